@@ -1,0 +1,91 @@
+"""The one experience type."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from slm_lab.lib.spaces import Spaces
+
+Array = TypeVar("Array")  # Tensor or np.ndarray
+
+
+class Batch(NamedTuple, Generic[Array]):
+    """T steps of B environments or replayed sequences. Every row is one real transition, or has weight 0.
+
+    Collectors and memories hold NumPy arrays, and algorithms get tensors. Without action masks A is 0,
+    and without recurrence H is 0. Row t's value continues from `next_obs[min(t + steps[t], T) - 1]`.
+    """
+
+    obs: Array  # [T, B, D]
+    mask: Array  # [T, B, A], True where an action is allowed
+    first: Array  # [T, B], True where an episode starts
+    state: Array  # [T, B, H], the nets' state before reading obs; replay gives the first row only
+    action: Array  # [T, B, ...]
+    log_prob: Array  # [T, B], under the policy that acted
+    reward: Array  # [T, B]
+    next_obs: Array  # [T, B, D], the final observation where an episode ends
+    next_mask: Array  # [T, B, A]
+    terminated: Array  # [T, B]
+    truncated: Array  # [T, B], True at a time limit
+    steps: Array  # [T, B], how many transitions `reward` sums: more than 1 only in n-step replay
+    weight: Array  # [T, B], importance weight; 0 on padding
+
+    def map(self, function: Callable[[Any], Any]) -> "Batch[Any]":
+        return Batch(*map(function, self))
+
+    def tensors(self, device: torch.device) -> "Batch[Tensor]":
+        batch = self.map(torch.from_numpy)
+        return batch if device.type == "cpu" else batch.map(lambda field: field.to(device))
+
+
+def blank_batch(spaces: Spaces, state_size: int, rows: int, columns: int) -> Batch[np.ndarray]:
+    def field(dtype: Any, *shape: int) -> np.ndarray:
+        return np.zeros((rows, columns, *shape), dtype)
+
+    return Batch(
+        obs=field(spaces.obs.dtype, spaces.obs.size),
+        mask=field(bool, spaces.action.mask_size),
+        first=field(bool),
+        state=field(np.float32, state_size),
+        action=field(spaces.action.dtype, *spaces.action.shape),
+        log_prob=field(np.float32),
+        reward=field(np.float32),
+        next_obs=field(spaces.obs.dtype, spaces.obs.size),
+        next_mask=field(bool, spaces.action.mask_size),
+        terminated=field(bool),
+        truncated=field(bool),
+        steps=field(np.int64) + 1,
+        weight=field(np.float32) + 1,
+    )
+
+
+def join(batches: Sequence[Batch[np.ndarray]]) -> Batch[np.ndarray]:
+    """One batch after another in time."""
+    return Batch(*(np.concatenate(fields) for fields in zip(*batches, strict=True)))
+
+
+def to_windows(field: Tensor, length: int) -> Tensor:
+    """[T, B, ...] to [length, W * B, ...]: W consecutive windows of each column, padded with its last row."""
+    rows, columns, *rest = field.shape
+    length = min(length, rows)
+    count = -(-rows // length)
+    if count * length > rows:
+        field = torch.cat([field, field[-1:].expand(count * length - rows, columns, *rest)])
+    return field.reshape(count, length, columns, *rest).transpose(0, 1).reshape(length, count * columns, *rest)
+
+
+def from_windows(field: Tensor, rows: int, columns: int) -> Tensor:
+    """The inverse of `to_windows`."""
+    length, width, *rest = field.shape
+    count = width // columns
+    return field.reshape(length, count, columns, *rest).transpose(0, 1).reshape(count * length, columns, *rest)[:rows]
+
+
+def weighted_mean(values: Tensor, weight: Tensor) -> Tensor:
+    """The mean of weight * values over the rows that are not padding."""
+    if values.shape != weight.shape:
+        raise ValueError(f"values {list(values.shape)} and weights {list(weight.shape)} must have the same shape")
+    return (values * weight).sum() / (weight > 0).sum(dtype=values.dtype).clamp_min(1)

@@ -1,0 +1,103 @@
+"""A child process that runs one function, talks over a socket, and never outlives its parent.
+
+Unlike multiprocessing's, it does not import the user's main script again, and it may have children of its own.
+This file is also the child's program, so at the top it imports the standard library alone.
+"""
+
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from typing import Any
+
+
+class ChildDied(RuntimeError):
+    """A child ended without being asked to."""
+
+
+class Child:
+    """Runs `function(connection, *args)`. File descriptors in `fds` keep their numbers in the child."""
+
+    def __init__(self, name: str, function: Callable[..., None], *args: Any, fds: Sequence[int] = ()) -> None:
+        self.name = name
+        self.connection, theirs = Pipe()
+        lifeline, self._lifeline = os.pipe()
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", __file__, str(theirs.fileno()), str(lifeline)],
+            pass_fds=[theirs.fileno(), lifeline, *fds],
+            stdin=subprocess.DEVNULL,
+            stdout=2,  # whatever an environment prints must not mix with results
+            start_new_session=True,  # Ctrl-C goes to the parent alone, which decides how its children stop
+        )
+        theirs.close()
+        os.close(lifeline)
+        self.send([os.path.abspath(folder) for folder in sys.path])  # noqa: PTH100
+        self.send((function, args))
+
+    def fileno(self) -> int:
+        return self.connection.fileno()
+
+    def send(self, message: Any) -> None:
+        """Sending to a dead child does nothing: its death is reported by `receive`."""
+        import cloudpickle
+
+        with contextlib.suppress(ConnectionError):
+            self.connection.send_bytes(cloudpickle.dumps(message))
+
+    def receive(self) -> Any:
+        try:
+            return self.connection.recv()
+        except (EOFError, OSError):
+            raise ChildDied(f"{self.name} (process {self.process.pid}) {self._fate()}") from None
+
+    def close(self, patience: float = 0.0) -> None:
+        """End the child and its own children, giving it `patience` seconds to return by itself."""
+        if self._lifeline < 0:
+            return
+        self.connection.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(patience)
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        os.close(self._lifeline)
+        self._lifeline = -1
+
+    def _fate(self) -> str:
+        try:
+            code = self.process.wait(5)
+        except subprocess.TimeoutExpired:
+            return "stopped answering"
+        if code >= 0:
+            return f"exited with status {code}"
+        return f"was killed by {signal.Signals(-code).name}" + (
+            ", perhaps for lack of memory" * (code == -signal.SIGKILL)
+        )
+
+
+def _end_with_parent(lifeline: int) -> None:
+    os.read(lifeline, 1)  # nothing is ever written, so this returns when the parent is gone
+    os.killpg(0, signal.SIGKILL)
+
+
+def _main(socket: int, lifeline: int) -> None:
+    os.set_inheritable(socket, False)  # or a program that an environment starts would hide this process's death
+    os.register_at_fork(after_in_child=lambda: connection.close())
+    threading.Thread(target=_end_with_parent, args=(lifeline,), daemon=True).start()
+    connection = Connection(socket)
+    with contextlib.suppress(EOFError, ConnectionError):  # the parent has hung up
+        sys.path[:] = connection.recv()
+        function, args = pickle.loads(connection.recv_bytes())
+        function(connection, *args)
+    sys.stdout.flush()
+    os._exit(0)  # unloading torch takes longer than anything that is left to do
+
+
+if __name__ == "__main__":
+    _main(int(sys.argv[1]), int(sys.argv[2]))

@@ -1,0 +1,34 @@
+"""Numeric settings as tensors, so that one compiled kernel serves every value of them."""
+
+import torch
+from torch import Tensor
+
+from slm_lab.lib.keys import Keys
+from slm_lab.lib.schedule import Schedule
+
+
+class Dials:
+    """A 0-d tensor for each float and each schedule in a block of keys: `gamma`, or `clip_eps` for `clip_eps_spec`."""
+
+    def __init__(self, keys: Keys, device: torch.device, **more: float) -> None:
+        self._schedules = {name.removesuffix("_spec"): value for name, value in keys if isinstance(value, Schedule)}
+        self._values = {name: value for name, value in keys if isinstance(value, float)} | self.scheduled(0) | more
+        vars(self).update({name: torch.tensor(float(value), device=device) for name, value in self._values.items()})
+
+    def __getattr__(self, name: str) -> Tensor:
+        raise AttributeError(f"no numeric setting is named {name}")
+
+    def scheduled(self, frame: int) -> dict[str, float]:
+        return {name: schedule(frame) for name, schedule in self._schedules.items()}
+
+    def follow_schedules(self, frame: int) -> None:
+        for name, schedule in self._schedules.items():
+            self.set(name, schedule(frame))
+
+    def set(self, name: str, value: float) -> None:
+        if value != self._values[name]:
+            self._values[name] = value
+            getattr(self, name).fill_(value)
+
+    def get(self, name: str) -> float:
+        return self._values[name]

@@ -1,0 +1,97 @@
+"""The base of every block of a spec: typed, frozen, and refusing what it does not know."""
+
+import json
+import types
+import typing
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, Field, ValidationError, model_validator
+
+from slm_lab.lib.errors import SpecError, match_name, suggest
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(gt=0, le=10**15)]
+
+
+class Keys(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True):
+    """Subclass this and give each key a type, a default and a description."""
+
+    @classmethod
+    def parse(cls, block: Any, path: str) -> Self:
+        """Validate the block found at `path`, or raise a `SpecError` for its first fault."""
+        try:
+            return cls.model_validate(block)
+        except ValidationError as invalid:
+            raise _explain(invalid, path) from None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_as_typed(cls, block: Any) -> Any:
+        if not isinstance(block, Mapping):
+            return block
+        read = {}
+        for given, value in block.items():
+            key = match_name(given, cls.model_fields)
+            if key is None:
+                raise SpecError(str(given), f"unknown key. {suggest(given, cls.model_fields)}".strip())
+            if key in read:
+                raise SpecError(key, "is given twice, in different letter cases")
+            read[key] = _as_meant(key, value, cls.model_fields[key].annotation)
+        return read
+
+
+def alternatives(annotation: Any) -> Iterator[Any]:
+    """The members of a union, without their constraints."""
+    origin = typing.get_origin(annotation)
+    if origin is Annotated:
+        yield from alternatives(typing.get_args(annotation)[0])
+    elif origin in (typing.Union, types.UnionType):
+        for member in typing.get_args(annotation):
+            yield from alternatives(member)
+    else:
+        yield annotation
+
+
+def _as_meant(key: str, value: Any, annotation: Any) -> Any:
+    """Read names in any letter case and "1e5" as a count, and refuse `true` where a number belongs."""
+    kinds = list(alternatives(annotation))
+    names = [name for kind in kinds if typing.get_origin(kind) is Literal for name in typing.get_args(kind)]
+    numeric = int in kinds or float in kinds
+    if isinstance(value, list | tuple):
+        sequence = next((kind for kind in kinds if typing.get_origin(kind) is tuple), None)
+        return [_as_meant(key, item, typing.get_args(sequence)[0]) for item in value] if sequence else value
+    if isinstance(value, bool) and numeric and bool not in kinds:
+        raise SpecError(key, f"should be a number, not {json.dumps(value)}")
+    if not isinstance(value, str) or str in kinds:
+        return value
+    if name := match_name(value, names):
+        return name
+    if bool in kinds and value.strip().lower() in ("true", "false"):
+        return value.strip().lower() == "true"
+    if numeric:
+        try:
+            return int(value) if value.strip().isdecimal() else float(value)
+        except ValueError:
+            pass
+    if names and not numeric:
+        raise SpecError(key, f"'{value}' is not known. {suggest(value, names + ['true', 'false'] * (bool in kinds))}")
+    return value
+
+
+def _explain(invalid: ValidationError, path: str) -> SpecError:
+    error = invalid.errors()[0]
+    # Pydantic puts the member of a union that it tried, such as 'constrained-float', into the location.
+    parts = [str(p) for p in error["loc"] if str(p).replace("_", "").isalnum() and p not in ("bool", "int", "float")]
+    raised = error.get("ctx", {}).get("error")
+    if isinstance(raised, SpecError):
+        parts, cause = [*parts, raised.path], raised.cause
+    elif raised is not None:
+        cause = str(raised)
+    elif error["type"] == "missing":
+        cause = "is required"
+    else:
+        wanted = {"model_type": "should be a block of keys", "tuple_type": "should be a list"}
+        given = json.dumps(error["input"], default=str, ensure_ascii=False)
+        cause = f"{wanted.get(error['type'], error['msg'].removeprefix('Input '))}, not {given[:60]}"
+    return SpecError(".".join(part for part in (path, *parts) if part), cause)

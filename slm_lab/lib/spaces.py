@@ -1,0 +1,138 @@
+"""What an agent sees and does, described without Gymnasium, so that it can be stored with a run.
+
+An observation is a flat row: its leaves side by side, and that `stack` times over, oldest first.
+"""
+
+from functools import cached_property
+from math import prod
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+Layout = Literal["chw", "hwc", "hw"]
+
+
+class Leaf(BaseModel, frozen=True):
+    """One array of an observation."""
+
+    path: tuple[str | int, ...] = ()  # keys into nested dicts and tuples
+    shape: tuple[int, ...]
+    categories: tuple[int, ...] = ()  # for discrete leaves, each element's number of values
+    start: tuple[int, ...] = ()  # and its lowest value
+    layout: Layout | None = None  # for images
+    pixels: bool = False  # values run from 0 to 255
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        """Channels, height and width."""
+        sizes = dict(zip(self.layout or "", self.shape, strict=True))
+        return sizes.get("c", 1), sizes["h"], sizes["w"]
+
+
+class ObsSpace(BaseModel, frozen=True):
+    leaves: tuple[Leaf, ...]
+    dtype: Literal["uint8", "float32"] = "float32"
+    stack: int = 1
+    hidden: tuple[int, ...] = ()  # positions in one frame that the agent does not see
+
+    @cached_property
+    def frame_size(self) -> int:
+        return sum(leaf.size for leaf in self.leaves)
+
+    @property
+    def size(self) -> int:
+        return self.stack * self.frame_size
+
+    @property
+    def has_images(self) -> bool:
+        return any(leaf.layout for leaf in self.leaves)
+
+    def encode(self, obs: Any) -> np.ndarray:
+        """One observation from the environment as one frame."""
+        parts = []
+        for leaf in self.leaves:
+            value = obs
+            for key in leaf.path:
+                value = value[key]
+            part = np.asarray(value)
+            if part.shape != leaf.shape and (part.size != leaf.size or leaf.layout):
+                raise ValueError(f"expected an observation of shape {leaf.shape}, not {part.shape}")
+            parts.append(part.reshape(-1))
+        return np.concatenate(parts, dtype=self.dtype, casting="unsafe")
+
+
+class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
+    """The agent chooses indices from 0, or numbers in [-1, 1] along each dimension that has two bounds."""
+
+    kind: Literal["discrete", "multi_discrete", "continuous"]
+    env_shape: tuple[int, ...]
+    env_dtype: str
+    choices: tuple[int, ...] = ()  # for each discrete element
+    low: tuple[float, ...]
+    high: tuple[float, ...] = ()
+    masked: bool = False
+
+    @property
+    def size(self) -> int:
+        return prod(self.env_shape)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return () if self.kind == "discrete" else (self.size,)
+
+    @property
+    def dtype(self) -> str:
+        return "float32" if self.kind == "continuous" else "int64"
+
+    @property
+    def mask_size(self) -> int:
+        return sum(self.choices) if self.masked else 0
+
+    @property
+    def bounded(self) -> bool:
+        return bool(np.isfinite([*self.low, *self.high]).all())
+
+    @cached_property
+    def scaling(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Centre, radius, low and high: an environment's action is clip(centre + radius * action, low, high)."""
+        low, high = np.array(self.low), np.array(self.high)
+        has_low, has_high = np.isfinite(low), np.isfinite(high)
+        centre = np.where(has_low, low, 0) + np.where(has_high, high, 0)
+        both = has_low & has_high
+        return np.where(both, centre / 2, centre), np.where(both, (high - low) / 2, 1), low, high
+
+    def decode(self, actions: np.ndarray) -> np.ndarray:
+        """A row of the agent's actions for each environment, as members of the environment's space."""
+        if self.kind == "continuous":
+            centre, radius, low, high = self.scaling
+            actions = np.minimum(np.maximum(centre + radius * actions, low), high)
+            if "int" in self.env_dtype:
+                actions = np.rint(actions)
+        elif any(self.low):
+            actions = actions + np.array(self.low, np.int64)
+        return actions.astype(self.env_dtype).reshape(len(actions), *self.env_shape)
+
+    def encode_mask(self, mask: Any) -> np.ndarray:
+        """`info["action_mask"]` as one flat row of bools."""
+        parts = [np.ravel(part) for part in _flatten(mask)] if isinstance(mask, tuple | list) else [np.ravel(mask)]
+        row = np.concatenate(parts) != 0
+        if len(row) != sum(self.choices):
+            raise ValueError(f"an action mask needs {sum(self.choices)} entries, one for each choice, not {len(row)}")
+        return row
+
+    def allows_an_action(self, mask: np.ndarray) -> bool:
+        return bool(np.logical_or.reduceat(mask, np.cumsum((0, *self.choices[:-1]))).all())
+
+
+class Spaces(BaseModel, frozen=True):
+    obs: ObsSpace
+    action: ActionSpace
+
+
+def _flatten(nest: Any) -> list[Any]:
+    return [leaf for item in nest for leaf in _flatten(item)] if isinstance(nest, tuple | list) else [nest]
