@@ -1,0 +1,11 @@
+"""Run a plain PyTorch function either as it is or as compiled loops.
+
+trace.py records the function's tensor operations, lower.py turns each into a C++ loop, build.py compiles
+and caches the loops, program.py lays out memory and runs them, and kernel.py is what callers hold.
+"""
+
+from slm_lab.kernel.build import BuildError, find_compiler
+from slm_lab.kernel.kernel import Compiler, Kernel
+from slm_lab.kernel.trace import TraceError
+
+__all__ = ["BuildError", "Compiler", "Kernel", "TraceError", "find_compiler"]

@@ -1,0 +1,81 @@
+"""Compile loops into a shared library, once per user and machine."""
+
+import ctypes
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+_PRELUDE = Path(__file__).with_name("prelude.hpp")
+_X86 = platform.machine().lower() in ("x86_64", "amd64")
+_FLAGS = (
+    *("-std=c++17", "-O2", "-fopenmp-simd", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math"),
+    *(("-march=native", "-mprefer-vector-width=512") if _X86 else ("-mcpu=native",)),
+)
+
+
+class BuildError(Exception):
+    """There is no working C++ compiler, or nowhere to put its output."""
+
+
+def find_compiler() -> tuple[str, ...]:
+    """The command in $CXX, or else the first usual compiler on the path."""
+    named = shlex.split(os.environ.get("CXX", ""))
+    for command in [named] if named else [["g++"], ["clang++"], ["c++"]]:
+        if path := shutil.which(command[0]):
+            _target(compiler := (path, *command[1:]))
+            return compiler
+    raise BuildError(f"the C++ compiler in $CXX, {named[0]}, was not found" if named else "no C++ compiler was found")
+
+
+def build(functions: Sequence[str]) -> ctypes.CDLL:
+    """A library that exports `run`, and function number i as `loop{i}`."""
+    compiler = find_compiler()
+    source = _PRELUDE.read_text() + "".join(f'extern "C" int loop{i}{text}\n' for i, text in enumerate(functions))
+    key = hashlib.sha256("\0".join([source, *_FLAGS, _target(compiler)]).encode()).hexdigest()[:32]
+    try:
+        return _load(compiler, source, user_cache_path("slm-lab") / "kernels" / f"{key}.so")
+    except OSError:  # a read-only home costs a rebuild each run, and no more
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                return _load(compiler, source, Path(folder) / f"{key}.so")
+        except OSError as error:
+            raise BuildError(f"a compiled kernel could not be written or loaded: {error}") from error
+
+
+def _load(compiler: tuple[str, ...], source: str, library: Path) -> ctypes.CDLL:
+    if not library.exists():
+        library.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(library.with_suffix(".lock")):
+            if not library.exists():  # another process may have built it while this one waited
+                partial = library.with_suffix(".partial")
+                _compile(compiler, ["-shared", "-fPIC", "-o", str(partial)], source)
+                with partial.open("rb") as written:
+                    os.fsync(written.fileno())
+                partial.replace(library)
+    return ctypes.CDLL(str(library))
+
+
+@cache
+def _target(compiler: tuple[str, ...]) -> str:
+    """The compiler's predefined macros, which name its version and this processor's instruction sets."""
+    return "\n".join(sorted(_compile(compiler, ["-dM", "-E"], "").splitlines()))
+
+
+def _compile(compiler: tuple[str, ...], options: list[str], source: str) -> str:
+    command = [*compiler, *_FLAGS, *options, "-x", "c++", "-"]
+    done = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+    if done.returncode:
+        lines = done.stderr.strip().splitlines()
+        reason = next((line for line in lines if "error" in line), lines[0] if lines else f"status {done.returncode}")
+        raise BuildError(f"the C++ compiler {compiler[0]} failed: {reason}")
+    return done.stdout

@@ -1,0 +1,66 @@
+"""Common ATen operations written in terms of simpler ones that lower.py has loops for."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+aten = torch.ops.aten
+
+
+def _log_softmax(x: Tensor, dim: int, _half_to_float: bool) -> Tensor:
+    shifted = x - x.amax(dim, keepdim=True)
+    return shifted - shifted.exp().sum(dim, keepdim=True).log()
+
+
+def _softmax(x: Tensor, dim: int, _half_to_float: bool) -> Tensor:
+    weights = (x - x.amax(dim, keepdim=True)).exp()
+    return weights / weights.sum(dim, keepdim=True)
+
+
+def _log_softmax_backward(grad: Tensor, output: Tensor, dim: int, _dtype: torch.dtype) -> Tensor:
+    return grad - output.exp() * grad.sum(dim, keepdim=True)
+
+
+def _softmax_backward(grad: Tensor, output: Tensor, dim: int, _dtype: torch.dtype) -> Tensor:
+    return output * (grad - (grad * output).sum(dim, keepdim=True))
+
+
+def _mean(x: Tensor, dim: list[int] | None = None, keepdim: bool = False, dtype: torch.dtype | None = None) -> Tensor:
+    total = x.sum(dim, keepdim, dtype=dtype)
+    return total / (x.numel() // max(total.numel(), 1))
+
+
+def _select_backward(grad: Tensor, shape: list[int], dim: int, index: int) -> Tensor:
+    whole = grad.new_zeros(shape)
+    whole.select(dim, index).copy_(grad)
+    return whole
+
+
+def _slice_backward(grad: Tensor, shape: list[int], dim: int, start: int, end: int, step: int) -> Tensor:
+    whole = grad.new_zeros(shape)
+    aten.slice.Tensor(whole, dim, start, end, step).copy_(grad)
+    return whole
+
+
+def _stack(tensors: list[Tensor], dim: int = 0) -> Tensor:
+    return torch.cat([tensor.unsqueeze(dim) for tensor in tensors], dim)
+
+
+def _scatter_add(base: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    return base.clone().scatter_add_(dim, index, source)
+
+
+DECOMPOSITIONS: dict[Any, Callable[..., Tensor]] = {
+    aten._log_softmax.default: _log_softmax,
+    aten._log_softmax_backward_data.default: _log_softmax_backward,
+    aten._softmax.default: _softmax,
+    aten._softmax_backward_data.default: _softmax_backward,
+    aten.mean.default: _mean,
+    aten.mean.dim: _mean,
+    aten.scatter_add.default: _scatter_add,
+    aten.select_backward.default: _select_backward,
+    aten.slice_backward.default: _slice_backward,
+    aten.stack.default: _stack,
+}

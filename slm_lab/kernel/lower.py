@@ -1,0 +1,241 @@
+"""Turn each recorded operation into C++ loops. One that has no loop here stays a call into PyTorch."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import reduce
+from string import Formatter
+from typing import Any
+
+import torch
+
+from slm_lab.kernel.loops import C_TYPES, Loop, copy, each, fold
+from slm_lab.kernel.trace import Buffer, Ref, Step, map_nested
+
+# Fields are the argument names of the ATen schema. Comparisons are ordered so that NaN passes through.
+POINTWISE = {
+    "abs": "{self} < 0 ? -{self} : {self}",
+    "add": "{self} + {alpha} * {other}",
+    "addcdiv": "{self} + {value} * {tensor1} / {tensor2}",
+    "addcmul": "{self} + {value} * {tensor1} * {tensor2}",
+    "bitwise_and": "{self} & {other}",
+    "bitwise_or": "{self} | {other}",
+    "clamp": "at_most(at_least({self}, {min}), {max})",
+    "clamp_max": "at_most({self}, {max})",
+    "clamp_min": "at_least({self}, {min})",
+    "clone": "{self}",
+    "copy": "{src}",
+    "div": "{self} / {other}",
+    "eq": "{self} == {other}",
+    "exp": "exponential({self})",
+    "expm1": "exponential_minus_one({self})",
+    "fill": "{value}",
+    "full": "{fill_value}",
+    "full_like": "{fill_value}",
+    "ge": "{self} >= {other}",
+    "gt": "{self} > {other}",
+    "isnan": "{self} != {self}",
+    "le": "{self} <= {other}",
+    "leaky_relu": "{self} > 0 ? {self} : {self} * {negative_slope}",
+    "leaky_relu_backward": "{self} > 0 ? {grad_output} : {grad_output} * {negative_slope}",
+    "lerp": "{self} + {weight} * ({end} - {self})",
+    "log": "__builtin_logf({self})",
+    "log1p": "__builtin_log1pf({self})",
+    "logical_and": "({self} != 0) & ({other} != 0)",
+    "logical_not": "{self} == 0",
+    "logical_or": "({self} != 0) | ({other} != 0)",
+    "lt": "{self} < {other}",
+    "masked_fill": "{mask} ? {value} : {self}",
+    "maximum": "{other} != {other} ? {other} : at_least({self}, {other})",
+    "minimum": "{other} != {other} ? {other} : at_most({self}, {other})",
+    "mul": "{self} * {other}",
+    "ne": "{self} != {other}",
+    "neg": "-{self}",
+    "new_ones": "1",
+    "new_zeros": "0",
+    "ones": "1",
+    "ones_like": "1",
+    "pow": "power({self}, {exponent})",
+    "reciprocal": "1 / {self}",
+    "relu": "{self} < 0 ? 0 : {self}",
+    "rsqrt": "1 / __builtin_sqrtf({self})",
+    "rsub": "{other} - {alpha} * {self}",
+    "scalar_tensor": "{s}",
+    "sgn": "({self} > 0) - ({self} < 0)",
+    "sigmoid": "logistic({self})",
+    "sigmoid_backward": "{grad_output} * {output} * (1 - {output})",
+    "sign": "({self} > 0) - ({self} < 0)",
+    "silu": "{self} * logistic({self})",
+    "silu_backward": "{grad_output} * logistic({self}) * (1 + {self} * (1 - logistic({self})))",
+    "softplus": "{self} * {beta} > {threshold} ? {self} : __builtin_log1pf(exponential({self} * {beta})) / {beta}",
+    "softplus_backward": "{grad_output} * ({self} * {beta} > {threshold} ? 1 : logistic({self} * {beta}))",
+    "sqrt": "__builtin_sqrtf({self})",
+    "sub": "{self} - {alpha} * {other}",
+    "tanh": "hyperbolic_tangent({self})",
+    "tanh_backward": "{grad_output} * (1 - {output} * {output})",
+    "threshold_backward": "{self} <= {threshold} ? 0 : {grad_output}",
+    "to_copy": "{self}",
+    "where": "{condition} ? {self} : {other}",
+    "zero": "0",
+    "zeros": "0",
+    "zeros_like": "0",
+}
+# name -> (starting value, statement, OpenMP reduction operator)
+FOLDS = {
+    "sum": ("0", "{0} += {1};", "+"),
+    "amax": ("-INF", "{0} = {1} > {0} || {1} != {1} ? {1} : {0};", None),
+    "amin": ("INF", "{0} = {1} < {0} || {1} != {1} ? {1} : {0};", None),
+}
+_SCALAR_LIBM = {"log", "log1p", "softplus"}  # PyTorch's vector code wins on more than a few thousand elements
+_UNBOUNDED = {"min": -math.inf, "max": math.inf}
+_MAX_PANEL = 1 << 18  # floats in a product's right-hand matrix; a larger one needs a BLAS's cache blocking
+
+
+def lower(steps: Iterable[Step]) -> list[Loop | Step]:
+    lowering = _Lowering()
+    code: list[Loop | Step] = []
+    for step in steps:
+        loops = lowering.loops(step)
+        code += [step] if loops is None else loops
+        lowering.writes.update(ref.buffer for ref in (refs_of(step) if loops is None else step.results) if ref)
+    return code
+
+
+def refs_of(step: Step) -> list[Ref]:
+    found: list[Ref] = []
+    map_nested(found.append, Ref, (step.args, step.kwargs, step.results))
+    return found
+
+
+class _Lowering:
+    def __init__(self) -> None:
+        self.writes: Counter[Buffer] = Counter()
+        self.packed: dict[tuple[Ref, int], Ref] = {}
+
+    def loops(self, step: Step) -> list[Loop] | None:
+        out = step.results[0]
+        if len(step.results) > 1 or out is None or any(ref.dtype not in C_TYPES for ref in refs_of(step)):
+            return None
+        name, given = step.op.overloadpacket.__name__.strip("_"), _arguments(step)
+        if not out.numel or name in ("empty", "empty_like", "new_empty", "new_empty_strided"):
+            return []
+        if name == "bitwise_not" and out.dtype == torch.bool:
+            name = "logical_not"
+        if name in POINTWISE:
+            return _pointwise(name, out, given)
+        if name == "cat":
+            return _cat(out, **given)
+        if not all(ref.numel for ref in refs_of(step)):
+            return None
+        if name in FOLDS and out.dtype == torch.float32:
+            return _fold(name, out, given["self"], given.get("dim"))
+        if name == "argmax" and given["dim"] is not None and given["self"].shape:
+            return _argmax(out, given["self"], given["dim"])
+        if name == "gather" and out.shape:
+            return _indexed("{0} = (&{1})[AT];", out, given["self"], given["index"], given["dim"], table=1)
+        if name == "index_select" and out.shape and given["index"].shape:
+            return _index_select(out, given["self"], given["index"], given["dim"] % len(out.shape))
+        if name == "scatter_add" and out.shape:
+            return _indexed("(&{0})[AT] += {1};", out, given["src"], given["index"], given["dim"], table=0)
+        if out.dtype == torch.float32 and not step.op._schema.is_mutable:
+            if name == "mm":
+                return self._product(out, given["self"], given["mat2"], None)
+            if name == "addmm" and given["alpha"] == given["beta"] == 1:
+                return self._product(out, given["mat1"], given["mat2"], given["self"])
+        return None
+
+    def _product(self, out: Ref, left: Ref, right: Ref, bias: Ref | None) -> list[Loop] | None:
+        (rows, depth), columns = left.shape, right.shape[1]
+        if right.numel > _MAX_PANEL or (out.strides[1] != 1 and columns > 1):
+            return None
+        loops = [] if bias is None else [copy(out, bias)]
+        sizes = f"{rows}, {columns}, {depth}, {out.strides[0]}, {int(bias is not None)}, {left.strides[0]}"
+        if left.strides[1] == right.strides[0] == 1 and min(rows, columns) <= 4 and depth >= 16:
+            return [*loops, Loop(f"dot_products<{sizes}, {right.strides[1]}>(p0, p1, p2);", (out, left, right))]
+        if right.strides[1] != 1 and columns > 1:
+            # An unroll multiplies by one transposed matrix at every step, so the copy is made once.
+            key = (right, self.writes[right.buffer])
+            if key not in self.packed:
+                self.packed[key] = Ref.fresh(right.shape, right.dtype)
+                loops.append(copy(self.packed[key], right))
+            right = self.packed[key]
+        body = f"Product<{sizes}, {left.strides[1]}, {right.strides[0]}>::run(p0, p1, p2);"
+        return [*loops, Loop(body, (out, left, right))]
+
+
+def _arguments(step: Step) -> dict[str, Any]:
+    schema = step.op._schema.arguments
+    defaults = {argument.name: argument.default_value for argument in schema}
+    return defaults | dict(zip((argument.name for argument in schema), step.args, strict=False)) | step.kwargs
+
+
+def _pointwise(name: str, out: Ref, given: dict[str, Any]) -> list[Loop] | None:
+    if given.get("rounding_mode") or (name in _SCALAR_LIBM and out.numel > 2048):
+        return None
+    fields = dict.fromkeys(field for _, field, _, _ in Formatter().parse(POINTWISE[name]) if field)
+    values = {field: _UNBOUNDED[field] if given[field] is None else given[field] for field in fields}
+    dtype = out.dtype
+    if dtype == torch.bool:  # a comparison works in its operands' type
+        dtype = reduce(torch.promote_types, (_dtype_of(value) for value in values.values()), dtype)
+    if dtype != torch.float32 and name in ("clamp", "pow"):
+        return None
+    refs, operands = [out], {}
+    for field, value in values.items():
+        if isinstance(value, Ref):
+            operands[field] = f"{{{len(refs)}}}"
+            refs.append(value.broadcast(out.shape))
+        else:
+            operands[field] = repr(value).lower().replace("inf", "INF").replace("nan", "NAN_")
+    # Every operand is loaded before any branch, or the compiler would not vectorise the loop.
+    loads = "".join(f"auto {field}_ = ({C_TYPES[dtype]}) ({operand}); " for field, operand in operands.items())
+    return [each(f"{loads}{{0}} = {POINTWISE[name].format(**{field: f'{field}_' for field in fields})};", refs)]
+
+
+def _dtype_of(value: Ref | float) -> torch.dtype:
+    return value.dtype if isinstance(value, Ref) else torch.tensor(value).dtype
+
+
+def _cat(out: Ref, tensors: list[Ref], dim: int) -> list[Loop]:
+    dim %= len(out.shape)
+    loops, start = [], 0
+    for part in tensors:
+        if part.numel:
+            loops.append(copy(out.narrow(dim, start, part.shape[dim]), part))
+            start += part.shape[dim]
+    return loops
+
+
+def _spread(out: Ref, source: Ref, dims: set[int]) -> Ref:
+    """The result of reducing `dims`, seen in the shape of its source."""
+    kept = [d for d in range(len(source.shape)) if d not in dims or len(out.shape) == len(source.shape)]
+    strides = dict(zip(kept, out.strides, strict=True)) | dict.fromkeys(dims, 0)
+    return replace(out, shape=source.shape, strides=tuple(strides[d] for d in range(len(source.shape))))
+
+
+def _fold(name: str, out: Ref, source: Ref, dims: list[int] | None) -> list[Loop]:
+    rank = len(source.shape)
+    reduced = {dim % rank for dim in dims} if dims and rank else set(range(rank))
+    start, statement, operator = FOLDS[name]
+    return [each(f"{{0}} = {start};", [out]), fold(statement, _spread(out, source, reduced), source, operator)]
+
+
+def _argmax(out: Ref, source: Ref, dim: int) -> list[Loop]:
+    dim %= len(source.shape)
+    statement = f"{{0}} = argmax<{source.shape[dim]}, {source.strides[dim]}>(&{{1}});"
+    return [each(statement, [_spread(out, source, {dim}).narrow(dim, 0, 1), source.narrow(dim, 0, 1)], simd=False)]
+
+
+def _indexed(statement: str, out: Ref, source: Ref, index: Ref, dim: int, table: int) -> list[Loop]:
+    """Gather or scatter: along `dim`, ref number `table` is addressed by the index instead of by position."""
+    refs = [out, source]
+    size, strides = refs[table].shape[dim], list(refs[table].strides)
+    statement = f"if ({{2}} < 0 || {{2}} >= {size}) return 1; " + statement.replace("AT", f"{{2}} * {strides[dim]}")
+    strides[dim] = 0
+    refs[table] = replace(refs[table], strides=tuple(strides))
+    return [each(statement, [replace(ref, shape=index.shape) for ref in (*refs, index)], simd=False)]
+
+
+def _index_select(out: Ref, source: Ref, index: Ref, dim: int) -> list[Loop]:
+    strides = tuple(index.strides[0] * (d == dim) for d in range(len(out.shape)))
+    return _indexed("{0} = (&{1})[AT];", out, source, replace(index, shape=out.shape, strides=strides), dim, table=1)

@@ -1,0 +1,124 @@
+// What the generated loops call. No headers are included, which keeps a build under a second or two.
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 8")
+#define INF __builtin_inff()
+#define NAN_ __builtin_nanf("")
+
+template <class T> INLINE T at_least(T x, T low) { return x < low ? low : x; }
+template <class T> INLINE T at_most(T x, T high) { return x > high ? high : x; }
+
+// e^x = scale * (1 + rest), where scale = 2^n and rest = e^r - 1 for |r| <= ln(2) / 2. Branch-free, so that
+// loops over it vectorise; within two units in the last place for x in [-87, 88].
+struct Exponential { float scale, rest; };
+
+INLINE Exponential split_exponential(float x) {
+    x = at_most(at_least(x, -87.0f), 88.0f);
+    float n = (x * 1.44269504f + 12582912.0f) - 12582912.0f;  // adding 1.5 * 2^23 rounds to a whole number
+    float r = (x - n * 0.693359375f) + n * 2.12194440e-4f;    // ln(2) in two parts, the first exact
+    float tail = 1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720 + r * (1.0f / 5040)));
+    int bits = ((int) (n == n ? n : 0) + 127) << 23;
+    float scale;
+    __builtin_memcpy(&scale, &bits, sizeof scale);
+    return {scale, r + r * r * (0.5f + r * (1.0f / 6 + r * tail))};
+}
+
+INLINE float exponential(float x) {
+    Exponential e = split_exponential(x);
+    float y = e.scale + e.scale * e.rest;
+    return x < -87.0f ? 0.0f : x > 88.0f ? INF : y;
+}
+
+INLINE float exponential_minus_one(float x) {
+    Exponential e = split_exponential(x);
+    float y = e.scale * e.rest + (e.scale - 1);
+    return x > 88.0f ? INF : y;
+}
+
+INLINE float logistic(float x) { return 1 / (1 + exponential(-x)); }
+
+INLINE float hyperbolic_tangent(float x) {
+    float y = exponential_minus_one(2 * at_most(x, 20.0f));
+    return y / (y + 2);
+}
+
+INLINE float power(float x, float y) { return y == 2 ? x * x : y == 1 ? x : __builtin_powf(x, y); }
+
+// The first largest element, with NaN the largest of all, as in PyTorch.
+template <long N, long STRIDE, class T> INLINE long argmax(const T* x) {
+    long best = 0;
+    for (long i = 1; i < N; i++) {
+        T top = x[best * STRIDE];
+        if (top == top && !(x[i * STRIDE] <= top)) best = i;
+    }
+    return best;
+}
+
+#if defined(__AVX512F__)
+constexpr int LANES = 16, TILE_VECTORS = 4;
+#elif defined(__AVX__)
+constexpr int LANES = 8, TILE_VECTORS = 2;
+#elif defined(__aarch64__)
+constexpr int LANES = 4, TILE_VECTORS = 4;
+#else
+constexpr int LANES = 4, TILE_VECTORS = 2;
+#endif
+constexpr int TILE_ROWS = 6;
+
+template <int W> struct Lanes { typedef float Vector __attribute__((vector_size(4 * W))); };
+
+// c[M, N] = a[M, K] b[K, N], added to c if ADD. The rows of b and c are contiguous.
+template <long M, long N, long K, long C_ROW, bool ADD, long A_ROW, long A_COLUMN, long B_ROW> struct Product {
+    // ROWS x (VECTORS * W) results, held in registers for the whole sum.
+    template <int ROWS, int VECTORS, int W> INLINE void tile(float* c, const float* a, const float* b) {
+        typename Lanes<W>::Vector sum[ROWS][VECTORS], row[VECTORS];
+        UNROLL for (int i = 0; i < ROWS; i++) UNROLL for (int j = 0; j < VECTORS; j++) {
+            sum[i][j] = typename Lanes<W>::Vector{};
+            if (ADD) __builtin_memcpy(&sum[i][j], c + i * C_ROW + j * W, 4 * W);
+        }
+        for (long k = 0; k < K; k++) {
+            UNROLL for (int j = 0; j < VECTORS; j++) __builtin_memcpy(&row[j], b + k * B_ROW + j * W, 4 * W);
+            UNROLL for (int i = 0; i < ROWS; i++) UNROLL for (int j = 0; j < VECTORS; j++)
+                sum[i][j] += a[i * A_ROW + k * A_COLUMN] * row[j];
+        }
+        UNROLL for (int i = 0; i < ROWS; i++) UNROLL for (int j = 0; j < VECTORS; j++)
+            __builtin_memcpy(c + i * C_ROW + j * W, &sum[i][j], 4 * W);
+    }
+
+    // Columns from FIRST on: as many tiles of this width as fit, then narrower ones.
+    template <long FIRST = 0, int VECTORS = TILE_VECTORS, int W = LANES>
+    static void run(float* c, const float* a, const float* b) {
+        constexpr long WIDTH = VECTORS * W, END = FIRST + (N - FIRST) / WIDTH * WIDTH, EDGE = M % TILE_ROWS;
+        if constexpr (END > FIRST) for (long j = FIRST; j < END; j += WIDTH) {
+            for (long i = 0; i < M - EDGE; i += TILE_ROWS) tile<TILE_ROWS, VECTORS, W>(c + i * C_ROW + j, a + i * A_ROW, b + j);
+            if constexpr (EDGE > 0) tile<EDGE, VECTORS, W>(c + (M - EDGE) * C_ROW + j, a + (M - EDGE) * A_ROW, b + j);
+        }
+        if constexpr (END < N && VECTORS > 1) run<END, VECTORS / 2, W>(c, a, b);
+        else if constexpr (END < N) run<END, 1, W / 2>(c, a, b);
+    }
+};
+
+// The same product where the rows of a and the columns of b are contiguous, for very few rows or columns.
+template <long M, long N, long K, long C_ROW, bool ADD, long A_ROW, long B_COLUMN>
+INLINE void dot_products(float* c, const float* a, const float* b) {
+    for (long j = 0; j < N; j++) for (long i = 0; i < M; i++) {
+        float total = 0;
+        _Pragma("omp simd reduction(+:total)") for (long k = 0; k < K; k++) total += a[i * A_ROW + k] * b[j * B_COLUMN + k];
+        c[i * C_ROW + j] = ADD ? c[i * C_ROW + j] + total : total;
+    }
+}
+
+// A program is (function, pointer count, pointers...) over and over, then a zero. Returns 1 for a bad index.
+extern "C" int run(void** program) {
+#if defined(__SSE__)
+    // Optimiser averages decay into subnormal numbers, on which arithmetic is many times slower.
+    unsigned flags = __builtin_ia32_stmxcsr();
+    __builtin_ia32_ldmxcsr(flags | 0x8040);
+#endif
+    int failed = 0;
+    for (; program[0] && !failed; program += 2 + (long) program[1]) failed = ((int (*)(void**)) program[0])(program + 2);
+#if defined(__SSE__)
+    __builtin_ia32_ldmxcsr(flags);
+#endif
+    return failed;
+}

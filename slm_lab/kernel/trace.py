@@ -1,0 +1,165 @@
+"""Record the tensor operations of a plain PyTorch function, forward and backward.
+
+The function may close over modules, call autograd and update tensors in place. Tensors are recorded by
+where they live, not by value, so a replay reads whatever they hold at that time. Python numbers and
+branches are frozen.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from slm_lab.kernel.decompose import DECOMPOSITIONS
+
+aten = torch.ops.aten
+
+
+class TraceError(Exception):
+    """The function does something that a fixed list of operations cannot repeat."""
+
+
+@dataclass(eq=False)
+class Buffer:
+    """One block of memory. `storage` is set where it outlives the call: weights, optimiser state, settings."""
+
+    nbytes: int
+    storage: torch.UntypedStorage | None = None
+
+
+@dataclass(frozen=True)
+class Ref:
+    """A strided view of a buffer. Views are never operations: they only make new refs."""
+
+    buffer: Buffer
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    @classmethod
+    def fresh(cls, shape: Sequence[int], dtype: torch.dtype) -> Self:
+        strides = tuple(prod(shape[i + 1 :]) for i in range(len(shape)))
+        return cls(Buffer(prod(shape) * dtype.itemsize), dtype, tuple(shape), strides)
+
+    @property
+    def numel(self) -> int:
+        return prod(self.shape)
+
+    def broadcast(self, shape: tuple[int, ...]) -> Self:
+        kept = tuple(stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True))
+        return replace(self, shape=shape, strides=(0,) * (len(shape) - len(kept)) + kept)
+
+    def narrow(self, dim: int, start: int, length: int) -> Self:
+        shape = (*self.shape[:dim], length, *self.shape[dim + 1 :])
+        return replace(self, shape=shape, offset=self.offset + start * self.strides[dim])
+
+
+@dataclass(frozen=True)
+class Step:
+    """One ATen call, with refs in place of tensors."""
+
+    op: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    results: list[Ref | None]
+
+
+@dataclass(frozen=True)
+class Trace:
+    inputs: list[Ref]
+    steps: list[Step]
+    outputs: list[Ref]
+
+
+def trace(function: Callable[..., Sequence[Tensor]], args: Sequence[Tensor]) -> Trace:
+    """Run `function(*args)` once on copies, leaving every real tensor and generator as it was."""
+    copies = [arg.detach().clone(memory_format=torch.contiguous_format) for arg in args]
+    recorder = _Recorder()
+    inputs = [recorder.ref(copy, temporary=True) for copy in copies]
+    try:
+        with recorder:
+            outputs = function(*copies)
+    finally:
+        for generator, state in reversed(recorder.generator_states):
+            generator.set_state(state)
+    if any(copy._version for copy in copies):
+        raise TraceError("it changes one of its arguments in place")
+    return Trace(inputs, recorder.steps, [recorder.ref(output) for output in outputs])
+
+
+def map_nested(function: Callable[[Any], Any], kind: type, nest: Any) -> Any:
+    """Apply `function` to each instance of `kind` inside lists, tuples and dicts."""
+    if isinstance(nest, kind):
+        return function(nest)
+    if isinstance(nest, list | tuple):
+        return type(nest)(map_nested(function, kind, item) for item in nest)
+    if isinstance(nest, dict):
+        return {name: map_nested(function, kind, item) for name, item in nest.items()}
+    return nest
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.steps: list[Step] = []
+        self.buffers: dict[torch.UntypedStorage, Buffer] = {}
+        self.stand_ins: dict[Buffer, torch.UntypedStorage] = {}
+        self.generator_states: list[tuple[torch.Generator, Tensor]] = []
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # the default imports torch._dynamo, which costs a second at start-up
+
+    def ref(self, tensor: Tensor, temporary: bool = False) -> Ref:
+        storage = tensor.untyped_storage()
+        if storage not in self.buffers:
+            self.buffers[storage] = Buffer(storage.nbytes(), None if temporary else storage)
+        offset = int(tensor.storage_offset())
+        return Ref(self.buffers[storage], tensor.dtype, tuple(tensor.shape), tensor.stride(), offset)
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if op is aten.lift_fresh.default:
+            op = aten.clone.default  # a literal may be changed in place, so each call needs its own
+        if op.is_view or op is aten._unsafe_view.default or torch.Tag.inplace_view in op.tags:
+            return op(*args, **kwargs)
+        if op in DECOMPOSITIONS:
+            with self:
+                return DECOMPOSITIONS[op](*args, **kwargs)
+        if _reads_values(op, args):
+            raise TraceError(f"what it does next depends on a tensor's value, through {op}")
+        if torch.Tag.nondeterministic_seeded in op.tags:
+            given = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, torch.Generator)]
+            generator = given[0] if given else torch.default_generator
+            self.generator_states.append((generator, generator.get_state()))
+
+        ref_args, ref_kwargs = map_nested(self.ref, Tensor, (args, kwargs))
+        safe_args, safe_kwargs = map_nested(self._stand_in, Tensor, (args, kwargs))
+        result = op(*safe_args, **safe_kwargs)
+        for given, safe in zip((*args, *kwargs.values()), (*safe_args, *safe_kwargs.values()), strict=True):
+            if result is safe:
+                result = given  # written in place
+        results = result if isinstance(result, list | tuple) else [result]
+        refs = [self.ref(item, temporary=True) if isinstance(item, Tensor) else None for item in results]
+        self.steps.append(Step(op, ref_args, ref_kwargs, refs))
+        return result
+
+    def _stand_in(self, tensor: Tensor) -> Tensor:
+        """The same view of a private copy, so that tracing an update does not make it."""
+        ref = self.ref(tensor)
+        if ref.buffer.storage is None:
+            return tensor
+        if ref.buffer not in self.stand_ins:
+            self.stand_ins[ref.buffer] = ref.buffer.storage.clone()
+        return torch.empty(0, dtype=ref.dtype).set_(self.stand_ins[ref.buffer], ref.offset, ref.shape, ref.strides)
+
+
+def _reads_values(op: Any, args: Any) -> bool:
+    if op is aten.index.Tensor:  # a fixed shape, unless an index is a mask
+        return any(index is not None and index.dtype == torch.bool for index in args[1])
+    return torch.Tag.data_dependent_output in op.tags or torch.Tag.dynamic_output_shape in op.tags
