@@ -1,0 +1,136 @@
+"""Advantage estimators and critic targets: choices open to every actor-critic."""
+
+from typing import Any, Literal, NamedTuple, Self
+
+import torch
+from pydantic import Field, NonNegativeFloat, model_validator
+from torch import Tensor, nn
+
+from slm_lab.lib.batch import Batch, weighted_mean
+from slm_lab.lib.dials import Dials
+from slm_lab.lib.errors import SpecError
+from slm_lab.lib.keys import Count, Fraction, Keys
+from slm_lab.lib.math_util import gae, nstep_returns, vtrace
+
+Scaling = Literal["standardize", "percentile", "none"]
+
+
+class EstimatorKeys(Keys, frozen=True):
+    advantage: Literal["gae", "n_step", "monte_carlo", "vtrace"] = Field(
+        "gae", description="Default: `gae` if `lam` is not null, else `n_step` if that is set, else `monte_carlo`."
+    )
+    lam: Fraction | None = Field(0.95, description="The lambda of GAE and V-trace.")
+    num_step_returns: Count | None = Field(None, description="The n of n-step returns.")
+    critic_target: Literal["td_lambda", "discounted_return", "one_step"] = Field(
+        "td_lambda",
+        description="`td_lambda` is the estimator's own return: TD(lambda), n-step, Monte Carlo or V-trace.",
+    )
+    rho_bar: NonNegativeFloat = Field(1.0, description="V-trace's cap on ratios in errors: whose value is learned.")
+    c_bar: NonNegativeFloat = Field(1.0, description="V-trace's cap on ratios in traces: variance against speed.")
+    pg_rho_bar: NonNegativeFloat = Field(1.0, description="V-trace's cap on ratios in the policy gradient.")
+
+    @model_validator(mode="after")
+    def _estimator_has_its_keys(self) -> Self:
+        if self.advantage in ("gae", "vtrace") and self.lam is None:
+            raise SpecError("lam", f"the {self.advantage} advantage needs a number here")
+        if self.advantage == "n_step" and self.num_step_returns is None:
+            raise SpecError("num_step_returns", "the n_step advantage needs a number here")
+        for key in ("rho_bar", "c_bar", "pg_rho_bar"):
+            if self.advantage != "vtrace" and getattr(self, key) != 1:
+                raise SpecError(key, 'only V-trace reads this. Add "advantage": "vtrace", or remove it.')
+        return self
+
+
+def estimator_defaults(given: Any, usual: str = "gae", n: int | None = None) -> dict[str, Any]:
+    """Choose the estimator from the keys that a spec sets, as SLM Lab does, and leave the others' keys null."""
+    if "advantage" in given:
+        name = str(given["advantage"]).lower()
+    elif given.get("lam") is not None:
+        name = "vtrace" if usual == "vtrace" else "gae"
+    elif given.get("num_step_returns") is not None:
+        name = "n_step"
+    else:
+        name = "monte_carlo" if "lam" in given else usual
+    lam = {"gae": 0.95, "vtrace": 1.0}.get(name)
+    return {"advantage": name, "lam": lam, "num_step_returns": (n or 16) if name == "n_step" else None}
+
+
+class Estimates(NamedTuple):
+    advantages: Tensor  # [T, B]
+    targets: Tensor  # [T, B], for the critic
+    values: Tensor  # [T, B], that they were made from
+
+
+@torch.no_grad()
+def estimate(
+    keys: EstimatorKeys, dials: Dials, batch: Batch[Tensor], values: Tensor, next_values: Tensor, log_ratios: Tensor
+) -> Estimates:
+    """`log_ratios` compares the present policy with the one that acted; only V-trace reads it."""
+    values, ends = values.detach(), (batch.terminated, batch.truncated)
+
+    def returns(n: int, terminated: Tensor = batch.terminated) -> Tensor:
+        return nstep_returns(batch.reward, next_values, terminated, batch.truncated, dials.gamma, n)
+
+    if keys.advantage == "vtrace":
+        bars = (dials.rho_bar, dials.c_bar, dials.pg_rho_bar)
+        targets, advantages = vtrace(
+            log_ratios, batch.reward, values, next_values, *ends, dials.gamma, dials.lam, *bars
+        )
+    elif keys.advantage == "gae":
+        advantages = gae(batch.reward, values, next_values, *ends, dials.gamma, dials.lam)
+        targets = advantages + values
+    else:
+        # Monte Carlo bootstraps only where a rollout stops in the middle of an episode.
+        sampled = keys.advantage == "monte_carlo"
+        targets = returns(len(values), ends[0] | ends[1]) if sampled else returns(keys.num_step_returns or 1)
+        advantages = targets - values
+    if keys.critic_target != "td_lambda":
+        targets = returns(1 if keys.critic_target == "one_step" else len(values))
+    return Estimates(advantages, targets, values)
+
+
+def weighted_variance(values: Tensor, weight: Tensor) -> Tensor:
+    return weighted_mean((values - weighted_mean(values, weight)).square(), weight)
+
+
+class AdvantageScaler(nn.Module):
+    spread: Tensor
+
+    def __init__(self, scaling: Scaling) -> None:
+        super().__init__()
+        self.scaling = scaling
+        self.register_buffer("spread", torch.zeros(()))
+
+    @torch.no_grad()
+    def forward(self, advantages: Tensor, weight: Tensor) -> Tensor:
+        if self.scaling == "none" or advantages.numel() == 1:  # one sample, standardised, would teach nothing
+            return advantages
+        if self.scaling == "percentile":  # Hafner et al. 2023
+            ordered, last = advantages.flatten().sort().values, advantages.numel() - 1
+            self.spread.lerp_(ordered[round(0.95 * last)] - ordered[round(0.05 * last)], 0.01)
+            return advantages / self.spread.clamp_min(1)
+        shifted = advantages - advantages.flatten()[0]  # so that constant advantages give exactly zero
+        centred, count = shifted - weighted_mean(shifted, weight), weight.sum()
+        return centred / (((centred * centred * weight).sum() / (count - 1).clamp_min(1)).sqrt() + 1e-8)
+
+
+class TargetScale(nn.Module):
+    """The standard deviation of all the critic's targets so far, where that is above 1."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in ("count", "mean", "variance"):
+            self.register_buffer(name, torch.zeros(()))
+
+    def absorb(self, targets: Tensor, weight: Tensor) -> None:
+        share, shift = 1 / self.count.add_(1), weighted_mean(targets, weight) - self.mean
+        self.variance.lerp_(weighted_variance(targets, weight), share).add_(shift * shift * share * (1 - share))
+        self.mean.add_(shift * share)
+
+    def forward(self, values: Tensor) -> Tensor:
+        scaled = values / self.variance.sqrt().clamp_min(1)
+        return scaled + (scaled.clamp(-10, 10) - scaled).detach()  # a prediction past the cap can still come back

@@ -1,0 +1,217 @@
+"""What every algorithm is given, and what it must offer."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from pydantic import Field
+from torch import Generator, Tensor, nn
+
+from slm_lab.algorithm.meter import Meter
+from slm_lab.kernel import Compiler
+from slm_lab.lib.dials import Dials
+from slm_lab.lib.errors import SpecError
+from slm_lab.lib.keys import Fraction, Keys
+from slm_lab.lib.spaces import Spaces
+from slm_lab.memory import Memory, Needs
+from slm_lab.net import Body
+from slm_lab.net.heads import FAMILIES, Family, PolicyHead
+from slm_lab.net.layers import initialise
+from slm_lab.net.net import Net
+from slm_lab.net.optimizer import Optimizer
+from slm_lab.net.preprocess import Normalization, Preprocess, side_by_side
+
+
+class NetChoice(NamedTuple):
+    body: Callable[..., Body]
+    keys: Any
+    path: str = "agent.net"
+
+
+@dataclass(frozen=True)
+class Setup:
+    spaces: Spaces
+    net: NetChoice
+    critic_net: NetChoice
+    num_envs: int = 1
+    normalize_obs: Normalization = False
+    clip_obs: float | None = None
+    whole_episodes: bool = False  # then batches vary in length, and updates cannot be compiled
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    compiler: Compiler = field(default_factory=Compiler)
+    generator: Generator = field(default_factory=Generator)  # for noise in updates
+
+
+class Given(NamedTuple):
+    """What an algorithm's defaults may depend on."""
+
+    algorithm: Mapping[str, Any]  # the keys that the spec sets
+    spaces: Spaces
+    num_envs: int
+    max_frame: int
+    net_type: str
+    memory: str | None  # if the spec names one
+
+
+class Round(NamedTuple):
+    """The work of one training round."""
+
+    steps: int  # gradient steps
+    batch_frames: int | None  # in each of them
+
+
+class AlgorithmKeys(Keys, frozen=True):
+    name: str = Field(description="The algorithm, or `file.py:Class` for your own.")
+
+
+class LearnerKeys(AlgorithmKeys, frozen=True):
+    gamma: Fraction = Field(0.99, description="The discount.")
+    action_pdtype: Family = Field(
+        "default", description="The distribution of actions: Categorical or Normal by default."
+    )
+
+
+class Algorithm(nn.Module):
+    """A subclass makes its nets with `add_net`, and defines `choose` and `learn`.
+
+    Its state dict holds everything that it has learned or counted.
+    """
+
+    Keys: ClassVar[type[AlgorithmKeys]] = AlgorithmKeys
+    actions: ClassVar[tuple[str, ...]] = ("discrete", "multi_discrete", "continuous")
+    memories: ClassVar[tuple[str, ...]] = ("OnPolicyBatchReplay", "OnPolicyReplay")  # the first is the default
+    net_keys: ClassVar[frozenset[str]] = frozenset()  # the optional net keys that it reads
+    metrics: ClassVar[tuple[str, ...]] = ("loss", "grad_norm")
+    has_nets: ClassVar[bool] = True
+    has_critic: ClassVar[bool] = False
+
+    def __init__(self, keys: Any, setup: Setup) -> None:
+        super().__init__()
+        self.keys, self.setup = keys, setup
+        self.dials = Dials(keys, setup.device)
+        self.meter = Meter(self.metrics, setup.device)
+        scales_pixels = setup.net.keys.scales_pixels
+        self.preprocess = Preprocess(setup.spaces.obs, setup.normalize_obs, setup.clip_obs, scales_pixels)
+        self.preprocess.to(setup.device)
+        self.nets: list[Net] = []  # the first one acts
+        self.optimizers: list[Optimizer] = []
+        self.trained = nn.ModuleDict()
+        self.optimizer_states = nn.ModuleDict()
+        self.frame = self.rounds = self.gradient_steps = 0
+        if isinstance(keys, LearnerKeys):
+            _check_family(keys.action_pdtype, setup.spaces)
+
+    @classmethod
+    def defaults(cls, given: Given) -> dict[str, dict[str, Any]]:
+        """Defaults for the `algorithm`, `memory`, `net` and `critic_net` blocks, where they differ from the keys'."""
+        return {}
+
+    def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
+        """Actions for the first net's features [B, F], and their log-probabilities. Greedy without a generator."""
+        raise NotImplementedError
+
+    def learn(self, memory: Memory) -> None:
+        """Do one round of training, and add to `gradient_steps`."""
+        raise NotImplementedError
+
+    @property
+    def frequency(self) -> int:
+        """How often rounds come, in the memory's unit."""
+        return int(self.keys.training_frequency)
+
+    def work(self, batch_frames: int | None) -> Round:
+        return Round(1, batch_frames)
+
+    def first_round(self, round_frames: int) -> int:
+        """The frame at which training begins."""
+        return round_frames
+
+    @property
+    def state_size(self) -> int:
+        return sum(net.state_size for net in self.nets)
+
+    def needs(self) -> Needs:
+        bodies = [net.body for net in self.nets]
+        return Needs(
+            spaces=self.setup.spaces,
+            num_envs=self.setup.num_envs,
+            device=self.setup.device,
+            frequency=self.frequency,
+            gamma=getattr(self.keys, "gamma", 1.0),
+            state_size=self.state_size,
+            window=max((body.window for body in bodies), default=1),
+            burn_in=max((body.burn_in for body in bodies), default=0),
+        )
+
+    def add_net(
+        self, name: str, choice: NetChoice, head: Callable[[int], nn.Module], extra: int = 0
+    ) -> tuple[Net, Optimizer]:
+        """Make a net, whose `head` is built from the last hidden width, and its optimiser."""
+        try:
+            body = choice.body(choice.keys, self.preprocess.shape, extra)
+            net = Net(self.preprocess, body, head(body.width), state_start=self.state_size)
+        except SpecError as error:
+            raise SpecError(f"{choice.path}.{error.path}".rstrip("."), error.cause) from error
+        if choice.keys.init_fn:
+            initialise(net, choice.keys.init_fn, choice.keys.hid_layers_activation)
+        for module in net.modules():
+            if isinstance(module, PolicyHead):
+                module.layer.weight.data.mul_(choice.keys.head_gain)
+        self.nets.append(net.to(self.setup.device).eval())
+        return net, self.add_optimizer(name, net, choice.keys)
+
+    def add_optimizer(self, name: str, module: nn.Module, keys: Any) -> Optimizer:
+        self.trained[name] = module
+        self.optimizer_states[name] = optimizer = Optimizer(module, keys)
+        self.optimizers.append(optimizer)
+        return optimizer
+
+    @torch.no_grad()
+    def act(self, obs: Tensor, mask: Tensor, state: Tensor, generator: Generator | None) -> tuple[Tensor, ...]:
+        """One step for obs [B, D]: actions, log-probabilities, and the next state of every net that has one."""
+        steps = [net.step(obs, state[:, net.state_part]) for net in self.nets if net is self.nets[0] or net.state_size]
+        return *self.choose(steps[0][0], mask, generator), side_by_side([state for _, state in steps])
+
+    def train_round(self, memory: Memory, frame: int) -> None:
+        self.follow_schedules(frame)
+        self.learn(memory)
+        self.rounds += 1
+
+    def follow_schedules(self, frame: int) -> None:
+        self.frame = frame
+        self.dials.follow_schedules(frame)
+        for optimizer in self.optimizers:
+            optimizer.follow_schedule(frame, self.rounds)
+
+    def settings(self) -> dict[str, float]:
+        """The present values of whatever follows a schedule."""
+        return {"lr": self.optimizers[0].dials.get("lr")} | self.dials.scheduled(self.frame) if self.optimizers else {}
+
+    def weights(self) -> dict[str, Tensor]:
+        """The tensors that decide how it acts and judges: no targets, no optimiser statistics."""
+        return self.preprocess.state_dict(prefix="preprocess.") | self.trained.state_dict()
+
+    @torch.no_grad()
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        own = self.weights()
+        if {k: v.shape for k, v in own.items()} != {k: v.shape for k, v in weights.items()}:
+            raise ValueError("these weights belong to another net")
+        for name, tensor in own.items():
+            tensor.copy_(weights[name])
+
+    def get_extra_state(self) -> dict[str, int]:
+        return {"frame": self.frame, "rounds": self.rounds, "gradient_steps": self.gradient_steps}
+
+    def set_extra_state(self, state: dict[str, int]) -> None:
+        self.rounds, self.gradient_steps = state["rounds"], state["gradient_steps"]
+        self.follow_schedules(state["frame"])
+
+
+def _check_family(family: Family, spaces: Spaces) -> None:
+    fitting = FAMILIES[spaces.action.kind]
+    if family != "default" and family not in fitting:
+        kind = spaces.action.kind.replace("_", "-")
+        raise SpecError(
+            "agent.algorithm.action_pdtype", f"{family} cannot give {kind} actions. Use {', '.join(fitting)}."
+        )

@@ -1,0 +1,37 @@
+"""Running means of an algorithm's metrics, kept in a tensor so that a compiled update can add to them."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+
+class Meter(nn.Module):
+    totals: Tensor  # a row of sums, then a row of counts
+
+    def __init__(self, names: Sequence[str], device: torch.device) -> None:
+        super().__init__()
+        self.names = tuple(names)
+        self.zero, self.one = torch.zeros((), device=device), torch.ones((), device=device)
+        self.register_buffer("totals", torch.zeros(2, len(names), device=device))
+
+    @torch.no_grad()
+    def record(self, **values: Tensor) -> None:
+        if unknown := values.keys() - self.names:
+            raise KeyError(f"list {unknown.pop()} in the algorithm's `metrics` before recording it")
+        sums = [values.get(name, self.zero) for name in self.names]
+        counts = [self.one if name in values else self.zero for name in self.names]
+        self.totals.add_(torch.stack(sums + counts).view_as(self.totals))
+
+    def first_not_finite(self) -> str | None:
+        sums = self.totals.tolist()[0]
+        if math.isfinite(sum(sums)):
+            return None
+        return next(name for name, value in zip(self.names, sums, strict=True) if not math.isfinite(value))
+
+    def drain(self) -> dict[str, float]:
+        """The mean of each metric recorded since the last call."""
+        sums, counts = self.totals.tolist()
+        self.totals.zero_()
+        return {name: total / count for name, total, count in zip(self.names, sums, counts, strict=True) if count}

@@ -1,0 +1,88 @@
+"""Gymnasium spaces, as the plain descriptions that agents are built from."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from slm_lab.env.keys import EnvKeys
+from slm_lab.lib.errors import SpecError
+from slm_lab.lib.spaces import ActionSpace, Layout, Leaf, ObsSpace
+
+_NO_BOUND = 1e18  # bounds such as the largest float32 stand for none, and scaling by them would overflow
+
+
+def describe_observations(space: Space[Any], keys: EnvKeys) -> ObsSpace:
+    found = list(_leaves(space, (), keys))
+    if not found:
+        raise SpecError("env.name", "the observation space is empty")
+    leaves = tuple(leaf for leaf, _ in found)
+    if keys.image_layout not in ("auto", "none") and not any(leaf.layout for leaf in leaves):
+        raise SpecError("env.image_layout", f"no part of the observation has {len(keys.image_layout)} dimensions")
+    in_image = [bool(leaf.layout) for leaf in leaves for _ in range(leaf.size)] if keys.hide_obs else []
+    if any(i >= len(in_image) or in_image[i] for i in keys.hide_obs):
+        raise SpecError("env.hide_obs", f"must be positions outside images, from 0 to {len(in_image) - 1}")
+    if keys.hide_obs and len(set(keys.hide_obs)) == len(in_image):
+        raise SpecError("env.hide_obs", "hides the whole observation")
+    dtype: Any = "uint8" if all(fits_a_byte for _, fits_a_byte in found) else "float32"
+    return ObsSpace(leaves=leaves, dtype=dtype, stack=keys.frame_stack, hidden=keys.hide_obs)
+
+
+def _leaves(space: Space[Any], path: tuple[str | int, ...], keys: EnvKeys) -> Iterator[tuple[Leaf, bool]]:
+    """Each array of an observation, and whether its values fit in a byte."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+            yield from _leaves(part, (*path, key), keys)
+    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts, start = _choices(space), np.ravel(space.start)
+        leaf = Leaf(path=path, shape=space.shape or (), categories=counts, start=tuple(start.tolist()))
+        yield leaf, bool(start.min() >= 0 and (start + counts).max() <= 256)
+    elif isinstance(space, spaces.Box | spaces.MultiBinary):
+        is_box = isinstance(space, spaces.Box)
+        pixels = isinstance(space, spaces.Box) and space.dtype == np.uint8 and bool((space.high == 255).all())
+        layout = _layout(space.shape, pixels, keys.image_layout)
+        leaf = Leaf(path=path, shape=space.shape, layout=layout, pixels=pixels and len(space.shape) > 1)
+        yield leaf, not is_box or space.dtype in (np.uint8, np.bool_)
+    else:
+        raise SpecError(
+            "env.name",
+            f"observations of {type(space).__name__} are not supported. Wrap the environment so that it gives "
+            "Box, Discrete, MultiDiscrete or MultiBinary observations, or a Dict or Tuple of them.",
+        )
+
+
+def _layout(shape: tuple[int, ...], pixels: bool, chosen: Any) -> Layout | None:
+    if chosen != "auto":
+        return chosen if chosen != "none" and len(shape) == len(chosen) else None
+    if len(shape) == 2:
+        return "hw" if pixels and min(shape) >= 8 else None
+    if len(shape) != 3 or sorted(shape)[1] < 3:
+        return None
+    if (shape[0] == shape[1]) != (shape[1] == shape[2]):  # the two equal sides are the height and the width
+        return "hwc" if shape[0] == shape[1] else "chw"
+    return "chw" if shape[0] < shape[2] else "hwc"
+
+
+def describe_actions(space: Space[Any], masked: bool) -> ActionSpace:
+    common: dict[str, Any] = {"env_shape": space.shape, "env_dtype": str(space.dtype)}
+    if isinstance(space, spaces.Box):
+        low, high = (np.ravel(bound).astype(np.float64) for bound in (space.low, space.high))
+        low, high = np.where(low < -_NO_BOUND, -np.inf, low), np.where(high > _NO_BOUND, np.inf, high)
+        return ActionSpace(kind="continuous", low=tuple(low.tolist()), high=tuple(high.tolist()), **common)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        choices = _choices(space)
+        start = (0,) * len(choices) if isinstance(space, spaces.MultiBinary) else tuple(np.ravel(space.start).tolist())
+        kind: Any = "discrete" if isinstance(space, spaces.Discrete) else "multi_discrete"
+        return ActionSpace(kind=kind, choices=choices, low=start, masked=masked, **common)
+    raise SpecError(
+        "env.name",
+        f"actions of {type(space).__name__} are not supported. Wrap the environment so that it takes "
+        "Discrete, Box, MultiDiscrete or MultiBinary actions.",
+    )
+
+
+def _choices(space: spaces.Discrete[Any] | spaces.MultiDiscrete | spaces.MultiBinary) -> tuple[int, ...]:
+    if isinstance(space, spaces.MultiBinary):
+        return (2,) * int(np.prod(space.shape))
+    return tuple(np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist())

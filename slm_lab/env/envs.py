@@ -1,0 +1,45 @@
+"""The environments of one session, as its agent sees them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from slm_lab.env.group import Episode, Group, SerialGroup, Slots
+from slm_lab.env.source import EnvSource
+from slm_lab.lib.spaces import Spaces
+
+
+class Envs:
+    """Scales actions and stacks frames. Its arrays are overwritten by each step.
+
+    `obs`, `mask` and `first` describe the present. `next_obs` is what the last step led to, which differs from
+    `obs` where an episode ended.
+    """
+
+    def __init__(self, source: EnvSource, spaces: Spaces, count: int, training: bool) -> None:
+        self.spaces, self.count = spaces, count
+        self.group: Group = SerialGroup(source, spaces, Slots.blank(spaces, count), training)
+        self.slots = self.group.slots
+        self.obs = np.zeros((count, spaces.obs.size), spaces.obs.dtype)
+        self.next_obs = self.slots.next_frame if spaces.obs.stack == 1 else self.obs.copy()
+        self.mask, self.first = self.slots.mask, np.ones(count, bool)
+        self._stacks = self.obs.reshape(count, spaces.obs.stack, -1)
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        self.group.reset(seeds)
+        self._stacks[:] = self.slots.frame[:, None]
+        self.first[:] = True
+
+    def step(self, actions: np.ndarray, active: Sequence[int] | None = None) -> tuple[list[int], list[Episode]]:
+        """Returns the environments whose agent starts afresh, and the episodes that finished."""
+        restarted, finished = self.group.step(self.spaces.action.decode(actions), active)
+        if self.next_obs is not self.slots.next_frame:
+            np.concatenate([self.obs[:, self.spaces.obs.frame_size :], self.slots.next_frame], 1, out=self.next_obs)
+        self.obs[:] = self.next_obs
+        self.first[:] = False
+        for i in restarted:
+            self._stacks[i], self.first[i] = self.slots.frame[i], True
+        return restarted, finished
+
+    def close(self) -> None:
+        self.group.close()

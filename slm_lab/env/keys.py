@@ -1,0 +1,44 @@
+"""The `env` block of a spec."""
+
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
+
+from slm_lab.lib.keys import Count, Keys
+from slm_lab.lib.spaces import Layout
+
+
+class WrapperKeys(Keys, frozen=True):
+    """A name alone stands for a wrapper without arguments."""
+
+    name: str = Field(description="A class of gymnasium.wrappers, `module:Class` or `file.py:Class`.")
+    kwargs: dict[str, Any] = Field({}, description="Its arguments after the environment.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, block: Any) -> Any:
+        return {"name": block} if isinstance(block, str) else block
+
+
+class EnvKeys(Keys, frozen=True):
+    name: str = Field(description="A Gymnasium id, `module:Id-v0`, or `file.py:Class` beside the spec.")
+    kwargs: dict[str, Any] = Field({}, description="Arguments for the environment's constructor.")
+    max_frame: Count = Field(100_000, description="Transitions to train on, counting all environments.")
+    num_envs: Count = Field(1, description="Environments stepped side by side.")
+    max_t: Count | None = Field(None, description="Cut episodes at this many steps, as a time limit.")
+    wrappers: tuple[WrapperKeys, ...] = Field((), description="Applied in order, innermost first.")
+    frame_stack: Count = Field(1, description="How many of the latest observations the agent sees.")
+    hide_obs: tuple[NonNegativeInt, ...] = Field((), description="Components of the observation that it does not see.")
+    image_layout: Layout | Literal["auto", "none"] = Field(
+        "auto", description="The order of an image's channels, height and width. `none` reads it as a vector."
+    )
+    normalize_obs: bool | Literal["pooled"] = Field(
+        False, description="Standardise each component by running statistics; `pooled` uses one mean and deviation."
+    )
+    clip_obs: PositiveFloat | None = Field(None, description="Bound on observations. Default 10 if normalising.")
+    reward_scale: float | Literal["sign"] | None = Field(
+        None, description="Multiply rewards, or keep their sign alone. Reports always show raw returns."
+    )
+    normalize_reward: bool = Field(False, description="Divide rewards by the running deviation of discounted returns.")
+    clip_reward: PositiveFloat | None = Field(None, description="Bound on rewards. Default 10 if normalising.")
+    life_loss_info: bool = Field(False, description='In training, a fall in `info["lives"]` counts as a terminal step.')

@@ -1,0 +1,118 @@
+"""How to make one environment."""
+
+import importlib
+import inspect
+import sys
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from slm_lab.env.describe import describe_actions, describe_observations
+from slm_lab.env.keys import EnvKeys
+from slm_lab.lib.errors import SpecError, match_name, suggest
+from slm_lab.lib.spaces import Spaces
+from slm_lab.lib.user_code import describe, load_object, names_a_file
+
+
+@dataclass(frozen=True)
+class EnvSource:
+    """Can be sent to another process, even for an id that only this one has registered."""
+
+    keys: EnvKeys
+    folder: Path  # where the user's files are
+    registered: EnvSpec | None
+
+    @classmethod
+    def find(cls, keys: EnvKeys, folder: Path) -> Self:
+        if names_a_file(keys.name):
+            load_object(keys.name, folder, "env.name")
+            return cls(keys, folder, None)
+        module, _, name = keys.name.rpartition(":")
+        if module:
+            _import(module, folder)
+        known = match_name(name, gym.registry)
+        if known is None:
+            raise SpecError("env.name", f"there is no environment '{name}'. {suggest(name, gym.registry)}".strip())
+        keys = keys.model_copy(update={"name": f"{module}:{known}" if module else known})
+        return cls(keys, folder, gym.registry[known])
+
+    def make(self, **more: Any) -> gym.Env[Any, Any]:
+        kwargs = self.keys.kwargs | more
+        if self.registered is None:
+            env = self._creator()(**kwargs)
+        else:
+            if module := self.keys.name.rpartition(":")[0]:
+                _import(module, self.folder)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", DeprecationWarning)  # that a newer version exists
+                env = gym.make(self.registered, **{"disable_env_checker": True} | kwargs)
+        for i, wrapper in enumerate(self.keys.wrappers):
+            env = self._wrapper(wrapper.name, f"env.wrappers.{i}")(env, **wrapper.kwargs)
+        return gym.wrappers.TimeLimit(env, self.keys.max_t) if self.keys.max_t else env
+
+    def probe(self) -> Spaces:
+        """Make one environment and reset it, to learn its spaces and to meet its faults before a run starts."""
+        try:
+            env = self.make()
+            try:
+                started = env.reset(seed=0)
+                if not (isinstance(started, tuple) and len(started) == 2 and isinstance(started[1], dict)):
+                    raise SpecError("env.name", "reset() must return (observation, info), as in Gymnasium")
+                obs, info = started
+                spaces = Spaces(
+                    obs=describe_observations(env.observation_space, self.keys),
+                    action=describe_actions(env.action_space, masked="action_mask" in info),
+                )
+                spaces.obs.encode(obs)
+                if spaces.action.masked:
+                    spaces.action.encode_mask(info["action_mask"])
+                if self.keys.life_loss_info and "lives" not in info:
+                    raise SpecError("env.life_loss_info", f'{self.keys.name} does not report info["lives"]')
+                return spaces
+            finally:
+                getattr(env, "close", lambda: None)()
+        except SpecError:
+            raise
+        except Exception as error:
+            raise SpecError("env", f"{self.keys.name} could not be made: {describe(error)}") from error
+
+    def arguments(self) -> list[str]:
+        """The names that the environment's constructor takes."""
+        try:
+            parameters = inspect.signature(self._creator()).parameters.values()
+        except (ImportError, TypeError, ValueError, gym.error.Error):
+            return []
+        return [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+
+    @property
+    def time_limit(self) -> int | None:
+        own = self.keys.kwargs.get("max_episode_steps", self.registered and self.registered.max_episode_steps)
+        return min((limit for limit in (own, self.keys.max_t) if limit and limit > 0), default=None)
+
+    def _creator(self) -> Any:
+        if self.registered is None:
+            return load_object(self.keys.name, self.folder, "env.name")
+        entry = self.registered.entry_point
+        return load_env_creator(entry) if isinstance(entry, str) else entry
+
+    def _wrapper(self, name: str, key: str) -> Any:
+        if ":" in name or names_a_file(name):
+            return load_object(name, self.folder, key)
+        names = [name for name in gym.wrappers.__all__ if name[0].isupper()]
+        if known := match_name(name, names):
+            return getattr(gym.wrappers, known)
+        raise SpecError(key, f"gymnasium.wrappers has no '{name}'. {suggest(name, names)}".strip())
+
+
+def _import(module: str, folder: Path) -> None:
+    """Import the module that registers an id, looking beside the spec too."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    try:
+        importlib.import_module(module)
+    except Exception as error:
+        raise SpecError("env.name", f"{module} could not be imported: {describe(error)}") from error

@@ -1,0 +1,83 @@
+"""What every memory does."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from slm_lab.lib.batch import Batch, blank_batch
+from slm_lab.lib.keys import Keys
+from slm_lab.lib.spaces import Spaces
+
+
+class MemoryKeys(Keys, frozen=True):
+    name: str = Field(description="The kind of memory, or `file.py:Class` for your own.")
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What an algorithm and its environments ask of a memory."""
+
+    spaces: Spaces
+    num_envs: int
+    device: torch.device
+    frequency: int  # of training rounds, in the memory's own unit
+    gamma: float = 1.0
+    n_step: int = 1
+    state_size: int = 0
+    window: int = 1
+    burn_in: int = 0
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(field.nbytes for field in blank_batch(self.spaces, self.state_size, 1, 1))
+
+
+class Request(NamedTuple):
+    steps: int  # vector steps in the next rollout
+    episodes: int = 0  # if not 0, the rollout ends early once this many episodes have
+
+
+class Layout(NamedTuple):
+    """A memory's sizes, known without making it. None where they depend on how long episodes are."""
+
+    round_frames: int | None
+    batch_frames: int | None
+    nbytes: int
+
+
+class Memory(ABC):
+    Keys: ClassVar[type[MemoryKeys]] = MemoryKeys
+    whole_episodes: ClassVar[bool] = False  # then batches vary in length
+
+    def __init__(self, keys: Any, needs: Needs, rng: np.random.Generator) -> None:
+        self.keys, self.needs, self.rng = keys, needs, rng
+
+    @classmethod
+    @abstractmethod
+    def layout(cls, keys: Any, needs: Needs) -> Layout:
+        """Raises a `SpecError` if the keys cannot meet the needs."""
+
+    @abstractmethod
+    def request(self, frame: int) -> Request: ...
+
+    @abstractmethod
+    def add(self, rollout: Batch[np.ndarray]) -> bool:
+        """Take a rollout, whose arrays are reused after this round, and say whether a round is due."""
+
+    @abstractmethod
+    def sample(self, frame: int) -> Batch[Tensor]: ...
+
+    def feedback(self, errors: Tensor) -> None:  # noqa: B027
+        """Hear how wrong the nets were, [T, B], on the last sample."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Whatever is held between rounds, as arrays, numbers, strings, lists and dicts."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
+        pass

@@ -1,0 +1,100 @@
+"""Memories that hand over what was just collected, and then forget it."""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from slm_lab.lib.batch import Batch, join
+from slm_lab.memory.base import Layout, Memory, MemoryKeys, Needs, Request
+
+_EPISODIC_ROLLOUT = 256
+
+
+class OnPolicyBatchReplay(Memory):
+    """A round every `frequency` vector steps."""
+
+    rollout: Batch[np.ndarray]
+
+    @classmethod
+    def layout(cls, keys: MemoryKeys, needs: Needs) -> Layout:
+        frames = needs.frequency * needs.num_envs
+        return Layout(frames, frames, frames * needs.row_bytes)
+
+    def request(self, frame: int) -> Request:
+        return Request(self.needs.frequency)
+
+    def add(self, rollout: Batch[np.ndarray]) -> bool:
+        self.rollout = rollout
+        return True
+
+    def sample(self, frame: int) -> Batch[Tensor]:
+        return self.rollout.tensors(self.needs.device)
+
+
+class EpisodeAssembler:
+    """Cuts rollouts into whole episodes, each a batch of one column."""
+
+    def __init__(self, num_envs: int) -> None:
+        self.unfinished: list[list[Batch[np.ndarray]]] = [[] for _ in range(num_envs)]
+
+    def add(self, rollout: Batch[np.ndarray]) -> list[Batch[np.ndarray]]:
+        """The episodes that this rollout completes."""
+        episodes = []
+        for column, pieces in enumerate(self.unfinished):
+            if rollout.first[0, column]:
+                pieces.clear()  # an episode that a resumed run could not continue
+            start = 0
+            for end in (np.flatnonzero(rollout.terminated[:, column] | rollout.truncated[:, column]) + 1).tolist():
+                episodes.append(join([*pieces, _piece(rollout, start, end, column)]))
+                pieces.clear()
+                start = end
+            if start < len(rollout.reward):
+                pieces.append(_piece(rollout, start, len(rollout.reward), column).map(np.copy))
+        return episodes
+
+    def state_dict(self) -> list[list[dict[str, Any]]]:
+        return [[piece._asdict() for piece in pieces] for pieces in self.unfinished]
+
+    def load_state_dict(self, state: list[list[dict[str, Any]]]) -> None:
+        self.unfinished = [[Batch(**piece) for piece in pieces] for pieces in state]
+
+
+def _piece(rollout: Batch[np.ndarray], start: int, end: int, column: int) -> Batch[np.ndarray]:
+    return rollout.map(lambda field: field[start:end, column : column + 1])
+
+
+class OnPolicyReplay(Memory):
+    """A round every `frequency` episodes, on those whole episodes end to end.
+
+    With several environments, the episodes still running go on into the next round.
+    """
+
+    whole_episodes = True
+
+    def __init__(self, keys: MemoryKeys, needs: Needs, rng: np.random.Generator) -> None:
+        super().__init__(keys, needs, rng)
+        self.assembler = EpisodeAssembler(needs.num_envs)
+        self.episodes: list[Batch[np.ndarray]] = []
+
+    @classmethod
+    def layout(cls, keys: MemoryKeys, needs: Needs) -> Layout:
+        return Layout(None, None, _EPISODIC_ROLLOUT * needs.num_envs * needs.row_bytes)
+
+    def request(self, frame: int) -> Request:
+        return Request(_EPISODIC_ROLLOUT, episodes=self.needs.frequency - len(self.episodes))
+
+    def add(self, rollout: Batch[np.ndarray]) -> bool:
+        self.episodes += self.assembler.add(rollout)
+        return len(self.episodes) >= self.needs.frequency
+
+    def sample(self, frame: int) -> Batch[Tensor]:
+        episodes, self.episodes = self.episodes, []
+        return join(episodes).tensors(self.needs.device)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"unfinished": self.assembler.state_dict(), "episodes": [e._asdict() for e in self.episodes]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.assembler.load_state_dict(state["unfinished"])
+        self.episodes = [Batch(**episode) for episode in state["episodes"]]

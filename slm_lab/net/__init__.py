@@ -1,0 +1,12 @@
+"""Nets: an encoder, a core that may carry state, and a head. Also what trains them."""
+
+from slm_lab.net.bodies import Body, ConvNet, MLPNet, RecurrentNet
+from slm_lab.net.keys import NetKeys
+
+NETS: dict[str, type[Body]] = {
+    "MLPNet": MLPNet,
+    "ConvNet": ConvNet,
+    "RecurrentNet": RecurrentNet,
+}
+
+__all__ = ["NETS", "Body", "NetKeys"]

@@ -1,0 +1,200 @@
+"""The kinds of net that a spec can name. Each lays out an encoder, a core and the hidden layers after it."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal
+
+import torch
+from pydantic import Field, NonNegativeInt, field_validator
+from torch import Tensor, nn
+
+from slm_lab.lib.errors import SpecError
+from slm_lab.lib.keys import Count
+from slm_lab.net.cores import Core, GRULayer, LSTMLayer, RecurrentCore
+from slm_lab.net.keys import NetKeys
+from slm_lab.net.layers import BatchRenorm, NoisyLinear, activation
+from slm_lab.net.preprocess import Inputs, InputShape, side_by_side
+
+ConvRow = tuple[Count, Count, Count, NonNegativeInt, Count]
+NATURE_LAYERS = ((32, 8, 4, 0, 1), (64, 4, 2, 0, 1), (64, 3, 1, 0, 1))
+
+
+class Body(nn.Module):
+    """`encoder` turns Inputs into features, `core` carries them through time, and `trunk` reads them.
+
+    `extra` more numbers, such as a critic's action, join at the trunk, so that one unroll serves many queries.
+    """
+
+    Keys: ClassVar[type[NetKeys]] = NetKeys
+    encoder: nn.Module
+    core: Core
+    trunk: nn.Module
+    width: int  # of the trunk's output
+    window = 1  # steps that a gradient flows back through
+    burn_in = 0
+
+    def __init__(self, keys: Any, shape: InputShape, extra: int) -> None:
+        super().__init__()
+
+    @classmethod
+    def defaults(cls, shape: InputShape) -> dict[str, Any]:
+        """Defaults that depend on the observations."""
+        return {}
+
+
+class DenseKeys(NetKeys, frozen=True):
+    layer_norm: bool = Field(False, description="Layer normalisation before each dense layer's activation.")
+
+
+def linear(keys: NetKeys, inputs: int, outputs: int) -> nn.Linear:
+    return NoisyLinear(inputs, outputs, keys.noisy_sigma) if keys.noisy else nn.Linear(inputs, outputs)
+
+
+def dense_layers(keys: NetKeys, inputs: int, widths: Sequence[int], norm: Any = None) -> tuple[nn.Sequential, int]:
+    """Hidden layers, and the width of their output."""
+    layers: list[nn.Module] = []
+    for width in widths:
+        layers += [
+            linear(keys, inputs, width),
+            *([norm(width)] if norm else []),
+            activation(keys.hid_layers_activation),
+        ]
+        inputs = width
+    return nn.Sequential(*layers), inputs
+
+
+class Encoder(nn.Module):
+    """A stack of layers for each image, or none, with the results and the vector side by side."""
+
+    def __init__(self, shape: InputShape, towers: Sequence[nn.Module] = ()) -> None:
+        super().__init__()
+        self.towers = nn.ModuleList(towers)
+        with torch.no_grad():
+            self.width = self.eval()(shape.example()).shape[-1]
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        if not self.towers:
+            return inputs.flat()
+        seen = [tower(image).flatten(1) for tower, image in zip(self.towers, inputs.images, strict=True)]
+        return side_by_side([*seen, inputs.vector])
+
+
+def conv_encoder(keys: NetKeys, shape: InputShape, rows: Sequence[ConvRow], batch_norm: bool = False) -> Encoder:
+    if not rows:
+        return Encoder(shape)
+    if not shape.images:
+        raise SpecError("conv_hid_layers", "the observations hold no image. Use MLPNet, or set env.image_layout.")
+    towers = []
+    for channels, *sides in shape.images:
+        layers: list[nn.Module] = []
+        for i, (outputs, kernel, stride, padding, dilation) in enumerate(rows):
+            span = dilation * (kernel - 1) + 1
+            if min(sides) + 2 * padding < span:
+                raise SpecError("conv_hid_layers", f"layer {i} spans {span} pixels, but gets {sides[0]}x{sides[1]}")
+            layers += [nn.Conv2d(channels, outputs, kernel, stride, padding, dilation)]
+            layers += [activation(keys.hid_layers_activation), *([nn.BatchNorm2d(outputs)] if batch_norm and i else [])]
+            channels, sides = outputs, [(side + 2 * padding - span) // stride + 1 for side in sides]
+        towers.append(nn.Sequential(*layers))
+    return Encoder(shape, towers)
+
+
+def _fitting_layers(shape: InputShape) -> Sequence[ConvRow]:
+    """The Nature CNN (Mnih et al. 2015) where it fits, and smaller stacks for smaller images."""
+    side = min((min(image[1:]) for image in shape.images), default=84)
+    if side >= 36:
+        return NATURE_LAYERS
+    return ((16, 4, 2, 0, 1), (32, 3, 2, 0, 1)) if side >= 16 else ((16, 3, 1, int(side < 5), 1),)
+
+
+class MLPKeys(DenseKeys, frozen=True):
+    hid_layers: tuple[Count, ...] = Field((64, 64), description="The widths of the hidden layers.")
+    batch_norm: bool = Field(False, description="Batch normalisation before each activation.")
+    batch_renorm: bool = Field(False, description="Batch renormalisation of the input and before each activation.")
+
+
+class MLPNet(Body):
+    Keys = MLPKeys
+
+    def __init__(self, keys: MLPKeys, shape: InputShape, extra: int) -> None:
+        super().__init__(keys, shape, extra)
+        norms = {nn.LayerNorm: keys.layer_norm, nn.BatchNorm1d: keys.batch_norm, BatchRenorm: keys.batch_renorm}
+        chosen = [norm for norm, wanted in norms.items() if wanted]
+        if len(chosen) > 1:
+            raise SpecError("", "choose one of layer_norm, batch_norm and batch_renorm")
+        self.encoder, self.core = Encoder(shape), Core(shape.size)
+        layers, self.width = dense_layers(keys, shape.size + extra, keys.hid_layers, *chosen)
+        self.trunk = layers.insert(0, BatchRenorm(shape.size + extra)) if keys.batch_renorm else layers
+
+
+class ConvKeys(DenseKeys, frozen=True):
+    conv_hid_layers: tuple[ConvRow, ...] = Field(
+        NATURE_LAYERS, description="Rows of [channels, kernel, stride, padding, dilation]. Default: sized to the image."
+    )
+    fc_hid_layers: tuple[Count, ...] = Field((512,), description="The dense layers after them.")
+    normalize: bool = Field(False, description="Divide pixels by 255.")
+    batch_norm: bool = Field(True, description="Batch normalisation after each convolution's activation but the first.")
+    batch_renorm: bool = Field(False, description="Batch renormalisation before each dense layer's activation.")
+
+    @property
+    def scales_pixels(self) -> bool:
+        return self.normalize
+
+
+class ConvNet(Body):
+    Keys = ConvKeys
+
+    def __init__(self, keys: ConvKeys, shape: InputShape, extra: int) -> None:
+        super().__init__(keys, shape, extra)
+        self.encoder = encoder = conv_encoder(keys, shape, keys.conv_hid_layers, keys.batch_norm)
+        self.core = Core(encoder.width)
+        self.trunk, self.width = dense_layers(keys, encoder.width + extra, keys.fc_hid_layers, _trunk_norm(keys))
+
+    @classmethod
+    def defaults(cls, shape: InputShape) -> dict[str, Any]:
+        layers = _fitting_layers(shape)
+        return {"conv_hid_layers": layers, "fc_hid_layers": (512,) if layers == NATURE_LAYERS else (128,)}
+
+
+class RecurrentKeys(DenseKeys, frozen=True):
+    conv_hid_layers: tuple[ConvRow, ...] = Field((), description="As in ConvNet. Default: sized to the image, if any.")
+    fc_hid_layers: tuple[Count, ...] = Field((64,), description="Dense layers before the recurrent ones.")
+    cell_type: Literal["GRU", "LSTM"] = Field("GRU", description="The recurrent cell.")
+    rnn_hidden_size: Count = Field(64, description="Its width.")
+    rnn_num_layers: Count = Field(1, description="How many are stacked.")
+    head_hid_layers: tuple[Count, ...] = Field(
+        (), description="Dense layers after them. A critic that takes an action gets at least one."
+    )
+    batch_renorm: bool = Field(False, description="Batch renormalisation before each of those layers' activations.")
+    seq_len: Count = Field(16, description="Steps in a training window. State is carried through the whole episode.")
+    burn_in: NonNegativeInt = Field(0, description="Steps read before a replayed window, to refresh its stored state.")
+    bidirectional: bool = Field(False, description="Must be false: carried state cannot read the future.")
+
+    @field_validator("bidirectional")
+    @classmethod
+    def _forwards_only(cls, value: bool) -> bool:
+        if value:
+            raise ValueError("a net that carries its state through the episode cannot read it backwards. Set false.")
+        return value
+
+
+class RecurrentNet(Body):
+    Keys = RecurrentKeys
+
+    def __init__(self, keys: RecurrentKeys, shape: InputShape, extra: int) -> None:
+        super().__init__(keys, shape, extra)
+        self.window, self.burn_in = keys.seq_len, keys.burn_in
+        convolutions = conv_encoder(keys, shape, keys.conv_hid_layers)
+        quiet = keys.model_copy(update={"noisy": False})  # noise before the core would reach the stored state
+        dense, width = dense_layers(quiet, convolutions.width, keys.fc_hid_layers, keys.layer_norm and nn.LayerNorm)
+        self.encoder = nn.Sequential(convolutions, *dense)
+        layer = GRULayer if keys.cell_type == "GRU" else LSTMLayer
+        self.core = RecurrentCore(layer, width, keys.rnn_hidden_size, keys.rnn_num_layers)
+        widths = keys.head_hid_layers or [keys.rnn_hidden_size] * bool(extra or keys.batch_renorm)
+        self.trunk, self.width = dense_layers(keys, keys.rnn_hidden_size + extra, widths, _trunk_norm(keys))
+
+    @classmethod
+    def defaults(cls, shape: InputShape) -> dict[str, Any]:
+        return {"conv_hid_layers": _fitting_layers(shape)} if shape.images else {}
+
+
+def _trunk_norm(keys: ConvKeys | RecurrentKeys) -> type[nn.Module] | None:
+    return BatchRenorm if keys.batch_renorm else nn.LayerNorm if keys.layer_norm else None

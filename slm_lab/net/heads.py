@@ -1,0 +1,86 @@
+"""Output layers."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from slm_lab.lib.errors import SpecError
+from slm_lab.lib.spaces import ActionSpace
+from slm_lab.net import distributions
+from slm_lab.net.bodies import linear
+from slm_lab.net.keys import NetKeys
+from slm_lab.net.layers import activation
+
+Family = Literal[
+    "default",
+    "Categorical",
+    "Argmax",
+    "GumbelSoftmax",
+    "MultiCategorical",
+    "Bernoulli",
+    "Normal",
+    "MultivariateNormal",
+    "Beta",
+    "Gumbel",
+    "LogNormal",
+]
+FAMILIES = {
+    "discrete": ("Categorical", "Argmax", "GumbelSoftmax"),
+    "multi_discrete": ("MultiCategorical", "Bernoulli", "Categorical"),
+    "continuous": ("Normal", "MultivariateNormal", "Beta", "Gumbel", "LogNormal"),
+}
+LOG_SCALE_RANGE = (-5.0, 2.0)
+
+
+class Output(nn.Module):
+    """One linear layer, then `out_layer_activation` if there is one."""
+
+    def __init__(self, keys: NetKeys, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.layer = linear(keys, inputs, outputs)
+        self.activation = activation(keys.out_layer_activation) if keys.out_layer_activation else None
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        output = self.layer(hidden)
+        return output if self.activation is None else self.activation(output)
+
+
+class ValueHead(nn.Linear):
+    def __init__(self, inputs: int) -> None:
+        super().__init__(inputs, 1)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input).squeeze(-1)
+
+
+class PolicyHead(Output):
+    """Gives the parameters of a distribution over the actions, and makes the distribution from them."""
+
+    def __init__(self, keys: NetKeys, inputs: int, space: ActionSpace, family: Family) -> None:
+        fixed_scale = space.kind == "continuous" and keys.log_std_init is not None
+        if fixed_scale and family == "Beta":
+            raise SpecError("log_std_init", "a Beta distribution has no deviation to set. Remove this key.")
+        super().__init__(keys, inputs, sum(space.choices) or space.size * (1 if fixed_scale else 2))
+        self.space, self.family = space, family
+        self.log_std = nn.Parameter(torch.full((space.size,), keys.log_std_init or 0.0)) if fixed_scale else None
+
+    def distribution(self, output: Tensor, mask: Tensor) -> distributions.Distribution:
+        if self.space.kind == "discrete":
+            return distributions.Categorical(output, mask)
+        if self.space.kind == "multi_discrete":
+            return distributions.MultiCategorical(output, mask, self.space.choices)
+        location, log_scale = output.chunk(2, -1) if self.log_std is None else (output, self.log_std.expand_as(output))
+        if self.family == "Beta":
+            return distributions.Beta(location, log_scale)
+        if self.family == "MultivariateNormal" and self.log_std is None:
+            log_scale = log_scale / 2  # this family's output is the log variance
+        families = {"Gumbel": distributions.Gumbel, "LogNormal": distributions.LogNormal}
+        return families.get(self.family, distributions.Normal)(location, log_scale.clamp(*LOG_SCALE_RANGE))
+
+
+class Branches(nn.ModuleList):
+    """Several heads on one body."""
+
+    def forward(self, hidden: Tensor) -> list[Tensor]:
+        return [head(hidden) for head in self]

@@ -1,0 +1,56 @@
+"""The keys that every net has, whatever its layers."""
+
+from typing import Any, Literal
+
+from pydantic import Field, PositiveFloat, model_validator
+
+from slm_lab.lib.keys import Count, Fraction, Keys
+from slm_lab.net.layers import Activation, Initialiser
+from slm_lab.net.losses import LossKeys
+from slm_lab.net.lr_schedule import LrSchedule
+from slm_lab.net.rules import OptimKeys
+
+
+class NetKeys(Keys, frozen=True):
+    type: str = Field(description="The kind of net, or `file.py:Class` for your own.")
+    hid_layers_activation: Activation = Field("ReLU", description="Follows each hidden layer.")
+    out_layer_activation: Activation | None = Field(None, description="Follows the output layer.")
+    init_fn: Initialiser | None = Field(
+        None, description="Sets all weights, with the activation's gain, and zeroes biases. Null is PyTorch's default."
+    )
+    head_gain: PositiveFloat = Field(1.0, description="Multiplies the first weights of a policy's output layer.")
+    clip_grad_val: PositiveFloat | None = Field(None, description="Cap on the L2 norm of each net's gradient.")
+    loss_spec: LossKeys = Field(LossKeys(), description="The loss of state and action values.")
+    optim_spec: OptimKeys = Field(OptimKeys(), description="The optimiser.")
+    lr_scheduler_spec: LrSchedule | None = Field(None, description="How the learning rate changes.")
+    gpu: bool | Literal["auto"] = Field("auto", description="`auto` and true use CUDA where there is a device.")
+
+    # Only some algorithms read the keys below; each names them in its `net_keys`.
+    shared: bool = Field(False, description="One body and optimiser for the actor and the critic.")
+    log_std_init: float | None = Field(
+        None, description="Starting log deviation of continuous actions, which then does not depend on the state."
+    )
+    update_type: Literal["replace", "polyak"] = Field("replace", description="How target nets follow online nets.")
+    update_frequency: Count = Field(1, description="Frames between `replace` updates.")
+    polyak_coef: Fraction = Field(0.005, description="The online net's share in each `polyak` update.")
+    polyak_frequency: Count = Field(1, description="Frames between `polyak` updates.")
+    dueling: bool = Field(False, description="Action values are a state value plus centred advantages.")
+    noisy: bool = Field(False, description="Explore through learned noise in the weights (Fortunato et al. 2018).")
+    noisy_sigma: PositiveFloat = Field(0.5, description="The starting scale of that noise.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_default(cls, block: Any) -> Any:
+        if not isinstance(block, dict):
+            return block
+        empty: dict[str, Any] = {"loss_spec": (None,), "optim_spec": (None,), "lr_scheduler_spec": ({},)}
+        return {key: value for key, value in block.items() if value not in empty.get(key, ())}
+
+    @property
+    def scales_pixels(self) -> bool:
+        return True
+
+
+TARGET_KEYS = frozenset({"update_type", "update_frequency", "polyak_coef", "polyak_frequency"})
+Q_HEAD_KEYS = frozenset({"dueling", "noisy", "noisy_sigma"})
+OPTIONAL_KEYS = TARGET_KEYS | Q_HEAD_KEYS | {"shared", "log_std_init"}

@@ -1,0 +1,132 @@
+"""Layers, and the names by which a spec chooses activations and first weights."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+Activation = Literal[
+    "ReLU",
+    "Tanh",
+    "SELU",
+    "Sigmoid",
+    "LeakyReLU",
+    "ELU",
+    "CELU",
+    "GELU",
+    "SiLU",
+    "Mish",
+    "PReLU",
+    "ReLU6",
+    "Softplus",
+    "Softsign",
+    "Hardtanh",
+    "Hardswish",
+    "Identity",
+]
+Initialiser = Literal[
+    "orthogonal_", "xavier_uniform_", "xavier_normal_", "kaiming_uniform_", "kaiming_normal_", "normal_", "uniform_"
+]
+_GAIN_NAMES = {"Tanh": "tanh", "Sigmoid": "sigmoid", "LeakyReLU": "leaky_relu", "SELU": "selu", "Identity": "linear"}
+
+
+def activation(name: Activation) -> nn.Module:
+    return getattr(nn, name)()
+
+
+@torch.no_grad()
+def initialise(module: nn.Module, init_fn: Initialiser, name: Activation) -> None:
+    """Set every weight matrix with the activation's gain, and zero the biases beside them."""
+    function, nonlinearity = getattr(nn.init, init_fn), _GAIN_NAMES.get(name, "relu")
+    options = {"gain": nn.init.calculate_gain(nonlinearity), "nonlinearity": nonlinearity}  # type: ignore[arg-type]
+    options = {key: value for key, value in options.items() if key in inspect.signature(function).parameters}
+    for layer in module.modules():
+        if isinstance(layer, nn.Linear | nn.Conv2d | nn.RNNCellBase):
+            for label, parameter in layer.named_parameters():
+                if label.startswith("bias"):
+                    parameter.zero_()
+                elif not label.startswith("sigma"):
+                    function(parameter, **({} if isinstance(layer, nn.RNNCellBase) else options))
+
+
+@contextmanager
+def training(*modules: nn.Module) -> Iterator[None]:
+    """Modules rest in evaluation mode. Inside this block, batch norm uses and records the batch's statistics."""
+    for module in modules:
+        module.train()
+    try:
+        yield
+    finally:
+        for module in modules:
+            module.eval()
+
+
+class NoisyLinear(nn.Linear):
+    """A linear layer with factorised Gaussian noise on its weights (Fortunato et al. 2018), inside `weight_noise`."""
+
+    def __init__(self, inputs: int, outputs: int, sigma: float) -> None:
+        super().__init__(inputs, outputs)
+        self.sigma_weight = nn.Parameter(torch.full((outputs, inputs), sigma / inputs**0.5))
+        self.sigma_bias = nn.Parameter(torch.full((outputs,), sigma / inputs**0.5))
+        self.generator: torch.Generator | None = None
+        self.per_row = False
+
+    def forward(self, input: Tensor) -> Tensor:
+        plain = super().forward(input)
+        if self.generator is None:
+            return plain
+        shape = (*(input.shape[:-1] if self.per_row else ()), self.in_features + self.out_features)
+        noise = torch.randn(shape, generator=self.generator, device=input.device)
+        before, after = (noise.sign() * noise.abs().sqrt()).split([self.in_features, self.out_features], -1)
+        return plain + after * functional.linear(input * before, self.sigma_weight, self.sigma_bias)
+
+
+@contextmanager
+def weight_noise(layers: list[NoisyLinear], generator: torch.Generator | None, per_row: bool = False) -> Iterator[None]:
+    """Draw fresh noise at each call of these layers: once for the batch, or once for each row."""
+    for layer in layers:
+        layer.generator, layer.per_row = generator, per_row
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.generator = None
+
+
+class BatchRenorm(nn.Module):
+    """Batch renormalisation (Ioffe 2017) of [N, C]. Its limits open to r = 3 and d = 5 over `warmup_steps`."""
+
+    running_mean: Tensor
+    running_var: Tensor
+    steps: Tensor
+
+    def __init__(self, width: int, momentum: float = 0.01, eps: float = 1e-5, warmup_steps: int = 10000) -> None:
+        super().__init__()
+        self.momentum, self.eps, self.warmup_steps = momentum, eps, warmup_steps
+        self.weight = nn.Parameter(torch.ones(width))
+        self.bias = nn.Parameter(torch.zeros(width))
+        self.register_buffer("running_mean", torch.zeros(width))
+        self.register_buffer("running_var", torch.ones(width))
+        self.register_buffer("steps", torch.zeros(()))
+
+    def forward(self, x: Tensor) -> Tensor:
+        running_std = (self.running_var + self.eps).sqrt()
+        if not self.training:
+            scale = self.weight / running_std
+            return x * scale + (self.bias - self.running_mean * scale)
+        mean = x.mean(0)
+        centred = x - mean
+        variance = (centred * centred).mean(0)
+        std = (variance + self.eps).sqrt()
+        with torch.no_grad():
+            opened = (self.steps / max(self.warmup_steps, 1)).clamp(max=1)
+            r = (std / running_std).clamp(1 / (1 + 2 * opened), 1 + 2 * opened)
+            d = ((mean - self.running_mean) / running_std).clamp(-5 * opened, 5 * opened)
+            self.running_mean.lerp_(mean, self.momentum)
+            self.running_var.lerp_(variance, self.momentum)
+            self.steps.add_(1)
+        return centred * (self.weight * r / std) + (self.bias + self.weight * d)

@@ -1,0 +1,29 @@
+"""The spec block that chooses a regression loss."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveFloat
+from torch import Tensor
+
+from slm_lab.lib.keys import Keys
+from slm_lab.lib.math_util.shapes import require_same_shape
+
+
+class LossKeys(Keys, frozen=True):
+    name: Literal["MSELoss", "SmoothL1Loss", "HuberLoss", "L1Loss"] = Field("MSELoss", description="As in torch.nn.")
+    beta: PositiveFloat = Field(1.0, description="Where SmoothL1Loss turns linear.")
+    delta: PositiveFloat = Field(1.0, description="Where HuberLoss turns linear.")
+    reduction: Literal["mean"] = Field("mean", description="Losses are always means over real steps.")
+
+    def __call__(self, prediction: Tensor, target: Tensor) -> Tensor:
+        """One loss for each element."""
+        require_same_shape(prediction=prediction, target=target)
+        error = prediction - target
+        if self.name == "MSELoss":
+            return error * error
+        if self.name == "L1Loss":
+            return error.abs()
+        knee = self.delta if self.name == "HuberLoss" else self.beta
+        slope = error.detach().clamp(-knee, knee)
+        huber = slope * (error - 0.5 * slope)
+        return huber if self.name == "HuberLoss" else huber / knee

@@ -1,0 +1,99 @@
+"""A whole net, and the two ways to run it: a step at a time, or over a batch."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from slm_lab.lib.batch import Batch, from_windows, to_windows
+from slm_lab.net.bodies import Body
+from slm_lab.net.preprocess import Inputs, side_by_side
+
+
+class Net(nn.Module):
+    """`step` and the `read` methods give features; calling the net turns features into outputs.
+
+    An agent's nets keep their states side by side in one tensor, and this net's begins at `state_start`.
+    """
+
+    def __init__(self, preprocess: Callable[[Tensor], Inputs], body: Body, head: nn.Module, state_start: int) -> None:
+        super().__init__()
+        self.body, self.head = body, head
+        self.preprocess = lambda obs: preprocess(obs)  # not a submodule: every net, and every copy, shares it
+        self.state_size = body.core.state_size
+        self.state_part = slice(state_start, state_start + self.state_size)
+
+    def forward(self, features: Tensor, *extra: Tensor) -> Any:
+        return self.head(self.hidden(features, *extra))
+
+    def hidden(self, features: Tensor, *extra: Tensor) -> Tensor:
+        """The last hidden layer, for features with any leading dimensions."""
+        rows = side_by_side([features, *extra]).flatten(0, -2)
+        return self.body.trunk(rows).unflatten(0, features.shape[:-1])
+
+    def step(self, obs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Read obs [B, D] from this net's state [B, H]. Returns features and the next state."""
+        features, states = self.unroll(obs[None], None, state)
+        return features[0], states[0]
+
+    def unroll(self, obs: Tensor, first: Tensor | None, state: Tensor) -> tuple[Tensor, Tensor]:
+        encoded = self.body.encoder(self.preprocess(obs.flatten(0, 1)))
+        return self.body.core.unroll(encoded.unflatten(0, obs.shape[:2]), first, state)
+
+    def read_rollout(self, batch: Batch[Tensor]) -> "Reading":
+        """Read in windows, each from the state that was stored for its first row."""
+
+        def unroll() -> tuple[Tensor, Tensor]:
+            fields = (batch.obs, batch.first, batch.state[..., self.state_part])
+            obs, first, state = (to_windows(field, self.body.window) for field in fields)
+            features, states = self.unroll(obs, first, state[0])
+            return from_windows(features, *batch.first.shape), from_windows(states, *batch.first.shape)
+
+        return Reading(self, batch, unroll)
+
+    def read_replay(self, batch: Batch[Tensor]) -> "Reading":
+        """Read each column as one sequence, whose first rows only refresh its stored state."""
+
+        def unroll() -> tuple[Tensor, Tensor]:
+            state, lead = batch.state[0, :, self.state_part], self.body.burn_in
+            if not lead:
+                return self.unroll(batch.obs, batch.first, state)
+            with torch.no_grad():
+                early_features, early_states = self.unroll(batch.obs[:lead], batch.first[:lead], state)
+            features, states = self.unroll(batch.obs[lead:], batch.first[lead:], early_states[-1])
+            return torch.cat([early_features, features]), torch.cat([early_states, states])
+
+        return Reading(self, batch, unroll)
+
+
+class Reading:
+    """A net's features [T, B, F] for a batch. Each is computed when first asked for, from one shared unroll."""
+
+    def __init__(self, net: Net, batch: Batch[Tensor], unroll: Callable[[], tuple[Tensor, Tensor]]) -> None:
+        self._net, self._batch, self._unroll = net, batch, unroll
+
+    @cached_property
+    def _unrolled(self) -> tuple[Tensor, Tensor]:
+        return self._unroll()
+
+    @property
+    def now(self) -> Tensor:
+        return self._unrolled[0]
+
+    @cached_property
+    def next(self) -> Tensor:
+        """Features of the observation that each row bootstraps from, without gradient."""
+        net, (rows, columns) = self._net, self._batch.first.shape
+        states = self._unrolled[1] if net.state_size else self._batch.reward.new_zeros(rows, columns, 0)
+        with torch.no_grad():
+            # Each next observation is read from the state after its own row, so an episode's final
+            # observation is seen before any reset, and the state that the unroll carries is left alone.
+            features = net.step(self._batch.next_obs.flatten(0, 1), states.flatten(0, 1))[0].unflatten(
+                0, (rows, columns)
+            )
+            if rows == 1 or not net.state_size:
+                return features
+            ahead = torch.arange(rows, device=features.device)[:, None] + self._batch.steps - 1
+            return features.gather(0, ahead[..., None].expand_as(features))

@@ -1,0 +1,80 @@
+"""Weights kept in one flat tensor, and the gradient step on it."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from slm_lab.lib.dials import Dials
+from slm_lab.net.keys import NetKeys
+from slm_lab.net.rules import RULES, state_rows
+
+
+def flatten(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.cat([tensor.reshape(-1) for tensor in tensors])
+
+
+def point_into(flat: Tensor, parameters: Sequence[Tensor]) -> Tensor:
+    """Make the parameters views of `flat`, so that one operation on it updates them all."""
+    for parameter, part in zip(parameters, flat.split([p.numel() for p in parameters]), strict=True):
+        parameter.data = part.view(parameter.shape)
+    return flat
+
+
+class Optimizer(nn.Module):
+    """Clips a gradient and applies it in place. Its state dict holds the optimiser's statistics, not the weights."""
+
+    count: Tensor
+    statistics: Tensor
+    slow: Tensor
+    fast_steps: Tensor
+
+    def __init__(self, module: nn.Module, keys: NetKeys) -> None:
+        super().__init__()
+        self.keys, self.schedule, self.clips = keys.optim_spec, keys.lr_scheduler_spec, keys.clip_grad_val is not None
+        self.trained = tuple(parameter for parameter in module.parameters() if parameter.requires_grad)
+        self.weights = point_into(flatten([parameter.detach() for parameter in self.trained]), self.trained)
+        self.master = self.weights  # where steps land; another tensor in a `synced` worker
+        beta1, beta2 = self.keys.betas
+        rates = {"beta1": beta1, "beta2": beta2, "rate1": 1 - beta1, "rate2": 1 - beta2}
+        self.dials = Dials(self.keys, self.weights.device, max_norm=keys.clip_grad_val or 0.0, **rates)
+        self.register_buffer("count", self.weights.new_zeros(()))
+        self.register_buffer("statistics", self.weights.new_zeros(state_rows(self.keys), len(self.weights)))
+        if self.keys.name == "Lookahead":
+            self.register_buffer("slow", self.weights.clone())
+            self.register_buffer("fast_steps", self.weights.new_zeros(()))
+
+    def follow_schedule(self, frame: int, rounds: int) -> None:
+        if self.schedule:
+            self.dials.set("lr", self.schedule(self.keys.lr, frame, rounds))
+
+    @torch.no_grad()
+    def apply_gradient(self, gradient: Tensor) -> Tensor:
+        """Take one step, and return the gradient's norm before clipping."""
+        dials, weights = self.dials, self.master
+        norm = (gradient * gradient).sum().sqrt()
+        if self.clips:
+            gradient = gradient * (dials.max_norm / (norm + 1e-6)).clamp(max=1)
+        if self.keys.weight_decay and self.keys.rule == "AdamW":
+            weights.mul_(1 - dials.lr * dials.weight_decay)
+        elif self.keys.weight_decay:
+            gradient = gradient + dials.weight_decay * weights
+        step = RULES[self.keys.rule](self.keys, dials, gradient, self.count.add_(1).clone(), self.statistics)
+        weights.addcmul_(step, dials.lr, value=-1)
+        if self.keys.name == "Lookahead":
+            due = self.fast_steps.add_(1) >= self.keys.k
+            self.fast_steps.mul_(~due)
+            weights.copy_(torch.where(due, self.slow.lerp_(weights, dials.alpha * due), weights))
+        if weights is not self.weights:
+            self.weights.copy_(weights)
+        return norm
+
+
+def descend(loss: Tensor, *optimizers: Optimizer) -> Tensor:
+    """One backward pass, then a step of each optimiser. Returns the norm of the whole gradient."""
+    parameters = [parameter for optimizer in optimizers for parameter in optimizer.trained]
+    gradients = iter(torch.autograd.grad(loss, parameters, materialize_grads=True))
+    norms = [
+        optimizer.apply_gradient(flatten([next(gradients) for _ in optimizer.trained])) for optimizer in optimizers
+    ]
+    return norms[0] if len(norms) == 1 else torch.stack(norms).square().sum().sqrt()

@@ -1,0 +1,136 @@
+"""From stored observations to what encoders read. All of an agent's nets share one of these."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from slm_lab.lib.spaces import Leaf, ObsSpace
+
+Normalization = bool | Literal["pooled"]
+
+
+class Inputs(NamedTuple):
+    images: list[Tensor]  # each [N, C, H, W]
+    vector: Tensor  # [N, V]
+
+    def flat(self) -> Tensor:
+        return side_by_side([*(image.flatten(1) for image in self.images), self.vector])
+
+
+@dataclass(frozen=True)
+class InputShape:
+    images: list[tuple[int, ...]]
+    vector: int
+
+    @property
+    def size(self) -> int:
+        return sum(prod(shape) for shape in self.images) + self.vector
+
+    def example(self) -> Inputs:
+        return Inputs([torch.zeros(2, *shape) for shape in self.images], torch.zeros(2, self.vector))
+
+
+def side_by_side(parts: list[Tensor]) -> Tensor:
+    """Concatenate along the last dimension, without a copy when only one part is not empty."""
+    parts = [part for part in parts if part.shape[-1]] or parts[:1]
+    return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+
+
+class Normalizer(nn.Module):
+    """Running statistics of each component of a frame, or of all pooled.
+
+    `absorb` gathers and `publish` takes effect, so a rollout is trained on under the statistics that it was
+    collected under.
+    """
+
+    count: Tensor
+    running_mean: Tensor
+    running_var: Tensor
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, size: int, pooled: bool) -> None:
+        super().__init__()
+        self.width = 1 if pooled else size
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("running_mean", torch.zeros(self.width, dtype=torch.float64))
+        self.register_buffer("running_var", torch.zeros(self.width, dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(self.width))
+        self.register_buffer("scale", torch.ones(self.width))
+
+    def centre_on(self, frames: np.ndarray) -> None:
+        """Before there are statistics, keep observations far from zero from all being clipped alike."""
+        self.mean.copy_(torch.from_numpy(frames.reshape(-1, self.width).mean(0, dtype=np.float64)))
+
+    def absorb(self, frames: np.ndarray) -> None:
+        rows = torch.from_numpy(frames.reshape(-1, self.width)).to(self.running_mean)
+        share = len(rows) / (float(self.count) + len(rows))
+        variance, mean = torch.var_mean(rows, 0, correction=0)
+        shift = mean - self.running_mean
+        self.running_var.lerp_(variance, share).add_(shift * shift, alpha=share * (1 - share))
+        self.running_mean.add_(shift, alpha=share)
+        self.count.add_(len(rows))
+
+    def publish(self) -> None:
+        self.mean.copy_(self.running_mean)
+        self.scale.copy_((self.running_var + 1e-8).rsqrt())
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return (frames - self.mean) * self.scale
+
+
+class Preprocess(nn.Module):
+    """Normalises, scales pixels, stacks images along channels, makes discrete parts one-hot and hides components."""
+
+    def __init__(self, space: ObsSpace, normalize: Normalization, clip: float | None, scale_pixels: bool) -> None:
+        super().__init__()
+        self.space, self.clip, self.scale_pixels = space, clip, scale_pixels and not normalize
+        self.normalizer = Normalizer(space.frame_size, normalize == "pooled") if normalize else None
+        images, vector = self(torch.zeros(1, space.size))
+        self.shape = InputShape([tuple(image.shape[1:]) for image in images], vector.shape[1])
+
+    def forward(self, obs: Tensor) -> Inputs:
+        """[N, D] in any dtype."""
+        frames = raw = obs.reshape(obs.shape[0], self.space.stack, self.space.frame_size)
+        if self.normalizer:
+            frames = self.normalizer(frames.float())
+        if self.clip is not None:
+            frames = frames.float().clamp(-self.clip, self.clip)
+        images, vectors, start = [], [], 0
+        for leaf in self.space.leaves:
+            if leaf.layout:
+                images.append(self._scaled(leaf, _as_image(leaf, frames[..., start : start + leaf.size])))
+            for first, last in [] if leaf.layout else self._visible(start, start + leaf.size):
+                if leaf.categories:
+                    vectors += [_one_hot(leaf, i - start, raw[..., i : i + 1]) for i in range(first, last)]
+                else:
+                    vectors.append(self._scaled(leaf, frames[..., first:last]))
+            start += leaf.size
+        return Inputs(images, side_by_side(vectors or [frames[..., :0].float()]).flatten(1))
+
+    def _scaled(self, leaf: Leaf, values: Tensor) -> Tensor:
+        return values * (1 / 255) if leaf.pixels and self.scale_pixels else values.float()
+
+    def _visible(self, start: int, end: int) -> list[tuple[int, int]]:
+        cuts = sorted({i for i in self.space.hidden if start <= i < end})
+        runs = zip([start, *(i + 1 for i in cuts)], [*cuts, end], strict=True)
+        return [(first, last) for first, last in runs if last > first]
+
+
+def _one_hot(leaf: Leaf, element: int, values: Tensor) -> Tensor:
+    lowest = leaf.start[element]
+    return (values == torch.arange(lowest, lowest + leaf.categories[element], device=values.device)).float()
+
+
+def _as_image(leaf: Leaf, frames: Tensor) -> Tensor:
+    """[N, stack, size] to [N, stack * C, H, W], stored channels last, which convolves faster."""
+    channels, height, width = leaf.image_shape
+    if leaf.layout == "hwc":
+        pixels = frames.unflatten(2, (height, width, channels)).permute(0, 2, 3, 1, 4)
+    else:
+        pixels = frames.unflatten(2, (channels, height, width)).permute(0, 3, 4, 1, 2)
+    return pixels.flatten(3).contiguous().permute(0, 3, 1, 2)
