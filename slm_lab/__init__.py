@@ -1,0 +1,26 @@
+"""A lab for reinforcement-learning experiments.
+
+result = slm_lab.run("demo.json")
+policy = slm_lab.load_policy(result.path)
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from slm_lab.lib.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from slm_lab.experiment.control import run
+    from slm_lab.experiment.policy import load_policy
+    from slm_lab.report.result import Result
+
+__all__ = ["InputError", "Result", "RunError", "load_policy", "run"]
+
+# Imported on first use, so that `slm-lab --help` does not wait for torch.
+_HOMES = {"run": "experiment.control", "load_policy": "experiment.policy", "Result": "report.result"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'slm_lab' has no attribute '{name}'")
+    return getattr(import_module(f"slm_lab.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from slm_lab.cli import main
+
+main()

@@ -1,0 +1,59 @@
+"""`slm-lab check`."""
+
+import json
+import re
+import sys
+
+from slm_lab.lib.sizes import in_units
+from slm_lab.lib.spaces import ActionSpace, Leaf, ObsSpace
+from slm_lab.spec.draft import Draft, blame
+from slm_lab.spec.model import Spec
+from slm_lab.spec.plan import Plan, make_plan
+from slm_lab.spec.resolve import resolve
+
+_LAYOUTS = {"chw": "channels first", "hwc": "channels last", "hw": "one channel"}
+
+
+def explain(draft: Draft) -> None:
+    spec = resolve(draft)
+    with blame(draft.origin):
+        plan = make_plan(spec)
+    for notice in plan.notices:
+        print(notice, file=sys.stderr)
+    text = json.dumps(spec.to_dict(), indent=2, ensure_ascii=False)
+    print(re.sub(r"\[\s[-+.,\de\s]*\]", lambda numbers: json.dumps(json.loads(numbers[0])), text), end="\n\n")
+    for label, fact in facts(spec, plan).items():
+        print(f"{label + ':':<26}{fact}")
+
+
+def facts(spec: Spec, plan: Plan) -> dict[str, str]:
+    rounds, batch, sessions = plan.layout.round_frames, plan.work.batch_frames, spec.meta.max_session
+    every = f"{rounds:,} frames" if rounds else f"{spec.algorithm.keys.training_frequency} episode(s)"
+    return {
+        "Observations": _observations(spec.spaces.obs),
+        "Actions": _actions(spec.spaces.action),
+        "Parameters": f"{plan.parameters:,}",
+        "Training round": f"{plan.work.steps:,} gradient step(s) every {every}",
+        "Batch size": "whole episodes" if batch is None else f"{batch:,} frames",
+        "Gradient steps per frame": "depends on episode length" if rounds is None else f"{plan.steps_per_frame:.4g}",
+        "Memory": f"{in_units(plan.session_bytes)} of weights and experience in each of {sessions} session(s)",
+        "Runs": f"{'compiled' if plan.compiled else 'uncompiled'} on {spec.device().type}: {plan.reason}",
+    }
+
+
+def _observations(space: ObsSpace) -> str:
+    more = [f"{space.stack} frames stacked"] * (space.stack > 1) + [f"{list(space.hidden)} hidden"] * bool(space.hidden)
+    return "; ".join([*map(_leaf, space.leaves), *more])
+
+
+def _leaf(leaf: Leaf) -> str:
+    where = f"{'.'.join(map(str, leaf.path))}: " * bool(leaf.path)
+    if leaf.layout:
+        return f"{where}image {list(leaf.shape)}, {_LAYOUTS[leaf.layout]} (env.image_layout: {leaf.layout})"
+    return where + (f"one-hot of {', '.join(map(str, leaf.categories))}" if leaf.categories else f"{leaf.size} numbers")
+
+
+def _actions(space: ActionSpace) -> str:
+    if space.kind == "continuous":
+        return f"{space.size} continuous, {'bounded' if space.bounded else 'not all bounded'}"
+    return f"{' x '.join(map(str, space.choices))} choices" + ", masked" * space.masked

@@ -1,0 +1,1 @@
+"""Sessions (seeds), trials (sessions of one spec), experiments (searches), and the processes that run them."""

@@ -1,0 +1,79 @@
+"""Whole episodes on environments of their own, which leave training untouched."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from slm_lab.algorithm import Algorithm
+from slm_lab.algorithm.actor import Actor
+from slm_lab.algorithm.base import AlgorithmKeys
+from slm_lab.algorithm.random import Random
+from slm_lab.env import Envs
+from slm_lab.env.group import Episode
+from slm_lab.kernel import Compiler
+from slm_lab.lib.errors import RunError
+from slm_lab.lib.seeds import GlobalStreams, derive, torch_stream
+from slm_lab.spec.model import Spec
+
+_MOST_ENVS = 10
+_BASELINE_EPISODES, _BASELINE_FRAMES = 100, 20_000
+
+
+class Evaluator:
+    """Episode number i always has the same seed and is played to its end, so short episodes are not favoured."""
+
+    def __init__(self, spec: Spec, algorithm: Algorithm, seed: int, episodes: int, sample: bool = False) -> None:
+        self.spec, self.seed, self.episodes = spec, derive(seed, "evaluation"), episodes
+        with GlobalStreams(self.seed).active():
+            self.envs = Envs(spec.source, spec.spaces, min(episodes, _MOST_ENVS), training=False)
+        generator = torch_stream(self.seed, "actions", algorithm.setup.device) if sample else None
+        self.actor = Actor(algorithm, self.envs.count, generator)
+
+    def run(self, heartbeat: Callable[[], None] = lambda: None) -> list[Episode]:
+        """`heartbeat` is called at every step, and may raise to stop the evaluation."""
+        return [episode for wave in self.waves(heartbeat) for episode in wave]
+
+    def waves(self, heartbeat: Callable[[], None]) -> Iterator[list[Episode]]:
+        streams = GlobalStreams(self.seed)
+        for start in range(0, self.episodes, self.envs.count):
+            with streams.active():
+                wave = self._play(start, heartbeat)
+            yield wave
+
+    def _play(self, start: int, heartbeat: Callable[[], None]) -> list[Episode]:
+        envs, actor, limit = self.envs, self.actor, self.spec.meta.eval_max_t
+        envs.reset([derive(self.seed, start + i) for i in range(envs.count)])
+        actor.state[:] = 0
+        active = list(range(min(envs.count, self.episodes - start)))
+        scores, played = np.zeros(envs.count), []
+        for _ in range(limit):
+            finished = envs.step(actor(envs.obs, envs.mask), active)[1]
+            scores += envs.slots.reward
+            for episode in (episode for episode in finished if episode.env in active):
+                active.remove(episode.env)
+                played.append(episode)
+            if not active:
+                break
+            heartbeat()
+        played += [Episode(i, float(scores[i]), limit) for i in active]
+        if not np.isfinite([episode.score for episode in played]).all():
+            raise RunError(f"a reward is NaN or infinite in an evaluation on {self.spec.env.name}")
+        return sorted(played)
+
+    def close(self) -> None:
+        self.envs.close()
+
+
+def random_return(spec: Spec, algorithm: Algorithm, heartbeat: Callable[[], None]) -> float:
+    """The mean return of random play: 100 episodes, or fewer once they have taken 20,000 frames."""
+    baseline = Random(AlgorithmKeys(name="Random"), replace(algorithm.setup, compiler=Compiler()))
+    evaluator, played = Evaluator(spec, baseline, 0, _BASELINE_EPISODES), list[Episode]()
+    try:
+        for wave in evaluator.waves(heartbeat):
+            played += wave
+            if sum(episode.length for episode in played) >= min(_BASELINE_FRAMES, spec.env.max_frame):
+                break
+    finally:
+        evaluator.close()
+    return float(np.mean([episode.score for episode in played]))

@@ -1,0 +1,76 @@
+"""A trained policy, for use outside a run."""
+
+import os
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from slm_lab.algorithm import Algorithm
+from slm_lab.algorithm.actor import Actor
+from slm_lab.experiment.record import load_trial_spec
+from slm_lab.experiment.weights import load_weights
+from slm_lab.lib.errors import InputError
+from slm_lab.lib.run_folder import RunFolder
+from slm_lab.lib.summary import SessionSummary
+from slm_lab.spec.model import Spec
+
+
+class Policy:
+    """One observation in, one greedy action out. Call `reset` at the start of each episode."""
+
+    def __init__(self, spec: Spec, algorithm: Algorithm) -> None:
+        self._spec, self._actor = spec, Actor(algorithm, 1, None)
+        self._frames: np.ndarray | None = None
+
+    def reset(self) -> None:
+        """Forget the episode so far: stacked frames and recurrent state."""
+        self._frames = None
+        self._actor.state[:] = 0
+
+    def __call__(self, obs: Any, action_mask: Any = None) -> Any:
+        seen, actions = self._spec.spaces.obs, self._spec.spaces.action
+        if action_mask is not None and not actions.masked:
+            raise ValueError("this policy was trained without action masks")
+        mask = np.ones(actions.mask_size, bool) if action_mask is None else actions.encode_mask(action_mask)
+        if actions.masked and not actions.allows_an_action(mask):
+            raise ValueError("the action mask allows no action")
+        frame = seen.encode(obs)
+        earlier = np.tile(frame, seen.stack) if self._frames is None else self._frames
+        self._frames = np.concatenate([earlier[seen.frame_size :], frame])
+        return actions.decode(self._actor(self._frames, mask))[0]
+
+    def make_env(self, **kwargs: Any) -> gym.Env[Any, Any]:
+        """The environment that it was trained on, with the spec's wrappers."""
+        return self._spec.source.make(**kwargs)
+
+
+def choose_session(folder: RunFolder, trial: int | None, session: int | None) -> tuple[int, SessionSummary]:
+    """The session asked for, or the one with the best evaluation in the best trial."""
+    summary = folder.read_summary()
+    trial = summary.best_trial if trial is None else trial
+    if trial is None or not 0 <= trial < len(summary.trials):
+        raise InputError(f"{folder.path} has no {'finished trial' if trial is None else f'trial {trial}'}")
+    sessions = summary.trials[trial].sessions
+    if session is not None:
+        if not 0 <= session < len(sessions):
+            raise InputError(f"trial {trial} has no session {session}; it has 0 to {len(sessions) - 1}")
+        return trial, sessions[session]
+    saved = [one for one in sessions if folder.weights(trial, one.index, best=True).is_file()] or sessions
+    return trial, max(saved, key=lambda one: -np.inf if one.best_eval_return is None else one.best_eval_return)
+
+
+def load_algorithm(folder: RunFolder, trial: int, session: int, best: bool) -> tuple[Spec, Algorithm]:
+    spec = load_trial_spec(folder, trial)
+    algorithm = spec.make_algorithm()
+    load_weights(algorithm, folder.weights(trial, session, best))
+    return spec, algorithm
+
+
+def load_policy(
+    run_dir: str | os.PathLike[str], *, trial: int | None = None, session: int | None = None, best: bool = True
+) -> Policy:
+    """The best weights of a run's best session, or with `best=False` its last, with their preprocessing."""
+    folder = RunFolder.open(run_dir)
+    trial, chosen = choose_session(folder, trial, session)
+    return Policy(*load_algorithm(folder, trial, chosen.index, best))

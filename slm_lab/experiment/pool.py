@@ -1,0 +1,107 @@
+"""Supervised worker processes on this machine. One worker's death fails its own task and no other."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.connection import wait
+from typing import Any, Protocol
+
+from slm_lab.experiment.observer import Observer
+from slm_lab.experiment.session import Interrupted, Progress
+from slm_lab.experiment.worker import Host, Key, Task, serve
+from slm_lab.lib.child import Child, ChildDied
+from slm_lab.lib.summary import SessionSummary
+
+Outcome = tuple[Task, SessionSummary]
+
+
+def available_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Executor(Protocol):
+    def run(self, tasks: Sequence[Task], observer: Observer, stopping: Callable[[], bool]) -> Iterator[Outcome]:
+        """Do the tasks, giving each outcome as it comes. Once `stopping`, start no more and stop those running."""
+
+    def close(self) -> None: ...
+
+
+class InProcess:
+    """Runs tasks in turn, here, where a debugger can see them."""
+
+    def __init__(self) -> None:
+        self.host = Host()
+
+    def run(self, tasks: Sequence[Task], observer: Observer, stopping: Callable[[], bool]) -> Iterator[Outcome]:
+        def on_progress(progress: Progress) -> None:
+            observer.progressed(task.key, progress)
+            if stopping():
+                raise Interrupted
+
+        for task in tasks:
+            if not stopping():
+                yield task, self.host.do(task, on_progress)
+
+    def close(self) -> None:
+        for session in self.host.sessions.values():
+            session.close()
+
+
+class Pool:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.workers: list[Child] = []
+        self.homes: dict[Key, Child] = {}  # where each unfinished session lives
+        self._started = 0
+
+    def run(self, tasks: Sequence[Task], observer: Observer, stopping: Callable[[], bool]) -> Iterator[Outcome]:
+        waiting, busy, frames = list(tasks), dict[Any, Task](), dict[Key, int]()
+        asked_to_stop = False
+        while busy or (waiting and not stopping()):
+            if not stopping():
+                self._hand_out(waiting, busy)
+            elif not asked_to_stop:
+                asked_to_stop = True
+                for worker in busy:
+                    worker.send("stop")
+            for ready in wait(list(busy), timeout=0.1):
+                task, message = busy[ready], self._receive(ready, busy[ready], frames, stopping())
+                if isinstance(message, Progress):
+                    frames[task.key] = message.frame
+                    observer.progressed(task.key, message)
+                elif isinstance(message, str):
+                    observer.notice(message)
+                else:
+                    del busy[ready]
+                    if message.status != "running":
+                        self.homes.pop(task.key, None)
+                    yield task, message
+
+    def close(self) -> None:
+        for worker in self.workers:
+            worker.close()
+        self.workers, self.homes = [], {}
+
+    def _hand_out(self, waiting: list[Task], busy: dict[Any, Task]) -> None:
+        for task in list(waiting):
+            if len(busy) == self.size:
+                return
+            worker = self.homes.get(task.key) or next((idle for idle in self.workers if idle not in busy), None)
+            if worker is None:
+                self._started += 1
+                self.workers.append(worker := Child(f"worker {self._started}", serve))
+            if worker not in busy:
+                waiting.remove(task)
+                busy[worker], self.homes[task.key] = task, worker
+                worker.send(task)
+
+    def _receive(self, worker: Any, task: Task, frames: dict[Key, int], stopping: bool) -> Any:
+        try:
+            return worker.receive()
+        except ChildDied as death:
+            worker.close()
+            self.workers.remove(worker)
+            self.homes = {key: home for key, home in self.homes.items() if home is not worker}
+            summary = SessionSummary(index=task.seat.session, seed=task.seat.seed, frames=frames.get(task.key, 0))
+            return summary.model_copy(
+                update={"status": "interrupted"} if stopping else {"status": "failed", "error": str(death)}
+            )

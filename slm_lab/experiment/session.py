@@ -1,0 +1,172 @@
+"""One seed of one spec. It owns the loop, and the unit of work is to advance it to a frame."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import torch
+
+from slm_lab.experiment.evaluation import Evaluator, random_return
+from slm_lab.experiment.recorder import Recorder
+from slm_lab.experiment.trainer import Trainer
+from slm_lab.experiment.weights import copy_of, digest, save_weights
+from slm_lab.kernel import Compiler
+from slm_lab.lib.run_folder import RunFolder
+from slm_lab.lib.seeds import GlobalStreams
+from slm_lab.lib.summary import SessionSummary
+from slm_lab.spec.model import Spec
+
+_HEARTBEAT = 0.1  # seconds
+
+
+class Seat(NamedTuple):
+    """A session's place in its run."""
+
+    trial: int
+    session: int
+    seed: int
+    compiled: bool
+
+
+class Progress(NamedTuple):
+    frame: int
+    fps: float | None
+    train_return: float | None
+    eval_return: float | None
+
+
+class Interrupted(BaseException):
+    """Raised by a progress callback to stop a session at a point where it is whole."""
+
+
+class LiveSession:
+    def __init__(self, spec: Spec, folder: RunFolder, seat: Seat) -> None:
+        self.spec, self.folder, self.seat = spec, folder, seat
+        self.on_progress: Callable[[Progress], None] = lambda progress: None
+        self.streams = GlobalStreams(seat.seed)
+        self.compiler = Compiler(seat.compiled, strict=spec.meta.compile is True)
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+        self.logged = self.evaluated = 0  # the frames of the last rows
+        self.summary = SessionSummary(index=seat.session, seed=seat.seed, status="running")
+        self._next_heartbeat = self._clock = 0.0
+        with self._working("start"):
+            self.algorithm = spec.make_algorithm(seat.seed, self.compiler, spec.device(seat.session))
+            self.trainer = Trainer(spec, self.algorithm, seat.seed)
+            self.evaluator = Evaluator(spec, self.algorithm, seat.seed, spec.meta.eval_episodes)
+        columns = [*self.algorithm.settings(), *self.algorithm.metrics]
+        self.recorder = Recorder(folder, seat.trial, seat.session, columns, spec.env.num_envs, spec.meta.log_frequency)
+        self.recorder.flush()
+
+    @property
+    def frame(self) -> int:
+        return self.trainer.frame
+
+    def advance(self, frame: int) -> SessionSummary:
+        """Train until `frame`, logging and evaluating on the way."""
+        meta = self.spec.meta
+        with self._working("train"):
+            while True:
+                next_row = _next_multiple(self.logged, meta.log_frequency)
+                next_evaluation = _next_multiple(self.evaluated, meta.eval_frequency)
+                self._train(min(frame, next_row, next_evaluation))
+                if self.frame >= next_row:
+                    self._log()
+                if self.frame >= next_evaluation:
+                    self._evaluate()
+                if self.frame >= frame:
+                    break
+        return self.summarise()
+
+    def finish(self) -> SessionSummary:
+        """Write the last rows, evaluate the final weights and save them."""
+        with self._working("train"):
+            if self.logged < self.frame:
+                self._log()
+            if self.evaluated < self.frame:
+                self._evaluate()
+            self._charge("train")
+            if self.seat.session == 0:
+                self.summary.random_return = random_return(self.spec, self.algorithm, self._heartbeat)
+            save_weights(copy_of(self.algorithm.weights()), self.folder.weights(*self.seat[:2], best=False))
+            self._charge("evaluate")
+        self.summary.status = "finished"
+        return self.summarise()
+
+    def summarise(self) -> SessionSummary:
+        seconds = dict(self.seconds, update=self.trainer.update_seconds)
+        seconds["collect"] = seconds.pop("train", 0.0) - seconds["update"]
+        return self.summary.model_copy(
+            update={
+                "frames": self.frame,
+                "fps": self._fps(),
+                "train_return": self.recorder.recent_return,
+                "weights_digest": digest(self.algorithm.weights()),
+                "seconds": {name: round(value, 3) for name, value in seconds.items()},
+            }
+        )
+
+    def close(self) -> None:
+        self.trainer.close()
+        self.evaluator.close()
+
+    def _train(self, frame: int) -> None:
+        trainer = self.trainer
+        while trainer.frame < frame:
+            trainer.step(frame)
+            self.recorder.add_episodes(trainer.take_episodes())
+            self._heartbeat("train")
+
+    def _log(self) -> None:
+        self.recorder.write_training_row(self._counters() | self.algorithm.settings() | self.algorithm.meter.drain())
+        self.logged = self.frame
+
+    def _evaluate(self) -> None:
+        counters = self._counters()
+        played = self.evaluator.run(self._heartbeat)
+        self.recorder.write_evaluation_row(played, counters)
+        self.evaluated, summary = self.frame, self.summary
+        summary.eval_return = score = fmean(episode.score for episode in played)
+        if summary.best_eval_return is None or score >= summary.best_eval_return:
+            summary.best_eval_return, summary.best_frame = score, self.frame
+            save_weights(copy_of(self.algorithm.weights()), self.folder.weights(*self.seat[:2], best=True))
+        self._charge("evaluate")
+
+    def _counters(self) -> dict[str, Any]:
+        self._charge("train")
+        wall_t, steps = round(sum(self.seconds.values()), 3), self.algorithm.gradient_steps
+        return {"frame": self.frame, "fps": round(self._fps() or 0, 1), "wall_t": wall_t, "opt_step": steps}
+
+    def _fps(self) -> float | None:
+        return self.frame / self.seconds["train"] if self.frame and self.seconds["train"] > 0 else None
+
+    def _heartbeat(self, activity: str = "evaluate") -> None:
+        if time.perf_counter() >= self._next_heartbeat:
+            self._charge(activity)
+            self._next_heartbeat = self._clock + _HEARTBEAT
+            self.on_progress(Progress(self.frame, self._fps(), self.recorder.recent_return, self.summary.eval_return))
+
+    def _charge(self, activity: str) -> None:
+        """Put the time since the last charge down to `activity`, less any spent building kernels."""
+        now, building = time.perf_counter(), self.compiler.seconds
+        self.seconds[activity] += now - self._clock - building
+        self.seconds["build"] += building
+        self._clock, self.compiler.seconds = now, 0.0
+
+    @contextmanager
+    def _working(self, activity: str) -> Iterator[None]:
+        """Give this session the process's thread count and global random streams, and time it."""
+        threads, self._clock = torch.get_num_threads(), time.perf_counter()
+        torch.set_num_threads(self.spec.meta.num_threads)
+        try:
+            with self.streams.active():
+                yield
+        finally:
+            self._charge(activity)
+            torch.set_num_threads(threads)
+
+
+def _next_multiple(frame: int, period: int | None) -> Any:
+    return (frame // period + 1) * period if period else float("inf")

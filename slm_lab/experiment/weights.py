@@ -1,0 +1,40 @@
+"""Weight files: plain tensors by name, read without unrestricted pickle."""
+
+import hashlib
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from slm_lab.algorithm import Algorithm
+from slm_lab.lib.errors import InputError
+from slm_lab.lib.files import replacing
+
+
+def copy_of(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.detach().to("cpu", copy=True) for name, tensor in weights.items()}
+
+
+def digest(weights: Mapping[str, Tensor]) -> str:
+    hashed = hashlib.sha256()
+    for name in sorted(weights):
+        hashed.update(name.encode() + weights[name].detach().cpu().numpy().tobytes())
+    return hashed.hexdigest()
+
+
+def save_weights(weights: Mapping[str, Tensor], path: Path) -> None:
+    with replacing(path) as file:
+        torch.save(dict(weights), file)
+
+
+def load_weights(algorithm: Algorithm, path: Path) -> None:
+    if not path.is_file():
+        raise InputError(f"{path} does not exist: the session has saved no weights yet")
+    try:
+        algorithm.load_weights(torch.load(path, map_location="cpu", weights_only=True))
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from error
+    except (AttributeError, EOFError, OSError, RuntimeError, pickle.UnpicklingError) as error:
+        raise InputError(f"{path} is damaged, or holds more than plain tensors") from error

@@ -1,0 +1,125 @@
+"""The unit of work, and the loop of a process that does such units."""
+
+import logging
+import signal
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from gymnasium.envs.registration import EnvSpec
+
+from slm_lab.experiment.session import Interrupted, LiveSession, Progress, Seat
+from slm_lab.kernel import BuildError, TraceError
+from slm_lab.lib.errors import InputError, RunError
+from slm_lab.lib.run_folder import RunFolder
+from slm_lab.lib.spaces import Spaces
+from slm_lab.lib.summary import SessionSummary
+from slm_lab.lib.user_code import describe
+from slm_lab.spec.model import Spec
+from slm_lab.spec.resolve import restore
+
+Key = tuple[int, int]  # trial and session
+
+
+class PackedSpec(NamedTuple):
+    """A spec as plain values, for another process."""
+
+    saved: dict[str, Any]
+    spaces: Spaces
+    folder: Path
+    registered: EnvSpec | None
+
+    @classmethod
+    def of(cls, spec: Spec) -> Self:
+        return cls(spec.to_dict(), spec.spaces, spec.folder, spec.registered)
+
+    def unpack(self) -> Spec:
+        return restore(*self)
+
+
+@dataclass(frozen=True)
+class Task:
+    """Advance one session to `frame`, and there finish it if it is the `last`."""
+
+    spec: PackedSpec
+    folder: RunFolder
+    seat: Seat
+    frame: int
+    last: bool = True
+
+    @property
+    def key(self) -> Key:
+        return self.seat.trial, self.seat.session
+
+
+class Host:
+    """The sessions that live in one process. One stays between tasks, since not every environment can be restored."""
+
+    def __init__(self) -> None:
+        self.sessions: dict[Key, LiveSession] = {}
+
+    def do(self, task: Task, on_progress: Callable[[Progress], None]) -> SessionSummary:
+        """A session's failure is a result, never an exception."""
+        session = self.sessions.pop(task.key, None)
+        try:
+            session = session or LiveSession(task.spec.unpack(), task.folder, task.seat)
+            session.on_progress = on_progress
+            summary = session.advance(task.frame)
+            if not task.last:
+                self.sessions[task.key] = session
+                return summary
+            return session.finish()
+        except Interrupted:
+            return _ended(task, session, status="interrupted")
+        except (Exception, SystemExit) as error:
+            return _ended(task, session, status="failed", error=_explain(error, task.folder.log(*task.key)))
+        finally:
+            if session and task.key not in self.sessions:
+                session.close()
+
+
+def _ended(task: Task, session: LiveSession | None, **outcome: Any) -> SessionSummary:
+    summary = session.summarise() if session else SessionSummary(index=task.seat.session, seed=task.seat.seed)
+    return summary.model_copy(update=outcome)
+
+
+def _explain(error: BaseException, log: Path) -> str:
+    message = str(error) if isinstance(error, RunError | InputError | BuildError | TraceError) else describe(error)
+    try:
+        with log.open("a", encoding="utf-8") as file:
+            traceback.print_exception(error, file=file)
+    except OSError:  # the disk may be what failed
+        pass
+    return message
+
+
+class _Forward(logging.Handler):
+    def __init__(self, connection: Connection) -> None:
+        super().__init__()
+        self.connection = connection
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.connection.send(record.getMessage())
+
+
+def serve(connection: Connection) -> None:
+    """Do tasks until the parent hangs up. Sends progress, notices as strings, and a summary for each task.
+
+    Any message during a task, or SIGTERM, asks the session to stop.
+    """
+    terminated: list[int] = []
+    signal.signal(signal.SIGTERM, lambda number, _: terminated.append(number))
+    logging.getLogger("slm_lab").addHandler(_Forward(connection))
+
+    def on_progress(progress: Progress) -> None:
+        connection.send(progress)
+        if terminated or connection.poll():
+            raise Interrupted
+
+    host = Host()
+    while True:
+        if isinstance(task := connection.recv(), Task):
+            connection.send(host.do(task, on_progress))

@@ -1,0 +1,169 @@
+"""The `agent` block: choose the classes, fill in defaults, and refuse combinations that cannot work."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from slm_lab.algorithm import ALGORITHMS, ALIASES, Algorithm
+from slm_lab.algorithm.base import Given, NetChoice
+from slm_lab.env import EnvKeys
+from slm_lab.lib.errors import SpecError, match_name, suggest
+from slm_lab.lib.keys import Keys
+from slm_lab.lib.spaces import Spaces
+from slm_lab.lib.user_code import load_object, names_a_file
+from slm_lab.memory import MEMORIES, Memory
+from slm_lab.net import NETS, Body
+from slm_lab.net.keys import OPTIONAL_KEYS
+from slm_lab.net.preprocess import Preprocess
+from slm_lab.spec.model import Part
+
+_ACTIONS = {"discrete": "Discrete", "multi_discrete": "MultiDiscrete or MultiBinary", "continuous": "continuous (Box)"}
+
+
+def block_at(value: Any, path: str, names: Any = ()) -> dict[str, Any]:
+    """A copy of a block that may be absent, with `names` recognised in any letter case."""
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping):
+        raise SpecError(path, f"should be a block of keys, not {value!r}"[:100])
+    block: dict[str, Any] = {}
+    for given, item in value.items():
+        if (key := match_name(given, names) or given) in block:
+            raise SpecError(f"{path}.{key}".lstrip("."), "is given twice, in different letter cases")
+        block[key] = item
+    return block
+
+
+def only(block: Mapping[str, Any], path: str, names: tuple[str, ...]) -> None:
+    for key in block.keys() - set(names):
+        raise SpecError(f"{path}.{key}".lstrip("."), f"unknown key. {suggest(key, names)}")
+
+
+@dataclass
+class AgentReader:
+    env: EnvKeys
+    spaces: Spaces
+    folder: Path
+    notices: list[str] = field(default_factory=list)
+
+    def read(self, value: Any) -> dict[str, Any]:
+        """The agent's fields of a `Spec`."""
+        names = ("name", "algorithm", "memory", "net", "critic_net")
+        agent = block_at(value, "agent", names)
+        only(agent, "agent", names)
+        if "algorithm" not in agent:
+            raise SpecError("agent.algorithm", 'is required, as in "algorithm": {"name": "PPO"}')
+        name, cls = self._choose(agent["algorithm"], "agent.algorithm", "name", ALGORITHMS, Algorithm)
+        self._check_actions(name, cls)
+        algorithm = block_at(agent["algorithm"], "agent.algorithm", cls.Keys.model_fields) | {"name": name}
+        memory = block_at(agent.get("memory"), "agent.memory", ["name"])
+        net = block_at(agent.get("net") if cls.has_nets else None, "agent.net", ["type"])
+        usual_net = "ConvNet" if self.spaces.obs.has_images else "MLPNet"
+        given = Given(
+            algorithm,
+            self.spaces,
+            self.env.num_envs,
+            self.env.max_frame,
+            net_type=match_name(net.get("type", usual_net), NETS) or "",
+            memory=match_name(memory.get("name"), MEMORIES),
+        )
+        defaults = cls.defaults(given)
+        if "type" not in net and usual_net == "ConvNet":
+            defaults["net"] = {"normalize": True, "batch_norm": False} | defaults.get("net", {})
+        actor, critic = self._nets(name, cls, {"type": usual_net} | net, agent.get("critic_net"), defaults)
+        return {
+            "label": str(agent.get("name") or name),
+            "algorithm": Part(cls, self._parse(cls.Keys, algorithm, defaults.get("algorithm", {}), "agent.algorithm")),
+            "memory": self._memory(name, cls, memory, defaults.get("memory", {})),
+            "net": actor,
+            "critic_net": critic,
+        }
+
+    def _choose(self, value: Any, path: str, key: str, table: Mapping[str, Any], base: type) -> tuple[str, Any]:
+        name, path = block_at(value, path, [key]).get(key), f"{path}.{key}"
+        if not isinstance(name, str):
+            raise SpecError(path, f"needs a name. Choose from: {', '.join(table)}.")
+        if ":" in name or names_a_file(name):
+            cls = load_object(name, self.folder, path)
+            if not (isinstance(cls, type) and issubclass(cls, base)):
+                raise SpecError(path, f"{name} should be a subclass of {base.__module__}.{base.__name__}")
+            return name, cls
+        aliases = ALIASES if table is ALGORITHMS else {}
+        if found := match_name(name, [*table, *aliases]):
+            return aliases.get(found, found), table[aliases.get(found, found)]
+        raise SpecError(path, f"'{name}' is not known. {suggest(name, [*table, *aliases])}")
+
+    def _check_actions(self, name: str, cls: type[Algorithm]) -> None:
+        if (kind := self.spaces.action.kind) not in cls.actions:
+            able = ", ".join(other for other, it in ALGORITHMS.items() if kind in it.actions and it.has_nets)
+            cause = f"{name} cannot take the {_ACTIONS[kind]} actions of {self.env.name}. These can: {able}."
+            raise SpecError("agent.algorithm.name", cause)
+
+    def _memory(self, name: str, algorithm: type[Algorithm], block: dict[str, Any], defaults: Any) -> Part[Memory]:
+        block = {"name": defaults.get("name", algorithm.memories[0])} | block
+        chosen, cls = self._choose(block, "agent.memory", "name", MEMORIES, Memory)
+        # A user's memory fits wherever the one that it extends does.
+        kind = next((base.__name__ for base in cls.__mro__ if base in MEMORIES.values()), None)
+        if kind and kind not in algorithm.memories:
+            raise SpecError(
+                "agent.memory.name", f"{name} cannot learn from {chosen}. Use {' or '.join(algorithm.memories)}."
+            )
+        return Part(cls, self._parse(cls.Keys, block | {"name": chosen}, defaults, "agent.memory"))
+
+    def _nets(
+        self, name: str, cls: type[Algorithm], block: dict[str, Any], critic_block: Any, defaults: Any
+    ) -> tuple[NetChoice, NetChoice]:
+        """The actor's net and the critic's. A key with either's prefix overrides the plain one."""
+        roles = {role: {} for role in ("actor_", "critic_")} if cls.has_critic else {}  # type: ignore[var-annotated]
+        for key in list(block):
+            for prefix in (prefix for prefix in roles if key.lower().startswith(prefix)):
+                roles[prefix][key[len(prefix) :]] = block.pop(key)
+        if critic_block is not None and not cls.has_critic:
+            raise SpecError("agent.critic_net", f"{name} has no critic. Remove this block.")
+        actor = self._net(name, cls, block, roles.get("actor_", {}), "actor_", defaults.get("net", {}), "agent.net")
+        own = block_at(critic_block, "agent.critic_net", ["type"])
+        if getattr(actor.keys, "shared", False) and (own or roles["critic_"]):
+            key = "agent.critic_net" if own else f"agent.net.critic_{next(iter(roles['critic_']))}"
+            raise SpecError(key, 'a shared net has no separate critic. Set "shared": false, or remove this.')
+        if not cls.has_critic or actor.keys.shared:
+            return actor, actor
+        # A critic_net block that names its type stands alone; any other is a list of differences.
+        critic = own if "type" in own else block | own
+        critic_defaults = defaults.get("net", {}) | defaults.get("critic_net", {})
+        path = "agent.critic_net" if own else "agent.net"
+        return actor, self._net(name, cls, critic, roles["critic_"], "critic_", critic_defaults, path)
+
+    def _net(
+        self, name: str, algorithm: type[Algorithm], block: Any, overrides: Any, prefix: str, defaults: Any, path: str
+    ) -> NetChoice:
+        chosen, cls = self._choose(block | overrides, path, "type", NETS, Body)
+        fields = cls.Keys.model_fields
+        overrides = block_at(overrides, path, fields)
+        block = block_at(block, path, fields) | overrides | {"type": chosen}
+        for key in block.keys() & OPTIONAL_KEYS - algorithm.net_keys:
+            readers = ", ".join(other for other, it in ALGORITHMS.items() if key in it.net_keys)
+            raise SpecError(f"{path}.{key}", f"{name} does not use this. These do: {readers}.")
+        for key in block.keys() - fields.keys():
+            if owners := [other for other, it in NETS.items() if key in it.Keys.model_fields]:
+                raise SpecError(f"{path}.{key}", f"{chosen} has no such key. It belongs to {' and '.join(owners)}.")
+        shape = Preprocess(self.spaces.obs, False, None, True).shape
+        try:
+            return NetChoice(cls, self._parse(cls.Keys, block, cls.defaults(shape) | defaults, path), path)
+        except SpecError as error:
+            key = error.path.removeprefix(f"{path}.")
+            raise SpecError(f"{path}.{prefix}{key}", error.cause) if key.split(".")[0] in overrides else error from None
+
+    def _parse(self, keys: type[Keys], block: dict[str, Any], defaults: Mapping[str, Any], path: str) -> Any:
+        """A nested block that does not name its own kind is a change to the default one."""
+        merged = {key: value for key, value in defaults.items() if key in keys.model_fields}
+        for key, value in block_at(block, path, keys.model_fields).items():
+            is_change = isinstance(value, dict) and isinstance(merged.get(key), dict) and "name" not in value
+            merged[key] = merged[key] | value if is_change else value
+        for key, value in merged.items():
+            kind = str(value.get("name", "")).lower() if isinstance(value, dict) and key.endswith("_spec") else ""
+            if kind.endswith("_decay") and kind != "no_decay":
+                merged[key] = {"end_step": self.env.max_frame} | block_at(value, path, ["end_step"])
+            elif kind.startswith("linearto"):
+                merged[key] = {"frame": self.env.max_frame} | block_at(value, path, ["frame"])
+        return keys.parse(merged, path)

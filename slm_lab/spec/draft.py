@@ -1,0 +1,192 @@
+"""A spec as written, chosen from its file and with `--set` applied, but not yet checked."""
+
+import copy
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from slm_lab.lib.errors import InputError, SpecError, match_name, suggest
+from slm_lab.spec.json_text import read_json
+from slm_lab.spec.reader import read_file
+from slm_lab.spec.syntax import VARIABLE
+
+BLOCKS = ("agent", "env", "meta", "search")
+SpecSource = str | os.PathLike[str] | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Draft:
+    name: str
+    body: dict[str, Any]
+    folder: Path  # where files that it names are looked for
+    origin: str = ""  # the file, for messages
+    notices: tuple[str, ...] = ()
+
+    def with_values(self, values: Mapping[str, Any]) -> Self:
+        """A copy with values put at dotted paths."""
+        body = copy.deepcopy(self.body)
+        for path, value in values.items():
+            put(body, path, value)
+        return replace(self, body=body)
+
+
+@contextmanager
+def blame(origin: str) -> Iterator[None]:
+    """Name the file in any input error."""
+    try:
+        yield
+    except InputError as error:
+        if not origin or str(error).startswith(f"{origin}:"):
+            raise
+        raise InputError(f"{origin}: {error}") from error
+
+
+def shipped_folder() -> Path:
+    """The specs that come with the lab: inside an installed package, or beside it in a checkout."""
+    inside = Path(__file__).with_name("shipped")
+    return inside if inside.is_dir() else Path(__file__).parents[2] / "spec"
+
+
+def shipped_files() -> list[Path]:
+    return sorted(path for path in shipped_folder().rglob("*") if path.suffix in (".json", ".yaml"))
+
+
+def find_file(name: str | os.PathLike[str]) -> Path:
+    """A path as given, or else a shipped spec, whose `spec/` prefix and suffix may be left out."""
+    path = Path(name).expanduser()
+    short = re.sub(r"^(slm_lab/)?spec/", "", path.as_posix())
+    for candidate in (path, shipped_folder() / short, shipped_folder() / f"{short}.json"):
+        if os.path.exists(candidate) and not candidate.is_dir():  # noqa: PTH110 - Path.exists raises on a long name
+            return candidate
+    if os.path.isdir(path):  # noqa: PTH112
+        raise InputError(f"{name}: is a folder, not a spec file")
+    choices = [str(file.relative_to(shipped_folder())) for file in shipped_files()]
+    choices += [str(file) for pattern in ("*.json", "*.yaml") for file in path.parent.glob(pattern)]
+    raise InputError(f"{name}: no such file, here or among the shipped specs. {suggest(name, choices)}".strip())
+
+
+def specs_in(contents: Any, default_name: str) -> dict[str, Any]:
+    """The named specs in a file. A file may also be one bare spec, as those saved in a run folder are."""
+    if not isinstance(contents, Mapping) or not contents:
+        raise InputError('should map names to specs, as in {"my_spec": {"agent": ..., "env": ...}}')
+    if any(match_name(key, ("agent", "env")) and not _is_spec(value) for key, value in contents.items()):
+        return {str(contents.get("name", default_name)): contents}
+    return {str(name): body for name, body in contents.items() if not str(name).startswith("_")}
+
+
+def _is_spec(value: Any) -> bool:
+    return isinstance(value, Mapping) and any(match_name(key, ("agent", "env")) for key in value)
+
+
+def load_draft(source: SpecSource, name: str | None = None, sets: Sequence[str] = ()) -> Draft:
+    """`sets` holds KEY=VALUE strings, which fill `${KEY}` or override a dotted path."""
+    path = None if isinstance(source, Mapping) else find_file(source)
+    origin = str(source) if path else ""
+    with blame(origin):
+        specs = specs_in(read_file(path), path.stem) if path else specs_in(_as_json(source), name or "spec")
+        chosen = _choose(specs, name)
+        if not isinstance(specs[chosen], dict):
+            raise SpecError(chosen, "should be a spec: a block with the keys agent and env")
+        body = {key: value for key, value in specs[chosen].items() if key != "name"}
+        return _apply_sets(Draft(chosen, body, path.resolve().parent if path else Path.cwd(), origin), sets)
+
+
+def _as_json(value: Any) -> Any:
+    """A private copy of a spec made in Python, with tuples, paths and NumPy values as a file would give them."""
+    if isinstance(value, Mapping):
+        return {str(key): _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if value is None or isinstance(value, str | int | float | os.PathLike):
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+    raise InputError(f"a spec holds only JSON values, so that it can be saved; name {value!r} as 'file.py:Class'")
+
+
+def _choose(specs: Mapping[str, Any], name: str | None) -> str:
+    if name is None and len(specs) == 1:
+        return next(iter(specs))
+    if name is None:
+        raise InputError(f"holds {len(specs)} specs, so name one: {', '.join(specs)}")
+    if found := match_name(name, specs):
+        return found
+    raise InputError(f"has no spec named '{name}'. {suggest(name, specs)}".strip())
+
+
+def _apply_sets(draft: Draft, sets: Sequence[str]) -> Draft:
+    known = variables_in(draft.body)
+    variables, overrides = {}, {}
+    for item in sets:
+        key, equals, text = (part.strip() for part in item.partition("="))
+        if not (key and equals):
+            raise InputError(f"--set {item}: should be KEY=VALUE")
+        if key in known:
+            variables[key] = text
+        elif "." in key:
+            overrides[key] = parse_value(text)
+        else:
+            hint = suggest(key, known) if known else "Give a whole path, such as agent.algorithm.gamma."
+            raise InputError(f"--set {key}: the spec has no variable ${{{key}}}. {hint}")
+    name = draft.name
+    if "env" in variables:
+        name += "_" + re.sub(r"-v\d+$", "", variables["env"].rpartition("/")[2]).lower()
+    return replace(draft, name=name, body=fill(draft.body, variables)).with_values(overrides)
+
+
+def parse_value(text: str) -> Any:
+    """JSON where the text is JSON, and otherwise the text itself."""
+    try:
+        value = read_json(text) if text[:1] not in "#/" else text
+    except InputError:
+        if text[:1] in "[{":
+            raise InputError(f"--set: {text} is not valid JSON. Quote it so that the shell keeps it whole.") from None
+        return text
+    return int(value) if isinstance(value, float) and value.is_integer() and "." not in text else value
+
+
+def variables_in(value: Any) -> list[str]:
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return list(dict.fromkeys(name for item in items for name in variables_in(item)))
+    return VARIABLE.findall(value) if isinstance(value, str) else []
+
+
+def fill(value: Any, variables: Mapping[str, str]) -> Any:
+    """Replace `${name}` in strings. One that is a whole string takes the type of its value."""
+    if isinstance(value, dict):
+        return {key: fill(item, variables) for key, item in value.items()}
+    if isinstance(value, list):
+        return [fill(item, variables) for item in value]
+    if not isinstance(value, str):
+        return value
+    if (whole := VARIABLE.fullmatch(value)) and whole[1] in variables:
+        return parse_value(variables[whole[1]])
+    return VARIABLE.sub(lambda found: variables.get(found[1], found[0]), value)
+
+
+def put(body: dict[str, Any], path: str, value: Any) -> None:
+    """Set a dotted path, making blocks on the way. Version 4's one-item `agent` and `env` lists need no index."""
+    keys, place = path.split("."), body
+    for depth, key in enumerate(keys):
+        slot: Any
+        if depth == 1 and isinstance(place, list) and place and not key.isdecimal():
+            place = place[0]
+        if isinstance(place, dict):
+            slot = match_name(key, place) or key
+            if depth == 1 and key == "0" and slot not in place and depth + 1 < len(keys):
+                continue
+        elif isinstance(place, list) and key.isdecimal() and int(key) < len(place):
+            slot = int(key)
+        else:
+            raise SpecError(path, f"{'.'.join(keys[:depth])} has no part named '{key}'")
+        if depth + 1 == len(keys):
+            place[slot] = copy.deepcopy(value)
+        else:
+            if isinstance(place, dict) and place.get(slot) is None:
+                place[slot] = {}
+            place = place[slot]

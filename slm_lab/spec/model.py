@@ -1,0 +1,89 @@
+"""The checked spec, and the objects that it describes."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from gymnasium.envs.registration import EnvSpec
+
+from slm_lab.algorithm import Algorithm, Setup
+from slm_lab.algorithm.base import NetChoice
+from slm_lab.env import EnvKeys, EnvSource
+from slm_lab.kernel import Compiler
+from slm_lab.lib.seeds import derive, torch_stream
+from slm_lab.lib.spaces import Spaces
+from slm_lab.memory import Memory
+from slm_lab.net.keys import OPTIONAL_KEYS
+from slm_lab.spec.meta import MetaKeys
+
+Kind = TypeVar("Kind")
+CPU = torch.device("cpu")
+
+
+class Part(NamedTuple, Generic[Kind]):
+    cls: type[Kind]
+    keys: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    name: str
+    label: str
+    algorithm: Part[Algorithm]
+    memory: Part[Memory]
+    net: NetChoice
+    critic_net: NetChoice
+    env: EnvKeys
+    meta: MetaKeys
+    spaces: Spaces
+    folder: Path  # where the user's files are
+    registered: EnvSpec | None = None
+    notices: tuple[str, ...] = field(default=())
+
+    @cached_property
+    def source(self) -> EnvSource:
+        if self.registered:
+            return EnvSource(self.env, self.folder, self.registered)
+        return EnvSource.find(self.env, self.folder)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every key with its value. Reading this back gives the same spec."""
+        cls, unread = self.algorithm.cls, set(OPTIONAL_KEYS - self.algorithm.cls.net_keys)
+        agent = {"name": self.label, "algorithm": _dump(self.algorithm.keys), "memory": _dump(self.memory.keys)}
+        if cls.has_nets:
+            agent["net"] = _dump(self.net.keys, unread)
+        if self.critic_net.keys != self.net.keys:
+            agent["critic_net"] = _dump(self.critic_net.keys, unread)
+        return {"name": self.name, "agent": agent, "env": _dump(self.env), "meta": _dump(self.meta)}
+
+    def device(self, session: int = 0) -> torch.device:
+        if self.net.keys.gpu and self.algorithm.cls.has_nets and torch.cuda.is_available():
+            return torch.device("cuda", session % torch.cuda.device_count())
+        return CPU
+
+    def make_algorithm(self, seed: int = 0, compiler: Compiler | None = None, device: torch.device = CPU) -> Algorithm:
+        setup = Setup(
+            spaces=self.spaces,
+            net=self.net,
+            critic_net=self.critic_net,
+            num_envs=self.env.num_envs,
+            normalize_obs=self.env.normalize_obs,
+            clip_obs=self.env.clip_obs,
+            whole_episodes=self.memory.cls.whole_episodes,
+            device=device,
+            compiler=compiler or Compiler(),
+            generator=torch_stream(seed, "updates", device),
+        )
+        with torch.random.fork_rng(devices=[]):  # torch.nn draws first weights from the global generator
+            torch.default_generator.manual_seed(derive(seed, "weights"))
+            return self.algorithm.cls(self.algorithm.keys, setup)
+
+    def make_memory(self, algorithm: Algorithm, seed: int = 0) -> Memory:
+        return self.memory.cls(self.memory.keys, algorithm.needs(), np.random.default_rng(derive(seed, "memory")))
+
+
+def _dump(keys: Any, leave_out: set[str] | None = None) -> dict[str, Any]:
+    return dict(keys.model_dump(mode="json", exclude=leave_out))

@@ -1,0 +1,86 @@
+"""What a spec implies: its sizes, its work and how it will run. Making a plan is the last check of a spec."""
+
+from dataclasses import dataclass
+
+from torch import nn
+
+from slm_lab.algorithm import Algorithm
+from slm_lab.algorithm.base import Round
+from slm_lab.kernel import BuildError, find_compiler
+from slm_lab.lib.errors import InputError, SpecError
+from slm_lab.lib.user_code import describe
+from slm_lab.memory.base import Layout
+from slm_lab.spec.model import Spec
+
+# Rough costs in seconds. They are fixed, never measured, so that `auto` gives a seeded run the same answer every time.
+_BUILD = 3.0
+_SAVED_PER_ACTION = 1e-4
+_SAVED_PER_UNROLLED_STEP = 5e-4
+_LARGE_NET = 1_000_000  # parameters, past which arithmetic leaves nothing for compiling to save
+
+
+@dataclass(frozen=True)
+class Plan:
+    parameters: int
+    layout: Layout
+    work: Round
+    session_bytes: int
+    compiled: bool
+    reason: str  # why it is or is not compiled
+    notices: tuple[str, ...]
+
+    @property
+    def steps_per_frame(self) -> float | None:
+        return self.work.steps / self.layout.round_frames if self.layout.round_frames else None
+
+
+def make_plan(spec: Spec, trials: int = 1) -> Plan:
+    """`trials` is how many trials of this shape will share a build."""
+    try:
+        algorithm = spec.make_algorithm()
+    except InputError:
+        raise
+    except Exception as error:
+        raise SpecError("agent", f"could not be made: {describe(error)}") from error
+    layout = spec.memory.cls.layout(spec.memory.keys, algorithm.needs())
+    work = algorithm.work(layout.batch_frames)
+    if work.batch_frames == 1 and any(isinstance(module, nn.BatchNorm1d) for module in algorithm.modules()):
+        raise SpecError("agent.net.batch_norm", "needs batches of more than one frame")
+    parameters = sum(parameter.numel() for parameter in algorithm.trained.parameters())
+    notices = list(spec.notices)
+    if work.steps and (first := algorithm.first_round(layout.round_frames or 1)) > spec.env.max_frame:
+        notices.append(f"env.max_frame: the run ends before its first training round, at frame {first:,}")
+    compiled, reason = _choose_path(spec, algorithm, parameters, work, layout, trials, notices)
+    held = sum(tensor.nbytes for tensor in (*algorithm.parameters(), *algorithm.buffers()))
+    return Plan(parameters, layout, work, held + layout.nbytes, compiled, reason, tuple(notices))
+
+
+def _choose_path(
+    spec: Spec, algorithm: Algorithm, parameters: int, work: Round, layout: Layout, trials: int, notices: list[str]
+) -> tuple[bool, str]:
+    if spec.meta.compile is False:
+        return False, "meta.compile is false"
+    if spec.device().type != "cpu":
+        if spec.meta.compile is True:
+            raise SpecError("meta.compile", 'compiled kernels run on the CPU. Set "gpu": false in agent.net.')
+        return False, "it runs on CUDA"
+    if spec.meta.compile == "auto":
+        frames = spec.env.max_frame * spec.meta.max_session * trials
+        unrolled = (
+            frames * work.steps / layout.round_frames * (1 + algorithm.needs().window) if layout.round_frames else 0
+        )
+        bodies = (spec.algorithm.cls, spec.net.body, spec.critic_net.body)
+        if not all(body.__module__.startswith("slm_lab.") or vars(body).get("compilable") for body in bodies):
+            return False, "your own classes are compiled only if they set `compilable = True`"
+        if parameters > _LARGE_NET or (spec.meta.num_threads > 1 and parameters > _LARGE_NET // 10):
+            return False, "the nets are large enough to gain nothing"
+        if frames / spec.env.num_envs * _SAVED_PER_ACTION + unrolled * _SAVED_PER_UNROLLED_STEP < _BUILD:
+            return False, "the run is too short to repay a build"
+    try:
+        find_compiler()
+    except BuildError as error:
+        if spec.meta.compile is True:
+            raise SpecError("meta.compile", f"is true, but {error}. Install g++ or clang++, or use auto.") from error
+        notices.append(f"Running uncompiled, which is several times slower: {error}.")
+        return False, str(error)
+    return True, "meta.compile is true" if spec.meta.compile is True else "the run is long enough to repay a build"

@@ -1,0 +1,92 @@
+"""YAML 1.2 with anchors and merges, plain values only, and bounded however its aliases multiply."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+
+from slm_lab.lib.errors import InputError
+from slm_lab.spec.syntax import MAX_DEPTH, MAX_VALUES, VARIABLE, line_at, repeated_key, too_deep
+
+
+def read_yaml(text: str) -> Any:
+    text = VARIABLE.sub("\ue000\\1\ue001", text)  # braces would open a flow mapping
+    text = _untabbed(text)
+    try:
+        _measure(YAML(typ="safe", pure=True).parse(text))
+        return _plain(YAML(typ="safe", pure=True).load(text))
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+        raise InputError(f"{f'line {mark.line + 1}: ' if mark else ''}not valid YAML: {problem}") from None
+    except (TypeError, ValueError) as error:
+        raise error if isinstance(error, InputError) else InputError(f"is not valid YAML: {error}") from None
+
+
+def _untabbed(text: str) -> str:
+    """YAML forbids indenting with tabs, but a file that uses nothing else has only one reading."""
+    text = re.sub(r"(?m)(?<=[:,-])\t+(?=\S)|[ \t]+$|(?<=\S)\t+(?=#)", " ", text)
+    indents = list(re.finditer(r"(?m)^[ \t]+(?=[^\s#])", text))
+    tabbed = [indent for indent in indents if "\t" in indent[0]]
+    if tabbed and any(not indent[0].startswith("\t") for indent in indents):
+        raise InputError(f"line {line_at(text, tabbed[0].start())}: indented with a tab where other lines use spaces")
+    return re.sub(r"(?m)^\t+", lambda tabs: "  " * len(tabs[0]), text)
+
+
+@dataclass
+class _OpenBlock:
+    anchor: str | None
+    values_before: int
+    deepest: int
+    key_lines: dict[str, int] | None  # None in a list
+    children: int = 0
+
+    def add(self, text: str | None, line: int, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise too_deep(line)
+        self.deepest, self.children = max(self.deepest, depth), self.children + 1
+        if self.key_lines is not None and self.children % 2 and text is not None:
+            if text in self.key_lines:
+                raise repeated_key(text, self.key_lines[text], line)
+            self.key_lines[text] = line
+
+
+def _measure(events: Iterable[Any]) -> None:
+    """Check the file's size and depth with its aliases expanded, without expanding them."""
+    anchored: dict[str | None, tuple[int, int]] = {}  # values and depth
+    blocks: list[_OpenBlock] = []
+    total = 0
+    for event in events:
+        kind, line = type(event).__name__.removesuffix("Event"), event.start_mark.line + 1
+        if kind in ("MappingEnd", "SequenceEnd"):
+            block = blocks.pop()
+            anchored[block.anchor] = (total - block.values_before, block.deepest - len(blocks))
+            if blocks:
+                blocks[-1].deepest = max(blocks[-1].deepest, block.deepest)
+        if kind not in ("Scalar", "Alias", "MappingStart", "SequenceStart"):
+            continue
+        if kind != "Alias" and event.tag and not re.search(r":(str|int|float|bool|null|map|seq)$", str(event.tag)):
+            raise InputError(f"line {line}: the tag {event.tag} is not allowed; a spec holds plain values only")
+        if kind == "Alias" and any(block.anchor == event.anchor for block in blocks):
+            raise InputError(f"line {line}: the alias *{event.anchor} is inside its own anchor")
+        values, depth = anchored.get(event.anchor, (1, 0)) if kind == "Alias" else (1, int(kind != "Scalar"))
+        if blocks:
+            blocks[-1].add(event.value if kind == "Scalar" else None, line, len(blocks) + depth)
+        if kind.endswith("Start"):
+            blocks.append(_OpenBlock(event.anchor, total, len(blocks) + 1, {} if kind == "MappingStart" else None))
+        total += values
+        if total > MAX_VALUES:
+            raise InputError(f"line {line}: holds more than {MAX_VALUES:,} values once its aliases are expanded")
+
+
+def _plain(value: Any) -> Any:
+    """A copy in which no two places share an aliased block, with variables restored and dates left as text."""
+    if isinstance(value, dict):
+        return {_plain(str(key)): _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if value is None or isinstance(value, bool | int | float):
+        return value
+    return str(value).replace("\ue000", "${").replace("\ue001", "}")
