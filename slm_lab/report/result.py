@@ -1,13 +1,25 @@
 """A run folder, opened for reading."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from slm_lab.lib.run_folder import RunFolder
+import pandas as pd
+
+from slm_lab.lib.errors import InputError
+from slm_lab.lib.run_folder import Mode, RunFolder
+from slm_lab.lib.summary import SessionSummary, TrialSummary
+from slm_lab.report.metrics import session_metrics, trial_metrics, write_metrics
+from slm_lab.report.records import SessionRecord, TrialRecord
 
 
 class Result:
+    """The tables, metrics and figures of a run. Every use reads the folder afresh, so it follows a run in progress.
+
+    A method that takes `trial` uses the best trial when given none.
+    """
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.folder = RunFolder.open(path)
         self.path: Path = self.folder.path
@@ -21,11 +33,65 @@ class Result:
     def status(self) -> str:
         return self.folder.read_summary().status
 
-    def metrics(self) -> dict[str, Any]:
-        return {}
+    @property
+    def train_df(self) -> pd.DataFrame:
+        """Every session's training table: a row each `meta.log_frequency` frames."""
+        return self._stacked(lambda session: session.train)
 
-    def session_metrics(self) -> dict[str, Any]:
-        return {}
+    @property
+    def eval_df(self) -> pd.DataFrame:
+        """Every session's evaluations, a row each."""
+        return self._stacked(lambda session: session.eval)
+
+    @property
+    def episodes_df(self) -> pd.DataFrame:
+        """Training episodes in narrow bins of frames: how many ended, and their mean return and length."""
+        return self._stacked(lambda session: session.episodes)
+
+    @property
+    def sessions_df(self) -> pd.DataFrame:
+        """A row for each session, as summary.json has it."""
+        rows = [
+            {"trial": session.trial, "session": session.index, **session.summary.model_dump()}
+            for session in self._sessions()
+        ]
+        fields = [name for name in SessionSummary.model_fields if name not in ("index", "seconds", "notes")]
+        return pd.DataFrame(rows, columns=["trial", "session", *fields])
+
+    def metrics(self, trial: int | None = None) -> dict[str, Any]:
+        """A trial's scalar metrics."""
+        return trial_metrics(self.trial(trial))["scalar"]
+
+    def session_metrics(self, session: int = 0, mode: Mode = "train", trial: int | None = None) -> dict[str, Any]:
+        """A session's metrics: `scalar` figures, and `local` ones for each row."""
+        record = self.trial(trial)
+        if session not in range(len(record.sessions)):
+            raise InputError(f"there is no session {session}: trial {record.index} has {len(record.sessions)}")
+        if mode not in ("train", "eval"):
+            raise InputError(f"mode must be 'train' or 'eval', not {mode!r}")
+        return dict(session_metrics(record.sessions[session].table(mode), record.random_return))
+
+    def trials(self) -> list[TrialRecord]:
+        return [TrialRecord(self.folder, trial) for trial in self.folder.read_summary().trials]
+
+    def trial(self, index: int | None = None) -> TrialRecord:
+        summary = self.folder.read_summary()
+        trials = summary.trials or [TrialSummary(index=0)]  # a run that has only just begun lists none
+        index = (summary.best_trial or 0) if index is None else index
+        if index not in range(len(trials)):
+            raise InputError(f"there is no trial {index}: {self.path} has {len(trials)}")
+        return TrialRecord(self.folder, trials[index])
 
     def write_outputs(self) -> None:
-        pass
+        """Write everything that is made from the tables: the metrics files, then report.html."""
+        for trial in self.trials():
+            write_metrics(trial)
+
+    def _sessions(self) -> list[SessionRecord]:
+        return [session for trial in self.trials() for session in trial.sessions]
+
+    def _stacked(self, table_of: Callable[[SessionRecord], pd.DataFrame]) -> pd.DataFrame:
+        tables = [table_of(session).assign(trial=session.trial, session=session.index) for session in self._sessions()]
+        # Empty tables would turn the others' whole numbers into floats.
+        tables = [table for table in tables if len(table)] or tables or [pd.DataFrame(columns=["trial", "session"])]
+        return pd.concat(tables, ignore_index=True).set_index(["trial", "session"]).reset_index()

@@ -1,0 +1,110 @@
+"""SLM Lab's measures of a learning curve: strength, efficiency, stability and consistency.
+
+Each has `scalar` figures for the whole curve and `local` ones for each row. What the rows cannot define is None.
+"""
+
+import math
+from collections.abc import Iterable
+from statistics import fmean
+from typing import Any, TypedDict
+
+import numpy as np
+import pandas as pd
+
+from slm_lab.lib.files import write_json
+from slm_lab.lib.run_folder import Mode
+from slm_lab.report.records import TrialRecord
+
+_MODES: tuple[Mode, ...] = ("train", "eval")
+
+
+class Metrics(TypedDict):
+    scalar: dict[str, float | None]
+    local: dict[str, Any]
+
+
+def session_metrics(table: pd.DataFrame, baseline: float | None) -> Metrics:
+    """The metrics of a training or evaluation table. Rows from before the first episode ended are left out."""
+    rows = table[np.isfinite(table.total_reward)]
+    strengths = rows.total_reward.to_numpy(float) - (baseline or 0.0)
+    drops = np.minimum(np.diff(strengths), 0)
+    with np.errstate(all="ignore"):
+        by_frame = _efficiencies(strengths, rows.frame.to_numpy(float))
+        by_step = _efficiencies(strengths, rows.opt_step.to_numpy(float))
+        stability = 1 - abs(drops.sum() / strengths[:-1].sum())
+        stabilities = 1 - abs(drops / strengths[:-1])
+    scalar = {
+        "total_reward_ma": _last(rows.total_reward_ma.to_numpy(float)),
+        "final_return_ma": _last(rows.total_reward_ma.to_numpy(float)),  # version 4's name for it
+        "strength": strengths.mean() if len(rows) else math.nan,
+        "max_strength": max(strengths, default=math.nan),
+        "final_strength": _last(strengths),
+        "sample_efficiency": _last(by_frame),
+        "training_efficiency": _last(by_step),
+        "stability": stability,
+    }
+    local = {
+        "mean_returns": _numbers(rows.total_reward),
+        "strengths": _numbers(strengths),
+        "sample_efficiencies": _numbers(by_frame),
+        "training_efficiencies": _numbers(by_step),
+        "stabilities": _numbers(stabilities),
+        "frames": rows.frame.tolist(),
+        "opt_steps": rows.opt_step.tolist(),
+    }
+    return Metrics(scalar={name: _number(value) for name, value in scalar.items()}, local=local)
+
+
+def trial_metrics(trial: TrialRecord) -> Metrics:
+    """The mean of the sessions' training metrics, their consistency, and their final evaluation return."""
+    tables = [session.train for session in trial.scored]
+    sessions = [session_metrics(table, trial.random_return) for table in tables]
+    scalar = pd.DataFrame([session["scalar"] for session in sessions], dtype=float).mean().to_dict()
+    local: dict[str, Any] = {
+        name: [session["local"][name] for session in sessions] for name in (sessions[0]["local"] if sessions else ())
+    }
+    scalar["consistency"], consistencies = _consistency([] if trial.one_model else tables, trial.random_return)
+    scalar["eval_return"] = fmean(trial.seed_returns or [math.nan])
+    local |= {"consistencies": _numbers(consistencies), "sessions": [session.index for session in trial.scored]}
+    return Metrics(scalar={name: _number(value) for name, value in scalar.items()}, local=local)
+
+
+def write_metrics(trial: TrialRecord) -> None:
+    folder = trial.folder
+    for session in trial.sessions:
+        for mode in _MODES:
+            metrics = session_metrics(session.table(mode), trial.random_return)
+            write_json(folder.info(f"session_metrics_{mode}.json", trial.index, session.index), metrics)
+            write_json(
+                folder.info(f"session_metrics_scalar_{mode}.json", trial.index, session.index), metrics["scalar"]
+            )
+    metrics = trial_metrics(trial)
+    write_json(folder.info("trial_metrics.json", trial.index), metrics)
+    write_json(folder.path / f"{folder.prefix(trial.index)}_trial_metrics_scalar.json", metrics["scalar"])
+
+
+def _efficiencies(strengths: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """The mean of 1 / time so far, weighted by strength. A row at time 0 adds nothing."""
+    return np.cumsum(np.where(times > 0, strengths / times, 0)) / np.cumsum(strengths)
+
+
+def _consistency(tables: list[pd.DataFrame], baseline: float | None) -> tuple[float, Iterable[float]]:
+    """Over the rows in which every session has a return."""
+    if len(tables) < 2:
+        return math.nan, []
+    strengths = pd.concat([table.total_reward for table in tables], axis=1).dropna().to_numpy(float) - (baseline or 0.0)
+    with np.errstate(all="ignore"):
+        spreads, means = strengths.std(axis=1, ddof=1), strengths.mean(axis=1)
+        return 1 - 2 * spreads.sum() / means.sum(), 1 - 2 * spreads / means
+
+
+def _last(values: np.ndarray) -> float:
+    return values[-1] if len(values) else math.nan
+
+
+def _number(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+def _numbers(values: Iterable[float]) -> list[float | None]:
+    return [_number(value) for value in values]

@@ -1,0 +1,144 @@
+"""What a run folder holds about a trial and its sessions. Tables are read on first use, and may still be growing."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import pandas as pd
+
+from slm_lab.lib.errors import InputError
+from slm_lab.lib.run_folder import Mode, RunFolder, read_json
+from slm_lab.lib.summary import SessionSummary, TrialSummary
+
+_ROW_COLUMNS = ("total_reward", "total_reward_ma", "frame", "wall_t", "opt_step")
+_EPISODE_COLUMNS = ("frame", "episodes", "total_reward", "length")
+
+
+def read_table(path: Path, columns: Sequence[str]) -> pd.DataFrame:
+    """The whole lines of a table of numbers. `columns` are there even if the file is not."""
+    try:
+        written = path.read_bytes() if path.exists() else b""
+        lines = written[: written.rfind(b"\n") + 1]
+        table = pd.read_csv(io.BytesIO(lines)) if lines.strip() else pd.DataFrame()
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', error)}") from error
+    table = table.reindex(columns=list(dict.fromkeys([*table.columns, *columns])))
+    for column in table.select_dtypes(exclude="number"):
+        table[column] = pd.to_numeric(table[column], errors="coerce")
+    return table
+
+
+@dataclass(frozen=True)
+class SessionRecord:
+    folder: RunFolder
+    trial: int
+    summary: SessionSummary
+
+    @property
+    def index(self) -> int:
+        return self.summary.index
+
+    @cached_property
+    def train(self) -> pd.DataFrame:
+        return read_table(self.folder.table(self.trial, self.index, "train"), _ROW_COLUMNS)
+
+    @cached_property
+    def eval(self) -> pd.DataFrame:
+        return read_table(self.folder.table(self.trial, self.index, "eval"), [*_ROW_COLUMNS, "total_reward_std"])
+
+    @cached_property
+    def episodes(self) -> pd.DataFrame:
+        return read_table(self.folder.episodes(self.trial, self.index), _EPISODE_COLUMNS)
+
+    def table(self, mode: Mode) -> pd.DataFrame:
+        return {"train": self.train, "eval": self.eval}[mode]
+
+    # summary.json hears from a session only when it stops, so the tables speak for one that runs or was killed.
+
+    @property
+    def frames(self) -> int:
+        return int(max(self.summary.frames, _last(self.train.frame) or 0, _last(self.eval.frame) or 0))
+
+    @property
+    def eval_return(self) -> float | None:
+        return _last(self.eval.total_reward) if self.summary.eval_return is None else self.summary.eval_return
+
+    @property
+    def train_return(self) -> float | None:
+        return _last(self.train.total_reward) if self.summary.train_return is None else self.summary.train_return
+
+    @property
+    def seconds(self) -> float:
+        return max(sum(self.summary.seconds.values()), _last(self.train.wall_t) or 0.0)
+
+    @property
+    def fps(self) -> float | None:
+        return self.summary.fps or (_last(self.train.fps) if "fps" in self.train else None)
+
+
+@dataclass(frozen=True)
+class TrialRecord:
+    folder: RunFolder
+    summary: TrialSummary
+
+    @property
+    def index(self) -> int:
+        return self.summary.index
+
+    @cached_property
+    def sessions(self) -> list[SessionRecord]:
+        return [SessionRecord(self.folder, self.index, session) for session in self.summary.sessions]
+
+    @property
+    def finished(self) -> list[SessionRecord]:
+        return [session for session in self.sessions if session.summary.status == "finished"]
+
+    @property
+    def scored(self) -> list[SessionRecord]:
+        """The sessions that the trial's figures rest on: those that finished, or all while none has."""
+        return self.finished or self.sessions
+
+    @cached_property
+    def spec(self) -> dict[str, Any]:
+        return _read_if_present(self.folder.spec(self.index)) or _read_if_present(self.folder.spec())
+
+    @cached_property
+    def action_space(self) -> dict[str, Any]:
+        return dict(_read_if_present(self.folder.spaces(self.index)).get("action", {}))
+
+    def setting(self, path: str, default: Any = None) -> Any:
+        """The spec's value at a dotted path."""
+        value: Any = self.spec
+        for key in path.split("."):
+            if not isinstance(value, dict) or key not in value:
+                return default
+            value = value[key]
+        return value
+
+    @property
+    def one_model(self) -> bool:
+        """Whether the sessions train the same weights, and so count as one seed."""
+        return bool(self.setting("meta.distributed"))
+
+    @property
+    def random_return(self) -> float | None:
+        return next((s.random_return for s in self.summary.sessions if s.random_return is not None), None)
+
+    @property
+    def seed_returns(self) -> list[float]:
+        """The latest evaluation return of each independent seed."""
+        returns = [session.eval_return for session in self.scored if session.eval_return is not None]
+        return [fmean(returns)] if returns and self.one_model else returns
+
+
+def _last(column: pd.Series) -> float | None:
+    known = column[column.abs() < float("inf")]
+    return float(known.iloc[-1]) if len(known) else None
+
+
+def _read_if_present(path: Path) -> dict[str, Any]:
+    return read_json(path) if path.exists() else {}
