@@ -119,6 +119,9 @@ class TrialRecord:
             value = value[key]
         return value
 
+    def has_setting(self, path: str) -> bool:
+        return self.setting(path, ...) is not ...
+
     @property
     def one_model(self) -> bool:
         """Whether the sessions train the same weights, and so count as one seed."""

@@ -3,15 +3,23 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from slm_lab.lib.errors import InputError
+from slm_lab.lib.errors import InputError, suggest
+from slm_lab.lib.files import write_text
 from slm_lab.lib.run_folder import Mode, RunFolder
 from slm_lab.lib.summary import SessionSummary, TrialSummary
+from slm_lab.report.curves import AXES, Axis
+from slm_lab.report.findings import Finding, find_troubles
+from slm_lab.report.headline import headline
 from slm_lab.report.metrics import session_metrics, trial_metrics, write_metrics
 from slm_lab.report.records import SessionRecord, TrialRecord
+from slm_lab.report.trial_figures import column_figure, evaluation_figure, training_figure
+
+if TYPE_CHECKING:
+    from plotly import graph_objects
 
 
 class Result:
@@ -24,6 +32,9 @@ class Result:
         self.folder = RunFolder.open(path)
         self.path: Path = self.folder.path
         self.report_path: Path = self.folder.report
+
+    def __repr__(self) -> str:
+        return f"<Result of {self.path}, {self.status}: {headline(self.trial())}>"
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -71,6 +82,23 @@ class Result:
             raise InputError(f"mode must be 'train' or 'eval', not {mode!r}")
         return dict(session_metrics(record.sessions[session].table(mode), record.random_return))
 
+    def findings(self, trial: int | None = None) -> list[Finding]:
+        """The troubles that the report names."""
+        return find_troubles(self.trial(trial))
+
+    def figure(self, name: str = "train", x: Axis = "frame", trial: int | None = None) -> "graph_objects.Figure":
+        """A plotly figure of the returns in `train` or `eval`, or of a column of the training table."""
+        from plotly import graph_objects
+
+        record = self.trial(trial)
+        if x not in AXES:
+            raise InputError(f"there is no axis '{x}'. {suggest(x, AXES)}")
+        returns = {"train": training_figure, "eval": evaluation_figure}
+        names = [*returns, *(column for session in record.sessions for column in session.train)]
+        if name not in names:
+            raise InputError(f"there is no figure '{name}'. {suggest(name, names)}")
+        return graph_objects.Figure(returns[name](record, x) if name in returns else column_figure(record, name, x))
+
     def trials(self) -> list[TrialRecord]:
         return [TrialRecord(self.folder, trial) for trial in self.folder.read_summary().trials]
 
@@ -82,10 +110,22 @@ class Result:
             raise InputError(f"there is no trial {index}: {self.path} has {len(trials)}")
         return TrialRecord(self.folder, trials[index])
 
+    def write_report(self) -> Path:
+        """Write report.html, and nothing else, from the tables as they stand."""
+        from slm_lab.report.trial_page import trial_page
+
+        page = trial_page(self.folder.read_summary(), self.trial())
+        try:
+            write_text(self.report_path, page)
+        except OSError as error:
+            raise InputError(f"cannot write {self.report_path}: {error.strerror}") from error
+        return self.report_path
+
     def write_outputs(self) -> None:
         """Write everything that is made from the tables: the metrics files, then report.html."""
         for trial in self.trials():
             write_metrics(trial)
+        self.write_report()
 
     def _sessions(self) -> list[SessionRecord]:
         return [session for trial in self.trials() for session in trial.sessions]

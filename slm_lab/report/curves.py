@@ -1,0 +1,82 @@
+"""A session's tables as short curves, and the mean of several seeds' curves."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from slm_lab.lib.stats import t_critical
+from slm_lab.report.records import SessionRecord
+
+Axis = Literal["frame", "wall_t"]
+AXES: tuple[Axis, ...] = ("frame", "wall_t")
+POINTS = 250  # the most that a curve keeps, which bounds the size of a page
+_RETURN_POINTS = 100  # fewer, since single episodes are noisy
+_NEARLY = 0.8  # a curve this long, against the longest, counts as having gone the whole way
+
+
+class Curve(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+
+
+class Band(NamedTuple):
+    x: np.ndarray
+    mean: np.ndarray
+    margin: np.ndarray  # half the width of the 95% interval
+    seeds: np.ndarray  # how many are behind each point
+
+
+def column_curve(table: pd.DataFrame, column: str, axis: Axis = "frame", points: int = POINTS) -> Curve:
+    values = table[column].to_numpy(float) if column in table else np.full(len(table), np.nan)
+    return _binned(table[axis].to_numpy(float), values, np.ones(len(table)), points)
+
+
+def training_curve(session: SessionRecord, axis: Axis = "frame", points: int = _RETURN_POINTS) -> Curve:
+    """The returns of training episodes. The training table's own are a trailing mean, which lags behind."""
+    episodes = session.episodes
+    if episodes.empty:
+        return column_curve(session.train, "total_reward", axis, points)
+    frames, returns, counts = episodes[["frame", "total_reward", "episodes"]].to_numpy(float).T
+    curve = _binned(frames, returns, counts, points)
+    if axis == "frame":
+        return curve
+    clock = session.train[["frame", "wall_t"]].dropna()
+    return Curve(np.interp(curve.x, [0, *clock.frame], [0, *clock.wall_t]), curve.y)
+
+
+def mean_band(curves: Sequence[Curve]) -> Band | None:
+    """The mean of the curves, from where all have begun to where fewer than two are left.
+
+    A curve that stops early leaves the mean there: it is never extended.
+    """
+    curves = [curve for curve in curves if len(curve.x)]
+    if len(curves) < 2:
+        return None
+    ends = np.sort([curve.x[-1] for curve in curves])
+    # Stopping with the first of the full-length curves spares the mean a jump each time that one of them ends.
+    start, end = max(curve.x[0] for curve in curves), ends[ends >= _NEARLY * ends[-2]][0]
+    if start > end:
+        return None
+    longest = max(curves, key=lambda curve: len(curve.x)).x
+    x = np.unique([start, *longest[(longest > start) & (longest < end)], end])
+    values = np.array([np.interp(x, curve.x, curve.y, right=np.nan) for curve in curves])
+    count = np.isfinite(values).sum(axis=0)
+    x, values, count = x[count > 1], values[:, count > 1], count[count > 1]
+    critical = np.array([t_critical(int(seeds) - 1) for seeds in count])
+    with np.errstate(over="ignore"):
+        margin = critical * np.nanstd(values, axis=0, ddof=1) / np.sqrt(count)
+    return Band(x, np.nanmean(values, axis=0), margin, count)
+
+
+def _binned(x: np.ndarray, y: np.ndarray, weights: np.ndarray, points: int) -> Curve:
+    """The finite points or, if there are too many, their weighted means in equal stretches of x."""
+    finite = np.isfinite(x) & np.isfinite(y) & (weights > 0)
+    x, y, weights = x[finite], y[finite], weights[finite]
+    if len(x) <= points:
+        return Curve(x, y)
+    bins = np.digitize(x, np.linspace(x.min(), x.max(), points + 1)[1:-1])
+    total, sum_x, sum_y = (np.bincount(bins, weights * values) for values in (1, x, y))
+    filled = total > 0
+    return Curve(sum_x[filled] / total[filled], sum_y[filled] / total[filled])

@@ -1,0 +1,77 @@
+"""A trial's result in a sentence and a few figures."""
+
+from statistics import fmean
+from typing import NamedTuple
+
+from slm_lab.lib.stats import mean_interval
+from slm_lab.report.records import TrialRecord
+from slm_lab.report.words import MISSING, counted, duration, number
+
+
+class KeyFigure(NamedTuple):
+    label: str
+    value: str
+    note: str
+
+
+def headline(trial: TrialRecord) -> str:
+    agent, env = trial.setting("agent.algorithm.name", "The agent"), trial.setting("env.name", "its environment")
+    frames, returns = counted(_frames(trial), "frame"), trial.seed_returns
+    if not returns:
+        verb = "has no evaluation yet" if trial.summary.status in ("waiting", "running") else "was never evaluated"
+        return f"{agent} on {env} {verb}, after {frames}.{_shortfall(trial)}"
+    verb = "reached" if trial.finished else "is at" if trial.summary.status == "running" else "was last at"
+    seeds = f", the mean of {len(returns)} seeds" if len(returns) > 1 else ""
+    baseline = "" if trial.random_return is None else f" Random play scores {number(trial.random_return)}."
+    score = f"a return of {number(fmean(returns))} on {env} after {frames}"
+    return f"{agent} {verb} {score}{seeds}.{baseline}{_shortfall(trial)}"
+
+
+def key_figures(trial: TrialRecord) -> list[KeyFigure]:
+    sessions = trial.scored
+    training = [session.train_return for session in sessions if session.train_return is not None]
+    speeds = [session.fps for session in sessions if session.fps]
+    seconds = max((session.seconds for session in trial.sessions), default=0)
+    return [
+        _evaluation(trial),
+        KeyFigure(
+            "Training return",
+            number(fmean(training)) if training else MISSING,
+            "in the latest episodes, while exploring" if training else "no training episode has ended",
+        ),
+        KeyFigure(
+            "Frames a second",
+            number(fmean(speeds)) if speeds else MISSING,
+            f"in each session, {'compiled' if trial.summary.compiled else 'not compiled'}",
+        ),
+        KeyFigure("Wall time", duration(seconds) if seconds else MISSING, "of the longest session"),
+    ]
+
+
+def _evaluation(trial: TrialRecord) -> KeyFigure:
+    returns = trial.seed_returns
+    if not returns:
+        return KeyFigure("Evaluation return", MISSING, "no evaluation has ended")
+    mean, low, high = mean_interval(returns)
+    if low is None:
+        shared = trial.one_model and len(trial.sessions) > 1
+        note = "the sessions train one model, so no interval" if shared else "one seed gives no interval"
+    elif low == high:
+        note = f"the {len(returns)} seeds tie, so no interval"
+    else:
+        note = f"95% interval {number(low)} to {number(high)}, over {len(returns)} seeds"
+    return KeyFigure("Evaluation return", number(mean), note)
+
+
+def _frames(trial: TrialRecord) -> int:
+    """The frames behind one seed's result."""
+    frames = [session.frames for session in trial.scored] or [0]
+    return sum(frames) if trial.one_model else round(fmean(frames))
+
+
+def _shortfall(trial: TrialRecord) -> str:
+    left_out = len(trial.sessions) - len(trial.scored)
+    if not left_out:
+        return ""
+    state = "yet to finish" if trial.summary.status == "running" else "that did not finish"
+    return f" This leaves out {counted(left_out, 'session')} {state}."

@@ -1,0 +1,95 @@
+"""The report of one trial."""
+
+import json
+import shlex
+from collections import Counter
+from functools import partial
+from typing import NamedTuple
+
+from slm_lab.lib.summary import Summary
+from slm_lab.report.diagnostics import describe, diagnostic_columns
+from slm_lab.report.figures import COLOURS, colour
+from slm_lab.report.findings import find_troubles
+from slm_lab.report.headline import headline, key_figures
+from slm_lab.report.metrics import trial_metrics
+from slm_lab.report.page import Chart, render
+from slm_lab.report.records import TrialRecord
+from slm_lab.report.trial_figures import column_figure, evaluation_figure, training_figure
+from slm_lab.report.words import counted
+
+_ACTIVITIES = {
+    "collect": "Collecting experience",
+    "update": "Updating the nets",
+    "evaluate": "Evaluating",
+    "build": "Building kernels",
+    "start": "Starting",
+}
+
+
+class Activity(NamedTuple):
+    name: str
+    seconds: float  # in a session, on average
+    share: float
+
+
+def trial_page(run: Summary, trial: TrialRecord) -> str:
+    return render(
+        "trial.html",
+        run=run,
+        trial=trial,
+        headline=headline(trial),
+        key_figures=key_figures(trial),
+        findings=find_troubles(trial),
+        errors=_sessions_by_error(trial),
+        notes=list(dict.fromkeys(note for session in trial.summary.sessions for note in session.notes)),
+        returns=_return_charts(trial),
+        diagnostics=[
+            Chart.switched(*describe(column), partial(column_figure, trial, column, small=True))
+            for column in diagnostic_columns(trial)
+        ],
+        colours=[colour(i, len(trial.sessions)) for i in range(len(trial.sessions))],
+        own_colours=len(trial.sessions) <= len(COLOURS),
+        activities=_activities(trial),
+        metrics=trial_metrics(trial)["scalar"],
+        repeat=shlex.join(["slm-lab", "run", str(trial.folder.spec())]),
+        spec=json.dumps(trial.spec, indent=2, ensure_ascii=False),
+    )
+
+
+def _return_charts(trial: TrialRecord) -> list[Chart]:
+    episodes = counted(trial.setting("meta.eval_episodes", 10), "greedy episode")
+    return [
+        Chart.switched(
+            "Training",
+            "The return of episodes played while learning, exploration included. Neighbouring episodes are averaged.",
+            partial(training_figure, trial),
+            absent="No training episode has ended. If episodes never end, env.max_t cuts them.",
+        ),
+        Chart.switched(
+            "Evaluation",
+            f"The mean return of {episodes} on separate environments, without exploration or learning.",
+            partial(evaluation_figure, trial),
+            absent="No evaluation has ended.",
+        ),
+    ]
+
+
+def _sessions_by_error(trial: TrialRecord) -> dict[str, list[int]]:
+    sessions: dict[str, list[int]] = {}
+    for session in trial.summary.sessions:
+        if session.error or session.status == "failed":
+            sessions.setdefault(session.error or "No error was recorded.", []).append(session.index)
+    return sessions
+
+
+def _activities(trial: TrialRecord) -> list[Activity]:
+    """Where the time went, the largest part first."""
+    timed = [session.seconds for session in trial.summary.sessions if session.seconds]
+    totals: Counter[str] = Counter()
+    for seconds in timed:
+        totals.update(seconds)
+    spent = +totals  # without the parts that took no time
+    return [
+        Activity(_ACTIVITIES.get(name, name.capitalize()), seconds / len(timed), seconds / spent.total())
+        for name, seconds in spent.most_common()
+    ]
