@@ -15,7 +15,7 @@ class Diagnostic(NamedTuple):
 # Columns that count or score, which other parts of the report show.
 _BOOKKEEPING = ("total_reward", "total_reward_ma", "fps", "frame", "wall_t", "t", "epi", "opt_step")
 
-_KNOWN = {
+KNOWN = {
     "loss": Diagnostic(
         "Loss", "What the optimiser minimises. Its data and targets move, so it need not fall; it should not explode."
     ),
@@ -77,7 +77,7 @@ _KNOWN = {
 
 
 def describe(column: str) -> Diagnostic:
-    return _KNOWN.get(column, Diagnostic(column, "Recorded by the algorithm, and averaged between rows."))
+    return KNOWN.get(column, Diagnostic(column, "Recorded by the algorithm, and averaged between rows."))
 
 
 def diagnostic_columns(trial: TrialRecord) -> list[str]:
@@ -88,4 +88,4 @@ def diagnostic_columns(trial: TrialRecord) -> list[str]:
         for column, has_number in np.isfinite(session.train.astype(float)).any().items()
         if has_number and column not in _BOOKKEEPING
     ]
-    return list(dict.fromkeys([*(column for column in _KNOWN if column in filled), *filled]))
+    return list(dict.fromkeys([*(column for column in KNOWN if column in filled), *filled]))
