@@ -17,7 +17,7 @@ from slm_lab.lib.spaces import Spaces
 from slm_lab.memory import Memory, Needs
 from slm_lab.net import Body
 from slm_lab.net.heads import FAMILIES, Family, PolicyHead
-from slm_lab.net.layers import initialise
+from slm_lab.net.layers import favour_remembering, initialise
 from slm_lab.net.net import Net
 from slm_lab.net.optimizer import Optimizer
 from slm_lab.net.preprocess import Normalization, Preprocess, side_by_side
@@ -155,6 +155,7 @@ class Algorithm(nn.Module):
             raise SpecError(f"{choice.path}.{error.path}".rstrip("."), error.cause) from error
         if choice.keys.init_fn:
             initialise(net, choice.keys.init_fn, choice.keys.hid_layers_activation)
+        favour_remembering(net)
         for module in net.modules():
             if isinstance(module, PolicyHead):
                 module.layer.weight.data.mul_(choice.keys.head_gain)

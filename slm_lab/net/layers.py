@@ -53,6 +53,14 @@ def initialise(module: nn.Module, init_fn: Initialiser, name: Activation) -> Non
                     function(parameter, **({} if isinstance(layer, nn.RNNCellBase) else options))
 
 
+@torch.no_grad()
+def favour_remembering(module: nn.Module) -> None:
+    """Start the gate that keeps a recurrent state mostly open (Jozefowicz et al. 2015), or early cues fade unlearned."""
+    for layer in module.modules():
+        if isinstance(layer, nn.RNNCellBase):
+            layer.bias_hh[layer.hidden_size : 2 * layer.hidden_size] += 1
+
+
 @contextmanager
 def training(*modules: nn.Module) -> Iterator[None]:
     """Modules rest in evaluation mode. Inside this block, batch norm uses and records the batch's statistics."""

@@ -1,0 +1,67 @@
+"""One timed run, in a process of its own: python contender.py WORKLOAD slm-lab|sb3|sbx. Prints one line of JSON."""
+
+import json
+import os
+import resource
+import sys
+import tempfile
+import time
+
+import torch
+from workloads import WORKLOADS
+
+
+def age():
+    return time.time() - float(os.environ.get("LAUNCHED_AT", time.time()))
+
+
+def run_ours(work):
+    from slm_lab.experiment.session import LiveSession, Seat
+    from slm_lab.lib.run_folder import RunFolder
+    from slm_lab.spec.draft import load_draft
+    from slm_lab.spec.plan import make_plan
+    from slm_lab.spec.resolve import resolve
+
+    env = {"name": work.env, "num_envs": work.num_envs, "max_frame": 1_000_000} | work.env_keys
+    spec = resolve(load_draft({"speed": {"agent": work.agent, "env": env, "meta": {"eval_frequency": 0}}}))
+    with tempfile.TemporaryDirectory() as out:
+        session = LiveSession(spec, RunFolder.create("speed", out), Seat(0, 0, 1, make_plan(spec).compiled))
+        session.advance(1)
+        first_frame = age()
+        session.advance(work.warm_up)
+        start, steps = time.perf_counter(), session.algorithm.gradient_steps
+        session.advance(work.warm_up + work.frames)
+        seconds, steps = time.perf_counter() - start, session.algorithm.gradient_steps - steps
+        session.close()
+    return {"seconds": seconds, "first_frame": first_frame, "build": session.seconds["build"], "steps": steps}
+
+
+def run_peer(work, library):
+    from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    module = __import__("sbx" if library == "sbx" else "sb3_contrib" if "Lstm" in work.policy else "stable_baselines3")
+    if work.policy == "CnnPolicy":
+        __import__("ale_py")
+        env = VecFrameStack(make_atari_env(work.env, work.num_envs, seed=1), 4)
+    else:
+        env = make_vec_env(work.env, work.num_envs, seed=1)
+    arguments = dict(work.peer_arguments)
+    if library == "sbx":  # its nets take JAX activations, and its defaults are the ones that the workloads name
+        arguments["policy_kwargs"] = {"net_arch": arguments["policy_kwargs"]["net_arch"]}
+    model = getattr(module, work.peer)(work.policy, env, seed=1, device="cpu", **arguments)
+    ages = []
+    model.learn(work.warm_up, callback=lambda *_: bool(ages) or not ages.append(age()))
+    start, frames = time.perf_counter(), model.num_timesteps
+    model.learn(work.frames, reset_num_timesteps=False)
+    seconds = time.perf_counter() - start
+    assert model.num_timesteps - frames == work.frames
+    return {"seconds": seconds, "first_frame": ages[0]}
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    work, library = WORKLOADS[sys.argv[1]], sys.argv[2]
+    result = run_ours(work) if library == "slm-lab" else run_peer(work, library)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    print(json.dumps(result | {"fps": work.frames / result["seconds"], "peak_bytes": peak}))

@@ -1,0 +1,53 @@
+"""Every algorithm takes the same steps compiled as it does uncompiled."""
+
+import pytest
+import torch
+from helpers import LEARNERS, spec_of, start
+
+from slm_lab.algorithm import ALGORITHMS
+
+NETS = {
+    "mlp": {"hid_layers": [24, 8]},
+    "gru": {"type": "RecurrentNet", "fc_hid_layers": [8], "rnn_hidden_size": 8, "seq_len": 3},
+    "lstm": {"type": "RecurrentNet", "cell_type": "LSTM", "fc_hid_layers": [], "rnn_hidden_size": 8, "seq_len": 3},
+    "batch norm": {"hid_layers": [8], "batch_norm": True},
+}
+SMALL = {
+    "time_horizon": 8,
+    "training_frequency": 8,
+    "training_epoch": 2,
+    "minibatch_size": 12,
+    "training_start_step": 16,
+}
+
+
+def trained_weights(name, env, net, compiled):
+    cls = ALGORITHMS[name]
+    keys = {key: value for key, value in SMALL.items() if key in cls.Keys.model_fields}
+    net = NETS[net] | {"optim_spec": {"name": "SGD", "lr": 0.002}, "clip_grad_val": 5}
+    memory = {"name": "OnPolicyBatchReplay"} if name == "Reinforce" else None
+    env = {"name": env, "num_envs": 2, "max_t": 7, "normalize_obs": True}
+    session = start(spec_of(name, env, net=net, memory=memory, meta={"compile": compiled}, **keys))
+    before = {key: weight.clone() for key, weight in session.algorithm.trained.state_dict().items()}
+    session.advance(64)
+    assert (session.seconds["build"] > 0) == compiled
+    return {key: weight - before[key] for key, weight in session.algorithm.trained.state_dict().items()}
+
+
+def cases():
+    for name in LEARNERS:
+        envs = [
+            env
+            for kind, env in (("discrete", "CartPole-v1"), ("continuous", "Pendulum-v1"))
+            if kind in ALGORITHMS[name].actions
+        ]
+        yield name, envs[0], "mlp"
+        yield name, envs[-1], "lstm" if len(name) % 2 else "gru"
+    yield "PPO", "CartPole-v1", "batch norm"
+
+
+@pytest.mark.parametrize(("name", "env", "net"), list(cases()))
+def test_compiled_and_eager_agree(name, env, net):
+    eager, compiled = (trained_weights(name, env, net, compiled) for compiled in (False, True))
+    assert max(change.abs().max() for change in eager.values()) > 1e-4
+    torch.testing.assert_close(compiled, eager, rtol=1e-2, atol=2e-6)

@@ -1,0 +1,118 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import HERE, checked, cli, probe, spec_of, summary_of, write_spec
+
+from slm_lab.cli import main
+from slm_lab.spec.draft import shipped_files, specs_in
+from slm_lab.spec.reader import read_file
+
+HELLO = {"hello": {"agent": {"algorithm": {"name": "PPO"}}, "env": {"name": "CartPole-v1", "max_frame": 50000}}}
+
+
+def call(capsys, *arguments):
+    with pytest.raises(SystemExit) as ended:
+        main([str(argument) for argument in arguments])
+    return ended.value.code, *capsys.readouterr()
+
+
+def test_the_shortest_spec_learns_through_run_lab():
+    arguments = [sys.executable, HERE.parent / "run_lab.py", write_spec(HELLO), "hello", "train"]
+    done = subprocess.run([*arguments, "-s", "meta.random_seed=1"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    (folder,) = Path("data").glob("hello_*")
+    assert summary_of(folder)["trials"][0]["sessions"][0]["eval_return"] >= 475
+    assert f"Report: {folder}/report.html" in done.stdout
+    assert "50,000/50,000 frames" in done.stderr
+    assert "\x1b" not in done.stderr + done.stdout
+
+
+def test_bad_input_exits_with_2_and_leaves_nothing(capsys):
+    status, out, err = call(capsys, "run", write_spec(spec_of("PPO", gama=0.9)))
+    assert (status, out) == (2, "")
+    assert err == "Error: spec.json: agent.algorithm.gama: unknown key. Did you mean 'gamma'?\n"
+    assert list(Path().iterdir()) == [Path("spec.json")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "told"),
+    [
+        (["run", "demo.jsn"], "Did you mean 'demo.json'"),
+        (["run", "demo.json", "ppo_cartpol"], "Did you mean 'ppo_cartpole'"),
+        (["run", "demo.json", "ppo_cartpole", "trian"], "Did you mean 'train'"),
+        (["run", "demo.json", "--out", HERE], "already holds something"),
+        (["list", "algorithm"], "Did you mean 'algorithms'"),
+    ],
+)
+def test_bad_arguments_are_explained(capsys, arguments, told):
+    status, _, err = call(capsys, *arguments)
+    assert status == 2
+    assert told in err
+
+
+def test_check_prints_the_resolved_spec_and_what_it_implies(capsys):
+    sets = [
+        "-s",
+        "agent.algorithm.time_horizon=256",
+        "-s",
+        "env.num_envs=4",
+        "-s",
+        "agent.algorithm.minibatch_size=128",
+    ]
+    status, out, _ = call(capsys, "check", write_spec(HELLO), *sets)
+    resolved, end = json.JSONDecoder().raw_decode(out)
+    facts = {label: fact.strip() for label, fact in (line.split(":", 1) for line in out[end:].strip().splitlines())}
+    assert (status, resolved["agent"]["algorithm"]["gamma"], resolved["env"]["num_envs"]) == (0, 0.99, 4)
+    assert (facts["Batch size"], facts["Parameters"]) == ("128 frames", f"{2 * (5 * 64 + 65 * 64) + 65 * 3:,}")
+    assert float(facts["Gradient steps per frame"]) == pytest.approx(10 / 128, abs=1e-4)
+    assert list(Path().iterdir()) == [Path("spec.json")]
+
+
+def test_dev_mode_needs_no_name_and_is_listed(capsys):
+    assert call(capsys, "run", write_spec(spec_of("Random", meta={"max_session": 3}, frames=100)), "dev")[0] == 0
+    (folder,) = Path("data").iterdir()
+    assert len(summary_of(folder)["trials"][0]["sessions"]) == 1
+    out = call(capsys, "list")[1]
+    assert all(word in out for word in ("ActorCritic (A2C)", "demo.json", folder.name))
+
+
+@pytest.mark.parametrize(
+    ("fault", "told"), [("raise", "KeyError"), ("exit", "exited with status 3"), ("obs", "observation is NaN")]
+)
+def test_a_failed_session_exits_with_1(capsys, fault, told):
+    status, _, err = call(capsys, "run", write_spec(spec_of("PPO", probe("Faulty", fault=fault))), "--out", "run")
+    assert status == 1
+    assert told in err
+    assert "Traceback" not in err
+    assert summary_of("run")["status"] == "failed"
+
+
+def test_without_a_compiler_auto_says_so_and_true_refuses():
+    spec = write_spec(HELLO)
+    auto, forced = (
+        cli("check", spec, "-s", f"meta.compile={choice}", env=os.environ | {"CXX": "/absent/c++"})
+        for choice in ("auto", "true")
+    )
+    assert (auto.returncode, len(auto.stderr.splitlines()), forced.returncode) == (0, 1, 2)
+    assert "uncompiled" in auto.stdout
+    assert "/absent/c++" in auto.stderr
+    assert "/absent/c++" in forced.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "heavy"), [(["--help"], {"torch", "pandas"}), (["check", "demo.json"], {"ray", "pandas", "plotly"})]
+)
+def test_quick_commands_load_nothing_heavy(arguments, heavy):
+    done = cli(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert (done.returncode, "typer" in loaded, loaded & heavy) == (0, True, set())
+
+
+@pytest.mark.parametrize("path", shipped_files(), ids=lambda path: path.name)
+def test_shipped_specs_pass_the_check_without_notices(path):
+    for name, body in specs_in(read_file(path), path.stem).items():
+        assert checked({name: body}).notices == ()

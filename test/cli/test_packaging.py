@@ -1,0 +1,23 @@
+"""The installed package works away from the checkout."""
+
+import os
+import subprocess
+import sys
+
+from helpers import HERE, summary_of
+
+
+def test_a_wheel_runs_the_shipped_demo(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "dist"]
+    subprocess.run(build, cwd=HERE.parent, check=True, capture_output=True)
+    (wheel,) = (tmp_path / "dist").iterdir()
+    install = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", tmp_path / "site", wheel]
+    subprocess.run(install, check=True, capture_output=True)
+
+    installed = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    where = "from slm_lab.spec.draft import shipped_folder; print(shipped_folder())"
+    assert subprocess.check_output([sys.executable, "-c", where], env=installed, text=True).startswith(str(tmp_path))
+    subprocess.run([tmp_path / "site/bin/slm-lab", "run", "demo.json", "--out", "run"], env=installed, check=True)
+    (trial,) = summary_of("run")["trials"]
+    assert trial["compiled"]
+    assert [session["eval_return"] >= 475 for session in trial["sessions"]] == [True, True]

@@ -1,0 +1,95 @@
+"""Short ways to write a spec, train it in this process, and run the command line."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from slm_lab.algorithm import ALGORITHMS
+from slm_lab.experiment.session import LiveSession, Seat
+from slm_lab.lib.run_folder import RunFolder
+from slm_lab.spec.draft import load_draft
+from slm_lab.spec.plan import make_plan
+from slm_lab.spec.resolve import resolve
+
+HERE = Path(__file__).parent
+LEARNERS = [name for name, cls in ALGORITHMS.items() if cls.has_nets]
+RECURRENT = {"type": "RecurrentNet", "fc_hid_layers": [], "rnn_hidden_size": 16, "seq_len": 12}
+
+
+def probe(name, **kwargs):
+    return {"name": f"{HERE / 'probes.py'}:{name}", "kwargs": kwargs}
+
+
+def spec_of(algorithm, env="CartPole-v1", *, net=None, memory=None, meta=None, frames=2000, **keys):
+    """`keys` go in the algorithm block."""
+    blocks = {"algorithm": {"name": algorithm, **keys}, "net": net, "memory": memory}
+    return {
+        "test": {
+            "agent": {name: block for name, block in blocks.items() if block},
+            "env": {"max_frame": frames} | ({"name": env} if isinstance(env, str) else env),
+            "meta": {"random_seed": 1, "compile": False, "eval_frequency": 0} | (meta or {}),
+        }
+    }
+
+
+def checked(spec, sets=()):
+    resolved = resolve(load_draft(spec, sets=sets))
+    make_plan(resolved)
+    return resolved
+
+
+def start(spec, seed=1):
+    resolved = checked(spec)
+    folder = RunFolder.create(resolved.name, tempfile.mkdtemp(dir="."))
+    return LiveSession(resolved, folder, Seat(0, 0, seed, make_plan(resolved).compiled))
+
+
+def train(spec, seed=1):
+    session = start(spec, seed)
+    session.advance(session.spec.env.max_frame)
+    return session
+
+
+def score(session):
+    return np.mean([episode.score for episode in session.evaluator.run()])
+
+
+def batches_trained_on(session, frames):
+    """Advance the session, and return a copy of each batch that its memory served."""
+    memory, served = session.trainer.memory, []
+    sample = memory.sample
+
+    def spy(*args, **kwargs):
+        batch = sample(*args, **kwargs)
+        served.append(batch.map(torch.clone))
+        return batch
+
+    memory.sample = spy
+    session.advance(frames)
+    return served
+
+
+def write_spec(spec, path="spec.json"):
+    Path(path).write_text(json.dumps(spec))
+    return str(path)
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "slm_lab", *map(str, arguments)]
+
+
+def cli(*arguments, **options):
+    return subprocess.run(command(*arguments), capture_output=True, text=True, timeout=300, **options)
+
+
+def summary_of(folder):
+    return json.loads((Path(folder) / "summary.json").read_text())
+
+
+def digests(folder):
+    return [[session["weights_digest"] for session in trial["sessions"]] for trial in summary_of(folder)["trials"]]
