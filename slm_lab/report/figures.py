@@ -79,7 +79,7 @@ def _lines(curves: Mapping[str, Curve], faint: bool) -> list[Trace]:
         line = _line(curve, name, color=colour(i, len(curves)), width=1.3 if faint else 2)
         if len(curves) > len(COLOURS):
             line |= {"name": crowd, "legendgroup": "crowd", "showlegend": not lines}
-        lines.append(line | {"opacity": 0.8 if faint else 1})
+        lines.append(line | {"opacity": max(1 - 0.08 * len(drawn), 0.45) if faint else 1})
     return lines
 
 
