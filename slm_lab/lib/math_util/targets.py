@@ -23,6 +23,8 @@ def pick(values: Tensor, actions: Tensor) -> Tensor:
 @torch.no_grad()
 def td_target(rewards: Tensor, next_values: Tensor, terminated: Tensor, gamma: Number) -> Tensor:
     require_same_shape(rewards=rewards, next_values=next_values, terminated=terminated)
+    if isinstance(gamma, Tensor) and gamma.dim():
+        require_same_shape(rewards=rewards, gamma=gamma)
     return rewards + gamma * next_values.masked_fill(terminated.bool(), 0)
 
 
