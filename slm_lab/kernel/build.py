@@ -41,7 +41,7 @@ def build(functions: Sequence[str]) -> ctypes.CDLL:
     """A library that exports `run`, and function number i as `loop{i}`."""
     compiler = find_compiler()
     source = _PRELUDE.read_text() + "".join(f'extern "C" int loop{i}{text}\n' for i, text in enumerate(functions))
-    key = hashlib.sha256("\0".join([source, *_FLAGS, _target(compiler)]).encode()).hexdigest()[:32]
+    key = hashlib.sha256("\0".join([source, *compiler, *_FLAGS, _target(compiler)]).encode()).hexdigest()[:32]
     try:
         return _load(compiler, source, user_cache_path("slm-lab") / "kernels" / f"{key}.so")
     except OSError:  # a read-only home costs a rebuild each run, and no more
@@ -53,16 +53,28 @@ def build(functions: Sequence[str]) -> ctypes.CDLL:
 
 
 def _load(compiler: tuple[str, ...], source: str, library: Path) -> ctypes.CDLL:
-    if not library.exists():
+    if not _is_intact(library):
         library.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(library.with_suffix(".lock")):
-            if not library.exists():  # another process may have built it while this one waited
+            if not _is_intact(library):  # another process may have built it while this one waited
                 partial = library.with_suffix(".partial")
+                partial.touch()  # so that a folder that cannot be written is not blamed on the compiler
                 _compile(compiler, ["-shared", "-fPIC", "-o", str(partial)], source)
-                with partial.open("rb") as written:
-                    os.fsync(written.fileno())
                 partial.replace(library)
+                library.with_suffix(".sha256").write_bytes(_digest(library))
     return ctypes.CDLL(str(library))
+
+
+def _is_intact(library: Path) -> bool:
+    """Loading a truncated library kills the process, so it is checked against the digest written beside it."""
+    try:
+        return library.with_suffix(".sha256").read_bytes() == _digest(library)
+    except FileNotFoundError:
+        return False
+
+
+def _digest(library: Path) -> bytes:
+    return hashlib.sha256(library.read_bytes()).hexdigest().encode()
 
 
 @cache
@@ -73,7 +85,10 @@ def _target(compiler: tuple[str, ...]) -> str:
 
 def _compile(compiler: tuple[str, ...], options: list[str], source: str) -> str:
     command = [*compiler, *_FLAGS, *options, "-x", "c++", "-"]
-    done = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+    try:
+        done = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+    except OSError as error:
+        raise BuildError(f"the C++ compiler {compiler[0]} could not be started: {error.strerror}") from error
     if done.returncode:
         lines = done.stderr.strip().splitlines()
         reason = next((line for line in lines if "error" in line), lines[0] if lines else f"status {done.returncode}")

@@ -9,13 +9,18 @@ from torch import Tensor
 aten = torch.ops.aten
 
 
+def _below_largest(x: Tensor, dim: int) -> Tensor:
+    x = x.contiguous()  # as PyTorch's result is, so a caller may view it
+    return x - x.amax(dim, keepdim=True) if x.numel() else x
+
+
 def _log_softmax(x: Tensor, dim: int, _half_to_float: bool) -> Tensor:
-    shifted = x - x.amax(dim, keepdim=True)
+    shifted = _below_largest(x, dim)
     return shifted - shifted.exp().sum(dim, keepdim=True).log()
 
 
 def _softmax(x: Tensor, dim: int, _half_to_float: bool) -> Tensor:
-    weights = (x - x.amax(dim, keepdim=True)).exp()
+    weights = _below_largest(x, dim).exp()
     return weights / weights.sum(dim, keepdim=True)
 
 
@@ -49,7 +54,7 @@ def _stack(tensors: list[Tensor], dim: int = 0) -> Tensor:
 
 
 def _scatter_add(base: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    return base.clone().scatter_add_(dim, index, source)
+    return base.clone(memory_format=torch.contiguous_format).scatter_add_(dim, index, source)
 
 
 DECOMPOSITIONS: dict[Any, Callable[..., Tensor]] = {

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
+import torch
 from torch import Tensor
 
 from slm_lab.kernel.build import BuildError
@@ -31,7 +32,7 @@ class Compiler:
 
 
 class Kernel:
-    """A function of tensors, or of named tuples of them, that returns nothing, a tensor or a tuple of tensors.
+    """A function of tensors, or of tuples of them, that returns nothing, a tensor or a tuple of tensors.
 
     Each new combination of shapes and dtypes is traced and built on first use. The tensors that the function
     reaches in other ways, such as weights, must be changed in place and never replaced. It must not depend on
@@ -42,7 +43,7 @@ class Kernel:
         self.function = function
         self.compiler = compiler
         self.programs: dict[tuple[Any, ...], Program | None] = {}
-        self._result_type: type = type(None)
+        self._result_types: dict[Program, type] = {}
 
     def __call__(self, *args: Any) -> Any:
         tensors = [item for arg in args for item in (arg if isinstance(arg, tuple) else (arg,))]
@@ -50,27 +51,44 @@ class Kernel:
         if signature not in self.programs:
             self.programs[signature] = self._build(args, tensors)
         program = self.programs[signature]
+        if program is not None and program.is_stale():
+            del self._result_types[program]
+            program = self.programs[signature] = self._build(args, tensors)
         if program is None:
             return self.function(*args)
         outputs = program([tensor.contiguous() for tensor in tensors])
-        if self._result_type is tuple:
-            return tuple(outputs)
+        result_type = self._result_types[program]
+        if issubclass(result_type, tuple | list):
+            return _collect(result_type, outputs)
         return outputs[0] if outputs else None
 
     def _build(self, args: Sequence[Any], tensors: list[Tensor]) -> Program | None:
+        result_type: type = type(None)
+
         def flat_function(*flat: Tensor) -> Sequence[Tensor]:
+            nonlocal result_type
             rest = iter(flat)
             result = self.function(
-                *(type(arg)(*(next(rest) for _ in arg)) if isinstance(arg, tuple) else next(rest) for arg in args)
+                *(
+                    _collect(type(arg), [next(rest) for _ in arg]) if isinstance(arg, tuple) else next(rest)
+                    for arg in args
+                )
             )
-            self._result_type = type(result)
-            return [result] if isinstance(result, Tensor) else result or []
+            result_type = type(result)
+            outputs = result if isinstance(result, tuple | list) else [] if result is None else [result]
+            if not all(isinstance(output, Tensor) for output in outputs):
+                raise TraceError("it returns something other than tensors")
+            return outputs
 
         start = time.perf_counter()
         try:
             if not all(tensor.is_cpu for tensor in tensors):
                 raise TraceError("its arguments are not on the CPU")
-            return Program(trace(flat_function, tensors))
+            traced = trace(flat_function, tensors)
+            with torch.inference_mode(False):  # or its memory could be written only in that mode
+                program = Program(traced)
+            self._result_types[program] = result_type
+            return program
         except (BuildError, TraceError) as error:
             name = getattr(self.function, "__qualname__", "a function")
             if self.compiler.strict:
@@ -79,3 +97,8 @@ class Kernel:
             return None
         finally:
             self.compiler.seconds += time.perf_counter() - start
+
+
+def _collect(kind: Any, tensors: list[Tensor]) -> Any:
+    """The tensors as a list, a tuple or a named tuple."""
+    return kind(*tensors) if hasattr(kind, "_fields") else kind(tensors)

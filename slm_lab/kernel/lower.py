@@ -11,11 +11,11 @@ from typing import Any
 import torch
 
 from slm_lab.kernel.loops import C_TYPES, Loop, copy, each, fold
-from slm_lab.kernel.trace import Buffer, Ref, Step, map_nested
+from slm_lab.kernel.trace import Buffer, Ref, Step, map_nested, named_arguments
 
 # Fields are the argument names of the ATen schema. Comparisons are ordered so that NaN passes through.
 POINTWISE = {
-    "abs": "{self} < 0 ? -{self} : {self}",
+    "abs": "{self} <= 0 ? 0 - {self} : {self}",
     "add": "{self} + {alpha} * {other}",
     "addcdiv": "{self} + {value} * {tensor1} / {tensor2}",
     "addcmul": "{self} + {value} * {tensor1} * {tensor2}",
@@ -39,7 +39,7 @@ POINTWISE = {
     "le": "{self} <= {other}",
     "leaky_relu": "{self} > 0 ? {self} : {self} * {negative_slope}",
     "leaky_relu_backward": "{self} > 0 ? {grad_output} : {grad_output} * {negative_slope}",
-    "lerp": "{self} + {weight} * ({end} - {self})",
+    "lerp": "interpolate({self}, {end}, {weight})",
     "log": "__builtin_logf({self})",
     "log1p": "__builtin_log1pf({self})",
     "logical_and": "({self} != 0) & ({other} != 0)",
@@ -47,8 +47,8 @@ POINTWISE = {
     "logical_or": "({self} != 0) | ({other} != 0)",
     "lt": "{self} < {other}",
     "masked_fill": "{mask} ? {value} : {self}",
-    "maximum": "{other} != {other} ? {other} : at_least({self}, {other})",
-    "minimum": "{other} != {other} ? {other} : at_most({self}, {other})",
+    "maximum": "at_least({self}, {other})",
+    "minimum": "at_most({self}, {other})",
     "mul": "{self} * {other}",
     "ne": "{self} != {other}",
     "neg": "-{self}",
@@ -88,6 +88,8 @@ FOLDS = {
     "amin": ("INF", "{0} = {1} < {0} || {1} != {1} ? {1} : {0};", None),
 }
 _SCALAR_LIBM = {"log", "log1p", "softplus"}  # PyTorch's vector code wins on more than a few thousand elements
+_COMPARISONS = {"eq", "ge", "gt", "le", "lt", "ne", "logical_and", "logical_or"}
+_MAX_FOLD = 1 << 14  # terms in one running total; a longer sum needs PyTorch's pairwise order to stay accurate
 _UNBOUNDED = {"min": -math.inf, "max": math.inf}
 _MAX_PANEL = 1 << 18  # floats in a product's right-hand matrix; a larger one needs a BLAS's cache blocking
 
@@ -117,7 +119,9 @@ class _Lowering:
         out = step.results[0]
         if len(step.results) > 1 or out is None or any(ref.dtype not in C_TYPES for ref in refs_of(step)):
             return None
-        name, given = step.op.overloadpacket.__name__.strip("_"), _arguments(step)
+        if step.op.namespace != "aten" or any(argument.is_out for argument in step.op._schema.arguments):
+            return None
+        name, given = step.op.overloadpacket.__name__.strip("_"), named_arguments(step.op, step.args, step.kwargs)
         if not out.numel or name in ("empty", "empty_like", "new_empty", "new_empty_strided"):
             return []
         if name == "bitwise_not" and out.dtype == torch.bool:
@@ -128,15 +132,17 @@ class _Lowering:
             return _cat(out, **given)
         if not all(ref.numel for ref in refs_of(step)):
             return None
-        if name in FOLDS and out.dtype == torch.float32:
+        if name in FOLDS and out.dtype == torch.float32 and given["self"].numel <= _MAX_FOLD * out.numel:
             return _fold(name, out, given["self"], given.get("dim"))
         if name == "argmax" and given["dim"] is not None and given["self"].shape:
             return _argmax(out, given["self"], given["dim"])
-        if name == "gather" and out.shape:
+        if not all(ref.shape for ref in refs_of(step)) and name != "addmm":
+            return None
+        if name == "gather":
             return _indexed("{0} = (&{1})[AT];", out, given["self"], given["index"], given["dim"], table=1)
-        if name == "index_select" and out.shape and given["index"].shape:
+        if name == "index_select":
             return _index_select(out, given["self"], given["index"], given["dim"] % len(out.shape))
-        if name == "scatter_add" and out.shape:
+        if name == "scatter_add":
             return _indexed("(&{0})[AT] += {1};", out, given["src"], given["index"], given["dim"], table=0)
         if out.dtype == torch.float32 and not step.op._schema.is_mutable:
             if name == "mm":
@@ -164,19 +170,15 @@ class _Lowering:
         return [*loops, Loop(body, (out, left, right))]
 
 
-def _arguments(step: Step) -> dict[str, Any]:
-    schema = step.op._schema.arguments
-    defaults = {argument.name: argument.default_value for argument in schema}
-    return defaults | dict(zip((argument.name for argument in schema), step.args, strict=False)) | step.kwargs
-
-
 def _pointwise(name: str, out: Ref, given: dict[str, Any]) -> list[Loop] | None:
     if given.get("rounding_mode") or (name in _SCALAR_LIBM and out.numel > 2048):
         return None
+    if name == "pow" and isinstance(given["exponent"], float) and abs(given["exponent"]) == 0.5:
+        name = "sqrt" if given["exponent"] > 0 else "rsqrt"
     fields = dict.fromkeys(field for _, field, _, _ in Formatter().parse(POINTWISE[name]) if field)
     values = {field: _UNBOUNDED[field] if given[field] is None else given[field] for field in fields}
     dtype = out.dtype
-    if dtype == torch.bool:  # a comparison works in its operands' type
+    if dtype == torch.bool or name in _COMPARISONS:  # these work in their operands' type, even in place
         dtype = reduce(torch.promote_types, (_dtype_of(value) for value in values.values()), dtype)
     if dtype != torch.float32 and name in ("clamp", "pow"):
         return None

@@ -5,16 +5,18 @@
 #define INF __builtin_inff()
 #define NAN_ __builtin_nanf("")
 
-template <class T> INLINE T at_least(T x, T low) { return x < low ? low : x; }
-template <class T> INLINE T at_most(T x, T high) { return x > high ? high : x; }
+// NaN on either side gives NaN, as in PyTorch.
+template <class T> INLINE T at_least(T x, T low) { return (x < low) | (low != low) ? low : x; }
+template <class T> INLINE T at_most(T x, T high) { return (x > high) | (high != high) ? high : x; }
 
 // e^x = scale * (1 + rest), where scale = 2^n and rest = e^r - 1 for |r| <= ln(2) / 2. Branch-free, so that
 // loops over it vectorise; within two units in the last place for x in [-87, 88].
 struct Exponential { float scale, rest; };
 
 INLINE Exponential split_exponential(float x) {
-    x = at_most(at_least(x, -87.0f), 88.0f);
+    x = at_most(at_least(x, -87.0f), 89.0f);
     float n = (x * 1.44269504f + 12582912.0f) - 12582912.0f;  // adding 1.5 * 2^23 rounds to a whole number
+    n = at_most(n, 127.0f);                                   // 2^128 is not a float, but e^88.7 is
     float r = (x - n * 0.693359375f) + n * 2.12194440e-4f;    // ln(2) in two parts, the first exact
     float tail = 1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720 + r * (1.0f / 5040)));
     int bits = ((int) (n == n ? n : 0) + 127) << 23;
@@ -25,14 +27,13 @@ INLINE Exponential split_exponential(float x) {
 
 INLINE float exponential(float x) {
     Exponential e = split_exponential(x);
-    float y = e.scale + e.scale * e.rest;
-    return x < -87.0f ? 0.0f : x > 88.0f ? INF : y;
+    float y = e.scale * (1 + e.rest);
+    return x < -87.0f ? 0.0f : y;
 }
 
 INLINE float exponential_minus_one(float x) {
     Exponential e = split_exponential(x);
-    float y = e.scale * e.rest + (e.scale - 1);
-    return x > 88.0f ? INF : y;
+    return e.scale * e.rest + (e.scale - 1);
 }
 
 INLINE float logistic(float x) { return 1 / (1 + exponential(-x)); }
@@ -40,6 +41,12 @@ INLINE float logistic(float x) { return 1 / (1 + exponential(-x)); }
 INLINE float hyperbolic_tangent(float x) {
     float y = exponential_minus_one(2 * at_most(x, 20.0f));
     return y / (y + 2);
+}
+
+// Measured from the nearer end, so that a weight of 1 gives `end` exactly.
+INLINE float interpolate(float start, float end, float weight) {
+    bool near = __builtin_fabsf(weight) < 0.5f;
+    return (near ? start : end) + (near ? weight : weight - 1) * (end - start);
 }
 
 INLINE float power(float x, float y) { return y == 2 ? x * x : y == 1 ? x : __builtin_powf(x, y); }

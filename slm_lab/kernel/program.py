@@ -42,6 +42,8 @@ class Program:
         self._offsets, size = _lay_out(code, skip=set(self._callers))
         self._arena = torch.zeros(size, dtype=torch.uint8)
         self._code = code  # keeps the storages that the loops point into alive
+        storages = {buffer.storage for item in code for buffer in _buffers(item)}
+        self._addresses = [(storage, storage.data_ptr()) for storage in storages if storage is not None]
         self.torch_calls = [str(item.op) for item in code if isinstance(item, Step)]
 
         sources = {item: item.source() for item in code if isinstance(item, Loop)}
@@ -67,6 +69,13 @@ class Program:
             if stage():
                 raise IndexError("an index is out of range in a compiled kernel")
         return outputs
+
+    def is_stale(self) -> bool:
+        """Whether memory that the loops point into has moved, as it does in `share_memory_`."""
+        for storage, address in self._addresses:  # noqa: SIM110, since a generator would slow every call
+            if storage.data_ptr() != address:
+                return True
+        return False
 
     def _add_loops(self, loops: list[tuple[int | None, Loop]]) -> None:
         table = (ctypes.c_void_p * (sum(2 + len(loop.refs) for _, loop in loops) + 1))()

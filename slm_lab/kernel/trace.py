@@ -12,11 +12,14 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from slm_lab.kernel.decompose import DECOMPOSITIONS
 
 aten = torch.ops.aten
+_COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
+_UNDECLARED_VIEWS = (aten._unsafe_view.default, aten.unsafe_split.Tensor, aten.unsafe_split_with_sizes.default)
 
 
 class TraceError(Exception):
@@ -82,12 +85,14 @@ def trace(function: Callable[..., Sequence[Tensor]], args: Sequence[Tensor]) -> 
     recorder = _Recorder()
     inputs = [recorder.ref(copy, temporary=True) for copy in copies]
     try:
-        with recorder:
+        with _NoPeeking(), recorder:
             outputs = function(*copies)
     finally:
         for generator, state in reversed(recorder.generator_states):
             generator.set_state(state)
-    if any(copy._version for copy in copies):
+    if any(
+        ref.buffer in recorder.written or recorder.ref(copy) != ref for ref, copy in zip(inputs, copies, strict=True)
+    ):
         raise TraceError("it changes one of its arguments in place")
     return Trace(inputs, recorder.steps, [recorder.ref(output) for output in outputs])
 
@@ -103,12 +108,31 @@ def map_nested(function: Callable[[Any], Any], kind: type, nest: Any) -> Any:
     return nest
 
 
+def named_arguments(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Every argument of an ATen call, under its name in the schema."""
+    defaults = {argument.name: argument.default_value for argument in op._schema.arguments}
+    return defaults | dict(zip(defaults, args, strict=False)) | kwargs
+
+
+class _NoPeeking(TorchFunctionMode):
+    """Refuses the ways of reading a tensor that make no ATen call, and whose result a trace would freeze."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        read = [args[0]] if func in (Tensor.tolist, Tensor.numpy, Tensor.__array__) else []
+        if func in (torch.tensor, torch.as_tensor, Tensor.new_tensor):
+            map_nested(read.append, Tensor, [arg for arg in args if isinstance(arg, list | tuple)])
+        if read:
+            raise TraceError(f"it reads a tensor's values into Python, through {func.__name__}")
+        return func(*args, **(kwargs or {}))
+
+
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.steps: list[Step] = []
         self.buffers: dict[torch.UntypedStorage, Buffer] = {}
         self.stand_ins: dict[Buffer, torch.UntypedStorage] = {}
+        self.written: set[Buffer] = set()
         self.generator_states: list[tuple[torch.Generator, Tensor]] = []
 
     @classmethod
@@ -116,9 +140,13 @@ class _Recorder(TorchDispatchMode):
         return False  # the default imports torch._dynamo, which costs a second at start-up
 
     def ref(self, tensor: Tensor, temporary: bool = False) -> Ref:
+        if not tensor.is_cpu or tensor.layout != torch.strided:
+            raise TraceError("it uses a tensor that is sparse or not on the CPU")
         storage = tensor.untyped_storage()
         if storage not in self.buffers:
             self.buffers[storage] = Buffer(storage.nbytes(), None if temporary else storage)
+        elif self.buffers[storage].nbytes != storage.nbytes():
+            raise TraceError("it resizes a tensor")
         offset = int(tensor.storage_offset())
         return Ref(self.buffers[storage], tensor.dtype, tuple(tensor.shape), tensor.stride(), offset)
 
@@ -126,7 +154,11 @@ class _Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         if op is aten.lift_fresh.default:
             op = aten.clone.default  # a literal may be changed in place, so each call needs its own
-        if op.is_view or op is aten._unsafe_view.default or torch.Tag.inplace_view in op.tags:
+        if op.is_view and op.has_kernel_for_dispatch_key(_COMPOSITE):
+            # `reshape`, `contiguous` and `to` may copy. They arrive whole where autograd is bypassed.
+            with self:
+                return op._op_dk(_COMPOSITE, *args, **kwargs)
+        if op.is_view or op in _UNDECLARED_VIEWS or torch.Tag.inplace_view in op.tags:
             return op(*args, **kwargs)
         if op in DECOMPOSITIONS:
             with self:
@@ -139,11 +171,14 @@ class _Recorder(TorchDispatchMode):
             self.generator_states.append((generator, generator.get_state()))
 
         ref_args, ref_kwargs = map_nested(self.ref, Tensor, (args, kwargs))
+        map_nested(lambda ref: self.written.add(ref.buffer), Ref, _written(op, ref_args, ref_kwargs))
         safe_args, safe_kwargs = map_nested(self._stand_in, Tensor, (args, kwargs))
         result = op(*safe_args, **safe_kwargs)
         for given, safe in zip((*args, *kwargs.values()), (*safe_args, *safe_kwargs.values()), strict=True):
             if result is safe:
                 result = given  # written in place
+                if isinstance(given, Tensor) and given.shape != safe.shape:
+                    raise TraceError("it resizes a tensor")
         results = result if isinstance(result, list | tuple) else [result]
         refs = [self.ref(item, temporary=True) if isinstance(item, Tensor) else None for item in results]
         self.steps.append(Step(op, ref_args, ref_kwargs, refs))
@@ -159,7 +194,14 @@ class _Recorder(TorchDispatchMode):
         return torch.empty(0, dtype=ref.dtype).set_(self.stand_ins[ref.buffer], ref.offset, ref.shape, ref.strides)
 
 
+def _written(op: Any, args: Any, kwargs: Any) -> list[Any]:
+    given = named_arguments(op, args, kwargs)
+    if op is aten.native_batch_norm.default and given["training"]:  # its schema does not say so
+        return [given["running_mean"], given["running_var"]]
+    return [given[argument.name] for argument in op._schema.arguments if argument.is_write]
+
+
 def _reads_values(op: Any, args: Any) -> bool:
     if op is aten.index.Tensor:  # a fixed shape, unless an index is a mask
-        return any(index is not None and index.dtype == torch.bool for index in args[1])
+        return any(index is not None and index.dtype in (torch.bool, torch.uint8) for index in args[1])
     return torch.Tag.data_dependent_output in op.tags or torch.Tag.dynamic_output_shape in op.tags

@@ -1,0 +1,358 @@
+"""Every loop against eager PyTorch. A group of cases shares one build."""
+
+import math
+from functools import cache
+from itertools import product
+from typing import NamedTuple
+
+import pytest
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from slm_lab.kernel import Compiler
+from slm_lab.kernel.decompose import DECOMPOSITIONS
+from slm_lab.kernel.lower import FOLDS, POINTWISE
+
+INF, NAN = math.inf, math.nan
+EDGES = torch.tensor([NAN, INF, -INF, 0.0, -0.0, 1, -1, 0.5, 2, -2.5, 1e-6, -1e-6, 21, -21, 88.5, -80, 100, -110, 1e8])
+
+
+class Operands(NamedTuple):
+    x: Tensor  # x and y hold every pair of edge values, then ordinary ones
+    y: Tensor
+    z: Tensor
+    i: Tensor
+    j: Tensor
+    p: Tensor
+    q: Tensor
+    byte: Tensor
+    cube: Tensor
+    holes: Tensor  # the cube, with NaN, infinities and ties
+    index: Tensor
+    matrix: Tensor
+
+
+def operands(seed):
+    generator = torch.Generator().manual_seed(seed)
+
+    def normal(*shape):
+        return torch.randn(shape, generator=generator)
+
+    def whole(low, high, *shape):
+        return torch.randint(low, high, shape, generator=generator)
+
+    x, y = torch.cat([torch.cartesian_prod(EDGES, EDGES), 3 * normal(40, 2)]).roll(seed, 0).t().contiguous()
+    n = len(x)
+    holes = normal(4, 5, 7).round()
+    holes.view(-1)[whole(0, 140, 12)] = torch.tensor([NAN, INF, -INF]).repeat(4)
+    holes[seed, 1] = -INF
+    integers = whole(-4, 5, n), whole(-4, 5, n), normal(n) > 0, normal(n) > 0, whole(0, 256, n).byte()
+    return Operands(x, y, normal(n), *integers, normal(4, 5, 7), holes, whole(0, 4, 4, 5, 7), normal(140, 140))
+
+
+def gradient(function, x):
+    x = x.detach().requires_grad_()
+    y = function(x)
+    weights = y.detach().clamp(-1, 1) + 2  # uneven, or the gradient of a softmax would vanish
+    return torch.autograd.grad(y, x, weights)[0]
+
+
+def written(x, write):
+    x = x.clone()
+    write(x)
+    return x
+
+
+def each_of(names, call, label):
+    return {f"{name} {label}": lambda o, name=name: call(getattr(torch, name), o) for name in names.split()}
+
+
+COMPARISONS = "eq ne ge gt le lt logical_and logical_or"
+FLOATS = {
+    **each_of("abs clone exp expm1 isnan log log1p logical_not neg reciprocal", lambda f, o: f(o.x), "of floats"),
+    **each_of("relu rsqrt sgn sigmoid sign sqrt tanh ones_like zeros_like", lambda f, o: f(o.x), "of floats"),
+    **each_of("add sub rsub mul div pow maximum minimum clamp_min clamp_max", lambda f, o: f(o.x, o.y), "of pairs"),
+    **each_of(COMPARISONS, lambda f, o: f(o.x, o.y), "of pairs"),
+    **each_of("add rsub mul div clamp_min clamp_max eq lt", lambda f, o: f(o.x, -2.5), "with a number"),
+    **each_of("add sub rsub", lambda f, o: f(o.z, o.x, alpha=-3), "with alpha"),
+    **each_of("addcmul addcdiv", lambda f, o: f(o.z, o.x, o.y, value=0.5), "with a value"),
+    **{f"power {e}": lambda o, e=e: o.x**e for e in (0, 1, 2, 3, -1, 0.5, -0.5, 1.7)},
+    "power of a number": lambda o: 0.96**o.x,
+    "abs of minus zero": lambda o: 1 / o.x.abs(),
+    "infinite and NaN numbers": lambda o: o.x.clamp_min(-INF).masked_fill(o.p, NAN).masked_fill(o.q, INF),
+    "clamp by numbers": lambda o: o.x.clamp(-1, 2),
+    "clamp above": lambda o: o.x.clamp(max=2),
+    "clamp by crossed bounds": lambda o: o.x.clamp(2, -1),
+    "clamp by tensors": lambda o: o.z.clamp(o.x, o.y),
+    "lerp": lambda o: o.z.lerp(o.z * o.z, o.x.clamp(-2, 2)),
+    "lerp of edges": lambda o: o.x.lerp(o.y, 0.25),
+    "lerp all the way": lambda o: (o.z * 1e8).lerp(o.z, 1.0),
+    "where": lambda o: torch.where(o.p, o.x, o.y),
+    "where with a number": lambda o: torch.where(o.p, o.x, -1e30),
+    "masked_fill by a tensor": lambda o: o.x.masked_fill(o.p, o.z[3]),
+    "leaky_relu": lambda o: functional.leaky_relu(o.x, 0.2),
+    "silu": lambda o: functional.silu(o.x),
+    "softplus": lambda o: functional.softplus(o.x, beta=2, threshold=5),
+    "full": lambda o: torch.full((3, 2), 1.5),
+    "full_like": lambda o: torch.full_like(o.cube.mT, -2),
+    "ones and zeros": lambda o: torch.cat([torch.ones(2), torch.zeros(3), o.x.new_ones(1), o.x.new_zeros(2)]),
+    "a literal changed in place": lambda o: torch.tensor([1.0, 2.0]).add_(o.z[:2]),
+    "broadcast": lambda o: o.cube[:, :1] * o.cube[0, :, 2:3] + o.cube[1, 2, 3],
+    "transposed and stepped": lambda o: o.cube.permute(2, 0, 1)[1::2] - o.holes[..., :3].permute(2, 0, 1),
+    "empty": lambda o: o.cube[:, :0].exp() + 1,
+    "no dimensions": lambda o: o.z[5].exp(),
+    "a copying reshape": lambda o: o.cube.mT.reshape(-1),
+    "fill a slice": lambda o: written(o.cube, lambda x: x[1:, ::2].fill_(3)),
+    "fill from a tensor": lambda o: written(o.cube, lambda x: x[..., 2].fill_(o.z[0])),
+    "zero a row": lambda o: written(o.cube, lambda x: x[2].zero_()),
+    "copy with broadcast": lambda o: written(o.cube, lambda x: x[1:3].copy_(o.i[:7])),
+    "a chain in place": lambda o: written(o.cube, lambda x: x.mT[1].mul_(2).add_(x[2].t()).tanh_().clamp_(max=0.5)),
+    "in place on itself": lambda o: written(o.z, lambda x: x.mul_(x)),
+}
+WHOLE_NUMBERS = {
+    **each_of("abs neg sign relu exp sqrt reciprocal sigmoid logical_not isnan", lambda f, o: f(o.i), "of integers"),
+    **each_of("add sub mul div maximum minimum bitwise_and bitwise_or", lambda f, o: f(o.i, o.j), "of integers"),
+    **each_of("add mul maximum minimum bitwise_and bitwise_or eq lt", lambda f, o: f(o.p, o.q), "of flags"),
+    **each_of("add sub mul div maximum gt", lambda f, o: f(o.byte, o.byte[7]), "of bytes"),
+    **each_of(f"add mul div maximum {COMPARISONS}", lambda f, o: f(o.i, o.x), "of integers and floats"),
+    **each_of("add mul ge eq clamp_min", lambda f, o: f(o.i, 0.5), "of integers and a fraction"),
+    **each_of("add mul eq", lambda f, o: f(o.p, 2), "of flags and a number"),
+    **{f"{n} in place": lambda o, n=n: getattr(o.i.clone(), f"{n}_")(o.z) for n in COMPARISONS.split()},
+    **{
+        f"{name} to {dtype}": lambda o, name=name, dtype=dtype: getattr(o, name).to(dtype)
+        for name, dtype in product(("i", "p", "byte"), (torch.float32, torch.int64, torch.bool, torch.uint8))
+    },
+    "floats to flags": lambda o: o.x.bool(),
+    "floats to integers": lambda o: (3 * o.z).long(),
+    "not": lambda o: ~o.p,
+    "integers beyond float32": lambda o: (o.i + 2**40) * 3,
+    "comparing integers beyond float32": lambda o: o.i + 2**40 > 2**40,
+    "where of integers": lambda o: torch.where(o.p, o.i, 7),
+    "masked_fill of flags": lambda o: o.p.masked_fill(o.q, True),
+    "pixels": lambda o: o.byte / 255,
+}
+LAYOUTS = {
+    "plain": lambda x: x,
+    "permuted": lambda x: x.permute(2, 0, 1),
+    "offset": lambda x: x[1:, ::2, 2:],
+    "expanded": lambda x: x[:, :1].expand(4, 4, 7),
+    "size 1": lambda x: x[1:2, :, 3:4],
+}
+REDUCTIONS = {
+    **{
+        f"{name} of {source} {layout} over {dim}": lambda o, name=name, source=source, view=view, dim=dim: getattr(
+            view(getattr(o, source)), name
+        )(dim, keepdim=dim in (1, (0, 2)))
+        for name, source in (
+            ("sum", "cube"),
+            ("sum", "holes"),
+            ("amax", "holes"),
+            ("amin", "holes"),
+            ("argmax", "holes"),
+        )
+        for layout, view in LAYOUTS.items()
+        for dim in (0, 1, -1, (0, 2), (0, 1, 2))
+        if name != "argmax" or isinstance(dim, int)
+    },
+    **each_of("sum mean amax amin", lambda f, o: f(o.cube), "of everything"),
+    **each_of("sum mean amax", lambda f, o: f(o.z[0], 0), "of no dimensions"),
+    **each_of("softmax log_softmax", lambda f, o: f(o.holes, -1), "of edges"),
+    **each_of("softmax log_softmax", lambda f, o: f(100 * o.cube, 0), "of large logits"),
+    **each_of("softmax log_softmax", lambda f, o: f(o.cube.mT, 1).view(-1), "of a transpose, viewed"),
+    "mean over two dimensions": lambda o: o.cube.mean((0, -1), keepdim=True),
+    "sum of flags as floats": lambda o: o.p.sum(dtype=torch.float32),
+    "argmax of integers": lambda o: o.index.argmax(1),
+}
+INDEXING = {
+    **{
+        f"{name} {layout} along {dim}": lambda o, call=call, view=view, dim=dim: call(o, view, dim)
+        for name, call in {
+            "gather": lambda o, view, dim: o.holes.gather(dim, view(o.index)[:4, :4, :4]),
+            "gather from": lambda o, view, dim: view(o.cube).gather(
+                dim, view(o.index).clamp_max(min(view(o.index).shape) - 1)
+            ),
+            "index_select": lambda o, view, dim: view(o.cube).index_select(
+                dim, o.index[1, :, 2].clamp_max(min(view(o.index).shape) - 1)
+            ),
+            "scatter_add": lambda o, view, dim: o.cube.scatter_add(dim, view(o.index)[:4, :4, :4], view(o.holes)),
+            "cat": lambda o, view, dim: torch.cat([view(o.cube), view(o.holes), view(o.index)], dim),
+            "stack": lambda o, view, dim: torch.stack([view(o.cube), view(o.holes)], dim),
+        }.items()
+        for layout, view in LAYOUTS.items()
+        for dim in (0, 1, -1)
+    },
+    "gather integers": lambda o: o.index.gather(1, o.index),
+    "scatter_add in place": lambda o: written(o.cube, lambda x: x[1].scatter_add_(0, o.index[0], o.cube[2])),
+    "scatter_add to a transpose, viewed": lambda o: o.cube.mT.scatter_add(0, o.index.mT, o.cube.mT).view(-1),
+    "cat with empty parts": lambda o: torch.cat([o.cube[:, :0], o.cube, o.z[:0], o.cube[:, :1]], 1),
+    "gather nothing": lambda o: o.cube.gather(1, o.index[:, :0]),
+}
+
+
+def multiply(rows, depth, columns, left, right):
+    """Operands are offset views of one matrix: as they lie, transposed, stepped or broadcast."""
+
+    def cut(matrix, layout, height, width):
+        if layout == "broadcast":
+            return matrix[3:4, 1 : width + 1].expand(height, width)
+        return {"plain": matrix, "transposed": matrix.t(), "stepped": matrix[::2, ::2]}[layout][2:, 1:][:height, :width]
+
+    return lambda o: cut(o.matrix, left, rows, depth) @ cut(o.matrix, right, depth, columns)
+
+
+def after_a_write(o):
+    weights = o.matrix[:9, :9].clone()
+    once = o.matrix[:7, :9] @ weights.t()
+    weights[2].mul_(-3)
+    return once @ weights.t()
+
+
+PRODUCTS = {
+    **{
+        f"{sizes} {layouts}": multiply(*sizes, *layouts)
+        for sizes in ((7, 17, 5), (1, 33, 3), (5, 16, 1))
+        for layouts in product(("plain", "transposed", "broadcast"), repeat=2)
+    },
+    "every tile width": multiply(13, 9, 127, "plain", "transposed"),
+    "whole tiles": multiply(12, 3, 128, "transposed", "plain"),
+    "stepped": multiply(7, 17, 5, "stepped", "stepped"),
+    "outer product": multiply(5, 1, 3, "plain", "transposed"),
+    "one by one": multiply(1, 1, 1, "plain", "plain"),
+    "no rows": multiply(0, 3, 5, "plain", "plain"),
+    "edges": lambda o: o.holes[0] @ o.holes[1].t(),
+    "edges in dot products": lambda o: o.holes.view(4, 35) @ o.matrix[:3, :35].t(),
+    "bias": lambda o: functional.linear(o.cube, o.matrix[:3, :7], o.z[:3]),
+    "bias in dot products": lambda o: functional.linear(o.matrix[:2], o.matrix[5:8], o.z[:3]),
+    "bias for each row": lambda o: torch.addmm(o.z[:5, None], o.cube[0], o.cube[1].t()),
+    "bias of no dimensions": lambda o: torch.addmm(o.z[0], o.cube[0], o.cube[1].t()),
+    "bias as a transposed matrix": lambda o: torch.addmm(o.matrix[:5, :5].t(), o.cube[0], o.cube[1].t()),
+    "a transposed operand after it changes": after_a_write,
+}
+BACKWARD = {
+    **each_of("abs exp log relu sigmoid sqrt tanh", lambda f, o: gradient(f, o.x), "backward"),
+    **each_of("softmax log_softmax", lambda f, o: gradient(lambda x: f(x, 1), o.cube), "backward"),
+    **each_of("sum mean", lambda f, o: gradient(lambda x: f(x, 1), o.cube), "backward"),
+    **each_of("maximum minimum mul", lambda f, o: gradient(lambda x: f(x, o.y), o.x), "backward"),
+    "leaky_relu": lambda o: gradient(functional.leaky_relu, o.x),
+    "silu": lambda o: gradient(functional.silu, o.x),
+    "softplus": lambda o: gradient(lambda x: functional.softplus(x, 2, 5), o.x),
+    "clamp": lambda o: gradient(lambda x: x.clamp(-1, 1), o.x),
+    "select": lambda o: gradient(lambda x: x[:, -2], o.cube),
+    "slice": lambda o: gradient(lambda x: x[1:, :, -6::2], o.cube),
+    "unbind and stack": lambda o: gradient(lambda x: torch.stack(x.unbind(1)[::2], -1), o.cube),
+    "gather": lambda o: gradient(lambda x: x.gather(1, o.index), o.cube),
+    "linear, for its input": lambda o: gradient(lambda x: functional.linear(x, o.cube[0], o.z[:5]), o.cube),
+    "linear, for its weight": lambda o: gradient(lambda w: functional.linear(o.cube, w, o.z[:5]), o.cube[0]),
+    "second order": lambda o: gradient(
+        lambda x: torch.autograd.grad((x.tanh() * x).sum(), x, create_graph=True)[0], o.cube
+    ),
+}
+LEFT_TO_PYTORCH = {
+    "float64": lambda o: (o.z.double() * 1e60 / 1e59).float(),
+    "floor division": lambda o: o.i.div(3, rounding_mode="floor"),
+    "integer clamp and power": lambda o: o.i.clamp(max=2) ** 3,
+    "integer not": lambda o: ~o.i,
+    "integer sum": lambda o: o.index.sum(1),
+    "integer product": lambda o: o.index[0] @ o.index[1].t(),
+    "a long sum": lambda o: o.z.new_full((2_000_000,), 0.1).sum(),
+    "a long logarithm": lambda o: o.matrix.log(),
+    **each_of("softmax log_softmax", lambda f, o: f(o.cube[:, :0], 1), "of nothing"),
+    "sum of nothing": lambda o: o.cube[:, :0].sum(1),
+    "mean of nothing": lambda o: o.cube[:, :0].mean(1),
+    "a product of no depth": multiply(3, 0, 5, "plain", "plain"),
+    "a scaled product": lambda o: torch.addmm(o.z[:5], o.cube[0], o.cube[1].t(), beta=0.5, alpha=2),
+    "a product in place": lambda o: o.matrix[:5, :5].clone().addmm_(o.cube[0], o.cube[1].t()),
+    "argmax of everything": lambda o: o.cube.argmax(),
+    "gather from no dimensions": lambda o: o.z[0].gather(0, o.i[:3] * 0),
+    "two results": lambda o: torch.mul(*o.cube.max(1)),
+    "indexing by a tensor": lambda o: o.cube[o.index[0, 0]],
+    "writing through a mask": lambda o: written(o.z, lambda x: x.index_put_((o.p,), o.z[0])),
+    "cat with out": lambda o: torch.cat([o.z[:2], o.z[5:8]], out=torch.zeros(5)),
+    "scatter_add with out": lambda o: torch.scatter_add(o.cube, 0, o.index, o.cube, out=torch.zeros(4, 5, 7)),
+    "convolution": lambda o: gradient(lambda w: functional.conv2d(o.cube[None], w), o.cube[None, :, :2, :3]),
+}
+GROUPS = {
+    "floats": FLOATS,
+    "whole numbers": WHOLE_NUMBERS,
+    "reductions": REDUCTIONS,
+    "indexing": INDEXING,
+    "products": PRODUCTS,
+    "backward": BACKWARD,
+    "left to PyTorch": LEFT_TO_PYTORCH,
+}
+LOWERED = [group for group in GROUPS if group != "left to PyTorch"]
+
+
+@cache
+def compiled(group):
+    """Traced on one set of operands and then run on another, so that a value frozen by the trace shows."""
+    kernel = Compiler(enabled=True, strict=True)(lambda o: tuple(case(o) for case in GROUPS[group].values()))
+    kernel(operands(0))
+    [program] = kernel.programs.values()
+    return dict(zip(GROUPS[group], kernel(operands(1)), strict=True)), program.torch_calls
+
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_compiled_operations_agree_with_eager(group):
+    given, wrong = operands(1), []
+    tolerance = 1e-30 if group in ("floats", "whole numbers") else 1e-5  # sums may cancel
+    for name, result in compiled(group)[0].items():
+        try:
+            torch.testing.assert_close(result, GROUPS[group][name](given), rtol=1e-5, atol=tolerance, equal_nan=True)
+        except AssertionError as error:
+            wrong.append(f"{name}: {error}")
+    assert not wrong, "\n\n".join(wrong)
+
+
+@pytest.mark.parametrize("group", LOWERED)
+def test_the_operations_really_run_as_loops(group):
+    assert compiled(group)[1] == []
+
+
+def test_operations_without_a_loop_are_listed():
+    assert {"aten.convolution.default", "aten.max.dim"} <= set(compiled("left to PyTorch")[1])
+
+
+def test_every_table_entry_has_a_case():
+    seen = set()
+
+    class Watch(TorchDispatchMode):
+        @classmethod
+        def _should_skip_dynamo(cls):
+            return False
+
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            seen.add(op)
+            return op(*args, **(kwargs or {}))
+
+    given = operands(0)
+    with Watch():
+        for group in LOWERED:
+            for case in GROUPS[group].values():
+                case(given)
+    assert DECOMPOSITIONS.keys() - seen == set()
+    assert {*POINTWISE, *FOLDS} - {op.overloadpacket.__name__.strip("_") for op in seen} == set()
+
+
+def test_exponentials_are_accurate_over_their_whole_range():
+    def exponentials(x):
+        return x.exp(), x.expm1(), x.tanh(), x.sigmoid()
+
+    small = torch.logspace(-30, 0, 2000)
+    x = torch.cat([torch.linspace(-86, 88.72, 20_000), small, -small])
+    for result, exact in zip(Compiler(True, strict=True)(exponentials)(x), exponentials(x.double()), strict=True):
+        torch.testing.assert_close(result.double(), exact, rtol=1e-6, atol=0)
+
+
+def test_an_index_out_of_range_raises_and_the_kernel_still_works():
+    def indexed(x, gathered, selected, scattered):
+        return x.gather(0, gathered) + x.index_select(0, selected), x.scatter_add(0, scattered, x)
+
+    kernel, x, good = Compiler(enabled=True, strict=True)(indexed), torch.arange(3.0), torch.tensor([2, 0])
+    kernel(x, good, good, good)
+    for position, bad in product(range(3), (3, -1)):
+        with pytest.raises(IndexError):
+            kernel(x, *(torch.tensor([0, bad]) if i == position else good for i in range(3)))
+    torch.testing.assert_close(kernel(x, good, good, good), indexed(x, good, good, good))
