@@ -8,6 +8,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
+from slm_lab.lib.math_util.shapes import require_shape
 from slm_lab.lib.math_util.targets import ILLEGAL, pick
 from slm_lab.lib.math_util.transforms import gaussian_log_prob, squashed_gaussian_log_prob
 
@@ -85,6 +86,7 @@ class MultiCategorical(Distribution):
         return torch.stack([part.mode() for part in self.parts], -1)
 
     def log_prob(self, action: Tensor) -> Tensor:
+        require_shape("action", action, (*action.shape[:-1], len(self.parts)))
         return torch.stack([part.log_prob(action[..., i]) for i, part in enumerate(self.parts)]).sum(0)
 
     def entropy(self) -> Tensor:
@@ -129,6 +131,7 @@ class _FromTorch(Distribution):
         return self.inner.mode
 
     def log_prob(self, action: Tensor) -> Tensor:
+        require_shape("action", action, self.inner.batch_shape)
         return self.inner.log_prob(action).sum(-1)
 
     def entropy(self) -> Tensor:
@@ -152,7 +155,7 @@ class Beta(_FromTorch):
         return 2 * self.inner.mean - 1  # the peak itself is unstable while the distribution is nearly flat
 
     def log_prob(self, action: Tensor) -> Tensor:
-        return (self.inner.log_prob((action + 1) / 2) - math.log(2)).sum(-1)
+        return super().log_prob((action + 1) / 2) - math.log(2) * action.shape[-1]
 
     def entropy(self) -> Tensor:
         return (self.inner.entropy() + math.log(2)).sum(-1)

@@ -1,7 +1,7 @@
 """The update rules of torch.optim, on one flat tensor and without Python state, so that they can be traced."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_serializer, model_validator
@@ -62,6 +62,12 @@ class OptimKeys(Keys, frozen=True):
             raise SpecError(key, f"{given.get('name', 'Adam')} has no such argument. It takes {', '.join(arguments)}.")
         return arguments | given
 
+    @model_validator(mode="after")
+    def _nesterov_can_work(self) -> Self:
+        if self.nesterov and (self.dampening or not self.momentum):
+            raise SpecError("nesterov", "needs a momentum above 0 and no dampening")
+        return self
+
     @model_serializer(mode="wrap")
     def _only_its_arguments(self, dump: Any) -> dict[str, Any]:
         kept = {"name", *_arguments(self.name, self.optimizer)}
@@ -78,25 +84,26 @@ def _arguments(name: Any, inner: Any) -> dict[str, Any]:
     return dict(ARGUMENTS.get(match_name(str(name).lower().removeprefix("global"), ARGUMENTS) or "", {}))
 
 
-def _debias(beta: Tensor, count: Tensor) -> Tensor:
-    return -torch.expm1(count * beta.log())  # 1 - beta^count, without cancellation
+def _debias(rate: Tensor, count: Tensor) -> Tensor:
+    """1 - beta^count, from rate = 1 - beta, since float32 keeps few digits of a beta near 1."""
+    return -torch.expm1(count * torch.log1p(-rate))
 
 
 def _adam(keys: OptimKeys, d: Dials, grad: Tensor, count: Tensor, state: Tensor) -> Tensor:
     mean, square = state[0].lerp_(grad, d.rate1), state[1].lerp_(grad * grad, d.rate2)
     if keys.amsgrad:
         square = state[2].copy_(torch.maximum(state[2], square))
-    return mean / ((square / _debias(d.beta2, count)).sqrt() + d.eps) / _debias(d.beta1, count)
+    return mean / ((square / _debias(d.rate2, count)).sqrt() + d.eps) / _debias(d.rate1, count)
 
 
 def _radam(keys: OptimKeys, d: Dials, grad: Tensor, count: Tensor, state: Tensor) -> Tensor:
     mean, square = state[0].lerp_(grad, d.rate1), state[1].lerp_(grad * grad, d.rate2)
-    debias, longest = _debias(d.beta2, count), 2 / d.rate2.double() - 1
+    debias, longest = _debias(d.rate2, count), 2 / d.rate2.double() - 1
     kept = (count * torch.log1p(-d.rate2.double())).exp()  # in float32 the next line would cancel to noise
     length = longest - 2 * count * kept / (1 - kept)
     variance = (length - 4) * (length - 2) * longest / ((longest - 4) * (longest - 2) * length)
     adaptive = (variance.clamp_min(0).float() * debias).sqrt() / (square.sqrt() + d.eps)
-    return mean / _debias(d.beta1, count) * torch.where(length > 5, adaptive, 1.0)
+    return mean / _debias(d.rate1, count) * torch.where(length > 5, adaptive, 1.0)
 
 
 def _nadam(keys: OptimKeys, d: Dials, grad: Tensor, count: Tensor, state: Tensor) -> Tensor:
@@ -104,12 +111,12 @@ def _nadam(keys: OptimKeys, d: Dials, grad: Tensor, count: Tensor, state: Tensor
     now, then = (d.beta1 * (1 - 0.5 * 0.96 ** (step * d.momentum_decay)) for step in (count, count + 1))
     product = state[2, 0].add_(now.log()).exp()
     blend = grad * ((1 - now) / (1 - product)) + mean * (then / (1 - product * then))
-    return blend / ((square / _debias(d.beta2, count)).sqrt() + d.eps)
+    return blend / ((square / _debias(d.rate2, count)).sqrt() + d.eps)
 
 
 def _adamax(keys: OptimKeys, d: Dials, grad: Tensor, count: Tensor, state: Tensor) -> Tensor:
     largest = state[1].copy_(torch.maximum(state[1] * d.beta2, grad.abs() + d.eps))
-    return state[0].lerp_(grad, d.rate1) / largest / _debias(d.beta1, count)
+    return state[0].lerp_(grad, d.rate1) / largest / _debias(d.rate1, count)
 
 
 def _rmsprop(keys: OptimKeys, d: Dials, grad: Tensor, count: Tensor, state: Tensor) -> Tensor:
