@@ -36,8 +36,51 @@ def peer_ppo(horizon, minibatch, epochs, **policy):
 TWO_64 = {"net_arch": {"pi": [64, 64], "vf": [64, 64]}}
 LSTM = {"type": "RecurrentNet", "cell_type": "LSTM", "fc_hid_layers": [], "head_hid_layers": [64], "seq_len": 32}
 
+DQN = {
+    "algorithm": {"name": "DQN", "training_frequency": 4, "training_start_step": 100},
+    "memory": {"batch_size": 64, "max_size": 100_000},
+    "net": {"loss_spec": {"name": "SmoothL1Loss"}, "clip_grad_val": 10, "update_frequency": 1000, "gpu": False},
+}
+# The peer skips its net when it explores, so both sides hold epsilon at its final value.
+DQN["algorithm"]["explore_var_spec"] = 0.05
+PEER_DQN = {"train_freq": 4, "batch_size": 64, "buffer_size": 100_000, "target_update_interval": 1000}
+PEER_DQN |= {"learning_rate": 1e-3, "exploration_initial_eps": 0.05, "policy_kwargs": {"net_arch": [64, 64]}}
+
+SAC = {
+    "algorithm": {"name": "SAC", "training_start_step": 100},
+    "memory": {"batch_size": 256, "max_size": 100_000},
+    "net": {"hid_layers": [256, 256], "optim_spec": {"lr": 3e-4}, "update_type": "polyak", "gpu": False},
+}
+PEER_SAC = {"batch_size": 256, "buffer_size": 100_000, "policy_kwargs": {"net_arch": [256, 256]}}
+
+A2C = {
+    "algorithm": {"name": "A2C", "num_step_returns": 5, "val_loss_coef": 0.5, "normalize_advantages": "none"},
+    "net": ppo(1, 1, 1, optim_spec={"name": "RMSprop", "lr": 7e-4, "eps": 1e-5})["net"],
+}
+PEER_A2C = {"n_steps": 5, "policy_kwargs": TWO_64}
+
+PEER_LSTM = peer_ppo(32, 256, 10, lstm_hidden_size=64, net_arch={"pi": [64], "vf": [64]})
+ONLY_SB3 = {"peers": ("sb3",)}
+
 WORKLOADS = {
     "ppo-cartpole": Workload(
         "CartPole-v1", 4, 1024, 20_480, 6, ppo(256, 128, 15), "PPO", "MlpPolicy", peer_ppo(256, 128, 15, **TWO_64)
     ),
+    "ppo-halfcheetah": Workload(
+        "HalfCheetah-v5",
+        1,
+        2048,
+        8192,
+        4,
+        ppo(2048, 64, 10, log_std_init=0),
+        "PPO",
+        "MlpPolicy",
+        peer_ppo(2048, 64, 10, **TWO_64),
+    ),
+    "a2c-cartpole": Workload("CartPole-v1", 8, 400, 40_000, 4, A2C, "A2C", "MlpPolicy", PEER_A2C, **ONLY_SB3),
+    "dqn-cartpole": Workload("CartPole-v1", 1, 1000, 12_000, 5, DQN, "DQN", "MlpPolicy", PEER_DQN),
+    "recurrent-ppo-cartpole": Workload(
+        "CartPole-v1", 8, 256, 5120, 4, ppo(32, 256, 10, **LSTM), "RecurrentPPO", "MlpLstmPolicy", PEER_LSTM, **ONLY_SB3
+    ),
+    "sac-pendulum": Workload("Pendulum-v1", 1, 150, 600, 1.7, SAC, "SAC", "MlpPolicy", PEER_SAC),
 }

@@ -51,7 +51,9 @@ class Given(NamedTuple):
     num_envs: int
     max_frame: int
     net_type: str
+    net: Mapping[str, Any]
     memory: str | None  # if the spec names one
+    batch_size: int = 1  # the memory's, once its own defaults are in
 
 
 class Round(NamedTuple):
@@ -85,11 +87,12 @@ class Algorithm(nn.Module):
     metrics: ClassVar[tuple[str, ...]] = ("loss", "grad_norm")
     has_nets: ClassVar[bool] = True
     has_critic: ClassVar[bool] = False
+    more_dials: ClassVar[dict[str, float]] = {}  # numbers beyond its keys that a compiled step reads
 
     def __init__(self, keys: Any, setup: Setup) -> None:
         super().__init__()
         self.keys, self.setup = keys, setup
-        self.dials = Dials(keys, setup.device)
+        self.dials = Dials(keys, setup.device, **self.more_dials)
         self.meter = Meter(self.metrics, setup.device)
         scales_pixels = setup.net.keys.scales_pixels
         self.preprocess = Preprocess(setup.spaces.obs, setup.normalize_obs, setup.clip_obs, scales_pixels)
@@ -98,7 +101,7 @@ class Algorithm(nn.Module):
         self.optimizers: list[Optimizer] = []
         self.trained = nn.ModuleDict()
         self.optimizer_states = nn.ModuleDict()
-        self.frame = self.rounds = self.gradient_steps = 0
+        self.frame = self.last_round = self.rounds = self.gradient_steps = 0
         if isinstance(keys, LearnerKeys):
             _check_family(keys.action_pdtype, setup.spaces)
 
@@ -159,8 +162,12 @@ class Algorithm(nn.Module):
         for module in net.modules():
             if isinstance(module, PolicyHead):
                 module.layer.weight.data.mul_(choice.keys.head_gain)
+        self.adapt_net(name, net)
         self.nets.append(net.to(self.setup.device).eval())
         return net, self.add_optimizer(name, net, choice.keys)
+
+    def adapt_net(self, name: str, net: nn.Module) -> None:
+        """A last chance to change a net's layers, before its weights are gathered for the optimiser."""
 
     def add_optimizer(self, name: str, module: nn.Module, keys: Any) -> Optimizer:
         self.trained[name] = module
@@ -177,7 +184,7 @@ class Algorithm(nn.Module):
     def train_round(self, memory: Memory, frame: int) -> None:
         self.follow_schedules(frame)
         self.learn(memory)
-        self.rounds += 1
+        self.last_round, self.rounds = frame, self.rounds + 1
 
     def follow_schedules(self, frame: int) -> None:
         self.frame = frame
@@ -206,6 +213,7 @@ class Algorithm(nn.Module):
 
     def set_extra_state(self, state: dict[str, int]) -> None:
         self.rounds, self.gradient_steps = state["rounds"], state["gradient_steps"]
+        self.last_round = state["frame"]
         self.follow_schedules(state["frame"])
 
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from slm_lab.experiment.observer import Observer
-from slm_lab.experiment.pool import Executor, InProcess, Pool, available_cpus
+from slm_lab.experiment.pool import Executor, InProcess, Pool
 from slm_lab.experiment.record import start_record
 from slm_lab.experiment.run import Run, combined
 from slm_lab.lib.errors import InputError, RunError, match_name, suggest
 from slm_lab.lib.run_folder import RunFolder
 from slm_lab.report.result import Result
 from slm_lab.spec.draft import Draft, SpecSource, blame, load_draft
-from slm_lab.spec.plan import make_plan
+from slm_lab.spec.plan import default_workers, make_plan
 from slm_lab.spec.resolve import resolve
 
 MODES = ("train", "dev")
@@ -39,8 +39,9 @@ class Trial:
         draft = self._adapt(spec if isinstance(spec, Draft) else load_draft(spec))
         self.options = options or Options(out)
         self.spec = resolve(draft)
+        self.workers = min(self.options.workers or default_workers(self.spec), self.spec.meta.max_session)
         with blame(draft.origin):
-            self.plan = make_plan(self.spec)
+            self.plan = make_plan(self.spec, parallel=self.workers)
         self.result: Result | None = None
 
     def run(self) -> dict[str, Any]:
@@ -66,8 +67,7 @@ class Trial:
         return draft
 
     def _executor(self) -> Executor:
-        meta = self.spec.meta
-        return Pool(min(self.options.workers or max(available_cpus() // meta.num_threads, 1), meta.max_session))
+        return Pool(self.workers)
 
 
 class Session(Trial):

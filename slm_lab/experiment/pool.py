@@ -1,6 +1,5 @@
 """Supervised worker processes on this machine. One worker's death fails its own task and no other."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import wait
 from typing import Any, Protocol
@@ -12,10 +11,6 @@ from slm_lab.lib.child import Child, ChildDied
 from slm_lab.lib.summary import SessionSummary
 
 Outcome = tuple[Task, SessionSummary]
-
-
-def available_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Executor(Protocol):

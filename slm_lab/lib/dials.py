@@ -12,7 +12,7 @@ class Dials:
 
     def __init__(self, keys: Keys, device: torch.device, **more: float) -> None:
         self._schedules = {name.removesuffix("_spec"): value for name, value in keys if isinstance(value, Schedule)}
-        self._values = {name: value for name, value in keys if isinstance(value, float)} | self.scheduled(0) | more
+        self._values = more | {name: value for name, value in keys if isinstance(value, float)} | self.scheduled(0)
         vars(self).update({name: torch.tensor(float(value), device=device) for name, value in self._values.items()})
 
     def __getattr__(self, name: str) -> Tensor:

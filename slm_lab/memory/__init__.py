@@ -2,10 +2,14 @@
 
 from slm_lab.memory.base import Memory, MemoryKeys, Needs
 from slm_lab.memory.on_policy import OnPolicyBatchReplay, OnPolicyReplay
+from slm_lab.memory.prioritized import PrioritizedReplay
+from slm_lab.memory.replay import Replay
 
 MEMORIES: dict[str, type[Memory]] = {
     "OnPolicyReplay": OnPolicyReplay,
     "OnPolicyBatchReplay": OnPolicyBatchReplay,
+    "Replay": Replay,
+    "PrioritizedReplay": PrioritizedReplay,
 }
 
 __all__ = ["MEMORIES", "Memory", "MemoryKeys", "Needs"]

@@ -58,6 +58,11 @@ class Memory(ABC):
         self.keys, self.needs, self.rng = keys, needs, rng
 
     @classmethod
+    def defaults(cls, max_frame: int) -> dict[str, Any]:
+        """Defaults that depend on the length of the run."""
+        return {}
+
+    @classmethod
     @abstractmethod
     def layout(cls, keys: Any, needs: Needs) -> Layout:
         """Raises a `SpecError` if the keys cannot meet the needs."""
@@ -74,6 +79,9 @@ class Memory(ABC):
 
     def feedback(self, errors: Tensor) -> None:  # noqa: B027
         """Hear how wrong the nets were, [T, B], on the last sample."""
+
+    def cut(self) -> None:  # noqa: B027
+        """The running episodes will not go on: the next rollout starts new ones."""
 
     def state_dict(self) -> dict[str, Any]:
         """Whatever is held between rounds, as arrays, numbers, strings, lists and dicts."""

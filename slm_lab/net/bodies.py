@@ -154,6 +154,18 @@ class ConvNet(Body):
         return {"conv_hid_layers": layers, "fc_hid_layers": (512,) if layers == NATURE_LAYERS else (128,)}
 
 
+class DuelingMLPNet(MLPNet):
+    @classmethod
+    def defaults(cls, shape: InputShape) -> dict[str, Any]:
+        return {"dueling": True}
+
+
+class DuelingConvNet(ConvNet):
+    @classmethod
+    def defaults(cls, shape: InputShape) -> dict[str, Any]:
+        return super().defaults(shape) | {"dueling": True, "batch_norm": False}
+
+
 class RecurrentKeys(DenseKeys, frozen=True):
     conv_hid_layers: tuple[ConvRow, ...] = Field((), description="As in ConvNet. Default: sized to the image, if any.")
     fc_hid_layers: tuple[Count, ...] = Field((64,), description="Dense layers before the recurrent ones.")

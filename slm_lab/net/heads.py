@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from slm_lab.lib.errors import SpecError
+from slm_lab.lib.math_util import calc_q_value_logits
 from slm_lab.lib.spaces import ActionSpace
 from slm_lab.net import distributions
-from slm_lab.net.bodies import linear
+from slm_lab.net.bodies import dense_layers, linear
 from slm_lab.net.keys import NetKeys
 from slm_lab.net.layers import activation
 
@@ -84,3 +85,37 @@ class Branches(nn.ModuleList):
 
     def forward(self, hidden: Tensor) -> list[Tensor]:
         return [head(hidden) for head in self]
+
+
+class QHead(nn.Module):
+    """Action values [..., A], or [..., A, atoms] numbers that describe each value's distribution."""
+
+    def __init__(self, keys: NetKeys, inputs: int, actions: int, atoms: int | None = None) -> None:
+        super().__init__()
+        self.atoms = atoms
+        self.advantages = Output(keys, inputs, actions * (atoms or 1))
+        self.value = linear(keys, inputs, atoms or 1) if keys.dueling else None
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        q = self.advantages(hidden)
+        if self.atoms is None:
+            return q if self.value is None else calc_q_value_logits(self.value(hidden), q)
+        q = q.unflatten(-1, (-1, self.atoms))
+        return q if self.value is None else self.value(hidden).unsqueeze(-2) + q - q.mean(-2, keepdim=True)
+
+
+class QuantileHead(nn.Module):
+    """Action values [..., N, A] at quantile levels [..., N] (Dabney et al. 2018, eq. 4)."""
+
+    frequencies: Tensor
+
+    def __init__(self, keys: NetKeys, inputs: int, actions: int, terms: int) -> None:
+        super().__init__()
+        self.register_buffer("frequencies", torch.pi * torch.arange(1.0, terms + 1), persistent=False)
+        self.embedding = nn.Linear(terms, inputs)
+        self.hidden, width = dense_layers(keys, inputs, [inputs])
+        self.values = QHead(keys, width, actions)
+
+    def forward(self, hidden: Tensor, taus: Tensor) -> Tensor:
+        embedded = self.embedding(torch.cos(taus.unsqueeze(-1) * self.frequencies)).relu()
+        return self.values(self.hidden(hidden.unsqueeze(-2) * embedded))

@@ -55,7 +55,7 @@ def initialise(module: nn.Module, init_fn: Initialiser, name: Activation) -> Non
 
 @torch.no_grad()
 def favour_remembering(module: nn.Module) -> None:
-    """Start the gate that keeps a recurrent state mostly open (Jozefowicz et al. 2015), or early cues fade unlearned."""
+    """Start the gate that keeps a recurrent state mostly open (Jozefowicz et al. 2015), or early cues fade."""
     for layer in module.modules():
         if isinstance(layer, nn.RNNCellBase):
             layer.bias_hh[layer.hidden_size : 2 * layer.hidden_size] += 1

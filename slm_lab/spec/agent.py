@@ -66,16 +66,18 @@ class AgentReader:
             self.env.num_envs,
             self.env.max_frame,
             net_type=match_name(net.get("type", usual_net), NETS) or "",
+            net=net,
             memory=match_name(memory.get("name"), MEMORIES),
         )
-        defaults = cls.defaults(given)
+        chosen_memory = self._memory(name, cls, memory, cls.defaults(given).get("memory", {}))
+        defaults = cls.defaults(given._replace(batch_size=getattr(chosen_memory.keys, "batch_size", 1)))
         if "type" not in net and usual_net == "ConvNet":
             defaults["net"] = {"normalize": True, "batch_norm": False} | defaults.get("net", {})
         actor, critic = self._nets(name, cls, {"type": usual_net} | net, agent.get("critic_net"), defaults)
         return {
             "label": str(agent.get("name") or name),
             "algorithm": Part(cls, self._parse(cls.Keys, algorithm, defaults.get("algorithm", {}), "agent.algorithm")),
-            "memory": self._memory(name, cls, memory, defaults.get("memory", {})),
+            "memory": chosen_memory,
             "net": actor,
             "critic_net": critic,
         }
@@ -109,6 +111,7 @@ class AgentReader:
             raise SpecError(
                 "agent.memory.name", f"{name} cannot learn from {chosen}. Use {' or '.join(algorithm.memories)}."
             )
+        defaults = cls.defaults(self.env.max_frame) | defaults
         return Part(cls, self._parse(cls.Keys, block | {"name": chosen}, defaults, "agent.memory"))
 
     def _nets(
@@ -148,6 +151,8 @@ class AgentReader:
             if owners := [other for other, it in NETS.items() if key in it.Keys.model_fields]:
                 raise SpecError(f"{path}.{key}", f"{chosen} has no such key. It belongs to {' and '.join(owners)}.")
         shape = Preprocess(self.spaces.obs, False, None, True).shape
+        if cls.defaults(shape).get("dueling") and "dueling" not in algorithm.net_keys:
+            raise SpecError(f"{path}.type", f"{chosen} is for action values. Use {chosen.removeprefix('Dueling')}.")
         try:
             return NetChoice(cls, self._parse(cls.Keys, block, cls.defaults(shape) | defaults, path), path)
         except SpecError as error:

@@ -8,6 +8,7 @@ from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.base import Round
 from slm_lab.kernel import BuildError, find_compiler
 from slm_lab.lib.errors import InputError, SpecError
+from slm_lab.lib.machine import available_cpus, in_units, total_memory
 from slm_lab.lib.user_code import describe
 from slm_lab.memory.base import Layout
 from slm_lab.spec.model import Spec
@@ -34,8 +35,8 @@ class Plan:
         return self.work.steps / self.layout.round_frames if self.layout.round_frames else None
 
 
-def make_plan(spec: Spec, trials: int = 1) -> Plan:
-    """`trials` is how many trials of this shape will share a build."""
+def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None) -> Plan:
+    """`trials` of this shape will share a build, and `parallel` sessions will be in memory at once."""
     try:
         algorithm = spec.make_algorithm()
     except InputError:
@@ -50,9 +51,28 @@ def make_plan(spec: Spec, trials: int = 1) -> Plan:
     notices = list(spec.notices)
     if work.steps and (first := algorithm.first_round(layout.round_frames or 1)) > spec.env.max_frame:
         notices.append(f"env.max_frame: the run ends before its first training round, at frame {first:,}")
+    if algorithm.needs().burn_in and not hasattr(spec.memory.keys, "max_size"):
+        notices.append("agent.net.burn_in has no effect without replay: a fresh rollout's stored states are exact")
     compiled, reason = _choose_path(spec, algorithm, parameters, work, layout, trials, notices)
     held = sum(tensor.nbytes for tensor in (*algorithm.parameters(), *algorithm.buffers()))
+    _check_memory(spec, held + layout.nbytes, parallel or default_workers(spec))
     return Plan(parameters, layout, work, held + layout.nbytes, compiled, reason, tuple(notices))
+
+
+def default_workers(spec: Spec, sessions: int | None = None) -> int:
+    return min(max(available_cpus() // spec.meta.num_threads, 1), sessions or spec.meta.max_session)
+
+
+def _check_memory(spec: Spec, session_bytes: int, parallel: int) -> None:
+    if session_bytes * parallel > (present := total_memory()):
+        replays = hasattr(spec.memory.keys, "max_size")
+        each = f" ({parallel} sessions at once, {in_units(session_bytes)} each)" * (parallel > 1)
+        remedy = ("Lower it" if replays else "Use smaller rollouts or nets") + ", or run fewer --workers" * (
+            parallel > 1
+        )
+        needed = in_units(session_bytes * parallel)
+        cause = f"this run needs {needed} of memory{each}, and the machine has {in_units(present)}"
+        raise SpecError("agent.memory.max_size" if replays else "agent", f"{cause}. {remedy}.")
 
 
 def _choose_path(

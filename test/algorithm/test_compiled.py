@@ -24,7 +24,7 @@ SMALL = {
 def trained_weights(name, env, net, compiled):
     cls = ALGORITHMS[name]
     keys = {key: value for key, value in SMALL.items() if key in cls.Keys.model_fields}
-    net = NETS[net] | {"optim_spec": {"name": "SGD", "lr": 0.002}, "clip_grad_val": 5}
+    net = NETS[net] | {"optim_spec": {"name": "SGD", "lr": 0.004}, "clip_grad_val": 5}
     memory = {"name": "OnPolicyBatchReplay"} if name == "Reinforce" else None
     env = {"name": env, "num_envs": 2, "max_t": 7, "normalize_obs": True}
     session = start(spec_of(name, env, net=net, memory=memory, meta={"compile": compiled}, **keys))

@@ -1,0 +1,96 @@
+"""Acting by action values, and the ways to explore while doing so."""
+
+from typing import Any, ClassVar, Literal, Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Generator, Tensor, nn
+
+from slm_lab.algorithm.base import Algorithm, Given, LearnerKeys, Setup
+from slm_lab.lib.errors import SpecError
+from slm_lab.lib.schedule import Schedule
+from slm_lab.net.distributions import allowed, gumbel_like, uniform_like
+from slm_lab.net.heads import QHead
+from slm_lab.net.keys import Q_HEAD_KEYS
+from slm_lab.net.layers import NoisyLinear, weight_noise
+from slm_lab.net.net import Net
+
+_SCHEDULED = ("epsilon_greedy", "epsilon_softmax", "boltzmann")
+
+
+class ExplorationKeys(LearnerKeys, frozen=True):
+    action_policy: Literal["epsilon_greedy", "epsilon_softmax", "boltzmann", "default", "random"] = Field(
+        "epsilon_greedy",
+        description="`default` samples the softmax of the values, `boltzmann` that of values / temperature, and "
+        "`epsilon_softmax` samples it when not acting at random. With `action_pdtype: Argmax` all three take the best.",
+    )
+    explore_var_spec: Schedule | None = Field(
+        None, description="Epsilon, or the temperature. Default: from 1 to 0.02 over the first fifth of the run."
+    )
+
+    @model_validator(mode="after")
+    def _schedule_fits_the_policy(self) -> Self:
+        if self.action_policy in _SCHEDULED and self.explore_var_spec is None:
+            raise SpecError(
+                "explore_var_spec", f"{self.action_policy} needs a schedule. Give one, or leave the key out."
+            )
+        if self.action_policy.startswith("epsilon") and self.explore_var_spec and self.explore_var_spec.bounds[0] > 1:
+            raise SpecError("explore_var_spec", "epsilon is a probability, and this never falls to 1")
+        return self
+
+
+class ActionValueLearner(Algorithm):
+    """Has one net, `q`, and acts on its values."""
+
+    actions = ("discrete",)
+    net_keys: ClassVar[frozenset[str]] = Q_HEAD_KEYS
+    metrics = ("loss", "q_value", "td_error", "grad_norm")
+
+    def __init__(self, keys: Any, setup: Setup) -> None:
+        super().__init__(keys, setup)
+        self.add_net("q", setup.net, self.make_head)
+
+    @classmethod
+    def defaults(cls, given: Given) -> dict[str, dict[str, Any]]:
+        if str(given.net.get("noisy")).lower() == "true" and "explore_var_spec" not in given.algorithm:
+            algorithm: dict[str, Any] = {"action_policy": "default", "action_pdtype": "Argmax"}
+        else:
+            algorithm = {"action_policy": "epsilon_greedy"}
+        if str(given.algorithm.get("action_policy", algorithm["action_policy"])).lower() in _SCHEDULED:
+            decay = {"name": "linear_decay", "start_val": 1.0, "end_val": 0.02, "end_step": given.max_frame // 5}
+            algorithm["explore_var_spec"] = decay
+        return {"algorithm": algorithm, "net": {}, "memory": {}}
+
+    @property
+    def q(self) -> Net:
+        return self.nets[0]
+
+    def make_head(self, width: int) -> nn.Module:
+        return QHead(self.setup.net.keys, width, self.setup.spaces.action.choices[0])
+
+    def action_values(self, net: Net, features: Tensor, generator: Generator | None) -> Tensor:
+        """Expected values [..., A]. Without a generator the answer is always the same."""
+        return net(features)
+
+    def noisy_layers(self) -> list[NoisyLinear]:
+        return [m for m in self.modules() if isinstance(m, NoisyLinear)] if self.setup.net.keys.noisy else []
+
+    def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
+        with weight_noise(self.noisy_layers(), generator, per_row=True):
+            values = self.action_values(self.q, features, generator)
+        return self.explore(values, mask, generator), values.new_zeros(len(values))
+
+    def explore(self, values: Tensor, mask: Tensor, generator: Generator | None) -> Tensor:
+        """Actions for values [..., A], with separate draws for each row."""
+        policy, scores = self.keys.action_policy, values
+        if generator is None:
+            return allowed(values, mask).argmax(-1)
+        if policy in ("default", "boltzmann", "epsilon_softmax") and self.keys.action_pdtype != "Argmax":
+            noise = gumbel_like(values, generator)
+            scores = values + (noise * self.dials.explore_var if policy == "boltzmann" else noise)
+        if policy == "random":
+            scores = uniform_like(values, generator)
+        elif policy.startswith("epsilon"):
+            draws = torch.rand((*values.shape[:-1], 1 + values.shape[-1]), generator=generator, device=values.device)
+            scores = torch.where(draws[..., :1] < self.dials.explore_var, draws[..., 1:], scores)
+        return allowed(scores, mask).argmax(-1)

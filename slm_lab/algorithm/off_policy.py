@@ -1,0 +1,61 @@
+"""What the algorithms that learn from replay share: their rounds, their discounts and their target nets."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from pydantic import Field, NonNegativeInt
+from torch import Tensor, nn
+
+from slm_lab.algorithm.base import Algorithm, LearnerKeys, Setup
+from slm_lab.lib.batch import Batch
+from slm_lab.lib.keys import Count
+from slm_lab.memory import Needs
+from slm_lab.net.net import Net
+from slm_lab.net.optimizer import Optimizer
+from slm_lab.net.target import Target
+
+
+class ReplayLearnerKeys(LearnerKeys, frozen=True):
+    training_frequency: Count = Field(1, description="Frames between rounds; at most one round for each vector step.")
+    training_iter: Count = Field(1, description="Batches drawn in each round.")
+    training_start_step: NonNegativeInt = Field(0, description="Training begins after this many frames.")
+    num_step_returns: Count = Field(1, description="Rewards summed before a target bootstraps.")
+
+
+class ReplayLearner(Algorithm):
+    memories: ClassVar[tuple[str, ...]] = ("Replay", "PrioritizedReplay")
+
+    def __init__(self, keys: Any, setup: Setup) -> None:
+        super().__init__(keys, setup)
+        self.targets = nn.ModuleList()
+
+    def needs(self) -> Needs:
+        return replace(super().needs(), n_step=self.keys.num_step_returns)
+
+    def first_round(self, round_frames: int) -> int:
+        return int(self.keys.training_start_step // round_frames + 1) * round_frames
+
+    @property
+    def started(self) -> bool:
+        return bool(self.frame > self.keys.training_start_step)
+
+    def discount(self, batch: Batch[Tensor]) -> Tensor:
+        return self.dials.gamma if self.keys.num_step_returns == 1 else self.dials.gamma**batch.steps
+
+    def add_target(self, net: Net, optimizer: Optimizer) -> Net:
+        self.targets.append(target := Target(net, optimizer))
+        return target.net
+
+    def target_updates_due(self) -> int:
+        """Multiples of the update period passed since the last round: at most one for each vector step."""
+        keys = self.setup.critic_net.keys
+        period = keys.update_frequency if keys.update_type == "replace" else keys.polyak_frequency
+        passed = self.frame // period - self.last_round // period
+        return int(min(passed, max((self.frame - self.last_round) // self.setup.num_envs, 1)))
+
+    def update_targets(self, times: int) -> None:
+        """The online nets do not change between rounds, so several Polyak updates are one larger one."""
+        keys = self.setup.critic_net.keys
+        for target in self.targets if times else ():
+            assert isinstance(target, Target)
+            target.follow(1.0 if keys.update_type == "replace" else 1 - (1 - keys.polyak_coef) ** times)

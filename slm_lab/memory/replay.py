@@ -1,0 +1,138 @@
+"""Experience replay (Lin 1992), of n-step transitions or, for nets with state, of windows inside one episode."""
+
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+from torch import Tensor
+
+from slm_lab.lib.batch import Batch
+from slm_lab.lib.errors import SpecError
+from slm_lab.lib.keys import Count
+from slm_lab.memory.base import Layout, Memory, MemoryKeys, Needs, Request
+from slm_lab.memory.ring import Ring, blank_fields, ring_size
+
+
+class ReplayKeys(MemoryKeys, frozen=True):
+    batch_size: Count = Field(64, description="Transitions in a batch; with RecurrentNet, windows of `seq_len` steps.")
+    max_size: Count = Field(1_000_000, description="Frames kept. Default: `env.max_frame`, up to a million.")
+    use_cer: bool | Literal["newest"] = Field(
+        False,
+        description="Combined replay (Zhang and Sutton 2017): a batch begins with the transitions not yet served, "
+        "oldest first, or with the `newest` one alone.",
+    )
+
+
+class Replay(Memory):
+    """A round every `frequency` frames, and at most one for each vector step.
+
+    Windows start every half window from an episode's start. How often a step is trained on then depends only on its
+    past, so what comes after it is sampled without bias.
+    """
+
+    Keys = ReplayKeys
+
+    def __init__(self, keys: ReplayKeys, needs: Needs, rng: np.random.Generator) -> None:
+        super().__init__(keys, needs, rng)
+        self.ring = Ring(keys.max_size, needs)
+        self.spacing = max(needs.window // 2, 1)
+        self.served = 0
+        self._discounts = (needs.gamma ** np.arange(needs.n_step)).astype(np.float32)
+
+    @classmethod
+    def defaults(cls, max_frame: int) -> dict[str, Any]:
+        return {"max_size": min(max(max_frame, 10_000), 1_000_000)}
+
+    @classmethod
+    def layout(cls, keys: ReplayKeys, needs: Needs) -> Layout:
+        if keys.max_size < (least := needs.num_envs * needs.window):
+            raise SpecError(
+                "agent.memory.max_size", f"must be at least {least}, to hold a window from each environment"
+            )
+        slot_bytes = sum(field.nbytes for field in blank_fields(needs, 1).values())
+        nbytes = ring_size(keys.max_size, needs) * slot_bytes
+        return Layout(max(needs.frequency, needs.num_envs), keys.batch_size * needs.window, nbytes)
+
+    def request(self, frame: int) -> Request:
+        to_go = self.needs.frequency - frame % self.needs.frequency
+        return Request(-(-to_go // self.needs.num_envs))
+
+    def add(self, rollout: Batch[np.ndarray]) -> bool:
+        self.ring.add(rollout)
+        return True
+
+    def cut(self) -> None:
+        self.ring.cut()
+
+    def sample(self, frame: int) -> Batch[Tensor]:
+        return self.batch_at(self.choose()).tensors(self.needs.device)
+
+    def choose(self) -> np.ndarray:
+        """The number of the first transition of each column of a batch."""
+        numbers = self.draw(self.keys.batch_size)
+        if self.keys.use_cer:
+            ring = self.ring
+            start = ring.written - 1 if self.keys.use_cer == "newest" else max(self.served, ring.oldest)
+            self.served = min(start + len(numbers), ring.written)
+            fresh = np.arange(start, self.served)
+            fresh -= ring.read("age", fresh) % self.spacing * ring.stride
+            fresh = fresh[fresh >= ring.oldest]
+            numbers[: len(fresh)] = fresh
+        return numbers
+
+    def draw(self, count: int) -> np.ndarray:
+        ring = self.ring
+        if self.spacing == 1:
+            return ring.oldest + (self.rng.random(count) * (ring.written - ring.oldest)).astype(np.int64)
+        starts = np.empty(0, np.int64)
+        while len(starts) < count:
+            drawn = self.rng.integers(ring.oldest, ring.written, 2 * count * self.spacing)
+            starts = np.concatenate([starts, drawn[ring.read("age", drawn) % self.spacing == 0]])
+        return starts[:count]
+
+    def batch_at(self, starts: np.ndarray) -> Batch[np.ndarray]:
+        ring, sequences = self.ring, self.needs.state_size > 0
+        numbers, real = self._windows(starts) if sequences else (starts[None], np.ones((1, len(starts)), bool))
+        reward, steps = self._n_step(numbers, real)
+        last = numbers + (steps - 1) * ring.stride if self.needs.n_step > 1 else numbers
+        next_obs, next_mask = ring.next_obs(last)
+        if sequences and self.needs.n_step > 1:  # the unroll passes through every step, and then looks ahead
+            next_obs = ring.next_obs(numbers)[0]
+        return Batch(
+            obs=ring.obs(numbers),
+            mask=ring.read("mask", numbers),
+            first=ring.read("age", numbers) == 0,
+            state=ring.read("state", numbers[:1]),
+            action=ring.read("action", numbers),
+            log_prob=ring.read("log_prob", numbers),
+            reward=reward,
+            next_obs=next_obs,
+            next_mask=next_mask,
+            terminated=ring.read("terminated", last),
+            truncated=ring.read("truncated", last),
+            steps=steps,
+            weight=real.astype(np.float32),
+        )
+
+    def _windows(self, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Burn-in, the window and its look-ahead, padded by repeating an end; and which rows are trained on."""
+        ring, needs = self.ring, self.needs
+        rows = np.arange(-needs.burn_in, needs.window + needs.n_step - 1)[:, None]
+        length = ring.run_length(starts, needs.window + needs.n_step - 1)
+        numbers = starts + ring.stride * np.clip(rows, -ring.read("age", starts), length - 1)
+        return numbers, (rows >= 0) & (rows < np.minimum(length, needs.window))
+
+    def _n_step(self, numbers: np.ndarray, real: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        ring, n = self.ring, self.needs.n_step
+        if n == 1:
+            return ring.read("reward", numbers), np.ones(numbers.shape, np.int64)
+        steps, ahead = np.where(real, ring.run_length(numbers, n), 1), np.arange(n)
+        rewards = ring.read("reward", numbers[..., None] + ring.stride * ahead)
+        return (rewards * self._discounts * (ahead < steps[..., None])).sum(-1), steps
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"ring": self.ring.state_dict(), "served": self.served}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.ring.load_state_dict(state["ring"])
+        self.served = state["served"]

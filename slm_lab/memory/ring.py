@@ -1,0 +1,126 @@
+"""The storage behind replay: preallocated, with each frame held once, in its own dtype."""
+
+from collections import OrderedDict
+from typing import Any
+
+import numpy as np
+
+from slm_lab.lib.batch import Batch, blank_batch
+from slm_lab.memory.base import Needs
+
+_COPIED = ("mask", "state", "action", "log_prob", "reward", "terminated", "truncated")
+
+
+def ring_size(max_size: int, needs: Needs) -> int:
+    """Slots for `max_size` transitions, the frames and burn-in before the oldest, and the frame after the newest."""
+    return (max_size // needs.num_envs + needs.spaces.obs.stack + needs.burn_in) * needs.num_envs
+
+
+def blank_fields(needs: Needs, size: int) -> dict[str, np.ndarray]:
+    obs, example = needs.spaces.obs, blank_batch(needs.spaces, needs.state_size, 0, 0)._asdict()
+    fields = {name: np.zeros((size, *example[name].shape[2:]), example[name].dtype) for name in _COPIED}
+    return fields | {"frame": np.zeros((size, obs.frame_size), obs.dtype), "age": np.zeros(size, np.int32)}
+
+
+class Ring:
+    """Transitions are numbered as they arrive, so the one after number i in its environment is i + num_envs.
+
+    Number i lives in slot i % size. Its next observation is the frame of the transition after it, except at the end
+    of an episode, whose final frame is kept aside.
+    """
+
+    def __init__(self, max_size: int, needs: Needs) -> None:
+        self.stride, self.stack, self.frame_size = needs.num_envs, needs.spaces.obs.stack, needs.spaces.obs.frame_size
+        self.capacity, self.size = max_size // self.stride * self.stride, ring_size(max_size, needs)
+        self.fields = blank_fields(needs, self.size)
+        self.finals: OrderedDict[int, tuple[np.ndarray, np.ndarray]] = OrderedDict()  # frame and mask
+        self.written = 0
+
+    @property
+    def oldest(self) -> int:
+        return max(self.written - self.capacity, 0)
+
+    def add(self, rollout: Batch[np.ndarray]) -> None:
+        fields, stride, start = self.fields, self.stride, self.written % self.size
+        room = (self.size - start) // stride
+        if len(rollout.reward) > room:
+            self.add(rollout.map(lambda field: field[:room]))
+            return self.add(rollout.map(lambda field: field[room:]))
+
+        slots = slice(start, start + rollout.reward.size)
+        rows = np.arange(len(rollout.reward))[:, None]
+        began = -1 - fields["age"][start - stride : start or None]  # the running episodes, relative to this rollout
+        fields["age"][slots] = (rows - np.maximum.accumulate(np.where(rollout.first, rows, began))).ravel()
+        fields["frame"][slots] = rollout.obs[..., -self.frame_size :].reshape(-1, self.frame_size)
+        for name in _COPIED:
+            if (field := getattr(rollout, name)).size:
+                fields[name][slots] = field.reshape(-1, *field.shape[2:])
+        for row, env in zip(*np.nonzero(rollout.terminated | rollout.truncated), strict=True):
+            final = rollout.next_obs[row, env, -self.frame_size :].copy(), rollout.next_mask[row, env].copy()
+            self.finals[self.written + int(row * stride + env)] = final
+
+        self.written += rollout.reward.size
+        pending = slice(start := self.written % self.size, start + stride)
+        fields["frame"][pending], fields["mask"][pending] = (
+            rollout.next_obs[-1, :, -self.frame_size :],
+            rollout.next_mask[-1],
+        )
+        while self.finals and next(iter(self.finals)) < self.written - self.size:
+            self.finals.popitem(last=False)
+        return None
+
+    def cut(self) -> None:
+        """End every running episode at its newest transition, as a time limit would."""
+        for number in range(max(self.written - self.stride, 0), self.written):
+            if number not in self.finals:
+                after = (number + self.stride) % self.size
+                self.finals[number] = self.fields["frame"][after].copy(), self.fields["mask"][after].copy()
+                self.fields["truncated"][number % self.size] = True
+
+    def read(self, name: str, numbers: np.ndarray) -> np.ndarray:
+        return self.fields[name].take(numbers % self.size, axis=0)
+
+    def ended(self, numbers: np.ndarray) -> np.ndarray:
+        return self.read("terminated", numbers) | self.read("truncated", numbers)
+
+    def run_length(self, numbers: np.ndarray, most: int) -> np.ndarray:
+        """How many transitions, up to `most`, follow on from each before its episode or the record ends."""
+        ahead = numbers[..., None] + self.stride * np.arange(most)
+        last = self.ended(ahead) | (ahead + self.stride >= self.written)
+        last[..., -1] = True
+        return last.argmax(-1) + 1
+
+    def obs(self, numbers: np.ndarray) -> np.ndarray:
+        return self._stacked(numbers, newest=0)
+
+    def next_obs(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The observation after each transition, and its mask."""
+        obs, mask = self._stacked(numbers, newest=1), self.read("mask", numbers + self.stride)
+        for place in zip(*np.nonzero(self.ended(numbers)), strict=True):
+            obs[place][-self.frame_size :], mask[place] = self.finals[numbers[place]]
+        return obs, mask
+
+    def _stacked(self, numbers: np.ndarray, newest: int) -> np.ndarray:
+        if self.stack == 1:
+            return self.read("frame", numbers + newest * self.stride if newest else numbers)
+        # A stack that reaches back past its episode's start repeats the first frame.
+        offsets = np.maximum(np.arange(1 - self.stack, 1) + newest, -self.read("age", numbers)[..., None])
+        return self.read("frame", numbers[..., None] + self.stride * offsets).reshape(*numbers.shape, -1)
+
+    def state_dict(self) -> dict[str, Any]:
+        used = min(self.written + self.stride, self.size)
+        frames, masks = ([final[i] for final in self.finals.values()] for i in (0, 1))
+        finals = {
+            "numbers": np.array(list(self.finals), np.int64),
+            "frames": np.array(frames),
+            "masks": np.array(masks),
+        }
+        fields = {name: field[:used] for name, field in self.fields.items()}
+        return {"written": self.written, "fields": fields, "finals": finals}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.written, finals = state["written"], state["finals"]
+        for name, field in state["fields"].items():
+            self.fields[name][: len(field)] = field
+        ends = zip(finals["frames"].copy(), finals["masks"].copy(), strict=True)
+        self.finals = OrderedDict(zip(finals["numbers"].tolist(), ends, strict=True))

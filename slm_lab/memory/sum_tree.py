@@ -1,0 +1,38 @@
+"""Sampling in proportion to weights that keep changing, a whole batch at a time."""
+
+import numpy as np
+
+_FAN = 32  # wide, since a level costs a few NumPy calls whatever its width
+
+
+class SumTree:
+    def __init__(self, size: int) -> None:
+        self.levels: list[np.ndarray] = []  # leaves first; each is [parents, _FAN]
+        while not self.levels or size > 1:
+            size = -(-size // _FAN)
+            self.levels.append(np.zeros((size, _FAN)))
+        self.leaves = self.levels[0].reshape(-1)
+
+    def set(self, indices: np.ndarray, weights: np.ndarray | float) -> None:
+        """Sums are made afresh, never adjusted, so rounding errors do not build up."""
+        self.leaves[indices] = weights
+        for below, level in zip(self.levels, self.levels[1:], strict=False):
+            indices = indices // _FAN
+            level.reshape(-1)[indices] = below[indices].sum(-1)
+
+    def find(self, shares: np.ndarray) -> np.ndarray:
+        """The leaf at each share, in [0, 1), of the way through the total. Never one of weight zero."""
+        nodes, rows = np.zeros(len(shares), np.int64), np.arange(len(shares))
+        remaining = shares * self.levels[-1].sum()
+        for level in reversed(self.levels):
+            ends = level[nodes].cumsum(-1)
+            remaining = np.minimum(remaining, np.nextafter(ends[:, -1], 0))
+            children = (ends > remaining[:, None]).argmax(-1)
+            remaining -= np.where(children > 0, ends[rows, children - 1], 0)
+            nodes = nodes * _FAN + children
+        return nodes
+
+    def load(self, leaves: np.ndarray) -> None:
+        self.leaves[: len(leaves)] = leaves
+        for below, level in zip(self.levels, self.levels[1:], strict=False):
+            level.reshape(-1)[: len(below)] = below.sum(-1)

@@ -1,0 +1,280 @@
+import numpy as np
+import pytest
+import torch
+from helpers import LEARNERS, RECURRENT, batches_trained_on, checked, probe, score, spec_of, start, train
+
+from slm_lab.algorithm import ALGORITHMS
+from slm_lab.algorithm.action_values import ActionValueLearner
+from slm_lab.algorithm.actor import Actor
+from slm_lab.algorithm.dqn import Lookahead
+from slm_lab.lib.batch import blank_batch
+from slm_lab.lib.errors import InputError
+from slm_lab.spec import plan
+
+BY_VALUE = [name for name in LEARNERS if issubclass(ALGORITHMS[name], ActionValueLearner)]
+TWINS = [("SoftActorCritic", False), ("SoftActorCritic", True), ("TD3", True), ("CrossQ", False), ("CrossQ", True)]
+FAST = {"hid_layers": [16], "optim_spec": {"lr": 0.02}, "lr_scheduler_spec": {"name": "LinearToZero"}}
+COMPILED = {"compile": True}
+
+
+def quick_keys(name):
+    keys = {
+        "training_frequency": 1,
+        "training_start_step": 20,
+        "v_min": 0,
+        "v_max": 20,
+        "fixed_alpha": 0,
+        "operator": "greedy",
+    }
+    return {key: value for key, value in keys.items() if key in ALGORITHMS[name].Keys.model_fields}
+
+
+@pytest.mark.parametrize("name", BY_VALUE)
+def test_action_values_run_on_past_a_time_limit(name):
+    keys = quick_keys(name) | ({"training_frequency": 5} if name == "SARSA" else {})
+    frames = 3000 if name == "SARSA" else 800
+    algorithm = train(
+        spec_of(name, probe("Constant"), net=FAST, meta=COMPILED, gamma=0.9, frames=frames, **keys)
+    ).algorithm
+    assert algorithm.action_values(algorithm.q, torch.ones(1, 1), None).max().item() == pytest.approx(10, abs=0.5)
+
+
+@pytest.mark.parametrize(("name", "continuous"), TWINS)
+def test_critics_run_on_past_a_time_limit(name, continuous):
+    net = FAST | ({"polyak_coef": 0.5} if name == "TD3" else {})
+    env = probe("Constant", continuous=continuous)
+    session = train(spec_of(name, env, net=net, meta=COMPILED, gamma=0.9, frames=1200, **quick_keys(name)))
+    session.algorithm.meter.drain()
+    session.advance(1210)
+    assert session.algorithm.meter.drain()["q_value"] == pytest.approx(10, abs=0.5)
+
+
+def test_the_soft_value_adds_the_entropy_bonus():
+    keys = quick_keys("SoftActorCritic") | {"fixed_alpha": 0.5}
+    algorithm = train(spec_of("SAC", probe("Constant"), net=FAST, gamma=0.5, frames=300, **keys)).algorithm
+    expected = (1 + 0.5 * 0.5 * np.log(2)) / (1 - 0.5)
+    assert algorithm.critics[0](torch.ones(1, 1))[0].tolist() == pytest.approx([expected] * 2, abs=0.02)
+
+
+def test_the_temperature_steers_entropy_to_its_target():
+    env, net = probe("Bandit", low=[-1], high=[1]), {"hid_layers": [16], "optim_spec": {"lr": 0.01}}
+    session = train(
+        spec_of("SAC", env, net=net, meta=COMPILED, training_start_step=100, target_entropy=-0.5, frames=2000)
+    )
+    session.algorithm.meter.drain()
+    session.advance(2500)
+    assert session.algorithm.meter.drain()["entropy"] == pytest.approx(-0.5, abs=0.15)
+
+
+@pytest.mark.parametrize(("name", "continuous"), [(name, False) for name in BY_VALUE] + TWINS)
+def test_a_reward_four_steps_away_is_valued_and_won(name, continuous):
+    keys = quick_keys(name) | ({"v_max": 1} if "v_max" in quick_keys(name) else {})
+    keys |= {"fixed_alpha": 0.001} if "fixed_alpha" in keys else {}
+    net = FAST | {"hid_layers": [32], "optim_spec": {"lr": 0.01}}
+    env = probe("LastActionPays", continuous=continuous)
+    session = train(
+        spec_of(name, env, net=net, meta=COMPILED, gamma=0.8, frames=4000 if name == "SARSA" else 1500, **keys)
+    )
+    algorithm, states = session.algorithm, torch.eye(5)
+    assert score(session) == 1
+    if name in BY_VALUE:
+        values = algorithm.action_values(algorithm.q, states, None).amax(-1)
+    else:
+        values = algorithm.ask(algorithm.critics[0], states, algorithm.explore(states, states[:, :0], None))
+        values = values if continuous else values.amax(-1)
+    assert values.tolist() == pytest.approx([0.8**k for k in (4, 3, 2, 1, 0)], abs=0.12)
+
+
+def hand_made(algorithm, rows, **fields):
+    batch = blank_batch(algorithm.setup.spaces, algorithm.state_size, rows, 1)
+    for name, values in fields.items():
+        getattr(batch, name).reshape(rows, -1)[:] = np.reshape(values, (rows, -1))
+    return batch
+
+
+def fix_values(net, values):
+    net.head.advantages.layer.weight.data.zero_()
+    net.head.advantages.layer.bias.data.copy_(torch.tensor(values))
+
+
+@pytest.mark.parametrize(("end", "expected"), [("truncated", 10), ("terminated", 1.9)])
+def test_an_n_step_target_stops_at_the_end_of_its_episode(end, expected):
+    session = start(spec_of("DQN", probe("Constant"), gamma=0.9, num_step_returns=3))
+    algorithm, memory = session.algorithm, session.trainer.memory
+    fix_values(algorithm.target, [10.0, 10.0])
+    memory.add(hand_made(algorithm, 4, reward=[1, 1, 100, 100], first=[1, 0, 1, 0], **{end: [0, 1, 0, 0]}))
+    batch = memory.batch_at(np.array([0])).tensors(torch.device("cpu"))
+    assert algorithm.backup(batch, Lookahead(algorithm, batch)).item() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("VanillaDQN", 1 + 0.5 * 7),
+        ("DQN", 1 + 0.5 * 4),
+        ("DoubleDQN", 1 + 0.5 * 2),
+        ("AL", 1 + 0.5 * 4 - 0.9 * 2),
+        ("PAL", 1 + 0.5 * 4 - 0.9 * 2),
+        ("DoublePAL", 1 + 0.5 * 2 - 0.9 * 2),
+        ("DPP", 1 + 2 - 0.5 * (2 + 2 / (1 + np.exp(-2)))),
+    ],
+)
+def test_each_variant_asks_the_right_net(name, expected):
+    algorithm = start(spec_of(name, probe("Constant"), gamma=0.5)).algorithm
+    fix_values(algorithm.target, [2.0, 4.0])
+    fix_values(algorithm.q, [7.0, 3.0])
+    batch = hand_made(algorithm, 1, reward=[1]).tensors(torch.device("cpu"))
+    assert algorithm.backup(batch, Lookahead(algorithm, batch)).item() == pytest.approx(expected)
+
+
+def test_sarsa_follows_the_action_taken_and_draws_one_at_a_cut():
+    algorithm = start(spec_of("SARSA", probe("Constant"), gamma=0.5, explore_var_spec=0)).algorithm
+    batch = hand_made(algorithm, 4, action=[1, 0, 0, 0], truncated=[0, 1, 0, 0], terminated=[0, 0, 1, 0])
+    targets = algorithm.targets(batch.tensors(torch.device("cpu")), torch.tensor([2.0, 4.0]).expand(4, 1, 2))
+    assert targets.flatten().tolist() == [1, 2, 0, 2]
+
+
+@pytest.mark.parametrize("burn_in", [0, 2])
+def test_a_replayed_window_gives_the_values_of_stepping_through_its_episode(burn_in):
+    net = RECURRENT | {"cell_type": "LSTM", "seq_len": 4, "burn_in": burn_in, "optim_spec": {"lr": 0}}
+    env = probe("Numbered", lengths=[3, 11]) | {"num_envs": 4, "hide_obs": [0]}
+    session = start(spec_of("DQN", env, net=net, num_step_returns=2, training_frequency=120))
+    batch, q = batches_trained_on(session, 120)[-1], session.algorithm.q
+    reading = q.read_replay(batch)
+
+    def stepped(name, episode, t):
+        state = torch.zeros(1, q.state_size)
+        for step in range(int(t) + 1):
+            features, state = q.step(torch.tensor([[name, episode, step]]), state)
+        return features[0]
+
+    assert batch.obs[burn_in, :, 2].max() > burn_in  # some windows start from a stored state
+    for row, column in batch.weight.nonzero():
+        name, episode, t = batch.obs[row, column]
+        torch.testing.assert_close(reading.now[row, column], stepped(name, episode, t))
+        torch.testing.assert_close(reading.next[row, column], stepped(name, episode, t + batch.steps[row, column]))
+
+
+@pytest.mark.parametrize("name", ["SARSA", "DQN", "SoftActorCritic"])
+def test_no_transition_trained_on_joins_two_episodes(name):
+    session = start(spec_of(name, probe("Numbered") | {"num_envs": 6}, **quick_keys(name)))
+    batches = batches_trained_on(session, 120)
+    assert any(batch.truncated.any() for batch in batches)
+    assert all((batch.next_obs - batch.obs == torch.tensor([0, 0, 1])).all() for batch in batches)
+    assert sum(env.steps for env in session.trainer.collector.envs.group.envs) == session.frame
+
+
+def test_targets_are_replaced_once_for_each_multiple_of_the_frequency():
+    net = {"batch_norm": True, "update_frequency": 10}
+    session = start(
+        spec_of("DQN", {"name": "CartPole-v1", "num_envs": 3}, net=net, training_frequency=4, training_start_step=0)
+    )
+    algorithm, synced = session.algorithm, []
+    assert all(map(torch.equal, algorithm.q.state_dict().values(), algorithm.target.state_dict().values()))
+    for frame in range(3, 121, 3):
+        rounds = algorithm.rounds
+        session.advance(frame)
+        same = map(torch.equal, algorithm.q.state_dict().values(), algorithm.target.state_dict().values())
+        synced += [frame] * (algorithm.rounds > rounds and all(same))
+    assert (algorithm.rounds, algorithm.gradient_steps) == (30, 30)
+    assert synced == [12, 21, 33, 42, 54, 60, 72, 81, 93, 102, 114, 120]
+    assert algorithm.target.body.trunk[1].running_mean.abs().sum() > 0
+
+
+def test_polyak_blends_once_for_each_vector_step():
+    net = {"update_type": "polyak", "polyak_coef": 0.1, "optim_spec": {"lr": 0}}
+    session = start(spec_of("DQN", {"name": "CartPole-v1", "num_envs": 2}, net=net, training_frequency=8))
+    fix_values(session.algorithm.q, [0.0, 0.0])
+    fix_values(session.algorithm.target, [1.0, 1.0])
+    session.advance(16)
+    assert session.algorithm.target.head.advantages.layer.bias.tolist() == pytest.approx([0.9**8] * 2)
+
+
+@pytest.mark.parametrize(
+    ("keys", "share_of_best"),
+    [
+        ({"explore_var_spec": 0.4}, 0.8),
+        ({"action_policy": "boltzmann", "explore_var_spec": 2}, 1 / (1 + np.exp(-0.5))),
+        ({"action_policy": "default"}, 1 / (1 + np.exp(-1))),
+        ({"action_policy": "random"}, 0.5),
+    ],
+)
+def test_exploration_is_drawn_for_each_environment(keys, share_of_best):
+    algorithm = start(spec_of("DQN", probe("Constant"), **keys)).algorithm
+    fix_values(algorithm.q, [0.0, 1.0])
+    actions = Actor(algorithm, 10_000, torch.Generator().manual_seed(0))(np.ones(1), np.ones(0))
+    assert actions.mean() == pytest.approx(share_of_best, abs=0.015)
+
+
+@pytest.mark.parametrize(("name", "net"), [("IQN", {}), ("DQN", {"noisy": True, "dueling": True}), ("Rainbow", {})])
+def test_a_greedy_policy_gives_one_answer(name, net):
+    algorithm = start(spec_of(name, net=net, explore_var_spec=0)).algorithm
+    observations = np.random.default_rng(0).normal(size=(200, 4)) * 5
+
+    def answers(generator):
+        actor = Actor(algorithm, 200, generator)
+        return {actor(observations, np.ones(0)).tobytes() for _ in range(100)}
+
+    assert len(answers(None)) == 1 < len(answers(torch.Generator()))
+
+
+@pytest.mark.parametrize("name", ["SoftActorCritic", "TD3"])
+def test_action_bounds_do_not_change_the_normalised_policy(name):
+    def learned(low, high):
+        env, net = probe("Bandit", low=low, high=high), FAST | {"hid_layers": [64], "optim_spec": {"lr": 0.01}}
+        session = train(spec_of(name, env, net=net, meta=COMPILED, training_start_step=300, frames=1500))
+        session.evaluator.run()
+        return session.evaluator.actor.action[0].copy()
+
+    for low, high in ([-1, -1], [1, 1]), ([0, 0], [100, 100]), ([-3, 10], [5, 10.5]):
+        assert learned(low, high) == pytest.approx([0.5, 0.5], abs=0.1)
+
+
+@pytest.mark.parametrize("size", [6, 7])
+@pytest.mark.parametrize("name", ["SoftActorCritic", "TD3", "CrossQ"])
+def test_six_action_dimensions_give_one_target_a_sample(name, size):
+    env = probe("Bandit", low=[-1] * 6, high=[1] * 6)
+    session = start(spec_of(name, env, memory={"batch_size": size}, training_start_step=9))
+    algorithm, (batch,) = session.algorithm, batches_trained_on(session, 10)
+    proposal = algorithm.propose_next(batch)
+    first, second = algorithm.now_and_next(batch, proposal)[0]
+    assert proposal.entropy.shape == first.shape == (1, size)
+    errors = algorithm.critic_step(batch)
+    assert errors.shape == (1, size)
+    if name != "CrossQ":  # whose statistics moved between the two passes
+        torch.testing.assert_close(errors, ((first - batch.reward).abs() + (second - batch.reward).abs()) / 2)
+
+
+@pytest.mark.parametrize(
+    ("spec", "told"),
+    [
+        (
+            spec_of("PPO", memory={"name": "PrioritizedReplay"}),
+            "PPO cannot learn from PrioritizedReplay. Use OnPolicyBatch",
+        ),
+        (spec_of("DQN", net={"burn_in": 4}), "It belongs to RecurrentNet"),
+        (spec_of("DQN", "Pendulum-v1"), r"DQN cannot take the continuous .* These can: .*SoftActorCritic, TD3"),
+        (spec_of("TD3"), r"TD3 cannot take the Discrete .* These can: .*DQN"),
+        (spec_of("PAL", num_step_returns=3), "DQN and AL take n-step returns"),
+        (spec_of("PPO", net={"noisy": True}), r"PPO does not use this. These do: .*DQN"),
+        (spec_of("PPO", net={"type": "DuelingMLPNet"}), "Use MLPNet"),
+        (spec_of("VanillaDQN", net={"update_frequency": 9}), "VanillaDQN does not use this"),
+        (spec_of("C51", v_min=5, v_max=1), "v_max: must be above v_min"),
+        (
+            spec_of("DQN", memory={"max_size": 1e13}, meta={"max_session": 2}),
+            r"max_size: this run needs [\d,.]+ TB of memory.*, and the machine has [\d.]+ [GT]B",
+        ),
+    ],
+)
+def test_what_cannot_work_is_refused_with_what_would(spec, told):
+    with pytest.raises(InputError, match=told):
+        checked(spec)
+
+
+def test_parallel_sessions_count_toward_memory(monkeypatch):
+    spec = checked(spec_of("DQN", memory={"max_size": 1e6}))
+    one = plan.make_plan(spec).session_bytes
+    monkeypatch.setattr(plan, "total_memory", lambda: 1.5 * one)
+    assert plan.make_plan(spec, parallel=1).session_bytes == one
+    with pytest.raises(InputError, match="2 sessions at once"):
+        plan.make_plan(spec, parallel=2)
