@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from torch import Tensor
 
 from slm_lab.algorithm.advantages import (
@@ -29,6 +29,7 @@ from slm_lab.net.optimizer import descend
 class CriticKeys(EstimatorKeys, PolicyKeys, frozen=True):
     val_loss_coef: NonNegativeFloat = Field(1.0, description="The weight of the critic's loss.")
     normalize_v_targets: bool = Field(False, description="Measure the critic's loss in deviations of its targets.")
+    policy_lag: NonNegativeInt = Field(0, description="Act with the weights of this many rounds ago, in one process.")
 
 
 class ActorCriticKeys(CriticKeys, frozen=True):
@@ -71,8 +72,16 @@ class ActorCritic(PolicyGradient):
     """One gradient step on each rollout, with any advantage estimator."""
 
     Keys: ClassVar[Any] = ActorCriticKeys
+    memories: ClassVar[tuple[str, ...]] = ("OnPolicyBatchReplay", "OnPolicyReplay", "OnPolicyCrossEntropy")
     net_keys = frozenset({"log_std_init", "shared"})
-    metrics: ClassVar[tuple[str, ...]] = (*PolicyGradient.metrics, "value_loss", "value", "explained_variance")
+    metrics: ClassVar[tuple[str, ...]] = (
+        *PolicyGradient.metrics,
+        "value_loss",
+        "value",
+        "explained_variance",
+        "rho_clip_fraction",
+        "policy_lag",
+    )
     has_critic = True
 
     def __init__(self, keys: Any, setup: Setup) -> None:
@@ -93,6 +102,8 @@ class ActorCritic(PolicyGradient):
             defaults["memory"] = {"name": "OnPolicyReplay"}
         if given.memory == "OnPolicyReplay" or (given.memory is None and "memory" in defaults):
             defaults["algorithm"]["training_frequency"] = 1
+        elif given.memory == "OnPolicyCrossEntropy":
+            defaults["algorithm"]["training_frequency"] = 16
         return defaults
 
     @property
@@ -104,13 +115,22 @@ class ActorCritic(PolicyGradient):
         head = self.nets[-1].head
         return (head[1] if isinstance(head, Branches) else head)(hidden)
 
-    def assess(self, batch: Batch[Tensor]) -> Assessment:
-        return Assessment(self, batch, [net.read_rollout(batch) for net in self.nets])
+    def assess(self, batch: Batch[Tensor], replayed: bool = False) -> Assessment:
+        return Assessment(
+            self, batch, [(net.read_replay if replayed else net.read_rollout)(batch) for net in self.nets]
+        )
+
+    def next_values_at(self, batch: Batch[Tensor], rows: Tensor) -> Tensor:
+        """Next values where `rows` [T, B] is true, each read from its stored state."""
+        return self.assess(batch.map(lambda field: field[rows][None])).next_values[0]
 
     @torch.no_grad()
     def estimate(self, batch: Batch[Tensor], values: Tensor, next_values: Tensor, log_prob: Tensor) -> Estimates:
         """Advantages and targets from the present critic and policy. What the batch stores is never changed."""
         estimates = estimate(self.keys, self.dials, batch, values, next_values, log_prob - batch.log_prob)
+        if self.keys.advantage == "vtrace":
+            clipped = (log_prob - batch.log_prob).exp() > self.dials.rho_bar * (1 + 1e-4)  # beyond rounding
+            self.meter.record(rho_clip_fraction=weighted_mean(clipped.float(), batch.weight))
         if self.keys.normalize_v_targets:
             self.target_scale.absorb(estimates.targets, batch.weight)
         missed, spread = (weighted_variance(x, batch.weight) for x in (estimates.targets - values, estimates.targets))

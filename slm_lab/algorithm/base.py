@@ -53,6 +53,7 @@ class Given(NamedTuple):
     net_type: str
     net: Mapping[str, Any]
     memory: str | None  # if the spec names one
+    distributed: bool = False
     batch_size: int = 1  # the memory's, once its own defaults are in
 
 
@@ -87,6 +88,8 @@ class Algorithm(nn.Module):
     metrics: ClassVar[tuple[str, ...]] = ("loss", "grad_norm")
     has_nets: ClassVar[bool] = True
     has_critic: ClassVar[bool] = False
+    shares_weights: ClassVar[bool] = True  # whether other processes may change its weights during a round
+    memory_forms: ClassVar[Mapping[str, type[Memory]]] = {}  # its own subclasses of the memories that it takes
     more_dials: ClassVar[dict[str, float]] = {}  # numbers beyond its keys that a compiled step reads
 
     def __init__(self, keys: Any, setup: Setup) -> None:
@@ -199,6 +202,11 @@ class Algorithm(nn.Module):
     def weights(self) -> dict[str, Tensor]:
         """The tensors that decide how it acts and judges: no targets, no optimiser statistics."""
         return self.preprocess.state_dict(prefix="preprocess.") | self.trained.state_dict()
+
+    def acting_tensors(self) -> list[Tensor]:
+        """The same values as `weights`, in as few tensors as possible: each optimiser's weights, then buffers."""
+        weights = [optimizer.weights for optimizer in self.optimizers]
+        return [*weights, *self.trained.buffers(), *self.preprocess.buffers()]
 
     @torch.no_grad()
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:

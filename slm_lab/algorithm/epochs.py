@@ -90,8 +90,14 @@ class EpochActorCritic(ActorCritic):
         # The next row has each row's next value, except after a time limit and at the rollout's end.
         following, cut = now.roll(-1, 0), batch.truncated.clone()
         cut[-1] = True
-        following[cut] = self.assess(batch.map(lambda field: field[cut][None])).next_values[0]
+        following[cut] = self.next_values_at(batch, cut)
         return self.estimate(batch, now, following, log_prob), log_prob
+
+    def prepare(self, batch: Batch[Tensor]) -> Estimates:
+        """Estimates for a surrogate that multiplies each advantage by the ratio to the policy that acted."""
+        estimates, log_prob = self.estimate_rollout(batch)
+        # V-trace has already weighed each step by its clipped ratio, so the ratio itself is taken back out.
+        return estimates._replace(advantages=estimates.advantages * (batch.log_prob - log_prob).clamp(-20, 20).exp())
 
     def minibatches(self) -> Iterator[tuple[Tensor, Tensor]]:
         """One pass, shuffling whole windows: the arguments of `store.take` for each step."""

@@ -30,6 +30,7 @@ class PolicyGradient(Algorithm):
     """One gradient step on each batch, unless a subclass says otherwise."""
 
     net_keys = frozenset({"log_std_init"})
+    more_dials = {"entropy_coef": 0.0}
     metrics: ClassVar[tuple[str, ...]] = ("loss", "policy_loss", "entropy", "grad_norm")
 
     def __init__(self, keys: Any, setup: Setup) -> None:
@@ -57,7 +58,10 @@ class PolicyGradient(Algorithm):
         return self.policy(self.nets[0].hidden(features), mask).draw(generator)
 
     def learn(self, memory: Memory) -> None:
-        self.update(memory.sample(self.frame))
+        self.train_on(memory.sample(self.frame))
+
+    def train_on(self, batch: Batch[Tensor]) -> None:
+        self.update(batch)
         self.gradient_steps += 1
 
     def _update(self, batch: Batch[Tensor]) -> None:
@@ -68,5 +72,7 @@ class PolicyGradient(Algorithm):
         policy_loss = -weighted_mean(gains, batch.weight)
         entropy = weighted_mean(policy.entropy(), batch.weight)
         self.meter.record(policy_loss=policy_loss, entropy=entropy)
-        loss = self.dials.policy_loss_coef * policy_loss
-        return loss - self.dials.entropy_coef * entropy if self.keys.entropy_coef_spec else loss
+        return self.dials.policy_loss_coef * policy_loss - self.entropy_weight() * entropy
+
+    def entropy_weight(self) -> Tensor:
+        return self.dials.entropy_coef

@@ -1,6 +1,6 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import Field, PositiveFloat
@@ -12,7 +12,6 @@ from slm_lab.algorithm.epochs import EpochActorCritic, EpochKeys
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.math_util import symlog
 from slm_lab.lib.schedule import Schedule
-from slm_lab.memory import Memory
 from slm_lab.net.layers import training
 from slm_lab.net.optimizer import descend
 
@@ -28,8 +27,8 @@ class PPOKeys(EpochKeys, frozen=True):
 class PPO(EpochActorCritic):
     """Several epochs on each rollout, with the probability ratio clipped."""
 
-    Keys = PPOKeys
-    metrics = (*EpochActorCritic.metrics, "kl", "clip_fraction")
+    Keys: ClassVar[Any] = PPOKeys
+    metrics: ClassVar[tuple[str, ...]] = (*EpochActorCritic.metrics, "kl", "clip_fraction")
 
     def __init__(self, keys: PPOKeys, setup: Setup) -> None:
         super().__init__(keys, setup)
@@ -41,27 +40,22 @@ class PPO(EpochActorCritic):
         defaults["algorithm"] |= {"clip_eps_spec": {"start_val": 0.2}}
         return defaults
 
-    def learn(self, memory: Memory) -> None:
-        self.run_epochs(memory.sample(self.frame))
-
-    def run_epochs(self, batch: Batch[Tensor]) -> None:
-        self.store.keep(batch, first := self._prepare(batch))
+    def train_on(self, batch: Batch[Tensor]) -> None:
+        self.store.keep(batch, first := self.prepare(batch))
         for epoch in range(self.keys.training_epoch):
             if epoch and self.keys.advantage == "vtrace":
-                self.store.keep(batch, self._prepare(batch)._replace(values=first.values))
+                self.store.keep(batch, self.prepare(batch)._replace(values=first.values))
             for minibatch in self.minibatches():
                 kl = self.step(*minibatch)
                 self.gradient_steps += 1
                 if self.keys.target_kl and float(kl) > self.keys.target_kl:
                     return
 
-    def _prepare(self, batch: Batch[Tensor]) -> Estimates:
-        estimates, log_prob = self.estimate_rollout(batch)
-        # V-trace has already weighed each step by its clipped ratio, and the surrogate will multiply by the ratio.
-        advantages = estimates.advantages * (batch.log_prob - log_prob).clamp(-20, 20).exp()
-        if self.keys.advantage_scope == "batch":
-            advantages = self.scale_advantages(advantages, batch.weight)
-        return estimates._replace(advantages=advantages)
+    def prepare(self, batch: Batch[Tensor]) -> Estimates:
+        estimates = super().prepare(batch)
+        if self.keys.advantage_scope == "minibatch":
+            return estimates
+        return estimates._replace(advantages=self.scale_advantages(estimates.advantages, batch.weight))
 
     def value_errors(self, values: Tensor, estimates: Estimates) -> Tensor:
         measure, eps = self.setup.critic_net.keys.loss_spec, self.dials.clip_eps

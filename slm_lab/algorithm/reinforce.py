@@ -23,7 +23,7 @@ class Reinforce(PolicyGradient):
     """The policy gradient on Monte Carlo returns, with no critic."""
 
     Keys = ReinforceKeys
-    memories = ("OnPolicyReplay", "OnPolicyBatchReplay")
+    memories = ("OnPolicyReplay", "OnPolicyBatchReplay", "OnPolicyCrossEntropy")
 
     def __init__(self, keys: Any, setup: Setup) -> None:
         super().__init__(keys, setup)
@@ -31,8 +31,8 @@ class Reinforce(PolicyGradient):
 
     @classmethod
     def defaults(cls, given: Given) -> dict[str, dict[str, Any]]:
-        steps = {"training_frequency": 256} if given.memory == "OnPolicyBatchReplay" else {}
-        return super().defaults(given) | {"algorithm": steps}
+        frequency = {"OnPolicyBatchReplay": 256, "OnPolicyCrossEntropy": 16}.get(given.memory or "", 2)
+        return super().defaults(given) | {"algorithm": {"training_frequency": frequency}}
 
     def _update(self, batch: Batch[Tensor]) -> None:
         returns = calc_returns(batch.reward, batch.terminated | batch.truncated, self.dials.gamma)

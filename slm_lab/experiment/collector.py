@@ -25,7 +25,7 @@ class Collector:
     def __init__(self, envs: Envs, actor: Actor, name: str) -> None:
         self.envs, self.actor, self.name = envs, actor, name
         self.frame = 0
-        self.finished: list[Finished] = []  # until someone takes them
+        self.finished: list[Finished] = []
         self._buffer = blank_batch(envs.spaces, actor.state.shape[1], 0, envs.count)
         self._rows = self._ended = 0
 
@@ -43,6 +43,10 @@ class Collector:
             return None
         self._rows = self._ended = 0
         return self._buffer if rows == len(self._buffer.reward) else self._buffer.map(lambda field: field[:rows])
+
+    def take_episodes(self) -> list[Finished]:
+        finished, self.finished = self.finished, []
+        return finished
 
     def _step(self, end: int, episodes: int) -> None:
         envs, slots, actor, out = self.envs, self.envs.slots, self.actor, self._buffer

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from slm_lab.experiment.observer import Observer
-from slm_lab.experiment.pool import Executor, InProcess, Pool
+from slm_lab.experiment.pool import Executor, InProcess, Pool, Together
 from slm_lab.experiment.record import start_record
 from slm_lab.experiment.run import Run, combined
 from slm_lab.lib.errors import InputError, RunError, match_name, suggest
@@ -67,7 +67,7 @@ class Trial:
         return draft
 
     def _executor(self) -> Executor:
-        return Pool(self.workers)
+        return Together() if self.spec.meta.distributed else Pool(self.workers)
 
 
 class Session(Trial):

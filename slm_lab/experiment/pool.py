@@ -1,6 +1,10 @@
 """Supervised worker processes on this machine. One worker's death fails its own task and no other."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from itertools import groupby
 from multiprocessing.connection import wait
 from typing import Any, Protocol
 
@@ -8,6 +12,7 @@ from slm_lab.experiment.observer import Observer
 from slm_lab.experiment.session import Interrupted, Progress
 from slm_lab.experiment.worker import Host, Key, Task, serve
 from slm_lab.lib.child import Child, ChildDied
+from slm_lab.lib.shared_memory import open_shared
 from slm_lab.lib.summary import SessionSummary
 
 Outcome = tuple[Task, SessionSummary]
@@ -42,8 +47,8 @@ class InProcess:
 
 
 class Pool:
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self, size: int, fds: Sequence[int] = ()) -> None:
+        self.size, self.fds = size, fds
         self.workers: list[Child] = []
         self.homes: dict[Key, Child] = {}  # where each unfinished session lives
         self._started = 0
@@ -83,7 +88,7 @@ class Pool:
             worker = self.homes.get(task.key) or next((idle for idle in self.workers if idle not in busy), None)
             if worker is None:
                 self._started += 1
-                self.workers.append(worker := Child(f"worker {self._started}", serve))
+                self.workers.append(worker := Child(f"worker {self._started}", serve, fds=self.fds))
             if worker not in busy:
                 waiting.remove(task)
                 busy[worker], self.homes[task.key] = task, worker
@@ -100,3 +105,20 @@ class Pool:
             return summary.model_copy(
                 update={"status": "interrupted"} if stopping else {"status": "failed", "error": str(death)}
             )
+
+
+class Together:
+    """Runs distributed trials, one after another, each with all of its sessions at once on one shared model."""
+
+    def run(self, tasks: Sequence[Task], observer: Observer, stopping: Callable[[], bool]) -> Iterator[Outcome]:
+        for _, sessions in groupby(tasks, key=lambda task: task.seat.trial):
+            fd = open_shared()
+            group = [replace(task, shared_memory=fd) for task in sessions]
+            try:
+                with closing(Pool(len(group), fds=[fd])) as pool:
+                    yield from pool.run(group, observer, stopping)
+            finally:
+                os.close(fd)
+
+    def close(self) -> None:
+        pass

@@ -29,6 +29,7 @@ def start_record(folder: RunFolder, spec: Spec, mode: str, command: str | None) 
     return Summary(
         name=spec.name,
         mode=mode,
+        repeats_exactly=not spec.asynchronous,
         random_seed=spec.meta.random_seed or 0,
         started=datetime.now().astimezone().isoformat(timespec="seconds"),
         command=command,

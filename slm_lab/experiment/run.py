@@ -9,11 +9,12 @@ from slm_lab.experiment.observer import Observer
 from slm_lab.experiment.pool import Executor
 from slm_lab.experiment.record import save_trial_spec
 from slm_lab.experiment.session import Seat
-from slm_lab.experiment.worker import PackedSpec, Task
+from slm_lab.experiment.worker import Task
 from slm_lab.lib.run_folder import RunFolder
 from slm_lab.lib.seeds import derive
 from slm_lab.lib.summary import SessionSummary, Status, Summary, TrialSummary
 from slm_lab.spec.model import Spec
+from slm_lab.spec.resolve import PackedSpec
 
 
 class Run:
@@ -55,7 +56,7 @@ class Run:
 
     def tasks(self, trial: TrialSummary, spec: Spec) -> list[Task]:
         """The work that the trial has left."""
-        packed, frames = PackedSpec.of(spec), spec.env.max_frame
+        packed, frames = PackedSpec.of(spec), spec.session_frames
         return [
             Task(packed, self.folder, Seat(trial.index, session.index, session.seed, trial.compiled), frames)
             for session in trial.sessions

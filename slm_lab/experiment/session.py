@@ -9,9 +9,12 @@ from typing import Any, NamedTuple
 
 import torch
 
+from slm_lab.experiment.actors import ActorLearner, LaggedTrainer
 from slm_lab.experiment.evaluation import Evaluator, random_return
+from slm_lab.experiment.hogwild import Hogwild
 from slm_lab.experiment.recorder import Recorder
-from slm_lab.experiment.trainer import Trainer
+from slm_lab.experiment.sharing import train_together
+from slm_lab.experiment.trainer import Driver, Trainer
 from slm_lab.experiment.weights import copy_of, digest, save_weights
 from slm_lab.kernel import Compiler
 from slm_lab.lib.run_folder import RunFolder
@@ -54,7 +57,7 @@ class LiveSession:
         self._next_heartbeat = self._clock = 0.0
         with self._working("start"):
             self.algorithm = spec.make_algorithm(seat.seed, self.compiler, spec.device(seat.session))
-            self.trainer = Trainer(spec, self.algorithm, seat.seed)
+            self.trainer = _driver_for(spec)(spec, self.algorithm, seat.seed)
             self.evaluator = Evaluator(spec, self.algorithm, seat.seed, spec.meta.eval_episodes)
         columns = [*self.algorithm.settings(), *self.algorithm.metrics]
         self.recorder = Recorder(folder, seat.trial, seat.session, columns, spec.env.num_envs, spec.meta.log_frequency)
@@ -64,10 +67,17 @@ class LiveSession:
     def frame(self) -> int:
         return self.trainer.frame
 
+    def join(self, shared_memory: int) -> None:
+        """Train one model with the other sessions of a distributed trial."""
+        train_together(self.algorithm, shared_memory, self.spec.meta.distributed or "shared")
+
     def advance(self, frame: int) -> SessionSummary:
         """Train until `frame`, logging and evaluating on the way."""
         meta = self.spec.meta
         with self._working("train"):
+            if self.seat.session == 0 and self.summary.random_return is None:
+                self.summary.random_return = random_return(self.spec, self.algorithm, self._heartbeat)
+                self._charge("evaluate")
             while True:
                 next_row = _next_multiple(self.logged, meta.log_frequency)
                 next_evaluation = _next_multiple(self.evaluated, meta.eval_frequency)
@@ -88,8 +98,6 @@ class LiveSession:
             if self.evaluated < self.frame:
                 self._evaluate()
             self._charge("train")
-            if self.seat.session == 0:
-                self.summary.random_return = random_return(self.spec, self.algorithm, self._heartbeat)
             save_weights(copy_of(self.algorithm.weights()), self.folder.weights(*self.seat[:2], best=False))
             self._charge("evaluate")
         self.summary.status = "finished"
@@ -115,7 +123,10 @@ class LiveSession:
     def _train(self, frame: int) -> None:
         trainer = self.trainer
         while trainer.frame < frame:
+            starting = trainer.starting
             trainer.step(frame)
+            if starting:
+                self._charge("start")
             self.recorder.add_episodes(trainer.take_episodes())
             self._heartbeat("train")
 
@@ -166,6 +177,11 @@ class LiveSession:
         finally:
             self._charge(activity)
             torch.set_num_threads(threads)
+
+
+def _driver_for(spec: Spec) -> type[Driver]:
+    drivers: dict[str, type[Driver]] = {"num_actors": ActorLearner, "num_workers": Hogwild, "policy_lag": LaggedTrainer}
+    return next((driver for key, driver in drivers.items() if getattr(spec.algorithm.keys, key, 0)), Trainer)
 
 
 def _next_multiple(frame: int, period: int | None) -> Any:

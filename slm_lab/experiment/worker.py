@@ -7,37 +7,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NamedTuple, Self
-
-from gymnasium.envs.registration import EnvSpec
+from typing import Any
 
 from slm_lab.experiment.session import Interrupted, LiveSession, Progress, Seat
 from slm_lab.kernel import BuildError, TraceError
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.run_folder import RunFolder
-from slm_lab.lib.spaces import Spaces
 from slm_lab.lib.summary import SessionSummary
 from slm_lab.lib.user_code import describe
-from slm_lab.spec.model import Spec
-from slm_lab.spec.resolve import restore
+from slm_lab.spec.resolve import PackedSpec
 
 Key = tuple[int, int]  # trial and session
-
-
-class PackedSpec(NamedTuple):
-    """A spec as plain values, for another process."""
-
-    saved: dict[str, Any]
-    spaces: Spaces
-    folder: Path
-    registered: EnvSpec | None
-
-    @classmethod
-    def of(cls, spec: Spec) -> Self:
-        return cls(spec.to_dict(), spec.spaces, spec.folder, spec.registered)
-
-    def unpack(self) -> Spec:
-        return restore(*self)
 
 
 @dataclass(frozen=True)
@@ -49,6 +29,7 @@ class Task:
     seat: Seat
     frame: int
     last: bool = True
+    shared_memory: int | None = None  # a descriptor, in a distributed trial
 
     @property
     def key(self) -> Key:
@@ -65,7 +46,10 @@ class Host:
         """A session's failure is a result, never an exception."""
         session = self.sessions.pop(task.key, None)
         try:
-            session = session or LiveSession(task.spec.unpack(), task.folder, task.seat)
+            if session is None:
+                session = LiveSession(task.spec.unpack(), task.folder, task.seat)
+                if task.shared_memory is not None:
+                    session.join(task.shared_memory)
             session.on_progress = on_progress
             summary = session.advance(task.frame)
             if not task.last:

@@ -56,7 +56,8 @@ def alternatives(annotation: Any) -> Iterator[Any]:
 def _as_meant(key: str, value: Any, annotation: Any) -> Any:
     """Read names in any letter case and "1e5" as a count, and refuse `true` where a number belongs."""
     kinds = list(alternatives(annotation))
-    names = [name for kind in kinds if typing.get_origin(kind) is Literal for name in typing.get_args(kind)]
+    literals = [value for kind in kinds if typing.get_origin(kind) is Literal for value in typing.get_args(kind)]
+    names, kinds = [name for name in literals if isinstance(name, str)], kinds + [bool] * (False in literals)
     numeric = int in kinds or float in kinds
     if isinstance(value, list | tuple):
         sequence = next((kind for kind in kinds if typing.get_origin(kind) is tuple), None)

@@ -44,6 +44,7 @@ class Summary(BaseModel):
     status: Status = "running"
     best_trial: int | None = 0
     random_seed: int
+    repeats_exactly: bool = True
     started: str
     command: str | None = None
     git_commit: str | None = None

@@ -3,9 +3,11 @@
 from typing import Any
 
 import numpy as np
+from pydantic import Field
 from torch import Tensor
 
 from slm_lab.lib.batch import Batch, join
+from slm_lab.lib.keys import Fraction
 from slm_lab.memory.base import Layout, Memory, MemoryKeys, Needs, Request
 
 _EPISODIC_ROLLOUT = 256
@@ -30,6 +32,21 @@ class OnPolicyBatchReplay(Memory):
 
     def sample(self, frame: int) -> Batch[Tensor]:
         return self.rollout.tensors(self.needs.device)
+
+
+class OnPolicySegmentReplay(OnPolicyBatchReplay):
+    """A round every `frequency` vector steps, or sooner when an episode ends."""
+
+    def request(self, frame: int) -> Request:
+        return Request(self.needs.frequency, episodes=1)
+
+    def add(self, rollout: Batch[np.ndarray]) -> bool:
+        """Pad to the full length, so that every batch has one shape."""
+        last, rows = len(rollout.reward) - 1, np.arange(self.needs.frequency)
+        self.rollout = rollout.map(lambda field: field.take(rows, axis=0, mode="clip"))
+        self.rollout.truncated[last:] = True  # so that returns bootstrap here, and take in no padding
+        self.rollout.weight[last + 1 :] = 0
+        return True
 
 
 class EpisodeAssembler:
@@ -98,3 +115,20 @@ class OnPolicyReplay(Memory):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.assembler.load_state_dict(state["unfinished"])
         self.episodes = [Batch(**episode) for episode in state["episodes"]]
+
+
+class CrossEntropyKeys(MemoryKeys, frozen=True):
+    cross_entropy: Fraction = Field(1.0, description="Keep episodes at or above this quantile of returns; 1 keeps all.")
+
+
+class OnPolicyCrossEntropy(OnPolicyReplay):
+    """Trains on a round's best episodes alone."""
+
+    Keys = CrossEntropyKeys
+
+    def sample(self, frame: int) -> Batch[Tensor]:
+        if self.keys.cross_entropy < 1:
+            returns = [float(episode.reward.sum()) for episode in self.episodes]
+            least = np.quantile(returns, self.keys.cross_entropy)
+            self.episodes = [episode for episode, total in zip(self.episodes, returns, strict=True) if total >= least]
+        return super().sample(frame)

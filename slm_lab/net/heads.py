@@ -66,12 +66,16 @@ class PolicyHead(Output):
         self.space, self.family = space, family
         self.log_std = nn.Parameter(torch.full((space.size,), keys.log_std_init or 0.0)) if fixed_scale else None
 
+    def forward(self, hidden: Tensor) -> Tensor:
+        output = super().forward(hidden)
+        return output if self.log_std is None else torch.cat([output, self.log_std.expand_as(output)], -1)
+
     def distribution(self, output: Tensor, mask: Tensor) -> distributions.Distribution:
         if self.space.kind == "discrete":
             return distributions.Categorical(output, mask)
         if self.space.kind == "multi_discrete":
             return distributions.MultiCategorical(output, mask, self.space.choices)
-        location, log_scale = output.chunk(2, -1) if self.log_std is None else (output, self.log_std.expand_as(output))
+        location, log_scale = output.chunk(2, -1)
         if self.family == "Beta":
             return distributions.Beta(location, log_scale)
         if self.family == "MultivariateNormal" and self.log_std is None:

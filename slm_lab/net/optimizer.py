@@ -44,6 +44,11 @@ class Optimizer(nn.Module):
             self.register_buffer("slow", self.weights.clone())
             self.register_buffer("fast_steps", self.weights.new_zeros(()))
 
+    def step_on(self, master: Tensor, keep_copy: bool) -> None:
+        """Apply steps to `master` from now on, and compute on it too unless a private copy is kept."""
+        self.master = master
+        self.weights = self.weights.copy_(master) if keep_copy else point_into(master, self.trained)
+
     def follow_schedule(self, frame: int, rounds: int) -> None:
         if self.schedule:
             self.dials.set("lr", self.schedule(self.keys.lr, frame, rounds))

@@ -16,7 +16,8 @@ from slm_lab.memory import MEMORIES, Memory
 from slm_lab.net import NETS, Body
 from slm_lab.net.keys import OPTIONAL_KEYS
 from slm_lab.net.preprocess import Preprocess
-from slm_lab.spec.model import Part
+from slm_lab.spec.meta import MetaKeys
+from slm_lab.spec.model import Part, session_frames
 
 _ACTIONS = {"discrete": "Discrete", "multi_discrete": "MultiDiscrete or MultiBinary", "continuous": "continuous (Box)"}
 
@@ -43,9 +44,14 @@ def only(block: Mapping[str, Any], path: str, names: tuple[str, ...]) -> None:
 @dataclass
 class AgentReader:
     env: EnvKeys
+    meta: MetaKeys
     spaces: Spaces
     folder: Path
     notices: list[str] = field(default_factory=list)
+
+    @property
+    def frames(self) -> int:
+        return session_frames(self.env, self.meta)
 
     def read(self, value: Any) -> dict[str, Any]:
         """The agent's fields of a `Spec`."""
@@ -64,9 +70,10 @@ class AgentReader:
             algorithm,
             self.spaces,
             self.env.num_envs,
-            self.env.max_frame,
+            self.frames,
             net_type=match_name(net.get("type", usual_net), NETS) or "",
             net=net,
+            distributed=bool(self.meta.distributed),
             memory=match_name(memory.get("name"), MEMORIES),
         )
         chosen_memory = self._memory(name, cls, memory, cls.defaults(given).get("memory", {}))
@@ -111,7 +118,12 @@ class AgentReader:
             raise SpecError(
                 "agent.memory.name", f"{name} cannot learn from {chosen}. Use {' or '.join(algorithm.memories)}."
             )
-        defaults = cls.defaults(self.env.max_frame) | defaults
+        if algorithm.memory_forms and chosen not in algorithm.memory_forms:
+            raise SpecError(
+                "agent.memory.name", f"{name} keeps its own replay, so use {' or '.join(algorithm.memories)}"
+            )
+        cls = algorithm.memory_forms.get(chosen, cls)
+        defaults = cls.defaults(self.frames) | defaults
         return Part(cls, self._parse(cls.Keys, block | {"name": chosen}, defaults, "agent.memory"))
 
     def _nets(
@@ -168,7 +180,7 @@ class AgentReader:
         for key, value in merged.items():
             kind = str(value.get("name", "")).lower() if isinstance(value, dict) and key.endswith("_spec") else ""
             if kind.endswith("_decay") and kind != "no_decay":
-                merged[key] = {"end_step": self.env.max_frame} | block_at(value, path, ["end_step"])
+                merged[key] = {"end_step": self.frames} | block_at(value, path, ["end_step"])
             elif kind.startswith("linearto"):
-                merged[key] = {"frame": self.env.max_frame} | block_at(value, path, ["frame"])
+                merged[key] = {"frame": self.frames} | block_at(value, path, ["frame"])
         return keys.parse(merged, path)

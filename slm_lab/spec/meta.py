@@ -1,8 +1,8 @@
 """The `meta` block of a spec."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt, field_validator
 
 from slm_lab.lib.keys import Count, Keys
 
@@ -24,4 +24,15 @@ class MetaKeys(Keys, frozen=True):
     )
     compile: bool | Literal["auto"] = Field("auto", description="`auto` compiles when the run is long enough to gain.")
     num_threads: Count = Field(1, le=1024, description="PyTorch threads in each session. Results depend on it.")
-    distributed: Literal[False] = Field(False, description="Must be false.")
+    distributed: Literal[False, "shared", "synced"] = Field(
+        False,
+        description="The sessions train one model without a lock, each for `max_frame / max_session` frames: on the "
+        "`shared` weights themselves, or on a copy that is `synced` after each step.",
+    )
+
+    @field_validator("distributed", mode="before")
+    @classmethod
+    def _false_or_a_mode(cls, value: Any) -> Any:
+        if value is True:
+            raise ValueError('should be false, "shared" or "synced"')
+        return value or False

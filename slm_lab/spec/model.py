@@ -49,6 +49,20 @@ class Spec:
             return EnvSource(self.env, self.folder, self.registered)
         return EnvSource.find(self.env, self.folder)
 
+    @property
+    def session_frames(self) -> int:
+        return session_frames(self.env, self.meta)
+
+    @property
+    def helpers(self) -> int:
+        """Actor or worker processes in each session."""
+        return sum(getattr(self.algorithm.keys, key, 0) for key in ("num_actors", "num_workers"))
+
+    @property
+    def asynchronous(self) -> bool:
+        """Whether results depend on how processes are scheduled."""
+        return bool(self.helpers or (self.meta.distributed and self.meta.max_session > 1))
+
     def to_dict(self) -> dict[str, Any]:
         """Every key with its value. Reading this back gives the same spec."""
         cls, unread = self.algorithm.cls, set(OPTIONAL_KEYS - self.algorithm.cls.net_keys)
@@ -60,7 +74,8 @@ class Spec:
         return {"name": self.name, "agent": agent, "env": _dump(self.env), "meta": _dump(self.meta)}
 
     def device(self, session: int = 0) -> torch.device:
-        if self.net.keys.gpu and self.algorithm.cls.has_nets and torch.cuda.is_available():
+        in_shared_memory = bool(self.meta.distributed) or getattr(self.algorithm.keys, "num_workers", 0) > 0
+        if self.net.keys.gpu and self.algorithm.cls.has_nets and not in_shared_memory and torch.cuda.is_available():
             return torch.device("cuda", session % torch.cuda.device_count())
         return CPU
 
@@ -83,6 +98,11 @@ class Spec:
 
     def make_memory(self, algorithm: Algorithm, seed: int = 0) -> Memory:
         return self.memory.cls(self.memory.keys, algorithm.needs(), np.random.default_rng(derive(seed, "memory")))
+
+
+def session_frames(env: EnvKeys, meta: MetaKeys) -> int:
+    """The sessions of a distributed trial share its frames."""
+    return -(-env.max_frame // meta.max_session) if meta.distributed else env.max_frame
 
 
 def _dump(keys: Any, leave_out: set[str] | None = None) -> dict[str, Any]:

@@ -49,10 +49,21 @@ def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None) -> Plan:
         raise SpecError("agent.net.batch_norm", "needs batches of more than one frame")
     parameters = sum(parameter.numel() for parameter in algorithm.trained.parameters())
     notices = list(spec.notices)
-    if work.steps and (first := algorithm.first_round(layout.round_frames or 1)) > spec.env.max_frame:
+    if work.steps and (first := algorithm.first_round(layout.round_frames or 1)) > spec.session_frames:
         notices.append(f"env.max_frame: the run ends before its first training round, at frame {first:,}")
     if algorithm.needs().burn_in and not hasattr(spec.memory.keys, "max_size"):
         notices.append("agent.net.burn_in has no effect without replay: a fresh rollout's stored states are exact")
+    if spec.meta.distributed:
+        parallel = spec.meta.max_session
+        if spec.helpers or not algorithm.shares_weights:
+            cause = (
+                "it starts processes of its own; set their number to 0"
+                if spec.helpers
+                else "it needs its weights to itself"
+            )
+            raise SpecError("meta.distributed", f"does not suit this {spec.algorithm.keys.name}: {cause}")
+    if spec.asynchronous:
+        notices.append("This run is asynchronous, so it does not repeat exactly, even with the same seed.")
     compiled, reason = _choose_path(spec, algorithm, parameters, work, layout, trials, notices)
     held = sum(tensor.nbytes for tensor in (*algorithm.parameters(), *algorithm.buffers()))
     _check_memory(spec, held + layout.nbytes, parallel or default_workers(spec))
@@ -85,7 +96,7 @@ def _choose_path(
             raise SpecError("meta.compile", 'compiled kernels run on the CPU. Set "gpu": false in agent.net.')
         return False, "it runs on CUDA"
     if spec.meta.compile == "auto":
-        frames = spec.env.max_frame * spec.meta.max_session * trials
+        frames = spec.session_frames * spec.meta.max_session * trials
         unrolled = (
             frames * work.steps / layout.round_frames * (1 + algorithm.needs().window) if layout.round_frames else 0
         )

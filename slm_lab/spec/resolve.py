@@ -2,7 +2,7 @@
 
 import secrets
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from gymnasium.envs.registration import EnvSpec
 
@@ -28,7 +28,7 @@ def resolve(draft: Draft) -> Spec:
         source = EnvSource.find(_env_keys(body.get("env")), draft.folder)
         meta = _meta_keys(body.get("meta"), source, notices)
         spaces = source.probe()
-        agent = AgentReader(source.keys, spaces, draft.folder, notices).read(body.get("agent"))
+        agent = AgentReader(source.keys, meta, spaces, draft.folder, notices).read(body.get("agent"))
         return Spec(
             name=draft.name,
             env=source.keys,
@@ -44,8 +44,24 @@ def resolve(draft: Draft) -> Spec:
 def restore(saved: dict[str, Any], spaces: Spaces, folder: Path, registered: EnvSpec | None = None) -> Spec:
     """The spec that `to_dict` gave, without touching its environment."""
     env, meta = EnvKeys.parse(saved["env"], "env"), MetaKeys.parse(saved["meta"], "meta")
-    agent = AgentReader(env, spaces, folder).read(saved["agent"])
+    agent = AgentReader(env, meta, spaces, folder).read(saved["agent"])
     return Spec(name=saved["name"], env=env, meta=meta, spaces=spaces, folder=folder, registered=registered, **agent)
+
+
+class PackedSpec(NamedTuple):
+    """A spec as plain values, for another process."""
+
+    saved: dict[str, Any]
+    spaces: Spaces
+    folder: Path
+    registered: EnvSpec | None
+
+    @classmethod
+    def of(cls, spec: Spec) -> Self:
+        return cls(spec.to_dict(), spec.spaces, spec.folder, spec.registered)
+
+    def unpack(self) -> Spec:
+        return restore(*self)
 
 
 def _env_keys(value: Any) -> EnvKeys:

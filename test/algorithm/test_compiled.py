@@ -18,6 +18,10 @@ SMALL = {
     "training_epoch": 2,
     "minibatch_size": 12,
     "training_start_step": 16,
+    "num_workers": 0,
+    "num_actors": 0,
+    "cg_iterations": 2,
+    "cg_damping": 1,
 }
 
 

@@ -43,9 +43,9 @@ def test_action_values_run_on_past_a_time_limit(name):
 def test_critics_run_on_past_a_time_limit(name, continuous):
     net = FAST | ({"polyak_coef": 0.5} if name == "TD3" else {})
     env = probe("Constant", continuous=continuous)
-    session = train(spec_of(name, env, net=net, meta=COMPILED, gamma=0.9, frames=1200, **quick_keys(name)))
+    session = train(spec_of(name, env, net=net, meta=COMPILED, gamma=0.9, frames=2400, **quick_keys(name)))
     session.algorithm.meter.drain()
-    session.advance(1210)
+    session.advance(2410)
     assert session.algorithm.meter.drain()["q_value"] == pytest.approx(10, abs=0.5)
 
 
@@ -177,7 +177,7 @@ def test_targets_are_replaced_once_for_each_multiple_of_the_frequency():
         same = map(torch.equal, algorithm.q.state_dict().values(), algorithm.target.state_dict().values())
         synced += [frame] * (algorithm.rounds > rounds and all(same))
     assert (algorithm.rounds, algorithm.gradient_steps) == (30, 30)
-    assert synced == [12, 21, 33, 42, 54, 60, 72, 81, 93, 102, 114, 120]
+    assert synced == [12, 21, 30, 42, 54, 60, 72, 81, 90, 102, 114, 120]
     assert algorithm.target.body.trunk[1].running_mean.abs().sum() > 0
 
 

@@ -1,0 +1,51 @@
+"""Asynchronous advantage actor-critic (Mnih et al. 2016). The worker processes are in experiment/hogwild.py."""
+
+from typing import Any
+
+from pydantic import Field, NonNegativeInt
+from torch import Tensor
+
+from slm_lab.algorithm.actor_critic import ActorCritic, ActorCriticKeys
+from slm_lab.algorithm.advantages import Estimates, estimator_defaults
+from slm_lab.algorithm.base import Given
+from slm_lab.lib.batch import Batch
+
+
+class A3CKeys(ActorCriticKeys, frozen=True):
+    num_workers: NonNegativeInt = Field(
+        2, description="Processes that train the session's weights without a lock. With 0, the session trains alone."
+    )
+    keep_loss_scale_same: bool = Field(
+        False, description="Scale the loss of a segment of n < t_max steps by t_max / n."
+    )
+    normalize_grad_by_t_max: bool = Field(False, description="Divide the loss by the segment's n steps.")
+
+
+class A3C(ActorCritic):
+    """Lock-free workers on shared weights. Losses are sums over a segment of up to `num_step_returns` steps."""
+
+    Keys = A3CKeys
+    memories = ("OnPolicySegmentReplay", "OnPolicyBatchReplay")
+
+    @classmethod
+    def defaults(cls, given: Given) -> dict[str, dict[str, Any]]:
+        defaults = super().defaults(given)
+        defaults["algorithm"] |= estimator_defaults(given.algorithm, usual="n_step", n=32)
+        defaults["algorithm"] |= {"normalize_advantages": "none", "val_loss_coef": 0.5}
+        defaults["algorithm"] |= {
+            "entropy_coef_spec": {"start_val": 0.01},
+            "num_workers": 0 if given.distributed else 2,
+        }
+        defaults["net"] |= {"clip_grad_val": 40}
+        return defaults
+
+    def entropy_weight(self) -> Tensor:
+        return self.dials.policy_loss_coef * super().entropy_weight()
+
+    def value_errors(self, values: Tensor, estimates: Estimates) -> Tensor:
+        return super().value_errors(values, estimates) / 2
+
+    def loss(self, batch: Batch[Tensor]) -> Tensor:
+        steps = batch.weight.sum() / batch.weight.shape[1]
+        loss = super().loss(batch) * (self.frequency if self.keys.keep_loss_scale_same else steps)
+        return loss / steps if self.keys.normalize_grad_by_t_max else loss

@@ -1,0 +1,81 @@
+"""The child processes of one session. If one fails or dies, the session ends with its name and error."""
+
+import logging
+import os
+import signal
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection, wait
+from typing import Any, NamedTuple
+
+import torch
+
+from slm_lab.algorithm import Algorithm
+from slm_lab.kernel import Compiler
+from slm_lab.lib.child import Child, ChildDied
+from slm_lab.lib.errors import RunError
+from slm_lab.lib.seeds import GlobalStreams, derive
+from slm_lab.lib.user_code import describe
+from slm_lab.spec.model import Spec
+from slm_lab.spec.resolve import PackedSpec
+
+# Gets its connection, the spec, its own copy of the algorithm, its seed and the shared memory's descriptor.
+Job = Callable[[Connection, Spec, Algorithm, int, int], None]
+
+
+class _Failure(NamedTuple):
+    message: str
+    trace: str
+
+
+class Crew:
+    """Its processes start on first use, and share the memory `fd`, which `close` closes."""
+
+    def __init__(self, role: str, size: int, job: Job, spec: Spec, compiled: bool, fd: int) -> None:
+        self.role, self.size, self.fd = role, size, fd
+        self.members: list[Child] = []
+        self._arguments = (job, PackedSpec.of(spec), compiled, fd)
+        self._turn = 0
+
+    def start(self, seed: int) -> None:
+        for i in range(self.size):
+            arguments = (*self._arguments, derive(seed, self.role, i))
+            self.members.append(Child(f"{self.role} {i}", _work, *arguments, fds=[self.fd]))
+
+    def receive(self, timeout: float = 0.1) -> tuple[Child, Any] | None:
+        """The next message from any member, taking them in turn when several are ready."""
+        ready = wait(self.members, timeout)  # type: ignore[arg-type]
+        if not ready:
+            return None
+        self._turn += 1
+        member: Any = ready[self._turn % len(ready)]
+        try:
+            message = member.receive()
+        except ChildDied as death:
+            raise RunError(str(death)) from None
+        if isinstance(message, _Failure):
+            error = RunError(f"{member.name}: {message.message}")
+            error.add_note(message.trace)
+            raise error
+        return member, message
+
+    def close(self) -> None:
+        for member in self.members:
+            member.close()
+        os.close(self.fd)
+
+
+def _work(connection: Connection, job: Job, packed: PackedSpec, compiled: bool, fd: int, seed: int) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # sent to a whole job, it is the session's to answer
+    logging.getLogger("slm_lab").addHandler(logging.NullHandler())
+    try:
+        spec = packed.unpack()
+        torch.set_num_threads(spec.meta.num_threads)
+        with GlobalStreams(seed).active():
+            job(connection, spec, spec.make_algorithm(seed, Compiler(compiled)), seed, fd)
+    except (EOFError, ConnectionError):
+        raise
+    except Exception as error:
+        connection.send(
+            _Failure(str(error) if isinstance(error, RunError) else describe(error), traceback.format_exc())
+        )
