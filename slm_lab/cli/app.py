@@ -50,11 +50,15 @@ def run(
 def check(file: File, name: Name = None, sets: Sets = None) -> None:
     """Validate a spec and explain it. Trains nothing."""
     from slm_lab.spec.draft import load_draft
+    from slm_lab.spec.jobs import expand, read_job
 
-    draft = load_draft(file, name, sets or [])
+    job = read_job(file, sets or []) if name is None else None
+    drafts = [draft for draft, _ in job] if job else [load_draft(file, name, sets or [])]
     from slm_lab.cli.explain import explain
 
-    explain(draft)
+    for draft in drafts:
+        for one in expand(draft):
+            explain(one)
 
 
 @app.command("list")

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 from slm_lab.cli.progress import terminal_observer
 from slm_lab.lib.errors import InputError, match_name
+from slm_lab.lib.run_folder import safe_name
 from slm_lab.spec.draft import Draft, load_draft
+from slm_lab.spec.jobs import expand, read_job
 
 if TYPE_CHECKING:
     from slm_lab.report.result import Result
@@ -24,14 +26,24 @@ def run_spec(
     workers: int | None,
     command: str,
 ) -> str:
-    """Returns the run's status."""
-    draft, mode = _draft_and_mode(file, name, mode, sets)
-    from slm_lab.experiment.control import Options, launch
+    """Returns the worst status of the runs that the arguments stand for. All are checked before any starts."""
+    job = read_job(file, sets) if name is None else None
+    asked = [(one, mode) for draft, mode in job or [_draft_and_mode(file, name, mode, sets)] for one in expand(draft)]
+    from slm_lab.experiment.control import Options, prepare
 
-    with terminal_observer() as observer:
-        result = launch(draft, mode, Options(out, workers, observer, command))
-    print_result(result)
-    return result.status
+    def folder(number: int, draft: Draft) -> Path | None:
+        return out / f"{number}_{safe_name(draft.name)}" if out and len(asked) > 1 else out
+
+    runs = [prepare(draft, mode, Options(folder(i, draft), workers, command)) for i, (draft, mode) in enumerate(asked)]
+    statuses = []
+    for run in runs:
+        with terminal_observer() as observer:
+            result = run.launch(observer)
+        print_result(result)
+        statuses.append(result.status)
+        if result.status == "interrupted":
+            return result.status
+    return "failed" if "failed" in statuses else "finished"
 
 
 def _draft_and_mode(file: str, name: str | None, mode: str | None, sets: Sequence[str]) -> tuple[Draft, str]:

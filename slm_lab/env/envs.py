@@ -4,8 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from slm_lab.env.group import Episode, Group, SerialGroup, Slots
+from slm_lab.env.atari import NativeAtariGroup, has_native_form
+from slm_lab.env.group import Episode, Group, Slots
+from slm_lab.env.serial import SerialGroup
 from slm_lab.env.source import EnvSource
+from slm_lab.env.subprocesses import SubprocessGroup
 from slm_lab.lib.spaces import Spaces
 
 
@@ -18,7 +21,7 @@ class Envs:
 
     def __init__(self, source: EnvSource, spaces: Spaces, count: int, training: bool) -> None:
         self.spaces, self.count = spaces, count
-        self.group: Group = SerialGroup(source, spaces, Slots.blank(spaces, count), training)
+        self.group = _make_group(source, spaces, count, training)
         self.slots = self.group.slots
         self.obs = np.zeros((count, spaces.obs.size), spaces.obs.dtype)
         self.next_obs = self.slots.next_frame if spaces.obs.stack == 1 else self.obs.copy()
@@ -43,3 +46,13 @@ class Envs:
 
     def close(self) -> None:
         self.group.close()
+
+
+def _make_group(source: EnvSource, spaces: Spaces, count: int, training: bool) -> Group:
+    keys = source.keys
+    if keys.subprocesses:
+        return SubprocessGroup(source, spaces, count, training)
+    # Evaluation stops stepping an environment whose episode is over, which ALE's vector cannot.
+    if training and count > 1 and keys.native_vector and source.registered and source.atari and has_native_form(keys):
+        return NativeAtariGroup(source.registered, keys, Slots.blank(spaces, count))
+    return SerialGroup(source, spaces, Slots.blank(spaces, count), training)

@@ -25,10 +25,17 @@ class EnvKeys(Keys, frozen=True):
     kwargs: dict[str, Any] = Field({}, description="Arguments for the environment's constructor.")
     max_frame: Count = Field(100_000, description="Transitions to train on, counting all environments.")
     num_envs: Count = Field(1, description="Environments stepped side by side.")
+    subprocesses: NonNegativeInt = Field(0, description="Processes that share the stepping, for slow environments.")
+    native_vector: bool = Field(True, description="Step several Atari games in ALE's own threaded vector.")
     max_t: Count | None = Field(None, description="Cut episodes at this many steps, as a time limit.")
     wrappers: tuple[WrapperKeys, ...] = Field((), description="Applied in order, innermost first.")
-    frame_stack: Count = Field(1, description="How many of the latest observations the agent sees.")
+    frame_stack: Count = Field(
+        1, description="How many of the latest observations the agent sees. Default 4 for Atari."
+    )
     hide_obs: tuple[NonNegativeInt, ...] = Field((), description="Components of the observation that it does not see.")
+    image_downsize: tuple[Count, Count] | None = Field(
+        None, description="Make images grey, at this width and height. Atari's always are, at 84 by 84 by default."
+    )
     image_layout: Layout | Literal["auto", "none"] = Field(
         "auto", description="The order of an image's channels, height and width. `none` reads it as a vector."
     )
@@ -40,5 +47,7 @@ class EnvKeys(Keys, frozen=True):
         None, description="Multiply rewards, or keep their sign alone. Reports always show raw returns."
     )
     normalize_reward: bool = Field(False, description="Divide rewards by the running deviation of discounted returns.")
-    clip_reward: PositiveFloat | None = Field(None, description="Bound on rewards. Default 10 if normalising.")
+    clip_reward: PositiveFloat | None = Field(
+        None, description="Bound on rewards. Default 10 if normalising, or 1 for several Atari games."
+    )
     life_loss_info: bool = Field(False, description='In training, a fall in `info["lives"]` counts as a terminal step.')

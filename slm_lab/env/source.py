@@ -5,14 +5,17 @@ import inspect
 import sys
 import warnings
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from slm_lab.env.atari import is_atari, make_atari
 from slm_lab.env.describe import describe_actions, describe_observations
 from slm_lab.env.keys import EnvKeys
+from slm_lab.env.registry import look_up, needs_extra
 from slm_lab.lib.errors import SpecError, match_name, suggest
 from slm_lab.lib.spaces import Spaces
 from slm_lab.lib.user_code import describe, load_object, names_a_file
@@ -27,29 +30,37 @@ class EnvSource:
     registered: EnvSpec | None
 
     @classmethod
-    def find(cls, keys: EnvKeys, folder: Path) -> Self:
+    def find(cls, keys: EnvKeys, folder: Path, notices: list[str] | None = None) -> Self:
         if names_a_file(keys.name):
             load_object(keys.name, folder, "env.name")
             return cls(keys, folder, None)
         module, _, name = keys.name.rpartition(":")
         if module:
             _import(module, folder)
-        known = match_name(name, gym.registry)
-        if known is None:
-            raise SpecError("env.name", f"there is no environment '{name}'. {suggest(name, gym.registry)}".strip())
-        keys = keys.model_copy(update={"name": f"{module}:{known}" if module else known})
-        return cls(keys, folder, gym.registry[known])
+        registered, notice = look_up(name)
+        if notice and notices is not None:
+            notices.append(notice)
+        keys = keys.model_copy(update={"name": f"{module}:{registered.id}" if module else registered.id})
+        return cls(keys, folder, registered)
+
+    @property
+    def atari(self) -> bool:
+        return is_atari(self.registered, self.keys)
 
     def make(self, **more: Any) -> gym.Env[Any, Any]:
         kwargs = self.keys.kwargs | more
-        if self.registered is None:
-            env = self._creator()(**kwargs)
-        else:
-            if module := self.keys.name.rpartition(":")[0]:
-                _import(module, self.folder)
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", DeprecationWarning)  # that a newer version exists
+        if module := self.registered and self.keys.name.rpartition(":")[0]:
+            _import(module, self.folder)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # that a newer version exists
+            if self.registered is None:
+                env = self._creator()(**kwargs)
+            elif self.atari:
+                env = make_atari(self.registered, self.keys, kwargs)
+            else:
                 env = gym.make(self.registered, **{"disable_env_checker": True} | kwargs)
+        if self.keys.image_downsize and not self.atari:
+            env = _downsized(env, self.keys.image_downsize)
         for i, wrapper in enumerate(self.keys.wrappers):
             env = self._wrapper(wrapper.name, f"env.wrappers.{i}")(env, **wrapper.kwargs)
         return gym.wrappers.TimeLimit(env, self.keys.max_t) if self.keys.max_t else env
@@ -80,13 +91,14 @@ class EnvSource:
         except Exception as error:
             raise SpecError("env", f"{self.keys.name} could not be made: {describe(error)}") from error
 
-    def arguments(self) -> list[str]:
-        """The names that the environment's constructor takes."""
+    def arguments(self) -> dict[str, Any]:
+        """What the environment's constructor takes, with its defaults."""
         try:
             parameters = inspect.signature(self._creator()).parameters.values()
         except (ImportError, TypeError, ValueError, gym.error.Error):
-            return []
-        return [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+            return {}
+        named = {p.name: p.default for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+        return named | ({"max_episode_steps": 0} if self.registered else {})
 
     @property
     def time_limit(self) -> int | None:
@@ -106,6 +118,16 @@ class EnvSource:
         if known := match_name(name, names):
             return getattr(gym.wrappers, known)
         raise SpecError(key, f"gymnasium.wrappers has no '{name}'. {suggest(name, names)}".strip())
+
+
+def _downsized(env: gym.Env[Any, Any], size: tuple[int, int]) -> gym.Env[Any, Any]:
+    shape = env.observation_space.shape or ()
+    if len(shape) not in (2, 3):
+        raise SpecError("env.image_downsize", "the observations are not images")
+    if not find_spec("cv2"):
+        raise needs_extra("image_downsize", "atari")
+    grey = gym.wrappers.GrayscaleObservation(env) if shape[2:] == (3,) else env
+    return gym.wrappers.ResizeObservation(grey, size[::-1])
 
 
 def _import(module: str, folder: Path) -> None:

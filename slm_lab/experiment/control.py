@@ -26,7 +26,6 @@ class Options:
 
     out: Folder | None = None
     workers: int | None = None
-    observer: Observer | None = None
     command: str | None = None
 
 
@@ -48,9 +47,9 @@ class Trial:
         """Train, and return the trial's scalar metrics. Raises `RunError` if a session fails."""
         return _finished(self.launch()).metrics()
 
-    def launch(self) -> Result:
+    def launch(self, observer: Observer | None = None) -> Result:
         """Train, and return the run however it ended."""
-        observer = self.options.observer or Observer()
+        observer = observer or Observer()
         for notice in self.plan.notices:
             observer.notice(notice)
         folder = RunFolder.create(self.spec.name, self.options.out)
@@ -90,13 +89,14 @@ class _DevSession(Session):
     mode = "dev"
 
 
-def launch(draft: Draft, mode: str, options: Options) -> Result:
+def prepare(draft: Draft, mode: str, options: Options) -> Trial:
+    """Check everything about a run, and start nothing."""
     known = match_name(mode, MODES)
     if known is None:
         raise InputError(f"there is no mode '{mode}'. {suggest(mode, MODES)}")
     if options.workers is not None and options.workers < 1:
         raise InputError(f"workers must be at least 1, not {options.workers}")
-    return (_DevSession if known == "dev" else Trial)(draft, options=options).launch()
+    return (_DevSession if known == "dev" else Trial)(draft, options=options)
 
 
 def run(
@@ -109,7 +109,7 @@ def run(
     workers: int | None = None,
 ) -> Result:
     """Run a spec, as `slm-lab run` does. Raises `InputError` for a bad spec and `RunError` if the run fails."""
-    return _finished(launch(load_draft(spec_dict_or_path, name, sets), mode, Options(out, workers)))
+    return _finished(prepare(load_draft(spec_dict_or_path, name, sets), mode, Options(out, workers)).launch())
 
 
 def _finished(result: Result) -> Result:

@@ -16,17 +16,18 @@ from slm_lab.lib.errors import RunError
 from slm_lab.lib.seeds import GlobalStreams, derive, torch_stream
 from slm_lab.spec.model import Spec
 
-_MOST_ENVS = 10
 _BASELINE_EPISODES, _BASELINE_FRAMES = 100, 20_000
 
 
 class Evaluator:
     """Episode number i always has the same seed and is played to its end, so short episodes are not favoured."""
 
-    def __init__(self, spec: Spec, algorithm: Algorithm, seed: int, episodes: int, sample: bool = False) -> None:
+    def __init__(
+        self, spec: Spec, algorithm: Algorithm, seed: int, episodes: int, sample: bool = False, most_envs: int = 10
+    ) -> None:
         self.spec, self.seed, self.episodes = spec, derive(seed, "evaluation"), episodes
         with GlobalStreams(self.seed).active():
-            self.envs = Envs(spec.source, spec.spaces, min(episodes, _MOST_ENVS), training=False)
+            self.envs = Envs(spec.source, spec.spaces, min(episodes, most_envs), training=False)
         generator = torch_stream(self.seed, "actions", algorithm.setup.device) if sample else None
         self.actor = Actor(algorithm, self.envs.count, generator)
 
@@ -68,7 +69,8 @@ class Evaluator:
 def random_return(spec: Spec, algorithm: Algorithm, heartbeat: Callable[[], None]) -> float:
     """The mean return of random play: 100 episodes, or fewer once they have taken 20,000 frames."""
     baseline = Random(AlgorithmKeys(name="Random"), replace(algorithm.setup, compiler=Compiler()))
-    evaluator, played = Evaluator(spec, baseline, 0, _BASELINE_EPISODES), list[Episode]()
+    evaluator = Evaluator(spec, baseline, 0, _BASELINE_EPISODES, most_envs=1 if spec.spaces.obs.has_images else 5)
+    played: list[Episode] = []
     try:
         for wave in evaluator.waves(heartbeat):
             played += wave

@@ -1,7 +1,6 @@
 """What a run writes about itself: its specs, the user's code, and where it came from."""
 
 import contextlib
-import filecmp
 import platform
 import shutil
 import subprocess
@@ -46,16 +45,7 @@ def save_trial_spec(folder: RunFolder, trial: int, spec: Spec) -> None:
 
 def load_trial_spec(folder: RunFolder, trial: int) -> Spec:
     spaces = Spaces.model_validate(read_json(folder.spaces(trial)))
-    return restore(folder.read_spec(trial), spaces, _code_folder(folder))
-
-
-def _code_folder(folder: RunFolder) -> Path:
-    """The user's own folder while its files are unchanged, since data may lie beside them; otherwise the copies."""
-    original = folder.read_summary().spec_folder
-    copies = [str(path.relative_to(folder.code)) for path in folder.code.rglob("*.py")]
-    if original and filecmp.cmpfiles(folder.code, original, copies, shallow=False)[0] == copies:
-        return Path(original)
-    return folder.code
+    return restore(folder.read_spec(trial), spaces, folder.user_code())
 
 
 def _copy_user_code(folder: RunFolder, source: Path) -> bool:

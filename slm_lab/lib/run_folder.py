@@ -1,5 +1,6 @@
 """The names of the files in a run folder. The layout is SLM Lab's, with summary.json and report.html added."""
 
+import filecmp
 import json
 import os
 import re
@@ -68,6 +69,14 @@ class RunFolder:
     def code(self) -> Path:
         """Copies of the user's own Python files."""
         return self.path / "code"
+
+    def user_code(self) -> Path:
+        """The user's own folder while its files are unchanged, since data may lie beside them; otherwise the copies."""
+        original = self.read_summary().spec_folder
+        copies = [str(path.relative_to(self.code)) for path in self.code.rglob("*.py")]
+        if original and filecmp.cmpfiles(self.code, original, copies, shallow=False)[0] == copies:
+            return Path(original)
+        return self.code
 
     def spec(self, trial: int | None = None) -> Path:
         return self.path / f"{self.prefix(trial)}_spec.json"

@@ -1,5 +1,6 @@
 """Nets: an encoder, a core that may carry state, and a head. Also what trains them."""
 
+from slm_lab.net.arc import TorchArcNet
 from slm_lab.net.bodies import Body, ConvNet, DuelingConvNet, DuelingMLPNet, MLPNet, RecurrentNet
 from slm_lab.net.keys import NetKeys
 
@@ -9,6 +10,7 @@ NETS: dict[str, type[Body]] = {
     "DuelingMLPNet": DuelingMLPNet,
     "DuelingConvNet": DuelingConvNet,
     "RecurrentNet": RecurrentNet,
+    "TorchArcNet": TorchArcNet,
 }
 
 __all__ = ["NETS", "Body", "NetKeys"]

@@ -1,9 +1,11 @@
 """The `agent` block: choose the classes, fill in defaults, and refuse combinations that cannot work."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from torch import nn
 
 from slm_lab.algorithm import ALGORITHMS, ALIASES, Algorithm
 from slm_lab.algorithm.base import Given, NetChoice
@@ -15,30 +17,15 @@ from slm_lab.lib.user_code import load_object, names_a_file
 from slm_lab.memory import MEMORIES, Memory
 from slm_lab.net import NETS, Body
 from slm_lab.net.keys import OPTIONAL_KEYS
+from slm_lab.net.plain import body_around
 from slm_lab.net.preprocess import Preprocess
+from slm_lab.spec.blocks import block_at, only
+from slm_lab.spec.draft import blame, find_file
 from slm_lab.spec.meta import MetaKeys
 from slm_lab.spec.model import Part, session_frames
+from slm_lab.spec.reader import read_file
 
 _ACTIONS = {"discrete": "Discrete", "multi_discrete": "MultiDiscrete or MultiBinary", "continuous": "continuous (Box)"}
-
-
-def block_at(value: Any, path: str, names: Any = ()) -> dict[str, Any]:
-    """A copy of a block that may be absent, with `names` recognised in any letter case."""
-    if value is None:
-        return {}
-    if not isinstance(value, Mapping):
-        raise SpecError(path, f"should be a block of keys, not {value!r}"[:100])
-    block: dict[str, Any] = {}
-    for given, item in value.items():
-        if (key := match_name(given, names) or given) in block:
-            raise SpecError(f"{path}.{key}".lstrip("."), "is given twice, in different letter cases")
-        block[key] = item
-    return block
-
-
-def only(block: Mapping[str, Any], path: str, names: tuple[str, ...]) -> None:
-    for key in block.keys() - set(names):
-        raise SpecError(f"{path}.{key}".lstrip("."), f"unknown key. {suggest(key, names)}")
 
 
 @dataclass
@@ -47,7 +34,6 @@ class AgentReader:
     meta: MetaKeys
     spaces: Spaces
     folder: Path
-    notices: list[str] = field(default_factory=list)
 
     @property
     def frames(self) -> int:
@@ -78,7 +64,7 @@ class AgentReader:
         )
         chosen_memory = self._memory(name, cls, memory, cls.defaults(given).get("memory", {}))
         defaults = cls.defaults(given._replace(batch_size=getattr(chosen_memory.keys, "batch_size", 1)))
-        if "type" not in net and usual_net == "ConvNet":
+        if "type" not in net and usual_net == "ConvNet":  # the default net, as opposed to ConvNet's defaults
             defaults["net"] = {"normalize": True, "batch_norm": False} | defaults.get("net", {})
         actor, critic = self._nets(name, cls, {"type": usual_net} | net, agent.get("critic_net"), defaults)
         return {
@@ -95,6 +81,8 @@ class AgentReader:
             raise SpecError(path, f"needs a name. Choose from: {', '.join(table)}.")
         if ":" in name or names_a_file(name):
             cls = load_object(name, self.folder, path)
+            if base is Body and isinstance(cls, type) and issubclass(cls, nn.Module) and not issubclass(cls, Body):
+                return name, body_around(cls)
             if not (isinstance(cls, type) and issubclass(cls, base)):
                 raise SpecError(path, f"{name} should be a subclass of {base.__module__}.{base.__name__}")
             return name, cls
@@ -156,6 +144,10 @@ class AgentReader:
         fields = cls.Keys.model_fields
         overrides = block_at(overrides, path, fields)
         block = block_at(block, path, fields) | overrides | {"type": chosen}
+        if "arc" in fields and "arc_file" in block:
+            file = str(block.pop("arc_file"))
+            with blame(f"{path}.arc_file: {file}"):
+                block["arc"] = read_file(self.folder / file if (self.folder / file).is_file() else find_file(file))
         for key in block.keys() & OPTIONAL_KEYS - algorithm.net_keys:
             readers = ", ".join(other for other, it in ALGORITHMS.items() if key in it.net_keys)
             raise SpecError(f"{path}.{key}", f"{name} does not use this. These do: {readers}.")

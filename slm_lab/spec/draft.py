@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from slm_lab.lib.errors import InputError, SpecError, match_name, suggest
+from slm_lab.lib.run_folder import RunFolder
 from slm_lab.spec.json_text import read_json
 from slm_lab.spec.reader import read_file
 from slm_lab.spec.syntax import VARIABLE
@@ -24,7 +25,6 @@ class Draft:
     body: dict[str, Any]
     folder: Path  # where files that it names are looked for
     origin: str = ""  # the file, for messages
-    notices: tuple[str, ...] = ()
 
     def with_values(self, values: Mapping[str, Any]) -> Self:
         """A copy with values put at dotted paths."""
@@ -59,7 +59,7 @@ def find_file(name: str | os.PathLike[str]) -> Path:
     """A path as given, or else a shipped spec, whose `spec/` prefix and suffix may be left out."""
     path = Path(name).expanduser()
     short = re.sub(r"^(slm_lab/)?spec/", "", path.as_posix())
-    for candidate in (path, shipped_folder() / short, shipped_folder() / f"{short}.json"):
+    for candidate in (path, Path("slm_lab/spec") / short, shipped_folder() / short, shipped_folder() / f"{short}.json"):
         if os.path.exists(candidate) and not candidate.is_dir():  # noqa: PTH110 - Path.exists raises on a long name
             return candidate
     if os.path.isdir(path):  # noqa: PTH112
@@ -92,7 +92,17 @@ def load_draft(source: SpecSource, name: str | None = None, sets: Sequence[str] 
         if not isinstance(specs[chosen], dict):
             raise SpecError(chosen, "should be a spec: a block with the keys agent and env")
         body = {key: value for key, value in specs[chosen].items() if key != "name"}
-        return _apply_sets(Draft(chosen, body, path.resolve().parent if path else Path.cwd(), origin), sets)
+        return _apply_sets(Draft(chosen, body, _folder_of(path) if path else Path.cwd(), origin), sets)
+
+
+def _folder_of(path: Path) -> Path:
+    """A spec saved in a run folder finds the user's files among that run's copies."""
+    folder = path.resolve().parent
+    return (
+        RunFolder.open(folder).user_code()
+        if (folder / "code").is_dir() and (folder / "summary.json").is_file()
+        else folder
+    )
 
 
 def _as_json(value: Any) -> Any:

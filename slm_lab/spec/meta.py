@@ -2,16 +2,38 @@
 
 from typing import Any, Literal
 
-from pydantic import Field, NonNegativeInt, field_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, field_validator
 
 from slm_lab.lib.keys import Count, Keys
+
+
+class SchedulerKeys(Keys, frozen=True):
+    grace_period: Count = Field(description="Frames that every trial gets before any is stopped.")
+    reduction_factor: float = Field(
+        3.0, gt=1, description="At each rung, one trial in this many goes on that much longer."
+    )
+
+
+class ResourceKeys(Keys, frozen=True):
+    cpu: PositiveFloat = Field(1.0, description="Cores for each session. Default: `num_threads`.")
+    gpu: NonNegativeFloat = Field(0.0, description="GPUs for each session; a fraction lets sessions share one.")
+
+
+class ConfirmKeys(Keys, frozen=True):
+    trials: NonNegativeInt = Field(3, description="How many of the best trials are retrained. 0 skips the check.")
+    sessions: Count = Field(
+        5, ge=2, le=10_000, description="Fresh seeds for each of them, and for the unsearched spec."
+    )
 
 
 class MetaKeys(Keys, frozen=True):
     random_seed: NonNegativeInt | None = Field(None, description="Root of every random stream. Drawn when absent.")
     max_session: Count = Field(1, le=10_000, description="Seeds for each trial, run in parallel.")
-    max_trial: Count = Field(1, description="Trials that a search samples.")
     log_frequency: Count = Field(10_000, description="Frames between rows of the training table.")
+    checkpoint_frequency: NonNegativeInt | None = Field(
+        50_000, description="Frames between resumable checkpoints. One is always saved on a stop and at the end."
+    )
+    tensorboard: bool = Field(False, description="Also write each row for TensorBoard, under log/.")
     eval_frequency: NonNegativeInt | None = Field(
         10_000, description="Frames between evaluations. With 0 or null, only the final weights are evaluated."
     )
@@ -20,7 +42,9 @@ class MetaKeys(Keys, frozen=True):
     )
     eval_episodes: Count = Field(10, description="Greedy episodes in an evaluation, on the same seeds each time.")
     eval_max_t: Count = Field(
-        10_000, description="Where an evaluation episode is cut. Default: the environment's time limit, if it has one."
+        10_000,
+        description="Where an evaluation episode is cut. Default: the time limit, or without one `max_frame`, "
+        "held between 1,000 and 10,000 (27,000 for Atari).",
     )
     compile: bool | Literal["auto"] = Field("auto", description="`auto` compiles when the run is long enough to gain.")
     num_threads: Count = Field(1, le=1024, description="PyTorch threads in each session. Results depend on it.")
@@ -29,6 +53,20 @@ class MetaKeys(Keys, frozen=True):
         description="The sessions train one model without a lock, each for `max_frame / max_session` frames: on the "
         "`shared` weights themselves, or on a copy that is `synced` after each step.",
     )
+    max_trial: Count = Field(
+        10, description="Trials that a search samples, for each point of its grid. 1 for a pure grid."
+    )
+    search_sampler: Literal["tpe", "random", "grid"] = Field("tpe", description="`grid` tries every choice once.")
+    search_generation: Count = Field(4, description="Trials that are sampled, run and judged together.")
+    search_objective: Literal[
+        "late_eval_return", "eval_return", "best_eval_return", "train_return", "total_reward_ma", "strength"
+    ] = Field(
+        "late_eval_return",
+        description="What a search maximises. `late_eval_return` is the mean evaluation over the last quarter of training.",
+    )
+    search_scheduler: SchedulerKeys | None = Field(None, description="Stop poor trials early, by successive halving.")
+    search_confirm: ConfirmKeys = Field(ConfirmKeys(), description="The check of the best trials on fresh seeds.")
+    search_resources: ResourceKeys = Field(ResourceKeys(), description="What each session asks for, in training too.")
 
     @field_validator("distributed", mode="before")
     @classmethod

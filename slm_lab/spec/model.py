@@ -1,6 +1,6 @@
 """The checked spec, and the objects that it describes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -41,7 +41,8 @@ class Spec:
     spaces: Spaces
     folder: Path  # where the user's files are
     registered: EnvSpec | None = None
-    notices: tuple[str, ...] = field(default=())
+    notices: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()  # paths that the draft set to no effect
 
     @cached_property
     def source(self) -> EnvSource:

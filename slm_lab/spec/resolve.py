@@ -7,10 +7,15 @@ from typing import Any, NamedTuple, Self
 from gymnasium.envs.registration import EnvSpec
 
 from slm_lab.env import EnvKeys, EnvSource
+from slm_lab.env.atari import MOST_STEPS
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.spaces import Spaces
-from slm_lab.spec.agent import AgentReader, block_at, only
+from slm_lab.spec.agent import AgentReader
+from slm_lab.spec.blocks import only
 from slm_lab.spec.draft import BLOCKS, Draft, blame, variables_in
+from slm_lab.spec.environment import read_env
+from slm_lab.spec.jobs import single
+from slm_lab.spec.legacy import Translation
 from slm_lab.spec.meta import MetaKeys
 from slm_lab.spec.model import Spec
 
@@ -20,15 +25,16 @@ MOST_EVALUATIONS = 100
 def resolve(draft: Draft) -> Spec:
     """Makes one environment, to learn its spaces."""
     with blame(draft.origin):
-        body = block_at(draft.body, "", BLOCKS)
-        only(body, "", BLOCKS)
-        for variable in variables_in({key: value for key, value in body.items() if key != "search"}):
+        draft = single(draft)
+        for variable in variables_in({key: value for key, value in draft.body.items() if key != "search"}):
             raise SpecError("", f"${{{variable}}} has no value. Give it one with --set {variable}=VALUE.")
-        notices = list(draft.notices)
-        source = EnvSource.find(_env_keys(body.get("env")), draft.folder)
-        meta = _meta_keys(body.get("meta"), source, notices)
+        blocks = Translation(draft.body)
+        only(blocks.top, "", BLOCKS)
+        notices = blocks.notices
+        source = read_env(blocks.env, draft.folder, notices)
+        meta = _meta_keys(blocks.meta, source, blocks.ignored)
         spaces = source.probe()
-        agent = AgentReader(source.keys, meta, spaces, draft.folder, notices).read(body.get("agent"))
+        agent = AgentReader(source.keys, meta, spaces, draft.folder).read(blocks.translate_agent(spaces))
         return Spec(
             name=draft.name,
             env=source.keys,
@@ -36,7 +42,8 @@ def resolve(draft: Draft) -> Spec:
             spaces=spaces,
             folder=draft.folder,
             registered=source.registered,
-            notices=tuple(notices),
+            notices=(*blocks.warning, *notices),
+            ignored=tuple(blocks.ignored),
             **agent,
         )
 
@@ -64,16 +71,10 @@ class PackedSpec(NamedTuple):
         return restore(*self)
 
 
-def _env_keys(value: Any) -> EnvKeys:
-    block = block_at(value, "env", EnvKeys.model_fields)
-    keys = EnvKeys.parse(block, "env")
-    bounds = {"clip_obs": keys.normalize_obs, "clip_reward": keys.normalize_reward}
-    return keys.model_copy(update={key: 10.0 for key, normalised in bounds.items() if normalised and key not in block})
-
-
-def _meta_keys(value: Any, source: EnvSource, notices: list[str]) -> MetaKeys:
-    block = block_at(value, "meta", MetaKeys.model_fields)
-    meta = MetaKeys.parse({"eval_max_t": source.time_limit} | block if source.time_limit else block, "meta")
+def _meta_keys(block: dict[str, Any], source: EnvSource, ignored: list[str]) -> MetaKeys:
+    # Without a time limit, an untrained greedy policy may never end an episode.
+    longest = min(MOST_STEPS if source.atari else 10_000, max(source.keys.max_frame, 1000))
+    meta = MetaKeys.parse({"eval_max_t": source.time_limit or longest} | block, "meta")
     changes: dict[str, Any] = {}
     if meta.random_seed is None:
         changes["random_seed"] = secrets.randbelow(2**31)
@@ -81,5 +82,7 @@ def _meta_keys(value: Any, source: EnvSource, notices: list[str]) -> MetaKeys:
     if meta.eval_frequency and meta.eval_frequency < sparsest and not meta.rigorous_eval:
         changes["eval_frequency"] = sparsest
         if "eval_frequency" in block:
-            notices.append(f"meta.eval_frequency: evaluating every {sparsest:,} frames; rigorous_eval keeps it as set")
+            ignored.append(f"meta.eval_frequency (evaluating every {sparsest:,} frames; rigorous_eval keeps it)")
+    if "cpu" not in meta.search_resources.model_fields_set:
+        changes["search_resources"] = meta.search_resources.model_copy(update={"cpu": float(meta.num_threads)})
     return meta.model_copy(update=changes)

@@ -1,0 +1,70 @@
+"""Finding an id in Gymnasium's registry: retired ids, and those that need an extra."""
+
+import importlib
+import re
+from importlib.util import find_spec
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from slm_lab.lib.errors import SpecError, match_name, suggest
+
+_MUJOCO = "Ant|HalfCheetah|Hopper|Walker2d|Humanoid|Reacher|InvertedPendulum|InvertedDoublePendulum"
+_OTHER_SIMULATOR = "the simulator differs, so scores are not comparable"
+_SUCCESSORS = [
+    (rf"Roboschool({_MUJOCO})-v\d", r"\1-v5", _OTHER_SIMULATOR),
+    (rf"({_MUJOCO})BulletEnv-v0", r"\1-v5", _OTHER_SIMULATOR),
+    (rf"({_MUJOCO}|HumanoidStandup|Swimmer|Pusher)-v[123]", r"\1-v5", "the model has changed a little"),
+    (r"(\w+)Deterministic-(v\d)", r"\1NoFrameskip-\2", "the standard preprocessing skips the same 4 frames"),
+]
+_NO_SUCCESSOR = {
+    r"Roboschool.*": "Roboschool is discontinued, and MuJoCo has no such task",
+    r"Unity.*|gridworld|3dball|2DBall|tennis": "it needs SLM Lab's own Unity binaries",
+    r"vizdoom-v0": "it was SLM Lab's own wrapper. Install vizdoom and name one of its Gymnasium ids as module:Id-v0",
+    r"playground/.*": "MuJoCo Playground runs on JAX and has no Gymnasium id",
+    r"\w+-ram\w*-v\d": 'RAM ids are gone. Use ALE/Game-v5 with "kwargs": {"obs_type": "ram"}',
+}
+_EXTRAS = {
+    "ale_py": ("atari", "cv2"),
+    "gymnasium.envs.mujoco": ("mujoco", "mujoco"),
+    "gymnasium.envs.box2d": ("box2d", "Box2D"),
+}
+
+
+def look_up(name: str) -> tuple[EnvSpec, str | None]:
+    """The registry's entry, and a notice if it is the successor of a retired id."""
+    for pattern, successor, difference in _SUCCESSORS:
+        if re.fullmatch(pattern, name, re.IGNORECASE):
+            found, _ = look_up(re.sub(pattern, successor, name, flags=re.IGNORECASE))
+            return found, f"{name} is retired, so {found.id} stands in for it: {difference}"
+    if not match_name(name, gym.registry):
+        _register_atari(required=bool(re.match(r"ALE/|\w+NoFrameskip-", name, re.IGNORECASE)))
+    if known := match_name(name, gym.registry):
+        return _with_its_extra(gym.registry[known]), None
+    for pattern, reason in _NO_SUCCESSOR.items():
+        if re.fullmatch(pattern, name, re.IGNORECASE):
+            raise SpecError("env.name", f"{name} is retired and has no successor: {reason}.")
+    family, _, version = name.lower().rpartition("-v")
+    versions = [spec for spec in gym.registry.values() if spec.id.lower().rpartition("-v")[0] == family]
+    if versions and version.isdecimal() and all(int(version) < (spec.version or 0) for spec in versions):
+        latest = max(versions, key=lambda spec: spec.version or 0)
+        return _with_its_extra(latest), f"{name} is retired, so its successor {latest.id} is used"
+    raise SpecError("env.name", f"there is no environment '{name}'. {suggest(name, gym.registry)}".strip())
+
+
+def needs_extra(what: str, extra: str) -> SpecError:
+    return SpecError("env.name", f'{what} needs the {extra} extra. Install it with: pip install "slm-lab[{extra}]"')
+
+
+def _register_atari(required: bool) -> None:
+    if find_spec("ale_py"):
+        importlib.import_module("ale_py")
+    elif required:
+        raise needs_extra("Atari", "atari")
+
+
+def _with_its_extra(spec: EnvSpec) -> EnvSpec:
+    for package, (extra, module) in _EXTRAS.items():
+        if str(spec.entry_point).startswith(package) and not find_spec(module):
+            raise needs_extra(spec.id, extra)
+    return spec

@@ -1,0 +1,95 @@
+"""Environments stepped in child processes, for those too slow to take in turn."""
+
+import os
+import random
+import signal
+import traceback
+from collections.abc import Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+from slm_lab.env.group import Episode, Slots
+from slm_lab.env.serial import SerialGroup
+from slm_lab.env.source import EnvSource
+from slm_lab.lib.child import Child, ChildDied
+from slm_lab.lib.errors import RunError
+from slm_lab.lib.shared_memory import map_parts, open_shared
+from slm_lab.lib.spaces import Spaces
+from slm_lab.lib.user_code import describe
+
+
+class SubprocessGroup:
+    """Each child steps its share of the environments in turn, and writes the results to shared memory."""
+
+    def __init__(self, source: EnvSource, spaces: Spaces, count: int, training: bool) -> None:
+        shares = np.array_split(np.arange(count), min(source.keys.subprocesses, count))
+        self.shares = [range(share[0], share[-1] + 1) for share in shares]
+        fd = open_shared()
+        try:
+            self.slots = _shared_slots(fd, spaces, count)
+            self.children = [
+                Child(f"environment process {i}", _serve, source, spaces, count, share, training, fd, fds=[fd])
+                for i, share in enumerate(self.shares)
+            ]
+        finally:
+            os.close(fd)
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        self._call("reset", [(seeds[share.start : share.stop],) for share in self.shares])
+
+    def step(self, actions: np.ndarray, active: Sequence[int] | None = None) -> tuple[list[int], list[Episode]]:
+        own = [None if active is None else [i - share.start for i in active if i in share] for share in self.shares]
+        calls = [(actions[share.start : share.stop], chosen) for share, chosen in zip(self.shares, own, strict=True)]
+        restarted, finished = [], []
+        for share, (fresh, episodes) in zip(self.shares, self._call("step", calls), strict=True):
+            restarted += [share[i] for i in fresh]
+            finished += [episode._replace(env=share[episode.env]) for episode in episodes]
+        return restarted, finished
+
+    def close(self) -> None:
+        for child in self.children:
+            child.close(patience=2)
+
+    def _call(self, method: str, arguments: list[tuple[Any, ...]]) -> list[Any]:
+        for child, own in zip(self.children, arguments, strict=True):
+            child.send((method, own))
+        try:
+            answers = [child.receive() for child in self.children]
+        except ChildDied as death:
+            raise RunError(str(death)) from None
+        for answer in answers:
+            if isinstance(answer, RunError):
+                raise answer
+        return answers
+
+
+def _shared_slots(fd: int, spaces: Spaces, count: int) -> Slots:
+    blank = Slots.blank(spaces, count)
+    parts = map_parts(fd, [field.nbytes for field in blank])
+    return Slots(*(np.ndarray(like.shape, like.dtype, part) for like, part in zip(blank, parts, strict=True)))
+
+
+def _serve(
+    connection: Connection, source: EnvSource, spaces: Spaces, count: int, share: range, training: bool, fd: int
+) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # sent to a whole job, it is the session's to answer
+    slots = Slots(*(field[share.start : share.stop] for field in _shared_slots(fd, spaces, count)))
+    group = None
+    try:
+        while True:
+            method, arguments = connection.recv()
+            try:
+                if method == "reset":  # for environments that draw from the global generators
+                    random.seed(arguments[0][0])
+                    np.random.seed(arguments[0][0] % 2**32)
+                group = group or SerialGroup(source, spaces, slots, training, first=share.start)
+                answer = getattr(group, method)(*arguments)
+            except Exception as error:
+                answer = RunError(str(error) if isinstance(error, RunError) else describe(error))
+                answer.add_note(traceback.format_exc())
+            connection.send(answer)
+    finally:
+        if group:
+            group.close()

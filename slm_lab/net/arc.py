@@ -1,0 +1,99 @@
+"""TorchArcNet: a body written as a list of torch.nn layers. Only sequential bodies are read."""
+
+from typing import Any
+
+import torch
+from pydantic import Field
+from torch import nn
+
+from slm_lab.lib.errors import SpecError, match_name, suggest
+from slm_lab.net.bodies import Body, Encoder
+from slm_lab.net.cores import Core
+from slm_lab.net.keys import NetKeys
+from slm_lab.net.layers import BatchRenorm
+from slm_lab.net.preprocess import InputShape
+
+_LAYERS = {name: cls for name, cls in vars(nn).items() if isinstance(cls, type) and issubclass(cls, nn.Module)}
+_RENORMS = ("LazyBatchRenorm1d", "BatchRenorm1d")
+
+
+class ArcKeys(NetKeys, frozen=True):
+    arc: dict[str, Any] = Field(
+        description='`{"modules": {"body": {"Sequential": [{"LazyLinear": {"out_features": 64}}, {"ReLU": null}]}}}`. '
+        "`arc_file` names a JSON or YAML file that holds it instead."
+    )
+    normalize: bool = Field(False, description="Divide pixels by 255.")
+
+    @property
+    def scales_pixels(self) -> bool:
+        return self.normalize
+
+
+class TorchArcNet(Body):
+    """The layers up to a Flatten read each image; the rest read the result, with a critic's action beside it."""
+
+    Keys = ArcKeys
+
+    def __init__(self, keys: ArcKeys, shape: InputShape, extra: int) -> None:
+        super().__init__(keys, shape, extra)
+        rows = _sequence(keys.arc)
+        spatial = [i for i, (name, _) in enumerate(rows) if name.lower().endswith("2d")]
+        flattens = [i for i, (name, _) in enumerate(rows) if name.lower() == "flatten"]
+        cut = next((i + 1 for i in flattens if i > spatial[-1]), len(rows)) if spatial else 0
+        if spatial and not shape.images:
+            raise SpecError("arc", f"{rows[spatial[0]][0]} needs an image, and the observations hold none")
+        towers = [_build(rows[:cut], image, 0)[0] for image in shape.images] if cut else []
+        self.encoder = encoder = Encoder(shape, towers)
+        self.core = Core(encoder.width)
+        self.trunk, output = _build(rows[cut:], (encoder.width + extra,), cut)
+        if len(output) != 1:
+            raise SpecError("arc", f"must end in a vector, not in shape {list(output)}")
+        self.width = output[0]
+
+
+def _sequence(arc: dict[str, Any]) -> list[tuple[str, Any]]:
+    modules = arc.get("modules")
+    (body, *others) = modules.values() if isinstance(modules, dict) and modules else [None]
+    layers = body.get("Sequential") if isinstance(body, dict) else None
+    if others or not isinstance(layers, list):
+        raise SpecError("arc", "must be one Sequential under `modules`. Write any other graph as file.py:Class.")
+    rows = [{layer: None} if isinstance(layer, str) else layer for layer in layers]
+    if not all(isinstance(row, dict) and len(row) == 1 for row in rows):
+        raise SpecError("arc", "each layer should be {Name: arguments or null}")
+    return [next(iter(row.items())) for row in rows]
+
+
+@torch.no_grad()
+def _build(rows: list[tuple[str, Any]], shape: tuple[int, ...], first: int) -> tuple[nn.Sequential, tuple[int, ...]]:
+    """Pass an example through each layer as it is made, which gives lazy layers their sizes."""
+    layers, example = nn.Sequential(), torch.zeros(2, *shape)
+    for i, (name, given) in enumerate(rows, first):
+        known = match_name(name, [*_LAYERS, *_RENORMS])
+        if known is None:
+            raise SpecError("arc", f"layer {i}: torch.nn has no '{name}'. {suggest(name, _LAYERS)}".strip())
+        try:
+            options = {
+                key: _as_number(value)
+                for key, value in (given or {}).items()
+                if key != "num_features" or known not in _RENORMS
+            }
+            layer = BatchRenorm(example.shape[1], **options) if known in _RENORMS else _LAYERS[known](**options)
+            example = layer.eval()(example)
+        except (AttributeError, NotImplementedError, RuntimeError, TypeError, ValueError) as error:
+            raise SpecError(
+                "arc", f"layer {i}, {known}, on input of shape {list(example.shape[1:])}: {error}"
+            ) from error
+        layers.append(layer)
+    return layers, tuple(example.shape[1:])
+
+
+def _as_number(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_as_number(item) for item in value]
+    if isinstance(value, str) and value.lower() in ("true", "false"):
+        return value.lower() == "true"
+    try:
+        number = value if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError):
+        return value
+    return int(number) if isinstance(number, float) and number.is_integer() else number

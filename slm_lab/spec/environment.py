@@ -1,0 +1,40 @@
+"""The `env` block: find the environment, and fill in the defaults that depend on it."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from slm_lab.env import EnvKeys, EnvSource
+from slm_lab.lib.errors import SpecError, match_name, suggest
+from slm_lab.spec.draft import parse_value
+
+_ATARI_ARGUMENTS = {"noop_max": 30}
+
+
+def read_env(block: dict[str, Any], folder: Path, notices: list[str]) -> EnvSource:
+    """As in SLM Lab, a key that names one of the constructor's arguments is passed to it."""
+    own = {key: value for key, value in block.items() if key in EnvKeys.model_fields}
+    if "name" not in own:
+        EnvKeys.parse(block, "env")  # names a misspelt key before the missing one
+    source = EnvSource.find(EnvKeys.parse(own, "env"), folder, notices)
+    keys, kwargs = source.keys, dict(source.keys.kwargs)
+    arguments = source.arguments() | (_ATARI_ARGUMENTS if source.atari else {}) if kwargs or own != block else {}
+    for key in (key for key in block if key not in own):
+        if (argument := match_name(key, arguments)) is None:
+            raise SpecError(f"env.{key}", f"unknown key. {suggest(key, [*EnvKeys.model_fields, *arguments])}".strip())
+        if argument in kwargs:
+            raise SpecError(f"env.{key}", "is also given in env.kwargs")
+        kwargs[argument] = block[key]
+    for key, value in kwargs.items():
+        if isinstance(value, str) and isinstance(arguments.get(key), bool | int | float):  # a number or flag in quotes
+            kwargs[key] = parse_value(value.strip().lower())
+        elif isinstance(value, float) and value.is_integer() and type(arguments.get(key)) is int:
+            kwargs[key] = int(value)
+
+    defaults: dict[str, Any] = {"clip_obs": 10.0} if keys.normalize_obs else {}
+    if source.atari:
+        defaults |= {"frame_stack": 4, "clip_reward": 1.0 if keys.num_envs > 1 else None}
+    if keys.normalize_reward:
+        defaults["clip_reward"] = 10.0
+    changes = {key: value for key, value in defaults.items() if key not in block}
+    return replace(source, keys=keys.model_copy(update=changes | {"kwargs": kwargs}))

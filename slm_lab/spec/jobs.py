@@ -1,0 +1,70 @@
+"""Version 4's two ways to ask for several runs: `spec_params`, and job files."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from slm_lab.lib.errors import InputError, SpecError, match_name
+from slm_lab.spec.draft import Draft, blame, fill, find_file, load_draft, variables_in
+from slm_lab.spec.reader import read_file
+
+
+def expand(draft: Draft) -> list[Draft]:
+    """One draft for each combination of `spec_params`, leaving out the variables that `--set` has filled."""
+    key = match_name("spec_params", draft.body)
+    if key is None:
+        return [draft]
+    body = {name: value for name, value in draft.body.items() if name != key}
+    lists = draft.body[key]
+    if not isinstance(lists, dict) or not all(isinstance(values, list) and values for values in lists.values()):
+        with blame(draft.origin):
+            raise SpecError("spec_params", 'should give each variable a list of values, as in {"env": ["CartPole-v1"]}')
+    names = [name for name in lists if name in variables_in(body)]
+    combinations = product(*(map(str, lists[name]) for name in names))
+    return [
+        replace(draft, name="_".join([draft.name, *values]), body=fill(body, dict(zip(names, values, strict=True))))
+        for values in combinations
+    ]
+
+
+def read_job(file: str, sets: Sequence[str]) -> list[tuple[Draft, str]] | None:
+    """The drafts and modes of `{spec_file: {spec_name: mode}}`, or None if the file is not of that form."""
+    path = find_file(file)
+    with blame(file):
+        contents = read_file(path)
+        if not (isinstance(contents, dict) and contents and all(map(_is_list_of_modes, contents.items()))):
+            return None
+        return [
+            (load_draft(_beside(path, spec_file), name, sets), mode)
+            for spec_file, modes in contents.items()
+            for name, mode in modes.items()
+        ]
+
+
+def _is_list_of_modes(entry: tuple[str, Any]) -> bool:
+    file, modes = entry
+    return (
+        "." in file
+        and isinstance(modes, dict)
+        and bool(modes)
+        and all(isinstance(mode, str) for mode in modes.values())
+    )
+
+
+def _beside(job: Path, name: str) -> Path:
+    """A job's spec file: beside the job, as from the folder above it, or wherever any spec file is looked for."""
+    for folder in (job.parent, job.parent / "..", job.parent / "../slm_lab/spec"):
+        if (folder / name).is_file():
+            return folder / name
+    return find_file(name)
+
+
+def single(draft: Draft) -> Draft:
+    first, *others = expand(draft)
+    if others:
+        raise InputError(
+            f"{draft.name} stands for {1 + len(others)} runs. Choose one by setting its spec_params variables."
+        )
+    return first

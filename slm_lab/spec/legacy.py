@@ -1,0 +1,179 @@
+"""SLM Lab's specs, versions 4 and 5, in this lab's keys. docs/from-slm-lab.md lists every rule here."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from slm_lab.lib.errors import SpecError
+from slm_lab.lib.spaces import Spaces
+from slm_lab.spec.blocks import block_at, spelt
+
+_ACTOR_CRITICS = ("actorcritic", "a2c", "a3c", "ppo", "sil", "pposil", "impala", "trpo")
+_VALUE_BASED = ("sarsa", "vanilladqn", "dqn", "doubledqn")
+_SOFT = ("softactorcritic", "sac", "crossq")
+_IMITATION = ("sil_policy_loss_coef", "sil_val_loss_coef", "training_batch_iter", "training_iter")
+_RANDOM = ("action_pdtype", "action_policy", "explore_var_spec", "gamma", "training_frequency")
+# What SLM Lab adds to the specs that it saves in a run folder.
+_BOOKKEEPING = (
+    *("experiment", "trial", "session", "cuda_offset", "experiment_ts", "git_sha", "resume", "ckpt"),
+    *(f"{kind}prepath" for kind in ("", "graph_", "info_", "log_", "model_", "eval_model_")),
+)
+_NULL_MEANS_DEFAULT = ("num_envs", "image_downsize", "max_trial", "max_session", "log_frequency", "rigorous_eval")
+
+
+class Translation:
+    """The blocks of one spec. Making this translates `env` and `meta`; the agent follows once its spaces are known."""
+
+    def __init__(self, body: dict[str, Any]) -> None:
+        self.ignored: list[str] = []  # keys that SLM Lab ships but never reads
+        self.notices: list[str] = []
+        self.top = block_at(body, "")
+        self.v4 = any(isinstance(self.top.get(key), list) for key in ("agent", "env"))
+        self.agent, self.env = (block_at(self._first(key), key) for key in ("agent", "env"))
+        self.meta = block_at(self.top.get("meta"), "meta")
+        self.algorithm, self.memory, self.net = (
+            block_at(self.agent.get(key), f"agent.{key}") for key in ("algorithm", "memory", "net")
+        )
+        self.name = spelt(self.algorithm.get("name"))
+        for block in (self.env, self.meta):
+            for key in (key for key in _NULL_MEANS_DEFAULT if key in block and block[key] is None):
+                del block[key]
+        self._ignore(self.top, "", ["body"])
+        self._translate_meta()
+        self._translate_env()
+
+    @property
+    def warning(self) -> list[str]:
+        return [f"Ignored, as in SLM Lab: {', '.join(self.ignored)}"] if self.ignored else []
+
+    def translate_agent(self, spaces: Spaces) -> dict[str, Any]:
+        if "hydra" in self.name + spelt(self.net.get("type")):
+            raise SpecError("agent", "SLM Lab itself no longer has HydraDQN or multi-task agents. Use DQN with MLPNet.")
+        self._translate_algorithm()
+        self._translate_net(self.net, "agent.net")
+        agent = self.agent | {"memory": self.memory, "net": self.net}
+        if "algorithm" in agent:
+            agent["algorithm"] = self.algorithm
+        if agent.get("critic_net"):
+            agent["critic_net"] = self._translate_net(
+                block_at(agent["critic_net"], "agent.critic_net"), "agent.critic_net"
+            )
+        if self.v4 and self.name != "random":
+            self._keep_version_4_meanings(spaces)
+        return agent
+
+    def _first(self, key: str) -> Any:
+        value = self.top.get(key)
+        if not isinstance(value, list):
+            return value
+        self.ignored += [f"{key}.{i}" for i in range(1, len(value))]
+        return value[0] if value else None
+
+    def _ignore(self, block: dict[str, Any], path: str, keys: Iterable[str]) -> None:
+        for key in [key for key in keys if key in block]:
+            del block[key]
+            self.ignored.append(f"{path}.{key}".lstrip("."))
+
+    def _translate_meta(self) -> None:
+        meta = self.meta
+        self._ignore(meta, "meta", ["search", "train_mode", *_BOOKKEEPING])
+        resources = {name: meta.pop(f"num_{name}s") for name in ("cpu", "gpu") if f"num_{name}s" in meta}
+        if resources.get("cpu"):  # version 4 takes a GPU only where there is one, as `net.gpu` does here
+            meta.setdefault("search_resources", {"cpu": resources["cpu"]})
+        if self.v4 and type(meta.get("rigorous_eval")) is int and meta["rigorous_eval"]:
+            meta.setdefault("eval_episodes", meta["rigorous_eval"])
+
+    def _translate_env(self) -> None:
+        env = self.env
+        self._ignore(env, "env", ["unity"])
+        operation, length = env.pop("frame_op", None), env.pop("frame_op_len", None)
+        if operation is not None and spelt(operation) not in ("concat", "stack"):
+            raise SpecError("env.frame_op", f"should be concat, stack or null, not {operation!r}")
+        if operation and length is None:
+            raise SpecError("env.frame_op_len", "is required by frame_op")
+        # Version 4 stacks frames to give a RecurrentNet its history, which here is carried as state.
+        if operation and (spelt(operation), spelt(self.net.get("type"))) != ("stack", "recurrentnet"):
+            env.setdefault("frame_stack", length)
+        if spelt(env.pop("normalize_state", False)) == "true":
+            env.setdefault("normalize_obs", "pooled")
+        if not self.v4:
+            return
+        env.setdefault("frame_stack", 1)
+        env.setdefault("clip_reward", None)
+        if "noframeskip" in spelt(env.get("name")):
+            env.setdefault("life_loss_info", True)
+        if env.get("max_t") is not None and _number(env.get("num_envs", 1)) != 1:
+            self._ignore(env, "env", ["max_t"])
+        elif limit := _number(env.get("max_t")):
+            env["max_t"] = limit + 1
+
+    def _translate_algorithm(self) -> None:
+        algorithm, path = self.algorithm, "agent.algorithm"
+        self._ignore(algorithm, path, ["normalize_state", "clip_val_loss"])
+        by_steps = spelt(self.memory.get("name")) not in ("onpolicyreplay", "onpolicycrossentropy")
+        n_step = algorithm.get("num_step_returns") and algorithm.get("lam") is None and "advantage" not in algorithm
+        if self.name in ("ppo", "pposil") or (self.name in _ACTOR_CRITICS and n_step and by_steps):
+            self._ignore(algorithm, path, ["training_frequency"])
+        if self.name == "ppo":
+            self._ignore(algorithm, path, _IMITATION)
+        if self.name in ("ppo", "sarsa") and spelt(self.memory.get("name")).startswith("onpolicy"):
+            self._ignore(self.memory, "agent.memory", ["sil_replay_name", "batch_size", "max_size", "use_cer"])
+        if self.name == "random":
+            self._ignore(algorithm, path, _RANDOM)
+            self.ignored += ["agent.net"] * bool(self.net)
+        if spelt(algorithm.get("action_pdtype")) == "normaltanh":
+            algorithm["action_pdtype"] = "Normal"
+            self.notices.append("action_pdtype: SLM Lab never implemented NormalTanh, so Normal is used")
+
+    def _translate_net(self, net: dict[str, Any], path: str) -> dict[str, Any]:
+        kind = spelt(net.get("type"))
+        unread = ["actor_init_std", "critic_init_std"]
+        unread += ["batch_norm"] * (kind == "torcharcnet" or (self.v4 and kind.endswith("mlpnet")))
+        unread += ["normalize"] * kind.endswith(("mlpnet", "recurrentnet")) + ["hid_layers"] * (kind == "recurrentnet")
+        if self.name in _ACTOR_CRITICS:
+            same_optimiser = spelt(net.pop("use_same_optim", False)) == "true"
+            if same_optimiser or spelt(net.get("shared")) == "true":
+                unread += ["critic_optim_spec"]
+                if "actor_optim_spec" in net:
+                    net["optim_spec"] = net.pop("actor_optim_spec")
+        else:
+            unread += ["shared", "use_same_optim"] + ["loss_spec"] * (self.name == "reinforce")
+        if spelt(net.get("update_type")) == "polyak" and "update_frequency" in net:
+            if self.v4:
+                net["polyak_frequency"] = net.pop("update_frequency")
+            unread += ["update_frequency"] * (_number(net.get("update_frequency")) != 1)
+        self._ignore(net, path, unread)
+        for key, value in net.items():
+            if key.endswith("activation") and isinstance(value, str):
+                net[key] = value.replace("_", "")
+            elif key.endswith("init_fn") and isinstance(value, str):
+                net[key] = value.rstrip("_") + "_"
+            elif key.endswith("lr_scheduler_spec") and isinstance(value, dict) and value and self.v4:
+                net[key] = {"unit": "frames"} | block_at(value, f"{path}.{key}")
+        return net
+
+    def _keep_version_4_meanings(self, spaces: Spaces) -> None:
+        algorithm, family = self.algorithm, spelt(self.algorithm.get("action_pdtype", "default"))
+        self.net.setdefault("gpu", False)
+        if spelt(self.memory.get("use_cer")) == "true":
+            self.memory["use_cer"] = "newest"
+        if family == "default" and spaces.action.kind == "continuous" and spaces.action.size > 1:
+            algorithm["action_pdtype"] = "MultivariateNormal"
+        if self.name in ("ppo", "pposil"):
+            algorithm.setdefault("advantage_scope", "batch")
+        elif self.name in ("reinforce", *_ACTOR_CRITICS) and algorithm.get("lam") is None:
+            algorithm.setdefault("normalize_advantages", "none")
+        if (
+            self.name in _VALUE_BASED
+            and spelt(algorithm.get("action_policy")) == "epsilon_greedy"
+            and family != "argmax"
+        ):
+            algorithm["action_policy"] = "epsilon_softmax"
+        if self.name in _SOFT and "batch_size" in self.memory:
+            algorithm.setdefault("training_start_step", self.memory["batch_size"])
+
+
+def _number(value: Any) -> float | None:
+    try:
+        return None if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError):
+        return None
