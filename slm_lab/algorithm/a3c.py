@@ -1,14 +1,15 @@
 """Asynchronous advantage actor-critic (Mnih et al. 2016). The worker processes are in experiment/hogwild.py."""
 
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt, model_validator
 from torch import Tensor
 
 from slm_lab.algorithm.actor_critic import ActorCritic, ActorCriticKeys
-from slm_lab.algorithm.advantages import Estimates, estimator_defaults
+from slm_lab.algorithm.advantages import Estimates
 from slm_lab.algorithm.base import Given
 from slm_lab.lib.batch import Batch
+from slm_lab.lib.errors import SpecError
 
 
 class A3CKeys(ActorCriticKeys, frozen=True):
@@ -20,21 +21,30 @@ class A3CKeys(ActorCriticKeys, frozen=True):
     )
     normalize_grad_by_t_max: bool = Field(False, description="Divide the loss by the segment's n steps.")
 
+    @model_validator(mode="after")
+    def _suits_workers(self) -> Self:
+        if self.advantage == "monte_carlo":
+            raise SpecError("advantage", "A3C learns from segments, not whole episodes. Use n_step, gae or vtrace.")
+        if self.num_workers and self.policy_lag:
+            raise SpecError("policy_lag", "sets the lag of one process, and workers have none. Set num_workers to 0.")
+        return self
+
 
 class A3C(ActorCritic):
     """Lock-free workers on shared weights. Losses are sums over a segment of up to `num_step_returns` steps."""
 
     Keys = A3CKeys
     memories = ("OnPolicySegmentReplay", "OnPolicyBatchReplay")
+    usual_advantage = "n_step"
+    usual_rollout_frames = 32
 
     @classmethod
     def defaults(cls, given: Given) -> dict[str, dict[str, Any]]:
         defaults = super().defaults(given)
-        defaults["algorithm"] |= estimator_defaults(given.algorithm, usual="n_step", n=32)
         defaults["algorithm"] |= {"normalize_advantages": "none", "val_loss_coef": 0.5}
         defaults["algorithm"] |= {
             "entropy_coef_spec": {"start_val": 0.01},
-            "num_workers": 0 if given.distributed else 2,
+            "num_workers": 0 if given.distributed or given.algorithm.get("policy_lag") else 2,
         }
         defaults["net"] |= {"clip_grad_val": 40}
         return defaults

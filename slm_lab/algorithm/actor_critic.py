@@ -34,7 +34,9 @@ class CriticKeys(EstimatorKeys, PolicyKeys, frozen=True):
 
 class ActorCriticKeys(CriticKeys, frozen=True):
     training_frequency: Count = Field(
-        32, description="Vector steps in a round, unless n-step returns set that; with OnPolicyReplay, episodes."
+        512,
+        description="Vector steps in a round, unless n-step returns set that; with OnPolicyReplay, episodes. "
+        "Default: 512 frames (32 for A3C and IMPALA), or 32 steps if more.",
     )
 
 
@@ -83,6 +85,11 @@ class ActorCritic(PolicyGradient):
         "policy_lag",
     )
     has_critic = True
+    usual_advantage: ClassVar[str] = "gae"
+    # With one step a round the critic learns slowly, and standardising turns its errors into full-sized policy steps.
+    # Long rollouts of sampled returns lean on it least.
+    usual_lam: ClassVar[float] = 1.0
+    usual_rollout_frames: ClassVar[int] = 512
 
     def __init__(self, keys: Any, setup: Setup) -> None:
         super().__init__(keys, setup)
@@ -95,7 +102,7 @@ class ActorCritic(PolicyGradient):
 
     @classmethod
     def defaults(cls, given: Given) -> dict[str, dict[str, Any]]:
-        estimator = estimator_defaults(given.algorithm)
+        estimator = estimator_defaults(given.algorithm, cls.usual_advantage, cls.usual_lam)
         defaults = super().defaults(given) | {"algorithm": estimator}
         defaults["net"]["shared"] = given.spaces.obs.has_images
         if estimator["advantage"] == "monte_carlo" and "OnPolicyReplay" in cls.memories:
@@ -104,7 +111,24 @@ class ActorCritic(PolicyGradient):
             defaults["algorithm"]["training_frequency"] = 1
         elif given.memory == "OnPolicyCrossEntropy":
             defaults["algorithm"]["training_frequency"] = 16
+        else:
+            estimator["training_frequency"] = cls._usual_rollout(given.num_envs)
         return defaults
+
+    @classmethod
+    def _usual_rollout(cls, num_envs: int) -> int:
+        return max(cls.usual_rollout_frames // num_envs, 32)
+
+    def notices(self) -> list[str]:
+        keys, unread = self.keys, {}
+        if keys.lam is not None and keys.advantage not in ("gae", "vtrace"):
+            unread["lam"] = f"the {keys.advantage} advantage has no lambda"
+        if keys.num_step_returns is not None and keys.advantage != "n_step":
+            unread["num_step_returns"] = f"the advantage is {keys.advantage}"
+        plain = (self.frequency, self._usual_rollout(self.setup.num_envs))
+        if getattr(keys, "training_frequency", self.frequency) not in plain:
+            unread["training_frequency"] = "num_step_returns sets the length of a round"
+        return [f"agent.algorithm.{key} has no effect: {cause}" for key, cause in unread.items()]
 
     @property
     def frequency(self) -> int:
@@ -132,15 +156,19 @@ class ActorCritic(PolicyGradient):
             clipped = (log_prob - batch.log_prob).exp() > self.dials.rho_bar * (1 + 1e-4)  # beyond rounding
             self.meter.record(rho_clip_fraction=weighted_mean(clipped.float(), batch.weight))
         if self.keys.normalize_v_targets:
-            self.target_scale.absorb(estimates.targets, batch.weight)
+            self.target_scale.absorb(self.squash(estimates.targets), batch.weight)
         missed, spread = (weighted_variance(x, batch.weight) for x in (estimates.targets - values, estimates.targets))
         explained = (1 - missed / (spread + 1e-8)).clamp_min(-1)
         self.meter.record(value=weighted_mean(values, batch.weight), explained_variance=explained)
         return estimates
 
+    def squash(self, values: Tensor) -> Tensor:
+        """Values on the scale that the critic's loss is measured on."""
+        return values
+
     def value_errors(self, values: Tensor, estimates: Estimates) -> Tensor:
         scale = self.target_scale if self.keys.normalize_v_targets else lambda x: x
-        return self.setup.critic_net.keys.loss_spec(scale(values), scale(estimates.targets))
+        return self.setup.critic_net.keys.loss_spec(scale(self.squash(values)), scale(self.squash(estimates.targets)))
 
     def critic_loss(self, values: Tensor, estimates: Estimates, batch: Batch[Tensor]) -> Tensor:
         value_loss = weighted_mean(self.value_errors(values, estimates), batch.weight)

@@ -19,7 +19,9 @@ class EstimatorKeys(Keys, frozen=True):
     advantage: Literal["gae", "n_step", "monte_carlo", "vtrace"] = Field(
         "gae", description="Default: `gae` if `lam` is not null, else `n_step` if that is set, else `monte_carlo`."
     )
-    lam: Fraction | None = Field(0.95, description="The lambda of GAE and V-trace.")
+    lam: Fraction | None = Field(
+        0.95, description="The lambda of GAE and V-trace. Default: 0.95 for GAE in PPO and TRPO, else 1."
+    )
     num_step_returns: Count | None = Field(None, description="The n of n-step returns.")
     critic_target: Literal["td_lambda", "discounted_return", "one_step"] = Field(
         "td_lambda",
@@ -41,7 +43,7 @@ class EstimatorKeys(Keys, frozen=True):
         return self
 
 
-def estimator_defaults(given: Any, usual: str = "gae", n: int | None = None) -> dict[str, Any]:
+def estimator_defaults(given: Any, usual: str, gae_lam: float) -> dict[str, Any]:
     """Choose the estimator from the keys that a spec sets, as SLM Lab does, and leave the others' keys null."""
     if "advantage" in given:
         name = str(given["advantage"]).lower()
@@ -50,9 +52,9 @@ def estimator_defaults(given: Any, usual: str = "gae", n: int | None = None) -> 
     elif given.get("num_step_returns") is not None:
         name = "n_step"
     else:
-        name = "monte_carlo" if "lam" in given else usual
-    lam = {"gae": 0.95, "vtrace": 1.0}.get(name)
-    return {"advantage": name, "lam": lam, "num_step_returns": (n or 16) if name == "n_step" else None}
+        name = "monte_carlo" if "lam" in given and usual == "gae" else usual
+    lam = {"gae": gae_lam, "vtrace": 1.0}.get(name)
+    return {"advantage": name, "lam": lam, "num_step_returns": 32 if name == "n_step" else None}
 
 
 class Estimates(NamedTuple):
@@ -103,15 +105,18 @@ class AdvantageScaler(nn.Module):
 
     @torch.no_grad()
     def forward(self, advantages: Tensor, weight: Tensor) -> Tensor:
-        if self.scaling == "none" or advantages.numel() == 1:  # one sample, standardised, would teach nothing
+        if self.scaling == "none":
             return advantages
         if self.scaling == "percentile":  # Hafner et al. 2023
-            ordered, last = advantages.flatten().sort().values, advantages.numel() - 1
-            self.spread.lerp_(ordered[round(0.95 * last)] - ordered[round(0.05 * last)], 0.01)
+            ordered = torch.where(weight > 0, advantages, torch.inf).flatten().sort().values  # padding comes last
+            ranks, last = torch.arange(len(ordered), device=ordered.device), (weight > 0).sum() - 1
+            low, high = (torch.where(ranks == (share * last).round(), ordered, 0).sum() for share in (0.05, 0.95))
+            self.spread.lerp_(high - low, 0.01)
             return advantages / self.spread.clamp_min(1)
         shifted = advantages - advantages.flatten()[0]  # so that constant advantages give exactly zero
         centred, count = shifted - weighted_mean(shifted, weight), weight.sum()
-        return centred / (((centred * centred * weight).sum() / (count - 1).clamp_min(1)).sqrt() + 1e-8)
+        deviation = ((centred * centred * weight).sum() / (count - 1).clamp_min(1)).sqrt()
+        return torch.where(count > 1, centred / (deviation + 1e-8), advantages)  # one sample, centred, teaches nothing
 
 
 class TargetScale(nn.Module):
@@ -127,7 +132,8 @@ class TargetScale(nn.Module):
             self.register_buffer(name, torch.zeros(()))
 
     def absorb(self, targets: Tensor, weight: Tensor) -> None:
-        share, shift = 1 / self.count.add_(1), weighted_mean(targets, weight) - self.mean
+        frames = weight.sum()
+        share, shift = frames / self.count.add_(frames), weighted_mean(targets, weight) - self.mean
         self.variance.lerp_(weighted_variance(targets, weight), share).add_(shift * shift * share * (1 - share))
         self.mean.add_(shift * share)
 

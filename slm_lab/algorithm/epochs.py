@@ -18,7 +18,9 @@ _CHUNK_NUMBERS = 1 << 23  # of observations, read at once
 
 
 class EpochKeys(CriticKeys, frozen=True):
-    time_horizon: Count = Field(512, description="Vector steps in a rollout. Default: 512 frames, or 32 steps if more.")
+    time_horizon: Count = Field(
+        512, description="Vector steps in a rollout. Default: 512 frames, or 32 steps if more; twice that for TRPO."
+    )
     training_epoch: Count = Field(10, description="Passes over each rollout.")
     minibatch_size: Count = Field(
         64, description="Frames in a gradient step, at most: a rollout is split evenly. 128 for images or recurrence."
@@ -46,6 +48,7 @@ class RolloutStore:
 
 class EpochActorCritic(ActorCritic):
     memories = ("OnPolicyBatchReplay",)
+    usual_lam = 0.95
 
     def __init__(self, keys: Any, setup: Setup) -> None:
         super().__init__(keys, setup)

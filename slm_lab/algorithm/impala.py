@@ -5,7 +5,6 @@ from typing import Any, Self
 from pydantic import Field, NonNegativeInt, model_validator
 
 from slm_lab.algorithm.actor_critic import ActorCritic, ActorCriticKeys
-from slm_lab.algorithm.advantages import estimator_defaults
 from slm_lab.algorithm.base import Given
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Count
@@ -31,11 +30,12 @@ class IMPALA(ActorCritic):
 
     Keys = IMPALAKeys
     memories = ("OnPolicyBatchReplay",)
+    usual_advantage = "vtrace"
+    usual_rollout_frames = 32
 
     @classmethod
     def defaults(cls, given: Given) -> dict[str, dict[str, Any]]:
         defaults = super().defaults(given)
-        defaults["algorithm"] |= estimator_defaults(given.algorithm, usual="vtrace")
         defaults["algorithm"] |= {"normalize_advantages": "none", "entropy_coef_spec": {"start_val": 0.01}}
         if "policy_lag" in given.algorithm or given.distributed:
             defaults["algorithm"]["num_actors"] = 0

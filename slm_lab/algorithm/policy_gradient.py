@@ -45,6 +45,10 @@ class PolicyGradient(Algorithm):
     def defaults(cls, given: Given) -> dict[str, dict[str, Any]]:
         return {"net": {"hid_layers_activation": "ReLU" if given.spaces.obs.has_images else "Tanh"}}
 
+    def notices(self) -> list[str]:
+        """A line for each key that is set, but that the other keys leave without effect."""
+        return []
+
     def make_policy_head(self, width: int) -> PolicyHead:
         head = PolicyHead(self.setup.net.keys, width, self.setup.spaces.action, self.keys.action_pdtype)
         self.policy_heads.append(head)

@@ -38,7 +38,15 @@ class PPO(EpochActorCritic):
     def defaults(cls, given: Given) -> dict[str, dict[str, Any]]:
         defaults = super().defaults(given)
         defaults["algorithm"] |= {"clip_eps_spec": {"start_val": 0.2}}
+        if given.spaces.action.kind == "continuous":
+            defaults["net"]["hid_layers_activation"] = "ReLU"  # a tanh critic cannot reach returns in the hundreds soon
         return defaults
+
+    def notices(self) -> list[str]:
+        unread = self.keys.clip_vloss and self.keys.normalize_v_targets
+        return (
+            super().notices() + ["agent.algorithm.normalize_v_targets has no effect: clip_vloss bypasses it"] * unread
+        )
 
     def train_on(self, batch: Batch[Tensor]) -> None:
         self.store.keep(batch, first := self.prepare(batch))
@@ -57,12 +65,14 @@ class PPO(EpochActorCritic):
             return estimates
         return estimates._replace(advantages=self.scale_advantages(estimates.advantages, batch.weight))
 
+    def squash(self, values: Tensor) -> Tensor:
+        return symlog(values) if self.keys.symlog else values
+
     def value_errors(self, values: Tensor, estimates: Estimates) -> Tensor:
-        measure, eps = self.setup.critic_net.keys.loss_spec, self.dials.clip_eps
-        squash = symlog if self.keys.symlog else lambda x: x
-        targets = squash(estimates.targets)
         if not self.keys.clip_vloss:
-            return super().value_errors(squash(values), estimates._replace(targets=targets))
+            return super().value_errors(values, estimates)
+        measure, eps, squash = self.setup.critic_net.keys.loss_spec, self.dials.clip_eps, self.squash
+        targets = squash(estimates.targets)
         clipped = estimates.values + (values - estimates.values).clamp(-eps, eps)
         return 0.5 * torch.maximum(measure(squash(values), targets), measure(squash(clipped), targets))
 

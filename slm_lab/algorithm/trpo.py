@@ -62,6 +62,17 @@ class TRPO(EpochActorCritic):
         defaults["net"]["shared"] = False
         return defaults
 
+    def notices(self) -> list[str]:
+        actor, critic = self.setup.net.keys, self.setup.critic_net.keys
+        return super().notices() + [
+            f"agent.net.{key} has no effect on TRPO's actor, whose steps max_kl sets, and its critic has its own"
+            for key in ("optim_spec", "lr_scheduler_spec", "clip_grad_val")
+            if getattr(actor, key) not in (getattr(critic, key), type(actor).model_fields[key].default)
+        ]
+
+    def settings(self) -> dict[str, float]:
+        return super().settings() | {"lr": self.optimizers[1].dials.get("lr")}  # the actor has no learning rate
+
     def work(self, batch_frames: int | None) -> Round:
         fit = super().work(batch_frames)
         return fit._replace(steps=fit.steps + 1)
@@ -96,12 +107,12 @@ class TRPO(EpochActorCritic):
     def _outputs(self, batch: Batch[Tensor]) -> Tensor:
         return self.nets[0](self.nets[0].read_rollout(batch).now)
 
-    def _objective(self, outputs: Tensor, batch: Batch[Tensor], advantages: Tensor) -> tuple[Tensor, Tensor]:
-        """The surrogate with its entropy bonus, and the entropy."""
+    def _objective(self, outputs: Tensor, batch: Batch[Tensor], advantages: Tensor) -> tuple[Tensor, ...]:
+        """The surrogate with its entropy bonus, the surrogate alone, and the entropy."""
         policy = self.policy_heads[0].distribution(outputs, batch.mask)
         gain = weighted_mean((policy.log_prob(batch.action) - batch.log_prob).exp() * advantages, batch.weight)
         entropy = weighted_mean(policy.entropy(), batch.weight)
-        return self.dials.policy_loss_coef * gain + self.entropy_weight() * entropy, entropy
+        return self.dials.policy_loss_coef * gain + self.entropy_weight() * entropy, gain, entropy
 
     def _kl(self, old_outputs: Tensor, outputs: Tensor, batch: Batch[Tensor]) -> Tensor:
         old, new = (self.policy_heads[0].distribution(x, batch.mask) for x in (old_outputs, outputs))
@@ -113,9 +124,9 @@ class TRPO(EpochActorCritic):
 
     def _gradient(self, batch: Batch[Tensor], advantages: Tensor) -> tuple[Tensor, Tensor]:
         outputs = self._outputs(batch)
-        objective, entropy = self._objective(outputs, batch, advantages)
+        objective, gain, entropy = self._objective(outputs, batch, advantages)
         gradient = self._derivative(objective)
-        self.meter.record(policy_loss=-objective, entropy=entropy, grad_norm=gradient.square().sum().sqrt())
+        self.meter.record(policy_loss=-gain, entropy=entropy, grad_norm=gradient.square().sum().sqrt())
         return gradient, outputs.detach()
 
     def _fisher_product(self, batch: Batch[Tensor], vector: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Acting with weights that lag behind the learner's: in other processes, or in this one by a set number of rounds."""
 
 from collections import deque
+from contextlib import closing
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -92,14 +93,16 @@ def _act(connection: Connection, spec: Spec, algorithm: Algorithm, seed: int, fd
     own, request = algorithm.acting_tensors(), Request(algorithm.frequency)
     collector, shaper = make_collector(spec, algorithm, seed), RewardShaper(spec.env, algorithm.keys.gamma)
     waiting = 0
-    while True:
-        while waiting >= algorithm.keys.queue_size or connection.poll():
-            connection.recv()
-            waiting -= 1
-        rounds, start = int(version), collector.frame
-        copy_all(own, published)
-        rollout = collector.collect(request, request.steps)
-        assert rollout is not None
-        shaper.shape(rollout)
-        connection.send((rounds, rollout, [e._replace(frame=e.frame - start) for e in collector.take_episodes()]))
-        waiting += 1
+    with closing(collector.envs):
+        while True:
+            while waiting >= algorithm.keys.queue_size or connection.poll():
+                connection.recv()
+                waiting -= 1
+            rounds, start = int(version), collector.frame
+            copy_all(own, published)
+            rollout = collector.collect(request, request.steps)
+            assert rollout is not None
+            shaper.shape(rollout)
+            finished = [episode._replace(frame=episode.frame - start) for episode in collector.take_episodes()]
+            connection.send((rounds, rollout, finished))
+            waiting += 1

@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import time
 import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
@@ -21,6 +22,7 @@ from slm_lab.spec.resolve import PackedSpec
 
 # Gets its connection, the spec, its own copy of the algorithm, its seed and the shared memory's descriptor.
 Job = Callable[[Connection, Spec, Algorithm, int, int], None]
+_PATIENCE = 1.0  # seconds
 
 
 class _Failure(NamedTuple):
@@ -60,9 +62,15 @@ class Crew:
         return member, message
 
     def close(self) -> None:
+        """Hang up on every member, and end those that have not closed their environments within a second."""
         for member in self.members:
-            member.close()
-        os.close(self.fd)
+            member.connection.close()
+        deadline = time.monotonic() + _PATIENCE
+        for member in self.members:
+            member.close(max(deadline - time.monotonic(), 0))
+        if self.fd >= 0:
+            os.close(self.fd)
+            self.fd = -1
 
 
 def _work(connection: Connection, job: Job, packed: PackedSpec, compiled: bool, fd: int, seed: int) -> None:
@@ -73,9 +81,8 @@ def _work(connection: Connection, job: Job, packed: PackedSpec, compiled: bool, 
         torch.set_num_threads(spec.meta.num_threads)
         with GlobalStreams(seed).active():
             job(connection, spec, spec.make_algorithm(seed, Compiler(compiled)), seed, fd)
-    except (EOFError, ConnectionError):
-        raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
+        # An environment can raise the same errors as a hang-up. After a real one, this fails and the process ends.
         connection.send(
             _Failure(str(error) if isinstance(error, RunError) else describe(error), traceback.format_exc())
         )

@@ -1,5 +1,6 @@
 """One session's weights, trained by several worker processes at once without a lock (Recht et al. 2011)."""
 
+from contextlib import closing
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
@@ -43,7 +44,8 @@ class Hogwild(Driver):
         num_envs = self.spec.env.num_envs
         for worker in (worker for worker in self.crew.members if worker not in self._granted):
             start = self.frame + sum(self._granted.values())
-            if steps := min(max(-(-(limit - start) // num_envs), 0), _GRANT_STEPS):
+            idle = self.crew.size - len(self._granted)  # they share what is left, however little that is
+            if steps := min(max(-(-(limit - start) // (num_envs * idle)), 0), _GRANT_STEPS):
                 self._granted[worker] = steps * num_envs
                 worker.send((start, self.algorithm.rounds, steps * num_envs))
         self._hear()
@@ -74,14 +76,14 @@ class _Worker(Trainer):
 
 def _train(connection: Connection, spec: Spec, algorithm: Algorithm, seed: int, fd: int) -> None:
     train_together(algorithm, fd, "synced")
-    trainer = _Worker(spec, algorithm, seed)
-    while True:
-        session_frame, rounds, frames = connection.recv()
-        start = trainer.frame
-        trainer.offset, algorithm.rounds, algorithm.gradient_steps = session_frame - start, rounds, 0
-        while trainer.frame < start + frames:
-            trainer.step(start + frames)
-        finished = [episode._replace(frame=episode.frame - start) for episode in trainer.take_episodes()]
-        totals = algorithm.meter.totals.tolist()
-        algorithm.meter.drain()
-        connection.send(_Report(frames, algorithm.rounds - rounds, algorithm.gradient_steps, finished, totals))
+    with closing(_Worker(spec, algorithm, seed)) as trainer:
+        while True:
+            session_frame, rounds, frames = connection.recv()
+            start = trainer.frame
+            trainer.offset, algorithm.rounds, algorithm.gradient_steps = session_frame - start, rounds, 0
+            while trainer.frame < start + frames:
+                trainer.step(start + frames)
+            finished = [episode._replace(frame=episode.frame - start) for episode in trainer.take_episodes()]
+            totals = algorithm.meter.totals.tolist()
+            algorithm.meter.drain()
+            connection.send(_Report(frames, algorithm.rounds - rounds, algorithm.gradient_steps, finished, totals))

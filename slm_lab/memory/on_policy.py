@@ -41,9 +41,12 @@ class OnPolicySegmentReplay(OnPolicyBatchReplay):
         return Request(self.needs.frequency, episodes=1)
 
     def add(self, rollout: Batch[np.ndarray]) -> bool:
-        """Pad to the full length, so that every batch has one shape."""
+        """Pad to the full length, so that every batch has one shape.
+
+        The padding goes round the real rows, so that batch normalisation sees each about equally often.
+        """
         last, rows = len(rollout.reward) - 1, np.arange(self.needs.frequency)
-        self.rollout = rollout.map(lambda field: field.take(rows, axis=0, mode="clip"))
+        self.rollout = rollout.map(lambda field: field.take(rows, axis=0, mode="wrap"))
         self.rollout.truncated[last:] = True  # so that returns bootstrap here, and take in no padding
         self.rollout.weight[last + 1 :] = 0
         return True
