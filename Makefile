@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-ray test-slow lint
 
 demo: $(READY)
 	$(BIN)/slm-lab run demo.json
 
 test: $(READY)
 	$(BIN)/pytest -n auto $(ARGS)
+
+test-ray: $(READY)
+	test/loopback-only $(BIN)/pytest -m ray $(ARGS)
 
 test-slow: $(READY)
 	$(BIN)/pytest -n auto -m slow $(ARGS)

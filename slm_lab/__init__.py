@@ -10,14 +10,19 @@ from typing import TYPE_CHECKING, Any
 from slm_lab.lib.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from slm_lab.experiment.control import run
+    from slm_lab.experiment.control import resume, run
     from slm_lab.experiment.policy import load_policy
     from slm_lab.report.result import Result
 
-__all__ = ["InputError", "Result", "RunError", "load_policy", "run"]
+__all__ = ["InputError", "Result", "RunError", "load_policy", "resume", "run"]
 
 # Imported on first use, so that `slm-lab --help` does not wait for torch.
-_HOMES = {"run": "experiment.control", "load_policy": "experiment.policy", "Result": "report.result"}
+_HOMES = {
+    "resume": "experiment.control",
+    "run": "experiment.control",
+    "load_policy": "experiment.policy",
+    "Result": "report.result",
+}
 
 
 def __getattr__(name: str) -> Any:

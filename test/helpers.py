@@ -4,12 +4,16 @@ import json
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
+import psutil
+import pytest
 import torch
 
 from slm_lab.algorithm import ALGORITHMS
+from slm_lab.cli import main
 from slm_lab.experiment.session import LiveSession, Seat
 from slm_lab.lib.run_folder import RunFolder
 from slm_lab.spec.draft import load_draft
@@ -85,6 +89,30 @@ def command(*arguments):
 
 def cli(*arguments, **options):
     return subprocess.run(command(*arguments), capture_output=True, text=True, timeout=300, **options)
+
+
+def call(capsys, *arguments):
+    """The command line, in this process: its exit status, output and messages."""
+    with pytest.raises(SystemExit) as ended:
+        main([str(argument) for argument in arguments])
+    return ended.value.code, *capsys.readouterr()
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def alive(processes):
+    def running(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return [process for process in processes if running(process)]
 
 
 def summary_of(folder):

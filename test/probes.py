@@ -1,6 +1,8 @@
 """Tiny tasks with known answers."""
 
 import os
+import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -143,6 +145,10 @@ class Faulty(Constant):
 
     fault, at, steps = None, 500, 0
 
+    def reset(self, *, seed=None, options=None):
+        self.steps *= seed is None  # evaluation seeds every episode, and so never gets that far
+        return super().reset(seed=seed)
+
     def step(self, action):
         obs, reward, *rest = super().step(action)
         self.steps += 1
@@ -153,3 +159,45 @@ class Faulty(Constant):
                 raise KeyError("a fault of the environment's own")
             obs, reward = (obs * np.nan if self.fault == "obs" else obs), (np.nan if self.fault == "reward" else reward)
         return obs, reward, *rest
+
+
+class Wide(Probe):
+    length, size = 1000, 2000
+
+    def observe(self):
+        return np.full(self.size, self.t)
+
+
+class Gated(Offset):
+    """After 400 steps it crawls for as long as the working folder holds a file named slow."""
+
+    steps = 0
+
+    def pay(self, action):
+        self.steps += 1
+        if self.steps > 400 and Path("slow").exists():
+            time.sleep(0.02)
+        return super().pay(action)
+
+
+class FaultyOnce(Faulty):
+    """Only the first instance to get that far, in any process with this working folder, goes wrong."""
+
+    def step(self, action):
+        if self.steps + 1 == self.at:
+            self.fault = None if Path("went wrong").exists() else self.fault
+            Path("went wrong").touch()
+        return super().step(action)
+
+
+class Rated(Gated):
+    """Pays `quality` less its distance from `peak`, plus noise, whatever the agent does."""
+
+    length, quality, peak, noise, fault = 1, 0.0, None, 0.0, None
+
+    def pay(self, action):
+        super().pay(action)
+        if self.fault == "exit" and self.steps == 50:
+            os._exit(3)
+        worth = self.quality if self.peak is None else -abs(self.quality - self.peak)
+        return np.nan if self.fault == "nan" and self.steps == 50 else worth + self.noise * self.np_random.normal()

@@ -28,6 +28,12 @@ Sets = Annotated[
     typer.Option("--set", "-s", metavar="KEY=VALUE", help="Fill ${KEY}, or override a path such as env.max_frame=1e4."),
 ]
 Workers = Annotated[int | None, typer.Option(min=1, metavar="N", help="Processes. Default: one for each core.")]
+Ray = Annotated[str | None, typer.Option(metavar="local|auto|ADDRESS", help="Run on a private Ray, or on a cluster.")]
+Folder = Annotated[str, typer.Argument(metavar="DIR", help="A run folder, or `latest`.")]
+TrialNumber = Annotated[int | None, typer.Option(min=0, metavar="N", help="Default: the best trial.")]
+SessionNumber = Annotated[int | None, typer.Option(min=0, metavar="N", help="Default: the best session.")]
+Last = Annotated[bool, typer.Option("--last", help="Take the final weights, not the best.")]
+_MODES = "train (the default), dev, search, train@DIR, train@latest, enjoy@PATH or eval@PATH."
 
 
 @app.command()
@@ -35,15 +41,16 @@ def run(
     context: typer.Context,
     file: File,
     name: Name = None,
-    mode: Annotated[str | None, typer.Argument(metavar="MODE", help="train (the default) or dev.")] = None,
+    mode: Annotated[str | None, typer.Argument(metavar="MODE", help=_MODES)] = None,
     sets: Sets = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder. Default: data/NAME_TIME.")] = None,
     workers: Workers = None,
+    ray: Ray = None,
 ) -> None:
     """Train a spec, and write its run folder and report."""
     from slm_lab.cli.running import run_spec
 
-    raise typer.Exit(EXIT_STATUS[run_spec(file, name, mode, sets or [], out, workers, command=context.obj)])
+    raise typer.Exit(EXIT_STATUS[run_spec(file, name, mode, sets or [], out, workers, ray, command=context.obj)])
 
 
 @app.command()
@@ -59,6 +66,57 @@ def check(file: File, name: Name = None, sets: Sets = None) -> None:
     for draft in drafts:
         for one in expand(draft):
             explain(one)
+
+
+@app.command()
+def resume(folder: Folder, sets: Sets = None, workers: Workers = None, ray: Ray = None) -> None:
+    """Go on with a run that was stopped, or with more frames: --set env.max_frame=N."""
+    from slm_lab.cli.running import resume_run
+
+    raise typer.Exit(EXIT_STATUS[resume_run(folder, sets or [], workers, ray)])
+
+
+@app.command("eval")
+def eval_(
+    folder: Folder,
+    episodes: Annotated[int, typer.Option(min=1, metavar="N")] = 30,
+    as_json: Annotated[bool, typer.Option("--json", help="Print every figure as JSON.")] = False,
+    sample: Annotated[bool, typer.Option("--sample", help="Act as in training, not greedily.")] = False,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="A session's own seed repeats its evaluations.")] = 0,
+    trial: TrialNumber = None,
+    session: SessionNumber = None,
+    last: Last = False,
+) -> None:
+    """Measure a run's policy: its mean return, with an interval."""
+    from slm_lab.cli import playing
+
+    playing.print_evaluation(playing.saved_in(folder, trial, session, last), episodes, sample, seed, as_json)
+
+
+@app.command()
+def export(
+    folder: Folder,
+    onnx: Annotated[bool, typer.Option("--onnx", help="Write ONNX, as an --out that ends in .onnx does.")] = False,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: under DIR/export/.")] = None,
+    trial: TrialNumber = None,
+    session: SessionNumber = None,
+    last: Last = False,
+) -> None:
+    """Write a run's policy as one file that runs with torch alone, or as ONNX."""
+    from slm_lab.cli import playing
+
+    as_onnx = onnx or (out is not None and out.suffix.lower() == ".onnx")
+    playing.write_export(playing.saved_in(folder, trial, session, last), as_onnx, out)
+
+
+@app.command()
+def report(folder: Folder) -> None:
+    """Rebuild a run's report.html from its tables. It works during a run too."""
+    from slm_lab.cli.running import shown
+    from slm_lab.lib.run_folder import find_run
+    from slm_lab.report.result import Result
+
+    print(shown(Result(find_run(folder).path).write_report()))
 
 
 @app.command("list")

@@ -10,19 +10,21 @@ from slm_lab.spec.draft import Draft, blame
 from slm_lab.spec.model import Spec
 from slm_lab.spec.plan import Plan, make_plan
 from slm_lab.spec.resolve import resolve
+from slm_lab.spec.search import Search, has_search, read_search
 
 _LAYOUTS = {"chw": "channels first", "hwc": "channels last", "hw": "one channel"}
 
 
 def explain(draft: Draft) -> None:
-    spec = resolve(draft)
+    search = read_search(draft) if has_search(draft) else None
+    spec = search.base if search else resolve(draft)
     with blame(draft.origin):
         plan = make_plan(spec)
-    for notice in plan.notices:
+    for notice in (*plan.notices, *(search.notices if search else ())):
         print(notice, file=sys.stderr)
     text = json.dumps(spec.to_dict(), indent=2, ensure_ascii=False)
     print(re.sub(r"\[\s[-+.,\de\s]*\]", lambda numbers: json.dumps(json.loads(numbers[0])), text), end="\n\n")
-    for label, fact in facts(spec, plan).items():
+    for label, fact in (facts(spec, plan) | (search_facts(search) if search else {})).items():
         print(f"{label + ':':<26}{fact}")
 
 
@@ -38,6 +40,20 @@ def facts(spec: Spec, plan: Plan) -> dict[str, str]:
         "Gradient steps per frame": "depends on episode length" if rounds is None else f"{plan.steps_per_frame:.4g}",
         "Memory": f"{in_units(plan.session_bytes)} of weights and experience in each of {sessions} session(s)",
         "Runs": f"{'compiled' if plan.compiled else 'uncompiled'} on {spec.device().type}: {plan.reason}",
+    }
+
+
+def search_facts(search: Search) -> dict[str, str]:
+    meta, frames = search.base.meta, search.base.session_frames
+    method = f"by {meta.search_sampler}" if search.sampled else "on a grid"
+    paths = ", ".join(dimension.path for dimension in search.grid + search.sampled)
+    fresh = search.checked * meta.search_confirm.sessions
+    check = f"the best {search.checked - 1} and the unsearched spec, on {meta.search_confirm.sessions} seeds each"
+    return {
+        "Search": f"{search.trials:,} trials {method} over {paths}, maximising {meta.search_objective}",
+        "Early stopping": f"at frames {', '.join(f'{rung:,}' for rung in search.rungs)}" if search.rungs else "none",
+        "Search budget": f"at most {search.trials * meta.max_session * frames:,} frames",
+        "Fresh-seed check": f"{check}: {fresh * frames:,} frames" if fresh else "none",
     }
 
 

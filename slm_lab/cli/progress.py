@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from rich import progress as bars
 from rich.console import Console
 
-from slm_lab.experiment.observer import Observer
+from slm_lab.experiment.observer import Observer, SearchProgress
 from slm_lab.lib.run_folder import RunFolder
-from slm_lab.lib.summary import SessionSummary
+from slm_lab.lib.summary import SessionSummary, Summary
 
 if TYPE_CHECKING:
     from slm_lab.experiment.session import Progress
@@ -39,28 +39,46 @@ class Lines(Observer):
     def __init__(self) -> None:
         super().__init__()
         self.totals: dict[Key, int] = {}
+        self.searching = False
         self._next_line: dict[Key, float] = {}
 
     def say(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)
 
-    def run_started(self, folder: RunFolder) -> None:
+    def run_started(self, folder: RunFolder, summary: Summary) -> None:
+        self.searching = summary.mode == "search"
         self.say(f"Writing to {folder.path}")
 
     def session_started(self, key: Key, frames: int) -> None:
         self.totals[key] = frames
 
     def progressed(self, key: Key, progress: "Progress") -> None:
-        if time.monotonic() >= self._next_line.get(key, 0):
+        if time.monotonic() >= self._next_line.setdefault(
+            key, time.monotonic() + _SECONDS_BETWEEN_LINES * self.searching
+        ):
             self._next_line[key] = time.monotonic() + _SECONDS_BETWEEN_LINES
             self.show(key, progress.frame, _figures(self.totals[key], *progress))
 
     def session_ended(self, key: Key, summary: SessionSummary) -> None:
+        if self.searching:  # a line for each trial says enough
+            return
         figures = _figures(self.totals[key], summary.frames, summary.fps, summary.train_return, summary.eval_return)
         self.show(key, summary.frames, figures | {"left": summary.status})
 
+    def trial_ended(self, progress: SearchProgress) -> None:
+        trial, best = progress.trial, progress.best
+        name = f"trial {trial.index}"
+        if trial.index >= progress.total:
+            name = f"fresh-seed check of {'the unsearched spec' if trial.checks is None else f'trial {trial.checks}'}"
+        ending = trial.status + ("" if trial.score is None else f" with {trial.score:.4g}")
+        ending += f": {trial.error}" if trial.error and not trial.sessions else ""
+        parts = [f"{progress.done}/{progress.total} trials done"]
+        parts += [f"best so far {best.score:.4g} (trial {best.index})"] if best and best.score is not None else []
+        parts += [f"about {timedelta(seconds=round(progress.seconds_left))} left"] if progress.seconds_left else []
+        self.say(f"{name} {ending} | {', '.join(parts)}")
+
     def show(self, key: Key, frame: int, figures: dict[str, str]) -> None:
-        self.say(f"session {key[1]}: {', '.join(filter(None, figures.values()))}")
+        self.say(f"{f'trial {key[0]} ' * self.searching}session {key[1]}: {', '.join(filter(None, figures.values()))}")
 
     def close(self) -> None:
         pass
@@ -78,18 +96,26 @@ class Bars(Lines):
 
     def session_started(self, key: Key, frames: int) -> None:
         super().session_started(key, frames)
-        figures = _figures(frames, 0, None, None, None) | {"left": "starting"}
-        self.rows[key] = self.display.add_task(f"s{key[1]}", total=frames, **figures)  # type: ignore[arg-type]
-        self.display.start()
+        if not self.searching:  # a search shows only the sessions that are at work
+            self.show(key, 0, _figures(frames, 0, None, None, None) | {"left": "waiting"})
+
+    def session_ended(self, key: Key, summary: SessionSummary) -> None:
+        super().session_ended(key, summary)
+        if self.searching and key in self.rows:
+            self.display.remove_task(self.rows.pop(key))
 
     def progressed(self, key: Key, progress: "Progress") -> None:
         self.show(key, progress.frame, _figures(self.totals[key], *progress))
 
     def show(self, key: Key, frame: int, figures: dict[str, str]) -> None:
+        if key not in self.rows:
+            name = f"t{key[0]} " * self.searching + f"s{key[1]}"
+            self.rows[key] = self.display.add_task(name, total=self.totals[key], **figures)  # type: ignore[arg-type]
+            self.display.start()
         self.display.update(self.rows[key], completed=frame, **figures)  # type: ignore[arg-type]
 
     def close(self) -> None:
-        if self.rows:
+        if self.display.live.is_started:
             self.display.stop()
 
 

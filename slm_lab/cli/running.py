@@ -1,5 +1,7 @@
 """`slm-lab run`."""
 
+import shlex
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
@@ -7,14 +9,16 @@ from typing import TYPE_CHECKING
 
 from slm_lab.cli.progress import terminal_observer
 from slm_lab.lib.errors import InputError, match_name
-from slm_lab.lib.run_folder import safe_name
+from slm_lab.lib.run_folder import find_run, safe_name
 from slm_lab.spec.draft import Draft, load_draft
 from slm_lab.spec.jobs import expand, read_job
 
 if TYPE_CHECKING:
+    from slm_lab.experiment.control import Launchable
     from slm_lab.report.result import Result
 
-_MODE_WORDS = ("train", "dev")
+EPISODES = 30  # in an evaluation from the command line
+_MODE_WORDS = ("train", "dev", "search")
 
 
 def run_spec(
@@ -24,9 +28,22 @@ def run_spec(
     sets: Sequence[str],
     out: Path | None,
     workers: int | None,
+    ray: str | None,
     command: str,
 ) -> str:
     """Returns the worst status of the runs that the arguments stand for. All are checked before any starts."""
+    word, _, path = (mode or name or "").partition("@")
+    if path and (playing_mode := match_name(word, ("enjoy", "eval"))):
+        from slm_lab.cli import playing
+
+        saved = playing.saved_at(
+            path, file, load_draft(file, name if mode else None, sets).name if path == "latest" else None
+        )
+        if playing_mode == "enjoy":
+            playing.watch(saved)
+        else:
+            playing.print_evaluation(saved, EPISODES, sample=False, seed=0, as_json=False)
+        return "finished"
     job = read_job(file, sets) if name is None else None
     asked = [(one, mode) for draft, mode in job or [_draft_and_mode(file, name, mode, sets)] for one in expand(draft)]
     from slm_lab.experiment.control import Options, prepare
@@ -34,7 +51,19 @@ def run_spec(
     def folder(number: int, draft: Draft) -> Path | None:
         return out / f"{number}_{safe_name(draft.name)}" if out and len(asked) > 1 else out
 
-    runs = [prepare(draft, mode, Options(folder(i, draft), workers, command)) for i, (draft, mode) in enumerate(asked)]
+    runs = [
+        prepare(draft, mode, Options(folder(i, draft), workers, ray, command)) for i, (draft, mode) in enumerate(asked)
+    ]
+    return launch_all(runs)
+
+
+def resume_run(folder: str, sets: Sequence[str], workers: int | None, ray: str | None) -> str:
+    from slm_lab.experiment.control import Options, Resumption
+
+    return launch_all([Resumption(find_run(folder), Options(None, workers, ray), sets=sets)])
+
+
+def launch_all(runs: Sequence["Launchable"]) -> str:
     statuses = []
     for run in runs:
         with terminal_observer() as observer:
@@ -42,6 +71,7 @@ def run_spec(
         print_result(result)
         statuses.append(result.status)
         if result.status == "interrupted":
+            print(f"Go on with: {shlex.join(['slm-lab', 'resume', str(shown(result.path))])}", file=sys.stderr)
             return result.status
     return "failed" if "failed" in statuses else "finished"
 
@@ -58,14 +88,30 @@ def _draft_and_mode(file: str, name: str | None, mode: str | None, sets: Sequenc
 
 def print_result(result: "Result") -> None:
     summary = result.folder.read_summary()
-    trial = summary.trials[summary.best_trial or 0]
-    if returns := trial.eval_returns:
+    if summary.mode == "search":
+        print_search(result)
+    elif returns := summary.trials[0].eval_returns:
         each = f" ({len(returns)} sessions: {', '.join(f'{value:.1f}' for value in returns)})" * (len(returns) > 1)
         print(f"Final evaluation return: {fmean(returns):.1f}{each}")
     if summary.status != "finished":
         print(f"Status: {summary.status}")
     print(f"Run folder: {shown(result.path)}")
     print(f"Report: {shown(result.report_path)}")
+
+
+def print_search(result: "Result") -> None:
+    from slm_lab.report.verdict_words import name_of, search_outcome, with_interval
+
+    summary = result.folder.read_summary()
+    print(search_outcome(summary))
+    for candidate in summary.verdict.candidates if summary.verdict else ():
+        params = {} if candidate.trial is None else summary.trials[candidate.trial].params
+        values = ", ".join(
+            f"{path}={value:.4g}" if isinstance(value, float) else f"{path}={value}" for path, value in params.items()
+        )
+        print(f"  {name_of(candidate.trial)}: {with_interval(candidate)}  {values}".rstrip())
+    if result.folder.best_spec.exists():
+        print(f"Best spec: {shown(result.folder.best_spec)}")
 
 
 def shown(path: Path) -> Path:

@@ -84,3 +84,9 @@ class NativeAtariGroup:
 
     def close(self) -> None:
         self.envs.close()
+
+    def save(self) -> Any:
+        return "ALE's vector cannot be saved; set env.native_vector to false for that"
+
+    def restore(self, state: Any) -> str | None:
+        return str(state)

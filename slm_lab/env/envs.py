@@ -1,6 +1,7 @@
 """The environments of one session, as its agent sees them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +44,15 @@ class Envs:
         for i in restarted:
             self._stacks[i], self.first[i] = self.slots.frame[i], True
         return restarted, finished
+
+    def save(self) -> dict[str, Any]:
+        return {"group": self.group.save(), "obs": self.obs, "mask": self.mask, "first": self.first}
+
+    def restore(self, state: dict[str, Any]) -> str | None:
+        """Go on from what `save` gave. If that cannot be done, returns the reason, and they must be reset."""
+        reason = self.group.restore(state["group"])
+        self.obs[:], self.mask[:], self.first[:] = state["obs"], state["mask"], state["first"]
+        return reason
 
     def close(self) -> None:
         self.group.close()

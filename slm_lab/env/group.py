@@ -1,7 +1,7 @@
 """What any way of stepping several environments offers."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -41,3 +41,9 @@ class Group(Protocol):
         """Step all, or at least the `active` ones. Returns where the agent starts afresh, and finished episodes."""
 
     def close(self) -> None: ...
+
+    def save(self) -> Any:
+        """The environments' state as plain data, or a string that says why they cannot be saved."""
+
+    def restore(self, state: Any) -> str | None:
+        """Go on from what `save` gave, after a reset. Returns the reason if that cannot be done."""

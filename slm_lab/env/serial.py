@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from slm_lab.env.attributes import Opaque
 from slm_lab.env.group import Episode, Slots
+from slm_lab.env.snapshot import make_restorable, restore_env, save_env
 from slm_lab.env.source import EnvSource
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.spaces import Spaces
@@ -14,7 +16,7 @@ from slm_lab.lib.spaces import Spaces
 class SerialGroup:
     def __init__(self, source: EnvSource, spaces: Spaces, slots: Slots, training: bool, first: int = 0) -> None:
         self.spaces, self.slots, self.first = spaces, slots, first  # the number of its first environment
-        self.envs = [source.make() for _ in slots.reward]
+        self.envs = [make_restorable(source.make()) if training else source.make() for _ in slots.reward]
         self.loses_lives = training and source.keys.life_loss_info
         self.scores, self.lengths, self.lives = [0.0] * len(self.envs), [0] * len(self.envs), [0] * len(self.envs)
         leaf, *others = spaces.obs.leaves
@@ -50,6 +52,24 @@ class SerialGroup:
     def close(self) -> None:
         for env in self.envs:
             env.close()
+
+    def save(self) -> Any:
+        try:
+            envs = [save_env(env) for env in self.envs]
+        except Opaque as reason:
+            return str(reason)
+        return {"envs": envs, "counts": [self.scores.copy(), self.lengths.copy(), self.lives.copy()]}
+
+    def restore(self, state: Any) -> str | None:
+        if isinstance(state, str):
+            return state
+        try:
+            for env, saved in zip(self.envs, state["envs"], strict=True):
+                restore_env(env, saved)
+        except Opaque as reason:
+            return str(reason)
+        self.scores, self.lengths, self.lives = state["counts"]
+        return None
 
     def _start(self, i: int, seed: int | None) -> None:
         obs, info = self.envs[i].reset(seed=seed)

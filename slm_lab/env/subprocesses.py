@@ -52,6 +52,12 @@ class SubprocessGroup:
         for child in self.children:
             child.close(patience=2)
 
+    def save(self) -> Any:
+        return self._call("save", [()] * len(self.children))
+
+    def restore(self, state: Any) -> str | None:
+        return next(filter(None, self._call("restore", [(part,) for part in state])), None)
+
     def _call(self, method: str, arguments: list[tuple[Any, ...]]) -> list[Any]:
         for child, own in zip(self.children, arguments, strict=True):
             child.send((method, own))
@@ -63,6 +69,24 @@ class SubprocessGroup:
             if isinstance(answer, RunError):
                 raise answer
         return answers
+
+
+class _Share(SerialGroup):
+    """Has its process's global generators to itself, and keeps them for environments that draw from them."""
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        random.seed(seeds[0])
+        np.random.seed(seeds[0] % 2**32)
+        super().reset(seeds)
+
+    def save(self) -> Any:
+        return super().save(), random.getstate(), np.random.get_state(legacy=False)
+
+    def restore(self, state: Any) -> str | None:
+        reason = super().restore(state[0])
+        random.setstate(state[1])
+        np.random.set_state(state[2])
+        return reason
 
 
 def _shared_slots(fd: int, spaces: Spaces, count: int) -> Slots:
@@ -81,10 +105,7 @@ def _serve(
         while True:
             method, arguments = connection.recv()
             try:
-                if method == "reset":  # for environments that draw from the global generators
-                    random.seed(arguments[0][0])
-                    np.random.seed(arguments[0][0] % 2**32)
-                group = group or SerialGroup(source, spaces, slots, training, first=share.start)
+                group = group or _Share(source, spaces, slots, training, first=share.start)
                 answer = getattr(group, method)(*arguments)
             except Exception as error:
                 answer = RunError(str(error) if isinstance(error, RunError) else describe(error))

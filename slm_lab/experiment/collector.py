@@ -93,10 +93,17 @@ class Collector:
             where = f"environment {env} of {self.name}, at frame {frame + (row + 1) * self.envs.count}"
             raise RunError(f"the {name} is {value} in {where}")
 
+    def restart(self, seeds: list[int]) -> bool:
+        """Begin new episodes, ending the old ones as a time limit would. False if their last rows are gone already."""
+        self.envs.reset(seeds)
+        self.actor.state[:] = 0
+        self._buffer.truncated[max(self._rows - 1, 0) : self._rows] = True
+        return self._rows > 0
+
     def state_dict(self) -> dict[str, Any]:
         rollout = self._buffer.map(lambda field: field[: self._rows])._asdict()
         sizes = {"frame": self.frame, "ended": self._ended, "capacity": len(self._buffer.reward)}
-        return sizes | {"rollout": rollout, "actor": self.actor.state_dict()}
+        return sizes | {"rollout": rollout, "actor": self.actor.state_dict(), "envs": self.envs.save()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.frame, self._ended, self._rows = state["frame"], state["ended"], len(state["rollout"]["reward"])

@@ -1,22 +1,30 @@
-"""Running a spec from Python: `Session`, `Trial`, and `run`, which the command line calls too."""
+"""Running a spec from Python: `Session`, `Trial`, `Experiment`, and the functions that the command line calls too."""
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
+
 from slm_lab.experiment.observer import Observer
-from slm_lab.experiment.pool import Executor, InProcess, Pool, Together
+from slm_lab.experiment.pool import Executor, InProcess, Pool
 from slm_lab.experiment.record import start_record
+from slm_lab.experiment.resume import check_resumable, record_length, search_to_resume, spec_to_resume
 from slm_lab.experiment.run import Run, combined
 from slm_lab.lib.errors import InputError, RunError, match_name, suggest
-from slm_lab.lib.run_folder import RunFolder
+from slm_lab.lib.files import write_json
+from slm_lab.lib.run_folder import RunFolder, find_run
+from slm_lab.lib.summary import TrialSummary
 from slm_lab.report.result import Result
 from slm_lab.spec.draft import Draft, SpecSource, blame, load_draft
-from slm_lab.spec.plan import default_workers, make_plan
+from slm_lab.spec.model import Spec
+from slm_lab.spec.plan import check_resources, default_workers, make_plan
 from slm_lab.spec.resolve import resolve
+from slm_lab.spec.search import Search, read_search
 
-MODES = ("train", "dev")
 Folder = str | os.PathLike[str]
 
 
@@ -26,77 +34,206 @@ class Options:
 
     out: Folder | None = None
     workers: int | None = None
+    ray: str | None = None  # local, auto or an address
     command: str | None = None
 
+    def __post_init__(self) -> None:
+        if self.workers is not None and self.workers < 1:
+            raise InputError(f"workers must be at least 1, not {self.workers}")
 
-class Trial:
-    """The sessions of one spec, in worker processes. The spec is checked here, and nothing is written until `run`."""
+    def processes(self, spec: Spec, sessions: int) -> int:
+        return min(self.workers or default_workers(spec, sessions), sessions)
 
-    mode = "train"
+    def executor(self, spec: Spec, sessions: int) -> Executor:
+        if self.ray is None:
+            return Pool(self.processes(spec, sessions))
+        from slm_lab.experiment.cluster import Cluster
+
+        return Cluster(self.ray, spec, min(self.workers or sessions, sessions))
+
+
+class Launchable(ABC):
+    """Something to run. Making one checks it, and nothing is written until it is launched."""
+
+    @abstractmethod
+    def launch(self, observer: Observer | None = None) -> Result:
+        """Run, and return the run however it ended."""
+
+
+class _NewRun(Launchable):
+    mode: str
+    spec: Spec
+    notices: Sequence[str]
 
     def __init__(self, spec: SpecSource | Draft, out: Folder | None = None, *, options: Options | None = None) -> None:
-        draft = self._adapt(spec if isinstance(spec, Draft) else load_draft(spec))
         self.options = options or Options(out)
-        self.spec = resolve(draft)
-        self.workers = min(self.options.workers or default_workers(self.spec), self.spec.meta.max_session)
+        draft = spec if isinstance(spec, Draft) else load_draft(spec)
         with blame(draft.origin):
-            self.plan = make_plan(self.spec, parallel=self.workers)
-        self.result: Result | None = None
+            self._check(draft)
+
+    def launch(self, observer: Observer | None = None) -> Result:
+        observer = observer or Observer()
+        for notice in self.notices:
+            observer.notice(notice)
+        with closing(self._executor()) as executor:
+            folder = RunFolder.create(self.spec.name, self.options.out)
+            with folder.locked():
+                summary = start_record(folder, self.spec, self.mode, self.options.command)
+                self.result = self._start(Run(folder, summary, executor, observer))
+        return self.result
+
+    @abstractmethod
+    def _check(self, draft: Draft) -> None: ...
+
+    @abstractmethod
+    def _executor(self) -> Executor: ...
+
+    @abstractmethod
+    def _start(self, run: Run) -> Result: ...
+
+
+class Trial(_NewRun):
+    """The sessions of one spec, in worker processes."""
+
+    mode = "train"
 
     def run(self) -> dict[str, Any]:
         """Train, and return the trial's scalar metrics. Raises `RunError` if a session fails."""
         return _finished(self.launch()).metrics()
 
-    def launch(self, observer: Observer | None = None) -> Result:
-        """Train, and return the run however it ended."""
-        observer = observer or Observer()
-        for notice in self.plan.notices:
-            observer.notice(notice)
-        folder = RunFolder.create(self.spec.name, self.options.out)
-        run = Run(folder, start_record(folder, self.spec, self.mode, self.options.command), self._executor(), observer)
-        trial = run.add_trial(self.spec, self.plan.compiled)
-        with run.open():
-            run.execute(run.tasks(trial, self.spec))
-            run.summary.status = combined([trial.status])
-        self.result = Result(folder.path)
-        self.result.write_outputs()
-        return self.result
-
-    def _adapt(self, draft: Draft) -> Draft:
-        return draft
+    def _check(self, draft: Draft) -> None:
+        self.spec = spec = resolve(draft)
+        self.plan = make_plan(
+            spec, parallel=1 if self.options.ray else self.options.processes(spec, spec.meta.max_session)
+        )
+        self.notices = self.plan.notices
 
     def _executor(self) -> Executor:
-        return Together() if self.spec.meta.distributed else Pool(self.workers)
+        return self.options.executor(self.spec, self.spec.meta.max_session)
+
+    def _start(self, run: Run) -> Result:
+        run.summary.trials.append(trial := TrialSummary(index=0))
+        run.set_up(trial, self.spec, self.plan.compiled)
+        return _train(run, self.spec)
 
 
 class Session(Trial):
-    """One seed, in this process."""
+    """One seed, in this process, where a debugger can see it."""
 
+    mode = "dev"
     index = 0
 
     def run(self) -> dict[str, Any]:
         """Train, and return the session's metrics: `scalar` figures, and `local` ones for each row."""
         return _finished(self.launch()).session_metrics()
 
-    def _adapt(self, draft: Draft) -> Draft:
-        return draft.with_values({"meta.max_session": 1})
+    def _check(self, draft: Draft) -> None:
+        if self.options.ray:
+            raise InputError("dev mode runs in this process, so it takes no --ray")
+        super()._check(draft.with_values({"meta.max_session": 1}))
 
     def _executor(self) -> Executor:
         return InProcess()
 
 
-class _DevSession(Session):
-    mode = "dev"
+class Experiment(_NewRun):
+    """The trials of a spec's `search`, and the check of the best on fresh seeds."""
+
+    mode = "search"
+
+    def run(self) -> pd.DataFrame:
+        """Search, and return a row for each trial. Raises `RunError` if no trial finishes."""
+        return _finished(self.launch()).experiment_df
+
+    def _check(self, draft: Draft) -> None:
+        self.search = search = read_search(draft)
+        self.spec = spec = search.base
+        if not self.options.ray:
+            check_resources(spec)
+        waiting = spec.meta.search_generation * spec.meta.max_session if search.rungs else 0
+        parallel = 1 if self.options.ray else max(self.options.processes(spec, _sessions_in(search)), waiting)
+        self.notices = (*make_plan(spec, search.trials, parallel).notices, *search.notices)
+
+    def _executor(self) -> Executor:
+        return self.options.executor(self.spec, _sessions_in(self.search))
+
+    def _start(self, run: Run) -> Result:
+        write_json(
+            run.folder.search_spec,
+            {self.spec.name: self.search.draft.with_values({"meta.random_seed": run.summary.random_seed}).body},
+        )
+        run.summary.best_trial, run.summary.objective = None, self.spec.meta.search_objective
+        return _search(run, self.search)
 
 
-def prepare(draft: Draft, mode: str, options: Options) -> Trial:
+class Resumption(Launchable):
+    """A run folder to go on with. Where a spec is given too, it must be the one that the run has."""
+
+    def __init__(
+        self, folder: RunFolder, options: Options, draft: Draft | None = None, sets: Sequence[str] = ()
+    ) -> None:
+        self.folder, self.options, summary = folder, options, folder.read_summary()
+        self.search = search_to_resume(folder, summary, draft, sets) if summary.mode == "search" else None
+        self.spec = self.search.base if self.search else spec_to_resume(folder, summary, draft, sets)
+
+    def launch(self, observer: Observer | None = None) -> Result:
+        folder, spec, search, observer = self.folder, self.spec, self.search, observer or Observer()
+        with folder.locked():
+            summary = folder.read_summary()
+            longer = not search and any(session.frames < spec.session_frames for session in summary.trials[0].sessions)
+            if summary.status == "finished" and not longer and folder.report.exists():
+                observer.notice("This run is finished." + " To go on, add --set env.max_frame=N." * (not search))
+                return Result(folder.path)
+            for notice in () if search else check_resumable(folder, summary.trials[0], spec):
+                observer.notice(notice)
+            with closing(
+                self.options.executor(spec, _sessions_in(search) if search else spec.meta.max_session)
+            ) as executor:
+                run = Run(folder, summary, executor, observer)
+                if search:
+                    return _search(run, search)
+                record_length(folder, spec)
+                return _train(run, spec)
+
+
+def _sessions_in(search: Search) -> int:
+    meta = search.base.meta
+    return max(search.trials * meta.max_session, search.checked * meta.search_confirm.sessions)
+
+
+def _train(run: Run, spec: Spec) -> Result:
+    with run.open():
+        run.execute(run.tasks(trial := run.summary.trials[0], spec))
+        run.summary.status = combined([trial.status])
+    return _with_outputs(run)
+
+
+def _search(run: Run, search: Search) -> Result:
+    from slm_lab.experiment.search import SearchRun
+
+    with run.open():
+        SearchRun(run, search).complete()
+    return _with_outputs(run)
+
+
+def _with_outputs(run: Run) -> Result:
+    run.executor.close()
+    result = Result(run.folder.path)
+    result.write_outputs()
+    return result
+
+
+def prepare(draft: Draft, mode: str, options: Options) -> Launchable:
     """Check everything about a run, and start nothing."""
-    known = match_name(mode, MODES)
-    if known is None:
-        raise InputError(f"there is no mode '{mode}'. {suggest(mode, MODES)}")
-    if options.workers is not None and options.workers < 1:
-        raise InputError(f"workers must be at least 1, not {options.workers}")
-    return (_DevSession if known == "dev" else Trial)(draft, options=options)
+    kinds: dict[str, type[_NewRun]] = {kind.mode: kind for kind in (Trial, Session, Experiment)}
+    word, at, path = mode.partition("@")
+    if (known := match_name(word, kinds)) is None or (at and not path):
+        raise InputError(f"there is no mode '{mode}'. {suggest(mode, [*kinds, 'train@DIR', 'enjoy@DIR', 'eval@DIR'])}")
+    if not path:
+        return kinds[known](draft, options=options)
+    if options.out is not None:
+        raise InputError(f"{mode} goes on in that folder, so it takes no --out")
+    return Resumption(find_run(path, draft.name), options, draft)
 
 
 def run(
@@ -107,17 +244,25 @@ def run(
     *,
     sets: Sequence[str] = (),
     workers: int | None = None,
+    ray: str | None = None,
 ) -> Result:
     """Run a spec, as `slm-lab run` does. Raises `InputError` for a bad spec and `RunError` if the run fails."""
-    return _finished(prepare(load_draft(spec_dict_or_path, name, sets), mode, Options(out, workers)).launch())
+    return _finished(prepare(load_draft(spec_dict_or_path, name, sets), mode, Options(out, workers, ray)).launch())
+
+
+def resume(
+    run_dir: Folder, *, max_frame: int | None = None, workers: int | None = None, ray: str | None = None
+) -> Result:
+    """Go on with a run, as `slm-lab resume` does: to its end, or to a larger `max_frame`."""
+    sets = [] if max_frame is None else [f"env.max_frame={max_frame}"]
+    return _finished(Resumption(find_run(os.fspath(run_dir)), Options(None, workers, ray), sets=sets).launch())
 
 
 def _finished(result: Result) -> Result:
-    if result.status == "interrupted":
-        raise KeyboardInterrupt
-    if result.status == "failed":
-        errors = dict.fromkeys(
-            s["error"] for trial in result.summary["trials"] for s in trial["sessions"] if s["error"]
-        )
+    summary = result.folder.read_summary()
+    if summary.status == "interrupted":
+        raise KeyboardInterrupt(f"go on with slm_lab.resume({str(result.path)!r})")
+    if summary.status == "failed":
+        errors = dict.fromkeys(trial.error for trial in summary.trials if trial.error)
         raise RunError(f"the run in {result.path} failed: {'; '.join(errors)}")
     return result

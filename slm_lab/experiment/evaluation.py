@@ -1,6 +1,7 @@
 """Whole episodes on environments of their own, which leave training untouched."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -26,21 +27,24 @@ class Evaluator:
         self, spec: Spec, algorithm: Algorithm, seed: int, episodes: int, sample: bool = False, most_envs: int = 10
     ) -> None:
         self.spec, self.seed, self.episodes = spec, derive(seed, "evaluation"), episodes
-        with GlobalStreams(self.seed).active():
-            self.envs = Envs(spec.source, spec.spaces, min(episodes, most_envs), training=False)
+        self.count = min(episodes, most_envs)
         generator = torch_stream(self.seed, "actions", algorithm.setup.device) if sample else None
-        self.actor = Actor(algorithm, self.envs.count, generator)
+        self.actor = Actor(algorithm, self.count, generator)
 
     def run(self, heartbeat: Callable[[], None] = lambda: None) -> list[Episode]:
         """`heartbeat` is called at every step, and may raise to stop the evaluation."""
         return [episode for wave in self.waves(heartbeat) for episode in wave]
 
-    def waves(self, heartbeat: Callable[[], None]) -> Iterator[list[Episode]]:
+    def waves(self, heartbeat: Callable[[], None]) -> Generator[list[Episode], None, None]:
+        """The environments are new each time, so that no evaluation depends on an earlier one."""
         streams = GlobalStreams(self.seed)
-        for start in range(0, self.episodes, self.envs.count):
-            with streams.active():
-                wave = self._play(start, heartbeat)
-            yield wave
+        with streams.active():
+            self.envs = Envs(self.spec.source, self.spec.spaces, self.count, training=False)
+        with closing(self.envs):
+            for start in range(0, self.episodes, self.count):
+                with streams.active():
+                    wave = self._play(start, heartbeat)
+                yield wave
 
     def _play(self, start: int, heartbeat: Callable[[], None]) -> list[Episode]:
         envs, actor, limit = self.envs, self.actor, self.spec.meta.eval_max_t
@@ -62,20 +66,15 @@ class Evaluator:
             raise RunError(f"a reward is NaN or infinite in an evaluation on {self.spec.env.name}")
         return sorted(played)
 
-    def close(self) -> None:
-        self.envs.close()
-
 
 def random_return(spec: Spec, algorithm: Algorithm, heartbeat: Callable[[], None]) -> float:
     """The mean return of random play: 100 episodes, or fewer once they have taken 20,000 frames."""
     baseline = Random(AlgorithmKeys(name="Random"), replace(algorithm.setup, compiler=Compiler()))
     evaluator = Evaluator(spec, baseline, 0, _BASELINE_EPISODES, most_envs=1 if spec.spaces.obs.has_images else 5)
     played: list[Episode] = []
-    try:
-        for wave in evaluator.waves(heartbeat):
+    with closing(evaluator.waves(heartbeat)) as waves:
+        for wave in waves:
             played += wave
             if sum(episode.length for episode in played) >= min(_BASELINE_FRAMES, spec.env.max_frame):
                 break
-    finally:
-        evaluator.close()
     return float(np.mean([episode.score for episode in played]))

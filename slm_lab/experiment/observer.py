@@ -1,14 +1,22 @@
 """How a run tells its caller what is happening. The command line draws progress bars with one of these."""
 
 import logging
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from slm_lab.experiment.session import Progress
     from slm_lab.lib.run_folder import RunFolder
-    from slm_lab.lib.summary import SessionSummary
+    from slm_lab.lib.summary import SessionSummary, Summary, TrialSummary
 
 logger = logging.getLogger("slm_lab")
+
+
+class SearchProgress(NamedTuple):
+    trial: "TrialSummary"  # that has just ended
+    done: int
+    total: int
+    best: "TrialSummary | None"
+    seconds_left: float | None
 
 
 class Observer:
@@ -25,7 +33,7 @@ class Observer:
     def say(self, text: str) -> None:
         logger.warning(text)
 
-    def run_started(self, folder: "RunFolder") -> None:
+    def run_started(self, folder: "RunFolder", summary: "Summary") -> None:
         pass
 
     def session_started(self, key: tuple[int, int], frames: int) -> None:
@@ -35,4 +43,7 @@ class Observer:
         pass
 
     def session_ended(self, key: tuple[int, int], summary: "SessionSummary") -> None:
+        pass
+
+    def trial_ended(self, progress: SearchProgress) -> None:
         pass

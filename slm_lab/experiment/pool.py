@@ -54,6 +54,16 @@ class Pool:
         self._started = 0
 
     def run(self, tasks: Sequence[Task], observer: Observer, stopping: Callable[[], bool]) -> Iterator[Outcome]:
+        yield from self._run_apart([task for task in tasks if not task.distributed], observer, stopping)
+        for group in groups_of([task for task in tasks if task.distributed]):
+            fd = open_shared()
+            try:
+                with closing(Pool(len(group), fds=[fd])) as pool:
+                    yield from pool._run_apart([replace(task, shared_memory=fd) for task in group], observer, stopping)
+            finally:
+                os.close(fd)
+
+    def _run_apart(self, tasks: Sequence[Task], observer: Observer, stopping: Callable[[], bool]) -> Iterator[Outcome]:
         waiting, busy, frames = list(tasks), dict[Any, Task](), dict[Key, int]()
         asked_to_stop = False
         while busy or (waiting and not stopping()):
@@ -107,18 +117,6 @@ class Pool:
             )
 
 
-class Together:
-    """Runs distributed trials, one after another, each with all of its sessions at once on one shared model."""
-
-    def run(self, tasks: Sequence[Task], observer: Observer, stopping: Callable[[], bool]) -> Iterator[Outcome]:
-        for _, sessions in groupby(tasks, key=lambda task: task.seat.trial):
-            fd = open_shared()
-            group = [replace(task, shared_memory=fd) for task in sessions]
-            try:
-                with closing(Pool(len(group), fds=[fd])) as pool:
-                    yield from pool.run(group, observer, stopping)
-            finally:
-                os.close(fd)
-
-    def close(self) -> None:
-        pass
+def groups_of(tasks: Sequence[Task]) -> list[list[Task]]:
+    """What must run at once on one machine: the sessions of a distributed trial, or else each task alone."""
+    return [list(group) for _, group in groupby(tasks, lambda task: task.key[: 1 if task.distributed else 2])]

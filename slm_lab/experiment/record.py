@@ -28,9 +28,10 @@ def start_record(folder: RunFolder, spec: Spec, mode: str, command: str | None) 
     return Summary(
         name=spec.name,
         mode=mode,
+        first_max_frame=spec.env.max_frame,
         repeats_exactly=not spec.asynchronous,
         random_seed=spec.meta.random_seed or 0,
-        started=datetime.now().astimezone().isoformat(timespec="seconds"),
+        started=datetime.now().astimezone().isoformat(timespec="milliseconds"),
         command=command,
         git_commit=_git_commit(spec.folder),
         versions=versions,

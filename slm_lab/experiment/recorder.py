@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import os
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 
 from slm_lab.env.group import Episode
 from slm_lab.experiment.collector import Finished
+from slm_lab.lib.errors import InputError
 from slm_lab.lib.run_folder import RunFolder
 
 # SLM Lab's columns, which every table has whatever the algorithm.
@@ -27,7 +29,7 @@ class Table:
         self.path, self.columns = path, list(dict.fromkeys(columns))
         self.size = 0  # bytes that belong to this run: anything after them is from a run that was lost
 
-    def append(self, rows: Iterable[Mapping[str, Any]]) -> None:
+    def append(self, rows: Iterable[Mapping[str, Any]], durable: bool = False) -> None:
         text = io.StringIO()
         writer = csv.DictWriter(text, self.columns, lineterminator="\n")
         if not self.size:
@@ -36,6 +38,9 @@ class Table:
         with self.path.open("ab") as file:
             file.truncate(self.size)
             self.size += file.write(text.getvalue().encode())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
 
 
 class Recorder:
@@ -51,11 +56,20 @@ class Recorder:
         self.episodes = self.last_length = 0
         self.scores: deque[float] = deque(maxlen=_WINDOW)
         self.row_rewards: dict[str, deque[float]] = {mode: deque(maxlen=_WINDOW) for mode in ("train", "eval")}
+        self.late_evaluations: list[tuple[float, float]] = []  # frame and return, in the last quarter so far
         self.bins: list[list[float]] = []  # last frame, episodes, total return and total length
 
     @property
     def recent_return(self) -> float | None:
         return fmean(self.scores) if self.scores else None
+
+    @property
+    def moving_average(self) -> float | None:
+        return fmean(self.row_rewards["train"]) if self.row_rewards["train"] else self.recent_return
+
+    @property
+    def late_evaluation(self) -> float | None:
+        return fmean(score for _, score in self.late_evaluations) if self.late_evaluations else None
 
     def add_episodes(self, finished: Iterable[Finished]) -> None:
         for frame, score, length in finished:
@@ -79,6 +93,8 @@ class Recorder:
         scores = [episode.score for episode in played]
         more = {"t": fmean(episode.length for episode in played), "total_reward_std": pstdev(scores)}
         self._write("eval", fmean(scores), more | dict(values))
+        self.late_evaluations.append((values["frame"], fmean(scores)))
+        self.late_evaluations = [one for one in self.late_evaluations if one[0] > 0.75 * values["frame"]]
 
     def _write(self, mode: str, reward: float, values: Mapping[str, float]) -> None:
         rewards = self.row_rewards[mode]
@@ -94,17 +110,20 @@ class Recorder:
             "scores": list(self.scores),
             "row_rewards": {mode: list(rewards) for mode, rewards in self.row_rewards.items()},
             "bins": self.bins,
+            "late_evaluations": self.late_evaluations,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, table in self.tables.items():
             table.size = state["sizes"][name]
+            if not table.path.is_file() or table.path.stat().st_size < table.size:
+                raise InputError(f"{table.path} has lost rows since the checkpoint, so the run cannot go on")
         self.episodes, self.last_length = state["counts"]
         self.scores = deque(state["scores"], _WINDOW)
         self.row_rewards = {mode: deque(rewards, _WINDOW) for mode, rewards in state["row_rewards"].items()}
-        self.bins = state["bins"]
+        self.bins, self.late_evaluations = state["bins"], state["late_evaluations"]
 
-    def flush(self) -> None:
+    def flush(self, durable: bool = False) -> None:
         """Make the files hold exactly what has been recorded."""
         for table in self.tables.values():
-            table.append([])
+            table.append([], durable)

@@ -1,9 +1,9 @@
-"""Running the sessions of one spec to their end, and keeping the run folder true while they go."""
+"""Handing out the sessions of a run, and keeping its summary true while they go."""
 
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 from slm_lab.experiment.observer import Observer
 from slm_lab.experiment.pool import Executor
@@ -23,22 +23,22 @@ class Run:
     def __init__(self, folder: RunFolder, summary: Summary, executor: Executor, observer: Observer) -> None:
         self.folder, self.summary, self.executor, self.observer = folder, summary, executor, observer
         self.stopping: Callable[[], bool] = lambda: False
+        self.on_trial_end: Callable[[TrialSummary], None] = lambda trial: None
 
     @contextmanager
     def open(self) -> Iterator[None]:
-        """However the block ends, the workers are gone and summary.json says what happened."""
+        """However the block ends, summary.json says what happened."""
         self.summary.status = "running"
-        self.save()
-        self.observer.run_started(self.folder)
+        self.observer.run_started(self.folder, self.summary)
         try:
-            with closing(self.executor), _stop_requests() as self.stopping:
+            with _stop_requests() as self.stopping:
                 yield
         except KeyboardInterrupt:
             self.summary.status = "interrupted"
         finally:
             if self.summary.status == "running":
                 self.summary.status = "interrupted" if self.stopping() else "failed"
-            for trial in self.summary.trials:
+            for trial in (*self.summary.trials, *self.summary.checks):
                 for session in trial.sessions:
                     session.status = "interrupted" if session.status == "running" else session.status
                 trial.status = "interrupted" if trial.status == "running" else trial.status
@@ -47,36 +47,40 @@ class Run:
     def save(self) -> None:
         self.folder.write_summary(self.summary)
 
-    def add_trial(self, spec: Spec, compiled: bool) -> TrialSummary:
-        index, root = len(self.summary.trials), spec.meta.random_seed or 0
-        sessions = [SessionSummary(index=i, seed=derive(root, "session", i)) for i in range(spec.meta.max_session)]
-        self.summary.trials.append(trial := TrialSummary(index=index, compiled=compiled, sessions=sessions))
-        save_trial_spec(self.folder, index, spec)
-        return trial
+    def set_up(self, trial: TrialSummary, spec: Spec, compiled: bool) -> None:
+        seeds = [derive(spec.meta.random_seed or 0, "session", i) for i in range(spec.meta.max_session)]
+        trial.compiled, trial.sessions = compiled, [SessionSummary(index=i, seed=seed) for i, seed in enumerate(seeds)]
+        save_trial_spec(self.folder, trial.index, spec)
 
-    def tasks(self, trial: TrialSummary, spec: Spec) -> list[Task]:
-        """The work that the trial has left."""
-        packed, frames = PackedSpec.of(spec), spec.session_frames
+    def tasks(self, trial: TrialSummary, spec: Spec, frame: int | None = None, last: bool = True) -> list[Task]:
+        """What takes the trial's sessions to `frame`, or to their end. A search gives up on a session that failed."""
+        packed, frame = PackedSpec.of(spec), frame or spec.session_frames
         return [
-            Task(packed, self.folder, Seat(trial.index, session.index, session.seed, trial.compiled), frames)
+            Task(packed, self.folder, Seat(trial.index, session.index, session.seed, trial.compiled), frame, last)
             for session in trial.sessions
-            if session.status != "finished" or session.frames < frames
+            if session.status != "finished" or session.frames < frame
+            if session.status != "failed" or self.summary.mode != "search"
         ]
 
     def execute(self, tasks: Sequence[Task]) -> None:
-        trials = self.summary.trials
+        if not tasks or self.stopping():
+            return
         for task in tasks:
-            trials[task.seat.trial].status = trials[task.seat.trial].sessions[task.seat.session].status = "running"
+            trial = self.summary.trial(task.seat.trial)
+            trial.status = trial.sessions[task.seat.session].status = "running"
             self.observer.session_started(task.key, task.frame)
         self.save()
         for task, outcome in self.executor.run(tasks, self.observer, self.stopping):
-            trial = trials[task.seat.trial]
+            trial = self.summary.trial(task.seat.trial)
             trial.sessions[task.seat.session] = outcome
             trial.status = combined([session.status for session in trial.sessions])
-            self.save()
+            trial.error = next((session.error for session in trial.sessions if session.error), None)
             self.observer.session_ended(task.key, outcome)
             if outcome.error:
                 self.observer.notice(f"{self.folder.prefix(*task.key)} failed: {outcome.error}")
+            if trial.status in ("finished", "failed"):
+                self.on_trial_end(trial)
+            self.save()
 
 
 def combined(statuses: Sequence[str]) -> Status:

@@ -1,5 +1,6 @@
 """One seed of one spec. It owns the loop, and the unit of work is to advance it to a frame."""
 
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from slm_lab.experiment.actors import ActorLearner, LaggedTrainer
+from slm_lab.experiment.checkpoint import Checkpoints
 from slm_lab.experiment.evaluation import Evaluator, random_return
 from slm_lab.experiment.hogwild import Hogwild
 from slm_lab.experiment.recorder import Recorder
@@ -18,10 +20,11 @@ from slm_lab.experiment.trainer import Driver, Trainer
 from slm_lab.experiment.weights import copy_of, digest, save_weights
 from slm_lab.kernel import Compiler
 from slm_lab.lib.run_folder import RunFolder
-from slm_lab.lib.seeds import GlobalStreams
+from slm_lab.lib.seeds import GlobalStreams, read_globals
 from slm_lab.lib.summary import SessionSummary
 from slm_lab.spec.model import Spec
 
+logger = logging.getLogger(__name__)
 _HEARTBEAT = 0.1  # seconds
 
 
@@ -46,13 +49,17 @@ class Interrupted(BaseException):
 
 
 class LiveSession:
-    def __init__(self, spec: Spec, folder: RunFolder, seat: Seat) -> None:
+    def __init__(self, spec: Spec, folder: RunFolder, seat: Seat, baselines: dict[str, float] | None = None) -> None:
         self.spec, self.folder, self.seat = spec, folder, seat
+        self._baselines = {} if baselines is None else baselines
         self.on_progress: Callable[[Progress], None] = lambda progress: None
         self.streams = GlobalStreams(seat.seed)
         self.compiler = Compiler(seat.compiled, strict=spec.meta.compile is True)
         self.seconds: defaultdict[str, float] = defaultdict(float)
-        self.logged = self.evaluated = 0  # the frames of the last rows
+        self.logged = self.evaluated = self.saved = 0  # the frames of the last rows and checkpoint
+        self.checkpoints = checkpoints_of(spec, folder, seat)
+        self._best_weights: dict[str, torch.Tensor] | None = None
+        self._finishing = False
         self.summary = SessionSummary(index=seat.session, seed=seat.seed, status="running")
         self._next_heartbeat = self._clock = 0.0
         with self._working("start"):
@@ -61,7 +68,13 @@ class LiveSession:
             self.evaluator = Evaluator(spec, self.algorithm, seat.seed, spec.meta.eval_episodes)
         columns = [*self.algorithm.settings(), *self.algorithm.metrics]
         self.recorder = Recorder(folder, seat.trial, seat.session, columns, spec.env.num_envs, spec.meta.log_frequency)
-        self.recorder.flush()
+        try:
+            if state := self.checkpoints.load():
+                self._restore(state)
+            self.recorder.flush()
+        except BaseException:
+            self.close()
+            raise
 
     @property
     def frame(self) -> int:
@@ -76,22 +89,39 @@ class LiveSession:
         meta = self.spec.meta
         with self._working("train"):
             if self.seat.session == 0 and self.summary.random_return is None:
-                self.summary.random_return = random_return(self.spec, self.algorithm, self._heartbeat)
-                self._charge("evaluate")
+                self._measure_random_play()
             while True:
                 next_row = _next_multiple(self.logged, meta.log_frequency)
                 next_evaluation = _next_multiple(self.evaluated, meta.eval_frequency)
-                self._train(min(frame, next_row, next_evaluation))
+                next_checkpoint = _next_multiple(self.saved, meta.checkpoint_frequency)
+                self._train(min(frame, next_row, next_evaluation, next_checkpoint))
                 if self.frame >= next_row:
                     self._log()
                 if self.frame >= next_evaluation:
                     self._evaluate()
                 if self.frame >= frame:
                     break
+                if self.frame >= next_checkpoint:
+                    self._save()
         return self.summarise()
 
+    def judge(self) -> SessionSummary:
+        """Make sure that the present weights have been evaluated."""
+        with self._working("train"):
+            if self.evaluated < self.frame:
+                self._evaluate()
+        return self.summarise()
+
+    def save(self) -> None:
+        """Write a checkpoint, unless the closing rows have begun: a longer run must go on from before those."""
+        if not self._finishing:
+            with self._working("train"):
+                self._save()
+
     def finish(self) -> SessionSummary:
-        """Write the last rows, evaluate the final weights and save them."""
+        """Write a checkpoint and the last rows, evaluate the final weights and save them."""
+        self.save()
+        self._finishing = True
         with self._working("train"):
             if self.logged < self.frame:
                 self._log()
@@ -111,6 +141,8 @@ class LiveSession:
                 "frames": self.frame,
                 "fps": self._fps(),
                 "train_return": self.recorder.recent_return,
+                "total_reward_ma": self.recorder.moving_average,
+                "late_eval_return": self.recorder.late_evaluation,
                 "weights_digest": digest(self.algorithm.weights()),
                 "seconds": {name: round(value, 3) for name, value in seconds.items()},
             }
@@ -118,7 +150,44 @@ class LiveSession:
 
     def close(self) -> None:
         self.trainer.close()
-        self.evaluator.close()
+
+    def _save(self) -> None:
+        self._charge("train")
+        self.recorder.flush(durable=True)
+        self.saved = self.frame
+        self.checkpoints.save(
+            {
+                "algorithm": self.algorithm.state_dict(),
+                "trainer": self.trainer.state_dict(),
+                "recorder": self.recorder.state_dict(),
+                "streams": read_globals(),
+                "summary": self.summary.model_dump(),
+                "best_weights": self._best_weights,
+                "marks": [self.logged, self.evaluated, self.saved],
+                "seconds": dict(self.seconds),
+            }
+        )
+        self._charge("checkpoint")
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        with self._working("start"):
+            self.algorithm.load_state_dict(state["algorithm"])
+            self.trainer.load_state_dict(state["trainer"])
+        self.recorder.load_state_dict(state["recorder"])
+        self.streams.state, self.summary = state["streams"], SessionSummary(**state["summary"])
+        self.logged, self.evaluated, self.saved = state["marks"]
+        for activity, seconds in state["seconds"].items():
+            self.seconds[activity] += seconds
+        self._keep_best(state["best_weights"])
+        if self.trainer.inexact:
+            note = f"Resumed at frame {self.frame:,} with new episodes: the environments could not be restored exactly"
+            self.summary.notes.append(f"{note} ({self.trainer.inexact}).")
+            logger.warning(self.summary.notes[-1])
+
+    def _keep_best(self, weights: dict[str, torch.Tensor] | None) -> None:
+        self._best_weights, path = weights, self.folder.weights(*self.seat[:2], best=True)
+        if weights is not None:
+            save_weights(weights, path)
 
     def _train(self, frame: int) -> None:
         trainer = self.trainer
@@ -129,6 +198,12 @@ class LiveSession:
                 self._charge("start")
             self.recorder.add_episodes(trainer.take_episodes())
             self._heartbeat("train")
+
+    def _measure_random_play(self) -> None:
+        if (env := f"{self.spec.env!r} {self.spec.meta.eval_max_t}") not in self._baselines:
+            self._baselines[env] = random_return(self.spec, self.algorithm, self._heartbeat)
+        self.summary.random_return = self._baselines[env]
+        self._charge("evaluate")
 
     def _log(self) -> None:
         self.recorder.write_training_row(self._counters() | self.algorithm.settings() | self.algorithm.meter.drain())
@@ -142,7 +217,7 @@ class LiveSession:
         summary.eval_return = score = fmean(episode.score for episode in played)
         if summary.best_eval_return is None or score >= summary.best_eval_return:
             summary.best_eval_return, summary.best_frame = score, self.frame
-            save_weights(copy_of(self.algorithm.weights()), self.folder.weights(*self.seat[:2], best=True))
+            self._keep_best(copy_of(self.algorithm.weights()))
         self._charge("evaluate")
 
     def _counters(self) -> dict[str, Any]:
@@ -177,6 +252,12 @@ class LiveSession:
         finally:
             self._charge(activity)
             torch.set_num_threads(threads)
+
+
+def checkpoints_of(spec: Spec, folder: RunFolder, seat: Seat) -> Checkpoints:
+    identity: dict[str, Any] = spec.to_dict() | {"seed": seat.seed}
+    del identity["env"]["max_frame"]
+    return Checkpoints(folder, seat.trial, seat.session, identity)
 
 
 def _driver_for(spec: Spec) -> type[Driver]:

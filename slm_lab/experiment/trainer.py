@@ -33,6 +33,7 @@ class Driver(ABC):
         self.frame = 0
         self.finished: list[Finished] = []
         self.update_seconds = 0.0
+        self.inexact: str | None = None  # why, after `load_state_dict`, its episodes had to start afresh
         self.starting = False  # whether it is still waiting for its processes' first work
 
     @abstractmethod
@@ -56,6 +57,7 @@ class Driver(ABC):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.frame, self.update_seconds = state["frame"], state["update_seconds"]
+        self.inexact = "they were in the processes of an asynchronous run"
 
 
 class Learner(Driver):
@@ -127,3 +129,7 @@ class Trainer(Learner):
         self._request = Request(*state["request"])
         self.collector.load_state_dict(state["collector"])
         self.shaper.load_state_dict(state["shaper"])
+        self.inexact = self.collector.envs.restore(state["collector"]["envs"])
+        seeds = [derive(self.seed, "env", i, self.frame) for i in range(self.spec.env.num_envs)]
+        if self.inexact and not self.collector.restart(seeds):
+            self.memory.cut()

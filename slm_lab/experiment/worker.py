@@ -4,10 +4,10 @@ import logging
 import signal
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from slm_lab.experiment.session import Interrupted, LiveSession, Progress, Seat
 from slm_lab.kernel import BuildError, TraceError
@@ -29,11 +29,21 @@ class Task:
     seat: Seat
     frame: int
     last: bool = True
+    judged: bool = True  # whether to evaluate it there, even if it goes on
     shared_memory: int | None = None  # a descriptor, in a distributed trial
 
     @property
     def key(self) -> Key:
         return self.seat.trial, self.seat.session
+
+    @property
+    def distributed(self) -> bool:
+        return bool(self.spec.saved["meta"]["distributed"])
+
+    def for_another_machine(self) -> Self:
+        """An id that a user's module registers is looked up again there, once that module's file has arrived."""
+        by_module = ":" in self.spec.saved["env"]["name"]
+        return replace(self, spec=self.spec._replace(registered=None)) if by_module else self
 
 
 class Host:
@@ -41,23 +51,29 @@ class Host:
 
     def __init__(self) -> None:
         self.sessions: dict[Key, LiveSession] = {}
+        self.baselines: dict[str, float] = {}  # random play's return, which all the trials of a search share
 
     def do(self, task: Task, on_progress: Callable[[Progress], None]) -> SessionSummary:
         """A session's failure is a result, never an exception."""
         session = self.sessions.pop(task.key, None)
         try:
             if session is None:
-                session = LiveSession(task.spec.unpack(), task.folder, task.seat)
+                session = LiveSession(task.spec.unpack(), task.folder, task.seat, self.baselines)
                 if task.shared_memory is not None:
                     session.join(task.shared_memory)
             session.on_progress = on_progress
-            summary = session.advance(task.frame)
-            if not task.last:
-                self.sessions[task.key] = session
-                return summary
-            return session.finish()
-        except Interrupted:
-            return _ended(task, session, status="interrupted")
+            try:
+                summary = session.advance(task.frame)
+                if task.last:
+                    return session.finish()
+                if task.judged:
+                    summary = session.judge()
+            except Interrupted:
+                session.save()
+                return _ended(task, session, status="interrupted")
+            session.save()
+            self.sessions[task.key] = session
+            return summary
         except (Exception, SystemExit) as error:
             return _ended(task, session, status="failed", error=_explain(error, task.folder.log(*task.key)))
         finally:

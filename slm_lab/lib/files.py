@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 
 @contextmanager
-def replacing(path: Path, durable: bool = False) -> Iterator[BinaryIO]:
+def replacing(path: Path, durable: bool = False, keep_old_as: Path | None = None) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once written. `durable` waits for the disk, to survive a power cut."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
@@ -19,6 +19,8 @@ def replacing(path: Path, durable: bool = False) -> Iterator[BinaryIO]:
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
+        if keep_old_as and path.exists():
+            path.replace(keep_old_as)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

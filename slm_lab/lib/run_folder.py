@@ -1,10 +1,14 @@
 """The names of the files in a run folder. The layout is SLM Lab's, with summary.json and report.html added."""
 
+import fcntl
 import filecmp
+import glob
 import json
 import os
 import re
 import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
@@ -18,6 +22,7 @@ from slm_lab.lib.files import write_json
 from slm_lab.lib.summary import FORMAT, Summary
 
 DATA = Path("data")
+_PARTS = ("info", "model", "graph", "log")
 Mode = Literal["train", "eval"]
 
 
@@ -44,7 +49,7 @@ class RunFolder:
                 path.mkdir(parents=True, exist_ok=True)
                 if any(path.iterdir()):
                     raise FileExistsError
-            for part in ("info", "model", "graph", "log"):
+            for part in _PARTS:
                 (path / part).mkdir()
         except FileExistsError:
             raise InputError(f"{out} already holds something. Choose a new or empty folder for --out.") from None
@@ -69,6 +74,31 @@ class RunFolder:
     def code(self) -> Path:
         """Copies of the user's own Python files."""
         return self.path / "code"
+
+    @property
+    def search_spec(self) -> Path:
+        """A search's spec as it was written, with its seed."""
+        return self.path / f"{self.name}_search_spec.json"
+
+    @property
+    def best_spec(self) -> Path:
+        return self.path / "best_spec.json"
+
+    @property
+    def experiment_table(self) -> Path:
+        return self.path / f"{self.name}_experiment_df.csv"
+
+    def session_files(self, trial: int, session: int) -> list[Path]:
+        """Everything that one session has written."""
+        pattern = f"{glob.escape(self.prefix(trial, session))}[_.]*"
+        return [
+            path for part in ("info", "model", "log") for path in (self.path / part).glob(pattern) if path.is_file()
+        ]
+
+    def resume_files(self, trial: int, session: int) -> list[Path]:
+        """A session's checkpoints and saved replay."""
+        prefix = glob.escape(self.prefix(trial, session))
+        return [path for kind in ("checkpoint", "replay") for path in (self.path / "model").glob(f"{prefix}_{kind}*")]
 
     def user_code(self) -> Path:
         """The user's own folder while its files are unchanged, since data may lie beside them; otherwise the copies."""
@@ -95,6 +125,23 @@ class RunFolder:
 
     def weights(self, trial: int, session: int, best: bool) -> Path:
         return self.path / "model" / f"{self.prefix(trial, session)}{'_ckpt-best' if best else ''}_net_model.pt"
+
+    def checkpoint(self, trial: int, session: int, previous: bool = False) -> Path:
+        return self.path / "model" / f"{self.prefix(trial, session)}_checkpoint{'-previous' if previous else ''}.pt"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The right to write this run. The system takes it back however the process ends."""
+        with (self.path / ".lock").open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"another process is writing {self.path}") from None
+            for part in _PARTS:  # some ways of copying a folder leave out the empty ones
+                (self.path / part).mkdir(exist_ok=True)
+            for leftover in self.path.rglob(".*.partial"):
+                leftover.unlink()
+            yield
 
     def log(self, trial: int, session: int) -> Path:
         return self.path / "log" / f"{self.prefix(trial, session)}.log"
@@ -131,6 +178,23 @@ def read_json(path: Path) -> dict[str, Any]:
 def list_runs(root: Path = DATA) -> list[Path]:
     """Run folders, oldest first."""
     return [summary.parent for summary in sorted(root.glob("*/summary.json"), key=lambda path: path.stat().st_mtime)]
+
+
+def find_run(path: str, name: str | None = None) -> RunFolder:
+    """A run folder, also by its name under data/, or the `latest` one there of the spec `name`."""
+    if path != "latest":
+        return RunFolder.open(path if Path(path).exists() or not (DATA / path).exists() else DATA / path)
+    runs = []
+    for candidate in list_runs():
+        try:
+            summary = RunFolder.open(candidate).read_summary()
+        except InputError:
+            continue
+        if name in (None, summary.name):
+            runs.append((summary.started, candidate))
+    if not runs:
+        raise InputError(f"there is no run{f' of {name}' if name else ''} under {DATA.resolve()}")
+    return RunFolder.open(sorted(runs, key=lambda run: run[0])[-1][1])
 
 
 def _new_folder(stem: str) -> Path:

@@ -48,15 +48,15 @@ def mean_interval(values: ArrayLike) -> Interval:
 
 
 @cache
-def t_critical(degrees: int) -> float:
-    """The t for which 95% of Student's distribution lies between -t and t.
+def t_critical(degrees: int, confidence: float = CONFIDENCE) -> float:
+    """The t for which a share `confidence` of Student's distribution lies between -t and t.
 
     With t = sqrt(degrees) * tan(angle), the angle's density is proportional to cos(angle) ** (degrees - 1) on a
     finite range, so a running sum of it can be inverted directly.
     """
     edges = np.linspace(0, math.pi / 2, 50_001)
     mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (degrees - 1))
-    return math.sqrt(degrees) * math.tan(np.interp(CONFIDENCE * mass[-1], mass, edges[1:]))
+    return math.sqrt(degrees) * math.tan(np.interp(confidence * mass[-1], mass, edges[1:]))
 
 
 def _by_task(scores: ArrayLike, name: str) -> NDArray[np.float64]:

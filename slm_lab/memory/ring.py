@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from slm_lab.lib.batch import Batch, blank_batch
+from slm_lab.lib.ring_rows import RingRows
 from slm_lab.memory.base import Needs
 
 _COPIED = ("mask", "state", "action", "log_prob", "reward", "terminated", "truncated")
@@ -108,19 +109,17 @@ class Ring:
         return self.read("frame", numbers[..., None] + self.stride * offsets).reshape(*numbers.shape, -1)
 
     def state_dict(self) -> dict[str, Any]:
-        used = min(self.written + self.stride, self.size)
         frames, masks = ([final[i] for final in self.finals.values()] for i in (0, 1))
         finals = {
             "numbers": np.array(list(self.finals), np.int64),
             "frames": np.array(frames),
             "masks": np.array(masks),
         }
-        fields = {name: field[:used] for name, field in self.fields.items()}
+        fields = RingRows(self.fields, settled=max(self.written - self.stride, 0), end=self.written + self.stride)
         return {"written": self.written, "fields": fields, "finals": finals}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.written, finals = state["written"], state["finals"]
-        for name, field in state["fields"].items():
-            self.fields[name][: len(field)] = field
+        state["fields"].read_into(self.fields)
         ends = zip(finals["frames"].copy(), finals["masks"].copy(), strict=True)
         self.finals = OrderedDict(zip(finals["numbers"].tolist(), ends, strict=True))

@@ -12,6 +12,7 @@ from slm_lab.lib.files import write_text
 from slm_lab.lib.run_folder import Mode, RunFolder
 from slm_lab.lib.summary import SessionSummary, TrialSummary
 from slm_lab.report.curves import AXES, Axis
+from slm_lab.report.experiment_table import experiment_table
 from slm_lab.report.findings import Finding, find_troubles
 from slm_lab.report.headline import headline
 from slm_lab.report.metrics import session_metrics, trial_metrics, write_metrics
@@ -69,6 +70,11 @@ class Result:
         fields = [name for name in SessionSummary.model_fields if name not in ("index", "seconds", "notes")]
         return pd.DataFrame(rows, columns=["trial", "session", *fields])
 
+    @property
+    def experiment_df(self) -> pd.DataFrame:
+        """A row for each trial of a search: its values, status, score and metrics."""
+        return experiment_table(self.trials())
+
     def metrics(self, trial: int | None = None) -> dict[str, Any]:
         """A trial's scalar metrics."""
         return trial_metrics(self.trial(trial))["scalar"]
@@ -125,6 +131,8 @@ class Result:
         """Write everything that is made from the tables: the metrics files, then report.html."""
         for trial in self.trials():
             write_metrics(trial)
+        if self.folder.read_summary().mode == "search":
+            write_text(self.folder.experiment_table, self.experiment_df.to_csv(index=False))
         self.write_report()
 
     def _sessions(self) -> list[SessionRecord]:

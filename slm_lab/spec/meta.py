@@ -53,16 +53,16 @@ class MetaKeys(Keys, frozen=True):
         description="The sessions train one model without a lock, each for `max_frame / max_session` frames: on the "
         "`shared` weights themselves, or on a copy that is `synced` after each step.",
     )
-    max_trial: Count = Field(
-        10, description="Trials that a search samples, for each point of its grid. 1 for a pure grid."
+    max_trial: Count | None = Field(
+        None, description="Trials that a search samples at each point of its grid. Null is 10, or 1 for a pure grid."
     )
     search_sampler: Literal["tpe", "random", "grid"] = Field("tpe", description="`grid` tries every choice once.")
     search_generation: Count = Field(4, description="Trials that are sampled, run and judged together.")
     search_objective: Literal[
-        "late_eval_return", "eval_return", "best_eval_return", "train_return", "total_reward_ma", "strength"
+        "late_eval_return", "eval_return", "best_eval_return", "train_return", "total_reward_ma"
     ] = Field(
         "late_eval_return",
-        description="What a search maximises. `late_eval_return` is the mean evaluation over the last quarter of training.",
+        description="What a search maximises. `late_eval_return` averages evaluations over the last quarter.",
     )
     search_scheduler: SchedulerKeys | None = Field(None, description="Stop poor trials early, by successive halving.")
     search_confirm: ConfirmKeys = Field(ConfirmKeys(), description="The check of the best trials on fresh seeds.")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import nn
 
 from slm_lab.algorithm import Algorithm
@@ -71,7 +72,21 @@ def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None) -> Plan:
 
 
 def default_workers(spec: Spec, sessions: int | None = None) -> int:
-    return min(max(available_cpus() // spec.meta.num_threads, 1), sessions or spec.meta.max_session)
+    return min(max(int(available_cpus() / spec.meta.search_resources.cpu), 1), sessions or spec.meta.max_session)
+
+
+def check_resources(spec: Spec) -> None:
+    """Refuse a search whose sessions ask this machine for more than it has."""
+    wanted = spec.meta.search_resources
+    for name, amount, present in (
+        ("cpu", wanted.cpu, available_cpus()),
+        ("gpu", wanted.gpu, torch.cuda.device_count()),
+    ):
+        if amount > present:
+            key = f"meta.search_resources.{name}"
+            raise SpecError(
+                key, f"asks for {amount:g} for each session, but this machine has {present}. Try --set {key}={present}."
+            )
 
 
 def _check_memory(spec: Spec, session_bytes: int, parallel: int) -> None:

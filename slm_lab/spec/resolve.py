@@ -22,8 +22,8 @@ from slm_lab.spec.model import Spec
 MOST_EVALUATIONS = 100
 
 
-def resolve(draft: Draft) -> Spec:
-    """Makes one environment, to learn its spaces."""
+def resolve(draft: Draft, seed: int | None = None) -> Spec:
+    """Makes one environment, to learn its spaces. If the draft has no seed it gets `seed`, or else a drawn one."""
     with blame(draft.origin):
         draft = single(draft)
         for variable in variables_in({key: value for key, value in draft.body.items() if key != "search"}):
@@ -32,6 +32,8 @@ def resolve(draft: Draft) -> Spec:
         only(blocks.top, "", BLOCKS)
         notices = blocks.notices
         source = read_env(blocks.env, draft.folder, notices)
+        if blocks.meta.get("random_seed") is None:
+            blocks.meta["random_seed"] = secrets.randbelow(2**31) if seed is None else seed
         meta = _meta_keys(blocks.meta, source, blocks.ignored)
         spaces = source.probe()
         agent = AgentReader(source.keys, meta, spaces, draft.folder).read(blocks.translate_agent(spaces))
@@ -76,8 +78,6 @@ def _meta_keys(block: dict[str, Any], source: EnvSource, ignored: list[str]) -> 
     longest = min(MOST_STEPS if source.atari else 10_000, max(source.keys.max_frame, 1000))
     meta = MetaKeys.parse({"eval_max_t": source.time_limit or longest} | block, "meta")
     changes: dict[str, Any] = {}
-    if meta.random_seed is None:
-        changes["random_seed"] = secrets.randbelow(2**31)
     sparsest = -(-source.keys.max_frame // MOST_EVALUATIONS)
     if meta.eval_frequency and meta.eval_frequency < sparsest and not meta.rigorous_eval:
         changes["eval_frequency"] = sparsest

@@ -5,19 +5,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import HERE, checked, cli, probe, spec_of, summary_of, write_spec
+from helpers import HERE, call, checked, cli, probe, spec_of, summary_of, write_spec
 
-from slm_lab.cli import main
 from slm_lab.spec.draft import shipped_files, specs_in
 from slm_lab.spec.reader import read_file
 
 HELLO = {"hello": {"agent": {"algorithm": {"name": "PPO"}}, "env": {"name": "CartPole-v1", "max_frame": 50000}}}
-
-
-def call(capsys, *arguments):
-    with pytest.raises(SystemExit) as ended:
-        main([str(argument) for argument in arguments])
-    return ended.value.code, *capsys.readouterr()
 
 
 def test_the_shortest_spec_learns_through_run_lab():

@@ -1,0 +1,56 @@
+"""`slm-lab eval`, `slm-lab export`, and the modes eval@ and enjoy@."""
+
+import contextlib
+import json
+import re
+import sys
+from pathlib import Path
+
+from slm_lab.cli.running import shown
+from slm_lab.experiment import export, play
+from slm_lab.lib.run_folder import RunFolder, find_run
+
+_EPISODES_TO_WATCH = 3
+
+
+def saved_in(folder: str, trial: int | None, session: int | None, last: bool) -> play.Saved:
+    return play.Saved(find_run(folder), trial, session, best=not last)
+
+
+def saved_at(path: str, spec_file: str, name: str | None) -> play.Saved:
+    """PATH is a run folder, a spec saved in one, or a prefix such as NAME_t0_s0 of the saved spec `spec_file`."""
+    given = Path(path)
+    named = re.search(r"_t(\d+)(?:_s(\d+))?(?:_ckpt-best)?(?:_spec\.json)?$", given.name)
+    if given.is_dir() or not (named or given.is_file()):
+        return play.Saved(find_run(path, name))
+    folder = RunFolder.open(given.parent if (given.parent / "summary.json").is_file() else Path(spec_file).parent)
+    trial, session = (None if number is None else int(number) for number in (named.groups() if named else (None, None)))
+    return play.Saved(folder, trial, session)
+
+
+def print_evaluation(saved: play.Saved, episodes: int, sample: bool, seed: int, as_json: bool) -> None:
+    with contextlib.redirect_stdout(sys.stderr):  # whatever the environment prints is not a result
+        found = play.evaluate(saved, episodes, sample, seed)
+    if as_json:
+        print(json.dumps(found))
+        return
+    interval = " (95% interval {:.2f} to {:.2f})".format(*found["interval"]) if found["interval"] else ""
+    print(f"Mean return {found['mean']:.2f}{interval} over {episodes} {found['policy']} episode(s) of {found['env']}")
+    print(f"Weights: {found['weights']}")
+
+
+def watch(saved: play.Saved) -> None:
+    if video := play.enjoy(saved, _EPISODES_TO_WATCH, lambda total: print(f"Return {total:.2f}")):
+        print(f"Video: {shown(video)}")
+
+
+def write_export(saved: play.Saved, onnx: bool, out: Path | None) -> None:
+    with contextlib.redirect_stdout(sys.stderr):
+        path, about = export.export(saved, onnx, out)
+        print(f"action, state = policy({', '.join(one['name'] for one in about['inputs'])})")
+        for one in about["inputs"]:
+            print(
+                f"  {one['name']}: {one['dtype']} {one['shape']}"
+                + ", zeros when an episode starts" * (one["name"] == "state")
+            )
+    print(shown(path.resolve()))

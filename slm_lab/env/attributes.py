@@ -1,0 +1,185 @@
+"""An object's attributes as plain data, and back. Nothing is imported or called on the way back, as pickle would."""
+
+import dis
+import inspect
+import random
+import types
+from collections import OrderedDict, deque
+from enum import Enum
+from pathlib import PurePath
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+_MOST_VALUES, _MOST_BYTES = 500_000, 64_000_000
+_SEQUENCES = {cls.__name__: cls for cls in (list, tuple, set, frozenset)}
+_MAPPINGS = {cls.__name__: cls for cls in (dict, OrderedDict)}
+_BIT_GENERATORS = {
+    cls.__name__: cls
+    for cls in (np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64)
+}
+_FIXED = (
+    type,
+    types.ModuleType,
+    types.BuiltinFunctionType,
+    np.ufunc,
+    np.dtype,
+    PurePath,
+    range,
+    slice,
+    gym.envs.registration.EnvSpec,
+)
+_HEAP_TYPE = 1 << 9
+
+
+class Opaque(Exception):
+    """State that cannot be saved, or cannot be put back."""
+
+
+class Saver:
+    """Two attributes that are one object are restored as one object."""
+
+    def __init__(self, layers: list[Any]) -> None:
+        self.layers = {id(layer) for layer in layers}
+        self.seen: dict[int, tuple[int, Any]] = {}
+        self.arrays: list[np.ndarray] = []
+        self.values = self.nbytes = 0
+
+    def save(self, value: Any) -> Any:
+        self.values += 1
+        if self.values > _MOST_VALUES or self.nbytes > _MOST_BYTES:
+            raise Opaque("its attributes are too large to save")
+        if value is None or type(value) in (bool, int, float, str):
+            return value
+        if isinstance(value, np.generic) and value.dtype.kind in "biufcU":
+            return value
+        if id(value) in self.layers or isinstance(value, _FIXED) or _is_stateless_function(value, self.layers):
+            return ("fixed",)
+        if isinstance(value, Enum):
+            return ("enum", type(value).__name__, value.name)
+        if id(value) in self.seen:
+            return ("same", self.seen[id(value)][0])
+        self.seen[id(value)] = (number := len(self.seen), value)
+        return (*self._contents(value), number)
+
+    def _contents(self, value: Any) -> tuple[Any, ...]:
+        kind = type(value)
+        if kind is np.ndarray and value.dtype.kind in "biufcUS":
+            if any(np.may_share_memory(value, other) for other in self.arrays[-200:] if _owner(value) is _owner(other)):
+                raise Opaque("two of its arrays are views of one another")
+            self.arrays.append(value)
+            self.nbytes += value.nbytes
+            return "array", value.copy()
+        if kind is bytes:
+            return "bytes", np.frombuffer(value, np.uint8)
+        if kind in _SEQUENCES.values():
+            return kind.__name__, [self.save(item) for item in value]
+        if kind is deque:
+            return "deque", [self.save(item) for item in value], value.maxlen
+        if kind in _MAPPINGS.values():
+            return kind.__name__, [(self.save(key), self.save(item)) for key, item in value.items()]
+        if kind is np.random.Generator:
+            return "generator", value.bit_generator.state
+        if kind is np.random.RandomState:
+            return "legacy generator", value.get_state(legacy=False)
+        if kind is random.Random:
+            return "python generator", value.getstate()
+        if _is_plain_object(value):
+            return "object", kind.__name__, {name: self.save(item) for name, item in vars(value).items()}
+        raise Opaque(f"it holds a {kind.__name__}")
+
+
+class Restorer:
+    """`live` is what a fresh environment has in the same place. Classes come from it, or from `module`."""
+
+    def __init__(self, module: types.ModuleType | None) -> None:
+        self.classes = vars(module) if module else {}
+        self.made: dict[int, Any] = {}
+
+    def restore(self, saved: Any, live: Any) -> Any:
+        if not isinstance(saved, tuple):
+            return saved
+        kind, *parts = saved
+        if kind == "fixed" and live is not None:
+            return live
+        if kind == "same" and parts[0] in self.made:
+            return self.made[parts[0]]
+        if kind == "enum" and issubclass(cls := self._class(parts[0], live), Enum):
+            return cls[parts[1]]
+        if kind in ("fixed", "same", "enum"):
+            raise Opaque("a fresh environment lacks part of what was saved")
+        self.made[parts[-1]] = value = self._make(kind, parts, live)
+        return value
+
+    def restore_attributes(self, saved: dict[str, Any], target: Any) -> None:
+        vars(target).update({name: self.restore(item, vars(target).get(name)) for name, item in saved.items()})
+
+    def _make(self, kind: str, parts: list[Any], live: Any) -> Any:
+        contents = parts[0]
+        if kind in _SEQUENCES or kind == "deque":
+            others = list(live) if isinstance(live, list | tuple | deque) else []
+            items = [self.restore(item, others[i] if i < len(others) else None) for i, item in enumerate(contents)]
+            return deque(items, parts[1]) if kind == "deque" else _SEQUENCES[kind](items)
+        if kind in _MAPPINGS:
+            mapping, present = _MAPPINGS[kind](), live if isinstance(live, dict) else {}
+            for saved_key, item in contents:
+                key = self.restore(saved_key, None)
+                mapping[key] = self.restore(item, present.get(key))
+            return mapping
+        if kind == "object":
+            cls = self._class(contents, live)
+            self.made[parts[-1]] = target = (
+                live
+                if type(live) is cls and not any(live is made for made in self.made.values())
+                else object.__new__(cls)
+            )
+            self.restore_attributes(parts[1], target)
+            return target
+        return _leaf(kind, contents)
+
+    def _class(self, name: str, live: Any) -> Any:
+        cls = type(live) if type(live).__name__ == name else self.classes.get(name)
+        if not isinstance(cls, type):
+            raise Opaque(f"its class {name} is not in the environment's own file")
+        return cls
+
+
+def _leaf(kind: str, contents: Any) -> Any:
+    if kind in ("array", "bytes"):
+        return contents.copy() if kind == "array" else contents.tobytes()
+    if kind == "generator":
+        generator = np.random.Generator(_BIT_GENERATORS[contents["bit_generator"]]())
+        generator.bit_generator.state = contents
+        return generator
+    other: Any = np.random.RandomState() if kind == "legacy generator" else random.Random()
+    (other.set_state if kind == "legacy generator" else other.setstate)(contents)
+    return other
+
+
+def _owner(array: np.ndarray) -> Any:
+    return array if array.base is None else array.base
+
+
+def _is_plain_object(value: Any) -> bool:
+    """Whether all of its state is in its __dict__. An extension type may have one too, and state elsewhere."""
+    kind = type(value)
+    bases = [base for base in kind.__mro__[:-1] if base.__module__ not in ("abc", "collections.abc", "typing")]
+    in_python = all(base.__flags__ & _HEAP_TYPE and "__slots__" not in vars(base) for base in bases)
+    return in_python and hasattr(value, "__dict__") and kind.__new__ is object.__new__ and not hasattr(kind, "thisown")
+
+
+def _is_stateless_function(value: Any, layers: set[int]) -> bool:
+    if inspect.ismethod(value):
+        return id(value.__self__) in layers
+    if not inspect.isfunction(value):
+        return False
+    return value.__module__.startswith("gymnasium.") or all(
+        id(cell.cell_contents) in layers
+        or (isinstance(cell.cell_contents, (*_FIXED, int, float, str)) and not _assigns_nonlocal(value))
+        for cell in value.__closure__ or ()
+    )
+
+
+def _assigns_nonlocal(function: types.FunctionType) -> bool:
+    return any(instruction.opname == "STORE_DEREF" for instruction in dis.get_instructions(function))

@@ -1,0 +1,127 @@
+"""Saving one environment in the middle of an episode.
+
+Pickling is no use here: it is unsafe to read, and for MuJoCo, Box2D and Atari it succeeds while losing the state.
+Wrappers are saved by their attributes, and the environment inside them in the first of these ways that applies:
+
+- through its own `get_state()` and `set_state(state)`;
+- MuJoCo, LunarLander and BipedalWalker, by replaying the episode's actions from its reset;
+- Atari without sticky actions, by the emulator's own state;
+- by its attributes, if they are all plain data.
+"""
+
+import inspect
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from slm_lab.env.attributes import Opaque, Restorer, Saver
+
+_REPLAYED = ("gymnasium.envs.mujoco.", "gymnasium.envs.box2d.lunar_lander", "gymnasium.envs.box2d.bipedal_walker")
+
+
+class Journal(gym.Wrapper[Any, Any, Any, Any]):
+    """Remembers how the running episode came about."""
+
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        super().__init__(env)
+        self.start: Any = None  # the seed, and the generator's state, at the reset
+        self.actions: list[Any] = []
+        self.last_obs: Any = None
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        inner: Any = self.env.unwrapped
+        if type(inner).__module__.endswith("bipedal_walker"):  # it reuses its world, which remembers past episodes
+            inner._destroy()
+            inner.world, inner.terrain = type(inner.world)(), None
+        self.start, self.actions = (seed, self.np_random.bit_generator.state), []
+        self.last_obs, info = self.env.reset(seed=seed, options=options)
+        return self.last_obs, info
+
+    def step(self, action: Any) -> Any:
+        self.actions.append(action)
+        outcome = self.env.step(action)
+        self.last_obs = outcome[0]
+        return outcome
+
+    def get_state(self) -> Any:
+        return self.start, np.array(self.actions), self.last_obs
+
+    def set_state(self, state: Any) -> None:
+        (seed, generator), actions, last_obs = state
+        self.np_random.bit_generator.state = generator
+        self.reset(seed=seed)
+        for action in actions:
+            self.step(action)
+        if not np.array_equal(self.last_obs, last_obs):
+            raise Opaque("replaying its episode led elsewhere")
+
+
+class _Emulator:
+    def __init__(self, env: Any) -> None:
+        if env.ale.getFloat("repeat_action_probability"):
+            raise Opaque("with sticky actions the emulator's saved state is incomplete")
+        self.env = env
+
+    def get_state(self) -> Any:
+        return self.env.clone_state(include_rng=True).__getstate__()
+
+    def set_state(self, state: Any) -> None:
+        kind: Any = type(self.env.clone_state())
+        (saved := kind.__new__(kind)).__setstate__(state)
+        self.env.restore_state(saved)
+
+
+def make_restorable(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
+    *wrappers, inner = _layers(env)
+    if not type(inner).__module__.startswith(_REPLAYED):
+        return env
+    if not wrappers:
+        return Journal(inner)
+    wrappers[-1].env = Journal(inner)
+    return env
+
+
+def save_env(env: gym.Env[Any, Any]) -> dict[str, Any]:
+    """Raises `Opaque` with the reason if it cannot be saved."""
+    layers, keeper = _split(env)
+    saver = Saver(_layers(env))
+    try:
+        attributes = [{name: saver.save(value) for name, value in vars(layer).items()} for layer in layers]
+    except RecursionError:
+        raise Opaque("its attributes are nested too deeply") from None
+    if keeper is None:
+        return {"attributes": attributes}
+    own = (keeper.get_state(), getattr(env.unwrapped, "_np_random", None))
+    return {"attributes": attributes, "own": Saver([]).save(own)}
+
+
+def restore_env(env: gym.Env[Any, Any], saved: dict[str, Any]) -> None:
+    """Put a saved state into an environment that has been reset. Raises `Opaque` if it does not fit."""
+    layers, keeper = _split(env)
+    if len(layers) != len(saved["attributes"]) or (keeper is None) == ("own" in saved):
+        raise Opaque("it is no longer made the same way")
+    module = inspect.getmodule(type(env.unwrapped))
+    if keeper is not None:
+        state, generator = Restorer(module).restore(saved["own"], None)
+        keeper.set_state(state)
+        if generator is not None:
+            env.unwrapped.np_random.bit_generator.state = generator.bit_generator.state
+    restorer = Restorer(module)
+    for layer, attributes in zip(layers, saved["attributes"], strict=True):
+        restorer.restore_attributes(attributes, layer)
+
+
+def _layers(env: Any) -> list[Any]:
+    return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+
+
+def _split(env: gym.Env[Any, Any]) -> tuple[list[Any], Any]:
+    """The layers that are saved by their attributes, and whatever saves the rest."""
+    layers = _layers(env)
+    for i, layer in enumerate(layers):
+        if hasattr(type(layer), "get_state") and hasattr(type(layer), "set_state"):
+            return layers[:i], layer
+    if type(layers[-1]).__module__.startswith("ale_py."):
+        return layers[:-1], _Emulator(layers[-1])
+    return layers, None

@@ -1,0 +1,67 @@
+"""The run's side of a Ray cluster: it starts the driver process and relays what that says."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from importlib.util import find_spec
+from typing import Any
+
+from slm_lab.experiment.cluster.connect import Request
+from slm_lab.experiment.cluster.driver import drive
+from slm_lab.experiment.observer import Observer
+from slm_lab.experiment.pool import Outcome
+from slm_lab.experiment.session import Progress
+from slm_lab.experiment.worker import Task
+from slm_lab.lib.child import Child, ChildDied
+from slm_lab.lib.errors import InputError, RunError
+from slm_lab.spec.model import Spec
+
+
+class Cluster:
+    """Connects when it is made, so that a bad address or an impossible request leaves no run folder behind."""
+
+    def __init__(self, address: str, spec: Spec, most_workers: int) -> None:
+        if not find_spec("ray"):
+            raise InputError("--ray needs Ray. Install it with: pip install ray")
+        # A distributed trial is one group on one machine.
+        wanted, group = spec.meta.search_resources, spec.meta.max_session if spec.meta.distributed else 1
+        self.scratch = tempfile.mkdtemp(prefix="slm-", dir="/tmp")  # short, since Ray's sockets are named under it
+        request = Request(address, wanted.cpu * group, wanted.gpu * group, most_workers, self.scratch)
+        self.driver = Child("the Ray driver", drive, request)
+        try:
+            self._receive()
+        except BaseException:
+            self.close()
+            raise
+
+    def run(self, tasks: Sequence[Task], observer: Observer, stopping: Callable[[], bool]) -> Iterator[Outcome]:
+        by_key, asked_to_stop = {task.key: task for task in tasks}, False
+        self.driver.send(list(tasks))
+        while True:
+            if stopping() and not asked_to_stop:
+                asked_to_stop = True
+                self.driver.send("stop")
+            if not self.driver.connection.poll(0.1):
+                continue
+            key, message = self._receive()
+            if message is None:
+                return
+            if isinstance(message, str):
+                observer.notice(message)
+            elif isinstance(message, Progress):
+                observer.progressed(key, message)
+            else:
+                yield by_key[key], message
+
+    def close(self) -> None:
+        self.driver.close(patience=20)
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def _receive(self) -> Any:
+        try:
+            message = self.driver.receive()
+        except ChildDied as death:
+            raise RunError(str(death)) from None
+        if isinstance(message, Exception):
+            raise message
+        return message

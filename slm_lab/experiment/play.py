@@ -1,0 +1,109 @@
+"""Playing saved weights: to measure them, or to watch. Neither changes the run's training record."""
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import pstdev
+from typing import Any
+
+import torch
+
+from slm_lab.algorithm import Algorithm
+from slm_lab.experiment.evaluation import Evaluator
+from slm_lab.experiment.policy import Policy, choose_session, load_algorithm
+from slm_lab.lib.errors import InputError, RunError
+from slm_lab.lib.run_folder import RunFolder
+from slm_lab.lib.stats import mean_interval
+from slm_lab.lib.user_code import describe
+from slm_lab.spec.model import Spec
+
+
+@dataclass(frozen=True)
+class Saved:
+    """Which weights of a run: by default the best of its best session."""
+
+    folder: RunFolder
+    trial: int | None = None
+    session: int | None = None
+    best: bool = True
+
+    def load(self) -> tuple[Spec, Algorithm, str]:
+        """The spec, the algorithm, and a name for files that are made from them."""
+        trial, session = choose_session(self.folder, self.trial, self.session)
+        name = self.folder.prefix(trial, session.index) + "_ckpt-best" * self.best
+        return *load_algorithm(self.folder, trial, session.index, self.best), name
+
+
+def evaluate(saved: Saved, episodes: int, sample: bool, seed: int) -> dict[str, Any]:
+    """The mean return, with a 95% interval over episodes. It says nothing of how other training seeds would do."""
+    spec, algorithm, name = saved.load()
+    torch.set_num_threads(spec.meta.num_threads)
+    algorithm.follow_schedules(sys.maxsize)  # sampling explores as the end of training does
+    try:
+        played = Evaluator(spec, algorithm, seed, episodes, sample).run()
+    except (InputError, RunError):
+        raise
+    except Exception as error:
+        raise RunError(f"{spec.env.name} failed: {describe(error)}") from error
+    returns = [episode.score for episode in played]
+    mean, low, high = mean_interval(returns)
+    return {
+        "weights": name,
+        "env": spec.env.name,
+        "policy": "sampled" if sample else "greedy",
+        "seed": seed,
+        "episodes": len(returns),
+        "mean": mean,
+        "interval": None if low is None else [low, high],
+        "std": pstdev(returns),
+        "returns": returns,
+        "lengths": [episode.length for episode in played],
+    }
+
+
+def enjoy(saved: Saved, episodes: int, on_episode: Callable[[float], None]) -> Path | None:
+    """Show episodes in a window. Where there is no display, record them and return the video's path."""
+    spec, algorithm, name = saved.load()
+    policy, in_window = (
+        Policy(spec, algorithm),
+        sys.platform == "darwin" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY"))),
+    )
+    if not (in_window or find_spec("imageio_ffmpeg")):
+        raise InputError('there is no display, and recording needs the video extra: pip install "slm-lab[video]"')
+    video, writer = saved.folder.path / "video" / f"{name}.mp4", None
+    try:
+        env = policy.make_env(render_mode="human" if in_window else "rgb_array")
+        for episode in range(episodes):
+            (obs, info), total = env.reset(seed=episode), 0.0
+            policy.reset()
+            for _ in range(spec.meta.eval_max_t):
+                if not in_window:
+                    picture = env.render()
+                    writer = writer or _open_video(video, env.metadata.get("render_fps") or 30, picture)
+                    writer.append_data(picture)
+                obs, reward, terminated, truncated, info = env.step(
+                    policy(obs, info.get("action_mask") if spec.spaces.action.masked else None)
+                )
+                total += float(reward)
+                if terminated or truncated:
+                    break
+            on_episode(total)
+        env.close()
+    except Exception as error:
+        raise RunError(f"{spec.env.name} could not be shown: {describe(error)}") from error
+    finally:
+        if writer:
+            writer.close()
+    return None if in_window else video
+
+
+def _open_video(path: Path, fps: float, picture: Any) -> Any:
+    import imageio.v2
+
+    if getattr(picture, "ndim", 0) != 3:
+        raise ValueError("render() gave no picture for render_mode='rgb_array'")
+    path.parent.mkdir(exist_ok=True)
+    return imageio.v2.get_writer(path, fps=fps, macro_block_size=2, ffmpeg_log_level="error")

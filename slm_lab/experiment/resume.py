@@ -1,0 +1,90 @@
+"""Going on with a run. A resumed run is the same run, so only its length may change."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from slm_lab.experiment.record import load_trial_spec, save_trial_spec
+from slm_lab.experiment.session import Seat, checkpoints_of
+from slm_lab.kernel import BuildError, find_compiler
+from slm_lab.lib.differences import differences
+from slm_lab.lib.errors import InputError
+from slm_lab.lib.files import write_json
+from slm_lab.lib.run_folder import RunFolder
+from slm_lab.lib.summary import Summary, TrialSummary
+from slm_lab.spec.draft import Draft, load_draft
+from slm_lab.spec.model import Spec
+from slm_lab.spec.resolve import resolve, restore
+from slm_lab.spec.search import Search, read_search
+
+
+def spec_to_resume(folder: RunFolder, summary: Summary, draft: Draft | None, sets: Sequence[str]) -> Spec:
+    """The saved spec, with the `max_frame` that a spec file or `sets` asks for. Any other change is refused."""
+    saved = load_trial_spec(folder, 0)
+    if draft is None:
+        asked = (
+            restore(load_draft(saved.to_dict(), sets=sets).body | {"name": saved.name}, saved.spaces, saved.folder)
+            if sets
+            else saved
+        )
+        frames = asked.env.max_frame
+    else:
+        draft = draft.with_values({"meta.max_session": 1} if summary.mode == "dev" else {})
+        frames = resolve(draft).env.max_frame
+        # Defaults such as a schedule's end follow the length of the run, and must stay as they first were.
+        asked = resolve(draft.with_values({"env.max_frame": summary.first_max_frame}), seed=summary.random_seed)
+    _refuse_changes(folder, _without_length(saved), _without_length(asked), "Only env.max_frame may change")
+    if frames < saved.env.max_frame:
+        raise InputError(f"env.max_frame: the run was for {saved.env.max_frame:,} frames, and cannot be made shorter")
+    return replace(saved, env=saved.env.model_copy(update={"max_frame": frames}))
+
+
+def search_to_resume(folder: RunFolder, summary: Summary, draft: Draft | None, sets: Sequence[str]) -> Search:
+    saved = read_search(load_draft(folder.search_spec))
+    if draft or sets:
+        asked = read_search(draft or load_draft(folder.search_spec, sets=sets), summary.random_seed)
+        old, new = (
+            one.base.to_dict() | {"search": {d.path: [d.space, *d.arguments] for d in one.grid + one.sampled}}
+            for one in (saved, asked)
+        )
+        _refuse_changes(folder, old, new, "A search cannot change")
+    return saved
+
+
+def _refuse_changes(folder: RunFolder, saved: dict[str, Any], asked: dict[str, Any], rule: str) -> None:
+    if changed := differences(saved, asked):
+        lines = "".join(f"\n  {line}" for line in changed)
+        raise InputError(f"the spec is not the one that {folder.path} was run with. {rule}:{lines}")
+
+
+def check_resumable(folder: RunFolder, trial: TrialSummary, spec: Spec) -> list[str]:
+    """Refuse to go on from damaged checkpoints before anything is changed. Returns notices."""
+    notices = []
+    if spec.folder == folder.code and (original := folder.read_summary().spec_folder):
+        notices.append(f"Your files in {original} have changed or moved, so their copies in {folder.code} are used")
+    if trial.compiled:
+        try:
+            find_compiler()
+        except BuildError as error:
+            raise InputError(f"this run is compiled, and stays so in order to repeat exactly, but {error}") from error
+    for session in trial.sessions:
+        if session.status == "finished" and session.frames >= spec.session_frames:
+            continue
+        name = folder.prefix(trial.index, session.index)
+        if checkpoints_of(spec, folder, Seat(trial.index, session.index, session.seed, trial.compiled)).find():
+            continue
+        if session.status == "finished":
+            raise InputError(f"{name} cannot go on: its checkpoint is no longer in {folder.path / 'model'}")
+        notices.append(f"{name} has no checkpoint, so it starts again from frame 0")
+    return notices
+
+
+def record_length(folder: RunFolder, spec: Spec) -> None:
+    write_json(folder.spec(), spec.to_dict())
+    save_trial_spec(folder, 0, spec)
+
+
+def _without_length(spec: Spec) -> dict[str, Any]:
+    body = spec.to_dict()
+    del body["env"]["max_frame"], body["name"]
+    return body

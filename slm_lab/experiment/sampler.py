@@ -1,0 +1,82 @@
+"""Choosing each trial's values, with Optuna."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import TrialState
+
+from slm_lab.lib.seeds import derive
+from slm_lab.lib.summary import TrialSummary
+from slm_lab.spec.search import Search
+from slm_lab.spec.search_space import Dimension
+
+
+class Sampler:
+    """Each trial has its own seed, so its values depend only on the results told so far, even after a resume."""
+
+    def __init__(self, search: Search) -> None:
+        self.search, self.dimensions = search, [*search.grid, *search.sampled]
+        self.distributions = {dimension.path: _distribution(dimension) for dimension in self.dimensions}
+        self.learns = bool(search.sampled) and search.base.meta.search_sampler == "tpe"
+        self._asked: dict[int, optuna.Trial] = {}
+        with _quietly():
+            self.study = optuna.create_study(direction="maximize")
+
+    def ask(self, index: int, known: dict[str, float] | None = None) -> dict[str, float]:
+        """The draws of trial `index`. One that a resumed search has made already is given as `known`."""
+        seed = derive(self.search.base.meta.random_seed or 0, "sampler", index) % 2**32
+        warm_up = min(max(self.search.trials // 3, 4), 10)
+        with _quietly():
+            tpe = self.learns and not known
+            self.study.sampler = (
+                optuna.samplers.TPESampler(seed=seed, n_startup_trials=warm_up)
+                if tpe
+                else optuna.samplers.RandomSampler(seed)
+            )
+            self.study.enqueue_trial(known or self._grid_point(index))
+            self._asked[index] = asked = self.study.ask(self.distributions)
+        return {path: asked.params[path] for path in self.distributions}
+
+    def values(self, draws: dict[str, float]) -> dict[str, Any]:
+        return {dimension.path: dimension.value(draws[dimension.path]) for dimension in self.dimensions}
+
+    def tell(self, trial: TrialSummary) -> None:
+        """A trial that was stopped ranks by how far it got, and one that failed below them all."""
+        asked = self._asked.pop(trial.index)
+        with _quietly():
+            if trial.status == "pruned" and trial.score is not None:
+                asked.report(trial.score, len(trial.rungs))
+            if trial.status == "finished" and trial.score is not None:
+                self.study.tell(asked, trial.score)
+            else:
+                self.study.tell(asked, state=TrialState.PRUNED)
+
+    def _grid_point(self, index: int) -> dict[str, int]:
+        point = {}
+        for dimension in reversed(self.search.grid):
+            index, point[dimension.path] = divmod(index, dimension.steps or 1)
+        return point
+
+
+def _distribution(dimension: Dimension) -> BaseDistribution:
+    if dimension.steps is None:
+        return FloatDistribution(0, 1)
+    if dimension.space in ("choice", "grid_search"):
+        return CategoricalDistribution(range(dimension.steps))
+    return IntDistribution(0, dimension.steps - 1)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+            yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)

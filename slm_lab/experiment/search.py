@@ -1,0 +1,171 @@
+"""A search: ask, run, prune and tell in generations, and then retrain the best on fresh seeds.
+
+Everything happens in trial order and from what summary.json holds, so the number of workers changes nothing, and a
+resumed search walks through its finished trials without running them.
+"""
+
+import math
+import time
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from slm_lab.experiment.observer import SearchProgress
+from slm_lab.experiment.record import load_trial_spec
+from slm_lab.experiment.run import Run
+from slm_lab.experiment.sampler import Sampler
+from slm_lab.experiment.verdict import judge
+from slm_lab.experiment.worker import Task
+from slm_lab.lib.errors import InputError
+from slm_lab.lib.files import write_json
+from slm_lab.lib.seeds import derive
+from slm_lab.lib.summary import TrialSummary
+from slm_lab.spec.model import Spec
+from slm_lab.spec.plan import make_plan
+from slm_lab.spec.search import Search
+
+_ENDED = ("finished", "pruned", "failed")
+_INDEPENDENT_TRIALS = 64  # run at once when no result affects another trial
+
+
+class SearchRun:
+    def __init__(self, run: Run, search: Search) -> None:
+        self.run, self.search, self.summary, self.meta = run, search, run.summary, search.base.meta
+        self.specs: dict[int, Spec] = {}
+        self._started, self._done_before = time.monotonic(), self._share_done()
+        run.on_trial_end = self._trial_ended
+
+    def complete(self) -> None:
+        sampler = Sampler(self.search)
+        size = self.meta.search_generation if sampler.learns or self.search.rungs else _INDEPENDENT_TRIALS
+        for start in range(0, self.search.trials, size):
+            generation = [self._trial(i, sampler) for i in range(start, min(start + size, self.search.trials))]
+            self._halve(generation)
+            self._run(generation)
+            if self.run.stopping():
+                return
+            for trial in generation:
+                sampler.tell(trial)
+        if ranked := self._ranked():
+            self._confirm(ranked)
+        if not self.run.stopping():
+            self.summary.status = "finished" if ranked else "failed"
+
+    def _trial(self, index: int, sampler: Sampler) -> TrialSummary:
+        if index < len(self.summary.trials):
+            sampler.ask(index, self.summary.trials[index].draws)
+        else:
+            params = sampler.values(draws := sampler.ask(index))
+            self.summary.trials.append(trial := TrialSummary(index=index, params=params, draws=draws))
+            self._prepare(trial, random_seed=derive(self.summary.random_seed, "trial", index))
+        return self.summary.trials[index]
+
+    def _prepare(self, trial: TrialSummary, **meta: Any) -> None:
+        """Each value was checked alone, but a combination of them may still be refused."""
+        try:
+            self.specs[trial.index] = spec = self.search.spec_for(trial.params, **meta)
+            self.run.set_up(trial, spec, make_plan(spec, trials=self.search.trials, parallel=1).compiled)
+        except InputError as error:
+            trial.status, trial.error = "failed", str(error)
+            self._trial_ended(trial)
+
+    def _spec(self, trial: TrialSummary) -> Spec:
+        if trial.index not in self.specs:
+            self.specs[trial.index] = load_trial_spec(self.run.folder, trial.index)
+        return self.specs[trial.index]
+
+    def _halve(self, generation: list[TrialSummary]) -> None:
+        """Successive halving: a trial goes on if it is among the best of all that have reached its rung so far."""
+        for level, frame in enumerate(self.search.rungs):
+            going = [t for t in generation if t.status not in _ENDED and frame < self._spec(t).session_frames]
+            unjudged = [trial for trial in going if len(trial.rungs) == level]
+            self.run.execute([task for t in unjudged for task in self.run.tasks(t, self._spec(t), frame, last=False)])
+            if self.run.stopping():
+                return
+            for trial in unjudged:
+                if not any(session.error for session in trial.sessions):
+                    trial.rungs.append(self._score(trial))
+            reached = [trial for trial in self.summary.trials[: generation[-1].index + 1] if len(trial.rungs) > level]
+            reached.sort(key=lambda trial: _worst_last(trial.rungs[level]))
+            scheduler = self.meta.search_scheduler
+            kept = {
+                trial.index
+                for trial in reached[: math.ceil(len(reached) / (scheduler.reduction_factor if scheduler else 1))]
+            }
+            self._stop([trial for trial in going if trial.index not in kept and trial.status not in _ENDED], frame)
+
+    def _stop(self, trials: list[TrialSummary], frame: int) -> None:
+        """Close these trials where they stand, which writes their last rows and frees their workers."""
+        tasks: list[Task] = []
+        for trial in trials:
+            trial.stopped_at = frame
+            tasks += self.run.tasks(trial, self._spec(trial), frame)
+        self.run.execute(tasks)
+
+    def _run(self, trials: Sequence[TrialSummary]) -> None:
+        going = [trial for trial in trials if trial.status not in _ENDED and not self.run.stopping()]
+        self.run.execute(
+            [task for trial in going for task in self.run.tasks(trial, self._spec(trial), trial.stopped_at)]
+        )
+
+    def _score(self, trial: TrialSummary) -> float | None:
+        scores = [getattr(session, self.meta.search_objective) for session in trial.sessions]
+        return None if None in scores or not scores else fmean(scores)
+
+    def _trial_ended(self, trial: TrialSummary) -> None:
+        if trial.status == "finished" and trial.stopped_at:
+            trial.status = "pruned"
+        trial.score = None if trial.status == "failed" else self._score(trial)
+        best = next(iter(self._ranked()), None)
+        self.summary.best_trial = best.index if best else None
+        self.specs.pop(trial.index, None)
+        self.run.save()
+        for session in trial.sessions:  # a trial that has ended never goes on, and replay can be large
+            for path in self.run.folder.resume_files(trial.index, session.index):
+                path.unlink()
+        done, gained = self._share_done(), self._share_done() - self._done_before
+        left = (time.monotonic() - self._started) * (1 - done) / gained if gained > 0 else None
+        ended = sum(one.status in _ENDED for one in self.summary.trials)
+        self.run.observer.trial_ended(SearchProgress(trial, ended, self.search.trials, best, left))
+
+    def _share_done(self) -> float:
+        """Of all the frames to train, taking the trials to come to be as long as those that have ended."""
+        lengths = [sum(s.frames for s in trial.sessions) for trial in self.summary.trials if trial.status in _ENDED]
+        checks = self.search.checked * self.meta.search_confirm.sessions * self.search.base.session_frames
+        checked = sum(s.frames for trial in self.summary.checks for s in trial.sessions)
+        return min((sum(lengths) + checked) / max(fmean(lengths or [0]) * self.search.trials + checks, 1), 1)
+
+    def _ranked(self) -> list[TrialSummary]:
+        return sorted((t for t in self.summary.trials if t.status == "finished"), key=lambda t: _worst_last(t.score))
+
+    def _confirm(self, ranked: list[TrialSummary]) -> None:
+        """The best score of a search is partly luck, so only seeds that chose nothing can name a winner."""
+        confirm, summary = self.meta.search_confirm, self.summary
+        sources = [*ranked[: confirm.trials], None] if confirm.trials else []
+        for source in sources[len(summary.checks) :]:
+            index = len(summary.trials) + len(summary.checks)
+            check = TrialSummary(
+                index=index, params=source.params if source else {}, checks=source.index if source else None
+            )
+            summary.checks.append(check)
+            # The sessions of a distributed trial are one model, so they stay as many as they were, and count once.
+            seeds = {} if self.search.spec_for(check.params).meta.distributed else {"max_session": confirm.sessions}
+            self._prepare(check, random_seed=derive(summary.random_seed, "check"), **seeds)
+        self._run(summary.checks)
+        if self.run.stopping():
+            return
+        scores = {check.checks: self._seed_scores(check) for check in summary.checks if check.score is not None}
+        summary.verdict = judge(scores) if scores else None
+        order = [candidate.trial for candidate in summary.verdict.candidates] if summary.verdict else []
+        order.append(ranked[0].index)
+        summary.best_trial = next(trial for trial in order if trial is not None)
+        winner = self.search.spec_for({} if order[0] is None else summary.trials[order[0]].params).to_dict()
+        write_json(self.run.folder.best_spec, {winner.pop("name"): winner})
+
+    def _seed_scores(self, check: TrialSummary) -> list[float]:
+        scores = [getattr(session, self.meta.search_objective) for session in check.sessions]
+        return [fmean(scores)] if self._spec(check).meta.distributed else scores
+
+
+def _worst_last(score: float | None) -> float:
+    return math.inf if score is None else -score

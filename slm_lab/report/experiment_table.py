@@ -1,0 +1,33 @@
+"""A search as a table: a row for each trial."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from slm_lab.report.metrics import trial_metrics
+from slm_lab.report.records import TrialRecord
+
+
+def experiment_table(trials: Sequence[TrialRecord]) -> pd.DataFrame:
+    """The trial, its searched values, how it ended, and its metrics. Finished trials come first, strongest first."""
+    rows = [
+        {
+            "trial": trial.index,
+            **{path: _cell(value) for path, value in trial.summary.params.items()},
+            "status": trial.summary.status,
+            "score": trial.summary.score,
+            "frames": sum(session.frames for session in trial.summary.sessions),
+            **(trial_metrics(trial)["scalar"] if trial.summary.sessions else {}),
+            "error": trial.summary.error,
+        }
+        for trial in trials
+    ]
+    order = {"finished": 0, "pruned": 1}
+    rows.sort(key=lambda row: (order.get(row["status"], 2), row.get("strength") is None, -(row.get("strength") or 0)))
+    return pd.DataFrame(rows, columns=None if rows else ["trial", "status", "score"])
+
+
+def _cell(value: Any) -> Any:
+    return json.dumps(value) if isinstance(value, list | dict) else value

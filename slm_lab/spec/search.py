@@ -1,0 +1,108 @@
+"""A checked search: its dimensions, its trials and its budget."""
+
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+from slm_lab.lib.errors import InputError, SpecError, match_name
+from slm_lab.spec.draft import Draft, blame
+from slm_lab.spec.jobs import single
+from slm_lab.spec.model import Spec
+from slm_lab.spec.plan import make_plan
+from slm_lab.spec.resolve import resolve
+from slm_lab.spec.search_space import Dimension, read_dimensions
+
+MOST_TRIALS = 10_000
+# SLM Lab's own specs search these, although nothing reads them.
+_UNREAD = (
+    *(f"agent.net.{key}" for key in ("lr", "lr_decay_frequency", "lr_anneal_timestep", "training_iter")),
+    *(f"agent.algorithm.{key}" for key in ("clip_eps", "entropy_coef")),
+)
+
+
+@dataclass(frozen=True)
+class Search:
+    draft: Draft  # as written, since defaults may depend on the values that a trial gets
+    base: Spec  # with nothing searched
+    grid: list[Dimension]  # every combination of these is tried
+    sampled: list[Dimension]
+    trials: int
+    notices: tuple[str, ...]
+
+    @property
+    def grid_size(self) -> int:
+        return prod(dimension.steps or 1 for dimension in self.grid)
+
+    @property
+    def rungs(self) -> list[int]:
+        """The frames at which trials are compared, and the worse ones stopped."""
+        scheduler, frames = self.base.meta.search_scheduler, list[int]()
+        while scheduler and len(frames) < 30:
+            rung = round(scheduler.grace_period * scheduler.reduction_factor ** len(frames))
+            if rung >= self.base.session_frames:
+                break
+            frames.append(rung)
+        return frames
+
+    @property
+    def checked(self) -> int:
+        """How many specs are retrained on fresh seeds, the unsearched one included."""
+        best = min(self.base.meta.search_confirm.trials, self.trials)
+        return best + bool(best)
+
+    def spec_for(self, params: dict[str, Any], **meta: Any) -> Spec:
+        values = params | {f"meta.{key}": value for key, value in meta.items()}
+        return resolve(replace(self.draft, origin="").with_values(values), self.base.meta.random_seed)
+
+
+def has_search(draft: Draft) -> bool:
+    return bool(draft.body.get(match_name("search", draft.body) or ""))
+
+
+def read_search(draft: Draft, seed: int | None = None) -> Search:
+    """Tries each dimension's extreme values in the spec, so that a bad path or bound stops nothing later."""
+    with blame(draft.origin):
+        draft = single(draft)
+        base = resolve(draft, seed)
+        dimensions = read_dimensions(draft.body.get(match_name("search", draft.body) or ""))
+        _arrange(draft, base, dimensions)  # refuses a huge grid before any of its values is tried
+        idle = [dimension for dimension in dimensions if not _is_read(dimension, draft, base)]
+        if len(idle) == len(dimensions):
+            raise SpecError(idle[0].key, "nothing reads this key, so every trial would be the same")
+        notices = [f"Not searched, since nothing reads them: {', '.join(one.path for one in idle)}"] if idle else []
+        return replace(_arrange(draft, base, [one for one in dimensions if one not in idle]), notices=tuple(notices))
+
+
+def _arrange(draft: Draft, base: Spec, dimensions: list[Dimension]) -> Search:
+    whole_grid = base.meta.search_sampler == "grid"
+    for dimension in dimensions:
+        if whole_grid and dimension.steps is None:
+            raise SpecError(dimension.key, "the grid sampler needs a list of values or a step. Use choice, or tpe.")
+    grid = [dimension for dimension in dimensions if whole_grid or dimension.space == "grid_search"]
+    search = Search(draft, base, grid, [dimension for dimension in dimensions if dimension not in grid], 0, ())
+    # As in version 4, each point of a grid is tried max_trial times, but the grid sampler tries it once.
+    repeats = 1 if whole_grid else base.meta.max_trial or (10 if search.sampled else 1)
+    if (trials := search.grid_size * repeats) > MOST_TRIALS:
+        raise SpecError("search", f"makes {trials:,} trials, and the limit is {MOST_TRIALS:,}. Sample it with choice.")
+    return replace(search, trials=trials)
+
+
+def _is_read(dimension: Dimension, draft: Draft, base: Spec) -> bool:
+    path = dimension.path.lower()
+    if path in _UNREAD and base.algorithm.cls.__module__.startswith("slm_lab."):
+        return False
+    if path.startswith(("meta.search_", "meta.max_trial", "meta.random_seed", "search")):
+        raise SpecError(dimension.key, "this key steers the search, so it cannot be searched")
+    outcomes = []
+    for value in (values := dimension.trial_values()):
+        try:
+            spec = resolve(replace(draft, origin="").with_values({dimension.path: value}), base.meta.random_seed)
+            if any(f"{path}.".startswith(f"{ignored}.") for ignored in spec.ignored):
+                return False
+            make_plan(spec)
+        except InputError as error:
+            raise SpecError(dimension.key, f"with the value {value!r}, {error}") from error
+        outcomes.append(spec.to_dict())
+    if len(set(map(repr, values))) > 1 and all(outcome == outcomes[0] for outcome in outcomes):
+        raise SpecError(dimension.key, "changes nothing, because another key overrides it")
+    return True

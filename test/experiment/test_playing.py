@@ -1,0 +1,119 @@
+"""eval, enjoy and export."""
+
+import json
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import RECURRENT, call, spec_of, summary_of
+
+import slm_lab
+from slm_lab.experiment.control import Session
+
+SHORT = {"meta": {"eval_episodes": 2, "eval_max_t": 30, "eval_frequency": 100}, "frames": 200}
+
+
+def files_of(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_eval_repeats_a_sessions_own_evaluation_and_changes_nothing(capsys):
+    Session(spec_of("PPO", time_horizon=50, **SHORT), "first").run()
+    Path("first").rename("run")
+    before, (session,) = files_of("run"), summary_of("run")["trials"][0]["sessions"]
+
+    def evaluation(*options):
+        status, out, _ = call(capsys, "eval", "run", "--json", *options)
+        assert status == 0
+        return json.loads(out)
+
+    assert evaluation("--episodes", 2, "--seed", session["seed"])["mean"] == session["best_eval_return"]
+    assert evaluation("--episodes", 2, "--seed", session["seed"], "--last")["mean"] == session["eval_return"]
+    sampled = evaluation("--sample")
+    assert sampled == evaluation("--sample")
+    assert sampled["returns"] != evaluation()["returns"]
+    half_width = 2.0452 * np.std(sampled["returns"], ddof=1) / 30**0.5
+    assert sampled["interval"] == pytest.approx([sampled["mean"] - half_width, sampled["mean"] + half_width], rel=1e-4)
+    assert evaluation("--episodes", 1)["interval"] is None
+    for arguments in (
+        ["_", "_", "eval@run"],
+        ["_", "eval@run/test_t0_spec.json"],
+        ["run/test_spec.json", "test", "eval@test_t0_s0"],
+    ):
+        assert f"Mean return {evaluation()['mean']:.2f} (95% interval" in call(capsys, "run", *arguments)[1]
+    assert files_of("run") == before
+    assert call(capsys, "eval", ".")[0] == call(capsys, "eval", "run", "--session", 4)[0] == 2
+
+
+def test_enjoy_records_a_video_where_there_is_no_display(capsys, monkeypatch):
+    imageio = pytest.importorskip("imageio.v2")
+    monkeypatch.setattr(sys, "platform", "linux")
+    for name in ("DISPLAY", "WAYLAND_DISPLAY"):
+        monkeypatch.delenv(name, raising=False)
+    Session(spec_of("Random", **SHORT), "run").run()
+    *returns, video = call(capsys, "run", "_", "_", "enjoy@run")[1].splitlines()
+    with imageio.get_reader(video.removeprefix("Video: ")) as reader:
+        assert reader.count_frames() == sum(float(line.removeprefix("Return ")) for line in returns) > 20
+        assert reader.get_data(0).std() > 0
+
+
+WITHOUT_THE_LAB = """
+import json, pickle, sys
+import numpy as np, onnxruntime, torch
+sys.modules["slm_lab"] = None
+answers = {}
+for name, episodes in pickle.load(open("episodes.pickle", "rb")).items():
+    extra = {"slm_lab.json": ""}
+    in_torch = torch.export.load(f"{name}.pt2", extra_files=extra).module()
+    inputs, in_onnx = json.loads(extra["slm_lab.json"])["inputs"], onnxruntime.InferenceSession(f"{name}.onnx")
+    runners = {
+        "torch": lambda given: [x.numpy() for x in in_torch(*map(torch.from_numpy, given.values()))],
+        "onnx": lambda given: in_onnx.run(None, given),
+    }
+    for kind, run in runners.items():
+        answers[name, kind] = actions = []
+        for episode in episodes:
+            state = next(np.zeros(one["shape"]) for one in inputs if one["name"] == "state")
+            for step in episode:
+                values = step | {"state": state}
+                action, state = run({one["name"]: np.array(values[one["name"]], one["dtype"]) for one in inputs})
+                actions.append(action)
+pickle.dump(answers, open("answers.pickle", "wb"))
+"""
+STACKED = {"name": "Pendulum-v1", "frame_stack": 3, "normalize_obs": True, "hide_obs": [2]}
+EXPORTED = {
+    "recurrent": spec_of("PPO", STACKED, net=RECURRENT | {"cell_type": "LSTM"}, time_horizon=50, **SHORT),
+    "masked": spec_of("IQN", "Taxi-v4", net={"dueling": True, "noisy": True}, **SHORT),
+    "tuple": spec_of("C51", "Blackjack-v1", net=RECURRENT, training_iter=1, **SHORT),
+    "squashed": spec_of("SAC", "Pendulum-v1", training_start_step=190, **SHORT),
+    "images": spec_of("A2C", {"name": "ALE/Pong-v5", "image_downsize": [20, 20]}, **SHORT | {"frames": 40}),
+}
+
+
+def test_exported_policies_take_the_same_actions_without_this_package(capsys):
+    pytest.importorskip("onnxruntime")
+    episodes, expected = {}, {}
+    for name, spec in EXPORTED.items():
+        Session(spec, name).run()
+        for suffix in ("pt2", "onnx"):
+            assert call(capsys, "export", name, "--out", f"{name}.{suffix}")[:2] == (0, f"{name}.{suffix}\n")
+        policy, episodes[name], expected[name] = slm_lab.load_policy(name), [], []
+        env = policy.make_env()
+        for seed in range(3):
+            (obs, info), steps, over = env.reset(seed=seed), [], False
+            policy.reset()
+            while not over and len(steps) < 200:
+                parts = {f"obs.{i}": part for i, part in enumerate(obs)} if isinstance(obs, tuple) else {"obs": obs}
+                steps.append(parts | {"action_mask": info.get("action_mask")})
+                expected[name].append(policy(obs, action_mask=info.get("action_mask")))
+                obs, _, over, _, info = env.step(expected[name][-1])
+            episodes[name].append(steps)
+    Path("episodes.pickle").write_bytes(pickle.dumps(episodes))
+    subprocess.run([sys.executable, "-c", WITHOUT_THE_LAB], check=True)
+    answers = pickle.loads(Path("answers.pickle").read_bytes())
+    assert len(answers) == 10
+    for (name, _), actions in answers.items():
+        np.testing.assert_allclose(np.array(actions), np.array(expected[name]), atol=1e-5, strict=True)

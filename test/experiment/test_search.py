@@ -1,0 +1,152 @@
+import json
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from helpers import HERE, alive, call, cli, command, digests, probe, spec_of, summary_of, wait_until, write_spec
+
+import slm_lab
+from slm_lab.experiment import control
+from slm_lab.experiment.pool import InProcess
+from slm_lab.experiment.verdict import judge
+
+UNCHECKED = {"search_confirm": {"trials": 0}}
+
+
+def search_spec(block, meta, env=None, frames=90):
+    meta = {"eval_episodes": 2, "checkpoint_frequency": 30} | meta
+    spec = spec_of(
+        "A2C", env or probe("Rated"), net={"hid_layers": [4]}, training_frequency=30, meta=meta, frames=frames
+    )
+    spec["test"]["search"] = block
+    return spec
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    monkeypatch.setattr(control, "Pool", lambda size: InProcess())
+
+
+def story(folder):
+    summary = summary_of(folder)
+    trials = [[trial[key] for key in ("params", "status", "score", "rungs")] for trial in summary["trials"]]
+    return trials, digests(folder), summary["verdict"], summary["best_trial"]
+
+
+def test_tpe_closes_in_on_a_peak_and_the_winner_holds_up(in_process):
+    spec = search_spec({"env.kwargs.quality__uniform": [0, 10]}, {"max_trial": 32}, probe("Rated", peak=7), frames=30)
+    table = control.Experiment(spec, "run").run()
+    assert len(table) == len(pd.read_csv("run/test_experiment_df.csv")) == 32
+    misses = (table.sort_values("trial")["env.kwargs.quality"] - 7).abs()
+    assert misses[-12:].median() < misses[:12].median() / 2
+    summary = summary_of("run")
+    assert summary["verdict"]["clear"]
+    assert summary["best_trial"] == summary["verdict"]["winner"] == table.trial[table.score.idxmax()]
+    searched, fresh = ({s["seed"] for trial in summary[key] for s in trial["sessions"]} for key in ("trials", "checks"))
+    assert (len(searched), len(fresh), searched & fresh) == (32, 5, set())
+    assert [check["checks"] for check in summary["checks"]] == [*table.sort_values("score").trial[::-1][:3], None]
+    retrained = control.Session("run/best_spec.json").launch()
+    assert retrained.metrics()["eval_return"] == pytest.approx(table.score.max())
+
+
+def test_a_parameter_with_no_effect_has_no_real_winner(in_process, capsys):
+    spec = search_spec({"agent.algorithm.gamma__uniform": [0.5, 1]}, {"max_trial": 8}, probe("Noise"), 30)
+    status, out, err = call(capsys, "run", write_spec(spec), "search", "--out", "run")
+    assert (status, summary_of("run")["verdict"]["clear"]) == (0, False)
+    assert out.startswith("No clear winner")
+    assert "8/8 trials done, best so far" in err
+
+
+def test_chance_alone_is_rarely_called_a_clear_win():
+    rng = np.random.default_rng(0)
+
+    def share_clear(lead):
+        draws = (rng.normal(size=(4, 5)) + [[lead], [0], [0], [0]] for _ in range(150))
+        return np.mean([judge(dict(zip([0, 1, 2, None], scores.tolist(), strict=True))).clear for scores in draws])
+
+    assert share_clear(0) < 0.02
+    assert share_clear(5) > 0.9
+
+
+HALVING = {"max_session": 2, "search_scheduler": {"grace_period": 30, "reduction_factor": 2}, "search_generation": 4}
+
+
+def test_successive_halving_judges_the_mean_of_a_trials_sessions(in_process):
+    spec = search_spec(
+        {"env.kwargs.quality__grid_search": [3, 1, 4, 2, 0, 3.5]}, HALVING | UNCHECKED, probe("Rated", noise=0.1)
+    )
+    result = slm_lab.run(spec, mode="search")
+    trials = result.summary["trials"]
+    assert [[s["frames"] for s in trial["sessions"]] for trial in trials] == [[n, n] for n in (60, 30, 90, 30, 30, 90)]
+    assert [trial["status"] for trial in trials] == ["pruned", "pruned", "finished", "pruned", "pruned", "finished"]
+    first_rung = result.eval_df[result.eval_df.frame == 30].groupby("trial").total_reward.mean()
+    assert [trial["rungs"][0] for trial in trials] == pytest.approx(list(first_rung))
+    assert result.summary["best_trial"] == 2
+    assert not list(result.path.glob("model/*checkpoint*"))
+
+
+def test_failed_trials_are_recorded_and_never_best(capsys):
+    block = {
+        "env.kwargs__grid_search": [
+            {"quality": 9, "fault": "nan"},
+            {"quality": 9, "fault": "exit"},
+            {"quality": 1},
+            {"quality": 2},
+        ]
+    }
+    status, _, err = call(
+        capsys, "run", write_spec(search_spec(block, UNCHECKED)), "search", "--out", "run", "--workers", 1
+    )
+    summary = summary_of("run")
+    assert (status, summary["status"], summary["best_trial"]) == (0, "finished", 3)
+    assert [trial["status"] for trial in summary["trials"]] == ["failed", "failed", "finished", "finished"]
+    assert "the reward is NaN in environment 0" in summary["trials"][0]["error"]
+    assert "exited with status 3" in err
+    assert list(pd.read_csv("run/test_experiment_df.csv").trial) == [3, 2, 0, 1]
+
+
+def test_a_combination_that_cannot_work_fails_alone(in_process):
+    block = {"agent.algorithm.training_frequency__grid_search": [1, 30], "agent.net.batch_norm__grid_search": [True]}
+    trials = slm_lab.run(search_spec(block, UNCHECKED), mode="search").summary["trials"]
+    assert [trial["status"] for trial in trials] == ["failed", "finished"]
+    assert "batch_norm" in trials[0]["error"]
+
+
+def test_workers_interruptions_and_kills_change_nothing(tmp_path):
+    (tmp_path / "project").mkdir()
+    shutil.copy(HERE / "probes.py", "project/my_env.py")
+    meta = HALVING | {"max_trial": 8, "search_scheduler": {"grace_period": 240}, "checkpoint_frequency": 200}
+    meta |= {"search_generation": 2, "search_confirm": {"trials": 1, "sessions": 2}}
+    env = {"name": "my_env.py:Rated", "kwargs": {"noise": 0.1}}
+    spec = write_spec(search_spec({"env.kwargs.quality__uniform": [0, 1]}, meta, env, frames=480), "project/spec.json")
+    assert cli("run", spec, "search", "--out", "straight", "--workers", 1).returncode == 0
+
+    def ended():
+        trials = summary_of("broken")["trials"] if Path("broken/summary.json").exists() else []
+        return [trial["index"] for trial in trials if trial["status"] in ("finished", "pruned")]
+
+    Path("slow").touch()
+    done = {}
+    for number, arguments in (signal.SIGINT, ["run", spec, "search", "--out"]), (signal.SIGKILL, ["resume"]):
+        with subprocess.Popen(command(*arguments, "broken", "--workers", 2), stderr=subprocess.DEVNULL) as run:
+            try:
+                wait_until(lambda: len(ended()) >= len(done) + 2)  # noqa: B023
+                children = psutil.Process(run.pid).children(recursive=True)
+                run.send_signal(number)
+                assert run.wait(120) == (130 if number == signal.SIGINT else -9)
+            finally:
+                run.kill()
+        wait_until(lambda: not alive(children), 10)  # noqa: B023
+        done = {i: Path(f"broken/model/test_t{i}_s0_net_model.pt").stat().st_mtime_ns for i in ended()} | done
+    Path("slow").unlink()
+    assert cli("run", spec, "search@broken").returncode == 0
+    assert done == {i: Path(f"broken/model/test_t{i}_s0_net_model.pt").stat().st_mtime_ns for i in done}
+    assert story("broken") == story("straight")
+    assert json.loads(Path("broken/best_spec.json").read_text()) == json.loads(
+        Path("straight/best_spec.json").read_text()
+    )

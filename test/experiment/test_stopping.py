@@ -1,0 +1,87 @@
+"""Signals, deaths and bad numbers, through the command line."""
+
+import json
+import signal
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+from helpers import alive, cli, command, digests, probe, spec_of, start, summary_of, wait_until, write_spec
+
+from slm_lab.experiment.control import Session
+from slm_lab.experiment.session import LiveSession
+from slm_lab.lib.errors import RunError
+
+META = {"max_session": 2, "checkpoint_frequency": 300, "log_frequency": 100, "eval_episodes": 1}
+KEYS = {"net": {"hid_layers": [8]}, "time_horizon": 64, "training_epoch": 1, "frames": 1500}
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    out = tmp_path_factory.mktemp("unbroken")
+    assert (
+        cli(
+            "run",
+            write_spec(spec_of("PPO", probe("Gated"), meta=META, **KEYS), out / "s.json"),
+            "--out",
+            out / "run",
+            cwd=out,
+        ).returncode
+        == 0
+    )
+    return digests(out / "run")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
+def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_weights(number, unbroken):
+    Path("slow").touch()
+    arguments = command(
+        "run", write_spec(spec_of("PPO", probe("Gated"), meta=META, **KEYS)), "--out", "my run", "--workers", 2
+    )
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
+        try:
+            wait_until(lambda: len(list(Path("my run/model").glob("*checkpoint.pt"))) == 2)
+            if number == signal.SIGTERM:
+                second = cli("resume", "my run")
+                assert (second.returncode, "another process is writing" in second.stderr) == (2, True)
+            children = psutil.Process(run.pid).children(recursive=True)
+            run.send_signal(number)
+            _, err = run.communicate(timeout=120)
+        finally:
+            run.kill()
+    assert len(children) == 2
+    wait_until(lambda: not alive(children), 10)
+    if number != signal.SIGKILL:
+        assert (run.returncode, summary_of("my run")["status"]) == (130, "interrupted")
+        assert "slm-lab resume 'my run'" in err
+    Path("slow").unlink()
+    resumed = cli("resume", "my run")
+    assert resumed.returncode == 0, resumed.stderr
+    assert "starts again" not in resumed.stderr
+    assert digests("my run") == unbroken
+
+
+@pytest.mark.parametrize(("fault", "field"), [("obs", "observation"), ("reward", "reward")])
+def test_a_nan_is_named_and_the_last_checkpoint_survives(fault, field):
+    session = start(spec_of("PPO", probe("Faulty", fault=fault), meta=META, **KEYS))
+    with pytest.raises(RunError, match=rf"the {field} is NaN in environment 0 of .*probes.py:Faulty, at frame 500$"):
+        session.advance(1500)
+    survivor = LiveSession(session.spec, session.folder, session.seat)
+    assert survivor.frame == 300
+    assert all(weight.isfinite().all() for weight in survivor.algorithm.weights().values())
+
+
+def test_a_loss_that_is_not_a_number_stops_the_session():
+    with pytest.raises(RunError, match=r"training diverged: \w+ is NaN or infinite at frame \d+"):
+        Session(spec_of("A2C", net={"optim_spec": {"name": "SGD", "lr": 1e30}, "hid_layers_activation": "relu"})).run()
+
+
+@pytest.mark.parametrize(("fault", "told"), [("obs", "is NaN"), ("exit", "worker 1 (process")])
+def test_the_other_sessions_finish_when_one_fails(fault, told):
+    spec = write_spec(spec_of("PPO", probe("FaultyOnce", fault=fault), meta=META, **KEYS))
+    done = cli("run", spec, "--out", "run", "--workers", 1)
+    first, second = json.loads(Path("run/summary.json").read_text())["trials"][0]["sessions"]
+    assert (done.returncode, first["status"], second["status"], second["frames"]) == (1, "failed", "finished", 1500)
+    assert told in first["error"]
+    assert f"test_t0_s0 failed: {first['error']}" in done.stderr
