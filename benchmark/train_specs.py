@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from slm_lab.experiment.control import Session, Trial
-from slm_lab.lib.errors import InputError, RunError
+from slm_lab.lib.errors import RunError
 from slm_lab.spec.draft import load_draft, specs_in, variables_in
 from slm_lab.spec.jobs import expand
 from slm_lab.spec.plan import make_plan
@@ -23,7 +23,7 @@ SMALL = {
     "algorithm": {"time_horizon": 4, "training_epoch": 1, "minibatch_size": 4, "training_start_step": 8},
     "memory": {"batch_size": 4, "max_size": 100},
 }
-SMALL["algorithm"] |= {"training_frequency": 4, "training_iter": 1, "training_batch_iter": 1}
+SMALL["algorithm"] |= {"training_frequency": 4, "training_iter": 1, "training_batch_iter": 1, "num_step_returns": 4}
 
 
 def entries(folder):
@@ -46,12 +46,12 @@ def shrunk(spec):
     body = spec.to_dict()
     for block, sizes in SMALL.items():
         keys = body["agent"][block]
-        keys |= {key: min(keys[key], most) for key, most in sizes.items() if key in keys}
+        keys |= {key: min(keys[key], most) for key, most in sizes.items() if keys.get(key)}
     sessions = min(spec.meta.max_session, 2) if spec.meta.distributed else 1
-    body["env"] |= {"num_envs": min(spec.env.num_envs, 2), "max_frame": 48 * sessions}
+    body["env"] |= {"num_envs": min(spec.env.num_envs, 2), "max_frame": 32 * sessions}
     if spec.memory.cls.whole_episodes:
         body["env"]["max_t"] = 4
-    body["meta"] |= {"max_session": sessions, "eval_episodes": 1, "eval_max_t": 24, "compile": False}
+    body["meta"] |= {"max_session": sessions, "eval_episodes": 1, "eval_max_t": 16, "compile": False}
     return body
 
 
@@ -68,17 +68,19 @@ def gradient_steps(path, name):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", default="", help="take the specs whose file or name holds this text")
+    parser.add_argument("--only", nargs="+", default=[""], help="take the specs whose file or name holds such a text")
     options = parser.parse_args()
     logging.getLogger("slm_lab").setLevel(logging.ERROR)
-    chosen = [(path, name) for path, name in entries(options.folder) if options.only in f"{path} {name}"]
+    chosen = [
+        (path, name) for path, name in entries(options.folder) if any(text in f"{path} {name}" for text in options.only)
+    ]
     trained = 0
     for path, name in chosen:
         try:
             steps = gradient_steps(path, name)
             outcome, trained = f"{steps} gradient steps", trained + (steps > 0)
-        except (InputError, RunError) as error:
-            outcome = f"FAILED: {error}"
+        except Exception as error:  # one spec's crash must not hide the others' results
+            outcome = f"FAILED: {type(error).__name__}: {error}"
         print(f"{path.relative_to(options.folder)} {name}: {outcome}", flush=True)
     print(f"{trained} of {len(chosen)} specs passed the check and trained")
     sys.exit(trained < len(chosen))

@@ -1,10 +1,13 @@
-"""The `env` block of a spec."""
+"""The `env` block of a spec, and how its `kwargs` are read."""
 
+import contextlib
+import inspect
+import re
 from typing import Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
-from slm_lab.lib.keys import Count, Keys
+from slm_lab.lib.keys import Count, Keys, as_flag
 from slm_lab.lib.spaces import Layout
 
 
@@ -51,3 +54,30 @@ class EnvKeys(Keys, frozen=True):
         None, description="Bound on rewards. Default 10 if normalising, or 1 for several Atari games."
     )
     life_loss_info: bool = Field(False, description='In training, a fall in `info["lives"]` counts as a terminal step.')
+
+
+def arguments_of(function: Any) -> dict[str, set[str]]:
+    """Each named argument, with the names of the types in its annotation and of its default's."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return {}
+    return {
+        p.name: {*re.findall(r"\w+", str(p.annotation).lower()), type(p.default).__name__}
+        for p in parameters
+        if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
+    }
+
+
+def as_declared(value: Any, types: set[str] | None) -> Any:
+    """Read a number or a flag in quotes, and 1e5 as a count, where the argument's types call for one."""
+    if not types:
+        return value
+    if isinstance(value, str) and not types & {"str", "literal"}:
+        if "bool" in types and (flag := as_flag(value)) is not None:
+            return flag
+        if types & {"int", "float"}:
+            with contextlib.suppress(ValueError):
+                value = int(value) if value.strip().isdecimal() else float(value)
+    is_count = isinstance(value, float) and value.is_integer() and "int" in types and "float" not in types
+    return int(value) if is_count else value

@@ -33,7 +33,8 @@ _EXTRAS = {
 
 def look_up(name: str) -> tuple[EnvSpec, str | None]:
     """The registry's entry, and a notice if it is the successor of a retired id."""
-    for pattern, successor, difference in _SUCCESSORS:
+    name = name.strip()
+    for pattern, successor, difference in () if _is_a_users(name) else _SUCCESSORS:
         if re.fullmatch(pattern, name, re.IGNORECASE):
             found, _ = look_up(re.sub(pattern, successor, name, flags=re.IGNORECASE))
             return found, f"{name} is retired, so {found.id} stands in for it: {difference}"
@@ -49,11 +50,18 @@ def look_up(name: str) -> tuple[EnvSpec, str | None]:
     if versions and version.isdecimal() and all(int(version) < (spec.version or 0) for spec in versions):
         latest = max(versions, key=lambda spec: spec.version or 0)
         return _with_its_extra(latest), f"{name} is retired, so its successor {latest.id} is used"
-    raise SpecError("env.name", f"there is no environment '{name}'. {suggest(name, gym.registry)}".strip())
+    hint = "" if find_spec("ale_py") else ' If it is an Atari game: pip install "slm-lab[atari]"'
+    raise SpecError("env.name", f"there is no environment '{name}'. {suggest(name, gym.registry)}".strip() + hint)
 
 
 def needs_extra(what: str, extra: str) -> SpecError:
     return SpecError("env.name", f'{what} needs the {extra} extra. Install it with: pip install "slm-lab[{extra}]"')
+
+
+def _is_a_users(name: str) -> bool:
+    """Gymnasium keeps some retired ids in its registry, only to refuse them."""
+    entry = gym.registry[name].entry_point if name in gym.registry else "gymnasium."
+    return not (entry if isinstance(entry, str) else str(getattr(entry, "__module__", ""))).startswith("gymnasium.")
 
 
 def _register_atari(required: bool) -> None:

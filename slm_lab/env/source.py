@@ -1,8 +1,5 @@
 """How to make one environment."""
 
-import importlib
-import inspect
-import sys
 import warnings
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -14,11 +11,11 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from slm_lab.env.atari import is_atari, make_atari
 from slm_lab.env.describe import describe_actions, describe_observations
-from slm_lab.env.keys import EnvKeys
+from slm_lab.env.keys import EnvKeys, arguments_of, as_declared
 from slm_lab.env.registry import look_up, needs_extra
 from slm_lab.lib.errors import SpecError, match_name, suggest
 from slm_lab.lib.spaces import Spaces
-from slm_lab.lib.user_code import describe, load_object, names_a_file
+from slm_lab.lib.user_code import describe, load_module, load_object, names_a_file
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ class EnvSource:
             return cls(keys, folder, None)
         module, _, name = keys.name.rpartition(":")
         if module:
-            _import(module, folder)
+            load_module(module, folder, "env.name")
         registered, notice = look_up(name)
         if notice and notices is not None:
             notices.append(notice)
@@ -50,7 +47,7 @@ class EnvSource:
     def make(self, **more: Any) -> gym.Env[Any, Any]:
         kwargs = self.keys.kwargs | more
         if module := self.registered and self.keys.name.rpartition(":")[0]:
-            _import(module, self.folder)
+            load_module(module, self.folder, "env.name")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # that a newer version exists
             if self.registered is None:
@@ -62,7 +59,7 @@ class EnvSource:
         if self.keys.image_downsize and not self.atari:
             env = _downsized(env, self.keys.image_downsize)
         for i, wrapper in enumerate(self.keys.wrappers):
-            env = self._wrapper(wrapper.name, f"env.wrappers.{i}")(env, **wrapper.kwargs)
+            env = _wrapped(env, self._wrapper(wrapper.name, f"env.wrappers.{i}"), wrapper.kwargs, f"env.wrappers.{i}")
         return gym.wrappers.TimeLimit(env, self.keys.max_t) if self.keys.max_t else env
 
     def probe(self) -> Spaces:
@@ -79,8 +76,9 @@ class EnvSource:
                     action=describe_actions(env.action_space, masked="action_mask" in info),
                 )
                 spaces.obs.encode(obs)
-                if spaces.action.masked:
-                    spaces.action.encode_mask(info["action_mask"])
+                action = spaces.action
+                if action.masked and not action.allows_an_action(action.encode_mask(info["action_mask"])):
+                    raise SpecError("env.name", 'info["action_mask"] allows no action at the start of an episode')
                 if self.keys.life_loss_info and "lives" not in info:
                     raise SpecError("env.life_loss_info", f'{self.keys.name} does not report info["lives"]')
                 return spaces
@@ -91,14 +89,13 @@ class EnvSource:
         except Exception as error:
             raise SpecError("env", f"{self.keys.name} could not be made: {describe(error)}") from error
 
-    def arguments(self) -> dict[str, Any]:
-        """What the environment's constructor takes, with its defaults."""
+    def arguments(self) -> dict[str, set[str]]:
+        """What the environment's constructor takes, with the names of their types."""
         try:
-            parameters = inspect.signature(self._creator()).parameters.values()
-        except (ImportError, TypeError, ValueError, gym.error.Error):
+            named = arguments_of(self._creator())
+        except Exception:  # `probe` meets it again, and explains it
             return {}
-        named = {p.name: p.default for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
-        return named | ({"max_episode_steps": 0} if self.registered else {})
+        return named | ({"max_episode_steps": {"int"}} if self.registered else {})
 
     @property
     def time_limit(self) -> int | None:
@@ -120,6 +117,18 @@ class EnvSource:
         raise SpecError(key, f"gymnasium.wrappers has no '{name}'. {suggest(name, names)}".strip())
 
 
+def _wrapped(env: gym.Env[Any, Any], wrapper: Any, kwargs: dict[str, Any], key: str) -> gym.Env[Any, Any]:
+    arguments, given = arguments_of(wrapper), {}
+    for name, value in kwargs.items():
+        name = match_name(name, arguments) or name
+        is_tuple = isinstance(value, list) and "tuple" in arguments.get(name, ())  # which a file cannot hold
+        given[name] = tuple(value) if is_tuple else as_declared(value, arguments.get(name))
+    try:
+        return wrapper(env, **given)
+    except Exception as error:
+        raise SpecError(key, f"could not be applied: {describe(error)}") from error
+
+
 def _downsized(env: gym.Env[Any, Any], size: tuple[int, int]) -> gym.Env[Any, Any]:
     shape = env.observation_space.shape or ()
     if len(shape) not in (2, 3):
@@ -128,13 +137,3 @@ def _downsized(env: gym.Env[Any, Any], size: tuple[int, int]) -> gym.Env[Any, An
         raise needs_extra("image_downsize", "atari")
     grey = gym.wrappers.GrayscaleObservation(env) if shape[2:] == (3,) else env
     return gym.wrappers.ResizeObservation(grey, size[::-1])
-
-
-def _import(module: str, folder: Path) -> None:
-    """Import the module that registers an id, looking beside the spec too."""
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
-    try:
-        importlib.import_module(module)
-    except Exception as error:
-        raise SpecError("env.name", f"{module} could not be imported: {describe(error)}") from error

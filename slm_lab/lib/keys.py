@@ -12,6 +12,7 @@ from slm_lab.lib.errors import SpecError, match_name, suggest
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(gt=0, le=10**15)]
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 class Keys(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True):
@@ -53,6 +54,11 @@ def alternatives(annotation: Any) -> Iterator[Any]:
         yield annotation
 
 
+def as_flag(value: Any) -> bool | None:
+    """A bool, or one written in quotes or in YAML 1.1's words. None for anything else."""
+    return _FLAGS.get(str(value).strip().lower())
+
+
 def _as_meant(key: str, value: Any, annotation: Any) -> Any:
     """Read names in any letter case and "1e5" as a count, and refuse `true` where a number belongs."""
     kinds = list(alternatives(annotation))
@@ -68,8 +74,8 @@ def _as_meant(key: str, value: Any, annotation: Any) -> Any:
         return value
     if name := match_name(value, names):
         return name
-    if bool in kinds and value.strip().lower() in ("true", "false"):
-        return value.strip().lower() == "true"
+    if bool in kinds and (flag := as_flag(value)) is not None:
+        return flag
     if numeric:
         try:
             return int(value) if value.strip().isdecimal() else float(value)

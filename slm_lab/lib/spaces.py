@@ -111,7 +111,7 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
         if self.kind == "continuous":
             centre, radius, low, high = self.scaling
             actions = np.minimum(np.maximum(centre + radius * actions, low), high)
-            if "int" in self.env_dtype:
+            if "float" not in self.env_dtype:
                 actions = np.rint(actions)
         elif any(self.low):
             actions = actions + np.array(self.low, np.int64)

@@ -7,6 +7,7 @@ from pydantic import Field
 from torch import nn
 
 from slm_lab.lib.errors import SpecError, match_name, suggest
+from slm_lab.lib.keys import as_flag
 from slm_lab.net.bodies import Body, Encoder
 from slm_lab.net.cores import Core
 from slm_lab.net.keys import NetKeys
@@ -52,15 +53,19 @@ class TorchArcNet(Body):
 
 
 def _sequence(arc: dict[str, Any]) -> list[tuple[str, Any]]:
-    modules = arc.get("modules")
+    modules = _part(arc, "modules")
     (body, *others) = modules.values() if isinstance(modules, dict) and modules else [None]
-    layers = body.get("Sequential") if isinstance(body, dict) else None
-    if others or not isinstance(layers, list):
+    layers, nodes = _part(body, "Sequential"), _part(_part(arc, "graph"), "modules")
+    if others or (isinstance(nodes, dict) and len(nodes) > 1) or not isinstance(layers, list):
         raise SpecError("arc", "must be one Sequential under `modules`. Write any other graph as file.py:Class.")
     rows = [{layer: None} if isinstance(layer, str) else layer for layer in layers]
     if not all(isinstance(row, dict) and len(row) == 1 for row in rows):
         raise SpecError("arc", "each layer should be {Name: arguments or null}")
     return [next(iter(row.items())) for row in rows]
+
+
+def _part(block: Any, name: str) -> Any:
+    return block.get(match_name(name, block)) if isinstance(block, dict) else None
 
 
 @torch.no_grad()
@@ -73,13 +78,13 @@ def _build(rows: list[tuple[str, Any]], shape: tuple[int, ...], first: int) -> t
             raise SpecError("arc", f"layer {i}: torch.nn has no '{name}'. {suggest(name, _LAYERS)}".strip())
         try:
             options = {
-                key: _as_number(value)
+                key.lower(): _as_number(value)
                 for key, value in (given or {}).items()
                 if key != "num_features" or known not in _RENORMS
             }
             layer = BatchRenorm(example.shape[1], **options) if known in _RENORMS else _LAYERS[known](**options)
             example = layer.eval()(example)
-        except (AttributeError, NotImplementedError, RuntimeError, TypeError, ValueError) as error:
+        except (AssertionError, AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
             raise SpecError(
                 "arc", f"layer {i}, {known}, on input of shape {list(example.shape[1:])}: {error}"
             ) from error
@@ -90,10 +95,10 @@ def _build(rows: list[tuple[str, Any]], shape: tuple[int, ...], first: int) -> t
 def _as_number(value: Any) -> Any:
     if isinstance(value, list):
         return [_as_number(item) for item in value]
-    if isinstance(value, str) and value.lower() in ("true", "false"):
-        return value.lower() == "true"
+    if (flag := as_flag(value)) is not None:
+        return flag
     try:
-        number = value if isinstance(value, bool) else float(value)
+        number = float(value)
     except (TypeError, ValueError):
         return value
-    return int(number) if isinstance(number, float) and number.is_integer() else number
+    return int(number) if number.is_integer() else number

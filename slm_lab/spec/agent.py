@@ -1,5 +1,6 @@
 """The `agent` block: choose the classes, fill in defaults, and refuse combinations that cannot work."""
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,7 @@ from slm_lab.net import NETS, Body
 from slm_lab.net.keys import OPTIONAL_KEYS
 from slm_lab.net.plain import body_around
 from slm_lab.net.preprocess import Preprocess
-from slm_lab.spec.blocks import block_at, only
+from slm_lab.spec.blocks import block_at, only, spelt
 from slm_lab.spec.draft import blame, find_file
 from slm_lab.spec.meta import MetaKeys
 from slm_lab.spec.model import Part, session_frames
@@ -80,16 +81,24 @@ class AgentReader:
         if not isinstance(name, str):
             raise SpecError(path, f"needs a name. Choose from: {', '.join(table)}.")
         if ":" in name or names_a_file(name):
-            cls = load_object(name, self.folder, path)
-            if base is Body and isinstance(cls, type) and issubclass(cls, nn.Module) and not issubclass(cls, Body):
-                return name, body_around(cls)
-            if not (isinstance(cls, type) and issubclass(cls, base)):
-                raise SpecError(path, f"{name} should be a subclass of {base.__module__}.{base.__name__}")
-            return name, cls
+            return name, self._load(name, path, base)
         aliases = ALIASES if table is ALGORITHMS else {}
         if found := match_name(name, [*table, *aliases]):
             return aliases.get(found, found), table[aliases.get(found, found)]
         raise SpecError(path, f"'{name}' is not known. {suggest(name, [*table, *aliases])}")
+
+    def _load(self, name: str, path: str, base: Any) -> Any:
+        """A user's class. A net may be any nn.Module."""
+        cls = load_object(name, self.folder, path)
+        if not _extends(cls, nn.Module if base is Body else base):
+            wanted = "torch.nn.Module" if base is Body else f"slm_lab.extend.{base.__name__}"
+            raise SpecError(path, f"{name} should be a subclass of {wanted}")
+        keys = base.Keys if issubclass(cls, base) else Keys
+        if not _extends(getattr(cls, "Keys", keys), keys):
+            raise SpecError(path, f"the Keys of {name} should be a subclass of slm_lab.extend.{keys.__name__}")
+        if inspect.isabstract(cls):
+            raise SpecError(path, f"{name} must define {', '.join(sorted(cls.__abstractmethods__))}")
+        return cls if issubclass(cls, base) else body_around(cls)
 
     def _check_actions(self, name: str, cls: type[Algorithm]) -> None:
         if (kind := self.spaces.action.kind) not in cls.actions:
@@ -142,12 +151,10 @@ class AgentReader:
     ) -> NetChoice:
         chosen, cls = self._choose(block | overrides, path, "type", NETS, Body)
         fields = cls.Keys.model_fields
-        overrides = block_at(overrides, path, fields)
-        block = block_at(block, path, fields) | overrides | {"type": chosen}
-        if "arc" in fields and "arc_file" in block:
-            file = str(block.pop("arc_file"))
-            with blame(f"{path}.arc_file: {file}"):
-                block["arc"] = read_file(self.folder / file if (self.folder / file).is_file() else find_file(file))
+        block, overrides = block_at(block, path, fields), block_at(overrides, path, fields)
+        if "arc" in fields:
+            block, overrides = self._with_arc(block, f"{path}."), self._with_arc(overrides, f"{path}.{prefix}")
+        block = block | overrides | {"type": chosen}
         for key in block.keys() & OPTIONAL_KEYS - algorithm.net_keys:
             readers = ", ".join(other for other, it in ALGORITHMS.items() if key in it.net_keys)
             raise SpecError(f"{path}.{key}", f"{name} does not use this. These do: {readers}.")
@@ -163,16 +170,36 @@ class AgentReader:
             key = error.path.removeprefix(f"{path}.")
             raise SpecError(f"{path}.{prefix}{key}", error.cause) if key.split(".")[0] in overrides else error from None
 
+    def _with_arc(self, block: dict[str, Any], prefix: str) -> dict[str, Any]:
+        """The block with the contents of its `arc_file` as `arc`."""
+        file = block.pop(match_name("arc_file", block) or "arc_file", None)
+        if file is None:
+            return block
+        if block.get("arc") is not None:
+            raise SpecError(f"{prefix}arc_file", "takes the place of arc. Give only one of them.")
+        beside = self.folder / str(file)
+        with blame(f"{prefix}arc_file"):
+            found = beside if beside.is_file() else find_file(str(file))
+            with blame(str(file)):
+                return block | {"arc": read_file(found)}
+
     def _parse(self, keys: type[Keys], block: dict[str, Any], defaults: Mapping[str, Any], path: str) -> Any:
         """A nested block that does not name its own kind is a change to the default one."""
         merged = {key: value for key, value in defaults.items() if key in keys.model_fields}
         for key, value in block_at(block, path, keys.model_fields).items():
+            if isinstance(value, dict) and key.endswith("_spec"):
+                usual = merged[key] if isinstance(merged.get(key), dict) else {}
+                value = block_at(value, f"{path}.{key}", ["name", *usual])
             is_change = isinstance(value, dict) and isinstance(merged.get(key), dict) and "name" not in value
             merged[key] = merged[key] | value if is_change else value
         for key, value in merged.items():
-            kind = str(value.get("name", "")).lower() if isinstance(value, dict) and key.endswith("_spec") else ""
+            kind = spelt(value.get("name")) if isinstance(value, dict) and key.endswith("_spec") else ""
             if kind.endswith("_decay") and kind != "no_decay":
                 merged[key] = {"end_step": self.frames} | block_at(value, path, ["end_step"])
             elif kind.startswith("linearto"):
                 merged[key] = {"frame": self.frames} | block_at(value, path, ["frame"])
         return keys.parse(merged, path)
+
+
+def _extends(value: Any, base: type) -> bool:
+    return isinstance(value, type) and issubclass(value, base)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from slm_lab.lib.errors import SpecError, match_name, suggest
+from slm_lab.lib.keys import as_flag
 
 
 def block_at(value: Any, path: str, names: Iterable[str] | None = None) -> dict[str, Any]:
@@ -26,6 +27,15 @@ def only(block: Mapping[str, Any], path: str, names: tuple[str, ...]) -> None:
         raise SpecError(f"{path}.{key}".lstrip("."), f"unknown key. {suggest(key, names)}")
 
 
+def flag_at(block: Mapping[str, Any], path: str, key: str) -> bool:
+    """A flag that is false when absent."""
+    value = block.get(key) or False
+    flag = True if value == 1 else as_flag(value)
+    if flag is None:
+        raise SpecError(f"{path}.{key}", f"should be true or false, not {value!r}"[:100])
+    return flag
+
+
 def spelt(value: Any) -> str:
-    """A name or a flag, in a form that can be compared however it was written."""
+    """A name, in a form that can be compared however it was written."""
     return str(value).strip().lower()

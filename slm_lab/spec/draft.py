@@ -3,6 +3,7 @@
 import copy
 import os
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from slm_lab.lib.errors import InputError, SpecError, match_name, suggest
 from slm_lab.lib.run_folder import RunFolder
 from slm_lab.spec.json_text import read_json
 from slm_lab.spec.reader import read_file
-from slm_lab.spec.syntax import VARIABLE
+from slm_lab.spec.syntax import MAX_DEPTH, VARIABLE
 
 BLOCKS = ("agent", "env", "meta", "search")
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -65,7 +66,8 @@ def find_file(name: str | os.PathLike[str]) -> Path:
     if os.path.isdir(path):  # noqa: PTH112
         raise InputError(f"{name}: is a folder, not a spec file")
     choices = [str(file.relative_to(shipped_folder())) for file in shipped_files()]
-    choices += [str(file) for pattern in ("*.json", "*.yaml") for file in path.parent.glob(pattern)]
+    if os.path.isdir(path.parent):  # noqa: PTH112
+        choices += [str(file) for pattern in ("*.json", "*.yaml") for file in path.parent.glob(pattern)]
     raise InputError(f"{name}: no such file, here or among the shipped specs. {suggest(name, choices)}".strip())
 
 
@@ -74,7 +76,7 @@ def specs_in(contents: Any, default_name: str) -> dict[str, Any]:
     if not isinstance(contents, Mapping) or not contents:
         raise InputError('should map names to specs, as in {"my_spec": {"agent": ..., "env": ...}}')
     if any(match_name(key, ("agent", "env")) and not _is_spec(value) for key, value in contents.items()):
-        return {str(contents.get("name", default_name)): contents}
+        return {str(contents.get(match_name("name", contents)) or default_name): contents}
     return {str(name): body for name, body in contents.items() if not str(name).startswith("_")}
 
 
@@ -91,7 +93,7 @@ def load_draft(source: SpecSource, name: str | None = None, sets: Sequence[str] 
         chosen = _choose(specs, name)
         if not isinstance(specs[chosen], dict):
             raise SpecError(chosen, "should be a spec: a block with the keys agent and env")
-        body = {key: value for key, value in specs[chosen].items() if key != "name"}
+        body = {key: value for key, value in specs[chosen].items() if not match_name(key, ["name"])}
         return _apply_sets(Draft(chosen, body, _folder_of(path) if path else Path.cwd(), origin), sets)
 
 
@@ -119,12 +121,15 @@ def _as_json(value: Any) -> Any:
 
 
 def _choose(specs: Mapping[str, Any], name: str | None) -> str:
+    if not specs:
+        raise InputError("holds no spec: names that begin with _ are for YAML anchors")
     if name is None and len(specs) == 1:
         return next(iter(specs))
     if name is None:
         raise InputError(f"holds {len(specs)} specs, so name one: {', '.join(specs)}")
-    if found := match_name(name, specs):
-        return found
+    composed = {unicodedata.normalize("NFC", key): key for key in specs}  # an accent can be written in two ways
+    if found := match_name(unicodedata.normalize("NFC", name), composed):
+        return name if name in specs else composed[found]
     raise InputError(f"has no spec named '{name}'. {suggest(name, specs)}".strip())
 
 
@@ -156,7 +161,8 @@ def parse_value(text: str) -> Any:
         if text[:1] in "[{":
             raise InputError(f"--set: {text} is not valid JSON. Quote it so that the shell keeps it whole.") from None
         return text
-    return int(value) if isinstance(value, float) and value.is_integer() and "." not in text else value
+    is_count = isinstance(value, float) and value.is_integer() and "e" in text.lower()  # 2.5e6, but not 1.0
+    return int(value) if is_count else value
 
 
 def variables_in(value: Any) -> list[str]:
@@ -182,6 +188,8 @@ def fill(value: Any, variables: Mapping[str, str]) -> Any:
 def put(body: dict[str, Any], path: str, value: Any) -> None:
     """Set a dotted path, making blocks on the way. Version 4's one-item `agent` and `env` lists need no index."""
     keys, place = path.split("."), body
+    if len(keys) > MAX_DEPTH:
+        raise SpecError(f"{path[:40]}...", f"nested more than {MAX_DEPTH} deep")
     for depth, key in enumerate(keys):
         slot: Any
         if depth == 1 and isinstance(place, list) and place and not key.isdecimal():

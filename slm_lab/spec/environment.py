@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from slm_lab.env import EnvKeys, EnvSource
+from slm_lab.env.keys import as_declared
 from slm_lab.lib.errors import SpecError, match_name, suggest
-from slm_lab.spec.draft import parse_value
+from slm_lab.spec.blocks import block_at
 
-_ATARI_ARGUMENTS = {"noop_max": 30}
+_ATARI_ARGUMENTS = {"noop_max": {"int"}}
 
 
 def read_env(block: dict[str, Any], folder: Path, notices: list[str]) -> EnvSource:
@@ -17,19 +18,15 @@ def read_env(block: dict[str, Any], folder: Path, notices: list[str]) -> EnvSour
     if "name" not in own:
         EnvKeys.parse(block, "env")  # names a misspelt key before the missing one
     source = EnvSource.find(EnvKeys.parse(own, "env"), folder, notices)
-    keys, kwargs = source.keys, dict(source.keys.kwargs)
-    arguments = source.arguments() | (_ATARI_ARGUMENTS if source.atari else {}) if kwargs or own != block else {}
+    keys, arguments = source.keys, source.arguments() | (_ATARI_ARGUMENTS if source.atari else {})
+    kwargs = block_at(keys.kwargs, "env.kwargs", arguments)
     for key in (key for key in block if key not in own):
         if (argument := match_name(key, arguments)) is None:
             raise SpecError(f"env.{key}", f"unknown key. {suggest(key, [*EnvKeys.model_fields, *arguments])}".strip())
         if argument in kwargs:
             raise SpecError(f"env.{key}", "is also given in env.kwargs")
         kwargs[argument] = block[key]
-    for key, value in kwargs.items():
-        if isinstance(value, str) and isinstance(arguments.get(key), bool | int | float):  # a number or flag in quotes
-            kwargs[key] = parse_value(value.strip().lower())
-        elif isinstance(value, float) and value.is_integer() and type(arguments.get(key)) is int:
-            kwargs[key] = int(value)
+    kwargs = {key: as_declared(value, arguments.get(key)) for key, value in kwargs.items()}
 
     defaults: dict[str, Any] = {"clip_obs": 10.0} if keys.normalize_obs else {}
     if source.atari:

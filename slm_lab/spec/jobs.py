@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
+from math import prod
 from pathlib import Path
 from typing import Any
 
 from slm_lab.lib.errors import InputError, SpecError, match_name
 from slm_lab.spec.draft import Draft, blame, fill, find_file, load_draft, variables_in
 from slm_lab.spec.reader import read_file
+
+MAX_RUNS = 1_000
 
 
 def expand(draft: Draft) -> list[Draft]:
@@ -21,7 +24,11 @@ def expand(draft: Draft) -> list[Draft]:
     if not isinstance(lists, dict) or not all(isinstance(values, list) and values for values in lists.values()):
         with blame(draft.origin):
             raise SpecError("spec_params", 'should give each variable a list of values, as in {"env": ["CartPole-v1"]}')
-    names = [name for name in lists if name in variables_in(body)]
+    unfilled = set(variables_in(body))
+    names = [name for name in lists if name in unfilled]
+    if prod(len(lists[name]) for name in names) > MAX_RUNS:
+        with blame(draft.origin):
+            raise SpecError("spec_params", f"stands for more than {MAX_RUNS:,} runs. Use a search.")
     combinations = product(*(map(str, lists[name]) for name in names))
     return [
         replace(draft, name="_".join([draft.name, *values]), body=fill(body, dict(zip(names, values, strict=True))))

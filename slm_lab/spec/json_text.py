@@ -7,30 +7,42 @@ from typing import Any
 from slm_lab.lib.errors import InputError
 from slm_lab.spec.syntax import MAX_DEPTH, line_at, repeated_key, too_deep
 
+# A string that is never closed still matches, so that no text is scanned twice.
+_STRING = r"""(?P<string>"(?:[^"\\\n]|\\[\s\S])*+"?|'(?:[^'\\\n]|\\[\s\S])*+'?)"""
 # Strings and comments come first, so that the other kinds never match inside them.
 _TOKEN = re.compile(
-    r"""(?P<string>"(?:[^"\\\n]|\\[\s\S])*"|'(?:[^'\\\n]|\\[\s\S])*')|(?P<comment>(?://|\#)[^\n]*|/\*[\s\S]*?(?:\*/|\Z))"""
-    r"""|(?P<variable>\$\{\w+\})|(?P<word>[\w$]+)|(?P<mark>[\[\]{}:])"""
+    _STRING + r"|(?P<comment>(?://|\#)[^\n]*|/\*[\s\S]*?(?:\*/|\Z))"
+    r"|(?P<variable>\$\{\w++\})|(?P<word>[\w$]+)|(?P<mark>[\[\]{}:])"
 )
+_TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*+[\]}])")
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
+MAX_JSON5 = 100_000  # characters, since its parser is a hundred times slower
 
 
 def read_json(text: str) -> Any:
-    text = _scan_json(text)
+    text = _TRAILING_COMMA.sub(lambda token: token["string"] or " ", _scan_json(text))
     try:
-        return json.loads(text)
+        return json.loads(text, strict=False)
+    except json.JSONDecodeError as error:
+        if len(text) > MAX_JSON5:
+            raise _invalid(text, error.lineno, f"{error.msg} at column {error.colno}") from None
     except ValueError:
-        import json5  # a hundred times slower, so only for what strict JSON refuses
+        raise InputError("holds a number with too many digits") from None
+
+    import json5  # for single quotes, bare keys and numbers such as .5
 
     try:
         return json5.loads(text)
-    except ValueError as error:
-        found = re.match(r"<string>:(\d+) (.*)", str(error), re.DOTALL)
-        if not found:
-            raise InputError(f"is not valid JSON: {error}") from None
-        line = text.split("\n")[int(found[1]) - 1].strip()
-        hint = " Use straight quotes, not curly ones." if re.search("[\u201c\u201d\u2018\u2019]", line) else ""
-        raise InputError(f"line {found[1]}: not valid JSON. {found[2]}, in: {line[:80]}{hint}") from None
+    except (RecursionError, ValueError) as error:
+        if found := re.match(r"<string>:(\d+) (.*)", str(error), re.DOTALL):
+            raise _invalid(text, int(found[1]), found[2]) from None
+        raise InputError(f"is not valid JSON: {error}") from None
+
+
+def _invalid(text: str, number: int, problem: str) -> InputError:
+    line = text.split("\n")[number - 1].strip()
+    hint = " Use straight quotes, not curly ones." if re.search("[\u201c\u201d\u2018\u2019]", line) else ""
+    return InputError(f"line {number}: not valid JSON. {problem}{f', in: {line[:80]}' * bool(line)}{hint}")
 
 
 def _scan_json(text: str) -> str:
@@ -60,4 +72,4 @@ def _scan_json(text: str) -> str:
 
 
 def _unescape(text: str) -> str:
-    return re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), text)
+    return re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), text).replace("\\/", "/")

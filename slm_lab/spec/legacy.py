@@ -4,12 +4,15 @@ from collections.abc import Iterable
 from typing import Any
 
 from slm_lab.lib.errors import SpecError
+from slm_lab.lib.keys import as_flag
 from slm_lab.lib.spaces import Spaces
-from slm_lab.spec.blocks import block_at, spelt
+from slm_lab.net.losses import LossKeys
+from slm_lab.spec.blocks import block_at, flag_at, spelt
 
 _ACTOR_CRITICS = ("actorcritic", "a2c", "a3c", "ppo", "sil", "pposil", "impala", "trpo")
 _VALUE_BASED = ("sarsa", "vanilladqn", "dqn", "doubledqn")
 _SOFT = ("softactorcritic", "sac", "crossq")
+_POLICY_BASED = ("reinforce", *_ACTOR_CRITICS, *_SOFT)
 _IMITATION = ("sil_policy_loss_coef", "sil_val_loss_coef", "training_batch_iter", "training_iter")
 _RANDOM = ("action_pdtype", "action_policy", "explore_var_spec", "gamma", "training_frequency")
 # What SLM Lab adds to the specs that it saves in a run folder.
@@ -33,7 +36,7 @@ class Translation:
         self.algorithm, self.memory, self.net = (
             block_at(self.agent.get(key), f"agent.{key}") for key in ("algorithm", "memory", "net")
         )
-        self.name = spelt(self.algorithm.get("name"))
+        self.name = _built_in(self.algorithm.get("name"))
         for block in (self.env, self.meta):
             for key in (key for key in _NULL_MEANS_DEFAULT if key in block and block[key] is None):
                 del block[key]
@@ -46,7 +49,7 @@ class Translation:
         return [f"Ignored, as in SLM Lab: {', '.join(self.ignored)}"] if self.ignored else []
 
     def translate_agent(self, spaces: Spaces) -> dict[str, Any]:
-        if "hydra" in self.name + spelt(self.net.get("type")):
+        if "hydra" in self.name + _built_in(self.net.get("type")):
             raise SpecError("agent", "SLM Lab itself no longer has HydraDQN or multi-task agents. Use DQN with MLPNet.")
         self._translate_algorithm()
         self._translate_net(self.net, "agent.net")
@@ -79,8 +82,8 @@ class Translation:
         resources = {name: meta.pop(f"num_{name}s") for name in ("cpu", "gpu") if f"num_{name}s" in meta}
         if resources.get("cpu"):  # version 4 takes a GPU only where there is one, as `net.gpu` does here
             meta.setdefault("search_resources", {"cpu": resources["cpu"]})
-        if self.v4 and type(meta.get("rigorous_eval")) is int and meta["rigorous_eval"]:
-            meta.setdefault("eval_episodes", meta["rigorous_eval"])
+        if self.v4 and (environments := _number(meta.get("rigorous_eval"))):
+            meta.setdefault("eval_episodes", environments)
 
     def _translate_env(self) -> None:
         env = self.env
@@ -91,10 +94,15 @@ class Translation:
         if operation and length is None:
             raise SpecError("env.frame_op_len", "is required by frame_op")
         # Version 4 stacks frames to give a RecurrentNet its history, which here is carried as state.
-        if operation and (spelt(operation), spelt(self.net.get("type"))) != ("stack", "recurrentnet"):
+        recurrent = spelt(self.net.get("type")) == "recurrentnet"
+        if operation and not (recurrent and (self.v4 or spelt(operation) == "stack")):
             env.setdefault("frame_stack", length)
-        if spelt(env.pop("normalize_state", False)) == "true":
+        elif spelt(operation) == "concat":
+            self.ignored.append("env.frame_op")
+        if flag_at(env, "env", "normalize_state"):
             env.setdefault("normalize_obs", "pooled")
+            env.setdefault("clip_obs", None)
+        env.pop("normalize_state", None)
         if not self.v4:
             return
         env.setdefault("frame_stack", 1)
@@ -108,45 +116,59 @@ class Translation:
 
     def _translate_algorithm(self) -> None:
         algorithm, path = self.algorithm, "agent.algorithm"
+        if not self.name:
+            return
         self._ignore(algorithm, path, ["normalize_state", "clip_val_loss"])
+        unscheduled = spelt(algorithm.get("action_policy")) in ("default", "random")
+        if unscheduled and algorithm.get("explore_var_spec") and (self.v4 or self.name in _POLICY_BASED):
+            self._ignore(algorithm, path, ["explore_var_spec"])
         by_steps = spelt(self.memory.get("name")) not in ("onpolicyreplay", "onpolicycrossentropy")
         n_step = algorithm.get("num_step_returns") and algorithm.get("lam") is None and "advantage" not in algorithm
         if self.name in ("ppo", "pposil") or (self.name in _ACTOR_CRITICS and n_step and by_steps):
             self._ignore(algorithm, path, ["training_frequency"])
         if self.name == "ppo":
             self._ignore(algorithm, path, _IMITATION)
-        if self.name in ("ppo", "sarsa") and spelt(self.memory.get("name")).startswith("onpolicy"):
+        if self.name in ("ppo", "sarsa", "reinforce") and spelt(self.memory.get("name")).startswith("onpolicy"):
             self._ignore(self.memory, "agent.memory", ["sil_replay_name", "batch_size", "max_size", "use_cer"])
         if self.name == "random":
             self._ignore(algorithm, path, _RANDOM)
             self.ignored += ["agent.net"] * bool(self.net)
+            if spelt(self.memory.get("name")) in ("replay", "prioritizedreplay"):
+                self.memory = {}
+                self.ignored.append("agent.memory")
         if spelt(algorithm.get("action_pdtype")) == "normaltanh":
             algorithm["action_pdtype"] = "Normal"
             self.notices.append("action_pdtype: SLM Lab never implemented NormalTanh, so Normal is used")
 
     def _translate_net(self, net: dict[str, Any], path: str) -> dict[str, Any]:
-        kind = spelt(net.get("type"))
-        unread = ["actor_init_std", "critic_init_std"]
-        unread += ["batch_norm"] * (kind == "torcharcnet" or (self.v4 and kind.endswith("mlpnet")))
+        kind = _built_in(net.get("type"))
+        self._ignore(net, path, ["actor_init_std", "critic_init_std"])
+        unread = ["batch_norm"] * (kind == "torcharcnet" or (self.v4 and kind.endswith("mlpnet")))
         unread += ["normalize"] * kind.endswith(("mlpnet", "recurrentnet")) + ["hid_layers"] * (kind == "recurrentnet")
-        if self.name in _ACTOR_CRITICS:
-            same_optimiser = spelt(net.pop("use_same_optim", False)) == "true"
-            if same_optimiser or spelt(net.get("shared")) == "true":
+        if self.name in _ACTOR_CRITICS or not self.name:
+            if flag_at(net, path, "use_same_optim"):  # the critic gets all of the actor's settings
+                unread += [key for key in net if key.startswith("critic_")]
+                for key in [key for key in net if key.startswith("actor_")]:
+                    net[key.removeprefix("actor_")] = net.pop(key)
+            elif flag_at(net, path, "shared"):
                 unread += ["critic_optim_spec"]
-                if "actor_optim_spec" in net:
-                    net["optim_spec"] = net.pop("actor_optim_spec")
+            net.pop("use_same_optim", None)
         else:
-            unread += ["shared", "use_same_optim"] + ["loss_spec"] * (self.name == "reinforce")
+            unread += ["shared", "use_same_optim"]
+        if self.name == "reinforce" and net.get("loss_spec") != LossKeys().model_dump():  # as our saved specs have it
+            unread += ["loss_spec"]
         if spelt(net.get("update_type")) == "polyak" and "update_frequency" in net:
             if self.v4:
                 net["polyak_frequency"] = net.pop("update_frequency")
             unread += ["update_frequency"] * (_number(net.get("update_frequency")) != 1)
+        if self.v4 and "update_type" not in net and self.name in ("dqn", "doubledqn", *_SOFT):
+            unread += ["polyak_coef"]
         self._ignore(net, path, unread)
         for key, value in net.items():
-            if key.endswith("activation") and isinstance(value, str):
+            if key.endswith(("layers_activation", "layer_activation")) and isinstance(value, str):
                 net[key] = value.replace("_", "")
             elif key.endswith("init_fn") and isinstance(value, str):
-                net[key] = value.rstrip("_") + "_"
+                net[key] = value.strip().rstrip("_") + "_"
             elif key.endswith("lr_scheduler_spec") and isinstance(value, dict) and value and self.v4:
                 net[key] = {"unit": "frames"} | block_at(value, f"{path}.{key}")
         return net
@@ -154,9 +176,10 @@ class Translation:
     def _keep_version_4_meanings(self, spaces: Spaces) -> None:
         algorithm, family = self.algorithm, spelt(self.algorithm.get("action_pdtype", "default"))
         self.net.setdefault("gpu", False)
-        if spelt(self.memory.get("use_cer")) == "true":
+        if self.memory.get("use_cer") == 1 or as_flag(self.memory.get("use_cer")):
             self.memory["use_cer"] = "newest"
-        if family == "default" and spaces.action.kind == "continuous" and spaces.action.size > 1:
+        wide = spaces.action.kind == "continuous" and spaces.action.size > 1
+        if family == "default" and wide and self.name in _POLICY_BASED:
             algorithm["action_pdtype"] = "MultivariateNormal"
         if self.name in ("ppo", "pposil"):
             algorithm.setdefault("advantage_scope", "batch")
@@ -172,8 +195,13 @@ class Translation:
             algorithm.setdefault("training_start_step", self.memory["batch_size"])
 
 
+def _built_in(name: Any) -> str:
+    """A class's name in lower case, or nothing for a user's own, whose keys are its author's to define."""
+    return "" if ":" in str(name) else spelt(name)
+
+
 def _number(value: Any) -> float | None:
     try:
         return None if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError):
+    except (OverflowError, TypeError, ValueError):
         return None

@@ -10,24 +10,28 @@ from ruamel.yaml import YAML, YAMLError
 from slm_lab.lib.errors import InputError
 from slm_lab.spec.syntax import MAX_DEPTH, MAX_VALUES, VARIABLE, line_at, repeated_key, too_deep
 
+_VALUE_LENGTH = 100  # a long text counts as one more value for each this many characters
+
 
 def read_yaml(text: str) -> Any:
     text = VARIABLE.sub("\ue000\\1\ue001", text)  # braces would open a flow mapping
+    text = re.sub(r"(?m)(?:^|(?<=[:,-]))[ \xa0]+", lambda gap: " " * len(gap[0]), text)  # as copied from a web page
     text = _untabbed(text)
     try:
         _measure(YAML(typ="safe", pure=True).parse(text))
         return _plain(YAML(typ="safe", pure=True).load(text))
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
+        line = mark.line + 1 if mark else line_at(text, getattr(error, "position", 0))
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise InputError(f"{f'line {mark.line + 1}: ' if mark else ''}not valid YAML: {problem}") from None
-    except (TypeError, ValueError) as error:
+        raise InputError(f"line {line}: not valid YAML: {_plain(problem)}") from None
+    except (AssertionError, LookupError, TypeError, ValueError) as error:  # ruamel's, for `!!bool maybe` and the like
         raise error if isinstance(error, InputError) else InputError(f"is not valid YAML: {error}") from None
 
 
 def _untabbed(text: str) -> str:
     """YAML forbids indenting with tabs, but a file that uses nothing else has only one reading."""
-    text = re.sub(r"(?m)(?<=[:,-])\t+(?=\S)|[ \t]+$|(?<=\S)\t+(?=#)", " ", text)
+    text = re.sub(r"(?m)(?<=[:,-])\t+(?=\S)|(?<![ \t])[ \t]++$|(?<=\S)\t+(?=#)", " ", text)
     indents = list(re.finditer(r"(?m)^[ \t]+(?=[^\s#])", text))
     tabbed = [indent for indent in indents if "\t" in indent[0]]
     if tabbed and any(not indent[0].startswith("\t") for indent in indents):
@@ -72,6 +76,9 @@ def _measure(events: Iterable[Any]) -> None:
         if kind == "Alias" and any(block.anchor == event.anchor for block in blocks):
             raise InputError(f"line {line}: the alias *{event.anchor} is inside its own anchor")
         values, depth = anchored.get(event.anchor, (1, 0)) if kind == "Alias" else (1, int(kind != "Scalar"))
+        if kind == "Scalar":
+            values += len(event.value) // _VALUE_LENGTH
+            anchored[event.anchor] = (values, 0)
         if blocks:
             blocks[-1].add(event.value if kind == "Scalar" else None, line, len(blocks) + depth)
         if kind.endswith("Start"):

@@ -1,0 +1,207 @@
+"""Spec files as people save them give the same spec as the clean file, or a message with the line."""
+
+import json
+import unicodedata
+from pathlib import Path
+
+import pytest
+from helpers import checked, spec_of
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slm_lab.experiment.control import Session
+from slm_lab.lib.errors import InputError
+from slm_lab.spec.draft import load_draft
+from slm_lab.spec.json_text import read_json
+from slm_lab.spec.reader import read_file
+from slm_lab.spec.resolve import resolve
+from slm_lab.spec.syntax import MAX_BYTES, MAX_DEPTH
+from slm_lab.spec.yaml_text import read_yaml
+
+JSON = """{
+  "café run": {
+    "agent": {
+      "algorithm": {"name": "PPO", "clip_vloss": false, "clip_eps_spec": {"start_val": 0.1}},
+      "net": {"hid_layers": [32, 16], "hid_layers_activation": "ReLU", "gpu": false, "optim_spec": {"lr": 0.0003},
+        "lr_scheduler_spec": {"name": "LinearToZero"}}
+    },
+    "env": {"name": "CartPole-v1", "max_frame": 100000},
+    "meta": {"random_seed": 7}
+  }
+}
+"""
+YAML = """café run:
+  agent:
+    algorithm: {name: PPO, clip_vloss: false, clip_eps_spec: {start_val: 0.1}}
+    net:
+      hid_layers: [32, 16]
+      hid_layers_activation: ReLU
+      gpu: false
+      optim_spec:
+        lr: 0.0003
+      lr_scheduler_spec: {name: LinearToZero}
+  env:
+    name: CartPole-v1
+    max_frame: 100000
+  meta:
+    random_seed: 7
+"""
+TEXTS = {"json": JSON, "yaml": YAML}
+
+
+def saved(name, contents):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_bytes(contents.encode() if isinstance(contents, str) else contents)
+    return Path(name)
+
+
+def assert_clean(path):
+    assert resolve(load_draft(path)).to_dict() == resolve(load_draft(json.loads(JSON))).to_dict()
+
+
+@pytest.mark.parametrize("kind", TEXTS)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+def test_any_encoding_line_ending_and_path(kind, encoding):
+    assert_clean(saved(f"mes expériences/my spec.{kind.upper()}", TEXTS[kind].replace("\n", "\r\n").encode(encoding)))
+
+
+@pytest.mark.parametrize(
+    ("kind", "old", "new"),
+    [
+        *((kind, "\n", "\r") for kind in TEXTS),
+        *((kind, "  ", "\t") for kind in TEXTS),
+        *((kind, ": ", ":\t") for kind in TEXTS),
+        *((kind, "  ", "\xa0\xa0") for kind in TEXTS),
+        *((kind, ": ", ":\xa0") for kind in TEXTS),
+        *((kind, "100000", count) for kind in TEXTS for count in ("1e5", "100000.0", '"1e5"', '" 100000"')),
+        *((kind, "0.0003", rate) for kind in TEXTS for rate in ("3e-4", '"3e-4"', ".0003")),
+        *((kind, "false", flag) for kind in TEXTS for flag in ('"false"', "False", '"FALSE"')),
+        *((kind, "[32, 16]", '["32", 16.0,]') for kind in TEXTS),
+        *((kind, name, name.swapcase()) for kind in TEXTS for name in ("PPO", "ReLU", "CartPole-v1", "LinearToZero")),
+        *((kind, key, key.title()) for kind in TEXTS for key in ("agent", "name", "start_val", "optim_spec", "env")),
+        ("json", "}", ",}"),
+        ("json", "\n", ' // it\'s "fine", {\n'),
+        ("json", "\n", " /* a: [\n */ # b\n"),
+        ("json", '"', "'"),
+        ("json", '"agent"', "agent"),
+        ("yaml", "false", "no"),
+        ("yaml", "\n", "\t# it's: fine\n"),
+        ("yaml", "café", "---\ncafé"),
+    ],
+)
+def test_each_way_of_typing_gives_the_clean_spec(kind, old, new):
+    assert old in TEXTS[kind]
+    assert_clean(saved(f"spec.{kind}", TEXTS[kind].replace(old, new)))
+
+
+def test_a_name_is_found_in_any_case_and_either_form_of_its_accents():
+    assert load_draft(saved("spec.json", JSON), unicodedata.normalize("NFD", "CAFÉ RUN")).name == "café run"
+
+
+_TEXT = st.text("\"'\\/*#,:]}${a\n é", max_size=8)
+_VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | _TEXT, lambda inner: st.lists(inner) | st.dictionaries(_TEXT, inner)
+)
+
+
+@given(_VALUES)
+def test_what_is_inside_a_json_string_is_left_alone(value):
+    assert read_json(json.dumps(value, indent=1)) == value
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "told"),
+    [
+        ("json", '{"a": {\n"gamma": 1,\n"gamma": 2}}', "line 3: the key 'gamma' is already given on line 2"),
+        ("json", '{"a": 1, /* \n */ "\\u0061": 2}', "line 2: the key 'a' is already given on line 1"),
+        ("json", '{\n"a": 1\n"b": 2}', "line 3: not valid JSON"),
+        ("json", '{\n"a": 0,99}', "line 2: not valid JSON"),
+        ("json", "{\n\u201ca\u201d: 1}", "line 2: .*straight quotes"),
+        ("json", '{"a": 1} /* never closed', "line 1: not valid JSON"),
+        ("json", "[1]", "should map names to specs"),
+        ("json", " \n", "is empty"),
+        ("json", JSON.replace('"max_frame"', '"NAME": "x", "max_frame"'), r"env\.name: is given twice"),
+        ("yaml", "a:\n  gamma: 1\n  gamma: 2", "line 3: the key 'gamma' is already given on line 2"),
+        ("yaml", "a:\n  b: 1\n\tc: 2", "line 3: indented with a tab"),
+        ("yaml", "a: 1\nb: *absent", "line 2: not valid YAML"),
+        ("yaml", "a: 1\n---\nb: 2", "line 2: not valid YAML"),
+        ("yaml", "a: 1\nb: \x07", "line 2: not valid YAML"),
+        ("yaml", "a: !!bool maybe", "not valid YAML"),
+        ("yaml", "%YAML 1.9\n---\na: 1", "not valid YAML"),
+        ("yaml", "a: &a\n  - *a", r"line 2: the alias \*a is inside its own anchor"),
+        ("yaml", "_anchors: {a: 1}", "holds no spec"),
+    ],
+)
+def test_a_fault_is_told_with_its_file_and_line(kind, text, told):
+    with pytest.raises(InputError, match=rf"^spec\.{kind}: .*{told}"):
+        resolve(load_draft(saved(f"spec.{kind}", text)))
+
+
+@pytest.mark.parametrize("tag", ["!!python/object/apply:os.mkdir [made]", "!!binary aGk=", "!own made", "!!set {a}"])
+def test_a_yaml_tag_builds_nothing(tag):
+    with pytest.raises(InputError, match=r"line 2: the tag .* is not allowed"):
+        read_yaml(f"a: 1\nb: {tag}")
+    assert not Path("made").exists()
+
+
+def bomb(leaf, levels, merge=False):
+    copies = [", ".join([f"*a{level}"] * 9) for level in range(levels)]
+    blocks = [f"{{<<: [{aliases}]}}" if merge else f"[{aliases}]" for aliases in copies]
+    return "\n".join(f"a{level}: &a{level} {block}" for level, block in enumerate([leaf, *blocks]))
+
+
+# Where reading is quadratic or worse, these do not end in hours.
+LONG = 900_000
+EXTREMES = {
+    "size": ("json", lambda: " " * MAX_BYTES + "{}", "larger than 1,000,000 bytes"),
+    "json depth": ("json", lambda: "[" * LONG, "line 1: nested more than 32 deep"),
+    "open strings": ("json", lambda: '"\\' * (LONG // 2), "not valid JSON"),
+    "open comments": ("json", lambda: "/* " * (LONG // 3), "not valid JSON"),
+    "long json5": ("json", lambda: "{a: '" + "x" * LONG + "'}", "line 1: not valid JSON"),
+    "commas": ("json", lambda: "[1" + ("," + " " * 999) * 900, "not valid JSON"),
+    "open brackets": ("json", lambda: "[{a:" * 16 + "?", "not valid JSON"),
+    "digits": ("json", lambda: "9" * LONG, "too many digits"),
+    "yaml depth": ("yaml", lambda: "[" * LONG, "nested more than 32 deep"),
+    "block depth": ("yaml", lambda: "- " * 1000, "nested more than 32 deep"),
+    "alias depth": ("yaml", lambda: "a0: &a0 1" + "".join(f"\na{i + 1}: &a{i + 1} [*a{i}]" for i in range(99)), "deep"),
+    "aliases": ("yaml", lambda: bomb("1", 12), "more than 100,000 values"),
+    "merges": ("yaml", lambda: bomb("{a: 1}", 12, merge=True), "more than 100,000 values"),
+    "aliased text": ("yaml", lambda: bomb("x" * 20_000, 4), "more than 100,000 values"),
+    "spaces": ("yaml", lambda: "@" + " " * LONG + "x", "not valid YAML"),
+}
+
+
+@pytest.mark.parametrize("case", EXTREMES)
+def test_a_file_past_the_limits_is_refused(case):
+    kind, make, told = EXTREMES[case]
+    with pytest.raises(InputError, match=told):
+        read_file(saved(f"spec.{kind}", make()))
+
+
+@pytest.mark.parametrize("read", [read_json, read_yaml])
+def test_nesting_up_to_the_limit_is_read(read):
+    text = "[" * MAX_DEPTH + "]" * MAX_DEPTH
+    assert read(text) == json.loads(text)
+
+
+@pytest.mark.parametrize("name", ["../../escaped", "{here}/escaped", "..", "a\\..\\b\0" + "é" * 300])
+def test_a_specs_name_cannot_write_outside_its_run_folder(name, tmp_path, monkeypatch):
+    Path("a/b").mkdir(parents=True)
+    monkeypatch.chdir("a/b")
+    body = spec_of("Random", frames=4, meta={"eval_episodes": 1})["test"]
+    run = Session({name.format(here=tmp_path): body}).launch().path
+    assert run.parent == Path("data").resolve()
+    assert {path for path in tmp_path.rglob("*") if not path.is_relative_to(run)} < set(run.parents)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("2.5e6", 2_500_000), ("1.0", 1.0), ("3e-4", 3e-4), ("[1, 2]", [1, 2]), ("null", None), ("a/b-v0", "a/b-v0")],
+)
+def test_set_reads_json_or_else_text(text, value):
+    assert repr(load_draft(spec_of("PPO"), sets=[f"env.kwargs.x={text}"]).body["env"]["kwargs"]["x"]) == repr(value)
+
+
+def test_set_has_the_same_depth_limit():
+    with pytest.raises(InputError, match="nested more than 32 deep"):
+        checked(spec_of("PPO"), ["env." * 2000 + "x=1"])
