@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import Algorithm, Given, LearnerKeys, Setup
+from slm_lab.algorithm.off_policy import changed, is_on
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.schedule import Schedule
 from slm_lab.net.distributions import allowed, gumbel_like, uniform_like
@@ -34,6 +35,9 @@ class ExplorationKeys(LearnerKeys, frozen=True):
             raise SpecError(
                 "explore_var_spec", f"{self.action_policy} needs a schedule. Give one, or leave the key out."
             )
+        if self.action_policy not in _SCHEDULED and self.explore_var_spec is not None:
+            cause = f"action_policy {self.action_policy} follows no schedule. Use {' or '.join(_SCHEDULED)}"
+            raise SpecError("explore_var_spec", f"{cause}, or remove this key.")
         if self.action_policy.startswith("epsilon") and self.explore_var_spec and self.explore_var_spec.bounds[0] > 1:
             raise SpecError("explore_var_spec", "epsilon is a probability, and this never falls to 1")
         return self
@@ -48,17 +52,22 @@ class ActionValueLearner(Algorithm):
 
     def __init__(self, keys: Any, setup: Setup) -> None:
         super().__init__(keys, setup)
+        if setup.net.keys.head_gain != 1:
+            raise SpecError("agent.net.head_gain", f"{keys.name} has no policy layer to scale. Remove this key.")
+        if changed(setup.net.keys, "noisy_sigma") and not setup.net.keys.noisy:
+            raise SpecError("agent.net.noisy_sigma", 'is for noisy layers. Set "noisy": true, or remove this key.')
         self.add_net("q", setup.net, self.make_head)
 
     @classmethod
     def defaults(cls, given: Given) -> dict[str, dict[str, Any]]:
-        if str(given.net.get("noisy")).lower() == "true" and "explore_var_spec" not in given.algorithm:
-            algorithm: dict[str, Any] = {"action_policy": "default", "action_pdtype": "Argmax"}
-        else:
-            algorithm = {"action_policy": "epsilon_greedy"}
-        if str(given.algorithm.get("action_policy", algorithm["action_policy"])).lower() in _SCHEDULED:
+        noisy = is_on(given.net, "noisy")
+        usual = "default" if noisy and given.algorithm.get("explore_var_spec") is None else "epsilon_greedy"
+        algorithm: dict[str, Any] = {"action_policy": usual}
+        if str(given.algorithm.get("action_policy", usual)).lower() in _SCHEDULED:
             decay = {"name": "linear_decay", "start_val": 1.0, "end_val": 0.02, "end_step": given.max_frame // 5}
             algorithm["explore_var_spec"] = decay
+        elif noisy:
+            algorithm["action_pdtype"] = "Argmax"
         return {"algorithm": algorithm, "net": {}, "memory": {}}
 
     @property

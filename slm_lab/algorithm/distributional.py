@@ -8,6 +8,7 @@ from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import Given, Setup
 from slm_lab.algorithm.dqn import DQN, DQNKeys, Fit, Lookahead
+from slm_lab.algorithm.off_policy import changed
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Count
@@ -26,6 +27,13 @@ def _shifted(returns: Tensor, batch: Batch[Tensor], discount: Tensor) -> Tensor:
     return batch.reward[..., None] + (discount * ~batch.terminated)[..., None] * returns
 
 
+class Distributional(DQN):
+    def __init__(self, keys: Any, setup: Setup) -> None:
+        super().__init__(keys, setup)
+        if changed(setup.net.keys, "loss_spec"):
+            raise SpecError("agent.net.loss_spec", f"{keys.name} has its own loss, on distributions. Remove this key.")
+
+
 class CategoricalKeys(DQNKeys, frozen=True):
     num_atoms: Count = Field(51, ge=2, description="Evenly spaced returns that the distribution is over.")
     v_min: float = Field(-100.0, description="The lowest of them. Default -10 for images.")
@@ -38,7 +46,7 @@ class CategoricalKeys(DQNKeys, frozen=True):
         return self
 
 
-class CategoricalDQN(DQN):
+class CategoricalDQN(Distributional):
     """Learns probabilities over a fixed set of returns (Bellemare et al. 2017)."""
 
     Keys = CategoricalKeys
@@ -76,11 +84,19 @@ class CategoricalDoubleDQN(CategoricalDQN):
 class Rainbow(CategoricalDQN):
     """Categorical, double, dueling, noisy, three-step and prioritised at once (Hessel et al. 2018)."""
 
+    cheap_steps = False
     presets = {
         "algorithm": {"double": True, "num_step_returns": 3},
         "memory": {"name": "PrioritizedReplay", "alpha": 0.5},
         "net": {"dueling": True, "noisy": True},
     }
+
+    @classmethod
+    def defaults(cls, given: Given) -> dict[str, dict[str, Any]]:
+        defaults = super().defaults(given)
+        if not given.spaces.obs.has_images:
+            defaults["net"]["hid_layers_activation"] = "Tanh"  # with ReLU, small noisy nets stall early
+        return defaults
 
 
 class IQNKeys(DQNKeys, frozen=True):
@@ -91,10 +107,11 @@ class IQNKeys(DQNKeys, frozen=True):
     kappa: PositiveFloat = Field(1.0, description="Where the quantile Huber loss turns linear.")
 
 
-class IQN(DQN):
+class IQN(Distributional):
     """Implicit quantile networks: learns the return at any quantile level (Dabney et al. 2018)."""
 
     Keys = IQNKeys
+    cheap_steps = False
 
     @classmethod
     def defaults(cls, given: Given) -> dict[str, dict[str, Any]]:

@@ -74,6 +74,7 @@ class VanillaDQN(ActionValueLearner, ReplayLearner):
     Keys: ClassVar[Any] = VanillaDQNKeys
     memories = ReplayLearner.memories
     presets: ClassVar[dict[str, dict[str, Any]]] = {}  # how a variant's defaults differ
+    cheap_steps: ClassVar[bool] = True  # if so, an MLP takes twice as many by default
 
     def __init__(self, keys: Any, setup: Setup) -> None:
         super().__init__(keys, setup)
@@ -85,7 +86,8 @@ class VanillaDQN(ActionValueLearner, ReplayLearner):
         defaults["algorithm"]["training_start_step"] = given.batch_size
         if "training_frequency" not in given.algorithm:
             # Long rounds hold the target net still, although by default it is replaced after each of them.
-            defaults["algorithm"] |= {"training_frequency": 128, "training_iter": 32}
+            cheap = cls.cheap_steps and given.net_type in ("MLPNet", "DuelingMLPNet")
+            defaults["algorithm"] |= {"training_frequency": 256, "training_iter": 128 if cheap else 64}
         defaults["memory"]["batch_size"] = 16 if given.net_type == "RecurrentNet" else 64
         return {block: keys | cls.presets.get(block, {}) for block, keys in defaults.items()}
 

@@ -1,5 +1,6 @@
 """What the algorithms that learn from replay share: their rounds, their discounts and their target nets."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -8,11 +9,23 @@ from torch import Tensor, nn
 
 from slm_lab.algorithm.base import Algorithm, LearnerKeys, Setup
 from slm_lab.lib.batch import Batch
-from slm_lab.lib.keys import Count
+from slm_lab.lib.errors import SpecError
+from slm_lab.lib.keys import Count, Keys
 from slm_lab.memory import Needs
+from slm_lab.net.keys import TARGET_KEYS
 from slm_lab.net.net import Net
 from slm_lab.net.optimizer import Optimizer
 from slm_lab.net.target import Target
+
+
+def changed(keys: Keys, name: str) -> bool:
+    """Whether a key differs from its default. A saved spec gives every key, so being given means nothing."""
+    return bool(getattr(keys, name) != type(keys).model_fields[name].default)
+
+
+def is_on(block: Mapping[str, Any], name: str) -> bool:
+    """Whether a block that is not yet parsed turns a flag on. The last spelling of its name wins."""
+    return str({str(key).lower(): value for key, value in block.items()}.get(name)).lower() in ("true", "1")
 
 
 class ReplayLearnerKeys(LearnerKeys, frozen=True):
@@ -28,6 +41,25 @@ class ReplayLearner(Algorithm):
     def __init__(self, keys: Any, setup: Setup) -> None:
         super().__init__(keys, setup)
         self.targets = nn.ModuleList()
+        self._check_target_keys()
+
+    def _check_target_keys(self) -> None:
+        """Refuse keys that would leave the targets copied at every round, when they ask for something slower."""
+        actor, (_, critic, path) = self.setup.net.keys, self.setup.critic_net
+        for name in ("polyak_coef", "polyak_frequency"):
+            if changed(critic, name) and getattr(critic, name) and "update_type" not in critic.model_fields_set:
+                raise SpecError(f"{path}.{name}", 'needs "update_type": "polyak". The default is `replace`.')
+        for name in sorted(TARGET_KEYS):
+            if changed(actor, name) and not changed(critic, name):
+                cause = f"target nets follow the critic's keys, which lack this. Set it in {path}, with no prefix."
+                raise SpecError(f"agent.net.{name}", cause)
+
+    def notices(self) -> list[str]:
+        """A line for each key that is set, but that the other keys leave without effect."""
+        _, keys, path = self.setup.critic_net
+        unread = ("update_frequency",) if keys.update_type == "polyak" else ("polyak_coef", "polyak_frequency")
+        given = [name for name in unread if changed(keys, name) and self.targets]
+        return [f"{path}.{name} has no effect: update_type is {keys.update_type}" for name in given]
 
     def needs(self) -> Needs:
         return replace(super().needs(), n_step=self.keys.num_step_returns)

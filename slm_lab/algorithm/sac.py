@@ -8,10 +8,11 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, mod
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import Given, Setup
+from slm_lab.algorithm.off_policy import changed, is_on
 from slm_lab.algorithm.twin_critics import Proposal, TwinCriticKeys, TwinCritics
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.keys import Count, Keys
+from slm_lab.lib.keys import Count, Fraction, Keys
 from slm_lab.lib.math_util import linear_decay, symlog
 from slm_lab.net.distributions import Categorical, Normal
 from slm_lab.net.heads import PolicyHead
@@ -26,6 +27,7 @@ class EntropyAnneal(Keys, frozen=True):
 
 
 class SACKeys(TwinCriticKeys, frozen=True):
+    gamma: Fraction = Field(0.98, description="The discount. Higher ones learn slowly without Polyak targets.")
     explore_var_spec: None = Field(None, description="Must be null: the policy explores by sampling from itself.")
     target_entropy: float | Literal["auto"] = Field(
         "auto", description="What the temperature steers toward. `auto` is -dimensions, or 0.6 ln(actions)."
@@ -44,6 +46,10 @@ class SACKeys(TwinCriticKeys, frozen=True):
     def _consistent(self) -> Self:
         if self.log_alpha_min > self.log_alpha_max:
             raise SpecError("log_alpha_max", f"must be at least log_alpha_min, which is {self.log_alpha_min}")
+        if self.alpha_anneal_frames and self.fixed_alpha is None:
+            raise SpecError("alpha_anneal_frames", "lowers fixed_alpha, which is not set. Set it, or remove this key.")
+        if self.entropy_anneal and self.target_entropy != "auto":
+            raise SpecError("entropy_anneal", "takes the place of target_entropy. Give only one of them.")
         if self.action_pdtype not in ("default", "Normal", "MultivariateNormal", "Categorical", "GumbelSoftmax"):
             raise SpecError(
                 "action_pdtype", f"the policy is a squashed Normal or a Categorical, not {self.action_pdtype}"
@@ -78,6 +84,8 @@ class SoftActorCritic(TwinCritics):
 
     def __init__(self, keys: SACKeys, setup: Setup) -> None:
         super().__init__(keys, setup)
+        if self.discrete and setup.net.keys.log_std_init is not None:
+            raise SpecError("agent.net.log_std_init", "discrete actions have no deviation. Remove this key.")
         temperature = Temperature(min(max(0.0, keys.log_alpha_min), keys.log_alpha_max)).to(setup.device)
         optim = setup.net.keys.optim_spec
         optim = optim.model_copy(update={"lr": keys.alpha_lr or optim.lr, "weight_decay": 0.0})
@@ -85,6 +93,11 @@ class SoftActorCritic(TwinCritics):
         self.add_optimizer("temperature", temperature, setup.net.keys.model_copy(update=plain))
         self._temperature = (temperature,)
         self.follow_schedules(0)
+
+    def notices(self) -> list[str]:
+        learning = ("target_entropy", "entropy_anneal", "alpha_lr", "log_alpha_min", "log_alpha_max")
+        unread = [name for name in learning if changed(self.keys, name) and self.keys.fixed_alpha is not None]
+        return super().notices() + [f"agent.algorithm.{name} has no effect: fixed_alpha is set" for name in unread]
 
     def adapt_net(self, name: str, net: nn.Module) -> None:
         if self.keys.spectral_norm and name != "actor":
@@ -167,7 +180,9 @@ class CrossQ(SoftActorCritic):
 
     @classmethod
     def defaults(cls, given: Given) -> dict[str, dict[str, Any]]:
-        return super().defaults(given) | {"critic_net": {"batch_renorm": True}}
+        norms = [prefix + norm for prefix in ("", "critic_") for norm in ("batch_norm", "layer_norm")]
+        chosen = given.net_type == "MLPNet" and any(is_on(given.net, norm) for norm in norms)
+        return super().defaults(given) | {"critic_net": {} if chosen else {"batch_renorm": True}}
 
     def now_and_next(self, batch: Batch[Tensor], proposal: Proposal) -> tuple[list[Tensor], list[Tensor]]:
         choices = batch.action if self.discrete else torch.cat([batch.action, proposal.choice])

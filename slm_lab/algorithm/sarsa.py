@@ -36,6 +36,8 @@ class SARSA(ActionValueLearner):
         defaults = super().defaults(given)
         if given.memory == "OnPolicyReplay":
             defaults["algorithm"]["training_frequency"] = 1
+        if not given.spaces.obs.has_images:
+            defaults["net"]["hid_layers_activation"] = "Tanh"  # learns sooner than ReLU from small, correlated batches
         return defaults
 
     def learn(self, memory: Memory) -> None:

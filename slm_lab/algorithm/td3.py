@@ -1,6 +1,6 @@
 """Twin delayed deep deterministic policy gradient (Fujimoto et al. 2018)."""
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from pydantic import Field, NonNegativeFloat
@@ -17,6 +17,7 @@ from slm_lab.net.optimizer import descend
 
 
 class TD3Keys(TwinCriticKeys, frozen=True):
+    action_pdtype: Literal["default"] = Field("default", description="The actor is deterministic.")
     explore_var_spec: Schedule = Field(Schedule(start_val=0.1), description="The deviation of exploration noise.")
     target_noise: NonNegativeFloat = Field(0.2, description="The deviation of the noise on a target's action.")
     target_noise_clip: NonNegativeFloat = Field(0.5, description="The bound on that noise. Actions span [-1, 1].")
@@ -31,12 +32,18 @@ class TD3(TwinCritics):
     def __init__(self, keys: TD3Keys, setup: Setup) -> None:
         super().__init__(keys, setup)
         self._target_actor = (self.add_target(self.actor, self.optimizers[0]),)
+        self.follow_schedules(0)
+
+    def adapt_net(self, name: str, net: nn.Module) -> None:
+        if name == "actor":
+            net.get_parameter("head.layer.weight").data.mul_(self.setup.net.keys.head_gain)
 
     @classmethod
     def defaults(cls, given: Given) -> dict[str, dict[str, Any]]:
         defaults = super().defaults(given)
         defaults["algorithm"] |= {"policy_delay": 2, "explore_var_spec": {"start_val": 0.1}}
-        defaults["net"] |= {"update_type": "polyak", "polyak_coef": 0.02}
+        if str(given.net.get("update_type")).lower() != "replace":
+            defaults["net"] |= {"update_type": "polyak", "polyak_coef": 0.02}
         return defaults
 
     def make_actor_head(self, width: int) -> nn.Module:

@@ -87,7 +87,9 @@ class NoisyLinear(nn.Linear):
         plain = super().forward(input)
         if self.generator is None:
             return plain
-        shape = (*(input.shape[:-1] if self.per_row else ()), self.in_features + self.out_features)
+        # A row's quantile levels share its noise, which their mean would otherwise average away.
+        rows = (len(input), *[1] * (input.dim() - 2)) if self.per_row else ()
+        shape = (*rows, self.in_features + self.out_features)
         noise = torch.randn(shape, generator=self.generator, device=input.device)
         before, after = (noise.sign() * noise.abs().sqrt()).split([self.in_features, self.out_features], -1)
         return plain + after * functional.linear(input * before, self.sigma_weight, self.sigma_bias)
@@ -112,7 +114,7 @@ class BatchRenorm(nn.Module):
     running_var: Tensor
     steps: Tensor
 
-    def __init__(self, width: int, momentum: float = 0.01, eps: float = 1e-5, warmup_steps: int = 10000) -> None:
+    def __init__(self, width: int, momentum: float = 0.01, eps: float = 1e-3, warmup_steps: int = 10000) -> None:
         super().__init__()
         self.momentum, self.eps, self.warmup_steps = momentum, eps, warmup_steps
         self.weight = nn.Parameter(torch.ones(width))

@@ -5,34 +5,52 @@ from helpers import LEARNERS, RECURRENT, probe, score, spec_of, start
 
 from slm_lab.algorithm import ALGORITHMS
 
-QUICK = ("Reinforce", "ActorCritic", "PPO")
-KEYS = {"Reinforce": {"training_frequency": 16}}
+QUICK = ("Reinforce", "ActorCritic", "PPO", "DQN")
+NET = RECURRENT | {"rnn_hidden_size": 32, "optim_spec": {"lr": 0.003}}
 MOST_FRAMES = 120_000
+# Small nets on a tiny task need few steps, and SAC's entropy bonus must not drown a reward of 1.
+SPARING = {"training_frequency": 8, "training_iter": 1}
+KEYS = {
+    "Reinforce": {"training_frequency": 16, "entropy_coef_spec": 0.02},
+    "ActorCritic": {"entropy_coef_spec": 0.02},
+    "SoftActorCritic": SPARING | {"fixed_alpha": 0.05},
+    "CrossQ": SPARING | {"fixed_alpha": 0.05},
+    "TD3": SPARING | {"explore_var_spec": 0.5},
+}
+KEYS |= {
+    name: {"v_min": -1, "v_max": 1, "num_atoms": 11}
+    for name in LEARNERS
+    if "v_min" in ALGORITHMS[name].Keys.model_fields
+}
 
 
-def best_score(name, net, frames, continuous=False):
+def best_score(name, net, frames, continuous=False, seed=1):
+    """The best share of 200 greedy episodes that name the cue."""
     continuous = continuous or "discrete" not in ALGORITHMS[name].actions
     env = probe("Cue", continuous=continuous) | {"num_envs": 8}
     meta = {"compile": "auto", "eval_episodes": 200}
-    net = net | {"optim_spec": {"lr": 0.005}}
-    session = start(spec_of(name, env, net=net, meta=meta, frames=MOST_FRAMES, **KEYS.get(name, {})))
+    session = start(spec_of(name, env, net=net, meta=meta, frames=MOST_FRAMES, **KEYS.get(name, {})), seed)
     scores = []
-    while session.frame < frames and max(scores, default=0) <= 0.9:
-        session.advance(session.frame + 4000)
-        scores.append(score(session))
-    session.close()
+    try:
+        while session.frame < frames and max(scores, default=0) <= 0.9:
+            session.advance(session.frame + 4000)
+            scores.append(score(session))
+    finally:
+        session.close()
+    print(name, session.frame, max(scores))
     return max(scores)
 
 
 @pytest.mark.parametrize("name", [pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in LEARNERS])
 def test_a_recurrent_net_recalls_the_cue(name):
-    assert best_score(name, RECURRENT, MOST_FRAMES) > 0.9
+    assert best_score(name, NET, MOST_FRAMES) > 0.9
 
 
 @pytest.mark.parametrize(("net", "continuous"), [({"cell_type": "LSTM", "shared": True}, False), ({}, True)])
 def test_other_recurrent_forms_recall_it_too(net, continuous):
-    assert best_score("PPO", RECURRENT | net, MOST_FRAMES, continuous) > 0.9
+    assert best_score("PPO", NET | net, MOST_FRAMES, continuous) > 0.9
 
 
-def test_a_feed_forward_net_stays_at_chance():
-    assert best_score("PPO", {"hid_layers": [16]}, 20_000) < 0.62
+@pytest.mark.parametrize("name", ["PPO", "DQN"])
+def test_a_feed_forward_net_stays_at_chance(name):
+    assert best_score(name, {"hid_layers": [16], "optim_spec": NET["optim_spec"]}, 20_000) < 0.62

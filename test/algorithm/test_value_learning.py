@@ -1,3 +1,4 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -9,12 +10,15 @@ from slm_lab.algorithm.actor import Actor
 from slm_lab.algorithm.dqn import Lookahead
 from slm_lab.lib.batch import blank_batch
 from slm_lab.lib.errors import InputError
+from slm_lab.net.heads import Output
+from slm_lab.net.layers import weight_noise
 from slm_lab.spec import plan
 
 BY_VALUE = [name for name in LEARNERS if issubclass(ALGORITHMS[name], ActionValueLearner)]
 TWINS = [("SoftActorCritic", False), ("SoftActorCritic", True), ("TD3", True), ("CrossQ", False), ("CrossQ", True)]
 FAST = {"hid_layers": [16], "optim_spec": {"lr": 0.02}, "lr_scheduler_spec": {"name": "LinearToZero"}}
 COMPILED = {"compile": True}
+ANNEAL = {"start_ratio": 0.9, "end_ratio": 0.3, "frames": 40}
 
 
 def quick_keys(name):
@@ -260,6 +264,18 @@ def test_six_action_dimensions_give_one_target_a_sample(name, size):
         (spec_of("PPO", net={"type": "DuelingMLPNet"}), "Use MLPNet"),
         (spec_of("VanillaDQN", net={"update_frequency": 9}), "VanillaDQN does not use this"),
         (spec_of("C51", v_min=5, v_max=1), "v_max: must be above v_min"),
+        (spec_of("C51", net={"loss_spec": {"name": "HuberLoss"}}), "loss_spec: CategoricalDQN has its own loss"),
+        (spec_of("IQN", net={"loss_spec": {"name": "HuberLoss"}}), "loss_spec: IQN has its own loss"),
+        (spec_of("DQN", action_policy="default", explore_var_spec=0.1), "follows no schedule. Use epsilon_greedy"),
+        (spec_of("DQN", net={"polyak_coef": 0.1}), 'polyak_coef: needs "update_type": "polyak"'),
+        (spec_of("SAC", net={"polyak_frequency": 4}), 'polyak_frequency: needs "update_type": "polyak"'),
+        (spec_of("SAC", net={"actor_update_type": "polyak"}), "update_type: target nets follow the critic's keys"),
+        (spec_of("TD3", "Pendulum-v1", action_pdtype="Beta"), "action_pdtype: 'Beta' is not known"),
+        (spec_of("DQN", net={"noisy_sigma": 0.1}), 'Set "noisy": true'),
+        (spec_of("SARSA", net={"head_gain": 0.1}), "head_gain: SARSA has no policy layer"),
+        (spec_of("SAC", net={"log_std_init": 0}), "discrete actions have no deviation"),
+        (spec_of("SAC", alpha_anneal_frames=100), "lowers fixed_alpha, which is not set"),
+        (spec_of("SAC", target_entropy=0.1, entropy_anneal=ANNEAL), "Give only one of them"),
         (
             spec_of("DQN", memory={"max_size": 1e13}, meta={"max_session": 2}),
             r"max_size: this run needs [\d,.]+ TB of memory.*, and the machine has [\d.]+ [GT]B",
@@ -278,3 +294,147 @@ def test_parallel_sessions_count_toward_memory(monkeypatch):
     assert plan.make_plan(spec, parallel=1).session_bytes == one
     with pytest.raises(InputError, match="2 sessions at once"):
         plan.make_plan(spec, parallel=2)
+
+
+@pytest.mark.parametrize(
+    ("spec", "unread"),
+    [
+        (spec_of("DQN", net={"update_type": "replace", "polyak_coef": 0.1}), ["agent.net.polyak_coef"]),
+        (spec_of("DQN", net={"polyak_coef": 0}), ["agent.net.polyak_coef"]),
+        (spec_of("TD3", "Pendulum-v1", net={"update_frequency": 9}), ["agent.net.update_frequency"]),
+        (spec_of("TD3", "Pendulum-v1", net={"update_type": "replace", "update_frequency": 9}), []),
+        (spec_of("SAC", fixed_alpha=0.1, alpha_lr=0.1), ["agent.algorithm.alpha_lr"]),
+        (spec_of("SAC", alpha_lr=0.1), []),
+    ],
+)
+def test_keys_that_others_switch_off_are_accepted_and_named(spec, unread):
+    assert [notice.split()[0] for notice in checked(spec).make_algorithm().notices()] == unread
+
+
+@pytest.mark.parametrize(
+    ("net", "keys", "expected"),
+    [
+        ({"Noisy": True}, {}, ("default", "Argmax")),
+        ({"noisy": True}, {"explore_var_spec": None}, ("default", "Argmax")),
+        ({"noisy": True}, {"action_policy": "boltzmann"}, ("boltzmann", "default")),
+    ],
+)
+def test_a_noisy_net_acts_greedily_unless_told_to_explore(net, keys, expected):
+    chosen = checked(spec_of("DQN", net=net, **keys)).algorithm.keys
+    assert (chosen.action_policy, chosen.action_pdtype) == expected
+
+
+def test_quantile_levels_share_their_environments_weight_noise():
+    algorithm = start(spec_of("IQN", net={"noisy": True})).algorithm
+    with weight_noise(algorithm.noisy_layers(), torch.Generator().manual_seed(0), per_row=True):
+        values = algorithm.q.head(torch.ones(2, 64), torch.full((2, 3), 0.5))
+    torch.testing.assert_close(values, values[:, :1].expand_as(values))
+    assert not torch.allclose(values[0], values[1])
+
+
+def test_head_gain_scales_a_deterministic_actor():
+    sessions = (start(spec_of("TD3", "Pendulum-v1", net={"head_gain": gain})) for gain in (1, 0.01))
+    plain, scaled = (session.algorithm.actor.head.layer.weight for session in sessions)
+    torch.testing.assert_close(scaled, plain * 0.01)
+
+
+@pytest.mark.parametrize("norm", ["batch_norm", "layer_norm", "critic_batch_norm"])
+def test_a_chosen_normalisation_replaces_crossqs_own(norm):
+    assert not checked(spec_of("CrossQ", net={norm: True})).critic_net.keys.batch_renorm
+
+
+class Shifting(gym.Env):
+    """Shows a small image of the step, and forbids a different two of four actions at each."""
+
+    observation_space = gym.spaces.Box(0, 255, (1, 16, 16), np.uint8)
+    action_space = gym.spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.show()
+
+    def show(self):
+        self.mask = self.np_random.permutation([True, True, False, False])
+        return self.np_random.integers(40 * self.t + 9, size=(1, 16, 16), dtype=np.uint8), {"action_mask": self.mask}
+
+    def step(self, action):
+        assert self.mask[action]
+        self.t += 1
+        obs, info = self.show()
+        return obs, float(action), self.t == 5 and action > 1, self.t == 5 and action <= 1, info
+
+
+gym.register("Shifting-v0", Shifting, disable_env_checker=True)
+
+
+@pytest.mark.parametrize("name", [*BY_VALUE, "SoftActorCritic", "CrossQ"])
+def test_forbidden_actions_reach_neither_the_environment_nor_a_target(name):
+    """Whatever is said of an action that is always forbidden, training goes the same way."""
+
+    def losses(favour):
+        net = {"type": "MLPNet", "hid_layers": [4], "optim_spec": {"lr": 0}}
+        net |= {"dueling": False} if name == "Rainbow" else {}  # a dueling mean spans every action
+        session = start(spec_of(name, "Shifting-v0", net=net, **quick_keys(name) | {"training_frequency": 8}))
+        algorithm, batch = session.algorithm, batches_trained_on(session, 32)[-1]
+        assert score(session) > 0
+        mask = torch.arange(4).expand_as(batch.mask) < 3
+        for head in (module for module in algorithm.modules() if isinstance(module, Output)):
+            head.layer.bias.data[-1] += favour  # the last action's value, logit or highest atom
+        algorithm.meter.drain()
+        update = algorithm.update if name in BY_VALUE else algorithm.critic_step
+        update(batch._replace(mask=mask, next_mask=mask, action=batch.action % 3))
+        return algorithm.meter.drain()["loss"]
+
+    assert losses(50) == pytest.approx(losses(0))
+
+
+EVERYTHING = {"dueling": True, "noisy": True, "update_type": "polyak", "polyak_coef": 0.1}
+WINDOWS = {"type": "RecurrentNet", "fc_hid_layers": [8], "rnn_hidden_size": 8, "seq_len": 2, "burn_in": 2}
+SMALL_CONV = {"conv_hid_layers": [[2, 4, 4, 0, 1], [2, 2, 2, 0, 1]], "fc_hid_layers": [8], "type": "ConvNet"}
+BATCH_NORM, SEEING = SMALL_CONV | {"normalize": True}, SMALL_CONV | WINDOWS
+LEARNED = {"entropy_anneal": ANNEAL, "alpha_lr": 0.1, "log_alpha_min": -0.1, "entropy_penalty_coef": 0.5}
+FIXED = {"fixed_alpha": 0.3, "alpha_anneal_frames": 40, "symlog": True, "policy_delay": 2}
+slow = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    ("name", "env", "net", "keys"),
+    [
+        ("Rainbow", "Shifting-v0", SEEING, {}),
+        ("SAC", "Pendulum-v1", {"hid_layers": [8], "update_type": "polyak"}, LEARNED | {"spectral_norm": True}),
+        pytest.param("IQN", "Shifting-v0", SEEING | EVERYTHING, {"num_step_returns": 2, "double": True}, marks=slow),
+        pytest.param("DoubleDQN", "Shifting-v0", BATCH_NORM | EVERYTHING, {"training_batch_iter": 2}, marks=slow),
+        pytest.param("DPP", "Shifting-v0", SEEING, {"operator": "logsumexp", "eta": 9}, marks=slow),
+        pytest.param("DoublePAL", "Shifting-v0", BATCH_NORM, {"action_policy": "boltzmann"}, marks=slow),
+        pytest.param("SARSA", "Shifting-v0", BATCH_NORM | {"noisy": True}, {"num_step_returns": 3}, marks=slow),
+        pytest.param("SAC", "Shifting-v0", SEEING, LEARNED | {"spectral_norm": True}, marks=slow),
+        pytest.param("SAC", "Pendulum-v1", WINDOWS | {"log_std_init": -1}, FIXED | {"num_step_returns": 2}, marks=slow),
+        pytest.param("CrossQ", "Shifting-v0", BATCH_NORM, {"target_entropy": 0.3}, marks=slow),
+        pytest.param("CrossQ", "Pendulum-v1", WINDOWS, {"num_step_returns": 2, "spectral_norm": True}, marks=slow),
+        pytest.param(
+            "TD3", "Pendulum-v1", {"hid_layers": [8], "batch_norm": True}, {"num_step_returns": 3}, marks=slow
+        ),
+    ],
+)
+def test_options_combine_and_compile_to_the_same_steps(name, env, net, keys):
+    def changes(compiled):
+        replays = name != "SARSA"
+        session = start(
+            spec_of(
+                name,
+                {"name": env, "num_envs": 2},
+                net=net | {"optim_spec": {"name": "SGD", "lr": 0.004}, "clip_grad_val": 5},
+                memory={"name": "PrioritizedReplay", "batch_size": 6, "use_cer": True} if replays else None,
+                meta={"compile": compiled},
+                training_frequency=8,
+                **keys | ({"training_start_step": 16} if replays else {}),
+            )
+        )
+        before = {key: weight.clone() for key, weight in session.algorithm.weights().items()}
+        session.advance(56)
+        return {key: weight - before[key] for key, weight in session.algorithm.weights().items()}
+
+    eager = changes(False)
+    assert max(change.abs().max() for change in eager.values() if change.numel()) > 1e-4
+    torch.testing.assert_close(changes(True), eager, rtol=1e-2, atol=1e-5)

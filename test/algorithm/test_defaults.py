@@ -1,0 +1,38 @@
+"""A spec that names only an algorithm and a task learns that task."""
+
+import pytest
+from helpers import LEARNERS, checked, score, spec_of, start
+
+from slm_lab.algorithm import ALGORITHMS
+from slm_lab.algorithm.twin_critics import TwinCritics
+
+CARTPOLE, PENDULUM = ("CartPole-v1", 100_000, 400), ("Pendulum-v1", 20_000, -300)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", LEARNERS)
+def test_default_keys_learn(name):
+    """One of four evenly spaced evaluations, each of 10 greedy episodes, reaches the bar."""
+    env, frames, bar = PENDULUM if issubclass(ALGORITHMS[name], TwinCritics) else CARTPOLE
+    session, scores = start(spec_of(name, env, frames=frames, meta={"compile": "auto", "eval_episodes": 10})), []
+    try:
+        while len(scores) < 4 and not any(mean >= bar for mean in scores):
+            session.advance(frames * (len(scores) + 1) // 4)
+            scores.append(float(score(session)))
+    finally:
+        session.close()
+    print(name, scores)
+    assert max(scores) >= bar
+
+
+@pytest.mark.parametrize("name", ["DQN", "DoubleDQN", "SoftActorCritic"])
+def test_defaults_that_existing_specs_rely_on_are_kept(name):
+    spec = checked(spec_of(name))
+    net, keys = spec.critic_net.keys, spec.algorithm.keys
+    assert (net.update_type, net.update_frequency, net.loss_spec.name) == ("replace", 1, "MSELoss")
+    assert (net.optim_spec.name, net.optim_spec.lr, spec.env.num_envs) == ("Adam", 1e-3, 1)
+    assert net.clip_grad_val is net.init_fn is net.lr_scheduler_spec is None
+    if name == "SoftActorCritic":
+        assert (keys.training_iter, keys.training_start_step, keys.policy_delay) == (1, 1000, 1)
+    else:
+        assert keys.training_start_step == spec.memory.keys.batch_size
