@@ -1,0 +1,46 @@
+"""docs/algorithms.md and the shipped specs say what the code does."""
+
+import json
+import re
+
+import pytest
+from helpers import HERE, checked, probe, spec_of
+
+from slm_lab.algorithm import ALGORITHMS, ALIASES
+from slm_lab.algorithm.action_values import ActionValueLearner
+from slm_lab.algorithm.twin_critics import TwinCritics
+
+PAGE = (HERE.parent / "docs/algorithms.md").read_text()
+COVERED = [name for name, cls in ALGORITHMS.items() if issubclass(cls, ActionValueLearner | TwinCritics)]
+ROWS = [[cell.strip() for cell in line.strip("|").split("|")] for line in PAGE.splitlines() if line.startswith("| ")]
+
+
+def row_of(name):
+    cls = ALGORITHMS[name]
+    env = probe("Constant", continuous="discrete" not in cls.actions)
+    spec = checked(spec_of(name, env, net={"type": "RecurrentNet"}))
+    able = [kind in cls.actions for kind in ("discrete", "multi_discrete", "continuous")]
+    marks = ["yes" if it else "no" for it in (*able, spec.make_algorithm().state_size)]
+    also = ", ".join(alias for alias, full in ALIASES.items() if full == name)
+    return [name, also, *marks, spec.memory.keys.name if cls.has_nets else "none"]
+
+
+def test_the_table_of_action_types_and_recurrence_is_true():
+    assert [row for row in ROWS[1:] if len(row) == len(ROWS[0])] == [row_of(name) for name in ALGORITHMS]
+
+
+@pytest.mark.parametrize("name", COVERED)
+def test_every_key_and_metric_is_named(name):
+    cls = ALGORITHMS[name]
+    words = {*cls.Keys.model_fields, *cls.metrics} - {"name"}
+    assert {word for word in words if not re.search(f"`{word}[`:]", PAGE)} == set()
+
+
+@pytest.mark.parametrize("name", COVERED)
+def test_each_has_a_paper_and_a_valid_spec_of_its_own(name):
+    ((_, paper, _, file),) = (row for row in ROWS if len(row) == 4 and row[0] == name)
+    assert re.search(r"\d{4}", paper)
+    for label, body in json.loads((HERE.parent / "spec" / file.strip("`")).read_text()).items():
+        spec = checked({label: body})
+        assert spec.algorithm.cls is ALGORITHMS[name]
+        assert [f"`{label}`", f"{spec.env.max_frame:,}"] in [row[:2] for row in ROWS]
