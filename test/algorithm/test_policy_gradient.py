@@ -1,15 +1,29 @@
 import numpy as np
 import pytest
 import torch
-from helpers import RECURRENT, batches_trained_on, probe, score, spec_of, start, train
+from helpers import RECURRENT, batches_trained_on, checked, probe, score, spec_of, start, train
 
+from slm_lab.algorithm.advantages import AdvantageScaler, TargetScale
 from slm_lab.lib.errors import InputError
+from slm_lab.lib.math_util import symlog
 
 FAST = {"hid_layers": [16], "optim_spec": {"lr": 0.02}}
 SHORT_ROUNDS = {
     "Reinforce": {"training_frequency": 4},
     "ActorCritic": {"training_frequency": 5},
     "PPO": {"time_horizon": 5, "training_epoch": 2},
+}
+# The rest of the family, each in one process.
+RELATIVES = {
+    "IMPALA": ("IMPALA", {"training_frequency": 5, "policy_lag": 2}),
+    "A3C": ("A3C", {"num_step_returns": 5, "num_workers": 0}),
+    "TRPO": ("TRPO", SHORT_ROUNDS["PPO"]),
+    "SIL": ("SIL", SHORT_ROUNDS["ActorCritic"]),
+    "PPOSIL": ("PPOSIL", SHORT_ROUNDS["PPO"]),
+    **{
+        f"{name} with V-trace": (name, SHORT_ROUNDS[name] | {"advantage": "vtrace", "policy_lag": 2})
+        for name in ("ActorCritic", "PPO")
+    },
 }
 ESTIMATORS = {"gae": {"lam": 0.9}, "n_step": {"num_step_returns": 4}, "monte_carlo": {"lam": None}}
 
@@ -25,6 +39,13 @@ def state_value(session):
 def test_value_runs_on_past_a_time_limit(name, estimator, shared):
     keys = SHORT_ROUNDS[name] | ESTIMATORS[estimator]
     session = train(spec_of(name, probe("Constant"), net=FAST | {"shared": shared}, gamma=0.9, frames=1200, **keys))
+    assert state_value(session) == pytest.approx(10, abs=0.3)
+
+
+@pytest.mark.parametrize("relative", RELATIVES)
+def test_every_critic_runs_on_past_a_time_limit(relative):
+    name, keys = RELATIVES[relative]
+    session = train(spec_of(name, probe("Constant"), net=FAST, gamma=0.9, frames=1200, **keys))
     assert state_value(session) == pytest.approx(10, abs=0.3)
 
 
@@ -47,6 +68,17 @@ def test_only_the_last_action_of_a_rollout_pays(name, estimator, continuous):
     session = train(spec_of(name, env, net=FAST, frames=2400, **keys))
     assert score(session) == 1
     assert np.mean(session.recorder.scores) > 0.8  # so the greedy policy is not right by luck
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+@pytest.mark.parametrize("relative", RELATIVES)
+def test_every_relative_learns_from_the_last_action_of_a_rollout(relative, continuous):
+    name, keys = RELATIVES[relative]
+    env = probe("LastActionPays", continuous=continuous) | {"num_envs": 8}
+    net = FAST | {"optim_spec": {"lr": 0.01}}  # lagged actors need smaller steps
+    session = train(spec_of(name, env, net=net, frames=2400, **keys))
+    assert score(session) == 1
+    assert np.mean(session.recorder.scores) > 0.8
 
 
 @pytest.mark.parametrize("name", ["Reinforce", "ActorCritic", "PPO"])
@@ -119,6 +151,28 @@ def test_recurrent_ratio_is_one_before_the_first_step(cell, compiled):
     assert max(gaps) < 1e-5
 
 
+@pytest.mark.parametrize("relative", RELATIVES)
+def test_every_recurrent_relative_starts_a_round_with_a_ratio_of_one(relative):
+    name, keys = RELATIVES[relative]
+    changes = {"training_frequency": 8, "num_step_returns": 8, "time_horizon": 8, "policy_lag": 0}
+    keys = {key: changes.get(key, value) for key, value in keys.items()}
+    env = probe("Numbered", lengths=[3, 11]) | {"num_envs": 6, "normalize_obs": True}
+    session = start(spec_of(name, env, net=RECURRENT | {"seq_len": 3}, **keys))
+    algorithm, gaps = session.algorithm, []
+    train_on = algorithm.train_on
+
+    def check(batch):
+        real = batch.weight > 0
+        gaps.append((algorithm.assess(batch).log_prob - batch.log_prob)[real].abs().max().item())
+        assert torch.equal((batch.state.abs().sum(-1) == 0)[real], batch.first[real])
+        train_on(batch)
+
+    algorithm.train_on = check
+    session.advance(48 * 4)
+    assert len(gaps) >= 4
+    assert max(gaps) < 1e-5
+
+
 def test_recurrent_bootstrap_reads_the_final_observation_from_its_own_episode():
     env = probe("Numbered") | {"num_envs": 4, "normalize_obs": False}
     session = start(
@@ -186,3 +240,49 @@ def test_a_kl_limit_ends_the_round_early():
         return train(spec_of("PPO", net=FAST, time_horizon=64, frames=64, **keys)).algorithm.gradient_steps
 
     assert steps(target_kl=1e-4) == 2 < steps() == 10  # the first step's KL is zero
+
+
+@pytest.mark.parametrize("normalized", [False, True])
+@pytest.mark.parametrize("squashed", [False, True])
+def test_the_value_loss_is_measured_on_the_chosen_scale(squashed, normalized):
+    keys = {"symlog": squashed, "normalize_v_targets": normalized, "time_horizon": 5, "gamma": 0}
+    env = probe("Numbered") | {"reward_scale": 3}
+    session = start(spec_of("PPO", env, net={"hid_layers": [], "optim_spec": {"lr": 0}}, **keys))
+    session.algorithm.optimizers[1].weights.zero_()
+    session.advance(5)
+    targets = torch.tensor([3.0, 6, 9, 12, 15])
+    targets = symlog(targets) if squashed else targets
+    deviation = max(targets.std(correction=0), 1) if normalized else 1
+    assert session.algorithm.meter.drain()["value_loss"] == pytest.approx((targets / deviation).square().mean().item())
+
+
+def test_the_target_scale_counts_frames_and_no_padding():
+    scale = TargetScale()
+    scale.absorb(torch.tensor([[1.0], [99]]), torch.tensor([[1.0], [0]]))
+    scale.absorb(torch.tensor([[5.0], [9], [13]]), torch.ones(3, 1))
+    assert (scale.mean.item(), scale.variance.item()) == pytest.approx((7, np.var([1, 5, 9, 13])))
+
+
+def test_percentile_scaling_follows_the_range_of_the_real_rows():
+    scaler, weight = AdvantageScaler("percentile"), (torch.arange(150) <= 100).float()[:, None]
+    advantages = torch.arange(150.0)[:, None] * 10
+    torch.testing.assert_close(scaler(advantages, weight), advantages / 9)
+    torch.testing.assert_close(scaler(advantages, weight), advantages / (0.99 * 9 + 9))
+
+
+@pytest.mark.parametrize(
+    ("name", "keys", "unread"),
+    [
+        ("A3C", {"training_frequency": 9}, "training_frequency"),
+        ("ActorCritic", {"lam": 0.9, "num_step_returns": 5}, "num_step_returns"),
+        ("PPO", {"advantage": "n_step", "lam": 0.9}, "lam"),
+        ("PPO", {"clip_vloss": True, "normalize_v_targets": True}, "normalize_v_targets"),
+        ("TRPO", {"net": {"actor_optim_spec": {"lr": 0.1}}}, "optim_spec"),
+        ("TRPO", {"net": {"optim_spec": {"lr": 0.1}, "critic_clip_grad_val": 1}}, None),
+        ("ActorCritic", {"num_step_returns": 5}, None),
+        *((name, {}, None) for name in ("Reinforce", "ActorCritic", "A3C", "PPO", "TRPO", "IMPALA", "SIL", "PPOSIL")),
+    ],
+)
+def test_a_key_without_effect_is_named(name, keys, unread):
+    notices = checked(spec_of(name, **keys)).make_algorithm().notices()
+    assert [notice.split()[0].split(".")[-1] for notice in notices] == [unread] * bool(unread)

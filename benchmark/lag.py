@@ -1,0 +1,43 @@
+"""Under heavy policy lag, does V-trace help on CartPole? Prints the table in docs/policy-gradient.md.
+
+python benchmark/lag.py [--workers N]
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import slm_lab
+from slm_lab.lib.stats import mean_interval
+
+SPECS = Path(__file__).parents[1] / "spec" / "lag.json"
+
+
+def measure(name: str, workers: int | None) -> np.ndarray:
+    """For each session: the final greedy return, and the training return averaged over the whole run."""
+    with tempfile.TemporaryDirectory() as folder:
+        result = slm_lab.run(SPECS, name, out=Path(folder, name), workers=workers)
+        return np.array([result.sessions_df.eval_return, result.train_df.groupby("session").total_reward.mean()])
+
+
+def print_row(label: str, columns: np.ndarray) -> None:
+    cells = ("{:.0f} ({:.0f} to {:.0f})".format(*mean_interval(scores)) for scores in columns)
+    print(f"| {label} | {' | '.join(cells)} | {', '.join(f'{score:.0f}' for score in columns[0])} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workers", type=int, help="sessions at once; the result does not depend on it")
+    workers = parser.parse_args().workers
+    print("| Spec | Final greedy return | Mean training return | Final, by seed |\n|---|---|---|---|")
+    scores = []
+    for name in ("with_vtrace", "without_correction"):
+        scores.append(measure(name, workers))
+        print_row(f"`{name}`", scores[-1])
+    print_row("Difference, paired by seed", scores[0] - scores[1])
+
+
+if __name__ == "__main__":
+    main()
