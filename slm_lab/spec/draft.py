@@ -100,11 +100,10 @@ def load_draft(source: SpecSource, name: str | None = None, sets: Sequence[str] 
 def _folder_of(path: Path) -> Path:
     """A spec saved in a run folder finds the user's files among that run's copies."""
     folder = path.resolve().parent
-    return (
-        RunFolder.open(folder).user_code()
-        if (folder / "code").is_dir() and (folder / "summary.json").is_file()
-        else folder
-    )
+    if not ((folder / "info").is_dir() and (folder / "summary.json").is_file()):
+        return folder
+    run = RunFolder.open(folder)
+    return run.user_code() if run.read_summary().spec_folder else folder
 
 
 def _as_json(value: Any) -> Any:

@@ -65,7 +65,8 @@ def test_the_native_vector_and_the_single_form_play_the_same_pong():
         assert np.abs(restart - frames[0]).mean() < 0.1
     (native, *_), (single, *_) = games
     assert abs(len(native) - len(single)) <= 1
-    assert np.abs(native[20:140] - single[20:140]).mean() < 1
+    gaps = {lag: np.abs(native[20:140] - single[20 + lag : 140 + lag]).mean() for lag in (-1, 0, 1, 5)}
+    assert min(gaps[-1], gaps[0], gaps[1]) < 0.1 < gaps[5]  # grey levels; the two may start a step apart
 
 
 @pytest.mark.parametrize("native", [True, False])
