@@ -60,6 +60,7 @@ A2C = {
 PEER_A2C = {"n_steps": 5, "policy_kwargs": TWO_64}
 
 PEER_LSTM = peer_ppo(32, 256, 10, lstm_hidden_size=64, net_arch={"pi": [64], "vf": [64]})
+ATARI = {"life_loss_info": True}
 ONLY_SB3 = {"peers": ("sb3",)}
 
 WORKLOADS = {
@@ -83,4 +84,17 @@ WORKLOADS = {
         "CartPole-v1", 8, 256, 5120, 4, ppo(32, 256, 10, **LSTM), "RecurrentPPO", "MlpLstmPolicy", PEER_LSTM, **ONLY_SB3
     ),
     "sac-pendulum": Workload("Pendulum-v1", 1, 150, 600, 1.7, SAC, "SAC", "MlpPolicy", PEER_SAC),
+    "ppo-pong": Workload(
+        "PongNoFrameskip-v4",
+        8,
+        1024,
+        3072,
+        1.2,
+        ppo(128, 256, 4),
+        "PPO",
+        "CnnPolicy",
+        peer_ppo(128, 256, 4),
+        ATARI,
+        **ONLY_SB3,
+    ),
 }

@@ -48,6 +48,7 @@ class ActionValueLearner(Algorithm):
 
     actions = ("discrete",)
     net_keys: ClassVar[frozenset[str]] = Q_HEAD_KEYS
+    prefers_tanh: ClassVar[bool] = False  # on small tasks, where with ReLU it stalls
     metrics = ("loss", "q_value", "td_error", "grad_norm")
 
     def __init__(self, keys: Any, setup: Setup) -> None:
@@ -68,7 +69,8 @@ class ActionValueLearner(Algorithm):
             algorithm["explore_var_spec"] = decay
         elif noisy:
             algorithm["action_pdtype"] = "Argmax"
-        return {"algorithm": algorithm, "net": {}, "memory": {}}
+        net = {"hid_layers_activation": "Tanh"} if cls.prefers_tanh and not given.spaces.obs.has_images else {}
+        return {"algorithm": algorithm, "net": net, "memory": {}}
 
     @property
     def q(self) -> Net:

@@ -53,6 +53,7 @@ class Given(NamedTuple):
     net_type: str
     net: Mapping[str, Any]
     memory: str | None  # if the spec names one
+    critic_net: Mapping[str, Any] = {}
     distributed: bool = False
     batch_size: int = 1  # the memory's, once its own defaults are in
 
@@ -128,6 +129,10 @@ class Algorithm(nn.Module):
 
     def work(self, batch_frames: int | None) -> Round:
         return Round(1, batch_frames)
+
+    def notices(self) -> list[str]:
+        """A line for each key that is set, but that the other keys leave without effect."""
+        return []
 
     def first_round(self, round_frames: int) -> int:
         """The frame at which training begins."""
@@ -220,9 +225,9 @@ class Algorithm(nn.Module):
         return {"frame": self.frame, "rounds": self.rounds, "gradient_steps": self.gradient_steps}
 
     def set_extra_state(self, state: dict[str, int]) -> None:
-        self.rounds, self.gradient_steps = state["rounds"], state["gradient_steps"]
-        self.last_round = state["frame"]
+        self.rounds = max(state["rounds"] - 1, 0)  # as it was when the last round set the learning rates
         self.follow_schedules(state["frame"])
+        self.last_round, self.rounds, self.gradient_steps = state["frame"], state["rounds"], state["gradient_steps"]
 
 
 def _check_family(family: Family, spaces: Spaces) -> None:

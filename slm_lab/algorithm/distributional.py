@@ -84,19 +84,12 @@ class CategoricalDoubleDQN(CategoricalDQN):
 class Rainbow(CategoricalDQN):
     """Categorical, double, dueling, noisy, three-step and prioritised at once (Hessel et al. 2018)."""
 
-    cheap_steps = False
+    cheap_steps, prefers_tanh = False, True
     presets = {
         "algorithm": {"double": True, "num_step_returns": 3},
         "memory": {"name": "PrioritizedReplay", "alpha": 0.5},
         "net": {"dueling": True, "noisy": True},
     }
-
-    @classmethod
-    def defaults(cls, given: Given) -> dict[str, dict[str, Any]]:
-        defaults = super().defaults(given)
-        if not given.spaces.obs.has_images:
-            defaults["net"]["hid_layers_activation"] = "Tanh"  # with ReLU, small noisy nets stall early
-        return defaults
 
 
 class IQNKeys(DQNKeys, frozen=True):

@@ -74,7 +74,8 @@ class VanillaDQN(ActionValueLearner, ReplayLearner):
     Keys: ClassVar[Any] = VanillaDQNKeys
     memories = ReplayLearner.memories
     presets: ClassVar[dict[str, dict[str, Any]]] = {}  # how a variant's defaults differ
-    cheap_steps: ClassVar[bool] = True  # if so, an MLP takes twice as many by default
+    cheap_steps: ClassVar[bool] = False  # if so, an MLP takes twice as many by default
+    prefers_tanh: ClassVar[bool] = True
 
     def __init__(self, keys: Any, setup: Setup) -> None:
         super().__init__(keys, setup)
@@ -132,6 +133,7 @@ class DQN(VanillaDQN):
 
     Keys: ClassVar[Any] = DQNKeys
     net_keys = Q_HEAD_KEYS | TARGET_KEYS
+    cheap_steps, prefers_tanh = True, False
 
     def __init__(self, keys: Any, setup: Setup) -> None:
         super().__init__(keys, setup)

@@ -40,6 +40,8 @@ class AL(DQN):
     """Advantage learning: DQN's target, less a share of the action's gap (Bellemare et al. 2016)."""
 
     Keys: ClassVar[Any] = ALKeys
+    cheap_steps, prefers_tanh = False, True
+    presets = {"algorithm": {"alpha": 0.5}}  # at 0.9 its values grow too slowly for a short run
 
     def backup(self, batch: Batch[Tensor], ahead: Lookahead) -> Tensor:
         return super().backup(batch, ahead) - self.dials.alpha * (ahead.q.amax(-1) - pick(ahead.q, batch.action))

@@ -55,7 +55,6 @@ class ReplayLearner(Algorithm):
                 raise SpecError(f"agent.net.{name}", cause)
 
     def notices(self) -> list[str]:
-        """A line for each key that is set, but that the other keys leave without effect."""
         _, keys, path = self.setup.critic_net
         unread = ("update_frequency",) if keys.update_type == "polyak" else ("polyak_coef", "polyak_frequency")
         given = [name for name in unread if changed(keys, name) and self.targets]

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Literal
 
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, model_validator
 from torch import Generator, Tensor
 
 from slm_lab.algorithm.advantages import AdvantageScaler, Scaling
@@ -25,6 +25,14 @@ class PolicyKeys(LearnerKeys, frozen=True):
         description="`percentile` divides by a running 5th-to-95th percentile range, where that is above 1.",
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _samples_from_itself(cls, block: Any) -> Any:
+        if isinstance(block, dict) and str(block.get("action_policy", "default")).lower() != "default":
+            cause = "a policy gradient is right only for actions drawn from the policy, so this must be `default`"
+            raise SpecError("action_policy", f"{cause}. To explore more, raise entropy_coef_spec.")
+        return block
+
 
 class PolicyGradient(Algorithm):
     """One gradient step on each batch, unless a subclass says otherwise."""
@@ -44,10 +52,6 @@ class PolicyGradient(Algorithm):
     @classmethod
     def defaults(cls, given: Given) -> dict[str, dict[str, Any]]:
         return {"net": {"hid_layers_activation": "ReLU" if given.spaces.obs.has_images else "Tanh"}}
-
-    def notices(self) -> list[str]:
-        """A line for each key that is set, but that the other keys leave without effect."""
-        return []
 
     def make_policy_head(self, width: int) -> PolicyHead:
         head = PolicyHead(self.setup.net.keys, width, self.setup.spaces.action, self.keys.action_pdtype)

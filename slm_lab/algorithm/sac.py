@@ -181,7 +181,7 @@ class CrossQ(SoftActorCritic):
     @classmethod
     def defaults(cls, given: Given) -> dict[str, dict[str, Any]]:
         norms = [prefix + norm for prefix in ("", "critic_") for norm in ("batch_norm", "layer_norm")]
-        chosen = given.net_type == "MLPNet" and any(is_on(given.net, norm) for norm in norms)
+        chosen = given.net_type == "MLPNet" and any(is_on({**given.net, **given.critic_net}, n) for n in norms)
         return super().defaults(given) | {"critic_net": {} if chosen else {"batch_renorm": True}}
 
     def now_and_next(self, batch: Batch[Tensor], proposal: Proposal) -> tuple[list[Tensor], list[Tensor]]:

@@ -26,6 +26,7 @@ class SARSA(ActionValueLearner):
     """Learns the values of the exploring policy itself, one step for each rollout."""
 
     Keys = SARSAKeys
+    prefers_tanh = True
 
     def __init__(self, keys: SARSAKeys, setup: Setup) -> None:
         super().__init__(keys, setup)
@@ -36,8 +37,6 @@ class SARSA(ActionValueLearner):
         defaults = super().defaults(given)
         if given.memory == "OnPolicyReplay":
             defaults["algorithm"]["training_frequency"] = 1
-        if not given.spaces.obs.has_images:
-            defaults["net"]["hid_layers_activation"] = "Tanh"  # learns sooner than ReLU from small, correlated batches
         return defaults
 
     def learn(self, memory: Memory) -> None:

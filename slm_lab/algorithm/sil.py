@@ -20,7 +20,7 @@ from slm_lab.net.optimizer import descend
 class ImitationKeys(Keys, frozen=True):
     training_iter: Count = Field(1, description="Replayed batches after each round.")
     training_batch_iter: Count = Field(1, description="Gradient steps on each of them.")
-    sil_policy_loss_coef: NonNegativeFloat = Field(0.1, description="The weight of imitating good past actions.")
+    sil_policy_loss_coef: NonNegativeFloat = Field(0.01, description="The weight of imitating good past actions.")
     sil_val_loss_coef: NonNegativeFloat = Field(0.01, description="The weight of raising values to good past returns.")
 
 

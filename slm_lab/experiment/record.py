@@ -21,6 +21,7 @@ _LIBRARIES = ("slm-lab", "torch", "gymnasium", "numpy", "ale-py", "mujoco", "box
 
 def start_record(folder: RunFolder, spec: Spec, mode: str, command: str | None) -> Summary:
     write_json(folder.spec(), spec.to_dict())
+    _copy_user_code(folder, spec.folder)
     versions = {"python": platform.python_version()}
     for library in _LIBRARIES:
         with contextlib.suppress(metadata.PackageNotFoundError):
@@ -35,7 +36,7 @@ def start_record(folder: RunFolder, spec: Spec, mode: str, command: str | None) 
         command=command,
         git_commit=_git_commit(spec.folder),
         versions=versions,
-        spec_folder=str(spec.folder) if _copy_user_code(folder, spec.folder) else None,
+        spec_folder=str(spec.folder),
     )
 
 
@@ -49,7 +50,7 @@ def load_trial_spec(folder: RunFolder, trial: int) -> Spec:
     return restore(folder.read_spec(trial), spaces, folder.user_code())
 
 
-def _copy_user_code(folder: RunFolder, source: Path) -> bool:
+def _copy_user_code(folder: RunFolder, source: Path) -> None:
     """Copy the modules that were loaded from the spec's folder: the files that it names, and what they import."""
     installed = [Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve(), Path(__file__).resolve().parents[1]]
     modules = {
@@ -65,7 +66,6 @@ def _copy_user_code(folder: RunFolder, source: Path) -> bool:
             copy = folder.code / path.relative_to(source)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, copy)
-    return folder.code.exists()
 
 
 def _git_commit(near: Path) -> str | None:

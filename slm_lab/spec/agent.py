@@ -60,6 +60,7 @@ class AgentReader:
             self.frames,
             net_type=match_name(net.get("type", usual_net), NETS) or "",
             net=net,
+            critic_net=block_at(agent.get("critic_net"), "agent.critic_net"),
             distributed=bool(self.meta.distributed),
             memory=match_name(memory.get("name"), MEMORIES),
         )

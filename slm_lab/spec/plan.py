@@ -1,6 +1,7 @@
 """What a spec implies: its sizes, its work and how it will run. Making a plan is the last check of a spec."""
 
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 import torch
 from torch import nn
@@ -38,6 +39,8 @@ class Plan:
 
 def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None) -> Plan:
     """`trials` of this shape will share a build, and `parallel` sessions will be in memory at once."""
+    if spec.meta.tensorboard and not find_spec("tensorboard"):
+        raise SpecError("meta.tensorboard", 'needs the tensorboard extra: pip install "slm-lab[tensorboard]"')
     try:
         algorithm = spec.make_algorithm()
     except InputError:
@@ -49,7 +52,7 @@ def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None) -> Plan:
     if work.batch_frames == 1 and any(isinstance(module, nn.BatchNorm1d) for module in algorithm.modules()):
         raise SpecError("agent.net.batch_norm", "needs batches of more than one frame")
     parameters = sum(parameter.numel() for parameter in algorithm.trained.parameters())
-    notices = list(spec.notices)
+    notices = [*spec.notices, *algorithm.notices()]
     if work.steps and (first := algorithm.first_round(layout.round_frames or 1)) > spec.session_frames:
         notices.append(f"env.max_frame: the run ends before its first training round, at frame {first:,}")
     if algorithm.needs().burn_in and not hasattr(spec.memory.keys, "max_size"):

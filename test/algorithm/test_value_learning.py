@@ -117,7 +117,7 @@ def test_an_n_step_target_stops_at_the_end_of_its_episode(end, expected):
         ("VanillaDQN", 1 + 0.5 * 7),
         ("DQN", 1 + 0.5 * 4),
         ("DoubleDQN", 1 + 0.5 * 2),
-        ("AL", 1 + 0.5 * 4 - 0.9 * 2),
+        ("AL", 1 + 0.5 * 4 - 0.5 * 2),
         ("PAL", 1 + 0.5 * 4 - 0.9 * 2),
         ("DoublePAL", 1 + 0.5 * 2 - 0.9 * 2),
         ("DPP", 1 + 2 - 0.5 * (2 + 2 / (1 + np.exp(-2)))),

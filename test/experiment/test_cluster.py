@@ -18,6 +18,10 @@ ISOLATED = [name for name, stats in psutil.net_if_stats().items() if stats.isup]
 pytestmark = [pytest.mark.ray, pytest.mark.skipif(not ISOLATED, reason="Ray starts only inside test/loopback-only")]
 RAY = Path(sys.executable).with_name("ray")
 
+MY_ENV = """
+from my_helper import Gated as Mine, Path
+Path("loaded from").write_text(__file__)
+"""
 # Run by every Python process of an instance: notes each address that is looked up or connected to.
 WATCH = """
 import os, sys
@@ -34,7 +38,7 @@ def project():
     """A user's folder, with an environment that imports a file beside it."""
     Path("project").mkdir()
     shutil.copy(HERE / "probes.py", "project/my_helper.py")
-    Path("project/my_env.py").write_text("from my_helper import Gated\n\nclass Mine(Gated):\n    pass\n")
+    Path("project/my_env.py").write_text(MY_ENV)
     meta = {"checkpoint_frequency": 200, "eval_episodes": 2, "search_confirm": {"trials": 0}}
     spec = spec_of("A2C", "my_env.py:Mine", net={"hid_layers": [4]}, training_frequency=20, meta=meta, frames=700)
     spec["test"]["search"] = {"agent.algorithm.gamma__grid_search": [0.5, 0.7, 0.9, 0.99]}
@@ -80,6 +84,7 @@ def two_nodes(tmp_path):
     """Each node has a working folder of its own. Yields the address, the client's variables, and the second node."""
     scratch = Path(tempfile.mkdtemp(dir="/tmp"))
     environment, nodes = private_environment(scratch), []
+    del environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]  # which allows one node only
     try:
         for name, role in (
             ("head", ["--head", "--port=6379", "--include-dashboard=false"]),
@@ -135,7 +140,6 @@ def test_a_cluster_gives_the_same_weights_even_when_a_node_is_killed(project, tw
         text=True,
     ) as run:
         wait_until(lambda: Path("there/summary.json").exists())
-        Path("project").rename("gone")  # so the nodes can only have the files that were sent to them
 
         def half_way():
             return [
@@ -151,6 +155,7 @@ def test_a_cluster_gives_the_same_weights_even_when_a_node_is_killed(project, tw
         _, err = run.communicate(timeout=240)
     assert run.returncode == 0, err
     assert "lost its Ray worker, and goes on from its last checkpoint" in err
+    assert all(Path(node, "loaded from").read_text().endswith("/code/my_env.py") for node in ("head", "second"))
     assert digests("there") == digests("here")
     assert Path("there/info/test_t3_s0_session_df_train.csv").read_text().count("\n") == 2
 

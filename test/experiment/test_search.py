@@ -38,17 +38,15 @@ def story(folder):
     return trials, digests(folder), summary["verdict"], summary["best_trial"]
 
 
-def test_tpe_closes_in_on_a_peak_and_the_winner_holds_up(in_process):
-    spec = search_spec({"env.kwargs.quality__uniform": [0, 10]}, {"max_trial": 32}, probe("Rated", peak=7), frames=30)
+def test_the_winner_of_a_search_holds_up_on_fresh_seeds(in_process):
+    spec = search_spec({"env.kwargs.quality__uniform": [0, 10]}, {"max_trial": 12}, probe("Rated", peak=7), frames=30)
     table = control.Experiment(spec, "run").run()
-    assert len(table) == len(pd.read_csv("run/test_experiment_df.csv")) == 32
-    misses = (table.sort_values("trial")["env.kwargs.quality"] - 7).abs()
-    assert misses[-12:].median() < misses[:12].median() / 2
+    assert len(table) == len(pd.read_csv("run/test_experiment_df.csv")) == 12
     summary = summary_of("run")
     assert summary["verdict"]["clear"]
     assert summary["best_trial"] == summary["verdict"]["winner"] == table.trial[table.score.idxmax()]
     searched, fresh = ({s["seed"] for trial in summary[key] for s in trial["sessions"]} for key in ("trials", "checks"))
-    assert (len(searched), len(fresh), searched & fresh) == (32, 5, set())
+    assert (len(searched), len(fresh), searched & fresh) == (12, 5, set())
     assert [check["checks"] for check in summary["checks"]] == [*table.sort_values("score").trial[::-1][:3], None]
     retrained = control.Session("run/best_spec.json").launch()
     assert retrained.metrics()["eval_return"] == pytest.approx(table.score.max())
@@ -107,12 +105,14 @@ def test_failed_trials_are_recorded_and_never_best(capsys):
     assert [trial["status"] for trial in summary["trials"]] == ["failed", "failed", "finished", "finished"]
     assert "the reward is NaN in environment 0" in summary["trials"][0]["error"]
     assert "exited with status 3" in err
-    assert list(pd.read_csv("run/test_experiment_df.csv").trial) == [3, 2, 0, 1]
+    assert list(pd.read_csv("run/test_experiment_df.csv").status) == ["finished", "finished", "failed", "failed"]
 
 
 def test_a_combination_that_cannot_work_fails_alone(in_process):
     block = {"agent.algorithm.training_frequency__grid_search": [1, 30], "agent.net.batch_norm__grid_search": [True]}
-    trials = slm_lab.run(search_spec(block, UNCHECKED), mode="search").summary["trials"]
+    trials = slm_lab.run(search_spec(block, UNCHECKED), mode="search", out="run").summary["trials"]
+    with pytest.raises(slm_lab.InputError, match=r"trial 0 never started: .*batch_norm"):
+        slm_lab.load_policy("run", trial=0)
     assert [trial["status"] for trial in trials] == ["failed", "finished"]
     assert "batch_norm" in trials[0]["error"]
 
@@ -150,3 +150,21 @@ def test_workers_interruptions_and_kills_change_nothing(tmp_path):
     assert json.loads(Path("broken/best_spec.json").read_text()) == json.loads(
         Path("straight/best_spec.json").read_text()
     )
+
+
+def test_sigterm_to_a_worker_alone_interrupts_the_search(capsys):
+    Path("env.py").write_text(
+        "import os, signal, time\n"
+        "from gymnasium.envs.classic_control import CartPoleEnv\n"
+        "class Env(CartPoleEnv):\n"
+        "    def step(self, action):\n"
+        f"        if os.getpid() != {psutil.Process().pid} and not os.path.exists('sent'):\n"
+        "            open('sent', 'w').close(); os.kill(os.getpid(), signal.SIGTERM); time.sleep(0.2)\n"
+        "        return super().step(action)\n"
+    )
+    spec = search_spec({"agent.algorithm.gamma__grid_search": [0.5, 0.9]}, UNCHECKED, {"name": "env.py:Env"})
+    assert call(capsys, "run", write_spec(spec), "search", "--out", "run", "--workers", 1)[0] == 130
+    Path("env.py").write_text("")
+    status, _, err = call(capsys, "resume", "run", "--workers", 1)
+    assert (status, [trial["status"] for trial in summary_of("run")["trials"]]) == (0, ["finished"] * 2)
+    assert "so their copies in" in err

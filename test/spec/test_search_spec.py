@@ -4,6 +4,7 @@ from helpers import call, spec_of, write_spec
 
 from slm_lab.experiment.sampler import Sampler
 from slm_lab.lib.errors import InputError
+from slm_lab.lib.summary import TrialSummary
 from slm_lab.spec.draft import load_draft
 from slm_lab.spec.search import read_search
 from slm_lab.spec.search_space import read_dimensions
@@ -83,11 +84,28 @@ def test_a_grid_visits_every_point_equally(space, meta, repeats):
             "1,000,000,000 trials.*limit is 10,000",
         ),
         ({}, "should give paths"),
+        ({"agent": {}}, "should give paths"),
     ],
 )
 def test_a_bad_search_is_refused_before_any_trial(block, told):
     with pytest.raises(InputError, match=told):
         search_of(block)
+
+
+def test_tpe_draws_nearer_a_peak_than_chance_does():
+    def late_miss(method, seed):
+        sampler = Sampler(
+            search_of({"agent.algorithm.gamma__uniform": [0, 1]}, search_sampler=method, random_seed=seed)
+        )
+        misses = []
+        for start in range(0, 32, 4):
+            misses += [abs(sampler.ask(i)["agent.algorithm.gamma"] - 0.7) for i in range(start, start + 4)]
+            for i in range(start, start + 4):
+                sampler.tell(TrialSummary(index=i, status="finished", score=-misses[i]))
+        return np.mean(misses[16:])
+
+    tpe, chance = (np.mean([late_miss(method, seed) for seed in range(5)]) for method in ("tpe", "random"))
+    assert tpe < 0.7 * chance
 
 
 def test_a_path_that_another_key_overrides_is_refused():
@@ -110,3 +128,12 @@ def test_asking_for_more_than_the_machine_has_is_refused(resource, capsys):
     spec["test"]["search"] = {"agent.algorithm.gamma__uniform": [0.5, 0.9]}
     status, _, err = call(capsys, "run", write_spec(spec), "search")
     assert (status, f"meta.search_resources.{resource}: asks for 4096" in err) == (2, True)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_key_inside_a_searched_block_takes_effect_and_leaves_the_block_alone(order):
+    block = {"name": "SGD"}
+    search = search_of({"agent.net.optim_spec.lr__uniform": [0.1, 0.2], "agent.net.optim_spec__choice": [block]})
+    params = dict([("agent.net.optim_spec.lr", 0.15), ("agent.net.optim_spec", block)][::order])
+    optimizer = search.spec_for(params).to_dict()["agent"]["net"]["optim_spec"]
+    assert (optimizer["name"], optimizer["lr"], block) == ("SGD", 0.15, {"name": "SGD"})

@@ -1,0 +1,69 @@
+"""The score table, from the shipped specs on seeds that tuning never used: python benchmark/scores.py [SPEC...]
+
+Runs are kept under data/scores/, so this can be stopped and started again. Results go to benchmark/scores.csv.
+"""
+
+import argparse
+import csv
+from pathlib import Path
+
+import slm_lab
+from slm_lab.lib.stats import mean_interval
+from slm_lab.spec.draft import shipped_files, specs_in
+from slm_lab.spec.reader import read_file
+
+TABLE = Path(__file__).with_name("scores.csv")
+RUNS = Path(__file__).parents[1] / "data/scores"
+SEED = 20_000
+# By the end of a spec's name: the mean return to reach, and the number of seeds.
+TASKS = {
+    "cartpole": (450, 5),
+    "acrobot": (-90, 5),
+    "pendulum": (-180, 5),
+    "cartpole_no_velocity": (400, 5),
+    "pendulum_no_velocity": (-220, 5),
+}
+OWN_TARGETS = {"ppo_cartpole": 490, "trpo_cartpole": 490, "ppo_pendulum": -200, "trpo_pendulum": -200}
+OWN_TARGETS["ppo_cartpole_no_velocity"] = 475
+
+
+def scored_specs():
+    files = [path for path in shipped_files() if path.stem not in ("demo", "lag", "search")]
+    named = [(name, path) for path in files for name in specs_in(read_file(path), path.stem)]
+    return {name: (path, task) for task in TASKS for name, path in named if name.endswith(f"_{task}")}
+
+
+def score(name, path, task, workers):
+    target, seeds = TASKS[task]
+    sets = [f"meta.random_seed={SEED}", f"meta.max_session={seeds}", "meta.eval_episodes=30", "meta.eval_frequency=0"]
+    started = (RUNS / name / "summary.json").exists()
+    mode, out = (f"train@{RUNS / name}", None) if started else ("train", RUNS / name)
+    sessions = slm_lab.run(path, name, mode, out, sets=sets, workers=workers).sessions_df
+    mean, low, high = mean_interval(sessions.eval_return)
+    figures = {"mean": mean, "low": low, "high": high, "training_average": sessions.train_return.mean()}
+    return {
+        "spec": name,
+        "frames": sessions.frames.min(),
+        **{key: f"{value:.1f}" for key, value in figures.items()},
+        "target": OWN_TARGETS.get(name, target),
+        "met": "yes" if mean >= OWN_TARGETS.get(name, target) else "no",
+        "returns": " ".join(f"{value:.1f}" for value in sessions.eval_return),
+    }
+
+
+if __name__ == "__main__":
+    specs = scored_specs()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="SPEC", help=f"default: all of {', '.join(specs)}")
+    parser.add_argument("--workers", type=int)
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(specs):
+        parser.error(f"no such spec: {unknown.pop()}")
+    for name in options.names or specs:
+        row = score(name, *specs[name], options.workers)
+        print(*row.values(), flush=True)
+        rows = {old["spec"]: old for old in csv.DictReader(TABLE.read_text().splitlines())} if TABLE.exists() else {}
+        with TABLE.open("w", newline="") as file:
+            writer = csv.DictWriter(file, row, lineterminator="\n")
+            writer.writeheader()
+            writer.writerows((rows | {name: row})[one] for one in specs if one in rows or one == name)

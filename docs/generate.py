@@ -1,0 +1,133 @@
+"""Write spec-reference.md and spec.schema.json from the keys themselves: python docs/generate.py"""
+
+import json
+import typing
+from pathlib import Path
+
+from pydantic.json_schema import models_json_schema
+
+from slm_lab.algorithm import ALGORITHMS, ALIASES
+from slm_lab.env import EnvKeys
+from slm_lab.lib.keys import Keys, alternatives
+from slm_lab.memory import MEMORIES
+from slm_lab.memory.imitation import Imitation
+from slm_lab.net import NETS
+from slm_lab.spec.meta import MetaKeys
+
+HERE = Path(__file__).parent
+BLOCKS = {
+    "agent.algorithm": {name: cls.Keys for name, cls in ALGORITHMS.items()},
+    "agent.memory": {name: cls.Keys for name, cls in MEMORIES.items()} | {"those of SIL and PPOSIL": Imitation.Keys},
+    "agent.net": {name: cls.Keys for name, cls in NETS.items()},
+    "env": {"env": EnvKeys},
+    "meta": {"meta": MetaKeys},
+}
+INTRODUCTION = """# Spec reference
+
+Generated from the keys by `python docs/generate.py`. Many defaults depend on the algorithm and the spaces, so those
+below are only the usual ones: `slm-lab check` prints what a spec really gets. `agent.critic_net` takes the keys of
+`agent.net`, as do the prefixes `actor_` and `critic_`. The `search` block is described in [search](search.md).
+
+For completion in an editor, associate your spec files with [spec.schema.json](spec.schema.json).
+"""
+WORDS = {bool: "true or false", int: "whole number", float: "number", str: "text", type(None): "null"}
+
+
+def nested_in(annotation):
+    for kind in alternatives(annotation):
+        if isinstance(kind, type) and issubclass(kind, Keys):
+            yield kind
+        elif typing.get_origin(kind) is tuple:
+            yield from nested_in(typing.get_args(kind)[0])
+
+
+def in_words(annotation):
+    words = []
+    for kind in alternatives(annotation):
+        if typing.get_origin(kind) is typing.Literal:
+            words += [f"`{json.dumps(value).strip(chr(34))}`" for value in typing.get_args(kind)]
+        else:
+            words.append("list" if typing.get_origin(kind) is tuple else WORDS.get(kind, "block"))
+    return ", ".join(words)
+
+
+def default_of(field):
+    if field.is_required():
+        return ""
+    value = field.default.model_dump(exclude_unset=True) if isinstance(field.default, Keys) else field.default
+    return f"`{json.dumps(value)}`"
+
+
+def table(classes):
+    """A row for each distinct key, naming its owners unless all have it."""
+    rows = {}
+    for owner, keys in classes.items():
+        for key, field in keys.model_fields.items():
+            rows.setdefault((f"`{key}`", in_words(field.annotation), default_of(field), field.description), []).append(
+                owner
+            )
+    lines = ["| Key | Type | Default | Meaning |", "|---|---|---|---|"]
+    for (*cells, meaning), owners in sorted(rows.items(), key=lambda row: len(row[1]) < len(classes)):
+        others = [owner for owner in classes if owner not in owners]
+        scope = f"All but {', '.join(others)}" if len(others) < len(owners) else ", ".join(owners)
+        lines.append(f"| {' | '.join(cells)} | {meaning.replace('|', chr(92) + '|')}{f' *{scope}.*' * bool(others)} |")
+    return "\n".join(lines)
+
+
+def reference():
+    sections, nested = [INTRODUCTION], {}
+    for path, classes in BLOCKS.items():
+        sections.append(f"## `{path}`\n\n{table(classes)}\n")
+        for key, field in (item for keys in classes.values() for item in keys.model_fields.items()):
+            for keys in nested_in(field.annotation):
+                nested.setdefault(keys, {})[f"`{key}`"] = None
+    for keys, names in nested.items():
+        sections.append(
+            f"## {', '.join(names)}\n\n{f'{keys.__doc__}{chr(10) * 2}' * bool(keys.__doc__)}{table({'': keys})}\n"
+        )
+    return "\n".join(sections)
+
+
+def schema():
+    """Each block is checked against the class that it names. Users' own classes may have any keys."""
+    classes = list(dict.fromkeys(keys for block in BLOCKS.values() for keys in block.values()))
+    references, document = models_json_schema([(keys, "validation") for keys in classes])
+    for definition in document["$defs"].values():
+        definition.pop("required", None)  # defaults supply them
+        definition.pop("additionalProperties", None)  # prefixes, constructor arguments and SLM Lab's keys are valid too
+    for short_form, kind in ("Schedule", "number"), ("WrapperKeys", "string"):
+        document["$defs"][short_form]["type"] = ["object", kind]
+
+    def chosen_by(key, table):
+        cases = [
+            {"if": {"properties": {key: {"const": name}}, "required": [key]}, "then": references[keys, "validation"]}
+            for name, keys in table.items()
+        ]
+        return {"type": "object", "properties": {key: {"type": "string", "examples": list(table)}}, "allOf": cases}
+
+    algorithms = BLOCKS["agent.algorithm"] | {alias: ALGORITHMS[name].Keys for alias, name in ALIASES.items()}
+    net = chosen_by("type", BLOCKS["agent.net"]) | {"if": {"not": {"required": ["type"]}}}
+    net["then"] = references[NETS["MLPNet"].Keys, "validation"]
+    memory = chosen_by("name", {name: cls.Keys for name, cls in MEMORIES.items()})
+    agent = {"algorithm": chosen_by("name", algorithms), "memory": memory, "net": net, "critic_net": net}
+    blocks = {
+        "agent": {"type": "object", "properties": agent, "required": ["algorithm"]},
+        "env": references[EnvKeys, "validation"],
+        "meta": references[MetaKeys, "validation"],
+        "search": {"type": "object"},
+    }
+    return document | {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "A file of slm-lab specs",
+        "type": "object",
+        "patternProperties": {"^[^_]": {"type": "object", "properties": blocks, "required": ["agent", "env"]}},
+    }
+
+
+def pages():
+    return {"spec-reference.md": reference(), "spec.schema.json": json.dumps(schema(), separators=(",", ":")) + "\n"}
+
+
+if __name__ == "__main__":
+    for name, text in pages().items():
+        (HERE / name).write_text(text)

@@ -1,0 +1,57 @@
+"""The manual says what the product does."""
+
+import json
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import jsonschema
+import pytest
+from helpers import HERE, call
+
+from slm_lab.spec.draft import shipped_files
+from slm_lab.spec.reader import read_file
+
+DOCS = HERE.parent / "docs"
+
+
+def test_the_generated_pages_are_current():
+    for name, text in runpy.run_path(DOCS / "generate.py")["pages"]().items():
+        assert (DOCS / name).read_text() == text, "run: python docs/generate.py"
+
+
+def test_the_schema_takes_the_shipped_specs_and_refuses_a_bad_value():
+    validator = jsonschema.Draft202012Validator(json.loads((DOCS / "spec.schema.json").read_text()))
+    for path in shipped_files():
+        validator.validate(read_file(path))
+    bad = {"x": {"agent": {"algorithm": {"name": "A2C", "gamma": 9.9}}, "env": {"name": "CartPole-v1"}}}
+    assert [error.json_path for error in validator.iter_errors(bad)] == ["$.x.agent.algorithm.gamma"]
+
+
+@pytest.mark.parametrize("page", [HERE.parent / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
+    assert page.name == "README.md" or f"(docs/{page.name})" in (HERE.parent / "README.md").read_text()
+
+
+def test_the_tutorial_runs_at_a_small_size(capsys):
+    text = (DOCS / "tutorial.md").read_text()
+    for name, contents in re.findall(r"as `(\S+)`[^`]*?(?:`search`[^`]*?)?```\w+\n(.*?)```", text, re.DOTALL):
+        Path(name).write_text(contents)
+    specs = json.loads(Path("reach.json").read_text())
+    for spec in specs.values():
+        spec["env"]["max_frame"] = 1200
+        spec["meta"] |= {"max_session": 2, "max_trial": 2, "search_confirm": {"trials": 1, "sessions": 2}}
+    Path("reach.json").write_text(json.dumps(specs))
+    commands = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).replace("30000", "1600").splitlines()
+    for program, *arguments in map(shlex.split, commands):
+        if program == "python":
+            assert subprocess.check_output([sys.executable, *arguments], text=True).startswith("tensor([")
+        else:
+            status, _, messages = call(capsys, *arguments)
+            assert status == 0, messages
+    assert (len(commands), Path("comparison.html").exists()) == (10, True)
