@@ -1,5 +1,6 @@
 """A checked search: its dimensions, its trials and its budget."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
@@ -51,7 +52,9 @@ class Search:
         return best + bool(best)
 
     def spec_for(self, params: dict[str, Any], **meta: Any) -> Spec:
-        values = params | {f"meta.{key}": value for key, value in meta.items()}
+        """A block goes in before any key inside it, and as a copy, since trials share their choices."""
+        values = {path: deepcopy(params[path]) for path in sorted(params, key=lambda path: path.count("."))}
+        values |= {f"meta.{key}": value for key, value in meta.items()}
         return resolve(replace(self.draft, origin="").with_values(values), self.base.meta.random_seed)
 
 

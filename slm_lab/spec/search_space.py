@@ -73,10 +73,10 @@ class Dimension:
 
 def read_dimensions(block: Any) -> list[Dimension]:
     """Paths may be nested or dotted, with or without version 4's lists."""
-    if not isinstance(block, dict) or not block:
+    if not (leaves := list(_leaves(block, [])) if isinstance(block, dict) else []):
         raise SpecError("search", 'should give paths to search, as in {"agent.algorithm.gamma__uniform": [0.9, 0.999]}')
     dimensions: dict[str, Dimension] = {}
-    for parts, arguments in _leaves(block, []):
+    for parts, arguments in leaves:
         if parts[1:2] == ["0"]:
             del parts[1]
         path, _, space = ".".join(parts).rpartition("__")
