@@ -88,6 +88,10 @@ class Checkpoints:
             raise InputError(f"no checkpoint in {self.latest.parent} can be resumed: {'; '.join(faults)}")
         return None
 
+    def peek(self, part: str) -> Any:
+        """One part of the newest state, or None if there is no checkpoint. Changes nothing."""
+        return self._unpack(found[1]["state"][part]) if (found := self.find()) else None
+
     def load(self) -> dict[str, Any] | None:
         if (found := self.find()) is None:
             return None

@@ -75,6 +75,10 @@ def _name(leaf: Leaf) -> str:
 
 def export(saved: Saved, onnx: bool, out: Path | None) -> tuple[Path, dict[str, Any]]:
     """Write the file, and return its path and the description of its inputs that it holds."""
+    if out and out.is_dir():
+        raise InputError(
+            f"--out {out} is a folder. Name a file, such as {out / ('policy.onnx' if onnx else 'policy.pt2')}"
+        )
     spec, algorithm, name = saved.load()
     if not algorithm.nets:
         raise InputError(f"{spec.algorithm.keys.name} has no net to export")

@@ -34,14 +34,14 @@ class Saved:
         """The spec, the algorithm, and a name for files that are made from them."""
         trial, session = choose_session(self.folder, self.trial, self.session)
         name = self.folder.prefix(trial, session.index) + "_ckpt-best" * self.best
-        return *load_algorithm(self.folder, trial, session.index, self.best), name
+        return *load_algorithm(self.folder, trial, session, self.best), name
 
 
 def evaluate(saved: Saved, episodes: int, sample: bool, seed: int) -> dict[str, Any]:
     """The mean return, with a 95% interval over episodes. It says nothing of how other training seeds would do."""
     spec, algorithm, name = saved.load()
     torch.set_num_threads(spec.meta.num_threads)
-    algorithm.follow_schedules(sys.maxsize)  # sampling explores as the end of training does
+    algorithm.follow_schedules(spec.session_frames)  # sampling explores as the end of training does
     try:
         played = Evaluator(spec, algorithm, seed, episodes, sample).run()
     except (InputError, RunError):

@@ -1,5 +1,7 @@
 """A trained policy, for use outside a run."""
 
+import contextlib
+import csv
 import os
 from typing import Any
 
@@ -9,6 +11,7 @@ import numpy as np
 from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.actor import Actor
 from slm_lab.experiment.record import load_trial_spec
+from slm_lab.experiment.session import Seat, checkpoints_of
 from slm_lab.experiment.weights import load_weights
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.run_folder import RunFolder
@@ -51,19 +54,37 @@ def choose_session(folder: RunFolder, trial: int | None, session: int | None) ->
     trial = summary.best_trial if trial is None else trial
     if trial is None or not 0 <= trial < len(summary.trials):
         raise InputError(f"{folder.path} has no {'finished trial' if trial is None else f'trial {trial}'}")
-    sessions = summary.trials[trial].sessions
+    if not (sessions := summary.trials[trial].sessions):
+        raise InputError(f"trial {trial} never started: {summary.trials[trial].error}")
     if session is not None:
         if not 0 <= session < len(sessions):
             raise InputError(f"trial {trial} has no session {session}; it has 0 to {len(sessions) - 1}")
         return trial, sessions[session]
     saved = [one for one in sessions if folder.weights(trial, one.index, best=True).is_file()] or sessions
-    return trial, max(saved, key=lambda one: -np.inf if one.best_eval_return is None else one.best_eval_return)
+    return trial, max(saved, key=lambda one: _best_return(folder, trial, one))
 
 
-def load_algorithm(folder: RunFolder, trial: int, session: int, best: bool) -> tuple[Spec, Algorithm]:
+def _best_return(folder: RunFolder, trial: int, session: SessionSummary) -> float:
+    """The summary is behind for a session that is running or was killed, but its table is not."""
+    if session.status == "finished" and session.best_eval_return is not None:
+        return session.best_eval_return
+    with contextlib.suppress(OSError, TypeError, ValueError), folder.table(trial, session.index, "eval").open() as file:
+        return max(float(row["total_reward"]) for row in csv.DictReader(file))
+    return -np.inf
+
+
+def load_algorithm(folder: RunFolder, trial: int, session: SessionSummary, best: bool) -> tuple[Spec, Algorithm]:
+    """The last weights of a session that has not finished are those in its checkpoint."""
     spec = load_trial_spec(folder, trial)
     algorithm = spec.make_algorithm()
-    load_weights(algorithm, folder.weights(trial, session, best))
+    path = folder.weights(trial, session.index, best)
+    checkpoints = checkpoints_of(spec, folder, Seat(trial, session.index, session.seed, compiled=False))
+    if best and not path.exists() and checkpoints.latest.exists():
+        raise InputError(f"{path} does not exist: nothing has been evaluated yet. Use --last, or best=False.")
+    if not best and session.status != "finished" and (state := checkpoints.peek("algorithm")):
+        algorithm.load_state_dict(state)
+    else:
+        load_weights(algorithm, path)
     return spec, algorithm
 
 
@@ -73,4 +94,4 @@ def load_policy(
     """The best weights of a run's best session, or with `best=False` its last, with their preprocessing."""
     folder = RunFolder.open(run_dir)
     trial, chosen = choose_session(folder, trial, session)
-    return Policy(*load_algorithm(folder, trial, chosen.index, best))
+    return Policy(*load_algorithm(folder, trial, chosen, best))

@@ -12,6 +12,7 @@ from helpers import RECURRENT, call, spec_of, summary_of
 
 import slm_lab
 from slm_lab.experiment.control import Session
+from slm_lab.lib.run_folder import RunFolder
 
 SHORT = {"meta": {"eval_episodes": 2, "eval_max_t": 30, "eval_frequency": 100}, "frames": 200}
 
@@ -117,3 +118,29 @@ def test_exported_policies_take_the_same_actions_without_this_package(capsys):
     assert len(answers) == 10
     for (name, _), actions in answers.items():
         np.testing.assert_allclose(np.array(actions), np.array(expected[name]), atol=1e-5, strict=True)
+
+
+def test_a_killed_run_gives_its_best_session_and_its_checkpoints_weights(capsys):
+    Session(spec_of("PPO", time_horizon=50, **SHORT), "run").run()
+    last = call(capsys, "eval", "run", "--last", "--json", "--sample")[:2]
+    summary, folder = summary_of("run"), RunFolder.open("run")
+    seed = summary["trials"][0]["sessions"][0]["seed"]
+    summary["trials"][0]["sessions"] = [{"index": i, "seed": seed, "status": "running"} for i in range(2)]
+    folder.summary.write_text(json.dumps(summary))
+    folder.weights(0, 0, best=False).unlink()
+    folder.weights(0, 0, best=True).rename(folder.weights(0, 1, best=True))
+    assert call(capsys, "eval", "run", "--last", "--json", "--sample", "--session", 0)[:2] == last
+    assert "Use --last" in call(capsys, "eval", "run", "--session", 0)[2]
+    folder.weights(0, 0, best=True).touch()
+    folder.table(0, 1, "eval").write_text("total_reward\n1000\n1\n")
+    assert "test_t0_s1_ckpt-best" in call(capsys, "eval", "run")[1]
+    assert call(capsys, "export", "run", "--out", "run")[0] == 2
+
+
+def test_sampling_explores_as_much_as_the_end_of_training_did(capsys):
+    def sampled(end_val):
+        schedule = {"name": "linear_decay", "start_val": 1, "end_val": end_val, "start_step": 1000, "end_step": 2000}
+        Session(spec_of("DQN", explore_var_spec=schedule, **SHORT), f"run{end_val}").run()
+        return json.loads(call(capsys, "eval", f"run{end_val}", "--sample", "--json")[1])["returns"]
+
+    assert sampled(0) == sampled(1)
