@@ -55,7 +55,7 @@ class Saver:
         if isinstance(value, np.generic) and value.dtype.kind in "biufcU":
             return value
         if id(value) in self.layers or isinstance(value, _FIXED) or _is_stateless_function(value, self.layers):
-            return ("fixed",)
+            return ("fixed", _label(value))
         if isinstance(value, Enum):
             return ("enum", type(value).__name__, value.name)
         if id(value) in self.seen:
@@ -102,6 +102,8 @@ class Restorer:
             return saved
         kind, *parts = saved
         if kind == "fixed" and live is not None:
+            if parts and parts[0] != _label(live):
+                raise Opaque(f"it holds {parts[0]} where a fresh environment holds something else")
             return live
         if kind == "same" and parts[0] in self.made:
             return self.made[parts[0]]
@@ -155,6 +157,16 @@ def _leaf(kind: str, contents: Any) -> Any:
     other: Any = np.random.RandomState() if kind == "legacy generator" else random.Random()
     (other.set_state if kind == "legacy generator" else other.setstate)(contents)
     return other
+
+
+def _label(value: Any) -> str:
+    """Tells apart the values that are not saved, in terms that survive another process and a moved folder."""
+    if isinstance(value, range | slice | np.dtype):
+        return repr(value)
+    if isinstance(value, PurePath):
+        return value.name if value.suffix else "a path"
+    named = inspect.isroutine(value) or isinstance(value, type | np.ufunc)
+    return str(getattr(value, "__name__", "a function")) if named else "an object"
 
 
 def _owner(array: np.ndarray) -> Any:

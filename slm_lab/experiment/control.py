@@ -12,7 +12,7 @@ import pandas as pd
 from slm_lab.experiment.observer import Observer
 from slm_lab.experiment.pool import Executor, InProcess, Pool
 from slm_lab.experiment.record import start_record
-from slm_lab.experiment.resume import check_resumable, record_length, search_to_resume, spec_to_resume
+from slm_lab.experiment.resume import check_resumable, code_notices, record_length, search_to_resume, spec_to_resume
 from slm_lab.experiment.run import Run, combined
 from slm_lab.lib.errors import InputError, RunError, match_name, suggest
 from slm_lab.lib.files import write_json
@@ -184,7 +184,7 @@ class Resumption(Launchable):
             if summary.status == "finished" and not longer and folder.report.exists():
                 observer.notice("This run is finished." + " To go on, add --set env.max_frame=N." * (not search))
                 return Result(folder.path)
-            for notice in () if search else check_resumable(folder, summary.trials[0], spec):
+            for notice in code_notices(folder) if search else check_resumable(folder, summary.trials[0], spec):
                 observer.notice(notice)
             with closing(
                 self.options.executor(spec, _sessions_in(search) if search else spec.meta.max_session)

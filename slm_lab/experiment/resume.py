@@ -36,7 +36,12 @@ def spec_to_resume(folder: RunFolder, summary: Summary, draft: Draft | None, set
     _refuse_changes(folder, _without_length(saved), _without_length(asked), "Only env.max_frame may change")
     if frames < saved.env.max_frame:
         raise InputError(f"env.max_frame: the run was for {saved.env.max_frame:,} frames, and cannot be made shorter")
-    return replace(saved, env=saved.env.model_copy(update={"max_frame": frames}))
+    return for_workers(replace(saved, env=saved.env.model_copy(update={"max_frame": frames})))
+
+
+def for_workers(saved: Spec) -> Spec:
+    """A saved spec with its environment looked up here, since this process alone may have registered it."""
+    return replace(saved, registered=saved.source.registered)
 
 
 def search_to_resume(folder: RunFolder, summary: Summary, draft: Draft | None, sets: Sequence[str]) -> Search:
@@ -57,11 +62,15 @@ def _refuse_changes(folder: RunFolder, saved: dict[str, Any], asked: dict[str, A
         raise InputError(f"the spec is not the one that {folder.path} was run with. {rule}:{lines}")
 
 
+def code_notices(folder: RunFolder) -> list[str]:
+    if folder.user_code() == folder.code and (original := folder.read_summary().spec_folder):
+        return [f"Your files in {original} have changed or moved, so their copies in {folder.code} are used"]
+    return []
+
+
 def check_resumable(folder: RunFolder, trial: TrialSummary, spec: Spec) -> list[str]:
     """Refuse to go on from damaged checkpoints before anything is changed. Returns notices."""
-    notices = []
-    if spec.folder == folder.code and (original := folder.read_summary().spec_folder):
-        notices.append(f"Your files in {original} have changed or moved, so their copies in {folder.code} are used")
+    notices = code_notices(folder)
     if trial.compiled:
         try:
             find_compiler()

@@ -70,7 +70,9 @@ class Run:
             trial.status = trial.sessions[task.seat.session].status = "running"
             self.observer.session_started(task.key, task.frame)
         self.save()
-        for task, outcome in self.executor.run(tasks, self.observer, self.stopping):
+        for task, outcome in self.executor.run(tasks, self.observer, lambda: self.stopping()):
+            if outcome.status == "interrupted":  # SIGTERM may have reached its worker alone
+                self.stopping = lambda: True
             trial = self.summary.trial(task.seat.trial)
             trial.sessions[task.seat.session] = outcome
             trial.status = combined([session.status for session in trial.sessions])

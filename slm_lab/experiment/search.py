@@ -12,6 +12,7 @@ from typing import Any
 
 from slm_lab.experiment.observer import SearchProgress
 from slm_lab.experiment.record import load_trial_spec
+from slm_lab.experiment.resume import for_workers
 from slm_lab.experiment.run import Run
 from slm_lab.experiment.sampler import Sampler
 from slm_lab.experiment.verdict import judge
@@ -71,7 +72,7 @@ class SearchRun:
 
     def _spec(self, trial: TrialSummary) -> Spec:
         if trial.index not in self.specs:
-            self.specs[trial.index] = load_trial_spec(self.run.folder, trial.index)
+            self.specs[trial.index] = for_workers(load_trial_spec(self.run.folder, trial.index))
         return self.specs[trial.index]
 
     def _halve(self, generation: list[TrialSummary]) -> None:

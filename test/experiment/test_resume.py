@@ -6,13 +6,17 @@ import shutil
 import tracemalloc
 from pathlib import Path
 
+import gymnasium as gym
 import pandas as pd
 import pytest
 import torch
+from gymnasium.envs.registration import EnvSpec
 from helpers import HERE, LEARNERS, RECURRENT, digests, probe, spec_of, start, summary_of
 
 import slm_lab
 from slm_lab.algorithm import ALGORITHMS
+from slm_lab.env.attributes import Opaque
+from slm_lab.env.snapshot import restore_env, save_env
 from slm_lab.experiment.control import Session
 from slm_lab.experiment.session import LiveSession
 from slm_lab.lib.errors import InputError
@@ -253,3 +257,29 @@ def test_a_run_of_format_1_opens_evaluates_and_resumes():
     assert (session["frames"], session["notes"]) == (400, [])
     assert list(result.train_df.frame) == [100, 200, 300, 400]
     assert list(result.train_df.loss) == pytest.approx(expected["losses"], rel=1e-3)
+
+
+def test_an_attribute_that_has_moved_on_to_another_method_is_not_silently_lost():
+    class Phases(gym.Env):
+        def __init__(self):
+            self.phase = self.opening
+
+        def opening(self): ...
+
+        def ending(self): ...
+
+    restore_env(Phases(), save_env(env := Phases()))
+    env.phase = env.ending
+    with pytest.raises(Opaque, match="holds ending"):
+        restore_env(Phases(), save_env(env))
+
+
+def test_an_environment_that_only_the_caller_registered_resumes_there_and_is_refused_elsewhere(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setitem(gym.registry, "Own-v0", EnvSpec("Own-v0", gym.spec("CartPole-v1").entry_point))
+        Session(small("PPO", "Own-v0", frames=24), "run").run()
+        assert slm_lab.resume("run", max_frame=48).summary["trials"][0]["sessions"][0]["frames"] == 48
+    before = summary_of("run")
+    with pytest.raises(InputError, match="no environment 'Own-v0'"):
+        slm_lab.resume("run", max_frame=72)
+    assert summary_of("run") == before
