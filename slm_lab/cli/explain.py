@@ -1,5 +1,6 @@
 """`slm-lab check`."""
 
+import contextlib
 import json
 import re
 import sys
@@ -16,10 +17,11 @@ _LAYOUTS = {"chw": "channels first", "hwc": "channels last", "hw": "one channel"
 
 
 def explain(draft: Draft) -> None:
-    search = read_search(draft) if has_search(draft) else None
-    spec = search.base if search else resolve(draft)
-    with blame(draft.origin):
-        plan = make_plan(spec)
+    with contextlib.redirect_stdout(sys.stderr):  # whatever the environment prints is not a result
+        search = read_search(draft) if has_search(draft) else None
+        spec = search.base if search else resolve(draft)
+        with blame(draft.origin):
+            plan = make_plan(spec)
     for notice in (*plan.notices, *(search.notices if search else ())):
         print(notice, file=sys.stderr)
     text = json.dumps(spec.to_dict(), indent=2, ensure_ascii=False)

@@ -1,5 +1,6 @@
 """`slm-lab run`."""
 
+import contextlib
 import shlex
 import sys
 from collections.abc import Sequence
@@ -51,27 +52,32 @@ def run_spec(
     def folder(number: int, draft: Draft) -> Path | None:
         return out / f"{number}_{safe_name(draft.name)}" if out and len(asked) > 1 else out
 
-    runs = [
-        prepare(draft, mode, Options(folder(i, draft), workers, ray, command)) for i, (draft, mode) in enumerate(asked)
-    ]
-    return launch_all(runs)
+    with contextlib.redirect_stdout(sys.stderr):  # whatever the environment prints is not a result
+        runs = [
+            prepare(draft, mode, Options(folder(i, draft), workers, ray, command))
+            for i, (draft, mode) in enumerate(asked)
+        ]
+    return launch_all(runs, ray)
 
 
 def resume_run(folder: str, sets: Sequence[str], workers: int | None, ray: str | None) -> str:
     from slm_lab.experiment.control import Options, Resumption
 
-    return launch_all([Resumption(find_run(folder), Options(None, workers, ray), sets=sets)])
+    with contextlib.redirect_stdout(sys.stderr):
+        run = Resumption(find_run(folder), Options(None, workers, ray), sets=sets)
+    return launch_all([run], ray)
 
 
-def launch_all(runs: Sequence["Launchable"]) -> str:
+def launch_all(runs: Sequence["Launchable"], ray: str | None) -> str:
     statuses = []
     for run in runs:
-        with terminal_observer() as observer:
+        with contextlib.redirect_stdout(sys.stderr), terminal_observer() as observer:
             result = run.launch(observer)
         print_result(result)
         statuses.append(result.status)
         if result.status == "interrupted":
-            print(f"Go on with: {shlex.join(['slm-lab', 'resume', str(shown(result.path))])}", file=sys.stderr)
+            words = ["slm-lab", "resume", str(shown(result.path)), *(["--ray", ray] if ray else [])]
+            print(f"Go on with: {shlex.join(words)}", file=sys.stderr)
             return result.status
     return "failed" if "failed" in statuses else "finished"
 

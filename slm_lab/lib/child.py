@@ -91,6 +91,7 @@ def _main(socket: int, lifeline: int) -> None:
     os.register_at_fork(after_in_child=lambda: connection.close())
     threading.Thread(target=_end_with_parent, args=(lifeline,), daemon=True).start()
     connection = Connection(socket)
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # a child is killed, which flushes nothing
     with contextlib.suppress(EOFError, ConnectionError):  # the parent has hung up
         sys.path[:] = connection.recv()
         function, args = pickle.loads(connection.recv_bytes())

@@ -109,3 +109,18 @@ def test_quick_commands_load_nothing_heavy(arguments, heavy):
 def test_shipped_specs_pass_the_check_without_notices(path):
     for name, body in specs_in(read_file(path), path.stem).items():
         assert checked({name: body}).notices == ()
+
+
+def test_what_an_environment_prints_goes_to_standard_error_and_is_never_lost(capfd, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    Path("env.py").write_text(
+        "import os\n"
+        "from gymnasium.envs.classic_control import CartPoleEnv\n"
+        "class Env(CartPoleEnv):\n"
+        "    def close(self):\n"
+        f"        print('chatter', 'here' if os.getpid() == {os.getpid()} else 'in a worker')\n"
+    )
+    spec = write_spec(spec_of("Random", "env.py:Env", frames=20))
+    for arguments, place in ((["check"], "here"), (["run", "dev"], "here"), (["run"], "in a worker")):
+        status, out, err = call(capfd, arguments[0], spec, *arguments[1:])
+        assert (status, "chatter" in out, f"chatter {place}" in err) == (0, False, True)
