@@ -164,7 +164,10 @@ class _Lowering:
             key = (right, self.writes[right.buffer])
             if key not in self.packed:
                 self.packed[key] = Ref.fresh(right.shape, right.dtype)
-                loops.append(copy(self.packed[key], right))
+                transpose = Loop(
+                    f"transpose<{depth}, {columns}, {right.strides[1]}>(p0, p1);", (self.packed[key], right)
+                )
+                loops.append(transpose if right.strides[0] == 1 else copy(self.packed[key], right))
             right = self.packed[key]
         body = f"Product<{sizes}, {left.strides[1]}, {right.strides[0]}>::run(p0, p1, p2);"
         return [*loops, Loop(body, (out, left, right))]

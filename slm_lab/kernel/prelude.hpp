@@ -1,7 +1,7 @@
 // What the generated loops call. No headers are included, which keeps a build under a second or two.
 
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 8")
+#define UNROLL _Pragma("GCC unroll 16")
 #define INF __builtin_inff()
 #define NAN_ __builtin_nanf("")
 
@@ -105,7 +105,41 @@ template <long M, long N, long K, long C_ROW, bool ADD, long A_ROW, long A_COLUM
     }
 };
 
-// The same product where the rows of a and the columns of b are contiguous, for very few rows or columns.
+// Two vectors' low halves, or their high halves, interleaved.
+#if defined(__AVX512F__)
+#define ZIP(h) h, h + 16, h + 1, h + 17, h + 2, h + 18, h + 3, h + 19, h + 4, h + 20, h + 5, h + 21, h + 6, h + 22, h + 7, h + 23
+constexpr int BLOCK = 16;
+#else
+#define ZIP(h) h, h + 4, h + 1, h + 5
+constexpr int BLOCK = 4;
+#endif
+#if defined(__clang__)
+#define INTERLEAVE(a, b, h) __builtin_shufflevector(a, b, ZIP(h))
+#else
+typedef int Order __attribute__((vector_size(4 * BLOCK)));
+#define INTERLEAVE(a, b, h) __builtin_shuffle(a, b, Order{ZIP(h)})
+#endif
+
+// out[M, N], contiguous, from a matrix whose columns are contiguous and IN_COLUMN apart. Interleaving the two halves
+// of a square block log2(BLOCK) times transposes it.
+template <long M, long N, long IN_COLUMN> INLINE void transpose(float* out, const float* in) {
+    constexpr long WHOLE_M = M / BLOCK * BLOCK, WHOLE_N = N / BLOCK * BLOCK;
+    for (long i = 0; i < WHOLE_M; i += BLOCK) for (long j = 0; j < WHOLE_N; j += BLOCK) {
+        Lanes<BLOCK>::Vector rows[BLOCK], next[BLOCK];
+        UNROLL for (int k = 0; k < BLOCK; k++) __builtin_memcpy(&rows[k], in + (j + k) * IN_COLUMN + i, 4 * BLOCK);
+        UNROLL for (int width = 1; width < BLOCK; width *= 2) {
+            UNROLL for (int k = 0; k < BLOCK / 2; k++) {
+                next[2 * k] = INTERLEAVE(rows[k], rows[k + BLOCK / 2], 0);
+                next[2 * k + 1] = INTERLEAVE(rows[k], rows[k + BLOCK / 2], BLOCK / 2);
+            }
+            UNROLL for (int k = 0; k < BLOCK; k++) rows[k] = next[k];
+        }
+        UNROLL for (int k = 0; k < BLOCK; k++) __builtin_memcpy(out + (i + k) * N + j, &rows[k], 4 * BLOCK);
+    }
+    for (long i = 0; i < M; i++) for (long j = i < WHOLE_M ? WHOLE_N : 0; j < N; j++) out[i * N + j] = in[j * IN_COLUMN + i];
+}
+
+// A product where the rows of a and the columns of b are contiguous, for very few rows or columns.
 template <long M, long N, long K, long C_ROW, bool ADD, long A_ROW, long B_COLUMN>
 INLINE void dot_products(float* c, const float* a, const float* b) {
     for (long j = 0; j < N; j++) for (long i = 0; i < M; i++) {
