@@ -1,6 +1,10 @@
-"""Statistics over seeds, in NumPy alone. Scores are [runs] or [runs, tasks]."""
+"""Statistics over seeds, in NumPy alone.
+
+Scores are [runs] or [runs, tasks]. `Strata` are a list of scores for each task, and those lists may differ in length.
+"""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -8,6 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 CONFIDENCE = 0.95
+RESAMPLES = 2000
+Strata = Sequence[ArrayLike]
 
 
 class Interval(NamedTuple):
@@ -47,6 +53,44 @@ def mean_interval(values: ArrayLike) -> Interval:
     return Interval(mean, mean - margin, mean + margin)
 
 
+def iqm_interval(strata: Strata, seed: int = 0) -> Interval:
+    """The interquartile mean, in which every task weighs the same, and its stratified bootstrap interval."""
+    scores, weights = _reweighted(strata, seed)
+    order = np.argsort(scores)
+    trimmed = len(scores) // 4 / len(scores)
+    middle = np.diff(np.clip(weights[:, order].cumsum(axis=1), trimmed, 1 - trimmed), prepend=trimmed)
+    return _percentiles(middle @ scores[order] / (1 - 2 * trimmed), strata)
+
+
+def performance_profile(strata: Strata, thresholds: ArrayLike, seed: int = 0) -> list[Interval]:
+    """The share of runs that score above each threshold, with stratified bootstrap intervals."""
+    scores, weights = _reweighted(strata, seed)
+    return [_percentiles(shares, strata) for shares in (scores > np.asarray(thresholds)[:, None]) @ weights.T]
+
+
+def improvement_interval(strata_x: Strata, strata_y: Strata, seed: int = 0) -> Interval:
+    """The probability of improvement of x over y, and its stratified bootstrap interval."""
+    rng, chances = np.random.default_rng(seed), []
+    for x, y in zip(_checked(strata_x), _checked(strata_y), strict=True):
+        wins = (np.sign(x[:, None] - y) + 1) / 2
+        chances.append((_draws(len(x), rng) @ wins * _draws(len(y), rng)).sum(axis=1))
+    return _percentiles(np.mean(chances, axis=0), [*strata_x, *strata_y])
+
+
+def improvement_p_value(strata_x: Strata, strata_y: Strata, seed: int = 0, shuffles: int = 20_000) -> float:
+    """How often dealing each task's runs to x and y at random puts the probability of improvement as far from half.
+
+    Unlike the bootstrap, this permutation test keeps its error rate with however few seeds.
+    """
+    rng, found, by_chance = np.random.default_rng(seed), 0.0, np.zeros(shuffles)
+    for x, y in zip(_checked(strata_x), _checked(strata_y), strict=True):
+        both = np.concatenate([x, y])
+        leads = np.sign(both[:, None] - both).sum(axis=1) / (len(x) * len(y))
+        found += leads[: len(x)].sum()
+        by_chance += rng.permuted(np.tile(leads, (shuffles, 1)), axis=1)[:, : len(x)].sum(axis=1)
+    return float((np.sum(abs(by_chance) >= abs(found) - 1e-9) + 1) / (shuffles + 1))
+
+
 @cache
 def t_critical(degrees: int, confidence: float = CONFIDENCE) -> float:
     """The t for which a share `confidence` of Student's distribution lies between -t and t.
@@ -57,6 +101,30 @@ def t_critical(degrees: int, confidence: float = CONFIDENCE) -> float:
     edges = np.linspace(0, math.pi / 2, 50_001)
     mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (degrees - 1))
     return math.sqrt(degrees) * math.tan(np.interp(confidence * mass[-1], mass, edges[1:]))
+
+
+def _draws(runs: int, rng: np.random.Generator) -> NDArray[np.float64]:
+    """Each run's share of the sample as it is, in the first row, and then of each resample."""
+    even = np.full(runs, 1 / runs)
+    return np.vstack([even, rng.multinomial(runs, even, RESAMPLES) / runs])
+
+
+def _reweighted(strata: Strata, seed: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """All the scores, and their `_draws`. Runs are resampled within their own task."""
+    rng, tasks = np.random.default_rng(seed), _checked(strata)
+    return np.concatenate(tasks), np.hstack([_draws(len(task), rng) for task in tasks]) / len(tasks)
+
+
+def _percentiles(estimates: NDArray[np.float64], strata: Strata) -> Interval:
+    """From an estimate for each row of `_draws`. A task with one run hides its spread, so it gives no bounds."""
+    if any(np.size(task) < 2 for task in strata):
+        return Interval(float(estimates[0]), None, None)
+    low, high = np.quantile(estimates[1:], [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    return Interval(float(estimates[0]), float(low), float(high))
+
+
+def _checked(strata: Strata) -> list[NDArray[np.float64]]:
+    return [_by_task(task, "a task's scores").ravel() for task in strata]
 
 
 def _by_task(scores: ArrayLike, name: str) -> NDArray[np.float64]:

@@ -55,6 +55,31 @@ def test_scores_that_cannot_be_used_are_refused(call, cause):
         call()
 
 
+@pytest.mark.parametrize("runs", [1, 3, 5, 8])
+def test_bootstrapped_statistics_are_the_plain_ones(runs):
+    x, y = np.random.default_rng(runs).integers(6, size=(2, runs, 3))
+    assert stats.iqm_interval(x.T).mean == pytest.approx(stats.iqm(x))
+    assert stats.improvement_interval(x.T, y.T).mean == pytest.approx(stats.probability_of_improvement(x, y))
+    assert stats.performance_profile(x.T, [2])[0].mean == pytest.approx(np.mean(x > 2))
+    assert (stats.iqm_interval(x.T).low is None) == (runs == 1)
+
+
+def test_the_bootstrap_agrees_with_resampling_in_a_loop():
+    rng = np.random.default_rng(0)
+    tasks = rng.normal([[0], [1]], size=(2, 10))
+    slow = [stats.iqm(np.concatenate([rng.choice(task, 10) for task in tasks])) for _ in range(2000)]
+    assert stats.iqm_interval(tasks)[1:] == pytest.approx(np.quantile(slow, [0.025, 0.975]), abs=0.05)
+
+
+def test_seeds_are_resampled_within_tasks_that_weigh_the_same():
+    assert stats.iqm_interval([[0] * 2, [1] * 10]) == pytest.approx((0.5, 0.5, 0.5))
+
+
+def test_the_permutation_test_counts_dealings():
+    assert stats.improvement_p_value([[4, 5, 6]], [[1, 2, 3]]) == pytest.approx(2 / 20, abs=0.01)
+    assert stats.improvement_p_value([[1, 1]], [[1, 1, 1]]) == 1
+
+
 def test_imports_stay_light():
     script = """
 import sys, slm_lab.lib.stats
