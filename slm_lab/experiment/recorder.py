@@ -5,7 +5,7 @@ import io
 import math
 import os
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
@@ -58,6 +58,7 @@ class Recorder:
         self.row_rewards: dict[str, deque[float]] = {mode: deque(maxlen=_WINDOW) for mode in ("train", "eval")}
         self.late_evaluations: list[tuple[float, float]] = []  # frame and return, in the last quarter so far
         self.bins: list[list[float]] = []  # last frame, episodes, total return and total length
+        self.on_row: Callable[[str, Mapping[str, float]], None] = lambda mode, row: None
 
     @property
     def recent_return(self) -> float | None:
@@ -101,7 +102,9 @@ class Recorder:
         if not math.isnan(reward):
             rewards.append(reward)
         average = fmean(rewards) if rewards else math.nan
-        self.tables[mode].append([{"total_reward": reward, "total_reward_ma": average, "epi": self.episodes, **values}])
+        row = {"total_reward": reward, "total_reward_ma": average, "epi": self.episodes, **values}
+        self.tables[mode].append([row])
+        self.on_row(mode, row)
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -16,6 +16,7 @@ from slm_lab.experiment.evaluation import Evaluator, random_return
 from slm_lab.experiment.hogwild import Hogwild
 from slm_lab.experiment.recorder import Recorder
 from slm_lab.experiment.sharing import train_together
+from slm_lab.experiment.tensorboard import EventFile
 from slm_lab.experiment.trainer import Driver, Trainer
 from slm_lab.experiment.weights import copy_of, digest, save_weights
 from slm_lab.kernel import Compiler
@@ -72,6 +73,8 @@ class LiveSession:
             if state := self.checkpoints.load():
                 self._restore(state)
             self.recorder.flush()
+            if spec.meta.tensorboard:
+                self.recorder.on_row = EventFile(folder, seat.trial, seat.session).write
         except BaseException:
             self.close()
             raise

@@ -1,0 +1,49 @@
+"""A session's training and evaluation rows, copied into an event file for TensorBoard."""
+
+import csv
+import math
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from slm_lab.lib.run_folder import RunFolder
+
+Row = Mapping[str, float]
+
+
+class EventFile:
+    """Starts afresh from the session's tables, so rows that a resume dropped from those are gone here too."""
+
+    def __init__(self, folder: RunFolder, trial: int, session: int) -> None:
+        home = folder.path / "log" / folder.prefix(trial, session)
+        home.mkdir(exist_ok=True)
+        for earlier in home.glob("events.out.tfevents.*"):
+            earlier.unlink()
+        self.path = home / f"events.out.tfevents.{time.time_ns()}"
+        rows = [(mode, row) for mode in ("train", "eval") for row in _read(folder.table(trial, session, mode))]
+        self._started = time.time() - max((row["wall_t"] for _, row in rows), default=0)
+        self._append(sorted(rows, key=lambda entry: entry[1]["frame"]))
+
+    def write(self, mode: str, row: Row) -> None:
+        self._append([(mode, row)])
+
+    def _append(self, rows: Iterable[tuple[str, Row]]) -> None:
+        # TensorBoard's own writers keep a thread and a buffer, which a killed session would lose.
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        with self.path.open("ab") as file:
+            records = RecordWriter(file)
+            if not file.tell():
+                records.write(Event(wall_time=self._started, file_version="brain.Event:2").SerializeToString())
+            for mode, row in rows:
+                event = Event(wall_time=self._started + row["wall_t"], step=int(row["frame"]))
+                for column, value in row.items():
+                    if column != "frame" and value is not None and not math.isnan(value):
+                        event.summary.value.add(tag=f"{mode}/{column}", simple_value=value)
+                records.write(event.SerializeToString())
+
+
+def _read(table: Path) -> list[Row]:
+    with table.open(encoding="utf-8", newline="") as file:
+        return [{column: float(cell) for column, cell in row.items() if cell} for row in csv.DictReader(file)]
