@@ -119,6 +119,17 @@ def report(folder: Folder) -> None:
     print(shown(Result(find_run(folder).path).write_report()))
 
 
+@app.command()
+def compare(
+    folders: Annotated[list[str], typer.Argument(metavar="DIR...", help="Run folders, of any environments.")],
+    out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page.")] = Path("comparison.html"),
+) -> None:
+    """Compare runs: print a table, and write a page with the table as CSV beside it."""
+    from slm_lab.cli.comparing import compare_runs
+
+    compare_runs(folders, out)
+
+
 @app.command("list")
 def list_(what: Annotated[str | None, typer.Argument(metavar="[algorithms|specs|runs]")] = None) -> None:
     """List the algorithms, the shipped specs, or the runs under data/."""

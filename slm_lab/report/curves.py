@@ -70,6 +70,13 @@ def mean_band(curves: Sequence[Curve]) -> Band | None:
     return Band(x, np.nanmean(values, axis=0), margin, count)
 
 
+def mean_curve(curves: Sequence[Curve]) -> Curve:
+    """The mean of the curves or, where they have none, the longest."""
+    band = mean_band(curves)
+    nothing = Curve(np.empty(0), np.empty(0))
+    return Curve(band.x, band.mean) if band else max(curves, key=lambda curve: len(curve.x), default=nothing)
+
+
 def _binned(x: np.ndarray, y: np.ndarray, weights: np.ndarray, points: int) -> Curve:
     """The finite points or, if there are too many, their weighted means in equal stretches of x."""
     finite = np.isfinite(x) & np.isfinite(y) & (weights > 0)

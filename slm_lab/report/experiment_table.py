@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from slm_lab.report.metrics import trial_metrics
+from slm_lab.report.metrics import Metrics
 from slm_lab.report.records import TrialRecord
 
 
-def experiment_table(trials: Sequence[TrialRecord]) -> pd.DataFrame:
+def experiment_table(trials: Sequence[TrialRecord], metrics: Sequence[Metrics]) -> pd.DataFrame:
     """The trial, its searched values, how it ended, and its metrics. Finished trials come first, strongest first."""
     rows = [
         {
@@ -19,14 +19,22 @@ def experiment_table(trials: Sequence[TrialRecord]) -> pd.DataFrame:
             "status": trial.summary.status,
             "score": trial.summary.score,
             "frames": sum(session.frames for session in trial.summary.sessions),
-            **(trial_metrics(trial)["scalar"] if trial.summary.sessions else {}),
+            **(measured["scalar"] if trial.summary.sessions else {}),
             "error": trial.summary.error,
         }
-        for trial in trials
+        for trial, measured in zip(trials, metrics, strict=True)
     ]
     order = {"finished": 0, "pruned": 1}
     rows.sort(key=lambda row: (order.get(row["status"], 2), row.get("strength") is None, -(row.get("strength") or 0)))
     return pd.DataFrame(rows, columns=None if rows else ["trial", "status", "score"])
+
+
+def trial_data(trials: Sequence[TrialRecord], metrics: Sequence[Metrics]) -> dict[int, dict[str, Any]]:
+    """SLM Lab's trial_data_dict: each trial's searched values and metrics, under its index."""
+    return {
+        trial.index: {**trial.summary.params, **measured["scalar"], "trial_index": trial.index}
+        for trial, measured in zip(trials, metrics, strict=True)
+    }
 
 
 def _cell(value: Any) -> Any:

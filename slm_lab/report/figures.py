@@ -2,27 +2,38 @@
 
 import html
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from slm_lab.lib.stats import Interval
 from slm_lab.report.curves import Axis, Band, Curve, mean_band
 
 Figure = dict[str, Any]
 Trace = dict[str, Any]
 
 COLOURS = ("#2f7ed8", "#e8833a", "#2a9d78", "#c65b9c", "#7b68c8", "#b59a1e", "#3bb0c9", "#d1524b")
-_INK, _MUTED, _GRID, _CROWD = "#1c2733", "#667380", "#eaeef2", "#8fb0d4"
+INK, MUTED, GRID, CROWD = "#1c2733", "#667380", "#eaeef2", "#8fb0d4"
 _BAND = "rgba(70, 90, 115, 0.12)"
 _AXIS_TITLES = {"frame": "Frames", "wall_t": "Wall time (s)"}
 _MOST_LINES = 30  # more would hide each other; the mean still counts them all
 _MARKED = 25  # a curve of this many points or fewer shows them
 
 
+class Estimate(NamedTuple):
+    """A row of an `estimates_figure`."""
+
+    name: str
+    interval: Interval
+    colour: str
+    scores: Sequence[float] = ()
+
+
 def colour(index: int, among: int) -> str:
     """A line has a colour of its own while there are enough to go round."""
-    return COLOURS[index] if among <= len(COLOURS) else _CROWD
+    return COLOURS[index] if among <= len(COLOURS) else CROWD
 
 
 def curves_figure(
@@ -43,28 +54,56 @@ def curves_figure(
         traces.append(_mean(band))
     end = float(max((curve.x[-1] for curve in curves.values() if len(curve.x)), default=0)) or 1.0
     if baseline is not None:
-        traces.append(_baseline(baseline, end))
+        traces.append(baseline_trace(baseline, end))
     frame = layout(_AXIS_TITLES[axis], y_title, legend)
     frame["xaxis"]["range"] = [0, 1.03 * end]
     if log_y:
         frame["yaxis"] |= {"type": "log", "exponentformat": "power"}
     elif band and interval:
         # With few seeds the interval can be many times wider than the curves, and would flatten them.
-        frame["yaxis"]["range"] = _padded_range(curves.values(), baseline)
+        frame["yaxis"]["range"] = padded_range(curves.values(), baseline)
     return {"data": traces, "layout": frame}
+
+
+def estimates_figure(estimates: Sequence[Estimate], x_title: str) -> Figure:
+    """A row for each estimate, with a bar for its interval and a dot for each score behind it."""
+    traces: list[Trace] = []
+    for row, (_, (middle, low, high), shade, scores) in enumerate(estimates):
+        dots = {"type": "scatter", "mode": "markers", "hovertemplate": "%{x:.4~g}<extra></extra>"}
+        if low is not None and high is not None:
+            bar = {"mode": "lines", "line": {"color": shade, "width": 16}, "opacity": 0.3}
+            traces.append(dots | bar | {"x": rounded([low, high]), "y": [row, row]})
+        seeds = {"color": shade, "size": 7, "opacity": 0.8}
+        traces.append(dots | {"x": rounded(scores), "y": [row] * len(scores), "marker": seeds})
+        tick = {"symbol": "line-ns", "size": 16, "line": {"color": INK, "width": 2.5}}
+        traces.append(dots | {"x": rounded([middle]), "y": [row], "marker": tick})
+    frame = layout(x_title, "", legend=False)
+    frame["yaxis"] |= named_rows([estimate.name for estimate in estimates])
+    return {"data": traces, "layout": frame}
+
+
+def named_rows(names: Sequence[str]) -> dict[str, Any]:
+    """The settings of a vertical axis that lists `names` from the top down, at 0, 1, 2 and so on."""
+    rows = {"tickvals": list(range(len(names))), "range": [len(names) - 0.5, -0.5], "fixedrange": True}
+    return rows | {"ticktext": [label(name) for name in names], "ticklabelstandoff": 8}
+
+
+def label(text: str, width: int = 20) -> str:
+    """Text for an axis, in short lines. Plotly reads tags in any label, and has no name for a quotation mark."""
+    return "<br>".join(html.escape(line, quote=False) for line in textwrap.wrap(text, width))
 
 
 def layout(x_title: str, y_title: str, legend: bool) -> dict[str, Any]:
     """The look that all of the lab's figures share."""
     title = {"standoff": 6, "font": {"size": 12}}
-    axis = {"gridcolor": _GRID, "zeroline": False, "automargin": True}
+    axis = {"gridcolor": GRID, "zeroline": False, "automargin": True}
     return {
-        "font": {"family": "system-ui, -apple-system, 'Segoe UI', Roboto, sans-serif", "size": 12, "color": _MUTED},
+        "font": {"family": "system-ui, -apple-system, 'Segoe UI', Roboto, sans-serif", "size": 12, "color": MUTED},
         "paper_bgcolor": "white",
         "plot_bgcolor": "white",
         "margin": {"l": 44, "r": 12, "t": 12, "b": 40},
-        "xaxis": axis | {"title": {"text": html.escape(x_title), **title}},
-        "yaxis": axis | {"title": {"text": html.escape(y_title), **title}, "exponentformat": "e"},
+        "xaxis": axis | {"title": {"text": html.escape(x_title, quote=False), **title}},
+        "yaxis": axis | {"title": {"text": html.escape(y_title, quote=False), **title}, "exponentformat": "e"},
         "hovermode": "closest",
         "showlegend": legend,
         "legend": {"orientation": "h", "x": 0, "y": 0, "yref": "container", "yanchor": "bottom"},
@@ -76,62 +115,68 @@ def _lines(curves: Mapping[str, Curve], faint: bool) -> list[Trace]:
     crowd = f"Each of {len(drawn)}" if len(drawn) <= _MOST_LINES else f"First {_MOST_LINES} of {len(drawn)}"
     lines: list[Trace] = []
     for i, name, curve in drawn[:_MOST_LINES]:
-        line = _line(curve, name, color=colour(i, len(curves)), width=1.3 if faint else 2)
+        line = line_trace(curve, name, color=colour(i, len(curves)), width=1.3 if faint else 2)
         if len(curves) > len(COLOURS):
             line |= {"name": crowd, "legendgroup": "crowd", "showlegend": not lines}
         lines.append(line | {"opacity": max(1 - 0.08 * len(drawn), 0.45) if faint else 1})
     return lines
 
 
-def _line(curve: Curve, name: str, **style: Any) -> Trace:
-    label = html.escape(name)  # plotly reads tags in any label
+def line_trace(curve: Curve, name: str, **style: Any) -> Trace:
+    shown = html.escape(name, quote=False)
     return {
         "type": "scatter",
-        "name": label,
-        "x": _rounded(curve.x, 8),
-        "y": _rounded(curve.y),
+        "name": shown,
+        "x": rounded(curve.x, 8),
+        "y": rounded(curve.y),
         "mode": "lines+markers" if len(curve.x) <= _MARKED else "lines",
         "line": style,
         "marker": {"size": 4 if len(curve.x) > 1 else 9},
-        "meta": [label],
+        "meta": [shown],
         "hovertemplate": "%{y:.4~g} at %{x:,.4~r}<extra>%{meta[0]}</extra>",
     }
 
 
 def _mean(band: Band) -> Trace:
-    return _line(Curve(band.x, band.mean), "Mean", color=_INK, width=2) | {
+    return line_trace(Curve(band.x, band.mean), "Mean", color=INK, width=2) | {
         "customdata": band.seeds.tolist(),
         "hovertemplate": "%{y:.4~g} at %{x:,.4~r}<extra>Mean of %{customdata}</extra>",
     }
 
 
 def _interval(band: Band) -> Trace:
+    """That of two seeds is 13 times their gap and would bury the curves, so it waits for a click on the legend."""
+    shown = True if band.seeds.max() > 2 else "legendonly"
+    return shading(band.x, band.mean - band.margin, band.mean + band.margin) | {"visible": shown}
+
+
+def shading(x: np.ndarray, low: np.ndarray, high: np.ndarray, fill: str = _BAND) -> Trace:
     return {
         "type": "scatter",
         "name": "95% interval",
-        "x": _rounded([*band.x, *band.x[::-1]], 8),
-        "y": _rounded([*(band.mean + band.margin), *(band.mean - band.margin)[::-1]]),
+        "x": rounded([*x, *x[::-1]], 8),
+        "y": rounded([*high, *low[::-1]]),
         "mode": "lines",
         "fill": "toself",
-        "fillcolor": _BAND,
-        "line": {"width": 0 if len(band.x) > 1 else 12, "color": _BAND},  # at a single point it is a bar
+        "fillcolor": fill,
+        "line": {"width": 0 if len(x) > 1 else 12, "color": fill},  # at a single point it is a bar
         "hoverinfo": "skip",
         "legendrank": 1001,
     }
 
 
-def _baseline(value: float, end: float) -> Trace:
+def baseline_trace(value: float, end: float) -> Trace:
     level = Curve(np.array([0, end]), np.array([value, value]))
-    line = _line(level, "Random play", color=_MUTED, width=1.3, dash="dash")
+    line = line_trace(level, "Random play", color=MUTED, width=1.3, dash="dash")
     return line | {"mode": "lines", "hoverinfo": "skip", "hovertemplate": None, "legendrank": 1002}
 
 
-def _padded_range(curves: Iterable[Curve], baseline: float | None) -> list[float]:
+def padded_range(curves: Iterable[Curve], baseline: float | None) -> list[float]:
     values = np.concatenate([*(curve.y for curve in curves), np.array([] if baseline is None else [baseline])])
     low, high = float(values.min()), float(values.max())
     pad = 0.08 * (high - low) or 1.0
     return [low - pad, high + pad]
 
 
-def _rounded(values: Iterable[float], digits: int = 6) -> list[float | None]:
+def rounded(values: Iterable[float], digits: int = 6) -> list[float | None]:
     return [float(f"{value:.{digits}g}") if math.isfinite(value) else None for value in values]

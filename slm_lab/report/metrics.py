@@ -69,7 +69,8 @@ def trial_metrics(trial: TrialRecord) -> Metrics:
     return Metrics(scalar={name: _number(value) for name, value in scalar.items()}, local=local)
 
 
-def write_metrics(trial: TrialRecord) -> None:
+def write_metrics(trial: TrialRecord) -> Metrics:
+    """Write the files of a trial and of its sessions, and return the trial's metrics."""
     folder = trial.folder
     for session in trial.sessions:
         for mode in _MODES:
@@ -81,6 +82,7 @@ def write_metrics(trial: TrialRecord) -> None:
     metrics = trial_metrics(trial)
     write_json(folder.info("trial_metrics.json", trial.index), metrics)
     write_json(folder.path / f"{folder.prefix(trial.index)}_trial_metrics_scalar.json", metrics["scalar"])
+    return metrics
 
 
 def _efficiencies(strengths: np.ndarray, times: np.ndarray) -> np.ndarray:

@@ -26,9 +26,11 @@ def read_table(path: Path, columns: Sequence[str]) -> pd.DataFrame:
         table = pd.read_csv(io.BytesIO(lines)) if lines.strip() else pd.DataFrame()
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', error)}") from error
-    table = table.reindex(columns=list(dict.fromkeys([*table.columns, *columns])))
-    for column in table.select_dtypes(exclude="number"):
-        table[column] = pd.to_numeric(table[column], errors="coerce")
+    if missing := [column for column in columns if column not in table]:
+        table = table.reindex(columns=[*table.columns, *missing])
+    for column, dtype in table.dtypes.items():
+        if dtype.kind not in "iuf":
+            table[column] = pd.to_numeric(table[column], errors="coerce")
     return table
 
 

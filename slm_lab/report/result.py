@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from slm_lab.lib.errors import InputError, suggest
-from slm_lab.lib.files import write_text
 from slm_lab.lib.run_folder import Mode, RunFolder
 from slm_lab.lib.summary import SessionSummary, TrialSummary
 from slm_lab.report.curves import AXES, Axis
 from slm_lab.report.experiment_table import experiment_table
 from slm_lab.report.findings import Finding, find_troubles
 from slm_lab.report.headline import headline
-from slm_lab.report.metrics import session_metrics, trial_metrics, write_metrics
+from slm_lab.report.metrics import session_metrics, trial_metrics
 from slm_lab.report.records import SessionRecord, TrialRecord
+from slm_lab.report.search_figures import named_figures
+from slm_lab.report.search_record import SearchRecord
 from slm_lab.report.trial_figures import column_figure, evaluation_figure, training_figure
+from slm_lab.report.verdict_words import search_outcome
 
 if TYPE_CHECKING:
     from plotly import graph_objects
@@ -35,7 +37,9 @@ class Result:
         self.report_path: Path = self.folder.report
 
     def __repr__(self) -> str:
-        return f"<Result of {self.path}, {self.status}: {headline(self.trial())}>"
+        run = self.folder.read_summary()
+        outcome = search_outcome(run) if run.mode == "search" else headline(self.trial())
+        return f"<Result of {self.path}, {run.status}: {outcome}>"
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -73,7 +77,8 @@ class Result:
     @property
     def experiment_df(self) -> pd.DataFrame:
         """A row for each trial of a search: its values, status, score and metrics."""
-        return experiment_table(self.trials())
+        trials = self.trials()
+        return experiment_table(trials, [trial_metrics(trial) for trial in trials])
 
     def metrics(self, trial: int | None = None) -> dict[str, Any]:
         """A trial's scalar metrics."""
@@ -105,6 +110,17 @@ class Result:
             raise InputError(f"there is no figure '{name}'. {suggest(name, names)}")
         return graph_objects.Figure(returns[name](record, x) if name in returns else column_figure(record, name, x))
 
+    def search_figure(self, name: str = "progress") -> "graph_objects.Figure":
+        """A plotly figure of a search: `progress`, `curves`, `parallel`, `importance`, `check`, or a searched path."""
+        from plotly import graph_objects
+
+        if (run := self.folder.read_summary()).mode != "search":
+            raise InputError(f"{self.path} is not a search")
+        figures = named_figures(SearchRecord(self.folder, run))
+        if name not in figures:
+            raise InputError(f"there is no figure '{name}'. {suggest(name, figures)}")
+        return graph_objects.Figure(figures[name]())
+
     def trials(self) -> list[TrialRecord]:
         return [TrialRecord(self.folder, trial) for trial in self.folder.read_summary().trials]
 
@@ -116,24 +132,18 @@ class Result:
             raise InputError(f"there is no trial {index}: {self.path} has {len(trials)}")
         return TrialRecord(self.folder, trials[index])
 
-    def write_report(self) -> Path:
-        """Write report.html, and nothing else, from the tables as they stand."""
-        from slm_lab.report.trial_page import trial_page
+    def write_report(self, images: bool = True) -> Path:
+        """Write report.html, and the images under graph/, from the tables as they stand."""
+        from slm_lab.report import outputs
 
-        page = trial_page(self.folder.read_summary(), self.trial())
-        try:
-            write_text(self.report_path, page)
-        except OSError as error:
-            raise InputError(f"cannot write {self.report_path}: {error.strerror}") from error
+        outputs.write_report(self.folder, images)
         return self.report_path
 
     def write_outputs(self) -> None:
-        """Write everything that is made from the tables: the metrics files, then report.html."""
-        for trial in self.trials():
-            write_metrics(trial)
-        if self.folder.read_summary().mode == "search":
-            write_text(self.folder.experiment_table, self.experiment_df.to_csv(index=False))
-        self.write_report()
+        """Write everything that is made from the tables. What cannot be written is a warning, never an error."""
+        from slm_lab.report import outputs
+
+        outputs.write_all(self.folder)
 
     def _sessions(self) -> list[SessionRecord]:
         return [session for trial in self.trials() for session in trial.sessions]

@@ -20,12 +20,19 @@ def evaluation_figure(trial: TrialRecord, axis: Axis) -> Figure:
     return _returns(trial, axis, lambda session: column_curve(session.eval, "total_reward", axis))
 
 
+def moving_average_figure(trial: TrialRecord, axis: Axis) -> Figure:
+    return _returns(trial, axis, lambda session: column_curve(session.train, "total_reward_ma", axis))
+
+
 def column_figure(trial: TrialRecord, column: str, axis: Axis, small: bool = False) -> Figure:
     """A column of the training table. A `small` figure leaves its name and its legend to the page."""
     curves = _by_session(trial, lambda session: column_curve(session.train, column, axis))
-    values = np.concatenate([curve.y for curve in curves.values()])
+    values = np.concatenate([[], *(curve.y for curve in curves.values())])
     wide = column not in _SCHEDULES and len(values) > 0 and 0 < _WIDE * values.min() < values.max()
-    return curves_figure(curves, axis, y_title="" if small else column, legend=not small, log_y=bool(wide))
+    figure = curves_figure(curves, axis, y_title="" if small else column, legend=not small, log_y=bool(wide))
+    if len(values) and values[0] and np.allclose(values, values[0], atol=0):  # plotly would pad a constant by 1
+        figure["layout"]["yaxis"]["range"] = sorted([0, 2 * float(values[0])])
+    return figure
 
 
 def _returns(trial: TrialRecord, axis: Axis, curve_of: Callable[[SessionRecord], Curve]) -> Figure:

@@ -4,7 +4,7 @@ import json
 import shlex
 from collections import Counter
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from slm_lab.lib.summary import Summary
 from slm_lab.report.diagnostics import describe, diagnostic_columns
@@ -36,24 +36,31 @@ def trial_page(run: Summary, trial: TrialRecord) -> str:
     return render(
         "trial.html",
         run=run,
-        trial=trial,
         headline=headline(trial),
         key_figures=key_figures(trial),
-        findings=find_troubles(trial),
-        errors=_sessions_by_error(trial),
-        notes=list(dict.fromkeys(note for session in trial.summary.sessions for note in session.notes)),
-        returns=_return_charts(trial),
-        diagnostics=[
-            Chart.switched(*describe(column), partial(column_figure, trial, column, small=True))
-            for column in diagnostic_columns(trial)
-        ],
-        colours=[colour(i, len(trial.sessions)) for i in range(len(trial.sessions))],
-        own_colours=len(trial.sessions) <= len(COLOURS),
         activities=_activities(trial),
         metrics=trial_metrics(trial)["scalar"],
         repeat=shlex.join(["slm-lab", "run", str(trial.folder.spec())]),
         spec=json.dumps(trial.spec, indent=2, ensure_ascii=False),
+        **learning_of(trial),
     )
+
+
+def learning_of(trial: TrialRecord) -> dict[str, Any]:
+    """What learning.html shows: a trial's findings, returns and diagnostics."""
+    return {
+        "trial": trial,
+        "findings": find_troubles(trial),
+        "errors": _sessions_by_error(trial),
+        "notes": list(dict.fromkeys(note for session in trial.summary.sessions for note in session.notes)),
+        "returns": _return_charts(trial),
+        "diagnostics": [
+            Chart.switched(*describe(column), partial(column_figure, trial, column, small=True))
+            for column in diagnostic_columns(trial)
+        ],
+        "colours": [colour(i, len(trial.sessions)) for i in range(len(trial.sessions))],
+        "own_colours": len(trial.sessions) <= len(COLOURS),
+    }
 
 
 def _return_charts(trial: TrialRecord) -> list[Chart]:

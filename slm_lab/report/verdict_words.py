@@ -1,6 +1,7 @@
 """The result of a search, in sentences."""
 
 from slm_lab.lib.summary import Candidate, Summary
+from slm_lab.report.words import either
 
 
 def name_of(trial: int | None) -> str:
@@ -27,6 +28,6 @@ def search_outcome(summary: Summary) -> str:
         return (
             f"The winner is {name_of(leader.trial)}, with {with_interval(leader)} on fresh seeds. It beats the others."
         )
-    tied = ", ".join(name_of(other.trial) for other in others if not other.beaten) or "any other, since none finished"
+    tied = either([name_of(other.trial) for other in others if not other.beaten]) or "any other, since none finished"
     lead = f"{name_of(leader.trial)} leads on fresh seeds with {with_interval(leader)}"
     return f"No clear winner: {lead}, but cannot be told from {tied}."

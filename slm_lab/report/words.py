@@ -1,6 +1,9 @@
-"""Numbers as a reader wants them."""
+"""Numbers and names as a reader wants them."""
 
+import json
 import math
+from collections.abc import Sequence
+from typing import Any
 
 MISSING = "\N{EN DASH}"
 
@@ -24,3 +27,26 @@ def duration(seconds: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def either(names: Sequence[str]) -> str:
+    return " or ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def setting(value: Any) -> str:
+    """A value of a spec, in brief."""
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def short_names(paths: Sequence[str]) -> dict[str, str]:
+    """For each dotted path, the shortest ending that says something and that no other path has."""
+
+    def shortest(path: str) -> str:
+        parts = path.split(".")
+        vague = parts[-1] in ("name", "type", "start_val", "end_val", "start_step", "end_step") or parts[-1].isdigit()
+        endings = (".".join(parts[-size:]) for size in range(1 + vague, len(parts)))
+        return next((end for end in endings if sum(f".{other}".endswith(f".{end}") for other in paths) == 1), path)
+
+    return {path: shortest(path) for path in paths}

@@ -7,7 +7,8 @@ import pandas as pd
 
 from slm_lab.lib.files import write_json
 from slm_lab.lib.run_folder import RunFolder
-from slm_lab.lib.summary import SessionSummary, Summary, TrialSummary
+from slm_lab.lib.stats import mean_interval
+from slm_lab.lib.summary import Candidate, SessionSummary, Summary, TrialSummary, Verdict
 from slm_lab.report.result import Result
 
 RANDOM = 20.0
@@ -45,11 +46,12 @@ def make_run(
     action=TWO_CHOICES,
     bins=5,
     step=FRAMES_A_ROW,
+    seed=100,
     **spec,
 ):
     """`bins` is the rows of the episodes table, and `step` the frames, for each row of the training table."""
     folder = RunFolder.create(name, path)
-    summaries = [_write_session(folder, index, session, bins, step) for index, session in enumerate(sessions)]
+    summaries = [_write_session(folder, 0, index, session, bins, step, seed) for index, session in enumerate(sessions)]
     if summaries:
         summaries[0].random_return = random
     trials = [TrialSummary(index=0, status=status, sessions=summaries)] if summaries else []
@@ -69,7 +71,59 @@ def make_run(
     return Result(folder.path)
 
 
-def _write_session(folder, index, session, bins, step):
+def make_method(path, scores, algorithm="PPO", env="CartPole-v1", lr=0.001, **more):
+    """A run with a seed for each final score."""
+    sessions = [Session(ramp(RANDOM, 0.8 * score, score, rows=6)) for score in scores]
+    agent = {"algorithm": {"name": algorithm}, "net": {"lr": lr}}
+    return make_run(path, *sessions, agent=agent, env={"name": env}, **more)
+
+
+def make_search(path, trials=12, sessions=1, rows=6, step=FRAMES_A_ROW, name="hunt", choices=("relu", "tanh")):
+    """Only the learning rate matters, and 0.001 is best. Poor trials are pruned, and trial 1 never starts."""
+    folder, rng = RunFolder.create(name, path), np.random.default_rng(0)
+    run = Summary(name=name, mode="search", status="finished", random_seed=7, started="2026-01-02T03:04:05")
+    agent = {"algorithm": {"name": "PPO", "gamma": 0.9}, "net": {"lr": 0.1, "activation": "relu"}}
+    spec = {"name": name, "agent": agent, "env": {"name": "CartPole-v1"}, "meta": {}}
+    spaces = {"agent": [{"net": {"lr__loguniform": [1e-5, 0.1], "activation__choice": list(choices)}}]}
+    write_json(folder.spec(), spec)
+    write_json(folder.search_spec, {name: spec | {"search": spaces | {"agent.algorithm.gamma__uniform": [0.9, 1]}}})
+
+    def train(trial, scores, length):
+        for index, score in enumerate(scores):
+            session = Session(ramp(RANDOM, score, rows=length), {"loss": ramp(2, 1, rows=length)})
+            trial.sessions.append(_write_session(folder, trial.index, index, session, 5, step, 100 * trial.index))
+        trial.sessions[0].random_return, trial.score = RANDOM, float(np.mean(scores))
+        return trial
+
+    for index in range(trials):
+        power = rng.uniform(-5, -1)
+        score = float(500 - 115 * (power + 3) ** 2 + rng.normal(0, 5))
+        params = {
+            "agent.net.lr": 10**power,
+            "agent.net.activation": choices[index % len(choices)],
+            "agent.algorithm.gamma": rng.uniform(0.9, 1),
+        }
+        run.trials.append(trial := TrialSummary(index=index, params=params, status="finished"))
+        if index == 1:
+            trial.status, trial.error = "failed", f"{choices[1]} does not suit this net"
+            continue
+        if score < 300:
+            trial.status, trial.stopped_at = "pruned", step * (rows // 2)
+        train(trial, [score] * sessions, rows // 2 if trial.stopped_at else rows)
+    run.best_trial = max(run.trials, key=lambda trial: trial.score or 0).index
+    candidates = []
+    for source, scores in {run.best_trial: [440, 450, 460], None: [90, 100, 110]}.items():
+        check = TrialSummary(index=trials + len(run.checks), status="finished", checks=source)
+        run.checks.append(train(check, scores, rows))
+        candidates.append(
+            Candidate(trial=source, scores=scores, beaten=source is None, **mean_interval(scores)._asdict())
+        )
+    run.objective, run.verdict = "eval_return", Verdict(winner=run.best_trial, clear=True, candidates=candidates)
+    folder.write_summary(run)
+    return Result(folder.path)
+
+
+def _write_session(folder, trial, index, session, bins, step, seed):
     rng, returns = np.random.default_rng(index), pd.Series(session.returns, dtype=float)
     frames = step * np.arange(1, len(returns) + 1)
     counters = {"frame": frames, "wall_t": frames / FRAMES_A_SECOND, "opt_step": frames // 100, "fps": FRAMES_A_SECOND}
@@ -79,10 +133,10 @@ def _write_session(folder, index, session, bins, step):
     scores = np.repeat(returns.to_numpy(), bins) + rng.normal(0, session.noise, bins * len(returns))
     ends = step // bins * np.arange(1, len(scores) + 1)
     episodes = pd.DataFrame({"frame": ends, "episodes": 1, "total_reward": scores, "length": 200}).dropna()
-    train.assign(entropy_coef=np.nan).assign(**session.columns).to_csv(folder.table(0, index, "train"), index=False)
-    evaluation.to_csv(folder.table(0, index, "eval"), index=False)
-    episodes.to_csv(folder.episodes(0, index), index=False)
-    summary = SessionSummary(index=index, seed=100 + index, status=session.status, error=session.error)
+    train.assign(entropy_coef=np.nan).assign(**session.columns).to_csv(folder.table(trial, index, "train"), index=False)
+    evaluation.to_csv(folder.table(trial, index, "eval"), index=False)
+    episodes.to_csv(folder.episodes(trial, index), index=False)
+    summary = SessionSummary(index=index, seed=seed + index, status=session.status, error=session.error)
     if session.status == "finished":  # summary.json hears nothing from a session that runs or was killed
         summary.frames = int(step * len(returns))
         summary.eval_return = float(evaluation.total_reward.iloc[-1]) if len(evaluation) else None

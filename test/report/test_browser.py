@@ -1,10 +1,13 @@
 """Reports in a real headless Chromium."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
-from report.made_up import Session, learner, make_run, ramp
+from report.made_up import Session, learner, make_method, make_run, make_search, ramp
+
+from slm_lab.cli.comparing import compare_runs
 
 playwright = pytest.importorskip("playwright.sync_api", reason="the playwright package is not installed")
 
@@ -25,15 +28,15 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    """Opens a run's report. The test then fails if the page logs anything or asks for anything but itself."""
+    """Opens a page or a run's report. The test then fails if the page logs anything or asks for anything but itself."""
     page, complaints, requests = browser.new_page(), [], []
     page.on("console", lambda message: complaints.append(message.text))
     page.on("pageerror", lambda error: complaints.append(error.message))
     page.on("request", lambda request: requests.append(request.url))
 
-    def visit(result, width=1366):
+    def visit(report, width=1366):
         page.set_viewport_size({"width": width, "height": 800})
-        page.goto(result.write_report().as_uri())
+        page.goto((report if isinstance(report, Path) else report.write_report()).as_uri())
         page.wait_for_selector("body[data-drawn=frame]")
         return page
 
@@ -46,7 +49,9 @@ def visit(browser):
 
 def test_figures_draw_and_the_switch_changes_their_axis(visit):
     page = visit(make_run("run", learner(entropy=ramp(0.7, 0.2)), learner(450, entropy=ramp(0.7, 0.3))))
-    assert [plot.locator(".scatterlayer .trace").count() for plot in page.locator(".plot").all()] == [5, 5, 3]
+    assert [plot.locator(".scatterlayer .trace").count() for plot in page.locator(".plot").all()] == [4, 4, 3]
+    page.locator(".legend .traces", has_text="95% interval").first.click()  # that of two seeds starts hidden
+    playwright.expect(page.locator(".plot").first.locator(".scatterlayer .trace")).to_have_count(5)
     assert page.locator(".xtitle").all_text_contents() == ["Frames"] * 3
     page.get_by_role("button", name="Wall time").click()
     page.wait_for_selector("body[data-drawn=wall_t]")
@@ -69,3 +74,40 @@ def test_users_text_stays_text(visit):
     for place in ("h1", ".headline", ".error pre", "#diagnostics h3", "details pre"):
         assert text in page.locator(place).text_content()
     assert page.title().startswith(text)
+
+
+def test_a_searchs_figures_draw_and_its_table_sorts(visit):
+    result = make_search("run")
+    page, trials = visit(result), result.summary["trials"]
+    assert [plot.locator(".trace").count() > 0 for plot in page.locator(".plot").all()] == [True] * 11
+
+    def sorted_by(name):
+        page.locator(".sortable").get_by_role("button", name=name).click()
+        return [int(cell) for cell in page.locator(".sortable td:first-child").all_text_contents()]
+
+    assert sorted_by("Trial") == list(range(12))
+    assert sorted_by("lr") == sorted(range(12), key=lambda index: trials[index]["params"]["agent.net.lr"])
+    rising = sorted(set(range(12)) - {1}, key=lambda index: trials[index]["score"])
+    assert sorted_by("Score") == [*rising, 1]
+    assert sorted_by("Score") == [*rising[::-1], 1]  # a trial with no score stays last
+
+
+def test_a_search_fits_a_phone_and_its_text_stays_text(visit):
+    text = "<b>'a'</b>"
+    page = visit(make_search("run", trials=3, name=text, choices=("relu", text)), width=360)
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.locator("main b").count() == 0
+    assert text in page.locator("#parameters .xtick").all_text_contents()
+    assert text in page.locator("#failures pre").text_content()
+
+
+def test_a_comparison_draws_sorts_and_fits_a_phone(visit):
+    text = "<b>'a'</b>"
+    runs = make_method("a", [90, 300, 400], text), make_method("b", [100])
+    compare_runs([str(run.path) for run in runs], path := Path("page.html").resolve())
+    page = visit(path, width=360)
+    assert [plot.locator(".trace").count() > 0 for plot in page.locator(".plot").all()] == [True] * 4
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.locator("main b").count() == 0 and text in page.locator(".legendtext").all_text_contents()
+    page.get_by_role("button", name="Interquartile mean").click()
+    assert page.locator(".sortable td:first-child").all_text_contents() == ["PPO", text]

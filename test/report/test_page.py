@@ -1,28 +1,10 @@
-import html
-import json
-import re
-
 import numpy as np
 import pytest
 from report.made_up import Session, learner, make_run, ramp
+from report.reading import Page
 
 from slm_lab.lib.stats import mean_interval
 from slm_lab.report.diagnostics import KNOWN
-
-
-class Page:
-    """A report's visible text, and the traces of each figure by name."""
-
-    def __init__(self, result):
-        result.write_outputs()
-        self.source = result.report_path.read_text(encoding="utf-8")
-        main = self.source[self.source.index("<main>") : self.source.index("</main>")]
-        self.text = html.unescape(" ".join(re.sub(r"<script.*?</script>|<.*?>", " ", main, flags=re.S).split()))
-        self.figures = {
-            html.unescape(title): {trace["name"]: trace for trace in json.loads(views)["frame"]["data"]}
-            for figure in main.split("<figure")[1:]
-            for title, views in re.findall(r'<h3>(.*?)</h3>.*?json">(.*?)</script>', figure, flags=re.S)
-        }
 
 
 def test_a_whole_report():

@@ -20,5 +20,19 @@ async function show(view) {
   document.body.dataset.drawn = view;
 }
 
+// A cell sorts by its data-value, or else by its text. Empty values stay last either way.
+function sortBy(heading) {
+  const sign = heading.getAttribute("aria-sort") === "ascending" ? -1 : 1;
+  for (const other of heading.parentElement.cells) other.removeAttribute("aria-sort");
+  heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
+  const body = heading.closest("table").tBodies[0];
+  const key = ({ cells }) => cells[heading.cellIndex].dataset.value ?? cells[heading.cellIndex].textContent.trim();
+  const order = (a, b) => (Number.isNaN(a - b) ? a.localeCompare(b, "en", { numeric: true }) : a - b);
+  body.append(...[...body.rows].sort((a, b) => !key(a) - !key(b) || sign * order(key(a), key(b))));
+}
+
+for (const button of document.querySelectorAll(".sortable th button")) {
+  button.addEventListener("click", () => sortBy(button.parentElement));
+}
 for (const button of buttons) button.addEventListener("click", () => show(button.dataset.view));
 show("frame");

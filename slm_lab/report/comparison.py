@@ -1,0 +1,171 @@
+"""Methods side by side, with the statistics of Agarwal et al. (2021)."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import combinations
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from slm_lab.lib import stats
+from slm_lab.lib.run_folder import RunFolder
+from slm_lab.report.methods import Group, read_groups
+from slm_lab.report.words import counted, either, number
+
+ALL = "All (normalised)"
+_ENOUGH_SEEDS = 10  # for a bootstrap interval to be near its stated coverage
+
+
+class Row(NamedTuple):
+    method: str
+    environment: str
+    seeds: int
+    frames: int | None
+    mean: float
+    iqm: stats.Interval
+
+
+class Pair(NamedTuple):
+    """Two methods, with the likelier winner first."""
+
+    better: str
+    worse: str
+    chance: stats.Interval
+    too_few: bool  # no result at all could be beyond chance
+    clear: bool
+
+    @property
+    def verdict(self) -> str:
+        return "too few seeds to tell" if self.too_few else "beyond chance" if self.clear else "within chance"
+
+
+class Comparison:
+    def __init__(self, folders: Sequence[RunFolder]) -> None:
+        self.groups, self._left_out = read_groups(folders)
+        self.methods = list(dict.fromkeys(group.method for group in self.groups))
+        self.environments = list(dict.fromkeys(group.environment for group in self.groups))
+        # Only where every method ran can they be pooled fairly.
+        self.shared = [name for name in self.environments if len(self.on(name)) == len(self.methods)]
+        self.normalised = len(self.shared) > 1
+
+    def on(self, environment: str) -> list[Group]:
+        return [group for group in self.groups if group.environment == environment]
+
+    def random_return(self, environment: str) -> float | None:
+        measured = [trial.random_return for group in self.on(environment) for trial in group.trials]
+        known = {value for value in measured if value is not None}
+        return fmean(known) if known else None
+
+    def scale(self, environment: str) -> tuple[float, float]:
+        """The returns that count as 0 and 1: random play, and the best seed. Failing random play, the worst seed."""
+        scores = [score for group in self.on(environment) for score in group.scores]
+        random = self.random_return(environment)
+        return min(scores) if random is None or random >= max(scores) else random, max(scores)
+
+    @cached_property
+    def strata(self) -> dict[str, list[np.ndarray]]:
+        """Each method's scores on each shared environment."""
+        strata: dict[str, list[np.ndarray]] = {}
+        for environment in self.shared:
+            low, high = self.scale(environment) if self.normalised else (0, 1)
+            for group in self.on(environment):
+                strata.setdefault(group.method, []).append((np.array(group.scores) - low) / (high - low or 1))
+        return strata
+
+    @cached_property
+    def overall(self) -> list[Row]:
+        """A row for each method over the shared environments, best first."""
+        name = ALL if self.normalised else "".join(self.shared)
+        return _best_first(
+            [
+                Row(method, name, sum(map(len, tasks)), None, fmean(map(fmean, tasks)), stats.iqm_interval(tasks))
+                for method, tasks in self.strata.items()
+            ]
+        )
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        rows = list(self.overall) if self.normalised else []
+        for name in self.environments:
+            rows += _best_first(
+                [
+                    Row(
+                        one.method,
+                        name,
+                        len(one.seeds),
+                        one.frames,
+                        fmean(one.scores),
+                        stats.iqm_interval([one.scores]),
+                    )
+                    for one in self.on(name)
+                ]
+            )
+        return rows
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        names = list(combinations([row.method for row in self.overall], 2))
+        return [self._pair(first, second, level=0.05 / len(names)) for first, second in names]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        columns = ["method", "environment", "seeds", "frames", "mean", "iqm", "iqm_low", "iqm_high"]
+        return pd.DataFrame([(*row[:-1], *row.iqm) for row in self.rows], columns=columns, dtype=object)
+
+    @property
+    def outcome(self) -> str:
+        if not self.shared:
+            return "No environment has a run of every method, so the methods are not ranked."
+        leader = self.overall[0]
+        where = f"over {len(self.shared)} environments" if self.normalised else f"on {self.shared[0]}"
+        score = f"{'a normalised' if self.normalised else 'an'} interquartile mean of {number(leader.iqm.mean)} {where}"
+        if not self.pairs:
+            return f"These runs are all one method: {leader.method} has {score}."
+        rivals = {pair: ({pair.better, pair.worse} - {leader.method}).pop() for pair in self._pairs_of(leader.method)}
+        level = [pair for pair in rivals if not (pair.clear and pair.better == leader.method)]
+        if not level:
+            beaten = "every other method" if len(rivals) > 1 else next(iter(rivals.values()))
+            return f"{leader.method} is best, with {score}. It beats {beaten} beyond chance."
+        cause = "Too few seeds to tell" if all(pair.too_few for pair in level) else "No clear winner"
+        others = either([rivals[pair] for pair in level])
+        return f"{cause}: {leader.method} leads with {score}, but cannot be told from {others}."
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        if self.normalised:
+            notes.append("Across environments, a score is normalised: 0 is random play and 1 the best seed compared.")
+        if (fewest := min(len(group.seeds) for group in self.groups)) == 1:
+            notes.append("One seed gives no interval. Raise meta.max_session, or add runs with other seeds.")
+        elif fewest < _ENOUGH_SEEDS:
+            notes.append(
+                f"With as few as {counted(fewest, 'seed')}, bootstrap intervals are narrower than they should be."
+            )
+        for name in self.environments:
+            if self.shared and name not in self.shared:
+                notes.append(f"{name} is left out of the ranking: not every method ran on it.")
+            frames = [group.frames for group in self.on(name)]
+            if max(frames) > 1.05 * min(frames):
+                notes.append(
+                    f"On {name} the methods had unequal budgets, of {min(frames):,} to {max(frames):,} frames."
+                )
+        return notes + self._left_out
+
+    def _pairs_of(self, method: str) -> list[Pair]:
+        return [pair for pair in self.pairs if method in (pair.better, pair.worse)]
+
+    def _pair(self, first: str, second: str, level: float) -> Pair:
+        if stats.improvement_interval(self.strata[first], self.strata[second]).mean < 0.5 - 1e-9:
+            first, second = second, first
+        x, y = self.strata[first], self.strata[second]
+        chance = stats.improvement_interval(x, y)
+        dealings = math.prod(math.comb(len(a) + len(b), len(a)) for a, b in zip(x, y, strict=True))
+        too_few = chance.low is None or 2 / dealings > level
+        return Pair(first, second, chance, too_few, clear=not too_few and stats.improvement_p_value(x, y) <= level)
+
+
+def _best_first(rows: list[Row]) -> list[Row]:
+    return sorted(rows, key=lambda row: -row.iqm.mean)

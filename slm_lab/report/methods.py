@@ -1,0 +1,165 @@
+"""Run folders sorted into methods and environments, with each independent seed counted once."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from slm_lab.lib.differences import by_path
+from slm_lab.lib.errors import InputError
+from slm_lab.lib.run_folder import RunFolder
+from slm_lab.report.curves import Curve, column_curve, mean_curve, training_curve
+from slm_lab.report.records import SessionRecord, TrialRecord
+from slm_lab.report.verdict_words import name_of
+from slm_lab.report.words import counted, setting, short_names
+
+_TASK = ("env.name", "env.kwargs", "env.max_t")  # these say what a return means
+_POINTS = 100
+
+
+class Seed(NamedTuple):
+    """One independent result: a session, or all the sessions that trained one model."""
+
+    sessions: list[SessionRecord]
+
+    @property
+    def score(self) -> float:
+        return fmean(session.eval_return or 0.0 for session in self.sessions)
+
+    @property
+    def frames(self) -> int:
+        return sum(session.frames for session in self.sessions)
+
+    def curve(self, evaluated: bool) -> Curve:
+        curves = [
+            column_curve(session.eval, "total_reward", points=_POINTS) if evaluated else training_curve(session)
+            for session in self.sessions
+        ]
+        x, y = mean_curve(curves)
+        return Curve(x * len(self.sessions), y)
+
+
+@dataclass
+class Group:
+    """The seeds of one spec on one environment."""
+
+    environment: str
+    settings: dict[str, Any]  # all that shapes learning, by dotted path
+    trials: list[TrialRecord] = field(default_factory=list)
+    seeds: dict[int, Seed] = field(default_factory=dict)
+    method: str = ""
+
+    @property
+    def algorithm(self) -> str:
+        return str(self.settings.get("agent.algorithm.name", "Unknown"))
+
+    @property
+    def scores(self) -> list[float]:
+        return [seed.score for seed in self.seeds.values()]
+
+    @property
+    def frames(self) -> int:
+        return round(fmean(seed.frames for seed in self.seeds.values()))
+
+
+def read_groups(folders: Sequence[RunFolder]) -> tuple[list[Group], list[str]]:
+    """The groups, each with its method named, and notes on whatever was left out."""
+    groups: dict[str, Group] = {}
+    notes: list[str] = []
+    for folder in folders:
+        if not ((trial := _trial_of(folder, notes)) and (seeds := _seeds_of(trial, notes))):
+            continue
+        new = Group(_environment(trial), _settings(trial))
+        group = groups.setdefault(json.dumps([new.environment, new.settings], sort_keys=True), new)
+        if repeated := len(seeds.keys() & group.seeds.keys()):
+            notes.append(f"{folder.path.name} repeats {counted(repeated, 'seed')} of the same spec, counted once.")
+        group.trials.append(trial)
+        group.seeds = seeds | group.seeds
+    if not groups:
+        raise InputError(" ".join(["there is nothing to compare.", *notes]))
+    for algorithm in {group.algorithm for group in groups.values()}:
+        _name_methods([group for group in groups.values() if group.algorithm == algorithm])
+    return list(groups.values()), notes
+
+
+def differing(specs: Sequence[dict[str, Any]]) -> list[str]:
+    """The paths on which flat specs do not all agree."""
+    paths = dict.fromkeys(path for spec in specs for path in spec)
+    return [path for path in paths if any(spec.get(path) != specs[0].get(path) for spec in specs)]
+
+
+def _trial_of(folder: RunFolder, notes: list[str]) -> TrialRecord | None:
+    run, name = folder.read_summary(), folder.path.name
+    if run.mode != "search" and run.trials:
+        return TrialRecord(folder, run.trials[0])
+    if run.verdict is None:
+        cause = "its best trial has not been checked on fresh seeds" if run.trials else "it has not begun"
+        notes.append(f"{name} is left out: {cause}.")
+        return None
+    notes.append(f"{name} is a search, and counts by the fresh seeds of {name_of(run.verdict.winner)}.")
+    return TrialRecord(folder, next(check for check in run.checks if check.checks == run.verdict.winner))
+
+
+def _seeds_of(trial: TrialRecord, notes: list[str]) -> dict[int, Seed]:
+    name = trial.folder.path.name
+    done = [session for session in trial.finished if session.eval_return is not None]
+    missing = len(trial.sessions) - len(done)
+    if not done or (missing and trial.one_model):
+        notes.append(f"{name} is left out: it did not finish.")
+        return {}
+    if missing:
+        notes.append(f"{name} has {counted(missing, 'unfinished session')} left out, which may flatter it.")
+    if trial.one_model:
+        notes.append(f"The sessions of {name} train one model, so they count as one seed.")
+        return {done[0].summary.seed: Seed(done)}
+    return {session.summary.seed: Seed([session]) for session in done}
+
+
+def _environment(trial: TrialRecord) -> str:
+    options = dict(trial.setting("env.kwargs") or {})
+    if limit := trial.setting("env.max_t"):
+        options["max_t"] = limit
+    written = ", ".join(f"{key}={_exact(value)}" for key, value in sorted(options.items()))
+    return str(trial.setting("env.name", "Unknown")) + (f" ({written})" if options else "")
+
+
+def _settings(trial: TrialRecord) -> dict[str, Any]:
+    settings = {
+        path: value
+        for path, value in by_path(trial.spec).items()
+        if path.startswith(("agent.", "env.")) and path != "agent.name" and not path.startswith(_TASK)
+    }
+    shared = ("meta.distributed", "meta.max_session") if trial.one_model else ()
+    return settings | {path: trial.setting(path) for path in shared}
+
+
+def _name_methods(groups: list[Group]) -> None:
+    """Split one algorithm's groups by the keys that differ within an environment.
+
+    Keys that differ only between environments split nothing, since defaults and tuning follow the environment.
+    """
+    paths = list(
+        dict.fromkeys(
+            path
+            for environment in dict.fromkeys(group.environment for group in groups)
+            for path in differing([group.settings for group in groups if group.environment == environment])
+        )
+    )
+    variants: dict[str, list[Group]] = {}
+    for group in groups:
+        variants.setdefault(json.dumps([group.settings.get(path) for path in paths]), []).append(group)
+    algorithm, firsts, short = groups[0].algorithm, [members[0] for members in variants.values()], short_names(paths)
+    by_value = [", ".join(f"{short[path]}={setting(one.settings.get(path))}" for path in paths) for one in firsts]
+    by_name = [str(one.trials[0].setting("name")) for one in firsts]
+    by_folder = [one.trials[0].folder.path.name for one in firsts]
+    by_number = [f"variant {number}" for number in range(1, len(firsts) + 1)]
+    namings = [by_value] * (len(paths) <= 2) + [by_name, by_folder, by_number]
+    names = next(naming for naming in namings if len(set(naming)) == len(firsts))
+    for name, members in zip(names, variants.values(), strict=True):
+        for group in members:
+            group.method = f"{algorithm} ({name})" if name else algorithm
+
+
+def _exact(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, sort_keys=True)

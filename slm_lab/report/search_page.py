@@ -1,0 +1,140 @@
+"""The report of a search."""
+
+import json
+import shlex
+from collections import Counter
+
+from slm_lab.lib.differences import by_path
+from slm_lab.report import search_figures as figures
+from slm_lab.report.headline import KeyFigure
+from slm_lab.report.importance import trials_needed
+from slm_lab.report.page import Chart, render
+from slm_lab.report.search_record import SearchRecord
+from slm_lab.report.trial_page import learning_of
+from slm_lab.report.verdict_words import name_of, search_outcome
+from slm_lab.report.words import MISSING, counted, duration, number
+
+_OBJECTIVES = {
+    "late_eval_return": "the mean evaluation return over the last quarter of its frames",
+    "eval_return": "its last evaluation return",
+    "best_eval_return": "its best evaluation return",
+    "train_return": "the mean return of its last 100 training episodes",
+    "total_reward_ma": "the moving average of its training return",
+}
+_NO_SCORE = "No trial has a score."
+
+
+def search_page(search: SearchRecord) -> str:
+    run, scored = search.run, {trial.index for trial in search.ranked}
+    base = by_path(search.folder.read_spec()) if search.folder.spec().exists() else {}
+    return render(
+        "search.html",
+        run=run,
+        environment=base.get("env.name"),
+        unsearched={parameter.path: base.get(parameter.path, MISSING) for parameter in search.parameters},
+        headline=search_outcome(run),
+        key_figures=_key_figures(search),
+        objective=_OBJECTIVES.get(run.objective or "", run.objective or "its objective"),
+        parameters=search.parameters,
+        rows=[*search.ranked, *(trial for trial in run.trials if trial.index not in scored)],
+        failures=_failures(search),
+        charts=_charts(search),
+        by_parameter=[
+            Chart.single(one.name, one.path, figures.parameter_figure(search, one), absent=_NO_SCORE)
+            for one in search.parameters
+        ],
+        best_spec=_command(str(search.folder.best_spec)) if search.folder.best_spec.exists() else None,
+        repeat=_command(str(search.folder.search_spec), run.name, "search"),
+        spec=json.dumps(search.written, indent=2, ensure_ascii=False),
+        **(learning_of(search.best) if search.best else {"trial": None}),
+    )
+
+
+def _command(*arguments: str) -> str:
+    return shlex.join(["slm-lab", "run", *arguments])
+
+
+def _charts(search: SearchRecord) -> dict[str, Chart]:
+    scored, needed = len(search.ranked), trials_needed(search)
+    sample = f" Of so many trials, at most {figures.MOST_LINES} are drawn." * (len(search.trials) > figures.MOST_LINES)
+    too_few = f"Too few trials to tell: this needs {needed} with a score, and the search has {scored}."
+    return {
+        "check": Chart.single(
+            "Scores on fresh seeds",
+            "A dot is a seed, the line their mean, and the bar Student's 95% interval for it.",
+            figures.check_figure(search),
+            rows=len(search.run.verdict.candidates) if search.run.verdict else 0,
+        ),
+        "progress": Chart.single(
+            "Progress",
+            "Each trial's score, in the order tried. A pruned trial has the score at which it was stopped.",
+            figures.progress_figure(search),
+            absent=_NO_SCORE,
+        ),
+        "curves": Chart.single(
+            "Learning curves",
+            f"A line is the mean of a trial's sessions.{sample}",
+            figures.trial_curves_figure(search),
+            absent="No trial has recorded a return.",
+        ),
+        "parallel": Chart.single(
+            "Parallel coordinates",
+            f"A line joins a trial's values to its score. Look for where the high scorers bunch.{sample}",
+            figures.parallel_figure(search),
+            absent=_NO_SCORE,
+            columns=len(search.parameters) + 1,
+        ),
+        "importance": Chart.single(
+            "Importance",
+            "How much of the trials' ranking each parameter explains alone. A grey bar could be chance. "
+            "This misses interactions, and parameters that the sampler moved together share the credit.",
+            figures.importance_figure(search),
+            absent=too_few if scored < needed else "Every trial has the same score.",
+            rows=max(len(search.parameters), 6),
+        ),
+    }
+
+
+def _key_figures(search: SearchRecord) -> list[KeyFigure]:
+    run = search.run
+    statuses = Counter(trial.status for trial in run.trials)
+    sessions = [session for trial in (*run.trials, *run.checks) for session in trial.sessions]
+    seconds = sum(sum(session.seconds.values()) for session in sessions)
+    tally = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
+    return [
+        *_scores(search),
+        KeyFigure("Trials", f"{len(run.trials):,}", tally or "none has begun"),
+        KeyFigure(
+            "Time in all sessions",
+            duration(seconds) if seconds else MISSING,
+            f"for {counted(sum(session.frames for session in sessions), 'frame')}",
+        ),
+    ]
+
+
+def _scores(search: SearchRecord) -> list[KeyFigure]:
+    if verdict := search.run.verdict:
+        leader = verdict.candidates[0]
+        base = next((candidate.mean for candidate in verdict.candidates if candidate.trial is None), None)
+        note = f"{name_of(leader.trial)}, on {counted(len(leader.scores), 'fresh seed')}"
+        return [
+            KeyFigure("Winner" if verdict.clear else "Leader", number(leader.mean), note),
+            KeyFigure("Unsearched spec", number(base), "did not finish" if base is None else "on the same seeds"),
+        ]
+    best = search.best
+    note = f"trial {best.index}, which is partly luck" if best else "no trial has finished"
+    return [
+        KeyFigure("Best score", number(best.summary.score if best else None), note),
+        KeyFigure("On fresh seeds", MISSING, "not checked yet" if search.run.status == "running" else "not checked"),
+    ]
+
+
+def _failures(search: SearchRecord) -> dict[str, list[str]]:
+    """What failed, by reason."""
+    named = [(f"trial {trial.index}", trial) for trial in search.run.trials]
+    named += [(f"the check of {name_of(check.checks)}", check) for check in search.run.checks]
+    failures: dict[str, list[str]] = {}
+    for name, trial in named:
+        if trial.status == "failed":
+            failures.setdefault(trial.error or "No error was recorded.", []).append(name)
+    return failures

@@ -1,0 +1,112 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from report.made_up import Session, make_method, make_run, make_search
+from report.reading import Page
+
+from slm_lab.cli.app import main
+from slm_lab.report.comparison import ALL, Comparison
+
+GOOD, POOR = [400, 420, 440, 460, 500], [100, 120, 140, 160, 180]
+
+
+def compared(*runs):
+    return Comparison([run.folder for run in runs])
+
+
+def command(*arguments):
+    with pytest.raises(SystemExit) as end:
+        main(["compare", *arguments])
+    return end.value.code
+
+
+def test_the_command_prints_and_saves_and_leaves_the_runs_alone(capsys):
+    runs = make_method("a", GOOD), make_method("b", [-score for score in POOR], "=SUM(1)", lr=0.5)
+
+    def files():
+        return {path: path.stat().st_mtime_ns for run in runs for path in (run.path, *run.path.rglob("*"))}
+
+    before = files()
+    assert command("a", "b", "--out", "new/both.html") == 0
+    assert files() == before
+    assert "PPO is best, with an interquartile mean of 440.0 on CartPole-v1" in capsys.readouterr().out
+    table = pd.read_csv("new/both.csv")
+    assert table.method.tolist() == ["PPO", "'=SUM(1)"] and table.iqm.tolist() == pytest.approx([440, -140])
+    page = Page(path=Path("new/both.html"))
+    assert len(page.figures) == 4 and "agent.net.lr 0.001 0.5" in page.text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["a", "nowhere"], "not a run folder"),
+        (["a", "--out", "a/report.html"], "inside the run folder"),
+        (["a", "--out", "x.csv"], "ends in .html"),
+        (["running"], "running is left out: it did not finish"),
+    ],
+)
+def test_bad_input_is_explained(arguments, cause, capsys):
+    make_method("a", [1]), make_run("running", Session([1], status="running"), status="running")
+    assert command(*arguments) == 2
+    assert cause in capsys.readouterr().err
+    assert sorted(path.name for path in Path().iterdir()) == ["a", "running"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "outcome"),
+    [
+        (GOOD[:1], POOR, "Too few seeds to tell"),
+        (GOOD[:3], POOR[:3], "Too few seeds to tell"),
+        (GOOD[:4], POOR[:4], "PPO is best"),
+        (GOOD, [score - 10 for score in GOOD], "No clear winner"),
+    ],
+)
+def test_a_winner_needs_evidence(first, second, outcome):
+    comparison = compared(make_method("a", first), make_method("b", second, "DQN"))
+    assert comparison.outcome.startswith(outcome)
+    assert (comparison.rows[0].iqm.low is None) == (len(first) == 1)
+
+
+def test_a_seed_counts_once():
+    runs = make_method("a", GOOD[:3]), make_method("b", GOOD[:3], name="again"), make_method("c", POOR[:2], seed=7)
+    comparison = compared(*runs)
+    assert [row.seeds for row in comparison.rows] == [5]
+    assert "b repeats 3 seeds of the same spec, counted once." in comparison.notes
+
+
+def test_a_distributed_trial_is_one_seed():
+    (row,) = compared(make_method("a", [100, 200], meta={"distributed": "shared"})).rows
+    assert (row.seeds, row.frames, row.iqm) == (1, 12_000, (150, None, None))
+
+
+def test_a_search_counts_by_its_winners_fresh_seeds():
+    assert compared(make_search("a", trials=3)).groups[0].scores == [440, 450, 460]
+
+
+def test_scores_are_normalised_over_the_shared_environments():
+    comparison = compared(
+        make_method("a", [220, 220]),
+        make_method("b", [120, 120], "DQN"),
+        make_method("c", [-100, -100], env="Acrobot-v1", lr=0.5, random=-500),  # tuned, but the same method
+        make_method("d", [-300, -300], "DQN", env="Acrobot-v1", random=-500),
+        make_method("e", [1, 2], "DQN", env="Lonely-v0"),
+    )
+    assert [(row.method, row.environment, row.mean) for row in comparison.overall] == [
+        ("PPO", ALL, 1),
+        ("DQN", ALL, 0.5),
+    ]
+    assert "Lonely-v0 is left out of the ranking: not every method ran on it." in comparison.notes
+
+
+def test_specs_of_one_algorithm_are_named_by_their_difference():
+    comparison = compared(make_method("a", GOOD), make_method("b", POOR, lr=0.1, step=5000))
+    assert comparison.methods == ["PPO (lr=0.001)", "PPO (lr=0.1)"]
+    assert any("unequal budgets" in note for note in comparison.notes)
+
+
+def test_thin_runs_with_nothing_in_common_make_a_whole_page():
+    make_run("a", Session([30]), random=None), make_method("b", [5, 5], "DQN", env="Other-v0")
+    assert command("a", "b") == 0
+    page = Page(path=Path("comparison.html"))
+    assert "the methods are not ranked" in page.text and list(page.figures) == ["CartPole-v1", "Other-v0"]
