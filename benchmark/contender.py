@@ -17,11 +17,13 @@ def age():
 
 def run_ours(work):
     from slm_lab.experiment.session import LiveSession, Seat
+    from slm_lab.lib.machine import keep_freed_memory
     from slm_lab.lib.run_folder import RunFolder
     from slm_lab.spec.draft import load_draft
     from slm_lab.spec.plan import make_plan
     from slm_lab.spec.resolve import resolve
 
+    keep_freed_memory()  # as each of its workers does
     env = {"name": work.env, "num_envs": work.num_envs, "max_frame": 1_000_000} | work.env_keys
     spec = resolve(load_draft({"speed": {"agent": work.agent, "env": env, "meta": {"eval_frequency": 0}}}))
     with tempfile.TemporaryDirectory() as out:

@@ -14,7 +14,7 @@ from slm_lab.algorithm.base import Given, Round, Setup
 from slm_lab.lib.batch import Batch, to_windows
 from slm_lab.lib.keys import Count
 
-_CHUNK_NUMBERS = 1 << 23  # of observations, read at once
+_CHUNK_NUMBERS = 1 << 22  # of observations, read at once
 
 
 class EpochKeys(CriticKeys, frozen=True):

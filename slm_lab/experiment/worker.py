@@ -12,6 +12,7 @@ from typing import Any, Self
 from slm_lab.experiment.session import Interrupted, LiveSession, Progress, Seat
 from slm_lab.kernel import BuildError, TraceError
 from slm_lab.lib.errors import InputError, RunError
+from slm_lab.lib.machine import keep_freed_memory
 from slm_lab.lib.run_folder import RunFolder
 from slm_lab.lib.summary import SessionSummary
 from slm_lab.lib.user_code import describe
@@ -119,6 +120,7 @@ def serve(connection: Connection) -> None:
         if terminated or connection.poll():
             raise Interrupted
 
+    keep_freed_memory()
     host = Host()
     while True:
         if isinstance(task := connection.recv(), Task):

@@ -1,6 +1,8 @@
 """What this machine offers."""
 
+import ctypes
 import os
+import platform
 from pathlib import Path
 
 import psutil
@@ -23,3 +25,15 @@ def in_units(nbytes: float) -> str:
             return f"{nbytes:.3g} {unit}"
         nbytes /= 1000
     return f"{nbytes:,.1f} TB"
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks, for a process of our own.
+
+    By default it hands each back to the system, so a convolutional net faults in all of its activations' pages again
+    at every step.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 1 << 29)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 25)
