@@ -2,20 +2,32 @@
 
 import contextlib
 import inspect
+import json
 import re
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, model_validator
 
 from slm_lab.lib.keys import Count, Keys, as_flag
 from slm_lab.lib.spaces import Layout
+
+
+def _without_infinity(kwargs: dict[str, Any]) -> dict[str, Any]:
+    try:
+        json.dumps(kwargs, allow_nan=False)
+    except ValueError:
+        raise ValueError("infinity and NaN cannot be saved with a run. Use a large number, such as 1e30.") from None
+    return kwargs
+
+
+Arguments = Annotated[dict[str, Any], AfterValidator(_without_infinity)]
 
 
 class WrapperKeys(Keys, frozen=True):
     """A name alone stands for a wrapper without arguments."""
 
     name: str = Field(description="A class of gymnasium.wrappers, `module:Class` or `file.py:Class`.")
-    kwargs: dict[str, Any] = Field({}, description="Its arguments after the environment.")
+    kwargs: Arguments = Field({}, description="Its arguments after the environment.")
 
     @model_validator(mode="before")
     @classmethod
@@ -25,7 +37,7 @@ class WrapperKeys(Keys, frozen=True):
 
 class EnvKeys(Keys, frozen=True):
     name: str = Field(description="A Gymnasium id, `module:Id-v0`, or `file.py:Class` beside the spec.")
-    kwargs: dict[str, Any] = Field({}, description="Arguments for the environment's constructor.")
+    kwargs: Arguments = Field({}, description="Arguments for the environment's constructor.")
     max_frame: Count = Field(100_000, description="Transitions to train on, counting all environments.")
     num_envs: Count = Field(1, description="Environments stepped side by side.")
     subprocesses: NonNegativeInt = Field(0, description="Processes that share the stepping, for slow environments.")

@@ -29,6 +29,7 @@ from slm_lab.lib.errors import InputError
         ("env.name=CartPol-v1", r"env\.name: .*Did you mean 'CartPole-v1'"),
         ("env.name=absent.py:Env", r"env\.name: there is no file"),
         ("env.num_env=2", r"env\.num_env: unknown key. Did you mean 'num_envs'"),
+        ("env.kwargs.limit=Infinity", r"env\.kwargs: infinity and NaN cannot be saved"),
         ("env.max_frame=0", r"env\.max_frame: should be greater than 0"),
         ("env.kwargs.gravty=1", r"env: CartPole-v1 could not be made: TypeError: .*gravty"),
         ("env.max_frame=${frames}", r"\$\{frames\} has no value"),
