@@ -7,6 +7,7 @@ import torch
 
 from slm_lab.algorithm.base import Algorithm
 from slm_lab.lib.batch import blank_batch
+from slm_lab.lib.seeds import restore_stream
 
 
 class Actor:
@@ -44,4 +45,4 @@ class Actor:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.state[:] = state["state"]
         if self.generator:
-            self.generator.set_state(state["generator"])
+            restore_stream(self.generator, state["generator"])

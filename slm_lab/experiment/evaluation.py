@@ -15,7 +15,7 @@ from slm_lab.env.group import Episode
 from slm_lab.kernel import Compiler
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.seeds import GlobalStreams, derive, torch_stream
-from slm_lab.spec.model import Spec
+from slm_lab.spec.model import CPU, Spec
 
 _BASELINE_EPISODES, _BASELINE_FRAMES = 100, 20_000
 
@@ -69,7 +69,7 @@ class Evaluator:
 
 def random_return(spec: Spec, algorithm: Algorithm, heartbeat: Callable[[], None]) -> float:
     """The mean return of random play: 100 episodes, or fewer once they have taken 20,000 frames."""
-    baseline = Random(AlgorithmKeys(name="Random"), replace(algorithm.setup, compiler=Compiler()))
+    baseline = Random(AlgorithmKeys(name="Random"), replace(algorithm.setup, compiler=Compiler(), device=CPU))
     evaluator = Evaluator(spec, baseline, 0, _BASELINE_EPISODES, most_envs=1 if spec.spaces.obs.has_images else 5)
     played: list[Episode] = []
     with closing(evaluator.waves(heartbeat)) as waves:

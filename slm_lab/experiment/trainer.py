@@ -13,7 +13,7 @@ from slm_lab.experiment.collector import Collector, Finished
 from slm_lab.experiment.rewards import RewardShaper
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import RunError
-from slm_lab.lib.seeds import derive, torch_stream
+from slm_lab.lib.seeds import derive, restore_stream, torch_stream
 from slm_lab.memory.base import Request
 from slm_lab.spec.model import Spec
 
@@ -92,7 +92,7 @@ class Learner(Driver):
         super().load_state_dict(state)
         self.memory.load_state_dict(state["memory"])
         self.memory.rng.bit_generator.state = state["memory_stream"]
-        self.algorithm.setup.generator.set_state(state["update_stream"])
+        restore_stream(self.algorithm.setup.generator, state["update_stream"])
 
 
 class Trainer(Learner):

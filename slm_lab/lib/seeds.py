@@ -20,6 +20,14 @@ def torch_stream(seed: int, name: str, device: torch.device) -> torch.Generator:
     return torch.Generator(device).manual_seed(derive(seed, name))
 
 
+def restore_stream(generator: torch.Generator, state: torch.Tensor) -> None:
+    """A state saved on another kind of device cannot be continued, so it seeds a new stream."""
+    if state.shape == generator.get_state().shape:
+        generator.set_state(state)
+    else:
+        generator.manual_seed(derive(generator.initial_seed(), zlib.crc32(state.numpy().tobytes())))
+
+
 class GlobalStreams:
     """A private copy of the global generators of Python, NumPy and torch, which users' code tends to draw from."""
 
