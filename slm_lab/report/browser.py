@@ -28,6 +28,16 @@ _UNATTENDED = (
     *("--headless", "--disable-gpu", "--disable-extensions", "--disable-crash-reporter", "--disable-dev-shm-usage"),
     *("--no-first-run", "--password-store=basic", "--use-mock-keychain"),
 )
+# A headless browser still builds its toolbar and spare processes, unless told not to. It ignores names that it lacks.
+_LEAN = (
+    *(
+        "--disable-software-rasterizer",
+        "--disable-default-apps",
+        "--disable-component-extensions-with-background-pages",
+    ),
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,InitialWebUI,WebUIReloadButton,PreloadTopChromeWebUI,"
+    "SpareRendererForSitePerProcess",
+)
 
 
 def find_browser() -> str | None:
@@ -40,7 +50,7 @@ def draw(figures: Sequence[Figure], browser: str) -> list[bytes]:
         page = Path(scratch, "images.html")
         page.write_text(render("images.html", figures=figures), encoding="utf-8")
         sandbox = ["--no-sandbox"] if os.geteuid() == 0 else []  # Chromium will not start as root with it
-        options = [*_OFFLINE, *_UNATTENDED, *sandbox, f"--user-data-dir={scratch}/profile"]
+        options = [*_OFFLINE, *_UNATTENDED, *_LEAN, *sandbox, f"--user-data-dir={scratch}/profile"]
         printed = _output_of([browser, *options, "--virtual-time-budget=60000", "--dump-dom", page.as_uri()], scratch)
     images = [base64.b64decode(image) for image in re.findall(rb"<output>data:image/png;base64,(.*?)<", printed)]
     if len(images) != len(figures):
