@@ -113,7 +113,9 @@ class Preprocess(nn.Module):
         return Inputs(images, side_by_side(vectors or [frames[..., :0].float()]).flatten(1))
 
     def _scaled(self, leaf: Leaf, values: Tensor) -> Tensor:
-        return values.to(torch.float32, copy=True).mul_(1 / 255) if leaf.pixels and self.scale_pixels else values.float()
+        return (
+            values.to(torch.float32, copy=True).mul_(1 / 255) if leaf.pixels and self.scale_pixels else values.float()
+        )
 
     def _visible(self, start: int, end: int) -> list[tuple[int, int]]:
         cuts = sorted({i for i in self.space.hidden if start <= i < end})
