@@ -102,7 +102,8 @@ def print_result(result: "Result") -> None:
     if summary.status != "finished":
         print(f"Status: {summary.status}")
     print(f"Run folder: {shown(result.path)}")
-    print(f"Report: {shown(result.report_path)}")
+    if result.report_path.exists():
+        print(f"Report: {shown(result.report_path)}")
 
 
 def print_search(result: "Result") -> None:

@@ -91,8 +91,6 @@ class LiveSession:
         """Train until `frame`, logging and evaluating on the way."""
         meta = self.spec.meta
         with self._working("train"):
-            if self.seat.session == 0 and self.summary.random_return is None:
-                self._measure_random_play()
             while True:
                 next_row = _next_multiple(self.logged, meta.log_frequency)
                 next_evaluation = _next_multiple(self.evaluated, meta.eval_frequency)
@@ -206,7 +204,6 @@ class LiveSession:
         if (env := f"{self.spec.env!r} {self.spec.meta.eval_max_t}") not in self._baselines:
             self._baselines[env] = random_return(self.spec, self.algorithm, self._heartbeat)
         self.summary.random_return = self._baselines[env]
-        self._charge("evaluate")
 
     def _log(self) -> None:
         self.recorder.write_training_row(self._counters() | self.algorithm.settings() | self.algorithm.meter.drain())
@@ -214,6 +211,8 @@ class LiveSession:
 
     def _evaluate(self) -> None:
         counters = self._counters()
+        if self.seat.session == 0 and self.summary.random_return is None:
+            self._measure_random_play()
         played = self.evaluator.run(self._heartbeat)
         self.recorder.write_evaluation_row(played, counters)
         self.evaluated, summary = self.frame, self.summary
