@@ -91,6 +91,13 @@ class Rainbow(CategoricalDQN):
         "net": {"dueling": True, "noisy": True},
     }
 
+    @classmethod
+    def defaults(cls, given: Given) -> dict[str, dict[str, Any]]:
+        defaults = super().defaults(given)
+        if given.net_type in ("MLPNet", "DuelingMLPNet"):  # at the usual rate, a small noisy net stalls
+            defaults["net"]["optim_spec"] = {"lr": 0.004}
+        return defaults
+
 
 class IQNKeys(DQNKeys, frozen=True):
     num_quantiles: Count = Field(8, description="Levels drawn for each prediction (N). Default 64 for images.")
