@@ -43,4 +43,4 @@ def test_each_has_a_paper_and_a_valid_spec_of_its_own(name):
     for label, body in json.loads((HERE.parent / "spec" / file.strip("`")).read_text()).items():
         spec = checked({label: body})
         assert spec.algorithm.cls is ALGORITHMS[name]
-        assert [f"`{label}`", f"{spec.env.max_frame:,}"] in [row[:2] for row in ROWS]
+        assert f"| `{label}` | {spec.env.max_frame:,} |" in (HERE.parent / "docs/benchmarks.md").read_text()
