@@ -28,6 +28,7 @@ _EXTRAS = {
     "ale_py": ("atari", "cv2"),
     "gymnasium.envs.mujoco": ("mujoco", "mujoco"),
     "gymnasium.envs.box2d": ("box2d", "Box2D"),
+    "minatar": ("minatar", "minatar"),
 }
 
 
@@ -39,7 +40,7 @@ def look_up(name: str) -> tuple[EnvSpec, str | None]:
             found, _ = look_up(re.sub(pattern, successor, name, flags=re.IGNORECASE))
             return found, f"{name} is retired, so {found.id} stands in for it: {difference}"
     if not match_name(name, gym.registry):
-        _register_atari(required=bool(re.match(r"ALE/|\w+NoFrameskip-", name, re.IGNORECASE)))
+        _register_family(name)
     if known := match_name(name, gym.registry):
         return _with_its_extra(gym.registry[known]), None
     for pattern, reason in _NO_SUCCESSOR.items():
@@ -64,10 +65,16 @@ def _is_a_users(name: str) -> bool:
     return not (entry if isinstance(entry, str) else str(getattr(entry, "__module__", ""))).startswith("gymnasium.")
 
 
-def _register_atari(required: bool) -> None:
-    if find_spec("ale_py"):
+def _register_family(name: str) -> None:
+    """Gymnasium does not know these ids until their packages are imported. An Atari id can look like any other."""
+    if name.lower().startswith("minatar/"):
+        if not find_spec("minatar"):
+            raise needs_extra("MinAtar", "minatar")
+        if "MinAtar/Breakout-v1" not in gym.registry:
+            importlib.import_module("minatar.gym").register_envs()
+    elif find_spec("ale_py"):
         importlib.import_module("ale_py")
-    elif required:
+    elif re.match(r"ALE/|\w+NoFrameskip-", name, re.IGNORECASE):
         raise needs_extra("Atari", "atari")
 
 

@@ -1,6 +1,10 @@
 """How to make one environment."""
 
+import importlib
+import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,6 +20,8 @@ from slm_lab.env.registry import look_up, needs_extra
 from slm_lab.lib.errors import SpecError, match_name, suggest
 from slm_lab.lib.spaces import Spaces
 from slm_lab.lib.user_code import describe, load_module, load_object, names_a_file
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -48,8 +54,7 @@ class EnvSource:
         kwargs = self.keys.kwargs | more
         if module := self.registered and self.keys.name.rpartition(":")[0]:
             load_module(module, self.folder, "env.name")
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)  # that a newer version exists
+        with _without_deprecations(self.registered):
             if self.registered is None:
                 env = self._creator()(**kwargs)
             elif self.atari:
@@ -115,6 +120,21 @@ class EnvSource:
         if known := match_name(name, names):
             return getattr(gym.wrappers, known)
         raise SpecError(key, f"gymnasium.wrappers has no '{name}'. {suggest(name, names)}".strip())
+
+
+@contextmanager
+def _without_deprecations(registered: EnvSpec | None) -> Iterator[None]:
+    """Gymnasium warns that a newer version exists, and MuJoCo that Gymnasium's model files are old-fashioned.
+
+    MuJoCo would do so for every copy, and leave a log file in the current folder.
+    """
+    with warnings.catch_warnings(), ExitStack() as stack:
+        warnings.simplefilter("ignore", DeprecationWarning)
+        if registered and str(registered.entry_point).startswith("gymnasium.envs.mujoco"):
+            mujoco = importlib.import_module("mujoco")
+            stack.callback(mujoco.set_mju_user_warning, mujoco.get_mju_user_warning())
+            mujoco.set_mju_user_warning(lambda text: None if "deprecated" in text else logger.warning(text))
+        yield
 
 
 def _wrapped(env: gym.Env[Any, Any], wrapper: Any, kwargs: dict[str, Any], key: str) -> gym.Env[Any, Any]:

@@ -16,7 +16,7 @@ from slm_lab.lib.summary import Summary
 from slm_lab.spec.model import Spec
 from slm_lab.spec.resolve import restore
 
-_LIBRARIES = ("slm-lab", "torch", "gymnasium", "numpy", "ale-py", "mujoco", "box2d", "optuna", "ray")
+_LIBRARIES = ("slm-lab", "torch", "gymnasium", "numpy", "ale-py", "mujoco", "box2d", "minatar", "optuna", "ray")
 
 
 def start_record(folder: RunFolder, spec: Spec, mode: str, command: str | None) -> Summary:

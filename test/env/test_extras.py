@@ -1,4 +1,4 @@
-"""Real Atari, MuJoCo and Box2D, and ids that are retired or need an extra."""
+"""Real Atari, MinAtar, MuJoCo and Box2D, and ids that are retired or need an extra."""
 
 from contextlib import closing
 
@@ -21,6 +21,7 @@ DQN = {"training_frequency": 8, "training_start_step": 0, "memory": {"batch_size
     [
         ("PPO", {"name": "ALE/Pong-v5", "num_envs": 2}, PPO),
         ("DQN", {"name": "PongNoFrameskip-v4"}, DQN | {"net": TINY}),
+        ("PPO", {"name": "minatar/breakout-v1"}, PPO),
         ("PPO", {"name": "Hopper-v5"}, PPO),
         ("PPO", {"name": "LunarLander-v3", "continuous": True}, PPO),
     ],
@@ -33,6 +34,13 @@ def test_real_environments_train(name, env, keys):
         assert np.isfinite(session.finish().eval_return)
         if "Pong" in env["name"]:
             assert session.algorithm.preprocess.shape.images == [(4, 84, 84)]
+
+
+def test_making_a_mujoco_model_prints_nothing_and_leaves_no_log(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    checked(spec_of("PPO", "HalfCheetah-v5"))
+    assert capfd.readouterr() == ("", "")
+    assert not list(tmp_path.iterdir())
 
 
 def played(game, native, steps, **keys):
@@ -83,6 +91,8 @@ def test_scores_are_the_games_own_and_a_lost_life_is_terminal(native):
         ("ALE/Pong-v5", {"cv2"}, "atari"),
         ("NewGameNoFrameskip-v4", {"ale_py"}, "atari"),
         ("NewGame-v0", {"ale_py"}, "atari"),
+        ("MinAtar/Breakout-v1", {"minatar"}, "minatar"),
+        ("MinAtar/NewGame-v1", {"minatar"}, "minatar"),
         ("Hopper-v5", {"mujoco"}, "mujoco"),
         ("RoboschoolAnt-v1", {"mujoco"}, "mujoco"),
         ("LunarLander-v2", {"Box2D"}, "box2d"),
