@@ -66,7 +66,7 @@ class NativeAtariGroup:
         self.scores, self.lengths, self.lives = np.zeros(count), np.zeros(count, int), np.zeros(count, int)
 
     def reset(self, seeds: Sequence[int]) -> None:
-        obs, info = self.envs.reset(seed=np.array(seeds) % 2**31)
+        obs, info = self.envs.reset(seed=np.array(seeds))
         self.slots.frame[:], self.lives[:] = obs.reshape(len(obs), -1), info["lives"]
         self.scores[:] = self.lengths[:] = 0
 

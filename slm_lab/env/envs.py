@@ -30,7 +30,7 @@ class Envs:
         self._stacks = self.obs.reshape(count, spaces.obs.stack, -1)
 
     def reset(self, seeds: Sequence[int]) -> None:
-        self.group.reset(seeds)
+        self.group.reset([seed % 2**31 for seed in seeds])  # all that RandomState and most C simulators take
         self._stacks[:] = self.slots.frame[:, None]
         self.first[:] = True
 

@@ -76,7 +76,7 @@ class _Share(SerialGroup):
 
     def reset(self, seeds: Sequence[int]) -> None:
         random.seed(seeds[0])
-        np.random.seed(seeds[0] % 2**32)
+        np.random.seed(seeds[0])
         super().reset(seeds)
 
     def save(self) -> Any:
