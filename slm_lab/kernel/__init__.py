@@ -1,7 +1,7 @@
 """Run a plain PyTorch function either as it is or as compiled loops.
 
-trace.py records the function's tensor operations, lower.py turns each into a C++ loop, build.py compiles
-and caches the loops, program.py lays out memory and runs them, and kernel.py is what callers hold.
+trace.py records the function's tensor operations, lower.py and products.py turn each into C++ loops,
+build.py compiles and caches them, program.py lays out memory and runs them, and kernel.py is what callers hold.
 """
 
 from slm_lab.kernel.build import BuildError, find_compiler

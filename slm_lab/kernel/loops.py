@@ -13,7 +13,7 @@ _SIMD = '_Pragma("omp simd{}") '
 
 @dataclass(frozen=True)
 class Loop:
-    """The body of a C++ function over pointers p0, p1, ... to `refs`. It writes to the first alone."""
+    """The body of a C++ function over pointers p0, p1, ... to `refs`. Its result goes to the first."""
 
     body: str
     refs: tuple[Ref, ...]
@@ -33,6 +33,10 @@ def each(statement: str, refs: Sequence[Ref], simd: bool = True) -> Loop:
 
 def copy(out: Ref, source: Ref) -> Loop:
     return each(f"{{0}} = ({C_TYPES[out.dtype]}) {{1}};", [out, source.broadcast(out.shape)])
+
+
+def fill(out: Ref, value: str) -> Loop:
+    return each(f"{{0}} = {value};", [out])
 
 
 def fold(statement: str, out: Ref, source: Ref, simd_operator: str | None) -> Loop:

@@ -1,7 +1,6 @@
 """Turn each recorded operation into C++ loops. One that has no loop here stays a call into PyTorch."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import reduce
@@ -10,8 +9,9 @@ from typing import Any
 
 import torch
 
-from slm_lab.kernel.loops import C_TYPES, Loop, copy, each, fold
-from slm_lab.kernel.trace import Buffer, Ref, Step, map_nested, named_arguments
+from slm_lab.kernel.loops import C_TYPES, Loop, copy, each, fill, fold
+from slm_lab.kernel.products import Convolution, Products
+from slm_lab.kernel.trace import Ref, Step, map_nested, named_arguments
 
 # Fields are the argument names of the ATen schema. Comparisons are ordered so that NaN passes through.
 POINTWISE = {
@@ -91,16 +91,15 @@ _SCALAR_LIBM = {"log", "log1p", "softplus"}  # PyTorch's vector code wins on mor
 _COMPARISONS = {"eq", "ge", "gt", "le", "lt", "ne", "logical_and", "logical_or"}
 _MAX_FOLD = 1 << 14  # terms in one running total; a longer sum needs PyTorch's pairwise order to stay accurate
 _UNBOUNDED = {"min": -math.inf, "max": math.inf}
-_MAX_PANEL = 1 << 18  # floats in a product's right-hand matrix; a larger one needs a BLAS's cache blocking
 
 
 def lower(steps: Iterable[Step]) -> list[Loop | Step]:
-    lowering = _Lowering()
+    products = Products()
     code: list[Loop | Step] = []
     for step in steps:
-        loops = lowering.loops(step)
+        loops = _loops(step, products)
         code += [step] if loops is None else loops
-        lowering.writes.update(ref.buffer for ref in (refs_of(step) if loops is None else step.results) if ref)
+        products.writes.update(ref.buffer for ref in (refs_of(step) if loops is None else step.results) if ref)
     return code
 
 
@@ -110,67 +109,59 @@ def refs_of(step: Step) -> list[Ref]:
     return found
 
 
-class _Lowering:
-    def __init__(self) -> None:
-        self.writes: Counter[Buffer] = Counter()
-        self.packed: dict[tuple[Ref, int], Ref] = {}
-
-    def loops(self, step: Step) -> list[Loop] | None:
-        out = step.results[0]
-        if len(step.results) > 1 or out is None or any(ref.dtype not in C_TYPES for ref in refs_of(step)):
-            return None
-        if step.op.namespace != "aten" or any(argument.is_out for argument in step.op._schema.arguments):
-            return None
-        name, given = step.op.overloadpacket.__name__.strip("_"), named_arguments(step.op, step.args, step.kwargs)
-        if not out.numel or name in ("empty", "empty_like", "new_empty", "new_empty_strided"):
-            return []
-        if name == "bitwise_not" and out.dtype == torch.bool:
-            name = "logical_not"
-        if name in POINTWISE:
-            return _pointwise(name, out, given)
-        if name == "cat":
-            return _cat(out, **given)
-        if not all(ref.numel for ref in refs_of(step)):
-            return None
-        if name in FOLDS and out.dtype == torch.float32 and given["self"].numel <= _MAX_FOLD * out.numel:
-            return _fold(name, out, given["self"], given.get("dim"))
-        if name == "argmax" and given["dim"] is not None and given["self"].shape:
-            return _argmax(out, given["self"], given["dim"])
-        if not all(ref.shape for ref in refs_of(step)) and name != "addmm":
-            return None
-        if name == "gather":
-            return _indexed("{0} = (&{1})[AT];", out, given["self"], given["index"], given["dim"], table=1)
-        if name == "index_select":
-            return _index_select(out, given["self"], given["index"], given["dim"] % len(out.shape))
-        if name == "scatter_add":
-            return _indexed("(&{0})[AT] += {1};", out, given["src"], given["index"], given["dim"], table=0)
-        if out.dtype == torch.float32 and not step.op._schema.is_mutable:
-            if name == "mm":
-                return self._product(out, given["self"], given["mat2"], None)
-            if name == "addmm" and given["alpha"] == given["beta"] == 1:
-                return self._product(out, given["mat1"], given["mat2"], given["self"])
+def _loops(step: Step, products: Products) -> list[Loop] | None:
+    if step.op.namespace != "aten" or any(argument.is_out for argument in step.op._schema.arguments):
         return None
+    name, given = step.op.overloadpacket.__name__.strip("_"), named_arguments(step.op, step.args, step.kwargs)
+    if name == "convolution_backward" and Convolution.suits(given):
+        return _convolution_gradients(given, *step.results)
+    out = step.results[0]
+    if len(step.results) > 1 or out is None or any(ref.dtype not in C_TYPES for ref in refs_of(step)):
+        return None
+    if not out.numel or name in ("empty", "empty_like", "new_empty", "new_empty_strided"):
+        return []
+    if name == "bitwise_not" and out.dtype == torch.bool:
+        name = "logical_not"
+    if name in POINTWISE:
+        return _pointwise(name, out, given)
+    if name == "cat":
+        return _cat(out, **given)
+    if name == "arange" and out.dtype == torch.int64:
+        start, stride = int(given.get("start", 0)), int(given.get("step", 1))
+        return [Loop(f"for (long i = 0; i < {out.numel}; i++) p0[i] = {start} + i * {stride};", (out,))]
+    if not all(ref.numel for ref in refs_of(step)):
+        return None
+    if name in FOLDS and out.dtype == torch.float32 and given["self"].numel <= _MAX_FOLD * out.numel:
+        return _fold(name, out, given["self"], given.get("dim"))
+    if name == "argmax" and given["dim"] is not None and given["self"].shape:
+        return _argmax(out, given["self"], given["dim"])
+    if not all(ref.shape for ref in refs_of(step)) and name != "addmm":
+        return None
+    if name == "gather":
+        return _indexed("{0} = (&{1})[AT];", out, given["self"], given["index"], given["dim"], table=1)
+    if name == "index_select":
+        return _index_select(out, given["self"], given["index"], given["dim"] % len(out.shape))
+    if name == "scatter_add":
+        return _indexed("(&{0})[AT] += {1};", out, given["src"], given["index"], given["dim"], table=0)
+    if out.dtype == torch.float32 and not step.op._schema.is_mutable:
+        if name == "mm":
+            return products.loops(out, given["self"], given["mat2"], None)
+        if name == "addmm" and given["alpha"] == given["beta"] == 1:
+            return products.loops(out, given["mat1"], given["mat2"], given["self"])
+        if name == "convolution" and Convolution.suits(given):
+            return Convolution(given).output(out, given["bias"])
+    return None
 
-    def _product(self, out: Ref, left: Ref, right: Ref, bias: Ref | None) -> list[Loop] | None:
-        (rows, depth), columns = left.shape, right.shape[1]
-        if right.numel > _MAX_PANEL or (out.strides[1] != 1 and columns > 1):
-            return None
-        loops = [] if bias is None else [copy(out, bias)]
-        sizes = f"{rows}, {columns}, {depth}, {out.strides[0]}, {int(bias is not None)}, {left.strides[0]}"
-        if left.strides[1] == right.strides[0] == 1 and min(rows, columns) <= 4 and depth >= 16:
-            return [*loops, Loop(f"dot_products<{sizes}, {right.strides[1]}>(p0, p1, p2);", (out, left, right))]
-        if right.strides[1] != 1 and columns > 1:
-            # An unroll multiplies by one transposed matrix at every step, so the copy is made once.
-            key = (right, self.writes[right.buffer])
-            if key not in self.packed:
-                self.packed[key] = Ref.fresh(right.shape, right.dtype)
-                transpose = Loop(
-                    f"transpose<{depth}, {columns}, {right.strides[1]}>(p0, p1);", (self.packed[key], right)
-                )
-                loops.append(transpose if right.strides[0] == 1 else copy(self.packed[key], right))
-            right = self.packed[key]
-        body = f"Product<{sizes}, {left.strides[1]}, {right.strides[0]}>::run(p0, p1, p2);"
-        return [*loops, Loop(body, (out, left, right))]
+
+def _convolution_gradients(given: dict[str, Any], *results: Ref | None) -> list[Loop]:
+    convolution, gradient = Convolution(given), given["grad_output"]
+    images, weight, bias = (ref if wanted else None for ref, wanted in zip(results, given["output_mask"], strict=True))
+    per_image = Ref.fresh(gradient.shape[:2], gradient.dtype)  # two short sums are more accurate than one long one
+    return [
+        *(convolution.image_gradient(images, gradient) if images else []),
+        *(convolution.weight_gradient(weight, gradient) if weight else []),
+        *(_fold("sum", per_image, gradient, [2, 3]) + _fold("sum", bias, per_image, [0]) if bias else []),
+    ]
 
 
 def _pointwise(name: str, out: Ref, given: dict[str, Any]) -> list[Loop] | None:
@@ -222,7 +213,7 @@ def _fold(name: str, out: Ref, source: Ref, dims: list[int] | None) -> list[Loop
     rank = len(source.shape)
     reduced = {dim % rank for dim in dims} if dims and rank else set(range(rank))
     start, statement, operator = FOLDS[name]
-    return [each(f"{{0}} = {start};", [out]), fold(statement, _spread(out, source, reduced), source, operator)]
+    return [fill(out, start), fold(statement, _spread(out, source, reduced), source, operator)]
 
 
 def _argmax(out: Ref, source: Ref, dim: int) -> list[Loop]:
@@ -242,5 +233,10 @@ def _indexed(statement: str, out: Ref, source: Ref, index: Ref, dim: int, table:
 
 
 def _index_select(out: Ref, source: Ref, index: Ref, dim: int) -> list[Loop]:
+    statement = "{0} = (&{1})[AT];"
+    if dim == 0 and out.contiguous and source.contiguous:  # then each row is copied whole
+        row = out.numel // out.shape[0]
+        statement = f"__builtin_memcpy(&{{0}}, &{{1}} + AT, {row * out.dtype.itemsize});"
+        out, source = (replace(ref, shape=ref.shape[:1], strides=(row,)) for ref in (out, source))
     strides = tuple(index.strides[0] * (d == dim) for d in range(len(out.shape)))
-    return _indexed("{0} = (&{1})[AT];", out, source, replace(index, shape=out.shape, strides=strides), dim, table=1)
+    return _indexed(statement, out, source, replace(index, shape=out.shape, strides=strides), dim, table=1)

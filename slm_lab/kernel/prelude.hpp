@@ -78,18 +78,17 @@ template <int W> struct Lanes { typedef float Vector __attribute__((vector_size(
 template <long M, long N, long K, long C_ROW, bool ADD, long A_ROW, long A_COLUMN, long B_ROW> struct Product {
     // ROWS x (VECTORS * W) results, held in registers for the whole sum.
     template <int ROWS, int VECTORS, int W> INLINE void tile(float* c, const float* a, const float* b) {
-        typename Lanes<W>::Vector sum[ROWS][VECTORS], row[VECTORS];
-        UNROLL for (int i = 0; i < ROWS; i++) UNROLL for (int j = 0; j < VECTORS; j++) {
-            sum[i][j] = typename Lanes<W>::Vector{};
-            if (ADD) __builtin_memcpy(&sum[i][j], c + i * C_ROW + j * W, 4 * W);
-        }
+        typename Lanes<W>::Vector sum[ROWS][VECTORS], row[VECTORS], before = {};
+        UNROLL for (int i = 0; i < ROWS; i++) UNROLL for (int j = 0; j < VECTORS; j++) sum[i][j] = before;
         for (long k = 0; k < K; k++) {
             UNROLL for (int j = 0; j < VECTORS; j++) __builtin_memcpy(&row[j], b + k * B_ROW + j * W, 4 * W);
             UNROLL for (int i = 0; i < ROWS; i++) UNROLL for (int j = 0; j < VECTORS; j++)
                 sum[i][j] += a[i * A_ROW + k * A_COLUMN] * row[j];
         }
-        UNROLL for (int i = 0; i < ROWS; i++) UNROLL for (int j = 0; j < VECTORS; j++)
+        UNROLL for (int i = 0; i < ROWS; i++) UNROLL for (int j = 0; j < VECTORS; j++) {
+            if (ADD) __builtin_memcpy(&before, c + i * C_ROW + j * W, 4 * W), sum[i][j] += before;
             __builtin_memcpy(c + i * C_ROW + j * W, &sum[i][j], 4 * W);
+        }
     }
 
     // Columns from FIRST on: as many tiles of this width as fit, then narrower ones.
@@ -148,6 +147,67 @@ INLINE void dot_products(float* c, const float* a, const float* b) {
         c[i * C_ROW + j] = ADD ? c[i * C_ROW + j] + total : total;
     }
 }
+
+// Images [N, H, W, C] to [N, OUT_H, OUT_W, O]. Each output pixel is its patch of the image times the weights, and
+// patches are copied to `rows` a CHUNK at a time, so that they stay in the cache. Each function adds to its result.
+template <long N, long C, long H, long W, long O, long KERNEL_H, long KERNEL_W, long STRIDE_H, long STRIDE_W,
+          long PAD_H, long PAD_W, long DILATE_H, long DILATE_W, long CHUNK>
+struct Convolution {
+    static constexpr long OUT_H = (H + 2 * PAD_H - DILATE_H * (KERNEL_H - 1) - 1) / STRIDE_H + 1;
+    static constexpr long OUT_W = (W + 2 * PAD_W - DILATE_W * (KERNEL_W - 1) - 1) / STRIDE_W + 1;
+    static constexpr long PIXELS = N * OUT_H * OUT_W, PATCH = KERNEL_H * KERNEL_W * C;
+    static constexpr long RUN = PAD_W == 0 && DILATE_W == 1 ? KERNEL_W : 1;  // a patch's pixels that lie side by side
+
+    // Calls visit(place in rows, place in images, or -1 in the padding) for each run of `count` patches.
+    template <class Visit> INLINE void runs(long first, long count, Visit visit) {
+        for (long i = 0; i < count; i++) {
+            long n = (first + i) / (OUT_H * OUT_W), top = (first + i) / OUT_W % OUT_H * STRIDE_H - PAD_H;
+            long left = (first + i) % OUT_W * STRIDE_W - PAD_W;
+            for (long r = 0; r < KERNEL_H; r++) for (long s = 0; s < KERNEL_W; s += RUN) {
+                long y = top + r * DILATE_H, x = left + s * DILATE_W;
+                bool inside = PAD_H + PAD_W == 0 || (y >= 0 && y < H && x >= 0 && x < W);
+                visit(i * PATCH + (r * KERNEL_W + s) * C, inside ? ((n * H + y) * W + x) * C : -1);
+            }
+        }
+    }
+
+    static void gather(float* rows, const float* images, long first, long count) {
+        runs(first, count, [=](long to, long from) {
+            if (from < 0) __builtin_memset(rows + to, 0, 4 * RUN * C);
+            else _Pragma("omp simd") for (long k = 0; k < RUN * C; k++) rows[to + k] = images[from + k];
+        });
+    }
+
+    // Calls work(first pixel, Count) for each chunk, where Count::value is its number of pixels.
+    template <long COUNT> struct Count { static constexpr long value = COUNT; };
+    template <class Work> INLINE void chunks(Work work) {
+        if constexpr (PIXELS >= CHUNK) for (long i = 0; i + CHUNK <= PIXELS; i += CHUNK) work(i, Count<CHUNK>());
+        if constexpr (PIXELS % CHUNK > 0) work(PIXELS - PIXELS % CHUNK, Count<PIXELS % CHUNK>());
+    }
+
+    static void output(float* out, const float* images, const float* weights /* [PATCH, O] */, float* rows) {
+        chunks([=](long first, auto count) {
+            gather(rows, images, first, decltype(count)::value);
+            Product<decltype(count)::value, O, PATCH, O, true, PATCH, 1, O>::run(out + first * O, rows, weights);
+        });
+    }
+
+    static void weight_gradient(float* out /* [O, PATCH] */, const float* gradient, const float* images, float* rows) {
+        chunks([=](long first, auto count) {
+            gather(rows, images, first, decltype(count)::value);
+            Product<O, PATCH, decltype(count)::value, PATCH, true, 1, O, PATCH>::run(out, gradient + first * O, rows);
+        });
+    }
+
+    static void image_gradient(float* out, const float* gradient, const float* weights /* [O, PATCH] */, float* rows) {
+        chunks([=](long first, auto count) {
+            Product<decltype(count)::value, PATCH, O, PATCH, false, O, 1, PATCH>::run(rows, gradient + first * O, weights);
+            runs(first, decltype(count)::value, [=](long from, long to) {
+                if (to >= 0) _Pragma("omp simd") for (long k = 0; k < RUN * C; k++) out[to + k] += rows[from + k];
+            });
+        });
+    }
+};
 
 // A program is (function, pointer count, pointers...) over and over, then a zero. Returns 1 for a bad index.
 extern "C" int run(void** program) {

@@ -53,6 +53,13 @@ class Ref:
     def numel(self) -> int:
         return prod(self.shape)
 
+    @property
+    def contiguous(self) -> bool:
+        return all(size == 1 or self.strides[i] == prod(self.shape[i + 1 :]) for i, size in enumerate(self.shape))
+
+    def permute(self, dims: Sequence[int]) -> Self:
+        return replace(self, shape=tuple(self.shape[d] for d in dims), strides=tuple(self.strides[d] for d in dims))
+
     def broadcast(self, shape: tuple[int, ...]) -> Self:
         kept = tuple(stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True))
         return replace(self, shape=shape, strides=(0,) * (len(shape) - len(kept)) + kept)

@@ -19,7 +19,8 @@ from slm_lab.spec.model import Spec
 _BUILD = 3.0
 _SAVED_PER_ACTION = 1e-4
 _SAVED_PER_UNROLLED_STEP = 5e-4
-_LARGE_NET = 1_000_000  # parameters, past which arithmetic leaves nothing for compiling to save
+_LARGE_NET = 5_000_000  # parameters, past which arithmetic leaves nothing for compiling to save
+_THREADED_NET = 100_000  # parameters, past which PyTorch's threads beat one compiled thread
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ def _choose_path(
         bodies = (spec.algorithm.cls, spec.net.body, spec.critic_net.body)
         if not all(body.__module__.startswith("slm_lab.") or vars(body).get("compilable") for body in bodies):
             return False, "your own classes are compiled only if they set `compilable = True`"
-        if parameters > _LARGE_NET or (spec.meta.num_threads > 1 and parameters > _LARGE_NET // 10):
+        if parameters > (_THREADED_NET if spec.meta.num_threads > 1 else _LARGE_NET):
             return False, "the nets are large enough to gain nothing"
         if frames / spec.env.num_envs * _SAVED_PER_ACTION + unrolled * _SAVED_PER_UNROLLED_STEP < _BUILD:
             return False, "the run is too short to repay a build"

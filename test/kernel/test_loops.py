@@ -183,6 +183,7 @@ INDEXING = {
         for layout, view in LAYOUTS.items()
         for dim in (0, 1, -1)
     },
+    "arange": lambda o: torch.cat([torch.arange(3), torch.arange(-2, 3), torch.arange(9, 0, -4)]),
     "gather integers": lambda o: o.index.gather(1, o.index),
     "scatter_add in place": lambda o: written(o.cube, lambda x: x[1].scatter_add_(0, o.index[0], o.cube[2])),
     "scatter_add to a transpose, viewed": lambda o: o.cube.mT.scatter_add(0, o.index.mT, o.cube.mT).view(-1),
@@ -209,6 +210,10 @@ def after_a_write(o):
     return once @ weights.t()
 
 
+def large(o):
+    return torch.cat([o.matrix.t() if i % 3 else o.matrix for i in range(15)], 1) / torch.arange(20, 2120)
+
+
 PRODUCTS = {
     **{
         f"{sizes} {layouts}": multiply(*sizes, *layouts)
@@ -229,6 +234,33 @@ PRODUCTS = {
     "bias of no dimensions": lambda o: torch.addmm(o.z[0], o.cube[0], o.cube[1].t()),
     "bias as a transposed matrix": lambda o: torch.addmm(o.matrix[:5, :5].t(), o.cube[0], o.cube[1].t()),
     "a transposed operand after it changes": after_a_write,
+    "a large matrix, in panels": lambda o: functional.linear(o.matrix[:7], large(o).t(), large(o)[0]),
+    "a large transposed matrix": lambda o: large(o)[:7] @ large(o).t(),
+}
+
+
+def convolve(images, weight, channels_last=False, bias=True, **options):
+    """The output, and the gradients of the images, the weights and the biases, end to end."""
+
+    def case(o):
+        numbers = o.matrix.flatten() / 4
+        x, w = numbers[: math.prod(images)].view(images), numbers[-math.prod(weight) :].view(weight)
+        x = x.contiguous(memory_format=torch.channels_last) if channels_last else x
+        inputs = [part.detach().requires_grad_() for part in (x, w, o.z[: weight[0]])[: 2 + bias]]
+        y = functional.conv2d(*inputs, **options)
+        return torch.cat([part.flatten() for part in (y.detach(), *torch.autograd.grad(y, inputs, y.detach() / 9))])
+
+    return case
+
+
+CONVOLUTIONS = {
+    "several chunks and a part": convolve((3, 4, 10, 11), (17, 4, 3, 2), channels_last=True),
+    "whole chunks, strided": convolve((6, 2, 21, 22), (3, 2, 8, 8), stride=4, bias=False),
+    "padded and dilated": convolve((2, 3, 7, 9), (5, 3, 2, 3), stride=(1, 2), padding=(3, 1), dilation=(2, 3)),
+    "padded above and below": convolve((1, 1, 4, 5), (1, 1, 3, 3), padding=(1, 0)),
+    "the weights' gradient alone": lambda o: gradient(
+        lambda w: functional.conv2d(o.cube[None], w), o.cube[None, :, :2, :3]
+    ),
 }
 BACKWARD = {
     **each_of("abs exp log relu sigmoid sqrt tanh", lambda f, o: gradient(f, o.x), "backward"),
@@ -271,7 +303,7 @@ LEFT_TO_PYTORCH = {
     "writing through a mask": lambda o: written(o.z, lambda x: x.index_put_((o.p,), o.z[0])),
     "cat with out": lambda o: torch.cat([o.z[:2], o.z[5:8]], out=torch.zeros(5)),
     "scatter_add with out": lambda o: torch.scatter_add(o.cube, 0, o.index, o.cube, out=torch.zeros(4, 5, 7)),
-    "convolution": lambda o: gradient(lambda w: functional.conv2d(o.cube[None], w), o.cube[None, :, :2, :3]),
+    "a convolution in groups": convolve((1, 4, 5, 7), (2, 2, 2, 3), groups=2),
 }
 GROUPS = {
     "floats": FLOATS,
@@ -279,6 +311,7 @@ GROUPS = {
     "reductions": REDUCTIONS,
     "indexing": INDEXING,
     "products": PRODUCTS,
+    "convolutions": CONVOLUTIONS,
     "backward": BACKWARD,
     "left to PyTorch": LEFT_TO_PYTORCH,
 }
