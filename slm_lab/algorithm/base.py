@@ -109,6 +109,13 @@ class Algorithm(nn.Module):
         if isinstance(keys, LearnerKeys):
             _check_family(keys.action_pdtype, setup.spaces)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Counters change at every round, and a module's own checks would cost as much as a small net's step."""
+        if type(value) is int and name in self.__dict__:
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
+
     @classmethod
     def defaults(cls, given: Given) -> dict[str, dict[str, Any]]:
         """Defaults for the `algorithm`, `memory`, `net` and `critic_net` blocks, where they differ from the keys'."""

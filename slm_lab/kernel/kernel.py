@@ -3,6 +3,8 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
+from operator import attrgetter, itemgetter
 from typing import Any, TypeVar, cast
 
 import torch
@@ -13,6 +15,7 @@ from slm_lab.kernel.program import Program
 from slm_lab.kernel.trace import TraceError, trace
 
 logger = logging.getLogger(__name__)
+_KIND = attrgetter("shape", "dtype", "is_cpu")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -43,24 +46,17 @@ class Kernel:
         self.function = function
         self.compiler = compiler
         self.programs: dict[tuple[Any, ...], Program | None] = {}
-        self._result_types: dict[Program, type] = {}
 
     def __call__(self, *args: Any) -> Any:
-        tensors = [item for arg in args for item in (arg if isinstance(arg, tuple) else (arg,))]
-        signature = tuple([(tensor.shape, tensor.dtype, tensor.is_cpu) for tensor in tensors])
-        if signature not in self.programs:
-            self.programs[signature] = self._build(args, tensors)
-        program = self.programs[signature]
-        if program is not None and program.is_stale():
-            del self._result_types[program]
+        tensors: list[Tensor] = []
+        for arg in args:
+            tensors += arg if isinstance(arg, tuple) else (arg,)
+        signature = tuple(map(_KIND, tensors))
+        if signature not in self.programs or ((program := self.programs[signature]) and program.is_stale()):
             program = self.programs[signature] = self._build(args, tensors)
         if program is None:
             return self.function(*args)
-        outputs = program([tensor.contiguous() for tensor in tensors])
-        result_type = self._result_types[program]
-        if issubclass(result_type, tuple | list):
-            return _collect(result_type, outputs)
-        return outputs[0] if outputs else None
+        return program(list(map(Tensor.contiguous, tensors)))
 
     def _build(self, args: Sequence[Any], tensors: list[Tensor]) -> Program | None:
         result_type: type = type(None)
@@ -86,9 +82,7 @@ class Kernel:
                 raise TraceError("its arguments are not on the CPU")
             traced = trace(flat_function, tensors)
             with torch.inference_mode(False):  # or its memory could be written only in that mode
-                program = Program(traced)
-            self._result_types[program] = result_type
-            return program
+                return Program(traced, _packer(result_type))
         except (BuildError, TraceError) as error:
             name = getattr(self.function, "__qualname__", "a function")
             if self.compiler.strict:
@@ -97,6 +91,13 @@ class Kernel:
             return None
         finally:
             self.compiler.seconds += time.perf_counter() - start
+
+
+def _packer(kind: type) -> Callable[[list[Tensor]], Any]:
+    """From a program's outputs to what its function returns."""
+    if issubclass(kind, tuple | list):
+        return partial(_collect, kind)
+    return itemgetter(0) if issubclass(kind, Tensor) else lambda outputs: None
 
 
 def _collect(kind: Any, tensors: list[Tensor]) -> Any:

@@ -25,22 +25,24 @@ _REFILLS: dict[Any, Callable[..., Tensor]] = {
 class Program:
     """Checks nothing: the caller passes contiguous CPU tensors of the traced shapes and dtypes."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, pack: Callable[[list[Tensor]], Any]) -> None:
+        self._pack = pack
         if unknown := {ref.dtype for ref in trace.inputs + trace.outputs} - C_TYPES.keys():
             raise TraceError(f"it takes or returns {unknown.pop()} tensors")
         given = [Ref.fresh(ref.shape, ref.dtype) for ref in trace.inputs]
-        self._returned = [Ref.fresh(ref.shape, ref.dtype) for ref in trace.outputs]
+        returned = [Ref.fresh(ref.shape, ref.dtype) for ref in trace.outputs]
         code = _without_dead_loops(
             [
                 *(copy(ref, source) for ref, source in zip(trace.inputs, given, strict=True) if ref.numel),
                 *lower(trace.steps),
-                *(copy(ref, source) for ref, source in zip(self._returned, trace.outputs, strict=True) if ref.numel),
+                *(copy(ref, source) for ref, source in zip(returned, trace.outputs, strict=True) if ref.numel),
             ],
-            wanted={ref.buffer for ref in self._returned},
+            wanted={ref.buffer for ref in returned},
         )
-        self._callers = {ref.buffer: i for i, ref in enumerate(given + self._returned)}
+        self._callers = {ref.buffer: i for i, ref in enumerate(given + returned)}
         self._offsets, size = _lay_out(code, skip=set(self._callers))
         self._arena = torch.zeros(size, dtype=torch.uint8)
+        self._blanks = [torch.empty(ref.shape, dtype=ref.dtype) for ref in returned]
         self._code = code  # keeps the storages that the loops point into alive
         storages = {buffer.storage for item in code for buffer in _buffers(item)}
         self._addresses = [(storage, storage.data_ptr()) for storage in storages if storage is not None]
@@ -60,15 +62,15 @@ class Program:
             else:
                 self._stages += [self._torch_call(item) for item in items if isinstance(item, Step)]
 
-    def __call__(self, args: Sequence[Tensor]) -> list[Tensor]:
-        outputs = [torch.empty(ref.shape, dtype=ref.dtype) for ref in self._returned]
+    def __call__(self, args: Sequence[Tensor]) -> Any:
+        outputs = list(map(torch.empty_like, self._blanks))
         tensors = [*args, *outputs]
         for table, position, index in self._slots:
             table[position] = tensors[index].data_ptr()
         for stage in self._stages:
             if stage():
                 raise IndexError("an index is out of range in a compiled kernel")
-        return outputs
+        return self._pack(outputs)
 
     def is_stale(self) -> bool:
         """Whether memory that the loops point into has moved, as it does in `share_memory_`."""

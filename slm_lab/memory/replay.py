@@ -91,28 +91,15 @@ class Replay(Memory):
         return starts[:count]
 
     def batch_at(self, starts: np.ndarray) -> Batch[np.ndarray]:
-        ring, sequences = self.ring, self.needs.state_size > 0
+        ring, sequences, looks_ahead = self.ring, self.needs.state_size > 0, self.needs.n_step > 1
         numbers, real = self._windows(starts) if sequences else (starts[None], np.ones((1, len(starts)), bool))
-        reward, steps = self._n_step(numbers, real)
-        last = numbers + (steps - 1) * ring.stride if self.needs.n_step > 1 else numbers
-        next_obs, next_mask = ring.next_obs(last)
-        if sequences and self.needs.n_step > 1:  # the unroll passes through every step, and then looks ahead
-            next_obs = ring.next_obs(numbers)[0]
-        return Batch(
-            obs=ring.obs(numbers),
-            mask=ring.read("mask", numbers),
-            first=ring.read("age", numbers) == 0,
-            state=ring.read("state", numbers[:1]),
-            action=ring.read("action", numbers),
-            log_prob=ring.read("log_prob", numbers),
-            reward=reward,
-            next_obs=next_obs,
-            next_mask=next_mask,
-            terminated=ring.read("terminated", last),
-            truncated=ring.read("truncated", last),
-            steps=steps,
-            weight=real.astype(np.float32),
-        )
+        mask, age, action, log_prob, reward = ring.read_each(("mask", "age", "action", "log_prob", "reward"), numbers)
+        reward, steps = self._n_step(numbers, real) if looks_ahead else (reward, np.ones(numbers.shape, np.int64))
+        next_obs, next_mask, *ends = ring.outcome(numbers + (steps - 1) * ring.stride if looks_ahead else numbers)
+        if sequences and looks_ahead:  # the unroll passes through every step, and then looks ahead
+            next_obs = ring.outcome(numbers)[0]
+        obs, state, weight = ring.obs(numbers), ring.read("state", numbers[:1]), real.astype(np.float32)
+        return Batch(obs, mask, age == 0, state, action, log_prob, reward, next_obs, next_mask, *ends, steps, weight)
 
     def _windows(self, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Burn-in, the window and its look-ahead, padded by repeating an end; and which rows are trained on."""
@@ -124,8 +111,6 @@ class Replay(Memory):
 
     def _n_step(self, numbers: np.ndarray, real: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         ring, n = self.ring, self.needs.n_step
-        if n == 1:
-            return ring.read("reward", numbers), np.ones(numbers.shape, np.int64)
         steps, ahead = np.where(real, ring.run_length(numbers, n), 1), np.arange(n)
         rewards = ring.read("reward", numbers[..., None] + ring.stride * ahead)
         return (rewards * self._discounts * (ahead < steps[..., None])).sum(-1), steps

@@ -1,6 +1,7 @@
 """The storage behind replay: preallocated, with each frame held once, in its own dtype."""
 
 from collections import OrderedDict
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,7 @@ class Ring:
         for name in _COPIED:
             if (field := getattr(rollout, name)).size:
                 fields[name][slots] = field.reshape(-1, *field.shape[2:])
-        for row, env in zip(*np.nonzero(rollout.terminated | rollout.truncated), strict=True):
+        for row, env in zip(*(rollout.terminated | rollout.truncated).nonzero(), strict=True):
             final = rollout.next_obs[row, env, -self.frame_size :].copy(), rollout.next_mask[row, env].copy()
             self.finals[self.written + int(row * stride + env)] = final
 
@@ -79,27 +80,30 @@ class Ring:
                 self.fields["truncated"][number % self.size] = True
 
     def read(self, name: str, numbers: np.ndarray) -> np.ndarray:
-        return self.fields[name].take(numbers % self.size, axis=0)
+        return self.fields[name].take(numbers % self.size, 0)
 
-    def ended(self, numbers: np.ndarray) -> np.ndarray:
-        return self.read("terminated", numbers) | self.read("truncated", numbers)
+    def read_each(self, names: Iterable[str], numbers: np.ndarray) -> list[np.ndarray]:
+        slots = numbers % self.size
+        return [self.fields[name].take(slots, 0) for name in names]
 
     def run_length(self, numbers: np.ndarray, most: int) -> np.ndarray:
         """How many transitions, up to `most`, follow on from each before its episode or the record ends."""
         ahead = numbers[..., None] + self.stride * np.arange(most)
-        last = self.ended(ahead) | (ahead + self.stride >= self.written)
+        terminated, truncated = self.read_each(("terminated", "truncated"), ahead)
+        last = terminated | truncated | (ahead + self.stride >= self.written)
         last[..., -1] = True
         return last.argmax(-1) + 1
 
     def obs(self, numbers: np.ndarray) -> np.ndarray:
         return self._stacked(numbers, newest=0)
 
-    def next_obs(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The observation after each transition, and its mask."""
+    def outcome(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """What each transition led to: the next observation, its mask, `terminated` and `truncated`."""
         obs, mask = self._stacked(numbers, newest=1), self.read("mask", numbers + self.stride)
-        for place in zip(*np.nonzero(self.ended(numbers)), strict=True):
-            obs[place][-self.frame_size :], mask[place] = self.finals[numbers[place]]
-        return obs, mask
+        terminated, truncated = self.read_each(("terminated", "truncated"), numbers)
+        for row, column in zip(*map(np.ndarray.tolist, (terminated | truncated).nonzero()), strict=True):
+            obs[row, column, -self.frame_size :], mask[row, column] = self.finals[numbers.item(row, column)]
+        return obs, mask, terminated, truncated
 
     def _stacked(self, numbers: np.ndarray, newest: int) -> np.ndarray:
         if self.stack == 1:
