@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from slm_lab.cli.common import EPISODES, quick_imports, shown
 from slm_lab.lib.errors import InputError, RunError
 
 EXIT_STATUS = {"finished": 0, "failed": 1, "interrupted": 130}
@@ -61,7 +62,8 @@ def check(file: File, name: Name = None, sets: Sets = None) -> None:
 
     job = read_job(file, sets or []) if name is None else None
     drafts = [draft for draft, _ in job] if job else [load_draft(file, name, sets or [])]
-    from slm_lab.cli.explain import explain
+    with quick_imports():
+        from slm_lab.cli.explain import explain
 
     for draft in drafts:
         for one in expand(draft):
@@ -79,7 +81,7 @@ def resume(folder: Folder, sets: Sets = None, workers: Workers = None, ray: Ray 
 @app.command("eval")
 def eval_(
     folder: Folder,
-    episodes: Annotated[int, typer.Option(min=1, metavar="N")] = 30,
+    episodes: Annotated[int, typer.Option(min=1, metavar="N")] = EPISODES,
     as_json: Annotated[bool, typer.Option("--json", help="Print every figure as JSON.")] = False,
     sample: Annotated[bool, typer.Option("--sample", help="Act as in training, not greedily.")] = False,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="A session's own seed repeats its evaluations.")] = 0,
@@ -88,7 +90,8 @@ def eval_(
     last: Last = False,
 ) -> None:
     """Measure a run's policy: its mean return, with an interval."""
-    from slm_lab.cli import playing
+    with quick_imports():
+        from slm_lab.cli import playing
 
     playing.print_evaluation(playing.saved_in(folder, trial, session, last), episodes, sample, seed, as_json)
 
@@ -103,7 +106,8 @@ def export(
     last: Last = False,
 ) -> None:
     """Write a run's policy as one file that runs with torch alone, or as ONNX."""
-    from slm_lab.cli import playing
+    with quick_imports():
+        from slm_lab.cli import playing
 
     as_onnx = onnx or (out is not None and out.suffix.lower() == ".onnx")
     playing.write_export(playing.saved_in(folder, trial, session, last), as_onnx, out)
@@ -112,7 +116,6 @@ def export(
 @app.command()
 def report(folder: Folder) -> None:
     """Rebuild a run's report.html from its tables. It works during a run too."""
-    from slm_lab.cli.running import shown
     from slm_lab.lib.run_folder import find_run
     from slm_lab.report.result import Result
 

@@ -6,7 +6,7 @@ import re
 import sys
 from pathlib import Path
 
-from slm_lab.cli.running import shown
+from slm_lab.cli.common import shown
 from slm_lab.experiment import export, play
 from slm_lab.lib.run_folder import RunFolder, find_run
 
@@ -18,12 +18,13 @@ def saved_in(folder: str, trial: int | None, session: int | None, last: bool) ->
 
 
 def saved_at(path: str, spec_file: str, name: str | None) -> play.Saved:
-    """PATH is a run folder, a spec saved in one, or a prefix such as NAME_t0_s0 of the saved spec `spec_file`."""
+    """PATH is a run folder, a spec saved in one, or a prefix such as NAME_t0_s0: in a run, or of `spec_file`'s."""
     given = Path(path)
     named = re.search(r"_t(\d+)(?:_s(\d+))?(?:_ckpt-best)?(?:_spec\.json)?$", given.name)
     if given.is_dir() or not (named or given.is_file()):
         return play.Saved(find_run(path, name))
-    folder = RunFolder.open(given.parent if (given.parent / "summary.json").is_file() else Path(spec_file).parent)
+    around = (parent for parent in given.parents[:2] if (parent / "summary.json").is_file())
+    folder = RunFolder.open(next(around, Path(spec_file).parent))
     trial, session = (None if number is None else int(number) for number in (named.groups() if named else (None, None)))
     return play.Saved(folder, trial, session)
 

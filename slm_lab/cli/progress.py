@@ -1,24 +1,22 @@
 """Progress on standard error: a bar for each session on a terminal, and plain lines anywhere else."""
 
-import logging
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from rich import progress as bars
 from rich.console import Console
 
-from slm_lab.experiment.observer import Observer, SearchProgress
+from slm_lab.experiment.observer import Key, Observer, SearchProgress, notices_to
 from slm_lab.lib.run_folder import RunFolder
 from slm_lab.lib.summary import SessionSummary, Summary
 
 if TYPE_CHECKING:
     from slm_lab.experiment.session import Progress
 
-Key = tuple[int, int]
 _SECONDS_BETWEEN_LINES = 5.0
 
 
@@ -119,23 +117,9 @@ class Bars(Lines):
             self.display.stop()
 
 
-class _ToObserver(logging.Handler):
-    def __init__(self, observer: Observer) -> None:
-        super().__init__()
-        self.observer = observer
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.observer.notice(record.getMessage())
-
-
 @contextmanager
 def terminal_observer() -> Iterator[Observer]:
     console = Console(stderr=True)
     observer = Bars(console) if sys.stderr.isatty() and not console.is_dumb_terminal else Lines()
-    handler, logger = _ToObserver(observer), logging.getLogger("slm_lab")
-    logger.addHandler(handler)
-    try:
+    with closing(observer), notices_to(observer.notice):
         yield observer
-    finally:
-        logger.removeHandler(handler)
-        observer.close()

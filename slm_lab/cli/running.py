@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from slm_lab.cli.common import EPISODES, quick_imports, shown
 from slm_lab.cli.progress import terminal_observer
 from slm_lab.lib.errors import InputError, match_name
 from slm_lab.lib.run_folder import find_run, safe_name
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from slm_lab.experiment.control import Launchable
     from slm_lab.report.result import Result
 
-EPISODES = 30  # in an evaluation from the command line
 _MODE_WORDS = ("train", "dev", "search")
 
 
@@ -47,7 +47,8 @@ def run_spec(
         return "finished"
     job = read_job(file, sets) if name is None else None
     asked = [(one, mode) for draft, mode in job or [_draft_and_mode(file, name, mode, sets)] for one in expand(draft)]
-    from slm_lab.experiment.control import Options, prepare
+    with quick_imports():
+        from slm_lab.experiment.control import Options, prepare
 
     def folder(number: int, draft: Draft) -> Path | None:
         return out / f"{number}_{safe_name(draft.name)}" if out and len(asked) > 1 else out
@@ -61,7 +62,8 @@ def run_spec(
 
 
 def resume_run(folder: str, sets: Sequence[str], workers: int | None, ray: str | None) -> str:
-    from slm_lab.experiment.control import Options, Resumption
+    with quick_imports():
+        from slm_lab.experiment.control import Options, Resumption
 
     with contextlib.redirect_stdout(sys.stderr):
         run = Resumption(find_run(folder), Options(None, workers, ray), sets=sets)
@@ -119,7 +121,3 @@ def print_search(result: "Result") -> None:
         print(f"  {name_of(candidate.trial)}: {with_interval(candidate)}  {values}".rstrip())
     if result.folder.best_spec.exists():
         print(f"Best spec: {shown(result.folder.best_spec)}")
-
-
-def shown(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

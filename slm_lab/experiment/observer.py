@@ -1,6 +1,8 @@
 """How a run tells its caller what is happening. The command line draws progress bars with one of these."""
 
 import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -9,6 +11,26 @@ if TYPE_CHECKING:
     from slm_lab.lib.summary import SessionSummary, Summary, TrialSummary
 
 logger = logging.getLogger("slm_lab")
+Key = tuple[int, int]  # trial and session
+
+
+class _Notices(logging.Handler):
+    def __init__(self, tell: Callable[[str], None]) -> None:
+        super().__init__()
+        self.tell = tell
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.tell(record.getMessage())
+
+
+@contextmanager
+def notices_to(tell: Callable[[str], None]) -> Iterator[None]:
+    """Hand over each line that the package logs."""
+    logger.addHandler(handler := _Notices(tell))
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
 
 
 class SearchProgress(NamedTuple):
@@ -20,7 +42,7 @@ class SearchProgress(NamedTuple):
 
 
 class Observer:
-    """Logs notices and failures, and is otherwise silent. A key is (trial, session)."""
+    """Logs notices and failures, and is otherwise silent."""
 
     def __init__(self) -> None:
         self._said: set[str] = set()
@@ -36,13 +58,13 @@ class Observer:
     def run_started(self, folder: "RunFolder", summary: "Summary") -> None:
         pass
 
-    def session_started(self, key: tuple[int, int], frames: int) -> None:
+    def session_started(self, key: Key, frames: int) -> None:
         pass
 
-    def progressed(self, key: tuple[int, int], progress: "Progress") -> None:
+    def progressed(self, key: Key, progress: "Progress") -> None:
         pass
 
-    def session_ended(self, key: tuple[int, int], summary: "SessionSummary") -> None:
+    def session_ended(self, key: Key, summary: "SessionSummary") -> None:
         pass
 
     def trial_ended(self, progress: SearchProgress) -> None:

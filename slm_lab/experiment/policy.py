@@ -52,10 +52,10 @@ def choose_session(folder: RunFolder, trial: int | None, session: int | None) ->
     """The session asked for, or the one with the best evaluation in the best trial."""
     summary = folder.read_summary()
     trial = summary.best_trial if trial is None else trial
-    if trial is None or not 0 <= trial < len(summary.trials):
+    if trial is None or not 0 <= trial < len(summary.trials) + len(summary.checks):
         raise InputError(f"{folder.path} has no {'finished trial' if trial is None else f'trial {trial}'}")
-    if not (sessions := summary.trials[trial].sessions):
-        raise InputError(f"trial {trial} never started: {summary.trials[trial].error}")
+    if not (sessions := summary.trial(trial).sessions):
+        raise InputError(f"trial {trial} never started: {summary.trial(trial).error}")
     if session is not None:
         if not 0 <= session < len(sessions):
             raise InputError(f"trial {trial} has no session {session}; it has 0 to {len(sessions) - 1}")

@@ -64,7 +64,7 @@ class LiveSession:
         self.summary = SessionSummary(index=seat.session, seed=seat.seed, status="running")
         self._next_heartbeat = self._clock = 0.0
         with self._working("start"):
-            self.algorithm = spec.make_algorithm(seat.seed, self.compiler, spec.device(seat.session))
+            self.algorithm = spec.make_algorithm(seat.seed, self.compiler, spec.device(seat.trial, seat.session))
             self.trainer = _driver_for(spec)(spec, self.algorithm, seat.seed)
             self.evaluator = Evaluator(spec, self.algorithm, seat.seed, spec.meta.eval_episodes)
         columns = [*self.algorithm.settings(), *self.algorithm.metrics]

@@ -1,6 +1,5 @@
 """The unit of work, and the loop of a process that does such units."""
 
-import logging
 import signal
 import traceback
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Self
 
+from slm_lab.experiment.observer import Key, notices_to
 from slm_lab.experiment.session import Interrupted, LiveSession, Progress, Seat
 from slm_lab.kernel import BuildError, TraceError
 from slm_lab.lib.errors import InputError, RunError
@@ -17,8 +17,6 @@ from slm_lab.lib.run_folder import RunFolder
 from slm_lab.lib.summary import SessionSummary
 from slm_lab.lib.user_code import describe
 from slm_lab.spec.resolve import PackedSpec
-
-Key = tuple[int, int]  # trial and session
 
 
 @dataclass(frozen=True)
@@ -97,15 +95,6 @@ def _explain(error: BaseException, log: Path) -> str:
     return message
 
 
-class _Forward(logging.Handler):
-    def __init__(self, connection: Connection) -> None:
-        super().__init__()
-        self.connection = connection
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.connection.send(record.getMessage())
-
-
 def serve(connection: Connection) -> None:
     """Do tasks until the parent hangs up. Sends progress, notices as strings, and a summary for each task.
 
@@ -113,7 +102,6 @@ def serve(connection: Connection) -> None:
     """
     terminated: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: terminated.append(number))
-    logging.getLogger("slm_lab").addHandler(_Forward(connection))
 
     def on_progress(progress: Progress) -> None:
         connection.send(progress)
@@ -122,6 +110,7 @@ def serve(connection: Connection) -> None:
 
     keep_freed_memory()
     host = Host()
-    while True:
-        if isinstance(task := connection.recv(), Task):
-            connection.send(host.do(task, on_progress))
+    with notices_to(connection.send):
+        while True:
+            if isinstance(task := connection.recv(), Task):
+                connection.send(host.do(task, on_progress))

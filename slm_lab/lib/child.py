@@ -5,6 +5,7 @@ This file is also the child's program, so at the top it imports the standard lib
 """
 
 import contextlib
+import gc
 import os
 import pickle
 import signal
@@ -94,7 +95,10 @@ def _main(socket: int, lifeline: int) -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # a child is killed, which flushes nothing
     with contextlib.suppress(EOFError, ConnectionError):  # the parent has hung up
         sys.path[:] = connection.recv()
+        gc.disable()  # it would walk torch's modules many times while they load
         function, args = pickle.loads(connection.recv_bytes())
+        gc.freeze()
+        gc.enable()
         function(connection, *args)
     sys.stdout.flush()
     os._exit(0)  # unloading torch takes longer than anything that is left to do

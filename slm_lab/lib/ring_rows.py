@@ -18,10 +18,6 @@ class RingRows:
     def size(self) -> int:
         return len(next(iter(self.fields.values())))
 
-    def read_into(self, fields: Mapping[str, np.ndarray]) -> None:
-        for name, field in self.fields.items():
-            fields[name][: self.end] = field[: self.end]
-
 
 def stretches(fields: Mapping[str, np.ndarray], start: int, end: int) -> Iterator[memoryview]:
     """The bytes of rows `start` to `end`, array by array, without a copy."""

@@ -18,7 +18,7 @@ from typing import Any, Literal, Self
 from pydantic import ValidationError
 
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.files import write_json
+from slm_lab.lib.files import write_text
 from slm_lab.lib.summary import FORMAT, Summary
 
 DATA = Path("data")
@@ -143,6 +143,14 @@ class RunFolder:
                 leftover.unlink()
             yield
 
+    def is_locked(self) -> bool:
+        try:
+            with (self.path / ".lock").open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
     def log(self, trial: int, session: int) -> Path:
         return self.path / "log" / f"{self.prefix(trial, session)}.log"
 
@@ -165,7 +173,7 @@ class RunFolder:
             raise InputError(f"{self.summary} is damaged: {'.'.join(map(str, error['loc']))}: {error['msg']}") from None
 
     def write_summary(self, summary: Summary) -> None:
-        write_json(self.summary, summary.model_dump())
+        write_text(self.summary, summary.model_dump_json(indent=2) + "\n")
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -74,10 +74,10 @@ class Spec:
             agent["critic_net"] = _dump(self.critic_net.keys, unread)
         return {"name": self.name, "agent": agent, "env": _dump(self.env), "meta": _dump(self.meta)}
 
-    def device(self, session: int = 0) -> torch.device:
+    def device(self, trial: int = 0, session: int = 0) -> torch.device:
         in_shared_memory = bool(self.meta.distributed) or getattr(self.algorithm.keys, "num_workers", 0) > 0
         if self.net.keys.gpu and self.algorithm.cls.has_nets and not in_shared_memory and torch.cuda.is_available():
-            return torch.device("cuda", session % torch.cuda.device_count())
+            return torch.device("cuda", (trial * self.meta.max_session + session) % torch.cuda.device_count())
         return CPU
 
     def make_algorithm(self, seed: int = 0, compiler: Compiler | None = None, device: torch.device = CPU) -> Algorithm:

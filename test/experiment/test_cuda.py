@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import LEARNERS, RECURRENT, spec_of, start
+from helpers import LEARNERS, RECURRENT, checked, spec_of, start
 
 from slm_lab.algorithm import ALGORITHMS
 from slm_lab.experiment.session import LiveSession
@@ -35,3 +35,12 @@ def test_a_stream_from_another_kind_of_device_seeds_a_new_one():
         return torch.rand(1, generator=generator).item()
 
     assert draw(1) == draw(1) != draw(2)
+
+
+@pytest.mark.parametrize("sessions", [1, 2])
+def test_the_sessions_of_a_search_are_spread_over_the_devices(sessions, monkeypatch):
+    spec = checked(spec_of("PPO", meta={"max_session": sessions}))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    devices = [spec.device(trial, session).index for trial in range(4 // sessions) for session in range(sessions)]
+    assert devices == [0, 1, 2, 3]

@@ -42,6 +42,7 @@ def test_eval_repeats_a_sessions_own_evaluation_and_changes_nothing(capsys):
     for arguments in (
         ["_", "_", "eval@run"],
         ["_", "eval@run/test_t0_spec.json"],
+        ["_", "eval@run/model/test_t0_s0"],
         ["run/test_spec.json", "test", "eval@test_t0_s0"],
     ):
         assert f"Mean return {evaluation()['mean']:.2f} (95% interval" in call(capsys, "run", *arguments)[1]
@@ -135,6 +136,16 @@ def test_a_killed_run_gives_its_best_session_and_its_checkpoints_weights(capsys)
     folder.table(0, 1, "eval").write_text("total_reward\n1000\n1\n")
     assert "test_t0_s1_ckpt-best" in call(capsys, "eval", "run")[1]
     assert call(capsys, "export", "run", "--out", "run")[0] == 2
+
+
+def test_a_run_that_nobody_is_writing_is_listed_as_killed(capsys):
+    Session(spec_of("Random", frames=50), "data/run").run()
+    folder = RunFolder.open("data/run")
+    assert "finished" in call(capsys, "list", "runs")[1]
+    folder.summary.write_text(json.dumps(summary_of("data/run") | {"status": "running"}))
+    assert "killed" in call(capsys, "list", "runs")[1]
+    with folder.locked():
+        assert "running" in call(capsys, "list", "runs")[1]
 
 
 def test_sampling_explores_as_much_as_the_end_of_training_did(capsys):
