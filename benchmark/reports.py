@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from slm_lab.report import browser
-from slm_lab.report.diagnostics import KNOWN
 from slm_lab.report.result import Result
+from slm_lab.report.trial.diagnostics import KNOWN
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "test"))
 from report.made_up import Session, make_run, make_search, ramp

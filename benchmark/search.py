@@ -5,7 +5,7 @@ import tempfile
 import time
 
 import slm_lab
-from slm_lab.report.verdict_words import search_outcome
+from slm_lab.report.search.words import search_outcome
 
 NOTHING_TO_TRAIN = {
     "agent": {"algorithm": {"name": "PPO", "time_horizon": 8, "training_epoch": 1}},

@@ -11,7 +11,7 @@ from slm_lab.lib.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from slm_lab.experiment.control import resume, run
-    from slm_lab.experiment.policy import load_policy
+    from slm_lab.experiment.trained.policy import load_policy
     from slm_lab.report.result import Result
 
 __all__ = ["InputError", "Result", "RunError", "load_policy", "resume", "run"]
@@ -20,7 +20,7 @@ __all__ = ["InputError", "Result", "RunError", "load_policy", "resume", "run"]
 _HOMES = {
     "resume": "experiment.control",
     "run": "experiment.control",
-    "load_policy": "experiment.policy",
+    "load_policy": "experiment.trained.policy",
     "Result": "report.result",
 }
 

@@ -1,4 +1,4 @@
-"""Asynchronous advantage actor-critic (Mnih et al. 2016). The worker processes are in experiment/hogwild.py."""
+"""Asynchronous advantage actor-critic (Mnih et al. 2016). Its processes are in experiment/session/hogwild.py."""
 
 from typing import Any, Self
 

@@ -1,4 +1,4 @@
-"""IMPALA (Espeholt et al. 2018). The processes that act are in experiment/actors.py."""
+"""IMPALA (Espeholt et al. 2018). The processes that act are in experiment/session/actors.py."""
 
 from typing import Any, Self
 

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from slm_lab.cli.common import shown
-from slm_lab.experiment import export, play
+from slm_lab.experiment.trained import export, play
 from slm_lab.lib.run_folder import RunFolder, find_run
 
 _EPISODES_TO_WATCH = 3

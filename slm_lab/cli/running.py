@@ -109,7 +109,7 @@ def print_result(result: "Result") -> None:
 
 
 def print_search(result: "Result") -> None:
-    from slm_lab.report.verdict_words import name_of, search_outcome, with_interval
+    from slm_lab.report.search.words import name_of, search_outcome, with_interval
 
     summary = result.folder.read_summary()
     print(search_outcome(summary))

@@ -10,10 +10,10 @@ from typing import Any
 import pandas as pd
 
 from slm_lab.experiment.observer import Observer
-from slm_lab.experiment.pool import Executor, InProcess, Pool
 from slm_lab.experiment.record import start_record
 from slm_lab.experiment.resume import check_resumable, code_notices, record_length, search_to_resume, spec_to_resume
 from slm_lab.experiment.run import Run, combined
+from slm_lab.experiment.workers.pool import Executor, InProcess, Pool
 from slm_lab.lib.errors import InputError, RunError, match_name, suggest
 from slm_lab.lib.files import write_json
 from slm_lab.lib.run_folder import RunFolder, find_run
@@ -47,7 +47,7 @@ class Options:
     def executor(self, spec: Spec, sessions: int) -> Executor:
         if self.ray is None:
             return Pool(self.processes(spec, sessions))
-        from slm_lab.experiment.cluster import Cluster
+        from slm_lab.experiment.workers.cluster import Cluster
 
         return Cluster(self.ray, spec, min(self.workers or sessions, sessions))
 
@@ -209,7 +209,7 @@ def _train(run: Run, spec: Spec) -> Result:
 
 
 def _search(run: Run, search: Search) -> Result:
-    from slm_lab.experiment.search import SearchRun
+    from slm_lab.experiment.search.generations import SearchRun
 
     with run.open():
         SearchRun(run, search).complete()

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from slm_lab.experiment.observer import Observer
-from slm_lab.experiment.pool import Executor
 from slm_lab.experiment.record import save_trial_spec
 from slm_lab.experiment.session import Seat
-from slm_lab.experiment.worker import Task
+from slm_lab.experiment.workers.pool import Executor
+from slm_lab.experiment.workers.worker import Task
 from slm_lab.lib.run_folder import RunFolder
 from slm_lab.lib.seeds import derive
 from slm_lab.lib.summary import SessionSummary, Status, Summary, TrialSummary

@@ -95,11 +95,25 @@ class Replay(Memory):
         numbers, real = self._windows(starts) if sequences else (starts[None], np.ones((1, len(starts)), bool))
         mask, age, action, log_prob, reward = ring.read_each(("mask", "age", "action", "log_prob", "reward"), numbers)
         reward, steps = self._n_step(numbers, real) if looks_ahead else (reward, np.ones(numbers.shape, np.int64))
-        next_obs, next_mask, *ends = ring.outcome(numbers + (steps - 1) * ring.stride if looks_ahead else numbers)
+        last = numbers + (steps - 1) * ring.stride if looks_ahead else numbers
+        next_obs, next_mask, terminated, truncated = ring.outcome(last)
         if sequences and looks_ahead:  # the unroll passes through every step, and then looks ahead
             next_obs = ring.outcome(numbers)[0]
-        obs, state, weight = ring.obs(numbers), ring.read("state", numbers[:1]), real.astype(np.float32)
-        return Batch(obs, mask, age == 0, state, action, log_prob, reward, next_obs, next_mask, *ends, steps, weight)
+        return Batch(
+            obs=ring.obs(numbers),
+            mask=mask,
+            first=age == 0,
+            state=ring.read("state", numbers[:1]),
+            action=action,
+            log_prob=log_prob,
+            reward=reward,
+            next_obs=next_obs,
+            next_mask=next_mask,
+            terminated=terminated,
+            truncated=truncated,
+            steps=steps,
+            weight=real.astype(np.float32),
+        )
 
     def _windows(self, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Burn-in, the window and its look-ahead, padded by repeating an end; and which rows are trained on."""

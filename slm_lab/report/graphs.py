@@ -5,9 +5,9 @@ from slm_lab.report import browser
 from slm_lab.report.curves import Curve, column_curve, training_curve
 from slm_lab.report.figures import INK, Figure, curves_figure, label
 from slm_lab.report.records import TrialRecord
-from slm_lab.report.search_figures import experiment_figure
-from slm_lab.report.search_record import SearchRecord
-from slm_lab.report.trial_figures import moving_average_figure, training_figure
+from slm_lab.report.search.figures import experiment_figure
+from slm_lab.report.search.record import SearchRecord
+from slm_lab.report.trial.figures import moving_average_figure, training_figure
 
 _FEWEST_FRAMES, _FEWEST_ROWS = 10_000, 3  # below either, no curve is worth the start of a browser
 _MOST_SESSIONS = 8  # that get graphs of their own

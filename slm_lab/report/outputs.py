@@ -6,15 +6,15 @@ from collections.abc import Callable
 from slm_lab.lib.files import write_json, write_text
 from slm_lab.lib.run_folder import RunFolder
 from slm_lab.lib.summary import Summary, TrialSummary
-from slm_lab.report.experiment_table import experiment_table, trial_data
 from slm_lab.report.graphs import write_graphs
 from slm_lab.report.metrics import write_metrics
 from slm_lab.report.page import write_output
 from slm_lab.report.records import TrialRecord
-from slm_lab.report.search_page import search_page
-from slm_lab.report.search_record import SearchRecord
+from slm_lab.report.search.page import search_page
+from slm_lab.report.search.record import SearchRecord
+from slm_lab.report.search.table import experiment_table, trial_data
 from slm_lab.report.spreadsheet import csv_text
-from slm_lab.report.trial_page import trial_page
+from slm_lab.report.trial.page import trial_page
 
 logger = logging.getLogger(__name__)
 Record = SearchRecord | TrialRecord

@@ -11,15 +11,15 @@ from slm_lab.lib.errors import InputError, suggest
 from slm_lab.lib.run_folder import Mode, RunFolder
 from slm_lab.lib.summary import SessionSummary, TrialSummary
 from slm_lab.report.curves import AXES, Axis
-from slm_lab.report.experiment_table import experiment_table
-from slm_lab.report.findings import Finding, find_troubles
-from slm_lab.report.headline import headline
 from slm_lab.report.metrics import session_metrics, trial_metrics
 from slm_lab.report.records import SessionRecord, TrialRecord
-from slm_lab.report.search_figures import named_figures
-from slm_lab.report.search_record import SearchRecord
-from slm_lab.report.trial_figures import column_figure, evaluation_figure, training_figure
-from slm_lab.report.verdict_words import search_outcome
+from slm_lab.report.search.figures import named_figures
+from slm_lab.report.search.record import SearchRecord
+from slm_lab.report.search.table import experiment_table
+from slm_lab.report.search.words import search_outcome
+from slm_lab.report.trial.figures import column_figure, evaluation_figure, training_figure
+from slm_lab.report.trial.findings import Finding, find_troubles
+from slm_lab.report.trial.headline import headline
 
 if TYPE_CHECKING:
     from plotly import graph_objects

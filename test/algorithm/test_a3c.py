@@ -4,7 +4,7 @@ import pytest
 import torch
 from helpers import batches_trained_on, probe, spec_of, start
 
-from slm_lab.experiment.sharing import train_together
+from slm_lab.experiment.session.sharing import train_together
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.shared_memory import open_shared
 

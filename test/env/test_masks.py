@@ -8,7 +8,7 @@ from helpers import HERE, checked, score, spec_of, start, train
 import slm_lab
 from slm_lab.algorithm import ALGORITHMS
 from slm_lab.experiment.control import Session
-from slm_lab.experiment.policy import Policy
+from slm_lab.experiment.trained.policy import Policy
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.memory import MEMORIES
 from slm_lab.net.heads import Output

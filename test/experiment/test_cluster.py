@@ -12,7 +12,7 @@ import psutil
 import pytest
 from helpers import HERE, alive, cli, command, digests, spec_of, summary_of, wait_until, write_spec
 
-from slm_lab.experiment.cluster.connect import private_environment
+from slm_lab.experiment.workers.cluster.connect import private_environment
 
 ISOLATED = [name for name, stats in psutil.net_if_stats().items() if stats.isup] == ["lo"]
 pytestmark = [pytest.mark.ray, pytest.mark.skipif(not ISOLATED, reason="Ray starts only inside test/loopback-only")]

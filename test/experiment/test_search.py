@@ -12,8 +12,8 @@ from helpers import HERE, alive, call, cli, command, digests, probe, spec_of, su
 
 import slm_lab
 from slm_lab.experiment import control
-from slm_lab.experiment.pool import InProcess
-from slm_lab.experiment.verdict import judge
+from slm_lab.experiment.search.verdict import judge
+from slm_lab.experiment.workers.pool import InProcess
 
 UNCHECKED = {"search_confirm": {"trials": 0}}
 
@@ -38,7 +38,7 @@ def story(folder):
     return trials, digests(folder), summary["verdict"], summary["best_trial"]
 
 
-def test_the_winner_of_a_search_holds_up_on_fresh_seeds(in_process):
+def test_the_winner_of_a_search_holds_up_on_fresh_seeds(in_process, capsys):
     spec = search_spec({"env.kwargs.quality__uniform": [0, 10]}, {"max_trial": 12}, probe("Rated", peak=7), frames=30)
     table = control.Experiment(spec, "run").run()
     assert len(table) == len(pd.read_csv("run/test_experiment_df.csv")) == 12
@@ -48,6 +48,8 @@ def test_the_winner_of_a_search_holds_up_on_fresh_seeds(in_process):
     searched, fresh = ({s["seed"] for trial in summary[key] for s in trial["sessions"]} for key in ("trials", "checks"))
     assert (len(searched), len(fresh), searched & fresh) == (12, 5, set())
     assert [check["checks"] for check in summary["checks"]] == [*table.sort_values("score").trial[::-1][:3], None]
+    check = summary["checks"][-1]["index"]
+    assert f"test_t{check}_s" in call(capsys, "eval", "run", "--trial", check)[1]
     retrained = control.Session("run/best_spec.json").launch()
     assert retrained.metrics()["eval_return"] == pytest.approx(table.score.max())
 

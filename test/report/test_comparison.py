@@ -6,7 +6,7 @@ from report.made_up import Session, make_method, make_run, make_search
 from report.reading import Page
 
 from slm_lab.cli.app import main
-from slm_lab.report.comparison import ALL, Comparison
+from slm_lab.report.comparison.statistics import ALL, Comparison
 
 GOOD, POOR = [400, 420, 440, 460, 500], [100, 120, 140, 160, 180]
 

@@ -9,10 +9,10 @@ from report.made_up import Session, learner, make_run, make_search
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 import slm_lab
-from slm_lab.experiment.tensorboard import EventFile
+from slm_lab.experiment.session.tensorboard import EventFile
 from slm_lab.report import browser
 from slm_lab.report.graphs import graphs_of
-from slm_lab.report.search_record import SearchRecord
+from slm_lab.report.search.record import SearchRecord
 
 
 def ends_soon(pid):

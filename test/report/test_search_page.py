@@ -8,8 +8,8 @@ from report.reading import Page
 
 from slm_lab import InputError
 from slm_lab.lib.summary import SessionSummary
-from slm_lab.report.importance import importances
-from slm_lab.report.search_record import SearchRecord
+from slm_lab.report.search.importance import importances
+from slm_lab.report.search.record import SearchRecord
 
 
 def test_a_whole_report():

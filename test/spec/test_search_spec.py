@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from helpers import call, spec_of, write_spec
 
-from slm_lab.experiment.sampler import Sampler
+from slm_lab.experiment.search.sampler import Sampler
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.summary import TrialSummary
 from slm_lab.spec.draft import load_draft

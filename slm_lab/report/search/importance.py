@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from slm_lab.report.search_record import Parameter, SearchRecord, standing
+from slm_lab.report.search.record import Parameter, SearchRecord, standing
 
 _SHUFFLES = 1000
 

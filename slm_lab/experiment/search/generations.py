@@ -14,9 +14,9 @@ from slm_lab.experiment.observer import SearchProgress
 from slm_lab.experiment.record import load_trial_spec
 from slm_lab.experiment.resume import for_workers
 from slm_lab.experiment.run import Run
-from slm_lab.experiment.sampler import Sampler
-from slm_lab.experiment.verdict import judge
-from slm_lab.experiment.worker import Task
+from slm_lab.experiment.search.sampler import Sampler
+from slm_lab.experiment.search.verdict import judge
+from slm_lab.experiment.workers.worker import Task
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.files import write_json
 from slm_lab.lib.seeds import derive

@@ -11,7 +11,7 @@ from statistics import fmean, pstdev
 from typing import Any
 
 from slm_lab.env.group import Episode
-from slm_lab.experiment.collector import Finished
+from slm_lab.experiment.session.collector import Finished
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.run_folder import RunFolder
 

@@ -13,11 +13,11 @@ from typing import Any
 
 import cloudpickle
 
-from slm_lab.experiment.cluster.connect import Request, capacity, connect
-from slm_lab.experiment.cluster.node import Node, Shipment, read_files, write_files
 from slm_lab.experiment.observer import Key
-from slm_lab.experiment.pool import groups_of
-from slm_lab.experiment.worker import Task
+from slm_lab.experiment.workers.cluster.connect import Request, capacity, connect
+from slm_lab.experiment.workers.cluster.node import Node, Shipment, read_files, write_files
+from slm_lab.experiment.workers.pool import groups_of
+from slm_lab.experiment.workers.worker import Task
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.summary import SessionSummary
 from slm_lab.lib.user_code import describe

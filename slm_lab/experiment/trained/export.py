@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from slm_lab.algorithm import Algorithm
-from slm_lab.experiment.play import Saved
+from slm_lab.experiment.trained.play import Saved
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.files import replacing
 from slm_lab.lib.spaces import Leaf

@@ -9,8 +9,8 @@ import numpy as np
 from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.actor import Actor
 from slm_lab.env import Envs
-from slm_lab.experiment.collector import Collector, Finished
-from slm_lab.experiment.rewards import RewardShaper
+from slm_lab.experiment.session.collector import Collector, Finished
+from slm_lab.experiment.session.rewards import RewardShaper
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.seeds import derive, restore_stream, torch_stream

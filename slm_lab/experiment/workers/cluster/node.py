@@ -10,11 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from slm_lab.experiment.cluster.connect import REAL_HOME
 from slm_lab.experiment.observer import Key, Observer
-from slm_lab.experiment.pool import Pool
 from slm_lab.experiment.session import Progress
-from slm_lab.experiment.worker import Task
+from slm_lab.experiment.workers.cluster.connect import REAL_HOME
+from slm_lab.experiment.workers.pool import Pool
+from slm_lab.experiment.workers.worker import Task
 from slm_lab.lib.files import replacing
 from slm_lab.lib.run_folder import RunFolder
 from slm_lab.lib.summary import SessionSummary

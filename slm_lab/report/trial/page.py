@@ -7,14 +7,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from slm_lab.lib.summary import Summary
-from slm_lab.report.diagnostics import describe, diagnostic_columns
 from slm_lab.report.figures import COLOURS, colour
-from slm_lab.report.findings import find_troubles
-from slm_lab.report.headline import headline, key_figures
 from slm_lab.report.metrics import trial_metrics
 from slm_lab.report.page import Chart, render
 from slm_lab.report.records import TrialRecord
-from slm_lab.report.trial_figures import column_figure, evaluation_figure, training_figure
+from slm_lab.report.trial.diagnostics import describe, diagnostic_columns
+from slm_lab.report.trial.figures import column_figure, evaluation_figure, training_figure
+from slm_lab.report.trial.findings import find_troubles
+from slm_lab.report.trial.headline import headline, key_figures
 from slm_lab.report.words import counted
 
 _ACTIVITIES = {

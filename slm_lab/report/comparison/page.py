@@ -7,7 +7,8 @@ import numpy as np
 
 from slm_lab.lib.differences import by_path
 from slm_lab.lib.stats import performance_profile
-from slm_lab.report.comparison import Comparison
+from slm_lab.report.comparison.methods import differing
+from slm_lab.report.comparison.statistics import Comparison
 from slm_lab.report.curves import Curve, mean_band, mean_curve
 from slm_lab.report.figures import (
     COLOURS,
@@ -22,7 +23,6 @@ from slm_lab.report.figures import (
     padded_range,
     shading,
 )
-from slm_lab.report.methods import differing
 from slm_lab.report.page import Chart, render
 from slm_lab.report.words import MISSING
 

@@ -5,13 +5,13 @@ import shlex
 from collections import Counter
 
 from slm_lab.lib.differences import by_path
-from slm_lab.report import search_figures as figures
-from slm_lab.report.headline import KeyFigure
-from slm_lab.report.importance import trials_needed
 from slm_lab.report.page import Chart, render
-from slm_lab.report.search_record import SearchRecord
-from slm_lab.report.trial_page import learning_of
-from slm_lab.report.verdict_words import name_of, search_outcome
+from slm_lab.report.search import figures
+from slm_lab.report.search.importance import trials_needed
+from slm_lab.report.search.record import SearchRecord
+from slm_lab.report.search.words import name_of, search_outcome
+from slm_lab.report.trial.headline import KeyFigure
+from slm_lab.report.trial.page import learning_of
 from slm_lab.report.words import MISSING, counted, duration, number
 
 _OBJECTIVES = {

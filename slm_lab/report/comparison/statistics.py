@@ -12,7 +12,7 @@ import pandas as pd
 
 from slm_lab.lib import stats
 from slm_lab.lib.run_folder import RunFolder
-from slm_lab.report.methods import Group, read_groups
+from slm_lab.report.comparison.methods import Group, read_groups
 from slm_lab.report.words import counted, either, number
 
 ALL = "All (normalised)"

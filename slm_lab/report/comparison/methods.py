@@ -11,7 +11,7 @@ from slm_lab.lib.errors import InputError
 from slm_lab.lib.run_folder import RunFolder
 from slm_lab.report.curves import Curve, column_curve, mean_curve, training_curve
 from slm_lab.report.records import SessionRecord, TrialRecord
-from slm_lab.report.verdict_words import name_of
+from slm_lab.report.search.words import name_of
 from slm_lab.report.words import counted, setting, short_names
 
 _TASK = ("env.name", "env.kwargs", "env.max_t")  # these say what a return means

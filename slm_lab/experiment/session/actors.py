@@ -8,10 +8,10 @@ from typing import Any
 import torch
 
 from slm_lab.algorithm import Algorithm
-from slm_lab.experiment.crew import Crew
-from slm_lab.experiment.rewards import RewardShaper
-from slm_lab.experiment.sharing import copy_all, share
-from slm_lab.experiment.trainer import Learner, Trainer, make_collector
+from slm_lab.experiment.session.crew import Crew
+from slm_lab.experiment.session.rewards import RewardShaper
+from slm_lab.experiment.session.sharing import copy_all, share
+from slm_lab.experiment.session.trainer import Learner, Trainer, make_collector
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.seeds import derive
 from slm_lab.lib.shared_memory import open_shared

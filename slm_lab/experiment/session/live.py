@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 
 import torch
 
-from slm_lab.experiment.actors import ActorLearner, LaggedTrainer
-from slm_lab.experiment.checkpoint import Checkpoints
-from slm_lab.experiment.evaluation import Evaluator, random_return
-from slm_lab.experiment.hogwild import Hogwild
-from slm_lab.experiment.recorder import Recorder
-from slm_lab.experiment.sharing import train_together
-from slm_lab.experiment.tensorboard import EventFile
-from slm_lab.experiment.trainer import Driver, Trainer
-from slm_lab.experiment.weights import copy_of, digest, save_weights
+from slm_lab.experiment.session.actors import ActorLearner, LaggedTrainer
+from slm_lab.experiment.session.checkpoint import Checkpoints
+from slm_lab.experiment.session.evaluation import Evaluator, random_return
+from slm_lab.experiment.session.hogwild import Hogwild
+from slm_lab.experiment.session.recorder import Recorder
+from slm_lab.experiment.session.sharing import train_together
+from slm_lab.experiment.session.tensorboard import EventFile
+from slm_lab.experiment.session.trainer import Driver, Trainer
+from slm_lab.experiment.session.weights import copy_of, digest, save_weights
 from slm_lab.kernel import Compiler
 from slm_lab.lib.run_folder import RunFolder
 from slm_lab.lib.seeds import GlobalStreams, read_globals

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import torch
 
 from slm_lab.algorithm import Algorithm
-from slm_lab.experiment.collector import Finished
-from slm_lab.experiment.crew import Crew
-from slm_lab.experiment.sharing import train_together
-from slm_lab.experiment.trainer import Driver, Trainer
+from slm_lab.experiment.session.collector import Finished
+from slm_lab.experiment.session.crew import Crew
+from slm_lab.experiment.session.sharing import train_together
+from slm_lab.experiment.session.trainer import Driver, Trainer
 from slm_lab.lib.child import Child
 from slm_lab.lib.seeds import derive
 from slm_lab.lib.shared_memory import open_shared

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib.util import find_spec
 from typing import Any
 
-from slm_lab.experiment.cluster.connect import Request
-from slm_lab.experiment.cluster.driver import drive
 from slm_lab.experiment.observer import Observer
-from slm_lab.experiment.pool import Outcome
 from slm_lab.experiment.session import Progress
-from slm_lab.experiment.worker import Task
+from slm_lab.experiment.workers.cluster.connect import Request
+from slm_lab.experiment.workers.cluster.driver import drive
+from slm_lab.experiment.workers.pool import Outcome
+from slm_lab.experiment.workers.worker import Task
 from slm_lab.lib.child import Child, ChildDied
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.spec.model import Spec

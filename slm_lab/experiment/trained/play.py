@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from slm_lab.algorithm import Algorithm
-from slm_lab.experiment.evaluation import Evaluator
-from slm_lab.experiment.policy import Policy, choose_session, load_algorithm
+from slm_lab.experiment.session.evaluation import Evaluator
+from slm_lab.experiment.trained.policy import Policy, choose_session, load_algorithm
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.run_folder import RunFolder
 from slm_lab.lib.stats import mean_interval

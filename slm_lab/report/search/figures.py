@@ -23,10 +23,10 @@ from slm_lab.report.figures import (
     named_rows,
     rounded,
 )
-from slm_lab.report.importance import importances
 from slm_lab.report.records import TrialRecord
-from slm_lab.report.search_record import Parameter, SearchRecord
-from slm_lab.report.verdict_words import name_of
+from slm_lab.report.search.importance import importances
+from slm_lab.report.search.record import Parameter, SearchRecord
+from slm_lab.report.search.words import name_of
 from slm_lab.report.words import setting
 
 MOST_LINES = 300

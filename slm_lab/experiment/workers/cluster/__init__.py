@@ -4,6 +4,6 @@ Ray is only ever imported in a child process (driver.py), so it takes over none 
 environment variables. Each node runs its sessions in the same supervised workers as a local run (node.py).
 """
 
-from slm_lab.experiment.cluster.executor import Cluster
+from slm_lab.experiment.workers.cluster.executor import Cluster
 
 __all__ = ["Cluster"]

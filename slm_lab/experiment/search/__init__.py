@@ -1,0 +1,1 @@
+"""Running a search: sampling trials, stopping poor ones, and naming a winner."""

@@ -1,0 +1,5 @@
+"""One seed of one spec: its loop, the drivers that collect and learn for it, its tables and its checkpoints."""
+
+from slm_lab.experiment.session.live import Interrupted, LiveSession, Progress, Seat, checkpoints_of
+
+__all__ = ["Interrupted", "LiveSession", "Progress", "Seat", "checkpoints_of"]
