@@ -37,6 +37,25 @@ def _mean(x: Tensor, dim: list[int] | None = None, keepdim: bool = False, dtype:
     return total / (x.numel() // max(total.numel(), 1))
 
 
+def _layer_norm(x: Tensor, shape: list[int], weight: Any, bias: Any, eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    x, dims = x.contiguous(), list(range(-len(shape), 0))
+    mean = x.mean(dims, keepdim=True)
+    centred = x - mean
+    scale = ((centred * centred).mean(dims, keepdim=True) + eps).rsqrt()
+    y = centred * scale if weight is None else centred * scale * weight
+    return y if bias is None else y + bias, mean, scale
+
+
+def _layer_norm_backward(
+    grad: Tensor, x: Tensor, shape: list[int], mean: Tensor, scale: Tensor, weight: Any, _bias: Any, wanted: list[bool]
+) -> tuple[Tensor | None, ...]:
+    normal, dims = (x - mean) * scale, list(range(-len(shape), 0))
+    inner = grad if weight is None else grad * weight
+    along = inner.mean(dims, keepdim=True) + normal * (inner * normal).mean(dims, keepdim=True)
+    gradients = (inner - along) * scale, (grad * normal).reshape(-1, *shape).sum(0), grad.reshape(-1, *shape).sum(0)
+    return tuple(gradient if is_wanted else None for gradient, is_wanted in zip(gradients, wanted, strict=True))
+
+
 def _select_backward(grad: Tensor, shape: list[int], dim: int, index: int) -> Tensor:
     whole = grad.new_zeros(shape)
     whole.select(dim, index).copy_(grad)
@@ -57,13 +76,15 @@ def _scatter_add(base: Tensor, dim: int, index: Tensor, source: Tensor) -> Tenso
     return base.clone(memory_format=torch.contiguous_format).scatter_add_(dim, index, source)
 
 
-DECOMPOSITIONS: dict[Any, Callable[..., Tensor]] = {
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten._log_softmax.default: _log_softmax,
     aten._log_softmax_backward_data.default: _log_softmax_backward,
     aten._softmax.default: _softmax,
     aten._softmax_backward_data.default: _softmax_backward,
     aten.mean.default: _mean,
     aten.mean.dim: _mean,
+    aten.native_layer_norm.default: _layer_norm,
+    aten.native_layer_norm_backward.default: _layer_norm_backward,
     aten.scatter_add.default: _scatter_add,
     aten.select_backward.default: _select_backward,
     aten.slice_backward.default: _slice_backward,

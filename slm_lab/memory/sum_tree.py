@@ -8,7 +8,7 @@ _FAN = 32  # wide, since a level costs a few NumPy calls whatever its width
 class SumTree:
     def __init__(self, size: int) -> None:
         self.levels: list[np.ndarray] = []  # leaves first; each is [parents, _FAN]
-        while not self.levels or size > 1:
+        while not self.levels or size > _FAN:  # the top level is searched as one row
             size = -(-size // _FAN)
             self.levels.append(np.zeros((size, _FAN)))
         self.leaves = self.levels[0].reshape(-1)
@@ -18,14 +18,16 @@ class SumTree:
         self.leaves[indices] = weights
         for below, level in zip(self.levels, self.levels[1:], strict=False):
             indices = indices // _FAN
-            level.reshape(-1)[indices] = below[indices].sum(-1)
+            level.reshape(-1)[indices] = below.take(indices, 0).sum(-1)
 
     def find(self, shares: np.ndarray) -> np.ndarray:
         """The leaf at each share, in [0, 1), of the way through the total. Never one of weight zero."""
-        nodes, rows = np.zeros(len(shares), np.int64), np.arange(len(shares))
-        remaining = shares * self.levels[-1].sum()
-        for level in reversed(self.levels):
-            ends = level[nodes].cumsum(-1)
+        ends, rows = self.levels[-1].cumsum(), np.arange(len(shares))
+        remaining = np.minimum(shares * ends[-1], np.nextafter(ends[-1], 0))
+        nodes = ends.searchsorted(remaining, side="right")
+        remaining -= np.where(nodes > 0, ends[nodes - 1], 0)
+        for level in reversed(self.levels[:-1]):
+            ends = level.take(nodes, 0).cumsum(-1)
             remaining = np.minimum(remaining, np.nextafter(ends[:, -1], 0))
             children = (ends > remaining[:, None]).argmax(-1)
             remaining -= np.where(children > 0, ends[rows, children - 1], 0)

@@ -277,6 +277,12 @@ BACKWARD = {
     "gather": lambda o: gradient(lambda x: x.gather(1, o.index), o.cube),
     "linear, for its input": lambda o: gradient(lambda x: functional.linear(x, o.cube[0], o.z[:5]), o.cube),
     "linear, for its weight": lambda o: gradient(lambda w: functional.linear(o.cube, w, o.z[:5]), o.cube[0]),
+    "layer_norm": lambda o: gradient(lambda x: functional.layer_norm(x.mT, (5,), o.z[:5], o.z[5:10]), o.cube),
+    "layer_norm, plain": lambda o: gradient(lambda x: functional.layer_norm(x, (5, 7)), o.cube),
+    "layer_norm, for its weight": lambda o: gradient(lambda w: functional.layer_norm(o.cube, (7,), w), o.z[:7]),
+    "layer_norm, for its bias": lambda o: gradient(
+        lambda b: functional.layer_norm(o.cube, (7,), o.z[:7], b), o.z[7:14]
+    ),
     "second order": lambda o: gradient(
         lambda x: torch.autograd.grad((x.tanh() * x).sum(), x, create_graph=True)[0], o.cube
     ),
