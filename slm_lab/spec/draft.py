@@ -60,7 +60,8 @@ def find_file(name: str | os.PathLike[str]) -> Path:
     """A path as given, or else a shipped spec, whose `spec/` prefix and suffix may be left out."""
     path = Path(name).expanduser()
     short = re.sub(r"^(slm_lab/)?spec/", "", path.as_posix())
-    for candidate in (path, Path("slm_lab/spec") / short, shipped_folder() / short, shipped_folder() / f"{short}.json"):
+    shipped = (shipped_folder() / f"{short}{suffix}" for suffix in ("", ".json", ".yaml"))
+    for candidate in (path, Path("slm_lab/spec") / short, *shipped):
         if os.path.exists(candidate) and not candidate.is_dir():  # noqa: PTH110 - Path.exists raises on a long name
             return candidate
     if os.path.isdir(path):  # noqa: PTH112

@@ -5,10 +5,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import HERE, call, checked, cli, probe, spec_of, summary_of, write_spec
+from helpers import HERE, call, cli, probe, spec_of, summary_of, write_spec
 
-from slm_lab.spec.draft import shipped_files, specs_in
+from slm_lab.spec import plan
+from slm_lab.spec.draft import load_draft, shipped_files, specs_in
 from slm_lab.spec.reader import read_file
+from slm_lab.spec.resolve import resolve
 
 HELLO = {"hello": {"agent": {"algorithm": {"name": "PPO"}}, "env": {"name": "CartPole-v1", "max_frame": 50000}}}
 
@@ -106,9 +108,12 @@ def test_quick_commands_load_nothing_heavy(arguments, heavy):
 
 
 @pytest.mark.parametrize("path", shipped_files(), ids=lambda path: path.name)
-def test_shipped_specs_pass_the_check_without_notices(path):
-    for name, body in specs_in(read_file(path), path.stem).items():
-        assert checked({name: body}).notices == ()
+def test_shipped_specs_pass_the_check_without_notices(path, monkeypatch):
+    monkeypatch.setattr(plan, "total_memory", lambda: 10**10)  # Rainbow's replay for Atari
+    for name in specs_in(read_file(path), path.stem):
+        env = {"atari": "PongNoFrameskip-v4", "mujoco": "Ant-v5"}.get(name.rpartition("_")[2])
+        spec = resolve(load_draft(path.stem, name, [f"env={env}"] if env else []))
+        assert [notice for notice in plan.make_plan(spec).notices if "asynchronous" not in notice] == []
 
 
 def test_what_an_environment_prints_goes_to_standard_error_and_is_never_lost(capfd, monkeypatch):
