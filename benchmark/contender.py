@@ -1,4 +1,4 @@
-"""One timed run, in a process of its own: python contender.py WORKLOAD slm-lab|sb3|sbx. Prints one line of JSON."""
+"""One timed run, in a process of its own: python contender.py WORKLOAD slm-lab|sb3|sbx|torchrl. Prints JSON."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import resource
 import sys
 import tempfile
 import time
+from itertools import islice
 
 import torch
 from workloads import WORKLOADS
@@ -38,7 +39,8 @@ def run_ours(work):
     return {"seconds": seconds, "first_frame": first_frame, "build": session.seconds["build"], "steps": steps}
 
 
-def run_peer(work, library):
+def run_sb3(work, library):
+    """Stable-Baselines3, sb3-contrib, or SBX, which has the same interface."""
     from stable_baselines3.common.env_util import make_atari_env, make_vec_env
     from stable_baselines3.common.vec_env import VecFrameStack
 
@@ -50,7 +52,7 @@ def run_peer(work, library):
         env = make_vec_env(work.env, work.num_envs, seed=1)
     arguments = dict(work.peer_arguments)
     if library == "sbx":  # its nets take JAX activations, and its defaults are the ones that the workloads name
-        arguments["policy_kwargs"] = {"net_arch": arguments["policy_kwargs"]["net_arch"]}
+        arguments["policy_kwargs"] = {key: value for key, value in arguments["policy_kwargs"].items() if key == "net_arch"}
     model = getattr(module, work.peer)(work.policy, env, seed=1, device="cpu", **arguments)
     ages = []
     model.learn(work.warm_up, callback=lambda *_: bool(ages) or not ages.append(age()))
@@ -61,9 +63,21 @@ def run_peer(work, library):
     return {"seconds": seconds, "first_frame": ages[0]}
 
 
+def run_torchrl(work):
+    from torchrl_peer import TRAINERS
+
+    ages = []
+    rounds = TRAINERS[work.peer](work, lambda: None if ages else ages.append(age()))
+    round_frames = work.num_envs * work.peer_arguments.get("n_steps", work.peer_arguments.get("train_freq", 1))
+    sum(islice(rounds, work.warm_up // round_frames))
+    start, steps = time.perf_counter(), sum(islice(rounds, work.frames // round_frames))
+    return {"seconds": time.perf_counter() - start, "first_frame": ages[0], "steps": steps}
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
     work, library = WORKLOADS[sys.argv[1]], sys.argv[2]
-    result = run_ours(work) if library == "slm-lab" else run_peer(work, library)
+    own = {"slm-lab": run_ours, "torchrl": run_torchrl}
+    result = own[library](work) if library in own else run_sb3(work, library)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     print(json.dumps(result | {"fps": work.frames / result["seconds"], "peak_bytes": peak}))

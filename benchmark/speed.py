@@ -1,4 +1,4 @@
-"""Frames per second beside Stable-Baselines3 and SBX: python benchmark/speed.py [WORKLOAD...]
+"""Frames per second beside Stable-Baselines3, SBX and TorchRL: python benchmark/speed.py [WORKLOAD...]
 
 Contenders alternate, each in a new process on one core with one thread, and the median of three counts.
 Run it on an otherwise idle Linux machine.
@@ -41,6 +41,7 @@ def measure(name, repeats, peers):
         first_build = contend(name, "slm-lab", cache)["build"]
         rounds = [{library: contend(name, library, cache) for library in libraries} for _ in range(repeats)]
     figures = {lib: {key: median(one[lib][key] for one in rounds) for key in rounds[0][lib]} for lib in libraries}
+    assert len({got["steps"] for got in figures.values() if "steps" in got}) == 1, "the work differs"
     for library, got in figures.items():
         ratio = got["fps"] / figures["sb3"]["fps"]
         ours = [f"{work.must}x", f"{first_build:.1f} s"] if library == "slm-lab" else ["", ""]
@@ -53,6 +54,7 @@ if __name__ == "__main__":
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(WORKLOADS)}")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--no-sbx", action="store_true")
+    parser.add_argument("--no-torchrl", action="store_true")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"no such workload: {unknown.pop()}")
@@ -61,5 +63,6 @@ if __name__ == "__main__":
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     print("| Workload | Library | Frames/s | Against SB3 | Target | First frame | First build | Peak memory |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")
+    others = [peer for peer in ("sbx", "torchrl") if find_spec(peer) and not getattr(options, f"no_{peer}")]
     for name in options.workloads or WORKLOADS:
-        measure(name, options.repeats, ["sb3"] + ["sbx"] * bool(find_spec("sbx") and not options.no_sbx))
+        measure(name, options.repeats, ["sb3", *others])

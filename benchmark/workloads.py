@@ -1,6 +1,6 @@
-"""The speed workloads, each written for this lab and for Stable-Baselines3, whose arguments SBX shares.
+"""The speed workloads, each written for this lab and for Stable-Baselines3, whose arguments the other peers read.
 
-Both sides have the same environment, nets, batch sizes and number of gradient steps.
+All have the same environment, nets, batch sizes and number of gradient steps.
 """
 
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ class Workload:
     policy: str
     peer_arguments: dict
     env_keys: dict = field(default_factory=dict)
-    peers: tuple = ("sb3", "sbx")
+    peers: tuple = ("sb3", "sbx", "torchrl")
 
 
 def ppo(horizon, minibatch, epochs, **net):
@@ -61,7 +61,7 @@ PEER_A2C = {"n_steps": 5, "policy_kwargs": TWO_64}
 
 PEER_LSTM = peer_ppo(32, 256, 10, lstm_hidden_size=64, net_arch={"pi": [64], "vf": [64]})
 ATARI = {"life_loss_info": True}
-ONLY_SB3 = {"peers": ("sb3",)}
+NO_SBX = {"peers": ("sb3", "torchrl")}  # it has no A2C or LSTM policy
 
 WORKLOADS = {
     "ppo-cartpole": Workload(
@@ -78,10 +78,10 @@ WORKLOADS = {
         "MlpPolicy",
         peer_ppo(2048, 64, 10, **TWO_64),
     ),
-    "a2c-cartpole": Workload("CartPole-v1", 8, 400, 40_000, 4, A2C, "A2C", "MlpPolicy", PEER_A2C, **ONLY_SB3),
+    "a2c-cartpole": Workload("CartPole-v1", 8, 400, 40_000, 4, A2C, "A2C", "MlpPolicy", PEER_A2C, **NO_SBX),
     "dqn-cartpole": Workload("CartPole-v1", 1, 1000, 12_000, 5, DQN, "DQN", "MlpPolicy", PEER_DQN),
     "recurrent-ppo-cartpole": Workload(
-        "CartPole-v1", 8, 256, 5120, 4, ppo(32, 256, 10, **LSTM), "RecurrentPPO", "MlpLstmPolicy", PEER_LSTM, **ONLY_SB3
+        "CartPole-v1", 8, 256, 5120, 4, ppo(32, 256, 10, **LSTM), "RecurrentPPO", "MlpLstmPolicy", PEER_LSTM, **NO_SBX
     ),
     "sac-pendulum": Workload("Pendulum-v1", 1, 150, 600, 1.7, SAC, "SAC", "MlpPolicy", PEER_SAC),
     "ppo-pong": Workload(
@@ -95,6 +95,5 @@ WORKLOADS = {
         "CnnPolicy",
         peer_ppo(128, 256, 4),
         ATARI,
-        **ONLY_SB3,
     ),
 }
