@@ -52,7 +52,9 @@ def run_sb3(work, library):
         env = make_vec_env(work.env, work.num_envs, seed=1)
     arguments = dict(work.peer_arguments)
     if library == "sbx":  # its nets take JAX activations, and its defaults are the ones that the workloads name
-        arguments["policy_kwargs"] = {key: value for key, value in arguments["policy_kwargs"].items() if key == "net_arch"}
+        arguments["policy_kwargs"] = {
+            key: value for key, value in arguments["policy_kwargs"].items() if key == "net_arch"
+        }
     model = getattr(module, work.peer)(work.policy, env, seed=1, device="cpu", **arguments)
     ages = []
     model.learn(work.warm_up, callback=lambda *_: bool(ages) or not ages.append(age()))

@@ -41,8 +41,9 @@ class A3C(ActorCritic):
     @classmethod
     def defaults(cls, given: Given) -> dict[str, dict[str, Any]]:
         defaults = super().defaults(given)
-        defaults["algorithm"] |= {"normalize_advantages": "none", "val_loss_coef": 0.5}
         defaults["algorithm"] |= {
+            "normalize_advantages": "none",
+            "val_loss_coef": 0.5,
             "entropy_coef_spec": {"start_val": 0.01},
             "num_workers": 0 if given.distributed or given.algorithm.get("policy_lag") else 2,
         }

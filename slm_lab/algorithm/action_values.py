@@ -7,8 +7,8 @@ from pydantic import Field, model_validator
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import Algorithm, Given, LearnerKeys, Setup
-from slm_lab.algorithm.off_policy import changed, is_on
 from slm_lab.lib.errors import SpecError
+from slm_lab.lib.keys import changed, is_on
 from slm_lab.lib.schedule import Schedule
 from slm_lab.net.distributions import allowed, gumbel_like, uniform_like
 from slm_lab.net.heads import QHead

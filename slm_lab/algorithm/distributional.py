@@ -8,10 +8,9 @@ from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import Given, Setup
 from slm_lab.algorithm.dqn import DQN, DQNKeys, Fit, Lookahead
-from slm_lab.algorithm.off_policy import changed
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.keys import Count
+from slm_lab.lib.keys import Count, changed
 from slm_lab.lib.math_util import categorical_projection, quantile_huber_loss
 from slm_lab.net.heads import QHead, QuantileHead
 from slm_lab.net.net import Net

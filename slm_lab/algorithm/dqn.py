@@ -94,7 +94,7 @@ class VanillaDQN(ActionValueLearner, ReplayLearner):
 
     @property
     def target(self) -> Net:
-        return self.q
+        return self.target_nets[0] if self.target_nets else self.q
 
     def work(self, batch_frames: int | None) -> Round:
         return Round(self.keys.training_iter * self.keys.training_batch_iter, batch_frames)
@@ -137,11 +137,7 @@ class DQN(VanillaDQN):
 
     def __init__(self, keys: Any, setup: Setup) -> None:
         super().__init__(keys, setup)
-        self._target = (self.add_target(self.q, self.optimizers[0]),)  # in a tuple, so that it is saved once
-
-    @property
-    def target(self) -> Net:
-        return self._target[0]
+        self.add_target(self.q, self.optimizers[0])
 
 
 class DoubleDQN(DQN):

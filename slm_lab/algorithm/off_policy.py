@@ -1,6 +1,5 @@
 """What the algorithms that learn from replay share: their rounds, their discounts and their target nets."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -10,22 +9,12 @@ from torch import Tensor, nn
 from slm_lab.algorithm.base import Algorithm, LearnerKeys, Setup
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.keys import Count, Keys
+from slm_lab.lib.keys import Count, changed
 from slm_lab.memory import Needs
 from slm_lab.net.keys import TARGET_KEYS
 from slm_lab.net.net import Net
 from slm_lab.net.optimizer import Optimizer
 from slm_lab.net.target import Target
-
-
-def changed(keys: Keys, name: str) -> bool:
-    """Whether a key differs from its default. A saved spec gives every key, so being given means nothing."""
-    return bool(getattr(keys, name) != type(keys).model_fields[name].default)
-
-
-def is_on(block: Mapping[str, Any], name: str) -> bool:
-    """Whether a block that is not yet parsed turns a flag on. The last spelling of its name wins."""
-    return str({str(key).lower(): value for key, value in block.items()}.get(name)).lower() in ("true", "1")
 
 
 class ReplayLearnerKeys(LearnerKeys, frozen=True):
@@ -41,6 +30,7 @@ class ReplayLearner(Algorithm):
     def __init__(self, keys: Any, setup: Setup) -> None:
         super().__init__(keys, setup)
         self.targets = nn.ModuleList()
+        self.target_nets: list[Net] = []  # in the order added
         self._check_target_keys()
 
     def _check_target_keys(self) -> None:
@@ -75,6 +65,7 @@ class ReplayLearner(Algorithm):
 
     def add_target(self, net: Net, optimizer: Optimizer) -> Net:
         self.targets.append(target := Target(net, optimizer))
+        self.target_nets.append(target.net)
         return target.net
 
     def target_updates_due(self) -> int:

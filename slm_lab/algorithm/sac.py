@@ -1,18 +1,17 @@
 """Soft actor-critic (Haarnoja et al. 2018; for discrete actions, Christodoulou 2019), and CrossQ."""
 
 import math
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, cast
 
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import Given, Setup
-from slm_lab.algorithm.off_policy import changed, is_on
 from slm_lab.algorithm.twin_critics import Proposal, TwinCriticKeys, TwinCritics
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.keys import Count, Fraction, Keys
+from slm_lab.lib.keys import Count, Fraction, Keys, changed, is_on
 from slm_lab.lib.math_util import linear_decay, symlog
 from slm_lab.net.distributions import Categorical, Normal
 from slm_lab.net.heads import PolicyHead
@@ -91,7 +90,6 @@ class SoftActorCritic(TwinCritics):
         optim = optim.model_copy(update={"lr": keys.alpha_lr or optim.lr, "weight_decay": 0.0})
         plain = {"optim_spec": optim, "clip_grad_val": None, "lr_scheduler_spec": None}
         self.add_optimizer("temperature", temperature, setup.net.keys.model_copy(update=plain))
-        self._temperature = (temperature,)
         self.follow_schedules(0)
 
     def notices(self) -> list[str]:
@@ -107,9 +105,12 @@ class SoftActorCritic(TwinCritics):
             nn.utils.parametrizations.spectral_norm(hidden[-1])
 
     @property
+    def temperature(self) -> Temperature:
+        return cast(Temperature, self.trained["temperature"])
+
+    @property
     def alpha(self) -> Tensor:
-        learned = self._temperature[0].log_alpha
-        return learned.detach().exp() if self.keys.fixed_alpha is None else self.dials.fixed_alpha
+        return self.temperature.log_alpha.detach().exp() if self.keys.fixed_alpha is None else self.dials.fixed_alpha
 
     def follow_schedules(self, frame: int) -> None:
         super().follow_schedules(frame)
@@ -159,11 +160,11 @@ class SoftActorCritic(TwinCritics):
         with training(self.actor):
             proposal = self.propose(self.policy(self.actor.read_replay(batch).now, batch.mask))
         loss = -weighted_mean(self.judge(batch, proposal), batch.weight)
-        (temperature,), real = self._temperature, batch.weight.sign()
+        real = batch.weight.sign()
         entropy = weighted_mean(proposal.entropy, real)
         self.meter.record(policy_loss=loss, entropy=entropy, alpha=self.alpha)
         if self.keys.entropy_penalty_coef:
-            loss = loss + 0.5 * self.dials.entropy_penalty_coef * temperature.drift(entropy).square()
+            loss = loss + 0.5 * self.dials.entropy_penalty_coef * self.temperature.drift(entropy).square()
         descend(loss, self.optimizers[0])
         if self.keys.fixed_alpha is None:
             excess = weighted_mean(proposal.entropy.detach() - self.target_entropy(batch.mask), real)

@@ -31,7 +31,7 @@ class TD3(TwinCritics):
 
     def __init__(self, keys: TD3Keys, setup: Setup) -> None:
         super().__init__(keys, setup)
-        self._target_actor = (self.add_target(self.actor, self.optimizers[0]),)
+        self.add_target(self.actor, self.optimizers[0])
         self.follow_schedules(0)
 
     def adapt_net(self, name: str, net: nn.Module) -> None:
@@ -56,7 +56,7 @@ class TD3(TwinCritics):
         return (actions + self.dials.explore_var * normal_like(actions, generator)).clamp(-1, 1)
 
     def propose_next(self, batch: Batch[Tensor]) -> Proposal:
-        (target,), bound = self._target_actor, self.dials.target_noise_clip
+        target, bound = self.target_nets[-1], self.dials.target_noise_clip
         actions = target(target.read_replay(batch).next).tanh()
         noise = (self.dials.target_noise * normal_like(actions, self.setup.generator)).clamp(-bound, bound)
         return Proposal((actions + noise).clamp(-1, 1), torch.zeros_like(batch.reward))

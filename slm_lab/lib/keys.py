@@ -59,6 +59,17 @@ def as_flag(value: Any) -> bool | None:
     return _FLAGS.get(str(value).strip().lower())
 
 
+def is_on(block: Mapping[str, Any], name: str) -> bool:
+    """Whether a block that is not yet parsed turns a flag on. The last spelling of its name wins."""
+    value = {str(key).lower(): value for key, value in block.items()}.get(name)
+    return bool(as_flag(value)) or str(value) == "1"
+
+
+def changed(keys: Keys, name: str) -> bool:
+    """Whether a key differs from its default. A saved spec gives every key, so being given means nothing."""
+    return bool(getattr(keys, name) != type(keys).model_fields[name].default)
+
+
 def _as_meant(key: str, value: Any, annotation: Any) -> Any:
     """Read names in any letter case and "1e5" as a count, and refuse `true` where a number belongs."""
     kinds = list(alternatives(annotation))

@@ -1,12 +1,12 @@
 """The `search` block as written: paths, each with a space of values."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
 
 from slm_lab.lib.errors import SpecError, match_name, suggest
+from slm_lab.lib.search_block import entries
 
 # What each space takes. `randint` leaves its high out, and `qrandint` includes it.
 SPACES = {
@@ -72,31 +72,19 @@ class Dimension:
 
 
 def read_dimensions(block: Any) -> list[Dimension]:
-    """Paths may be nested or dotted, with or without version 4's lists."""
-    if not (leaves := list(_leaves(block, [])) if isinstance(block, dict) else []):
+    if not (found := list(entries(block)) if isinstance(block, dict) else []):
         raise SpecError("search", 'should give paths to search, as in {"agent.algorithm.gamma__uniform": [0.9, 0.999]}')
     dimensions: dict[str, Dimension] = {}
-    for parts, arguments in leaves:
-        if parts[1:2] == ["0"]:
-            del parts[1]
-        path, _, space = ".".join(parts).rpartition("__")
+    for key, arguments in found:
+        if "__" not in (last := key.rpartition(".")[2]):
+            named = max((name for name in SPACES if last.endswith(f"_{name}")), key=len, default=None)
+            meant = f"{last.removesuffix(f'_{named}')}__{named or 'choice'}"
+            raise SpecError(f"search.{key}", f"needs two underscores and a space, as in '{meant}'")
+        path, _, space = key.rpartition("__")
         if (dimension := _dimension(path, space, arguments)).path.lower() in dimensions:
             raise SpecError(dimension.key, "this path is searched twice")
         dimensions[dimension.path.lower()] = dimension
     return list(dimensions.values())
-
-
-def _leaves(nest: Any, parts: list[str]) -> Iterator[tuple[list[str], Any]]:
-    for key, value in nest.items() if isinstance(nest, dict) else enumerate(nest):
-        inner = [*parts, *str(key).split(".")]
-        if "__" in inner[-1]:
-            yield inner, value
-        elif isinstance(value, dict) or (isinstance(value, list) and all(isinstance(item, dict) for item in value)):
-            yield from _leaves(value, inner)
-        else:
-            space = max((name for name in SPACES if inner[-1].endswith(f"_{name}")), key=len, default=None)
-            meant = f"{inner[-1].removesuffix(f'_{space}')}__{space or 'choice'}"
-            raise SpecError(".".join(["search", *inner]), f"needs two underscores and a space, as in '{meant}'")
 
 
 def _dimension(path: str, written: str, arguments: Any) -> Dimension:

@@ -2,12 +2,12 @@
 
 import json
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from slm_lab.lib.run_folder import RunFolder, read_json
+from slm_lab.lib.search_block import entries
 from slm_lab.lib.summary import Summary, TrialSummary
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.words import setting, short_names
@@ -58,7 +58,7 @@ class SearchRecord:
     @cached_property
     def parameters(self) -> list[Parameter]:
         block: Any = next((value for key, value in self.written.items() if key.lower() == "search"), {})
-        spaces = dict(_spaces(block, []))
+        spaces = dict(key.lower().rpartition("__")[::2] for key, _ in entries(block))
         paths = list(self.run.trials[0].params) if self.run.trials else []
         return [self._parameter(path, name, spaces.get(path.lower(), "")) for path, name in short_names(paths).items()]
 
@@ -73,16 +73,3 @@ class SearchRecord:
 def standing(trial: TrialSummary) -> tuple[float, float]:
     """A pruned trial was scored on fewer frames, so it ranks below every trial that went further."""
     return trial.stopped_at or math.inf, trial.score or 0.0
-
-
-def _spaces(nest: Any, parts: list[str]) -> Iterator[tuple[str, str]]:
-    """Each searched path and the name of its space, in lower case. Paths may be nested, in version 4's lists too."""
-    for key, value in nest.items() if isinstance(nest, dict) else enumerate(nest):
-        inner = [*parts, *str(key).lower().split(".")]
-        if "__" in inner[-1]:
-            if inner[1:2] == ["0"]:
-                del inner[1]
-            path, _, space = ".".join(inner).rpartition("__")
-            yield path, space
-        elif isinstance(value, dict | list):
-            yield from _spaces(value, inner)

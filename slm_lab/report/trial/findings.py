@@ -208,5 +208,5 @@ def _value_limit(trial: TrialRecord, session: SessionRecord) -> float:
 
 
 def _learning_rates(trial: TrialRecord) -> list[str]:
-    own = [f"agent.net.{net}_optim_spec.lr" for net in ("actor", "critic")]
-    return [key for key in own if trial.has_setting(key)] or ["agent.net.optim_spec.lr"]
+    actor, critic = (f"agent.{net}.optim_spec.lr" for net in ("net", "critic_net"))
+    return [actor, critic] if trial.has_setting(critic) else [actor]
