@@ -438,3 +438,9 @@ def test_options_combine_and_compile_to_the_same_steps(name, env, net, keys):
     eager = changes(False)
     assert max(change.abs().max() for change in eager.values() if change.numel()) > 1e-4
     torch.testing.assert_close(changes(True), eager, rtol=1e-2, atol=1e-5)
+
+
+@pytest.mark.parametrize("written", ["yes", "True", "on"])
+def test_defaults_follow_a_flag_however_it_is_written(written):
+    plain, other = (checked(spec_of("DQN", net={"noisy": flag})).to_dict() for flag in (True, written))
+    assert plain == other
