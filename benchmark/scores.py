@@ -1,6 +1,7 @@
 """The score table, from the shipped specs on seeds that tuning never used: python benchmark/scores.py [SPEC...]
 
-Runs are kept under data/scores/, so this can be stopped and started again. Results go to benchmark/scores.csv.
+Runs are kept under data/scores/, so this can be stopped and started again. Delete a spec's run after changing the spec.
+Results go to benchmark/scores.csv.
 """
 
 import argparse
@@ -14,7 +15,7 @@ from slm_lab.spec.reader import read_file
 
 TABLE = Path(__file__).with_name("scores.csv")
 RUNS = Path(__file__).parents[1] / "data/scores"
-SEED = 20_000
+SEED = 30_000
 # By the end of a spec's name: the mean return to reach, and the number of seeds.
 TASKS = {
     "cartpole": (450, 5),
@@ -22,9 +23,14 @@ TASKS = {
     "pendulum": (-180, 5),
     "cartpole_no_velocity": (400, 5),
     "pendulum_no_velocity": (-220, 5),
+    "lunar": (240, 3),
+    "halfcheetah": (4000, 3),
+    "hopper": (2300, 3),
+    "minatar_breakout": (8, 3),
 }
 OWN_TARGETS = {"ppo_cartpole": 490, "trpo_cartpole": 490, "ppo_pendulum": -200, "trpo_pendulum": -200}
-OWN_TARGETS["ppo_cartpole_no_velocity"] = 475
+OWN_TARGETS |= {"ppo_cartpole_no_velocity": 475, "ppo_lunar": 250}
+OWN_TARGETS["ppo_mlp_cartpole_no_velocity"] = None  # the control, which has no memory and should fail
 
 
 def scored_specs():
@@ -34,7 +40,7 @@ def scored_specs():
 
 
 def score(name, path, task, workers):
-    target, seeds = TASKS[task]
+    target, seeds = OWN_TARGETS.get(name, TASKS[task][0]), TASKS[task][1]
     sets = [f"meta.random_seed={SEED}", f"meta.max_session={seeds}", "meta.eval_episodes=30", "meta.eval_frequency=0"]
     started = (RUNS / name / "summary.json").exists()
     mode, out = (f"train@{RUNS / name}", None) if started else ("train", RUNS / name)
@@ -45,8 +51,8 @@ def score(name, path, task, workers):
         "spec": name,
         "frames": sessions.frames.min(),
         **{key: f"{value:.1f}" for key, value in figures.items()},
-        "target": OWN_TARGETS.get(name, target),
-        "met": "yes" if mean >= OWN_TARGETS.get(name, target) else "no",
+        "target": target,
+        "met": "" if target is None else "yes" if mean >= target else "no",
         "returns": " ".join(f"{value:.1f}" for value in sessions.eval_return),
     }
 
