@@ -65,8 +65,8 @@ def run(spec, *sets):
 
 
 def first_frame():
-    """From the launch to the first line of progress."""
-    with command(PPO, ["env.max_frame=1000"]) as (arguments, _):
+    """From the launch to the first line of progress, in a run of one vector step."""
+    with command(PPO, ["env.max_frame=8"]) as (arguments, _):
         start = time.perf_counter()
         with subprocess.Popen([*SLM_LAB, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
             times = [time.perf_counter() - start for line in process.stderr if b" frames" in line]

@@ -23,9 +23,11 @@ def make_env(work):
         game = gym.wrappers.FrameStackObservation(gym.wrappers.AtariPreprocessing(gym.make(work.env)), 4)
         return envs.GymWrapper(game, categorical_action_encoding=True)
 
-    env = envs.TransformedEnv(envs.SerialEnv(work.num_envs, one) if work.num_envs > 1 else one())
+    env = envs.SerialEnv(work.num_envs, one) if work.num_envs > 1 else one()
     if env.observation_spec["observation"].dtype == torch.float64:
-        env.append_transform(envs.DoubleToFloat())
+        env = envs.TransformedEnv(env, envs.DoubleToFloat())
+    if work.policy == "MlpLstmPolicy":
+        env = envs.TransformedEnv(env, envs.InitTracker())
     env.set_seed(1)
     return env
 
@@ -74,8 +76,6 @@ def actor_and_critic(work, env):
         env.append_transform(lstm.make_tensordict_primer())
         return [lstm, TensorDictModule(modules.MLP(64, outputs, num_cells=[64]), [f"{name}_seen"], [name])]
 
-    if work.policy == "MlpLstmPolicy":
-        env.append_transform(envs.InitTracker())
     layers = tower("logits", spec.shape[-1] if continuous else spec.n)
     if continuous:
         layers.append(TensorDictModule(Gaussian(spec.shape[-1]), ["logits"], ["loc", "scale"]))
@@ -107,7 +107,8 @@ def on_policy(work, on_frame):
     else:
         loss = objectives.ClipPPOLoss(actor, trained_critic, functional=False, normalize_advantage=True, **options)
         optimizer = torch.optim.Adam(loss.parameters(), 3e-4, eps=1e-5)
-    estimate = GAE(gamma=GAMMA, lmbda=1.0 if work.peer == "A2C" else 0.95, value_network=critic, deactivate_vmap=True)
+    lam = 1.0 if work.peer == "A2C" else 0.95
+    estimate = GAE(gamma=GAMMA, lmbda=lam, value_network=critic, shifted=not recurrent, deactivate_vmap=True)
     epochs, size = given.get("n_epochs", 1), given.get("batch_size", frames)
     for rollout in collect(env, actor, frames, on_frame):
         with modules.set_recurrent_mode(recurrent):

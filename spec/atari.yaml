@@ -31,7 +31,7 @@ a2c_atari:
       init_fn: orthogonal_
       head_gain: 0.01
       clip_grad_val: 0.5
-      # Zoo's RMSprop adds 0.00001 inside the square root, and this one adds eps outside it.
+      # Zoo's RMSprop adds 0.00001 inside the square root and starts its average at 1. This eps stands in for that.
       optim_spec: {name: RMSprop, lr: 0.0007, eps: 0.003}
   env: {<<: *env, num_envs: 16}
   meta: *meta

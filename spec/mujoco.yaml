@@ -1,4 +1,5 @@
-# RL Baselines3 Zoo's settings, rounded. None has been run to its end with this lab; ppo.json has HalfCheetah and Hopper.
+# RL Baselines3 Zoo's settings, rounded. They were made for earlier versions of these tasks, and none has been run to its
+# end with this lab. ppo.json has HalfCheetah and Hopper.
 # slm-lab run mujoco.yaml ppo_walker2d, or for any task: slm-lab run mujoco.yaml sac_mujoco -s env=Ant-v5
 # Zoo gives SAC and TD3 two million frames on Humanoid, and on Swimmer a gamma of 0.999 and 0.9999.
 
@@ -30,7 +31,7 @@ ppo_walker2d:
       clip_eps_spec: 0.1
       entropy_coef_spec: 0.00059
       val_loss_coef: 0.87
-    net: {<<: *large, clip_grad_val: 1, optim_spec: {lr: 0.000051, eps: 0.00001}}
+    net: {<<: *small, clip_grad_val: 1, optim_spec: {lr: 0.000051, eps: 0.00001}}
   env: {<<: *env, name: Walker2d-v5}
 
 ppo_humanoid:
@@ -73,7 +74,7 @@ ppo_inverted_double_pendulum:
 
 sac_mujoco:
   agent:
-    algorithm: {name: SAC, gamma: 0.99, training_start_step: 10000}
+    algorithm: {name: SAC, gamma: 0.99, training_start_step: 10000, log_alpha_min: -20}
     memory: {batch_size: 256}
     net: {hid_layers: [256, 256], optim_spec: {lr: 0.0003}, update_type: polyak, polyak_coef: 0.005}
   env: {name: "${env}", max_frame: 1000000}

@@ -18,6 +18,11 @@ class RingRows:
     def size(self) -> int:
         return len(next(iter(self.fields.values())))
 
+    def read_into(self, fields: Mapping[str, np.ndarray]) -> None:
+        """For a state dict that is loaded as it is. One from a checkpoint has its own form of this."""
+        for name, field in self.fields.items():
+            fields[name][: self.end] = field[: self.end]
+
 
 def stretches(fields: Mapping[str, np.ndarray], start: int, end: int) -> Iterator[memoryview]:
     """The bytes of rows `start` to `end`, array by array, without a copy."""

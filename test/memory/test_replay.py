@@ -1,3 +1,4 @@
+import helpers
 import numpy as np
 import pytest
 import torch
@@ -148,3 +149,13 @@ def test_stacked_images_cost_one_frame_each():
     )
     assert held == pytest.approx(memory.layout(memory.keys, memory.needs).nbytes, rel=0.001)
     assert held / 10_000 < 7500
+
+
+def test_a_state_dict_loads_into_another_replay():
+    spec = helpers.spec_of("DQN", memory={"max_size": 50})
+    first, second = helpers.start(spec), helpers.start(spec)
+    first.advance(256)
+    memory, copy = first.trainer.memory, second.trainer.memory
+    copy.load_state_dict(memory.state_dict())
+    numbers = np.arange(206, 256)
+    assert all(map(np.array_equal, memory.batch_at(numbers), copy.batch_at(numbers)))
