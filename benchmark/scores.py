@@ -16,6 +16,9 @@ from slm_lab.spec.reader import read_file
 TABLE = Path(__file__).with_name("scores.csv")
 RUNS = Path(__file__).parents[1] / "data/scores"
 SEED = 30_000
+OWN_SEEDS = {
+    "ppo_hopper": 40_000
+}  # a spec that was retuned after its score was seen needs seeds that have chosen nothing
 # By the end of a spec's name: the mean return to reach, and the number of seeds.
 TASKS = {
     "cartpole": (450, 5),
@@ -41,7 +44,8 @@ def scored_specs():
 
 def score(name, path, task, workers):
     target, seeds = OWN_TARGETS.get(name, TASKS[task][0]), TASKS[task][1]
-    sets = [f"meta.random_seed={SEED}", f"meta.max_session={seeds}", "meta.eval_episodes=30", "meta.eval_frequency=0"]
+    seed = OWN_SEEDS.get(name, SEED)
+    sets = [f"meta.random_seed={seed}", f"meta.max_session={seeds}", "meta.eval_episodes=30", "meta.eval_frequency=0"]
     started = (RUNS / name / "summary.json").exists()
     mode, out = (f"train@{RUNS / name}", None) if started else ("train", RUNS / name)
     sessions = slm_lab.run(path, name, mode, out, sets=sets, workers=workers).sessions_df
