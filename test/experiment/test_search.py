@@ -170,3 +170,10 @@ def test_sigterm_to_a_worker_alone_interrupts_the_search(capsys):
     status, _, err = call(capsys, "resume", "run", "--workers", 1)
     assert (status, [trial["status"] for trial in summary_of("run")["trials"]]) == (0, ["finished"] * 2)
     assert "so their copies in" in err
+
+
+def test_the_report_shows_the_unsearched_value_of_a_constant_schedule(in_process):
+    meta = {"max_trial": 1, "search_confirm": {"trials": 1, "sessions": 2}}
+    spec = search_spec({"agent.algorithm.entropy_coef_spec__uniform": [0.1, 0.2]}, meta, probe("Noise"), 30)
+    spec["test"]["agent"]["algorithm"]["entropy_coef_spec"] = 0.04321
+    assert ">0.04321<" in control.Experiment(spec, "run").launch().report_path.read_text()

@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections import Counter
+from typing import Any
 
 from slm_lab.lib.differences import by_path
 from slm_lab.report.page import Chart, render
@@ -31,7 +32,7 @@ def search_page(search: SearchRecord) -> str:
         "search.html",
         run=run,
         environment=base.get("env.name"),
-        unsearched={parameter.path: base.get(parameter.path, MISSING) for parameter in search.parameters},
+        unsearched={parameter.path: _value_in(base, parameter.path) for parameter in search.parameters},
         headline=search_outcome(run),
         key_figures=_key_figures(search),
         objective=_OBJECTIVES.get(run.objective or "", run.objective or "its objective"),
@@ -48,6 +49,13 @@ def search_page(search: SearchRecord) -> str:
         spec=json.dumps(search.written, indent=2, ensure_ascii=False),
         **(learning_of(search.best) if search.best else {"trial": None}),
     )
+
+
+def _value_in(spec: dict[str, Any], path: str) -> Any:
+    """A schedule that was written as a plain number is saved as a block."""
+    if spec.get(f"{path}.name") == "no_decay":
+        return spec.get(f"{path}.end_val") or spec.get(f"{path}.start_val")
+    return spec.get(path, MISSING)
 
 
 def _command(*arguments: str) -> str:
