@@ -18,16 +18,16 @@ def test_subprocesses_join_no_episodes_and_give_the_same_weights():
     digests, before = [], set(psutil.Process().children())
     for subprocesses in (0, 2):
         env = probe("Numbered") | {"num_envs": 3, "subprocesses": subprocesses}
-        spec = spec_of("PPO", env, time_horizon=8, training_epoch=1, meta={"eval_episodes": 1})
+        spec = spec_of("PPO", env, time_horizon=10, training_epoch=1, meta={"eval_episodes": 1})  # two long episodes
         with closing(start(spec)) as session:
             session.summary.random_return = 0  # spares the baseline's own processes
-            batches = batches_trained_on(session, 48)
+            batches = batches_trained_on(session, 60)
             digests.append(session.summarise().weights_digest)
         assert len(batches) == 2
         for batch in batches:
             assert (batch.next_obs - batch.obs).reshape(-1, 3).unique(dim=0).tolist() == [[0, 0, 1]]
             assert batch.terminated.any() and batch.truncated.any()
-        assert batches[-1].reward[-1].sum() == session.frame == 48  # each pays its count of real steps
+        assert batches[-1].reward[-1].sum() == session.frame == 60  # each pays its count of real steps
     assert digests[0] == digests[1]
     assert set(psutil.Process().children()) <= before
 

@@ -64,7 +64,7 @@ from slm_lab.lib.seeds import derive
 policy, returns = slm_lab.load_policy(sys.argv[1]), []
 for episode in list(range(10)) * 2:
     env, total, over = policy.make_env(), 0, False
-    obs, _ = env.reset(seed=derive(derive(int(sys.argv[2]), "evaluation"), episode))
+    obs, _ = env.reset(seed=derive(derive(int(sys.argv[2]), "evaluation"), episode) % 2**31)
     policy.reset()
     while not over:
         obs, reward, over, _, _ = env.step(policy(obs))
