@@ -1,5 +1,6 @@
 """The manual says what the product does."""
 
+import csv
 import json
 import re
 import runpy
@@ -55,3 +56,12 @@ def test_the_tutorial_runs_at_a_small_size(capsys):
             status, _, messages = call(capsys, *arguments)
             assert status == 0, messages
     assert (len(commands), Path("comparison.html").exists()) == (10, True)
+
+
+def test_the_page_of_scores_agrees_with_their_table():
+    page, root = (DOCS / "benchmarks.md").read_text(), HERE.parent
+    rows = list(csv.DictReader((root / "benchmark/scores.csv").read_text().splitlines()))
+    assert [row["spec"] for row in rows] == list(runpy.run_path(root / "benchmark/scores.py")["scored_specs"]())
+    for row in rows:
+        (shown,) = re.findall(rf"\| `{row['spec']}` \| {int(row['frames']):,} \| \**([-\d,.]+) ", page)
+        assert float(shown.replace(",", "")) == pytest.approx(float(row["mean"]), abs=0.5)
