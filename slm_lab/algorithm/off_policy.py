@@ -63,10 +63,9 @@ class ReplayLearner(Algorithm):
     def discount(self, batch: Batch[Tensor]) -> Tensor:
         return self.dials.gamma if self.keys.num_step_returns == 1 else self.dials.gamma**batch.steps
 
-    def add_target(self, net: Net, optimizer: Optimizer) -> Net:
+    def add_target(self, net: Net, optimizer: Optimizer) -> None:
         self.targets.append(target := Target(net, optimizer))
         self.target_nets.append(target.net)
-        return target.net
 
     def target_updates_due(self) -> int:
         """Multiples of the update period passed since the last round: at most one for each vector step."""

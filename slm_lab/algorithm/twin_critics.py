@@ -52,8 +52,9 @@ class TwinCritics(ReplayLearner):
         for name in ("q1", "q2"):
             self.add_net(name, setup.critic_net, self._make_critic_head, extra=0 if self.discrete else space.size)
         self.critics, self.critic_optimizers = self.nets[1:], self.optimizers[1:]
-        pairs = zip(self.critics, self.critic_optimizers, strict=True)
-        self.target_critics = [self.add_target(*pair) for pair in pairs] if self.net_keys >= TARGET_KEYS else []
+        if self.net_keys >= TARGET_KEYS:
+            for critic, optimizer in zip(self.critics, self.critic_optimizers, strict=True):
+                self.add_target(critic, optimizer)
         self.critic_step, self.actor_step = setup.compiler(self._critic_step), setup.compiler(self._actor_step)
 
     @classmethod
@@ -129,9 +130,8 @@ class TwinCritics(ReplayLearner):
         """Each critic's answer for the actions taken, and for the proposal at the next observations."""
         with training(*self.critics):
             now = [self.ask(critic, critic.read_replay(batch).now, batch.action) for critic in self.critics]
-        return now, [
-            self.ask(target, target.read_replay(batch).next, proposal.choice) for target in self.target_critics
-        ]
+        targets = self.target_nets[: len(self.critics)]
+        return now, [self.ask(target, target.read_replay(batch).next, proposal.choice) for target in targets]
 
     def critic_errors(self, values: Tensor, targets: Tensor) -> Tensor:
         return self.setup.critic_net.keys.loss_spec(values, targets)
