@@ -18,8 +18,8 @@ def age():
 
 def run_ours(work):
     from slm_lab.experiment.session import LiveSession, Seat
-    from slm_lab.lib.machine import keep_freed_memory
-    from slm_lab.lib.run_folder import RunFolder
+    from slm_lab.lib.process.machine import keep_freed_memory
+    from slm_lab.lib.runs.folder import RunFolder
     from slm_lab.spec.draft import load_draft
     from slm_lab.spec.plan import make_plan
     from slm_lab.spec.resolve import resolve

@@ -5,7 +5,7 @@ from slm_lab.algorithm.dqn import DQN, DQNKeys
 from slm_lab.algorithm.ppo import PPO, PPOKeys
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.keys import Keys
-from slm_lab.lib.schedule import Schedule
+from slm_lab.lib.keys.schedule import Schedule
 from slm_lab.memory.base import Layout, Memory, MemoryKeys, Needs, Request
 from slm_lab.memory.replay import Replay, ReplayKeys
 from slm_lab.net.heads import PolicyHead, QHead, ValueHead

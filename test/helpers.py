@@ -15,7 +15,7 @@ import torch
 from slm_lab.algorithm import ALGORITHMS
 from slm_lab.cli import main
 from slm_lab.experiment.session import LiveSession, Seat
-from slm_lab.lib.run_folder import RunFolder
+from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.spec.draft import load_draft
 from slm_lab.spec.plan import make_plan
 from slm_lab.spec.resolve import resolve

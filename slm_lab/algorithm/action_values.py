@@ -9,7 +9,7 @@ from torch import Generator, Tensor, nn
 from slm_lab.algorithm.base import Algorithm, Given, LearnerKeys, Setup
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import changed, is_on
-from slm_lab.lib.schedule import Schedule
+from slm_lab.lib.keys.schedule import Schedule
 from slm_lab.net.distributions import allowed, gumbel_like, uniform_like
 from slm_lab.net.heads import QHead
 from slm_lab.net.keys import Q_HEAD_KEYS

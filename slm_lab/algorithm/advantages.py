@@ -7,9 +7,9 @@ from pydantic import Field, NonNegativeFloat, model_validator
 from torch import Tensor, nn
 
 from slm_lab.lib.batch import Batch, weighted_mean
-from slm_lab.lib.dials import Dials
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Count, Fraction, Keys
+from slm_lab.lib.keys.dials import Dials
 from slm_lab.lib.math_util import gae, nstep_returns, vtrace
 
 Scaling = Literal["standardize", "percentile", "none"]

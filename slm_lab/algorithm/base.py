@@ -10,9 +10,9 @@ from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.meter import Meter
 from slm_lab.kernel import Compiler
-from slm_lab.lib.dials import Dials
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Fraction, Keys
+from slm_lab.lib.keys.dials import Dials
 from slm_lab.lib.spaces import Spaces
 from slm_lab.memory import Memory, Needs
 from slm_lab.net import Body

@@ -9,7 +9,7 @@ from slm_lab.algorithm.advantages import AdvantageScaler, Scaling
 from slm_lab.algorithm.base import Algorithm, Given, LearnerKeys, Setup
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.schedule import Schedule
+from slm_lab.lib.keys.schedule import Schedule
 from slm_lab.memory import Memory
 from slm_lab.net.distributions import Distribution
 from slm_lab.net.heads import PolicyHead

@@ -10,8 +10,8 @@ from slm_lab.algorithm.advantages import Estimates
 from slm_lab.algorithm.base import Given, Setup
 from slm_lab.algorithm.epochs import EpochActorCritic, EpochKeys
 from slm_lab.lib.batch import Batch, weighted_mean
+from slm_lab.lib.keys.schedule import Schedule
 from slm_lab.lib.math_util import symlog
-from slm_lab.lib.schedule import Schedule
 from slm_lab.net.layers import training
 from slm_lab.net.optimizer import descend
 

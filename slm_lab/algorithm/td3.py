@@ -9,7 +9,7 @@ from torch import Generator, Tensor, nn
 from slm_lab.algorithm.base import Given, Setup
 from slm_lab.algorithm.twin_critics import Proposal, TwinCriticKeys, TwinCritics
 from slm_lab.lib.batch import Batch, weighted_mean
-from slm_lab.lib.schedule import Schedule
+from slm_lab.lib.keys.schedule import Schedule
 from slm_lab.net.distributions import normal_like
 from slm_lab.net.heads import Output
 from slm_lab.net.layers import training

@@ -116,7 +116,7 @@ def export(
 @app.command()
 def report(folder: Folder) -> None:
     """Rebuild a run's report.html from its tables. It works during a run too."""
-    from slm_lab.lib.run_folder import find_run
+    from slm_lab.lib.runs.folder import find_run
     from slm_lab.report.result import Result
 
     print(shown(Result(find_run(folder).path).write_report()))

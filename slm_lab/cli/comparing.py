@@ -6,7 +6,7 @@ from pathlib import Path
 
 from slm_lab.cli.listing import as_table
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.run_folder import RunFolder, find_run
+from slm_lab.lib.runs.folder import RunFolder, find_run
 from slm_lab.report.comparison.page import comparison_page
 from slm_lab.report.comparison.statistics import Comparison, Row
 from slm_lab.report.page import write_output

@@ -5,7 +5,7 @@ import json
 import re
 import sys
 
-from slm_lab.lib.machine import in_units
+from slm_lab.lib.process.machine import in_units
 from slm_lab.lib.spaces import ActionSpace, Leaf, ObsSpace
 from slm_lab.spec.draft import Draft, blame
 from slm_lab.spec.model import Spec

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from slm_lab.cli.common import shown
 from slm_lab.experiment.trained import export, play
-from slm_lab.lib.run_folder import RunFolder, find_run
+from slm_lab.lib.runs.folder import RunFolder, find_run
 
 _EPISODES_TO_WATCH = 3
 

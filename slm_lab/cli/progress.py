@@ -11,8 +11,8 @@ from rich import progress as bars
 from rich.console import Console
 
 from slm_lab.experiment.observer import Key, Observer, SearchProgress, notices_to
-from slm_lab.lib.run_folder import RunFolder
-from slm_lab.lib.summary import SessionSummary, Summary
+from slm_lab.lib.runs.folder import RunFolder
+from slm_lab.lib.runs.summary import SessionSummary, Summary
 
 if TYPE_CHECKING:
     from slm_lab.experiment.session import Progress

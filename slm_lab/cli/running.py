@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from slm_lab.cli.common import EPISODES, quick_imports, shown
 from slm_lab.cli.progress import terminal_observer
 from slm_lab.lib.errors import InputError, match_name
-from slm_lab.lib.run_folder import find_run, safe_name
+from slm_lab.lib.runs.folder import find_run, safe_name
 from slm_lab.spec.draft import Draft, load_draft
 from slm_lab.spec.jobs import expand, read_job
 

@@ -18,8 +18,8 @@ from slm_lab.env.describe import describe_actions, describe_observations
 from slm_lab.env.keys import EnvKeys, arguments_of, as_declared
 from slm_lab.env.registry import look_up, needs_extra
 from slm_lab.lib.errors import SpecError, match_name, suggest
+from slm_lab.lib.process.user_code import describe, load_module, load_object, names_a_file
 from slm_lab.lib.spaces import Spaces
-from slm_lab.lib.user_code import describe, load_module, load_object, names_a_file
 
 logger = logging.getLogger(__name__)
 

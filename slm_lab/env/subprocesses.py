@@ -13,11 +13,11 @@ import numpy as np
 from slm_lab.env.group import Episode, Slots
 from slm_lab.env.serial import SerialGroup
 from slm_lab.env.source import EnvSource
-from slm_lab.lib.child import Child, ChildDied
 from slm_lab.lib.errors import RunError
-from slm_lab.lib.shared_memory import map_parts, open_shared
+from slm_lab.lib.process.child import Child, ChildDied
+from slm_lab.lib.process.shared_memory import map_parts, open_shared
+from slm_lab.lib.process.user_code import describe
 from slm_lab.lib.spaces import Spaces
-from slm_lab.lib.user_code import describe
 
 
 class SubprocessGroup:

@@ -15,9 +15,9 @@ from slm_lab.experiment.resume import check_resumable, code_notices, record_leng
 from slm_lab.experiment.run import Run, combined
 from slm_lab.experiment.workers.pool import Executor, InProcess, Pool
 from slm_lab.lib.errors import InputError, RunError, match_name, suggest
-from slm_lab.lib.files import write_json
-from slm_lab.lib.run_folder import RunFolder, find_run
-from slm_lab.lib.summary import TrialSummary
+from slm_lab.lib.runs.files import write_json
+from slm_lab.lib.runs.folder import RunFolder, find_run
+from slm_lab.lib.runs.summary import TrialSummary
 from slm_lab.report.result import Result
 from slm_lab.spec.draft import Draft, SpecSource, blame, load_draft
 from slm_lab.spec.model import Spec

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from slm_lab.experiment.session import Progress
-    from slm_lab.lib.run_folder import RunFolder
-    from slm_lab.lib.summary import SessionSummary, Summary, TrialSummary
+    from slm_lab.lib.runs.folder import RunFolder
+    from slm_lab.lib.runs.summary import SessionSummary, Summary, TrialSummary
 
 logger = logging.getLogger("slm_lab")
 Key = tuple[int, int]  # trial and session

@@ -9,10 +9,10 @@ from datetime import datetime
 from importlib import metadata
 from pathlib import Path
 
-from slm_lab.lib.files import write_json, write_text
-from slm_lab.lib.run_folder import RunFolder, read_json
+from slm_lab.lib.runs.files import write_json, write_text
+from slm_lab.lib.runs.folder import RunFolder, read_json
+from slm_lab.lib.runs.summary import Summary
 from slm_lab.lib.spaces import Spaces
-from slm_lab.lib.summary import Summary
 from slm_lab.spec.model import Spec
 from slm_lab.spec.resolve import restore
 

@@ -7,11 +7,11 @@ from typing import Any
 from slm_lab.experiment.record import load_trial_spec, save_trial_spec
 from slm_lab.experiment.session import Seat, checkpoints_of
 from slm_lab.kernel import BuildError, find_compiler
-from slm_lab.lib.differences import differences
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.files import write_json
-from slm_lab.lib.run_folder import RunFolder
-from slm_lab.lib.summary import Summary, TrialSummary
+from slm_lab.lib.keys.differences import differences
+from slm_lab.lib.runs.files import write_json
+from slm_lab.lib.runs.folder import RunFolder
+from slm_lab.lib.runs.summary import Summary, TrialSummary
 from slm_lab.spec.draft import Draft, load_draft
 from slm_lab.spec.model import Spec
 from slm_lab.spec.resolve import resolve, restore

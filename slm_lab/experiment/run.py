@@ -10,9 +10,9 @@ from slm_lab.experiment.record import save_trial_spec
 from slm_lab.experiment.session import Seat
 from slm_lab.experiment.workers.pool import Executor
 from slm_lab.experiment.workers.worker import Task
-from slm_lab.lib.run_folder import RunFolder
+from slm_lab.lib.runs.folder import RunFolder
+from slm_lab.lib.runs.summary import SessionSummary, Status, Summary, TrialSummary
 from slm_lab.lib.seeds import derive
-from slm_lab.lib.summary import SessionSummary, Status, Summary, TrialSummary
 from slm_lab.spec.model import Spec
 from slm_lab.spec.resolve import PackedSpec
 

@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from slm_lab.lib.batch import Batch
-from slm_lab.lib.schedule import Schedule
+from slm_lab.lib.keys.schedule import Schedule
 from slm_lab.memory.base import Layout, Needs
 from slm_lab.memory.replay import Replay, ReplayKeys
 from slm_lab.memory.ring import ring_size

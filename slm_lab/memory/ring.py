@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from slm_lab.lib.batch import Batch, blank_batch
-from slm_lab.lib.ring_rows import RingRows
+from slm_lab.lib.runs.ring_rows import RingRows
 from slm_lab.memory.base import Needs
 
 _COPIED = ("mask", "state", "action", "log_prob", "reward", "terminated", "truncated")

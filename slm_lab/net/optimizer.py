@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from slm_lab.lib.dials import Dials
+from slm_lab.lib.keys.dials import Dials
 from slm_lab.net.keys import NetKeys
 from slm_lab.net.rules import RULES, state_rows
 

@@ -7,9 +7,9 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_serializer, model_validator
 from torch import Tensor
 
-from slm_lab.lib.dials import Dials
 from slm_lab.lib.errors import SpecError, match_name
 from slm_lab.lib.keys import Count, Fraction, Keys
+from slm_lab.lib.keys.dials import Dials
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
 RuleName = Literal["Adam", "AdamW", "RAdam", "NAdam", "Adamax", "RMSprop", "SGD", "Adagrad", "Adadelta"]

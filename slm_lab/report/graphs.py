@@ -1,6 +1,6 @@
 """The main graphs as image files, under SLM Lab's names."""
 
-from slm_lab.lib.files import replacing
+from slm_lab.lib.runs.files import replacing
 from slm_lab.report import browser
 from slm_lab.report.curves import Curve, column_curve, training_curve
 from slm_lab.report.figures import INK, Figure, curves_figure, label

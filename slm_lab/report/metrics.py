@@ -11,8 +11,8 @@ from typing import Any, TypedDict
 import numpy as np
 import pandas as pd
 
-from slm_lab.lib.files import write_json
-from slm_lab.lib.run_folder import Mode
+from slm_lab.lib.runs.files import write_json
+from slm_lab.lib.runs.folder import Mode
 from slm_lab.report.records import TrialRecord
 
 _MODES: tuple[Mode, ...] = ("train", "eval")

@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Callable
 
-from slm_lab.lib.files import write_json, write_text
-from slm_lab.lib.run_folder import RunFolder
-from slm_lab.lib.summary import Summary, TrialSummary
+from slm_lab.lib.runs.files import write_json, write_text
+from slm_lab.lib.runs.folder import RunFolder
+from slm_lab.lib.runs.summary import Summary, TrialSummary
 from slm_lab.report.graphs import write_graphs
 from slm_lab.report.metrics import write_metrics
 from slm_lab.report.page import write_output

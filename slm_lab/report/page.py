@@ -9,7 +9,7 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.files import write_text
+from slm_lab.lib.runs.files import write_text
 from slm_lab.report import words
 from slm_lab.report.curves import AXES, Axis
 from slm_lab.report.figures import Figure

@@ -11,8 +11,8 @@ from typing import Any
 import pandas as pd
 
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.run_folder import Mode, RunFolder, read_json
-from slm_lab.lib.summary import SessionSummary, TrialSummary
+from slm_lab.lib.runs.folder import Mode, RunFolder, read_json
+from slm_lab.lib.runs.summary import SessionSummary, TrialSummary
 
 _ROW_COLUMNS = ("total_reward", "total_reward_ma", "frame", "wall_t", "opt_step")
 _EPISODE_COLUMNS = ("frame", "episodes", "total_reward", "length")

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from slm_lab.lib.errors import InputError, suggest
-from slm_lab.lib.run_folder import Mode, RunFolder
-from slm_lab.lib.summary import SessionSummary, TrialSummary
+from slm_lab.lib.runs.folder import Mode, RunFolder
+from slm_lab.lib.runs.summary import SessionSummary, TrialSummary
 from slm_lab.report.curves import AXES, Axis
 from slm_lab.report.metrics import session_metrics, trial_metrics
 from slm_lab.report.records import SessionRecord, TrialRecord

@@ -13,8 +13,8 @@ from slm_lab.algorithm.base import Given, NetChoice
 from slm_lab.env import EnvKeys
 from slm_lab.lib.errors import SpecError, match_name, suggest
 from slm_lab.lib.keys import Keys
+from slm_lab.lib.process.user_code import load_object, names_a_file
 from slm_lab.lib.spaces import Spaces
-from slm_lab.lib.user_code import load_object, names_a_file
 from slm_lab.memory import MEMORIES, Memory
 from slm_lab.net import NETS, Body
 from slm_lab.net.keys import OPTIONAL_KEYS

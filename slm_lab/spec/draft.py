@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from slm_lab.lib.errors import InputError, SpecError, match_name, suggest
-from slm_lab.lib.run_folder import RunFolder
+from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.spec.json_text import read_json
 from slm_lab.spec.reader import read_file
 from slm_lab.spec.syntax import MAX_DEPTH, VARIABLE

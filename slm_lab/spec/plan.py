@@ -10,8 +10,8 @@ from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.base import Round
 from slm_lab.kernel import BuildError, find_compiler
 from slm_lab.lib.errors import InputError, SpecError
-from slm_lab.lib.machine import available_cpus, in_units, total_memory
-from slm_lab.lib.user_code import describe
+from slm_lab.lib.process.machine import available_cpus, in_units, total_memory
+from slm_lab.lib.process.user_code import describe
 from slm_lab.memory.base import Layout
 from slm_lab.spec.model import Spec
 

@@ -6,7 +6,7 @@ from statistics import NormalDist
 from typing import Any
 
 from slm_lab.lib.errors import SpecError, match_name, suggest
-from slm_lab.lib.search_block import entries
+from slm_lab.lib.keys.search_block import entries
 
 # What each space takes. `randint` leaves its high out, and `qrandint` includes it.
 SPACES = {

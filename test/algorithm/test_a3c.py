@@ -6,7 +6,7 @@ from helpers import batches_trained_on, probe, spec_of, start
 
 from slm_lab.experiment.session.sharing import train_together
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.shared_memory import open_shared
+from slm_lab.lib.process.shared_memory import open_shared
 
 LN2 = 0.6931472
 

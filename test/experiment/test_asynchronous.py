@@ -14,7 +14,7 @@ from helpers import cli, probe, score, spec_of, start, summary_of, write_spec
 
 from slm_lab.experiment.control import Session
 from slm_lab.lib.errors import RunError
-from slm_lab.lib.shared_memory import open_shared
+from slm_lab.lib.process.shared_memory import open_shared
 
 ROLES = {"IMPALA": "actor", "A3C": "worker"}
 ROUNDS = {"IMPALA": {"training_frequency": 8}, "A3C": {"num_step_returns": 8}}

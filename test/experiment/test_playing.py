@@ -12,7 +12,7 @@ from helpers import RECURRENT, call, spec_of, summary_of
 
 import slm_lab
 from slm_lab.experiment.control import Session
-from slm_lab.lib.run_folder import RunFolder
+from slm_lab.lib.runs.folder import RunFolder
 
 SHORT = {"meta": {"eval_episodes": 2, "eval_max_t": 30, "eval_frequency": 100}, "frames": 200}
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from slm_lab.lib.errors import SpecError
+from slm_lab.lib.keys.schedule import Schedule
 from slm_lab.lib.math_util import linear_decay, no_decay, periodic_decay, rate_decay
-from slm_lab.lib.schedule import Schedule
 
 each_decay = pytest.mark.parametrize("decay", [linear_decay, rate_decay, periodic_decay])
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from slm_lab.lib.files import write_json
-from slm_lab.lib.run_folder import RunFolder
+from slm_lab.lib.runs.files import write_json
+from slm_lab.lib.runs.folder import RunFolder
+from slm_lab.lib.runs.summary import Candidate, SessionSummary, Summary, TrialSummary, Verdict
 from slm_lab.lib.stats import mean_interval
-from slm_lab.lib.summary import Candidate, SessionSummary, Summary, TrialSummary, Verdict
 from slm_lab.report.result import Result
 
 RANDOM = 20.0

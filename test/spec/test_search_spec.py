@@ -4,7 +4,7 @@ from helpers import call, spec_of, write_spec
 
 from slm_lab.experiment.search.sampler import Sampler
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.summary import TrialSummary
+from slm_lab.lib.runs.summary import TrialSummary
 from slm_lab.spec.draft import load_draft
 from slm_lab.spec.search import read_search
 from slm_lab.spec.search_space import read_dimensions

@@ -18,9 +18,9 @@ from slm_lab.experiment.search.sampler import Sampler
 from slm_lab.experiment.search.verdict import judge
 from slm_lab.experiment.workers.worker import Task
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.files import write_json
+from slm_lab.lib.runs.files import write_json
+from slm_lab.lib.runs.summary import TrialSummary
 from slm_lab.lib.seeds import derive
-from slm_lab.lib.summary import TrialSummary
 from slm_lab.spec.model import Spec
 from slm_lab.spec.plan import make_plan
 from slm_lab.spec.search import Search

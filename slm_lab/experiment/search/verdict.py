@@ -3,8 +3,8 @@
 import math
 from statistics import fmean, variance
 
+from slm_lab.lib.runs.summary import Candidate, Verdict
 from slm_lab.lib.stats import mean_interval, t_critical
-from slm_lab.lib.summary import Candidate, Verdict
 
 
 def judge(scores: dict[int | None, list[float]]) -> Verdict:

@@ -13,8 +13,8 @@ from slm_lab.experiment.session.rewards import RewardShaper
 from slm_lab.experiment.session.sharing import copy_all, share
 from slm_lab.experiment.session.trainer import Learner, Trainer, make_collector
 from slm_lab.lib.batch import Batch
+from slm_lab.lib.process.shared_memory import open_shared
 from slm_lab.lib.seeds import derive
-from slm_lab.lib.shared_memory import open_shared
 from slm_lab.memory.base import Request
 from slm_lab.spec.model import Spec
 

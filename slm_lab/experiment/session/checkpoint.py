@@ -18,12 +18,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from slm_lab.lib.differences import differences
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.files import replacing
-from slm_lab.lib.ring_rows import RingRows, stretches
-from slm_lab.lib.run_folder import RunFolder
-from slm_lab.lib.summary import FORMAT
+from slm_lab.lib.keys.differences import differences
+from slm_lab.lib.runs.files import replacing
+from slm_lab.lib.runs.folder import RunFolder
+from slm_lab.lib.runs.ring_rows import RingRows, stretches
+from slm_lab.lib.runs.summary import FORMAT
 
 logger = logging.getLogger(__name__)
 Segment = dict[str, Any]  # file, start, end and crc

@@ -13,10 +13,10 @@ import torch
 
 from slm_lab.algorithm import Algorithm
 from slm_lab.kernel import Compiler
-from slm_lab.lib.child import Child, ChildDied
 from slm_lab.lib.errors import RunError
+from slm_lab.lib.process.child import Child, ChildDied
+from slm_lab.lib.process.user_code import describe
 from slm_lab.lib.seeds import GlobalStreams, derive
-from slm_lab.lib.user_code import describe
 from slm_lab.spec.model import Spec
 from slm_lab.spec.resolve import PackedSpec
 

@@ -11,9 +11,9 @@ from slm_lab.experiment.session.collector import Finished
 from slm_lab.experiment.session.crew import Crew
 from slm_lab.experiment.session.sharing import train_together
 from slm_lab.experiment.session.trainer import Driver, Trainer
-from slm_lab.lib.child import Child
+from slm_lab.lib.process.child import Child
+from slm_lab.lib.process.shared_memory import open_shared
 from slm_lab.lib.seeds import derive
-from slm_lab.lib.shared_memory import open_shared
 from slm_lab.spec.model import Spec
 
 _GRANT_STEPS = 256

@@ -20,9 +20,9 @@ from slm_lab.experiment.session.tensorboard import EventFile
 from slm_lab.experiment.session.trainer import Driver, Trainer
 from slm_lab.experiment.session.weights import copy_of, digest, save_weights
 from slm_lab.kernel import Compiler
-from slm_lab.lib.run_folder import RunFolder
+from slm_lab.lib.runs.folder import RunFolder
+from slm_lab.lib.runs.summary import SessionSummary
 from slm_lab.lib.seeds import GlobalStreams, read_globals
-from slm_lab.lib.summary import SessionSummary
 from slm_lab.spec.model import Spec
 
 logger = logging.getLogger(__name__)

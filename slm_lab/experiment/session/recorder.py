@@ -13,7 +13,7 @@ from typing import Any
 from slm_lab.env.group import Episode
 from slm_lab.experiment.session.collector import Finished
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.run_folder import RunFolder
+from slm_lab.lib.runs.folder import RunFolder
 
 # SLM Lab's columns, which every table has whatever the algorithm.
 COLUMNS = (

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from slm_lab.algorithm import Algorithm
-from slm_lab.lib.shared_memory import map_parts
+from slm_lab.lib.process.shared_memory import map_parts
 from slm_lab.net.target import Target
 
 Mode = Literal["shared", "synced"]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from slm_lab.algorithm import Algorithm
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.files import replacing
+from slm_lab.lib.runs.files import replacing
 
 
 def copy_of(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:

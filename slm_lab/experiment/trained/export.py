@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from slm_lab.algorithm import Algorithm
 from slm_lab.experiment.trained.play import Saved
 from slm_lab.lib.errors import InputError, RunError
-from slm_lab.lib.files import replacing
+from slm_lab.lib.process.user_code import describe
+from slm_lab.lib.runs.files import replacing
 from slm_lab.lib.spaces import Leaf
-from slm_lab.lib.user_code import describe
 
 METADATA = "slm_lab.json"
 

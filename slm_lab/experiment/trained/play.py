@@ -15,9 +15,9 @@ from slm_lab.algorithm import Algorithm
 from slm_lab.experiment.session.evaluation import Evaluator
 from slm_lab.experiment.trained.policy import Policy, choose_session, load_algorithm
 from slm_lab.lib.errors import InputError, RunError
-from slm_lab.lib.run_folder import RunFolder
+from slm_lab.lib.process.user_code import describe
+from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.stats import mean_interval
-from slm_lab.lib.user_code import describe
 from slm_lab.spec.model import Spec
 
 

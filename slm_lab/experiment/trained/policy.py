@@ -14,8 +14,8 @@ from slm_lab.experiment.record import load_trial_spec
 from slm_lab.experiment.session import Seat, checkpoints_of
 from slm_lab.experiment.session.weights import load_weights
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.run_folder import RunFolder
-from slm_lab.lib.summary import SessionSummary
+from slm_lab.lib.runs.folder import RunFolder
+from slm_lab.lib.runs.summary import SessionSummary
 from slm_lab.spec.model import Spec
 
 

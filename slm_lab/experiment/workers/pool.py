@@ -11,9 +11,9 @@ from typing import Any, Protocol
 from slm_lab.experiment.observer import Key, Observer
 from slm_lab.experiment.session import Interrupted, Progress
 from slm_lab.experiment.workers.worker import Host, Task, serve
-from slm_lab.lib.child import Child, ChildDied
-from slm_lab.lib.shared_memory import open_shared
-from slm_lab.lib.summary import SessionSummary
+from slm_lab.lib.process.child import Child, ChildDied
+from slm_lab.lib.process.shared_memory import open_shared
+from slm_lab.lib.runs.summary import SessionSummary
 
 Outcome = tuple[Task, SessionSummary]
 

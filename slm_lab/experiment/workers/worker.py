@@ -12,10 +12,10 @@ from slm_lab.experiment.observer import Key, notices_to
 from slm_lab.experiment.session import Interrupted, LiveSession, Progress, Seat
 from slm_lab.kernel import BuildError, TraceError
 from slm_lab.lib.errors import InputError, RunError
-from slm_lab.lib.machine import keep_freed_memory
-from slm_lab.lib.run_folder import RunFolder
-from slm_lab.lib.summary import SessionSummary
-from slm_lab.lib.user_code import describe
+from slm_lab.lib.process.machine import keep_freed_memory
+from slm_lab.lib.process.user_code import describe
+from slm_lab.lib.runs.folder import RunFolder
+from slm_lab.lib.runs.summary import SessionSummary
 from slm_lab.spec.resolve import PackedSpec
 
 

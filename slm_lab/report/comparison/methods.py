@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from slm_lab.lib.differences import by_path
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.run_folder import RunFolder
+from slm_lab.lib.keys.differences import by_path
+from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.report.curves import Curve, column_curve, mean_curve, training_curve
 from slm_lab.report.records import SessionRecord, TrialRecord
 from slm_lab.report.search.words import name_of

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from slm_lab.lib.differences import by_path
+from slm_lab.lib.keys.differences import by_path
 from slm_lab.lib.stats import performance_profile
 from slm_lab.report.comparison.methods import differing
 from slm_lab.report.comparison.statistics import Comparison

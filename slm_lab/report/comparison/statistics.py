@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from slm_lab.lib import stats
-from slm_lab.lib.run_folder import RunFolder
+from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.report.comparison.methods import Group, read_groups
 from slm_lab.report.words import counted, either, number
 

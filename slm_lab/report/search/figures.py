@@ -6,8 +6,8 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
+from slm_lab.lib.runs.summary import TrialSummary
 from slm_lab.lib.stats import Interval
-from slm_lab.lib.summary import TrialSummary
 from slm_lab.report.curves import Curve, column_curve, mean_curve
 from slm_lab.report.figures import (
     COLOURS,

@@ -5,7 +5,7 @@ import shlex
 from collections import Counter
 from typing import Any
 
-from slm_lab.lib.differences import by_path
+from slm_lab.lib.keys.differences import by_path
 from slm_lab.report.page import Chart, render
 from slm_lab.report.search import figures
 from slm_lab.report.search.importance import trials_needed

@@ -1,6 +1,6 @@
 """The result of a search, in sentences."""
 
-from slm_lab.lib.summary import Candidate, Summary
+from slm_lab.lib.runs.summary import Candidate, Summary
 from slm_lab.report.words import either
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from functools import partial
 from typing import Any, NamedTuple
 
-from slm_lab.lib.summary import Summary
+from slm_lab.lib.runs.summary import Summary
 from slm_lab.report.figures import COLOURS, colour
 from slm_lab.report.metrics import trial_metrics
 from slm_lab.report.page import Chart, render

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.machine import available_cpus
+from slm_lab.lib.process.machine import available_cpus
 
 REAL_HOME = "SLM_LAB_REAL_HOME"
 

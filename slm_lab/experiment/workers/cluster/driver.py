@@ -19,8 +19,8 @@ from slm_lab.experiment.workers.cluster.node import Node, Shipment, read_files, 
 from slm_lab.experiment.workers.pool import groups_of
 from slm_lab.experiment.workers.worker import Task
 from slm_lab.lib.errors import InputError, RunError
-from slm_lab.lib.summary import SessionSummary
-from slm_lab.lib.user_code import describe
+from slm_lab.lib.process.user_code import describe
+from slm_lab.lib.runs.summary import SessionSummary
 
 _PATIENCE = 60.0  # seconds without any worker, on a cluster that is busy or has lost its nodes
 _MOST_LOSSES = 3  # of one session's worker

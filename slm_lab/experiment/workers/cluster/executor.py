@@ -12,8 +12,8 @@ from slm_lab.experiment.workers.cluster.connect import Request
 from slm_lab.experiment.workers.cluster.driver import drive
 from slm_lab.experiment.workers.pool import Outcome
 from slm_lab.experiment.workers.worker import Task
-from slm_lab.lib.child import Child, ChildDied
 from slm_lab.lib.errors import InputError, RunError
+from slm_lab.lib.process.child import Child, ChildDied
 from slm_lab.spec.model import Spec
 
 

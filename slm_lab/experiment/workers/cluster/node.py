@@ -15,9 +15,9 @@ from slm_lab.experiment.session import Progress
 from slm_lab.experiment.workers.cluster.connect import REAL_HOME
 from slm_lab.experiment.workers.pool import Pool
 from slm_lab.experiment.workers.worker import Task
-from slm_lab.lib.files import replacing
-from slm_lab.lib.run_folder import RunFolder
-from slm_lab.lib.summary import SessionSummary
+from slm_lab.lib.runs.files import replacing
+from slm_lab.lib.runs.folder import RunFolder
+from slm_lab.lib.runs.summary import SessionSummary
 
 Files = dict[str, bytes]  # by path within the run folder
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from slm_lab.lib.errors import SpecError, suggest
 
-_LIBRARIES = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]), "<")
+_LIBRARIES = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[2]), "<")
 _loaded: dict[Path, set[str]] = {}  # the part of sys.modules that came from each of the user's folders
 
 

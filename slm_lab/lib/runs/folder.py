@@ -18,8 +18,8 @@ from typing import Any, Literal, Self
 from pydantic import ValidationError
 
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.files import write_text
-from slm_lab.lib.summary import FORMAT, Summary
+from slm_lab.lib.runs.files import write_text
+from slm_lab.lib.runs.summary import FORMAT, Summary
 
 DATA = Path("data")
 _PARTS = ("info", "model", "graph", "log")

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from slm_lab.lib.keys import Keys
-from slm_lab.lib.schedule import Schedule
+from slm_lab.lib.keys.schedule import Schedule
 
 
 class Dials:
