@@ -17,7 +17,7 @@ def age():
 
 
 def run_ours(work):
-    from slm_lab.experiment.session import LiveSession, Seat
+    from slm_lab.experiment.session import LiveSession, SessionConfig
     from slm_lab.lib.process.machine import keep_freed_memory
     from slm_lab.lib.runs.folder import RunFolder
     from slm_lab.spec.draft import load_draft
@@ -28,7 +28,7 @@ def run_ours(work):
     env = {"name": work.env, "num_envs": work.num_envs, "max_frame": 1_000_000} | work.env_keys
     spec = resolve(load_draft({"speed": {"agent": work.agent, "env": env, "meta": {"eval_frequency": 0}}}))
     with tempfile.TemporaryDirectory() as out:
-        session = LiveSession(spec, RunFolder.create("speed", out), Seat(0, 0, 1, make_plan(spec).compiled))
+        session = LiveSession(spec, RunFolder.create("speed", out), SessionConfig(0, 0, 1, make_plan(spec).compiled))
         session.advance(1)
         first_frame = age()
         session.advance(work.warm_up)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic.json_schema import models_json_schema
 
-from slm_lab.algorithm import ALGORITHMS, ALIASES
+from slm_lab.algorithm import ALGORITHMS, ALIASES, keys_of
 from slm_lab.env import EnvKeys
 from slm_lab.lib.keys import Keys, alternatives
 from slm_lab.memory import MEMORIES
@@ -16,7 +16,7 @@ from slm_lab.spec.meta import MetaKeys
 
 HERE = Path(__file__).parent
 BLOCKS = {
-    "agent.algorithm": {name: cls.Keys for name, cls in ALGORITHMS.items()},
+    "agent.algorithm": {name: keys_of(name) for name in ALGORITHMS},
     "agent.memory": {name: cls.Keys for name, cls in MEMORIES.items()} | {"those of SIL and PPOSIL": Imitation.Keys},
     "agent.net": {name: cls.Keys for name, cls in NETS.items()},
     "env": {"env": EnvKeys},
@@ -105,7 +105,7 @@ def schema():
         ]
         return {"type": "object", "properties": {key: {"type": "string", "examples": list(table)}}, "allOf": cases}
 
-    algorithms = BLOCKS["agent.algorithm"] | {alias: ALGORITHMS[name].Keys for alias, name in ALIASES.items()}
+    algorithms = BLOCKS["agent.algorithm"] | {alias: keys_of(name) for alias, name in ALIASES.items()}
     net = chosen_by("type", BLOCKS["agent.net"]) | {"if": {"not": {"required": ["type"]}}}
     net["then"] = references[NETS["MLPNet"].Keys, "validation"]
     memory = chosen_by("name", {name: cls.Keys for name, cls in MEMORIES.items()})

@@ -1,11 +1,14 @@
 """What your own algorithms, memories and nets are built from. docs/extending.md has an example of each."""
 
-from slm_lab.algorithm.base import Algorithm, AlgorithmKeys, LearnerKeys
-from slm_lab.algorithm.dqn import DQN, DQNKeys
-from slm_lab.algorithm.ppo import PPO, PPOKeys
-from slm_lab.lib.batch import Batch, weighted_mean
+from slm_lab.algorithm.base import Algorithm
+from slm_lab.algorithm.keys import AlgorithmKeys, LearnerKeys
+from slm_lab.algorithm.parts.minibatches import Minibatches
+from slm_lab.algorithm.policy_gradient.ppo import PPO, PPOKeys
+from slm_lab.algorithm.value.dqn import DQN, DQNKeys
+from slm_lab.lib.batch import Batch, Column, weighted_mean
 from slm_lab.lib.keys import Keys
 from slm_lab.lib.keys.schedule import Schedule
+from slm_lab.lib.transform import Transform
 from slm_lab.memory.base import Layout, Memory, MemoryKeys, Needs, Request
 from slm_lab.memory.replay import Replay, ReplayKeys
 from slm_lab.net.heads import PolicyHead, QHead, ValueHead
@@ -19,12 +22,14 @@ __all__ = [
     "Algorithm",
     "AlgorithmKeys",
     "Batch",
+    "Column",
     "DQNKeys",
     "Keys",
     "Layout",
     "LearnerKeys",
     "Memory",
     "MemoryKeys",
+    "Minibatches",
     "Needs",
     "NetKeys",
     "PPOKeys",
@@ -34,6 +39,7 @@ __all__ = [
     "ReplayKeys",
     "Request",
     "Schedule",
+    "Transform",
     "ValueHead",
     "descend",
     "training",

@@ -14,7 +14,7 @@ import torch
 
 from slm_lab.algorithm import ALGORITHMS
 from slm_lab.cli import main
-from slm_lab.experiment.session import LiveSession, Seat
+from slm_lab.experiment.session import LiveSession, SessionConfig
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.spec.draft import load_draft
 from slm_lab.spec.plan import make_plan
@@ -50,7 +50,7 @@ def checked(spec, sets=()):
 def start(spec, seed=1):
     resolved = checked(spec)
     folder = RunFolder.create(resolved.name, tempfile.mkdtemp(dir="."))
-    return LiveSession(resolved, folder, Seat(0, 0, seed, make_plan(resolved).compiled))
+    return LiveSession(resolved, folder, SessionConfig(0, 0, seed, make_plan(resolved).compiled))
 
 
 def train(spec, seed=1):

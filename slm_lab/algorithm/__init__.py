@@ -1,47 +1,59 @@
 """Algorithms: they get tensors, change their own weights and record metrics. None holds an environment or a path."""
 
-from slm_lab.algorithm.a3c import A3C
-from slm_lab.algorithm.actor_critic import ActorCritic
-from slm_lab.algorithm.base import Algorithm, AlgorithmKeys, Setup
-from slm_lab.algorithm.distributional import IQN, CategoricalDoubleDQN, CategoricalDQN, Rainbow
-from slm_lab.algorithm.dqn import DQN, DoubleDQN, VanillaDQN
-from slm_lab.algorithm.gap_increasing import AL, DPP, PAL, DoublePAL
-from slm_lab.algorithm.impala import IMPALA
-from slm_lab.algorithm.ppo import PPO
+import sys
+
+from slm_lab.algorithm.base import Algorithm, Setup
+from slm_lab.algorithm.keys import AlgorithmKeys
+from slm_lab.algorithm.parts import advantages
+from slm_lab.algorithm.policy_gradient import a3c, actor_critic, impala, ppo, reinforce, sil, trpo
 from slm_lab.algorithm.random import Random
-from slm_lab.algorithm.reinforce import Reinforce
-from slm_lab.algorithm.sac import CrossQ, SoftActorCritic
-from slm_lab.algorithm.sarsa import SARSA
-from slm_lab.algorithm.sil import PPOSIL, SIL
-from slm_lab.algorithm.td3 import TD3
-from slm_lab.algorithm.trpo import TRPO
+from slm_lab.algorithm.twin_critic import crossq, sac, td3
+from slm_lab.algorithm.value import categorical, dqn, gap_increasing, iqn, sarsa
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
     "Random": Random,
-    "Reinforce": Reinforce,
-    "ActorCritic": ActorCritic,
-    "A3C": A3C,
-    "PPO": PPO,
-    "TRPO": TRPO,
-    "IMPALA": IMPALA,
-    "SIL": SIL,
-    "PPOSIL": PPOSIL,
-    "SARSA": SARSA,
-    "VanillaDQN": VanillaDQN,
-    "DQN": DQN,
-    "DoubleDQN": DoubleDQN,
-    "AL": AL,
-    "PAL": PAL,
-    "DoublePAL": DoublePAL,
-    "DPP": DPP,
-    "CategoricalDQN": CategoricalDQN,
-    "CategoricalDoubleDQN": CategoricalDoubleDQN,
-    "IQN": IQN,
-    "Rainbow": Rainbow,
-    "SoftActorCritic": SoftActorCritic,
-    "TD3": TD3,
-    "CrossQ": CrossQ,
+    "Reinforce": reinforce.Reinforce,
+    "ActorCritic": actor_critic.ActorCritic,
+    "A3C": a3c.A3C,
+    "PPO": ppo.PPO,
+    "TRPO": trpo.TRPO,
+    "IMPALA": impala.IMPALA,
+    "SIL": actor_critic.ActorCritic,
+    "PPOSIL": ppo.PPO,
+    "SARSA": sarsa.SARSA,
+    "VanillaDQN": dqn.VanillaDQN,
+    "DQN": dqn.DQN,
+    "DoubleDQN": dqn.DQN,
+    "AL": gap_increasing.AL,
+    "PAL": gap_increasing.PAL,
+    "DoublePAL": gap_increasing.PAL,
+    "DPP": gap_increasing.DPP,
+    "CategoricalDQN": categorical.CategoricalDQN,
+    "CategoricalDoubleDQN": categorical.CategoricalDQN,
+    "IQN": iqn.IQN,
+    "Rainbow": categorical.CategoricalDQN,
+    "SoftActorCritic": sac.SoftActorCritic,
+    "TD3": td3.TD3,
+    "CrossQ": crossq.CrossQ,
+}
+# A preset is another algorithm's class with keys of its own, whose docstring says what it is.
+PRESETS: dict[str, type[AlgorithmKeys]] = {
+    "SIL": sil.SILKeys,
+    "PPOSIL": sil.PPOSILKeys,
+    "DoubleDQN": dqn.DoubleDQNKeys,
+    "DoublePAL": gap_increasing.DoublePALKeys,
+    "CategoricalDoubleDQN": categorical.CategoricalDoubleKeys,
+    "Rainbow": categorical.RainbowKeys,
 }
 ALIASES = {"A2C": "ActorCritic", "C51": "CategoricalDQN", "SAC": "SoftActorCritic"}
 
-__all__ = ["ALGORITHMS", "ALIASES", "Algorithm", "AlgorithmKeys", "Setup"]
+# Released subclasses of PPO and DQN import `Fit`, `Estimates` and the like from these names.
+for _module in (actor_critic, advantages, dqn, ppo):
+    sys.modules[f"{__name__}.{_module.__name__.rpartition('.')[2]}"] = _module
+
+
+def keys_of(name: str) -> type[AlgorithmKeys]:
+    return PRESETS.get(name, ALGORITHMS[name].Keys)
+
+
+__all__ = ["ALGORITHMS", "ALIASES", "PRESETS", "Algorithm", "AlgorithmKeys", "Setup", "keys_of"]

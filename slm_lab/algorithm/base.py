@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import torch
-from pydantic import Field
 from torch import Generator, Tensor, nn
 
-from slm_lab.algorithm.meter import Meter
+from slm_lab.algorithm.keys import AlgorithmKeys, Defaults, Given, LearnerKeys
+from slm_lab.algorithm.parts.meter import Meter
 from slm_lab.kernel import Compiler
+from slm_lab.lib.batch import Column, InfoColumn
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.keys import Fraction, Keys
 from slm_lab.lib.keys.dials import Dials
 from slm_lab.lib.spaces import Spaces
+from slm_lab.lib.transform import Transform
 from slm_lab.memory import Memory, Needs
 from slm_lab.net import Body
 from slm_lab.net.heads import FAMILIES, Family, PolicyHead
@@ -43,37 +44,11 @@ class Setup:
     generator: Generator = field(default_factory=Generator)  # for noise in updates
 
 
-class Given(NamedTuple):
-    """What an algorithm's defaults may depend on."""
-
-    algorithm: Mapping[str, Any]  # the keys that the spec sets
-    spaces: Spaces
-    num_envs: int
-    max_frame: int
-    net_type: str
-    net: Mapping[str, Any]
-    memory: str | None  # if the spec names one
-    critic_net: Mapping[str, Any] = {}
-    distributed: bool = False
-    batch_size: int = 1  # the memory's, once its own defaults are in
-
-
 class Round(NamedTuple):
     """The work of one training round."""
 
     steps: int  # gradient steps
     batch_frames: int | None  # in each of them
-
-
-class AlgorithmKeys(Keys, frozen=True):
-    name: str = Field(description="The algorithm, or `file.py:Class` for your own.")
-
-
-class LearnerKeys(AlgorithmKeys, frozen=True):
-    gamma: Fraction = Field(0.99, description="The discount.")
-    action_pdtype: Family = Field(
-        "default", description="The distribution of actions: Categorical or Normal by default."
-    )
 
 
 class Algorithm(nn.Module):
@@ -83,6 +58,7 @@ class Algorithm(nn.Module):
     """
 
     Keys: ClassVar[type[AlgorithmKeys]] = AlgorithmKeys
+    keys: AlgorithmKeys  # a subclass narrows this to its own Keys
     actions: ClassVar[tuple[str, ...]] = ("discrete", "multi_discrete", "continuous")
     memories: ClassVar[tuple[str, ...]] = ("OnPolicyBatchReplay", "OnPolicyReplay")  # the first is the default
     net_keys: ClassVar[frozenset[str]] = frozenset()  # the optional net keys that it reads
@@ -97,7 +73,9 @@ class Algorithm(nn.Module):
         super().__init__()
         self.keys, self.setup = keys, setup
         self.dials = Dials(keys, setup.device, **self.more_dials)
-        self.meter = Meter(self.metrics, setup.device)
+        part = self.keys.auxiliary_part
+        self.auxiliary_part = part(self, keys) if part else None
+        self.meter = Meter([*self.metrics, *(part.metrics if part else ())], setup.device)
         scales_pixels = setup.net.keys.scales_pixels
         self.preprocess = Preprocess(setup.spaces.obs, setup.normalize_obs, setup.clip_obs, scales_pixels)
         self.preprocess.to(setup.device)
@@ -105,7 +83,10 @@ class Algorithm(nn.Module):
         self.optimizers: list[Optimizer] = []
         self.trained = nn.ModuleDict()
         self.optimizer_states = nn.ModuleDict()
+        self.info_columns: dict[str, InfoColumn] = {}
+        self.rollout_transforms: list[Transform] = []
         self.frame = self.last_round = self.rounds = self.gradient_steps = 0
+        self.idle_rounds = 0  # those before the first step, as in a warm-up
         if isinstance(keys, LearnerKeys):
             _check_family(keys.action_pdtype, setup.spaces)
 
@@ -117,9 +98,8 @@ class Algorithm(nn.Module):
             super().__setattr__(name, value)
 
     @classmethod
-    def defaults(cls, given: Given) -> dict[str, dict[str, Any]]:
-        """Defaults for the `algorithm`, `memory`, `net` and `critic_net` blocks, where they differ from the keys'."""
-        return {}
+    def defaults(cls, given: Given) -> Defaults:
+        return cls.Keys.defaults(given, cls)
 
     def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
         """Actions for the first net's features [B, F], and their log-probabilities. Greedy without a generator."""
@@ -131,19 +111,16 @@ class Algorithm(nn.Module):
 
     @property
     def frequency(self) -> int:
-        """How often rounds come, in the memory's unit."""
-        return int(self.keys.training_frequency)
+        return self.keys.round_frequency(self.setup.whole_episodes)
 
     def work(self, batch_frames: int | None) -> Round:
         return Round(1, batch_frames)
 
     def notices(self) -> list[str]:
-        """A line for each key that is set, but that the other keys leave without effect."""
-        return []
+        return self.keys.notices(self)
 
     def first_round(self, round_frames: int) -> int:
-        """The frame at which training begins."""
-        return round_frames
+        return self.keys.first_round_frame(round_frames)
 
     @property
     def state_size(self) -> int:
@@ -151,21 +128,29 @@ class Algorithm(nn.Module):
 
     def needs(self) -> Needs:
         bodies = [net.body for net in self.nets]
+        extras = {name: info.column for name, info in self.info_columns.items()}
+        for transform in self.rollout_transforms:
+            extras.update(transform.columns)
         return Needs(
             spaces=self.setup.spaces,
             num_envs=self.setup.num_envs,
             device=self.setup.device,
             frequency=self.frequency,
             gamma=getattr(self.keys, "gamma", 1.0),
+            n_step=self.keys.replayed_rewards(),
             state_size=self.state_size,
             window=max((body.window for body in bodies), default=1),
             burn_in=max((body.burn_in for body in bodies), default=0),
+            extras=extras,
         )
 
     def add_net(
         self, name: str, choice: NetChoice, head: Callable[[int], nn.Module], extra: int = 0
     ) -> tuple[Net, Optimizer]:
-        """Make a net, whose `head` is built from the last hidden width, and its optimiser."""
+        """Make a net, whose `head` is built from the last hidden width, and its optimiser.
+
+        The net becomes `self.<name>`, unless that is something else already.
+        """
         try:
             body = choice.body(choice.keys, self.preprocess.shape, extra)
             net = Net(self.preprocess, body, head(body.width), state_start=self.state_size)
@@ -179,16 +164,37 @@ class Algorithm(nn.Module):
                 module.layer.weight.data.mul_(choice.keys.head_gain)
         self.adapt_net(name, net)
         self.nets.append(net.to(self.setup.device).eval())
+        if not hasattr(self, name) or (name in vars(self) and name in self.trained):
+            self.name_net(name, net)
         return net, self.add_optimizer(name, net, choice.keys)
+
+    def name_net(self, name: str, net: Net) -> None:
+        vars(self)[name] = net  # not as a submodule, or the state dict would hold it twice
 
     def adapt_net(self, name: str, net: nn.Module) -> None:
         """A last chance to change a net's layers, before its weights are gathered for the optimiser."""
 
     def add_optimizer(self, name: str, module: nn.Module, keys: Any) -> Optimizer:
+        """Have `descend` train a module, as a net's keys say, and have weight files and checkpoints hold it."""
+        if name in self.trained and self.optimizer_of(name) in self.optimizers:
+            raise ValueError(f"there is already a net or an optimiser named {name}")
         self.trained[name] = module
         self.optimizer_states[name] = optimizer = Optimizer(module, keys)
         self.optimizers.append(optimizer)
         return optimizer
+
+    def optimizer_of(self, name: str) -> Optimizer:
+        return cast(Optimizer, self.optimizer_states[name])
+
+    def add_info_column(
+        self, name: str, shape: tuple[int, ...] = (), dtype: str = "float32", default: float | None = None
+    ) -> None:
+        """Make `info[name]` of each step `batch.extras[name]`. The name may be a dotted path."""
+        self.info_columns[name] = InfoColumn(Column(tuple(shape), dtype), default)
+
+    def add_transform(self, transform: Transform) -> None:
+        """Pass each rollout through it, after the spec's reward scaling and before the memory."""
+        self.rollout_transforms.append(transform)
 
     @torch.no_grad()
     def act(self, obs: Tensor, mask: Tensor, state: Tensor, generator: Generator | None) -> tuple[Tensor, ...]:
@@ -199,20 +205,24 @@ class Algorithm(nn.Module):
     def train_round(self, memory: Memory, frame: int) -> None:
         self.follow_schedules(frame)
         self.learn(memory)
+        if self.auxiliary_part:
+            self.auxiliary_part.learn(memory)
+        if not (self.gradient_steps or any(optimizer.count for optimizer in self.optimizers)):
+            self.idle_rounds += 1
         self.last_round, self.rounds = frame, self.rounds + 1
 
     def follow_schedules(self, frame: int) -> None:
         self.frame = frame
         self.dials.follow_schedules(frame)
         for optimizer in self.optimizers:
-            optimizer.follow_schedule(frame, self.rounds)
+            optimizer.follow_schedule(frame, max(self.rounds - self.idle_rounds, 0))
 
     def settings(self) -> dict[str, float]:
         """The present values of whatever follows a schedule."""
         return {"lr": self.optimizers[0].dials.get("lr")} | self.dials.scheduled(self.frame) if self.optimizers else {}
 
     def weights(self) -> dict[str, Tensor]:
-        """The tensors that decide how it acts and judges: no targets, no optimiser statistics."""
+        """The tensors that decide how it acts and values: no targets, no optimiser statistics."""
         return self.preprocess.state_dict(prefix="preprocess.") | self.trained.state_dict()
 
     def acting_tensors(self) -> list[Tensor]:
@@ -229,9 +239,10 @@ class Algorithm(nn.Module):
             tensor.copy_(weights[name])
 
     def get_extra_state(self) -> dict[str, int]:
-        return {"frame": self.frame, "rounds": self.rounds, "gradient_steps": self.gradient_steps}
+        return {name: getattr(self, name) for name in ("frame", "rounds", "idle_rounds", "gradient_steps")}
 
     def set_extra_state(self, state: dict[str, int]) -> None:
+        self.idle_rounds = state.get("idle_rounds", 0)
         self.rounds = max(state["rounds"] - 1, 0)  # as it was when the last round set the learning rates
         self.follow_schedules(state["frame"])
         self.last_round, self.rounds, self.gradient_steps = state["frame"], state["rounds"], state["gradient_steps"]

@@ -11,13 +11,13 @@ Rows = Iterator[Sequence[str]]
 
 
 def _algorithms() -> Rows:
-    from slm_lab.algorithm import ALGORITHMS, ALIASES
+    from slm_lab.algorithm import ALGORITHMS, ALIASES, PRESETS
 
     yield "ALGORITHM", "ACTIONS", "WHAT IT IS"
     for name, cls in ALGORITHMS.items():
         aliases = "".join(f" ({alias})" for alias, meant in ALIASES.items() if meant == name)
         actions = "any" if len(cls.actions) == 3 else ", ".join(cls.actions)
-        yield name + aliases, actions, (cls.__doc__ or "").partition("\n")[0]
+        yield name + aliases, actions, (PRESETS.get(name, cls).__doc__ or "").partition("\n")[0]
 
 
 def _specs() -> Rows:

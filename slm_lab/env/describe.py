@@ -11,9 +11,11 @@ from slm_lab.lib.errors import SpecError
 from slm_lab.lib.spaces import ActionSpace, Layout, Leaf, ObsSpace
 
 _NO_BOUND = 1e18  # bounds such as the largest float32 stand for none, and scaling by them would overflow
+_WORTH_PACKING = 16  # numbers in a part; with fewer, unpacking it costs more than its bytes
 
 
-def describe_observations(space: Space[Any], keys: EnvKeys) -> ObsSpace:
+def describe_observations(space: Space[Any], keys: EnvKeys, example: Any = None) -> ObsSpace:
+    """Parts are stored in their declared dtypes only where an `example` from the environment bears those out."""
     found = list(_leaves(space, (), keys))
     if not found:
         raise SpecError("env.name", "the observation space is empty")
@@ -25,25 +27,37 @@ def describe_observations(space: Space[Any], keys: EnvKeys) -> ObsSpace:
         raise SpecError("env.hide_obs", f"must be positions outside images, from 0 to {len(in_image) - 1}")
     if keys.hide_obs and len(set(keys.hide_obs)) == len(in_image):
         raise SpecError("env.hide_obs", "hides the whole observation")
-    dtype: Any = "uint8" if all(fits_a_byte for _, fits_a_byte in found) else "float32"
-    return ObsSpace(leaves=leaves, dtype=dtype, stack=keys.frame_stack, hidden=keys.hide_obs)
+    dtype: Any = "uint8" if all(own == np.uint8 for _, own in found) else "float32"
+    described = ObsSpace(leaves=leaves, dtype=dtype, stack=keys.frame_stack, hidden=keys.hide_obs)
+    if example is None:
+        return described
+    described.encode(example)  # refuses one of another shape
+    return described.model_copy(update={"leaves": tuple(_packed(leaf, own, dtype, example) for leaf, own in found)})
 
 
-def _leaves(space: Space[Any], path: tuple[str | int, ...], keys: EnvKeys) -> Iterator[tuple[Leaf, bool]]:
-    """Each array of an observation, and whether its values fit in a byte."""
+def _packed(leaf: Leaf, own: np.dtype, whole: str, example: Any) -> Leaf:
+    if own.itemsize >= np.dtype(whole).itemsize or leaf.size < _WORTH_PACKING:
+        return leaf
+    given = leaf.read(example)
+    fits = given.dtype == own or (given.dtype.kind in "biu" and np.array_equal(given, given.astype(own)))
+    return leaf.model_copy(update={"stored_as": own.name}) if fits else leaf
+
+
+def _leaves(space: Space[Any], path: tuple[str | int, ...], keys: EnvKeys) -> Iterator[tuple[Leaf, np.dtype]]:
+    """Each array of an observation, and a dtype that its values fit in."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
             yield from _leaves(part, (*path, key), keys)
     elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts, start = _choices(space), np.ravel(space.start)
         leaf = Leaf(path=path, shape=space.shape or (), categories=counts, start=tuple(start.tolist()))
-        yield leaf, bool(start.min() >= 0 and (start + counts).max() <= 256)
+        yield leaf, np.dtype(np.uint8 if start.min() >= 0 and (start + counts).max() <= 256 else np.int64)
     elif isinstance(space, spaces.Box | spaces.MultiBinary):
         is_box = isinstance(space, spaces.Box)
         pixels = isinstance(space, spaces.Box) and space.dtype == np.uint8 and bool((space.high == 255).all())
         layout = _layout(space.shape, pixels, keys.image_layout)
         leaf = Leaf(path=path, shape=space.shape, layout=layout, pixels=pixels and len(space.shape) > 1)
-        yield leaf, not is_box or space.dtype in (np.uint8, np.bool_)
+        yield leaf, np.dtype(space.dtype if is_box and space.dtype != np.bool_ else np.uint8)
     else:
         raise SpecError(
             "env.name",

@@ -7,6 +7,7 @@ import numpy as np
 
 from slm_lab.env.atari import NativeAtariGroup, has_native_form
 from slm_lab.env.group import Episode, Group, Slots
+from slm_lab.env.info import NO_INFO, InfoReader
 from slm_lab.env.serial import SerialGroup
 from slm_lab.env.source import EnvSource
 from slm_lab.env.subprocesses import SubprocessGroup
@@ -17,13 +18,16 @@ class Envs:
     """Scales actions and stacks frames. Its arrays are overwritten by each step.
 
     `obs`, `mask` and `first` describe the present. `next_obs` is what the last step led to, which differs from
-    `obs` where an episode ended.
+    `obs` where an episode ended, and `info` holds what was asked for of that step's.
     """
 
-    def __init__(self, source: EnvSource, spaces: Spaces, count: int, training: bool) -> None:
+    def __init__(
+        self, source: EnvSource, spaces: Spaces, count: int, training: bool, info: InfoReader = NO_INFO
+    ) -> None:
         self.spaces, self.count = spaces, count
-        self.group = _make_group(source, spaces, count, training)
+        self.group = _make_group(source, spaces, count, training, info)
         self.slots = self.group.slots
+        self.info = info.split(self.slots.info)
         self.obs = np.zeros((count, spaces.obs.size), spaces.obs.dtype)
         self.next_obs = self.slots.next_frame if spaces.obs.stack == 1 else self.obs.copy()
         self.mask, self.first = self.slots.mask, np.ones(count, bool)
@@ -58,11 +62,12 @@ class Envs:
         self.group.close()
 
 
-def _make_group(source: EnvSource, spaces: Spaces, count: int, training: bool) -> Group:
+def _make_group(source: EnvSource, spaces: Spaces, count: int, training: bool, info: InfoReader) -> Group:
     keys = source.keys
     if keys.subprocesses:
-        return SubprocessGroup(source, spaces, count, training)
+        return SubprocessGroup(source, spaces, count, training, info)
     # Evaluation stops stepping an environment whose episode is over, which ALE's vector cannot.
-    if training and count > 1 and keys.native_vector and source.registered and source.atari and has_native_form(keys):
+    native = training and count > 1 and keys.native_vector and not info.size
+    if native and source.registered and source.atari and has_native_form(keys):
         return NativeAtariGroup(source.registered, keys, Slots.blank(spaces, count))
-    return SerialGroup(source, spaces, Slots.blank(spaces, count), training)
+    return SerialGroup(source, spaces, Slots.blank(spaces, count, info.size), training, info)

@@ -24,12 +24,14 @@ class Slots(NamedTuple):
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
+    info: np.ndarray  # as an InfoReader lays it out
 
     @classmethod
-    def blank(cls, spaces: Spaces, count: int) -> "Slots":
+    def blank(cls, spaces: Spaces, count: int, info_size: int = 0) -> "Slots":
         frame = np.zeros((count, spaces.obs.frame_size), spaces.obs.dtype)
         mask, flag = np.ones((count, spaces.action.mask_size), bool), np.zeros(count, bool)
-        return cls(frame, mask, frame.copy(), mask.copy(), np.zeros(count, np.float32), flag, flag.copy())
+        reward, info = np.zeros(count, np.float32), np.zeros((count, info_size))
+        return cls(frame, mask, frame.copy(), mask.copy(), reward, flag, flag.copy(), info)
 
 
 class Group(Protocol):

@@ -7,6 +7,7 @@ import numpy as np
 
 from slm_lab.env.attributes import Opaque
 from slm_lab.env.group import Episode, Slots
+from slm_lab.env.info import InfoReader
 from slm_lab.env.snapshot import make_restorable, restore_env, save_env
 from slm_lab.env.source import EnvSource
 from slm_lab.lib.errors import RunError
@@ -14,8 +15,11 @@ from slm_lab.lib.spaces import Spaces
 
 
 class SerialGroup:
-    def __init__(self, source: EnvSource, spaces: Spaces, slots: Slots, training: bool, first: int = 0) -> None:
-        self.spaces, self.slots, self.first = spaces, slots, first  # the number of its first environment
+    def __init__(
+        self, source: EnvSource, spaces: Spaces, slots: Slots, training: bool, info: InfoReader, first: int = 0
+    ) -> None:
+        self.spaces, self.slots, self.info = spaces, slots, info
+        self.first = first  # the number of its first environment
         self.envs = [make_restorable(source.make()) if training else source.make() for _ in slots.reward]
         self.loses_lives = training and source.keys.life_loss_info
         self.scores, self.lengths, self.lives = [0.0] * len(self.envs), [0] * len(self.envs), [0] * len(self.envs)
@@ -40,6 +44,8 @@ class SerialGroup:
             slots.reward[i], slots.terminated[i], slots.truncated[i] = reward, terminated or lost_life, truncated
             if slots.mask.size:
                 slots.mask[i] = slots.next_mask[i] = self._mask(i, info, final=over)
+            if self.info.size:
+                self.info.read(info, slots.info[i])
             if over:
                 finished.append(Episode(i, self.scores[i], self.lengths[i]))
                 self._start(i, None)

@@ -77,7 +77,7 @@ class EnvSource:
                     raise SpecError("env.name", "reset() must return (observation, info), as in Gymnasium")
                 obs, info = started
                 spaces = Spaces(
-                    obs=describe_observations(env.observation_space, self.keys),
+                    obs=describe_observations(env.observation_space, self.keys, obs),
                     action=describe_actions(env.action_space, masked="action_mask" in info),
                 )
                 spaces.obs.encode(obs)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from slm_lab.env.group import Episode, Slots
+from slm_lab.env.info import InfoReader
 from slm_lab.env.serial import SerialGroup
 from slm_lab.env.source import EnvSource
 from slm_lab.lib.errors import RunError
@@ -23,14 +24,14 @@ from slm_lab.lib.spaces import Spaces
 class SubprocessGroup:
     """Each child steps its share of the environments in turn, and writes the results to shared memory."""
 
-    def __init__(self, source: EnvSource, spaces: Spaces, count: int, training: bool) -> None:
+    def __init__(self, source: EnvSource, spaces: Spaces, count: int, training: bool, info: InfoReader) -> None:
         shares = np.array_split(np.arange(count), min(source.keys.subprocesses, count))
         self.shares = [range(share[0], share[-1] + 1) for share in shares]
         fd = open_shared()
         try:
-            self.slots = _shared_slots(fd, spaces, count)
+            self.slots = _shared_slots(fd, spaces, count, info)
             self.children = [
-                Child(f"environment process {i}", _serve, source, spaces, count, share, training, fd, fds=[fd])
+                Child(f"environment process {i}", _serve, source, spaces, count, share, training, info, fd, fds=[fd])
                 for i, share in enumerate(self.shares)
             ]
         finally:
@@ -89,23 +90,30 @@ class _Share(SerialGroup):
         return reason
 
 
-def _shared_slots(fd: int, spaces: Spaces, count: int) -> Slots:
-    blank = Slots.blank(spaces, count)
+def _shared_slots(fd: int, spaces: Spaces, count: int, info: InfoReader) -> Slots:
+    blank = Slots.blank(spaces, count, info.size)
     parts = map_parts(fd, [field.nbytes for field in blank])
     return Slots(*(np.ndarray(like.shape, like.dtype, part) for like, part in zip(blank, parts, strict=True)))
 
 
 def _serve(
-    connection: Connection, source: EnvSource, spaces: Spaces, count: int, share: range, training: bool, fd: int
+    connection: Connection,
+    source: EnvSource,
+    spaces: Spaces,
+    count: int,
+    share: range,
+    training: bool,
+    info: InfoReader,
+    fd: int,
 ) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # sent to a whole job, it is the session's to answer
-    slots = Slots(*(field[share.start : share.stop] for field in _shared_slots(fd, spaces, count)))
+    slots = Slots(*(field[share.start : share.stop] for field in _shared_slots(fd, spaces, count, info)))
     group = None
     try:
         while True:
             method, arguments = connection.recv()
             try:
-                group = group or _Share(source, spaces, slots, training, first=share.start)
+                group = group or _Share(source, spaces, slots, training, info, first=share.start)
                 answer = getattr(group, method)(*arguments)
             except Exception as error:
                 answer = RunError(str(error) if isinstance(error, RunError) else describe(error))

@@ -12,7 +12,9 @@ import pandas as pd
 from slm_lab.experiment.observer import Observer
 from slm_lab.experiment.record import start_record
 from slm_lab.experiment.resume import check_resumable, code_notices, record_length, search_to_resume, spec_to_resume
-from slm_lab.experiment.run import Run, combined
+from slm_lab.experiment.run import Run
+from slm_lab.experiment.scheduler import RunPolicy, Scheduler
+from slm_lab.experiment.trial import TrialPolicy
 from slm_lab.experiment.workers.pool import Executor, InProcess, Pool
 from slm_lab.lib.errors import InputError, RunError, match_name, suggest
 from slm_lab.lib.runs.files import write_json
@@ -79,7 +81,7 @@ class _NewRun(Launchable):
             folder = RunFolder.create(self.spec.name, self.options.out)
             with folder.locked():
                 summary = start_record(folder, self.spec, self.mode, self.options.command)
-                self.result = self._start(Run(folder, summary, executor, observer))
+                self.result = _complete(self._start(Run(folder, summary), observer), executor)
         return self.result
 
     @abstractmethod
@@ -89,7 +91,7 @@ class _NewRun(Launchable):
     def _executor(self) -> Executor: ...
 
     @abstractmethod
-    def _start(self, run: Run) -> Result: ...
+    def _start(self, run: Run, observer: Observer) -> RunPolicy: ...
 
 
 class Trial(_NewRun):
@@ -111,10 +113,10 @@ class Trial(_NewRun):
     def _executor(self) -> Executor:
         return self.options.executor(self.spec, self.spec.meta.max_session)
 
-    def _start(self, run: Run) -> Result:
+    def _start(self, run: Run, observer: Observer) -> RunPolicy:
         run.summary.trials.append(trial := TrialSummary(index=0))
         run.set_up(trial, self.spec, self.plan.compiled)
-        return _train(run, self.spec)
+        return TrialPolicy(run, observer, self.spec)
 
 
 class Session(Trial):
@@ -157,13 +159,13 @@ class Experiment(_NewRun):
     def _executor(self) -> Executor:
         return self.options.executor(self.spec, _sessions_in(self.search))
 
-    def _start(self, run: Run) -> Result:
+    def _start(self, run: Run, observer: Observer) -> RunPolicy:
         write_json(
             run.folder.search_spec,
             {self.spec.name: self.search.draft.with_values({"meta.random_seed": run.summary.random_seed}).body},
         )
         run.summary.best_trial, run.summary.objective = None, self.spec.meta.search_objective
-        return _search(run, self.search)
+        return _search_policy(run, observer, self.search)
 
 
 class Resumption(Launchable):
@@ -182,18 +184,16 @@ class Resumption(Launchable):
             summary = folder.read_summary()
             longer = not search and any(session.frames < spec.session_frames for session in summary.trials[0].sessions)
             if summary.status == "finished" and not longer and folder.report.exists():
-                observer.notice("This run is finished." + " To go on, add --set env.max_frame=N." * (not search))
+                observer.notice("This run is finished." + ("" if search else " To go on, add --set env.max_frame=N."))
                 return Result(folder.path)
             for notice in code_notices(folder) if search else check_resumable(folder, summary.trials[0], spec):
                 observer.notice(notice)
-            with closing(
-                self.options.executor(spec, _sessions_in(search) if search else spec.meta.max_session)
-            ) as executor:
-                run = Run(folder, summary, executor, observer)
+            sessions, run = _sessions_in(search) if search else spec.meta.max_session, Run(folder, summary)
+            with closing(self.options.executor(spec, sessions)) as executor:
                 if search:
-                    return _search(run, search)
+                    return _complete(_search_policy(run, observer, search), executor)
                 record_length(folder, spec)
-                return _train(run, spec)
+                return _complete(TrialPolicy(run, observer, spec), executor)
 
 
 def _sessions_in(search: Search) -> int:
@@ -201,24 +201,16 @@ def _sessions_in(search: Search) -> int:
     return max(search.trials * meta.max_session, search.checked * meta.search_confirm.sessions)
 
 
-def _train(run: Run, spec: Spec) -> Result:
-    with run.open():
-        run.execute(run.tasks(trial := run.summary.trials[0], spec))
-        run.summary.status = combined([trial.status])
-    return _with_outputs(run)
+def _search_policy(run: Run, observer: Observer, search: Search) -> RunPolicy:
+    from slm_lab.experiment.search.generations import SearchPolicy  # only a search waits for Optuna to load
+
+    return SearchPolicy(run, observer, search)
 
 
-def _search(run: Run, search: Search) -> Result:
-    from slm_lab.experiment.search.generations import SearchRun
-
-    with run.open():
-        SearchRun(run, search).complete()
-    return _with_outputs(run)
-
-
-def _with_outputs(run: Run) -> Result:
-    run.executor.close()
-    result = Result(run.folder.path)
+def _complete(policy: RunPolicy, executor: Executor) -> Result:
+    Scheduler(executor, policy.observer).complete(policy)
+    executor.close()
+    result = Result(policy.run.folder.path)
     result.write_outputs()
     return result
 

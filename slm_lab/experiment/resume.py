@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from slm_lab.experiment.record import load_trial_spec, save_trial_spec
-from slm_lab.experiment.session import Seat, checkpoints_of
+from slm_lab.experiment.session import SessionConfig, checkpoints_of
 from slm_lab.kernel import BuildError, find_compiler
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.keys.differences import differences
@@ -80,7 +80,7 @@ def check_resumable(folder: RunFolder, trial: TrialSummary, spec: Spec) -> list[
         if session.status == "finished" and session.frames >= spec.session_frames:
             continue
         name = folder.prefix(trial.index, session.index)
-        if checkpoints_of(spec, folder, Seat(trial.index, session.index, session.seed, trial.compiled)).find():
+        if checkpoints_of(spec, folder, SessionConfig(trial.index, session.index, session.seed, trial.compiled)).find():
             continue
         if session.status == "finished":
             raise InputError(f"{name} cannot go on: its checkpoint is no longer in {folder.path / 'model'}")

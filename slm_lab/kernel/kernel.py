@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Any, TypeVar, cast
@@ -13,6 +13,7 @@ from torch import Tensor
 from slm_lab.kernel.build import BuildError
 from slm_lab.kernel.program import Program
 from slm_lab.kernel.trace import TraceError, trace
+from slm_lab.lib.batch import Batch
 
 logger = logging.getLogger(__name__)
 _KIND = attrgetter("shape", "dtype", "is_cpu")
@@ -49,9 +50,13 @@ class Kernel:
 
     def __call__(self, *args: Any) -> Any:
         tensors: list[Tensor] = []
+        names: list[str] = []
         for arg in args:
             tensors += arg if isinstance(arg, tuple) else (arg,)
-        signature = tuple(map(_KIND, tensors))
+            if isinstance(arg, Batch) and arg.extras:
+                tensors += arg.extras.values()
+                names += arg.extras
+        signature = (*map(_KIND, tensors), *names)
         if signature not in self.programs or ((program := self.programs[signature]) and program.is_stale()):
             program = self.programs[signature] = self._build(args, tensors)
         if program is None:
@@ -64,12 +69,9 @@ class Kernel:
         def flat_function(*flat: Tensor) -> Sequence[Tensor]:
             nonlocal result_type
             rest = iter(flat)
-            result = self.function(
-                *(
-                    _collect(type(arg), [next(rest) for _ in arg]) if isinstance(arg, tuple) else next(rest)
-                    for arg in args
-                )
-            )
+            result = self.function(*(_like(arg, rest) for arg in args))
+            if isinstance(result, Batch) and result.extras:
+                raise TraceError("it returns a batch with extras")
             result_type = type(result)
             outputs = result if isinstance(result, tuple | list) else [] if result is None else [result]
             if not all(isinstance(output, Tensor) for output in outputs):
@@ -91,6 +93,13 @@ class Kernel:
             return None
         finally:
             self.compiler.seconds += time.perf_counter() - start
+
+
+def _like(arg: Any, tensors: Iterator[Tensor]) -> Any:
+    """An argument of the same form, from the next of `tensors`."""
+    if isinstance(arg, Batch):
+        return arg.like([next(tensors) for _ in arg.arrays()])
+    return _collect(type(arg), [next(tensors) for _ in arg]) if isinstance(arg, tuple) else next(tensors)
 
 
 def _packer(kind: type) -> Callable[[list[Tensor]], Any]:

@@ -1,24 +1,40 @@
 """The one experience type."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.spaces import Spaces
 
 Array = TypeVar("Array")  # Tensor or np.ndarray
 
 
-class Batch(NamedTuple, Generic[Array]):
-    """T steps of B environments or replayed sequences. Every row is one real transition, or has weight 0.
+class Column(NamedTuple):
+    """An extra of a batch: what it holds for one transition."""
 
-    Collectors and memories hold NumPy arrays, and algorithms get tensors. Without action masks A is 0,
-    and without recurrence H is 0. Row t's value continues from `next_obs[min(t + steps[t], T) - 1]`.
-    """
+    shape: tuple[int, ...] = ()
+    dtype: str = "float32"
 
+
+class InfoColumn(NamedTuple):
+    """An extra that is read from each step's `info`."""
+
+    column: Column
+    default: float | None = None  # for a step that lacks it; None makes that an error
+
+
+class _Extras(dict[str, Array]):
+    def __missing__(self, name: str) -> Array:
+        held = ", ".join(self) or "none"
+        raise KeyError(f"the batch has no extra named {name} (it has {held}). Use add_info_column or add_transform.")
+
+
+class _Fields(NamedTuple, Generic[Array]):
     obs: Array  # [T, B, D]
     mask: Array  # [T, B, A], True where an action is allowed
     first: Array  # [T, B], True where an episode starts
@@ -33,15 +49,57 @@ class Batch(NamedTuple, Generic[Array]):
     steps: Array  # [T, B], how many transitions `reward` sums: more than 1 only in n-step replay
     weight: Array  # [T, B], importance weight; 0 on padding
 
+
+class Batch(_Fields[Array]):
+    """T steps of B environments or replayed sequences. Every row is one real transition, or has weight 0.
+
+    Sources and memories hold NumPy arrays, and algorithms get tensors. Without action masks A is 0,
+    and without recurrence H is 0. Row t's value continues from `next_obs[min(t + steps[t], T) - 1]`.
+
+    It unpacks to the fields above. Named `extras`, each [T, B, ...], ride beside them.
+    """
+
+    extras: Mapping[str, Array] = MappingProxyType(_Extras())
+
+    def with_extras(self, /, **extras: Array) -> "Batch[Array]":
+        batch = Batch(*self)
+        if extras or self.extras:
+            batch.extras = _Extras({**self.extras, **extras})
+        return batch
+
+    def _replace(self, /, **fields: Any) -> "Batch[Array]":
+        batch = super()._replace(**fields)
+        return batch.with_extras(**self.extras) if self.extras else batch
+
+    def arrays(self) -> list[Array]:
+        """The fields, and then the extras."""
+        return [*self, *self.extras.values()]
+
+    def like(self, arrays: Iterable[Any]) -> "Batch[Any]":
+        """A batch with the same extras, from what stands for each of `arrays()`."""
+        if not self.extras:
+            return Batch(*arrays)
+        given = list(arrays)
+        return Batch(*given[: len(self)]).with_extras(**dict(zip(self.extras, given[len(self) :], strict=True)))
+
     def map(self, function: Callable[[Any], Any]) -> "Batch[Any]":
-        return Batch(*map(function, self))
+        return self.like(map(function, self.arrays()))
 
     def tensors(self, device: torch.device) -> "Batch[Tensor]":
         batch = self.map(torch.from_numpy)
         return batch if device.type == "cpu" else batch.map(lambda field: field.to(device))
 
+    def state_dict(self) -> dict[str, Any]:
+        return self._asdict() | {"extras": dict(self.extras)}
 
-def blank_batch(spaces: Spaces, state_size: int, rows: int, columns: int) -> Batch[np.ndarray]:
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> "Batch[Any]":
+        return cls(*(state[name] for name in cls._fields)).with_extras(**state.get("extras", {}))
+
+
+def blank_batch(
+    spaces: Spaces, state_size: int, rows: int, columns: int, extras: Mapping[str, Column] = MappingProxyType({})
+) -> Batch[np.ndarray]:
     def field(dtype: Any, *shape: int) -> np.ndarray:
         return np.zeros((rows, columns, *shape), dtype)
 
@@ -59,19 +117,19 @@ def blank_batch(spaces: Spaces, state_size: int, rows: int, columns: int) -> Bat
         truncated=field(bool),
         steps=field(np.int64) + 1,
         weight=field(np.float32) + 1,
-    )
+    ).with_extras(**{name: field(extra.dtype, *extra.shape) for name, extra in extras.items()})
 
 
 def join(batches: Sequence[Batch[np.ndarray]]) -> Batch[np.ndarray]:
     """One batch after another in time."""
-    return Batch(*(np.concatenate(fields) for fields in zip(*batches, strict=True)))
+    return batches[0].like(map(np.concatenate, zip(*(batch.arrays() for batch in batches), strict=True)))
 
 
 def to_windows(field: Tensor, length: int) -> Tensor:
     """[T, B, ...] to [length, W * B, ...]: W consecutive windows of each column, padded with its last row."""
     rows, columns, *rest = field.shape
     length = min(length, rows)
-    count = -(-rows // length)
+    count = ceil_div(rows, length)
     if count * length > rows:
         field = torch.cat([field, field[-1:].expand(count * length - rows, columns, *rest)])
     return field.reshape(count, length, columns, *rest).transpose(0, 1).reshape(length, count * columns, *rest)

@@ -22,6 +22,17 @@ class Leaf(BaseModel, frozen=True):
     start: tuple[int, ...] = ()  # and its lowest value
     layout: Layout | None = None  # for images
     pixels: bool = False  # values run from 0 to 255
+    stored_as: str | None = None  # its dtype in replay, where that is narrower than the whole observation's
+
+    @property
+    def name(self) -> str:
+        return ".".join(["obs", *map(str, self.path)])
+
+    def read(self, obs: Any) -> np.ndarray:
+        """This part of an observation from the environment."""
+        for key in self.path:
+            obs = obs[key]
+        return np.asarray(obs)
 
     @property
     def size(self) -> int:
@@ -56,10 +67,7 @@ class ObsSpace(BaseModel, frozen=True):
         """One observation from the environment as one frame."""
         parts = []
         for leaf in self.leaves:
-            value = obs
-            for key in leaf.path:
-                value = value[key]
-            part = np.asarray(value)
+            part = leaf.read(obs)
             if part.shape != leaf.shape and (part.size != leaf.size or leaf.layout):
                 raise ValueError(f"expected an observation of shape {leaf.shape}, not {part.shape}")
             parts.append(part.reshape(-1))

@@ -1,7 +1,8 @@
 """What every memory does."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from slm_lab.lib.batch import Batch, blank_batch
+from slm_lab.lib.batch import Batch, Column, blank_batch
 from slm_lab.lib.keys import Keys
 from slm_lab.lib.spaces import Spaces
 
@@ -31,10 +32,14 @@ class Needs:
     state_size: int = 0
     window: int = 1
     burn_in: int = 0
+    extras: Mapping[str, Column] = field(default_factory=dict, hash=False)  # that every rollout carries
+
+    def blank_batch(self, rows: int, columns: int) -> Batch[np.ndarray]:
+        return blank_batch(self.spaces, self.state_size, rows, columns, self.extras)
 
     @property
     def row_bytes(self) -> int:
-        return sum(field.nbytes for field in blank_batch(self.spaces, self.state_size, 1, 1))
+        return sum(array.nbytes for array in self.blank_batch(1, 1).arrays())
 
 
 class Request(NamedTuple):

@@ -42,6 +42,10 @@ class Imitation(Memory):
         past = _REPLAYS[keys.sil_replay_name].layout(keys, replace(needs, num_envs=1))
         return own._replace(nbytes=own.nbytes + past.nbytes)
 
+    def sample(self, frame: int) -> Batch[Tensor]:
+        self.latest: Batch[Tensor] = super().sample(frame)  # type: ignore[safe-super]
+        return self.latest
+
     def remember(self, batch: Batch[Tensor]) -> None:
         """Each episode enters the replay once it is whole, with returns in place of its rewards."""
         for episode in self.pending.add(batch.map(lambda field: field.cpu().numpy())):

@@ -74,10 +74,10 @@ class EpisodeAssembler:
         return episodes
 
     def state_dict(self) -> list[list[dict[str, Any]]]:
-        return [[piece._asdict() for piece in pieces] for pieces in self.unfinished]
+        return [[piece.state_dict() for piece in pieces] for pieces in self.unfinished]
 
     def load_state_dict(self, state: list[list[dict[str, Any]]]) -> None:
-        self.unfinished = [[Batch(**piece) for piece in pieces] for pieces in state]
+        self.unfinished = [[Batch.from_state(piece) for piece in pieces] for pieces in state]
 
 
 def _piece(rollout: Batch[np.ndarray], start: int, end: int, column: int) -> Batch[np.ndarray]:
@@ -113,11 +113,11 @@ class OnPolicyReplay(Memory):
         return join(episodes).tensors(self.needs.device)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"unfinished": self.assembler.state_dict(), "episodes": [e._asdict() for e in self.episodes]}
+        return {"unfinished": self.assembler.state_dict(), "episodes": [e.state_dict() for e in self.episodes]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.assembler.load_state_dict(state["unfinished"])
-        self.episodes = [Batch(**episode) for episode in state["episodes"]]
+        self.episodes = [Batch.from_state(episode) for episode in state["episodes"]]
 
 
 class CrossEntropyKeys(MemoryKeys, frozen=True):

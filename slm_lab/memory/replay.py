@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor
 
+from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Count
@@ -55,7 +56,7 @@ class Replay(Memory):
 
     def request(self, frame: int) -> Request:
         to_go = self.needs.frequency - frame % self.needs.frequency
-        return Request(-(-to_go // self.needs.num_envs))
+        return Request(ceil_div(to_go, self.needs.num_envs))
 
     def add(self, rollout: Batch[np.ndarray]) -> bool:
         self.ring.add(rollout)
@@ -99,7 +100,7 @@ class Replay(Memory):
         next_obs, next_mask, terminated, truncated = ring.outcome(last)
         if sequences and looks_ahead:  # the unroll passes through every step, and then looks ahead
             next_obs = ring.outcome(numbers)[0]
-        return Batch(
+        batch = Batch(
             obs=ring.obs(numbers),
             mask=mask,
             first=age == 0,
@@ -114,6 +115,7 @@ class Replay(Memory):
             steps=steps,
             weight=real.astype(np.float32),
         )
+        return batch.with_extras(**ring.extras(numbers)) if self.needs.extras else batch
 
     def _windows(self, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Burn-in, the window and its look-ahead, padded by repeating an end; and which rows are trained on."""

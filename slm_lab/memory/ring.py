@@ -1,4 +1,4 @@
-"""The storage behind replay: preallocated, with each frame held once, in its own dtype."""
+"""The storage behind replay: preallocated, with each frame held once, and each of its parts in its own dtype."""
 
 from collections import OrderedDict
 from collections.abc import Iterable
@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from slm_lab.lib.batch import Batch, blank_batch
+from slm_lab.lib.batch import Batch
 from slm_lab.lib.runs.ring_rows import RingRows
 from slm_lab.memory.base import Needs
+from slm_lab.memory.packing import Packing
 
 _COPIED = ("mask", "state", "action", "log_prob", "reward", "terminated", "truncated")
+_EXTRA = "extras."
 
 
 def ring_size(max_size: int, needs: Needs) -> int:
@@ -19,9 +21,12 @@ def ring_size(max_size: int, needs: Needs) -> int:
 
 
 def blank_fields(needs: Needs, size: int) -> dict[str, np.ndarray]:
-    obs, example = needs.spaces.obs, blank_batch(needs.spaces, needs.state_size, 0, 0)._asdict()
-    fields = {name: np.zeros((size, *example[name].shape[2:]), example[name].dtype) for name in _COPIED}
-    return fields | {"frame": np.zeros((size, obs.frame_size), obs.dtype), "age": np.zeros(size, np.int32)}
+    example = needs.blank_batch(0, 0)
+    examples = {name: getattr(example, name) for name in _COPIED}
+    examples |= {_EXTRA + name: extra for name, extra in example.extras.items()}
+    examples["frame"] = Packing(needs.spaces.obs).pack(example.obs[..., -needs.spaces.obs.frame_size :])
+    fields = {name: np.zeros((size, *like.shape[2:]), like.dtype) for name, like in examples.items()}
+    return fields | {"age": np.zeros(size, np.int32)}
 
 
 class Ring:
@@ -34,7 +39,8 @@ class Ring:
     def __init__(self, max_size: int, needs: Needs) -> None:
         self.stride, self.stack, self.frame_size = needs.num_envs, needs.spaces.obs.stack, needs.spaces.obs.frame_size
         self.capacity, self.size = max_size // self.stride * self.stride, ring_size(max_size, needs)
-        self.fields = blank_fields(needs, self.size)
+        self.fields, self.packing = blank_fields(needs, self.size), Packing(needs.spaces.obs)
+        self.extra_names = list(needs.extras)
         self.finals: OrderedDict[int, tuple[np.ndarray, np.ndarray]] = OrderedDict()  # frame and mask
         self.written = 0
 
@@ -53,20 +59,19 @@ class Ring:
         rows = np.arange(len(rollout.reward))[:, None]
         began = -1 - fields["age"][start - stride : start or None]  # the running episodes, relative to this rollout
         fields["age"][slots] = (rows - np.maximum.accumulate(np.where(rollout.first, rows, began))).ravel()
-        fields["frame"][slots] = rollout.obs[..., -self.frame_size :].reshape(-1, self.frame_size)
+        fields["frame"][slots] = self._newest(rollout.obs).reshape(rollout.reward.size, -1)
         for name in _COPIED:
             if (field := getattr(rollout, name)).size:
                 fields[name][slots] = field.reshape(-1, *field.shape[2:])
+        for name, extra in rollout.extras.items():
+            fields[_EXTRA + name][slots] = extra.reshape(-1, *extra.shape[2:])
         for row, env in zip(*(rollout.terminated | rollout.truncated).nonzero(), strict=True):
-            final = rollout.next_obs[row, env, -self.frame_size :].copy(), rollout.next_mask[row, env].copy()
+            final = self._newest(rollout.next_obs[row, env]).copy(), rollout.next_mask[row, env].copy()
             self.finals[self.written + int(row * stride + env)] = final
 
         self.written += rollout.reward.size
         pending = slice(start := self.written % self.size, start + stride)
-        fields["frame"][pending], fields["mask"][pending] = (
-            rollout.next_obs[-1, :, -self.frame_size :],
-            rollout.next_mask[-1],
-        )
+        fields["frame"][pending], fields["mask"][pending] = self._newest(rollout.next_obs[-1]), rollout.next_mask[-1]
         while self.finals and next(iter(self.finals)) < self.written - self.size:
             self.finals.popitem(last=False)
         return None
@@ -86,6 +91,9 @@ class Ring:
         slots = numbers % self.size
         return [self.fields[name].take(slots, 0) for name in names]
 
+    def extras(self, numbers: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: self.read(_EXTRA + name, numbers) for name in self.extra_names}
+
     def run_length(self, numbers: np.ndarray, most: int) -> np.ndarray:
         """How many transitions, up to `most`, follow on from each before its episode or the record ends."""
         ahead = numbers[..., None] + self.stride * np.arange(most)
@@ -102,15 +110,20 @@ class Ring:
         obs, mask = self._stacked(numbers, newest=1), self.read("mask", numbers + self.stride)
         terminated, truncated = self.read_each(("terminated", "truncated"), numbers)
         for row, column in zip(*map(np.ndarray.tolist, (terminated | truncated).nonzero()), strict=True):
-            obs[row, column, -self.frame_size :], mask[row, column] = self.finals[numbers.item(row, column)]
+            frame, mask[row, column] = self.finals[numbers.item(row, column)]
+            obs[row, column, -self.frame_size :] = self.packing.unpack(frame)
         return obs, mask, terminated, truncated
 
     def _stacked(self, numbers: np.ndarray, newest: int) -> np.ndarray:
         if self.stack == 1:
-            return self.read("frame", numbers + newest * self.stride if newest else numbers)
+            return self.packing.unpack(self.read("frame", numbers + newest * self.stride if newest else numbers))
         # A stack that reaches back past its episode's start repeats the first frame.
         offsets = np.maximum(np.arange(1 - self.stack, 1) + newest, -self.read("age", numbers)[..., None])
-        return self.read("frame", numbers[..., None] + self.stride * offsets).reshape(*numbers.shape, -1)
+        frames = self.packing.unpack(self.read("frame", numbers[..., None] + self.stride * offsets))
+        return frames.reshape(*numbers.shape, -1)
+
+    def _newest(self, obs: np.ndarray) -> np.ndarray:
+        return self.packing.pack(obs[..., -self.frame_size :])
 
     def state_dict(self) -> dict[str, Any]:
         frames, masks = ([final[i] for final in self.finals.values()] for i in (0, 1))

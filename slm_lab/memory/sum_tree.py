@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from slm_lab.lib.arithmetic import ceil_div
+
 _FAN = 32  # wide, since a level costs a few NumPy calls whatever its width
 
 
@@ -9,7 +11,7 @@ class SumTree:
     def __init__(self, size: int) -> None:
         self.levels: list[np.ndarray] = []  # leaves first; each is [parents, _FAN]
         while not self.levels or size > _FAN:  # the top level is searched as one row
-            size = -(-size // _FAN)
+            size = ceil_div(size, _FAN)
             self.levels.append(np.zeros((size, _FAN)))
         self.leaves = self.levels[0].reshape(-1)
 

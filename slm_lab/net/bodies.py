@@ -200,7 +200,7 @@ class RecurrentNet(Body):
         self.encoder = nn.Sequential(convolutions, *dense)
         layer = GRULayer if keys.cell_type == "GRU" else LSTMLayer
         self.core = RecurrentCore(layer, width, keys.rnn_hidden_size, keys.rnn_num_layers)
-        widths = keys.head_hid_layers or [keys.rnn_hidden_size] * bool(extra or keys.batch_renorm)
+        widths = keys.head_hid_layers or ([keys.rnn_hidden_size] if extra or keys.batch_renorm else [])
         self.trunk, self.width = dense_layers(keys, keys.rnn_hidden_size + extra, widths, _trunk_norm(keys))
 
     @classmethod

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from slm_lab.lib.batch import Batch, from_windows, to_windows
 from slm_lab.net.bodies import Body
+from slm_lab.net.distributions import Distribution
+from slm_lab.net.heads import PolicyHead
 from slm_lab.net.preprocess import Inputs, side_by_side
 
 
@@ -27,6 +29,11 @@ class Net(nn.Module):
 
     def forward(self, features: Tensor, *extra: Tensor) -> Any:
         return self.head(self.hidden(features, *extra))
+
+    def policy(self, features: Tensor, mask: Tensor) -> Distribution:
+        """The distribution of actions, where the head is a `PolicyHead`."""
+        assert isinstance(self.head, PolicyHead)
+        return self.head.distribution(self(features), mask)
 
     def hidden(self, features: Tensor, *extra: Tensor) -> Tensor:
         """The last hidden layer, for features with any leading dimensions."""

@@ -3,13 +3,15 @@
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from slm_lab.algorithm import ALGORITHMS, ALIASES, Algorithm
-from slm_lab.algorithm.base import Given, NetChoice
+from slm_lab.algorithm import ALGORITHMS, ALIASES, PRESETS, Algorithm, AlgorithmKeys
+from slm_lab.algorithm.base import NetChoice
+from slm_lab.algorithm.keys import Given
 from slm_lab.env import EnvKeys
 from slm_lab.lib.errors import SpecError, match_name, suggest
 from slm_lab.lib.keys import Keys
@@ -49,7 +51,8 @@ class AgentReader:
             raise SpecError("agent.algorithm", 'is required, as in "algorithm": {"name": "PPO"}')
         name, cls = self._choose(agent["algorithm"], "agent.algorithm", "name", ALGORITHMS, Algorithm)
         self._check_actions(name, cls)
-        algorithm = block_at(agent["algorithm"], "agent.algorithm", cls.Keys.model_fields) | {"name": name}
+        keys = PRESETS.get(name, cls.Keys)
+        algorithm = block_at(agent["algorithm"], "agent.algorithm", keys.model_fields) | {"name": name}
         memory = block_at(agent.get("memory"), "agent.memory", ["name"])
         net = block_at(agent.get("net") if cls.has_nets else None, "agent.net", ["type"])
         usual_net = "ConvNet" if self.spaces.obs.has_images else "MLPNet"
@@ -64,14 +67,15 @@ class AgentReader:
             distributed=bool(self.meta.distributed),
             memory=match_name(memory.get("name"), MEMORIES),
         )
-        chosen_memory = self._memory(name, cls, memory, cls.defaults(given).get("memory", {}))
-        defaults = cls.defaults(given._replace(batch_size=getattr(chosen_memory.keys, "batch_size", 1)))
+        defaults_for = partial(keys.defaults, algorithm=cls) if name in PRESETS else cls.defaults
+        chosen_memory = self._memory(name, cls, keys, memory, defaults_for(given).get("memory", {}))
+        defaults = defaults_for(given._replace(batch_size=getattr(chosen_memory.keys, "batch_size", 1)))
         if "type" not in net and usual_net == "ConvNet":  # the default net, as opposed to ConvNet's defaults
             defaults["net"] = {"normalize": True, "batch_norm": False} | defaults.get("net", {})
         actor, critic = self._nets(name, cls, {"type": usual_net} | net, agent.get("critic_net"), defaults)
         return {
             "label": str(agent.get("name") or name),
-            "algorithm": Part(cls, self._parse(cls.Keys, algorithm, defaults.get("algorithm", {}), "agent.algorithm")),
+            "algorithm": Part(cls, self._parse(keys, algorithm, defaults.get("algorithm", {}), "agent.algorithm")),
             "memory": chosen_memory,
             "net": actor,
             "critic_net": critic,
@@ -107,20 +111,20 @@ class AgentReader:
             cause = f"{name} cannot take the {_ACTIONS[kind]} actions of {self.env.name}. These can: {able}."
             raise SpecError("agent.algorithm.name", cause)
 
-    def _memory(self, name: str, algorithm: type[Algorithm], block: dict[str, Any], defaults: Any) -> Part[Memory]:
+    def _memory(
+        self, name: str, algorithm: type[Algorithm], keys: type[AlgorithmKeys], block: dict[str, Any], defaults: Any
+    ) -> Part[Memory]:
+        forms = (keys.auxiliary_part or algorithm).memory_forms
+        fitting = [memory for memory in algorithm.memories if memory in forms or not forms]
         block = {"name": defaults.get("name", algorithm.memories[0])} | block
         chosen, cls = self._choose(block, "agent.memory", "name", MEMORIES, Memory)
         # A user's memory fits wherever the one that it extends does.
         kind = next((base.__name__ for base in cls.__mro__ if base in MEMORIES.values()), None)
-        if kind and kind not in algorithm.memories:
-            raise SpecError(
-                "agent.memory.name", f"{name} cannot learn from {chosen}. Use {' or '.join(algorithm.memories)}."
-            )
-        if algorithm.memory_forms and chosen not in algorithm.memory_forms:
-            raise SpecError(
-                "agent.memory.name", f"{name} keeps its own replay, so use {' or '.join(algorithm.memories)}"
-            )
-        cls = algorithm.memory_forms.get(chosen, cls)
+        if kind and kind not in fitting:
+            raise SpecError("agent.memory.name", f"{name} cannot learn from {chosen}. Use {' or '.join(fitting)}.")
+        if forms and chosen not in forms:
+            raise SpecError("agent.memory.name", f"{name} keeps its own replay, so use {' or '.join(fitting)}")
+        cls = forms.get(chosen, cls)
         defaults = cls.defaults(self.frames) | defaults
         return Part(cls, self._parse(cls.Keys, block | {"name": chosen}, defaults, "agent.memory"))
 

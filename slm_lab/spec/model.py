@@ -11,8 +11,10 @@ from gymnasium.envs.registration import EnvSpec
 
 from slm_lab.algorithm import Algorithm, Setup
 from slm_lab.algorithm.base import NetChoice
+from slm_lab.algorithm.keys import Actors, InTurn, Workers
 from slm_lab.env import EnvKeys, EnvSource
 from slm_lab.kernel import Compiler
+from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.seeds import derive, torch_stream
 from slm_lab.lib.spaces import Spaces
 from slm_lab.memory import Memory
@@ -55,9 +57,13 @@ class Spec:
         return session_frames(self.env, self.meta)
 
     @property
+    def driver(self) -> InTurn | Actors | Workers:
+        return self.algorithm.keys.declared_driver()
+
+    @property
     def helpers(self) -> int:
         """Actor or worker processes in each session."""
-        return sum(getattr(self.algorithm.keys, key, 0) for key in ("num_actors", "num_workers"))
+        return 0 if isinstance(self.driver, InTurn) else self.driver.processes
 
     @property
     def asynchronous(self) -> bool:
@@ -75,7 +81,7 @@ class Spec:
         return {"name": self.name, "agent": agent, "env": _dump(self.env), "meta": _dump(self.meta)}
 
     def device(self, trial: int = 0, session: int = 0) -> torch.device:
-        in_shared_memory = bool(self.meta.distributed) or getattr(self.algorithm.keys, "num_workers", 0) > 0
+        in_shared_memory = bool(self.meta.distributed) or isinstance(self.driver, Workers)
         if self.net.keys.gpu and self.algorithm.cls.has_nets and not in_shared_memory and torch.cuda.is_available():
             return torch.device("cuda", (trial * self.meta.max_session + session) % torch.cuda.device_count())
         return CPU
@@ -103,7 +109,7 @@ class Spec:
 
 def session_frames(env: EnvKeys, meta: MetaKeys) -> int:
     """The sessions of a distributed trial share its frames."""
-    return -(-env.max_frame // meta.max_session) if meta.distributed else env.max_frame
+    return ceil_div(env.max_frame, meta.max_session) if meta.distributed else env.max_frame
 
 
 def _dump(keys: Any, leave_out: set[str] | None = None) -> dict[str, Any]:

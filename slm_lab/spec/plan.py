@@ -8,11 +8,14 @@ from torch import nn
 
 from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.base import Round
+from slm_lab.algorithm.untrained import untrained_notices
 from slm_lab.kernel import BuildError, find_compiler
 from slm_lab.lib.errors import InputError, SpecError
 from slm_lab.lib.process.machine import available_cpus, in_units, total_memory
 from slm_lab.lib.process.user_code import describe
+from slm_lab.memory import Replay
 from slm_lab.memory.base import Layout
+from slm_lab.memory.imitation import Imitation
 from slm_lab.spec.model import Spec
 
 # Rough costs in seconds. They are fixed, never measured, so that `auto` gives a seeded run the same answer every time.
@@ -50,13 +53,15 @@ def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None) -> Plan:
         raise SpecError("agent", f"could not be made: {describe(error)}") from error
     layout = spec.memory.cls.layout(spec.memory.keys, algorithm.needs())
     work = algorithm.work(layout.batch_frames)
+    if algorithm.auxiliary_part:
+        work = work._replace(steps=work.steps + algorithm.auxiliary_part.steps)
     if work.batch_frames == 1 and any(isinstance(module, nn.BatchNorm1d) for module in algorithm.modules()):
         raise SpecError("agent.net.batch_norm", "needs batches of more than one frame")
     parameters = sum(parameter.numel() for parameter in algorithm.trained.parameters())
-    notices = [*spec.notices, *algorithm.notices()]
+    notices = [*spec.notices, *algorithm.notices(), *untrained_notices(algorithm)]
     if work.steps and (first := algorithm.first_round(layout.round_frames or 1)) > spec.session_frames:
         notices.append(f"env.max_frame: the run ends before its first training round, at frame {first:,}")
-    if algorithm.needs().burn_in and not hasattr(spec.memory.keys, "max_size"):
+    if algorithm.needs().burn_in and not _replays(spec):
         notices.append("agent.net.burn_in has no effect without replay: a fresh rollout's stored states are exact")
     if spec.meta.distributed:
         parallel = spec.meta.max_session
@@ -93,13 +98,17 @@ def check_resources(spec: Spec) -> None:
             )
 
 
+def _replays(spec: Spec) -> bool:
+    return issubclass(spec.memory.cls, Replay | Imitation)
+
+
 def _check_memory(spec: Spec, session_bytes: int, parallel: int) -> None:
     if session_bytes * parallel > (present := total_memory()):
-        replays = hasattr(spec.memory.keys, "max_size")
-        each = f" ({parallel} sessions at once, {in_units(session_bytes)} each)" * (parallel > 1)
-        remedy = ("Lower it" if replays else "Use smaller rollouts or nets") + ", or run fewer --workers" * (
-            parallel > 1
-        )
+        replays, each = _replays(spec), ""
+        remedy = "Lower it" if replays else "Use smaller rollouts or nets"
+        if parallel > 1:
+            each = f" ({parallel} sessions at once, {in_units(session_bytes)} each)"
+            remedy += ", or run fewer --workers"
         needed = in_units(session_bytes * parallel)
         cause = f"this run needs {needed} of memory{each}, and the machine has {in_units(present)}"
         raise SpecError("agent.memory.max_size" if replays else "agent", f"{cause}. {remedy}.")

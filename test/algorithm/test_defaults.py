@@ -2,9 +2,9 @@
 
 import pytest
 from helpers import LEARNERS, checked, score, spec_of, start
+from slm_lab.algorithm.twin_critics import TwinCritics
 
 from slm_lab.algorithm import ALGORITHMS
-from slm_lab.algorithm.twin_critics import TwinCritics
 
 CARTPOLE, PENDULUM = ("CartPole-v1", 100_000, 400), ("Pendulum-v1", 20_000, -300)
 

@@ -6,12 +6,10 @@ import re
 import pytest
 from helpers import HERE, checked, probe, spec_of
 
-from slm_lab.algorithm import ALGORITHMS, ALIASES
-from slm_lab.algorithm.action_values import ActionValueLearner
-from slm_lab.algorithm.twin_critics import TwinCritics
+from slm_lab.algorithm import ALGORITHMS, ALIASES, keys_of
 
 PAGE = (HERE.parent / "docs/algorithms.md").read_text()
-COVERED = [name for name, cls in ALGORITHMS.items() if issubclass(cls, ActionValueLearner | TwinCritics)]
+COVERED = [name for name, cls in ALGORITHMS.items() if "q_value" in cls.metrics]
 ROWS = [[cell.strip() for cell in line.strip("|").split("|")] for line in PAGE.splitlines() if line.startswith("| ")]
 
 
@@ -32,7 +30,7 @@ def test_the_table_of_action_types_and_recurrence_is_true():
 @pytest.mark.parametrize("name", COVERED)
 def test_every_key_and_metric_is_named(name):
     cls = ALGORITHMS[name]
-    words = {*cls.Keys.model_fields, *cls.metrics} - {"name"}
+    words = {*keys_of(name).model_fields, *cls.metrics} - {"name"}
     assert {word for word in words if not re.search(f"`{word}[`:]", PAGE)} == set()
 
 
@@ -42,5 +40,5 @@ def test_each_has_a_paper_and_a_valid_spec_of_its_own(name):
     assert re.search(r"\d{4}", paper)
     for label, body in json.loads((HERE.parent / "spec" / file.strip("`")).read_text()).items():
         spec = checked({label: body})
-        assert spec.algorithm.cls is ALGORITHMS[name]
+        assert (spec.algorithm.cls, type(spec.algorithm.keys)) == (ALGORITHMS[name], keys_of(name))
         assert f"| `{label}` | {spec.env.max_frame:,} |" in (HERE.parent / "docs/benchmarks.md").read_text()

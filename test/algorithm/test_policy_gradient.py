@@ -3,7 +3,7 @@ import pytest
 import torch
 from helpers import RECURRENT, batches_trained_on, checked, probe, score, spec_of, start, train
 
-from slm_lab.algorithm.advantages import AdvantageScaler, TargetScale
+from slm_lab.algorithm.parts.advantages import AdvantageScaler, TargetScale
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.math_util import symlog
 
@@ -67,7 +67,7 @@ def test_only_the_last_action_of_a_rollout_pays(name, estimator, continuous):
     env = probe("LastActionPays", continuous=continuous) | {"num_envs": 8}
     session = train(spec_of(name, env, net=FAST, frames=2400, **keys))
     assert score(session) == 1
-    assert np.mean(session.recorder.scores) > 0.8  # so the greedy policy is not right by luck
+    assert np.mean(session.scores.recent) > 0.8  # so the greedy policy is not right by luck
 
 
 @pytest.mark.parametrize("continuous", [False, True])
@@ -78,14 +78,14 @@ def test_every_relative_learns_from_the_last_action_of_a_rollout(relative, conti
     net = FAST | {"optim_spec": {"lr": 0.01}}  # lagged actors need smaller steps
     session = train(spec_of(name, env, net=net, frames=2400, **keys))
     assert score(session) == 1
-    assert np.mean(session.recorder.scores) > 0.8
+    assert np.mean(session.scores.recent) > 0.8
 
 
 @pytest.mark.parametrize("name", ["Reinforce", "ActorCritic", "PPO"])
 def test_no_transition_joins_two_episodes(name):
     session = start(spec_of(name, probe("Numbered") | {"num_envs": 6}, **SHORT_ROUNDS[name]))
     batches = batches_trained_on(session, 300)
-    envs = session.trainer.collector.envs.group.envs
+    envs = session.trainer.source.envs.group.envs
     assert {env.length for env in envs} == {3, 5}
     assert sum(env.steps for env in envs) == session.frame == 300
     for batch in batches:

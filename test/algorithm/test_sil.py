@@ -27,7 +27,7 @@ def test_replayed_returns_follow_real_episodes(name, memory, net):
     )
     head, replayed = session.algorithm.nets[1].head, set()
     head.weight.data.zero_(), head.bias.data.fill_(7)
-    imitate = session.algorithm.imitate
+    imitate = session.algorithm.auxiliary_part.step
 
     def check(batch):
         real = batch.weight > 0
@@ -38,7 +38,7 @@ def test_replayed_returns_follow_real_episodes(name, memory, net):
             replayed.add((length, episode % 2, t))
         return imitate(batch)
 
-    session.algorithm.imitate = check
+    session.algorithm.auxiliary_part.step = check
     session.advance(240)
     assert len(replayed) == 2 * (3 + 5)
 
@@ -52,7 +52,9 @@ def test_the_loss_matches_worked_numbers_and_steps_a_separate_critic(name):
     for optimizer in algorithm.optimizers:
         optimizer.weights.zero_()
     algorithm.meter.drain()
-    surprises = algorithm.imitate(batch._replace(reward=torch.tensor([[1.0], [3], [0], [-9]]), action=0 * batch.action))
+    surprises = algorithm.auxiliary_part.step(
+        batch._replace(reward=torch.tensor([[1.0], [3], [0], [-9]]), action=0 * batch.action)
+    )
     assert surprises.flatten().tolist() == [1, 3, 0, 0]
     assert algorithm.meter.drain()["sil_loss"] == pytest.approx(2 * LN2 * 1 + 3 * 2.5 / 2)
     assert algorithm.nets[0].head.layer.bias.tolist() == pytest.approx([1, -1])

@@ -2,7 +2,7 @@ import pytest
 import torch
 from helpers import RECURRENT, batches_trained_on, probe, spec_of, start, train
 
-from slm_lab.algorithm.trpo import conjugate_gradient
+from slm_lab.algorithm.policy_gradient.trpo import conjugate_gradient
 from slm_lab.lib.errors import InputError
 
 SMALL = {"time_horizon": 32, "training_epoch": 1}

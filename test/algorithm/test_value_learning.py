@@ -5,16 +5,16 @@ import torch
 from helpers import LEARNERS, RECURRENT, batches_trained_on, checked, probe, score, spec_of, start, train
 
 from slm_lab.algorithm import ALGORITHMS
-from slm_lab.algorithm.action_values import ActionValueLearner
-from slm_lab.algorithm.actor import Actor
-from slm_lab.algorithm.dqn import Lookahead
+from slm_lab.algorithm.parts.actor import Actor
+from slm_lab.algorithm.parts.exploration import ExplorationKeys
+from slm_lab.algorithm.value.dqn import Lookahead
 from slm_lab.lib.batch import blank_batch
 from slm_lab.lib.errors import InputError
 from slm_lab.net.heads import Output
 from slm_lab.net.layers import weight_noise
 from slm_lab.spec import plan
 
-BY_VALUE = [name for name in LEARNERS if issubclass(ALGORITHMS[name], ActionValueLearner)]
+BY_VALUE = [name for name in LEARNERS if issubclass(ALGORITHMS[name].Keys, ExplorationKeys)]
 TWINS = [("SoftActorCritic", False), ("SoftActorCritic", True), ("TD3", True), ("CrossQ", False), ("CrossQ", True)]
 FAST = {"hid_layers": [16], "optim_spec": {"lr": 0.02}, "lr_scheduler_spec": {"name": "LinearToZero"}}
 COMPILED = {"compile": True}
@@ -33,6 +33,10 @@ def quick_keys(name):
     return {key: value for key, value in keys.items() if key in ALGORITHMS[name].Keys.model_fields}
 
 
+def action_values(algorithm, obs):
+    return algorithm.q(obs) if algorithm.keys.name == "SARSA" else algorithm.action_values(algorithm.q, obs, None)
+
+
 @pytest.mark.parametrize("name", BY_VALUE)
 def test_action_values_run_on_past_a_time_limit(name):
     keys = quick_keys(name) | ({"training_frequency": 5} if name == "SARSA" else {})
@@ -40,7 +44,7 @@ def test_action_values_run_on_past_a_time_limit(name):
     algorithm = train(
         spec_of(name, probe("Constant"), net=FAST, meta=COMPILED, gamma=0.9, frames=frames, **keys)
     ).algorithm
-    assert algorithm.action_values(algorithm.q, torch.ones(1, 1), None).max().item() == pytest.approx(10, abs=0.5)
+    assert action_values(algorithm, torch.ones(1, 1)).max().item() == pytest.approx(10, abs=0.5)
 
 
 @pytest.mark.parametrize(("name", "continuous"), TWINS)
@@ -57,7 +61,7 @@ def test_the_soft_value_adds_the_entropy_bonus():
     keys = quick_keys("SoftActorCritic") | {"fixed_alpha": 0.5}
     algorithm = train(spec_of("SAC", probe("Constant"), net=FAST, gamma=0.5, frames=300, **keys)).algorithm
     expected = (1 + 0.5 * 0.5 * np.log(2)) / (1 - 0.5)
-    assert algorithm.critics[0](torch.ones(1, 1))[0].tolist() == pytest.approx([expected] * 2, abs=0.02)
+    assert algorithm.q1(torch.ones(1, 1))[0].tolist() == pytest.approx([expected] * 2, abs=0.02)
 
 
 def test_the_temperature_steers_entropy_to_its_target():
@@ -82,9 +86,9 @@ def test_a_reward_four_steps_away_is_valued_and_won(name, continuous):
     algorithm, states = session.algorithm, torch.eye(5)
     assert score(session) == 1
     if name in BY_VALUE:
-        values = algorithm.action_values(algorithm.q, states, None).amax(-1)
+        values = action_values(algorithm, states).amax(-1)
     else:
-        values = algorithm.ask(algorithm.critics[0], states, algorithm.explore(states, states[:, :0], None))
+        values = algorithm.critics.values(algorithm.q1, states, algorithm.choose(states, states[:, :0], None)[0])
         values = values if continuous else values.amax(-1)
     assert values.tolist() == pytest.approx([0.8**k for k in (4, 3, 2, 1, 0)], abs=0.12)
 
@@ -165,7 +169,7 @@ def test_no_transition_trained_on_joins_two_episodes(name):
     batches = batches_trained_on(session, 120)
     assert any(batch.truncated.any() for batch in batches)
     assert all((batch.next_obs - batch.obs == torch.tensor([0, 0, 1])).all() for batch in batches)
-    assert sum(env.steps for env in session.trainer.collector.envs.group.envs) == session.frame
+    assert sum(env.steps for env in session.trainer.source.envs.group.envs) == session.frame
 
 
 def test_targets_are_replaced_once_for_each_multiple_of_the_frequency():
@@ -240,9 +244,10 @@ def test_six_action_dimensions_give_one_target_a_sample(name, size):
     env = probe("Bandit", low=[-1] * 6, high=[1] * 6)
     session = start(spec_of(name, env, memory={"batch_size": size}, training_start_step=9))
     algorithm, (batch,) = session.algorithm, batches_trained_on(session, 10)
-    proposal = algorithm.propose_next(batch)
-    first, second = algorithm.now_and_next(batch, proposal)[0]
-    assert proposal.entropy.shape == first.shape == (1, size)
+    first, second = algorithm.critics.now_and_next(batch, batch.action)[0]
+    assert first.shape == (1, size)
+    if name != "TD3":
+        assert algorithm.draw(batch.next_obs, batch.next_mask).entropy.shape == (1, size)
     errors = algorithm.critic_step(batch)
     assert errors.shape == (1, size)
     if name != "CrossQ":  # whose statistics moved between the two passes

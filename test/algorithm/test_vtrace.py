@@ -164,8 +164,8 @@ def test_the_critic_converges_to_the_fixed_point_of_its_rho_bar(name, rho_bar, c
     session = start(vtrace_spec(name, TABLE | {"num_envs": 32}, 8, net=net, **keys))
     # The lag outlasts the run, so the first weights act throughout; the learner's actor then becomes the target.
     set_table(session.algorithm, [0.0, 0, 0], behaviour[1])
-    session.trainer.history.clear()
-    session.trainer._remember_weights()
+    session.trainer.source.history.clear()
+    session.trainer.source._remember_weights()
     set_table(session.algorithm, [0.0, 0, 0], target[1])
     session.advance(40_000)
     critic = session.algorithm.nets[1].head

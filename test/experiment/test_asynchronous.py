@@ -65,7 +65,7 @@ def test_actors_lag_and_wait_when_their_queue_is_full():
             wait_until(lambda most=most: sum(steps_by_process().values()) >= most)
             time.sleep(0.2)
             assert sum(steps_by_process().values()) == most
-    assert (session.frame, session.algorithm.rounds, session.recorder.recent_return) == (96, 12, 5)
+    assert (session.frame, session.algorithm.rounds, session.scores.recent_return) == (96, 12, 5)
     lags = pd.read_csv(session.folder.table(0, 0, "train")).policy_lag
     assert lags[1] >= 1.5  # in any order: each rollout waits behind those before it in its actor's queue
     assert len(steps_by_process()) == 2
@@ -80,9 +80,9 @@ def test_processes_learn_one_model_between_them(name):
     ) as session:
         session.advance(8000)
         assert score(session) == 1
-        assert session.recorder.recent_return > 0.8  # so the processes act with what was learned
+        assert session.scores.recent_return > 0.8  # so the processes act with what was learned
     steps = session.algorithm.gradient_steps
-    assert (session.frame, session.recorder.episodes) == (8000, 8 * steps)
+    assert (session.frame, session.scores.episodes) == (8000, 8 * steps)
     assert steps == 200 or (name, steps) == ("A3C", 199)  # two workers may each stop inside a segment
     if name == "A3C":  # the session itself takes no step, and two workers may lose a count between them
         assert all(
@@ -91,7 +91,7 @@ def test_processes_learn_one_model_between_them(name):
 
 
 def test_workers_share_even_a_few_frames_and_close_their_environments(monkeypatch):
-    monkeypatch.setattr("slm_lab.experiment.session.crew._PATIENCE", 60)
+    monkeypatch.setattr("slm_lab.experiment.session.children._PATIENCE", 60)
     with contextlib.closing(start(spec_of("A3C", watched()))) as session:
         session.advance(41)
     assert sorted(steps_by_process().values()) == [20, 21]

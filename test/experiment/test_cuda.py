@@ -23,7 +23,7 @@ def test_a_session_trains_on_cuda_and_resumes_on_the_cpu(name, net, monkeypatch)
     assert all(weight.is_cuda for weight in session.algorithm.weights().values())
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    moved = LiveSession(session.spec, session.folder, session.seat)
+    moved = LiveSession(session.spec, session.folder, session.config)
     assert digest(moved.algorithm.weights()) == digest(session.algorithm.weights())
     assert moved.advance(2200).weights_digest != digest(session.algorithm.weights())
     moved.close()

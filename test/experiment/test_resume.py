@@ -37,7 +37,7 @@ def small(name, env="CartPole-v1", *, frames=240, net=None, meta=None, **keys):
 
 def reopened(session):
     session.close()
-    return LiveSession(session.spec, session.folder, session.seat)
+    return LiveSession(session.spec, session.folder, session.config)
 
 
 def record(session):

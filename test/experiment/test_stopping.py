@@ -67,7 +67,7 @@ def test_a_nan_is_named_and_the_last_checkpoint_survives(fault, field):
     session = start(spec_of("PPO", probe("Faulty", fault=fault), meta=META, **KEYS))
     with pytest.raises(RunError, match=rf"the {field} is NaN in environment 0 of .*probes.py:Faulty, at frame 500$"):
         session.advance(1500)
-    survivor = LiveSession(session.spec, session.folder, session.seat)
+    survivor = LiveSession(session.spec, session.folder, session.config)
     assert survivor.frame == 300
     assert all(weight.isfinite().all() for weight in survivor.algorithm.weights().values())
 

@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from slm_lab.experiment.observer import SearchProgress
+from slm_lab.experiment.observer import Observer, SearchProgress
 from slm_lab.experiment.record import load_trial_spec
 from slm_lab.experiment.resume import for_workers
 from slm_lab.experiment.run import Run
+from slm_lab.experiment.scheduler import RunPolicy, Stages
 from slm_lab.experiment.search.sampler import Sampler
-from slm_lab.experiment.search.verdict import judge
+from slm_lab.experiment.search.verdict import verdict_on
 from slm_lab.experiment.workers.worker import Task
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.runs.files import write_json
@@ -29,28 +30,25 @@ _ENDED = ("finished", "pruned", "failed")
 _INDEPENDENT_TRIALS = 64  # run at once when no result affects another trial
 
 
-class SearchRun:
-    def __init__(self, run: Run, search: Search) -> None:
-        self.run, self.search, self.summary, self.meta = run, search, run.summary, search.base.meta
+class SearchPolicy(RunPolicy):
+    def __init__(self, run: Run, observer: Observer, search: Search) -> None:
+        super().__init__(run, observer)
+        self.search, self.summary, self.meta = search, run.summary, search.base.meta
         self.specs: dict[int, Spec] = {}
         self._started, self._done_before = time.monotonic(), self._share_done()
-        run.on_trial_end = self._trial_ended
 
-    def complete(self) -> None:
+    def stages(self) -> Stages:
         sampler = Sampler(self.search)
         size = self.meta.search_generation if sampler.learns or self.search.rungs else _INDEPENDENT_TRIALS
         for start in range(0, self.search.trials, size):
             generation = [self._trial(i, sampler) for i in range(start, min(start + size, self.search.trials))]
-            self._halve(generation)
-            self._run(generation)
-            if self.run.stopping():
-                return
+            yield from self._halve(generation)
+            yield self._to_the_end(generation)
             for trial in generation:
                 sampler.tell(trial)
         if ranked := self._ranked():
-            self._confirm(ranked)
-        if not self.run.stopping():
-            self.summary.status = "finished" if ranked else "failed"
+            yield from self._confirm(ranked)
+        self.summary.status = "finished" if ranked else "failed"
 
     def _trial(self, index: int, sampler: Sampler) -> TrialSummary:
         if index < len(self.summary.trials):
@@ -68,22 +66,20 @@ class SearchRun:
             self.run.set_up(trial, spec, make_plan(spec, trials=self.search.trials, parallel=1).compiled)
         except InputError as error:
             trial.status, trial.error = "failed", str(error)
-            self._trial_ended(trial)
+            self.trial_ended(trial)
 
     def _spec(self, trial: TrialSummary) -> Spec:
         if trial.index not in self.specs:
             self.specs[trial.index] = for_workers(load_trial_spec(self.run.folder, trial.index))
         return self.specs[trial.index]
 
-    def _halve(self, generation: list[TrialSummary]) -> None:
+    def _halve(self, generation: list[TrialSummary]) -> Stages:
         """Successive halving: a trial goes on if it is among the best of all that have reached its rung so far."""
         for level, frame in enumerate(self.search.rungs):
             going = [t for t in generation if t.status not in _ENDED and frame < self._spec(t).session_frames]
-            unjudged = [trial for trial in going if len(trial.rungs) == level]
-            self.run.execute([task for t in unjudged for task in self.run.tasks(t, self._spec(t), frame, last=False)])
-            if self.run.stopping():
-                return
-            for trial in unjudged:
+            unscored = [trial for trial in going if len(trial.rungs) == level]
+            yield [task for trial in unscored for task in self._tasks(trial, frame, last=False)]
+            for trial in unscored:
                 if not any(session.error for session in trial.sessions):
                     trial.rungs.append(self._score(trial))
             reached = [trial for trial in self.summary.trials[: generation[-1].index + 1] if len(trial.rungs) > level]
@@ -93,27 +89,25 @@ class SearchRun:
                 trial.index
                 for trial in reached[: math.ceil(len(reached) / (scheduler.reduction_factor if scheduler else 1))]
             }
-            self._stop([trial for trial in going if trial.index not in kept and trial.status not in _ENDED], frame)
+            losers = [trial for trial in going if trial.index not in kept and trial.status not in _ENDED]
+            for trial in losers:
+                trial.stopped_at = frame
+            yield self._to_the_end(losers)  # which writes their last rows and frees their workers
 
-    def _stop(self, trials: list[TrialSummary], frame: int) -> None:
-        """Close these trials where they stand, which writes their last rows and frees their workers."""
-        tasks: list[Task] = []
-        for trial in trials:
-            trial.stopped_at = frame
-            tasks += self.run.tasks(trial, self._spec(trial), frame)
-        self.run.execute(tasks)
+    def _to_the_end(self, trials: Sequence[TrialSummary]) -> list[Task]:
+        going = [trial for trial in trials if trial.status not in _ENDED]
+        return [task for trial in going for task in self._tasks(trial, trial.stopped_at)]
 
-    def _run(self, trials: Sequence[TrialSummary]) -> None:
-        going = [trial for trial in trials if trial.status not in _ENDED and not self.run.stopping()]
-        self.run.execute(
-            [task for trial in going for task in self.run.tasks(trial, self._spec(trial), trial.stopped_at)]
-        )
+    def _tasks(self, trial: TrialSummary, frame: int | None, last: bool = True) -> list[Task]:
+        """A search gives up on a session that failed."""
+        tasks = self.run.tasks(trial, self._spec(trial), frame, last)
+        return [task for task in tasks if trial.sessions[task.config.session].status != "failed"]
 
     def _score(self, trial: TrialSummary) -> float | None:
         scores = [getattr(session, self.meta.search_objective) for session in trial.sessions]
         return None if None in scores or not scores else fmean(scores)
 
-    def _trial_ended(self, trial: TrialSummary) -> None:
+    def trial_ended(self, trial: TrialSummary) -> None:
         if trial.status == "finished" and trial.stopped_at:
             trial.status = "pruned"
         trial.score = None if trial.status == "failed" else self._score(trial)
@@ -127,7 +121,7 @@ class SearchRun:
         done, gained = self._share_done(), self._share_done() - self._done_before
         left = (time.monotonic() - self._started) * (1 - done) / gained if gained > 0 else None
         ended = sum(one.status in _ENDED for one in self.summary.trials)
-        self.run.observer.trial_ended(SearchProgress(trial, ended, self.search.trials, best, left))
+        self.observer.trial_ended(SearchProgress(trial, ended, self.search.trials, best, left))
 
     def _share_done(self) -> float:
         """Of all the frames to train, taking the trials to come to be as long as those that have ended."""
@@ -139,7 +133,7 @@ class SearchRun:
     def _ranked(self) -> list[TrialSummary]:
         return sorted((t for t in self.summary.trials if t.status == "finished"), key=lambda t: _worst_last(t.score))
 
-    def _confirm(self, ranked: list[TrialSummary]) -> None:
+    def _confirm(self, ranked: list[TrialSummary]) -> Stages:
         """The best score of a search is partly luck, so only seeds that chose nothing can name a winner."""
         confirm, summary = self.meta.search_confirm, self.summary
         sources = [*ranked[: confirm.trials], None] if confirm.trials else []
@@ -152,11 +146,9 @@ class SearchRun:
             # The sessions of a distributed trial are one model, so they stay as many as they were, and count once.
             seeds = {} if self.search.spec_for(check.params).meta.distributed else {"max_session": confirm.sessions}
             self._prepare(check, random_seed=derive(summary.random_seed, "check"), **seeds)
-        self._run(summary.checks)
-        if self.run.stopping():
-            return
+        yield self._to_the_end(summary.checks)
         scores = {check.checks: self._seed_scores(check) for check in summary.checks if check.score is not None}
-        summary.verdict = judge(scores) if scores else None
+        summary.verdict = verdict_on(scores) if scores else None
         order = [candidate.trial for candidate in summary.verdict.candidates] if summary.verdict else []
         order.append(ranked[0].index)
         summary.best_trial = next(trial for trial in order if trial is not None)

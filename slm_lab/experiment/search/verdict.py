@@ -7,7 +7,7 @@ from slm_lab.lib.runs.summary import Candidate, Verdict
 from slm_lab.lib.stats import mean_interval, t_critical
 
 
-def judge(scores: dict[int | None, list[float]]) -> Verdict:
+def verdict_on(scores: dict[int | None, list[float]]) -> Verdict:
     """`scores` has a score for each fresh seed of each trial, and under None those of the unsearched spec."""
     ranked = sorted(scores, key=lambda trial: (-fmean(scores[trial]), trial is not None))  # a tie changes nothing
     # The leader is picked after the fact, so each comparison gets its share of the 5% (Bonferroni).

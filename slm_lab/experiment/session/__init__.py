@@ -1,5 +1,5 @@
 """One seed of one spec: its loop, the drivers that collect and learn for it, its tables and its checkpoints."""
 
-from slm_lab.experiment.session.live import Interrupted, LiveSession, Progress, Seat, checkpoints_of
+from slm_lab.experiment.session.live import Interrupted, LiveSession, Progress, SessionConfig, checkpoints_of
 
-__all__ = ["Interrupted", "LiveSession", "Progress", "Seat", "checkpoints_of"]
+__all__ = ["Interrupted", "LiveSession", "Progress", "SessionConfig", "checkpoints_of"]

@@ -1,17 +1,20 @@
-"""Acting with weights that lag behind the learner's: in other processes, or in this one by a set number of rounds."""
+"""Sources that act with weights behind the learner's: in other processes, or in this one by a set number of rounds."""
 
 from collections import deque
 from contextlib import closing
 from multiprocessing.connection import Connection
 from typing import Any
 
+import numpy as np
 import torch
 
 from slm_lab.algorithm import Algorithm
-from slm_lab.experiment.session.crew import Crew
-from slm_lab.experiment.session.rewards import RewardShaper
+from slm_lab.algorithm.keys import Actors
+from slm_lab.experiment.session.children import IN_OTHER_PROCESSES, Children
+from slm_lab.experiment.session.collector import Collector
 from slm_lab.experiment.session.sharing import copy_all, share
-from slm_lab.experiment.session.trainer import Learner, Trainer, make_collector
+from slm_lab.experiment.session.source import Source, shifted
+from slm_lab.experiment.session.transforms import RewardScaling
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.process.shared_memory import open_shared
 from slm_lab.lib.seeds import derive
@@ -19,21 +22,19 @@ from slm_lab.memory.base import Request
 from slm_lab.spec.model import Spec
 
 
-class LaggedTrainer(Trainer):
-    """Acts with the weights of `policy_lag` rounds ago. Unlike actor processes, it repeats exactly."""
+class LaggedCollector(Collector):
+    """Acts with the weights of `lag` rounds ago. Unlike actor processes, it repeats exactly."""
 
-    def __init__(self, spec: Spec, algorithm: Algorithm, seed: int) -> None:
+    def __init__(self, spec: Spec, algorithm: Algorithm, seed: int, lag: int) -> None:
+        self.algorithm = algorithm
         self.behaviour = spec.make_algorithm(seed, algorithm.setup.compiler, algorithm.setup.device)
         super().__init__(spec, algorithm, seed, acting=self.behaviour)
-        self.history: deque[list[torch.Tensor]] = deque(maxlen=algorithm.keys.policy_lag + 1)
+        self.history: deque[list[torch.Tensor]] = deque(maxlen=lag + 1)
         self._remember_weights()
 
-    def learn_from(self, rollout: Batch[Any], frame: int) -> None:
-        rounds, lag = self.algorithm.rounds, len(self.history) - 1
-        super().learn_from(rollout, frame)
-        if self.algorithm.rounds > rounds:
-            _record_lag(self.algorithm, lag)
-            self._remember_weights()
+    def after_round(self) -> None:
+        _record_lag(self.algorithm, len(self.history) - 1)
+        self._remember_weights()
 
     def _remember_weights(self) -> None:
         self.history.append([tensor.clone() for tensor in self.algorithm.acting_tensors()])
@@ -48,36 +49,46 @@ class LaggedTrainer(Trainer):
         copy_all(self.behaviour.acting_tensors(), self.history[0])
 
 
-class ActorLearner(Learner):
-    """Learns from the rollouts of actor processes, which take the newest weights before each one.
+class ActorProcesses(Source):
+    """The rollouts of other processes, which take the newest weights before each one.
 
     No lock guards the weights: an actor records the probabilities that it really acted with, so even a torn
     copy is a valid behaviour policy.
     """
 
-    def __init__(self, spec: Spec, algorithm: Algorithm, seed: int) -> None:
-        super().__init__(spec, algorithm, seed)
-        compiled = algorithm.setup.compiler.enabled
-        self.crew = Crew("actor", algorithm.keys.num_actors, _act, spec, compiled, open_shared())
-        self._published = share(self.crew.fd, _with_version(algorithm))
-        self.starting = True
+    scales_rewards = True  # each for itself, since the scale follows its own environments' episodes
 
-    def step(self, limit: int) -> None:
-        """A rollout is never split, so this may pass `limit`."""
-        if not self.crew.members:
-            copy_all(self._published, _with_version(self.algorithm))
-            self.crew.start(derive(self.seed, self.frame))
-        if (received := self.crew.receive()) is None:
-            return
+    def __init__(self, spec: Spec, algorithm: Algorithm, seed: int) -> None:
+        super().__init__()
+        self.algorithm, self.seed, self.starting = algorithm, seed, True
+        self.children = Children("actor", _act, spec, algorithm.setup.compiler.enabled, open_shared())
+        self._published = share(self.children.fd, _with_version(algorithm))
+
+    def collect(self, request: Request, most_frames: int) -> Batch[np.ndarray] | None:
+        """A rollout is never split, so this may pass `most_frames`."""
+        if not self.children.members:
+            self.after_round()
+            self.children.start(derive(self.seed, self.frame))
+        if (received := self.children.receive()) is None:
+            return None
         actor, (version, rollout, finished) = received
-        self.add_frames(rollout.reward.size, finished)
-        _record_lag(self.algorithm, self.algorithm.rounds - version)
         actor.send("taken")
-        self.learn_from(rollout, self.frame)
+        self.finished += shifted(finished, self.frame)
+        self.frame, self.starting = self.frame + rollout.reward.size, False
+        _record_lag(self.algorithm, self.algorithm.rounds - version)
+        return rollout
+
+    def after_round(self) -> None:
         copy_all(self._published, _with_version(self.algorithm))
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"frame": self.frame}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.frame, self.inexact = state["frame"], IN_OTHER_PROCESSES
+
     def close(self) -> None:
-        self.crew.close()
+        self.children.close()
 
 
 def _with_version(algorithm: Algorithm) -> list[torch.Tensor]:
@@ -89,20 +100,19 @@ def _record_lag(algorithm: Algorithm, rounds: int) -> None:
 
 
 def _act(connection: Connection, spec: Spec, algorithm: Algorithm, seed: int, fd: int) -> None:
+    actors = spec.driver
+    assert isinstance(actors, Actors)
     *published, version = share(fd, _with_version(algorithm))
     own, request = algorithm.acting_tensors(), Request(algorithm.frequency)
-    collector, shaper = make_collector(spec, algorithm, seed), RewardShaper(spec.env, algorithm.keys.gamma)
-    waiting = 0
-    with closing(collector.envs):
+    scale_rewards, waiting = RewardScaling(spec.env, algorithm.needs().gamma), 0
+    with closing(Collector(spec, algorithm, seed)) as collector:
         while True:
-            while waiting >= algorithm.keys.queue_size or connection.poll():
+            while waiting >= actors.queue_size or connection.poll():
                 connection.recv()
                 waiting -= 1
-            rounds, start = int(version), collector.frame
+            rounds, start, rollout = int(version), collector.frame, None
             copy_all(own, published)
-            rollout = collector.collect(request, request.steps)
-            assert rollout is not None
-            shaper.shape(rollout)
-            finished = [episode._replace(frame=episode.frame - start) for episode in collector.take_episodes()]
-            connection.send((rounds, rollout, finished))
+            while rollout is None:
+                rollout = collector.collect(request, request.steps * spec.env.num_envs)
+            connection.send((rounds, scale_rewards(rollout), shifted(collector.take_episodes(), -start)))
             waiting += 1

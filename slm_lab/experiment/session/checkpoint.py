@@ -23,9 +23,9 @@ from slm_lab.lib.keys.differences import differences
 from slm_lab.lib.runs.files import replacing
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.ring_rows import RingRows, stretches
-from slm_lab.lib.runs.summary import FORMAT
 
 logger = logging.getLogger(__name__)
+FORMAT = 2  # of a checkpoint's contents
 Segment = dict[str, Any]  # file, start, end and crc
 _UNREADABLE = (
     OSError,
@@ -101,7 +101,8 @@ class Checkpoints:
             if faults:  # or the next save would keep it in place of the good one
                 self.latest.replace(self.latest.with_suffix(".unusable"))
         self._rings = contents["rings"]
-        return dict(self._unpack(contents["state"]))
+        state = dict(self._unpack(contents["state"]))
+        return _from_format_1(state) if contents["format"] == 1 else state
 
     def _read(self, path: Path) -> dict[str, Any]:
         try:
@@ -162,6 +163,15 @@ class Checkpoints:
         kept = [segment for segment in before["segments"] if segment["end"] > oldest]
         newest = {"file": path.name, "start": start, "end": rows.end, "crc": crc}
         return {"segments": [*kept, newest], "settled": rows.settled, "serial": serial}
+
+
+def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 has the source's and the transforms' state among the trainer's, and the scores with the recorder's."""
+    trainer = state["trainer"]
+    source = trainer.get("collector", {}) | {"frame": trainer["frame"], "history": trainer.get("history")}
+    transforms = {"rewards": trainer.get("shaper"), "observations": {}}
+    trainer = {"request": (1, 0)} | trainer | {"source": source, "transforms": transforms}
+    return state | {"trainer": trainer, "scores": state["recorder"], "observers": {"recorder": state["recorder"]}}
 
 
 def _crc(path: Path) -> int:

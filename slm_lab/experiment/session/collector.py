@@ -1,41 +1,47 @@
-"""Steps the environments with an actor, and writes what happens into a rollout."""
+"""The usual source: steps environments with an actor, and writes what happens into a rollout."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from slm_lab.algorithm.actor import Actor
+from slm_lab.algorithm import Algorithm
+from slm_lab.algorithm.parts.actor import Actor
 from slm_lab.env import Envs
+from slm_lab.env.info import InfoReader
+from slm_lab.experiment.session.source import Finished, Source
+from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.batch import Batch, blank_batch
 from slm_lab.lib.errors import RunError
+from slm_lab.lib.seeds import derive, torch_stream
 from slm_lab.memory.base import Request
+from slm_lab.spec.model import Spec
+
+_MOST_STEPS = 256  # at a time, so that a long rollout still shows progress and hears Ctrl-C
 
 
-class Finished(NamedTuple):
-    """An episode, with its raw return."""
-
-    frame: int
-    score: float
-    length: int
-
-
-class Collector:
+class Collector(Source):
     """A rollout can be collected in any number of pieces with the same result, so logging cannot change a run."""
 
-    def __init__(self, envs: Envs, actor: Actor, name: str) -> None:
-        self.envs, self.actor, self.name = envs, actor, name
-        self.frame = 0
-        self.finished: list[Finished] = []
-        self._buffer = blank_batch(envs.spaces, actor.state.shape[1], 0, envs.count)
+    def __init__(self, spec: Spec, algorithm: Algorithm, seed: int, acting: Algorithm | None = None) -> None:
+        super().__init__()
+        self.name, self.seed, count = spec.env.name, seed, spec.env.num_envs
+        self.envs = Envs(spec.source, spec.spaces, count, training=True, info=InfoReader(algorithm.info_columns))
+        self.envs.reset([derive(seed, "env", i) for i in range(count)])
+        if (normalizer := algorithm.preprocess.normalizer) and not normalizer.count:
+            normalizer.centre_on(self.envs.slots.frame)
+        generator = torch_stream(seed, "actions", algorithm.setup.device)
+        self.actor = Actor(algorithm if acting is None else acting, count, generator)
+        self._extras = {name: info.column for name, info in algorithm.info_columns.items()}
+        self._buffer = self._blank(0)
         self._rows = self._ended = 0
 
-    def collect(self, request: Request, most_steps: int) -> Batch[np.ndarray] | None:
-        """Take up to `most_steps` more steps. Returns the rollout once it is whole, in arrays that are reused."""
+    def collect(self, request: Request, most_frames: int) -> Batch[np.ndarray] | None:
+        """Never takes a whole vector step past `most_frames`."""
         if len(self._buffer.reward) < request.steps:
-            self._buffer = blank_batch(self.envs.spaces, self.actor.state.shape[1], request.steps, self.envs.count)
-        start, frame = self._rows, self.frame
+            self._buffer = self._blank(request.steps)
+        start, frame, steps = self._rows, self.frame, min(ceil_div(most_frames, self.envs.count), _MOST_STEPS)
         try:
-            self._step(min(start + most_steps, request.steps), request.episodes)
+            self._step(min(start + steps, request.steps), request.episodes)
         finally:  # an environment that crashes on a NaN action was the victim, and this names the cause
             self._check_numbers(start, frame)
         rows = self._rows
@@ -44,9 +50,15 @@ class Collector:
         self._rows = self._ended = 0
         return self._buffer if rows == len(self._buffer.reward) else self._buffer.map(lambda field: field[:rows])
 
-    def take_episodes(self) -> list[Finished]:
-        finished, self.finished = self.finished, []
-        return finished
+    @property
+    def mid_rollout(self) -> bool:
+        return self._rows > 0
+
+    def close(self) -> None:
+        self.envs.close()
+
+    def _blank(self, rows: int) -> Batch[np.ndarray]:
+        return blank_batch(self.envs.spaces, self.actor.state.shape[1], rows, self.envs.count, self._extras)
 
     def _step(self, end: int, episodes: int) -> None:
         envs, slots, actor, out = self.envs, self.envs.slots, self.actor, self._buffer
@@ -65,6 +77,9 @@ class Collector:
             out.terminated[t], out.truncated[t] = slots.terminated, slots.truncated
             if masked:
                 out.next_mask[t] = slots.next_mask
+            if envs.info:
+                for name, values in envs.info.items():
+                    out.extras[name][t] = values
             if restarted:
                 if stateful:
                     actor.state[restarted] = 0
@@ -80,6 +95,7 @@ class Collector:
             ("action", out.action),
             ("observation", out.next_obs),
             ("reward", out.reward),
+            *((f"{name} in info", extra) for name, extra in out.extras.items()),
         ]
         faults = [
             (*np.argwhere(~np.isfinite(field[rows]))[0][:2], order)
@@ -93,21 +109,19 @@ class Collector:
             where = f"environment {env} of {self.name}, at frame {frame + (row + 1) * self.envs.count}"
             raise RunError(f"the {name} is {value} in {where}")
 
-    def restart(self, seeds: list[int]) -> bool:
-        """Begin new episodes, ending the old ones as a time limit would. False if their last rows are gone already."""
-        self.envs.reset(seeds)
-        self.actor.state[:] = 0
-        self._buffer.truncated[max(self._rows - 1, 0) : self._rows] = True
-        return self._rows > 0
-
     def state_dict(self) -> dict[str, Any]:
-        rollout = self._buffer.map(lambda field: field[: self._rows])._asdict()
+        rollout = self._buffer.map(lambda field: field[: self._rows]).state_dict()
         sizes = {"frame": self.frame, "ended": self._ended, "capacity": len(self._buffer.reward)}
         return sizes | {"rollout": rollout, "actor": self.actor.state_dict(), "envs": self.envs.save()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.frame, self._ended, self._rows = state["frame"], state["ended"], len(state["rollout"]["reward"])
-        self._buffer = blank_batch(self.envs.spaces, self.actor.state.shape[1], state["capacity"], self.envs.count)
-        for name, field in self._buffer._asdict().items():
-            field[: self._rows] = state["rollout"][name]
+        self._buffer = self._blank(state["capacity"])
+        for array, saved in zip(self._buffer.arrays(), Batch.from_state(state["rollout"]).arrays(), strict=True):
+            array[: self._rows] = saved
         self.actor.load_state_dict(state["actor"])
+        self.inexact = self.envs.restore(state["envs"])
+        if self.inexact:  # new episodes begin, and the old ones end as at a time limit
+            self.envs.reset([derive(self.seed, "env", i, self.frame) for i in range(self.envs.count)])
+            self.actor.state[:] = 0
+            self._buffer.truncated[max(self._rows - 1, 0) : self._rows] = True

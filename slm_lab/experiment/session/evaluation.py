@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from slm_lab.algorithm import Algorithm
-from slm_lab.algorithm.actor import Actor
-from slm_lab.algorithm.base import AlgorithmKeys
+from slm_lab.algorithm.keys import AlgorithmKeys
+from slm_lab.algorithm.parts.actor import Actor
 from slm_lab.algorithm.random import Random
 from slm_lab.env import Envs
 from slm_lab.env.group import Episode

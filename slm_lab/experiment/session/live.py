@@ -5,17 +5,22 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from statistics import fmean
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
-from slm_lab.experiment.session.actors import ActorLearner, LaggedTrainer
+from slm_lab.algorithm import Algorithm
+from slm_lab.algorithm.keys import Actors, Workers
+from slm_lab.experiment.session.actors import ActorProcesses, LaggedCollector
 from slm_lab.experiment.session.checkpoint import Checkpoints
+from slm_lab.experiment.session.collector import Collector
 from slm_lab.experiment.session.evaluation import Evaluator, random_return
+from slm_lab.experiment.session.events import SessionObserver
 from slm_lab.experiment.session.hogwild import Hogwild
-from slm_lab.experiment.session.recorder import Recorder
+from slm_lab.experiment.session.scores import Scores
 from slm_lab.experiment.session.sharing import train_together
+from slm_lab.experiment.session.tables import Recorder
 from slm_lab.experiment.session.tensorboard import EventFile
 from slm_lab.experiment.session.trainer import Driver, Trainer
 from slm_lab.experiment.session.weights import copy_of, digest, save_weights
@@ -29,8 +34,8 @@ logger = logging.getLogger(__name__)
 _HEARTBEAT = 0.1  # seconds
 
 
-class Seat(NamedTuple):
-    """A session's place in its run."""
+class SessionConfig(NamedTuple):
+    """Which session of its run this is, and how it runs."""
 
     trial: int
     session: int
@@ -50,31 +55,31 @@ class Interrupted(BaseException):
 
 
 class LiveSession:
-    def __init__(self, spec: Spec, folder: RunFolder, seat: Seat, baselines: dict[str, float] | None = None) -> None:
-        self.spec, self.folder, self.seat = spec, folder, seat
+    def __init__(
+        self, spec: Spec, folder: RunFolder, config: SessionConfig, baselines: dict[str, float] | None = None
+    ) -> None:
+        self.spec, self.folder, self.config = spec, folder, config
         self._baselines = {} if baselines is None else baselines
         self.on_progress: Callable[[Progress], None] = lambda progress: None
-        self.streams = GlobalStreams(seat.seed)
-        self.compiler = Compiler(seat.compiled, strict=spec.meta.compile is True)
+        self.streams = GlobalStreams(config.seed)
+        self.compiler = Compiler(config.compiled, strict=spec.meta.compile is True)
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self.logged = self.evaluated = self.saved = 0  # the frames of the last rows and checkpoint
-        self.checkpoints = checkpoints_of(spec, folder, seat)
+        self.checkpoints = checkpoints_of(spec, folder, config)
         self._best_weights: dict[str, torch.Tensor] | None = None
         self._finishing = False
-        self.summary = SessionSummary(index=seat.session, seed=seat.seed, status="running")
+        self.summary = SessionSummary(index=config.session, seed=config.seed, status="running")
         self._next_heartbeat = self._clock = 0.0
         with self._working("start"):
-            self.algorithm = spec.make_algorithm(seat.seed, self.compiler, spec.device(seat.trial, seat.session))
-            self.trainer = _driver_for(spec)(spec, self.algorithm, seat.seed)
-            self.evaluator = Evaluator(spec, self.algorithm, seat.seed, spec.meta.eval_episodes)
-        columns = [*self.algorithm.settings(), *self.algorithm.metrics]
-        self.recorder = Recorder(folder, seat.trial, seat.session, columns, spec.env.num_envs, spec.meta.log_frequency)
+            self.algorithm = spec.make_algorithm(config.seed, self.compiler, spec.device(config.trial, config.session))
+            self.trainer = _make_driver(spec, self.algorithm, config.seed)
+            self.evaluator = Evaluator(spec, self.algorithm, config.seed, spec.meta.eval_episodes)
+        self.scores, self.observers = Scores(spec.env.num_envs), self._make_observers()
         try:
             if state := self.checkpoints.load():
                 self._restore(state)
-            self.recorder.flush()
-            if spec.meta.tensorboard:
-                self.recorder.on_row = EventFile(folder, seat.trial, seat.session).write
+            for observer in self.observers.values():
+                observer.on_start(self)
         except BaseException:
             self.close()
             raise
@@ -106,7 +111,7 @@ class LiveSession:
                     self._save()
         return self.summarise()
 
-    def judge(self) -> SessionSummary:
+    def evaluate(self) -> SessionSummary:
         """Make sure that the present weights have been evaluated."""
         with self._working("train"):
             if self.evaluated < self.frame:
@@ -129,9 +134,11 @@ class LiveSession:
             if self.evaluated < self.frame:
                 self._evaluate()
             self._charge("train")
-            save_weights(copy_of(self.algorithm.weights()), self.folder.weights(*self.seat[:2], best=False))
+            save_weights(copy_of(self.algorithm.weights()), self.folder.weights(*self.config[:2], best=False))
             self._charge("evaluate")
         self.summary.status = "finished"
+        for observer in self.observers.values():
+            observer.on_end(self)
         return self.summarise()
 
     def summarise(self) -> SessionSummary:
@@ -141,9 +148,9 @@ class LiveSession:
             update={
                 "frames": self.frame,
                 "fps": self._fps(),
-                "train_return": self.recorder.recent_return,
-                "total_reward_ma": self.recorder.moving_average,
-                "late_eval_return": self.recorder.late_evaluation,
+                "train_return": self.scores.recent_return,
+                "total_reward_ma": self.scores.moving_average,
+                "late_eval_return": self.scores.late_evaluation,
                 "weights_digest": digest(self.algorithm.weights()),
                 "seconds": {name: round(value, 3) for name, value in seconds.items()},
             }
@@ -152,15 +159,24 @@ class LiveSession:
     def close(self) -> None:
         self.trainer.close()
 
+    def _make_observers(self) -> dict[str, SessionObserver]:
+        """In the order in which they hear, and by their names in a checkpoint."""
+        place, meta = (self.folder, self.config.trial, self.config.session), self.spec.meta
+        columns = [*self.algorithm.settings(), *self.algorithm.meter.names]
+        observers: dict[str, SessionObserver] = {"recorder": Recorder(*place, columns, meta.log_frequency)}
+        if meta.tensorboard:
+            observers["tensorboard"] = EventFile(*place)
+        return observers
+
     def _save(self) -> None:
         self._charge("train")
-        self.recorder.flush(durable=True)
         self.saved = self.frame
         self.checkpoints.save(
             {
                 "algorithm": self.algorithm.state_dict(),
                 "trainer": self.trainer.state_dict(),
-                "recorder": self.recorder.state_dict(),
+                "scores": self.scores.state_dict(),
+                "observers": {name: observer.state_dict() for name, observer in self.observers.items()},
                 "streams": read_globals(),
                 "summary": self.summary.model_dump(),
                 "best_weights": self._best_weights,
@@ -173,20 +189,22 @@ class LiveSession:
     def _restore(self, state: dict[str, Any]) -> None:
         with self._working("start"):
             self.algorithm.load_state_dict(state["algorithm"])
-            self.trainer.load_state_dict(state["trainer"])
-        self.recorder.load_state_dict(state["recorder"])
+            inexact = self.trainer.restore(state["trainer"])
+        self.scores.load_state_dict(state["scores"])
+        for name in self.observers.keys() & state["observers"].keys():
+            self.observers[name].load_state_dict(state["observers"][name])
         self.streams.state, self.summary = state["streams"], SessionSummary(**state["summary"])
         self.logged, self.evaluated, self.saved = state["marks"]
         for activity, seconds in state["seconds"].items():
             self.seconds[activity] += seconds
         self._keep_best(state["best_weights"])
-        if self.trainer.inexact:
+        if inexact:
             note = f"Resumed at frame {self.frame:,} with new episodes: the environments could not be restored exactly"
-            self.summary.notes.append(f"{note} ({self.trainer.inexact}).")
+            self.summary.notes.append(f"{note} ({inexact}).")
             logger.warning(self.summary.notes[-1])
 
     def _keep_best(self, weights: dict[str, torch.Tensor] | None) -> None:
-        self._best_weights, path = weights, self.folder.weights(*self.seat[:2], best=True)
+        self._best_weights, path = weights, self.folder.weights(*self.config[:2], best=True)
         if weights is not None:
             save_weights(weights, path)
 
@@ -197,7 +215,10 @@ class LiveSession:
             trainer.step(frame)
             if starting:
                 self._charge("start")
-            self.recorder.add_episodes(trainer.take_episodes())
+            if episodes := trainer.take_episodes():
+                self.scores.add_episodes(episodes)
+                for observer in self.observers.values():
+                    observer.on_episodes(self, episodes)
             self._heartbeat("train")
 
     def _measure_random_play(self) -> None:
@@ -206,20 +227,23 @@ class LiveSession:
         self.summary.random_return = self._baselines[env]
 
     def _log(self) -> None:
-        self.recorder.write_training_row(self._counters() | self.algorithm.settings() | self.algorithm.meter.drain())
+        row = self.scores.training_row(self._counters() | self.algorithm.settings() | self.algorithm.meter.drain())
         self.logged = self.frame
+        for observer in self.observers.values():
+            observer.on_log(self, row)
 
     def _evaluate(self) -> None:
         counters = self._counters()
-        if self.seat.session == 0 and self.summary.random_return is None:
+        if self.config.session == 0 and self.summary.random_return is None:
             self._measure_random_play()
-        played = self.evaluator.run(self._heartbeat)
-        self.recorder.write_evaluation_row(played, counters)
+        row = self.scores.evaluation_row(self.evaluator.run(self._heartbeat), counters)
         self.evaluated, summary = self.frame, self.summary
-        summary.eval_return = score = fmean(episode.score for episode in played)
+        summary.eval_return = score = row["total_reward"]
         if summary.best_eval_return is None or score >= summary.best_eval_return:
             summary.best_eval_return, summary.best_frame = score, self.frame
             self._keep_best(copy_of(self.algorithm.weights()))
+        for observer in self.observers.values():
+            observer.on_evaluation(self, row)
         self._charge("evaluate")
 
     def _counters(self) -> dict[str, Any]:
@@ -234,7 +258,7 @@ class LiveSession:
         if time.perf_counter() >= self._next_heartbeat:
             self._charge(activity)
             self._next_heartbeat = self._clock + _HEARTBEAT
-            self.on_progress(Progress(self.frame, self._fps(), self.recorder.recent_return, self.summary.eval_return))
+            self.on_progress(Progress(self.frame, self._fps(), self.scores.recent_return, self.summary.eval_return))
 
     def _charge(self, activity: str) -> None:
         """Put the time since the last charge down to `activity`, less any spent building kernels."""
@@ -256,15 +280,19 @@ class LiveSession:
             torch.set_num_threads(threads)
 
 
-def checkpoints_of(spec: Spec, folder: RunFolder, seat: Seat) -> Checkpoints:
-    identity: dict[str, Any] = spec.to_dict() | {"seed": seat.seed}
+def checkpoints_of(spec: Spec, folder: RunFolder, config: SessionConfig) -> Checkpoints:
+    identity: dict[str, Any] = spec.to_dict() | {"seed": config.seed}
     del identity["env"]["max_frame"]
-    return Checkpoints(folder, seat.trial, seat.session, identity)
+    return Checkpoints(folder, config.trial, config.session, identity)
 
 
-def _driver_for(spec: Spec) -> type[Driver]:
-    drivers: dict[str, type[Driver]] = {"num_actors": ActorLearner, "num_workers": Hogwild, "policy_lag": LaggedTrainer}
-    return next((driver for key, driver in drivers.items() if getattr(spec.algorithm.keys, key, 0)), Trainer)
+def _make_driver(spec: Spec, algorithm: Algorithm, seed: int) -> Driver:
+    declared = spec.driver
+    if isinstance(declared, Workers):
+        return Hogwild(spec, algorithm, seed)
+    if isinstance(declared, Actors):
+        return Trainer(spec, algorithm, seed, ActorProcesses)
+    return Trainer(spec, algorithm, seed, partial(LaggedCollector, lag=declared.lag) if declared.lag else Collector)
 
 
 def _next_multiple(frame: int, period: int | None) -> Any:

@@ -3,29 +3,35 @@
 import csv
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
+from slm_lab.experiment.session.events import Row, SessionObserver
 from slm_lab.lib.runs.folder import RunFolder
 
-Row = Mapping[str, float]
 
-
-class EventFile:
+class EventFile(SessionObserver):
     """Starts afresh from the session's tables, so rows that a resume dropped from those are gone here too."""
 
     def __init__(self, folder: RunFolder, trial: int, session: int) -> None:
-        home = folder.path / "log" / folder.prefix(trial, session)
-        home.mkdir(exist_ok=True)
-        for earlier in home.glob("events.out.tfevents.*"):
+        self.home = folder.path / "log" / folder.prefix(trial, session)
+        self.path = self.home / f"events.out.tfevents.{time.time_ns()}"
+        self.tables = {mode: folder.table(trial, session, mode) for mode in ("train", "eval")}
+
+    def on_start(self, session: Any) -> None:
+        self.home.mkdir(exist_ok=True)
+        for earlier in self.home.glob("events.out.tfevents.*"):
             earlier.unlink()
-        self.path = home / f"events.out.tfevents.{time.time_ns()}"
-        rows = [(mode, row) for mode in ("train", "eval") for row in _read(folder.table(trial, session, mode))]
+        rows = [(mode, row) for mode, table in self.tables.items() for row in _read(table)]
         self._started = time.time() - max((row["wall_t"] for _, row in rows), default=0)
         self._append(sorted(rows, key=lambda entry: entry[1]["frame"]))
 
-    def write(self, mode: str, row: Row) -> None:
-        self._append([(mode, row)])
+    def on_log(self, session: Any, row: Row) -> None:
+        self._append([("train", row)])
+
+    def on_evaluation(self, session: Any, row: Row) -> None:
+        self._append([("eval", row)])
 
     def _append(self, rows: Iterable[tuple[str, Row]]) -> None:
         # TensorBoard's own writers keep a thread and a buffer, which a killed session would lose.

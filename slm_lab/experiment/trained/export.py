@@ -36,7 +36,7 @@ class Standalone(nn.Module):
         self.requires_grad_(False)
 
     def example(self) -> dict[str, Tensor]:
-        inputs = {_name(leaf): torch.zeros(leaf.shape, dtype=self._dtype(leaf)) for leaf in self.spaces.obs.leaves}
+        inputs = {leaf.name: torch.zeros(leaf.shape, dtype=self._dtype(leaf)) for leaf in self.spaces.obs.leaves}
         inputs["state"] = torch.zeros(1 + self.earlier + self.net.state_size)
         if self.spaces.action.masked:
             inputs["action_mask"] = torch.ones(self.spaces.action.mask_size, dtype=torch.bool)
@@ -52,7 +52,8 @@ class Standalone(nn.Module):
             obs = torch.cat([earlier, frame])
             kept.append(obs[seen.frame_size :])
         features, carried = self.net.step(obs[None], state[None, 1 + self.earlier :])
-        kept += [carried[0]] * bool(self.net.state_size)
+        if self.net.state_size:
+            kept.append(carried[0])
         return self._decode(self.choose(features, mask[None])[0]), torch.cat(kept) + 0 * state[:1]
 
     def _decode(self, action: Tensor) -> Tensor:
@@ -67,10 +68,6 @@ class Standalone(nn.Module):
 
     def _dtype(self, leaf: Leaf) -> torch.dtype:
         return torch.int64 if leaf.categories else torch.uint8 if leaf.pixels else torch.float32
-
-
-def _name(leaf: Leaf) -> str:
-    return ".".join(["obs", *map(str, leaf.path)])
 
 
 def export(saved: Saved, onnx: bool, out: Path | None) -> tuple[Path, dict[str, Any]]:

@@ -33,7 +33,7 @@ class Saved:
     def load(self) -> tuple[Spec, Algorithm, str]:
         """The spec, the algorithm, and a name for files that are made from them."""
         trial, session = choose_session(self.folder, self.trial, self.session)
-        name = self.folder.prefix(trial, session.index) + "_ckpt-best" * self.best
+        name = self.folder.prefix(trial, session.index) + ("_ckpt-best" if self.best else "")
         return *load_algorithm(self.folder, trial, session, self.best), name
 
 

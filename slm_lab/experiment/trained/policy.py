@@ -9,9 +9,9 @@ import gymnasium as gym
 import numpy as np
 
 from slm_lab.algorithm import Algorithm
-from slm_lab.algorithm.actor import Actor
+from slm_lab.algorithm.parts.actor import Actor
 from slm_lab.experiment.record import load_trial_spec
-from slm_lab.experiment.session import Seat, checkpoints_of
+from slm_lab.experiment.session import SessionConfig, checkpoints_of
 from slm_lab.experiment.session.weights import load_weights
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.runs.folder import RunFolder
@@ -78,7 +78,7 @@ def load_algorithm(folder: RunFolder, trial: int, session: SessionSummary, best:
     spec = load_trial_spec(folder, trial)
     algorithm = spec.make_algorithm()
     path = folder.weights(trial, session.index, best)
-    checkpoints = checkpoints_of(spec, folder, Seat(trial, session.index, session.seed, compiled=False))
+    checkpoints = checkpoints_of(spec, folder, SessionConfig(trial, session.index, session.seed, compiled=False))
     if best and not path.exists() and checkpoints.latest.exists():
         raise InputError(f"{path} does not exist: nothing has been evaluated yet. Use --last, or best=False.")
     if not best and session.status != "finished" and (state := checkpoints.peek("algorithm")):

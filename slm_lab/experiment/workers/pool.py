@@ -1,4 +1,4 @@
-"""Supervised worker processes on this machine. One worker's death fails its own task and no other."""
+"""Supervised worker processes on this machine. One worker's death loses its own task and no other."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import groupby
 from multiprocessing.connection import wait
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from slm_lab.experiment.observer import Key, Observer
 from slm_lab.experiment.session import Interrupted, Progress
@@ -15,12 +15,24 @@ from slm_lab.lib.process.child import Child, ChildDied
 from slm_lab.lib.process.shared_memory import open_shared
 from slm_lab.lib.runs.summary import SessionSummary
 
-Outcome = tuple[Task, SessionSummary]
+
+class Lost(NamedTuple):
+    """A task whose process or machine went away before it answered."""
+
+    cause: str
+    frames: int  # when it was last heard from
+    retries: int  # how often a task that is lost this way is worth another try
+
+
+Outcome = tuple[Task, SessionSummary | Lost]
 
 
 class Executor(Protocol):
     def run(self, tasks: Sequence[Task], observer: Observer, stopping: Callable[[], bool]) -> Iterator[Outcome]:
         """Do the tasks, giving each outcome as it comes. Once `stopping`, start no more and stop those running."""
+
+    def again(self, task: Task) -> None:
+        """While `run` is under way, do a task that it has just given as lost."""
 
     def close(self) -> None: ...
 
@@ -41,6 +53,9 @@ class InProcess:
             if not stopping():
                 yield task, self.host.do(task, on_progress)
 
+    def again(self, task: Task) -> None:
+        raise AssertionError("nothing is lost in one process")
+
     def close(self) -> None:
         for session in self.host.sessions.values():
             session.close()
@@ -51,6 +66,7 @@ class Pool:
         self.size, self.fds = size, fds
         self.workers: list[Child] = []
         self.homes: dict[Key, Child] = {}  # where each unfinished session lives
+        self._waiting: list[Task] = []
         self._started = 0
 
     def run(self, tasks: Sequence[Task], observer: Observer, stopping: Callable[[], bool]) -> Iterator[Outcome]:
@@ -64,8 +80,8 @@ class Pool:
                 os.close(fd)
 
     def _run_apart(self, tasks: Sequence[Task], observer: Observer, stopping: Callable[[], bool]) -> Iterator[Outcome]:
-        waiting, busy, frames = list(tasks), dict[Any, Task](), dict[Key, int]()
-        asked_to_stop = False
+        self._waiting = waiting = list(tasks)
+        busy, frames, asked_to_stop = dict[Any, Task](), dict[Key, int](), False
         while busy or (waiting and not stopping()):
             if not stopping():
                 self._hand_out(waiting, busy)
@@ -74,7 +90,7 @@ class Pool:
                 for worker in busy:
                     worker.send("stop")
             for ready in wait(list(busy), timeout=0.1):
-                task, message = busy[ready], self._receive(ready, busy[ready], frames, stopping())
+                task, message = busy[ready], self._receive(ready, busy[ready], frames)
                 if isinstance(message, Progress):
                     frames[task.key] = message.frame
                     observer.progressed(task.key, message)
@@ -82,9 +98,12 @@ class Pool:
                     observer.notice(message)
                 else:
                     del busy[ready]
-                    if message.status != "running":
+                    if not goes_on(message):
                         self.homes.pop(task.key, None)
                     yield task, message
+
+    def again(self, task: Task) -> None:
+        self._waiting.insert(0, task)
 
     def close(self) -> None:
         for worker in self.workers:
@@ -104,17 +123,20 @@ class Pool:
                 busy[worker], self.homes[task.key] = task, worker
                 worker.send(task)
 
-    def _receive(self, worker: Any, task: Task, frames: dict[Key, int], stopping: bool) -> Any:
+    def _receive(self, worker: Any, task: Task, frames: dict[Key, int]) -> Any:
         try:
             return worker.receive()
         except ChildDied as death:
             worker.close()
             self.workers.remove(worker)
             self.homes = {key: home for key, home in self.homes.items() if home is not worker}
-            summary = SessionSummary(index=task.seat.session, seed=task.seat.seed, frames=frames.get(task.key, 0))
-            return summary.model_copy(
-                update={"status": "interrupted"} if stopping else {"status": "failed", "error": str(death)}
-            )
+            # The other sessions of a distributed trial go on without it, so it could not train the same model again.
+            return Lost(str(death), frames.get(task.key, 0), retries=0 if task.distributed else 1)
+
+
+def goes_on(outcome: SessionSummary | Lost) -> bool:
+    """Whether the session is still alive in its worker, waiting for its next task."""
+    return isinstance(outcome, SessionSummary) and outcome.status == "running"
 
 
 def groups_of(tasks: Sequence[Task]) -> list[list[Task]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from slm_lab.experiment.observer import Key, notices_to
-from slm_lab.experiment.session import Interrupted, LiveSession, Progress, Seat
+from slm_lab.experiment.session import Interrupted, LiveSession, Progress, SessionConfig
 from slm_lab.kernel import BuildError, TraceError
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.process.machine import keep_freed_memory
@@ -25,15 +25,19 @@ class Task:
 
     spec: PackedSpec
     folder: RunFolder
-    seat: Seat
+    config: SessionConfig
     frame: int
     last: bool = True
-    judged: bool = True  # whether to evaluate it there, even if it goes on
+    evaluated: bool = True  # whether to evaluate it there, even if it goes on
     shared_memory: int | None = None  # a descriptor, in a distributed trial
 
     @property
     def key(self) -> Key:
-        return self.seat.trial, self.seat.session
+        return self.config.trial, self.config.session
+
+    @property
+    def name(self) -> str:
+        return self.folder.prefix(*self.key)
 
     @property
     def distributed(self) -> bool:
@@ -57,7 +61,7 @@ class Host:
         session = self.sessions.pop(task.key, None)
         try:
             if session is None:
-                session = LiveSession(task.spec.unpack(), task.folder, task.seat, self.baselines)
+                session = LiveSession(task.spec.unpack(), task.folder, task.config, self.baselines)
                 if task.shared_memory is not None:
                     session.join(task.shared_memory)
             session.on_progress = on_progress
@@ -65,8 +69,8 @@ class Host:
                 summary = session.advance(task.frame)
                 if task.last:
                     return session.finish()
-                if task.judged:
-                    summary = session.judge()
+                if task.evaluated:
+                    summary = session.evaluate()
             except Interrupted:
                 session.save()
                 return _ended(task, session, status="interrupted")
@@ -81,7 +85,7 @@ class Host:
 
 
 def _ended(task: Task, session: LiveSession | None, **outcome: Any) -> SessionSummary:
-    summary = session.summarise() if session else SessionSummary(index=task.seat.session, seed=task.seat.seed)
+    summary = session.summarise() if session else SessionSummary(index=task.config.session, seed=task.config.seed)
     return summary.model_copy(update=outcome)
 
 

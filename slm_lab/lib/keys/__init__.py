@@ -15,7 +15,7 @@ Count = Annotated[int, Field(gt=0, le=10**15)]
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
-class Keys(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True):
+class Keys(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True, defer_build=True):
     """Subclass this and give each key a type, a default and a description."""
 
     @classmethod
@@ -74,7 +74,9 @@ def _as_meant(key: str, value: Any, annotation: Any) -> Any:
     """Read names in any letter case and "1e5" as a count, and refuse `true` where a number belongs."""
     kinds = list(alternatives(annotation))
     literals = [value for kind in kinds if typing.get_origin(kind) is Literal for value in typing.get_args(kind)]
-    names, kinds = [name for name in literals if isinstance(name, str)], kinds + [bool] * (False in literals)
+    names = [name for name in literals if isinstance(name, str)]
+    if False in literals:
+        kinds.append(bool)
     numeric = int in kinds or float in kinds
     if isinstance(value, list | tuple):
         sequence = next((kind for kind in kinds if typing.get_origin(kind) is tuple), None)
@@ -93,7 +95,8 @@ def _as_meant(key: str, value: Any, annotation: Any) -> Any:
         except ValueError:
             pass
     if names and not numeric:
-        raise SpecError(key, f"'{value}' is not known. {suggest(value, names + ['true', 'false'] * (bool in kinds))}")
+        choices = [*names, "true", "false"] if bool in kinds else names
+        raise SpecError(key, f"'{value}' is not known. {suggest(value, choices)}")
     return value
 
 

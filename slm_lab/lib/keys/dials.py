@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from slm_lab.lib.keys import Keys
+from slm_lab.lib.keys import Keys, alternatives
 from slm_lab.lib.keys.schedule import Schedule
 
 
@@ -12,7 +12,7 @@ class Dials:
 
     def __init__(self, keys: Keys, device: torch.device, **more: float) -> None:
         self._schedules = {name.removesuffix("_spec"): value for name, value in keys if isinstance(value, Schedule)}
-        self._values = more | {name: value for name, value in keys if isinstance(value, float)} | self.scheduled(0)
+        self._values = more | {name: value for name, value in keys if _is_real(keys, name)} | self.scheduled(0)
         vars(self).update({name: torch.tensor(float(value), device=device) for name, value in self._values.items()})
 
     def __getattr__(self, name: str) -> Tensor:
@@ -32,3 +32,9 @@ class Dials:
 
     def get(self, name: str) -> float:
         return self._values[name]
+
+
+def _is_real(keys: Keys, name: str) -> bool:
+    """Whether a key holds a number that need not have been whole."""
+    value, kinds = getattr(keys, name), alternatives(type(keys).model_fields[name].annotation)
+    return isinstance(value, float) or (type(value) is int and float in kinds)

@@ -1,4 +1,4 @@
-"""The process that talks to Ray: it places tasks on workers, brings their files home, and redoes lost work.
+"""The process that talks to Ray: it places tasks on workers and brings their files home.
 
 A task goes out in slices that end at its checkpoints, so a lost node costs no more than one slice.
 """
@@ -6,7 +6,6 @@ A task goes out in slices that end at its checkpoints, so a lost node costs no m
 import contextlib
 import signal
 import time
-from collections import Counter
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from typing import Any
@@ -16,14 +15,13 @@ import cloudpickle
 from slm_lab.experiment.observer import Key
 from slm_lab.experiment.workers.cluster.connect import Request, capacity, connect
 from slm_lab.experiment.workers.cluster.node import Node, Shipment, read_files, write_files
-from slm_lab.experiment.workers.pool import groups_of
+from slm_lab.experiment.workers.pool import Lost, goes_on, groups_of
 from slm_lab.experiment.workers.worker import Task
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.process.user_code import describe
-from slm_lab.lib.runs.summary import SessionSummary
 
 _PATIENCE = 60.0  # seconds without any worker, on a cluster that is busy or has lost its nodes
-_MOST_LOSSES = 3  # of one session's worker
+_RETRIES = 3  # of a task whose node is lost, as cheap nodes often are
 
 
 @dataclass(eq=False)
@@ -37,7 +35,7 @@ class _Worker:
 
 
 def drive(connection: Connection, request: Request) -> None:
-    """Answers each list of tasks with (key, progress, notice or outcome) pairs, and then (None, None)."""
+    """Answers each list of tasks with (key, progress), (None, notice) and (None, outcomes), and then (None, None)."""
     driver = None
     try:
         connect(request)
@@ -46,8 +44,8 @@ def drive(connection: Connection, request: Request) -> None:
         connection.send((None, None))
         while True:
             if isinstance(tasks := connection.recv(), list):
-                driver.run(tasks)
-                connection.send((None, None))
+                for _ in range(driver.run(tasks)):
+                    connection.send((None, None))
     except (EOFError, BrokenPipeError):
         pass
     except Exception as error:
@@ -71,15 +69,18 @@ class _Driver:
         self.workers: list[_Worker] = []
         self.homes: dict[Key, _Worker] = {}  # where each unfinished session lives
         self.frames: dict[Key, int] = {}  # as of its files at home
-        self.losses: Counter[Key] = Counter()
         self.waiting: list[list[Task]] = []
         self.stopping = False
 
-    def run(self, tasks: list[Task]) -> None:
-        self.waiting, last_busy = groups_of(tasks), time.monotonic()
+    def run(self, tasks: list[Task]) -> int:
+        """Do these tasks, and any more that arrive meanwhile. Returns how many lists of them that was."""
+        self.waiting, last_busy, lists = groups_of(tasks), time.monotonic(), 1
         while (busy := any(worker.group for worker in self.workers)) or (self.waiting and not self.stopping):
             if self.connection.poll(0.02):
-                self.stopping = self.connection.recv() == "stop"
+                if (message := self.connection.recv()) == "stop":
+                    self.stopping = True
+                else:
+                    self.waiting, lists = groups_of(message) + self.waiting, lists + 1
             last_busy = time.monotonic() if busy else last_busy
             if time.monotonic() - last_busy > _PATIENCE:
                 raise RunError(f"Ray has had no room for a worker for {_PATIENCE:.0f} s. Resume the run when it has.")
@@ -91,6 +92,7 @@ class _Driver:
                     self._attend(worker)
                 except (self.ray.exceptions.RayActorError, self.ray.exceptions.ObjectLostError) as error:
                     self._lost(worker, error)
+        return lists
 
     def close(self) -> None:
         closing = [worker.actor.close.remote() for worker in self.workers if worker.ready]
@@ -120,7 +122,7 @@ class _Driver:
         every, frame = first.spec.saved["meta"]["checkpoint_frequency"], self.frames.get(first.key, 0)
         end = (frame // every + 1) * every if every and not first.distributed else first.frame
         worker.group, worker.sliced = group, end < first.frame
-        tasks = [replace(task, frame=end, last=False, judged=False) for task in group] if worker.sliced else group
+        tasks = [replace(task, frame=end, last=False, evaluated=False) for task in group] if worker.sliced else group
         worker.result = worker.actor.work.remote(
             cloudpickle.dumps([task.for_another_machine() for task in tasks]), files
         )
@@ -132,14 +134,15 @@ class _Driver:
             for path in folder.resume_files(*key):
                 if path.relative_to(folder.path).as_posix() not in shipment.present:
                     path.unlink()
-            self.frames[key] = outcome.frames
+            if not isinstance(outcome, Lost):
+                self.frames[key] = outcome.frames
             self.homes.pop(key, None)
-            if outcome.status == "running":
+            if goes_on(outcome):
                 self.homes[key] = worker
-            if outcome.status == "running" and worker.sliced and not self.stopping:
+            if goes_on(outcome) and worker.sliced and not self.stopping:
                 self.waiting.insert(0, group)
             else:
-                self.connection.send((key, outcome))
+                self.connection.send((None, [(key, outcome)]))
 
     def _lost(self, worker: _Worker, error: Exception) -> None:
         self.workers.remove(worker)
@@ -148,15 +151,7 @@ class _Driver:
             raise RunError(
                 f"a Ray worker could not start. Is slm-lab on every node? {str(error).strip().splitlines()[-1]}"
             )
-        if not (group := worker.group):
-            return
-        key, name = group[0].key, group[0].folder.prefix(*group[0].key)
-        self.losses[key] += 1
-        if self.losses[key] <= _MOST_LOSSES:
-            self.connection.send((None, f"{name} lost its Ray worker, and goes on from its last checkpoint"))
-            self.waiting.insert(0, group)
-            return
-        for task in group:
-            cause = f"its Ray worker was lost {self.losses[key]} times: {str(error).strip().splitlines()[0]}"
-            failed = SessionSummary(index=task.seat.session, seed=task.seat.seed, status="failed", error=cause)
-            self.connection.send((task.key, failed))
+        if worker.group:  # in one message, so that a distributed trial is handed out again whole
+            cause = f"it lost its Ray worker ({str(error).strip().splitlines()[0]})"
+            lost = [(task.key, Lost(cause, self.frames.get(task.key, 0), _RETRIES)) for task in worker.group]
+            self.connection.send((None, lost))

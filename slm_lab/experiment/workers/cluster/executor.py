@@ -27,6 +27,7 @@ class Cluster:
         wanted, group = spec.meta.search_resources, spec.meta.max_session if spec.meta.distributed else 1
         self.scratch = tempfile.mkdtemp(prefix="slm-", dir="/tmp")  # short, since Ray's sockets are named under it
         request = Request(address, wanted.cpu * group, wanted.gpu * group, most_workers, self.scratch)
+        self._unsent: list[Task] = []
         self.driver = Child("the Ray driver", drive, request)
         try:
             self._receive()
@@ -36,8 +37,11 @@ class Cluster:
 
     def run(self, tasks: Sequence[Task], observer: Observer, stopping: Callable[[], bool]) -> Iterator[Outcome]:
         by_key, asked_to_stop = {task.key: task for task in tasks}, False
-        self.driver.send(list(tasks))
-        while True:
+        self._unsent, unanswered = list(tasks), 0
+        while self._unsent or unanswered:
+            if self._unsent:
+                self.driver.send(self._unsent)
+                self._unsent, unanswered = [], unanswered + 1
             if stopping() and not asked_to_stop:
                 asked_to_stop = True
                 self.driver.send("stop")
@@ -45,13 +49,16 @@ class Cluster:
                 continue
             key, message = self._receive()
             if message is None:
-                return
-            if isinstance(message, str):
+                unanswered -= 1
+            elif isinstance(message, str):
                 observer.notice(message)
             elif isinstance(message, Progress):
                 observer.progressed(key, message)
             else:
-                yield by_key[key], message
+                yield from ((by_key[key], outcome) for key, outcome in message)
+
+    def again(self, task: Task) -> None:
+        self._unsent.append(task)
 
     def close(self) -> None:
         self.driver.close(patience=20)

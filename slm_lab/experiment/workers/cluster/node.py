@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from slm_lab.experiment.observer import Key, Observer
 from slm_lab.experiment.session import Progress
 from slm_lab.experiment.workers.cluster.connect import REAL_HOME
-from slm_lab.experiment.workers.pool import Pool
+from slm_lab.experiment.workers.pool import Lost, Pool, goes_on
 from slm_lab.experiment.workers.worker import Task
 from slm_lab.lib.runs.files import replacing
 from slm_lab.lib.runs.folder import RunFolder
@@ -23,7 +23,7 @@ Files = dict[str, bytes]  # by path within the run folder
 
 
 class Shipment(NamedTuple):
-    outcomes: list[tuple[Key, SessionSummary]]
+    outcomes: list[tuple[Key, SessionSummary | Lost]]
     changed: Files
     present: set[str]
 
@@ -80,7 +80,7 @@ class Node(Observer):
         after = versions()
         changed = read_files(root, (path for path in after if after[path] != before.get(path)))
         for key, outcome in outcomes:
-            for path in folder.session_files(*key) if outcome.status != "running" else ():
+            for path in folder.session_files(*key) if not goes_on(outcome) else ():
                 path.unlink()
         return Shipment(outcomes, changed, {path.relative_to(root).as_posix() for path in after})
 

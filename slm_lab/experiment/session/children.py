@@ -23,6 +23,7 @@ from slm_lab.spec.resolve import PackedSpec
 # Gets its connection, the spec, its own copy of the algorithm, its seed and the shared memory's descriptor.
 Job = Callable[[Connection, Spec, Algorithm, int, int], None]
 _PATIENCE = 1.0  # seconds
+IN_OTHER_PROCESSES = "they were in the processes of an asynchronous run"  # why environments cannot be restored
 
 
 class _Failure(NamedTuple):
@@ -30,11 +31,11 @@ class _Failure(NamedTuple):
     trace: str
 
 
-class Crew:
+class Children:
     """Its processes start on first use, and share the memory `fd`, which `close` closes."""
 
-    def __init__(self, role: str, size: int, job: Job, spec: Spec, compiled: bool, fd: int) -> None:
-        self.role, self.size, self.fd = role, size, fd
+    def __init__(self, role: str, job: Job, spec: Spec, compiled: bool, fd: int) -> None:
+        self.role, self.size, self.fd = role, spec.helpers, fd
         self.members: list[Child] = []
         self._arguments = (job, PackedSpec.of(spec), compiled, fd)
         self._turn = 0

@@ -5,9 +5,10 @@ from typing import Any, Self
 from pydantic import Field, NonNegativeInt, model_validator
 from torch import Tensor
 
-from slm_lab.algorithm.actor_critic import ActorCritic, ActorCriticKeys
-from slm_lab.algorithm.advantages import Estimates
-from slm_lab.algorithm.base import Given
+from slm_lab.algorithm.keys import Actors, Defaults, Given, InTurn, Workers, merged
+from slm_lab.algorithm.parts.advantages import Estimates
+from slm_lab.algorithm.policy_gradient.actor_critic import ActorCritic
+from slm_lab.algorithm.policy_gradient.keys import ActorCriticKeys
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import SpecError
 
@@ -29,26 +30,24 @@ class A3CKeys(ActorCriticKeys, frozen=True):
             raise SpecError("policy_lag", "sets the lag of one process, and workers have none. Set num_workers to 0.")
         return self
 
+    @classmethod
+    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+        keys = {"normalize_advantages": "none", "val_loss_coef": 0.5, "entropy_coef_spec": {"start_val": 0.01}}
+        keys["num_workers"] = 0 if given.distributed or given.algorithm.get("policy_lag") else 2
+        return merged(super().defaults(given, algorithm), algorithm=keys, net={"clip_grad_val": 40})
+
+    def declared_driver(self) -> InTurn | Actors | Workers:
+        return Workers(self.num_workers) if self.num_workers else super().declared_driver()
+
 
 class A3C(ActorCritic):
     """Lock-free workers on shared weights. Losses are sums over a segment of up to `num_step_returns` steps."""
 
     Keys = A3CKeys
+    keys: A3CKeys
     memories = ("OnPolicySegmentReplay", "OnPolicyBatchReplay")
     usual_advantage = "n_step"
     usual_rollout_frames = 32
-
-    @classmethod
-    def defaults(cls, given: Given) -> dict[str, dict[str, Any]]:
-        defaults = super().defaults(given)
-        defaults["algorithm"] |= {
-            "normalize_advantages": "none",
-            "val_loss_coef": 0.5,
-            "entropy_coef_spec": {"start_val": 0.01},
-            "num_workers": 0 if given.distributed or given.algorithm.get("policy_lag") else 2,
-        }
-        defaults["net"] |= {"clip_grad_val": 40}
-        return defaults
 
     def entropy_weight(self) -> Tensor:
         return self.dials.policy_loss_coef * super().entropy_weight()

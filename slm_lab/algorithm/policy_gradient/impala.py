@@ -4,8 +4,9 @@ from typing import Any, Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
-from slm_lab.algorithm.actor_critic import ActorCritic, ActorCriticKeys
-from slm_lab.algorithm.base import Given
+from slm_lab.algorithm.keys import Actors, Defaults, Given, InTurn, Workers, merged
+from slm_lab.algorithm.policy_gradient.actor_critic import ActorCritic
+from slm_lab.algorithm.policy_gradient.keys import ActorCriticKeys
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Count
 
@@ -24,6 +25,16 @@ class IMPALAKeys(ActorCriticKeys, frozen=True):
             )
         return self
 
+    @classmethod
+    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+        keys: dict[str, Any] = {"normalize_advantages": "none", "entropy_coef_spec": {"start_val": 0.01}}
+        if "policy_lag" in given.algorithm or given.distributed:
+            keys["num_actors"] = 0
+        return merged(super().defaults(given, algorithm), algorithm=keys)
+
+    def declared_driver(self) -> InTurn | Actors | Workers:
+        return Actors(self.num_actors, self.queue_size) if self.num_actors else super().declared_driver()
+
 
 class IMPALA(ActorCritic):
     """An actor-critic whose actors lag behind its learner, corrected by V-trace."""
@@ -32,11 +43,3 @@ class IMPALA(ActorCritic):
     memories = ("OnPolicyBatchReplay",)
     usual_advantage = "vtrace"
     usual_rollout_frames = 32
-
-    @classmethod
-    def defaults(cls, given: Given) -> dict[str, dict[str, Any]]:
-        defaults = super().defaults(given)
-        defaults["algorithm"] |= {"normalize_advantages": "none", "entropy_coef_spec": {"start_val": 0.01}}
-        if "policy_lag" in given.algorithm or given.distributed:
-            defaults["algorithm"]["num_actors"] = 0
-        return defaults

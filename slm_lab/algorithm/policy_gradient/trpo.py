@@ -7,8 +7,12 @@ import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor
 
-from slm_lab.algorithm.base import Given, Round, Setup
-from slm_lab.algorithm.epochs import EpochActorCritic, EpochKeys
+from slm_lab.algorithm.base import Algorithm, Round, Setup
+from slm_lab.algorithm.keys import Defaults, Given, merged
+from slm_lab.algorithm.parts.advantages import Estimates
+from slm_lab.algorithm.parts.minibatches import Minibatches
+from slm_lab.algorithm.policy_gradient.actor_critic import ActorCritic
+from slm_lab.algorithm.policy_gradient.keys import EpochKeys
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Count
@@ -22,9 +26,28 @@ class TRPOKeys(EpochKeys, frozen=True):
     cg_damping: NonNegativeFloat = Field(0.01, description="Added to the diagonal of the Fisher matrix.")
     max_backtracks: NonNegativeInt = Field(10, description="Halvings that the line search tries.")
 
+    @classmethod
+    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+        defaults = super().defaults(given, algorithm)
+        longer = {"time_horizon": 2 * defaults["algorithm"]["time_horizon"]}
+        return merged(defaults, algorithm=longer, net={"shared": False})
+
+    def notices(self, algorithm: Algorithm) -> list[str]:
+        actor, critic = algorithm.setup.net.keys, algorithm.setup.critic_net.keys
+        return super().notices(algorithm) + [
+            f"agent.net.{key} has no effect on TRPO's actor, whose steps max_kl sets, and its critic has its own"
+            for key in ("optim_spec", "lr_scheduler_spec", "clip_grad_val")
+            if getattr(actor, key) not in (getattr(critic, key), type(actor).model_fields[key].default)
+        ]
+
+
+def surrogate(log_ratio: Tensor, advantages: Tensor, weight: Tensor) -> Tensor:
+    """Schulman et al. 2015, eq. 14, with advantages in the place of action values. All [T, B]."""
+    return weighted_mean(log_ratio.exp() * advantages, weight)
+
 
 def conjugate_gradient(multiply: Callable[[Tensor], Tensor], wanted: Tensor, iterations: int) -> Tensor:
-    """Solve multiply(x) = wanted, for a positive definite product, starting from zero."""
+    """Solve multiply(x) = wanted, for a positive definite product, starting from zero (their appendix C)."""
     x, residual, direction = torch.zeros_like(wanted), wanted, wanted
     size = start = residual.dot(residual)
     for _ in range(iterations):
@@ -39,12 +62,15 @@ def conjugate_gradient(multiply: Callable[[Tensor], Tensor], wanted: Tensor, ite
     return x
 
 
-class TRPO(EpochActorCritic):
+class TRPO(ActorCritic):
     """A natural-gradient step within a KL limit, then a minibatch fit of a separate critic."""
 
     Keys = TRPOKeys
-    metrics = (*EpochActorCritic.metrics, "kl", "step_size", "step_accepted")
+    keys: TRPOKeys
+    memories = ("OnPolicyBatchReplay",)
+    metrics = (*ActorCritic.metrics, "kl", "step_size", "step_accepted")
     shares_weights = False
+    usual_lam = 0.95
 
     def __init__(self, keys: TRPOKeys, setup: Setup) -> None:
         if setup.net.keys.shared:
@@ -52,39 +78,16 @@ class TRPO(EpochActorCritic):
                 "agent.net.shared", "fitting a shared critic would move TRPO's policy past max_kl. Set false."
             )
         super().__init__(keys, setup)
+        self.store = Minibatches[Estimates](self, keys.minibatch_size, next_obs=False)
         self.gradient, self.fisher_product = setup.compiler(self._gradient), setup.compiler(self._fisher_product)
         self.measure, self.fit_critic = setup.compiler(self._measure), setup.compiler(self._fit_critic)
 
-    @classmethod
-    def defaults(cls, given: Given) -> dict[str, dict[str, Any]]:
-        defaults = super().defaults(given)
-        defaults["algorithm"]["time_horizon"] *= 2
-        defaults["net"]["shared"] = False
-        return defaults
-
-    def notices(self) -> list[str]:
-        actor, critic = self.setup.net.keys, self.setup.critic_net.keys
-        return super().notices() + [
-            f"agent.net.{key} has no effect on TRPO's actor, whose steps max_kl sets, and its critic has its own"
-            for key in ("optim_spec", "lr_scheduler_spec", "clip_grad_val")
-            if getattr(actor, key) not in (getattr(critic, key), type(actor).model_fields[key].default)
-        ]
-
-    def settings(self) -> dict[str, float]:
-        return super().settings() | {"lr": self.optimizers[1].dials.get("lr")}  # the actor has no learning rate
-
-    def work(self, batch_frames: int | None) -> Round:
-        fit = super().work(batch_frames)
-        return fit._replace(steps=fit.steps + 1)
-
     def train_on(self, batch: Batch[Tensor]) -> None:
         estimates = self.prepare(batch)
-        self.step_policy(
-            batch._replace(next_obs=batch.next_obs[..., :0]), self.scale_advantages(estimates.advantages, batch.weight)
-        )
+        self.step_policy(batch, self.scale_advantages(estimates.advantages, batch.weight))
         self.store.keep(batch, estimates)
         for _ in range(self.keys.training_epoch):
-            for minibatch in self.minibatches():
+            for minibatch in self.store.shuffled():
                 self.fit_critic(*minibatch)
         self.gradient_steps += self.work(None).steps
 
@@ -92,7 +95,7 @@ class TRPO(EpochActorCritic):
         gradient, old_outputs = self.gradient(batch, advantages)
         direction = conjugate_gradient(lambda v: self.fisher_product(batch, v), gradient, self.keys.cg_iterations)
         step = direction * (2 * self.keys.max_kl / (direction.dot(self.fisher_product(batch, direction)) + 1e-8)).sqrt()
-        weights, before = self.optimizers[0].weights, self.measure(batch, advantages, old_outputs)[0]
+        weights, before = self.optimizer_of("actor").weights, self.measure(batch, advantages, old_outputs)[0]
         start, accepted, kl = weights.clone(), 0.0, torch.zeros_like(before)
         for fraction in (0.5**i for i in range(self.keys.max_backtracks + 1) if gradient.any()):
             weights.copy_(start + fraction * step)
@@ -105,28 +108,28 @@ class TRPO(EpochActorCritic):
         self.meter.record(kl=kl, step_size=kl.new_tensor(accepted), step_accepted=kl.new_tensor(float(accepted > 0)))
 
     def _outputs(self, batch: Batch[Tensor]) -> Tensor:
-        return self.nets[0](self.nets[0].read_rollout(batch).now)
+        return self.actor(self.actor.read_rollout(batch).now)
 
     def _objective(self, outputs: Tensor, batch: Batch[Tensor], advantages: Tensor) -> tuple[Tensor, ...]:
         """The surrogate with its entropy bonus, the surrogate alone, and the entropy."""
         policy = self.policy_heads[0].distribution(outputs, batch.mask)
-        gain = weighted_mean((policy.log_prob(batch.action) - batch.log_prob).exp() * advantages, batch.weight)
+        improvement = surrogate(policy.log_prob(batch.action) - batch.log_prob, advantages, batch.weight)
         entropy = weighted_mean(policy.entropy(), batch.weight)
-        return self.dials.policy_loss_coef * gain + self.entropy_weight() * entropy, gain, entropy
+        return self.dials.policy_loss_coef * improvement + self.entropy_weight() * entropy, improvement, entropy
 
     def _kl(self, old_outputs: Tensor, outputs: Tensor, batch: Batch[Tensor]) -> Tensor:
         old, new = (self.policy_heads[0].distribution(x, batch.mask) for x in (old_outputs, outputs))
         return weighted_mean(old.kl(new), batch.weight)
 
     def _derivative(self, value: Tensor, create_graph: bool = False) -> Tensor:
-        parameters = self.optimizers[0].trained
+        parameters = self.optimizer_of("actor").trained
         return flatten(torch.autograd.grad(value, parameters, create_graph=create_graph, materialize_grads=True))
 
     def _gradient(self, batch: Batch[Tensor], advantages: Tensor) -> tuple[Tensor, Tensor]:
         outputs = self._outputs(batch)
-        objective, gain, entropy = self._objective(outputs, batch, advantages)
+        objective, improvement, entropy = self._objective(outputs, batch, advantages)
         gradient = self._derivative(objective)
-        self.meter.record(policy_loss=-gain, entropy=entropy, grad_norm=gradient.square().sum().sqrt())
+        self.meter.record(policy_loss=-improvement, entropy=entropy, grad_norm=gradient.square().sum().sqrt())
         return gradient, outputs.detach()
 
     def _fisher_product(self, batch: Batch[Tensor], vector: Tensor) -> Tensor:
@@ -141,7 +144,15 @@ class TRPO(EpochActorCritic):
 
     def _fit_critic(self, rows: Tensor, real: Tensor) -> None:
         batch, estimates = self.store.take(rows, real)
-        with training(self.nets[1]):
+        with training(self.critic):
             loss = self.critic_loss(self.assess(batch).values, estimates, batch)
-        descend(loss, self.optimizers[1])
+        descend(loss, self.optimizer_of("critic"))
         self.meter.record(loss=loss)
+
+    def settings(self) -> dict[str, float]:
+        """The learning rate is the critic's, since the actor has none."""
+        return super().settings() | {"lr": self.optimizer_of("critic").dials.get("lr")}
+
+    def work(self, batch_frames: int | None) -> Round:
+        _, count, windows = self.store.split()
+        return Round(1 + self.keys.training_epoch * count, windows * self.window)

@@ -95,6 +95,11 @@ def weighted_variance(values: Tensor, weight: Tensor) -> Tensor:
     return weighted_mean((values - weighted_mean(values, weight)).square(), weight)
 
 
+def explained_variance(values: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
+    """1 for a perfect critic, 0 for one no better than the targets' mean, and at least -1."""
+    return (1 - weighted_variance(targets - values, weight) / (weighted_variance(targets, weight) + 1e-8)).clamp_min(-1)
+
+
 class AdvantageScaler(nn.Module):
     spread: Tensor
 

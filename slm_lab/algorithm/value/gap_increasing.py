@@ -1,11 +1,11 @@
 """Backups that widen the gap between the best action's value and the others'."""
 
-from typing import Any, ClassVar, Literal
+from typing import Literal
 
 from pydantic import Field, PositiveFloat, field_validator
 from torch import Tensor
 
-from slm_lab.algorithm.dqn import DQN, DQNKeys, Lookahead, VanillaDQNKeys
+from slm_lab.algorithm.value.dqn import DQN, Double, DQNKeys, Lookahead, QLearningKeys
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.keys import Keys
 from slm_lab.lib.math_util import dpp_target, pal_target
@@ -31,20 +31,31 @@ class PALKeys(ALKeys, OneStepKeys, frozen=True):
     pass
 
 
-class DPPKeys(VanillaDQNKeys, OneStepKeys, frozen=True):
+class DoublePALKeys(PALKeys, frozen=True):
+    """PAL in which the online net picks the next action."""
+
+    double: Double = True
+
+
+class DPPKeys(QLearningKeys, OneStepKeys, frozen=True):
     operator: Literal["boltzmann", "logsumexp", "greedy"] = Field("boltzmann", description="The soft maximum.")
     eta: PositiveFloat = Field(1.0, description="Its inverse temperature.")
+
+
+def action_gap(q: Tensor, actions: Tensor) -> Tensor:
+    """How far each action's value is below the best one's (Bellemare et al. 2016). [T, B, A] to [T, B]."""
+    return q.amax(-1) - pick(q, actions)
 
 
 class AL(DQN):
     """Advantage learning: DQN's target, less a share of the action's gap (Bellemare et al. 2016)."""
 
-    Keys: ClassVar[Any] = ALKeys
+    Keys = ALKeys
     cheap_steps, prefers_tanh = False, True
     presets = {"algorithm": {"alpha": 0.5}}  # at 0.9 its values grow too slowly for a short run
 
     def backup(self, batch: Batch[Tensor], ahead: Lookahead) -> Tensor:
-        return super().backup(batch, ahead) - self.dials.alpha * (ahead.q.amax(-1) - pick(ahead.q, batch.action))
+        return super().backup(batch, ahead) - self.dials.alpha * action_gap(ahead.q, batch.action)
 
 
 class PAL(DQN):
@@ -57,16 +68,11 @@ class PAL(DQN):
         return pal_target(*seen, self.dials.gamma, self.dials.alpha, "double_pal", ahead.chooser)
 
 
-class DoublePAL(PAL):
-    """PAL in which the online net picks the next action."""
-
-    presets = {"algorithm": {"double": True}}
-
-
 class DPP(DQN):
     """Dynamic policy programming: learns action preferences, not values (Azar et al. 2012)."""
 
     Keys = DPPKeys
+    keys: DPPKeys
 
     def backup(self, batch: Batch[Tensor], ahead: Lookahead) -> Tensor:
         seen = (batch.reward, batch.action, ahead.q, ahead.next_q, batch.terminated)

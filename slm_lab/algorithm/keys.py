@@ -1,0 +1,126 @@
+"""The keys that every algorithm has, and what any algorithm's keys may declare: defaults, notices and a driver."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+
+import pydash
+from pydantic import Field
+
+from slm_lab.lib.keys import Fraction, Keys
+from slm_lab.lib.spaces import Spaces
+from slm_lab.memory import Memory
+from slm_lab.net.heads import Family
+
+if TYPE_CHECKING:
+    from slm_lab.algorithm.base import Algorithm
+
+Defaults = dict[str, dict[str, Any]]  # for the `algorithm`, `memory`, `net` and `critic_net` blocks
+
+
+class Given(NamedTuple):
+    """What an algorithm's defaults may depend on."""
+
+    algorithm: Mapping[str, Any]  # the keys that the spec sets
+    spaces: Spaces
+    num_envs: int
+    max_frame: int
+    net_type: str
+    net: Mapping[str, Any]
+    memory: str | None  # if the spec names one
+    critic_net: Mapping[str, Any] = {}
+    distributed: bool = False
+    batch_size: int = 1  # the memory's, once its own defaults are in
+
+    @property
+    def has_images(self) -> bool:
+        return self.spaces.obs.has_images
+
+    @property
+    def recurrent(self) -> bool:
+        return self.net_type == "RecurrentNet"
+
+    @property
+    def is_mlp(self) -> bool:
+        return self.net_type in ("MLPNet", "DuelingMLPNet")
+
+
+def merged(defaults: Defaults, **changes: Mapping[str, Any]) -> Defaults:
+    """`defaults` with changes to its blocks, at any depth. A list is replaced whole."""
+    return dict(pydash.merge_with({}, defaults, changes, iteratee=lambda _, new: new if type(new) is list else None))
+
+
+@dataclass(frozen=True)
+class InTurn:
+    """One process collects and learns in turn, acting with the weights of `lag` rounds ago."""
+
+    lag: int = 0
+
+
+@dataclass(frozen=True)
+class Actors:
+    """Other processes collect, and this one learns."""
+
+    processes: int
+    queue_size: int
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Other processes collect and learn, on shared weights."""
+
+    processes: int
+
+
+class Auxiliary(Protocol):
+    """More training after each round, which a preset adds to an algorithm."""
+
+    metrics: ClassVar[tuple[str, ...]]
+    memory_forms: ClassVar[Mapping[str, type[Memory]]]  # the memories that it takes, in its own forms
+    steps: int  # in a round
+
+    def __init__(self, algorithm: Any, keys: Any) -> None: ...
+
+    def learn(self, memory: Memory) -> None: ...
+
+
+class AlgorithmKeys(Keys, frozen=True):
+    name: str = Field(description="The algorithm, or `file.py:Class` for your own.")
+
+    auxiliary_part: ClassVar[type[Auxiliary] | None] = None
+
+    @classmethod
+    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+        """Where they differ from the fields' own. `algorithm` is the class that will get these keys."""
+        return {}
+
+    def notices(self, algorithm: "Algorithm") -> list[str]:
+        """A line for each key that is set, but that the other keys leave without effect."""
+        return []
+
+    def declared_driver(self) -> InTurn | Actors | Workers:
+        """Who collects and who learns."""
+        return InTurn()
+
+    def round_frequency(self, whole_episodes: bool) -> int:
+        """How often rounds come, in the memory's unit."""
+        return int(self.training_frequency)  # type: ignore[attr-defined]
+
+    def first_round_frame(self, round_frames: int) -> int:
+        """The frame at which training begins."""
+        return round_frames
+
+    def replayed_rewards(self) -> int:
+        """How many rewards replay sums for each transition."""
+        return 1
+
+
+class LearnerKeys(AlgorithmKeys, frozen=True):
+    gamma: Fraction = Field(0.99, description="The discount.")
+    action_pdtype: Family = Field(
+        "default", description="The distribution of actions: Categorical or Normal by default."
+    )
+
+
+def without_effect(causes: Mapping[str, str], block: str = "agent.algorithm") -> list[str]:
+    return [f"{block}.{key} has no effect: {cause}" for key, cause in causes.items()]

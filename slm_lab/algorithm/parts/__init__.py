@@ -1,0 +1,1 @@
+"""What algorithms hold and use. A part knows `Algorithm`, and no algorithm in particular."""

@@ -1,0 +1,83 @@
+"""The ways to explore while acting by action values."""
+
+from typing import Any, Literal, Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Generator, Tensor
+
+from slm_lab.algorithm.base import Algorithm
+from slm_lab.algorithm.keys import Defaults, Given, LearnerKeys
+from slm_lab.lib.errors import SpecError
+from slm_lab.lib.keys import changed, is_on
+from slm_lab.lib.keys.schedule import Schedule
+from slm_lab.net.distributions import allowed, gumbel_like, uniform_like
+from slm_lab.net.layers import NoisyLinear
+
+_SCHEDULED = ("epsilon_greedy", "epsilon_softmax", "boltzmann")
+
+
+class ExplorationKeys(LearnerKeys, frozen=True):
+    action_policy: Literal["epsilon_greedy", "epsilon_softmax", "boltzmann", "default", "random"] = Field(
+        "epsilon_greedy",
+        description="`default` samples the softmax of the values, `boltzmann` that of values / temperature, and "
+        "`epsilon_softmax` samples it when not acting at random. With `action_pdtype: Argmax` all three take the best.",
+    )
+    explore_var_spec: Schedule | None = Field(
+        None, description="Epsilon, or the temperature. Default: from 1 to 0.02 over the first fifth of the run."
+    )
+
+    @model_validator(mode="after")
+    def _schedule_fits_the_policy(self) -> Self:
+        if self.action_policy in _SCHEDULED and self.explore_var_spec is None:
+            raise SpecError(
+                "explore_var_spec", f"{self.action_policy} needs a schedule. Give one, or leave the key out."
+            )
+        if self.action_policy not in _SCHEDULED and self.explore_var_spec is not None:
+            cause = f"action_policy {self.action_policy} follows no schedule. Use {' or '.join(_SCHEDULED)}"
+            raise SpecError("explore_var_spec", f"{cause}, or remove this key.")
+        if self.action_policy.startswith("epsilon") and self.explore_var_spec and self.explore_var_spec.bounds[0] > 1:
+            raise SpecError("explore_var_spec", "epsilon is a probability, and this never falls to 1")
+        return self
+
+    @classmethod
+    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+        noisy = is_on(given.net, "noisy")
+        usual = "default" if noisy and given.algorithm.get("explore_var_spec") is None else "epsilon_greedy"
+        keys: dict[str, Any] = {"action_policy": usual}
+        if str(given.algorithm.get("action_policy", usual)).lower() in _SCHEDULED:
+            decay = {"name": "linear_decay", "start_val": 1.0, "end_val": 0.02, "end_step": given.max_frame // 5}
+            keys["explore_var_spec"] = decay
+        elif noisy:
+            keys["action_pdtype"] = "Argmax"
+        net = {"hid_layers_activation": "Tanh"} if algorithm.prefers_tanh and not given.has_images else {}
+        return {"algorithm": keys, "net": net, "memory": {}}
+
+
+class Exploration:
+    def __init__(self, algorithm: Algorithm, keys: ExplorationKeys) -> None:
+        self.algorithm, self.keys, net = algorithm, keys, algorithm.setup.net.keys
+        if net.head_gain != 1:
+            raise SpecError("agent.net.head_gain", f"{keys.name} has no policy layer to scale. Remove this key.")
+        if changed(net, "noisy_sigma") and not net.noisy:
+            raise SpecError("agent.net.noisy_sigma", 'is for noisy layers. Set "noisy": true, or remove this key.')
+
+    def noisy_layers(self) -> list[NoisyLinear]:
+        if not self.algorithm.setup.net.keys.noisy:
+            return []
+        return [module for module in self.algorithm.modules() if isinstance(module, NoisyLinear)]
+
+    def __call__(self, values: Tensor, mask: Tensor, generator: Generator | None) -> Tensor:
+        """Actions for values [..., A], with separate draws for each row. Greedy without a generator."""
+        policy, dials, scores = self.keys.action_policy, self.algorithm.dials, values
+        if generator is None:
+            return allowed(values, mask).argmax(-1)
+        if policy in ("default", "boltzmann", "epsilon_softmax") and self.keys.action_pdtype != "Argmax":
+            noise = gumbel_like(values, generator)
+            scores = values + (noise * dials.explore_var if policy == "boltzmann" else noise)
+        if policy == "random":
+            scores = uniform_like(values, generator)
+        elif policy.startswith("epsilon"):
+            draws = torch.rand((*values.shape[:-1], 1 + values.shape[-1]), generator=generator, device=values.device)
+            scores = torch.where(draws[..., :1] < dials.explore_var, draws[..., 1:], scores)
+        return allowed(scores, mask).argmax(-1)

@@ -1,0 +1,71 @@
+"""REINFORCE (Williams 1992)."""
+
+from typing import Any
+
+from pydantic import Field
+from torch import Generator, Tensor
+
+from slm_lab.algorithm.base import Algorithm, Setup
+from slm_lab.algorithm.keys import Defaults, Given, merged
+from slm_lab.algorithm.parts.advantages import AdvantageScaler
+from slm_lab.algorithm.policy_gradient.keys import PolicyKeys
+from slm_lab.lib.batch import Batch, weighted_mean
+from slm_lab.lib.keys import Count
+from slm_lab.lib.math_util import calc_returns, center_mean
+from slm_lab.memory import Memory
+from slm_lab.net.heads import PolicyHead
+from slm_lab.net.layers import training
+from slm_lab.net.net import Net
+from slm_lab.net.optimizer import descend
+
+
+class ReinforceKeys(PolicyKeys, frozen=True):
+    training_frequency: Count = Field(2, description="Episodes in a round; with OnPolicyBatchReplay, vector steps.")
+    center_return: bool = Field(False, description="Subtract the batch's mean return. Standardising does so too.")
+
+    @classmethod
+    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+        frequency = {"OnPolicyBatchReplay": 256, "OnPolicyCrossEntropy": 16}.get(given.memory or "", 2)
+        return merged(super().defaults(given, algorithm), algorithm={"training_frequency": frequency})
+
+
+def reinforce_loss(log_prob: Tensor, returns: Tensor, weight: Tensor) -> Tensor:
+    """Its gradient is minus the update of Williams 1992, section 5, for returns less their baseline. All [T, B]."""
+    return -weighted_mean(log_prob * returns, weight)
+
+
+class Reinforce(Algorithm):
+    """The policy gradient on Monte Carlo returns, with no critic."""
+
+    Keys = ReinforceKeys
+    keys: ReinforceKeys
+    actor: Net
+    memories = ("OnPolicyReplay", "OnPolicyBatchReplay", "OnPolicyCrossEntropy")
+    net_keys = frozenset({"log_std_init"})
+    metrics = ("loss", "policy_loss", "entropy", "grad_norm")
+    more_dials = {"entropy_coef": 0.0}
+
+    def __init__(self, keys: ReinforceKeys, setup: Setup) -> None:
+        super().__init__(keys, setup)
+        space = setup.spaces.action
+        self.scale_advantages = AdvantageScaler(keys.normalize_advantages).to(setup.device)
+        self.add_net("actor", setup.net, lambda width: PolicyHead(setup.net.keys, width, space, keys.action_pdtype))
+        self.update = self._update if setup.whole_episodes else setup.compiler(self._update)
+
+    def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
+        return self.actor.policy(features, mask).draw(generator)
+
+    def learn(self, memory: Memory) -> None:
+        self.update(memory.sample(self.frame))
+        self.gradient_steps += 1
+
+    def _update(self, batch: Batch[Tensor]) -> None:
+        returns = calc_returns(batch.reward, batch.terminated | batch.truncated, self.dials.gamma)
+        returns = self.scale_advantages(center_mean(returns) if self.keys.center_return else returns, batch.weight)
+        with training(self.actor):
+            policy = self.actor.policy(self.actor.read_rollout(batch).now, batch.mask)
+        policy_loss = reinforce_loss(policy.log_prob(batch.action), returns, batch.weight)
+        entropy = weighted_mean(policy.entropy(), batch.weight)
+        loss = self.dials.policy_loss_coef * policy_loss - self.dials.entropy_coef * entropy
+        grad_norm = descend(loss, *self.optimizers)
+        self.meter.record(loss=loss, policy_loss=policy_loss, entropy=entropy, grad_norm=grad_norm)

@@ -1,0 +1,88 @@
+"""Self-imitation learning (Oh et al. 2018): a part that two presets add to ActorCritic and to PPO."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import torch
+from pydantic import Field, NonNegativeFloat
+from torch import Tensor
+
+from slm_lab.algorithm.keys import Defaults, Given, merged
+from slm_lab.algorithm.policy_gradient.actor_critic import ActorCritic
+from slm_lab.algorithm.policy_gradient.keys import ActorCriticKeys, CriticKeys
+from slm_lab.algorithm.policy_gradient.ppo import PPOKeys
+from slm_lab.lib.batch import Batch, weighted_mean
+from slm_lab.lib.keys import Count
+from slm_lab.memory import Memory
+from slm_lab.memory.imitation import IMITATING, Imitation
+from slm_lab.net.layers import training
+from slm_lab.net.optimizer import descend
+
+
+def imitation_losses(log_prob: Tensor, excess: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """The policy's loss and the critic's (Oh et al. 2018, eq. 2 and 3), where `excess` is (R - V)+. All [T, B]."""
+    return weighted_mean(-log_prob * excess.detach(), weight), weighted_mean(excess.square(), weight) / 2
+
+
+class SelfImitation:
+    """After each round, replays the past steps whose returns beat the critic's present values."""
+
+    metrics: ClassVar[tuple[str, ...]] = ("sil_loss",)
+    memory_forms: ClassVar[Mapping[str, type[Memory]]] = IMITATING
+
+    def __init__(self, algorithm: ActorCritic, keys: "ImitationKeys") -> None:
+        self.algorithm, self.keys, self.steps = algorithm, keys, keys.training_iter * keys.training_batch_iter
+        self.step = algorithm.setup.compiler(self._step)
+
+    def learn(self, memory: Memory) -> None:
+        assert isinstance(memory, Imitation)
+        memory.remember(memory.latest._replace(reward=self._with_bootstraps(memory.latest)))
+        if not memory.replay.ring.written:
+            return
+        for _ in range(self.keys.training_iter):
+            past = memory.replay.sample(self.algorithm.frame)
+            for _ in range(self.keys.training_batch_iter):
+                excess = self.step(past)
+                self.algorithm.gradient_steps += 1
+            memory.replay.feedback(excess)
+
+    def _step(self, batch: Batch[Tensor]) -> Tensor:
+        """The batch's rewards are returns."""
+        algorithm, dials = self.algorithm, self.algorithm.dials
+        with training(*algorithm.nets):
+            seen = algorithm.assess(batch, replayed=True)
+            excess, log_prob = (batch.reward - seen.values).relu(), seen.log_prob
+        policy_loss, value_loss = imitation_losses(log_prob, excess, batch.weight)
+        loss = dials.sil_policy_loss_coef * policy_loss + dials.sil_val_loss_coef * value_loss
+        descend(loss, *algorithm.optimizers)
+        algorithm.meter.record(sil_loss=loss)
+        return excess.detach()
+
+    @torch.no_grad()
+    def _with_bootstraps(self, batch: Batch[Tensor]) -> Tensor:
+        """Rewards, plus the value that follows each time limit. Without it, late steps would look like endings."""
+        rewards, cut = batch.reward.clone(), batch.truncated & ~batch.terminated
+        if cut.any():
+            rewards[cut] += self.algorithm.dials.gamma * self.algorithm.next_values_at(batch, cut)
+        return rewards
+
+
+class ImitationKeys(CriticKeys, frozen=True):
+    training_iter: Count = Field(1, description="Replayed batches after each round.")
+    training_batch_iter: Count = Field(1, description="Gradient steps on each of them.")
+    sil_policy_loss_coef: NonNegativeFloat = Field(0.01, description="The weight of imitating good past actions.")
+    sil_val_loss_coef: NonNegativeFloat = Field(0.01, description="The weight of raising values to good past returns.")
+
+    auxiliary_part = SelfImitation
+
+    @classmethod
+    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+        return merged(super().defaults(given, algorithm), memory={"batch_size": 8 if given.recurrent else 64})
+
+
+class SILKeys(ImitationKeys, ActorCriticKeys, frozen=True):
+    """An actor-critic that also replays the past steps whose returns beat its present values."""
+
+
+class PPOSILKeys(ImitationKeys, PPOKeys, frozen=True):
+    """PPO with self-imitation."""

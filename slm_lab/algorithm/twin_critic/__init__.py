@@ -1,0 +1,1 @@
+"""Algorithms whose actor climbs two critics, all trained from replay."""

@@ -1,0 +1,35 @@
+"""CrossQ (Bhatt et al. 2024)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from slm_lab.algorithm.keys import Defaults, Given, merged
+from slm_lab.algorithm.twin_critic.sac import SACKeys, SoftActorCritic
+from slm_lab.lib.batch import Batch
+from slm_lab.lib.keys import is_on
+from slm_lab.net.layers import training
+
+
+class CrossQKeys(SACKeys, frozen=True):
+    @classmethod
+    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+        norms = [prefix + norm for prefix in ("", "critic_") for norm in ("batch_norm", "layer_norm")]
+        chosen = given.net_type == "MLPNet" and any(is_on({**given.net, **given.critic_net}, norm) for norm in norms)
+        return merged(super().defaults(given, algorithm), critic_net={} if chosen else {"batch_renorm": True})
+
+
+class CrossQ(SoftActorCritic):
+    """SAC without target nets: batch-normalised critics read both ends of a transition at once (Bhatt et al. 2024)."""
+
+    Keys = CrossQKeys
+    net_keys, has_target_nets = frozenset({"log_std_init"}), False
+
+    def now_and_next(self, batch: Batch[Tensor], next_actions: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        actions, nets = batch.action if self.discrete else torch.cat([batch.action, next_actions]), self.critics.nets
+        with training(*nets):
+            readings = [critic.read_replay(batch) for critic in nets]
+            joint = [torch.cat([reading.now, reading.next]) for reading in readings]
+            values = [self.critics.values(*pair, actions).chunk(2) for pair in zip(nets, joint, strict=True)]
+        return [now for now, _ in values], [following.detach() for _, following in values]

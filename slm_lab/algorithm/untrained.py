@@ -1,0 +1,38 @@
+"""Weights that an algorithm holds and nothing trains: a mistake that would otherwise pass in silence."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from slm_lab.algorithm.base import Algorithm
+
+
+def untrained_notices(algorithm: Algorithm) -> list[str]:
+    """Notices, not refusals, since a net may be left at its random start on purpose."""
+    attributes = vars(algorithm) | dict(algorithm.named_parameters(recurse=False)) | dict(algorithm.named_children())
+    attributes = dict(algorithm.trained) | attributes  # so that a net is called by its own name
+    settled: set[Tensor] = {weight for optimizer in algorithm.optimizers for weight in optimizer.trained}
+    for own in attributes.values():
+        if isinstance(own, torch.optim.Optimizer):
+            settled.update(weight for group in own.param_groups for weight in group["params"])
+    notices = []
+    for name, value in attributes.items():
+        if name not in ("_modules", "_parameters") and (found := set(_weights_in(value)) - settled):
+            settled |= found
+            notices.append(
+                f"agent.algorithm: self.{name} has weights that nothing trains. Pass their module to add_optimizer, "
+                "or call requires_grad_(False) on it if they are meant to stay as they are."
+            )
+    return notices
+
+
+def _weights_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor) and value.requires_grad and value.is_leaf:
+        yield value
+    elif isinstance(value, nn.Module):
+        yield from _weights_in(list(value.parameters()))
+    elif isinstance(value, list | tuple | Mapping):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _weights_in(item)

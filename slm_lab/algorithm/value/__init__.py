@@ -1,0 +1,1 @@
+"""Algorithms that learn action values and act on them. Those that replay build on dqn.py."""

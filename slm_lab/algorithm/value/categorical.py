@@ -1,0 +1,87 @@
+"""The categorical distribution of returns, C51 (Bellemare et al. 2017), and Rainbow as a preset of it."""
+
+from typing import Any, Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Generator, Tensor, nn
+
+from slm_lab.algorithm.base import Setup
+from slm_lab.algorithm.keys import Defaults, Given, merged
+from slm_lab.algorithm.parts.distributional import of_action, refuse_loss_spec, shifted
+from slm_lab.algorithm.value.dqn import DQN, Double, DQNKeys, Fit, Lookahead
+from slm_lab.lib.batch import Batch
+from slm_lab.lib.errors import SpecError
+from slm_lab.lib.keys import Count
+from slm_lab.lib.math_util import categorical_projection
+from slm_lab.net.heads import QHead
+from slm_lab.net.net import Net
+
+
+class CategoricalKeys(DQNKeys, frozen=True):
+    num_atoms: Count = Field(51, ge=2, description="Evenly spaced returns that the distribution is over.")
+    v_min: float = Field(-100.0, description="The lowest of them. Default -10 for images.")
+    v_max: float = Field(100.0, description="The highest of them. Default 10 for images.")
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.v_min >= self.v_max:
+            raise SpecError("v_max", f"must be above v_min, which is {self.v_min}")
+        return self
+
+    @classmethod
+    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+        support = {"v_min": -10, "v_max": 10} if given.has_images else {}
+        return merged(super().defaults(given, algorithm), algorithm=support)
+
+
+class CategoricalDoubleKeys(CategoricalKeys, frozen=True):
+    """CategoricalDQN in which the online net picks the next action."""
+
+    double: Double = True
+
+
+class RainbowKeys(CategoricalDoubleKeys, frozen=True):
+    """Categorical, double, dueling, noisy, three-step and prioritised at once (Hessel et al. 2018)."""
+
+    @classmethod
+    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+        keys: dict[str, Any] = {"num_step_returns": 3}
+        net: dict[str, Any] = {"dueling": True, "noisy": True}
+        defaults = super().defaults(given._replace(net={**net, **given.net}), algorithm)
+        if "training_frequency" not in given.algorithm:
+            keys["training_iter"] = 64
+        if not given.has_images:
+            net["hid_layers_activation"] = "Tanh"
+        if given.is_mlp:  # at the usual rate, a small noisy net stalls
+            net["optim_spec"] = {"lr": 0.004}
+        return merged(defaults, algorithm=keys, net=net, memory={"name": "PrioritizedReplay", "alpha": 0.5})
+
+
+def categorical_loss(log_probs: Tensor, atoms: Tensor, next_probs: Tensor, support: Tensor) -> Tensor:
+    """Bellemare et al. 2017, algorithm 1: the cross-entropy with `next_probs` on `atoms`, projected on the support."""
+    return -(categorical_projection(atoms, next_probs, support) * log_probs).sum(-1)
+
+
+class CategoricalDQN(DQN):
+    """Learns probabilities over a fixed set of returns (Bellemare et al. 2017)."""
+
+    Keys = CategoricalKeys
+    keys: CategoricalKeys
+
+    def __init__(self, keys: CategoricalKeys, setup: Setup) -> None:
+        super().__init__(keys, setup)
+        refuse_loss_spec(self)
+        self.support = torch.linspace(keys.v_min, keys.v_max, keys.num_atoms, device=setup.device)
+
+    def make_head(self, width: int) -> nn.Module:
+        return QHead(self.setup.net.keys, width, self.setup.spaces.action.choices[0], self.keys.num_atoms)
+
+    def action_values(self, net: Net, features: Tensor, generator: Generator | None) -> Tensor:
+        return (net(features).softmax(-1) * self.support).sum(-1)
+
+    def fit(self, hidden: Tensor, batch: Batch[Tensor], ahead: Lookahead) -> Fit:
+        log_probs = of_action(self.q.head(hidden), batch.action).log_softmax(-1)
+        next_probs = of_action(self.target(ahead.target.next), ahead.chooser.argmax(-1)).softmax(-1)
+        loss = categorical_loss(log_probs, shifted(self.support, batch, self.discount(batch)), next_probs, self.support)
+        return Fit(loss, loss, (log_probs.detach().exp() * self.support).sum(-1))

@@ -1,0 +1,64 @@
+"""Implicit quantile networks (Dabney et al. 2018)."""
+
+from typing import Any
+
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Generator, Tensor, nn
+
+from slm_lab.algorithm.base import Setup
+from slm_lab.algorithm.keys import Defaults, Given, merged
+from slm_lab.algorithm.parts.distributional import of_action, refuse_loss_spec, shifted
+from slm_lab.algorithm.value.dqn import DQN, DQNKeys, Fit, Lookahead
+from slm_lab.lib.batch import Batch
+from slm_lab.lib.keys import Count
+from slm_lab.lib.math_util import quantile_huber_loss
+from slm_lab.net.heads import QuantileHead
+from slm_lab.net.net import Net
+
+
+class IQNKeys(DQNKeys, frozen=True):
+    num_quantiles: Count = Field(8, description="Levels drawn for each prediction (N). Default 64 for images.")
+    num_target_quantiles: Count = Field(8, description="Levels drawn for each target (N'). Default 64 for images.")
+    num_action_quantiles: Count = Field(16, description="Levels averaged to pick an action (K). Default 32 for images.")
+    num_cosines: Count = Field(64, description="Terms in a level's embedding.")
+    kappa: PositiveFloat = Field(1.0, description="Where the quantile Huber loss turns linear.")
+
+    @classmethod
+    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+        more = {"num_quantiles": 64, "num_target_quantiles": 64, "num_action_quantiles": 32}
+        return merged(super().defaults(given, algorithm), algorithm=more if given.has_images else {})
+
+
+class IQN(DQN):
+    """Implicit quantile networks: learns the return at any quantile level (Dabney et al. 2018)."""
+
+    Keys = IQNKeys
+    keys: IQNKeys
+    cheap_steps = False
+
+    def __init__(self, keys: IQNKeys, setup: Setup) -> None:
+        super().__init__(keys, setup)
+        refuse_loss_spec(self)
+
+    def make_head(self, width: int) -> nn.Module:
+        return QuantileHead(self.setup.net.keys, width, self.setup.spaces.action.choices[0], self.keys.num_cosines)
+
+    def action_values(self, net: Net, features: Tensor, generator: Generator | None) -> Tensor:
+        return net.head(net.hidden(features), _levels(features, self.keys.num_action_quantiles, generator)).mean(-2)
+
+    def fit(self, hidden: Tensor, batch: Batch[Tensor], ahead: Lookahead) -> Fit:
+        counts = (self.keys.num_quantiles, self.keys.num_target_quantiles)
+        taus, next_taus = (_levels(hidden, count, self.setup.generator) for count in counts)
+        quantiles = of_action(self.q.head(hidden, taus).mT, batch.action)
+        following = self.target.head(self.target.hidden(ahead.target.next), next_taus)
+        wanted = shifted(of_action(following.mT, ahead.chooser.argmax(-1)), batch, self.discount(batch))
+        loss = quantile_huber_loss(quantiles, wanted, taus, self.dials.kappa)
+        return Fit(loss, loss, quantiles.mean(-1))
+
+
+def _levels(features: Tensor, count: int, generator: Generator | None) -> Tensor:
+    """Quantile levels for each row: drawn, or evenly spaced so that a greedy policy always gives one answer."""
+    if generator is None:
+        return ((torch.arange(count, device=features.device) + 0.5) / count).expand(*features.shape[:-1], count)
+    return torch.rand((*features.shape[:-1], count), generator=generator, device=features.device)

@@ -1,0 +1,82 @@
+"""SARSA (Rummery and Niranjan 1994)."""
+
+from typing import Any
+
+import torch
+from pydantic import Field
+from torch import Generator, Tensor
+
+from slm_lab.algorithm.base import Algorithm, Setup
+from slm_lab.algorithm.keys import Defaults, Given, merged
+from slm_lab.algorithm.parts.exploration import Exploration, ExplorationKeys
+from slm_lab.lib.batch import Batch, weighted_mean
+from slm_lab.lib.keys import Count
+from slm_lab.lib.math_util import nstep_returns
+from slm_lab.lib.math_util.targets import pick
+from slm_lab.memory import Memory
+from slm_lab.net.heads import QHead
+from slm_lab.net.keys import Q_HEAD_KEYS
+from slm_lab.net.layers import training, weight_noise
+from slm_lab.net.net import Net
+from slm_lab.net.optimizer import descend
+
+
+class SARSAKeys(ExplorationKeys, frozen=True):
+    training_frequency: Count = Field(8, description="Vector steps in a round; with OnPolicyReplay, episodes.")
+    num_step_returns: Count = Field(1, description="Rewards summed before a target bootstraps.")
+
+    @classmethod
+    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+        keys = {"training_frequency": 1} if given.memory == "OnPolicyReplay" else {}
+        return merged(super().defaults(given, algorithm), algorithm=keys)
+
+
+def sarsa_targets(batch: Batch[Tensor], next_q: Tensor, drawn: Tensor, gamma: Tensor, n: int) -> Tensor:
+    """n-step returns that bootstrap from the action taken next (Sutton and Barto 2018, eq. 7.4).
+
+    The next row has that action, except at a time limit and at the end: there the `drawn` one stands in.
+    """
+    next_action = torch.cat([torch.where(batch.truncated[:-1], drawn[:-1], batch.action[1:]), drawn[-1:]])
+    return nstep_returns(batch.reward, pick(next_q, next_action), batch.terminated, batch.truncated, gamma, n)
+
+
+class SARSA(Algorithm):
+    """Learns the values of the exploring policy itself, one step for each rollout."""
+
+    Keys = SARSAKeys
+    keys: SARSAKeys
+    q: Net
+    actions = ("discrete",)
+    net_keys = Q_HEAD_KEYS
+    metrics = ("loss", "q_value", "td_error", "grad_norm")
+    prefers_tanh = True
+
+    def __init__(self, keys: SARSAKeys, setup: Setup) -> None:
+        super().__init__(keys, setup)
+        self.explore = Exploration(self, keys)
+        self.add_net("q", setup.net, lambda width: QHead(setup.net.keys, width, setup.spaces.action.choices[0]))
+        self.update = self._update if setup.whole_episodes else setup.compiler(self._update)
+
+    def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
+        with weight_noise(self.explore.noisy_layers(), generator, per_row=True):
+            values = self.q(features)
+        return self.explore(values, mask, generator), values.new_zeros(len(values))
+
+    def learn(self, memory: Memory) -> None:
+        self.update(memory.sample(self.frame))
+        self.gradient_steps += 1
+
+    @torch.no_grad()
+    def targets(self, batch: Batch[Tensor], next_q: Tensor) -> Tensor:
+        drawn = self.explore(next_q, batch.next_mask, self.setup.generator)
+        return sarsa_targets(batch, next_q, drawn, self.dials.gamma, self.keys.num_step_returns)
+
+    def _update(self, batch: Batch[Tensor]) -> None:
+        reading = self.q.read_rollout(batch)
+        with weight_noise(self.explore.noisy_layers(), self.setup.generator):
+            with training(self.q):
+                taken = pick(self.q(reading.now), batch.action)
+            targets = self.targets(batch, self.q(reading.next))
+        loss = weighted_mean(self.setup.net.keys.loss_spec(taken, targets), batch.weight)
+        q_value, td_error = (weighted_mean(x, batch.weight) for x in (taken, (targets - taken).abs()))
+        self.meter.record(loss=loss, q_value=q_value, td_error=td_error, grad_norm=descend(loss, *self.optimizers))

@@ -1,0 +1,110 @@
+"""The one loop that hands out tasks and takes results. A trial and a search are policies over it."""
+
+import signal
+import threading
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from slm_lab.experiment.observer import Key, Observer
+from slm_lab.experiment.run import Run
+from slm_lab.experiment.workers.pool import Executor, Lost
+from slm_lab.experiment.workers.worker import Task
+from slm_lab.lib.runs.summary import SessionSummary, TrialSummary
+
+Stages = Iterator[Sequence[Task]]
+
+
+class RunPolicy(ABC):
+    """Decides what trains. It keeps its whole state in the run's summary, so resuming is running it again."""
+
+    def __init__(self, run: Run, observer: Observer) -> None:
+        self.run, self.observer = run, observer
+
+    @abstractmethod
+    def stages(self) -> Stages:
+        """Tasks that may run side by side, and once their results are in the summary, the next.
+
+        After the last it sets the run's status. If the run is stopped, it is not asked for more.
+        """
+
+    def trial_ended(self, trial: TrialSummary) -> None:  # noqa: B027
+        """Every session of a trial has finished or failed."""
+
+
+class Scheduler:
+    """Stops on request, retries lost tasks, and tells the observer how sessions fare."""
+
+    def __init__(self, executor: Executor, observer: Observer) -> None:
+        self.executor, self.observer = executor, observer
+        self.stopping: Callable[[], bool] = lambda: False
+        self._losses: Counter[Key] = Counter()
+
+    def complete(self, policy: RunPolicy) -> None:
+        """However this ends, summary.json says what happened."""
+        run, interrupted = policy.run, False
+        run.summary.status = "running"
+        self.observer.run_started(run.folder, run.summary)
+        try:
+            with _stop_requests() as self.stopping:
+                for tasks in policy.stages():
+                    if tasks and not self.stopping():
+                        self._execute(policy, tasks)
+                    if self.stopping():
+                        break
+        except KeyboardInterrupt:
+            interrupted = True
+        finally:
+            run.close("interrupted" if interrupted or self.stopping() else "failed")
+
+    def _execute(self, policy: RunPolicy, tasks: Sequence[Task]) -> None:
+        run = policy.run
+        for task in tasks:
+            run.started(task)
+            self.observer.session_started(task.key, task.frame)
+        run.save()
+        for task, result in self.executor.run(tasks, self.observer, lambda: self.stopping()):
+            if (outcome := self._retry(task, result) if isinstance(result, Lost) else result) is None:
+                continue
+            if outcome.status == "interrupted":  # SIGTERM may have reached its worker alone
+                self.stopping = lambda: True
+            trial = run.ended(task, outcome)
+            self.observer.session_ended(task.key, outcome)
+            if outcome.error:
+                self.observer.notice(f"{task.name} failed: {outcome.error}")
+            if trial.status in ("finished", "failed"):
+                policy.trial_ended(trial)
+            run.save()
+
+    def _retry(self, task: Task, lost: Lost) -> SessionSummary | None:
+        """Hand the task out again, or else give its outcome."""
+        outcome = SessionSummary(index=task.config.session, seed=task.config.seed, frames=lost.frames)
+        if self.stopping():
+            return outcome.model_copy(update={"status": "interrupted"})
+        self._losses[task.key] += 1
+        if (losses := self._losses[task.key]) <= lost.retries:
+            self.observer.notice(f"{task.name} goes on from its last checkpoint: {lost.cause}")
+            self.executor.again(task)
+            return None
+        error = f"{lost.cause}; the session was lost {losses} times" if losses > 1 else lost.cause
+        return outcome.model_copy(update={"status": "failed", "error": error})
+
+
+@contextmanager
+def _stop_requests() -> Iterator[Callable[[], bool]]:
+    """The first Ctrl-C or SIGTERM asks sessions to stop where they are whole. A second Ctrl-C does not wait."""
+    received: list[int] = []
+
+    def note(number: int, _frame: object) -> None:
+        received.append(number)
+        if received.count(signal.SIGINT) > 1:
+            raise KeyboardInterrupt
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield lambda: bool(received)
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

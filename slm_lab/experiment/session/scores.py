@@ -1,0 +1,69 @@
+"""A session's running figures about its episodes, and the rows that are made of them."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from statistics import fmean, pstdev
+from typing import Any
+
+from slm_lab.env.group import Episode
+from slm_lab.experiment.session.events import Row
+from slm_lab.experiment.session.source import Finished
+
+_WINDOW = 100  # episodes in total_reward, and rows in total_reward_ma
+
+
+class Scores:
+    def __init__(self, num_envs: int) -> None:
+        self.num_envs = num_envs
+        self.episodes = self.last_length = 0
+        self.recent: deque[float] = deque(maxlen=_WINDOW)
+        self.row_rewards: dict[str, deque[float]] = {mode: deque(maxlen=_WINDOW) for mode in ("train", "eval")}
+        self.late_evaluations: list[tuple[float, float]] = []  # frame and return, in the last quarter so far
+
+    @property
+    def recent_return(self) -> float | None:
+        return fmean(self.recent) if self.recent else None
+
+    @property
+    def moving_average(self) -> float | None:
+        return fmean(self.row_rewards["train"]) if self.row_rewards["train"] else self.recent_return
+
+    @property
+    def late_evaluation(self) -> float | None:
+        return fmean(score for _, score in self.late_evaluations) if self.late_evaluations else None
+
+    def add_episodes(self, finished: Sequence[Finished]) -> None:
+        self.episodes, self.last_length = self.episodes + len(finished), finished[-1].length
+        self.recent.extend(episode.score for episode in finished)
+
+    def training_row(self, values: Row) -> Row:
+        scores = list(self.recent)[-1 if self.num_envs == 1 else 0 :]
+        return self._row("train", fmean(scores) if scores else math.nan, {"t": self.last_length, **values})
+
+    def evaluation_row(self, played: Sequence[Episode], values: Row) -> Row:
+        scores = [episode.score for episode in played]
+        self.late_evaluations.append((values["frame"], fmean(scores)))
+        self.late_evaluations = [one for one in self.late_evaluations if one[0] > 0.75 * values["frame"]]
+        more = {"t": fmean(episode.length for episode in played), "total_reward_std": pstdev(scores)}
+        return self._row("eval", fmean(scores), more | dict(values))
+
+    def _row(self, mode: str, reward: float, values: Row) -> Row:
+        rewards = self.row_rewards[mode]
+        if not math.isnan(reward):
+            rewards.append(reward)
+        average = fmean(rewards) if rewards else math.nan
+        return {"total_reward": reward, "total_reward_ma": average, "epi": self.episodes, **values}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "counts": [self.episodes, self.last_length],
+            "scores": list(self.recent),
+            "row_rewards": {mode: list(rewards) for mode, rewards in self.row_rewards.items()},
+            "late_evaluations": self.late_evaluations,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.episodes, self.last_length = state["counts"]
+        self.recent, self.late_evaluations = deque(state["scores"], _WINDOW), state["late_evaluations"]
+        self.row_rewards = {mode: deque(rewards, _WINDOW) for mode, rewards in state["row_rewards"].items()}

@@ -1,0 +1,87 @@
+"""A session's tables, written a row at a time so that they can be read while it runs."""
+
+import csv
+import io
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from slm_lab.experiment.session.events import Row, SessionObserver
+from slm_lab.experiment.session.source import Finished
+from slm_lab.lib.errors import InputError
+from slm_lab.lib.runs.folder import RunFolder
+
+# SLM Lab's columns, which every table has whatever the algorithm.
+COLUMNS = (
+    *("total_reward", "total_reward_ma", "loss", "fps", "frame", "wall_t", "t", "epi", "opt_step", "lr"),
+    *("explore_var", "entropy_coef", "entropy", "grad_norm"),
+)
+_BINS_PER_ROW = 50  # the episodes table is this much finer than the training table
+
+
+class Table:
+    def __init__(self, path: Path, columns: Iterable[str]) -> None:
+        self.path, self.columns = path, list(dict.fromkeys(columns))
+        self.size = 0  # bytes that belong to this run: anything after them is from a run that was lost
+
+    def append(self, rows: Iterable[Mapping[str, Any]], durable: bool = False) -> None:
+        text = io.StringIO()
+        writer = csv.DictWriter(text, self.columns, lineterminator="\n")
+        if not self.size:
+            writer.writeheader()
+        writer.writerows({key: value for key, value in row.items() if value == value} for row in rows)  # NaN is blank
+        with self.path.open("ab") as file:
+            file.truncate(self.size)
+            self.size += file.write(text.getvalue().encode())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+
+
+class Recorder(SessionObserver):
+    def __init__(self, folder: RunFolder, trial: int, session: int, columns: Sequence[str], log_frequency: int) -> None:
+        self.tables = {
+            "train": Table(folder.table(trial, session, "train"), [*COLUMNS, *columns]),
+            "eval": Table(folder.table(trial, session, "eval"), [*COLUMNS, "total_reward_std"]),
+            "episodes": Table(folder.episodes(trial, session), ["frame", "episodes", "total_reward", "length"]),
+        }
+        self.bin_frames = max(log_frequency // _BINS_PER_ROW, 1)
+        self.bins: list[list[float]] = []  # last frame, episodes, total return and total length
+
+    def on_start(self, session: Any) -> None:
+        self._flush()
+
+    def on_episodes(self, session: Any, episodes: Sequence[Finished]) -> None:
+        for frame, score, length in episodes:
+            if not self.bins or (self.bins[-1][0] - 1) // self.bin_frames != (frame - 1) // self.bin_frames:
+                self.bins.append([frame, 0, 0.0, 0])
+            _, count, scores, lengths = self.bins[-1]
+            self.bins[-1] = [frame, count + 1, scores + score, lengths + length]
+
+    def on_log(self, session: Any, row: Row) -> None:
+        self.tables["train"].append([row])
+        self.tables["episodes"].append(
+            {"frame": frame, "episodes": count, "total_reward": scores / count, "length": lengths / count}
+            for frame, count, scores, lengths in self.bins
+        )
+        self.bins = []
+
+    def on_evaluation(self, session: Any, row: Row) -> None:
+        self.tables["eval"].append([row])
+
+    def state_dict(self) -> dict[str, Any]:
+        self._flush(durable=True)  # a checkpoint must not count rows that a power cut could lose
+        return {"sizes": {name: table.size for name, table in self.tables.items()}, "bins": self.bins}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, table in self.tables.items():
+            table.size = state["sizes"][name]
+            if not table.path.is_file() or table.path.stat().st_size < table.size:
+                raise InputError(f"{table.path} has lost rows since the checkpoint, so the run cannot go on")
+        self.bins = state["bins"]
+
+    def _flush(self, durable: bool = False) -> None:
+        """Make the files hold exactly what has been recorded."""
+        for table in self.tables.values():
+            table.append([], durable)

@@ -1,0 +1,87 @@
+"""The transforms that a spec asks for."""
+
+from typing import Any
+
+import numpy as np
+
+from slm_lab.algorithm import Algorithm
+from slm_lab.env import EnvKeys
+from slm_lab.lib.batch import Batch
+from slm_lab.lib.errors import RunError
+from slm_lab.lib.transform import Transform
+from slm_lab.net.preprocess import Normalizer
+from slm_lab.spec.model import Spec
+
+
+def transforms_for(spec: Spec, algorithm: Algorithm, scale_rewards: bool) -> dict[str, Transform]:
+    """In order, and by their names in a checkpoint."""
+    transforms: dict[str, Transform] = {}
+    if scale_rewards and (spec.env.reward_scale is not None or spec.env.normalize_reward or spec.env.clip_reward):
+        transforms["rewards"] = RewardScaling(spec.env, algorithm.needs().gamma)
+    if normalizer := algorithm.preprocess.normalizer:
+        transforms["observations"] = ObservationStatistics(normalizer, spec.spaces.obs.frame_size)
+    return transforms | {f"own {i}": own for i, own in enumerate(algorithm.rollout_transforms)}
+
+
+class RewardScaling(Transform):
+    """Scales, then normalises, then clips."""
+
+    def __init__(self, keys: EnvKeys, gamma: float) -> None:
+        self.keys, self.gamma = keys, gamma
+        self.returns = np.zeros(keys.num_envs)  # discounted, over each episode so far
+        self.moments = np.array([1e-4, 0.0, 1e-4])  # their count, sum and sum of squares, from a weak prior of 1
+
+    def __call__(self, rollout: Batch[np.ndarray]) -> Batch[np.ndarray]:
+        rewards, scale = rollout.reward, self.keys.reward_scale
+        if scale == "sign":
+            np.sign(rewards, out=rewards)
+        elif scale is not None:
+            rewards *= scale
+        if self.keys.normalize_reward:
+            rewards /= self._deviation(rewards, self.gamma * ~rollout.first)
+        if self.keys.clip_reward:
+            np.clip(rewards, -self.keys.clip_reward, self.keys.clip_reward, out=rewards)
+        return rollout
+
+    def _deviation(self, rewards: np.ndarray, decays: np.ndarray) -> float:
+        returns = np.empty(rewards.shape)
+        for t in range(len(rewards)):
+            returns[t] = self.returns = self.returns * decays[t] + rewards[t]
+        self.moments += (returns.size, returns.sum(), np.square(returns).sum())
+        count, total, squares = self.moments
+        return float(np.sqrt(max(squares / count - (total / count) ** 2, 0) + 1e-8))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"returns": self.returns, "moments": self.moments}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.returns, self.moments = state["returns"].copy(), state["moments"].copy()
+
+
+class ObservationStatistics(Transform):
+    """Feeds the nets' normaliser, whose state is saved with the weights. Observations pass through unchanged."""
+
+    def __init__(self, normalizer: Normalizer, frame_size: int) -> None:
+        self.normalizer, self.frame_size = normalizer, frame_size
+
+    def __call__(self, rollout: Batch[np.ndarray]) -> Batch[np.ndarray]:
+        self.normalizer.absorb(rollout.obs[..., -self.frame_size :])
+        return rollout
+
+    def after_round(self) -> None:
+        self.normalizer.publish()
+
+
+def transformed(rollout: Batch[np.ndarray], transform: Transform) -> Batch[np.ndarray]:
+    """Holds a transform to its `columns`: a memory would give zeros for one that it failed to add."""
+    result, name = transform(rollout), type(transform).__name__
+    if not isinstance(result, Batch):
+        raise RunError(f"{name} should return the rollout, not {type(result).__name__}")
+    if not (transform.columns or rollout.extras or result.extras):
+        return result
+    wanted = {key: extra.shape for key, extra in rollout.extras.items()}
+    wanted |= {key: (*rollout.reward.shape, *column.shape) for key, column in transform.columns.items()}
+    if (found := {key: tuple(extra.shape) for key, extra in result.extras.items()}) != wanted:
+        raise RunError(f"by its `columns`, {name} should give extras of the shapes {wanted}, not {found}")
+    added = {key: np.asarray(result.extras[key], column.dtype) for key, column in transform.columns.items()}
+    return result.with_extras(**added)

@@ -1,0 +1,6 @@
+"""Whole-number arithmetic."""
+
+
+def ceil_div(a: int, b: int) -> int:
+    """a / b, rounded up."""
+    return (a + b - 1) // b
