@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from operator import attrgetter, itemgetter
@@ -17,6 +18,7 @@ from slm_lab.lib.batch import Batch
 
 logger = logging.getLogger(__name__)
 _KIND = attrgetter("shape", "dtype", "is_cpu")
+_MAX_TRACES = 10  # for one set of shapes; a trace takes as long as hundreds of calls
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -39,14 +41,16 @@ class Kernel:
     """A function of tensors, or of tuples of them, that returns nothing, a tensor or a tuple of tensors.
 
     Each new combination of shapes and dtypes is traced and built on first use. The tensors that the function
-    reaches in other ways, such as weights, must be changed in place and never replaced. It must not depend on
-    Python or NumPy values that change, since a trace freezes those.
+    reaches in other ways, such as weights, should be changed in place: when one moves or is freed, the function is
+    traced again, and one that is swapped for another but kept alive elsewhere goes unnoticed. The function must not
+    depend on Python or NumPy values that change, since a trace freezes those.
     """
 
     def __init__(self, function: Callable[..., Any], compiler: Compiler) -> None:
         self.function = function
         self.compiler = compiler
         self.programs: dict[tuple[Any, ...], Program | None] = {}
+        self.traces: Counter[tuple[Any, ...]] = Counter()
 
     def __call__(self, *args: Any) -> Any:
         tensors: list[Tensor] = []
@@ -78,8 +82,11 @@ class Kernel:
                 raise TraceError("it returns something other than tensors")
             return outputs
 
-        start = time.perf_counter()
+        start, signature = time.perf_counter(), tuple(map(_KIND, tensors))
+        self.traces[signature] += 1
         try:
+            if self.traces[signature] > _MAX_TRACES:
+                raise TraceError("a tensor that it uses is replaced again and again; change it in place, as with copy_")
             if not all(tensor.is_cpu for tensor in tensors):
                 raise TraceError("its arguments are not on the CPU")
             traced = trace(flat_function, tensors)

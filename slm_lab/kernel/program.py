@@ -1,6 +1,7 @@
 """A trace made runnable: its loops compiled, its temporaries laid out in one block of memory."""
 
 import ctypes
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -44,8 +45,8 @@ class Program:
         self._arena = torch.zeros(size, dtype=torch.uint8)
         self._blanks = [torch.empty(ref.shape, dtype=ref.dtype) for ref in returned]
         self._code = code  # keeps the storages that the loops point into alive
-        storages = {buffer.storage for item in code for buffer in _buffers(item)}
-        self._addresses = [(storage, storage.data_ptr()) for storage in storages if storage is not None]
+        self._watched: list[Callable[[], Any]] = [tensor for tensor, _ in trace.reached]
+        self._addresses = [address for _, address in trace.reached]
         self.torch_calls = [str(item.op) for item in code if isinstance(item, Step)]
 
         sources = {item: item.source() for item in code if isinstance(item, Loop)}
@@ -73,11 +74,11 @@ class Program:
         return self._pack(outputs)
 
     def is_stale(self) -> bool:
-        """Whether memory that the loops point into has moved, as it does in `share_memory_`."""
-        for storage, address in self._addresses:  # noqa: SIM110, since a generator would slow every call
-            if storage.data_ptr() != address:
-                return True
-        return False
+        """Whether a tensor that the function reached has moved, as with `share_memory_` or `.data = `, or is gone."""
+        try:
+            return list(map(Tensor.data_ptr, map(operator.call, self._watched))) != self._addresses
+        except TypeError:  # a dead reference gives None
+            return True
 
     def _add_loops(self, loops: list[tuple[int | None, Loop]]) -> None:
         table = (ctypes.c_void_p * (sum(2 + len(loop.refs) for _, loop in loops) + 1))()

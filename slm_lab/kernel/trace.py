@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, Self
+from weakref import ReferenceType, WeakValueDictionary
 
 import torch
 from torch import Tensor
@@ -84,12 +85,13 @@ class Trace:
     inputs: list[Ref]
     steps: list[Step]
     outputs: list[Ref]
+    reached: list[tuple[ReferenceType[Tensor], int]]  # tensors neither given nor made, and their addresses at first use
 
 
 def trace(function: Callable[..., Sequence[Tensor]], args: Sequence[Tensor]) -> Trace:
     """Run `function(*args)` once on copies, leaving every real tensor and generator as it was."""
     copies = [arg.detach().clone(memory_format=torch.contiguous_format) for arg in args]
-    recorder = _Recorder()
+    recorder = _Recorder(copies)
     inputs = [recorder.ref(copy, temporary=True) for copy in copies]
     try:
         with _NoPeeking(), recorder:
@@ -101,7 +103,8 @@ def trace(function: Callable[..., Sequence[Tensor]], args: Sequence[Tensor]) -> 
         ref.buffer in recorder.written or recorder.ref(copy) != ref for ref, copy in zip(inputs, copies, strict=True)
     ):
         raise TraceError("it changes one of its arguments in place")
-    return Trace(inputs, recorder.steps, [recorder.ref(output) for output in outputs])
+    map_nested(recorder.reach, Tensor, list(outputs))
+    return Trace(inputs, recorder.steps, [recorder.ref(output) for output in outputs], recorder.reached)
 
 
 def map_nested(function: Callable[[Any], Any], kind: type, nest: Any) -> Any:
@@ -134,8 +137,10 @@ class _NoPeeking(TorchFunctionMode):
 
 
 class _Recorder(TorchDispatchMode):
-    def __init__(self) -> None:
+    def __init__(self, arguments: Sequence[Tensor]) -> None:
         super().__init__()
+        self.known = WeakValueDictionary({id(tensor): tensor for tensor in arguments})
+        self.reached: list[tuple[ReferenceType[Tensor], int]] = []
         self.steps: list[Step] = []
         self.buffers: dict[torch.UntypedStorage, Buffer] = {}
         self.stand_ins: dict[Buffer, torch.UntypedStorage] = {}
@@ -157,10 +162,21 @@ class _Recorder(TorchDispatchMode):
         offset = int(tensor.storage_offset())
         return Ref(self.buffers[storage], tensor.dtype, tuple(tensor.shape), tensor.stride(), offset)
 
+    def reach(self, tensor: Tensor) -> None:
+        if id(tensor) not in self.known and self.ref(tensor).buffer.storage is not None:
+            self.known[id(tensor)] = tensor
+            self.reached.append((ReferenceType(tensor), tensor.data_ptr()))
+
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
         if op is aten.lift_fresh.default:
             op = aten.clone.default  # a literal may be changed in place, so each call needs its own
+        else:
+            map_nested(self.reach, Tensor, (args, kwargs))
+        result = self._record(op, args, kwargs or {})
+        map_nested(lambda made: self.known.setdefault(id(made), made), Tensor, result)
+        return result
+
+    def _record(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if op.is_view and op.has_kernel_for_dispatch_key(_COMPOSITE):
             # `reshape`, `contiguous` and `to` may copy. They arrive whole where autograd is bypassed.
             with self:

@@ -2,17 +2,22 @@
 
 import copy
 import multiprocessing
+import os
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 import torch
+from helpers import spec_of, start
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.testing import assert_close
 
+from slm_lab.algorithm.actor import Actor
+from slm_lab.experiment.session.sharing import train_together
 from slm_lab.kernel import Compiler, TraceError
 from slm_lab.kernel.trace import trace
+from slm_lab.lib.process.shared_memory import open_shared
 
 
 def compiled(function):
@@ -206,6 +211,83 @@ def test_weights_moved_to_shared_memory_after_the_build_are_followed():
     weights.share_memory_()
     kernel(torch.ones(4))
     assert (weights == 2).all()
+
+
+READINGS = {
+    "whole": lambda net, x: net.scale * x,
+    "through a view": lambda net, x: net.scale.view(2, 2).t() @ x[:2],
+    "through data": lambda net, x: net.scale.data * x,
+    "in a list": lambda net, x: torch.cat([x, net.scale]),
+    "returned as it is": lambda net, x: net.scale,
+}
+REPLACEMENTS = {
+    "data": lambda net, new: setattr(net.scale, "data", new),
+    "set_": lambda net, new: net.scale.set_(new),
+    "the attribute": lambda net, new: setattr(net, "scale", new),
+    "an assigned state dict": lambda net, new: net.load_state_dict({"scale": new}, assign=True),
+}
+
+
+def scaled():
+    net = nn.Module()
+    net.register_buffer("scale", torch.ones(4))
+    return net
+
+
+@pytest.mark.parametrize("replace", REPLACEMENTS.values(), ids=REPLACEMENTS)
+@pytest.mark.parametrize("read", READINGS.values(), ids=READINGS)
+def test_a_replaced_tensor_is_followed(read, replace):
+    net, x = scaled(), torch.randn(4)
+    kernel = compiled(lambda x: read(net, x))
+    kernel(x)
+    rows = torch.randn(2, 4)
+    for row in range(2):  # the second moves it within one storage
+        replace(net, rows[row])
+        assert_close(kernel(x), read(net, x))
+
+
+@pytest.mark.parametrize("replace", [REPLACEMENTS["data"], REPLACEMENTS["the attribute"]], ids=["data", "attribute"])
+def test_a_function_that_replaces_its_own_tensor_is_right_until_it_is_refused(replace, caplog):
+    def total(net):
+        def add(x):
+            replace(net, net.scale + x)
+            return net.scale * 2
+
+        return add
+
+    strict, lenient, eager = compiled(total(scaled())), Compiler(enabled=True)(total(scaled())), total(scaled())
+    for x in torch.randn(30, 4):
+        assert_close(lenient(x), eager(x))
+    assert caplog.text.count("runs uncompiled") == 1
+    with pytest.raises(TraceError, match="replaced"):
+        for x in torch.randn(30, 4):
+            strict(x)
+
+
+def test_views_and_literals_made_on_the_way_cause_no_second_trace():
+    net, array, traces = nn.Linear(3, 1), np.ones(3, np.float32), []
+
+    def step(x, y):
+        traces.append(len(x))
+        net.last_seen = net.weight.detach()
+        x = x * torch.from_numpy(array) + torch.tensor([1.0, 2, 3]) + net.last_seen[0] + net.bias.data
+        return descent(net)(x, y)
+
+    kernel = compiled(step)
+    for size in (2, 5) * 3:
+        kernel(torch.randn(size, 3), torch.randn(size, 1))
+    assert traces == [2, 5]
+
+
+def test_an_actor_built_before_its_weights_are_shared_acts_on_the_shared_ones():
+    algorithm = start(spec_of("A3C", "Pendulum-v1", num_workers=0, meta={"compile": True})).algorithm
+    obs, mask, fd = np.ones((1, 3), np.float32), np.empty(0), open_shared()
+    early = Actor(algorithm, 1, None)
+    before = early(obs, mask).copy()
+    train_together(algorithm, fd, "shared")
+    os.close(fd)
+    algorithm.optimizers[0].weights.add_(0.01)
+    assert early(obs, mask) == Actor(algorithm, 1, None)(obs, mask) != before
 
 
 def test_subnormal_numbers_work_again_after_a_call():
