@@ -60,12 +60,13 @@ def search_facts(search: Search) -> dict[str, str]:
 
 
 def _observations(space: ObsSpace) -> str:
-    more = [f"{space.stack} frames stacked"] * (space.stack > 1) + [f"{list(space.hidden)} hidden"] * bool(space.hidden)
-    return "; ".join([*map(_leaf, space.leaves), *more])
+    stacked = [f"{space.stack} frames stacked"] if space.stack > 1 else []
+    hidden = [f"{list(space.hidden)} hidden"] if space.hidden else []
+    return "; ".join([*map(_leaf, space.leaves), *stacked, *hidden])
 
 
 def _leaf(leaf: Leaf) -> str:
-    where = f"{'.'.join(map(str, leaf.path))}: " * bool(leaf.path)
+    where = f"{'.'.join(map(str, leaf.path))}: " if leaf.path else ""
     if leaf.layout:
         return f"{where}image {list(leaf.shape)}, {_LAYOUTS[leaf.layout]} (env.image_layout: {leaf.layout})"
     return where + (f"one-hot of {', '.join(map(str, leaf.categories))}" if leaf.categories else f"{leaf.size} numbers")
@@ -74,4 +75,4 @@ def _leaf(leaf: Leaf) -> str:
 def _actions(space: ActionSpace) -> str:
     if space.kind == "continuous":
         return f"{space.size} continuous, {'bounded' if space.bounded else 'not all bounded'}"
-    return f"{' x '.join(map(str, space.choices))} choices" + ", masked" * space.masked
+    return f"{' x '.join(map(str, space.choices))} choices" + (", masked" if space.masked else "")

@@ -50,8 +50,6 @@ def write_export(saved: play.Saved, onnx: bool, out: Path | None) -> None:
         path, about = export.export(saved, onnx, out)
         print(f"action, state = policy({', '.join(one['name'] for one in about['inputs'])})")
         for one in about["inputs"]:
-            print(
-                f"  {one['name']}: {one['dtype']} {one['shape']}"
-                + ", zeros when an episode starts" * (one["name"] == "state")
-            )
+            note = ", zeros when an episode starts" if one["name"] == "state" else ""
+            print(f"  {one['name']}: {one['dtype']} {one['shape']}{note}")
     print(shown(path.resolve()))

@@ -51,9 +51,8 @@ class Lines(Observer):
         self.totals[key] = frames
 
     def progressed(self, key: Key, progress: "Progress") -> None:
-        if time.monotonic() >= self._next_line.setdefault(
-            key, time.monotonic() + _SECONDS_BETWEEN_LINES * self.searching
-        ):
+        first_wait = _SECONDS_BETWEEN_LINES if self.searching else 0
+        if time.monotonic() >= self._next_line.setdefault(key, time.monotonic() + first_wait):
             self._next_line[key] = time.monotonic() + _SECONDS_BETWEEN_LINES
             self.show(key, progress.frame, _figures(self.totals[key], *progress))
 
@@ -76,7 +75,8 @@ class Lines(Observer):
         self.say(f"{name} {ending} | {', '.join(parts)}")
 
     def show(self, key: Key, frame: int, figures: dict[str, str]) -> None:
-        self.say(f"{f'trial {key[0]} ' * self.searching}session {key[1]}: {', '.join(filter(None, figures.values()))}")
+        trial = f"trial {key[0]} " if self.searching else ""
+        self.say(f"{trial}session {key[1]}: {', '.join(filter(None, figures.values()))}")
 
     def close(self) -> None:
         pass
@@ -107,7 +107,7 @@ class Bars(Lines):
 
     def show(self, key: Key, frame: int, figures: dict[str, str]) -> None:
         if key not in self.rows:
-            name = f"t{key[0]} " * self.searching + f"s{key[1]}"
+            name = f"t{key[0]} s{key[1]}" if self.searching else f"s{key[1]}"
             self.rows[key] = self.display.add_task(name, total=self.totals[key], **figures)  # type: ignore[arg-type]
             self.display.start()
         self.display.update(self.rows[key], completed=frame, **figures)  # type: ignore[arg-type]

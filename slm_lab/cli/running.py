@@ -99,7 +99,9 @@ def print_result(result: "Result") -> None:
     if summary.mode == "search":
         print_search(result)
     elif returns := summary.trials[0].eval_returns:
-        each = f" ({len(returns)} sessions: {', '.join(f'{value:.1f}' for value in returns)})" * (len(returns) > 1)
+        each = (
+            f" ({len(returns)} sessions: {', '.join(f'{value:.1f}' for value in returns)})" if len(returns) > 1 else ""
+        )
         print(f"Final evaluation return: {fmean(returns):.1f}{each}")
     if summary.status != "finished":
         print(f"Status: {summary.status}")

@@ -238,5 +238,5 @@ def _index_select(out: Ref, source: Ref, index: Ref, dim: int) -> list[Loop]:
         row = out.numel // out.shape[0]
         statement = f"__builtin_memcpy(&{{0}}, &{{1}} + AT, {row * out.dtype.itemsize});"
         out, source = (replace(ref, shape=ref.shape[:1], strides=(row,)) for ref in (out, source))
-    strides = tuple(index.strides[0] * (d == dim) for d in range(len(out.shape)))
+    strides = tuple(index.strides[0] if d == dim else 0 for d in range(len(out.shape)))
     return _indexed(statement, out, source, replace(index, shape=out.shape, strides=strides), dim, table=1)

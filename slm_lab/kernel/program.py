@@ -15,6 +15,7 @@ from slm_lab.kernel.build import build
 from slm_lab.kernel.loops import C_TYPES, Loop, copy
 from slm_lab.kernel.lower import lower, refs_of
 from slm_lab.kernel.trace import Buffer, Ref, Step, Trace, TraceError, map_nested
+from slm_lab.lib.arithmetic import ceil_div
 
 _ALIGNMENT = 64  # every address keeps its place in a vector register, so sums repeat bit for bit
 _REFILLS: dict[Any, Callable[..., Tensor]] = {
@@ -148,7 +149,7 @@ def _lay_out(code: list[Loop | Step], skip: set[Buffer]) -> tuple[dict[Buffer, i
                 offsets[buffer] = free[buffer.nbytes].pop()
             else:
                 offsets[buffer] = end
-                end += -(-buffer.nbytes // _ALIGNMENT) * _ALIGNMENT
+                end += ceil_div(buffer.nbytes, _ALIGNMENT) * _ALIGNMENT
         for buffer in buffers:
             if last_use[buffer] == i:
                 free[buffer.nbytes].append(offsets[buffer])

@@ -46,7 +46,7 @@ def short_names(paths: Sequence[str]) -> dict[str, str]:
     def shortest(path: str) -> str:
         parts = path.split(".")
         vague = parts[-1] in ("name", "type", "start_val", "end_val", "start_step", "end_step") or parts[-1].isdigit()
-        endings = (".".join(parts[-size:]) for size in range(1 + vague, len(parts)))
+        endings = (".".join(parts[-size:]) for size in range(2 if vague else 1, len(parts)))
         return next((end for end in endings if sum(f".{other}".endswith(f".{end}") for other in paths) == 1), path)
 
     return {path: shortest(path) for path in paths}

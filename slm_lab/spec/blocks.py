@@ -23,8 +23,9 @@ def block_at(value: Any, path: str, names: Iterable[str] | None = None) -> dict[
 
 
 def only(block: Mapping[str, Any], path: str, names: tuple[str, ...]) -> None:
-    for key in (key for key in block if key not in names):
-        raise SpecError(f"{path}.{key}".lstrip("."), f"unknown key. {suggest(key, names)}")
+    for key in block:
+        if key not in names:
+            raise SpecError(f"{path}.{key}".lstrip("."), f"unknown key. {suggest(key, names)}")
 
 
 def flag_at(block: Mapping[str, Any], path: str, key: str) -> bool:

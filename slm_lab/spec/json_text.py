@@ -42,7 +42,8 @@ def read_json(text: str) -> Any:
 def _invalid(text: str, number: int, problem: str) -> InputError:
     line = text.split("\n")[number - 1].strip()
     hint = " Use straight quotes, not curly ones." if re.search("[\u201c\u201d\u2018\u2019]", line) else ""
-    return InputError(f"line {number}: not valid JSON. {problem}{f', in: {line[:80]}' * bool(line)}{hint}")
+    quote = f", in: {line[:80]}" if line else ""
+    return InputError(f"line {number}: not valid JSON. {problem}{quote}{hint}")
 
 
 def _scan_json(text: str) -> str:

@@ -132,7 +132,8 @@ class Translation:
             self._ignore(self.memory, "agent.memory", ["sil_replay_name", "batch_size", "max_size", "use_cer"])
         if self.name == "random":
             self._ignore(algorithm, path, _RANDOM)
-            self.ignored += ["agent.net"] * bool(self.net)
+            if self.net:
+                self.ignored.append("agent.net")
             if spelt(self.memory.get("name")) in ("replay", "prioritizedreplay"):
                 self.memory = {}
                 self.ignored.append("agent.memory")
@@ -143,8 +144,11 @@ class Translation:
     def _translate_net(self, net: dict[str, Any], path: str) -> dict[str, Any]:
         kind = _built_in(net.get("type"))
         self._ignore(net, path, ["actor_init_std", "critic_init_std"])
-        unread = ["batch_norm"] * (kind == "torcharcnet" or (self.v4 and kind.endswith("mlpnet")))
-        unread += ["normalize"] * kind.endswith(("mlpnet", "recurrentnet")) + ["hid_layers"] * (kind == "recurrentnet")
+        unread = ["batch_norm"] if kind == "torcharcnet" or (self.v4 and kind.endswith("mlpnet")) else []
+        if kind.endswith(("mlpnet", "recurrentnet")):
+            unread += ["normalize"]
+        if kind == "recurrentnet":
+            unread += ["hid_layers"]
         if self.name in _ACTOR_CRITICS or not self.name:
             if flag_at(net, path, "use_same_optim"):  # the critic gets all of the actor's settings
                 unread += [key for key in net if key.startswith("critic_")]
@@ -160,7 +164,8 @@ class Translation:
         if spelt(net.get("update_type")) == "polyak" and "update_frequency" in net:
             if self.v4:
                 net["polyak_frequency"] = net.pop("update_frequency")
-            unread += ["update_frequency"] * (_number(net.get("update_frequency")) != 1)
+            if _number(net.get("update_frequency")) != 1:
+                unread += ["update_frequency"]
         if self.v4 and "update_type" not in net and self.name in ("dqn", "doubledqn", *_SOFT):
             unread += ["polyak_coef"]
         self._ignore(net, path, unread)

@@ -8,6 +8,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from slm_lab.env import EnvKeys, EnvSource
 from slm_lab.env.atari import MOST_STEPS
+from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.spaces import Spaces
 from slm_lab.spec.agent import AgentReader
@@ -26,8 +27,8 @@ def resolve(draft: Draft, seed: int | None = None) -> Spec:
     """Makes one environment, to learn its spaces. If the draft has no seed it gets `seed`, or else a drawn one."""
     with blame(draft.origin):
         draft = single(draft)
-        for variable in variables_in({key: value for key, value in draft.body.items() if key != "search"}):
-            raise SpecError("", f"${{{variable}}} has no value. Give it one with --set {variable}=VALUE.")
+        if unset := variables_in({key: value for key, value in draft.body.items() if key != "search"}):
+            raise SpecError("", f"${{{unset[0]}}} has no value. Give it one with --set {unset[0]}=VALUE.")
         blocks = Translation(draft.body)
         only(blocks.top, "", BLOCKS)
         notices = blocks.notices
@@ -78,7 +79,7 @@ def _meta_keys(block: dict[str, Any], source: EnvSource, ignored: list[str]) -> 
     longest = min(MOST_STEPS if source.atari else 10_000, max(source.keys.max_frame, 1000))
     meta = MetaKeys.parse({"eval_max_t": source.time_limit or longest} | block, "meta")
     changes: dict[str, Any] = {}
-    sparsest = -(-source.keys.max_frame // MOST_EVALUATIONS)
+    sparsest = ceil_div(source.keys.max_frame, MOST_EVALUATIONS)
     if meta.eval_frequency and meta.eval_frequency < sparsest and not meta.rigorous_eval:
         changes["eval_frequency"] = sparsest
         if "eval_frequency" in block:

@@ -77,9 +77,8 @@ class Child:
             return "stopped answering"
         if code >= 0:
             return f"exited with status {code}"
-        return f"was killed by {signal.Signals(-code).name}" + (
-            ", perhaps for lack of memory" * (code == -signal.SIGKILL)
-        )
+        hint = ", perhaps for lack of memory" if code == -signal.SIGKILL else ""
+        return f"was killed by {signal.Signals(-code).name}{hint}"
 
 
 def _end_with_parent(lifeline: int) -> None:

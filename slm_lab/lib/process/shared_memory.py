@@ -6,6 +6,8 @@ import tempfile
 from collections.abc import Sequence
 from itertools import accumulate
 
+from slm_lab.lib.arithmetic import ceil_div
+
 _ALIGNMENT = 64
 
 
@@ -19,7 +21,7 @@ def open_shared() -> int:
 
 def map_parts(fd: int, sizes: Sequence[int]) -> list[memoryview]:
     """Aligned stretches of these sizes. Every process that asks for the same sizes gets the same bytes."""
-    *starts, total = accumulate((-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes), initial=0)
+    *starts, total = accumulate((ceil_div(size, _ALIGNMENT) * _ALIGNMENT for size in sizes), initial=0)
     if os.fstat(fd).st_size == 0:
         os.ftruncate(fd, total or 1)
     memory = memoryview(mmap.mmap(fd, total or 1))

@@ -154,7 +154,7 @@ def _name_methods(groups: list[Group]) -> None:
     by_name = [str(one.trials[0].setting("name")) for one in firsts]
     by_folder = [one.trials[0].folder.path.name for one in firsts]
     by_number = [f"variant {number}" for number in range(1, len(firsts) + 1)]
-    namings = [by_value] * (len(paths) <= 2) + [by_name, by_folder, by_number]
+    namings = [by_value, by_name, by_folder, by_number] if len(paths) <= 2 else [by_name, by_folder, by_number]
     names = next(naming for naming in namings if len(set(naming)) == len(firsts))
     for name, members in zip(names, variants.values(), strict=True):
         for group in members:

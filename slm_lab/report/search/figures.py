@@ -63,7 +63,7 @@ def progress_figure(search: SearchRecord) -> Figure:
 
 
 def parameter_figure(search: SearchRecord, parameter: Parameter) -> Figure:
-    frame = layout(parameter.name + " (log scale)" * parameter.log, "Score", legend=False)
+    frame = layout(f"{parameter.name} (log scale)" if parameter.log else parameter.name, "Score", legend=False)
     if parameter.choices:
         names = [label(name, width=12) for name in parameter.choice_names]
         frame["xaxis"] |= {"tickvals": list(range(len(names))), "ticktext": names, "range": [-0.5, len(names) - 0.5]}

@@ -64,7 +64,8 @@ def _command(*arguments: str) -> str:
 
 def _charts(search: SearchRecord) -> dict[str, Chart]:
     scored, needed = len(search.ranked), trials_needed(search)
-    sample = f" Of so many trials, at most {figures.MOST_LINES} are drawn." * (len(search.trials) > figures.MOST_LINES)
+    most = figures.MOST_LINES
+    sample = f" Of so many trials, at most {most} are drawn." if len(search.trials) > most else ""
     too_few = f"Too few trials to tell: this needs {needed} with a score, and the search has {scored}."
     return {
         "check": Chart.single(
