@@ -76,6 +76,14 @@ def _scatter_add(base: Tensor, dim: int, index: Tensor, source: Tensor) -> Tenso
     return base.clone(memory_format=torch.contiguous_format).scatter_add_(dim, index, source)
 
 
+def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
+    """PyTorch's own reads the indices into Python to check them. Here the scatter checks them."""
+    if num_classes < 1 or input.dtype != torch.int64:
+        return aten.one_hot(input, num_classes)
+    index = input.unsqueeze(-1)
+    return input.new_zeros((*input.shape, num_classes)).scatter_add_(-1, index, torch.ones_like(index))
+
+
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten._log_softmax.default: _log_softmax,
     aten._log_softmax_backward_data.default: _log_softmax_backward,

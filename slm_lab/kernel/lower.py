@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import reduce
 from string import Formatter
 from typing import Any
 
@@ -88,7 +87,9 @@ FOLDS = {
     "amin": ("INF", "{0} = {1} < {0} || {1} != {1} ? {1} : {0};", None),
 }
 _SCALAR_LIBM = {"log", "log1p", "softplus"}  # PyTorch's vector code wins on more than a few thousand elements
-_COMPARISONS = {"eq", "ge", "gt", "le", "lt", "ne", "logical_and", "logical_or"}
+# These work in their operands' type, not in their result's, even in place.
+_COMPARISONS = {"clamp_max", "clamp_min", "eq", "ge", "gt", "le", "lt", "ne"}
+_COMPARISONS |= {"isnan", "logical_and", "logical_not", "logical_or"}
 _MAX_FOLD = 1 << 14  # terms in one running total; a longer sum needs PyTorch's pairwise order to stay accurate
 _UNBOUNDED = {"min": -math.inf, "max": math.inf}
 
@@ -171,9 +172,7 @@ def _pointwise(name: str, out: Ref, given: dict[str, Any]) -> list[Loop] | None:
         name = "sqrt" if given["exponent"] > 0 else "rsqrt"
     fields = dict.fromkeys(field for _, field, _, _ in Formatter().parse(POINTWISE[name]) if field)
     values = {field: _UNBOUNDED[field] if given[field] is None else given[field] for field in fields}
-    dtype = out.dtype
-    if dtype == torch.bool or name in _COMPARISONS:  # these work in their operands' type, even in place
-        dtype = reduce(torch.promote_types, (_dtype_of(value) for value in values.values()), dtype)
+    dtype = _common_dtype(list(values.values())) if name in _COMPARISONS else out.dtype
     if dtype != torch.float32 and name in ("clamp", "pow"):
         return None
     refs, operands = [out], {}
@@ -188,8 +187,10 @@ def _pointwise(name: str, out: Ref, given: dict[str, Any]) -> list[Loop] | None:
     return [each(f"{loads}{{0}} = {POINTWISE[name].format(**{field: f'{field}_' for field in fields})};", refs)]
 
 
-def _dtype_of(value: Ref | float) -> torch.dtype:
-    return value.dtype if isinstance(value, Ref) else torch.tensor(value).dtype
+def _common_dtype(operands: list[Ref | float]) -> torch.dtype:
+    """Of one or two operands. A number or a tensor of no dimensions does not widen it: as a byte, 300 is 44."""
+    blanks = map_nested(lambda ref: torch.empty(ref.shape, dtype=ref.dtype, device="meta"), Ref, operands)
+    return torch.result_type(blanks[0], blanks[-1])
 
 
 def _cat(out: Ref, tensors: list[Ref], dim: int) -> list[Loop]:

@@ -10,11 +10,11 @@ template <class T> INLINE T at_least(T x, T low) { return (x < low) | (low != lo
 template <class T> INLINE T at_most(T x, T high) { return (x > high) | (high != high) ? high : x; }
 
 // e^x = scale * (1 + rest), where scale = 2^n and rest = e^r - 1 for |r| <= ln(2) / 2. Branch-free, so that
-// loops over it vectorise; within two units in the last place for x in [-87, 88].
+// loops over it vectorise; within two units in the last place wherever e^x is a normal float.
 struct Exponential { float scale, rest; };
 
 INLINE Exponential split_exponential(float x) {
-    x = at_most(at_least(x, -87.0f), 89.0f);
+    x = at_most(at_least(x, -87.5f), 89.0f);
     float n = (x * 1.44269504f + 12582912.0f) - 12582912.0f;  // adding 1.5 * 2^23 rounds to a whole number
     n = at_most(n, 127.0f);                                   // 2^128 is not a float, but e^88.7 is
     float r = (x - n * 0.693359375f) + n * 2.12194440e-4f;    // ln(2) in two parts, the first exact
@@ -28,7 +28,7 @@ INLINE Exponential split_exponential(float x) {
 INLINE float exponential(float x) {
     Exponential e = split_exponential(x);
     float y = e.scale * (1 + e.rest);
-    return x < -87.0f ? 0.0f : y;
+    return x < -87.33654f ? 0.0f : y;  // ln of the smallest normal float
 }
 
 INLINE float exponential_minus_one(float x) {

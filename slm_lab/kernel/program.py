@@ -14,7 +14,7 @@ from torch import Tensor
 from slm_lab.kernel.build import build
 from slm_lab.kernel.loops import C_TYPES, Loop, copy
 from slm_lab.kernel.lower import lower, refs_of
-from slm_lab.kernel.trace import Buffer, Ref, Step, Trace, TraceError, map_nested
+from slm_lab.kernel.trace import Buffer, Ref, Step, Trace, TraceError, is_lazy, map_nested
 from slm_lab.lib.arithmetic import ceil_div
 
 _ALIGNMENT = 64  # every address keeps its place in a vector register, so sums repeat bit for bit
@@ -25,7 +25,7 @@ _REFILLS: dict[Any, Callable[..., Tensor]] = {
 
 
 class Program:
-    """Checks nothing: the caller passes contiguous CPU tensors of the traced shapes and dtypes."""
+    """The caller passes contiguous CPU tensors of the traced shapes and dtypes."""
 
     def __init__(self, trace: Trace, pack: Callable[[list[Tensor]], Any]) -> None:
         self._pack = pack
@@ -65,6 +65,8 @@ class Program:
                 self._stages += [self._torch_call(item) for item in items if isinstance(item, Step)]
 
     def __call__(self, args: Sequence[Tensor]) -> Any:
+        if args and any(map(is_lazy, args)):
+            args = list(map(Tensor.clone, args))
         outputs = list(map(torch.empty_like, self._blanks))
         tensors = [*args, *outputs]
         for table, position, index in self._slots:

@@ -13,10 +13,11 @@ from weakref import ReferenceType, WeakValueDictionary
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from slm_lab.kernel.decompose import DECOMPOSITIONS
+from slm_lab.kernel.decompose import DECOMPOSITIONS, one_hot
 
 aten = torch.ops.aten
 _COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
@@ -107,6 +108,11 @@ def trace(function: Callable[..., Sequence[Tensor]], args: Sequence[Tensor]) -> 
     return Trace(inputs, recorder.steps, [recorder.ref(output) for output in outputs], recorder.reached)
 
 
+def is_lazy(tensor: Tensor) -> bool:
+    """Whether a flag on the tensor says that its values are not what its memory holds."""
+    return tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor()
+
+
 def map_nested(function: Callable[[Any], Any], kind: type, nest: Any) -> Any:
     """Apply `function` to each instance of `kind` inside lists, tuples and dicts."""
     if isinstance(nest, kind):
@@ -128,6 +134,8 @@ class _NoPeeking(TorchFunctionMode):
     """Refuses the ways of reading a tensor that make no ATen call, and whose result a trace would freeze."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is functional.one_hot:
+            func = one_hot
         read = [args[0]] if func in (Tensor.tolist, Tensor.numpy, Tensor.__array__) else []
         if func in (torch.tensor, torch.as_tensor, Tensor.new_tensor):
             map_nested(read.append, Tensor, [arg for arg in args if isinstance(arg, list | tuple)])
@@ -154,6 +162,8 @@ class _Recorder(TorchDispatchMode):
     def ref(self, tensor: Tensor, temporary: bool = False) -> Ref:
         if not tensor.is_cpu or tensor.layout != torch.strided:
             raise TraceError("it uses a tensor that is sparse or not on the CPU")
+        if is_lazy(tensor):
+            raise TraceError("it uses a lazy conjugate, negative or zero, as gradients of complex numbers and sgn do")
         storage = tensor.untyped_storage()
         if storage not in self.buffers:
             self.buffers[storage] = Buffer(storage.nbytes(), None if temporary else storage)

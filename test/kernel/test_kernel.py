@@ -113,7 +113,24 @@ def resized(x):
     return torch.add(x, x, out=torch.empty(0))
 
 
+def gradient_of(function):
+    def gradient(x):
+        x = x.detach().requires_grad_()
+        return torch.autograd.grad(function(x).square().sum(), x)[0]
+
+    return gradient
+
+
+FILTER = torch.tensor([1 + 2j, 3 - 1j])
+NEGATED, ZERO = FILTER.conj().imag, gradient_of(torch.sgn)(torch.ones(3))  # PyTorch stores neither's values
 UNTRACEABLE = {
+    "the gradient of a filter": gradient_of(lambda x: torch.fft.irfft(torch.fft.rfft(x) * FILTER)),
+    "a lazy conjugate": lambda x: (torch.complex(x, x).conj() * 1j).real,
+    "a lazy negative": lambda x: torch.complex(x, x).conj().imag,
+    "a lazy negative from outside": lambda x: x.t() + NEGATED,
+    "a lazy zero": gradient_of(lambda x: (x * 2).sgn()),
+    "a lazy zero from outside": lambda x: x.clone().copy_(ZERO),
+    "one_hot without num_classes": lambda x: functional.one_hot((x > 0).long()),
     "item": lambda x: x * x.sum().item(),
     "a branch": lambda x: x + 1 if x.sum() > 0 else x - 1,
     "a mask": lambda x: x[x > 0],
@@ -141,6 +158,11 @@ def test_what_a_trace_cannot_repeat_is_refused_or_runs_uncompiled_with_one_notic
         ours, theirs = x.clone(), x.clone()
         assert_close((lenient(ours), ours), (function(theirs), theirs))
     assert caplog.text.count("runs uncompiled") == 1
+
+
+@pytest.mark.parametrize("lazy", [NEGATED[0], ZERO], ids=["negative", "zero"])
+def test_an_argument_whose_values_are_not_stored_is_read_rightly(lazy):
+    assert_close(compiled(double)(lazy), lazy.clone() * 2)
 
 
 def test_tensors_on_another_device_are_refused():

@@ -124,6 +124,16 @@ WHOLE_NUMBERS = {
         f"{name} to {dtype}": lambda o, name=name, dtype=dtype: getattr(o, name).to(dtype)
         for name, dtype in product(("i", "p", "byte"), (torch.float32, torch.int64, torch.bool, torch.uint8))
     },
+    **{
+        f"{name} of bytes and {label}": lambda o, name=name, other=other: getattr(torch, name)(o.byte, other(o))
+        for name in ("eq", "ne", "ge", "gt", "le", "lt")
+        for label, other in {"300": lambda o: 300, "-1": lambda o: -1, "one integer": lambda o: o.i[0] + 300}.items()
+    },
+    "bytes and one integer that wraps to 0": lambda o: o.byte.logical_and(o.i[0] * 0 + 256),
+    "bytes clamped in place by integers": lambda o: o.byte.clone().clamp_min_(o.i),
+    "flags and a number beyond int64": lambda o: o.p.masked_fill(o.q, 2**63) | (o.x == 2**63),
+    "flags from a tiny number": lambda o: torch.full_like(o.p, 1e-50),
+    "flags with a negative alpha": lambda o: o.p.add(o.q, alpha=-1),
     "floats to flags": lambda o: o.x.bool(),
     "floats to integers": lambda o: (3 * o.z).long(),
     "not": lambda o: ~o.p,
@@ -184,6 +194,12 @@ INDEXING = {
         for dim in (0, 1, -1)
     },
     "arange": lambda o: torch.cat([torch.arange(3), torch.arange(-2, 3), torch.arange(9, 0, -4)]),
+    **{
+        f"one_hot {layout}": lambda o, view=view: functional.one_hot(view(o.index), 5).view(-1)
+        for layout, view in LAYOUTS.items()
+    },
+    "one_hot of no dimensions": lambda o: functional.one_hot(o.index[0, 0, 0], num_classes=4),
+    "one_hot of nothing": lambda o: functional.one_hot(o.index[:0], 4),
     "gather integers": lambda o: o.index.gather(1, o.index),
     "scatter_add in place": lambda o: written(o.cube, lambda x: x[1].scatter_add_(0, o.index[0], o.cube[2])),
     "scatter_add to a transpose, viewed": lambda o: o.cube.mT.scatter_add(0, o.index.mT, o.cube.mT).view(-1),
@@ -383,6 +399,23 @@ def test_exponentials_are_accurate_over_their_whole_range():
     x = torch.cat([torch.linspace(-86, 88.72, 20_000), small, -small])
     for result, exact in zip(Compiler(True, strict=True)(exponentials)(x), exponentials(x.double()), strict=True):
         torch.testing.assert_close(result.double(), exact, rtol=1e-6, atol=0)
+
+
+def test_exp_is_right_down_to_the_smallest_normal_number_and_then_zero():
+    kernel, edge = Compiler(True, strict=True)(torch.exp), math.log(torch.finfo().tiny)
+    above, below = torch.linspace(edge + 1e-5, -86, 5000), torch.linspace(-110, edge - 1e-5, 5000)
+    torch.testing.assert_close(kernel(above).double(), above.double().exp(), rtol=1e-6, atol=0)
+    assert not kernel(below).any()
+
+
+@pytest.mark.parametrize("bad", [3, -1])
+def test_one_hot_raises_on_a_class_out_of_range(bad):
+    kernel = Compiler(enabled=True, strict=True)(lambda classes: functional.one_hot(classes, 3))
+    with pytest.raises(RuntimeError, match="out of bounds"):  # while it is traced
+        kernel(torch.tensor([0, bad]))
+    assert kernel(torch.tensor([2, 0])).tolist() == [[0, 0, 1], [1, 0, 0]]
+    with pytest.raises(IndexError):
+        kernel(torch.tensor([0, bad]))
 
 
 def test_an_index_out_of_range_raises_and_the_kernel_still_works():
