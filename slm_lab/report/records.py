@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import Any
 
 import pandas as pd
+import pydash
 
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.runs.folder import Mode, RunFolder, read_json
@@ -114,15 +115,10 @@ class TrialRecord:
 
     def setting(self, path: str, default: Any = None) -> Any:
         """The spec's value at a dotted path."""
-        value: Any = self.spec
-        for key in path.split("."):
-            if not isinstance(value, dict) or key not in value:
-                return default
-            value = value[key]
-        return value
+        return pydash.get(self.spec, path.split("."), default)
 
     def has_setting(self, path: str) -> bool:
-        return self.setting(path, ...) is not ...
+        return pydash.has(self.spec, path.split("."))
 
     @property
     def one_model(self) -> bool:

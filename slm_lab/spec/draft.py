@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+import pydash
+
 from slm_lab.lib.errors import InputError, SpecError, match_name, suggest
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.spec.json_text import read_json
@@ -186,25 +188,30 @@ def fill(value: Any, variables: Mapping[str, str]) -> Any:
 
 
 def put(body: dict[str, Any], path: str, value: Any) -> None:
-    """Set a dotted path, making blocks on the way. Version 4's one-item `agent` and `env` lists need no index."""
-    keys, place = path.split("."), body
+    """Set a dotted path, making blocks on the way."""
+    slots = _slots(body, path)
+    for end in range(1, len(slots)):  # `set_` makes a block that is absent, but not one that is null
+        pydash.update(body, slots[:end], lambda block: block or {})
+    pydash.set_(body, slots, copy.deepcopy(value))
+
+
+def _slots(body: dict[str, Any], path: str) -> list[Any]:
+    """A path's keys as `body` spells them. Version 4's one-item `agent` and `env` lists need no index."""
+    keys = path.split(".")
     if len(keys) > MAX_DEPTH:
         raise SpecError(f"{path[:40]}...", f"nested more than {MAX_DEPTH} deep")
+    slots: list[Any] = []
     for depth, key in enumerate(keys):
-        slot: Any
+        place = pydash.get(body, slots)
         if depth == 1 and isinstance(place, list) and place and not key.isdecimal():
             place = place[0]
-        if isinstance(place, dict):
-            slot = match_name(key, place) or key
-            if depth == 1 and key == "0" and slot not in place and depth + 1 < len(keys):
-                continue
+            slots.append(0)
+        if isinstance(place, dict) or (place is None and isinstance(slots[-1], str)):
+            slot = match_name(key, place or {})
+            if slot or not (depth == 1 and key == "0" and len(keys) > 2):
+                slots.append(slot or key)
         elif isinstance(place, list) and key.isdecimal() and int(key) < len(place):
-            slot = int(key)
+            slots.append(int(key))
         else:
             raise SpecError(path, f"{'.'.join(keys[:depth])} has no part named '{key}'")
-        if depth + 1 == len(keys):
-            place[slot] = copy.deepcopy(value)
-        else:
-            if isinstance(place, dict) and place.get(slot) is None:
-                place[slot] = {}
-            place = place[slot]
+    return slots

@@ -1,6 +1,7 @@
 """Spec files as people save them: JSON with comments and trailing commas, or YAML, in any Unicode encoding."""
 
-import codecs
+import json
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,7 @@ from slm_lab.spec.json_text import read_json
 from slm_lab.spec.syntax import MAX_BYTES
 from slm_lab.spec.yaml_text import read_yaml
 
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it warns of an empty file as one that it cannot decode
 
 
 def read_file(path: Path) -> Any:
@@ -36,12 +31,11 @@ def read_file(path: Path) -> Any:
 
 
 def _decode(data: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    if encoding is None and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    for candidate in [encoding] if encoding else ["utf-8", "cp1252"]:
-        try:
-            return data.decode(candidate).lstrip("\ufeff").rstrip("\x1a")
-        except UnicodeDecodeError:
-            continue
-    raise InputError("is not text in a known encoding. Save it as UTF-8.")
+    from bs4.dammit import UnicodeDammit  # here, since workers import this module but read no spec file
+
+    marked = json.detect_encoding(data)  # by a byte-order mark or zero bytes, and otherwise UTF-8
+    # Latin-1 fits any bytes, so the library never goes on to guess. Here it means that the file is not text.
+    decoded = UnicodeDammit(data, user_encodings=[marked, "cp1252", "latin-1"])
+    if decoded.original_encoding == "latin-1" or (decoded.original_encoding == "cp1252" and marked != "utf-8"):
+        raise InputError("is not text in a known encoding. Save it as UTF-8.")
+    return str(decoded.unicode_markup).lstrip("\ufeff").rstrip("\x1a")

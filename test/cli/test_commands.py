@@ -99,7 +99,8 @@ def test_without_a_compiler_auto_says_so_and_true_refuses():
 
 
 @pytest.mark.parametrize(
-    ("arguments", "heavy"), [(["--help"], {"torch", "pandas"}), (["check", "demo.json"], {"ray", "pandas", "plotly"})]
+    ("arguments", "heavy"),
+    [(["--help"], {"torch", "pandas", "pydash", "bs4"}), (["check", "demo.json"], {"ray", "pandas", "plotly"})],
 )
 def test_quick_commands_load_nothing_heavy(arguments, heavy):
     done = cli(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})

@@ -2,6 +2,7 @@
 
 import json
 import unicodedata
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 
 from slm_lab.experiment.control import Session
 from slm_lab.lib.errors import InputError
-from slm_lab.spec.draft import load_draft
+from slm_lab.spec.draft import load_draft, put
 from slm_lab.spec.json_text import read_json
 from slm_lab.spec.reader import read_file
 from slm_lab.spec.resolve import resolve
@@ -63,6 +64,42 @@ def assert_clean(path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
 def test_any_encoding_line_ending_and_path(kind, encoding):
     assert_clean(saved(f"mes expériences/my spec.{kind.upper()}", TEXTS[kind].replace("\n", "\r\n").encode(encoding)))
+
+
+# Short texts, which a statistical detector misreads, and texts that name an encoding that they are not in.
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "cp1252"])
+@pytest.mark.parametrize("name", ["é", "5°", "€", "it\u2019s", "опыт", "実験", "🚀"])
+@pytest.mark.parametrize(
+    "comment", ["", "# coding: latin-1\n", "# charset=utf-16\n", "# \u201cbest\u201d\n", "#┌───┐\n"]
+)
+def test_no_text_is_taken_for_another_encoding(comment, name, encoding):
+    marks = [""] if encoding == "cp1252" else ["", "\ufeff", "\ufeff\ufeff"]
+    for mark, end in product(marks, ["", "\n", "\x1a"]):
+        data = f"{mark}{comment}a{name}: 1{end}".encode(encoding, "ignore")
+        if name.encode(encoding, "ignore"):
+            assert read_file(saved("spec.yaml", data)) == {f"a{name}": 1}
+
+
+NOT_TEXT = {
+    "every byte": bytes(range(1, 256)),
+    "a picture": b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\x90\x81",
+    "Shift JIS": "# 学習率を調整する。\na: 1".encode("shift_jis"),
+    "UTF-16 cut short": "a: 1".encode("utf-16")[:-1],
+    "marked as UTF-8 and not so": "\ufeffcafé: ".encode() + "é".encode("cp1252"),
+}
+
+
+@pytest.mark.parametrize("data", NOT_TEXT.values(), ids=NOT_TEXT)
+def test_bytes_in_no_known_encoding_are_refused(data):
+    with pytest.raises(InputError, match="is not text in a known encoding"):
+        read_file(saved("spec.yaml", data))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_an_empty_file_is_called_empty_and_nothing_else(encoding, caplog):
+    with pytest.raises(InputError, match="is empty"):
+        read_file(saved("spec.yaml", "".encode(encoding)))
+    assert not caplog.text
 
 
 @pytest.mark.parametrize(
@@ -200,6 +237,22 @@ def test_a_specs_name_cannot_write_outside_its_run_folder(name, tmp_path, monkey
 )
 def test_set_reads_json_or_else_text(text, value):
     assert repr(load_draft(spec_of("PPO"), sets=[f"env.kwargs.x={text}"]).body["env"]["kwargs"]["x"]) == repr(value)
+
+
+@pytest.mark.parametrize(
+    ("body", "path", "result"),
+    [
+        ({"Env": {"Name": "a"}}, "env.name", {"Env": {"Name": 1}}),
+        ({"env": None}, "env.kwargs.5", {"env": {"kwargs": {"5": 1}}}),
+        ({"env": [{"name": "a"}]}, "env.name", {"env": [{"name": 1}]}),
+        ({"env": {}}, "env.0.name", {"env": {"name": 1}}),
+        ({"env": {"sizes": [2, 3]}}, "env.sizes.1", {"env": {"sizes": [2, 1]}}),
+        ({}, "env.a[0].b", {"env": {"a[0]": {"b": 1}}}),
+    ],
+)
+def test_a_dotted_path_is_followed_as_the_spec_spells_it(body, path, result):
+    put(body, path, 1)
+    assert body == result
 
 
 def test_set_has_the_same_depth_limit():
