@@ -1,0 +1,30 @@
+_corridor: &corridor
+  env:
+    name: corridor.py:Corridor
+    kwargs: {length: 6}
+    max_t: 30
+    max_frame: 2000
+  meta: {random_seed: 1}
+
+own_env:
+  <<: *corridor
+  agent:
+    algorithm: {name: PPO, time_horizon: 256}
+
+own_algorithm:
+  <<: *corridor
+  agent:
+    algorithm: {name: "weighted_regression.py:WeightedRegression", temperature: 0.5}
+    net: {optim_spec: {lr: 0.01}}
+
+own_memory:
+  <<: *corridor
+  agent:
+    algorithm: {name: DQN, gamma: 0.9}
+    memory: {name: "recent_replay.py:RecentReplay", candidates: 3}
+
+own_net:
+  <<: *corridor
+  agent:
+    algorithm: {name: PPO, time_horizon: 256}
+    net: {type: "residual_net.py:ResidualNet", width: 16, blocks: 1}

@@ -1,0 +1,14 @@
+import signal
+import time
+
+from slm_lab.experiment.session import LiveSession
+
+
+def heartbeat(self, activity="evaluate", usual=LiveSession._heartbeat):
+    if activity == "train" and (self.seat.trial, self.frame) >= (0, 250):
+        signal.raise_signal(signal.SIGTERM)
+        time.sleep(0.2)
+    usual(self, activity)
+
+
+LiveSession._heartbeat = heartbeat
