@@ -99,6 +99,33 @@ class Numbered(Probe):
         return float(self.steps)
 
 
+class Informative(Numbered):
+    """Its info holds the observation before the step, and a flag on an episode's last step alone."""
+
+    def step(self, action):
+        before = self.observe()
+        *result, _ = super().step(action)
+        return *result, {"before": {"obs": before}} | ({"ended": True} if any(result[2:]) else {})
+
+
+class Dashboard(Cue):
+    """A picture beside a vector."""
+
+    def __init__(self):
+        super().__init__()
+        self.observation_space = spaces.Dict(picture=spaces.Box(0, 255, (10, 10, 3), np.uint8), dial=spaces.Box(0, 1))
+
+    def reset(self, **given):
+        return self.show(*super().reset(**given))
+
+    def step(self, action):
+        return self.show(*super().step(action))
+
+    def show(self, _, *rest):
+        shade = int(self.np_random.integers(256))
+        return {"picture": np.full((10, 10, 3), shade, np.uint8), "dial": np.float32([shade / 256])}, *rest
+
+
 class Bandit(Probe):
     """Pays most three quarters of the way from each lower bound to each upper one."""
 

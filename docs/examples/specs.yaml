@@ -17,6 +17,11 @@ own_algorithm:
     algorithm: {name: "weighted_regression.py:WeightedRegression", temperature: 0.5}
     net: {optim_spec: {lr: 0.01}}
 
+own_transform:
+  <<: *corridor
+  agent:
+    algorithm: {name: "visit_bonus.py:CuriousPPO", time_horizon: 256}
+
 own_memory:
   <<: *corridor
   agent:

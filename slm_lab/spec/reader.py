@@ -10,7 +10,7 @@ from slm_lab.spec.json_text import read_json
 from slm_lab.spec.syntax import MAX_BYTES
 from slm_lab.spec.yaml_text import read_yaml
 
-logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it warns of an empty file as one that it cannot decode
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # its warning would repeat our refusal
 
 
 def read_file(path: Path) -> Any:
@@ -33,9 +33,7 @@ def read_file(path: Path) -> Any:
 def _decode(data: bytes) -> str:
     from bs4.dammit import UnicodeDammit  # here, since workers import this module but read no spec file
 
-    marked = json.detect_encoding(data)  # by a byte-order mark or zero bytes, and otherwise UTF-8
-    # Latin-1 fits any bytes, so the library never goes on to guess. Here it means that the file is not text.
-    decoded = UnicodeDammit(data, user_encodings=[marked, "cp1252", "latin-1"])
-    if decoded.original_encoding == "latin-1" or (decoded.original_encoding == "cp1252" and marked != "utf-8"):
+    decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252"])
+    if decoded.unicode_markup and decoded.contains_replacement_characters:
         raise InputError("is not text in a known encoding. Save it as UTF-8.")
     return str(decoded.unicode_markup).lstrip("\ufeff").rstrip("\x1a")

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import HERE, checked, cli, score, spec_of, summary_of, train, write_spec
+from helpers import HERE, RECURRENT, checked, cli, probe, score, spec_of, summary_of, train, write_spec
 
 import slm_lab
 from slm_lab.experiment.control import Session
@@ -106,12 +106,26 @@ def example(name, *sets):
     return load_draft(EXAMPLES / "specs.yaml", name, sets)
 
 
-@pytest.mark.parametrize("name", ["own_env", "own_algorithm", "own_memory", "own_net"])
+@pytest.mark.parametrize("name", ["own_env", "own_algorithm", "own_transform", "own_memory", "own_net"])
 def test_each_example_learns_the_shortest_walk(name):
     assert Session(example(name, "meta.compile=false"), "run").launch().status == "finished"
     assert summary_of("run")["trials"][0]["sessions"][0]["eval_return"] == pytest.approx(0.6)
     policy = slm_lab.load_policy("run")
     assert [policy(place) for place in range(5)] == [1] * 5
+
+
+@pytest.mark.parametrize(("net", "recalls"), [(RECURRENT, True), ({}, False)], ids=["recurrent", "plain"])
+def test_the_example_algorithm_recalls_a_cue_if_its_net_is_recurrent(net, recalls):
+    name, env = f"{EXAMPLES}/weighted_regression.py:WeightedRegression", probe("Cue") | {"num_envs": 8}
+    net, meta = net | {"optim_spec": {"lr": 0.01}}, {"compile": recalls, "eval_episodes": 40}
+    session = train(spec_of(name, env, net=net, meta=meta, frames=20_000, training_frequency=48, minibatch_size=192))
+    assert (score(session) == 1) == recalls
+
+
+def test_the_example_algorithm_is_short_and_uses_public_names_alone():
+    source = (EXAMPLES / "weighted_regression.py").read_text()
+    assert set(re.findall(r"slm_lab[\w.]*", source)) == {"slm_lab.extend", "slm_lab.lib.math_util"}
+    assert len(source.splitlines()) < 150
 
 
 @pytest.mark.parametrize(
@@ -153,5 +167,5 @@ def test_a_plain_module_serves_critics_and_target_nets(name, env):
 def test_the_docs_quote_the_examples_exactly():
     sources = [path.read_text() for path in EXAMPLES.glob("*.py")]
     quoted = re.findall(r"```python\n(class .*?)```", (EXAMPLES.parent / "extending.md").read_text(), re.DOTALL)
-    assert len(quoted) == 3
+    assert len(quoted) == 4
     assert all(any(code in source for source in sources) for code in quoted)

@@ -23,6 +23,7 @@ EXPORTS = {
         *("Layout", "Memory", "MemoryKeys", "Needs", "Replay", "ReplayKeys", "Request"),
         *("NetKeys", "PolicyHead", "QHead", "ValueHead", "descend", "training"),
         *("Batch", "Keys", "Schedule", "weighted_mean"),
+        *("Column", "Minibatches", "Transform"),
     ],
 }
 CHECKED = YAML(typ="safe").load(RELEASED / "checked.yaml")

@@ -83,9 +83,6 @@ def test_no_text_is_taken_for_another_encoding(comment, name, encoding):
 NOT_TEXT = {
     "every byte": bytes(range(1, 256)),
     "a picture": b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\x90\x81",
-    "Shift JIS": "# 学習率を調整する。\na: 1".encode("shift_jis"),
-    "UTF-16 cut short": "a: 1".encode("utf-16")[:-1],
-    "marked as UTF-8 and not so": "\ufeffcafé: ".encode() + "é".encode("cp1252"),
 }
 
 

@@ -1,0 +1,61 @@
+"""What a subclass does to an algorithm has the effect that its author expects."""
+
+import pytest
+import torch
+from helpers import HERE, checked, probe, spec_of, start, train
+
+from slm_lab.algorithm import ALGORITHMS, Algorithm
+from slm_lab.spec.plan import make_plan
+
+OWN = f"{HERE}/algorithm/own_algorithms.py"
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_only_a_family_stands_between_an_algorithm_and_the_base(name):
+    assert len([cls for cls in ALGORITHMS[name].__mro__ if issubclass(cls, Algorithm)]) <= 3
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_third_net_leaves_the_critic_as_it_was(shared):
+    plain, third = (
+        train(spec_of(name, net={"shared": shared}, frames=64, time_horizon=32)).algorithm
+        for name in ("PPO", f"{OWN}:ThirdNet")
+    )
+    assert third.third is third.nets[-1] is not third.critic
+    torch.testing.assert_close({name: third.weights()[name] for name in plain.weights()}, plain.weights())
+
+
+@pytest.mark.parametrize(
+    ("held", "told"), [("attribute", True), ("list", True), ("parameter", True), ("frozen", False), ("trained", False)]
+)
+def test_weights_that_nothing_trains_are_named(held, told):
+    notices = make_plan(checked(spec_of(f"{OWN}:Forgotten", held=held))).notices
+    assert ["self.aux" in notice and "add_optimizer" in notice for notice in notices] == ([True] if told else [])
+
+
+def test_weights_made_on_first_use_are_named_too(caplog):
+    train(spec_of(f"{OWN}:Forgotten", held="late", frames=32, time_horizon=16))
+    assert caplog.text.count("self.aux has weights that nothing trains") == 1
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_step_sees_next_observations_and_dials_whose_defaults_are_whole(compiled):
+    spec = spec_of(f"{OWN}:Probing", probe("Numbered"), meta={"compile": compiled}, frames=32, time_horizon=32)
+    recorded = train(spec).algorithm.meter.drain()
+    assert (recorded["off"], recorded["weight"], recorded["ramp"]) == (0, 1, 2)
+
+
+def test_the_name_of_a_key_chooses_no_driver():
+    spec = checked(spec_of(f"{OWN}:Probing"))
+    assert (spec.helpers, spec.asynchronous) == (0, False)
+
+
+@pytest.mark.parametrize(("name", "env"), [("DQN", "CartPole-v1"), ("SAC", "Pendulum-v1"), ("TD3", "Pendulum-v1")])
+def test_a_schedule_in_rounds_waits_for_the_warm_up(name, env):
+    net = {"optim_spec": {"lr": 0.5e-3}, "lr_scheduler_spec": {"name": "StepLR", "step_size": 1, "gamma": 0.5}}
+    session = start(spec_of(name, env, net=net, training_frequency=10, training_iter=2, training_start_step=100))
+    rates = []
+    for frame in (100, 110, 120):
+        session.advance(frame)
+        rates.append(session.algorithm.settings()["lr"])
+    assert rates == pytest.approx([0.5e-3, 0.5e-3, 0.25e-3])
