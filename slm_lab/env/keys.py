@@ -1,6 +1,7 @@
 """The `env` block of a spec, and how its `kwargs` are read."""
 
 import contextlib
+import copy
 import inspect
 import json
 import re
@@ -21,6 +22,11 @@ def _without_infinity(kwargs: dict[str, Any]) -> dict[str, Any]:
 
 
 Arguments = Annotated[dict[str, Any], AfterValidator(_without_infinity)]
+
+
+def own_copy(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Arguments as a constructor gets them: its own, to change as it likes."""
+    return copy.deepcopy(arguments)
 
 
 class WrapperKeys(Keys, frozen=True):

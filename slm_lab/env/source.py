@@ -15,7 +15,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from slm_lab.env.atari import is_atari, make_atari
 from slm_lab.env.describe import describe_actions, describe_observations
-from slm_lab.env.keys import EnvKeys, arguments_of, as_declared
+from slm_lab.env.keys import EnvKeys, arguments_of, as_declared, own_copy
 from slm_lab.env.registry import look_up, needs_extra
 from slm_lab.lib.errors import SpecError, match_name, suggest
 from slm_lab.lib.process.user_code import describe, load_module, load_object, names_a_file
@@ -51,7 +51,7 @@ class EnvSource:
         return is_atari(self.registered, self.keys)
 
     def make(self, **more: Any) -> gym.Env[Any, Any]:
-        kwargs = self.keys.kwargs | more
+        kwargs = own_copy(self.keys.kwargs) | more
         if module := self.registered and self.keys.name.rpartition(":")[0]:
             load_module(module, self.folder, "env.name")
         with _without_deprecations(self.registered):
@@ -139,7 +139,7 @@ def _without_deprecations(registered: EnvSpec | None) -> Iterator[None]:
 
 def _wrapped(env: gym.Env[Any, Any], wrapper: Any, kwargs: dict[str, Any], key: str) -> gym.Env[Any, Any]:
     arguments, given = arguments_of(wrapper), {}
-    for name, value in kwargs.items():
+    for name, value in own_copy(kwargs).items():
         name = match_name(name, arguments) or name
         is_tuple = isinstance(value, list) and "tuple" in arguments.get(name, ())  # which a file cannot hold
         given[name] = tuple(value) if is_tuple else as_declared(value, arguments.get(name))

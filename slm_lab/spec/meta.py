@@ -46,6 +46,9 @@ class MetaKeys(Keys, frozen=True):
         description="Where an evaluation episode is cut. Default: the time limit, or without one `max_frame`, "
         "held between 1,000 and 10,000 (27,000 for Atari).",
     )
+    env_copies: Literal["auto", "many", "one_per_process", "one"] = Field(
+        "auto", description="How many copies of the environment can be open at once. `auto` finds out by trying."
+    )
     compile: bool | Literal["auto"] = Field("auto", description="`auto` compiles when the run is long enough to gain.")
     num_threads: Count = Field(1, le=1024, description="PyTorch threads in each session. Results depend on it.")
     distributed: Literal[False, "shared", "synced"] = Field(

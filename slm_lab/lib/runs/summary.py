@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 FORMAT = 1
 Status = Literal["running", "finished", "interrupted", "failed"]
@@ -25,6 +25,7 @@ class SessionSummary(BaseModel):
     seconds: dict[str, float] = {}  # where the time went
     error: str | None = None
     notes: list[str] = []
+    warnings: dict[str, str] = Field({}, exclude=True)  # on their way to the run's
 
 
 class TrialSummary(BaseModel):
@@ -71,6 +72,7 @@ class Summary(BaseModel):
     random_seed: int
     first_max_frame: int | None = None  # before any resume made the run longer
     repeats_exactly: bool = True
+    warnings: dict[str, str] = {}  # what may make its figures wrong, one of each kind
     started: str
     command: str | None = None
     git_commit: str | None = None
