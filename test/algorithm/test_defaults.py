@@ -2,7 +2,6 @@
 
 import pytest
 from helpers import LEARNERS, checked, score, spec_of, start
-from slm_lab.algorithm.twin_critics import TwinCritics
 
 from slm_lab.algorithm import ALGORITHMS
 
@@ -13,7 +12,7 @@ CARTPOLE, PENDULUM = ("CartPole-v1", 100_000, 400), ("Pendulum-v1", 20_000, -300
 @pytest.mark.parametrize("name", LEARNERS)
 def test_default_keys_learn(name):
     """One of four evenly spaced evaluations, each of 10 greedy episodes, reaches the bar."""
-    env, frames, bar = PENDULUM if issubclass(ALGORITHMS[name], TwinCritics) else CARTPOLE
+    env, frames, bar = PENDULUM if ".twin_critic." in ALGORITHMS[name].__module__ else CARTPOLE
     session, scores = start(spec_of(name, env, frames=frames, meta={"compile": "auto", "eval_episodes": 10})), []
     try:
         while len(scores) < 4 and not any(mean >= bar for mean in scores):

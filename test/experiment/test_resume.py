@@ -131,7 +131,7 @@ def test_saving_and_loading_five_times_changes_nothing():
     session = start(small("DQN", explore_var_spec=epsilon))
     session.advance(100)
     before = (session.spec.to_dict(), session.algorithm.settings(), session.algorithm.get_extra_state())
-    assert before[1] == pytest.approx({"lr": 0.001 * 0.9**3, "explore_var": 0.5})
+    assert before[1] == pytest.approx({"lr": 0.001 * 0.9**2, "explore_var": 0.5})  # the warm-up is not counted
     for _ in range(5):
         session.save()
         session = reopened(session)

@@ -83,5 +83,6 @@ def test_tensorboard_has_each_row_once():
 
     table = result.folder.table(0, 0, "train")  # a resume cuts it back to the checkpoint, and goes on
     table.write_text("".join(table.read_text().splitlines(keepends=True)[:-1]))
-    EventFile(result.folder, 0, 0).write("train", {"frame": 300, "wall_t": 1, "total_reward": 7})
+    (events := EventFile(result.folder, 0, 0)).on_start(None)
+    events.on_log(None, {"frame": 300, "wall_t": 1, "total_reward": 7})
     assert logged("train/total_reward") == [*rows[:2], (300, 7)]

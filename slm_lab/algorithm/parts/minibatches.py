@@ -27,14 +27,14 @@ class Minibatches(Generic[Beside]):
         self.fields: list[Tensor] = []
         self._layout = cache(self._lay_out)
 
-    def keep(self, batch: Batch[Tensor], beside: Beside) -> None:
+    def keep(self, batch: Batch[Tensor], estimates: Beside) -> None:
         """Keep a rollout, and a tuple of tensors [T, B, ...] that were computed for it."""
         batch = batch if self.next_obs else batch._replace(next_obs=batch.next_obs[..., :0])
-        fields = [field.detach().flatten(0, 1) for field in (*batch.arrays(), *beside)]
+        fields = [field.detach().flatten(0, 1) for field in (*batch.arrays(), *estimates)]
         if not self.fields:
             self.fields = [torch.empty_like(field) for field in fields]
             self._form = batch.map(lambda field: None)
-            self._make_beside: Any = getattr(beside, "_make", tuple)
+            self._make_beside: Any = getattr(estimates, "_make", tuple)
         for kept, field in zip(self.fields, fields, strict=True):
             kept.copy_(field)
 
