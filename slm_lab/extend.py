@@ -5,7 +5,8 @@ from slm_lab.algorithm.keys import AlgorithmKeys, LearnerKeys
 from slm_lab.algorithm.parts.minibatches import Minibatches
 from slm_lab.algorithm.policy_gradient.ppo import PPO, PPOKeys
 from slm_lab.algorithm.value.dqn import DQN, DQNKeys
-from slm_lab.lib.batch import Batch, Column, weighted_mean
+from slm_lab.lib.batch import Batch, weighted_mean
+from slm_lab.lib.columns import Column
 from slm_lab.lib.keys import Keys
 from slm_lab.lib.keys.schedule import Schedule
 from slm_lab.lib.transform import Transform

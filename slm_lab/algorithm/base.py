@@ -10,7 +10,7 @@ from torch import Generator, Tensor, nn
 from slm_lab.algorithm.keys import AlgorithmKeys, Defaults, Given, LearnerKeys
 from slm_lab.algorithm.parts.meter import Meter
 from slm_lab.kernel import Compiler
-from slm_lab.lib.batch import Column, InfoColumn
+from slm_lab.lib.columns import Column, InfoColumn
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys.dials import Dials
 from slm_lab.lib.spaces import Spaces

@@ -5,12 +5,14 @@ import json
 import re
 import sys
 
+from slm_lab.env.masks import mask_name
+from slm_lab.lib.alerts import Alert
 from slm_lab.lib.process.machine import in_units
-from slm_lab.lib.spaces import ActionSpace, Leaf, ObsSpace
+from slm_lab.lib.spaces import ActionSpace, Leaf, ObsSpace, Traits
 from slm_lab.spec.draft import Draft, blame
 from slm_lab.spec.model import Spec
 from slm_lab.spec.plan import Plan, make_plan
-from slm_lab.spec.resolve import resolve
+from slm_lab.spec.resolve import examined, resolve
 from slm_lab.spec.search import Search, has_search, read_search
 
 _LAYOUTS = {"chw": "channels first", "hwc": "channels last", "hw": "one channel"}
@@ -21,8 +23,10 @@ def explain(draft: Draft) -> None:
         search = read_search(draft) if has_search(draft) else None
         spec = search.base if search else resolve(draft)
         with blame(draft.origin):
+            spec = examined(spec, thorough=True)
             plan = make_plan(spec)
-    for notice in (*plan.notices, *(search.notices if search else ())):
+    warnings = (Alert(*alert).line for alert in spec.spaces.traits.warnings.items())
+    for notice in (*warnings, *plan.notices, *(search.notices if search else ())):
         print(notice, file=sys.stderr)
     text = json.dumps(spec.to_dict(), indent=2, ensure_ascii=False)
     print(re.sub(r"\[\s[-+.,\de\s]*\]", lambda numbers: json.dumps(json.loads(numbers[0])), text), end="\n\n")
@@ -36,6 +40,7 @@ def facts(spec: Spec, plan: Plan) -> dict[str, str]:
     return {
         "Observations": _observations(spec.spaces.obs),
         "Actions": _actions(spec.spaces.action),
+        **_environment(spec.spaces.traits),
         "Parameters": f"{plan.parameters:,}",
         "Training round": f"{plan.work.steps:,} gradient step(s) every {every}",
         "Batch size": "whole episodes" if batch is None else f"{batch:,} frames",
@@ -59,6 +64,18 @@ def search_facts(search: Search) -> dict[str, str]:
     }
 
 
+def _environment(traits: Traits) -> dict[str, str]:
+    if not traits.examined:
+        return {"Environment": "not played: meta.check_env is false"}
+    history = ", unless earlier episodes differ" if traits.remembers else ""
+    reason = traits.inexact or traits.unsaved
+    return {
+        "A seed repeats": f"yes{history}" if traits.repeats else "no",
+        "Copies open at once": traits.copies.replace("_", " "),
+        "After a resume": f"episodes start afresh: {reason}" if reason else "episodes go on exactly",
+    }
+
+
 def _observations(space: ObsSpace) -> str:
     stacked = [f"{space.stack} frames stacked"] if space.stack > 1 else []
     hidden = [f"{list(space.hidden)} hidden"] if space.hidden else []
@@ -75,4 +92,6 @@ def _leaf(leaf: Leaf) -> str:
 def _actions(space: ActionSpace) -> str:
     if space.kind == "continuous":
         return f"{space.size} continuous, {'bounded' if space.bounded else 'not all bounded'}"
-    return f"{' x '.join(map(str, space.choices))} choices" + (", masked" if space.masked else "")
+    return f"{' x '.join(map(str, space.choices))} choices" + (
+        f", masked by {mask_name(space)}" if space.masked else ""
+    )

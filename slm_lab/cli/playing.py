@@ -8,6 +8,7 @@ from pathlib import Path
 
 from slm_lab.cli.common import shown
 from slm_lab.experiment.trained import export, play
+from slm_lab.lib.alerts import Alert
 from slm_lab.lib.runs.folder import RunFolder, find_run
 
 _EPISODES_TO_WATCH = 3
@@ -32,6 +33,8 @@ def saved_at(path: str, spec_file: str, name: str | None) -> play.Saved:
 def print_evaluation(saved: play.Saved, episodes: int, sample: bool, seed: int, as_json: bool) -> None:
     with contextlib.redirect_stdout(sys.stderr):  # whatever the environment prints is not a result
         found = play.evaluate(saved, episodes, sample, seed)
+    for alert in found["warnings"].items():
+        print(Alert(*alert).line, file=sys.stderr)
     if as_json:
         print(json.dumps(found))
         return

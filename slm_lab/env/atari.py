@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from slm_lab.env.group import Episode, Slots
+from slm_lab.env.group import Episode, Seen, Slots
 from slm_lab.env.keys import EnvKeys
 
 MOST_STEPS = 27_000  # ALE ends an episode after 108,000 frames
@@ -65,7 +65,7 @@ class NativeAtariGroup:
         self.slots, self.loses_lives = slots, keys.life_loss_info
         self.scores, self.lengths, self.lives = np.zeros(count), np.zeros(count, int), np.zeros(count, int)
 
-    def reset(self, seeds: Sequence[int]) -> None:
+    def reset(self, seeds: Sequence[int | None]) -> None:
         obs, info = self.envs.reset(seed=np.array(seeds))
         self.slots.frame[:], self.lives[:] = obs.reshape(len(obs), -1), info["lives"]
         self.scores[:] = self.lengths[:] = 0
@@ -81,6 +81,9 @@ class NativeAtariGroup:
         for i, *_ in finished:
             slots.next_frame[i], self.scores[i], self.lengths[i] = info["final_obs"][i].ravel(), 0, 0
         return np.flatnonzero(over | slots.terminated).tolist(), finished
+
+    def look(self) -> Seen:
+        return Seen()
 
     def close(self) -> None:
         self.envs.close()

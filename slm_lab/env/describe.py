@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from slm_lab.env.contract import read_part
 from slm_lab.env.keys import EnvKeys
+from slm_lab.lib.alerts import warn
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.spaces import ActionSpace, Layout, Leaf, ObsSpace
 
@@ -31,14 +33,16 @@ def describe_observations(space: Space[Any], keys: EnvKeys, example: Any = None)
     described = ObsSpace(leaves=leaves, dtype=dtype, stack=keys.frame_stack, hidden=keys.hide_obs)
     if example is None:
         return described
-    described.encode(example)  # refuses one of another shape
     return described.model_copy(update={"leaves": tuple(_packed(leaf, own, dtype, example) for leaf, own in found)})
 
 
 def _packed(leaf: Leaf, own: np.dtype, whole: str, example: Any) -> Leaf:
+    given, sides = read_part(leaf, example, "reset"), leaf.read(example).squeeze().shape
+    if min(len(sides), given.squeeze().ndim) > 1 and sides != given.squeeze().shape:
+        cure = "Its numbers are read in the order given; mend the space."
+        warn(f"shape of {leaf.name}", f"{leaf.name} has the shape {sides}, and its space declares {leaf.shape}. {cure}")
     if own.itemsize >= np.dtype(whole).itemsize or leaf.size < _WORTH_PACKING:
         return leaf
-    given = leaf.read(example)
     fits = given.dtype == own or (given.dtype.kind in "biu" and np.array_equal(given, given.astype(own)))
     return leaf.model_copy(update={"stored_as": own.name}) if fits else leaf
 
@@ -78,7 +82,7 @@ def _layout(shape: tuple[int, ...], pixels: bool, chosen: Any) -> Layout | None:
     return "chw" if shape[0] < shape[2] else "hwc"
 
 
-def describe_actions(space: Space[Any], masked: bool) -> ActionSpace:
+def describe_actions(space: Space[Any]) -> ActionSpace:
     common: dict[str, Any] = {"env_shape": space.shape, "env_dtype": str(space.dtype)}
     if isinstance(space, spaces.Box):
         low, high = (np.ravel(bound).astype(np.float64) for bound in (space.low, space.high))
@@ -88,7 +92,7 @@ def describe_actions(space: Space[Any], masked: bool) -> ActionSpace:
         choices = _choices(space)
         start = (0,) * len(choices) if isinstance(space, spaces.MultiBinary) else tuple(np.ravel(space.start).tolist())
         kind: Any = "discrete" if isinstance(space, spaces.Discrete) else "multi_discrete"
-        return ActionSpace(kind=kind, choices=choices, low=start, masked=masked, **common)
+        return ActionSpace(kind=kind, choices=choices, low=start, **common)
     raise SpecError(
         "env.name",
         f"actions of {type(space).__name__} are not supported. Wrap the environment so that it takes "

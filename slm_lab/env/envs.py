@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from slm_lab.env.atari import NativeAtariGroup, has_native_form
-from slm_lab.env.group import Episode, Group, Slots
+from slm_lab.env.group import Episode, Group, Seen, Slots
 from slm_lab.env.info import NO_INFO, InfoReader
 from slm_lab.env.serial import SerialGroup
 from slm_lab.env.source import EnvSource
@@ -25,7 +25,9 @@ class Envs:
         self, source: EnvSource, spaces: Spaces, count: int, training: bool, info: InfoReader = NO_INFO
     ) -> None:
         self.spaces, self.count = spaces, count
-        self.group = _make_group(source, spaces, count, training, info)
+        self.switches = source.load()
+        with self.switches:
+            self.group = _make_group(source, spaces, count, training, info)
         self.slots = self.group.slots
         self.info = info.split(self.slots.info)
         self.obs = np.zeros((count, spaces.obs.size), spaces.obs.dtype)
@@ -33,14 +35,20 @@ class Envs:
         self.mask, self.first = self.slots.mask, np.ones(count, bool)
         self._stacks = self.obs.reshape(count, spaces.obs.stack, -1)
 
-    def reset(self, seeds: Sequence[int]) -> None:
-        self.group.reset([seed % 2**31 for seed in seeds])  # all that RandomState and most C simulators take
+    def reset(self, seeds: Sequence[int | None]) -> None:
+        with self.switches:  # 31 bits are all that RandomState and most C simulators take
+            self.group.reset([seed and seed % 2**31 for seed in seeds])
         self._stacks[:] = self.slots.frame[:, None]
         self.first[:] = True
 
     def step(self, actions: np.ndarray, active: Sequence[int] | None = None) -> tuple[list[int], list[Episode]]:
         """Returns the environments whose agent starts afresh, and the episodes that finished."""
-        restarted, finished = self.group.step(self.spaces.action.decode(actions), active)
+        actions = self.spaces.action.decode(actions)
+        if self.switches.flipped:
+            with self.switches:
+                restarted, finished = self.group.step(actions, active)
+        else:
+            restarted, finished = self.group.step(actions, active)
         if self.next_obs is not self.slots.next_frame:
             np.concatenate([self.obs[:, self.spaces.obs.frame_size :], self.slots.next_frame], 1, out=self.next_obs)
         self.obs[:] = self.next_obs
@@ -49,22 +57,30 @@ class Envs:
             self._stacks[i], self.first[i] = self.slots.frame[i], True
         return restarted, finished
 
+    def look(self) -> Seen:
+        """Warn of anything amiss in the observations that have not been looked over yet."""
+        return self.group.look()
+
     def save(self) -> dict[str, Any]:
-        return {"group": self.group.save(), "obs": self.obs, "mask": self.mask, "first": self.first}
+        with self.switches:
+            group = self.group.save()
+        return {"group": group, "obs": self.obs.copy(), "mask": self.mask.copy(), "first": self.first.copy()}
 
     def restore(self, state: dict[str, Any]) -> str | None:
         """Go on from what `save` gave. If that cannot be done, returns the reason, and they must be reset."""
-        reason = self.group.restore(state["group"])
+        with self.switches:
+            reason = self.group.restore(state["group"])
         self.obs[:], self.mask[:], self.first[:] = state["obs"], state["mask"], state["first"]
-        return reason
+        return reason or self.spaces.traits.inexact
 
     def close(self) -> None:
-        self.group.close()
+        with self.switches:
+            self.group.close()
 
 
 def _make_group(source: EnvSource, spaces: Spaces, count: int, training: bool, info: InfoReader) -> Group:
     keys = source.keys
-    if keys.subprocesses:
+    if keys.subprocesses or spaces.traits.copies != "many":
         return SubprocessGroup(source, spaces, count, training, info)
     # Evaluation stops stepping an environment whose episode is over, which ALE's vector cannot.
     native = training and count > 1 and keys.native_vector and not info.size

@@ -14,6 +14,14 @@ class Episode(NamedTuple):
     length: int
 
 
+class Seen(NamedTuple):
+    """Where observations and infos have not been as declared. Parts go by their names."""
+
+    strays: dict[str, set[float]] = {}
+    misfits: frozenset[str] = frozenset()  # parts that their declared dtype would ruin
+    late_mask: str | None = None  # the key of a mask that `step` gave and `reset` did not
+
+
 class Slots(NamedTuple):
     """Where a group writes each step, a row for each environment."""
 
@@ -37,10 +45,14 @@ class Slots(NamedTuple):
 class Group(Protocol):
     slots: Slots
 
-    def reset(self, seeds: Sequence[int]) -> None: ...
+    def reset(self, seeds: Sequence[int | None]) -> None:
+        """Reset as many as there are seeds, from the first."""
 
     def step(self, actions: np.ndarray, active: Sequence[int] | None = None) -> tuple[list[int], list[Episode]]:
         """Step all, or at least the `active` ones. Returns where the agent starts afresh, and finished episodes."""
+
+    def look(self) -> Seen:
+        """Warn of anything amiss in the observations that have not been looked over yet."""
 
     def close(self) -> None: ...
 

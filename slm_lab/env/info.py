@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pydash
 
-from slm_lab.lib.batch import InfoColumn
+from slm_lab.lib.columns import InfoColumn
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.keys.differences import by_path
 

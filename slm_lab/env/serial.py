@@ -1,15 +1,20 @@
-"""Several environments stepped in turn, each reset in the same step that ends its episode."""
+"""Several environments stepped in turn. In training, each is reset in the same step that ends its episode."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from slm_lab.env import masks
 from slm_lab.env.attributes import Opaque
-from slm_lab.env.group import Episode, Slots
+from slm_lab.env.contract import BrokenContract, read_part, unpack_reset, unpack_step
+from slm_lab.env.group import Episode, Seen, Slots
 from slm_lab.env.info import InfoReader
+from slm_lab.env.seeding import Unseeded
 from slm_lab.env.snapshot import make_restorable, restore_env, save_env
 from slm_lab.env.source import EnvSource
+from slm_lab.env.watch import PartWatch, SpacesWatch
+from slm_lab.lib.alerts import warn
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.spaces import Spaces
 
@@ -18,50 +23,56 @@ class SerialGroup:
     def __init__(
         self, source: EnvSource, spaces: Spaces, slots: Slots, training: bool, info: InfoReader, first: int = 0
     ) -> None:
-        self.spaces, self.slots, self.info = spaces, slots, info
+        self.name, self.spaces, self.slots, self.training, self.info = source.keys.name, spaces, slots, training, info
         self.first = first  # the number of its first environment
-        self.envs = [make_restorable(source.make()) if training else source.make() for _ in slots.reward]
+        self.envs: list[Any] = []
+        try:
+            for _ in slots.reward:
+                self.envs.append(make_restorable(source.make(), spaces.traits.hooks) if training else source.make())
+        except BaseException:
+            self.close()
+            raise
         self.loses_lives = training and source.keys.life_loss_info
         self.scores, self.lengths, self.lives = [0.0] * len(self.envs), [0] * len(self.envs), [0] * len(self.envs)
-        leaf, *others = spaces.obs.leaves
-        self._plain = not (others or leaf.path)  # then an observation is copied straight into its row
-        self._next_rows = slots.next_frame.reshape(len(self.envs), *leaf.shape) if self._plain else slots.next_frame
+        self._parts = _views(slots.frame, spaces)
+        self._next_parts = _views(slots.next_frame, spaces)
+        self._direct = source.stock and not spaces.obs.leaves[0].path  # an observation goes straight into its row
+        own = [] if source.stock else self.envs
+        self._unseeded, self._spaces_watches = [Unseeded(env) for env in own], [SpacesWatch(env, spaces) for env in own]
+        self.watches = [
+            PartWatch(leaf, env.observation_space, leaf.stored_as or spaces.obs.dtype)
+            for env in own[:1]
+            for leaf in spaces.obs.leaves
+        ]
+        self.late_mask: str | None = None  # the key of a mask that `step` gave and `reset` did not
+        self._may_get_mask = bool(own and spaces.action.choices) and not spaces.action.masked
 
-    def reset(self, seeds: Sequence[int]) -> None:
-        for i, seed in enumerate(seeds):
-            self._start(i, seed)
+    def reset(self, seeds: Sequence[int | None]) -> None:
+        try:
+            for i, seed in enumerate(seeds):
+                self._start(i, seed)
+        except BrokenContract as error:
+            raise BrokenContract(f"{self.name}: {error}") from None
 
     def step(self, actions: np.ndarray, active: Sequence[int] | None = None) -> tuple[list[int], list[Episode]]:
-        slots, restarted, finished = self.slots, [], []
-        for i in range(len(self.envs)) if active is None else active:
-            obs, reward, terminated, truncated, info = self.envs[i].step(actions[i])
-            self._next_rows[i] = obs if self._plain else self.spaces.obs.encode(obs)
-            self.scores[i] += float(reward)
-            self.lengths[i] += 1
-            over, lost_life = terminated or truncated, False
-            if self.loses_lives:
-                lost_life, self.lives[i] = info["lives"] < self.lives[i], info["lives"]
-            slots.reward[i], slots.terminated[i], slots.truncated[i] = reward, terminated or lost_life, truncated
-            if slots.mask.size:
-                slots.mask[i] = slots.next_mask[i] = self._mask(i, info, final=over)
-            if self.info.size:
-                self.info.read(info, slots.info[i])
-            if over:
-                finished.append(Episode(i, self.scores[i], self.lengths[i]))
-                self._start(i, None)
-            elif lost_life:
-                slots.frame[i] = slots.next_frame[i]
-            if over or lost_life:
-                restarted.append(i)
-        return restarted, finished
+        try:
+            return self._step(actions, range(len(self.envs)) if active is None else active)
+        except BrokenContract as error:
+            raise BrokenContract(f"{self.name}: {error}") from None
+
+    def look(self) -> Seen:
+        for watch in self.watches:
+            watch.look()
+        misfits = frozenset(watch.leaf.name for watch in self.watches if watch.misfit)
+        return Seen({watch.leaf.name: watch.strays for watch in self.watches}, misfits, self.late_mask)
 
     def close(self) -> None:
         for env in self.envs:
-            env.close()
+            getattr(env, "close", lambda: None)()
 
     def save(self) -> Any:
         try:
-            envs = [save_env(env) for env in self.envs]
+            envs = [save_env(env, self.spaces.traits.hooks) for env in self.envs]
         except Opaque as reason:
             return str(reason)
         return {"envs": envs, "counts": [self.scores.copy(), self.lengths.copy(), self.lives.copy()]}
@@ -71,28 +82,89 @@ class SerialGroup:
             return state
         try:
             for env, saved in zip(self.envs, state["envs"], strict=True):
-                restore_env(env, saved)
+                restore_env(env, saved, self.spaces.traits.hooks)
         except Opaque as reason:
             return str(reason)
-        self.scores, self.lengths, self.lives = state["counts"]
+        self.scores, self.lengths, self.lives = (list(counts) for counts in state["counts"])
         return None
 
+    def _step(self, actions: np.ndarray, active: Sequence[int]) -> tuple[list[int], list[Episode]]:
+        slots, restarted, finished = self.slots, [], []
+        for i in active:
+            outcome = self.envs[i].step(actions[i])
+            try:
+                obs, reward, terminated, truncated, info = outcome
+                reward, over = float(reward), terminated or truncated
+                plain = over is False or over is np.False_
+            except (TypeError, ValueError, RuntimeError):
+                plain = False
+            if not plain:
+                obs, reward, terminated, truncated, info = unpack_step(outcome)
+                over = terminated or truncated
+            if self._direct:
+                self._next_parts[0][i] = obs
+            else:
+                self._write(self._next_parts, i, obs, "step", acted_on=not over)
+            self.scores[i] += reward
+            self.lengths[i] += 1
+            lost_life = False
+            if self.loses_lives:
+                lost_life, self.lives[i] = info["lives"] < self.lives[i], info["lives"]
+            slots.reward[i], slots.terminated[i], slots.truncated[i] = reward, terminated or lost_life, truncated
+            if slots.mask.size:
+                slots.mask[i] = slots.next_mask[i] = self._mask(i, obs, info, final=over)
+            elif self._may_get_mask and info:
+                self._notice_mask(info)
+            if self.info.size:
+                self.info.read(info, slots.info[i])
+            if over:
+                finished.append(Episode(i, self.scores[i], self.lengths[i]))
+                if self._spaces_watches:
+                    self._spaces_watches[i].look()
+                if self.training:
+                    self._start(i, None)
+                    restarted.append(i)
+            elif lost_life:
+                slots.frame[i] = slots.next_frame[i]
+                restarted.append(i)
+        return restarted, finished
+
     def _start(self, i: int, seed: int | None) -> None:
-        obs, info = self.envs[i].reset(seed=seed)
-        self.slots.frame[i] = self.spaces.obs.encode(obs)
+        if self._unseeded and seed is not None:
+            self._unseeded[i].seed(seed)
+        obs, info = unpack_reset(self.envs[i].reset(seed=seed))
+        self._write(self._parts, i, obs, "reset", acted_on=True)
         self.scores[i], self.lengths[i], self.lives[i] = 0.0, 0, info.get("lives", 0)
         if self.slots.mask.size:
-            self.slots.mask[i] = self._mask(i, info, final=False)
+            self.slots.mask[i] = self._mask(i, obs, info, final=False)
+        if self._spaces_watches:
+            self._spaces_watches[i].look()
 
-    def _mask(self, i: int, info: dict[str, Any], final: bool) -> np.ndarray | bool:
-        """Nothing is chosen at a final observation, so a missing or empty mask there allows everything."""
-        space = self.spaces.action
-        mask = space.encode_mask(info["action_mask"]) if "action_mask" in info else None
-        if mask is not None and space.allows_an_action(mask):
-            return mask
-        if final:
-            return True
-        fault = "is missing" if mask is None else "allows no action"
-        raise RunError(
-            f'info["action_mask"] of environment {self.first + i} {fault}, at step {self.lengths[i]} of an episode'
-        )
+    def _write(self, views: list[np.ndarray], i: int, obs: Any, call: str, acted_on: bool) -> None:
+        for number, leaf in enumerate(self.spaces.obs.leaves):
+            views[number][i] = part = read_part(leaf, obs, call)
+            if acted_on and self.watches:
+                self.watches[number].see(part)
+
+    def _mask(self, i: int, obs: Any, info: Any, final: bool) -> np.ndarray | bool:
+        try:
+            return masks.read_mask(self.spaces.action, self.envs[i], obs, info, final)
+        except masks.UnusableMask as fault:
+            name, place = masks.mask_name(self.spaces.action), f"at step {self.lengths[i]} of an episode"
+            raise RunError(f"{name} of environment {self.first + i} {fault}, {place}") from None
+
+    def _notice_mask(self, info: Any) -> None:
+        for name in masks.NAMES:
+            if name in info:
+                self.late_mask, self._may_get_mask = name, False
+                cure = "Return it from reset() and from every step."
+                warn(
+                    masks.UNUSED,
+                    f'info["{name}"] first came in mid-run and is not used, so any action may be taken. {cure}',
+                )
+
+
+def _views(frames: np.ndarray, spaces: Spaces) -> list[np.ndarray]:
+    """Each part of the frames [B, size], in its own shape."""
+    parts = np.split(frames, np.cumsum([leaf.size for leaf in spaces.obs.leaves])[:-1], axis=1)
+    return [part.reshape(len(frames), *leaf.shape) for part, leaf in zip(parts, spaces.obs.leaves, strict=True)]

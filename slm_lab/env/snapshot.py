@@ -3,8 +3,8 @@
 Pickling is no use here: it is unsafe to read, and for MuJoCo, Box2D and Atari it succeeds while losing the state.
 Wrappers are saved by their attributes, and the environment inside them in the first of these ways that applies:
 
-- through its own `get_state()` and `set_state(state)`;
-- MuJoCo, LunarLander and BipedalWalker, by replaying the episode's actions from its reset;
+- through its own `get_state()` and `set_state(state)`, unless those were seen to serve another purpose;
+- MuJoCo, LunarLander, BipedalWalker and their subclasses, by replaying the episode's actions from its reset;
 - Atari without sticky actions, by the emulator's own state;
 - by its attributes, if they are all plain data.
 """
@@ -14,6 +14,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 
 from slm_lab.env.attributes import Opaque, Restorer, Saver
 
@@ -31,7 +32,7 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         inner: Any = self.env.unwrapped
-        if type(inner).__module__.endswith("bipedal_walker"):  # it reuses its world, which remembers past episodes
+        if type(inner).__module__.endswith("box2d.bipedal_walker"):  # its world would remember past episodes
             inner._destroy()
             inner.world, inner.terrain = type(inner.world)(), None
         self.start, self.actions = (seed, self.np_random.bit_generator.state), []
@@ -45,16 +46,20 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
         return outcome
 
     def get_state(self) -> Any:
-        return self.start, np.array(self.actions), self.last_obs
+        return self.start, np.array(self.actions), self.last_obs, self._counters()
 
     def set_state(self, state: Any) -> None:
-        (seed, generator), actions, last_obs = state
+        (seed, generator), actions, last_obs, *counters = state
         self.np_random.bit_generator.state = generator
         self.reset(seed=seed)
         for action in actions:
             self.step(action)
-        if not np.array_equal(self.last_obs, last_obs):
+        if not data_equivalence(self.last_obs, last_obs, exact=True) or counters not in ([], [self._counters()]):
             raise Opaque("replaying its episode led elsewhere")
+
+    def _counters(self) -> dict[str, Any]:
+        """Where a subclass may remember earlier episodes, which no replay brings back."""
+        return {} if type(self.env).__module__.startswith(_REPLAYED) else numbers_of(self.env)
 
 
 class _Emulator:
@@ -72,9 +77,9 @@ class _Emulator:
         self.env.restore_state(saved)
 
 
-def make_restorable(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
-    *wrappers, inner = _layers(env)
-    if not type(inner).__module__.startswith(_REPLAYED):
+def make_restorable(env: gym.Env[Any, Any], hooks: bool = True) -> gym.Env[Any, Any]:
+    *wrappers, inner = layers_of(env)
+    if (hooks and has_hooks(inner)) or not any(cls.__module__.startswith(_REPLAYED) for cls in type(inner).__mro__):
         return env
     if not wrappers:
         return Journal(inner)
@@ -82,10 +87,10 @@ def make_restorable(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
     return env
 
 
-def save_env(env: gym.Env[Any, Any]) -> dict[str, Any]:
+def save_env(env: gym.Env[Any, Any], hooks: bool = True) -> dict[str, Any]:
     """Raises `Opaque` with the reason if it cannot be saved."""
-    layers, keeper = _split(env)
-    saver = Saver(_layers(env))
+    layers, keeper = _split(env, hooks)
+    saver = Saver(layers_of(env))
     try:
         attributes = [{name: saver.save(value) for name, value in vars(layer).items()} for layer in layers]
     except RecursionError:
@@ -96,15 +101,18 @@ def save_env(env: gym.Env[Any, Any]) -> dict[str, Any]:
     return {"attributes": attributes, "own": Saver([]).save(own)}
 
 
-def restore_env(env: gym.Env[Any, Any], saved: dict[str, Any]) -> None:
+def restore_env(env: gym.Env[Any, Any], saved: dict[str, Any], hooks: bool = True) -> None:
     """Put a saved state into an environment that has been reset. Raises `Opaque` if it does not fit."""
-    layers, keeper = _split(env)
+    layers, keeper = _split(env, hooks)
     if len(layers) != len(saved["attributes"]) or (keeper is None) == ("own" in saved):
         raise Opaque("it is no longer made the same way")
     module = inspect.getmodule(type(env.unwrapped))
     if keeper is not None:
         state, generator = Restorer(module).restore(saved["own"], None)
-        keeper.set_state(state)
+        try:
+            keeper.set_state(state)
+        except (TypeError, ValueError) as error:
+            raise Opaque(f"set_state did not take what get_state gave: {error}") from error
         if generator is not None:
             env.unwrapped.np_random.bit_generator.state = generator.bit_generator.state
     restorer = Restorer(module)
@@ -112,15 +120,35 @@ def restore_env(env: gym.Env[Any, Any], saved: dict[str, Any]) -> None:
         restorer.restore_attributes(attributes, layer)
 
 
-def _layers(env: Any) -> list[Any]:
-    return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+def layers_of(env: Any) -> list[Any]:
+    return [env, *layers_of(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
 
-def _split(env: gym.Env[Any, Any]) -> tuple[list[Any], Any]:
+def numbers_of(env: Any) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in vars(env).items()
+        if type(value) in (int, float) and value == value and name != "_np_random_seed"
+    }
+
+
+def has_hooks(layer: Any) -> bool:
+    """Whether it has a `get_state()` and a `set_state(state)`, with those arguments."""
+    try:
+        inspect.signature(type(layer).get_state).bind(layer)
+        inspect.signature(type(layer).set_state).bind(layer, None)
+    except (AttributeError, TypeError):
+        return False
+    except ValueError:  # an extension's methods, which have no signatures
+        pass
+    return True
+
+
+def _split(env: gym.Env[Any, Any], hooks: bool) -> tuple[list[Any], Any]:
     """The layers that are saved by their attributes, and whatever saves the rest."""
-    layers = _layers(env)
+    layers = layers_of(env)
     for i, layer in enumerate(layers):
-        if hasattr(type(layer), "get_state") and hasattr(type(layer), "set_state"):
+        if isinstance(layer, Journal) or (hooks and has_hooks(layer)):
             return layers[:i], layer
     if type(layers[-1]).__module__.startswith("ale_py."):
         return layers[:-1], _Emulator(layers[-1])

@@ -8,20 +8,27 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Self
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from slm_lab.env.atari import is_atari, make_atari
+from slm_lab.env.contract import BrokenContract, unpack_reset
+from slm_lab.env.data import locate
 from slm_lab.env.describe import describe_actions, describe_observations
 from slm_lab.env.keys import EnvKeys, arguments_of, as_declared, own_copy
+from slm_lab.env.masks import given_mask, mask_name, with_mask
 from slm_lab.env.registry import look_up, needs_extra
+from slm_lab.lib.alerts import Alert, alerts_to
 from slm_lab.lib.errors import SpecError, match_name, suggest
-from slm_lab.lib.process.user_code import describe, load_module, load_object, names_a_file
+from slm_lab.lib.process.switches import Switches
+from slm_lab.lib.process.user_code import Code, describe, load_module, load_object, names_a_file, switches_for, use
 from slm_lab.lib.spaces import Spaces
 
 logger = logging.getLogger(__name__)
+_STOCK = ("gymnasium.envs.", "ale_py.", "minatar.")
 
 
 @dataclass(frozen=True)
@@ -30,30 +37,43 @@ class EnvSource:
 
     keys: EnvKeys
     folder: Path  # where the user's files are
+    code: Code  # before anything that a process must import from it
     registered: EnvSpec | None
 
     @classmethod
-    def find(cls, keys: EnvKeys, folder: Path, notices: list[str] | None = None) -> Self:
-        if names_a_file(keys.name):
-            load_object(keys.name, folder, "env.name")
-            return cls(keys, folder, None)
+    def find(cls, keys: EnvKeys, folder: Path, code: Code, notices: list[str] | None = None) -> Self:
+        use(code)
         module, _, name = keys.name.rpartition(":")
-        if module:
-            load_module(module, folder, "env.name")
+        if names_a_file(keys.name) or (module and _names_a_class(load_module(module, folder, "env.name"), name)):
+            load_object(keys.name, folder, "env.name")
+            return cls(keys, folder, code, None)
         registered, notice = look_up(name)
         if notice and notices is not None:
             notices.append(notice)
         keys = keys.model_copy(update={"name": f"{module}:{registered.id}" if module else registered.id})
-        return cls(keys, folder, registered)
+        return cls(keys, folder, code, registered)
 
     @property
     def atari(self) -> bool:
         return is_atari(self.registered, self.keys)
 
+    @property
+    def stock(self) -> bool:
+        """Whether it is one of the libraries' own, unwrapped. Those are known to keep to their spaces."""
+        entry = self.registered and self.registered.entry_point
+        return isinstance(entry, str) and entry.startswith(_STOCK) and not self.keys.wrappers
+
+    def load(self) -> Switches:
+        """Import its code. Returns what that has switched, which should hold wherever the environment runs."""
+        use(self.code)
+        for reference in (self.keys.name, *(wrapper.name for wrapper in self.keys.wrappers)):
+            if module := reference.rpartition(":")[0]:
+                load_module(module, self.folder, "env.name")
+        return switches_for(self.folder)
+
     def make(self, **more: Any) -> gym.Env[Any, Any]:
-        kwargs = own_copy(self.keys.kwargs) | more
-        if module := self.registered and self.keys.name.rpartition(":")[0]:
-            load_module(module, self.folder, "env.name")
+        """Call `load` first."""
+        kwargs = locate(own_copy(self.keys.kwargs), self.folder) | more
         with _without_deprecations(self.registered):
             if self.registered is None:
                 env = self._creator()(**kwargs)
@@ -64,35 +84,39 @@ class EnvSource:
         if self.keys.image_downsize and not self.atari:
             env = _downsized(env, self.keys.image_downsize)
         for i, wrapper in enumerate(self.keys.wrappers):
-            env = _wrapped(env, self._wrapper(wrapper.name, f"env.wrappers.{i}"), wrapper.kwargs, f"env.wrappers.{i}")
+            key, arguments = f"env.wrappers.{i}", locate(own_copy(wrapper.kwargs), self.folder)
+            env = _wrapped(env, self._wrapper(wrapper.name, key), arguments, key)
         return gym.wrappers.TimeLimit(env, self.keys.max_t) if self.keys.max_t else env
 
     def probe(self) -> Spaces:
         """Make one environment and reset it, to learn its spaces and to meet its faults before a run starts."""
+        alerts: list[Alert] = []
         try:
-            env = self.make()
-            try:
-                started = env.reset(seed=0)
-                if not (isinstance(started, tuple) and len(started) == 2 and isinstance(started[1], dict)):
-                    raise SpecError("env.name", "reset() must return (observation, info), as in Gymnasium")
-                obs, info = started
-                spaces = Spaces(
-                    obs=describe_observations(env.observation_space, self.keys, obs),
-                    action=describe_actions(env.action_space, masked="action_mask" in info),
-                )
-                spaces.obs.encode(obs)
-                action = spaces.action
-                if action.masked and not action.allows_an_action(action.encode_mask(info["action_mask"])):
-                    raise SpecError("env.name", 'info["action_mask"] allows no action at the start of an episode')
-                if self.keys.life_loss_info and "lives" not in info:
-                    raise SpecError("env.life_loss_info", f'{self.keys.name} does not report info["lives"]')
-                return spaces
-            finally:
-                getattr(env, "close", lambda: None)()
+            with self.load(), alerts_to(alerts.append):
+                env = self.make()
+                try:
+                    spaces = self._describe(env)
+                finally:
+                    getattr(env, "close", lambda: None)()
         except SpecError:
             raise
+        except BrokenContract as error:
+            raise SpecError("env.name", f"{self.keys.name}: {error}") from error
         except Exception as error:
-            raise SpecError("env", f"{self.keys.name} could not be made: {describe(error)}") from error
+            where = f" Paths are from {Path.cwd()}, or in env.kwargs from {self.folder}."
+            cause = describe(error) + (where if isinstance(error, FileNotFoundError) else "")
+            raise SpecError("env", f"{self.keys.name} could not be made: {cause}") from error
+        return spaces.with_traits(warnings=dict(alerts))
+
+    def _describe(self, env: gym.Env[Any, Any]) -> Spaces:
+        obs, info = unpack_reset(env.reset(seed=0))
+        seen = describe_observations(env.observation_space, self.keys, obs)
+        action = with_mask(describe_actions(env.action_space), env, obs, info)
+        if action.masked and not action.allows_an_action(action.encode_mask(given_mask(action, env, obs, info))):
+            raise SpecError("env.name", f"{mask_name(action)} allows no action at the start of an episode")
+        if self.keys.life_loss_info and "lives" not in info:
+            raise SpecError("env.life_loss_info", f'{self.keys.name} does not report info["lives"]')
+        return Spaces(obs=seen, action=action)
 
     def arguments(self) -> dict[str, set[str]]:
         """What the environment's constructor takes, with the names of their types."""
@@ -122,6 +146,10 @@ class EnvSource:
         raise SpecError(key, f"gymnasium.wrappers has no '{name}'. {suggest(name, names)}".strip())
 
 
+def _names_a_class(module: ModuleType, name: str) -> bool:
+    return callable(getattr(module, name, None)) and not match_name(name, gym.registry)
+
+
 @contextmanager
 def _without_deprecations(registered: EnvSpec | None) -> Iterator[None]:
     """Gymnasium warns that a newer version exists, and MuJoCo that Gymnasium's model files are old-fashioned.
@@ -139,7 +167,7 @@ def _without_deprecations(registered: EnvSpec | None) -> Iterator[None]:
 
 def _wrapped(env: gym.Env[Any, Any], wrapper: Any, kwargs: dict[str, Any], key: str) -> gym.Env[Any, Any]:
     arguments, given = arguments_of(wrapper), {}
-    for name, value in own_copy(kwargs).items():
+    for name, value in kwargs.items():
         name = match_name(name, arguments) or name
         is_tuple = isinstance(value, list) and "tuple" in arguments.get(name, ())  # which a file cannot hold
         given[name] = tuple(value) if is_tuple else as_declared(value, arguments.get(name))

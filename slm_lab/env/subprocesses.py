@@ -1,8 +1,9 @@
-"""Environments stepped in child processes, for those too slow to take in turn."""
+"""Environments stepped in child processes, for those too slow to take in turn, or that cannot share a process."""
 
 import os
 import random
 import signal
+import sys
 import traceback
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
@@ -10,10 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from slm_lab.env.group import Episode, Slots
+from slm_lab.env.contract import BrokenContract
+from slm_lab.env.group import Episode, Seen, Slots
 from slm_lab.env.info import InfoReader
+from slm_lab.env.seeding import seed_globals
 from slm_lab.env.serial import SerialGroup
 from slm_lab.env.source import EnvSource
+from slm_lab.lib.alerts import Alert, alerts_to, warn
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.process.child import Child, ChildDied
 from slm_lab.lib.process.shared_memory import map_parts, open_shared
@@ -25,7 +29,8 @@ class SubprocessGroup:
     """Each child steps its share of the environments in turn, and writes the results to shared memory."""
 
     def __init__(self, source: EnvSource, spaces: Spaces, count: int, training: bool, info: InfoReader) -> None:
-        shares = np.array_split(np.arange(count), min(source.keys.subprocesses, count))
+        apart = spaces.traits.copies != "many"
+        shares = np.array_split(np.arange(count), count if apart else min(source.keys.subprocesses, count))
         self.shares = [range(share[0], share[-1] + 1) for share in shares]
         fd = open_shared()
         try:
@@ -37,7 +42,7 @@ class SubprocessGroup:
         finally:
             os.close(fd)
 
-    def reset(self, seeds: Sequence[int]) -> None:
+    def reset(self, seeds: Sequence[int | None]) -> None:
         self._call("reset", [(seeds[share.start : share.stop],) for share in self.shares])
 
     def step(self, actions: np.ndarray, active: Sequence[int] | None = None) -> tuple[list[int], list[Episode]]:
@@ -48,6 +53,10 @@ class SubprocessGroup:
             restarted += [share[i] for i in fresh]
             finished += [episode._replace(env=share[episode.env]) for episode in episodes]
         return restarted, finished
+
+    def look(self) -> Seen:
+        """What the first child has seen; all of them warn."""
+        return Seen(*self._call("look", [()] * len(self.children))[0])
 
     def close(self) -> None:
         for child in self.children:
@@ -63,30 +72,35 @@ class SubprocessGroup:
         for child, own in zip(self.children, arguments, strict=True):
             child.send((method, own))
         try:
-            answers = [child.receive() for child in self.children]
+            replies = [child.receive() for child in self.children]
         except ChildDied as death:
             raise RunError(str(death)) from None
-        for answer in answers:
+        for answer, alerts in replies:
+            for alert in alerts:
+                warn(*alert)
             if isinstance(answer, RunError):
                 raise answer
-        return answers
+        return [answer for answer, _ in replies]
 
 
 class _Share(SerialGroup):
     """Has its process's global generators to itself, and keeps them for environments that draw from them."""
 
-    def reset(self, seeds: Sequence[int]) -> None:
-        random.seed(seeds[0])
-        np.random.seed(seeds[0])
+    def reset(self, seeds: Sequence[int | None]) -> None:
+        if seeds and seeds[0] is not None:
+            seed_globals(seeds[0])
         super().reset(seeds)
 
     def save(self) -> Any:
-        return super().save(), random.getstate(), np.random.get_state(legacy=False)
+        of_torch = [torch.get_rng_state().numpy()] if (torch := sys.modules.get("torch")) else []
+        return super().save(), random.getstate(), np.random.get_state(legacy=False), *of_torch
 
     def restore(self, state: Any) -> str | None:
         reason = super().restore(state[0])
         random.setstate(state[1])
         np.random.set_state(state[2])
+        if state[3:] and (torch := sys.modules.get("torch")):
+            torch.set_rng_state(torch.from_numpy(state[3]))
         return reason
 
 
@@ -112,13 +126,22 @@ def _serve(
     try:
         while True:
             method, arguments = connection.recv()
+            alerts: list[Alert] = []
             try:
-                group = group or _Share(source, spaces, slots, training, info, first=share.start)
-                answer = getattr(group, method)(*arguments)
+                with alerts_to(alerts.append):
+                    if group is None:  # the first call is a reset, whose seed also serves a constructor that draws
+                        source.load().turn_on()
+                        seed_globals(arguments[0][0])
+                        group = _Share(source, spaces, slots, training, info, first=share.start)
+                    answer = getattr(group, method)(*arguments)
             except Exception as error:
-                answer = RunError(str(error) if isinstance(error, RunError) else describe(error))
+                answer = (
+                    error
+                    if isinstance(error, BrokenContract)
+                    else RunError(str(error) if isinstance(error, RunError) else describe(error))
+                )
                 answer.add_note(traceback.format_exc())
-            connection.send(answer)
+            connection.send((answer, alerts))
     finally:
         if group:
             group.close()

@@ -16,6 +16,7 @@ from slm_lab.experiment.run import Run
 from slm_lab.experiment.scheduler import RunPolicy, Scheduler
 from slm_lab.experiment.trial import TrialPolicy
 from slm_lab.experiment.workers.pool import Executor, InProcess, Pool
+from slm_lab.lib.alerts import FAR_FROM_TRAINING, LAST_CUT
 from slm_lab.lib.errors import InputError, RunError, match_name, suggest
 from slm_lab.lib.runs.files import write_json
 from slm_lab.lib.runs.folder import RunFolder, find_run
@@ -24,7 +25,7 @@ from slm_lab.report.result import Result
 from slm_lab.spec.draft import Draft, SpecSource, blame, load_draft
 from slm_lab.spec.model import Spec
 from slm_lab.spec.plan import check_resources, default_workers, make_plan
-from slm_lab.spec.resolve import resolve
+from slm_lab.spec.resolve import examined, resolve
 from slm_lab.spec.search import Search, read_search
 
 Folder = str | os.PathLike[str]
@@ -44,14 +45,14 @@ class Options:
             raise InputError(f"workers must be at least 1, not {self.workers}")
 
     def processes(self, spec: Spec, sessions: int) -> int:
-        return min(self.workers or default_workers(spec, sessions), sessions)
+        return 1 if spec.exclusive else min(self.workers or default_workers(spec, sessions), sessions)
 
     def executor(self, spec: Spec, sessions: int) -> Executor:
         if self.ray is None:
             return Pool(self.processes(spec, sessions))
         from slm_lab.experiment.workers.cluster import Cluster
 
-        return Cluster(self.ray, spec, min(self.workers or sessions, sessions))
+        return Cluster(self.ray, spec, 1 if spec.exclusive else min(self.workers or sessions, sessions))
 
 
 class Launchable(ABC):
@@ -104,7 +105,7 @@ class Trial(_NewRun):
         return _finished(self.launch()).metrics()
 
     def _check(self, draft: Draft) -> None:
-        self.spec = spec = resolve(draft)
+        self.spec = spec = examined(resolve(draft))
         self.plan = make_plan(
             spec, parallel=1 if self.options.ray else self.options.processes(spec, spec.meta.max_session)
         )
@@ -149,7 +150,7 @@ class Experiment(_NewRun):
 
     def _check(self, draft: Draft) -> None:
         self.search = search = read_search(draft)
-        self.spec = spec = search.base
+        self.spec = spec = examined(search.base)
         if not self.options.ray:
             check_resources(spec)
         waiting = spec.meta.search_generation * spec.meta.max_session if search.rungs else 0
@@ -176,7 +177,7 @@ class Resumption(Launchable):
     ) -> None:
         self.folder, self.options, summary = folder, options, folder.read_summary()
         self.search = search_to_resume(folder, summary, draft, sets) if summary.mode == "search" else None
-        self.spec = self.search.base if self.search else spec_to_resume(folder, summary, draft, sets)
+        self.spec = examined(self.search.base) if self.search else spec_to_resume(folder, summary, draft, sets)
 
     def launch(self, observer: Observer | None = None) -> Result:
         folder, spec, search, observer = self.folder, self.spec, self.search, observer or Observer()
@@ -192,6 +193,8 @@ class Resumption(Launchable):
             with closing(self.options.executor(spec, sessions)) as executor:
                 if search:
                     return _complete(_search_policy(run, observer, search), executor)
+                for kind in (FAR_FROM_TRAINING, LAST_CUT) if longer and summary.status == "finished" else ():
+                    summary.warnings.pop(kind, None)
                 record_length(folder, spec)
                 return _complete(TrialPolicy(run, observer, spec), executor)
 

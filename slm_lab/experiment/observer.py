@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
+from slm_lab.lib.alerts import AlertLine
+
 if TYPE_CHECKING:
     from slm_lab.experiment.session import Progress
     from slm_lab.lib.runs.folder import RunFolder
@@ -20,7 +22,7 @@ class _Notices(logging.Handler):
         self.tell = tell
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.tell(record.getMessage())
+        self.tell(record.msg if isinstance(record.msg, AlertLine) else record.getMessage())
 
 
 @contextmanager
@@ -48,8 +50,8 @@ class Observer:
         self._said: set[str] = set()
 
     def notice(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
+        if (matter := text.alert.kind if isinstance(text, AlertLine) else text) not in self._said:
+            self._said.add(matter)
             self.say(text)
 
     def say(self, text: str) -> None:

@@ -2,13 +2,12 @@
 
 import contextlib
 import platform
-import shutil
 import subprocess
-import sys
 from datetime import datetime
 from importlib import metadata
 from pathlib import Path
 
+from slm_lab.lib.process.user_code import Code
 from slm_lab.lib.runs.files import write_json, write_text
 from slm_lab.lib.runs.folder import RunFolder, read_json
 from slm_lab.lib.runs.summary import Summary
@@ -21,7 +20,7 @@ _LIBRARIES = ("slm-lab", "torch", "gymnasium", "numpy", "ale-py", "mujoco", "box
 
 def start_record(folder: RunFolder, spec: Spec, mode: str, command: str | None) -> Summary:
     write_json(folder.spec(), spec.to_dict())
-    _copy_user_code(folder, spec.folder)
+    folder.write_code(spec.code, spec.folder)
     versions = {"python": platform.python_version()}
     for library in _LIBRARIES:
         with contextlib.suppress(metadata.PackageNotFoundError):
@@ -47,25 +46,7 @@ def save_trial_spec(folder: RunFolder, trial: int, spec: Spec) -> None:
 
 def load_trial_spec(folder: RunFolder, trial: int) -> Spec:
     spaces = Spaces.model_validate(read_json(folder.spaces(trial)))
-    return restore(folder.read_spec(trial), spaces, folder.user_code())
-
-
-def _copy_user_code(folder: RunFolder, source: Path) -> None:
-    """Copy the modules that were loaded from the spec's folder: the files that it names, and what they import."""
-    installed = [Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve(), Path(__file__).resolve().parents[1]]
-    modules = {
-        name: vars(module).get("__file__") for name, module in list(sys.modules.items()) if hasattr(module, "__dict__")
-    }
-    for name, file in modules.items():
-        if not (isinstance(file, str) and file.endswith(".py") and file.startswith(str(source))) or name.startswith(
-            "__"
-        ):
-            continue
-        path = Path(file)
-        if path.is_relative_to(source) and path.is_file() and not any(path.is_relative_to(root) for root in installed):
-            copy = folder.code / path.relative_to(source)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, copy)
+    return restore(folder.read_spec(trial), spaces, folder.user_code(), Code(folder.read_code()))
 
 
 def _git_commit(near: Path) -> str | None:

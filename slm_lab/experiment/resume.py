@@ -22,14 +22,11 @@ def spec_to_resume(folder: RunFolder, summary: Summary, draft: Draft | None, set
     """The saved spec, with the `max_frame` that a spec file or `sets` asks for. Any other change is refused."""
     saved = load_trial_spec(folder, 0)
     if draft is None:
-        asked = (
-            restore(load_draft(saved.to_dict(), sets=sets).body | {"name": saved.name}, saved.spaces, saved.folder)
-            if sets
-            else saved
-        )
+        body = load_draft(saved.to_dict(), sets=sets).body | {"name": saved.name}
+        asked = restore(body, saved.spaces, saved.folder, saved.code) if sets else saved
         frames = asked.env.max_frame
     else:
-        draft = draft.with_values({"meta.max_session": 1} if summary.mode == "dev" else {})
+        draft = replace(draft, code=saved.code).with_values({"meta.max_session": 1} if summary.mode == "dev" else {})
         frames = resolve(draft).env.max_frame
         # Defaults such as a schedule's end follow the length of the run, and must stay as they first were.
         asked = resolve(draft.with_values({"env.max_frame": summary.first_max_frame}), seed=summary.random_seed)
@@ -63,7 +60,10 @@ def _refuse_changes(folder: RunFolder, saved: dict[str, Any], asked: dict[str, A
 
 
 def code_notices(folder: RunFolder) -> list[str]:
-    if folder.user_code() == folder.code and (original := folder.read_summary().spec_folder):
+    original = folder.read_summary().spec_folder
+    if any(not (path.is_file() and path.read_bytes() == text) for path, text in folder.read_code().items()) or (
+        folder.user_code() == folder.code and folder.code.is_dir()
+    ):
         return [f"Your files in {original} have changed or moved, so their copies in {folder.code} are used"]
     return []
 

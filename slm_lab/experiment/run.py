@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from slm_lab.experiment.record import save_trial_spec
 from slm_lab.experiment.session import SessionConfig
 from slm_lab.experiment.workers.worker import Task
+from slm_lab.lib.alerts import FAR_FROM_TRAINING, NO_UPDATE, Alert
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import SessionSummary, Status, Summary, TrialSummary
 from slm_lab.lib.seeds import derive
@@ -19,9 +20,19 @@ class Run:
     def save(self) -> None:
         self.folder.write_summary(self.summary)
 
+    def warn(self, alert: Alert) -> bool:
+        """Keep a warning, and say whether it is worth telling: a search expects some of its trials to collapse."""
+        if alert.kind == FAR_FROM_TRAINING and self.summary.mode == "search":
+            return False
+        if alert.kind not in self.summary.warnings:
+            self.summary.warnings[alert.kind] = alert.text
+            self.save()
+        return True
+
     def set_up(self, trial: TrialSummary, spec: Spec, compiled: bool) -> None:
         seeds = [derive(spec.meta.random_seed or 0, "session", i) for i in range(spec.meta.max_session)]
         trial.compiled, trial.sessions = compiled, [SessionSummary(index=i, seed=seed) for i, seed in enumerate(seeds)]
+        self.summary.repeats_exactly &= spec.spaces.traits.repeats
         save_trial_spec(self.folder, trial.index, spec)
 
     def tasks(self, trial: TrialSummary, spec: Spec, frame: int | None = None, last: bool = True) -> list[Task]:
@@ -48,6 +59,8 @@ class Run:
         """Nothing is running any more. A run that has no other status yet gets `unfinished`."""
         if self.summary.status == "running":
             self.summary.status = unfinished
+        if all(session.gradient_steps != 0 for trial in self.summary.trials for session in trial.sessions):
+            self.summary.warnings.pop(NO_UPDATE, None)
         for trial in (*self.summary.trials, *self.summary.checks):
             for session in trial.sessions:
                 session.status = "interrupted" if session.status == "running" else session.status

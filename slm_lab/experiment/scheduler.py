@@ -9,8 +9,10 @@ from contextlib import contextmanager
 
 from slm_lab.experiment.observer import Key, Observer
 from slm_lab.experiment.run import Run
+from slm_lab.experiment.session import Progress
 from slm_lab.experiment.workers.pool import Executor, Lost
 from slm_lab.experiment.workers.worker import Task
+from slm_lab.lib.alerts import Alert, AlertLine, alerts_to
 from slm_lab.lib.runs.summary import SessionSummary, TrialSummary
 
 Stages = Iterator[Sequence[Task]]
@@ -33,6 +35,23 @@ class RunPolicy(ABC):
         """Every session of a trial has finished or failed."""
 
 
+class _Relay(Observer):
+    """Passes on what sessions say, and keeps their warnings with the run."""
+
+    def __init__(self, run: Run, observer: Observer) -> None:
+        self.run, self.observer = run, observer
+
+    def warn(self, alert: Alert) -> None:
+        self.notice(alert.line)
+
+    def notice(self, text: str) -> None:
+        if not isinstance(text, AlertLine) or self.run.warn(text.alert):
+            self.observer.notice(text)
+
+    def progressed(self, key: Key, progress: Progress) -> None:
+        self.observer.progressed(key, progress)
+
+
 class Scheduler:
     """Stops on request, retries lost tasks, and tells the observer how sessions fare."""
 
@@ -47,7 +66,7 @@ class Scheduler:
         run.summary.status = "running"
         self.observer.run_started(run.folder, run.summary)
         try:
-            with _stop_requests() as self.stopping:
+            with _stop_requests() as self.stopping, alerts_to(_Relay(run, self.observer).warn):
                 for tasks in policy.stages():
                     if tasks and not self.stopping():
                         self._execute(policy, tasks)
@@ -64,7 +83,7 @@ class Scheduler:
             run.started(task)
             self.observer.session_started(task.key, task.frame)
         run.save()
-        for task, result in self.executor.run(tasks, self.observer, lambda: self.stopping()):
+        for task, result in self.executor.run(tasks, _Relay(run, self.observer), lambda: self.stopping()):
             if (outcome := self._retry(task, result) if isinstance(result, Lost) else result) is None:
                 continue
             if outcome.status == "interrupted":  # SIGTERM may have reached its worker alone

@@ -9,23 +9,10 @@ import torch
 from torch import Tensor
 
 from slm_lab.lib.arithmetic import ceil_div
+from slm_lab.lib.columns import Column
 from slm_lab.lib.spaces import Spaces
 
 Array = TypeVar("Array")  # Tensor or np.ndarray
-
-
-class Column(NamedTuple):
-    """An extra of a batch: what it holds for one transition."""
-
-    shape: tuple[int, ...] = ()
-    dtype: str = "float32"
-
-
-class InfoColumn(NamedTuple):
-    """An extra that is read from each step's `info`."""
-
-    column: Column
-    default: float | None = None  # for a step that lacks it; None makes that an error
 
 
 class _Extras(dict[str, Array]):

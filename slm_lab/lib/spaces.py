@@ -34,6 +34,13 @@ class Leaf(BaseModel, frozen=True):
             obs = obs[key]
         return np.asarray(obs)
 
+    def takes(self, shape: tuple[int, ...]) -> bool:
+        """Whether an array of this shape has one reading as this part. Axes of length 1 never matter."""
+        own, given = ([size for size in sizes if size != 1] for sizes in (self.shape, shape))
+        if self.layout or prod(given) != self.size:
+            return given == own
+        return given == own or len(own) == 1 or len(given) == 1 or bool(self.path)
+
     @property
     def size(self) -> int:
         return prod(self.shape)
@@ -68,7 +75,7 @@ class ObsSpace(BaseModel, frozen=True):
         parts = []
         for leaf in self.leaves:
             part = leaf.read(obs)
-            if part.shape != leaf.shape and (part.size != leaf.size or leaf.layout):
+            if part.shape != leaf.shape and not leaf.takes(part.shape):
                 raise ValueError(f"expected an observation of shape {leaf.shape}, not {part.shape}")
             parts.append(part.reshape(-1))
         return np.concatenate(parts, dtype=self.dtype, casting="unsafe")
@@ -84,6 +91,8 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
     low: tuple[float, ...]
     high: tuple[float, ...] = ()
     masked: bool = False
+    mask_from: Literal["info", "info_if_given", "obs", "method"] = "info"
+    mask_path: tuple[str | int, ...] = ("action_mask",)  # keys into the info or the observation, or the method's name
 
     @property
     def size(self) -> int:
@@ -126,7 +135,7 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
         return actions.astype(self.env_dtype).reshape(len(actions), *self.env_shape)
 
     def encode_mask(self, mask: Any) -> np.ndarray:
-        """`info["action_mask"]` as one flat row of bools."""
+        """A mask from the environment as one flat row of bools."""
         parts = [np.ravel(part) for part in _flatten(mask)] if isinstance(mask, tuple | list) else [np.ravel(mask)]
         row = np.concatenate(parts) != 0
         if len(row) != sum(self.choices):
@@ -137,9 +146,28 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
         return bool(np.logical_or.reduceat(mask, np.cumsum((0, *self.choices[:-1]))).all())
 
 
+class Traits(BaseModel, frozen=True):
+    """How the environment behaved when it was played before the run."""
+
+    examined: bool = False
+    copies: Literal["many", "one_per_process", "one"] = "many"  # that can be open at once
+    repeats: bool = True  # a seed gives the same episode in every new process
+    alike: bool = False  # and in every new copy
+    remembers: bool = False  # an episode depends on earlier ones
+    hooks: bool = True  # any get_state and set_state that it has are a snapshot of it
+    inexact: str | None = None  # why a snapshot, restored, does not go on as the original does
+    unsaved: str | None = None  # why none could be taken; a later moment may allow one
+    data: dict[str, str] = {}  # a digest of each file that it read
+    warnings: dict[str, str] = {}  # by kind
+
+
 class Spaces(BaseModel, frozen=True):
     obs: ObsSpace
     action: ActionSpace
+    traits: Traits = Traits()
+
+    def with_traits(self, **traits: Any) -> "Spaces":
+        return self.model_copy(update={"traits": self.traits.model_copy(update=traits)})
 
 
 def _flatten(nest: Any) -> list[Any]:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from slm_lab.lib.batch import Batch, Column
+from slm_lab.lib.batch import Batch
+from slm_lab.lib.columns import Column
 
 
 class Transform:

@@ -10,7 +10,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from slm_lab.lib.batch import Batch, Column, blank_batch
+from slm_lab.lib.batch import Batch, blank_batch
+from slm_lab.lib.columns import Column
 from slm_lab.lib.keys import Keys
 from slm_lab.lib.spaces import Spaces
 

@@ -6,13 +6,14 @@ import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import pydash
 
 from slm_lab.lib.errors import InputError, SpecError, match_name, suggest
+from slm_lab.lib.process.user_code import Code
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.spec.json_text import read_json
 from slm_lab.spec.reader import read_file
@@ -28,6 +29,7 @@ class Draft:
     body: dict[str, Any]
     folder: Path  # where files that it names are looked for
     origin: str = ""  # the file, for messages
+    code: Code = field(default_factory=Code)  # a run's kept text, which stands in for those files
 
     def with_values(self, values: Mapping[str, Any]) -> Self:
         """A copy with values put at dotted paths."""
@@ -97,16 +99,17 @@ def load_draft(source: SpecSource, name: str | None = None, sets: Sequence[str] 
         if not isinstance(specs[chosen], dict):
             raise SpecError(chosen, "should be a spec: a block with the keys agent and env")
         body = {key: value for key, value in specs[chosen].items() if not match_name(key, ["name"])}
-        return _apply_sets(Draft(chosen, body, _folder_of(path) if path else Path.cwd(), origin), sets)
+        folder, code = _files_of(path) if path else (Path.cwd(), Code())
+        return _apply_sets(Draft(chosen, body, folder, origin, code), sets)
 
 
-def _folder_of(path: Path) -> Path:
-    """A spec saved in a run folder finds the user's files among that run's copies."""
+def _files_of(path: Path) -> tuple[Path, Code]:
+    """A spec saved in a run folder has the code that the run had."""
     folder = path.resolve().parent
     if not ((folder / "info").is_dir() and (folder / "summary.json").is_file()):
-        return folder
+        return folder, Code()
     run = RunFolder.open(folder)
-    return run.user_code() if run.read_summary().spec_folder else folder
+    return (run.user_code(), Code(run.read_code())) if run.read_summary().spec_folder else (folder, Code())
 
 
 def _as_json(value: Any) -> Any:

@@ -7,17 +7,18 @@ from typing import Any
 from slm_lab.env import EnvKeys, EnvSource
 from slm_lab.env.keys import as_declared
 from slm_lab.lib.errors import SpecError, match_name, suggest
+from slm_lab.lib.process.user_code import Code
 from slm_lab.spec.blocks import block_at
 
 _ATARI_ARGUMENTS = {"noop_max": {"int"}}
 
 
-def read_env(block: dict[str, Any], folder: Path, notices: list[str]) -> EnvSource:
+def read_env(block: dict[str, Any], folder: Path, code: Code, notices: list[str]) -> EnvSource:
     """As in SLM Lab, a key that names one of the constructor's arguments is passed to it."""
     own = {key: value for key, value in block.items() if key in EnvKeys.model_fields}
     if "name" not in own:
         EnvKeys.parse(block, "env")  # names a misspelt key before the missing one
-    source = EnvSource.find(EnvKeys.parse(own, "env"), folder, notices)
+    source = EnvSource.find(EnvKeys.parse(own, "env"), folder, code, notices)
     keys, arguments = source.keys, source.arguments() | (_ATARI_ARGUMENTS if source.atari else {})
     kwargs = block_at(keys.kwargs, "env.kwargs", arguments)
     for key in (key for key in block if key not in own):

@@ -49,6 +49,7 @@ class MetaKeys(Keys, frozen=True):
     env_copies: Literal["auto", "many", "one_per_process", "one"] = Field(
         "auto", description="How many copies of the environment can be open at once. `auto` finds out by trying."
     )
+    check_env: bool = Field(True, description="Play the environment briefly before training, to meet its faults early.")
     compile: bool | Literal["auto"] = Field("auto", description="`auto` compiles when the run is long enough to gain.")
     num_threads: Count = Field(1, le=1024, description="PyTorch threads in each session. Results depend on it.")
     distributed: Literal[False, "shared", "synced"] = Field(

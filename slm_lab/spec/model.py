@@ -15,6 +15,7 @@ from slm_lab.algorithm.keys import Actors, InTurn, Workers
 from slm_lab.env import EnvKeys, EnvSource
 from slm_lab.kernel import Compiler
 from slm_lab.lib.arithmetic import ceil_div
+from slm_lab.lib.process.user_code import Code
 from slm_lab.lib.seeds import derive, torch_stream
 from slm_lab.lib.spaces import Spaces
 from slm_lab.memory import Memory
@@ -42,6 +43,7 @@ class Spec:
     meta: MetaKeys
     spaces: Spaces
     folder: Path  # where the user's files are
+    code: Code  # and what they held when the spec was read
     registered: EnvSpec | None = None
     notices: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()  # paths that the draft set to no effect
@@ -49,8 +51,8 @@ class Spec:
     @cached_property
     def source(self) -> EnvSource:
         if self.registered:
-            return EnvSource(self.env, self.folder, self.registered)
-        return EnvSource.find(self.env, self.folder)
+            return EnvSource(self.env, self.folder, self.code, self.registered)
+        return EnvSource.find(self.env, self.folder, self.code)
 
     @property
     def session_frames(self) -> int:
@@ -64,6 +66,11 @@ class Spec:
     def helpers(self) -> int:
         """Actor or worker processes in each session."""
         return 0 if isinstance(self.driver, InTurn) else self.driver.processes
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether only one copy of its environment can be open at a time."""
+        return self.spaces.traits.copies == "one"
 
     @property
     def asynchronous(self) -> bool:

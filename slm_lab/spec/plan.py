@@ -10,6 +10,7 @@ from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.base import Round
 from slm_lab.algorithm.untrained import untrained_notices
 from slm_lab.kernel import BuildError, find_compiler
+from slm_lab.lib.alerts import NO_UPDATE, Alert
 from slm_lab.lib.errors import InputError, SpecError
 from slm_lab.lib.process.machine import available_cpus, in_units, total_memory
 from slm_lab.lib.process.user_code import describe
@@ -24,6 +25,10 @@ _SAVED_PER_ACTION = 1e-4
 _SAVED_PER_UNROLLED_STEP = 5e-4
 _LARGE_NET = 5_000_000  # parameters, past which arithmetic leaves nothing for compiling to save
 _THREADED_NET = 100_000  # parameters, past which PyTorch's threads beat one compiled thread
+_COPIES = {
+    "one_per_process": "Copies of {} cannot share a process, so each runs in its own.",
+    "one": "Only one copy of {} can be open, so sessions take turns, and training's is closed for each evaluation.",
+}
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,9 @@ def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None) -> Plan:
     parameters = sum(parameter.numel() for parameter in algorithm.trained.parameters())
     notices = [*spec.notices, *algorithm.notices(), *untrained_notices(algorithm)]
     if work.steps and (first := algorithm.first_round(layout.round_frames or 1)) > spec.session_frames:
-        notices.append(f"env.max_frame: the run ends before its first training round, at frame {first:,}")
+        notices.append(
+            Alert(NO_UPDATE, f"env.max_frame: the run ends before its first training round, at frame {first:,}").line
+        )
     if algorithm.needs().burn_in and not _replays(spec):
         notices.append("agent.net.burn_in has no effect without replay: a fresh rollout's stored states are exact")
     if spec.meta.distributed:
@@ -72,6 +79,10 @@ def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None) -> Plan:
                 else "it needs its weights to itself"
             )
             raise SpecError("meta.distributed", f"does not suit this {spec.algorithm.keys.name}: {cause}")
+    if spec.exclusive:
+        _check_one_copy(spec)
+    if note := _COPIES.get(spec.spaces.traits.copies):
+        notices.append(note.format(spec.env.name))
     if spec.asynchronous:
         notices.append("This run is asynchronous, so it does not repeat exactly, even with the same seed.")
     compiled, reason = _choose_path(spec, algorithm, parameters, work, layout, trials, notices)
@@ -96,6 +107,16 @@ def check_resources(spec: Spec) -> None:
             raise SpecError(
                 key, f"asks for {amount:g} for each session, but this machine has {present}. Try --set {key}={present}."
             )
+
+
+def _check_one_copy(spec: Spec) -> None:
+    only = f"only one copy of {spec.env.name} can be open at a time"
+    if spec.env.num_envs > 1:
+        raise SpecError("env.num_envs", f"{only}. Set it to 1.")
+    if spec.helpers:
+        raise SpecError("agent.algorithm", f"{only}, and each of its processes would open one. Set their number to 0.")
+    if spec.meta.distributed and spec.meta.max_session > 1:
+        raise SpecError("meta.distributed", f"{only}, and each session would open one. Set it to false.")
 
 
 def _replays(spec: Spec) -> bool:

@@ -1,6 +1,7 @@
 """Turn a draft into a spec: every key typed and present, or an error that names one."""
 
 import secrets
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -8,8 +9,10 @@ from gymnasium.envs.registration import EnvSpec
 
 from slm_lab.env import EnvKeys, EnvSource
 from slm_lab.env.atari import MOST_STEPS
+from slm_lab.env.checks import examine, probe
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.errors import SpecError
+from slm_lab.lib.process.user_code import Code, code_for, use
 from slm_lab.lib.spaces import Spaces
 from slm_lab.spec.agent import AgentReader
 from slm_lab.spec.blocks import only
@@ -32,11 +35,11 @@ def resolve(draft: Draft, seed: int | None = None) -> Spec:
         blocks = Translation(draft.body)
         only(blocks.top, "", BLOCKS)
         notices = blocks.notices
-        source = read_env(blocks.env, draft.folder, notices)
+        source = read_env(blocks.env, draft.folder, draft.code, notices)
         if blocks.meta.get("random_seed") is None:
             blocks.meta["random_seed"] = secrets.randbelow(2**31) if seed is None else seed
         meta = _meta_keys(blocks.meta, source, blocks.ignored)
-        spaces = source.probe()
+        spaces = probe(source, meta.env_copies)
         agent = AgentReader(source.keys, meta, spaces, draft.folder).read(blocks.translate_agent(spaces))
         return Spec(
             name=draft.name,
@@ -44,6 +47,7 @@ def resolve(draft: Draft, seed: int | None = None) -> Spec:
             meta=meta,
             spaces=spaces,
             folder=draft.folder,
+            code=code_for(draft.folder),
             registered=source.registered,
             notices=(*blocks.warning, *notices),
             ignored=tuple(blocks.ignored),
@@ -51,11 +55,24 @@ def resolve(draft: Draft, seed: int | None = None) -> Spec:
         )
 
 
-def restore(saved: dict[str, Any], spaces: Spaces, folder: Path, registered: EnvSpec | None = None) -> Spec:
+def examined(spec: Spec, thorough: bool = False) -> Spec:
+    """The spec with what playing its environment shows. Stock environments are played only by `check`."""
+    known = spec.source.stock and (spec.source.atari or not spec.env.kwargs)
+    if not spec.meta.check_env or (known and not thorough):
+        return spec
+    spaces = examine(spec.source, spec.spaces, thorough, find_copies=spec.meta.env_copies == "auto")
+    fitted = PackedSpec.of(spec)._replace(spaces=spaces).unpack()  # the agent may not take a mask that came late
+    return replace(fitted, notices=spec.notices, ignored=spec.ignored)
+
+
+def restore(saved: dict[str, Any], spaces: Spaces, folder: Path, code: Code, registered: EnvSpec | None = None) -> Spec:
     """The spec that `to_dict` gave, without touching its environment."""
+    use(code)
     env, meta = EnvKeys.parse(saved["env"], "env"), MetaKeys.parse(saved["meta"], "meta")
     agent = AgentReader(env, meta, spaces, folder).read(saved["agent"])
-    return Spec(name=saved["name"], env=env, meta=meta, spaces=spaces, folder=folder, registered=registered, **agent)
+    return Spec(
+        saved["name"], env=env, meta=meta, spaces=spaces, folder=folder, code=code, registered=registered, **agent
+    )
 
 
 class PackedSpec(NamedTuple):
@@ -64,11 +81,12 @@ class PackedSpec(NamedTuple):
     saved: dict[str, Any]
     spaces: Spaces
     folder: Path
+    code: Code  # before anything that a process must import from it
     registered: EnvSpec | None
 
     @classmethod
     def of(cls, spec: Spec) -> Self:
-        return cls(spec.to_dict(), spec.spaces, spec.folder, spec.registered)
+        return cls(spec.to_dict(), spec.spaces, spec.folder, spec.code, spec.registered)
 
     def unpack(self) -> Spec:
         return restore(*self)

@@ -6,11 +6,12 @@ from math import prod
 from typing import Any
 
 from slm_lab.lib.errors import InputError, SpecError, match_name
+from slm_lab.lib.process.user_code import code_for
 from slm_lab.spec.draft import Draft, blame
 from slm_lab.spec.jobs import single
 from slm_lab.spec.model import Spec
 from slm_lab.spec.plan import make_plan
-from slm_lab.spec.resolve import resolve
+from slm_lab.spec.resolve import examined, resolve
 from slm_lab.spec.search_space import Dimension, read_dimensions
 
 MOST_TRIALS = 10_000
@@ -55,7 +56,7 @@ class Search:
         """A block goes in before any key inside it, and as a copy, since trials share their choices."""
         values = {path: deepcopy(params[path]) for path in sorted(params, key=lambda path: path.count("."))}
         values |= {f"meta.{key}": value for key, value in meta.items()}
-        return resolve(replace(self.draft, origin="").with_values(values), self.base.meta.random_seed)
+        return examined(resolve(replace(self.draft, origin="").with_values(values), self.base.meta.random_seed))
 
 
 def has_search(draft: Draft) -> bool:
@@ -73,6 +74,8 @@ def read_search(draft: Draft, seed: int | None = None) -> Search:
         if len(idle) == len(dimensions):
             raise SpecError(idle[0].key, "nothing reads this key, so every trial would be the same")
         notices = [f"Not searched, since nothing reads them: {', '.join(one.path for one in idle)}"] if idle else []
+        code = code_for(draft.folder)  # by now with the files that only some trials name
+        draft, base = replace(draft, code=code), replace(base, code=code)
         return replace(_arrange(draft, base, [one for one in dimensions if one not in idle]), notices=tuple(notices))
 
 

@@ -13,6 +13,7 @@ import torch
 
 from slm_lab.algorithm import Algorithm
 from slm_lab.kernel import Compiler
+from slm_lab.lib.alerts import Alert, alerts_to, once_each, warn
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.process.child import Child, ChildDied
 from slm_lab.lib.process.user_code import describe
@@ -60,6 +61,9 @@ class Children:
             error = RunError(f"{member.name}: {message.message}")
             error.add_note(message.trace)
             raise error
+        if isinstance(message, Alert):
+            warn(*message)
+            return None
         return member, message
 
     def close(self) -> None:
@@ -80,7 +84,7 @@ def _work(connection: Connection, job: Job, packed: PackedSpec, compiled: bool, 
     try:
         spec = packed.unpack()
         torch.set_num_threads(spec.meta.num_threads)
-        with GlobalStreams(seed).active():
+        with GlobalStreams(seed).active(), alerts_to(once_each(connection.send)):
             job(connection, spec, spec.make_algorithm(seed, Compiler(compiled)), seed, fd)
     except (Exception, SystemExit) as error:
         # An environment can raise the same errors as a hang-up. After a real one, this fails and the process ends.

@@ -1,5 +1,8 @@
 """The usual source: steps environments with an actor, and writes what happens into a rollout."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,8 +28,8 @@ class Collector(Source):
     def __init__(self, spec: Spec, algorithm: Algorithm, seed: int, acting: Algorithm | None = None) -> None:
         super().__init__()
         self.name, self.seed, count = spec.env.name, seed, spec.env.num_envs
-        self.envs = Envs(spec.source, spec.spaces, count, training=True, info=InfoReader(algorithm.info_columns))
-        self.envs.reset([derive(seed, "env", i) for i in range(count)])
+        self._make_envs = partial(Envs, spec.source, spec.spaces, count, True, InfoReader(algorithm.info_columns))
+        self._open()
         if (normalizer := algorithm.preprocess.normalizer) and not normalizer.count:
             normalizer.centre_on(self.envs.slots.frame)
         generator = torch_stream(seed, "actions", algorithm.setup.device)
@@ -56,6 +59,21 @@ class Collector(Source):
 
     def close(self) -> None:
         self.envs.close()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Its environments are closed meanwhile, and afterwards go on as they would after a resume."""
+        state = self.envs.save()
+        self.close()
+        try:
+            yield
+        finally:
+            self._open()
+            self._go_on_from(state)
+
+    def _open(self) -> None:
+        self.envs = self._make_envs()
+        self.envs.reset([derive(self.seed, "env", i) for i in range(self.envs.count)])
 
     def _blank(self, rows: int) -> Batch[np.ndarray]:
         return blank_batch(self.envs.spaces, self.actor.state.shape[1], rows, self.envs.count, self._extras)
@@ -120,7 +138,10 @@ class Collector(Source):
         for array, saved in zip(self._buffer.arrays(), Batch.from_state(state["rollout"]).arrays(), strict=True):
             array[: self._rows] = saved
         self.actor.load_state_dict(state["actor"])
-        self.inexact = self.envs.restore(state["envs"])
+        self._go_on_from(state["envs"])
+
+    def _go_on_from(self, state: dict[str, Any]) -> None:
+        self.inexact = self.envs.restore(state)
         if self.inexact:  # new episodes begin, and the old ones end as at a time limit
             self.envs.reset([derive(self.seed, "env", i, self.frame) for i in range(self.envs.count)])
             self.actor.state[:] = 0

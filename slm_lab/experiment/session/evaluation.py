@@ -27,7 +27,9 @@ class Evaluator:
         self, spec: Spec, algorithm: Algorithm, seed: int, episodes: int, sample: bool = False, most_envs: int = 10
     ) -> None:
         self.spec, self.seed, self.episodes = spec, derive(seed, "evaluation"), episodes
-        self.count = min(episodes, most_envs)
+        traits = spec.spaces.traits  # new copies would all play the first of the episodes that come in turn
+        self.count = 1 if traits.remembers or traits.copies != "many" else min(episodes, most_envs)
+        self.cut = 0  # of the latest evaluation's episodes
         generator = torch_stream(self.seed, "actions", algorithm.setup.device) if sample else None
         self.actor = Actor(algorithm, self.count, generator)
 
@@ -37,7 +39,7 @@ class Evaluator:
 
     def waves(self, heartbeat: Callable[[], None]) -> Generator[list[Episode], None, None]:
         """The environments are new each time, so that no evaluation depends on an earlier one."""
-        streams = GlobalStreams(self.seed)
+        streams, self.cut = GlobalStreams(self.seed), 0
         with streams.active():
             self.envs = Envs(self.spec.source, self.spec.spaces, self.count, training=False)
         with closing(self.envs):
@@ -52,8 +54,10 @@ class Evaluator:
         actor.state[:] = 0
         active = list(range(min(envs.count, self.episodes - start)))
         scores, played = np.zeros(envs.count), []
-        for _ in range(limit):
-            finished = envs.step(actor(envs.obs, envs.mask), active)[1]
+        for step in range(limit):
+            self._check_numbers("observation", envs.obs, active, start, step)
+            self._check_numbers("action", actor(envs.obs, envs.mask), active, start, step)
+            finished = envs.step(actor.action, active)[1]
             scores += envs.slots.reward
             for episode in (episode for episode in finished if episode.env in active):
                 active.remove(episode.env)
@@ -61,10 +65,27 @@ class Evaluator:
             if not active:
                 break
             heartbeat()
+        envs.look()
+        self.cut += len(active)
         played += [Episode(i, float(scores[i]), limit) for i in active]
         if not np.isfinite([episode.score for episode in played]).all():
             raise RunError(f"a reward is NaN or infinite in an evaluation on {self.spec.env.name}")
         return sorted(played)
+
+    def _check_numbers(self, name: str, rows: np.ndarray, active: list[int], start: int, step: int) -> None:
+        if rows.dtype.kind != "f" or np.isfinite(rows).all():
+            return
+        for i in (i for i in active if not np.isfinite(rows[i]).all()):
+            value = "NaN" if np.isnan(rows[i]).any() else "infinite"
+            where = f"evaluation episode {start + i} of {self.spec.env.name}, after {step:,} steps"
+            raise RunError(f"the {name} is {value} in {where}")
+        np.nan_to_num(rows, copy=False, posinf=0, neginf=0)  # nothing acts on an episode that is over
+
+    def cut_warning(self) -> str:
+        return (
+            f"{self.cut} of {self.episodes} evaluation episodes were cut at {self.spec.meta.eval_max_t:,} steps, so "
+            "their returns lack any later reward. Raise meta.eval_max_t, or give the task a time limit with env.max_t."
+        )
 
 
 def random_return(spec: Spec, algorithm: Algorithm, heartbeat: Callable[[], None]) -> float:

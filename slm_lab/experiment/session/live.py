@@ -4,7 +4,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from slm_lab.experiment.session.sharing import train_together
 from slm_lab.experiment.session.tables import Recorder
 from slm_lab.experiment.session.tensorboard import EventFile
 from slm_lab.experiment.session.trainer import Driver, Trainer
+from slm_lab.experiment.session.vigil import Vigil
 from slm_lab.experiment.session.weights import copy_of, digest, save_weights
 from slm_lab.kernel import Compiler
 from slm_lab.lib.runs.folder import RunFolder
@@ -88,6 +89,12 @@ class LiveSession:
     def frame(self) -> int:
         return self.trainer.frame
 
+    @property
+    def collector(self) -> Collector | None:
+        """What steps its training environments, unless other processes do."""
+        source = self.trainer.source if isinstance(self.trainer, Trainer) else None
+        return source if isinstance(source, Collector) else None
+
     def join(self, shared_memory: int) -> None:
         """Train one model with the other sessions of a distributed trial."""
         train_together(self.algorithm, shared_memory, self.spec.meta.distributed or "shared")
@@ -147,6 +154,7 @@ class LiveSession:
         return self.summary.model_copy(
             update={
                 "frames": self.frame,
+                "gradient_steps": self.algorithm.gradient_steps,
                 "fps": self._fps(),
                 "train_return": self.scores.recent_return,
                 "total_reward_ma": self.scores.moving_average,
@@ -164,6 +172,7 @@ class LiveSession:
         place, meta = (self.folder, self.config.trial, self.config.session), self.spec.meta
         columns = [*self.algorithm.settings(), *self.algorithm.meter.names]
         observers: dict[str, SessionObserver] = {"recorder": Recorder(*place, columns, meta.log_frequency)}
+        observers["vigil"] = Vigil()
         if meta.tensorboard:
             observers["tensorboard"] = EventFile(*place)
         return observers
@@ -234,9 +243,10 @@ class LiveSession:
 
     def _evaluate(self) -> None:
         counters = self._counters()
-        if self.config.session == 0 and self.summary.random_return is None:
-            self._measure_random_play()
-        row = self.scores.evaluation_row(self.evaluator.run(self._heartbeat), counters)
+        with self._room_to_evaluate():
+            if self.config.session == 0 and self.summary.random_return is None:
+                self._measure_random_play()
+            row = self.scores.evaluation_row(self.evaluator.run(self._heartbeat), counters)
         self.evaluated, summary = self.frame, self.summary
         summary.eval_return = score = row["total_reward"]
         if summary.best_eval_return is None or score >= summary.best_eval_return:
@@ -245,6 +255,15 @@ class LiveSession:
         for observer in self.observers.values():
             observer.on_evaluation(self, row)
         self._charge("evaluate")
+
+    @contextmanager
+    def _room_to_evaluate(self) -> Iterator[None]:
+        """Where only one copy of the environment can be open, training's makes way."""
+        with ExitStack() as stack:
+            if self.spec.exclusive and self.collector and isinstance(self.trainer, Trainer):
+                stack.callback(self.trainer.mend_episodes)
+                stack.enter_context(self.collector.paused())
+            yield
 
     def _counters(self) -> dict[str, Any]:
         self._charge("train")

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
+import torch
 
 from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.untrained import untrained_notices
@@ -61,6 +62,8 @@ class Trainer:
         for transform in transforms:
             rollout = transformed(rollout, transform)
         if self.memory.add(rollout):
+            if not torch.is_grad_enabled():  # an environment's `step` has turned them off, for a model of its own
+                torch.set_grad_enabled(True)
             self.algorithm.train_round(self.memory, frame)
             self._check_round(frame)
             for transform in transforms:
@@ -100,6 +103,10 @@ class Trainer:
         restore_stream(self.algorithm.setup.generator, state["update_stream"])
         self.frame, self.update_seconds = self.source.frame, state["update_seconds"]
         self._request = Request(*state["request"])
+        return self.mend_episodes()
+
+    def mend_episodes(self) -> str | None:
+        """After the source's environments have been restored. Returns the reason if its episodes started afresh."""
         if self.source.inexact and not self.source.mid_rollout:
             self.memory.cut()
         return self.source.inexact

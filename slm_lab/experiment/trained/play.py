@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import pstdev
@@ -12,13 +12,17 @@ from typing import Any
 import torch
 
 from slm_lab.algorithm import Algorithm
+from slm_lab.env.masks import given_mask
 from slm_lab.experiment.session.evaluation import Evaluator
+from slm_lab.experiment.session.vigil import repeat_warnings
 from slm_lab.experiment.trained.policy import Policy, choose_session, load_algorithm
+from slm_lab.lib.alerts import LAST_CUT, alerts_to
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.process.user_code import describe
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.stats import mean_interval
 from slm_lab.spec.model import Spec
+from slm_lab.spec.resolve import examined
 
 
 @dataclass(frozen=True)
@@ -42,12 +46,19 @@ def evaluate(saved: Saved, episodes: int, sample: bool, seed: int) -> dict[str, 
     spec, algorithm, name = saved.load()
     torch.set_num_threads(spec.meta.num_threads)
     algorithm.follow_schedules(spec.session_frames)  # sampling explores as the end of training does
+    if not spec.spaces.traits.examined:  # the nets are made for the spaces as they were
+        spec = replace(spec, spaces=spec.spaces.with_traits(**dict(examined(spec).spaces.traits)))
+    evaluator, alerts = Evaluator(spec, algorithm, seed, episodes, sample), dict[str, str]()
     try:
-        played = Evaluator(spec, algorithm, seed, episodes, sample).run()
+        with alerts_to(lambda alert: alerts.setdefault(*alert)):
+            repeat_warnings(spec)
+            played = evaluator.run()
     except (InputError, RunError):
         raise
     except Exception as error:
         raise RunError(f"{spec.env.name} failed: {describe(error)}") from error
+    if evaluator.cut:
+        alerts[LAST_CUT] = evaluator.cut_warning()
     returns = [episode.score for episode in played]
     mean, low, high = mean_interval(returns)
     return {
@@ -61,6 +72,7 @@ def evaluate(saved: Saved, episodes: int, sample: bool, seed: int) -> dict[str, 
         "std": pstdev(returns),
         "returns": returns,
         "lengths": [episode.length for episode in played],
+        "warnings": alerts,
     }
 
 
@@ -85,7 +97,7 @@ def enjoy(saved: Saved, episodes: int, on_episode: Callable[[float], None]) -> P
                     writer = writer or _open_video(video, env.metadata.get("render_fps") or 30, picture)
                     writer.append_data(picture)
                 obs, reward, terminated, truncated, info = env.step(
-                    policy(obs, info.get("action_mask") if spec.spaces.action.masked else None)
+                    policy(obs, given_mask(spec.spaces.action, env, obs, info) if spec.spaces.action.masked else None)
                 )
                 total += float(reward)
                 if terminated or truncated:

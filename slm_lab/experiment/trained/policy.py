@@ -10,6 +10,7 @@ import numpy as np
 
 from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.parts.actor import Actor
+from slm_lab.env.masks import given_mask
 from slm_lab.experiment.record import load_trial_spec
 from slm_lab.experiment.session import SessionConfig, checkpoints_of
 from slm_lab.experiment.session.weights import load_weights
@@ -35,6 +36,8 @@ class Policy:
         seen, actions = self._spec.spaces.obs, self._spec.spaces.action
         if action_mask is not None and not actions.masked:
             raise ValueError("this policy was trained without action masks")
+        if action_mask is None and actions.mask_from == "obs":
+            action_mask = given_mask(actions, None, obs, None)
         mask = np.ones(actions.mask_size, bool) if action_mask is None else actions.encode_mask(action_mask)
         if actions.masked and not actions.allows_an_action(mask):
             raise ValueError("the action mask allows no action")
@@ -45,6 +48,7 @@ class Policy:
 
     def make_env(self, **kwargs: Any) -> gym.Env[Any, Any]:
         """The environment that it was trained on, with the spec's wrappers."""
+        self._spec.source.load().turn_on()
         return self._spec.source.make(**kwargs)
 
 

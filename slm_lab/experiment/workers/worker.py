@@ -75,7 +75,8 @@ class Host:
                 session.save()
                 return _ended(task, session, status="interrupted")
             session.save()
-            self.sessions[task.key] = session
+            if not session.spec.exclusive:  # or its environment would keep the next session's from opening
+                self.sessions[task.key] = session
             return summary
         except (Exception, SystemExit) as error:
             return _ended(task, session, status="failed", error=_explain(error, task.folder.log(*task.key)))

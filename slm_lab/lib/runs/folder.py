@@ -1,13 +1,12 @@
 """The names of the files in a run folder. The layout is SLM Lab's, with summary.json and report.html added."""
 
 import fcntl
-import filecmp
 import glob
 import json
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -23,6 +22,7 @@ from slm_lab.lib.runs.summary import FORMAT, Summary
 
 DATA = Path("data")
 _PARTS = ("info", "model", "graph", "log")
+_OUTSIDE = "_outside"  # under code/, for files from beyond the spec's folder
 Mode = Literal["train", "eval"]
 
 
@@ -101,12 +101,27 @@ class RunFolder:
         return [path for kind in ("checkpoint", "replay") for path in (self.path / "model").glob(f"{prefix}_{kind}*")]
 
     def user_code(self) -> Path:
-        """The user's own folder while its files are unchanged, since data may lie beside them; otherwise the copies."""
+        """The user's own folder while it exists, since data may lie there; otherwise the copies."""
         original = self.read_summary().spec_folder
-        copies = [str(path.relative_to(self.code)) for path in self.code.rglob("*.py")]
-        if original and filecmp.cmpfiles(self.code, original, copies, shallow=False)[0] == copies:
-            return Path(original)
-        return self.code
+        return Path(original) if original and Path(original).is_dir() else self.code
+
+    def write_code(self, texts: Mapping[Path, bytes], spec_folder: Path) -> None:
+        for path, text in texts.items():
+            inside = path.is_relative_to(spec_folder)
+            copy = self.code / (path.relative_to(spec_folder) if inside else f"{_OUTSIDE}{path}")
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(text)
+
+    def read_code(self) -> dict[Path, bytes]:
+        """The text of each file that the run started with, by the path at which its spec finds that file."""
+        original, home, texts = self.read_summary().spec_folder, self.user_code(), {}
+        for copy in self.code.rglob("*.py"):
+            name, text = copy.relative_to(self.code), copy.read_bytes()
+            if name.parts[0] == _OUTSIDE and original:
+                texts[first := Path("/", *name.parts[1:])] = text
+                name = Path(os.path.relpath(first, original))
+            texts[Path(os.path.normpath(home / name))] = text
+        return texts
 
     def spec(self, trial: int | None = None) -> Path:
         return self.path / f"{self.prefix(trial)}_spec.json"

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 FORMAT = 1
 Status = Literal["running", "finished", "interrupted", "failed"]
@@ -13,6 +13,7 @@ class SessionSummary(BaseModel):
     seed: int
     status: Status | Literal["waiting"] = "waiting"
     frames: int = 0
+    gradient_steps: int | None = None
     fps: float | None = None  # over collection, updates and logging; not start-up, building or evaluation
     eval_return: float | None = None  # the latest weights' mean greedy return
     late_eval_return: float | None = None  # the mean of the evaluations in the last quarter of its frames
@@ -25,7 +26,6 @@ class SessionSummary(BaseModel):
     seconds: dict[str, float] = {}  # where the time went
     error: str | None = None
     notes: list[str] = []
-    warnings: dict[str, str] = Field({}, exclude=True)  # on their way to the run's
 
 
 class TrialSummary(BaseModel):

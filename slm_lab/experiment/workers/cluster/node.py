@@ -69,7 +69,8 @@ class Node(Observer):
         write_files(root, files)
         tasks: list[Task] = pickle.loads(pickled_tasks)
         folder = RunFolder(root, tasks[0].folder.name)
-        tasks = [replace(task, folder=folder, spec=task.spec._replace(folder=folder.code)) for task in tasks]
+        home = tasks[0].spec.folder if tasks[0].spec.folder.is_dir() else folder.code  # data may lie in the first
+        tasks = [replace(task, folder=folder, spec=task.spec._replace(folder=home)) for task in tasks]
 
         def versions() -> dict[Path, tuple[int, ...]]:
             paths = (path for task in tasks for path in folder.session_files(*task.key))

@@ -1,0 +1,73 @@
+"""Playing one copy with random actions that a seed fixes, so that two plays can be compared."""
+
+import random
+import zlib
+from collections.abc import Callable, Iterator
+from itertools import count, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from slm_lab.env.envs import Envs
+from slm_lab.env.seeding import seed_globals
+
+
+class Moment(NamedTuple):
+    observation: int  # a checksum
+    reward: float = 0.0
+    ending: tuple[bool, bool] = (False, False)
+    draws: tuple[float, ...] = ()  # from the global generators, which it may have seeded from the clock
+
+
+def play(envs: Envs, seed: int, steps: int, between: Callable[[], object] = lambda: None) -> list[Moment]:
+    """Reset the first of `envs`, and step it."""
+    return [start(envs, seed), *islice(go_on(envs, seed, between), steps)]
+
+
+def start(envs: Envs, seed: int | None) -> Moment:
+    seed_globals(seed or 0)
+    envs.reset([seed])
+    return Moment(_checksum(envs), draws=global_draws())
+
+
+def go_on(envs: Envs, seed: int, between: Callable[[], object] = lambda: None) -> Iterator[Moment]:
+    """The global generators are seeded at each step: a run keeps those itself, so drawing from them is no fault."""
+    generator, slots = np.random.default_rng(seed), envs.slots
+    for step in count():
+        between()
+        seed_globals(seed * 10_007 + step)
+        envs.step(_random_actions(envs, generator), [0])
+        ending = bool(slots.terminated[0]), bool(slots.truncated[0])
+        yield Moment(_checksum(envs), float(np.nan_to_num(slots.reward[0])), ending, global_draws())
+
+
+def difference(first: list[Moment], second: list[Moment]) -> str | None:
+    """Where two plays part, as far as the shorter goes."""
+    for step, (one, other) in enumerate(zip(first, second, strict=False)):
+        if one.reward != other.reward:
+            return f"the reward of step {step} was {one.reward:g}, and then {other.reward:g}"
+        if one.ending != other.ending:
+            return f"only one of them ended at step {step}"
+        if one.observation != other.observation:
+            return f"the observation of step {step} differed" if step else "the first observation differed"
+        if one.draws != other.draws:
+            return f"the global random generators differed after step {step}"
+    return None
+
+
+def global_draws() -> tuple[float, ...]:
+    return random.random(), np.random.random()
+
+
+def _checksum(envs: Envs) -> int:
+    return zlib.crc32(envs.obs[0].tobytes() + envs.mask[0].tobytes())
+
+
+def _random_actions(envs: Envs, generator: np.random.Generator) -> np.ndarray:
+    space = envs.spaces.action
+    if space.kind == "continuous":
+        action = generator.uniform(-1, 1, space.shape)
+    else:
+        scores = (1 + generator.random(sum(space.choices))) * (envs.mask[0] if space.masked else 1)
+        action = np.array([part.argmax() for part in np.split(scores, np.cumsum(space.choices)[:-1])])
+    return np.repeat(action.reshape(1, *space.shape), envs.count, axis=0)

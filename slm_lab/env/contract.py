@@ -1,0 +1,72 @@
+"""What `reset` and `step` must return, and the words for when they do not."""
+
+import reprlib
+from typing import Any
+
+import numpy as np
+
+from slm_lab.lib.errors import RunError
+from slm_lab.lib.spaces import Leaf
+
+
+class BrokenContract(RunError):
+    """An environment returned something that has no clear meaning. No run could use it."""
+
+
+def unpack_reset(started: Any) -> tuple[Any, dict[str, Any]]:
+    if not (isinstance(started, tuple) and len(started) == 2 and isinstance(started[1], dict)):
+        raise BrokenContract(f"reset() must return (observation, info), as in Gymnasium, not {_brief(started)}")
+    return started
+
+
+def unpack_step(outcome: Any) -> tuple[Any, float, bool, bool, Any]:
+    """The careful way, which takes an array of one element for a number."""
+    if not (isinstance(outcome, tuple | list) and len(outcome) == 5):
+        given = f"{len(outcome)} values" if isinstance(outcome, tuple | list) else _brief(outcome)
+        cure = " Split the old Gym's `done` into terminated and truncated." if given == "4 values" else ""
+        raise BrokenContract(
+            f"step() returned {given}, and must return five: observation, reward, terminated, truncated and info.{cure}"
+        )
+    obs, reward, terminated, truncated, info = outcome
+    return (
+        obs,
+        _number(reward, "the reward", "one number"),
+        _flag(terminated, "terminated"),
+        _flag(truncated, "truncated"),
+        info,
+    )
+
+
+def read_part(leaf: Leaf, obs: Any, call: str) -> np.ndarray:
+    """One part of an observation that `call` returned, as numbers in its declared shape."""
+    what = leaf.name if leaf.path else "an observation"
+    try:
+        part = leaf.read(obs)
+        if part.dtype.kind not in "biuf":
+            part = part.astype(float) if part.shape or part.item() is not None else np.array(float(part.item()))
+    except (LookupError, TypeError, ValueError, RuntimeError):
+        wanted = f"numbers of shape {leaf.shape}" + (f" at {what}" if leaf.path else "")
+        raise BrokenContract(
+            f"{call}() returned the observation {_brief(obs)}, and its space declares {wanted}"
+        ) from None
+    if part.shape == leaf.shape:
+        return part
+    if not leaf.takes(part.shape):
+        raise BrokenContract(f"{call}() returned {what} of shape {part.shape}, and its space declares {leaf.shape}")
+    return part.reshape(leaf.shape)
+
+
+def _number(value: Any, name: str, wanted: str) -> float:
+    try:
+        return float(value.item() if hasattr(value, "item") else np.asarray(value).item())
+    except (TypeError, ValueError, RuntimeError):
+        raise BrokenContract(f"step() returned {_brief(value)} as {name}, which must be {wanted}") from None
+
+
+def _flag(value: Any, name: str) -> bool:
+    return value is not None and bool(_number(value, name, "True or False"))
+
+
+def _brief(value: Any) -> str:
+    shape = getattr(value, "shape", None)
+    return f"an array of shape {tuple(shape)}" if shape else reprlib.repr(value)

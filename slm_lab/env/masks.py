@@ -1,0 +1,90 @@
+"""Action masks, wherever an environment keeps them: in `info`, in the observation, or behind a method."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from slm_lab.env.snapshot import layers_of
+from slm_lab.lib.alerts import warn
+from slm_lab.lib.errors import RunError
+from slm_lab.lib.process.user_code import describe
+from slm_lab.lib.spaces import ActionSpace
+
+NAMES = ("action_mask", "action_masks")
+UNUSED = "unused mask"
+
+
+def with_mask(action: ActionSpace, env: Any, obs: Any, info: Mapping[str, Any]) -> ActionSpace:
+    """The space, told where the mask is, from an environment that has just been reset."""
+    if action.kind == "continuous":
+        return action
+    found: list[tuple[str, tuple[str | int, ...]]] = [("info", (name,)) for name in NAMES if name in info]
+    found += [("obs", path) for path in _paths_to_masks(env.observation_space)]
+    found += [("method", ("action_masks",))] if _attribute(env, "action_masks") is not None else []
+    for mask_from, path in found:
+        masked = action.model_copy(update={"masked": True, "mask_from": mask_from, "mask_path": path})
+        try:
+            masked.encode_mask(given_mask(masked, env, obs, info))
+        except Exception as error:
+            if (mask_from, path) == ("info", ("action_mask",)):
+                raise
+            warn(UNUSED, f"{mask_name(masked)} is not used as a mask, so any action may be taken: {describe(error)}")
+        else:
+            return masked
+    if not found and any(_paths_to_masks(getattr(layers_of(env)[-1], "observation_space", None))):
+        warn(
+            UNUSED,
+            "a wrapper hides the action mask in the observation, so any action may be taken. "
+            'Drop the wrapper, or return the mask as info["action_mask"] too.',
+        )
+    return action
+
+
+def given_mask(space: ActionSpace, env: Any, obs: Any, info: Any) -> Any:
+    """The mask as the environment gives it, or None."""
+    if space.mask_from == "method":
+        mask = _attribute(env, "action_masks")
+        return mask() if callable(mask) else mask
+    if space.mask_from != "obs":
+        return info.get(space.mask_path[0]) if isinstance(info, Mapping) else None
+    for key in space.mask_path:
+        obs = obs[key]
+    return obs
+
+
+def read_mask(space: ActionSpace, env: Any, obs: Any, info: Any, final: bool) -> np.ndarray | bool:
+    """Nothing is chosen at a final observation, so a mask that is missing or empty there allows everything."""
+    try:
+        given = given_mask(space, env, obs, info)
+    except Exception:
+        if final:  # the method may look at a next state that does not exist
+            return True
+        raise
+    mask = None if given is None else space.encode_mask(given)
+    if mask is not None and space.allows_an_action(mask):
+        return mask
+    if final or (mask is None and space.mask_from == "info_if_given"):
+        return True
+    raise UnusableMask("is missing" if mask is None else "allows no action")
+
+
+class UnusableMask(RunError):
+    pass
+
+
+def mask_name(space: ActionSpace) -> str:
+    if space.mask_from == "method":
+        return "action_masks()"
+    return ("obs" if space.mask_from == "obs" else "info") + "".join(f'["{key}"]' for key in space.mask_path)
+
+
+def _attribute(env: Any, name: str) -> Any:
+    return next((found for layer in layers_of(env) if (found := getattr(layer, name, None)) is not None), None)
+
+
+def _paths_to_masks(space: Any) -> Iterator[tuple[str | int, ...]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+            yield from [(key,)] if key in NAMES else ((key, *rest) for rest in _paths_to_masks(part))
