@@ -4,12 +4,16 @@ import contextlib
 import json
 import re
 import sys
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from slm_lab.cli.common import shown
 from slm_lab.experiment.trained import export, play
 from slm_lab.lib.alerts import Alert
 from slm_lab.lib.runs.folder import RunFolder, find_run
+from slm_lab.spec.draft import find_file, load_draft, specs_in, variables_in
+from slm_lab.spec.reader import read_file
 
 _EPISODES_TO_WATCH = 3
 
@@ -30,6 +34,15 @@ def saved_at(path: str, spec_file: str, name: str | None) -> play.Saved:
     return play.Saved(folder, trial, session)
 
 
+def as_asked(saved: play.Saved, spec_file: str, name: str | None, sets: Sequence[str]) -> play.Saved:
+    """A file that leaves open which of its specs or variables the run had is taken on trust."""
+    changes = [one for one in sets if "." in one.partition("=")[0]]
+    if name is None and len(specs_in(read_file(path := find_file(spec_file)), path.stem)) > 1:
+        return replace(saved, sets=changes)
+    draft = load_draft(spec_file, name, sets)
+    return replace(saved, sets=changes, draft=None if variables_in(draft.body) else draft)
+
+
 def print_evaluation(saved: play.Saved, episodes: int, sample: bool, seed: int, as_json: bool) -> None:
     with contextlib.redirect_stdout(sys.stderr):  # whatever the environment prints is not a result
         found = play.evaluate(saved, episodes, sample, seed)
@@ -39,7 +52,7 @@ def print_evaluation(saved: play.Saved, episodes: int, sample: bool, seed: int, 
         print(json.dumps(found))
         return
     interval = " (95% interval {:.2f} to {:.2f})".format(*found["interval"]) if found["interval"] else ""
-    print(f"Mean return {found['mean']:.2f}{interval} over {episodes} {found['policy']} episode(s) of {found['env']}")
+    print("Mean return {mean:.2f}{} over {episodes} {policy} episode(s) of {env}".format(interval, **found))
     print(f"Weights: {found['weights']}")
 
 

@@ -40,6 +40,7 @@ def run_spec(
         saved = playing.saved_at(
             path, file, load_draft(file, name if mode else None, sets).name if path == "latest" else None
         )
+        saved = playing.as_asked(saved, file, name if mode else None, sets)
         if playing_mode == "enjoy":
             playing.watch(saved)
         else:

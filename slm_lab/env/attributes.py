@@ -13,6 +13,7 @@ import gymnasium as gym
 import numpy as np
 
 _MOST_VALUES, _MOST_BYTES = 500_000, 64_000_000
+_SCALARS = {type(None), bool, int, float, str}
 _SEQUENCES = {cls.__name__: cls for cls in (list, tuple, set, frozenset)}
 _MAPPINGS = {cls.__name__: cls for cls in (dict, OrderedDict)}
 _BIT_GENERATORS = {
@@ -50,7 +51,7 @@ class Saver:
         self.values += 1
         if self.values > _MOST_VALUES or self.nbytes > _MOST_BYTES:
             raise Opaque("its attributes are too large to save")
-        if value is None or type(value) in (bool, int, float, str):
+        if type(value) in _SCALARS:
             return value
         if isinstance(value, np.generic) and value.dtype.kind in "biufcU":
             return value

@@ -11,6 +11,7 @@ from slm_lab.env.info import NO_INFO, InfoReader
 from slm_lab.env.serial import SerialGroup
 from slm_lab.env.source import EnvSource
 from slm_lab.env.subprocesses import SubprocessGroup
+from slm_lab.lib.runs.plain import from_bytes, to_bytes
 from slm_lab.lib.spaces import Spaces
 
 
@@ -63,13 +64,14 @@ class Envs:
 
     def save(self) -> dict[str, Any]:
         with self.switches:
-            group = self.group.save()
+            group = to_bytes(self.group.save())
         return {"group": group, "obs": self.obs.copy(), "mask": self.mask.copy(), "first": self.first.copy()}
 
     def restore(self, state: dict[str, Any]) -> str | None:
         """Go on from what `save` gave. If that cannot be done, returns the reason, and they must be reset."""
+        group = from_bytes(state["group"]) if isinstance(state["group"], np.ndarray) else state["group"]  # format 1
         with self.switches:
-            reason = self.group.restore(state["group"])
+            reason = self.group.restore(group)
         self.obs[:], self.mask[:], self.first[:] = state["obs"], state["mask"], state["first"]
         return reason or self.spaces.traits.inexact
 

@@ -74,6 +74,9 @@ class EnvKeys(Keys, frozen=True):
     life_loss_info: bool = Field(False, description='In training, a fall in `info["lives"]` counts as a terminal step.')
 
 
+SHAPING = ("name", "kwargs", "max_t", "wrappers", "image_downsize", "life_loss_info")  # the keys that make one copy
+
+
 def arguments_of(function: Any) -> dict[str, set[str]]:
     """Each named argument, with the names of the types in its annotation and of its default's."""
     try:

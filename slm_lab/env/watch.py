@@ -49,7 +49,7 @@ class PartWatch:
             if (strays := seen[outside | (seen % 1 != 0)]).size:
                 self.strays.update(strays[: max(100 - len(self.strays), 0)].tolist())
                 warn(
-                    f"range of {name}",
+                    f"range of {self.leaf.name}",
                     f"{name} was {strays[0]:g}, which is not in its space, {self.space}. "
                     "The agent cannot tell such values apart: declare them, with `start` if need be.",
                 )
@@ -61,7 +61,7 @@ class PartWatch:
                 else "The agent sees it rounded down and wrapped around"
             )
             warn(
-                f"dtype of {name}",
+                f"dtype of {self.leaf.name}",
                 f"{name} had the value {misfits[0]:g}, which does not fit its declared dtype, "
                 f"{self.dtype}. {fate}; declare the space as float32, with its true bounds.",
             )
@@ -69,7 +69,7 @@ class PartWatch:
             row, *place = np.argwhere(outside)[0].tolist()
             low, high = (np.broadcast_to(bound, self.leaf.shape)[*place] for bound in _bounds(self.leaf, self.space))
             warn(
-                f"range of {name}",
+                f"range of {self.leaf.name}",
                 f"{name} had the value {seen[row, *place]:g} at {place}, where its space allows "
                 f"{low:g} to {high:g}. It is read as given; mend the bounds, or the value if that is what is wrong.",
             )

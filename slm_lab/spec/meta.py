@@ -6,6 +6,8 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, fie
 
 from slm_lab.lib.keys import Count, Keys
 
+CHECKPOINT_FREQUENCY = 50_000
+
 
 class SchedulerKeys(Keys, frozen=True):
     grace_period: Count = Field(description="Frames that every trial gets before any is stopped.")
@@ -31,7 +33,9 @@ class MetaKeys(Keys, frozen=True):
     max_session: Count = Field(1, le=10_000, description="Seeds for each trial, run in parallel.")
     log_frequency: Count = Field(10_000, description="Frames between rows of the training table.")
     checkpoint_frequency: NonNegativeInt | None = Field(
-        50_000, description="Frames between resumable checkpoints. One is always saved on a stop and at the end."
+        CHECKPOINT_FREQUENCY,
+        description="Frames between resumable checkpoints; the default stands for at least 1,000 steps of each "
+        "environment. One is always saved on a stop and at the end.",
     )
     tensorboard: bool = Field(False, description="Also write each row for TensorBoard, under log/.")
     eval_frequency: NonNegativeInt | None = Field(

@@ -20,7 +20,7 @@ from slm_lab.lib.seeds import derive, torch_stream
 from slm_lab.lib.spaces import Spaces
 from slm_lab.memory import Memory
 from slm_lab.net.keys import OPTIONAL_KEYS
-from slm_lab.spec.meta import MetaKeys
+from slm_lab.spec.meta import CHECKPOINT_FREQUENCY, MetaKeys
 
 Kind = TypeVar("Kind")
 CPU = torch.device("cpu")
@@ -57,6 +57,12 @@ class Spec:
     @property
     def session_frames(self) -> int:
         return session_frames(self.env, self.meta)
+
+    @property
+    def checkpoint_period(self) -> int | None:
+        """Each environment adds to a checkpoint's cost, so the default grows with their number."""
+        asked = self.meta.checkpoint_frequency
+        return max(asked, 1000 * self.env.num_envs) if asked == CHECKPOINT_FREQUENCY else asked
 
     @property
     def driver(self) -> InTurn | Actors | Workers:

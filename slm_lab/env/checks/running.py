@@ -8,7 +8,7 @@ import cloudpickle
 from slm_lab.env import data
 from slm_lab.env.checks.examiner import LONG, SHORT, Crowded, Effort, Examiner, Failed, Patience
 from slm_lab.env.contract import BrokenContract
-from slm_lab.env.keys import EnvKeys
+from slm_lab.env.keys import SHAPING, EnvKeys
 from slm_lab.env.source import EnvSource
 from slm_lab.lib.errors import RunError, SpecError
 from slm_lab.lib.process.child import Child, ChildDied
@@ -16,7 +16,6 @@ from slm_lab.lib.process.user_code import describe
 from slm_lab.lib.spaces import Spaces
 
 _FEWER_COPIES = {"many": "one_per_process", "one_per_process": "one"}
-_SHAPING = ("name", "kwargs", "max_t", "wrappers", "image_downsize", "life_loss_info")
 _opened: set[str] = set()  # in this process
 _findings: dict[bytes, Spaces] = {}  # which the trials of a search share
 
@@ -46,7 +45,7 @@ def probe(source: EnvSource, copies: str) -> Spaces:
 
 def examine(source: EnvSource, spaces: Spaces, thorough: bool, find_copies: bool) -> Spaces:
     """Refuses what no run could use. Any other failure is an error in a `thorough` check, and else a warning."""
-    keys = EnvKeys.model_construct(**{name: getattr(source.keys, name) for name in _SHAPING})
+    keys = EnvKeys.model_construct(**{name: getattr(source.keys, name) for name in SHAPING})
     source = EnvSource(keys, source.folder, source.code, source.registered)
     question = cloudpickle.dumps((source, spaces.model_dump_json(), thorough, find_copies))
     if question not in _findings or data.changed(_findings[question].traits.data, source.folder):

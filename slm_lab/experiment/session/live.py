@@ -106,7 +106,7 @@ class LiveSession:
             while True:
                 next_row = _next_multiple(self.logged, meta.log_frequency)
                 next_evaluation = _next_multiple(self.evaluated, meta.eval_frequency)
-                next_checkpoint = _next_multiple(self.saved, meta.checkpoint_frequency)
+                next_checkpoint = _next_multiple(self.saved, self.spec.checkpoint_period)
                 self._train(min(frame, next_row, next_evaluation, next_checkpoint))
                 if self.frame >= next_row:
                     self._log()

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,12 +15,14 @@ from slm_lab.algorithm import Algorithm
 from slm_lab.env.masks import given_mask
 from slm_lab.experiment.session.evaluation import Evaluator
 from slm_lab.experiment.session.vigil import repeat_warnings
+from slm_lab.experiment.trained.changes import refuse_another_spec, with_sets
 from slm_lab.experiment.trained.policy import Policy, choose_session, load_algorithm
 from slm_lab.lib.alerts import LAST_CUT, alerts_to
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.process.user_code import describe
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.stats import mean_interval
+from slm_lab.spec.draft import Draft
 from slm_lab.spec.model import Spec
 from slm_lab.spec.resolve import examined
 
@@ -33,17 +35,25 @@ class Saved:
     trial: int | None = None
     session: int | None = None
     best: bool = True
+    sets: Sequence[str] = ()  # changes to the environment that they play in
+    draft: Draft | None = None  # a spec that was named beside the run
 
     def load(self) -> tuple[Spec, Algorithm, str]:
         """The spec, the algorithm, and a name for files that are made from them."""
         trial, session = choose_session(self.folder, self.trial, self.session)
         name = self.folder.prefix(trial, session.index) + ("_ckpt-best" if self.best else "")
-        return *load_algorithm(self.folder, trial, session, self.best), name
+        spec, algorithm = load_algorithm(self.folder, trial, session, self.best)
+        spec = with_sets(spec, self.sets) if self.sets else spec
+        if self.draft:
+            refuse_another_spec(self.folder, spec, self.draft)
+        return spec, algorithm, name
 
 
 def evaluate(saved: Saved, episodes: int, sample: bool, seed: int) -> dict[str, Any]:
     """The mean return, with a 95% interval over episodes. It says nothing of how other training seeds would do."""
     spec, algorithm, name = saved.load()
+    if any(one.lower().startswith("meta.eval_episodes") for one in saved.sets):
+        episodes = spec.meta.eval_episodes
     torch.set_num_threads(spec.meta.num_threads)
     algorithm.follow_schedules(spec.session_frames)  # sampling explores as the end of training does
     if not spec.spaces.traits.examined:  # the nets are made for the spaces as they were

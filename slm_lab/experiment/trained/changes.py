@@ -1,0 +1,55 @@
+"""Playing saved weights under other settings than their run's. Each is obeyed or refused, and none is passed over."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from slm_lab.env.keys import SHAPING
+from slm_lab.lib.errors import InputError
+from slm_lab.lib.keys.differences import differences
+from slm_lab.lib.runs.folder import RunFolder
+from slm_lab.spec.draft import Draft, load_draft
+from slm_lab.spec.model import Spec
+from slm_lab.spec.resolve import examined, resolve
+
+_FREE = (
+    *(f"env.{key}" for key in SHAPING),
+    "meta.eval_max_t",
+    "meta.eval_episodes",
+    "meta.env_copies",
+    "meta.check_env",
+)
+
+
+def with_sets(saved: Spec, sets: Sequence[str]) -> Spec:
+    """The environment may change, as long as the agent sees and does what it was made for."""
+    body = saved.to_dict()
+    if saved.meta.eval_max_t == saved.source.time_limit:  # and so it follows a new one
+        del body["meta"]["eval_max_t"]
+    asked = resolve(replace(load_draft(body, sets=sets), folder=saved.folder, code=saved.code))
+    if fixed := [line for line in differences(saved.to_dict(), asked.to_dict()) if not line.startswith(_FREE)]:
+        raise InputError(f"saved weights keep their spec, but for {', '.join(_FREE)}:{_listed(fixed)}")
+    asked = examined(asked)
+    old, new = (spec.spaces.model_dump(mode="json", exclude={"traits"}) for spec in (saved, asked))
+    if other := differences(old, new):
+        raise InputError(f"these weights were trained for other spaces than {asked.env.name} has:{_listed(other)}")
+    return asked
+
+
+def refuse_another_spec(folder: RunFolder, played: Spec, draft: Draft) -> None:
+    """A spec that is named beside a run must be that run's. How long or how fast it was trained does not matter."""
+    asked = resolve(replace(draft, code=played.code)).to_dict()
+    whole_agent = asked["name"] != played.name
+    ours, of_the_run = (_essence(spec, whole_agent) for spec in (played.to_dict(), folder.read_spec()))
+    if (changed := differences(ours, theirs := _essence(asked, whole_agent))) and theirs != of_the_run:
+        cure = "Change the environment with --set, or use: slm-lab eval DIR"
+        raise InputError(f"{draft.name} is not the spec that {folder.path} was run with. {cure}{_listed(changed)}")
+
+
+def _essence(spec: dict[str, Any], whole_agent: bool) -> dict[str, Any]:
+    agent = spec["agent"] if whole_agent else {"algorithm": {"name": spec["agent"]["algorithm"]["name"]}}
+    return {"agent": agent, "env": {key: spec["env"][key] for key in SHAPING}}
+
+
+def _listed(lines: Sequence[str]) -> str:
+    return "".join(f"\n  {line[:200]}" for line in lines[:10])

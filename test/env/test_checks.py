@@ -1,0 +1,187 @@
+"""What playing an environment finds out before a run, and what is watched during one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import HERE, batches_trained_on, call, digests, spec_of, write_spec
+
+import slm_lab
+from slm_lab.experiment.session import LiveSession, SessionConfig
+from slm_lab.lib.errors import InputError
+from slm_lab.lib.runs.folder import RunFolder
+from slm_lab.spec.draft import load_draft
+from slm_lab.spec.resolve import examined, resolve
+
+
+@pytest.fixture(autouse=True)
+def _users_file(_in_a_scratch_folder):
+    shutil.copy(HERE / "env/awkward_envs.py", "mine.py")
+
+
+def spec_for(name, frames=64, algorithm="PPO", env=None, meta=None, **keys):
+    keys = keys or {"time_horizon": 32, "training_epoch": 1}
+    return spec_of(algorithm, {"name": f"mine.py:{name}"} | (env or {}), frames=frames, meta=meta, **keys)
+
+
+def traits_of(name, thorough=False):
+    return examined(resolve(load_draft(spec_for(name))), thorough).spaces.traits
+
+
+def trained(spec, mode="dev", out="out"):
+    return slm_lab.run(spec, mode=mode, out=out).summary
+
+
+def returns(summary):
+    return [session["eval_return"] for trial in summary["trials"] for session in trial["sessions"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "kinds", "traits"),
+    [
+        ("Plain", [], {"repeats": True, "remembers": False, "copies": "many", "inexact": None}),
+        ("DrawsFromGlobals", [], {"repeats": True, "copies": "many", "inexact": None}),
+        ("OwnGenerator", ["ignores its seed"], {"repeats": False, "inexact": None}),
+        ("SeedsGlobalsWithNone", ["ignores its seed"], {"repeats": False}),
+        ("DrawsItsTask", ["copies differ"], {"repeats": True, "copies": "many"}),
+        ("KeepsItsBalance", ["earlier episodes"], {"remembers": True, "inexact": None}),
+        ("ClosesTheEngine", [], {"copies": "one_per_process"}),
+        ("NoneIsMinusOne", ["range of obs"], {}),
+        ("NestedBytes", ["dtype of obs.deep.1"], {}),
+        pytest.param("WaitsForItsLicence", [], {"copies": "one"}, marks=pytest.mark.slow),
+    ],
+)
+def test_each_trait_is_found_and_no_other(name, kinds, traits):
+    found = traits_of(name)
+    assert found.examined
+    assert list(found.warnings) == kinds
+    assert {key: getattr(found, key) for key in traits} == traits
+
+
+@pytest.mark.parametrize(
+    "name", ["CartPole-v1", "Blackjack-v1", "FrozenLake-v1", "Pendulum-v1", "MinAtar/Breakout-v1", "BipedalWalker-v3"]
+)
+def test_a_stock_environment_raises_no_alarm_even_behind_a_wrapper(name):
+    pytest.importorskip({"MinA": "minatar", "Bipe": "Box2D"}.get(name[:4], "gymnasium"))
+    spec = resolve(load_draft(spec_of("Random", {"name": name, "wrappers": ["OrderEnforcing"]})))
+    found = examined(spec).spaces.traits
+    assert (found.examined, found.warnings, found.copies, found.inexact) == (True, {}, "many", None)
+
+
+def test_the_check_changes_no_weight():
+    trained(spec_for("DrawsFromGlobals"), out="checked")
+    trained(spec_for("DrawsFromGlobals", meta={"check_env": False}), out="unchecked")
+    assert digests("checked") == digests("unchecked")
+
+
+def test_a_run_that_cannot_repeat_says_so():
+    summary = trained(spec_for("OwnGenerator"))
+    assert not summary["repeats_exactly"]
+    assert "ignores its seed" in summary["warnings"]["ignores its seed"]
+
+
+def test_a_snapshot_that_was_seen_to_fail_is_not_trusted():
+    trained(spec_for("ClockInTheModule", frames=35))
+    (note,) = slm_lab.resume("out", max_frame=70).summary["trials"][0]["sessions"][0]["notes"]
+    assert "a restored copy was seen to go another way" in note
+    assert set(slm_lab.Result("out").episodes_df["total_reward"]) == {55}
+
+
+@pytest.mark.parametrize("name", ["StartsOnce", "TalksThroughAFile"])
+def test_a_simulator_that_allows_few_copies_is_trained_and_evaluated(name):
+    summary = trained(spec_for(name, meta={"eval_frequency": 25, "eval_episodes": 2}))
+    assert returns(summary) == [10]
+    assert summary["trials"][0]["sessions"][0]["random_return"] == 10
+
+
+def test_a_part_that_does_not_fit_its_dtype_reaches_the_agent_whole():
+    spec = examined(resolve(load_draft(spec_for("NestedBytes", algorithm="DQN", training_start_step=32))))
+    session = LiveSession(spec, RunFolder.create("x", "out"), SessionConfig(0, 0, 1, False))
+    assert batches_trained_on(session, 64)[0].obs.min() == -0.5
+
+
+def test_strays_in_a_nested_part_are_refused_by_its_name():
+    with pytest.raises(InputError, match=r"obs\.cell was 3, which is not in its space, MultiDiscrete\(\[3 3\]\)"):
+        traits_of("NestedStrays")
+
+
+def test_an_error_under_random_play_fails_check_and_only_warns_a_run():
+    cause = r"ZeroDivisionError: division by zero \(mine\.py, line \d+\)"
+    with pytest.raises(InputError, match=cause):
+        traits_of("FailsAtRandom", thorough=True)
+    found = traits_of("FailsAtRandom")
+    assert (found.examined, found.copies, list(found.warnings)) == (False, "many", ["unchecked"])
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env", "keys"),
+    [
+        ("PPO", {}, {"time_horizon": 512, "training_epoch": 1}),
+        ("PPO", {"subprocesses": 1}, {"time_horizon": 512, "training_epoch": 1}),
+        ("IMPALA", {}, {"num_actors": 1}),
+    ],
+)
+def test_a_value_that_leaves_its_range_late_is_told_from_any_process(algorithm, env, keys):
+    summary = trained(spec_for("LeavesItsRangeLate", 1300, algorithm, env, **keys))
+    assert "had the value 7 at [0], where its space allows -1 to 1" in summary["warnings"]["range of obs"]
+
+
+def test_a_curriculum_that_shows_late_is_found_when_training_ends():
+    summary = trained(spec_for("GetsHarderLate", 1100, time_horizon=512, training_epoch=1))
+    assert returns(summary) == [10]
+    assert "has become another task than evaluation's" in summary["warnings"]["earlier episodes"]
+
+
+def test_evaluation_far_below_training_is_told():
+    summary = trained(spec_for("NeedsVariety", 300, env={"kwargs": {"length": 14}}))
+    assert list(summary["warnings"]) == ["evaluation far from training"]
+    assert returns(summary) == [0]
+
+
+def test_warnings_that_more_training_cures_go_away():
+    first = trained(spec_for("Flat", 1000, "Reinforce", {"kwargs": {"length": 1100}}, {"eval_episodes": 1}, gamma=0.9))
+    assert list(first["warnings"]) == ["no update", "evaluation cut"]
+    assert list(slm_lab.resume("out", max_frame=1200).summary["warnings"]) == ["evaluation cut"]
+
+
+@pytest.mark.parametrize("text", [None, "half typed("])
+def test_a_search_keeps_the_code_that_it_started_with(text):
+    meta = {"max_trial": 2, "search_generation": 1, "search_confirm": {"trials": 1, "sessions": 2}}
+    spec = spec_for("EditsItsFile", env={"kwargs": {"text": text}}, meta=meta)
+    spec["test"]["search"] = {"agent.algorithm.gamma__uniform": [0.9, 0.99]}
+    summary = trained(spec, "search")
+    assert "pay=5.0" not in Path("mine.py").read_text()
+    assert returns(summary) == [50, 50]
+    assert [one["scores"] for one in summary["verdict"]["candidates"]] == [[50, 50], [50, 50]]
+    assert slm_lab.load_policy("out").make_env().pay == 5
+
+
+def test_code_from_outside_the_specs_folder_is_kept_too(capsys):
+    Path("project/specs").mkdir(parents=True)
+    Path("mine.py").rename("project/mine.py")
+    trained(write_spec(spec_of("Random", "../mine.py:Flat", frames=10), "project/specs/spec.json"))
+    shutil.rmtree("project")
+    assert json.loads(call(capsys, "eval", "out", "--json")[1])["mean"] == 10
+
+
+def test_eval_at_obeys_a_change_to_the_environment_and_refuses_any_other(capsys):
+    spec = write_spec(spec_for("Flat"))
+    trained(spec)
+
+    def played(file, *sets):
+        return call(capsys, "run", file, "test", "eval@out", *(f"--set={one}" for one in sets))
+
+    assert "Mean return 10.00" in played(spec)[1]
+    assert "Mean return 30.00" in played(spec, "env.kwargs.pay=3")[1]
+    assert (
+        "Mean return 4.00 (95% interval 4.00 to 4.00) over 3 " in played(spec, "env.max_t=4", "meta.eval_episodes=3")[1]
+    )
+    for arguments, words in [
+        ((spec, "agent.algorithm.gamma=0.5"), "agent.algorithm.gamma: 0.99 -> 0.5"),
+        ((spec, "env.name=CartPole-v1"), "trained for other spaces"),
+        ((write_spec(spec_for("Plain"), "other.json"),), 'env.name: "mine.py:Flat" -> "mine.py:Plain"'),
+    ]:
+        status, out, said = played(*arguments)
+        assert (status, out) == (2, "")
+        assert words in said

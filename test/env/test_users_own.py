@@ -1,0 +1,208 @@
+"""Environments as people really write them, in test/data/user_envs: the right return, or the cause named."""
+
+import html
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import HERE, call, cli, digests, summary_of
+
+import slm_lab
+
+
+@pytest.fixture
+def lab(capsys, tmp_path, monkeypatch):
+    """Copy a case, and run one of its specs in this process."""
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # a licence of its own for each test
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+
+    def run(case, *sets, out="out", mode="dev", command="run"):
+        folder, _, name = case.partition("/")
+        if not Path(folder).exists():
+            shutil.copytree(HERE / "data/user_envs" / folder, folder)
+        name = name or folder.replace("-", "_")
+        more = [mode, "--out", out] if command == "run" else []
+        return call(capsys, command, f"{folder}/spec.json", name, *more, *(f"--set={one}" for one in sets))
+
+    return run
+
+
+def final(out="out"):
+    return summary_of(out)["trials"][0]["sessions"][0]["eval_return"]
+
+
+def told_once(words, said, out="out"):
+    """On the terminal, in summary.json and at the top of the report."""
+    (text,) = [text for text in summary_of(out)["warnings"].values() if words in text]
+    header = html.unescape(Path(out, "report.html").read_text()).partition("<header>")[2].partition("</header>")[0]
+    return said.count(words) == 1 and text in said and text in header
+
+
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        ("kwargs-shared/popped", 20),
+        ("kwargs-shared/counted_down", 5),
+        ("shared-simulator", 20),
+        ("mask-elsewhere/method", 20),
+        ("mask-elsewhere/in_observation", 20),
+        ("env-changes-folder", 20),
+        ("data-file/beside_env", 9),
+        ("data-file/path_in_kwargs", 9),
+        ("package/by_module", 20),
+        ("package/by_file", 20),
+        ("torch-grad-off", 20),
+    ],
+)
+def test_it_trains_to_the_right_return_with_nothing_to_warn_of(lab, case, expected):
+    status, _, said = lab(case, "env.max_frame=1100")
+    assert status == 0, said
+    assert final() == expected
+    assert summary_of("out")["warnings"] == {}
+    assert summary_of("out")["repeats_exactly"]
+
+
+@pytest.mark.parametrize(
+    ("case", "expected", "words"),
+    [
+        ("uint8-observations/fractional", 20, "which does not fit its declared dtype, uint8. It is read as given"),
+        ("uint8-observations/overflow", 20, "which does not fit its declared dtype, uint8. It is read as given"),
+        ("days-in-turn", 4.5, "depends on earlier ones"),
+        ("curriculum-counter", 0, "which may be another task than training has reached"),
+        ("long-episode", 0, "2 of 2 evaluation episodes were cut at 10,000 steps"),
+        ("never-ends", 3000, "none has ended. Give them a time limit with env.max_t"),
+        ("actions-grow-at-reset", None, "the action space has changed"),
+    ],
+)
+def test_it_runs_and_the_cause_is_named_once_everywhere(lab, case, expected, words):
+    status, _, said = lab(case)
+    assert status == 0, said
+    assert expected is None or final() == pytest.approx(expected)
+    assert told_once(words, said)
+
+
+@pytest.mark.parametrize("command", ["check", "run"])
+@pytest.mark.parametrize(
+    ("case", "words"),
+    [
+        ("discrete-out-of-range", "which is not in its space, Discrete(2)"),
+        ("scalar-for-vector", "step() returned an observation of shape (), and its space declares (2,)"),
+        ("bad-step/reward_none", "step() returned None as the reward"),
+        ("bad-step/four_values", "step() returned 4 values, and must return five"),
+        ("bad-step/transposed", "shape (3, 2), and its space declares (2, 3)"),
+    ],
+)
+def test_what_has_no_meaning_is_refused_before_anything_is_written(lab, case, words, command):
+    status, _, said = lab(case, command=command)
+    assert status == 2
+    assert words in said
+    assert not Path("out").exists()
+
+
+def test_a_reward_of_one_element_is_taken(lab):
+    assert lab("bad-step/reward_array", "agent.algorithm.name=Random", "env.max_frame=100")[0] == 0
+    assert -30 < final() < -5
+
+
+def test_a_mask_that_reset_lacks_is_obeyed_wherever_it_is_given(lab):
+    _, _, said = lab("mask-elsewhere/only_in_step", "env.max_frame=1100")
+    assert told_once("comes from step() and not from reset()", said)
+    assert slm_lab.Result("out").episodes_df["total_reward"].max() <= 24
+    assert 20 <= final() <= 24
+
+
+def test_a_policy_reads_the_mask_in_its_observation(lab):
+    lab("mask-elsewhere/in_observation", "env.max_frame=64")
+    policy = slm_lab.load_policy("out")
+    for allowed in range(3):
+        assert policy({"observation": [0.0], "action_mask": [i == allowed for i in range(3)]}) == allowed
+
+
+def test_the_saved_spec_has_the_arguments_that_were_given(lab):
+    lab("kwargs-shared/popped", "env.max_frame=64")
+    assert json.loads(Path("out/popped_spec.json").read_text())["env"]["kwargs"] == {"config": {"length": 20}}
+
+
+def test_copies_that_share_a_simulator_train_side_by_side(lab):
+    lab("shared-simulator", "env.num_envs=2", "env.max_frame=200")
+    assert set(slm_lab.Result("out").episodes_df["total_reward"]) == {20}
+    assert summary_of("out")["trials"][0]["sessions"][0]["random_return"] == 20
+
+
+def test_one_licence_serves_every_session_and_evaluation_and_changes_no_weight(lab):
+    short = ["env.max_frame=300", "agent.algorithm.time_horizon=64", "meta.eval_frequency=130", "meta.max_session=2"]
+    status, _, said = lab("one-licence", *short, mode="train")
+    assert status == 0, said
+    assert "Only one copy of env.py:Rig can be open" in said
+    assert final() == 20
+    source = Path("one-licence/env.py")
+    source.write_text(source.read_text().replace("fcntl.LOCK_EX", "fcntl.LOCK_SH"))
+    assert "Only one copy" not in lab("one-licence", *short, out="free")[2]
+    assert digests("free")[0][0] == digests("out")[0][0]
+
+
+def test_one_licence_refuses_what_needs_two(lab):
+    status, _, said = lab("one-licence", "env.num_envs=2", "meta.env_copies=one", "meta.check_env=false")
+    assert status == 2
+    assert "env.num_envs: only one copy of env.py:Rig can be open at a time" in said
+
+
+def test_a_nan_that_only_evaluation_reaches_fails_with_its_place(lab):
+    status, _, said = lab("nan-in-evaluation")
+    assert status == 1
+    assert "the observation is NaN in evaluation episode 0 of env.py:Pump, after 12 steps" in said
+
+
+@pytest.mark.parametrize("case", ["unseeded/space_sample", "unseeded/no_super_reset"])
+def test_generators_that_it_forgot_to_seed_are_seeded(lab, case):
+    for out in ("one", "two"):
+        lab(case, "env.max_frame=200", "agent.algorithm.time_horizon=64", out=out)
+    assert digests("one") == digests("two")
+    assert summary_of("one")["repeats_exactly"]
+
+
+@pytest.mark.parametrize("name", ["walker", "mujoco_subclass"])
+def test_a_get_state_with_another_purpose_does_not_spoil_a_resume(lab, name):
+    if name == "mujoco_subclass":
+        pytest.importorskip("mujoco")
+    lab(f"own-get-state/{name}", "env.max_frame=300", "agent.algorithm.time_horizon=64", out="whole")
+    lab(f"own-get-state/{name}", "env.max_frame=150", "agent.algorithm.time_horizon=64", out="parts")
+    slm_lab.resume("parts", max_frame=300)
+    assert digests("parts") == digests("whole")
+    assert summary_of("parts")["trials"][0]["sessions"][0]["notes"] == []
+
+
+@pytest.mark.parametrize("name", ["fork", "spawn"])
+def test_a_simulator_in_a_process_of_its_own_trains(name):
+    shutil.copytree(HERE / "data/user_envs/child-process", "case")
+    done = cli("run", "spec.json", name, "--out", "../out", cwd="case")
+    assert done.returncode == 0, done.stderr
+    assert final() == 20
+    assert summary_of("out")["warnings"] == {}
+
+
+def test_data_beside_edited_code_is_found_and_changed_data_is_named(lab, capsys):
+    lab("data-file/beside_env")
+    source = Path("data-file/beside_env.py")
+    source.write_text(source.read_text() + "half typed(")
+    status, out, said = call(capsys, "eval", "out", "--json")
+    assert (status, json.loads(out)["mean"], said) == (0, 9, "")
+    with Path("data-file/prices.csv").open("a") as table:
+        table.write("100\n")
+    assert "prices.csv" in json.loads(call(capsys, "eval", "out", "--json")[1])["warnings"]["data changed"]
+    assert told_once("has changed since the run began", call(capsys, "resume", "out", "--set", "env.max_frame=1200")[2])
+
+
+@pytest.mark.parametrize(
+    ("case", "facts"),
+    [
+        ("shared-simulator", ["Copies open at once:      one per process"]),
+        ("days-in-turn", ["A seed repeats:           yes, unless earlier episodes differ"]),
+        ("mask-elsewhere/method", ["3 choices, masked by action_masks()", "episodes go on exactly"]),
+    ],
+)
+def test_check_says_what_it_saw(lab, case, facts):
+    status, out, _ = lab(case, command="check")
+    assert status == 0
+    assert [fact for fact in facts if fact not in out] == []
