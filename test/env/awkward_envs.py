@@ -86,6 +86,14 @@ class GetsHarderLate(Plain):
         return 1.0 if self.resets < 100 else 0.5
 
 
+class EvaluatedAtItsLastLevel(Flat):
+    """The manual's way to keep a curriculum to training."""
+
+    def reset(self, *, seed=None, options=None):
+        self.pay = 3 if seed is not None else min(self.resets // 20, 3)
+        return super().reset(seed=seed)
+
+
 class ClockInTheModule(Plain):
     """Each copy has its own clock, and keeps it where no snapshot looks."""
 

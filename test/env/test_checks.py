@@ -46,6 +46,7 @@ def returns(summary):
         ("SeedsGlobalsWithNone", ["ignores its seed"], {"repeats": False}),
         ("DrawsItsTask", ["copies differ"], {"repeats": True, "copies": "many"}),
         ("KeepsItsBalance", ["earlier episodes"], {"remembers": True, "inexact": None}),
+        ("EvaluatedAtItsLastLevel", [], {"remembers": False, "inexact": None}),
         ("ClosesTheEngine", [], {"copies": "one_per_process"}),
         ("NoneIsMinusOne", ["range of obs"], {}),
         ("NestedBytes", ["dtype of obs.deep.1"], {}),
@@ -95,10 +96,19 @@ def test_a_simulator_that_allows_few_copies_is_trained_and_evaluated(name):
     assert summary["trials"][0]["sessions"][0]["random_return"] == 10
 
 
+def test_making_way_for_evaluation_changes_no_weight():
+    for copies in ("many", "one"):
+        meta = {"env_copies": copies, "check_env": False, "eval_frequency": 25, "eval_episodes": 1}
+        trained(spec_for("Plain", meta=meta), out=copies)
+    assert digests("one") == digests("many")
+
+
 def test_a_part_that_does_not_fit_its_dtype_reaches_the_agent_whole():
-    spec = examined(resolve(load_draft(spec_for("NestedBytes", algorithm="DQN", training_start_step=32))))
+    spec = examined(
+        resolve(load_draft(spec_for("NestedBytes", 200, algorithm="DQN", training_start_step=32, training_frequency=1)))
+    )
     session = LiveSession(spec, RunFolder.create("x", "out"), SessionConfig(0, 0, 1, False))
-    assert batches_trained_on(session, 64)[0].obs.min() == -0.5
+    assert batches_trained_on(session, 200)[0].obs.min() == -0.5
 
 
 def test_strays_in_a_nested_part_are_refused_by_its_name():
@@ -140,7 +150,9 @@ def test_evaluation_far_below_training_is_told():
 
 
 def test_warnings_that_more_training_cures_go_away():
-    first = trained(spec_for("Flat", 1000, "Reinforce", {"kwargs": {"length": 1100}}, {"eval_episodes": 1}, gamma=0.9))
+    first = trained(
+        spec_for("Flat", 1000, "Reinforce", {"kwargs": {"length": 1100}}, {"eval_episodes": 1}, training_frequency=1)
+    )
     assert list(first["warnings"]) == ["no update", "evaluation cut"]
     assert list(slm_lab.resume("out", max_frame=1200).summary["warnings"]) == ["evaluation cut"]
 

@@ -130,16 +130,12 @@ def test_copies_that_share_a_simulator_train_side_by_side(lab):
     assert summary_of("out")["trials"][0]["sessions"][0]["random_return"] == 20
 
 
-def test_one_licence_serves_every_session_and_evaluation_and_changes_no_weight(lab):
+def test_one_licence_serves_every_session_and_evaluation(lab):
     short = ["env.max_frame=300", "agent.algorithm.time_horizon=64", "meta.eval_frequency=130", "meta.max_session=2"]
     status, _, said = lab("one-licence", *short, mode="train")
     assert status == 0, said
     assert "Only one copy of env.py:Rig can be open" in said
     assert final() == 20
-    source = Path("one-licence/env.py")
-    source.write_text(source.read_text().replace("fcntl.LOCK_EX", "fcntl.LOCK_SH"))
-    assert "Only one copy" not in lab("one-licence", *short, out="free")[2]
-    assert digests("free")[0][0] == digests("out")[0][0]
 
 
 def test_one_licence_refuses_what_needs_two(lab):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slm_lab.env import data, masks
-from slm_lab.env.checks.playing import Moment, difference, global_draws, go_on, play, start
+from slm_lab.env.checks.playing import Moment, difference, global_draws, go_on, play, play_seeded, start
 from slm_lab.env.contract import BrokenContract
 from slm_lab.env.envs import Envs
 from slm_lab.env.group import Seen
@@ -151,12 +151,11 @@ class Examiner:
     def _ask_history(self) -> None:
         """Two plays in a row are tried, since episodes may come round in a cycle."""
         with self._copy() as envs:
-            first = play(envs, _SEED, self.steps)
-            where = None
+            first, where = play_seeded(envs, self.steps), None
             with suppress(Exception):  # it need not take a reset in mid-episode, nor have so many episodes
                 self._within_time((start(envs, None) for _ in count()), self.effort.resets)
-                where = difference(first, play(envs, _SEED, self.steps))
-                where = where or difference(first, play(envs, _SEED, min(self.steps, 20)))
+                where = difference(first, play_seeded(envs, self.steps))
+                where = where or difference(first, play_seeded(envs, min(self.steps, 20)))
         if where:
             self._note(remembers=True)
             warn(

@@ -24,6 +24,19 @@ def play(envs: Envs, seed: int, steps: int, between: Callable[[], object] = lamb
     return [start(envs, seed), *islice(go_on(envs, seed, between), steps)]
 
 
+def play_seeded(envs: Envs, steps: int) -> list[Moment]:
+    """Each episode from a seed of its own, as in an evaluation."""
+    moments: list[Moment] = []
+    while len(moments) <= steps:
+        moments.append(start(envs, seed := len(moments) + 1))
+        for moment in islice(go_on(envs, seed), steps + 1 - len(moments)):
+            if any(moment.ending):  # what it shows now is the start of an episode without a seed
+                moments.append(Moment(0, moment.reward, moment.ending))
+                break
+            moments.append(moment)
+    return moments
+
+
 def start(envs: Envs, seed: int | None) -> Moment:
     seed_globals(seed or 0)
     envs.reset([seed])

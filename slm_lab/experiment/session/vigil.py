@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from slm_lab.env import Envs, data
 from slm_lab.env.checks import REMEMBERS
-from slm_lab.env.checks.playing import difference, play
+from slm_lab.env.checks.playing import difference, play_seeded
 from slm_lab.experiment.session.events import Row, SessionObserver
 from slm_lab.experiment.session.source import Finished
 from slm_lab.lib.alerts import FAR_FROM_TRAINING, LAST_CUT, NO_UPDATE, warn
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from slm_lab.experiment.session.live import LiveSession
 
 _EPISODES = 20  # of training, beside which the last evaluation is held
+_STEPS = 50  # over which a used copy and a fresh one are compared
 _PATIENCE = 1000  # steps of each environment, before it is said that no episode has ended
 
 
@@ -115,7 +116,7 @@ def _compare_with_a_fresh_copy(spec: Spec, used: Envs) -> None:
         return
     with suppress(Exception), GlobalStreams(0).active():  # it may not take a reset in mid-episode
         with closing(Envs(spec.source, spec.spaces, 1, training=True)) as fresh:
-            where = difference(play(fresh, 1, _EPISODES), play(used, 1, _EPISODES))
+            where = difference(play_seeded(fresh, _STEPS), play_seeded(used, _STEPS))
         if where:
             warn(
                 REMEMBERS,
