@@ -83,7 +83,7 @@ class KeepsItsBalance(Plain):
 
 class GetsHarderLate(Plain):
     def reward(self, action):
-        return 1.0 if self.resets < 100 else 0.5
+        return 1.0 if self.resets < 200 else 0.5
 
 
 class EvaluatedAtItsLastLevel(Flat):

@@ -138,7 +138,7 @@ def test_a_value_that_leaves_its_range_late_is_told_from_any_process(algorithm, 
 
 
 def test_a_curriculum_that_shows_late_is_found_when_training_ends():
-    summary = trained(spec_for("GetsHarderLate", 1100, time_horizon=512, training_epoch=1))
+    summary = trained(spec_for("GetsHarderLate", 2100, time_horizon=512, training_epoch=1))
     assert returns(summary) == [10]
     assert "has become another task than evaluation's" in summary["warnings"]["earlier episodes"]
 
