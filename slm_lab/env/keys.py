@@ -1,7 +1,6 @@
 """The `env` block of a spec, and how its `kwargs` are read."""
 
 import contextlib
-import copy
 import inspect
 import json
 import re
@@ -10,10 +9,15 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, model_validator
 
 from slm_lab.lib.keys import Count, Keys, as_flag
+from slm_lab.lib.keys.tags import as_written
 from slm_lab.lib.spaces import Layout
 
 
-def _without_infinity(kwargs: dict[str, Any]) -> dict[str, Any]:
+def _saveable(kwargs: dict[str, Any]) -> dict[str, Any]:
+    try:
+        as_written(kwargs)
+    except (OverflowError, TypeError) as error:  # an array's dtype
+        raise ValueError(str(error)) from None
     try:
         json.dumps(kwargs, allow_nan=False)
     except ValueError:
@@ -21,12 +25,12 @@ def _without_infinity(kwargs: dict[str, Any]) -> dict[str, Any]:
     return kwargs
 
 
-Arguments = Annotated[dict[str, Any], AfterValidator(_without_infinity)]
+Arguments = Annotated[dict[str, Any], AfterValidator(_saveable)]
 
 
 def own_copy(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Arguments as a constructor gets them: its own, to change as it likes."""
-    return copy.deepcopy(arguments)
+    """Arguments as a constructor gets them: as they were written, and its own to change as it likes."""
+    return dict(as_written(arguments))
 
 
 class WrapperKeys(Keys, frozen=True):

@@ -27,6 +27,8 @@ from slm_lab.spec.draft import blame, find_file
 from slm_lab.spec.meta import MetaKeys
 from slm_lab.spec.model import Part, session_frames
 from slm_lab.spec.reader import read_file
+from slm_lab.spec.saveable import saveable
+from slm_lab.spec.syntax import refuse_repeats
 
 _ACTIONS = {"discrete": "Discrete", "multi_discrete": "MultiDiscrete or MultiBinary", "continuous": "continuous (Box)"}
 
@@ -186,7 +188,8 @@ class AgentReader:
         with blame(f"{prefix}arc_file"):
             found = beside if beside.is_file() else find_file(str(file))
             with blame(str(file)):
-                return block | {"arc": read_file(found)}
+                refuse_repeats(arc := saveable(read_file(found)))
+        return block | {"arc": arc}
 
     def _parse(self, keys: type[Keys], block: dict[str, Any], defaults: Mapping[str, Any], path: str) -> Any:
         """A nested block that does not name its own kind is a change to the default one."""

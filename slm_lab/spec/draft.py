@@ -13,10 +13,12 @@ from typing import Any, Self
 import pydash
 
 from slm_lab.lib.errors import InputError, SpecError, match_name, suggest
+from slm_lab.lib.keys.tags import key_among, sequence_tag
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.spec.json_text import read_json
 from slm_lab.spec.reader import read_file
-from slm_lab.spec.syntax import MAX_DEPTH, VARIABLE
+from slm_lab.spec.saveable import saveable
+from slm_lab.spec.syntax import MAX_DEPTH, VARIABLE, refuse_repeats
 
 BLOCKS = ("agent", "env", "meta", "search")
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -92,11 +94,13 @@ def load_draft(source: SpecSource, name: str | None = None, sets: Sequence[str] 
     path = None if isinstance(source, Mapping) else find_file(source)
     origin = str(source) if path else ""
     with blame(origin):
-        specs = specs_in(read_file(path), path.stem) if path else specs_in(_as_json(source), name or "spec")
+        specs = specs_in(read_file(path), path.stem) if path else specs_in(source, name or "spec")
         chosen = _choose(specs, name)
-        if not isinstance(specs[chosen], dict):
+        spec = saveable(specs[chosen])
+        refuse_repeats(spec)
+        if not isinstance(spec, dict):
             raise SpecError(chosen, "should be a spec: a block with the keys agent and env")
-        body = {key: value for key, value in specs[chosen].items() if not match_name(key, ["name"])}
+        body = {key: value for key, value in spec.items() if not match_name(key, ["name"])}
         return _apply_sets(Draft(chosen, body, _folder_of(path) if path else Path.cwd(), origin), sets)
 
 
@@ -107,19 +111,6 @@ def _folder_of(path: Path) -> Path:
         return folder
     run = RunFolder.open(folder)
     return run.user_code() if run.read_summary().spec_folder else folder
-
-
-def _as_json(value: Any) -> Any:
-    """A private copy of a spec made in Python, with tuples, paths and NumPy values as a file would give them."""
-    if isinstance(value, Mapping):
-        return {str(key): _as_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_as_json(item) for item in value]
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    if value is None or isinstance(value, str | int | float | os.PathLike):
-        return os.fspath(value) if isinstance(value, os.PathLike) else value
-    raise InputError(f"a spec holds only JSON values, so that it can be saved; name {value!r} as 'file.py:Class'")
 
 
 def _choose(specs: Mapping[str, Any], name: str | None) -> str:
@@ -159,6 +150,7 @@ def parse_value(text: str) -> Any:
     """JSON where the text is JSON, and otherwise the text itself."""
     try:
         value = read_json(text) if text[:1] not in "#/" else text
+        refuse_repeats(value)
     except InputError:
         if text[:1] in "[{":
             raise InputError(f"--set: {text} is not valid JSON. Quote it so that the shell keeps it whole.") from None
@@ -203,13 +195,16 @@ def _slots(body: dict[str, Any], path: str) -> list[Any]:
     slots: list[Any] = []
     for depth, key in enumerate(keys):
         place = pydash.get(body, slots)
+        if tag := sequence_tag(place):
+            place = place[tag]
+            slots.append(tag)
         if depth == 1 and isinstance(place, list) and place and not key.isdecimal():
             place = place[0]
             slots.append(0)
         if isinstance(place, dict) or (place is None and isinstance(slots[-1], str)):
             slot = match_name(key, place or {})
             if slot or not (depth == 1 and key == "0" and len(keys) > 2):
-                slots.append(slot or key)
+                slots.append(slot or key_among(key, place or {}))
         elif isinstance(place, list) and key.isdecimal() and int(key) < len(place):
             slots.append(int(key))
         else:

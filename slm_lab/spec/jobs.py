@@ -10,6 +10,7 @@ from typing import Any
 from slm_lab.lib.errors import InputError, SpecError, match_name
 from slm_lab.spec.draft import Draft, blame, fill, find_file, load_draft, variables_in
 from slm_lab.spec.reader import read_file
+from slm_lab.spec.syntax import is_repeat, refuse_repeats
 
 MAX_RUNS = 1_000
 
@@ -43,21 +44,18 @@ def read_job(file: str, sets: Sequence[str]) -> list[tuple[Draft, str]] | None:
         contents = read_file(path)
         if not (isinstance(contents, dict) and contents and all(map(_is_list_of_modes, contents.items()))):
             return None
+        refuse_repeats(contents)
         return [
-            (load_draft(_beside(path, spec_file), name, sets), mode)
+            (load_draft(_beside(path, spec_file), str(name), sets), mode)
             for spec_file, modes in contents.items()
             for name, mode in modes.items()
         ]
 
 
-def _is_list_of_modes(entry: tuple[str, Any]) -> bool:
+def _is_list_of_modes(entry: tuple[Any, Any]) -> bool:
     file, modes = entry
-    return (
-        "." in file
-        and isinstance(modes, dict)
-        and bool(modes)
-        and all(isinstance(mode, str) for mode in modes.values())
-    )
+    listed = isinstance(modes, dict) and bool(modes) and all(isinstance(mode, str) for mode in modes.values())
+    return "." in str(file) and (listed or is_repeat(modes))
 
 
 def _beside(job: Path, name: str) -> Path:

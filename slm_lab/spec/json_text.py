@@ -2,10 +2,11 @@
 
 import json
 import re
+from bisect import bisect
 from typing import Any
 
 from slm_lab.lib.errors import InputError
-from slm_lab.spec.syntax import MAX_DEPTH, line_at, repeated_key, too_deep
+from slm_lab.spec.syntax import MAX_DEPTH, is_repeat, repeated_key, too_deep
 
 # A string that is never closed still matches, so that no text is scanned twice.
 _STRING = r"""(?P<string>"(?:[^"\\\n]|\\[\s\S])*+"?|'(?:[^'\\\n]|\\[\s\S])*+'?)"""
@@ -22,7 +23,7 @@ MAX_JSON5 = 100_000  # characters, since its parser is a hundred times slower
 def read_json(text: str) -> Any:
     text = _TRAILING_COMMA.sub(lambda token: token["string"] or " ", _scan_json(text))
     try:
-        return json.loads(text, strict=False)
+        return json.loads(text, strict=False, object_pairs_hook=_block)
     except json.JSONDecodeError as error:
         if len(text) > MAX_JSON5:
             raise _invalid(text, error.lineno, f"{error.msg} at column {error.colno}") from None
@@ -32,11 +33,15 @@ def read_json(text: str) -> Any:
     import json5  # for single quotes, bare keys and numbers such as .5
 
     try:
-        return json5.loads(text)
+        return json5.loads(text, object_pairs_hook=_block)
     except (RecursionError, ValueError) as error:
         if found := re.match(r"<string>:(\d+) (.*)", str(error), re.DOTALL):
             raise _invalid(text, int(found[1]), found[2]) from None
         raise InputError(f"is not valid JSON: {error}") from None
+
+
+def _block(pairs: Any) -> dict[str, Any]:
+    return dict(pairs) | {key: value for key, value in pairs if is_repeat(value)}
 
 
 def _invalid(text: str, number: int, problem: str) -> InputError:
@@ -47,25 +52,25 @@ def _invalid(text: str, number: int, problem: str) -> InputError:
 
 
 def _scan_json(text: str) -> str:
-    """Refuse deep nesting and repeated keys, with their line. Blank comments out, and quote bare variables."""
+    """Refuse deep nesting and mark repeated keys, with their line. Blank comments out, and quote bare variables."""
     blocks: list[dict[str, int]] = []
-    last = ""
+    last, newlines = "", [found.start() for found in re.finditer("\n", text)]
 
     def visit(token: re.Match[str]) -> str:
         nonlocal last
-        piece = token[0]
+        piece, line = token[0], bisect(newlines, token.start()) + 1
         if token["comment"]:
             return piece if piece.startswith("/*") and not piece.endswith("*/") else re.sub(r"[^\n]", " ", piece)
         if piece in ("{", "["):
             blocks.append({})
             if len(blocks) > MAX_DEPTH:
-                raise too_deep(line_at(text, token.start()))
+                raise too_deep(line)
         elif piece in ("}", "]"):
             del blocks[-1:]
         elif piece == ":" and blocks and last:
             if last in blocks[-1]:
-                raise repeated_key(last, line_at(text, blocks[-1][last]), line_at(text, token.start()))
-            blocks[-1][last] = token.start()
+                piece = f": {json.dumps(repeated_key(last, blocks[-1][last], line))}, {json.dumps(last)}:"
+            blocks[-1].setdefault(last, line)
         last = _unescape(piece[1:-1]) if token["string"] else token["word"] or ""
         return f'"{piece}"' if token["variable"] else _PYTHON_WORDS.get(piece, piece)
 

@@ -14,7 +14,10 @@ logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # its warning would rep
 
 
 def read_file(path: Path) -> Any:
-    """The file's contents as dicts, lists, strings, numbers, bools and None. Errors do not repeat the path."""
+    """The file's contents as dicts, lists, strings, numbers, bools and None. Errors do not repeat the path.
+
+    A repeated key is only marked: pass the part that is used to `refuse_repeats`.
+    """
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)

@@ -1,6 +1,7 @@
 """The limits and messages that the JSON and YAML readers share."""
 
 import re
+from typing import Any
 
 from slm_lab.lib.errors import InputError
 
@@ -8,6 +9,7 @@ MAX_BYTES = 1_000_000
 MAX_DEPTH = 32
 MAX_VALUES = 100_000  # after YAML aliases are expanded
 
+_REPEATED = "\0repeated\0"
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
@@ -15,8 +17,21 @@ def line_at(text: str, position: int) -> int:
     return text.count("\n", 0, position) + 1
 
 
-def repeated_key(key: str, first: int, second: int) -> InputError:
-    return InputError(f"line {second}: the key '{key}' is already given on line {first}. Remove one of them.")
+def repeated_key(key: str, first: int, second: int) -> str:
+    """What a reader gives as the value of such a key, so that only the spec that holds it need be refused."""
+    return f"{_REPEATED}line {second}: the key '{key}' is already given on line {first}. Remove one of them."
+
+
+def is_repeat(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith(_REPEATED)
+
+
+def refuse_repeats(value: Any) -> None:
+    if is_repeat(value):
+        raise InputError(value.removeprefix(_REPEATED))
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            refuse_repeats(item)
 
 
 def too_deep(line: int) -> InputError:

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode, YAMLError
 
 from slm_lab.lib.errors import InputError
 from slm_lab.spec.syntax import MAX_DEPTH, MAX_VALUES, VARIABLE, line_at, repeated_key, too_deep
 
+_TEXT = "tag:yaml.org,2002:str"
 _VALUE_LENGTH = 100  # a long text counts as one more value for each this many characters
 
 
@@ -19,7 +20,9 @@ def read_yaml(text: str) -> Any:
     text = _untabbed(text)
     try:
         _measure(YAML(typ="safe", pure=True).parse(text))
-        return _plain(YAML(typ="safe", pure=True).load(text))
+        yaml = YAML(typ="safe", pure=True)
+        _mark_repeats(root := yaml.compose(text))
+        return root and _plain(yaml.constructor.construct_document(root))
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         line = mark.line + 1 if mark else line_at(text, getattr(error, "position", 0))
@@ -44,17 +47,6 @@ class _OpenBlock:
     anchor: str | None
     values_before: int
     deepest: int
-    key_lines: dict[str, int] | None  # None in a list
-    children: int = 0
-
-    def add(self, text: str | None, line: int, depth: int) -> None:
-        if depth > MAX_DEPTH:
-            raise too_deep(line)
-        self.deepest, self.children = max(self.deepest, depth), self.children + 1
-        if self.key_lines is not None and self.children % 2 and text is not None:
-            if text in self.key_lines:
-                raise repeated_key(text, self.key_lines[text], line)
-            self.key_lines[text] = line
 
 
 def _measure(events: Iterable[Any]) -> None:
@@ -79,21 +71,42 @@ def _measure(events: Iterable[Any]) -> None:
         if kind == "Scalar":
             values += len(event.value) // _VALUE_LENGTH
             anchored[event.anchor] = (values, 0)
+        if len(blocks) + depth > MAX_DEPTH:
+            raise too_deep(line)
         if blocks:
-            blocks[-1].add(event.value if kind == "Scalar" else None, line, len(blocks) + depth)
+            blocks[-1].deepest = max(blocks[-1].deepest, len(blocks) + depth)
         if kind.endswith("Start"):
-            blocks.append(_OpenBlock(event.anchor, total, len(blocks) + 1, {} if kind == "MappingStart" else None))
+            blocks.append(_OpenBlock(event.anchor, total, len(blocks) + 1))
         total += values
         if total > MAX_VALUES:
             raise InputError(f"line {line}: holds more than {MAX_VALUES:,} values once its aliases are expanded")
 
 
+def _mark_repeats(node: Any) -> None:
+    if isinstance(node, MappingNode):
+        pairs: dict[str, Any] = {}
+        for key, value in node.value:
+            _mark_repeats(value)
+            name = _text_of(key)
+            if name in pairs:
+                mark = repeated_key(name, pairs[name][0].start_mark.line + 1, key.start_mark.line + 1)
+                key, value = ScalarNode(_TEXT, name, pairs[name][0].start_mark), ScalarNode(_TEXT, mark)
+            pairs[name] = key, value
+        node.value = list(pairs.values())
+    for item in node.value if isinstance(node, SequenceNode) else ():
+        _mark_repeats(item)
+
+
+def _text_of(key: Any) -> str:
+    return f"[{', '.join(map(_text_of, key.value))}]" if isinstance(key, SequenceNode) else str(key.value)
+
+
 def _plain(value: Any) -> Any:
     """A copy in which no two places share an aliased block, with variables restored and dates left as text."""
     if isinstance(value, dict):
-        return {_plain(str(key)): _plain(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):  # a list that is a key is read as a tuple
+        return type(value)(map(_plain, value))
     if value is None or isinstance(value, bool | int | float):
         return value
     return str(value).replace("\ue000", "${").replace("\ue001", "}")

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from slm_lab.experiment.control import Session
 from slm_lab.lib.errors import InputError
 from slm_lab.spec.draft import load_draft, put
+from slm_lab.spec.jobs import read_job
 from slm_lab.spec.json_text import read_json
 from slm_lab.spec.reader import read_file
 from slm_lab.spec.resolve import resolve
@@ -169,6 +170,38 @@ def test_what_is_inside_a_json_string_is_left_alone(value):
 def test_a_fault_is_told_with_its_file_and_line(kind, text, told):
     with pytest.raises(InputError, match=rf"^spec\.{kind}: .*{told}"):
         resolve(load_draft(saved(f"spec.{kind}", text)))
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "key"),
+    [
+        ("json", '{"good": GOOD,\n"bad": {"env": {"a": 1, "a": {"b": 2}}}}', "a"),
+        ("json", "{good: GOOD,\nbad: {env: [{a: 1, 'a': 2, a: 3}]}}", "a"),
+        ("json", '{"good": GOOD,\n"bad": GOOD, "bad": GOOD}', "bad"),
+        ("yaml", "good: GOOD\nbad: {env: {a: 1, a: {b: 2}}}", "a"),
+        ("yaml", "{good: GOOD,\nbad: GOOD, bad: GOOD}", "bad"),
+        ("yaml", "good: GOOD\n_env: &env {a: 1, a: 2}\nbad: {env: {<<: *env}}", "a"),
+        ("yaml", "good: &good GOOD\nbad: {<<: *good, <<: *good}", "<<"),
+    ],
+)
+def test_a_repeated_key_refuses_its_own_spec_alone(kind, text, key):
+    good = spec_of("Random")["test"]
+    path = saved(f"specs.{kind}", text.replace("GOOD", json.dumps(good)))
+    assert read_job(str(path), []) is None
+    assert load_draft(path, "good").body == good
+    with pytest.raises(InputError, match=f"line 2: the key '{key}' is already given on line 2"):
+        load_draft(path, "bad")
+
+
+def test_a_repeated_key_is_refused_in_a_job_an_arc_file_and_an_override():
+    for text in ('{"a.json": {"x": "train", "x": "dev"}}', '{"a.json": {"x": "train"}, "a.json": {"y": "train"}}'):
+        with pytest.raises(InputError, match="already given"):
+            read_job(str(saved("job.json", text)), [])
+    saved("arc.yaml", "modules: {}\nmodules: {}")
+    with pytest.raises(InputError, match="line 2: the key 'modules' is already given"):
+        checked(spec_of("PPO", net={"type": "TorchArcNet", "arc_file": "arc.yaml"}))
+    with pytest.raises(InputError, match="not valid JSON"):
+        checked(spec_of("PPO"), ['env.kwargs={"a": 1, "a": 2}'])
 
 
 @pytest.mark.parametrize("tag", ["!!python/object/apply:os.mkdir [made]", "!!binary aGk=", "!own made", "!!set {a}"])

@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+from slm_lab.lib.keys.tags import without_tags
+
 
 def by_path(nest: Any, prefix: str = "") -> dict[str, Any]:
     """Each value of a nest of dicts, under its dotted path."""
@@ -14,6 +16,8 @@ def by_path(nest: Any, prefix: str = "") -> dict[str, Any]:
 
 def differences(old: Any, new: Any, shared_only: bool = False) -> list[str]:
     """`shared_only` passes over keys that one side lacks, as a spec saved by an earlier version does."""
+    if without_tags(old) == old:  # it may have been saved by a version that had no tags
+        new = without_tags(new)
     before, after = by_path(old), by_path(new)
     paths = [path for path in before | after if not shared_only or (path in before and path in after)]
 
