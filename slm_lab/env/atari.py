@@ -13,9 +13,13 @@ from gymnasium.envs.registration import EnvSpec
 
 from slm_lab.env.group import Episode, Slots
 from slm_lab.env.keys import EnvKeys
+from slm_lab.lib.errors import SpecError
+from slm_lab.lib.keys import as_flag
 
 MOST_STEPS = 27_000  # ALE ends an episode after 108,000 frames
 _PREPROCESSING = {"frameskip": 4, "noop_max": 30}
+_RANGES = {"frameskip": (1, 1_000), "noop_max": (0, 10_000)}
+_CONTINUOUS = np.array([[0, 0, 0], [0, 0, 1], [1, np.pi / 2, 0]], np.float32)  # NOOP, FIRE and UP: radius, angle, fire
 _NATIVE_ARGUMENTS = {"game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
 
 
@@ -31,16 +35,56 @@ def has_native_form(keys: EnvKeys) -> bool:
     return not (keys.wrappers or keys.max_t or keys.kwargs.keys() - _NATIVE_ARGUMENTS - _PREPROCESSING.keys())
 
 
+def atari_notices(keys: EnvKeys) -> list[str]:
+    if keys.kwargs.get("obs_type", "grayscale") == "grayscale" or "grayscale_obs" in keys.kwargs:
+        return []
+    return [
+        'env.kwargs.obs_type: the standard preprocessing makes images grey. For colour, add "grayscale_obs": false.'
+    ]
+
+
 def make_atari(registered: EnvSpec, keys: EnvKeys, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
     import ale_py
 
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    kwargs = _PREPROCESSING | kwargs
-    skip, noop_max = kwargs.pop("frameskip"), kwargs.pop("noop_max")
-    kwargs |= {"frameskip": 1, "obs_type": "grayscale", "disable_env_checker": True}
+    _check(kwargs := _PREPROCESSING | kwargs)
+    skip, noop_max, grey = kwargs.pop("frameskip"), kwargs.pop("noop_max"), as_flag(kwargs.pop("grayscale_obs", True))
+    kwargs |= {"frameskip": 1, "obs_type": "grayscale" if grey else "rgb", "disable_env_checker": True}
     env = gym.make(registered, **kwargs)
-    env = gym.wrappers.AtariPreprocessing(env, noop_max, skip, keys.image_downsize or 84)
-    return FireAtReset(env) if env.unwrapped.get_action_meanings()[1] == "FIRE" else env  # type: ignore[attr-defined]
+    meanings = env.unwrapped.get_action_meanings()  # type: ignore[attr-defined]
+    if meanings[0] != "NOOP" or kwargs.get("continuous"):
+        env, noop_max = WaitAtReset(env, noop_max), 0
+    env = gym.wrappers.AtariPreprocessing(env, noop_max, skip, keys.image_downsize or 84, grayscale_obs=bool(grey))
+    if meanings[1] != "FIRE":
+        return env
+    return FireAtEachLife(env) if keys.life_loss_info else FireAtReset(env)
+
+
+def _check(kwargs: dict[str, Any]) -> None:
+    for name, (least, most) in _RANGES.items():
+        if not (isinstance(value := kwargs[name], int) and least <= value <= most):
+            raise SpecError(f"env.kwargs.{name}", f"should be a whole number from {least} to {most:,}, not {value}")
+    if as_flag(kwargs.get("grayscale_obs", True)) is None:
+        raise SpecError("env.kwargs.grayscale_obs", "should be true or false")
+    if kwargs.get("sound_obs"):
+        raise SpecError("env.kwargs.sound_obs", "the standard preprocessing keeps the picture alone. Remove this key.")
+
+
+class WaitAtReset(gym.Wrapper[Any, Any, Any, Any]):
+    """No-ops, given to the emulator itself where the agent's action 0 is not one."""
+
+    def __init__(self, env: gym.Env[Any, Any], most: int) -> None:
+        super().__init__(env)
+        self.most = most
+
+    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
+        from ale_py import Action
+
+        obs, info = self.env.reset(**options)  # the preprocessing reads the screen afresh
+        ale = self.get_wrapper_attr("ale")
+        for _ in range(self.np_random.integers(1, self.most + 1) if self.most else 0):
+            ale.act(Action.NOOP)
+        return obs, info | {"episode_frame_number": ale.getEpisodeFrameNumber(), "frame_number": ale.getFrameNumber()}
 
 
 class FireAtReset(gym.Wrapper[Any, Any, Any, Any]):
@@ -48,8 +92,25 @@ class FireAtReset(gym.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         self.env.reset(**options)
-        obs, *_, info = self.env.step(1)
+        obs, *_, info = self._press(1)
         return obs, info
+
+    def _press(self, action: int) -> Any:
+        return self.env.step(_CONTINUOUS[action] if isinstance(self.action_space, gym.spaces.Box) else action)
+
+
+class FireAtEachLife(FireAtReset):
+    """They wait after a lost life too. As in RL Zoo, the step that loses one goes on with actions 0, 1 (FIRE) and 2."""
+
+    def step(self, action: Any) -> Any:
+        lives = self.env.unwrapped.ale.lives()  # type: ignore[attr-defined]
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        for press in range(3 if 0 < info["lives"] < lives else 0):
+            if terminated or truncated:
+                break
+            obs, more, terminated, truncated, info = self._press(press)
+            reward += more
+        return obs, reward, terminated, truncated, info
 
 
 class NativeAtariGroup:

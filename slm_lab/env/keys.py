@@ -1,6 +1,7 @@
 """The `env` block of a spec, and how its `kwargs` are read."""
 
 import contextlib
+import copy
 import inspect
 import json
 import re
@@ -30,7 +31,7 @@ Arguments = Annotated[dict[str, Any], AfterValidator(_saveable)]
 
 def own_copy(arguments: dict[str, Any]) -> dict[str, Any]:
     """Arguments as a constructor gets them: as they were written, and its own to change as it likes."""
-    return dict(as_written(arguments))
+    return dict(as_written(copy.deepcopy(arguments)))
 
 
 class WrapperKeys(Keys, frozen=True):
@@ -59,7 +60,7 @@ class EnvKeys(Keys, frozen=True):
     )
     hide_obs: tuple[NonNegativeInt, ...] = Field((), description="Components of the observation that it does not see.")
     image_downsize: tuple[Count, Count] | None = Field(
-        None, description="Make images grey, at this width and height. Atari's always are, at 84 by 84 by default."
+        None, description="Make images grey, at this width and height. Atari's are by default, at 84 by 84."
     )
     image_layout: Layout | Literal["auto", "none"] = Field(
         "auto", description="The order of an image's channels, height and width. `none` reads it as a vector."
@@ -75,7 +76,10 @@ class EnvKeys(Keys, frozen=True):
     clip_reward: PositiveFloat | None = Field(
         None, description="Bound on rewards. Default 10 if normalising, or 1 for several Atari games."
     )
-    life_loss_info: bool = Field(False, description='In training, a fall in `info["lives"]` counts as a terminal step.')
+    life_loss_info: bool = Field(
+        False,
+        description='In training, a fall in `info["lives"]` counts as a terminal step. Atari presses FIRE after one.',
+    )
 
 
 def arguments_of(function: Any) -> dict[str, set[str]]:

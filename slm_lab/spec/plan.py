@@ -9,6 +9,7 @@ from torch import nn
 from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.base import Round
 from slm_lab.algorithm.untrained import untrained_notices
+from slm_lab.env.atari import atari_notices, is_atari
 from slm_lab.kernel import BuildError, find_compiler
 from slm_lab.lib.errors import InputError, SpecError
 from slm_lab.lib.process.machine import available_cpus, in_units, total_memory
@@ -59,6 +60,8 @@ def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None) -> Plan:
         raise SpecError("agent.net.batch_norm", "needs batches of more than one frame")
     parameters = sum(parameter.numel() for parameter in algorithm.trained.parameters())
     notices = [*spec.notices, *algorithm.notices(), *untrained_notices(algorithm)]
+    if is_atari(spec.registered, spec.env):
+        notices += atari_notices(spec.env)
     if work.steps and (first := algorithm.first_round(layout.round_frames or 1)) > spec.session_frames:
         notices.append(f"env.max_frame: the run ends before its first training round, at frame {first:,}")
     if algorithm.needs().burn_in and not _replays(spec):

@@ -36,9 +36,9 @@ def as_written(value: Any) -> Any:
     if tag := sequence_tag(value):
         items = as_written(value[tag])
         return tuple(items) if tag == TUPLE else np.array(items, tag.removeprefix(ARRAY))
-    if isinstance(value, dict):
+    if type(value) is dict:
         return {_key_as_written(key): as_written(item) for key, item in value.items()}
-    return [as_written(item) for item in value] if isinstance(value, list) else value
+    return [as_written(item) for item in value] if type(value) is list else value
 
 
 def without_tags(value: Any) -> Any:
