@@ -2,6 +2,8 @@
 
 import hashlib
 import pickle
+import zipfile
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -32,9 +34,22 @@ def save_weights(weights: Mapping[str, Tensor], path: Path) -> None:
 def load_weights(algorithm: Algorithm, path: Path) -> None:
     if not path.is_file():
         raise InputError(f"{path} does not exist: the session has saved no weights yet")
+    if _fails_its_checksums(path):
+        raise InputError(f"{path} is damaged: its checksums do not match")
     try:
         algorithm.load_weights(torch.load(path, map_location="cpu", weights_only=True))
     except ValueError as error:
         raise InputError(f"{path}: {error}") from error
     except (AttributeError, EOFError, OSError, RuntimeError, pickle.UnpicklingError) as error:
         raise InputError(f"{path} is damaged, or holds more than plain tensors") from error
+
+
+def _fails_its_checksums(path: Path) -> bool:
+    """torch.load does not look at them. A file that is no archive at all is left for it to judge."""
+    if not zipfile.is_zipfile(path):
+        return False
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is not None
+    except (EOFError, OSError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error):
+        return True
