@@ -14,6 +14,9 @@ from slm_lab.lib.seeds import derive
 from slm_lab.spec.search import Search
 from slm_lab.spec.search_space import Dimension
 
+# Given outright, since Optuna's defaults differ between its versions.
+_TPE: dict[str, Any] = {"multivariate": True, "constant_liar": True, "group": False, "n_ei_candidates": 24}
+
 
 class Sampler:
     """Each trial has its own seed, so its values depend only on the results told so far, even after a resume."""
@@ -33,7 +36,7 @@ class Sampler:
         with _quietly():
             tpe = self.learns and not known
             self.study.sampler = (
-                optuna.samplers.TPESampler(seed=seed, n_startup_trials=warm_up)
+                optuna.samplers.TPESampler(seed=seed, n_startup_trials=warm_up, **_TPE)
                 if tpe
                 else optuna.samplers.RandomSampler(seed)
             )

@@ -1,0 +1,28 @@
+"""A seeded search draws the same values whichever Optuna is installed."""
+
+from functools import partial
+
+import optuna
+import pytest
+from helpers import spec_of
+
+from slm_lab.experiment.search.sampler import Sampler
+from slm_lab.lib.runs.summary import TrialSummary
+from slm_lab.spec.draft import load_draft
+from slm_lab.spec.search import read_search
+
+OPTUNA_4 = {"multivariate": False, "constant_liar": False}
+
+
+@pytest.mark.parametrize("defaults", [{}, OPTUNA_4], ids=["installed", "those of Optuna 4"])
+def test_the_draws_do_not_depend_on_optunas_defaults(defaults, monkeypatch):
+    monkeypatch.setattr(optuna.samplers, "TPESampler", partial(optuna.samplers.TPESampler, **defaults))
+    spec = spec_of("PPO", meta={"max_trial": 12})
+    spec["test"]["search"] = {"agent.algorithm.gamma__uniform": [0, 1], "agent.algorithm.lam__choice": [0, 0.5, 1]}
+    sampler = Sampler(read_search(load_draft(spec)))
+    for first in (0, 4, 8):
+        generation = [list(sampler.ask(index).values()) for index in range(first, first + 4)]
+        for index, (gamma, lam) in enumerate(generation, first):
+            sampler.tell(TrialSummary(index=index, status="finished", score=lam - abs(gamma - 0.7)))
+    last = [draw for draws in generation for draw in draws]
+    assert last == pytest.approx([0.6268273, 2, 0.2737301, 1, 0.6860434, 2, 0.5336503, 0], abs=1e-6)
