@@ -40,6 +40,7 @@ class Optimizer(nn.Module):
         self.dials = Dials(self.keys, self.weights.device, max_norm=keys.clip_grad_val or 0.0, **rates)
         self.register_buffer("count", self.weights.new_zeros(()))
         self.register_buffer("statistics", self.weights.new_zeros(state_rows(self.keys), len(self.weights)))
+        self.statistics[0] = self.keys.initial_accumulator_value
         if self.keys.name == "Lookahead":
             self.register_buffer("slow", self.weights.clone())
             self.register_buffer("fast_steps", self.weights.new_zeros(()))
@@ -60,7 +61,9 @@ class Optimizer(nn.Module):
         norm = (gradient * gradient).sum().sqrt()
         if self.clips:
             gradient = gradient * (dials.max_norm / (norm + 1e-6)).clamp(max=1)
-        if self.keys.weight_decay and self.keys.rule == "AdamW":
+        if self.keys.maximize:
+            gradient = -gradient
+        if self.keys.weight_decay and (self.keys.rule == "AdamW" or self.keys.decoupled_weight_decay):
             weights.mul_(1 - dials.lr * dials.weight_decay)
         elif self.keys.weight_decay:
             gradient = gradient + dials.weight_decay * weights

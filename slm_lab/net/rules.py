@@ -15,22 +15,26 @@ Beta = Annotated[float, Field(ge=0, lt=1)]
 RuleName = Literal["Adam", "AdamW", "RAdam", "NAdam", "Adamax", "RMSprop", "SGD", "Adagrad", "Adadelta"]
 
 _ADAM = {"lr": 1e-3, "betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.0}
-# Each rule's arguments, with torch.optim's defaults.
-ARGUMENTS: dict[str, dict[str, Any]] = {
-    "Adam": _ADAM | {"amsgrad": False},
+_COUPLED = {"decoupled_weight_decay": False}
+_OWN: dict[str, dict[str, Any]] = {
+    "Adam": _ADAM | _COUPLED | {"amsgrad": False},
     "AdamW": _ADAM | {"amsgrad": False, "weight_decay": 0.01},
-    "RAdam": _ADAM,
-    "NAdam": _ADAM | {"lr": 2e-3, "momentum_decay": 4e-3},
+    "RAdam": _ADAM | _COUPLED,
+    "NAdam": _ADAM | _COUPLED | {"lr": 2e-3, "momentum_decay": 4e-3},
     "Adamax": _ADAM | {"lr": 2e-3},
     "RMSprop": {"lr": 1e-2, "alpha": 0.99, "eps": 1e-8, "weight_decay": 0.0, "momentum": 0.0, "centered": False},
     "SGD": {"lr": 1e-3, "momentum": 0.0, "dampening": 0.0, "weight_decay": 0.0, "nesterov": False},
-    "Adagrad": {"lr": 1e-2, "lr_decay": 0.0, "eps": 1e-10, "weight_decay": 0.0},
+    "Adagrad": {"lr": 1e-2, "lr_decay": 0.0, "eps": 1e-10, "weight_decay": 0.0, "initial_accumulator_value": 0.0},
     "Adadelta": {"lr": 1.0, "rho": 0.9, "eps": 1e-6, "weight_decay": 0.0},
 }
+# Each rule's arguments, with torch.optim's defaults.
+ARGUMENTS = {name: own | {"maximize": False} for name, own in _OWN.items()}
+# Older runs lack these, and a comparison takes runs for one method only if their saved specs agree.
+_SAVED_IF_SET = ("maximize", "decoupled_weight_decay", "initial_accumulator_value")
 
 
 class OptimKeys(Keys, frozen=True):
-    """Each optimiser takes the arguments, and has the defaults, that it has in torch.optim."""
+    """Each optimiser takes those of its arguments in torch.optim that change the update, with the same defaults."""
 
     name: RuleName | Literal["GlobalAdam", "GlobalRMSprop", "Lookahead"] = Field(
         "Adam", description="The Global forms are the same rules: statistics are shared whenever weights are."
@@ -39,6 +43,8 @@ class OptimKeys(Keys, frozen=True):
     betas: tuple[Beta, Beta] = Field((0.9, 0.999), description="The Adam family's decay rates.")
     eps: PositiveFloat = Field(1e-8, description="Added to the denominator.")
     weight_decay: NonNegativeFloat = Field(0.0, description="An L2 penalty; in AdamW, decoupled decay.")
+    decoupled_weight_decay: bool = Field(False, description="Adam, RAdam and NAdam: decay as AdamW does.")
+    maximize: bool = Field(False, description="Climb the loss, instead of descending it.")
     amsgrad: bool = Field(False, description="Adam and AdamW.")
     momentum_decay: NonNegativeFloat = Field(4e-3, description="NAdam.")
     alpha: Fraction = Field(0.99, description="RMSprop's decay rate, or Lookahead's slow step (default 0.5).")
@@ -47,6 +53,7 @@ class OptimKeys(Keys, frozen=True):
     dampening: Fraction = Field(0.0, description="SGD.")
     nesterov: bool = Field(False, description="SGD.")
     lr_decay: NonNegativeFloat = Field(0.0, description="Adagrad.")
+    initial_accumulator_value: NonNegativeFloat = Field(0.0, description="Adagrad.")
     rho: Fraction = Field(0.9, description="Adadelta.")
     optimizer: RuleName = Field("RAdam", description="The rule inside Lookahead (Zhang et al. 2019).")
     k: Count = Field(5, description="Lookahead's fast steps for each slow one.")
@@ -71,7 +78,7 @@ class OptimKeys(Keys, frozen=True):
     @model_serializer(mode="wrap")
     def _only_its_arguments(self, dump: Any) -> dict[str, Any]:
         kept = {"name", *_arguments(self.name, self.optimizer)}
-        return {key: value for key, value in dump(self).items() if key in kept}
+        return {key: value for key, value in dump(self).items() if key in kept and (value or key not in _SAVED_IF_SET)}
 
     @property
     def rule(self) -> str:

@@ -1,6 +1,7 @@
 """Update rules, clipping, learning-rate schedules and losses against their namesakes in PyTorch."""
 
 import copy
+import inspect
 
 import pytest
 import torch
@@ -14,7 +15,7 @@ from slm_lab.net.keys import NetKeys
 from slm_lab.net.losses import LossKeys
 from slm_lab.net.lr_schedule import LrSchedule
 from slm_lab.net.optimizer import Optimizer, descend
-from slm_lab.net.rules import RULES, OptimKeys
+from slm_lab.net.rules import ARGUMENTS, RULES, OptimKeys
 
 ADAM = {"lr": 0.05, "betas": (0.7, 0.9), "eps": 1e-2, "weight_decay": 0.1}
 OPTIONS = [
@@ -31,6 +32,11 @@ OPTIONS = [
     ("SGD", {"lr": 0.05, "momentum": 0.9, "nesterov": True}),
     ("Adagrad", {"lr": 0.1, "lr_decay": 0.2, "eps": 1e-2, "weight_decay": 0.1}),
     ("Adadelta", {"lr": 0.5, "rho": 0.5, "eps": 1e-3, "weight_decay": 0.1}),
+]
+LESS_USUAL = [
+    *((name, {"lr": 0.01, "weight_decay": 0.1, "maximize": True}) for name in RULES),
+    *((name, ADAM | {"decoupled_weight_decay": True}) for name in ("Adam", "RAdam", "NAdam")),
+    ("Adagrad", {"lr": 0.1, "initial_accumulator_value": 0.5}),
 ]
 
 
@@ -62,7 +68,7 @@ def assert_same_weights(net, twin):
     assert_close(parameters_to_vector(net.parameters()), parameters_to_vector(twin.parameters()), rtol=1e-5, atol=1e-5)
 
 
-@pytest.mark.parametrize(("name", "options"), OPTIONS, ids=str)
+@pytest.mark.parametrize(("name", "options"), OPTIONS + LESS_USUAL, ids=str)
 def test_each_rule_steps_as_in_torch_optim(name, options):
     net, ours, twin = make({"name": name, **options})
     theirs = getattr(torch.optim, name)(twin.parameters(), **options)
@@ -70,6 +76,32 @@ def test_each_rule_steps_as_in_torch_optim(name, options):
         descend(loss(net, x), ours)
         torch_step(twin, theirs, x)
         assert_same_weights(net, twin)
+
+
+def test_the_less_usual_arguments_step_as_in_torch_optim_when_compiled():
+    made = [make({"name": name, **options}) for name, options in LESS_USUAL]
+    step = Compiler(enabled=True, strict=True)(lambda x: tuple(descend(loss(net, x), ours) for net, ours, _ in made))
+    for x in batches():
+        step(x)
+    for (name, options), (net, _, twin) in zip(LESS_USUAL, made, strict=True):
+        theirs = getattr(torch.optim, name)(twin.parameters(), **options)
+        for x in batches():
+            torch_step(twin, theirs, x)
+        assert_same_weights(net, twin)
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_a_rule_has_every_argument_that_changes_the_update(name):
+    same_update = ("params", "foreach", "fused", "capturable", "differentiable")
+    theirs = inspect.signature(getattr(torch.optim, name)).parameters
+    assert ARGUMENTS[name] == {key: one.default for key, one in theirs.items() if key not in same_update}
+
+
+@pytest.mark.parametrize(("name", "options"), LESS_USUAL, ids=str)
+def test_the_less_usual_arguments_are_saved_only_when_set(name, options):
+    keys = OptimKeys.parse({"name": name, **options}, "")
+    assert OptimKeys.parse(keys.model_dump(), "") == keys
+    assert "maximize" not in OptimKeys.parse({"name": name}, "").model_dump()
 
 
 def test_compiled_rules_step_as_eager_ones_and_follow_the_learning_rate():
