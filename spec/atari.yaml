@@ -53,6 +53,6 @@ rainbow_atari:
   agent:
     algorithm: {name: Rainbow, training_frequency: 4, training_start_step: 20000}
     memory: {batch_size: 32, max_size: 1000000}
-    net: {optim_spec: {lr: 0.0000625, eps: 0.00015}, update_frequency: 8000}
+    net: {fc_hid_layers: [], stream_hid_layers: [512], optim_spec: {lr: 0.0000625, eps: 0.00015}, update_frequency: 8000}
   env: {<<: *env, max_frame: 50000000}
   meta: {<<: *meta, eval_frequency: 500000}

@@ -57,7 +57,7 @@ ppo_humanoid_standup:
 ppo_reacher:
   agent:
     algorithm: {<<: *ppo, gamma: 0.9, lam: 1, minibatch_size: 32, training_epoch: 5, clip_eps_spec: 0.3, val_loss_coef: 0.95}
-    net: {<<: *large, clip_grad_val: 0.9, optim_spec: {lr: 0.0001, eps: 0.00001}}
+    net: {<<: *small, clip_grad_val: 0.9, optim_spec: {lr: 0.0001, eps: 0.00001}}
   env: {<<: *env, name: Reacher-v5}
 
 ppo_inverted_pendulum:

@@ -1,5 +1,6 @@
 """Output layers."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import torch
@@ -97,8 +98,8 @@ class QHead(nn.Module):
     def __init__(self, keys: NetKeys, inputs: int, actions: int, atoms: int | None = None) -> None:
         super().__init__()
         self.atoms = atoms
-        self.advantages = Output(keys, inputs, actions * (atoms or 1))
-        self.value = linear(keys, inputs, atoms or 1) if keys.dueling else None
+        self.advantages = _stream(keys, inputs, Output, actions * (atoms or 1))
+        self.value = _stream(keys, inputs, linear, atoms or 1) if keys.dueling else None
 
     def forward(self, hidden: Tensor) -> Tensor:
         q = self.advantages(hidden)
@@ -106,6 +107,12 @@ class QHead(nn.Module):
             return q if self.value is None else calc_q_value_logits(self.value(hidden), q)
         q = q.unflatten(-1, (-1, self.atoms))
         return q if self.value is None else self.value(hidden).unsqueeze(-2) + q - q.mean(-2, keepdim=True)
+
+
+def _stream(keys: NetKeys, inputs: int, output: Callable[[NetKeys, int, int], nn.Module], outputs: int) -> nn.Module:
+    hidden, width = dense_layers(keys, inputs, keys.stream_hid_layers)
+    last = output(keys, width, outputs)
+    return hidden.append(last) if hidden else last
 
 
 class QuantileHead(nn.Module):

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, model_serializer, model_validator
 
 from slm_lab.lib.keys import Count, Fraction, Keys
 from slm_lab.net.layers import Activation, Initialiser
@@ -35,6 +35,9 @@ class NetKeys(Keys, frozen=True):
     polyak_coef: Fraction = Field(0.005, description="The online net's share in each `polyak` update.")
     polyak_frequency: Count = Field(1, description="Frames between `polyak` updates.")
     dueling: bool = Field(False, description="Action values are a state value plus centred advantages.")
+    stream_hid_layers: tuple[Count, ...] = Field(
+        (), description="Hidden layers that the state value and the advantages each have to themselves."
+    )
     noisy: bool = Field(False, description="Explore through learned noise in the weights (Fortunato et al. 2018).")
     noisy_sigma: PositiveFloat = Field(0.5, description="The starting scale of that noise.")
 
@@ -46,11 +49,16 @@ class NetKeys(Keys, frozen=True):
         empty: dict[str, Any] = {"loss_spec": (None,), "optim_spec": (None,), "lr_scheduler_spec": ({},)}
         return {key: value for key, value in block.items() if value not in empty.get(key, ())}
 
+    @model_serializer(mode="wrap")
+    def _streams_only_if_set(self, dump: Any) -> dict[str, Any]:
+        """Older runs lack this key, and a comparison takes runs for one method only if their saved specs agree."""
+        return {key: value for key, value in dump(self).items() if value or key != "stream_hid_layers"}
+
     @property
     def scales_pixels(self) -> bool:
         return True
 
 
 TARGET_KEYS = frozenset({"update_type", "update_frequency", "polyak_coef", "polyak_frequency"})
-Q_HEAD_KEYS = frozenset({"dueling", "noisy", "noisy_sigma"})
+Q_HEAD_KEYS = frozenset({"dueling", "stream_hid_layers", "noisy", "noisy_sigma"})
 OPTIONAL_KEYS = TARGET_KEYS | Q_HEAD_KEYS | {"shared", "log_std_init"}
