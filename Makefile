@@ -1,10 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PACKAGE := .venv/.package
 READY := .venv/.ready
+OLDEST := .venv-oldest
+INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
+EXTRAS := atari box2d minatar mujoco onnx tensorboard video test-browser test-onnx
 
-.PHONY: demo test test-ray test-slow lint
+.PHONY: demo test test-ray test-slow test-oldest lint
 
-demo: $(READY)
+demo: $(PACKAGE)
 	$(BIN)/slm-lab run demo.json
 
 test: $(READY)
@@ -16,13 +20,27 @@ test-ray: $(READY)
 test-slow: $(READY)
 	$(BIN)/pytest -n auto -m slow $(ARGS)
 
+# The tests, with each library at the lower bound that pyproject.toml gives it.
+test-oldest: ARGS ?= -n auto
+test-oldest:
+	$(PYTHON) -m venv $(OLDEST)
+	grep -o '"[a-z][a-z0-9.-]*>=[0-9.]*' pyproject.toml | sed 's/"//; s/>=/==/' > $(OLDEST)/constraints.txt
+	$(OLDEST)/bin/pip install --constraint $(OLDEST)/constraints.txt --editable '.[test,atari,minatar]'
+	$(OLDEST)/bin/pytest $(ARGS)
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(READY): pyproject.toml constraints.txt
+$(PACKAGE): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(INSTALL) .
+	touch $@
+
+# Not every extra has a wheel for every machine.
+$(READY): $(PACKAGE)
+	$(INSTALL) '.[dev]' || { $(INSTALL) '.[test]' && for extra in $(EXTRAS); do \
+		$(INSTALL) ".[$$extra]" || echo "The $$extra extra could not be installed, so its tests will be skipped."; done; }
 	touch $@
