@@ -10,9 +10,8 @@ from importlib import metadata
 from pathlib import Path
 
 from slm_lab.lib.runs.files import write_json, write_text
-from slm_lab.lib.runs.folder import RunFolder, read_json
+from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import Summary
-from slm_lab.lib.spaces import Spaces
 from slm_lab.spec.model import Spec
 from slm_lab.spec.resolve import restore
 
@@ -46,7 +45,7 @@ def save_trial_spec(folder: RunFolder, trial: int, spec: Spec) -> None:
 
 
 def load_trial_spec(folder: RunFolder, trial: int) -> Spec:
-    spaces = Spaces.model_validate(read_json(folder.spaces(trial)))
+    spaces = folder.read_spaces(trial)
     return restore(folder.read_spec(trial), spaces, folder.user_code())
 
 

@@ -7,23 +7,26 @@ import json
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.runs.files import write_text
+from slm_lab.lib.runs.soundness import spaces_faults, summary_faults
 from slm_lab.lib.runs.summary import FORMAT, Summary
+from slm_lab.lib.spaces import Spaces
 
 DATA = Path("data")
 _PARTS = ("info", "model", "graph", "log")
 Mode = Literal["train", "eval"]
+Record = TypeVar("Record", bound=BaseModel)
 
 
 def safe_name(name: str) -> str:
@@ -160,17 +163,16 @@ class RunFolder:
     def read_spec(self, trial: int | None = None) -> dict[str, Any]:
         return dict(read_json(self.spec(trial)))
 
+    def read_spaces(self, trial: int) -> Spaces:
+        return _sound(self.spaces(trial), read_json(self.spaces(trial)), Spaces, spaces_faults)
+
     def read_summary(self) -> Summary:
         if not self.summary.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no summary.json")
         contents = read_json(self.summary)
         if isinstance(found := contents.get("format"), int) and found > FORMAT:
             raise InputError(f"{self.path} has format {found}, and this version reads up to {FORMAT}. Upgrade slm-lab.")
-        try:
-            return Summary.model_validate(contents)
-        except ValidationError as invalid:
-            error = invalid.errors()[0]
-            raise InputError(f"{self.summary} is damaged: {'.'.join(map(str, error['loc']))}: {error['msg']}") from None
+        return _sound(self.summary, contents, Summary, summary_faults)
 
     def write_summary(self, summary: Summary) -> None:
         write_text(self.summary, summary.model_dump_json(indent=2) + "\n")
@@ -181,6 +183,17 @@ def read_json(path: Path) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes()))
     except (OSError, TypeError, ValueError) as error:
         raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', error)}") from error
+
+
+def _sound(path: Path, contents: Any, model: type[Record], faults: Callable[[Record], Iterator[str]]) -> Record:
+    try:
+        record = model.model_validate(contents)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        raise InputError(f"{path} is damaged: {'.'.join(map(str, error['loc']))}: {error['msg']}") from None
+    if fault := next(faults(record), None):
+        raise InputError(f"{path} is damaged: {fault}")
+    return record
 
 
 def list_runs(root: Path = DATA) -> list[Path]:

@@ -1,0 +1,35 @@
+"""Records that have the right types, and yet cannot be ones that a run wrote."""
+
+from collections.abc import Iterator
+
+from slm_lab.lib.runs.summary import Summary
+from slm_lab.lib.spaces import Spaces
+
+
+def summary_faults(summary: Summary) -> Iterator[str]:
+    trials = [*summary.trials, *summary.checks]
+    if summary.mode != "search" and not (summary.trials and summary.trials[0].sessions):
+        yield "trials: should hold a trial and its sessions"
+    for place, trial in enumerate(trials):
+        if trial.index != place or any(session.index != i for i, session in enumerate(trial.sessions)):
+            yield "trials: they and their sessions should be numbered from 0, in order"
+    named = [("best_trial", summary.best_trial), *(("checks", check.checks) for check in summary.checks)]
+    if verdict := summary.verdict:
+        named += [("verdict", verdict.winner), *(("verdict", rival.trial) for rival in verdict.candidates)]
+        if verdict.winner not in [rival.trial for rival in verdict.candidates]:
+            yield "verdict: its winner should be one of its candidates"
+    for key, index in named:
+        if index is not None and not 0 <= index < len(summary.trials):
+            yield f"{key}: there is no trial {index}"
+
+
+def spaces_faults(spaces: Spaces) -> Iterator[str]:
+    obs, action = spaces.obs, spaces.action
+    if obs.size < 1 or any(side < 0 for leaf in obs.leaves for side in leaf.shape):
+        yield "obs: should hold at least one number"
+    for leaf in obs.leaves:
+        if (leaf.layout and len(leaf.layout) != len(leaf.shape)) or len(leaf.categories) not in (0, leaf.size):
+            yield f"{leaf.name}: its parts should fit its shape"
+    ends = action.high if action.kind == "continuous" else action.choices
+    if not action.size == len(action.low) == len(ends) > 0:
+        yield "action: its bounds should fit its shape"
