@@ -15,6 +15,7 @@ from slm_lab.env.group import Episode, Slots
 from slm_lab.env.keys import EnvKeys
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import as_flag
+from slm_lab.lib.process.machine import available_cpus
 
 MOST_STEPS = 27_000  # ALE ends an episode after 108,000 frames
 _PREPROCESSING = {"frameskip": 4, "noop_max": 30}
@@ -114,14 +115,15 @@ class FireAtEachLife(FireAtReset):
 
 
 class NativeAtariGroup:
-    """Steps all the emulators in one call, on ALE's own threads. Their state cannot be saved."""
+    """Steps all the emulators in one call, with one of ALE's own threads for each core. Their state cannot be saved."""
 
-    def __init__(self, registered: EnvSpec, keys: EnvKeys, slots: Slots) -> None:
+    def __init__(self, registered: EnvSpec, keys: EnvKeys, slots: Slots, cores: float) -> None:
         from ale_py.vector_env import AtariVectorEnv
 
         count, (width, height) = len(slots.reward), keys.image_downsize or (84, 84)
         arguments = {name: value for name, value in registered.kwargs.items() if name in _NATIVE_ARGUMENTS}
         arguments |= _PREPROCESSING | keys.kwargs | {"img_height": height, "img_width": width, "stack_num": 1}
+        arguments["num_threads"] = max(int(min(cores, count, available_cpus())), 1)
         self.envs = AtariVectorEnv(num_envs=count, reward_clipping=False, autoreset_mode="SameStep", **arguments)
         self.slots, self.loses_lives = slots, keys.life_loss_info
         self.scores, self.lengths, self.lives = np.zeros(count), np.zeros(count, int), np.zeros(count, int)

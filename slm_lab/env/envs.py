@@ -69,5 +69,5 @@ def _make_group(source: EnvSource, spaces: Spaces, count: int, training: bool, i
     # Evaluation stops stepping an environment whose episode is over, which ALE's vector cannot.
     native = training and count > 1 and keys.native_vector and not info.size
     if native and source.registered and source.atari and has_native_form(keys):
-        return NativeAtariGroup(source.registered, keys, Slots.blank(spaces, count))
+        return NativeAtariGroup(source.registered, keys, Slots.blank(spaces, count), source.cores)
     return SerialGroup(source, spaces, Slots.blank(spaces, count, info.size), training, info)

@@ -31,6 +31,7 @@ class EnvSource:
     keys: EnvKeys
     folder: Path  # where the user's files are
     registered: EnvSpec | None
+    cores: float = 1  # that one process may use to step its environments
 
     @classmethod
     def find(cls, keys: EnvKeys, folder: Path, notices: list[str] | None = None) -> Self:

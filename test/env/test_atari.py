@@ -4,9 +4,10 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from helpers import checked, spec_of
+from helpers import checked, spec_of, start
 
 from slm_lab.env import Envs
+from slm_lab.env import atari as atari_module
 from slm_lab.lib.errors import InputError
 from slm_lab.spec.plan import make_plan
 
@@ -66,3 +67,14 @@ def test_colour_is_kept_when_asked_for_and_is_never_dropped_in_silence():
 def test_what_the_preprocessing_cannot_do_is_refused_by_its_key(kwargs, told):
     with pytest.raises(InputError, match=rf"env\.kwargs\.{told}"):
         atari("Pong", kwargs=kwargs)
+
+
+@pytest.mark.parametrize(("cpu", "threads"), [(None, 1), (0.5, 1), (3, 3), (64, 4)])
+def test_the_native_vector_keeps_to_the_sessions_share_of_cores(cpu, threads, monkeypatch):
+    vector_env, asked = pytest.importorskip("ale_py.vector_env"), []
+    real = vector_env.AtariVectorEnv
+    monkeypatch.setattr(vector_env, "AtariVectorEnv", lambda **keys: asked.append(keys["num_threads"]) or real(**keys))
+    monkeypatch.setattr(atari_module, "available_cpus", lambda: 8)
+    meta = {"search_resources": {"cpu": cpu}} if cpu else {}
+    start(spec_of("Random", {"name": "ALE/Pong-v5", "num_envs": 4}, meta=meta)).close()
+    assert asked == [threads]

@@ -1,5 +1,6 @@
 """The usual source: steps environments with an actor, and writes what happens into a rollout."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,8 @@ class Collector(Source):
     def __init__(self, spec: Spec, algorithm: Algorithm, seed: int, acting: Algorithm | None = None) -> None:
         super().__init__()
         self.name, self.seed, count = spec.env.name, seed, spec.env.num_envs
-        self.envs = Envs(spec.source, spec.spaces, count, training=True, info=InfoReader(algorithm.info_columns))
+        source = replace(spec.source, cores=spec.meta.search_resources.cpu / max(spec.helpers, 1))
+        self.envs = Envs(source, spec.spaces, count, training=True, info=InfoReader(algorithm.info_columns))
         self.envs.reset([derive(seed, "env", i) for i in range(count)])
         if (normalizer := algorithm.preprocess.normalizer) and not normalizer.count:
             normalizer.centre_on(self.envs.slots.frame)
