@@ -50,16 +50,33 @@ def test_eval_repeats_a_sessions_own_evaluation_and_changes_nothing(capsys):
     assert call(capsys, "eval", ".")[0] == call(capsys, "eval", "run", "--session", 4)[0] == 2
 
 
-def test_enjoy_records_a_video_where_there_is_no_display(capsys, monkeypatch):
-    imageio = pytest.importorskip("imageio.v2")
+@pytest.fixture
+def imageio(monkeypatch):
+    """What reads videos, on a machine with no display."""
+    pytest.importorskip("imageio_ffmpeg")
     monkeypatch.setattr(sys, "platform", "linux")
     for name in ("DISPLAY", "WAYLAND_DISPLAY"):
         monkeypatch.delenv(name, raising=False)
+    return pytest.importorskip("imageio.v2")
+
+
+def test_enjoy_records_a_video_where_there_is_no_display(capsys, imageio):
     Session(spec_of("Random", **SHORT), "run").run()
     *returns, video = call(capsys, "run", "_", "_", "enjoy@run")[1].splitlines()
     with imageio.get_reader(video.removeprefix("Video: ")) as reader:
         assert reader.count_frames() == sum(float(line.removeprefix("Return ")) for line in returns) > 20
         assert reader.get_data(0).std() > 0
+
+
+def test_a_video_of_minatar_shows_each_cell_as_a_square(capsys, imageio):
+    Session(spec_of("Random", "MinAtar/Breakout-v1", **SHORT), "run").run()
+    video = call(capsys, "run", "_", "_", "enjoy@run")[1].splitlines()[-1]
+    env = slm_lab.load_policy("run").make_env(render_mode="rgb_array")
+    env.reset(seed=0)
+    with imageio.get_reader(video.removeprefix("Video: ")) as reader:
+        first = reader.get_data(0)
+    assert first.shape == (400, 400, 3)
+    np.testing.assert_allclose(first[20::40, 20::40], 255 * env.render(), atol=8)  # the encoding loses a little
 
 
 WITHOUT_THE_LAB = """
@@ -97,6 +114,7 @@ EXPORTED = {
 
 def test_exported_policies_take_the_same_actions_without_this_package(capsys):
     pytest.importorskip("onnxruntime")
+    pytest.importorskip("onnxscript")
     episodes, expected = {}, {}
     for name, spec in EXPORTED.items():
         Session(spec, name).run()

@@ -9,16 +9,20 @@ from pathlib import Path
 from statistics import pstdev
 from typing import Any
 
+import numpy as np
 import torch
 
 from slm_lab.algorithm import Algorithm
 from slm_lab.experiment.session.evaluation import Evaluator
 from slm_lab.experiment.trained.policy import Policy, choose_session, load_algorithm
+from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.process.user_code import describe
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.stats import mean_interval
 from slm_lab.spec.model import Spec
+
+_LEAST_SIDE = 400  # pixels, along a video's longer side
 
 
 @dataclass(frozen=True)
@@ -81,8 +85,8 @@ def enjoy(saved: Saved, episodes: int, on_episode: Callable[[float], None]) -> P
             policy.reset()
             for _ in range(spec.meta.eval_max_t):
                 if not in_window:
-                    picture = env.render()
-                    writer = writer or _open_video(video, env.metadata.get("render_fps") or 30, picture)
+                    picture = _watchable(env.render())
+                    writer = writer or _open_video(video, env.metadata.get("render_fps") or 30)
                     writer.append_data(picture)
                 obs, reward, terminated, truncated, info = env.step(
                     policy(obs, info.get("action_mask") if spec.spaces.action.masked else None)
@@ -100,10 +104,19 @@ def enjoy(saved: Saved, episodes: int, on_episode: Callable[[float], None]) -> P
     return None if in_window else video
 
 
-def _open_video(path: Path, fps: float, picture: Any) -> Any:
-    import imageio.v2
-
+def _watchable(picture: Any) -> np.ndarray:
+    """Bytes, with each pixel of a small picture made a square."""
     if getattr(picture, "ndim", 0) != 3:
         raise ValueError("render() gave no picture for render_mode='rgb_array'")
+    pixels = np.asarray(picture)
+    if pixels.dtype.kind in "fb" and pixels.max() <= 1:
+        pixels = np.rint(pixels * 255.0)
+    scale = ceil_div(_LEAST_SIDE, max(pixels.shape[:2]))
+    return pixels.clip(0, 255).astype(np.uint8).repeat(scale, 0).repeat(scale, 1)
+
+
+def _open_video(path: Path, fps: float) -> Any:
+    import imageio.v2
+
     path.parent.mkdir(exist_ok=True)
     return imageio.v2.get_writer(path, fps=fps, macro_block_size=2, ffmpeg_log_level="error")
