@@ -6,10 +6,15 @@ OLDEST := .venv-oldest
 INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
 EXTRAS := atari box2d minatar mujoco onnx tensorboard video test-browser test-onnx
 
-.PHONY: demo test test-ray test-slow test-oldest lint
+.PHONY: demo extras test test-ray test-slow test-oldest lint
 
 demo: $(PACKAGE)
 	$(BIN)/slm-lab run demo.json
+
+# Fails where one cannot be installed, so that CI skips nothing for want of it.
+extras: $(PACKAGE)
+	$(INSTALL) '.[dev]'
+	touch $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -n auto $(ARGS)

@@ -1,6 +1,13 @@
+import re
+from importlib.util import find_spec
+
 import pytest
 import torch
 from hypothesis import settings
+
+from slm_lab.lib.errors import InputError
+
+EXTRAS = {"atari": ["ale_py", "cv2"], "box2d": ["Box2D"], "minatar": ["minatar"], "mujoco": ["mujoco"]}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -11,3 +18,15 @@ torch.set_num_threads(1)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     """Runs write to ./data, which must never be the checkout's."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """A test is skipped when the lab asks it for an extra that really is missing."""
+    try:
+        return (yield)
+    except InputError as error:
+        for extra in re.findall(r"slm-lab\[(\w+)\]", str(error)):
+            if not all(map(find_spec, EXTRAS.get(extra, []))):
+                pytest.skip(f"the {extra} extra is not installed")
+        raise

@@ -6,7 +6,6 @@ from pathlib import Path
 import psutil
 import pytest
 from report.made_up import Session, learner, make_run, make_search
-from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 import slm_lab
 from slm_lab.experiment.session.tensorboard import EventFile
@@ -67,9 +66,11 @@ def test_outputs_that_fail_give_one_warning(caplog):
 
 
 def test_tensorboard_has_each_row_once():
+    loader = pytest.importorskip("tensorboard.backend.event_processing.event_file_loader")
+
     def logged(tag):
         files = (result.path / "log" / "board_t0_s0").iterdir()
-        events = [event for file in files for event in LegacyEventFileLoader(str(file)).Load()]
+        events = [event for file in files for event in loader.LegacyEventFileLoader(str(file)).Load()]
         return [
             (event.step, value.simple_value) for event in events for value in event.summary.value if value.tag == tag
         ]
