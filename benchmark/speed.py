@@ -59,7 +59,7 @@ if __name__ == "__main__":
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"no such workload: {unknown.pop()}")
     if not find_spec("stable_baselines3"):
-        sys.exit("Install the peers first: pip install -c constraints.txt -r benchmark/requirements.txt")
+        sys.exit("Install the peers first: pip install -c benchmark/constraints.txt -r benchmark/requirements.txt")
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     print("| Workload | Library | Frames/s | Against SB3 | Target | First frame | First build | Peak memory |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")

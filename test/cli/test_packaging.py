@@ -1,6 +1,7 @@
 """The installed package works away from the checkout."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -21,3 +22,18 @@ def test_a_wheel_runs_the_shipped_demo(tmp_path):
     (trial,) = summary_of("run")["trials"]
     assert trial["compiled"]
     assert [session["eval_return"] >= 475 for session in trial["sessions"]] == [True, True]
+
+
+def test_the_demo_installs_the_package_alone_and_shows_its_progress():
+    planned = subprocess.check_output(["make", "--dry-run", "--always-make", "demo"], cwd=HERE.parent, text=True)
+    installs = [line.split()[2:] for line in planned.splitlines() if "pip install" in line]
+    assert installs == [["--constraint", "constraints.txt", "--editable", "."]]
+
+
+def test_the_peers_are_pinned_apart():
+    def named(file):
+        return set(re.findall(r"^\w[\w-]*", (HERE.parent / file).read_text().lower().replace("_", "-"), re.MULTILINE))
+
+    ours, theirs = named("constraints.txt"), named("benchmark/constraints.txt")
+    assert not ours & theirs
+    assert named("benchmark/requirements.txt") - {"opencv-python-headless"} <= theirs
