@@ -39,4 +39,4 @@ def _decode(data: bytes) -> str:
     decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252"])
     if decoded.unicode_markup and decoded.contains_replacement_characters:
         raise InputError("is not text in a known encoding. Save it as UTF-8.")
-    return str(decoded.unicode_markup).lstrip("\ufeff").rstrip("\x1a")
+    return str(decoded.unicode_markup).lstrip("\ufeff").rstrip("\x1a") if data else ""  # bs4 4.13 gives "b''"
