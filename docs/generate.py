@@ -28,6 +28,8 @@ Generated from the keys by `python docs/generate.py`. Many defaults depend on th
 below are only the usual ones: `slm-lab check` prints what a spec really gets. `agent.critic_net` takes the keys of
 `agent.net`, as do the prefixes `actor_` and `critic_`. The `search` block is described in [search](search.md).
 
+Sizes that are within their limits must also [fit in memory together](specs.md#sizes).
+
 For completion in an editor, associate your spec files with [spec.schema.json](spec.schema.json).
 """
 WORDS = {bool: "true or false", int: "whole number", float: "number", str: "text", type(None): "null"}
@@ -51,6 +53,19 @@ def in_words(annotation):
     return ", ".join(words)
 
 
+def limit_of(schema):
+    """The most that a key's whole numbers, or the length of its list, may be."""
+    words = []
+    for option in schema.get("anyOf", [schema]):
+        if option.get("type") == "array":
+            parts = option.get("prefixItems") or [option["items"]]
+            inner = " / ".join(dict.fromkeys(filter(None, map(limit_of, parts))))
+            words += [inner] if "prefixItems" in option else [f"{option['maxItems']:,} items", inner]
+        elif option.get("type") == "integer" and (most := option.get("maximum")):
+            words.append(f"{most:,}" if most < 10**9 else f"1e{len(str(most)) - 1}")
+    return ", each ".join(filter(None, words))
+
+
 def default_of(field):
     if field.is_required():
         return ""
@@ -62,11 +77,11 @@ def table(classes):
     """A row for each distinct key, naming its owners unless all have it."""
     rows = {}
     for owner, keys in classes.items():
+        schemas = keys.model_json_schema()["properties"]
         for key, field in keys.model_fields.items():
-            rows.setdefault((f"`{key}`", in_words(field.annotation), default_of(field), field.description), []).append(
-                owner
-            )
-    lines = ["| Key | Type | Default | Meaning |", "|---|---|---|---|"]
+            row = (f"`{key}`", in_words(field.annotation), default_of(field), limit_of(schemas[key]), field.description)
+            rows.setdefault(row, []).append(owner)
+    lines = ["| Key | Type | Default | Limit | Meaning |", "|---|---|---|---|---|"]
     for (*cells, meaning), owners in sorted(rows.items(), key=lambda row: len(row[1]) < len(classes)):
         others = [owner for owner in classes if owner not in owners]
         scope = f"All but {', '.join(others)}" if len(others) < len(owners) else ", ".join(owners)

@@ -114,6 +114,10 @@ class AlgorithmKeys(Keys, frozen=True):
         """How many rewards replay sums for each transition."""
         return 1
 
+    def numbers_per_frame(self, width: int) -> int:
+        """Roughly what a gradient step holds for each frame, with a net whose layers give `width` numbers in all."""
+        return width
+
 
 class LearnerKeys(AlgorithmKeys, frozen=True):
     gamma: Fraction = Field(0.99, description="The discount.")

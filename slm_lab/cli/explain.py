@@ -32,7 +32,7 @@ def explain(draft: Draft) -> None:
 
 def facts(spec: Spec, plan: Plan) -> dict[str, str]:
     rounds, batch, sessions = plan.layout.round_frames, plan.work.batch_frames, spec.meta.max_session
-    every = f"{rounds:,} frames" if rounds else f"{spec.algorithm.keys.training_frequency} episode(s)"
+    every = f"{rounds:,} frames" if rounds else f"{plan.frequency} episode(s)"
     return {
         "Observations": _observations(spec.spaces.obs),
         "Actions": _actions(spec.spaces.action),

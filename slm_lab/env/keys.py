@@ -7,9 +7,9 @@ import json
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-from slm_lab.lib.keys import Count, Keys, as_flag
+from slm_lab.lib.keys import Count, Keys, Processes, Whole, as_flag
 from slm_lab.lib.keys.tags import as_written
 from slm_lab.lib.spaces import Layout
 
@@ -26,6 +26,7 @@ def _saveable(kwargs: dict[str, Any]) -> dict[str, Any]:
     return kwargs
 
 
+Side = Annotated[int, Field(gt=0, le=4096)]
 Arguments = Annotated[dict[str, Any], AfterValidator(_saveable)]
 
 
@@ -50,16 +51,18 @@ class EnvKeys(Keys, frozen=True):
     name: str = Field(description="A Gymnasium id, `module:Id-v0`, or `file.py:Class` beside the spec.")
     kwargs: Arguments = Field({}, description="Arguments for the environment's constructor.")
     max_frame: Count = Field(100_000, description="Transitions to train on, counting all environments.")
-    num_envs: Count = Field(1, description="Environments stepped side by side.")
-    subprocesses: NonNegativeInt = Field(0, description="Processes that share the stepping, for slow environments.")
+    num_envs: PositiveInt = Field(1, le=10**6, description="Environments stepped side by side.")
+    subprocesses: Processes = Field(0, description="Processes that share the stepping, for slow environments.")
     native_vector: bool = Field(True, description="Step several Atari games in ALE's own threaded vector.")
     max_t: Count | None = Field(None, description="Cut episodes at this many steps, as a time limit.")
-    wrappers: tuple[WrapperKeys, ...] = Field((), description="Applied in order, innermost first.")
-    frame_stack: Count = Field(
-        1, description="How many of the latest observations the agent sees. Default 4 for Atari."
+    wrappers: tuple[WrapperKeys, ...] = Field((), max_length=100, description="Applied in order, innermost first.")
+    frame_stack: PositiveInt = Field(
+        1, le=10_000, description="How many of the latest observations the agent sees. Default 4 for Atari."
     )
-    hide_obs: tuple[NonNegativeInt, ...] = Field((), description="Components of the observation that it does not see.")
-    image_downsize: tuple[Count, Count] | None = Field(
+    hide_obs: tuple[Whole, ...] = Field(
+        (), max_length=10**6, description="Components of the observation that it does not see."
+    )
+    image_downsize: tuple[Side, Side] | None = Field(
         None, description="Make images grey, at this width and height. Atari's are by default, at 84 by 84."
     )
     image_layout: Layout | Literal["auto", "none"] = Field(

@@ -24,6 +24,7 @@ from slm_lab.report.result import Result
 from slm_lab.spec.draft import Draft, SpecSource, blame, load_draft
 from slm_lab.spec.model import Spec
 from slm_lab.spec.plan import check_resources, default_workers, make_plan
+from slm_lab.spec.portable import refuse_classes_of_the_script
 from slm_lab.spec.resolve import resolve
 from slm_lab.spec.search import Search, read_search
 
@@ -47,6 +48,7 @@ class Options:
         return min(self.workers or default_workers(spec, sessions), sessions)
 
     def executor(self, spec: Spec, sessions: int) -> Executor:
+        refuse_classes_of_the_script(spec, in_workers=True)
         if self.ray is None:
             return Pool(self.processes(spec, sessions))
         from slm_lab.experiment.workers.cluster import Cluster

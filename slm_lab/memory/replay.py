@@ -9,13 +9,13 @@ from torch import Tensor
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.keys import Count
+from slm_lab.lib.keys import Count, Steps
 from slm_lab.memory.base import Layout, Memory, MemoryKeys, Needs, Request
 from slm_lab.memory.ring import Ring, blank_fields, ring_size
 
 
 class ReplayKeys(MemoryKeys, frozen=True):
-    batch_size: Count = Field(64, description="Transitions in a batch; with RecurrentNet, windows of `seq_len` steps.")
+    batch_size: Steps = Field(64, description="Transitions in a batch; with RecurrentNet, windows of `seq_len` steps.")
     max_size: Count = Field(1_000_000, description="Frames kept. Default: `env.max_frame`, up to a million.")
     use_cer: bool | Literal["newest"] = Field(
         False,

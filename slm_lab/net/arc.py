@@ -15,6 +15,7 @@ from slm_lab.net.layers import BatchRenorm
 from slm_lab.net.preprocess import InputShape
 
 _LAYERS = {name: cls for name, cls in vars(nn).items() if isinstance(cls, type) and issubclass(cls, nn.Module)}
+_MOST_LAYERS = 1_000
 _RENORMS = ("LazyBatchRenorm1d", "BatchRenorm1d")
 
 
@@ -58,6 +59,8 @@ def _sequence(arc: dict[str, Any]) -> list[tuple[str, Any]]:
     layers, nodes = _part(body, "Sequential"), _part(_part(arc, "graph"), "modules")
     if others or (isinstance(nodes, dict) and len(nodes) > 1) or not isinstance(layers, list):
         raise SpecError("arc", "must be one Sequential under `modules`. Write any other graph as file.py:Class.")
+    if len(layers) > _MOST_LAYERS:
+        raise SpecError("arc", f"has {len(layers):,} layers, and the limit is {_MOST_LAYERS:,}")
     rows = [{layer: None} if isinstance(layer, str) else layer for layer in layers]
     if not all(isinstance(row, dict) and len(row) == 1 for row in rows):
         raise SpecError("arc", "each layer should be {Name: arguments or null}")

@@ -1,20 +1,24 @@
 """The kinds of net that a spec can name. Each lays out an encoder, a core and the hidden layers after it."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal
+from math import prod
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
-from pydantic import Field, NonNegativeInt, field_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 from torch import Tensor, nn
 
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.keys import Count
+from slm_lab.lib.keys import Repeats, Width, Widths
 from slm_lab.net.cores import Core, GRULayer, LSTMLayer, RecurrentCore
 from slm_lab.net.keys import NetKeys
 from slm_lab.net.layers import BatchRenorm, NoisyLinear, activation
 from slm_lab.net.preprocess import Inputs, InputShape, side_by_side
 
-ConvRow = tuple[Count, Count, Count, NonNegativeInt, Count]
+MOST_NUMBERS = 50_000_000  # in one observation, or in what a convolution makes of it
+_Pixels = Annotated[int, Field(gt=0, le=4096)]
+ConvRow = tuple[Width, _Pixels, _Pixels, Annotated[int, Field(ge=0, le=4096)], _Pixels]
+ConvRows = Annotated[tuple[ConvRow, ...], Field(max_length=1_000)]
 NATURE_LAYERS = ((32, 8, 4, 0, 1), (64, 4, 2, 0, 1), (64, 3, 1, 0, 1))
 
 
@@ -93,6 +97,10 @@ def conv_encoder(keys: NetKeys, shape: InputShape, rows: Sequence[ConvRow], batc
             layers += [nn.Conv2d(channels, outputs, kernel, stride, padding, dilation)]
             layers += [activation(keys.hid_layers_activation), *([nn.BatchNorm2d(outputs)] if batch_norm and i else [])]
             channels, sides = outputs, [(side + 2 * padding - span) // stride + 1 for side in sides]
+            if (numbers := channels * prod(sides)) > MOST_NUMBERS:
+                raise SpecError(
+                    "conv_hid_layers", f"layer {i} gives {numbers:,} numbers, and the limit is {MOST_NUMBERS:,}"
+                )
         towers.append(nn.Sequential(*layers))
     return Encoder(shape, towers)
 
@@ -106,7 +114,7 @@ def _fitting_layers(shape: InputShape) -> Sequence[ConvRow]:
 
 
 class MLPKeys(DenseKeys, frozen=True):
-    hid_layers: tuple[Count, ...] = Field((64, 64), description="The widths of the hidden layers.")
+    hid_layers: Widths = Field((64, 64), description="The widths of the hidden layers.")
     batch_norm: bool = Field(False, description="Batch normalisation before each activation.")
     batch_renorm: bool = Field(False, description="Batch renormalisation of the input and before each activation.")
 
@@ -126,10 +134,10 @@ class MLPNet(Body):
 
 
 class ConvKeys(DenseKeys, frozen=True):
-    conv_hid_layers: tuple[ConvRow, ...] = Field(
+    conv_hid_layers: ConvRows = Field(
         NATURE_LAYERS, description="Rows of [channels, kernel, stride, padding, dilation]. Default: sized to the image."
     )
-    fc_hid_layers: tuple[Count, ...] = Field((512,), description="The dense layers after them.")
+    fc_hid_layers: Widths = Field((512,), description="The dense layers after them.")
     normalize: bool = Field(False, description="Divide pixels by 255.")
     batch_norm: bool = Field(True, description="Batch normalisation after each convolution's activation but the first.")
     batch_renorm: bool = Field(False, description="Batch renormalisation before each dense layer's activation.")
@@ -167,17 +175,19 @@ class DuelingConvNet(ConvNet):
 
 
 class RecurrentKeys(DenseKeys, frozen=True):
-    conv_hid_layers: tuple[ConvRow, ...] = Field((), description="As in ConvNet. Default: sized to the image, if any.")
-    fc_hid_layers: tuple[Count, ...] = Field((64,), description="Dense layers before the recurrent ones.")
+    conv_hid_layers: ConvRows = Field((), description="As in ConvNet. Default: sized to the image, if any.")
+    fc_hid_layers: Widths = Field((64,), description="Dense layers before the recurrent ones.")
     cell_type: Literal["GRU", "LSTM"] = Field("GRU", description="The recurrent cell.")
-    rnn_hidden_size: Count = Field(64, description="Its width.")
-    rnn_num_layers: Count = Field(1, description="How many are stacked.")
-    head_hid_layers: tuple[Count, ...] = Field(
+    rnn_hidden_size: Width = Field(64, description="Its width.")
+    rnn_num_layers: PositiveInt = Field(1, le=100, description="How many are stacked.")
+    head_hid_layers: Widths = Field(
         (), description="Dense layers after them. A critic that takes an action gets at least one."
     )
     batch_renorm: bool = Field(False, description="Batch renormalisation before each of those layers' activations.")
-    seq_len: Count = Field(16, description="Steps in a training window. State is carried through the whole episode.")
-    burn_in: NonNegativeInt = Field(0, description="Steps read before a replayed window, to refresh its stored state.")
+    seq_len: Repeats = Field(16, description="Steps in a training window. State is carried through the whole episode.")
+    burn_in: NonNegativeInt = Field(
+        0, le=10**6, description="Steps read before a replayed window, to refresh its stored state."
+    )
     bidirectional: bool = Field(False, description="Must be false: carried state cannot read the future.")
 
     @field_validator("bidirectional")

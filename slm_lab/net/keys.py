@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat, model_serializer, model_validator
 
-from slm_lab.lib.keys import Count, Fraction, Keys
+from slm_lab.lib.keys import Count, Fraction, Keys, Widths
 from slm_lab.net.layers import Activation, Initialiser
 from slm_lab.net.losses import LossKeys
 from slm_lab.net.lr_schedule import LrSchedule
@@ -35,7 +35,7 @@ class NetKeys(Keys, frozen=True):
     polyak_coef: Fraction = Field(0.005, description="The online net's share in each `polyak` update.")
     polyak_frequency: Count = Field(1, description="Frames between `polyak` updates.")
     dueling: bool = Field(False, description="Action values are a state value plus centred advantages.")
-    stream_hid_layers: tuple[Count, ...] = Field(
+    stream_hid_layers: Widths = Field(
         (), description="Hidden layers that the state value and the advantages each have to themselves."
     )
     noisy: bool = Field(False, description="Explore through learned noise in the weights (Fortunato et al. 2018).")

@@ -36,7 +36,7 @@ class LrSchedule(Keys, frozen=True):
     min_factor: Fraction = Field(0.0, description="The share of the learning rate at which LinearToMin ends.")
     unit: Literal["rounds", "frames"] = Field("rounds", description="What the torch.optim schedulers count.")
     step_size: Count | None = Field(None, description="StepLR.")
-    milestones: tuple[Count, ...] | None = Field(None, description="MultiStepLR.")
+    milestones: tuple[Count, ...] | None = Field(None, max_length=100_000, description="MultiStepLR.")
     gamma: PositiveFloat | None = Field(None, description="StepLR and MultiStepLR (default 0.1); ExponentialLR.")
     T_max: Count | None = Field(None, description="CosineAnnealingLR.")
     T_0: Count | None = Field(None, description="CosineAnnealingWarmRestarts.")

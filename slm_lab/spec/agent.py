@@ -19,6 +19,7 @@ from slm_lab.lib.process.user_code import load_object, names_a_file
 from slm_lab.lib.spaces import Spaces
 from slm_lab.memory import MEMORIES, Memory
 from slm_lab.net import NETS, Body
+from slm_lab.net.bodies import MOST_NUMBERS
 from slm_lab.net.keys import OPTIONAL_KEYS
 from slm_lab.net.plain import body_around
 from slm_lab.net.preprocess import Preprocess
@@ -53,6 +54,7 @@ class AgentReader:
             raise SpecError("agent.algorithm", 'is required, as in "algorithm": {"name": "PPO"}')
         name, cls = self._choose(agent["algorithm"], "agent.algorithm", "name", ALGORITHMS, Algorithm)
         self._check_actions(name, cls)
+        self._check_observations()
         keys = PRESETS.get(name, cls.Keys)
         algorithm = block_at(agent["algorithm"], "agent.algorithm", keys.model_fields) | {"name": name}
         memory = block_at(agent.get("memory"), "agent.memory", ["name"])
@@ -112,6 +114,12 @@ class AgentReader:
             able = ", ".join(other for other, it in ALGORITHMS.items() if kind in it.actions and it.has_nets)
             cause = f"{name} cannot take the {_ACTIONS[kind]} actions of {self.env.name}. These can: {able}."
             raise SpecError("agent.algorithm.name", cause)
+
+    def _check_observations(self) -> None:
+        obs = self.spaces.obs
+        if (numbers := obs.stack * sum(sum(leaf.categories) or leaf.size for leaf in obs.leaves)) > MOST_NUMBERS:
+            cause = f"an observation comes to {numbers:,} numbers, and the limit is {MOST_NUMBERS:,}"
+            raise SpecError("env.frame_stack" if numbers <= MOST_NUMBERS * obs.stack else "env.name", cause)
 
     def _memory(
         self, name: str, algorithm: type[Algorithm], keys: type[AlgorithmKeys], block: dict[str, Any], defaults: Any

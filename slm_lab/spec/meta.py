@@ -2,9 +2,9 @@
 
 from typing import Any, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, field_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
-from slm_lab.lib.keys import Count, Keys
+from slm_lab.lib.keys import Count, Keys, Repeats, Whole
 
 
 class SchedulerKeys(Keys, frozen=True):
@@ -20,27 +20,29 @@ class ResourceKeys(Keys, frozen=True):
 
 
 class ConfirmKeys(Keys, frozen=True):
-    trials: NonNegativeInt = Field(3, description="How many of the best trials are retrained. 0 skips the check.")
-    sessions: Count = Field(
+    trials: NonNegativeInt = Field(
+        3, le=10_000, description="How many of the best trials are retrained. 0 skips the check."
+    )
+    sessions: PositiveInt = Field(
         5, ge=2, le=10_000, description="Fresh seeds for each of them, and for the unsearched spec."
     )
 
 
 class MetaKeys(Keys, frozen=True):
     random_seed: NonNegativeInt | None = Field(None, description="Root of every random stream. Drawn when absent.")
-    max_session: Count = Field(1, le=10_000, description="Seeds for each trial, run in parallel.")
+    max_session: PositiveInt = Field(1, le=10_000, description="Seeds for each trial, run in parallel.")
     log_frequency: Count = Field(10_000, description="Frames between rows of the training table.")
-    checkpoint_frequency: NonNegativeInt | None = Field(
+    checkpoint_frequency: Whole | None = Field(
         50_000, description="Frames between resumable checkpoints. One is always saved on a stop and at the end."
     )
     tensorboard: bool = Field(False, description="Also write each row for TensorBoard, under log/.")
-    eval_frequency: NonNegativeInt | None = Field(
+    eval_frequency: Whole | None = Field(
         10_000, description="Frames between evaluations. With 0 or null, only the final weights are evaluated."
     )
-    rigorous_eval: NonNegativeInt | bool = Field(
+    rigorous_eval: Whole | bool = Field(
         0, description="If set, `eval_frequency` is kept however many evaluations that makes; otherwise at most 100."
     )
-    eval_episodes: Count = Field(10, description="Greedy episodes in an evaluation, on the same seeds each time.")
+    eval_episodes: Repeats = Field(10, description="Greedy episodes in an evaluation, on the same seeds each time.")
     eval_max_t: Count = Field(
         10_000,
         description="Where an evaluation episode is cut. Default: the time limit, or without one `max_frame`, "
@@ -50,17 +52,17 @@ class MetaKeys(Keys, frozen=True):
         "auto", description="How many copies of the environment can be open at once. `auto` finds out by trying."
     )
     compile: bool | Literal["auto"] = Field("auto", description="`auto` compiles when the run is long enough to gain.")
-    num_threads: Count = Field(1, le=1024, description="PyTorch threads in each session. Results depend on it.")
+    num_threads: PositiveInt = Field(1, le=1024, description="PyTorch threads in each session. Results depend on it.")
     distributed: Literal[False, "shared", "synced"] = Field(
         False,
         description="The sessions train one model without a lock, each for `max_frame / max_session` frames: on the "
         "`shared` weights themselves, or on a copy that is `synced` after each step.",
     )
-    max_trial: Count | None = Field(
+    max_trial: Repeats | None = Field(
         None, description="Trials that a search samples at each point of its grid. Null is 10, or 1 for a pure grid."
     )
     search_sampler: Literal["tpe", "random", "grid"] = Field("tpe", description="`grid` tries every choice once.")
-    search_generation: Count = Field(4, description="Trials that are sampled, run and judged together.")
+    search_generation: Repeats = Field(4, description="Trials that are sampled, run and judged together.")
     search_objective: Literal[
         "late_eval_return", "eval_return", "best_eval_return", "train_return", "total_reward_ma"
     ] = Field(
@@ -69,7 +71,9 @@ class MetaKeys(Keys, frozen=True):
     )
     search_scheduler: SchedulerKeys | None = Field(None, description="Stop poor trials early, by successive halving.")
     search_confirm: ConfirmKeys = Field(ConfirmKeys(), description="The check of the best trials on fresh seeds.")
-    search_resources: ResourceKeys = Field(ResourceKeys(), description="What each session asks for, in training too.")
+    search_resources: ResourceKeys = Field(
+        ResourceKeys(), description="What each session asks for, in training too. ALE's vector keeps to its `cpu`."
+    )
 
     @field_validator("distributed", mode="before")
     @classmethod

@@ -12,12 +12,12 @@ from slm_lab.algorithm.untrained import untrained_notices
 from slm_lab.env.atari import atari_notices, is_atari
 from slm_lab.kernel import BuildError, find_compiler
 from slm_lab.lib.errors import InputError, SpecError
-from slm_lab.lib.process.machine import available_cpus, in_units, total_memory
+from slm_lab.lib.process.machine import available_cpus
 from slm_lab.lib.process.user_code import describe
-from slm_lab.memory import Replay
 from slm_lab.memory.base import Layout
-from slm_lab.memory.imitation import Imitation
+from slm_lab.spec.footprint import check_memory, held, make_if_it_fits, replays, working
 from slm_lab.spec.model import Spec
+from slm_lab.spec.portable import refuse_classes_of_the_script
 
 # Rough costs in seconds. They are fixed, never measured, so that `auto` gives a seeded run the same answer every time.
 _BUILD = 3.0
@@ -36,6 +36,7 @@ class Plan:
     compiled: bool
     reason: str  # why it is or is not compiled
     notices: tuple[str, ...]
+    frequency: int  # of training rounds, in the memory's unit
 
     @property
     def steps_per_frame(self) -> float | None:
@@ -46,8 +47,10 @@ def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None) -> Plan:
     """`trials` of this shape will share a build, and `parallel` sessions will be in memory at once."""
     if spec.meta.tensorboard and not find_spec("tensorboard"):
         raise SpecError("meta.tensorboard", 'needs the tensorboard extra: pip install "slm-lab[tensorboard]"')
+    refuse_classes_of_the_script(spec, in_workers=False)
+    parallel = spec.meta.max_session if spec.meta.distributed else parallel or default_workers(spec)
     try:
-        algorithm = spec.make_algorithm()
+        algorithm = make_if_it_fits(spec, parallel)
     except InputError:
         raise
     except Exception as error:
@@ -64,23 +67,22 @@ def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None) -> Plan:
         notices += atari_notices(spec.env)
     if work.steps and (first := algorithm.first_round(layout.round_frames or 1)) > spec.session_frames:
         notices.append(f"env.max_frame: the run ends before its first training round, at frame {first:,}")
-    if algorithm.needs().burn_in and not _replays(spec):
+    if algorithm.needs().burn_in and not replays(spec):
         notices.append("agent.net.burn_in has no effect without replay: a fresh rollout's stored states are exact")
-    if spec.meta.distributed:
-        parallel = spec.meta.max_session
-        if spec.helpers or not algorithm.shares_weights:
-            cause = (
-                "it starts processes of its own; set their number to 0"
-                if spec.helpers
-                else "it needs its weights to itself"
-            )
-            raise SpecError("meta.distributed", f"does not suit this {spec.algorithm.keys.name}: {cause}")
+    if spec.meta.distributed and (spec.helpers or not algorithm.shares_weights):
+        cause = (
+            "it starts processes of its own; set their number to 0"
+            if spec.helpers
+            else "it needs its weights to itself"
+        )
+        raise SpecError("meta.distributed", f"does not suit this {spec.algorithm.keys.name}: {cause}")
     if spec.asynchronous:
         notices.append("This run is asynchronous, so it does not repeat exactly, even with the same seed.")
     compiled, reason = _choose_path(spec, algorithm, parameters, work, layout, trials, notices)
-    held = sum(tensor.nbytes for tensor in (*algorithm.parameters(), *algorithm.buffers()))
-    _check_memory(spec, held + layout.nbytes, parallel or default_workers(spec))
-    return Plan(parameters, layout, work, held + layout.nbytes, compiled, reason, tuple(notices))
+    kept = held(spec, algorithm, layout)
+    check_memory(kept + working(spec, algorithm, layout, work), parallel)
+    session_bytes = sum(need.nbytes for need in kept)
+    return Plan(parameters, layout, work, session_bytes, compiled, reason, tuple(notices), algorithm.frequency)
 
 
 def default_workers(spec: Spec, sessions: int | None = None) -> int:
@@ -99,22 +101,6 @@ def check_resources(spec: Spec) -> None:
             raise SpecError(
                 key, f"asks for {amount:g} for each session, but this machine has {present}. Try --set {key}={present}."
             )
-
-
-def _replays(spec: Spec) -> bool:
-    return issubclass(spec.memory.cls, Replay | Imitation)
-
-
-def _check_memory(spec: Spec, session_bytes: int, parallel: int) -> None:
-    if session_bytes * parallel > (present := total_memory()):
-        replays, each = _replays(spec), ""
-        remedy = "Lower it" if replays else "Use smaller rollouts or nets"
-        if parallel > 1:
-            each = f" ({parallel} sessions at once, {in_units(session_bytes)} each)"
-            remedy += ", or run fewer --workers"
-        needed = in_units(session_bytes * parallel)
-        cause = f"this run needs {needed} of memory{each}, and the machine has {in_units(present)}"
-        raise SpecError("agent.memory.max_size" if replays else "agent", f"{cause}. {remedy}.")
 
 
 def _choose_path(

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from helpers import HERE, call, cli, probe, spec_of, summary_of, write_spec
 
-from slm_lab.spec import plan
+from slm_lab.spec import footprint, plan
 from slm_lab.spec.draft import load_draft, shipped_files, specs_in
 from slm_lab.spec.reader import read_file
 from slm_lab.spec.resolve import resolve
@@ -110,7 +110,7 @@ def test_quick_commands_load_nothing_heavy(arguments, heavy):
 
 @pytest.mark.parametrize("path", shipped_files(), ids=lambda path: path.name)
 def test_shipped_specs_pass_the_check_without_notices(path, monkeypatch):
-    monkeypatch.setattr(plan, "total_memory", lambda: 10**10)  # Rainbow's replay for Atari
+    monkeypatch.setattr(footprint, "total_memory", lambda: 10**10)  # Rainbow's replay for Atari
     for name in specs_in(read_file(path), path.stem):
         env = {"atari": "PongNoFrameskip-v4", "mujoco": "Ant-v5"}.get(name.rpartition("_")[2])
         spec = resolve(load_draft(path.stem, name, [f"env={env}"] if env else []))

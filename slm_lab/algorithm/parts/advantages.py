@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.keys import Count, Fraction, Keys
+from slm_lab.lib.keys import Fraction, Keys, Repeats
 from slm_lab.lib.keys.dials import Dials
 from slm_lab.lib.math_util import gae, nstep_returns, vtrace
 
@@ -22,7 +22,7 @@ class EstimatorKeys(Keys, frozen=True):
     lam: Fraction | None = Field(
         0.95, description="The lambda of GAE and V-trace. Default: 0.95 for GAE in PPO and TRPO, else 1."
     )
-    num_step_returns: Count | None = Field(None, description="The n of n-step returns.")
+    num_step_returns: Repeats | None = Field(None, description="The n of n-step returns.")
     critic_target: Literal["td_lambda", "discounted_return", "one_step"] = Field(
         "td_lambda",
         description="`td_lambda` is the estimator's own return: TD(lambda), n-step, Monte Carlo or V-trace.",

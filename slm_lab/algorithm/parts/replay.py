@@ -1,13 +1,13 @@
 """The keys of the algorithms that learn from replay, their discounts and their target nets."""
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field
 from torch import Tensor, nn
 
 from slm_lab.algorithm.base import Algorithm, Setup
 from slm_lab.algorithm.keys import LearnerKeys, without_effect
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.keys import Count, changed
+from slm_lab.lib.keys import Repeats, Steps, Whole, changed
 from slm_lab.net.keys import TARGET_KEYS
 from slm_lab.net.net import Net
 from slm_lab.net.optimizer import Optimizer
@@ -17,10 +17,10 @@ REPLAYS = ("Replay", "PrioritizedReplay")
 
 
 class ReplayLearnerKeys(LearnerKeys, frozen=True):
-    training_frequency: Count = Field(1, description="Frames between rounds; at most one round for each vector step.")
-    training_iter: Count = Field(1, description="Batches drawn in each round.")
-    training_start_step: NonNegativeInt = Field(0, description="Training begins after this many frames.")
-    num_step_returns: Count = Field(1, description="Rewards summed before a target bootstraps.")
+    training_frequency: Steps = Field(1, description="Frames between rounds; at most one round for each vector step.")
+    training_iter: Repeats = Field(1, description="Batches drawn in each round.")
+    training_start_step: Whole = Field(0, description="Training begins after this many frames.")
+    num_step_returns: Repeats = Field(1, description="Rewards summed before a target bootstraps.")
 
     def notices(self, algorithm: Algorithm) -> list[str]:
         _, keys, path = algorithm.setup.critic_net

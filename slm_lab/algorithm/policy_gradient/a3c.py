@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import Field, model_validator
 from torch import Tensor
 
 from slm_lab.algorithm.keys import Actors, Defaults, Given, InTurn, Workers, merged
@@ -11,10 +11,11 @@ from slm_lab.algorithm.policy_gradient.actor_critic import ActorCritic
 from slm_lab.algorithm.policy_gradient.keys import ActorCriticKeys
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import SpecError
+from slm_lab.lib.keys import Processes
 
 
 class A3CKeys(ActorCriticKeys, frozen=True):
-    num_workers: NonNegativeInt = Field(
+    num_workers: Processes = Field(
         2, description="Processes that train the session's weights without a lock. With 0, the session trains alone."
     )
     keep_loss_scale_same: bool = Field(

@@ -2,20 +2,22 @@
 
 from typing import Any, Self
 
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from slm_lab.algorithm.keys import Actors, Defaults, Given, InTurn, Workers, merged
 from slm_lab.algorithm.policy_gradient.actor_critic import ActorCritic
 from slm_lab.algorithm.policy_gradient.keys import ActorCriticKeys
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.keys import Count
+from slm_lab.lib.keys import Processes
 
 
 class IMPALAKeys(ActorCriticKeys, frozen=True):
-    num_actors: NonNegativeInt = Field(
+    num_actors: Processes = Field(
         2, description="Processes that collect, each with `env.num_envs` environments. 0 if `policy_lag` is set."
     )
-    queue_size: Count = Field(2, description="Rollouts that each actor may have waiting for the learner.")
+    queue_size: PositiveInt = Field(
+        2, le=10_000, description="Rollouts that each actor may have waiting for the learner."
+    )
 
     @model_validator(mode="after")
     def _one_source_of_lag(self) -> Self:

@@ -8,7 +8,7 @@ from slm_lab.algorithm.base import Algorithm
 from slm_lab.algorithm.keys import Actors, Defaults, Given, InTurn, LearnerKeys, Workers, merged, without_effect
 from slm_lab.algorithm.parts.advantages import EstimatorKeys, Scaling, estimator_defaults
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.keys import Count
+from slm_lab.lib.keys import Count, Repeats, Steps
 from slm_lab.lib.keys.schedule import Schedule
 
 
@@ -49,7 +49,9 @@ class PolicyKeys(LearnerKeys, frozen=True):
 class CriticKeys(EstimatorKeys, PolicyKeys, frozen=True):
     val_loss_coef: NonNegativeFloat = Field(1.0, description="The weight of the critic's loss.")
     normalize_v_targets: bool = Field(False, description="Measure the critic's loss in deviations of its targets.")
-    policy_lag: NonNegativeInt = Field(0, description="Act with the weights of this many rounds ago, in one process.")
+    policy_lag: NonNegativeInt = Field(
+        0, le=10_000, description="Act with the weights of this many rounds ago, in one process."
+    )
 
     @classmethod
     def defaults(cls, given: Given, algorithm: Any) -> Defaults:
@@ -71,7 +73,7 @@ class CriticKeys(EstimatorKeys, PolicyKeys, frozen=True):
 class ActorCriticKeys(CriticKeys, frozen=True):
     """For one gradient step on each rollout."""
 
-    training_frequency: Count = Field(
+    training_frequency: Steps = Field(
         512,
         description="Vector steps in a round, unless n-step returns set that; with OnPolicyReplay, episodes. "
         "Default: 512 frames (32 for A3C and IMPALA), or 32 steps if more.",
@@ -100,10 +102,10 @@ class ActorCriticKeys(CriticKeys, frozen=True):
 class EpochKeys(CriticKeys, frozen=True):
     """For several passes of minibatches over each rollout."""
 
-    time_horizon: Count = Field(
+    time_horizon: Steps = Field(
         512, description="Vector steps in a rollout. Default: 512 frames, or 32 steps if more; twice that for TRPO."
     )
-    training_epoch: Count = Field(10, description="Passes over each rollout.")
+    training_epoch: Repeats = Field(10, description="Passes over each rollout.")
     minibatch_size: Count = Field(
         64, description="Frames in a gradient step, at most: a rollout is split evenly. 128 for images or recurrence."
     )

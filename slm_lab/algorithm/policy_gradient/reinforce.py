@@ -10,7 +10,7 @@ from slm_lab.algorithm.keys import Defaults, Given, merged
 from slm_lab.algorithm.parts.advantages import AdvantageScaler
 from slm_lab.algorithm.policy_gradient.keys import PolicyKeys
 from slm_lab.lib.batch import Batch, weighted_mean
-from slm_lab.lib.keys import Count
+from slm_lab.lib.keys import Steps
 from slm_lab.lib.math_util import calc_returns, center_mean
 from slm_lab.memory import Memory
 from slm_lab.net.heads import PolicyHead
@@ -20,7 +20,7 @@ from slm_lab.net.optimizer import descend
 
 
 class ReinforceKeys(PolicyKeys, frozen=True):
-    training_frequency: Count = Field(2, description="Episodes in a round; with OnPolicyBatchReplay, vector steps.")
+    training_frequency: Steps = Field(2, description="Episodes in a round; with OnPolicyBatchReplay, vector steps.")
     center_return: bool = Field(False, description="Subtract the batch's mean return. Standardising does so too.")
 
     @classmethod

@@ -12,7 +12,7 @@ from slm_lab.algorithm.policy_gradient.actor_critic import ActorCritic
 from slm_lab.algorithm.policy_gradient.keys import ActorCriticKeys, CriticKeys
 from slm_lab.algorithm.policy_gradient.ppo import PPOKeys
 from slm_lab.lib.batch import Batch, weighted_mean
-from slm_lab.lib.keys import Count
+from slm_lab.lib.keys import Repeats
 from slm_lab.memory import Memory
 from slm_lab.memory.imitation import IMITATING, Imitation
 from slm_lab.net.layers import training
@@ -68,8 +68,8 @@ class SelfImitation:
 
 
 class ImitationKeys(CriticKeys, frozen=True):
-    training_iter: Count = Field(1, description="Replayed batches after each round.")
-    training_batch_iter: Count = Field(1, description="Gradient steps on each of them.")
+    training_iter: Repeats = Field(1, description="Replayed batches after each round.")
+    training_batch_iter: Repeats = Field(1, description="Gradient steps on each of them.")
     sil_policy_loss_coef: NonNegativeFloat = Field(0.01, description="The weight of imitating good past actions.")
     sil_val_loss_coef: NonNegativeFloat = Field(0.01, description="The weight of raising values to good past returns.")
 

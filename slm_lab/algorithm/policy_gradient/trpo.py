@@ -15,16 +15,16 @@ from slm_lab.algorithm.policy_gradient.actor_critic import ActorCritic
 from slm_lab.algorithm.policy_gradient.keys import EpochKeys
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.keys import Count
+from slm_lab.lib.keys import Repeats
 from slm_lab.net.layers import training
 from slm_lab.net.optimizer import descend, flatten
 
 
 class TRPOKeys(EpochKeys, frozen=True):
     max_kl: PositiveFloat = Field(0.01, description="The most that a step may change the policy, as mean KL.")
-    cg_iterations: Count = Field(10, description="Conjugate-gradient iterations.")
+    cg_iterations: Repeats = Field(10, description="Conjugate-gradient iterations.")
     cg_damping: NonNegativeFloat = Field(0.01, description="Added to the diagonal of the Fisher matrix.")
-    max_backtracks: NonNegativeInt = Field(10, description="Halvings that the line search tries.")
+    max_backtracks: NonNegativeInt = Field(10, le=10_000, description="Halvings that the line search tries.")
 
     @classmethod
     def defaults(cls, given: Given, algorithm: Any) -> Defaults:

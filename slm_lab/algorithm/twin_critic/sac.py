@@ -4,7 +4,7 @@ import math
 from typing import Literal, NamedTuple, Self, cast
 
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import Algorithm, Round, Setup
@@ -13,7 +13,7 @@ from slm_lab.algorithm.parts.critics import TwinCriticKeys, TwinCritics, random_
 from slm_lab.algorithm.parts.replay import REPLAYS, TargetNets, n_step_discount
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.keys import Count, Fraction, Keys, changed
+from slm_lab.lib.keys import Count, Fraction, Keys, Whole, changed
 from slm_lab.lib.math_util import linear_decay, symlog
 from slm_lab.lib.math_util.targets import td_target
 from slm_lab.memory import Memory
@@ -42,7 +42,7 @@ class SACKeys(TwinCriticKeys, frozen=True):
     log_alpha_min: float = Field(-5.0, description="The lowest log temperature. It starts at 0.")
     log_alpha_max: float = Field(2.0, description="The highest.")
     fixed_alpha: NonNegativeFloat | None = Field(None, description="A temperature that is set, not learned.")
-    alpha_anneal_frames: NonNegativeInt = Field(0, description="If not 0, frames over which `fixed_alpha` falls to 0.")
+    alpha_anneal_frames: Whole = Field(0, description="If not 0, frames over which `fixed_alpha` falls to 0.")
     entropy_penalty_coef: NonNegativeFloat = Field(0.0, description="Penalises entropy's drift from its running mean.")
     symlog: bool = Field(False, description="Measure the critics' loss on the symlog of values.")
     spectral_norm: bool = Field(False, description="Spectral normalisation of each critic's last hidden layer.")

@@ -12,14 +12,14 @@ from slm_lab.algorithm.parts.distributional import of_action, refuse_loss_spec, 
 from slm_lab.algorithm.value.dqn import DQN, Double, DQNKeys, Fit, Lookahead
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.keys import Count
+from slm_lab.lib.keys import Width
 from slm_lab.lib.math_util import categorical_projection
 from slm_lab.net.heads import QHead
 from slm_lab.net.net import Net
 
 
 class CategoricalKeys(DQNKeys, frozen=True):
-    num_atoms: Count = Field(51, ge=2, description="Evenly spaced returns that the distribution is over.")
+    num_atoms: Width = Field(51, ge=2, description="Evenly spaced returns that the distribution is over.")
     v_min: float = Field(-100.0, description="The lowest of them. Default -10 for images.")
     v_max: float = Field(100.0, description="The highest of them. Default 10 for images.")
 

@@ -13,7 +13,7 @@ from slm_lab.algorithm.keys import Defaults, Given
 from slm_lab.algorithm.parts.exploration import Exploration, ExplorationKeys
 from slm_lab.algorithm.parts.replay import REPLAYS, ReplayLearnerKeys, TargetNets, n_step_discount
 from slm_lab.lib.batch import Batch, weighted_mean
-from slm_lab.lib.keys import Count
+from slm_lab.lib.keys import Repeats
 from slm_lab.lib.math_util import double_q_target
 from slm_lab.lib.math_util.targets import pick
 from slm_lab.memory import Memory
@@ -28,7 +28,7 @@ Double = Annotated[bool, Field(description="The online net picks the next action
 
 
 class QLearningKeys(ExplorationKeys, ReplayLearnerKeys, frozen=True):
-    training_batch_iter: Count = Field(1, description="Gradient steps on each batch.")
+    training_batch_iter: Repeats = Field(1, description="Gradient steps on each batch.")
 
     @classmethod
     def defaults(cls, given: Given, algorithm: Any) -> Defaults:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import Setup
@@ -11,23 +11,33 @@ from slm_lab.algorithm.keys import Defaults, Given, merged
 from slm_lab.algorithm.parts.distributional import of_action, refuse_loss_spec, shifted
 from slm_lab.algorithm.value.dqn import DQN, DQNKeys, Fit, Lookahead
 from slm_lab.lib.batch import Batch
-from slm_lab.lib.keys import Count
+from slm_lab.lib.keys import Width
 from slm_lab.lib.math_util import quantile_huber_loss
 from slm_lab.net.heads import QuantileHead
 from slm_lab.net.net import Net
 
 
 class IQNKeys(DQNKeys, frozen=True):
-    num_quantiles: Count = Field(8, description="Levels drawn for each prediction (N). Default 64 for images.")
-    num_target_quantiles: Count = Field(8, description="Levels drawn for each target (N'). Default 64 for images.")
-    num_action_quantiles: Count = Field(16, description="Levels averaged to pick an action (K). Default 32 for images.")
-    num_cosines: Count = Field(64, description="Terms in a level's embedding.")
+    num_quantiles: PositiveInt = Field(
+        8, le=10_000, description="Levels drawn for each prediction (N). Default 64 for images."
+    )
+    num_target_quantiles: PositiveInt = Field(
+        8, le=10_000, description="Levels drawn for each target (N'). Default 64 for images."
+    )
+    num_action_quantiles: PositiveInt = Field(
+        16, le=10_000, description="Levels averaged to pick an action (K). Default 32 for images."
+    )
+    num_cosines: Width = Field(64, description="Terms in a level's embedding.")
     kappa: PositiveFloat = Field(1.0, description="Where the quantile Huber loss turns linear.")
 
     @classmethod
     def defaults(cls, given: Given, algorithm: Any) -> Defaults:
         more = {"num_quantiles": 64, "num_target_quantiles": 64, "num_action_quantiles": 32}
         return merged(super().defaults(given, algorithm), algorithm=more if given.has_images else {})
+
+    def numbers_per_frame(self, width: int) -> int:
+        levels = max(self.num_quantiles, self.num_target_quantiles, self.num_action_quantiles)
+        return levels * (width + self.num_cosines) + self.num_quantiles * self.num_target_quantiles
 
 
 class IQN(DQN):

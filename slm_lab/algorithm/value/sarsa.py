@@ -10,7 +10,7 @@ from slm_lab.algorithm.base import Algorithm, Setup
 from slm_lab.algorithm.keys import Defaults, Given, merged
 from slm_lab.algorithm.parts.exploration import Exploration, ExplorationKeys
 from slm_lab.lib.batch import Batch, weighted_mean
-from slm_lab.lib.keys import Count
+from slm_lab.lib.keys import Repeats, Steps
 from slm_lab.lib.math_util import nstep_returns
 from slm_lab.lib.math_util.targets import pick
 from slm_lab.memory import Memory
@@ -22,8 +22,8 @@ from slm_lab.net.optimizer import descend
 
 
 class SARSAKeys(ExplorationKeys, frozen=True):
-    training_frequency: Count = Field(8, description="Vector steps in a round; with OnPolicyReplay, episodes.")
-    num_step_returns: Count = Field(1, description="Rewards summed before a target bootstraps.")
+    training_frequency: Steps = Field(8, description="Vector steps in a round; with OnPolicyReplay, episodes.")
+    num_step_returns: Repeats = Field(1, description="Rewards summed before a target bootstraps.")
 
     @classmethod
     def defaults(cls, given: Given, algorithm: Any) -> Defaults:

@@ -12,6 +12,14 @@ from slm_lab.lib.errors import SpecError, match_name, suggest
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(gt=0, le=10**15)]
+Whole = Annotated[int, Field(ge=0, le=10**20)]
+# A number that sizes memory or work has a limit far above real use: one of these, or `le` on a PositiveInt.
+# On a Count, pydantic would let the type's `le` override the field's.
+Width = Annotated[int, Field(gt=0, le=100_000)]
+Widths = Annotated[tuple[Width, ...], Field(max_length=1_000)]
+Steps = Annotated[int, Field(gt=0, le=10**8)]
+Repeats = Annotated[int, Field(gt=0, le=10**6)]
+Processes = Annotated[int, Field(ge=0, le=4096)]
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -109,6 +117,8 @@ def _explain(invalid: ValidationError, path: str) -> SpecError:
         parts, cause = [*parts, raised.path], raised.cause
     elif raised is not None:
         cause = str(raised)
+    elif error["type"] == "too_long":
+        cause = f"has {len(error['input']):,} items, and the limit is {error['ctx']['max_length']:,}"
     elif error["type"] == "missing":
         cause = "is required"
     else:

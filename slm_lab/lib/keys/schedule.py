@@ -2,10 +2,10 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeFloat, model_validator
 
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.keys import Keys
+from slm_lab.lib.keys import Keys, Whole
 from slm_lab.lib.math_util import schedules
 
 
@@ -19,8 +19,8 @@ class Schedule(Keys, frozen=True):
     end_val: NonNegativeFloat | None = Field(
         None, description="The value from `end_step` on. With `no_decay`, a nonzero one is the value throughout."
     )
-    start_step: NonNegativeInt = Field(0, description="The frame at which the change begins.")
-    end_step: NonNegativeInt | None = Field(None, description="The frame at which the change is complete.")
+    start_step: Whole = Field(0, description="The frame at which the change begins.")
+    end_step: Whole | None = Field(None, description="The frame at which the change is complete.")
 
     @model_validator(mode="before")
     @classmethod
