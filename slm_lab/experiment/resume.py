@@ -20,6 +20,8 @@ from slm_lab.spec.search import Search, read_search
 
 def spec_to_resume(folder: RunFolder, summary: Summary, draft: Draft | None, sets: Sequence[str]) -> Spec:
     """The saved spec, with the `max_frame` that a spec file or `sets` asks for. Any other change is refused."""
+    if not summary.trials:
+        raise InputError(f"{folder.summary} holds no trial to go on with")
     saved = load_trial_spec(folder, 0)
     if draft is None:
         asked = (

@@ -8,9 +8,13 @@ from slm_lab.lib.spaces import Spaces
 
 def summary_faults(summary: Summary) -> Iterator[str]:
     trials = [*summary.trials, *summary.checks]
-    if summary.mode != "search" and not (summary.trials and summary.trials[0].sessions):
-        yield "trials: should hold a trial and its sessions"
+    if summary.status == "running" and not trials:  # it has nothing to show yet
+        return
+    if summary.mode != "search" and not summary.trials:
+        yield "trials: should hold a trial"
     for place, trial in enumerate(trials):
+        if trial.status == "finished" and not trial.sessions:
+            yield f"trials: trial {place} is finished, and should hold its sessions"
         if trial.index != place or any(session.index != i for i, session in enumerate(trial.sessions)):
             yield "trials: they and their sessions should be numbered from 0, in order"
     named = [("best_trial", summary.best_trial), *(("checks", check.checks) for check in summary.checks)]
