@@ -39,6 +39,7 @@ class EnvSource:
     folder: Path  # where the user's files are
     code: Code  # before anything that a process must import from it
     registered: EnvSpec | None
+    cores: float = 1  # that one process may use to step its environments
 
     @classmethod
     def find(cls, keys: EnvKeys, folder: Path, code: Code, notices: list[str] | None = None) -> Self:

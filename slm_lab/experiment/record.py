@@ -9,9 +9,8 @@ from pathlib import Path
 
 from slm_lab.lib.process.user_code import Code
 from slm_lab.lib.runs.files import write_json, write_text
-from slm_lab.lib.runs.folder import RunFolder, read_json
+from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import Summary
-from slm_lab.lib.spaces import Spaces
 from slm_lab.spec.model import Spec
 from slm_lab.spec.resolve import restore
 
@@ -45,8 +44,7 @@ def save_trial_spec(folder: RunFolder, trial: int, spec: Spec) -> None:
 
 
 def load_trial_spec(folder: RunFolder, trial: int) -> Spec:
-    spaces = Spaces.model_validate(read_json(folder.spaces(trial)))
-    return restore(folder.read_spec(trial), spaces, folder.user_code(), Code(folder.read_code()))
+    return restore(folder.read_spec(trial), folder.read_spaces(trial), folder.user_code(), Code(folder.read_code()))
 
 
 def _git_commit(near: Path) -> str | None:

@@ -19,6 +19,7 @@ from slm_lab.lib.process.user_code import load_object, names_a_file
 from slm_lab.lib.spaces import Spaces
 from slm_lab.memory import MEMORIES, Memory
 from slm_lab.net import NETS, Body
+from slm_lab.net.bodies import MOST_NUMBERS
 from slm_lab.net.keys import OPTIONAL_KEYS
 from slm_lab.net.plain import body_around
 from slm_lab.net.preprocess import Preprocess
@@ -27,6 +28,8 @@ from slm_lab.spec.draft import blame, find_file
 from slm_lab.spec.meta import MetaKeys
 from slm_lab.spec.model import Part, session_frames
 from slm_lab.spec.reader import read_file
+from slm_lab.spec.saveable import saveable
+from slm_lab.spec.syntax import refuse_repeats
 
 _ACTIONS = {"discrete": "Discrete", "multi_discrete": "MultiDiscrete or MultiBinary", "continuous": "continuous (Box)"}
 
@@ -51,6 +54,7 @@ class AgentReader:
             raise SpecError("agent.algorithm", 'is required, as in "algorithm": {"name": "PPO"}')
         name, cls = self._choose(agent["algorithm"], "agent.algorithm", "name", ALGORITHMS, Algorithm)
         self._check_actions(name, cls)
+        self._check_observations()
         keys = PRESETS.get(name, cls.Keys)
         algorithm = block_at(agent["algorithm"], "agent.algorithm", keys.model_fields) | {"name": name}
         memory = block_at(agent.get("memory"), "agent.memory", ["name"])
@@ -110,6 +114,12 @@ class AgentReader:
             able = ", ".join(other for other, it in ALGORITHMS.items() if kind in it.actions and it.has_nets)
             cause = f"{name} cannot take the {_ACTIONS[kind]} actions of {self.env.name}. These can: {able}."
             raise SpecError("agent.algorithm.name", cause)
+
+    def _check_observations(self) -> None:
+        obs = self.spaces.obs
+        if (numbers := obs.stack * sum(sum(leaf.categories) or leaf.size for leaf in obs.leaves)) > MOST_NUMBERS:
+            cause = f"an observation comes to {numbers:,} numbers, and the limit is {MOST_NUMBERS:,}"
+            raise SpecError("env.frame_stack" if numbers <= MOST_NUMBERS * obs.stack else "env.name", cause)
 
     def _memory(
         self, name: str, algorithm: type[Algorithm], keys: type[AlgorithmKeys], block: dict[str, Any], defaults: Any
@@ -186,7 +196,8 @@ class AgentReader:
         with blame(f"{prefix}arc_file"):
             found = beside if beside.is_file() else find_file(str(file))
             with blame(str(file)):
-                return block | {"arc": read_file(found)}
+                refuse_repeats(arc := saveable(read_file(found)))
+        return block | {"arc": arc}
 
     def _parse(self, keys: type[Keys], block: dict[str, Any], defaults: Mapping[str, Any], path: str) -> Any:
         """A nested block that does not name its own kind is a change to the default one."""

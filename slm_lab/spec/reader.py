@@ -14,7 +14,10 @@ logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # its warning would rep
 
 
 def read_file(path: Path) -> Any:
-    """The file's contents as dicts, lists, strings, numbers, bools and None. Errors do not repeat the path."""
+    """The file's contents as dicts, lists, strings, numbers, bools and None. Errors do not repeat the path.
+
+    A repeated key is only marked: pass the part that is used to `refuse_repeats`.
+    """
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -36,4 +39,4 @@ def _decode(data: bytes) -> str:
     decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252"])
     if decoded.unicode_markup and decoded.contains_replacement_characters:
         raise InputError("is not text in a known encoding. Save it as UTF-8.")
-    return str(decoded.unicode_markup).lstrip("\ufeff").rstrip("\x1a")
+    return str(decoded.unicode_markup).lstrip("\ufeff").rstrip("\x1a") if data else ""  # bs4 4.13 gives "b''"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -28,7 +29,8 @@ class Collector(Source):
     def __init__(self, spec: Spec, algorithm: Algorithm, seed: int, acting: Algorithm | None = None) -> None:
         super().__init__()
         self.name, self.seed, count = spec.env.name, seed, spec.env.num_envs
-        self._make_envs = partial(Envs, spec.source, spec.spaces, count, True, InfoReader(algorithm.info_columns))
+        source = replace(spec.source, cores=spec.meta.search_resources.cpu / max(spec.helpers, 1))
+        self._make_envs = partial(Envs, source, spec.spaces, count, True, InfoReader(algorithm.info_columns))
         self._open()
         if (normalizer := algorithm.preprocess.normalizer) and not normalizer.count:
             normalizer.centre_on(self.envs.slots.frame)
