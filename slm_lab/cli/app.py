@@ -10,6 +10,7 @@ import typer
 
 from slm_lab.cli.common import EPISODES, quick_imports, shown
 from slm_lab.lib.errors import InputError, RunError
+from slm_lab.lib.process.streams import printable, sturdy_streams
 
 EXIT_STATUS = {"finished": 0, "failed": 1, "interrupted": 130}
 
@@ -143,8 +144,9 @@ def list_(what: Annotated[str | None, typer.Argument(metavar="[algorithms|specs|
 
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
-    try:
-        app(arguments, prog_name="slm-lab", obj=shlex.join(["slm-lab", *arguments]))
-    except (InputError, RunError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+    with sturdy_streams(results=True):
+        try:
+            app(arguments, prog_name="slm-lab", obj=shlex.join(["slm-lab", *arguments]))
+        except (InputError, RunError, OSError) as error:
+            print(printable(f"Error: {error}"), file=sys.stderr)
+            sys.exit(2 if isinstance(error, InputError) else 1)

@@ -6,6 +6,7 @@ import re
 import sys
 
 from slm_lab.lib.process.machine import in_units
+from slm_lab.lib.process.streams import printable
 from slm_lab.lib.spaces import ActionSpace, Leaf, ObsSpace
 from slm_lab.spec.draft import Draft, blame
 from slm_lab.spec.model import Spec
@@ -23,7 +24,7 @@ def explain(draft: Draft) -> None:
         with blame(draft.origin):
             plan = make_plan(spec)
     for notice in (*plan.notices, *(search.notices if search else ())):
-        print(notice, file=sys.stderr)
+        print(printable(notice), file=sys.stderr)
     text = json.dumps(spec.to_dict(), indent=2, ensure_ascii=False)
     print(re.sub(r"\[\s[-+.,\de\s]*\]", lambda numbers: json.dumps(json.loads(numbers[0])), text), end="\n\n")
     for label, fact in (facts(spec, plan) | (search_facts(search) if search else {})).items():

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from slm_lab.cli.common import shown
 from slm_lab.experiment.trained import export, play
+from slm_lab.lib.process.streams import verbatim
 from slm_lab.lib.runs.folder import RunFolder, find_run
 
 _EPISODES_TO_WATCH = 3
@@ -40,6 +41,7 @@ def print_evaluation(saved: play.Saved, episodes: int, sample: bool, seed: int, 
     print(f"Weights: {found['weights']}")
 
 
+@verbatim()
 def watch(saved: play.Saved) -> None:
     if video := play.enjoy(saved, _EPISODES_TO_WATCH, lambda total: print(f"Return {total:.2f}")):
         print(f"Video: {shown(video)}")

@@ -11,6 +11,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from slm_lab.experiment.observer import Key, Observer, SearchProgress, notices_to
+from slm_lab.lib.process.streams import printable
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import SessionSummary, Summary
 
@@ -41,7 +42,7 @@ class Lines(Observer):
         self._next_line: dict[Key, float] = {}
 
     def say(self, text: str) -> None:
-        print(text, file=sys.stderr, flush=True)
+        print(printable(text), file=sys.stderr, flush=True)
 
     def run_started(self, folder: RunFolder, summary: Summary) -> None:
         self.searching = summary.mode == "search"
@@ -90,7 +91,7 @@ class Bars(Lines):
         self.rows: dict[Key, bars.TaskID] = {}
 
     def say(self, text: str) -> None:
-        self.display.console.print(text, markup=False, highlight=False, soft_wrap=True)
+        self.display.console.print(printable(text), markup=False, highlight=False, soft_wrap=True)
 
     def session_started(self, key: Key, frames: int) -> None:
         super().session_started(key, frames)

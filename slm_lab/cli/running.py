@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from slm_lab.cli.common import EPISODES, quick_imports, shown
 from slm_lab.cli.progress import terminal_observer
 from slm_lab.lib.errors import InputError, match_name
+from slm_lab.lib.process.streams import printable
 from slm_lab.lib.runs.folder import find_run, safe_name
 from slm_lab.spec.draft import Draft, load_draft
 from slm_lab.spec.jobs import expand, read_job
@@ -79,7 +80,7 @@ def launch_all(runs: Sequence["Launchable"], ray: str | None) -> str:
         statuses.append(result.status)
         if result.status == "interrupted":
             words = ["slm-lab", "resume", str(shown(result.path)), *(["--ray", ray] if ray else [])]
-            print(f"Go on with: {shlex.join(words)}", file=sys.stderr)
+            print(printable(f"Go on with: {shlex.join(words)}"), file=sys.stderr)
             return result.status
     return "failed" if "failed" in statuses else "finished"
 

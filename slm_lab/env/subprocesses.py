@@ -17,6 +17,7 @@ from slm_lab.env.source import EnvSource
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.process.child import Child, ChildDied
 from slm_lab.lib.process.shared_memory import map_parts, open_shared
+from slm_lab.lib.process.signals import handling
 from slm_lab.lib.process.user_code import describe
 from slm_lab.lib.spaces import Spaces
 
@@ -96,6 +97,7 @@ def _shared_slots(fd: int, spaces: Spaces, count: int, info: InfoReader) -> Slot
     return Slots(*(np.ndarray(like.shape, like.dtype, part) for like, part in zip(blank, parts, strict=True)))
 
 
+@handling(signal.SIGTERM)  # sent to a whole job, it is the session's to answer
 def _serve(
     connection: Connection,
     source: EnvSource,
@@ -106,7 +108,6 @@ def _serve(
     info: InfoReader,
     fd: int,
 ) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # sent to a whole job, it is the session's to answer
     slots = Slots(*(field[share.start : share.stop] for field in _shared_slots(fd, spaces, count, info)))
     group = None
     try:

@@ -9,10 +9,11 @@ from typing import Any
 
 import pandas as pd
 
+from slm_lab.experiment.extension import keeping_the_finished_result
 from slm_lab.experiment.observer import Observer
 from slm_lab.experiment.record import start_record
 from slm_lab.experiment.resume import check_resumable, code_notices, record_length, search_to_resume, spec_to_resume
-from slm_lab.experiment.run import Run
+from slm_lab.experiment.run import Run, refresh_outputs
 from slm_lab.experiment.scheduler import RunPolicy, Scheduler
 from slm_lab.experiment.trial import TrialPolicy
 from slm_lab.experiment.workers.pool import Executor, InProcess, Pool
@@ -183,7 +184,8 @@ class Resumption(Launchable):
         with folder.locked():
             summary = folder.read_summary()
             longer = not search and any(session.frames < spec.session_frames for session in summary.trials[0].sessions)
-            if summary.status == "finished" and not longer and folder.report.exists():
+            if summary.status == "finished" and not longer and not any(rival.lost for rival in summary.missing()):
+                refresh_outputs(folder)
                 observer.notice("This run is finished." + ("" if search else " To go on, add --set env.max_frame=N."))
                 return Result(folder.path)
             for notice in code_notices(folder) if search else check_resumable(folder, summary.trials[0], spec):
@@ -192,8 +194,9 @@ class Resumption(Launchable):
             with closing(self.options.executor(spec, sessions)) as executor:
                 if search:
                     return _complete(_search_policy(run, observer, search), executor)
-                record_length(folder, spec)
-                return _complete(TrialPolicy(run, observer, spec), executor)
+                with keeping_the_finished_result(run, spec):
+                    record_length(folder, spec)
+                    return _complete(TrialPolicy(run, observer, spec), executor)
 
 
 def _sessions_in(search: Search) -> int:

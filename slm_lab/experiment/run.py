@@ -8,6 +8,7 @@ from slm_lab.experiment.workers.worker import Task
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import SessionSummary, Status, Summary, TrialSummary
 from slm_lab.lib.seeds import derive
+from slm_lab.report.result import Result
 from slm_lab.spec.model import Spec
 from slm_lab.spec.resolve import PackedSpec
 
@@ -21,8 +22,16 @@ class Run:
 
     def set_up(self, trial: TrialSummary, spec: Spec, compiled: bool) -> None:
         seeds = [derive(spec.meta.random_seed or 0, "session", i) for i in range(spec.meta.max_session)]
+        save_trial_spec(self.folder, trial.index, spec)  # first, so that a trial with sessions always has its spec
         trial.compiled, trial.sessions = compiled, [SessionSummary(index=i, seed=seed) for i, seed in enumerate(seeds)]
-        save_trial_spec(self.folder, trial.index, spec)
+
+    def start_over(self, trial: TrialSummary, keep_finished: bool = False) -> None:
+        """Forget what a trial's sessions have done, so that they train from frame 0."""
+        for one in [one for one in trial.sessions if not (keep_finished and one.status == "finished")]:
+            trial.sessions[one.index] = SessionSummary(index=one.index, seed=one.seed)
+            for path in self.folder.session_files(trial.index, one.index):
+                path.unlink()
+        trial.status, trial.error, trial.score, trial.rungs, trial.stopped_at = "waiting", None, None, [], None
 
     def tasks(self, trial: TrialSummary, spec: Spec, frame: int | None = None, last: bool = True) -> list[Task]:
         """What takes the trial's sessions to `frame`, or to their end."""
@@ -53,6 +62,13 @@ class Run:
                 session.status = "interrupted" if session.status == "running" else session.status
             trial.status = "interrupted" if trial.status == "running" else trial.status
         self.save()
+
+
+def refresh_outputs(folder: RunFolder) -> None:
+    """They are written after the summary, so a kill in between leaves none, or those of an earlier state."""
+    outputs, saved = [folder.report, *folder.path.glob("graph/*.png")], folder.summary.stat().st_mtime_ns
+    if not all(path.exists() and path.stat().st_mtime_ns >= saved for path in outputs):
+        Result(folder.path).write_outputs()
 
 
 def combined(statuses: Sequence[str]) -> Status:

@@ -2,15 +2,17 @@
 
 import signal
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from slm_lab.experiment.observer import Key, Observer
 from slm_lab.experiment.run import Run
 from slm_lab.experiment.workers.pool import Executor, Lost
 from slm_lab.experiment.workers.worker import Task
+from slm_lab.lib.process.signals import handling
 from slm_lab.lib.runs.summary import SessionSummary, TrialSummary
 
 Stages = Iterator[Sequence[Task]]
@@ -67,6 +69,8 @@ class Scheduler:
         for task, result in self.executor.run(tasks, self.observer, lambda: self.stopping()):
             if (outcome := self._retry(task, result) if isinstance(result, Lost) else result) is None:
                 continue
+            if outcome.status == "failed" and self.stopping():  # the signal may have ended its simulator too
+                outcome = outcome.model_copy(update={"status": "interrupted", "error": None, "lost": False})
             if outcome.status == "interrupted":  # SIGTERM may have reached its worker alone
                 self.stopping = lambda: True
             trial = run.ended(task, outcome)
@@ -88,23 +92,23 @@ class Scheduler:
             self.executor.again(task)
             return None
         error = f"{lost.cause}; the session was lost {losses} times" if losses > 1 else lost.cause
-        return outcome.model_copy(update={"status": "failed", "error": error})
+        return outcome.model_copy(update={"status": "failed", "error": error, "lost": True})
 
 
 @contextmanager
 def _stop_requests() -> Iterator[Callable[[], bool]]:
-    """The first Ctrl-C or SIGTERM asks sessions to stop where they are whole. A second Ctrl-C does not wait."""
-    received: list[int] = []
+    """The first Ctrl-C or SIGTERM asks sessions to stop where they are whole. A second does not wait."""
+    received: dict[int, float] = {}
 
-    def note(number: int, _frame: object) -> None:
-        received.append(number)
-        if received.count(signal.SIGINT) > 1:
+    def note(number: int) -> None:
+        # `timeout` and its like send one SIGTERM twice: to the process, and at once to its group.
+        again = number == signal.SIGINT and number in received
+        received.setdefault(number, time.monotonic())
+        if again or time.monotonic() - min(received.values()) >= 1:
             raise KeyboardInterrupt
 
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, note) for number in numbers}
-    try:
+    with ExitStack() as stack:
+        for number in numbers:
+            stack.enter_context(handling(number, note))
         yield lambda: bool(received)
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

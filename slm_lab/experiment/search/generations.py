@@ -1,7 +1,8 @@
 """A search: ask, run, prune and tell in generations, and then retrain the best on fresh seeds.
 
 Everything happens in trial order and from what summary.json holds, so the number of workers changes nothing, and a
-resumed search walks through its finished trials without running them.
+resumed search walks through its finished trials without running them. On the way it trains again what was lost to the
+machine, and takes again the decisions that were made without it.
 """
 
 import math
@@ -39,6 +40,8 @@ class SearchPolicy(RunPolicy):
 
     def stages(self) -> Stages:
         sampler = Sampler(self.search)
+        self.summary.verdict = None
+        self.run.folder.best_spec.unlink(missing_ok=True)
         size = self.meta.search_generation if sampler.learns or self.search.rungs else _INDEPENDENT_TRIALS
         for start in range(0, self.search.trials, size):
             generation = [self._trial(i, sampler) for i in range(start, min(start + size, self.search.trials))]
@@ -51,13 +54,24 @@ class SearchPolicy(RunPolicy):
         self.summary.status = "finished" if ranked else "failed"
 
     def _trial(self, index: int, sampler: Sampler) -> TrialSummary:
-        if index < len(self.summary.trials):
-            sampler.ask(index, self.summary.trials[index].draws)
+        if index == len(self.summary.trials):
+            self.summary.trials.append(TrialSummary(index=index))
+        trial = self.summary.trials[index]
+        if trial.lost or _is_new(trial):  # a lost trial's values may have been drawn while others were lost too
+            draws = sampler.ask(index)
+            if trial.lost:
+                self._retry(trial, whole=bool(self.search.rungs) or draws != trial.draws)
+            if draws != trial.draws or _is_new(trial):
+                trial.params, trial.draws, trial.sessions = sampler.values(draws), draws, []
+                self._prepare(trial, random_seed=derive(self.summary.random_seed, "trial", index))
         else:
-            params = sampler.values(draws := sampler.ask(index))
-            self.summary.trials.append(trial := TrialSummary(index=index, params=params, draws=draws))
-            self._prepare(trial, random_seed=derive(self.summary.random_seed, "trial", index))
-        return self.summary.trials[index]
+            sampler.ask(index, trial.draws)
+        return trial
+
+    def _retry(self, trial: TrialSummary, whole: bool = False) -> None:
+        name = f"Trial {trial.index}" if trial.index < self.search.trials else "A check on fresh seeds"
+        self.observer.notice(f"{name} is tried again. It was lost: {trial.error}")
+        self.run.start_over(trial, keep_finished=not (whole or self._spec(trial).meta.distributed))
 
     def _prepare(self, trial: TrialSummary, **meta: Any) -> None:
         """Each value was checked alone, but a combination of them may still be refused."""
@@ -73,7 +87,7 @@ class SearchPolicy(RunPolicy):
             self.specs[trial.index] = for_workers(load_trial_spec(self.run.folder, trial.index))
         return self.specs[trial.index]
 
-    def _halve(self, generation: list[TrialSummary]) -> Stages:
+    def _halve(self, generation: list[TrialSummary], revised: frozenset[int] = frozenset()) -> Stages:
         """Successive halving: a trial goes on if it is among the best of all that have reached its rung so far."""
         for level, frame in enumerate(self.search.rungs):
             going = [t for t in generation if t.status not in _ENDED and frame < self._spec(t).session_frames]
@@ -89,6 +103,12 @@ class SearchPolicy(RunPolicy):
                 trial.index
                 for trial in reached[: math.ceil(len(reached) / (scheduler.reduction_factor if scheduler else 1))]
             }
+            if misjudged := [t for t in generation if t.index not in revised and _misjudged(t, level, frame, kept)]:
+                for trial in misjudged:
+                    self.observer.notice(f"Trial {trial.index} is run again: it was judged while a rival was lost")
+                    self.run.start_over(trial)
+                yield from self._halve(generation, revised | {trial.index for trial in misjudged})
+                return
             losers = [trial for trial in going if trial.index not in kept and trial.status not in _ENDED]
             for trial in losers:
                 trial.stopped_at = frame
@@ -137,27 +157,57 @@ class SearchPolicy(RunPolicy):
         """The best score of a search is partly luck, so only seeds that chose nothing can name a winner."""
         confirm, summary = self.meta.search_confirm, self.summary
         sources = [*ranked[: confirm.trials], None] if confirm.trials else []
-        for source in sources[len(summary.checks) :]:
-            index = len(summary.trials) + len(summary.checks)
-            check = TrialSummary(
-                index=index, params=source.params if source else {}, checks=source.index if source else None
-            )
-            summary.checks.append(check)
-            # The sessions of a distributed trial are one model, so they stay as many as they were, and count once.
-            seeds = {} if self.search.spec_for(check.params).meta.distributed else {"max_session": confirm.sessions}
-            self._prepare(check, random_seed=derive(summary.random_seed, "check"), **seeds)
+        for place, source in enumerate(sources):
+            self._set_up_check(place, source)
+        del summary.checks[len(sources) :]
         yield self._to_the_end(summary.checks)
-        scores = {check.checks: self._seed_scores(check) for check in summary.checks if check.score is not None}
-        summary.verdict = verdict_on(scores) if scores else None
+        scores = {check.checks: found for check in summary.checks if (found := self._seed_scores(check))}
+        summary.verdict = verdict_on(scores, summary.missing()) if scores else None
         order = [candidate.trial for candidate in summary.verdict.candidates] if summary.verdict else []
         order.append(ranked[0].index)
         summary.best_trial = next(trial for trial in order if trial is not None)
         winner = self.search.spec_for({} if order[0] is None else summary.trials[order[0]].params).to_dict()
         write_json(self.run.folder.best_spec, {winner.pop("name"): winner})
 
+    def _set_up_check(self, place: int, source: TrialSummary | None) -> None:
+        """One that is there already stays, unless a trial that was lost has since changed the ranking."""
+        summary, checks = self.summary, self.summary.checks
+        index, number = len(summary.trials) + place, source.index if source else None
+        if place < len(checks) and checks[place].checks != number:
+            self.run.start_over(checks[place])
+            checks[place].sessions = []
+        if place == len(checks) or _is_new(checks[place]):
+            check = TrialSummary(index=index, params=source.params if source else {}, checks=number)
+            checks[place : place + 1] = [check]
+            # The sessions of a distributed trial are one model, so they stay as many as they were, and count once.
+            one_model = self.search.spec_for(check.params).meta.distributed
+            seeds = {} if one_model else {"max_session": self.meta.search_confirm.sessions}
+            self._prepare(check, random_seed=derive(summary.random_seed, "check"), **seeds)
+        elif checks[place].lost:
+            self._retry(checks[place])
+
     def _seed_scores(self, check: TrialSummary) -> list[float]:
+        """A check that lost seeds to the machine counts by the others. One that failed by itself has no score."""
+        if check.lost and not self._spec(check).meta.distributed:
+            scores = [getattr(one, self.meta.search_objective) for one in check.sessions if one.status == "finished"]
+            return [score for score in scores if score is not None]
+        if check.score is None:
+            return []
         scores = [getattr(session, self.meta.search_objective) for session in check.sessions]
         return [fmean(scores)] if self._spec(check).meta.distributed else scores
+
+
+def _is_new(trial: TrialSummary) -> bool:
+    return trial.status == "waiting" and not trial.sessions
+
+
+def _misjudged(trial: TrialSummary, level: int, frame: int, kept: set[int]) -> bool:
+    """Whether it has already stopped at this rung or gone past it, against what is now known."""
+    if trial.status == "failed" or len(trial.rungs) <= level:
+        return False
+    if trial.index in kept:
+        return trial.stopped_at == frame
+    return trial.stopped_at != frame and (trial.status in _ENDED or len(trial.rungs) > level + 1)
 
 
 def _worst_last(score: float | None) -> float:

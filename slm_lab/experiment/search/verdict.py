@@ -1,13 +1,14 @@
 """Which of the specs that were retrained on fresh seeds is best, and whether that can be told at all."""
 
 import math
+from collections.abc import Sequence
 from statistics import fmean, variance
 
-from slm_lab.lib.runs.summary import Candidate, Verdict
+from slm_lab.lib.runs.summary import Candidate, Missing, Verdict
 from slm_lab.lib.stats import mean_interval, t_critical
 
 
-def verdict_on(scores: dict[int | None, list[float]]) -> Verdict:
+def verdict_on(scores: dict[int | None, list[float]], missing: Sequence[Missing] = ()) -> Verdict:
     """`scores` has a score for each fresh seed of each trial, and under None those of the unsearched spec."""
     ranked = sorted(scores, key=lambda trial: (-fmean(scores[trial]), trial is not None))  # a tie changes nothing
     # The leader is picked after the fact, so each comparison gets its share of the 5% (Bonferroni).
@@ -21,8 +22,8 @@ def verdict_on(scores: dict[int | None, list[float]]) -> Verdict:
         )
         for trial in ranked
     ]
-    clear = len(candidates) > 1 and all(candidate.beaten for candidate in candidates[1:])
-    return Verdict(winner=ranked[0], clear=clear, candidates=candidates)
+    clear = not missing and len(candidates) > 1 and all(candidate.beaten for candidate in candidates[1:])
+    return Verdict(winner=ranked[0], clear=clear, candidates=candidates, missing=list(missing))
 
 
 def _beats(leader: list[float], other: list[float], confidence: float) -> bool:

@@ -15,6 +15,7 @@ from slm_lab.algorithm import Algorithm
 from slm_lab.kernel import Compiler
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.process.child import Child, ChildDied
+from slm_lab.lib.process.signals import handling
 from slm_lab.lib.process.user_code import describe
 from slm_lab.lib.seeds import GlobalStreams, derive
 from slm_lab.spec.model import Spec
@@ -47,6 +48,9 @@ class Children:
 
     def receive(self, timeout: float = 0.1) -> tuple[Child, Any] | None:
         """The next message from any member, taking them in turn when several are ready."""
+        for child in self.members:
+            if news := child.stall():
+                logging.getLogger(__name__).warning("%s %s", child.name, news)
         ready = wait(self.members, timeout)  # type: ignore[arg-type]
         if not ready:
             return None
@@ -74,8 +78,8 @@ class Children:
             self.fd = -1
 
 
+@handling(signal.SIGTERM)  # sent to a whole job, it is the session's to answer
 def _work(connection: Connection, job: Job, packed: PackedSpec, compiled: bool, fd: int, seed: int) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # sent to a whole job, it is the session's to answer
     logging.getLogger("slm_lab").addHandler(logging.NullHandler())
     try:
         spec = packed.unpack()

@@ -13,11 +13,12 @@ from slm_lab.experiment.session import Interrupted, Progress
 from slm_lab.experiment.workers.worker import Host, Task, serve
 from slm_lab.lib.process.child import Child, ChildDied
 from slm_lab.lib.process.shared_memory import open_shared
+from slm_lab.lib.process.watchdog import watched
 from slm_lab.lib.runs.summary import SessionSummary
 
 
 class Lost(NamedTuple):
-    """A task whose process or machine went away before it answered."""
+    """A task whose process or machine went away before it answered, or ran out of disk or memory."""
 
     cause: str
     frames: int  # when it was last heard from
@@ -51,7 +52,9 @@ class InProcess:
 
         for task in tasks:
             if not stopping():
-                yield task, self.host.do(task, on_progress)
+                with watched(task.name):
+                    outcome = self.host.do(task, on_progress)
+                yield task, outcome
 
     def again(self, task: Task) -> None:
         raise AssertionError("nothing is lost in one process")
@@ -101,6 +104,12 @@ class Pool:
                     if not goes_on(message):
                         self.homes.pop(task.key, None)
                     yield task, message
+            for worker, task in list(busy.items()):
+                if news := worker.stall():
+                    observer.notice(f"{task.name} {news}")
+                if asked_to_stop and worker.pulse.stalled:  # it cannot save, so its last checkpoint must do
+                    self._drop(worker)
+                    yield busy.pop(worker), Lost("it had stalled", frames.get(task.key, 0), retries=0)
 
     def again(self, task: Task) -> None:
         self._waiting.insert(0, task)
@@ -124,14 +133,21 @@ class Pool:
                 worker.send(task)
 
     def _receive(self, worker: Any, task: Task, frames: dict[Key, int]) -> Any:
+        # The other sessions of a distributed trial go on without it, so it could not train the same model again.
+        retries = 0 if task.distributed else 1
         try:
-            return worker.receive()
+            message = worker.receive()
         except ChildDied as death:
-            worker.close()
-            self.workers.remove(worker)
-            self.homes = {key: home for key, home in self.homes.items() if home is not worker}
-            # The other sessions of a distributed trial go on without it, so it could not train the same model again.
-            return Lost(str(death), frames.get(task.key, 0), retries=0 if task.distributed else 1)
+            self._drop(worker)
+            return Lost(str(death), frames.get(task.key, 0), retries)
+        if isinstance(message, SessionSummary) and message.lost:
+            return Lost(str(message.error), message.frames, retries)
+        return message
+
+    def _drop(self, worker: Child) -> None:
+        worker.close()
+        self.workers.remove(worker)
+        self.homes = {key: home for key, home in self.homes.items() if home is not worker}
 
 
 def goes_on(outcome: SessionSummary | Lost) -> bool:

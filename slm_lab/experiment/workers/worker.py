@@ -1,5 +1,7 @@
 """The unit of work, and the loop of a process that does such units."""
 
+import errno
+import os
 import signal
 import traceback
 from collections.abc import Callable
@@ -8,15 +10,22 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Self
 
+import torch
+
 from slm_lab.experiment.observer import Key, notices_to
 from slm_lab.experiment.session import Interrupted, LiveSession, Progress, SessionConfig
 from slm_lab.kernel import BuildError, TraceError
 from slm_lab.lib.errors import InputError, RunError
+from slm_lab.lib.process.child import ChildDied
 from slm_lab.lib.process.machine import keep_freed_memory
+from slm_lab.lib.process.signals import handling
+from slm_lab.lib.process.streams import printable
 from slm_lab.lib.process.user_code import describe
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import SessionSummary
 from slm_lab.spec.resolve import PackedSpec
+
+_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 
 @dataclass(frozen=True)
@@ -78,7 +87,8 @@ class Host:
             self.sessions[task.key] = session
             return summary
         except (Exception, SystemExit) as error:
-            return _ended(task, session, status="failed", error=_explain(error, task.folder.log(*task.key)))
+            message = _explain(error, task.folder.log(*task.key))
+            return _ended(task, session, status="failed", error=message, lost=_from_the_machine(error))
         finally:
             if session and task.key not in self.sessions:
                 session.close()
@@ -92,11 +102,20 @@ def _ended(task: Task, session: LiveSession | None, **outcome: Any) -> SessionSu
 def _explain(error: BaseException, log: Path) -> str:
     message = str(error) if isinstance(error, RunError | InputError | BuildError | TraceError) else describe(error)
     try:
-        with log.open("a", encoding="utf-8") as file:
+        with log.open("a", encoding="utf-8", errors="backslashreplace") as file:
             traceback.print_exception(error, file=file)
     except OSError:  # the disk may be what failed
         pass
-    return message
+    return printable(message)
+
+
+def _from_the_machine(error: BaseException | None) -> bool:
+    """Whether a dead process or a lack of disk or memory lies behind an error. A child's arrives as text."""
+    return error is not None and (
+        isinstance(error, ChildDied | MemoryError | torch.OutOfMemoryError)
+        or any(words in str(error) for words in ("MemoryError", *map(os.strerror, _SHORTAGES)))
+        or _from_the_machine(error.__context__)
+    )
 
 
 def serve(connection: Connection) -> None:
@@ -105,7 +124,6 @@ def serve(connection: Connection) -> None:
     Any message during a task, or SIGTERM, asks the session to stop.
     """
     terminated: list[int] = []
-    signal.signal(signal.SIGTERM, lambda number, _: terminated.append(number))
 
     def on_progress(progress: Progress) -> None:
         connection.send(progress)
@@ -114,7 +132,7 @@ def serve(connection: Connection) -> None:
 
     keep_freed_memory()
     host = Host()
-    with notices_to(connection.send):
+    with handling(signal.SIGTERM, terminated.append), notices_to(connection.send):
         while True:
             if isinstance(task := connection.recv(), Task):
                 connection.send(host.do(task, on_progress))

@@ -5,6 +5,7 @@ This file is also the child's program, so at the top it imports the standard lib
 """
 
 import contextlib
+import fcntl
 import gc
 import os
 import pickle
@@ -18,6 +19,9 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 
+_lifelines: set[int] = set()  # the ends that this process holds
+
+
 class ChildDied(RuntimeError):
     """A child ended without being asked to."""
 
@@ -26,18 +30,25 @@ class Child:
     """Runs `function(connection, *args)`. File descriptors in `fds` keep their numbers in the child."""
 
     def __init__(self, name: str, function: Callable[..., None], *args: Any, fds: Sequence[int] = ()) -> None:
+        from slm_lab.lib.process import shared_memory, stacks, stalls
+
         self.name = name
         self.connection, theirs = Pipe()
         lifeline, self._lifeline = os.pipe()
+        _lifelines.add(self._lifeline)
+        self.pulse = stalls.Pulse(pulse := shared_memory.open_shared())
+        own, output = [theirs.fileno(), lifeline, pulse, stacks.answers()], 2 if sys.stderr else subprocess.DEVNULL
         self.process = subprocess.Popen(
-            [sys.executable, "-P", __file__, str(theirs.fileno()), str(lifeline)],
-            pass_fds=[theirs.fileno(), lifeline, *fds],
+            [sys.executable, "-P", __file__, *map(str, own)],
+            pass_fds=[*own, *fds],
             stdin=subprocess.DEVNULL,
-            stdout=2,  # whatever an environment prints must not mix with results
+            stdout=output,  # whatever an environment prints must not mix with results
+            stderr=output,
             start_new_session=True,  # Ctrl-C goes to the parent alone, which decides how its children stop
         )
         theirs.close()
         os.close(lifeline)
+        os.close(pulse)
         self.send([os.path.abspath(folder) for folder in sys.path])  # noqa: PTH100
         self.send((function, args))
 
@@ -57,9 +68,19 @@ class Child:
         except (EOFError, OSError):
             raise ChildDied(f"{self.name} (process {self.process.pid}) {self._fate()}") from None
 
+    def place(self) -> str:
+        """Where a live child is, as in "env.py, line 12, in step": the innermost frame in the user's code."""
+        from slm_lab.lib.process.stacks import place_of
+
+        return place_of(self.process.pid)
+
+    def stall(self) -> str | None:
+        """What to say after its name, once, when it has been in one call to an environment for too long."""
+        return self.pulse.news(self.process.pid)
+
     def close(self, patience: float = 0.0) -> None:
         """End the child and its own children, giving it `patience` seconds to return by itself."""
-        if self._lifeline < 0:
+        if self._lifeline not in _lifelines:
             return
         self.connection.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -67,6 +88,7 @@ class Child:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
+        _lifelines.remove(self._lifeline)
         os.close(self._lifeline)
         self._lifeline = -1
 
@@ -81,12 +103,26 @@ class Child:
         return f"was killed by {signal.Signals(-code).name}{hint}"
 
 
+def _drop_lifelines() -> None:
+    """A fork must not keep the children of the process that it came from alive."""
+    while _lifelines:
+        os.close(_lifelines.pop())
+
+
+os.register_at_fork(after_in_child=_drop_lifelines)
+
+
 def _end_with_parent(lifeline: int) -> None:
+    if sys.platform == "linux":  # the system itself sends the signal, since this thread may never get the GIL again
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
     os.read(lifeline, 1)  # nothing is ever written, so this returns when the parent is gone
     os.killpg(0, signal.SIGKILL)
 
 
-def _main(socket: int, lifeline: int) -> None:
+def _main(socket: int, lifeline: int, pulse: int, answers: int) -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])  # Ray's processes block SIGINT
     os.set_inheritable(socket, False)  # or a program that an environment starts would hide this process's death
     os.register_at_fork(after_in_child=lambda: connection.close())
     threading.Thread(target=_end_with_parent, args=(lifeline,), daemon=True).start()
@@ -94,14 +130,17 @@ def _main(socket: int, lifeline: int) -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # a child is killed, which flushes nothing
     with contextlib.suppress(EOFError, ConnectionError):  # the parent has hung up
         sys.path[:] = connection.recv()
-        gc.disable()  # it would walk torch's modules many times while they load
-        function, args = pickle.loads(connection.recv_bytes())
-        gc.freeze()
-        gc.enable()
-        function(connection, *args)
-    sys.stdout.flush()
+        from slm_lab.lib.process import stacks, stalls, streams
+
+        stacks.answers(inherited=answers)
+        with streams.sturdy_streams(results=False), stalls.Pulse(pulse).beating():
+            gc.disable()  # it would walk torch's modules many times while they load
+            function, args = pickle.loads(connection.recv_bytes())
+            gc.freeze()
+            gc.enable()
+            function(connection, *args)
     os._exit(0)  # unloading torch takes longer than anything that is left to do
 
 
 if __name__ == "__main__":
-    _main(int(sys.argv[1]), int(sys.argv[2]))
+    _main(*map(int, sys.argv[1:]))

@@ -28,11 +28,24 @@ def replacing(path: Path, durable: bool = False, keep_old_as: Path | None = None
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
-        file.write(text.encode())
+        file.write(text.encode(errors="backslashreplace"))  # in JSON, a lone surrogate is then read back as it was
 
 
 def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(_strict(value), indent=2, ensure_ascii=False) + "\n")
+    write_text(path, json_text(value))
+
+
+def json_text(value: Any) -> str:
+    return json.dumps(_strict(value), indent=2, ensure_ascii=False) + "\n"
+
+
+def file_name(text: str) -> str:
+    """Where the locale cannot spell a name, the one that has its bytes in UTF-8."""
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return os.fsdecode(text.encode())
+    return text
 
 
 def _strict(value: Any) -> Any:

@@ -18,7 +18,7 @@ from typing import Any, Literal, Self
 from pydantic import ValidationError
 
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.runs.files import write_text
+from slm_lab.lib.runs.files import file_name, write_text
 from slm_lab.lib.runs.summary import FORMAT, Summary
 
 DATA = Path("data")
@@ -29,7 +29,7 @@ Mode = Literal["train", "eval"]
 def safe_name(name: str) -> str:
     """A spec's name as part of a file name: it cannot leave the folder, or make a name too long."""
     cleaned = re.sub(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]', "_", unicodedata.normalize("NFC", name)).strip(". ")
-    return cleaned.encode()[:120].decode(errors="ignore") or "spec"
+    return file_name(cleaned.encode()[:120].decode(errors="ignore")) or "spec"
 
 
 @dataclass(frozen=True)
@@ -173,7 +173,7 @@ class RunFolder:
             raise InputError(f"{self.summary} is damaged: {'.'.join(map(str, error['loc']))}: {error['msg']}") from None
 
     def write_summary(self, summary: Summary) -> None:
-        write_text(self.summary, summary.model_dump_json(indent=2) + "\n")
+        write_text(self.summary, summary.text())
 
 
 def read_json(path: Path) -> dict[str, Any]:

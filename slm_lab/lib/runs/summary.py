@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from slm_lab.lib.runs.files import json_text
+
 FORMAT = 1
 Status = Literal["running", "finished", "interrupted", "failed"]
 
@@ -24,6 +26,7 @@ class SessionSummary(BaseModel):
     weights_digest: str | None = None
     seconds: dict[str, float] = {}  # where the time went
     error: str | None = None
+    lost: bool = False  # whether it failed for a dead process, or a lack of disk or memory
     notes: list[str] = []
     warnings: dict[str, str] = Field({}, exclude=True)  # on their way to the run's
 
@@ -42,6 +45,11 @@ class TrialSummary(BaseModel):
     sessions: list[SessionSummary] = []
 
     @property
+    def lost(self) -> bool:
+        """Whether it failed through the machine alone, and so may yet finish."""
+        return self.status == "failed" and {s.lost for s in self.sessions if s.status == "failed"} == {True}
+
+    @property
     def eval_returns(self) -> list[float]:
         return [s.eval_return for s in self.sessions if s.status == "finished" and s.eval_return is not None]
 
@@ -57,10 +65,28 @@ class Candidate(BaseModel):
     beaten: bool  # by the winner, beyond chance
 
 
+class Missing(BaseModel):
+    """A rival whose result is unknown, or known in part."""
+
+    trial: int | None  # null for the unsearched spec
+    stage: Literal["search", "check"]
+    lost: bool  # to the machine, so that resuming tries it again
+    error: str | None
+
+
 class Verdict(BaseModel):
     winner: int | None
-    clear: bool  # whether it beats all the others
+    clear: bool  # whether it beats all the others, and none is missing
     candidates: list[Candidate]  # best first
+    missing: list[Missing] = []
+
+
+class FailedExtension(BaseModel):
+    """An attempt to make a finished run longer, of which the rest of the summary holds nothing."""
+
+    max_frame: int
+    frames: int  # that its furthest session reached
+    error: str
 
 
 class Summary(BaseModel):
@@ -82,6 +108,24 @@ class Summary(BaseModel):
     objective: str | None = None
     checks: list[TrialSummary] = []  # a search's retraining on fresh seeds, numbered on from its trials
     verdict: Verdict | None = None
+    failed_extension: FailedExtension | None = None
 
     def trial(self, index: int) -> TrialSummary:
         return self.trials[index] if index < len(self.trials) else self.checks[index - len(self.trials)]
+
+    def missing(self) -> list[Missing]:
+        """In a search, the trials that were lost and the checks that failed. A trial's own failure is its result."""
+        return [
+            *(Missing(trial=t.index, stage="search", lost=True, error=t.error) for t in self.trials if t.lost),
+            *(
+                Missing(trial=check.checks, stage="check", lost=check.lost, error=check.error)
+                for check in self.checks
+                if check.status == "failed"
+            ),
+        ]
+
+    def text(self) -> str:
+        try:
+            return self.model_dump_json(indent=2) + "\n"
+        except ValueError:  # pydantic, which is far quicker, refuses the lone surrogates that a path can hold
+            return json_text(self.model_dump())

@@ -1,7 +1,9 @@
 """The result of a search, in sentences."""
 
-from slm_lab.lib.runs.summary import Candidate, Summary
+from slm_lab.lib.runs.summary import Candidate, Missing, Summary
 from slm_lab.report.words import either
+
+_MOST_NAMED = 20
 
 
 def name_of(trial: int | None) -> str:
@@ -16,6 +18,32 @@ def with_interval(candidate: Candidate) -> str:
 
 
 def search_outcome(summary: Summary) -> str:
+    missing = summary.verdict.missing if summary.verdict else summary.missing()
+    if not missing:
+        return _standing(summary)
+    names = [_missing_name(rival, summary) for rival in missing]
+    more = [f"{len(names) - _MOST_NAMED:,} more"] if len(names) > _MOST_NAMED else []
+    sentences = [_standing(summary), f"Missing: {'; '.join(names[:_MOST_NAMED] + more)}."]
+    if summary.status == "finished":
+        held = summary.verdict.winner if summary.verdict else summary.best_trial
+        sentences.append(f"So best_spec.json, which holds {name_of(held)}, may not be the best.")
+    if any(rival.lost for rival in missing):
+        sentences.append("`slm-lab resume` tries again what was lost.")
+    return " ".join(sentences)
+
+
+def _missing_name(rival: Missing, summary: Summary) -> str:
+    if rival.stage == "search":
+        return f"{name_of(rival.trial)}, lost to the machine"
+    check = next(check for check in summary.checks if check.checks == rival.trial)
+    failed = sum(session.status == "failed" for session in check.sessions)
+    seeds = f"{failed} of the {len(check.sessions)} fresh seeds" if failed else "the fresh seeds"
+    score = None if rival.trial is None else summary.trials[rival.trial].score
+    searched = "" if score is None else f" ({score:.4g} in the search)"
+    return f"{seeds} of {name_of(rival.trial)}{searched}, {'lost to the machine' if rival.lost else 'which failed'}"
+
+
+def _standing(summary: Summary) -> str:
     verdict = summary.verdict
     if verdict is None:
         if summary.best_trial is None:
@@ -28,6 +56,8 @@ def search_outcome(summary: Summary) -> str:
         return (
             f"The winner is {name_of(leader.trial)}, with {with_interval(leader)} on fresh seeds. It beats the others."
         )
-    tied = either([name_of(other.trial) for other in others if not other.beaten]) or "any other, since none finished"
+    tied = either([name_of(other.trial) for other in others if not other.beaten])
     lead = f"{name_of(leader.trial)} leads on fresh seeds with {with_interval(leader)}"
-    return f"No clear winner: {lead}, but cannot be told from {tied}."
+    if verdict.missing and not tied:
+        return f"No clear winner: {lead}, but the comparison is not whole."
+    return f"No clear winner: {lead}, but cannot be told from {tied or 'any other, since none finished'}."

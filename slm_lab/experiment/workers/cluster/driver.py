@@ -18,6 +18,7 @@ from slm_lab.experiment.workers.cluster.node import Node, Shipment, read_files, 
 from slm_lab.experiment.workers.pool import Lost, goes_on, groups_of
 from slm_lab.experiment.workers.worker import Task
 from slm_lab.lib.errors import InputError, RunError
+from slm_lab.lib.process.signals import handling
 from slm_lab.lib.process.user_code import describe
 
 _PATIENCE = 60.0  # seconds without any worker, on a cluster that is busy or has lost its nodes
@@ -39,13 +40,13 @@ def drive(connection: Connection, request: Request) -> None:
     driver = None
     try:
         connect(request)
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # sent to a whole job, it is the run's to answer
-        driver = _Driver(connection, request)
-        connection.send((None, None))
-        while True:
-            if isinstance(tasks := connection.recv(), list):
-                for _ in range(driver.run(tasks)):
-                    connection.send((None, None))
+        with handling(signal.SIGTERM):  # sent to a whole job, it is the run's to answer
+            driver = _Driver(connection, request)
+            connection.send((None, None))
+            while True:
+                if isinstance(tasks := connection.recv(), list):
+                    for _ in range(driver.run(tasks)):
+                        connection.send((None, None))
     except (EOFError, BrokenPipeError):
         pass
     except Exception as error:
@@ -74,6 +75,7 @@ class _Driver:
 
     def run(self, tasks: list[Task]) -> int:
         """Do these tasks, and any more that arrive meanwhile. Returns how many lists of them that was."""
+        errors = self.ray.exceptions
         self.waiting, last_busy, lists = groups_of(tasks), time.monotonic(), 1
         while (busy := any(worker.group for worker in self.workers)) or (self.waiting and not self.stopping):
             if self.connection.poll(0.02):
@@ -85,12 +87,12 @@ class _Driver:
             if time.monotonic() - last_busy > _PATIENCE:
                 raise RunError(f"Ray has had no room for a worker for {_PATIENCE:.0f} s. Resume the run when it has.")
             while len(self.workers) < min(self.size, len(self.waiting) + sum(bool(w.group) for w in self.workers)):
-                actor: Any = self.actors.remote()
+                actor: Any = self.actors.remote(self.request.gpu > 0)
                 self.workers.append(_Worker(actor, actor.poll.remote(False)))
             for worker in list(self.workers):
                 try:
                     self._attend(worker)
-                except (self.ray.exceptions.RayActorError, self.ray.exceptions.ObjectLostError) as error:
+                except (errors.RayActorError, errors.ObjectLostError, errors.OutOfMemoryError) as error:
                     self._lost(worker, error)
         return lists
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib.util import find_spec
 from typing import Any
 
+from slm_lab.algorithm.keys import Workers
 from slm_lab.experiment.observer import Observer
 from slm_lab.experiment.session import Progress
 from slm_lab.experiment.workers.cluster.connect import Request
@@ -25,8 +26,9 @@ class Cluster:
             raise InputError("--ray needs Ray. Install it with: pip install ray")
         # A distributed trial is one group on one machine.
         wanted, group = spec.meta.search_resources, spec.meta.max_session if spec.meta.distributed else 1
+        gpu = 0 if spec.meta.distributed or isinstance(spec.driver, Workers) else wanted.gpu  # these train on the CPU
         self.scratch = tempfile.mkdtemp(prefix="slm-", dir="/tmp")  # short, since Ray's sockets are named under it
-        request = Request(address, wanted.cpu * group, wanted.gpu * group, most_workers, self.scratch)
+        request = Request(address, wanted.cpu * group, gpu, most_workers, self.scratch)
         self._unsent: list[Task] = []
         self.driver = Child("the Ray driver", drive, request)
         try:

@@ -45,8 +45,10 @@ def write_files(root: Path, files: Files) -> None:
 class Node(Observer):
     """Runs as a Ray actor with two threads: one does the work, and the other answers `poll`."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_gpu: bool) -> None:
         super().__init__()
+        if not has_gpu:  # some versions of Ray show every GPU to an actor that has reserved none
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
         if home := os.environ.get(REAL_HOME):  # so that sessions find the user's own cache of builds
             os.environ["HOME"] = home
         self.folder = RunFolder.create("", tempfile.mkdtemp(prefix="slm-lab-", dir=os.environ.get("RAY_TMPDIR")))

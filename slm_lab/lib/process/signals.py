@@ -1,0 +1,45 @@
+"""Signal handlers that are this process's alone. A process that an environment starts has Python's usual ones."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_replaced: dict[int, Any] = {}  # the handlers from before the lab's
+_forking = threading.local()
+
+
+@contextmanager
+def handling(number: int, handler: Callable[[int], object] = lambda number: None) -> Iterator[None]:
+    """Answer a signal with `handler`. The default ignores it, but unlike SIG_IGN does not pass that on to programs."""
+    previous = signal.signal(number, lambda number, _frame: handler(number)) or signal.SIG_DFL
+    outermost = number not in _replaced
+    _replaced.setdefault(number, previous)
+    try:
+        yield
+    finally:
+        signal.signal(number, previous)
+        if outermost:
+            _replaced.pop(number, None)
+
+
+def _hold() -> None:
+    """Or a signal sent to a fork straight after its start would still meet the lab's handler, and be lost."""
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, list(_replaced))
+
+
+def _release() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+
+
+def _disinherit() -> None:
+    if _replaced:
+        signal.set_wakeup_fd(-1)
+    while _replaced:
+        signal.signal(*_replaced.popitem())
+    _release()
+
+
+os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_disinherit)

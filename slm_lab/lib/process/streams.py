@@ -1,0 +1,76 @@
+"""Standard streams that never end a run: not for a reader that has left, nor for a character that they cannot hold."""
+
+import codecs
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any
+
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+codecs.register_error("as_in_json", lambda error: (json.dumps(error.object[error.start : error.end])[1:-1], error.end))  # type: ignore[attr-defined]
+
+
+def printable(text: str) -> str:
+    """With control codes and lone surrogates written out as in JSON, so that a terminal shows them and obeys none."""
+    return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+class _Stream:
+    def __init__(self, stream: Any, forgiven: type[OSError], shown: Callable[[str], str] = str) -> None:
+        self._stream, self._forgiven, self._shown = stream, forgiven, shown
+
+    def write(self, text: str) -> int:
+        encoding = self._stream.encoding or "utf-8"
+        with self._forgiving():
+            self._stream.write(self._shown(text).encode(encoding, "as_in_json").decode(encoding))
+        return len(text)
+
+    def flush(self) -> None:
+        with self._forgiving():
+            self._stream.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    @contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:  # nobody will read again, and native code and other programs write there too
+            _discard(self._stream.fileno())
+        except self._forgiven:
+            pass
+
+
+@contextmanager
+def sturdy_streams(results: bool) -> Iterator[None]:
+    """If standard output holds `results`, they are made printable, and a full disk is still an error there."""
+    for fd, name in (1, "stdout"), (2, "stderr"):
+        if getattr(sys, name) is None:  # it was closed, so the next file to be opened would take its place
+            _discard(fd)
+            setattr(sys, name, os.fdopen(fd, "w", closefd=False))
+    out: Any = _Stream(sys.stdout, BrokenPipeError, printable) if results else _Stream(sys.stdout, OSError)
+    err: Any = _Stream(sys.stderr, OSError)
+    with redirect_stdout(out), redirect_stderr(err):
+        try:
+            yield
+        finally:
+            err.flush()
+            out.flush()
+
+
+@contextmanager
+def verbatim() -> Iterator[None]:
+    """Let control codes through standard output, for an environment that draws in the terminal."""
+    with redirect_stdout(getattr(sys.stdout, "_stream", sys.stdout)):
+        yield
+
+
+def _discard(fd: int) -> None:
+    if (null := os.open(os.devnull, os.O_WRONLY)) != fd:
+        os.dup2(null, fd)
+        os.close(null)
+    os.set_inheritable(fd, True)
