@@ -29,6 +29,10 @@ def probe(name, **kwargs):
     return {"name": f"{HERE / 'probes.py'}:{name}", "kwargs": kwargs}
 
 
+def mishap(name, **kwargs):
+    return {"name": f"{HERE / 'mishaps.py'}:{name}", "kwargs": kwargs}
+
+
 def spec_of(algorithm, env="CartPole-v1", *, net=None, memory=None, meta=None, frames=2000, **keys):
     """`keys` go in the algorithm block."""
     blocks = {"algorithm": {"name": algorithm, **keys}, "net": net, "memory": memory}

@@ -35,7 +35,7 @@ def keeping_the_finished_result(run: Run, spec: Spec) -> Iterator[None]:
     try:
         yield
     finally:
-        failed = run.summary.status == "failed" and finished.exists()
+        failed = run.summary.status in ("failed", "running") and finished.exists()
         if failed:
             _put_back(run, finished, attempt)
             _note_failure(run, spec)

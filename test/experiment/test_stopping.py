@@ -7,7 +7,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import alive, cli, command, digests, probe, spec_of, start, summary_of, wait_until, write_spec
+import torch
+from helpers import alive, cli, command, digests, mishap, probe, spec_of, start, summary_of, wait_until, write_spec
 
 from slm_lab.experiment.control import Session
 from slm_lab.experiment.session import LiveSession
@@ -77,11 +78,41 @@ def test_a_loss_that_is_not_a_number_stops_the_session():
         Session(spec_of("A2C", net={"optim_spec": {"name": "SGD", "lr": 1e30}, "hid_layers_activation": "relu"})).run()
 
 
-@pytest.mark.parametrize(("fault", "told"), [("obs", "is NaN"), ("exit", "worker 1 (process")])
+@pytest.mark.parametrize(("fault", "told"), [("obs", "is NaN"), ("exit", "worker 2 (process")])
 def test_the_other_sessions_finish_when_one_fails(fault, told):
-    spec = write_spec(spec_of("PPO", probe("FaultyOnce", fault=fault), meta=META, **KEYS))
+    spec = write_spec(spec_of("PPO", mishap("OneBadSeed", fault=fault), meta=META, **KEYS))
     done = cli("run", spec, "--out", "run", "--workers", 1)
     first, second = json.loads(Path("run/summary.json").read_text())["trials"][0]["sessions"]
     assert (done.returncode, first["status"], second["status"], second["frames"]) == (1, "failed", "finished", 1500)
     assert told in first["error"]
     assert f"test_t0_s0 failed: {first['error']}" in done.stderr
+
+
+def test_one_death_is_retried_and_changes_nothing():
+    spec = write_spec(spec_of("PPO", probe("FaultyOnce", fault="exit"), meta=META | {"max_session": 1}, **KEYS))
+    broken, whole = (cli("run", spec, "--out", out) for out in ("broken", "whole"))
+    assert (broken.returncode, whole.returncode) == (0, 0)
+    assert ["test_t0_s0 goes on from its last checkpoint" in done.stderr for done in (broken, whole)] == [True, False]
+    assert digests("broken") == digests("whole")
+
+
+def test_a_dead_session_of_a_distributed_trial_joins_the_same_model_again():
+    """With no learning rate, sessions end with the same weights only if they have the same ones."""
+    meta = META | {"distributed": "shared", "checkpoint_frequency": 10**6}
+    keys = KEYS | {"net": {"hid_layers": [8], "optim_spec": {"lr": 0}}}
+    done = cli("run", write_spec(spec_of("PPO", probe("FaultyOnce", fault="exit"), meta=meta, **keys)), "--out", "run")
+    assert (done.returncode, "goes on from its last checkpoint" in done.stderr) == (0, True), done.stderr
+    first, second = (torch.load(f"run/model/test_t0_s{i}_net_model.pt") for i in (0, 1))
+    nets = [key for key in first if first[key].numel() > 1]
+    assert nets
+    assert all(torch.equal(first[key], second[key]) for key in nets)
+
+
+@pytest.mark.parametrize(("mode", "subprocesses"), [("train", 0), ("dev", 0), ("train", 1)])
+def test_a_process_that_an_environment_forks_obeys_sigterm(mode, subprocesses):
+    env = mishap("Forking") | {"subprocesses": subprocesses}
+    done = cli("run", write_spec(spec_of("PPO", env, meta=META | {"max_session": 1}, **KEYS | {"frames": 64})), mode)
+    assert done.returncode == 0, done.stderr
+    codes = Path("exit codes").read_text().split()
+    assert len(codes) > 1
+    assert set(codes) == {str(-signal.SIGTERM)}

@@ -22,7 +22,7 @@ class Lost(NamedTuple):
 
     cause: str
     frames: int  # when it was last heard from
-    retries: int  # how often a task that is lost this way is worth another try
+    retries: int = 1  # how often a task that is lost this way is worth another try
 
 
 Outcome = tuple[Task, SessionSummary | Lost]
@@ -78,12 +78,14 @@ class Pool:
             fd = open_shared()
             try:
                 with closing(Pool(len(group), fds=[fd])) as pool:
+                    pool._waiting = self._waiting  # so a session that is retried joins the model that the others train
                     yield from pool._run_apart([replace(task, shared_memory=fd) for task in group], observer, stopping)
             finally:
                 os.close(fd)
 
     def _run_apart(self, tasks: Sequence[Task], observer: Observer, stopping: Callable[[], bool]) -> Iterator[Outcome]:
-        self._waiting = waiting = list(tasks)
+        waiting = self._waiting
+        waiting[:] = tasks
         busy, frames, asked_to_stop = dict[Any, Task](), dict[Key, int](), False
         while busy or (waiting and not stopping()):
             if not stopping():
@@ -109,7 +111,7 @@ class Pool:
                     observer.notice(f"{task.name} {news}")
                 if asked_to_stop and worker.pulse.stalled:  # it cannot save, so its last checkpoint must do
                     self._drop(worker)
-                    yield busy.pop(worker), Lost("it had stalled", frames.get(task.key, 0), retries=0)
+                    yield busy.pop(worker), Lost("it had stalled", frames.get(task.key, 0))
 
     def again(self, task: Task) -> None:
         self._waiting.insert(0, task)
@@ -133,15 +135,13 @@ class Pool:
                 worker.send(task)
 
     def _receive(self, worker: Any, task: Task, frames: dict[Key, int]) -> Any:
-        # The other sessions of a distributed trial go on without it, so it could not train the same model again.
-        retries = 0 if task.distributed else 1
         try:
             message = worker.receive()
         except ChildDied as death:
             self._drop(worker)
-            return Lost(str(death), frames.get(task.key, 0), retries)
+            return Lost(str(death), frames.get(task.key, 0))
         if isinstance(message, SessionSummary) and message.lost:
-            return Lost(str(message.error), message.frames, retries)
+            return Lost(str(message.error), message.frames)
         return message
 
     def _drop(self, worker: Child) -> None:

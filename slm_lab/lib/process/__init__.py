@@ -1,1 +1,1 @@
-"""This process and its machine: children, signals, streams, stalls, shared memory, limits, and loading the user's code."""
+"""This process and its machine: children, signals, streams, stalls, shared memory, limits, and users' code."""

@@ -18,7 +18,6 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any
 
-
 _lifelines: set[int] = set()  # the ends that this process holds
 
 
@@ -30,14 +29,14 @@ class Child:
     """Runs `function(connection, *args)`. File descriptors in `fds` keep their numbers in the child."""
 
     def __init__(self, name: str, function: Callable[..., None], *args: Any, fds: Sequence[int] = ()) -> None:
-        from slm_lab.lib.process import shared_memory, stacks, stalls
+        from slm_lab.lib.process import shared_memory, stalls
 
         self.name = name
         self.connection, theirs = Pipe()
         lifeline, self._lifeline = os.pipe()
         _lifelines.add(self._lifeline)
         self.pulse = stalls.Pulse(pulse := shared_memory.open_shared())
-        own, output = [theirs.fileno(), lifeline, pulse, stacks.answers()], 2 if sys.stderr else subprocess.DEVNULL
+        own, output = [theirs.fileno(), lifeline, pulse, stalls.ANSWERS], 2 if sys.stderr else subprocess.DEVNULL
         self.process = subprocess.Popen(
             [sys.executable, "-P", __file__, *map(str, own)],
             pass_fds=[*own, *fds],
@@ -67,12 +66,6 @@ class Child:
             return self.connection.recv()
         except (EOFError, OSError):
             raise ChildDied(f"{self.name} (process {self.process.pid}) {self._fate()}") from None
-
-    def place(self) -> str:
-        """Where a live child is, as in "env.py, line 12, in step": the innermost frame in the user's code."""
-        from slm_lab.lib.process.stacks import place_of
-
-        return place_of(self.process.pid)
 
     def stall(self) -> str | None:
         """What to say after its name, once, when it has been in one call to an environment for too long."""
@@ -130,9 +123,9 @@ def _main(socket: int, lifeline: int, pulse: int, answers: int) -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # a child is killed, which flushes nothing
     with contextlib.suppress(EOFError, ConnectionError):  # the parent has hung up
         sys.path[:] = connection.recv()
-        from slm_lab.lib.process import stacks, stalls, streams
+        from slm_lab.lib.process import stalls, streams
 
-        stacks.answers(inherited=answers)
+        os.dup2(answers, stalls.ANSWERS, inheritable=False)
         with streams.sturdy_streams(results=False), stalls.Pulse(pulse).beating():
             gc.disable()  # it would walk torch's modules many times while they load
             function, args = pickle.loads(connection.recv_bytes())

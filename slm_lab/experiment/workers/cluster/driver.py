@@ -141,10 +141,10 @@ class _Driver:
             self.homes.pop(key, None)
             if goes_on(outcome):
                 self.homes[key] = worker
-            if goes_on(outcome) and worker.sliced and not self.stopping:
-                self.waiting.insert(0, group)
-            else:
-                self.connection.send((None, [(key, outcome)]))
+        if worker.sliced and group[0].key in self.homes and not self.stopping:
+            self.waiting.insert(0, group)
+        else:  # in one message, so that a distributed trial is handed out again whole
+            self.connection.send((None, shipment.outcomes))
 
     def _lost(self, worker: _Worker, error: Exception) -> None:
         self.workers.remove(worker)
@@ -153,7 +153,7 @@ class _Driver:
             raise RunError(
                 f"a Ray worker could not start. Is slm-lab on every node? {str(error).strip().splitlines()[-1]}"
             )
-        if worker.group:  # in one message, so that a distributed trial is handed out again whole
+        if worker.group:
             cause = f"it lost its Ray worker ({str(error).strip().splitlines()[0]})"
             lost = [(task.key, Lost(cause, self.frames.get(task.key, 0), _RETRIES)) for task in worker.group]
             self.connection.send((None, lost))

@@ -27,6 +27,7 @@ class Cluster:
         # A distributed trial is one group on one machine.
         wanted, group = spec.meta.search_resources, spec.meta.max_session if spec.meta.distributed else 1
         gpu = 0 if spec.meta.distributed or isinstance(spec.driver, Workers) else wanted.gpu  # these train on the CPU
+        self._forgoes_gpu = not gpu and spec.device().type == "cuda"
         self.scratch = tempfile.mkdtemp(prefix="slm-", dir="/tmp")  # short, since Ray's sockets are named under it
         request = Request(address, wanted.cpu * group, gpu, most_workers, self.scratch)
         self._unsent: list[Task] = []
@@ -38,6 +39,8 @@ class Cluster:
             raise
 
     def run(self, tasks: Sequence[Task], observer: Observer, stopping: Callable[[], bool]) -> Iterator[Outcome]:
+        if self._forgoes_gpu:
+            observer.notice("Sessions train on the CPU: on Ray they see only the GPUs of meta.search_resources.gpu.")
         by_key, asked_to_stop = {task.key: task for task in tasks}, False
         self._unsent, unanswered = list(tasks), 0
         while self._unsent or unanswered:

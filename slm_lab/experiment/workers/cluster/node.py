@@ -80,6 +80,8 @@ class Node(Observer):
         before = versions()
         outcomes = [(task.key, outcome) for task, outcome in self.pool.run(tasks, self, lambda: self.stop)]
         after = versions()
+        if tasks[0].distributed and (lost := next((one for _, one in outcomes if isinstance(one, Lost)), None)):
+            outcomes, after = [(task.key, lost) for task in tasks], before  # their model is gone, so all are redone
         changed = read_files(root, (path for path in after if after[path] != before.get(path)))
         for key, outcome in outcomes:
             for path in folder.session_files(*key) if not goes_on(outcome) else ():
