@@ -13,10 +13,12 @@ from helpers import checked, probe, spec_of
 
 from slm_lab.experiment.observer import Observer
 from slm_lab.experiment.session import SessionConfig
-from slm_lab.experiment.workers.cluster import Cluster, executor
+from slm_lab.experiment.workers.cluster import Cluster, driver, executor
+from slm_lab.experiment.workers.cluster.connect import Request
 from slm_lab.experiment.workers.cluster.node import Node
 from slm_lab.experiment.workers.pool import Lost
 from slm_lab.experiment.workers.worker import Task
+from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.spec.resolve import PackedSpec
 
 
@@ -50,6 +52,21 @@ def test_a_run_that_leaves_a_gpu_unused_is_told_how_to_ask_for_it(gpu, told, mon
 def test_a_node_sees_gpus_only_if_it_has_reserved_some(has_gpu, seen):
     with closing(Node(has_gpu)):
         assert os.environ["CUDA_VISIBLE_DEVICES"] == seen
+
+
+def test_a_worker_that_ray_kills_for_memory_loses_its_task_and_not_the_run(monkeypatch):
+    import ray
+
+    answers = [[], [], ray.exceptions.OutOfMemoryError("the node is low on memory")]  # two polls, and the result
+    monkeypatch.setattr(driver, "capacity", lambda request: 1)
+    connection, spec = mock.Mock(**{"poll.return_value": False}), checked(spec_of("A2C"))
+    task = Task(PackedSpec.of(spec), RunFolder.create("test", "run"), SessionConfig(0, 0, 1, False), 100)
+    with mock.patch.multiple(
+        ray, remote=mock.Mock(), wait=lambda one, **_: (one, []), get=mock.Mock(side_effect=answers)
+    ):
+        driver._Driver(connection, Request("auto", 1, 0, 1, "")).run([task])
+    lost = Lost("it lost its Ray worker (the node is low on memory)", frames=0, retries=3)
+    connection.send.assert_called_once_with((None, [((0, 0), lost)]))
 
 
 def test_a_distributed_trial_that_loses_one_session_on_a_node_is_lost_whole():

@@ -40,7 +40,8 @@ def hung_run(native, mode="train", patience=10**6, algorithm="A2C", **env):
     ):
         try:
             wait_until(Path("hung").exists)
-            assert (children := psutil.Process(run.pid).children(recursive=True))
+            children = psutil.Process(run.pid).children(recursive=True)
+            assert children
             yield run
             wait_until(lambda: not alive(children), 30)
         finally:
