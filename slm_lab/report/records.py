@@ -115,10 +115,10 @@ class TrialRecord:
 
     def setting(self, path: str, default: Any = None) -> Any:
         """The spec's value at a dotted path."""
-        return pydash.get(self.spec, path.split("."), default)
+        return pydash.get(self.spec, path, default)
 
     def has_setting(self, path: str) -> bool:
-        return pydash.has(self.spec, path.split("."))
+        return pydash.has(self.spec, path)
 
     @property
     def one_model(self) -> bool:

@@ -69,7 +69,7 @@ class Pulse:
         while True:
             before, call = call, _call_of_env()
             if call is None or call is not before:
-                self._time[0] = time.monotonic()  # type: ignore[call-overload]
+                self._time[0] = time.monotonic()
             if done.wait(TICK):
                 return
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
 
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-codecs.register_error("as_in_json", lambda error: (json.dumps(error.object[error.start : error.end])[1:-1], error.end))  # type: ignore[attr-defined]
+codecs.register_error("as_in_json", lambda error: (json.dumps(error.object[error.start : error.end])[1:-1], error.end))
 
 
 def printable(text: str) -> str:
