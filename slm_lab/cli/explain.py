@@ -8,6 +8,7 @@ import sys
 from slm_lab.env.masks import mask_name
 from slm_lab.lib.alerts import Alert
 from slm_lab.lib.process.machine import in_units
+from slm_lab.lib.process.streams import printable
 from slm_lab.lib.spaces import ActionSpace, Leaf, ObsSpace, Traits
 from slm_lab.spec.draft import Draft, blame
 from slm_lab.spec.model import Spec
@@ -27,7 +28,7 @@ def explain(draft: Draft) -> None:
             plan = make_plan(spec)
     warnings = (Alert(*alert).line for alert in spec.spaces.traits.warnings.items())
     for notice in (*warnings, *plan.notices, *(search.notices if search else ())):
-        print(notice, file=sys.stderr)
+        print(printable(notice), file=sys.stderr)
     text = json.dumps(spec.to_dict(), indent=2, ensure_ascii=False)
     print(re.sub(r"\[\s[-+.,\de\s]*\]", lambda numbers: json.dumps(json.loads(numbers[0])), text), end="\n\n")
     for label, fact in (facts(spec, plan) | (search_facts(search) if search else {})).items():

@@ -11,6 +11,7 @@ from pathlib import Path
 from slm_lab.cli.common import shown
 from slm_lab.experiment.trained import export, play
 from slm_lab.lib.alerts import Alert
+from slm_lab.lib.process.streams import verbatim
 from slm_lab.lib.runs.folder import RunFolder, find_run
 from slm_lab.spec.draft import find_file, load_draft, specs_in, variables_in
 from slm_lab.spec.reader import read_file
@@ -56,6 +57,7 @@ def print_evaluation(saved: play.Saved, episodes: int, sample: bool, seed: int, 
     print(f"Weights: {found['weights']}")
 
 
+@verbatim()
 def watch(saved: play.Saved) -> None:
     if video := play.enjoy(saved, _EPISODES_TO_WATCH, lambda total: print(f"Return {total:.2f}")):
         print(f"Video: {shown(video)}")
