@@ -76,6 +76,11 @@ class DrawsItsTask(Plain):
         super().__init__(pay=np.random.random())
 
 
+class WalksASet(Plain):
+    def reward(self, action):
+        return list({f"depot {i}" for i in range(1000)}).index("depot 0")
+
+
 class KeepsItsBalance(Plain):
     def reward(self, action):
         return self.steps / 100

@@ -82,6 +82,12 @@ def test_a_run_that_cannot_repeat_says_so():
     assert "ignores its seed" in summary["warnings"]["ignores its seed"]
 
 
+def test_the_order_of_a_set_is_the_same_in_every_worker(monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    one, two = (trained(spec_for("WalksASet", algorithm="Random", gamma=0.9), "train", out) for out in ("one", "two"))
+    assert returns(one) == returns(two)
+
+
 def test_a_snapshot_that_was_seen_to_fail_is_not_trusted():
     trained(spec_for("ClockInTheModule", frames=35))
     (note,) = slm_lab.resume("out", max_frame=70).summary["trials"][0]["sessions"][0]["notes"]

@@ -1,5 +1,8 @@
 """The process that an environment is examined in, and what to make of its answers, its silence or its death."""
 
+import logging
+import math
+import time
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -15,6 +18,7 @@ from slm_lab.lib.process.child import Child, ChildDied
 from slm_lab.lib.process.user_code import describe
 from slm_lab.lib.spaces import Spaces
 
+logger = logging.getLogger(__name__)
 _FEWER_COPIES = {"many": "one_per_process", "one_per_process": "one"}
 _opened: set[str] = set()  # in this process
 _findings: dict[bytes, Spaces] = {}  # which the trials of a search share
@@ -33,6 +37,7 @@ def probe(source: EnvSource, copies: str) -> Spaces:
             return spaces
     child = Child(f"the first copy of {source.keys.name}", _probe, source)
     try:
+        _answers(child, None)
         answer: Spaces | SpecError = child.receive()
     except ChildDied as death:
         raise SpecError("env", str(death)) from None
@@ -78,7 +83,7 @@ def _listen(child: Child, found: Spaces) -> tuple[Spaces, Exception | None]:
     """The latest findings, and what ended the examination. While it opens a further copy, any end is crowding."""
     patience = None
     while not found.traits.examined:
-        if not child.connection.poll(patience):
+        if not _answers(child, patience):
             return found, Crowded()
         try:
             message = child.receive()
@@ -91,6 +96,16 @@ def _listen(child: Child, found: Spaces) -> tuple[Spaces, Exception | None]:
         else:
             found = message
     return found, None
+
+
+def _answers(child: Child, patience: float | None) -> bool:
+    deadline = time.monotonic() + (patience or math.inf)
+    while not child.connection.poll(1):
+        if time.monotonic() > deadline:
+            return False
+        if patience is None and (news := child.stall()):
+            logger.warning("%s %s", child.name, news)
+    return True
 
 
 def _probe(connection: Connection, source: EnvSource) -> None:

@@ -40,6 +40,7 @@ class Child:
         self.process = subprocess.Popen(
             [sys.executable, "-P", __file__, *map(str, own)],
             pass_fds=[*own, *fds],
+            env={"PYTHONHASHSEED": "0"} | dict(os.environ),  # or a set of strings has another order in each run
             stdin=subprocess.DEVNULL,
             stdout=output,  # whatever an environment prints must not mix with results
             stderr=output,
