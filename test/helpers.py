@@ -34,13 +34,13 @@ def mishap(name, **kwargs):
 
 
 def spec_of(algorithm, env="CartPole-v1", *, net=None, memory=None, meta=None, frames=2000, **keys):
-    """`keys` go in the algorithm block."""
+    """`keys` go in the algorithm block. The environment is not played first: many a probe counts its steps."""
     blocks = {"algorithm": {"name": algorithm, **keys}, "net": net, "memory": memory}
     return {
         "test": {
             "agent": {name: block for name, block in blocks.items() if block},
             "env": {"max_frame": frames} | ({"name": env} if isinstance(env, str) else env),
-            "meta": {"random_seed": 1, "compile": False, "eval_frequency": 0} | (meta or {}),
+            "meta": {"random_seed": 1, "compile": False, "eval_frequency": 0, "check_env": False} | (meta or {}),
         }
     }
 

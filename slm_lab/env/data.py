@@ -63,7 +63,7 @@ def digests(names: Iterable[str], folder: Path) -> dict[str, str]:
     """Of the files that these names lead to now."""
     found: dict[str, str] = {}
     for name in names:
-        if len(found) < _MOST_FILES and os.path.isfile(path := locate(name, folder)):  # noqa: PTH113
+        if len(found) < _MOST_FILES and name.isprintable() and os.path.isfile(path := locate(name, folder)):  # noqa: PTH113
             with Path(path).open("rb") as file:
                 hashed, left = hashlib.sha256(str(os.fstat(file.fileno()).st_size).encode()), _MOST_BYTES
                 while left and (block := file.read(1 << 20)):

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from slm_lab.lib.process.streams import printable
+
 logger = logging.getLogger("slm_lab")
 # More training may cure these.
 NO_UPDATE, FAR_FROM_TRAINING, LAST_CUT = "no update", "evaluation far from training", "evaluation cut"
@@ -40,6 +42,7 @@ def once_each(listener: Callable[[Alert], object]) -> Callable[[Alert], None]:
 
 
 def warn(kind: str, text: str) -> None:
+    text = printable(text)  # it may quote the user's own, and is saved
     if _listeners:
         _listeners[-1](Alert(kind, text))
     else:

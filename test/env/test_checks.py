@@ -22,6 +22,7 @@ def _users_file(_in_a_scratch_folder):
 
 def spec_for(name, frames=64, algorithm="PPO", env=None, meta=None, **keys):
     keys = keys or {"time_horizon": 32, "training_epoch": 1}
+    meta = {"check_env": True} | (meta or {})
     return spec_of(algorithm, {"name": f"mine.py:{name}"} | (env or {}), frames=frames, meta=meta, **keys)
 
 
@@ -65,9 +66,17 @@ def test_each_trait_is_found_and_no_other(name, kinds, traits):
 )
 def test_a_stock_environment_raises_no_alarm_even_behind_a_wrapper(name):
     pytest.importorskip({"MinA": "minatar", "Bipe": "Box2D"}.get(name[:4], "gymnasium"))
-    spec = resolve(load_draft(spec_of("Random", {"name": name, "wrappers": ["OrderEnforcing"]})))
+    spec = resolve(
+        load_draft(spec_of("Random", {"name": name, "wrappers": ["OrderEnforcing"]}, meta={"check_env": True}))
+    )
     found = examined(spec).spaces.traits
     assert (found.examined, found.warnings, found.copies, found.inexact) == (True, {}, "many", None)
+
+
+def test_an_error_in_the_check_stays_text():
+    Path("mine.py").write_text(Path("mine.py").read_text().replace("1 / (3 - self.t)", r"getattr(self, '\udcff\x1b')"))
+    saved = examined(resolve(load_draft(spec_for("FailsAtRandom")))).spaces.model_dump_json()
+    assert json.loads(saved)["traits"]["warnings"]["unchecked"].isprintable()
 
 
 def test_the_check_changes_no_weight():
@@ -95,7 +104,7 @@ def test_a_snapshot_that_was_seen_to_fail_is_not_trusted():
     assert set(slm_lab.Result("out").episodes_df["total_reward"]) == {55}
 
 
-@pytest.mark.parametrize("name", ["StartsOnce", "TalksThroughAFile"])
+@pytest.mark.parametrize("name", ["StartsOnce", pytest.param("TalksThroughAFile", marks=pytest.mark.slow)])
 def test_a_simulator_that_allows_few_copies_is_trained_and_evaluated(name):
     summary = trained(spec_for(name, meta={"eval_frequency": 25, "eval_episodes": 2}))
     assert returns(summary) == [10]

@@ -44,7 +44,6 @@ def told_once(words, said, out="out"):
     [
         ("kwargs-shared/popped", 20),
         ("kwargs-shared/counted_down", 5),
-        ("shared-simulator", 20),
         ("mask-elsewhere/method", 20),
         ("mask-elsewhere/in_observation", 20),
         ("env-changes-folder", 20),
@@ -126,6 +125,7 @@ def test_the_saved_spec_has_the_arguments_that_were_given(lab):
 
 def test_copies_that_share_a_simulator_train_side_by_side(lab):
     lab("shared-simulator", "env.num_envs=2", "env.max_frame=200")
+    assert (final(), summary_of("out")["warnings"]) == (20, {})
     assert set(slm_lab.Result("out").episodes_df["total_reward"]) == {20}
     assert summary_of("out")["trials"][0]["sessions"][0]["random_return"] == 20
 
@@ -193,7 +193,7 @@ def test_data_beside_edited_code_is_found_and_changed_data_is_named(lab, capsys)
 @pytest.mark.parametrize(
     ("case", "facts"),
     [
-        ("shared-simulator", ["Copies open at once:      one per process"]),
+        pytest.param("shared-simulator", ["Copies open at once:      one per process"], marks=pytest.mark.slow),
         ("days-in-turn", ["A seed repeats:           yes, unless earlier episodes differ"]),
         ("mask-elsewhere/method", ["3 choices, masked by action_masks()", "episodes go on exactly"]),
     ],

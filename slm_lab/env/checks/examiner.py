@@ -19,6 +19,7 @@ from slm_lab.env.snapshot import Journal, has_hooks, layers_of, numbers_of
 from slm_lab.env.source import EnvSource
 from slm_lab.lib.alerts import Alert, alerts_to, warn
 from slm_lab.lib.errors import RunError
+from slm_lab.lib.process.streams import printable
 from slm_lab.lib.process.user_code import describe
 from slm_lab.lib.spaces import Spaces
 
@@ -174,7 +175,7 @@ class Examiner:
                 return
             self.spaces = with_hooks
         inexact = found.parted and f"a restored copy was seen to go another way: {found.parted}"
-        self._note(unsaved=found.unsaved, inexact=inexact)
+        self._note(unsaved=found.unsaved and printable(found.unsaved), inexact=inexact and printable(inexact))
 
     def _try_snapshot(self) -> _Snapshot:
         with self._copy() as envs:

@@ -15,6 +15,7 @@ from slm_lab.env.keys import SHAPING, EnvKeys
 from slm_lab.env.source import EnvSource
 from slm_lab.lib.errors import RunError, SpecError
 from slm_lab.lib.process.child import Child, ChildDied
+from slm_lab.lib.process.streams import printable
 from slm_lab.lib.process.user_code import describe
 from slm_lab.lib.spaces import Spaces
 
@@ -56,7 +57,7 @@ def examine(source: EnvSource, spaces: Spaces, thorough: bool, find_copies: bool
     if question not in _findings or data.changed(_findings[question].traits.data, source.folder):
         found, failure = _ask(source, spaces, LONG if thorough else SHORT, find_copies)
         if failure:
-            text = f"{keys.name} failed in a check with random actions: {failure}"
+            text = printable(f"{keys.name} failed in a check with random actions: {failure}")
             if thorough:
                 raise SpecError("env", text)
             warnings = found.traits.warnings | {"unchecked": f"{text}. The other checks were not made."}
