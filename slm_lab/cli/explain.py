@@ -67,7 +67,7 @@ def search_facts(search: Search) -> dict[str, str]:
 
 def _environment(traits: Traits) -> dict[str, str]:
     if not traits.examined:
-        return {"Environment": "not played: meta.check_env is false"}
+        return {"Environment": "not played"}
     history = ", unless earlier episodes differ" if traits.remembers else ""
     reason = traits.inexact or traits.unsaved
     return {

@@ -1,10 +1,15 @@
 """What playing an environment finds out before a run, and what is watched during one."""
 
 import json
+import runpy
 import shutil
+import sys
+import threading
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
+from gymnasium.envs.registration import EnvSpec
 from helpers import HERE, batches_trained_on, call, digests, spec_of, write_spec
 
 import slm_lab
@@ -77,6 +82,17 @@ def test_an_error_in_the_check_stays_text():
     Path("mine.py").write_text(Path("mine.py").read_text().replace("1 / (3 - self.t)", r"getattr(self, '\udcff\x1b')"))
     saved = examined(resolve(load_draft(spec_for("FailsAtRandom")))).spaces.model_dump_json()
     assert json.loads(saved)["traits"]["warnings"]["unchecked"].isprintable()
+
+
+def test_what_only_this_process_can_make_still_trains_in_it(monkeypatch):
+    flat = runpy.run_path("mine.py")["Flat"]
+    monkeypatch.setattr(sys.modules["__main__"], "Flat", flat, raising=False)
+    live = EnvSpec("Live-v0", lambda lock: flat(), kwargs={"lock": None})
+    live.entry_point.held = threading.Lock()
+    monkeypatch.setitem(gym.registry, "Live-v0", live)
+    for i, name in enumerate(["__main__:Flat", "Live-v0"]):
+        summary = trained(spec_of("Random", name, frames=10, meta={"check_env": True}), out=f"out{i}")
+        assert (returns(summary), summary["warnings"]) == ([10], {})
 
 
 def test_the_check_changes_no_weight():

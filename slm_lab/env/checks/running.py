@@ -2,6 +2,7 @@
 
 import logging
 import math
+import pickle
 import time
 from multiprocessing.connection import Connection
 from typing import Any
@@ -53,7 +54,12 @@ def examine(source: EnvSource, spaces: Spaces, thorough: bool, find_copies: bool
     """Refuses what no run could use. Any other failure is an error in a `thorough` check, and else a warning."""
     keys = EnvKeys.model_construct(**{name: getattr(source.keys, name) for name in SHAPING})
     source = EnvSource(keys, source.folder, source.code, source.registered)
-    question = cloudpickle.dumps((source, spaces.model_dump_json(), thorough, find_copies))
+    if (not source.registered and "__main__:" in keys.name) or any("__main__:" in one.name for one in keys.wrappers):
+        return spaces  # a class of the running script is this process's alone
+    try:
+        question = cloudpickle.dumps((source, spaces.model_dump_json(), thorough, find_copies))
+    except (TypeError, pickle.PicklingError):  # and so is an id that was registered with a live object
+        return spaces
     if question not in _findings or data.changed(_findings[question].traits.data, source.folder):
         found, failure = _ask(source, spaces, LONG if thorough else SHORT, find_copies)
         if failure:
@@ -121,7 +127,7 @@ def _examine(connection: Connection, source: EnvSource, *arguments: Any) -> None
         Examiner(connection.send, source, *arguments).run()
     except BrokenContract as error:
         connection.send(SpecError("env.name", str(error)))
-    except (Crowded, SpecError) as error:
+    except Crowded as error:
         connection.send(error)
     except (Exception, SystemExit) as error:
-        connection.send(Failed(str(error) if isinstance(error, RunError) else describe(error)))
+        connection.send(Failed(str(error) if isinstance(error, RunError | SpecError) else describe(error)))

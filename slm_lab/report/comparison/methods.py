@@ -91,6 +91,7 @@ def differing(specs: Sequence[dict[str, Any]]) -> list[str]:
 
 def _trial_of(folder: RunFolder, notes: list[str]) -> TrialRecord | None:
     run, name = folder.read_summary(), folder.path.name
+    notes += [f"Warning from {name}: {text}" for text in run.warnings.values()]
     if run.mode != "search" and run.trials:
         return TrialRecord(folder, run.trials[0])
     if run.verdict is None:
