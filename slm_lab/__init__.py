@@ -11,16 +11,21 @@ from slm_lab.lib.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from slm_lab.experiment.control import resume, run
+    from slm_lab.experiment.trained.play import evaluate
     from slm_lab.experiment.trained.policy import load_policy
-    from slm_lab.report.result import Result
+    from slm_lab.report.comparison.output import compare
+    from slm_lab.report.result import Result, load
 
-__all__ = ["InputError", "Result", "RunError", "load_policy", "resume", "run"]
+__all__ = ["InputError", "Result", "RunError", "compare", "evaluate", "load", "load_policy", "resume", "run"]
 
 # Imported on first use, so that `slm-lab --help` does not wait for torch.
 _HOMES = {
     "resume": "experiment.control",
     "run": "experiment.control",
     "load_policy": "experiment.trained.policy",
+    "evaluate": "experiment.trained.play",
+    "compare": "report.comparison.output",
+    "load": "report.result",
     "Result": "report.result",
 }
 

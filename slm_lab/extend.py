@@ -7,6 +7,7 @@ from slm_lab.algorithm.policy_gradient.ppo import PPO, PPOKeys
 from slm_lab.algorithm.value.dqn import DQN, DQNKeys
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.columns import Column
+from slm_lab.lib.hook import Hook
 from slm_lab.lib.keys import Keys
 from slm_lab.lib.keys.schedule import Schedule
 from slm_lab.lib.transform import Transform
@@ -25,6 +26,7 @@ __all__ = [
     "Batch",
     "Column",
     "DQNKeys",
+    "Hook",
     "Keys",
     "Layout",
     "LearnerKeys",

@@ -233,8 +233,10 @@ class Algorithm(nn.Module):
     @torch.no_grad()
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
         own = self.weights()
-        if {k: v.shape for k, v in own.items()} != {k: v.shape for k, v in weights.items()}:
-            raise ValueError("these weights belong to another net")
+        for name in own | dict(weights):
+            here, there = (f"shape {tuple(one[name].shape)}" if name in one else "no place" for one in (own, weights))
+            if here != there:
+                raise ValueError(f"these weights belong to another net: {name} has {there} in them, and {here} here")
         for name, tensor in own.items():
             tensor.copy_(weights[name])
 

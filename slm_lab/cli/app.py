@@ -89,12 +89,15 @@ def eval_(
     trial: TrialNumber = None,
     session: SessionNumber = None,
     last: Last = False,
+    on: Annotated[str, typer.Option(metavar="train|eval|test", help="Which of the run's environments.")] = "eval",
+    sets: Sets = None,
 ) -> None:
-    """Measure a run's policy: its mean return, with an interval."""
+    """Measure a run's policy: its mean return and metrics, with intervals. --set changes the environment."""
     with quick_imports():
         from slm_lab.cli import playing
 
-    playing.print_evaluation(playing.saved_in(folder, trial, session, last), episodes, sample, seed, as_json)
+    saved = playing.saved_in(folder, trial, session, last, sets or [], on)
+    playing.print_evaluation(saved, episodes, sample, seed, as_json)
 
 
 @app.command()

@@ -5,39 +5,28 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from slm_lab.cli.listing import as_table
-from slm_lab.lib.errors import InputError
-from slm_lab.lib.runs.folder import RunFolder, find_run
-from slm_lab.report.comparison.page import comparison_page
-from slm_lab.report.comparison.statistics import Comparison, Row
-from slm_lab.report.page import write_output
-from slm_lab.report.spreadsheet import csv_text
+from slm_lab.report.comparison.output import compare
+from slm_lab.report.comparison.statistics import Row
+from slm_lab.report.project import with_interval
 from slm_lab.report.words import MISSING, number
 
 _HEADINGS = ("METHOD", "ENVIRONMENT", "SEEDS", "MEAN", "IQM", "95% INTERVAL")
 
 
 def compare_runs(paths: Sequence[str], out: Path) -> None:
-    folders, page = [find_run(path) for path in paths], out.expanduser()
-    _check_destination(page, folders)
-    comparison = Comparison(folders)
-    try:
-        page.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make the folder {page.parent}: {error.strerror}") from error
-    write_output(page, comparison_page(comparison))
-    write_output(table := page.with_suffix(".csv"), csv_text(comparison.table))
+    comparison, page = compare(paths, out=out), out.expanduser()
     for note in comparison.notes:
         print(_printable(note), file=sys.stderr)
     print(as_table([_HEADINGS, *map(_cells, comparison.rows)]))
-    print(f"\n{_printable(comparison.outcome)}\nPage: {page}\nTable: {table}")
-
-
-def _check_destination(page: Path, folders: Sequence[RunFolder]) -> None:
-    if page.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"--out should name a file that ends in .html, not {page}")
-    for folder in folders:
-        if page.parent.resolve().is_relative_to(folder.path):
-            raise InputError(f"{page} is inside the run folder {folder.path}. Choose another place with --out.")
+    if names := comparison.metric_names:
+        rows = [
+            [method, *(with_interval(found[name]) if name in found else MISSING for name in names), environment]
+            for (method, environment), found in comparison.metrics.items()
+        ]
+        columns = slice(None if len(comparison.environments) > 1 else -1)
+        print("\nMeans over seeds, with Student's 95% intervals:")
+        print(as_table([[*map(_printable, row[columns])] for row in (["METHOD", *names, "ENVIRONMENT"], *rows)]))
+    print(f"\n{_printable(comparison.outcome)}\nPage: {page}\nTable: {page.with_suffix('.csv')}")
 
 
 def _cells(row: Row) -> list[str]:

@@ -26,7 +26,7 @@ def explain(draft: Draft) -> None:
         with blame(draft.origin):
             spec = examined(spec, thorough=True)
             plan = make_plan(spec)
-    warnings = (Alert(*alert).line for alert in spec.spaces.traits.warnings.items())
+    warnings = (Alert(*alert).line for alert in spec.spaces.warnings.items())
     for notice in (*warnings, *plan.notices, *(search.notices if search else ())):
         print(printable(notice), file=sys.stderr)
     text = json.dumps(spec.to_dict(), indent=2, ensure_ascii=False)
@@ -42,6 +42,7 @@ def facts(spec: Spec, plan: Plan) -> dict[str, str]:
         "Observations": _observations(spec.spaces.obs),
         "Actions": _actions(spec.spaces.action),
         **_environment(spec.spaces.traits),
+        **({} if spec.meta.objective.usual else {"Best is": str(spec.meta.objective)}),
         "Parameters": f"{plan.parameters:,}",
         "Training round": f"{plan.work.steps:,} gradient step(s) every {every}",
         "Batch size": "whole episodes" if batch is None else f"{batch:,} frames",
@@ -55,10 +56,12 @@ def search_facts(search: Search) -> dict[str, str]:
     meta, frames = search.base.meta, search.base.session_frames
     method = f"by {meta.search_sampler}" if search.sampled else "on a grid"
     paths = ", ".join(dimension.path for dimension in search.grid + search.sampled)
+    aim = f"maximising {meta.search_objective}"
+    aim = aim if meta.objective.usual else f"for {meta.objective}, at {meta.search_objective}"
     fresh = search.checked * meta.search_confirm.sessions
     check = f"the best {search.checked - 1} and the unsearched spec, on {meta.search_confirm.sessions} seeds each"
     return {
-        "Search": f"{search.trials:,} trials {method} over {paths}, maximising {meta.search_objective}",
+        "Search": f"{search.trials:,} trials {method} over {paths}, {aim}",
         "Early stopping": f"at frames {', '.join(f'{rung:,}' for rung in search.rungs)}" if search.rungs else "none",
         "Search budget": f"at most {search.trials * meta.max_session * frames:,} frames",
         "Fresh-seed check": f"{check}: {fresh * frames:,} frames" if fresh else "none",

@@ -12,9 +12,10 @@ Rows = Iterator[Sequence[str]]
 
 def _algorithms() -> Rows:
     from slm_lab.algorithm import ALGORITHMS, ALIASES, PRESETS
+    from slm_lab.algorithm.scripted import Scripted
 
     yield "ALGORITHM", "ACTIONS", "WHAT IT IS"
-    for name, cls in ALGORITHMS.items():
+    for name, cls in (ALGORITHMS | {"Scripted": Scripted}).items():
         aliases = "".join(f" ({alias})" for alias, meant in ALIASES.items() if meant == name)
         actions = "any" if len(cls.actions) == 3 else ", ".join(cls.actions)
         yield name + aliases, actions, (PRESETS.get(name, cls).__doc__ or "").partition("\n")[0]
@@ -28,19 +29,19 @@ def _specs() -> Rows:
 
 
 def _runs() -> Rows:
-    yield "RUN", "STATUS", "EVALUATION RETURN"
+    yield "RUN", "STATUS", "EVALUATION RETURN", "TAGS"
     for path in list_runs():
         try:
             folder = RunFolder.open(path)
             locked, summary = folder.is_locked(), folder.read_summary()
         except InputError:
-            yield str(path), "unreadable", ""
+            yield str(path), "unreadable", "", ""
             continue
         returns = [
             value for trial in summary.trials if trial.index == summary.best_trial for value in trial.eval_returns
         ]
         status = "killed" if summary.status == "running" and not locked else summary.status
-        yield str(path), status, f"{sum(returns) / len(returns):.1f}" if returns else ""
+        yield str(path), status, f"{sum(returns) / len(returns):.1f}" if returns else "", ", ".join(summary.tags)
 
 
 _LISTS: dict[str, Callable[[], Rows]] = {"algorithms": _algorithms, "specs": _specs, "runs": _runs}

@@ -7,20 +7,27 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import cast, get_args
 
 from slm_lab.cli.common import shown
 from slm_lab.experiment.trained import export, play
 from slm_lab.lib.alerts import Alert
+from slm_lab.lib.errors import InputError, match_name
 from slm_lab.lib.process.streams import verbatim
 from slm_lab.lib.runs.folder import RunFolder, find_run
 from slm_lab.spec.draft import find_file, load_draft, specs_in, variables_in
+from slm_lab.spec.model import Which
 from slm_lab.spec.reader import read_file
 
 _EPISODES_TO_WATCH = 3
 
 
-def saved_in(folder: str, trial: int | None, session: int | None, last: bool) -> play.Saved:
-    return play.Saved(find_run(folder), trial, session, best=not last)
+def saved_in(
+    folder: str, trial: int | None, session: int | None, last: bool, sets: Sequence[str] = (), on: str = "eval"
+) -> play.Saved:
+    if (which := match_name(on, get_args(Which))) is None:
+        raise InputError(f"--on should be train, eval or test, not {on}")
+    return play.Saved(find_run(folder), trial, session, not last, sets, on=cast(Which, which))
 
 
 def saved_at(path: str, spec_file: str, name: str | None) -> play.Saved:
@@ -46,7 +53,7 @@ def as_asked(saved: play.Saved, spec_file: str, name: str | None, sets: Sequence
 
 def print_evaluation(saved: play.Saved, episodes: int, sample: bool, seed: int, as_json: bool) -> None:
     with contextlib.redirect_stdout(sys.stderr):  # whatever the environment prints is not a result
-        found = play.evaluate(saved, episodes, sample, seed)
+        found = play.measure(saved, episodes, sample, seed)
     for alert in found["warnings"].items():
         print(Alert(*alert).line, file=sys.stderr)
     if as_json:
@@ -54,6 +61,11 @@ def print_evaluation(saved: play.Saved, episodes: int, sample: bool, seed: int, 
         return
     interval = " (95% interval {:.2f} to {:.2f})".format(*found["interval"]) if found["interval"] else ""
     print("Mean return {mean:.2f}{} over {episodes} {policy} episode(s) of {env}".format(interval, **found))
+    for name, mean in found["metrics"].items():
+        ends = found["metric_intervals"][name]
+        print(f"Mean {name} {mean:.4g}" + (" (95% interval {:.4g} to {:.4g})".format(*ends) if ends else ""))
+    if found["kwargs"]:
+        print(f"Arguments: {json.dumps(found['kwargs'], ensure_ascii=False)[:300]}")
     print(f"Weights: {found['weights']}")
 
 

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING
@@ -22,7 +22,12 @@ _SECONDS_BETWEEN_LINES = 5.0
 
 
 def _figures(
-    total: int, frame: int, fps: float | None, train: float | None, evaluation: float | None
+    total: int,
+    frame: int,
+    fps: float | None,
+    train: float | None,
+    evaluation: float | None,
+    metrics: Mapping[str, float],
 ) -> dict[str, str]:
     left = timedelta(seconds=round((total - frame) / fps)) if fps and frame < total else None
     return {
@@ -30,6 +35,7 @@ def _figures(
         "speed": f"{fps:,.0f} fps" if fps else "",
         "train": "" if train is None else f"return {train:.1f}",
         "eval": "" if evaluation is None else f"eval {evaluation:.1f}",
+        "metrics": printable(", ".join(f"{name} {value:.4g}" for name, value in list(metrics.items())[:3])),
         "left": "" if left is None else f"{left} left",
     }
 
@@ -60,8 +66,19 @@ class Lines(Observer):
     def session_ended(self, key: Key, summary: SessionSummary) -> None:
         if self.searching:  # a line for each trial says enough
             return
-        figures = _figures(self.totals[key], summary.frames, summary.fps, summary.train_return, summary.eval_return)
-        self.show(key, summary.frames, figures | {"left": summary.status})
+        figures = _figures(
+            self.totals[key],
+            summary.frames,
+            summary.fps,
+            summary.train_return,
+            summary.eval_return,
+            summary.eval_metrics,
+        )
+        self.show(
+            key,
+            summary.frames,
+            figures | {"left": f"stopped by {summary.stopped_by}" if summary.stopped_by else summary.status},
+        )
 
     def trial_ended(self, progress: SearchProgress) -> None:
         trial, best = progress.trial, progress.best
@@ -86,7 +103,10 @@ class Lines(Observer):
 class Bars(Lines):
     def __init__(self, console: Console) -> None:
         super().__init__()
-        columns = [bars.TextColumn(f"{{task.fields[{name}]}}", justify="right") for name in _figures(0, 0, 0, 0, 0)]
+        columns = [
+            bars.TextColumn(f"{{task.fields[{name}]}}", justify="right", markup=False)
+            for name in _figures(0, 0, 0, 0, 0, {})
+        ]
         self.display = bars.Progress("{task.description}", bars.BarColumn(None), *columns, console=console)
         self.rows: dict[Key, bars.TaskID] = {}
 
@@ -96,7 +116,7 @@ class Bars(Lines):
     def session_started(self, key: Key, frames: int) -> None:
         super().session_started(key, frames)
         if not self.searching:  # a search shows only the sessions that are at work
-            self.show(key, 0, _figures(frames, 0, None, None, None) | {"left": "waiting"})
+            self.show(key, 0, _figures(frames, 0, None, None, None, {}) | {"left": "waiting"})
 
     def session_ended(self, key: Key, summary: SessionSummary) -> None:
         super().session_ended(key, summary)

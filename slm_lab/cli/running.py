@@ -97,6 +97,8 @@ def _draft_and_mode(file: str, name: str | None, mode: str | None, sets: Sequenc
 
 
 def print_result(result: "Result") -> None:
+    from slm_lab.report.project import outcome_lines
+
     summary = result.folder.read_summary()
     if summary.mode == "search":
         print_search(result)
@@ -105,6 +107,8 @@ def print_result(result: "Result") -> None:
             f" ({len(returns)} sessions: {', '.join(f'{value:.1f}' for value in returns)})" if len(returns) > 1 else ""
         )
         print(f"Final evaluation return: {fmean(returns):.1f}{each}")
+    for line in outcome_lines(summary, result.folder):
+        print(line)
     if summary.status != "finished":
         print(f"Status: {summary.status}")
     print(f"Run folder: {shown(result.path)}")

@@ -145,6 +145,12 @@ class NativeAtariGroup:
             slots.next_frame[i], self.scores[i], self.lengths[i] = info["final_obs"][i].ravel(), 0, 0
         return np.flatnonzero(over | slots.terminated).tolist(), finished
 
+    def unfinished(self) -> list[dict[str, float]]:
+        return [{} for _ in self.scores]
+
+    def call(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:
+        raise SpecError("env.native_vector", f"set it to false to call {method} of each game")
+
     def look(self) -> Seen:
         return Seen()
 

@@ -1,5 +1,6 @@
 """The data files that an environment reads: finding those that its arguments name, and noticing when any changes."""
 
+import glob
 import hashlib
 import os
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from slm_lab.lib.process.user_code import is_a_librarys
+from slm_lab.lib.runs.kept_data import far_copy
 
 _MOST_FILES, _MOST_BYTES = 1000, 1 << 28  # a larger file is known by its size and its first bytes
 _NOT_DATA = (
@@ -22,13 +24,14 @@ _NOT_DATA = (
 
 
 def locate(value: Any, folder: Path) -> Any:
-    """Arguments, with each relative path that exists only from the spec's folder made absolute."""
+    """Arguments, with each path that leads from the spec's folder to something else than from here made absolute."""
     if isinstance(value, dict):
         return {key: locate(item, folder) for key, item in value.items()}
     if isinstance(value, list):
         return [locate(item, folder) for item in value]
-    if _looks_like_a_path(value) and not os.path.exists(value) and os.path.exists(folder / value):  # noqa: PTH110
-        return os.path.join(folder, value)  # noqa: PTH118 - which keeps a final slash
+    for place in (far_copy(value), value) if _looks_like_a_path(value) else ():
+        if os.path.exists(path := os.path.join(folder, place)):  # noqa: PTH110, PTH118 - which keeps a final slash
+            return value if os.path.realpath(path) == os.path.realpath(value) else path
     return value
 
 
@@ -41,8 +44,21 @@ def named_in(value: Any) -> Iterator[str]:
         yield value
 
 
-def record_reads() -> Callable[[], list[str]]:
-    """From now until this process ends. Returns what lists the files that Python code has read and not written."""
+def matching(pattern: str, folder: Path) -> list[Path]:
+    """The files inside the folder that a pattern names, and those in the folders that it names. No run's are."""
+    found = (Path(os.path.normpath(folder / name)) for name in glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207
+    files = {
+        file for path in found if path.is_relative_to(folder) for file in (path, *path.rglob("*")) if file.is_file()
+    }
+    return sorted(file for file in files if not any(map(_is_a_run, file.parents[: -len(folder.parts)])))
+
+
+def _is_a_run(folder: Path) -> bool:
+    return (folder / "summary.json").is_file() and (folder / "info").is_dir()
+
+
+def record_reads() -> Callable[[Iterable[str], Path], list[str]]:
+    """From now until this process ends. Returns what lists the named files and those read, less any written."""
     read: dict[str, None] = {}
     written: set[str] = set()
 
@@ -52,11 +68,13 @@ def record_reads() -> Callable[[], list[str]]:
             (written.add if arguments[2] & (os.O_WRONLY | os.O_RDWR) else read.setdefault)(path)
 
     sys.addaudithook(hear)
-    return lambda: [
-        path
-        for path in list(read)
-        if not (path in written or is_a_librarys(path) or path.startswith(_NOT_DATA) or path.endswith((".py", ".pyc")))
-    ]
+
+    def inputs(named: Iterable[str], folder: Path) -> list[str]:
+        own = [path for path in list(read) if not (is_a_librarys(path) or path.startswith(_NOT_DATA))]
+        names = [*named, *(path for path in own if not path.endswith((".py", ".pyc")))]
+        return [name for name in names if os.path.abspath(locate(name, folder)) not in written]  # noqa: PTH100
+
+    return inputs
 
 
 def digests(names: Iterable[str], folder: Path) -> dict[str, str]:

@@ -58,6 +58,10 @@ class Envs:
             self._stacks[i], self.first[i] = self.slots.frame[i], True
         return restarted, finished
 
+    def call(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:
+        with self.switches:
+            return self.group.call(method, arguments)
+
     def look(self) -> Seen:
         """Warn of anything amiss in the observations that have not been looked over yet."""
         return self.group.look()
@@ -85,7 +89,7 @@ def _make_group(source: EnvSource, spaces: Spaces, count: int, training: bool, i
     if keys.subprocesses or spaces.traits.copies != "many":
         return SubprocessGroup(source, spaces, count, training, info)
     # Evaluation stops stepping an environment whose episode is over, which ALE's vector cannot.
-    native = training and count > 1 and keys.native_vector and not info.size
+    native = training and count > 1 and keys.native_vector and not (info.size or source.metrics or source.rule)
     if native and source.registered and source.atari and has_native_form(keys):
         return NativeAtariGroup(source.registered, keys, Slots.blank(spaces, count), source.cores)
     return SerialGroup(source, spaces, Slots.blank(spaces, count, info.size), training, info)

@@ -12,6 +12,7 @@ class Episode(NamedTuple):
     env: int
     score: float  # the raw return
     length: int
+    metrics: dict[str, float] = {}
 
 
 class Seen(NamedTuple):
@@ -20,6 +21,8 @@ class Seen(NamedTuple):
     strays: dict[str, set[float]] = {}
     misfits: frozenset[str] = frozenset()  # parts that their declared dtype would ruin
     late_mask: str | None = None  # the key of a mask that `step` gave and `reset` did not
+    unseen: frozenset[str] = frozenset()  # metrics that no step has given
+    keys: tuple[str, ...] = ()  # of the infos, while there were such
 
 
 class Slots(NamedTuple):
@@ -53,6 +56,12 @@ class Group(Protocol):
 
     def look(self) -> Seen:
         """Warn of anything amiss in the observations that have not been looked over yet."""
+
+    def unfinished(self) -> list[dict[str, float]]:
+        """The metrics so far of each running episode."""
+
+    def call(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:
+        """A method of each environment, or of one of its wrappers."""
 
     def close(self) -> None: ...
 

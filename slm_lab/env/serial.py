@@ -1,5 +1,6 @@
 """Several environments stepped in turn. In training, each is reset in the same step that ends its episode."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,8 +11,10 @@ from slm_lab.env.attributes import Opaque
 from slm_lab.env.contract import BrokenContract, read_part, unpack_reset, unpack_step
 from slm_lab.env.group import Episode, Seen, Slots
 from slm_lab.env.info import InfoReader
+from slm_lab.env.metrics import Tally
+from slm_lab.env.rule import Ruled
 from slm_lab.env.seeding import Unseeded
-from slm_lab.env.snapshot import make_restorable, restore_env, save_env
+from slm_lab.env.snapshot import layers_of, make_restorable, restore_env, save_env
 from slm_lab.env.source import EnvSource
 from slm_lab.env.watch import PartWatch, SpacesWatch
 from slm_lab.lib.alerts import warn
@@ -32,6 +35,9 @@ class SerialGroup:
         except BaseException:
             self.close()
             raise
+        if source.rule:
+            self.envs = [Ruled(env, source.rule.load(source.folder, spaces.action)) for env in self.envs]
+        self.tally = Tally(source.metrics, len(self.envs))
         self.loses_lives = training and source.keys.life_loss_info
         self.scores, self.lengths, self.lives = [0.0] * len(self.envs), [0] * len(self.envs), [0] * len(self.envs)
         self._parts = _views(slots.frame, spaces)
@@ -64,7 +70,17 @@ class SerialGroup:
         for watch in self.watches:
             watch.look()
         misfits = frozenset(watch.leaf.name for watch in self.watches if watch.misfit)
-        return Seen({watch.leaf.name: watch.strays for watch in self.watches}, misfits, self.late_mask)
+        strays = {watch.leaf.name: watch.strays for watch in self.watches}
+        return Seen(strays, misfits, self.late_mask, frozenset(self.tally.unseen), tuple(self.tally.keys_seen))
+
+    def unfinished(self) -> list[dict[str, float]]:
+        return [self.tally.of(i) for i in range(len(self.envs))]
+
+    def call(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:
+        found = [next((layer for layer in layers_of(env) if hasattr(layer, method)), None) for env in self.envs]
+        if found[0] is None:
+            raise RunError(f"{self.name} has no method {method}")
+        return [getattr(layer, method)(*copy.deepcopy(arguments)) for layer in found]
 
     def close(self) -> None:
         for env in self.envs:
@@ -75,7 +91,7 @@ class SerialGroup:
             envs = [save_env(env, self.spaces.traits.hooks) for env in self.envs]
         except Opaque as reason:
             return str(reason)
-        return {"envs": envs, "counts": [self.scores.copy(), self.lengths.copy(), self.lives.copy()]}
+        return {"envs": envs, "counts": [self.scores, self.lengths, self.lives], "metrics": self.tally.running}
 
     def restore(self, state: Any) -> str | None:
         if isinstance(state, str):
@@ -86,6 +102,7 @@ class SerialGroup:
         except Opaque as reason:
             return str(reason)
         self.scores, self.lengths, self.lives = (list(counts) for counts in state["counts"])
+        self.tally.running = state.get("metrics", self.tally.running)
         return None
 
     def _step(self, actions: np.ndarray, active: Sequence[int]) -> tuple[list[int], list[Episode]]:
@@ -117,8 +134,11 @@ class SerialGroup:
                 self._notice_mask(info)
             if self.info.size:
                 self.info.read(info, slots.info[i])
+            if self.tally.metrics:
+                self.tally.add(i, info)
             if over:
-                finished.append(Episode(i, self.scores[i], self.lengths[i]))
+                metrics = self.tally.of(i, info) if info or self.tally.metrics else {}
+                finished.append(Episode(i, self.scores[i], self.lengths[i], metrics))
                 if self._spaces_watches:
                     self._spaces_watches[i].look()
                 if self.training:
@@ -135,6 +155,7 @@ class SerialGroup:
         obs, info = unpack_reset(self.envs[i].reset(seed=seed))
         self._write(self._parts, i, obs, "reset", acted_on=True)
         self.scores[i], self.lengths[i], self.lives[i] = 0.0, 0, info.get("lives", 0)
+        self.tally.running[i] = {}
         if self.slots.mask.size:
             self.slots.mask[i] = self._mask(i, obs, info, final=False)
         if self._spaces_watches:

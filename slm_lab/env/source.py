@@ -5,7 +5,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
@@ -20,7 +20,9 @@ from slm_lab.env.data import locate
 from slm_lab.env.describe import describe_actions, describe_observations
 from slm_lab.env.keys import EnvKeys, arguments_of, as_declared, own_copy
 from slm_lab.env.masks import given_mask, mask_name, with_mask
+from slm_lab.env.metrics import Metrics
 from slm_lab.env.registry import look_up, needs_extra
+from slm_lab.env.rule import Rule
 from slm_lab.lib.alerts import Alert, alerts_to
 from slm_lab.lib.errors import SpecError, match_name, suggest
 from slm_lab.lib.process.switches import Switches
@@ -40,6 +42,8 @@ class EnvSource:
     code: Code  # before anything that a process must import from it
     registered: EnvSpec | None
     cores: float = 1  # that one process may use to step its environments
+    metrics: Metrics = field(default_factory=dict)  # to take from each episode
+    rule: Rule | None = None  # that acts in the agent's place
 
     @classmethod
     def find(cls, keys: EnvKeys, folder: Path, code: Code, notices: list[str] | None = None) -> Self:

@@ -59,6 +59,12 @@ class SubprocessGroup:
         """What the first child has seen; all of them warn."""
         return Seen(*self._call("look", [()] * len(self.children))[0])
 
+    def unfinished(self) -> list[dict[str, float]]:
+        return [one for share in self._call("unfinished", [()] * len(self.children)) for one in share]
+
+    def call(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:
+        return [one for share in self._call("call", [(method, arguments)] * len(self.children)) for one in share]
+
     def close(self) -> None:
         for child in self.children:
             child.close(patience=2)

@@ -186,10 +186,17 @@ class Resumption(Launchable):
         folder, spec, search, observer = self.folder, self.spec, self.search, observer or Observer()
         with folder.locked():
             summary = folder.read_summary()
-            longer = not search and any(session.frames < spec.session_frames for session in summary.trials[0].sessions)
+            own = [] if search else summary.trials[0].sessions
+            if own and folder.read_spec(0)["meta"].get("stop") != spec.to_dict()["meta"]["stop"]:
+                for session in own:
+                    session.stopped_by = None
+            longer = any(session.frames < spec.session_frames and not session.stopped_by for session in own)
             if summary.status == "finished" and not longer and not any(rival.lost for rival in summary.missing()):
                 refresh_outputs(folder)
-                observer.notice("This run is finished." + ("" if search else " To go on, add --set env.max_frame=N."))
+                cure = (
+                    "change meta.stop with --set" if any(one.stopped_by for one in own) else "add --set env.max_frame=N"
+                )
+                observer.notice("This run is finished." + ("" if search else f" To go on, {cure}."))
                 return Result(folder.path)
             for notice in code_notices(folder) if search else check_resumable(folder, summary.trials[0], spec):
                 observer.notice(notice)

@@ -1,18 +1,23 @@
 """What a run writes about itself: its specs, the user's code, and where it came from."""
 
 import contextlib
+import os
 import platform
+import shutil
 import subprocess
 from datetime import datetime
 from importlib import metadata
 from pathlib import Path
 
+from slm_lab.env import data
 from slm_lab.lib.process.user_code import Code
+from slm_lab.lib.runs import kept_data
 from slm_lab.lib.runs.files import write_json, write_text
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import Summary
 from slm_lab.spec.model import Spec
 from slm_lab.spec.resolve import restore
+from slm_lab.spec.start import start_files
 
 _LIBRARIES = ("slm-lab", "torch", "gymnasium", "numpy", "ale-py", "mujoco", "box2d", "minatar", "optuna", "ray")
 
@@ -35,12 +40,54 @@ def start_record(folder: RunFolder, spec: Spec, mode: str, command: str | None) 
         git_commit=_git_commit(spec.folder),
         versions=versions,
         spec_folder=str(spec.folder),
+        goal=spec.meta.objective,
+        tags=list(spec.meta.tags),
+        note=spec.meta.note,
     )
 
 
 def save_trial_spec(folder: RunFolder, trial: int, spec: Spec) -> None:
     write_json(folder.spec(trial), spec.to_dict())
     write_text(folder.spaces(trial), spec.spaces.model_dump_json())
+
+
+def keep_inputs(folder: RunFolder, spec: Spec) -> dict[str, str]:
+    """Copy the data and the starting weights that a trial needs. Returns warnings."""
+    warnings = {}
+    if left_out := kept_data.keep(folder.code, _data_files(spec)):
+        limit = f"a run keeps at most {kept_data.MOST_BYTES // 10**6} MB in {kept_data.MOST_FILES:,} files"
+        names = ", ".join(path.name for path in left_out[:5])
+        warnings["data not kept"] = f"{limit}, so {names} must stay where it is, on every machine that the run uses."
+    starts = start_files(spec.init_from, spec.meta.max_session) if spec.init_from else []
+    for i, path in enumerate(starts):
+        if not (copy := folder.start(spec.init_from or "", i)).exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
+    if len(set(starts)) < len(starts) and not spec.meta.distributed:
+        warnings["shared start"] = (
+            f"the {len(starts)} seeds start from {len(set(starts))} set(s) of weights, so their interval leaves out "
+            "some or all of the luck of the earlier training."
+        )
+    return warnings
+
+
+def _data_files(spec: Spec) -> dict[str, Path]:
+    """By their places under code/: what the check saw read, what arguments name, and what `meta.files` does."""
+    names = list(
+        data.named_in([spec.source.rule.kwargs if spec.source.rule else {}, *(h.kwargs for h in spec.meta.hooks)])
+    )
+    seen: list[str] = []
+    for one in (spec, *map(spec.on, spec.held_out)):
+        traits, named = one.spaces.traits, data.named_in([one.env.kwargs, *(w.kwargs for w in one.env.wrappers)])
+        names += [name for name in named if name in traits.data or not traits.examined]  # and not one that it writes
+        seen += traits.data
+    paths = [*map(Path, seen), *(path for pattern in spec.meta.files for path in data.matching(pattern, spec.folder))]
+    files = {str(path.relative_to(spec.folder)): path for path in paths if path.is_relative_to(spec.folder)}
+    for name in names:
+        path = Path(os.path.abspath(data.locate(name, spec.folder)))  # noqa: PTH100
+        beside = not Path(name).is_absolute() and ".." not in Path(name).parts and path == spec.folder / name
+        files[str(Path(name)) if beside else kept_data.far_copy(name)] = path
+    return {place: path for place, path in files.items() if path.is_file() and path not in spec.code}
 
 
 def load_trial_spec(folder: RunFolder, trial: int) -> Spec:

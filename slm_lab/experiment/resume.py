@@ -12,6 +12,7 @@ from slm_lab.lib.keys.differences import differences
 from slm_lab.lib.runs.files import write_json
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import Summary, TrialSummary
+from slm_lab.spec import objects
 from slm_lab.spec.draft import Draft, load_draft
 from slm_lab.spec.model import Spec
 from slm_lab.spec.resolve import resolve, restore
@@ -19,7 +20,7 @@ from slm_lab.spec.search import Search, read_search
 
 
 def spec_to_resume(folder: RunFolder, summary: Summary, draft: Draft | None, sets: Sequence[str]) -> Spec:
-    """The saved spec, with the `max_frame` that a spec file or `sets` asks for. Any other change is refused."""
+    """The saved spec, with the `max_frame` and `stop` that a file or `sets` asks for. Nothing else may change."""
     if not summary.trials:
         raise InputError(f"{folder.summary} holds no trial to go on with")
     saved = load_trial_spec(folder, 0)
@@ -32,10 +33,13 @@ def spec_to_resume(folder: RunFolder, summary: Summary, draft: Draft | None, set
         frames = resolve(draft).env.max_frame
         # Defaults such as a schedule's end follow the length of the run, and must stay as they first were.
         asked = resolve(draft.with_values({"env.max_frame": summary.first_max_frame}), seed=summary.random_seed)
-    _refuse_changes(folder, _without_length(saved), _without_length(asked), "Only env.max_frame may change")
+    _refuse_changes(
+        folder, _without_length(saved), _without_length(asked), "Only env.max_frame may change, or meta.stop"
+    )
     if frames < saved.env.max_frame:
         raise InputError(f"env.max_frame: the run was for {saved.env.max_frame:,} frames, and cannot be made shorter")
-    return for_workers(replace(saved, env=saved.env.model_copy(update={"max_frame": frames})))
+    meta = saved.meta.model_copy(update={"stop": asked.meta.stop})
+    return for_workers(replace(saved, env=saved.env.model_copy(update={"max_frame": frames}), meta=meta))
 
 
 def for_workers(saved: Spec) -> Spec:
@@ -63,7 +67,8 @@ def _refuse_changes(folder: RunFolder, saved: dict[str, Any], asked: dict[str, A
 
 def code_notices(folder: RunFolder) -> list[str]:
     original = folder.read_summary().spec_folder
-    if any(not (path.is_file() and path.read_bytes() == text) for path, text in folder.read_code().items()) or (
+    texts = {path: text for path, text in folder.read_code().items() if path.name != objects.FILE}
+    if any(not (path.is_file() and path.read_bytes() == text) for path, text in texts.items()) or (
         folder.user_code() == folder.code and folder.code.is_dir()
     ):
         return [f"Your files in {original} have changed or moved, so their copies in {folder.code} are used"]
@@ -79,7 +84,7 @@ def check_resumable(folder: RunFolder, trial: TrialSummary, spec: Spec) -> list[
         except BuildError as error:
             raise InputError(f"this run is compiled, and stays so in order to repeat exactly, but {error}") from error
     for session in trial.sessions:
-        if session.status == "finished" and session.frames >= spec.session_frames:
+        if session.status == "finished" and (session.frames >= spec.session_frames or session.stopped_by):
             continue
         name = folder.prefix(trial.index, session.index)
         if checkpoints_of(spec, folder, SessionConfig(trial.index, session.index, session.seed, trial.compiled)).find():
@@ -97,5 +102,5 @@ def record_length(folder: RunFolder, spec: Spec) -> None:
 
 def _without_length(spec: Spec) -> dict[str, Any]:
     body = spec.to_dict()
-    del body["env"]["max_frame"], body["name"]
+    del body["env"]["max_frame"], body["name"], body["meta"]["stop"]
     return body

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from slm_lab.experiment.record import save_trial_spec
+from slm_lab.experiment.record import keep_inputs, save_trial_spec
 from slm_lab.experiment.session import SessionConfig
 from slm_lab.experiment.workers.worker import Task
 from slm_lab.lib.alerts import FAR_FROM_TRAINING, NO_UPDATE, Alert
@@ -32,6 +32,7 @@ class Run:
 
     def set_up(self, trial: TrialSummary, spec: Spec, compiled: bool) -> None:
         seeds = [derive(spec.meta.random_seed or 0, "session", i) for i in range(spec.meta.max_session)]
+        self.summary.warnings = keep_inputs(self.folder, spec) | self.summary.warnings
         save_trial_spec(self.folder, trial.index, spec)  # first, so that a trial with sessions always has its spec
         trial.compiled, trial.sessions = compiled, [SessionSummary(index=i, seed=seed) for i, seed in enumerate(seeds)]
         self.summary.repeats_exactly &= spec.spaces.traits.repeats
@@ -43,6 +44,7 @@ class Run:
             for path in self.folder.session_files(trial.index, one.index):
                 path.unlink()
         trial.status, trial.error, trial.score, trial.rungs, trial.stopped_at = "waiting", None, None, [], None
+        trial.shortfall, trial.rung_shortfalls = 0.0, {}
 
     def tasks(self, trial: TrialSummary, spec: Spec, frame: int | None = None, last: bool = True) -> list[Task]:
         """What takes the trial's sessions to `frame`, or to their end."""
@@ -50,7 +52,7 @@ class Run:
         return [
             Task(packed, self.folder, SessionConfig(trial.index, one.index, one.seed, trial.compiled), frame, last)
             for one in trial.sessions
-            if one.status != "finished" or one.frames < frame
+            if one.status != "finished" or (one.frames < frame and not one.stopped_by)
         ]
 
     def started(self, task: Task) -> None:
@@ -60,6 +62,7 @@ class Run:
     def ended(self, task: Task, outcome: SessionSummary) -> TrialSummary:
         trial = self.summary.trial(task.config.trial)
         trial.sessions[task.config.session] = outcome
+        self.summary.repeats_exactly &= outcome.stopped_by != "seconds"
         trial.status = combined([session.status for session in trial.sessions])
         trial.error = next((session.error for session in trial.sessions if session.error), None)
         return trial

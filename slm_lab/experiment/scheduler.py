@@ -85,6 +85,8 @@ class Scheduler:
             run.started(task)
             self.observer.session_started(task.key, task.frame)
         run.save()
+        for alert in run.summary.warnings.items():  # those from setting a trial up, and from before a resume
+            self.observer.notice(Alert(*alert).line)
         for task, result in self.executor.run(tasks, _Relay(run, self.observer), lambda: self.stopping()):
             if (outcome := self._retry(task, result) if isinstance(result, Lost) else result) is None:
                 continue

@@ -3,6 +3,7 @@
 from slm_lab.experiment.observer import Observer
 from slm_lab.experiment.run import Run, combined
 from slm_lab.experiment.scheduler import RunPolicy, Stages
+from slm_lab.experiment.testing import play_test
 from slm_lab.lib.runs.summary import TrialSummary
 from slm_lab.spec.model import Spec
 
@@ -15,7 +16,9 @@ class TrialPolicy(RunPolicy):
     def stages(self) -> Stages:
         trial = self.run.summary.trials[0]
         yield self.run.tasks(trial, self.spec)
-        self.trial_ended(trial)  # for a resumed run that had nothing left to train
+        if self.run.summary.status == "running":  # a resumed run had nothing left to train
+            self.trial_ended(trial)
 
     def trial_ended(self, trial: TrialSummary) -> None:
+        play_test(self.run, [trial], self.spec)
         self.run.summary.status = combined([trial.status])

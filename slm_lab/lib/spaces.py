@@ -165,6 +165,17 @@ class Spaces(BaseModel, frozen=True):
     obs: ObsSpace
     action: ActionSpace
     traits: Traits = Traits()
+    others: dict[str, Traits] = {}  # of the environments for evaluation and for the test, where those differ
+
+    @property
+    def warnings(self) -> dict[str, str]:
+        """One of each kind, and training's where several environments share it."""
+        others = {
+            kind: f"in meta.{which}_env, {text}"
+            for which, one in self.others.items()
+            for kind, text in one.warnings.items()
+        }
+        return others | self.traits.warnings
 
     def with_traits(self, **traits: Any) -> "Spaces":
         return self.model_copy(update={"traits": self.traits.model_copy(update=traits)})

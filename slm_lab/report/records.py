@@ -113,7 +113,7 @@ class TrialRecord:
     def action_space(self) -> dict[str, Any]:
         return dict(_read_if_present(self.folder.spaces(self.index)).get("action", {}))
 
-    def setting(self, path: str, default: Any = None) -> Any:
+    def setting(self, path: str | list[Any], default: Any = None) -> Any:
         """The spec's value at a dotted path."""
         return pydash.get(self.spec, path, default)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from slm_lab.lib.errors import InputError, suggest
-from slm_lab.lib.runs.folder import Mode, RunFolder
+from slm_lab.lib.runs.folder import Mode, RunFolder, find_run
 from slm_lab.lib.runs.summary import SessionSummary, TrialSummary
 from slm_lab.report.curves import AXES, Axis
 from slm_lab.report.metrics import session_metrics, trial_metrics
@@ -40,6 +40,9 @@ class Result:
         run = self.folder.read_summary()
         outcome = search_outcome(run) if run.mode == "search" else headline(self.trial())
         return f"<Result of {self.path}, {run.status}: {outcome}>"
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -153,3 +156,8 @@ class Result:
         # Empty tables would turn the others' whole numbers into floats.
         tables = [table for table in tables if len(table)] or tables or [pd.DataFrame(columns=["trial", "session"])]
         return pd.concat(tables, ignore_index=True).set_index(["trial", "session"]).reset_index()
+
+
+def load(run_dir: str | os.PathLike[str]) -> Result:
+    """A run folder by its path, by its name under data/, or the `latest` one there."""
+    return Result(find_run(os.fspath(run_dir)).path)

@@ -12,10 +12,12 @@ from torch import nn
 from slm_lab.algorithm import ALGORITHMS, ALIASES, PRESETS, Algorithm, AlgorithmKeys
 from slm_lab.algorithm.base import NetChoice
 from slm_lab.algorithm.keys import Given
+from slm_lab.algorithm.scripted import Scripted
 from slm_lab.env import EnvKeys
 from slm_lab.lib.errors import SpecError, match_name, suggest
 from slm_lab.lib.keys import Keys
 from slm_lab.lib.process.user_code import load_object, names_a_file
+from slm_lab.lib.runs.folder import DATA
 from slm_lab.lib.spaces import Spaces
 from slm_lab.memory import MEMORIES, Memory
 from slm_lab.net import NETS, Body
@@ -31,6 +33,7 @@ from slm_lab.spec.reader import read_file
 from slm_lab.spec.saveable import saveable
 from slm_lab.spec.syntax import refuse_repeats
 
+_CHOICES = ALGORITHMS | {"Scripted": Scripted}
 _ACTIONS = {"discrete": "Discrete", "multi_discrete": "MultiDiscrete or MultiBinary", "continuous": "continuous (Box)"}
 
 
@@ -47,12 +50,12 @@ class AgentReader:
 
     def read(self, value: Any) -> dict[str, Any]:
         """The agent's fields of a `Spec`."""
-        names = ("name", "algorithm", "memory", "net", "critic_net")
+        names = ("name", "algorithm", "memory", "net", "critic_net", "init_from")
         agent = block_at(value, "agent", names)
         only(agent, "agent", names)
         if "algorithm" not in agent:
             raise SpecError("agent.algorithm", 'is required, as in "algorithm": {"name": "PPO"}')
-        name, cls = self._choose(agent["algorithm"], "agent.algorithm", "name", ALGORITHMS, Algorithm)
+        name, cls = self._choose(agent["algorithm"], "agent.algorithm", "name", _CHOICES, Algorithm)
         self._check_actions(name, cls)
         self._check_observations()
         keys = PRESETS.get(name, cls.Keys)
@@ -83,7 +86,19 @@ class AgentReader:
             "memory": chosen_memory,
             "net": actor,
             "critic_net": critic,
+            "init_from": self._start(agent.get("init_from"), name, cls),
         }
+
+    def _start(self, given: Any, name: str, cls: type[Algorithm]) -> str | None:
+        """A path that leads nowhere stays as it is: a resumed run has no more need of it."""
+        if given is None:
+            return None
+        if not isinstance(given, str):
+            raise SpecError("agent.init_from", "should be the path of a run folder, or of a weights file in one")
+        if not cls.has_nets:
+            raise SpecError("agent.init_from", f"{name} has no weights")
+        places = (folder / Path(given).expanduser() for folder in (self.folder, Path(), DATA))
+        return next((str(place.resolve()) for place in places if place.exists()), given)
 
     def _choose(self, value: Any, path: str, key: str, table: Mapping[str, Any], base: type) -> tuple[str, Any]:
         name, path = block_at(value, path, [key]).get(key), f"{path}.{key}"
@@ -91,7 +106,7 @@ class AgentReader:
             raise SpecError(path, f"needs a name. Choose from: {', '.join(table)}.")
         if ":" in name or names_a_file(name):
             return name, self._load(name, path, base)
-        aliases = ALIASES if table is ALGORITHMS else {}
+        aliases = ALIASES if table is _CHOICES else {}
         if found := match_name(name, [*table, *aliases]):
             return aliases.get(found, found), table[aliases.get(found, found)]
         raise SpecError(path, f"'{name}' is not known. {suggest(name, [*table, *aliases])}")

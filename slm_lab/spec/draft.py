@@ -17,6 +17,7 @@ from slm_lab.lib.keys.tags import key_among, sequence_tag
 from slm_lab.lib.process.user_code import Code
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.spec.json_text import read_json
+from slm_lab.spec.objects import with_names
 from slm_lab.spec.reader import read_file
 from slm_lab.spec.saveable import saveable
 from slm_lab.spec.syntax import MAX_DEPTH, VARIABLE, refuse_repeats
@@ -98,12 +99,13 @@ def load_draft(source: SpecSource, name: str | None = None, sets: Sequence[str] 
     with blame(origin):
         specs = specs_in(read_file(path), path.stem) if path else specs_in(source, name or "spec")
         chosen = _choose(specs, name)
-        spec = saveable(specs[chosen])
+        given, objects = (specs[chosen], Code()) if path else with_names(specs[chosen], Path.cwd())
+        spec = saveable(given)
         refuse_repeats(spec)
         if not isinstance(spec, dict):
             raise SpecError(chosen, "should be a spec: a block with the keys agent and env")
         body = {key: value for key, value in spec.items() if not match_name(key, ["name"])}
-        folder, code = _files_of(path) if path else (Path.cwd(), Code())
+        folder, code = _files_of(path) if path else (Path.cwd(), objects)
         return _apply_sets(Draft(chosen, body, folder, origin, code), sets)
 
 

@@ -1,10 +1,22 @@
 """The `meta` block of a spec."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
+from slm_lab.env.metrics import SUCCESS, MetricKeys
+from slm_lab.lib.errors import SpecError, suggest
 from slm_lab.lib.keys import Count, Keys, Repeats, Whole
+from slm_lab.lib.objective import RETURN, Objective
+from slm_lab.spec.project import CallKeys, StopKeys
 
 CHECKPOINT_FREQUENCY = 50_000
 
@@ -52,6 +64,19 @@ class MetaKeys(Keys, frozen=True):
         description="Where an evaluation episode is cut. Default: the time limit, or without one `max_frame`, "
         "held between 1,000 and 10,000 (27,000 for Atari).",
     )
+    metrics: dict[str, MetricKeys] = Field(
+        {}, max_length=1000, description="Numbers from `info`, each reduced over an episode: the columns `info.NAME`."
+    )
+    objective: Objective = Field(Objective(), description="What chooses the best checkpoint and a search's winner.")
+    eval_env: dict[str, Any] | None = Field(None, description="Merged over `env` for every evaluation in training.")
+    test_env: dict[str, Any] | None = Field(
+        None, description="Merged over `env`, and played once at the end by the best weights. It chooses nothing."
+    )
+    files: tuple[str, ...] = Field((), max_length=1000, description="Patterns of data files to keep with the run.")
+    stop: StopKeys | None = Field(None, description="Rules that finish a session before `max_frame`.")
+    hooks: tuple[CallKeys, ...] = Field((), max_length=100, description="Subclasses of `slm_lab.extend.Hook`.")
+    tags: tuple[str, ...] = Field((), max_length=100, description="Labels for the run.")
+    note: str | None = Field(None, description="A remark for the top of its report.")
     env_copies: Literal["auto", "many", "one_per_process", "one"] = Field(
         "auto", description="How many copies of the environment can be open at once. `auto` finds out by trying."
     )
@@ -72,13 +97,26 @@ class MetaKeys(Keys, frozen=True):
         "late_eval_return", "eval_return", "best_eval_return", "train_return", "total_reward_ma"
     ] = Field(
         "late_eval_return",
-        description="What a search maximises. `late_eval_return` averages evaluations over the last quarter.",
+        description="When a search reads `objective`. `late_eval_return` averages evaluations over the last quarter.",
     )
     search_scheduler: SchedulerKeys | None = Field(None, description="Stop poor trials early, by successive halving.")
     search_confirm: ConfirmKeys = Field(ConfirmKeys(), description="The check of the best trials on fresh seeds.")
     search_resources: ResourceKeys = Field(
         ResourceKeys(), description="What each session asks for, in training too. ALE's vector keeps to its `cpu`."
     )
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if RETURN in self.metrics:
+            raise SpecError(f"metrics.{RETURN}", "is the name of the return itself. Choose another, and give a `path`.")
+        for name in (name for name in self.metrics if not (name and name.isprintable())):
+            raise SpecError("metrics", f"{name!r} cannot head a column")
+        known = [RETURN, SUCCESS, *self.metrics]
+        for name in (name for name in self.objective.names if name not in known):
+            raise SpecError("objective", f"'{name}' is not in meta.metrics. {suggest(name, known)}".strip())
+        if self.stop and (self.stop.patience or self.stop.reach is not None) and not self.eval_frequency:
+            raise SpecError("stop", "reach and patience look at evaluations, so meta.eval_frequency cannot be 0")
+        return self
 
     @field_validator("distributed", mode="before")
     @classmethod

@@ -1,9 +1,9 @@
 """The checked spec, and the objects that it describes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -12,17 +12,24 @@ from gymnasium.envs.registration import EnvSpec
 from slm_lab.algorithm import Algorithm, Setup
 from slm_lab.algorithm.base import NetChoice
 from slm_lab.algorithm.keys import Actors, InTurn, Workers
+from slm_lab.algorithm.scripted import Scripted
 from slm_lab.env import EnvKeys, EnvSource
+from slm_lab.env.data import locate
+from slm_lab.env.keys import own_copy
+from slm_lab.env.rule import Rule
 from slm_lab.kernel import Compiler
 from slm_lab.lib.arithmetic import ceil_div
-from slm_lab.lib.process.user_code import Code
+from slm_lab.lib.errors import SpecError
+from slm_lab.lib.hook import Hook
+from slm_lab.lib.process.user_code import Code, describe, load_object
 from slm_lab.lib.seeds import derive, torch_stream
-from slm_lab.lib.spaces import Spaces
+from slm_lab.lib.spaces import Spaces, Traits
 from slm_lab.memory import Memory
 from slm_lab.net.keys import OPTIONAL_KEYS
 from slm_lab.spec.meta import CHECKPOINT_FREQUENCY, MetaKeys
 
 Kind = TypeVar("Kind")
+Which = Literal["train", "eval", "test"]
 CPU = torch.device("cpu")
 
 
@@ -45,14 +52,49 @@ class Spec:
     folder: Path  # where the user's files are
     code: Code  # and what they held when the spec was read
     registered: EnvSpec | None = None
+    init_from: str | None = None
     notices: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()  # paths that the draft set to no effect
 
     @cached_property
     def source(self) -> EnvSource:
         if self.registered:
-            return EnvSource(self.env, self.folder, self.code, self.registered)
-        return EnvSource.find(self.env, self.folder, self.code)
+            found = EnvSource(self.env, self.folder, self.code, self.registered)
+        else:
+            found = EnvSource.find(self.env, self.folder, self.code)
+        keys = self.algorithm.keys
+        rule = Rule(keys.policy, keys.kwargs) if issubclass(self.algorithm.cls, Scripted) else None
+        return replace(found, metrics=self.meta.metrics, rule=rule)
+
+    def on(self, which: Which) -> "Spec":
+        """The spec whose one environment is that of training, of evaluation or of the test."""
+        changes = {"eval": self.meta.eval_env, "test": self.meta.test_env}.get(which)
+        meta = self.meta.model_copy(update={"eval_env": None, "test_env": None})
+        if changes is None:
+            return self if meta == self.meta else replace(self, meta=meta)
+        env = EnvKeys.parse(merged(_dump(self.env), changes), f"meta.{which}_env")
+        spaces = Spaces(obs=self.spaces.obs, action=self.spaces.action, traits=self.spaces.others.get(which, Traits()))
+        other = replace(self, env=env, spaces=spaces, registered=self.registered if env.name == self.env.name else None)
+        if meta.eval_max_t == self.source.time_limit:  # and so it follows the other's
+            meta = meta.model_copy(update={"eval_max_t": other.source.time_limit or max(meta.eval_max_t, 10_000)})
+        return replace(other, meta=meta)
+
+    @property
+    def held_out(self) -> list[Which]:
+        given: dict[Which, Any] = {"eval": self.meta.eval_env, "test": self.meta.test_env}
+        return [which for which, changes in given.items() if changes is not None]
+
+    def make_hooks(self) -> list[Hook]:
+        hooks = []
+        for i, keys in enumerate(self.meta.hooks):
+            cls = load_object(keys.name, self.folder, key := f"meta.hooks.{i}")
+            if not (isinstance(cls, type) and issubclass(cls, Hook)):
+                raise SpecError(key, f"{keys.name} should be a subclass of slm_lab.extend.Hook")
+            try:
+                hooks.append(cls(**locate(own_copy(keys.kwargs), self.folder)))
+            except Exception as error:
+                raise SpecError(key, f"{keys.name} could not be made: {describe(error)}") from error
+        return hooks
 
     @property
     def session_frames(self) -> int:
@@ -91,6 +133,8 @@ class Spec:
             agent["net"] = _dump(self.net.keys, unread)
         if self.critic_net.keys != self.net.keys:
             agent["critic_net"] = _dump(self.critic_net.keys, unread)
+        if self.init_from:
+            agent["init_from"] = self.init_from
         return {"name": self.name, "agent": agent, "env": _dump(self.env), "meta": _dump(self.meta)}
 
     def device(self, trial: int = 0, session: int = 0) -> torch.device:
@@ -123,6 +167,13 @@ class Spec:
 def session_frames(env: EnvKeys, meta: MetaKeys) -> int:
     """The sessions of a distributed trial share its frames."""
     return ceil_div(env.max_frame, meta.max_session) if meta.distributed else env.max_frame
+
+
+def merged(block: Any, changes: Any) -> Any:
+    """Blocks are merged key by key, and anything else is replaced."""
+    if not (isinstance(block, dict) and isinstance(changes, dict)):
+        return changes
+    return block | {key: merged(block.get(key), value) for key, value in changes.items()}
 
 
 def _dump(keys: Any, leave_out: set[str] | None = None) -> dict[str, Any]:

@@ -9,16 +9,20 @@ from torch import nn
 from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.base import Round
 from slm_lab.algorithm.untrained import untrained_notices
+from slm_lab.algorithm.weights import load_weights
 from slm_lab.env.atari import atari_notices, is_atari
+from slm_lab.env.data import matching
 from slm_lab.kernel import BuildError, find_compiler
 from slm_lab.lib.alerts import NO_UPDATE, Alert
 from slm_lab.lib.errors import InputError, SpecError
 from slm_lab.lib.process.machine import available_cpus
 from slm_lab.lib.process.user_code import describe
 from slm_lab.memory.base import Layout
+from slm_lab.spec.draft import blame
 from slm_lab.spec.footprint import check_memory, held, make_if_it_fits, replays, working
 from slm_lab.spec.model import Spec
 from slm_lab.spec.portable import refuse_classes_of_the_script
+from slm_lab.spec.start import start_files
 
 # Rough costs in seconds. They are fixed, never measured, so that `auto` gives a seeded run the same answer every time.
 _BUILD = 3.0
@@ -60,6 +64,9 @@ def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None) -> Plan:
         raise
     except Exception as error:
         raise SpecError("agent", f"could not be made: {describe(error)}") from error
+    for path in dict.fromkeys(start_files(spec.init_from, spec.meta.max_session)) if spec.init_from else ():
+        with blame("agent.init_from"):
+            load_weights(algorithm, path)
     layout = spec.memory.cls.layout(spec.memory.keys, algorithm.needs())
     work = algorithm.work(layout.batch_frames)
     if algorithm.auxiliary_part:
@@ -83,6 +90,9 @@ def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None) -> Plan:
             else "it needs its weights to itself"
         )
         raise SpecError("meta.distributed", f"does not suit this {spec.algorithm.keys.name}: {cause}")
+    for pattern in spec.meta.files:
+        if not matching(pattern, spec.folder):
+            raise SpecError("meta.files", f"'{pattern}' matches no file in {spec.folder}")
     if spec.exclusive:
         _check_one_copy(spec)
     if note := _COPIES.get(spec.spaces.traits.copies):
@@ -129,6 +139,8 @@ def _choose_path(
 ) -> tuple[bool, str]:
     if spec.meta.compile is False:
         return False, "meta.compile is false"
+    if spec.source.rule:
+        return False, "a rule has nothing to compile"
     if spec.device().type != "cpu":
         if spec.meta.compile is True:
             raise SpecError("meta.compile", 'compiled kernels run on the CPU. Set "gpu": false in agent.net.')

@@ -18,6 +18,7 @@ from slm_lab.spec.agent import AgentReader
 from slm_lab.spec.blocks import only
 from slm_lab.spec.draft import BLOCKS, Draft, blame, variables_in
 from slm_lab.spec.environment import read_env
+from slm_lab.spec.held_out import read_changes, under
 from slm_lab.spec.jobs import single
 from slm_lab.spec.legacy import Translation
 from slm_lab.spec.meta import MetaKeys
@@ -40,29 +41,47 @@ def resolve(draft: Draft, seed: int | None = None) -> Spec:
             blocks.meta["random_seed"] = secrets.randbelow(2**31) if seed is None else seed
         meta = _meta_keys(blocks.meta, source, blocks.ignored)
         spaces = probe(source, meta.env_copies)
+        for key in (key for key in ("eval_env", "test_env") if getattr(meta, key) is not None):
+            changes = read_changes(getattr(meta, key), f"meta.{key}", source, spaces, meta.env_copies)
+            meta = meta.model_copy(update={key: changes})
         agent = AgentReader(source.keys, meta, spaces, draft.folder).read(blocks.translate_agent(spaces))
-        return Spec(
+        spec = Spec(
             name=draft.name,
             env=source.keys,
             meta=meta,
             spaces=spaces,
             folder=draft.folder,
-            code=code_for(draft.folder),
+            code=draft.code,
             registered=source.registered,
             notices=(*blocks.warning, *notices),
             ignored=tuple(blocks.ignored),
             **agent,
         )
+        spec.make_hooks()
+        if spec.source.rule:
+            spec.source.rule.load(spec.folder, spaces.action)
+        return replace(spec, code=code_for(draft.folder))
 
 
 def examined(spec: Spec, thorough: bool = False) -> Spec:
     """The spec with what playing its environment shows. Stock environments are played only by `check`."""
-    known = spec.source.stock and (spec.source.atari or not spec.env.kwargs)
-    if not spec.meta.check_env or (known and not thorough):
+    spaces, others = _played(spec, thorough), {}
+    for which in spec.held_out:
+        other = spec.on(which)
+        with under(f"meta.{which}_env"):
+            others[which] = _played(replace(other, spaces=spec.spaces), thorough).traits
+    if spaces is spec.spaces and not others:
         return spec
-    spaces = examine(spec.source, spec.spaces, thorough, find_copies=spec.meta.env_copies == "auto")
+    spaces = spaces.model_copy(update={"others": others})
     fitted = PackedSpec.of(spec)._replace(spaces=spaces).unpack()  # the agent may not take a mask that came late
     return replace(fitted, notices=spec.notices, ignored=spec.ignored)
+
+
+def _played(spec: Spec, thorough: bool) -> Spaces:
+    known = spec.source.stock and (spec.source.atari or not spec.env.kwargs) and not spec.meta.metrics
+    if not spec.meta.check_env or (known and not thorough):
+        return spec.spaces
+    return examine(spec.source, spec.spaces, thorough, find_copies=spec.meta.env_copies == "auto")
 
 
 def restore(saved: dict[str, Any], spaces: Spaces, folder: Path, code: Code, registered: EnvSpec | None = None) -> Spec:

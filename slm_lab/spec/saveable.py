@@ -26,6 +26,10 @@ def _names_in(key: Any) -> tuple[str, ...]:
 
 def _is_an_argument(path: tuple[str, ...]) -> bool:
     match path:
+        case ("meta", "eval_env" | "test_env", *rest):
+            return _is_an_argument(("env", *rest))
+        case ("meta", "hooks", "kwargs", _, *_):
+            return True
         case ("env", "kwargs", _, *_) | ("env", "wrappers", "kwargs", _, *_):
             return True
         case ("env", name, *_):

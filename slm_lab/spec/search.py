@@ -97,7 +97,9 @@ def _is_read(dimension: Dimension, draft: Draft, base: Spec) -> bool:
     path = dimension.path.lower()
     if path in _UNREAD and base.algorithm.cls.__module__.startswith("slm_lab."):
         return False
-    if path.startswith(("meta.search_", "meta.max_trial", "meta.random_seed", "search")):
+    if path.startswith(
+        ("meta.search_", "meta.max_trial", "meta.random_seed", "meta.objective", "meta.test_env", "search")
+    ):
         raise SpecError(dimension.key, "this key steers the search, so it cannot be searched")
     outcomes = []
     for value in (values := dimension.trial_values()):

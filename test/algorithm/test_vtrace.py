@@ -8,7 +8,7 @@ import torch
 from helpers import RECURRENT, batches_trained_on, probe, spec_of, start, train
 from policy_probes import NEXT_STATE, REWARD
 
-from slm_lab.experiment.session.weights import digest
+from slm_lab.algorithm.weights import digest
 from slm_lab.lib.batch import blank_batch
 from slm_lab.lib.errors import InputError
 

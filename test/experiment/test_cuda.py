@@ -3,8 +3,8 @@ import torch
 from helpers import LEARNERS, RECURRENT, checked, spec_of, start
 
 from slm_lab.algorithm import ALGORITHMS
+from slm_lab.algorithm.weights import digest
 from slm_lab.experiment.session import LiveSession
-from slm_lab.experiment.session.weights import digest
 from slm_lab.lib.seeds import restore_stream
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")

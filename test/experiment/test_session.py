@@ -10,8 +10,8 @@ import torch
 from helpers import digests, probe, score, spec_of, start, summary_of, train
 
 import slm_lab
+from slm_lab.algorithm.weights import digest
 from slm_lab.experiment.control import Session, Trial
-from slm_lab.experiment.session.weights import digest
 
 SMALL = {"time_horizon": 32, "training_epoch": 2, "frames": 640}
 

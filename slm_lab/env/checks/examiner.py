@@ -13,12 +13,13 @@ from slm_lab.env.checks.playing import Moment, difference, global_draws, go_on, 
 from slm_lab.env.contract import BrokenContract
 from slm_lab.env.envs import Envs
 from slm_lab.env.group import Seen
+from slm_lab.env.metrics import never_seen
 from slm_lab.env.seeding import seed_globals
 from slm_lab.env.serial import SerialGroup
 from slm_lab.env.snapshot import Journal, has_hooks, layers_of, numbers_of
 from slm_lab.env.source import EnvSource
 from slm_lab.lib.alerts import Alert, alerts_to, warn
-from slm_lab.lib.errors import RunError
+from slm_lab.lib.errors import RunError, SpecError
 from slm_lab.lib.process.streams import printable
 from slm_lab.lib.process.user_code import describe
 from slm_lab.lib.spaces import Spaces
@@ -39,6 +40,10 @@ SHORT, LONG = Effort(200, 30, 0.3), Effort(2000, 300, 1.5)
 
 class Crowded(Exception):
     """Copies cannot be open in the way that was tried."""
+
+
+class MissingMetric(SpecError):
+    pass
 
 
 class Failed(Exception):
@@ -73,13 +78,14 @@ class Examiner:
         self.may_crowd = find_copies and spaces.traits.copies != "one"
         self.seconds = 0.0  # that it takes to open, play and close one copy
         self.hooked = True  # whether it may have a get_state and a set_state
+        self.has_ended = False  # whether some episode has
 
     def run(self) -> None:
         read, keys = data.record_reads(), self.source.keys
         self.source.load()
         self._ask_contract()
         named = data.named_in([keys.kwargs, *(wrapper.kwargs for wrapper in keys.wrappers)])
-        self._note(data=data.digests([*named, *read()], self.source.folder))
+        self._note(data=data.digests(read(named, self.source.folder), self.source.folder))
         with alerts_to(self._keep):
             first = self._play_fresh()
             self._ask_seeds(first)
@@ -97,12 +103,14 @@ class Examiner:
             for seed in (_SEED, _SEED + 1):
                 with suppress(Exception) if seed != _SEED else nullcontext():  # it may refuse a reset in mid-episode
                     start(envs, seed)
-                self.steps = self._within_time(_finite(envs, go_on(envs, seed)), self.steps)
+                self.steps = self._within_time(self._watched(envs, go_on(envs, seed)), self.steps)
             seen, self.hooked = envs.look(), _may_have_hooks(envs)
         self.seconds = time.perf_counter() - began
         for part, strays in seen.strays.items():
             if len(strays) > 1:  # one may stand for "none"
                 raise BrokenContract(f"{self.name}: {alerts[f'range of {part}']}")
+        for name in sorted(seen.unseen) if self.has_ended else ():  # it may be given at an episode's end alone
+            raise MissingMetric(f"meta.metrics.{name}", never_seen(name, self.source.metrics[name], seen.keys))
         self.spaces = _as_seen(self.spaces, seen)
         if seen.late_mask:
             alerts["late mask"] = (
@@ -113,6 +121,15 @@ class Examiner:
         for kind, text in alerts.items():
             if not kind.startswith("dtype"):  # the plays to come say what becomes of such values now
                 self._keep(Alert(kind, text))
+
+    def _watched(self, envs: Envs, moments: Iterator[Moment]) -> Iterator[Moment]:
+        numbers = ("observation", envs.next_obs), ("observation", envs.obs), ("reward", envs.slots.reward)
+        for step, moment in enumerate(moments, 1):
+            for name, values in numbers:
+                if not np.isfinite(values).all():
+                    raise RunError(f"the {name} is {'NaN' if np.isnan(values).any() else 'infinite'} at step {step}")
+            self.has_ended |= any(moment.ending)
+            yield moment
 
     def _ask_seeds(self, first: _Fresh) -> None:
         unlike = difference(first.moments, self._play_fresh(made_with=_SEED + 1).moments)
@@ -240,14 +257,6 @@ class Examiner:
     def _note(self, **traits: Any) -> None:
         self.spaces = self.spaces.with_traits(**traits)
         self.tell(self.spaces)
-
-
-def _finite(envs: Envs, moments: Iterator[Moment]) -> Iterator[Moment]:
-    for step, moment in enumerate(moments, 1):
-        for name, values in (("observation", envs.next_obs), ("observation", envs.obs), ("reward", envs.slots.reward)):
-            if not np.isfinite(values).all():
-                raise RunError(f"the {name} is {'NaN' if np.isnan(values).any() else 'infinite'} at step {step}")
-        yield moment
 
 
 def _as_seen(spaces: Spaces, seen: Seen) -> Spaces:

@@ -10,7 +10,7 @@ from typing import Any
 import cloudpickle
 
 from slm_lab.env import data
-from slm_lab.env.checks.examiner import LONG, SHORT, Crowded, Effort, Examiner, Failed, Patience
+from slm_lab.env.checks.examiner import LONG, SHORT, Crowded, Effort, Examiner, Failed, MissingMetric, Patience
 from slm_lab.env.contract import BrokenContract
 from slm_lab.env.keys import SHAPING, EnvKeys
 from slm_lab.env.source import EnvSource
@@ -53,7 +53,7 @@ def probe(source: EnvSource, copies: str) -> Spaces:
 def examine(source: EnvSource, spaces: Spaces, thorough: bool, find_copies: bool) -> Spaces:
     """Refuses what no run could use. Any other failure is an error in a `thorough` check, and else a warning."""
     keys = EnvKeys.model_construct(**{name: getattr(source.keys, name) for name in SHAPING})
-    source = EnvSource(keys, source.folder, source.code, source.registered)
+    source = EnvSource(keys, source.folder, source.code, source.registered, metrics=source.metrics)
     if (not source.registered and "__main__:" in keys.name) or any("__main__:" in one.name for one in keys.wrappers):
         return spaces  # a class of the running script is this process's alone
     try:
@@ -127,7 +127,7 @@ def _examine(connection: Connection, source: EnvSource, *arguments: Any) -> None
         Examiner(connection.send, source, *arguments).run()
     except BrokenContract as error:
         connection.send(SpecError("env.name", str(error)))
-    except Crowded as error:
+    except (Crowded, MissingMetric) as error:
         connection.send(error)
     except (Exception, SystemExit) as error:
         connection.send(Failed(str(error) if isinstance(error, RunError | SpecError) else describe(error)))

@@ -18,10 +18,12 @@ from slm_lab.experiment.run import Run
 from slm_lab.experiment.scheduler import RunPolicy, Stages
 from slm_lab.experiment.search.sampler import Sampler
 from slm_lab.experiment.search.verdict import verdict_on
+from slm_lab.experiment.testing import play_test
 from slm_lab.experiment.workers.worker import Task
 from slm_lab.lib.errors import InputError
+from slm_lab.lib.objective import mean_figures
 from slm_lab.lib.runs.files import write_json
-from slm_lab.lib.runs.summary import TrialSummary
+from slm_lab.lib.runs.summary import SessionSummary, TrialSummary
 from slm_lab.lib.seeds import derive
 from slm_lab.spec.model import Spec
 from slm_lab.spec.plan import make_plan
@@ -35,6 +37,7 @@ class SearchPolicy(RunPolicy):
     def __init__(self, run: Run, observer: Observer, search: Search) -> None:
         super().__init__(run, observer)
         self.search, self.summary, self.meta = search, run.summary, search.base.meta
+        self.goal = self.meta.objective
         self.specs: dict[int, Spec] = {}
         self._started, self._done_before = time.monotonic(), self._share_done()
 
@@ -95,9 +98,10 @@ class SearchPolicy(RunPolicy):
             yield [task for trial in unscored for task in self._tasks(trial, frame, last=False)]
             for trial in unscored:
                 if not any(session.error for session in trial.sessions):
-                    trial.rungs.append(self._score(trial))
+                    score, trial.rung_shortfalls[level] = self._score(trial.sessions)
+                    trial.rungs.append(score)
             reached = [trial for trial in self.summary.trials[: generation[-1].index + 1] if len(trial.rungs) > level]
-            reached.sort(key=lambda trial: _worst_last(trial.rungs[level]))
+            reached.sort(key=lambda t: self.goal.rank(t.rungs[level], t.rung_shortfalls.get(level, 0)), reverse=True)
             scheduler = self.meta.search_scheduler
             kept = {
                 trial.index
@@ -123,14 +127,17 @@ class SearchPolicy(RunPolicy):
         tasks = self.run.tasks(trial, self._spec(trial), frame, last)
         return [task for task in tasks if trial.sessions[task.config.session].status != "failed"]
 
-    def _score(self, trial: TrialSummary) -> float | None:
-        scores = [getattr(session, self.meta.search_objective) for session in trial.sessions]
-        return None if None in scores or not scores else fmean(scores)
+    def _score(self, sessions: Sequence[SessionSummary]) -> tuple[float | None, float]:
+        """The objective's mean, and by how much the means break its constraints."""
+        figures = [session.figures(self.meta.search_objective) for session in sessions]
+        if not figures or any(self.goal.metric not in one for one in figures):
+            return None, 0.0
+        return (means := mean_figures(figures))[self.goal.metric], self.goal.shortfall(means)
 
     def trial_ended(self, trial: TrialSummary) -> None:
         if trial.status == "finished" and trial.stopped_at:
             trial.status = "pruned"
-        trial.score = None if trial.status == "failed" else self._score(trial)
+        trial.score, trial.shortfall = self._score([] if trial.status == "failed" else trial.sessions)
         best = next(iter(self._ranked()), None)
         self.summary.best_trial = best.index if best else None
         self.specs.pop(trial.index, None)
@@ -151,7 +158,8 @@ class SearchPolicy(RunPolicy):
         return min((sum(lengths) + checked) / max(fmean(lengths or [0]) * self.search.trials + checks, 1), 1)
 
     def _ranked(self) -> list[TrialSummary]:
-        return sorted((t for t in self.summary.trials if t.status == "finished"), key=lambda t: _worst_last(t.score))
+        finished = [trial for trial in self.summary.trials if trial.status == "finished"]
+        return sorted(finished, key=lambda trial: self.goal.rank(trial.score, trial.shortfall), reverse=True)
 
     def _confirm(self, ranked: list[TrialSummary]) -> Stages:
         """The best score of a search is partly luck, so only seeds that chose nothing can name a winner."""
@@ -162,12 +170,16 @@ class SearchPolicy(RunPolicy):
         del summary.checks[len(sources) :]
         yield self._to_the_end(summary.checks)
         scores = {check.checks: found for check in summary.checks if (found := self._seed_scores(check))}
-        summary.verdict = verdict_on(scores, summary.missing()) if scores else None
+        shortfalls = {
+            one.checks: self.goal.shortfall(one.figures(self.meta.search_objective)) for one in summary.checks
+        }
+        summary.verdict = verdict_on(scores, summary.missing(), self.goal, shortfalls) if scores else None
         order = [candidate.trial for candidate in summary.verdict.candidates] if summary.verdict else []
         order.append(ranked[0].index)
         summary.best_trial = next(trial for trial in order if trial is not None)
         winner = self.search.spec_for({} if order[0] is None else summary.trials[order[0]].params).to_dict()
         write_json(self.run.folder.best_spec, {winner.pop("name"): winner})
+        play_test(self.run, summary.checks, self.search.base)
 
     def _set_up_check(self, place: int, source: TrialSummary | None) -> None:
         """One that is there already stays, unless a trial that was lost has since changed the ranking."""
@@ -188,12 +200,12 @@ class SearchPolicy(RunPolicy):
 
     def _seed_scores(self, check: TrialSummary) -> list[float]:
         """A check that lost seeds to the machine counts by the others. One that failed by itself has no score."""
+        found = [self._score([one])[0] for one in check.sessions if one.status == "finished"]
+        scores = [score for score in found if score is not None]
         if check.lost and not self._spec(check).meta.distributed:
-            scores = [getattr(one, self.meta.search_objective) for one in check.sessions if one.status == "finished"]
-            return [score for score in scores if score is not None]
+            return scores
         if check.score is None:
             return []
-        scores = [getattr(session, self.meta.search_objective) for session in check.sessions]
         return [fmean(scores)] if self._spec(check).meta.distributed else scores
 
 
@@ -208,7 +220,3 @@ def _misjudged(trial: TrialSummary, level: int, frame: int, kept: set[int]) -> b
     if trial.index in kept:
         return trial.stopped_at == frame
     return trial.stopped_at != frame and (trial.status in _ENDED or len(trial.rungs) > level + 1)
-
-
-def _worst_last(score: float | None) -> float:
-    return math.inf if score is None else -score

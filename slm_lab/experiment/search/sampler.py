@@ -48,13 +48,17 @@ class Sampler:
         return {dimension.path: dimension.value(draws[dimension.path]) for dimension in self.dimensions}
 
     def tell(self, trial: TrialSummary) -> None:
-        """A trial that was stopped ranks by how far it got, and one that failed below them all."""
-        asked = self._asked.pop(trial.index)
+        """A trial that was stopped ranks by how far it got, and one that failed below them all.
+
+        TPE reads only the order of the values, so those that break a constraint are put far below the rest.
+        """
+        asked, sign = self._asked.pop(trial.index), self.search.base.meta.objective.sign
+        value = -1e200 * (1 + min(trial.shortfall, 1e100)) if trial.shortfall else sign * (trial.score or 0.0)
         with _quietly():
             if trial.status == "pruned" and trial.score is not None:
-                asked.report(trial.score, len(trial.rungs))
+                asked.report(value, len(trial.rungs))
             if trial.status == "finished" and trial.score is not None:
-                self.study.tell(asked, trial.score)
+                self.study.tell(asked, value)
             else:
                 self.study.tell(asked, state=TrialState.PRUNED)
 

@@ -1,16 +1,25 @@
 """Which of the specs that were retrained on fresh seeds is best, and whether that can be told at all."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean, variance
 
+from slm_lab.lib.objective import Objective
 from slm_lab.lib.runs.summary import Candidate, Missing, Verdict
 from slm_lab.lib.stats import mean_interval, t_critical
 
 
-def verdict_on(scores: dict[int | None, list[float]], missing: Sequence[Missing] = ()) -> Verdict:
+def verdict_on(
+    scores: dict[int | None, list[float]],
+    missing: Sequence[Missing] = (),
+    goal: Objective | None = None,
+    shortfalls: Mapping[int | None, float] | None = None,
+) -> Verdict:
     """`scores` has a score for each fresh seed of each trial, and under None those of the unsearched spec."""
-    ranked = sorted(scores, key=lambda trial: (-fmean(scores[trial]), trial is not None))  # a tie changes nothing
+    goal, short = goal or Objective(), {trial: (shortfalls or {}).get(trial, 0.0) for trial in scores}
+    ranks = {trial: goal.rank(fmean(scores[trial]), short[trial]) for trial in scores}
+    ranked = sorted(scores, key=lambda trial: (ranks[trial], trial is None), reverse=True)  # a tie changes nothing
+    signed, kept = {trial: [goal.sign * score for score in scores[trial]] for trial in scores}, not short[ranked[0]]
     # The leader is picked after the fact, so each comparison gets its share of the 5% (Bonferroni).
     confidence = 1 - 0.05 / max(len(ranked) - 1, 1)
     candidates = [
@@ -18,7 +27,8 @@ def verdict_on(scores: dict[int | None, list[float]], missing: Sequence[Missing]
             trial=trial,
             scores=scores[trial],
             **mean_interval(scores[trial])._asdict(),
-            beaten=_beats(scores[ranked[0]], scores[trial], confidence),
+            shortfall=short[trial],
+            beaten=kept and (short[trial] > 0 or _beats(signed[ranked[0]], signed[trial], confidence)),
         )
         for trial in ranked
     ]

@@ -16,7 +16,8 @@ from slm_lab.experiment.session.source import Finished, Source
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.batch import Batch, blank_batch
 from slm_lab.lib.errors import RunError
-from slm_lab.lib.seeds import derive, torch_stream
+from slm_lab.lib.runs.plain import from_bytes, to_bytes
+from slm_lab.lib.seeds import GlobalStreams, derive, torch_stream
 from slm_lab.memory.base import Request
 from slm_lab.spec.model import Spec
 
@@ -31,6 +32,7 @@ class Collector(Source):
         self.name, self.seed, count = spec.env.name, seed, spec.env.num_envs
         source = replace(spec.source, cores=spec.meta.search_resources.cpu / max(spec.helpers, 1))
         self._make_envs = partial(Envs, source, spec.spaces, count, True, InfoReader(algorithm.info_columns))
+        self._calls: list[tuple[str, tuple[Any, ...]]] = []
         self._open()
         if (normalizer := algorithm.preprocess.normalizer) and not normalizer.count:
             normalizer.centre_on(self.envs.slots.frame)
@@ -61,6 +63,14 @@ class Collector(Source):
 
     def close(self) -> None:
         self.envs.close()
+
+    def call_envs(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:
+        """Calls are kept, and made again on the new environments of a resume, whose snapshots may not hold them."""
+        try:
+            self._calls.append(from_bytes(to_bytes((method, arguments))))
+        except TypeError as error:
+            raise RunError(f"call_envs takes numbers, text, arrays, lists and dicts, since {error}") from None
+        return self.envs.call(method, arguments)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -103,7 +113,7 @@ class Collector(Source):
             if restarted:
                 if stateful:
                     actor.state[restarted] = 0
-                self.finished += [Finished(self.frame, episode.score, episode.length) for episode in finished]
+                self.finished += [Finished(self.frame, *episode[1:]) for episode in finished]
                 self._ended += len(restarted)
                 if 0 < episodes <= self._ended:
                     return
@@ -132,7 +142,12 @@ class Collector(Source):
     def state_dict(self) -> dict[str, Any]:
         rollout = self._buffer.map(lambda field: field[: self._rows]).state_dict()
         sizes = {"frame": self.frame, "ended": self._ended, "capacity": len(self._buffer.reward)}
-        return sizes | {"rollout": rollout, "actor": self.actor.state_dict(), "envs": self.envs.save()}
+        return sizes | {
+            "rollout": rollout,
+            "actor": self.actor.state_dict(),
+            "envs": self.envs.save(),
+            "calls": to_bytes(self._calls),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.frame, self._ended, self._rows = state["frame"], state["ended"], len(state["rollout"]["reward"])
@@ -140,9 +155,13 @@ class Collector(Source):
         for array, saved in zip(self._buffer.arrays(), Batch.from_state(state["rollout"]).arrays(), strict=True):
             array[: self._rows] = saved
         self.actor.load_state_dict(state["actor"])
+        self._calls = from_bytes(state["calls"]) if "calls" in state else []
         self._go_on_from(state["envs"])
 
     def _go_on_from(self, state: dict[str, Any]) -> None:
+        with GlobalStreams(self.seed).active():
+            for call in self._calls:
+                self.envs.call(*call)
         self.inexact = self.envs.restore(state)
         if self.inexact:  # new episodes begin, and the old ones end as at a time limit
             self.envs.reset([derive(self.seed, "env", i, self.frame) for i in range(self.envs.count)])

@@ -15,7 +15,7 @@ from slm_lab.env.group import Episode
 from slm_lab.kernel import Compiler
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.seeds import GlobalStreams, derive, torch_stream
-from slm_lab.spec.model import CPU, Spec
+from slm_lab.spec.model import CPU, Part, Spec
 
 _BASELINE_EPISODES, _BASELINE_FRAMES = 100, 20_000
 
@@ -30,6 +30,7 @@ class Evaluator:
         traits = spec.spaces.traits  # new copies would all play the first of the episodes that come in turn
         self.count = 1 if traits.remembers or traits.copies != "many" else min(episodes, most_envs)
         self.cut = 0  # of the latest evaluation's episodes
+        self.info_keys: tuple[str, ...] = ()  # seen while some metric was not
         generator = torch_stream(self.seed, "actions", algorithm.setup.device) if sample else None
         self.actor = Actor(algorithm, self.count, generator)
 
@@ -65,9 +66,10 @@ class Evaluator:
             if not active:
                 break
             heartbeat()
-        envs.look()
+        self.info_keys = envs.look().keys
         self.cut += len(active)
-        played += [Episode(i, float(scores[i]), limit) for i in active]
+        metrics = envs.group.unfinished() if active else []
+        played += [Episode(i, float(scores[i]), limit, metrics[i]) for i in active]
         if not np.isfinite([episode.score for episode in played]).all():
             raise RunError(f"a reward is NaN or infinite in an evaluation on {self.spec.env.name}")
         return sorted(played)
@@ -91,6 +93,7 @@ class Evaluator:
 def random_return(spec: Spec, algorithm: Algorithm, heartbeat: Callable[[], None]) -> float:
     """The mean return of random play: 100 episodes, or fewer once they have taken 20,000 frames."""
     baseline = Random(AlgorithmKeys(name="Random"), replace(algorithm.setup, compiler=Compiler(), device=CPU))
+    spec = replace(spec, algorithm=Part(Random, baseline.keys))  # and not a rule
     evaluator = Evaluator(spec, baseline, 0, _BASELINE_EPISODES, most_envs=1 if spec.spaces.obs.has_images else 5)
     played: list[Episode] = []
     with closing(evaluator.waves(heartbeat)) as waves:

@@ -12,19 +12,21 @@ import torch
 
 from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.keys import Actors, Workers
+from slm_lab.algorithm.weights import copy_of, digest, save_weights, start_from
 from slm_lab.experiment.session.actors import ActorProcesses, LaggedCollector
 from slm_lab.experiment.session.checkpoint import Checkpoints
 from slm_lab.experiment.session.collector import Collector
 from slm_lab.experiment.session.evaluation import Evaluator, random_return
 from slm_lab.experiment.session.events import SessionObserver
 from slm_lab.experiment.session.hogwild import Hogwild
+from slm_lab.experiment.session.hooks import Hooks
 from slm_lab.experiment.session.scores import Scores
 from slm_lab.experiment.session.sharing import train_together
+from slm_lab.experiment.session.stopping import Stopping
 from slm_lab.experiment.session.tables import Recorder
 from slm_lab.experiment.session.tensorboard import EventFile
 from slm_lab.experiment.session.trainer import Driver, Trainer
 from slm_lab.experiment.session.vigil import Vigil
-from slm_lab.experiment.session.weights import copy_of, digest, save_weights
 from slm_lab.kernel import Compiler
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import SessionSummary
@@ -49,6 +51,7 @@ class Progress(NamedTuple):
     fps: float | None
     train_return: float | None
     eval_return: float | None
+    eval_metrics: dict[str, float] = {}
 
 
 class Interrupted(BaseException):
@@ -73,14 +76,19 @@ class LiveSession:
         self._next_heartbeat = self._clock = 0.0
         with self._working("start"):
             self.algorithm = spec.make_algorithm(config.seed, self.compiler, spec.device(config.trial, config.session))
+            if spec.init_from:
+                start_from(self.algorithm, folder.start(spec.init_from, config.session))
             self.trainer = _make_driver(spec, self.algorithm, config.seed)
-            self.evaluator = Evaluator(spec, self.algorithm, config.seed, spec.meta.eval_episodes)
-        self.scores, self.observers = Scores(spec.env.num_envs), self._make_observers()
+            self.evaluator = Evaluator(spec.on("eval"), self.algorithm, config.seed, spec.meta.eval_episodes)
+        self.scores, self.stopping = Scores(spec.env.num_envs, spec.meta.metrics), Stopping(spec.meta)
         try:
+            with self._working("start"):
+                self.observers = self._make_observers()
             if state := self.checkpoints.load():
                 self._restore(state)
-            for observer in self.observers.values():
-                observer.on_start(self)
+            with self._working("start"):
+                for observer in self.observers.values():
+                    observer.on_start(self)
         except BaseException:
             self.close()
             raise
@@ -103,7 +111,7 @@ class LiveSession:
         """Train until `frame`, logging and evaluating on the way."""
         meta = self.spec.meta
         with self._working("train"):
-            while True:
+            while not self._stops_before(frame):
                 next_row = _next_multiple(self.logged, meta.log_frequency)
                 next_evaluation = _next_multiple(self.evaluated, meta.eval_frequency)
                 next_checkpoint = _next_multiple(self.saved, self.spec.checkpoint_period)
@@ -144,8 +152,9 @@ class LiveSession:
             save_weights(copy_of(self.algorithm.weights()), self.folder.weights(*self.config[:2], best=False))
             self._charge("evaluate")
         self.summary.status = "finished"
-        for observer in self.observers.values():
-            observer.on_end(self)
+        with self._working("evaluate"):
+            for observer in self.observers.values():
+                observer.on_end(self)
         return self.summarise()
 
     def summarise(self) -> SessionSummary:
@@ -159,6 +168,8 @@ class LiveSession:
                 "train_return": self.scores.recent_return,
                 "total_reward_ma": self.scores.moving_average,
                 "late_eval_return": self.scores.late_evaluation,
+                "train_metrics": self.scores.train_metrics,
+                "late_eval_metrics": self.scores.late_eval_metrics,
                 "weights_digest": digest(self.algorithm.weights()),
                 "seconds": {name: round(value, 3) for name, value in seconds.items()},
             }
@@ -171,11 +182,17 @@ class LiveSession:
         """In the order in which they hear, and by their names in a checkpoint."""
         place, meta = (self.folder, self.config.trial, self.config.session), self.spec.meta
         columns = [*self.algorithm.settings(), *self.algorithm.meter.names]
-        observers: dict[str, SessionObserver] = {"recorder": Recorder(*place, columns, meta.log_frequency)}
+        observers: dict[str, SessionObserver] = {"recorder": Recorder(*place, columns, meta)}
         observers["vigil"] = Vigil()
         if meta.tensorboard:
             observers["tensorboard"] = EventFile(*place)
+        if meta.hooks:
+            observers["hooks"] = Hooks(self, self.spec.make_hooks())
         return observers
+
+    def _stops_before(self, frame: int) -> bool:
+        self.summary.stopped_by = self.stopping.reason(self.seconds["train"]) if self.frame < frame else None
+        return self.summary.stopped_by is not None
 
     def _save(self) -> None:
         self._charge("train")
@@ -185,6 +202,7 @@ class LiveSession:
                 "algorithm": self.algorithm.state_dict(),
                 "trainer": self.trainer.state_dict(),
                 "scores": self.scores.state_dict(),
+                "stopping": self.stopping.state_dict(),
                 "observers": {name: observer.state_dict() for name, observer in self.observers.items()},
                 "streams": read_globals(),
                 "summary": self.summary.model_dump(),
@@ -200,6 +218,7 @@ class LiveSession:
             self.algorithm.load_state_dict(state["algorithm"])
             inexact = self.trainer.restore(state["trainer"])
         self.scores.load_state_dict(state["scores"])
+        self.stopping.load_state_dict(state.get("stopping", {}))
         for name in self.observers.keys() & state["observers"].keys():
             self.observers[name].load_state_dict(state["observers"][name])
         self.streams.state, self.summary = state["streams"], SessionSummary(**state["summary"])
@@ -218,8 +237,8 @@ class LiveSession:
             save_weights(weights, path)
 
     def _train(self, frame: int) -> None:
-        trainer = self.trainer
-        while trainer.frame < frame:
+        trainer, timed = self.trainer, self.stopping.rules.seconds
+        while trainer.frame < frame and not (timed and self.stopping.out_of_time(self.seconds["train"])):
             starting = trainer.starting
             trainer.step(frame)
             if starting:
@@ -231,8 +250,9 @@ class LiveSession:
             self._heartbeat("train")
 
     def _measure_random_play(self) -> None:
-        if (env := f"{self.spec.env!r} {self.spec.meta.eval_max_t}") not in self._baselines:
-            self._baselines[env] = random_return(self.spec, self.algorithm, self._heartbeat)
+        spec = self.evaluator.spec
+        if (env := f"{spec.env!r} {spec.meta.eval_max_t}") not in self._baselines:
+            self._baselines[env] = random_return(spec, self.algorithm, self._heartbeat)
         self.summary.random_return = self._baselines[env]
 
     def _log(self) -> None:
@@ -248,9 +268,12 @@ class LiveSession:
                 self._measure_random_play()
             row = self.scores.evaluation_row(self.evaluator.run(self._heartbeat), counters)
         self.evaluated, summary = self.frame, self.summary
-        summary.eval_return = score = row["total_reward"]
-        if summary.best_eval_return is None or score >= summary.best_eval_return:
-            summary.best_eval_return, summary.best_frame = score, self.frame
+        summary.eval_return, summary.eval_metrics = row["total_reward"], self.scores.eval_metrics
+        now, best = (self.spec.meta.objective.rank_of(summary.figures(f"{w}eval_return")) for w in ("", "best_"))
+        self.stopping.evaluated(summary.figures("eval_return"), improved=now > best)
+        if now >= best:
+            summary.best_eval_return, summary.best_eval_metrics = summary.eval_return, summary.eval_metrics
+            summary.best_frame = self.frame
             self._keep_best(copy_of(self.algorithm.weights()))
         for observer in self.observers.values():
             observer.on_evaluation(self, row)
@@ -277,7 +300,15 @@ class LiveSession:
         if time.perf_counter() >= self._next_heartbeat:
             self._charge(activity)
             self._next_heartbeat = self._clock + _HEARTBEAT
-            self.on_progress(Progress(self.frame, self._fps(), self.scores.recent_return, self.summary.eval_return))
+            self.on_progress(
+                Progress(
+                    self.frame,
+                    self._fps(),
+                    self.scores.recent_return,
+                    self.summary.eval_return,
+                    self.summary.eval_metrics,
+                )
+            )
 
     def _charge(self, activity: str) -> None:
         """Put the time since the last charge down to `activity`, less any spent building kernels."""
@@ -301,7 +332,8 @@ class LiveSession:
 
 def checkpoints_of(spec: Spec, folder: RunFolder, config: SessionConfig) -> Checkpoints:
     identity: dict[str, Any] = spec.to_dict() | {"seed": config.seed}
-    del identity["env"]["max_frame"]
+    del identity["env"]["max_frame"], identity["meta"]["stop"]
+    identity["agent"].pop("init_from", None)  # whose path may since lead elsewhere
     return Checkpoints(folder, config.trial, config.session, identity)
 
 

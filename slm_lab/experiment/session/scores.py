@@ -7,15 +7,21 @@ from statistics import fmean, pstdev
 from typing import Any
 
 from slm_lab.env.group import Episode
+from slm_lab.env.metrics import Metrics, means
 from slm_lab.experiment.session.events import Row
 from slm_lab.experiment.session.source import Finished
+from slm_lab.lib.objective import mean_figures
 
 _WINDOW = 100  # episodes in total_reward, and rows in total_reward_ma
 
 
 class Scores:
-    def __init__(self, num_envs: int) -> None:
-        self.num_envs = num_envs
+    def __init__(self, num_envs: int, metrics: Metrics) -> None:
+        self.num_envs, self.metrics = num_envs, metrics
+        self.known: list[str] = []  # the metrics that some episode has given
+        self.recent_metrics: deque[dict[str, float]] = deque(maxlen=_WINDOW)
+        self.eval_metrics: dict[str, float] = {}
+        self.late_metrics: list[tuple[float, dict[str, float]]] = []
         self.episodes = self.last_length = 0
         self.recent: deque[float] = deque(maxlen=_WINDOW)
         self.row_rewards: dict[str, deque[float]] = {mode: deque(maxlen=_WINDOW) for mode in ("train", "eval")}
@@ -33,20 +39,39 @@ class Scores:
     def late_evaluation(self) -> float | None:
         return fmean(score for _, score in self.late_evaluations) if self.late_evaluations else None
 
+    @property
+    def train_metrics(self) -> dict[str, float]:
+        return means(self.recent_metrics, self.metrics, self.known)
+
+    @property
+    def late_eval_metrics(self) -> dict[str, float]:
+        return mean_figures(metrics for _, metrics in self.late_metrics)
+
     def add_episodes(self, finished: Sequence[Finished]) -> None:
         self.episodes, self.last_length = self.episodes + len(finished), finished[-1].length
         self.recent.extend(episode.score for episode in finished)
+        self.recent_metrics.extend(self._metrics_of(finished))
 
     def training_row(self, values: Row) -> Row:
         scores = list(self.recent)[-1 if self.num_envs == 1 else 0 :]
-        return self._row("train", fmean(scores) if scores else math.nan, {"t": self.last_length, **values})
+        metrics = means(list(self.recent_metrics)[-len(scores) :], self.metrics, self.known)
+        more = {"t": self.last_length, **values, **_columns(metrics)}
+        return self._row("train", fmean(scores) if scores else math.nan, more)
 
     def evaluation_row(self, played: Sequence[Episode], values: Row) -> Row:
         scores = [episode.score for episode in played]
         self.late_evaluations.append((values["frame"], fmean(scores)))
         self.late_evaluations = [one for one in self.late_evaluations if one[0] > 0.75 * values["frame"]]
         more = {"t": fmean(episode.length for episode in played), "total_reward_std": pstdev(scores)}
-        return self._row("eval", fmean(scores), more | dict(values))
+        self.eval_metrics = means(self._metrics_of(played), self.metrics, self.known)
+        self.late_metrics.append((values["frame"], self.eval_metrics))
+        self.late_metrics = [one for one in self.late_metrics if one[0] > 0.75 * values["frame"]]
+        return self._row("eval", fmean(scores), more | dict(values) | _columns(self.eval_metrics))
+
+    def _metrics_of(self, episodes: Sequence[Episode | Finished]) -> list[dict[str, float]]:
+        for name in (name for episode in episodes for name in episode.metrics if name not in self.known):
+            self.known.append(name)
+        return [episode.metrics for episode in episodes]
 
     def _row(self, mode: str, reward: float, values: Row) -> Row:
         rewards = self.row_rewards[mode]
@@ -61,9 +86,16 @@ class Scores:
             "scores": list(self.recent),
             "row_rewards": {mode: list(rewards) for mode, rewards in self.row_rewards.items()},
             "late_evaluations": self.late_evaluations,
+            "metrics": [self.known, list(self.recent_metrics), self.eval_metrics, self.late_metrics],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.episodes, self.last_length = state["counts"]
         self.recent, self.late_evaluations = deque(state["scores"], _WINDOW), state["late_evaluations"]
         self.row_rewards = {mode: deque(rewards, _WINDOW) for mode, rewards in state["row_rewards"].items()}
+        self.known, recent, self.eval_metrics, self.late_metrics = state.get("metrics", ([], [], {}, []))
+        self.recent_metrics = deque(recent, _WINDOW)
+
+
+def _columns(metrics: dict[str, float]) -> dict[str, float]:
+    return {f"info.{name}": value for name, value in metrics.items()}

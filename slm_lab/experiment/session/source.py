@@ -15,6 +15,7 @@ class Finished(NamedTuple):
     frame: int
     score: float
     length: int
+    metrics: dict[str, float] = {}
 
 
 def shifted(episodes: list[Finished], frames: int) -> list[Finished]:

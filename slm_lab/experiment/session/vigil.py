@@ -8,9 +8,13 @@ from typing import TYPE_CHECKING
 from slm_lab.env import Envs, data
 from slm_lab.env.checks import REMEMBERS
 from slm_lab.env.checks.playing import difference, play_seeded
+from slm_lab.env.metrics import MetricKeys, never_seen
 from slm_lab.experiment.session.events import Row, SessionObserver
 from slm_lab.experiment.session.source import Finished
 from slm_lab.lib.alerts import FAR_FROM_TRAINING, LAST_CUT, NO_UPDATE, warn
+from slm_lab.lib.errors import RunError
+from slm_lab.lib.objective import RETURN
+from slm_lab.lib.runs.kept_data import read_list
 from slm_lab.lib.seeds import GlobalStreams
 from slm_lab.spec.model import Spec
 
@@ -41,7 +45,8 @@ class Vigil(SessionObserver):
 
     def on_evaluation(self, session: "LiveSession", row: Row) -> None:
         spec, episodes = session.spec, session.scores.episodes
-        if session.evaluator.cut and self.longest > spec.meta.eval_max_t:
+        _check_metrics(session)
+        if session.evaluator.cut and self.longest > session.evaluator.spec.meta.eval_max_t:
             warn(LAST_CUT, session.evaluator.cut_warning())
         if spec.exclusive and session.collector and (reason := session.collector.inexact):
             if episodes == self._episodes_at_pause and session.frame < spec.session_frames:
@@ -57,22 +62,41 @@ class Vigil(SessionObserver):
             _warn_of_no_update(session)
         if session.evaluator.cut:
             warn(LAST_CUT, session.evaluator.cut_warning())
-        else:
+        elif session.spec.meta.eval_env is None and not session.spec.meta.hooks:  # those differ on purpose
             _compare_with_training(session)
-        if session.collector:
+        repeat_warnings(session.spec)
+        if session.collector and not session.spec.meta.hooks:
             _compare_with_a_fresh_copy(session.spec, session.collector.envs)
 
 
 def repeat_warnings(spec: Spec) -> None:
     """Those from playing the environment before the run, and one for data that has changed since."""
-    for kind, text in spec.spaces.traits.warnings.items():
+    for kind, text in spec.spaces.warnings.items():
         warn(kind, text)
-    if names := data.changed(spec.spaces.traits.data, spec.folder):
+    recorded = {
+        name: digest for one in (*spec.spaces.others.values(), spec.spaces.traits) for name, digest in one.data.items()
+    }
+    if names := data.changed(recorded, spec.folder):
+        files = ", ".join(names[:5])
+        cure = "Figures from before and after are not comparable; put it back, or start a new run."
+        if read_list(spec.folder):
+            cure = "The run's own copy is used, wherever an argument names it or it is found from __file__."
         warn(
             "data changed",
-            f"data that {spec.env.name} reads has changed since the run began: {', '.join(names[:5])}. "
-            "Figures from before and after are not comparable; put it back, or start a new run.",
+            f"data that {spec.env.name} reads has changed since the run began: {files}. {cure}",
         )
+
+
+def _check_metrics(session: "LiveSession") -> None:
+    """Without its objective a run could choose nothing, so that ends it."""
+    meta = session.spec.meta
+    for name in (name for name in dict.fromkeys([*meta.metrics, *meta.objective.names]) if name != RETURN):
+        if name not in session.scores.known and (name in meta.metrics or session.frame >= session.spec.session_frames):
+            keys = meta.metrics.get(name, MetricKeys())
+            text = f"meta.metrics.{name}: {never_seen(name, keys, session.evaluator.info_keys)}"
+            if name in meta.objective.names:
+                raise RunError(text)
+            warn(f"metric {name}", text)
 
 
 def _waits_for_an_end(session: "LiveSession") -> bool:

@@ -1,9 +1,13 @@
 """Playing saved weights under other settings than their run's. Each is obeyed or refused, and none is passed over."""
 
+import json
+import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from slm_lab.env.data import locate, named_in
 from slm_lab.env.keys import SHAPING
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.keys.differences import differences
@@ -26,14 +30,27 @@ def with_sets(saved: Spec, sets: Sequence[str]) -> Spec:
     body = saved.to_dict()
     if saved.meta.eval_max_t == saved.source.time_limit:  # and so it follows a new one
         del body["meta"]["eval_max_t"]
-    asked = resolve(replace(load_draft(body, sets=sets), folder=saved.folder, code=saved.code))
+    asked = resolve(
+        replace(
+            load_draft(body, sets=[_from_here(one, saved.folder) for one in sets]), folder=saved.folder, code=saved.code
+        )
+    )
     if fixed := [line for line in differences(saved.to_dict(), asked.to_dict()) if not line.startswith(_FREE)]:
         raise InputError(f"saved weights keep their spec, but for {', '.join(_FREE)}:{_listed(fixed)}")
     asked = examined(asked)
-    old, new = (spec.spaces.model_dump(mode="json", exclude={"traits"}) for spec in (saved, asked))
+    old, new = (spec.spaces.model_dump(mode="json", include={"obs", "action"}) for spec in (saved, asked))
     if other := differences(old, new):
         raise InputError(f"these weights were trained for other spaces than {asked.env.name} has:{_listed(other)}")
     return asked
+
+
+def _from_here(setting: str, folder: Path) -> str:
+    """A path on the command line is from the current folder, and not from the spec's."""
+    key, _, value = setting.partition("=")
+    here = [Path(name).resolve() for name in named_in(value.strip()) if os.path.exists(name)]  # noqa: PTH110
+    if here and Path(locate(value.strip(), folder)).resolve() != here[0]:
+        return f"{key}={json.dumps(str(here[0]))}"
+    return setting
 
 
 def refuse_another_spec(folder: RunFolder, played: Spec, draft: Draft) -> None:

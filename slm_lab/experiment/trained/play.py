@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import pstdev
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
 
 from slm_lab.algorithm import Algorithm
 from slm_lab.env.masks import given_mask
+from slm_lab.env.metrics import each_episodes, never_seen
 from slm_lab.experiment.session.evaluation import Evaluator
 from slm_lab.experiment.session.vigil import repeat_warnings
 from slm_lab.experiment.trained.changes import refuse_another_spec, with_sets
@@ -22,10 +23,10 @@ from slm_lab.lib.alerts import LAST_CUT, alerts_to
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.process.user_code import describe
-from slm_lab.lib.runs.folder import RunFolder
+from slm_lab.lib.runs.folder import RunFolder, find_run
 from slm_lab.lib.stats import mean_interval
 from slm_lab.spec.draft import Draft
-from slm_lab.spec.model import Spec
+from slm_lab.spec.model import Spec, Which
 from slm_lab.spec.resolve import examined
 
 _LEAST_SIDE = 400  # pixels, along a video's longer side
@@ -41,29 +42,33 @@ class Saved:
     best: bool = True
     sets: Sequence[str] = ()  # changes to the environment that they play in
     draft: Draft | None = None  # a spec that was named beside the run
+    on: Which = "eval"
 
     def load(self) -> tuple[Spec, Algorithm, str]:
         """The spec, the algorithm, and a name for files that are made from them."""
         trial, session = choose_session(self.folder, self.trial, self.session)
         name = self.folder.prefix(trial, session.index) + ("_ckpt-best" if self.best else "")
         spec, algorithm = load_algorithm(self.folder, trial, session, self.best)
-        spec = with_sets(spec, self.sets) if self.sets else spec
+        if self.on == "test" and spec.meta.test_env is None:
+            raise InputError(f"{self.folder.path} has no meta.test_env. Name other data with --set env.kwargs.NAME=...")
         if self.draft:
-            refuse_another_spec(self.folder, spec, self.draft)
+            refuse_another_spec(self.folder, with_sets(spec, self.sets) if self.sets else spec, self.draft)
+        spec = with_sets(spec.on(self.on), self.sets) if self.sets else spec.on(self.on)
         return spec, algorithm, name
 
 
-def evaluate(saved: Saved, episodes: int, sample: bool, seed: int) -> dict[str, Any]:
+def measure(saved: Saved, episodes: int, sample: bool, seed: int) -> dict[str, Any]:
     """The mean return, with a 95% interval over episodes. It says nothing of how other training seeds would do."""
     spec, algorithm, name = saved.load()
     if any(one.lower().startswith("meta.eval_episodes") for one in saved.sets):
         episodes = spec.meta.eval_episodes
-    torch.set_num_threads(spec.meta.num_threads)
+    threads = torch.get_num_threads()
     algorithm.follow_schedules(spec.session_frames)  # sampling explores as the end of training does
-    if not spec.spaces.traits.examined:  # the nets are made for the spaces as they were
+    if not spec.spaces.traits.examined and saved.on != "test":  # the nets are made for the spaces as they were
         spec = replace(spec, spaces=spec.spaces.with_traits(**dict(examined(spec).spaces.traits)))
     evaluator, alerts = Evaluator(spec, algorithm, seed, episodes, sample), dict[str, str]()
     try:
+        torch.set_num_threads(spec.meta.num_threads)
         with alerts_to(lambda alert: alerts.setdefault(*alert)):
             repeat_warnings(spec)
             played = evaluator.run()
@@ -71,6 +76,13 @@ def evaluate(saved: Saved, episodes: int, sample: bool, seed: int) -> dict[str, 
         raise
     except Exception as error:
         raise RunError(f"{spec.env.name} failed: {describe(error)}") from error
+    finally:
+        torch.set_num_threads(threads)
+    known = list(dict.fromkeys(name for episode in played for name in episode.metrics))
+    for missing in (one for one in spec.meta.metrics if one not in known):
+        alerts[f"metric {missing}"] = never_seen(missing, spec.meta.metrics[missing], evaluator.info_keys)
+    values = each_episodes([episode.metrics for episode in played], spec.meta.metrics, known)
+    metrics = {one: mean_interval(numbers) for one, numbers in values.items()}
     if evaluator.cut:
         alerts[LAST_CUT] = evaluator.cut_warning()
     returns = [episode.score for episode in played]
@@ -86,6 +98,10 @@ def evaluate(saved: Saved, episodes: int, sample: bool, seed: int) -> dict[str, 
         "std": pstdev(returns),
         "returns": returns,
         "lengths": [episode.length for episode in played],
+        "on": saved.on,
+        "kwargs": spec.env.kwargs,
+        "metrics": {one: found.mean for one, found in metrics.items()},
+        "metric_intervals": {one: None if found.low is None else list(found[1:]) for one, found in metrics.items()},
         "warnings": alerts,
     }
 
@@ -142,3 +158,21 @@ def _open_video(path: Path, fps: float) -> Any:
 
     path.parent.mkdir(exist_ok=True)
     return imageio.v2.get_writer(path, fps=fps, macro_block_size=2, ffmpeg_log_level="error")
+
+
+def evaluate(
+    run_dir: str | os.PathLike[str],
+    episodes: int = 30,
+    *,
+    on: Which = "eval",
+    sets: Sequence[str] = (),
+    sample: bool = False,
+    seed: int = 0,
+    trial: int | None = None,
+    session: int | None = None,
+    best: bool = True,
+) -> dict[str, Any]:
+    """Measure a run's policy, and return what `slm-lab eval --json` prints."""
+    if on not in get_args(Which) or episodes < 1:
+        raise InputError("`on` should be train, eval or test, and `episodes` at least 1")
+    return measure(Saved(find_run(os.fspath(run_dir)), trial, session, best, sets, on=on), episodes, sample, seed)

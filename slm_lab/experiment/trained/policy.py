@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -10,11 +11,13 @@ import numpy as np
 
 from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.parts.actor import Actor
+from slm_lab.algorithm.scripted import Scripted
+from slm_lab.algorithm.weights import load_weights
 from slm_lab.env.masks import given_mask
 from slm_lab.experiment.record import load_trial_spec
 from slm_lab.experiment.session import SessionConfig, checkpoints_of
-from slm_lab.experiment.session.weights import load_weights
 from slm_lab.lib.errors import InputError
+from slm_lab.lib.objective import RETURN, Objective
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import SessionSummary
 from slm_lab.spec.model import Spec
@@ -26,6 +29,8 @@ class Policy:
     def __init__(self, spec: Spec, algorithm: Algorithm) -> None:
         self._spec, self._actor = spec, Actor(algorithm, 1, None)
         self._frames: np.ndarray | None = None
+        is_rule = isinstance(algorithm, Scripted) and spec.source.rule
+        self._rule = is_rule.load(spec.folder, spec.spaces.action) if is_rule else None
 
     def reset(self) -> None:
         """Forget the episode so far: stacked frames and recurrent state."""
@@ -33,23 +38,58 @@ class Policy:
         self._actor.state[:] = 0
 
     def __call__(self, obs: Any, action_mask: Any = None) -> Any:
-        seen, actions = self._spec.spaces.obs, self._spec.spaces.action
-        if action_mask is not None and not actions.masked:
+        return self.batch([obs], None if action_mask is None else [action_mask])[0]
+
+    def batch(self, observations: Any, action_masks: Any = None) -> np.ndarray:
+        """An action for each of several observations: a sequence of them, or a dict of stacked parts.
+
+        Where the policy has a memory, each row is an episode of its own, which goes on at the next call.
+        """
+        seen, actions, rows = self._spec.spaces.obs, self._spec.spaces.action, _rows(observations)
+        given = [None] * len(rows) if action_masks is None else list(action_masks)
+        if len(given) != len(rows):
+            raise ValueError(f"there are {len(rows)} observations and {len(given)} action masks")
+        masks = np.array([self._mask(obs, mask) for obs, mask in zip(rows, given, strict=True)], bool)
+        if not rows:
+            return np.zeros((0, *actions.env_shape), actions.env_dtype)
+        if self._rule:
+            return np.array(
+                [self._rule(obs, mask if actions.masked else True) for obs, mask in zip(rows, masks, strict=True)]
+            )
+        if len(rows) != len(self._actor.obs):
+            if self._frames is not None and (seen.stack > 1 or self._actor.state.size):
+                raise ValueError(
+                    f"this policy remembers {len(self._frames)} episode(s). Call reset() to begin {len(rows)}."
+                )
+            self._frames, self._actor = None, Actor(self._actor.algorithm, len(rows), None)
+        frames = np.stack([seen.encode(obs) for obs in rows])
+        earlier = np.tile(frames, seen.stack) if self._frames is None else self._frames
+        self._frames = np.concatenate([earlier[:, seen.frame_size :], frames], axis=1)
+        return actions.decode(self._actor(self._frames, masks))
+
+    def _mask(self, obs: Any, given: Any) -> np.ndarray:
+        actions = self._spec.spaces.action
+        if given is not None and not actions.masked:
             raise ValueError("this policy was trained without action masks")
-        if action_mask is None and actions.mask_from == "obs":
-            action_mask = given_mask(actions, None, obs, None)
-        mask = np.ones(actions.mask_size, bool) if action_mask is None else actions.encode_mask(action_mask)
+        if given is None and actions.mask_from == "obs":
+            given = given_mask(actions, None, obs, None)
+        mask = np.ones(actions.mask_size, bool) if given is None else actions.encode_mask(given)
         if actions.masked and not actions.allows_an_action(mask):
             raise ValueError("the action mask allows no action")
-        frame = seen.encode(obs)
-        earlier = np.tile(frame, seen.stack) if self._frames is None else self._frames
-        self._frames = np.concatenate([earlier[seen.frame_size :], frame])
-        return actions.decode(self._actor(self._frames, mask))[0]
+        return mask
 
     def make_env(self, **kwargs: Any) -> gym.Env[Any, Any]:
         """The environment that it was trained on, with the spec's wrappers."""
         self._spec.source.load().turn_on()
         return self._spec.source.make(**kwargs)
+
+
+def _rows(observations: Any) -> list[Any]:
+    if not isinstance(observations, Mapping):
+        return list(observations)
+    return [
+        dict(zip(observations, parts, strict=True)) for parts in zip(*map(_rows, observations.values()), strict=True)
+    ]
 
 
 def choose_session(folder: RunFolder, trial: int | None, session: int | None) -> tuple[int, SessionSummary]:
@@ -65,16 +105,20 @@ def choose_session(folder: RunFolder, trial: int | None, session: int | None) ->
             raise InputError(f"trial {trial} has no session {session}; it has 0 to {len(sessions) - 1}")
         return trial, sessions[session]
     saved = [one for one in sessions if folder.weights(trial, one.index, best=True).is_file()] or sessions
-    return trial, max(saved, key=lambda one: _best_return(folder, trial, one))
+    return trial, max(saved, key=lambda one: _best_rank(folder, trial, one, summary.goal))
 
 
-def _best_return(folder: RunFolder, trial: int, session: SessionSummary) -> float:
+def _best_rank(folder: RunFolder, trial: int, session: SessionSummary, goal: Objective) -> tuple[float, float]:
     """The summary is behind for a session that is running or was killed, but its table is not."""
     if session.status == "finished" and session.best_eval_return is not None:
-        return session.best_eval_return
+        return goal.rank_of(session.figures("best_eval_return"))
+    columns = {name: "total_reward" if name == RETURN else f"info.{name}" for name in goal.names}
     with contextlib.suppress(OSError, TypeError, ValueError), folder.table(trial, session.index, "eval").open() as file:
-        return max(float(row["total_reward"]) for row in csv.DictReader(file))
-    return -np.inf
+        rows = csv.DictReader(file)
+        return max(
+            goal.rank_of({name: float(row[key]) for name, key in columns.items() if row.get(key)}) for row in rows
+        )
+    return goal.rank(None)
 
 
 def load_algorithm(folder: RunFolder, trial: int, session: SessionSummary, best: bool) -> tuple[Spec, Algorithm]:

@@ -18,6 +18,7 @@ from pydantic import BaseModel, ValidationError
 
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.runs.files import file_name, write_text
+from slm_lab.lib.runs.kept_data import far_copy, stand_in
 from slm_lab.lib.runs.soundness import spaces_faults, summary_faults
 from slm_lab.lib.runs.summary import FORMAT, Summary
 from slm_lab.lib.spaces import Spaces
@@ -75,7 +76,7 @@ class RunFolder:
 
     @property
     def code(self) -> Path:
-        """Copies of the user's own Python files."""
+        """Copies of the user's own Python files and data."""
         return self.path / "code"
 
     @property
@@ -104,9 +105,9 @@ class RunFolder:
         return [path for kind in ("checkpoint", "replay") for path in (self.path / "model").glob(f"{prefix}_{kind}*")]
 
     def user_code(self) -> Path:
-        """The user's own folder while it exists, since data may lie there; otherwise the copies."""
+        """The user's own folder while it exists and its data is as it was; otherwise the copies."""
         original = self.read_summary().spec_folder
-        return Path(original) if original and Path(original).is_dir() else self.code
+        return Path(original) if original and Path(original).is_dir() and not stand_in(self.code) else self.code
 
     def write_code(self, texts: Mapping[Path, bytes], spec_folder: Path) -> None:
         for path, text in texts.items():
@@ -125,6 +126,10 @@ class RunFolder:
                 name = Path(os.path.relpath(first, original))
             texts[Path(os.path.normpath(home / name))] = text
         return texts
+
+    def start(self, init_from: str, session: int) -> Path:
+        """The copy of the weights that a session starts from."""
+        return self.code / far_copy(f"{init_from}/s{session}.pt")
 
     def spec(self, trial: int | None = None) -> Path:
         return self.path / f"{self.prefix(trial)}_spec.json"

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from slm_lab.lib.objective import RETURN, Objective, mean_figures
 from slm_lab.lib.runs.files import json_text
 
 FORMAT = 1
@@ -29,6 +30,18 @@ class SessionSummary(BaseModel):
     error: str | None = None
     lost: bool = False  # whether it failed for a dead process, or a lack of disk or memory
     notes: list[str] = []
+    eval_metrics: dict[str, float] = {}  # beside each return above, the metrics of the same episodes
+    late_eval_metrics: dict[str, float] = {}
+    best_eval_metrics: dict[str, float] = {}
+    train_metrics: dict[str, float] = {}
+    test_return: float | None = None  # of the best weights, on `meta.test_env`
+    test_metrics: dict[str, float] = {}
+    stopped_by: Literal["reach", "patience", "seconds", "hook"] | None = None
+
+    def figures(self, when: str) -> dict[str, float]:
+        """The return in the field `when`, and the metrics that go with it."""
+        metrics = getattr(self, when.replace("total_reward_ma", "train_return").replace("_return", "_metrics"))
+        return dict(metrics) | ({} if (value := getattr(self, when)) is None else {RETURN: value})
 
 
 class TrialSummary(BaseModel):
@@ -39,6 +52,8 @@ class TrialSummary(BaseModel):
     compiled: bool = False
     score: float | None = None  # in a search, the mean of its sessions' objective
     rungs: list[float | None] = []  # and that mean at each comparison for early stopping
+    shortfall: float = 0.0  # by how much its means break the objective's constraints
+    rung_shortfalls: dict[int, float] = {}
     stopped_at: int | None = None  # the frame at which it lost one
     draws: dict[str, int | float] = {}  # the sampler's numbers behind `params`
     checks: int | None = None  # in a check on fresh seeds, the trial retrained; null for the unsearched spec
@@ -48,6 +63,9 @@ class TrialSummary(BaseModel):
     def lost(self) -> bool:
         """Whether it failed through the machine alone, and so may yet finish."""
         return self.status == "failed" and {s.lost for s in self.sessions if s.status == "failed"} == {True}
+
+    def figures(self, when: str) -> dict[str, float]:
+        return mean_figures(session.figures(when) for session in self.sessions if session.status == "finished")
 
     @property
     def eval_returns(self) -> list[float]:
@@ -62,6 +80,7 @@ class Candidate(BaseModel):
     mean: float
     low: float | None
     high: float | None
+    shortfall: float = 0.0
     beaten: bool  # by the winner, beyond chance
 
 
@@ -105,7 +124,11 @@ class Summary(BaseModel):
     versions: dict[str, str] = {}
     spec_folder: str | None = None  # where the user's own files were when the run started
     trials: list[TrialSummary] = []
-    objective: str | None = None
+    objective: str | None = None  # in a search, when `goal` is read
+    goal: Objective = Objective()
+    tests_played: int = 0  # how often `meta.test_env` has been looked at
+    tags: list[str] = []
+    note: str | None = None
     checks: list[TrialSummary] = []  # a search's retraining on fresh seeds, numbered on from its trials
     verdict: Verdict | None = None
     failed_extension: FailedExtension | None = None

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.keys.differences import by_path
+from slm_lab.lib.objective import RETURN, Objective, mean_figures
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.report.curves import Curve, column_curve, mean_curve, training_curve
 from slm_lab.report.records import SessionRecord, TrialRecord
@@ -23,17 +24,19 @@ class Seed(NamedTuple):
 
     sessions: list[SessionRecord]
 
-    @property
-    def score(self) -> float:
-        return fmean(session.eval_return or 0.0 for session in self.sessions)
+    def figures(self, tested: bool) -> dict[str, float]:
+        """The return and the metrics of the test, or else of the last evaluation."""
+        if tested:
+            return mean_figures(session.summary.figures("test_return") for session in self.sessions)
+        return mean_figures(one.summary.eval_metrics | {RETURN: one.eval_return or 0.0} for one in self.sessions)
 
     @property
     def frames(self) -> int:
         return sum(session.frames for session in self.sessions)
 
-    def curve(self, evaluated: bool) -> Curve:
+    def curve(self, evaluated: bool, column: str = "total_reward") -> Curve:
         curves = [
-            column_curve(session.eval, "total_reward", points=_POINTS) if evaluated else training_curve(session)
+            column_curve(session.eval, column, points=_POINTS) if evaluated else training_curve(session)
             for session in self.sessions
         ]
         x, y = mean_curve(curves)
@@ -49,6 +52,7 @@ class Group:
     trials: list[TrialRecord] = field(default_factory=list)
     seeds: dict[int, Seed] = field(default_factory=dict)
     method: str = ""
+    metric: str = RETURN  # that the comparison is of
 
     @property
     def algorithm(self) -> str:
@@ -56,7 +60,23 @@ class Group:
 
     @property
     def scores(self) -> list[float]:
-        return [seed.score for seed in self.seeds.values()]
+        return [figures[self.metric] for figures in self.figures]
+
+    @property
+    def tested(self) -> bool:
+        return self.trials[0].setting("meta.test_env") is not None
+
+    @property
+    def figures(self) -> list[dict[str, float]]:
+        return [seed.figures(self.tested) for seed in self.seeds.values()]
+
+    @property
+    def objective(self) -> Objective:
+        return Objective.model_validate(self.trials[0].setting("meta.objective") or {})
+
+    @property
+    def shortfall(self) -> float:
+        return self.objective.shortfall(mean_figures(self.figures))
 
     @property
     def frames(self) -> int:
@@ -105,6 +125,8 @@ def _trial_of(folder: RunFolder, notes: list[str]) -> TrialRecord | None:
 def _seeds_of(trial: TrialRecord, notes: list[str]) -> dict[int, Seed]:
     name = trial.folder.path.name
     done = [session for session in trial.finished if session.eval_return is not None]
+    if trial.setting("meta.test_env") is not None:
+        done = [session for session in done if session.summary.test_return is not None]
     missing = len(trial.sessions) - len(done)
     if not done or (missing and trial.one_model):
         notes.append(f"{name} is left out: it did not finish.")
@@ -121,6 +143,9 @@ def _environment(trial: TrialRecord) -> str:
     options = dict(trial.setting("env.kwargs") or {})
     if limit := trial.setting("env.max_t"):
         options["max_t"] = limit
+    for which in ("eval", "test"):
+        if (changes := trial.setting(f"meta.{which}_env")) is not None:
+            options |= {f"{which} {path.removeprefix('kwargs.')}": value for path, value in by_path(changes).items()}
     written = ", ".join(f"{key}={_exact(value)}" for key, value in sorted(options.items()))
     return str(trial.setting("env.name", "Unknown")) + (f" ({written})" if options else "")
 
@@ -132,6 +157,10 @@ def _settings(trial: TrialRecord) -> dict[str, Any]:
         if path.startswith(("agent.", "env.")) and path != "agent.name" and not path.startswith(_TASK)
     }
     shared = ("meta.distributed", "meta.max_session") if trial.one_model else ()
+    own = {key: trial.setting(f"meta.{key}") for key in ("hooks", "stop", "objective")}
+    if Objective.model_validate(own["objective"] or {}).usual:
+        del own["objective"]
+    settings |= by_path({"meta": {key: value for key, value in own.items() if value}}) if any(own.values()) else {}
     return settings | {path: trial.setting(path) for path in shared}
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from slm_lab.lib.keys.differences import by_path
+from slm_lab.lib.objective import RETURN
 from slm_lab.lib.stats import performance_profile
 from slm_lab.report.comparison.methods import differing
 from slm_lab.report.comparison.statistics import Comparison
@@ -24,6 +25,7 @@ from slm_lab.report.figures import (
     shading,
 )
 from slm_lab.report.page import Chart, render
+from slm_lab.report.project import with_interval
 from slm_lab.report.words import MISSING
 
 _DASHES = ("solid", "dash", "dot")  # once the colours have been used up
@@ -34,6 +36,7 @@ def comparison_page(comparison: Comparison) -> str:
     return render(
         "comparison.html",
         comparison=comparison,
+        with_interval=with_interval,
         colours={method: _style(comparison, method)["color"] for method in comparison.methods},
         overall=_overall_charts(comparison) if comparison.shared else [],
         improvement=_improvement_chart(comparison),
@@ -43,7 +46,7 @@ def comparison_page(comparison: Comparison) -> str:
 
 
 def _overall_charts(comparison: Comparison) -> list[Chart]:
-    unit = "Normalised score" if comparison.normalised else "Final evaluation return"
+    unit = "Normalised score" if comparison.normalised else comparison.quantity[0].upper() + comparison.quantity[1:]
     estimates = [
         Estimate(
             row.method,
@@ -62,7 +65,12 @@ def _overall_charts(comparison: Comparison) -> list[Chart]:
         ),
         Chart.single(
             "Performance profile",
-            "The share of seeds that score above each level, with 95% bootstrap bands. Higher is better.",
+            "The share of seeds that score above each level, with 95% bootstrap bands. "
+            + (
+                "Higher is better."
+                if comparison.normalised or comparison.objective.goal == "max"
+                else "Lower is better."
+            ),
             _profile_figure(comparison, unit),
         ),
     ]
@@ -103,19 +111,21 @@ def _improvement_chart(comparison: Comparison) -> Chart:
 def _curves_chart(comparison: Comparison, environment: str) -> Chart:
     groups = comparison.on(environment)
     evaluated = all(len(seed.sessions[0].eval) > 1 for group in groups for seed in group.seeds.values())
+    metric = comparison.objective.metric
+    evaluated, column = (evaluated, "total_reward") if metric == RETURN else (True, f"info.{metric}")
     bands, lines, drawn = [], [], []
     for group in groups:
-        curves = [curve for seed in group.seeds.values() if len((curve := seed.curve(evaluated)).x)]
+        curves = [curve for seed in group.seeds.values() if len((curve := seed.curve(evaluated, column)).x)]
         if len(curves) > 2 and (band := mean_band(curves)):
             bands.append(_band(comparison, group.method, band.x, band.mean - band.margin, band.mean + band.margin))
         if curves:
             lines.append(_line(comparison, group.method, mean_curve(curves)))
         drawn += curves
-    frame, random = layout("Frames", "Return", legend=True), comparison.random_return(environment)
+    frame, random = layout("Frames", metric.capitalize(), legend=True), comparison.random_return(environment)
     if drawn:
         frame["yaxis"]["range"] = padded_range(drawn, random)
         lines += [] if random is None else [baseline_trace(random, max(curve.x[-1] for curve in drawn))]
-    caption = f"The mean {'evaluation' if evaluated else 'training'} return over seeds."
+    caption = f"The mean {'evaluation' if evaluated else 'training'} {metric} over seeds."
     caption += " Three or more get Student's 95% interval."
     return Chart.single(environment, caption, {"data": bands + lines, "layout": frame})
 

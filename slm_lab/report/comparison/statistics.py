@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from slm_lab.lib import stats
+from slm_lab.lib.objective import RETURN, Objective, mean_figures
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.report.comparison.methods import Group, read_groups
 from slm_lab.report.words import counted, either, number
@@ -45,16 +46,62 @@ class Pair(NamedTuple):
 class Comparison:
     def __init__(self, folders: Sequence[RunFolder]) -> None:
         self.groups, self._left_out = read_groups(folders)
+        self.objective = self._common_objective()
+        for group in self.groups:
+            group.metric = self.objective.metric
         self.methods = list(dict.fromkeys(group.method for group in self.groups))
         self.environments = list(dict.fromkeys(group.environment for group in self.groups))
         # Only where every method ran can they be pooled fairly.
         self.shared = [name for name in self.environments if len(self.on(name)) == len(self.methods)]
         self.normalised = len(self.shared) > 1
 
+    def __repr__(self) -> str:
+        return f"<Comparison: {self.outcome}>"
+
+    def _common_objective(self) -> Objective:
+        """The quantity and direction that every run has. Each method answers for its own constraints."""
+        first = Objective(metric=self.groups[0].objective.metric, goal=self.groups[0].objective.goal)
+        meanings = [group.trials[0].setting(["meta", "metrics", first.metric]) for group in self.groups]
+        if all(
+            (group.objective.metric, group.objective.goal, meaning) == (first.metric, first.goal, meanings[0])
+            and all(first.metric in figures for figures in group.figures)
+            for group, meaning in zip(self.groups, meanings, strict=True)
+        ):
+            return first
+        self._left_out.append("The runs do not all have one objective, so they are compared by their return.")
+        return Objective()
+
+    @property
+    def quantity(self) -> str:
+        tested = {group.tested for group in self.groups}
+        when = "test" if tested == {True} else "final evaluation" if tested == {False} else "test or final evaluation"
+        return f"{when} {self.objective.metric}"
+
+    def breaks(self, method: str, environment: str | None = None) -> bool:
+        """Whether its means break one of its constraints there, or on any shared environment."""
+        places = [environment] if environment else self.shared
+        return any(group.shortfall for group in self.groups if group.method == method and group.environment in places)
+
+    @cached_property
+    def metrics(self) -> dict[tuple[str, str], dict[str, stats.Interval]]:
+        """For each method and environment, each metric's mean over seeds, with Student's interval."""
+        found = {}
+        for group in self.groups:
+            names = [name for name in mean_figures(group.figures) if name != RETURN or not self.objective.usual]
+            values = {name: [figures[name] for figures in group.figures if name in figures] for name in names}
+            found[group.method, group.environment] = {name: stats.mean_interval(values[name]) for name in names}
+        return found
+
+    @property
+    def metric_names(self) -> list[str]:
+        return list(dict.fromkeys(name for found in self.metrics.values() for name in found))
+
     def on(self, environment: str) -> list[Group]:
         return [group for group in self.groups if group.environment == environment]
 
     def random_return(self, environment: str) -> float | None:
+        if not self.objective.usual or self.on(environment)[0].tested:  # random play has only an evaluation return
+            return None
         measured = [trial.random_return for group in self.on(environment) for trial in group.trials]
         known = {value for value in measured if value is not None}
         return fmean(known) if known else None
@@ -62,6 +109,8 @@ class Comparison:
     def scale(self, environment: str) -> tuple[float, float]:
         """The returns that count as 0 and 1: random play, and the best seed. Failing random play, the worst seed."""
         scores = [score for group in self.on(environment) for score in group.scores]
+        if self.objective.goal == "min":
+            return max(scores), min(scores)
         random = self.random_return(environment)
         return min(scores) if random is None or random >= max(scores) else random, max(scores)
 
@@ -79,7 +128,7 @@ class Comparison:
     def overall(self) -> list[Row]:
         """A row for each method over the shared environments, best first."""
         name = ALL if self.normalised else "".join(self.shared)
-        return _best_first(
+        return self._best_first(
             [
                 Row(method, name, sum(map(len, tasks)), None, fmean(map(fmean, tasks)), stats.iqm_interval(tasks))
                 for method, tasks in self.strata.items()
@@ -90,7 +139,7 @@ class Comparison:
     def rows(self) -> list[Row]:
         rows = list(self.overall) if self.normalised else []
         for name in self.environments:
-            rows += _best_first(
+            rows += self._best_first(
                 [
                     Row(
                         one.method,
@@ -113,7 +162,12 @@ class Comparison:
     @property
     def table(self) -> pd.DataFrame:
         columns = ["method", "environment", "seeds", "frames", "mean", "iqm", "iqm_low", "iqm_high"]
-        return pd.DataFrame([(*row[:-1], *row.iqm) for row in self.rows], columns=columns, dtype=object)
+        table = pd.DataFrame([(*row[:-1], *row.iqm) for row in self.rows], columns=columns, dtype=object)
+        for name in self.metric_names:
+            found = [self.metrics.get((row.method, row.environment), {}).get(name) for row in self.rows]
+            for i, suffix in enumerate(("", "_low", "_high")):
+                table[(name if name == RETURN else f"info.{name}") + suffix] = [one and one[i] for one in found]
+        return table
 
     @property
     def outcome(self) -> str:
@@ -122,12 +176,21 @@ class Comparison:
         leader = self.overall[0]
         where = f"over {len(self.shared)} environments" if self.normalised else f"on {self.shared[0]}"
         score = f"{'a normalised' if self.normalised else 'an'} interquartile mean of {number(leader.iqm.mean)} {where}"
+        if self.quantity != "final evaluation return":
+            score = score.replace("interquartile mean of", f"interquartile mean {self.quantity} of", 1)
+        if broken := [row.method for row in self.overall if self.breaks(row.method)]:
+            if broken[0] == leader.method:
+                return f"No method keeps its constraints. Of those that break them, {leader.method} leads with {score}."
+            if len(broken) == len(self.methods) - 1:
+                return f"{leader.method} alone keeps its constraints, in the mean over seeds, with {score}."
         if not self.pairs:
             return f"These runs are all one method: {leader.method} has {score}."
         rivals = {pair: ({pair.better, pair.worse} - {leader.method}).pop() for pair in self._pairs_of(leader.method)}
+        rivals = {pair: rival for pair, rival in rivals.items() if rival not in broken}
         level = [pair for pair in rivals if not (pair.clear and pair.better == leader.method)]
         if not level:
             beaten = "every other method" if len(rivals) > 1 else next(iter(rivals.values()))
+            beaten += " that keeps its constraints" if broken and len(rivals) > 1 else ""
             return f"{leader.method} is best, with {score}. It beats {beaten} beyond chance."
         cause = "Too few seeds to tell" if all(pair.too_few for pair in level) else "No clear winner"
         others = either([rivals[pair] for pair in level])
@@ -144,10 +207,15 @@ class Comparison:
             notes.append(
                 f"With as few as {counted(fewest, 'seed')}, bootstrap intervals are narrower than they should be."
             )
+        notes += [
+            f"{group.method} ranks below those that keep their constraints: it breaks {group.objective.constraints}."
+            for group in self.groups
+            if group.shortfall
+        ]
         for name in self.environments:
             if self.shared and name not in self.shared:
                 notes.append(f"{name} is left out of the ranking: not every method ran on it.")
-            frames = [group.frames for group in self.on(name)]
+            frames = [group.frames for group in self.on(name) if group.algorithm != "Scripted"] or [0]
             if max(frames) > 1.05 * min(frames):
                 notes.append(
                     f"On {name} the methods had unequal budgets, of {min(frames):,} to {max(frames):,} frames."
@@ -158,14 +226,19 @@ class Comparison:
         return [pair for pair in self.pairs if method in (pair.better, pair.worse)]
 
     def _pair(self, first: str, second: str, level: float) -> Pair:
-        if stats.improvement_interval(self.strata[first], self.strata[second]).mean < 0.5 - 1e-9:
-            first, second = second, first
-        x, y = self.strata[first], self.strata[second]
+        sign = 1 if self.normalised else self.objective.sign
+        x, y = ([sign * scores for scores in self.strata[method]] for method in (first, second))
+        if stats.improvement_interval(x, y).mean < 0.5 - 1e-9:
+            first, second, x, y = second, first, y, x
         chance = stats.improvement_interval(x, y)
         dealings = math.prod(math.comb(len(a) + len(b), len(a)) for a, b in zip(x, y, strict=True))
         too_few = chance.low is None or 2 / dealings > level
         return Pair(first, second, chance, too_few, clear=not too_few and stats.improvement_p_value(x, y) <= level)
 
+    def _best_first(self, rows: list[Row]) -> list[Row]:
+        def order(row: Row) -> tuple[bool, float]:
+            pooled = row.environment == ALL
+            sign = 1 if pooled else self.objective.sign
+            return self.breaks(row.method, None if pooled else row.environment), -sign * row.iqm.mean
 
-def _best_first(rows: list[Row]) -> list[Row]:
-    return sorted(rows, key=lambda row: -row.iqm.mean)
+        return sorted(rows, key=order)

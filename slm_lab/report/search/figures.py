@@ -50,12 +50,23 @@ def named_figures(search: SearchRecord) -> dict[str, Callable[[], Figure]]:
 
 def progress_figure(search: SearchRecord) -> Figure:
     traces = _points(search, lambda trial: trial.index)
-    if scores := {trial.index: trial.score or 0.0 for trial in search.ranked if trial.status == "finished"}:
+    if scores := {
+        trial.index: trial.score or 0.0 for trial in search.ranked if trial.status == "finished" and not trial.shortfall
+    }:
         order = sorted(scores)
-        record = list(accumulate((scores[index] for index in order), max))
+        record = list(accumulate((scores[index] for index in order), max if search.run.goal.goal == "max" else min))
         steps = {"x": [*order, len(search.trials) - 1], "y": rounded([*record, record[-1]]), "hoverinfo": "skip"}
         line = {"shape": "hv", "color": INK, "width": 1.5}
-        traces.insert(0, {"type": "scatter", "name": "Highest so far", "mode": "lines", "line": line, **steps})
+        traces.insert(
+            0,
+            {
+                "type": "scatter",
+                "name": "Highest so far" if search.run.goal.usual else "Best so far",
+                "mode": "lines",
+                "line": line,
+                **steps,
+            },
+        )
     frame = layout("Trial", "Score", legend=True)
     if len(search.trials) < 8:
         frame["xaxis"]["dtick"] = 1

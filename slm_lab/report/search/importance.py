@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from slm_lab.report.search.record import Parameter, SearchRecord, standing
+from slm_lab.report.search.record import Parameter, SearchRecord
 
 _SHUFFLES = 1000
 
@@ -26,9 +26,9 @@ def trials_needed(search: SearchRecord) -> int:
 def importances(search: SearchRecord) -> list[Importance]:
     """The most important first. Empty with too few trials, or when all of them tie."""
     trials = search.ranked
-    if len(trials) < trials_needed(search) or standing(trials[0]) == standing(trials[-1]):
+    if len(trials) < trials_needed(search) or search.standing(trials[0]) == search.standing(trials[-1]):
         return []
-    ranks = pd.Series([standing(trial) for trial in trials]).rank().to_numpy(float)
+    ranks = pd.Series([search.standing(trial) for trial in trials]).rank().to_numpy(float)
     ranks = (ranks - ranks.mean()) / ranks.std()
     orders = np.vstack([ranks, np.random.default_rng(0).permuted(np.tile(ranks, (_SHUFFLES, 1)), axis=1)])
     found = []

@@ -7,6 +7,7 @@ from typing import Any
 
 from slm_lab.lib.keys.differences import by_path
 from slm_lab.report.page import Chart, render
+from slm_lab.report.project import page_part
 from slm_lab.report.search import figures
 from slm_lab.report.search.importance import trials_needed
 from slm_lab.report.search.record import SearchRecord
@@ -31,11 +32,14 @@ def search_page(search: SearchRecord) -> str:
     return render(
         "search.html",
         run=run,
+        project=page_part(run, search.folder),
         environment=base.get("env.name"),
         unsearched={parameter.path: _value_in(base, parameter.path) for parameter in search.parameters},
         headline=search_outcome(run),
         key_figures=_key_figures(search),
-        objective=_OBJECTIVES.get(run.objective or "", run.objective or "its objective"),
+        objective=_OBJECTIVES.get(run.objective or "", run.objective or "its objective").replace(
+            "return", run.goal.metric
+        ),
         parameters=search.parameters,
         rows=[*search.ranked, *(trial for trial in run.trials if trial.index not in scored)],
         failures=_failures(search),

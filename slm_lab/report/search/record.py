@@ -47,7 +47,11 @@ class SearchRecord:
     def ranked(self) -> list[TrialSummary]:
         """The trials that ended with a score, best first."""
         ended = [trial for trial in self.run.trials if trial.status in ("finished", "pruned")]
-        return sorted((trial for trial in ended if trial.score is not None), key=standing, reverse=True)
+        return sorted((trial for trial in ended if trial.score is not None), key=self.standing, reverse=True)
+
+    def standing(self, trial: TrialSummary) -> tuple[float, ...]:
+        """A pruned trial was scored on fewer frames, so it ranks below every trial that went further."""
+        return trial.stopped_at or math.inf, *self.run.goal.rank(trial.score or 0.0, trial.shortfall)
 
     @cached_property
     def written(self) -> dict[str, Any]:
@@ -68,8 +72,3 @@ class SearchRecord:
         if numbers and not space.startswith(("choice", "grid")):
             return Parameter(path, name, log=space.startswith("log"), choices=[])
         return Parameter(path, name, log=False, choices=sorted(tried, key=None if numbers else setting))
-
-
-def standing(trial: TrialSummary) -> tuple[float, float]:
-    """A pruned trial was scored on fewer frames, so it ranks below every trial that went further."""
-    return trial.stopped_at or math.inf, trial.score or 0.0

@@ -14,16 +14,18 @@ def with_interval(candidate: Candidate) -> str:
     if candidate.low is None or candidate.high is None:
         return f"{candidate.mean:.4g} (one seed, so no interval)"
     interval = f"95% interval {candidate.low:.4g} to {candidate.high:.4g}"
-    return f"{candidate.mean:.4g} ({interval}, {len(candidate.scores)} seeds)"
+    broken = ", breaks a constraint" if candidate.shortfall else ""
+    return f"{candidate.mean:.4g} ({interval}, {len(candidate.scores)} seeds{broken})"
 
 
 def search_outcome(summary: Summary) -> str:
     missing = summary.verdict.missing if summary.verdict else summary.missing()
+    aim = "" if summary.goal.usual else f"Best is {summary.goal}. "
     if not missing:
-        return _standing(summary)
+        return aim + _standing(summary)
     names = [_missing_name(rival, summary) for rival in missing]
     more = [f"{len(names) - _MOST_NAMED:,} more"] if len(names) > _MOST_NAMED else []
-    sentences = [_standing(summary), f"Missing: {'; '.join(names[:_MOST_NAMED] + more)}."]
+    sentences = [aim + _standing(summary), f"Missing: {'; '.join(names[:_MOST_NAMED] + more)}."]
     if summary.status == "finished":
         held = summary.verdict.winner if summary.verdict else summary.best_trial
         sentences.append(f"So best_spec.json, which holds {name_of(held)}, may not be the best.")
@@ -52,6 +54,9 @@ def _standing(summary: Summary) -> str:
         scored = "" if score is None else f", {score:.4g}"
         return f"Trial {summary.best_trial} has the best score{scored}, but it has not been checked on fresh seeds."
     leader, *others = verdict.candidates
+    if leader.shortfall:
+        nearest = f"{name_of(leader.trial)} comes nearest, with {summary.goal.metric} {with_interval(leader)}"
+        return f"No winner: nothing that was checked keeps {summary.goal.constraints}; {nearest}."
     if verdict.clear:
         return (
             f"The winner is {name_of(leader.trial)}, with {with_interval(leader)} on fresh seeds. It beats the others."

@@ -20,6 +20,11 @@ def evaluation_figure(trial: TrialRecord, axis: Axis) -> Figure:
     return _returns(trial, axis, lambda session: column_curve(session.eval, "total_reward", axis))
 
 
+def metric_figure(trial: TrialRecord, column: str, axis: Axis) -> Figure:
+    curves = _by_session(trial, lambda session: column_curve(session.eval, column, axis))
+    return curves_figure(curves, axis, y_title=column.removeprefix("info."), interval=not trial.one_model)
+
+
 def moving_average_figure(trial: TrialRecord, axis: Axis) -> Figure:
     return _returns(trial, axis, lambda session: column_curve(session.train, "total_reward_ma", axis))
 

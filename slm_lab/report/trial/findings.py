@@ -25,7 +25,7 @@ class Finding(NamedTuple):
 
 
 def find_troubles(trial: TrialRecord) -> list[Finding]:
-    if trial.setting("agent.algorithm.name") == "Random":
+    if trial.setting("agent.algorithm.name") in ("Random", "Scripted"):
         return []
     collapse = _late_collapse(trial)
     # A run that learned and then lost it also ends at the level of random play, but needs another cure.

@@ -10,9 +10,10 @@ from slm_lab.lib.runs.summary import Summary
 from slm_lab.report.figures import COLOURS, colour
 from slm_lab.report.metrics import trial_metrics
 from slm_lab.report.page import Chart, render
+from slm_lab.report.project import data_of, page_part
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.trial.diagnostics import describe, diagnostic_columns
-from slm_lab.report.trial.figures import column_figure, evaluation_figure, training_figure
+from slm_lab.report.trial.figures import column_figure, evaluation_figure, metric_figure, training_figure
 from slm_lab.report.trial.findings import find_troubles
 from slm_lab.report.trial.headline import headline, key_figures
 from slm_lab.report.words import counted
@@ -36,6 +37,7 @@ def trial_page(run: Summary, trial: TrialRecord) -> str:
     return render(
         "trial.html",
         run=run,
+        project=page_part(run, trial.folder),
         headline=headline(trial),
         key_figures=key_figures(trial),
         activities=_activities(trial),
@@ -65,6 +67,7 @@ def learning_of(trial: TrialRecord) -> dict[str, Any]:
 
 def _return_charts(trial: TrialRecord) -> list[Chart]:
     episodes = counted(trial.setting("meta.eval_episodes", 10), "greedy episode")
+    where = "separate environments" if trial.setting("meta.eval_env") is None else data_of(trial, "eval")
     return [
         Chart.switched(
             "Training",
@@ -74,9 +77,18 @@ def _return_charts(trial: TrialRecord) -> list[Chart]:
         ),
         Chart.switched(
             "Evaluation",
-            f"The mean return of {episodes} on separate environments, without exploration or learning.",
+            f"The mean return of {episodes} on {where}, without exploration or learning.",
             partial(evaluation_figure, trial),
             absent="No evaluation has ended.",
+        ),
+        *(
+            Chart.switched(
+                column.removeprefix("info."),
+                f"Its mean in each evaluation, on {data_of(trial, 'eval')}.",
+                partial(metric_figure, trial, column),
+            )
+            for column in dict.fromkeys(one for session in trial.sessions for one in session.eval)
+            if column.startswith("info.")
         ),
     ]
 

@@ -8,6 +8,7 @@ import signal
 import time
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -120,7 +121,7 @@ class _Driver:
     def _send(self, worker: _Worker, group: list[Task]) -> None:
         first, folder = group[0], group[0].folder
         paths = [] if first.key in self.homes else [path for task in group for path in folder.session_files(*task.key)]
-        files = read_files(folder.path, [*paths, *folder.code.rglob("*.py")])
+        files = read_files(folder.path, [*paths, *filter(Path.is_file, folder.code.rglob("*"))])
         every, frame = first.spec.saved["meta"]["checkpoint_frequency"], self.frames.get(first.key, 0)
         end = (frame // every + 1) * every if every and not first.distributed else first.frame
         worker.group, worker.sliced = group, end < first.frame

@@ -10,9 +10,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from slm_lab.algorithm import Algorithm
+from slm_lab.algorithm.base import Algorithm
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.runs.files import replacing
+from slm_lab.net.target import Target
 
 
 def copy_of(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -42,6 +43,14 @@ def load_weights(algorithm: Algorithm, path: Path) -> None:
         raise InputError(f"{path}: {error}") from error
     except (AttributeError, EOFError, OSError, RuntimeError, pickle.UnpicklingError) as error:
         raise InputError(f"{path} is damaged, or holds more than plain tensors") from error
+
+
+def start_from(algorithm: Algorithm, path: Path) -> None:
+    """Take on another run's weights and observation statistics. Optimisers and schedules start afresh."""
+    load_weights(algorithm, path)
+    for module in algorithm.modules():
+        if isinstance(module, Target):
+            module.follow(1.0)
 
 
 def _fails_its_checksums(path: Path) -> bool:

@@ -1,0 +1,102 @@
+"""A rule of thumb in the agent's place. It sits beside the environment, so it sees and acts in its own units."""
+
+import inspect
+import reprlib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from slm_lab.env import masks
+from slm_lab.env.data import locate
+from slm_lab.env.keys import arguments_of, as_declared, own_copy
+from slm_lab.lib.errors import RunError, SpecError
+from slm_lab.lib.process.user_code import load_object
+from slm_lab.lib.spaces import ActionSpace
+
+
+class Rule(NamedTuple):
+    name: str  # file.py:function
+    kwargs: dict[str, Any]
+
+    def load(self, folder: Path, actions: ActionSpace) -> "LoadedRule":
+        function = load_object(self.name, folder, "agent.algorithm.policy")
+        if not callable(function) or isinstance(function, type):
+            raise SpecError("agent.algorithm.policy", f"{self.name} should be a function of the observation")
+        types = arguments_of(function)
+        kwargs = {
+            key: as_declared(value, types.get(key)) for key, value in locate(own_copy(self.kwargs), folder).items()
+        }
+        try:
+            inspect.signature(function).bind(None, **kwargs)
+        except TypeError as error:
+            raise SpecError("agent.algorithm.kwargs", f"do not fit {self.name}: {error}") from None
+        return LoadedRule(self.name, function, kwargs, actions)
+
+
+class LoadedRule(NamedTuple):
+    name: str
+    function: Any
+    kwargs: dict[str, Any]
+    actions: ActionSpace
+
+    def __call__(self, obs: Any, mask: np.ndarray | bool = True) -> Any:
+        """Its action as a member of the environment's space. A continuous one is clipped, as a learner's is."""
+        given, space = self.function(obs, **self.kwargs), self.actions
+        try:
+            action = np.asarray(given, float).reshape(space.size)
+        except (TypeError, ValueError):
+            action = np.full(space.size, np.nan)
+        if space.kind == "continuous":
+            fits, action = np.isfinite(action).all(), np.clip(action, space.low, space.high)
+        else:
+            choice = action - space.low
+            fits = ((choice >= 0) & (choice < space.choices) & (choice % 1 == 0)).all()
+        if not fits:
+            raise RunError(f"{self.name} returned {reprlib.repr(given)}, which is not {_wanted(space)}")
+        masked = space.choices and isinstance(mask, np.ndarray)
+        if masked and not np.asarray(mask)[np.cumsum((0, *space.choices[:-1])) + choice.astype(int)].all():
+            raise RunError(f"{self.name} returned {reprlib.repr(given)}, which the action mask forbids")
+        whole = action if "float" in space.env_dtype else np.rint(action)
+        return whole.astype(space.env_dtype).reshape(space.env_shape)[()]
+
+
+class Ruled(gym.Wrapper[Any, Any, Any, Any]):
+    """Takes the rule's action, whatever it is given."""
+
+    __slots__ = ("rule",)  # which a snapshot passes over
+
+    def __init__(self, env: gym.Env[Any, Any], rule: LoadedRule) -> None:
+        self.env, self.rule, self.obs = env, rule, None
+        self.mask: np.ndarray | bool = True
+        self._action_space = self._observation_space = None
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        started = self.env.reset(seed=seed)
+        self._see(started[0], started[1])
+        return started
+
+    def step(self, action: Any) -> Any:
+        outcome = self.env.step(self.rule(self.obs, self.mask))
+        self._see(outcome[0], outcome[-1])
+        return outcome
+
+    def close(self) -> None:
+        getattr(self.env, "close", lambda: None)()
+
+    def _see(self, obs: Any, info: Any) -> None:
+        self.obs = obs
+        if self.rule.actions.masked:
+            self.mask = masks.read_mask(self.rule.actions, self.env, obs, info, final=True)
+
+
+def _wanted(space: ActionSpace) -> str:
+    if space.kind == "continuous":
+        return f"{space.size} finite number(s)"
+    ranges = [f"{low:g} to {low + count - 1:g}" for low, count in zip(space.low, space.choices, strict=True)]
+    return (
+        f"a whole number from {ranges[0]}"
+        if space.kind == "discrete"
+        else f"whole numbers from {', '.join(ranges[:9])}"
+    )

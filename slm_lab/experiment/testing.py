@@ -1,0 +1,31 @@
+"""Playing `meta.test_env`, once everything has been chosen."""
+
+from slm_lab.experiment.run import Run
+from slm_lab.experiment.trained import play
+from slm_lab.lib.alerts import warn
+from slm_lab.lib.errors import InputError, RunError
+from slm_lab.lib.runs.summary import TrialSummary
+from slm_lab.lib.seeds import derive
+from slm_lab.spec.model import Spec
+
+
+def play_test(run: Run, trials: list[TrialSummary], spec: Spec) -> None:
+    """Session i of every run with one root seed gets the same episodes, whatever its algorithm or trial."""
+    untested = [(trial, one) for trial in trials for one in trial.sessions if one.test_return is None]
+    untested = [(trial, one) for trial, one in untested if one.status == "finished"]
+    if spec.meta.test_env is None or not untested:
+        return
+    run.summary.warnings.pop("test failed", None)
+    run.save()  # the weights are found through the summary
+    try:
+        for trial, session in untested:
+            saved = play.Saved(run.folder, trial.index, session.index, on="test")
+            seed = derive(run.summary.random_seed, "test", session.index)
+            found = play.measure(saved, spec.meta.eval_episodes, sample=False, seed=seed)
+            session.test_return, session.test_metrics = found["mean"], found["metrics"]
+            for kind, text in found["warnings"].items():
+                if kind not in run.summary.warnings:
+                    warn(f"{kind} in the test", f"in the test, {text}")
+    except (InputError, RunError) as error:
+        warn("test failed", f"meta.test_env could not be played, so some test figures are missing: {error}")
+    run.summary.tests_played += 1

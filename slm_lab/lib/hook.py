@@ -1,0 +1,35 @@
+"""Your own code, called as a session goes on."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+
+class HookSession(Protocol):
+    @property
+    def frame(self) -> int: ...
+
+    @property
+    def row(self) -> Mapping[str, float]:
+        """The newest row of the training or evaluation table. It is empty before the first."""
+
+    def stop(self) -> None:
+        """Finish the session at this frame."""
+
+    def call_envs(self, method: str, *args: Any) -> list[Any]:
+        """Call a method of each training environment, and return their answers."""
+
+
+class Hook:
+    """Made once for each session, with its `kwargs`. Its attributes are saved in checkpoints."""
+
+    def on_start(self, session: HookSession) -> None:
+        """At frame 0, and not again after a resume."""
+
+    def on_log(self, session: HookSession) -> None:
+        """After each row of the training table."""
+
+    def on_evaluation(self, session: HookSession) -> None:
+        """After each evaluation."""
+
+    def on_end(self, session: HookSession) -> None:
+        """The session has finished, and its final weights are saved."""

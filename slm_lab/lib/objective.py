@@ -1,0 +1,84 @@
+"""What "best" means: a quantity, a direction, and constraints on others."""
+
+import math
+from collections.abc import Iterable, Mapping
+from statistics import fmean
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from slm_lab.lib.keys import Keys
+
+RETURN = "return"
+Figures = Mapping[str, float]  # the return and the metrics, by name; one that is not known is left out
+
+
+class Bounds(Keys, frozen=True):
+    at_least: float | None = Field(None, description="The lowest mean that keeps the constraint.")
+    at_most: float | None = Field(None, description="The highest.")
+
+    @model_validator(mode="after")
+    def _can_be_kept(self) -> Self:
+        if self.at_least is None and self.at_most is None:
+            raise ValueError("needs at_least or at_most")
+        if self.at_least is not None and self.at_most is not None and self.at_least > self.at_most:
+            raise ValueError("at_least is above at_most, so nothing could keep it")
+        return self
+
+    def missed_by(self, value: float) -> float:
+        """Less than rounding can explain counts as nothing."""
+        below = 0.0 if self.at_least is None else self.at_least - value
+        gap = max(below, 0.0 if self.at_most is None else value - self.at_most)
+        return gap if gap > 1e-12 * abs(value) else 0.0
+
+    def __str__(self) -> str:
+        given = {"at least": self.at_least, "at most": self.at_most}
+        return " and ".join(f"{words} {bound:g}" for words, bound in given.items() if bound is not None)
+
+
+class Objective(Keys, frozen=True):
+    metric: str = Field(RETURN, description="`return`, or a name in `meta.metrics`.")
+    goal: Literal["max", "min"] = Field("max", description="Whether higher or lower is better.")
+    subject_to: dict[str, Bounds] = Field({}, description="`at_least` or `at_most` for the means of other metrics.")
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([self.metric, *self.subject_to]))
+
+    @property
+    def usual(self) -> bool:
+        return self == Objective()
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.goal == "max" else -1
+
+    @property
+    def constraints(self) -> str:
+        return " and ".join(f"{name} {bounds}" for name, bounds in self.subject_to.items())
+
+    def shortfall(self, figures: Figures) -> float:
+        """By how much the constraints are broken, in all. One that was not measured counts as far off."""
+        return sum(
+            bounds.missed_by(figures[name]) if name in figures else 1e300 for name, bounds in self.subject_to.items()
+        )
+
+    def rank(self, value: float | None, shortfall: float = 0.0) -> tuple[float, float]:
+        """Higher is better. What breaks a constraint is below all that keep it, and lower the more it breaks it."""
+        return (-math.inf, -math.inf) if value is None else (-shortfall, self.sign * value)
+
+    def rank_of(self, figures: Figures) -> tuple[float, float]:
+        return self.rank(figures.get(self.metric), self.shortfall(figures))
+
+    def __str__(self) -> str:
+        aim = f"the {'highest' if self.goal == 'max' else 'lowest'} {self.metric}"
+        return f"{aim}, with {self.constraints}" if self.subject_to else aim
+
+
+def mean_figures(many: Iterable[Figures]) -> dict[str, float]:
+    """Each name's mean, over those that have it."""
+    values: dict[str, list[float]] = {}
+    for figures in many:
+        for name, value in figures.items():
+            values.setdefault(name, []).append(value)
+    return {name: fmean(numbers) for name, numbers in values.items()}

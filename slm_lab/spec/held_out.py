@@ -1,0 +1,43 @@
+"""`meta.eval_env` and `meta.test_env`: changes to the environment that leave its spaces as they are."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from slm_lab.env import EnvKeys, EnvSource
+from slm_lab.env.checks import probe
+from slm_lab.env.keys import SHAPING
+from slm_lab.lib.errors import SpecError
+from slm_lab.lib.keys.differences import differences
+from slm_lab.lib.spaces import Spaces
+from slm_lab.spec.blocks import block_at
+from slm_lab.spec.environment import read_env
+from slm_lab.spec.model import merged
+
+
+def read_changes(block: dict[str, Any], key: str, source: EnvSource, spaces: Spaces, copies: str) -> dict[str, Any]:
+    """The block as it is saved: only what differs from `env`, with each argument under `kwargs`."""
+    block = block_at(block, key, EnvKeys.model_fields)
+    for name in (name for name in block if name in EnvKeys.model_fields and name not in SHAPING):
+        raise SpecError(f"{key}.{name}", f"cannot differ from training's. These can: {', '.join(SHAPING)}.")
+    bare = {name: block.pop(name) for name in list(block) if name in source.keys.kwargs and name not in SHAPING}
+    base = source.keys.model_dump(mode="json")
+    with under(key):
+        other = read_env(merged(merged(base, {"kwargs": bare}), block), source.folder, source.code, [])
+        found = probe(other, copies)
+    if changed := differences(*(one.model_dump(mode="json", include={"obs", "action"}) for one in (spaces, found))):
+        raise SpecError(key, f"must have the spaces of `env`, but {changed[0][:300]}")
+    new = other.keys.model_dump(mode="json")
+    kwargs = {name: value for name, value in new["kwargs"].items() if (name, value) not in base["kwargs"].items()}
+    changes = {name: new[name] for name in SHAPING if name != "kwargs" and new[name] != base[name]}
+    return changes | ({"kwargs": kwargs} if kwargs else {})
+
+
+@contextmanager
+def under(key: str) -> Iterator[None]:
+    """An error in `env` is put down to this block."""
+    try:
+        yield
+    except SpecError as error:
+        inside = error.path.startswith("env")
+        raise SpecError(key + error.path[3:] if inside else key, error.cause if inside else str(error)) from error

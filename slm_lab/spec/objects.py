@@ -1,0 +1,62 @@
+"""Classes and functions that stand in a spec made in Python, turned into names that any process can load."""
+
+import base64
+import inspect
+import pickle
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from slm_lab.lib.errors import InputError
+from slm_lab.lib.process.user_code import Code, is_a_librarys
+
+FILE = "python_objects.py"  # which exists only in a run's code/
+_NAMING = ("name", "type", "policy", "wrappers", "hooks")
+_HEAD = """\"\"\"Classes and functions that the spec was given from a script or notebook.\"\"\"
+
+import base64
+import pickle
+
+"""
+
+
+def with_names(spec: Any, folder: Path) -> tuple[Any, Code]:
+    """One that no file holds is pickled whole, with what it refers to, into the text of a module."""
+    pickled: dict[str, Any] = {}
+
+    def named(value: Any, key: str) -> Any:
+        if isinstance(value, Mapping) and key != "kwargs":
+            return {name: named(item, _last_word(name) or key) for name, item in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(named(item, key) for item in value) if type(value) in (list, tuple) else value
+        return _name_of(value, pickled) if key in _NAMING and callable(value) else value
+
+    spec = named(spec, "")
+    return spec, Code({folder / FILE: _module_of(pickled)} if pickled else {})
+
+
+def _last_word(key: Any) -> str:
+    """Of a key, or of a search's `path__space`."""
+    return next((word for word in reversed(str(key).partition("__")[0].lower().split(".")) if not word.isdecimal()), "")
+
+
+def _name_of(value: Any, pickled: dict[str, Any]) -> str:
+    name, module = getattr(value, "__name__", ""), sys.modules.get(getattr(value, "__module__", ""))
+    file = getattr(module, "__file__", None)
+    if module and file and module.__name__ != "__main__" and getattr(module, name, None) is value:
+        return f"{module.__name__ if is_a_librarys(file) else Path(file).resolve()}:{name}"
+    name = name if name.isidentifier() else "given" if inspect.isclass(value) else "function"
+    while pickled.setdefault(name, value) is not value:
+        name += "_"
+    return f"{FILE}:{name}"
+
+
+def _module_of(objects: dict[str, Any]) -> bytes:
+    import cloudpickle
+
+    try:
+        text = base64.b64encode(cloudpickle.dumps(objects)).decode()
+    except (TypeError, pickle.PicklingError) as error:
+        raise InputError(f"{', '.join(objects)} cannot be kept with the run: {error}. Move it to a file.") from error
+    return f'{_HEAD}globals().update(pickle.loads(base64.b64decode("{text}")))\n'.encode()
