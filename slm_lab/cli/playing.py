@@ -11,6 +11,7 @@ from pathlib import Path
 from slm_lab.cli.common import shown
 from slm_lab.experiment.trained import export, play
 from slm_lab.lib.alerts import Alert
+from slm_lab.lib.errors import InputError
 from slm_lab.lib.process.streams import verbatim
 from slm_lab.lib.runs.folder import RunFolder, find_run
 from slm_lab.spec.draft import find_file, load_draft, specs_in, variables_in
@@ -36,12 +37,16 @@ def saved_at(path: str, spec_file: str, name: str | None) -> play.Saved:
 
 
 def as_asked(saved: play.Saved, spec_file: str, name: str | None, sets: Sequence[str]) -> play.Saved:
-    """A file that leaves open which of its specs or variables the run had is taken on trust."""
-    changes = [one for one in sets if "." in one.partition("=")[0]]
-    if name is None and len(specs_in(read_file(path := find_file(spec_file)), path.stem)) > 1:
-        return replace(saved, sets=changes)
-    draft = load_draft(spec_file, name, sets)
-    return replace(saved, sets=changes, draft=None if variables_in(draft.body) else draft)
+    """FILE may be a mere stand-in, or leave open which of its specs or variables the run had. Then it is not read."""
+    saved = replace(saved, sets=[one for one in sets if "." in one.partition("=")[0]])
+    try:
+        path = find_file(spec_file)
+    except InputError:
+        return saved
+    if name in (None, "_") and len(specs_in(read_file(path), path.stem)) > 1:
+        return saved
+    draft = load_draft(path, None if name == "_" else name, sets)
+    return replace(saved, draft=None if variables_in(draft.body) else draft)
 
 
 def print_evaluation(saved: play.Saved, episodes: int, sample: bool, seed: int, as_json: bool) -> None:
