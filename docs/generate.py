@@ -7,8 +7,10 @@ from pathlib import Path
 from pydantic.json_schema import models_json_schema
 
 from slm_lab.algorithm import ALGORITHMS, ALIASES, keys_of
+from slm_lab.algorithm.scripted import ScriptedKeys
 from slm_lab.env import EnvKeys
 from slm_lab.lib.keys import Keys, alternatives
+from slm_lab.lib.objective import Bounds
 from slm_lab.memory import MEMORIES
 from slm_lab.memory.imitation import Imitation
 from slm_lab.net import NETS
@@ -16,7 +18,7 @@ from slm_lab.spec.meta import MetaKeys
 
 HERE = Path(__file__).parent
 BLOCKS = {
-    "agent.algorithm": {name: keys_of(name) for name in ALGORITHMS},
+    "agent.algorithm": {name: keys_of(name) for name in ALGORITHMS} | {"Scripted": ScriptedKeys},
     "agent.memory": {name: cls.Keys for name, cls in MEMORIES.items()} | {"those of SIL and PPOSIL": Imitation.Keys},
     "agent.net": {name: cls.Keys for name, cls in NETS.items()},
     "env": {"env": EnvKeys},
@@ -41,6 +43,8 @@ def nested_in(annotation):
             yield kind
         elif typing.get_origin(kind) is tuple:
             yield from nested_in(typing.get_args(kind)[0])
+        elif typing.get_origin(kind) is dict:
+            yield from nested_in(typing.get_args(kind)[1])
 
 
 def in_words(annotation):
@@ -96,6 +100,7 @@ def reference():
         for key, field in (item for keys in classes.values() for item in keys.model_fields.items()):
             for keys in nested_in(field.annotation):
                 nested.setdefault(keys, {})[f"`{key}`"] = None
+    nested[Bounds] = {"`subject_to`": None}
     for keys, names in nested.items():
         sections.append(
             f"## {', '.join(names)}\n\n{f'{keys.__doc__}{chr(10) * 2}' * bool(keys.__doc__)}{table({'': keys})}\n"
@@ -110,7 +115,8 @@ def schema():
     for definition in document["$defs"].values():
         definition.pop("required", None)  # defaults supply them
         definition.pop("additionalProperties", None)  # prefixes, constructor arguments and SLM Lab's keys are valid too
-    for short_form, kind in ("Schedule", "number"), ("WrapperKeys", "string"):
+    short_forms = {"Schedule": "number", "WrapperKeys": "string", "CallKeys": "string", "MetricKeys": "string"}
+    for short_form, kind in short_forms.items():
         document["$defs"][short_form]["type"] = ["object", kind]
 
     def chosen_by(key, table):

@@ -41,7 +41,7 @@ class LateSuccess(Shop):
     episodes = 0
 
     def step(self, order):
-        *outcome, info = super().step(order)
+        *outcome, _ = super().step(order)
         self.episodes += outcome[2]
         return *outcome, {"is_success": True} if outcome[2] and self.episodes > 3 and self.episodes % 2 == 0 else {}
 

@@ -19,6 +19,7 @@ from slm_lab.lib.objective import RETURN, Objective
 from slm_lab.spec.project import CallKeys, StopKeys
 
 CHECKPOINT_FREQUENCY = 50_000
+_TRACKERS = ("wandb", "mlflow")
 
 
 class SchedulerKeys(Keys, frozen=True):
@@ -75,6 +76,7 @@ class MetaKeys(Keys, frozen=True):
     files: tuple[str, ...] = Field((), max_length=1000, description="Patterns of data files to keep with the run.")
     stop: StopKeys | None = Field(None, description="Rules that finish a session before `max_frame`.")
     hooks: tuple[CallKeys, ...] = Field((), max_length=100, description="Subclasses of `slm_lab.extend.Hook`.")
+    trackers: tuple[CallKeys, ...] = Field((), max_length=2, description="`wandb` and `mlflow` get each row too.")
     tags: tuple[str, ...] = Field((), max_length=100, description="Labels for the run.")
     note: str | None = Field(None, description="A remark for the top of its report.")
     env_copies: Literal["auto", "many", "one_per_process", "one"] = Field(
@@ -114,6 +116,11 @@ class MetaKeys(Keys, frozen=True):
         known = [RETURN, SUCCESS, *self.metrics]
         for name in (name for name in self.objective.names if name not in known):
             raise SpecError("objective", f"'{name}' is not in meta.metrics. {suggest(name, known)}".strip())
+        for i, tracker in enumerate(self.trackers):
+            if tracker.name not in _TRACKERS:
+                raise SpecError(f"trackers.{i}", f"'{tracker.name}' is not known. {suggest(tracker.name, _TRACKERS)}")
+            for key in tracker.kwargs.keys() - {"uri", "experiment"} if tracker.name == "mlflow" else ():
+                raise SpecError(f"trackers.{i}.kwargs.{key}", "unknown key. Choose from: uri, experiment.")
         if self.stop and (self.stop.patience or self.stop.reach is not None) and not self.eval_frequency:
             raise SpecError("stop", "reach and patience look at evaluations, so meta.eval_frequency cannot be 0")
         return self

@@ -54,8 +54,10 @@ class Plan:
 
 def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None) -> Plan:
     """`trials` of this shape will share a build, and `parallel` sessions will be in memory at once."""
-    if spec.meta.tensorboard and not find_spec("tensorboard"):
-        raise SpecError("meta.tensorboard", 'needs the tensorboard extra: pip install "slm-lab[tensorboard]"')
+    extras = {tracker.name: "meta.trackers" for tracker in spec.meta.trackers}
+    for extra, key in (extras | ({"tensorboard": "meta.tensorboard"} if spec.meta.tensorboard else {})).items():
+        if not find_spec(extra):
+            raise SpecError(key, f'needs the {extra} extra: pip install "slm-lab[{extra}]"')
     refuse_classes_of_the_script(spec, in_workers=False)
     parallel = spec.meta.max_session if spec.meta.distributed else parallel or default_workers(spec)
     try:

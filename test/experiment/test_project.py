@@ -14,7 +14,8 @@ import torch
 from helpers import HERE, RECURRENT, call, checked, digests, spec_of, start, summary_of, write_spec
 
 import slm_lab
-from slm_lab.algorithm.weights import start_from
+from slm_lab.algorithm.weights import digest, start_from
+from slm_lab.env.group import Episode
 from slm_lab.extend import Hook
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.objective import Objective
@@ -146,20 +147,26 @@ def test_each_figure_comes_from_its_own_data_even_in_a_moved_run(capsys):
 
 def test_data_past_the_limit_is_left_where_it_is_and_said(monkeypatch):
     monkeypatch.setattr(kept_data, "MOST_BYTES", 5)
-    assert "train.csv must stay where it is" in run(shop(files=["*.csv"])).summary["warnings"]["data not kept"]
+    assert (
+        "train.csv, valid.csv must stay where it is" in run(shop(files=["*.csv"])).summary["warnings"]["data not kept"]
+    )
     assert [path.name for path in Path("out/code").glob("*.csv")] == ["test.csv"]
     assert slm_lab.evaluate("out", 1)["mean"] == 9
 
 
 def test_the_objective_chooses_the_checkpoint():
-    meta = {"objective": {"metric": "cost", "goal": "min"}, "eval_frequency": 16, "rigorous_eval": True}
-    table = run(shop("PPO", 160, net={"optim_spec": {"lr": 0.05}}, **meta)).eval_df
-    assert table["info.cost"].nunique() > 1
-    cheapest = table[table["info.cost"] == table["info.cost"].min()]
-    assert (session_of()["best_frame"], session_of()["best_eval_return"]) == tuple(
-        cheapest.iloc[-1][["frame", "total_reward"]]
-    )
-    assert slm_lab.evaluate("out", 1)["metrics"]["cost"] == table["info.cost"].min()
+    session = start(shop("PPO", 64, objective=CHEAPEST, eval_frequency=16, rigorous_eval=True))
+    figures = iter([(5, 30, 0.9), (6, 20, 0.75), (99, 1, 0.7), (50, 25, 1.0)])
+
+    def evaluation(heartbeat):
+        score, cost, service = next(figures)
+        return [Episode(0, score, 4, {"cost": cost, "service": service})]
+
+    session.evaluator.run = evaluation
+    chosen = session.advance(32).weights_digest
+    summary = session.advance(64)
+    assert (summary.best_frame, summary.best_eval_return, summary.eval_return) == (32, 6, 50)
+    assert digest(torch.load(session.folder.weights(0, 0, best=True))) == chosen != summary.weights_digest
 
 
 def test_a_search_finds_the_cheapest_rule_that_keeps_the_constraint_and_the_test_chooses_nothing(capsys):

@@ -29,6 +29,9 @@ class SessionObserver:
     def on_end(self, session: "LiveSession") -> None:
         """The session has finished, and its final weights are saved."""
 
+    def close(self) -> None:
+        """The session is leaving this process, however it has ended."""
+
     def state_dict(self) -> dict[str, Any]:
         return {}
 

@@ -25,6 +25,7 @@ from slm_lab.experiment.session.sharing import train_together
 from slm_lab.experiment.session.stopping import Stopping
 from slm_lab.experiment.session.tables import Recorder
 from slm_lab.experiment.session.tensorboard import EventFile
+from slm_lab.experiment.session.trackers import Tracker
 from slm_lab.experiment.session.trainer import Driver, Trainer
 from slm_lab.experiment.session.vigil import Vigil
 from slm_lab.kernel import Compiler
@@ -72,6 +73,7 @@ class LiveSession:
         self.checkpoints = checkpoints_of(spec, folder, config)
         self._best_weights: dict[str, torch.Tensor] | None = None
         self._finishing = False
+        self.observers: dict[str, SessionObserver] = {}
         self.summary = SessionSummary(index=config.session, seed=config.seed, status="running")
         self._next_heartbeat = self._clock = 0.0
         with self._working("start"):
@@ -177,6 +179,8 @@ class LiveSession:
 
     def close(self) -> None:
         self.trainer.close()
+        for observer in self.observers.values():
+            observer.close()
 
     def _make_observers(self) -> dict[str, SessionObserver]:
         """In the order in which they hear, and by their names in a checkpoint."""
@@ -186,6 +190,7 @@ class LiveSession:
         observers["vigil"] = Vigil()
         if meta.tensorboard:
             observers["tensorboard"] = EventFile(*place)
+        observers |= {keys.name: Tracker(keys) for keys in meta.trackers}
         if meta.hooks:
             observers["hooks"] = Hooks(self, self.spec.make_hooks())
         return observers
