@@ -12,11 +12,7 @@ from typing import cast, get_args
 from slm_lab.cli.common import shown
 from slm_lab.experiment.trained import export, play
 from slm_lab.lib.alerts import Alert
-<<<<<<< HEAD
 from slm_lab.lib.errors import InputError, match_name
-=======
-from slm_lab.lib.errors import InputError
->>>>>>> main
 from slm_lab.lib.process.streams import verbatim
 from slm_lab.lib.runs.folder import RunFolder, find_run
 from slm_lab.spec.draft import find_file, load_draft, specs_in, variables_in

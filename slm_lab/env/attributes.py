@@ -3,7 +3,9 @@
 import dis
 import inspect
 import random
+import sys
 import types
+import zlib
 from collections import OrderedDict, deque
 from enum import Enum
 from pathlib import PurePath
@@ -57,12 +59,25 @@ class Saver:
             return value
         if id(value) in self.layers or isinstance(value, _FIXED) or _is_stateless_function(value, self.layers):
             return ("fixed", _label(value))
+        if _is_a_table_or_weights(value):  # these seldom change, and are known again by their contents
+            return ("fixed", _label(value))
         if isinstance(value, Enum):
             return ("enum", type(value).__name__, value.name)
         if id(value) in self.seen:
             return ("same", self.seen[id(value)][0])
         self.seen[id(value)] = (number := len(self.seen), value)
         return (*self._contents(value), number)
+
+    def save_attributes(self, owner: Any) -> dict[str, Any]:
+        saved = {}
+        for name, value in vars(owner).items():
+            try:
+                saved[name] = self.save(value)
+            except Opaque as reason:
+                raise Opaque(f"{reason} in `{name}`; get_state() and set_state(state) can save it") from None
+            except TypeError:  # a table of lists, or a tensor of a dtype that NumPy lacks
+                raise Opaque(f"`{name}` cannot be saved; get_state() and set_state(state) can save it") from None
+        return saved
 
     def _contents(self, value: Any) -> tuple[Any, ...]:
         kind = type(value)
@@ -72,6 +87,14 @@ class Saver:
             self.arrays.append(value)
             self.nbytes += value.nbytes
             return "array", value.copy()
+        if (
+            (torch := sys.modules.get("torch"))
+            and kind is torch.Tensor
+            and value.is_cpu
+            and not value.requires_grad
+            and value._base is None
+        ):
+            return "tensor", value.detach().numpy().copy()
         if kind is bytes:
             return "bytes", np.frombuffer(value, np.uint8)
         if kind in _SEQUENCES.values():
@@ -151,6 +174,8 @@ class Restorer:
 def _leaf(kind: str, contents: Any) -> Any:
     if kind in ("array", "bytes"):
         return contents.copy() if kind == "array" else contents.tobytes()
+    if kind == "tensor":
+        return sys.modules["torch"].from_numpy(contents.copy())
     if kind == "generator":
         generator = np.random.Generator(_BIT_GENERATORS[contents["bit_generator"]]())
         generator.bit_generator.state = contents
@@ -164,10 +189,20 @@ def _label(value: Any) -> str:
     """Tells apart the values that are not saved, in terms that survive another process and a moved folder."""
     if isinstance(value, range | slice | np.dtype):
         return repr(value)
+    if _is_a_table_or_weights(value):
+        hashed = (
+            sys.modules["pandas"].util.hash_pandas_object(value) if hasattr(value, "iloc") else value.detach().cpu()
+        )
+        return f"a {type(value).__name__} ({zlib.crc32(np.asarray(hashed).tobytes()):08x})"
     if isinstance(value, PurePath):
         return value.name if value.suffix else "a path"
     named = inspect.isroutine(value) or isinstance(value, type | np.ufunc)
     return str(getattr(value, "__name__", "a function")) if named else "an object"
+
+
+def _is_a_table_or_weights(value: Any) -> bool:
+    package, name = type(value).__module__.partition(".")[0], type(value).__name__
+    return (package, name) in (("pandas", "DataFrame"), ("pandas", "Series"), ("torch", "Parameter"))
 
 
 def _owner(array: np.ndarray) -> Any:

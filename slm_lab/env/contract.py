@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from slm_lab.lib.alerts import warn
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.spaces import Leaf
 
@@ -28,6 +29,9 @@ def unpack_step(outcome: Any) -> tuple[Any, float, bool, bool, Any]:
             f"step() returned {given}, and must return five: observation, reward, terminated, truncated and info.{cure}"
         )
     obs, reward, terminated, truncated, info = outcome
+    if isinstance(reward, bool | np.bool_) and isinstance(terminated, float | np.floating):
+        order = "The order is observation, reward, terminated, truncated and info."
+        warn("swapped", f"step() returned {reward} as the reward and {terminated} as terminated. {order}")
     return (
         obs,
         _number(reward, "the reward", "one number"),

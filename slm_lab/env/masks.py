@@ -13,6 +13,10 @@ from slm_lab.lib.process.user_code import describe
 from slm_lab.lib.spaces import ActionSpace
 
 NAMES = ("action_mask", "action_masks")
+_NEAR = (
+    *("action_mask", "get_action_mask", "get_action_masks", "valid_action_mask", "legal_actions", "legal_moves"),
+    *("valid_actions", "available_actions", "avail_actions", "get_legal_actions", "get_valid_actions"),
+)
 UNUSED = "unused mask"
 
 
@@ -39,6 +43,11 @@ def with_mask(action: ActionSpace, env: Any, obs: Any, info: Mapping[str, Any]) 
             "a wrapper hides the action mask in the observation, so any action may be taken. "
             'Drop the wrapper, or return the mask as info["action_mask"] too.',
         )
+    elif not found and (
+        near := next((name for name in _NEAR if name in info or _attribute(env, name) is not None), None)
+    ):
+        cure = 'Return a 0 or 1 for each action as info["action_mask"], or from action_masks().'
+        warn(UNUSED, f"{near} is not used as a mask, so any action may be taken. {cure}")
     return action
 
 

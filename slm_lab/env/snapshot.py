@@ -92,7 +92,7 @@ def save_env(env: gym.Env[Any, Any], hooks: bool = True) -> dict[str, Any]:
     layers, keeper = _split(env, hooks)
     saver = Saver(layers_of(env))
     try:
-        attributes = [{name: saver.save(value) for name, value in vars(layer).items()} for layer in layers]
+        attributes = [saver.save_attributes(layer) for layer in layers]
     except RecursionError:
         raise Opaque("its attributes are nested too deeply") from None
     if keeper is None:

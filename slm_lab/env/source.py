@@ -63,10 +63,14 @@ class EnvSource:
         return is_atari(self.registered, self.keys)
 
     @property
+    def of_a_library(self) -> bool:
+        entry = self.registered and self.registered.entry_point
+        return isinstance(entry, str) and entry.startswith(_STOCK)
+
+    @property
     def stock(self) -> bool:
         """Whether it is one of the libraries' own, unwrapped. Those are known to keep to their spaces."""
-        entry = self.registered and self.registered.entry_point
-        return isinstance(entry, str) and entry.startswith(_STOCK) and not self.keys.wrappers
+        return self.of_a_library and not self.keys.wrappers
 
     def load(self) -> Switches:
         """Import its code. Returns what that has switched, which should hold wherever the environment runs."""
@@ -114,7 +118,12 @@ class EnvSource:
         return spaces.with_traits(warnings=dict(alerts))
 
     def _describe(self, env: gym.Env[Any, Any]) -> Spaces:
-        obs, info = unpack_reset(env.reset(seed=0))
+        try:
+            obs, info = unpack_reset(env.reset(seed=0))
+        except TypeError as error:
+            if "unexpected keyword argument" not in str(error) or "reset()" not in str(error):
+                raise
+            raise BrokenContract(f"{error}. Define it as reset(self, *, seed=None, options=None).") from None
         seen = describe_observations(env.observation_space, self.keys, obs)
         action = with_mask(describe_actions(env.action_space), env, obs, info)
         if action.masked and not action.allows_an_action(action.encode_mask(given_mask(action, env, obs, info))):

@@ -91,10 +91,11 @@ class SpacesWatch:
             return
         self.held = action, obs
         if _outline(describe_actions(action)) != _outline(self.action):
+            rest = 'forbid the other actions with info["action_mask"]' if self.action.choices else "scale in step()"
             warn(
                 "action space",
-                f"the action space has changed to {action}, and the agent keeps the one that it was made "
-                'for. Declare the largest once, and forbid the other actions with info["action_mask"].',
+                f"the action space has changed to {action}, and the agent keeps the one that it was made for. "
+                f"Declare the largest once, and {rest}.",
             )
         if self.first is None:
             self.first = copy.deepcopy(obs)

@@ -22,6 +22,7 @@ class Leaf(BaseModel, frozen=True):
     start: tuple[int, ...] = ()  # and its lowest value
     layout: Layout | None = None  # for images
     pixels: bool = False  # values run from 0 to 255
+    fractional: bool = False  # its values were seen not to fit its declared dtype
     stored_as: str | None = None  # its dtype in replay, where that is narrower than the whole observation's
 
     @property
@@ -137,7 +138,12 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
     def encode_mask(self, mask: Any) -> np.ndarray:
         """A mask from the environment as one flat row of bools."""
         parts = [np.ravel(part) for part in _flatten(mask)] if isinstance(mask, tuple | list) else [np.ravel(mask)]
-        row = np.concatenate(parts) != 0
+        given = np.concatenate(parts)
+        if given.dtype.kind in "if" and given.min() < 0:
+            raise ValueError(
+                f"an action mask has 1 for allowed and 0 for forbidden, and this one holds {given.min():g}"
+            )
+        row = given != 0
         if len(row) != sum(self.choices):
             raise ValueError(f"an action mask needs {sum(self.choices)} entries, one for each choice, not {len(row)}")
         return row
@@ -154,11 +160,17 @@ class Traits(BaseModel, frozen=True):
     repeats: bool = True  # a seed gives the same episode in every new process
     alike: bool = False  # and in every new copy
     remembers: bool = False  # an episode depends on earlier ones
+    ends_unseen: bool = False  # no episode ended while it was played
     hooks: bool = True  # any get_state and set_state that it has are a snapshot of it
     inexact: str | None = None  # why a snapshot, restored, does not go on as the original does
     unsaved: str | None = None  # why none could be taken; a later moment may allow one
     data: dict[str, str] = {}  # a digest of each file that it read
     warnings: dict[str, str] = {}  # by kind
+
+    @property
+    def in_turn(self) -> bool:
+        """Whether an evaluation uses one copy: several would, or for all that was seen might, give another figure."""
+        return self.remembers or self.copies != "many" or self.ends_unseen or not self.repeats
 
 
 class Spaces(BaseModel, frozen=True):

@@ -202,3 +202,78 @@ class EditsItsFile(Flat):
         super().__init__(pay=5.0)
         if Path("out").exists():
             Path(__file__).write_text(text or Path(__file__).read_text().replace("pay=5.0", "pay=500.0"))
+
+
+class PaysLateFromASharedLedger(Plain):
+    def __init__(self):
+        super().__init__(length=300)
+
+    def reset(self, **options):
+        SHARED["ledger"] = 0
+        return super().reset(**options)
+
+    def reward(self, action):
+        SHARED["ledger"] += 1
+        return SHARED["ledger"] * (self.t == 299)
+
+
+class DaysInTurn(Plain):
+    def __init__(self, days=5, length=8):
+        super().__init__(length=length)
+        self.days = days
+
+    def reward(self, action):
+        return self.resets % self.days * (self.t == self.length - 1)
+
+
+class SharedAndNoisy(OwnGenerator):
+    def reset(self, **options):
+        SHARED["clock"] = 0
+        return super().reset(**options)
+
+    def reward(self, action):
+        SHARED["clock"] += 1
+        return float(SHARED["clock"] == self.t + 1)
+
+
+class AddsItsMask(Plain):
+    def reset(self, **options):
+        return super().reset(**options)[0], {"action_mask": np.array([0, -np.inf])}
+
+
+class ListsLegalActions(Plain):
+    def legal_actions(self):
+        return [0]
+
+
+class Swapped(Plain):
+    def step(self, action):
+        obs, _, over, *rest = super().step(action)
+        return obs, over, 1.0, *rest
+
+
+class OldReset(Plain):
+    def reset(self):
+        return super().reset()[0]
+
+
+class HoldsATableAndAModel(Plain):
+    def __init__(self):
+        import pandas as pd
+        import torch
+
+        super().__init__()
+        self.table, self.total = pd.DataFrame({"price": np.arange(10.0)}), torch.zeros(1)
+        self.model = torch.nn.Linear(1, 1, bias=False)
+        self.model.weight.data.fill_(0.5)
+
+    def reward(self, action):
+        self.total = self.model(self.total).detach() + float(action)
+        return self.table.price[self.t] * self.total.item()
+
+
+class DimPixels(Plain):
+    observation_space = Box(0, 255, (8, 8), np.uint8)
+
+    def look(self):
+        return np.full((8, 8), 0.5)

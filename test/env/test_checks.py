@@ -14,6 +14,7 @@ from helpers import HERE, batches_trained_on, call, digests, spec_of, write_spec
 
 import slm_lab
 from slm_lab.experiment.session import LiveSession, SessionConfig
+from slm_lab.experiment.trained.export import Standalone
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.spec.draft import load_draft
@@ -26,7 +27,7 @@ def _users_file(_in_a_scratch_folder):
 
 
 def spec_for(name, frames=64, algorithm="PPO", env=None, meta=None, **keys):
-    keys = keys or {"time_horizon": 32, "training_epoch": 1}
+    keys = {} if algorithm == "Random" else keys or {"time_horizon": 32, "training_epoch": 1}
     meta = {"check_env": True} | (meta or {})
     return spec_of(algorithm, {"name": f"mine.py:{name}"} | (env or {}), frames=frames, meta=meta, **keys)
 
@@ -54,6 +55,9 @@ def returns(summary):
         ("KeepsItsBalance", ["earlier episodes"], {"remembers": True, "inexact": None}),
         ("EvaluatedAtItsLastLevel", [], {"remembers": False, "inexact": None}),
         ("ClosesTheEngine", [], {"copies": "one_per_process"}),
+        ("PaysLateFromASharedLedger", [], {"copies": "one_per_process"}),
+        ("ListsLegalActions", ["unused mask"], {}),
+        ("Swapped", ["swapped"], {}),
         ("NoneIsMinusOne", ["range of obs"], {}),
         ("NestedBytes", ["dtype of obs.deep.1"], {}),
         pytest.param("WaitsForItsLicence", [], {"copies": "one"}, marks=pytest.mark.slow),
@@ -101,6 +105,31 @@ def test_the_check_changes_no_weight():
     assert digests("checked") == digests("unchecked")
 
 
+@pytest.mark.parametrize(("days", "length"), [(5, 8), (3, 8), (5, 390), (5, 2500)])
+def test_days_in_turn_are_all_evaluated_whatever_their_number_and_length(days, length):
+    env, meta = {"kwargs": {"days": days, "length": length}}, {"eval_episodes": days, "eval_max_t": length}
+    assert returns(trained(spec_for("DaysInTurn", 1, "Random", env, meta))) == [(days - 1) / 2]
+
+
+def test_copies_that_cannot_be_compared_are_evaluated_one_at_a_time():
+    assert returns(trained(spec_for("SharedAndNoisy"))) == [10]
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("AddsItsMask", "0 for forbidden, and this one holds -inf"), ("OldReset", "seed=None, options")]
+)
+def test_the_cure_is_named(name, words):
+    with pytest.raises(InputError, match=words):
+        traits_of(name)
+
+
+def test_a_table_a_frozen_model_and_a_tensor_do_not_stop_an_exact_resume():
+    trained(spec_for("HoldsATableAndAModel", 96, meta={"check_env": False}), out="whole")
+    trained(spec_for("HoldsATableAndAModel", 35, meta={"check_env": False}), out="parts")
+    assert slm_lab.resume("parts", max_frame=96).summary["trials"][0]["sessions"][0]["notes"] == []
+    assert digests("parts") == digests("whole")
+
+
 def test_a_run_that_cannot_repeat_says_so():
     summary = trained(spec_for("OwnGenerator"))
     assert not summary["repeats_exactly"]
@@ -109,7 +138,7 @@ def test_a_run_that_cannot_repeat_says_so():
 
 def test_the_order_of_a_set_is_the_same_in_every_worker(monkeypatch):
     monkeypatch.delenv("PYTHONHASHSEED", raising=False)
-    one, two = (trained(spec_for("WalksASet", algorithm="Random", gamma=0.9), "train", out) for out in ("one", "two"))
+    one, two = (trained(spec_for("WalksASet", algorithm="Random"), "train", out) for out in ("one", "two"))
     assert returns(one) == returns(two)
 
 
@@ -140,6 +169,11 @@ def test_a_part_that_does_not_fit_its_dtype_reaches_the_agent_whole():
     )
     session = LiveSession(spec, RunFolder.create("x", "out"), SessionConfig(0, 0, 1, False))
     assert batches_trained_on(session, 200)[0].obs.min() == -0.5
+
+
+def test_pixels_that_are_read_as_floats_are_exported_so():
+    spec = examined(resolve(load_draft(spec_for("DimPixels", env={"image_layout": "none"}))))
+    assert Standalone(spec.make_algorithm()).example()["obs"].is_floating_point()
 
 
 def test_strays_in_a_nested_part_are_refused_by_its_name():

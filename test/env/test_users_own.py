@@ -118,6 +118,12 @@ def test_a_policy_reads_the_mask_in_its_observation(lab):
         assert policy({"observation": [0.0], "action_mask": [i == allowed for i in range(3)]}) == allowed
 
 
+def test_a_policy_that_is_given_no_mask_warns(lab):
+    lab("mask-elsewhere/method", "env.max_frame=64", "meta.check_env=false")
+    with pytest.warns(UserWarning, match=r"trained with action_masks\(\)"):
+        slm_lab.load_policy("out")([0.0])
+
+
 def test_the_saved_spec_has_the_arguments_that_were_given(lab):
     lab("kwargs-shared/popped", "env.max_frame=64")
     assert json.loads(Path("out/popped_spec.json").read_text())["env"]["kwargs"] == {"config": {"length": 20}}

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
-from itertools import count, islice
+from itertools import count, islice, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,7 +94,7 @@ class Examiner:
             if self.spaces.traits.repeats:
                 self._ask_history()
             self._ask_snapshots()
-        self._note(examined=True)
+        self._note(examined=True, ends_unseen=not (self.has_ended or self.source.of_a_library))
 
     def _ask_contract(self) -> None:
         """Play as each later question will, and describe the spaces as they turn out to be."""
@@ -103,7 +103,14 @@ class Examiner:
             for seed in (_SEED, _SEED + 1):
                 with suppress(Exception) if seed != _SEED else nullcontext():  # it may refuse a reset in mid-episode
                     start(envs, seed)
-                self.steps = self._within_time(self._watched(envs, go_on(envs, seed)), self.steps)
+                moments = self._watched(envs, go_on(envs, seed))
+                if seed != _SEED:
+                    self._within_time(moments, self.steps, LONG.seconds)
+                    continue
+                self.steps = self._within_time(moments, self.steps, self.effort.seconds)
+                if not (self.has_ended or self.source.of_a_library):  # much shows only when an episode ends
+                    until_the_end = takewhile(lambda _: not self.has_ended, moments)
+                    self.steps += self._within_time(until_the_end, LONG.steps, LONG.seconds) + 2
             seen, self.hooked = envs.look(), _may_have_hooks(envs)
         self.seconds = time.perf_counter() - began
         for part, strays in seen.strays.items():
@@ -167,13 +174,15 @@ class Examiner:
             raise Crowded
 
     def _ask_history(self) -> None:
-        """Two plays in a row are tried, since episodes may come round in a cycle."""
+        """Episodes may come round in a cycle. None can divide both gaps between the last three plays."""
         with self._copy() as envs:
             first, where = play_seeded(envs, self.steps), None
             with suppress(Exception):  # it need not take a reset in mid-episode, nor have so many episodes
-                self._within_time((start(envs, None) for _ in count()), self.effort.resets)
+                self._within_time((start(envs, None) for _ in count()), self.effort.resets, self.effort.seconds)
                 where = difference(first, play_seeded(envs, self.steps))
-                where = where or difference(first, play_seeded(envs, min(self.steps, 20)))
+                where = where or difference(first, play_seeded(envs, self.steps))
+                start(envs, None)
+                where = where or difference(first, play_seeded(envs, self.steps))
         if where:
             self._note(remembers=True)
             warn(
@@ -242,9 +251,9 @@ class Examiner:
             raise
         self.tell(Patience(None))
 
-    def _within_time(self, work: Iterator[object], most: int) -> int:
+    def _within_time(self, work: Iterator[object], most: int, seconds: float) -> int:
         """Take `most` from `work`, or fewer if that is slow. Returns how many."""
-        deadline = time.perf_counter() + self.effort.seconds
+        deadline, done = time.perf_counter() + seconds, 0
         for done, _ in enumerate(work, 1):
             if done >= most or (done >= _FEWEST and time.perf_counter() > deadline):
                 break
@@ -262,7 +271,10 @@ class Examiner:
 def _as_seen(spaces: Spaces, seen: Seen) -> Spaces:
     obs, action = spaces.obs, spaces.action
     if seen.misfits:
-        leaves = [one.model_copy(update={"stored_as": None}) if one.name in seen.misfits else one for one in obs.leaves]
+        leaves = [
+            one.model_copy(update={"stored_as": None, "fractional": True}) if one.name in seen.misfits else one
+            for one in obs.leaves
+        ]
         obs = obs.model_copy(update={"dtype": "float32", "leaves": tuple(leaves)})
     if seen.late_mask:
         action = action.model_copy(

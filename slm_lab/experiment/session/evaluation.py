@@ -27,8 +27,7 @@ class Evaluator:
         self, spec: Spec, algorithm: Algorithm, seed: int, episodes: int, sample: bool = False, most_envs: int = 10
     ) -> None:
         self.spec, self.seed, self.episodes = spec, derive(seed, "evaluation"), episodes
-        traits = spec.spaces.traits  # new copies would all play the first of the episodes that come in turn
-        self.count = 1 if traits.remembers or traits.copies != "many" else min(episodes, most_envs)
+        self.count = 1 if spec.spaces.traits.in_turn else min(episodes, most_envs)
         self.cut = 0  # of the latest evaluation's episodes
         self.info_keys: tuple[str, ...] = ()  # seen while some metric was not
         generator = torch_stream(self.seed, "actions", algorithm.setup.device) if sample else None

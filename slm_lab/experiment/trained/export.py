@@ -67,7 +67,7 @@ class Standalone(nn.Module):
         return action.reshape(space.env_shape).to(getattr(torch, space.env_dtype))
 
     def _dtype(self, leaf: Leaf) -> torch.dtype:
-        return torch.int64 if leaf.categories else torch.uint8 if leaf.pixels else torch.float32
+        return torch.int64 if leaf.categories else torch.uint8 if leaf.pixels and not leaf.fractional else torch.float32
 
 
 def export(saved: Saved, onnx: bool, out: Path | None) -> tuple[Path, dict[str, Any]]:

@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +14,7 @@ from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.parts.actor import Actor
 from slm_lab.algorithm.scripted import Scripted
 from slm_lab.algorithm.weights import load_weights
-from slm_lab.env.masks import given_mask
+from slm_lab.env.masks import given_mask, mask_name
 from slm_lab.experiment.record import load_trial_spec
 from slm_lab.experiment.session import SessionConfig, checkpoints_of
 from slm_lab.lib.errors import InputError
@@ -73,6 +74,9 @@ class Policy:
             raise ValueError("this policy was trained without action masks")
         if given is None and actions.mask_from == "obs":
             given = given_mask(actions, None, obs, None)
+        if given is None and actions.masked and actions.mask_from != "info_if_given":
+            text = f"this policy was trained with {mask_name(actions)}, and without an action_mask may take any action"
+            warnings.warn(text, stacklevel=2)
         mask = np.ones(actions.mask_size, bool) if given is None else actions.encode_mask(given)
         if actions.masked and not actions.allows_an_action(mask):
             raise ValueError("the action mask allows no action")
