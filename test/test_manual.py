@@ -5,9 +5,11 @@ import json
 import re
 import runpy
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import jsonschema
 import pytest
@@ -17,6 +19,7 @@ from slm_lab.spec.draft import shipped_files
 from slm_lab.spec.reader import read_file
 
 DOCS = HERE.parent / "docs"
+PROJECT = (DOCS / "project.md").read_text()
 
 
 def test_the_generated_pages_are_current():
@@ -65,3 +68,37 @@ def test_the_page_of_scores_agrees_with_their_table():
     for row in rows:
         (shown,) = re.findall(rf"\| `{row['spec']}` \| {int(row['frames']):,} \| \**([-\d,.]+) ", page)
         assert float(shown.replace(",", "")) == pytest.approx(float(row["mean"]), abs=0.5)
+
+
+def test_the_project_runs_to_a_verdict_at_a_small_size(capsys):
+    shutil.copytree(DOCS / "examples/inventory", ".", dirs_exist_ok=True)
+    spec = Path("inventory.yaml")
+    smaller = {
+        "max_frame: 200000": "max_frame: 1024",
+        "max_trial: 40": "max_trial: 2, search_confirm: {trials: 1, sessions: 2}",
+        "max_session: 5": "max_session: 2",
+        "eval_episodes: 20": "eval_episodes: 2",
+    }
+    for old, new in smaller.items():
+        assert old in spec.read_text()
+        spec.write_text(spec.read_text().replace(old, new))
+    printed = []
+    for program, *arguments in map(shlex.split, re.search(r"```sh\n(.*?)```", PROJECT, re.DOTALL)[1].splitlines()):
+        if program == "python":
+            printed.append(subprocess.check_output([sys.executable, *arguments], text=True))
+        else:
+            status, out, messages = call(capsys, *arguments)
+            assert (status, "Warning" in messages) == (0, False), messages
+            printed.append(out)
+    assert re.search(r"Test, on demand=test.csv: cost [\d.,]+ \(.* to .*\), service", printed[2])
+    assert "interquartile mean test cost" in printed[3]
+    assert int(printed[-1]) in range(7)
+
+
+def test_the_manuals_curriculum_raises_the_level():
+    namespace, calls = {}, []
+    exec(re.search(r"```python\n(from slm_lab.extend import Hook.*?)```", PROJECT, re.DOTALL)[1], namespace)
+    hook = namespace["Harder"](above=0.9)
+    for success in (0.5, 0.95, 1.0):
+        hook.on_log(SimpleNamespace(row={"info.is_success": success}, call_envs=lambda *call: calls.append(call)))
+    assert calls == [("set_level", 1), ("set_level", 2)]

@@ -43,8 +43,8 @@ def measured(trial: TrialRecord, goal: Objective) -> dict[str, Measured]:
         seeds = [figures for session in trial.scored if (figures := session.summary.figures(when))]
         seeds = [mean_figures(seeds)] if seeds and trial.one_model else seeds
         if means := mean_figures(seeds):
-            figures = {name: mean_interval([seed[name] for seed in seeds if name in seed]) for name in means}
-            rows[when] = Measured(label, meaning, data_of(trial, which), len(seeds), figures, goal.shortfall(means) > 0)
+            found = {name: mean_interval([seed[name] for seed in seeds if name in seed]) for name in means}
+            rows[when] = Measured(label, meaning, data_of(trial, which), len(seeds), found, goal.shortfall(means) > 0)
     plain = goal.usual and trial.setting("meta.eval_env") is None and "test_return" not in rows
     return {} if plain and all(list(row.figures) == [RETURN] for row in rows.values()) else rows
 

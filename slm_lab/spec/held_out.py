@@ -25,7 +25,8 @@ def read_changes(block: dict[str, Any], key: str, source: EnvSource, spaces: Spa
     with under(key):
         other = read_env(merged(merged(base, {"kwargs": bare}), block), source.folder, source.code, [])
         found = probe(other, copies)
-    if changed := differences(*(one.model_dump(mode="json", include={"obs", "action"}) for one in (spaces, found))):
+    ours, theirs = (one.model_dump(mode="json", include={"obs", "action"}) for one in (spaces, found))
+    if changed := differences(ours, theirs):
         raise SpecError(key, f"must have the spaces of `env`, but {changed[0][:300]}")
     new = other.keys.model_dump(mode="json")
     kwargs = {name: value for name, value in new["kwargs"].items() if (name, value) not in base["kwargs"].items()}
