@@ -130,7 +130,7 @@ def test_the_saved_spec_has_the_arguments_that_were_given(lab):
 
 
 def test_copies_that_share_a_simulator_train_side_by_side(lab):
-    lab("shared-simulator", "env.num_envs=2", "env.max_frame=200")
+    lab("shared-simulator", "env.num_envs=2", "env.max_frame=200", "agent.algorithm.time_horizon=64")
     assert (final(), summary_of("out")["warnings"]) == (20, {})
     assert set(slm_lab.Result("out").episodes_df["total_reward"]) == {20}
     assert summary_of("out")["trials"][0]["sessions"][0]["random_return"] == 20

@@ -21,6 +21,7 @@ RAY = Path(sys.executable).with_name("ray")
 MY_ENV = """
 from my_helper import Gated as Mine, Path
 Path("loaded from").write_text(__file__)
+assert Path(__file__).with_name("prices.csv").read_text() == "1"
 """
 # Run by every Python process of an instance: notes each address that is looked up or connected to.
 WATCH = """
@@ -39,7 +40,8 @@ def project():
     Path("project").mkdir()
     shutil.copy(HERE / "probes.py", "project/my_helper.py")
     Path("project/my_env.py").write_text(MY_ENV)
-    meta = {"checkpoint_frequency": 200, "eval_episodes": 2, "search_confirm": {"trials": 0}}
+    Path("project/prices.csv").write_text("1")
+    meta = {"files": ["*.csv"], "checkpoint_frequency": 200, "eval_episodes": 2, "search_confirm": {"trials": 0}}
     spec = spec_of("A2C", "my_env.py:Mine", net={"hid_layers": [4]}, training_frequency=20, meta=meta, frames=700)
     spec["test"]["search"] = {"agent.algorithm.gamma__grid_search": [0.5, 0.7, 0.9, 0.99]}
     return write_spec(spec, "project/spec.json")

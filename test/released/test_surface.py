@@ -17,13 +17,13 @@ from slm_lab import extend
 
 # Add a name here when you mean to support it for good.
 EXPORTS = {
-    slm_lab: ["InputError", "Result", "RunError", "load_policy", "resume", "run"],
+    slm_lab: ["compare", "evaluate", "load", "InputError", "Result", "RunError", "load_policy", "resume", "run"],
     extend: [
         *("Algorithm", "AlgorithmKeys", "LearnerKeys", "DQN", "DQNKeys", "PPO", "PPOKeys"),
         *("Layout", "Memory", "MemoryKeys", "Needs", "Replay", "ReplayKeys", "Request"),
         *("NetKeys", "PolicyHead", "QHead", "ValueHead", "descend", "training"),
         *("Batch", "Keys", "Schedule", "weighted_mean"),
-        *("Column", "Minibatches", "Transform"),
+        *("Column", "Hook", "Minibatches", "Transform"),
     ],
 }
 CHECKED = YAML(typ="safe").load(RELEASED / "checked.yaml")

@@ -42,9 +42,11 @@ def keep(code: Path, originals: Mapping[str, Path]) -> list[Path]:
     return left_out
 
 
+def is_whole(code: Path) -> bool:
+    return all((code / place).is_file() for place in read_list(code))
+
+
 def stand_in(code: Path) -> bool:
-    """Whether the copies should be used: some original has changed or gone, and every file has a copy."""
+    """Whether the copies should be used: every file has one, and some original has changed or gone."""
     pairs = [(code / place, Path(original)) for place, original in read_list(code).items()]
-    return all(copy.is_file() for copy, _ in pairs) and not all(
-        original.is_file() and filecmp.cmp(copy, original) for copy, original in pairs
-    )
+    return is_whole(code) and not all(original.is_file() and filecmp.cmp(copy, original) for copy, original in pairs)

@@ -17,7 +17,7 @@ from slm_lab.experiment.workers.pool import Lost, Pool, goes_on
 from slm_lab.experiment.workers.worker import Task
 from slm_lab.lib.runs.files import replacing
 from slm_lab.lib.runs.folder import RunFolder
-from slm_lab.lib.runs.kept_data import stand_in
+from slm_lab.lib.runs.kept_data import is_whole
 from slm_lab.lib.runs.summary import SessionSummary
 
 Files = dict[str, bytes]  # by path within the run folder
@@ -72,8 +72,8 @@ class Node(Observer):
         write_files(root, files)
         tasks: list[Task] = pickle.loads(pickled_tasks)
         folder = RunFolder(root, tasks[0].folder.name)
-        home = tasks[0].spec.folder  # data that was not kept may lie there
-        home = home if home.is_dir() and not stand_in(folder.code) else folder.code
+        home = tasks[0].spec.folder  # data that was too large to keep may lie there
+        home = home if home.is_dir() and not is_whole(folder.code) else folder.code
         tasks = [replace(task, folder=folder, spec=task.spec._replace(folder=home)) for task in tasks]
 
         def versions() -> dict[Path, tuple[int, ...]]:
