@@ -94,7 +94,7 @@ def _check_metrics(session: "LiveSession") -> None:
         if name not in session.scores.known and (name in meta.metrics or session.frame >= session.spec.session_frames):
             keys = meta.metrics.get(name, MetricKeys())
             text = f"meta.metrics.{name}: {never_seen(name, keys, session.evaluator.info_keys)}"
-            if name in meta.objective.names:
+            if name in meta.objective.names and name in meta.metrics:  # a task may just never have had a success
                 raise RunError(text)
             warn(f"metric {name}", text)
 
