@@ -33,6 +33,7 @@ _FIXED = (
     slice,
     gym.envs.registration.EnvSpec,
 )
+_HOOKS = "get_state() and set_state(state) can save or leave out"
 _HEAP_TYPE = 1 << 9
 
 
@@ -74,9 +75,9 @@ class Saver:
             try:
                 saved[name] = self.save(value)
             except Opaque as reason:
-                raise Opaque(f"{reason} in `{name}`; get_state() and set_state(state) can save it") from None
+                raise Opaque(f"{reason}. That is in `{name}`, which {_HOOKS}") from None
             except TypeError:  # a table of lists, or a tensor of a dtype that NumPy lacks
-                raise Opaque(f"`{name}` cannot be saved; get_state() and set_state(state) can save it") from None
+                raise Opaque(f"it holds what is not plain data. That is in `{name}`, which {_HOOKS}") from None
         return saved
 
     def _contents(self, value: Any) -> tuple[Any, ...]:

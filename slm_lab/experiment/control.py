@@ -193,9 +193,9 @@ class Resumption(Launchable):
             longer = any(session.frames < spec.session_frames and not session.stopped_by for session in own)
             if summary.status == "finished" and not longer and not any(rival.lost for rival in summary.missing()):
                 refresh_outputs(folder)
-                cure = (
-                    "change meta.stop with --set" if any(one.stopped_by for one in own) else "add --set env.max_frame=N"
-                )
+                stops = {session.stopped_by for session in own} - {None}
+                cure = "change meta.stop with --set" if stops else "add --set env.max_frame=N"
+                cure += ", say to meta.stop.seconds=1e9, which lifts a hook's stop" if "hook" in stops else ""
                 observer.notice("This run is finished." + ("" if search else f" To go on, {cure}."))
                 return Result(folder.path)
             for notice in code_notices(folder) if search else check_resumable(folder, summary.trials[0], spec):

@@ -4,6 +4,7 @@ With demand 1, 4, 2, 5 and an order of 3 a day, it sells 1, 3, 2, 3: a return of
 """
 
 import json
+import runpy
 import shutil
 from pathlib import Path
 
@@ -292,6 +293,29 @@ def test_classes_and_functions_may_stand_in_a_spec_with_several_seeds():
 
 
 @pytest.mark.parametrize("net", [None, RECURRENT])
+def test_a_class_of_the_script_is_left_alive_and_read_afresh_by_each_run():
+    notebook = {"__name__": "__main__", "Shop": runpy.run_path("shop.py")["Shop"]}
+    exec("class Mine(Shop):\n    def step(self, order): return super().step(LEVEL)", notebook)
+    for level, expected in (1, 4), (3, 9):
+        notebook["LEVEL"] = level
+        run(spec_of("Random", {"name": notebook["Mine"]}, frames=4), f"level{level}")
+        assert session_of(f"level{level}")["eval_return"] == expected
+    assert notebook["Mine"].step.__globals__ is notebook
+    assert slm_lab.evaluate("level1", 1)["mean"] == 4
+
+
+def test_runs_with_other_data_code_or_constraints_are_not_passed_off_as_alike():
+    run(shop(objective=CHEAPEST), "first")
+    run(shop(level=0, objective=CHEAPEST | {"subject_to": {}}), "free")
+    Path("shop.py").write_text(Path("shop.py").read_text().replace("return level", "return level + 1"))
+    run(shop(objective=CHEAPEST, random_seed=2), "edited")
+    Path("train.csv").write_text("1")
+    run(shop(objective=CHEAPEST), "other")
+    assert any("different constraints" in note for note in slm_lab.compare("first", "free").notes)
+    assert slm_lab.compare("first", "edited").table[["seeds", "mean"]].to_numpy().tolist() == [[1, 12], [1, 16]]
+    assert slm_lab.compare("edited", "other").environments[1].endswith("with the data of other")
+
+
 def test_a_batch_is_its_rows_played_apart(net):
     run(
         spec_of(

@@ -233,7 +233,8 @@ class LiveSession:
         self._keep_best(state["best_weights"])
         if inexact:
             note = f"Resumed at frame {self.frame:,} with new episodes: the environments could not be restored exactly"
-            self.summary.notes.append(f"{note} ({inexact}).")
+            cause, _, cure = inexact.partition(". ")
+            self.summary.notes.append(f"{note} ({cause})." + (f" {cure}." if cure else ""))
             logger.warning(self.summary.notes[-1])
 
     def _keep_best(self, weights: dict[str, torch.Tensor] | None) -> None:

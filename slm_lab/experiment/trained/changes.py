@@ -50,6 +50,8 @@ def _from_here(setting: str, folder: Path) -> str:
     here = [Path(name).resolve() for name in named_in(value.strip()) if os.path.exists(name)]  # noqa: PTH110
     if here and Path(locate(value.strip(), folder)).resolve() != here[0]:
         return f"{key}={json.dumps(str(here[0]))}"
+    if not here and locate(value.strip(), folder) != value.strip():
+        raise InputError(f"--set {setting}: there is no such file in the current folder, from which these paths are")
     return setting
 
 

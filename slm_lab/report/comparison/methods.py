@@ -10,12 +10,15 @@ from slm_lab.lib.errors import InputError
 from slm_lab.lib.keys.differences import by_path
 from slm_lab.lib.objective import RETURN, Objective, mean_figures
 from slm_lab.lib.runs.folder import RunFolder
+from slm_lab.lib.runs.kept_data import read_list
+from slm_lab.report.comparison.versions import Versions
 from slm_lab.report.curves import Curve, column_curve, mean_curve, training_curve
 from slm_lab.report.records import SessionRecord, TrialRecord
 from slm_lab.report.search.words import name_of
 from slm_lab.report.words import counted, setting, short_names
 
 _TASK = ("env.name", "env.kwargs", "env.max_t")  # these say what a return means
+_RULE = "agent.algorithm.policy"
 _POINTS = 100
 
 
@@ -87,10 +90,12 @@ def read_groups(folders: Sequence[RunFolder]) -> tuple[list[Group], list[str]]:
     """The groups, each with its method named, and notes on whatever was left out."""
     groups: dict[str, Group] = {}
     notes: list[str] = []
+    versions = Versions()
     for folder in folders:
         if not ((trial := _trial_of(folder, notes)) and (seeds := _seeds_of(trial, notes))):
             continue
         new = Group(_environment(trial), _settings(trial))
+        notes += _tell_apart(new, folder, versions)
         group = groups.setdefault(json.dumps([new.environment, new.settings], sort_keys=True), new)
         if repeated := len(seeds.keys() & group.seeds.keys()):
             notes.append(f"{folder.path.name} repeats {counted(repeated, 'seed')} of the same spec, counted once.")
@@ -107,6 +112,22 @@ def differing(specs: Sequence[dict[str, Any]]) -> list[str]:
     """The paths on which flat specs do not all agree."""
     paths = dict.fromkeys(path for spec in specs for path in spec)
     return [path for path in paths if any(spec.get(path) != specs[0].get(path) for spec in specs)]
+
+
+def _tell_apart(group: Group, folder: RunFolder, versions: Versions) -> list[str]:
+    """Other data makes another environment, and another text another rule. Other code may be a mere comment."""
+    name, notes = folder.path.name, []
+    version, files = versions.of(f"data {group.environment}", folder, list(read_list(folder.code)))
+    if version:
+        group.environment += f" with the data of {version}"
+        notes.append(f"{name} had other data in {', '.join(files[:5])}, so it counts as another environment.")
+    code = [str(path.relative_to(folder.code)) for path in folder.code.rglob("*.py")]
+    if files := versions.of(f"code {group.environment}", folder, code)[1]:
+        notes.append(f"Warning: {name} had other code in {', '.join(files[:5])} than the first run on its environment.")
+    if rule := group.settings.get(_RULE):
+        version, _ = versions.of(f"rule {rule}", folder, [str(rule).rpartition(":")[0]])
+        group.settings[_RULE] = f"{rule} of {version}" if version else rule
+    return notes
 
 
 def _trial_of(folder: RunFolder, notes: list[str]) -> TrialRecord | None:
@@ -156,6 +177,7 @@ def _settings(trial: TrialRecord) -> dict[str, Any]:
         for path, value in by_path(trial.spec).items()
         if path.startswith(("agent.", "env.")) and path != "agent.name" and not path.startswith(_TASK)
     }
+    settings = {path: value for path, value in settings.items() if (path, value) != ("agent.algorithm.kwargs", {})}
     shared = ("meta.distributed", "meta.max_session") if trial.one_model else ()
     own = {key: trial.setting(f"meta.{key}") for key in ("hooks", "stop", "objective")}
     if Objective.model_validate(own["objective"] or {}).usual:
@@ -176,6 +198,8 @@ def _name_methods(groups: list[Group]) -> None:
             for path in differing([group.settings for group in groups if group.environment == environment])
         )
     )
+    if _RULE not in paths and _RULE in differing([group.settings for group in groups]):
+        paths.append(_RULE)
     variants: dict[str, list[Group]] = {}
     for group in groups:
         variants.setdefault(json.dumps([group.settings.get(path) for path in paths]), []).append(group)

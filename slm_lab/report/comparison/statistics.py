@@ -207,11 +207,7 @@ class Comparison:
             notes.append(
                 f"With as few as {counted(fewest, 'seed')}, bootstrap intervals are narrower than they should be."
             )
-        notes += [
-            f"{group.method} ranks below those that keep their constraints: it breaks {group.objective.constraints}."
-            for group in self.groups
-            if group.shortfall
-        ]
+        notes += self._objective_notes()
         for name in self.environments:
             if self.shared and name not in self.shared:
                 notes.append(f"{name} is left out of the ranking: not every method ran on it.")
@@ -221,6 +217,22 @@ class Comparison:
                     f"On {name} the methods had unequal budgets, of {min(frames):,} to {max(frames):,} frames."
                 )
         return notes + self._left_out
+
+    def _objective_notes(self) -> list[str]:
+        notes = [
+            f"On {one.environment}, {one.method} breaks {one.objective.constraints}, so it ranks below the others."
+            for one in self.groups
+            if one.shortfall
+        ]
+        held = {group.method: group.objective.constraints or "none" for group in self.groups}
+        if len(set(held.values())) > 1:
+            each = "; ".join(f"{method}: {constraints}" for method, constraints in held.items())
+            notes.append(f"Warning: the methods have different constraints, and each is held only to its own. {each}.")
+        for name in self.metric_names:
+            meanings = [group.trials[0].setting(["meta", "metrics", name]) for group in self.groups]
+            if len({repr(meaning) for meaning in meanings if meaning}) > 1:
+                notes.append(f"Warning: the runs define the metric {name} differently.")
+        return notes
 
     def _pairs_of(self, method: str) -> list[Pair]:
         return [pair for pair in self.pairs if method in (pair.better, pair.worse)]
