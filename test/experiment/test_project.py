@@ -292,7 +292,6 @@ def test_classes_and_functions_may_stand_in_a_spec_with_several_seeds():
     assert slm_lab.evaluate(result, 1)["mean"] == 8
 
 
-@pytest.mark.parametrize("net", [None, RECURRENT])
 def test_a_class_of_the_script_is_left_alive_and_read_afresh_by_each_run():
     notebook = {"__name__": "__main__", "Shop": runpy.run_path("shop.py")["Shop"]}
     exec("class Mine(Shop):\n    def step(self, order): return super().step(LEVEL)", notebook)
@@ -316,6 +315,7 @@ def test_runs_with_other_data_code_or_constraints_are_not_passed_off_as_alike():
     assert slm_lab.compare("edited", "other").environments[1].endswith("with the data of other")
 
 
+@pytest.mark.parametrize("net", [None, RECURRENT])
 def test_a_batch_is_its_rows_played_apart(net):
     run(
         spec_of(
