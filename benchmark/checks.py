@@ -1,7 +1,7 @@
 """What checking and watching an environment cost, as shares of the demo's training time: python benchmark/checks.py
 
 The demo's CartPole is a stock environment, which `run` neither plays nor watches. So it is also given as a user's class
-would be. Each figure is a median of five, with the two taking turns.
+would be. Each figure is a median of three, with the two taking turns. Building kernels is not counted.
 """
 
 import tempfile
@@ -27,12 +27,11 @@ def measure(sets):
     with tempfile.TemporaryDirectory() as out:
         result = slm_lab.run("demo.json", out=out, sets=[*sets, "meta.max_session=1", "meta.random_seed=1"])
         seconds = result.summary["trials"][0]["sessions"][0]["seconds"]
-    return check, seconds["collect"], sum(seconds.values())
+    return check, seconds["collect"], sum(seconds.values()) - seconds["build"]
 
 
 if __name__ == "__main__":
-    measure([])  # builds
-    rounds = [[measure(sets) for sets in KINDS.values()] for _ in range(5)]
+    rounds = [[measure(sets) for sets in KINDS.values()] for _ in range(3)]
     figures = [[median(column) for column in zip(*rows, strict=True)] for rows in zip(*rounds, strict=True)]
     _, plain, training = figures[0]
     print(f"The demo trains for {training:.2f} s")

@@ -1,5 +1,6 @@
 """Whole episodes on environments of their own, which leave training untouched."""
 
+import math
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import replace
@@ -74,7 +75,7 @@ class Evaluator:
         return sorted(played)
 
     def _check_numbers(self, name: str, rows: np.ndarray, active: list[int], start: int, step: int) -> None:
-        if rows.dtype.kind != "f" or np.isfinite(rows).all():
+        if rows.dtype.kind != "f" or math.isfinite(np.vdot(rows, rows)):  # the quickest look at them all
             return
         for i in (i for i in active if not np.isfinite(rows[i]).all()):
             value = "NaN" if np.isnan(rows[i]).any() else "infinite"
