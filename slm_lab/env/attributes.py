@@ -58,9 +58,12 @@ class Saver:
             return value
         if isinstance(value, np.generic) and value.dtype.kind in "biufcU":
             return value
-        if id(value) in self.layers or isinstance(value, _FIXED) or _is_stateless_function(value, self.layers):
-            return ("fixed", _label(value))
-        if _is_a_table_or_weights(value):  # these seldom change, and are known again by their contents
+        if (
+            id(value) in self.layers
+            or isinstance(value, _FIXED)
+            or _is_stateless_function(value, self.layers)
+            or _is_a_table_or_weights(value)
+        ):
             return ("fixed", _label(value))
         if isinstance(value, Enum):
             return ("enum", type(value).__name__, value.name)
@@ -202,6 +205,7 @@ def _label(value: Any) -> str:
 
 
 def _is_a_table_or_weights(value: Any) -> bool:
+    """These seldom change, and are known again by their contents."""
     package, name = type(value).__module__.partition(".")[0], type(value).__name__
     return (package, name) in (("pandas", "DataFrame"), ("pandas", "Series"), ("torch", "Parameter"))
 

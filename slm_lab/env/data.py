@@ -1,6 +1,5 @@
 """The data files that an environment reads: finding those that its arguments name, and noticing when any changes."""
 
-import glob
 import hashlib
 import os
 import sys
@@ -42,19 +41,6 @@ def named_in(value: Any) -> Iterator[str]:
             yield from named_in(item)
     elif _looks_like_a_path(value):
         yield value
-
-
-def matching(pattern: str, folder: Path) -> list[Path]:
-    """The files inside the folder that a pattern names, and those in the folders that it names. No run's are."""
-    found = (Path(os.path.normpath(folder / name)) for name in glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207
-    files = {
-        file for path in found if path.is_relative_to(folder) for file in (path, *path.rglob("*")) if file.is_file()
-    }
-    return sorted(file for file in files if not any(map(_is_a_run, file.parents[: -len(folder.parts)])))
-
-
-def _is_a_run(folder: Path) -> bool:
-    return (folder / "summary.json").is_file() and (folder / "info").is_dir()
 
 
 def record_reads() -> Callable[[Iterable[str], Path], list[str]]:

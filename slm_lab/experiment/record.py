@@ -13,7 +13,7 @@ from slm_lab.env import data
 from slm_lab.lib.process.user_code import Code
 from slm_lab.lib.runs import kept_data
 from slm_lab.lib.runs.files import write_json, write_text
-from slm_lab.lib.runs.folder import RunFolder
+from slm_lab.lib.runs.folder import RunFolder, files_matching
 from slm_lab.lib.runs.summary import Summary
 from slm_lab.spec.model import Spec
 from slm_lab.spec.resolve import restore
@@ -81,7 +81,7 @@ def _data_files(spec: Spec) -> dict[str, Path]:
         traits, named = one.spaces.traits, data.named_in([one.env.kwargs, *(w.kwargs for w in one.env.wrappers)])
         names += [name for name in named if name in traits.data or not traits.examined]  # and not one that it writes
         seen += traits.data
-    paths = [*map(Path, seen), *(path for pattern in spec.meta.files for path in data.matching(pattern, spec.folder))]
+    paths = [*map(Path, seen), *(path for pattern in spec.meta.files for path in files_matching(pattern, spec.folder))]
     files = {str(path.relative_to(spec.folder)): path for path in paths if path.is_relative_to(spec.folder)}
     for name in names:
         path = Path(os.path.abspath(data.locate(name, spec.folder)))  # noqa: PTH100

@@ -15,7 +15,7 @@ import pydash
 from slm_lab.lib.errors import InputError, SpecError, match_name, suggest
 from slm_lab.lib.keys.tags import key_among, sequence_tag
 from slm_lab.lib.process.user_code import Code
-from slm_lab.lib.runs.folder import RunFolder
+from slm_lab.lib.runs.folder import RunFolder, is_a_run
 from slm_lab.spec.json_text import read_json
 from slm_lab.spec.objects import with_names
 from slm_lab.spec.reader import read_file
@@ -112,7 +112,7 @@ def load_draft(source: SpecSource, name: str | None = None, sets: Sequence[str] 
 def _files_of(path: Path) -> tuple[Path, Code]:
     """A spec saved in a run folder has the code that the run had."""
     folder = path.resolve().parent
-    if not ((folder / "info").is_dir() and (folder / "summary.json").is_file()):
+    if not is_a_run(folder):
         return folder, Code()
     run = RunFolder.open(folder)
     return (run.user_code(), Code(run.read_code())) if run.read_summary().spec_folder else (folder, Code())

@@ -11,12 +11,12 @@ from slm_lab.algorithm.base import Round
 from slm_lab.algorithm.untrained import untrained_notices
 from slm_lab.algorithm.weights import load_weights
 from slm_lab.env.atari import atari_notices, is_atari
-from slm_lab.env.data import matching
 from slm_lab.kernel import BuildError, find_compiler
 from slm_lab.lib.alerts import NO_UPDATE, Alert
 from slm_lab.lib.errors import InputError, SpecError
 from slm_lab.lib.process.machine import available_cpus
 from slm_lab.lib.process.user_code import describe
+from slm_lab.lib.runs.folder import files_matching
 from slm_lab.memory.base import Layout
 from slm_lab.spec.draft import blame
 from slm_lab.spec.footprint import check_memory, held, make_if_it_fits, replays, working
@@ -93,7 +93,7 @@ def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None) -> Plan:
         )
         raise SpecError("meta.distributed", f"does not suit this {spec.algorithm.keys.name}: {cause}")
     for pattern in spec.meta.files:
-        if not matching(pattern, spec.folder):
+        if not files_matching(pattern, spec.folder):
             raise SpecError("meta.files", f"'{pattern}' matches no file in {spec.folder}")
     if spec.exclusive:
         _check_one_copy(spec)

@@ -1,10 +1,8 @@
 """The keys of `meta` that describe a user's own problem: when to stop, and what is called on the way."""
 
-from typing import Any
+from pydantic import Field, PositiveFloat, PositiveInt
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
-
-from slm_lab.env.keys import Arguments
+from slm_lab.env.keys import Arguments, WrapperKeys
 from slm_lab.lib.keys import Keys
 
 
@@ -14,13 +12,8 @@ class StopKeys(Keys, frozen=True):
     seconds: PositiveFloat | None = Field(None, description="Stop after so much time spent training.")
 
 
-class CallKeys(Keys, frozen=True):
+class CallKeys(WrapperKeys, frozen=True):
     """A name alone stands for one without arguments."""
 
     name: str = Field(description="`file.py:Class` for a hook; `wandb` or `mlflow` for a tracker.")
     kwargs: Arguments = Field({}, description="Its arguments.")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_name(cls, block: Any) -> Any:
-        return {"name": block} if isinstance(block, str) else block

@@ -216,6 +216,19 @@ def _sound(path: Path, contents: Any, model: type[Record], faults: Callable[[Rec
     return record
 
 
+def is_a_run(path: Path) -> bool:
+    return (path / "summary.json").is_file() and (path / "info").is_dir()
+
+
+def files_matching(pattern: str, folder: Path) -> list[Path]:
+    """The files inside the folder that a pattern names, and those in the folders that it names. No run's are."""
+    found = (Path(os.path.normpath(folder / name)) for name in glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207
+    files = {
+        file for path in found if path.is_relative_to(folder) for file in (path, *path.rglob("*")) if file.is_file()
+    }
+    return sorted(file for file in files if not any(map(is_a_run, file.parents[: -len(folder.parts)])))
+
+
 def list_runs(root: Path = DATA) -> list[Path]:
     """Run folders, oldest first."""
     return [summary.parent for summary in sorted(root.glob("*/summary.json"), key=lambda path: path.stat().st_mtime)]
