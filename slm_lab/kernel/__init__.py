@@ -1,11 +1,12 @@
 """Run a plain PyTorch function either as it is or as compiled loops.
 
-trace.py records the function's tensor operations, lower.py and products.py turn each into C++ loops,
+trace.py records the function's tensor operations, lower.py turns each into C++ loops, passes.py fuses those,
 build.py compiles and caches them, program.py lays out memory and runs them, and kernel.py is what callers hold.
 """
 
 from slm_lab.kernel.build import BuildError, find_compiler
-from slm_lab.kernel.kernel import Compiler, Kernel
+from slm_lab.kernel.kernel import Compiler, Kernel, each
+from slm_lab.kernel.program import in_turn
 from slm_lab.kernel.trace import TraceError
 
-__all__ = ["BuildError", "Compiler", "Kernel", "TraceError", "find_compiler"]
+__all__ = ["BuildError", "Compiler", "Kernel", "TraceError", "each", "find_compiler", "in_turn"]

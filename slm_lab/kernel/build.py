@@ -15,7 +15,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-_PRELUDE = Path(__file__).with_name("prelude.hpp")
+_HEADERS = [Path(__file__).parent / "cpp" / f"{name}.hpp" for name in ("math", "products", "draws", "run")]
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
 _FLAGS = (
     *("-std=c++17", "-O2", "-fopenmp-simd", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math"),
@@ -38,9 +38,10 @@ def find_compiler() -> tuple[str, ...]:
 
 
 def build(functions: Sequence[str]) -> ctypes.CDLL:
-    """A library that exports `run`, and function number i as `loop{i}`."""
+    """A library that exports `run` and `repeat`, and function number i as `loop{i}`."""
     compiler = find_compiler()
-    source = _PRELUDE.read_text() + "".join(f'extern "C" int loop{i}{text}\n' for i, text in enumerate(functions))
+    source = "".join(header.read_text() for header in _HEADERS)
+    source += "".join(f'extern "C" int loop{i}{text}\n' for i, text in enumerate(functions))
     key = hashlib.sha256("\0".join([source, *compiler, *_FLAGS, _target(compiler)]).encode()).hexdigest()[:32]
     try:
         return _load(compiler, source, user_cache_path("slm-lab") / "kernels" / f"{key}.so")

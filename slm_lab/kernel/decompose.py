@@ -1,4 +1,7 @@
-"""Common ATen operations written in terms of simpler ones that lower.py has loops for."""
+"""Common ATen operations written in terms of simpler ones that lower.py has loops for.
+
+One returns NotImplemented for arguments that it leaves to PyTorch.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +10,7 @@ import torch
 from torch import Tensor
 
 aten = torch.ops.aten
+_SMALL_MATRIX = 64  # elements; a batch of these is multiplied element by element
 
 
 def _below_largest(x: Tensor, dim: int) -> Tensor:
@@ -76,6 +80,56 @@ def _scatter_add(base: Tensor, dim: int, index: Tensor, source: Tensor) -> Tenso
     return base.clone(memory_format=torch.contiguous_format).scatter_add_(dim, index, source)
 
 
+def _scatter(base: Tensor, dim: int, index: Tensor, source: Any) -> Tensor:
+    return base.clone(memory_format=torch.contiguous_format).scatter_(dim, index, source)
+
+
+def _index_put(base: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool = False) -> Any:
+    """x[mask] = number."""
+    mask = indices[0]
+    if len(indices) > 1 or mask is None or mask.dtype != torch.bool or values.dim() or accumulate:
+        return NotImplemented
+    return base.masked_fill_(mask.view(*mask.shape, *[1] * (base.dim() - mask.dim())), values)
+
+
+def _max(x: Tensor, dim: int, keepdim: bool = False) -> Any:
+    return (x.amax(dim, keepdim), x.argmax(dim, keepdim)) if x.dtype != torch.bool else NotImplemented
+
+
+def _min(x: Tensor, dim: int, keepdim: bool = False) -> Any:
+    return (x.amin(dim, keepdim), x.argmin(dim, keepdim)) if x.dtype != torch.bool else NotImplemented
+
+
+def _argmin(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    return (-x if x.is_floating_point() else -1 - x.long()).argmax(dim, keepdim)
+
+
+def _norm(x: Tensor, order: float = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
+    if order not in (1, 2) or dtype or not x.is_floating_point():
+        return NotImplemented
+    return x.abs().sum(dim, keepdim) if order == 1 else (x * x).sum(dim, keepdim).sqrt()
+
+
+def _repeat(x: Tensor, times: list[int]) -> Tensor:
+    pairs = list(zip(times, [*[1] * (len(times) - x.dim()), *x.shape], strict=True))
+    spread = x.reshape([size for _, own in pairs for size in (1, own)]).expand([n for pair in pairs for n in pair])
+    return spread.clone(memory_format=torch.contiguous_format).view([count * own for count, own in pairs])
+
+
+def _roll(x: Tensor, shifts: list[int], dims: Any = ()) -> Any:
+    if not (dims and x.numel()):
+        return NotImplemented
+    for shift, dim in zip(shifts, dims, strict=True):
+        x = torch.cat(x.tensor_split([-shift % x.shape[dim]], dim)[::-1], dim)
+    return x
+
+
+def _small_products(left: Tensor, right: Tensor) -> Any:
+    if max(left.shape[1], right.shape[2]) * left.shape[2] > _SMALL_MATRIX or not left.is_floating_point():
+        return NotImplemented
+    return (left.unsqueeze(-1) * right.unsqueeze(1)).sum(2).contiguous()
+
+
 def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
     """PyTorch's own reads the indices into Python to check them. Here the scatter checks them."""
     if num_classes < 1 or input.dtype != torch.int64:
@@ -89,6 +143,17 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten._log_softmax_backward_data.default: _log_softmax_backward,
     aten._softmax.default: _softmax,
     aten._softmax_backward_data.default: _softmax_backward,
+    aten.argmin.default: _argmin,
+    aten.bmm.default: _small_products,
+    aten.index_put_.default: _index_put,
+    aten.linalg_vector_norm.default: _norm,
+    aten.max.dim: _max,
+    aten.min.dim: _min,
+    aten.mv.default: lambda matrix, vector: matrix.mm(vector[:, None])[:, 0],
+    aten.repeat.default: _repeat,
+    aten.roll.default: _roll,
+    aten.scatter.src: _scatter,
+    aten.scatter.value: _scatter,
     aten.mean.default: _mean,
     aten.mean.dim: _mean,
     aten.native_layer_norm.default: _layer_norm,

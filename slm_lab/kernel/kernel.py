@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from slm_lab.kernel.build import BuildError
-from slm_lab.kernel.program import Program
+from slm_lab.kernel.program import Program, in_turn
 from slm_lab.kernel.trace import TraceError, trace
 from slm_lab.lib.batch import Batch
 
@@ -32,6 +32,7 @@ class Compiler:
         self.enabled = enabled
         self.strict = strict
         self.seconds = 0.0  # spent tracing and building
+        self.reasons: set[str] = set()  # why functions could not be compiled, as already said
 
     def __call__(self, function: Function) -> Function:
         return cast(Function, Kernel(function, self)) if self.enabled else function
@@ -67,7 +68,15 @@ class Kernel:
             return self.function(*args)
         return program(list(map(Tensor.contiguous, tensors)))
 
-    def _build(self, args: Sequence[Any], tensors: list[Tensor]) -> Program | None:
+    def repeated(self, *stacked: Tensor) -> Program | None:
+        """The program that runs it on each row of these tensors, or None if it cannot be compiled."""
+        signature = ("repeated", *((tensor.shape[1:], tensor.dtype, tensor.is_cpu) for tensor in stacked))
+        if signature not in self.programs or ((program := self.programs[signature]) and program.is_stale()):
+            row = [tensor[0] for tensor in stacked]
+            program = self.programs[signature] = self._build(row, row, repeated=True)
+        return program
+
+    def _build(self, args: Sequence[Any], tensors: list[Tensor], repeated: bool = False) -> Program | None:
         result_type: type = type(None)
 
         def flat_function(*flat: Tensor) -> Sequence[Tensor]:
@@ -91,15 +100,28 @@ class Kernel:
                 raise TraceError("its arguments are not on the CPU")
             traced = trace(flat_function, tensors)
             with torch.inference_mode(False):  # or its memory could be written only in that mode
-                return Program(traced, _packer(result_type))
+                return Program(traced, _packer(result_type), repeated)
         except (BuildError, TraceError) as error:
             name = getattr(self.function, "__qualname__", "a function")
             if self.compiler.strict:
                 raise type(error)(f"{name} cannot be compiled: {error}") from error
-            logger.warning("%s runs uncompiled: %s", name, error)
+            if (notice := f"{name} runs uncompiled: {error}") not in self.compiler.reasons:
+                self.compiler.reasons.add(notice)
+                logger.warning(notice)
             return None
         finally:
             self.compiler.seconds += time.perf_counter() - start
+
+
+def each(step: Callable[..., Any], *stacked: Tensor, stop_above: float | None = None) -> tuple[int, Any]:
+    """Call `step` with the first row of each tensor, then the second, and so on: in one call, if it is compiled.
+
+    It ends early once the float32 that `step` returns is above `stop_above`. Returns the calls made and the last result.
+    """
+    if isinstance(step, Kernel) and (program := step.repeated(*stacked)):
+        return program.each(list(map(Tensor.contiguous, stacked)), stop_above)
+    function = step.function if isinstance(step, Kernel) else step
+    return in_turn(function, zip(*stacked, strict=True), stop_above)
 
 
 def _like(arg: Any, tensors: Iterator[Tensor]) -> Any:

@@ -3,7 +3,7 @@
 import ctypes
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -12,8 +12,10 @@ import torch
 from torch import Tensor
 
 from slm_lab.kernel.build import build
+from slm_lab.kernel.draws import with_draws
 from slm_lab.kernel.loops import C_TYPES, Loop, copy
-from slm_lab.kernel.lower import lower, refs_of
+from slm_lab.kernel.lower import lower
+from slm_lab.kernel.passes import Item, fused, hoisted, without_dead_loops
 from slm_lab.kernel.trace import Buffer, Ref, Step, Trace, TraceError, is_lazy, map_nested
 from slm_lab.lib.arithmetic import ceil_div
 
@@ -22,59 +24,70 @@ _REFILLS: dict[Any, Callable[..., Tensor]] = {
     torch.ops.aten.rand.generator: Tensor.uniform_,
     torch.ops.aten.randn.generator: Tensor.normal_,
 }
+_BAD_INDEX = "an index is out of range in a compiled kernel"
+Table = ctypes.Array[ctypes.c_void_p]
 
 
 class Program:
-    """The caller passes contiguous CPU tensors of the traced shapes and dtypes."""
+    """The caller passes contiguous CPU tensors of the traced shapes and dtypes.
 
-    def __init__(self, trace: Trace, pack: Callable[[list[Tensor]], Any]) -> None:
+    One that is `repeated` is run with `each`, and any other by calling it.
+    """
+
+    def __init__(self, trace: Trace, pack: Callable[[list[Tensor]], Any], repeated: bool = False) -> None:
         self._pack = pack
-        if unknown := {ref.dtype for ref in trace.inputs + trace.outputs} - C_TYPES.keys():
+        if unknown := {ref.dtype for ref in trace.inputs + trace.outputs} - (C_TYPES.keys() - {torch.float64}):
             raise TraceError(f"it takes or returns {unknown.pop()} tensors")
         given = [Ref.fresh(ref.shape, ref.dtype) for ref in trace.inputs]
         returned = [Ref.fresh(ref.shape, ref.dtype) for ref in trace.outputs]
-        code = _without_dead_loops(
-            [
-                *(copy(ref, source) for ref, source in zip(trace.inputs, given, strict=True) if ref.numel),
-                *lower(trace.steps),
-                *(copy(ref, source) for ref, source in zip(returned, trace.outputs, strict=True) if ref.numel),
-            ],
-            wanted={ref.buffer for ref in returned},
-        )
-        self._callers = {ref.buffer: i for i, ref in enumerate(given + returned)}
-        self._offsets, size = _lay_out(code, skip=set(self._callers))
+        items: list[Item] = [
+            *(copy(ref, source) for ref, source in zip(trace.inputs, given, strict=True) if ref.numel),
+            *lower(trace.steps),
+            *(copy(ref, source) for ref, source in zip(returned, trace.outputs, strict=True) if ref.numel),
+        ]
+        items, states = with_draws(items) if repeated else (_draws_first(items), {})
+        self._generators = list(states)
+        self._callers = {ref.buffer: i for i, ref in enumerate([*given, *returned, *states.values()])}
+        items = without_dead_loops(items, wanted=set(self._callers))
+        first, items = hoisted(items, varying=set(self._callers)) if repeated else ([], items)
+        lasting = [ref.buffer for item in first for ref in item.refs[: item.writes]]
+        once, code = fused(first, set(lasting)), fused(items, {*self._callers, *lasting})
+        self._offsets, size = _lay_out(once + code, skip=set(self._callers), lasting=set(lasting))
         self._arena = torch.zeros(size, dtype=torch.uint8)
         self._blanks = [torch.empty(ref.shape, dtype=ref.dtype) for ref in returned]
-        self._code = code  # keeps the storages that the loops point into alive
+        self._once, self._code = once, code  # these keep the storages that the loops point into alive
         self._watched: list[Callable[[], Any]] = [tensor for tensor, _ in trace.reached]
         self._addresses = [address for _, address in trace.reached]
         self.torch_calls = [str(item.op) for item in code if isinstance(item, Step)]
-
-        sources = {item: item.source() for item in code if isinstance(item, Loop)}
-        functions = sorted(set(sources.values()))
-        self._library = build(functions)
-        addresses = {
-            text: ctypes.cast(self._library[f"loop{i}"], ctypes.c_void_p).value for i, text in enumerate(functions)
-        }
-        self._slots: list[tuple[ctypes.Array[ctypes.c_void_p], int, int]] = []  # where a caller's pointer goes
-        self._stages: list[Callable[[], object]] = []
-        for compiled, items in groupby(code, key=lambda item: isinstance(item, Loop)):
-            if compiled:
-                self._add_loops([(addresses[sources[item]], item) for item in items if isinstance(item, Loop)])
-            else:
-                self._stages += [self._torch_call(item) for item in items if isinstance(item, Step)]
+        self._link([ref.buffer.nbytes for ref in given])
 
     def __call__(self, args: Sequence[Tensor]) -> Any:
-        if args and any(map(is_lazy, args)):
-            args = list(map(Tensor.clone, args))
         outputs = list(map(torch.empty_like, self._blanks))
-        tensors = [*args, *outputs]
-        for table, position, index in self._slots:
-            table[position] = tensors[index].data_ptr()
+        if self._slots:
+            tensors = [*args, *outputs]
+            self._point_at(tensors)
         for stage in self._stages:
             if stage():
-                raise IndexError("an index is out of range in a compiled kernel")
+                raise IndexError(_BAD_INDEX)
         return self._pack(outputs)
+
+    def each(self, stacked: Sequence[Tensor], limit: float | None) -> tuple[int, Any]:
+        """Run on each row of the arguments, until its one float32 result is above `limit`. Returns the runs, and the last."""
+        if self._library.run(self._prologue):
+            raise IndexError(_BAD_INDEX)
+        if self.torch_calls:
+            return in_turn(lambda *row: self(row), zip(*stacked, strict=True), limit)
+        outputs, times = list(map(torch.empty_like, self._blanks)), len(stacked[0])
+        states = [generator.get_state() for generator in self._generators]
+        tensors = [*stacked, *outputs, *states]
+        self._point_at(tensors)
+        watched = None if limit is None else outputs[0].data_ptr()
+        done = self._repeat(times, self._moves, watched, limit or 0.0)
+        for generator, state in zip(self._generators, states, strict=True):
+            generator.set_state(state)
+        if done < 0:
+            raise IndexError(_BAD_INDEX)
+        return done, self._pack(outputs)
 
     def is_stale(self) -> bool:
         """Whether a tensor that the function reached has moved, as with `share_memory_` or `.data = `, or is gone."""
@@ -83,7 +96,39 @@ class Program:
         except TypeError:  # a dead reference gives None
             return True
 
-    def _add_loops(self, loops: list[tuple[int | None, Loop]]) -> None:
+    def _point_at(self, tensors: list[Tensor]) -> None:
+        """The list must outlive the run, since copies may be put into it."""
+        for index in self._read:
+            if is_lazy(tensors[index]):
+                tensors[index] = tensors[index].clone()
+        for table, position, index in self._slots:
+            table[position] = tensors[index].data_ptr()
+
+    def _link(self, argument_bytes: list[int]) -> None:
+        sources = {id(item): item.source() for item in self._once + self._code if isinstance(item, Loop)}
+        functions = sorted(set(sources.values()))
+        self._library = library = build(functions)
+        addresses = {text: ctypes.cast(library[f"loop{i}"], ctypes.c_void_p).value for i, text in enumerate(functions)}
+        self._slots: list[tuple[Table, int, int]] = []  # where a caller's pointer goes
+        self._stages: list[Callable[[], object]] = []
+
+        def table_of(items: Any) -> Table:
+            return self._table([(addresses[sources[id(loop)]], loop) for loop in items])
+
+        table = self._prologue = table_of(self._once)
+        for compiled, items in groupby(self._code, key=lambda item: isinstance(item, Loop)):
+            if compiled:
+                self._stages.append(partial(library.run, table := table_of(items)))
+            else:
+                self._stages += [self._torch_call(item) for item in items if isinstance(item, Step)]
+        self._read = sorted({index for *_, index in self._slots if index < len(argument_bytes)})
+        moves = [n for _, position, i in self._slots if i in self._read for n in (position, argument_bytes[i])]
+        self._moves = (ctypes.c_long * (len(moves) + 1))(*moves)
+        library.repeat.argtypes = [ctypes.c_void_p, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_double]
+        library.repeat.restype = ctypes.c_long
+        self._repeat = partial(library.repeat, table)
+
+    def _table(self, loops: list[tuple[int | None, Loop]]) -> Table:
         table = (ctypes.c_void_p * (sum(2 + len(loop.refs) for _, loop in loops) + 1))()
         position = 0
         for function, loop in loops:
@@ -96,7 +141,7 @@ class Program:
                     storage, start = self._place(ref)
                     table[position] = storage.data_ptr() + start * ref.dtype.itemsize
                 position += 1
-        self._stages.append(partial(self._library.run, table))
+        return table
 
     def _torch_call(self, step: Step) -> Callable[[], None]:
         args, kwargs, results = map_nested(self._view, Ref, (step.args, step.kwargs, step.results))
@@ -121,24 +166,28 @@ class Program:
         return torch.empty(0, dtype=ref.dtype).set_(*self._place(ref), ref.shape, ref.strides)
 
 
-def _buffers(item: Loop | Step) -> list[Buffer]:
-    return [ref.buffer for ref in (item.refs if isinstance(item, Loop) else refs_of(item))]
+def in_turn(step: Callable[..., Any], arguments: Iterable[Sequence[Any]], stop_above: float | None) -> tuple[int, Any]:
+    """As `each`, with a call from Python for each tuple of arguments."""
+    done, result = 0, None
+    for row in arguments:
+        done, result = done + 1, step(*row)
+        if stop_above is not None and float(result) > stop_above:
+            break
+    return done, result
 
 
-def _without_dead_loops(code: list[Loop | Step], wanted: set[Buffer]) -> list[Loop | Step]:
-    """Drop loops whose result nothing reads. Calls into PyTorch all stay, since some have hidden effects."""
-    kept = []
-    for item in reversed(code):
-        buffers = _buffers(item)
-        if isinstance(item, Step) or buffers[0].storage is not None or buffers[0] in wanted:
-            wanted.update(buffers)
-            kept.append(item)
-    return kept[::-1]
+def _draws_first(code: list[Item]) -> list[Item]:
+    """Where its only calls into PyTorch are plain draws, which read nothing, all its loops can follow as one call."""
+    calls: list[Item] = [item for item in code if isinstance(item, Step)]
+    if all(isinstance(call, Step) and call.op in _REFILLS for call in calls):
+        return calls + [item for item in code if not isinstance(item, Step)]
+    return code
 
 
-def _lay_out(code: list[Loop | Step], skip: set[Buffer]) -> tuple[dict[Buffer, int], int]:
+def _lay_out(code: list[Loop | Step], skip: set[Buffer], lasting: set[Buffer]) -> tuple[dict[Buffer, int], int]:
     """An offset for each temporary, and their extent. The space last freed is reused first, being in cache."""
-    uses = [[b for b in dict.fromkeys(_buffers(item)) if b.storage is None and b not in skip] for item in code]
+    every = (dict.fromkeys(ref.buffer for ref in item.refs) for item in code)
+    uses = [[buffer for buffer in buffers if buffer.storage is None and buffer not in skip] for buffers in every]
     last_use = {buffer: i for i, buffers in enumerate(uses) for buffer in buffers}
     offsets: dict[Buffer, int] = {}
     free: defaultdict[int, list[int]] = defaultdict(list)
@@ -153,6 +202,6 @@ def _lay_out(code: list[Loop | Step], skip: set[Buffer]) -> tuple[dict[Buffer, i
                 offsets[buffer] = end
                 end += ceil_div(buffer.nbytes, _ALIGNMENT) * _ALIGNMENT
         for buffer in buffers:
-            if last_use[buffer] == i:
+            if last_use[buffer] == i and buffer not in lasting:
                 free[buffer.nbytes].append(offsets[buffer])
     return offsets, end

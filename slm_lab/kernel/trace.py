@@ -7,6 +7,7 @@ branches are frozen.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 from typing import Any, Self
 from weakref import ReferenceType, WeakValueDictionary
@@ -79,6 +80,17 @@ class Step:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     results: list[Ref | None]
+
+    @cached_property
+    def refs(self) -> list[Ref]:
+        found: list[Ref] = []
+        map_nested(found.append, Ref, (self.args, self.kwargs, self.results))
+        return found
+
+    @property
+    def writes(self) -> int:
+        """For all that is known of it, it writes to each of its refs."""
+        return len(self.refs)
 
 
 @dataclass(frozen=True)
@@ -195,7 +207,8 @@ class _Recorder(TorchDispatchMode):
             return op(*args, **kwargs)
         if op in DECOMPOSITIONS:
             with self:
-                return DECOMPOSITIONS[op](*args, **kwargs)
+                if (result := DECOMPOSITIONS[op](*args, **kwargs)) is not NotImplemented:
+                    return result
         if _reads_values(op, args):
             raise TraceError(f"what it does next depends on a tensor's value, through {op}")
         if torch.Tag.nondeterministic_seeded in op.tags:

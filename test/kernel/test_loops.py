@@ -13,7 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from slm_lab.kernel import Compiler
 from slm_lab.kernel.decompose import DECOMPOSITIONS
-from slm_lab.kernel.lower import FOLDS, POINTWISE
+from slm_lab.kernel.lower import FOLDS
+from slm_lab.kernel.pointwise import POINTWISE
 
 INF, NAN = math.inf, math.nan
 EDGES = torch.tensor([NAN, INF, -INF, 0.0, -0.0, 1, -1, 0.5, 2, -2.5, 1e-6, -1e-6, 21, -21, 88.5, -80, 100, -110, 1e8])
@@ -79,6 +80,12 @@ FLOATS = {
     **each_of("add sub rsub", lambda f, o: f(o.z, o.x, alpha=-3), "with alpha"),
     **each_of("addcmul addcdiv", lambda f, o: f(o.z, o.x, o.y, value=0.5), "with a value"),
     **{f"power {e}": lambda o, e=e: o.x**e for e in (0, 1, 2, 3, -1, 0.5, -0.5, 1.7)},
+    **each_of("sin cos tan asin acos atan floor ceil round trunc", lambda f, o: f(o.x), "of floats"),
+    **each_of("atan2 hypot remainder floor_divide logical_xor", lambda f, o: f(o.x, o.y), "of pairs"),
+    "an angle wrapped": lambda o: (o.z * 8 + math.pi) % (2 * math.pi),
+    "float64 on the way": lambda o: (o.z.double() * 1e60 / 1e59).float(),
+    "set through a mask": lambda o: written(o.z, lambda x: x.index_put_((o.p,), o.z[0])),
+    "rows set through a mask": lambda o: written(o.cube, lambda x: x.__setitem__(o.p[:4], 2.0)),
     "power of a number": lambda o: 0.96**o.x,
     "abs of minus zero": lambda o: 1 / o.x.abs(),
     "infinite and NaN numbers": lambda o: o.x.clamp_min(-INF).masked_fill(o.p, NAN).masked_fill(o.q, INF),
@@ -98,6 +105,7 @@ FLOATS = {
     "full": lambda o: torch.full((3, 2), 1.5),
     "full_like": lambda o: torch.full_like(o.cube.mT, -2),
     "ones and zeros": lambda o: torch.cat([torch.ones(2), torch.zeros(3), o.x.new_ones(1), o.x.new_zeros(2)]),
+    "new_full": lambda o: o.x.new_full((3,), 2.5),
     "a literal changed in place": lambda o: torch.tensor([1.0, 2.0]).add_(o.z[:2]),
     "broadcast": lambda o: o.cube[:, :1] * o.cube[0, :, 2:3] + o.cube[1, 2, 3],
     "transposed and stepped": lambda o: o.cube.permute(2, 0, 1)[1::2] - o.holes[..., :3].permute(2, 0, 1),
@@ -141,6 +149,11 @@ WHOLE_NUMBERS = {
     "comparing integers beyond float32": lambda o: o.i + 2**40 > 2**40,
     "where of integers": lambda o: torch.where(o.p, o.i, 7),
     "masked_fill of flags": lambda o: o.p.masked_fill(o.q, True),
+    **each_of("remainder floor_divide", lambda f, o: f(o.i, 3), "of integers"),
+    "floor division": lambda o: o.i.div(3, rounding_mode="floor"),
+    "xor": lambda o: (o.i ^ o.j) + (o.p ^ o.q),
+    "integer clamp and power": lambda o: o.i.clamp(max=2) ** 3 + o.j.clamp(-1, 1) + o.j.clamp(min=0) ** 2,
+    "narrow integers": lambda o: (o.i.int() * 3 + o.j.short() + (o.i.to(torch.int8) * 100)).long(),
     "pixels": lambda o: o.byte / 255,
 }
 LAYOUTS = {
@@ -174,6 +187,13 @@ REDUCTIONS = {
     "mean over two dimensions": lambda o: o.cube.mean((0, -1), keepdim=True),
     "sum of flags as floats": lambda o: o.p.sum(dtype=torch.float32),
     "argmax of integers": lambda o: o.index.argmax(1),
+    **each_of("sum amax amin argmin any all", lambda f, o: f(o.index - 3, 1), "of integers"),
+    **each_of("sum any all amax", lambda f, o: f(o.holes > -1.5, -1), "of flags"),
+    **each_of("any all sum", lambda f, o: f(o.p), "of all flags"),
+    **each_of("max min", lambda f, o: f(o.holes, 1).values, "with positions"),
+    **each_of("max min", lambda f, o: f(o.holes, -1, keepdim=True).indices, "as positions"),
+    **{f"norm {p}": lambda o, p=p: torch.linalg.vector_norm(o.cube, p, dim=-1) for p in (1, 2)},
+    "sum of narrow rows": lambda o: o.matrix.view(-1, 2).sum(1) + o.matrix.view(-1, 2).amax(1),
 }
 INDEXING = {
     **{
@@ -204,6 +224,18 @@ INDEXING = {
     "scatter_add in place": lambda o: written(o.cube, lambda x: x[1].scatter_add_(0, o.index[0], o.cube[2])),
     "scatter_add to a transpose, viewed": lambda o: o.cube.mT.scatter_add(0, o.index.mT, o.cube.mT).view(-1),
     "cat with empty parts": lambda o: torch.cat([o.cube[:, :0], o.cube, o.z[:0], o.cube[:, :1]], 1),
+    "arange of fractions": lambda o: torch.arange(0.5, 3, 0.25),
+    "rows of a table": lambda o: o.cube[o.index[0] - 2],
+    "cells of a table": lambda o: o.cube[o.index[0, :, :1], o.index[1, 0] - 5],
+    "columns of a table": lambda o: o.cube.mT[:, o.index[0, 0].int()],
+    "cells written": lambda o: written(o.cube, lambda x: x.__setitem__((torch.arange(4), o.index[0, 0, :4]), o.z[:7])),
+    "cells added to": lambda o: written(o.z, lambda x: x.index_put_((o.index[0, 0],), o.z[:7], accumulate=True)),
+    "a row copied in": lambda o: written(o.cube, lambda x: x.index_copy_(0, o.index[0, 0, :1], o.holes[:1])),
+    "a column copied in": lambda o: written(o.cube, lambda x: x.index_copy_(2, o.index[0, 0, :1], o.holes[..., :1])),
+    "scatter": lambda o: o.cube.scatter(1, o.index[:, :1], o.holes),
+    "scatter a number": lambda o: o.cube.scatter(2, o.index[..., :2], -1.5),
+    "repeat": lambda o: o.cube[0].t().repeat(2, 1, 3),
+    "roll": lambda o: o.cube.roll((1, -9, 0), (0, 2, 1)),
     "gather nothing": lambda o: o.cube.gather(1, o.index[:, :0]),
 }
 
@@ -249,6 +281,12 @@ PRODUCTS = {
     "bias for each row": lambda o: torch.addmm(o.z[:5, None], o.cube[0], o.cube[1].t()),
     "bias of no dimensions": lambda o: torch.addmm(o.z[0], o.cube[0], o.cube[1].t()),
     "bias as a transposed matrix": lambda o: torch.addmm(o.matrix[:5, :5].t(), o.cube[0], o.cube[1].t()),
+    "many rows by few columns": multiply(37, 41, 2, "plain", "transposed"),
+    "few rows by many columns": multiply(3, 64, 50, "plain", "transposed"),
+    "a narrow gradient": multiply(33, 20, 3, "transposed", "plain"),
+    "a gradient over a long batch": lambda o: o.matrix.view(-1, 35)[:, :5].t() @ o.matrix.view(-1, 35) / 30,
+    "a matrix by a vector": lambda o: o.cube[0] @ o.z[:7],
+    "a batch of small products": lambda o: torch.bmm(o.cube, o.cube.mT),
     "a transposed operand after it changes": after_a_write,
     "a large matrix, in panels": lambda o: functional.linear(o.matrix[:7], large(o).t(), large(o)[0]),
     "a large transposed matrix": lambda o: large(o)[:7] @ large(o).t(),
@@ -278,6 +316,40 @@ CONVOLUTIONS = {
         lambda w: functional.conv2d(o.cube[None], w), o.cube[None, :, :2, :3]
     ),
 }
+
+
+def shifted_sums(o):
+    x = o.z.clone()
+    x[1:] += 2 * x[:-1]
+    x[:-1] *= x[1:] + 1
+    return x
+
+
+def swapped_columns(o):
+    x = o.matrix[:, :2].clone()
+    first = x[:, 0] * 1
+    x[:, 0] = x[:, 1]
+    x[:, 1] = first
+    return x
+
+
+def read_before_it_is_overwritten(o):
+    scale = o.z[0].clone()
+    before = o.x * scale
+    scale.add_(5)
+    return before + o.y * scale
+
+
+FUSED = {
+    "views that overlap": shifted_sums,
+    "interleaved columns": swapped_columns,
+    "a number that changes": read_before_it_is_overwritten,
+    "a matrix and its transpose": lambda o: (square := o.matrix * 2) + square.t(),
+    "a row of its own result": lambda o: (cube := o.cube + 1) * cube[2],
+    "narrow rows": lambda o: (o.matrix.view(-1, 2) - o.matrix.view(-1, 2)[:, :1]).exp() > o.z[:2],
+    "bytes that wrap in between": lambda o: (o.byte * 3 + 200).float() / 2,
+    "more than one loop holds": lambda o: sum(o.z * i for i in range(70)) / 1000,
+}
 BACKWARD = {
     **each_of("abs exp log relu sigmoid sqrt tanh", lambda f, o: gradient(f, o.x), "backward"),
     **each_of("softmax log_softmax", lambda f, o: gradient(lambda x: f(x, 1), o.cube), "backward"),
@@ -304,14 +376,11 @@ BACKWARD = {
     ),
 }
 LEFT_TO_PYTORCH = {
-    "float64": lambda o: (o.z.double() * 1e60 / 1e59).float(),
-    "floor division": lambda o: o.i.div(3, rounding_mode="floor"),
-    "integer clamp and power": lambda o: o.i.clamp(max=2) ** 3,
+    "float64": lambda o: o.z.double().exp().float(),
+    "division by a tensor of integers": lambda o: o.i % (o.j.abs() + 1),
     "integer not": lambda o: ~o.i,
-    "integer sum": lambda o: o.index.sum(1),
     "integer product": lambda o: o.index[0] @ o.index[1].t(),
     "a long sum": lambda o: o.z.new_full((2_000_000,), 0.1).sum(),
-    "a long logarithm": lambda o: o.matrix.log(),
     **each_of("softmax log_softmax", lambda f, o: f(o.cube[:, :0], 1), "of nothing"),
     "sum of nothing": lambda o: o.cube[:, :0].sum(1),
     "mean of nothing": lambda o: o.cube[:, :0].mean(1),
@@ -320,9 +389,9 @@ LEFT_TO_PYTORCH = {
     "a product in place": lambda o: o.matrix[:5, :5].clone().addmm_(o.cube[0], o.cube[1].t()),
     "argmax of everything": lambda o: o.cube.argmax(),
     "gather from no dimensions": lambda o: o.z[0].gather(0, o.i[:3] * 0),
-    "two results": lambda o: torch.mul(*o.cube.max(1)),
-    "indexing by a tensor": lambda o: o.cube[o.index[0, 0]],
-    "writing through a mask": lambda o: written(o.z, lambda x: x.index_put_((o.p,), o.z[0])),
+    "two results": lambda o: torch.mul(*o.cube.sort(1)),
+    "indices that are not adjacent": lambda o: o.cube[o.index[0, 0], :, o.index[1, 0]],
+    "adding through a mask": lambda o: written(o.z, lambda x: x.index_put_((o.p,), o.z[0], accumulate=True)),
     "cat with out": lambda o: torch.cat([o.z[:2], o.z[5:8]], out=torch.zeros(5)),
     "scatter_add with out": lambda o: torch.scatter_add(o.cube, 0, o.index, o.cube, out=torch.zeros(4, 5, 7)),
     "a convolution in groups": convolve((1, 4, 5, 7), (2, 2, 2, 3), groups=2),
@@ -335,6 +404,7 @@ GROUPS = {
     "products": PRODUCTS,
     "convolutions": CONVOLUTIONS,
     "backward": BACKWARD,
+    "fused": FUSED,
     "left to PyTorch": LEFT_TO_PYTORCH,
 }
 LOWERED = [group for group in GROUPS if group != "left to PyTorch"]
@@ -367,7 +437,7 @@ def test_the_operations_really_run_as_loops(group):
 
 
 def test_operations_without_a_loop_are_listed():
-    assert {"aten.convolution.default", "aten.max.dim"} <= set(compiled("left to PyTorch")[1])
+    assert {"aten.convolution.default", "aten.sort.default"} <= set(compiled("left to PyTorch")[1])
 
 
 def test_every_table_entry_has_a_case():
@@ -401,6 +471,22 @@ def test_exponentials_are_accurate_over_their_whole_range():
         torch.testing.assert_close(result.double(), exact, rtol=1e-6, atol=0)
 
 
+def test_logarithms_and_waves_are_accurate_over_their_whole_range():
+    def functions(positive, angle):
+        return positive.log(), positive.log1p(), (-positive.clamp_max(0.5)).log1p(), angle.sin(), angle.cos()
+
+    positive = torch.cat([torch.logspace(-37, 38, 10_000), torch.linspace(0.5, 2, 10_000)])
+    angle = torch.cat([torch.linspace(-20, 20, 15_000), torch.logspace(-20, 7, 5000)])
+    results = Compiler(True, strict=True)(functions)(positive, angle)
+    for result, exact in zip(results, functions(positive.double(), angle.double()), strict=True):
+        torch.testing.assert_close(result.double(), exact, rtol=1e-6, atol=0)
+
+
+def test_tanh_reaches_one_and_never_passes_it():
+    result = Compiler(True, strict=True)(torch.tanh)(torch.linspace(7, 30, 100_000))
+    assert result.max() == result[-1] == 1
+
+
 def test_exp_is_right_down_to_the_smallest_normal_number_and_then_zero():
     kernel, edge = Compiler(True, strict=True)(torch.exp), math.log(torch.finfo().tiny)
     above, below = torch.linspace(edge + 1e-5, -86, 5000), torch.linspace(-110, edge - 1e-5, 5000)
@@ -428,3 +514,15 @@ def test_an_index_out_of_range_raises_and_the_kernel_still_works():
         with pytest.raises(IndexError):
             kernel(x, *(torch.tensor([0, bad]) if i == position else good for i in range(3)))
     torch.testing.assert_close(kernel(x, good, good, good), indexed(x, good, good, good))
+
+
+@pytest.mark.parametrize("bad", [3, -4])
+def test_a_table_is_not_read_or_written_out_of_range(bad):
+    def indexed(x, read, put):
+        return x[read], written(x, lambda x: x.index_put_((put,), x[0] + 1))
+
+    kernel, x, good = Compiler(enabled=True, strict=True)(indexed), torch.arange(3.0), torch.tensor([-3, 2])
+    kernel(x, good, good)
+    for indices in ((torch.tensor([0, bad]), good), (good, torch.tensor([0, bad]))):
+        with pytest.raises(IndexError):
+            kernel(x, *indices)

@@ -1,6 +1,6 @@
 """Several passes of minibatches over one rollout."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any, Generic, TypeVar
 
@@ -8,11 +8,34 @@ import torch
 from torch import Tensor
 
 from slm_lab.algorithm.base import Algorithm
+from slm_lab.kernel import each, in_turn
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.batch import Batch, to_windows
 
 Beside = TypeVar("Beside", bound=tuple[Tensor, ...])
 Split = tuple[int, int, int]  # the number of windows in a rollout, of minibatches, and of windows in each
+
+
+class Pass(Iterator[tuple[Tensor, Tensor]]):
+    """The arguments of each step of one pass, which are held stacked."""
+
+    def __init__(self, rows: Tensor, real: Tensor) -> None:
+        self.rows, self.real = rows, real
+
+    def __next__(self) -> tuple[Tensor, Tensor]:
+        if not len(self.rows):
+            raise StopIteration
+        first, self.rows, self.real = (self.rows[0], self.real[0]), self.rows[1:], self.real[1:]
+        return first
+
+
+def take_steps(
+    step: Callable[..., Any], minibatches: Iterable[tuple[Tensor, ...]], stop_above: float | None = None
+) -> tuple[int, Any]:
+    """The steps taken and the last one's result. A whole `Pass` of a compiled step is one call."""
+    if isinstance(minibatches, Pass) and len(minibatches.rows):
+        return each(step, minibatches.rows, minibatches.real, stop_above=stop_above)
+    return in_turn(step, minibatches, stop_above)
 
 
 class Minibatches(Generic[Beside]):
@@ -43,7 +66,7 @@ class Minibatches(Generic[Beside]):
         setup, window = self.algorithm.setup, window or self.window
         rows, real, places, present = self._layout(window, split or self.split(window))
         order = torch.randperm(len(rows), generator=setup.generator, device=setup.device)[places]
-        return zip(rows[order].mT.contiguous(), (real[order] & present).mT.contiguous(), strict=True)
+        return Pass(rows[order].mT.contiguous(), (real[order] & present).mT.contiguous())
 
     def take(self, rows: Tensor, real: Tensor) -> tuple[Batch[Tensor], Beside]:
         """The frames numbered `rows` [T, B], with weight 0 where they are not `real`."""

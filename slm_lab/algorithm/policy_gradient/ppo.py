@@ -10,7 +10,7 @@ from torch import Tensor
 from slm_lab.algorithm.base import Algorithm, Round, Setup
 from slm_lab.algorithm.keys import Defaults, Given, merged, without_effect
 from slm_lab.algorithm.parts.advantages import Estimates
-from slm_lab.algorithm.parts.minibatches import Minibatches, Split
+from slm_lab.algorithm.parts.minibatches import Minibatches, Split, take_steps
 from slm_lab.algorithm.policy_gradient.actor_critic import ActorCritic
 from slm_lab.algorithm.policy_gradient.keys import EpochKeys
 from slm_lab.lib.batch import Batch, weighted_mean
@@ -70,11 +70,10 @@ class PPO(ActorCritic):
         for epoch in range(self.keys.training_epoch):
             if epoch and self.keys.advantage == "vtrace":
                 self.store.keep(batch, self.prepare(batch)._replace(values=first.values))
-            for minibatch in self.minibatches():
-                kl = self.step(*minibatch)
-                self.gradient_steps += 1
-                if self.keys.target_kl and float(kl) > self.keys.target_kl:
-                    return
+            steps, kl = take_steps(self.step, self.minibatches(), stop_above=self.keys.target_kl)
+            self.gradient_steps += steps
+            if self.keys.target_kl and steps and float(kl) > self.keys.target_kl:
+                return
 
     def prepare(self, batch: Batch[Tensor]) -> Estimates:
         estimates = super().prepare(batch)

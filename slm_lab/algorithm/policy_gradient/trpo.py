@@ -10,7 +10,7 @@ from torch import Tensor
 from slm_lab.algorithm.base import Algorithm, Round, Setup
 from slm_lab.algorithm.keys import Defaults, Given, merged
 from slm_lab.algorithm.parts.advantages import Estimates
-from slm_lab.algorithm.parts.minibatches import Minibatches
+from slm_lab.algorithm.parts.minibatches import Minibatches, take_steps
 from slm_lab.algorithm.policy_gradient.actor_critic import ActorCritic
 from slm_lab.algorithm.policy_gradient.keys import EpochKeys
 from slm_lab.lib.batch import Batch, weighted_mean
@@ -87,8 +87,7 @@ class TRPO(ActorCritic):
         self.step_policy(batch, self.scale_advantages(estimates.advantages, batch.weight))
         self.store.keep(batch, estimates)
         for _ in range(self.keys.training_epoch):
-            for minibatch in self.store.shuffled():
-                self.fit_critic(*minibatch)
+            take_steps(self.fit_critic, self.store.shuffled())
         self.gradient_steps += self.work(None).steps
 
     def step_policy(self, batch: Batch[Tensor], advantages: Tensor) -> None:

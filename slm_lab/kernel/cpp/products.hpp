@@ -1,65 +1,4 @@
-// What the generated loops call. No headers are included, which keeps a build under a second or two.
-
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 16")
-#define INF __builtin_inff()
-#define NAN_ __builtin_nanf("")
-
-// NaN on either side gives NaN, as in PyTorch.
-template <class T> INLINE T at_least(T x, T low) { return (x < low) | (low != low) ? low : x; }
-template <class T> INLINE T at_most(T x, T high) { return (x > high) | (high != high) ? high : x; }
-
-// e^x = scale * (1 + rest), where scale = 2^n and rest = e^r - 1 for |r| <= ln(2) / 2. Branch-free, so that
-// loops over it vectorise; within two units in the last place wherever e^x is a normal float.
-struct Exponential { float scale, rest; };
-
-INLINE Exponential split_exponential(float x) {
-    x = at_most(at_least(x, -87.5f), 89.0f);
-    float n = (x * 1.44269504f + 12582912.0f) - 12582912.0f;  // adding 1.5 * 2^23 rounds to a whole number
-    n = at_most(n, 127.0f);                                   // 2^128 is not a float, but e^88.7 is
-    float r = (x - n * 0.693359375f) + n * 2.12194440e-4f;    // ln(2) in two parts, the first exact
-    float tail = 1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720 + r * (1.0f / 5040)));
-    int bits = ((int) (n == n ? n : 0) + 127) << 23;
-    float scale;
-    __builtin_memcpy(&scale, &bits, sizeof scale);
-    return {scale, r + r * r * (0.5f + r * (1.0f / 6 + r * tail))};
-}
-
-INLINE float exponential(float x) {
-    Exponential e = split_exponential(x);
-    float y = e.scale * (1 + e.rest);
-    return x < -87.33654f ? 0.0f : y;  // ln of the smallest normal float
-}
-
-INLINE float exponential_minus_one(float x) {
-    Exponential e = split_exponential(x);
-    return e.scale * e.rest + (e.scale - 1);
-}
-
-INLINE float logistic(float x) { return 1 / (1 + exponential(-x)); }
-
-INLINE float hyperbolic_tangent(float x) {
-    float y = exponential_minus_one(2 * at_most(x, 20.0f));
-    return y / (y + 2);
-}
-
-// Measured from the nearer end, so that a weight of 1 gives `end` exactly.
-INLINE float interpolate(float start, float end, float weight) {
-    bool near = __builtin_fabsf(weight) < 0.5f;
-    return (near ? start : end) + (near ? weight : weight - 1) * (end - start);
-}
-
-INLINE float power(float x, float y) { return y == 2 ? x * x : y == 1 ? x : __builtin_powf(x, y); }
-
-// The first largest element, with NaN the largest of all, as in PyTorch.
-template <long N, long STRIDE, class T> INLINE long argmax(const T* x) {
-    long best = 0;
-    for (long i = 1; i < N; i++) {
-        T top = x[best * STRIDE];
-        if (top == top && !(x[i * STRIDE] <= top)) best = i;
-    }
-    return best;
-}
+// Matrix products and convolutions.
 
 #if defined(__AVX512F__)
 constexpr int LANES = 16, TILE_VECTORS = 4;
@@ -70,14 +9,16 @@ constexpr int LANES = 4, TILE_VECTORS = 4;
 #else
 constexpr int LANES = 4, TILE_VECTORS = 2;
 #endif
-constexpr int TILE_ROWS = 6;
 
 template <int W> struct Lanes { typedef float Vector __attribute__((vector_size(4 * W))); };
 
-// c[M, N] = a[M, K] b[K, N], added to c if ADD. The rows of b and c are contiguous.
-template <long M, long N, long K, long C_ROW, bool ADD, long A_ROW, long A_COLUMN, long B_ROW> struct Product {
+// What a product is added to: nothing, what c holds, or one row of biases.
+enum Start { ZERO, OWN, BIAS };
+
+// c[M, N] = start + a[M, K] b[K, N]. The rows of b and c are contiguous.
+template <long M, long N, long K, long C_ROW, Start START, long A_ROW, long A_COLUMN, long B_ROW> struct Product {
     // ROWS x (VECTORS * W) results, held in registers for the whole sum.
-    template <int ROWS, int VECTORS, int W> INLINE void tile(float* c, const float* a, const float* b) {
+    template <int ROWS, int VECTORS, int W> INLINE void tile(float* c, const float* a, const float* b, const float* bias) {
         typename Lanes<W>::Vector sum[ROWS][VECTORS], row[VECTORS], before = {};
         UNROLL for (int i = 0; i < ROWS; i++) UNROLL for (int j = 0; j < VECTORS; j++) sum[i][j] = before;
         for (long k = 0; k < K; k++) {
@@ -86,21 +27,24 @@ template <long M, long N, long K, long C_ROW, bool ADD, long A_ROW, long A_COLUM
                 sum[i][j] += a[i * A_ROW + k * A_COLUMN] * row[j];
         }
         UNROLL for (int i = 0; i < ROWS; i++) UNROLL for (int j = 0; j < VECTORS; j++) {
-            if (ADD) __builtin_memcpy(&before, c + i * C_ROW + j * W, 4 * W), sum[i][j] += before;
+            if (START) __builtin_memcpy(&before, (START == OWN ? c + i * C_ROW : bias) + j * W, 4 * W), sum[i][j] += before;
             __builtin_memcpy(c + i * C_ROW + j * W, &sum[i][j], 4 * W);
         }
     }
 
-    // Columns from FIRST on: as many tiles of this width as fit, then narrower ones.
+    // Columns from FIRST on: as many tiles of this width as fit, then narrower ones, which can be taller.
     template <long FIRST = 0, int VECTORS = TILE_VECTORS, int W = LANES>
-    static void run(float* c, const float* a, const float* b) {
-        constexpr long WIDTH = VECTORS * W, END = FIRST + (N - FIRST) / WIDTH * WIDTH, EDGE = M % TILE_ROWS;
+    static void run(float* c, const float* a, const float* b, const float* bias) {
+        constexpr long WIDTH = VECTORS * W, END = FIRST + (N - FIRST) / WIDTH * WIDTH;
+        constexpr long ROWS = VECTORS < TILE_VECTORS ? 8 : 6, EDGE = M % ROWS;
         if constexpr (END > FIRST) for (long j = FIRST; j < END; j += WIDTH) {
-            for (long i = 0; i < M - EDGE; i += TILE_ROWS) tile<TILE_ROWS, VECTORS, W>(c + i * C_ROW + j, a + i * A_ROW, b + j);
-            if constexpr (EDGE > 0) tile<EDGE, VECTORS, W>(c + (M - EDGE) * C_ROW + j, a + (M - EDGE) * A_ROW, b + j);
+            if constexpr (M >= ROWS) for (long i = 0; i < M - EDGE; i += ROWS)
+                tile<ROWS, VECTORS, W>(c + i * C_ROW + j, a + i * A_ROW, b + j, bias + j);
+            if constexpr (EDGE > 0)
+                tile<EDGE, VECTORS, W>(c + (M - EDGE) * C_ROW + j, a + (M - EDGE) * A_ROW, b + j, bias + j);
         }
-        if constexpr (END < N && VECTORS > 1) run<END, VECTORS / 2, W>(c, a, b);
-        else if constexpr (END < N) run<END, 1, W / 2>(c, a, b);
+        if constexpr (END < N && VECTORS > 1) run<END, VECTORS / 2, W>(c, a, b, bias);
+        else if constexpr (END < N) run<END, 1, W / 2>(c, a, b, bias);
     }
 };
 
@@ -138,15 +82,38 @@ template <long M, long N, long IN_COLUMN> INLINE void transpose(float* out, cons
     for (long i = 0; i < M; i++) for (long j = i < WHOLE_M ? WHOLE_N : 0; j < N; j++) out[i * N + j] = in[j * IN_COLUMN + i];
 }
 
-// A product where the rows of a and the columns of b are contiguous, for very few rows or columns.
-template <long M, long N, long K, long C_ROW, bool ADD, long A_ROW, long B_COLUMN>
-INLINE void dot_products(float* c, const float* a, const float* b) {
-    for (long j = 0; j < N; j++) for (long i = 0; i < M; i++) {
-        float total = 0;
-        _Pragma("omp simd reduction(+:total)") for (long k = 0; k < K; k++) total += a[i * A_ROW + k] * b[j * B_COLUMN + k];
-        c[i * C_ROW + j] = ADD ? c[i * C_ROW + j] + total : total;
+// Each of MANY rows times each of FEW, all contiguous and K long. The sums of a block of rows are finished together:
+// adding interleaved halves log2(BLOCK) times leaves each in a lane of its own.
+template <long MANY, long FEW, long K, bool ADD, long MANY_ROW, long FEW_ROW, long C_MANY, long C_FEW> struct DotProducts {
+    template <int ROWS> INLINE void block(float* c, const float* many, const float* one) {
+        Lanes<LANES>::Vector wide[ROWS], left, right;
+        UNROLL for (int i = 0; i < ROWS; i++) wide[i] = Lanes<LANES>::Vector{};
+        for (long k = 0; k + LANES <= K; k += LANES) {
+            __builtin_memcpy(&right, one + k, 4 * LANES);
+            UNROLL for (int i = 0; i < ROWS; i++) __builtin_memcpy(&left, many + i * MANY_ROW + k, 4 * LANES), wide[i] += left * right;
+        }
+        Lanes<BLOCK>::Vector sum[BLOCK], part;
+        UNROLL for (int i = 0; i < BLOCK; i++) sum[i] = Lanes<BLOCK>::Vector{};
+        UNROLL for (int i = 0; i < ROWS; i++) UNROLL for (int j = 0; j < LANES; j += BLOCK)
+            __builtin_memcpy(&part, (float*) &wide[i] + j, 4 * BLOCK), sum[i] = j ? sum[i] + part : part;
+        UNROLL for (int half = BLOCK / 2; half; half /= 2) UNROLL for (int i = 0; i < half; i++)
+            sum[i] = INTERLEAVE(sum[i], sum[i + half], 0) + INTERLEAVE(sum[i], sum[i + half], BLOCK / 2);
+        float totals[BLOCK];
+        __builtin_memcpy(totals, sum, 4 * BLOCK);
+        for (int i = 0; i < ROWS; i++) {
+            for (long k = K - K % LANES; k < K; k++) totals[i] += many[i * MANY_ROW + k] * one[k];
+            c[i * C_MANY] = ADD ? c[i * C_MANY] + totals[i] : totals[i];
+        }
     }
-}
+
+    static void run(float* c, const float* many, const float* few) {
+        constexpr long WHOLE = MANY - MANY % BLOCK;
+        if constexpr (WHOLE > 0) for (long i = 0; i < WHOLE; i += BLOCK) for (long j = 0; j < FEW; j++)
+            block<BLOCK>(c + i * C_MANY + j * C_FEW, many + i * MANY_ROW, few + j * FEW_ROW);
+        if constexpr (WHOLE < MANY) for (long j = 0; j < FEW; j++)
+            block<MANY - WHOLE>(c + WHOLE * C_MANY + j * C_FEW, many + WHOLE * MANY_ROW, few + j * FEW_ROW);
+    }
+};
 
 // Images [N, H, W, C] to [N, OUT_H, OUT_W, O]. Each output pixel is its patch of the image times the weights, and
 // patches are copied to `rows` a CHUNK at a time, so that they stay in the cache. Each function adds to its result.
@@ -188,38 +155,23 @@ struct Convolution {
     static void output(float* out, const float* images, const float* weights /* [PATCH, O] */, float* rows) {
         chunks([=](long first, auto count) {
             gather(rows, images, first, decltype(count)::value);
-            Product<decltype(count)::value, O, PATCH, O, true, PATCH, 1, O>::run(out + first * O, rows, weights);
+            Product<decltype(count)::value, O, PATCH, O, OWN, PATCH, 1, O>::run(out + first * O, rows, weights, out);
         });
     }
 
     static void weight_gradient(float* out /* [O, PATCH] */, const float* gradient, const float* images, float* rows) {
         chunks([=](long first, auto count) {
             gather(rows, images, first, decltype(count)::value);
-            Product<O, PATCH, decltype(count)::value, PATCH, true, 1, O, PATCH>::run(out, gradient + first * O, rows);
+            Product<O, PATCH, decltype(count)::value, PATCH, OWN, 1, O, PATCH>::run(out, gradient + first * O, rows, out);
         });
     }
 
     static void image_gradient(float* out, const float* gradient, const float* weights /* [O, PATCH] */, float* rows) {
         chunks([=](long first, auto count) {
-            Product<decltype(count)::value, PATCH, O, PATCH, false, O, 1, PATCH>::run(rows, gradient + first * O, weights);
+            Product<decltype(count)::value, PATCH, O, PATCH, ZERO, O, 1, PATCH>::run(rows, gradient + first * O, weights, rows);
             runs(first, decltype(count)::value, [=](long from, long to) {
                 if (to >= 0) _Pragma("omp simd") for (long k = 0; k < RUN * C; k++) out[to + k] += rows[from + k];
             });
         });
     }
 };
-
-// A program is (function, pointer count, pointers...) over and over, then a zero. Returns 1 for a bad index.
-extern "C" int run(void** program) {
-#if defined(__SSE__)
-    // Optimiser averages decay into subnormal numbers, on which arithmetic is many times slower.
-    unsigned flags = __builtin_ia32_stmxcsr();
-    __builtin_ia32_ldmxcsr(flags | 0x8040);
-#endif
-    int failed = 0;
-    for (; program[0] && !failed; program += 2 + (long) program[1]) failed = ((int (*)(void**)) program[0])(program + 2);
-#if defined(__SSE__)
-    __builtin_ia32_ldmxcsr(flags);
-#endif
-    return failed;
-}
