@@ -1,4 +1,4 @@
-"""One timed run, in a process of its own: python contender.py WORKLOAD slm-lab|sb3|sbx|torchrl. Prints JSON."""
+"""One timed run, in a process of its own: python contender.py WORKLOAD slm-lab|sb3|sbx|torchrl|rejax. Prints JSON."""
 
 import json
 import os
@@ -9,7 +9,7 @@ import time
 from itertools import islice
 
 import torch
-from workloads import WORKLOADS
+from workloads import TENSOR_WORKLOADS, WORKLOADS
 
 
 def age():
@@ -76,10 +76,16 @@ def run_torchrl(work):
     return {"seconds": time.perf_counter() - start, "first_frame": ages[0], "steps": steps}
 
 
+def run_rejax(work):
+    import rejax_peer
+
+    return rejax_peer.run(work, age)
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    work, library = WORKLOADS[sys.argv[1]], sys.argv[2]
-    own = {"slm-lab": run_ours, "torchrl": run_torchrl}
+    work, library = (WORKLOADS | TENSOR_WORKLOADS)[sys.argv[1]], sys.argv[2]
+    own = {"slm-lab": run_ours, "torchrl": run_torchrl, "rejax": run_rejax}
     result = own[library](work) if library in own else run_sb3(work, library)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     print(json.dumps(result | {"fps": work.frames / result["seconds"], "peak_bytes": peak}))

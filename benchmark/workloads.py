@@ -65,7 +65,7 @@ NO_SBX = {"peers": ("sb3", "torchrl")}  # it has no A2C or LSTM policy
 
 WORKLOADS = {
     "ppo-cartpole": Workload(
-        "CartPole-v1", 4, 1024, 20_480, 6, ppo(256, 128, 15), "PPO", "MlpPolicy", peer_ppo(256, 128, 15, **TWO_64)
+        "CartPole-v1", 4, 1024, 40_960, 12, ppo(256, 128, 15), "PPO", "MlpPolicy", peer_ppo(256, 128, 15, **TWO_64)
     ),
     "ppo-halfcheetah": Workload(
         "HalfCheetah-v5",
@@ -79,7 +79,7 @@ WORKLOADS = {
         peer_ppo(2048, 64, 10, **TWO_64),
     ),
     "a2c-cartpole": Workload("CartPole-v1", 8, 400, 40_000, 4, A2C, "A2C", "MlpPolicy", PEER_A2C, **NO_SBX),
-    "dqn-cartpole": Workload("CartPole-v1", 1, 1000, 12_000, 5, DQN, "DQN", "MlpPolicy", PEER_DQN),
+    "dqn-cartpole": Workload("CartPole-v1", 1, 1000, 24_000, 12, DQN, "DQN", "MlpPolicy", PEER_DQN),
     "recurrent-ppo-cartpole": Workload(
         "CartPole-v1", 8, 256, 5120, 4, ppo(32, 256, 10, **LSTM), "RecurrentPPO", "MlpLstmPolicy", PEER_LSTM, **NO_SBX
     ),
@@ -96,4 +96,30 @@ WORKLOADS = {
         peer_ppo(128, 256, 4),
         ATARI,
     ),
+}
+
+
+def tensor_ppo(env, num_envs, horizon, minibatch, epochs, rounds, width=64):
+    """rejax's Gaussian policy has one deviation for all observations."""
+    net = {"hid_layers": [width, width], "hid_layers_activation": "Tanh"}
+    net |= {"log_std_init": 0} if env.startswith("Pendulum") else {}
+    peer = peer_ppo(horizon, minibatch, epochs, net_arch={"pi": [width, width]})
+    frames, agent = num_envs * horizon, ppo(horizon, minibatch, epochs, **net)
+    return Workload(f"tensor/{env}", num_envs, 2 * frames, rounds * frames, 1.2, agent, "PPO", "", peer, **REJAX)
+
+
+REJAX = {"peers": ("rejax",)}
+
+# rejax's DQN takes a gradient step after each vector step, so one for every 4 frames needs 4 environments.
+TENSOR_WORKLOADS = {
+    "cartpole-4x256": tensor_ppo("CartPole-v1", 4, 256, 128, 15, 100),
+    "cartpole-48x64": tensor_ppo("CartPole-v1", 48, 64, 384, 3, 150),
+    "pendulum-6x512": tensor_ppo("Pendulum-v1", 6, 512, 192, 2, 150),
+    "acrobot-6x512": tensor_ppo("Acrobot-v1", 6, 512, 192, 2, 150),
+    "dqn-cartpole-4": Workload("tensor/CartPole-v1", 4, 1000, 60_000, 1, DQN, "DQN", "", PEER_DQN, **REJAX),
+    # Other counts, horizons and widths, to show that the gains are general.
+    "cartpole-1x2048": tensor_ppo("CartPole-v1", 1, 2048, 64, 10, 50),
+    "cartpole-1024x32": tensor_ppo("CartPole-v1", 1024, 32, 4096, 4, 10),
+    "pendulum-20x100-narrow": tensor_ppo("Pendulum-v1", 20, 100, 250, 4, 200, width=24),
+    "acrobot-16x128-wide": tensor_ppo("Acrobot-v1", 16, 128, 256, 4, 25, width=256),
 }

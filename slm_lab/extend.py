@@ -1,10 +1,11 @@
-"""What your own algorithms, memories and nets are built from. docs/extending.md has an example of each."""
+"""What your own algorithms, memories, nets and tensor environments are built from. docs/ has examples."""
 
 from slm_lab.algorithm.base import Algorithm
 from slm_lab.algorithm.keys import AlgorithmKeys, LearnerKeys
 from slm_lab.algorithm.parts.minibatches import Minibatches
 from slm_lab.algorithm.policy_gradient.ppo import PPO, PPOKeys
 from slm_lab.algorithm.value.dqn import DQN, DQNKeys
+from slm_lab.env.batched.tensor_env import TensorEnv
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.columns import Column
 from slm_lab.lib.hook import Hook
@@ -42,6 +43,7 @@ __all__ = [
     "ReplayKeys",
     "Request",
     "Schedule",
+    "TensorEnv",
     "Transform",
     "ValueHead",
     "descend",

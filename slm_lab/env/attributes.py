@@ -99,6 +99,8 @@ class Saver:
             and value._base is None
         ):
             return "tensor", value.detach().numpy().copy()
+        if torch and kind is torch.Generator:
+            return "torch generator", (str(value.device), value.get_state().numpy())
         if kind is bytes:
             return "bytes", np.frombuffer(value, np.uint8)
         if kind in _SEQUENCES.values():
@@ -180,6 +182,9 @@ def _leaf(kind: str, contents: Any) -> Any:
         return contents.copy() if kind == "array" else contents.tobytes()
     if kind == "tensor":
         return sys.modules["torch"].from_numpy(contents.copy())
+    if kind == "torch generator":
+        torch = sys.modules["torch"]
+        return torch.Generator(contents[0]).set_state(torch.from_numpy(contents[1].copy()))
     if kind == "generator":
         generator = np.random.Generator(_BIT_GENERATORS[contents["bit_generator"]]())
         generator.bit_generator.state = contents

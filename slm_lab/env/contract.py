@@ -1,6 +1,8 @@
 """What `reset` and `step` must return, and the words for when they do not."""
 
 import reprlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,15 @@ from slm_lab.lib.spaces import Leaf
 
 class BrokenContract(RunError):
     """An environment returned something that has no clear meaning. No run could use it."""
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Say which environment it was."""
+    try:
+        yield
+    except BrokenContract as error:
+        raise BrokenContract(f"{name}: {error}") from None
 
 
 def unpack_reset(started: Any) -> tuple[Any, dict[str, Any]]:

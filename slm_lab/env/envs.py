@@ -8,7 +8,7 @@ import numpy as np
 from slm_lab.env.atari import NativeAtariGroup, has_native_form
 from slm_lab.env.group import Episode, Group, Seen, Slots
 from slm_lab.env.info import NO_INFO, InfoReader
-from slm_lab.env.serial import SerialGroup
+from slm_lab.env.local import local_group
 from slm_lab.env.source import EnvSource
 from slm_lab.env.subprocesses import SubprocessGroup
 from slm_lab.lib.runs.plain import from_bytes, to_bytes
@@ -23,12 +23,18 @@ class Envs:
     """
 
     def __init__(
-        self, source: EnvSource, spaces: Spaces, count: int, training: bool, info: InfoReader = NO_INFO
+        self,
+        source: EnvSource,
+        spaces: Spaces,
+        count: int,
+        training: bool,
+        info: InfoReader = NO_INFO,
+        compiler: Any = None,
     ) -> None:
         self.spaces, self.count = spaces, count
         self.switches = source.load()
         with self.switches:
-            self.group = _make_group(source, spaces, count, training, info)
+            self.group = _make_group(source, spaces, count, training, info, compiler)
         self.slots = self.group.slots
         self.info = info.split(self.slots.info)
         self.obs = np.zeros((count, spaces.obs.size), spaces.obs.dtype)
@@ -54,8 +60,9 @@ class Envs:
             np.concatenate([self.obs[:, self.spaces.obs.frame_size :], self.slots.next_frame], 1, out=self.next_obs)
         self.obs[:] = self.next_obs
         self.first[:] = False
-        for i in restarted:
-            self._stacks[i], self.first[i] = self.slots.frame[i], True
+        if restarted:
+            rows = restarted if restarted[1:] else restarted[0]
+            self._stacks[rows], self.first[rows] = self.slots.frame[rows, None], True
         return restarted, finished
 
     def call(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:
@@ -84,7 +91,9 @@ class Envs:
             self.group.close()
 
 
-def _make_group(source: EnvSource, spaces: Spaces, count: int, training: bool, info: InfoReader) -> Group:
+def _make_group(
+    source: EnvSource, spaces: Spaces, count: int, training: bool, info: InfoReader, compiler: Any
+) -> Group:
     keys = source.keys
     if keys.subprocesses or spaces.traits.copies != "many":
         return SubprocessGroup(source, spaces, count, training, info)
@@ -92,4 +101,4 @@ def _make_group(source: EnvSource, spaces: Spaces, count: int, training: bool, i
     native = training and count > 1 and keys.native_vector and not (info.size or source.metrics or source.rule)
     if native and source.registered and source.atari and has_native_form(keys):
         return NativeAtariGroup(source.registered, keys, Slots.blank(spaces, count), source.cores)
-    return SerialGroup(source, spaces, Slots.blank(spaces, count, info.size), training, info)
+    return local_group(source, spaces, Slots.blank(spaces, count, info.size), training, info, compiler=compiler)

@@ -36,13 +36,20 @@ class Slots(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     info: np.ndarray  # as an InfoReader lays it out
+    idle: np.ndarray  # where the step only reset an environment, and is no transition
 
     @classmethod
     def blank(cls, spaces: Spaces, count: int, info_size: int = 0) -> "Slots":
         frame = np.zeros((count, spaces.obs.frame_size), spaces.obs.dtype)
         mask, flag = np.ones((count, spaces.action.mask_size), bool), np.zeros(count, bool)
         reward, info = np.zeros(count, np.float32), np.zeros((count, info_size))
-        return cls(frame, mask, frame.copy(), mask.copy(), reward, flag, flag.copy(), info)
+        return cls(frame, mask, frame.copy(), mask.copy(), reward, flag, flag.copy(), info, flag.copy())
+
+
+def parts_of(frames: np.ndarray, spaces: Spaces) -> list[np.ndarray]:
+    """Views of each part of the frames [B, size], in its own shape."""
+    parts = np.split(frames, np.cumsum([leaf.size for leaf in spaces.obs.leaves])[:-1], axis=1)
+    return [part.reshape(len(frames), *leaf.shape) for part, leaf in zip(parts, spaces.obs.leaves, strict=True)]
 
 
 class Group(Protocol):

@@ -54,6 +54,14 @@ class EnvKeys(Keys, frozen=True):
     num_envs: PositiveInt = Field(1, le=10**6, description="Environments stepped side by side.")
     subprocesses: Processes = Field(0, description="Processes that share the stepping, for slow environments.")
     native_vector: bool = Field(True, description="Step several Atari games in ALE's own threaded vector.")
+    autoreset: Literal["auto", "next_step", "same_step", "disabled"] = Field(
+        "auto", description="When a vector environment resets an episode that has ended. `auto` reads its metadata."
+    )
+    final_obs: str = Field(
+        "auto",
+        description="The key of `info` under which a same-step vector gives final observations, or `none`. "
+        "`auto` is `final_obs` or `final_observation`.",
+    )
     max_t: Count | None = Field(None, description="Cut episodes at this many steps, as a time limit.")
     wrappers: tuple[WrapperKeys, ...] = Field((), max_length=100, description="Applied in order, innermost first.")
     frame_stack: PositiveInt = Field(
@@ -85,7 +93,8 @@ class EnvKeys(Keys, frozen=True):
     )
 
 
-SHAPING = ("name", "kwargs", "max_t", "wrappers", "image_downsize", "life_loss_info")  # the keys that make one copy
+# The keys that make one copy.
+SHAPING = ("name", "kwargs", "max_t", "wrappers", "image_downsize", "life_loss_info", "autoreset", "final_obs")
 
 
 def arguments_of(function: Any) -> dict[str, set[str]]:

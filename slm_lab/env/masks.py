@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from slm_lab.env.snapshot import layers_of
+from slm_lab.env.snapshot import attribute_of, layers_of
 from slm_lab.lib.alerts import warn
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.process.user_code import describe
@@ -26,7 +26,7 @@ def with_mask(action: ActionSpace, env: Any, obs: Any, info: Mapping[str, Any]) 
         return action
     found: list[tuple[str, tuple[str | int, ...]]] = [("info", (name,)) for name in NAMES if name in info]
     found += [("obs", path) for path in _paths_to_masks(env.observation_space)]
-    found += [("method", ("action_masks",))] if _attribute(env, "action_masks") is not None else []
+    found += [("method", ("action_masks",))] if attribute_of(env, "action_masks") is not None else []
     for mask_from, path in found:
         masked = action.model_copy(update={"masked": True, "mask_from": mask_from, "mask_path": path})
         try:
@@ -44,7 +44,7 @@ def with_mask(action: ActionSpace, env: Any, obs: Any, info: Mapping[str, Any]) 
             'Drop the wrapper, or return the mask as info["action_mask"] too.',
         )
     elif not found and (
-        near := next((name for name in _NEAR if name in info or _attribute(env, name) is not None), None)
+        near := next((name for name in _NEAR if name in info or attribute_of(env, name) is not None), None)
     ):
         cure = 'Return a 0 or 1 for each action as info["action_mask"], or from action_masks().'
         warn(UNUSED, f"{near} is not used as a mask, so any action may be taken. {cure}")
@@ -54,7 +54,7 @@ def with_mask(action: ActionSpace, env: Any, obs: Any, info: Mapping[str, Any]) 
 def given_mask(space: ActionSpace, env: Any, obs: Any, info: Any) -> Any:
     """The mask as the environment gives it, or None."""
     if space.mask_from == "method":
-        mask = _attribute(env, "action_masks")
+        mask = attribute_of(env, "action_masks")
         return mask() if callable(mask) else mask
     if space.mask_from != "obs":
         return info.get(space.mask_path[0]) if isinstance(info, Mapping) else None
@@ -79,6 +79,16 @@ def read_mask(space: ActionSpace, env: Any, obs: Any, info: Any, final: bool) ->
     raise UnusableMask("is missing" if mask is None else "allows no action")
 
 
+def notice_late_mask(info: Any) -> str | None:
+    """The key of a mask in a step's info, for an environment that was not known to have one."""
+    for name in NAMES:
+        if name in info:
+            cure = "Return it from reset() and from every step."
+            warn(UNUSED, f'info["{name}"] first came in mid-run and is not used, so any action may be taken. {cure}')
+            return name
+    return None
+
+
 class UnusableMask(RunError):
     pass
 
@@ -87,10 +97,6 @@ def mask_name(space: ActionSpace) -> str:
     if space.mask_from == "method":
         return "action_masks()"
     return ("obs" if space.mask_from == "obs" else "info") + "".join(f'["{key}"]' for key in space.mask_path)
-
-
-def _attribute(env: Any, name: str) -> Any:
-    return next((found for layer in layers_of(env) if (found := getattr(layer, name, None)) is not None), None)
 
 
 def _paths_to_masks(space: Any) -> Iterator[tuple[str | int, ...]]:

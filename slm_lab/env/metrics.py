@@ -46,7 +46,7 @@ class Tally:
 
     def add(self, i: int, info: Any) -> None:
         if self.unseen and len(self.keys_seen) < _MOST_KEYS:
-            self.keys_seen |= dict.fromkeys(_paths_in(info))
+            self.keys_seen |= dict.fromkeys(paths_in(info))
         for name, keys in self.metrics.items():
             path = keys.path or name
             given = info.get(path) if isinstance(info, Mapping) else None
@@ -102,15 +102,15 @@ def _number(given: Any, path: str, info: Any) -> float:
         return float(given)
     if hasattr(given, "item") and math.prod(given.shape) == 1 and isinstance(value := given.item(), Real):
         return float(value)
-    held = ", ".join(_paths_in(info))
+    held = ", ".join(paths_in(info))
     raise BrokenContract(
         f"the metric info['{path}'] should be one number, not {reprlib.repr(given)}. The keys seen are: {held}."
     )
 
 
-def _paths_in(info: Any, prefix: str = "", depth: int = 4) -> Iterator[str]:
+def paths_in(info: Any, prefix: str = "", depth: int = 4) -> Iterator[str]:
     for key, value in list(info.items())[:_MOST_KEYS] if isinstance(info, Mapping) else ():
         if isinstance(value, Mapping) and value and depth:
-            yield from _paths_in(value, f"{prefix}{key}.", depth - 1)
+            yield from paths_in(value, f"{prefix}{key}.", depth - 1)
         else:
             yield f"{prefix}{key}"

@@ -7,8 +7,10 @@ from importlib.util import find_spec
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
+from slm_lab.env.batched.pool import pool_entry
 from slm_lab.lib.errors import SpecError, match_name, suggest
 
+TENSOR_TASKS = ("CartPole-v1", "Acrobot-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0")
 _MUJOCO = "Ant|HalfCheetah|Hopper|Walker2d|Humanoid|Reacher|InvertedPendulum|InvertedDoublePendulum"
 _OTHER_SIMULATOR = "the simulator differs, so scores are not comparable"
 _SUCCESSORS = [
@@ -35,6 +37,8 @@ _EXTRAS = {
 def look_up(name: str) -> tuple[EnvSpec, str | None]:
     """The registry's entry, and a notice if it is the successor of a retired id."""
     name = name.strip()
+    if name.lower().startswith(("tensor/", "envpool/")) and not match_name(name, gym.registry):
+        return _batched_entry(*name.split("/", 1)), None
     for pattern, successor, difference in () if _is_a_users(name) else _SUCCESSORS:
         if re.fullmatch(pattern, name, re.IGNORECASE):
             found, _ = look_up(re.sub(pattern, successor, name, flags=re.IGNORECASE))
@@ -57,6 +61,18 @@ def look_up(name: str) -> tuple[EnvSpec, str | None]:
 
 def needs_extra(what: str, extra: str) -> SpecError:
     return SpecError("env.name", f'{what} needs the {extra} extra. Install it with: pip install "slm-lab[{extra}]"')
+
+
+def _batched_entry(family: str, task: str) -> EnvSpec:
+    """These are kept out of Gymnasium's registry, since `gym.make` could not make them."""
+    if family.lower() == "envpool":
+        if not find_spec("envpool"):
+            raise needs_extra(f"envpool/{task}", "envpool")
+        return pool_entry(task)
+    if (known := match_name(task, TENSOR_TASKS)) is None:
+        tasks = ", ".join(f"tensor/{one}" for one in TENSOR_TASKS)
+        raise SpecError("env.name", f"there is no environment 'tensor/{task}'. Those shipped are {tasks}.")
+    return EnvSpec(f"tensor/{known}", f"slm_lab.env.batched.tasks:{known.partition('-')[0]}")
 
 
 def _is_a_users(name: str) -> bool:

@@ -16,7 +16,7 @@ class Unseeded:
 
     def __init__(self, env: Any) -> None:
         *_, inner = layers = layers_of(env)
-        self.env = inner if isinstance(inner, gym.Env) and inner._np_random is None else None
+        self.env = inner if isinstance(inner, gym.Env | gym.vector.VectorEnv) and inner._np_random is None else None
         self.spaces: list[gym.Space[Any]] = []
         for layer in layers:
             of_class = {name: value for cls in type(layer).__mro__[::-1] for name, value in vars(cls).items()}

@@ -8,16 +8,15 @@ import numpy as np
 
 from slm_lab.env import masks
 from slm_lab.env.attributes import Opaque
-from slm_lab.env.contract import BrokenContract, read_part, unpack_reset, unpack_step
-from slm_lab.env.group import Episode, Seen, Slots
+from slm_lab.env.contract import BrokenContract, naming, read_part, unpack_reset, unpack_step
+from slm_lab.env.group import Episode, Seen, Slots, parts_of
 from slm_lab.env.info import InfoReader
 from slm_lab.env.metrics import Tally
 from slm_lab.env.rule import Ruled
 from slm_lab.env.seeding import Unseeded
 from slm_lab.env.snapshot import layers_of, make_restorable, restore_env, save_env
 from slm_lab.env.source import EnvSource
-from slm_lab.env.watch import PartWatch, SpacesWatch
-from slm_lab.lib.alerts import warn
+from slm_lab.env.watch import PartWatch, SpacesWatch, look_over
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.spaces import Spaces
 
@@ -40,25 +39,19 @@ class SerialGroup:
         self.tally = Tally(source.metrics, len(self.envs))
         self.loses_lives = training and source.keys.life_loss_info
         self.scores, self.lengths, self.lives = [0.0] * len(self.envs), [0] * len(self.envs), [0] * len(self.envs)
-        self._parts = _views(slots.frame, spaces)
-        self._next_parts = _views(slots.next_frame, spaces)
+        self._parts = parts_of(slots.frame, spaces)
+        self._next_parts = parts_of(slots.next_frame, spaces)
         self._direct = source.stock and not spaces.obs.leaves[0].path  # an observation goes straight into its row
         own = [] if source.stock else self.envs
         self._unseeded, self._spaces_watches = [Unseeded(env) for env in own], [SpacesWatch(env, spaces) for env in own]
-        self.watches = [
-            PartWatch(leaf, env.observation_space, leaf.stored_as or spaces.obs.dtype)
-            for env in own[:1]
-            for leaf in spaces.obs.leaves
-        ]
+        self.watches = PartWatch.of_each(spaces, own[0].observation_space) if own else []
         self.late_mask: str | None = None  # the key of a mask that `step` gave and `reset` did not
         self._may_get_mask = bool(own and spaces.action.choices) and not spaces.action.masked
 
     def reset(self, seeds: Sequence[int | None]) -> None:
-        try:
+        with naming(self.name):
             for i, seed in enumerate(seeds):
                 self._start(i, seed)
-        except BrokenContract as error:
-            raise BrokenContract(f"{self.name}: {error}") from None
 
     def step(self, actions: np.ndarray, active: Sequence[int] | None = None) -> tuple[list[int], list[Episode]]:
         try:
@@ -67,11 +60,8 @@ class SerialGroup:
             raise BrokenContract(f"{self.name}: {error}") from None
 
     def look(self) -> Seen:
-        for watch in self.watches:
-            watch.look()
-        misfits = frozenset(watch.leaf.name for watch in self.watches if watch.misfit)
-        strays = {watch.leaf.name: watch.strays for watch in self.watches}
-        return Seen(strays, misfits, self.late_mask, frozenset(self.tally.unseen), tuple(self.tally.keys_seen))
+        unseen = frozenset(self.tally.unseen)
+        return Seen(*look_over(self.watches), self.late_mask, unseen, tuple(self.tally.keys_seen))
 
     def unfinished(self) -> list[dict[str, float]]:
         return [self.tally.of(i) for i in range(len(self.envs))]
@@ -131,7 +121,8 @@ class SerialGroup:
             if slots.mask.size:
                 slots.mask[i] = slots.next_mask[i] = self._mask(i, obs, info, final=over)
             elif self._may_get_mask and info:
-                self._notice_mask(info)
+                self.late_mask = masks.notice_late_mask(info)
+                self._may_get_mask = not self.late_mask
             if self.info.size:
                 self.info.read(info, slots.info[i])
             if self.tally.metrics:
@@ -173,19 +164,3 @@ class SerialGroup:
         except masks.UnusableMask as fault:
             name, place = masks.mask_name(self.spaces.action), f"at step {self.lengths[i]} of an episode"
             raise RunError(f"{name} of environment {self.first + i} {fault}, {place}") from None
-
-    def _notice_mask(self, info: Any) -> None:
-        for name in masks.NAMES:
-            if name in info:
-                self.late_mask, self._may_get_mask = name, False
-                cure = "Return it from reset() and from every step."
-                warn(
-                    masks.UNUSED,
-                    f'info["{name}"] first came in mid-run and is not used, so any action may be taken. {cure}',
-                )
-
-
-def _views(frames: np.ndarray, spaces: Spaces) -> list[np.ndarray]:
-    """Each part of the frames [B, size], in its own shape."""
-    parts = np.split(frames, np.cumsum([leaf.size for leaf in spaces.obs.leaves])[:-1], axis=1)
-    return [part.reshape(len(frames), *leaf.shape) for part, leaf in zip(parts, spaces.obs.leaves, strict=True)]

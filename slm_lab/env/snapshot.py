@@ -6,6 +6,7 @@ Wrappers are saved by their attributes, and the environment inside them in the f
 - through its own `get_state()` and `set_state(state)`, unless those were seen to serve another purpose;
 - MuJoCo, LunarLander, BipedalWalker and their subclasses, by replaying the episode's actions from its reset;
 - Atari without sticky actions, by the emulator's own state;
+- a SyncVectorEnv, by each environment inside it;
 - by its attributes, if they are all plain data.
 """
 
@@ -19,6 +20,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from slm_lab.env.attributes import Opaque, Restorer, Saver
 
 _REPLAYED = ("gymnasium.envs.mujoco.", "gymnasium.envs.box2d.lunar_lander", "gymnasium.envs.box2d.bipedal_walker")
+_VECTOR_STATE = ("_autoreset_envs", "_env_obs", "_terminations", "_truncations")
 
 
 class Journal(gym.Wrapper[Any, Any, Any, Any]):
@@ -62,6 +64,22 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
         return {} if type(self.env).__module__.startswith(_REPLAYED) else numbers_of(self.env)
 
 
+class _EachCopy:
+    """Gymnasium's SyncVectorEnv: each environment inside it in its own way, and the flags that it keeps."""
+
+    def __init__(self, vector: Any) -> None:
+        self.vector = vector
+
+    def get_state(self) -> Any:
+        kept = {name: value for name, value in vars(self.vector).items() if name in _VECTOR_STATE}
+        return [save_env(env) for env in self.vector.envs], kept
+
+    def set_state(self, state: Any) -> None:
+        for env, saved in zip(self.vector.envs, state[0], strict=True):
+            restore_env(env, saved)
+        vars(self.vector).update(state[1])
+
+
 class _Emulator:
     def __init__(self, env: Any) -> None:
         if env.ale.getFloat("repeat_action_probability"):
@@ -79,6 +97,8 @@ class _Emulator:
 
 def make_restorable(env: gym.Env[Any, Any], hooks: bool = True) -> gym.Env[Any, Any]:
     *wrappers, inner = layers_of(env)
+    if isinstance(inner, gym.vector.SyncVectorEnv):
+        inner.envs = [make_restorable(one) for one in inner.envs]
     if (hooks and has_hooks(inner)) or not any(cls.__module__.startswith(_REPLAYED) for cls in type(inner).__mro__):
         return env
     if not wrappers:
@@ -97,6 +117,8 @@ def save_env(env: gym.Env[Any, Any], hooks: bool = True) -> dict[str, Any]:
         raise Opaque("its attributes are nested too deeply") from None
     if keeper is None:
         return {"attributes": attributes}
+    if isinstance(keeper, _EachCopy):
+        return {"attributes": attributes, "own": keeper.get_state()}
     own = (keeper.get_state(), getattr(env.unwrapped, "_np_random", None))
     return {"attributes": attributes, "own": Saver([]).save(own)}
 
@@ -107,7 +129,9 @@ def restore_env(env: gym.Env[Any, Any], saved: dict[str, Any], hooks: bool = Tru
     if len(layers) != len(saved["attributes"]) or (keeper is None) == ("own" in saved):
         raise Opaque("it is no longer made the same way")
     module = inspect.getmodule(type(env.unwrapped))
-    if keeper is not None:
+    if isinstance(keeper, _EachCopy):
+        keeper.set_state(saved["own"])
+    elif keeper is not None:
         state, generator = Restorer(module).restore(saved["own"], None)
         try:
             keeper.set_state(state)
@@ -121,7 +145,12 @@ def restore_env(env: gym.Env[Any, Any], saved: dict[str, Any], hooks: bool = Tru
 
 
 def layers_of(env: Any) -> list[Any]:
-    return [env, *layers_of(env.env)] if isinstance(env, gym.Wrapper) else [env]
+    return [env, *layers_of(env.env)] if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper) else [env]
+
+
+def attribute_of(env: Any, name: str) -> Any:
+    """From its outermost layer that has one, or None."""
+    return next((found for layer in layers_of(env) if (found := getattr(layer, name, None)) is not None), None)
 
 
 def numbers_of(env: Any) -> dict[str, Any]:
@@ -152,4 +181,8 @@ def _split(env: gym.Env[Any, Any], hooks: bool) -> tuple[list[Any], Any]:
             return layers[:i], layer
     if type(layers[-1]).__module__.startswith("ale_py."):
         return layers[:-1], _Emulator(layers[-1])
-    return layers, None
+    if isinstance(layers[-1], gym.vector.AsyncVectorEnv):
+        raise Opaque(
+            "its environments are in other processes. Use SyncVectorEnv, and env.subprocesses to share the work"
+        )
+    return (layers[:-1], _EachCopy(layers[-1])) if isinstance(layers[-1], gym.vector.SyncVectorEnv) else (layers, None)

@@ -4,8 +4,9 @@ import importlib
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
@@ -15,6 +16,9 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from slm_lab.env.atari import is_atari, make_atari
+from slm_lab.env.batched.making import Batched, is_tensor_class, make_batched, refuse_unasked_batch, try_steps, view_of
+from slm_lab.env.batched.pool import is_pool, pool_arguments
+from slm_lab.env.batched.vector import Vector
 from slm_lab.env.contract import BrokenContract, unpack_reset
 from slm_lab.env.data import locate
 from slm_lab.env.describe import describe_actions, describe_observations
@@ -30,7 +34,8 @@ from slm_lab.lib.process.user_code import Code, describe, load_module, load_obje
 from slm_lab.lib.spaces import Spaces
 
 logger = logging.getLogger(__name__)
-_STOCK = ("gymnasium.envs.", "ale_py.", "minatar.")
+_STOCK = ("gymnasium.envs.", "ale_py.", "minatar.", "slm_lab.env.batched.")
+_PROBED = 3  # environments of a batch; with one, a missing or extra axis would not show
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,7 @@ class EnvSource:
 
     @property
     def of_a_library(self) -> bool:
-        entry = self.registered and self.registered.entry_point
+        entry = self.registered and (self.registered.entry_point or self.registered.vector_entry_point)
         return isinstance(entry, str) and entry.startswith(_STOCK)
 
     @property
@@ -80,31 +85,57 @@ class EnvSource:
                 load_module(module, self.folder, "env.name")
         return switches_for(self.folder)
 
+    @property
+    def one_by_one(self) -> bool:
+        """Whether the spec asks for what only an ordinary environment can do, even of a `TensorEnv`."""
+        return bool(self.keys.wrappers or self.keys.image_downsize or self.keys.life_loss_info)
+
     def make(self, **more: Any) -> gym.Env[Any, Any]:
-        """Call `load` first."""
-        kwargs = locate(own_copy(self.keys.kwargs), self.folder) | more
+        """One ordinary environment, or a batched one's view as such. Call `load` first."""
+        if self.stock and self.keys.name.startswith("tensor/") and more.get("render_mode"):  # its twin can be drawn
+            twin = gym.spec(self.keys.name.removeprefix("tensor/"))
+            return replace(self, keys=self.keys.model_copy(update={"name": twin.id}), registered=twin).make(**more)
+        return self._single(make_batched(self, 1, **more), **more)
+
+    def _single(self, batched: Batched | None, **more: Any) -> gym.Env[Any, Any]:
+        env = self._ordinary(self.own_kwargs() | more) if batched is None else view_of(batched, more.get("render_mode"))
+        if not isinstance(batched, Vector):  # which has its wrappers already
+            if self.keys.image_downsize and not self.atari:
+                env = _downsized(env, self.keys.image_downsize)
+            env = self.wrapped(env, gym.wrappers)
+        return gym.wrappers.TimeLimit(env, self.keys.max_t) if self.keys.max_t else env
+
+    def _ordinary(self, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
         with _without_deprecations(self.registered):
             if self.registered is None:
-                env = self._creator()(**kwargs)
+                env = self.creator()(**kwargs)
             elif self.atari:
                 env = make_atari(self.registered, self.keys, kwargs)
             else:
                 env = gym.make(self.registered, **{"disable_env_checker": True} | kwargs)
-        if self.keys.image_downsize and not self.atari:
-            env = _downsized(env, self.keys.image_downsize)
+        refuse_unasked_batch(env, self)
+        return env
+
+    def own_kwargs(self) -> dict[str, Any]:
+        return dict(locate(own_copy(self.keys.kwargs), self.folder))
+
+    def wrapped(self, env: Any, library: ModuleType) -> Any:
+        """In the spec's wrappers. A bare name is looked for in `library`."""
         for i, wrapper in enumerate(self.keys.wrappers):
             key, arguments = f"env.wrappers.{i}", locate(own_copy(wrapper.kwargs), self.folder)
-            env = _wrapped(env, self._wrapper(wrapper.name, key), arguments, key)
-        return gym.wrappers.TimeLimit(env, self.keys.max_t) if self.keys.max_t else env
+            env = _wrapped(env, self._wrapper(wrapper.name, key, library), arguments, key)
+        return env
 
     def probe(self) -> Spaces:
         """Make one environment and reset it, to learn its spaces and to meet its faults before a run starts."""
         alerts: list[Alert] = []
         try:
             with self.load(), alerts_to(alerts.append):
-                env = self.make()
+                env = self._single(batched := make_batched(self, _PROBED))
                 try:
                     spaces = self._describe(env)
+                    if isinstance(batched, Vector) or (batched and not self.one_by_one):
+                        spaces = try_steps(batched, self, spaces, _PROBED)
                 finally:
                     getattr(env, "close", lambda: None)()
         except SpecError:
@@ -135,29 +166,32 @@ class EnvSource:
     def arguments(self) -> dict[str, set[str]]:
         """What the environment's constructor takes, with the names of their types."""
         try:
-            named = arguments_of(self._creator())
+            named = pool_arguments(self.registered) if is_pool(self.registered) else arguments_of(self.creator())
         except Exception:  # `probe` meets it again, and explains it
             return {}
         return named | ({"max_episode_steps": {"int"}} if self.registered else {})
 
-    @property
+    @cached_property
     def time_limit(self) -> int | None:
         own = self.keys.kwargs.get("max_episode_steps", self.registered and self.registered.max_episode_steps)
+        with suppress(Exception):  # `probe` meets it again, and explains it
+            if is_tensor_class(self.creator()):
+                own = getattr(make_batched(self, 1), "max_t", None)
         return min((limit for limit in (own, self.keys.max_t) if limit and limit > 0), default=None)
 
-    def _creator(self) -> Any:
+    def creator(self) -> Any:
         if self.registered is None:
             return load_object(self.keys.name, self.folder, "env.name")
-        entry = self.registered.entry_point
+        entry = self.registered.entry_point or self.registered.vector_entry_point
         return load_env_creator(entry) if isinstance(entry, str) else entry
 
-    def _wrapper(self, name: str, key: str) -> Any:
+    def _wrapper(self, name: str, key: str, library: ModuleType) -> Any:
         if ":" in name or names_a_file(name):
             return load_object(name, self.folder, key)
-        names = [name for name in gym.wrappers.__all__ if name[0].isupper()]
+        names = [name for name in library.__all__ if name[0].isupper()]
         if known := match_name(name, names):
-            return getattr(gym.wrappers, known)
-        raise SpecError(key, f"gymnasium.wrappers has no '{name}'. {suggest(name, names)}".strip())
+            return getattr(library, known)
+        raise SpecError(key, f"{library.__name__} has no '{name}'. {suggest(name, names)}".strip())
 
 
 def _names_a_class(module: ModuleType, name: str) -> bool:

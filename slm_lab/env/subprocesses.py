@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from slm_lab.env.contract import BrokenContract
-from slm_lab.env.group import Episode, Seen, Slots
+from slm_lab.env.group import Episode, Group, Seen, Slots
 from slm_lab.env.info import InfoReader
+from slm_lab.env.local import local_group
 from slm_lab.env.seeding import seed_globals
-from slm_lab.env.serial import SerialGroup
 from slm_lab.env.source import EnvSource
 from slm_lab.lib.alerts import Alert, alerts_to, warn
 from slm_lab.lib.errors import RunError
@@ -30,8 +30,10 @@ class SubprocessGroup:
     """Each child steps its share of the environments in turn, and writes the results to shared memory."""
 
     def __init__(self, source: EnvSource, spaces: Spaces, count: int, training: bool, info: InfoReader) -> None:
-        apart = spaces.traits.copies != "many"
-        shares = np.array_split(np.arange(count), count if apart else min(source.keys.subprocesses, count))
+        processes = min(source.keys.subprocesses, count)
+        if spaces.traits.copies != "many":  # a batched environment is one copy, however many it steps
+            processes = 1 if spaces.traits.batched and not source.rule else count
+        shares = np.array_split(np.arange(count), processes)
         self.shares = [range(share[0], share[-1] + 1) for share in shares]
         fd = open_shared()
         try:
@@ -90,20 +92,26 @@ class SubprocessGroup:
         return [answer for answer, _ in replies]
 
 
-class _Share(SerialGroup):
+class _Share:
     """Has its process's global generators to itself, and keeps them for environments that draw from them."""
+
+    def __init__(self, group: Group) -> None:
+        self.group = group
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.group, name)
 
     def reset(self, seeds: Sequence[int | None]) -> None:
         if seeds and seeds[0] is not None:
             seed_globals(seeds[0])
-        super().reset(seeds)
+        self.group.reset(seeds)
 
     def save(self) -> Any:
         of_torch = [torch.get_rng_state().numpy()] if (torch := sys.modules.get("torch")) else []
-        return super().save(), random.getstate(), np.random.get_state(legacy=False), *of_torch
+        return self.group.save(), random.getstate(), np.random.get_state(legacy=False), *of_torch
 
     def restore(self, state: Any) -> str | None:
-        reason = super().restore(state[0])
+        reason = self.group.restore(state[0])
         random.setstate(state[1])
         np.random.set_state(state[2])
         if state[3:] and (torch := sys.modules.get("torch")):
@@ -139,7 +147,7 @@ def _serve(
                     if group is None:  # the first call is a reset, whose seed also serves a constructor that draws
                         source.load().turn_on()
                         seed_globals(arguments[0][0])
-                        group = _Share(source, spaces, slots, training, info, first=share.start)
+                        group = _Share(local_group(source, spaces, slots, training, info, first=share.start))
                     answer = getattr(group, method)(*arguments)
             except Exception as error:
                 answer = (

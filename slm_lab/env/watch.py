@@ -30,6 +30,10 @@ class PartWatch:
         self.misfit = False  # whether the declared dtype would lose more of some value than a pixel's fraction
         self._large, self._skipped = leaf.size > _LARGE, 0
 
+    @classmethod
+    def of_each(cls, described: Spaces, space: Any) -> list["PartWatch"]:
+        return [cls(leaf, space, leaf.stored_as or described.obs.dtype) for leaf in described.obs.leaves]
+
     def see(self, part: np.ndarray) -> None:
         if self._large and part.dtype == self.dtype:
             self._skipped += 1
@@ -73,6 +77,13 @@ class PartWatch:
                 f"{name} had the value {seen[row, *place]:g} at {place}, where its space allows "
                 f"{low:g} to {high:g}. It is read as given; mend the bounds, or the value if that is what is wrong.",
             )
+
+
+def look_over(watches: list[PartWatch]) -> tuple[dict[str, set[float]], frozenset[str]]:
+    """Have each warn of what it holds. Returns the strays of each part, and the parts that misfit."""
+    for watch in watches:
+        watch.look()
+    return {one.leaf.name: one.strays for one in watches}, frozenset(one.leaf.name for one in watches if one.misfit)
 
 
 class SpacesWatch:

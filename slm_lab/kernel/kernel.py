@@ -32,10 +32,15 @@ class Compiler:
         self.enabled = enabled
         self.strict = strict
         self.seconds = 0.0  # spent tracing and building
-        self.reasons: set[str] = set()  # why functions could not be compiled, as already said
+        self._said: set[str] = set()
 
     def __call__(self, function: Function) -> Function:
         return cast(Function, Kernel(function, self)) if self.enabled else function
+
+    def notice(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            logger.warning(text)
 
 
 class Kernel:
@@ -47,8 +52,9 @@ class Kernel:
     depend on Python or NumPy values that change, since a trace freezes those.
     """
 
-    def __init__(self, function: Callable[..., Any], compiler: Compiler) -> None:
+    def __init__(self, function: Callable[..., Any], compiler: Compiler, name: str | None = None) -> None:
         self.function = function
+        self.name = name or getattr(function, "__qualname__", "a function")
         self.compiler = compiler
         self.programs: dict[tuple[Any, ...], Program | None] = {}
         self.traces: Counter[tuple[Any, ...]] = Counter()
@@ -102,12 +108,9 @@ class Kernel:
             with torch.inference_mode(False):  # or its memory could be written only in that mode
                 return Program(traced, _packer(result_type), repeated)
         except (BuildError, TraceError) as error:
-            name = getattr(self.function, "__qualname__", "a function")
             if self.compiler.strict:
-                raise type(error)(f"{name} cannot be compiled: {error}") from error
-            if (notice := f"{name} runs uncompiled: {error}") not in self.compiler.reasons:
-                self.compiler.reasons.add(notice)
-                logger.warning(notice)
+                raise type(error)(f"{self.name} cannot be compiled: {error}") from error
+            self.compiler.notice(f"{self.name} runs uncompiled: {error}")
             return None
         finally:
             self.compiler.seconds += time.perf_counter() - start

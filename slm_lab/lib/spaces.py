@@ -149,7 +149,10 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
         return row
 
     def allows_an_action(self, mask: np.ndarray) -> bool:
-        return bool(np.logical_or.reduceat(mask, np.cumsum((0, *self.choices[:-1]))).all())
+        return bool(self.rows_with_an_action(mask))
+
+    def rows_with_an_action(self, masks: np.ndarray) -> np.ndarray:
+        return np.asarray(np.logical_or.reduceat(masks, np.cumsum((0, *self.choices[:-1])), axis=-1).all(-1))
 
 
 class Traits(BaseModel, frozen=True):
@@ -157,6 +160,8 @@ class Traits(BaseModel, frozen=True):
 
     examined: bool = False
     copies: Literal["many", "one_per_process", "one"] = "many"  # that can be open at once
+    batched: Literal["vector", "tensor"] | None = None  # one copy steps many environments
+    idles: bool = False  # it spends a step on each reset, which rollouts hold as a row of weight 0
     repeats: bool = True  # a seed gives the same episode in every new process
     alike: bool = False  # and in every new copy
     remembers: bool = False  # an episode depends on earlier ones

@@ -59,6 +59,7 @@ class Layout(NamedTuple):
 class Memory(ABC):
     Keys: ClassVar[type[MemoryKeys]] = MemoryKeys
     whole_episodes: ClassVar[bool] = False  # then batches vary in length
+    skips_idle_rows: ClassVar[bool] = False  # whether it knows that a rollout's rows of weight 0 are no transitions
 
     def __init__(self, keys: Any, needs: Needs, rng: np.random.Generator) -> None:
         self.keys, self.needs, self.rng = keys, needs, rng

@@ -17,6 +17,7 @@ class OnPolicyBatchReplay(Memory):
     """A round every `frequency` vector steps."""
 
     rollout: Batch[np.ndarray]
+    skips_idle_rows = True
 
     @classmethod
     def layout(cls, keys: MemoryKeys, needs: Needs) -> Layout:
@@ -28,7 +29,7 @@ class OnPolicyBatchReplay(Memory):
 
     def add(self, rollout: Batch[np.ndarray]) -> bool:
         self.rollout = rollout
-        return True
+        return not self.needs.spaces.traits.idles or bool(rollout.weight.any())
 
     def sample(self, frame: int) -> Batch[Tensor]:
         return self.rollout.tensors(self.needs.device)
@@ -49,7 +50,7 @@ class OnPolicySegmentReplay(OnPolicyBatchReplay):
         self.rollout = rollout.map(lambda field: field.take(rows, axis=0, mode="wrap"))
         self.rollout.truncated[last:] = True  # so that returns bootstrap here, and take in no padding
         self.rollout.weight[last + 1 :] = 0
-        return True
+        return bool(self.rollout.weight.any())
 
 
 class EpisodeAssembler:
@@ -66,7 +67,8 @@ class EpisodeAssembler:
                 pieces.clear()  # an episode that a resumed run could not continue
             start = 0
             for end in (np.flatnonzero(rollout.terminated[:, column] | rollout.truncated[:, column]) + 1).tolist():
-                episodes.append(join([*pieces, _piece(rollout, start, end, column)]))
+                if rollout.weight[end - 1, column]:  # an idle row is no episode
+                    episodes.append(join([*pieces, _piece(rollout, start, end, column)]))
                 pieces.clear()
                 start = end
             if start < len(rollout.reward):
@@ -90,7 +92,7 @@ class OnPolicyReplay(Memory):
     With several environments, the episodes still running go on into the next round.
     """
 
-    whole_episodes = True
+    whole_episodes = skips_idle_rows = True
 
     def __init__(self, keys: MemoryKeys, needs: Needs, rng: np.random.Generator) -> None:
         super().__init__(keys, needs, rng)

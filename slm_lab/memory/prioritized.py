@@ -50,7 +50,7 @@ class PrioritizedReplay(Replay):
         dropped, new = np.arange(oldest, min(ring.oldest, written)), np.arange(max(written, ring.oldest), ring.written)
         if len(dropped):
             self.tree.set(dropped % ring.size, 0.0)
-        self.tree.set(new % ring.size, self.largest * (ring.read("age", new) % self.spacing == 0))
+        self.tree.set(new % ring.size, self.largest * self.are_starts(new))
         return True
 
     def draw(self, count: int) -> np.ndarray:

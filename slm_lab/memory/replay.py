@@ -32,6 +32,7 @@ class Replay(Memory):
     """
 
     Keys = ReplayKeys
+    skips_idle_rows = True
 
     def __init__(self, keys: ReplayKeys, needs: Needs, rng: np.random.Generator) -> None:
         super().__init__(keys, needs, rng)
@@ -46,7 +47,7 @@ class Replay(Memory):
 
     @classmethod
     def layout(cls, keys: ReplayKeys, needs: Needs) -> Layout:
-        if keys.max_size < (least := needs.num_envs * needs.window):
+        if keys.max_size < (least := needs.num_envs * (needs.window + needs.spaces.traits.idles)):
             raise SpecError(
                 "agent.memory.max_size", f"must be at least {least}, to hold a window from each environment"
             )
@@ -76,6 +77,7 @@ class Replay(Memory):
             start = ring.written - 1 if self.keys.use_cer == "newest" else max(self.served, ring.oldest)
             self.served = min(start + len(numbers), ring.written)
             fresh = np.arange(start, self.served)
+            fresh = fresh[ring.read("age", fresh) >= 0]
             fresh -= ring.read("age", fresh) % self.spacing * ring.stride
             fresh = fresh[fresh >= ring.oldest]
             numbers[: len(fresh)] = fresh
@@ -83,13 +85,17 @@ class Replay(Memory):
 
     def draw(self, count: int) -> np.ndarray:
         ring = self.ring
-        if self.spacing == 1:
+        if self.spacing == 1 and not ring.idles:
             return ring.oldest + (self.rng.random(count) * (ring.written - ring.oldest)).astype(np.int64)
         starts = np.empty(0, np.int64)
         while len(starts) < count:
             drawn = self.rng.integers(ring.oldest, ring.written, 2 * count * self.spacing)
-            starts = np.concatenate([starts, drawn[ring.read("age", drawn) % self.spacing == 0]])
+            starts = np.concatenate([starts, drawn[self.are_starts(drawn)]])
         return starts[:count]
+
+    def are_starts(self, numbers: np.ndarray) -> np.ndarray:
+        ages = self.ring.read("age", numbers)
+        return (ages % self.spacing == 0) & (ages >= 0)
 
     def batch_at(self, starts: np.ndarray) -> Batch[np.ndarray]:
         ring, sequences, looks_ahead = self.ring, self.needs.state_size > 0, self.needs.n_step > 1
@@ -113,7 +119,7 @@ class Replay(Memory):
             terminated=terminated,
             truncated=truncated,
             steps=steps,
-            weight=real.astype(np.float32),
+            weight=(real & (age >= 0) if ring.idles else real).astype(np.float32),
         )
         return batch.with_extras(**ring.extras(numbers)) if self.needs.extras else batch
 

@@ -33,14 +33,14 @@ class Ring:
     """Transitions are numbered as they arrive, so the one after number i in its environment is i + num_envs.
 
     Number i lives in slot i % size. Its next observation is the frame of the transition after it, except at the end
-    of an episode, whose final frame is kept aside.
+    of an episode, whose final frame is kept aside. An idle row keeps its place, and has the age -1.
     """
 
     def __init__(self, max_size: int, needs: Needs) -> None:
         self.stride, self.stack, self.frame_size = needs.num_envs, needs.spaces.obs.stack, needs.spaces.obs.frame_size
         self.capacity, self.size = max_size // self.stride * self.stride, ring_size(max_size, needs)
         self.fields, self.packing = blank_fields(needs, self.size), Packing(needs.spaces.obs)
-        self.extra_names = list(needs.extras)
+        self.extra_names, self.idles = list(needs.extras), needs.spaces.traits.idles
         self.finals: OrderedDict[int, tuple[np.ndarray, np.ndarray]] = OrderedDict()  # frame and mask
         self.written = 0
 
@@ -59,6 +59,8 @@ class Ring:
         rows = np.arange(len(rollout.reward))[:, None]
         began = -1 - fields["age"][start - stride : start or None]  # the running episodes, relative to this rollout
         fields["age"][slots] = (rows - np.maximum.accumulate(np.where(rollout.first, rows, began))).ravel()
+        if self.idles:
+            fields["age"][slots][rollout.weight.ravel() == 0] = -1
         fields["frame"][slots] = self._newest(rollout.obs).reshape(rollout.reward.size, -1)
         for name in _COPIED:
             if (field := getattr(rollout, name)).size:

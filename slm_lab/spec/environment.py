@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from slm_lab.env import EnvKeys, EnvSource
+from slm_lab.env.batched.pool import is_pool
 from slm_lab.env.keys import as_declared
 from slm_lab.lib.errors import SpecError, match_name, suggest
 from slm_lab.lib.process.user_code import Code
@@ -30,7 +31,7 @@ def read_env(block: dict[str, Any], folder: Path, code: Code, notices: list[str]
     kwargs = {key: as_declared(value, arguments.get(key)) for key, value in kwargs.items()}
 
     defaults: dict[str, Any] = {"clip_obs": 10.0} if keys.normalize_obs else {}
-    if source.atari:
+    if source.atari or (is_pool(source.registered) and "stack_num" in source.registered.kwargs.keys() - kwargs):
         defaults |= {"frame_stack": 4, "clip_reward": 1.0 if keys.num_envs > 1 else None}
     if keys.normalize_reward:
         defaults["clip_reward"] = 10.0

@@ -8,9 +8,11 @@ from torch import nn
 
 from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.base import Round
+from slm_lab.algorithm.keys import without_effect
 from slm_lab.algorithm.untrained import untrained_notices
 from slm_lab.algorithm.weights import load_weights
 from slm_lab.env.atari import atari_notices, is_atari
+from slm_lab.env.batched.making import is_tensor_class
 from slm_lab.kernel import BuildError, find_compiler
 from slm_lab.lib.alerts import NO_UPDATE, Alert
 from slm_lab.lib.errors import InputError, SpecError
@@ -95,6 +97,7 @@ def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None) -> Plan:
     for pattern in spec.meta.files:
         if not files_matching(pattern, spec.folder):
             raise SpecError("meta.files", f"'{pattern}' matches no file in {spec.folder}")
+    notices += _batching_notices(spec)
     if spec.exclusive:
         _check_one_copy(spec)
     if note := _COPIES.get(spec.spaces.traits.copies):
@@ -126,9 +129,26 @@ def check_resources(spec: Spec) -> None:
             )
 
 
+def _batching_notices(spec: Spec) -> list[str]:
+    """Refuses a memory that would take a reset step for a transition."""
+    traits, env = spec.spaces.traits, spec.env
+    if traits.idles and not spec.memory.cls.skips_idle_rows:
+        raise SpecError(
+            "agent.memory.name",
+            f"{env.name} spends a step on each reset, which comes as a row of weight 0. Have {spec.memory.cls.__name__} "
+            "leave those out and set `skips_idle_rows = True`, or have the environment reset in the same step.",
+        )
+    unread = [key for key in ("autoreset", "final_obs") if getattr(env, key) != "auto" and traits.batched != "vector"]
+    notices = without_effect(dict.fromkeys(unread, f"{env.name} is not a vector environment"), "env")
+    if spec.source.one_by_one and is_tensor_class(spec.source.creator()):
+        keys = "env.wrappers, image_downsize and life_loss_info"
+        notices.append(f"{keys} work on one environment, so {env.name} is stepped one at a time, and uncompiled.")
+    return notices
+
+
 def _check_one_copy(spec: Spec) -> None:
     only = f"only one copy of {spec.env.name} can be open at a time"
-    if spec.env.num_envs > 1:
+    if spec.env.num_envs > 1 and (spec.source.rule or not spec.spaces.traits.batched):
         raise SpecError("env.num_envs", f"{only}. Set it to 1.")
     if spec.helpers:
         raise SpecError("agent.algorithm", f"{only}, and each of its processes would open one. Set their number to 0.")
@@ -157,7 +177,8 @@ def _choose_path(
             return False, "your own classes are compiled only if they set `compilable = True`"
         if parameters > (_THREADED_NET if spec.meta.num_threads > 1 else _LARGE_NET):
             return False, "the nets are large enough to gain nothing"
-        if frames / spec.env.num_envs * _SAVED_PER_ACTION + unrolled * _SAVED_PER_UNROLLED_STEP < _BUILD:
+        per_step = _SAVED_PER_ACTION * (5 if spec.spaces.traits.batched == "tensor" else 1)
+        if frames / spec.env.num_envs * per_step + unrolled * _SAVED_PER_UNROLLED_STEP < _BUILD:
             return False, "the run is too short to repay a build"
     try:
         find_compiler()

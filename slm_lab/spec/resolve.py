@@ -69,12 +69,20 @@ def examined(spec: Spec, thorough: bool = False) -> Spec:
     for which in spec.held_out:
         other = spec.on(which)
         with under(f"meta.{which}_env"):
-            others[which] = _played(replace(other, spaces=spec.spaces), thorough).traits
+            others[which] = _played(replace(other, spaces=_spaces_of(other, spec)), thorough).traits
     if spaces is spec.spaces and not others:
         return spec
     spaces = spaces.model_copy(update={"others": others})
     fitted = PackedSpec.of(spec)._replace(spaces=spaces).unpack()  # the agent may not take a mask that came late
     return replace(fitted, notices=spec.notices, ignored=spec.ignored)
+
+
+def _spaces_of(other: Spec, spec: Spec) -> Spaces:
+    """Training's, but for how another environment is batched."""
+    if other.env.name == spec.env.name:
+        return spec.spaces
+    found = probe(other.source, spec.meta.env_copies).traits
+    return spec.spaces.with_traits(batched=found.batched, idles=found.idles)
 
 
 def _played(spec: Spec, thorough: bool) -> Spaces:

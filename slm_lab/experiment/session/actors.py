@@ -74,7 +74,7 @@ class ActorProcesses(Source):
         actor, (version, rollout, finished) = received
         actor.send("taken")
         self.finished += shifted(finished, self.frame)
-        self.frame, self.starting = self.frame + rollout.reward.size, False
+        self.frame, self.starting = self.frame + int(np.count_nonzero(rollout.weight)), False
         _record_lag(self.algorithm, self.algorithm.rounds - version)
         return rollout
 

@@ -1,17 +1,20 @@
 """The usual source: steps environments with an actor, and writes what happens into a rollout."""
 
+import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.parts.actor import Actor
 from slm_lab.env import Envs
+from slm_lab.env.batched.tensor_group import TensorGroup
 from slm_lab.env.info import InfoReader
+from slm_lab.experiment.session.fused import FusedSteps
 from slm_lab.experiment.session.source import Finished, Source
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.batch import Batch, blank_batch
@@ -33,6 +36,8 @@ class Collector(Source):
         source = replace(spec.source, cores=spec.meta.search_resources.cpu / max(spec.helpers, 1))
         self._make_envs = partial(Envs, source, spec.spaces, count, True, InfoReader(algorithm.info_columns))
         self._calls: list[tuple[str, tuple[Any, ...]]] = []
+        self._compiled = algorithm.setup.compiler.enabled
+        self._fused: FusedSteps | None = None
         self._open()
         if (normalizer := algorithm.preprocess.normalizer) and not normalizer.count:
             normalizer.centre_on(self.envs.slots.frame)
@@ -45,10 +50,12 @@ class Collector(Source):
     def collect(self, request: Request, most_frames: int) -> Batch[np.ndarray] | None:
         """Never takes a whole vector step past `most_frames`."""
         if len(self._buffer.reward) < request.steps:
-            self._buffer = self._blank(request.steps)
+            self._buffer, self._fused = self._blank(request.steps), None
         start, frame, steps = self._rows, self.frame, min(ceil_div(most_frames, self.envs.count), _MOST_STEPS)
         try:
-            self._step(min(start + steps, request.steps), request.episodes)
+            end = min(start + steps, request.steps)
+            if not (self._may_fuse and self._step_fused(end, request.episodes)):
+                self._step(end, request.episodes)
         finally:  # an environment that crashes on a NaN action was the victim, and this names the cause
             self._check_numbers(start, frame)
         rows = self._rows
@@ -70,6 +77,7 @@ class Collector(Source):
             self._calls.append(from_bytes(to_bytes((method, arguments))))
         except TypeError as error:
             raise RunError(f"call_envs takes numbers, text, arrays, lists and dicts, since {error}") from None
+        self._fused = None  # its trace froze the values that the call may change
         return self.envs.call(method, arguments)
 
     @contextmanager
@@ -84,15 +92,31 @@ class Collector(Source):
             self._go_on_from(state)
 
     def _open(self) -> None:
-        self.envs = self._make_envs()
+        self.envs, self._fused = self._make_envs(), None
+        self._may_fuse = self._compiled and isinstance(self.envs.group, TensorGroup)
         self.envs.reset([derive(self.seed, "env", i) for i in range(self.envs.count)])
 
     def _blank(self, rows: int) -> Batch[np.ndarray]:
         return blank_batch(self.envs.spaces, self.actor.state.shape[1], rows, self.envs.count, self._extras)
 
+    def _step_fused(self, end: int, episodes: int) -> bool:
+        """Whether it could."""
+        if self._fused is None:
+            self._fused = FusedSteps(self.envs, cast(TensorGroup, self.envs.group), self.actor, self._buffer)
+        with self.envs.switches if self.envs.switches.flipped else nullcontext():
+            result = self._fused.run(self._rows, end, episodes - self._ended if episodes else None)
+        if result is None:
+            return False
+        (done, rows, finished), frame, count = result, self.frame, self.envs.count
+        for row, (_, score, length, metrics) in zip(rows, finished, strict=True):
+            self.finished.append(Finished(frame + (row + 1) * count, score, length, metrics))
+        self._rows, self._ended, self.frame = self._rows + done, self._ended + len(rows), frame + done * count
+        return True
+
     def _step(self, end: int, episodes: int) -> None:
         envs, slots, actor, out = self.envs, self.envs.slots, self.actor, self._buffer
         masked, stateful = envs.mask.size > 0, actor.state.size > 0
+        idles, idle = envs.spaces.traits.idles, 0
         for t in range(self._rows, end):
             out.obs[t], out.first[t] = envs.obs, envs.first
             if masked:
@@ -102,7 +126,10 @@ class Collector(Source):
             out.action[t], out.log_prob[t] = actor(envs.obs, envs.mask), actor.log_prob
             self._rows += 1
             restarted, finished = envs.step(actor.action)
-            self.frame += envs.count
+            if idles:
+                out.weight[t], idle = ~slots.idle, int(np.count_nonzero(slots.idle))
+                self.idle_rows += idle
+            self.frame += envs.count - idle
             out.reward[t], out.next_obs[t] = slots.reward, envs.next_obs
             out.terminated[t], out.truncated[t] = slots.terminated, slots.truncated
             if masked:
@@ -114,12 +141,15 @@ class Collector(Source):
                 if stateful:
                     actor.state[restarted] = 0
                 self.finished += [Finished(self.frame, *episode[1:]) for episode in finished]
-                self._ended += len(restarted)
+                self._ended += len(restarted) - idle
                 if 0 < episodes <= self._ended:
                     return
 
     def _check_numbers(self, start: int, frame: int) -> None:
         out, rows = self._buffer, slice(start, self._rows)
+        floats = (out.obs, out.action, out.next_obs, out.reward, *out.extras.values())
+        if all(math.isfinite(np.vdot(part := field[rows], part)) for field in floats if field.dtype.kind == "f"):
+            return  # the quickest look at them all
         fields = [
             ("observation", out.obs),
             ("action", out.action),
@@ -142,6 +172,7 @@ class Collector(Source):
     def state_dict(self) -> dict[str, Any]:
         rollout = self._buffer.map(lambda field: field[: self._rows]).state_dict()
         sizes = {"frame": self.frame, "ended": self._ended, "capacity": len(self._buffer.reward)}
+        sizes["idle_rows"] = self.idle_rows
         return sizes | {
             "rollout": rollout,
             "actor": self.actor.state_dict(),
@@ -151,7 +182,7 @@ class Collector(Source):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.frame, self._ended, self._rows = state["frame"], state["ended"], len(state["rollout"]["reward"])
-        self._buffer = self._blank(state["capacity"])
+        self._buffer, self._fused, self.idle_rows = self._blank(state["capacity"]), None, state.get("idle_rows", 0)
         for array, saved in zip(self._buffer.arrays(), Batch.from_state(state["rollout"]).arrays(), strict=True):
             array[: self._rows] = saved
         self.actor.load_state_dict(state["actor"])

@@ -12,6 +12,7 @@ from slm_lab.algorithm.keys import AlgorithmKeys
 from slm_lab.algorithm.parts.actor import Actor
 from slm_lab.algorithm.random import Random
 from slm_lab.env import Envs
+from slm_lab.env.batched.tensor_group import TensorGroup
 from slm_lab.env.group import Episode
 from slm_lab.kernel import Compiler
 from slm_lab.lib.errors import RunError
@@ -19,15 +20,19 @@ from slm_lab.lib.seeds import GlobalStreams, derive, torch_stream
 from slm_lab.spec.model import CPU, Part, Spec
 
 _BASELINE_EPISODES, _BASELINE_FRAMES = 100, 20_000
+_MOST_BATCHED = 256  # episodes at a time of a TensorEnv, whose step costs about the same for many as for one
 
 
 class Evaluator:
     """Episode number i always has the same seed and is played to its end, so short episodes are not favoured."""
 
+    envs: Envs  # of the latest evaluation
+
     def __init__(
         self, spec: Spec, algorithm: Algorithm, seed: int, episodes: int, sample: bool = False, most_envs: int = 10
     ) -> None:
         self.spec, self.seed, self.episodes = spec, derive(seed, "evaluation"), episodes
+        most_envs = _MOST_BATCHED if spec.spaces.traits.batched == "tensor" else most_envs
         self.count = 1 if spec.spaces.traits.in_turn else min(episodes, most_envs)
         self.cut = 0  # of the latest evaluation's episodes
         self.info_keys: tuple[str, ...] = ()  # seen while some metric was not
@@ -39,10 +44,15 @@ class Evaluator:
         return [episode for wave in self.waves(heartbeat) for episode in wave]
 
     def waves(self, heartbeat: Callable[[], None]) -> Generator[list[Episode], None, None]:
-        """The environments are new each time, so that no evaluation depends on an earlier one."""
+        """The environments are new each time, so that no evaluation depends on an earlier one.
+
+        A `TensorEnv` has no state but what a reset replaces, so it is kept, and its step is traced once.
+        """
         streams, self.cut = GlobalStreams(self.seed), 0
-        with streams.active():
-            self.envs = Envs(self.spec.source, self.spec.spaces, self.count, training=False)
+        if not (hasattr(self, "envs") and isinstance(self.envs.group, TensorGroup)):
+            with streams.active():
+                compiler = self.actor.algorithm.setup.compiler
+                self.envs = Envs(self.spec.source, self.spec.spaces, self.count, training=False, compiler=compiler)
         with closing(self.envs):
             for start in range(0, self.episodes, self.count):
                 with streams.active():

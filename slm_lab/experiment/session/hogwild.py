@@ -100,4 +100,5 @@ def _train(connection: Connection, spec: Spec, algorithm: Algorithm, seed: int, 
             finished = shifted(trainer.take_episodes(), -start)
             totals = algorithm.meter.totals.tolist()
             algorithm.meter.drain()
+            frames = trainer.frame - start
             connection.send(_Report(frames, algorithm.rounds - rounds, algorithm.gradient_steps, finished, totals))

@@ -30,6 +30,7 @@ class Source(ABC):
 
     def __init__(self) -> None:
         self.frame = 0
+        self.idle_rows = 0  # of weight 0, which are not frames
         self.finished: list[Finished] = []
         self.starting = False  # whether it is still waiting for other processes' first work
         self.inexact: str | None = None  # why, after `load_state_dict`, its episodes had to start afresh

@@ -54,7 +54,7 @@ class Trainer:
         self.frame, self.starting = self.source.frame, self.source.starting
         if rollout is not None:
             self.learn_from(rollout, self.frame)
-            self._request = self.memory.request(self.frame)
+            self._request = self.memory.request(self.frame + self.source.idle_rows)
 
     def learn_from(self, rollout: Batch[np.ndarray], frame: int) -> None:
         compiler, transforms = self.algorithm.setup.compiler, self.transforms.values()

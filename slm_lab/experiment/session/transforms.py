@@ -38,15 +38,16 @@ class RewardScaling(Transform):
         elif scale is not None:
             rewards *= scale
         if self.keys.normalize_reward:
-            rewards /= self._deviation(rewards, self.gamma * ~rollout.first)
+            rewards /= self._deviation(rewards, self.gamma * ~rollout.first, rollout.weight > 0)
         if self.keys.clip_reward:
             np.clip(rewards, -self.keys.clip_reward, self.keys.clip_reward, out=rewards)
         return rollout
 
-    def _deviation(self, rewards: np.ndarray, decays: np.ndarray) -> float:
+    def _deviation(self, rewards: np.ndarray, decays: np.ndarray, real: np.ndarray) -> float:
         returns = np.empty(rewards.shape)
         for t in range(len(rewards)):
             returns[t] = self.returns = self.returns * decays[t] + rewards[t]
+        returns = returns[real]
         self.moments += (returns.size, returns.sum(), np.square(returns).sum())
         count, total, squares = self.moments
         return float(np.sqrt(max(squares / count - (total / count) ** 2, 0) + 1e-8))
@@ -65,7 +66,9 @@ class ObservationStatistics(Transform):
         self.normalizer, self.frame_size = normalizer, frame_size
 
     def __call__(self, rollout: Batch[np.ndarray]) -> Batch[np.ndarray]:
-        self.normalizer.absorb(rollout.obs[..., -self.frame_size :])
+        frames = rollout.obs[..., -self.frame_size :]
+        if rollout.weight.any():
+            self.normalizer.absorb(frames if rollout.weight.all() else frames[rollout.weight > 0])
         return rollout
 
     def after_round(self) -> None:

@@ -138,6 +138,8 @@ def _compare_with_a_fresh_copy(spec: Spec, used: Envs) -> None:
     traits = spec.spaces.traits
     if not traits.alike or traits.remembers or traits.copies != "many" or spec.source.stock or spec.env.subprocesses:
         return
+    if traits.batched:  # what a seed gives depends on how many it steps
+        return
     with suppress(Exception), GlobalStreams(0).active():  # it may not take a reset in mid-episode
         with closing(Envs(spec.source, spec.spaces, 1, training=True)) as fresh:
             where = difference(play_seeded(fresh, _STEPS), play_seeded(used, _STEPS))

@@ -1,0 +1,184 @@
+"""A Gymnasium vector environment, or one that quacks like it, with its conventions made plain."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
+
+from slm_lab.env.batched.arrays import as_array, described, first_row, info_row, misfit, numbers
+from slm_lab.env.contract import BrokenContract, unpack_reset
+from slm_lab.env.keys import EnvKeys
+from slm_lab.env.snapshot import attribute_of, layers_of
+from slm_lab.lib.errors import RunError, SpecError
+
+_MODES = {"nextstep": "next_step", "samestep": "same_step", "disabled": "disabled"}
+_FINAL_KEYS = ("final_obs", "final_observation")
+
+
+class Outcome(NamedTuple):
+    obs: Any
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    info: Mapping[str, Any]
+
+
+def is_vector(env: Any) -> bool:
+    """Isaac Lab's and ManiSkill's are not VectorEnvs, but have their attributes."""
+    needed = ("num_envs", "single_action_space")
+    return isinstance(env, VectorEnv) or all(attribute_of(env, name) is not None for name in needed)
+
+
+class Vector:
+    def __init__(self, env: Any, count: int, keys: EnvKeys) -> None:
+        self.env, self.count, self.keys = env, count, keys
+        if (found := attribute_of(env, "num_envs")) != count:
+            cure = "It must make as many as it is asked for, since evaluation asks for another number than training."
+            raise BrokenContract(f"it was made with num_envs={count}, and its num_envs is {found}. {cure}")
+        for name in ("single_observation_space", "single_action_space"):
+            if not isinstance(attribute_of(env, name), gym.Space):
+                raise BrokenContract(f"it should have a {name}, which describes one of its environments")
+        self.action_space, space = (attribute_of(env, f"single_{name}_space") for name in ("action", "observation"))
+        # Isaac Lab's other groups of observations are privileged, and a deployed policy would not have them.
+        self._grouped = (
+            not isinstance(env, VectorEnv) and isinstance(space, gym.spaces.Dict) and "policy" in space.spaces
+        )
+        self.observation_space = space["policy"] if self._grouped else space
+        self.mode = _declared_mode(env, keys.name) if keys.autoreset == "auto" else keys.autoreset
+        if keys.max_t and self.mode != "disabled":
+            cause = f"{keys.name} resets its own episodes, so the lab cannot cut them. Give it a limit in env.kwargs."
+            raise SpecError("env.max_t", cause)
+        self._like: Any = None  # a tensor that it gave, if it works in those
+
+    def reset(self, seed: int | None) -> tuple[Any, Mapping[str, Any]]:
+        obs, info = unpack_reset(self.env.reset(seed=seed))
+        first = obs = self._own_group(obs)
+        while isinstance(first, Mapping | tuple) and len(first):
+            first = next(iter(first.values() if isinstance(first, Mapping) else first))
+        self._like = first if hasattr(first, "new_tensor") else None
+        return obs, info
+
+    def restart(self, over: np.ndarray) -> tuple[Any, Mapping[str, Any]]:
+        """Reset some. Gymnasium and ManiSkill name them in different ways."""
+        options = {"reset_mask": over.copy()}
+        if not isinstance(self.env, VectorEnv):
+            options["env_idx"] = self._as_given(np.flatnonzero(over))
+        obs, info = unpack_reset(self.env.reset(options=options))
+        return self._own_group(obs), info
+
+    def step(self, actions: np.ndarray) -> Outcome:
+        outcome = self.env.step(self._as_given(actions))
+        if not (isinstance(outcome, tuple | list) and len(outcome) == 5):
+            given = f"{len(outcome)} values" if isinstance(outcome, tuple | list) else described(outcome)
+            five = "observations, rewards, terminated, truncated and info"
+            raise BrokenContract(f"step() returned {given}, and must return five: {five}")
+        obs, reward, terminated, truncated, info = outcome
+        if not isinstance(info, Mapping):
+            raise misfit("step", info, "the info", "one dict, of arrays with a row for each environment")
+        rewards = numbers(reward, (self.count,), "step", "the rewards")
+        if rewards.dtype.kind == "b" and as_array(terminated).dtype.kind == "f":
+            raise misfit("step", reward, "the rewards", "numbers. Rewards come second, and terminated third")
+        flags = self._flags(terminated, "terminated"), self._flags(truncated, "truncated")
+        return Outcome(self._own_group(obs), rewards.astype(float), *flags, info)
+
+    def final_obs(self, info: Mapping[str, Any]) -> Any:
+        """Of a same-step environment: a whole batch, or an array of objects. None if the spec says there are none."""
+        if self.keys.final_obs == "none":
+            return None
+        for key in _FINAL_KEYS if self.keys.final_obs == "auto" else (self.keys.final_obs,):
+            if info.get(key) is not None:
+                return self._own_group(info[key])
+        held = ", ".join(str(key) for key in info if not str(key).startswith("_")) or "nothing"
+        raise BrokenContract(
+            f"it resets in the step that ends an episode, and that step's info has no final observation; it has {held}. "
+            'Return it as info["final_obs"], or name its key in env.final_obs. With "final_obs": "none", a time limit '
+            "bootstraps from the observation before it, which biases values."
+        )
+
+    def action_masks(self) -> Any:
+        """From its method of that name, or from those of the environments inside it. None if there is none."""
+        if (own := attribute_of(self.env, "action_masks")) is not None:
+            return own() if callable(own) else own
+        rows = self._call_each("action_masks")
+        return rows and np.fromiter(rows, object)
+
+    def call(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:
+        if (own := attribute_of(self.env, method)) is not None:
+            return [own(*arguments)]
+        if (results := self._call_each(method, *arguments)) is None:
+            raise RunError(f"{self.keys.name} has no method {method}")
+        return results
+
+    def close(self) -> None:
+        getattr(self.env, "close", lambda: None)()
+
+    def _call_each(self, name: str, *arguments: Any) -> list[Any] | None:
+        inner = layers_of(self.env)[-1]
+        has_it = isinstance(inner, SyncVectorEnv | AsyncVectorEnv) and all(inner.call("has_wrapper_attr", name))
+        return list(inner.call(name, *arguments)) if has_it else None
+
+    def _own_group(self, obs: Any) -> Any:
+        return obs["policy"] if self._grouped and isinstance(obs, Mapping) and "policy" in obs else obs
+
+    def _as_given(self, array: np.ndarray) -> Any:
+        if self._like is None:
+            return array
+        import torch
+
+        return torch.from_numpy(array).to(self._like.device)
+
+    def _flags(self, value: Any, name: str) -> np.ndarray:
+        array = numbers(value, (self.count,), "step", name)
+        if array.dtype.kind != "b" and not np.isin(array, (0, 1)).all():
+            raise misfit("step", value, name, f"True or False for each of {self.count} environments")
+        return array.astype(bool)
+
+
+class VectorView(gym.Env[Any, Any]):
+    """The first environment of a vector, as an ordinary one."""
+
+    def __init__(self, vector: Vector) -> None:
+        self.vector, self.observation_space, self.action_space = vector, vector.observation_space, vector.action_space
+        self.metadata, self.render_mode = getattr(vector.env, "metadata", {}), getattr(vector.env, "render_mode", None)
+
+    @property
+    def action_masks(self) -> Any:
+        return None if (masks := self.vector.action_masks()) is None else info_row({"": masks}, self.vector.count)[""]
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.vector.reset(seed)
+        return first_row(obs, self.vector.count, "reset"), info_row(info, self.vector.count)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        vector, space = self.vector, self.action_space
+        actions = np.asarray(action, space.dtype).reshape(1, *space.shape or ()).repeat(vector.count, 0)
+        obs, reward, terminated, truncated, info = vector.step(actions)
+        if vector.mode == "same_step" and (terminated[0] or truncated[0]):
+            final, info = vector.final_obs(info), info.get("final_info", info)
+            obs = obs if final is None else final
+        seen = obs[0] if isinstance(obs, np.ndarray) and obs.dtype == object else first_row(obs, vector.count, "step")
+        return seen, float(reward[0]), bool(terminated[0]), bool(truncated[0]), info_row(info, vector.count)
+
+    def render(self) -> Any:
+        pictures = self.vector.env.render()
+        return None if pictures is None else as_array(pictures[0])
+
+    def close(self) -> None:
+        self.vector.close()
+
+
+def _declared_mode(env: Any, name: str) -> str:
+    """Gymnasium's own vectors share their metadata with their class of environment, so the attribute comes first."""
+    inner = layers_of(env)[-1]
+    mode = inner.autoreset_mode if isinstance(inner, SyncVectorEnv | AsyncVectorEnv) else None
+    mode = mode or (attribute_of(env, "metadata") or {}).get("autoreset_mode")
+    if found := _MODES.get(str(getattr(mode, "value", mode)).lower().replace("_", "")):
+        return found
+    raise SpecError(
+        "env.autoreset",
+        f'{name} does not say when it resets, in metadata["autoreset_mode"]. Set this key to "same_step" if the step '
+        'that ends an episode returns the next one\'s first observation, to "next_step" if the step after it does, or '
+        'to "disabled" if it waits for reset(options={"reset_mask": ...}).',
+    )

@@ -1,0 +1,30 @@
+"""The group that steps some environments in this process."""
+
+from collections.abc import Callable
+from typing import Any
+
+from slm_lab.env.batched.making import group_of, make_batched
+from slm_lab.env.batched.vector import Vector
+from slm_lab.env.contract import naming
+from slm_lab.env.group import Group, Slots
+from slm_lab.env.info import InfoReader
+from slm_lab.env.serial import SerialGroup
+from slm_lab.env.source import EnvSource
+from slm_lab.lib.spaces import Spaces
+
+
+def local_group(
+    source: EnvSource,
+    spaces: Spaces,
+    slots: Slots,
+    training: bool,
+    info: InfoReader,
+    first: int = 0,
+    compiler: Callable[[Any], Any] | None = None,
+) -> Group:
+    """A rule acts beside one environment, so it gets views even of a batched one."""
+    with naming(source.keys.name):
+        batched = None if source.rule else make_batched(source, len(slots.reward))
+        if isinstance(batched, Vector) or (batched and not source.one_by_one):
+            return group_of(batched, source, spaces, slots, training, info, compiler)
+    return SerialGroup(source, spaces, slots, training, info, first)
