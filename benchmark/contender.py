@@ -8,7 +8,6 @@ import tempfile
 import time
 from itertools import islice
 
-import torch
 from workloads import TENSOR_WORKLOADS, WORKLOADS
 
 
@@ -36,7 +35,17 @@ def run_ours(work):
         session.advance(work.warm_up + work.frames)
         seconds, steps = time.perf_counter() - start, session.algorithm.gradient_steps - steps
         session.close()
-    return {"seconds": seconds, "first_frame": first_frame, "build": session.seconds["build"], "steps": steps}
+    flops = {"flops": arithmetic(session.algorithm, steps, work)} if "rejax" in work.peers else {}
+    return {"seconds": seconds, "first_frame": first_frame, "build": session.seconds["build"], "steps": steps} | flops
+
+
+def arithmetic(algorithm, gradient_steps, work):
+    """The operations in the nets' dense products that the work cannot do without."""
+    layers = [[m.weight.numel() for m in net.modules() if hasattr(m, "in_features")] for net in algorithm.nets]
+    forward, firsts = 2 * sum(map(sum, layers)), 2 * sum(net[0] for net in layers)
+    trained = gradient_steps * work.peer_arguments["batch_size"]
+    targets = trained * forward if work.peer == "DQN" else 0
+    return work.frames * forward + trained * (3 * forward - firsts) + targets
 
 
 def run_sb3(work, library):
@@ -83,8 +92,9 @@ def run_rejax(work):
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
     work, library = (WORKLOADS | TENSOR_WORKLOADS)[sys.argv[1]], sys.argv[2]
+    if library != "rejax":
+        __import__("torch").set_num_threads(1)
     own = {"slm-lab": run_ours, "torchrl": run_torchrl, "rejax": run_rejax}
     result = own[library](work) if library in own else run_sb3(work, library)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024

@@ -34,14 +34,19 @@ def contend(workload, library, cache):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def measure(name, repeats, peers):
-    work = WORKLOADS[name]
-    libraries = ["slm-lab", *(peer for peer in work.peers if peer in peers)]
+def alternate(name, libraries, repeats):
+    """Each library's median figures, and the time of our first build, with an empty cache."""
     with tempfile.TemporaryDirectory() as cache:
         first_build = contend(name, "slm-lab", cache)["build"]
         rounds = [{library: contend(name, library, cache) for library in libraries} for _ in range(repeats)]
     figures = {lib: {key: median(one[lib][key] for one in rounds) for key in rounds[0][lib]} for lib in libraries}
     assert len({got["steps"] for got in figures.values() if "steps" in got}) == 1, "the work differs"
+    return figures, first_build
+
+
+def measure(name, repeats, peers):
+    work = WORKLOADS[name]
+    figures, first_build = alternate(name, ["slm-lab", *(peer for peer in work.peers if peer in peers)], repeats)
     for library, got in figures.items():
         ratio = got["fps"] / figures["sb3"]["fps"]
         ours = [f"{work.must}x", f"{first_build:.1f} s"] if library == "slm-lab" else ["", ""]

@@ -117,6 +117,19 @@ TENSOR_WORKLOADS = {
     "pendulum-6x512": tensor_ppo("Pendulum-v1", 6, 512, 192, 2, 150),
     "acrobot-6x512": tensor_ppo("Acrobot-v1", 6, 512, 192, 2, 150),
     "dqn-cartpole-4": Workload("tensor/CartPole-v1", 4, 1000, 60_000, 1, DQN, "DQN", "", PEER_DQN, **REJAX),
+    # rejax copies its whole replay at each step, so a small one shows it at its best.
+    "dqn-cartpole-4-small-replay": Workload(
+        "tensor/CartPole-v1",
+        4,
+        1000,
+        60_000,
+        1,
+        DQN | {"memory": {"batch_size": 64, "max_size": 2000}},
+        "DQN",
+        "",
+        PEER_DQN | {"buffer_size": 2000},
+        **REJAX,
+    ),
     # Other counts, horizons and widths, to show that the gains are general.
     "cartpole-1x2048": tensor_ppo("CartPole-v1", 1, 2048, 64, 10, 50),
     "cartpole-1024x32": tensor_ppo("CartPole-v1", 1024, 32, 4096, 4, 10),

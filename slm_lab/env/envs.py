@@ -50,12 +50,8 @@ class Envs:
 
     def step(self, actions: np.ndarray, active: Sequence[int] | None = None) -> tuple[list[int], list[Episode]]:
         """Returns the environments whose agent starts afresh, and the episodes that finished."""
-        actions = self.spaces.action.decode(actions)
-        if self.switches.flipped:
-            with self.switches:
-                restarted, finished = self.group.step(actions, active)
-        else:
-            restarted, finished = self.group.step(actions, active)
+        step = self.step_group if self.switches.flipped else self.group.step
+        restarted, finished = step(self.spaces.action.decode(actions), active)
         if self.next_obs is not self.slots.next_frame:
             np.concatenate([self.obs[:, self.spaces.obs.frame_size :], self.slots.next_frame], 1, out=self.next_obs)
         self.obs[:] = self.next_obs
@@ -64,6 +60,11 @@ class Envs:
             rows = restarted if restarted[1:] else restarted[0]
             self._stacks[rows], self.first[rows] = self.slots.frame[rows, None], True
         return restarted, finished
+
+    def step_group(self, actions: np.ndarray, active: Sequence[int] | None = None) -> tuple[list[int], list[Episode]]:
+        """With actions in the environment's units. It fills the slots, and leaves the other arrays as they are."""
+        with self.switches:
+            return self.group.step(actions, active)
 
     def call(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:
         with self.switches:

@@ -21,7 +21,7 @@ def with_draws(code: Sequence[Item]) -> tuple[list[Item], dict[torch.Generator, 
         if isinstance(item, Step):
             given = named_arguments(item.op, item.args, item.kwargs)
             generator, out = given.get("generator") or torch.default_generator, item.results[0]
-            if not out or not (body := _body(item, out)) or len(generator.get_state()) != _STATE_BYTES:
+            if not out or not (body := draw_of(item)) or len(generator.get_state()) != _STATE_BYTES:
                 return list(code), {}
             if generator not in states:
                 states[generator] = Ref.fresh((_STATE_BYTES,), torch.uint8)
@@ -30,8 +30,9 @@ def with_draws(code: Sequence[Item]) -> tuple[list[Item], dict[torch.Generator, 
     return loops, states
 
 
-def _body(step: Step, out: Ref) -> str | None:
-    if step.op.namespace != "aten" or not out.contiguous:
+def draw_of(step: Step) -> str | None:
+    """The body of its loop, if it is a draw that has one."""
+    if step.op.namespace != "aten" or not (out := step.results[0]) or not out.contiguous:
         return None
     name, given = step.op.overloadpacket.__name__, named_arguments(step.op, step.args, step.kwargs)
     each = f"for (long i = 0; i < {out.numel}; i++) p0[i] ="

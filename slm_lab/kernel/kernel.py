@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from slm_lab.kernel.build import BuildError
-from slm_lab.kernel.program import Program, in_turn
+from slm_lab.kernel.program import Program, Use, in_turn
 from slm_lab.kernel.trace import TraceError, trace
 from slm_lab.lib.batch import Batch
 
@@ -58,8 +58,11 @@ class Kernel:
         self.compiler = compiler
         self.programs: dict[tuple[Any, ...], Program | None] = {}
         self.traces: Counter[tuple[Any, ...]] = Counter()
+        self._last: tuple[Batch[Tensor], Program] | None = None
 
     def __call__(self, *args: Any) -> Any:
+        if (last := self._last) and len(args) == 1 and args[0] is last[0] and not last[1].is_stale():
+            return last[1].again()
         tensors: list[Tensor] = []
         names: list[str] = []
         for arg in args:
@@ -72,17 +75,18 @@ class Kernel:
             program = self.programs[signature] = self._build(args, tensors)
         if program is None:
             return self.function(*args)
+        self._last = (args[0], program) if len(args) == 1 and getattr(args[0], "stays_put", False) else None
         return program(list(map(Tensor.contiguous, tensors)))
 
-    def repeated(self, *stacked: Tensor) -> Program | None:
-        """The program that runs it on each row of these tensors, or None if it cannot be compiled."""
-        signature = ("repeated", *((tensor.shape[1:], tensor.dtype, tensor.is_cpu) for tensor in stacked))
+    def prepared(self, use: Use, *stacked: Tensor) -> Program | None:
+        """Its program for another use than a call, or None if it cannot be compiled."""
+        signature = (use, *((tensor.shape[1:], tensor.dtype, tensor.is_cpu) for tensor in stacked))
         if signature not in self.programs or ((program := self.programs[signature]) and program.is_stale()):
             row = [tensor[0] for tensor in stacked]
-            program = self.programs[signature] = self._build(row, row, repeated=True)
+            program = self.programs[signature] = self._build(row, row, use)
         return program
 
-    def _build(self, args: Sequence[Any], tensors: list[Tensor], repeated: bool = False) -> Program | None:
+    def _build(self, args: Sequence[Any], tensors: list[Tensor], use: Use = "call") -> Program | None:
         result_type: type = type(None)
 
         def flat_function(*flat: Tensor) -> Sequence[Tensor]:
@@ -106,7 +110,7 @@ class Kernel:
                 raise TraceError("its arguments are not on the CPU")
             traced = trace(flat_function, tensors)
             with torch.inference_mode(False):  # or its memory could be written only in that mode
-                return Program(traced, _packer(result_type), repeated)
+                return Program(traced, _packer(result_type), use)
         except (BuildError, TraceError) as error:
             if self.compiler.strict:
                 raise type(error)(f"{self.name} cannot be compiled: {error}") from error
@@ -121,7 +125,7 @@ def each(step: Callable[..., Any], *stacked: Tensor, stop_above: float | None = 
 
     It ends early once the float32 that `step` returns is above `stop_above`. Returns the calls made and the last result.
     """
-    if isinstance(step, Kernel) and (program := step.repeated(*stacked)):
+    if isinstance(step, Kernel) and (program := step.prepared("each", *stacked)):
         return program.each(list(map(Tensor.contiguous, stacked)), stop_above)
     function = step.function if isinstance(step, Kernel) else step
     return in_turn(function, zip(*stacked, strict=True), stop_above)

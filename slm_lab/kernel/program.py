@@ -6,35 +6,40 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from slm_lab.kernel.build import build
-from slm_lab.kernel.draws import with_draws
+from slm_lab.kernel.draws import draw_of, with_draws
 from slm_lab.kernel.loops import C_TYPES, Loop, copy
 from slm_lab.kernel.lower import lower
 from slm_lab.kernel.passes import Item, fused, hoisted, without_dead_loops
 from slm_lab.kernel.trace import Buffer, Ref, Step, Trace, TraceError, is_lazy, map_nested
 from slm_lab.lib.arithmetic import ceil_div
+from slm_lab.lib.process.machine import release_freed_memory
 
 _ALIGNMENT = 64  # every address keeps its place in a vector register, so sums repeat bit for bit
+_LARGE_ARENA = 1 << 24  # bytes
 _REFILLS: dict[Any, Callable[..., Tensor]] = {
     torch.ops.aten.rand.generator: Tensor.uniform_,
     torch.ops.aten.randn.generator: Tensor.normal_,
 }
 _BAD_INDEX = "an index is out of range in a compiled kernel"
+Use = Literal["call", "each", "repeat", "step"]
 Table = ctypes.Array[ctypes.c_void_p]
 
 
 class Program:
     """The caller passes contiguous CPU tensors of the traced shapes and dtypes.
 
-    One that is `repeated` is run with `each`, and any other by calling it.
+    Its `use` names the method that runs it. With no arguments or results, that may be `repeat`, or `step` between
+    `begin` and `end`, during which nothing else may draw from its generators or move its tensors.
     """
 
-    def __init__(self, trace: Trace, pack: Callable[[list[Tensor]], Any], repeated: bool = False) -> None:
+    def __init__(self, trace: Trace, pack: Callable[[list[Tensor]], Any], use: Use = "call") -> None:
         self._pack = pack
         if unknown := {ref.dtype for ref in trace.inputs + trace.outputs} - (C_TYPES.keys() - {torch.float64}):
             raise TraceError(f"it takes or returns {unknown.pop()} tensors")
@@ -45,49 +50,84 @@ class Program:
             *lower(trace.steps),
             *(copy(ref, source) for ref, source in zip(returned, trace.outputs, strict=True) if ref.numel),
         ]
-        items, states = with_draws(items) if repeated else (_draws_first(items), {})
+        drawing, states = with_draws(items) if use != "call" else (items, {})
+        if use == "step" and torch.default_generator in states:  # anyone may draw from it between two steps
+            drawing, states = items, {}
+        items = _draws_first(drawing)
         self._generators = list(states)
         self._callers = {ref.buffer: i for i, ref in enumerate([*given, *returned, *states.values()])}
         items = without_dead_loops(items, wanted=set(self._callers))
-        first, items = hoisted(items, varying=set(self._callers)) if repeated else ([], items)
+        first, items = hoisted(items, varying=set(self._callers)) if use in ("each", "repeat") else ([], items)
         lasting = [ref.buffer for item in first for ref in item.refs[: item.writes]]
         once, code = fused(first, set(lasting)), fused(items, {*self._callers, *lasting})
         self._offsets, size = _lay_out(once + code, skip=set(self._callers), lasting=set(lasting))
+        if size > _LARGE_ARENA:
+            release_freed_memory()  # tracing has just used as much
         self._arena = torch.zeros(size, dtype=torch.uint8)
         self._blanks = [torch.empty(ref.shape, dtype=ref.dtype) for ref in returned]
         self._once, self._code = once, code  # these keep the storages that the loops point into alive
         self._watched: list[Callable[[], Any]] = [tensor for tensor, _ in trace.reached]
         self._addresses = [address for _, address in trace.reached]
         self.torch_calls = [str(item.op) for item in code if isinstance(item, Step)]
+        self.obstacles = [str(item.op) for item in code if isinstance(item, Step) and not draw_of(item)]  # to one call
         self._link([ref.buffer.nbytes for ref in given])
 
     def __call__(self, args: Sequence[Tensor]) -> Any:
         outputs = list(map(torch.empty_like, self._blanks))
         if self._slots:
-            tensors = [*args, *outputs]
-            self._point_at(tensors)
+            self._point_at([*args, *outputs])
+        self.step()
+        return self._pack(outputs)
+
+    def again(self) -> Any:
+        """Call it with the same tensors as last time, which have not moved."""
+        outputs = list(map(torch.empty_like, self._blanks))
+        for table, position, index in self._result_slots:
+            table[position] = outputs[index].data_ptr()
+        self.step()
+        return self._pack(outputs)
+
+    def begin(self, *tensors: Tensor) -> None:
+        self._states = [generator.get_state() for generator in self._generators]
+        self._point_at([*tensors, *self._states])
+
+    def step(self) -> None:
         for stage in self._stages:
             if stage():
                 raise IndexError(_BAD_INDEX)
-        return self._pack(outputs)
+
+    def end(self) -> None:
+        for generator, state in zip(self._generators, self._states, strict=True):
+            generator.set_state(state)
 
     def each(self, stacked: Sequence[Tensor], limit: float | None) -> tuple[int, Any]:
         """Run on each row of the arguments, until its one float32 result is above `limit`. Returns the runs, and the last."""
-        if self._library.run(self._prologue):
-            raise IndexError(_BAD_INDEX)
         if self.torch_calls:
+            self._do_what_is_done_once()
             return in_turn(lambda *row: self(row), zip(*stacked, strict=True), limit)
-        outputs, times = list(map(torch.empty_like, self._blanks)), len(stacked[0])
-        states = [generator.get_state() for generator in self._generators]
-        tensors = [*stacked, *outputs, *states]
-        self._point_at(tensors)
+        outputs = list(map(torch.empty_like, self._blanks))
         watched = None if limit is None else outputs[0].data_ptr()
+        return self._in_one_call(len(stacked[0]), [*stacked, *outputs], watched, limit), self._pack(outputs)
+
+    def repeat(self, times: int, watched: np.ndarray, limit: float | None) -> int:
+        """Run so many times, or until a float32 that it writes is above `limit`. Returns the runs."""
+        if self.torch_calls:
+            self._do_what_is_done_once()
+            return in_turn(lambda: self.step() or watched, [()] * times, limit)[0]  # type: ignore[func-returns-value]
+        return self._in_one_call(times, [], None if limit is None else watched.ctypes.data, limit)
+
+    def _in_one_call(self, times: int, tensors: list[Tensor], watched: int | None, limit: float | None) -> int:
+        self._do_what_is_done_once()
+        self.begin(*tensors)
         done = self._repeat(times, self._moves, watched, limit or 0.0)
-        for generator, state in zip(self._generators, states, strict=True):
-            generator.set_state(state)
+        self.end()
         if done < 0:
             raise IndexError(_BAD_INDEX)
-        return done, self._pack(outputs)
+        return int(done)
+
+    def _do_what_is_done_once(self) -> None:
+        if self._once and self._library.run(self._prologue):
+            raise IndexError(_BAD_INDEX)
 
     def is_stale(self) -> bool:
         """Whether a tensor that the function reached has moved, as with `share_memory_` or `.data = `, or is gone."""
@@ -97,12 +137,9 @@ class Program:
             return True
 
     def _point_at(self, tensors: list[Tensor]) -> None:
-        """The list must outlive the run, since copies may be put into it."""
-        for index in self._read:
-            if is_lazy(tensors[index]):
-                tensors[index] = tensors[index].clone()
+        self._clones = {index: tensors[index].clone() for index in self._read if is_lazy(tensors[index])}
         for table, position, index in self._slots:
-            table[position] = tensors[index].data_ptr()
+            table[position] = self._clones.get(index, tensors[index]).data_ptr()
 
     def _link(self, argument_bytes: list[int]) -> None:
         sources = {id(item): item.source() for item in self._once + self._code if isinstance(item, Loop)}
@@ -122,6 +159,9 @@ class Program:
             else:
                 self._stages += [self._torch_call(item) for item in items if isinstance(item, Step)]
         self._read = sorted({index for *_, index in self._slots if index < len(argument_bytes)})
+        self._result_slots = [
+            (table, at, i - len(argument_bytes)) for table, at, i in self._slots if i not in self._read
+        ]
         moves = [n for _, position, i in self._slots if i in self._read for n in (position, argument_bytes[i])]
         self._moves = (ctypes.c_long * (len(moves) + 1))(*moves)
         library.repeat.argtypes = [ctypes.c_void_p, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_double]

@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 from typing import Any, Self
-from weakref import ReferenceType, WeakValueDictionary
+from weakref import ReferenceType, WeakKeyDictionary, WeakValueDictionary
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -22,6 +23,7 @@ from slm_lab.kernel.decompose import DECOMPOSITIONS, one_hot
 
 aten = torch.ops.aten
 _COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
+_LARGE_TABLE = 1 << 22  # bytes
 _UNDECLARED_VIEWS = (aten._unsafe_view.default, aten.unsafe_split.Tensor, aten.unsafe_split_with_sizes.default)
 
 
@@ -162,7 +164,7 @@ class _Recorder(TorchDispatchMode):
         self.known = WeakValueDictionary({id(tensor): tensor for tensor in arguments})
         self.reached: list[tuple[ReferenceType[Tensor], int]] = []
         self.steps: list[Step] = []
-        self.buffers: dict[torch.UntypedStorage, Buffer] = {}
+        self.buffers: WeakKeyDictionary[torch.UntypedStorage, Buffer] = WeakKeyDictionary()
         self.stand_ins: dict[Buffer, torch.UntypedStorage] = {}
         self.written: set[Buffer] = set()
         self.generator_states: list[tuple[torch.Generator, Tensor]] = []
@@ -187,7 +189,8 @@ class _Recorder(TorchDispatchMode):
     def reach(self, tensor: Tensor) -> None:
         if id(tensor) not in self.known and self.ref(tensor).buffer.storage is not None:
             self.known[id(tensor)] = tensor
-            self.reached.append((ReferenceType(tensor), tensor.data_ptr()))
+            if not getattr(tensor, "stays_put", False):
+                self.reached.append((ReferenceType(tensor), tensor.data_ptr()))
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if op is aten.lift_fresh.default:
@@ -218,6 +221,8 @@ class _Recorder(TorchDispatchMode):
 
         ref_args, ref_kwargs = map_nested(self.ref, Tensor, (args, kwargs))
         map_nested(lambda ref: self.written.add(ref.buffer), Ref, _written(op, ref_args, ref_kwargs))
+        if op in (aten.index_select.default, aten.index_copy_.default):
+            self._stand_in_zeros(ref_args[0].buffer)
         safe_args, safe_kwargs = map_nested(self._stand_in, Tensor, (args, kwargs))
         result = op(*safe_args, **safe_kwargs)
         for given, safe in zip((*args, *kwargs.values()), (*safe_args, *safe_kwargs.values()), strict=True):
@@ -229,6 +234,11 @@ class _Recorder(TorchDispatchMode):
         refs = [self.ref(item, temporary=True) if isinstance(item, Tensor) else None for item in results]
         self.steps.append(Step(op, ref_args, ref_kwargs, refs))
         return result
+
+    def _stand_in_zeros(self, buffer: Buffer) -> None:
+        """A copy of a rollout or a replay would double its memory, and NumPy's zeros take none until written."""
+        if buffer.storage is not None and buffer.nbytes > _LARGE_TABLE and buffer not in self.stand_ins:
+            self.stand_ins[buffer] = torch.from_numpy(np.zeros(buffer.nbytes, np.uint8)).untyped_storage()
 
     def _stand_in(self, tensor: Tensor) -> Tensor:
         """The same view of a private copy, so that tracing an update does not make it."""

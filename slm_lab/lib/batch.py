@@ -47,6 +47,7 @@ class Batch(_Fields[Array]):
     """
 
     extras: Mapping[str, Array] = MappingProxyType(_Extras())
+    stays_put = False  # whether it is handed out again and again, with new values in the same contiguous tensors
 
     def with_extras(self, /, **extras: Array) -> "Batch[Array]":
         batch = Batch(*self)
@@ -82,6 +83,13 @@ class Batch(_Fields[Array]):
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> "Batch[Any]":
         return cls(*(state[name] for name in cls._fields)).with_extras(**state.get("extras", {}))
+
+
+def staying(values: Tensor | np.ndarray) -> Tensor:
+    """A tensor on the same memory, which its holder promises never to move or replace, so that no kernel need check."""
+    tensor: Any = torch.as_tensor(values)
+    tensor.stays_put = True
+    return tensor
 
 
 def blank_batch(

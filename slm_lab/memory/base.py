@@ -10,6 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from slm_lab.kernel import Compiler
 from slm_lab.lib.batch import Batch, blank_batch
 from slm_lab.lib.columns import Column
 from slm_lab.lib.keys import Keys
@@ -34,6 +35,7 @@ class Needs:
     window: int = 1
     burn_in: int = 0
     extras: Mapping[str, Column] = field(default_factory=dict, hash=False)  # that every rollout carries
+    compiler: Compiler | None = None  # given if the algorithm is compiled, and keeps no batch past the next sample
 
     def blank_batch(self, rows: int, columns: int) -> Batch[np.ndarray]:
         return blank_batch(self.spaces, self.state_size, rows, columns, self.extras)

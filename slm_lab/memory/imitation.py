@@ -29,7 +29,7 @@ class Imitation(Memory):
 
     def __init__(self, keys: ImitationMemoryKeys, needs: Needs, rng: np.random.Generator) -> None:
         super().__init__(keys, needs, rng)
-        self.replay = _REPLAYS[keys.sil_replay_name](keys, replace(needs, num_envs=1), rng)
+        self.replay = _REPLAYS[keys.sil_replay_name](keys, replace(needs, num_envs=1, compiler=None), rng)
         self.pending = EpisodeAssembler(1 if self.whole_episodes else needs.num_envs)
 
     @classmethod

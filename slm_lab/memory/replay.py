@@ -1,5 +1,6 @@
 """Experience replay (Lin 1992), of n-step transitions or, for nets with state, of windows inside one episode."""
 
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +12,7 @@ from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Count, Steps
 from slm_lab.memory.base import Layout, Memory, MemoryKeys, Needs, Request
+from slm_lab.memory.compiled_ring import CompiledRing
 from slm_lab.memory.ring import Ring, blank_fields, ring_size
 
 
@@ -60,14 +62,21 @@ class Replay(Memory):
         return Request(ceil_div(to_go, self.needs.num_envs))
 
     def add(self, rollout: Batch[np.ndarray]) -> bool:
-        self.ring.add(rollout)
+        (self._compiled or self.ring).add(rollout)
         return True
 
     def cut(self) -> None:
         self.ring.cut()
 
     def sample(self, frame: int) -> Batch[Tensor]:
+        if self._compiled:
+            return self._compiled.sample(self.rng)
         return self.batch_at(self.choose()).tensors(self.needs.device)
+
+    @cached_property
+    def _compiled(self) -> CompiledRing | None:
+        is_uniform = type(self) is Replay and not self.keys.use_cer
+        return CompiledRing.if_it_suits(self.ring, self.needs, self.keys.batch_size) if is_uniform else None
 
     def choose(self) -> np.ndarray:
         """The number of the first transition of each column of a batch."""

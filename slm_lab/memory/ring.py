@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,11 @@ def blank_fields(needs: Needs, size: int) -> dict[str, np.ndarray]:
     return fields | {"age": np.zeros(size, np.int32)}
 
 
+@lru_cache(maxsize=16)
+def _counts(steps: int) -> np.ndarray:
+    return np.arange(1, steps + 1, dtype=np.int32)[:, None]
+
+
 class Ring:
     """Transitions are numbered as they arrive, so the one after number i in its environment is i + num_envs.
 
@@ -42,41 +48,46 @@ class Ring:
         self.fields, self.packing = blank_fields(needs, self.size), Packing(needs.spaces.obs)
         self.extra_names, self.idles = list(needs.extras), needs.spaces.traits.idles
         self.finals: OrderedDict[int, tuple[np.ndarray, np.ndarray]] = OrderedDict()  # frame and mask
-        self.written = 0
+        self.written, steps = 0, self.size // self.stride
+        self._rows = {name: field.reshape(steps, self.stride, *field.shape[1:]) for name, field in self.fields.items()}
+        self.copied = [name for name in _COPIED if self.fields[name].size]
 
     @property
     def oldest(self) -> int:
         return max(self.written - self.capacity, 0)
 
     def add(self, rollout: Batch[np.ndarray]) -> None:
-        fields, stride, start = self.fields, self.stride, self.written % self.size
-        room = (self.size - start) // stride
-        if len(rollout.reward) > room:
+        steps, stride, rows = len(rollout.reward), self.stride, self._rows
+        start = self.written % self.size // stride
+        if steps > (room := self.size // stride - start):
             self.add(rollout.map(lambda field: field[:room]))
             return self.add(rollout.map(lambda field: field[room:]))
 
-        slots = slice(start, start + rollout.reward.size)
-        rows = np.arange(len(rollout.reward))[:, None]
-        began = -1 - fields["age"][start - stride : start or None]  # the running episodes, relative to this rollout
-        fields["age"][slots] = (rows - np.maximum.accumulate(np.where(rollout.first, rows, began))).ravel()
+        place, after = slice(start, start + steps), (start + steps) % (self.size // stride)
+        counts = _counts(steps)
+        if np.count_nonzero(rollout.first):
+            began = np.maximum.accumulate(np.where(rollout.first, counts, -rows["age"][start - 1]))
+            rows["age"][place] = counts - began
+        else:
+            rows["age"][place] = counts + rows["age"][start - 1]
         if self.idles:
-            fields["age"][slots][rollout.weight.ravel() == 0] = -1
-        fields["frame"][slots] = self._newest(rollout.obs).reshape(rollout.reward.size, -1)
-        for name in _COPIED:
-            if (field := getattr(rollout, name)).size:
-                fields[name][slots] = field.reshape(-1, *field.shape[2:])
+            rows["age"][place][rollout.weight == 0] = -1
+        rows["frame"][place] = self._newest(rollout.obs)
+        for name in self.copied:
+            rows[name][place] = getattr(rollout, name)
         for name, extra in rollout.extras.items():
-            fields[_EXTRA + name][slots] = extra.reshape(-1, *extra.shape[2:])
-        for row, env in zip(*(rollout.terminated | rollout.truncated).nonzero(), strict=True):
-            final = self._newest(rollout.next_obs[row, env]).copy(), rollout.next_mask[row, env].copy()
-            self.finals[self.written + int(row * stride + env)] = final
+            rows[_EXTRA + name][place] = extra
+        rows["frame"][after], rows["mask"][after] = self._newest(rollout.next_obs[-1]), rollout.next_mask[-1]
+        return self.count_in(rollout, np.count_nonzero(rollout.terminated) + np.count_nonzero(rollout.truncated) > 0)
 
+    def count_in(self, rollout: Batch[np.ndarray], has_ends: Any) -> None:
+        """For a rollout whose rows are in their slots."""
+        for row, env in zip(*(rollout.terminated | rollout.truncated).nonzero(), strict=True) if has_ends else ():
+            final = self._newest(rollout.next_obs[row, env]).copy(), rollout.next_mask[row, env].copy()
+            self.finals[self.written + int(row * self.stride + env)] = final
         self.written += rollout.reward.size
-        pending = slice(start := self.written % self.size, start + stride)
-        fields["frame"][pending], fields["mask"][pending] = self._newest(rollout.next_obs[-1]), rollout.next_mask[-1]
-        while self.finals and next(iter(self.finals)) < self.written - self.size:
+        while has_ends and next(iter(self.finals), self.written) < self.written - self.size:
             self.finals.popitem(last=False)
-        return None
 
     def cut(self) -> None:
         """End every running episode at its newest transition, as a time limit would."""
@@ -125,7 +136,7 @@ class Ring:
         return frames.reshape(*numbers.shape, -1)
 
     def _newest(self, obs: np.ndarray) -> np.ndarray:
-        return self.packing.pack(obs[..., -self.frame_size :])
+        return self.packing.pack(obs if self.stack == 1 else obs[..., -self.frame_size :])
 
     def state_dict(self) -> dict[str, Any]:
         frames, masks = ([final[i] for final in self.finals.values()] for i in (0, 1))

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from slm_lab.lib.batch import staying
+
 
 class Meter(nn.Module):
     totals: Tensor  # a row of sums, then a row of counts
@@ -13,7 +15,7 @@ class Meter(nn.Module):
     def __init__(self, names: Sequence[str], device: torch.device) -> None:
         super().__init__()
         self.names = tuple(names)
-        self.zero, self.one = torch.zeros((), device=device), torch.ones((), device=device)
+        self.zero, self.one = staying(torch.zeros((), device=device)), staying(torch.ones((), device=device))
         self.register_buffer("totals", torch.zeros(2, len(names), device=device))
 
     @torch.no_grad()

@@ -65,8 +65,15 @@ class Minibatches(Generic[Beside]):
         """One pass: the arguments of `take` for each step."""
         setup, window = self.algorithm.setup, window or self.window
         rows, real, places, present = self._layout(window, split or self.split(window))
-        order = torch.randperm(len(rows), generator=setup.generator, device=setup.device)[places]
-        return Pass(rows[order].mT.contiguous(), (real[order] & present).mT.contiguous())
+        shuffle = torch.randperm(len(rows), generator=setup.generator, device=setup.device)
+        order = shuffle.index_select(0, places.flatten())
+
+        def chosen(table: Tensor) -> Tensor:
+            return table.index_select(0, order).view(*places.shape, -1).mT
+
+        if window == 1:  # each row is its own window, and real
+            return Pass(order.view(len(places), 1, -1), present)
+        return Pass(chosen(rows).contiguous(), (chosen(real) & present).contiguous())
 
     def take(self, rows: Tensor, real: Tensor) -> tuple[Batch[Tensor], Beside]:
         """The frames numbered `rows` [T, B], with weight 0 where they are not `real`."""
@@ -90,5 +97,5 @@ class Minibatches(Generic[Beside]):
         (windows, count, size), steps, setup = split, self.algorithm.frequency, self.algorithm.setup
         frames = torch.arange(steps * setup.num_envs, device=setup.device).view(steps, -1)
         rows = to_windows(frames, window).t()
-        places = torch.arange(count * size, device=setup.device).view(size, count).t()
-        return rows, rows.diff(prepend=rows[:, :1] - 1) > 0, places % windows, (places < windows)[..., None]
+        places = torch.arange(count * size, device=setup.device).view(size, count).t().contiguous()
+        return rows, rows.diff(prepend=rows[:, :1] - 1) > 0, places % windows, (places < windows)[:, None]

@@ -18,6 +18,7 @@ from slm_lab.net.net import Net, Reading
 from slm_lab.net.optimizer import descend
 
 _CHUNK_NUMBERS = 1 << 22  # of observations, read at once
+_CACHED = 512  # frames whose activations stay in the cache
 
 
 def policy_gradient(log_prob: Tensor, advantages: Tensor) -> Tensor:
@@ -89,6 +90,8 @@ class ActorCritic(Algorithm):
             self.add_net("actor", setup.net, self.make_policy_head)
             self.add_net("critic", setup.critic_net, ValueHead)
         self.update = self._update if setup.whole_episodes else setup.compiler(self._update)
+        at_once = setup.compiler.enabled and self.is_built_in  # a subclass's estimates may depend on Python values
+        self._estimate_at_once = setup.compiler(self._estimate_with_cuts_at) if at_once else None
 
     def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
         return self.policy(self.actor.hidden(features), mask).draw(generator)
@@ -156,18 +159,39 @@ class ActorCritic(Algorithm):
     @torch.no_grad()
     def estimate_rollout(self, batch: Batch[Tensor]) -> tuple[Estimates, Tensor]:
         """Estimates for a long rollout, read a piece at a time, and the log-probabilities that they were made with."""
-        rows = self.window * max(_CHUNK_NUMBERS // (batch.obs[0].numel() * self.window), 1)
+        cut = (
+            batch.truncated.clone()
+        )  # the next row has each row's next value, except after a time limit and at the end
+        cut[-1] = True
+        if self._estimate_at_once and batch.obs.numel() <= _CHUNK_NUMBERS and not self.setup.spaces.obs.has_images:
+            places, (steps, envs) = cut.flatten().nonzero()[:, 0], cut.shape
+            usual = 2 * envs + steps * envs // 64  # so that there are two shapes to compile for, at most
+            padding = places[:1].expand((usual if len(places) <= usual else cut.numel()) - len(places))
+            *estimates, log_prob = self._estimate_at_once(batch, torch.cat([places, padding]))
+            return Estimates(*estimates), log_prob
+        now, log_prob = self._read_in_pieces(batch, _CHUNK_NUMBERS // batch.obs[0].numel())
+        following = now.roll(-1, 0)
+        following[cut] = self.next_values_at(batch, cut)
+        return self.estimate(batch, now, following, log_prob), log_prob
+
+    @torch.no_grad()
+    def _estimate_with_cuts_at(self, batch: Batch[Tensor], places: Tensor) -> tuple[Tensor, ...]:
+        """The same, with no shape that depends on a value."""
+        steps, envs = batch.reward.shape
+        now, log_prob = self._read_in_pieces(batch, steps if self.state_size else max(_CACHED // envs, steps // 32))
+        ends = self.assess(batch.map(lambda field: field.flatten(0, 1).index_select(0, places)[None]))
+        following = now.roll(-1, 0).flatten().index_copy_(0, places, ends.next_values[0]).view_as(now)
+        return *self.estimate(batch, now, following, log_prob), log_prob
+
+    def _read_in_pieces(self, batch: Batch[Tensor], steps: int) -> tuple[Tensor, Tensor]:
+        """The values and log-probabilities of a rollout, from about so many steps at a time."""
+        rows = self.window * max(steps // self.window, 1)
         values, log_probs = [], []
         for piece in map(batch.like, zip(*(array.split(rows) for array in batch.arrays()), strict=True)):
             seen = self.assess(piece)
             values.append(seen.values)
             log_probs.append(seen.log_prob if self.keys.advantage == "vtrace" else piece.log_prob)
-        now, log_prob = torch.cat(values), torch.cat(log_probs)
-        # The next row has each row's next value, except after a time limit and at the rollout's end.
-        following, cut = now.roll(-1, 0), batch.truncated.clone()
-        cut[-1] = True
-        following[cut] = self.next_values_at(batch, cut)
-        return self.estimate(batch, now, following, log_prob), log_prob
+        return torch.cat(values), torch.cat(log_probs)
 
     def prepare(self, batch: Batch[Tensor]) -> Estimates:
         """Estimates for a surrogate that multiplies each advantage by the ratio to the policy that acted."""

@@ -12,6 +12,7 @@ from torch import Tensor
 from slm_lab.env.batched.arrays import first_row, info_row, misfit
 from slm_lab.env.batched.tensor_env import TensorEnv
 from slm_lab.env.contract import BrokenContract
+from slm_lab.lib.batch import staying
 
 
 class Copies:
@@ -21,7 +22,10 @@ class Copies:
         self.env, self.count, self.generator = env, count, torch.Generator()
         self.state = env.reset(count, self.generator)
         self.parts: list[Tensor] = []
-        self.parts = [part.detach().clone() for part in self._checked(self.state, "reset")]
+        self.parts = [
+            staying(part.detach().clone(memory_format=torch.contiguous_format))
+            for part in self._checked(self.state, "reset")
+        ]
         self.state = self._like_the_state(self.parts)
 
     def restart(self, rows: Tensor | None = None) -> None:

@@ -18,6 +18,7 @@ from slm_lab.env.keys import EnvKeys
 from slm_lab.env.masks import mask_name
 from slm_lab.env.metrics import SUCCESS, Metrics, paths_in
 from slm_lab.env.watch import PartWatch, look_over
+from slm_lab.lib.batch import staying
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.spaces import Spaces
 
@@ -38,8 +39,8 @@ class TensorGroup:
         self.name, self.copies, self.spaces, self.slots, self.info = keys.name, copies, spaces, slots, info
         self.count, self.limit, self.compiler = copies.count, keys.max_t, compiler
         self.ledger = Ledger(metrics, self.count)
-        self.held: Any = Slots._make(map(torch.from_numpy, slots))
-        self.lengths = torch.zeros(self.count, dtype=torch.int64)
+        self.held: Any = Slots._make(map(staying, slots))
+        self.lengths = staying(torch.zeros(self.count, dtype=torch.int64))
         self.action = torch.zeros(self.count, *spaces.action.env_shape, dtype=action_dtype(copies.env.action_space))
         self._keys = tuple(paths_in(given := copies.info()))
         self._paths = list(self.ledger.paths)

@@ -1,11 +1,10 @@
 """The usual source: steps environments with an actor, and writes what happens into a rollout."""
 
-import math
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +12,9 @@ from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.parts.actor import Actor
 from slm_lab.env import Envs
 from slm_lab.env.batched.tensor_group import TensorGroup
+from slm_lab.env.group import Episode
 from slm_lab.env.info import InfoReader
-from slm_lab.experiment.session.fused import FusedSteps
+from slm_lab.experiment.session.fused import FusedAround, FusedThrough
 from slm_lab.experiment.session.source import Finished, Source
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.batch import Batch, blank_batch
@@ -37,7 +37,7 @@ class Collector(Source):
         self._make_envs = partial(Envs, source, spec.spaces, count, True, InfoReader(algorithm.info_columns))
         self._calls: list[tuple[str, tuple[Any, ...]]] = []
         self._compiled = algorithm.setup.compiler.enabled
-        self._fused: FusedSteps | None = None
+        self._fused: FusedAround | FusedThrough | None = None
         self._open()
         if (normalizer := algorithm.preprocess.normalizer) and not normalizer.count:
             normalizer.centre_on(self.envs.slots.frame)
@@ -45,19 +45,27 @@ class Collector(Source):
         self.actor = Actor(algorithm if acting is None else acting, count, generator)
         self._extras = {name: info.column for name, info in algorithm.info_columns.items()}
         self._buffer = self._blank(0)
-        self._rows = self._ended = 0
+        self._rows = self._ended = self._most_ended = 0
 
     def collect(self, request: Request, most_frames: int) -> Batch[np.ndarray] | None:
         """Never takes a whole vector step past `most_frames`."""
         if len(self._buffer.reward) < request.steps:
             self._buffer, self._fused = self._blank(request.steps), None
-        start, frame, steps = self._rows, self.frame, min(ceil_div(most_frames, self.envs.count), _MOST_STEPS)
+        if self._fused is None and self._compiled:
+            self._fused = self._fuse()
+        start, frame, fused = self._rows, self.frame, self._fused
+        end = min(start + min(ceil_div(most_frames, self.envs.count), _MOST_STEPS), request.steps)
+        self._most_ended = request.episodes
         try:
-            end = min(start + steps, request.steps)
-            if not (self._may_fuse and self._step_fused(end, request.episodes)):
-                self._step(end, request.episodes)
+            if isinstance(fused, FusedThrough) and not self._step_through(fused, end):
+                self._fused = fused = FusedAround(self.envs, self.actor, self._buffer)
+            if isinstance(fused, FusedAround) and not fused.run(start, end, self._tally):
+                self._compiled, self._fused, fused = False, None, None
+            if fused is None:
+                self._step(end)
         finally:  # an environment that crashes on a NaN action was the victim, and this names the cause
-            self._check_numbers(start, frame)
+            if fused is None or fused.strange[0]:
+                self._check_numbers(start, frame)
         rows = self._rows
         if rows < request.steps and not 0 < request.episodes <= self._ended:
             return None
@@ -93,19 +101,19 @@ class Collector(Source):
 
     def _open(self) -> None:
         self.envs, self._fused = self._make_envs(), None
-        self._may_fuse = self._compiled and isinstance(self.envs.group, TensorGroup)
         self.envs.reset([derive(self.seed, "env", i) for i in range(self.envs.count)])
 
     def _blank(self, rows: int) -> Batch[np.ndarray]:
         return blank_batch(self.envs.spaces, self.actor.state.shape[1], rows, self.envs.count, self._extras)
 
-    def _step_fused(self, end: int, episodes: int) -> bool:
+    def _fuse(self) -> FusedAround | FusedThrough:
+        if isinstance(group := self.envs.group, TensorGroup):
+            return FusedThrough(self.envs, group, self.actor, self._buffer)
+        return FusedAround(self.envs, self.actor, self._buffer)
+
+    def _step_through(self, fused: FusedThrough, end: int) -> bool:
         """Whether it could."""
-        if self._fused is None:
-            self._fused = FusedSteps(self.envs, cast(TensorGroup, self.envs.group), self.actor, self._buffer)
-        with self.envs.switches if self.envs.switches.flipped else nullcontext():
-            result = self._fused.run(self._rows, end, episodes - self._ended if episodes else None)
-        if result is None:
+        if (result := fused.run(self._rows, end, self._most_ended - self._ended if self._most_ended else None)) is None:
             return False
         (done, rows, finished), frame, count = result, self.frame, self.envs.count
         for row, (_, score, length, metrics) in zip(rows, finished, strict=True):
@@ -113,10 +121,9 @@ class Collector(Source):
         self._rows, self._ended, self.frame = self._rows + done, self._ended + len(rows), frame + done * count
         return True
 
-    def _step(self, end: int, episodes: int) -> None:
+    def _step(self, end: int) -> None:
         envs, slots, actor, out = self.envs, self.envs.slots, self.actor, self._buffer
-        masked, stateful = envs.mask.size > 0, actor.state.size > 0
-        idles, idle = envs.spaces.traits.idles, 0
+        masked, stateful, idles = envs.mask.size > 0, actor.state.size > 0, envs.spaces.traits.idles
         for t in range(self._rows, end):
             out.obs[t], out.first[t] = envs.obs, envs.first
             if masked:
@@ -124,32 +131,34 @@ class Collector(Source):
             if stateful:
                 out.state[t] = actor.state
             out.action[t], out.log_prob[t] = actor(envs.obs, envs.mask), actor.log_prob
-            self._rows += 1
             restarted, finished = envs.step(actor.action)
-            if idles:
-                out.weight[t], idle = ~slots.idle, int(np.count_nonzero(slots.idle))
-                self.idle_rows += idle
-            self.frame += envs.count - idle
             out.reward[t], out.next_obs[t] = slots.reward, envs.next_obs
             out.terminated[t], out.truncated[t] = slots.terminated, slots.truncated
             if masked:
                 out.next_mask[t] = slots.next_mask
-            if envs.info:
-                for name, values in envs.info.items():
-                    out.extras[name][t] = values
-            if restarted:
-                if stateful:
-                    actor.state[restarted] = 0
-                self.finished += [Finished(self.frame, *episode[1:]) for episode in finished]
-                self._ended += len(restarted) - idle
-                if 0 < episodes <= self._ended:
-                    return
+            if idles:
+                out.weight[t] = ~slots.idle
+            for name, values in envs.info.items():
+                out.extras[name][t] = values
+            if restarted and stateful:
+                actor.state[restarted] = 0
+            if self._tally(restarted, finished):
+                return
+
+    def _tally(self, restarted: list[int], finished: list[Episode]) -> bool:
+        """Count one step. Returns whether the rollout has all the episodes that it needs."""
+        self._rows += 1
+        self.frame += self.envs.count
+        if not restarted:
+            return False
+        idle = int(np.count_nonzero(self.envs.slots.idle))
+        self.frame, self.idle_rows = self.frame - idle, self.idle_rows + idle
+        self.finished += [Finished(self.frame, *episode[1:]) for episode in finished]
+        self._ended += len(restarted) - idle
+        return 0 < self._most_ended <= self._ended
 
     def _check_numbers(self, start: int, frame: int) -> None:
-        out, rows = self._buffer, slice(start, self._rows)
-        floats = (out.obs, out.action, out.next_obs, out.reward, *out.extras.values())
-        if all(math.isfinite(np.vdot(part := field[rows], part)) for field in floats if field.dtype.kind == "f"):
-            return  # the quickest look at them all
+        out, rows = self._buffer, slice(start, self._rows + 1)  # with the row of a step that raised an error
         fields = [
             ("observation", out.obs),
             ("action", out.action),

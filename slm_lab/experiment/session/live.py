@@ -32,10 +32,12 @@ from slm_lab.kernel import Compiler
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import SessionSummary
 from slm_lab.lib.seeds import GlobalStreams, read_globals
+from slm_lab.spec.meta import CHECKPOINT_FREQUENCY
 from slm_lab.spec.model import Spec
 
 logger = logging.getLogger(__name__)
-_HEARTBEAT = 0.1  # seconds
+_HEARTBEAT, _LONGEST_DELAY = 0.1, 60  # seconds
+_CHECKPOINT_SHARE = 0.02
 
 
 class SessionConfig(NamedTuple):
@@ -75,7 +77,8 @@ class LiveSession:
         self._finishing = False
         self.observers: dict[str, SessionObserver] = {}
         self.summary = SessionSummary(index=config.session, seed=config.seed, status="running")
-        self._next_heartbeat = self._clock = 0.0
+        self._next_heartbeat = self._next_save = self._clock = 0.0
+        self._passed_over = 0
         with self._working("start"):
             self.algorithm = spec.make_algorithm(config.seed, self.compiler, spec.device(config.trial, config.session))
             if spec.init_from:
@@ -116,7 +119,7 @@ class LiveSession:
             while not self._stops_before(frame):
                 next_row = _next_multiple(self.logged, meta.log_frequency)
                 next_evaluation = _next_multiple(self.evaluated, meta.eval_frequency)
-                next_checkpoint = _next_multiple(self.saved, self.spec.checkpoint_period)
+                next_checkpoint = _next_multiple(max(self.saved, self._passed_over), self.spec.checkpoint_period)
                 self._train(min(frame, next_row, next_evaluation, next_checkpoint))
                 if self.frame >= next_row:
                     self._log()
@@ -125,7 +128,7 @@ class LiveSession:
                 if self.frame >= frame:
                     break
                 if self.frame >= next_checkpoint:
-                    self._save()
+                    self._save_if_due()
         return self.summarise()
 
     def evaluate(self) -> SessionSummary:
@@ -199,8 +202,16 @@ class LiveSession:
         self.summary.stopped_by = self.stopping.reason(self.seconds["train"]) if self.frame < frame else None
         return self.summary.stopped_by is not None
 
+    def _save_if_due(self) -> None:
+        """At the default frequency, a fast run passes over checkpoints that would take a large share of its time."""
+        if self.spec.meta.checkpoint_frequency == CHECKPOINT_FREQUENCY and time.perf_counter() < self._next_save:
+            self._passed_over = self.frame
+        else:
+            self._save()
+
     def _save(self) -> None:
         self._charge("train")
+        start = self._clock
         self.saved = self.frame
         self.checkpoints.save(
             {
@@ -217,6 +228,7 @@ class LiveSession:
             }
         )
         self._charge("checkpoint")
+        self._next_save = self._clock + min((self._clock - start) / _CHECKPOINT_SHARE, _LONGEST_DELAY)
 
     def _restore(self, state: dict[str, Any]) -> None:
         with self._working("start"):

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from slm_lab.lib.batch import staying
 from slm_lab.lib.keys import Keys, alternatives
 from slm_lab.lib.keys.schedule import Schedule
 
@@ -13,7 +14,8 @@ class Dials:
     def __init__(self, keys: Keys, device: torch.device, **more: float) -> None:
         self._schedules = {name.removesuffix("_spec"): value for name, value in keys if isinstance(value, Schedule)}
         self._values = more | {name: value for name, value in keys if _is_real(keys, name)} | self.scheduled(0)
-        vars(self).update({name: torch.tensor(float(value), device=device) for name, value in self._values.items()})
+        for name, value in self._values.items():
+            vars(self)[name] = staying(torch.tensor(float(value), device=device))
 
     def __getattr__(self, name: str) -> Tensor:
         raise AttributeError(f"no numeric setting is named {name}")

@@ -37,3 +37,9 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(trim_threshold, 1 << 29)
         ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 25)
+
+
+def release_freed_memory() -> None:
+    """Hand back what `keep_freed_memory` has kept, before a block that is too large to be made from it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
