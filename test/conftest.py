@@ -8,6 +8,7 @@ from hypothesis import settings
 from slm_lab.lib.errors import InputError
 
 EXTRAS = {"atari": ["ale_py", "cv2"], "box2d": ["Box2D"], "minatar": ["minatar"], "mujoco": ["mujoco"]}
+EXTRAS["envpool"] = ["envpool"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -29,6 +29,10 @@ def probe(name, **kwargs):
     return {"name": f"{HERE / 'probes.py'}:{name}", "kwargs": kwargs}
 
 
+def batched(name, **kwargs):
+    return {"name": f"{HERE / 'batched_probes.py'}:{name}", "kwargs": kwargs}
+
+
 def mishap(name, **kwargs):
     return {"name": f"{HERE / 'mishaps.py'}:{name}", "kwargs": kwargs}
 

@@ -50,7 +50,7 @@ class MetaKeys(Keys, frozen=True):
     checkpoint_frequency: Whole | None = Field(
         CHECKPOINT_FREQUENCY,
         description="Frames between resumable checkpoints; the default stands for at least 1,000 steps of each "
-        "environment. One is always saved on a stop and at the end.",
+        "environment, and lets a fast run pass over some. One is always saved on a stop and at the end.",
     )
     tensorboard: bool = Field(False, description="Also write each row for TensorBoard, under log/.")
     eval_frequency: Whole | None = Field(
@@ -131,3 +131,8 @@ class MetaKeys(Keys, frozen=True):
         if value is True:
             raise ValueError('should be false, "shared" or "synced"')
         return value or False
+
+
+def checkpoint_period(asked: int | None, num_envs: int) -> int | None:
+    """Each environment adds to a checkpoint's cost, so the default grows with their number."""
+    return max(asked, 1000 * num_envs) if asked == CHECKPOINT_FREQUENCY else asked

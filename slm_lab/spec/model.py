@@ -26,7 +26,7 @@ from slm_lab.lib.seeds import derive, torch_stream
 from slm_lab.lib.spaces import Spaces, Traits
 from slm_lab.memory import Memory
 from slm_lab.net.keys import OPTIONAL_KEYS
-from slm_lab.spec.meta import CHECKPOINT_FREQUENCY, MetaKeys
+from slm_lab.spec.meta import MetaKeys, checkpoint_period
 
 Kind = TypeVar("Kind")
 Which = Literal["train", "eval", "test"]
@@ -102,9 +102,7 @@ class Spec:
 
     @property
     def checkpoint_period(self) -> int | None:
-        """Each environment adds to a checkpoint's cost, so the default grows with their number."""
-        asked = self.meta.checkpoint_frequency
-        return max(asked, 1000 * self.env.num_envs) if asked == CHECKPOINT_FREQUENCY else asked
+        return checkpoint_period(self.meta.checkpoint_frequency, self.env.num_envs)
 
     @property
     def driver(self) -> InTurn | Actors | Workers:

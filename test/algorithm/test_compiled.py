@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import LEARNERS, spec_of, start
+from helpers import LEARNERS, batches_trained_on, spec_of, start
 
 from slm_lab.algorithm import ALGORITHMS
 
@@ -55,3 +55,30 @@ def test_compiled_and_eager_agree(name, env, net):
     eager, compiled = (trained_weights(name, env, net, compiled) for compiled in (False, True))
     assert max(change.abs().max() for change in eager.values()) > 1e-4
     torch.testing.assert_close(compiled, eager, rtol=1e-2, atol=2e-6)
+
+
+@pytest.mark.parametrize(
+    ("env", "envs", "frequency"), [("CartPole-v1", 1, 4), ("Taxi-v4", 3, 4), ("CartPole-v1", 2, 40)]
+)
+def test_compiled_replay_holds_and_serves_what_eager_replay_does(env, envs, frequency):
+    def replayed(compiled):
+        keys = {"training_frequency": frequency, "training_start_step": 0, "explore_var_spec": 1.0}
+        block, memory = {"name": env, "num_envs": envs, "max_t": 13}, {"max_size": 50, "batch_size": 9}
+        session = start(spec_of("DQN", block, memory=memory, meta={"compile": compiled}, **keys))
+        served = [list(batch) for batch in batches_trained_on(session, 300)]
+        assert bool(session.trainer.memory._compiled) == compiled
+        return served, session.trainer.memory.ring.fields
+
+    torch.testing.assert_close(replayed(True), replayed(False), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("max_t", [2, 40])
+@pytest.mark.parametrize("net", ["mlp", "gru"])
+def test_a_rollouts_estimates_are_the_same_with_few_time_limits_and_with_many(net, max_t):
+    def estimates(compiled):
+        env = {"name": "Pendulum-v1", "num_envs": 8, "max_t": max_t}
+        session = start(spec_of("PPO", env, net=NETS[net], meta={"compile": compiled}, time_horizon=90))
+        rollout = session.trainer.source.collect(session.trainer.memory.request(0), 1000)
+        return session.algorithm.prepare(rollout.tensors(torch.device("cpu")))
+
+    torch.testing.assert_close(estimates(True), estimates(False), rtol=1e-4, atol=1e-3)
