@@ -36,7 +36,9 @@ OWN_TARGETS["ppo_mlp_cartpole_no_velocity"] = None  # the control, which has no 
 
 
 def scored_specs():
-    files = [path for path in shipped_files() if path.stem not in ("atari", "demo", "lag", "mujoco", "search")]
+    files = [
+        path for path in shipped_files() if path.stem not in ("atari", "demo", "lag", "mujoco", "search", "tensor")
+    ]
     named = [(name, path) for path in files for name in specs_in(read_file(path), path.stem)]
     return {name: (path, task) for task in TASKS for name, path in named if name.endswith(f"_{task}")}
 

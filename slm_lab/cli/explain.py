@@ -41,6 +41,7 @@ def facts(spec: Spec, plan: Plan) -> dict[str, str]:
     return {
         "Observations": _observations(spec.spaces.obs),
         "Actions": _actions(spec.spaces.action),
+        **({"Batched": _batching(spec.spaces.traits)} if spec.spaces.traits.batched else {}),
         **_environment(spec.spaces.traits),
         **({} if spec.meta.objective.usual else {"Best is": str(spec.meta.objective)}),
         "Parameters": f"{plan.parameters:,}",
@@ -66,6 +67,12 @@ def search_facts(search: Search) -> dict[str, str]:
         "Search budget": f"at most {search.trials * meta.max_session * frames:,} frames",
         "Fresh-seed check": f"{check}: {fresh * frames:,} frames" if fresh else "none",
     }
+
+
+def _batching(traits: Traits) -> str:
+    if traits.batched == "tensor":
+        return "in tensors, inside the training loop"
+    return "as a vector" + (", whose reset steps are left out" if traits.idles else "")
 
 
 def _environment(traits: Traits) -> dict[str, str]:

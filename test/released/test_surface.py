@@ -23,7 +23,7 @@ EXPORTS = {
         *("Layout", "Memory", "MemoryKeys", "Needs", "Replay", "ReplayKeys", "Request"),
         *("NetKeys", "PolicyHead", "QHead", "ValueHead", "descend", "training"),
         *("Batch", "Keys", "Schedule", "weighted_mean"),
-        *("Column", "Hook", "Minibatches", "Transform"),
+        *("Column", "Hook", "Minibatches", "TensorEnv", "Transform"),
     ],
 }
 CHECKED = YAML(typ="safe").load(RELEASED / "checked.yaml")

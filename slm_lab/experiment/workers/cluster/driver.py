@@ -21,6 +21,7 @@ from slm_lab.experiment.workers.worker import Task
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.process.signals import handling
 from slm_lab.lib.process.user_code import describe
+from slm_lab.spec.meta import checkpoint_period
 
 _PATIENCE = 60.0  # seconds without any worker, on a cluster that is busy or has lost its nodes
 _RETRIES = 3  # of a task whose node is lost, as cheap nodes often are
@@ -122,7 +123,8 @@ class _Driver:
         first, folder = group[0], group[0].folder
         paths = [] if first.key in self.homes else [path for task in group for path in folder.session_files(*task.key)]
         files = read_files(folder.path, [*paths, *filter(Path.is_file, folder.code.rglob("*"))])
-        every, frame = first.spec.saved["meta"]["checkpoint_frequency"], self.frames.get(first.key, 0)
+        saved, frame = first.spec.saved, self.frames.get(first.key, 0)
+        every = checkpoint_period(saved["meta"]["checkpoint_frequency"], saved["env"]["num_envs"])
         end = (frame // every + 1) * every if every and not first.distributed else first.frame
         worker.group, worker.sliced = group, end < first.frame
         tasks = [replace(task, frame=end, last=False, evaluated=False) for task in group] if worker.sliced else group
