@@ -18,7 +18,7 @@ def never(like):
 
 
 class Warm(TensorEnv):
-    """Pays nothing at the start, and 1 from then on, until a time limit cuts it. Once warm, the value is 1 / (1 - gamma)."""
+    """Pays 0 at the start and then 1, until a time limit cuts it. Once warm, the value is 1 / (1 - gamma)."""
 
     observation_space, action_space, max_t = Box(0, 1), Discrete(2), 3
 

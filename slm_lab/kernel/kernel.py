@@ -123,7 +123,7 @@ class Kernel:
 def each(step: Callable[..., Any], *stacked: Tensor, stop_above: float | None = None) -> tuple[int, Any]:
     """Call `step` with the first row of each tensor, then the second, and so on: in one call, if it is compiled.
 
-    It ends early once the float32 that `step` returns is above `stop_above`. Returns the calls made and the last result.
+    It ends early once the float32 that `step` returns is above `stop_above`. Returns the calls and the last result.
     """
     if isinstance(step, Kernel) and (program := step.prepared("each", *stacked)):
         return program.each(list(map(Tensor.contiguous, stacked)), stop_above)

@@ -101,7 +101,7 @@ class Program:
             generator.set_state(state)
 
     def each(self, stacked: Sequence[Tensor], limit: float | None) -> tuple[int, Any]:
-        """Run on each row of the arguments, until its one float32 result is above `limit`. Returns the runs, and the last."""
+        """Run on each row of the arguments, until its float32 result is above `limit`. Returns as `in_turn`."""
         if self.torch_calls:
             self._do_what_is_done_once()
             return in_turn(lambda *row: self(row), zip(*stacked, strict=True), limit)

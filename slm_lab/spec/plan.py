@@ -135,7 +135,7 @@ def _batching_notices(spec: Spec) -> list[str]:
     if traits.idles and not spec.memory.cls.skips_idle_rows:
         raise SpecError(
             "agent.memory.name",
-            f"{env.name} spends a step on each reset, which comes as a row of weight 0. Have {spec.memory.cls.__name__} "
+            f"{env.name} spends a step on each reset, which comes as a row of weight 0. Have the memory "
             "leave those out and set `skips_idle_rows = True`, or have the environment reset in the same step.",
         )
     unread = [key for key in ("autoreset", "final_obs") if getattr(env, key) != "auto" and traits.batched != "vector"]

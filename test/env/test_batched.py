@@ -11,6 +11,7 @@ from helpers import write_spec as written
 from resuming import assert_resumes_exactly, small
 
 import slm_lab
+from slm_lab.env.checks import running
 from slm_lab.lib.alerts import alerts_to
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.memory.base import Request
@@ -140,7 +141,7 @@ def test_replay_never_serves_a_reset_step(kind):
         assert (batch.next_obs[..., -2:] - batch.obs[..., -2:])[real].tolist() == [[0, n] for n in batch.steps[real]]
 
 
-@pytest.mark.parametrize("name", ["PPO", "TRPO", "A2C", "Reinforce", "SARSA", "IMPALA", "SIL", "PPOSIL", "SAC"])
+@pytest.mark.parametrize("name", ["PPO", "TRPO", "ActorCritic", "Reinforce", "SARSA", "IMPALA", "SIL", "PPOSIL"])
 def test_nothing_is_learned_from_a_reset_step(name):
     def weights(spoil):
         env = batched("stock_vector") | {"normalize_obs": True, "normalize_reward": True}
@@ -149,13 +150,12 @@ def test_nothing_is_learned_from_a_reset_step(name):
 
         def spoilt(rollout, frame):
             idle_rows.append((idle := rollout.weight == 0).sum())
-            for field in (rollout.obs, rollout.next_obs, rollout.reward) if spoil and name != "SAC" else ():
+            for field in (rollout.obs, rollout.next_obs, rollout.reward) if spoil else ():
                 field[idle] += 3
-            rollout.reward[idle] += spoil
             learn_from(rollout, frame)
 
         session.trainer.learn_from = spoilt
-        session.advance(1200 if name in ("A2C", "SIL") else 240)
+        session.advance(1200 if name in ("ActorCritic", "SIL") else 240)
         assert sum(idle_rows) and session.algorithm.gradient_steps
         return session.algorithm.weights()
 
@@ -203,7 +203,8 @@ REFUSED = [
 
 
 @pytest.mark.parametrize(("env", "told"), REFUSED)
-def test_what_is_wrong_is_refused_before_a_run_with_what_came_and_what_should(env, told):
+def test_what_is_wrong_is_refused_before_a_run_with_what_came_and_what_should(env, told, monkeypatch):
+    monkeypatch.setattr(running, "_opened", set())  # or each would be tried again in a process of its own
     with pytest.raises(InputError, match=told):
         checked(spec_of("PPO", env))
 

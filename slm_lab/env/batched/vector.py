@@ -92,7 +92,7 @@ class Vector:
                 return self._own_group(info[key])
         held = ", ".join(str(key) for key in info if not str(key).startswith("_")) or "nothing"
         raise BrokenContract(
-            f"it resets in the step that ends an episode, and that step's info has no final observation; it has {held}. "
+            f"it resets in the step that ends an episode, and its info has no final observation; it has {held}. "
             'Return it as info["final_obs"], or name its key in env.final_obs. With "final_obs": "none", a time limit '
             "bootstraps from the observation before it, which biases values."
         )

@@ -1,6 +1,6 @@
 """The collector's loop, compiled: all that lies between two steps of the environments, and a `TensorEnv`'s steps too.
 
-The kernels work on tensors that share their memory with the collector's arrays, so either loop can go on from the other.
+The kernels work on tensors that share their memory with the collector's arrays, so either loop can follow the other.
 """
 
 from collections.abc import Callable
