@@ -13,7 +13,7 @@ from torch import Tensor
 from slm_lab.algorithm.parts.actor import Actor
 from slm_lab.env import Envs
 from slm_lab.env.batched.tensor_group import TensorGroup
-from slm_lab.env.group import Episode
+from slm_lab.env.group import Episode, Slots
 from slm_lab.kernel import Kernel
 from slm_lab.kernel.program import Program
 from slm_lab.lib.batch import Batch, staying
@@ -25,7 +25,7 @@ class Fused:
     def __init__(self, envs: Envs, actor: Actor, out: Batch[np.ndarray]) -> None:
         self.envs, self.actor, self.out, self.compiler = envs, actor, out, actor.algorithm.setup.compiler
         self._obs, self._first, self._state = map(staying, (envs.obs, envs.first, actor.state))
-        self._slots: Any = envs.slots._make(map(staying, envs.slots))
+        self._slots: Any = Slots._make(map(staying, envs.slots))
         self._extras = {name: staying(values) for name, values in envs.info.items()}
         self._out, self._strange = out.map(staying), staying(torch.zeros(1))
         self.row = np.zeros(1, np.int64)  # the next to fill
@@ -87,13 +87,12 @@ class FusedAround(Fused):
         self._action = staying(torch.zeros(envs.count, *space.env_shape, dtype=dtype))
         self.action = self._action.numpy()
         self._before = Kernel(self._choose, self.compiler, name=f"{type(actor.algorithm).__name__}.act")
-        self._after: Any = None
+        self._after = Kernel(self._follow, self.compiler, name="Storing a step").prepared("step")
 
     def run(self, start: int, end: int, tally: Callable[[list[int], list[Episode]], bool]) -> bool:
         """Fill these rows, until `tally`, which hears of each step, returns True. False if it cannot be compiled."""
-        if (before := self._before.prepared("step")) is None:
+        if (before := self._before.prepared("step")) is None or (after := self._after) is None:
             return False
-        after = self._after = self._after or Kernel(self._follow, self.compiler).prepared("step")
         envs, action, dtype = self.envs, self.action, self.envs.spaces.action.env_dtype
         step = envs.step_group if envs.switches.flipped else envs.group.step
         self.row[...] = start
