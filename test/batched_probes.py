@@ -1,6 +1,7 @@
 """Tiny batched tasks with known answers. Each is a TensorEnv, and `Vectored` makes any of them a vector."""
 
 import random
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import gymnasium as gym
@@ -113,15 +114,26 @@ class Busy(TensorEnv):
 
 class Faulty(Warm):
     def __init__(self, fault):
-        self.fault, self.steps = fault, 0
+        self.fault, self.steps, self.nested = fault, 0, SimpleNamespace(steps=0)
 
     def reset(self, count, generator):
+        self.rows, self.clock = torch.arange(count), torch.zeros(count)
+        if self.fault == "goal":
+            self.goal = torch.rand(count, generator=generator)
         return {"count": torch.zeros(2, 1), "dict": {"x": torch.zeros(count, 1)}}.get(self.fault, torch.zeros(count, 1))
 
     def step(self, state, action, generator):
         reward, over = state[:, 0], never(state)
         self.steps += self.fault == "counter"
         match self.fault:
+            case "clock":
+                self.clock += 1
+            case "nested":
+                self.nested.steps += 1
+            case "fresh generator":
+                reward = reward + np.random.default_rng().random()
+            case "rows":
+                reward = reward[self.rows]
             case "column":
                 reward = state
             case "order":
@@ -183,6 +195,12 @@ class Vectored(VectorEnv):
         self.over = terminated | truncated
         if self.mode == "SameStep" and self.over.any():
             more = {self.final: self.given(self.task.observe(self.state).clone()), "final_info": self.info()}
+            if self.fault == "old info":
+                more["final_info"] = np.array(
+                    [{"t": int(t)} if over else None for t, over in zip(self.t, self.over, strict=True)]
+                )
+            if self.fault == "aliased":
+                more[self.final] = self.seen()
             self.restart(self.over)
         reward = {"column": reward[:, None], "short": reward[1:]}.get(self.fault, reward)
         terminated = terminated + 0.5 if self.fault == "fraction" else terminated

@@ -123,11 +123,6 @@ class Algorithm(nn.Module):
         return self.keys.first_round_frame(round_frames)
 
     @property
-    def is_built_in(self) -> bool:
-        """Whether it is one of the lab's own classes, of which more may be assumed than of a subclass."""
-        return type(self).__module__.startswith("slm_lab.")
-
-    @property
     def state_size(self) -> int:
         return sum(net.state_size for net in self.nets)
 
@@ -136,6 +131,7 @@ class Algorithm(nn.Module):
         extras = {name: info.column for name, info in self.info_columns.items()}
         for transform in self.rollout_transforms:
             extras.update(transform.columns)
+        is_built_in = type(self).__module__.startswith("slm_lab.")
         return Needs(
             spaces=self.setup.spaces,
             num_envs=self.setup.num_envs,
@@ -147,7 +143,7 @@ class Algorithm(nn.Module):
             window=max((body.window for body in bodies), default=1),
             burn_in=max((body.burn_in for body in bodies), default=0),
             extras=extras,
-            compiler=self.setup.compiler if self.setup.compiler.enabled and self.is_built_in else None,
+            compiler=self.setup.compiler if self.setup.compiler.enabled and is_built_in else None,
         )
 
     def add_net(

@@ -141,7 +141,9 @@ class EnvSource:
         except SpecError:
             raise
         except BrokenContract as error:
-            raise SpecError("env.name", f"{self.keys.name}: {error}") from error
+            raise SpecError(
+                "env.name", f"{self.keys.name}: {str(error).removeprefix(f'{self.keys.name}: ')}"
+            ) from error
         except Exception as error:
             where = f" Paths are from {Path.cwd()}, or in env.kwargs from {self.folder}."
             cause = describe(error) + (where if isinstance(error, FileNotFoundError) else "")

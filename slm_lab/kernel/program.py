@@ -27,7 +27,7 @@ _REFILLS: dict[Any, Callable[..., Tensor]] = {
     torch.ops.aten.rand.generator: Tensor.uniform_,
     torch.ops.aten.randn.generator: Tensor.normal_,
 }
-_BAD_INDEX = "an index is out of range in a compiled kernel"
+_BAD_INDEX = 'an index is out of range in a compiled kernel. With "compile": false in meta, the error shows where.'
 Use = Literal["call", "each", "repeat", "step"]
 Table = ctypes.Array[ctypes.c_void_p]
 

@@ -5,10 +5,12 @@ where they live, not by value, so a replay reads whatever they hold at that time
 branches are frozen.
 """
 
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
+from pathlib import Path
 from typing import Any, Self
 from weakref import ReferenceType, WeakKeyDictionary, WeakValueDictionary
 
@@ -154,7 +156,7 @@ class _NoPeeking(TorchFunctionMode):
         if func in (torch.tensor, torch.as_tensor, Tensor.new_tensor):
             map_nested(read.append, Tensor, [arg for arg in args if isinstance(arg, list | tuple)])
         if read:
-            raise TraceError(f"it reads a tensor's values into Python, through {func.__name__}")
+            raise TraceError(f"it reads a tensor's values into Python, through {func.__name__}{_where()}")
         return func(*args, **(kwargs or {}))
 
 
@@ -213,7 +215,7 @@ class _Recorder(TorchDispatchMode):
                 if (result := DECOMPOSITIONS[op](*args, **kwargs)) is not NotImplemented:
                     return result
         if _reads_values(op, args):
-            raise TraceError(f"what it does next depends on a tensor's value, through {op}")
+            raise TraceError(f"what it does next depends on a tensor's value, through {op}{_where()}")
         if torch.Tag.nondeterministic_seeded in op.tags:
             given = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, torch.Generator)]
             generator = given[0] if given else torch.default_generator
@@ -248,6 +250,13 @@ class _Recorder(TorchDispatchMode):
         if ref.buffer not in self.stand_ins:
             self.stand_ins[ref.buffer] = ref.buffer.storage.clone()
         return torch.empty(0, dtype=ref.dtype).set_(self.stand_ins[ref.buffer], ref.offset, ref.shape, ref.strides)
+
+
+def _where() -> str:
+    """The innermost line that is neither PyTorch's nor the compiler's own."""
+    own = tuple(str(Path(file).parent) for file in (torch.__file__, np.__file__, __file__))
+    frame = next(frame for frame in reversed(traceback.extract_stack()) if not frame.filename.startswith(own))
+    return f" ({Path(frame.filename).name}, line {frame.lineno})"
 
 
 def _written(op: Any, args: Any, kwargs: Any) -> list[Any]:

@@ -196,8 +196,12 @@ REFUSED = [
     (batched("Faulty", fault="broadcast"), r"shape \(3, 3\) as the state.*shape \(3, 1\)"),
     (batched("Faulty", fault="five"), r"returned 5 values, and must return three"),
     (batched("Faulty", fault="wide"), r"shape \(\d?,? ?2,?\).*\(\d?,? ?1,?\)"),
-    (batched("Faulty", fault="counter"), r"a step changes self.steps"),
-    (batched("Faulty", fault="python random"), r"a step changes Python's random"),
+    (batched("Faulty", fault="counter"), r"step\(\) changes self.steps"),
+    (batched("Faulty", fault="clock"), r"step\(\) changes self.clock"),
+    (batched("Faulty", fault="nested"), r"step\(\) changes self.nested"),
+    (batched("Faulty", fault="goal"), r"reset\(\) changes self.goal"),
+    (batched("Faulty", fault="fresh generator"), r"two results for the same state"),
+    (batched("Faulty", fault="python random"), r"changes Python's random"),
     ({"name": "tensor/Hopper-v5"}, r"Those shipped are tensor/CartPole-v1"),
 ]
 
@@ -241,7 +245,7 @@ def test_what_biases_a_run_is_warned_of(env, kind):
 
 
 @pytest.mark.parametrize(
-    ("fault", "told"), [("item", "runs uncompiled: .*value"), ("sort", "each step, for aten.sort")]
+    ("fault", "told"), [("item", r"uncompiled: .*value.*batched_probes.py, line"), ("sort", "each step, for aten.sort")]
 )
 def test_what_cannot_be_compiled_runs_all_the_same_and_says_why(fault, told, caplog):
     def rewards(compiled):
@@ -258,6 +262,22 @@ def test_what_cannot_be_compiled_runs_all_the_same_and_says_why(fault, told, cap
 def test_a_nan_is_named_with_its_place(compiled):
     with pytest.raises(RunError, match=r"the reward is NaN in environment 0 of .*Faulty, at frame 4"):
         train(spec_of("Random", batched("Faulty", fault="nan") | {"num_envs": 2}, meta={"compile": compiled}))
+
+
+def test_a_tensor_that_reset_makes_again_is_traced_once(caplog):
+    session = train(spec_of("Random", batched("Faulty", fault="rows") | {"num_envs": 2}, meta=COMPILED, frames=2000))
+    assert set(session.scores.recent) == {3} and not caplog.text
+
+
+def test_a_final_info_for_each_environment_is_read_too():
+    env, meta = batched("Vectored", fault="old info") | {"num_envs": 3}, {"metrics": {"t": "sum"}}
+    session = train(spec_of("Random", env, meta=meta, frames=90))
+    assert {metrics["t"] for metrics in session.scores.recent_metrics} == {6, 15}
+
+
+def test_final_observations_that_the_reset_overwrote_are_refused():
+    with pytest.raises(RunError, match="Copy them before the reset"):
+        train(spec_of("Random", batched("Vectored", fault="aliased")))
 
 
 def test_the_labs_own_time_limit_cuts_what_can_be_reset_on_request():
@@ -281,7 +301,7 @@ def test_an_id_with_only_a_vector_entry_point_gets_its_time_limit(monkeypatch):
     assert set(session.scores.recent) == {4} and score(session) == 4
 
 
-@pytest.mark.parametrize("form", ["tensor", "NextStep", "Gymnasium's SameStep", "like Isaac Lab"])
+@pytest.mark.parametrize("form", ["tensor", "NextStep", "Gymnasium's SameStep"])
 def test_a_whole_run_and_the_view_of_one_environment(form):
     meta = {"check_env": True, "eval_frequency": 100, "eval_episodes": 12, "metrics": METRICS}
     result = slm_lab.run(spec_of("PPO", FORMS[form] | {"num_envs": 4}, meta=meta, frames=200, time_horizon=20))

@@ -1,5 +1,6 @@
 """Advantage actor-critic (Mnih et al. 2016), and what the other algorithms with a state-value critic take from it."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -90,8 +91,6 @@ class ActorCritic(Algorithm):
             self.add_net("actor", setup.net, self.make_policy_head)
             self.add_net("critic", setup.critic_net, ValueHead)
         self.update = self._update if setup.whole_episodes else setup.compiler(self._update)
-        at_once = setup.compiler.enabled and self.is_built_in  # a subclass's estimates may depend on Python values
-        self._estimate_at_once = setup.compiler(self._estimate_with_cuts_at) if at_once else None
 
     def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
         return self.policy(self.actor.hidden(features), mask).draw(generator)
@@ -173,6 +172,13 @@ class ActorCritic(Algorithm):
         following = now.roll(-1, 0)
         following[cut] = self.next_values_at(batch, cut)
         return self.estimate(batch, now, following, log_prob), log_prob
+
+    @cached_property
+    def _estimate_at_once(self) -> Callable[..., tuple[Tensor, ...]] | None:
+        """Not for a subclass that takes part in estimating, since there it may read Python values."""
+        parts = self.assess, self.estimate, self.next_values_at, self.policy, self.squash, self.value
+        is_plain = all(getattr(part, "__module__", "").startswith("slm_lab.") for part in parts)
+        return self.setup.compiler(self._estimate_with_cuts_at) if is_plain and self.setup.compiler.enabled else None
 
     @torch.no_grad()
     def _estimate_with_cuts_at(self, batch: Batch[Tensor], places: Tensor) -> tuple[Tensor, ...]:

@@ -1,7 +1,8 @@
 """What a batched environment returns, checked: arrays or tensors with a row for each environment."""
 
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -35,17 +36,17 @@ def numbers(value: Any, shape: tuple[int, ...], call: str, what: str) -> np.ndar
     return array
 
 
-def part_of(leaf: Leaf, obs: Any, count: int, call: str) -> Any:
+def part_of(leaf: Leaf, obs: Any, count: int, call: str, what: str = "the observations") -> Any:
     """One part of a batch of observations, still as the environment gave it."""
     wanted, part = f"numbers with the shape {(count, *leaf.shape)}", obs
     try:
         for key in leaf.path:
             part = part[key]
     except (LookupError, TypeError):
-        raise misfit(call, obs, "the observations", f"{wanted} at {leaf.name}") from None
+        raise misfit(call, obs, what, f"{wanted} at {leaf.name}") from None
     shape = tuple(part.shape) if hasattr(part, "shape") else ()
     if shape[:1] != (count,) or (shape[1:] != leaf.shape and not leaf.takes(shape[1:])):
-        raise misfit(call, part, leaf.name if leaf.path else "the observations", wanted)
+        raise misfit(call, part, f"{leaf.name} of {what}" if leaf.path else what, wanted)
     return part
 
 
@@ -72,6 +73,22 @@ def info_row(info: Mapping[str, Any], count: int) -> dict[str, Any]:
         else:
             row[key] = as_array(value)[0] if tuple(getattr(value, "shape", ()))[:1] == (count,) else value
     return row
+
+
+def joined(rows: Sequence[Any]) -> dict[str, Any]:
+    """One info, in Gymnasium's form, from a dict or None for each environment, as Gymnasium gave before 1.0."""
+    info: dict[str, Any] = {}
+    for key in dict.fromkeys(key for row in rows for key in row or ()):
+        values = [(row or {}).get(key) for row in rows]
+        like = next((value for value in values if value is not None), None)
+        info[f"_{key}"] = np.array([value is not None for value in values])
+        if isinstance(like, Mapping):
+            info[key] = joined(values)
+        elif isinstance(like, Real | np.generic | np.ndarray):
+            info[key] = np.array([like if value is None else value for value in values])
+        else:
+            info[key] = np.fromiter(values, object)
+    return info
 
 
 def entry_of(info: Any, path: str) -> tuple[Any, Any]:

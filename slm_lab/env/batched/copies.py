@@ -1,7 +1,6 @@
 """Checked calls to a `TensorEnv`, and its view as one ordinary environment."""
 
-import random
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -29,10 +28,15 @@ class Copies:
         self.state = self._like_the_state(self.parts)
 
     def restart(self, rows: Tensor | None = None) -> None:
-        """All of them are drawn, so that what is done never depends on a tensor's value."""
-        for own, fresh in zip(
-            self.parts, self._checked(self.env.reset(self.count, self.generator), "reset"), strict=True
-        ):
+        """All of them are drawn, so that what is done never depends on a tensor's value.
+
+        What `reset` keeps in attributes, such as a range of rows, is the same each time. The first is put back, since
+        a kernel would have to be traced again for another.
+        """
+        attributes = dict(vars(self.env))
+        state = self.env.reset(self.count, self.generator)
+        vars(self.env).update(attributes)
+        for own, fresh in zip(self.parts, self._checked(state, "reset"), strict=True):
             own.copy_(fresh if rows is None else torch.where(rows.view(-1, *[1] * (own.dim() - 1)), fresh, own))
 
     def step(self, action: Tensor) -> tuple[Tensor, Tensor]:
@@ -129,34 +133,3 @@ def tensor_of(value: Any, shape: tuple[int, ...], call: str, what: str) -> Tenso
 
 def action_dtype(space: gym.Space[Any]) -> torch.dtype:
     return torch.float32 if np.issubdtype(space.dtype, np.floating) else torch.int64
-
-
-def check_purity(env: TensorEnv, step: Callable[[], object]) -> None:
-    """Refuse what a trace would freeze, and what a snapshot would lose, where one step shows it."""
-
-    def outside() -> dict[str, Any]:
-        own = {f"self.{name}": _mark(value) for name, value in vars(env).items()}
-        streams = {"Python's random": random.getstate(), "NumPy's random": _mark(np.random.get_state())}
-        return own | streams
-
-    step()  # which may fill a cache
-    before = outside()
-    step()
-    for name in (name for name, mark in outside().items() if before.get(name) != mark):
-        cure = "Keep all that changes in the state, and draw with torch from `generator`."
-        raise BrokenContract(f"a step changes {name}, which a compiled step would not. {cure}")
-
-
-def _mark(value: Any) -> Any:
-    """Equal for as long as the value has not changed."""
-    if isinstance(value, Tensor):
-        return value.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().tobytes()
-    if isinstance(value, np.ndarray):
-        return value.tobytes()
-    if isinstance(value, np.random.Generator):
-        return repr(value.bit_generator.state)
-    if isinstance(value, np.random.RandomState | random.Random | torch.Generator):
-        return _mark(value.getstate() if isinstance(value, random.Random) else value.get_state())
-    if isinstance(value, list | tuple | dict):
-        return [_mark(item) for item in (value.values() if isinstance(value, dict) else value)]
-    return repr(value) if isinstance(value, int | float | str | np.generic) else None

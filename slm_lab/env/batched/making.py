@@ -102,21 +102,17 @@ def group_of(
 
 def try_steps(batched: Batched, source: "EnvSource", spaces: Spaces, count: int) -> Spaces:
     """Step it as a run will, so that wrong shapes are met before one starts. Returns the spaces, told what it is."""
-    group = group_of(batched, source, spaces, Slots.blank(spaces, count), False, NO_INFO)
+    group: Any = group_of(batched, source, spaces, Slots.blank(spaces, count), False, NO_INFO)
     group.reset([0] * count)
-
-    def step() -> None:
-        space, masks = spaces.action, group.slots.mask
-        parts = np.split(masks, np.cumsum(space.choices)[:-1], 1) if space.masked else []
-        actions = np.stack([part.argmax(1) for part in parts], 1) if parts else np.zeros((count, space.size))
-        group.step(space.decode(actions.reshape(count, *space.shape)))
-
+    space = spaces.action
+    parts = np.split(group.slots.mask, np.cumsum(space.choices)[:-1], 1) if space.masked else []
+    actions = np.stack([part.argmax(1) for part in parts], 1) if parts else np.zeros((count, space.size))
+    group.step(space.decode(actions.reshape(count, *space.shape)))
     if isinstance(batched, Vector):
-        step()
         return spaces.with_traits(batched="vector", idles=batched.mode == "next_step")
-    from slm_lab.env.batched.copies import check_purity
+    from slm_lab.env.batched.purity import check_purity
 
-    check_purity(batched, step)
+    check_purity(group.copies, group.action)
     return spaces.with_traits(batched="tensor")
 
 

@@ -1,5 +1,6 @@
 """EnvPool's environments, as a vector that is reset on request, so that no step is spent on a reset."""
 
+import warnings
 from collections.abc import Mapping
 from importlib import import_module
 from typing import Any, TypeGuard
@@ -56,6 +57,7 @@ class Pool(VectorEnv[Any, Any, Any]):
             name = unknown.pop()
             raise SpecError(f"env.kwargs.{name}", f"EnvPool's {id} has no such setting. {suggest(name, known)}".strip())
         spec = envpool.make_spec(id, **config)
+        warnings.filterwarnings("ignore", ".*precision lowered by casting")  # in the bounds of EnvPool's own spaces
         self.single_observation_space = spec.gymnasium_observation_space
         self.single_action_space = spec.gymnasium_action_space
         self.id, self.num_envs, self.config = id, num_envs, config

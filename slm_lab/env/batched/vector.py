@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
-from slm_lab.env.batched.arrays import as_array, described, first_row, info_row, misfit, numbers
+from slm_lab.env.batched.arrays import as_array, described, first_row, info_row, joined, misfit, numbers
 from slm_lab.env.contract import BrokenContract, unpack_reset
 from slm_lab.env.keys import EnvKeys
 from slm_lab.env.snapshot import attribute_of, layers_of
@@ -97,6 +97,10 @@ class Vector:
             "bootstraps from the observation before it, which biases values."
         )
 
+    def final_info(self, info: Mapping[str, Any]) -> Mapping[str, Any] | None:
+        given = info.get("final_info")
+        return given if given is None or isinstance(given, Mapping) else joined(given)
+
     def action_masks(self) -> Any:
         """From its method of that name, or from those of the environments inside it. None if there is none."""
         if (own := attribute_of(self.env, "action_masks")) is not None:
@@ -156,7 +160,7 @@ class VectorView(gym.Env[Any, Any]):
         actions = np.asarray(action, space.dtype).reshape(1, *space.shape or ()).repeat(vector.count, 0)
         obs, reward, terminated, truncated, info = vector.step(actions)
         if vector.mode == "same_step" and (terminated[0] or truncated[0]):
-            final, info = vector.final_obs(info), info.get("final_info", info)
+            final, info = vector.final_obs(info), {**info, **(vector.final_info(info) or {})}
             obs = obs if final is None else final
         seen = obs[0] if isinstance(obs, np.ndarray) and obs.dtype == object else first_row(obs, vector.count, "step")
         return seen, float(reward[0]), bool(terminated[0]), bool(truncated[0]), info_row(info, vector.count)

@@ -10,13 +10,14 @@ from slm_lab.env import masks
 from slm_lab.env.attributes import Opaque
 from slm_lab.env.batched.arrays import as_array, entry_of, mask_columns, misfit, numbers, part_of
 from slm_lab.env.batched.ledger import Ledger
+from slm_lab.env.batched.pool import Pool
 from slm_lab.env.batched.vector import Outcome, Vector
 from slm_lab.env.contract import BrokenContract, naming, read_part
 from slm_lab.env.group import Episode, Seen, Slots, parts_of
 from slm_lab.env.info import InfoReader
 from slm_lab.env.metrics import SUCCESS, Metrics, paths_in
 from slm_lab.env.seeding import Unseeded
-from slm_lab.env.snapshot import make_restorable, restore_env, save_env
+from slm_lab.env.snapshot import layers_of, make_restorable, restore_env, save_env
 from slm_lab.env.watch import PartWatch, look_over
 from slm_lab.lib.alerts import warn
 from slm_lab.lib.errors import RunError
@@ -102,8 +103,8 @@ class VectorGroup:
         self._write(self._next_parts, obs, "step", watched=~over)
         final_info = None
         if mode == "same_step" and has_ends:
-            final_info = info.get("final_info")
-            self._take_final(over, info)
+            final_info = self.vector.final_info(info)
+            self._take_final(over, obs, info)
             self._write(self._parts, obs, "step")
         else:
             slots.frame[:] = slots.next_frame
@@ -138,7 +139,9 @@ class VectorGroup:
         self._start(over, obs, info)
         given = as_array(part_of(self.spaces.obs.leaves[0], obs, self.count, "reset"))[~over]
         held = self._parts[0][~over]
-        if given.any() and not np.array_equal(given.reshape(held.shape).astype(held.dtype), held, equal_nan=True):
+        if not isinstance(layers_of(self.vector.env)[-1], Pool) and not np.array_equal(
+            given.reshape(held.shape).astype(held.dtype), held, equal_nan=True
+        ):
             warn(
                 "partial reset",
                 f'reset(options={{"reset_mask": ...}}) of {self.name} changed the observations of environments that '
@@ -165,19 +168,28 @@ class VectorGroup:
             if watched is not None and watched[row := self._steps % self.count]:
                 watch.see(part[row])
 
-    def _take_final(self, over: np.ndarray, info: Mapping[str, Any]) -> None:
+    def _take_final(self, over: np.ndarray, obs: Any, info: Mapping[str, Any]) -> None:
         final = self.vector.final_obs(info)
         if final is None:
             self.slots.next_frame[over] = self.slots.frame[over]
             if (self.slots.truncated & ~self.slots.terminated).any():
                 cause = "so a time limit bootstraps from the observation before the last, which biases values"
                 warn("no final observation", f"env.final_obs is none, {cause}.")
-        elif isinstance(final, list) or (isinstance(final, np.ndarray) and final.dtype == object):
+            return
+        leaves, first = self.spaces.obs.leaves, int(over.argmax())
+        if isinstance(final, list) or (isinstance(final, np.ndarray) and final.dtype == object):
             for i in np.flatnonzero(over):
-                for leaf, own in zip(self.spaces.obs.leaves, self._next_parts, strict=True):
+                for leaf, own in zip(leaves, self._next_parts, strict=True):
                     own[i] = read_part(leaf, final[i], "step")
+            example = read_part(leaves[0], final[first], "step")
         else:
-            self._write(self._next_parts, final, "step", over)
+            for leaf, own in zip(leaves, self._next_parts, strict=True):
+                part = as_array(part_of(leaf, final, self.count, "step", "the final observations in info"))
+                own[over] = part.reshape(own.shape)[over]
+            example = as_array(part_of(leaves[0], final, self.count, "step"))
+        if np.shares_memory(example, as_array(part_of(leaves[0], obs, self.count, "step"))):
+            cure = "Copy them before the reset."
+            raise BrokenContract(f"the final observations in info share their memory with the next first ones. {cure}")
 
     def _take_masks(self, over: np.ndarray, info: Mapping[str, Any], final_info: Any) -> None:
         slots, restarts = self.slots, self.vector.mode == "same_step"
@@ -218,7 +230,10 @@ class VectorGroup:
 
         def read(path: str, shape: tuple[int, ...] = ()) -> np.ndarray:
             values = self._entry(info, path, shape)
-            if final_info is not None:
+            # Gymnasium flags each entry, and moves all of an ending step's to `final_info`. Others may move only some.
+            if final_info is not None and (
+                entry_of(final_info, path)[0] is not None or entry_of(info, path)[1] is not None
+            ):
                 values[over] = self._entry(final_info, path, shape)[over]
             values[self.ending] = np.nan
             return values

@@ -91,11 +91,11 @@ class FusedAround(Fused):
 
     def run(self, start: int, end: int, tally: Callable[[list[int], list[Episode]], bool]) -> bool:
         """Fill these rows, until `tally`, which hears of each step, returns True. False if it cannot be compiled."""
+        self.row[...] = start  # before any trace, which stores a row too
         if (before := self._before.prepared("step")) is None or (after := self._after) is None:
             return False
         envs, action, dtype = self.envs, self.action, self.envs.spaces.action.env_dtype
         step = envs.step_group if envs.switches.flipped else envs.group.step
-        self.row[...] = start
         before.begin()
         try:
             for _ in range(start, end):
@@ -128,13 +128,14 @@ class FusedThrough(Fused):
 
         Returns the rows filled, and the episodes with the row, from `start`, at which each ended.
         """
+        self.row[...], self.ended[...] = start, 0  # before any trace, which stores a row too
         if (program := self._program) is None or program.is_stale():
             with self.envs.switches:
                 if (program := self._kernel.prepared("repeat")) is None:
                     return None
             if calls := ", ".join(dict.fromkeys(program.obstacles)):
                 self.compiler.notice(f"{self._kernel.name} goes back to Python at each step, for {calls}.")
-        self._program, self.row[...], self.ended[...] = program, start, 0
+        self._program = program
         done = program.repeat(end - start, self.ended, episodes and episodes - 0.5)
         out, filled = self.out, slice(start, start + done)
         if out.mask.size:
