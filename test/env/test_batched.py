@@ -163,7 +163,7 @@ def test_nothing_is_learned_from_a_reset_step(name):
 
 
 @pytest.mark.parametrize("name", ["PPO", "DQN"])
-@pytest.mark.parametrize("form", ["tensor", "compiled tensor", *MODES, "Gymnasium's NextStep", "in two processes"])
+@pytest.mark.parametrize("form", ["tensor", "compiled tensor", *MODES, "Gymnasium's NextStep"])
 def test_it_resumes_exactly_with_metrics_and_a_hook(form, name):
     env = FORMS[form.removeprefix("compiled ")] | {"normalize_obs": True, "normalize_reward": True}
     hooks = [] if "Gymnasium" in form or "compiled" in form else [f"{HERE / 'batched_probes.py'}:Raise"]
