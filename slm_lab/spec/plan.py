@@ -30,6 +30,7 @@ from slm_lab.spec.start import start_files
 _BUILD = 3.0
 _SAVED_PER_ACTION = 1e-4
 _SAVED_PER_UNROLLED_STEP = 5e-4
+_SAVED_PER_SAMPLE = 1e-6  # of a batch, which counts where batches are few and large
 _LARGE_NET = 5_000_000  # parameters, past which arithmetic leaves nothing for compiling to save
 _THREADED_NET = 100_000  # parameters, past which PyTorch's threads beat one compiled thread
 _COPIES = {
@@ -178,7 +179,8 @@ def _choose_path(
         if parameters > (_THREADED_NET if spec.meta.num_threads > 1 else _LARGE_NET):
             return False, "the nets are large enough to gain nothing"
         per_step = _SAVED_PER_ACTION * (5 if spec.spaces.traits.batched == "tensor" else 1)
-        if frames / spec.env.num_envs * per_step + unrolled * _SAVED_PER_UNROLLED_STEP < _BUILD:
+        per_update = max(_SAVED_PER_UNROLLED_STEP, _SAVED_PER_SAMPLE * (work.batch_frames or 0))
+        if frames / spec.env.num_envs * per_step + unrolled * per_update < _BUILD:
             return False, "the run is too short to repay a build"
     try:
         find_compiler()
