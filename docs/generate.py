@@ -28,7 +28,7 @@ INTRODUCTION = """# Spec reference
 
 Generated from the keys by `python docs/generate.py`. Many defaults depend on the algorithm and the spaces, so those
 below are only the usual ones: `slm-lab check` prints what a spec really gets. `agent.critic_net` takes the keys of
-`agent.net`, as do the prefixes `actor_` and `critic_`. The `search` block is described in [search](search.md).
+`agent.net`, as do the prefixes `actor_` and `critic_`. [Search](search.md) and [studies](studies.md) have blocks too.
 
 Sizes that are within their limits must also [fit in memory together](specs.md#sizes).
 
@@ -136,6 +136,7 @@ def schema():
         "env": references[EnvKeys, "validation"],
         "meta": references[MetaKeys, "validation"],
         "search": {"type": "object"},
+        "study": {"type": "object", "required": ["variants"]},
     }
     return document | {
         "$schema": "https://json-schema.org/draft/2020-12/schema",

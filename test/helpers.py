@@ -21,6 +21,7 @@ from slm_lab.spec.plan import make_plan
 from slm_lab.spec.resolve import resolve
 
 HERE = Path(__file__).parent
+ISOLATED = [name for name, stats in psutil.net_if_stats().items() if stats.isup] == ["lo"]
 LEARNERS = [name for name, cls in ALGORITHMS.items() if cls.has_nets]
 RECURRENT = {"type": "RecurrentNet", "fc_hid_layers": [], "rnn_hidden_size": 16, "seq_len": 12}
 

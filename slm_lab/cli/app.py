@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from slm_lab.cli.common import EPISODES, quick_imports, shown
+from slm_lab.cli.common import EPISODES, quick_imports
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.process.streams import printable, sturdy_streams
 
@@ -35,7 +35,8 @@ Folder = Annotated[str, typer.Argument(metavar="DIR", help="A run folder, or `la
 TrialNumber = Annotated[int | None, typer.Option(min=0, metavar="N", help="Default: the best trial.")]
 SessionNumber = Annotated[int | None, typer.Option(min=0, metavar="N", help="Default: the best session.")]
 Last = Annotated[bool, typer.Option("--last", help="Take the final weights, not the best.")]
-_MODES = "train (the default), dev, search, train@DIR, train@latest, enjoy@PATH or eval@PATH."
+_MODES = "train (the default), dev, search, study, train@DIR, train@latest, study@DIR, enjoy@PATH or eval@PATH."
+_OUTPUTS = "A page (.html), a table (.tex, .md, .csv) or the curves (.pdf, .svg, .png)."
 
 
 @app.command()
@@ -73,7 +74,7 @@ def check(file: File, name: Name = None, sets: Sets = None) -> None:
 
 @app.command()
 def resume(folder: Folder, sets: Sets = None, workers: Workers = None, ray: Ray = None) -> None:
-    """Go on with a run that was stopped, or with more frames: --set env.max_frame=N."""
+    """Go on with a run that was stopped, or with --set env.max_frame=N or meta.max_session=N for more."""
     from slm_lab.cli.running import resume_run
 
     raise typer.Exit(EXIT_STATUS[resume_run(folder, sets or [], workers, ray)])
@@ -118,18 +119,20 @@ def export(
 
 
 @app.command()
-def report(folder: Folder) -> None:
-    """Rebuild a run's report.html from its tables. It works during a run too."""
-    from slm_lab.lib.runs.folder import find_run
-    from slm_lab.report.result import Result
+def report(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A run folder, `latest`, or a folder of runs.")],
+    paper: Annotated[bool, typer.Option("--paper", help="Also write a LaTeX table and figures to DIR/paper/.")] = False,
+) -> None:
+    """Rebuild a run's report.html from its tables, during a run too. For a folder of runs, write index.html."""
+    from slm_lab.cli.reporting import write_report
 
-    print(shown(Result(find_run(folder).path).write_report()))
+    write_report(folder, paper)
 
 
 @app.command()
 def compare(
     folders: Annotated[list[str], typer.Argument(metavar="DIR...", help="Run folders, of any environments.")],
-    out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page.")] = Path("comparison.html"),
+    out: Annotated[Path, typer.Option(metavar="FILE", help=_OUTPUTS)] = Path("comparison.html"),
 ) -> None:
     """Compare runs: print a table, and write a page with the table as CSV beside it."""
     from slm_lab.cli.comparing import compare_runs

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from slm_lab.cli.listing import as_table
-from slm_lab.report.comparison.output import compare
+from slm_lab.report.comparison.output import PAGES, compare
 from slm_lab.report.comparison.statistics import Row
 from slm_lab.report.project import with_interval
-from slm_lab.report.words import MISSING, number
+from slm_lab.report.words import MISSING, number, one_line
+from slm_lab.report.writing import may_replace
 
 _HEADINGS = ("METHOD", "ENVIRONMENT", "SEEDS", "MEAN", "IQM", "95% INTERVAL")
 
@@ -16,7 +17,7 @@ _HEADINGS = ("METHOD", "ENVIRONMENT", "SEEDS", "MEAN", "IQM", "95% INTERVAL")
 def compare_runs(paths: Sequence[str], out: Path) -> None:
     comparison, page = compare(paths, out=out), out.expanduser()
     for note in comparison.notes:
-        print(_printable(note), file=sys.stderr)
+        print(one_line(note), file=sys.stderr)
     print(as_table([_HEADINGS, *map(_cells, comparison.rows)]))
     if names := comparison.metric_names:
         rows = [
@@ -25,22 +26,22 @@ def compare_runs(paths: Sequence[str], out: Path) -> None:
         ]
         columns = slice(None if len(comparison.environments) > 1 else -1)
         print("\nMeans over seeds, with Student's 95% intervals:")
-        print(as_table([[*map(_printable, row[columns])] for row in (["METHOD", *names, "ENVIRONMENT"], *rows)]))
-    print(f"\n{_printable(comparison.outcome)}\nPage: {page}\nTable: {page.with_suffix('.csv')}")
+        print(as_table([[*map(one_line, row[columns])] for row in (["METHOD", *names, "ENVIRONMENT"], *rows)]))
+    print("", *map(one_line, [*comparison.outcomes.values(), comparison.outcome]), sep="\n")
+    if page.suffix.lower() not in PAGES:
+        print(f"Written: {page}")
+    else:
+        print(f"Page: {page}" + (f"\nTable: {table}" if may_replace(table := page.with_suffix(".csv")) else ""))
 
 
 def _cells(row: Row) -> list[str]:
     iqm, low, high = row.iqm
-    interval = MISSING if low is None else f"{number(low)} to {number(high)}"
+    interval = MISSING if low is None else "none: the seeds tie" if low == high else f"{number(low)} to {number(high)}"
     return [
-        _printable(row.method),
-        _printable(row.environment),
+        one_line(row.method),
+        one_line(row.environment),
         str(row.seeds),
         number(row.mean),
         number(iqm),
         interval,
     ]
-
-
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)

@@ -15,6 +15,7 @@ from slm_lab.spec.model import Spec
 from slm_lab.spec.plan import Plan, make_plan
 from slm_lab.spec.resolve import examined, resolve
 from slm_lab.spec.search import Search, has_search, read_search
+from slm_lab.spec.study import Checked, has_study, read_study
 
 _LAYOUTS = {"chw": "channels first", "hwc": "channels last", "hw": "one channel"}
 
@@ -22,17 +23,36 @@ _LAYOUTS = {"chw": "channels first", "hwc": "channels last", "hw": "one channel"
 def explain(draft: Draft) -> None:
     with contextlib.redirect_stdout(sys.stderr):  # whatever the environment prints is not a result
         search = read_search(draft) if has_search(draft) else None
-        spec = search.base if search else resolve(draft)
-        with blame(draft.origin):
-            spec = examined(spec, thorough=True)
-            plan = make_plan(spec)
-    warnings = (Alert(*alert).line for alert in spec.spaces.warnings.items())
-    for notice in (*warnings, *plan.notices, *(search.notices if search else ())):
+        cells, more = _check_study(draft) if has_study(draft) else ([], {})
+        if search or not cells:
+            spec = search.base if search else resolve(draft)
+            with blame(draft.origin):
+                spec = examined(spec, thorough=True)
+                cells.insert(0, Checked(spec, make_plan(spec)))
+    notices: list[str] = [Alert(*alert).line for cell in cells for alert in cell.spec.spaces.warnings.items()]
+    notices += [*(notice for cell in cells for notice in cell.plan.notices), *(search.notices if search else ())]
+    for notice in dict.fromkeys(notices):
         print(printable(notice), file=sys.stderr)
+    spec, plan = cells[0]
     text = json.dumps(spec.to_dict(), indent=2, ensure_ascii=False)
     print(re.sub(r"\[\s[-+.,\de\s]*\]", lambda numbers: json.dumps(json.loads(numbers[0])), text), end="\n\n")
-    for label, fact in (facts(spec, plan) | (search_facts(search) if search else {})).items():
+    for label, fact in (facts(spec, plan) | (search_facts(search) if search else {}) | more).items():
         print(f"{label + ':':<26}{fact}")
+
+
+def _check_study(draft: Draft) -> tuple[list[Checked], dict[str, str]]:
+    design, cells = read_study(draft), []
+    meta = design.resolve(*design.cells[0], seed=None).meta
+    with blame(draft.origin):
+        design.refuse_if_too_large(seeds := meta.max_session)
+    for variant, env in design.cells:
+        spec = design.resolve(variant, env, meta.random_seed)
+        cells.append(design.check(variant, env, spec, thorough=variant == design.cells[0][0]))
+    size = f"{len(design.variants):,} variant(s) x {len(design.envs):,} environment(s) x {seeds:,} seed(s)"
+    return cells, {
+        "Study": f"{len(cells) * seeds:,} runs: {size}, against {design.cells[0][0]}. Every cell passed its check.",
+        "Study budget": f"{sum(cell.spec.session_frames for cell in cells) * seeds:,} frames",
+    }
 
 
 def facts(spec: Spec, plan: Plan) -> dict[str, str]:

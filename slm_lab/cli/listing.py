@@ -32,16 +32,19 @@ def _runs() -> Rows:
     yield "RUN", "STATUS", "EVALUATION RETURN", "TAGS"
     for path in list_runs():
         try:
-            folder = RunFolder.open(path)
-            locked, summary = folder.is_locked(), folder.read_summary()
+            summary = RunFolder.open(path).read_standing()
         except InputError:
             yield str(path), "unreadable", "", ""
             continue
         returns = [
             value for trial in summary.trials if trial.index == summary.best_trial for value in trial.eval_returns
         ]
-        status = "killed" if summary.status == "running" and not locked else summary.status
-        yield str(path), status, f"{sum(returns) / len(returns):.1f}" if returns else "", ", ".join(summary.tags)
+        yield (
+            str(path),
+            summary.status,
+            f"{sum(returns) / len(returns):.1f}" if returns else "",
+            ", ".join(summary.tags),
+        )
 
 
 _LISTS: dict[str, Callable[[], Rows]] = {"algorithms": _algorithms, "specs": _specs, "runs": _runs}

@@ -13,7 +13,7 @@ from rich.console import Console
 from slm_lab.experiment.observer import Key, Observer, SearchProgress, notices_to
 from slm_lab.lib.process.streams import printable
 from slm_lab.lib.runs.folder import RunFolder
-from slm_lab.lib.runs.summary import SessionSummary, Summary
+from slm_lab.lib.runs.summary import Cell, SessionSummary, Summary
 
 if TYPE_CHECKING:
     from slm_lab.experiment.session import Progress
@@ -44,27 +44,31 @@ class Lines(Observer):
     def __init__(self) -> None:
         super().__init__()
         self.totals: dict[Key, int] = {}
-        self.searching = False
+        self.crowded = False  # with more sessions than are worth a line each
+        self.cells: list[Cell] = []
+        self.done, self._began = 0, time.monotonic()
         self._next_line: dict[Key, float] = {}
 
     def say(self, text: str) -> None:
         print(printable(text), file=sys.stderr, flush=True)
 
     def run_started(self, folder: RunFolder, summary: Summary) -> None:
-        self.searching = summary.mode == "search"
+        self.crowded, self.cells = summary.mode in ("search", "study"), summary.study.cells if summary.study else []
+        self._began = time.monotonic()
         self.say(f"Writing to {folder.path}")
 
     def session_started(self, key: Key, frames: int) -> None:
         self.totals[key] = frames
 
     def progressed(self, key: Key, progress: "Progress") -> None:
-        first_wait = _SECONDS_BETWEEN_LINES if self.searching else 0
+        first_wait = _SECONDS_BETWEEN_LINES if self.crowded else 0
         if time.monotonic() >= self._next_line.setdefault(key, time.monotonic() + first_wait):
             self._next_line[key] = time.monotonic() + _SECONDS_BETWEEN_LINES
             self.show(key, progress.frame, _figures(self.totals[key], *progress))
 
     def session_ended(self, key: Key, summary: SessionSummary) -> None:
-        if self.searching:  # a line for each trial says enough
+        self.done += summary.status in ("finished", "failed")
+        if self.crowded:  # a line for each trial or cell says enough
             return
         figures = _figures(
             self.totals[key],
@@ -92,8 +96,21 @@ class Lines(Observer):
         parts += [f"about {timedelta(seconds=round(progress.seconds_left))} left"] if progress.seconds_left else []
         self.say(f"{name} {ending} | {', '.join(parts)}")
 
+    def cell_ended(self, cell: Cell, score: float | None) -> None:
+        ending = cell.status + ("" if score is None else f" with {score:.4g}")
+        self.say(f"{cell.variant} on {cell.env} {ending} | {', '.join(filter(None, self.overall().values()))}")
+
+    def overall(self) -> dict[str, str]:
+        """Of a study, in the places that a session's figures have."""
+        left = (time.monotonic() - self._began) * (len(self.totals) - self.done) / self.done if self.done else 0
+        return dict.fromkeys(_figures(0, 0, 0, 0, 0, {}), "") | {
+            "frames": f"{self.done:,}/{len(self.totals):,} runs done",
+            "left": f"about {timedelta(seconds=round(left))} left" if left else "",
+        }
+
     def show(self, key: Key, frame: int, figures: dict[str, str]) -> None:
-        trial = f"trial {key[0]} " if self.searching else ""
+        trial = f"trial {key[0]} " if self.crowded else ""
+        trial = f"{self.cells[key[0]].variant} on {self.cells[key[0]].env}, " if self.cells else trial
         self.say(f"{trial}session {key[1]}: {', '.join(filter(None, figures.values()))}")
 
     def close(self) -> None:
@@ -107,28 +124,39 @@ class Bars(Lines):
             bars.TextColumn(f"{{task.fields[{name}]}}", justify="right", markup=False)
             for name in _figures(0, 0, 0, 0, 0, {})
         ]
-        self.display = bars.Progress("{task.description}", bars.BarColumn(None), *columns, console=console)
+        name = bars.TextColumn("{task.description}", markup=False)
+        self.display = bars.Progress(name, bars.BarColumn(None), *columns, console=console)
         self.rows: dict[Key, bars.TaskID] = {}
+        self.whole: bars.TaskID | None = None
 
     def say(self, text: str) -> None:
         self.display.console.print(printable(text), markup=False, highlight=False, soft_wrap=True)
 
     def session_started(self, key: Key, frames: int) -> None:
         super().session_started(key, frames)
-        if not self.searching:  # a search shows only the sessions that are at work
+        if not self.crowded:  # or only the sessions that are at work are shown
             self.show(key, 0, _figures(frames, 0, None, None, None, {}) | {"left": "waiting"})
 
     def session_ended(self, key: Key, summary: SessionSummary) -> None:
         super().session_ended(key, summary)
-        if self.searching and key in self.rows:
+        if self.crowded and key in self.rows:
             self.display.remove_task(self.rows.pop(key))
+        self._show_study()
+
+    def _show_study(self) -> None:
+        if self.cells and self.whole is None:
+            self.whole = self.display.add_task("study", total=len(self.totals), **self.overall())  # type: ignore[arg-type]
+        if self.whole is not None:
+            self.display.update(self.whole, completed=self.done, **self.overall())  # type: ignore[arg-type]
 
     def progressed(self, key: Key, progress: "Progress") -> None:
         self.show(key, progress.frame, _figures(self.totals[key], *progress))
 
     def show(self, key: Key, frame: int, figures: dict[str, str]) -> None:
         if key not in self.rows:
-            name = f"t{key[0]} s{key[1]}" if self.searching else f"s{key[1]}"
+            self._show_study()
+            trial = self.cells[key[0]].folder[:24] if self.cells else f"t{key[0]}"
+            name = f"{trial} s{key[1]}" if self.crowded else f"s{key[1]}"
             self.rows[key] = self.display.add_task(name, total=self.totals[key], **figures)  # type: ignore[arg-type]
             self.display.start()
         self.display.update(self.rows[key], completed=frame, **figures)  # type: ignore[arg-type]

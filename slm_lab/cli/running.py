@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from slm_lab.cli.common import EPISODES, quick_imports, shown
+from slm_lab.cli.listing import as_table
 from slm_lab.cli.progress import terminal_observer
 from slm_lab.lib.errors import InputError, match_name
 from slm_lab.lib.process.streams import printable
@@ -17,10 +18,10 @@ from slm_lab.spec.draft import Draft, load_draft
 from slm_lab.spec.jobs import expand, read_job
 
 if TYPE_CHECKING:
-    from slm_lab.experiment.control import Launchable
+    from slm_lab.experiment.launch import Launchable
     from slm_lab.report.result import Result
 
-_MODE_WORDS = ("train", "dev", "search")
+_MODE_WORDS = ("train", "dev", "search", "study")
 
 
 def run_spec(
@@ -65,10 +66,10 @@ def run_spec(
 
 def resume_run(folder: str, sets: Sequence[str], workers: int | None, ray: str | None) -> str:
     with quick_imports():
-        from slm_lab.experiment.control import Options, Resumption
+        from slm_lab.experiment.control import Options, resumption
 
     with contextlib.redirect_stdout(sys.stderr):
-        run = Resumption(find_run(folder), Options(None, workers, ray), sets=sets)
+        run = resumption(find_run(folder), Options(None, workers, ray), sets=sets)
     return launch_all([run], ray)
 
 
@@ -100,7 +101,9 @@ def print_result(result: "Result") -> None:
     from slm_lab.report.project import outcome_lines
 
     summary = result.folder.read_summary()
-    if summary.mode == "search":
+    if summary.study:
+        print_study(result)
+    elif summary.mode == "search":
         print_search(result)
     elif returns := summary.trials[0].eval_returns:
         each = (
@@ -129,3 +132,18 @@ def print_search(result: "Result") -> None:
         print(f"  {name_of(candidate.trial)}: {with_interval(candidate)}  {values}".rstrip())
     if result.folder.best_spec.exists():
         print(f"Best spec: {shown(result.folder.best_spec)}")
+
+
+def print_study(result: "Result") -> None:
+    from slm_lab.report.study.page import effect_words, study_notes
+    from slm_lab.report.study.verdicts import judge, study_outcome
+
+    verdicts = judge(record := result.study())
+    rows = [
+        [one.variant, one.env or "all (normalised)", one.verdict, effect_words(one.effect), one.remark]
+        for one in verdicts
+    ]
+    if rows:
+        print(as_table([["VARIANT", "ENVIRONMENT", "VERDICT", "EFFECT (95% INTERVAL)", ""], *rows]), end="\n\n")
+    print(study_outcome(record, verdicts), *study_notes(record), sep="\n")
+    print(f"Scores: {shown(result.folder.study_table)}")

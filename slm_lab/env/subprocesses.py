@@ -4,7 +4,6 @@ import os
 import random
 import signal
 import sys
-import traceback
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any
@@ -22,7 +21,7 @@ from slm_lab.lib.errors import RunError
 from slm_lab.lib.process.child import Child, ChildDied
 from slm_lab.lib.process.shared_memory import map_parts, open_shared
 from slm_lab.lib.process.signals import handling
-from slm_lab.lib.process.user_code import describe
+from slm_lab.lib.process.user_code import carry_traceback, describe
 from slm_lab.lib.spaces import Spaces
 
 
@@ -155,7 +154,7 @@ def _serve(
                     if isinstance(error, BrokenContract)
                     else RunError(str(error) if isinstance(error, RunError) else describe(error))
                 )
-                answer.add_note(traceback.format_exc())
+                carry_traceback(answer, error)
             connection.send((answer, alerts))
     finally:
         if group:

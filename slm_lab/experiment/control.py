@@ -1,22 +1,23 @@
 """Running a spec from Python: `Session`, `Trial`, `Experiment`, and the functions that the command line calls too."""
 
 import os
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from slm_lab.experiment.extension import keeping_the_finished_result
+from slm_lab.experiment.launch import Folder, Launchable, Options, complete
 from slm_lab.experiment.observer import Observer
 from slm_lab.experiment.record import start_record
 from slm_lab.experiment.resume import check_resumable, code_notices, record_length, search_to_resume, spec_to_resume
 from slm_lab.experiment.run import Run, refresh_outputs
-from slm_lab.experiment.scheduler import RunPolicy, Scheduler
+from slm_lab.experiment.scheduler import RunPolicy
+from slm_lab.experiment.study import Study
 from slm_lab.experiment.trial import TrialPolicy
-from slm_lab.experiment.workers.pool import Executor, InProcess, Pool
+from slm_lab.experiment.workers.pool import Executor, InProcess
 from slm_lab.lib.alerts import FAR_FROM_TRAINING, LAST_CUT
 from slm_lab.lib.errors import InputError, RunError, match_name, suggest
 from slm_lab.lib.runs.files import write_json
@@ -25,45 +26,9 @@ from slm_lab.lib.runs.summary import TrialSummary
 from slm_lab.report.result import Result
 from slm_lab.spec.draft import Draft, SpecSource, blame, load_draft
 from slm_lab.spec.model import Spec
-from slm_lab.spec.plan import check_resources, default_workers, make_plan
-from slm_lab.spec.portable import refuse_classes_of_the_script
+from slm_lab.spec.plan import check_resources, make_plan
 from slm_lab.spec.resolve import examined, resolve
 from slm_lab.spec.search import Search, read_search
-
-Folder = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class Options:
-    """How to run, as opposed to what. None of these changes a result."""
-
-    out: Folder | None = None
-    workers: int | None = None
-    ray: str | None = None  # local, auto or an address
-    command: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.workers is not None and self.workers < 1:
-            raise InputError(f"workers must be at least 1, not {self.workers}")
-
-    def processes(self, spec: Spec, sessions: int) -> int:
-        return 1 if spec.exclusive else min(self.workers or default_workers(spec, sessions), sessions)
-
-    def executor(self, spec: Spec, sessions: int) -> Executor:
-        refuse_classes_of_the_script(spec, in_workers=True)
-        if self.ray is None:
-            return Pool(self.processes(spec, sessions))
-        from slm_lab.experiment.workers.cluster import Cluster
-
-        return Cluster(self.ray, spec, 1 if spec.exclusive else min(self.workers or sessions, sessions))
-
-
-class Launchable(ABC):
-    """Something to run. Making one checks it, and nothing is written until it is launched."""
-
-    @abstractmethod
-    def launch(self, observer: Observer | None = None) -> Result:
-        """Run, and return the run however it ended."""
 
 
 class _NewRun(Launchable):
@@ -85,7 +50,7 @@ class _NewRun(Launchable):
             folder = RunFolder.create(self.spec.name, self.options.out)
             with folder.locked():
                 summary = start_record(folder, self.spec, self.mode, self.options.command)
-                self.result = _complete(self._start(Run(folder, summary), observer), executor)
+                self.result = complete(self._start(Run(folder, summary), observer), executor)
         return self.result
 
     @abstractmethod
@@ -191,24 +156,26 @@ class Resumption(Launchable):
                 for session in own:
                     session.stopped_by = None
             longer = any(session.frames < spec.session_frames and not session.stopped_by for session in own)
-            if summary.status == "finished" and not longer and not any(rival.lost for rival in summary.missing()):
+            more = 0 < len(own) < spec.meta.max_session or any(rival.lost for rival in summary.missing())
+            if summary.status == "finished" and not longer and not more:
                 refresh_outputs(folder)
                 stops = {session.stopped_by for session in own} - {None}
                 cure = "change meta.stop with --set" if stops else "add --set env.max_frame=N"
                 cure += ", say to meta.stop.seconds=1e9, which lifts a hook's stop" if "hook" in stops else ""
                 observer.notice("This run is finished." + ("" if search else f" To go on, {cure}."))
                 return Result(folder.path)
-            for notice in code_notices(folder) if search else check_resumable(folder, summary.trials[0], spec):
+            for notice in code_notices(folder) + ([] if search else check_resumable(folder, summary.trials[0], spec)):
                 observer.notice(notice)
             sessions, run = _sessions_in(search) if search else spec.meta.max_session, Run(folder, summary)
             with closing(self.options.executor(spec, sessions)) as executor:
                 if search:
-                    return _complete(_search_policy(run, observer, search), executor)
-                with keeping_the_finished_result(run, spec):
+                    return complete(_search_policy(run, observer, search), executor)
+                with keeping_the_finished_result(run, spec, extends=longer and summary.status == "finished"):
                     for kind in (FAR_FROM_TRAINING, LAST_CUT) if longer and summary.status == "finished" else ():
                         summary.warnings.pop(kind, None)
+                    run.add_seeds(spec)
                     record_length(folder, spec)
-                    return _complete(TrialPolicy(run, observer, spec), executor)
+                    return complete(TrialPolicy(run, observer, spec), executor)
 
 
 def _sessions_in(search: Search) -> int:
@@ -222,25 +189,28 @@ def _search_policy(run: Run, observer: Observer, search: Search) -> RunPolicy:
     return SearchPolicy(run, observer, search)
 
 
-def _complete(policy: RunPolicy, executor: Executor) -> Result:
-    Scheduler(executor, policy.observer).complete(policy)
-    executor.close()
-    result = Result(policy.run.folder.path)
-    result.write_outputs()
-    return result
-
-
 def prepare(draft: Draft, mode: str, options: Options) -> Launchable:
     """Check everything about a run, and start nothing."""
-    kinds: dict[str, type[_NewRun]] = {kind.mode: kind for kind in (Trial, Session, Experiment)}
+    kinds: dict[str, Callable[..., Launchable]] = {kind.mode: kind for kind in (Trial, Session, Experiment)}
+    kinds["study"] = Study
     word, at, path = mode.partition("@")
     if (known := match_name(word, kinds)) is None or (at and not path):
-        raise InputError(f"there is no mode '{mode}'. {suggest(mode, [*kinds, 'train@DIR', 'enjoy@DIR', 'eval@DIR'])}")
+        modes = [*kinds, "train@DIR", "study@DIR", "enjoy@DIR", "eval@DIR"]
+        raise InputError(f"there is no mode '{mode}'. {suggest(mode, modes)}")
     if not path:
         return kinds[known](draft, options=options)
     if options.out is not None:
         raise InputError(f"{mode} goes on in that folder, so it takes no --out")
-    return Resumption(find_run(path, draft.name), options, draft)
+    folder = find_run(path, draft.name)
+    if known == "study" and not folder.read_summary().study:
+        raise InputError(f"{folder.path} is not a study. Go on with it as train@{path}.")
+    return resumption(folder, options, draft)
+
+
+def resumption(folder: RunFolder, options: Options, draft: Draft | None = None, sets: Sequence[str] = ()) -> Launchable:
+    if folder.read_summary().study:
+        return Study(draft, options=options, folder=folder, sets=sets)
+    return Resumption(folder, options, draft, sets)
 
 
 def run(
@@ -258,11 +228,17 @@ def run(
 
 
 def resume(
-    run_dir: Folder, *, max_frame: int | None = None, workers: int | None = None, ray: str | None = None
+    run_dir: Folder,
+    *,
+    max_frame: int | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
+    max_session: int | None = None,
 ) -> Result:
-    """Go on with a run, as `slm-lab resume` does: to its end, or to a larger `max_frame`."""
-    sets = [] if max_frame is None else [f"env.max_frame={max_frame}"]
-    return _finished(Resumption(find_run(os.fspath(run_dir)), Options(None, workers, ray), sets=sets).launch())
+    """Go on with a run or a study, as `slm-lab resume` does: to its end, to a larger `max_frame`, or to more seeds."""
+    asked = {"env.max_frame": max_frame, "meta.max_session": max_session}
+    sets = [f"{key}={value}" for key, value in asked.items() if value is not None]
+    return _finished(resumption(find_run(os.fspath(run_dir)), Options(None, workers, ray), sets=sets).launch())
 
 
 def _finished(result: Result) -> Result:
@@ -270,6 +246,7 @@ def _finished(result: Result) -> Result:
     if summary.status == "interrupted":
         raise KeyboardInterrupt(f"go on with slm_lab.resume({str(result.path)!r})")
     if summary.status == "failed":
-        errors = dict.fromkeys(trial.error for trial in summary.trials if trial.error)
+        parts = summary.study.cells if summary.study else summary.trials
+        errors = dict.fromkeys(part.error for part in parts if part.error)
         raise RunError(f"the run in {result.path} failed: {'; '.join(errors)}")
     return result

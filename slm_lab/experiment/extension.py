@@ -18,10 +18,13 @@ from slm_lab.spec.model import Spec
 
 
 @contextmanager
-def keeping_the_finished_result(run: Run, spec: Spec) -> Iterator[None]:
+def keeping_the_finished_result(run: Run, spec: Spec, extends: bool) -> Iterator[None]:
     """Raises `RunError` if a run that was once finished has now failed. Any other run is left alone."""
     folder, earlier = run.folder, run.summary.failed_extension
     finished, attempt = folder.path / ".finished", folder.path / ".extension"
+    if not (extends or finished.exists()):  # a seed that is added and fails is a result, and must not be hidden
+        yield
+        return
     if earlier and spec.session_frames < earlier.frames:
         raise InputError(f"env.max_frame: an earlier extension got to {earlier.frames:,} frames, so ask for no fewer")
     if run.summary.status == "finished":

@@ -10,10 +10,10 @@ from slm_lab.lib.alerts import AlertLine
 if TYPE_CHECKING:
     from slm_lab.experiment.session import Progress
     from slm_lab.lib.runs.folder import RunFolder
-    from slm_lab.lib.runs.summary import SessionSummary, Summary, TrialSummary
+    from slm_lab.lib.runs.summary import Cell, SessionSummary, Summary, TrialSummary
 
 logger = logging.getLogger("slm_lab")
-Key = tuple[int, int]  # trial and session
+Key = tuple[int, int]  # trial, or cell of a study, and session
 
 
 class _Notices(logging.Handler):
@@ -54,6 +54,10 @@ class Observer:
             self._said.add(matter)
             self.say(text)
 
+    def heard(self, key: Key, text: str) -> None:
+        """A notice from one session."""
+        self.notice(text)
+
     def say(self, text: str) -> None:
         logger.warning(text)
 
@@ -61,7 +65,10 @@ class Observer:
         pass
 
     def session_started(self, key: Key, frames: int) -> None:
-        pass
+        """It has been queued, to train until `frames`."""
+
+    def began(self, key: Key) -> None:
+        """A worker has taken it."""
 
     def progressed(self, key: Key, progress: "Progress") -> None:
         pass
@@ -70,4 +77,7 @@ class Observer:
         pass
 
     def trial_ended(self, progress: SearchProgress) -> None:
+        pass
+
+    def cell_ended(self, cell: "Cell", score: float | None) -> None:
         pass

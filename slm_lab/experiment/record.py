@@ -23,12 +23,17 @@ _LIBRARIES = ("slm-lab", "torch", "gymnasium", "numpy", "ale-py", "mujoco", "box
 
 
 def start_record(folder: RunFolder, spec: Spec, mode: str, command: str | None) -> Summary:
+    save_spec(folder, spec)
+    return new_summary(spec, mode, command)
+
+
+def save_spec(folder: RunFolder, spec: Spec) -> None:
     write_json(folder.spec(), spec.to_dict())
     folder.write_code(spec.code, spec.folder)
-    versions = {"python": platform.python_version()}
-    for library in _LIBRARIES:
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            versions[library] = metadata.version(library)
+
+
+def new_summary(spec: Spec, mode: str, command: str | None, like: Summary | None = None) -> Summary:
+    """`like` is one that has just been made, whose versions and commit need not be looked up again."""
     return Summary(
         name=spec.name,
         mode=mode,
@@ -37,8 +42,8 @@ def start_record(folder: RunFolder, spec: Spec, mode: str, command: str | None) 
         random_seed=spec.meta.random_seed or 0,
         started=datetime.now().astimezone().isoformat(timespec="milliseconds"),
         command=command,
-        git_commit=_git_commit(spec.folder),
-        versions=versions,
+        git_commit=like.git_commit if like else _git_commit(spec.folder),
+        versions=like.versions if like else _versions(),
         spec_folder=str(spec.folder),
         goal=spec.meta.objective,
         tags=list(spec.meta.tags),
@@ -54,7 +59,7 @@ def save_trial_spec(folder: RunFolder, trial: int, spec: Spec) -> None:
 def keep_inputs(folder: RunFolder, spec: Spec) -> dict[str, str]:
     """Copy the data and the starting weights that a trial needs. Returns warnings."""
     warnings = {}
-    if left_out := kept_data.keep(folder.code, _data_files(spec)):
+    if left_out := kept_data.keep(folder.code, _data_files(spec), folder.study and folder.study / folder.code.name):
         limit = f"a run keeps at most {kept_data.MOST_BYTES // 10**6} MB in {kept_data.MOST_FILES:,} files"
         names = ", ".join(path.name for path in left_out[:5])
         warnings["data not kept"] = f"{limit}, so {names} must stay where it is, on every machine that the run uses."
@@ -92,6 +97,14 @@ def _data_files(spec: Spec) -> dict[str, Path]:
 
 def load_trial_spec(folder: RunFolder, trial: int) -> Spec:
     return restore(folder.read_spec(trial), folder.read_spaces(trial), folder.user_code(), Code(folder.read_code()))
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for library in _LIBRARIES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[library] = metadata.version(library)
+    return versions
 
 
 def _git_commit(near: Path) -> str | None:

@@ -1,4 +1,4 @@
-"""Going on with a run. A resumed run is the same run, so only its length may change."""
+"""Going on with a run. A resumed run is the same run, so only its length and its number of seeds may change."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +20,7 @@ from slm_lab.spec.search import Search, read_search
 
 
 def spec_to_resume(folder: RunFolder, summary: Summary, draft: Draft | None, sets: Sequence[str]) -> Spec:
-    """The saved spec, with the `max_frame` and `stop` that a file or `sets` asks for. Nothing else may change."""
+    """The saved spec, with the `max_frame`, `stop` and `max_session` that a file or `sets` asks for."""
     if not summary.trials:
         raise InputError(f"{folder.summary} holds no trial to go on with")
     saved = load_trial_spec(folder, 0)
@@ -33,13 +33,25 @@ def spec_to_resume(folder: RunFolder, summary: Summary, draft: Draft | None, set
         frames = resolve(draft).env.max_frame
         # Defaults such as a schedule's end follow the length of the run, and must stay as they first were.
         asked = resolve(draft.with_values({"env.max_frame": summary.first_max_frame}), seed=summary.random_seed)
-    _refuse_changes(
-        folder, _without_length(saved), _without_length(asked), "Only env.max_frame may change, or meta.stop"
-    )
+    rule = "Only env.max_frame may change, or meta.stop or meta.max_session"
+    refuse_changes(folder, _without_length(saved), _without_length(asked), rule)
     if frames < saved.env.max_frame:
         raise InputError(f"env.max_frame: the run was for {saved.env.max_frame:,} frames, and cannot be made shorter")
-    meta = saved.meta.model_copy(update={"stop": asked.meta.stop})
+    earlier = summary.earlier_seeds if draft else ()
+    seeds = seeds_to_resume(saved.meta.max_session, asked.meta.max_session, earlier, bool(saved.meta.distributed))
+    meta = saved.meta.model_copy(update={"stop": asked.meta.stop, "max_session": seeds})
+    if folder.study and (frames, meta) != (saved.env.max_frame, saved.meta):
+        raise InputError(f"this is a cell of {folder.study}, and cannot change alone. Resume that, or a copy of this.")
     return for_workers(replace(saved, env=saved.env.model_copy(update={"max_frame": frames}), meta=meta))
+
+
+def seeds_to_resume(present: int, asked: int, earlier: Sequence[int], distributed: bool) -> int:
+    """A spec file may still have one of the `earlier` counts."""
+    if asked < present and asked not in earlier:
+        raise InputError(f"meta.max_session: the run has {present} seeds, and none can be taken away")
+    if asked > present and distributed:
+        raise InputError("meta.max_session: the sessions of a distributed trial train one model, so none can be added")
+    return max(present, asked)
 
 
 def for_workers(saved: Spec) -> Spec:
@@ -55,11 +67,11 @@ def search_to_resume(folder: RunFolder, summary: Summary, draft: Draft | None, s
             one.base.to_dict() | {"search": {d.path: [d.space, *d.arguments] for d in one.grid + one.sampled}}
             for one in (saved, asked)
         )
-        _refuse_changes(folder, old, new, "A search cannot change")
+        refuse_changes(folder, old, new, "A search cannot change")
     return saved
 
 
-def _refuse_changes(folder: RunFolder, saved: dict[str, Any], asked: dict[str, Any], rule: str) -> None:
+def refuse_changes(folder: RunFolder, saved: dict[str, Any], asked: dict[str, Any], rule: str) -> None:
     if changed := differences(saved, asked):
         lines = "".join(f"\n  {line}" for line in changed)
         raise InputError(f"the spec is not the one that {folder.path} was run with. {rule}:{lines}")
@@ -77,7 +89,7 @@ def code_notices(folder: RunFolder) -> list[str]:
 
 def check_resumable(folder: RunFolder, trial: TrialSummary, spec: Spec) -> list[str]:
     """Refuse to go on from damaged checkpoints before anything is changed. Returns notices."""
-    notices = code_notices(folder)
+    notices = []
     if trial.compiled:
         try:
             find_compiler()
@@ -91,7 +103,8 @@ def check_resumable(folder: RunFolder, trial: TrialSummary, spec: Spec) -> list[
             continue
         if session.status == "finished":
             raise InputError(f"{name} cannot go on: its checkpoint is no longer in {folder.path / 'model'}")
-        notices.append(f"{name} has no checkpoint, so it starts again from frame 0")
+        if not folder.study or folder.episodes(trial.index, session.index).exists():  # most of a study is queued
+            notices.append(f"{name} has no checkpoint, so it starts again from frame 0")
     return notices
 
 
@@ -102,5 +115,5 @@ def record_length(folder: RunFolder, spec: Spec) -> None:
 
 def _without_length(spec: Spec) -> dict[str, Any]:
     body = spec.to_dict()
-    del body["env"]["max_frame"], body["name"], body["meta"]["stop"]
+    del body["env"]["max_frame"], body["name"], body["meta"]["stop"], body["meta"]["max_session"]
     return body

@@ -9,9 +9,12 @@ from slm_lab.lib.alerts import FAR_FROM_TRAINING, NO_UPDATE, Alert
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import SessionSummary, Status, Summary, TrialSummary
 from slm_lab.lib.seeds import derive
+from slm_lab.report.page import LIVE, has_stamp
 from slm_lab.report.result import Result
 from slm_lab.spec.model import Spec
 from slm_lab.spec.resolve import PackedSpec
+
+_UNDER_WAY = ("waiting", "running")
 
 
 class Run:
@@ -31,11 +34,21 @@ class Run:
         return True
 
     def set_up(self, trial: TrialSummary, spec: Spec, compiled: bool) -> None:
-        seeds = [derive(spec.meta.random_seed or 0, "session", i) for i in range(spec.meta.max_session)]
+        """Give a trial the sessions that it lacks."""
         self.summary.warnings = keep_inputs(self.folder, spec) | self.summary.warnings
         save_trial_spec(self.folder, trial.index, spec)  # first, so that a trial with sessions always has its spec
-        trial.compiled, trial.sessions = compiled, [SessionSummary(index=i, seed=seed) for i, seed in enumerate(seeds)]
+        trial.compiled = compiled
+        for i in range(len(trial.sessions), spec.meta.max_session):
+            trial.sessions.append(SessionSummary(index=i, seed=derive(spec.meta.random_seed or 0, "session", i)))
         self.summary.repeats_exactly &= spec.spaces.traits.repeats
+
+    def add_seeds(self, spec: Spec) -> None:
+        trial = self.summary.trials[0]
+        if (before := len(trial.sessions)) < spec.meta.max_session:
+            self.set_up(trial, spec, trial.compiled)
+            self.summary.earlier_seeds.append(before)
+            self.summary.status = "running"
+            self.save()
 
     def start_over(self, trial: TrialSummary, keep_finished: bool = False) -> None:
         """Forget what a trial's sessions have done, so that they train from frame 0."""
@@ -55,9 +68,13 @@ class Run:
             if one.status != "finished" or (one.frames < frame and not one.stopped_by)
         ]
 
-    def started(self, task: Task) -> None:
+    def queued(self, task: Task) -> None:
         trial = self.summary.trial(task.config.trial)
-        trial.status = trial.sessions[task.config.session].status = "running"
+        self.summary.status = trial.status = "running"
+        trial.sessions[task.config.session].status = "waiting"
+
+    def began(self, task: Task) -> None:
+        self.summary.trial(task.config.trial).sessions[task.config.session].status = "running"
 
     def ended(self, task: Task, outcome: SessionSummary) -> TrialSummary:
         trial = self.summary.trial(task.config.trial)
@@ -74,19 +91,24 @@ class Run:
         if all(session.gradient_steps != 0 for trial in self.summary.trials for session in trial.sessions):
             self.summary.warnings.pop(NO_UPDATE, None)
         for trial in (*self.summary.trials, *self.summary.checks):
-            for session in trial.sessions:
-                session.status = "interrupted" if session.status == "running" else session.status
-            trial.status = "interrupted" if trial.status == "running" else trial.status
+            if trial.status == "running":
+                trial.status = "interrupted"
+                for session in trial.sessions:
+                    session.status = "interrupted" if session.status in _UNDER_WAY else session.status
         self.save()
 
 
 def refresh_outputs(folder: RunFolder) -> None:
     """They are written after the summary, so a kill in between leaves none, or those of an earlier state."""
     outputs, saved = [folder.report, *folder.path.glob("graph/*.png")], folder.summary.stat().st_mtime_ns
-    if not all(path.exists() and path.stat().st_mtime_ns >= saved for path in outputs):
+    if has_stamp(folder.report, LIVE) or not all(
+        path.exists() and path.stat().st_mtime_ns >= saved for path in outputs
+    ):
         Result(folder.path).write_outputs()
 
 
 def combined(statuses: Sequence[str]) -> Status:
-    order: tuple[Status, ...] = ("running", "interrupted", "failed")
+    if any(status in _UNDER_WAY for status in statuses):
+        return "running"
+    order: tuple[Status, ...] = ("interrupted", "failed")
     return next((status for status in order if status in statuses), "finished")

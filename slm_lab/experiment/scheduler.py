@@ -1,4 +1,4 @@
-"""The one loop that hands out tasks and takes results. A trial and a search are policies over it."""
+"""The one loop that hands out tasks and takes results. A trial, a search and a study are policies over it."""
 
 import signal
 import threading
@@ -15,9 +15,10 @@ from slm_lab.experiment.workers.pool import Executor, Lost
 from slm_lab.experiment.workers.worker import Task
 from slm_lab.lib.alerts import Alert, AlertLine, alerts_to
 from slm_lab.lib.process.signals import handling
-from slm_lab.lib.runs.summary import SessionSummary, TrialSummary
+from slm_lab.lib.runs.summary import SessionSummary, Status, TrialSummary
 
 Stages = Iterator[Sequence[Task]]
+_SECONDS_BETWEEN_SAVES = 1.0  # that tell only of sessions having begun
 
 
 class RunPolicy(ABC):
@@ -36,22 +37,56 @@ class RunPolicy(ABC):
     def trial_ended(self, trial: TrialSummary) -> None:  # noqa: B027
         """Every session of a trial has finished or failed."""
 
+    def part(self, task: Task) -> "RunPolicy":
+        """The policy whose run records a task."""
+        return self
 
-class _Relay(Observer):
-    """Passes on what sessions say, and keeps their warnings with the run."""
-
-    def __init__(self, run: Run, observer: Observer) -> None:
-        self.run, self.observer = run, observer
+    def began(self, task: Task) -> None:
+        self.run.began(task)
 
     def warn(self, alert: Alert) -> None:
-        self.notice(alert.line)
+        if self.run.warn(alert):
+            self.observer.notice(alert.line)
+
+    def close(self, unfinished: Status) -> None:
+        self.run.close(unfinished)
+
+
+class _Relay(Observer):
+    """Passes on what sessions say, and keeps with the run their warnings and that they have begun."""
+
+    def __init__(self, policy: RunPolicy, tasks: Sequence[Task]) -> None:
+        self.policy, self.observer, self.tasks = policy, policy.observer, {task.key: task for task in tasks}
+        self._begun: set[Key] = set()
+        self._unsaved: set[Run] = set()
+        self._next_save = 0.0
 
     def notice(self, text: str) -> None:
-        if not isinstance(text, AlertLine) or self.run.warn(text.alert):
+        self.observer.notice(text)
+
+    def heard(self, key: Key, text: str) -> None:
+        if isinstance(text, AlertLine):
+            self.policy.part(self.tasks[key]).warn(text.alert)
+        else:
             self.observer.notice(text)
 
+    def began(self, key: Key) -> None:
+        if key not in self._begun:
+            self._begun.add(key)
+            (part := self.policy.part(self.tasks[key])).began(self.tasks[key])
+            self._unsaved.add(part.run)
+        # A search's summary is large, and its sessions may be many and short.
+        if self._unsaved and (self.policy.run.summary.mode != "search" or time.monotonic() >= self._next_save):
+            while self._unsaved:
+                self._unsaved.pop().save()
+            self._next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
+
     def progressed(self, key: Key, progress: Progress) -> None:
+        self.began(key)  # from Ray, this is the first that is heard of it
         self.observer.progressed(key, progress)
+
+    def ended(self, key: Key) -> None:
+        self._begun.add(key)  # progress may still be on its way
 
 
 class Scheduler:
@@ -68,7 +103,7 @@ class Scheduler:
         run.summary.status = "running"
         self.observer.run_started(run.folder, run.summary)
         try:
-            with _stop_requests() as self.stopping, alerts_to(_Relay(run, self.observer).warn):
+            with _stop_requests() as self.stopping, alerts_to(policy.warn):
                 for tasks in policy.stages():
                     if tasks and not self.stopping():
                         self._execute(policy, tasks)
@@ -77,30 +112,32 @@ class Scheduler:
         except KeyboardInterrupt:
             interrupted = True
         finally:
-            run.close("interrupted" if interrupted or self.stopping() else "failed")
+            policy.close("interrupted" if interrupted or self.stopping() else "failed")
 
     def _execute(self, policy: RunPolicy, tasks: Sequence[Task]) -> None:
-        run = policy.run
         for task in tasks:
-            run.started(task)
+            policy.part(task).run.queued(task)
             self.observer.session_started(task.key, task.frame)
-        run.save()
-        for alert in run.summary.warnings.items():  # those from setting a trial up, and from before a resume
-            self.observer.notice(Alert(*alert).line)
-        for task, result in self.executor.run(tasks, _Relay(run, self.observer), lambda: self.stopping()):
+        for run in dict.fromkeys([*(policy.part(task).run for task in tasks), policy.run]):
+            run.save()
+            for alert in run.summary.warnings.items():  # those from setting a trial up, and from before a resume
+                self.observer.notice(Alert(*alert).line)
+        relay = _Relay(policy, tasks)
+        for task, result in self.executor.run(tasks, relay, lambda: self.stopping()):
             if (outcome := self._retry(task, result) if isinstance(result, Lost) else result) is None:
                 continue
             if outcome.status == "failed" and self.stopping():  # the signal may have ended its simulator too
                 outcome = outcome.model_copy(update={"status": "interrupted", "error": None, "lost": False})
             if outcome.status == "interrupted":  # SIGTERM may have reached its worker alone
                 self.stopping = lambda: True
-            trial = run.ended(task, outcome)
+            relay.ended(task.key)
+            trial = (part := policy.part(task)).run.ended(task, outcome)
             self.observer.session_ended(task.key, outcome)
             if outcome.error:
                 self.observer.notice(f"{task.name} failed: {outcome.error}")
             if trial.status in ("finished", "failed"):
-                policy.trial_ended(trial)
-            run.save()
+                part.trial_ended(trial)
+            part.run.save()
 
     def _retry(self, task: Task, lost: Lost) -> SessionSummary | None:
         """Hand the task out again, or else give its outcome."""

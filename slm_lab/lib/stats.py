@@ -5,7 +5,9 @@ Scores are [runs] or [runs, tasks]. `Strata` are a list of scores for each task,
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
+from itertools import combinations
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -80,15 +82,36 @@ def improvement_interval(strata_x: Strata, strata_y: Strata, seed: int = 0) -> I
 def improvement_p_value(strata_x: Strata, strata_y: Strata, seed: int = 0, shuffles: int = 20_000) -> float:
     """How often dealing each task's runs to x and y at random puts the probability of improvement as far from half.
 
-    Unlike the bootstrap, this permutation test keeps its error rate with however few seeds.
+    Unlike the bootstrap, this permutation test keeps its error rate with however few seeds. One stratum of few runs is
+    dealt in every way. Tasks whose scores may rise and fall together go in one stratum, as [runs, tasks].
     """
-    rng, found, by_chance = np.random.default_rng(seed), 0.0, np.zeros(shuffles)
-    for x, y in zip(_checked(strata_x), _checked(strata_y), strict=True):
+    rng, found, by_chance = np.random.default_rng(seed), 0.0, []
+    for one, other in zip(strata_x, strata_y, strict=True):
+        x, y = _by_task(one, "a task's scores"), _by_task(other, "a task's scores")
         both = np.concatenate([x, y])
-        leads = np.sign(both[:, None] - both).sum(axis=1) / (len(x) * len(y))
+        leads = np.sign(both[:, None] - both).sum(axis=(1, 2)) / (len(x) * len(y))
         found += leads[: len(x)].sum()
-        by_chance += rng.permuted(np.tile(leads, (shuffles, 1)), axis=1)[:, : len(x)].sum(axis=1)
-    return float((np.sum(abs(by_chance) >= abs(found) - 1e-9) + 1) / (shuffles + 1))
+        by_chance.append(leads[_dealings(len(x), len(y), seed, shuffles)].sum(axis=1))
+    if len(by_chance) == 1 and len(by_chance[0]) < shuffles:
+        return float(np.mean(abs(by_chance[0]) >= abs(found) - 1e-9))
+    totals = sum(rng.choice(sums, shuffles, replace=len(sums) < shuffles) for sums in by_chance)
+    return float((np.sum(np.abs(totals) >= abs(found) - 1e-9) + 1) / (shuffles + 1))
+
+
+def holm(p_values: ArrayLike) -> list[float]:
+    """Holm's (1979) adjusted p-values. Of those at or under a level, any is false with at most that probability."""
+    raw = np.asarray(p_values, dtype=np.float64)
+    order, adjusted = np.argsort(raw, kind="stable"), np.empty(len(raw))
+    adjusted[order] = np.maximum.accumulate(raw[order] * np.arange(len(raw), 0, -1))
+    return list(np.minimum(adjusted, 1).tolist())
+
+
+def seeds_to_show(chance: float, level: float, strata: int = 1) -> float:
+    """The seeds at which the permutation test passes four times in five, if `chance` is true (Noether 1987)."""
+    if abs(chance - 0.5) < 1e-9:
+        return math.inf
+    z = NormalDist().inv_cdf(1 - level / 2) + NormalDist().inv_cdf(0.8)
+    return math.ceil(z**2 / (6 * strata * (chance - 0.5) ** 2))
 
 
 @cache
@@ -101,6 +124,14 @@ def t_critical(degrees: int, confidence: float = CONFIDENCE) -> float:
     edges = np.linspace(0, math.pi / 2, 50_001)
     mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (degrees - 1))
     return math.sqrt(degrees) * math.tan(np.interp(confidence * mass[-1], mass, edges[1:]))
+
+
+@lru_cache(maxsize=8)
+def _dealings(first: int, second: int, seed: int, most: int) -> NDArray[np.int64]:
+    """Which of all the runs go to the first method: in every way, or in `most` random ways."""
+    if math.comb(first + second, first) < most:
+        return np.array(list(combinations(range(first + second), first)))
+    return np.random.default_rng(seed).permuted(np.tile(np.arange(first + second), (most, 1)), axis=1)[:, :first]
 
 
 def _draws(runs: int, rng: np.random.Generator) -> NDArray[np.float64]:

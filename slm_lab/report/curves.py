@@ -12,6 +12,7 @@ from slm_lab.report.records import SessionRecord
 Axis = Literal["frame", "wall_t"]
 AXES: tuple[Axis, ...] = ("frame", "wall_t")
 POINTS = 250  # the most that a curve keeps, which bounds the size of a page
+FEWEST_EVALUATIONS = 4  # that make a learning curve; with fewer, training episodes are drawn
 _RETURN_POINTS = 100  # fewer, since single episodes are noisy
 _NEARLY = 0.8  # a curve this long, against the longest, counts as having gone the whole way
 

@@ -69,6 +69,19 @@ def trial_metrics(trial: TrialRecord) -> Metrics:
     return Metrics(scalar={name: _number(value) for name, value in scalar.items()}, local=local)
 
 
+def meaningful_metrics(trial: TrialRecord) -> dict[str, float]:
+    """All but strength are ratios to the gain over random play, and need nearly all of that to be positive."""
+    metrics = {name: value for name, value in trial_metrics(trial)["scalar"].items() if value is not None}
+    gains = [session.train.total_reward.dropna() - (trial.random_return or 0.0) for session in trial.scored]
+    if all(gain.sum() > 0.9 * gain.abs().sum() for gain in gains):
+        return {
+            name: value
+            for name, value in metrics.items()
+            if name not in ("stability", "consistency") or 0 <= value <= 1
+        }
+    return {name: value for name, value in metrics.items() if name == "strength"}
+
+
 def write_metrics(trial: TrialRecord) -> Metrics:
     """Write the files of a trial and of its sessions, and return the trial's metrics."""
     folder = trial.folder

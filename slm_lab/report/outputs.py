@@ -1,62 +1,126 @@
 """The files that are made from a run's tables."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import NamedTuple
 
 from slm_lab.lib.runs.files import write_json, write_text
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import Summary, TrialSummary
 from slm_lab.report.graphs import write_graphs
 from slm_lab.report.metrics import write_metrics
-from slm_lab.report.page import write_output
+from slm_lab.report.page import LIVE, Page, digest
 from slm_lab.report.records import TrialRecord
-from slm_lab.report.search.page import search_page
+from slm_lab.report.search.page import search_values, searched_trial_values
 from slm_lab.report.search.record import SearchRecord
 from slm_lab.report.search.table import experiment_table, trial_data
 from slm_lab.report.spreadsheet import csv_text
-from slm_lab.report.trial.page import trial_page
+from slm_lab.report.study.page import study_values
+from slm_lab.report.study.record import StudyRecord
+from slm_lab.report.trial.page import trial_values
 
 logger = logging.getLogger(__name__)
-Record = SearchRecord | TrialRecord
+Record = SearchRecord | StudyRecord | TrialRecord
+
+
+class Part(NamedTuple):
+    """A trial of a search, or a cell of a study."""
+
+    page: Page
+    cell: TrialRecord | None = None
+
+    def write(self) -> str:
+        if self.cell and self.page.stamp != LIVE:
+            write_metrics(self.cell)
+        return self.page.write()
+
+
+class Outputs:
+    """Of a run as it stood when this was made."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder, self.run = folder, (run := folder.read_standing())
+        self.record: Record
+        if run.study:
+            self.record = StudyRecord(folder, run, run.study)
+        elif run.mode == "search":
+            self.record = SearchRecord(folder, run)
+        else:
+            self.record = TrialRecord(folder, run.trials[0] if run.trials else TrialSummary(index=0))
+
+    @property
+    def page(self) -> Page:
+        return _page(self.folder, self.run, self.record)
+
+    def stale_parts(self) -> list[Part]:
+        return [part for part in self._parts() if not part.page.is_current]
+
+    def write_pages(self, hurry: bool = False) -> None:
+        """In a `hurry`, parts that have no page yet get none."""
+        for part in self.stale_parts():
+            if not hurry or part.page.path.exists():
+                attempt({str(part.page.path): part.write})
+        self.page.write()
+
+    def write_tables(self) -> None:
+        if isinstance(record := self.record, TrialRecord):
+            write_metrics(record)
+        elif isinstance(record, StudyRecord):
+            self.write_study_table()
+        else:
+            metrics = [write_metrics(trial) for trial in record.trials]
+            write_text(self.folder.experiment_table, csv_text(experiment_table(record.trials, metrics)))
+            write_json(self.folder.info("trial_data_dict.json"), trial_data(record.trials, metrics))
+
+    def write_study_table(self) -> None:
+        if isinstance(self.record, StudyRecord):
+            write_text(self.folder.study_table, csv_text(self.record.table))
+
+    def _parts(self) -> Iterator[Part]:
+        if isinstance(record := self.record, StudyRecord):
+            for cell in record.cells.values():
+                if cell.run and cell.trial and cell.status != "waiting":
+                    yield Part(_page(cell.folder, cell.run, cell.trial), cell.trial)
+        elif isinstance(record, SearchRecord):
+            for trial in (*self.run.trials, *self.run.checks):
+                if trial.standing != "waiting":
+                    values = partial(searched_trial_values, record, TrialRecord(self.folder, trial))
+                    stamp = LIVE if trial.status == "running" else digest(repr(trial))
+                    yield Part(
+                        Page(self.folder.trial_report(trial.index), self.folder.path, "searched.html", values, stamp)
+                    )
 
 
 def write_all(folder: RunFolder) -> None:
-    run = folder.read_summary()
-    record = _record(folder, run)
-    steps = {"the metrics": lambda: _write_tables(record), "report.html": lambda: _write_page(run, record)}
-    if run.status != "interrupted":  # whoever stopped the run is waiting
-        steps["the images"] = lambda: write_graphs(record)
-    _attempt(steps)
+    outputs = Outputs(folder)
+    hurry = outputs.run.status == "interrupted"  # whoever stopped the run is waiting
+    steps: dict[str, Callable[[], None]] = {
+        "the metrics": outputs.write_tables,
+        "report.html": partial(outputs.write_pages, hurry),
+    }
+    attempt(steps if hurry or folder.study else steps | {"the images": partial(write_graphs, outputs.record)})
 
 
 def write_report(folder: RunFolder, images: bool) -> None:
-    run = folder.read_summary()
-    _write_page(run, record := _record(folder, run))
+    (outputs := Outputs(folder)).write_pages()
+    outputs.write_study_table()
     if images:
-        _attempt({"the images": lambda: write_graphs(record)})
+        attempt({"the images": partial(write_graphs, outputs.record)})
 
 
-def _record(folder: RunFolder, run: Summary) -> Record:
-    if run.mode == "search":
-        return SearchRecord(folder, run)
-    return TrialRecord(folder, run.trials[0] if run.trials else TrialSummary(index=0))
+def _page(folder: RunFolder, run: Summary, record: Record) -> Page:
+    if isinstance(record, StudyRecord):
+        template, values = "study.html", partial(study_values, record)
+    elif isinstance(record, SearchRecord):
+        template, values = "search.html", partial(search_values, record)
+    else:
+        template, values = "trial.html", partial(trial_values, run, record)
+    stamp = LIVE if run.status == "running" else digest(run.text())
+    return Page(folder.report, folder.study or folder.path, template, values, stamp)
 
 
-def _write_tables(record: Record) -> None:
-    if isinstance(record, TrialRecord):
-        write_metrics(record)
-        return
-    metrics = [write_metrics(trial) for trial in record.trials]
-    write_text(record.folder.experiment_table, csv_text(experiment_table(record.trials, metrics)))
-    write_json(record.folder.info("trial_data_dict.json"), trial_data(record.trials, metrics))
-
-
-def _write_page(run: Summary, record: Record) -> None:
-    page = search_page(record) if isinstance(record, SearchRecord) else trial_page(run, record)
-    write_output(record.folder.report, page)
-
-
-def _attempt(steps: dict[str, Callable[[], None]]) -> None:
+def attempt(steps: Mapping[str, Callable[[], object]]) -> None:
     """Training is the costly part and is already saved, so no failure here may pass for a failure of the run."""
     failures = []
     for name, step in steps.items():

@@ -40,7 +40,7 @@ def measured(trial: TrialRecord, goal: Objective) -> dict[str, Measured]:
     """Nothing, for a trial that has only its return on one environment."""
     rows = {}
     for when, (label, meaning, which) in _KINDS.items():
-        seeds = [figures for session in trial.scored if (figures := session.summary.figures(when))]
+        seeds = [figures for one in trial.scored if one.settled and (figures := one.summary.figures(when))]
         seeds = [mean_figures(seeds)] if seeds and trial.one_model else seeds
         if means := mean_figures(seeds):
             found = {name: mean_interval([seed[name] for seed in seeds if name in seed]) for name in means}
@@ -71,7 +71,17 @@ def outcome_lines(run: Summary, folder: RunFolder) -> list[str]:
     lines = [whose + rows[when].in_words(run.goal) for when in ("eval_return", "test_return") if when in rows]
     if run.tests_played > 1:
         lines.append(f"The test has been played {run.tests_played} times, so it is less of a surprise than it was.")
-    return lines + _stops(trial.summary.sessions)
+    return lines + _stops(trial.summary.sessions) + added_seeds(run, len(trial.sessions))
+
+
+def added_seeds(run: Summary, seeds: int) -> list[str]:
+    if not run.earlier_seeds:
+        return []
+    counts = ", then ".join(map(str, [*run.earlier_seeds, seeds]))
+    return [
+        f"Seeds were added after a first look: it had {counts}. "
+        "Adding seeds until a difference shows makes a false one likelier than is stated here."
+    ]
 
 
 def data_of(trial: TrialRecord, which: str | None) -> str:

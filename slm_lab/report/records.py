@@ -6,17 +6,24 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pydash
 
 from slm_lab.lib.errors import InputError
+from slm_lab.lib.objective import RETURN, Objective
 from slm_lab.lib.runs.folder import Mode, RunFolder, read_json
-from slm_lab.lib.runs.summary import SessionSummary, TrialSummary
+from slm_lab.lib.runs.summary import WINDOW, SessionSummary, TrialSummary
 
 _ROW_COLUMNS = ("total_reward", "total_reward_ma", "frame", "wall_t", "opt_step")
 _EPISODE_COLUMNS = ("frame", "episodes", "total_reward", "length")
+
+
+class Best(NamedTuple):
+    eval_return: float
+    frame: int
+    first_frame: int
 
 
 def read_table(path: Path, columns: Sequence[str]) -> pd.DataFrame:
@@ -60,19 +67,45 @@ class SessionRecord:
     def table(self, mode: Mode) -> pd.DataFrame:
         return {"train": self.train, "eval": self.eval}[mode]
 
-    # summary.json hears from a session only when it stops, so the tables speak for one that runs or was killed.
-
     @property
+    def settled(self) -> bool:
+        """summary.json hears from a session only when it stops, so the tables speak for one that has gone on since."""
+        return self.summary.status in ("finished", "interrupted", "failed") and not self.summary.lost
+
+    @cached_property
     def frames(self) -> int:
-        return int(max(self.summary.frames, _last(self.train.frame) or 0, _last(self.eval.frame) or 0))
+        if self.summary.status == "finished":
+            return self.summary.frames
+        return int(max(self.summary.frames, *(_last(one.frame) or 0 for one in (self.train, self.eval, self.episodes))))
 
     @property
     def eval_return(self) -> float | None:
-        return _last(self.eval.total_reward) if self.summary.eval_return is None else self.summary.eval_return
+        known = self.summary.eval_return if self.settled else None
+        return _last(self.eval.total_reward) if known is None else known
 
     @property
     def train_return(self) -> float | None:
-        return _last(self.train.total_reward) if self.summary.train_return is None else self.summary.train_return
+        """The mean of the last `WINDOW` episodes. From the table, it takes whole bins of them."""
+        if self.settled and self.summary.train_return is not None:
+            return self.summary.train_return
+        bins = self.episodes.dropna()[::-1]
+        bins = bins[bins.episodes.cumsum() - bins.episodes < WINDOW]
+        return (
+            float(bins.total_reward @ bins.episodes / bins.episodes.sum())
+            if len(bins)
+            else _last(self.train.total_reward)
+        )
+
+    def best(self, goal: Objective) -> Best | None:
+        """The evaluation that ranks highest. Of equals, the last one's weights are kept."""
+        columns = {name: "total_reward" if name == RETURN else f"info.{name}" for name in goal.names}
+        rows = self.eval[self.eval.total_reward.notna()].to_dict("records")
+        ranks = [
+            goal.rank_of({name: row[key] for name, key in columns.items() if pd.notna(row.get(key))}) for row in rows
+        ]
+        top = max(ranks, default=None)
+        equals = [row for row, rank in zip(rows, ranks, strict=True) if rank == top]
+        return Best(equals[-1]["total_reward"], int(equals[-1]["frame"]), int(equals[0]["frame"])) if equals else None
 
     @property
     def seconds(self) -> float:
@@ -80,7 +113,7 @@ class SessionRecord:
 
     @property
     def fps(self) -> float | None:
-        return self.summary.fps or (_last(self.train.fps) if "fps" in self.train else None)
+        return (self.settled and self.summary.fps) or (_last(self.train.fps) if "fps" in self.train else None)
 
 
 @dataclass(frozen=True)
@@ -120,7 +153,7 @@ class TrialRecord:
     def has_setting(self, path: str) -> bool:
         return pydash.has(self.spec, path)
 
-    @property
+    @cached_property
     def one_model(self) -> bool:
         """Whether the sessions train the same weights, and so count as one seed."""
         return bool(self.setting("meta.distributed"))

@@ -17,6 +17,8 @@ from slm_lab.report.search.figures import named_figures
 from slm_lab.report.search.record import SearchRecord
 from slm_lab.report.search.table import experiment_table
 from slm_lab.report.search.words import search_outcome
+from slm_lab.report.study.record import StudyRecord
+from slm_lab.report.study.verdicts import judge, study_outcome, verdict_table
 from slm_lab.report.trial.figures import column_figure, evaluation_figure, training_figure
 from slm_lab.report.trial.findings import Finding, find_troubles
 from slm_lab.report.trial.headline import headline
@@ -37,8 +39,10 @@ class Result:
         self.report_path: Path = self.folder.report
 
     def __repr__(self) -> str:
-        run = self.folder.read_summary()
-        outcome = search_outcome(run) if run.mode == "search" else headline(self.trial())
+        if (run := self.folder.read_standing()).study:
+            outcome = study_outcome(record := self.study(), judge(record))
+        else:
+            outcome = search_outcome(run) if run.mode == "search" else headline(self.trial())
         return f"<Result of {self.path}, {run.status}: {outcome}>"
 
     def __fspath__(self) -> str:
@@ -50,7 +54,7 @@ class Result:
 
     @property
     def status(self) -> str:
-        return self.folder.read_summary().status
+        return self.folder.read_standing().status
 
     @property
     def train_df(self) -> pd.DataFrame:
@@ -70,12 +74,32 @@ class Result:
     @property
     def sessions_df(self) -> pd.DataFrame:
         """A row for each session, as summary.json has it."""
-        rows = [
-            {"trial": session.trial, "session": session.index, **session.summary.model_dump()}
-            for session in self._sessions()
+        rows = [place | session.summary.model_dump() for place, session in self._sessions()]
+        fields = [
+            name for name in SessionSummary.model_fields if name not in ("index", "seconds", "notes", "traceback")
         ]
-        fields = [name for name in SessionSummary.model_fields if name not in ("index", "seconds", "notes")]
-        return pd.DataFrame(rows, columns=["trial", "session", *fields])
+        return pd.DataFrame(rows, columns=[*self._places(), *fields])
+
+    @property
+    def study_df(self) -> pd.DataFrame:
+        """A row for each seed of each cell of a study, as in study.csv."""
+        return self.study().table.infer_objects().astype({"score": float})
+
+    @property
+    def verdicts_df(self) -> pd.DataFrame:
+        """A row for each verdict of a study."""
+        return verdict_table(judge(self.study()))
+
+    def cell(self, variant: str, env: str | None = None) -> "Result":
+        """The run of one of a study's variants on one of its environments."""
+        study = self.study().study
+        env = next(iter(study.envs)) if env is None and len(study.envs) == 1 else env
+        for kind, name, names in ("variant", variant, study.variants), ("environment", env, study.envs):
+            if name not in names:
+                raise InputError(f"there is no {kind} {name!r}. {suggest(str(name), names)}")
+        return Result(
+            self.folder.cell(next(one.folder for one in study.cells if (one.variant, one.env) == (variant, env))).path
+        )
 
     @property
     def experiment_df(self) -> pd.DataFrame:
@@ -124,11 +148,17 @@ class Result:
             raise InputError(f"there is no figure '{name}'. {suggest(name, figures)}")
         return graph_objects.Figure(figures[name]())
 
+    def study(self) -> StudyRecord:
+        if not (run := self.folder.read_standing()).study:
+            raise InputError(f"{self.path} is not a study")
+        return StudyRecord(self.folder, run, run.study)
+
     def trials(self) -> list[TrialRecord]:
-        return [TrialRecord(self.folder, trial) for trial in self.folder.read_summary().trials]
+        self.folder.refuse_a_study(summary := self.folder.read_standing())
+        return [TrialRecord(self.folder, trial) for trial in summary.trials]
 
     def trial(self, index: int | None = None) -> TrialRecord:
-        summary = self.folder.read_summary()
+        self.folder.refuse_a_study(summary := self.folder.read_standing())
         trials = summary.trials or [TrialSummary(index=0)]  # a run that has only just begun lists none
         index = (summary.best_trial or 0) if index is None else index
         if index not in range(len(trials)):
@@ -142,20 +172,39 @@ class Result:
         outputs.write_report(self.folder, images)
         return self.report_path
 
+    def write_paper(self) -> Path:
+        """Write a table and figures for a paper, and return their folder."""
+        from slm_lab.report.paper.files import write_paper
+
+        return write_paper(self.folder)
+
     def write_outputs(self) -> None:
         """Write everything that is made from the tables. What cannot be written is a warning, never an error."""
         from slm_lab.report import outputs
 
         outputs.write_all(self.folder)
 
-    def _sessions(self) -> list[SessionRecord]:
-        return [session for trial in self.trials() for session in trial.sessions]
+    def _places(self) -> list[str]:
+        return ["variant", "env", "session"] if self.folder.read_summary().study else ["trial", "session"]
+
+    def _sessions(self) -> list[tuple[dict[str, Any], SessionRecord]]:
+        """Each with its values in the columns that `_places` names."""
+        trials: list[tuple[dict[str, Any], TrialRecord]]
+        if self.folder.read_summary().study:
+            trials = [
+                ({"variant": one.variant, "env": one.env}, one.trial)
+                for one in self.study().cells.values()
+                if one.trial
+            ]
+        else:
+            trials = [({"trial": trial.index}, trial) for trial in self.trials()]
+        return [(place | {"session": one.index}, one) for place, trial in trials for one in trial.sessions]
 
     def _stacked(self, table_of: Callable[[SessionRecord], pd.DataFrame]) -> pd.DataFrame:
-        tables = [table_of(session).assign(trial=session.trial, session=session.index) for session in self._sessions()]
+        tables = [table_of(session).assign(**place) for place, session in self._sessions()]
         # Empty tables would turn the others' whole numbers into floats.
-        tables = [table for table in tables if len(table)] or tables or [pd.DataFrame(columns=["trial", "session"])]
-        return pd.concat(tables, ignore_index=True).set_index(["trial", "session"]).reset_index()
+        tables = [table for table in tables if len(table)] or tables or [pd.DataFrame(columns=self._places())]
+        return pd.concat(tables, ignore_index=True).set_index(self._places()).reset_index()
 
 
 def load(run_dir: str | os.PathLike[str]) -> Result:

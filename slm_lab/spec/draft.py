@@ -22,7 +22,7 @@ from slm_lab.spec.reader import read_file
 from slm_lab.spec.saveable import saveable
 from slm_lab.spec.syntax import MAX_DEPTH, VARIABLE, refuse_repeats
 
-BLOCKS = ("agent", "env", "meta", "search")
+BLOCKS = ("agent", "env", "meta", "search", "study")
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]
 
 

@@ -31,7 +31,7 @@ def resolve(draft: Draft, seed: int | None = None) -> Spec:
     """Makes one environment, to learn its spaces. If the draft has no seed it gets `seed`, or else a drawn one."""
     with blame(draft.origin):
         draft = single(draft)
-        if unset := variables_in({key: value for key, value in draft.body.items() if key != "search"}):
+        if unset := variables_in({key: value for key, value in draft.body.items() if key not in ("search", "study")}):
             raise SpecError("", f"${{{unset[0]}}} has no value. Give it one with --set {unset[0]}=VALUE.")
         blocks = Translation(draft.body)
         only(blocks.top, "", BLOCKS)

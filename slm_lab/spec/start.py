@@ -12,6 +12,7 @@ def start_files(init_from: str, sessions: int) -> list[Path]:
         return [Path(init_from)] * sessions
     try:
         summary = (folder := RunFolder.open(init_from)).read_summary()
+        folder.refuse_a_study(summary)
     except InputError as error:
         raise SpecError("agent.init_from", str(error)) from error
     trial = summary.best_trial

@@ -10,11 +10,10 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import HERE, alive, cli, command, digests, spec_of, summary_of, wait_until, write_spec
+from helpers import HERE, ISOLATED, alive, cli, command, digests, spec_of, summary_of, wait_until, write_spec
 
 from slm_lab.experiment.workers.cluster.connect import private_environment
 
-ISOLATED = [name for name, stats in psutil.net_if_stats().items() if stats.isup] == ["lo"]
 pytestmark = [pytest.mark.ray, pytest.mark.skipif(not ISOLATED, reason="Ray starts only inside test/loopback-only")]
 RAY = Path(sys.executable).with_name("ray")
 
@@ -167,3 +166,12 @@ def test_an_address_where_nothing_answers_is_refused(project):
         unused.bind(("127.0.0.1", 0))
         refused = cli("run", project, "--ray", f"127.0.0.1:{unused.getsockname()[1]}")
     assert (refused.returncode, "nothing answers there" in refused.stderr, Path("data").exists()) == (2, True, False)
+
+
+def test_a_study_ends_as_it_does_on_this_machine(project):
+    study = 'study.variants={"a": {}, "b": {"agent.algorithm.gamma": 0.5}}'
+    for out, where in ("here", []), ("there", ["--ray", "local"]):
+        done = cli("run", project, "study", "-s", study, "-s", "meta.max_session=2", "--out", out, *where)
+        assert done.returncode == 0, done.stderr
+    here, there = ([digests(cell) for cell in sorted(Path(out, "cells").iterdir())] for out in ("here", "there"))
+    assert here == there and len({one for cell in there for one in cell[0]}) == 4

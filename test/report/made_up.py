@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from slm_lab.lib.objective import Objective
 from slm_lab.lib.runs.files import write_json
 from slm_lab.lib.runs.folder import RunFolder
-from slm_lab.lib.runs.summary import Candidate, SessionSummary, Summary, TrialSummary, Verdict
+from slm_lab.lib.runs.summary import Candidate, Cell, SessionSummary, StudySummary, Summary, TrialSummary, Verdict
 from slm_lab.lib.stats import mean_interval
 from slm_lab.report.result import Result
 
@@ -54,7 +55,8 @@ def make_run(
     summaries = [_write_session(folder, 0, index, session, bins, step, seed) for index, session in enumerate(sessions)]
     if summaries:
         summaries[0].random_return = random
-    trials = [TrialSummary(index=0, status=status, sessions=summaries)] if summaries else []
+    error = next((session.error for session in sessions if session.error), None)
+    trials = [TrialSummary(index=0, status=status, error=error, sessions=summaries)] if summaries else []
     started, versions = "2026-01-02T03:04:05+00:00", {"torch": "2.13.0"}
     folder.write_summary(
         Summary(name=name, status=status, random_seed=7, started=started, versions=versions, trials=trials)
@@ -76,6 +78,26 @@ def make_method(path, scores, algorithm="PPO", env="CartPole-v1", lr=0.001, **mo
     sessions = [Session(ramp(RANDOM, 0.8 * score, score, rows=6)) for score in scores]
     agent = {"algorithm": {"name": algorithm}, "net": {"lr": lr}}
     return make_run(path, *sessions, agent=agent, env={"name": env}, **more)
+
+
+def make_study(path, scores, name="quest", **more):
+    """`scores` has, by variant and environment, a final score for each seed. A seed with None failed."""
+    folder, cells = RunFolder.create(name, path), []
+    variants, envs = ({key[side]: {} for key in scores} for side in (0, 1))
+    for (variant, env), finals in scores.items():
+        status = "failed" if None in finals else "finished"
+        cells.append(cell := Cell(variant=variant, env=env, folder=f"cell{len(cells)}", status=status))
+        sessions = [
+            Session([30], status="failed", error="it broke") if score is None else Session(ramp(RANDOM, score, rows=6))
+            for score in finals
+        ]
+        make_run(folder.cell(cell.folder).path, *sessions, name=cell.folder, status=status, env={"name": env}, **more)
+    study = StudySummary(variants=variants, envs=envs, seeds=len(finals), cells=cells)
+    status = "failed" if any(cell.status == "failed" for cell in cells) else "finished"
+    run = Summary(name=name, mode="study", status=status, random_seed=7, started="2026-01-02T03:04:05", study=study)
+    run.goal = Objective.model_validate(more.get("meta", {}).get("objective", {}))
+    folder.write_summary(run)
+    return Result(folder.path)
 
 
 def make_search(path, trials=12, sessions=1, rows=6, step=FRAMES_A_ROW, name="hunt", choices=("relu", "tanh")):

@@ -3,13 +3,16 @@
 import html
 import json
 import re
+from contextlib import nullcontext
 
 
 class Page:
     """A report's visible text, and the traces of each figure by name."""
 
     def __init__(self, result=None, path=None):
-        self.source = (path or result.write_report()).read_text(encoding="utf-8")
+        """A run that says it is running is taken at its word."""
+        with result.folder.locked() if result else nullcontext():
+            self.source = (path or result.write_report(images=False)).read_text(encoding="utf-8")
         main = self.source[self.source.index("<main>") : self.source.index("</main>")]
         self.text = html.unescape(" ".join(re.sub(r"<script.*?</script>|<.*?>", " ", main, flags=re.S).split()))
         self.figures = {

@@ -1,29 +1,19 @@
 """Reports in a real headless Chromium."""
 
+import json
+import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from report.made_up import Session, learner, make_method, make_run, make_search, ramp
+from report.made_up import Session, learner, make_method, make_run, make_search, make_study, ramp
 
 from slm_lab.cli.comparing import compare_runs
+from slm_lab.report.index import write_index
 
 playwright = pytest.importorskip("playwright.sync_api", reason="the playwright package is not installed")
-
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
-OFFLINE = ("disable-background-networking", "disable-component-update", "disable-sync", "disable-quic", "no-first-run")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = next(filter(None, map(shutil.which, BROWSERS)), None)
-    if path is None:
-        pytest.skip("there is no Chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        chromium = driver.chromium.launch(executable_path=path, args=["--disable-gpu", *(f"--{f}" for f in OFFLINE)])
-        yield chromium
-        chromium.close()
 
 
 @pytest.fixture
@@ -36,7 +26,7 @@ def visit(browser):
 
     def visit(report, width=1366):
         page.set_viewport_size({"width": width, "height": 800})
-        page.goto((report if isinstance(report, Path) else report.write_report()).as_uri())
+        page.goto((report if isinstance(report, Path) else report.write_report(images=False)).as_uri())
         page.wait_for_selector("body[data-drawn=frame]")
         return page
 
@@ -71,7 +61,7 @@ def test_users_text_stays_text(visit):
     session = Session([30, 40], {text: [1, 2]}, status="failed", error=text)
     page = visit(make_run("run", session, name=text, env={"name": text}, status="failed"))
     assert page.locator(".mine").count() == 0
-    for place in ("h1", ".headline", ".error pre", "#diagnostics h3", "details pre"):
+    for place in ("h1", ".headline", ".error pre", "#diagnostics h3", "#repeat details pre"):
         assert text in page.locator(place).text_content()
     assert page.title().startswith(text)
 
@@ -111,3 +101,84 @@ def test_a_comparison_draws_sorts_and_fits_a_phone(visit):
     assert page.locator("main b").count() == 0 and text in page.locator(".legendtext").all_text_contents()
     page.get_by_role("button", name="Interquartile mean").click()
     assert page.locator(".sortable td:first-child").all_text_contents() == ["PPO", text]
+
+
+def test_a_study_leads_to_its_cells_and_back(browser, address):
+    text = "<b>'a'</b>"
+    result = make_study("study", {(name, env): [100, 200, 300] for name in ("base", text) for env in "AB"})
+    page = browser.new_page(viewport={"width": 360, "height": 700})
+    page.goto(address(result.write_report(images=False)))
+    page.wait_for_selector("body[data-drawn]")
+    assert [plot.locator(".trace").count() > 0 for plot in page.locator(".plot").all()] == [True] * 5
+    assert page.locator("main b").count() == 0 and page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.locator(".scrolls").evaluate_all("boxes => boxes.every(box => box.scrollWidth <= box.clientWidth)")
+    page.locator("#cells").get_by_role("link", name=text).first.click()
+    page.wait_for_selector("#returns .trace")
+    page.get_by_role("link", name="← study").click()
+    page.wait_for_selector("#verdicts")
+    page.close()
+
+
+def test_an_index_sorts_and_filters(browser, address):
+    for name, score, algorithm, day in ("a", 90, "PPO", 1), ("b", 400, "DQN", 2), ("c", 1000, "PPO", 3):
+        result = make_method(f"data/{name}", [score], algorithm)
+        run = result.folder.read_summary()
+        run.started, run.tags = f"2026-01-0{day}T10:00:00", [f"tag {name}"]
+        result.folder.write_summary(run)
+    make_run("data/d", Session([], status="failed"), status="failed")
+    (page := browser.new_page()).goto(address(write_index(Path("data").resolve())))
+
+    def listed():
+        return "".join(page.locator("tbody tr:visible td:first-child").all_text_contents())
+
+    assert listed() == "cbda"
+    page.get_by_role("button", name="Score").click()
+    assert listed() == "abcd"
+    filters = {"Algorithm": "dq", "Tag": "tag c", "Score from": "100", "Date to": "2026-01-02", "Environment": "x"}
+    for (label, value), left in zip(filters.items(), ["b", "c", "bc", "abd", ""], strict=True):
+        page.get_by_label(label).fill(value)
+        assert listed() == left
+        page.get_by_label(label).fill("")
+    page.get_by_label("Status").select_option("failed")
+    assert listed() == "d"
+    page.close()
+
+
+def test_a_row_picks_its_trials_curve(visit):
+    page = visit(make_search("run", trials=5))
+    page.locator("tr[data-pick='3'] td").last.click()
+    playwright.expect(page.locator(".pickable .legendtext", has_text="Trial 3")).to_have_count(2)
+    assert page.locator(".pickable .plot").first.evaluate("plot => plot.data.at(-1).x.filter(Boolean).length") == 3
+
+
+def test_a_keyboard_hides_a_line_and_saves_a_named_figure_and_the_spec(visit):
+    page = visit(make_run("run", learner(), learner(450)))
+    assert page.get_by_role("img", name="Training").count() == 1
+    assert page.locator(".plot :is(a, button):not([tabindex='-1'])").count() == 0
+    page.locator(".tools summary").first.press("Enter")
+    page.get_by_label("Session 1").press("Space")
+    playwright.expect(page.locator(".plot").first.locator(".scatterlayer .trace")).to_have_count(3)
+    with page.expect_download() as figure:
+        page.locator(".tools").get_by_role("button", name="Save SVG").press("Enter")
+    assert (
+        figure.value.suggested_filename == "trial_Training.svg" and "trial: Training" in figure.value.path().read_text()
+    )
+    with page.expect_download() as spec:
+        page.get_by_role("link", name="Save it").click()
+    assert json.loads(spec.value.path().read_text()) == json.loads(Path("run/trial_spec.json").read_text())
+
+
+def test_a_command_follows_the_folder_and_dark_is_dark(visit):
+    make_run("run", learner()).write_report(images=False)
+    page = visit((Path("run").rename("it's moved") / "report.html").resolve())
+    assert shlex.split(page.locator("#repeat .command").text_content())[2] == f"{Path.cwd()}/it's moved/trial_spec.json"
+    page.emulate_media(color_scheme="dark")
+    playwright.expect(page.locator("body")).to_have_css("background-color", "rgb(19, 20, 22)")
+
+
+def test_print_has_whole_tables(visit):
+    if not shutil.which("pdftotext"):
+        pytest.skip("there is no pdftotext on PATH")
+    visit(result := make_search("run", trials=24)).pdf(path="page.pdf", format="A4")
+    text = subprocess.check_output(["pdftotext", "page.pdf", "-"], text=True)
+    assert all(f"{trial['params']['agent.algorithm.gamma']:.4g}" in text for trial in result.summary["trials"])

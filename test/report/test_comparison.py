@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from report.made_up import Session, make_method, make_run, make_search
+from report.made_up import Session, make_method, make_run, make_search, make_study
 from report.reading import Page
 
 from slm_lab.cli.app import main
@@ -42,7 +42,7 @@ def test_the_command_prints_and_saves_and_leaves_the_runs_alone(capsys):
     [
         (["a", "nowhere"], "not a run folder"),
         (["a", "--out", "a/report.html"], "inside the run folder"),
-        (["a", "--out", "x.csv"], "ends in .html"),
+        (["a", "--out", "x.doc"], "ends in .html, .tex"),
         (["running"], "running is left out: it did not finish"),
     ],
 )
@@ -110,3 +110,52 @@ def test_thin_runs_with_nothing_in_common_make_a_whole_page():
     assert command("a", "b") == 0
     page = Page(path=Path("comparison.html"))
     assert "the methods are not ranked" in page.text and list(page.figures) == ["CartPole-v1", "Other-v0"]
+
+
+def test_each_environment_has_a_verdict_of_its_own():
+    runs = [make_method("a", GOOD), make_method("b", POOR, "DQN")]
+    runs += [make_method("c", POOR, env="Other-v0"), make_method("d", GOOD, "DQN", env="Other-v0")]
+    comparison = compared(*runs)
+    assert comparison.outcome.startswith("No clear winner")
+    assert {name: text[:11] for name, text in comparison.outcomes.items()} == {
+        "CartPole-v1": "PPO is best",
+        "Other-v0": "DQN is best",
+    }
+
+
+def test_only_a_file_that_it_wrote_is_replaced(capsys, caplog):
+    make_method("a", GOOD)
+    for name in ("mine.csv", "own.html", "own.pdf"):
+        Path(name).write_text("method,score\n")
+    assert [command("a", "--out", name) for name in ("mine.html", "mine.csv", "own.html", "own.pdf")] == [0, 2, 2, 2]
+    assert {Path(name).read_text() for name in ("mine.csv", "own.html", "own.pdf")} == {"method,score\n"}
+    assert "mine.csv was not written by slm-lab" in caplog.text and "Table:" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("kind", "sign"),
+    {
+        "tex": b"\\toprule",
+        "md": b"| PPO | 444.0",
+        "csv": b"PPO,",
+        "pdf": b"%PDF",
+        "svg": b">PPO</text>",
+        "png": b"PNG",
+        "html": b"<main>",
+    }.items(),
+)
+def test_every_kind_of_file_is_written_and_written_again(kind, sign):
+    make_method("a", GOOD)
+    assert [command("a", "--out", f"out.{kind}") for _ in range(2)] == [0, 0]
+    assert sign in Path(f"out.{kind}").read_bytes()
+
+
+def test_training_episodes_fill_the_curve_of_a_run_with_two_evaluations():
+    make_run("a", Session([30, 90]))
+    assert command("a") == 0
+    assert len(Page(path=Path("comparison.html")).figures["CartPole-v1"]["PPO"]["x"]) == 10
+
+
+def test_a_study_counts_by_its_variants():
+    study = make_study("study", {("mine", "CartPole-v1"): GOOD})
+    assert compared(study, make_method("a", POOR, "DQN")).methods == ["mine", "DQN"]

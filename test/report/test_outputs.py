@@ -1,24 +1,12 @@
 """Images, TensorBoard's files, and outputs that cannot be written."""
 
-import contextlib
-from pathlib import Path
-
-import psutil
 import pytest
 from report.made_up import Session, learner, make_run, make_search
 
 import slm_lab
 from slm_lab.experiment.session.tensorboard import EventFile
-from slm_lab.report import browser
 from slm_lab.report.graphs import graphs_of
 from slm_lab.report.search.record import SearchRecord
-
-
-def ends_soon(pid):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        process = psutil.Process(pid)
-        return not psutil.wait_procs([process], timeout=1)[1] or process.status() == psutil.STATUS_ZOMBIE
-    return True
 
 
 def test_the_graphs_have_slm_labs_names():
@@ -35,26 +23,14 @@ def test_a_small_run_has_none(rows, step):
     assert graphs_of(make_run("run", Session([30] * rows), step=step).trial()) == {}
 
 
-def test_a_browser_draws_a_search_and_its_best_trial(chromium, monkeypatch):
-    if chromium is None:
-        pytest.skip("there is no Chromium on PATH")
-    monkeypatch.setattr(browser, "find_browser", lambda: chromium)
+def test_a_search_and_its_best_trial_are_drawn_without_a_browser(monkeypatch):
+    monkeypatch.setenv("PATH", "")
     result = make_search("run", trials=4, step=5000)
     result.write_report()
     images = {path.stem: path.read_bytes() for path in (result.path / "graph").iterdir()}
     assert set(images) == set(graphs_of(SearchRecord(result.folder, result.folder.read_summary())))
     assert len(images) == 3 and "hunt_experiment_graph" in images
     assert all(image.startswith(b"\x89PNG") and len(image) > 10_000 for image in images.values())
-
-
-def test_a_browser_that_hangs_is_ended_with_its_children(monkeypatch, caplog):
-    (script := Path("stuck").resolve()).write_text("#!/bin/sh\nsleep 60 &\necho $! > child\nwait\n")
-    script.chmod(0o755)
-    monkeypatch.setattr(browser, "find_browser", lambda: str(script))
-    monkeypatch.setattr(browser, "TIME_LIMIT", 1)
-    (result := make_run("run", learner())).write_outputs()
-    assert result.report_path.exists() and "took over 1 s" in caplog.text
-    assert ends_soon(int(Path("child").read_text()))
 
 
 def test_outputs_that_fail_give_one_warning(caplog):

@@ -19,7 +19,7 @@ def test_a_whole_report():
         "95% interval",
         "Random play",
     }
-    assert f"slm-lab run '{result.path}/trial_spec.json'" in page.text
+    assert "slm-lab run . /trial_spec.json" in page.text and str(result.path) not in page.source
     for words in ("over 3 seeds", KNOWN["kl"].reading, "Updating the nets 45.0 s 75%", "torch 2.13.0", '"gamma": 0.99'):
         assert words in page.text.replace("\N{NO-BREAK SPACE}", " ")
     assert "Findings" not in page.text
@@ -112,3 +112,33 @@ def test_many_seeds_share_one_colour_and_all_count():
     lines = [trace for trace in evaluation if trace.name == "First 30 of 33"]
     assert len(lines) == 30 and sum(trace.showlegend for trace in lines) == 1
     assert next(trace.y for trace in evaluation if trace.name == "Mean") == (16,)
+
+
+def test_the_tables_speak_for_an_extension_that_was_killed():
+    result = make_run("run", Session([30, 50]))
+    run = result.folder.read_summary()
+    run.status = run.trials[0].status = run.trials[0].sessions[0].status = "running"
+    result.folder.write_summary(run)
+    with result.folder.table(0, 0, "eval").open("a") as table:
+        table.write("90,57,88000,6,30,500,0\n")
+    page = Page(path=result.write_report(images=False))
+    assert result.status == "killed" and "trial killed Its process is gone" in page.text
+    assert f"slm-lab resume {result.path}" in page.text
+    assert "was last at a return of 90.0 on CartPole-v1 after 88,000 frames" in page.text
+
+
+def test_a_queued_seed_is_named_and_not_averaged():
+    going = Session([30, 500], status="running")
+    page = Page(make_run("run", going, going, Session([], status="waiting"), status="running"))
+    assert "500.0 on CartPole-v1 after 2,000 frames" in page.text and "session 2 (queued)" in page.text
+
+
+def test_the_best_evaluation_says_when_it_was_first_reached():
+    page = Page(make_run("run", Session([30, 500, 400, 500] + [500] * 46)))
+    assert "50,000 first reached at 2,000" in page.text and "the last 100 episodes" in page.text
+
+
+def test_metrics_that_mean_nothing_below_random_play_are_left_out():
+    assert "Consistency" in Page(make_run("good", learner(), learner(480))).text
+    text = Page(make_run("bad", Session(ramp(20, 9, 9)), Session(ramp(22, 10, 8)))).text
+    assert "Strength" in text and not any(word in text for word in ("Consistency", "Stability", "efficiency"))

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 
 import numpy as np
 import pytest
@@ -49,7 +50,7 @@ def test_importance_finds_the_one_parameter_that_matters():
 def test_few_trials_of_one_row():
     page = Page(make_search("run", trials=4, rows=1))
     assert "Too few trials to tell: this needs 10 with a score, and the search has 3." in page.text
-    assert "markers" in page.figures["Learning curves"]["Best"]["mode"]
+    assert len(list(filter(None, page.figures["Learning curves"]["Best"]["x"]))) == 5  # its training episodes
 
 
 @pytest.mark.parametrize("trials", [0, 3])
@@ -84,3 +85,21 @@ def test_two_hundred_trials_make_a_small_page():
     curves = Page(result).figures["Learning curves"]
     assert len(np.unique([index for trace in curves.values() for index in trace.get("customdata", [])])) == 199
     assert result.report_path.stat().st_size < 7e6
+
+
+def test_every_trial_and_the_best_spec_are_a_link_away():
+    result = make_search("run", trials=4)
+    result.folder.best_spec.write_text("{}")
+    links = set(re.findall(r'<a href="([^"]+)"', Page(result).source.partition("</main>")[0]))
+    assert links == {"best_spec.json", *(f"trials/{index}.html" for index in range(6))}
+    failed, good = (Page(path=result.path / f"trials/{index}.html") for index in (1, 2))
+    assert "tanh does not suit this net" in failed.text and 'agent.net.activation "tanh"' in failed.text
+    assert list(good.figures) == ["Training", "Evaluation", "Loss"] and len(good.source) < 100_000
+
+
+def test_seeds_that_tie_get_no_interval():
+    result = make_search("run", trials=3)
+    run = result.folder.read_summary()
+    run.verdict.candidates[0].low = run.verdict.candidates[0].high = 450
+    result.folder.write_summary(run)
+    assert "450 (the 3 seeds tie, so no interval)" in (text := Page(result).text) and "450.0 to 450.0" not in text

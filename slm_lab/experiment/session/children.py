@@ -4,10 +4,9 @@ import logging
 import os
 import signal
 import time
-import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -17,7 +16,7 @@ from slm_lab.lib.alerts import Alert, alerts_to, once_each, warn
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.process.child import Child, ChildDied
 from slm_lab.lib.process.signals import handling
-from slm_lab.lib.process.user_code import describe
+from slm_lab.lib.process.user_code import carry_traceback, describe
 from slm_lab.lib.seeds import GlobalStreams, derive
 from slm_lab.spec.model import Spec
 from slm_lab.spec.resolve import PackedSpec
@@ -26,11 +25,6 @@ from slm_lab.spec.resolve import PackedSpec
 Job = Callable[[Connection, Spec, Algorithm, int, int], None]
 _PATIENCE = 1.0  # seconds
 IN_OTHER_PROCESSES = "they were in the processes of an asynchronous run"  # why environments cannot be restored
-
-
-class _Failure(NamedTuple):
-    message: str
-    trace: str
 
 
 class Children:
@@ -61,10 +55,9 @@ class Children:
             message = member.receive()
         except ChildDied as death:
             raise RunError(str(death)) from None
-        if isinstance(message, _Failure):
-            error = RunError(f"{member.name}: {message.message}")
-            error.add_note(message.trace)
-            raise error
+        if isinstance(message, RunError):
+            message.args = (f"{member.name}: {message}",)
+            raise message
         if isinstance(message, Alert):
             warn(*message)
             return None
@@ -92,6 +85,5 @@ def _work(connection: Connection, job: Job, packed: PackedSpec, compiled: bool, 
             job(connection, spec, spec.make_algorithm(seed, Compiler(compiled)), seed, fd)
     except (Exception, SystemExit) as error:
         # An environment can raise the same errors as a hang-up. After a real one, this fails and the process ends.
-        connection.send(
-            _Failure(str(error) if isinstance(error, RunError) else describe(error), traceback.format_exc())
-        )
+        carry_traceback(failure := RunError(str(error) if isinstance(error, RunError) else describe(error)), error)
+        connection.send(failure)

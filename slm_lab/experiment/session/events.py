@@ -29,6 +29,9 @@ class SessionObserver:
     def on_end(self, session: "LiveSession") -> None:
         """The session has finished, and its final weights are saved."""
 
+    def on_failure(self, session: "LiveSession", row: Row) -> None:
+        """The session has failed. `row` is the training row that it had under way."""
+
     def close(self) -> None:
         """The session is leaving this process, however it has ended."""
 

@@ -68,6 +68,9 @@ class Hogwild:
         finished, self._finished = self._finished, []
         return finished
 
+    def take_sizes(self) -> dict[str, float]:
+        return {}
+
     def state_dict(self) -> dict[str, Any]:
         return {"frame": self.frame}
 

@@ -1,6 +1,7 @@
 """One seed of one spec. It owns the loop, and the unit of work is to advance it to a frame."""
 
 import logging
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -17,11 +18,13 @@ from slm_lab.experiment.session.actors import ActorProcesses, LaggedCollector
 from slm_lab.experiment.session.checkpoint import Checkpoints
 from slm_lab.experiment.session.collector import Collector
 from slm_lab.experiment.session.evaluation import Evaluator, random_return
-from slm_lab.experiment.session.events import SessionObserver
+from slm_lab.experiment.session.events import Row, SessionObserver
+from slm_lab.experiment.session.gauges import COLUMNS, WeightChange
 from slm_lab.experiment.session.hogwild import Hogwild
 from slm_lab.experiment.session.hooks import Hooks
 from slm_lab.experiment.session.scores import Scores
 from slm_lab.experiment.session.sharing import train_together
+from slm_lab.experiment.session.source import Finished
 from slm_lab.experiment.session.stopping import Stopping
 from slm_lab.experiment.session.tables import Recorder
 from slm_lab.experiment.session.tensorboard import EventFile
@@ -83,6 +86,7 @@ class LiveSession:
             self.algorithm = spec.make_algorithm(config.seed, self.compiler, spec.device(config.trial, config.session))
             if spec.init_from:
                 start_from(self.algorithm, folder.start(spec.init_from, config.session))
+            self.weight_change = WeightChange(self.algorithm)
             self.trainer = _make_driver(spec, self.algorithm, config.seed)
             self.evaluator = Evaluator(spec.on("eval"), self.algorithm, config.seed, spec.meta.eval_episodes)
         self.scores, self.stopping = Scores(spec.env.num_envs, spec.meta.metrics), Stopping(spec.meta)
@@ -162,6 +166,15 @@ class LiveSession:
                 observer.on_end(self)
         return self.summarise()
 
+    def fail(self) -> None:
+        """After an error, record what it had seen since its last row."""
+        with self._working("train"):
+            self._add_episodes([episode for episode in self.trainer.take_episodes() if math.isfinite(episode.score)])
+            if self.logged < self.frame:
+                row = self._training_row()
+                for observer in self.observers.values():
+                    observer.on_failure(self, row)
+
     def summarise(self) -> SessionSummary:
         seconds = dict(self.seconds, update=self.trainer.update_seconds)
         seconds["collect"] = seconds.pop("train", 0.0) - seconds["update"]
@@ -188,7 +201,11 @@ class LiveSession:
     def _make_observers(self) -> dict[str, SessionObserver]:
         """In the order in which they hear, and by their names in a checkpoint."""
         place, meta = (self.folder, self.config.trial, self.config.session), self.spec.meta
-        columns = [*self.algorithm.settings(), *self.algorithm.meter.names]
+        columns = [
+            *self.algorithm.settings(),
+            *self.algorithm.meter.names,
+            *(COLUMNS if self.algorithm.has_nets else ()),
+        ]
         observers: dict[str, SessionObserver] = {"recorder": Recorder(*place, columns, meta)}
         observers["vigil"] = Vigil()
         if meta.tensorboard:
@@ -261,11 +278,14 @@ class LiveSession:
             trainer.step(frame)
             if starting:
                 self._charge("start")
-            if episodes := trainer.take_episodes():
-                self.scores.add_episodes(episodes)
-                for observer in self.observers.values():
-                    observer.on_episodes(self, episodes)
+            self._add_episodes(trainer.take_episodes())
             self._heartbeat("train")
+
+    def _add_episodes(self, episodes: list[Finished]) -> None:
+        if episodes:
+            self.scores.add_episodes(episodes)
+            for observer in self.observers.values():
+                observer.on_episodes(self, episodes)
 
     def _measure_random_play(self) -> None:
         spec = self.evaluator.spec
@@ -273,9 +293,12 @@ class LiveSession:
             self._baselines[env] = random_return(spec, self.algorithm, self._heartbeat)
         self.summary.random_return = self._baselines[env]
 
+    def _training_row(self) -> Row:
+        values = self._counters() | self.weight_change.read() | self.trainer.take_sizes() | self.algorithm.settings()
+        return self.scores.training_row(values | self.algorithm.meter.drain())
+
     def _log(self) -> None:
-        row = self.scores.training_row(self._counters() | self.algorithm.settings() | self.algorithm.meter.drain())
-        self.logged = self.frame
+        row, self.logged = self._training_row(), self.frame
         for observer in self.observers.values():
             observer.on_log(self, row)
 
@@ -351,6 +374,8 @@ class LiveSession:
 def checkpoints_of(spec: Spec, folder: RunFolder, config: SessionConfig) -> Checkpoints:
     identity: dict[str, Any] = spec.to_dict() | {"seed": config.seed}
     del identity["env"]["max_frame"], identity["meta"]["stop"]
+    if not spec.meta.distributed:  # seeds may be added
+        del identity["meta"]["max_session"]
     identity["agent"].pop("init_from", None)  # whose path may since lead elsewhere
     return Checkpoints(folder, config.trial, config.session, identity)
 

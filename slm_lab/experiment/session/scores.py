@@ -11,20 +11,19 @@ from slm_lab.env.metrics import Metrics, means
 from slm_lab.experiment.session.events import Row
 from slm_lab.experiment.session.source import Finished
 from slm_lab.lib.objective import mean_figures
-
-_WINDOW = 100  # episodes in total_reward, and rows in total_reward_ma
+from slm_lab.lib.runs.summary import WINDOW
 
 
 class Scores:
     def __init__(self, num_envs: int, metrics: Metrics) -> None:
         self.num_envs, self.metrics = num_envs, metrics
         self.known: list[str] = []  # the metrics that some episode has given
-        self.recent_metrics: deque[dict[str, float]] = deque(maxlen=_WINDOW)
+        self.recent_metrics: deque[dict[str, float]] = deque(maxlen=WINDOW)
         self.eval_metrics: dict[str, float] = {}
         self.late_metrics: list[tuple[float, dict[str, float]]] = []
         self.episodes = self.last_length = 0
-        self.recent: deque[float] = deque(maxlen=_WINDOW)
-        self.row_rewards: dict[str, deque[float]] = {mode: deque(maxlen=_WINDOW) for mode in ("train", "eval")}
+        self.recent: deque[float] = deque(maxlen=WINDOW)
+        self.row_rewards: dict[str, deque[float]] = {mode: deque(maxlen=WINDOW) for mode in ("train", "eval")}
         self.late_evaluations: list[tuple[float, float]] = []  # frame and return, in the last quarter so far
 
     @property
@@ -91,10 +90,10 @@ class Scores:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.episodes, self.last_length = state["counts"]
-        self.recent, self.late_evaluations = deque(state["scores"], _WINDOW), state["late_evaluations"]
-        self.row_rewards = {mode: deque(rewards, _WINDOW) for mode, rewards in state["row_rewards"].items()}
+        self.recent, self.late_evaluations = deque(state["scores"], WINDOW), state["late_evaluations"]
+        self.row_rewards = {mode: deque(rewards, WINDOW) for mode, rewards in state["row_rewards"].items()}
         self.known, recent, self.eval_metrics, self.late_metrics = state.get("metrics", ([], [], {}, []))
-        self.recent_metrics = deque(recent, _WINDOW)
+        self.recent_metrics = deque(recent, WINDOW)
 
 
 def _columns(metrics: dict[str, float]) -> dict[str, float]:

@@ -3,7 +3,9 @@
 import csv
 import io
 import os
+import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ COLUMNS = (
     *("explore_var", "entropy_coef", "entropy", "grad_norm"),
 )
 _BINS_PER_ROW = 50  # the episodes table is this much finer than the training table
+_DRAFT_SECONDS = 0.2
 
 
 class Table:
@@ -43,6 +46,12 @@ class Table:
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
+
+    def draft(self, rows: Iterable[Mapping[str, Any]]) -> None:
+        """Show rows that do not count yet: the next write, or a resume, takes them away."""
+        size, lines = self.size, self.lines
+        self.append({key: value for key, value in row.items() if key in self.columns} for row in rows)
+        self.size, self.lines = size, lines
 
     def go_back_to(self, size: int, lines: int | None) -> None:
         """The table may have gained a column since, which changes its size and not its lines."""
@@ -74,6 +83,7 @@ class Recorder(SessionObserver):
         }
         self.bin_frames = max(meta.log_frequency // _BINS_PER_ROW, 1)
         self.bins: list[list[float]] = []  # last frame, episodes, total return and total length
+        self._next_draft, self._drafted = 0.0, True
 
     def on_start(self, session: Any) -> None:
         self._flush()
@@ -84,14 +94,22 @@ class Recorder(SessionObserver):
                 self.bins.append([frame, 0, 0.0, 0])
             _, count, scores, lengths = self.bins[-1]
             self.bins[-1] = [frame, count + 1, scores + score, lengths + length]
+        self._drafted = False
+        if time.monotonic() >= self._next_draft:  # for the live page, and in case this process is killed
+            self._draft()
 
     def on_log(self, session: Any, row: Row) -> None:
         self.tables["train"].append([row])
-        self.tables["episodes"].append(
-            {"frame": frame, "episodes": count, "total_reward": scores / count, "length": lengths / count}
-            for frame, count, scores, lengths in self.bins
-        )
+        self.tables["episodes"].append(self._binned())
         self.bins = []
+
+    def on_failure(self, session: Any, row: Row) -> None:
+        self.tables["train"].draft([row])
+
+    def close(self) -> None:
+        with suppress(OSError):  # the disk may be what failed
+            if not self._drafted:
+                self._draft()
 
     def on_evaluation(self, session: Any, row: Row) -> None:
         self.tables["eval"].append([row])
@@ -110,3 +128,15 @@ class Recorder(SessionObserver):
         """Make the files hold exactly what has been recorded."""
         for table in self.tables.values():
             table.append([], durable)
+        if self.bins:
+            self._draft()
+
+    def _draft(self) -> None:
+        self.tables["episodes"].draft(self._binned())
+        self._next_draft, self._drafted = time.monotonic() + _DRAFT_SECONDS, True
+
+    def _binned(self) -> list[Row]:
+        return [
+            {"frame": frame, "episodes": count, "total_reward": scores / count, "length": lengths / count}
+            for frame, count, scores, lengths in self.bins
+        ]

@@ -10,6 +10,7 @@ import torch
 
 from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.untrained import untrained_notices
+from slm_lab.experiment.session.gauges import Inputs
 from slm_lab.experiment.session.source import Finished, Source
 from slm_lab.experiment.session.transforms import transformed, transforms_for
 from slm_lab.lib.batch import Batch
@@ -31,6 +32,9 @@ class Driver(Protocol):
 
     def take_episodes(self) -> list[Finished]: ...
 
+    def take_sizes(self) -> dict[str, float]:
+        """Of what the nets have been given, for a row of the training table."""
+
     def state_dict(self) -> dict[str, Any]: ...
 
     def restore(self, state: dict[str, Any]) -> str | None:
@@ -48,6 +52,7 @@ class Trainer:
         self.transforms = transforms_for(spec, algorithm, scale_rewards=not self.source.scales_rewards)
         self.frame, self.update_seconds, self.starting = 0, 0.0, self.source.starting
         self._request, self._has_trained = self.memory.request(0), False
+        self.inputs = Inputs(algorithm)
 
     def step(self, limit: int) -> None:
         rollout = self.source.collect(self._request, limit - self.frame)
@@ -61,6 +66,8 @@ class Trainer:
         start = time.perf_counter() - compiler.seconds
         for transform in transforms:
             rollout = transformed(rollout, transform)
+        if frame >= self.inputs.next_look:
+            self.inputs.look_at(rollout, frame)
         if self.memory.add(rollout):
             if not torch.is_grad_enabled():  # an environment's `step` has turned them off, for a model of its own
                 torch.set_grad_enabled(True)
@@ -83,11 +90,15 @@ class Trainer:
     def take_episodes(self) -> list[Finished]:
         return self.source.take_episodes()
 
+    def take_sizes(self) -> dict[str, float]:
+        return self.inputs.drain() if self.algorithm.has_nets else {}
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "source": self.source.state_dict(),
             "transforms": {name: transform.state_dict() for name, transform in self.transforms.items()},
             "memory": self.memory.state_dict(),
+            "inputs": self.inputs.state_dict(),
             "request": tuple(self._request),
             "memory_stream": self.memory.rng.bit_generator.state,
             "update_stream": self.algorithm.setup.generator.get_state(),
@@ -99,6 +110,8 @@ class Trainer:
         self.source.load_state_dict(state["source"])
         for name, transform in self.transforms.items():
             transform.load_state_dict(state["transforms"][name])
+        if "inputs" in state:
+            self.inputs.load_state_dict(state["inputs"])
         self.memory.rng.bit_generator.state = state["memory_stream"]
         restore_stream(self.algorithm.setup.generator, state["update_stream"])
         self.frame, self.update_seconds = self.source.frame, state["update_seconds"]

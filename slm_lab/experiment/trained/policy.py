@@ -98,7 +98,7 @@ def _rows(observations: Any) -> list[Any]:
 
 def choose_session(folder: RunFolder, trial: int | None, session: int | None) -> tuple[int, SessionSummary]:
     """The session asked for, or the one with the best evaluation in the best trial."""
-    summary = folder.read_summary()
+    folder.refuse_a_study(summary := folder.read_summary())
     trial = summary.best_trial if trial is None else trial
     if trial is None or not 0 <= trial < len(summary.trials) + len(summary.checks):
         raise InputError(f"{folder.path} has no {'finished trial' if trial is None else f'trial {trial}'}")

@@ -52,6 +52,7 @@ class InProcess:
 
         for task in tasks:
             if not stopping():
+                observer.began(task.key)
                 with watched(task.name):
                     outcome = self.host.do(task, on_progress)
                 yield task, outcome
@@ -89,7 +90,7 @@ class Pool:
         busy, frames, asked_to_stop = dict[Any, Task](), dict[Key, int](), False
         while busy or (waiting and not stopping()):
             if not stopping():
-                self._hand_out(waiting, busy)
+                self._hand_out(waiting, busy, observer)
             elif not asked_to_stop:
                 asked_to_stop = True
                 for worker in busy:
@@ -100,7 +101,7 @@ class Pool:
                     frames[task.key] = message.frame
                     observer.progressed(task.key, message)
                 elif isinstance(message, str):
-                    observer.notice(message)
+                    observer.heard(task.key, message)
                 else:
                     del busy[ready]
                     if not goes_on(message):
@@ -121,7 +122,7 @@ class Pool:
             worker.close()
         self.workers, self.homes = [], {}
 
-    def _hand_out(self, waiting: list[Task], busy: dict[Any, Task]) -> None:
+    def _hand_out(self, waiting: list[Task], busy: dict[Any, Task], observer: Observer) -> None:
         for task in list(waiting):
             if len(busy) == self.size:
                 return
@@ -133,6 +134,7 @@ class Pool:
                 waiting.remove(task)
                 busy[worker], self.homes[task.key] = task, worker
                 worker.send(task)
+                observer.began(task.key)
 
     def _receive(self, worker: Any, task: Task, frames: dict[Key, int]) -> Any:
         try:

@@ -5,6 +5,7 @@ import os
 import signal
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -20,7 +21,7 @@ from slm_lab.lib.process.child import ChildDied
 from slm_lab.lib.process.machine import keep_freed_memory
 from slm_lab.lib.process.signals import handling
 from slm_lab.lib.process.streams import printable
-from slm_lab.lib.process.user_code import describe
+from slm_lab.lib.process.user_code import describe, own_traceback
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import SessionSummary
 from slm_lab.spec.resolve import PackedSpec
@@ -39,14 +40,21 @@ class Task:
     last: bool = True
     evaluated: bool = True  # whether to evaluate it there, even if it goes on
     shared_memory: int | None = None  # a descriptor, in a distributed trial
+    cell: int | None = None  # in a study, where every folder has a trial 0
 
     @property
     def key(self) -> Key:
+        """Tells it from the other sessions that the scheduler has."""
+        return self.config.trial if self.cell is None else self.cell, self.config.session
+
+    @property
+    def place(self) -> Key:
+        """Its trial and session in its own folder."""
         return self.config.trial, self.config.session
 
     @property
     def name(self) -> str:
-        return self.folder.prefix(*self.key)
+        return self.folder.prefix(*self.place)
 
     @property
     def distributed(self) -> bool:
@@ -88,8 +96,12 @@ class Host:
                 self.sessions[task.key] = session
             return summary
         except (Exception, SystemExit) as error:
-            message = _explain(error, task.folder.log(*task.key))
-            return _ended(task, session, status="failed", error=message, lost=_from_the_machine(error))
+            message, own = _explain(error, task.folder.log(*task.place)), own_traceback(error)
+            with suppress(Exception):  # nothing may hide the first error
+                if session:
+                    session.fail()
+            failure = {"error": message, "traceback": own and printable(own), "lost": _from_the_machine(error)}
+            return _ended(task, session, status="failed", **failure)
         finally:
             if session and task.key not in self.sessions:
                 session.close()

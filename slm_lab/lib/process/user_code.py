@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from itertools import dropwhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -17,7 +18,9 @@ from slm_lab.lib.errors import SpecError, suggest
 from slm_lab.lib.process.kept_code import Loader, imports_in, keep, text_of, with_later_imports
 from slm_lab.lib.process.switches import Switches
 
-_LIBRARIES = (*(f"{folder}/" for folder in (sys.prefix, sys.base_prefix, Path(__file__).parents[2])), "<")
+_LAB = f"{Path(__file__).parents[2]}/"
+_LIBRARIES = (f"{sys.prefix}/", f"{sys.base_prefix}/", _LAB, "<")
+_MOST_FRAMES = 20
 
 
 class Code(dict[Path, bytes]):
@@ -112,6 +115,29 @@ def describe(error: BaseException) -> str:
     own = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_LIBRARIES)]
     place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
     return f"{type(error).__name__}: {error}{place}"
+
+
+def own_traceback(error: BaseException) -> str | None:
+    """The traceback of the first error in a chain that arose in code that the lab called, without the lab's frames."""
+    if carried := getattr(error, "own_traceback", None):
+        return str(carried)
+    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    if cause and (earlier := own_traceback(cause)):
+        return earlier
+    frames = list(dropwhile(lambda frame: _is_ours(frame.filename), traceback.extract_tb(error.__traceback__)))
+    lines = [*traceback.format_list(frames[-_MOST_FRAMES:]), *traceback.format_exception_only(error)]
+    return f"Traceback (most recent call last):\n{''.join(line[:2000] for line in lines)}".rstrip() if frames else None
+
+
+def carry_traceback(to: BaseException, error: BaseException) -> None:
+    """For another process, which an error reaches without its frames."""
+    to.add_note("".join(traceback.format_exception(error)))
+    vars(to)["own_traceback"] = own_traceback(error)
+
+
+def _is_ours(file: str) -> bool:
+    """The lab, and what stands between it and the user's code."""
+    return file.startswith((_LAB, "<")) or any(part in file for part in ("/gymnasium/", "/torch/", "/contextlib.py"))
 
 
 def is_a_librarys(file: str) -> bool:

@@ -25,6 +25,7 @@ from slm_lab.lib.spaces import Spaces
 
 DATA = Path("data")
 _PARTS = ("info", "model", "graph", "log")
+_CELLS = "cells"
 _OUTSIDE = "_outside"  # under code/, for files from beyond the spec's folder
 Mode = Literal["train", "eval"]
 Record = TypeVar("Record", bound=BaseModel)
@@ -83,6 +84,33 @@ class RunFolder:
     def search_spec(self) -> Path:
         """A search's spec as it was written, with its seed."""
         return self.path / f"{self.name}_search_spec.json"
+
+    @property
+    def study_spec(self) -> Path:
+        """A study's spec as it was written, with its seed and whatever has been added."""
+        return self.path / f"{self.name}_study_spec.json"
+
+    def cell(self, name: str) -> Self:
+        """A study's cell, whose folder and spec have one name."""
+        return type(self)(self.path / _CELLS / name, name)
+
+    @property
+    def study(self) -> Path | None:
+        """The folder of the study that this is a cell of."""
+        above = self.path.parent
+        return above.parent if above.name == _CELLS and is_a_run(above.parent) else None
+
+    @property
+    def study_table(self) -> Path:
+        return self.path / "study.csv"
+
+    def trial_report(self, trial: int) -> Path:
+        return self.path / "trials" / f"{trial}.html"
+
+    def refuse_a_study(self, summary: Summary) -> None:
+        if summary.study:
+            first = self.cell(summary.study.cells[0].folder).path
+            raise InputError(f"{self.path} is a study. Name one of its cells, such as {first}")
 
     @property
     def best_spec(self) -> Path:
@@ -155,7 +183,7 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The right to write this run. The system takes it back however the process ends."""
-        with (self.path / ".lock").open("a") as lock:
+        with self._lock.open("a") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -168,11 +196,27 @@ class RunFolder:
 
     def is_locked(self) -> bool:
         try:
-            with (self.path / ".lock").open() as lock:
+            with self._lock.open() as lock:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except OSError as error:
             return isinstance(error, BlockingIOError)
         return False
+
+    @property
+    def _lock(self) -> Path:
+        """A study's cells share its lock, since a process may open only so many files."""
+        return (self.study or self.path) / ".lock"
+
+    def read_standing(self) -> Summary:
+        """The summary, with `killed` wherever it says running and no process is."""
+        locked, summary = self.is_locked(), self.read_summary()  # in this order, a run that ends now is not killed
+        if summary.status == "running" and not (locked or self.is_locked()):
+            summary.status = "killed"
+            for trial in (*summary.trials, *summary.checks):
+                trial.status = "killed" if trial.status == "running" else trial.status
+                for session in trial.sessions:
+                    session.status = "killed" if session.status == "running" else session.status
+        return summary
 
     def log(self, trial: int, session: int) -> Path:
         return self.path / "log" / f"{self.prefix(trial, session)}.log"

@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from slm_lab.lib.runs.files import write_json
@@ -24,8 +25,13 @@ def read_list(code: Path) -> dict[str, str]:
     return dict(json.loads(path.read_bytes())) if (path := code / _LIST).is_file() else {}
 
 
-def keep(code: Path, originals: Mapping[str, Path]) -> list[Path]:
-    """Copy files that have no copy yet, the smallest first. Returns those that were past the limits."""
+def keep(code: Path, originals: Mapping[str, Path], store: Path | None = None) -> list[Path]:
+    """Copy files that have no copy yet, the smallest first. Returns those that were past the limits.
+
+    Runs that have one `store` share its copies.
+    """
+    if store:
+        keep(store, originals)
     listed, left_out = read_list(code), []
     total = sum((code / place).stat().st_size for place in listed if (code / place).is_file())
     new = sorted((path.stat().st_size, place) for place, path in originals.items() if place not in listed)
@@ -35,7 +41,11 @@ def keep(code: Path, originals: Mapping[str, Path]) -> list[Path]:
             left_out.append(originals[place])
         else:
             (code / place).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(originals[place], code / place)
+            if store:
+                with suppress(OSError):
+                    (code / place).hardlink_to(store / place)
+            if not (store and (code / place).exists()):
+                shutil.copy2(originals[place], code / place)
     if new:
         (code / _LIST).parent.mkdir(parents=True, exist_ok=True)
         write_json(code / _LIST, listed)
@@ -46,7 +56,12 @@ def is_whole(code: Path) -> bool:
     return all((code / place).is_file() for place in read_list(code))
 
 
+def changed(code: Path) -> list[str]:
+    """The originals that are no longer as their copies are."""
+    pairs = [(code / place, Path(original)) for place, original in read_list(code).items() if (code / place).is_file()]
+    return [str(original) for copy, original in pairs if not (original.is_file() and filecmp.cmp(copy, original))]
+
+
 def stand_in(code: Path) -> bool:
     """Whether the copies should be used: every file has one, and some original has changed or gone."""
-    pairs = [(code / place, Path(original)) for place, original in read_list(code).items()]
-    return is_whole(code) and not all(original.is_file() and filecmp.cmp(copy, original) for copy, original in pairs)
+    return is_whole(code) and bool(changed(code))

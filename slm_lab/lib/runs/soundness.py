@@ -1,12 +1,17 @@
 """Records that have the right types, and yet cannot be ones that a run wrote."""
 
 from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
 
 from slm_lab.lib.runs.summary import Summary
 from slm_lab.lib.spaces import Spaces
 
 
 def summary_faults(summary: Summary) -> Iterator[str]:
+    if summary.mode == "study" or summary.study:
+        yield from _study_faults(summary)
+        return
     trials = [*summary.trials, *summary.checks]
     if summary.status == "running" and not trials:  # it has nothing to show yet
         return
@@ -25,6 +30,18 @@ def summary_faults(summary: Summary) -> Iterator[str]:
     for key, index in named:
         if index is not None and not 0 <= index < len(summary.trials):
             yield f"{key}: there is no trial {index}"
+
+
+def _study_faults(summary: Summary) -> Iterator[str]:
+    study = summary.study
+    if not (study and study.cells and summary.mode == "study"):
+        yield "study: should hold its cells"
+        return
+    if sorted((cell.variant, cell.env) for cell in study.cells) != sorted(product(study.variants, study.envs)):
+        yield "study.cells: should be one for each variant and environment"
+    for cell in study.cells:
+        if cell.folder in ("", "..") or Path(cell.folder).name != cell.folder:
+            yield f"study.cells: {cell.folder!r} is not the name of a folder"
 
 
 def spaces_faults(spaces: Spaces) -> Iterator[str]:

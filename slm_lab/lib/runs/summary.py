@@ -8,13 +8,14 @@ from slm_lab.lib.objective import RETURN, Objective, mean_figures
 from slm_lab.lib.runs.files import json_text
 
 FORMAT = 1
-Status = Literal["running", "finished", "interrupted", "failed"]
+WINDOW = 100  # episodes behind a training return, and rows behind total_reward_ma
+Status = Literal["running", "finished", "interrupted", "failed", "killed"]  # the last is found, never written
 
 
 class SessionSummary(BaseModel):
     index: int
     seed: int
-    status: Status | Literal["waiting"] = "waiting"
+    status: Status | Literal["waiting"] = "waiting"  # for a worker
     frames: int = 0
     gradient_steps: int | None = None
     fps: float | None = None  # over collection, updates and logging; not start-up, building or evaluation
@@ -28,6 +29,7 @@ class SessionSummary(BaseModel):
     weights_digest: str | None = None
     seconds: dict[str, float] = {}  # where the time went
     error: str | None = None
+    traceback: str | None = None  # its part in the user's own code
     lost: bool = False  # whether it failed for a dead process, or a lack of disk or memory
     notes: list[str] = []
     eval_metrics: dict[str, float] = {}  # beside each return above, the metrics of the same episodes
@@ -63,6 +65,12 @@ class TrialSummary(BaseModel):
     def lost(self) -> bool:
         """Whether it failed through the machine alone, and so may yet finish."""
         return self.status == "failed" and {s.lost for s in self.sessions if s.status == "failed"} == {True}
+
+    @property
+    def standing(self) -> str:
+        """Its status, but waiting while no worker has taken any of its sessions."""
+        queued = self.status in ("running", "killed") and {s.status for s in self.sessions} == {"waiting"}
+        return "waiting" if queued else self.status
 
     def figures(self, when: str) -> dict[str, float]:
         return mean_figures(session.figures(when) for session in self.sessions if session.status == "finished")
@@ -108,6 +116,28 @@ class FailedExtension(BaseModel):
     error: str
 
 
+class Cell(BaseModel):
+    """One variant on one environment. Its run folder has its results."""
+
+    variant: str
+    env: str
+    folder: str  # under cells/
+    status: Status | Literal["waiting"] = "waiting"
+    error: str | None = None
+
+
+class StudySummary(BaseModel):
+    variants: dict[str, dict[str, Any]]  # the values that each sets, the baseline first
+    envs: dict[str, dict[str, Any]]
+    seeds: int
+    cells: list[Cell] = []
+    added: list[str] = []  # variants and environments that came later
+
+    @property
+    def baseline(self) -> str:
+        return next(iter(self.variants))
+
+
 class Summary(BaseModel):
     format: int = FORMAT
     name: str
@@ -132,6 +162,8 @@ class Summary(BaseModel):
     checks: list[TrialSummary] = []  # a search's retraining on fresh seeds, numbered on from its trials
     verdict: Verdict | None = None
     failed_extension: FailedExtension | None = None
+    earlier_seeds: list[int] = []  # how many it had before each time that some were added
+    study: StudySummary | None = None
 
     def trial(self, index: int) -> TrialSummary:
         return self.trials[index] if index < len(self.trials) else self.checks[index - len(self.trials)]

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -65,15 +66,15 @@ class Group:
     def scores(self) -> list[float]:
         return [figures[self.metric] for figures in self.figures]
 
-    @property
+    @cached_property
     def tested(self) -> bool:
         return self.trials[0].setting("meta.test_env") is not None
 
-    @property
+    @cached_property
     def figures(self) -> list[dict[str, float]]:
         return [seed.figures(self.tested) for seed in self.seeds.values()]
 
-    @property
+    @cached_property
     def objective(self) -> Objective:
         return Objective.model_validate(self.trials[0].setting("meta.objective") or {})
 
@@ -91,21 +92,45 @@ def read_groups(folders: Sequence[RunFolder]) -> tuple[list[Group], list[str]]:
     groups: dict[str, Group] = {}
     notes: list[str] = []
     versions = Versions()
-    for folder in folders:
-        if not ((trial := _trial_of(folder, notes)) and (seeds := _seeds_of(trial, notes))):
+    studied: dict[str, list[tuple[Group, str]]] = {}
+    for folder, study, variant in (one for given in folders for one in _runs_in(given)):
+        if not ((trial := _trial_of(folder, notes)) and (seeds := seeds_of(trial, notes))):
             continue
-        new = Group(_environment(trial), _settings(trial))
+        new = Group(environment_of(trial), _settings(trial))
         notes += _tell_apart(new, folder, versions)
         group = groups.setdefault(json.dumps([new.environment, new.settings], sort_keys=True), new)
         if repeated := len(seeds.keys() & group.seeds.keys()):
             notes.append(f"{folder.path.name} repeats {counted(repeated, 'seed')} of the same spec, counted once.")
+        if variant and group is new:
+            studied.setdefault(study, []).append((group, variant))
         group.trials.append(trial)
         group.seeds = seeds | group.seeds
     if not groups:
         raise InputError(" ".join(["there is nothing to compare.", *notes]))
-    for algorithm in {group.algorithm for group in groups.values()}:
-        _name_methods([group for group in groups.values() if group.algorithm == algorithm])
+    cells = {id(group) for members in studied.values() for group, _ in members}
+    others = [group for group in groups.values() if id(group) not in cells]
+    for algorithm in {group.algorithm for group in others}:
+        _name_methods([group for group in others if group.algorithm == algorithm])
+    for study, members in studied.items():
+        taken = {(group.method, group.environment) for group in groups.values()}
+        clash = any((variant, group.environment) in taken for group, variant in members)
+        for group, variant in members:
+            group.method = f"{variant} ({study})" if clash else variant
     return list(groups.values()), notes
+
+
+def random_return(groups: Sequence[Group], objective: Objective) -> float | None:
+    if not objective.usual or groups[0].tested:  # random play has only an evaluation return
+        return None
+    known = {value for group in groups for trial in group.trials if (value := trial.random_return) is not None}
+    return fmean(known) if known else None
+
+
+def _runs_in(folder: RunFolder) -> list[tuple[RunFolder, str, str]]:
+    """A run, or a study's cells, each with its study and variant."""
+    if study := folder.read_summary().study:
+        return [(folder.cell(cell.folder), folder.path.name, cell.variant) for cell in study.cells]
+    return [(folder, "", "")]
 
 
 def differing(specs: Sequence[dict[str, Any]]) -> list[str]:
@@ -143,7 +168,7 @@ def _trial_of(folder: RunFolder, notes: list[str]) -> TrialRecord | None:
     return TrialRecord(folder, next(check for check in run.checks if check.checks == run.verdict.winner))
 
 
-def _seeds_of(trial: TrialRecord, notes: list[str]) -> dict[int, Seed]:
+def seeds_of(trial: TrialRecord, notes: list[str]) -> dict[int, Seed]:
     name = trial.folder.path.name
     done = [session for session in trial.finished if session.eval_return is not None]
     if trial.setting("meta.test_env") is not None:
@@ -160,7 +185,7 @@ def _seeds_of(trial: TrialRecord, notes: list[str]) -> dict[int, Seed]:
     return {session.summary.seed: Seed([session]) for session in done}
 
 
-def _environment(trial: TrialRecord) -> str:
+def environment_of(trial: TrialRecord) -> str:
     options = dict(trial.setting("env.kwargs") or {})
     if limit := trial.setting("env.max_t"):
         options["max_t"] = limit

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import combinations
 from statistics import fmean
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -13,10 +13,11 @@ import pandas as pd
 from slm_lab.lib import stats
 from slm_lab.lib.objective import RETURN, Objective, mean_figures
 from slm_lab.lib.runs.folder import RunFolder
-from slm_lab.report.comparison.methods import Group, read_groups
+from slm_lab.report.comparison.methods import Group, random_return, read_groups
 from slm_lab.report.words import counted, either, number
 
 ALL = "All (normalised)"
+LEVEL = 0.05
 _ENOUGH_SEEDS = 10  # for a bootstrap interval to be near its stated coverage
 
 
@@ -46,7 +47,18 @@ class Pair(NamedTuple):
 class Comparison:
     def __init__(self, folders: Sequence[RunFolder]) -> None:
         self.groups, self._left_out = read_groups(folders)
-        self.objective = self._common_objective()
+        self._arrange(self._common_objective(), LEVEL)
+
+    @classmethod
+    def of(cls, groups: list[Group], objective: Objective, level: float = LEVEL) -> Self:
+        """Of groups that have their names."""
+        comparison = cls.__new__(cls)
+        comparison.groups, comparison._left_out = groups, []
+        comparison._arrange(objective, level)
+        return comparison
+
+    def _arrange(self, objective: Objective, level: float) -> None:
+        self.objective, self._level = objective, level
         for group in self.groups:
             group.metric = self.objective.metric
         self.methods = list(dict.fromkeys(group.method for group in self.groups))
@@ -99,19 +111,12 @@ class Comparison:
     def on(self, environment: str) -> list[Group]:
         return [group for group in self.groups if group.environment == environment]
 
-    def random_return(self, environment: str) -> float | None:
-        if not self.objective.usual or self.on(environment)[0].tested:  # random play has only an evaluation return
-            return None
-        measured = [trial.random_return for group in self.on(environment) for trial in group.trials]
-        known = {value for value in measured if value is not None}
-        return fmean(known) if known else None
-
     def scale(self, environment: str) -> tuple[float, float]:
         """The returns that count as 0 and 1: random play, and the best seed. Failing random play, the worst seed."""
         scores = [score for group in self.on(environment) for score in group.scores]
         if self.objective.goal == "min":
             return max(scores), min(scores)
-        random = self.random_return(environment)
+        random = random_return(self.on(environment), self.objective)
         return min(scores) if random is None or random >= max(scores) else random, max(scores)
 
     @cached_property
@@ -157,7 +162,7 @@ class Comparison:
     @cached_property
     def pairs(self) -> list[Pair]:
         names = list(combinations([row.method for row in self.overall], 2))
-        return [self._pair(first, second, level=0.05 / len(names)) for first, second in names]
+        return [self._pair(first, second, level=self._level / len(names)) for first, second in names]
 
     @property
     def table(self) -> pd.DataFrame:
@@ -195,6 +200,12 @@ class Comparison:
         cause = "Too few seeds to tell" if all(pair.too_few for pair in level) else "No clear winner"
         others = either([rivals[pair] for pair in level])
         return f"{cause}: {leader.method} leads with {score}, but cannot be told from {others}."
+
+    @cached_property
+    def outcomes(self) -> dict[str, str]:
+        """The outcome on each of several environments. They share one error rate."""
+        rivalled = [name for name in self.environments if len(self.on(name)) > 1 and len(self.environments) > 1]
+        return {name: self.of(self.on(name), self.objective, self._level / len(rivalled)).outcome for name in rivalled}
 
     @property
     def notes(self) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from slm_lab.lib.runs.summary import TrialSummary
 from slm_lab.lib.stats import Interval
-from slm_lab.report.curves import Curve, column_curve, mean_curve
+from slm_lab.report.curves import FEWEST_EVALUATIONS, Curve, column_curve, mean_curve, training_curve
 from slm_lab.report.figures import (
     COLOURS,
     CROWD,
@@ -85,28 +85,15 @@ def parameter_figure(search: SearchRecord, parameter: Parameter) -> Figure:
     return {"data": _points(search, parameter.position), "layout": frame}
 
 
-def experiment_figure(search: SearchRecord) -> Figure:
-    """Every `parameter_figure`, as the panels of one."""
-    columns = min(len(search.parameters), 2 if len(search.parameters) == 4 else 3) or 1
-    rows = math.ceil(len(search.parameters) / columns)
-    grid = {"rows": rows, "columns": columns, "pattern": "independent", "ygap": 0.25}
-    frame = layout("", "", legend=True) | {"grid": grid, "width": 160 + 380 * columns, "height": 120 + 300 * rows}
-    traces = []
-    for panel, parameter in enumerate(search.parameters):
-        figure, n = parameter_figure(search, parameter), panel + 1 if panel else ""
-        frame |= {f"{axis}{n}": figure["layout"][axis] for axis in ("xaxis", "yaxis")}
-        traces += [trace | {"xaxis": f"x{n}", "yaxis": f"y{n}", "showlegend": not panel} for trace in figure["data"]]
-    return {"data": traces, "layout": frame}
-
-
 def trial_curves_figure(search: SearchRecord) -> Figure:
     """The mean of each trial's sessions, in evaluation unless the search has no curves of that."""
     trials = [search.trials[trial.index] for trial in _sample(search, search.run.trials)]
-    evaluated = any(len(session.eval) > 1 for trial in trials for session in trial.sessions)
+    evaluated = any(len(session.eval) >= FEWEST_EVALUATIONS for trial in trials for session in trial.sessions)
 
     def curve(trial: TrialRecord) -> Curve:
-        tables = [session.eval if evaluated else session.train for session in trial.sessions]
-        return mean_curve([column_curve(table, "total_reward", points=_POINTS) for table in tables])
+        if evaluated:
+            return mean_curve([column_curve(one.eval, "total_reward", points=_POINTS) for one in trial.sessions])
+        return mean_curve([training_curve(one, points=_POINTS) for one in trial.sessions])
 
     curves = {trial.index: drawn for trial in trials if len((drawn := curve(trial)).x)}
     traces = _lines(search, {index: (rounded(x, 8), rounded(y, 4)) for index, (x, y) in curves.items()})

@@ -1,18 +1,17 @@
 """The report of a search."""
 
-import json
-import shlex
 from collections import Counter
 from typing import Any
 
 from slm_lab.lib.keys.differences import by_path
-from slm_lab.report.page import Chart, render
+from slm_lab.report.page import Chart
 from slm_lab.report.project import page_part
+from slm_lab.report.records import TrialRecord
 from slm_lab.report.search import figures
 from slm_lab.report.search.importance import trials_needed
 from slm_lab.report.search.record import SearchRecord
 from slm_lab.report.search.words import name_of, search_outcome
-from slm_lab.report.trial.headline import KeyFigure
+from slm_lab.report.trial.headline import KeyFigure, headline
 from slm_lab.report.trial.page import learning_of
 from slm_lab.report.words import MISSING, counted, duration, number
 
@@ -26,33 +25,44 @@ _OBJECTIVES = {
 _NO_SCORE = "No trial has a score."
 
 
-def search_page(search: SearchRecord) -> str:
+def search_values(search: SearchRecord) -> dict[str, Any]:
     run, scored = search.run, {trial.index for trial in search.ranked}
     base = by_path(search.folder.read_spec()) if search.folder.spec().exists() else {}
-    return render(
-        "search.html",
-        run=run,
-        project=page_part(run, search.folder),
-        environment=base.get("env.name"),
-        unsearched={parameter.path: _value_in(base, parameter.path) for parameter in search.parameters},
-        headline=search_outcome(run),
-        key_figures=_key_figures(search),
-        objective=_OBJECTIVES.get(run.objective or "", run.objective or "its objective").replace(
-            "return", run.goal.metric
-        ),
-        parameters=search.parameters,
-        rows=[*search.ranked, *(trial for trial in run.trials if trial.index not in scored)],
-        failures=_failures(search),
-        charts=_charts(search),
-        by_parameter=[
+    objective = _OBJECTIVES.get(run.objective or "", run.objective or "its objective")
+    return {
+        "run": run,
+        "folder": search.folder,
+        "project": page_part(run, search.folder),
+        "environment": base.get("env.name"),
+        "unsearched": {parameter.path: _value_in(base, parameter.path) for parameter in search.parameters},
+        "headline": search_outcome(run),
+        "key_figures": _key_figures(search),
+        "objective": objective.replace("return", run.goal.metric),
+        "parameters": search.parameters,
+        "rows": [*search.ranked, *(trial for trial in run.trials if trial.index not in scored)],
+        "check_of": {check.checks: check.index for check in run.checks},
+        "failures": _failures(search),
+        "charts": _charts(search),
+        "by_parameter": [
             Chart.single(one.name, one.path, figures.parameter_figure(search, one), absent=_NO_SCORE)
             for one in search.parameters
         ],
-        best_spec=_command(str(search.folder.best_spec)) if search.folder.best_spec.exists() else None,
-        repeat=_command(str(search.folder.search_spec), run.name, "search"),
-        spec=json.dumps(search.written, indent=2, ensure_ascii=False),
+        "spec": {run.name: search.written},
         **(learning_of(search.best) if search.best else {"trial": None}),
-    )
+    }
+
+
+def searched_trial_values(search: SearchRecord, trial: TrialRecord) -> dict[str, Any]:
+    is_check = trial.index >= len(search.trials)
+    source = search.run.trials[trial.summary.checks] if is_check and trial.summary.checks is not None else trial.summary
+    return {
+        "run": search.run,
+        "folder": search.folder,
+        "title": f"The check of {name_of(trial.summary.checks)}" if is_check else f"Trial {trial.index}",
+        "headline": headline(trial) if trial.sessions else "It did not start.",
+        "params": source.params,
+        **learning_of(trial),
+    }
 
 
 def _value_in(spec: dict[str, Any], path: str) -> Any:
@@ -60,10 +70,6 @@ def _value_in(spec: dict[str, Any], path: str) -> Any:
     if spec.get(f"{path}.name") == "no_decay":
         return spec.get(f"{path}.end_val") or spec.get(f"{path}.start_val")
     return spec.get(path, MISSING)
-
-
-def _command(*arguments: str) -> str:
-    return shlex.join(["slm-lab", "run", *arguments])
 
 
 def _charts(search: SearchRecord) -> dict[str, Chart]:
@@ -86,7 +92,7 @@ def _charts(search: SearchRecord) -> dict[str, Chart]:
         ),
         "curves": Chart.single(
             "Learning curves",
-            f"A line is the mean of a trial's sessions.{sample}",
+            f"A line is the mean of a trial's sessions. A row of the table picks its line.{sample}",
             figures.trial_curves_figure(search),
             absent="No trial has recorded a return.",
         ),
@@ -142,12 +148,12 @@ def _scores(search: SearchRecord) -> list[KeyFigure]:
     ]
 
 
-def _failures(search: SearchRecord) -> dict[str, list[str]]:
-    """What failed, by reason."""
+def _failures(search: SearchRecord) -> dict[str, dict[str, int]]:
+    """What failed, by reason: its name and its index."""
     named = [(f"trial {trial.index}", trial) for trial in search.run.trials]
     named += [(f"the check of {name_of(check.checks)}", check) for check in search.run.checks]
-    failures: dict[str, list[str]] = {}
+    failures: dict[str, dict[str, int]] = {}
     for name, trial in named:
         if trial.status == "failed":
-            failures.setdefault(trial.error or "No error was recorded.", []).append(name)
+            failures.setdefault(trial.error or "No error was recorded.", {})[name] = trial.index
     return failures

@@ -13,8 +13,10 @@ def name_of(trial: int | None) -> str:
 def with_interval(candidate: Candidate) -> str:
     if candidate.low is None or candidate.high is None:
         return f"{candidate.mean:.4g} (one seed, so no interval)"
-    interval = f"95% interval {candidate.low:.4g} to {candidate.high:.4g}"
     broken = ", breaks a constraint" if candidate.shortfall else ""
+    if candidate.low == candidate.high:
+        return f"{candidate.mean:.4g} (the {len(candidate.scores)} seeds tie, so no interval{broken})"
+    interval = f"95% interval {candidate.low:.4g} to {candidate.high:.4g}"
     return f"{candidate.mean:.4g} ({interval}, {len(candidate.scores)} seeds{broken})"
 
 

@@ -1,38 +1,83 @@
-// Draws each .plot from the JSON that follows it, and again when the switch picks another view.
-const config = {
-  responsive: true,
-  displaylogo: false,
-  modeBarButtons: [["toImage", "zoom2d", "pan2d", "resetScale2d"]],
-  toImageButtonOptions: { scale: 2 },
-};
-const touch = matchMedia("(pointer: coarse)").matches;
-const buttons = document.querySelectorAll(".switch button");
+// Events are heard at the document, since a live page replaces what is in it.
+document.addEventListener("click", ({ target }) => {
+  if (target.matches(".sortable th button")) sortBy(target.parentElement);
+  if (target.matches(".switch button")) show(target.dataset.view);
+});
+for (const kind of ["click", "focusin"]) {
+  document.addEventListener(kind, ({ target }) => target.closest?.("tr[data-pick]") && pick(Number(target.closest("tr").dataset.pick)));
+}
+document.addEventListener("input", ({ target }) => target.closest(".filters") && filterRows(target.closest(".filters")));
+document.addEventListener("toggle", ({ target }) => target.matches(".tools[open]") && target.parentElement.querySelector(".plot").data && fillTools(target), true);
+let width = innerWidth;
+addEventListener("resize", () => width !== innerWidth && ((width = innerWidth), fitTables()));
 
-async function show(view) {
-  delete document.body.dataset.drawn;
-  for (const button of buttons) button.setAttribute("aria-pressed", button.dataset.view === view);
-  for (const plot of document.querySelectorAll(".plot")) {
-    const views = JSON.parse(plot.nextElementSibling.textContent);
-    const { data, layout } = views[view] ?? Object.values(views)[0];
-    if (touch) layout.dragmode = false; // a finger on a figure must still scroll the page
-    await Plotly.react(plot, data, layout, config);
+function ago(milliseconds) {
+  const seconds = Math.max(milliseconds / 1000, 0);
+  const [size, unit] = [[86400, "day"], [3600, "hour"], [60, "minute"]].find(([size]) => seconds >= 2 * size) ?? [1, "second"];
+  return new Intl.RelativeTimeFormat("en").format(-Math.floor(seconds / size), unit);
+}
+
+function tellAge() {
+  for (const time of all("time.age")) time.textContent = ago(Date.now() - Date.parse(time.dateTime));
+}
+
+// A command names the folder as it is now, wherever that has been moved.
+function placeCommands() {
+  if (location.protocol !== "file:" || location.host || /^\/\w:|%(?![0-7])/.test(location.pathname)) return;
+  for (const span of all("[data-folder]")) {
+    const path = decodeURIComponent(new URL(`${span.dataset.folder}/`, location).pathname).slice(0, -1);
+    span.textContent = /^[\w./-]+$/.test(path) ? path : `'${path.replaceAll("'", "'\\''")}'`;
   }
-  document.body.dataset.drawn = view;
 }
 
-// A cell sorts by its data-value, or else by its text. Empty values stay last either way.
-function sortBy(heading) {
-  const sign = heading.getAttribute("aria-sort") === "ascending" ? -1 : 1;
-  for (const other of heading.parentElement.cells) other.removeAttribute("aria-sort");
-  heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
-  const body = heading.closest("table").tBodies[0];
-  const key = ({ cells }) => cells[heading.cellIndex].dataset.value ?? cells[heading.cellIndex].textContent.trim();
-  const order = (a, b) => (Number.isNaN(a - b) ? a.localeCompare(b, "en", { numeric: true }) : a - b);
-  body.append(...[...body.rows].sort((a, b) => !key(a) - !key(b) || sign * order(key(a), key(b))));
+// The reader's place: what is open, sorted, scrolled and focused, each under a name that outlasts the element.
+function named() {
+  const counts = {};
+  return new Map(all("main :is(header, section, figure, details, summary, .scrolls, .plot, th, a, button):not(.plot *, .tools div *)").map((element) => {
+    const name = `${element.closest("[id]")?.id} ${element.closest("figure")?.querySelector("h3").textContent} ${element.tagName}`;
+    return [`${name} ${(counts[name] = (counts[name] ?? 0) + 1)}`, element];
+  }));
 }
 
-for (const button of document.querySelectorAll(".sortable th button")) {
-  button.addEventListener("click", () => sortBy(button.parentElement));
+function remember() {
+  const place = { ...shown, elements: {} };
+  for (const [name, element] of named()) {
+    const { top, bottom } = element.getBoundingClientRect();
+    if (scrollY && element.matches("header, section, figure") && bottom > 0 && (top <= 0 || !place.anchor)) place.anchor = [name, top];
+    const { open, scrollTop, scrollLeft } = element;
+    const state = { open, scrollTop, scrollLeft, sort: element.getAttribute("aria-sort"), focus: element === document.activeElement };
+    if (Object.values(state).some(Boolean)) place.elements[name] = state;
+  }
+  return place;
 }
-for (const button of buttons) button.addEventListener("click", () => show(button.dataset.view));
-show("frame");
+
+async function arrange(place) {
+  const elements = named();
+  const kept = Object.entries(place?.elements ?? {}).filter(([name]) => elements.has(name)).map(([name, state]) => [elements.get(name), state]);
+  for (const [element, { open, sort }] of kept) {
+    if (open) element.open = true;
+    if (sort) sortBy(element, sort === "ascending" ? 1 : -1);
+  }
+  tellAge();
+  placeCommands();
+  fitTables();
+  all(".filters").forEach(filterRows);
+  shown.picked = place?.picked ?? null;
+  document.querySelector(`tr[data-pick="${shown.picked}"]`)?.classList.add("picked");
+  for (const [element, { scrollTop, scrollLeft, focus }] of kept) {
+    element.scrollTo(scrollLeft, scrollTop);
+    if (focus) element.focus({ preventScroll: true });
+  }
+  const anchor = elements.get(place?.anchor?.[0]);
+  if (anchor) scrollBy(0, anchor.getBoundingClientRect().top - place.anchor[1]);
+  await show(place?.view ?? "frame");
+}
+
+// A live page leaves its place in the history when it reloads.
+const before = history.state;
+if (before) {
+  history.replaceState(null, "");
+  addEventListener("load", () => setTimeout(() => (history.scrollRestoration = "auto")));
+}
+arrange(before);
+setInterval(tellAge, 1000);

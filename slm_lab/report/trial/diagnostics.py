@@ -62,6 +62,12 @@ KNOWN = {
     "grad_norm": Diagnostic(
         "Gradient norm", "Its size before clipping. Spikes often come just before a fall in return."
     ),
+    "weight_change": Diagnostic(
+        "Weight change",
+        "How far the acting net is from its first weights, against their size. Near 0, it is untrained.",
+    ),
+    "obs_size": Diagnostic("Observation size", "Of the net's largest input, after any scaling. About 1 is best."),
+    "reward_size": Diagnostic("Reward size", "Of the rewards that it learns from, after any scaling. About 1 is best."),
     "alpha": Diagnostic(
         "Temperature", "The weight of entropy against reward. If learned, it rises while entropy is under its target."
     ),

@@ -34,7 +34,7 @@ def find_troubles(trial: TrialRecord) -> list[Finding]:
 
 
 def _no_better_than_random(trial: TrialRecord) -> Finding | None:
-    if trial.random_return is None or not trial.finished or trial.summary.status == "running":
+    if trial.random_return is None or not trial.finished or trial.summary.status in ("running", "killed"):
         return None
     if not all(_plays_like_random(trial, session) for session in trial.finished):
         return None

@@ -3,9 +3,12 @@
 from statistics import fmean
 from typing import NamedTuple
 
+from slm_lab.lib.runs.summary import WINDOW
 from slm_lab.lib.stats import mean_interval
-from slm_lab.report.records import TrialRecord
-from slm_lab.report.words import MISSING, counted, duration, number
+from slm_lab.report.records import SessionRecord, TrialRecord
+from slm_lab.report.words import MISSING, counted, duration, number, status_word
+
+_MOST_NAMED = 10
 
 
 class KeyFigure(NamedTuple):
@@ -37,7 +40,7 @@ def key_figures(trial: TrialRecord) -> list[KeyFigure]:
         KeyFigure(
             "Training return",
             number(fmean(training)) if training else MISSING,
-            "in the latest episodes, while exploring" if training else "no training episode has ended",
+            _window(sessions) if training else "no training episode has ended",
         ),
         KeyFigure(
             "Frames a second",
@@ -63,15 +66,31 @@ def _evaluation(trial: TrialRecord) -> KeyFigure:
     return KeyFigure("Evaluation return", number(mean), note)
 
 
+def _window(sessions: list[SessionRecord]) -> str:
+    if max(session.episodes.episodes.sum() for session in sessions) < WINDOW:
+        return "the mean of all episodes, while exploring"
+    about = "" if all(session.settled for session in sessions) else " or so"
+    return f"the mean of the last {WINDOW} episodes{about}, while exploring"
+
+
+def _behind(trial: TrialRecord) -> list[SessionRecord]:
+    """The sessions that gave the score or, while there is none, those that have begun."""
+    scoring = [session for session in trial.scored if session.eval_return is not None]
+    return scoring or [session for session in trial.scored if session.summary.status != "waiting"]
+
+
 def _frames(trial: TrialRecord) -> int:
     """The frames behind one seed's result."""
-    frames = [session.frames for session in trial.scored] or [0]
+    frames = [session.frames for session in _behind(trial)] or [0]
     return sum(frames) if trial.one_model else round(fmean(frames))
 
 
 def _shortfall(trial: TrialRecord) -> str:
-    left_out = len(trial.sessions) - len(trial.scored)
-    if not left_out:
+    counting = {session.index for session in _behind(trial)}
+    left_out = [session.summary for session in trial.sessions if session.index not in counting]
+    if not (left_out and counting):
         return ""
     state = "yet to finish" if trial.summary.status == "running" else "that did not finish"
-    return f" This leaves out {counted(left_out, 'session')} {state}."
+    names = ", ".join(f"session {one.index} ({status_word(one.status)})" for one in left_out[:_MOST_NAMED])
+    more = " and others" if len(left_out) > _MOST_NAMED else ""
+    return f" This leaves out {counted(len(left_out), 'session')} {state}: {names}{more}."

@@ -1,15 +1,13 @@
 """The report of one trial."""
 
-import json
-import shlex
 from collections import Counter
 from functools import partial
 from typing import Any, NamedTuple
 
 from slm_lab.lib.runs.summary import Summary
 from slm_lab.report.figures import COLOURS, colour
-from slm_lab.report.metrics import trial_metrics
-from slm_lab.report.page import Chart, render
+from slm_lab.report.metrics import meaningful_metrics
+from slm_lab.report.page import Chart
 from slm_lab.report.project import data_of, page_part
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.trial.diagnostics import describe, diagnostic_columns
@@ -33,19 +31,17 @@ class Activity(NamedTuple):
     share: float
 
 
-def trial_page(run: Summary, trial: TrialRecord) -> str:
-    return render(
-        "trial.html",
-        run=run,
-        project=page_part(run, trial.folder),
-        headline=headline(trial),
-        key_figures=key_figures(trial),
-        activities=_activities(trial),
-        metrics=trial_metrics(trial)["scalar"],
-        repeat=shlex.join(["slm-lab", "run", str(trial.folder.spec())]),
-        spec=json.dumps(trial.spec, indent=2, ensure_ascii=False),
+def trial_values(run: Summary, trial: TrialRecord) -> dict[str, Any]:
+    return {
+        "run": run,
+        "folder": trial.folder,
+        "project": page_part(run, trial.folder),
+        "headline": headline(trial),
+        "key_figures": key_figures(trial),
+        "activities": _activities(trial),
+        "metrics": meaningful_metrics(trial),
         **learning_of(trial),
-    )
+    }
 
 
 def learning_of(trial: TrialRecord) -> dict[str, Any]:
@@ -93,11 +89,14 @@ def _return_charts(trial: TrialRecord) -> list[Chart]:
     ]
 
 
-def _sessions_by_error(trial: TrialRecord) -> dict[str, list[int]]:
-    sessions: dict[str, list[int]] = {}
+def _sessions_by_error(trial: TrialRecord) -> dict[tuple[str, str | None], list[int]]:
+    """By message and traceback."""
+    sessions: dict[tuple[str, str | None], list[int]] = {}
     for session in trial.summary.sessions:
         if session.error or session.status == "failed":
-            sessions.setdefault(session.error or "No error was recorded.", []).append(session.index)
+            sessions.setdefault((session.error or "No error was recorded.", session.traceback), []).append(
+                session.index
+            )
     return sessions
 
 

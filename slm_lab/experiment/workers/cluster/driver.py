@@ -38,7 +38,7 @@ class _Worker:
 
 
 def drive(connection: Connection, request: Request) -> None:
-    """Answers each list of tasks with (key, progress), (None, notice) and (None, outcomes), and then (None, None)."""
+    """Answers each list of tasks with (key, progress or notice) and (None, outcomes), and then (None, None)."""
     driver = None
     try:
         connect(request)
@@ -121,7 +121,8 @@ class _Driver:
 
     def _send(self, worker: _Worker, group: list[Task]) -> None:
         first, folder = group[0], group[0].folder
-        paths = [] if first.key in self.homes else [path for task in group for path in folder.session_files(*task.key)]
+        arriving = [] if first.key in self.homes else group
+        paths = [path for task in arriving for path in folder.session_files(*task.place)]
         files = read_files(folder.path, [*paths, *filter(Path.is_file, folder.code.rglob("*"))])
         saved, frame = first.spec.saved, self.frames.get(first.key, 0)
         every = checkpoint_period(saved["meta"]["checkpoint_frequency"], saved["env"]["num_envs"])
@@ -135,8 +136,9 @@ class _Driver:
     def _collect(self, worker: _Worker, group: list[Task], shipment: Shipment) -> None:
         folder, worker.group = group[0].folder, None
         write_files(folder.path, shipment.changed)
+        places = {task.key: task.place for task in group}
         for key, outcome in shipment.outcomes:
-            for path in folder.resume_files(*key):
+            for path in folder.resume_files(*places[key]):
                 if path.relative_to(folder.path).as_posix() not in shipment.present:
                     path.unlink()
             if not isinstance(outcome, Lost):

@@ -56,7 +56,7 @@ class Cluster:
             if message is None:
                 unanswered -= 1
             elif isinstance(message, str):
-                observer.notice(message)
+                observer.heard(key, message) if key else observer.notice(message)
             elif isinstance(message, Progress):
                 observer.progressed(key, message)
             else:

@@ -59,6 +59,9 @@ class Node(Observer):
     def say(self, text: str) -> None:
         self.messages.put((None, text))
 
+    def heard(self, key: Key, text: str) -> None:
+        self.messages.put((key, text))
+
     def progressed(self, key: Key, progress: Progress) -> None:
         self.messages.put((key, progress))
 
@@ -77,7 +80,7 @@ class Node(Observer):
         tasks = [replace(task, folder=folder, spec=task.spec._replace(folder=home)) for task in tasks]
 
         def versions() -> dict[Path, tuple[int, ...]]:
-            paths = (path for task in tasks for path in folder.session_files(*task.key))
+            paths = (path for task in tasks for path in folder.session_files(*task.place))
             return {path: ((found := path.stat()).st_ino, found.st_size, found.st_mtime_ns) for path in paths}
 
         before = versions()
@@ -86,8 +89,9 @@ class Node(Observer):
         if tasks[0].distributed and (lost := next((one for _, one in outcomes if isinstance(one, Lost)), None)):
             outcomes, after = [(task.key, lost) for task in tasks], before  # their model is gone, so all are redone
         changed = read_files(root, (path for path in after if after[path] != before.get(path)))
+        places = {task.key: task.place for task in tasks}
         for key, outcome in outcomes:
-            for path in folder.session_files(*key) if not goes_on(outcome) else ():
+            for path in folder.session_files(*places[key]) if not goes_on(outcome) else ():
                 path.unlink()
         return Shipment(outcomes, changed, {path.relative_to(root).as_posix() for path in after})
 

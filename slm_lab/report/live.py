@@ -1,0 +1,103 @@
+"""A run's pages, rewritten while it goes on.
+
+A page that was opened from disk may read no file, but it may load a script. So info/pulse.js says that the run's
+process is alive and when each page last changed, and a twin of each page, as a script, holds its contents.
+"""
+
+import json
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from slm_lab.lib.runs.files import write_text
+from slm_lab.lib.runs.folder import RunFolder
+from slm_lab.report.outputs import Outputs
+from slm_lab.report.page import LIVE, Page, environment, pulse_of
+from slm_lab.report.writing import write_output
+
+_BEAT = 2.0  # seconds, which is also the least time between two writings of a page
+_SHARE, _PARTS_SHARE = 0.012, 0.004  # of one core, for the run's own page and for those of its trials or cells
+
+
+class LivePages:
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder, self._pulse = folder, pulse_of(folder.study or folder.path)
+        self._twins = self._pulse.with_name("live")
+        self._changed: dict[str, float] = {}  # by each live page's key
+        self._began, self._parts_due = time.monotonic(), 0.0
+        self._stopping = threading.Event()
+
+    @contextmanager
+    def beating(self) -> Iterator[None]:
+        """Open pages take the run for alive until this ends. They then load whatever has been written last."""
+        with suppress(OSError):
+            self._beat()
+        try:
+            with _repeating(self._beat, _BEAT, threading.Event()):
+                yield
+        finally:
+            with suppress(OSError):
+                write_text(self._pulse, "pulse(null, {})")
+            shutil.rmtree(self._twins, ignore_errors=True)
+
+    @contextmanager
+    def rewriting(self) -> Iterator[None]:
+        """A new run's first page waits a second, which spares the shortest runs. An outdated one does not wait."""
+        with _repeating(self._rewrite, 0.05 if self.folder.report.exists() else 1.0, self._stopping):
+            yield
+
+    def _beat(self) -> float:
+        write_text(self._pulse, f"pulse({time.time()}, {json.dumps(self._changed.copy())})")
+        return _BEAT
+
+    def _rewrite(self) -> float:
+        """Returns how long to wait, so that its cost keeps to its share however large the pages grow."""
+        start, outputs = time.thread_time(), Outputs(self.folder)
+        if outputs.run.status != "running":
+            return 0.25
+        parts, cost = outputs.stale_parts(), time.thread_time() - start
+        for name in (outputs.page.template, "base.html", "parts.html", "learning.html", "sessions.html"):
+            environment().get_template(name)  # compiled only once, so not counted
+        running = [part for part in parts if part.page.stamp == LIVE and time.monotonic() >= self._parts_due]
+        ended, start = [part for part in parts if part.page.stamp != LIVE], time.thread_time()
+        for due in (running, ended):
+            for part in due:
+                if self._stopping.is_set():
+                    return 0
+                self._announce(part.page, part.write())
+            if due is running and running:
+                self._parts_due = time.monotonic() + (time.thread_time() - start) / _PARTS_SHARE
+        start = time.thread_time()
+        self._announce(outputs.page, outputs.page.write())
+        outputs.write_study_table()
+        cost += time.thread_time() - start
+        return max(_BEAT, cost / _SHARE, min((time.monotonic() - self._began) / 50, 60))
+
+    def _announce(self, page: Page, text: str) -> None:
+        if page.stamp == LIVE:
+            contents = text[text.index("<main>") + len("<main>") : text.index("</main>")]
+            write_output(self._twins / f"{page.key}.js", f"follow({json.dumps(contents)})")
+            self._changed[page.key] = time.time()
+        else:
+            self._changed.pop(page.key, None)
+
+
+@contextmanager
+def _repeating(work: Callable[[], float], first_wait: float, stop: threading.Event) -> Iterator[None]:
+    """Do `work` on a thread, after each wait that it asks for. A lasting error shows in the run's last outputs."""
+
+    def repeat() -> None:
+        wait = first_wait
+        while not stop.wait(wait):
+            wait = 5 * _BEAT
+            with suppress(Exception):
+                wait = work()
+
+    (thread := threading.Thread(target=repeat, name="live pages", daemon=True)).start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()

@@ -1,0 +1,1 @@
+"""Tables and figures that go into a paper as they are."""

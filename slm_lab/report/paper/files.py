@@ -1,0 +1,130 @@
+"""The table and the figures of a study, or of any runs that are compared."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from slm_lab.lib.errors import InputError
+from slm_lab.lib.runs.folder import RunFolder
+from slm_lab.lib.stats import mean_interval
+from slm_lab.report.comparison.figures import curves_charts, overall_charts, paper_looks
+from slm_lab.report.comparison.methods import Group
+from slm_lab.report.comparison.statistics import Comparison
+from slm_lab.report.paper.tables import DOWN, MINUS, UP, Table
+from slm_lab.report.study.record import StudyRecord
+from slm_lab.report.study.verdicts import BETTER, WORSE, judge
+from slm_lab.report.words import MISSING, counted, number, status_word
+from slm_lab.report.writing import refuse_to_replace, write_output
+
+_MOST_PANELS, _MOST_COLUMNS = 60, 5
+_FIGURES = ("curves", "scores", "profile")
+Cells = Mapping[tuple[str, str | None], str]  # by method and environment, which is None for the column of all
+
+
+@dataclass(frozen=True)
+class Paper:
+    comparison: Comparison
+    methods: Sequence[str]
+    table: Table
+
+    @classmethod
+    def of_comparison(cls, comparison: Comparison) -> Self:
+        return cls(
+            comparison, comparison.methods, _table(comparison, "Method", comparison.methods, comparison.environments)
+        )
+
+    @classmethod
+    def of_study(cls, record: StudyRecord) -> Self:
+        if record.comparison is None:
+            raise InputError(f"no cell of {record.folder.path} has finished, so there is nothing for a paper")
+        study, arrows = record.study, {BETTER: f" {UP}", WORSE: f" {DOWN}"}
+        marks = {(one.variant, one.env): arrows.get(one.verdict, "") for one in judge(record)}
+        states = {key: status_word(cell.status) for key, cell in record.cells.items() if not cell.group}
+        rows, caption = _table(record.comparison, "Variant", list(study.variants), list(study.envs), marks, states)
+        if len(study.variants) > 1:
+            caption += f" {UP} is better and {DOWN} worse than {study.baseline},"
+            caption += " by permutation tests with Holm's correction at 5%."
+        caption += " Seeds were added after a first look." if record.run.earlier_seeds else ""
+        return cls(record.comparison, list(study.variants), Table(rows, caption))
+
+    def file(self, kind: str, figure: str = "curves") -> str | bytes:
+        """The table as tex or md, or a figure as pdf, svg or png."""
+        if kind in ("tex", "md"):
+            return self.table.tex() if kind == "tex" else self.table.markdown()
+        from slm_lab.report.drawing import COLUMN, draw
+
+        comparison, looks = self.comparison, paper_looks(self.methods)
+        if figure != "curves":
+            chart = overall_charts(comparison, looks)[_FIGURES.index(figure) - 1]
+            height = 0.6 + 0.28 * min(chart.rows, len(comparison.methods)) if chart.rows else 1.9
+            return draw({"": chart.figure}, kind, COLUMN._replace(panel_height=height))
+        if (panels := len(comparison.environments)) > _MOST_PANELS:
+            raise InputError(
+                f"a figure has room for {_MOST_PANELS} environments, and there are {panels}. Compare fewer."
+            )
+        charts = curves_charts(comparison.groups, comparison.objective, looks)
+        sheet = COLUMN if panels < 4 else COLUMN._replace(panel_height=1.35, columns=2)
+        return draw({chart.title: chart.figure for chart in charts}, kind, sheet)
+
+
+def write_paper(folder: RunFolder) -> Path:
+    run, home = folder.read_standing(), folder.path / "paper"
+    paper = (
+        Paper.of_study(StudyRecord(folder, run, run.study)) if run.study else Paper.of_comparison(Comparison([folder]))
+    )
+    figures = [f"{name}.{kind}" for name in _FIGURES for kind in ("pdf", "svg")]
+    paths = [home / name for name in ("table.tex", "table.md", *figures)]
+    refuse_to_replace(*paths)
+    for path in paths:
+        if path.stem in ("table", "curves") or paper.comparison.shared:
+            write_output(path, paper.file(path.suffix[1:], path.stem))
+        else:
+            path.unlink(missing_ok=True)
+    return home
+
+
+def _table(
+    comparison: Comparison,
+    heading: str,
+    methods: Sequence[str],
+    environments: Sequence[str],
+    marks: Cells | None = None,
+    states: Mapping[tuple[str, str], str] | None = None,
+) -> Table:
+    """`marks` follow the scores, and `states` stand where there is none."""
+    cells: dict[tuple[str, str | None], str] = {(one.method, one.environment): _score(one) for one in comparison.groups}
+    columns: dict[str | None, str] = {name: name for name in environments}
+    seeds = sorted({len(group.seeds) for group in comparison.groups})
+    caption = (
+        f"The mean {comparison.quantity} over {f'{seeds[0]} to ' if seeds[1:] else ''}{counted(seeds[-1], 'seed')}"
+    )
+    caption += ", ± the half-width of Student's 95% interval." if seeds[-1] > 1 else "."
+    caption += " Lower is better." if comparison.objective.goal == "min" else ""
+    caption += " * breaks a constraint." if any(group.shortfall for group in comparison.groups) else ""
+    if comparison.normalised and len(comparison.shared) == len(environments):
+        columns[None] = "All"
+        caption += " All is the interquartile mean of normalised scores, where higher is better,"
+        caption += " with its 95% bootstrap interval."
+        for row in comparison.overall:
+            mean, low, high = (None if value is None else f"{value:.2f}".replace("-", MINUS) for value in row.iqm)
+            cells[row.method, None] = f"{mean} [{low}, {high}]" if low else f"{mean}"
+
+    def cell(method: str, place: str | None) -> str:
+        if (method, place) not in cells:
+            return (states or {}).get((method, place or ""), MISSING)
+        return cells[method, place] + (marks or {}).get((method, place), "")
+
+    rows = [
+        [heading, *columns.values()],
+        *([method, *(cell(method, place) for place in columns)] for method in methods),
+    ]
+    if len(columns) > max(_MOST_COLUMNS, len(methods)):
+        rows = [["Environment", *methods], *map(list, list(zip(*rows, strict=True))[1:])]
+    return Table(rows, caption)
+
+
+def _score(group: Group) -> str:
+    mean, low, _ = mean_interval(group.scores)
+    text = number(mean) + ("" if low is None else f" ± {number(mean - low)}") + (" *" if group.shortfall else "")
+    return MINUS + text[1:] if text.startswith("-") else text

@@ -1,0 +1,117 @@
+"""What a study's folder holds: a run for each variant on each environment."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from slm_lab.lib.errors import InputError
+from slm_lab.lib.objective import RETURN, Objective
+from slm_lab.lib.runs.folder import RunFolder
+from slm_lab.lib.runs.summary import Cell, StudySummary, Summary
+from slm_lab.report.comparison.methods import Group, Seed, seeds_of
+from slm_lab.report.comparison.statistics import Comparison
+from slm_lab.report.records import TrialRecord
+
+_COLUMNS = ("variant", "env", "seed", "score", "session", "status", "frames", "folder")
+
+
+class CellRecord:
+    """`group` is there only if every one of the study's seeds has a score: the rest alone would flatter it."""
+
+    def __init__(self, folder: RunFolder, cell: Cell, seeds: int, metric: str) -> None:
+        self.folder, self.variant, self.env, self._metric = folder, cell.variant, cell.env, metric
+        self.run: Summary | None = None
+        self.trial: TrialRecord | None = None
+        self.scored: dict[int, Seed] = {}
+        self.group: Group | None = None
+        try:
+            self.run = folder.read_standing()
+            self.trial = trial = TrialRecord(folder, self.run.trials[0])
+            tested = trial.setting("meta.test_env") is not None
+            self.scored = {key: one for key, one in seeds_of(trial, []).items() if metric in one.figures(tested)}
+        except (InputError, IndexError) as error:
+            self.trial, self.status = None, "waiting" if cell.status == "waiting" else "missing"
+            self.error: str | None = str(error) if self.status == "missing" else None
+            return
+        self.status = (
+            trial.summary.standing
+            if self.run.status != "finished" and trial.summary.status != "finished"
+            else self.run.status
+        )
+        self.error = trial.summary.error
+        if len(self.scored) == (1 if trial.one_model else seeds):
+            self.group = self.group_of(self.scored)
+        elif self.status == "finished" and len(trial.sessions) < seeds:
+            self.status = "waiting"
+        elif self.status == "finished":
+            self.status, self.error = "failed", f"Not every seed has a {metric}."
+
+    def group_of(self, seeds: dict[int, Seed]) -> Group:
+        trials = [self.trial] if self.trial else []
+        settings = {"agent.algorithm.name": self.trial and self.trial.setting("agent.algorithm.name")}
+        return Group(self.env, settings, trials, seeds, self.variant, self._metric)
+
+    @property
+    def seeds(self) -> dict[int, Seed]:
+        """Whether they have finished or not."""
+        sessions = self.trial.sessions if self.trial else []
+        if self.trial and self.trial.one_model:
+            return {sessions[0].summary.seed: Seed(sessions)}
+        return {session.summary.seed: Seed([session]) for session in sessions}
+
+    def rows(self) -> list[dict[str, Any]]:
+        own = {"variant": self.variant, "env": self.env, "status": self.status, "folder": self.folder.path.name}
+        figures = dict(zip(self.scored, self.group_of(self.scored).figures, strict=True)) if self.scored else {}
+        rows = []
+        for key, seed in self.seeds.items():
+            first, known = seed.sessions[0].summary, figures.get(key, {})
+            row = {"seed": key, "score": known.get(self._metric), "session": first.index, "frames": seed.frames}
+            row |= {name if name == RETURN else f"info.{name}": value for name, value in known.items()}
+            rows.append(
+                own | row | {"status": self.status if first.status == "finished" and not known else first.status}
+            )
+        return rows or [own]
+
+
+@dataclass(frozen=True)
+class StudyRecord:
+    folder: RunFolder
+    run: Summary
+    study: StudySummary
+
+    @property
+    def objective(self) -> Objective:
+        return self.run.goal
+
+    @cached_property
+    def cells(self) -> dict[tuple[str, str], CellRecord]:
+        """By variant and environment, in the order of the spec."""
+        listed = {(cell.variant, cell.env): cell for cell in self.study.cells}
+        ordered = [listed[variant, env] for env in self.study.envs for variant in self.study.variants]
+        return {
+            (cell.variant, cell.env): CellRecord(
+                self.folder.cell(cell.folder), cell, self.study.seeds, self.objective.metric
+            )
+            for cell in ordered
+        }
+
+    @cached_property
+    def comparison(self) -> Comparison | None:
+        """Of the cells that are whole."""
+        groups = [cell.group for cell in self.cells.values() if cell.group]
+        return Comparison.of(groups, self.objective) if groups else None
+
+    def begun(self, envs: Collection[str]) -> list[Group]:
+        """For curves, with every seed as far as it has got."""
+        cells = [cell for cell in self.cells.values() if cell.env in envs and cell.trial and cell.status != "waiting"]
+        return [cell.group_of(cell.seeds) for cell in cells]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each seed of each cell. One that did not finish has no score."""
+        rows = [row for cell in self.cells.values() for row in cell.rows()]
+        columns = list(dict.fromkeys([*_COLUMNS, *(name for row in rows for name in row)]))
+        return pd.DataFrame([[row.get(name) for name in columns] for row in rows], columns=columns, dtype=object)

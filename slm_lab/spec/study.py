@@ -1,0 +1,138 @@
+"""The `study` block: variants by environments, and the spec of each cell."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from slm_lab.lib.errors import SpecError, match_name
+from slm_lab.spec.blocks import block_at, only
+from slm_lab.spec.draft import Draft, blame, fill, variables_in
+from slm_lab.spec.jobs import single
+from slm_lab.spec.model import Spec
+from slm_lab.spec.plan import Plan, make_plan
+from slm_lab.spec.resolve import examined, resolve
+
+MOST_CELLS, MOST_RUNS, _LONGEST_NAME = 2000, 100_000, 200
+Changes = dict[str, dict[str, Any]]  # by name, values at dotted paths
+_COMMON = {
+    "meta.random_seed": "variants and environments share their seeds",
+    "meta.max_session": "variants and environments share their seeds",
+    "meta.objective": "a study scores one objective",
+    "study": "a study cannot change itself",
+}
+
+
+class Checked(NamedTuple):
+    spec: Spec
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class Design:
+    draft: Draft  # without its study block
+    variants: Changes  # the baseline first
+    envs: Changes
+
+    @property
+    def cells(self) -> list[tuple[str, str]]:
+        """Each variant and environment."""
+        return [(variant, env) for env in self.envs for variant in self.variants]
+
+    def written(self, seed: int, seeds: int) -> dict[str, Any]:
+        body = self.draft.with_values({"meta.random_seed": seed, "meta.max_session": seeds}).body
+        return {self.draft.name: body | {"study": {"variants": self.variants, "envs": self.envs}}}
+
+    def resolve(self, variant: str, env: str, seed: int | None, seeds: int | None = None) -> Spec:
+        """The variant's values go in last, so they win."""
+        with blame(self.draft.origin), blame(f"the variant '{variant}'" + (f" on '{env}'" if env else "")):
+            draft, changes = replace(self.draft, origin=""), (self.envs[env], self.variants[variant])
+            for values in changes:
+                draft = draft.with_values({path: value for path, value in values.items() if "." in path})
+            variables = {name: _text(value) for values in changes for name, value in values.items() if "." not in name}
+            draft = replace(draft, body=fill(draft.body, variables))
+            return resolve(draft.with_values({"meta.max_session": seeds} if seeds else {}), seed)
+
+    def check(self, variant: str, env: str, spec: Spec, parallel: int | None = None, thorough: bool = False) -> Checked:
+        with blame(self.draft.origin), blame(f"the variant '{variant}' on '{env}'"):
+            spec = examined(spec, thorough)
+            return Checked(spec, make_plan(spec, parallel=parallel))
+
+    def refuse_if_too_large(self, seeds: int) -> None:
+        cells = len(self.variants) * len(self.envs)
+        if cells > MOST_CELLS or cells * seeds > MOST_RUNS:
+            size = f"{cells:,} cells and {cells * seeds:,} runs"
+            raise SpecError("study", f"makes {size}, and the limits are {MOST_CELLS:,} and {MOST_RUNS:,}")
+
+
+def has_study(draft: Draft) -> bool:
+    return draft.body.get(match_name("study", draft.body) or "") is not None
+
+
+def read_study(draft: Draft) -> Design:
+    with blame(draft.origin):
+        draft = single(draft)
+        if not has_study(draft):
+            example = '{"variants": {"PPO": {}, "short": {"agent.algorithm.training_epoch": 2}}}'
+            raise SpecError("study", f"is missing. Give the spec a block such as {example}.")
+        body = dict(draft.body)
+        block = block_at(body.pop(match_name("study", body) or ""), "study")
+        only(block, "study", ("variants", "envs"))
+        variables = variables_in([body, block])
+        variants = _changes(block.get("variants"), "study.variants", variables)
+        given = block.get("envs")
+        envs = {"": {}} if given is None else _changes(_labelled(given), "study.envs", variables)
+        for name, values in variants.items():
+            _refuse(values, f"study.variants.{name}", {"meta.test_env": "variants are scored on the same data"})
+            if len(envs) > 1:
+                _refuse(values, f"study.variants.{name}", {"env.name": "study.envs chooses the environments"})
+        design = Design(replace(draft, body=body), variants, envs)
+        design.refuse_if_too_large(1)
+    if given is None:
+        design = replace(design, envs={design.resolve(next(iter(variants)), "", 0).env.name: {}})
+    return design
+
+
+def cell_name(index: int, variant: str, env: str) -> str:
+    """For its folder and files. The index keeps apart names that differ only in what is left out."""
+    parts = (re.sub(r"[^A-Za-z0-9.=+-]+", "_", text)[:40].strip("_.") for text in (variant, env))
+    return "_".join(filter(None, [str(index), *parts]))
+
+
+def _labelled(envs: Any) -> Any:
+    if not isinstance(envs, list):
+        return envs
+    for i, name in enumerate(envs):
+        if not isinstance(name, str):
+            example = '{"long": {"env.name": "CartPole-v1", "env.max_t": 1000}}'
+            raise SpecError(f"study.envs.{i}", f"should be a name. To set more, label each one, as in {example}.")
+    if len(set(envs)) < len(envs):
+        raise SpecError("study.envs", "names an environment twice")
+    return {name: {"env.name": name} for name in envs}
+
+
+def _changes(block: Any, path: str, variables: list[str]) -> Changes:
+    if not (isinstance(block, Mapping) and block):
+        raise SpecError(path, 'should map names to the values that each sets, as in {"mine": {"env.num_envs": 4}}')
+    for name, values in block.items():
+        if not (name.strip() and name.isprintable() and len(name) <= _LONGEST_NAME):
+            raise SpecError(path, f"{name[:40]!r} should be a line of 1 to {_LONGEST_NAME} printable characters")
+        if not isinstance(values, Mapping | None):
+            raise SpecError(f"{path}.{name}", "should map dotted paths to values, or be {} to change nothing")
+        for key in values or {}:
+            if "." not in key and key not in variables:
+                raise SpecError(f"{path}.{name}.{key}", "give a whole path, such as agent.algorithm.gamma")
+        _refuse(values or {}, f"{path}.{name}", _COMMON)
+    return {name: dict(values or {}) for name, values in block.items()}
+
+
+def _refuse(values: Mapping[str, Any], path: str, reasons: Mapping[str, str]) -> None:
+    for key in values:
+        for fixed, reason in reasons.items():
+            if f"{key.strip().lower()}.".startswith(f"{fixed}."):
+                raise SpecError(f"{path}.{key}", f"cannot be set here, since {reason}")
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)

@@ -1,0 +1,185 @@
+"""A study's verdicts, page and paper files, from made-up scores."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import call
+from report.made_up import Session, make_method, make_run, make_search, make_study
+from report.reading import Page
+
+import slm_lab
+from slm_lab.lib import stats
+from slm_lab.report.study import verdicts
+
+BASE = np.array([200, 260, 230, 210, 280, 240, 220])
+ODD = r"[50%] a_b & \input{x} $#~^<|> λ--1"
+
+
+def study(**variants):
+    """Each variant's scores are the same on two environments."""
+    return make_study("study", {(name, env): list(scores) for env in "AB" for name, scores in variants.items()})
+
+
+def judged(result):
+    return {(row.variant, row.env[:3]): row for row in result.verdicts_df.itertuples()}
+
+
+def test_verdicts_have_their_direction_size_and_interval():
+    wobble = np.array([3, -2, 5, -6, 1, 0, -1])
+    found = judged(study(base=BASE, up=BASE + 150 + wobble, down=BASE - 150, near=BASE + 25, same=BASE))
+    assert [found[name, "A"].verdict for name in ("up", "down", "near", "same")] == [
+        "better",
+        "worse",
+        "not shown",
+        "not shown",
+    ]
+    up = found["up", "B"]
+    assert (up.effect, up.effect_low, up.effect_high) == pytest.approx(stats.mean_interval(150 + wobble))
+    assert up.p_value == 2 / 3432 and up.p_holm == pytest.approx(10 * up.p_value)  # after the two over all, of twelve
+    assert found["down", "All"].effect == pytest.approx(-150 / (431 - 20))
+    assert found["near", "All"].seeds_needed < found["near", "A"].seeds_needed < 100
+    assert found["same", "A"].remark == "Every seed scores as the baseline's does."
+
+
+def test_lower_may_be_better():
+    scores = {("base", "A"): list(BASE), ("less", "A"): list(BASE - 150)}
+    (row,) = judged(make_study("study", scores, meta={"objective": {"goal": "min"}})).values()
+    assert (row.verdict, row.effect) == ("better", -150)
+
+
+def test_what_breaks_a_constraint_is_never_better():
+    scores = {("base", "A"): list(BASE), ("more", "A"): list(BASE + 150)}
+    (row,) = judged(
+        make_study("study", scores, meta={"objective": {"subject_to": {"return": {"at_most": 300}}}})
+    ).values()
+    assert row.verdict == "not shown" and "breaks a constraint" in row.remark
+
+
+def test_a_failed_cell_is_shown_and_gives_no_verdict():
+    scores = {("base", env): list(BASE) for env in "AB"} | {
+        ("up", "A"): list(BASE + 150),
+        ("up", "B"): [None, *BASE[1:] + 150],
+    }
+    found = judged(result := make_study("study", scores))
+    assert [found["up", place].verdict for place in ("All", "A", "B")] == ["failed", "better", "failed"]
+    assert all(
+        words in Page(result).text
+        for words in ("Failed cells up on B it broke", "6 of 7", "No verdict: up on B failed.")
+    )
+    assert (len(table := result.study_df), table[table.score.isna()].status.tolist()) == (28, ["failed"])
+    assert r"& failed \\" in (result.write_paper() / "table.tex").read_text()
+
+
+def test_a_cell_that_was_deleted_is_not_passed_over():
+    shutil.rmtree((result := study(base=BASE, up=BASE + 150)).cell("up", "B").path)
+    assert judged(result)["up", "All"].remark == "No verdict: up on B is missing."
+    assert "missing" in Page(result).text
+
+
+def test_few_seeds_say_that_nothing_could_pass():
+    row = judged(study(base=BASE[:3], up=BASE[:3] + 150))["up", "A"]
+    assert row.verdict == "not shown" and row.remark.startswith("Nothing could pass with 3 seeds. About")
+
+
+def test_two_settings_of_one_environment_are_no_more_evidence_than_one():
+    result = study(base=BASE[:3], up=BASE[:3] + 150)
+    assert judged(result)["up", "All"].verdict == "better"
+    for path in result.path.glob("cells/*/*_spec.json"):
+        path.write_text(path.read_text().replace('"B"', '"A"'))
+    assert judged(result)["up", "All"].p_value == 0.1
+
+
+@pytest.mark.parametrize(("envs", "seeds"), [(1, 8), (3, 6)])
+def test_five_equal_variants_give_a_false_verdict_at_most_once_in_twenty(envs, seeds):
+    rng, false = np.random.default_rng(0), []
+    for _ in range(400):
+        base, *others = rng.exponential(size=(5, envs, seeds))
+        places = [*(slice(i, i + 1) for i in range(envs)), *[slice(None)] * (envs > 1)]
+        verdicts.run_tests(tests := [verdicts.Test(other[place], base[place]) for other in others for place in places])
+        false.append([min(test.adjusted for test in tests) <= 0.05, min(test.p_value for test in tests) <= 0.05])
+    corrected, uncorrected = np.mean(false, axis=0)
+    assert corrected <= 0.05 < uncorrected
+
+
+def test_the_seeds_that_it_asks_for_are_about_enough():
+    rng, seeds = np.random.default_rng(0), stats.seeds_to_show(0.76, 0.05)  # the chance for a shift of one deviation
+    passed = [
+        stats.improvement_p_value([rng.normal(1, 1, seeds)], [rng.normal(0, 1, seeds)]) <= 0.05 for _ in range(200)
+    ]
+    assert 0.75 < np.mean(passed) < 0.92
+
+
+def test_holms_correction():
+    assert stats.holm([0.01, 0.04, 0.03, 0.005, 0.6]) == pytest.approx([0.04, 0.09, 0.09, 0.025, 0.6])
+
+
+def test_the_page_opens_with_verdicts_and_its_cells_share_one_script():
+    page = Page(result := study(base=BASE, up=BASE + 150))
+    assert "Against base, over 2 environments, with 7 seeds. Better: up." in page.text
+    assert list(page.figures) == ["A", "B", "Interquartile mean", "Performance profile", "Probability of improvement"]
+    links = re.findall(r'<a href="(cells/[^"]+)"', page.source)
+    assert [(result.path / link).stat().st_size < 200_000 for link in links] == [True] * 4
+
+
+def test_a_study_sends_those_who_want_one_run_to_a_cell(capsys):
+    result = study(base=BASE)
+    for use in (result.metrics, lambda: slm_lab.load_policy(result.path)):
+        with pytest.raises(slm_lab.InputError, match="Name one of its cells"):
+            use()
+    assert call(capsys, "export", "study")[0] == 2
+    assert list(result.eval_df.columns[:3]) == ["variant", "env", "session"] and "only variant" in repr(result)
+
+
+def run_tool(*command):
+    if not shutil.which(command[0]):
+        pytest.skip(f"there is no {command[0]} on PATH")
+    return subprocess.run(command, capture_output=True, text=True, check=True, errors="replace").stdout
+
+
+def test_the_table_compiles_and_names_stay_text(capsys):
+    study(**{"base": BASE, ODD: BASE - 400})
+    assert call(capsys, "report", "study", "--paper")[0] == 0
+    caption = Path("study/paper/table.tex").read_text().splitlines()[1][2:]
+    body = (
+        r"\begin{table}\tiny\input{study/paper/table}"
+        + caption
+        + r"\end{table}\includegraphics{study/paper/curves.pdf}"
+    )
+    Path("paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}" + body + r"\end{document}"
+    )
+    run_tool("pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex")
+    text = run_tool("pdftotext", "-layout", "paper.pdf", "-")
+    assert all(words in text for words in ("[50%]", r"& \input{x} $#", "<|>", "λ--1", "\N{MINUS SIGN}165.7 ± 26.1 ↓"))
+
+
+def test_figures_are_a_column_wide_with_real_text():
+    paper = study(**{"base": BASE, ODD: BASE + 9, "_last": BASE + 19}).write_paper()
+    svg = (paper / "curves.svg").read_text()
+    assert 'width="234pt"' in svg and ">_last</text>" in svg and "stroke-dasharray" in svg
+    assert (
+        ODD in run_tool("pdftotext", paper / "curves.pdf", "-") and b"/Type3" not in (paper / "curves.pdf").read_bytes()
+    )
+
+
+def test_an_index_lists_every_kind_of_folder(capsys):
+    make_method("data/a", [100, 200]), make_search("data/deep/b", trials=3), make_study("data/c", {("x", "A"): [1]})
+    make_run("data/d", Session([1], status="running"), status="running")
+    make_method("data/e", [1]).folder.summary.write_text("{")
+    assert call(capsys, "report", "data/")[:2] == (0, "data/index.html\n")
+    page = Page(path=Path("data/index.html"))
+    for words in (
+        "5 runs in data",
+        "finished 150.0 return, 2 sessions",
+        "450.0 search",
+        "study: 1 variant",
+        "killed",
+        "unreadable",
+    ):
+        assert words in page.text
+    Path("data/index.html").write_text("mine")
+    assert call(capsys, "report", "data")[0] == 2 and Path("data/index.html").read_text() == "mine"
