@@ -73,7 +73,7 @@ def faults(algorithm, continuous, short, size):
 
     never = {"DQN": "explore_var_spec=1", "SAC": f"fixed_alpha={20 * size['bonus']}"}
     too_soon = {"DQN": "agent.algorithm.explore_var_spec=0", "SAC": "agent.algorithm.fixed_alpha=1e-9"}
-    narrow = "agent.net.log_std_init=-7" if continuous else "agent.algorithm.entropy_coef_spec=-1"
+    narrow = "agent.net.log_std_init=-7" if continuous else "agent.net.head_gain=300"
     return {
         "lr_too_low": [f"agent.net.optim_spec.lr={size['low']}"],
         "lr_too_high": [f"agent.net.optim_spec.lr={size['high']}"],
@@ -125,7 +125,11 @@ def tally(which, root):
         share = gain(result, SIZES[which]["reward"] if kind == "rewards_unscaled" else 1) / usual
         if kind.startswith("healthy"):
             alarms.append(bool(found))
-        elif share > 0.8 and kind != "never_rewarded":
+        elif (
+            result.trial().sessions[0].train_return > result.trial().random_return
+            if kind == "never_rewarded"
+            else share > 0.8
+        ):
             harmless[kind] += 1
         else:
             broken[kind] += 1

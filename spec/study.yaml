@@ -10,7 +10,7 @@ ppo_details:
       lr_scheduler_spec: {name: LinearToZero}
       gpu: false
   env: {name: tensor/CartPole-v1, num_envs: 8, max_frame: 40000, normalize_obs: true, normalize_reward: true}
-  meta: {max_session: 8, random_seed: 1, compile: true, log_frequency: 5000, eval_frequency: 10000}
+  meta: {max_session: 12, random_seed: 1, compile: true, log_frequency: 5000, eval_frequency: 4000}
   study:
     variants:
       PPO: {}
@@ -19,6 +19,6 @@ ppo_details:
       no normalising: {env.normalize_obs: false, env.normalize_reward: false}
       one epoch: {agent.algorithm.training_epoch: 1}
     envs:
-      CartPole: {}
+      CartPole: {env.max_frame: 20000}
       Acrobot: {env.name: tensor/Acrobot-v1}
       Pendulum: {env.name: tensor/Pendulum-v1, env.max_frame: 80000, agent.algorithm.gamma: 0.95, agent.net.log_std_init: 0}

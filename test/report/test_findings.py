@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
+from helpers import spec_of
 from report.made_up import RANDOM, Session, learner, make_run, ramp
+
+import slm_lab
 
 CONTINUOUS = {"kind": "continuous", "env_shape": [2]}
 PLUNGE = ramp(0.6, 0.01, 0.01, 0.01, 0.01)
@@ -27,7 +30,7 @@ def test_no_better_than_random():
 
 
 def test_a_reward_that_was_never_found_is_no_better_than_random():
-    assert list(found(Session(ramp(-200, -200)), random=-200)) == ["no_better_than_random"]
+    assert list(found(Session(ramp(-200, -200)), random=-200)) == ["never_rewarded", "no_better_than_random"]
 
 
 @pytest.mark.parametrize(
@@ -129,4 +132,76 @@ def test_sessions_of_one_model_are_not_seeds_that_disagree():
 
 
 def test_a_gap_within_the_luck_of_the_episodes_is_no_disagreement():
-    assert found(Session(ramp(20, 500), noise=300), Session(ramp(20, 200), noise=300)) == {}
+    assert list(found(Session(ramp(20, 500), noise=300), Session(ramp(20, 200), noise=300))) == ["still_improving"]
+
+
+def spec(algorithm=None, net=None, lr=0.001):
+    agent = {
+        "algorithm": {"name": "PPO", "entropy_coef_spec": None} | (algorithm or {}),
+        "net": {"optim_spec": {"lr": lr}} | (net or {}),
+    }
+    return {"agent": agent, "env": {"name": "CartPole-v1", "max_frame": 30_000}}
+
+
+def epsilon(start, end=None, step=None):
+    return spec(
+        {"action_policy": "epsilon_greedy", "explore_var_spec": {"start_val": start, "end_val": end, "end_step": step}}
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "session", "options", "words"),
+    [
+        ("lr_too_low", stuck(weight_change=1e-4, kl=1e-8), spec(lr=1e-8), ["0.01% of their size", "lr=0.001"]),
+        ("lr_too_high", stuck(9, weight_change=40, kl=9), spec(lr=1), ["40.0 times", "KL of 9", "lr=0.001"]),
+        ("lr_too_high", Session([9], status="failed", error="the loss is NaN"), spec(lr=1), ["range of numbers"]),
+        ("never_rewarded", Session(ramp(0, 0)), spec() | {"random": 0}, ["all 150 training episodes"]),
+        ("obs_unscaled", stuck(obs_size=900), spec(), ["900", "env.normalize_obs=true"]),
+        ("rewards_unscaled", stuck(reward_size=1e4), spec(), ["10,000", "env.reward_scale=1e-04"]),
+        ("rewards_unscaled", stuck(reward_size=1e-5), spec(), ["env.reward_scale=1e+05"]),
+        ("exploration_too_soon", stuck(9), epsilon(1, 0.01, 100), ["by frame 100", '"end_step":6000']),
+        ("exploration_too_soon", stuck(9, entropy=0.001, weight_change=0.01), spec(), ["head_gain=0.01"]),
+        ("exploration_never_ended", stuck(explore_var=0.9), epsilon(0.9), ["ended at 0.9"]),
+        (
+            "exploration_never_ended",
+            stuck(entropy=0.69, entropy_coef=1),
+            spec({"entropy_coef_spec": {"start_val": 1}}),
+            ["spec=0.01"],
+        ),
+        ("still_improving", Session(ramp(20, 300), noise=10), spec(), ["env.max_frame=90000"]),
+    ],
+)
+def test_the_cause_is_named_first_with_evidence_and_a_value(kind, session, options, words):
+    first, *_ = found(session, **options).values()
+    assert first.kind == kind and all(word in first.evidence + first.advice for word in words)
+
+
+@pytest.mark.parametrize(
+    ("session", "options"),
+    [
+        (learner(weight_change=0.6), spec(lr=1e-5)),
+        (learner(weight_change=30), spec()),
+        (learner(obs_size=50, reward_size=50), spec()),
+        (learner(), epsilon(1, 0.01, 100)),
+        (learner(entropy=0.001, weight_change=0.5), spec()),
+        (learner(entropy=ramp(0.69, 0.3), entropy_coef=0.1), spec()),
+        (Session(ramp(500, 500)), spec()),
+    ],
+    ids=[
+        "slow but moving",
+        "far at a usual rate",
+        "largish",
+        "brief",
+        "solved at once",
+        "a large bonus",
+        "always best",
+    ],
+)
+def test_a_run_that_learned_is_given_no_cause(session, options):
+    assert found(session, **options) == {}
+
+
+@pytest.mark.parametrize(("lr", "kind"), [(1e-8, "lr_too_low"), (1.0, "lr_too_high")])
+def test_real_runs_record_what_tells_the_rates_apart(lr, kind):
+    result = slm_lab.run(spec_of("A2C", net={"optim_spec": {"lr": lr}}, training_frequency=16, frames=1500), mode="dev")
+    assert result.findings()[0].kind == kind

@@ -39,7 +39,7 @@ def test_writing_the_report_changes_nothing_else():
         return {path: path.read_bytes() for path in result.path.rglob("*") if path.is_file()}
 
     before = files()
-    assert result.write_report() == result.report_path
+    assert result.write_report(images=False) == result.report_path
     after = files()
     assert after.pop(result.report_path).startswith(b"<!doctype html>")
     assert after == before

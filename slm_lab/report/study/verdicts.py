@@ -162,6 +162,15 @@ def study_outcome(record: StudyRecord, verdicts: Sequence[Verdict]) -> str:
         if names := [one.variant for one in verdicts if one.verdict == kind and (one.env is None or len(envs) == 1)]:
             more = [f"{len(names) - _MOST_NAMED} more"] if len(names) > _MOST_NAMED else []
             parts.append(f"{phrase.capitalize()}: {either(names[:_MOST_NAMED] + more, 'and')}.")
+    overall = {one.variant: one.verdict for one in verdicts if one.env is None}
+    apart = [
+        one
+        for one in verdicts
+        if one.verdict in (BETTER, WORSE) and overall.get(one.variant, one.verdict) != one.verdict
+    ]
+    if apart:
+        facts = [f"{one.variant} is {one.verdict} on {one.env}" for one in apart[:_MOST_NAMED]]
+        parts.append(f"But {either(facts + ['there are more below'] * (len(apart) > _MOST_NAMED), 'and')}.")
     where = f"over {len(envs)} environments" if len(envs) > 1 else f"on {envs[0]}"
     return f"Against {record.study.baseline}, {where}, with {counted(record.study.seeds, 'seed')}. {' '.join(parts)}"
 

@@ -1,93 +1,101 @@
 """Troubles that a trial's tables show clearly. Each rule would rather miss a doubtful case than raise a false alarm."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
-from slm_lab.report.curves import Curve, column_curve, training_curve
+from slm_lab.report.curves import column_curve
 from slm_lab.report.records import SessionRecord, TrialRecord
-from slm_lab.report.words import counted, number
+from slm_lab.report.trial.causes import find_causes
+from slm_lab.report.trial.signs import (
+    FEWEST_ROWS,
+    Finding,
+    entropy_scale,
+    episode_spread,
+    final_returns,
+    held,
+    in_sessions,
+    is_stuck,
+    learning_rates,
+    plays_like_random,
+    progress,
+)
+from slm_lab.report.words import number
 
-_FEWEST_ROWS = 6  # to speak of a trend
-_COARSE = 20  # points in a curve that is read for its shape
-_COLLAPSED = 0.05  # of the entropy of a uniform choice, or of a continuous policy's first standard deviation
+_GOAL = "meta.objective.goal"
 _DIVERGED = 10  # times the most that the rewards can explain
-
-
-class Finding(NamedTuple):
-    kind: str
-    title: str
-    evidence: str
-    advice: str
-    keys: tuple[str, ...]  # the spec keys to try
 
 
 def find_troubles(trial: TrialRecord) -> list[Finding]:
     if trial.setting("agent.algorithm.name") in ("Random", "Scripted"):
         return []
-    collapse = _late_collapse(trial)
+    causes, collapse = find_causes(trial), _late_collapse(trial)
     # A run that learned and then lost it also ends at the level of random play, but needs another cure.
     found = [collapse or _no_better_than_random(trial), _entropy_collapsed(trial), _values_diverging(trial)]
-    return [finding for finding in [*found, _seeds_disagree(trial)] if finding]
+    symptoms = [finding for finding in [*found, _seeds_disagree(trial)] if finding]
+    if causes:  # whose advice is the better
+        return [
+            *causes,
+            *(one._replace(advice="See the cause that is named first.", keys=causes[0].keys) for one in symptoms),
+        ]
+    return symptoms or list(filter(None, [_still_improving(trial)]))
 
 
 def _no_better_than_random(trial: TrialRecord) -> Finding | None:
     if trial.random_return is None or not trial.finished or trial.summary.status in ("running", "killed"):
         return None
-    if not all(_plays_like_random(trial, session) for session in trial.finished):
+    if not all(plays_like_random(trial, session) for session in trial.finished):
         return None
-    best = max(_final_returns(session)[0] for session in trial.finished)
+    best = max(final_returns(session)[0] for session in trial.finished)
     return Finding(
         "no_better_than_random",
         "No better than random",
         f"The best final return is {number(best)}, and random play scores {number(trial.random_return)}.",
-        "Train for longer, or try a learning rate three times larger or smaller.",
-        ("env.max_frame", *_learning_rates(trial)),
+        "The tables point to no one cause. Train for longer, and check that the observations show what the task needs.",
+        ("env.max_frame", *learning_rates(trial)),
     )
 
 
 def _late_collapse(trial: TrialRecord) -> Finding | None:
     def evidence(session: SessionRecord) -> str | None:
-        name, (frames, returns) = _progress(session)
-        if len(returns) < _FEWEST_ROWS:
+        name, (frames, returns) = progress(session)
+        if len(returns) < FEWEST_ROWS:
             return None
-        held = _held(returns)
-        peak, late = held.max(), returns[-max(len(returns) // 10, 2) :].max()
+        steady = held(returns)
+        peak, late = steady.max(), returns[-max(len(returns) // 10, 2) :].max()
         gain = peak - (returns[0] if trial.random_return is None else trial.random_return)
         jitter = np.median(abs(np.diff(returns)))
-        if gain <= max(4 * jitter, _episode_spread(session)) or peak - late < gain / 2:
+        if gain <= max(4 * jitter, episode_spread(session)) or peak - late < gain / 2:
             return None
         return (
-            f"the {name} return held {number(peak)} around frame {frames[held.argmax() + 1]:,.0f}, "
+            f"the {name} return held {number(peak)} around frame {frames[steady.argmax() + 1]:,.0f}, "
             f"then fell to {number(returns[-1])}"
         )
 
     advice = "Lower the learning rate, or let it decay. The best checkpoint keeps the weights that evaluated best."
-    keys = (*_learning_rates(trial), "agent.net.lr_scheduler_spec")
-    return _in_sessions(trial, evidence, Finding("late_collapse", "It learned, then collapsed", "", advice, keys))
+    keys = (*learning_rates(trial), "agent.net.lr_scheduler_spec")
+    return in_sessions(trial, evidence, Finding("late_collapse", "It learned, then collapsed", "", advice, keys))
 
 
 def _entropy_collapsed(trial: TrialRecord) -> Finding | None:
     def evidence(session: SessionRecord) -> str | None:
         frames, entropy = column_curve(session.train, "entropy")
-        if len(entropy) < _FEWEST_ROWS:
+        if len(entropy) < FEWEST_ROWS:
             return None
-        start, floor = _entropy_scale(trial, entropy[0])
+        start, floor = entropy_scale(trial, entropy[0])
         stays_low = np.maximum.accumulate(entropy[::-1])[::-1] < floor
         # A policy that has solved its task is rightly certain.
-        if not stays_low[len(entropy) // 2] or not _is_stuck(trial, session):
+        if not stays_low[len(entropy) // 2] or not is_stuck(trial, session):
             return None
         return (
             f"entropy fell from {number(start)} to under {number(floor)} by frame {frames[stays_low.argmax()]:,.0f} "
-            f"and stayed there, while the return ended at only {number(_final_returns(session)[0])}"
+            f"and stayed there, while the return ended at only {number(final_returns(session)[0])}"
         )
 
     knobs = [f"agent.algorithm.{key}" for key in ("entropy_coef_spec", "target_entropy")]
-    keys = (*(key for key in knobs if trial.has_setting(key)), *_learning_rates(trial))
+    keys = (*(key for key in knobs if trial.has_setting(key)), *learning_rates(trial))
     advice = "The policy stopped exploring before it was good. Reward entropy more, or lower the learning rate."
-    return _in_sessions(trial, evidence, Finding("entropy_collapsed", "Entropy collapsed", "", advice, keys))
+    return in_sessions(trial, evidence, Finding("entropy_collapsed", "Entropy collapsed", "", advice, keys))
 
 
 def _values_diverging(trial: TrialRecord) -> Finding | None:
@@ -105,9 +113,34 @@ def _values_diverging(trial: TrialRecord) -> Finding | None:
         return None
 
     pace = {"polyak": ["agent.net.polyak_coef"], "replace": ["agent.net.update_frequency"]}
-    keys = (*_learning_rates(trial), "agent.net.clip_grad_val", *pace.get(trial.setting("agent.net.update_type"), []))
+    keys = (*learning_rates(trial), "agent.net.clip_grad_val", *pace.get(trial.setting("agent.net.update_type"), []))
     advice = "Estimates are feeding on themselves. Lower the learning rate, clip gradients, or slow any target net."
-    return _in_sessions(trial, evidence, Finding("values_diverging", "Values are diverging", "", advice, keys))
+    return in_sessions(trial, evidence, Finding("values_diverging", "Values are diverging", "", advice, keys))
+
+
+def _still_improving(trial: TrialRecord) -> Finding | None:
+    def evidence(session: SessionRecord) -> str | None:
+        episodes, baseline = session.episodes.dropna(), trial.random_return
+        if baseline is None or session.summary.status != "finished" or session.summary.stopped_by:
+            return None
+        quarters = [episodes[np.ceil(4 * episodes.frame / max(session.frames, 1)) == i] for i in (2, 3, 4)]
+        if min(map(len, quarters)) < 3:
+            return None
+        second, third, last = (np.average(one.total_reward, weights=one.episodes) for one in quarters)
+        noise = math.sqrt(sum(np.mean(np.diff(one.total_reward) ** 2) / 2 / len(one) for one in quarters[::2]))
+        gain, evaluations = last - baseline, column_curve(session.eval, "total_reward").y
+        if gain <= 0 or last - second < max(0.25 * gain, 2.5 * noise) or last - third < 0.08 * gain:
+            return None
+        # Training returns also rise as exploration falls, or as what was lost comes back.
+        early = evaluations[: len(evaluations) // 2]
+        if len(evaluations) >= FEWEST_ROWS and evaluations[-2:].mean() <= held(early).max() + 0.15 * gain:
+            return None
+        return f"the last three quarters of training returned {number(second)}, {number(third)} and {number(last)}"
+
+    advice = f"Train for longer: try env.max_frame={3 * trial.setting('env.max_frame', 0)}."
+    advice += " Start afresh, since a resumed run keeps the end of its schedules."
+    finding = Finding("still_improving", "It was still improving", "", advice, ("env.max_frame",))
+    return in_sessions(trial, evidence, finding, most=True) if trial.setting(_GOAL, "max") == "max" else None
 
 
 def _seeds_disagree(trial: TrialRecord) -> Finding | None:
@@ -119,7 +152,7 @@ def _seeds_disagree(trial: TrialRecord) -> Finding | None:
     spread = max(max(column_curve(session.eval, "total_reward_std").y[-1:], default=0) for session in pair)
     luck = 4 * spread / math.sqrt(trial.setting("meta.eval_episodes", 1))  # of the episodes, not of the seeds
     gain = high - trial.random_return
-    if gain <= _episode_spread(pair[1]) or high - low <= max(gain / 2, luck):
+    if gain <= episode_spread(pair[1]) or high - low <= max(gain / 2, luck):
         return None
     return Finding(
         "seeds_disagree",
@@ -131,73 +164,6 @@ def _seeds_disagree(trial: TrialRecord) -> Finding | None:
     )
 
 
-def _in_sessions(
-    trial: TrialRecord, evidence: Callable[[SessionRecord], str | None], finding: Finding
-) -> Finding | None:
-    """The finding, with the evidence of the first session that has any."""
-    cases = [(session.index, text) for session in trial.sessions if (text := evidence(session))]
-    if not cases:
-        return None
-    (index, text), others = cases[0], len(cases) - 1
-    also = f" The same happened in {counted(others, 'other session')}." if others else ""
-    return finding._replace(evidence=f"In session {index}, {text}.{also}")
-
-
-def _progress(session: SessionRecord) -> tuple[str, Curve]:
-    """The evaluation curve if it is long enough to have a shape, and otherwise the training curve."""
-    evaluations = column_curve(session.eval, "total_reward")
-    if len(evaluations.y) >= _FEWEST_ROWS:
-        return "evaluation", evaluations
-    return "training", training_curve(session, points=_COARSE)
-
-
-def _held(returns: np.ndarray) -> np.ndarray:
-    """The median of each three neighbours, so that one lucky point is no peak."""
-    return np.median([returns[:-2], returns[1:-1], returns[2:]], axis=0)
-
-
-def _final_returns(session: SessionRecord) -> list[float]:
-    """The last return in evaluation and in training, as far as there are any."""
-    evaluation = [] if session.eval_return is None else [session.eval_return]
-    return [*evaluation, *training_curve(session, points=_COARSE).y[-1:]]
-
-
-def _episode_spread(session: SessionRecord) -> float:
-    """The standard deviation of early returns, taken from neighbours' differences, which learning barely moves."""
-    early = session.episodes.dropna().head(20)
-    if len(early) < 2:
-        return 0.0
-    shares = 1 / early.episodes.to_numpy(float)
-    return math.sqrt(np.mean(np.diff(early.total_reward) ** 2 / (shares[1:] + shares[:-1])))
-
-
-def _plays_like_random(trial: TrialRecord, session: SessionRecord) -> bool:
-    finals = _final_returns(session)
-    if trial.random_return is None or not finals:
-        return False
-    return max(finals) <= trial.random_return + _episode_spread(session) / 2
-
-
-def _is_stuck(trial: TrialRecord, session: SessionRecord) -> bool:
-    """Whether it ended like random play, or less than half way from there to what the trial has shown possible."""
-    finals, baseline = _final_returns(session), trial.random_return
-    if baseline is None or not finals:
-        return False
-    curves = [_progress(other)[1].y for other in trial.sessions]
-    possible = max((_held(curve).max() for curve in curves if len(curve) >= 3), default=baseline)
-    return _plays_like_random(trial, session) or max(finals) < (baseline + possible) / 2
-
-
-def _entropy_scale(trial: TrialRecord, first: float) -> tuple[float, float]:
-    """Where entropy starts, and the level under which it has collapsed."""
-    space = trial.action_space
-    if space.get("kind") == "continuous":
-        return first, first + math.prod(space.get("env_shape", ())) * math.log(_COLLAPSED)
-    # The first row is a mean over many updates, and may already be low.
-    start = first if space.get("masked") else sum(map(math.log, space.get("choices", ()))) or first
-    return start, _COLLAPSED * start
-
-
 def _value_limit(trial: TrialRecord, session: SessionRecord) -> float:
     """A generous size for a true value. It allows a reward of 1 a step, as clipping, scaling and bonuses can give."""
     returns, lengths = session.episodes.total_reward.abs(), session.episodes.length
@@ -205,8 +171,3 @@ def _value_limit(trial: TrialRecord, session: SessionRecord) -> float:
     horizon = 1 / (1 - gamma) if gamma < 1 else lengths.max()
     earned = max(returns.max(), (returns / lengths).max() * horizon)
     return float(max(earned * (abs(scale) if isinstance(scale, int | float) else 1), horizon))
-
-
-def _learning_rates(trial: TrialRecord) -> list[str]:
-    actor, critic = (f"agent.{net}.optim_spec.lr" for net in ("net", "critic_net"))
-    return [actor, critic] if trial.has_setting(critic) else [actor]
