@@ -1,7 +1,7 @@
-"""How often the findings name the true cause: python benchmark/diagnoses.py tuning|held-out [--keep DIR]
+"""How often the findings name the true cause: python benchmark/diagnoses.py first|second|held-out [--keep DIR]
 
-Each spec is trained as it is, on three seeds, and once with each fault. The rules were written with the tuning set in
-view. The held-out set has other environments, sizes of fault and seeds.
+Each spec is trained as it is, on three seeds, and once with each fault. The rules were written with the first two
+sets in view. The held-out set has other environments, sizes of fault and seeds.
 """
 
 import argparse
@@ -13,6 +13,7 @@ from pathlib import Path
 from statistics import fmean
 
 import slm_lab
+from slm_lab.report.curves import training_curve
 
 FAULTY = Path(__file__).with_name("faulty.py").resolve()
 ORTHOGONAL = {"init_fn": "orthogonal_", "head_gain": 0.01, "clip_grad_val": 0.5}
@@ -29,16 +30,17 @@ AGENTS = {
     "SAC": ({"training_frequency": 4}, {"update_type": "polyak", "polyak_coef": 0.02}, 2e-3, {"num_envs": 4}),
 }
 REACH, STEPS = {"name": f"{FAULTY}:Reach"}, {"name": f"{FAULTY}:Reach", "kwargs": {"discrete": True}}
+CATCH, DOCK = {"name": f"{FAULTY}:Catch"}, {"name": f"{FAULTY}:Dock"}
 # The algorithm, the environment, the frames that it needs and those that cut it short, and a task that it never solves.
 SETS = {
-    "tuning": [
+    "first": [
         ("PPO", {"name": "CartPole-v1"}, 60_000, 12_000, {"name": "MountainCar-v0"}),
         ("A2C", {"name": "CartPole-v1"}, 100_000, 15_000, {"name": "MountainCar-v0"}),
         ("DQN", {"name": "CartPole-v1"}, 60_000, 12_000, {"name": "MountainCar-v0"}),
         ("PPO", {"name": "Pendulum-v1"}, 100_000, 35_000, None),
         ("SAC", {"name": "Pendulum-v1"}, 40_000, 12_000, None),
     ],
-    "held-out": [
+    "second": [
         ("PPO", {"name": "Acrobot-v1"}, 60_000, 12_000, None),
         ("DQN", {"name": "Acrobot-v1"}, 60_000, 15_000, None),
         ("A2C", STEPS, 100_000, 15_000, STEPS | {"kwargs": {"discrete": True, "sparse": 1e-5}}),
@@ -47,17 +49,27 @@ SETS = {
         ("A2C", REACH, 100_000, 15_000, None),
         ("SAC", REACH, 30_000, 5000, REACH | {"kwargs": {"sparse": 1e-5}}),
     ],
+    "held-out": [
+        ("PPO", CATCH, 60_000, 5000, CATCH | {"kwargs": {"pays": False}}),
+        ("A2C", CATCH, 100_000, 10_000, CATCH | {"kwargs": {"pays": False}}),
+        ("DQN", CATCH, 40_000, 4000, CATCH | {"kwargs": {"pays": False}}),
+        ("SAC", CATCH, 40_000, 5000, None),
+        ("PPO", DOCK, 60_000, 6000, None),
+        ("A2C", DOCK, 120_000, 12_000, DOCK | {"kwargs": {"sparse": 1e-6}}),
+        ("SAC", DOCK, 30_000, 3000, DOCK | {"kwargs": {"sparse": 1e-6}}),
+    ],
 }
 SIZES = {
-    "tuning": {"low": 1e-7, "high": 1.0, "obs": 1000, "reward": 10_000, "bonus": 10, "seed": 1},
-    "held-out": {"low": 1e-6, "high": 0.3, "obs": 3000, "reward": 3000, "bonus": 5, "seed": 1001},
+    "first": {"low": 1e-7, "high": 1.0, "obs": 1000, "reward": 10_000, "bonus": 10, "seed": 1},
+    "second": {"low": 1e-6, "high": 0.3, "obs": 3000, "reward": 3000, "bonus": 5, "seed": 1001},
+    "held-out": {"low": 3e-7, "high": 0.5, "obs": 5000, "reward": 30_000, "bonus": 3, "seed": 2001},
 }
 
 
 def spec_of(algorithm, env, frames, seed):
     keys, net, lr, more = AGENTS[algorithm]
     net = net | {"optim_spec": {"lr": lr}, "lr_scheduler_spec": {"name": "LinearToZero"}, "gpu": False}
-    short_sighted = {"gamma": 0.95} if "Pendulum" in env["name"] or "Reach" in env["name"] else {}
+    short_sighted = {"gamma": 0.95} if "Pendulum" in env["name"] or ":" in env["name"] else {}
     return {
         "agent": {"algorithm": {"name": algorithm, **keys, **short_sighted}, "net": net},
         "env": env | more | {"max_frame": frames},
@@ -88,7 +100,7 @@ def faults(algorithm, continuous, short, size):
 def cases(which):
     size = SIZES[which]
     for number, (algorithm, env, frames, short, hopeless) in enumerate(SETS[which]):
-        seed, continuous = size["seed"] + 10 * number, env == REACH or "Pendulum" in env["name"]
+        seed, continuous = size["seed"] + 10 * number, env in (REACH, DOCK) or "Pendulum" in env["name"]
         name = f"{number}-{algorithm}-{env['name'].rpartition(':')[2]}"
         for i in range(3):
             yield name, f"healthy{i}", spec_of(algorithm, env, frames, seed + i), []
@@ -109,11 +121,11 @@ def train(folder, spec, sets):
 
 
 def gain(result, scale=1):
-    """Over random play: the lesser of that in the last evaluation, and that in training."""
+    """Over random play: the lesser of that in the last evaluation, and that in the last tenth of training."""
     (session,) = (trial := result.trial()).sessions
     if result.status != "finished":
         return -float("inf")
-    return (min(session.eval_return, session.train_return) - trial.random_return) / scale
+    return (min(session.eval_return, training_curve(session, points=10).y[-1]) - trial.random_return) / scale
 
 
 def tally(which, root):

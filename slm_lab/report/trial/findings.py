@@ -124,12 +124,13 @@ def _still_improving(trial: TrialRecord) -> Finding | None:
         if baseline is None or session.summary.status != "finished" or session.summary.stopped_by:
             return None
         quarters = [episodes[np.ceil(4 * episodes.frame / max(session.frames, 1)) == i] for i in (2, 3, 4)]
-        if min(map(len, quarters)) < 3:
+        if not all(map(len, quarters)) or len(quarters[-1]) < 3:
             return None
         second, third, last = (np.average(one.total_reward, weights=one.episodes) for one in quarters)
-        noise = math.sqrt(sum(np.mean(np.diff(one.total_reward) ** 2) / 2 / len(one) for one in quarters[::2]))
+        jitter = np.mean(np.concatenate([np.diff(one.total_reward) for one in quarters]) ** 2) / 2
+        noise = math.sqrt(jitter * (1 / len(quarters[0]) + 1 / len(quarters[2])))
         gain, evaluations = last - baseline, column_curve(session.eval, "total_reward").y
-        if gain <= 0 or last - second < max(0.25 * gain, 2.5 * noise) or last - third < 0.08 * gain:
+        if gain <= 0 or last - second < max(0.2 * gain, 2 * noise) or last - third < 0.08 * gain:
             return None
         # Training returns also rise as exploration falls, or as what was lost comes back.
         early = evaluations[: len(evaluations) // 2]
