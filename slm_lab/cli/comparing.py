@@ -27,7 +27,8 @@ def compare_runs(paths: Sequence[str], out: Path) -> None:
         columns = slice(None if len(comparison.environments) > 1 else -1)
         print("\nMeans over seeds, with Student's 95% intervals:")
         print(as_table([[*map(one_line, row[columns])] for row in (["METHOD", *names, "ENVIRONMENT"], *rows)]))
-    print("", *map(one_line, [*comparison.outcomes.values(), comparison.outcome]), sep="\n")
+    outcomes = [f"{name}: {outcome}" for name, outcome in comparison.outcomes.items() if outcome != comparison.outcome]
+    print("", *map(one_line, [*outcomes, comparison.outcome]), sep="\n")
     if page.suffix.lower() not in PAGES:
         print(f"Written: {page}")
     else:

@@ -52,9 +52,12 @@ def _entry(path: Path) -> Entry:
         entry = Entry(path, run.status, run.mode, tags=run.tags, started=run.started[:19].replace("T", " "))
         if study := run.study:
             firsts = [folder.cell(cell.folder) for cell in study.cells if cell.env == study.cells[0].env]
+            baselines = [folder.cell(cell.folder) for cell in study.cells if cell.variant == study.baseline]
             remark = f"{counted(len(study.variants), 'variant')}, {counted(study.seeds, 'seed')}"
             return entry._replace(
-                algorithm=_named(firsts, "agent.algorithm.name"), environment=", ".join(study.envs), remark=remark
+                algorithm=_named(firsts, "agent.algorithm.name"),
+                environment=_named(baselines, "env.name"),
+                remark=remark,
             )
         entry = entry._replace(
             algorithm=_named([folder], "agent.algorithm.name"), environment=_named([folder], "env.name")

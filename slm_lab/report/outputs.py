@@ -99,7 +99,9 @@ def write_all(folder: RunFolder) -> None:
         "the metrics": outputs.write_tables,
         "report.html": partial(outputs.write_pages, hurry),
     }
-    attempt(steps if hurry or folder.study else steps | {"the images": partial(write_graphs, outputs.record)})
+    if study := folder.study:
+        steps["its study's page"] = lambda: write_report(RunFolder.open(study), images=False)
+    attempt(steps if hurry or study else steps | {"the images": partial(write_graphs, outputs.record)})
 
 
 def write_report(folder: RunFolder, images: bool) -> None:

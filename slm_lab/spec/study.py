@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from slm_lab.lib.errors import SpecError, match_name
@@ -34,6 +34,7 @@ class Design:
     draft: Draft  # without its study block
     variants: Changes  # the baseline first
     envs: Changes
+    _baselines: dict[str, Spec] = field(default_factory=dict, init=False, compare=False)
 
     @property
     def cells(self) -> list[tuple[str, str]]:
@@ -56,8 +57,26 @@ class Design:
 
     def check(self, variant: str, env: str, spec: Spec, parallel: int | None = None, thorough: bool = False) -> Checked:
         with blame(self.draft.origin), blame(f"the variant '{variant}' on '{env}'"):
+            self._refuse_other_scoring(env, spec)
             spec = examined(spec, thorough)
             return Checked(spec, make_plan(spec, parallel=parallel))
+
+    def _refuse_other_scoring(self, env: str, spec: Spec) -> None:
+        """By what a cell has come to, since a variable can reach any key."""
+        for place in dict.fromkeys([next(iter(self.envs)), env]):
+            if place not in self._baselines:
+                self._baselines[place] = self.resolve(next(iter(self.variants)), place, spec.meta.random_seed)
+        first, baseline, own = self._baselines[next(iter(self.envs))].meta, self._baselines[env], spec.meta
+        same = {
+            "random_seed": own.random_seed == first.random_seed,
+            "objective": own.objective == first.objective,
+            "test_env": own.test_env == baseline.meta.test_env,
+            "metrics": all(own.metrics.get(name) == baseline.meta.metrics.get(name) for name in own.objective.names),
+            "eval_max_t": own.eval_max_t == baseline.meta.eval_max_t
+            or spec.source.time_limit != baseline.source.time_limit,
+        }
+        if key := next((key for key, agrees in same.items() if not agrees), None):
+            raise SpecError(f"meta.{key}", "differs from the baseline's, so their scores could not be compared")
 
     def refuse_if_too_large(self, seeds: int) -> None:
         cells = len(self.variants) * len(self.envs)
@@ -85,7 +104,7 @@ def read_study(draft: Draft) -> Design:
         envs = {"": {}} if given is None else _changes(_labelled(given), "study.envs", variables)
         for name, values in variants.items():
             _refuse(values, f"study.variants.{name}", {"meta.test_env": "variants are scored on the same data"})
-            if len(envs) > 1:
+            if given is not None:
                 _refuse(values, f"study.variants.{name}", {"env.name": "study.envs chooses the environments"})
         design = Design(replace(draft, body=body), variants, envs)
         design.refuse_if_too_large(1)

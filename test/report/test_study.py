@@ -13,6 +13,7 @@ from report.reading import Page
 
 import slm_lab
 from slm_lab.lib import stats
+from slm_lab.lib.runs.files import write_json
 from slm_lab.report.study import verdicts
 
 BASE = np.array([200, 260, 230, 210, 280, 240, 220])
@@ -56,7 +57,11 @@ def test_what_breaks_a_constraint_is_never_better():
     (row,) = judged(
         make_study("study", scores, meta={"objective": {"subject_to": {"return": {"at_most": 300}}}})
     ).values()
-    assert row.verdict == "not shown" and "breaks a constraint" in row.remark
+    assert (row.verdict, row.remark) == ("breaks a constraint", "On the objective alone: better.")
+    reverse = make_study(
+        "reverse", dict(reversed(scores.items())), meta={"objective": {"subject_to": {"return": {"at_most": 300}}}}
+    )
+    assert judged(reverse)["base", "A"].verdict == "keeps the constraints"
 
 
 def test_a_failed_cell_is_shown_and_gives_no_verdict():
@@ -78,6 +83,38 @@ def test_a_cell_that_was_deleted_is_not_passed_over():
     shutil.rmtree((result := study(base=BASE, up=BASE + 150)).cell("up", "B").path)
     assert judged(result)["up", "All"].remark == "No verdict: up on B is missing."
     assert "missing" in Page(result).text
+
+
+def test_while_seeds_are_added_the_earlier_verdicts_stand():
+    result = study(base=BASE, up=BASE + 150)
+    run = result.folder.read_summary()
+    run.status, run.earlier_seeds, run.study.seeds = "interrupted", [7], 70
+    result.folder.write_summary(run)
+    assert "with 7 seeds. Better: up." in (text := Page(result).text) and "those of the first 7" in text
+
+
+def test_a_variant_with_other_rewards_is_marked_everywhere(caplog):
+    result = study(base=BASE, up=BASE + 150)
+    folder = result.cell("up", "A").folder
+    write_json(folder.spec(0), folder.read_spec(0) | {"env": {"name": "A", "wrappers": ["Bonus"]}})
+    assert judged(result)["up", "A"].remark == ""  # random play scores as it did
+    folder.summary.write_text(folder.summary.read_text().replace('"random_return": 20.0', '"random_return": 170.0'))
+    assert "another form" in judged(result)["up", "All"].remark and "may not compare" in repr(result)
+    assert "another form" in (result.write_paper() / "table.tex").read_text() and "another form" in caplog.text
+    assert "change what a return means" in slm_lab.compare(result.path).notes[-1]
+
+
+def test_a_comparison_keeps_a_studys_equal_variants_and_its_labels_apart():
+    result = study(base=BASE, same=BASE)
+    for path in result.path.glob("cells/*/*_spec.json"):
+        path.write_text(path.read_text().replace('"B"', '"A"'))
+    comparison = slm_lab.compare(result.path)
+    assert (comparison.methods, comparison.shared) == (["base", "same"], ["A [A]", "A [B]"])
+
+
+def test_a_runs_table_says_that_seeds_failed():
+    result = make_run("run", Session([30]), Session([40]), Session([], status="failed"), status="failed")
+    assert "1 unfinished session left out" in (result.write_paper() / "table.md").read_text()
 
 
 def test_few_seeds_say_that_nothing_could_pass():

@@ -98,7 +98,7 @@ def curves_charts(groups: Sequence[Group], objective: Objective, looks: Looks) -
 
 def _curves_chart(environment: str, groups: list[Group], objective: Objective, looks: Looks) -> Chart:
     learners = [group for group in groups if group.algorithm != "Scripted"] or groups
-    evaluated = objective.metric != RETURN or all(
+    evaluated = all(
         any(len(seed.sessions[0].eval) >= FEWEST_EVALUATIONS for seed in group.seeds.values()) for group in learners
     )
     column = "total_reward" if objective.metric == RETURN else f"info.{objective.metric}"
@@ -110,7 +110,7 @@ def _curves_chart(environment: str, groups: list[Group], objective: Objective, l
         if curves:
             lines.append(_line(group.method, looks, mean_curve(curves)))
         drawn += curves
-    quantity = f"{'evaluation' if evaluated else 'training'} {objective.metric}"
+    quantity = f"evaluation {objective.metric}" if evaluated else "training return"
     frame, random = layout("Frames", quantity[0].upper() + quantity[1:], legend=True), random_return(groups, objective)
     if drawn:
         frame["yaxis"]["range"] = padded_range(drawn, random)

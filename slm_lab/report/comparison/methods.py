@@ -1,17 +1,20 @@
 """Run folders sorted into methods and environments, with each independent seed counted once."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 from typing import Any, NamedTuple
+
+import pydash
 
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.keys.differences import by_path
 from slm_lab.lib.objective import RETURN, Objective, mean_figures
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.kept_data import read_list
+from slm_lab.lib.runs.summary import TrialSummary
 from slm_lab.report.comparison.versions import Versions
 from slm_lab.report.curves import Curve, column_curve, mean_curve, training_curve
 from slm_lab.report.records import SessionRecord, TrialRecord
@@ -93,12 +96,12 @@ def read_groups(folders: Sequence[RunFolder]) -> tuple[list[Group], list[str]]:
     notes: list[str] = []
     versions = Versions()
     studied: dict[str, list[tuple[Group, str]]] = {}
-    for folder, study, variant in (one for given in folders for one in _runs_in(given)):
+    for folder, study, variant, label in (one for given in folders for one in _runs_in(given, notes)):
         if not ((trial := _trial_of(folder, notes)) and (seeds := seeds_of(trial, notes))):
             continue
-        new = Group(environment_of(trial), _settings(trial))
+        new = Group(_environment(trial) + label, _settings(trial))
         notes += _tell_apart(new, folder, versions)
-        group = groups.setdefault(json.dumps([new.environment, new.settings], sort_keys=True), new)
+        group = groups.setdefault(json.dumps([new.environment, new.settings, variant], sort_keys=True), new)
         if repeated := len(seeds.keys() & group.seeds.keys()):
             notes.append(f"{folder.path.name} repeats {counted(repeated, 'seed')} of the same spec, counted once.")
         if variant and group is new:
@@ -126,11 +129,31 @@ def random_return(groups: Sequence[Group], objective: Objective) -> float | None
     return fmean(known) if known else None
 
 
-def _runs_in(folder: RunFolder) -> list[tuple[RunFolder, str, str]]:
-    """A run, or a study's cells, each with its study and variant."""
-    if study := folder.read_summary().study:
-        return [(folder.cell(cell.folder), folder.path.name, cell.variant) for cell in study.cells]
-    return [(folder, "", "")]
+def scored_alike(one: TrialRecord, other: TrialRecord) -> bool:
+    """Whether a score means the same in both. Wrappers that leave random play's return as it was are taken to."""
+    tested = one.setting("meta.test_env") is not None
+    ours, theirs = (
+        pydash.merge({}, trial.setting("env"), trial.setting("meta.test_env" if tested else "meta.eval_env"))
+        for trial in (one, other)
+    )
+    keys = ["name", "kwargs", "max_t", *["wrappers"] * (tested or one.random_return != other.random_return)]
+    return all(ours.get(key) == theirs.get(key) for key in keys)
+
+
+def _runs_in(folder: RunFolder, notes: list[str]) -> Iterator[tuple[RunFolder, str, str, str]]:
+    """A run, or a study's cells: each with its study, its variant, and its label where that alone tells it apart."""
+    if not (study := folder.read_summary().study):
+        yield folder, "", "", ""
+        return
+    cells = [(cell, own) for cell in study.cells if (own := folder.cell(cell.folder)).summary.exists()]
+    if missing := len(study.cells) - len(cells):
+        notes.append(f"{folder.path.name} lacks {counted(missing, 'cell')}.")
+    places = [_environment(TrialRecord(own, TrialSummary(index=0))) for _, own in cells]
+    labels: dict[str, set[str]] = {}
+    for (cell, _), place in zip(cells, places, strict=True):
+        labels.setdefault(place, set()).add(cell.env)
+    for (cell, own), place in zip(cells, places, strict=True):
+        yield own, folder.path.name, cell.variant, f" [{cell.env}]" if len(labels[place]) > 1 else ""
 
 
 def differing(specs: Sequence[dict[str, Any]]) -> list[str]:
@@ -185,7 +208,7 @@ def seeds_of(trial: TrialRecord, notes: list[str]) -> dict[int, Seed]:
     return {session.summary.seed: Seed([session]) for session in done}
 
 
-def environment_of(trial: TrialRecord) -> str:
+def _environment(trial: TrialRecord) -> str:
     options = dict(trial.setting("env.kwargs") or {})
     if limit := trial.setting("env.max_t"):
         options["max_t"] = limit

@@ -13,7 +13,7 @@ import pandas as pd
 from slm_lab.lib import stats
 from slm_lab.lib.objective import RETURN, Objective, mean_figures
 from slm_lab.lib.runs.folder import RunFolder
-from slm_lab.report.comparison.methods import Group, random_return, read_groups
+from slm_lab.report.comparison.methods import Group, random_return, read_groups, scored_alike
 from slm_lab.report.words import counted, either, number
 
 ALL = "All (normalised)"
@@ -218,8 +218,16 @@ class Comparison:
             notes.append(
                 f"With as few as {counted(fewest, 'seed')}, bootstrap intervals are narrower than they should be."
             )
-        notes += self._objective_notes()
+        return notes + self.caveats
+
+    @property
+    def caveats(self) -> list[str]:
+        """The notes that are about these runs in particular."""
+        notes = self._objective_notes()
         for name in self.environments:
+            first, *others = self.on(name)
+            if unlike := [one.method for one in others if not scored_alike(one.trials[0], first.trials[0])]:
+                notes.append(f"Warning: on {name}, the wrappers of {either(unlike, 'and')} change what a return means.")
             if self.shared and name not in self.shared:
                 notes.append(f"{name} is left out of the ranking: not every method ran on it.")
             frames = [group.frames for group in self.on(name) if group.algorithm != "Scripted"] or [0]

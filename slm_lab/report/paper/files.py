@@ -1,5 +1,7 @@
 """The table and the figures of a study, or of any runs that are compared."""
 
+import logging
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +14,10 @@ from slm_lab.report.comparison.figures import curves_charts, overall_charts, pap
 from slm_lab.report.comparison.methods import Group
 from slm_lab.report.comparison.statistics import Comparison
 from slm_lab.report.paper.tables import DOWN, MINUS, UP, Table
+from slm_lab.report.study.page import study_notes
 from slm_lab.report.study.record import StudyRecord
 from slm_lab.report.study.verdicts import BETTER, WORSE, judge
-from slm_lab.report.words import MISSING, counted, number, status_word
+from slm_lab.report.words import MISSING, counted, number, one_line, status_word
 from slm_lab.report.writing import refuse_to_replace, write_output
 
 _MOST_PANELS, _MOST_COLUMNS = 60, 5
@@ -27,11 +30,13 @@ class Paper:
     comparison: Comparison
     methods: Sequence[str]
     table: Table
+    caveats: Sequence[str]
 
     @classmethod
     def of_comparison(cls, comparison: Comparison) -> Self:
+        rows, caption = _table(comparison, "Method", comparison.methods, comparison.environments)
         return cls(
-            comparison, comparison.methods, _table(comparison, "Method", comparison.methods, comparison.environments)
+            comparison, comparison.methods, Table(rows, " ".join([caption, *comparison.caveats])), comparison.caveats
         )
 
     @classmethod
@@ -45,13 +50,22 @@ class Paper:
         if len(study.variants) > 1:
             caption += f" {UP} is better and {DOWN} worse than {study.baseline},"
             caption += " by permutation tests with Holm's correction at 5%."
-        caption += " Seeds were added after a first look." if record.run.earlier_seeds else ""
-        return cls(record.comparison, list(study.variants), Table(rows, caption))
+        notes = study_notes(record) + [
+            f"{variant} on {env} is left out: {state}." for (variant, env), state in states.items()
+        ]
+        return cls(record.comparison, list(study.variants), Table(rows, " ".join([caption, *notes])), notes)
 
     def file(self, kind: str, figure: str = "curves") -> str | bytes:
         """The table as tex or md, or a figure as pdf, svg or png."""
         if kind in ("tex", "md"):
             return self.table.tex() if kind == "tex" else self.table.markdown()
+        with warnings.catch_warnings(record=True, action="always") as heard:
+            drawn = self._figure(kind, figure)
+        if figure == "curves" and kind != "svg" and any("Glyph" in str(one.message) for one in heard):
+            logging.getLogger(__name__).warning("The figures' font lacks some letters of a name. An SVG file has them.")
+        return drawn
+
+    def _figure(self, kind: str, figure: str) -> bytes:
         from slm_lab.report.drawing import COLUMN, draw
 
         comparison, looks = self.comparison, paper_looks(self.methods)
@@ -76,6 +90,8 @@ def write_paper(folder: RunFolder) -> Path:
     figures = [f"{name}.{kind}" for name in _FIGURES for kind in ("pdf", "svg")]
     paths = [home / name for name in ("table.tex", "table.md", *figures)]
     refuse_to_replace(*paths)
+    for caveat in paper.caveats:
+        logging.getLogger(__name__).warning(one_line(caveat))
     for path in paths:
         if path.stem in ("table", "curves") or paper.comparison.shared:
             write_output(path, paper.file(path.suffix[1:], path.stem))

@@ -1,12 +1,12 @@
 """The report of a study."""
 
+import math
 from collections import Counter
 from typing import Any
 
 from slm_lab.lib.runs.folder import read_json
 from slm_lab.lib.stats import Interval, improvement_interval, mean_interval
 from slm_lab.report.comparison.figures import curves_charts, improvement_chart, overall_charts, page_looks
-from slm_lab.report.comparison.methods import environment_of
 from slm_lab.report.project import added_seeds, with_interval
 from slm_lab.report.study.record import StudyRecord
 from slm_lab.report.study.verdicts import judge, study_outcome
@@ -55,28 +55,33 @@ def study_values(record: StudyRecord) -> dict[str, Any]:
 def effect_words(effect: Interval | None) -> str:
     if effect is None:
         return MISSING
-    spread = effect.low is not None and effect.low != effect.high
+    spread = effect.low is not None and not math.isclose(effect.low, effect.mean, rel_tol=1e-5)
     return signed(effect.mean) + (f" ({number(effect.low)} to {number(effect.high)})" if spread else "")
 
 
 def study_notes(record: StudyRecord) -> list[str]:
     """What a reader of the verdicts must know."""
     study, notes = record.study, added_seeds(record.run, record.study.seeds)
+    if record.seeds < study.seeds:
+        notes.append(
+            f"Until all {study.seeds} seeds have finished, the verdicts are those of the first {record.seeds}."
+        )
     if study.added:
         notes.append(f"Added after a first look: {either(study.added, 'and')}.")
     warned: dict[str, list[str]] = {}
-    moved, unequal = {}, {}
+    unequal = {}
     for cell in record.cells.values():
         for kind, text in cell.run.warnings.items() if cell.run else ():
             warned.setdefault(kind, [text]).append(f"{cell.variant} on {cell.env}")
         first = record.cells[study.baseline, cell.env]
-        if cell.trial and first.trial and environment_of(cell.trial) != environment_of(first.trial):
-            moved[cell.variant] = True
         budgets = [one.frames for one in (cell.group, first.group) if one and one.algorithm != "Scripted"]
         if budgets and max(budgets) > 1.05 * min(budgets):
             unequal[cell.variant] = True
-    if moved:
-        notes.append(f"Scored on other settings of the environment than the baseline: {either(list(moved), 'and')}.")
+    if moved := sorted({variant for variant, _ in record.scored_otherwise}):
+        notes.append(
+            f"Warning: scored on another form of the environment than the baseline: {either(moved, 'and')}. "
+            "To train on one form and score on another, set meta.eval_env."
+        )
     if unequal:
         notes.append(f"Trained for more or fewer frames than the baseline: {either(list(unequal), 'and')}.")
     for text, name, *others in warned.values():

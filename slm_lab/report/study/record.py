@@ -11,7 +11,7 @@ from slm_lab.lib.errors import InputError
 from slm_lab.lib.objective import RETURN, Objective
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import Cell, StudySummary, Summary
-from slm_lab.report.comparison.methods import Group, Seed, seeds_of
+from slm_lab.report.comparison.methods import Group, Seed, scored_alike, seeds_of
 from slm_lab.report.comparison.statistics import Comparison
 from slm_lab.report.records import TrialRecord
 
@@ -42,12 +42,16 @@ class CellRecord:
             else self.run.status
         )
         self.error = trial.summary.error
-        if len(self.scored) == (1 if trial.one_model else seeds):
-            self.group = self.group_of(self.scored)
-        elif self.status == "finished" and len(trial.sessions) < seeds:
+        self.group = self.whole(seeds)
+        if self.status == "finished" and len(trial.sessions) < seeds:
             self.status = "waiting"
-        elif self.status == "finished":
+        elif self.status == "finished" and not self.group:
             self.status, self.error = "failed", f"Not every seed has a {metric}."
+
+    def whole(self, seeds: int) -> Group | None:
+        """Of its first so many seeds, if each has a score."""
+        first = {key: seed for key, seed in self.scored.items() if seed.sessions[0].index < seeds}
+        return self.group_of(first) if len(first) == (1 if self.trial and self.trial.one_model else seeds) else None
 
     def group_of(self, seeds: dict[int, Seed]) -> Group:
         trials = [self.trial] if self.trial else []
@@ -87,8 +91,22 @@ class StudyRecord:
         return self.run.goal
 
     @cached_property
+    def seeds(self) -> int:
+        """That verdicts rest on: while more are being added, as many as it had before."""
+        for count in reversed([*self.run.earlier_seeds, self.study.seeds]):
+            if self.run.status in ("finished", "failed") or all(cell.whole(count) for cell in self._cells.values()):
+                return count
+        return self.study.seeds
+
+    @cached_property
     def cells(self) -> dict[tuple[str, str], CellRecord]:
         """By variant and environment, in the order of the spec."""
+        for cell in self._cells.values() if self.seeds < self.study.seeds else ():
+            cell.group = cell.whole(self.seeds)
+        return self._cells
+
+    @cached_property
+    def _cells(self) -> dict[tuple[str, str], CellRecord]:
         listed = {(cell.variant, cell.env): cell for cell in self.study.cells}
         ordered = [listed[variant, env] for env in self.study.envs for variant in self.study.variants]
         return {
@@ -103,6 +121,16 @@ class StudyRecord:
         """Of the cells that are whole."""
         groups = [cell.group for cell in self.cells.values() if cell.group]
         return Comparison.of(groups, self.objective) if groups else None
+
+    @cached_property
+    def scored_otherwise(self) -> set[tuple[str, str]]:
+        """The cells whose scores are from another form of the environment than the baseline's."""
+        pairs = {key: (cell.group, self.cells[self.study.baseline, cell.env].group) for key, cell in self.cells.items()}
+        return {
+            key
+            for key, (one, base) in pairs.items()
+            if one and base and not scored_alike(one.trials[0], base.trials[0])
+        }
 
     def begun(self, envs: Collection[str]) -> list[Group]:
         """For curves, with every seed as far as it has got."""

@@ -14,6 +14,7 @@ from slm_lab.report.study.record import CellRecord, StudyRecord
 from slm_lab.report.words import counted, either, status_word
 
 BETTER, WORSE, NOT_SHOWN, FAILED, UNFINISHED = "better", "worse", "not shown", "failed", "unfinished"
+BREAKS, KEEPS = "breaks a constraint", "keeps the constraints"  # the last, where the baseline does not
 _MOST_SEEDS = 1000
 _MOST_NAMED = 6
 
@@ -66,27 +67,29 @@ class Verdict:
 
 def judge(record: StudyRecord) -> list[Verdict]:
     """For each variant, the verdict over all environments if there are several, and then on each."""
-    envs = list(record.study.envs)
+    envs, (baseline, *variants) = list(record.study.envs), record.study.variants
     places: list[str | None] = [None, *envs] if len(envs) > 1 else [*envs]
     comparison = record.comparison
     scales = {env: comparison.scale(env) for env in comparison.environments} if comparison else {}
-    verdicts, breaking = [], []
-    for variant in list(record.study.variants)[1:]:
-        for place in places:
-            pairs = [
-                (record.cells[variant, env], record.cells[record.study.baseline, env])
-                for env in ([place] if place else envs)
-            ]
-            verdicts.append(_measure(Verdict(variant, place), pairs, record.objective.sign, scales))
-            breaking.append(
-                [any(cell.group and cell.group.shortfall for cell in side) for side in zip(*pairs, strict=True)]
-            )
+    pairs = [
+        (
+            Verdict(variant, place),
+            [(record.cells[variant, env], record.cells[baseline, env]) for env in ([place] if place else envs)],
+        )
+        for variant in variants
+        for place in places
+    ]
+    verdicts = [_measure(verdict, cells, record.objective.sign, scales) for verdict, cells in pairs]
     run_tests([verdict.test for verdict in verdicts])
     level = LEVEL / max(sum(verdict.test.adjusted > LEVEL for verdict in verdicts), 1)  # that the next must pass
-    for verdict, (breaks, baseline_breaks) in zip(verdicts, breaking, strict=True):
+    for verdict, cells in pairs:
         if verdict.effect:
             _decide(verdict, level)
-            _hold_to_constraints(verdict, breaks, baseline_breaks)
+            _hold_to_constraints(
+                verdict, *(any(one.group and one.group.shortfall for one in side) for side in zip(*cells, strict=True))
+            )
+            if any((cell.variant, cell.env) in record.scored_otherwise for cell, _ in cells):
+                verdict.remark = f"It is scored on another form of the environment. {verdict.remark}".strip()
     return verdicts
 
 
@@ -139,11 +142,10 @@ def _decide(verdict: Verdict, level: float) -> None:
 
 
 def _hold_to_constraints(verdict: Verdict, breaks: bool, baseline_breaks: bool) -> None:
-    if breaks and verdict.verdict == BETTER:
-        verdict.verdict, verdict.remark = NOT_SHOWN, "It scores better beyond chance, but breaks a constraint."
-    elif breaks or baseline_breaks:
-        fact = "It breaks a constraint." if breaks else "It keeps the constraints, which the baseline breaks."
-        verdict.remark = f"{fact} {verdict.remark}".strip()
+    """These outrank the objective."""
+    if breaks or baseline_breaks:
+        verdict.remark = f"On the objective alone: {verdict.verdict}. {verdict.remark}".strip()
+        verdict.verdict = BREAKS if breaks else KEEPS
 
 
 def study_outcome(record: StudyRecord, verdicts: Sequence[Verdict]) -> str:
@@ -153,6 +155,8 @@ def study_outcome(record: StudyRecord, verdicts: Sequence[Verdict]) -> str:
     phrases = {
         BETTER: "better",
         WORSE: "worse",
+        KEEPS: "keeps the constraints, as the baseline does not",
+        BREAKS: BREAKS,
         NOT_SHOWN: "no difference shown",
         FAILED: "no verdict, for a failed cell",
         UNFINISHED: "no verdict yet",
@@ -171,8 +175,10 @@ def study_outcome(record: StudyRecord, verdicts: Sequence[Verdict]) -> str:
     if apart:
         facts = [f"{one.variant} is {one.verdict} on {one.env}" for one in apart[:_MOST_NAMED]]
         parts.append(f"But {either(facts + ['there are more below'] * (len(apart) > _MOST_NAMED), 'and')}.")
+    if unlike := sorted({variant for variant, _ in record.scored_otherwise})[:_MOST_NAMED]:
+        parts.append(f"The scores of {either(unlike, 'and')} may not compare with the baseline's.")
     where = f"over {len(envs)} environments" if len(envs) > 1 else f"on {envs[0]}"
-    return f"Against {record.study.baseline}, {where}, with {counted(record.study.seeds, 'seed')}. {' '.join(parts)}"
+    return f"Against {record.study.baseline}, {where}, with {counted(record.seeds, 'seed')}. {' '.join(parts)}"
 
 
 def verdict_table(verdicts: Sequence[Verdict]) -> pd.DataFrame:
