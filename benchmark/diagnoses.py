@@ -1,10 +1,11 @@
-"""How often the findings name the true cause: python benchmark/diagnoses.py first|second|held-out [--keep DIR]
+"""How often the findings name the true cause: python benchmark/diagnoses.py first|second|third|held-out [--keep DIR]
 
-Each spec is trained as it is, on three seeds, and once with each fault. The rules were written with the first two
-sets in view. The held-out set has other environments, sizes of fault and seeds.
+Each spec is trained as it is, on three seeds, and once with each fault. The rules were written with the first three
+sets in view. The held-out set has other pairs of algorithm and environment, other sizes of fault and other seeds.
 """
 
 import argparse
+import json
 import tempfile
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -49,7 +50,7 @@ SETS = {
         ("A2C", REACH, 100_000, 15_000, None),
         ("SAC", REACH, 30_000, 5000, REACH | {"kwargs": {"sparse": 1e-5}}),
     ],
-    "held-out": [
+    "third": [
         ("PPO", CATCH, 60_000, 5000, CATCH | {"kwargs": {"pays": False}}),
         ("A2C", CATCH, 100_000, 10_000, CATCH | {"kwargs": {"pays": False}}),
         ("DQN", CATCH, 40_000, 4000, CATCH | {"kwargs": {"pays": False}}),
@@ -58,11 +59,25 @@ SETS = {
         ("A2C", DOCK, 120_000, 12_000, DOCK | {"kwargs": {"sparse": 1e-6}}),
         ("SAC", DOCK, 30_000, 3000, DOCK | {"kwargs": {"sparse": 1e-6}}),
     ],
+    "held-out": [
+        ("PPO", STEPS, 50_000, 4000, STEPS | {"kwargs": {"discrete": True, "sparse": 1e-6}}),
+        ("SAC", STEPS, 30_000, 3000, None),
+        ("A2C", {"name": "Acrobot-v1"}, 80_000, 10_000, None),
+        ("SAC", {"name": "CartPole-v1"}, 40_000, 5000, {"name": "MountainCar-v0"}),
+        (
+            "DQN",
+            {"name": "FrozenLake-v1", "kwargs": {"is_slippery": False}, "wrappers": ["FlattenObservation"]},
+            30_000,
+            2000,
+            None,
+        ),
+    ],
 }
 SIZES = {
     "first": {"low": 1e-7, "high": 1.0, "obs": 1000, "reward": 10_000, "bonus": 10, "seed": 1},
     "second": {"low": 1e-6, "high": 0.3, "obs": 3000, "reward": 3000, "bonus": 5, "seed": 1001},
-    "held-out": {"low": 3e-7, "high": 0.5, "obs": 5000, "reward": 30_000, "bonus": 3, "seed": 2001},
+    "third": {"low": 3e-7, "high": 0.5, "obs": 5000, "reward": 30_000, "bonus": 3, "seed": 2001},
+    "held-out": {"low": 5e-7, "high": 0.7, "obs": 2000, "reward": 20_000, "bonus": 4, "seed": 3001},
 }
 
 
@@ -77,11 +92,12 @@ def spec_of(algorithm, env, frames, seed):
     }
 
 
-def faults(algorithm, continuous, short, size):
+def faults(algorithm, env, continuous, short, size):
     """By the kind of finding that would name it, what each sets."""
 
     def scaled(key, off):
-        return [f'env.wrappers=[{{"name": "{FAULTY}:Scaled", "kwargs": {{"{key}": {size[key]}}}}}]', f"env.{off}=false"]
+        wrappers = [*env.get("wrappers", []), {"name": f"{FAULTY}:Scaled", "kwargs": {key: size[key]}}]
+        return [f"env.wrappers={json.dumps(wrappers)}", f"env.{off}=false"]
 
     never = {"DQN": "explore_var_spec=1", "SAC": f"fixed_alpha={20 * size['bonus']}"}
     too_soon = {"DQN": "agent.algorithm.explore_var_spec=0", "SAC": "agent.algorithm.fixed_alpha=1e-9"}
@@ -104,7 +120,7 @@ def cases(which):
         name = f"{number}-{algorithm}-{env['name'].rpartition(':')[2]}"
         for i in range(3):
             yield name, f"healthy{i}", spec_of(algorithm, env, frames, seed + i), []
-        for kind, sets in faults(algorithm, continuous, short, size).items():
+        for kind, sets in faults(algorithm, env, continuous, short, size).items():
             yield name, kind, spec_of(algorithm, env, frames, seed), sets
         if hopeless:
             yield name, "never_rewarded", spec_of(algorithm, hopeless, frames // 4, seed), []

@@ -4,6 +4,7 @@ Each is read from a small sample, so that it costs the same however fast the run
 """
 
 import math
+import zlib
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.batch import Batch
 
 COLUMNS = ("weight_change", "obs_size", "reward_size")
-_PERIOD = 256  # frames between looks at a rollout
+_PERIOD = 256  # frames between looks at a rollout, on average
 _MOST_ROWS, _MOST_NUMBERS = 64, 100_000  # of the observations that are kept
 _MOST_WEIGHTS = 4096
 
@@ -29,7 +30,8 @@ class Inputs:
         self.squares = 0.0
 
     def look_at(self, rollout: Batch[np.ndarray], frame: int) -> None:
-        self.next_look, count = frame + _PERIOD, rollout.reward.size
+        # Even gaps could fall in step with rewards that come at even gaps, and see none.
+        self.next_look, count = frame + _PERIOD // 2 + zlib.crc32(str(frame).encode()) % _PERIOD, rollout.reward.size
         picks = np.arange(0, count, ceil_div(count, min(len(self.observations), 16)))
         places = (self.seen + np.arange(len(picks))) % len(self.observations)
         self.observations[places] = rollout.obs[np.divmod(picks, rollout.reward.shape[1])]

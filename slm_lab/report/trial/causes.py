@@ -129,7 +129,8 @@ def _explored_too_little(trial: TrialRecord) -> Finding | None:
             return None
         floor = -2.0 * sides if (sides := _sides(trial)) else entropy_scale(trial, entropy[0])[1]
         # A policy that has quickly solved its task is rightly certain, but its weights have moved.
-        if entropy[0] >= floor or not (moved[-1] < 0.05 or is_stuck(trial, session)):
+        born_so = moved[-1] < 0.05 or (trial.setting("agent.net.log_std_init") or 0) < -3.5
+        if entropy[0] >= floor or not (born_so or is_stuck(trial, session)):
             return None
         return f"entropy was already down to {number(entropy[0])} in the first row, and the policy tried little else"
 
