@@ -10,7 +10,7 @@ import pytest
 from helpers import call, digests, mishap, probe, spec_of, summary_of, write_spec
 
 import slm_lab
-from slm_lab.experiment import control
+from slm_lab.experiment import launch
 from slm_lab.experiment.workers.pool import InProcess, Lost
 
 QUALITIES = {"env.kwargs.quality__grid_search": [500, 50, 10]}
@@ -51,7 +51,7 @@ def deaths(monkeypatch):
         def again(self, task):
             self.waiting.insert(0, task)
 
-    monkeypatch.setattr(control, "Pool", lambda size: Lossy())
+    monkeypatch.setattr(launch, "Pool", lambda size: Lossy())
     return left
 
 

@@ -11,7 +11,7 @@ import pytest
 from helpers import HERE, alive, call, cli, command, digests, probe, spec_of, summary_of, wait_until, write_spec
 
 import slm_lab
-from slm_lab.experiment import control
+from slm_lab.experiment import control, launch
 from slm_lab.experiment.search.verdict import verdict_on
 from slm_lab.experiment.workers.pool import InProcess
 
@@ -29,7 +29,7 @@ def search_spec(block, meta, env=None, frames=90):
 
 @pytest.fixture
 def in_process(monkeypatch):
-    monkeypatch.setattr(control, "Pool", lambda size: InProcess())
+    monkeypatch.setattr(launch, "Pool", lambda size: InProcess())
 
 
 def story(folder):
