@@ -9,6 +9,7 @@ from slm_lab.experiment.session import LiveSession
 
 EVENTS = {"log_frequency": 50, "eval_frequency": 120, "eval_episodes": 2, "eval_max_t": 20, "checkpoint_frequency": 70}
 SMALL = {"time_horizon": 12, "training_epoch": 1, "training_start_step": 30, "num_workers": 0, "policy_lag": 2}
+SMALL["critic_updates"] = 2
 DECAY = {"lr_scheduler_spec": {"name": "StepLR", "step_size": 3, "gamma": 0.9}}
 
 

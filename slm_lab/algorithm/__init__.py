@@ -7,8 +7,8 @@ from slm_lab.algorithm.keys import AlgorithmKeys
 from slm_lab.algorithm.parts import advantages
 from slm_lab.algorithm.policy_gradient import a3c, actor_critic, impala, ppo, reinforce, sil, trpo
 from slm_lab.algorithm.random import Random
-from slm_lab.algorithm.twin_critic import crossq, sac, td3
-from slm_lab.algorithm.value import categorical, dqn, gap_increasing, iqn, sarsa
+from slm_lab.algorithm.twin_critic import crossq, redq, sac, simba, td3, tqc
+from slm_lab.algorithm.value import categorical, dqn, gap_increasing, iqn, pqn, qrdqn, sarsa
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
     "Random": Random,
@@ -32,9 +32,15 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "CategoricalDoubleDQN": categorical.CategoricalDQN,
     "IQN": iqn.IQN,
     "Rainbow": categorical.CategoricalDQN,
+    "QRDQN": qrdqn.QRDQN,
+    "PQN": pqn.PQN,
     "SoftActorCritic": sac.SoftActorCritic,
     "TD3": td3.TD3,
     "CrossQ": crossq.CrossQ,
+    "TQC": tqc.TQC,
+    "REDQ": sac.SoftActorCritic,
+    "DroQ": sac.SoftActorCritic,
+    "SimbaV2": simba.SimbaV2,
 }
 # A preset is another algorithm's class with keys of its own, whose docstring says what it is.
 PRESETS: dict[str, type[AlgorithmKeys]] = {
@@ -44,6 +50,8 @@ PRESETS: dict[str, type[AlgorithmKeys]] = {
     "DoublePAL": gap_increasing.DoublePALKeys,
     "CategoricalDoubleDQN": categorical.CategoricalDoubleKeys,
     "Rainbow": categorical.RainbowKeys,
+    "REDQ": redq.REDQKeys,
+    "DroQ": redq.DroQKeys,
 }
 ALIASES = {"A2C": "ActorCritic", "C51": "CategoricalDQN", "SAC": "SoftActorCritic"}
 

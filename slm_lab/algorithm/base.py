@@ -17,6 +17,7 @@ from slm_lab.lib.spaces import Spaces
 from slm_lab.lib.transform import Transform
 from slm_lab.memory import Memory, Needs
 from slm_lab.net import Body
+from slm_lab.net.ensemble import as_one
 from slm_lab.net.heads import FAMILIES, Family, PolicyHead
 from slm_lab.net.layers import favour_remembering, initialise
 from slm_lab.net.net import Net
@@ -147,28 +148,34 @@ class Algorithm(nn.Module):
         )
 
     def add_net(
-        self, name: str, choice: NetChoice, head: Callable[[int], nn.Module], extra: int = 0
+        self, name: str, choice: NetChoice, head: Callable[[int], nn.Module], extra: int = 0, members: int = 0
     ) -> tuple[Net, Optimizer]:
         """Make a net, whose `head` is built from the last hidden width, and its optimiser.
 
-        The net becomes `self.<name>`, unless that is something else already.
+        The net becomes `self.<name>`, unless that is something else already. With `members` it is an ensemble.
         """
         try:
-            body = choice.body(choice.keys, self.preprocess.shape, extra)
-            net = Net(self.preprocess, body, head(body.width), state_start=self.state_size)
+            made = [self._make_net(name, choice, head, extra) for _ in range(members or 1)]
+            net = as_one(made) if members else made[0]
         except SpecError as error:
-            raise SpecError(f"{choice.path}.{error.path}".rstrip("."), error.cause) from error
-        if choice.keys.init_fn:
-            initialise(net, choice.keys.init_fn, choice.keys.hid_layers_activation)
-        favour_remembering(net)
-        for module in net.modules():
-            if isinstance(module, PolicyHead):
-                module.layer.weight.data.mul_(choice.keys.head_gain)
-        self.adapt_net(name, net)
+            path = error.path if error.path.startswith("agent.") else f"{choice.path}.{error.path}".rstrip(".")
+            raise SpecError(path, error.cause) from error
         self.nets.append(net.to(self.setup.device).eval())
         if not hasattr(self, name) or (name in vars(self) and name in self.trained):
             self.name_net(name, net)
         return net, self.add_optimizer(name, net, choice.keys)
+
+    def _make_net(self, name: str, choice: NetChoice, head: Callable[[int], nn.Module], extra: int) -> Net:
+        body = choice.body(choice.keys, self.preprocess.shape, extra)
+        net = Net(self.preprocess, body, head(body.width), state_start=self.state_size)
+        if choice.keys.init_fn:
+            initialise(net, choice.keys.init_fn, choice.keys.hid_layers_activation)
+        favour_remembering(net)
+        for module in net.modules():
+            if isinstance(module, PolicyHead) and choice.keys.head_gain != 1:
+                module.layer.weight.data.mul_(choice.keys.head_gain)
+        self.adapt_net(name, net)
+        return net
 
     def name_net(self, name: str, net: Net) -> None:
         vars(self)[name] = net  # not as a submodule, or the state dict would hold it twice

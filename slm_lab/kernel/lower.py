@@ -68,6 +68,10 @@ def _loops(step: Step, products: Products) -> Code | None:
             return products.loops(out, given["self"], given["mat2"], None)
         if name == "addmm" and given["alpha"] == given["beta"] == 1:
             return products.loops(out, given["mat1"], given["mat2"], given["self"])
+        if name == "bmm":
+            return products.batched(out, given["self"], given["mat2"], None)
+        if name == "baddbmm" and given["alpha"] == given["beta"] == 1:
+            return products.batched(out, given["batch1"], given["batch2"], given["self"])
         if name == "convolution" and Convolution.suits(given):
             return Convolution(given).output(out, given["bias"])
     return None

@@ -1,6 +1,7 @@
 """Loops for matrix products, and for convolutions as products of patches. None means that PyTorch does it better."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ _PANEL_WIDTH = 64  # a larger one is taken this many columns at a time
 _PATCHES = 96  # that a convolution copies out and multiplies at a time
 _CHANNELS_LAST = (0, 2, 3, 1)
 _DEPTH = 128  # of a long sum over a batch, that is taken at a time
+_FEW_MATRICES = 20
 Code = list[Loop | Formula]
 
 
@@ -54,6 +56,29 @@ class Products:
                 loops.append(_pack(self._packed[key], right))
             right = self._packed[key]
         return [*loops, _product(out, left, right, start, bias)]
+
+    def batched(self, out: Ref, left: Ref, right: Ref, bias: Ref | None) -> Code | None:
+        """A few large matrices each get the loops that suit them. Many small ones share one."""
+        if (count := out.shape[0]) <= _FEW_MATRICES:
+            parts = [
+                self.loops(
+                    _matrix(out, i), _matrix(left, i), _matrix(right, i), bias and _matrix(bias.broadcast(out.shape), i)
+                )
+                for i in range(count)
+            ]
+            return None if None in parts else [loop for part in parts for loop in part or ()]
+        if bias or not out.contiguous or right.numel > count * _MAX_PANEL:
+            return None
+        dense = right if right.strides[2] == 1 else Ref.fresh(right.shape, right.dtype)
+        refs = (out, left, dense)
+        product = _product(_matrix(out, 0), _matrix(left, 0), _matrix(dense, 0), "ZERO").body.partition("(")[0]
+        starts = ", ".join(f"p{i} + m * {ref.strides[0]}" for i, ref in enumerate(refs))
+        loop = Loop(f"for (long m = 0; m < {count}; m++) {product}({starts}, p2);", refs)
+        return [loop] if dense is right else [copy(dense, right), loop]
+
+
+def _matrix(batch: Ref, index: int) -> Ref:
+    return replace(batch.narrow(0, index, 1), shape=batch.shape[1:], strides=batch.strides[1:])
 
 
 def _pack(packed: Ref, matrix: Ref) -> Loop | Formula:

@@ -9,11 +9,13 @@ from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 from torch import Tensor, nn
 
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.keys import Repeats, Width, Widths
+from slm_lab.lib.keys import Repeats, Width, Widths, changed
 from slm_lab.net.cores import Core, GRULayer, LSTMLayer, RecurrentCore
 from slm_lab.net.keys import NetKeys
 from slm_lab.net.layers import BatchRenorm, NoisyLinear, activation
+from slm_lab.net.linear_cores import LRU, LinearCore, MinGRU
 from slm_lab.net.preprocess import Inputs, InputShape, side_by_side
+from slm_lab.net.transformer import Transformer
 
 MOST_NUMBERS = 50_000_000  # in one observation, or in what a convolution makes of it
 _Pixels = Annotated[int, Field(gt=0, le=4096)]
@@ -175,11 +177,15 @@ class DuelingConvNet(ConvNet):
 
 
 class RecurrentKeys(DenseKeys, frozen=True):
+    later = (*NetKeys.later, "attention_window", "attention_heads")
+
     conv_hid_layers: ConvRows = Field((), description="As in ConvNet. Default: sized to the image, if any.")
     fc_hid_layers: Widths = Field((64,), description="Dense layers before the recurrent ones.")
-    cell_type: Literal["GRU", "LSTM"] = Field("GRU", description="The recurrent cell.")
+    cell_type: Literal["GRU", "LSTM", "minGRU", "LRU", "Transformer"] = Field("GRU", description="The core.")
     rnn_hidden_size: Width = Field(64, description="Its width.")
     rnn_num_layers: PositiveInt = Field(1, le=100, description="How many are stacked.")
+    attention_window: PositiveInt = Field(16, le=4096, description="Earlier steps that a Transformer's layer sees.")
+    attention_heads: PositiveInt = Field(4, le=1024, description="Its heads, which share its width evenly.")
     head_hid_layers: Widths = Field(
         (), description="Dense layers after them. A critic that takes an action gets at least one."
     )
@@ -197,6 +203,18 @@ class RecurrentKeys(DenseKeys, frozen=True):
             raise ValueError("a net that carries its state through the episode cannot read it backwards. Set false.")
         return value
 
+    def make_core(self, inputs: int) -> Core:
+        sizes = inputs, self.rnn_hidden_size, self.rnn_num_layers
+        if self.cell_type == "Transformer":
+            if self.rnn_hidden_size % self.attention_heads:
+                raise SpecError("attention_heads", f"must divide rnn_hidden_size, which is {self.rnn_hidden_size}")
+            return Transformer(*sizes, self.attention_heads, self.attention_window)
+        if key := next((key for key in ("attention_window", "attention_heads") if changed(self, key)), None):
+            raise SpecError(key, f"is for a Transformer, and cell_type is {self.cell_type}")
+        if self.cell_type in ("GRU", "LSTM"):
+            return RecurrentCore(GRULayer if self.cell_type == "GRU" else LSTMLayer, *sizes)
+        return LinearCore(MinGRU if self.cell_type == "minGRU" else LRU, *sizes)
+
 
 class RecurrentNet(Body):
     Keys = RecurrentKeys
@@ -208,8 +226,7 @@ class RecurrentNet(Body):
         quiet = keys.model_copy(update={"noisy": False})  # noise before the core would reach the stored state
         dense, width = dense_layers(quiet, convolutions.width, keys.fc_hid_layers, keys.layer_norm and nn.LayerNorm)
         self.encoder = nn.Sequential(convolutions, *dense)
-        layer = GRULayer if keys.cell_type == "GRU" else LSTMLayer
-        self.core = RecurrentCore(layer, width, keys.rnn_hidden_size, keys.rnn_num_layers)
+        self.core = keys.make_core(width)
         widths = keys.head_hid_layers or ([keys.rnn_hidden_size] if extra or keys.batch_renorm else [])
         self.trunk, self.width = dense_layers(keys, keys.rnn_hidden_size + extra, widths, _trunk_norm(keys))
 

@@ -2,16 +2,18 @@
 
 from typing import Any, Literal
 
-from pydantic import Field, PositiveFloat, model_serializer, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
-from slm_lab.lib.keys import Count, Fraction, Keys, Widths
+from slm_lab.lib.keys import Count, Fraction, GrownKeys, Widths
 from slm_lab.net.layers import Activation, Initialiser
 from slm_lab.net.losses import LossKeys
 from slm_lab.net.lr_schedule import LrSchedule
 from slm_lab.net.rules import OptimKeys
 
 
-class NetKeys(Keys, frozen=True):
+class NetKeys(GrownKeys, frozen=True):
+    later = ("stream_hid_layers",)
+
     type: str = Field(description="The kind of net, or `file.py:Class` for your own.")
     hid_layers_activation: Activation = Field("ReLU", description="Follows each hidden layer.")
     out_layer_activation: Activation | None = Field(None, description="Follows the output layer.")
@@ -48,11 +50,6 @@ class NetKeys(Keys, frozen=True):
             return block
         empty: dict[str, Any] = {"loss_spec": (None,), "optim_spec": (None,), "lr_scheduler_spec": ({},)}
         return {key: value for key, value in block.items() if value not in empty.get(key, ())}
-
-    @model_serializer(mode="wrap")
-    def _streams_only_if_set(self, dump: Any) -> dict[str, Any]:
-        """Older runs lack this key, and a comparison takes runs for one method only if their saved specs agree."""
-        return {key: value for key, value in dump(self).items() if value or key != "stream_hid_layers"}
 
     @property
     def scales_pixels(self) -> bool:

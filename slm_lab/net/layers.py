@@ -1,9 +1,9 @@
 """Layers, and the names by which a spec chooses activations and first weights."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -105,6 +105,32 @@ def weight_noise(layers: list[NoisyLinear], generator: torch.Generator | None, p
     finally:
         for layer in layers:
             layer.generator = None
+
+
+class Dropout(nn.Module):
+    """Always on. Its noise comes from `generator`, which copies of it share."""
+
+    def __init__(self, rate: Tensor, generator: torch.Generator) -> None:
+        super().__init__()
+        self.kept = lambda x: (torch.rand(x.shape, generator=generator, device=x.device) >= rate) / (1 - rate)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.kept(x)
+
+
+class PixelNorm(nn.LayerNorm):
+    """Layer normalisation over the channels of each pixel."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.movedim(1, -1)).movedim(-1, 1)
+
+
+def insert_after(net: nn.Module, kind: type[nn.Module], make: Callable[[Any], nn.Module]) -> None:
+    """Follow each layer of a kind, in the net's sequences, with what `make` gives for it."""
+    for layers in [module for module in net.modules() if isinstance(module, nn.Sequential)]:
+        for place in reversed(range(len(layers))):
+            if isinstance(layers[place], kind):
+                layers.insert(place + 1, make(layers[place]))
 
 
 class BatchRenorm(nn.Module):

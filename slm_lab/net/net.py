@@ -38,7 +38,7 @@ class Net(nn.Module):
     def hidden(self, features: Tensor, *extra: Tensor) -> Tensor:
         """The last hidden layer, for features with any leading dimensions."""
         rows = side_by_side([features, *extra]).flatten(0, -2)
-        return self.body.trunk(rows).unflatten(0, features.shape[:-1])
+        return self.body.trunk(rows).unflatten(-2, features.shape[:-1])
 
     def step(self, obs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Read obs [B, D] from this net's state [B, H]. Returns features and the next state."""

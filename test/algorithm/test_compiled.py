@@ -6,10 +6,15 @@ from helpers import LEARNERS, batches_trained_on, spec_of, start
 
 from slm_lab.algorithm import ALGORITHMS
 
+CELLS = ("minGRU", "LRU", "Transformer")
 NETS = {
     "mlp": {"hid_layers": [24, 8]},
     "gru": {"type": "RecurrentNet", "fc_hid_layers": [8], "rnn_hidden_size": 8, "seq_len": 3},
     "lstm": {"type": "RecurrentNet", "cell_type": "LSTM", "fc_hid_layers": [], "rnn_hidden_size": 8, "seq_len": 3},
+    **{
+        cell: {"type": "RecurrentNet", "cell_type": cell, "fc_hid_layers": [], "rnn_hidden_size": 8, "seq_len": 3}
+        for cell in CELLS
+    },
     "batch norm": {"hid_layers": [8], "batch_norm": True},
 }
 SMALL = {
@@ -22,6 +27,7 @@ SMALL = {
     "num_actors": 0,
     "cg_iterations": 2,
     "cg_damping": 1,
+    "critic_updates": 2,
 }
 
 
@@ -29,6 +35,7 @@ def trained_weights(name, env, net, compiled):
     cls = ALGORITHMS[name]
     keys = {key: value for key, value in SMALL.items() if key in cls.Keys.model_fields}
     net = NETS[net] | {"optim_spec": {"name": "SGD", "lr": 0.004}, "clip_grad_val": 5}
+    net |= {"hid_layers": [8, 8]} if name == "SimbaV2" and "hid_layers" in net else {}
     memory = {"name": "OnPolicyBatchReplay"} if name == "Reinforce" else None
     env = {"name": env, "num_envs": 2, "max_t": 7, "normalize_obs": True}
     session = start(spec_of(name, env, net=net, memory=memory, meta={"compile": compiled}, **keys))
@@ -48,6 +55,7 @@ def cases():
         yield name, envs[0], "mlp"
         yield name, envs[-1], "lstm" if len(name) % 2 else "gru"
     yield "PPO", "CartPole-v1", "batch norm"
+    yield from zip(("TRPO", "DQN", "SoftActorCritic"), ("CartPole-v1",) * 3, CELLS, strict=True)
 
 
 @pytest.mark.parametrize(("name", "env", "net"), list(cases()))

@@ -15,6 +15,8 @@ KEYS = {
     "ActorCritic": {"entropy_coef_spec": 0.02},
     "SoftActorCritic": SPARING | {"fixed_alpha": 0.05},
     "CrossQ": SPARING | {"fixed_alpha": 0.05},
+    **dict.fromkeys(("TQC", "SimbaV2"), SPARING | {"fixed_alpha": 0.05}),
+    **dict.fromkeys(("REDQ", "DroQ"), SPARING | {"fixed_alpha": 0.05, "critic_updates": 2}),
     "TD3": SPARING | {"explore_var_spec": 0.5},
 }
 KEYS |= {
@@ -49,6 +51,12 @@ def test_a_recurrent_net_recalls_the_cue(name):
 @pytest.mark.parametrize(("net", "continuous"), [({"cell_type": "LSTM", "shared": True}, False), ({}, True)])
 def test_other_recurrent_forms_recall_it_too(net, continuous):
     assert best_score("PPO", NET | net, MOST_FRAMES, continuous) > 0.9
+
+
+@pytest.mark.parametrize("name", ["PPO", pytest.param("DQN", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("cell", ["minGRU", "LRU", "Transformer"])
+def test_the_other_cores_recall_it_too(name, cell):
+    assert best_score(name, NET | {"cell_type": cell}, MOST_FRAMES) > 0.9
 
 
 @pytest.mark.parametrize("name", ["PPO", "DQN"])

@@ -23,6 +23,7 @@ ANNEAL = {"start_ratio": 0.9, "end_ratio": 0.3, "frames": 40}
 
 def quick_keys(name):
     keys = {
+        "time_horizon": 5,
         "training_frequency": 1,
         "training_start_step": 20,
         "v_min": 0,
@@ -34,7 +35,9 @@ def quick_keys(name):
 
 
 def action_values(algorithm, obs):
-    return algorithm.q(obs) if algorithm.keys.name == "SARSA" else algorithm.action_values(algorithm.q, obs, None)
+    return (
+        algorithm.q(obs) if algorithm.keys.name in ("SARSA", "PQN") else algorithm.action_values(algorithm.q, obs, None)
+    )
 
 
 @pytest.mark.parametrize("name", BY_VALUE)

@@ -66,7 +66,7 @@ def test_episodes_start_where_gymnasiums_do(name):
 @pytest.mark.parametrize("name", ["Random", *LEARNERS])
 def test_every_algorithm_collects_the_same_rollouts_compiled_and_eager(name, caplog):
     cls = ALGORITHMS[name]
-    continuous = name in ("TD3", "SoftActorCritic", "PPO", "Reinforce", "Random")
+    continuous = "discrete" not in cls.actions or name in ("SoftActorCritic", "PPO", "Reinforce", "Random")
     env = {"name": "tensor/Pendulum-v1" if continuous else "tensor/CartPole-v1", "num_envs": 3, "max_t": 11}
     keys = {key: 0 for key in ("num_workers", "num_actors") if key in cls.Keys.model_fields}
 

@@ -108,6 +108,11 @@ EXPORTED = {
     "masked": spec_of("IQN", "Taxi-v4", net={"dueling": True, "noisy": True}, **SHORT),
     "tuple": spec_of("C51", "Blackjack-v1", net=RECURRENT, training_iter=1, **SHORT),
     "squashed": spec_of("SAC", "Pendulum-v1", training_start_step=190, **SHORT),
+    "spherical": spec_of(
+        "SimbaV2", "Pendulum-v1", net=RECURRENT | {"cell_type": "LRU"}, training_start_step=190, **SHORT
+    ),
+    "attending": spec_of("PQN", net=RECURRENT | {"cell_type": "Transformer"}, time_horizon=50, **SHORT),
+    "quantiles": spec_of("QRDQN", net=RECURRENT | {"cell_type": "minGRU"}, training_iter=1, **SHORT),
     "images": spec_of("A2C", {"name": "ALE/Pong-v5", "image_downsize": [20, 20]}, **SHORT | {"frames": 40}),
 }
 
@@ -134,7 +139,7 @@ def test_exported_policies_take_the_same_actions_without_this_package(capsys):
     Path("episodes.pickle").write_bytes(pickle.dumps(episodes))
     subprocess.run([sys.executable, "-c", WITHOUT_THE_LAB], check=True)
     answers = pickle.loads(Path("answers.pickle").read_bytes())
-    assert len(answers) == 10
+    assert len(answers) == 2 * len(EXPORTED)
     for (name, _), actions in answers.items():
         np.testing.assert_allclose(np.array(actions), np.array(expected[name]), atol=1e-5, strict=True)
 

@@ -36,6 +36,8 @@ PRIORITISED = {"name": "PrioritizedReplay", "max_size": 64, "batch_size": 8, "us
     ("name", "env", "options"),
     [
         ("PPO", "CartPole-v1", {"net": RECURRENT | {"cell_type": "LSTM", "seq_len": 4}}),
+        ("DQN", "CartPole-v1", {"net": RECURRENT | {"cell_type": "Transformer", "seq_len": 4, "burn_in": 2}}),
+        ("TQC", "Pendulum-v1", {"net": RECURRENT | {"cell_type": "LRU", "seq_len": 4, "burn_in": 2}}),
         ("DQN", {"name": "CartPole-v1", "frame_stack": 2}, {"memory": PRIORITISED, "num_step_returns": 3}),
         ("SoftActorCritic", "Pendulum-v1", {"net": {"hid_layers": [8], "update_type": "polyak"}}),
     ],

@@ -286,6 +286,8 @@ PRODUCTS = {
     "a narrow gradient": multiply(33, 20, 3, "transposed", "plain"),
     "a gradient over a long batch": lambda o: o.matrix.view(-1, 35)[:, :5].t() @ o.matrix.view(-1, 35) / 30,
     "a matrix by a vector": lambda o: o.cube[0] @ o.z[:7],
+    "a few large products": lambda o: torch.baddbmm(o.cube.flatten()[:1], (big := o.cube.repeat(1, 9, 5)), big.mT),
+    "many products": lambda o: torch.bmm((many := o.cube.repeat(11, 4, 5)), many.mT).bmm(many),
     "a batch of small products": lambda o: torch.bmm(o.cube, o.cube.mT),
     "a transposed operand after it changes": after_a_write,
     "a large matrix, in panels": lambda o: functional.linear(o.matrix[:7], large(o).t(), large(o)[0]),

@@ -1,11 +1,13 @@
 """What the algorithms that learn a whole distribution of returns share."""
 
+import torch
 from torch import Tensor
 
 from slm_lab.algorithm.base import Algorithm
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import changed
+from slm_lab.lib.math_util import categorical_projection
 
 
 def of_action(outputs: Tensor, actions: Tensor) -> Tensor:
@@ -18,7 +20,19 @@ def shifted(returns: Tensor, batch: Batch[Tensor], discount: Tensor) -> Tensor:
     return batch.reward[..., None] + (discount * ~batch.terminated)[..., None] * returns
 
 
+def midpoints(count: int, like: Tensor) -> Tensor:
+    """The quantile levels at the middles of `count` equal parts, for each row of `like`."""
+    return ((torch.arange(count, device=like.device) + 0.5) / count).expand(*like.shape[:-1], count)
+
+
+def categorical_loss(log_probs: Tensor, atoms: Tensor, next_probs: Tensor, support: Tensor) -> Tensor:
+    """Bellemare et al. 2017, algorithm 1: the cross-entropy with `next_probs` on `atoms`, projected on the support."""
+    return -(categorical_projection(atoms, next_probs, support) * log_probs).sum(-1)
+
+
 def refuse_loss_spec(algorithm: Algorithm) -> None:
-    if changed(algorithm.setup.net.keys, "loss_spec"):
-        cause = f"{algorithm.keys.name} has its own loss, on distributions"
-        raise SpecError("agent.net.loss_spec", f"{cause}. Remove this key.")
+    _, keys, path = algorithm.setup.critic_net
+    if changed(keys, "loss_spec"):
+        raise SpecError(
+            f"{path}.loss_spec", f"{algorithm.keys.name} has its own loss, on distributions. Remove this key."
+        )

@@ -1,8 +1,9 @@
 """CrossQ (Bhatt et al. 2024)."""
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from slm_lab.algorithm.keys import Defaults, Given, merged
@@ -13,6 +14,8 @@ from slm_lab.net.layers import training
 
 
 class CrossQKeys(SACKeys, frozen=True):
+    num_critics: Literal[2] = Field(2, description="Must be two: an ensemble has no batch normalisation.")
+
     @classmethod
     def defaults(cls, given: Given, algorithm: Any) -> Defaults:
         norms = [prefix + norm for prefix in ("", "critic_") for norm in ("batch_norm", "layer_norm")]

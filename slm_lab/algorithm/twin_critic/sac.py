@@ -1,15 +1,23 @@
 """Soft actor-critic (Haarnoja et al. 2018; for discrete actions, Christodoulou 2019)."""
 
 import math
-from typing import Literal, NamedTuple, Self, cast
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, cast
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import Algorithm, Round, Setup
-from slm_lab.algorithm.keys import without_effect
-from slm_lab.algorithm.parts.critics import TwinCriticKeys, TwinCritics, random_until_started
+from slm_lab.algorithm.keys import Defaults, Given, merged, without_effect
+from slm_lab.algorithm.parts.critics import (
+    Critics,
+    TwinCriticKeys,
+    Values,
+    add_dropout,
+    learn_in_turn,
+    random_until_started,
+)
 from slm_lab.algorithm.parts.replay import REPLAYS, TargetNets, n_step_discount
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.errors import SpecError
@@ -31,6 +39,9 @@ class EntropyAnneal(Keys, frozen=True):
     frames: Count = Field(description="Frames from the one to the other.")
 
 
+ActorValue = Annotated[Literal["min", "mean"], Field(description="What the actor climbs, of the critics' values.")]
+
+
 class SACKeys(TwinCriticKeys, frozen=True):
     gamma: Fraction = Field(0.98, description="The discount. Higher ones learn slowly without Polyak targets.")
     explore_var_spec: None = Field(None, description="Must be null: the policy explores by sampling from itself.")
@@ -46,6 +57,9 @@ class SACKeys(TwinCriticKeys, frozen=True):
     entropy_penalty_coef: NonNegativeFloat = Field(0.0, description="Penalises entropy's drift from its running mean.")
     symlog: bool = Field(False, description="Measure the critics' loss on the symlog of values.")
     spectral_norm: bool = Field(False, description="Spectral normalisation of each critic's last hidden layer.")
+    actor_value: ActorValue = "min"
+
+    ensemble: ClassVar[bool] = False  # even of two critics
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -67,14 +81,31 @@ class SACKeys(TwinCriticKeys, frozen=True):
         return super().notices(algorithm) + without_effect(unread)
 
 
-def soft_value(q1: Tensor, q2: Tensor, entropy: Tensor, alpha: Tensor) -> Tensor:
-    """Haarnoja et al. 2018, eq. 3, from one drawn action, whose -log probability is `entropy`. All [T, B]."""
-    return torch.minimum(q1, q2) + alpha * entropy
+class ModernKeys(SACKeys, frozen=True):
+    """What SAC's later relatives share: an ensemble, and Polyak targets."""
+
+    later, ensemble = (), True
+    gamma: Fraction = Field(0.99, description="The discount.")
+
+    @classmethod
+    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+        replaces = str(given.net.get("update_type")).lower() == "replace"
+        return merged(super().defaults(given, algorithm), net={} if replaces else {"update_type": "polyak"})
 
 
-def discrete_soft_value(q1: Tensor, q2: Tensor, probs: Tensor, entropy: Tensor, alpha: Tensor) -> Tensor:
-    """Christodoulou 2019, eq. 10, over [T, B, A]. It takes the critics' mean, since the lower is far too low."""
-    return (probs * (q1 + q2)).sum(-1) / 2 + alpha * entropy
+class DistributionalKeys(ModernKeys, frozen=True):
+    """Their critics have losses of their own, and all take part in a target."""
+
+    symlog: Literal[False] = Field(False, description="Must be false: the critics have a loss of their own.")
+    num_target_critics: Literal[2] = Field(2, description="Cannot be changed: all critics take part in a target.")
+
+
+def least_of(values: Values) -> Tensor:
+    return values.amin(0) if isinstance(values, Tensor) else torch.minimum(*values)
+
+
+def mean_of(values: Values) -> Tensor:
+    return values.mean(0) if isinstance(values, Tensor) else (values[0] + values[1]) / 2
 
 
 def temperature_gradient(entropy: Tensor, target_entropy: Tensor, weight: Tensor) -> Tensor:
@@ -116,6 +147,8 @@ class SoftActorCritic(Algorithm):
     net_keys = TARGET_KEYS | {"log_std_init"}
     metrics = ("loss", "policy_loss", "q_value", "td_error", "grad_norm", "entropy", "alpha")
     has_critic = has_target_nets = True
+    first_alpha: ClassVar[float] = 1.0
+    entropy_share: ClassVar[float] = 1.0  # of minus a continuous action's dimensions, in the `auto` target
     more_dials = {"started": 0.0, "entropy_ratio": 0.0, "fixed_alpha": 0.0}
 
     def __init__(self, keys: SACKeys, setup: Setup) -> None:
@@ -125,8 +158,8 @@ class SoftActorCritic(Algorithm):
         if self.discrete and net.log_std_init is not None:
             raise SpecError("agent.net.log_std_init", "discrete actions have no deviation. Remove this key.")
         self.targets = TargetNets(setup)
-        self.add_net("actor", setup.net, lambda width: PolicyHead(net, width, space, keys.action_pdtype))
-        self.critics = TwinCritics(self, self.targets if self.has_target_nets else None)
+        self.add_net("actor", setup.net, self.actor_head)
+        self.critics = self.make_critics()
         self._add_temperature()
         self.critic_step, self.actor_step = setup.compiler(self._critic_step), setup.compiler(self._actor_step)
         self.follow_schedules(0)
@@ -141,28 +174,20 @@ class SoftActorCritic(Algorithm):
         return actions, features.new_zeros(len(features))
 
     def learn(self, memory: Memory) -> None:
-        if self.frame <= self.keys.training_start_step:
-            return
-        for _ in range(self.keys.training_iter):
-            batch = memory.sample(self.frame)
-            memory.feedback(self.critic_step(batch))
-            self.gradient_steps += 1
-            if actor_due := self.gradient_steps % self.keys.policy_delay == 0:
-                self.actor_step(batch)
-            self.targets.follow_step(self.last_round, self.frame, actor_due)
+        learn_in_turn(self, memory)
 
     def _critic_step(self, batch: Batch[Tensor]) -> Tensor:
         with torch.no_grad():
             draw = self.draw(self.actor.read_replay(batch).next, batch.next_mask)
         now, following = self.now_and_next(batch, draw.actions)
         discount = n_step_discount(self.dials.gamma, batch, self.keys.num_step_returns)
-        targets = td_target(batch.reward, self.value(following, draw), batch.terminated, discount)
-        return self.critics.fit(batch, now, targets, symlog if self.keys.symlog else lambda values: values)
+        return self.fit(batch, now, following, draw, discount)
 
     def _actor_step(self, batch: Batch[Tensor]) -> None:
         with training(self.actor):
             draw = self.draw(self.actor.read_replay(batch).now, batch.mask)
-        values = self.value(self.critics.for_actor(batch, draw.actions, self.critics.nets), draw)
+        q = self.expected(self.critics.for_actor(batch, draw.actions, self.critics.nets))
+        values = self.soft_value(q, draw, mean_of if self.keys.actor_value == "mean" else least_of)
         loss, real = -weighted_mean(values, batch.weight), batch.weight.sign()
         entropy = weighted_mean(draw.entropy, real)
         self.meter.record(policy_loss=loss, entropy=entropy, alpha=self.alpha)
@@ -182,14 +207,33 @@ class SoftActorCritic(Algorithm):
         actions, log_prob = cast(Normal, policy).draw_squashed(self.setup.generator)
         return Draw(actions, -log_prob)
 
-    def now_and_next(self, batch: Batch[Tensor], next_actions: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    def now_and_next(self, batch: Batch[Tensor], next_actions: Tensor) -> tuple[Values, Values]:
         return self.critics.now_and_next(batch, next_actions)
 
-    def value(self, q: list[Tensor], draw: Draw) -> Tensor:
-        """The soft value of a state, from each critic's values of a draw there."""
-        if self.discrete:
-            return discrete_soft_value(q[0], q[1], draw.actions, draw.entropy, self.alpha)
-        return soft_value(q[0], q[1], draw.entropy, self.alpha)
+    def soft_value(self, q: Values, draw: Draw, combine: Callable[[Values], Tensor]) -> Tensor:
+        """Haarnoja et al. 2018, eq. 3; Christodoulou 2019, eq. 10, on the critics' mean: the least is far too low."""
+        return ((draw.actions * mean_of(q)).sum(-1) if self.discrete else combine(q)) + self.alpha * draw.entropy
+
+    # What a variant changes
+
+    def actor_head(self, width: int) -> nn.Module:
+        return PolicyHead(self.setup.net.keys, width, self.setup.spaces.action, self.keys.action_pdtype)
+
+    def make_critics(self) -> Critics:
+        return Critics(self, self.targets if self.has_target_nets else None, self.keys.ensemble)
+
+    def fit(self, batch: Batch[Tensor], now: Values, following: Values, draw: Draw, discount: Tensor) -> Tensor:
+        """Step the critics, from their outputs now and the targets' at a draw. Returns each row's error."""
+        targets = td_target(
+            batch.reward, self.soft_value(following, draw, self.critics.lowest), batch.terminated, discount
+        )
+        return self.critics.fit(batch, now, targets, symlog if self.keys.symlog else lambda values: values)
+
+    def expected(self, outputs: Values) -> Values:
+        """Each critic's value, from its outputs."""
+        return outputs
+
+    # Its parts
 
     @property
     def temperature(self) -> Temperature:
@@ -209,7 +253,7 @@ class SoftActorCritic(Algorithm):
 
     def follow_schedules(self, frame: int) -> None:
         super().follow_schedules(frame)
-        keys, ratio = self.keys, 0.6 if self.discrete else 1.0
+        keys, ratio = self.keys, 0.6 if self.discrete else self.entropy_share
         self.dials.set("started", frame >= keys.training_start_step)
         if anneal := keys.entropy_anneal:
             ratio = linear_decay(anneal.start_ratio, anneal.end_ratio, 0, anneal.frames, frame)
@@ -218,10 +262,11 @@ class SoftActorCritic(Algorithm):
             self.dials.set("fixed_alpha", linear_decay(keys.fixed_alpha, 0, 0, keys.alpha_anneal_frames, frame))
 
     def work(self, batch_frames: int | None) -> Round:
-        return Round(self.keys.training_iter, batch_frames)
+        return Round(self.keys.training_iter * self.keys.critic_updates, batch_frames)
 
     def adapt_net(self, name: str, net: nn.Module) -> None:
-        if self.keys.spectral_norm and name in ("q1", "q2"):
+        add_dropout(self, name, net)
+        if self.keys.spectral_norm and name != "actor":
             hidden = [layer for layer in net.get_submodule("body").modules() if isinstance(layer, nn.Linear)]
             if not hidden:
                 raise SpecError("agent.algorithm.spectral_norm", "the critics have no hidden layer to normalise")
@@ -230,7 +275,9 @@ class SoftActorCritic(Algorithm):
     def _add_temperature(self) -> None:
         """It learns with the actor's optimiser, without its clipping, decay or schedule."""
         keys, net = self.keys, self.setup.net.keys
-        temperature = Temperature(min(max(0.0, keys.log_alpha_min), keys.log_alpha_max)).to(self.setup.device)
+        temperature = Temperature(min(max(math.log(self.first_alpha), keys.log_alpha_min), keys.log_alpha_max)).to(
+            self.setup.device
+        )
         optim = net.optim_spec.model_copy(update={"lr": keys.alpha_lr or net.optim_spec.lr, "weight_decay": 0.0})
         plain = {"optim_spec": optim, "clip_grad_val": None, "lr_scheduler_spec": None}
         self.add_optimizer("temperature", temperature, net.model_copy(update=plain))

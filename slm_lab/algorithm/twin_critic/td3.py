@@ -8,7 +8,13 @@ from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import Algorithm, Round, Setup
 from slm_lab.algorithm.keys import Defaults, Given, merged
-from slm_lab.algorithm.parts.critics import TwinCriticKeys, TwinCritics, random_until_started
+from slm_lab.algorithm.parts.critics import (
+    Critics,
+    TwinCriticKeys,
+    add_dropout,
+    learn_in_turn,
+    random_until_started,
+)
 from slm_lab.algorithm.parts.replay import REPLAYS, TargetNets, n_step_discount
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.keys.schedule import Schedule
@@ -43,11 +49,6 @@ def smoothed(actions: Tensor, noise: Tensor, bound: Tensor) -> Tensor:
     return (actions + noise.clamp(-bound, bound)).clamp(-1, 1)
 
 
-def clipped_double_q(reward: Tensor, q1: Tensor, q2: Tensor, terminated: Tensor, discount: Tensor) -> Tensor:
-    """Fujimoto et al. 2018, eq. 10, from the target critics' next values. All [T, B]."""
-    return td_target(reward, torch.minimum(q1, q2), terminated, discount)
-
-
 class TD3(Algorithm):
     """A deterministic actor, with delayed steps and smoothed targets."""
 
@@ -66,7 +67,7 @@ class TD3(Algorithm):
         super().__init__(keys, setup)
         self.targets = TargetNets(setup)
         self.add_net("actor", setup.net, lambda width: Output(setup.net.keys, width, setup.spaces.action.size))
-        self.critics = TwinCritics(self, self.targets)
+        self.critics = Critics(self, self.targets)
         self.name_net("target_actor", self.targets.add(self.actor, self.optimizer_of("actor")))
         self.critic_step, self.actor_step = setup.compiler(self._critic_step), setup.compiler(self._actor_step)
         self.follow_schedules(0)
@@ -79,29 +80,21 @@ class TD3(Algorithm):
         return actions, features.new_zeros(len(features))
 
     def learn(self, memory: Memory) -> None:
-        if self.frame <= self.keys.training_start_step:
-            return
-        for _ in range(self.keys.training_iter):
-            batch = memory.sample(self.frame)
-            memory.feedback(self.critic_step(batch))
-            self.gradient_steps += 1
-            if actor_due := self.gradient_steps % self.keys.policy_delay == 0:
-                self.actor_step(batch)
-            self.targets.follow_step(self.last_round, self.frame, actor_due)
+        learn_in_turn(self, memory)
 
     def _critic_step(self, batch: Batch[Tensor]) -> Tensor:
         with torch.no_grad():
             actions = self.target_actor(self.target_actor.read_replay(batch).next).tanh()
             noise = self.dials.target_noise * normal_like(actions, self.setup.generator)
-        now, (q1, q2) = self.critics.now_and_next(batch, smoothed(actions, noise, self.dials.target_noise_clip))
+        now, following = self.critics.now_and_next(batch, smoothed(actions, noise, self.dials.target_noise_clip))
         discount = n_step_discount(self.dials.gamma, batch, self.keys.num_step_returns)
-        return self.critics.fit(batch, now, clipped_double_q(batch.reward, q1, q2, batch.terminated, discount))
+        targets = td_target(batch.reward, self.critics.lowest(following), batch.terminated, discount)
+        return self.critics.fit(batch, now, targets)
 
     def _actor_step(self, batch: Batch[Tensor]) -> None:
         with training(self.actor):
             actions = self.actor(self.actor.read_replay(batch).now).tanh()
-        (values,) = self.critics.for_actor(batch, actions, self.critics.nets[:1])
-        loss = -weighted_mean(values, batch.weight)
+        loss = -weighted_mean(self.critics.for_actor(batch, actions, self.critics.nets[:1])[0], batch.weight)
         descend(loss, self.optimizer_of("actor"))
         self.meter.record(policy_loss=loss)
 
@@ -110,8 +103,9 @@ class TD3(Algorithm):
         self.dials.set("started", frame >= self.keys.training_start_step)
 
     def work(self, batch_frames: int | None) -> Round:
-        return Round(self.keys.training_iter, batch_frames)
+        return Round(self.keys.training_iter * self.keys.critic_updates, batch_frames)
 
     def adapt_net(self, name: str, net: nn.Module) -> None:
+        add_dropout(self, name, net)
         if name == "actor":
             net.get_parameter("head.layer.weight").data.mul_(self.setup.net.keys.head_gain)

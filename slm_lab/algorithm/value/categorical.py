@@ -8,12 +8,11 @@ from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import Setup
 from slm_lab.algorithm.keys import Defaults, Given, merged
-from slm_lab.algorithm.parts.distributional import of_action, refuse_loss_spec, shifted
+from slm_lab.algorithm.parts.distributional import categorical_loss, of_action, refuse_loss_spec, shifted
 from slm_lab.algorithm.value.dqn import DQN, Double, DQNKeys, Fit, Lookahead
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Width
-from slm_lab.lib.math_util import categorical_projection
 from slm_lab.net.heads import QHead
 from slm_lab.net.net import Net
 
@@ -56,11 +55,6 @@ class RainbowKeys(CategoricalDoubleKeys, frozen=True):
         if given.is_mlp:  # at the usual rate, a small noisy net stalls
             net["optim_spec"] = {"lr": 0.004}
         return merged(defaults, algorithm=keys, net=net, memory={"name": "PrioritizedReplay", "alpha": 0.5})
-
-
-def categorical_loss(log_probs: Tensor, atoms: Tensor, next_probs: Tensor, support: Tensor) -> Tensor:
-    """Bellemare et al. 2017, algorithm 1: the cross-entropy with `next_probs` on `atoms`, projected on the support."""
-    return -(categorical_projection(atoms, next_probs, support) * log_probs).sum(-1)
 
 
 class CategoricalDQN(DQN):

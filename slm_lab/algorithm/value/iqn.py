@@ -8,7 +8,7 @@ from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import Setup
 from slm_lab.algorithm.keys import Defaults, Given, merged
-from slm_lab.algorithm.parts.distributional import of_action, refuse_loss_spec, shifted
+from slm_lab.algorithm.parts.distributional import midpoints, of_action, refuse_loss_spec, shifted
 from slm_lab.algorithm.value.dqn import DQN, DQNKeys, Fit, Lookahead
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.keys import Width
@@ -70,5 +70,5 @@ class IQN(DQN):
 def _levels(features: Tensor, count: int, generator: Generator | None) -> Tensor:
     """Quantile levels for each row: drawn, or evenly spaced so that a greedy policy always gives one answer."""
     if generator is None:
-        return ((torch.arange(count, device=features.device) + 0.5) / count).expand(*features.shape[:-1], count)
+        return midpoints(count, features)
     return torch.rand((*features.shape[:-1], count), generator=generator, device=features.device)

@@ -4,9 +4,9 @@ import json
 import types
 import typing
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, ValidationError, model_serializer, model_validator
 
 from slm_lab.lib.errors import SpecError, match_name, suggest
 
@@ -48,6 +48,19 @@ class Keys(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False, validate
                 raise SpecError(key, "is given twice, in different letter cases")
             read[key] = _as_meant(key, value, cls.model_fields[key].annotation)
         return read
+
+
+class GrownKeys(Keys, frozen=True):
+    """A saved spec has the keys in `later` only where they differ from their defaults.
+
+    Older runs lack them, and a checkpoint or a comparison takes two specs for one only if they agree.
+    """
+
+    later: ClassVar[tuple[str, ...]] = ()
+
+    @model_serializer(mode="wrap")
+    def _later_only_if_set(self, dump: Any) -> dict[str, Any]:
+        return {key: value for key, value in dump(self).items() if key not in self.later or changed(self, key)}
 
 
 def alternatives(annotation: Any) -> Iterator[Any]:

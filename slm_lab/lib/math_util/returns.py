@@ -53,6 +53,17 @@ def gae(
 
 
 @torch.no_grad()
+def lambda_returns(
+    rewards: Tensor, next_values: Tensor, terminated: Tensor, truncated: Tensor, gamma: Number, lam: Number
+) -> Tensor:
+    """A row bootstraps from its next value by 1 - lam, and the next row's return by lam (Peng and Williams 1996)."""
+    require_same_shape(rewards=rewards, next_values=next_values, terminated=terminated, truncated=truncated)
+    traces = lam * _goes_on(terminated, truncated, rewards)
+    traces[-1] = 0
+    return reverse_scan(_one_step(rewards, (1 - traces) * next_values, terminated, gamma), gamma * traces)
+
+
+@torch.no_grad()
 def nstep_returns(
     rewards: Tensor,
     next_values: Tensor,

@@ -1,0 +1,26 @@
+"""REDQ (Chen et al. 2021) and DroQ (Hiraoka et al. 2022): SAC with many critic steps a frame, as presets of it."""
+
+from typing import Any
+
+from slm_lab.algorithm.keys import Defaults, Given, merged
+from slm_lab.algorithm.parts.critics import CriticDropout, CriticUpdates, NumCritics
+from slm_lab.algorithm.twin_critic.sac import ActorValue, ModernKeys
+
+
+class REDQKeys(ModernKeys, frozen=True):
+    """SAC with ten critics and twenty of their steps a frame; two of them give each target (Chen et al. 2021)."""
+
+    num_critics: NumCritics = 10
+    critic_updates: CriticUpdates = 20
+    actor_value: ActorValue = "mean"
+
+
+class DroQKeys(REDQKeys, frozen=True):
+    """REDQ with two critics, which have dropout and layer normalisation (Hiraoka et al. 2022)."""
+
+    num_critics: NumCritics = 2
+    critic_dropout: CriticDropout = 0.01
+
+    @classmethod
+    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+        return merged(super().defaults(given, algorithm), critic_net={"layer_norm": True})

@@ -1,0 +1,93 @@
+"""Parallelised Q-networks (Gallici et al. 2024)."""
+
+from typing import Any
+
+import torch
+from pydantic import Field
+from torch import Generator, Tensor, nn
+
+from slm_lab.algorithm.base import Algorithm, Round, Setup
+from slm_lab.algorithm.keys import Defaults, Given, merged
+from slm_lab.algorithm.parts.exploration import Exploration, ExplorationKeys
+from slm_lab.algorithm.parts.minibatches import Minibatches, take_steps
+from slm_lab.lib.batch import Batch, weighted_mean
+from slm_lab.lib.keys import Count, Fraction, Repeats, Steps, is_on
+from slm_lab.lib.math_util.returns import lambda_returns
+from slm_lab.lib.math_util.targets import pick
+from slm_lab.memory import Memory
+from slm_lab.net.distributions import allowed
+from slm_lab.net.heads import QHead
+from slm_lab.net.keys import Q_HEAD_KEYS
+from slm_lab.net.layers import PixelNorm, insert_after, training, weight_noise
+from slm_lab.net.net import Net
+from slm_lab.net.optimizer import descend
+
+
+class PQNKeys(ExplorationKeys, frozen=True):
+    lam: Fraction = Field(
+        0.8, description="How far a target follows the rewards that came, in place of the best value."
+    )
+    time_horizon: Steps = Field(32, description="Vector steps in a rollout. Default: 256 frames, or 32 steps if more.")
+    training_epoch: Repeats = Field(4, description="Passes over each rollout.")
+    minibatch_size: Count = Field(64, description="Frames in a gradient step, at most: a rollout is split evenly.")
+
+    @classmethod
+    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+        normed = given.is_mlp and (is_on(given.net, "batch_norm") or is_on(given.net, "batch_renorm"))
+        net = {"layer_norm": not normed, "clip_grad_val": 10, "optim_spec": {"name": "RAdam"}}
+        return merged(
+            super().defaults(given, algorithm), algorithm={"time_horizon": max(256 // given.num_envs, 32)}, net=net
+        )
+
+    def round_frequency(self, whole_episodes: bool) -> int:
+        return self.time_horizon
+
+
+class PQN(Algorithm):
+    """Q(lambda) on fresh rollouts, with layer normalisation and no replay or target net (Gallici et al. 2024)."""
+
+    Keys = PQNKeys
+    keys: PQNKeys
+    q: Net
+    actions, memories, net_keys = ("discrete",), ("OnPolicyBatchReplay",), Q_HEAD_KEYS
+    metrics = ("loss", "q_value", "td_error", "grad_norm")
+    prefers_tanh = False
+
+    def __init__(self, keys: PQNKeys, setup: Setup) -> None:
+        super().__init__(keys, setup)
+        self.explore = Exploration(self, keys)
+        self.add_net("q", setup.net, lambda width: QHead(setup.net.keys, width, setup.spaces.action.choices[0]))
+        self.store = Minibatches[tuple[Tensor]](self, keys.minibatch_size, next_obs=False)
+        self.targets, self.step = setup.compiler(self._targets), setup.compiler(self._step)
+
+    def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
+        with weight_noise(self.explore.noisy_layers(), generator, per_row=True):
+            values = self.q(features)
+        return self.explore(values, mask, generator), values.new_zeros(len(values))
+
+    def learn(self, memory: Memory) -> None:
+        self.store.keep(batch := memory.sample(self.frame), (self.targets(batch),))
+        for _ in range(self.keys.training_epoch):
+            self.gradient_steps += take_steps(self.step, self.store.shuffled())[0]
+
+    @torch.no_grad()
+    def _targets(self, batch: Batch[Tensor]) -> Tensor:
+        best = allowed(self.q(self.q.read_rollout(batch).next), batch.next_mask).amax(-1)
+        return lambda_returns(batch.reward, best, batch.terminated, batch.truncated, self.dials.gamma, self.dials.lam)
+
+    def _step(self, rows: Tensor, real: Tensor) -> Tensor:
+        batch, (targets,) = self.store.take(rows, real)
+        with weight_noise(self.explore.noisy_layers(), self.setup.generator), training(self.q):
+            taken = pick(self.q(self.q.read_rollout(batch).now), batch.action)
+        loss = weighted_mean(self.setup.net.keys.loss_spec(taken, targets), batch.weight) / 2
+        q_value, td_error = (weighted_mean(x, batch.weight) for x in (taken, (targets - taken).abs()))
+        self.meter.record(loss=loss, q_value=q_value, td_error=td_error, grad_norm=descend(loss, *self.optimizers))
+        return loss.detach()
+
+    def adapt_net(self, name: str, net: nn.Module) -> None:
+        if getattr(self.setup.net.keys, "layer_norm", False):
+            insert_after(net, nn.Conv2d, lambda layer: PixelNorm(layer.out_channels))
+
+    def work(self, batch_frames: int | None) -> Round:
+        _, count, windows = self.store.split()
+        return Round(self.keys.training_epoch * count, windows * self.store.window)
