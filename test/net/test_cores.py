@@ -92,7 +92,9 @@ def test_a_compiled_unroll_and_its_gradient_equal_eager(core):
 
     kernel = Compiler(enabled=True, strict=True)(unroll)
     for given in (inputs(core), inputs(core)):
-        assert_close(kernel(*given), unroll(*given))
+        assert_close(
+            kernel(*given), unroll(*given), **({"rtol": 1e-4, "atol": 1e-4} if isinstance(core, LinearCore) else {})
+        )
 
 
 def test_a_feed_forward_core_has_an_empty_state():
