@@ -53,7 +53,8 @@ def run_sb3(work, library):
     from stable_baselines3.common.env_util import make_atari_env, make_vec_env
     from stable_baselines3.common.vec_env import VecFrameStack
 
-    module = __import__("sbx" if library == "sbx" else "sb3_contrib" if "Lstm" in work.policy else "stable_baselines3")
+    contributed = work.peer in ("RecurrentPPO", "QRDQN", "TQC")
+    module = __import__("sbx" if library == "sbx" else "sb3_contrib" if contributed else "stable_baselines3")
     if work.policy == "CnnPolicy":
         __import__("ale_py")
         env = VecFrameStack(make_atari_env(work.env, work.num_envs, seed=1), 4)

@@ -63,6 +63,12 @@ PEER_LSTM = peer_ppo(32, 256, 10, lstm_hidden_size=64, net_arch={"pi": [64], "vf
 ATARI = {"life_loss_info": True}
 NO_SBX = {"peers": ("sb3", "torchrl")}  # it has no A2C or LSTM policy
 
+QRDQN = DQN | {"algorithm": DQN["algorithm"] | {"name": "QRDQN", "num_quantiles": 25}}
+QRDQN["net"] = {key: value for key, value in DQN["net"].items() if key != "loss_spec"}
+PEER_QRDQN = PEER_DQN | {"max_grad_norm": 10, "exploration_final_eps": 0.05}
+PEER_QRDQN["policy_kwargs"] = {"net_arch": [64, 64], "n_quantiles": 25}
+TQC, CONTRIB = SAC | {"algorithm": SAC["algorithm"] | {"name": "TQC"}}, {"peers": ("sb3",)}
+
 WORKLOADS = {
     "ppo-cartpole": Workload(
         "CartPole-v1", 4, 1024, 40_960, 12, ppo(256, 128, 15), "PPO", "MlpPolicy", peer_ppo(256, 128, 15, **TWO_64)
@@ -84,6 +90,8 @@ WORKLOADS = {
         "CartPole-v1", 8, 256, 5120, 4, ppo(32, 256, 10, **LSTM), "RecurrentPPO", "MlpLstmPolicy", PEER_LSTM, **NO_SBX
     ),
     "sac-pendulum": Workload("Pendulum-v1", 1, 150, 600, 1.7, SAC, "SAC", "MlpPolicy", PEER_SAC),
+    "qrdqn-cartpole": Workload("CartPole-v1", 1, 1000, 16_000, 10, QRDQN, "QRDQN", "MlpPolicy", PEER_QRDQN, **CONTRIB),
+    "tqc-pendulum": Workload("Pendulum-v1", 1, 150, 600, 2.3, TQC, "TQC", "MlpPolicy", PEER_SAC, **CONTRIB),
     "ppo-pong": Workload(
         "PongNoFrameskip-v4",
         8,

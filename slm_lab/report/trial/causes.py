@@ -30,6 +30,8 @@ def _observations(trial: TrialRecord) -> Finding | None:
 
 
 def _rewards(trial: TrialRecord) -> Finding | None:
+    if trial.setting("agent.algorithm.name") == "SimbaV2":  # which scales them itself
+        return None
     size = max((_column(session, "reward_size").max(initial=0) for session in trial.sessions), default=0) or 1
     present = scale if isinstance(scale := trial.setting("env.reward_scale"), int | float) else 1
     advice = f"Try env.reward_scale={present / size:.0e}, or env.normalize_reward=true. Reports still show raw returns."
