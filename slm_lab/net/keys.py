@@ -1,6 +1,6 @@
 """The keys that every net has, whatever its layers."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field, PositiveFloat, model_validator
 
@@ -12,7 +12,7 @@ from slm_lab.net.rules import OptimKeys
 
 
 class NetKeys(GrownKeys, frozen=True):
-    later = ("stream_hid_layers",)
+    later: ClassVar[tuple[str, ...]] = ("stream_hid_layers",)
 
     type: str = Field(description="The kind of net, or `file.py:Class` for your own.")
     hid_layers_activation: Activation = Field("ReLU", description="Follows each hidden layer.")

@@ -1,7 +1,7 @@
 """Critics that learn from replay, and the keys of an actor that climbs them."""
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from pydantic import Field, PositiveInt
@@ -32,7 +32,13 @@ Values = Sequence[Tensor] | Tensor  # one for each critic
 
 
 class TwinCriticKeys(ReplayLearnerKeys, GrownKeys, frozen=True):
-    later = ("num_critics", "num_target_critics", "critic_updates", "critic_dropout", "actor_value")
+    later: ClassVar[tuple[str, ...]] = (
+        "num_critics",
+        "num_target_critics",
+        "critic_updates",
+        "critic_dropout",
+        "actor_value",
+    )
 
     action_policy: Literal["default"] = Field("default", description="Actions are random until training starts.")
     policy_delay: Count = Field(1, description="Critic steps for each step of the actor and of the targets.")

@@ -1,6 +1,6 @@
 """CrossQ (Bhatt et al. 2024)."""
 
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from pydantic import Field
@@ -14,7 +14,7 @@ from slm_lab.net.layers import training
 
 
 class CrossQKeys(SACKeys, frozen=True):
-    num_critics: Literal[2] = Field(2, description="Must be two: an ensemble has no batch normalisation.")
+    num_critics: int = Field(2, ge=2, le=2, description="Must be two: an ensemble has no batch normalisation.")
 
     @classmethod
     def defaults(cls, given: Given, algorithm: Any) -> Defaults:

@@ -97,7 +97,7 @@ class DistributionalKeys(ModernKeys, frozen=True):
     """Their critics have losses of their own, and all take part in a target."""
 
     symlog: Literal[False] = Field(False, description="Must be false: the critics have a loss of their own.")
-    num_target_critics: Literal[2] = Field(2, description="Cannot be changed: all critics take part in a target.")
+    num_target_critics: int = Field(2, ge=2, le=2, description="Cannot be changed: all critics take part in a target.")
 
 
 def least_of(values: Values) -> Tensor:
@@ -142,7 +142,7 @@ class SoftActorCritic(Algorithm):
     Keys = SACKeys
     keys: SACKeys
     actor: Net
-    actions = ("discrete", "continuous")
+    actions: ClassVar[tuple[str, ...]] = ("discrete", "continuous")
     memories = REPLAYS
     net_keys = TARGET_KEYS | {"log_std_init"}
     metrics = ("loss", "policy_loss", "q_value", "td_error", "grad_norm", "entropy", "alpha")
