@@ -383,7 +383,8 @@ def test_forbidden_actions_reach_neither_the_environment_nor_a_target(name):
     def losses(favour):
         net = {"type": "MLPNet", "hid_layers": [4], "optim_spec": {"lr": 0}}
         net |= {"dueling": False} if name == "Rainbow" else {}  # a dueling mean spans every action
-        session = start(spec_of(name, "Shifting-v0", net=net, **quick_keys(name) | {"training_frequency": 8}))
+        rounds = {"time_horizon" if name == "PQN" else "training_frequency": 8}
+        session = start(spec_of(name, "Shifting-v0", net=net, **quick_keys(name) | rounds))
         algorithm, batch = session.algorithm, batches_trained_on(session, 32)[-1]
         assert score(session) > 0
         mask = torch.arange(4).expand_as(batch.mask) < 3

@@ -66,7 +66,10 @@ class PQN(Algorithm):
         return self.explore(values, mask, generator), values.new_zeros(len(values))
 
     def learn(self, memory: Memory) -> None:
-        self.store.keep(batch := memory.sample(self.frame), (self.targets(batch),))
+        self.update(memory.sample(self.frame))
+
+    def update(self, batch: Batch[Tensor]) -> None:
+        self.store.keep(batch, (self.targets(batch),))
         for _ in range(self.keys.training_epoch):
             self.gradient_steps += take_steps(self.step, self.store.shuffled())[0]
 
