@@ -69,6 +69,14 @@ class TwinCriticKeys(ReplayLearnerKeys, GrownKeys, frozen=True):
         return width * max(self.num_critics // 2, 1)
 
 
+def least_of(values: Values) -> Tensor:
+    return values.amin(0) if isinstance(values, Tensor) else torch.minimum(*values)
+
+
+def mean_of(values: Values) -> Tensor:
+    return values.mean(0) if isinstance(values, Tensor) else (values[0] + values[1]) / 2
+
+
 def learn_in_turn(algorithm: Any, memory: Memory) -> None:
     """A round of an algorithm that has a `critic_step`, an `actor_step` and `targets`."""
     keys = algorithm.keys
@@ -142,13 +150,11 @@ class Critics:
 
     def lowest(self, values: Values) -> Tensor:
         """The lowest of `num_target_critics` of them, which are drawn afresh at each call (Chen et al. 2021)."""
-        if not isinstance(values, Tensor):
-            return torch.minimum(*values)
-        if len(values) > max(self.keys.num_target_critics, 2):
+        if isinstance(values, Tensor) and len(values) > max(self.keys.num_target_critics, 2):
             lots = torch.rand(len(values), generator=self.generator, device=values.device)
             drawn = (lots[:, None] > lots).sum(-1) < self.keys.num_target_critics
             values = torch.where(drawn[:, None, None], values, torch.inf)
-        return values.amin(0)
+        return least_of(values)
 
     def fit(
         self, batch: Batch[Tensor], now: Values, targets: Tensor, scale: Callable[[Tensor], Tensor] = lambda x: x

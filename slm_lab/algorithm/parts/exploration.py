@@ -12,7 +12,8 @@ from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import changed, is_on
 from slm_lab.lib.keys.schedule import Schedule
 from slm_lab.net.distributions import allowed, gumbel_like, uniform_like
-from slm_lab.net.layers import NoisyLinear
+from slm_lab.net.layers import NoisyLinear, weight_noise
+from slm_lab.net.net import Net
 
 _SCHEDULED = ("epsilon_greedy", "epsilon_softmax", "boltzmann")
 
@@ -66,6 +67,12 @@ class Exploration:
         if not self.algorithm.setup.net.keys.noisy:
             return []
         return [module for module in self.algorithm.modules() if isinstance(module, NoisyLinear)]
+
+    def choose(self, q: Net, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
+        """`Algorithm.choose`, for a net whose outputs are the action values."""
+        with weight_noise(self.noisy_layers(), generator, per_row=True):
+            values = q(features)
+        return self(values, mask, generator), values.new_zeros(len(values))
 
     def __call__(self, values: Tensor, mask: Tensor, generator: Generator | None) -> Tensor:
         """Actions for values [..., A], with separate draws for each row. Greedy without a generator."""

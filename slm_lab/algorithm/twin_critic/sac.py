@@ -16,6 +16,8 @@ from slm_lab.algorithm.parts.critics import (
     Values,
     add_dropout,
     learn_in_turn,
+    least_of,
+    mean_of,
     random_until_started,
 )
 from slm_lab.algorithm.parts.replay import REPLAYS, TargetNets, n_step_discount
@@ -98,14 +100,6 @@ class DistributionalKeys(ModernKeys, frozen=True):
 
     symlog: Literal[False] = Field(False, description="Must be false: the critics have a loss of their own.")
     num_target_critics: int = Field(2, ge=2, le=2, description="Cannot be changed: all critics take part in a target.")
-
-
-def least_of(values: Values) -> Tensor:
-    return values.amin(0) if isinstance(values, Tensor) else torch.minimum(*values)
-
-
-def mean_of(values: Values) -> Tensor:
-    return values.mean(0) if isinstance(values, Tensor) else (values[0] + values[1]) / 2
 
 
 def temperature_gradient(entropy: Tensor, target_entropy: Tensor, weight: Tensor) -> Tensor:

@@ -61,9 +61,7 @@ class PQN(Algorithm):
         self.targets, self.step = setup.compiler(self._targets), setup.compiler(self._step)
 
     def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
-        with weight_noise(self.explore.noisy_layers(), generator, per_row=True):
-            values = self.q(features)
-        return self.explore(values, mask, generator), values.new_zeros(len(values))
+        return self.explore.choose(self.q, features, mask, generator)
 
     def learn(self, memory: Memory) -> None:
         self.update(memory.sample(self.frame))

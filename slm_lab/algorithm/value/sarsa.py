@@ -58,9 +58,7 @@ class SARSA(Algorithm):
         self.update = self._update if setup.whole_episodes else setup.compiler(self._update)
 
     def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
-        with weight_noise(self.explore.noisy_layers(), generator, per_row=True):
-            values = self.q(features)
-        return self.explore(values, mask, generator), values.new_zeros(len(values))
+        return self.explore.choose(self.q, features, mask, generator)
 
     def learn(self, memory: Memory) -> None:
         self.update(memory.sample(self.frame))
