@@ -4,7 +4,8 @@ PACKAGE := .venv/.package
 READY := .venv/.ready
 OLDEST := .venv-oldest
 INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
-EXTRAS := atari box2d envpool minatar mlflow mujoco onnx tensorboard video wandb test-browser test-onnx
+EXTRAS := atari box2d envpool minari minatar minigrid mlflow mujoco onnx pettingzoo popgym robotics \
+	tensorboard video wandb test-browser test-onnx
 
 .PHONY: demo extras test test-ray test-slow test-oldest lint
 

@@ -33,6 +33,7 @@ TASKS = {
 OWN_TARGETS = {"ppo_cartpole": 490, "trpo_cartpole": 490, "ppo_pendulum": -200, "trpo_pendulum": -200}
 OWN_TARGETS |= {"ppo_cartpole_no_velocity": 475, "ppo_lunar": 250}
 OWN_TARGETS |= {"pqn_cartpole": 475, "pqn_acrobot": -100, "qrdqn_cartpole": 475, "qrdqn_acrobot": -85}
+OWN_TARGETS |= {"pqn_minatar_breakout": 9, "sac_halfcheetah": 5000, "simba_halfcheetah": 6500}
 OWN_TARGETS["ppo_mlp_cartpole_no_velocity"] = None  # the control, which has no memory and should fail
 
 

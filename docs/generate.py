@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic.json_schema import models_json_schema
 
 from slm_lab.algorithm import ALGORITHMS, ALIASES, keys_of
+from slm_lab.algorithm.parts.curiosity import CuriosityKeys
 from slm_lab.algorithm.scripted import ScriptedKeys
 from slm_lab.env import EnvKeys
 from slm_lab.lib.keys import Keys, alternatives
@@ -21,6 +22,7 @@ BLOCKS = {
     "agent.algorithm": {name: keys_of(name) for name in ALGORITHMS} | {"Scripted": ScriptedKeys},
     "agent.memory": {name: cls.Keys for name, cls in MEMORIES.items()} | {"those of SIL and PPOSIL": Imitation.Keys},
     "agent.net": {name: cls.Keys for name, cls in NETS.items()},
+    "agent.curiosity": {"RND": CuriosityKeys},
     "env": {"env": EnvKeys},
     "meta": {"meta": MetaKeys},
 }
@@ -131,6 +133,7 @@ def schema():
     net["then"] = references[NETS["MLPNet"].Keys, "validation"]
     memory = chosen_by("name", {name: cls.Keys for name, cls in MEMORIES.items()})
     agent = {"algorithm": chosen_by("name", algorithms), "memory": memory, "net": net, "critic_net": net}
+    agent |= {"curiosity": references[CuriosityKeys, "validation"], "dataset": {"type": ["string", "null"]}}
     blocks = {
         "agent": {"type": "object", "properties": agent, "required": ["algorithm"]},
         "env": references[EnvKeys, "validation"],

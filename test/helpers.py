@@ -22,7 +22,9 @@ from slm_lab.spec.resolve import resolve
 
 HERE = Path(__file__).parent
 ISOLATED = [name for name, stats in psutil.net_if_stats().items() if stats.isup] == ["lo"]
-LEARNERS = [name for name, cls in ALGORITHMS.items() if cls.has_nets]
+OFFLINE = ["BC", "TD3BC", "IQL"]
+# Those that learn by playing an environment of one agent. test/problems has the others.
+LEARNERS = [name for name, cls in ALGORITHMS.items() if cls.has_nets and name not in (*OFFLINE, "MAPPO")]
 RECURRENT = {"type": "RecurrentNet", "fc_hid_layers": [], "rnn_hidden_size": 16, "seq_len": 12}
 
 
@@ -32,6 +34,15 @@ def probe(name, **kwargs):
 
 def batched(name, **kwargs):
     return {"name": f"{HERE / 'batched_probes.py'}:{name}", "kwargs": kwargs}
+
+
+def problem(name, **kwargs):
+    return {"name": f"{HERE / 'problems/problem_probes.py'}:{name}", "kwargs": kwargs}
+
+
+def with_agent(spec, **blocks):
+    spec["test"]["agent"] |= blocks
+    return spec
 
 
 def mishap(name, **kwargs):

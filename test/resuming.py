@@ -2,7 +2,7 @@
 
 import pandas as pd
 import torch
-from helpers import spec_of, start
+from helpers import OFFLINE, spec_of, start
 
 from slm_lab.algorithm import ALGORITHMS
 from slm_lab.experiment.session import LiveSession
@@ -16,8 +16,8 @@ DECAY = {"lr_scheduler_spec": {"name": "StepLR", "step_size": 3, "gamma": 0.9}}
 def small(name, env="CartPole-v1", *, frames=240, net=None, meta=None, **keys):
     fields = ALGORITHMS[name].Keys.model_fields
     usual = SMALL | ({"training_frequency": 10, "training_iter": 1} if "training_start_step" in fields else {})
-    keys = {key: value for key, value in usual.items() if key in fields} | keys
-    env = {"num_envs": 2} | ({"name": env} if isinstance(env, str) else env)
+    keys = {key: value for key, value in usual.items() if key in fields and name not in OFFLINE} | keys
+    env = {"num_envs": 1 if name in OFFLINE else 2} | ({"name": env} if isinstance(env, str) else env)
     net = DECAY | (net or {"hid_layers": [8]})
     return spec_of(name, env, frames=frames, net=net, meta=EVENTS | (meta or {}), **keys)
 

@@ -4,8 +4,9 @@ import sys
 
 from slm_lab.algorithm.base import Algorithm, Setup
 from slm_lab.algorithm.keys import AlgorithmKeys
+from slm_lab.algorithm.offline import bc, iql, td3bc
 from slm_lab.algorithm.parts import advantages
-from slm_lab.algorithm.policy_gradient import a3c, actor_critic, impala, ppo, reinforce, sil, trpo
+from slm_lab.algorithm.policy_gradient import a3c, actor_critic, impala, mappo, ppo, reinforce, sil, trpo
 from slm_lab.algorithm.random import Random
 from slm_lab.algorithm.twin_critic import crossq, redq, sac, simba, td3, tqc
 from slm_lab.algorithm.value import categorical, dqn, gap_increasing, iqn, pqn, qrdqn, sarsa
@@ -20,6 +21,7 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "IMPALA": impala.IMPALA,
     "SIL": actor_critic.ActorCritic,
     "PPOSIL": ppo.PPO,
+    "MAPPO": mappo.MAPPO,
     "SARSA": sarsa.SARSA,
     "VanillaDQN": dqn.VanillaDQN,
     "DQN": dqn.DQN,
@@ -41,6 +43,9 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "REDQ": sac.SoftActorCritic,
     "DroQ": sac.SoftActorCritic,
     "SimbaV2": simba.SimbaV2,
+    "BC": bc.BC,
+    "TD3BC": td3bc.TD3BC,
+    "IQL": iql.IQL,
 }
 # A preset is another algorithm's class with keys of its own, whose docstring says what it is.
 PRESETS: dict[str, type[AlgorithmKeys]] = {

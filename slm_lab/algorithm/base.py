@@ -8,6 +8,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.keys import AlgorithmKeys, Defaults, Given, LearnerKeys
+from slm_lab.algorithm.parts.curiosity import Curiosity, CuriosityKeys
 from slm_lab.algorithm.parts.meter import Meter
 from slm_lab.kernel import Compiler
 from slm_lab.lib.columns import Column, InfoColumn
@@ -24,6 +25,8 @@ from slm_lab.net.net import Net
 from slm_lab.net.optimizer import Optimizer
 from slm_lab.net.preprocess import Normalization, Preprocess, side_by_side
 
+ANY_ACTIONS: tuple[str, ...] = tuple(FAMILIES)
+
 
 class NetChoice(NamedTuple):
     body: Callable[..., Body]
@@ -36,13 +39,14 @@ class Setup:
     spaces: Spaces
     net: NetChoice
     critic_net: NetChoice
-    num_envs: int = 1
+    num_envs: int = 1  # columns of a rollout: each of several agents has its own
     normalize_obs: Normalization = False
     clip_obs: float | None = None
     whole_episodes: bool = False  # then batches vary in length, and updates cannot be compiled
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     compiler: Compiler = field(default_factory=Compiler)
     generator: Generator = field(default_factory=Generator)  # for noise in updates
+    curiosity: CuriosityKeys | None = None
 
 
 class Round(NamedTuple):
@@ -66,6 +70,7 @@ class Algorithm(nn.Module):
     metrics: ClassVar[tuple[str, ...]] = ("loss", "grad_norm")
     has_nets: ClassVar[bool] = True
     has_critic: ClassVar[bool] = False
+    takes_curiosity: ClassVar[bool] = False
     shares_weights: ClassVar[bool] = True  # whether other processes may change its weights during a round
     memory_forms: ClassVar[Mapping[str, type[Memory]]] = {}  # its own subclasses of the memories that it takes
     more_dials: ClassVar[dict[str, float]] = {}  # numbers beyond its keys that a compiled step reads
@@ -76,7 +81,8 @@ class Algorithm(nn.Module):
         self.dials = Dials(keys, setup.device, **self.more_dials)
         part = self.keys.auxiliary_part
         self.auxiliary_part = part(self, keys) if part else None
-        self.meter = Meter([*self.metrics, *(part.metrics if part else ())], setup.device)
+        more = [*(part.metrics if part else ()), *(Curiosity.metrics if setup.curiosity else ())]
+        self.meter = Meter([*self.metrics, *more], setup.device)
         scales_pixels = setup.net.keys.scales_pixels
         self.preprocess = Preprocess(setup.spaces.obs, setup.normalize_obs, setup.clip_obs, scales_pixels)
         self.preprocess.to(setup.device)
@@ -166,8 +172,9 @@ class Algorithm(nn.Module):
         return net, self.add_optimizer(name, net, choice.keys)
 
     def _make_net(self, name: str, choice: NetChoice, head: Callable[[int], nn.Module], extra: int) -> Net:
-        body = choice.body(choice.keys, self.preprocess.shape, extra)
-        net = Net(self.preprocess, body, head(body.width), state_start=self.state_size)
+        preprocess = self.preprocess_for(name)
+        body = choice.body(choice.keys, preprocess.shape, extra)
+        net = Net(preprocess, body, head(body.width), state_start=self.state_size)
         if choice.keys.init_fn:
             initialise(net, choice.keys.init_fn, choice.keys.hid_layers_activation)
         favour_remembering(net)
@@ -176,6 +183,9 @@ class Algorithm(nn.Module):
                 module.layer.weight.data.mul_(choice.keys.head_gain)
         self.adapt_net(name, net)
         return net
+
+    def preprocess_for(self, name: str) -> Preprocess:
+        return self.preprocess
 
     def name_net(self, name: str, net: Net) -> None:
         vars(self)[name] = net  # not as a submodule, or the state dict would hold it twice

@@ -58,6 +58,11 @@ class InTurn:
 
 
 @dataclass(frozen=True)
+class Offline(InTurn):
+    """It learns from `agent.dataset` alone, and a frame is a gradient step."""
+
+
+@dataclass(frozen=True)
 class Actors:
     """Other processes collect, and this one learns."""
 

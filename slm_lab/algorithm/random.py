@@ -3,25 +3,29 @@
 import torch
 from torch import Generator, Tensor
 
-from slm_lab.algorithm.base import Algorithm, Round
-from slm_lab.lib.spaces import ActionSpace
+from slm_lab.algorithm.base import ANY_ACTIONS, Algorithm, Round
+from slm_lab.lib.actions import ActionSpace
 from slm_lab.memory import Memory
 from slm_lab.net.distributions import Categorical, MultiCategorical
 
 
 def random_actions(space: ActionSpace, mask: Tensor, generator: Generator) -> Tensor:
     """Uniform over the allowed actions, for mask [B, A]. An unbounded dimension gets numbers in [-1, 1]."""
-    if space.kind == "continuous":
-        return 2 * torch.rand((len(mask), space.size), generator=generator, device=mask.device) - 1
+    if space.has_numbers:
+        numbers = (
+            2 * torch.rand((len(mask), space.size - len(space.choices)), generator=generator, device=mask.device) - 1
+        )
+        if not space.choices:
+            return numbers
     logits = torch.zeros(len(mask), sum(space.choices), device=mask.device)
     even = Categorical(logits, mask) if space.kind == "discrete" else MultiCategorical(logits, mask, space.choices)
-    return even.sample(generator)
+    return torch.cat([even.sample(generator).float(), numbers], -1) if space.has_numbers else even.sample(generator)
 
 
 class Random(Algorithm):
     """Acts uniformly at random, in evaluation too."""
 
-    has_nets = False
+    actions, has_nets = ANY_ACTIONS, False
     metrics = ()
 
     @property

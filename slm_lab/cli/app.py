@@ -35,6 +35,8 @@ Folder = Annotated[str, typer.Argument(metavar="DIR", help="A run folder, or `la
 TrialNumber = Annotated[int | None, typer.Option(min=0, metavar="N", help="Default: the best trial.")]
 SessionNumber = Annotated[int | None, typer.Option(min=0, metavar="N", help="Default: the best session.")]
 Last = Annotated[bool, typer.Option("--last", help="Take the final weights, not the best.")]
+Sample = Annotated[bool, typer.Option("--sample", help="Act as in training, not greedily.")]
+On = Annotated[str, typer.Option(metavar="train|eval|test", help="Which of the run's environments.")]
 _MODES = "train (the default), dev, search, study, train@DIR, train@latest, study@DIR, enjoy@PATH or eval@PATH."
 _OUTPUTS = "A page (.html), a table (.tex, .md, .csv) or the curves (.pdf, .svg, .png)."
 
@@ -85,12 +87,12 @@ def eval_(
     folder: Folder,
     episodes: Annotated[int, typer.Option(min=1, metavar="N")] = EPISODES,
     as_json: Annotated[bool, typer.Option("--json", help="Print every figure as JSON.")] = False,
-    sample: Annotated[bool, typer.Option("--sample", help="Act as in training, not greedily.")] = False,
+    sample: Sample = False,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="A session's own seed repeats its evaluations.")] = 0,
     trial: TrialNumber = None,
     session: SessionNumber = None,
     last: Last = False,
-    on: Annotated[str, typer.Option(metavar="train|eval|test", help="Which of the run's environments.")] = "eval",
+    on: On = "eval",
     sets: Sets = None,
 ) -> None:
     """Measure a run's policy: its mean return and metrics, with intervals. --set changes the environment."""
@@ -109,13 +111,34 @@ def export(
     trial: TrialNumber = None,
     session: SessionNumber = None,
     last: Last = False,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Whose policy, of several agents.")] = None,
 ) -> None:
     """Write a run's policy as one file that runs with torch alone, or as ONNX."""
     with quick_imports():
         from slm_lab.cli import playing
 
     as_onnx = onnx or (out is not None and out.suffix.lower() == ".onnx")
-    playing.write_export(playing.saved_in(folder, trial, session, last), as_onnx, out)
+    playing.write_export(playing.saved_in(folder, trial, session, last), as_onnx, out, agent)
+
+
+@app.command()
+def record(
+    folder: Folder,
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="A new folder, for the dataset.")],
+    episodes: Annotated[int, typer.Option(min=1, max=10**7, metavar="N")] = EPISODES,
+    sample: Sample = False,
+    seed: Annotated[int, typer.Option(min=0, metavar="N")] = 0,
+    trial: TrialNumber = None,
+    session: SessionNumber = None,
+    last: Last = False,
+    on: On = "train",
+    sets: Sets = None,
+) -> None:
+    """Play a run's policy, and write its episodes as a Minari dataset for agent.dataset."""
+    with quick_imports():
+        from slm_lab.cli import playing
+
+    playing.write_recording(playing.saved_in(folder, trial, session, last, sets or [], on), episodes, out, sample, seed)
 
 
 @app.command()

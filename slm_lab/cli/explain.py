@@ -5,11 +5,13 @@ import json
 import re
 import sys
 
+from slm_lab.env.logged import count_steps
 from slm_lab.env.masks import mask_name
+from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.alerts import Alert
 from slm_lab.lib.process.machine import in_units
 from slm_lab.lib.process.streams import printable
-from slm_lab.lib.spaces import ActionSpace, Leaf, ObsSpace, Traits
+from slm_lab.lib.spaces import Leaf, ObsSpace, Spaces, Traits
 from slm_lab.spec.draft import Draft, blame
 from slm_lab.spec.model import Spec
 from slm_lab.spec.plan import Plan, make_plan
@@ -59,8 +61,8 @@ def facts(spec: Spec, plan: Plan) -> dict[str, str]:
     rounds, batch, sessions = plan.layout.round_frames, plan.work.batch_frames, spec.meta.max_session
     every = f"{rounds:,} frames" if rounds else f"{plan.frequency} episode(s)"
     return {
-        "Observations": _observations(spec.spaces.obs),
-        "Actions": _actions(spec.spaces.action),
+        **_spaces(spec.spaces),
+        **({"Dataset": _dataset(spec)} if spec.dataset else {}),
         **({"Batched": _batching(spec.spaces.traits)} if spec.spaces.traits.batched else {}),
         **_environment(spec.spaces.traits),
         **({} if spec.meta.objective.usual else {"Best is": str(spec.meta.objective)}),
@@ -87,6 +89,22 @@ def search_facts(search: Search) -> dict[str, str]:
         "Search budget": f"at most {search.trials * meta.max_session * frames:,} frames",
         "Fresh-seed check": f"{check}: {fresh * frames:,} frames" if fresh else "none",
     }
+
+
+def _spaces(spaces: Spaces) -> dict[str, str]:
+    if not (team := spaces.team):
+        return {"Observations": _observations(spaces.obs), "Actions": _actions(spaces.action)}
+    state = "its state()" if team.has_state else "all observations"
+    lines = {"Agents": f"{spaces.agents:,}, with {len(team.kinds):,} set(s) of nets; the global state is {state}"}
+    for k, kind in enumerate(team.kinds):
+        names = ", ".join(kind.agents[:6]) + (", ..." if kind.agents[6:] else "")
+        lines[f"Kind {k}"] = f"{names}: sees {_observations(kind.obs)}; takes {_actions(kind.action)}"
+    return lines
+
+
+def _dataset(spec: Spec) -> str:
+    use = "and a frame is one gradient step on them" if spec.offline else "which replay starts with"
+    return f"{count_steps(spec.dataset or ''):,} steps, {use}"
 
 
 def _batching(traits: Traits) -> str:
@@ -116,14 +134,18 @@ def _observations(space: ObsSpace) -> str:
 
 def _leaf(leaf: Leaf) -> str:
     where = f"{'.'.join(map(str, leaf.path))}: " if leaf.path else ""
+    if leaf.text:
+        return f"{where}a bag of words"
     if leaf.layout:
         return f"{where}image {list(leaf.shape)}, {_LAYOUTS[leaf.layout]} (env.image_layout: {leaf.layout})"
     return where + (f"one-hot of {', '.join(map(str, leaf.categories))}" if leaf.categories else f"{leaf.size} numbers")
 
 
 def _actions(space: ActionSpace) -> str:
-    if space.kind == "continuous":
-        return f"{space.size} continuous, {'bounded' if space.bounded else 'not all bounded'}"
-    return f"{' x '.join(map(str, space.choices))} choices" + (
-        f", masked by {mask_name(space)}" if space.masked else ""
-    )
+    masked = f", masked by {mask_name(space)}" if space.masked else ""
+    kinds = [f"{' x '.join(map(str, space.choices))} choices{masked}"] if space.choices else []
+    if space.has_numbers:
+        kinds.append(
+            f"{space.size - len(space.choices)} continuous, {'bounded' if space.bounded else 'not all bounded'}"
+        )
+    return "; ".join(kinds) + (f" ({', '.join(part.name for part in space.parts)})" if space.parts else "")

@@ -7,10 +7,11 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import cast, get_args
 
 from slm_lab.cli.common import shown
-from slm_lab.experiment.trained import export, play
+from slm_lab.experiment.trained import export, play, recording
 from slm_lab.lib.alerts import Alert
 from slm_lab.lib.errors import InputError, match_name
 from slm_lab.lib.process.streams import verbatim
@@ -79,11 +80,22 @@ def watch(saved: play.Saved) -> None:
         print(f"Video: {shown(video)}")
 
 
-def write_export(saved: play.Saved, onnx: bool, out: Path | None) -> None:
+def write_export(saved: play.Saved, onnx: bool, out: Path | None, agent: str | None) -> None:
     with contextlib.redirect_stdout(sys.stderr):
-        path, about = export.export(saved, onnx, out)
-        print(f"action, state = policy({', '.join(one['name'] for one in about['inputs'])})")
+        path, about = export.export(saved, onnx, out, agent)
+        print(
+            f"{', '.join(about['outputs'][:-1])}, state = policy({', '.join(one['name'] for one in about['inputs'])})"
+        )
         for one in about["inputs"]:
             note = ", zeros when an episode starts" if one["name"] == "state" else ""
             print(f"  {one['name']}: {one['dtype']} {one['shape']}{note}")
     print(shown(path.resolve()))
+
+
+def write_recording(saved: play.Saved, episodes: int, out: Path, sample: bool, seed: int) -> None:
+    with contextlib.redirect_stdout(sys.stderr):
+        returns, lengths = zip(*recording.record(saved, episodes, out, sample, seed), strict=True)
+        print(
+            f"{len(returns):,} episode(s) of {sum(lengths):,} steps in all, with a mean return of {fmean(returns):.2f}"
+        )
+    print(shown(out.resolve()))

@@ -45,7 +45,7 @@ def unpack_step(outcome: Any) -> tuple[Any, float, bool, bool, Any]:
         warn("swapped", f"step() returned {reward} as the reward and {terminated} as terminated. {order}")
     return (
         obs,
-        _number(reward, "the reward", "one number"),
+        one_number(reward, "the reward"),
         _flag(terminated, "terminated"),
         _flag(truncated, "truncated"),
         info,
@@ -71,7 +71,7 @@ def read_part(leaf: Leaf, obs: Any, call: str) -> np.ndarray:
     return part.reshape(leaf.shape)
 
 
-def _number(value: Any, name: str, wanted: str) -> float:
+def one_number(value: Any, name: str, wanted: str = "one number") -> float:
     try:
         return float(value.item() if hasattr(value, "item") else np.asarray(value).item())
     except (TypeError, ValueError, RuntimeError):
@@ -79,7 +79,7 @@ def _number(value: Any, name: str, wanted: str) -> float:
 
 
 def _flag(value: Any, name: str) -> bool:
-    return value is not None and bool(_number(value, name, "True or False"))
+    return value is not None and bool(one_number(value, name, "True or False"))
 
 
 def _brief(value: Any) -> str:

@@ -1,6 +1,7 @@
 """Gymnasium spaces, as the plain descriptions that agents are built from."""
 
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,14 @@ from gymnasium import Space, spaces
 
 from slm_lab.env.contract import read_part
 from slm_lab.env.keys import EnvKeys
+from slm_lab.lib.actions import ActionPart, ActionSpace, Keys
 from slm_lab.lib.alerts import warn
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.spaces import ActionSpace, Layout, Leaf, ObsSpace
+from slm_lab.lib.spaces import Layout, Leaf, ObsSpace
+from slm_lab.lib.text import SLOTS
 
 _NO_BOUND = 1e18  # bounds such as the largest float32 stand for none, and scaling by them would overflow
+_CODES = 32  # above any of MiniGrid's, and below the brightest pixel of any picture of it
 _WORTH_PACKING = 16  # numbers in a part; with fewer, unpacking it costs more than its bytes
 
 
@@ -33,7 +37,10 @@ def describe_observations(space: Space[Any], keys: EnvKeys, example: Any = None)
     described = ObsSpace(leaves=leaves, dtype=dtype, stack=keys.frame_stack, hidden=keys.hide_obs)
     if example is None:
         return described
-    return described.model_copy(update={"leaves": tuple(_packed(leaf, own, dtype, example) for leaf, own in found)})
+    leaves = tuple(_packed(leaf, own, dtype, example) for leaf, own in found)
+    if any(map(_is_a_mission, _inner(space).values())):
+        leaves = tuple(_with_codes(leaf, example) for leaf in leaves)
+    return described.model_copy(update={"leaves": leaves})
 
 
 def _packed(leaf: Leaf, own: np.dtype, whole: str, example: Any) -> Leaf:
@@ -50,8 +57,15 @@ def _packed(leaf: Leaf, own: np.dtype, whole: str, example: Any) -> Leaf:
 def _leaves(space: Space[Any], path: tuple[str | int, ...], keys: EnvKeys) -> Iterator[tuple[Leaf, np.dtype]]:
     """Each array of an observation, and a dtype that its values fit in."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+        for key, part in _inner(space).items():
             yield from _leaves(part, (*path, key), keys)
+    elif path and is_text(space):
+        leaf = Leaf(path=path, shape=(SLOTS,), text=True)
+        if not _is_a_mission(space):
+            warn(
+                f"text of {leaf.name}", f"{leaf.name} is read as a bag of words, which suits a short instruction alone."
+            )
+        yield leaf, np.dtype(np.uint8)
     elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts, start = _choices(space), np.ravel(space.start)
         leaf = Leaf(path=path, shape=space.shape or (), categories=counts, start=tuple(start.tolist()))
@@ -70,6 +84,19 @@ def _leaves(space: Space[Any], path: tuple[str | int, ...], keys: EnvKeys) -> It
         )
 
 
+def is_text(space: Space[Any]) -> bool:
+    return isinstance(space, spaces.Text) or _is_a_mission(space)
+
+
+def _is_a_mission(space: Space[Any]) -> bool:
+    return any(cls.__name__ == "MissionSpace" for cls in type(space).__mro__)
+
+
+def _with_codes(leaf: Leaf, example: Any) -> Leaf:
+    """MiniGrid declares its grid as pixels, but it holds small codes, which dividing by 255 would all but erase."""
+    return leaf.model_copy(update={"pixels": False}) if leaf.pixels and leaf.read(example).max() < _CODES else leaf
+
+
 def _layout(shape: tuple[int, ...], pixels: bool, chosen: Any) -> Layout | None:
     if chosen != "auto":
         return chosen if chosen != "none" and len(shape) == len(chosen) else None
@@ -83,6 +110,8 @@ def _layout(shape: tuple[int, ...], pixels: bool, chosen: Any) -> Layout | None:
 
 
 def describe_actions(space: Space[Any]) -> ActionSpace:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return _joined(space)
     common: dict[str, Any] = {"env_shape": space.shape, "env_dtype": str(space.dtype)}
     if isinstance(space, spaces.Box):
         low, high = (np.ravel(bound).astype(np.float64) for bound in (space.low, space.high))
@@ -96,8 +125,46 @@ def describe_actions(space: Space[Any]) -> ActionSpace:
     raise SpecError(
         "env.name",
         f"actions of {type(space).__name__} are not supported. Wrap the environment so that it takes "
-        "Discrete, Box, MultiDiscrete or MultiBinary actions.",
+        "Discrete, Box, MultiDiscrete or MultiBinary actions, or a Dict or Tuple of them.",
     )
+
+
+def _joined(space: Space[Any]) -> ActionSpace:
+    """Parts that are all discrete, or all continuous, make an action of that kind."""
+    found = dict(_within(space, ()))
+    own = {path: describe_actions(one) for path, one in found.items() if not _inner(one)}
+    ordered = dict(sorted(own.items(), key=lambda item: item[1].has_numbers))
+    starts = dict(zip(ordered, accumulate((one.size for one in ordered.values()), initial=0), strict=False))
+    choices, low = (tuple(x for one in ordered.values() for x in getattr(one, name)) for name in ("choices", "low"))
+    bounds = tuple(x for one in ordered.values() for x in one.high)
+    kind: Any = "discrete" if len(choices) == 1 else "multi_discrete"
+    return ActionSpace(
+        kind=("mixed" if choices else "continuous") if bounds else kind,
+        env_shape=(len(low),),
+        env_dtype="float64" if bounds else "int64",
+        choices=choices,
+        low=low,
+        high=(*(start + count - 1 for start, count in zip(low, choices, strict=False)), *bounds) if bounds else (),
+        parts=tuple(
+            ActionPart(path=path, shape=one.env_shape, dtype=one.env_dtype, start=starts[path])
+            for path, one in own.items()
+        ),
+        tuples=tuple(path for path, one in found.items() if isinstance(one, spaces.Tuple)),
+    )
+
+
+def _within(space: Space[Any], path: Keys) -> Iterator[tuple[Keys, Space[Any]]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple) and not _inner(space):
+        raise SpecError("env.name", "the action space has an empty Dict or Tuple")
+    yield path, space
+    for key, part in _inner(space).items():
+        yield from _within(part, (*path, key))
+
+
+def _inner(space: Space[Any]) -> dict[str | int, Space[Any]]:
+    if isinstance(space, spaces.Tuple):
+        return dict(enumerate(space.spaces))
+    return dict(space.items()) if isinstance(space, spaces.Dict) else {}
 
 
 def _choices(space: spaces.Discrete[Any] | spaces.MultiDiscrete | spaces.MultiBinary) -> tuple[int, ...]:

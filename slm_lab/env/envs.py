@@ -31,16 +31,16 @@ class Envs:
         info: InfoReader = NO_INFO,
         compiler: Any = None,
     ) -> None:
-        self.spaces, self.count = spaces, count
+        self.spaces, self.count, self.rows = spaces, count, count * spaces.agents
         self.switches = source.load()
         with self.switches:
             self.group = _make_group(source, spaces, count, training, info, compiler)
         self.slots = self.group.slots
         self.info = info.split(self.slots.info)
-        self.obs = np.zeros((count, spaces.obs.size), spaces.obs.dtype)
+        self.obs = np.zeros((self.rows, spaces.obs.size), spaces.obs.dtype)
         self.next_obs = self.slots.next_frame if spaces.obs.stack == 1 else self.obs.copy()
-        self.mask, self.first = self.slots.mask, np.ones(count, bool)
-        self._stacks = self.obs.reshape(count, spaces.obs.stack, -1)
+        self.mask, self.first = self.slots.mask, np.ones(self.rows, bool)
+        self._stacks = self.obs.reshape(self.rows, spaces.obs.stack, -1)
 
     def reset(self, seeds: Sequence[int | None]) -> None:
         with self.switches:  # 31 bits are all that RandomState and most C simulators take
@@ -49,7 +49,7 @@ class Envs:
         self.first[:] = True
 
     def step(self, actions: np.ndarray, active: Sequence[int] | None = None) -> tuple[list[int], list[Episode]]:
-        """Returns the environments whose agent starts afresh, and the episodes that finished."""
+        """Returns the rows whose agent starts afresh, and the episodes that finished."""
         step = self.step_group if self.switches.flipped else self.group.step
         restarted, finished = step(self.spaces.action.decode(actions), active)
         if self.next_obs is not self.slots.next_frame:

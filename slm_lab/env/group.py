@@ -26,7 +26,7 @@ class Seen(NamedTuple):
 
 
 class Slots(NamedTuple):
-    """Where a group writes each step, a row for each environment."""
+    """Where a group writes each step, a row for each environment, or for each of its agents."""
 
     frame: np.ndarray  # what each sees now; written only where an episode starts
     mask: np.ndarray  # the actions allowed now
@@ -40,6 +40,7 @@ class Slots(NamedTuple):
 
     @classmethod
     def blank(cls, spaces: Spaces, count: int, info_size: int = 0) -> "Slots":
+        count *= spaces.agents
         frame = np.zeros((count, spaces.obs.frame_size), spaces.obs.dtype)
         mask, flag = np.ones((count, spaces.action.mask_size), bool), np.zeros(count, bool)
         reward, info = np.zeros(count, np.float32), np.zeros((count, info_size))
@@ -59,7 +60,7 @@ class Group(Protocol):
         """Reset as many as there are seeds, from the first."""
 
     def step(self, actions: np.ndarray, active: Sequence[int] | None = None) -> tuple[list[int], list[Episode]]:
-        """Step all, or at least the `active` ones. Returns where the agent starts afresh, and finished episodes."""
+        """Step all, or at least the `active` ones. Returns the rows that start afresh, and finished episodes."""
 
     def look(self) -> Seen:
         """Warn of anything amiss in the observations that have not been looked over yet."""

@@ -7,9 +7,10 @@ import json
 import re
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-from slm_lab.lib.keys import Count, Keys, Processes, Whole, as_flag
+from slm_lab.lib.keys import Count, GrownKeys, Keys, Processes, Whole, as_flag
 from slm_lab.lib.keys.tags import as_written
 from slm_lab.lib.spaces import Layout
 
@@ -47,7 +48,9 @@ class WrapperKeys(Keys, frozen=True):
         return {"name": block} if isinstance(block, str) else block
 
 
-class EnvKeys(Keys, frozen=True):
+class EnvKeys(GrownKeys, frozen=True):
+    later = ("share_nets",)
+
     name: str = Field(description="A Gymnasium id, `module:Id-v0`, or `file.py:Class` beside the spec.")
     kwargs: Arguments = Field({}, description="Arguments for the environment's constructor.")
     max_frame: Count = Field(100_000, description="Transitions to train on, counting all environments.")
@@ -91,6 +94,20 @@ class EnvKeys(Keys, frozen=True):
         False,
         description='In training, a fall in `info["lives"]` counts as a terminal step. Atari presses FIRE after one.',
     )
+    share_nets: Literal["by_spaces", "by_name", "never"] = Field(
+        "by_spaces",
+        description="Which of several agents share nets: those with equal spaces, or only those whose names also agree "
+        "but for a final number.",
+    )
+
+
+def scaled_rewards(rewards: np.ndarray, keys: EnvKeys, clip: bool = True) -> np.ndarray:
+    """In place."""
+    if keys.reward_scale == "sign":
+        np.sign(rewards, out=rewards)
+    elif keys.reward_scale is not None:
+        rewards *= keys.reward_scale
+    return np.clip(rewards, -keys.clip_reward, keys.clip_reward, out=rewards) if clip and keys.clip_reward else rewards
 
 
 # The keys that make one copy.

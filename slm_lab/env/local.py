@@ -10,6 +10,7 @@ from slm_lab.env.group import Group, Slots
 from slm_lab.env.info import InfoReader
 from slm_lab.env.serial import SerialGroup
 from slm_lab.env.source import EnvSource
+from slm_lab.env.team.group import TeamGroup
 from slm_lab.lib.spaces import Spaces
 
 
@@ -23,6 +24,8 @@ def local_group(
     compiler: Callable[[Any], Any] | None = None,
 ) -> Group:
     """A rule acts beside one environment, so it gets views even of a batched one."""
+    if spaces.team:
+        return TeamGroup(source, spaces, slots, training, info)
     with naming(source.keys.name):
         batched = None if source.rule else make_batched(source, len(slots.reward))
         if isinstance(batched, Vector) or (batched and not source.one_by_one):

@@ -7,10 +7,10 @@ import numpy as np
 from gymnasium import spaces
 
 from slm_lab.env.snapshot import attribute_of, layers_of
+from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.alerts import warn
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.process.user_code import describe
-from slm_lab.lib.spaces import ActionSpace
 
 NAMES = ("action_mask", "action_masks")
 _NEAR = (

@@ -41,6 +41,7 @@ class Tally:
     def __init__(self, metrics: Metrics, count: int) -> None:
         self.metrics = metrics
         self.running: list[dict[str, list[float]]] = [{} for _ in range(count)]  # a value so far, and its steps
+        self.defaults = {name: keys.default for name, keys in metrics.items() if keys.default is not None}
         self.unseen = {name for name, keys in metrics.items() if keys.default is None}
         self.keys_seen: dict[str, None] = {}  # while any is unseen
 
@@ -62,10 +63,12 @@ class Tally:
             else:
                 held[0] = value if keys.reduce == "last" else (min if keys.reduce == "min" else max)(held[0], value)
 
+    def given(self, i: int) -> dict[str, float]:
+        held = self.running[i].items()
+        return {name: value / steps if self.metrics[name].reduce == "mean" else value for name, (value, steps) in held}
+
     def of(self, i: int, last_info: Any = None) -> dict[str, float]:
-        found = {name: keys.default for name, keys in self.metrics.items() if keys.default is not None}
-        for name, (value, steps) in self.running[i].items():
-            found[name] = value / steps if self.metrics[name].reduce == "mean" else value
+        found = self.defaults | self.given(i)
         if isinstance(last_info, Mapping) and SUCCESS not in self.metrics:
             success = np.asarray(last_info.get(SUCCESS))
             if success.dtype.kind in "biuf" and success.size == 1 and np.isfinite(success).all():
@@ -79,7 +82,7 @@ def each_episodes(
     """The values of the metrics that are `known` to exist. A sum over no steps is 0, as is an untold success."""
     values = {}
     for name in known:
-        zero = name == SUCCESS or metrics[name].reduce == "sum"
+        zero = name == SUCCESS or (name in metrics and metrics[name].reduce == "sum")
         values[name] = [episode.get(name, 0.0) for episode in episodes if zero or name in episode]
     return {name: numbers for name, numbers in values.items() if numbers}
 

@@ -1,8 +1,11 @@
 """Finding an id in Gymnasium's registry: retired ids, and those that need an extra."""
 
 import importlib
+import io
 import re
+from contextlib import redirect_stderr, redirect_stdout
 from importlib.util import find_spec
+from types import ModuleType
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
@@ -32,6 +35,11 @@ _EXTRAS = {
     "gymnasium.envs.box2d": ("box2d", "Box2D"),
     "minatar": ("minatar", "minatar"),
 }
+_FAMILIES = {  # by how their ids begin: the package that registers them, and its extra
+    r"MiniGrid-|BabyAI-": ("minigrid", "minigrid"),
+    r"Fetch|Hand(Reach|Manipulate)|(Point|Ant)Maze_|AdroitHand|FrankaKitchen": ("gymnasium_robotics", "robotics"),
+    r"popgym-": ("popgym", "popgym"),
+}
 
 
 def look_up(name: str) -> tuple[EnvSpec, str | None]:
@@ -59,6 +67,12 @@ def look_up(name: str) -> tuple[EnvSpec, str | None]:
     raise SpecError("env.name", f"there is no environment '{name}'. {suggest(name, gym.registry)}".strip() + hint)
 
 
+def import_quietly(module: str) -> ModuleType:
+    """Some packages print their news in every process that imports them."""
+    with redirect_stdout(None), redirect_stderr(io.StringIO()):
+        return importlib.import_module(module)
+
+
 def needs_extra(what: str, extra: str) -> SpecError:
     return SpecError("env.name", f'{what} needs the {extra} extra. Install it with: pip install "slm-lab[{extra}]"')
 
@@ -83,7 +97,11 @@ def _is_a_users(name: str) -> bool:
 
 def _register_family(name: str) -> None:
     """Gymnasium does not know these ids until their packages are imported. An Atari id can look like any other."""
-    if name.lower().startswith("minatar/"):
+    if family := next((one for start, one in _FAMILIES.items() if re.match(start, name, re.IGNORECASE)), None):
+        if not find_spec(family[0]):
+            raise needs_extra(name, family[1])
+        import_quietly(family[0])
+    elif name.lower().startswith("minatar/"):
         if not find_spec("minatar"):
             raise needs_extra("MinAtar", "minatar")
         if "MinAtar/Breakout-v1" not in gym.registry:

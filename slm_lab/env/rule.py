@@ -11,9 +11,9 @@ import numpy as np
 from slm_lab.env import masks
 from slm_lab.env.data import locate
 from slm_lab.env.keys import arguments_of, as_declared, own_copy
+from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.errors import RunError, SpecError
 from slm_lab.lib.process.user_code import load_object
-from slm_lab.lib.spaces import ActionSpace
 
 
 class Rule(NamedTuple):
@@ -45,21 +45,16 @@ class LoadedRule(NamedTuple):
         """Its action as a member of the environment's space. A continuous one is clipped, as a learner's is."""
         given, space = self.function(obs, **self.kwargs), self.actions
         try:
-            action = np.asarray(given, float).reshape(space.size)
-        except (TypeError, ValueError):
+            action = space.unnest(given)
+        except (LookupError, TypeError, ValueError):
             action = np.full(space.size, np.nan)
-        if space.kind == "continuous":
-            fits, action = np.isfinite(action).all(), np.clip(action, space.low, space.high)
-        else:
-            choice = action - space.low
-            fits = ((choice >= 0) & (choice < space.choices) & (choice % 1 == 0)).all()
-        if not fits:
+        if not space.holds(action):
             raise RunError(f"{self.name} returned {reprlib.repr(given)}, which is not {_wanted(space)}")
-        masked = space.choices and isinstance(mask, np.ndarray)
-        if masked and not np.asarray(mask)[np.cumsum((0, *space.choices[:-1])) + choice.astype(int)].all():
+        if space.choices and isinstance(mask, np.ndarray) and not space.allowed_by(mask, action):
             raise RunError(f"{self.name} returned {reprlib.repr(given)}, which the action mask forbids")
+        action = np.clip(action, space.low, space.high) if space.has_numbers else action
         whole = action if "float" in space.env_dtype else np.rint(action)
-        return whole.astype(space.env_dtype).reshape(space.env_shape)[()]
+        return space.nest(whole.astype(space.env_dtype).reshape(space.env_shape)[()])
 
 
 class Ruled(gym.Wrapper[Any, Any, Any, Any]):
@@ -92,6 +87,8 @@ class Ruled(gym.Wrapper[Any, Any, Any, Any]):
 
 
 def _wanted(space: ActionSpace) -> str:
+    if space.parts:
+        return f"a member of the action space, whose parts are {', '.join(part.name for part in space.parts)}"
     if space.kind == "continuous":
         return f"{space.size} finite number(s)"
     ranges = [f"{low:g} to {low + count - 1:g}" for low, count in zip(space.low, space.choices, strict=True)]

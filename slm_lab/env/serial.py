@@ -42,6 +42,7 @@ class SerialGroup:
         self._parts = parts_of(slots.frame, spaces)
         self._next_parts = parts_of(slots.next_frame, spaces)
         self._direct = source.stock and not spaces.obs.leaves[0].path  # an observation goes straight into its row
+        self._nests = bool(spaces.action.parts)
         own = [] if source.stock else self.envs
         self._unseeded, self._spaces_watches = [Unseeded(env) for env in own], [SpacesWatch(env, spaces) for env in own]
         self.watches = PartWatch.of_each(spaces, own[0].observation_space) if own else []
@@ -97,8 +98,9 @@ class SerialGroup:
 
     def _step(self, actions: np.ndarray, active: Sequence[int]) -> tuple[list[int], list[Episode]]:
         slots, restarted, finished = self.slots, [], []
+        given = list(map(self.spaces.action.nest, actions)) if self._nests else actions
         for i in active:
-            outcome = self.envs[i].step(actions[i])
+            outcome = self.envs[i].step(given[i])
             try:
                 obs, reward, terminated, truncated, info = outcome
                 reward, over = float(reward), terminated or truncated

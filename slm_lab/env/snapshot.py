@@ -4,7 +4,7 @@ Pickling is no use here: it is unsafe to read, and for MuJoCo, Box2D and Atari i
 Wrappers are saved by their attributes, and the environment inside them in the first of these ways that applies:
 
 - through its own `get_state()` and `set_state(state)`, unless those were seen to serve another purpose;
-- MuJoCo, LunarLander, BipedalWalker and their subclasses, by replaying the episode's actions from its reset;
+- MuJoCo, Gymnasium-Robotics, MiniGrid, LunarLander, BipedalWalker and their subclasses, by replaying the episode;
 - Atari without sticky actions, by the emulator's own state;
 - a SyncVectorEnv, by each environment inside it;
 - by its attributes, if they are all plain data.
@@ -19,7 +19,13 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from slm_lab.env.attributes import Opaque, Restorer, Saver
 
-_REPLAYED = ("gymnasium.envs.mujoco.", "gymnasium.envs.box2d.lunar_lander", "gymnasium.envs.box2d.bipedal_walker")
+_REPLAYED = (
+    "gymnasium.envs.mujoco.",
+    "gymnasium.envs.box2d.lunar_lander",
+    "gymnasium.envs.box2d.bipedal_walker",
+    "gymnasium_robotics.",
+    "minigrid.",
+)
 _VECTOR_STATE = ("_autoreset_envs", "_env_obs", "_terminations", "_truncations")
 
 

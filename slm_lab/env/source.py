@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -26,7 +27,9 @@ from slm_lab.env.keys import EnvKeys, arguments_of, as_declared, own_copy
 from slm_lab.env.masks import given_mask, mask_name, with_mask
 from slm_lab.env.metrics import Metrics
 from slm_lab.env.registry import look_up, needs_extra
+from slm_lab.env.robotics import mend_joint_kinds
 from slm_lab.env.rule import Rule
+from slm_lab.env.team.describe import describe_team, in_parallel, is_team
 from slm_lab.lib.alerts import Alert, alerts_to
 from slm_lab.lib.errors import SpecError, match_name, suggest
 from slm_lab.lib.process.switches import Switches
@@ -34,7 +37,7 @@ from slm_lab.lib.process.user_code import Code, describe, load_module, load_obje
 from slm_lab.lib.spaces import Spaces
 
 logger = logging.getLogger(__name__)
-_STOCK = ("gymnasium.envs.", "ale_py.", "minatar.", "slm_lab.env.batched.")
+_STOCK = ("gymnasium.envs.", "ale_py.", "minatar.", "minigrid.", "gymnasium_robotics.", "slm_lab.env.batched.")
 _PROBED = 3  # environments of a batch; with one, a missing or extra axis would not show
 
 
@@ -54,6 +57,8 @@ class EnvSource:
     def find(cls, keys: EnvKeys, folder: Path, code: Code, notices: list[str] | None = None) -> Self:
         use(code)
         module, _, name = keys.name.rpartition(":")
+        if (package := module.partition(".")[0]) in ("mpe2", "pettingzoo") and not find_spec(package):
+            raise needs_extra(keys.name, "pettingzoo")
         if names_a_file(keys.name) or (module and _names_a_class(load_module(module, folder, "env.name"), name)):
             load_object(keys.name, folder, "env.name")
             return cls(keys, folder, code, None)
@@ -99,6 +104,8 @@ class EnvSource:
 
     def _single(self, batched: Batched | None, **more: Any) -> gym.Env[Any, Any]:
         env = self._ordinary(self.own_kwargs() | more) if batched is None else view_of(batched, more.get("render_mode"))
+        if is_team(env):  # whose time limit its group keeps
+            return self.wrapped(in_parallel(env, self.keys), gym.wrappers)
         if not isinstance(batched, Vector):  # which has its wrappers already
             if self.keys.image_downsize and not self.atari:
                 env = _downsized(env, self.keys.image_downsize)
@@ -106,6 +113,10 @@ class EnvSource:
         return gym.wrappers.TimeLimit(env, self.keys.max_t) if self.keys.max_t else env
 
     def _ordinary(self, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
+        if "gymnasium_robotics" in sys.modules or (
+            self.registered and "gymnasium_robotics" in str(self.registered.entry_point)
+        ):
+            mend_joint_kinds()
         with _without_deprecations(self.registered):
             if self.registered is None:
                 env = self.creator()(**kwargs)
@@ -151,6 +162,10 @@ class EnvSource:
         return spaces.with_traits(warnings=dict(alerts))
 
     def _describe(self, env: gym.Env[Any, Any]) -> Spaces:
+        if is_team(env):
+            return describe_team(env, self.keys)
+        if self.keys.share_nets != "by_spaces":
+            raise SpecError("env.share_nets", f"is for several agents, and {self.keys.name} has one")
         try:
             obs, info = unpack_reset(env.reset(seed=0))
         except TypeError as error:

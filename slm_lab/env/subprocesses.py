@@ -34,6 +34,7 @@ class SubprocessGroup:
             processes = 1 if spaces.traits.batched and not source.rule else count
         shares = np.array_split(np.arange(count), processes)
         self.shares = [range(share[0], share[-1] + 1) for share in shares]
+        self.agents = spaces.agents
         fd = open_shared()
         try:
             self.slots = _shared_slots(fd, spaces, count, info)
@@ -49,10 +50,10 @@ class SubprocessGroup:
 
     def step(self, actions: np.ndarray, active: Sequence[int] | None = None) -> tuple[list[int], list[Episode]]:
         own = [None if active is None else [i - share.start for i in active if i in share] for share in self.shares]
-        calls = [(actions[share.start : share.stop], chosen) for share, chosen in zip(self.shares, own, strict=True)]
+        calls = [(actions[_rows(share, self.agents)], chosen) for share, chosen in zip(self.shares, own, strict=True)]
         restarted, finished = [], []
         for share, (fresh, episodes) in zip(self.shares, self._call("step", calls), strict=True):
-            restarted += [share[i] for i in fresh]
+            restarted += [share.start * self.agents + i for i in fresh]
             finished += [episode._replace(env=share[episode.env]) for episode in episodes]
         return restarted, finished
 
@@ -118,6 +119,10 @@ class _Share:
         return reason
 
 
+def _rows(share: range, agents: int) -> slice:
+    return slice(share.start * agents, share.stop * agents)
+
+
 def _shared_slots(fd: int, spaces: Spaces, count: int, info: InfoReader) -> Slots:
     blank = Slots.blank(spaces, count, info.size)
     parts = map_parts(fd, [field.nbytes for field in blank])
@@ -135,7 +140,7 @@ def _serve(
     info: InfoReader,
     fd: int,
 ) -> None:
-    slots = Slots(*(field[share.start : share.stop] for field in _shared_slots(fd, spaces, count, info)))
+    slots = Slots(*(field[_rows(share, spaces.agents)] for field in _shared_slots(fd, spaces, count, info)))
     group = None
     try:
         while True:

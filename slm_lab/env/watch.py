@@ -7,8 +7,9 @@ import numpy as np
 from gymnasium import spaces
 
 from slm_lab.env.describe import describe_actions
+from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.alerts import warn
-from slm_lab.lib.spaces import ActionSpace, Leaf, Spaces
+from slm_lab.lib.spaces import Leaf, Spaces
 
 _NUMBERS, _MOST_ROWS = 16_384, 512  # that a part's watch holds between looks
 _LARGE = 1024  # numbers in a part, past which most steps are not looked at while it keeps its declared dtype
@@ -21,6 +22,7 @@ class PartWatch:
     def __init__(self, leaf: Leaf, space: Any, stored: str) -> None:
         for key in leaf.path:
             space = space[key]
+        space = spaces.MultiBinary(leaf.shape) if leaf.text else space
         self.leaf, self.space, self.stored = leaf, space, np.dtype(stored)
         self.dtype, self.whole = np.dtype(space.dtype), np.dtype(space.dtype).kind in "biu"
         low, high = _bounds(leaf, space)

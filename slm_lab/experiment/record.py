@@ -19,7 +19,23 @@ from slm_lab.spec.model import Spec
 from slm_lab.spec.resolve import restore
 from slm_lab.spec.start import start_files
 
-_LIBRARIES = ("slm-lab", "torch", "gymnasium", "numpy", "ale-py", "mujoco", "box2d", "minatar", "optuna", "ray")
+_LIBRARIES = (
+    "slm-lab",
+    "torch",
+    "gymnasium",
+    "numpy",
+    "ale-py",
+    "mujoco",
+    "box2d",
+    "minatar",
+    "optuna",
+    "ray",
+    "gymnasium-robotics",
+    "minigrid",
+    "mpe2",
+    "pettingzoo",
+    "popgym",
+)
 
 
 def start_record(folder: RunFolder, spec: Spec, mode: str, command: str | None) -> Summary:

@@ -37,7 +37,7 @@ class Run:
         """Give a trial the sessions that it lacks."""
         self.summary.warnings = keep_inputs(self.folder, spec) | self.summary.warnings
         save_trial_spec(self.folder, trial.index, spec)  # first, so that a trial with sessions always has its spec
-        trial.compiled = compiled
+        trial.compiled, trial.offline = compiled, spec.offline
         for i in range(len(trial.sessions), spec.meta.max_session):
             trial.sessions.append(SessionSummary(index=i, seed=derive(spec.meta.random_seed or 0, "session", i)))
         self.summary.repeats_exactly &= spec.spaces.traits.repeats

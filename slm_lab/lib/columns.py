@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+STATE, NEXT_STATE = "global_state", "next_global_state"  # info columns that any environment of several agents fills
+
 
 class Column(NamedTuple):
     """An extra of a batch: what it holds for one transition."""

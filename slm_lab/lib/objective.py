@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from slm_lab.lib.keys import Keys
 
 RETURN = "return"
+AGENT_RETURN = "return_"  # and an agent's name: the metric that each of several agents has
 Figures = Mapping[str, float]  # the return and the metrics, by name; one that is not known is left out
 
 

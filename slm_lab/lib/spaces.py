@@ -3,12 +3,19 @@
 An observation is a flat row: its leaves side by side, and that `stack` times over, oldest first.
 """
 
+from collections.abc import Mapping
 from functools import cached_property
+from itertools import accumulate, pairwise
 from math import prod
+from statistics import fmean
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel
+
+from slm_lab.lib.actions import ActionSpace
+from slm_lab.lib.objective import AGENT_RETURN
+from slm_lab.lib.text import bag_of_words
 
 Layout = Literal["chw", "hwc", "hw"]
 
@@ -24,6 +31,7 @@ class Leaf(BaseModel, frozen=True):
     pixels: bool = False  # values run from 0 to 255
     fractional: bool = False  # its values were seen not to fit its declared dtype
     stored_as: str | None = None  # its dtype in replay, where that is narrower than the whole observation's
+    text: bool = False  # read as `bag_of_words` gives it
 
     @property
     def name(self) -> str:
@@ -33,7 +41,7 @@ class Leaf(BaseModel, frozen=True):
         """This part of an observation from the environment."""
         for key in self.path:
             obs = obs[key]
-        return np.asarray(obs)
+        return bag_of_words(obs) if self.text else np.asarray(obs)
 
     def takes(self, shape: tuple[int, ...]) -> bool:
         """Whether an array of this shape has one reading as this part. Axes of length 1 never matter."""
@@ -68,6 +76,12 @@ class ObsSpace(BaseModel, frozen=True):
         return self.stack * self.frame_size
 
     @property
+    def places(self) -> dict[tuple[str | int, ...], slice]:
+        """Of each leaf in a frame, by its path."""
+        ends = pairwise(accumulate((leaf.size for leaf in self.leaves), initial=0))
+        return {leaf.path: slice(*pair) for leaf, pair in zip(self.leaves, ends, strict=True)}
+
+    @property
     def has_images(self) -> bool:
         return any(leaf.layout for leaf in self.leaves)
 
@@ -80,79 +94,6 @@ class ObsSpace(BaseModel, frozen=True):
                 raise ValueError(f"expected an observation of shape {leaf.shape}, not {part.shape}")
             parts.append(part.reshape(-1))
         return np.concatenate(parts, dtype=self.dtype, casting="unsafe")
-
-
-class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
-    """The agent chooses indices from 0, or numbers in [-1, 1] along each dimension that has two bounds."""
-
-    kind: Literal["discrete", "multi_discrete", "continuous"]
-    env_shape: tuple[int, ...]
-    env_dtype: str
-    choices: tuple[int, ...] = ()  # for each discrete element
-    low: tuple[float, ...]
-    high: tuple[float, ...] = ()
-    masked: bool = False
-    mask_from: Literal["info", "info_if_given", "obs", "method"] = "info"
-    mask_path: tuple[str | int, ...] = ("action_mask",)  # keys into the info or the observation, or the method's name
-
-    @property
-    def size(self) -> int:
-        return prod(self.env_shape)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return () if self.kind == "discrete" else (self.size,)
-
-    @property
-    def dtype(self) -> str:
-        return "float32" if self.kind == "continuous" else "int64"
-
-    @property
-    def mask_size(self) -> int:
-        return sum(self.choices) if self.masked else 0
-
-    @property
-    def bounded(self) -> bool:
-        return bool(np.isfinite([*self.low, *self.high]).all())
-
-    @cached_property
-    def scaling(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Centre, radius, low and high: an environment's action is clip(centre + radius * action, low, high)."""
-        low, high = np.array(self.low), np.array(self.high)
-        has_low, has_high = np.isfinite(low), np.isfinite(high)
-        centre = np.where(has_low, low, 0) + np.where(has_high, high, 0)
-        both = has_low & has_high
-        return np.where(both, centre / 2, centre), np.where(both, (high - low) / 2, 1), low, high
-
-    def decode(self, actions: np.ndarray) -> np.ndarray:
-        """A row of the agent's actions for each environment, as members of the environment's space."""
-        if self.kind == "continuous":
-            centre, radius, low, high = self.scaling
-            actions = np.minimum(np.maximum(centre + radius * actions, low), high)
-            if "float" not in self.env_dtype:
-                actions = np.rint(actions)
-        elif any(self.low):
-            actions = actions + np.array(self.low, np.int64)
-        return actions.astype(self.env_dtype).reshape(len(actions), *self.env_shape)
-
-    def encode_mask(self, mask: Any) -> np.ndarray:
-        """A mask from the environment as one flat row of bools."""
-        parts = [np.ravel(part) for part in _flatten(mask)] if isinstance(mask, tuple | list) else [np.ravel(mask)]
-        given = np.concatenate(parts)
-        if given.dtype.kind in "if" and given.min() < 0:
-            raise ValueError(
-                f"an action mask has 1 for allowed and 0 for forbidden, and this one holds {given.min():g}"
-            )
-        row = given != 0
-        if len(row) != sum(self.choices):
-            raise ValueError(f"an action mask needs {sum(self.choices)} entries, one for each choice, not {len(row)}")
-        return row
-
-    def allows_an_action(self, mask: np.ndarray) -> bool:
-        return bool(self.rows_with_an_action(mask))
-
-    def rows_with_an_action(self, masks: np.ndarray) -> np.ndarray:
-        return np.asarray(np.logical_or.reduceat(masks, np.cumsum((0, *self.choices[:-1])), axis=-1).all(-1))
 
 
 class Traits(BaseModel, frozen=True):
@@ -178,9 +119,36 @@ class Traits(BaseModel, frozen=True):
         return self.remembers or self.copies != "many" or self.ends_unseen or not self.repeats
 
 
-class Spaces(BaseModel, frozen=True):
+class Kind(BaseModel, frozen=True):
+    """Agents that share their nets."""
+
+    agents: tuple[str, ...]
     obs: ObsSpace
     action: ActionSpace
+
+
+class Team(BaseModel, frozen=True):
+    """The agents of a PettingZoo environment. In a rollout each has a column, and those of a kind are neighbours."""
+
+    kinds: tuple[Kind, ...]
+    state: tuple[Leaf, ...]  # what a central critic sees
+    has_state: bool  # whether that is the environment's `state()`, and not all the observations
+
+    @cached_property
+    def agents(self) -> tuple[str, ...]:
+        return tuple(agent for kind in self.kinds for agent in kind.agents)
+
+    def mean_return(self, metrics: Mapping[str, float]) -> float:
+        """Over the agents that took part in an episode."""
+        return fmean(metrics[name] for agent in self.agents if (name := AGENT_RETURN + agent) in metrics)
+
+
+class Spaces(BaseModel, frozen=True):
+    """With several kinds of agent, `obs` and `action` are rows wide enough for any, in the agents' own units."""
+
+    obs: ObsSpace
+    action: ActionSpace
+    team: Team | None = None
     traits: Traits = Traits()
     others: dict[str, Traits] = {}  # of the environments for evaluation and for the test, where those differ
 
@@ -194,9 +162,21 @@ class Spaces(BaseModel, frozen=True):
         }
         return others | self.traits.warnings
 
+    @property
+    def agents(self) -> int:
+        """The columns that one environment has in a rollout."""
+        return len(self.team.agents) if self.team else 1
+
+    @property
+    def kinds(self) -> list["Spaces"]:
+        """As each set of nets sees them."""
+        if not (team := self.team) or len(team.kinds) == 1:
+            return [self]
+        alone = [Team(kinds=(kind,), state=team.state, has_state=team.has_state) for kind in team.kinds]
+        return [
+            self.model_copy(update={"obs": one.kinds[0].obs, "action": one.kinds[0].action, "team": one})
+            for one in alone
+        ]
+
     def with_traits(self, **traits: Any) -> "Spaces":
         return self.model_copy(update={"traits": self.traits.model_copy(update=traits)})
-
-
-def _flatten(nest: Any) -> list[Any]:
-    return [leaf for item in nest for leaf in _flatten(item)] if isinstance(nest, tuple | list) else [nest]

@@ -1,6 +1,7 @@
 """Memories: they say how much to collect, and turn rollouts into batches to train on."""
 
 from slm_lab.memory.base import Memory, MemoryKeys, Needs
+from slm_lab.memory.hindsight import HindsightReplay
 from slm_lab.memory.on_policy import OnPolicyBatchReplay, OnPolicyCrossEntropy, OnPolicyReplay, OnPolicySegmentReplay
 from slm_lab.memory.prioritized import PrioritizedReplay
 from slm_lab.memory.replay import Replay
@@ -12,6 +13,7 @@ MEMORIES: dict[str, type[Memory]] = {
     "OnPolicyCrossEntropy": OnPolicyCrossEntropy,
     "Replay": Replay,
     "PrioritizedReplay": PrioritizedReplay,
+    "HindsightReplay": HindsightReplay,
 }
 
 __all__ = ["MEMORIES", "Memory", "MemoryKeys", "Needs"]

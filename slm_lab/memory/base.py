@@ -12,13 +12,18 @@ from torch import Tensor
 
 from slm_lab.kernel import Compiler
 from slm_lab.lib.batch import Batch, blank_batch
-from slm_lab.lib.columns import Column
+from slm_lab.lib.columns import Column, InfoColumn
+from slm_lab.lib.goals import Judge
 from slm_lab.lib.keys import Keys
 from slm_lab.lib.spaces import Spaces
 
 
 class MemoryKeys(Keys, frozen=True):
     name: str = Field(description="The kind of memory, or `file.py:Class` for your own.")
+
+    def info_columns(self) -> dict[str, InfoColumn]:
+        """What the memory needs from each step's `info`."""
+        return {}
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,12 @@ class Needs:
     burn_in: int = 0
     extras: Mapping[str, Column] = field(default_factory=dict, hash=False)  # that every rollout carries
     compiler: Compiler | None = None  # given if the algorithm is compiled, and keeps no batch past the next sample
+    judge: Judge | None = None  # given to a memory that `changes_goals`
+
+    @property
+    def step_frames(self) -> int:
+        """The frames of one vector step. `num_envs` counts columns, and each of several agents has one."""
+        return self.num_envs // self.spaces.agents
 
     def blank_batch(self, rows: int, columns: int) -> Batch[np.ndarray]:
         return blank_batch(self.spaces, self.state_size, rows, columns, self.extras)
@@ -62,6 +73,7 @@ class Memory(ABC):
     Keys: ClassVar[type[MemoryKeys]] = MemoryKeys
     whole_episodes: ClassVar[bool] = False  # then batches vary in length
     skips_idle_rows: ClassVar[bool] = False  # whether it knows that a rollout's rows of weight 0 are no transitions
+    changes_goals: ClassVar[bool] = False
 
     def __init__(self, keys: Any, needs: Needs, rng: np.random.Generator) -> None:
         self.keys, self.needs, self.rng = keys, needs, rng

@@ -22,7 +22,7 @@ class OnPolicyBatchReplay(Memory):
     @classmethod
     def layout(cls, keys: MemoryKeys, needs: Needs) -> Layout:
         frames = needs.frequency * needs.num_envs
-        return Layout(frames, frames, frames * needs.row_bytes)
+        return Layout(needs.frequency * needs.step_frames, frames, frames * needs.row_bytes)
 
     def request(self, frame: int) -> Request:
         return Request(self.needs.frequency)

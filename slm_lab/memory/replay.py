@@ -40,7 +40,7 @@ class Replay(Memory):
         super().__init__(keys, needs, rng)
         self.ring = Ring(keys.max_size, needs)
         self.spacing = max(needs.window // 2, 1)
-        self.served = 0
+        self.served, self._step_frames = 0, needs.step_frames
         self._discounts = (needs.gamma ** np.arange(needs.n_step)).astype(np.float32)
 
     @classmethod
@@ -55,11 +55,11 @@ class Replay(Memory):
             )
         slot_bytes = sum(field.nbytes for field in blank_fields(needs, 1).values())
         nbytes = ring_size(keys.max_size, needs) * slot_bytes
-        return Layout(max(needs.frequency, needs.num_envs), keys.batch_size * needs.window, nbytes)
+        return Layout(max(needs.frequency, needs.step_frames), keys.batch_size * needs.window, nbytes)
 
     def request(self, frame: int) -> Request:
         to_go = self.needs.frequency - frame % self.needs.frequency
-        return Request(ceil_div(to_go, self.needs.num_envs))
+        return Request(ceil_div(to_go, self._step_frames))
 
     def add(self, rollout: Batch[np.ndarray]) -> bool:
         (self._compiled or self.ring).add(rollout)
@@ -107,8 +107,13 @@ class Replay(Memory):
         return (ages % self.spacing == 0) & (ages >= 0)
 
     def batch_at(self, starts: np.ndarray) -> Batch[np.ndarray]:
-        ring, sequences, looks_ahead = self.ring, self.needs.state_size > 0, self.needs.n_step > 1
-        numbers, real = self._windows(starts) if sequences else (starts[None], np.ones((1, len(starts)), bool))
+        numbers, real = (
+            self._windows(starts) if self.needs.state_size else (starts[None], np.ones((1, len(starts)), bool))
+        )
+        return self._rows_at(numbers, real, looks_ahead=self.needs.n_step > 1)
+
+    def _rows_at(self, numbers: np.ndarray, real: np.ndarray, looks_ahead: bool) -> Batch[np.ndarray]:
+        ring, sequences = self.ring, self.needs.state_size > 0
         mask, age, action, log_prob, reward = ring.read_each(("mask", "age", "action", "log_prob", "reward"), numbers)
         reward, steps = self._n_step(numbers, real) if looks_ahead else (reward, np.ones(numbers.shape, np.int64))
         last = numbers + (steps - 1) * ring.stride if looks_ahead else numbers

@@ -115,6 +115,20 @@ class Ring:
         last[..., -1] = True
         return last.argmax(-1) + 1
 
+    def steps_left(self, numbers: np.ndarray) -> np.ndarray:
+        """How many stored transitions follow each in its episode. Ages rise by one along those alone."""
+        ages, left, leap = self.read("age", numbers), np.zeros_like(numbers), 1
+
+        def reaches(steps: np.ndarray | int) -> np.ndarray:
+            ahead = numbers + self.stride * steps
+            return (ahead < self.written) & (self.read("age", ahead) == ages + steps)
+
+        while reaches(leap).any():
+            leap *= 2
+        while leap := leap // 2:
+            left += leap * reaches(left + leap)
+        return left
+
     def obs(self, numbers: np.ndarray) -> np.ndarray:
         return self._stacked(numbers, newest=0)
 

@@ -96,6 +96,29 @@ class MultiCategorical(Distribution):
         return torch.stack([part.kl(theirs) for part, theirs in zip(self.parts, other.parts, strict=True)]).sum(0)
 
 
+class Mixed(Distribution):
+    """Choices and numbers that are independent of each other. An action holds them side by side, as floats."""
+
+    def __init__(self, choices: MultiCategorical, numbers: Distribution) -> None:
+        self.choices, self.numbers = choices, numbers
+
+    def sample(self, generator: Generator) -> Tensor:
+        return torch.cat([self.choices.sample(generator).float(), self.numbers.sample(generator)], -1)
+
+    def mode(self) -> Tensor:
+        return torch.cat([self.choices.mode().float(), self.numbers.mode()], -1)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        count = len(self.choices.parts)
+        return self.choices.log_prob(action[..., :count].long()) + self.numbers.log_prob(action[..., count:])
+
+    def entropy(self) -> Tensor:
+        return self.choices.entropy() + self.numbers.entropy()
+
+    def kl(self, other: Self) -> Tensor:
+        return self.choices.kl(other.choices) + self.numbers.kl(other.numbers)
+
+
 class Normal(Distribution):
     def __init__(self, mean: Tensor, log_std: Tensor) -> None:
         self.mean, self.log_std = mean, log_std

@@ -6,9 +6,9 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.math_util import calc_q_value_logits
-from slm_lab.lib.spaces import ActionSpace
 from slm_lab.net import distributions
 from slm_lab.net.bodies import dense_layers, linear
 from slm_lab.net.keys import NetKeys
@@ -32,6 +32,7 @@ FAMILIES = {
     "multi_discrete": ("MultiCategorical", "Bernoulli", "Categorical"),
     "continuous": ("Normal", "MultivariateNormal", "Beta", "Gumbel", "LogNormal"),
 }
+FAMILIES["mixed"] = FAMILIES["continuous"]  # of its continuous parts
 LOG_SCALE_RANGE = (-5.0, 2.0)
 
 
@@ -60,22 +61,30 @@ class PolicyHead(Output):
     """Gives the parameters of a distribution over the actions, and makes the distribution from them."""
 
     def __init__(self, keys: NetKeys, inputs: int, space: ActionSpace, family: Family) -> None:
-        fixed_scale = space.kind == "continuous" and keys.log_std_init is not None
+        numbers = space.size - len(space.choices)
+        fixed_scale = space.has_numbers and keys.log_std_init is not None
         if fixed_scale and family == "Beta":
             raise SpecError("log_std_init", "a Beta distribution has no deviation to set. Remove this key.")
-        super().__init__(keys, inputs, sum(space.choices) or space.size * (1 if fixed_scale else 2))
+        super().__init__(keys, inputs, sum(space.choices) + numbers * (1 if fixed_scale else 2))
         self.space, self.family = space, family
-        self.log_std = nn.Parameter(torch.full((space.size,), keys.log_std_init or 0.0)) if fixed_scale else None
+        self.log_std = nn.Parameter(torch.full((numbers,), keys.log_std_init or 0.0)) if fixed_scale else None
 
     def forward(self, hidden: Tensor) -> Tensor:
         output = super().forward(hidden)
-        return output if self.log_std is None else torch.cat([output, self.log_std.expand_as(output)], -1)
+        return output if self.log_std is None else torch.cat([output, self.log_std.expand(*output.shape[:-1], -1)], -1)
 
     def distribution(self, output: Tensor, mask: Tensor) -> distributions.Distribution:
         if self.space.kind == "discrete":
             return distributions.Categorical(output, mask)
         if self.space.kind == "multi_discrete":
             return distributions.MultiCategorical(output, mask, self.space.choices)
+        if self.space.kind == "continuous":
+            return self._of_numbers(output)
+        logits = sum(self.space.choices)
+        choices = distributions.MultiCategorical(output[..., :logits], mask, self.space.choices)
+        return distributions.Mixed(choices, self._of_numbers(output[..., logits:]))
+
+    def _of_numbers(self, output: Tensor) -> distributions.Distribution:
         location, log_scale = output.chunk(2, -1)
         if self.family == "Beta":
             return distributions.Beta(location, log_scale)

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from slm_lab.lib.spaces import ActionSpace
+from slm_lab.lib.actions import ActionSpace
 from slm_lab.net import distributions
 from slm_lab.net.ensemble import Scale, StackedLinear
 from slm_lab.net.heads import PolicyHead

@@ -114,7 +114,7 @@ def _axis(axes: Any, name: str, settings: Mapping[str, Any], ticks: int) -> None
         axis.set_major_locator(ticker.MaxNLocator(ticks - 1, steps=[1, 2, 2.5, 5, 10]))
         if settings.get("tickformat") == ".0%":
             axis.set_major_formatter(ticker.PercentFormatter(1, 0))
-        elif settings["title"]["text"] == "Frames":
+        elif settings["title"]["text"] in ("Frames", "Gradient steps"):
             axis.set_major_formatter(ticker.EngFormatter(sep=""))
     if "range" in settings:
         axes.set(**{f"{name}lim": settings["range"]})

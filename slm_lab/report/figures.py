@@ -17,7 +17,6 @@ Trace = dict[str, Any]
 COLOURS = ("#2f7ed8", "#e8833a", "#2a9d78", "#c65b9c", "#7b68c8", "#b59a1e", "#3bb0c9", "#d1524b")
 INK, MUTED, GRID, CROWD = "#1c2733", "#667380", "#eaeef2", "#8fb0d4"
 _BAND = "rgba(70, 90, 115, 0.12)"
-_AXIS_TITLES = {"frame": "Frames", "wall_t": "Wall time (s)"}
 _MOST_LINES = 30  # more would hide each other; the mean still counts them all
 _MARKED = 25  # a curve of this many points or fewer shows them
 
@@ -45,6 +44,7 @@ def curves_figure(
     baseline: float | None = None,
     legend: bool = True,
     log_y: bool = False,
+    units: str = "Frames",
 ) -> Figure:
     """Each named curve and their mean. Ask for an `interval` only if the curves are independent seeds."""
     band = mean_band(list(curves.values()))
@@ -55,7 +55,7 @@ def curves_figure(
     end = float(max((curve.x[-1] for curve in curves.values() if len(curve.x)), default=0)) or 1.0
     if baseline is not None:
         traces.append(baseline_trace(baseline, end))
-    frame = layout(_AXIS_TITLES[axis], y_title, legend)
+    frame = layout(units if axis == "frame" else "Wall time (s)", y_title, legend)
     frame["xaxis"]["range"] = [0, 1.03 * end]
     if log_y:
         frame["yaxis"] |= {"type": "log", "exponentformat": "power"}

@@ -75,6 +75,8 @@ def _session_graphs(trial: TrialRecord) -> Graphs:
         }
         for (mode, name), curve in curves.items():
             if len(curve.x):
-                figure = curves_figure({name: curve}, "frame", y_title="Return", baseline=trial.random_return)
+                figure = curves_figure(
+                    {name: curve}, "frame", y_title="Return", baseline=trial.random_return, units=trial.units
+                )
                 graphs[f"{prefix}_session_graph_{mode}_mean_returns_vs_frames"] = {prefix: figure}
     return graphs

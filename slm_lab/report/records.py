@@ -159,6 +159,16 @@ class TrialRecord:
         return bool(self.setting("meta.distributed"))
 
     @property
+    def unit(self) -> str:
+        """What its `frame` counts."""
+        return "gradient step" if self.summary.offline else "frame"
+
+    @property
+    def units(self) -> str:
+        """The same, as a heading."""
+        return f"{self.unit.capitalize()}s"
+
+    @property
     def random_return(self) -> float | None:
         return next((s.random_return for s in self.summary.sessions if s.random_return is not None), None)
 

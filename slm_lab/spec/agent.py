@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,12 @@ from torch import nn
 
 from slm_lab.algorithm import ALGORITHMS, ALIASES, PRESETS, Algorithm, AlgorithmKeys
 from slm_lab.algorithm.base import NetChoice
-from slm_lab.algorithm.keys import Given
+from slm_lab.algorithm.keys import Given, InTurn
+from slm_lab.algorithm.offline.keys import OfflineKeys
+from slm_lab.algorithm.parts.curiosity import CuriosityKeys
 from slm_lab.algorithm.scripted import Scripted
 from slm_lab.env import EnvKeys
+from slm_lab.env.logged import count_steps, find_dataset
 from slm_lab.lib.errors import SpecError, match_name, suggest
 from slm_lab.lib.keys import Keys
 from slm_lab.lib.process.user_code import load_object, names_a_file
@@ -35,6 +38,7 @@ from slm_lab.spec.syntax import refuse_repeats
 
 _CHOICES = ALGORITHMS | {"Scripted": Scripted}
 _ACTIONS = {"discrete": "Discrete", "multi_discrete": "MultiDiscrete or MultiBinary", "continuous": "continuous (Box)"}
+_ACTIONS["mixed"] = "mixed (discrete and continuous)"
 
 
 @dataclass
@@ -48,9 +52,14 @@ class AgentReader:
     def frames(self) -> int:
         return session_frames(self.env, self.meta)
 
+    @cached_property
+    def largest(self) -> Spaces:
+        """Of the kinds of agent, which all get the defaults of this one."""
+        return max(self.spaces.kinds, key=lambda kind: kind.obs.size)
+
     def read(self, value: Any) -> dict[str, Any]:
         """The agent's fields of a `Spec`."""
-        names = ("name", "algorithm", "memory", "net", "critic_net", "init_from")
+        names = ("name", "algorithm", "memory", "net", "critic_net", "init_from", "curiosity", "dataset")
         agent = block_at(value, "agent", names)
         only(agent, "agent", names)
         if "algorithm" not in agent:
@@ -58,14 +67,15 @@ class AgentReader:
         name, cls = self._choose(agent["algorithm"], "agent.algorithm", "name", _CHOICES, Algorithm)
         self._check_actions(name, cls)
         self._check_observations()
+        dataset = self._dataset(agent.get("dataset"))
         keys = PRESETS.get(name, cls.Keys)
         algorithm = block_at(agent["algorithm"], "agent.algorithm", keys.model_fields) | {"name": name}
         memory = block_at(agent.get("memory"), "agent.memory", ["name"])
         net = block_at(agent.get("net") if cls.has_nets else None, "agent.net", ["type"])
-        usual_net = "ConvNet" if self.spaces.obs.has_images else "MLPNet"
+        usual_net = "ConvNet" if self.largest.obs.has_images else "MLPNet"
         given = Given(
             algorithm,
-            self.spaces,
+            self.largest,
             self.env.num_envs,
             self.frames,
             net_type=match_name(net.get("type", usual_net), NETS) or "",
@@ -75,18 +85,21 @@ class AgentReader:
             memory=match_name(memory.get("name"), MEMORIES),
         )
         defaults_for = partial(keys.defaults, algorithm=cls) if name in PRESETS else cls.defaults
-        chosen_memory = self._memory(name, cls, keys, memory, defaults_for(given).get("memory", {}))
+        chosen_memory = self._memory(name, cls, keys, memory, defaults_for(given).get("memory", {}), dataset)
         defaults = defaults_for(given._replace(batch_size=getattr(chosen_memory.keys, "batch_size", 1)))
         if "type" not in net and usual_net == "ConvNet":  # the default net, as opposed to ConvNet's defaults
             defaults["net"] = {"normalize": True, "batch_norm": False} | defaults.get("net", {})
         actor, critic = self._nets(name, cls, {"type": usual_net} | net, agent.get("critic_net"), defaults)
+        parsed = self._parse(keys, algorithm, defaults.get("algorithm", {}), "agent.algorithm")
         return {
             "label": str(agent.get("name") or name),
-            "algorithm": Part(cls, self._parse(keys, algorithm, defaults.get("algorithm", {}), "agent.algorithm")),
+            "algorithm": Part(cls, parsed),
             "memory": chosen_memory,
             "net": actor,
             "critic_net": critic,
             "init_from": self._start(agent.get("init_from"), name, cls),
+            "dataset": dataset,
+            "curiosity": _curiosity(agent.get("curiosity"), name, cls, parsed),
         }
 
     def _start(self, given: Any, name: str, cls: type[Algorithm]) -> str | None:
@@ -99,6 +112,15 @@ class AgentReader:
             raise SpecError("agent.init_from", f"{name} has no weights")
         places = (folder / Path(given).expanduser() for folder in (self.folder, Path(), DATA))
         return next((str(place.resolve()) for place in places if place.exists()), given)
+
+    def _dataset(self, given: Any) -> str | None:
+        if given is None:
+            return None
+        if not (isinstance(given, str) and given and given.isprintable()):
+            raise SpecError("agent.dataset", "should be a Minari id, or the path of a dataset's folder")
+        if self.spaces.team:
+            raise SpecError("agent.dataset", f"Minari's episodes are one agent's, and {self.env.name} has several")
+        return find_dataset(given, self.folder)
 
     def _choose(self, value: Any, path: str, key: str, table: Mapping[str, Any], base: type) -> tuple[str, Any]:
         name, path = block_at(value, path, [key]).get(key), f"{path}.{key}"
@@ -125,19 +147,25 @@ class AgentReader:
         return cls if issubclass(cls, base) else body_around(cls)
 
     def _check_actions(self, name: str, cls: type[Algorithm]) -> None:
-        if (kind := self.spaces.action.kind) not in cls.actions:
+        for kind in (one.action.kind for one in self.spaces.kinds if one.action.kind not in cls.actions):
             able = ", ".join(other for other, it in ALGORITHMS.items() if kind in it.actions and it.has_nets)
             cause = f"{name} cannot take the {_ACTIONS[kind]} actions of {self.env.name}. These can: {able}."
             raise SpecError("agent.algorithm.name", cause)
 
     def _check_observations(self) -> None:
-        obs = self.spaces.obs
+        obs = self.largest.obs
         if (numbers := obs.stack * sum(sum(leaf.categories) or leaf.size for leaf in obs.leaves)) > MOST_NUMBERS:
             cause = f"an observation comes to {numbers:,} numbers, and the limit is {MOST_NUMBERS:,}"
             raise SpecError("env.frame_stack" if numbers <= MOST_NUMBERS * obs.stack else "env.name", cause)
 
     def _memory(
-        self, name: str, algorithm: type[Algorithm], keys: type[AlgorithmKeys], block: dict[str, Any], defaults: Any
+        self,
+        name: str,
+        algorithm: type[Algorithm],
+        keys: type[AlgorithmKeys],
+        block: dict[str, Any],
+        defaults: Any,
+        dataset: str | None,
     ) -> Part[Memory]:
         forms = (keys.auxiliary_part or algorithm).memory_forms
         fitting = [memory for memory in algorithm.memories if memory in forms or not forms]
@@ -150,7 +178,10 @@ class AgentReader:
         if forms and chosen not in forms:
             raise SpecError("agent.memory.name", f"{name} keeps its own replay, so use {' or '.join(fitting)}")
         cls = forms.get(chosen, cls)
-        defaults = cls.defaults(self.frames) | defaults
+        defaults = cls.defaults(self.frames * self.spaces.agents) | defaults
+        if dataset and "max_size" in defaults and not match_name("max_size", block):
+            room = 0 if issubclass(keys, OfflineKeys) else defaults["max_size"]
+            defaults["max_size"] = max(count_steps(dataset) + room, 1000)
         return Part(cls, self._parse(cls.Keys, block | {"name": chosen}, defaults, "agent.memory"))
 
     def _nets(
@@ -191,7 +222,7 @@ class AgentReader:
         for key in block.keys() - fields.keys():
             if owners := [other for other, it in NETS.items() if key in it.Keys.model_fields]:
                 raise SpecError(f"{path}.{key}", f"{chosen} has no such key. It belongs to {' and '.join(owners)}.")
-        shape = Preprocess(self.spaces.obs, False, None, True).shape
+        shape = Preprocess(self.largest.obs, False, None, True).shape
         if cls.defaults(shape).get("dueling") and "dueling" not in algorithm.net_keys:
             raise SpecError(f"{path}.type", f"{chosen} is for action values. Use {chosen.removeprefix('Dueling')}.")
         try:
@@ -230,6 +261,20 @@ class AgentReader:
             elif kind.startswith("linearto"):
                 merged[key] = {"frame": self.frames} | block_at(value, path, ["frame"])
         return keys.parse(merged, path)
+
+
+def _curiosity(block: Any, name: str, cls: type[Algorithm], keys: AlgorithmKeys) -> CuriosityKeys | None:
+    if block is None:
+        return None
+    curiosity = CuriosityKeys.parse({"name": block} if isinstance(block, str) else block, "agent.curiosity")
+    if not cls.takes_curiosity:
+        able = ", ".join(other for other, it in ALGORITHMS.items() if it.takes_curiosity)
+        cause = "a bonus goes stale in replay, and added to the reward it would teach the agent to avoid endings"
+        raise SpecError("agent.curiosity", f"{name} has no advantage to add to: {cause}. These have: {able}.")
+    if keys.declared_driver() != InTurn() or getattr(keys, "advantage", None) == "vtrace":
+        cause = "needs one process that acts with its present weights"
+        raise SpecError("agent.curiosity", f"{cause}: no workers, actors, policy_lag or V-trace")
+    return curiosity
 
 
 def _extends(value: Any, base: type) -> bool:

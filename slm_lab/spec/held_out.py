@@ -25,7 +25,7 @@ def read_changes(block: dict[str, Any], key: str, source: EnvSource, spaces: Spa
     with under(key):
         other = read_env(merged(merged(base, {"kwargs": bare}), block), source.folder, source.code, [])
         found = probe(other, copies)
-    ours, theirs = (one.model_dump(mode="json", include={"obs", "action"}) for one in (spaces, found))
+    ours, theirs = (one.model_dump(mode="json", include={"obs", "action", "team"}) for one in (spaces, found))
     if changed := differences(ours, theirs):
         raise SpecError(key, f"must have the spaces of `env`, but {changed[0][:300]}")
     new = other.keys.model_dump(mode="json")

@@ -15,7 +15,7 @@ from pydantic import (
 from slm_lab.env.metrics import SUCCESS, MetricKeys
 from slm_lab.lib.errors import SpecError, suggest
 from slm_lab.lib.keys import Count, Keys, Repeats, Whole
-from slm_lab.lib.objective import RETURN, Objective
+from slm_lab.lib.objective import AGENT_RETURN, RETURN, Objective
 from slm_lab.spec.project import CallKeys, StopKeys
 
 CHECKPOINT_FREQUENCY = 50_000
@@ -114,7 +114,7 @@ class MetaKeys(Keys, frozen=True):
         for name in (name for name in self.metrics if not (name and name.isprintable())):
             raise SpecError("metrics", f"{name!r} cannot head a column")
         known = [RETURN, SUCCESS, *self.metrics]
-        for name in (name for name in self.objective.names if name not in known):
+        for name in (name for name in self.objective.names if name not in known and not name.startswith(AGENT_RETURN)):
             raise SpecError("objective", f"'{name}' is not in meta.metrics. {suggest(name, known)}".strip())
         for i, tracker in enumerate(self.trackers):
             if tracker.name not in _TRACKERS:

@@ -11,10 +11,13 @@ from gymnasium.envs.registration import EnvSpec
 
 from slm_lab.algorithm import Algorithm, Setup
 from slm_lab.algorithm.base import NetChoice
-from slm_lab.algorithm.keys import Actors, InTurn, Workers
+from slm_lab.algorithm.keys import Actors, InTurn, Offline, Workers
+from slm_lab.algorithm.parts.curiosity import CuriosityKeys
 from slm_lab.algorithm.scripted import Scripted
+from slm_lab.algorithm.team import Learners
 from slm_lab.env import EnvKeys, EnvSource
 from slm_lab.env.data import locate
+from slm_lab.env.goals import EnvJudge
 from slm_lab.env.keys import own_copy
 from slm_lab.env.rule import Rule
 from slm_lab.kernel import Compiler
@@ -53,6 +56,8 @@ class Spec:
     code: Code  # and what they held when the spec was read
     registered: EnvSpec | None = None
     init_from: str | None = None
+    curiosity: CuriosityKeys | None = None
+    dataset: str | None = None
     notices: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()  # paths that the draft set to no effect
 
@@ -73,7 +78,7 @@ class Spec:
         if changes is None:
             return self if meta == self.meta else replace(self, meta=meta)
         env = EnvKeys.parse(merged(_dump(self.env), changes), f"meta.{which}_env")
-        spaces = Spaces(obs=self.spaces.obs, action=self.spaces.action, traits=self.spaces.others.get(which, Traits()))
+        spaces = self.spaces.model_copy(update={"traits": self.spaces.others.get(which, Traits()), "others": {}})
         other = replace(self, env=env, spaces=spaces, registered=self.registered if env.name == self.env.name else None)
         if meta.eval_max_t == self.source.time_limit:  # and so it follows the other's
             meta = meta.model_copy(update={"eval_max_t": other.source.time_limit or max(meta.eval_max_t, 10_000)})
@@ -109,6 +114,17 @@ class Spec:
         return self.algorithm.keys.declared_driver()
 
     @property
+    def offline(self) -> bool:
+        """Whether its frames are gradient steps on a dataset."""
+        return isinstance(self.driver, Offline)
+
+    @property
+    def kinds(self) -> list["Spec"]:
+        """For each kind of agent, the spec that its nets and its memory are made from."""
+        kinds = self.spaces.kinds
+        return [replace(self, spaces=spaces) for spaces in kinds] if kinds[1:] else [self]
+
+    @property
     def helpers(self) -> int:
         """Actor or worker processes in each session."""
         return 0 if isinstance(self.driver, InTurn) else self.driver.processes
@@ -133,6 +149,10 @@ class Spec:
             agent["critic_net"] = _dump(self.critic_net.keys, unread)
         if self.init_from:
             agent["init_from"] = self.init_from
+        if self.dataset:
+            agent["dataset"] = self.dataset
+        if self.curiosity:
+            agent["curiosity"] = _dump(self.curiosity)
         return {"name": self.name, "agent": agent, "env": _dump(self.env), "meta": _dump(self.meta)}
 
     def device(self, trial: int = 0, session: int = 0) -> torch.device:
@@ -146,20 +166,31 @@ class Spec:
             spaces=self.spaces,
             net=self.net,
             critic_net=self.critic_net,
-            num_envs=self.env.num_envs,
+            num_envs=self.env.num_envs * self.spaces.agents,
             normalize_obs=self.env.normalize_obs,
             clip_obs=self.env.clip_obs,
             whole_episodes=self.memory.cls.whole_episodes,
             device=device,
             compiler=compiler or Compiler(),
             generator=torch_stream(seed, "updates", device),
+            curiosity=self.curiosity,
         )
+        if (kinds := self.kinds)[1:]:
+            members = [
+                own.make_algorithm(derive(seed, "kind", k), setup.compiler, device) for k, own in enumerate(kinds)
+            ]
+            return Learners(members, setup)
         with torch.random.fork_rng(devices=[]):  # torch.nn draws first weights from the global generator
             torch.default_generator.manual_seed(derive(seed, "weights"))
-            return self.algorithm.cls(self.algorithm.keys, setup)
+            algorithm = self.algorithm.cls(self.algorithm.keys, setup)
+        algorithm.info_columns |= self.memory.keys.info_columns()
+        return algorithm
 
     def make_memory(self, algorithm: Algorithm, seed: int = 0) -> Memory:
-        return self.memory.cls(self.memory.keys, algorithm.needs(), np.random.default_rng(derive(seed, "memory")))
+        needs = replace(
+            algorithm.needs(), judge=EnvJudge(self.source, self.spaces) if self.memory.cls.changes_goals else None
+        )
+        return self.memory.cls(self.memory.keys, needs, np.random.default_rng(derive(seed, "memory")))
 
 
 def session_frames(env: EnvKeys, meta: MetaKeys) -> int:

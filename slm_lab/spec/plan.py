@@ -1,6 +1,6 @@
 """What a spec implies: its sizes, its work and how it will run. Making a plan is the last check of a spec."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
 import torch
@@ -13,13 +13,18 @@ from slm_lab.algorithm.untrained import untrained_notices
 from slm_lab.algorithm.weights import load_weights
 from slm_lab.env.atari import atari_notices, is_atari
 from slm_lab.env.batched.making import is_tensor_class
+from slm_lab.env.goals import check_goals
+from slm_lab.env.metrics import SUCCESS
 from slm_lab.kernel import BuildError, find_compiler
 from slm_lab.lib.alerts import NO_UPDATE, Alert
-from slm_lab.lib.errors import InputError, SpecError
+from slm_lab.lib.errors import InputError, SpecError, suggest
+from slm_lab.lib.objective import AGENT_RETURN, RETURN
 from slm_lab.lib.process.machine import available_cpus
 from slm_lab.lib.process.user_code import describe
 from slm_lab.lib.runs.folder import files_matching
+from slm_lab.lib.seeds import GlobalStreams
 from slm_lab.memory.base import Layout
+from slm_lab.spec.dataset import check_dataset
 from slm_lab.spec.draft import blame
 from slm_lab.spec.footprint import check_memory, held, make_if_it_fits, replays, working
 from slm_lab.spec.model import Spec
@@ -57,6 +62,34 @@ class Plan:
 
 def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None) -> Plan:
     """`trials` of this shape will share a build, and `parallel` sessions will be in memory at once."""
+    _check_team(spec)
+    plans = [_plan_of_a_kind(own, trials, parallel) for own in spec.kinds]
+    for path in dict.fromkeys(start_files(spec.init_from, spec.meta.max_session)) if spec.init_from else ():
+        with blame("agent.init_from"):
+            load_weights(spec.make_algorithm(), path)
+    return replace(
+        max(plans, key=lambda plan: plan.compiled),
+        parameters=sum(plan.parameters for plan in plans),
+        session_bytes=sum(plan.session_bytes for plan in plans),
+        notices=tuple(dict.fromkeys(notice for plan in plans for notice in plan.notices)),
+    )
+
+
+def _check_team(spec: Spec) -> None:
+    team = spec.spaces.team
+    known = [RETURN, SUCCESS, *spec.meta.metrics, *(AGENT_RETURN + agent for agent in (team.agents if team else ()))]
+    for name in (name for name in spec.meta.objective.names if name not in known):
+        raise SpecError("meta.objective", f"'{name}' is not in meta.metrics. {suggest(name, known)}".strip())
+    if team and (spec.helpers or spec.meta.distributed):
+        key, cure = ("agent.algorithm", "Set their number to 0") if spec.helpers else ("meta.distributed", "Set false")
+        raise SpecError(
+            key, f"several agents cannot be trained by several processes. {cure}, and use env.subprocesses."
+        )
+    if team and spec.memory.cls.changes_goals:
+        raise SpecError("agent.memory.name", "hindsight is for one agent's goals, and PettingZoo has no goal interface")
+
+
+def _plan_of_a_kind(spec: Spec, trials: int, parallel: int | None) -> Plan:
     extras = {tracker.name: "meta.trackers" for tracker in spec.meta.trackers}
     for extra, key in (extras | ({"tensorboard": "meta.tensorboard"} if spec.meta.tensorboard else {})).items():
         if not find_spec(extra):
@@ -69,9 +102,9 @@ def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None) -> Plan:
         raise
     except Exception as error:
         raise SpecError("agent", f"could not be made: {describe(error)}") from error
-    for path in dict.fromkeys(start_files(spec.init_from, spec.meta.max_session)) if spec.init_from else ():
-        with blame("agent.init_from"):
-            load_weights(algorithm, path)
+    if spec.memory.cls.changes_goals:
+        with GlobalStreams(0).active():
+            check_goals(spec.source, spec.spaces, spec.memory.keys.info_columns())
     layout = spec.memory.cls.layout(spec.memory.keys, algorithm.needs())
     work = algorithm.work(layout.batch_frames)
     if algorithm.auxiliary_part:
@@ -79,7 +112,7 @@ def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None) -> Plan:
     if work.batch_frames == 1 and any(isinstance(module, nn.BatchNorm1d) for module in algorithm.modules()):
         raise SpecError("agent.net.batch_norm", "needs batches of more than one frame")
     parameters = sum(parameter.numel() for parameter in algorithm.trained.parameters())
-    notices = [*spec.notices, *algorithm.notices(), *untrained_notices(algorithm)]
+    notices = [*spec.notices, *algorithm.notices(), *untrained_notices(algorithm), *check_dataset(spec, algorithm)]
     if is_atari(spec.registered, spec.env):
         notices += atari_notices(spec.env)
     if work.steps and (first := algorithm.first_round(layout.round_frames or 1)) > spec.session_frames:
@@ -136,7 +169,8 @@ def _batching_notices(spec: Spec) -> list[str]:
     if traits.idles and not spec.memory.cls.skips_idle_rows:
         raise SpecError(
             "agent.memory.name",
-            f"{env.name} spends a step on each reset, which comes as a row of weight 0. Have the memory "
+            f"{env.name} {'may have agents away at a step' if spec.spaces.team else 'spends a step on each reset'}, "
+            "which comes as a row of weight 0. Have the memory "
             "leave those out and set `skips_idle_rows = True`, or have the environment reset in the same step.",
         )
     unread = [key for key in ("autoreset", "final_obs") if getattr(env, key) != "auto" and traits.batched != "vector"]

@@ -160,6 +160,7 @@ def test_a_reward_four_steps_away_is_valued_and_won(name, continuous):
         ("TQC", {"net": {"loss_spec": {"name": "L1Loss"}}}, "its own loss"),
         ("SimbaV2", {"net": {"hid_layers": [8, 16]}}, "one width"),
         ("SimbaV2", {"net": {"layer_norm": True}}, "layers of its own"),
+        ("SimbaV2", {"net": {"batch_norm": True}}, "layers of its own"),
         ("PPO", {"net": {"type": "RecurrentNet", "attention_window": 4}}, "is for a Transformer"),
         ("PPO", {"net": {"type": "RecurrentNet", "cell_type": "Transformer", "attention_heads": 5}}, "must divide"),
     ],

@@ -27,7 +27,6 @@ SPACES = {
     "positive": lambda: Box(0, np.inf, (2,)),
     "largest": lambda: Box(-LARGEST, LARGEST, (2,)),
     "text": lambda: Text(4),
-    "pair": lambda: Tuple([Discrete(2), Discrete(2)]),
 }
 
 

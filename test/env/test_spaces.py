@@ -73,7 +73,7 @@ def test_each_action_is_in_the_space_with_its_dtype(name, does):
         ("TD3", {"does": "largest"}, "Bound them, or use PPO"),
         ("DQN", {"does": "multi"}, "cannot take the MultiDiscrete or MultiBinary actions .* These can: .*PPO"),
         ("TD3", {"does": "discrete"}, "These can: .*DQN"),
-        ("PPO", {"does": "pair"}, "actions of Tuple are not supported. Wrap"),
+        ("PPO", {"does": "text"}, "actions of Text are not supported. Wrap"),
         ("PPO", {"sees": "text"}, "observations of Text are not supported. Wrap"),
     ],
 )

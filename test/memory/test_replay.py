@@ -5,9 +5,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.batch import blank_batch
 from slm_lab.lib.math_util import per_weights
-from slm_lab.lib.spaces import ActionSpace, Leaf, ObsSpace, Spaces
+from slm_lab.lib.spaces import Leaf, ObsSpace, Spaces
 from slm_lab.memory import Needs
 from slm_lab.memory.prioritized import PrioritizedReplay
 from slm_lab.memory.replay import Replay

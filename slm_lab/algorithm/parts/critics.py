@@ -143,10 +143,23 @@ class Critics:
 
     def now_and_next(self, batch: Batch[Tensor], next_actions: Tensor) -> tuple[Values, Values]:
         """Each critic's values of the actions taken, and its target net's values of `next_actions`."""
-        with training(*self.nets):
-            now = [self.values(critic, critic.read_replay(batch).now, batch.action) for critic in self.nets]
+        now = self.now(batch)
         following = [self.values(target, target.read_replay(batch).next, next_actions) for target in self.target_nets]
-        return self._each(now), self._each(following)
+        return now, self._each(following)
+
+    def now(self, batch: Batch[Tensor]) -> Values:
+        with training(*self.nets):
+            return self._each(
+                [self.values(critic, critic.read_replay(batch).now, batch.action) for critic in self.nets]
+            )
+
+    @torch.no_grad()
+    def slow_value(self, batch: Batch[Tensor]) -> Tensor:
+        """The target nets' lowest value of the actions taken."""
+        values = [self.values(target, target.read_replay(batch).now, batch.action) for target in self.target_nets]
+        return self.lowest(
+            self._each([pick(q, batch.action.expand(q.shape[:-1])) if self.discrete else q for q in values])
+        )
 
     def lowest(self, values: Values) -> Tensor:
         """The lowest of `num_target_critics` of them, which are drawn afresh at each call (Chen et al. 2021)."""

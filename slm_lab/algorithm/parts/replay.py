@@ -13,7 +13,7 @@ from slm_lab.net.net import Net
 from slm_lab.net.optimizer import Optimizer
 from slm_lab.net.target import Target
 
-REPLAYS = ("Replay", "PrioritizedReplay")
+REPLAYS = ("Replay", "PrioritizedReplay", "HindsightReplay")
 
 
 class ReplayLearnerKeys(LearnerKeys, frozen=True):
@@ -44,7 +44,7 @@ class TargetNets(nn.ModuleList):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
-        self.keys, self.num_envs = setup.critic_net.keys, setup.num_envs
+        self.keys, self.num_envs = setup.critic_net.keys, setup.num_envs // setup.spaces.agents
         _check_keys(setup)
 
     def add(self, net: Net, optimizer: Optimizer) -> Net:

@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Generator, Tensor
 
-from slm_lab.algorithm.base import Algorithm, Setup
+from slm_lab.algorithm.base import ANY_ACTIONS, Algorithm, Setup
 from slm_lab.algorithm.parts.advantages import AdvantageScaler, Estimates, TargetScale, estimate, explained_variance
+from slm_lab.algorithm.parts.curiosity import ADVANTAGE, Curiosity
 from slm_lab.algorithm.policy_gradient.keys import ActorCriticKeys, CriticKeys
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.memory import Memory
@@ -64,13 +65,14 @@ class ActorCritic(Algorithm):
     keys: CriticKeys
     actor: Net
     critic: Net  # the actor itself, where they share a body
+    actions = ANY_ACTIONS
     memories: ClassVar[tuple[str, ...]] = ("OnPolicyBatchReplay", "OnPolicyReplay", "OnPolicyCrossEntropy")
     net_keys = frozenset({"log_std_init", "shared"})
     metrics: ClassVar[tuple[str, ...]] = (
         *("loss", "policy_loss", "entropy", "grad_norm", "value_loss", "value"),
         *("explained_variance", "rho_clip_fraction", "policy_lag"),
     )
-    has_critic = True
+    has_critic = takes_curiosity = True
     more_dials = {"entropy_coef": 0.0}
     usual_advantage: ClassVar[str] = "gae"
     # With one step a round the critic learns slowly, and standardising turns its errors into full-sized policy steps.
@@ -90,6 +92,8 @@ class ActorCritic(Algorithm):
         else:
             self.add_net("actor", setup.net, self.make_policy_head)
             self.add_net("critic", setup.critic_net, ValueHead)
+        if setup.curiosity:
+            self.add_transform(Curiosity(self, setup.curiosity))
         self.update = self._update if setup.whole_episodes else setup.compiler(self._update)
 
     def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
@@ -153,6 +157,8 @@ class ActorCritic(Algorithm):
             self.target_scale.absorb(self.squash(estimates.targets), batch.weight)
         explained = explained_variance(values, estimates.targets, batch.weight)
         self.meter.record(value=weighted_mean(values, batch.weight), explained_variance=explained)
+        if self.setup.curiosity:
+            return estimates._replace(advantages=estimates.advantages + batch.extras[ADVANTAGE])
         return estimates
 
     @torch.no_grad()

@@ -41,6 +41,7 @@ class IMPALAKeys(ActorCriticKeys, frozen=True):
 class IMPALA(ActorCritic):
     """An actor-critic whose actors lag behind its learner, corrected by V-trace."""
 
+    takes_curiosity = False
     Keys = IMPALAKeys
     memories = ("OnPolicyBatchReplay",)
     usual_advantage = "vtrace"

@@ -30,7 +30,7 @@ class PPOKeys(EpochKeys, frozen=True):
     @classmethod
     def defaults(cls, given: Given, algorithm: Any) -> Defaults:
         # A tanh critic cannot soon reach the returns of continuous control, which run into the hundreds.
-        net = {"hid_layers_activation": "ReLU"} if given.spaces.action.kind == "continuous" else {}
+        net = {"hid_layers_activation": "ReLU"} if given.spaces.action.has_numbers else {}
         return merged(super().defaults(given, algorithm), algorithm={"clip_eps_spec": {"start_val": 0.2}}, net=net)
 
     def notices(self, algorithm: Algorithm) -> list[str]:

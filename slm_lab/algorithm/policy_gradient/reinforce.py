@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field
 from torch import Generator, Tensor
 
-from slm_lab.algorithm.base import Algorithm, Setup
+from slm_lab.algorithm.base import ANY_ACTIONS, Algorithm, Setup
 from slm_lab.algorithm.keys import Defaults, Given, merged
 from slm_lab.algorithm.parts.advantages import AdvantageScaler
 from slm_lab.algorithm.policy_gradient.keys import PolicyKeys
@@ -40,6 +40,7 @@ class Reinforce(Algorithm):
     Keys = ReinforceKeys
     keys: ReinforceKeys
     actor: Net
+    actions = ANY_ACTIONS
     memories = ("OnPolicyReplay", "OnPolicyBatchReplay", "OnPolicyCrossEntropy")
     net_keys = frozenset({"log_std_init"})
     metrics = ("loss", "policy_loss", "entropy", "grad_norm")

@@ -18,6 +18,7 @@ from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Width, changed
 from slm_lab.lib.keys.dials import Dials
 from slm_lab.lib.transform import Transform
+from slm_lab.net.bodies import MLPKeys
 from slm_lab.net.keys import TARGET_KEYS
 from slm_lab.net.net import Net
 from slm_lab.net.spherical import SphericalHead, SphericalPolicy, project, spherical_trunk
@@ -83,7 +84,8 @@ class SimbaV2(SoftActorCritic):
 
     def __init__(self, keys: SimbaV2Keys, setup: Setup) -> None:
         for _, net, path in (setup.net, setup.critic_net):
-            if key := next((key for key in _UNREAD if hasattr(net, key) and changed(net, key)), None):
+            unread = (*_UNREAD, "batch_norm") if isinstance(net, MLPKeys) else _UNREAD  # a ConvNet's is in its encoder
+            if key := next((key for key in unread if hasattr(net, key) and changed(net, key)), None):
                 raise SpecError(f"{path}.{key}", "SimbaV2 has layers of its own. Remove this key.")
         super().__init__(keys, replace(setup, normalize_obs=setup.normalize_obs or not setup.spaces.obs.has_images))
         self.support = torch.linspace(-keys.v_max, keys.v_max, keys.num_atoms, device=setup.device)

@@ -1,6 +1,6 @@
 """Twin delayed deep deterministic policy gradient (Fujimoto et al. 2018)."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import Field, NonNegativeFloat
@@ -59,7 +59,7 @@ class TD3(Algorithm):
     actions = ("continuous",)
     memories = REPLAYS
     net_keys = TARGET_KEYS
-    metrics = ("loss", "policy_loss", "q_value", "td_error", "grad_norm")
+    metrics: ClassVar[tuple[str, ...]] = ("loss", "policy_loss", "q_value", "td_error", "grad_norm")
     has_critic = True
     more_dials = {"started": 0.0}
 
@@ -94,9 +94,12 @@ class TD3(Algorithm):
     def _actor_step(self, batch: Batch[Tensor]) -> None:
         with training(self.actor):
             actions = self.actor(self.actor.read_replay(batch).now).tanh()
-        loss = -weighted_mean(self.critics.for_actor(batch, actions, self.critics.nets[:1])[0], batch.weight)
+        loss = self.actor_loss(batch, actions, self.critics.for_actor(batch, actions, self.critics.nets[:1])[0])
         descend(loss, self.optimizer_of("actor"))
         self.meter.record(policy_loss=loss)
+
+    def actor_loss(self, batch: Batch[Tensor], actions: Tensor, values: Tensor) -> Tensor:
+        return -weighted_mean(values, batch.weight)
 
     def follow_schedules(self, frame: int) -> None:
         super().follow_schedules(frame)

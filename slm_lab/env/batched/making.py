@@ -76,6 +76,9 @@ def refuse_unasked_batch(env: Any, source: "EnvSource") -> None:
 
 
 def view_of(batched: Batched, render_mode: str | None = None) -> gym.Env[Any, Any]:
+    if isinstance(batched.action_space, gym.spaces.Dict | gym.spaces.Tuple):
+        cure = "Give it one Box or MultiDiscrete, or use an ordinary environment with env.num_envs."
+        raise BrokenContract(f"a batched environment takes one array of actions, not a Dict or a Tuple. {cure}")
     if isinstance(batched, Vector):
         return VectorView(batched)
     from slm_lab.env.batched.copies import Copies, TensorView

@@ -49,9 +49,10 @@ def go_on(envs: Envs, seed: int, between: Callable[[], object] = lambda: None) -
     for step in count():
         between()
         seed_globals(seed * 10_007 + step)
-        envs.step(_random_actions(envs, generator), [0])
-        ending = bool(slots.terminated[0]), bool(slots.truncated[0])
-        yield Moment(_checksum(envs), float(np.nan_to_num(slots.reward[0])), ending, global_draws())
+        finished = envs.step(_random_actions(envs, generator), [0])[1]
+        ending = (bool(finished), False) if envs.spaces.team else (bool(slots.terminated[0]), bool(slots.truncated[0]))
+        reward = float(np.nan_to_num(slots.reward[: envs.spaces.agents].sum()))
+        yield Moment(_checksum(envs), reward, ending, global_draws())
 
 
 def difference(first: list[Moment], second: list[Moment]) -> str | None:
@@ -73,14 +74,18 @@ def global_draws() -> tuple[float, ...]:
 
 
 def _checksum(envs: Envs) -> int:
-    return zlib.crc32(envs.obs[0].tobytes() + envs.mask[0].tobytes())
+    return zlib.crc32(envs.obs[: envs.spaces.agents].tobytes() + envs.mask[: envs.spaces.agents].tobytes())
 
 
 def _random_actions(envs: Envs, generator: np.random.Generator) -> np.ndarray:
-    space = envs.spaces.action
-    if space.kind == "continuous":
-        action = generator.uniform(-1, 1, space.shape)
-    else:
-        scores = (1 + generator.random(sum(space.choices))) * (envs.mask[0] if space.masked else 1)
-        action = np.array([part.argmax() for part in np.split(scores, np.cumsum(space.choices)[:-1])])
-    return np.repeat(action.reshape(1, *space.shape), envs.count, axis=0)
+    """Those of the first environment, for all."""
+    whole = envs.spaces.action
+    actions = np.zeros((envs.spaces.agents, whole.size), float if whole.has_numbers else int)
+    for row, space in enumerate(kind.action for kind in envs.spaces.kinds for _ in range(kind.agents)):
+        numbers = generator.uniform(-1, 1, space.size - len(space.choices))
+        scores = (1 + generator.random(sum(space.choices))) * (envs.mask[row, : space.mask_size] if space.masked else 1)
+        actions[row, : space.size] = [
+            *(part.argmax() for part in np.split(scores, np.cumsum(space.choices))[:-1]),
+            *numbers,
+        ]
+    return np.tile(actions, (envs.count, 1)).reshape(envs.rows, *whole.shape)

@@ -42,7 +42,7 @@ class Collector(Source):
         if (normalizer := algorithm.preprocess.normalizer) and not normalizer.count:
             normalizer.centre_on(self.envs.slots.frame)
         generator = torch_stream(seed, "actions", algorithm.setup.device)
-        self.actor = Actor(algorithm if acting is None else acting, count, generator)
+        self.actor = Actor(algorithm if acting is None else acting, self.envs.rows, generator)
         self._extras = {name: info.column for name, info in algorithm.info_columns.items()}
         self._buffer = self._blank(0)
         self._rows = self._ended = self._most_ended = 0
@@ -104,7 +104,7 @@ class Collector(Source):
         self.envs.reset([derive(self.seed, "env", i) for i in range(self.envs.count)])
 
     def _blank(self, rows: int) -> Batch[np.ndarray]:
-        return blank_batch(self.envs.spaces, self.actor.state.shape[1], rows, self.envs.count, self._extras)
+        return blank_batch(self.envs.spaces, self.actor.state.shape[1], rows, self.envs.rows, self._extras)
 
     def _fuse(self) -> FusedAround | FusedThrough:
         if isinstance(group := self.envs.group, TensorGroup):
@@ -152,7 +152,8 @@ class Collector(Source):
         if not restarted:
             return False
         idle = int(np.count_nonzero(self.envs.slots.idle))
-        self.frame, self.idle_rows = self.frame - idle, self.idle_rows + idle
+        if not self.envs.spaces.team:  # whose frame is a joint step, whoever takes part
+            self.frame, self.idle_rows = self.frame - idle, self.idle_rows + idle
         self.finished += [Finished(self.frame, *episode[1:]) for episode in finished]
         self._ended += len(restarted) - idle
         return 0 < self._most_ended <= self._ended
@@ -175,6 +176,8 @@ class Collector(Source):
             row, env, order = min(faults, key=lambda fault: (fault[0], fault[2]))
             name, field = fields[order]
             value = "NaN" if np.isnan(field[start + row, env]).any() else "infinite"
+            env, place = divmod(env, self.envs.spaces.agents)
+            name += f" of {team.agents[place]}" if (team := self.envs.spaces.team) else ""
             where = f"environment {env} of {self.name}, at frame {frame + (row + 1) * self.envs.count}"
             raise RunError(f"the {name} is {value} in {where}")
 

@@ -14,10 +14,9 @@ from slm_lab.algorithm.random import Random
 from slm_lab.env import Envs
 from slm_lab.env.batched.tensor_group import TensorGroup
 from slm_lab.env.group import Episode
-from slm_lab.kernel import Compiler
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.seeds import GlobalStreams, derive, torch_stream
-from slm_lab.spec.model import CPU, Part, Spec
+from slm_lab.spec.model import Part, Spec
 
 _BASELINE_EPISODES, _BASELINE_FRAMES = 100, 20_000
 _MOST_BATCHED = 256  # episodes at a time of a TensorEnv, whose step costs about the same for many as for one
@@ -37,7 +36,7 @@ class Evaluator:
         self.cut = 0  # of the latest evaluation's episodes
         self.info_keys: tuple[str, ...] = ()  # seen while some metric was not
         generator = torch_stream(self.seed, "actions", algorithm.setup.device) if sample else None
-        self.actor = Actor(algorithm, self.count, generator)
+        self.actor = Actor(algorithm, self.count * spec.spaces.agents, generator)
 
     def run(self, heartbeat: Callable[[], None] = lambda: None) -> list[Episode]:
         """`heartbeat` is called at every step, and may raise to stop the evaluation."""
@@ -60,15 +59,17 @@ class Evaluator:
                 yield wave
 
     def _play(self, start: int, heartbeat: Callable[[], None]) -> list[Episode]:
-        envs, actor, limit = self.envs, self.actor, self.spec.meta.eval_max_t
+        envs, actor, limit, team = self.envs, self.actor, self.spec.meta.eval_max_t, self.spec.spaces.team
         envs.reset([derive(self.seed, start + i) for i in range(envs.count)])
         actor.state[:] = 0
         active = list(range(min(envs.count, self.episodes - start)))
-        scores, played = np.zeros(envs.count), []
+        scores, played = np.zeros(envs.rows), []
         for step in range(limit):
             self._check_numbers("observation", envs.obs, active, start, step)
             self._check_numbers("action", actor(envs.obs, envs.mask), active, start, step)
-            finished = envs.step(actor.action, active)[1]
+            restarted, finished = envs.step(actor.action, active)
+            if restarted:
+                actor.state[restarted] = 0
             scores += envs.slots.reward
             for episode in (episode for episode in finished if episode.env in active):
                 active.remove(episode.env)
@@ -79,7 +80,9 @@ class Evaluator:
         self.info_keys = envs.look().keys
         self.cut += len(active)
         metrics = envs.group.unfinished() if active else []
-        played += [Episode(i, float(scores[i]), limit, metrics[i]) for i in active]
+        played += [
+            Episode(i, team.mean_return(metrics[i]) if team else float(scores[i]), limit, metrics[i]) for i in active
+        ]
         if not np.isfinite([episode.score for episode in played]).all():
             raise RunError(f"a reward is NaN or infinite in an evaluation on {self.spec.env.name}")
         return sorted(played)
@@ -87,6 +90,7 @@ class Evaluator:
     def _check_numbers(self, name: str, rows: np.ndarray, active: list[int], start: int, step: int) -> None:
         if rows.dtype.kind != "f" or math.isfinite(np.vdot(rows, rows)):  # the quickest look at them all
             return
+        rows = rows.reshape(self.count, -1)
         for i in (i for i in active if not np.isfinite(rows[i]).all()):
             value = "NaN" if np.isnan(rows[i]).any() else "infinite"
             where = f"evaluation episode {start + i} of {self.spec.env.name}, after {step:,} steps"
@@ -100,10 +104,10 @@ class Evaluator:
         )
 
 
-def random_return(spec: Spec, algorithm: Algorithm, heartbeat: Callable[[], None]) -> float:
+def random_return(spec: Spec, heartbeat: Callable[[], None]) -> float:
     """The mean return of random play: 100 episodes, or fewer once they have taken 20,000 frames."""
-    baseline = Random(AlgorithmKeys(name="Random"), replace(algorithm.setup, compiler=Compiler(), device=CPU))
-    spec = replace(spec, algorithm=Part(Random, baseline.keys))  # and not a rule
+    spec = replace(spec, algorithm=Part(Random, AlgorithmKeys(name="Random")), curiosity=None)  # and not a rule
+    baseline = spec.make_algorithm()
     evaluator = Evaluator(spec, baseline, 0, _BASELINE_EPISODES, most_envs=1 if spec.spaces.obs.has_images else 5)
     played: list[Episode] = []
     with closing(evaluator.waves(heartbeat)) as waves:

@@ -32,7 +32,7 @@ class Fused:
         self._row = staying(self.row)
         self.strange = self._strange.numpy()  # NaN once any number stored has been NaN or infinite
         space = envs.spaces.action
-        self._scaling = list(map(staying, space.scaling if space.kind == "continuous" else [np.array(space.low)]))
+        self._scaling = list(map(staying, space.scaling if space.has_numbers else [np.array(space.low)]))
 
     def _store(self, field: Tensor, values: Tensor, is_checked: bool = True) -> None:
         values = values.to(field.dtype).reshape(1, *field.shape[1:])
@@ -49,14 +49,14 @@ class Fused:
         for field, values in zip(fields, (self._obs, mask, self._first, self._state, action, log_prob), strict=True):
             self._store(field, values)
         self._state.copy_(state)
-        action = action.to(out.action.dtype).reshape(self.envs.count, space.size)
-        if space.kind == "continuous":
+        action = action.to(out.action.dtype).reshape(self.envs.rows, space.size)
+        if space.has_numbers:
             centre, radius, low, high = self._scaling
             action = (centre + radius * action).clamp(low, high)
             action = action if "float" in space.env_dtype else action.round()
         else:
             action = action + self._scaling[0].long()
-        return action.reshape(self.envs.count, *space.env_shape)
+        return action.reshape(self.envs.rows, *space.env_shape)
 
     @torch.no_grad()
     def _follow(self) -> None:
@@ -71,7 +71,7 @@ class Fused:
         if self.envs.spaces.traits.idles:
             self._store(out.weight, ~slots.idle)
         self._first.copy_(slots.terminated | slots.truncated)
-        frames = stacked.view(self.envs.count, seen.stack, -1)
+        frames = stacked.view(self.envs.rows, seen.stack, -1)
         self._obs.view_as(frames).copy_(torch.where(self._first[:, None, None], slots.frame[:, None], frames))
         self._state.masked_fill_(self._first[:, None], 0)
         self._row.add_(1)
@@ -83,8 +83,8 @@ class FusedAround(Fused):
     def __init__(self, envs: Envs, actor: Actor, out: Batch[np.ndarray]) -> None:
         super().__init__(envs, actor, out)
         space = envs.spaces.action
-        dtype = torch.float64 if space.kind == "continuous" else torch.int64
-        self._action = staying(torch.zeros(envs.count, *space.env_shape, dtype=dtype))
+        dtype = torch.float64 if space.has_numbers else torch.int64
+        self._action = staying(torch.zeros(envs.rows, *space.env_shape, dtype=dtype))
         self.action = self._action.numpy()
         self._before = Kernel(self._choose, self.compiler, name=f"{type(actor.algorithm).__name__}.act")
         self._after = Kernel(self._follow, self.compiler, name="Storing a step").prepared("step")

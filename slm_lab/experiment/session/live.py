@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 import torch
 
 from slm_lab.algorithm import Algorithm
-from slm_lab.algorithm.keys import Actors, Workers
+from slm_lab.algorithm.keys import Actors, Offline, Workers
 from slm_lab.algorithm.weights import copy_of, digest, save_weights, start_from
 from slm_lab.experiment.session.actors import ActorProcesses, LaggedCollector
 from slm_lab.experiment.session.checkpoint import Checkpoints
 from slm_lab.experiment.session.collector import Collector
+from slm_lab.experiment.session.dataset import NoEnvironment
 from slm_lab.experiment.session.evaluation import Evaluator, random_return
 from slm_lab.experiment.session.events import Row, SessionObserver
 from slm_lab.experiment.session.gauges import COLUMNS, WeightChange
@@ -290,7 +291,7 @@ class LiveSession:
     def _measure_random_play(self) -> None:
         spec = self.evaluator.spec
         if (env := f"{spec.env!r} {spec.meta.eval_max_t}") not in self._baselines:
-            self._baselines[env] = random_return(spec, self.algorithm, self._heartbeat)
+            self._baselines[env] = random_return(spec, self._heartbeat)
         self.summary.random_return = self._baselines[env]
 
     def _training_row(self) -> Row:
@@ -384,6 +385,8 @@ def _make_driver(spec: Spec, algorithm: Algorithm, seed: int) -> Driver:
     declared = spec.driver
     if isinstance(declared, Workers):
         return Hogwild(spec, algorithm, seed)
+    if isinstance(declared, Offline):
+        return Trainer(spec, algorithm, seed, NoEnvironment)
     if isinstance(declared, Actors):
         return Trainer(spec, algorithm, seed, ActorProcesses)
     return Trainer(spec, algorithm, seed, partial(LaggedCollector, lag=declared.lag) if declared.lag else Collector)

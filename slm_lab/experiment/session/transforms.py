@@ -6,6 +6,7 @@ import numpy as np
 
 from slm_lab.algorithm import Algorithm
 from slm_lab.env import EnvKeys
+from slm_lab.env.keys import scaled_rewards
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.transform import Transform
@@ -17,7 +18,7 @@ def transforms_for(spec: Spec, algorithm: Algorithm, scale_rewards: bool) -> dic
     """In order, and by their names in a checkpoint."""
     transforms: dict[str, Transform] = {}
     if scale_rewards and (spec.env.reward_scale is not None or spec.env.normalize_reward or spec.env.clip_reward):
-        transforms["rewards"] = RewardScaling(spec.env, algorithm.needs().gamma)
+        transforms["rewards"] = RewardScaling(spec.env, algorithm.needs().gamma, spec.spaces.agents)
     if normalizer := algorithm.preprocess.normalizer:
         transforms["observations"] = ObservationStatistics(normalizer, spec.spaces.obs.frame_size)
     return transforms | {f"own {i}": own for i, own in enumerate(algorithm.rollout_transforms)}
@@ -26,17 +27,13 @@ def transforms_for(spec: Spec, algorithm: Algorithm, scale_rewards: bool) -> dic
 class RewardScaling(Transform):
     """Scales, then normalises, then clips."""
 
-    def __init__(self, keys: EnvKeys, gamma: float) -> None:
+    def __init__(self, keys: EnvKeys, gamma: float, agents: int = 1) -> None:
         self.keys, self.gamma = keys, gamma
-        self.returns = np.zeros(keys.num_envs)  # discounted, over each episode so far
+        self.returns = np.zeros(keys.num_envs * agents)  # discounted, over each episode so far
         self.moments = np.array([1e-4, 0.0, 1e-4])  # their count, sum and sum of squares, from a weak prior of 1
 
     def __call__(self, rollout: Batch[np.ndarray]) -> Batch[np.ndarray]:
-        rewards, scale = rollout.reward, self.keys.reward_scale
-        if scale == "sign":
-            np.sign(rewards, out=rewards)
-        elif scale is not None:
-            rewards *= scale
+        rewards = scaled_rewards(rollout.reward, self.keys, clip=False)
         if self.keys.normalize_reward:
             rewards /= self._deviation(rewards, self.gamma * ~rollout.first, rollout.weight > 0)
         if self.keys.clip_reward:

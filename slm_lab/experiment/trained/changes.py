@@ -38,7 +38,7 @@ def with_sets(saved: Spec, sets: Sequence[str]) -> Spec:
     if fixed := [line for line in differences(saved.to_dict(), asked.to_dict()) if not line.startswith(_FREE)]:
         raise InputError(f"saved weights keep their spec, but for {', '.join(_FREE)}:{_listed(fixed)}")
     asked = examined(asked)
-    old, new = (spec.spaces.model_dump(mode="json", include={"obs", "action"}) for spec in (saved, asked))
+    old, new = (spec.spaces.model_dump(mode="json", include={"obs", "action", "team"}) for spec in (saved, asked))
     if other := differences(old, new):
         raise InputError(f"these weights were trained for other spaces than {asked.env.name} has:{_listed(other)}")
     return asked

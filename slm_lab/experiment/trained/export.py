@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from slm_lab.algorithm import Algorithm
+from slm_lab.algorithm.team import members_of
 from slm_lab.experiment.trained.play import Saved
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.process.user_code import describe
@@ -24,6 +25,7 @@ class Standalone(nn.Module):
     """`action, state = policy(*observation_parts, state[, action_mask])`, for one environment, without batching.
 
     The state is zeros at the start of an episode. It holds a flag, the stacked frames and the recurrent state.
+    A Dict or Tuple action comes as its parts, one after another.
     """
 
     def __init__(self, algorithm: Algorithm) -> None:
@@ -42,7 +44,7 @@ class Standalone(nn.Module):
             inputs["action_mask"] = torch.ones(self.spaces.action.mask_size, dtype=torch.bool)
         return inputs
 
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         seen, count = self.spaces.obs, len(self.spaces.obs.leaves)
         frame, state = torch.cat([part.reshape(-1).float() for part in inputs[:count]]), inputs[count]
         mask = inputs[-1] if self.spaces.action.masked else torch.zeros(0, dtype=torch.bool)
@@ -54,23 +56,28 @@ class Standalone(nn.Module):
         features, carried = self.net.step(obs[None], state[None, 1 + self.earlier :])
         if self.net.state_size:
             kept.append(carried[0])
-        return self._decode(self.choose(features, mask[None])[0]), torch.cat(kept) + 0 * state[:1]
+        return *self._decode(self.choose(features, mask[None])[0]), torch.cat(kept) + 0 * state[:1]
 
-    def _decode(self, action: Tensor) -> Tensor:
+    def _decode(self, action: Tensor) -> list[Tensor]:
         space = self.spaces.action
-        if space.kind == "continuous":
+        if space.has_numbers:
             centre, radius, low, high = (torch.tensor(part.tolist(), dtype=torch.float64) for part in space.scaling)
             action = torch.minimum(torch.maximum(centre + radius * action.double(), low), high)
             action = action.round() if "int" in space.env_dtype else action
         else:
             action = action + torch.tensor(space.low).long()
-        return action.reshape(space.env_shape).to(getattr(torch, space.env_dtype))
+        if not space.parts:
+            return [action.reshape(space.env_shape).to(getattr(torch, space.env_dtype))]
+        parts = [(part, action.reshape(-1)[part.place].reshape(part.shape)) for part in space.parts]
+        return [
+            (x if "float" in part.dtype else x.double().round()).to(getattr(torch, part.dtype)) for part, x in parts
+        ]
 
     def _dtype(self, leaf: Leaf) -> torch.dtype:
         return torch.int64 if leaf.categories else torch.uint8 if leaf.pixels and not leaf.fractional else torch.float32
 
 
-def export(saved: Saved, onnx: bool, out: Path | None) -> tuple[Path, dict[str, Any]]:
+def export(saved: Saved, onnx: bool, out: Path | None, agent: str | None = None) -> tuple[Path, dict[str, Any]]:
     """Write the file, and return its path and the description of its inputs that it holds."""
     if out and out.is_dir():
         raise InputError(
@@ -81,13 +88,15 @@ def export(saved: Saved, onnx: bool, out: Path | None) -> tuple[Path, dict[str, 
         raise InputError(f"{spec.algorithm.keys.name} has no net to export")
     if onnx and not (find_spec("onnx") and find_spec("onnxscript")):
         raise InputError('ONNX needs the onnx extra. Install it with: pip install "slm-lab[onnx]"')
+    algorithm, suffix = _of_an_agent(algorithm, agent)
     policy = Standalone(algorithm).eval()
     inputs = policy.example()
     described = [
         {"name": key, "shape": list(x.shape), "dtype": str(x.dtype).removeprefix("torch.")} for key, x in inputs.items()
     ]
-    about = {"env": spec.env.name, "inputs": described, "outputs": ["action", "next_state"]}
-    path = out or saved.folder.path / "export" / f"{name}.{'onnx' if onnx else 'pt2'}"
+    actions = [part.name for part in policy.spaces.action.parts] or ["action"]
+    about = {"env": spec.env.name, "inputs": described, "outputs": [*actions, "next_state"]}
+    path = out or saved.folder.path / "export" / f"{name}{suffix}.{'onnx' if onnx else 'pt2'}"
     path.parent.mkdir(parents=True, exist_ok=True)
     for library in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(library).setLevel(logging.ERROR)
@@ -104,6 +113,18 @@ def export(saved: Saved, onnx: bool, out: Path | None) -> tuple[Path, dict[str, 
         except Exception as error:
             raise RunError(f"the policy could not be exported: {describe(error).splitlines()[0]}") from error
     return path, about
+
+
+def _of_an_agent(algorithm: Algorithm, agent: str | None) -> tuple[Algorithm, str]:
+    """And what tells its file from those of other kinds of agent."""
+    members, team = members_of(algorithm), algorithm.setup.spaces.team
+    if agent is None and len(members) == 1:
+        return algorithm, ""
+    if team is None:
+        raise InputError("--agent is for a run of several agents, and this has one")
+    if (k := next((k for k, kind in enumerate(team.kinds) if agent in kind.agents), None)) is None:
+        raise InputError(f"a file holds one agent's policy. Name it with --agent, from: {', '.join(team.agents)}"[:500])
+    return members[k], f"_kind{k}" if members[1:] else ""
 
 
 def _as_onnx(program: torch.export.ExportedProgram, names: list[str], about: dict[str, Any]) -> bytes:

@@ -13,12 +13,12 @@ import numpy as np
 import torch
 
 from slm_lab.algorithm import Algorithm
-from slm_lab.env.masks import given_mask
 from slm_lab.env.metrics import each_episodes, never_seen
 from slm_lab.experiment.session.evaluation import Evaluator
 from slm_lab.experiment.session.vigil import repeat_warnings
 from slm_lab.experiment.trained.changes import refuse_another_spec, with_sets
-from slm_lab.experiment.trained.policy import Policy, choose_session, load_algorithm
+from slm_lab.experiment.trained.episodes import play_episode
+from slm_lab.experiment.trained.policy import choose_session, load_algorithm, policy_of
 from slm_lab.lib.alerts import LAST_CUT, alerts_to
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.errors import InputError, RunError
@@ -110,7 +110,7 @@ def enjoy(saved: Saved, episodes: int, on_episode: Callable[[float], None]) -> P
     """Show episodes in a window. Where there is no display, record them and return the video's path."""
     spec, algorithm, name = saved.load()
     policy, in_window = (
-        Policy(spec, algorithm),
+        policy_of(spec, algorithm),
         sys.platform == "darwin" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY"))),
     )
     if not (in_window or find_spec("imageio_ffmpeg")):
@@ -119,19 +119,12 @@ def enjoy(saved: Saved, episodes: int, on_episode: Callable[[float], None]) -> P
     try:
         env = policy.make_env(render_mode="human" if in_window else "rgb_array")
         for episode in range(episodes):
-            (obs, info), total = env.reset(seed=episode), 0.0
-            policy.reset()
-            for _ in range(spec.meta.eval_max_t):
+            for played in play_episode(spec, policy, env, seed=episode):
+                total = played.total
                 if not in_window:
                     picture = _watchable(env.render())
                     writer = writer or _open_video(video, env.metadata.get("render_fps") or 30)
                     writer.append_data(picture)
-                obs, reward, terminated, truncated, info = env.step(
-                    policy(obs, given_mask(spec.spaces.action, env, obs, info) if spec.spaces.action.masked else None)
-                )
-                total += float(reward)
-                if terminated or truncated:
-                    break
             on_episode(total)
         env.close()
     except Exception as error:

@@ -51,6 +51,10 @@ def spaces_faults(spaces: Spaces) -> Iterator[str]:
     for leaf in obs.leaves:
         if (leaf.layout and len(leaf.layout) != len(leaf.shape)) or len(leaf.categories) not in (0, leaf.size):
             yield f"{leaf.name}: its parts should fit its shape"
-    ends = action.high if action.kind == "continuous" else action.choices
+    ends = action.high if action.has_numbers else action.choices
     if not action.size == len(action.low) == len(ends) > 0:
         yield "action: its bounds should fit its shape"
+    if action.parts and sorted(i for part in action.parts for i in range(action.size + 1)[part.place]) != [
+        *range(action.size)
+    ]:
+        yield "action: its parts should fill its row"

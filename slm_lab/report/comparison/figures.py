@@ -111,7 +111,8 @@ def _curves_chart(environment: str, groups: list[Group], objective: Objective, l
             lines.append(_line(group.method, looks, mean_curve(curves)))
         drawn += curves
     quantity = f"evaluation {objective.metric}" if evaluated else "training return"
-    frame, random = layout("Frames", quantity[0].upper() + quantity[1:], legend=True), random_return(groups, objective)
+    units = " or ".join(dict.fromkeys(group.trials[0].units for group in groups)).capitalize()
+    frame, random = layout(units, quantity[0].upper() + quantity[1:], legend=True), random_return(groups, objective)
     if drawn:
         frame["yaxis"]["range"] = padded_range(drawn, random)
         lines += [] if random is None else [baseline_trace(random, max(curve.x[-1] for curve in drawn))]

@@ -230,7 +230,11 @@ class Comparison:
                 notes.append(f"Warning: on {name}, the wrappers of {either(unlike, 'and')} change what a return means.")
             if self.shared and name not in self.shared:
                 notes.append(f"{name} is left out of the ranking: not every method ran on it.")
-            frames = [group.frames for group in self.on(name) if group.algorithm != "Scripted"] or [0]
+            if offline := [group.method for group in self.on(name) if group.trials[0].summary.offline]:
+                notes.append(f"On {name}, the frames of {either(offline, 'and')} are gradient steps on a dataset.")
+            frames = [
+                one.frames for one in self.on(name) if one.algorithm != "Scripted" and one.method not in offline
+            ] or [0]
             if max(frames) > 1.05 * min(frames):
                 notes.append(
                     f"On {name} the methods had unequal budgets, of {min(frames):,} to {max(frames):,} frames."

@@ -99,7 +99,9 @@ def trial_curves_figure(search: SearchRecord) -> Figure:
     traces = _lines(search, {index: (rounded(x, 8), rounded(y, 4)) for index, (x, y) in curves.items()})
     if curves and search.best and search.best.random_return is not None:
         traces.append(baseline_trace(search.best.random_return, max(x[-1] for x, _ in curves.values())))
-    frame = layout("Frames", f"{'Evaluation' if evaluated else 'Training'} return", legend=True)
+    frame = layout(
+        trials[0].units if trials else "Frames", f"{'Evaluation' if evaluated else 'Training'} return", legend=True
+    )
     return {"data": traces, "layout": frame}
 
 

@@ -18,6 +18,8 @@ _EPSILON = "agent.algorithm.explore_var_spec"
 def find_causes(trial: TrialRecord) -> list[Finding]:
     """A scale or a rate that is far out also upsets exploration, so it comes first, and hides what follows from it."""
     first = [found for rule in (_observations, _rewards, _rate_too_high, _rate_too_low) if (found := rule(trial))]
+    if trial.summary.offline:  # it does not explore
+        return first
     later = (found for rule in (_explored_too_little, _explored_to_the_end, _never_rewarded) if (found := rule(trial)))
     return first or list(later)
 
@@ -30,7 +32,7 @@ def _observations(trial: TrialRecord) -> Finding | None:
 
 
 def _rewards(trial: TrialRecord) -> Finding | None:
-    if trial.setting("agent.algorithm.name") == "SimbaV2":  # which scales them itself
+    if trial.setting("agent.algorithm.name") in ("SimbaV2", "BC"):  # one scales them itself, and one reads none
         return None
     size = max((_column(session, "reward_size").max(initial=0) for session in trial.sessions), default=0) or 1
     present = scale if isinstance(scale := trial.setting("env.reward_scale"), int | float) else 1
@@ -111,6 +113,8 @@ def _never_rewarded(trial: TrialRecord) -> Finding | None:
         "Nothing told good actions from bad. Check that the reward can be reached; then reward progress toward it, "
     )
     advice += f"start some episodes near it, or search for longer with env.max_frame={frames}."
+    if not trial.setting("agent.curiosity"):
+        advice += " PPO can explore by curiosity, with agent.curiosity.name=RND."
     finding = Finding(
         "never_rewarded", "It was never rewarded", "", advice, ("env.wrappers", "env.max_t", "env.max_frame")
     )

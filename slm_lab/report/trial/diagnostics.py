@@ -59,6 +59,19 @@ KNOWN = {
     "step_accepted": Diagnostic(
         "Steps accepted", "The share of line searches that found a step. Near 0, the policy has stopped changing."
     ),
+    "bonus": Diagnostic(
+        "Curiosity bonus",
+        "The predictor's error, before scaling. It falls with familiarity, and rises at anything new.",
+    ),
+    "bonus_value_loss": Diagnostic("Bonus value loss", "The error of the critic of bonuses. It should not explode."),
+    "cloning_error": Diagnostic(
+        "Distance from the data",
+        "The squared gap between the policy's actions and the logged ones, which span [-1, 1].",
+    ),
+    "advantage_weight": Diagnostic(
+        "Advantage weight",
+        "The mean weight on imitating an action. At 1 throughout it is cloning; far above, lower beta.",
+    ),
     "grad_norm": Diagnostic(
         "Gradient norm", "Its size before clipping. Spikes often come just before a fall in return."
     ),

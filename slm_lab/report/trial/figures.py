@@ -22,7 +22,9 @@ def evaluation_figure(trial: TrialRecord, axis: Axis) -> Figure:
 
 def metric_figure(trial: TrialRecord, column: str, axis: Axis) -> Figure:
     curves = _by_session(trial, lambda session: column_curve(session.eval, column, axis))
-    return curves_figure(curves, axis, y_title=column.removeprefix("info."), interval=not trial.one_model)
+    return curves_figure(
+        curves, axis, y_title=column.removeprefix("info."), interval=not trial.one_model, units=trial.units
+    )
 
 
 def moving_average_figure(trial: TrialRecord, axis: Axis) -> Figure:
@@ -34,7 +36,9 @@ def column_figure(trial: TrialRecord, column: str, axis: Axis, small: bool = Fal
     curves = _by_session(trial, lambda session: column_curve(session.train, column, axis))
     values = np.concatenate([[], *(curve.y for curve in curves.values())])
     wide = column not in _SCHEDULES and len(values) > 0 and 0 < _WIDE * values.min() < values.max()
-    figure = curves_figure(curves, axis, y_title="" if small else column, legend=not small, log_y=bool(wide))
+    figure = curves_figure(
+        curves, axis, y_title="" if small else column, legend=not small, log_y=bool(wide), units=trial.units
+    )
     if len(values) and values[0] and np.allclose(values, values[0], atol=0):  # plotly would pad a constant by 1
         figure["layout"]["yaxis"]["range"] = sorted([0, 2 * float(values[0])])
     return figure
@@ -43,7 +47,9 @@ def column_figure(trial: TrialRecord, column: str, axis: Axis, small: bool = Fal
 def _returns(trial: TrialRecord, axis: Axis, curve_of: Callable[[SessionRecord], Curve]) -> Figure:
     curves = _by_session(trial, curve_of)
     baseline = trial.random_return if any(len(curve.x) for curve in curves.values()) else None
-    return curves_figure(curves, axis, y_title="Return", interval=not trial.one_model, baseline=baseline)
+    return curves_figure(
+        curves, axis, y_title="Return", interval=not trial.one_model, baseline=baseline, units=trial.units
+    )
 
 
 def _by_session(trial: TrialRecord, curve_of: Callable[[SessionRecord], Curve]) -> dict[str, Curve]:

@@ -19,7 +19,8 @@ class KeyFigure(NamedTuple):
 
 def headline(trial: TrialRecord) -> str:
     agent, env = trial.setting("agent.algorithm.name", "The agent"), trial.setting("env.name", "its environment")
-    frames, returns = counted(_frames(trial), "frame"), trial.seed_returns
+    frames, returns = counted(_frames(trial), trial.unit), trial.seed_returns
+    frames += " on its dataset" if trial.summary.offline else ""
     if not returns:
         verb = "has no evaluation yet" if trial.summary.status in ("waiting", "running") else "was never evaluated"
         return f"{agent} on {env} {verb}, after {frames}.{_shortfall(trial)}"
@@ -35,7 +36,7 @@ def key_figures(trial: TrialRecord) -> list[KeyFigure]:
     training = [session.train_return for session in sessions if session.train_return is not None]
     speeds = [session.fps for session in sessions if session.fps]
     seconds = max((session.seconds for session in trial.sessions), default=0)
-    return [
+    figures = [
         _evaluation(trial),
         KeyFigure(
             "Training return",
@@ -43,12 +44,13 @@ def key_figures(trial: TrialRecord) -> list[KeyFigure]:
             _window(sessions) if training else "no training episode has ended",
         ),
         KeyFigure(
-            "Frames a second",
+            f"{trial.units} a second",
             number(fmean(speeds)) if speeds else MISSING,
             f"in each session, {'compiled' if trial.summary.compiled else 'not compiled'}",
         ),
         KeyFigure("Wall time", duration(seconds) if seconds else MISSING, "of the longest session"),
     ]
+    return [figure for figure in figures if not (trial.summary.offline and figure.label == "Training return")]
 
 
 def _evaluation(trial: TrialRecord) -> KeyFigure:

@@ -64,7 +64,7 @@ def learning_of(trial: TrialRecord) -> dict[str, Any]:
 def _return_charts(trial: TrialRecord) -> list[Chart]:
     episodes = counted(trial.setting("meta.eval_episodes", 10), "greedy episode")
     where = "separate environments" if trial.setting("meta.eval_env") is None else data_of(trial, "eval")
-    return [
+    charts = [
         Chart.switched(
             "Training",
             "The return of episodes played while learning, exploration included. Neighbouring episodes are averaged.",
@@ -87,6 +87,7 @@ def _return_charts(trial: TrialRecord) -> list[Chart]:
             if column.startswith("info.")
         ),
     ]
+    return charts[1:] if trial.summary.offline else charts
 
 
 def _sessions_by_error(trial: TrialRecord) -> dict[tuple[str, str | None], list[int]]:

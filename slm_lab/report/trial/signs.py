@@ -83,8 +83,10 @@ def is_stuck(trial: TrialRecord, session: SessionRecord) -> bool:
 def entropy_scale(trial: TrialRecord, first: float) -> tuple[float, float]:
     """Where entropy starts, and the level under which it has collapsed."""
     space = trial.action_space
-    if space.get("kind") == "continuous":
-        return first, first + math.prod(space.get("env_shape", ())) * math.log(_COLLAPSED)
+    if space.get("kind") in ("continuous", "mixed"):
+        choices = space.get("choices", ())
+        numbers = math.prod(space.get("env_shape", ())) - len(choices)
+        return first, first + numbers * math.log(_COLLAPSED) - (1 - _COLLAPSED) * sum(map(math.log, choices))
     # The first row is a mean over many updates, and may already be low.
     start = first if space.get("masked") else sum(map(math.log, space.get("choices", ()))) or first
     return start, _COLLAPSED * start

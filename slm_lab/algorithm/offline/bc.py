@@ -1,0 +1,60 @@
+"""Behaviour cloning (Pomerleau 1988)."""
+
+from typing import Any
+
+from pydantic import Field
+from torch import Generator, Tensor
+
+from slm_lab.algorithm.base import ANY_ACTIONS, Algorithm, Setup
+from slm_lab.algorithm.keys import Defaults, Given, merged
+from slm_lab.algorithm.offline.keys import OfflineKeys
+from slm_lab.algorithm.parts.replay import REPLAYS
+from slm_lab.lib.batch import Batch, weighted_mean
+from slm_lab.memory import Memory
+from slm_lab.net.heads import PolicyHead
+from slm_lab.net.layers import training
+from slm_lab.net.net import Net
+from slm_lab.net.optimizer import descend
+
+
+class BCKeys(OfflineKeys, frozen=True):
+    num_step_returns: int = Field(1, ge=1, le=1, description="Cannot be changed: rewards are not read.")
+
+    @classmethod
+    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+        """With a deviation that ignores the state, the mean is fitted by least squares."""
+        return merged(
+            super().defaults(given, algorithm), net={"log_std_init": 0.0} if given.spaces.action.has_numbers else {}
+        )
+
+
+class BC(Algorithm):
+    """Makes the logged actions likely, whatever they earned."""
+
+    Keys = BCKeys
+    keys: BCKeys
+    actor: Net
+    actions, memories = ANY_ACTIONS, tuple(name for name in REPLAYS if name != "PrioritizedReplay")
+    net_keys = frozenset({"log_std_init"})
+    metrics = ("loss", "entropy", "grad_norm")
+
+    def __init__(self, keys: BCKeys, setup: Setup) -> None:
+        super().__init__(keys, setup)
+        self.add_net(
+            "actor", setup.net, lambda width: PolicyHead(setup.net.keys, width, setup.spaces.action, "default")
+        )
+        self.update = setup.compiler(self._update)
+
+    def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
+        return self.actor.policy(features, mask).draw(generator)
+
+    def learn(self, memory: Memory) -> None:
+        self.update(memory.sample(self.frame))
+        self.gradient_steps += 1
+
+    def _update(self, batch: Batch[Tensor]) -> None:
+        with training(self.actor):
+            policy = self.actor.policy(self.actor.read_replay(batch).now, batch.mask)
+        loss = -weighted_mean(policy.log_prob(batch.action), batch.weight)
+        entropy = weighted_mean(policy.entropy(), batch.weight)
+        self.meter.record(loss=loss, entropy=entropy, grad_norm=descend(loss, *self.optimizers))

@@ -1,0 +1,30 @@
+"""What the offline algorithms' keys share."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from slm_lab.algorithm.keys import Defaults, Given, Offline, merged
+from slm_lab.algorithm.parts.replay import ReplayLearnerKeys
+
+One = Annotated[int, Field(ge=1, le=1, description="Cannot be changed: a frame is one gradient step.")]
+
+
+class OfflineKeys(ReplayLearnerKeys, frozen=True):
+    action_pdtype: Literal["default"] = Field("default", description="Cannot be changed.")
+    training_frequency: One = 1
+    training_iter: One = 1
+    training_start_step: int = Field(0, ge=0, le=0, description="Cannot be changed: the data is there from the start.")
+
+    @classmethod
+    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+        small = given.spaces.obs.size <= 10
+        return merged(
+            super().defaults(given, algorithm),
+            algorithm={"training_iter": 1, "training_start_step": 0},
+            memory={"batch_size": 16 if given.recurrent else 128 if small else 256},
+            net={"hid_layers": [64, 64] if small else [256, 256]},
+        )
+
+    def declared_driver(self) -> Offline:
+        return Offline()

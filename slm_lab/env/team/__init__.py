@@ -1,0 +1,1 @@
+"""PettingZoo's parallel environments, in which several agents act at once."""

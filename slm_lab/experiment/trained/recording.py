@@ -1,0 +1,63 @@
+"""Playing saved weights into a Minari dataset."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from slm_lab.env.logged import MASK, conformed, write_dataset
+from slm_lab.env.seeding import Unseeded
+from slm_lab.experiment.trained.episodes import play_episode
+from slm_lab.experiment.trained.play import Saved
+from slm_lab.experiment.trained.policy import Policy
+from slm_lab.lib.errors import InputError, RunError
+from slm_lab.lib.process.user_code import describe
+from slm_lab.lib.seeds import GlobalStreams, derive, torch_stream
+from slm_lab.spec.model import CPU, Spec
+
+
+def record(saved: Saved, episodes: int, out: Path, sample: bool, seed: int) -> list[tuple[float, int]]:
+    """Returns each episode's return and length. Their seeds are none that an evaluation uses."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"--out {out} already exists. Name a new folder.")
+    spec, algorithm, name = saved.load()
+    if spec.spaces.team:
+        raise InputError(f"Minari's episodes are one agent's, and {spec.env.name} has several")
+    algorithm.follow_schedules(spec.session_frames)  # sampling explores as the end of training does
+    policy, results = Policy(spec, algorithm, torch_stream(seed, "recording", CPU) if sample else None), []
+
+    def each(env: Any) -> Iterator[dict[str, Any]]:
+        unseeded = Unseeded(env)
+        for number in range(episodes):
+            unseeded.seed(own := derive(seed, "recording", number) % 2**31)
+            episode = _episode(spec, policy, env, own)
+            results.append((sum(episode["rewards"]), len(episode["rewards"])))
+            yield episode
+
+    how = f"{'Sampled' if sample else 'Greedy'} play of {name} on {spec.env.name}, with the seed {seed}."
+    try:
+        with GlobalStreams(seed).active(), closing(policy.make_env()) as env:
+            write_dataset(out, env, each(env), {"algorithm_name": spec.algorithm.keys.name, "description": how})
+    except (InputError, RunError, OSError):
+        raise
+    except Exception as error:
+        raise RunError(f"{spec.env.name} could not be recorded: {describe(error)}") from error
+    return results
+
+
+def _episode(spec: Spec, policy: Policy, env: Any, seed: int) -> dict[str, Any]:
+    played = [copy.deepcopy(one) for one in play_episode(spec, policy, env, seed)]  # it may reuse its arrays
+    steps, space = played[1:], spec.spaces.action
+    masks: Any = [one.mask for one in played]
+    for key in reversed(space.mask_path if space.mask_from != "method" else (MASK,)):
+        masks = [{key: mask} for mask in masks]
+    return {
+        "seed": seed,
+        "observations": [conformed(one.obs, env.observation_space) for one in played],
+        "actions": [one.action for one in steps],
+        "rewards": [one.reward for one in steps],
+        "terminations": [one.terminated for one in steps],
+        "truncations": [one is steps[-1] and not one.terminated for one in steps],
+        "infos": masks if space.masked and space.mask_from != "obs" else {},
+    }

@@ -1,0 +1,7 @@
+# Three agents that must cover three landmarks. It needs the pettingzoo extra.
+
+mappo_spread:
+  agent:
+    algorithm: {name: MAPPO, gamma: 0.95, time_horizon: 100, minibatch_size: 600, training_epoch: 8, entropy_coef_spec: 0.01}
+    net: {optim_spec: {lr: 0.001}, lr_scheduler_spec: {name: LinearToZero}, clip_grad_val: 10, hid_layers_activation: ReLU}
+  env: {name: "mpe2.simple_spread_v4:parallel_env", num_envs: 8, max_frame: 2000000, normalize_obs: true}

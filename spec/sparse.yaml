@@ -1,0 +1,18 @@
+# Rewards that come seldom. DoorKey needs the minigrid extra.
+
+ppo_rnd_mountaincar:
+  agent: &ppo
+    algorithm: {name: PPO, time_horizon: 128, minibatch_size: 128, training_epoch: 4}
+    net: {hid_layers_activation: ReLU, optim_spec: {lr: 0.001}, lr_scheduler_spec: {name: LinearToZero}, clip_grad_val: 0.5}
+    curiosity: {name: RND}
+  env: &car {name: MountainCar-v0, num_envs: 8, max_frame: 300000, reward_scale: 0.01, normalize_obs: true}
+
+ppo_plain_mountaincar:
+  agent: {<<: *ppo, curiosity: null}
+  env: *car
+
+ppo_doorkey:
+  agent:
+    algorithm: {name: PPO, time_horizon: 128, minibatch_size: 128, training_epoch: 6, entropy_coef_spec: 0.01}
+    net: {optim_spec: {lr: 0.001}, lr_scheduler_spec: {name: LinearToZero}, clip_grad_val: 0.5}
+  env: {name: MiniGrid-DoorKey-5x5-v0, num_envs: 8, max_frame: 100000}

@@ -1,0 +1,121 @@
+"""Hindsight replay."""
+
+import numpy as np
+import pytest
+from helpers import HERE, RECURRENT, checked, problem, spec_of, start, train
+from resuming import assert_resumes_exactly, small
+
+import slm_lab
+from slm_lab.lib.errors import InputError
+
+HER = {"name": "HindsightReplay"}
+ACHIEVED, DESIRED, EPISODE, STEP = range(4)
+
+
+def filled(env=None, net=None, frames=600, n=1, **memory):
+    """A replay that has gone round, of random walks."""
+    env = problem("GoalLine") | {"num_envs": 3} | (env or {})
+    memory = HER | {"max_size": 300, "batch_size": 500} | memory
+    keys = {"training_start_step": 10**6, "action_policy": "random", "num_step_returns": n, "gamma": 0.5}
+    return train(
+        spec_of("DQN", env, memory=memory, net=net, frames=frames, training_frequency=30, **keys)
+    ).trainer.memory
+
+
+def sampled(memory):
+    return memory.sample(0).map(lambda field: field.numpy())
+
+
+@pytest.mark.parametrize("strategy", ["future", "final", "episode"])
+def test_a_goal_is_drawn_evenly_from_the_stored_steps_of_its_own_episode(strategy):
+    memory = filled(strategy=strategy)
+    ring = memory.ring
+    numbers = np.arange(ring.oldest, ring.written)
+    episodes = ring.obs(numbers[None])[0, :, EPISODE]
+    for number, episode in zip(numbers[::7], episodes[::7], strict=True):
+        own = numbers[episodes == episode]
+        wanted = {"future": own[own >= number], "final": own[-1:], "episode": own}[strategy]
+        drawn, counts = np.unique(memory.goal_steps(np.full(2000, number)), return_counts=True)
+        assert drawn.tolist() == wanted.tolist()
+        assert counts.min() > 0.7 * 2000 / len(wanted)
+
+
+def test_rewards_and_endings_are_those_of_the_new_goal_and_a_fall_still_ends():
+    env = problem("GoalLine", fee=0.25) | {"reward_scale": 2, "frame_stack": 2}
+    batch = sampled(filled(env, info_keys=["fee"], batch_size=4000))
+    then, now = batch.next_obs[0].reshape(-1, 2, 4), batch.obs[0].reshape(-1, 2, 4)
+    assert (np.concatenate([now, then], 1)[..., DESIRED] == then[:, -1:, DESIRED]).all()
+    then = then[:, -1]
+    reached, fell = then[:, ACHIEVED] == then[:, DESIRED], then[:, ACHIEVED] == -3
+    assert batch.reward[0].tolist() == (2 * (reached - 1 - 0.25 * then[:, STEP])).tolist()
+    assert batch.terminated[0].tolist() == (reached | fell).tolist()
+    assert reached.mean() > 0.3 and (fell & ~reached).any()
+
+
+def test_four_in_five_get_a_new_goal_and_with_none_it_is_plain_replay():
+    memory = filled(batch_size=5000)
+    starts = memory.choose()
+    far = memory.ring.obs(starts[None])[0, :, DESIRED] == 50
+    assert (memory.batch_at(starts).obs[0, far, DESIRED] != 50).mean() == pytest.approx(0.8, abs=0.03)
+    for net in (None, RECURRENT | {"seq_len": 4, "burn_in": 2}):
+        memory = filled(net=net, n=3, num_goals=0)
+        starts = memory.choose()
+        ours, plain = memory.batch_at(starts), super(type(memory), memory).batch_at(starts)
+        real = plain.weight > 0
+        assert (ours.weight == plain.weight).all() and (ours.obs == plain.obs).all()
+        for name in ("reward", "steps", "next_obs", "terminated", "truncated"):
+            assert (getattr(ours, name)[real] == getattr(plain, name)[real]).all(), name
+
+
+def test_an_n_step_sum_and_a_window_stop_where_the_new_goal_is_reached():
+    batch = sampled(filled(n=3))
+    steps, reached = batch.steps[0], batch.next_obs[0, :, ACHIEVED] == batch.next_obs[0, :, DESIRED]
+    assert (batch.next_obs[0, :, STEP] - batch.obs[0, :, STEP] == steps).all()
+    assert batch.reward[0].tolist() == (-(1 - 0.5 ** (steps - reached)) / 0.5).tolist()
+    assert batch.terminated[0, reached].all() and {1, 2, 3} == set(steps[reached])
+    batch = sampled(filled(net=RECURRENT | {"seq_len": 6}))
+    reached = batch.next_obs[..., ACHIEVED] == batch.next_obs[..., DESIRED]
+    assert not batch.weight[reached.cumsum(0) > reached].any()
+    assert (batch.obs[..., DESIRED] == batch.obs[0, :, DESIRED]).all()
+
+
+@pytest.mark.parametrize(("memory", "low", "high"), [("HindsightReplay", 0.9, 1), ("Replay", 0, 0.1)])
+def test_only_hindsight_learns_to_flip_twelve_bits(memory, low, high):
+    sets = [f"agent.memory.name={memory}", "env.kwargs.bits=12", "env.max_frame=5000", "meta.random_seed=1"]
+    result = slm_lab.run(HERE.parent / "spec/goals.yaml", "dqn_her_bit_flip", sets=[*sets, "meta.eval_episodes=40"])
+    assert low <= result.eval_df["info.is_success"].iloc[-1] <= high
+
+
+@pytest.mark.parametrize(
+    ("name", "net", "compiled"), [("DQN", None, True), ("QRDQN", RECURRENT, False), ("SoftActorCritic", None, False)]
+)
+def test_it_resumes_exactly(name, net, compiled):
+    assert_resumes_exactly(small(name, problem("GoalLine"), memory=HER, net=net, meta={"compile": compiled}))
+
+
+def test_fetch_resumes_exactly():
+    assert_resumes_exactly(small("TQC", "FetchReach-v4", memory=HER | {"batch_size": 16}))
+
+
+def test_a_reward_that_changes_in_training_is_noticed(caplog):
+    session = start(small("DQN", problem("GoalLine"), memory=HER))
+    for env in session.collector.envs.group.envs:
+        env.fee = 3.0
+    session.advance(20)
+    assert "hindsight teaches another task" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "env", "told"),
+    [
+        ("DQN", problem("Line"), "has no compute_reward"),
+        ("DQN", "CartPole-v1", "needs a Dict observation with achieved_goal and desired_goal"),
+        ("DQN", problem("Stubborn"), "earned -1, and compute_reward gives -2"),
+        ("DQN", problem("GoalLine", fee=1), "KeyError.*agent.memory.info_keys"),
+        ("DQN", problem("GoalLine") | {"normalize_reward": True}, "Use reward_scale"),
+        ("PPO", problem("GoalLine"), "PPO cannot learn from HindsightReplay"),
+    ],
+)
+def test_what_cannot_work_is_refused(name, env, told):
+    with pytest.raises(InputError, match=told):
+        checked(spec_of(name, env, memory=HER))
