@@ -29,17 +29,30 @@ TASKS = {
     "halfcheetah": (4000, 3),
     "hopper": (2300, 3),
     "minatar_breakout": (8, 3),
+    "repeat_easy": (0.95, 3),
+    "repeat_medium": (0.5, 3),
+    "fetch_reach": (0.95, 3),
+    "bit_flip": (0.95, 5),
+    "doorkey": (0.9, 5),
+    "mountaincar": (-160, 5),  # an episode that misses the goal scores -200
+    "spread": (-19, 3),
 }
+BY_SUCCESS = ("fetch_reach", "bit_flip")  # scored by the share of episodes that reach their goal
 OWN_TARGETS = {"ppo_cartpole": 490, "trpo_cartpole": 490, "ppo_pendulum": -200, "trpo_pendulum": -200}
 OWN_TARGETS |= {"ppo_cartpole_no_velocity": 475, "ppo_lunar": 250}
 OWN_TARGETS |= {"pqn_cartpole": 475, "pqn_acrobot": -100, "qrdqn_cartpole": 475, "qrdqn_acrobot": -85}
 OWN_TARGETS |= {"pqn_minatar_breakout": 9, "sac_halfcheetah": 5000, "simba_halfcheetah": 6500}
-OWN_TARGETS["ppo_mlp_cartpole_no_velocity"] = None  # the control, which has no memory and should fail
+# Controls, which lack what the task needs and should fail.
+OWN_TARGETS |= dict.fromkeys(
+    ["ppo_mlp_cartpole_no_velocity", "gru_repeat_medium", "dqn_plain_bit_flip", "ppo_plain_mountaincar"]
+)
 
 
 def scored_specs():
     files = [
-        path for path in shipped_files() if path.stem not in ("atari", "demo", "lag", "mujoco", "search", "tensor")
+        path
+        for path in shipped_files()
+        if path.stem not in ("atari", "demo", "lag", "mujoco", "offline", "search", "tensor")
     ]
     named = [(name, path) for path in files for name in specs_in(read_file(path), path.stem)]
     return {name: (path, task) for task in TASKS for name, path in named if name.endswith(f"_{task}")}
@@ -51,16 +64,22 @@ def score(name, path, task, workers):
     sets = [f"meta.random_seed={seed}", f"meta.max_session={seeds}", "meta.eval_episodes=30", "meta.eval_frequency=0"]
     started = (RUNS / name / "summary.json").exists()
     mode, out = (f"train@{RUNS / name}", None) if started else ("train", RUNS / name)
-    sessions = slm_lab.run(path, name, mode, out, sets=sets, workers=workers).sessions_df
-    mean, low, high = mean_interval(sessions.eval_return)
-    figures = {"mean": mean, "low": low, "high": high, "training_average": sessions.train_return.mean()}
+    result = slm_lab.run(path, name, mode, out, sets=sets, workers=workers)
+    sessions, digits = result.sessions_df, 3 if abs(TASKS[task][0]) < 1 else 1
+    scores, training = sessions.eval_return, sessions.train_return
+    if task in BY_SUCCESS:
+        scores, training = (
+            table.groupby("session")["info.is_success"].last() for table in (result.eval_df, result.train_df)
+        )
+    mean, low, high = mean_interval(scores)
+    figures = {"mean": mean, "low": low, "high": high, "training_average": training.mean()}
     return {
         "spec": name,
         "frames": sessions.frames.min(),
-        **{key: f"{value:.1f}" for key, value in figures.items()},
+        **{key: f"{value:.{digits}f}" for key, value in figures.items()},
         "target": target,
         "met": "" if target is None else "yes" if mean >= target else "no",
-        "returns": " ".join(f"{value:.1f}" for value in sessions.eval_return),
+        "returns": " ".join(f"{value:.{digits}f}" for value in scores),
     }
 
 

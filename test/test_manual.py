@@ -67,7 +67,9 @@ def test_the_page_of_scores_agrees_with_their_table():
     assert [row["spec"] for row in rows] == list(runpy.run_path(root / "benchmark/scores.py")["scored_specs"]())
     for row in rows:
         (shown,) = re.findall(rf"\| `{row['spec']}` \| {int(row['frames']):,} \| \**([-\d,.]+) ", page)
-        assert float(shown.replace(",", "")) == pytest.approx(float(row["mean"]), abs=0.5)
+        assert float(shown.replace(",", "")) == pytest.approx(
+            float(row["mean"]), abs=0.5 if abs(float(row["mean"])) > 1 else 0.005
+        )
 
 
 def test_the_project_runs_to_a_verdict_at_a_small_size(capsys):

@@ -90,7 +90,7 @@ def write_dataset(folder: Path, env: Any, episodes: Iterable[dict[str, Any]], ab
     }
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".recording-") as scratch:
-        data = Path(scratch, "data")
+        data = Path(scratch, "data").resolve()  # Minari takes a relative path for two
         storage = MinariStorage.new(data, _storable(env.observation_space), env.action_space, jpeg_encoding=False)
         storage.update_metadata(identity | about)
         storage.update_episodes(EpisodeBuffer(**{key: _stacked(x) for key, x in one.items()}) for one in episodes)

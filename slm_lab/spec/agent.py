@@ -25,7 +25,7 @@ from slm_lab.lib.spaces import Spaces
 from slm_lab.memory import MEMORIES, Memory
 from slm_lab.net import NETS, Body
 from slm_lab.net.bodies import MOST_NUMBERS
-from slm_lab.net.keys import OPTIONAL_KEYS
+from slm_lab.net.keys import OPTIONAL_KEYS, NetKeys
 from slm_lab.net.plain import body_around
 from slm_lab.net.preprocess import Preprocess
 from slm_lab.spec.blocks import block_at, only, spelt
@@ -202,6 +202,10 @@ class AgentReader:
         if not cls.has_critic or actor.keys.shared:
             return actor, actor
         # A critic_net block that names its type stands alone; any other is a list of differences.
+        if (usual := defaults.get("critic_net", {}).get("type")) and "type" not in own:
+            block = {key: value for key, value in block.items() if match_name(key, NetKeys.model_fields)} | {
+                "type": usual
+            }
         critic = own if "type" in own else block | own
         critic_defaults = defaults.get("net", {}) | defaults.get("critic_net", {})
         path = "agent.critic_net" if own else "agent.net"

@@ -123,7 +123,7 @@ class Told(gym.Env):
 
 
 class Detour(gym.Env):
-    """Two steps. A first action above 0 earns nothing, and leads to where a second above 0 earns 1. Below, it earns 0.2."""
+    """Two steps. Two actions above 0 earn 1, and a first one below it 0.2."""
 
     observation_space = Box(0, 1, (3,))
 
@@ -206,7 +206,7 @@ class Shifts(Parallel):
 
 
 class Blind(Parallel):
-    """Nobody sees the cue, which pays 10 whatever is done. It is in the state, so only a central critic can expect it."""
+    """Nobody sees the cue, which pays 10 whatever is done. It is in the state, for a central critic."""
 
     def __init__(self, count=2, length=1):
         self.possible_agents = self.first = [f"agent_{i}" for i in range(count)]

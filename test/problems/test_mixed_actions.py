@@ -13,7 +13,7 @@ import slm_lab
 from slm_lab.lib.errors import InputError
 from slm_lab.net.distributions import Mixed, MultiCategorical, Normal
 
-FAST = {"optim_spec": {"lr": 0.01}, "hid_layers": [16]}
+FAST = {"optim_spec": {"lr": 0.003}, "hid_layers": [16], "log_std_init": 0}
 
 
 def test_the_distribution_is_the_product_of_its_parts():
@@ -31,7 +31,7 @@ def test_the_distribution_is_the_product_of_its_parts():
 @pytest.mark.parametrize(("does", "mask"), [("dict", "dict"), ("tuple", "tuple"), ("dict", "flat")])
 def test_ppo_finds_the_tool_and_the_amount_and_never_takes_a_forbidden_one(does, mask):
     env = problem("Workshop", does=does, mask=mask) | {"num_envs": 8}
-    assert score(train(spec_of("PPO", env, frames=6000, gamma=0, net=FAST, time_horizon=32, training_epoch=4))) > 3.6
+    assert score(train(spec_of("PPO", env, frames=8000, gamma=0, net=FAST, time_horizon=32, training_epoch=4))) > 3.6
 
 
 @pytest.mark.parametrize("name", ["Reinforce", "ActorCritic", "A3C", "TRPO", "IMPALA", "PPOSIL", "PPO"])

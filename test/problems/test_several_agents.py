@@ -80,7 +80,7 @@ def test_like_agents_act_apart_only_with_nets_of_their_own(sharing, best):
             problem("Shifts", opaque=True) | {"normalize_obs": True, "normalize_reward": True},
             {"meta": {"compile": True}},
         ),
-        ("MAPPO", problem("Blind", length=9), {"net": RECURRENT | {"critic_type": "MLPNet"}}),
+        ("MAPPO", problem("Blind", length=9), {"net": RECURRENT}),
         ("Reinforce", problem("Shifts", odd=True), {}),
         ("IMPALA", problem("Shifts", odd=True), {}),
         ("Rainbow", problem("Shifts") | {"share_nets": "never"}, {}),
@@ -139,7 +139,7 @@ def test_a_fault_names_the_agent(fault, told):
     [
         ("PPO", problem("Turns"), {}, "is turn-based"),
         ("MAPPO", "CartPole-v1", {}, "MAPPO is for a PettingZoo environment"),
-        ("MAPPO", problem("Blind"), {"net": RECURRENT}, "has no memory"),
+        ("MAPPO", problem("Blind"), {"net": {"critic_type": "RecurrentNet"}}, "has no memory"),
         ("DQN", problem("Shifts", odd=True), {}, "cannot take the continuous"),
         ("A3C", problem("Blind"), {}, "cannot be trained by several processes"),
         ("DQN", problem("Blind"), {"memory": {"name": "HindsightReplay"}}, "one agent's goals"),

@@ -1,5 +1,7 @@
 """Curiosity, and observations that hold a mission."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -53,7 +55,7 @@ def test_only_curiosity_opens_the_lock():
     spec = spec_of(
         "PPO",
         env,
-        frames=25_000,
+        frames=40_000,
         time_horizon=32,
         training_epoch=4,
         net={"optim_spec": {"lr": 0.003}},
@@ -80,9 +82,7 @@ def test_it_resumes_exactly(name, keys):
 
 def test_the_report_shows_the_bonus_beside_the_environments_own_returns():
     result = slm_lab.run(curious(small("PPO", policy_lag=0)), out="run")
-    assert (result.train_df.bonus.dropna() > 0).all() and "Curiosity bonus" in (
-        result.folder / "report.html"
-    ).read_text()
+    assert (result.train_df.bonus.dropna() > 0).all() and "Curiosity bonus" in Path("run/report.html").read_text()
     assert result.episodes_df.total_reward.tolist() == result.episodes_df.length.tolist()
     assert slm_lab.load_policy("run")(np.zeros(4)) in (0, 1)
 

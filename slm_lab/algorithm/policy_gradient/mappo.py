@@ -24,7 +24,10 @@ class MAPPOKeys(PPOKeys, frozen=True):
 
     @classmethod
     def defaults(cls, given: Given, algorithm: Any) -> Defaults:
-        return merged(super().defaults(given, algorithm), net={"shared": False})
+        plain = {"type": "ConvNet", "normalize": True, "batch_norm": False} if given.has_images else {"type": "MLPNet"}
+        return merged(
+            super().defaults(given, algorithm), net={"shared": False}, critic_net=plain if given.recurrent else {}
+        )
 
 
 class MAPPO(PPO):
@@ -41,9 +44,7 @@ class MAPPO(PPO):
         super().__init__(keys, setup)
         if self.critic.state_size:
             cause = "MAPPO's critic sees the global state, and has no memory"
-            raise SpecError(
-                f"{setup.critic_net.path}.type", f'{cause}. Add "critic_net": {{"type": "MLPNet"}} to agent.'
-            )
+            raise SpecError(f"{setup.critic_net.path}.type", f"{cause}. Use MLPNet.")
         self.returns = TargetScale().to(setup.device)
         self.add_module("critic_preprocess", self.central)
         for name in (STATE, NEXT_STATE):

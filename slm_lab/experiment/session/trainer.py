@@ -71,7 +71,8 @@ class Trainer:
         compiler, team = self.algorithm.setup.compiler, self.team
         start = time.perf_counter() - compiler.seconds
         if team:
-            trained = any([one.learn_from(team.part_of(rollout, k), frame) for k, one in enumerate(self.learners)])  # noqa: C419
+            rounds = [one.learn_from(team.part_of(rollout, k), frame) for k, one in enumerate(self.learners)]
+            trained = any(rounds)
             team.catch_up(frame)
         else:
             trained = self.learners[0].learn_from(rollout, frame)
@@ -92,7 +93,7 @@ class Trainer:
     def state_dict(self) -> dict[str, Any]:
         first, *others = (learner.state_dict() for learner in self.learners)
         return first | {
-            "other_kinds": others,
+            "other_kinds": dict(enumerate(others)),
             "source": self.source.state_dict(),
             "request": tuple(self._request),
             "update_seconds": self.update_seconds,
@@ -100,7 +101,7 @@ class Trainer:
 
     def restore(self, state: dict[str, Any]) -> str | None:
         self.source.load_state_dict(state["source"])
-        for learner, own in zip(self.learners, [state, *state.get("other_kinds", ())], strict=True):
+        for learner, own in zip(self.learners, [state, *state.get("other_kinds", {}).values()], strict=True):
             learner.load_state_dict(own)
         self.frame, self.update_seconds = self.source.frame, state["update_seconds"]
         self._request = Request(*state["request"])
