@@ -1,4 +1,4 @@
-"""Under heavy policy lag, does V-trace help on CartPole? Prints the table in docs/policy-gradient.md.
+"""Under heavy policy lag, does V-trace help? Prints the table in docs/policy-gradient.md.
 
 python benchmark/lag.py [--workers N]
 """
@@ -22,9 +22,10 @@ def measure(name: str, workers: int | None) -> np.ndarray:
         return np.array([result.sessions_df.eval_return, result.train_df.groupby("session").total_reward.mean()])
 
 
-def print_row(label: str, columns: np.ndarray) -> None:
-    cells = ("{:.0f} ({:.0f} to {:.0f})".format(*mean_interval(scores)) for scores in columns)
-    print(f"| {label} | {' | '.join(cells)} | {', '.join(f'{score:.0f}' for score in columns[0])} |", flush=True)
+def print_row(label: str, columns: np.ndarray, digits: int) -> None:
+    shown = f"{{:.{digits}f}}".format
+    cells = ("{} ({} to {})".format(*map(shown, mean_interval(scores))) for scores in columns)
+    print(f"| {label} | {' | '.join(cells)} | {', '.join(map(shown, columns[0]))} |", flush=True)
 
 
 def main() -> None:
@@ -32,11 +33,12 @@ def main() -> None:
     parser.add_argument("--workers", type=int, help="sessions at once; the result does not depend on it")
     workers = parser.parse_args().workers
     print("| Spec | Final greedy return | Mean training return | Final, by seed |\n|---|---|---|---|")
-    scores = []
-    for name in ("with_vtrace", "without_correction"):
-        scores.append(measure(name, workers))
-        print_row(f"`{name}`", scores[-1])
-    print_row("Difference, paired by seed", scores[0] - scores[1])
+    for prefix, digits in (("", 0), ("fork_", 2)):
+        scores = []
+        for name in (f"{prefix}with_vtrace", f"{prefix}without_correction"):
+            scores.append(measure(name, workers))
+            print_row(f"`{name}`", scores[-1], digits)
+        print_row("Difference, paired by seed", scores[0] - scores[1], digits)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ teacher:
   agent:
     algorithm: {name: SAC}
     net: {optim_spec: {lr: 0.001}, update_type: polyak, polyak_coef: 0.01}
-  env: {name: Pendulum-v1, max_frame: 3500}
+  env: {name: Pendulum-v1, max_frame: 3000}
   meta: {random_seed: 1}
 
 _net: &net {optim_spec: {lr: 0.002}, lr_scheduler_spec: {name: LinearToZero}}

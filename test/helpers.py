@@ -61,8 +61,8 @@ def spec_of(algorithm, env="CartPole-v1", *, net=None, memory=None, meta=None, f
     }
 
 
-def checked(spec, sets=()):
-    resolved = resolve(load_draft(spec, sets=sets))
+def checked(spec, sets=(), name=None):
+    resolved = resolve(load_draft(spec, name, sets=sets))
     make_plan(resolved)
     return resolved
 

@@ -13,8 +13,9 @@ from types import SimpleNamespace
 
 import jsonschema
 import pytest
-from helpers import HERE, call
+from helpers import HERE, call, checked
 
+import slm_lab
 from slm_lab.spec.draft import shipped_files
 from slm_lab.spec.reader import read_file
 
@@ -104,3 +105,22 @@ def test_the_manuals_curriculum_raises_the_level():
     for success in (0.5, 0.95, 1.0):
         hook.on_log(SimpleNamespace(row={"info.is_success": success}, call_envs=lambda *call: calls.append(call)))
     assert calls == [("set_level", 1), ("set_level", 2)]
+
+
+@pytest.mark.parametrize("page", ["mixed-actions", "goals", "sparse-rewards", "logged-data", "several-agents"])
+def test_each_kind_of_problem_opens_with_a_spec_that_runs(page, capsys, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", "root")
+    text = (DOCS / f"{page}.md").read_text()
+    shutil.copy(DOCS / "examples/market.py", ".")
+    Path("logs.yaml").write_text("".join(re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)))
+    runs = [f"slm-lab run logs.yaml {name} --out data/my_run_{name}" for name in read_file(Path("logs.yaml"))]
+    for line in "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).replace("200", "2").splitlines() or runs:
+        if (arguments := shlex.split(line)[1:])[0] == "run":
+            checked(Path("logs.yaml"), name=arguments[2])  # which skips the test if an extra is missing
+            arguments += ["-s", "env.max_frame=1100", "-s", "meta.eval_episodes=1"]
+        status, _, messages = call(capsys, *arguments)
+        assert status == 0, messages
+    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(code.replace("my_run", "my_run_spread"), {"slm_lab": slm_lab})
+    if page == "logged-data":
+        checked(Path("logs.yaml"), ["agent.dataset=plant/logs-v0"], "pupil")
