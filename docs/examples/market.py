@@ -3,7 +3,7 @@ import numpy as np
 
 
 class Market(gym.Env):
-    """Sell at one of three stalls, of which one is shut. A sale happens if the price is under what its crowd will pay."""
+    """Sell at one of three stalls, of which one is shut. It sells if the price is under what that crowd will pay."""
 
     observation_space = gym.spaces.Box(0, 10, (3,))
     action_space = gym.spaces.Dict(stall=gym.spaces.Discrete(3), price=gym.spaces.Box(0, 10, ()))
