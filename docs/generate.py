@@ -1,4 +1,4 @@
-"""Write spec-reference.md and spec.schema.json from the keys themselves: python docs/generate.py"""
+"""Write spec-reference.md, spec.schema.json and pairings.md from the code: python docs/generate.py"""
 
 import json
 import typing
@@ -7,15 +7,17 @@ from pathlib import Path
 from pydantic.json_schema import models_json_schema
 
 from slm_lab.algorithm import ALGORITHMS, ALIASES, keys_of
+from slm_lab.algorithm.offline.keys import OfflineKeys
 from slm_lab.algorithm.parts.curiosity import CuriosityKeys
 from slm_lab.algorithm.scripted import ScriptedKeys
 from slm_lab.env import EnvKeys
 from slm_lab.lib.keys import Keys, alternatives
 from slm_lab.lib.objective import Bounds
-from slm_lab.memory import MEMORIES
+from slm_lab.memory import MEMORIES, Replay
 from slm_lab.memory.imitation import Imitation
 from slm_lab.net import NETS
 from slm_lab.spec.meta import MetaKeys
+from slm_lab.spec.pairings import CLASHES
 
 HERE = Path(__file__).parent
 BLOCKS = {
@@ -36,6 +38,20 @@ Sizes that are within their limits must also [fit in memory together](specs.md#s
 
 For completion in an editor, associate your spec files with [spec.schema.json](spec.schema.json).
 """
+PAIRINGS = """# What goes with what
+
+Generated from the code by `python docs/generate.py`. Every learner works with masks, metrics, hooks, compiling and each
+[core](algorithms.md#recurrent-cores). `slm-lab check` refuses what cannot work, with the reason.
+
+| Algorithms | Actions | Memories, the default first | Curiosity | A dataset | Several agents |
+|---|---|---|---|---|---|
+{rows}
+*Multi-discrete* is `MultiDiscrete` or `MultiBinary`.
+A batched environment takes no [Dict or Tuple](mixed-actions.md) of actions.
+
+| This | Cannot go with | Why, or what to do |
+|---|---|---|
+{clashes}"""
 WORDS = {bool: "true or false", int: "whole number", float: "number", str: "text", type(None): "null"}
 
 
@@ -149,8 +165,33 @@ def schema():
     }
 
 
+def takes(name):
+    """What an algorithm can have, as its class declares it."""
+    cls, keys = ALGORITHMS[name], keys_of(name)
+    forms, replays = (keys.auxiliary_part or cls).memory_forms, issubclass(MEMORIES[cls.memories[0]], Replay)
+    return {
+        "actions": cls.actions,
+        "memories": [memory for memory in cls.memories if memory in forms or not forms],
+        "curiosity": cls.takes_curiosity,
+        "dataset": "needed" if issubclass(keys, OfflineKeys) else "yes" if replays else "",
+        "several agents": "needed" if cls.needs_a_team else "" if issubclass(keys, OfflineKeys) else "yes",
+    }
+
+
+def pairings():
+    alike = {}
+    for name in (name for name, cls in ALGORITHMS.items() if cls.has_nets):
+        own, also = takes(name), [f" ({alias})" for alias, full in ALIASES.items() if full == name]
+        cells = [", ".join(own["actions"]).replace("_", "-"), ", ".join(own["memories"]), "yes" * own["curiosity"]]
+        alike.setdefault((*cells, own["dataset"], own["several agents"]), []).append(name + "".join(also))
+    rows = "".join(f"| {', '.join(names)} | {' | '.join(cells)} |\n" for cells, names in alike.items())
+    clashes = "".join(f"| {one} | {other} | {why} |\n" for (one, other), why in CLASHES.items())
+    return PAIRINGS.format(rows=rows, clashes=clashes)
+
+
 def pages():
-    return {"spec-reference.md": reference(), "spec.schema.json": json.dumps(schema(), separators=(",", ":")) + "\n"}
+    schemas = json.dumps(schema(), separators=(",", ":")) + "\n"
+    return {"spec-reference.md": reference(), "spec.schema.json": schemas, "pairings.md": pairings()}
 
 
 if __name__ == "__main__":

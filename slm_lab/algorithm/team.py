@@ -52,7 +52,7 @@ class Learners(Algorithm):
 
     def part_of(self, rollout: Batch[np.ndarray], k: int) -> Batch[np.ndarray]:
         """Kind k's rollout, as if it were alone."""
-        spaces, own = self.members[k].setup.spaces, rollout.map(lambda field: self._columns(field, k))
+        spaces, own = self.members[k].setup.spaces, rollout.map(lambda field: self.columns(field, k))
         part = own._replace(
             obs=self._obs(rollout.obs, k).astype(spaces.obs.dtype),
             next_obs=self._obs(rollout.next_obs, k).astype(spaces.obs.dtype),
@@ -86,20 +86,21 @@ class Learners(Algorithm):
     def acting_tensors(self) -> list[Tensor]:
         return [tensor for member in self.members for tensor in member.acting_tensors()]
 
-    def _columns(self, field: Any, k: int) -> Any:
+    def columns(self, field: Any, k: int) -> Any:
+        """Kind k's, of an array or a tensor [T, B, ...]."""
         (steps, columns, *rest), agents = field.shape, self.setup.spaces.agents
         own = field.reshape(steps, columns // agents, agents, *rest)[:, :, self.places[k]]
         return own.reshape(steps, own.shape[1] * own.shape[2], *rest)
 
     def _obs(self, field: Any, k: int) -> Any:
-        own, space = self._columns(field, k), self.members[k].setup.spaces.obs
+        own, space = self.columns(field, k), self.members[k].setup.spaces.obs
         return own.reshape(*own.shape[:2], space.stack, -1)[..., : space.frame_size].reshape(*own.shape[:2], -1)
 
     def _mask(self, field: Any, k: int) -> Any:
-        return self._columns(field, k)[..., : self.members[k].setup.spaces.action.mask_size]
+        return self.columns(field, k)[..., : self.members[k].setup.spaces.action.mask_size]
 
     def _state(self, field: Any, k: int) -> Any:
-        return self._columns(field, k)[..., : self.members[k].state_size]
+        return self.columns(field, k)[..., : self.members[k].state_size]
 
 
 def _padded(x: Tensor, width: int) -> Tensor:
@@ -108,3 +109,13 @@ def _padded(x: Tensor, width: int) -> Tensor:
 
 def members_of(algorithm: Algorithm) -> list[Algorithm]:
     return algorithm.members if isinstance(algorithm, Learners) else [algorithm]
+
+
+def centre_on(algorithm: Algorithm, frames: np.ndarray, present: np.ndarray) -> None:
+    """Give each normaliser that has no statistics yet the first frames [B, D] of its agents."""
+    for k, member in enumerate(members_of(algorithm)):
+        own, real = (
+            algorithm.columns(x[None], k)[0] if isinstance(algorithm, Learners) else x for x in (frames, present)
+        )
+        if (normalizer := member.preprocess.normalizer) and not normalizer.count and real.any():
+            normalizer.centre_on(own[real, : member.setup.spaces.obs.frame_size])

@@ -108,12 +108,6 @@ def _infos(info: Info, count: int) -> Iterator[dict[str, Any]]:
 def check_goals(source: EnvSource, spaces: Spaces, columns: Mapping[str, InfoColumn]) -> None:
     """Play a little. Under the goals that were really set, another copy must give the rewards that really came."""
     places = GoalPlaces.of(spaces.obs)
-    if spaces.traits.batched or spaces.traits.copies != "many":
-        raise SpecError(
-            _KEY, "hindsight asks a second, ordinary copy of the environment for rewards, and cannot open one"
-        )
-    if source.keys.normalize_reward:
-        raise SpecError("env.normalize_reward", "would leave hindsight's rewards on another scale. Use reward_scale.")
     try:
         with closing(EnvJudge(source, spaces)) as judge:
             with closing(Envs(source, spaces, 1, True, reader := InfoReader(columns))) as envs:

@@ -11,7 +11,7 @@ from torch import nn
 
 from slm_lab.algorithm import ALGORITHMS, ALIASES, PRESETS, Algorithm, AlgorithmKeys
 from slm_lab.algorithm.base import NetChoice
-from slm_lab.algorithm.keys import Given, InTurn
+from slm_lab.algorithm.keys import Given
 from slm_lab.algorithm.offline.keys import OfflineKeys
 from slm_lab.algorithm.parts.curiosity import CuriosityKeys
 from slm_lab.algorithm.scripted import Scripted
@@ -99,7 +99,7 @@ class AgentReader:
             "critic_net": critic,
             "init_from": self._start(agent.get("init_from"), name, cls),
             "dataset": dataset,
-            "curiosity": _curiosity(agent.get("curiosity"), name, cls, parsed),
+            "curiosity": _curiosity(agent.get("curiosity"), name, cls),
         }
 
     def _start(self, given: Any, name: str, cls: type[Algorithm]) -> str | None:
@@ -118,8 +118,6 @@ class AgentReader:
             return None
         if not (isinstance(given, str) and given and given.isprintable()):
             raise SpecError("agent.dataset", "should be a Minari id, or the path of a dataset's folder")
-        if self.spaces.team:
-            raise SpecError("agent.dataset", f"Minari's episodes are one agent's, and {self.env.name} has several")
         return find_dataset(given, self.folder)
 
     def _choose(self, value: Any, path: str, key: str, table: Mapping[str, Any], base: type) -> tuple[str, Any]:
@@ -267,7 +265,7 @@ class AgentReader:
         return keys.parse(merged, path)
 
 
-def _curiosity(block: Any, name: str, cls: type[Algorithm], keys: AlgorithmKeys) -> CuriosityKeys | None:
+def _curiosity(block: Any, name: str, cls: type[Algorithm]) -> CuriosityKeys | None:
     if block is None:
         return None
     curiosity = CuriosityKeys.parse({"name": block} if isinstance(block, str) else block, "agent.curiosity")
@@ -275,9 +273,6 @@ def _curiosity(block: Any, name: str, cls: type[Algorithm], keys: AlgorithmKeys)
         able = ", ".join(other for other, it in ALGORITHMS.items() if it.takes_curiosity)
         cause = "a bonus goes stale in replay, and added to the reward it would teach the agent to avoid endings"
         raise SpecError("agent.curiosity", f"{name} has no advantage to add to: {cause}. These have: {able}.")
-    if keys.declared_driver() != InTurn() or getattr(keys, "advantage", None) == "vtrace":
-        cause = "needs one process that acts with its present weights"
-        raise SpecError("agent.curiosity", f"{cause}: no workers, actors, policy_lag or V-trace")
     return curiosity
 
 

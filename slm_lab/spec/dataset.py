@@ -17,8 +17,6 @@ _lacks_masks: dict[str, bool] = {}  # of those that have been read through, whic
 def check_dataset(spec: Spec, algorithm: Algorithm) -> list[str]:
     """Returns notices."""
     name, dataset = spec.algorithm.keys.name, spec.dataset
-    if spec.offline and spec.env.num_envs > 1:
-        raise SpecError("env.num_envs", f"{name} steps no environment while it trains. Remove this key.")
     if dataset is None:
         if spec.offline:
             raise SpecError(KEY, f"is required: {name} learns from logged data alone. `slm-lab record` makes some.")

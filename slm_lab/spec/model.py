@@ -25,7 +25,7 @@ from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.hook import Hook
 from slm_lab.lib.process.user_code import Code, describe, load_object
-from slm_lab.lib.seeds import derive, torch_stream
+from slm_lab.lib.seeds import GlobalStreams, derive, torch_stream
 from slm_lab.lib.spaces import Spaces, Traits
 from slm_lab.memory import Memory
 from slm_lab.net.keys import OPTIONAL_KEYS
@@ -187,9 +187,10 @@ class Spec:
         return algorithm
 
     def make_memory(self, algorithm: Algorithm, seed: int = 0) -> Memory:
-        needs = replace(
-            algorithm.needs(), judge=EnvJudge(self.source, self.spaces) if self.memory.cls.changes_goals else None
-        )
+        needs = algorithm.needs()
+        if self.memory.cls.changes_goals:
+            with GlobalStreams(0).active():  # its reset may seed the global generators
+                needs = replace(needs, judge=EnvJudge(self.source, self.spaces))
         return self.memory.cls(self.memory.keys, needs, np.random.default_rng(derive(seed, "memory")))
 
 

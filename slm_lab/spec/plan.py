@@ -28,6 +28,7 @@ from slm_lab.spec.dataset import check_dataset
 from slm_lab.spec.draft import blame
 from slm_lab.spec.footprint import check_memory, held, make_if_it_fits, replays, working
 from slm_lab.spec.model import Spec
+from slm_lab.spec.pairings import refuse_clashes
 from slm_lab.spec.portable import refuse_classes_of_the_script
 from slm_lab.spec.start import start_files
 
@@ -62,7 +63,8 @@ class Plan:
 
 def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None) -> Plan:
     """`trials` of this shape will share a build, and `parallel` sessions will be in memory at once."""
-    _check_team(spec)
+    refuse_clashes(spec)
+    _check_objective(spec)
     plans = [_plan_of_a_kind(own, trials, parallel) for own in spec.kinds]
     for path in dict.fromkeys(start_files(spec.init_from, spec.meta.max_session)) if spec.init_from else ():
         with blame("agent.init_from"):
@@ -75,18 +77,11 @@ def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None) -> Plan:
     )
 
 
-def _check_team(spec: Spec) -> None:
+def _check_objective(spec: Spec) -> None:
     team = spec.spaces.team
     known = [RETURN, SUCCESS, *spec.meta.metrics, *(AGENT_RETURN + agent for agent in (team.agents if team else ()))]
     for name in (name for name in spec.meta.objective.names if name not in known):
         raise SpecError("meta.objective", f"'{name}' is not in meta.metrics. {suggest(name, known)}".strip())
-    if team and (spec.helpers or spec.meta.distributed):
-        key, cure = ("agent.algorithm", "Set their number to 0") if spec.helpers else ("meta.distributed", "Set false")
-        raise SpecError(
-            key, f"several agents cannot be trained by several processes. {cure}, and use env.subprocesses."
-        )
-    if team and spec.memory.cls.changes_goals:
-        raise SpecError("agent.memory.name", "hindsight is for one agent's goals, and PettingZoo has no goal interface")
 
 
 def _plan_of_a_kind(spec: Spec, trials: int, parallel: int | None) -> Plan:
@@ -121,13 +116,8 @@ def _plan_of_a_kind(spec: Spec, trials: int, parallel: int | None) -> Plan:
         )
     if algorithm.needs().burn_in and not replays(spec):
         notices.append("agent.net.burn_in has no effect without replay: a fresh rollout's stored states are exact")
-    if spec.meta.distributed and (spec.helpers or not algorithm.shares_weights):
-        cause = (
-            "it starts processes of its own; set their number to 0"
-            if spec.helpers
-            else "it needs its weights to itself"
-        )
-        raise SpecError("meta.distributed", f"does not suit this {spec.algorithm.keys.name}: {cause}")
+    if spec.meta.distributed and not algorithm.shares_weights:
+        raise SpecError("meta.distributed", f"does not suit {spec.algorithm.keys.name}: it needs its weights to itself")
     for pattern in spec.meta.files:
         if not files_matching(pattern, spec.folder):
             raise SpecError("meta.files", f"'{pattern}' matches no file in {spec.folder}")
@@ -185,8 +175,6 @@ def _check_one_copy(spec: Spec) -> None:
     only = f"only one copy of {spec.env.name} can be open at a time"
     if spec.env.num_envs > 1 and (spec.source.rule or not spec.spaces.traits.batched):
         raise SpecError("env.num_envs", f"{only}. Set it to 1.")
-    if spec.helpers:
-        raise SpecError("agent.algorithm", f"{only}, and each of its processes would open one. Set their number to 0.")
     if spec.meta.distributed and spec.meta.max_session > 1:
         raise SpecError("meta.distributed", f"{only}, and each session would open one. Set it to false.")
 

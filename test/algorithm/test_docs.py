@@ -4,31 +4,13 @@ import json
 import re
 
 import pytest
-from helpers import HERE, OFFLINE, checked, probe, problem, spec_of
+from helpers import HERE, OFFLINE, checked
 
-from slm_lab.algorithm import ALGORITHMS, ALIASES, keys_of
-from slm_lab.spec.draft import load_draft
-from slm_lab.spec.resolve import resolve
+from slm_lab.algorithm import ALGORITHMS, keys_of
 
 PAGE = (HERE.parent / "docs/algorithms.md").read_text()
 COVERED = [name for name, cls in ALGORITHMS.items() if "q_value" in cls.metrics and name not in OFFLINE]
 ROWS = [[cell.strip() for cell in line.strip("|").split("|")] for line in PAGE.splitlines() if line.startswith("| ")]
-
-
-def row_of(name):
-    cls = ALGORITHMS[name]
-    env = probe("Constant", continuous="discrete" not in cls.actions)
-    spec = resolve(
-        load_draft(spec_of(name, problem("Blind") if name == "MAPPO" else env, net={"type": "RecurrentNet"}))
-    )
-    able = [kind in cls.actions for kind in ("discrete", "multi_discrete", "continuous")]
-    marks = ["yes" if it else "no" for it in (*able, spec.make_algorithm().state_size)]
-    also = ", ".join(alias for alias, full in ALIASES.items() if full == name)
-    return [name, also, *marks, spec.memory.keys.name if cls.has_nets else "none"]
-
-
-def test_the_table_of_action_types_and_recurrence_is_true():
-    assert [row for row in ROWS if len(row) == 7][1:] == [row_of(name) for name in ALGORITHMS]
 
 
 @pytest.mark.parametrize("name", COVERED)

@@ -91,6 +91,17 @@ class Stubborn(Line):
         return float(achieved_goal[0] == self.goal + 100) - 2
 
 
+class Seeding(GoalLine):
+    """Its one goal is far away, and it draws from the global generator, which it seeds."""
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        if seed is not None:
+            np.random.seed(seed)
+        self.goal, self.episode = 50, np.random.uniform(0, 99)
+        return self.show(), {}
+
+
 class Lock(gym.Env):
     """Twenty right choices in a row earn 1, and one wrong one ends the episode."""
 
@@ -191,7 +202,7 @@ class Shifts(Parallel):
         return np.array([self.cue, np.nan if self.fault == "nan" and self.t == 4 else self.t / 5], np.float32)
 
     def info(self, agent):
-        return {"action_mask": np.array([1, 1, 0], np.int8), "hours": 1.0}
+        return {"action_mask": np.array([1, int(self.t != 5), 0], np.int8), "hours": 1.0}
 
     def step(self, actions):
         assert set(actions) == set(self.agents)
@@ -208,9 +219,9 @@ class Shifts(Parallel):
 class Blind(Parallel):
     """Nobody sees the cue, which pays 10 whatever is done. It is in the state, for a central critic."""
 
-    def __init__(self, count=2, length=1):
-        self.possible_agents = self.first = [f"agent_{i}" for i in range(count)]
-        self.length = length
+    def __init__(self, count=2, length=1, absent=0):
+        self.possible_agents = [f"agent_{i}" for i in range(count + absent)]
+        self.first, self.length = self.possible_agents[:count], length
 
     def see(self, agent):
         return np.ones(2, np.float32)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from helpers import HERE, RECURRENT, checked, problem, spec_of, start, train
 from resuming import assert_resumes_exactly, small
 
@@ -91,6 +92,15 @@ def test_only_hindsight_learns_to_flip_twelve_bits(memory, low, high):
 )
 def test_it_resumes_exactly(name, net, compiled):
     assert_resumes_exactly(small(name, problem("GoalLine"), memory=HER, net=net, meta={"compile": compiled}))
+
+
+def test_new_goals_stay_apart_when_normalised_and_sessions_keep_their_own_random_streams():
+    spec = small("DQN", problem("Seeding") | {"normalize_obs": True}, memory=HER)
+    one, other = (train(spec, seed) for seed in (1, 2))
+    goals = one.algorithm.preprocess(torch.tensor([[0.0, -2, 0, 0], [0, 2, 0, 0]])).vector[:, DESIRED]
+    assert -2 < goals[0] < goals[1] - 0.1 < 0
+    drawn = [set(session.trainer.memory.ring.obs(np.arange(240)[None])[0, :, EPISODE]) for session in (one, other)]
+    assert drawn[0].isdisjoint(drawn[1])
 
 
 def test_fetch_resumes_exactly():

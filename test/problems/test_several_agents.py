@@ -1,6 +1,7 @@
 """PettingZoo's parallel environments."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from helpers import RECURRENT, batches_trained_on, call, checked, problem, score
 from resuming import assert_resumes_exactly, record, small
 
 import slm_lab
+from slm_lab.env.team.game import Game
 from slm_lab.lib.errors import InputError, RunError
 
 FAST = {"optim_spec": {"lr": 0.01}, "hid_layers": [16]}
@@ -29,6 +31,7 @@ def test_each_agent_has_rows_for_the_steps_it_took_and_a_frame_is_a_joint_step(c
     steps = (torch.arange(10) % 5)[:, None].expand(10, 8)
     assert (5 * batch.obs[..., 1]).round()[real].tolist() == steps[real].tolist()
     assert (5 * batch.next_obs[..., 1]).round()[real].tolist() == (steps + 1)[real].tolist()
+    assert batch.next_mask[..., 1][real].tolist() == (steps != 4)[real].tolist()
     wages = torch.tensor([1.0, 10, 100, 0] * 2)
     assert torch.equal(batch.reward, wages * (batch.action == batch.obs[..., 0]) * real)
     earned, metrics = batch.reward[:5, :3].sum(0).tolist(), session.scores.recent_metrics[0]
@@ -47,10 +50,11 @@ def test_every_agent_learns_its_part(name, odd):
     assert score(train(spec_of(name, env, frames=1200, gamma=0, net=FAST, **keys))) == pytest.approx((2 + 20 + 500) / 3)
 
 
-def test_only_a_central_critic_expects_what_no_agent_sees():
-    explained = {}
+@pytest.mark.parametrize("clip", [False, True])
+def test_only_a_central_critic_expects_what_no_agent_sees(clip):
+    explained, env = {}, problem("Blind") | {"num_envs": 8, "reward_scale": 100}
     for name in ("PPO", "MAPPO"):
-        session = train(spec_of(name, problem("Blind") | {"num_envs": 8}, frames=1024, time_horizon=16, net=FAST))
+        session = train(spec_of(name, env, frames=1024, time_horizon=16, net=FAST, clip_vloss=clip))
         session.algorithm.meter.drain()
         session.advance(1280)
         explained[name] = session.algorithm.meter.drain()["explained_variance"]
@@ -92,6 +96,31 @@ def test_like_agents_act_apart_only_with_nets_of_their_own(sharing, best):
 )
 def test_it_resumes_exactly(name, env, keys):
     assert_resumes_exactly(small(name, env, **keys))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_agents_that_never_come_change_no_step_and_no_figure(compiled):
+    found = []
+    for absent in (0, 30):
+        env = problem("Blind", absent=absent) | {"normalize_obs": True}
+        session = start(spec_of("PPO", env, time_horizon=64, net={"head_gain": 1e-3}, meta={"compile": compiled}))
+        centre = session.algorithm.preprocess.normalizer.mean.tolist()
+        session.advance(64)
+        row = session._training_row()
+        found.append((centre, row["opt_step"], round(row["entropy"], 1), row["reward_size"] > 6))
+    assert found == [([1, 1], 20, 1.1, True)] * 2
+
+
+def test_each_episode_has_a_seed_of_its_own():
+    def seeds(first):
+        given = []
+        game = Game(SimpleNamespace(agents=["a"], reset=lambda seed: (given.append(seed), {})), None)
+        game.reset(first)
+        for _ in range(9):
+            game.reset(None)
+        return given
+
+    assert len({*seeds(1), *seeds(seeds(1)[3])}) == 19  # meeting in one episode, they part again
 
 
 def test_subprocesses_change_nothing():
@@ -138,10 +167,11 @@ def test_a_fault_names_the_agent(fault, told):
     ("name", "env", "keys", "told"),
     [
         ("PPO", problem("Turns"), {}, "is turn-based"),
+        ("PPO", problem("Blind"), {"net": {"batch_norm": True}}, "rows of absent agents"),
         ("MAPPO", "CartPole-v1", {}, "MAPPO is for a PettingZoo environment"),
         ("MAPPO", problem("Blind"), {"net": {"critic_type": "RecurrentNet"}}, "has no memory"),
         ("DQN", problem("Shifts", odd=True), {}, "cannot take the continuous"),
-        ("A3C", problem("Blind"), {}, "cannot be trained by several processes"),
+        ("A3C", problem("Blind"), {}, "workers or actors cannot go with several agents"),
         ("DQN", problem("Blind"), {"memory": {"name": "HindsightReplay"}}, "one agent's goals"),
         ("PPO", problem("Blind"), {"meta": {"objective": {"metric": "return_agent_7"}}}, "Did you mean"),
         ("PPO", {"name": "CartPole-v1", "share_nets": "never"}, {}, "is for several agents"),

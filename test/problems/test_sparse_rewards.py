@@ -92,7 +92,7 @@ def test_the_report_shows_the_bonus_beside_the_environments_own_returns():
     [
         ("DQN", {}, "goes stale in replay.*These have: .*PPO"),
         ("PPO", {"policy_lag": 2}, "present weights"),
-        ("A3C", {}, "no workers"),
+        ("A3C", {}, "cannot go with workers"),
     ],
 )
 def test_it_is_refused_where_it_is_unsound(name, keys, told):

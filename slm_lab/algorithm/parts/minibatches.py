@@ -14,6 +14,7 @@ from slm_lab.lib.batch import Batch, to_windows
 
 Beside = TypeVar("Beside", bound=tuple[Tensor, ...])
 Split = tuple[int, int, int]  # the number of windows in a rollout, of minibatches, and of windows in each
+_WEIGHT = Batch._fields.index("weight")
 
 
 class Pass(Iterator[tuple[Tensor, Tensor]]):
@@ -65,13 +66,17 @@ class Minibatches(Generic[Beside]):
         """One pass: the arguments of `take` for each step."""
         setup, window = self.algorithm.setup, window or self.window
         rows, real, places, present = self._layout(window, split or self.split(window))
+        if setup.spaces.team:  # where agents are away, fewer minibatches hold all that there is
+            used = self.fields[_WEIGHT][rows].any(1).nonzero()[:, 0]
+            rows, real, size = rows[used], real[used], places.shape[1]
+            places, present = _deal(len(used), ceil_div(len(used), size), size, setup.device)
         shuffle = torch.randperm(len(rows), generator=setup.generator, device=setup.device)
         order = shuffle.index_select(0, places.flatten())
 
         def chosen(table: Tensor) -> Tensor:
             return table.index_select(0, order).view(*places.shape, -1).mT
 
-        if window == 1:  # each row is its own window, and real
+        if window == 1 and not setup.spaces.team:  # each row is its own window, and real
             return Pass(order.view(len(places), 1, -1), present)
         return Pass(chosen(rows).contiguous(), (chosen(real) & present).contiguous())
 
@@ -97,5 +102,9 @@ class Minibatches(Generic[Beside]):
         (windows, count, size), steps, setup = split, self.algorithm.frequency, self.algorithm.setup
         frames = torch.arange(steps * setup.num_envs, device=setup.device).view(steps, -1)
         rows = to_windows(frames, window).t()
-        places = torch.arange(count * size, device=setup.device).view(size, count).t().contiguous()
-        return rows, rows.diff(prepend=rows[:, :1] - 1) > 0, places % windows, (places < windows)[:, None]
+        return rows, rows.diff(prepend=rows[:, :1] - 1) > 0, *_deal(windows, count, size, setup.device)
+
+
+def _deal(windows: int, count: int, size: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    places = torch.arange(count * size, device=device).view(size, count).t().contiguous()
+    return places % windows, (places < windows)[:, None]

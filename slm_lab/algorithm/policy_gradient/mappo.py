@@ -35,10 +35,9 @@ class MAPPO(PPO):
 
     Keys = MAPPOKeys
     keys: MAPPOKeys
+    needs_a_team = True
 
     def __init__(self, keys: MAPPOKeys, setup: Setup) -> None:
-        if (team := setup.spaces.team) is None:
-            raise SpecError("agent.algorithm.name", "MAPPO is for a PettingZoo environment of several agents. Use PPO.")
         if setup.net.keys.shared:
             raise SpecError("agent.net.shared", "MAPPO's critic sees what its actor does not. Set false.")
         super().__init__(keys, setup)
@@ -47,8 +46,9 @@ class MAPPO(PPO):
             raise SpecError(f"{setup.critic_net.path}.type", f"{cause}. Use MLPNet.")
         self.returns = TargetScale().to(setup.device)
         self.add_module("critic_preprocess", self.central)
+        assert setup.spaces.team
         for name in (STATE, NEXT_STATE):
-            self.add_info_column(name, (sum(leaf.size for leaf in team.state),), default=0.0)
+            self.add_info_column(name, (sum(leaf.size for leaf in setup.spaces.team.state),), default=0.0)
 
     @cached_property
     def central(self) -> Preprocess:
@@ -69,8 +69,14 @@ class MAPPO(PPO):
 
     def prepare(self, batch: Batch[Tensor]) -> Estimates:
         estimates = super().prepare(batch)
+        if not self.keys.standardize_values:
+            return estimates
+        outputs = (estimates.values - self.returns.mean) / self._deviation
         self.returns.absorb(estimates.targets, batch.weight)
-        return estimates
+        return estimates._replace(values=self.returns.mean + self._deviation * outputs)  # what those stand for now
+
+    def value_clip(self) -> Tensor:
+        return self.dials.clip_eps * self._deviation if self.keys.standardize_values else self.dials.clip_eps
 
     def assess(self, batch: Batch[Tensor], replayed: bool = False) -> Assessment:
         now, following = (

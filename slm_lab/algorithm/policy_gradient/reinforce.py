@@ -11,7 +11,7 @@ from slm_lab.algorithm.parts.advantages import AdvantageScaler
 from slm_lab.algorithm.policy_gradient.keys import PolicyKeys
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.keys import Steps
-from slm_lab.lib.math_util import calc_returns, center_mean
+from slm_lab.lib.math_util import calc_returns
 from slm_lab.memory import Memory
 from slm_lab.net.heads import PolicyHead
 from slm_lab.net.layers import training
@@ -62,7 +62,9 @@ class Reinforce(Algorithm):
 
     def _update(self, batch: Batch[Tensor]) -> None:
         returns = calc_returns(batch.reward, batch.terminated | batch.truncated, self.dials.gamma)
-        returns = self.scale_advantages(center_mean(returns) if self.keys.center_return else returns, batch.weight)
+        if self.keys.center_return:
+            returns = returns - weighted_mean(returns, batch.weight)
+        returns = self.scale_advantages(returns, batch.weight)
         with training(self.actor):
             policy = self.actor.policy(self.actor.read_rollout(batch).now, batch.mask)
         policy_loss = reinforce_loss(policy.log_prob(batch.action), returns, batch.weight)

@@ -24,19 +24,23 @@ class Step(NamedTuple):
 
 
 class Game:
-    """Each episode's seed follows from the last one's, so one that cannot be saved can be played again."""
+    """Every episode is reset with a seed, so one that cannot be saved can be played again."""
 
     def __init__(self, env: Any, max_t: int | None) -> None:
         self.env, self.max_t = env, max_t
-        self.seed = self.length = 0
+        self.seed = self.episode = self.length = 0  # the last seed given, and the episodes since
         self.present: list[Any] = []  # the agents that act next
         self.observations: Mapping[Any, Any] = {}
         self.infos: Mapping[Any, Any] = {}
         self.actions: list[dict[Any, Any]] = []
 
     def reset(self, seed: int | None) -> None:
-        self.seed = int(np.random.SeedSequence(self.seed).generate_state(1)[0] >> 1) if seed is None else seed
-        self.observations, self.infos = unpack_reset(self.env.reset(seed=self.seed))
+        self.seed, self.episode = (self.seed, self.episode + 1) if seed is None else (seed, 0)
+        self._begin()
+
+    def _begin(self) -> None:
+        later = int(np.random.SeedSequence([self.seed, self.episode]).generate_state(1)[0] >> 1)
+        self.observations, self.infos = unpack_reset(self.env.reset(seed=later if self.episode else self.seed))
         self.present, self.length, self.actions = list(self.env.agents), 0, []
         if not self.present:
             raise BrokenContract("its `agents` is empty after reset()")
@@ -59,7 +63,9 @@ class Game:
         return Step(rewards, terminated, {a: a in left and not ended for a, ended in terminated.items()})
 
     def save(self) -> dict[str, Any]:
-        now = Saver([]).save((self.seed, self.length, self.present, copy.deepcopy(dict(self.observations))))
+        now = Saver([]).save(
+            (self.seed, self.episode, self.length, self.present, copy.deepcopy(dict(self.observations)))
+        )
         saved = {"now": now, "actions": Saver([]).save(self.actions)}
         with suppress(Opaque, RecursionError):
             saved["attributes"] = Saver([self.env]).save_attributes(self.env)
@@ -68,22 +74,16 @@ class Game:
         return saved
 
     def restore(self, saved: dict[str, Any]) -> None:
-        seed, length, present, observations = Restorer(None).restore(saved["now"], None)
+        self.seed, self.episode, length, present, observations = Restorer(None).restore(saved["now"], None)
         actions = Restorer(None).restore(saved["actions"], None)
         if not self._restore_attributes(saved.get("attributes")):
-            self.reset(seed)
+            self._begin()
             for joint in actions:
                 if self.present:
                     self.step(joint)
             if not data_equivalence(dict(self.observations), observations, exact=True):
                 raise Opaque("its attributes are not plain data, and replaying its episode led elsewhere")
-        self.seed, self.length, self.present, self.observations, self.actions = (
-            seed,
-            length,
-            present,
-            observations,
-            actions,
-        )
+        self.length, self.present, self.observations, self.actions = length, present, observations, actions
 
     def _restore_attributes(self, attributes: dict[str, Any] | None) -> bool:
         with suppress(Opaque):

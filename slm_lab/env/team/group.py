@@ -56,6 +56,7 @@ class TeamGroup:
         with naming(self.name):
             for i, seed in enumerate(seeds):
                 self._start(i, seed)
+                self.slots.idle[self._rows(i)] = [name not in self.returns[i] for name in self.agents]
 
     def step(self, actions: np.ndarray, active: Sequence[int] | None = None) -> tuple[list[int], list[Episode]]:
         restarted, finished, slots = [], [], self.slots
@@ -176,7 +177,9 @@ class TeamGroup:
                 raise RunError(
                     f"{masks.mask_name(space)} of {key!r} {fault}, at step {game.length} of an episode"
                 ) from None
-            self.slots.mask[row, : space.mask_size] = self.slots.next_mask[row, : space.mask_size] = mask
+            self.slots.mask[row, : space.mask_size] = mask
+            if frames is self.slots.next_frame:
+                self.slots.next_mask[row, : space.mask_size] = mask
         elif space.choices and info and not self._warned:
             self._warned = bool(masks.notice_late_mask(info))
 

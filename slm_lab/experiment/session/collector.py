@@ -10,6 +10,7 @@ import numpy as np
 
 from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.parts.actor import Actor
+from slm_lab.algorithm.team import centre_on
 from slm_lab.env import Envs
 from slm_lab.env.batched.tensor_group import TensorGroup
 from slm_lab.env.group import Episode
@@ -39,8 +40,7 @@ class Collector(Source):
         self._compiled = algorithm.setup.compiler.enabled
         self._fused: FusedAround | FusedThrough | None = None
         self._open()
-        if (normalizer := algorithm.preprocess.normalizer) and not normalizer.count:
-            normalizer.centre_on(self.envs.slots.frame)
+        centre_on(algorithm, self.envs.slots.frame, ~self.envs.slots.idle)
         generator = torch_stream(seed, "actions", algorithm.setup.device)
         self.actor = Actor(algorithm if acting is None else acting, self.envs.rows, generator)
         self._extras = {name: info.column for name, info in algorithm.info_columns.items()}

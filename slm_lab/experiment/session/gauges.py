@@ -30,6 +30,10 @@ class Inputs:
         self.squares = 0.0
 
     def look_at(self, rollout: Batch[np.ndarray], frame: int) -> None:
+        if self.algorithm.setup.spaces.traits.idles:
+            if not (real := rollout.weight > 0).any():
+                return
+            rollout = rollout._replace(obs=rollout.obs[real][None], reward=rollout.reward[real][None])
         # Even gaps could fall in step with rewards that come at even gaps, and see none.
         self.next_look, count = frame + _PERIOD // 2 + zlib.crc32(str(frame).encode()) % _PERIOD, rollout.reward.size
         picks = np.arange(0, count, ceil_div(count, min(len(self.observations), 16)))

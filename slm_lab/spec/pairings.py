@@ -1,0 +1,63 @@
+"""The features that cannot go together. docs/pairings.md is written from this, and from what algorithms declare."""
+
+from collections.abc import Callable
+
+from slm_lab.algorithm.keys import InTurn
+from slm_lab.lib.errors import SpecError
+from slm_lab.memory import Replay
+from slm_lab.spec.model import Spec
+
+# For each, the key that asks for it, and whether a spec has it.
+FEATURES: dict[str, tuple[str, Callable[[Spec], object]]] = {
+    "hindsight": ("agent.memory.name", lambda spec: spec.memory.cls.changes_goals),
+    "curiosity": ("agent.curiosity", lambda spec: spec.curiosity),
+    "a dataset": ("agent.dataset", lambda spec: spec.dataset),
+    "offline learning": ("agent.algorithm.name", lambda spec: spec.offline),
+    "several agents": ("env.name", lambda spec: spec.spaces.team),
+    "a batched environment": ("env.name", lambda spec: spec.spaces.traits.batched),
+    "an environment that needs a process to itself": ("env.name", lambda spec: spec.spaces.traits.copies != "many"),
+    "an environment with one copy at a time": ("env.name", lambda spec: spec.exclusive),
+    "several environments": ("env.num_envs", lambda spec: spec.env.num_envs > 1),
+    "normalize_reward": ("env.normalize_reward", lambda spec: spec.env.normalize_reward),
+    "batch normalisation without replay": (
+        "agent.net.batch_norm",
+        lambda spec: _normalises(spec) and not issubclass(spec.memory.cls, Replay),
+    ),
+    "workers or actors": ("agent.algorithm", lambda spec: spec.helpers),
+    "policy_lag": ("agent.algorithm.policy_lag", lambda spec: isinstance(spec.driver, InTurn) and spec.driver.lag),
+    "V-trace": ("agent.algorithm.advantage", lambda spec: getattr(spec.algorithm.keys, "advantage", "") == "vtrace"),
+    "a distributed trial": ("meta.distributed", lambda spec: spec.meta.distributed),
+}
+_NO_CORRECTION = "The bonus's advantage is right only for one process that acts with its present weights."
+_NO_JUDGE = "It asks a second, ordinary copy for rewards, in the same process."
+# The first of each pair is the one that is blamed.
+CLASHES = {
+    ("hindsight", "several agents"): "It is for one agent's goals, and PettingZoo has no goal interface.",
+    ("hindsight", "a batched environment"): _NO_JUDGE,
+    ("hindsight", "an environment that needs a process to itself"): _NO_JUDGE,
+    ("normalize_reward", "hindsight"): "The new rewards would be on another scale. Use reward_scale.",
+    ("normalize_reward", "a dataset"): "Its episodes would each get another scale. Use reward_scale.",
+    ("batch normalisation without replay", "several agents"): "The rows of absent agents would count. Use layer_norm.",
+    ("curiosity", "workers or actors"): _NO_CORRECTION,
+    ("curiosity", "policy_lag"): _NO_CORRECTION,
+    ("curiosity", "V-trace"): _NO_CORRECTION,
+    ("a dataset", "several agents"): "Minari's episodes are one agent's.",
+    ("several environments", "offline learning"): "No environment is stepped in training, so leave this at 1.",
+    ("workers or actors", "several agents"): "Set their number to 0, and use env.subprocesses.",
+    ("a distributed trial", "several agents"): "Set it to false, and use env.subprocesses.",
+    ("a distributed trial", "workers or actors"): "Both start processes of their own; set their number to 0.",
+    ("workers or actors", "an environment with one copy at a time"): "Each would open one. Set their number to 0.",
+}
+
+
+def _normalises(spec: Spec) -> bool:
+    return any(
+        getattr(net.keys, key, False) for net in (spec.net, spec.critic_net) for key in ("batch_norm", "batch_renorm")
+    )
+
+
+def refuse_clashes(spec: Spec) -> None:
+    present = {name for name, (_, has) in FEATURES.items() if has(spec)}
+    for (one, other), reason in CLASHES.items():
+        if one in present and other in present:
+            raise SpecError(FEATURES[one][0], f"{one} cannot go with {other}. {reason}")
