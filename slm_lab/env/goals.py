@@ -30,7 +30,7 @@ class EnvJudge:
         self.keys, self.switches = source.keys, source.load()
         with self.switches:
             self.env = source.make()
-            self.env.reset(seed=0)
+            self.first_frame = spaces.obs.encode(self.env.reset(seed=0)[0])
         self._reward, self._ending = (attribute_of(self.env, f"compute_{name}") for name in ("reward", "terminated"))
         if self._reward is None:
             self.close()
@@ -119,7 +119,7 @@ def check_goals(source: EnvSource, spaces: Spaces, columns: Mapping[str, InfoCol
             frames, infos, rewards = map(np.array, zip(*steps, strict=True))
             question = frames[:, places.achieved], frames[:, places.desired], reader.split(infos)
             computed, given = judge.rewards(*question), scaled_rewards(rewards, source.keys)
-            judge.endings(*question)
+            deaf = _ignores_its_goal(judge, judge.first_frame[places.desired], *question)
     except SpecError:
         raise
     except Exception as error:
@@ -134,3 +134,25 @@ def check_goals(source: EnvSource, spaces: Spaces, columns: Mapping[str, InfoCol
             "for the same goals. It must depend on its arguments alone, and no wrapper may change goals or rewards. "
             "Name what it reads from info in agent.memory.info_keys.",
         )
+    if deaf:
+        cause = "which is another than the episode's under hindsight. Use that argument, and not a goal kept in self"
+        raise SpecError(_KEY, f"{deaf} of {source.keys.name} takes no notice of its desired_goal, {cause}.")
+
+
+def _ignores_its_goal(
+    judge: EnvJudge, own: np.ndarray, achieved: np.ndarray, desired: np.ndarray, info: Info
+) -> str | None:
+    """The method that does. Where rewards are sparse, random steps agree with it all the same."""
+    if (achieved != desired).any() and (
+        judge.rewards(achieved, achieved, info) == judge.rewards(achieved, desired, info)
+    ).all():
+        return "compute_reward"
+    at_its_own = np.broadcast_to(own, achieved.shape)
+    if (reached := judge.endings(achieved, achieved, info)) is None:
+        return None
+    stops_at_its_own = judge.endings(at_its_own, achieved, info)
+    return (
+        "compute_terminated"
+        if np.all(stops_at_its_own) and not reached.all() and (at_its_own != achieved).any()
+        else None
+    )

@@ -1,10 +1,12 @@
 """Episodes, read and written through Minari. Nothing is downloaded, and nothing that a file names is imported."""
 
+import hashlib
 import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +16,7 @@ import numpy as np
 import pydash
 
 from slm_lab.env.describe import describe_actions, is_text
+from slm_lab.env.masks import mask_name
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.columns import InfoColumn
 from slm_lab.lib.errors import InputError, SpecError
@@ -22,7 +25,8 @@ from slm_lab.lib.spaces import Leaf, Spaces
 from slm_lab.lib.text import bag_of_words
 
 KEY, MASK = "agent.dataset", "action_mask"
-_SLACK = 1e-3  # past an action's bound, for rounding
+_SLACK = 1e-3  # past a bound, for rounding
+_NO_MASKS = "the dataset lacks {}, so on its steps forbidden actions count as allowed."
 
 
 class Logged(NamedTuple):
@@ -34,7 +38,7 @@ class Logged(NamedTuple):
     rewards: np.ndarray
     terminated: np.ndarray
     info: dict[str, np.ndarray]
-    lacks_masks: bool
+    warnings: dict[str, str]  # by kind
 
 
 class _Fault(Exception):
@@ -53,8 +57,31 @@ def count_steps(dataset: str) -> int:
         return max(int(_open(dataset).total_steps), 1)
 
 
-def read_episodes(dataset: str, spaces: Spaces, columns: Mapping[str, InfoColumn]) -> Iterator[Logged]:
-    """Each is checked against the environment's spaces. One that just stops counts as cut by a time limit."""
+def digest_of(dataset: str) -> str | None:
+    """Of its episodes' files. None if there is no such dataset."""
+    if (data := _data_in(Path(dataset))) is None:
+        return None
+    files = sorted(path for path in data.rglob("*") if path.is_file() and path.name != "metadata.json")
+    return _digest(tuple((path, path.stat().st_mtime_ns, path.stat().st_size) for path in files))
+
+
+@cache
+def _digest(files: tuple[tuple[Path, int, int], ...]) -> str:
+    whole = hashlib.sha256()
+    for path, *_ in files:
+        with path.open("rb") as file:
+            whole.update(hashlib.file_digest(file, "sha256").digest())
+    return whole.hexdigest()[:16]
+
+
+def read_episodes(
+    dataset: str, spaces: Spaces, columns: Mapping[str, InfoColumn], seen: Any = None
+) -> Iterator[Logged]:
+    """Each is checked against the environment's spaces, and against the bounds of `seen`, its observation space.
+
+    One that just stops counts as cut by a time limit.
+    """
+    boxes = {leaf: box for leaf in spaces.obs.leaves if isinstance(box := _within(seen, leaf), gym.spaces.Box)}
     with _blaming(f"{dataset} cannot be read"):
         storage = _open(dataset)
         count, declared, steps = int(storage.total_episodes), int(storage.total_steps), 0
@@ -65,9 +92,16 @@ def read_episodes(dataset: str, spaces: Spaces, columns: Mapping[str, InfoColumn
         try:
             episode = _checked(given, spaces, columns)
             if not number:
-                _check_declared(storage, spaces)
+                _check_declared(storage, spaces, boxes)
         except _Fault as fault:
             raise SpecError(KEY, f"in episode {number} of {dataset}, {fault}") from None
+        for leaf, box in boxes.items():
+            values, low, high = episode.frames[:-1, spaces.obs.places[leaf.path]], box.low.ravel(), box.high.ravel()
+            if (strays := values[abs(values - values.clip(low, high)) > _SLACK * (1 + abs(values))]).size:
+                episode.warnings[f"logged {leaf.name}"] = (
+                    f"in episode {number} of the dataset, {_field(leaf)} holds {strays[0]:g}, outside "
+                    f"{box}. It is read as given: see that the logs are in the environment's units."
+                )
         steps += len(episode.rewards)
         if len(episode.rewards):
             yield episode
@@ -139,6 +173,7 @@ def _open(dataset: str) -> Any:
 
     if (data := _data_in(Path(dataset))) is None:
         cure = "Nothing is downloaded unasked: for a public one, run `minari download` with its id."
+        cure = 'Convert a table first: see "Your own logs" in docs/logged-data.md.' if Path(dataset).suffix else cure
         raise SpecError(KEY, f"'{dataset}' is not a folder with data/metadata.json, nor a local Minari id. {cure}")
     if missing := {"observation_space", "action_space"} - MinariStorage.read_raw_metadata(data).keys():
         cause = "and Minari would import the environment that it names to find out"
@@ -170,7 +205,7 @@ def _checked(given: dict[str, Any], spaces: Spaces, columns: Mapping[str, InfoCo
     masks = _masks(given, spaces.action, steps + 1)
     info = {}
     for name, (column, default) in columns.items():
-        if (values := pydash.get(infos, name)) is None and default is None:
+        if (values := infos.get(name, pydash.get(infos, name))) is None and default is None:
             raise _Fault(f"infos has no {name}, which this run reads from each step")
         values = (
             np.full((steps, *column.shape), default) if values is None else values[-steps:]
@@ -183,7 +218,9 @@ def _checked(given: dict[str, Any], spaces: Spaces, columns: Mapping[str, InfoCo
         rewards.astype(np.float32),
         terminated != 0,
         info,
-        lacks_masks=spaces.action.masked and masks is None,
+        {"dataset without masks": _NO_MASKS.format(mask_name(spaces.action))}
+        if spaces.action.masked and masks is None
+        else {},
     )
 
 
@@ -211,7 +248,7 @@ def _at(nest: Any, path: tuple[str | int, ...]) -> Any:
 
 
 def _part(observations: Any, leaf: Leaf, whole: str, rows: int) -> np.ndarray:
-    name, values = leaf.name.replace("obs", "observations", 1), _at(observations, leaf.path)
+    name, values = _field(leaf), _at(observations, leaf.path)
     if leaf.text and isinstance(values, list):
         values = np.array([bag_of_words(text) for text in values])
     values = _numbers(values, name, rows, leaf.shape).reshape(rows, -1)
@@ -248,7 +285,7 @@ def _actions(given: Any, space: ActionSpace, steps: int, masks: np.ndarray | Non
     return space.encode(rows)
 
 
-def _check_declared(storage: Any, spaces: Spaces) -> None:
+def _check_declared(storage: Any, spaces: Spaces, boxes: Mapping[Leaf, gym.spaces.Box]) -> None:
     """Values that fit may still mean something else."""
     theirs, ours = describe_actions(storage.action_space), spaces.action
     if (theirs.choices, theirs.has_numbers) != (ours.choices, ours.has_numbers) or not (
@@ -256,10 +293,24 @@ def _check_declared(storage: Any, spaces: Spaces) -> None:
     ):
         raise _Fault(f"actions is of {storage.action_space}, which is not the environment's action space")
     for leaf in spaces.obs.leaves:
-        space = pydash.get(storage.observation_space, list(leaf.path)) if leaf.path else storage.observation_space
-        if (
-            tuple(np.ravel(getattr(space, "nvec", space.n if isinstance(space, gym.spaces.Discrete) else ())))
-            != leaf.categories
-        ):
-            name = leaf.name.replace("obs", "observations", 1)
-            raise _Fault(f"{name} is of {space}, which is not the environment's space")
+        space = _within(storage.observation_space, leaf)
+        counts = getattr(space, "nvec", space.n if isinstance(space, gym.spaces.Discrete) else ())
+        if tuple(np.ravel(counts)) != leaf.categories or (leaf in boxes and _bounded_otherwise(space, boxes[leaf])):
+            raise _Fault(f"{_field(leaf)} is of {space}, which is not the environment's {boxes.get(leaf, 'space')}")
+
+
+def _bounded_otherwise(space: Any, box: gym.spaces.Box) -> bool:
+    """A side that either leaves open says nothing."""
+    if not isinstance(space, gym.spaces.Box) or space.low.size != box.low.size:
+        return False
+    theirs, ours = (np.ravel([one.low, one.high]).astype(float) for one in (space, box))
+    both = np.maximum(abs(theirs), abs(ours)) < 1e18
+    return not np.allclose(theirs[both], ours[both], _SLACK)
+
+
+def _within(space: Any, leaf: Leaf) -> Any:
+    return pydash.get(space, list(leaf.path)) if leaf.path else space
+
+
+def _field(leaf: Leaf) -> str:
+    return leaf.name.replace("obs", "observations", 1)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from slm_lab.env.contract import BrokenContract
 from slm_lab.env.snapshot import attribute_of, layers_of
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.alerts import warn
@@ -33,7 +34,7 @@ def with_mask(action: ActionSpace, env: Any, obs: Any, info: Mapping[str, Any]) 
             masked.encode_mask(given_mask(masked, env, obs, info))
         except Exception as error:
             if (mask_from, path) == ("info", ("action_mask",)):
-                raise
+                raise BrokenContract(f"{mask_name(masked)} cannot be used: {error}") from error
             warn(UNUSED, f"{mask_name(masked)} is not used as a mask, so any action may be taken: {describe(error)}")
         else:
             return masked

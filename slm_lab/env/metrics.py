@@ -73,6 +73,8 @@ class Tally:
             success = np.asarray(last_info.get(SUCCESS))
             if success.dtype.kind in "biuf" and success.size == 1 and np.isfinite(success).all():
                 found[SUCCESS] = float(success.item())
+            elif not self.keys_seen:  # for the message, should it be the objective
+                self.keys_seen = dict.fromkeys(paths_in(last_info))
         return found
 
 

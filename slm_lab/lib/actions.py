@@ -108,7 +108,8 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
         leaves = {}
         for part in self.parts:
             values = action[part.place] if "float" in part.dtype else np.rint(action[part.place])
-            leaves[part.path] = values.astype(part.dtype).reshape(part.shape)[()]
+            values = values.astype(part.dtype).reshape(part.shape)
+            leaves[part.path] = values[()] if part.start < len(self.choices) else values  # a Box wants an array
         return _nested(leaves, self.tuples)
 
     def unnest(self, action: Any, lead: tuple[int, ...] = ()) -> np.ndarray:

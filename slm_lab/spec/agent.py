@@ -16,7 +16,7 @@ from slm_lab.algorithm.offline.keys import OfflineKeys
 from slm_lab.algorithm.parts.curiosity import CuriosityKeys
 from slm_lab.algorithm.scripted import Scripted
 from slm_lab.env import EnvKeys
-from slm_lab.env.logged import count_steps, find_dataset
+from slm_lab.env.logged import count_steps, digest_of, find_dataset
 from slm_lab.lib.errors import SpecError, match_name, suggest
 from slm_lab.lib.keys import Keys
 from slm_lab.lib.process.user_code import load_object, names_a_file
@@ -59,7 +59,17 @@ class AgentReader:
 
     def read(self, value: Any) -> dict[str, Any]:
         """The agent's fields of a `Spec`."""
-        names = ("name", "algorithm", "memory", "net", "critic_net", "init_from", "curiosity", "dataset")
+        names = (
+            "name",
+            "algorithm",
+            "memory",
+            "net",
+            "critic_net",
+            "init_from",
+            "curiosity",
+            "dataset",
+            "dataset_digest",
+        )
         agent = block_at(value, "agent", names)
         only(agent, "agent", names)
         if "algorithm" not in agent:
@@ -99,6 +109,7 @@ class AgentReader:
             "critic_net": critic,
             "init_from": self._start(agent.get("init_from"), name, cls),
             "dataset": dataset,
+            "dataset_digest": dataset and (agent.get("dataset_digest") or digest_of(dataset)),
             "curiosity": _curiosity(agent.get("curiosity"), name, cls),
         }
 

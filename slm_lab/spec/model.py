@@ -58,6 +58,7 @@ class Spec:
     init_from: str | None = None
     curiosity: CuriosityKeys | None = None
     dataset: str | None = None
+    dataset_digest: str | None = None  # so that runs on different data are never taken for seeds of one
     notices: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()  # paths that the draft set to no effect
 
@@ -142,7 +143,11 @@ class Spec:
     def to_dict(self) -> dict[str, Any]:
         """Every key with its value. Reading this back gives the same spec."""
         cls, unread = self.algorithm.cls, set(OPTIONAL_KEYS - self.algorithm.cls.net_keys)
-        agent = {"name": self.label, "algorithm": _dump(self.algorithm.keys), "memory": _dump(self.memory.keys)}
+        agent: dict[str, Any] = {
+            "name": self.label,
+            "algorithm": _dump(self.algorithm.keys),
+            "memory": _dump(self.memory.keys),
+        }
         if cls.has_nets:
             agent["net"] = _dump(self.net.keys, unread)
         if self.critic_net.keys != self.net.keys:
@@ -150,7 +155,7 @@ class Spec:
         if self.init_from:
             agent["init_from"] = self.init_from
         if self.dataset:
-            agent["dataset"] = self.dataset
+            agent |= {"dataset": self.dataset, "dataset_digest": self.dataset_digest}
         if self.curiosity:
             agent["curiosity"] = _dump(self.curiosity)
         return {"name": self.name, "agent": agent, "env": _dump(self.env), "meta": _dump(self.meta)}

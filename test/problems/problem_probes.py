@@ -91,6 +91,19 @@ class Stubborn(Line):
         return float(achieved_goal[0] == self.goal + 100) - 2
 
 
+class OwnGoal(GoalLine):
+    """One of its methods reads the episode's goal, and not its argument. Random steps never reach that."""
+
+    def __init__(self, method):
+        self.fee, plain = 0.0, getattr(self, method)
+        setattr(self, method, lambda achieved_goal, desired_goal, info: plain(achieved_goal, [self.goal], info))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.goal = 50
+        return self.show(), {}
+
+
 class Seeding(GoalLine):
     """Its one goal is far away, and it draws from the global generator, which it seeds."""
 

@@ -1,9 +1,11 @@
 """Hindsight replay."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
-from helpers import HERE, RECURRENT, checked, problem, spec_of, start, train
+from helpers import HERE, RECURRENT, call, checked, problem, spec_of, start, train, write_spec
 from resuming import assert_resumes_exactly, small
 
 import slm_lab
@@ -103,6 +105,20 @@ def test_new_goals_stay_apart_when_normalised_and_sessions_keep_their_own_random
     assert drawn[0].isdisjoint(drawn[1])
 
 
+def test_a_search_for_a_success_that_is_never_told_names_no_winner(capsys):
+    spec = spec_of(
+        "PPO",
+        "PointMaze_UMaze-v3",
+        frames=8,
+        meta={"objective": {"metric": "is_success"}, "max_trial": 1, "eval_episodes": 1},
+    )
+    spec["test"]["search"] = {"agent.algorithm.gamma__uniform": [0, 1]}
+    checked(spec)
+    status, out, messages = call(capsys, "run", write_spec(spec), "test", "search", "--out", "run", "--workers", 1)
+    assert (status, Path("run/best_spec.json").exists()) == (1, False)
+    assert "none gave is_success" in out and "The keys seen are: success" in messages
+
+
 def test_fetch_resumes_exactly():
     assert_resumes_exactly(small("TQC", "FetchReach-v4", memory=HER | {"batch_size": 16}))
 
@@ -121,6 +137,10 @@ def test_a_reward_that_changes_in_training_is_noticed(caplog):
         ("DQN", problem("Line"), "has no compute_reward"),
         ("DQN", "CartPole-v1", "needs a Dict observation with achieved_goal and desired_goal"),
         ("DQN", problem("Stubborn"), "earned -1, and compute_reward gives -2"),
+        *(
+            ("DQN", problem("OwnGoal", method=one), f"{one} of .* takes no notice")
+            for one in ("compute_reward", "compute_terminated")
+        ),
         ("DQN", problem("GoalLine", fee=1), "KeyError.*agent.memory.info_keys"),
         ("DQN", problem("GoalLine") | {"normalize_reward": True}, "Use reward_scale"),
         ("PPO", problem("GoalLine"), "PPO cannot learn from HindsightReplay"),

@@ -15,6 +15,7 @@ import slm_lab
 from slm_lab.algorithm.offline.iql import advantage_weights, expectile_loss
 from slm_lab.algorithm.offline.td3bc import td3bc_loss
 from slm_lab.lib.errors import InputError
+from slm_lab.spec.plan import make_plan
 
 minari = pytest.importorskip("minari")
 FAST = {"optim_spec": {"lr": 0.003}, "hid_layers": [32, 32]}
@@ -166,6 +167,31 @@ def test_a_recording_opens_in_minari_and_can_be_cloned(env, capsys):
     policy = slm_lab.load_policy("clone")
     obs, info = (played := policy.make_env()).reset(seed=0)
     assert played.action_space.contains(policy(obs, info.get("action_mask")))
+
+
+def test_a_recording_holds_what_its_run_reads_from_info(capsys):
+    spec = small("DQN", problem("GoalLine", fee=1), memory={"name": "HindsightReplay", "info_keys": ["fee"]}, frames=4)
+    slm_lab.run(spec, out="teacher")
+    assert call(capsys, "record", "teacher", "--episodes", 2, "--out", "logs")[0] == 0
+    ring = train(with_agent(spec, dataset="logs")).trainer.memory.ring
+    assert ring.extras(np.array([0, 2]))["fee"].tolist() == [1, 2]
+
+
+def test_runs_on_rewritten_data_are_neither_pooled_nor_continued(capsys):
+    for out, episodes in (("before", 2), ("after", 3)):
+        shutil.rmtree("root", ignore_errors=True)
+        slm_lab.run(offline("BC", "CartPole-v1", logs("CartPole-v1", episodes), frames=5), out=out)
+    assert "dataset_digest" in call(capsys, "compare", "before", "after")[1]
+    status, _, messages = call(capsys, "resume", "before", "--set", "meta.max_session=2", "--workers", 1)
+    assert status and "has changed since" in messages
+
+
+def test_observations_in_other_units_are_told_of():
+    spec = offline("BC", "Pendulum-v1", logs("Pendulum-v1", 3, spoil=put("observations", (3, 0), 50)))
+    assert "in episode 2 of the dataset, observations holds 50, outside" in str(make_plan(checked(spec)).notices)
+    rescaled = [{"name": "RescaleObservation", "kwargs": {"min_obs": 0.0, "max_obs": 1.0}}]
+    with pytest.raises(InputError, match=r"observations is of Box.*not the environment's Box\(0.0, 1.0"):
+        checked(offline("BC", {"name": "Pendulum-v1", "wrappers": rescaled}, "own/logs-v0"))
 
 
 def put(field, place, value):

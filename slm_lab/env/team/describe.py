@@ -27,6 +27,10 @@ def in_parallel(env: Any, keys: EnvKeys) -> Any:
     """A turn-based environment is converted only if it says that its agents' moves take effect together."""
     for key in (key for key in ("image_downsize", "life_loss_info") if getattr(keys, key)):
         raise SpecError(f"env.{key}", "does not apply to an environment of several agents. Use a wrapper.")
+    for i in (i for i, wrapper in enumerate(keys.wrappers) if ":" not in wrapper.name):
+        raise SpecError(
+            f"env.wrappers.{i}", "Gymnasium's are for one agent. Name one of PettingZoo's, as module:Class."
+        )
     if not hasattr(env, "agent_iter"):
         return env
     if not (getattr(env, "metadata", {}).get("is_parallelizable") and find_spec("pettingzoo")):

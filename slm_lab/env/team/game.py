@@ -11,6 +11,7 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from slm_lab.env.attributes import Opaque, Restorer, Saver
 from slm_lab.env.contract import BrokenContract, unpack_reset
+from slm_lab.lib.alerts import warn
 
 _MOST_REPLAYED = 10_000  # steps of an episode
 
@@ -57,6 +58,9 @@ class Game:
         self.observations, rewards, terminations, truncations, self.infos = outcome
         self.length += 1
         staying = dict.fromkeys(a for a in self.env.agents if not (terminations.get(a) or truncations.get(a)))
+        if staying and len(staying) < len(self.env.agents):
+            cure = "It is given no more actions, and any reward still counts in its return. Remove it from `agents`."
+            warn("agent stays", f"an agent that has terminated or been truncated is still in `agents`. {cure}")
         terminated = {a: bool(terminations.get(a) or not (a in staying or truncations.get(a))) for a in self.present}
         self.present = [] if self.length == self.max_t else list(staying)
         left = set(terminated).difference(self.present)

@@ -1,6 +1,7 @@
 """Several such environments stepped in turn. Each agent has a row of the slots, which is idle while it is away."""
 
 import copy
+import reprlib
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from slm_lab.env.metrics import SUCCESS, Tally
 from slm_lab.env.rule import LoadedRule
 from slm_lab.env.source import EnvSource
 from slm_lab.env.team.game import Game
+from slm_lab.lib.alerts import warn
 from slm_lab.lib.columns import NEXT_STATE, STATE
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.objective import AGENT_RETURN
@@ -134,7 +136,9 @@ class TeamGroup:
         slots.reward[rows] = slots.terminated[rows] = slots.next_frame[rows] = slots.frame[rows] = 0
         for key, (agent, row) in acting.items():
             if key not in step.rewards:
-                raise BrokenContract(f"step() gave no reward for {key!r}, which acted")
+                raise BrokenContract(
+                    f"step() gave no reward for {key!r}, which acted, only for {reprlib.repr(list(step.rewards))}"
+                )
             ends = step.terminated[key], step.truncated[key]
             slots.reward[row] = one_number(step.rewards[key], f"the reward of {key!r}")
             slots.idle[row], slots.terminated[row], slots.truncated[row] = False, *ends
@@ -149,8 +153,14 @@ class TeamGroup:
                 self.successes[i][agent.name] = found[SUCCESS]
         for key in game.present:
             returns.setdefault(str(key), 0.0)
-        for key in (key for key in step.rewards if str(key) in returns):  # those away may be paid too
-            returns[str(key)] += one_number(step.rewards[key], f"the reward of {key!r}")
+        for key, reward in step.rewards.items():
+            if str(key) in returns:  # those away may be paid too
+                returns[str(key)] += one_number(reward, f"the reward of {key!r}")
+            elif str(key) not in self.agents:
+                warn(
+                    "unknown agent",
+                    f"step() gave a reward for {key!r}, which is not in possible_agents. It is not counted.",
+                )
         if self.tally.metrics:
             self.tally.add(i - len(self.games), game.infos)
         if self.states.size:
@@ -204,7 +214,7 @@ class TeamGroup:
         )
 
     def _metrics(self, i: int) -> dict[str, float]:
-        """A metric is found in the dict of all infos, or else is the mean over the agents whose own gave it."""
+        """A metric is the mean over the agents whose infos gave it, or else is found in the dict of them all."""
         given = [self.tally.given(row) for row in range(i * self.size, (i + 1) * self.size)]
         given += [{SUCCESS: success} for success in self.successes[i].values() if SUCCESS not in self.tally.metrics]
         found = {
@@ -212,7 +222,7 @@ class TeamGroup:
             for name in {name: 0 for one in given for name in one}
         }
         returns = {AGENT_RETURN + name: self.returns[i][name] for name in self.agents if name in self.returns[i]}
-        return self.tally.defaults | found | self.tally.given(i - len(self.games)) | returns
+        return self.tally.defaults | self.tally.given(i - len(self.games)) | found | returns
 
 
 def _frame(kind: Kind, obs: Any, call: str) -> np.ndarray:

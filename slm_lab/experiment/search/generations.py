@@ -158,7 +158,7 @@ class SearchPolicy(RunPolicy):
         return min((sum(lengths) + checked) / max(fmean(lengths or [0]) * self.search.trials + checks, 1), 1)
 
     def _ranked(self) -> list[TrialSummary]:
-        finished = [trial for trial in self.summary.trials if trial.status == "finished"]
+        finished = [trial for trial in self.summary.trials if trial.status == "finished" and trial.score is not None]
         return sorted(finished, key=lambda trial: self.goal.rank(trial.score, trial.shortfall), reverse=True)
 
     def _confirm(self, ranked: list[TrialSummary]) -> Stages:

@@ -14,6 +14,7 @@ from slm_lab.experiment.session.transforms import transformed, transforms_for
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.seeds import restore_stream
+from slm_lab.spec.dataset import refuse_other_data
 from slm_lab.spec.model import Spec
 
 logger = logging.getLogger(__name__)
@@ -21,13 +22,14 @@ logger = logging.getLogger(__name__)
 
 class Learner:
     def __init__(self, spec: Spec, algorithm: Algorithm, seed: int, scale_rewards: bool) -> None:
-        self.algorithm, self.memory = algorithm, spec.make_memory(algorithm, seed)
+        self.spec, self.algorithm, self.memory = spec, algorithm, spec.make_memory(algorithm, seed)
         self.transforms = transforms_for(spec, algorithm, scale_rewards)
         self.inputs, self._has_trained, self._may_be_away = Inputs(algorithm), False, bool(spec.spaces.team)
 
-    def preload(self, dataset: str) -> None:
-        """Its steps take the same way as any others, so they are scaled alike and count in statistics."""
-        for rollout in rollouts_of(dataset, self.algorithm.needs(), self.algorithm.info_columns):
+    def preload(self) -> None:
+        """The dataset's steps take the same way as any others, so they are scaled alike and count in statistics."""
+        refuse_other_data(self.spec)
+        for rollout in rollouts_of(self.spec.dataset or "", self.algorithm.needs(), self.algorithm.info_columns):
             self._remember(rollout, 0)
         self._after_round()
 

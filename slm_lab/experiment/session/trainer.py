@@ -53,14 +53,14 @@ class Trainer:
         except BaseException:
             self.source.close()
             raise
-        self.memory, self.dataset = self.learners[0].memory, spec.dataset
-        self.frame, self.update_seconds, self.starting = 0, 0.0, self.source.starting or bool(spec.dataset)
+        self.memory, self._unloaded = self.learners[0].memory, bool(spec.dataset)
+        self.frame, self.update_seconds, self.starting = 0, 0.0, self.source.starting or self._unloaded
         self._request = self._next_request(0)
 
     def step(self, limit: int) -> None:
-        if self.dataset:
-            self.learners[0].preload(self.dataset)
-            self.dataset = None
+        if self._unloaded:
+            self.learners[0].preload()
+            self._unloaded = False
         rollout = self.source.collect(self._request, limit - self.frame)
         self.frame, self.starting = self.source.frame, self.source.starting
         if rollout is not None:
@@ -106,7 +106,7 @@ class Trainer:
         self.frame, self.update_seconds = self.source.frame, state["update_seconds"]
         self._request = Request(*state["request"])
         if self.frame:  # the memory has come back with the dataset in it
-            self.dataset = None
+            self._unloaded = False
         return self.mend_episodes()
 
     def mend_episodes(self) -> str | None:

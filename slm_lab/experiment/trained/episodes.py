@@ -23,6 +23,7 @@ class Played(NamedTuple):
     action: Any = None
     reward: float = 0.0
     terminated: bool = False
+    info: Any = None
 
 
 def play_episode(spec: Spec, policy: Policy, env: Any, seed: int) -> Iterator[Played]:
@@ -42,7 +43,9 @@ def _of_one_agent(spec: Spec, policy: Policy, env: Any, seed: int) -> Iterator[P
         action = policy(now.obs, now.mask)
         obs, reward, terminated, truncated, info = unpack_step(env.step(copy.deepcopy(action)))
         yield (
-            now := Played(obs, mask(obs, info, terminated or truncated), now.total + reward, action, reward, terminated)
+            now := Played(
+                obs, mask(obs, info, terminated or truncated), now.total + reward, action, reward, terminated, info
+            )
         )
         if terminated or truncated:
             return

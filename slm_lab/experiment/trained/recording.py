@@ -6,6 +6,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from slm_lab.env.info import InfoReader
 from slm_lab.env.logged import MASK, conformed, write_dataset
 from slm_lab.env.seeding import Unseeded
 from slm_lab.experiment.trained.episodes import play_episode
@@ -31,7 +34,7 @@ def record(saved: Saved, episodes: int, out: Path, sample: bool, seed: int) -> l
         unseeded = Unseeded(env)
         for number in range(episodes):
             unseeded.seed(own := derive(seed, "recording", number) % 2**31)
-            episode = _episode(spec, policy, env, own)
+            episode = _episode(spec, policy, env, own, InfoReader(algorithm.info_columns))
             results.append((sum(episode["rewards"]), len(episode["rewards"])))
             yield episode
 
@@ -46,12 +49,16 @@ def record(saved: Saved, episodes: int, out: Path, sample: bool, seed: int) -> l
     return results
 
 
-def _episode(spec: Spec, policy: Policy, env: Any, seed: int) -> dict[str, Any]:
-    played = [copy.deepcopy(one) for one in play_episode(spec, policy, env, seed)]  # it may reuse its arrays
-    steps, space = played[1:], spec.spaces.action
-    masks: Any = [one.mask for one in played]
-    for key in reversed(space.mask_path if space.mask_from != "method" else (MASK,)):
-        masks = [{key: mask} for mask in masks]
+def _episode(spec: Spec, policy: Policy, env: Any, seed: int, reader: InfoReader) -> dict[str, Any]:
+    played, rows = [], []
+    for one in play_episode(spec, policy, env, seed):
+        played.append(copy.deepcopy(one._replace(info=None)))  # it may reuse its arrays
+        rows.append(np.zeros(reader.size))
+        if one.info is not None:
+            reader.read(one.info, rows[-1])
+    steps, space, infos = played[1:], spec.spaces.action, reader.split(np.array(rows))
+    if space.masked and space.mask_from != "obs":
+        infos[str(space.mask_path[0]) if space.mask_from != "method" else MASK] = np.array([one.mask for one in played])
     return {
         "seed": seed,
         "observations": [conformed(one.obs, env.observation_space) for one in played],
@@ -59,5 +66,5 @@ def _episode(spec: Spec, policy: Policy, env: Any, seed: int) -> dict[str, Any]:
         "rewards": [one.reward for one in steps],
         "terminations": [one.terminated for one in steps],
         "truncations": [one is steps[-1] and not one.terminated for one in steps],
-        "infos": masks if space.masked and space.mask_from != "obs" else {},
+        "infos": infos,
     }

@@ -51,7 +51,8 @@ def _standing(summary: Summary) -> str:
     verdict = summary.verdict
     if verdict is None:
         if summary.best_trial is None:
-            return "No trial has finished."
+            unscored = any(trial.status == "finished" for trial in summary.trials)
+            return f"No trial has a score: none gave {summary.goal.metric}." if unscored else "No trial has finished."
         score = summary.trials[summary.best_trial].score
         scored = "" if score is None else f", {score:.4g}"
         return f"Trial {summary.best_trial} has the best score{scored}, but it has not been checked on fresh seeds."
