@@ -1,4 +1,7 @@
-"""One timed run, in a process of its own: python contender.py WORKLOAD slm-lab|sb3|sbx|torchrl|rejax. Prints JSON."""
+"""One timed run, in a process of its own: python contender.py WORKLOAD slm-lab|sb3|sbx|torchrl|rejax. Prints JSON.
+
+CONTEND_ON may be `cuda`, or for slm-lab `graphs`.
+"""
 
 import json
 import os
@@ -9,6 +12,8 @@ import time
 from itertools import islice
 
 from workloads import TENSOR_WORKLOADS, WORKLOADS
+
+ON = os.environ.get("CONTEND_ON", "cpu")
 
 
 def age():
@@ -25,9 +30,12 @@ def run_ours(work):
 
     keep_freed_memory()  # as each of its workers does
     env = {"name": work.env, "num_envs": work.num_envs, "max_frame": 1_000_000} | work.env_keys
-    spec = resolve(load_draft({"speed": {"agent": work.agent, "env": env, "meta": {"eval_frequency": 0}}}))
+    body = {"agent": work.agent, "env": env, "meta": {"eval_frequency": 0, "cuda_graphs": ON == "graphs"}}
+    spec = resolve(load_draft({"speed": body}, sets=[f"agent.net.gpu={json.dumps(ON != 'cpu')}"]))
+    plan = make_plan(spec)
+    assert plan.cuda == (ON != "cpu"), "there is no GPU"
     with tempfile.TemporaryDirectory() as out:
-        session = LiveSession(spec, RunFolder.create("speed", out), SessionConfig(0, 0, 1, make_plan(spec).compiled))
+        session = LiveSession(spec, RunFolder.create("speed", out), SessionConfig(0, 0, 1, plan.compiled, plan.cuda))
         session.advance(1)
         first_frame = age()
         session.advance(work.warm_up)
@@ -65,7 +73,7 @@ def run_sb3(work, library):
         arguments["policy_kwargs"] = {
             key: value for key, value in arguments["policy_kwargs"].items() if key == "net_arch"
         }
-    model = getattr(module, work.peer)(work.policy, env, seed=1, device="cpu", **arguments)
+    model = getattr(module, work.peer)(work.policy, env, seed=1, device="cpu" if ON == "cpu" else "cuda", **arguments)
     ages = []
     model.learn(work.warm_up, callback=lambda *_: bool(ages) or not ages.append(age()))
     start, frames = time.perf_counter(), model.num_timesteps

@@ -34,7 +34,9 @@ def started(agent, env, out):
     spec = resolve(
         load_draft({"pool": {"agent": agent, "env": env | {"num_envs": 16, "max_frame": 10**6}, "meta": meta}})
     )
-    session = LiveSession(spec, RunFolder.create("pool", tempfile.mkdtemp(dir=out)), SessionConfig(0, 0, 1, True))
+    session = LiveSession(
+        spec, RunFolder.create("pool", tempfile.mkdtemp(dir=out)), SessionConfig(0, 0, 1, True, False)
+    )
     session.advance(ROUND)
     return session
 

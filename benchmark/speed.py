@@ -25,8 +25,8 @@ ONE_THREAD = {
 }
 
 
-def contend(workload, library, cache):
-    environment = os.environ | ONE_THREAD | {"XDG_CACHE_HOME": cache, "LAUNCHED_AT": str(time.time())}
+def contend(workload, library, cache, on="cpu"):
+    environment = os.environ | ONE_THREAD | {"CONTEND_ON": on, "XDG_CACHE_HOME": cache, "LAUNCHED_AT": str(time.time())}
     command = [sys.executable, Path(__file__).with_name("contender.py"), workload, library]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:

@@ -70,7 +70,8 @@ def checked(spec, sets=(), name=None):
 def start(spec, seed=1):
     resolved = checked(spec)
     folder = RunFolder.create(resolved.name, tempfile.mkdtemp(dir="."))
-    return LiveSession(resolved, folder, SessionConfig(0, 0, seed, make_plan(resolved).compiled))
+    plan = make_plan(resolved)
+    return LiveSession(resolved, folder, SessionConfig(0, 0, seed, plan.compiled, plan.cuda))
 
 
 def train(spec, seed=1):

@@ -59,6 +59,7 @@ def _check_study(draft: Draft) -> tuple[list[Checked], dict[str, str]]:
 
 def facts(spec: Spec, plan: Plan) -> dict[str, str]:
     rounds, batch, sessions = plan.layout.round_frames, plan.work.batch_frames, spec.meta.max_session
+    how = "compiled" if plan.compiled else "as graphs" if plan.cuda and spec.meta.cuda_graphs else "uncompiled"
     every = f"{rounds:,} frames" if rounds else f"{plan.frequency} episode(s)"
     return {
         **_spaces(spec.spaces),
@@ -71,7 +72,8 @@ def facts(spec: Spec, plan: Plan) -> dict[str, str]:
         "Batch size": "whole episodes" if batch is None else f"{batch:,} frames",
         "Gradient steps per frame": "depends on episode length" if rounds is None else f"{plan.steps_per_frame:.4g}",
         "Memory": f"{in_units(plan.session_bytes)} of weights and experience in each of {sessions} session(s)",
-        "Runs": f"{'compiled' if plan.compiled else 'uncompiled'} on {spec.device().type}: {plan.reason}",
+        "Runs": f"{how} on {'cuda' if plan.cuda else 'cpu'}: {plan.reason}",
+        **({"Not on the GPU": plan.device_reason} if plan.device_reason and not plan.cuda else {}),
     }
 
 

@@ -84,7 +84,7 @@ class Trial(_NewRun):
 
     def _start(self, run: Run, observer: Observer) -> RunPolicy:
         run.summary.trials.append(trial := TrialSummary(index=0))
-        run.set_up(trial, self.spec, self.plan.compiled)
+        run.set_up(trial, self.spec, self.plan)
         return TrialPolicy(run, observer, self.spec)
 
 

@@ -13,6 +13,7 @@ from slm_lab.lib.runs.files import write_json
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import Summary, TrialSummary
 from slm_lab.spec import objects
+from slm_lab.spec.device import Machine
 from slm_lab.spec.draft import Draft, load_draft
 from slm_lab.spec.model import Spec
 from slm_lab.spec.resolve import resolve, restore
@@ -90,6 +91,8 @@ def code_notices(folder: RunFolder) -> list[str]:
 def check_resumable(folder: RunFolder, trial: TrialSummary, spec: Spec) -> list[str]:
     """Refuse to go on from damaged checkpoints before anything is changed. Returns notices."""
     notices = []
+    if trial.cuda and not Machine.of(spec).gpus:
+        notices.append("This run began on a GPU and goes on without one, so it will not repeat exactly.")
     if trial.compiled:
         try:
             find_compiler()

@@ -12,6 +12,7 @@ from slm_lab.lib.seeds import derive
 from slm_lab.report.page import LIVE, has_stamp
 from slm_lab.report.result import Result
 from slm_lab.spec.model import Spec
+from slm_lab.spec.plan import Plan
 from slm_lab.spec.resolve import PackedSpec
 
 _UNDER_WAY = ("waiting", "running")
@@ -33,11 +34,12 @@ class Run:
             self.save()
         return True
 
-    def set_up(self, trial: TrialSummary, spec: Spec, compiled: bool) -> None:
-        """Give a trial the sessions that it lacks."""
+    def set_up(self, trial: TrialSummary, spec: Spec, plan: Plan | None = None) -> None:
+        """Give a trial the sessions that it lacks. Without a plan, it runs as it has so far."""
         self.summary.warnings = keep_inputs(self.folder, spec) | self.summary.warnings
         save_trial_spec(self.folder, trial.index, spec)  # first, so that a trial with sessions always has its spec
-        trial.compiled, trial.offline = compiled, spec.offline
+        if plan:
+            trial.compiled, trial.cuda, trial.offline = plan.compiled, plan.cuda, spec.offline
         for i in range(len(trial.sessions), spec.meta.max_session):
             trial.sessions.append(SessionSummary(index=i, seed=derive(spec.meta.random_seed or 0, "session", i)))
         self.summary.repeats_exactly &= spec.spaces.traits.repeats
@@ -45,7 +47,7 @@ class Run:
     def add_seeds(self, spec: Spec) -> None:
         trial = self.summary.trials[0]
         if (before := len(trial.sessions)) < spec.meta.max_session:
-            self.set_up(trial, spec, trial.compiled)
+            self.set_up(trial, spec)
             self.summary.earlier_seeds.append(before)
             self.summary.status = "running"
             self.save()
@@ -63,7 +65,13 @@ class Run:
         """What takes the trial's sessions to `frame`, or to their end."""
         packed, frame = PackedSpec.of(spec), frame or spec.session_frames
         return [
-            Task(packed, self.folder, SessionConfig(trial.index, one.index, one.seed, trial.compiled), frame, last)
+            Task(
+                packed,
+                self.folder,
+                SessionConfig(trial.index, one.index, one.seed, trial.compiled, trial.cuda),
+                frame,
+                last,
+            )
             for one in trial.sessions
             if one.status != "finished" or (one.frames < frame and not one.stopped_by)
         ]

@@ -2,11 +2,13 @@
 
 trace.py records the function's tensor operations, lower.py turns each into C++ loops, passes.py fuses those,
 build.py compiles and caches them, program.py lays out memory and runs them, and kernel.py is what callers hold.
+On a GPU, graphs.py stands in for all of those.
 """
 
 from slm_lab.kernel.build import BuildError, find_compiler
+from slm_lab.kernel.graphs import GraphCompiler
 from slm_lab.kernel.kernel import Compiler, Kernel, each
 from slm_lab.kernel.program import in_turn
 from slm_lab.kernel.trace import TraceError
 
-__all__ = ["BuildError", "Compiler", "Kernel", "TraceError", "each", "find_compiler", "in_turn"]
+__all__ = ["BuildError", "Compiler", "GraphCompiler", "Kernel", "TraceError", "each", "find_compiler", "in_turn"]

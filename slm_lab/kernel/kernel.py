@@ -63,14 +63,7 @@ class Kernel:
     def __call__(self, *args: Any) -> Any:
         if (last := self._last) and len(args) == 1 and args[0] is last[0] and not last[1].is_stale():
             return last[1].again()
-        tensors: list[Tensor] = []
-        names: list[str] = []
-        for arg in args:
-            tensors += arg if isinstance(arg, tuple) else (arg,)
-            if isinstance(arg, Batch) and arg.extras:
-                tensors += arg.extras.values()
-                names += arg.extras
-        signature = (*map(_KIND, tensors), *names)
+        tensors, signature = flattened(args)
         if signature not in self.programs or ((program := self.programs[signature]) and program.is_stale()):
             program = self.programs[signature] = self._build(args, tensors)
         if program is None:
@@ -92,7 +85,7 @@ class Kernel:
         def flat_function(*flat: Tensor) -> Sequence[Tensor]:
             nonlocal result_type
             rest = iter(flat)
-            result = self.function(*(_like(arg, rest) for arg in args))
+            result = self.function(*(like(arg, rest) for arg in args))
             if isinstance(result, Batch) and result.extras:
                 raise TraceError("it returns a batch with extras")
             result_type = type(result)
@@ -110,7 +103,7 @@ class Kernel:
                 raise TraceError("its arguments are not on the CPU")
             traced = trace(flat_function, tensors)
             with torch.inference_mode(False):  # or its memory could be written only in that mode
-                return Program(traced, _packer(result_type), use)
+                return Program(traced, packer(result_type), use)
         except (BuildError, TraceError) as error:
             if self.compiler.strict:
                 raise type(error)(f"{self.name} cannot be compiled: {error}") from error
@@ -131,14 +124,26 @@ def each(step: Callable[..., Any], *stacked: Tensor, stop_above: float | None = 
     return in_turn(function, zip(*stacked, strict=True), stop_above)
 
 
-def _like(arg: Any, tensors: Iterator[Tensor]) -> Any:
+def flattened(args: Sequence[Any]) -> tuple[list[Tensor], tuple[Any, ...]]:
+    """The tensors in some arguments, and what must be the same for one program to serve others."""
+    tensors: list[Tensor] = []
+    names: list[str] = []
+    for arg in args:
+        tensors += arg if isinstance(arg, tuple) else (arg,)
+        if isinstance(arg, Batch) and arg.extras:
+            tensors += arg.extras.values()
+            names += arg.extras
+    return tensors, (*map(_KIND, tensors), *names)
+
+
+def like(arg: Any, tensors: Iterator[Tensor]) -> Any:
     """An argument of the same form, from the next of `tensors`."""
     if isinstance(arg, Batch):
         return arg.like([next(tensors) for _ in arg.arrays()])
     return _collect(type(arg), [next(tensors) for _ in arg]) if isinstance(arg, tuple) else next(tensors)
 
 
-def _packer(kind: type) -> Callable[[list[Tensor]], Any]:
+def packer(kind: type) -> Callable[[list[Tensor]], Any]:
     """From a program's outputs to what its function returns."""
     if issubclass(kind, tuple | list):
         return partial(_collect, kind)

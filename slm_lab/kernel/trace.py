@@ -156,7 +156,7 @@ class _NoPeeking(TorchFunctionMode):
         if func in (torch.tensor, torch.as_tensor, Tensor.new_tensor):
             map_nested(read.append, Tensor, [arg for arg in args if isinstance(arg, list | tuple)])
         if read:
-            raise TraceError(f"it reads a tensor's values into Python, through {func.__name__}{_where()}")
+            raise TraceError(f"it reads a tensor's values into Python, through {func.__name__}{where()}")
         return func(*args, **(kwargs or {}))
 
 
@@ -214,8 +214,8 @@ class _Recorder(TorchDispatchMode):
             with self:
                 if (result := DECOMPOSITIONS[op](*args, **kwargs)) is not NotImplemented:
                     return result
-        if _reads_values(op, args):
-            raise TraceError(f"what it does next depends on a tensor's value, through {op}{_where()}")
+        if reads_values(op, args):
+            raise TraceError(f"what it does next depends on a tensor's value, through {op}{where()}")
         if torch.Tag.nondeterministic_seeded in op.tags:
             given = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, torch.Generator)]
             generator = given[0] if given else torch.default_generator
@@ -252,7 +252,7 @@ class _Recorder(TorchDispatchMode):
         return torch.empty(0, dtype=ref.dtype).set_(self.stand_ins[ref.buffer], ref.offset, ref.shape, ref.strides)
 
 
-def _where() -> str:
+def where() -> str:
     """The innermost line that is neither PyTorch's nor the compiler's own."""
     own = tuple(str(Path(file).parent) for file in (torch.__file__, np.__file__, __file__))
     frame = next(frame for frame in reversed(traceback.extract_stack()) if not frame.filename.startswith(own))
@@ -266,7 +266,7 @@ def _written(op: Any, args: Any, kwargs: Any) -> list[Any]:
     return [given[argument.name] for argument in op._schema.arguments if argument.is_write]
 
 
-def _reads_values(op: Any, args: Any) -> bool:
+def reads_values(op: Any, args: Any) -> bool:
     if op is aten.index.Tensor:  # a fixed shape, unless an index is a mask
         return any(index is not None and index.dtype in (torch.bool, torch.uint8) for index in args[1])
     return torch.Tag.data_dependent_output in op.tags or torch.Tag.dynamic_output_shape in op.tags

@@ -25,7 +25,9 @@ class NetKeys(GrownKeys, frozen=True):
     loss_spec: LossKeys = Field(LossKeys(), description="The loss of state and action values.")
     optim_spec: OptimKeys = Field(OptimKeys(), description="The optimiser.")
     lr_scheduler_spec: LrSchedule | None = Field(None, description="How the learning rate changes.")
-    gpu: bool | Literal["auto"] = Field("auto", description="`auto` and true use CUDA where there is a device.")
+    gpu: bool | Literal["auto"] = Field(
+        "auto", description="True uses a GPU if there is one, and `auto` if it should be faster."
+    )
 
     # Only some algorithms read the keys below; each names them in its `net_keys`.
     shared: bool = Field(False, description="One body and optimiser for the actor and the critic.")

@@ -14,7 +14,7 @@ from pydantic import (
 
 from slm_lab.env.metrics import SUCCESS, MetricKeys
 from slm_lab.lib.errors import SpecError, suggest
-from slm_lab.lib.keys import Count, Keys, Repeats, Whole
+from slm_lab.lib.keys import Count, GrownKeys, Keys, Repeats, Whole
 from slm_lab.lib.objective import AGENT_RETURN, RETURN, Objective
 from slm_lab.spec.project import CallKeys, StopKeys
 
@@ -43,7 +43,9 @@ class ConfirmKeys(Keys, frozen=True):
     )
 
 
-class MetaKeys(Keys, frozen=True):
+class MetaKeys(GrownKeys, frozen=True):
+    later = ("cuda_graphs",)
+
     random_seed: NonNegativeInt | None = Field(None, description="Root of every random stream. Drawn when absent.")
     max_session: PositiveInt = Field(1, le=10_000, description="Seeds for each trial, run in parallel.")
     log_frequency: Count = Field(10_000, description="Frames between rows of the training table.")
@@ -84,6 +86,7 @@ class MetaKeys(Keys, frozen=True):
     )
     check_env: bool = Field(True, description="Play the environment briefly before training, to meet its faults early.")
     compile: bool | Literal["auto"] = Field("auto", description="`auto` compiles when the run is long enough to gain.")
+    cuda_graphs: bool = Field(False, description="On a GPU, replay each step of acting and learning as a CUDA graph.")
     num_threads: PositiveInt = Field(1, le=1024, description="PyTorch threads in each session. Results depend on it.")
     distributed: Literal[False, "shared", "synced"] = Field(
         False,

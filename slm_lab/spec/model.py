@@ -160,9 +160,14 @@ class Spec:
             agent["curiosity"] = _dump(self.curiosity)
         return {"name": self.name, "agent": agent, "env": _dump(self.env), "meta": _dump(self.meta)}
 
-    def device(self, trial: int = 0, session: int = 0) -> torch.device:
+    @property
+    def may_use_a_gpu(self) -> bool:
         in_shared_memory = bool(self.meta.distributed) or isinstance(self.driver, Workers)
-        if self.net.keys.gpu and self.algorithm.cls.has_nets and not in_shared_memory and torch.cuda.is_available():
+        return bool(self.net.keys.gpu) and self.algorithm.cls.has_nets and not in_shared_memory
+
+    def device(self, trial: int = 0, session: int = 0) -> torch.device:
+        """A session's, if its plan is for a GPU."""
+        if self.may_use_a_gpu and torch.cuda.is_available():
             return torch.device("cuda", (trial * self.meta.max_session + session) % torch.cuda.device_count())
         return CPU
 

@@ -25,6 +25,7 @@ from slm_lab.lib.runs.folder import files_matching
 from slm_lab.lib.seeds import GlobalStreams
 from slm_lab.memory.base import Layout
 from slm_lab.spec.dataset import check_dataset
+from slm_lab.spec.device import Machine, choose_device
 from slm_lab.spec.draft import blame
 from slm_lab.spec.footprint import check_memory, held, make_if_it_fits, replays, working
 from slm_lab.spec.model import Spec
@@ -55,22 +56,24 @@ class Plan:
     reason: str  # why it is or is not compiled
     notices: tuple[str, ...]
     frequency: int  # of training rounds, in the memory's unit
+    cuda: bool
+    device_reason: str  # why it is or is not on a GPU, if there is one
 
     @property
     def steps_per_frame(self) -> float | None:
         return self.work.steps / self.layout.round_frames if self.layout.round_frames else None
 
 
-def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None) -> Plan:
+def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None, machine: Machine | None = None) -> Plan:
     """`trials` of this shape will share a build, and `parallel` sessions will be in memory at once."""
     refuse_clashes(spec)
     _check_objective(spec)
-    plans = [_plan_of_a_kind(own, trials, parallel) for own in spec.kinds]
+    plans = [_plan_of_a_kind(own, trials, parallel, machine or Machine.of(spec)) for own in spec.kinds]
     for path in dict.fromkeys(start_files(spec.init_from, spec.meta.max_session)) if spec.init_from else ():
         with blame("agent.init_from"):
             load_weights(spec.make_algorithm(), path)
     return replace(
-        max(plans, key=lambda plan: plan.compiled),
+        max(plans, key=lambda plan: (plan.cuda, plan.compiled)),
         parameters=sum(plan.parameters for plan in plans),
         session_bytes=sum(plan.session_bytes for plan in plans),
         notices=tuple(dict.fromkeys(notice for plan in plans for notice in plan.notices)),
@@ -84,7 +87,7 @@ def _check_objective(spec: Spec) -> None:
         raise SpecError("meta.objective", f"'{name}' is not in meta.metrics. {suggest(name, known)}".strip())
 
 
-def _plan_of_a_kind(spec: Spec, trials: int, parallel: int | None) -> Plan:
+def _plan_of_a_kind(spec: Spec, trials: int, parallel: int | None, machine: Machine) -> Plan:
     extras = {tracker.name: "meta.trackers" for tracker in spec.meta.trackers}
     for extra, key in (extras | ({"tensorboard": "meta.tensorboard"} if spec.meta.tensorboard else {})).items():
         if not find_spec(extra):
@@ -128,11 +131,20 @@ def _plan_of_a_kind(spec: Spec, trials: int, parallel: int | None) -> Plan:
         notices.append(note.format(spec.env.name))
     if spec.asynchronous:
         notices.append("This run is asynchronous, so it does not repeat exactly, even with the same seed.")
-    compiled, reason = _choose_path(spec, algorithm, parameters, work, layout, trials, notices)
+    cuda, why = choose_device(spec, algorithm, work, layout, machine)
+    if cuda and spec.meta.compile is True:
+        raise SpecError("meta.compile", "compiled loops run on the CPU. For a GPU, set meta.cuda_graphs in its place.")
+    if spec.meta.cuda_graphs and not cuda:
+        notices += without_effect({"cuda_graphs": why or "there is no GPU"}, "meta")
+    compiled, reason = (
+        (False, why) if cuda else _choose_path(spec, algorithm, parameters, work, layout, trials, notices)
+    )
     kept = held(spec, algorithm, layout)
     check_memory(kept + working(spec, algorithm, layout, work), parallel)
     session_bytes = sum(need.nbytes for need in kept)
-    return Plan(parameters, layout, work, session_bytes, compiled, reason, tuple(notices), algorithm.frequency)
+    return Plan(
+        parameters, layout, work, session_bytes, compiled, reason, tuple(notices), algorithm.frequency, cuda, why
+    )
 
 
 def default_workers(spec: Spec, sessions: int | None = None) -> int:
@@ -186,10 +198,6 @@ def _choose_path(
         return False, "meta.compile is false"
     if spec.source.rule:
         return False, "a rule has nothing to compile"
-    if spec.device().type != "cpu":
-        if spec.meta.compile is True:
-            raise SpecError("meta.compile", 'compiled kernels run on the CPU. Set "gpu": false in agent.net.')
-        return False, "it runs on CUDA"
     if spec.meta.compile == "auto":
         frames = spec.session_frames * spec.meta.max_session * trials
         unrolled = (

@@ -1,11 +1,16 @@
 import pytest
 import torch
-from helpers import LEARNERS, RECURRENT, checked, spec_of, start
+from helpers import LEARNERS, RECURRENT, call, checked, spec_of, start, summary_of, train
+from resuming import assert_resumes_exactly, record, reopened, small
 
+import slm_lab
 from slm_lab.algorithm import ALGORITHMS
 from slm_lab.algorithm.weights import digest
 from slm_lab.experiment.session import LiveSession
+from slm_lab.lib.errors import RunError
 from slm_lab.lib.seeds import restore_stream
+from slm_lab.spec.device import Machine
+from slm_lab.spec.plan import make_plan
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
@@ -15,7 +20,7 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 @pytest.mark.parametrize("name", [name for name in LEARNERS if name != "A3C"])  # whose weights are in shared memory
 def test_a_session_trains_on_cuda_and_resumes_on_the_cpu(name, net, monkeypatch):
     env = "CartPole-v1" if "discrete" in ALGORITHMS[name].actions else "Pendulum-v1"
-    session = start(spec_of(name, {"name": env, "normalize_obs": True}, net=net))
+    session = start(spec_of(name, {"name": env, "normalize_obs": True}, net={"gpu": True} | (net or {})))
     session.advance(1100)
     session.save()
     session.close()
@@ -27,6 +32,68 @@ def test_a_session_trains_on_cuda_and_resumes_on_the_cpu(name, net, monkeypatch)
     assert digest(moved.algorithm.weights()) == digest(session.algorithm.weights())
     assert moved.advance(2200).weights_digest != digest(session.algorithm.weights())
     moved.close()
+
+
+@needs_cuda
+@pytest.mark.parametrize("net", [{"hid_layers": [8]}, RECURRENT], ids=["plain", "recurrent"])
+@pytest.mark.parametrize("name", [name for name in LEARNERS if name != "A3C"])
+def test_graphs_give_the_weights_of_eager_cuda_and_resume_exactly(name, net, caplog):
+    def spec(graphs):
+        env = "CartPole-v1" if "discrete" in ALGORITHMS[name].actions else "Pendulum-v1"
+        return small(name, env, net=net | {"gpu": True}, meta={"cuda_graphs": graphs})
+
+    assert record(start(spec(True))) == record(start(spec(False)))
+    assert "without a CUDA graph" not in caplog.text
+    assert_resumes_exactly(spec(True))
+
+
+PONG = {"name": "PongNoFrameskip-v4", "num_envs": 8}
+WIDE = {"net": {"hid_layers": [256, 256]}, "memory": {"batch_size": 256}}
+
+
+@pytest.mark.parametrize(
+    ("spec", "cuda", "reason"),
+    [
+        (spec_of("PPO"), False, "too small"),
+        (spec_of("PPO", meta={"cuda_graphs": True}), False, "too small"),
+        (spec_of("DQN", net=RECURRENT), False, "too small"),
+        (spec_of("SAC", "Pendulum-v1", **WIDE), False, "too small"),
+        (spec_of("SAC", "Pendulum-v1", **WIDE, meta={"cuda_graphs": True}), True, "outweighs"),
+        (spec_of("PPO", PONG), True, "outweighs"),
+        (spec_of("PPO", PONG, net={"gpu": False}), False, "gpu is false"),
+        (spec_of("PPO", PONG, meta={"compile": True}), False, "meta.compile"),
+        (spec_of("A3C", PONG), False, "share weights"),
+        (spec_of("PPO", net={"gpu": True}), True, "gpu is true"),
+    ],
+)
+def test_the_device_follows_from_the_spec_and_the_machine(spec, cuda, reason):
+    resolved = checked(spec)
+    plan = make_plan(resolved, machine=Machine(gpus=1))
+    assert (plan.cuda, reason in plan.device_reason, plan.cuda and plan.compiled) == (cuda, True, False)
+    assert not make_plan(resolved, machine=Machine(gpus=0)).cuda
+
+
+@pytest.mark.parametrize("began_on_a_gpu", [False, True])
+def test_a_resumed_run_keeps_its_device_or_says_that_it_cannot(began_on_a_gpu, monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(Machine, "of", lambda spec: Machine(began_on_a_gpu))
+    slm_lab.run(spec_of("PPO", net={"gpu": True}, frames=20), out="run", workers=1)
+    assert summary_of("run")["trials"][0]["cuda"] == began_on_a_gpu
+    monkeypatch.setattr(Machine, "of", lambda spec: Machine(not began_on_a_gpu))
+    status, _, messages = call(capsys, "resume", "run", "--set", "env.max_frame=40")
+    assert (status, "will not repeat exactly" in messages) == (0, began_on_a_gpu)
+    assert summary_of("run")["trials"][0]["cuda"] == began_on_a_gpu
+
+
+def test_running_out_of_a_gpus_memory_names_the_keys_and_keeps_the_checkpoint():
+    def too_large(memory):
+        raise torch.OutOfMemoryError
+
+    session = train(small("PPO", frames=100))
+    session.algorithm.learn = too_large
+    with pytest.raises(RunError, match=r"GPU is out of memory. Lower agent.memory.batch_size"):
+        session.advance(200)
+    assert reopened(session).frame == 70
 
 
 def test_a_stream_from_another_kind_of_device_seeds_a_new_one():

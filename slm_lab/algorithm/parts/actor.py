@@ -19,7 +19,10 @@ class Actor:
     def __init__(self, algorithm: Algorithm, num_envs: int, generator: torch.Generator | None) -> None:
         self.algorithm, self.generator = algorithm, generator
         row = blank_batch(algorithm.setup.spaces, algorithm.state_size, 1, num_envs)
+        self._on_cuda = algorithm.setup.device.type == "cuda"
         self._tensors = row.map(lambda field: torch.tensor(field[0]))
+        if self._on_cuda:  # so that copies need not wait, and a step synchronises once
+            self._tensors = self._tensors.map(torch.Tensor.pin_memory)
         self.obs, self.mask = self._tensors.obs.numpy(), self._tensors.mask.numpy()
         self.state: np.ndarray = self._tensors.state.numpy()
         self.action, self.log_prob = self._tensors.action.numpy(), self._tensors.log_prob.numpy()
@@ -31,13 +34,16 @@ class Actor:
         if mask.size:
             self.mask[:] = mask
         self._step()
+        if self._on_cuda:
+            torch.cuda.synchronize(self.algorithm.setup.device)
         return self.action
 
     def _act(self) -> None:
         held, device = self._tensors, self.algorithm.setup.device
-        results = self.algorithm.act(held.obs.to(device), held.mask.to(device), held.state.to(device), self.generator)
+        obs, mask, state = (one.to(device, non_blocking=self._on_cuda) for one in (held.obs, held.mask, held.state))
+        results = self.algorithm.act(obs, mask, state, self.generator)
         for tensor, result in zip((held.action, held.log_prob, held.state), results, strict=True):
-            tensor.copy_(result)
+            tensor.copy_(result, non_blocking=self._on_cuda)
 
     def state_dict(self) -> dict[str, Any]:
         return {"state": self.state, "generator": self.generator.get_state() if self.generator else None}

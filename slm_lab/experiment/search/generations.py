@@ -80,7 +80,7 @@ class SearchPolicy(RunPolicy):
         """Each value was checked alone, but a combination of them may still be refused."""
         try:
             self.specs[trial.index] = spec = self.search.spec_for(trial.params, **meta)
-            self.run.set_up(trial, spec, make_plan(spec, trials=self.search.trials, parallel=1).compiled)
+            self.run.set_up(trial, spec, make_plan(spec, trials=self.search.trials, parallel=1))
         except InputError as error:
             trial.status, trial.error = "failed", str(error)
             self.trial_ended(trial)

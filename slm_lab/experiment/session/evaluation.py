@@ -50,7 +50,7 @@ class Evaluator:
         streams, self.cut = GlobalStreams(self.seed), 0
         if not (hasattr(self, "envs") and isinstance(self.envs.group, TensorGroup)):
             with streams.active():
-                compiler = self.actor.algorithm.setup.compiler
+                compiler = own if (own := self.actor.algorithm.setup.compiler).enabled else None
                 self.envs = Envs(self.spec.source, self.spec.spaces, self.count, training=False, compiler=compiler)
         with closing(self.envs):
             for start in range(0, self.episodes, self.count):

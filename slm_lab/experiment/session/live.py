@@ -32,12 +32,13 @@ from slm_lab.experiment.session.tensorboard import EventFile
 from slm_lab.experiment.session.trackers import Tracker
 from slm_lab.experiment.session.trainer import Driver, Trainer
 from slm_lab.experiment.session.vigil import Vigil
-from slm_lab.kernel import Compiler
+from slm_lab.kernel import Compiler, GraphCompiler
+from slm_lab.lib.errors import RunError
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import SessionSummary
 from slm_lab.lib.seeds import GlobalStreams, read_globals
 from slm_lab.spec.meta import CHECKPOINT_FREQUENCY
-from slm_lab.spec.model import Spec
+from slm_lab.spec.model import CPU, Spec
 
 logger = logging.getLogger(__name__)
 _HEARTBEAT, _LONGEST_DELAY = 0.1, 60  # seconds
@@ -51,6 +52,7 @@ class SessionConfig(NamedTuple):
     session: int
     seed: int
     compiled: bool
+    cuda: bool | None = None  # None takes a GPU wherever the spec allows one
 
 
 class Progress(NamedTuple):
@@ -73,7 +75,8 @@ class LiveSession:
         self._baselines = {} if baselines is None else baselines
         self.on_progress: Callable[[Progress], None] = lambda progress: None
         self.streams = GlobalStreams(config.seed)
-        self.compiler = Compiler(config.compiled, strict=spec.meta.compile is True)
+        device = CPU if config.cuda is False else spec.device(config.trial, config.session)
+        self.compiler = _make_compiler(spec, config, device)
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self.logged = self.evaluated = self.saved = 0  # the frames of the last rows and checkpoint
         self.checkpoints = checkpoints_of(spec, folder, config)
@@ -84,7 +87,7 @@ class LiveSession:
         self._next_heartbeat = self._next_save = self._clock = 0.0
         self._passed_over = 0
         with self._working("start"):
-            self.algorithm = spec.make_algorithm(config.seed, self.compiler, spec.device(config.trial, config.session))
+            self.algorithm = spec.make_algorithm(config.seed, self.compiler, device)
             if spec.init_from:
                 start_from(self.algorithm, folder.start(spec.init_from, config.session))
             self.weight_change = WeightChange(self.algorithm)
@@ -367,6 +370,9 @@ class LiveSession:
         try:
             with self.streams.active():
                 yield
+        except torch.OutOfMemoryError as error:
+            keys = "agent.memory.batch_size or agent.algorithm.minibatch_size, env.num_envs, or --workers"
+            raise RunError(f"the GPU is out of memory. Lower {keys}. The last checkpoint is kept.") from error
         finally:
             self._charge(activity)
             torch.set_num_threads(threads)
@@ -379,6 +385,12 @@ def checkpoints_of(spec: Spec, folder: RunFolder, config: SessionConfig) -> Chec
         del identity["meta"]["max_session"]
     identity["agent"].pop("init_from", None)  # whose path may since lead elsewhere
     return Checkpoints(folder, config.trial, config.session, identity)
+
+
+def _make_compiler(spec: Spec, config: SessionConfig, device: torch.device) -> Compiler:
+    if device.type == "cuda" and spec.meta.cuda_graphs:
+        return GraphCompiler(device)
+    return Compiler(config.compiled, strict=spec.meta.compile is True)
 
 
 def _make_driver(spec: Spec, algorithm: Algorithm, seed: int) -> Driver:

@@ -205,7 +205,7 @@ def _set_up(study: RunFolder, checked: Checked, command: str | None, like: Summa
     save_spec(folder, spec)
     run = Run(folder, new_summary(spec, "train", command, like))
     run.summary.trials.append(trial := TrialSummary(index=0))
-    run.set_up(trial, spec, checked.plan.compiled)
+    run.set_up(trial, spec, checked.plan)
     run.save()
     return run
 

@@ -52,6 +52,7 @@ class TrialSummary(BaseModel):
     status: Status | Literal["waiting", "pruned"] = "waiting"
     error: str | None = None
     compiled: bool = False
+    cuda: bool | None = None  # whether it was planned for a GPU; older runs took any that there was
     offline: bool = False  # whether its frames are gradient steps on a dataset
     score: float | None = None  # in a search, the mean of its sessions' objective
     rungs: list[float | None] = []  # and that mean at each comparison for early stopping

@@ -1,0 +1,78 @@
+"""On a machine with a GPU, in order of worth: python benchmark/gpu.py [tests] [speed] [seeds] [pong]
+
+`tests` holds graphs to eager CUDA and resumes them, `speed` times each way beside Stable-Baselines3 with
+`auto`'s choice, `seeds` runs eight seeds of SAC against one, and `pong` trains the shipped spec.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from speed import contend
+from workloads import SAC, WORKLOADS
+
+import slm_lab
+from slm_lab.spec.device import Machine
+from slm_lab.spec.draft import load_draft
+from slm_lab.spec.plan import make_plan
+from slm_lab.spec.resolve import resolve
+
+GRAPHS = ["agent.net.gpu=true", "meta.cuda_graphs=true", "meta.random_seed=1"]
+WAYS = [("slm-lab", "cpu"), ("slm-lab", "cuda"), ("slm-lab", "graphs"), ("sb3", "cuda")]
+
+
+def tests(_):
+    file = Path(__file__).parents[1] / "test/experiment/test_cuda.py"
+    subprocess.run([sys.executable, "-m", "pytest", "-q", "--tb=short", file], check=False)
+
+
+def auto(work, graphs):
+    body = {"agent": work.agent, "env": {"name": work.env, "num_envs": work.num_envs}, "meta": {"cuda_graphs": graphs}}
+    plan = make_plan(resolve(load_draft({"speed": body}, sets=["agent.net.gpu=auto"])), machine=Machine(gpus=1))
+    return "GPU" if plan.cuda else "CPU"
+
+
+def speed(_):
+    print("| Frames a second | One core | CUDA | Graphs | SB3 on CUDA | Graphs against SB3 | `auto`; with graphs |")
+    for name in ("ppo-cartpole", "dqn-cartpole", "sac-pendulum", "ppo-pong"):
+        with tempfile.TemporaryDirectory() as cache:
+            rates = [contend(name, library, cache, on)["fps"] for library, on in WAYS]
+        chosen = "; ".join(auto(WORKLOADS[name], graphs) for graphs in (False, True))
+        print(
+            f"| {name} | {' | '.join(f'{x:,.0f}' for x in rates)} | {rates[2] / rates[3]:.1f}x | {chosen} |", flush=True
+        )
+
+
+def timed(*spec, sets, workers=1):
+    with tempfile.TemporaryDirectory() as out:
+        start = time.perf_counter()
+        result = slm_lab.run(*spec, out=out, sets=[*GRAPHS, *sets], workers=workers)
+        return time.perf_counter() - start, result.eval_df
+
+
+def seeds(_):
+    spec = {"sac": {"agent": SAC, "env": {"name": "Pendulum-v1", "max_frame": 10_000}}}
+    one, eight = (timed(spec, sets=[f"meta.max_session={count}"], workers=count)[0] for count in (1, 8))
+    print(f"Eight seeds of SAC take {eight:.0f} s, and one {one:.0f} s: {eight / one:.1f}x")
+
+
+def pong(frames):
+    seconds, curve = timed("atari.yaml", "ppo_atari", sets=["env=PongNoFrameskip-v4", f"env.max_frame={frames}"])
+    print(curve[["frame", "total_reward"]].to_string(index=False), f"\n{seconds:.0f} s")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (tests, speed, seeds, pong)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help="default: all")
+    parser.add_argument("--frames", type=int, default=2_000_000, help="of Pong")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"no such part: {unknown.pop()}")
+    if not Machine.of(resolve(load_draft("demo"))).gpus:
+        sys.exit("There is no GPU.")
+    for name in options.parts or parts:
+        parts[name](options.frames)
