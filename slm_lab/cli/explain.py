@@ -5,7 +5,7 @@ import json
 import re
 import sys
 
-from slm_lab.env.logged import count_steps
+from slm_lab.env.logged.files import count_steps
 from slm_lab.env.masks import mask_name
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.alerts import Alert

@@ -3,7 +3,8 @@
 from typing import Any
 
 from slm_lab.algorithm import Algorithm
-from slm_lab.env.logged import KEY, count_steps, digest_of, read_episodes
+from slm_lab.env.logged.files import KEY, count_steps, digest_of
+from slm_lab.env.logged.reading import read_episodes
 from slm_lab.lib.alerts import Alert
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.errors import SpecError

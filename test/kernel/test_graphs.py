@@ -35,7 +35,7 @@ class OnTheHost(GraphCompiler):
 def assert_is_captured_whole(spec, monkeypatch, caplog):
     eager = start(spec)
     eager.advance(100)
-    monkeypatch.setattr(live, "_make_compiler", lambda *_: OnTheHost())
+    monkeypatch.setattr(live, "make_compiler", lambda *_: OnTheHost())
     session = start(spec)
     session.advance(100)
     assert "without a CUDA graph" not in caplog.text

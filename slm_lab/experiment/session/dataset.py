@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from slm_lab.algorithm import Algorithm
-from slm_lab.env.logged import read_episodes
+from slm_lab.env.logged.reading import read_episodes
 from slm_lab.experiment.session.source import Source
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.batch import Batch, blank_batch

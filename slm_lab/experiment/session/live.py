@@ -6,33 +6,27 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
-from slm_lab.algorithm import Algorithm
-from slm_lab.algorithm.keys import Actors, Offline, Workers
 from slm_lab.algorithm.weights import copy_of, digest, save_weights, start_from
-from slm_lab.experiment.session.actors import ActorProcesses, LaggedCollector
-from slm_lab.experiment.session.checkpoint import Checkpoints
+from slm_lab.experiment.session.assembly import (
+    SessionConfig,
+    checkpoints_of,
+    make_compiler,
+    make_driver,
+    make_observers,
+)
 from slm_lab.experiment.session.collector import Collector
-from slm_lab.experiment.session.dataset import NoEnvironment
 from slm_lab.experiment.session.evaluation import Evaluator, random_return
 from slm_lab.experiment.session.events import Row, SessionObserver
-from slm_lab.experiment.session.gauges import COLUMNS, WeightChange
-from slm_lab.experiment.session.hogwild import Hogwild
-from slm_lab.experiment.session.hooks import Hooks
+from slm_lab.experiment.session.gauges import WeightChange
 from slm_lab.experiment.session.scores import Scores
 from slm_lab.experiment.session.sharing import train_together
 from slm_lab.experiment.session.source import Finished
 from slm_lab.experiment.session.stopping import Stopping
-from slm_lab.experiment.session.tables import Recorder
-from slm_lab.experiment.session.tensorboard import EventFile
-from slm_lab.experiment.session.trackers import Tracker
-from slm_lab.experiment.session.trainer import Driver, Trainer
-from slm_lab.experiment.session.vigil import Vigil
-from slm_lab.kernel import Compiler, GraphCompiler
+from slm_lab.experiment.session.trainer import Trainer
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import SessionSummary
@@ -43,16 +37,6 @@ from slm_lab.spec.model import CPU, Spec
 logger = logging.getLogger(__name__)
 _HEARTBEAT, _LONGEST_DELAY = 0.1, 60  # seconds
 _CHECKPOINT_SHARE = 0.02
-
-
-class SessionConfig(NamedTuple):
-    """Which session of its run this is, and how it runs."""
-
-    trial: int
-    session: int
-    seed: int
-    compiled: bool
-    cuda: bool | None = None  # None takes a GPU wherever the spec allows one
 
 
 class Progress(NamedTuple):
@@ -76,7 +60,7 @@ class LiveSession:
         self.on_progress: Callable[[Progress], None] = lambda progress: None
         self.streams = GlobalStreams(config.seed)
         device = CPU if config.cuda is False else spec.device(config.trial, config.session)
-        self.compiler = _make_compiler(spec, config, device)
+        self.compiler = make_compiler(spec, config, device)
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self.logged = self.evaluated = self.saved = 0  # the frames of the last rows and checkpoint
         self.checkpoints = checkpoints_of(spec, folder, config)
@@ -91,12 +75,12 @@ class LiveSession:
             if spec.init_from:
                 start_from(self.algorithm, folder.start(spec.init_from, config.session))
             self.weight_change = WeightChange(self.algorithm)
-            self.trainer = _make_driver(spec, self.algorithm, config.seed)
+            self.trainer = make_driver(spec, self.algorithm, config.seed)
             self.evaluator = Evaluator(spec.on("eval"), self.algorithm, config.seed, spec.meta.eval_episodes)
         self.scores, self.stopping = Scores(spec.env.num_envs, spec.meta.metrics), Stopping(spec.meta)
         try:
             with self._working("start"):
-                self.observers = self._make_observers()
+                self.observers = make_observers(self)
             if state := self.checkpoints.load():
                 self._restore(state)
             with self._working("start"):
@@ -201,23 +185,6 @@ class LiveSession:
         self.trainer.close()
         for observer in self.observers.values():
             observer.close()
-
-    def _make_observers(self) -> dict[str, SessionObserver]:
-        """In the order in which they hear, and by their names in a checkpoint."""
-        place, meta = (self.folder, self.config.trial, self.config.session), self.spec.meta
-        columns = [
-            *self.algorithm.settings(),
-            *self.algorithm.meter.names,
-            *(COLUMNS if self.algorithm.has_nets else ()),
-        ]
-        observers: dict[str, SessionObserver] = {"recorder": Recorder(*place, columns, meta)}
-        observers["vigil"] = Vigil()
-        if meta.tensorboard:
-            observers["tensorboard"] = EventFile(*place)
-        observers |= {keys.name: Tracker(keys) for keys in meta.trackers}
-        if meta.hooks:
-            observers["hooks"] = Hooks(self, self.spec.make_hooks())
-        return observers
 
     def _stops_before(self, frame: int) -> bool:
         self.summary.stopped_by = self.stopping.reason(self.seconds["train"]) if self.frame < frame else None
@@ -376,32 +343,6 @@ class LiveSession:
         finally:
             self._charge(activity)
             torch.set_num_threads(threads)
-
-
-def checkpoints_of(spec: Spec, folder: RunFolder, config: SessionConfig) -> Checkpoints:
-    identity: dict[str, Any] = spec.to_dict() | {"seed": config.seed}
-    del identity["env"]["max_frame"], identity["meta"]["stop"]
-    if not spec.meta.distributed:  # seeds may be added
-        del identity["meta"]["max_session"]
-    identity["agent"].pop("init_from", None)  # whose path may since lead elsewhere
-    return Checkpoints(folder, config.trial, config.session, identity)
-
-
-def _make_compiler(spec: Spec, config: SessionConfig, device: torch.device) -> Compiler:
-    if device.type == "cuda" and spec.meta.cuda_graphs:
-        return GraphCompiler(device)
-    return Compiler(config.compiled, strict=spec.meta.compile is True)
-
-
-def _make_driver(spec: Spec, algorithm: Algorithm, seed: int) -> Driver:
-    declared = spec.driver
-    if isinstance(declared, Workers):
-        return Hogwild(spec, algorithm, seed)
-    if isinstance(declared, Offline):
-        return Trainer(spec, algorithm, seed, NoEnvironment)
-    if isinstance(declared, Actors):
-        return Trainer(spec, algorithm, seed, ActorProcesses)
-    return Trainer(spec, algorithm, seed, partial(LaggedCollector, lag=declared.lag) if declared.lag else Collector)
 
 
 def _next_multiple(frame: int, period: int | None) -> Any:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from slm_lab.env.info import InfoReader
-from slm_lab.env.logged import MASK, conformed, write_dataset
+from slm_lab.env.logged.files import MASK
+from slm_lab.env.logged.writing import conformed, write_dataset
 from slm_lab.env.seeding import Unseeded
 from slm_lab.experiment.trained.episodes import play_episode
 from slm_lab.experiment.trained.play import Saved

@@ -1,30 +1,21 @@
-"""Episodes, read and written through Minari. Nothing is downloaded, and nothing that a file names is imported."""
+"""A dataset's episodes in the agent's units, each checked against the environment."""
 
-import hashlib
-import os
-import re
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 import pydash
 
-from slm_lab.env.describe import describe_actions, is_text
+from slm_lab.env.describe import describe_actions
+from slm_lab.env.logged.files import KEY, MASK, blaming, open_storage
 from slm_lab.env.masks import mask_name
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.columns import InfoColumn
-from slm_lab.lib.errors import InputError, SpecError
-from slm_lab.lib.process.user_code import describe
+from slm_lab.lib.errors import SpecError
 from slm_lab.lib.spaces import Leaf, Spaces
 from slm_lab.lib.text import bag_of_words
 
-KEY, MASK = "agent.dataset", "action_mask"
 _SLACK = 1e-3  # past a bound, for rounding
 _NO_MASKS = "the dataset lacks {}, so on its steps forbidden actions count as allowed."
 
@@ -45,35 +36,6 @@ class _Fault(Exception):
     pass
 
 
-def find_dataset(given: str, folder: Path) -> str:
-    """Its folder, from the spec's or from here, or its id under Minari's root. What leads nowhere stays as it is."""
-    root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
-    places = (start / os.path.expanduser(given) for start in (folder, Path(), root))  # noqa: PTH111
-    return next((str(place.resolve()) for place in places if _data_in(place)), given)
-
-
-def count_steps(dataset: str) -> int:
-    with _blaming(f"{dataset} cannot be read"):
-        return max(int(_open(dataset).total_steps), 1)
-
-
-def digest_of(dataset: str) -> str | None:
-    """Of its episodes' files. None if there is no such dataset."""
-    if (data := _data_in(Path(dataset))) is None:
-        return None
-    files = sorted(path for path in data.rglob("*") if path.is_file() and path.name != "metadata.json")
-    return _digest(tuple((path, path.stat().st_mtime_ns, path.stat().st_size) for path in files))
-
-
-@cache
-def _digest(files: tuple[tuple[Path, int, int], ...]) -> str:
-    whole = hashlib.sha256()
-    for path, *_ in files:
-        with path.open("rb") as file:
-            whole.update(hashlib.file_digest(file, "sha256").digest())
-    return whole.hexdigest()[:16]
-
-
 def read_episodes(
     dataset: str, spaces: Spaces, columns: Mapping[str, InfoColumn], seen: Any = None
 ) -> Iterator[Logged]:
@@ -82,12 +44,12 @@ def read_episodes(
     One that just stops counts as cut by a time limit.
     """
     boxes = {leaf: box for leaf in spaces.obs.leaves if isinstance(box := _within(seen, leaf), gym.spaces.Box)}
-    with _blaming(f"{dataset} cannot be read"):
-        storage = _open(dataset)
+    with blaming(f"{dataset} cannot be read"):
+        storage = open_storage(dataset)
         count, declared, steps = int(storage.total_episodes), int(storage.total_steps), 0
         episodes = iter(storage.get_episodes(range(count)))
     for number in range(count):
-        with _blaming(f"episode {number} of {dataset} cannot be read, so main_data.hdf5 may be cut short or damaged"):
+        with blaming(f"episode {number} of {dataset} cannot be read, so main_data.hdf5 may be cut short or damaged"):
             given = next(episodes)
         try:
             episode = _checked(given, spaces, columns)
@@ -108,89 +70,6 @@ def read_episodes(
     if steps != declared or not steps:
         held = f"holds {steps:,} steps, and its metadata.json says {declared:,}" if steps != declared else "is empty"
         raise SpecError(KEY, f"{dataset} {held}")
-
-
-def write_dataset(folder: Path, env: Any, episodes: Iterable[dict[str, Any]], about: dict[str, Any]) -> None:
-    """Each episode has a list for each of Minari's fields. The folder appears only once it is whole."""
-    _need_minari()
-    import minari
-    from minari.data_collector import EpisodeBuffer
-    from minari.dataset.minari_storage import MinariStorage
-
-    name = re.sub(r"[^-\w]", "_", folder.resolve().name, flags=re.ASCII)
-    identity = {
-        "dataset_id": name if re.search(r"-v\d+$", name) else f"{name}-v0",
-        "minari_version": minari.__version__,
-    }
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".recording-") as scratch:
-        data = Path(scratch, "data").resolve()  # Minari takes a relative path for two
-        storage = MinariStorage.new(data, _storable(env.observation_space), env.action_space, jpeg_encoding=False)
-        storage.update_metadata(identity | about)
-        storage.update_episodes(EpisodeBuffer(**{key: _stacked(x) for key, x in one.items()}) for one in episodes)
-        folder.mkdir(exist_ok=True)
-        data.rename(folder / "data")
-
-
-def conformed(value: Any, space: gym.Space[Any]) -> Any:
-    """With the containers and shapes that its space declares, and no other keys. Its numbers are left as they are."""
-    if isinstance(space, gym.spaces.Dict):
-        return {key: conformed(value[key], part) for key, part in space.items()}
-    if isinstance(space, gym.spaces.Tuple):
-        return tuple(map(conformed, value, space.spaces))
-    return value if is_text(space) else np.reshape(value, space.shape or ())
-
-
-def _stacked(items: Any) -> Any:
-    if not isinstance(items, list) or isinstance(items[0], str):
-        return items
-    if isinstance(items[0], Mapping):
-        return {key: _stacked([item[key] for item in items]) for key in items[0]}
-    return (
-        tuple(_stacked(list(part)) for part in zip(*items, strict=True)) if type(items[0]) is tuple else np.array(items)
-    )
-
-
-def _storable(space: gym.Space[Any]) -> gym.Space[Any]:
-    """Minari cannot describe MiniGrid's mission."""
-    if isinstance(space, gym.spaces.Dict):
-        return gym.spaces.Dict([(key, _storable(part)) for key, part in space.items()])
-    return gym.spaces.Text(10_000) if is_text(space) and not isinstance(space, gym.spaces.Text) else space
-
-
-def _need_minari() -> None:
-    if not (find_spec("minari") and find_spec("h5py")):
-        raise InputError('datasets need the minari extra. Install it with: pip install "slm-lab[minari]"')
-
-
-def _data_in(place: Path) -> Path | None:
-    return next((one for one in (place / "data", place) if os.path.isfile(one / "metadata.json")), None)  # noqa: PTH113
-
-
-def _open(dataset: str) -> Any:
-    _need_minari()
-    from minari.dataset.minari_storage import MinariStorage
-
-    if (data := _data_in(Path(dataset))) is None:
-        cure = "Nothing is downloaded unasked: for a public one, run `minari download` with its id."
-        cure = 'Convert a table first: see "Your own logs" in docs/logged-data.md.' if Path(dataset).suffix else cure
-        raise SpecError(KEY, f"'{dataset}' is not a folder with data/metadata.json, nor a local Minari id. {cure}")
-    if missing := {"observation_space", "action_space"} - MinariStorage.read_raw_metadata(data).keys():
-        cause = "and Minari would import the environment that it names to find out"
-        raise SpecError(
-            KEY, f"{data / 'metadata.json'} has no {min(missing)}, {cause}. Write it again with its spaces."
-        )
-    return MinariStorage.read(data)
-
-
-@contextmanager
-def _blaming(what: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        raise SpecError(KEY, f"{what}: {describe(error)}") from error
 
 
 def _checked(given: dict[str, Any], spaces: Spaces, columns: Mapping[str, InfoColumn]) -> Logged:

@@ -1,0 +1,51 @@
+"""Time against the count of agents, and memory against a dataset's size: python benchmark/growth.py
+
+Each time is a median of three, with the two sizes taking turns. Run it on an otherwise idle machine.
+"""
+
+import tempfile
+from pathlib import Path
+from statistics import median
+
+import gymnasium as gym
+import numpy as np
+from overheads import command, timed
+
+import slm_lab
+from slm_lab.env.logged.writing import write_dataset
+
+CROWD = Path(__file__).with_name("crowd.py")
+
+
+def step_seconds(algorithm, agents):
+    env = {"name": f"{CROWD}:Crowd", "kwargs": {"count": agents}, "num_envs": 4, "max_frame": 4096}
+    meta = {"compile": True, "random_seed": 1, "eval_episodes": 1, "check_env": False}
+    with tempfile.TemporaryDirectory() as out:
+        result = slm_lab.run(
+            {"crowd": {"agent": {"algorithm": {"name": algorithm}}, "env": env, "meta": meta}}, out=out
+        )
+        return 1 / result.sessions_df.fps[0]
+
+
+def megabytes(steps):
+    """At the peak of a run, of which the arrays of `steps` of HalfCheetah are 96 bytes each."""
+    rng, flags = np.random.default_rng(0), np.arange(1000) == 999
+    fields = {"observations": (1001, 17), "actions": (1000, 6), "rewards": (1000,)}
+    ends = {"terminations": flags & False, "truncations": flags}
+    episodes = (
+        {key: rng.random(shape, np.float32) for key, shape in fields.items()} | ends for _ in range(steps // 1000)
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        write_dataset(logs := Path(folder, "logs"), gym.make("HalfCheetah-v5"), episodes, {})
+        agent = {"algorithm": {"name": "BC"}, "dataset": str(logs)}
+        spec = {"agent": agent, "env": {"name": "HalfCheetah-v5", "max_frame": 100}, "meta": {"eval_episodes": 1}}
+        with command(spec, ["meta.compile=false"]) as (arguments, _):
+            return timed(*arguments).megabytes
+
+
+if __name__ == "__main__":
+    for algorithm in ("PPO", "MAPPO"):
+        few, many = map(median, zip(*([step_seconds(algorithm, n) for n in (3, 30)] for _ in range(3)), strict=True))
+        print(f"| {algorithm} | {1e3 * few:.2f} ms | {1e3 * many:.2f} ms | {many / few:.1f}x |", flush=True)
+    for steps in (20_000, 200_000, 2_000_000):
+        print(f"| {steps:,} steps | {megabytes(steps):,.0f} MB |", flush=True)
