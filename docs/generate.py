@@ -149,7 +149,10 @@ def schema():
     net["then"] = references[NETS["MLPNet"].Keys, "validation"]
     memory = chosen_by("name", {name: cls.Keys for name, cls in MEMORIES.items()})
     agent = {"algorithm": chosen_by("name", algorithms), "memory": memory, "net": net, "critic_net": net}
-    agent |= {"curiosity": references[CuriosityKeys, "validation"], "dataset": {"type": ["string", "null"]}}
+    agent |= {
+        "curiosity": {"anyOf": [references[CuriosityKeys, "validation"], {"type": ["string", "null"]}]},
+        "dataset": {"type": ["string", "null"]},
+    }
     blocks = {
         "agent": {"type": "object", "properties": agent, "required": ["algorithm"]},
         "env": references[EnvKeys, "validation"],
@@ -174,7 +177,11 @@ def takes(name):
         "memories": [memory for memory in cls.memories if memory in forms or not forms],
         "curiosity": cls.takes_curiosity,
         "dataset": "needed" if issubclass(keys, OfflineKeys) else "yes" if replays else "",
-        "several agents": "needed" if cls.needs_a_team else "" if issubclass(keys, OfflineKeys) else "yes",
+        "several agents": "needed"
+        if getattr(keys, "central_critic", None)
+        else ""
+        if issubclass(keys, OfflineKeys)
+        else "yes",
     }
 
 

@@ -109,7 +109,7 @@ def test_the_manuals_curriculum_raises_the_level():
 
 @pytest.mark.parametrize("page", ["mixed-actions", "goals", "sparse-rewards", "logged-data", "several-agents"])
 def test_each_kind_of_problem_opens_with_a_spec_that_runs(page, capsys, monkeypatch):
-    monkeypatch.setenv("MINARI_DATASETS_PATH", "root")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("root").resolve()))
     text = (DOCS / f"{page}.md").read_text()
     shutil.copy(DOCS / "examples/market.py", ".")
     Path("logs.yaml").write_text("".join(re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)))

@@ -21,7 +21,7 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "IMPALA": impala.IMPALA,
     "SIL": actor_critic.ActorCritic,
     "PPOSIL": ppo.PPO,
-    "MAPPO": mappo.MAPPO,
+    "MAPPO": ppo.PPO,
     "SARSA": sarsa.SARSA,
     "VanillaDQN": dqn.VanillaDQN,
     "DQN": dqn.DQN,
@@ -51,6 +51,7 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
 PRESETS: dict[str, type[AlgorithmKeys]] = {
     "SIL": sil.SILKeys,
     "PPOSIL": sil.PPOSILKeys,
+    "MAPPO": mappo.MAPPOKeys,
     "DoubleDQN": dqn.DoubleDQNKeys,
     "DoublePAL": gap_increasing.DoublePALKeys,
     "CategoricalDoubleDQN": categorical.CategoricalDoubleKeys,

@@ -71,15 +71,12 @@ class Algorithm(nn.Module):
     has_nets: ClassVar[bool] = True
     has_critic: ClassVar[bool] = False
     takes_curiosity: ClassVar[bool] = False
-    needs_a_team: ClassVar[bool] = False  # of agents, in a PettingZoo environment
     shares_weights: ClassVar[bool] = True  # whether other processes may change its weights during a round
     memory_forms: ClassVar[Mapping[str, type[Memory]]] = {}  # its own subclasses of the memories that it takes
     more_dials: ClassVar[dict[str, float]] = {}  # numbers beyond its keys that a compiled step reads
 
     def __init__(self, keys: Any, setup: Setup) -> None:
         super().__init__()
-        if self.needs_a_team and not setup.spaces.team:
-            raise SpecError("agent.algorithm.name", f"{keys.name} is for a PettingZoo environment of several agents")
         self.keys, self.setup = keys, setup
         self.dials = Dials(keys, setup.device, **self.more_dials)
         part = self.keys.auxiliary_part

@@ -90,9 +90,11 @@ def _batched_entry(family: str, task: str) -> EnvSpec:
 
 
 def _is_a_users(name: str) -> bool:
-    """Gymnasium keeps some retired ids in its registry, only to refuse them."""
+    """Gymnasium keeps some retired ids in its registry, only to refuse them, and its Robotics for a retired binding."""
     entry = gym.registry[name].entry_point if name in gym.registry else "gymnasium."
-    return not (entry if isinstance(entry, str) else str(getattr(entry, "__module__", ""))).startswith("gymnasium.")
+    return not (entry if isinstance(entry, str) else str(getattr(entry, "__module__", ""))).startswith(
+        ("gymnasium.", "gymnasium_robotics.")
+    )
 
 
 def _register_family(name: str) -> None:

@@ -3,7 +3,7 @@
 from itertools import product
 
 import pytest
-from helpers import HERE, call, spec_of, write_spec
+from helpers import HERE, LEARNERS, call, spec_of, write_spec
 
 from slm_lab.algorithm import ALGORITHMS
 from slm_lab.memory import MEMORIES
@@ -14,7 +14,7 @@ CONV = {"conv_hid_layers": [[2, 8, 8, 0, 1]], "fc_hid_layers": [4]}
 NET_KEYS = {"TorchArcNet": {"arc": ARC}, "ConvNet": CONV, "DuelingConvNet": CONV}
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", ["Random", *LEARNERS])
 def test_every_algorithm_with_every_memory_and_net_gets_an_answer(name, capsys):
     cls, explained = ALGORITHMS[name], set()
     for memory, net in product(MEMORIES, NETS):

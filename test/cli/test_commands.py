@@ -109,12 +109,18 @@ def test_quick_commands_load_nothing_heavy(arguments, heavy):
 
 
 @pytest.mark.parametrize("path", shipped_files(), ids=lambda path: path.name)
-def test_shipped_specs_pass_the_check_without_notices(path, monkeypatch):
+def test_shipped_specs_pass_the_check_without_notices(path, monkeypatch, capsys):
     monkeypatch.setattr(footprint, "total_memory", lambda: 10**10)  # Rainbow's replay for Atari
+    if path.stem == "offline":  # as its first lines say
+        call(capsys, "run", path, "teacher", "--out", "data/teacher", "-s", "env.max_frame=10")
+        call(capsys, "record", "data/teacher", "--episodes", 1, "--out", "data/pendulum-logs")
     for name in specs_in(read_file(path), path.stem):
         env = {"atari": "PongNoFrameskip-v4", "mujoco": "Ant-v5"}.get(name.rpartition("_")[2])
         spec = resolve(load_draft(path.stem, name, [f"env={env}"] if env else []))
-        assert [notice for notice in plan.make_plan(spec).notices if "asynchronous" not in notice] == []
+        notices = plan.make_plan(spec).notices
+        assert [
+            one for one in notices if "asynchronous" not in one and not (spec.offline and "dataset alone" in one)
+        ] == []
 
 
 def test_what_an_environment_prints_goes_to_standard_error_and_is_never_lost(capfd, monkeypatch):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import HERE, checked, score, spec_of, start, train
+from helpers import HERE, LEARNERS, checked, score, spec_of, start, train
 
 import slm_lab
 from slm_lab.algorithm import ALGORITHMS
@@ -13,7 +13,7 @@ from slm_lab.lib.errors import InputError, RunError
 from slm_lab.memory import MEMORIES
 from slm_lab.net.heads import Output
 
-DISCRETE = [name for name, cls in ALGORITHMS.items() if "discrete" in cls.actions]
+DISCRETE = [name for name in ("Random", *LEARNERS) if "discrete" in ALGORITHMS[name].actions]
 NETS = {"MLPNet": {"hid_layers": [8]}, "RecurrentNet": {"fc_hid_layers": [], "rnn_hidden_size": 8, "seq_len": 3}}
 SMALL = {"time_horizon": 6, "training_epoch": 1, "training_frequency": 6, "training_iter": 1, "training_start_step": 12}
 SMALL |= {"num_actors": 0, "num_workers": 0}

@@ -176,9 +176,8 @@ def test_a_command_follows_the_folder_and_dark_is_dark(visit):
     playwright.expect(page.locator("body")).to_have_css("background-color", "rgb(19, 20, 22)")
 
 
+@pytest.mark.skipif(not shutil.which("pdftotext"), reason="there is no pdftotext on PATH")
 def test_print_has_whole_tables(visit):
-    if not shutil.which("pdftotext"):
-        pytest.skip("there is no pdftotext on PATH")
     visit(result := make_search("run", trials=24)).pdf(path="page.pdf", format="A4")
     text = subprocess.check_output(["pdftotext", "page.pdf", "-"], text=True)
     assert all(f"{trial['params']['agent.algorithm.gamma']:.4g}" in text for trial in result.summary["trials"])

@@ -7,7 +7,7 @@ import sys
 from itertools import product
 
 import pytest
-from helpers import HERE, RECURRENT, checked, spec_of
+from helpers import HERE, RECURRENT, checked, problem, spec_of
 
 from slm_lab.algorithm import ALGORITHMS
 from slm_lab.lib.errors import InputError, SpecError
@@ -15,6 +15,7 @@ from slm_lab.lib.keys import Keys
 from slm_lab.lib.keys.differences import by_path
 from slm_lab.net.bodies import MLPKeys
 from slm_lab.spec.draft import load_draft
+from slm_lab.spec.resolve import resolve
 
 # These count frames or rounds, or are checked against the machine or the observation. A new key that is not one of
 # them needs a limit of its own.
@@ -157,8 +158,9 @@ def test_products_of_sizes_are_refused_under_a_cap_on_memory(tmp_path):
 def test_each_number_of_each_algorithm_at_a_billion_is_refused_by_name_or_costs_nothing():
     specs, whole = {}, {key for _, key, kind, _ in limits() if kind == "integer"}
     for (name, cls), net in product(ALGORITHMS.items(), (None, RECURRENT)):
-        written = spec_of(name, "CartPole-v1" if "discrete" in cls.actions else "Pendulum-v1", net=net)
-        for path, value in by_path(checked(written).to_dict()).items():
+        env = problem("Blind") if name == "MAPPO" else "CartPole-v1" if "discrete" in cls.actions else "Pendulum-v1"
+        written = spec_of(name, env, net=net)
+        for path, value in by_path(resolve(load_draft(written)).to_dict()).items():
             if (key := path.rpartition(".")[2]) in whole or type(value) in (int, float):
                 huge = SHAPED.get(key, [10**9] if isinstance(value, list) else 10**9)
                 body = load_draft(written).with_values({path: huge}).body

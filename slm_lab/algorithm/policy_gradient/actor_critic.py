@@ -12,12 +12,14 @@ from slm_lab.algorithm.parts.advantages import AdvantageScaler, Estimates, Targe
 from slm_lab.algorithm.parts.curiosity import ADVANTAGE, Curiosity
 from slm_lab.algorithm.policy_gradient.keys import ActorCriticKeys, CriticKeys
 from slm_lab.lib.batch import Batch, weighted_mean
+from slm_lab.lib.errors import SpecError
 from slm_lab.memory import Memory
 from slm_lab.net.distributions import Distribution
 from slm_lab.net.heads import Branches, PolicyHead, ValueHead
 from slm_lab.net.layers import training
 from slm_lab.net.net import Net, Reading
 from slm_lab.net.optimizer import descend
+from slm_lab.net.preprocess import Preprocess
 
 _CHUNK_NUMBERS = 1 << 22  # of observations, read at once
 _CACHED = 512  # frames whose activations stay in the cache
@@ -84,6 +86,7 @@ class ActorCritic(Algorithm):
         super().__init__(keys, setup)
         self.scale_advantages = AdvantageScaler(self.keys.normalize_advantages).to(setup.device)
         self.target_scale = TargetScale().to(setup.device)
+        self.central_part = part(self, keys).to(setup.device) if (part := self.keys.central_critic) else None
         self.policy_heads: list[PolicyHead] = []  # a list, so that the net alone owns the head
         if setup.net.keys.shared:
             net, _ = self.add_net("shared", setup.net, lambda w: Branches([self.make_policy_head(w), ValueHead(w)]))
@@ -92,6 +95,8 @@ class ActorCritic(Algorithm):
         else:
             self.add_net("actor", setup.net, self.make_policy_head)
             self.add_net("critic", setup.critic_net, ValueHead)
+        if self.central_part and self.critic.state_size:
+            raise SpecError(f"{setup.critic_net.path}.type", "a critic of the global state has no memory. Use MLPNet.")
         if setup.curiosity:
             self.add_transform(Curiosity(self, setup.curiosity))
         self.update = self._update if setup.whole_episodes else setup.compiler(self._update)
@@ -132,6 +137,8 @@ class ActorCritic(Algorithm):
         return self.dials.entropy_coef
 
     def critic_loss(self, values: Tensor, estimates: Estimates, batch: Batch[Tensor]) -> Tensor:
+        if self.central_part:
+            values, estimates = self.central_part.outputs(values), Estimates(*map(self.central_part.outputs, estimates))
         value_loss = weighted_mean(self.value_errors(values, estimates), batch.weight)
         self.meter.record(value_loss=value_loss)
         return self.dials.val_loss_coef * value_loss
@@ -208,6 +215,7 @@ class ActorCritic(Algorithm):
     def prepare(self, batch: Batch[Tensor]) -> Estimates:
         """Estimates for a surrogate that multiplies each advantage by the ratio to the policy that acted."""
         estimates, log_prob = self.estimate_rollout(batch)
+        estimates = self.central_part.absorb(estimates, batch.weight) if self.central_part else estimates
         # V-trace has already weighed each step by its clipped ratio, so the ratio itself is taken back out.
         return estimates._replace(advantages=estimates.advantages * (batch.log_prob - log_prob).clamp(-20, 20).exp())
 
@@ -215,8 +223,8 @@ class ActorCritic(Algorithm):
 
     def assess(self, batch: Batch[Tensor], replayed: bool = False) -> Assessment:
         read = Net.read_replay if replayed else Net.read_rollout
-        actor = read(self.actor, batch)
-        return Assessment(self, batch, actor, actor if self.critic is self.actor else read(self.critic, batch))
+        actor, seen = read(self.actor, batch), self.central_part.view(batch) if self.central_part else batch
+        return Assessment(self, batch, actor, actor if self.critic is self.actor else read(self.critic, seen))
 
     def next_values_at(self, batch: Batch[Tensor], rows: Tensor) -> Tensor:
         """Next values where `rows` [T, B] is true, each read from its stored state."""
@@ -228,7 +236,14 @@ class ActorCritic(Algorithm):
 
     def value(self, hidden: Tensor) -> Tensor:
         head = self.critic.head
-        return (head[1] if isinstance(head, Branches) else head)(hidden)
+        outputs = (head[1] if isinstance(head, Branches) else head)(hidden)
+        return self.central_part.values(outputs) if self.central_part else outputs
+
+    def preprocess_for(self, name: str) -> Preprocess:
+        return self.central_part.preprocess if self.central_part and name == "critic" else self.preprocess
+
+    def weights(self) -> dict[str, Tensor]:
+        return super().weights() | (self.central_part.state_dict(prefix="central.") if self.central_part else {})
 
     def make_policy_head(self, width: int) -> PolicyHead:
         head = PolicyHead(self.setup.net.keys, width, self.setup.spaces.action, self.keys.action_pdtype)

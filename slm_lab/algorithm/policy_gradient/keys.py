@@ -1,12 +1,13 @@
 """The keys that the family's algorithms share, with their defaults and notices."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
 
 from slm_lab.algorithm.base import Algorithm
 from slm_lab.algorithm.keys import Actors, Defaults, Given, InTurn, LearnerKeys, Workers, merged, without_effect
 from slm_lab.algorithm.parts.advantages import EstimatorKeys, Scaling, estimator_defaults
+from slm_lab.algorithm.parts.central import CentralCritic
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Count, Repeats, Steps
 from slm_lab.lib.keys.schedule import Schedule
@@ -52,6 +53,8 @@ class CriticKeys(EstimatorKeys, PolicyKeys, frozen=True):
     policy_lag: NonNegativeInt = Field(
         0, le=10_000, description="Act with the weights of this many rounds ago, in one process."
     )
+
+    central_critic: ClassVar[type[CentralCritic] | None] = None
 
     @classmethod
     def defaults(cls, given: Given, algorithm: Any) -> Defaults:

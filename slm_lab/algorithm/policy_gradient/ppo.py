@@ -104,11 +104,8 @@ class PPO(ActorCritic):
             return super().value_errors(values, estimates)
         loss, targets = self.setup.critic_net.keys.loss_spec, self.squash(estimates.targets)
         return clipped_value_loss(
-            values, estimates.values, self.value_clip(), lambda values: loss(self.squash(values), targets)
+            values, estimates.values, self.dials.clip_eps, lambda values: loss(self.squash(values), targets)
         )
-
-    def value_clip(self) -> Tensor:
-        return self.dials.clip_eps
 
     def squash(self, values: Tensor) -> Tensor:
         return symlog(values) if self.keys.symlog else values

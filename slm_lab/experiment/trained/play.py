@@ -119,12 +119,12 @@ def enjoy(saved: Saved, episodes: int, on_episode: Callable[[float], None]) -> P
     try:
         env = policy.make_env(render_mode="human" if in_window else "rgb_array")
         for episode in range(episodes):
+            picture = None
             for played in play_episode(spec, policy, env, seed=episode):
-                total = played.total
-                if not in_window:
-                    picture = _watchable(env.render())
+                if picture is not None:  # of what was seen before each step
                     writer = writer or _open_video(video, env.metadata.get("render_fps") or 30)
                     writer.append_data(picture)
+                total, picture = played.total, None if in_window else _watchable(env.render())
             on_episode(total)
         env.close()
     except Exception as error:
