@@ -54,10 +54,13 @@ def test_action_values_run_on_past_a_time_limit(name):
 def test_critics_run_on_past_a_time_limit(name, continuous):
     net = FAST | ({"polyak_coef": 0.5} if name == "TD3" else {})
     env = probe("Constant", continuous=continuous)
-    session = train(spec_of(name, env, net=net, meta=COMPILED, gamma=0.9, frames=2400, **quick_keys(name)))
-    session.algorithm.meter.drain()
-    session.advance(2410)
-    assert session.algorithm.meter.drain()["q_value"] == pytest.approx(10, abs=0.5)
+    session, values = start(spec_of(name, env, net=net, meta=COMPILED, gamma=0.9, frames=2400, **quick_keys(name))), []
+    for frame in range(1600, 2401, 100):  # CrossQ's value jumps about, as it normalises an input that never varies
+        session.advance(frame)
+        session.algorithm.meter.drain()
+        session.advance(frame + 10)
+        values.append(session.algorithm.meter.drain()["q_value"])
+    assert np.median(values) == pytest.approx(10, abs=0.5)
 
 
 def test_the_soft_value_adds_the_entropy_bonus():
