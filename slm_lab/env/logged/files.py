@@ -61,7 +61,9 @@ def open_storage(dataset: str) -> Any:
         cure = "Nothing is downloaded unasked: for a public one, run `minari download` with its id."
         cure = 'Convert a table first: see "Your own logs" in docs/logged-data.md.' if Path(dataset).suffix else cure
         raise SpecError(KEY, f"'{dataset}' is not a folder with data/metadata.json, nor a local Minari id. {cure}")
-    if missing := {"observation_space", "action_space"} - MinariStorage.read_raw_metadata(data).keys():
+    with blaming(f"{data / 'metadata.json'} cannot be read"):
+        missing = {"observation_space", "action_space"} - MinariStorage.read_raw_metadata(data).keys()
+    if missing:
         cause = "and Minari would import the environment that it names to find out"
         raise SpecError(
             KEY, f"{data / 'metadata.json'} has no {min(missing)}, {cause}. Write it again with its spaces."
