@@ -32,7 +32,7 @@ def scores_of(seed, folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("seeds", nargs="*", type=int, default=range(30_000, 30_005), help="tuning used 1 and 2")
+    parser.add_argument("seeds", nargs="*", type=int, default=range(40_000, 40_005), help="tuning used 1 to 3")
     rows = []
     for seed in parser.parse_args().seeds:
         with tempfile.TemporaryDirectory() as scratch:

@@ -13,5 +13,5 @@ _net: &net {optim_spec: {lr: 0.002}, lr_scheduler_spec: {name: LinearToZero}}
 _env: &env {name: Pendulum-v1, max_frame: 30000, reward_scale: 0.1}
 
 bc_logs: {agent: {algorithm: {name: BC}, net: *net, dataset: data/pendulum-logs}, env: *env}
-td3bc_logs: {agent: {algorithm: {name: TD3BC, gamma: 0.98, alpha: 10}, net: *net, dataset: data/pendulum-logs}, env: *env}
+td3bc_logs: {agent: {algorithm: {name: TD3BC, gamma: 0.98}, net: *net, dataset: data/pendulum-logs}, env: *env}
 iql_logs: {agent: {algorithm: {name: IQL, gamma: 0.98, beta: 10}, net: *net, dataset: data/pendulum-logs}, env: *env}
