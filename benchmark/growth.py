@@ -6,9 +6,10 @@ Each time is a median of three, with the two sizes taking turns. Run it on an ot
 import tempfile
 from pathlib import Path
 from statistics import median
+from types import SimpleNamespace
 
-import gymnasium as gym
 import numpy as np
+from gymnasium.spaces import Box
 from overheads import command, timed
 
 import slm_lab
@@ -36,7 +37,8 @@ def megabytes(steps):
         {key: rng.random(shape, np.float32) for key, shape in fields.items()} | ends for _ in range(steps // 1000)
     )
     with tempfile.TemporaryDirectory() as folder:
-        write_dataset(logs := Path(folder, "logs"), gym.make("HalfCheetah-v5"), episodes, {})
+        spaces = SimpleNamespace(observation_space=Box(-np.inf, np.inf, (17,)), action_space=Box(-1, 1, (6,)))
+        write_dataset(logs := Path(folder, "logs"), spaces, episodes, {})
         agent = {"algorithm": {"name": "BC"}, "dataset": str(logs)}
         spec = {"agent": agent, "env": {"name": "HalfCheetah-v5", "max_frame": 100}, "meta": {"eval_episodes": 1}}
         with command(spec, ["meta.compile=false"]) as (arguments, _):

@@ -90,7 +90,9 @@ WORKLOADS = {
         "CartPole-v1", 8, 256, 5120, 4, ppo(32, 256, 10, **LSTM), "RecurrentPPO", "MlpLstmPolicy", PEER_LSTM, **NO_SBX
     ),
     "sac-pendulum": Workload("Pendulum-v1", 1, 150, 600, 1.7, SAC, "SAC", "MlpPolicy", PEER_SAC),
-    "qrdqn-cartpole": Workload("CartPole-v1", 1, 1000, 16_000, 10, QRDQN, "QRDQN", "MlpPolicy", PEER_QRDQN, **CONTRIB),
+    "qrdqn-cartpole": Workload(
+        "CartPole-v1", 1, 1000, 16_000, 12.5, QRDQN, "QRDQN", "MlpPolicy", PEER_QRDQN, **CONTRIB
+    ),
     "tqc-pendulum": Workload("Pendulum-v1", 1, 150, 600, 2.3, TQC, "TQC", "MlpPolicy", PEER_SAC, **CONTRIB),
     "ppo-pong": Workload(
         "PongNoFrameskip-v4",
