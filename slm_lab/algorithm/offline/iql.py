@@ -11,7 +11,7 @@ from slm_lab.algorithm.base import Algorithm, Setup
 from slm_lab.algorithm.keys import Defaults, Given, merged
 from slm_lab.algorithm.offline.keys import OfflineKeys, One
 from slm_lab.algorithm.parts.critics import Critics, TwinCriticKeys, add_dropout
-from slm_lab.algorithm.parts.replay import REPLAYS, TargetNets, n_step_discount
+from slm_lab.algorithm.parts.replay import REPLAYS, TargetNets, n_step_discount, polyak_defaults
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.math_util.targets import td_target
 from slm_lab.memory import Memory
@@ -31,8 +31,7 @@ class IQLKeys(OfflineKeys, TwinCriticKeys, frozen=True):
 
     @classmethod
     def defaults(cls, given: Given, algorithm: Any) -> Defaults:
-        replaces = str(given.net.get("update_type")).lower() == "replace"
-        net: dict[str, Any] = {} if replaces else {"update_type": "polyak", "polyak_coef": 0.02}
+        net = polyak_defaults(given, polyak_coef=0.02)
         if given.spaces.action.has_numbers:
             net |= {"log_std_init": 0.0, "out_layer_activation": "Tanh"}
         return merged(super().defaults(given, algorithm), net=net)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from slm_lab.algorithm.keys import Defaults, Given, Offline, merged
-from slm_lab.algorithm.parts.replay import ReplayLearnerKeys
+from slm_lab.algorithm.parts.replay import ReplayLearnerKeys, sized_defaults
 
 One = Annotated[int, Field(ge=1, le=1, description="Cannot be changed: a frame is one gradient step.")]
 
@@ -18,13 +18,8 @@ class OfflineKeys(ReplayLearnerKeys, frozen=True):
 
     @classmethod
     def defaults(cls, given: Given, algorithm: Any) -> Defaults:
-        small = given.spaces.obs.size <= 10
-        return merged(
-            super().defaults(given, algorithm),
-            algorithm={"training_iter": 1, "training_start_step": 0},
-            memory={"batch_size": 16 if given.recurrent else 128 if small else 256},
-            net={"hid_layers": [64, 64] if small else [256, 256]},
-        )
+        at_once = {"training_iter": 1, "training_start_step": 0}
+        return merged(super().defaults(given, algorithm), algorithm=at_once, **sized_defaults(given))
 
     def declared_driver(self) -> Offline:
         return Offline()

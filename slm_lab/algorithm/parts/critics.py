@@ -8,8 +8,8 @@ from pydantic import Field, PositiveInt
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import Algorithm
-from slm_lab.algorithm.keys import Defaults, Given, without_effect
-from slm_lab.algorithm.parts.replay import ReplayLearnerKeys, TargetNets
+from slm_lab.algorithm.keys import Defaults, Given, merged, without_effect
+from slm_lab.algorithm.parts.replay import ReplayLearnerKeys, TargetNets, sized_defaults
 from slm_lab.algorithm.random import random_actions
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.errors import SpecError
@@ -51,12 +51,8 @@ class TwinCriticKeys(ReplayLearnerKeys, GrownKeys, frozen=True):
 
     @classmethod
     def defaults(cls, given: Given, algorithm: Any) -> Defaults:
-        small = given.spaces.obs.size <= 10
-        return {
-            "algorithm": {"training_iter": given.num_envs, "training_start_step": max(1000, given.batch_size)},
-            "memory": {"batch_size": 16 if given.recurrent else 128 if small else 256},
-            "net": {"hid_layers": [64, 64] if small else [256, 256]},
-        }
+        start = {"training_iter": given.num_envs, "training_start_step": max(1000, given.batch_size)}
+        return merged(sized_defaults(given), algorithm=start)
 
     def notices(self, algorithm: Algorithm) -> list[str]:
         idle = changed(self, "num_target_critics") and (

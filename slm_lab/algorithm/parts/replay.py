@@ -1,10 +1,12 @@
 """The keys of the algorithms that learn from replay, their discounts and their target nets."""
 
+from typing import Any
+
 from pydantic import Field
 from torch import Tensor, nn
 
 from slm_lab.algorithm.base import Algorithm, Setup
-from slm_lab.algorithm.keys import LearnerKeys, without_effect
+from slm_lab.algorithm.keys import Defaults, Given, LearnerKeys, without_effect
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Repeats, Steps, Whole, changed
@@ -32,6 +34,20 @@ class ReplayLearnerKeys(LearnerKeys, frozen=True):
 
     def replayed_rewards(self) -> int:
         return self.num_step_returns
+
+
+def sized_defaults(given: Given) -> Defaults:
+    """The batches and nets of an actor that learns from replay."""
+    small = given.spaces.obs.size <= 10
+    return {
+        "memory": {"batch_size": 16 if given.recurrent else 128 if small else 256},
+        "net": {"hid_layers": [64, 64] if small else [256, 256]},
+    }
+
+
+def polyak_defaults(given: Given, **more: float) -> dict[str, Any]:
+    """Net keys for Polyak targets, unless the spec asks for `replace`."""
+    return {} if str(given.net.get("update_type")).lower() == "replace" else {"update_type": "polyak", **more}
 
 
 def n_step_discount(gamma: Tensor, batch: Batch[Tensor], n: int) -> Tensor:

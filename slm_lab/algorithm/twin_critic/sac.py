@@ -20,7 +20,7 @@ from slm_lab.algorithm.parts.critics import (
     mean_of,
     random_until_started,
 )
-from slm_lab.algorithm.parts.replay import REPLAYS, TargetNets, n_step_discount
+from slm_lab.algorithm.parts.replay import REPLAYS, TargetNets, n_step_discount, polyak_defaults
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Count, Fraction, Keys, Whole, changed
@@ -91,8 +91,7 @@ class ModernKeys(SACKeys, frozen=True):
 
     @classmethod
     def defaults(cls, given: Given, algorithm: Any) -> Defaults:
-        replaces = str(given.net.get("update_type")).lower() == "replace"
-        return merged(super().defaults(given, algorithm), net={} if replaces else {"update_type": "polyak"})
+        return merged(super().defaults(given, algorithm), net=polyak_defaults(given))
 
 
 class DistributionalKeys(ModernKeys, frozen=True):

@@ -15,7 +15,7 @@ from slm_lab.algorithm.parts.critics import (
     learn_in_turn,
     random_until_started,
 )
-from slm_lab.algorithm.parts.replay import REPLAYS, TargetNets, n_step_discount
+from slm_lab.algorithm.parts.replay import REPLAYS, TargetNets, n_step_discount, polyak_defaults
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.keys.schedule import Schedule
 from slm_lab.lib.math_util.targets import td_target
@@ -36,11 +36,10 @@ class TD3Keys(TwinCriticKeys, frozen=True):
 
     @classmethod
     def defaults(cls, given: Given, algorithm: Any) -> Defaults:
-        replaces = str(given.net.get("update_type")).lower() == "replace"
         return merged(
             super().defaults(given, algorithm),
             algorithm={"policy_delay": 2, "explore_var_spec": {"start_val": 0.1}},
-            net={} if replaces else {"update_type": "polyak", "polyak_coef": 0.02},
+            net=polyak_defaults(given, polyak_coef=0.02),
         )
 
 
