@@ -15,7 +15,7 @@ from slm_lab.lib.errors import SpecError
 from slm_lab.lib.spaces import Layout, Leaf, ObsSpace
 from slm_lab.lib.text import SLOTS
 
-_NO_BOUND = 1e18  # bounds such as the largest float32 stand for none, and scaling by them would overflow
+NO_BOUND = 1e18  # bounds such as the largest float32 stand for none, and scaling by them would overflow
 _CODES = 32  # above any of MiniGrid's, and below the brightest pixel of any picture of it
 _WORTH_PACKING = 16  # numbers in a part; with fewer, unpacking it costs more than its bytes
 
@@ -115,7 +115,7 @@ def describe_actions(space: Space[Any]) -> ActionSpace:
     common: dict[str, Any] = {"env_shape": space.shape, "env_dtype": str(space.dtype)}
     if isinstance(space, spaces.Box):
         low, high = (np.ravel(bound).astype(np.float64) for bound in (space.low, space.high))
-        low, high = np.where(low < -_NO_BOUND, -np.inf, low), np.where(high > _NO_BOUND, np.inf, high)
+        low, high = np.where(low < -NO_BOUND, -np.inf, low), np.where(high > NO_BOUND, np.inf, high)
         return ActionSpace(kind="continuous", low=tuple(low.tolist()), high=tuple(high.tolist()), **common)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
         choices = _choices(space)

@@ -69,9 +69,11 @@ def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None, machine:
     refuse_clashes(spec)
     _check_objective(spec)
     plans = [_plan_of_a_kind(own, trials, parallel, machine or Machine.of(spec)) for own in spec.kinds]
-    for path in dict.fromkeys(start_files(spec.init_from, spec.meta.max_session)) if spec.init_from else ():
-        with blame("agent.init_from"):
-            load_weights(spec.make_algorithm(), path)
+    if spec.init_from:
+        algorithm = spec.make_algorithm()
+        for path in dict.fromkeys(start_files(spec.init_from, spec.meta.max_session)):
+            with blame("agent.init_from"):
+                load_weights(algorithm, path)
     return replace(
         max(plans, key=lambda plan: (plan.cuda, plan.compiled)),
         parameters=sum(plan.parameters for plan in plans),

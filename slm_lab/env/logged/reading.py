@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pydash
 
-from slm_lab.env.describe import describe_actions
+from slm_lab.env.describe import NO_BOUND, describe_actions
 from slm_lab.env.logged.files import KEY, MASK, blaming, open_storage
 from slm_lab.env.masks import mask_name
 from slm_lab.lib.actions import ActionSpace
@@ -183,7 +183,7 @@ def _bounded_otherwise(space: Any, box: gym.spaces.Box) -> bool:
     if not isinstance(space, gym.spaces.Box) or space.low.size != box.low.size:
         return False
     theirs, ours = (np.ravel([one.low, one.high]).astype(float) for one in (space, box))
-    both = np.maximum(abs(theirs), abs(ours)) < 1e18
+    both = np.maximum(abs(theirs), abs(ours)) < NO_BOUND
     return not np.allclose(theirs[both], ours[both], _SLACK)
 
 
