@@ -111,11 +111,13 @@ def quantile_huber_loss(quantiles: Tensor, target_quantiles: Tensor, taus: Tenso
     """Dabney et al. 2018, eq. 3. Quantiles and their levels [..., N] and targets [..., M] give a loss [...]."""
     require_same_shape(quantiles=quantiles, taus=taus)
     require_shape("target_quantiles", target_quantiles, (*quantiles.shape[:-1], *target_quantiles.shape[-1:]))
-    errors = target_quantiles.detach().unsqueeze(-2) - quantiles.unsqueeze(-1)
-    slopes = (errors.detach() / kappa).clamp(-1, 1)
-    huber = slopes * (errors - 0.5 * kappa * slopes)  # H(u) / kappa, with the right gradient though slopes is fixed
-    weights = (taus.unsqueeze(-1) - (slopes < 0).to(taus.dtype)).abs()
-    return (weights * huber).mean(-1).sum(-1)
+    # As [M, N, ...], so that whole vectors run along the batch and no sum is across their lanes.
+    targets, quantiles, taus = (one.movedim(-1, 0).contiguous() for one in (target_quantiles.detach(), quantiles, taus))
+    errors = targets.unsqueeze(1) - quantiles
+    slopes = (errors.detach() * torch.as_tensor(kappa, dtype=errors.dtype).reciprocal()).clamp(-1, 1)
+    pulls = (taus - (slopes < 0).to(taus.dtype)).abs() * slopes
+    losses = pulls * (errors - 0.5 * kappa * slopes)  # of H(u) / kappa, with the right gradient though slopes is fixed
+    return losses.sum(0).sum(0) / len(targets)
 
 
 def per_weights(
