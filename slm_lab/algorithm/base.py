@@ -22,7 +22,7 @@ from slm_lab.net.ensemble import as_one
 from slm_lab.net.heads import FAMILIES, Family, PolicyHead
 from slm_lab.net.layers import favour_remembering, initialise
 from slm_lab.net.net import Net
-from slm_lab.net.optimizer import Optimizer
+from slm_lab.net.optimizer import Optimizer, fixed_tensors
 from slm_lab.net.preprocess import Normalization, Preprocess, side_by_side
 
 ANY_ACTIONS: tuple[str, ...] = tuple(FAMILIES)
@@ -245,9 +245,9 @@ class Algorithm(nn.Module):
         return self.preprocess.state_dict(prefix="preprocess.") | self.trained.state_dict()
 
     def acting_tensors(self) -> list[Tensor]:
-        """The same values as `weights`, in as few tensors as possible: each optimiser's weights, then buffers."""
+        """The same values as `weights`, in as few tensors as possible: each optimiser's weights, then the rest."""
         weights = [optimizer.weights for optimizer in self.optimizers]
-        return [*weights, *self.trained.buffers(), *self.preprocess.buffers()]
+        return [*weights, *fixed_tensors(self.trained), *self.preprocess.buffers()]
 
     @torch.no_grad()
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:

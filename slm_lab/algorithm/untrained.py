@@ -1,4 +1,4 @@
-"""Weights that an algorithm holds and nothing trains: a mistake that would otherwise pass in silence."""
+"""Weights that nothing trains, and tensors that nothing saves: mistakes that would otherwise pass in silence."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -24,6 +24,11 @@ def untrained_notices(algorithm: Algorithm) -> list[str]:
             notices.append(
                 f"agent.algorithm: self.{name} has weights that nothing trains. Pass their module to add_optimizer, "
                 "or call requires_grad_(False) on it if they are meant to stay as they are."
+            )
+        elif type(value) is Tensor and not type(algorithm).__module__.startswith("slm_lab."):
+            notices.append(
+                f"agent.algorithm: self.{name} is a plain tensor, which checkpoints leave out. If it changes, "
+                "give it to register_buffer, or a resumed run will differ."
             )
     return notices
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from slm_lab.algorithm.base import Algorithm
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.runs.files import replacing
-from slm_lab.net.target import Target
+from slm_lab.net.target import reset_targets
 
 
 def copy_of(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -48,9 +48,9 @@ def load_weights(algorithm: Algorithm, path: Path) -> None:
 def start_from(algorithm: Algorithm, path: Path) -> None:
     """Take on another run's weights and observation statistics. Optimisers and schedules start afresh."""
     load_weights(algorithm, path)
-    for module in algorithm.modules():
-        if isinstance(module, Target):
-            module.follow(1.0)
+    reset_targets(algorithm)
+    for optimizer in algorithm.optimizers:
+        optimizer.start_afresh()
 
 
 def _fails_its_checksums(path: Path) -> bool:

@@ -33,11 +33,16 @@ def explain(draft: Draft) -> None:
                 cells.insert(0, Checked(spec, make_plan(spec)))
     notices: list[str] = [Alert(*alert).line for cell in cells for alert in cell.spec.spaces.warnings.items()]
     notices += [*(notice for cell in cells for notice in cell.plan.notices), *(search.notices if search else ())]
+    if has_study(draft):
+        from slm_lab.report.study.verdicts import too_few_seeds  # only a study waits for pandas to load
+
+        design = read_study(draft)
+        notices += too_few_seeds(len(design.variants), len(design.envs), cells[-1].spec.meta.max_session)
     for notice in dict.fromkeys(notices):
         print(printable(notice), file=sys.stderr)
     spec, plan = cells[0]
     text = json.dumps(spec.to_dict(), indent=2, ensure_ascii=False)
-    print(re.sub(r"\[\s[-+.,\de\s]*\]", lambda numbers: json.dumps(json.loads(numbers[0])), text), end="\n\n")
+    print(re.sub(r"\[\n[-+.,\de\s]*\]", lambda numbers: json.dumps(json.loads(numbers[0])), text), end="\n\n")
     for label, fact in (facts(spec, plan) | (search_facts(search) if search else {}) | more).items():
         print(f"{label + ':':<26}{fact}")
 

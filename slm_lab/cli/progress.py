@@ -5,18 +5,14 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
 from rich import progress as bars
 from rich.console import Console
 
-from slm_lab.experiment.observer import Key, Observer, SearchProgress, notices_to
+from slm_lab.experiment.observer import Key, Observer, Progress, SearchProgress, notices_to
 from slm_lab.lib.process.streams import printable
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import Cell, SessionSummary, Summary
-
-if TYPE_CHECKING:
-    from slm_lab.experiment.session import Progress
 
 _SECONDS_BETWEEN_LINES = 5.0
 
@@ -60,7 +56,7 @@ class Lines(Observer):
     def session_started(self, key: Key, frames: int) -> None:
         self.totals[key] = frames
 
-    def progressed(self, key: Key, progress: "Progress") -> None:
+    def progressed(self, key: Key, progress: Progress) -> None:
         first_wait = _SECONDS_BETWEEN_LINES if self.crowded else 0
         if time.monotonic() >= self._next_line.setdefault(key, time.monotonic() + first_wait):
             self._next_line[key] = time.monotonic() + _SECONDS_BETWEEN_LINES
@@ -90,6 +86,7 @@ class Lines(Observer):
         if trial.index >= progress.total:
             name = f"fresh-seed check of {'the unsearched spec' if trial.checks is None else f'trial {trial.checks}'}"
         ending = trial.status + ("" if trial.score is None else f" with {trial.score:.4g}")
+        ending += ", and breaks a constraint" if trial.shortfall else ""
         ending += f": {trial.error}" if trial.error and not trial.sessions else ""
         parts = [f"{progress.done}/{progress.total} trials done"]
         parts += [f"best so far {best.score:.4g} (trial {best.index})"] if best and best.score is not None else []
@@ -149,7 +146,7 @@ class Bars(Lines):
         if self.whole is not None:
             self.display.update(self.whole, completed=self.done, **self.overall())  # type: ignore[arg-type]
 
-    def progressed(self, key: Key, progress: "Progress") -> None:
+    def progressed(self, key: Key, progress: Progress) -> None:
         self.show(key, progress.frame, _figures(self.totals[key], *progress))
 
     def show(self, key: Key, frame: int, figures: dict[str, str]) -> None:

@@ -114,6 +114,9 @@ def print_result(result: "Result") -> None:
         print(line)
     if summary.status != "finished":
         print(f"Status: {summary.status}")
+    paper = result.path / "paper" / "table.tex"
+    if paper.exists() and paper.stat().st_mtime < result.folder.summary.stat().st_mtime:
+        print(f"The paper files are out of date: slm-lab report {shlex.quote(str(shown(result.path)))} --paper")
     print(f"Run folder: {shown(result.path)}")
     if result.report_path.exists():
         print(f"Report: {shown(result.report_path)}")

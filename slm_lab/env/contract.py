@@ -25,6 +25,11 @@ def naming(name: str) -> Iterator[None]:
         raise BrokenContract(f"{name}: {error}") from None
 
 
+def close_env(env: Any) -> None:
+    """A user's class need not have the method."""
+    getattr(env, "close", lambda: None)()
+
+
 def unpack_reset(started: Any) -> tuple[Any, dict[str, Any]]:
     if not (isinstance(started, tuple) and len(started) == 2 and isinstance(started[1], dict)):
         raise BrokenContract(f"reset() must return (observation, info), as in Gymnasium, not {_brief(started)}")

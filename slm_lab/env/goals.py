@@ -8,6 +8,7 @@ import numpy as np
 import pydash
 
 from slm_lab.env.checks.playing import go_on, start
+from slm_lab.env.contract import close_env
 from slm_lab.env.envs import Envs
 from slm_lab.env.info import InfoReader
 from slm_lab.env.keys import scaled_rewards
@@ -69,7 +70,7 @@ class EnvJudge:
 
     def close(self) -> None:
         with self.switches:
-            getattr(self.env, "close", lambda: None)()
+            close_env(self.env)
 
     def _at_once(self, achieved: np.ndarray, desired: np.ndarray, info: Info) -> np.ndarray:
         infos = np.array(list(_infos(info, len(achieved))))

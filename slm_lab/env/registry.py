@@ -11,7 +11,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from slm_lab.env.batched.pool import pool_entry
-from slm_lab.lib.errors import SpecError, match_name, suggest
+from slm_lab.lib.errors import SpecError, match_name, needs_extra, suggest
 
 TENSOR_TASKS = ("CartPole-v1", "Acrobot-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0")
 _MUJOCO = "Ant|HalfCheetah|Hopper|Walker2d|Humanoid|Reacher|InvertedPendulum|InvertedDoublePendulum"
@@ -73,15 +73,15 @@ def import_quietly(module: str) -> ModuleType:
         return importlib.import_module(module)
 
 
-def needs_extra(what: str, extra: str) -> SpecError:
-    return SpecError("env.name", f'{what} needs the {extra} extra. Install it with: pip install "slm-lab[{extra}]"')
+def lacks_extra(what: str, extra: str) -> SpecError:
+    return SpecError("env.name", f"{what} {needs_extra(extra)}")
 
 
 def _batched_entry(family: str, task: str) -> EnvSpec:
     """These are kept out of Gymnasium's registry, since `gym.make` could not make them."""
     if family.lower() == "envpool":
         if not find_spec("envpool"):
-            raise needs_extra(f"envpool/{task}", "envpool")
+            raise lacks_extra(f"envpool/{task}", "envpool")
         return pool_entry(task)
     if (known := match_name(task, TENSOR_TASKS)) is None:
         tasks = ", ".join(f"tensor/{one}" for one in TENSOR_TASKS)
@@ -101,21 +101,21 @@ def _register_family(name: str) -> None:
     """Gymnasium does not know these ids until their packages are imported. An Atari id can look like any other."""
     if family := next((one for start, one in _FAMILIES.items() if re.match(start, name, re.IGNORECASE)), None):
         if not find_spec(family[0]):
-            raise needs_extra(name, family[1])
+            raise lacks_extra(name, family[1])
         import_quietly(family[0])
     elif name.lower().startswith("minatar/"):
         if not find_spec("minatar"):
-            raise needs_extra("MinAtar", "minatar")
+            raise lacks_extra("MinAtar", "minatar")
         if "MinAtar/Breakout-v1" not in gym.registry:
             importlib.import_module("minatar.gym").register_envs()
     elif find_spec("ale_py"):
         importlib.import_module("ale_py")
     elif re.match(r"ALE/|\w+NoFrameskip-", name, re.IGNORECASE):
-        raise needs_extra("Atari", "atari")
+        raise lacks_extra("Atari", "atari")
 
 
 def _with_its_extra(spec: EnvSpec) -> EnvSpec:
     for package, (extra, module) in _EXTRAS.items():
         if str(spec.entry_point).startswith(package) and not find_spec(module):
-            raise needs_extra(spec.id, extra)
+            raise lacks_extra(spec.id, extra)
     return spec

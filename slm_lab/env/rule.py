@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from slm_lab.env import masks
+from slm_lab.env.contract import close_env
 from slm_lab.env.data import locate
 from slm_lab.env.keys import arguments_of, as_declared, own_copy
 from slm_lab.lib.actions import ActionSpace
@@ -78,7 +79,7 @@ class Ruled(gym.Wrapper[Any, Any, Any, Any]):
         return outcome
 
     def close(self) -> None:
-        getattr(self.env, "close", lambda: None)()
+        close_env(self.env)
 
     def _see(self, obs: Any, info: Any) -> None:
         self.obs = obs

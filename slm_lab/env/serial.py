@@ -8,7 +8,7 @@ import numpy as np
 
 from slm_lab.env import masks
 from slm_lab.env.attributes import Opaque
-from slm_lab.env.contract import BrokenContract, naming, read_part, unpack_reset, unpack_step
+from slm_lab.env.contract import BrokenContract, close_env, naming, read_part, unpack_reset, unpack_step
 from slm_lab.env.group import Episode, Seen, Slots, parts_of
 from slm_lab.env.info import InfoReader
 from slm_lab.env.metrics import Tally
@@ -75,7 +75,7 @@ class SerialGroup:
 
     def close(self) -> None:
         for env in self.envs:
-            getattr(env, "close", lambda: None)()
+            close_env(env)
 
     def save(self) -> Any:
         try:

@@ -16,17 +16,17 @@ from typing import Any, Self
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from slm_lab.env.atari import is_atari, make_atari
+from slm_lab.env.atari import MOST_STEPS, is_atari, make_atari
 from slm_lab.env.batched.making import Batched, is_tensor_class, make_batched, refuse_unasked_batch, try_steps, view_of
 from slm_lab.env.batched.pool import is_pool, pool_arguments
 from slm_lab.env.batched.vector import Vector
-from slm_lab.env.contract import BrokenContract, unpack_reset
+from slm_lab.env.contract import BrokenContract, close_env, unpack_reset
 from slm_lab.env.data import locate
 from slm_lab.env.describe import describe_actions, describe_observations
 from slm_lab.env.keys import EnvKeys, arguments_of, as_declared, own_copy
 from slm_lab.env.masks import given_mask, mask_name, with_mask
 from slm_lab.env.metrics import Metrics
-from slm_lab.env.registry import look_up, needs_extra
+from slm_lab.env.registry import lacks_extra, look_up
 from slm_lab.env.robotics import mend_joint_kinds
 from slm_lab.env.rule import Rule
 from slm_lab.env.team.describe import describe_team, in_parallel, is_team
@@ -58,7 +58,7 @@ class EnvSource:
         use(code)
         module, _, name = keys.name.rpartition(":")
         if (package := module.partition(".")[0]) in ("mpe2", "pettingzoo") and not find_spec(package):
-            raise needs_extra(keys.name, "pettingzoo")
+            raise lacks_extra(keys.name, "pettingzoo")
         if names_a_file(keys.name) or (module and _names_a_class(load_module(module, folder, "env.name"), name)):
             load_object(keys.name, folder, "env.name")
             return cls(keys, folder, code, None)
@@ -148,7 +148,7 @@ class EnvSource:
                     if isinstance(batched, Vector) or (batched and not self.one_by_one):
                         spaces = try_steps(batched, self, spaces, _PROBED)
                 finally:
-                    getattr(env, "close", lambda: None)()
+                    close_env(env)
         except SpecError:
             raise
         except BrokenContract as error:
@@ -187,6 +187,11 @@ class EnvSource:
         except Exception:  # `probe` meets it again, and explains it
             return {}
         return named | ({"max_episode_steps": {"int"}} if self.registered else {})
+
+    @property
+    def default_eval_max_t(self) -> int:
+        """Without a time limit, an untrained greedy policy may never end an episode."""
+        return self.time_limit or min(MOST_STEPS if self.atari else 10_000, max(self.keys.max_frame, 1000))
 
     @cached_property
     def time_limit(self) -> int | None:
@@ -247,6 +252,6 @@ def _downsized(env: gym.Env[Any, Any], size: tuple[int, int]) -> gym.Env[Any, An
     if len(shape) not in (2, 3):
         raise SpecError("env.image_downsize", "the observations are not images")
     if not find_spec("cv2"):
-        raise needs_extra("image_downsize", "atari")
+        raise lacks_extra("image_downsize", "atari")
     grey = gym.wrappers.GrayscaleObservation(env) if shape[2:] == (3,) else env
     return gym.wrappers.ResizeObservation(grey, size[::-1])

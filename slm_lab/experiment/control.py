@@ -18,7 +18,7 @@ from slm_lab.experiment.scheduler import RunPolicy
 from slm_lab.experiment.study import Study
 from slm_lab.experiment.trial import TrialPolicy
 from slm_lab.experiment.workers.pool import Executor, InProcess
-from slm_lab.lib.alerts import FAR_FROM_TRAINING, LAST_CUT
+from slm_lab.lib.alerts import FAR_FROM_TRAINING, LAST_CUT, TEST_FAILED
 from slm_lab.lib.errors import InputError, RunError, match_name, suggest
 from slm_lab.lib.runs.files import write_json
 from slm_lab.lib.runs.folder import RunFolder, find_run
@@ -157,7 +157,7 @@ class Resumption(Launchable):
                     session.stopped_by = None
             longer = any(session.frames < spec.session_frames and not session.stopped_by for session in own)
             more = 0 < len(own) < spec.meta.max_session or any(rival.lost for rival in summary.missing())
-            if summary.status == "finished" and not longer and not more:
+            if summary.status == "finished" and not (longer or more or TEST_FAILED in summary.warnings):
                 refresh_outputs(folder)
                 stops = {session.stopped_by for session in own} - {None}
                 cure = "change meta.stop with --set" if stops else "add --set env.max_frame=N"

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from slm_lab.lib.alerts import AlertLine
 
 if TYPE_CHECKING:
-    from slm_lab.experiment.session import Progress
     from slm_lab.lib.runs.folder import RunFolder
     from slm_lab.lib.runs.summary import Cell, SessionSummary, Summary, TrialSummary
 
@@ -33,6 +32,14 @@ def notices_to(tell: Callable[[str], None]) -> Iterator[None]:
         yield
     finally:
         logger.removeHandler(handler)
+
+
+class Progress(NamedTuple):
+    frame: int
+    fps: float | None
+    train_return: float | None
+    eval_return: float | None
+    eval_metrics: dict[str, float] = {}
 
 
 class SearchProgress(NamedTuple):
@@ -70,7 +77,7 @@ class Observer:
     def began(self, key: Key) -> None:
         """A worker has taken it."""
 
-    def progressed(self, key: Key, progress: "Progress") -> None:
+    def progressed(self, key: Key, progress: Progress) -> None:
         pass
 
     def session_ended(self, key: Key, summary: "SessionSummary") -> None:

@@ -106,7 +106,7 @@ def check_resumable(folder: RunFolder, trial: TrialSummary, spec: Spec) -> list[
             continue
         if session.status == "finished":
             raise InputError(f"{name} cannot go on: its checkpoint is no longer in {folder.path / 'model'}")
-        if not folder.study or folder.episodes(trial.index, session.index).exists():  # most of a study is queued
+        if session.status != "waiting" and (not folder.study or folder.episodes(trial.index, session.index).exists()):
             notices.append(f"{name} has no checkpoint, so it starts again from frame 0")
     return notices
 

@@ -8,9 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from slm_lab.experiment.observer import Key, Observer
+from slm_lab.experiment.observer import Key, Observer, Progress
 from slm_lab.experiment.run import Run
-from slm_lab.experiment.session import Progress
 from slm_lab.experiment.workers.pool import Executor, Lost
 from slm_lab.experiment.workers.worker import Task
 from slm_lab.lib.alerts import Alert, AlertLine, alerts_to
@@ -18,11 +17,12 @@ from slm_lab.lib.process.signals import handling
 from slm_lab.lib.runs.summary import SessionSummary, Status, TrialSummary
 
 Stages = Iterator[Sequence[Task]]
-_SECONDS_BETWEEN_SAVES = 1.0  # that tell only of sessions having begun
 
 
 class RunPolicy(ABC):
     """Decides what trains. It keeps its whole state in the run's summary, so resuming is running it again."""
+
+    seconds_between_saves = 0.0  # that tell only of sessions having begun
 
     def __init__(self, run: Run, observer: Observer) -> None:
         self.run, self.observer = run, observer
@@ -75,11 +75,10 @@ class _Relay(Observer):
             self._begun.add(key)
             (part := self.policy.part(self.tasks[key])).began(self.tasks[key])
             self._unsaved.add(part.run)
-        # A search's summary is large, and its sessions may be many and short.
-        if self._unsaved and (self.policy.run.summary.mode != "search" or time.monotonic() >= self._next_save):
+        if self._unsaved and time.monotonic() >= self._next_save:
             while self._unsaved:
                 self._unsaved.pop().save()
-            self._next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
+            self._next_save = time.monotonic() + self.policy.seconds_between_saves
 
     def progressed(self, key: Key, progress: Progress) -> None:
         self.began(key)  # from Ray, this is the first that is heard of it

@@ -2,7 +2,8 @@
 
 from slm_lab.experiment.run import Run
 from slm_lab.experiment.trained import play
-from slm_lab.lib.alerts import warn
+from slm_lab.experiment.trained.saved import Saved
+from slm_lab.lib.alerts import TEST_FAILED, warn
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.runs.summary import TrialSummary
 from slm_lab.lib.seeds import derive
@@ -15,11 +16,11 @@ def play_test(run: Run, trials: list[TrialSummary], spec: Spec) -> None:
     untested = [(trial, one) for trial, one in untested if one.status == "finished"]
     if spec.meta.test_env is None or not untested:
         return
-    run.summary.warnings.pop("test failed", None)
+    run.summary.warnings.pop(TEST_FAILED, None)
     run.save()  # the weights are found through the summary
     try:
         for trial, session in untested:
-            saved = play.Saved(run.folder, trial.index, session.index, on="test")
+            saved = Saved(run.folder, trial.index, session.index, on="test")
             seed = derive(run.summary.random_seed, "test", session.index)
             found = play.measure(saved, spec.meta.eval_episodes, sample=False, seed=seed)
             session.test_return, session.test_metrics = found["mean"], found["metrics"]
@@ -27,5 +28,5 @@ def play_test(run: Run, trials: list[TrialSummary], spec: Spec) -> None:
                 if kind not in run.summary.warnings:
                     warn(f"{kind} in the test", f"in the test, {text}")
     except (InputError, RunError) as error:
-        warn("test failed", f"meta.test_env could not be played, so some test figures are missing: {error}")
+        warn(TEST_FAILED, f"meta.test_env could not be played, so some test figures are missing: {error}")
     run.summary.tests_played += 1

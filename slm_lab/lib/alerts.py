@@ -10,6 +10,7 @@ from slm_lab.lib.process.streams import printable
 logger = logging.getLogger("slm_lab")
 # More training may cure these.
 NO_UPDATE, FAR_FROM_TRAINING, LAST_CUT = "no update", "evaluation far from training", "evaluation cut"
+TEST_FAILED = "test failed"
 _listeners: list[Callable[["Alert"], object]] = []
 
 

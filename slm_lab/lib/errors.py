@@ -23,6 +23,10 @@ class RunError(RuntimeError):
     """A run that started and could not go on. The exit status is 1."""
 
 
+def needs_extra(extra: str) -> str:
+    return f'needs the {extra} extra. Install it with: pip install "slm-lab[{extra}]"'
+
+
 def suggest(word: object, choices: Iterable[str]) -> str:
     """A sentence that names the nearest valid choice, or the choices when none is near."""
     by_lower = {choice.lower(): choice for choice in choices}

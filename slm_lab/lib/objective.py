@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from statistics import fmean
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -12,6 +12,11 @@ from slm_lab.lib.keys import Keys
 RETURN = "return"
 AGENT_RETURN = "return_"  # and an agent's name: the metric that each of several agents has
 Figures = Mapping[str, float]  # the return and the metrics, by name; one that is not known is left out
+
+
+def column_of(name: str) -> str:
+    """A figure's column in a session's tables."""
+    return "total_reward" if name == RETURN else f"info.{name}"
 
 
 class Bounds(Keys, frozen=True):
@@ -70,6 +75,12 @@ class Objective(Keys, frozen=True):
 
     def rank_of(self, figures: Figures) -> tuple[float, float]:
         return self.rank(figures.get(self.metric), self.shortfall(figures))
+
+    def rank_of_row(self, row: Mapping[Any, Any]) -> tuple[float, float]:
+        """Of an evaluation table's row, in which what is not known is empty or NaN."""
+        cells = {name: row.get(column_of(name)) for name in self.names}
+        known = {name: float(cell) for name, cell in cells.items() if cell is not None and cell != ""}
+        return self.rank_of({name: value for name, value in known.items() if not math.isnan(value)})
 
     def __str__(self) -> str:
         aim = f"the {'highest' if self.goal == 'max' else 'lowest'} {self.metric}"

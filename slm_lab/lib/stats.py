@@ -6,7 +6,7 @@ Scores are [runs] or [runs, tasks]. `Strata` are a list of scores for each task,
 import math
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from itertools import combinations
+from itertools import combinations, count
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -51,6 +51,8 @@ def mean_interval(values: ArrayLike) -> Interval:
     mean, seeds = float(scores.mean()), len(scores)
     if seeds == 1:
         return Interval(mean, None, None)
+    if not np.ptp(scores):  # or the rounding of their mean would pass for a spread
+        return Interval(*[float(scores[0, 0])] * 3)
     margin = t_critical(seeds - 1) * float(scores.std(ddof=1)) / math.sqrt(seeds)
     return Interval(mean, mean - margin, mean + margin)
 
@@ -104,6 +106,11 @@ def holm(p_values: ArrayLike) -> list[float]:
     order, adjusted = np.argsort(raw, kind="stable"), np.empty(len(raw))
     adjusted[order] = np.maximum.accumulate(raw[order] * np.arange(len(raw), 0, -1))
     return list(np.minimum(adjusted, 1).tolist())
+
+
+def fewest_seeds(level: float, strata: int = 1) -> int:
+    """With fewer of each method, no scores at all pass the permutation test."""
+    return next(seeds for seeds in count(2) if 2 / math.comb(2 * seeds, seeds) ** strata <= level)
 
 
 def seeds_to_show(chance: float, level: float, strata: int = 1) -> float:

@@ -139,9 +139,9 @@ class Normal(Distribution):
         log_ratio, shift = self.log_std - other.log_std, (self.mean - other.mean) * torch.exp(-other.log_std)
         return (0.5 * ((2 * log_ratio).expm1() + shift * shift) - log_ratio).sum(-1)
 
-    def draw_squashed(self, generator: Generator | None) -> tuple[Tensor, Tensor]:
+    def draw_squashed(self, generator: Generator) -> tuple[Tensor, Tensor]:
         """tanh of a draw, through which gradients flow, and its log-probability."""
-        pre_tanh = self.mean if generator is None else self.sample(generator)
+        pre_tanh = self.sample(generator)
         return pre_tanh.tanh(), squashed_gaussian_log_prob(self.mean, self.log_std, pre_tanh)
 
 

@@ -100,7 +100,7 @@ class Reading:
             features = net.step(self._batch.next_obs.flatten(0, 1), states.flatten(0, 1))[0].unflatten(
                 0, (rows, columns)
             )
-            if rows == 1 or not net.state_size:
+            if rows == 1 or not self._batch.state.shape[-1]:  # if any net is recurrent, rows are a window's steps
                 return features
             ahead = torch.arange(rows, device=features.device)[:, None] + self._batch.steps - 1
             return features.gather(0, ahead[..., None].expand_as(features))

@@ -21,6 +21,11 @@ def point_into(flat: Tensor, parameters: Sequence[Tensor]) -> Tensor:
     return flat
 
 
+def fixed_tensors(module: nn.Module) -> list[Tensor]:
+    """What no optimiser holds: buffers, and frozen parameters."""
+    return [*module.buffers(), *(parameter for parameter in module.parameters() if not parameter.requires_grad)]
+
+
 class Optimizer(nn.Module):
     """Clips a gradient and applies it in place. Its state dict holds the optimiser's statistics, not the weights."""
 
@@ -49,6 +54,11 @@ class Optimizer(nn.Module):
         """Apply steps to `master` from now on, and compute on it too unless a private copy is kept."""
         self.master = master
         self.weights = self.weights.copy_(master) if keep_copy else point_into(master, self.trained)
+
+    def start_afresh(self) -> None:
+        """After other weights have been loaded, before any step."""
+        if self.keys.name == "Lookahead":
+            self.slow.copy_(self.weights)
 
     def follow_schedule(self, frame: int, rounds: int) -> None:
         if self.schedule:
@@ -80,6 +90,8 @@ class Optimizer(nn.Module):
 
 def descend(loss: Tensor, *optimizers: Optimizer) -> Tensor:
     """One backward pass, then a step of each optimiser. Returns the norm of the whole gradient."""
+    if loss.numel() != 1:
+        raise ValueError(f"a loss is one number, and this has the shape {list(loss.shape)}. Take its weighted_mean.")
     parameters = [parameter for optimizer in optimizers for parameter in optimizer.trained]
     gradients = iter(torch.autograd.grad(loss, parameters, materialize_grads=True))
     norms = [

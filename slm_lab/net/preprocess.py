@@ -1,5 +1,6 @@
 """From stored observations to what encoders read. All of an agent's nets share one of these."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 from typing import Literal, NamedTuple
@@ -8,7 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from slm_lab.lib.batch import Batch
+from slm_lab.lib.errors import SpecError
+from slm_lab.lib.goals import GoalPlaces
 from slm_lab.lib.spaces import Leaf, ObsSpace
+from slm_lab.lib.transform import Transform
 
 Normalization = bool | Literal["pooled"]
 
@@ -83,12 +88,39 @@ class Normalizer(nn.Module):
         return (frames - self.mean) * self.scale
 
 
+class ObservationStatistics(Transform):
+    """Feeds a normaliser, whose state is saved with the weights. Rollouts pass through unchanged."""
+
+    def __init__(
+        self,
+        normalizer: Normalizer,
+        frames_of: Callable[[Batch[np.ndarray]], np.ndarray],
+        goals: GoalPlaces | None = None,
+    ) -> None:
+        self.normalizer, self.frames_of, self.goals = normalizer, frames_of, goals
+
+    def __call__(self, rollout: Batch[np.ndarray]) -> Batch[np.ndarray]:
+        if rollout.weight.any():
+            frames = self.frames_of(rollout)
+            frames = frames if rollout.weight.all() else frames[rollout.weight > 0]
+            if self.goals:  # hindsight will desire what was achieved, however narrow the real goals are
+                frames = np.stack([frames, frames])
+                frames[1, ..., self.goals.desired] = frames[1, ..., self.goals.achieved]
+            self.normalizer.absorb(frames)
+        return rollout
+
+    def after_round(self) -> None:
+        self.normalizer.publish()
+
+
 class Preprocess(nn.Module):
     """Normalises, scales pixels, stacks images along channels, makes discrete parts one-hot and hides components."""
 
     def __init__(self, space: ObsSpace, normalize: Normalization, clip: float | None, scale_pixels: bool) -> None:
         super().__init__()
         self.space, self.clip, self.scale_pixels = space, clip, scale_pixels and not normalize
+        if self.scale_pixels and clip is not None and clip < 255 and any(leaf.pixels for leaf in space.leaves):
+            raise SpecError("env.clip_obs", "would flatten pixels, which it meets at 0 to 255. Set it to null.")
         self.normalizer = Normalizer(space.frame_size, normalize == "pooled") if normalize else None
         images, vector = self(torch.zeros(1, space.size))
         self.shape = InputShape([tuple(image.shape[1:]) for image in images], vector.shape[1])

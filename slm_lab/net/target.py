@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from slm_lab.net.net import Net
-from slm_lab.net.optimizer import Optimizer, point_into
+from slm_lab.net.optimizer import Optimizer, fixed_tensors, point_into
 
 
 class Target(nn.Module):
@@ -16,7 +16,7 @@ class Target(nn.Module):
         super().__init__()
         self.net = copy.deepcopy(online)
         self._weights = point_into(optimizer.weights.clone(), [p for p in self.net.parameters() if p.requires_grad])
-        self._followed = (optimizer, list(zip(self.net.buffers(), online.buffers(), strict=True)))
+        self._followed = (optimizer, list(zip(fixed_tensors(self.net), fixed_tensors(online), strict=True)))
         self.net.requires_grad_(False)
 
     @torch.no_grad()
@@ -28,3 +28,10 @@ class Target(nn.Module):
                 own.lerp_(theirs, share)
             else:
                 own.copy_(theirs)
+
+
+def reset_targets(module: nn.Module) -> None:
+    """Make each target in it equal to its online net."""
+    for target in module.modules():
+        if isinstance(target, Target):
+            target.follow(1.0)

@@ -8,12 +8,13 @@ import json
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 
 from slm_lab.lib.runs.files import write_text
 from slm_lab.lib.runs.folder import RunFolder
-from slm_lab.report.outputs import Outputs
+from slm_lab.report.outputs import Outputs, Part
 from slm_lab.report.page import LIVE, Page, environment, pulse_of
 from slm_lab.report.writing import write_output
 
@@ -61,19 +62,24 @@ class LivePages:
         for name in (outputs.page.template, "base.html", "parts.html", "learning.html", "sessions.html"):
             environment().get_template(name)  # compiled only once, so not counted
         running = [part for part in parts if part.page.stamp == LIVE and time.monotonic() >= self._parts_due]
-        ended, start = [part for part in parts if part.page.stamp != LIVE], time.thread_time()
-        for due in (running, ended):
-            for part in due:
-                if self._stopping.is_set():
-                    return 0
-                self._announce(part.page, part.write())
-            if due is running and running:
-                self._parts_due = time.monotonic() + (time.thread_time() - start) / _PARTS_SHARE
+        if running:
+            spent = self._write(running)
+            self._parts_due = time.monotonic() + spent / _PARTS_SHARE
+        self._write([part for part in parts if part.page.stamp != LIVE])
+        if self._stopping.is_set():
+            return 0
         start = time.thread_time()
         self._announce(outputs.page, outputs.page.write())
         outputs.write_study_table()
         cost += time.thread_time() - start
         return max(_BEAT, cost / _SHARE, min((time.monotonic() - self._began) / 50, 60))
+
+    def _write(self, parts: Sequence[Part]) -> float:
+        """Returns the processor's time that it took."""
+        start = time.thread_time()
+        for part in takewhile(lambda _: not self._stopping.is_set(), parts):
+            self._announce(part.page, part.write())
+        return time.thread_time() - start
 
     def _announce(self, page: Page, text: str) -> None:
         if page.stamp == LIVE:

@@ -1,6 +1,5 @@
 """A trial's own figures: its objective and metrics, and the data that each came from."""
 
-import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ from slm_lab.lib.runs.summary import Summary
 from slm_lab.lib.stats import Interval, mean_interval
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.search.words import name_of
-from slm_lab.report.words import counted, number
+from slm_lab.report.words import as_written, counted, number
 
 _KINDS = {
     "train_return": ("Training", "the last 100 episodes, while exploring", None),
@@ -91,7 +90,7 @@ def data_of(trial: TrialRecord, which: str | None) -> str:
     kwargs = dict(trial.setting("env.kwargs") or {}) | own.get("kwargs", {})
     values = {key: kwargs[key] for block in named for key in block.get("kwargs", {}) if key in kwargs}
     values |= {key: own.get(key, trial.setting(f"env.{key}")) for block in named for key in block if key != "kwargs"}
-    written = ", ".join(f"{key}={_written(value)}" for key, value in values.items())
+    written = ", ".join(f"{key}={as_written(value)[:80]}" for key, value in values.items())
     return written or str(trial.setting("env.name"))
 
 
@@ -104,7 +103,3 @@ def _stops(sessions: Sequence[Any]) -> list[str]:
     stopped = [one for one in sessions if one.stopped_by]
     each = "; ".join(f"session {one.index} by {one.stopped_by}, at frame {one.frames:,}" for one in stopped[:10])
     return [f"Stopped early: {each}."] if stopped else []
-
-
-def _written(value: Any) -> str:
-    return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:80]

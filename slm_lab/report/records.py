@@ -12,7 +12,7 @@ import pandas as pd
 import pydash
 
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.objective import RETURN, Objective
+from slm_lab.lib.objective import Objective
 from slm_lab.lib.runs.folder import Mode, RunFolder, read_json
 from slm_lab.lib.runs.summary import WINDOW, SessionSummary, TrialSummary
 
@@ -98,11 +98,8 @@ class SessionRecord:
 
     def best(self, goal: Objective) -> Best | None:
         """The evaluation that ranks highest. Of equals, the last one's weights are kept."""
-        columns = {name: "total_reward" if name == RETURN else f"info.{name}" for name in goal.names}
         rows = self.eval[self.eval.total_reward.notna()].to_dict("records")
-        ranks = [
-            goal.rank_of({name: row[key] for name, key in columns.items() if pd.notna(row.get(key))}) for row in rows
-        ]
+        ranks = list(map(goal.rank_of_row, rows))
         top = max(ranks, default=None)
         equals = [row for row, rank in zip(rows, ranks, strict=True) if rank == top]
         return Best(equals[-1]["total_reward"], int(equals[-1]["frame"]), int(equals[0]["frame"])) if equals else None
@@ -152,6 +149,10 @@ class TrialRecord:
 
     def has_setting(self, path: str) -> bool:
         return pydash.has(self.spec, path)
+
+    @property
+    def tested(self) -> bool:
+        return self.setting("meta.test_env") is not None
 
     @cached_property
     def one_model(self) -> bool:

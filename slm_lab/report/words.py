@@ -47,8 +47,10 @@ def either(names: Sequence[str], word: str = "or") -> str:
 
 def setting(value: Any) -> str:
     """A value of a spec, in brief."""
-    if isinstance(value, float):
-        return f"{value:.4g}"
+    return f"{value:.4g}" if isinstance(value, float) else as_written(value)
+
+
+def as_written(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from slm_lab.algorithm import Algorithm
+from slm_lab.env.contract import close_env
 from slm_lab.env.logged.files import KEY, count_steps, digest_of
 from slm_lab.env.logged.reading import read_episodes
 from slm_lab.lib.alerts import Alert
@@ -51,5 +52,5 @@ def _observation_space(spec: Spec) -> Any:
         return None
     with spec.source.load(), GlobalStreams(0).active():
         env = spec.source.make()
-        getattr(env, "close", lambda: None)()
+        close_env(env)
     return env.observation_space

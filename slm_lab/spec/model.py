@@ -81,7 +81,7 @@ class Spec:
         env = EnvKeys.parse(merged(_dump(self.env), changes), f"meta.{which}_env")
         spaces = self.spaces.model_copy(update={"traits": self.spaces.others.get(which, Traits()), "others": {}})
         other = replace(self, env=env, spaces=spaces, registered=self.registered if env.name == self.env.name else None)
-        if meta.eval_max_t == self.source.time_limit:  # and so it follows the other's
+        if meta.eval_max_t == self.source.default_eval_max_t and other.source.time_limit != self.source.time_limit:
             meta = meta.model_copy(update={"eval_max_t": other.source.time_limit or max(meta.eval_max_t, 10_000)})
         return replace(other, meta=meta)
 

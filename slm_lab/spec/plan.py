@@ -17,7 +17,7 @@ from slm_lab.env.goals import check_goals
 from slm_lab.env.metrics import SUCCESS
 from slm_lab.kernel import BuildError, find_compiler
 from slm_lab.lib.alerts import NO_UPDATE, Alert
-from slm_lab.lib.errors import InputError, SpecError, suggest
+from slm_lab.lib.errors import InputError, SpecError, needs_extra, suggest
 from slm_lab.lib.objective import AGENT_RETURN, RETURN
 from slm_lab.lib.process.machine import available_cpus
 from slm_lab.lib.process.user_code import describe
@@ -93,7 +93,7 @@ def _plan_of_a_kind(spec: Spec, trials: int, parallel: int | None, machine: Mach
     extras = {tracker.name: "meta.trackers" for tracker in spec.meta.trackers}
     for extra, key in (extras | ({"tensorboard": "meta.tensorboard"} if spec.meta.tensorboard else {})).items():
         if not find_spec(extra):
-            raise SpecError(key, f'needs the {extra} extra: pip install "slm-lab[{extra}]"')
+            raise SpecError(key, needs_extra(extra))
     refuse_classes_of_the_script(spec, in_workers=False)
     parallel = spec.meta.max_session if spec.meta.distributed else parallel or default_workers(spec)
     try:

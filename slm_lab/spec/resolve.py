@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 from gymnasium.envs.registration import EnvSpec
 
 from slm_lab.env import EnvKeys, EnvSource
-from slm_lab.env.atari import MOST_STEPS
 from slm_lab.env.checks import examine, probe
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.errors import SpecError
@@ -120,9 +119,7 @@ class PackedSpec(NamedTuple):
 
 
 def _meta_keys(block: dict[str, Any], source: EnvSource, ignored: list[str]) -> MetaKeys:
-    # Without a time limit, an untrained greedy policy may never end an episode.
-    longest = min(MOST_STEPS if source.atari else 10_000, max(source.keys.max_frame, 1000))
-    meta = MetaKeys.parse({"eval_max_t": source.time_limit or longest} | block, "meta")
+    meta = MetaKeys.parse({"eval_max_t": source.default_eval_max_t} | block, "meta")
     changes: dict[str, Any] = {}
     sparsest = ceil_div(source.keys.max_frame, MOST_EVALUATIONS)
     if meta.eval_frequency and meta.eval_frequency < sparsest and not meta.rigorous_eval:

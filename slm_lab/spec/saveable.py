@@ -12,7 +12,7 @@ def saveable(value: Any, path: tuple[str, ...] = ()) -> Any:
     if _is_an_argument(path):
         return tagged(value)
     if isinstance(value, Mapping):
-        return {str(key): saveable(item, path + _names_in(key)) for key, item in value.items()}
+        return {str(key): saveable(item, path + _names_in(key, path)) for key, item in value.items()}
     if not isinstance(value, list | tuple):
         return without_tags(tagged(value))
     if path[:1] == ("search",) and "__" in path[-1]:  # each choice is a value for the path that is searched
@@ -20,7 +20,9 @@ def saveable(value: Any, path: tuple[str, ...] = ()) -> Any:
     return [saveable(item, path) for item in value]
 
 
-def _names_in(key: Any) -> tuple[str, ...]:
+def _names_in(key: Any, path: tuple[str, ...]) -> tuple[str, ...]:
+    if path in (("study", "variants"), ("study", "envs")):  # a label, which may hold dots or be a number
+        return ("label",)
     return tuple(name for name in str(key).strip().lower().split(".") if not name.isdecimal())
 
 
@@ -28,7 +30,9 @@ def _is_an_argument(path: tuple[str, ...]) -> bool:
     match path:
         case ("meta", "eval_env" | "test_env", *rest):
             return _is_an_argument(("env", *rest))
-        case ("meta", "hooks", "kwargs", _, *_):
+        case ("study", "variants" | "envs", _, *rest):
+            return _is_an_argument(tuple(rest))
+        case ("meta", "hooks", "kwargs", _, *_) | ("agent", "algorithm", "kwargs", _, *_):
             return True
         case ("env", "kwargs", _, *_) | ("env", "wrappers", "kwargs", _, *_):
             return True

@@ -74,6 +74,8 @@ def read_search(draft: Draft, seed: int | None = None) -> Search:
         if len(idle) == len(dimensions):
             raise SpecError(idle[0].key, "nothing reads this key, so every trial would be the same")
         notices = [f"Not searched, since nothing reads them: {', '.join(one.path for one in idle)}"] if idle else []
+        if base.meta.test_env is not None and not base.meta.search_confirm.trials:
+            notices.append("meta.test_env is not played, since meta.search_confirm.trials is 0.")
         code = code_for(draft.folder)  # by now with the files that only some trials name
         draft, base = replace(draft, code=code), replace(base, code=code)
         return replace(_arrange(draft, base, [one for one in dimensions if one not in idle]), notices=tuple(notices))

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from slm_lab.lib.errors import SpecError, match_name
 from slm_lab.spec.blocks import block_at, only
@@ -34,6 +34,7 @@ class Design:
     draft: Draft  # without its study block
     variants: Changes  # the baseline first
     envs: Changes
+    score: Literal["final", "mean"] = "final"
     _baselines: dict[str, Spec] = field(default_factory=dict, init=False, compare=False)
 
     @property
@@ -43,7 +44,7 @@ class Design:
 
     def written(self, seed: int, seeds: int) -> dict[str, Any]:
         body = self.draft.with_values({"meta.random_seed": seed, "meta.max_session": seeds}).body
-        return {self.draft.name: body | {"study": {"variants": self.variants, "envs": self.envs}}}
+        return {self.draft.name: body | {"study": {"variants": self.variants, "envs": self.envs, "score": self.score}}}
 
     def resolve(self, variant: str, env: str, seed: int | None, seeds: int | None = None) -> Spec:
         """The variant's values go in last, so they win."""
@@ -67,11 +68,17 @@ class Design:
             if place not in self._baselines:
                 self._baselines[place] = self.resolve(next(iter(self.variants)), place, spec.meta.random_seed)
         first, baseline, own = self._baselines[next(iter(self.envs))].meta, self._baselines[env], spec.meta
+        if self.score == "mean" and (own.test_env is not None or own.stop or not own.eval_frequency):
+            cure = "so it needs meta.eval_frequency, and takes no meta.test_env or meta.stop"
+            raise SpecError("study.score", f"mean is of evaluations all through training, {cure}")
         same = {
             "random_seed": own.random_seed == first.random_seed,
             "objective": own.objective == first.objective,
             "test_env": own.test_env == baseline.meta.test_env,
             "metrics": all(own.metrics.get(name) == baseline.meta.metrics.get(name) for name in own.objective.names),
+            "eval_frequency": self.score == "final"
+            or own.eval_frequency == baseline.meta.eval_frequency
+            or spec.env.max_frame != baseline.env.max_frame,
             "eval_max_t": own.eval_max_t == baseline.meta.eval_max_t
             or spec.source.time_limit != baseline.source.time_limit,
         }
@@ -97,7 +104,9 @@ def read_study(draft: Draft) -> Design:
             raise SpecError("study", f"is missing. Give the spec a block such as {example}.")
         body = dict(draft.body)
         block = block_at(body.pop(match_name("study", body) or ""), "study")
-        only(block, "study", ("variants", "envs"))
+        only(block, "study", ("variants", "envs", "score"))
+        if (score := match_name(block.get("score", "final"), ("final", "mean"))) is None:
+            raise SpecError("study.score", "should be final, or mean for the mean of all of a seed's evaluations")
         variables = variables_in([body, block])
         variants = _changes(block.get("variants"), "study.variants", variables)
         given = block.get("envs")
@@ -106,7 +115,7 @@ def read_study(draft: Draft) -> Design:
             _refuse(values, f"study.variants.{name}", {"meta.test_env": "variants are scored on the same data"})
             if given is not None:
                 _refuse(values, f"study.variants.{name}", {"env.name": "study.envs chooses the environments"})
-        design = Design(replace(draft, body=body), variants, envs)
+        design = Design(replace(draft, body=body), variants, envs, "mean" if score == "mean" else "final")
         design.refuse_if_too_large(1)
     if given is None:
         design = replace(design, envs={design.resolve(next(iter(variants)), "", 0).env.name: {}})

@@ -82,12 +82,15 @@ def _measure(events: Iterable[Any]) -> None:
             raise InputError(f"line {line}: holds more than {MAX_VALUES:,} values once its aliases are expanded")
 
 
-def _mark_repeats(node: Any) -> None:
+def _mark_repeats(node: Any, path: tuple[str, ...] = ()) -> None:
+    """Also keeps a study's labels as they were written, where 1e-3 would become 0.001."""
     if isinstance(node, MappingNode):
         pairs: dict[str, Any] = {}
         for key, value in node.value:
-            _mark_repeats(value)
             name = _text_of(key)
+            _mark_repeats(value, (*path[-1:], name.lower()))
+            if path in (("study", "variants"), ("study", "envs")) and isinstance(key, ScalarNode) and name != "<<":
+                key = ScalarNode(_TEXT, name, key.start_mark)
             if name in pairs:
                 mark = repeated_key(name, pairs[name][0].start_mark.line + 1, key.start_mark.line + 1)
                 key, value = ScalarNode(_TEXT, name, pairs[name][0].start_mark), ScalarNode(_TEXT, mark)

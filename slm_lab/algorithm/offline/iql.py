@@ -11,7 +11,8 @@ from slm_lab.algorithm.base import Algorithm, Setup
 from slm_lab.algorithm.keys import Defaults, Given, merged
 from slm_lab.algorithm.offline.keys import OfflineKeys, One
 from slm_lab.algorithm.parts.critics import Critics, TwinCriticKeys, add_dropout
-from slm_lab.algorithm.parts.replay import REPLAYS, TargetNets, n_step_discount, polyak_defaults
+from slm_lab.algorithm.parts.replay import REPLAYS, n_step_discount
+from slm_lab.algorithm.parts.targets import TargetNets, polyak_defaults
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.math_util.targets import td_target
 from slm_lab.memory import Memory

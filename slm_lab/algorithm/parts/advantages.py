@@ -143,5 +143,5 @@ class TargetScale(nn.Module):
         self.mean.add_(shift * share)
 
     def forward(self, values: Tensor) -> Tensor:
-        scaled = values / self.variance.sqrt().clamp_min(1)
+        scaled = (values - self.mean) / self.variance.sqrt().clamp_min(1)  # centred, or large targets all meet the cap
         return scaled + (scaled.clamp(-10, 10) - scaled).detach()  # a prediction past the cap can still come back

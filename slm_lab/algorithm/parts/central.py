@@ -12,8 +12,7 @@ from slm_lab.lib.batch import Batch
 from slm_lab.lib.columns import NEXT_STATE, STATE
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.spaces import ObsSpace
-from slm_lab.lib.transform import Transform
-from slm_lab.net.preprocess import Preprocess
+from slm_lab.net.preprocess import ObservationStatistics, Preprocess
 
 
 class CentralCritic(nn.Module):
@@ -26,6 +25,8 @@ class CentralCritic(nn.Module):
             raise SpecError("agent.algorithm.name", f"{keys.name} is for a PettingZoo environment of several agents")
         if setup.net.keys.shared:
             raise SpecError("agent.net.shared", "a central critic sees what its actor does not. Set false.")
+        if keys.standardize_values and keys.normalize_v_targets:
+            raise SpecError("agent.algorithm.normalize_v_targets", "standardize_values scales them already. Set false.")
         self.own, self.standardizes = spaces.obs.frame_size if spaces.agents > 1 else 0, keys.standardize_values
         space = ObsSpace(leaves=(*spaces.team.state, *(spaces.obs.leaves if self.own else ())))
         self.preprocess = Preprocess(space, setup.normalize_obs, setup.clip_obs, setup.net.keys.scales_pixels)
@@ -33,7 +34,7 @@ class CentralCritic(nn.Module):
         for name in (STATE, NEXT_STATE):
             algorithm.add_info_column(name, (space.size - self.own,), default=0.0)
         if self.preprocess.normalizer:
-            algorithm.add_transform(_Statistics(self))
+            algorithm.add_transform(ObservationStatistics(self.preprocess.normalizer, self._frames))
 
     def view(self, batch: Batch[Tensor]) -> Batch[Tensor]:
         """With what the critic sees in the place of the observations."""
@@ -58,20 +59,9 @@ class CentralCritic(nn.Module):
         self.returns.absorb(estimates.targets, weight)
         return estimates._replace(values=self.values(outputs))
 
+    def _frames(self, rollout: Batch[np.ndarray]) -> np.ndarray:
+        return self.view(rollout.map(torch.from_numpy)).obs.numpy()
+
     @property
     def _deviation(self) -> Tensor:
         return self.returns.variance.clamp_min(0.01).sqrt()
-
-
-class _Statistics(Transform):
-    def __init__(self, critic: CentralCritic) -> None:
-        assert critic.preprocess.normalizer
-        self.view, self.normalizer = critic.view, critic.preprocess.normalizer
-
-    def __call__(self, rollout: Batch[np.ndarray]) -> Batch[np.ndarray]:
-        if (real := rollout.weight > 0).any():
-            self.normalizer.absorb(self.view(rollout.map(torch.from_numpy)).obs.numpy()[real])
-        return rollout
-
-    def after_round(self) -> None:
-        self.normalizer.publish()

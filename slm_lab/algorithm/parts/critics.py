@@ -9,7 +9,9 @@ from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import Algorithm
 from slm_lab.algorithm.keys import Defaults, Given, merged, without_effect
-from slm_lab.algorithm.parts.replay import ReplayLearnerKeys, TargetNets, sized_defaults
+from slm_lab.algorithm.parts.meter import value_step
+from slm_lab.algorithm.parts.replay import ReplayLearnerKeys, sized_defaults
+from slm_lab.algorithm.parts.targets import TargetNets
 from slm_lab.algorithm.random import random_actions
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.errors import SpecError
@@ -19,7 +21,6 @@ from slm_lab.memory import Memory
 from slm_lab.net.heads import QHead, ValueHead
 from slm_lab.net.layers import Dropout, insert_after, training
 from slm_lab.net.net import Net
-from slm_lab.net.optimizer import descend
 
 NumCritics = Annotated[int, Field(ge=1, le=1000, description="Critics. Any number but two makes an ensemble.")]
 CriticUpdates = Annotated[
@@ -180,9 +181,7 @@ class Critics:
 
     def step(self, batch: Batch[Tensor], losses: Tensor, errors: Tensor, values: Tensor) -> Tensor:
         """All [T, B]. Returns the errors, from which priorities are made."""
-        loss, real = weighted_mean(losses, batch.weight), batch.weight.sign()
-        q_value, td_error = weighted_mean(values, real), weighted_mean(errors, real)
-        self.meter.record(loss=loss, q_value=q_value, td_error=td_error, grad_norm=descend(loss, *self.optimizers))
+        value_step(self.meter, self.optimizers, weighted_mean(losses, batch.weight), values, errors, batch.weight)
         return errors.detach()
 
     def _each(self, outputs: list[Tensor]) -> Values:

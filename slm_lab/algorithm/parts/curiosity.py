@@ -11,6 +11,7 @@ from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.columns import Column
 from slm_lab.lib.keys import Count, Fraction, Keys, Repeats, Width, Widths
+from slm_lab.lib.moments import absorb, deviation
 from slm_lab.lib.transform import Transform
 from slm_lab.net.bodies import ConvKeys, ConvNet
 from slm_lab.net.layers import initialise
@@ -121,9 +122,8 @@ class Curiosity(Transform):
         sums = np.empty(bonuses.shape)
         for t in range(len(bonuses)):
             sums[t] = self.returns = np.where(real[t], self.keys.gamma * self.returns + bonuses[t], self.returns)
-        self.moments += (real.sum(), sums[real].sum(), np.square(sums[real]).sum())
-        mean, square = self.moments[1:] / self.moments[0]
-        return float(np.sqrt(max(square - mean**2, 0) + 1e-8))
+        absorb(self.moments, sums[real])
+        return deviation(self.moments)
 
     def _net(self, widths: tuple[int, ...], outputs: int) -> nn.Module:
         shape = self.preprocess.shape

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from slm_lab.lib.batch import staying
+from slm_lab.lib.batch import staying, weighted_mean
+from slm_lab.net.optimizer import Optimizer, descend
 
 
 class Meter(nn.Module):
@@ -37,3 +38,12 @@ class Meter(nn.Module):
         sums, counts = self.totals.tolist()
         self.totals.zero_()
         return {name: total / count for name, total, count in zip(self.names, sums, counts, strict=True) if count}
+
+
+def value_step(
+    meter: Meter, optimizers: Sequence[Optimizer], loss: Tensor, values: Tensor, errors: Tensor, weight: Tensor
+) -> None:
+    """Descend a loss on action values, and record it with the means of `values` and `errors` over the real rows."""
+    real = weight.sign()
+    q_value, td_error = weighted_mean(values, real), weighted_mean(errors, real)
+    meter.record(loss=loss, q_value=q_value, td_error=td_error, grad_norm=descend(loss, *optimizers))

@@ -1,19 +1,12 @@
-"""The keys of the algorithms that learn from replay, their discounts and their target nets."""
-
-from typing import Any
+"""The keys of the algorithms that learn from replay, and their discounts."""
 
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
-from slm_lab.algorithm.base import Algorithm, Setup
+from slm_lab.algorithm.base import Algorithm
 from slm_lab.algorithm.keys import Defaults, Given, LearnerKeys, without_effect
 from slm_lab.lib.batch import Batch
-from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Repeats, Steps, Whole, changed
-from slm_lab.net.keys import TARGET_KEYS
-from slm_lab.net.net import Net
-from slm_lab.net.optimizer import Optimizer
-from slm_lab.net.target import Target
 
 REPLAYS = ("Replay", "PrioritizedReplay", "HindsightReplay")
 
@@ -45,57 +38,6 @@ def sized_defaults(given: Given) -> Defaults:
     }
 
 
-def polyak_defaults(given: Given, **more: float) -> dict[str, Any]:
-    """Net keys for Polyak targets, unless the spec asks for `replace`."""
-    return {} if str(given.net.get("update_type")).lower() == "replace" else {"update_type": "polyak", **more}
-
-
 def n_step_discount(gamma: Tensor, batch: Batch[Tensor], n: int) -> Tensor:
     """What the value that each row bootstraps from is multiplied by."""
     return gamma if n == 1 else gamma**batch.steps
-
-
-class TargetNets(nn.ModuleList):
-    """Slow copies of nets, which all follow as the critic's keys say."""
-
-    def __init__(self, setup: Setup) -> None:
-        super().__init__()
-        self.keys, self.num_envs = setup.critic_net.keys, setup.num_envs // setup.spaces.agents
-        _check_keys(setup)
-
-    def add(self, net: Net, optimizer: Optimizer) -> Net:
-        """Returns the copy."""
-        self.append(target := Target(net, optimizer))
-        return target.net
-
-    def due(self, last_round: int, frame: int) -> int:
-        """Multiples of the update period passed since the last round: at most one for each vector step."""
-        period = self.keys.update_frequency if self.keys.update_type == "replace" else self.keys.polyak_frequency
-        passed = frame // period - last_round // period
-        return int(min(passed, max((frame - last_round) // self.num_envs, 1)))
-
-    def follow(self, times: int) -> None:
-        """The online nets do not change between rounds, so several Polyak updates are one larger one."""
-        if not times:
-            return
-        share = 1.0 if self.keys.update_type == "replace" else 1 - (1 - self.keys.polyak_coef) ** times
-        for target in self:
-            assert isinstance(target, Target)
-            target.follow(share)
-
-    def follow_step(self, last_round: int, frame: int, actor_stepped: bool) -> None:
-        """After one step of a round. The actor's delay thins out Polyak updates, but never loses a replacement."""
-        if actor_stepped or self.keys.update_type == "replace":
-            self.follow(min(self.due(last_round, frame), 1))
-
-
-def _check_keys(setup: Setup) -> None:
-    """Refuse keys that would leave the targets copied at every round, when they ask for something slower."""
-    actor, (_, critic, path) = setup.net.keys, setup.critic_net
-    for name in ("polyak_coef", "polyak_frequency"):
-        if changed(critic, name) and getattr(critic, name) and "update_type" not in critic.model_fields_set:
-            raise SpecError(f"{path}.{name}", 'needs "update_type": "polyak". The default is `replace`.')
-    for name in sorted(TARGET_KEYS):
-        if changed(actor, name) and not changed(critic, name):
-            cause = f"target nets follow the critic's keys, which lack this. Set it in {path}, with no prefix."
-            raise SpecError(f"agent.net.{name}", cause)

@@ -91,13 +91,17 @@ class PPO(ActorCritic):
             seen = self.assess(batch)
             log_ratio, values = (seen.log_prob - batch.log_prob).clamp(max=20), seen.values
         ratio = log_ratio.exp()
-        objective = clipped_surrogate(ratio, advantages, eps)
+        objective = self.step_objective(ratio, advantages)
         loss = self.actor_loss(objective, seen.policy, batch) + self.critic_loss(values, estimates, batch)
         with torch.no_grad():
             kl = weighted_mean(ratio - 1 - log_ratio, batch.weight)  # unbiased, and never negative
             clip_fraction = weighted_mean(((ratio - 1).abs() > eps).float(), batch.weight)
         self.meter.record(loss=loss, kl=kl, clip_fraction=clip_fraction, grad_norm=descend(loss, *self.optimizers))
         return kl
+
+    def step_objective(self, ratio: Tensor, advantages: Tensor) -> Tensor:
+        """What the policy climbs at each step, from its ratio to the policy that acted and the scaled advantage."""
+        return clipped_surrogate(ratio, advantages, self.dials.clip_eps)
 
     def value_errors(self, values: Tensor, estimates: Estimates) -> Tensor:
         if not self.keys.clip_vloss:

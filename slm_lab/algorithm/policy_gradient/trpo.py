@@ -85,10 +85,10 @@ class TRPO(ActorCritic):
     def train_on(self, batch: Batch[Tensor]) -> None:
         estimates = self.prepare(batch)
         self.step_policy(batch, self.scale_advantages(estimates.advantages, batch.weight))
+        self.gradient_steps += 1
         self.store.keep(batch, estimates)
         for _ in range(self.keys.training_epoch):
-            take_steps(self.fit_critic, self.store.shuffled())
-        self.gradient_steps += self.work(None).steps
+            self.gradient_steps += take_steps(self.fit_critic, self.store.shuffled())[0]
 
     def step_policy(self, batch: Batch[Tensor], advantages: Tensor) -> None:
         gradient, old_outputs = self.gradient(batch, advantages)

@@ -20,7 +20,8 @@ from slm_lab.algorithm.parts.critics import (
     mean_of,
     random_until_started,
 )
-from slm_lab.algorithm.parts.replay import REPLAYS, TargetNets, n_step_discount, polyak_defaults
+from slm_lab.algorithm.parts.replay import REPLAYS, n_step_discount
+from slm_lab.algorithm.parts.targets import TargetNets, polyak_defaults
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Count, Fraction, Keys, Whole, changed

@@ -17,6 +17,7 @@ from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Width, changed
 from slm_lab.lib.keys.dials import Dials
+from slm_lab.lib.moments import absorb, deviation
 from slm_lab.lib.transform import Transform
 from slm_lab.net.bodies import MLPKeys
 from slm_lab.net.keys import TARGET_KEYS
@@ -55,14 +56,13 @@ class ReturnScale(Transform):
         for reward, first, weight in zip(rollout.reward, rollout.first, rollout.weight, strict=True):
             self.returns = self.returns * self.dials.get("gamma") * ~first + reward
             real = self.returns[weight > 0]
-            self.moments[:3] += (len(real), real.sum(), real @ real)
+            absorb(self.moments, real)
             self.moments[3] = abs(real).max(initial=self.moments[3])
         self._publish()
         return rollout
 
     def _publish(self) -> None:
-        mean, square = self.moments[1:3] / max(self.moments[0], 1)
-        size = max(np.sqrt(max(square - mean**2, 0) + 1e-8), self.moments[3] / self.dials.get("v_max"))
+        size = max(deviation(self.moments), self.moments[3] / self.dials.get("v_max"))
         self.dials.set("reward_scale", float(1 / size))
 
     def state_dict(self) -> dict[str, Any]:

@@ -15,7 +15,8 @@ from slm_lab.algorithm.parts.critics import (
     learn_in_turn,
     random_until_started,
 )
-from slm_lab.algorithm.parts.replay import REPLAYS, TargetNets, n_step_discount, polyak_defaults
+from slm_lab.algorithm.parts.replay import REPLAYS, n_step_discount
+from slm_lab.algorithm.parts.targets import TargetNets, polyak_defaults
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.keys.schedule import Schedule
 from slm_lab.lib.math_util.targets import td_target

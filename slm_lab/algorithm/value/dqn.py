@@ -11,7 +11,9 @@ from torch import Generator, Tensor, nn
 from slm_lab.algorithm.base import Algorithm, Round, Setup
 from slm_lab.algorithm.keys import Defaults, Given
 from slm_lab.algorithm.parts.exploration import Exploration, ExplorationKeys
-from slm_lab.algorithm.parts.replay import REPLAYS, ReplayLearnerKeys, TargetNets, n_step_discount
+from slm_lab.algorithm.parts.meter import value_step
+from slm_lab.algorithm.parts.replay import REPLAYS, ReplayLearnerKeys, n_step_discount
+from slm_lab.algorithm.parts.targets import TargetNets
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.keys import Repeats
 from slm_lab.lib.math_util import double_q_target
@@ -22,7 +24,7 @@ from slm_lab.net.heads import QHead
 from slm_lab.net.keys import Q_HEAD_KEYS, TARGET_KEYS
 from slm_lab.net.layers import NoisyLinear, training, weight_noise
 from slm_lab.net.net import Net
-from slm_lab.net.optimizer import Optimizer, descend
+from slm_lab.net.optimizer import Optimizer
 
 Double = Annotated[bool, Field(description="The online net picks the next action, and the target net scores it.")]
 
@@ -141,9 +143,8 @@ class DQN(Algorithm):
             with training(self.q):
                 hidden = self.q.hidden(ahead.online.now)
             fit = self.fit(hidden, batch, ahead)
-        loss, real = weighted_mean(fit.loss, batch.weight), batch.weight.sign()
-        q_value, td_error = weighted_mean(fit.value, real), weighted_mean(fit.error, real)
-        self.meter.record(loss=loss, q_value=q_value, td_error=td_error, grad_norm=descend(loss, *self.optimizers))
+        loss = weighted_mean(fit.loss, batch.weight)
+        value_step(self.meter, self.optimizers, loss, fit.value, fit.error, batch.weight)
         return fit.error.detach()
 
     # What a variant changes

@@ -9,6 +9,7 @@ from torch import Generator, Tensor, nn
 from slm_lab.algorithm.base import Algorithm, Round, Setup
 from slm_lab.algorithm.keys import Defaults, Given, merged
 from slm_lab.algorithm.parts.exploration import Exploration, ExplorationKeys
+from slm_lab.algorithm.parts.meter import value_step
 from slm_lab.algorithm.parts.minibatches import Minibatches, take_steps
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.keys import Count, Fraction, Repeats, Steps, is_on
@@ -20,7 +21,6 @@ from slm_lab.net.heads import QHead
 from slm_lab.net.keys import Q_HEAD_KEYS
 from slm_lab.net.layers import PixelNorm, insert_after, training, weight_noise
 from slm_lab.net.net import Net
-from slm_lab.net.optimizer import descend
 
 
 class PQNKeys(ExplorationKeys, frozen=True):
@@ -81,8 +81,7 @@ class PQN(Algorithm):
         with weight_noise(self.explore.noisy_layers(), self.setup.generator), training(self.q):
             taken = pick(self.q(self.q.read_rollout(batch).now), batch.action)
         loss = weighted_mean(self.setup.net.keys.loss_spec(taken, targets), batch.weight) / 2
-        q_value, td_error = (weighted_mean(x, batch.weight) for x in (taken, (targets - taken).abs()))
-        self.meter.record(loss=loss, q_value=q_value, td_error=td_error, grad_norm=descend(loss, *self.optimizers))
+        value_step(self.meter, self.optimizers, loss, taken, (targets - taken).abs(), batch.weight)
         return loss.detach()
 
     def adapt_net(self, name: str, net: nn.Module) -> None:

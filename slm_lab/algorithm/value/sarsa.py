@@ -9,6 +9,7 @@ from torch import Generator, Tensor
 from slm_lab.algorithm.base import Algorithm, Setup
 from slm_lab.algorithm.keys import Defaults, Given, merged
 from slm_lab.algorithm.parts.exploration import Exploration, ExplorationKeys
+from slm_lab.algorithm.parts.meter import value_step
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.keys import Repeats, Steps
 from slm_lab.lib.math_util import nstep_returns
@@ -18,7 +19,6 @@ from slm_lab.net.heads import QHead
 from slm_lab.net.keys import Q_HEAD_KEYS
 from slm_lab.net.layers import training, weight_noise
 from slm_lab.net.net import Net
-from slm_lab.net.optimizer import descend
 
 
 class SARSAKeys(ExplorationKeys, frozen=True):
@@ -76,5 +76,4 @@ class SARSA(Algorithm):
                 taken = pick(self.q(reading.now), batch.action)
             targets = self.targets(batch, self.q(reading.next))
         loss = weighted_mean(self.setup.net.keys.loss_spec(taken, targets), batch.weight)
-        q_value, td_error = (weighted_mean(x, batch.weight) for x in (taken, (targets - taken).abs()))
-        self.meter.record(loss=loss, q_value=q_value, td_error=td_error, grad_norm=descend(loss, *self.optimizers))
+        value_step(self.meter, self.optimizers, loss, taken, (targets - taken).abs(), batch.weight)

@@ -10,7 +10,7 @@ from slm_lab.env.batched.pool import is_pool
 from slm_lab.env.batched.tensor_env import TensorEnv
 from slm_lab.env.batched.vector import Vector, VectorView, is_vector
 from slm_lab.env.batched.vector_group import VectorGroup
-from slm_lab.env.contract import BrokenContract
+from slm_lab.env.contract import BrokenContract, close_env
 from slm_lab.env.group import Group, Slots
 from slm_lab.env.info import NO_INFO, InfoReader
 from slm_lab.env.keys import arguments_of
@@ -53,7 +53,7 @@ def make_batched(source: "EnvSource", count: int, **more: Any) -> Batched | None
         made.max_t = limit or made.max_t
         return _checked(made)
     if not is_vector(made):
-        getattr(made, "close", lambda: None)()
+        close_env(made)
         return None
     try:
         if keys.image_downsize:
@@ -61,14 +61,14 @@ def make_batched(source: "EnvSource", count: int, **more: Any) -> Batched | None
         made = source.wrapped(made, gym.wrappers.vector)
         return Vector(made, count, keys)
     except BaseException:
-        getattr(made, "close", lambda: None)()
+        close_env(made)
         raise
 
 
 def refuse_unasked_batch(env: Any, source: "EnvSource") -> None:
     """For what was made as an ordinary environment."""
     if isinstance(env, TensorEnv) or is_vector(env):
-        getattr(env, "close", lambda: None)()
+        close_env(env)
         if "num_envs" in source.keys.kwargs:
             raise SpecError("env.kwargs.num_envs", "the lab passes this itself. Set env.num_envs instead.")
         cure = "Give what makes it an argument named num_envs, which the lab passes."

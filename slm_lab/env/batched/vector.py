@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from slm_lab.env.batched.arrays import as_array, described, first_row, info_row, joined, misfit, numbers
-from slm_lab.env.contract import BrokenContract, unpack_reset
+from slm_lab.env.contract import BrokenContract, close_env, unpack_reset
 from slm_lab.env.keys import EnvKeys
 from slm_lab.env.snapshot import attribute_of, layers_of
 from slm_lab.lib.errors import RunError, SpecError
@@ -116,7 +116,7 @@ class Vector:
         return results
 
     def close(self) -> None:
-        getattr(self.env, "close", lambda: None)()
+        close_env(self.env)
 
     def _call_each(self, name: str, *arguments: Any) -> list[Any] | None:
         inner = layers_of(self.env)[-1]

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from slm_lab.lib.errors import InputError, SpecError
+from slm_lab.lib.errors import InputError, SpecError, needs_extra
 from slm_lab.lib.process.user_code import describe
 
 KEY, MASK = "agent.dataset", "action_mask"
@@ -46,7 +46,7 @@ def _digest(files: tuple[tuple[Path, int, int], ...]) -> str:
 
 def need_minari() -> None:
     if not (find_spec("minari") and find_spec("h5py")):
-        raise InputError('datasets need the minari extra. Install it with: pip install "slm-lab[minari]"')
+        raise InputError(f"a dataset {needs_extra('minari')}")
 
 
 def _data_in(place: Path) -> Path | None:

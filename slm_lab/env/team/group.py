@@ -10,7 +10,7 @@ import numpy as np
 
 from slm_lab.env import masks
 from slm_lab.env.attributes import Opaque
-from slm_lab.env.contract import BrokenContract, naming, one_number, read_part
+from slm_lab.env.contract import BrokenContract, close_env, naming, one_number, read_part
 from slm_lab.env.group import Episode, Seen, Slots
 from slm_lab.env.info import InfoReader
 from slm_lab.env.metrics import SUCCESS, Tally
@@ -90,7 +90,7 @@ class TeamGroup:
 
     def close(self) -> None:
         for game in self.games:
-            getattr(game.env, "close", lambda: None)()
+            close_env(game.env)
 
     def save(self) -> Any:
         try:

@@ -34,6 +34,8 @@ _INDEPENDENT_TRIALS = 64  # run at once when no result affects another trial
 
 
 class SearchPolicy(RunPolicy):
+    seconds_between_saves = 1.0  # its summary is large, and its sessions may be many and short
+
     def __init__(self, run: Run, observer: Observer, search: Search) -> None:
         super().__init__(run, observer)
         self.search, self.summary, self.meta = search, run.summary, search.base.meta

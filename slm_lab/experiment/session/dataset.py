@@ -24,15 +24,19 @@ def rollouts_of(dataset: str, needs: Needs, columns: Mapping[str, InfoColumn]) -
     info = {name: np.concatenate([episode.info[name] for episode in episodes]) for name in columns}
     frames, masks, actions, rewards, terminated = map(np.concatenate, zip(*(one[:5] for one in episodes), strict=True))
     del episodes
-    total, owners = len(rewards), np.repeat(np.arange(len(lengths)), lengths)
-    ages, rows = np.arange(total) - (lengths.cumsum() - lengths)[owners], ceil_div(total, needs.num_envs)
+    total, ends = len(rewards), lengths.cumsum()
+    rows = ceil_div(total, needs.num_envs)
     back, size = np.arange(1 - needs.spaces.obs.stack, 1), ceil_div(_CHUNK, needs.num_envs)
     for start in range(0, rows, size):
         row = np.arange(start, min(start + size, rows))[:, None]
         steps = (row + rows * np.arange(needs.num_envs)) % total
-        at, age = steps + owners[steps], ages[steps]  # each episode has one frame more than it has steps
+        owner = ends.searchsorted(steps, "right")
+        at, age = (
+            steps + owner,
+            steps - ends[owner] + lengths[owner],
+        )  # each episode has one frame more than it has steps
         obs, next_obs = (frames[at[..., None] + np.maximum(back + i, -age[..., None])] for i in (0, 1))
-        is_last = (age + 1 == lengths[owners[steps]]) | (row == rows - 1)
+        is_last = (age + 1 == lengths[owner]) | (row == rows - 1)
         yield (
             blank_batch(needs.spaces, needs.state_size, *steps.shape)
             ._replace(

@@ -1,9 +1,11 @@
 """Whole episodes on environments of their own, which leave training untouched."""
 
+import copy
 import math
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -41,6 +43,12 @@ class Evaluator:
     def run(self, heartbeat: Callable[[], None] = lambda: None) -> list[Episode]:
         """`heartbeat` is called at every step, and may raise to stop the evaluation."""
         return [episode for wave in self.waves(heartbeat) for episode in wave]
+
+    def on_other_episodes(self, seed: int) -> Self:
+        """With the same actor, so nothing is built again."""
+        other = copy.copy(self)
+        other.seed = derive(seed, "evaluation")
+        return other
 
     def waves(self, heartbeat: Callable[[], None]) -> Generator[list[Episode], None, None]:
         """The environments are new each time, so that no evaluation depends on an earlier one.

@@ -29,6 +29,8 @@ class Hooks(SessionObserver):
         self._session.stopping.halt()
 
     def call_envs(self, method: str, *args: Any) -> list[Any]:
+        if self._session.spec.offline:
+            raise RunError("call_envs has nothing to reach: offline learning has no training environment.")
         if (collector := self._session.collector) is None:
             raise RunError("call_envs cannot reach the environments of actors or workers. Set their number to 0.")
         return collector.call_envs(method, args)

@@ -6,11 +6,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from slm_lab.algorithm.weights import copy_of, digest, save_weights, start_from
+from slm_lab.experiment.observer import Progress
 from slm_lab.experiment.session.assembly import (
     SessionConfig,
     checkpoints_of,
@@ -30,21 +31,13 @@ from slm_lab.experiment.session.trainer import Trainer
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import SessionSummary
-from slm_lab.lib.seeds import GlobalStreams, read_globals
+from slm_lab.lib.seeds import GlobalStreams, derive, read_globals
 from slm_lab.spec.meta import CHECKPOINT_FREQUENCY
 from slm_lab.spec.model import CPU, Spec
 
 logger = logging.getLogger(__name__)
 _HEARTBEAT, _LONGEST_DELAY = 0.1, 60  # seconds
 _CHECKPOINT_SHARE = 0.02
-
-
-class Progress(NamedTuple):
-    frame: int
-    fps: float | None
-    train_return: float | None
-    eval_return: float | None
-    eval_metrics: dict[str, float] = {}
 
 
 class Interrupted(BaseException):
@@ -147,6 +140,8 @@ class LiveSession:
                 self._evaluate()
             self._charge("train")
             save_weights(copy_of(self.algorithm.weights()), self.folder.weights(*self.config[:2], best=False))
+            if self.spec.meta.max_session > 1 and self.algorithm.has_nets and not self.spec.meta.distributed:
+                self._play_shared_episodes()
             self._charge("evaluate")
         self.summary.status = "finished"
         with self._working("evaluate"):
@@ -290,6 +285,18 @@ class LiveSession:
         for observer in self.observers.values():
             observer.on_evaluation(self, row)
         self._charge("evaluate")
+
+    def _play_shared_episodes(self) -> None:
+        """These choose among sessions. On its own episodes, the best would be the one that had the easiest."""
+        evaluator = self.evaluator.on_other_episodes(derive(self.spec.meta.random_seed or 0, "shared"))
+        last = copy_of(self.algorithm.weights())
+        try:
+            self.algorithm.load_weights(self._best_weights or last)
+            with self._room_to_evaluate():
+                played = evaluator.run(self._heartbeat)
+        finally:
+            self.algorithm.load_weights(last)
+        self.summary.shared_return, self.summary.shared_metrics = self.scores.means_of(played)
 
     @contextmanager
     def _room_to_evaluate(self) -> Iterator[None]:

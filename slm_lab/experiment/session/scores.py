@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Sequence
+from itertools import chain
 from statistics import fmean, pstdev
 from typing import Any
 
@@ -10,7 +11,7 @@ from slm_lab.env.group import Episode
 from slm_lab.env.metrics import Metrics, means
 from slm_lab.experiment.session.events import Row
 from slm_lab.experiment.session.source import Finished
-from slm_lab.lib.objective import mean_figures
+from slm_lab.lib.objective import column_of, mean_figures
 from slm_lab.lib.runs.summary import WINDOW
 
 
@@ -67,6 +68,12 @@ class Scores:
         self.late_metrics = [one for one in self.late_metrics if one[0] > 0.75 * values["frame"]]
         return self._row("eval", fmean(scores), more | dict(values) | _columns(self.eval_metrics))
 
+    def means_of(self, played: Sequence[Episode]) -> tuple[float, dict[str, float]]:
+        """The return and the metrics of episodes that make no row."""
+        metrics = [episode.metrics for episode in played]
+        known = list(dict.fromkeys(chain(self.known, *metrics)))
+        return fmean(episode.score for episode in played), means(metrics, self.metrics, known)
+
     def _metrics_of(self, episodes: Sequence[Episode | Finished]) -> list[dict[str, float]]:
         for name in (name for episode in episodes for name in episode.metrics if name not in self.known):
             self.known.append(name)
@@ -97,4 +104,4 @@ class Scores:
 
 
 def _columns(metrics: dict[str, float]) -> dict[str, float]:
-    return {f"info.{name}": value for name, value in metrics.items()}
+    return {column_of(name): value for name, value in metrics.items()}

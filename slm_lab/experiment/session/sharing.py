@@ -10,7 +10,7 @@ from torch import Tensor
 
 from slm_lab.algorithm import Algorithm
 from slm_lab.lib.process.shared_memory import map_parts
-from slm_lab.net.target import Target
+from slm_lab.net.target import reset_targets
 
 Mode = Literal["shared", "synced"]
 
@@ -49,6 +49,4 @@ def train_together(algorithm: Algorithm, fd: int, mode: Mode) -> None:
         optimizer.step_on(master, keep_copy=mode == "synced")
     for buffer, common in zip(buffers, shared[len(weights) :], strict=True):
         buffer.data = common
-    for target in algorithm.modules():
-        if isinstance(target, Target):
-            target.follow(1.0)
+    reset_targets(algorithm)

@@ -12,6 +12,7 @@ from typing import Any
 from slm_lab.experiment.session.events import Row, SessionObserver
 from slm_lab.experiment.session.source import Finished
 from slm_lab.lib.errors import InputError
+from slm_lab.lib.objective import column_of
 from slm_lab.lib.runs.files import replacing
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.spec.meta import MetaKeys
@@ -75,7 +76,7 @@ class Table:
 
 class Recorder(SessionObserver):
     def __init__(self, folder: RunFolder, trial: int, session: int, columns: Sequence[str], meta: MetaKeys) -> None:
-        metrics = [f"info.{name}" for name in meta.metrics]
+        metrics = list(map(column_of, meta.metrics))
         self.tables = {
             "train": Table(folder.table(trial, session, "train"), [*COLUMNS, *columns, *metrics]),
             "eval": Table(folder.table(trial, session, "eval"), [*COLUMNS, "total_reward_std", *metrics]),

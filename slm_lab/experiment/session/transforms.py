@@ -10,8 +10,9 @@ from slm_lab.env.keys import scaled_rewards
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.goals import GoalPlaces
+from slm_lab.lib.moments import absorb, deviation
 from slm_lab.lib.transform import Transform
-from slm_lab.net.preprocess import Normalizer
+from slm_lab.net.preprocess import ObservationStatistics
 from slm_lab.spec.model import Spec
 
 
@@ -21,8 +22,9 @@ def transforms_for(spec: Spec, algorithm: Algorithm, scale_rewards: bool) -> dic
     if scale_rewards and (spec.env.reward_scale is not None or spec.env.normalize_reward or spec.env.clip_reward):
         transforms["rewards"] = RewardScaling(spec.env, algorithm.needs().gamma, spec.spaces.agents)
     if normalizer := algorithm.preprocess.normalizer:
+        newest = spec.spaces.obs.frame_size
         goals = GoalPlaces.of(spec.spaces.obs) if spec.memory.cls.changes_goals else None
-        transforms["observations"] = ObservationStatistics(normalizer, spec.spaces.obs.frame_size, goals)
+        transforms["observations"] = ObservationStatistics(normalizer, lambda one: one.obs[..., -newest:], goals)
     return transforms | {f"own {i}": own for i, own in enumerate(algorithm.rollout_transforms)}
 
 
@@ -46,36 +48,14 @@ class RewardScaling(Transform):
         returns = np.empty(rewards.shape)
         for t in range(len(rewards)):
             returns[t] = self.returns = self.returns * decays[t] + rewards[t]
-        returns = returns[real]
-        self.moments += (returns.size, returns.sum(), np.square(returns).sum())
-        count, total, squares = self.moments
-        return float(np.sqrt(max(squares / count - (total / count) ** 2, 0) + 1e-8))
+        absorb(self.moments, returns[real])
+        return deviation(self.moments)
 
     def state_dict(self) -> dict[str, Any]:
         return {"returns": self.returns, "moments": self.moments}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.returns, self.moments = state["returns"].copy(), state["moments"].copy()
-
-
-class ObservationStatistics(Transform):
-    """Feeds the nets' normaliser, whose state is saved with the weights. Observations pass through unchanged."""
-
-    def __init__(self, normalizer: Normalizer, frame_size: int, goals: GoalPlaces | None) -> None:
-        self.normalizer, self.frame_size, self.goals = normalizer, frame_size, goals
-
-    def __call__(self, rollout: Batch[np.ndarray]) -> Batch[np.ndarray]:
-        frames = rollout.obs[..., -self.frame_size :]
-        if rollout.weight.any():
-            frames = frames if rollout.weight.all() else frames[rollout.weight > 0]
-            if self.goals:  # hindsight will desire what was achieved, however narrow the real goals are
-                frames = np.stack([frames, frames])
-                frames[1, ..., self.goals.desired] = frames[1, ..., self.goals.achieved]
-            self.normalizer.absorb(frames)
-        return rollout
-
-    def after_round(self) -> None:
-        self.normalizer.publish()
 
 
 def transformed(rollout: Batch[np.ndarray], transform: Transform) -> Batch[np.ndarray]:

@@ -129,7 +129,8 @@ def _compare_with_training(session: "LiveSession") -> None:
             FAR_FROM_TRAINING,
             f"evaluation gives {summary.eval_return:.4g} in session {summary.index}, far below the {training:.4g} of "
             f"its last {_EPISODES} training episodes. Either the policy needs its random actions, which `slm-lab eval "
-            "--sample` shows, or the task differs in evaluation's copies of the environment, which start afresh.",
+            "--sample` shows, or its last updates harmed it, or the task differs in evaluation's copies of the "
+            "environment, which start afresh.",
         )
 
 

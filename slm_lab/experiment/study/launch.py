@@ -20,12 +20,14 @@ from slm_lab.experiment.resume import (
 from slm_lab.experiment.run import Run, refresh_outputs
 from slm_lab.experiment.study.policy import StudyPolicy
 from slm_lab.experiment.workers.pool import Executor, InProcess
+from slm_lab.lib.alerts import TEST_FAILED
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.runs import kept_data
 from slm_lab.lib.runs.files import write_json
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import Cell, StudySummary, Summary, TrialSummary
 from slm_lab.report.result import Result
+from slm_lab.report.study.verdicts import too_few_seeds
 from slm_lab.spec.draft import Draft, blame, load_draft
 from slm_lab.spec.meta import MetaKeys
 from slm_lab.spec.model import Spec
@@ -50,7 +52,9 @@ class Study(Launchable):
             self.design = read_study(draft)
             meta = self.design.resolve(*self.design.cells[0], seed=None).meta
             self.seed, self.first_seeds = meta.random_seed or 0, meta.max_session
-            self.study = StudySummary(variants=self.design.variants, envs=self.design.envs, seeds=meta.max_session)
+            self.study = StudySummary(
+                variants=self.design.variants, envs=self.design.envs, seeds=meta.max_session, score=self.design.score
+            )
         with blame(self.design.draft.origin):
             self.design.refuse_if_too_large(self.study.seeds)
         self._list_new_cells()
@@ -61,6 +65,10 @@ class Study(Launchable):
     def launch(self, observer: Observer | None = None) -> Result:
         observer = observer or Observer()
         for notice in (notice for checked in self.new.values() for notice in checked.plan.notices):
+            observer.notice(notice)
+        for notice in (
+            too_few_seeds(len(self.study.variants), len(self.study.envs), self.study.seeds) if self.new else ()
+        ):
             observer.notice(notice)
         if self.folder:
             with self.folder.locked():
@@ -99,6 +107,8 @@ class Study(Launchable):
             design = read_study(draft)
             if next(iter(design.variants)) != study.baseline:
                 raise InputError(f"the first variant must stay '{study.baseline}', the baseline of {folder.path}")
+            if design.score != study.score:
+                raise InputError(f"study.score must stay '{study.score}', as {folder.path} has it")
             variants, envs = study.variants | design.variants, study.envs | design.envs
             self.design = replace(design, variants=variants, envs=envs)
             asked = self.design.resolve(*self.design.cells[0], self.seed).meta.max_session
@@ -157,7 +167,8 @@ class Study(Launchable):
 
     def _unfinished(self, folder: RunFolder, cell: Cell, observer: Observer) -> tuple[Run, Spec] | None:
         summary = folder.read_summary()
-        if summary.status == "finished" and len(summary.trials[0].sessions) >= self.study.seeds:
+        has_all = len(summary.trials[0].sessions) >= self.study.seeds and TEST_FAILED not in summary.warnings
+        if summary.status == "finished" and has_all:
             cell.status, cell.error = "finished", None
             return None
         spec = self._with_all_seeds(for_workers(load_trial_spec(folder, 0)))

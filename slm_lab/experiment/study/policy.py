@@ -53,7 +53,8 @@ class _CellPolicy(TrialPolicy):
         self.close("failed")
         self.study.run.save()
         when = "eval_return" if self.spec.meta.test_env is None else "test_return"
-        self.observer.cell_ended(self.cell, trial.figures(when).get(self.spec.meta.objective.metric))
+        final = self.study.run.summary.study is not None and self.study.run.summary.study.score == "final"
+        self.observer.cell_ended(self.cell, trial.figures(when).get(self.spec.meta.objective.metric) if final else None)
 
     def close(self, unfinished: Status) -> None:
         super().close(unfinished)

@@ -28,7 +28,7 @@ _FREE = (
 def with_sets(saved: Spec, sets: Sequence[str]) -> Spec:
     """The environment may change, as long as the agent sees and does what it was made for."""
     body = saved.to_dict()
-    if saved.meta.eval_max_t == saved.source.time_limit:  # and so it follows a new one
+    if saved.meta.eval_max_t == saved.source.default_eval_max_t:  # and so it follows a new time limit
         del body["meta"]["eval_max_t"]
     asked = resolve(
         replace(

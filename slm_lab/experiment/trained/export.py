@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.team import members_of
-from slm_lab.experiment.trained.play import Saved
-from slm_lab.lib.errors import InputError, RunError
+from slm_lab.experiment.trained.saved import Saved
+from slm_lab.lib.errors import InputError, RunError, needs_extra
 from slm_lab.lib.process.user_code import describe
 from slm_lab.lib.runs.files import replacing
 from slm_lab.lib.spaces import Leaf
@@ -87,7 +87,7 @@ def export(saved: Saved, onnx: bool, out: Path | None, agent: str | None = None)
     if not algorithm.nets:
         raise InputError(f"{spec.algorithm.keys.name} has no net to export")
     if onnx and not (find_spec("onnx") and find_spec("onnxscript")):
-        raise InputError('ONNX needs the onnx extra. Install it with: pip install "slm-lab[onnx]"')
+        raise InputError(f"ONNX {needs_extra('onnx')}")
     algorithm, suffix = _of_an_agent(algorithm, agent)
     policy = Standalone(algorithm).eval()
     inputs = policy.example()
@@ -95,7 +95,7 @@ def export(saved: Saved, onnx: bool, out: Path | None, agent: str | None = None)
         {"name": key, "shape": list(x.shape), "dtype": str(x.dtype).removeprefix("torch.")} for key, x in inputs.items()
     ]
     actions = [part.name for part in policy.spaces.action.parts] or ["action"]
-    about = {"env": spec.env.name, "inputs": described, "outputs": [*actions, "next_state"]}
+    about = {"env": spec.env.name, "weights": name, "inputs": described, "outputs": [*actions, "next_state"]}
     path = out or saved.folder.path / "export" / f"{name}{suffix}.{'onnx' if onnx else 'pt2'}"
     path.parent.mkdir(parents=True, exist_ok=True)
     for library in ("torch.onnx", "onnxscript", "onnx_ir"):

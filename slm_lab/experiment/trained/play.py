@@ -3,7 +3,8 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import closing
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import pstdev
@@ -12,49 +13,23 @@ from typing import Any, get_args
 import numpy as np
 import torch
 
-from slm_lab.algorithm import Algorithm
 from slm_lab.env.metrics import each_episodes, never_seen
 from slm_lab.experiment.session.evaluation import Evaluator
 from slm_lab.experiment.session.vigil import repeat_warnings
-from slm_lab.experiment.trained.changes import refuse_another_spec, with_sets
 from slm_lab.experiment.trained.episodes import play_episode
-from slm_lab.experiment.trained.policy import choose_session, load_algorithm, policy_of
+from slm_lab.experiment.trained.policy import policy_of
+from slm_lab.experiment.trained.saved import Saved
 from slm_lab.lib.alerts import LAST_CUT, alerts_to
 from slm_lab.lib.arithmetic import ceil_div
-from slm_lab.lib.errors import InputError, RunError
+from slm_lab.lib.errors import InputError, RunError, needs_extra
+from slm_lab.lib.objective import RETURN
 from slm_lab.lib.process.user_code import describe
-from slm_lab.lib.runs.folder import RunFolder, find_run
+from slm_lab.lib.runs.folder import find_run
 from slm_lab.lib.stats import mean_interval
-from slm_lab.spec.draft import Draft
-from slm_lab.spec.model import Spec, Which
+from slm_lab.spec.model import Which
 from slm_lab.spec.resolve import examined
 
 _LEAST_SIDE = 400  # pixels, along a video's longer side
-
-
-@dataclass(frozen=True)
-class Saved:
-    """Which weights of a run: by default the best of its best session."""
-
-    folder: RunFolder
-    trial: int | None = None
-    session: int | None = None
-    best: bool = True
-    sets: Sequence[str] = ()  # changes to the environment that they play in
-    draft: Draft | None = None  # a spec that was named beside the run
-    on: Which = "eval"
-
-    def load(self) -> tuple[Spec, Algorithm, str]:
-        """The spec, the algorithm, and a name for files that are made from them."""
-        trial, session = choose_session(self.folder, self.trial, self.session)
-        name = self.folder.prefix(trial, session.index) + ("_ckpt-best" if self.best else "")
-        spec, algorithm = load_algorithm(self.folder, trial, session, self.best)
-        if self.on == "test" and spec.meta.test_env is None:
-            raise InputError(f"{self.folder.path} has no meta.test_env. Name other data with --set env.kwargs.NAME=...")
-        if self.draft:
-            refuse_another_spec(self.folder, with_sets(spec, self.sets) if self.sets else spec, self.draft)
-        spec = with_sets(spec.on(self.on), self.sets) if self.sets else spec.on(self.on)
-        return spec, algorithm, name
 
 
 def measure(saved: Saved, episodes: int, sample: bool, seed: int) -> dict[str, Any]:
@@ -63,7 +38,6 @@ def measure(saved: Saved, episodes: int, sample: bool, seed: int) -> dict[str, A
     if any(one.lower().startswith("meta.eval_episodes") for one in saved.sets):
         episodes = spec.meta.eval_episodes
     threads = torch.get_num_threads()
-    algorithm.follow_schedules(spec.session_frames)  # sampling explores as the end of training does
     if not spec.spaces.traits.examined and saved.on != "test":  # the nets are made for the spaces as they were
         spec = replace(spec, spaces=spec.spaces.with_traits(**dict(examined(spec).spaces.traits)))
     evaluator, alerts = Evaluator(spec, algorithm, seed, episodes, sample), dict[str, str]()
@@ -87,6 +61,7 @@ def measure(saved: Saved, episodes: int, sample: bool, seed: int) -> dict[str, A
         alerts[LAST_CUT] = evaluator.cut_warning()
     returns = [episode.score for episode in played]
     mean, low, high = mean_interval(returns)
+    goal, means = spec.meta.objective, {RETURN: mean} | {one: found.mean for one, found in metrics.items()}
     return {
         "weights": name,
         "env": spec.env.name,
@@ -102,6 +77,7 @@ def measure(saved: Saved, episodes: int, sample: bool, seed: int) -> dict[str, A
         "kwargs": spec.env.kwargs,
         "metrics": {one: found.mean for one, found in metrics.items()},
         "metric_intervals": {one: None if found.low is None else list(found[1:]) for one, found in metrics.items()},
+        "breaks": goal.constraints if goal.shortfall(means) else None,
         "warnings": alerts,
     }
 
@@ -114,19 +90,18 @@ def enjoy(saved: Saved, episodes: int, on_episode: Callable[[float], None]) -> P
         sys.platform == "darwin" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY"))),
     )
     if not (in_window or find_spec("imageio_ffmpeg")):
-        raise InputError('there is no display, and recording needs the video extra: pip install "slm-lab[video]"')
+        raise InputError(f"there is no display, and recording {needs_extra('video')}")
     video, writer = saved.folder.path / "video" / f"{name}.mp4", None
     try:
-        env = policy.make_env(render_mode="human" if in_window else "rgb_array")
-        for episode in range(episodes):
-            picture = None
-            for played in play_episode(spec, policy, env, seed=episode):
-                if picture is not None:  # of what was seen before each step
-                    writer = writer or _open_video(video, env.metadata.get("render_fps") or 30)
-                    writer.append_data(picture)
-                total, picture = played.total, None if in_window else _watchable(env.render())
-            on_episode(total)
-        env.close()
+        with closing(policy.make_env(render_mode="human" if in_window else "rgb_array")) as env:
+            for episode in range(episodes):
+                picture = None
+                for played in play_episode(spec, policy, env, seed=episode):
+                    if picture is not None:  # of what was seen before each step
+                        writer = writer or _open_video(video, env.metadata.get("render_fps") or 30)
+                        writer.append_data(picture)
+                    total, picture = played.total, None if in_window else _watchable(env.render())
+                on_episode(total)
     except Exception as error:
         raise RunError(f"{spec.env.name} could not be shown: {describe(error)}") from error
     finally:

@@ -1,7 +1,6 @@
 """A trained policy, for use outside a run."""
 
 import contextlib
-import csv
 import os
 import warnings
 from collections.abc import Mapping
@@ -15,14 +14,9 @@ from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.parts.actor import Actor
 from slm_lab.algorithm.scripted import Scripted
 from slm_lab.algorithm.team import members_of
-from slm_lab.algorithm.weights import load_weights
 from slm_lab.env.masks import given_mask, mask_name
-from slm_lab.experiment.record import load_trial_spec
-from slm_lab.experiment.session import SessionConfig, checkpoints_of
-from slm_lab.lib.errors import InputError
-from slm_lab.lib.objective import RETURN, Objective
+from slm_lab.experiment.trained.saved import choose_session, load_algorithm
 from slm_lab.lib.runs.folder import RunFolder
-from slm_lab.lib.runs.summary import SessionSummary
 from slm_lab.spec.model import Spec
 
 
@@ -134,50 +128,6 @@ def _rows(observations: Any) -> list[Any]:
     return [
         dict(zip(observations, parts, strict=True)) for parts in zip(*map(_rows, observations.values()), strict=True)
     ]
-
-
-def choose_session(folder: RunFolder, trial: int | None, session: int | None) -> tuple[int, SessionSummary]:
-    """The session asked for, or the one with the best evaluation in the best trial."""
-    folder.refuse_a_study(summary := folder.read_summary())
-    trial = summary.best_trial if trial is None else trial
-    if trial is None or not 0 <= trial < len(summary.trials) + len(summary.checks):
-        raise InputError(f"{folder.path} has no {'finished trial' if trial is None else f'trial {trial}'}")
-    if not (sessions := summary.trial(trial).sessions):
-        raise InputError(f"trial {trial} never started: {summary.trial(trial).error}")
-    if session is not None:
-        if not 0 <= session < len(sessions):
-            raise InputError(f"trial {trial} has no session {session}; it has 0 to {len(sessions) - 1}")
-        return trial, sessions[session]
-    saved = [one for one in sessions if folder.weights(trial, one.index, best=True).is_file()] or sessions
-    return trial, max(saved, key=lambda one: _best_rank(folder, trial, one, summary.goal))
-
-
-def _best_rank(folder: RunFolder, trial: int, session: SessionSummary, goal: Objective) -> tuple[float, float]:
-    """The summary is behind for a session that is running or was killed, but its table is not."""
-    if session.status == "finished" and session.best_eval_return is not None:
-        return goal.rank_of(session.figures("best_eval_return"))
-    columns = {name: "total_reward" if name == RETURN else f"info.{name}" for name in goal.names}
-    with contextlib.suppress(OSError, TypeError, ValueError), folder.table(trial, session.index, "eval").open() as file:
-        rows = csv.DictReader(file)
-        return max(
-            goal.rank_of({name: float(row[key]) for name, key in columns.items() if row.get(key)}) for row in rows
-        )
-    return goal.rank(None)
-
-
-def load_algorithm(folder: RunFolder, trial: int, session: SessionSummary, best: bool) -> tuple[Spec, Algorithm]:
-    """The last weights of a session that has not finished are those in its checkpoint."""
-    spec = load_trial_spec(folder, trial)
-    algorithm = spec.make_algorithm()
-    path = folder.weights(trial, session.index, best)
-    checkpoints = checkpoints_of(spec, folder, SessionConfig(trial, session.index, session.seed, compiled=False))
-    if best and not path.exists() and checkpoints.latest.exists():
-        raise InputError(f"{path} does not exist: nothing has been evaluated yet. Use --last, or best=False.")
-    if not best and session.status != "finished" and (state := checkpoints.peek("algorithm")):
-        algorithm.load_state_dict(state)
-    else:
-        load_weights(algorithm, path)
-    return spec, algorithm
 
 
 def load_policy(

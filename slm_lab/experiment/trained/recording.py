@@ -13,8 +13,8 @@ from slm_lab.env.logged.files import MASK
 from slm_lab.env.logged.writing import conformed, write_dataset
 from slm_lab.env.seeding import Unseeded
 from slm_lab.experiment.trained.episodes import play_episode
-from slm_lab.experiment.trained.play import Saved
 from slm_lab.experiment.trained.policy import Policy
+from slm_lab.experiment.trained.saved import Saved
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.process.user_code import describe
 from slm_lab.lib.seeds import GlobalStreams, derive, torch_stream
@@ -28,7 +28,6 @@ def record(saved: Saved, episodes: int, out: Path, sample: bool, seed: int) -> l
     spec, algorithm, name = saved.load()
     if spec.spaces.team:
         raise InputError(f"Minari's episodes are one agent's, and {spec.env.name} has several")
-    algorithm.follow_schedules(spec.session_frames)  # sampling explores as the end of training does
     policy, results = Policy(spec, algorithm, torch_stream(seed, "recording", CPU) if sample else None), []
 
     def each(env: Any) -> Iterator[dict[str, Any]]:

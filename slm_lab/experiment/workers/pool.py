@@ -8,8 +8,8 @@ from itertools import groupby
 from multiprocessing.connection import wait
 from typing import Any, NamedTuple, Protocol
 
-from slm_lab.experiment.observer import Key, Observer
-from slm_lab.experiment.session import Interrupted, Progress
+from slm_lab.experiment.observer import Key, Observer, Progress
+from slm_lab.experiment.session import Interrupted
 from slm_lab.experiment.workers.worker import Host, Task, serve
 from slm_lab.lib.process.child import Child, ChildDied
 from slm_lab.lib.process.shared_memory import open_shared

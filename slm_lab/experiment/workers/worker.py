@@ -13,8 +13,8 @@ from typing import Any, Self
 
 import torch
 
-from slm_lab.experiment.observer import Key, notices_to
-from slm_lab.experiment.session import Interrupted, LiveSession, Progress, SessionConfig
+from slm_lab.experiment.observer import Key, Progress, notices_to
+from slm_lab.experiment.session import Interrupted, LiveSession, SessionConfig
 from slm_lab.kernel import BuildError, TraceError
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.process.child import ChildDied

@@ -36,6 +36,8 @@ class SessionSummary(BaseModel):
     late_eval_metrics: dict[str, float] = {}
     best_eval_metrics: dict[str, float] = {}
     train_metrics: dict[str, float] = {}
+    shared_return: float | None = None  # of the best weights, on episodes that all of a run's sessions play
+    shared_metrics: dict[str, float] = {}
     test_return: float | None = None  # of the best weights, on `meta.test_env`
     test_metrics: dict[str, float] = {}
     stopped_by: Literal["reach", "patience", "seconds", "hook"] | None = None
@@ -133,6 +135,7 @@ class StudySummary(BaseModel):
     envs: dict[str, dict[str, Any]]
     seeds: int
     cells: list[Cell] = []
+    score: Literal["final", "mean"] = "final"  # of a seed: its last evaluation or test, or all its evaluations
     added: list[str] = []  # variants and environments that came later
 
     @property

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slm_lab.lib.objective import RETURN, Objective
+from slm_lab.lib.objective import Objective, column_of
 from slm_lab.lib.stats import Interval, performance_profile
-from slm_lab.report.comparison.methods import Group, random_return
+from slm_lab.report.comparison.groups import Group, random_return
 from slm_lab.report.comparison.statistics import Comparison
 from slm_lab.report.curves import FEWEST_EVALUATIONS, Curve, mean_band, mean_curve
 from slm_lab.report.figures import (
@@ -101,7 +101,7 @@ def _curves_chart(environment: str, groups: list[Group], objective: Objective, l
     evaluated = all(
         any(len(seed.sessions[0].eval) >= FEWEST_EVALUATIONS for seed in group.seeds.values()) for group in learners
     )
-    column = "total_reward" if objective.metric == RETURN else f"info.{objective.metric}"
+    column = column_of(objective.metric)
     bands, lines, drawn = [], [], []
     for group in groups:
         curves = [curve for seed in group.seeds.values() if len((curve := seed.curve(evaluated, column)).x)]

@@ -1,93 +1,25 @@
-"""Run folders sorted into methods and environments, with each independent seed counted once."""
+"""Run folders sorted into methods and environments."""
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
-import pydash
-
+from slm_lab.lib.alerts import LAST_CUT
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.keys.differences import by_path
-from slm_lab.lib.objective import RETURN, Objective, mean_figures
+from slm_lab.lib.objective import Objective
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.kept_data import read_list
 from slm_lab.lib.runs.summary import TrialSummary
+from slm_lab.report.comparison.groups import Group, seeds_of
 from slm_lab.report.comparison.versions import Versions
-from slm_lab.report.curves import Curve, column_curve, mean_curve, training_curve
-from slm_lab.report.records import SessionRecord, TrialRecord
+from slm_lab.report.project import added_seeds, chosen_trial
+from slm_lab.report.records import TrialRecord
 from slm_lab.report.search.words import name_of
 from slm_lab.report.words import counted, setting, short_names
 
 _TASK = ("env.name", "env.kwargs", "env.max_t")  # these say what a return means
 _RULE = "agent.algorithm.policy"
-_POINTS = 100
-
-
-class Seed(NamedTuple):
-    """One independent result: a session, or all the sessions that trained one model."""
-
-    sessions: list[SessionRecord]
-
-    def figures(self, tested: bool) -> dict[str, float]:
-        """The return and the metrics of the test, or else of the last evaluation."""
-        if tested:
-            return mean_figures(session.summary.figures("test_return") for session in self.sessions)
-        return mean_figures(one.summary.eval_metrics | {RETURN: one.eval_return or 0.0} for one in self.sessions)
-
-    @property
-    def frames(self) -> int:
-        return sum(session.frames for session in self.sessions)
-
-    def curve(self, evaluated: bool, column: str = "total_reward") -> Curve:
-        curves = [
-            column_curve(session.eval, column, points=_POINTS) if evaluated else training_curve(session)
-            for session in self.sessions
-        ]
-        x, y = mean_curve(curves)
-        return Curve(x * len(self.sessions), y)
-
-
-@dataclass
-class Group:
-    """The seeds of one spec on one environment."""
-
-    environment: str
-    settings: dict[str, Any]  # all that shapes learning, by dotted path
-    trials: list[TrialRecord] = field(default_factory=list)
-    seeds: dict[int, Seed] = field(default_factory=dict)
-    method: str = ""
-    metric: str = RETURN  # that the comparison is of
-
-    @property
-    def algorithm(self) -> str:
-        return str(self.settings.get("agent.algorithm.name", "Unknown"))
-
-    @property
-    def scores(self) -> list[float]:
-        return [figures[self.metric] for figures in self.figures]
-
-    @cached_property
-    def tested(self) -> bool:
-        return self.trials[0].setting("meta.test_env") is not None
-
-    @cached_property
-    def figures(self) -> list[dict[str, float]]:
-        return [seed.figures(self.tested) for seed in self.seeds.values()]
-
-    @cached_property
-    def objective(self) -> Objective:
-        return Objective.model_validate(self.trials[0].setting("meta.objective") or {})
-
-    @property
-    def shortfall(self) -> float:
-        return self.objective.shortfall(mean_figures(self.figures))
-
-    @property
-    def frames(self) -> int:
-        return round(fmean(seed.frames for seed in self.seeds.values()))
 
 
 def read_groups(folders: Sequence[RunFolder]) -> tuple[list[Group], list[str]]:
@@ -96,14 +28,29 @@ def read_groups(folders: Sequence[RunFolder]) -> tuple[list[Group], list[str]]:
     notes: list[str] = []
     versions = Versions()
     studied: dict[str, list[tuple[Group, str]]] = {}
-    for folder, study, variant, label in (one for given in folders for one in _runs_in(given, notes)):
-        if not ((trial := _trial_of(folder, notes)) and (seeds := seeds_of(trial, notes))):
-            continue
-        new = Group(_environment(trial) + label, _settings(trial))
+    runs = [
+        (trial, seeds, study, variant, label)
+        for given in folders
+        for folder, study, variant, label in _runs_in(given, notes)
+        if (trial := _trial_of(folder, notes)) and (seeds := seeds_of(trial, notes))
+    ]
+    limits: dict[str, set[int]] = {}
+    for trial, *_ in runs:
+        limits.setdefault(_environment(trial), set()).add(trial.setting("meta.eval_max_t"))
+    for trial, seeds, study, variant, label in runs:
+        folder, place = trial.folder, _environment(trial)
+        if len(limits[place]) > 1 and any(kind.startswith(LAST_CUT) for kind in folder.read_summary().warnings):
+            place += f" cut at {trial.setting('meta.eval_max_t'):,} steps"
+        new = Group(place + label, _settings(trial))
         notes += _tell_apart(new, folder, versions)
         group = groups.setdefault(json.dumps([new.environment, new.settings, variant], sort_keys=True), new)
-        if repeated := len(seeds.keys() & group.seeds.keys()):
-            notes.append(f"{folder.path.name} repeats {counted(repeated, 'seed')} of the same spec, counted once.")
+        if trial.tested and new.algorithm in ("Scripted", "Random"):  # it learns nothing, so its seed is its episodes'
+            root = folder.read_summary().random_seed
+            seeds = {hash((root, seed.sessions[0].index)): seed for seed in seeds.values()}
+        if repeated := seeds.keys() & group.seeds.keys():
+            notes.append(f"{folder.path.name} repeats {counted(len(repeated), 'seed')} of the same spec, counted once.")
+        if any(seeds[key].figures(trial.tested) != group.seeds[key].figures(trial.tested) for key in repeated):
+            notes.append(f"Warning: {folder.path.name} has other scores on those seeds. The earlier run's are used.")
         if variant and group is new:
             studied.setdefault(study, []).append((group, variant))
         group.trials.append(trial)
@@ -122,27 +69,13 @@ def read_groups(folders: Sequence[RunFolder]) -> tuple[list[Group], list[str]]:
     return list(groups.values()), notes
 
 
-def random_return(groups: Sequence[Group], objective: Objective) -> float | None:
-    if not objective.usual or groups[0].tested:  # random play has only an evaluation return
-        return None
-    known = {value for group in groups for trial in group.trials if (value := trial.random_return) is not None}
-    return fmean(known) if known else None
-
-
-def scored_alike(one: TrialRecord, other: TrialRecord) -> bool:
-    """Whether a score means the same in both. Wrappers that leave random play's return as it was are taken to."""
-    tested = one.setting("meta.test_env") is not None
-    ours, theirs = (
-        pydash.merge({}, trial.setting("env"), trial.setting("meta.test_env" if tested else "meta.eval_env"))
-        for trial in (one, other)
-    )
-    keys = ["name", "kwargs", "max_t", *["wrappers"] * (tested or one.random_return != other.random_return)]
-    return all(ours.get(key) == theirs.get(key) for key in keys)
-
-
 def _runs_in(folder: RunFolder, notes: list[str]) -> Iterator[tuple[RunFolder, str, str, str]]:
     """A run, or a study's cells: each with its study, its variant, and its label where that alone tells it apart."""
-    if not (study := folder.read_summary().study):
+    study = (run := folder.read_summary()).study
+    if run.earlier_seeds:
+        seeds = study.seeds if study else len(run.trials[0].sessions)
+        notes += [f"{folder.path.name}: {note}" for note in added_seeds(run, seeds)]
+    if not study:
         yield folder, "", "", ""
         return
     cells = [(cell, own) for cell in study.cells if (own := folder.cell(cell.folder)).summary.exists()]
@@ -181,31 +114,12 @@ def _tell_apart(group: Group, folder: RunFolder, versions: Versions) -> list[str
 def _trial_of(folder: RunFolder, notes: list[str]) -> TrialRecord | None:
     run, name = folder.read_summary(), folder.path.name
     notes += [f"Warning from {name}: {text}" for text in run.warnings.values()]
-    if run.mode != "search" and run.trials:
-        return TrialRecord(folder, run.trials[0])
-    if run.verdict is None:
+    if not (trial := chosen_trial(run, folder)):
         cause = "its best trial has not been checked on fresh seeds" if run.trials else "it has not begun"
         notes.append(f"{name} is left out: {cause}.")
-        return None
-    notes.append(f"{name} is a search, and counts by the fresh seeds of {name_of(run.verdict.winner)}.")
-    return TrialRecord(folder, next(check for check in run.checks if check.checks == run.verdict.winner))
-
-
-def seeds_of(trial: TrialRecord, notes: list[str]) -> dict[int, Seed]:
-    name = trial.folder.path.name
-    done = [session for session in trial.finished if session.eval_return is not None]
-    if trial.setting("meta.test_env") is not None:
-        done = [session for session in done if session.summary.test_return is not None]
-    missing = len(trial.sessions) - len(done)
-    if not done or (missing and trial.one_model):
-        notes.append(f"{name} is left out: it did not finish.")
-        return {}
-    if missing:
-        notes.append(f"{name} has {counted(missing, 'unfinished session')} left out, which may flatter it.")
-    if trial.one_model:
-        notes.append(f"The sessions of {name} train one model, so they count as one seed.")
-        return {done[0].summary.seed: Seed(done)}
-    return {session.summary.seed: Seed([session]) for session in done}
+    elif run.verdict:
+        notes.append(f"{name} is a search, and counts by the fresh seeds of {name_of(run.verdict.winner)}.")
+    return trial
 
 
 def _environment(trial: TrialRecord) -> str:
@@ -214,7 +128,8 @@ def _environment(trial: TrialRecord) -> str:
         options["max_t"] = limit
     for which in ("eval", "test"):
         if (changes := trial.setting(f"meta.{which}_env")) is not None:
-            options |= {f"{which} {path.removeprefix('kwargs.')}": value for path, value in by_path(changes).items()}
+            changed = by_path(changes) if changes else {"episodes": "own"}
+            options |= {f"{which} {path.removeprefix('kwargs.')}": value for path, value in changed.items()}
     written = ", ".join(f"{key}={_exact(value)}" for key, value in sorted(options.items()))
     return str(trial.setting("env.name", "Unknown")) + (f" ({written})" if options else "")
 

@@ -1,15 +1,12 @@
 """The page that compares runs."""
 
-import json
-from typing import Any
-
 from slm_lab.lib.keys.differences import by_path
 from slm_lab.report.comparison.figures import curves_charts, improvement_chart, overall_charts, page_looks
 from slm_lab.report.comparison.methods import differing
 from slm_lab.report.comparison.statistics import Comparison
 from slm_lab.report.page import render
 from slm_lab.report.project import with_interval
-from slm_lab.report.words import MISSING
+from slm_lab.report.words import MISSING, as_written
 
 
 def comparison_page(comparison: Comparison) -> str:
@@ -32,8 +29,4 @@ def _differences(comparison: Comparison) -> dict[str, list[str]]:
     idle = ("name", "agent.name", "env.name", "meta.random_seed", "meta.max_trial")
     paths = [path for path in differing(specs) if path not in idle and not path.startswith("meta.search_")]
     paths.sort(key=lambda path: not all(path in spec for spec in specs))  # another algorithm's own keys come last
-    return {path: [_written(spec[path]) if path in spec else MISSING for spec in specs] for path in paths}
-
-
-def _written(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return {path: [as_written(spec[path]) if path in spec else MISSING for spec in specs] for path in paths}

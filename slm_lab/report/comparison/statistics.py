@@ -1,6 +1,5 @@
 """Methods side by side, with the statistics of Agarwal et al. (2021)."""
 
-import math
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import combinations
@@ -13,7 +12,8 @@ import pandas as pd
 from slm_lab.lib import stats
 from slm_lab.lib.objective import RETURN, Objective, mean_figures
 from slm_lab.lib.runs.folder import RunFolder
-from slm_lab.report.comparison.methods import Group, random_return, read_groups, scored_alike
+from slm_lab.report.comparison.groups import Group, could_pass, evidence, random_return, scored_alike, unequal_budgets
+from slm_lab.report.comparison.methods import read_groups
 from slm_lab.report.words import counted, either, number
 
 ALL = "All (normalised)"
@@ -85,6 +85,8 @@ class Comparison:
 
     @property
     def quantity(self) -> str:
+        if self.groups[0].whole_curve:
+            return f"{self.objective.metric} over all evaluations"
         tested = {group.tested for group in self.groups}
         when = "test" if tested == {True} else "final evaluation" if tested == {False} else "test or final evaluation"
         return f"{when} {self.objective.metric}"
@@ -199,7 +201,9 @@ class Comparison:
             return f"{leader.method} is best, with {score}. It beats {beaten} beyond chance."
         cause = "Too few seeds to tell" if all(pair.too_few for pair in level) else "No clear winner"
         others = either([rivals[pair] for pair in level])
-        return f"{cause}: {leader.method} leads with {score}, but cannot be told from {others}."
+        least = stats.fewest_seeds(self._level / len(self.pairs), len({self._name_of(one) for one in self.shared}))
+        cure = f" It takes at least {least} seeds of each." if cause.startswith("Too few") else ""
+        return f"{cause}: {leader.method} leads with {score}, but cannot be told from {others}.{cure}"
 
     @cached_property
     def outcomes(self) -> dict[str, str]:
@@ -211,7 +215,14 @@ class Comparison:
     def notes(self) -> list[str]:
         notes = []
         if self.normalised:
-            notes.append("Across environments, a score is normalised: 0 is random play and 1 the best seed compared.")
+            notes.append(
+                "Across environments, a score is normalised: 0 is random play and 1 the best seed compared. "
+                "Where random play was not measured or not beaten, 0 is the worst seed."
+            )
+        if len(set(map(self._name_of, self.shared))) < len(self.shared):
+            notes.append(
+                "A seed may fare alike on forms of one environment: verdicts allow for that, intervals do not."
+            )
         if (fewest := min(len(group.seeds) for group in self.groups)) == 1:
             notes.append("One seed gives no interval. Raise meta.max_session, or add runs with other seeds.")
         elif fewest < _ENOUGH_SEEDS:
@@ -232,13 +243,8 @@ class Comparison:
                 notes.append(f"{name} is left out of the ranking: not every method ran on it.")
             if offline := [group.method for group in self.on(name) if group.trials[0].summary.offline]:
                 notes.append(f"On {name}, the frames of {either(offline, 'and')} are gradient steps on a dataset.")
-            frames = [
-                one.frames for one in self.on(name) if one.algorithm != "Scripted" and one.method not in offline
-            ] or [0]
-            if max(frames) > 1.05 * min(frames):
-                notes.append(
-                    f"On {name} the methods had unequal budgets, of {min(frames):,} to {max(frames):,} frames."
-                )
+            if budgets := unequal_budgets(self.on(name)):
+                notes.append("On {} the methods had unequal budgets, of {:,} to {:,} frames.".format(name, *budgets))
         return notes + self._left_out
 
     def _objective_notes(self) -> list[str]:
@@ -257,6 +263,9 @@ class Comparison:
                 notes.append(f"Warning: the runs define the metric {name} differently.")
         return notes
 
+    def _name_of(self, environment: str) -> str:
+        return str(self.on(environment)[0].trials[0].setting("env.name"))
+
     def _pairs_of(self, method: str) -> list[Pair]:
         return [pair for pair in self.pairs if method in (pair.better, pair.worse)]
 
@@ -266,9 +275,13 @@ class Comparison:
         if stats.improvement_interval(x, y).mean < 0.5 - 1e-9:
             first, second, x, y = second, first, y, x
         chance = stats.improvement_interval(x, y)
-        dealings = math.prod(math.comb(len(a) + len(b), len(a)) for a, b in zip(x, y, strict=True))
-        too_few = chance.low is None or 2 / dealings > level
-        return Pair(first, second, chance, too_few, clear=not too_few and stats.improvement_p_value(x, y) <= level)
+        ours, theirs = evidence(self._groups_of(first, second), self.objective.sign)
+        too_few = not could_pass(ours, theirs, level)
+        return Pair(first, second, chance, too_few, not too_few and stats.improvement_p_value(ours, theirs) <= level)
+
+    def _groups_of(self, first: str, second: str) -> list[tuple[Group, Group]]:
+        groups = {(group.method, group.environment): group for group in self.groups}
+        return [(groups[first, name], groups[second, name]) for name in self.shared]
 
     def _best_first(self, rows: list[Row]) -> list[Row]:
         def order(row: Row) -> tuple[bool, float]:

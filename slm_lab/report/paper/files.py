@@ -1,6 +1,7 @@
 """The table and the figures of a study, or of any runs that are compared."""
 
 import logging
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from slm_lab.lib.errors import InputError
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.stats import mean_interval
 from slm_lab.report.comparison.figures import curves_charts, overall_charts, paper_looks
-from slm_lab.report.comparison.methods import Group
+from slm_lab.report.comparison.groups import Group
 from slm_lab.report.comparison.statistics import Comparison
 from slm_lab.report.paper.tables import DOWN, MINUS, UP, Table
 from slm_lab.report.study.page import study_notes
@@ -109,7 +110,10 @@ def _table(
     states: Mapping[tuple[str, str], str] | None = None,
 ) -> Table:
     """`marks` follow the scores, and `states` stand where there is none."""
-    cells: dict[tuple[str, str | None], str] = {(one.method, one.environment): _score(one) for one in comparison.groups}
+    cells: dict[tuple[str, str | None], str] = {}
+    for name in comparison.environments:
+        groups = comparison.on(name)
+        cells |= {(group.method, name): text for group, text in zip(groups, _scores(groups), strict=True)}
     columns: dict[str | None, str] = {name: name for name in environments}
     seeds = sorted({len(group.seeds) for group in comparison.groups})
     caption = (
@@ -121,7 +125,8 @@ def _table(
     if comparison.normalised and len(comparison.shared) == len(environments):
         columns[None] = "All"
         caption += " All is the interquartile mean of normalised scores, where higher is better,"
-        caption += " with its 95% bootstrap interval."
+        caption += " with its 95% bootstrap interval. On each environment 1 is the best seed,"
+        caption += " and 0 random play, or the worst seed where that was not measured or not beaten."
         for row in comparison.overall:
             mean, low, high = (None if value is None else f"{value:.2f}".replace("-", MINUS) for value in row.iqm)
             cells[row.method, None] = f"{mean} [{low}, {high}]" if low else f"{mean}"
@@ -140,7 +145,12 @@ def _table(
     return Table(rows, caption)
 
 
-def _score(group: Group) -> str:
-    mean, low, _ = mean_interval(group.scores)
-    text = number(mean) + ("" if low is None else f" ± {number(mean - low)}") + (" *" if group.shortfall else "")
-    return MINUS + text[1:] if text.startswith("-") else text
+def _scores(groups: Sequence[Group]) -> list[str]:
+    """One environment's, all to the decimals that its largest figure needs."""
+    found = [mean_interval(group.scores) for group in groups]
+    largest = max(max(abs(one.mean), one.mean - (one.mean if one.low is None else one.low)) for one in found)
+    decimals = 0 if largest >= 1000 else max(2 - math.floor(math.log10(largest or 1)), 1)
+    written = f"{{:z,.{decimals}f}}".format if decimals <= 6 and largest < 1e10 else number
+    texts = [written(mean) + ("" if low is None else f" ± {written(mean - low)}") for mean, low, _ in found]
+    texts = [MINUS + text[1:] if text.startswith("-") else text for text in texts]
+    return [text + (" *" if group.shortfall else "") for text, group in zip(texts, groups, strict=True)]

@@ -1,6 +1,7 @@
 """The report of a search."""
 
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 from slm_lab.lib.keys.differences import by_path
@@ -148,12 +149,13 @@ def _scores(search: SearchRecord) -> list[KeyFigure]:
     ]
 
 
-def _failures(search: SearchRecord) -> dict[str, dict[str, int]]:
-    """What failed, by reason: its name and its index."""
+def _failures(search: SearchRecord) -> dict[str, dict[str, Path]]:
+    """What failed, by reason: its name and its page."""
     named = [(f"trial {trial.index}", trial) for trial in search.run.trials]
     named += [(f"the check of {name_of(check.checks)}", check) for check in search.run.checks]
-    failures: dict[str, dict[str, int]] = {}
+    failures: dict[str, dict[str, Path]] = {}
     for name, trial in named:
         if trial.status == "failed":
-            failures.setdefault(trial.error or "No error was recorded.", {})[name] = trial.index
+            alike = failures.setdefault(trial.error or "No error was recorded.", {})
+            alike[name if alike else name.capitalize()] = search.folder.trial_report(trial.index)
     return failures

@@ -2,11 +2,13 @@
 
 import math
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 from slm_lab.lib.runs.folder import read_json
 from slm_lab.lib.stats import Interval, improvement_interval, mean_interval
 from slm_lab.report.comparison.figures import curves_charts, improvement_chart, overall_charts, page_looks
+from slm_lab.report.comparison.groups import unequal_budgets
 from slm_lab.report.project import added_seeds, with_interval
 from slm_lab.report.study.record import StudyRecord
 from slm_lab.report.study.verdicts import judge, study_outcome
@@ -25,10 +27,10 @@ def study_values(record: StudyRecord) -> dict[str, Any]:
     statuses = Counter(
         session.summary.status for cell in record.cells.values() if cell.trial for session in cell.trial.sessions
     )
-    failures: dict[str, list[Any]] = {}
+    failures: dict[str, dict[str, Path]] = {}
     for cell in record.cells.values():
         if cell.error:
-            failures.setdefault(cell.error, []).append(cell)
+            failures.setdefault(cell.error, {})[f"{cell.variant} on {cell.env}"] = cell.folder.report
     return {
         "run": record.run,
         "folder": record.folder,
@@ -74,8 +76,7 @@ def study_notes(record: StudyRecord) -> list[str]:
         for kind, text in cell.run.warnings.items() if cell.run else ():
             warned.setdefault(kind, [text]).append(f"{cell.variant} on {cell.env}")
         first = record.cells[study.baseline, cell.env]
-        budgets = [one.frames for one in (cell.group, first.group) if one and one.algorithm != "Scripted"]
-        if budgets and max(budgets) > 1.05 * min(budgets):
+        if cell.group and first.group and unequal_budgets([cell.group, first.group]):
             unequal[cell.variant] = True
     if moved := sorted({variant for variant, _ in record.scored_otherwise}):
         notes.append(

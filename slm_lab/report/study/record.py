@@ -11,7 +11,7 @@ from slm_lab.lib.errors import InputError
 from slm_lab.lib.objective import RETURN, Objective
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import Cell, StudySummary, Summary
-from slm_lab.report.comparison.methods import Group, Seed, scored_alike, seeds_of
+from slm_lab.report.comparison.groups import Group, Seed, scored_alike, seeds_of
 from slm_lab.report.comparison.statistics import Comparison
 from slm_lab.report.records import TrialRecord
 
@@ -21,7 +21,8 @@ _COLUMNS = ("variant", "env", "seed", "score", "session", "status", "frames", "f
 class CellRecord:
     """`group` is there only if every one of the study's seeds has a score: the rest alone would flatter it."""
 
-    def __init__(self, folder: RunFolder, cell: Cell, seeds: int, metric: str) -> None:
+    def __init__(self, folder: RunFolder, cell: Cell, study: StudySummary, metric: str) -> None:
+        seeds, self._whole_curve = study.seeds, study.score == "mean"
         self.folder, self.variant, self.env, self._metric = folder, cell.variant, cell.env, metric
         self.run: Summary | None = None
         self.trial: TrialRecord | None = None
@@ -30,8 +31,7 @@ class CellRecord:
         try:
             self.run = folder.read_standing()
             self.trial = trial = TrialRecord(folder, self.run.trials[0])
-            tested = trial.setting("meta.test_env") is not None
-            self.scored = {key: one for key, one in seeds_of(trial, []).items() if metric in one.figures(tested)}
+            self.scored = {key: one for key, one in seeds_of(trial, []).items() if metric in one.figures(trial.tested)}
         except (InputError, IndexError) as error:
             self.trial, self.status = None, "waiting" if cell.status == "waiting" else "missing"
             self.error: str | None = str(error) if self.status == "missing" else None
@@ -56,7 +56,7 @@ class CellRecord:
     def group_of(self, seeds: dict[int, Seed]) -> Group:
         trials = [self.trial] if self.trial else []
         settings = {"agent.algorithm.name": self.trial and self.trial.setting("agent.algorithm.name")}
-        return Group(self.env, settings, trials, seeds, self.variant, self._metric)
+        return Group(self.env, settings, trials, seeds, self.variant, self._metric, self._whole_curve)
 
     @property
     def seeds(self) -> dict[int, Seed]:
@@ -110,9 +110,7 @@ class StudyRecord:
         listed = {(cell.variant, cell.env): cell for cell in self.study.cells}
         ordered = [listed[variant, env] for env in self.study.envs for variant in self.study.variants]
         return {
-            (cell.variant, cell.env): CellRecord(
-                self.folder.cell(cell.folder), cell, self.study.seeds, self.objective.metric
-            )
+            (cell.variant, cell.env): CellRecord(self.folder.cell(cell.folder), cell, self.study, self.objective.metric)
             for cell in ordered
         }
 

@@ -1,6 +1,5 @@
 """Each variant against the baseline, on each environment and over all. They share one error rate."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from slm_lab.lib import stats
+from slm_lab.report.comparison.groups import could_pass, evidence
 from slm_lab.report.comparison.statistics import ALL, LEVEL
 from slm_lab.report.study.record import CellRecord, StudyRecord
 from slm_lab.report.words import counted, either, status_word
@@ -93,6 +93,15 @@ def judge(record: StudyRecord) -> list[Verdict]:
     return verdicts
 
 
+def too_few_seeds(variants: int, envs: int, seeds: int) -> list[str]:
+    """A notice for a study that has not begun."""
+    tests = (variants - 1) * (envs + (envs > 1))
+    if not tests or seeds >= (least := stats.fewest_seeds(LEVEL / tests)):
+        return []
+    cure = f"for {counted(tests, 'test')}, set meta.max_session to {least} or more"
+    return [f"With {counted(seeds, 'seed')}, no verdict on one environment can stand by itself: {cure}."]
+
+
 def _measure(
     verdict: Verdict, pairs: list[tuple[CellRecord, CellRecord]], sign: int, scales: dict[str, tuple[float, float]]
 ) -> Verdict:
@@ -105,21 +114,16 @@ def _measure(
             f"No verdict: {first.variant} on {first.env} {state}.",
         )
         return verdict
-    strata: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {}
+    groups = [(ours.group, theirs.group) for ours, theirs in pairs if ours.group and theirs.group]
     differences = []
-    for pair in pairs:
-        ours, theirs = (np.array(cell.group.scores if cell.group else []) for cell in pair)
-        low, high = scales[pair[0].env] if verdict.env is None else (0, 1)
+    for pair in groups:
+        ours, theirs = (np.array(group.scores) for group in pair)
+        low, high = scales[pair[0].environment] if verdict.env is None else (0, 1)
         gaps = ours - theirs if len(ours) == len(theirs) else np.array([ours.mean() - theirs.mean()])
         differences.append(gaps / (high - low or 1))
-        # One seed may fare alike on two settings of one environment, so those are no separate evidence.
-        name = pair[0].trial and pair[0].trial.setting("env.name")
-        strata.setdefault(f"{name} {len(ours)} {len(theirs)}", []).append((sign * ours, sign * theirs))
     paired = len(set(map(len, differences))) == 1
     verdict.effect = stats.mean_interval(np.mean(differences, axis=0) if paired else [fmean(map(fmean, differences))])
-    verdict.test.ours, verdict.test.theirs = (
-        [np.stack([pair[side] for pair in one], axis=1) for one in strata.values()] for side in (0, 1)
-    )
+    verdict.test.ours, verdict.test.theirs = evidence(groups, sign)
     return verdict
 
 
@@ -133,10 +137,8 @@ def _decide(verdict: Verdict, level: float) -> None:
         believed = 0.5 + (test.chance - 0.5) * test.seeds / (test.seeds + 1)  # what few seeds show is partly luck
         needed = max(stats.seeds_to_show(believed, level, len(test.ours)), test.seeds + 1)
         verdict.seeds_needed = int(float(f"{needed:.2g}")) if needed <= _MOST_SEEDS else None
-        dealings = math.prod(math.comb(len(x) + len(y), len(x)) for x, y in zip(test.ours, test.theirs, strict=True))
-        hopeless = (
-            f"Nothing could pass with {counted(test.seeds, 'seed')}. " if 2 / dealings > level or test.seeds < 2 else ""
-        )
+        hopeful, least = could_pass(test.ours, test.theirs, level), stats.fewest_seeds(level, len(test.ours))
+        hopeless = "" if hopeful else f"Nothing could pass with {counted(test.seeds, 'seed')}; {least} is the least. "
         many = f"About {verdict.seeds_needed:,}" if verdict.seeds_needed else f"Over {_MOST_SEEDS:,}"
         verdict.remark = f"{hopeless}{many} seeds would show a difference of this size."
 

@@ -116,7 +116,7 @@ def _never_rewarded(trial: TrialRecord) -> Finding | None:
     if not trial.setting("agent.curiosity"):
         advice += " PPO can explore by curiosity, with agent.curiosity.name=RND."
     finding = Finding(
-        "never_rewarded", "It was never rewarded", "", advice, ("env.wrappers", "env.max_t", "env.max_frame")
+        "never_rewarded", "Its return never varied", "", advice, ("env.wrappers", "env.max_t", "env.max_frame")
     )
     return _found(trial, evidence, finding)
 

@@ -96,6 +96,8 @@ KNOWN = {
 
 
 def describe(column: str) -> Diagnostic:
+    if column.startswith("info."):
+        return Diagnostic(column, "From the environment's info, as a mean over recent training episodes.")
     return KNOWN.get(column, Diagnostic(column, "Recorded by the algorithm, and averaged between rows."))
 
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from slm_lab.lib.objective import RETURN
 from slm_lab.report.curves import column_curve
 from slm_lab.report.records import SessionRecord, TrialRecord
 from slm_lab.report.trial.causes import find_causes
@@ -29,6 +30,8 @@ _DIVERGED = 10  # times the most that the rewards can explain
 def find_troubles(trial: TrialRecord) -> list[Finding]:
     if trial.setting("agent.algorithm.name") in ("Random", "Scripted"):
         return []
+    if (trial.setting("meta.objective.metric", RETURN), trial.setting(_GOAL)) == (RETURN, "min"):
+        return list(filter(None, [_values_diverging(trial)]))  # the other rules take a high return for a good one
     causes, collapse = find_causes(trial), _late_collapse(trial)
     # A run that learned and then lost it also ends at the level of random play, but needs another cure.
     found = [collapse or _no_better_than_random(trial), _entropy_collapsed(trial), _values_diverging(trial)]

@@ -72,6 +72,7 @@ class _Driver:
         self.workers: list[_Worker] = []
         self.homes: dict[Key, _Worker] = {}  # where each unfinished session lives
         self.frames: dict[Key, int] = {}  # as of its files at home
+        self.stopped: set[Key] = set()  # by a rule or a hook: one more task ends each, whatever its frame
         self.waiting: list[list[Task]] = []
         self.stopping = False
 
@@ -126,7 +127,8 @@ class _Driver:
         files = read_files(folder.path, [*paths, *filter(Path.is_file, folder.code.rglob("*"))])
         saved, frame = first.spec.saved, self.frames.get(first.key, 0)
         every = checkpoint_period(saved["meta"]["checkpoint_frequency"], saved["env"]["num_envs"])
-        end = (frame // every + 1) * every if every and not first.distributed else first.frame
+        whole = first.distributed or first.key in self.stopped
+        end = (frame // every + 1) * every if every and not whole else first.frame
         worker.group, worker.sliced = group, end < first.frame
         tasks = [replace(task, frame=end, last=False, evaluated=False) for task in group] if worker.sliced else group
         worker.result = worker.actor.work.remote(
@@ -143,6 +145,7 @@ class _Driver:
                     path.unlink()
             if not isinstance(outcome, Lost):
                 self.frames[key] = outcome.frames
+                self.stopped = self.stopped | {key} if outcome.stopped_by else self.stopped - {key}
             self.homes.pop(key, None)
             if goes_on(outcome):
                 self.homes[key] = worker

@@ -7,8 +7,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from slm_lab.algorithm.keys import Workers
-from slm_lab.experiment.observer import Observer
-from slm_lab.experiment.session import Progress
+from slm_lab.experiment.observer import Observer, Progress
 from slm_lab.experiment.workers.cluster.connect import Request
 from slm_lab.experiment.workers.cluster.driver import drive
 from slm_lab.experiment.workers.pool import Outcome

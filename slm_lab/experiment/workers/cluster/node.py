@@ -10,8 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from slm_lab.experiment.observer import Key, Observer
-from slm_lab.experiment.session import Progress
+from slm_lab.experiment.observer import Key, Observer, Progress
 from slm_lab.experiment.workers.cluster.connect import REAL_HOME
 from slm_lab.experiment.workers.pool import Lost, Pool, goes_on
 from slm_lab.experiment.workers.worker import Task
