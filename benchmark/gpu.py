@@ -15,9 +15,9 @@ from speed import contend
 from workloads import SAC, WORKLOADS
 
 import slm_lab
-from slm_lab.spec.device import Machine
 from slm_lab.spec.draft import load_draft
 from slm_lab.spec.plan import make_plan
+from slm_lab.spec.plan.device import Machine
 from slm_lab.spec.resolve import resolve
 
 GRAPHS = ["agent.net.gpu=true", "meta.cuda_graphs=true", "meta.random_seed=1"]

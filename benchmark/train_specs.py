@@ -16,8 +16,8 @@ from slm_lab.lib.errors import RunError
 from slm_lab.spec.draft import load_draft, specs_in, variables_in
 from slm_lab.spec.jobs import expand
 from slm_lab.spec.plan import make_plan
-from slm_lab.spec.reader import read_file
 from slm_lab.spec.resolve import resolve
+from slm_lab.spec.text.reader import read_file
 
 SMALL = {
     "algorithm": {"time_horizon": 4, "training_epoch": 1, "minibatch_size": 4, "training_start_step": 8},

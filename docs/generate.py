@@ -17,7 +17,7 @@ from slm_lab.memory import MEMORIES, Replay
 from slm_lab.memory.imitation import Imitation
 from slm_lab.net import NETS
 from slm_lab.spec.meta import MetaKeys
-from slm_lab.spec.pairings import CLASHES
+from slm_lab.spec.plan.pairings import CLASHES
 
 HERE = Path(__file__).parent
 BLOCKS = {

@@ -17,7 +17,7 @@ from helpers import HERE, call, checked
 
 import slm_lab
 from slm_lab.spec.draft import shipped_files
-from slm_lab.spec.reader import read_file
+from slm_lab.spec.text.reader import read_file
 
 DOCS = HERE.parent / "docs"
 PROJECT = (DOCS / "project.md").read_text()

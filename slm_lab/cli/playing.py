@@ -19,7 +19,7 @@ from slm_lab.lib.process.streams import verbatim
 from slm_lab.lib.runs.folder import RunFolder, find_run
 from slm_lab.spec.draft import find_file, load_draft, specs_in, variables_in
 from slm_lab.spec.model import Which
-from slm_lab.spec.reader import read_file
+from slm_lab.spec.text.reader import read_file
 
 _EPISODES_TO_WATCH = 3
 

@@ -4,24 +4,21 @@ Up to 30 no-ops and then FIRE at a reset, 4 frames a step with the last two max-
 Stacking, reward clipping and lost lives are handled as for any environment.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from slm_lab.env.group import Episode, Seen, Slots
 from slm_lab.env.keys import EnvKeys
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import as_flag
-from slm_lab.lib.process.machine import available_cpus
 
 MOST_STEPS = 27_000  # ALE ends an episode after 108,000 frames
-_PREPROCESSING = {"frameskip": 4, "noop_max": 30}
+PREPROCESSING = {"frameskip": 4, "noop_max": 30}
 _RANGES = {"frameskip": (1, 1_000), "noop_max": (0, 10_000)}
 _CONTINUOUS = np.array([[0, 0, 0], [0, 0, 1], [1, np.pi / 2, 0]], np.float32)  # NOOP, FIRE and UP: radius, angle, fire
-_NATIVE_ARGUMENTS = {"game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
+NATIVE_ARGUMENTS = {"game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
 
 
 def is_atari(registered: EnvSpec | None, keys: EnvKeys) -> bool:
@@ -33,7 +30,7 @@ def is_atari(registered: EnvSpec | None, keys: EnvKeys) -> bool:
 
 
 def has_native_form(keys: EnvKeys) -> bool:
-    return not (keys.wrappers or keys.max_t or keys.kwargs.keys() - _NATIVE_ARGUMENTS - _PREPROCESSING.keys())
+    return not (keys.wrappers or keys.max_t or keys.kwargs.keys() - NATIVE_ARGUMENTS - PREPROCESSING.keys())
 
 
 def atari_notices(keys: EnvKeys) -> list[str]:
@@ -48,7 +45,7 @@ def make_atari(registered: EnvSpec, keys: EnvKeys, kwargs: dict[str, Any]) -> gy
     import ale_py
 
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    _check(kwargs := _PREPROCESSING | kwargs)
+    _check(kwargs := PREPROCESSING | kwargs)
     skip, noop_max, grey = kwargs.pop("frameskip"), kwargs.pop("noop_max"), as_flag(kwargs.pop("grayscale_obs", True))
     kwargs |= {"frameskip": 1, "obs_type": "grayscale" if grey else "rgb", "disable_env_checker": True}
     env = gym.make(registered, **kwargs)
@@ -112,53 +109,3 @@ class FireAtEachLife(FireAtReset):
             obs, more, terminated, truncated, info = self._press(press)
             reward += more
         return obs, reward, terminated, truncated, info
-
-
-class NativeAtariGroup:
-    """Steps all the emulators in one call, with one of ALE's own threads for each core. Their state cannot be saved."""
-
-    def __init__(self, registered: EnvSpec, keys: EnvKeys, slots: Slots, cores: float) -> None:
-        from ale_py.vector_env import AtariVectorEnv
-
-        count, (width, height) = len(slots.reward), keys.image_downsize or (84, 84)
-        arguments = {name: value for name, value in registered.kwargs.items() if name in _NATIVE_ARGUMENTS}
-        arguments |= _PREPROCESSING | keys.kwargs | {"img_height": height, "img_width": width, "stack_num": 1}
-        arguments["num_threads"] = max(int(min(cores, count, available_cpus())), 1)
-        self.envs = AtariVectorEnv(num_envs=count, reward_clipping=False, autoreset_mode="SameStep", **arguments)
-        self.slots, self.loses_lives = slots, keys.life_loss_info
-        self.scores, self.lengths, self.lives = np.zeros(count), np.zeros(count, int), np.zeros(count, int)
-
-    def reset(self, seeds: Sequence[int | None]) -> None:
-        obs, info = self.envs.reset(seed=np.array(seeds))
-        self.slots.frame[:], self.lives[:] = obs.reshape(len(obs), -1), info["lives"]
-        self.scores[:] = self.lengths[:] = 0
-
-    def step(self, actions: np.ndarray, active: Sequence[int] | None = None) -> tuple[list[int], list[Episode]]:
-        slots = self.slots
-        obs, slots.reward[:], terminated, slots.truncated[:], info = self.envs.step(actions)
-        over = terminated | slots.truncated
-        slots.frame[:] = slots.next_frame[:] = obs.reshape(len(obs), -1)
-        slots.terminated[:] = terminated | (self.loses_lives & ~over & (info["lives"] < self.lives))
-        self.scores, self.lengths, self.lives = self.scores + slots.reward, self.lengths + 1, info["lives"].copy()
-        finished = [Episode(i, float(self.scores[i]), int(self.lengths[i])) for i in np.flatnonzero(over).tolist()]
-        for i, *_ in finished:
-            slots.next_frame[i], self.scores[i], self.lengths[i] = info["final_obs"][i].ravel(), 0, 0
-        return np.flatnonzero(over | slots.terminated).tolist(), finished
-
-    def unfinished(self) -> list[dict[str, float]]:
-        return [{} for _ in self.scores]
-
-    def call(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:
-        raise SpecError("env.native_vector", f"set it to false to call {method} of each game")
-
-    def look(self) -> Seen:
-        return Seen()
-
-    def close(self) -> None:
-        self.envs.close()
-
-    def save(self) -> Any:
-        return "ALE's vector cannot be saved; set env.native_vector to false for that"
-
-    def restore(self, state: Any) -> str | None:
-        return str(state)

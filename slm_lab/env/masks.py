@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from slm_lab.env.contract import BrokenContract
-from slm_lab.env.snapshot import attribute_of, layers_of
+from slm_lab.env.layers import attribute_of, layers_of
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.alerts import warn
 from slm_lab.lib.errors import RunError

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from slm_lab.env.snapshot import layers_of
+from slm_lab.env.layers import layers_of
 
 
 class Unseeded:

@@ -18,6 +18,7 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from slm_lab.env.attributes import Opaque, Restorer, Saver
+from slm_lab.env.layers import layers_of
 
 _REPLAYED = (
     "gymnasium.envs.mujoco.",
@@ -148,15 +149,6 @@ def restore_env(env: gym.Env[Any, Any], saved: dict[str, Any], hooks: bool = Tru
     restorer = Restorer(module)
     for layer, attributes in zip(layers, saved["attributes"], strict=True):
         restorer.restore_attributes(attributes, layer)
-
-
-def layers_of(env: Any) -> list[Any]:
-    return [env, *layers_of(env.env)] if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper) else [env]
-
-
-def attribute_of(env: Any, name: str) -> Any:
-    """From its outermost layer that has one, or None."""
-    return next((found for layer in layers_of(env) if (found := getattr(layer, name, None)) is not None), None)
 
 
 def numbers_of(env: Any) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from slm_lab.report.live import LivePages
 from slm_lab.report.result import Result
 from slm_lab.spec.model import Spec
 from slm_lab.spec.plan import default_workers
-from slm_lab.spec.portable import refuse_classes_of_the_script
+from slm_lab.spec.plan.portable import refuse_classes_of_the_script
 
 Folder = str | os.PathLike[str]
 

@@ -16,8 +16,8 @@ from slm_lab.lib.runs.files import write_json, write_text
 from slm_lab.lib.runs.folder import RunFolder, files_matching
 from slm_lab.lib.runs.summary import Summary
 from slm_lab.spec.model import Spec
+from slm_lab.spec.plan.start import start_files
 from slm_lab.spec.resolve import restore
-from slm_lab.spec.start import start_files
 
 _LIBRARIES = (
     "slm-lab",

@@ -13,9 +13,9 @@ from slm_lab.lib.runs.files import write_json
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import Summary, TrialSummary
 from slm_lab.spec import objects
-from slm_lab.spec.device import Machine
 from slm_lab.spec.draft import Draft, load_draft
 from slm_lab.spec.model import Spec
+from slm_lab.spec.plan.device import Machine
 from slm_lab.spec.resolve import resolve, restore
 from slm_lab.spec.search import Search, read_search
 

@@ -16,11 +16,11 @@ from slm_lab.lib.errors import InputError, SpecError, match_name, suggest
 from slm_lab.lib.keys.tags import key_among, sequence_tag
 from slm_lab.lib.process.user_code import Code
 from slm_lab.lib.runs.folder import RunFolder, is_a_run
-from slm_lab.spec.json_text import read_json
 from slm_lab.spec.objects import with_names
-from slm_lab.spec.reader import read_file
 from slm_lab.spec.saveable import saveable
-from slm_lab.spec.syntax import MAX_DEPTH, VARIABLE, refuse_repeats
+from slm_lab.spec.text.json_text import read_json
+from slm_lab.spec.text.reader import read_file
+from slm_lab.spec.text.syntax import MAX_DEPTH, VARIABLE, refuse_repeats
 
 BLOCKS = ("agent", "env", "meta", "search", "study")
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]

@@ -9,8 +9,8 @@ from typing import Any
 
 from slm_lab.lib.errors import InputError, SpecError, match_name
 from slm_lab.spec.draft import Draft, blame, fill, find_file, load_draft, variables_in
-from slm_lab.spec.reader import read_file
-from slm_lab.spec.syntax import is_repeat, refuse_repeats
+from slm_lab.spec.text.reader import read_file
+from slm_lab.spec.text.syntax import is_repeat, refuse_repeats
 
 MAX_RUNS = 1_000
 

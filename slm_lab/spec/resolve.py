@@ -13,7 +13,7 @@ from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.process.user_code import Code, code_for, use
 from slm_lab.lib.spaces import Spaces
-from slm_lab.spec.agent import AgentReader
+from slm_lab.spec.agent.reader import AgentReader
 from slm_lab.spec.blocks import only
 from slm_lab.spec.draft import BLOCKS, Draft, blame, variables_in
 from slm_lab.spec.environment import read_env

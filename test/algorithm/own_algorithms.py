@@ -33,6 +33,26 @@ class Forgotten(PPO):
         super().train_on(batch)
 
 
+class Unsaved(PPO):
+    def __init__(self, keys, setup):
+        super().__init__(keys, setup)
+        self.scale = torch.ones(())
+
+
+class Unclipped(PPO):
+    def step_objective(self, ratio, advantages):
+        return ratio * advantages
+
+
+class RandomFeatures(nn.Module):
+    def __init__(self, keys, shape):
+        super().__init__()
+        self.layer = nn.Linear(shape[0], 8).requires_grad_(False)
+
+    def forward(self, obs):
+        return self.layer(obs).relu()
+
+
 class Probing(PPO):
     """Records, from inside its step, how far a minibatch is from what `Numbered` would give."""
 

@@ -5,6 +5,7 @@ import torch
 from helpers import HERE, checked, probe, spec_of, start, train
 
 from slm_lab.algorithm import ALGORITHMS, Algorithm
+from slm_lab.net.target import reset_targets
 from slm_lab.spec.plan import make_plan
 
 OWN = f"{HERE}/algorithm/own_algorithms.py"
@@ -59,3 +60,26 @@ def test_a_schedule_in_rounds_waits_for_the_warm_up(name, env):
         session.advance(frame)
         rates.append(session.algorithm.settings()["lr"])
     assert rates == pytest.approx([0.5e-3, 0.5e-3, 0.25e-3])
+
+
+def test_a_tensor_that_checkpoints_leave_out_is_named():
+    (notice,) = make_plan(checked(spec_of(f"{OWN}:Unsaved"))).notices
+    assert "self.scale is a plain tensor" in notice
+
+
+def test_a_variant_of_ppo_has_its_own_objective():
+    def weights(name, eps):
+        return train(spec_of(name, frames=64, time_horizon=32, clip_eps_spec=eps)).algorithm.optimizers[0].weights
+
+    torch.testing.assert_close(weights(f"{OWN}:Unclipped", 0.001), weights("PPO", 1000))
+    assert not torch.allclose(weights(f"{OWN}:Unclipped", 0.001), weights("PPO", 0.001))
+
+
+def test_frozen_weights_reach_other_processes_and_target_nets():
+    spec = checked(spec_of("DQN", net={"type": f"{OWN}:RandomFeatures"}))
+    one, other = spec.make_algorithm(1), spec.make_algorithm(2)
+    for own, theirs in zip(other.acting_tensors(), one.acting_tensors(), strict=True):
+        own.copy_(theirs)
+    reset_targets(other)
+    torch.testing.assert_close(other.weights(), one.weights())
+    torch.testing.assert_close(other.target.state_dict(), one.q.state_dict())

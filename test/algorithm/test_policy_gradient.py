@@ -263,6 +263,11 @@ def test_the_target_scale_counts_frames_and_no_padding():
     assert (scale.mean.item(), scale.variance.item()) == pytest.approx((7, np.var([1, 5, 9, 13])))
 
 
+def test_the_target_scale_keeps_the_error_of_targets_that_are_far_from_zero():
+    (scale := TargetScale()).absorb(targets := torch.tensor([[98.0], [102]]), torch.ones(2, 1))
+    assert (scale(targets) - scale(torch.tensor(90.0))).flatten().tolist() == pytest.approx([4, 6])
+
+
 def test_percentile_scaling_follows_the_range_of_the_real_rows():
     scaler, weight = AdvantageScaler("percentile"), (torch.arange(150) <= 100).float()[:, None]
     advantages = torch.arange(150.0)[:, None] * 10

@@ -1,7 +1,8 @@
 """A cue at step 0 must be named at step 10: recurrent nets can, and feed-forward nets cannot."""
 
 import pytest
-from helpers import LEARNERS, RECURRENT, probe, score, spec_of, start
+import torch
+from helpers import LEARNERS, RECURRENT, probe, score, spec_of, start, with_agent
 
 from slm_lab.algorithm import ALGORITHMS
 
@@ -62,3 +63,11 @@ def test_the_other_cores_recall_it_too(name, cell):
 @pytest.mark.parametrize("name", ["PPO", "DQN"])
 def test_a_feed_forward_net_stays_at_chance(name):
     assert best_score(name, {"hid_layers": [16], "optim_spec": NET["optim_spec"]}, 20_000) < 0.62
+
+
+def test_a_feed_forward_critic_of_a_recurrent_actor_bootstraps_from_n_steps_on():
+    spec = spec_of("SAC", "Pendulum-v1", net=RECURRENT, num_step_returns=3)
+    (session := start(with_agent(spec, critic_net={"type": "MLPNet"}))).advance(100)
+    batch = session.trainer.memory.sample(100)
+    read, whole = session.algorithm.critics.nets[0].read_replay(batch).next[0], batch.steps[0] == 3
+    assert whole.any() and torch.equal(read[whole], batch.next_obs[2][whole])

@@ -5,7 +5,7 @@ import torch
 from helpers import LEARNERS, RECURRENT, batches_trained_on, checked, probe, score, spec_of, start, train
 
 from slm_lab.algorithm import ALGORITHMS
-from slm_lab.algorithm.parts.actor import Actor
+from slm_lab.algorithm.actor import Actor
 from slm_lab.algorithm.parts.exploration import ExplorationKeys
 from slm_lab.algorithm.value.dqn import Lookahead
 from slm_lab.lib.batch import blank_batch
@@ -301,7 +301,7 @@ def test_what_cannot_work_is_refused_with_what_would(spec, told):
 def test_parallel_sessions_count_toward_memory(monkeypatch):
     spec = checked(spec_of("DQN", memory={"max_size": 1e6}))
     one = plan.make_plan(spec).session_bytes
-    monkeypatch.setattr("slm_lab.spec.footprint.total_memory", lambda: 1.5 * one)
+    monkeypatch.setattr("slm_lab.spec.plan.footprint.total_memory", lambda: 1.5 * one)
     assert plan.make_plan(spec, parallel=1).session_bytes == one
     with pytest.raises(InputError, match="2 sessions at once"):
         plan.make_plan(spec, parallel=2)

@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 from helpers import HERE, call, cli, probe, spec_of, summary_of, write_spec
 
-from slm_lab.spec import footprint, plan
+from slm_lab.spec import plan
 from slm_lab.spec.draft import load_draft, shipped_files, specs_in
-from slm_lab.spec.reader import read_file
+from slm_lab.spec.plan import footprint
 from slm_lab.spec.resolve import resolve
+from slm_lab.spec.text.reader import read_file
 
 HELLO = {"hello": {"agent": {"algorithm": {"name": "PPO"}}, "env": {"name": "CartPole-v1", "max_frame": 50000}}}
 
@@ -136,3 +137,8 @@ def test_what_an_environment_prints_goes_to_standard_error_and_is_never_lost(cap
     for arguments, place in ((["check"], "here"), (["run", "dev"], "here"), (["run"], "in a worker")):
         status, out, err = call(capfd, arguments[0], spec, *arguments[1:])
         assert (status, "chatter" in out, f"chatter {place}" in err) == (0, False, True)
+
+
+def test_check_prints_text_that_looks_like_a_list(capsys):
+    status, out, _ = call(capsys, "check", "demo.json", "-s", "meta.note=sizes [ 32 64 ]", "-s", "meta.check_env=false")
+    assert (status, '"sizes [ 32 64 ]"' in out) == (0, True)

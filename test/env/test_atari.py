@@ -7,7 +7,7 @@ import pytest
 from helpers import checked, spec_of, start
 
 from slm_lab.env import Envs
-from slm_lab.env import atari as atari_module
+from slm_lab.env.batched import atari as atari_module
 from slm_lab.lib.errors import InputError
 from slm_lab.spec.plan import make_plan
 

@@ -8,7 +8,7 @@ import pytest
 from helpers import checked, spec_of, start
 
 from slm_lab.env import Envs, registry
-from slm_lab.env.atari import NativeAtariGroup
+from slm_lab.env.batched.atari import NativeAtariGroup
 from slm_lab.lib.errors import InputError
 
 TINY = {"conv_hid_layers": [[4, 8, 4, 0, 1]], "fc_hid_layers": [8]}

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import HERE, checked, score, spec_of, train
+from helpers import HERE, checked, probe, score, spec_of, train
 
 from slm_lab.cli.explain import facts
 from slm_lab.lib.errors import InputError
@@ -123,3 +123,8 @@ def test_hidden_components_never_reach_the_net():
     for hidden, told in ([4], "from 0 to 3"), ([0, 1, 2, 3], "hides the whole observation"):
         with pytest.raises(InputError, match=told):
             checked(spec_of("PPO", {"name": "CartPole-v1", "hide_obs": hidden}))
+
+
+def test_a_clip_that_would_flatten_pixels_is_refused():
+    with pytest.raises(InputError, match=r"env\.clip_obs: would flatten pixels"):
+        checked(spec_of("PPO", probe("Dashboard") | {"clip_obs": 10}))

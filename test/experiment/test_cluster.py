@@ -175,3 +175,10 @@ def test_a_study_ends_as_it_does_on_this_machine(project):
         assert done.returncode == 0, done.stderr
     here, there = ([digests(cell) for cell in sorted(Path(out, "cells").iterdir())] for out in ("here", "there"))
     assert here == there and len({one for cell in there for one in cell[0]}) == 4
+
+
+def test_a_session_that_a_rule_stops_before_its_last_slice_ends(project):
+    stop = ("-s", "meta.eval_frequency=100", "-s", "meta.stop.reach=-1000")
+    assert cli("run", project, *stop, "--ray", "local", "--out", "on-ray").returncode == 0
+    (session,) = summary_of("on-ray")["trials"][0]["sessions"]
+    assert (session["status"], session["frames"], session["stopped_by"]) == ("finished", 100, "reach")

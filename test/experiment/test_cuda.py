@@ -9,8 +9,8 @@ from slm_lab.algorithm.weights import digest
 from slm_lab.experiment.session import LiveSession
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.seeds import restore_stream
-from slm_lab.spec.device import Machine
 from slm_lab.spec.plan import make_plan
+from slm_lab.spec.plan.device import Machine
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 

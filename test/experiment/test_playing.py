@@ -12,6 +12,7 @@ from helpers import RECURRENT, call, spec_of, summary_of
 
 import slm_lab
 from slm_lab.experiment.control import Session
+from slm_lab.experiment.trained.saved import Saved
 from slm_lab.lib.runs.folder import RunFolder
 
 SHORT = {"meta": {"eval_episodes": 2, "eval_max_t": 30, "eval_frequency": 100}, "frames": 200}
@@ -48,6 +49,21 @@ def test_eval_repeats_a_sessions_own_evaluation_and_changes_nothing(capsys):
         assert f"Mean return {evaluation()['mean']:.2f} (95% interval" in call(capsys, "run", *arguments)[1]
     assert files_of("run") == before
     assert call(capsys, "eval", ".")[0] == call(capsys, "eval", "run", "--session", 4)[0] == 2
+
+
+def test_eval_at_plays_the_weights_that_it_names_or_none(capsys):
+    Session(spec_of("PPO", time_horizon=50, **SHORT), "run").run()
+    for name in ("test_t0_s0", "test_t0_s0_ckpt-best"):
+        assert f"Weights: {name}\n" in call(capsys, "run", "_", f"eval@run/model/{name}_net_model.pt")[1]
+    for path in ("gone/model/test_t0_s0", "run/model/other_t0_s0", "run/model/test_t0_s0_checkpoint.pt"):
+        assert call(capsys, "run", "run/test_spec.json", "test", f"eval@{path}")[0] == 2
+
+
+def test_sampling_explores_as_training_did_where_it_stopped():
+    schedule = {"name": "linear_decay", "start_val": 1, "end_val": 0, "end_step": 1000}
+    meta = SHORT["meta"] | {"stop": {"reach": 0}}
+    folder = Session(spec_of("DQN", explore_var_spec=schedule, meta=meta), "run").launch().folder
+    assert Saved(folder).load()[1].settings()["explore_var"] == pytest.approx(0.9)
 
 
 @pytest.fixture

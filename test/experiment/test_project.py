@@ -16,11 +16,13 @@ from helpers import HERE, RECURRENT, call, checked, digests, spec_of, start, sum
 
 import slm_lab
 from slm_lab.algorithm.weights import digest, start_from
-from slm_lab.env.group import Episode
+from slm_lab.env.stepping.group import Episode
+from slm_lab.experiment.control import Session
 from slm_lab.extend import Hook
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.objective import Objective
 from slm_lab.lib.runs import kept_data
+from slm_lab.lib.seeds import derive
 from slm_lab.net.target import Target
 
 METRICS = {"cost": "sum", "service": {"path": "service.level", "reduce": "last"}}
@@ -268,6 +270,54 @@ def test_target_nets_start_from_the_same_weights():
     start_from(algorithm, Path("weights.pt"))
     (target,) = [module for module in algorithm.modules() if isinstance(module, Target)]
     assert all(map(torch.equal, target.net.parameters(), algorithm.nets[0].parameters()))
+
+
+def test_lookahead_keeps_the_weights_that_it_starts_from():
+    spec = spec_of("DQN", net={"optim_spec": {"name": "Lookahead", "lr": 0}})
+    torch.save(weights := start(spec, seed=1).algorithm.weights(), "weights.pt")
+    start_from((session := start(spec, seed=2)).algorithm, Path("weights.pt"))
+    session.advance(300)
+    assert session.algorithm.gradient_steps > 10 and digest(session.algorithm.weights()) == digest(weights)
+
+
+def test_a_held_out_time_limit_counts_where_training_has_none():
+    spec = checked(shop(test_env={"max_t": 3000}))
+    assert (spec.meta.eval_max_t, spec.on("test").meta.eval_max_t) == (1000, 3000)
+
+
+def test_a_test_that_failed_is_played_by_a_resume():
+    fault = 'if demand.endswith("test.csv") and Path("down").exists():\n            raise ConnectionError\n        '
+    Path("shop.py").write_text(
+        Path("shop.py").read_text().replace("self.demand, self.noise", fault + "self.demand, self.noise")
+    )
+    launchable = Session(shop(**HELD_OUT), "out")
+    Path("down").touch()
+    assert "test failed" in launchable.launch().summary["warnings"]
+    Path("down").unlink()
+    assert (slm_lab.resume("out").summary["warnings"], session_of()["test_return"]) == ({}, 4)
+
+
+def test_the_best_session_is_chosen_on_episodes_that_all_of_them_play():
+    result = run(shop("PPO", 32, env={"kwargs": {"noise": 50}}, max_session=4, random_seed=2), mode="train")
+    sessions = result.summary["trials"][0]["sessions"]
+    own, shared = (np.array([one[key] for one in sessions]) for key in ("best_eval_return", "shared_return"))
+    assert np.ptp(shared) <= 12 < np.ptp(own)  # the most that sales can differ by
+    assert own.argmax() != shared.argmax()
+    found = slm_lab.evaluate(result, 2, seed=derive(2, "shared"))
+    assert (found["weights"], found["mean"]) == (f"test_t0_s{shared.argmax()}_ckpt-best", shared.max())
+
+
+def test_eval_and_export_say_that_these_weights_break_a_constraint(capsys):
+    run(shop("PPO", 16, objective={"subject_to": {"service": {"at_least": 1.5}}}, **HELD_OUT))
+    assert "This breaks the constraint: service at least 1.5." in call(capsys, "eval", "out")[1]
+    assert "in the test, session 0 had service" in call(capsys, "export", "out")[2]
+
+
+def test_a_rule_that_plays_the_same_test_episodes_again_is_no_more_evidence():
+    spec = shop(env={"kwargs": {"noise": 1}}, max_session=2, search_confirm={"trials": 1, "sessions": 2}, **HELD_OUT)
+    spec["test"]["search"] = {"agent.algorithm.kwargs.level__grid_search": [9]}
+    searched = run(spec, "searched", "search")
+    assert slm_lab.compare(searched, run("searched/best_spec.json", "again", "train")).table.seeds.tolist() == [2]
 
 
 def test_classes_and_functions_may_stand_in_a_spec_with_several_seeds():

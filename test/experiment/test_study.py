@@ -10,6 +10,8 @@ from helpers import call, command, digests, mishap, probe, spec_of, summary_of, 
 from report.reading import Page
 
 import slm_lab
+from slm_lab.spec.draft import load_draft
+from slm_lab.spec.study import read_study
 
 VARIANTS = {"base": {}, "same": {}, "other": {"agent.algorithm.gamma": 0.5}}
 
@@ -115,3 +117,30 @@ def test_a_session_that_fails_before_its_first_row_keeps_its_episodes(subprocess
     assert 240 <= episodes.episodes @ episodes.length < 250
     assert 'mishaps.py", line' in session["traceback"] and "slm_lab" not in session["traceback"]
     assert "No training episode has ended" not in Page(path=Path("run/report.html")).text
+
+
+def test_variants_get_their_arguments_and_their_names_as_written():
+    Path("study.yaml").write_text(
+        f"agent: {{algorithm: {{name: Random}}}}\nenv: {probe('Constant')}\n"
+        "study: {variants: {1e-3: {env.kwargs.prices: {0: 1}}, 0.10: {env.kwargs: {prices: {1: 2}}}}}"
+    )
+    design = read_study(load_draft("study.yaml"))
+    assert list(design.variants) == ["1e-3", "0.10"]
+    assert [design.resolve(*cell, 1).source.make().unwrapped.prices for cell in design.cells] == [{0: 1}, {1: 2}]
+
+
+def test_a_study_may_score_the_whole_curve(capsys):
+    spec = study_of({"base": {}, "fast": {"agent.net.optim_spec.lr": 0.1}}, eval_frequency=100)
+    spec["test"]["study"]["score"] = "mean"
+    status, _, messages = call(capsys, "run", write_spec(spec), "study", "--out", "study")
+    assert status == 0 and "for 1 test, set meta.max_session to 4 or more" in messages
+    result = slm_lab.load("study")
+    curves = result.eval_df.groupby(["variant", "session"]).total_reward
+    assert result.study_df.score.tolist() == pytest.approx(curves.mean().tolist()) != curves.last().tolist()
+    assert "The mean return over all evaluations" in (result.write_paper() / "table.md").read_text()
+    assert "The paper files are out of date" in call(capsys, "resume", "study", "-s", "meta.max_session=3")[1]
+    with pytest.raises(slm_lab.InputError, match="must stay 'mean'"):
+        slm_lab.run(study_of(), mode="study@study")
+    spec["test"]["meta"]["stop"] = {"patience": 2}
+    with pytest.raises(slm_lab.InputError, match=r"takes no meta\.test_env or meta\.stop"):
+        slm_lab.run(spec, mode="study")

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.testing import assert_close
 
-from slm_lab.algorithm.parts.actor import Actor
+from slm_lab.algorithm.actor import Actor
 from slm_lab.experiment.session.sharing import train_together
 from slm_lab.kernel import Compiler, TraceError
 from slm_lab.kernel.trace import trace

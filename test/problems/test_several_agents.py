@@ -180,3 +180,13 @@ def test_a_fault_names_the_agent(fault, told):
 def test_what_cannot_work_is_refused(name, env, keys, told):
     with pytest.raises(InputError, match=told):
         checked(spec_of(name, env, **keys))
+
+
+def test_mappo_does_not_scale_its_targets_twice():
+    with pytest.raises(InputError, match="normalize_v_targets: standardize_values scales them already"):
+        checked(spec_of("MAPPO", problem("Shifts"), normalize_v_targets=True))
+
+
+def test_trpo_counts_the_steps_that_it_took_while_agents_were_away():
+    algorithm = train(spec_of("TRPO", problem("Shifts"), time_horizon=20, minibatch_size=8, frames=20)).algorithm
+    assert algorithm.gradient_steps == 1 + algorithm.optimizer_of("critic").count

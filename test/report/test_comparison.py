@@ -159,3 +159,28 @@ def test_training_episodes_fill_the_curve_of_a_run_with_two_evaluations():
 def test_a_study_counts_by_its_variants():
     study = make_study("study", {("mine", "CartPole-v1"): GOOD})
     assert compared(study, make_method("a", POOR, "DQN")).methods == ["mine", "DQN"]
+
+
+@pytest.mark.parametrize(("other_seeds", "clear"), [(False, False), (True, True)])
+def test_one_seed_on_two_forms_of_an_environment_is_one_piece_of_evidence(other_seeds, clear):
+    runs = []
+    for name, scores in (("PPO", GOOD[:3]), ("DQN", POOR[:3])):
+        for form in (1, 2):
+            env, agent = {"name": "CartPole-v1", "kwargs": {"form": form}}, {"algorithm": {"name": name}}
+            sessions = [Session([score]) for score in scores]
+            runs.append(make_run(f"{name}{form}", *sessions, env=env, agent=agent, seed=100 * form**other_seeds))
+    assert compared(*runs).pairs[0].clear == clear
+
+
+def test_runs_whose_episodes_were_cut_at_other_lengths_are_not_pooled():
+    short, long = (make_method(f"run{limit}", GOOD, seed=limit, meta={"eval_max_t": limit}) for limit in (20, 200))
+    assert compared(short, long).environments == ["CartPole-v1"]
+    (summary := short.folder.read_summary()).warnings["evaluation cut"] = "they were cut"
+    short.folder.write_summary(summary)
+    assert compared(short, long).environments == ["CartPole-v1 cut at 20 steps", "CartPole-v1"]
+
+
+def test_a_seed_that_repeats_with_another_score_is_named():
+    first, same, other = make_method("first", GOOD), make_method("same", GOOD), make_method("other", POOR)
+    warned = [note.split()[1] for note in compared(first, same, other).notes if "other scores" in note]
+    assert warned == ["other"]

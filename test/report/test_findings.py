@@ -205,3 +205,7 @@ def test_a_run_that_learned_is_given_no_cause(session, options):
 def test_real_runs_record_what_tells_the_rates_apart(lr, kind):
     result = slm_lab.run(spec_of("A2C", net={"optim_spec": {"lr": lr}}, training_frequency=16, frames=1500), mode="dev")
     assert result.findings()[0].kind == kind
+
+
+def test_a_return_that_is_meant_to_be_low_is_no_trouble():
+    assert found(stuck(), meta={"objective": {"goal": "min"}}) == {}

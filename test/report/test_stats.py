@@ -89,3 +89,11 @@ assert not {"torch", "plotly", "jinja2"} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_equal_scores_have_no_spread_from_rounding():
+    assert stats.mean_interval([0.99] * 3) == (0.99, 0.99, 0.99)
+
+
+def test_the_fewest_seeds_that_could_pass():
+    assert [stats.fewest_seeds(0.05 / tests) for tests in (1, 6, 20)] == [4, 5, 6]

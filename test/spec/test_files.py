@@ -14,11 +14,11 @@ from slm_lab.experiment.control import Session
 from slm_lab.lib.errors import InputError
 from slm_lab.spec.draft import load_draft, put
 from slm_lab.spec.jobs import read_job
-from slm_lab.spec.json_text import read_json
-from slm_lab.spec.reader import read_file
 from slm_lab.spec.resolve import resolve
-from slm_lab.spec.syntax import MAX_BYTES, MAX_DEPTH
-from slm_lab.spec.yaml_text import read_yaml
+from slm_lab.spec.text.json_text import read_json
+from slm_lab.spec.text.reader import read_file
+from slm_lab.spec.text.syntax import MAX_BYTES, MAX_DEPTH
+from slm_lab.spec.text.yaml_text import read_yaml
 
 JSON = """{
   "café run": {

@@ -125,7 +125,8 @@ class Wide(torch.nn.Linear):
 UNDER_A_CAP = """
 import json, resource, sys, psutil
 from slm_lab.lib.errors import InputError
-from slm_lab.spec import draft, footprint, plan, resolve
+from slm_lab.spec import draft, plan, resolve
+from slm_lab.spec.plan import footprint
 
 footprint.total_memory = lambda: 8 * 10**9
 resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + 10**9,) * 2)

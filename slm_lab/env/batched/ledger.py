@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from slm_lab.env.group import Episode
 from slm_lab.env.metrics import SUCCESS, Metrics
+from slm_lab.env.stepping.group import Episode
 
 _REDUCERS = {"sum": (np.add, 0.0), "mean": (np.add, 0.0), "min": (np.minimum, np.inf), "max": (np.maximum, -np.inf)}
 

@@ -11,9 +11,9 @@ from slm_lab.env.batched.tensor_env import TensorEnv
 from slm_lab.env.batched.vector import Vector, VectorView, is_vector
 from slm_lab.env.batched.vector_group import VectorGroup
 from slm_lab.env.contract import BrokenContract, close_env
-from slm_lab.env.group import Group, Slots
 from slm_lab.env.info import NO_INFO, InfoReader
 from slm_lab.env.keys import arguments_of
+from slm_lab.env.stepping.group import Group, Slots
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.process.machine import available_cpus
 from slm_lab.lib.spaces import Spaces

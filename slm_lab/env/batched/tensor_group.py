@@ -12,12 +12,12 @@ from slm_lab.env.batched.arrays import entry_of, mask_columns, misfit, part_of
 from slm_lab.env.batched.copies import Copies, action_dtype, tensor_of
 from slm_lab.env.batched.ledger import Ledger
 from slm_lab.env.contract import naming
-from slm_lab.env.group import Episode, Seen, Slots, parts_of
 from slm_lab.env.info import InfoReader
 from slm_lab.env.keys import EnvKeys
 from slm_lab.env.masks import mask_name
 from slm_lab.env.metrics import SUCCESS, Metrics, paths_in
-from slm_lab.env.watch import PartWatch, look_over
+from slm_lab.env.stepping.group import Episode, Seen, Slots, parts_of
+from slm_lab.env.stepping.watch import PartWatch, look_over
 from slm_lab.lib.batch import staying
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.spaces import Spaces

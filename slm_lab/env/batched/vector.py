@@ -10,7 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from slm_lab.env.batched.arrays import as_array, described, first_row, info_row, joined, misfit, numbers
 from slm_lab.env.contract import BrokenContract, close_env, unpack_reset
 from slm_lab.env.keys import EnvKeys
-from slm_lab.env.snapshot import attribute_of, layers_of
+from slm_lab.env.layers import attribute_of, layers_of
 from slm_lab.lib.errors import RunError, SpecError
 
 _MODES = {"nextstep": "next_step", "samestep": "same_step", "disabled": "disabled"}

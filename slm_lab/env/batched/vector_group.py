@@ -13,12 +13,13 @@ from slm_lab.env.batched.ledger import Ledger
 from slm_lab.env.batched.pool import Pool
 from slm_lab.env.batched.vector import Outcome, Vector
 from slm_lab.env.contract import BrokenContract, naming, read_part
-from slm_lab.env.group import Episode, Seen, Slots, parts_of
 from slm_lab.env.info import InfoReader
+from slm_lab.env.layers import layers_of
 from slm_lab.env.metrics import SUCCESS, Metrics, paths_in
 from slm_lab.env.seeding import Unseeded
-from slm_lab.env.snapshot import layers_of, make_restorable, restore_env, save_env
-from slm_lab.env.watch import PartWatch, look_over
+from slm_lab.env.snapshot import make_restorable, restore_env, save_env
+from slm_lab.env.stepping.group import Episode, Seen, Slots, parts_of
+from slm_lab.env.stepping.watch import PartWatch, look_over
 from slm_lab.lib.alerts import warn
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.spaces import Spaces

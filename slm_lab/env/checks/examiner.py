@@ -11,13 +11,14 @@ import numpy as np
 from slm_lab.env import data, masks
 from slm_lab.env.checks.playing import Moment, difference, global_draws, go_on, play, play_seeded, start
 from slm_lab.env.contract import BrokenContract
-from slm_lab.env.envs import Envs
-from slm_lab.env.group import Seen
+from slm_lab.env.layers import layers_of
 from slm_lab.env.metrics import never_seen
 from slm_lab.env.seeding import seed_globals
-from slm_lab.env.serial import SerialGroup
-from slm_lab.env.snapshot import Journal, has_hooks, layers_of, numbers_of
+from slm_lab.env.snapshot import Journal, has_hooks, numbers_of
 from slm_lab.env.source import EnvSource
+from slm_lab.env.stepping.envs import Envs
+from slm_lab.env.stepping.group import Seen
+from slm_lab.env.stepping.serial import SerialGroup
 from slm_lab.lib.alerts import Alert, alerts_to, warn
 from slm_lab.lib.errors import RunError, SpecError
 from slm_lab.lib.process.streams import printable

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slm_lab.env.envs import Envs
 from slm_lab.env.seeding import seed_globals
+from slm_lab.env.stepping.envs import Envs
 
 
 class Moment(NamedTuple):

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from slm_lab.algorithm import Algorithm
-from slm_lab.algorithm.parts.actor import Actor
+from slm_lab.algorithm.actor import Actor
 from slm_lab.algorithm.team import centre_on
 from slm_lab.env import Envs
 from slm_lab.env.batched.tensor_group import TensorGroup
-from slm_lab.env.group import Episode
 from slm_lab.env.info import InfoReader
+from slm_lab.env.stepping.group import Episode
 from slm_lab.experiment.session.fused import FusedAround, FusedThrough
 from slm_lab.experiment.session.source import Finished, Source
 from slm_lab.lib.arithmetic import ceil_div

@@ -10,12 +10,12 @@ from typing import Self
 import numpy as np
 
 from slm_lab.algorithm import Algorithm
+from slm_lab.algorithm.actor import Actor
 from slm_lab.algorithm.keys import AlgorithmKeys
-from slm_lab.algorithm.parts.actor import Actor
 from slm_lab.algorithm.random import Random
 from slm_lab.env import Envs
 from slm_lab.env.batched.tensor_group import TensorGroup
-from slm_lab.env.group import Episode
+from slm_lab.env.stepping.group import Episode
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.seeds import GlobalStreams, derive, torch_stream
 from slm_lab.spec.model import Part, Spec

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from slm_lab.algorithm.parts.actor import Actor
+from slm_lab.algorithm.actor import Actor
 from slm_lab.env import Envs
 from slm_lab.env.batched.tensor_group import TensorGroup
-from slm_lab.env.group import Episode, Slots
+from slm_lab.env.stepping.group import Episode, Slots
 from slm_lab.kernel import Kernel
 from slm_lab.kernel.program import Program
 from slm_lab.lib.batch import Batch, staying

@@ -14,8 +14,8 @@ from slm_lab.experiment.session.transforms import transformed, transforms_for
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.seeds import restore_stream
-from slm_lab.spec.dataset import refuse_other_data
 from slm_lab.spec.model import Spec
+from slm_lab.spec.plan.dataset import refuse_other_data
 
 logger = logging.getLogger(__name__)
 

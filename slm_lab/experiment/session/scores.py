@@ -7,8 +7,8 @@ from itertools import chain
 from statistics import fmean, pstdev
 from typing import Any
 
-from slm_lab.env.group import Episode
 from slm_lab.env.metrics import Metrics, means
+from slm_lab.env.stepping.group import Episode
 from slm_lab.experiment.session.events import Row
 from slm_lab.experiment.session.source import Finished
 from slm_lab.lib.objective import column_of, mean_figures

@@ -31,8 +31,8 @@ from slm_lab.report.study.verdicts import too_few_seeds
 from slm_lab.spec.draft import Draft, blame, load_draft
 from slm_lab.spec.meta import MetaKeys
 from slm_lab.spec.model import Spec
-from slm_lab.spec.portable import refuse_classes_of_the_script
-from slm_lab.spec.start import start_files
+from slm_lab.spec.plan.portable import refuse_classes_of_the_script
+from slm_lab.spec.plan.start import start_files
 from slm_lab.spec.study import Checked, cell_name, read_study
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from slm_lab.algorithm import Algorithm
-from slm_lab.algorithm.parts.actor import Actor
+from slm_lab.algorithm.actor import Actor
 from slm_lab.algorithm.scripted import Scripted
 from slm_lab.algorithm.team import members_of
 from slm_lab.env.masks import given_mask, mask_name

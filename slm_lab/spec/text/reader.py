@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from slm_lab.lib.errors import InputError
-from slm_lab.spec.json_text import read_json
-from slm_lab.spec.syntax import MAX_BYTES
-from slm_lab.spec.yaml_text import read_yaml
+from slm_lab.spec.text.json_text import read_json
+from slm_lab.spec.text.syntax import MAX_BYTES
+from slm_lab.spec.text.yaml_text import read_yaml
 
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # its warning would repeat our refusal
 

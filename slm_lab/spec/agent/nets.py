@@ -8,12 +8,12 @@ from slm_lab.lib.errors import SpecError, match_name
 from slm_lab.net import NETS, Body
 from slm_lab.net.keys import OPTIONAL_KEYS, NetKeys
 from slm_lab.net.preprocess import Preprocess
+from slm_lab.spec.agent.parts import PartReader
 from slm_lab.spec.blocks import block_at
 from slm_lab.spec.draft import blame, find_file
-from slm_lab.spec.parts import PartReader
-from slm_lab.spec.reader import read_file
 from slm_lab.spec.saveable import saveable
-from slm_lab.spec.syntax import refuse_repeats
+from slm_lab.spec.text.reader import read_file
+from slm_lab.spec.text.syntax import refuse_repeats
 
 
 class NetReader(PartReader):

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from slm_lab.env.atari import NativeAtariGroup, has_native_form
-from slm_lab.env.group import Episode, Group, Seen, Slots
+from slm_lab.env.atari import has_native_form
+from slm_lab.env.batched.atari import NativeAtariGroup
 from slm_lab.env.info import NO_INFO, InfoReader
-from slm_lab.env.local import local_group
 from slm_lab.env.source import EnvSource
-from slm_lab.env.subprocesses import SubprocessGroup
+from slm_lab.env.stepping.group import Episode, Group, Seen, Slots
+from slm_lab.env.stepping.local import local_group
+from slm_lab.env.stepping.subprocesses import SubprocessGroup
 from slm_lab.lib.runs.plain import from_bytes, to_bytes
 from slm_lab.lib.spaces import Spaces
 

@@ -8,7 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode, YAMLError
 
 from slm_lab.lib.errors import InputError
-from slm_lab.spec.syntax import MAX_DEPTH, MAX_VALUES, VARIABLE, line_at, repeated_key, too_deep
+from slm_lab.spec.text.syntax import MAX_DEPTH, MAX_VALUES, VARIABLE, line_at, repeated_key, too_deep
 
 _TEXT = "tag:yaml.org,2002:str"
 _VALUE_LENGTH = 100  # a long text counts as one more value for each this many characters

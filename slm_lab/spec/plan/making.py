@@ -6,16 +6,14 @@ from importlib.util import find_spec
 import torch
 from torch import nn
 
-from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.base import Round
 from slm_lab.algorithm.keys import without_effect
 from slm_lab.algorithm.untrained import untrained_notices
 from slm_lab.algorithm.weights import load_weights
 from slm_lab.env.atari import atari_notices, is_atari
 from slm_lab.env.batched.making import is_tensor_class
-from slm_lab.env.goals import check_goals
+from slm_lab.env.checks.goals import check_goals
 from slm_lab.env.metrics import SUCCESS
-from slm_lab.kernel import BuildError, find_compiler
 from slm_lab.lib.alerts import NO_UPDATE, Alert
 from slm_lab.lib.errors import InputError, SpecError, needs_extra, suggest
 from slm_lab.lib.objective import AGENT_RETURN, RETURN
@@ -24,22 +22,16 @@ from slm_lab.lib.process.user_code import describe
 from slm_lab.lib.runs.folder import files_matching
 from slm_lab.lib.seeds import GlobalStreams
 from slm_lab.memory.base import Layout
-from slm_lab.spec.dataset import check_dataset
-from slm_lab.spec.device import Machine, choose_device
 from slm_lab.spec.draft import blame
-from slm_lab.spec.footprint import check_memory, held, make_if_it_fits, replays, working
 from slm_lab.spec.model import Spec
-from slm_lab.spec.pairings import refuse_clashes
-from slm_lab.spec.portable import refuse_classes_of_the_script
-from slm_lab.spec.start import start_files
+from slm_lab.spec.plan.compiling import choose_path
+from slm_lab.spec.plan.dataset import check_dataset
+from slm_lab.spec.plan.device import Machine, choose_device
+from slm_lab.spec.plan.footprint import check_memory, held, make_if_it_fits, replays, working
+from slm_lab.spec.plan.pairings import refuse_clashes
+from slm_lab.spec.plan.portable import refuse_classes_of_the_script
+from slm_lab.spec.plan.start import start_files
 
-# Rough costs in seconds. They are fixed, never measured, so that `auto` gives a seeded run the same answer every time.
-_BUILD = 3.0
-_SAVED_PER_ACTION = 1e-4
-_SAVED_PER_UNROLLED_STEP = 5e-4
-_SAVED_PER_SAMPLE = 1e-6  # of a batch, which counts where batches are few and large
-_LARGE_NET = 5_000_000  # parameters, past which arithmetic leaves nothing for compiling to save
-_THREADED_NET = 100_000  # parameters, past which PyTorch's threads beat one compiled thread
 _COPIES = {
     "one_per_process": "Copies of {} cannot share a process, so each runs in its own.",
     "one": "Only one copy of {} can be open, so sessions take turns, and training's is closed for each evaluation.",
@@ -138,9 +130,7 @@ def _plan_of_a_kind(spec: Spec, trials: int, parallel: int | None, machine: Mach
         raise SpecError("meta.compile", "compiled loops run on the CPU. For a GPU, set meta.cuda_graphs in its place.")
     if spec.meta.cuda_graphs and not cuda:
         notices += without_effect({"cuda_graphs": why or "there is no GPU"}, "meta")
-    compiled, reason = (
-        (False, why) if cuda else _choose_path(spec, algorithm, parameters, work, layout, trials, notices)
-    )
+    compiled, reason = (False, why) if cuda else choose_path(spec, algorithm, parameters, work, layout, trials, notices)
     kept = held(spec, algorithm, layout)
     check_memory(kept + working(spec, algorithm, layout, work), parallel)
     session_bytes = sum(need.nbytes for need in kept)
@@ -191,34 +181,3 @@ def _check_one_copy(spec: Spec) -> None:
         raise SpecError("env.num_envs", f"{only}. Set it to 1.")
     if spec.meta.distributed and spec.meta.max_session > 1:
         raise SpecError("meta.distributed", f"{only}, and each session would open one. Set it to false.")
-
-
-def _choose_path(
-    spec: Spec, algorithm: Algorithm, parameters: int, work: Round, layout: Layout, trials: int, notices: list[str]
-) -> tuple[bool, str]:
-    if spec.meta.compile is False:
-        return False, "meta.compile is false"
-    if spec.source.rule:
-        return False, "a rule has nothing to compile"
-    if spec.meta.compile == "auto":
-        frames = spec.session_frames * spec.meta.max_session * trials
-        unrolled = (
-            frames * work.steps / layout.round_frames * (1 + algorithm.needs().window) if layout.round_frames else 0
-        )
-        bodies = (spec.algorithm.cls, spec.net.body, spec.critic_net.body)
-        if not all(body.__module__.startswith("slm_lab.") or vars(body).get("compilable") for body in bodies):
-            return False, "your own classes are compiled only if they set `compilable = True`"
-        if parameters > (_THREADED_NET if spec.meta.num_threads > 1 else _LARGE_NET):
-            return False, "the nets are large enough to gain nothing"
-        per_step = _SAVED_PER_ACTION * (5 if spec.spaces.traits.batched == "tensor" else 1)
-        per_update = max(_SAVED_PER_UNROLLED_STEP, _SAVED_PER_SAMPLE * (work.batch_frames or 0))
-        if frames / spec.env.num_envs * per_step + unrolled * per_update < _BUILD:
-            return False, "the run is too short to repay a build"
-    try:
-        find_compiler()
-    except BuildError as error:
-        if spec.meta.compile is True:
-            raise SpecError("meta.compile", f"is true, but {error}. Install g++ or clang++, or use auto.") from error
-        notices.append(f"Running uncompiled, which is several times slower: {error}.")
-        return False, str(error)
-    return True, "meta.compile is true" if spec.meta.compile is True else "the run is long enough to repay a build"

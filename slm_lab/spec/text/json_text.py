@@ -6,7 +6,7 @@ from bisect import bisect
 from typing import Any
 
 from slm_lab.lib.errors import InputError
-from slm_lab.spec.syntax import MAX_DEPTH, is_repeat, repeated_key, too_deep
+from slm_lab.spec.text.syntax import MAX_DEPTH, is_repeat, repeated_key, too_deep
 
 # A string that is never closed still matches, so that no text is scanned twice.
 _STRING = r"""(?P<string>"(?:[^"\\\n]|\\[\s\S])*+"?|'(?:[^'\\\n]|\\[\s\S])*+'?)"""

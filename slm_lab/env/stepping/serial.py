@@ -9,14 +9,15 @@ import numpy as np
 from slm_lab.env import masks
 from slm_lab.env.attributes import Opaque
 from slm_lab.env.contract import BrokenContract, close_env, naming, read_part, unpack_reset, unpack_step
-from slm_lab.env.group import Episode, Seen, Slots, parts_of
 from slm_lab.env.info import InfoReader
+from slm_lab.env.layers import layers_of
 from slm_lab.env.metrics import Tally
 from slm_lab.env.rule import Ruled
 from slm_lab.env.seeding import Unseeded
-from slm_lab.env.snapshot import layers_of, make_restorable, restore_env, save_env
+from slm_lab.env.snapshot import make_restorable, restore_env, save_env
 from slm_lab.env.source import EnvSource
-from slm_lab.env.watch import PartWatch, SpacesWatch, look_over
+from slm_lab.env.stepping.group import Episode, Seen, Slots, parts_of
+from slm_lab.env.stepping.watch import PartWatch, SpacesWatch, look_over
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.spaces import Spaces
 

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from slm_lab.env.contract import BrokenContract
-from slm_lab.env.group import Episode, Group, Seen, Slots
 from slm_lab.env.info import InfoReader
-from slm_lab.env.local import local_group
 from slm_lab.env.seeding import seed_globals
 from slm_lab.env.source import EnvSource
+from slm_lab.env.stepping.group import Episode, Group, Seen, Slots
+from slm_lab.env.stepping.local import local_group
 from slm_lab.lib.alerts import Alert, alerts_to, warn
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.process.child import Child, ChildDied

@@ -6,10 +6,10 @@ from typing import Any
 from slm_lab.env.batched.making import group_of, make_batched
 from slm_lab.env.batched.vector import Vector
 from slm_lab.env.contract import naming
-from slm_lab.env.group import Group, Slots
 from slm_lab.env.info import InfoReader
-from slm_lab.env.serial import SerialGroup
 from slm_lab.env.source import EnvSource
+from slm_lab.env.stepping.group import Group, Slots
+from slm_lab.env.stepping.serial import SerialGroup
 from slm_lab.env.team.group import TeamGroup
 from slm_lab.lib.spaces import Spaces
 

@@ -15,9 +15,9 @@ from slm_lab.lib.runs.folder import DATA
 from slm_lab.memory import MEMORIES, Memory
 from slm_lab.net import NETS
 from slm_lab.net.bodies import MOST_NUMBERS
+from slm_lab.spec.agent.nets import NetReader
 from slm_lab.spec.blocks import block_at, only
 from slm_lab.spec.model import Part
-from slm_lab.spec.nets import NetReader
 
 _BLOCKS = ("name", "algorithm", "memory", "net", "critic_net", "init_from", "curiosity", "dataset", "dataset_digest")
 _CHOICES = ALGORITHMS | {"Scripted": Scripted}

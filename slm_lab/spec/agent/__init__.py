@@ -1,0 +1,1 @@
+"""Reading the `agent` block: its algorithm, memory and nets."""

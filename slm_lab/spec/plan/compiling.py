@@ -1,0 +1,47 @@
+"""Whether a run is compiled: decided from the spec and the machine, never from timings."""
+
+from slm_lab.algorithm import Algorithm
+from slm_lab.algorithm.base import Round
+from slm_lab.kernel import BuildError, find_compiler
+from slm_lab.lib.errors import SpecError
+from slm_lab.memory.base import Layout
+from slm_lab.spec.model import Spec
+
+# Rough costs in seconds. They are fixed, never measured, so that `auto` gives a seeded run the same answer every time.
+_BUILD = 3.0
+_SAVED_PER_ACTION = 1e-4
+_SAVED_PER_UNROLLED_STEP = 5e-4
+_SAVED_PER_SAMPLE = 1e-6  # of a batch, which counts where batches are few and large
+_LARGE_NET = 5_000_000  # parameters, past which arithmetic leaves nothing for compiling to save
+_THREADED_NET = 100_000  # parameters, past which PyTorch's threads beat one compiled thread
+
+
+def choose_path(
+    spec: Spec, algorithm: Algorithm, parameters: int, work: Round, layout: Layout, trials: int, notices: list[str]
+) -> tuple[bool, str]:
+    if spec.meta.compile is False:
+        return False, "meta.compile is false"
+    if spec.source.rule:
+        return False, "a rule has nothing to compile"
+    if spec.meta.compile == "auto":
+        frames = spec.session_frames * spec.meta.max_session * trials
+        unrolled = (
+            frames * work.steps / layout.round_frames * (1 + algorithm.needs().window) if layout.round_frames else 0
+        )
+        bodies = (spec.algorithm.cls, spec.net.body, spec.critic_net.body)
+        if not all(body.__module__.startswith("slm_lab.") or vars(body).get("compilable") for body in bodies):
+            return False, "your own classes are compiled only if they set `compilable = True`"
+        if parameters > (_THREADED_NET if spec.meta.num_threads > 1 else _LARGE_NET):
+            return False, "the nets are large enough to gain nothing"
+        per_step = _SAVED_PER_ACTION * (5 if spec.spaces.traits.batched == "tensor" else 1)
+        per_update = max(_SAVED_PER_UNROLLED_STEP, _SAVED_PER_SAMPLE * (work.batch_frames or 0))
+        if frames / spec.env.num_envs * per_step + unrolled * per_update < _BUILD:
+            return False, "the run is too short to repay a build"
+    try:
+        find_compiler()
+    except BuildError as error:
+        if spec.meta.compile is True:
+            raise SpecError("meta.compile", f"is true, but {error}. Install g++ or clang++, or use auto.") from error
+        notices.append(f"Running uncompiled, which is several times slower: {error}.")
+        return False, str(error)
+    return True, "meta.compile is true" if spec.meta.compile is True else "the run is long enough to repay a build"
