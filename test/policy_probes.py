@@ -46,16 +46,17 @@ class Watched(Constant):
 
 
 class Doomed(Watched):
-    """Goes wrong in the first process that reaches step 40, but never in `spared`."""
+    """Goes wrong in the first process that reaches step 40, or `always` in each, but never in `spared`."""
 
     fault = spared = None
+    always = False
 
     def pay(self, action):
         reward = super().pay(action)
         if self.steps != 40 or os.getpid() == self.spared:
             return reward
         try:
-            Path(self.folder, "doomed").mkdir()
+            Path(self.folder, "doomed").mkdir(exist_ok=self.always)
         except FileExistsError:
             return reward
         if self.fault == "exit":

@@ -123,7 +123,8 @@ def test_a_death_ends_the_run_with_a_name_and_a_cause(name, fault):
 def test_the_command_says_that_it_does_not_repeat_and_fails_with_a_dead_process(name):
     done = cli("run", write_spec(spec_of(name, frames=200, **ROUNDS[name])))
     assert (done.returncode, NOTICE in done.stderr) == (0, True)
-    doomed = spec_of(name, watched("Doomed", fault="exit"), frames=10**9, meta={"max_session": 1}, **ROUNDS[name])
+    env = watched("Doomed", fault="exit", always=True)  # one death is retried
+    doomed = spec_of(name, env, frames=10**9, meta={"max_session": 1}, **ROUNDS[name])
     done = cli("run", write_spec(doomed))
     assert done.returncode == 1
     assert "exited with status 3" in done.stderr
