@@ -40,6 +40,9 @@ def test_the_schema_takes_the_shipped_specs_and_refuses_a_bad_value():
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", page.read_text()):
+        headings = re.findall(r"(?m)^#+ (.*)", (page.parent / file if file else page).read_text())
+        assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
     assert page.name == "README.md" or f"(docs/{page.name})" in (HERE.parent / "README.md").read_text()
 
 
