@@ -4,16 +4,15 @@ import os
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from slm_lab.experiment.extension import keeping_the_finished_result
 from slm_lab.experiment.launch import Folder, Launchable, Options, complete
 from slm_lab.experiment.observer import Observer
+from slm_lab.experiment.outputs import refresh_outputs, result_of
 from slm_lab.experiment.record import start_record
 from slm_lab.experiment.resume import check_resumable, code_notices, record_length, search_to_resume, spec_to_resume
-from slm_lab.experiment.run import Run, refresh_outputs
+from slm_lab.experiment.run import Run
 from slm_lab.experiment.scheduler import RunPolicy
 from slm_lab.experiment.study import Study
 from slm_lab.experiment.trial import TrialPolicy
@@ -23,12 +22,16 @@ from slm_lab.lib.errors import InputError, RunError, match_name, suggest
 from slm_lab.lib.runs.files import write_json
 from slm_lab.lib.runs.folder import RunFolder, find_run
 from slm_lab.lib.runs.summary import TrialSummary
-from slm_lab.report.result import Result
 from slm_lab.spec.draft import Draft, SpecSource, blame, load_draft
 from slm_lab.spec.model import Spec
 from slm_lab.spec.plan import check_resources, make_plan
 from slm_lab.spec.resolve import examined, resolve
 from slm_lab.spec.search import Search, read_search
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from slm_lab.report.result import Result
 
 
 class _NewRun(Launchable):
@@ -42,7 +45,7 @@ class _NewRun(Launchable):
         with blame(draft.origin):
             self._check(draft)
 
-    def launch(self, observer: Observer | None = None) -> Result:
+    def launch(self, observer: Observer | None = None) -> "Result":
         observer = observer or Observer()
         for notice in self.notices:
             observer.notice(notice)
@@ -112,7 +115,7 @@ class Experiment(_NewRun):
 
     mode = "search"
 
-    def run(self) -> pd.DataFrame:
+    def run(self) -> "pd.DataFrame":
         """Search, and return a row for each trial. Raises `RunError` if no trial finishes."""
         return _finished(self.launch()).experiment_df
 
@@ -147,7 +150,7 @@ class Resumption(Launchable):
         self.search = search_to_resume(folder, summary, draft, sets) if summary.mode == "search" else None
         self.spec = examined(self.search.base) if self.search else spec_to_resume(folder, summary, draft, sets)
 
-    def launch(self, observer: Observer | None = None) -> Result:
+    def launch(self, observer: Observer | None = None) -> "Result":
         folder, spec, search, observer = self.folder, self.spec, self.search, observer or Observer()
         with folder.locked():
             summary = folder.read_summary()
@@ -163,7 +166,7 @@ class Resumption(Launchable):
                 cure = "change meta.stop with --set" if stops else "add --set env.max_frame=N"
                 cure += ", say to meta.stop.seconds=1e9, which lifts a hook's stop" if "hook" in stops else ""
                 observer.notice("This run is finished." + ("" if search else f" To go on, {cure}."))
-                return Result(folder.path)
+                return result_of(folder)
             for notice in code_notices(folder) + ([] if search else check_resumable(folder, summary.trials[0], spec)):
                 observer.notice(notice)
             sessions, run = _sessions_in(search) if search else spec.meta.max_session, Run(folder, summary)
@@ -222,7 +225,7 @@ def run(
     sets: Sequence[str] = (),
     workers: int | None = None,
     ray: str | None = None,
-) -> Result:
+) -> "Result":
     """Run a spec, as `slm-lab run` does. Raises `InputError` for a bad spec and `RunError` if the run fails."""
     return _finished(prepare(load_draft(spec_dict_or_path, name, sets), mode, Options(out, workers, ray)).launch())
 
@@ -234,14 +237,14 @@ def resume(
     workers: int | None = None,
     ray: str | None = None,
     max_session: int | None = None,
-) -> Result:
+) -> "Result":
     """Go on with a run or a study, as `slm-lab resume` does: to its end, to a larger `max_frame`, or to more seeds."""
     asked = {"env.max_frame": max_frame, "meta.max_session": max_session}
     sets = [f"{key}={value}" for key, value in asked.items() if value is not None]
     return _finished(resumption(find_run(os.fspath(run_dir)), Options(None, workers, ray), sets=sets).launch())
 
 
-def _finished(result: Result) -> Result:
+def _finished(result: "Result") -> "Result":
     summary = result.folder.read_summary()
     if summary.status == "interrupted":
         raise KeyboardInterrupt(f"go on with slm_lab.resume({str(result.path)!r})")

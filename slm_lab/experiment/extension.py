@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from slm_lab.experiment.outputs import result_of
 from slm_lab.experiment.run import Run
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import FailedExtension
-from slm_lab.report.result import Result
 from slm_lab.spec.model import Spec
 
 
@@ -79,4 +79,4 @@ def _note_failure(run: Run, spec: Spec) -> None:
     error = trial.error or "it could not be recorded"
     summary.failed_extension = FailedExtension(max_frame=spec.env.max_frame, frames=max(reached), error=error)
     run.folder.write_summary(summary)
-    Result(run.folder.path).write_outputs()
+    result_of(run.folder).write_outputs()

@@ -4,16 +4,20 @@ import os
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from slm_lab.experiment.observer import Observer
+from slm_lab.experiment.outputs import live_pages, result_of
 from slm_lab.experiment.scheduler import RunPolicy, Scheduler
 from slm_lab.experiment.workers.pool import Executor, Pool
 from slm_lab.lib.errors import InputError
-from slm_lab.report.live import LivePages
-from slm_lab.report.result import Result
 from slm_lab.spec.model import Spec
 from slm_lab.spec.plan import default_workers
 from slm_lab.spec.plan.portable import refuse_classes_of_the_script
+
+if TYPE_CHECKING:
+    from slm_lab.report.result import Result
+
 
 Folder = str | os.PathLike[str]
 
@@ -47,20 +51,20 @@ class Launchable(ABC):
     """Something to run. Making one checks it, and nothing is written until it is launched."""
 
     @abstractmethod
-    def launch(self, observer: Observer | None = None) -> Result:
+    def launch(self, observer: Observer | None = None) -> "Result":
         """Run, and return the run however it ended."""
 
 
-def complete(policy: RunPolicy, executor: Executor) -> Result:
-    folder, pages = policy.run.folder, LivePages(policy.run.folder)
+def complete(policy: RunPolicy, executor: Executor) -> "Result":
+    folder, pages = policy.run.folder, live_pages(policy.run.folder)
     with pages.beating():
         try:
             with pages.rewriting():
                 Scheduler(executor, policy.observer).complete(policy)
         except Exception:
             with suppress(Exception):
-                Result(folder.path).write_report(images=False)  # or it would still say running
+                result_of(folder).write_report(images=False)  # or it would still say running
             raise
         executor.close()
-        (result := Result(folder.path)).write_outputs()
+        (result := result_of(folder)).write_outputs()
     return result

@@ -9,8 +9,6 @@ from slm_lab.lib.alerts import FAR_FROM_TRAINING, NO_UPDATE, Alert
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import SessionSummary, Status, Summary, TrialSummary
 from slm_lab.lib.seeds import derive
-from slm_lab.report.page import LIVE, has_stamp
-from slm_lab.report.result import Result
 from slm_lab.spec.model import Spec
 from slm_lab.spec.plan import Plan
 from slm_lab.spec.resolve import PackedSpec
@@ -104,15 +102,6 @@ class Run:
                 for session in trial.sessions:
                     session.status = "interrupted" if session.status in _UNDER_WAY else session.status
         self.save()
-
-
-def refresh_outputs(folder: RunFolder) -> None:
-    """They are written after the summary, so a kill in between leaves none, or those of an earlier state."""
-    outputs, saved = [folder.report, *folder.path.glob("graph/*.png")], folder.summary.stat().st_mtime_ns
-    if has_stamp(folder.report, LIVE) or not all(
-        path.exists() and path.stat().st_mtime_ns >= saved for path in outputs
-    ):
-        Result(folder.path).write_outputs()
 
 
 def combined(statuses: Sequence[str]) -> Status:

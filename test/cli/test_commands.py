@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import HERE, call, cli, probe, spec_of, summary_of, write_spec
+from helpers import HERE, call, cli, command, probe, spec_of, summary_of, write_spec
 
 from slm_lab.spec import plan
 from slm_lab.spec.draft import load_draft, shipped_files, specs_in
@@ -142,3 +142,11 @@ def test_what_an_environment_prints_goes_to_standard_error_and_is_never_lost(cap
 def test_check_prints_text_that_looks_like_a_list(capsys):
     status, out, _ = call(capsys, "check", "demo.json", "-s", "meta.note=sizes [ 32 64 ]", "-s", "meta.check_env=false")
     assert (status, '"sizes [ 32 64 ]"' in out) == (0, True)
+
+
+def test_a_refused_spec_does_not_wait_for_the_reports_to_load():
+    arguments = ["run", "demo.json", "-s", "agent.algorithm.gama=1"]
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", *command(*arguments)[1:]], capture_output=True, text=True
+    )
+    assert done.returncode == 2 and " torch\n" in done.stderr and " pandas\n" not in done.stderr

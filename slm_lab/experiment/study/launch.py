@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from slm_lab.experiment.launch import Launchable, Options, complete
 from slm_lab.experiment.observer import Observer
+from slm_lab.experiment.outputs import refresh_outputs, result_of
 from slm_lab.experiment.record import load_trial_spec, new_summary, save_spec
 from slm_lab.experiment.resume import (
     check_resumable,
@@ -17,7 +19,7 @@ from slm_lab.experiment.resume import (
     refuse_changes,
     seeds_to_resume,
 )
-from slm_lab.experiment.run import Run, refresh_outputs
+from slm_lab.experiment.run import Run
 from slm_lab.experiment.study.policy import StudyPolicy
 from slm_lab.experiment.workers.pool import Executor, InProcess
 from slm_lab.lib.alerts import TEST_FAILED
@@ -26,14 +28,15 @@ from slm_lab.lib.runs import kept_data
 from slm_lab.lib.runs.files import write_json
 from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.runs.summary import Cell, StudySummary, Summary, TrialSummary
-from slm_lab.report.result import Result
-from slm_lab.report.study.verdicts import too_few_seeds
 from slm_lab.spec.draft import Draft, blame, load_draft
 from slm_lab.spec.meta import MetaKeys
 from slm_lab.spec.model import Spec
 from slm_lab.spec.plan.portable import refuse_classes_of_the_script
 from slm_lab.spec.plan.start import start_files
 from slm_lab.spec.study import Checked, cell_name, read_study
+
+if TYPE_CHECKING:
+    from slm_lab.report.result import Result
 
 
 class Study(Launchable):
@@ -62,7 +65,9 @@ class Study(Launchable):
         if folder and self.new:
             self._compare_files(folder)
 
-    def launch(self, observer: Observer | None = None) -> Result:
+    def launch(self, observer: Observer | None = None) -> "Result":
+        from slm_lab.report.study.verdicts import too_few_seeds
+
         observer = observer or Observer()
         for notice in (notice for checked in self.new.values() for notice in checked.plan.notices):
             observer.notice(notice)
@@ -81,7 +86,7 @@ class Study(Launchable):
                 run = Run(folder, new_summary(base, "study", self.options.command))
                 return complete(self._start(run, {}, observer), executor)
 
-    def _launch_again(self, folder: RunFolder, observer: Observer) -> Result:
+    def _launch_again(self, folder: RunFolder, observer: Observer) -> "Result":
         if (summary := folder.read_summary()) != self.found:
             raise InputError(f"another process has just written {folder.path}. Try again.")
         work: dict[int, tuple[Run, Spec]] = {}
@@ -91,7 +96,7 @@ class Study(Launchable):
         if not (work or self.new) and summary.status == "finished":
             refresh_outputs(folder)
             observer.notice("This study is finished. To add seeds, add --set meta.max_session=N.")
-            return Result(folder.path)
+            return result_of(folder)
         for notice in code_notices(folder) if work else ():
             observer.notice(notice)
         specs = [*(spec for _, spec in work.values()), *(checked.spec for checked in self.new.values())]
