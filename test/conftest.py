@@ -1,10 +1,12 @@
 import re
+from collections import defaultdict
 from importlib.util import find_spec
 
 import pytest
 import torch
 from hypothesis import settings
 
+from slm_lab.experiment.workers.pool import InProcess
 from slm_lab.lib.errors import InputError
 
 EXTRAS = {"atari": ["ale_py", "cv2"], "box2d": ["Box2D"], "minatar": ["minatar"], "mujoco": ["mujoco"]}
@@ -20,6 +22,25 @@ torch.set_num_threads(1)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     """Runs write to ./data, which must never be the checkout's."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """For tests that are not about workers, each of which takes seconds to load torch."""
+    monkeypatch.setattr("slm_lab.experiment.launch.Pool", lambda size: InProcess())
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of a test marked `sample(n)`, n evenly spaced cases are quick, and the others slow."""
+    cases = defaultdict(list)
+    for item in items:
+        if (mark := item.get_closest_marker("sample")) and not item.get_closest_marker("slow"):
+            cases[item.function, mark.args[0]].append(item)
+    for (_, count), own in cases.items():
+        quick = {i * len(own) // count for i in range(count)}
+        for item in (item for i, item in enumerate(own) if i not in quick):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -121,6 +121,7 @@ def test_simbas_weights_stay_on_the_sphere_and_its_rewards_fit_its_atoms():
 
 
 @pytest.mark.parametrize("name", ENSEMBLES)
+@pytest.mark.sample(2)
 def test_critics_run_on_past_a_time_limit(name):
     keys = ENSEMBLES[name] | {"training_start_step": 20, "gamma": 0.8} | ({} if name == "TD3" else {"fixed_alpha": 0})
     env, net = probe("Constant", continuous=True) | {"max_t": 2}, FAST | {"polyak_coef": 0.3, "update_type": "polyak"}

@@ -36,6 +36,7 @@ def state_value(session):
 @pytest.mark.parametrize("shared", [False, True])
 @pytest.mark.parametrize("estimator", ["gae", "n_step"])
 @pytest.mark.parametrize("name", ["ActorCritic", "PPO"])
+@pytest.mark.sample(4)
 def test_value_runs_on_past_a_time_limit(name, estimator, shared):
     keys = SHORT_ROUNDS[name] | ESTIMATORS[estimator]
     session = train(spec_of(name, probe("Constant"), net=FAST | {"shared": shared}, gamma=0.9, frames=1200, **keys))
@@ -43,6 +44,7 @@ def test_value_runs_on_past_a_time_limit(name, estimator, shared):
 
 
 @pytest.mark.parametrize("relative", RELATIVES)
+@pytest.mark.sample(3)
 def test_every_critic_runs_on_past_a_time_limit(relative):
     name, keys = RELATIVES[relative]
     session = train(spec_of(name, probe("Constant"), net=FAST, gamma=0.9, frames=1200, **keys))
@@ -60,6 +62,7 @@ def test_monte_carlo_value_stops_at_a_time_limit():
 @pytest.mark.parametrize(
     ("name", "estimator"), [("Reinforce", None), *((name, e) for name in ("ActorCritic", "PPO") for e in ESTIMATORS)]
 )
+@pytest.mark.sample(5)
 def test_only_the_last_action_of_a_rollout_pays(name, estimator, continuous):
     keys = (
         SHORT_ROUNDS[name] | ESTIMATORS.get(estimator, {}) | ({"num_step_returns": 5} if estimator == "n_step" else {})
@@ -72,6 +75,7 @@ def test_only_the_last_action_of_a_rollout_pays(name, estimator, continuous):
 
 @pytest.mark.parametrize("continuous", [False, True])
 @pytest.mark.parametrize("relative", RELATIVES)
+@pytest.mark.sample(5)
 def test_every_relative_learns_from_the_last_action_of_a_rollout(relative, continuous):
     name, keys = RELATIVES[relative]
     env = probe("LastActionPays", continuous=continuous) | {"num_envs": 8}

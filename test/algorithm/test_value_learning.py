@@ -81,6 +81,7 @@ def test_the_temperature_steers_entropy_to_its_target():
 
 
 @pytest.mark.parametrize(("name", "continuous"), [(name, False) for name in BY_VALUE] + TWINS)
+@pytest.mark.sample(7)
 def test_a_reward_four_steps_away_is_valued_and_won(name, continuous):
     keys = quick_keys(name) | ({"v_max": 1} if "v_max" in quick_keys(name) else {})
     keys |= {"fixed_alpha": 0.001} if "fixed_alpha" in keys else {}

@@ -15,6 +15,7 @@ NET_KEYS = {"TorchArcNet": {"arc": ARC}, "ConvNet": CONV, "DuelingConvNet": CONV
 
 
 @pytest.mark.parametrize("name", ["Random", *LEARNERS])
+@pytest.mark.sample(5)
 def test_every_algorithm_with_every_memory_and_net_gets_an_answer(name, capsys):
     cls, explained = ALGORITHMS[name], set()
     for memory, net in product(MEMORIES, NETS):

@@ -79,6 +79,7 @@ def test_dev_mode_needs_no_name_and_is_listed(capsys):
 @pytest.mark.parametrize(
     ("fault", "told"), [("raise", "KeyError"), ("exit", "exited with status 3"), ("obs", "observation is NaN")]
 )
+@pytest.mark.sample(1)
 def test_a_failed_session_exits_with_1(capsys, fault, told):
     status, _, err = call(capsys, "run", write_spec(spec_of("PPO", probe("Faulty", fault=fault))), "--out", "run")
     assert status == 1
@@ -87,6 +88,7 @@ def test_a_failed_session_exits_with_1(capsys, fault, told):
     assert summary_of("run")["status"] == "failed"
 
 
+@pytest.mark.slow
 def test_without_a_compiler_auto_says_so_and_true_refuses():
     spec = write_spec(HELLO)
     auto, forced = (

@@ -21,6 +21,7 @@ def small(env, name="test", frames=300):
     ("mode", "redirection"),
     [("train", "2>&1 | head -1"), ("dev", "2>&1 | head -1"), ("train", "2>&-"), ("train", ">&- 2>/dev/full")],
 )
+@pytest.mark.sample(1)
 def test_a_run_goes_on_when_nobody_reads(mode, redirection):
     line = shlex.join(command("run", small(mishap("Chatty")), mode, "--out", "run"))
     done = subprocess.run(["bash", "-o", "pipefail", "-c", f"{line} {redirection}"], capture_output=True, timeout=300)

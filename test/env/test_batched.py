@@ -164,6 +164,7 @@ def test_nothing_is_learned_from_a_reset_step(name):
 
 @pytest.mark.parametrize("name", ["PPO", "DQN"])
 @pytest.mark.parametrize("form", ["tensor", "compiled tensor", *MODES, "Gymnasium's NextStep"])
+@pytest.mark.sample(4)
 def test_it_resumes_exactly_with_metrics_and_a_hook(form, name):
     env = FORMS[form.removeprefix("compiled ")] | {"normalize_obs": True, "normalize_reward": True}
     hooks = [] if "Gymnasium" in form or "compiled" in form else [f"{HERE / 'batched_probes.py'}:Raise"]
@@ -302,6 +303,7 @@ def test_an_id_with_only_a_vector_entry_point_gets_its_time_limit(monkeypatch):
 
 
 @pytest.mark.parametrize("form", ["tensor", "NextStep", "Gymnasium's SameStep"])
+@pytest.mark.sample(1)
 def test_a_whole_run_and_the_view_of_one_environment(form):
     meta = {"check_env": True, "eval_frequency": 100, "eval_episodes": 12, "metrics": METRICS}
     result = slm_lab.run(spec_of("PPO", FORMS[form] | {"num_envs": 4}, meta=meta, frames=200, time_horizon=20))

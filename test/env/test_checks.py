@@ -63,6 +63,7 @@ def returns(summary):
         pytest.param("WaitsForItsLicence", [], {"copies": "one"}, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.sample(6)
 def test_each_trait_is_found_and_no_other(name, kinds, traits):
     found = traits_of(name)
     assert found.examined
@@ -223,6 +224,7 @@ def test_warnings_that_more_training_cures_go_away():
 
 
 @pytest.mark.parametrize("text", [None, "half typed("])
+@pytest.mark.sample(1)
 def test_a_search_keeps_the_code_that_it_started_with(text):
     meta = {"max_trial": 2, "search_generation": 1, "search_confirm": {"trials": 1, "sessions": 2}}
     spec = spec_for("EditsItsFile", env={"kwargs": {"text": text}}, meta=meta)

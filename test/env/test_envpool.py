@@ -51,6 +51,7 @@ def test_atari_is_stacked_by_the_lab_and_scored_by_whole_games():
     assert 0 < 5 * session.scores.episodes <= lives < 5 * (session.scores.episodes + 2)
 
 
+@pytest.mark.slow
 def test_a_whole_run_with_a_metric_from_mujoco():
     env = {"name": "envpool/halfcheetah-v5", "num_envs": 2, "kwargs": {"max_episode_steps": 20}}
     meta = {"metrics": {"reward_run": "sum", "reward_ctrl": "sum"}, "check_env": True}

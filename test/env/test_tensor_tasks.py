@@ -111,6 +111,7 @@ def test_a_checkpoint_of_many_environments_is_their_arrays_and_little_more():
 
 @pytest.mark.parametrize("keys", [{"name": "IMPALA", "num_actors": 1}, {"name": "A3C", "num_workers": 1}])
 @pytest.mark.parametrize("env", ["tensor/CartPole-v1", "next step"])
+@pytest.mark.sample(1)
 def test_other_processes_collect_from_batched_environments(keys, env):
     keys = dict(keys)
     env = ({"name": env} if "/" in env else batched("stock_vector")) | {"num_envs": 4}

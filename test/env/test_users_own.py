@@ -54,6 +54,7 @@ def told_once(words, said, out="out"):
         ("torch-grad-off", 20),
     ],
 )
+@pytest.mark.sample(4)
 def test_it_trains_to_the_right_return_with_nothing_to_warn_of(lab, case, expected):
     status, _, said = lab(case, "env.max_frame=1100")
     assert status == 0, said
@@ -74,6 +75,7 @@ def test_it_trains_to_the_right_return_with_nothing_to_warn_of(lab, case, expect
         ("actions-grow-at-reset", None, "the action space has changed"),
     ],
 )
+@pytest.mark.sample(2)
 def test_it_runs_and_the_cause_is_named_once_everywhere(lab, case, expected, words):
     status, _, said = lab(case)
     assert status == 0, said
@@ -136,6 +138,7 @@ def test_copies_that_share_a_simulator_train_side_by_side(lab):
     assert summary_of("out")["trials"][0]["sessions"][0]["random_return"] == 20
 
 
+@pytest.mark.slow
 def test_one_licence_serves_every_session_and_evaluation(lab):
     short = ["env.max_frame=300", "agent.algorithm.time_horizon=64", "meta.eval_frequency=130", "meta.max_session=2"]
     status, _, said = lab("one-licence", *short, mode="train")
@@ -165,6 +168,7 @@ def test_generators_that_it_forgot_to_seed_are_seeded(lab, case):
 
 
 @pytest.mark.parametrize("name", ["walker", "mujoco_subclass"])
+@pytest.mark.sample(1)
 def test_a_get_state_with_another_purpose_does_not_spoil_a_resume(lab, name):
     if name == "mujoco_subclass":
         pytest.importorskip("mujoco")
@@ -176,6 +180,7 @@ def test_a_get_state_with_another_purpose_does_not_spoil_a_resume(lab, name):
 
 
 @pytest.mark.parametrize("name", ["fork", "spawn"])
+@pytest.mark.slow
 def test_a_simulator_in_a_process_of_its_own_trains(name):
     shutil.copytree(HERE / "data/user_envs/child-process", "case")
     done = cli("run", "spec.json", name, "--out", "../out", cwd="case")

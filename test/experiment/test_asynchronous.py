@@ -72,6 +72,7 @@ def test_actors_lag_and_wait_when_their_queue_is_full():
 
 
 @pytest.mark.parametrize("name", ROLES)
+@pytest.mark.sample(1)
 def test_processes_learn_one_model_between_them(name):
     keys = {"training_frequency": 5} if name == "IMPALA" else {"num_step_returns": 5}
     net = {"hid_layers": [16], "optim_spec": {"lr": 0.01}}
@@ -111,6 +112,7 @@ QUICK = [("IMPALA", "connection"), ("IMPALA", "kill"), ("A3C", "raise"), ("A3C",
 @pytest.mark.parametrize(
     ("name", "fault"), [pytest.param(n, f, marks=() if (n, f) in QUICK else slow) for n in ROLES for f in FATES]
 )
+@pytest.mark.sample(1)
 def test_a_death_ends_the_run_with_a_name_and_a_cause(name, fault):
     spec = spec_of(name, watched("Doomed", fault=fault, spared=os.getpid()), frames=10**9, **ROUNDS[name])
     with pytest.raises(RunError, match=f"{ROLES[name]} [01]{FATES[fault]}"):

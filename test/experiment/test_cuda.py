@@ -74,6 +74,7 @@ def test_the_device_follows_from_the_spec_and_the_machine(spec, cuda, reason):
 
 
 @pytest.mark.parametrize("began_on_a_gpu", [False, True])
+@pytest.mark.sample(1)
 def test_a_resumed_run_keeps_its_device_or_says_that_it_cannot(began_on_a_gpu, monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(Machine, "of", lambda spec: Machine(began_on_a_gpu))

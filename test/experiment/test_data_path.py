@@ -81,6 +81,7 @@ def test_reported_returns_are_counted_before_any_transform():
     [spec_of(env=ENV, **PPO), spec_of(env=ENV, **DQN), spec_of(env=probe("Dashboard"), **DQN | {"algorithm": "DQN"})],
     ids=["a rollout in progress", "replay", "packed frames"],
 )
+@pytest.mark.sample(1)
 def test_a_resume_is_exact(spec):
     for out, frames in (("whole", 100), ("parts", 58)):
         spec["test"]["env"]["max_frame"] = frames

@@ -8,15 +8,11 @@ import pytest
 from helpers import call, digests, mishap, spec_of, summary_of
 
 import slm_lab
-from slm_lab.experiment import launch
-from slm_lab.experiment.workers.pool import InProcess
 
 META = {"max_session": 2, "checkpoint_frequency": 50, "log_frequency": 20, "eval_frequency": 40, "eval_episodes": 1}
 
 
-@pytest.fixture(autouse=True)
-def _in_process(monkeypatch):
-    monkeypatch.setattr(launch, "Pool", lambda size: InProcess())
+pytestmark = pytest.mark.usefixtures("in_process")
 
 
 def finished(out, frames):

@@ -55,6 +55,7 @@ def deaths(monkeypatch):
     return left
 
 
+@pytest.mark.slow
 def test_a_worker_killed_in_a_fresh_seed_of_the_best_trial_changes_nothing(capsys):
     spec = write_spec(search_spec(CHECKED, env=mishap("Killed", noise=0.1)))
     assert call(capsys, "run", spec, "search", "--out", "whole", "--workers", 1)[0] == 0
@@ -76,6 +77,7 @@ def test_a_worker_killed_in_a_fresh_seed_of_the_best_trial_changes_nothing(capsy
     ],
     ids=["one seed", "every seed", "unsearched", "trial", "halving"],
 )
+@pytest.mark.sample(1)
 def test_a_missing_rival_is_named_and_resuming_gives_the_whole_result(meta, lost, leader, named, deaths, capsys):
     spec = write_spec(search_spec(meta))
     assert call(capsys, "run", spec, "search", "--out", "whole")[0] == 0
@@ -92,6 +94,7 @@ def test_a_missing_rival_is_named_and_resuming_gives_the_whole_result(meta, lost
     assert story("run") == story("whole")
 
 
+@pytest.mark.slow
 def test_a_search_that_met_a_full_disk_is_whole_after_a_resume(deaths, monkeypatch):
     def fsync(_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

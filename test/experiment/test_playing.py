@@ -133,6 +133,7 @@ EXPORTED = {
 }
 
 
+@pytest.mark.slow
 def test_exported_policies_take_the_same_actions_without_this_package(capsys):
     pytest.importorskip("onnxruntime")
     pytest.importorskip("onnxscript")

@@ -172,6 +172,7 @@ def test_the_objective_chooses_the_checkpoint():
     assert digest(torch.load(session.folder.weights(0, 0, best=True))) == chosen != summary.weights_digest
 
 
+@pytest.mark.usefixtures("in_process")
 def test_a_search_finds_the_cheapest_rule_that_keeps_the_constraint_and_the_test_chooses_nothing(capsys):
     """On the validation data a level of 4 serves 12 of 16, and 3 only 10."""
     spec = shop(level=9, objective=CHEAPEST, search_confirm={"trials": 2, "sessions": 2}, **HELD_OUT)
@@ -187,6 +188,7 @@ def test_a_search_finds_the_cheapest_rule_that_keeps_the_constraint_and_the_test
     assert call(capsys, "export", "one")[0] == 2
 
 
+@pytest.mark.usefixtures("in_process")
 def test_changing_the_test_data_changes_no_weight():
     run(shop("PPO", 64, check_env=True, **HELD_OUT), "one")
     Path("test.csv").write_text("5 5 5 5 5 5")
@@ -247,6 +249,7 @@ def test_a_hook_changes_the_environment_and_stops_the_session():
     assert session_of()["stopped_by"] == "hook"
 
 
+@pytest.mark.usefixtures("in_process")
 def test_each_seed_starts_from_its_own_weights_and_statistics():
     env = {"normalize_obs": True}
     first = run(shop("PPO", 32, env=env, max_session=2), "first", "train")
@@ -297,6 +300,7 @@ def test_a_test_that_failed_is_played_by_a_resume():
     assert (slm_lab.resume("out").summary["warnings"], session_of()["test_return"]) == ({}, 4)
 
 
+@pytest.mark.usefixtures("in_process")
 def test_the_best_session_is_chosen_on_episodes_that_all_of_them_play():
     result = run(shop("PPO", 32, env={"kwargs": {"noise": 50}}, max_session=4, random_seed=2), mode="train")
     sessions = result.summary["trials"][0]["sessions"]
@@ -313,6 +317,7 @@ def test_eval_and_export_say_that_these_weights_break_a_constraint(capsys):
     assert "in the test, session 0 had service" in call(capsys, "export", "out")[2]
 
 
+@pytest.mark.usefixtures("in_process")
 def test_a_rule_that_plays_the_same_test_episodes_again_is_no_more_evidence():
     spec = shop(env={"kwargs": {"noise": 1}}, max_session=2, search_confirm={"trials": 1, "sessions": 2}, **HELD_OUT)
     spec["test"]["search"] = {"agent.algorithm.kwargs.level__grid_search": [9]}

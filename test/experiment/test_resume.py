@@ -42,6 +42,7 @@ PRIORITISED = {"name": "PrioritizedReplay", "max_size": 64, "batch_size": 8, "us
         ("SoftActorCritic", "Pendulum-v1", {"net": {"hid_layers": [8], "update_type": "polyak"}}),
     ],
 )
+@pytest.mark.sample(5)
 def test_hard_cases_resume_exactly(name, env, options, compiled):
     assert_resumes_exactly(small(name, env, meta={"compile": compiled}, **options))
 
@@ -68,6 +69,7 @@ def own(name):
     ],
     ids=lambda env: str(env)[-40:],
 )
+@pytest.mark.sample(3)
 def test_environments_resume_in_the_middle_of_an_episode(env):
     assert_resumes_exactly(small("PPO", env, meta={"eval_frequency": 0, "eval_episodes": 1}))
 

@@ -11,9 +11,8 @@ import pytest
 from helpers import HERE, alive, call, cli, command, digests, probe, spec_of, summary_of, wait_until, write_spec
 
 import slm_lab
-from slm_lab.experiment import control, launch
+from slm_lab.experiment import control
 from slm_lab.experiment.search.verdict import verdict_on
-from slm_lab.experiment.workers.pool import InProcess
 
 UNCHECKED = {"search_confirm": {"trials": 0}}
 
@@ -27,17 +26,13 @@ def search_spec(block, meta, env=None, frames=90):
     return spec
 
 
-@pytest.fixture
-def in_process(monkeypatch):
-    monkeypatch.setattr(launch, "Pool", lambda size: InProcess())
-
-
 def story(folder):
     summary = summary_of(folder)
     trials = [[trial[key] for key in ("params", "status", "score", "rungs")] for trial in summary["trials"]]
     return trials, digests(folder), summary["verdict"], summary["best_trial"]
 
 
+@pytest.mark.slow
 def test_the_winner_of_a_search_holds_up_on_fresh_seeds(in_process, capsys):
     spec = search_spec({"env.kwargs.quality__uniform": [0, 10]}, {"max_trial": 12}, probe("Rated", peak=7), frames=30)
     table = control.Experiment(spec, "run").run()
@@ -54,6 +49,7 @@ def test_the_winner_of_a_search_holds_up_on_fresh_seeds(in_process, capsys):
     assert retrained.metrics()["eval_return"] == pytest.approx(table.score.max())
 
 
+@pytest.mark.slow
 def test_a_parameter_with_no_effect_has_no_real_winner(in_process, capsys):
     spec = search_spec({"agent.algorithm.gamma__uniform": [0.5, 1]}, {"max_trial": 8}, probe("Noise"), 30)
     status, out, err = call(capsys, "run", write_spec(spec), "search", "--out", "run")
@@ -119,6 +115,7 @@ def test_a_combination_that_cannot_work_fails_alone(in_process):
     assert "batch_norm" in trials[0]["error"]
 
 
+@pytest.mark.slow
 def test_workers_interruptions_and_kills_change_nothing(tmp_path):
     (tmp_path / "project").mkdir()
     shutil.copy(HERE / "probes.py", "project/my_env.py")
@@ -154,6 +151,7 @@ def test_workers_interruptions_and_kills_change_nothing(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_sigterm_to_a_worker_alone_interrupts_the_search(capsys):
     Path("env.py").write_text(
         "import os, signal, time\n"

@@ -61,6 +61,7 @@ def hung_run(native, mode="train", patience=10**6, algorithm="A2C", **env):
         pytest.param(False, {"algorithm": "IMPALA"}, 130, id="IMPALA", marks=slow),
     ],
 )
+@pytest.mark.sample(1)
 def test_a_stall_is_reported_with_its_place_and_one_signal_ends_the_run(native, settings, status):
     with hung_run(native, patience=3, **settings) as run:
         wait_until(lambda: re.search(rf"has stalled for \d+ s at {place(native)}", said()))
@@ -69,6 +70,7 @@ def test_a_stall_is_reported_with_its_place_and_one_signal_ends_the_run(native, 
     assert summary_of("run")["status"] == ("interrupted" if status == 130 else "running")
 
 
+@pytest.mark.slow
 def test_a_second_sigterm_does_not_wait_and_the_run_can_be_resumed():
     with hung_run(native=True) as run:
         wait_until(lambda: run.terminate() or run.poll() is not None or summary_of("run")["status"] != "running")

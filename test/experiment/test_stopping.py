@@ -35,6 +35,7 @@ def unbroken(tmp_path_factory):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
+@pytest.mark.sample(1)
 def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_weights(number, unbroken):
     Path("slow").touch()
     arguments = command(
@@ -79,6 +80,7 @@ def test_a_loss_that_is_not_a_number_stops_the_session():
 
 
 @pytest.mark.parametrize(("fault", "told"), [("obs", "is NaN"), ("exit", "worker 2 (process")])
+@pytest.mark.sample(1)
 def test_the_other_sessions_finish_when_one_fails(fault, told):
     spec = write_spec(spec_of("PPO", mishap("OneBadSeed", fault=fault), meta=META, **KEYS))
     done = cli("run", spec, "--out", "run", "--workers", 1)
@@ -96,6 +98,7 @@ def test_one_death_is_retried_and_changes_nothing():
     assert digests("broken") == digests("whole")
 
 
+@pytest.mark.slow
 def test_a_dead_session_of_a_distributed_trial_joins_the_same_model_again():
     """With no learning rate, sessions end with the same weights only if they have the same ones."""
     meta = META | {"distributed": "shared", "checkpoint_frequency": 10**6}
@@ -109,6 +112,7 @@ def test_a_dead_session_of_a_distributed_trial_joins_the_same_model_again():
 
 
 @pytest.mark.parametrize(("mode", "subprocesses"), [("train", 0), ("dev", 0), ("train", 1)])
+@pytest.mark.sample(1)
 def test_a_process_that_an_environment_forks_obeys_sigterm(mode, subprocesses):
     env = mishap("Forking") | {"subprocesses": subprocesses}
     done = cli("run", write_spec(spec_of("PPO", env, meta=META | {"max_session": 1}, **KEYS | {"frames": 64})), mode)

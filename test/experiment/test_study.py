@@ -41,6 +41,7 @@ def test_a_study_from_check_to_table(capsys):
     assert cell.report_path.exists() and slm_lab.load_policy(cell.path)([0, 0, 0, 0]) in (0, 1)
 
 
+@pytest.mark.slow
 def test_what_is_added_later_ends_as_if_it_had_been_there_and_nothing_runs_again(capsys):
     whole = slm_lab.run(study_of(envs=["CartPole-v1", "Acrobot-v1"]), mode="study", out="whole")
     part = slm_lab.run(study_of({"base": {}, "same": {}}, ["CartPole-v1"], seeds=1), mode="study", out="part")
@@ -54,6 +55,7 @@ def test_what_is_added_later_ends_as_if_it_had_been_there_and_nothing_runs_again
         slm_lab.run(study_of({"base": {}, "same": {"agent.algorithm.gamma": 0.1}}), mode="study@part")
 
 
+@pytest.mark.usefixtures("in_process")
 def test_seeds_are_added_to_a_run():
     whole, part = (slm_lab.run(study_of(seeds=seeds), out=f"run{seeds}") for seeds in (2, 1))
     assert digests(slm_lab.resume(part.path, max_session=2).path) == digests(whole.path)
@@ -80,6 +82,7 @@ def test_every_cell_is_checked_before_any_trains(variants, envs, cause, capsys):
         assert status == 2 and cause in messages and not Path("data").exists()
 
 
+@pytest.mark.slow
 def test_a_failed_cell_fails_the_study_and_can_be_tried_again(capsys):
     Path("broken").touch()
     envs = {"sound": {"env.name": probe("Offset")["name"]}, "fragile": {}}
@@ -93,6 +96,7 @@ def test_a_failed_cell_fails_the_study_and_can_be_tried_again(capsys):
 
 
 @pytest.mark.parametrize(("sign", "word"), [(signal.SIGKILL, "killed"), (signal.SIGTERM, "interrupted")])
+@pytest.mark.slow
 def test_a_study_that_is_stopped_goes_on_exactly(sign, word):
     spec = write_spec(study_of({"a": {}, "b": {}}, frames=700, env=probe("Gated"), checkpoint_frequency=200))
     Path("slow").touch()
@@ -129,6 +133,7 @@ def test_variants_get_their_arguments_and_their_names_as_written():
     assert [design.resolve(*cell, 1).source.make().unwrapped.prices for cell in design.cells] == [{0: 1}, {1: 2}]
 
 
+@pytest.mark.usefixtures("in_process")
 def test_a_study_may_score_the_whole_curve(capsys):
     spec = study_of({"base": {}, "fast": {"agent.net.optim_spec.lr": 0.1}}, eval_frequency=100)
     spec["test"]["study"]["score"] = "mean"

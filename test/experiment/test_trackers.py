@@ -31,6 +31,7 @@ def offline(*arguments, **options):
     return done.stderr
 
 
+@pytest.mark.slow
 def test_a_resumed_run_continues_its_tracked_runs_and_keeps_its_weights():
     offline("run", spec(40, [{"name": "wandb", "kwargs": {"mode": "offline"}}, MLFLOW]), "--out", "out")
     offline("resume", ".", "--set", "env.max_frame=80", cwd="out")

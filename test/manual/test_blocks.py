@@ -18,8 +18,6 @@ import pytest
 from helpers import HERE, call, checked, spec_of
 
 import slm_lab
-from slm_lab.experiment import launch
-from slm_lab.experiment.workers.pool import InProcess
 from slm_lab.spec import resolve
 from slm_lab.spec.draft import BLOCKS, load_draft
 from slm_lab.spec.jobs import expand
@@ -30,7 +28,7 @@ ROOT = HERE.parent
 STORIES = ("tutorial", "mixed-actions", "goals", "sparse-rewards", "logged-data", "several-agents")
 PAGES = {path.stem: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 FENCED = {page: re.findall(r"```(\w*)\n(.*?)```", text, re.DOTALL) for page, text in PAGES.items()}
-QUICK = ("README", "checks", "comparing", "runs", "specs")
+QUICK = ("README", "checks", "comparing", "runs")
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 NEEDS = {"policies": ["onnxscript", "onnxruntime"], "project": ["tensorboard", "wandb", "mlflow"]}
 IMPORTS = "import gymnasium, torch, slm_lab\nfrom gymnasium.spaces import Box, Discrete"
@@ -128,11 +126,10 @@ def run_command(line, capsys):
         if page not in STORIES and any(kind != "text" for kind, _ in blocks)
     ],
 )
-def test_each_block_runs(page, capsys, monkeypatch):
+def test_each_block_runs(page, capsys, monkeypatch, in_process):
     if not all(map(find_spec, NEEDS.get(page, []))):
         pytest.skip("an extra is not installed")
     monkeypatch.setattr(resolve, "Translation", Smaller)
-    monkeypatch.setattr(launch, "Pool", lambda size: InProcess())
     monkeypatch.setattr(plotly.graph_objects.Figure, "show", lambda figure: None)
     names = prepare(page)
     for kind, text in FENCED[page]:

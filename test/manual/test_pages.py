@@ -46,6 +46,7 @@ def test_links_lead_somewhere(page):
     assert page.name == "README.md" or f"(docs/{page.name})" in (HERE.parent / "README.md").read_text()
 
 
+@pytest.mark.usefixtures("in_process")
 def test_the_tutorial_runs_at_a_small_size(capsys):
     text = (DOCS / "tutorial.md").read_text()
     for name, contents in re.findall(r"as `(\S+)`[^`]*?(?:`search`[^`]*?)?```\w+\n(.*?)```", text, re.DOTALL):
@@ -76,6 +77,7 @@ def test_the_page_of_scores_agrees_with_their_table():
         )
 
 
+@pytest.mark.usefixtures("in_process")
 def test_the_project_runs_to_a_verdict_at_a_small_size(capsys):
     shutil.copytree(DOCS / "examples/inventory", ".", dirs_exist_ok=True)
     spec = Path("inventory.yaml")
@@ -111,6 +113,7 @@ def test_the_manuals_curriculum_raises_the_level():
 
 
 @pytest.mark.parametrize("page", ["mixed-actions", "goals", "sparse-rewards", "logged-data", "several-agents"])
+@pytest.mark.sample(1)
 def test_each_kind_of_problem_opens_with_a_spec_that_runs(page, capsys, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("root").resolve()))
     text = (DOCS / f"{page}.md").read_text()

@@ -104,12 +104,12 @@ def spec_from(one):
 
 def record_logs(one, capsys):
     pytest.importorskip("minari")
-    slm_lab.run(spec_of("Random", env_of(one), frames=1), out="random")
+    slm_lab.run(spec_of("Random", env_of(one), frames=1), mode="dev", out="random")
     assert call(capsys, "record", "random", "--episodes", 5, "--out", "logs")[0] == 0
 
 
 RUNS, REFUSALS = draw()
-QUICK = random.Random(0).sample(RUNS, 8)
+QUICK = random.Random(0).sample(RUNS, 5)
 
 
 @pytest.mark.parametrize(

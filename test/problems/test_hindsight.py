@@ -83,6 +83,7 @@ def test_an_n_step_sum_and_a_window_stop_where_the_new_goal_is_reached():
 
 
 @pytest.mark.parametrize(("memory", "low", "high"), [("HindsightReplay", 0.9, 1), ("Replay", 0, 0.1)])
+@pytest.mark.slow
 def test_only_hindsight_learns_to_flip_twelve_bits(memory, low, high):
     sets = [f"agent.memory.name={memory}", "env.kwargs.bits=12", "env.max_frame=5000", "meta.random_seed=1"]
     result = slm_lab.run(HERE.parent / "spec/goals.yaml", "dqn_her_bit_flip", sets=[*sets, "meta.eval_episodes=40"])

@@ -143,6 +143,7 @@ def test_a_replay_starts_with_every_logged_transition_scaled_as_its_own(num_envs
         ("SoftActorCritic", {"name": "Pendulum-v1"}, {}),
     ],
 )
+@pytest.mark.sample(2)
 def test_it_resumes_exactly(name, env, keys):
     assert_resumes_exactly(with_agent(small(name, env, **keys), dataset=logs(env, 3)))
 
@@ -152,6 +153,7 @@ def test_it_resumes_exactly(name, env, keys):
     [problem("Workshop", mask="dict"), problem("Told"), {"name": "MiniGrid-Empty-5x5-v0"}, {"name": "Pendulum-v1"}],
     ids=range(4),
 )
+@pytest.mark.sample(1)
 def test_a_recording_opens_in_minari_and_can_be_cloned(env, capsys):
     slm_lab.run(small("PPO", env, frames=48, net={"gpu": False}), out="teacher")
     for out in ("root/mine-v1", "again"):
@@ -177,6 +179,7 @@ def test_a_recording_holds_what_its_run_reads_from_info(capsys):
     assert ring.extras(np.array([0, 2]))["fee"].tolist() == [1, 2]
 
 
+@pytest.mark.usefixtures("in_process")
 def test_runs_on_rewritten_data_are_neither_pooled_nor_continued(capsys):
     for out, episodes in (("before", 2), ("after", 3)):
         shutil.rmtree("root", ignore_errors=True)

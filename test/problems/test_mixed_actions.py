@@ -29,12 +29,14 @@ def test_the_distribution_is_the_product_of_its_parts():
 
 
 @pytest.mark.parametrize(("does", "mask"), [("dict", "dict"), ("tuple", "tuple"), ("dict", "flat")])
+@pytest.mark.sample(1)
 def test_ppo_finds_the_tool_and_the_amount_and_never_takes_a_forbidden_one(does, mask):
     env = problem("Workshop", does=does, mask=mask) | {"num_envs": 8}
     assert score(train(spec_of("PPO", env, frames=8000, gamma=0, net=FAST, time_horizon=32, training_epoch=4))) > 3.6
 
 
 @pytest.mark.parametrize("name", ["Reinforce", "ActorCritic", "A3C", "TRPO", "IMPALA", "PPOSIL", "PPO"])
+@pytest.mark.sample(3)
 def test_the_whole_family_takes_them_and_resumes(name):
     assert_resumes_exactly(small(name, problem("Workshop", mask="dict"), net=RECURRENT if name == "PPO" else None))
 

@@ -40,6 +40,7 @@ def test_each_agent_has_rows_for_the_steps_it_took_and_a_frame_is_a_joint_step(c
 
 
 @pytest.mark.parametrize(("name", "odd"), [("PPO", False), ("MAPPO", True), ("DQN", False), ("SAC", True)])
+@pytest.mark.sample(2)
 def test_every_agent_learns_its_part(name, odd):
     keys = (
         {"time_horizon": 20}
@@ -94,6 +95,7 @@ def test_like_agents_act_apart_only_with_nets_of_their_own(sharing, best):
         ("PPO", {"name": "mpe2.simple_speaker_listener_v4:env"}, {}),
     ],
 )
+@pytest.mark.sample(3)
 def test_it_resumes_exactly(name, env, keys):
     assert_resumes_exactly(small(name, env, **keys))
 

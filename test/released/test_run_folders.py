@@ -141,6 +141,7 @@ def test_export(name, capsys):
     ("name", "way"),
     [pytest.param(name, way, marks=[pytest.mark.slow] * (QUICK[name] != way)) for name in RUNS for way in WAYS],
 )
+@pytest.mark.sample(3)
 def test_going_on_gives_what_the_release_gave(name, way, capsys):
     folder, wanted = copy_of(name), expected(name)
     longer = ["--set", "env.max_frame=400"] * (name == "finished")

@@ -126,6 +126,7 @@ def test_every_key_and_choice_is_in_the_schema():
 
 
 @pytest.mark.parametrize("name", CHECKED)
+@pytest.mark.sample(5)
 def test_a_spec_keeps_its_keys_and_defaults(name, capsys):
     """Defaults count, since `train@DIR` refuses a spec file that no longer resolves to the run's spec."""
     shutil.copytree(RELEASED / "specs", "specs")

@@ -103,6 +103,7 @@ def test_a_comparison_draws_sorts_and_fits_a_phone(visit):
     assert page.locator(".sortable td:first-child").all_text_contents() == ["PPO", text]
 
 
+@pytest.mark.sample(1)
 def test_a_study_leads_to_its_cells_and_back(browser, address):
     text = "<b>'a'</b>"
     result = make_study("study", {(name, env): [100, 200, 300] for name in ("base", text) for env in "AB"})

@@ -34,6 +34,7 @@ def finish(result):
     Path("summary.json").replace(result.folder.summary)
 
 
+@pytest.mark.sample(1)
 def test_a_page_follows_without_losing_the_readers_place(browser, address, going):
     page, pages, errors = browser.new_page(viewport={"width": 900, "height": 500}), live.LivePages(going.folder), []
     page.on("pageerror", lambda error: errors.append(error.message))
@@ -64,6 +65,7 @@ def test_a_page_follows_without_losing_the_readers_place(browser, address, going
     page.close()
 
 
+@pytest.mark.slow
 def test_a_real_run_has_a_page_at_once_which_sees_it_killed(browser):
     Path("slow").touch()
     spec = write_spec(spec_of("A2C", probe("Gated"), frames=10**6))

@@ -119,7 +119,9 @@ def test_a_runs_table_says_that_seeds_failed():
 
 def test_few_seeds_say_that_nothing_could_pass():
     row = judged(study(base=BASE[:3], up=BASE[:3] + 150))["up", "A"]
-    assert row.verdict == "not shown" and row.remark.startswith("Nothing could pass with 3 seeds. About")
+    assert row.verdict == "not shown" and row.remark.startswith(
+        "Nothing could pass with 3 seeds; 5 is the least. About"
+    )
 
 
 def test_two_settings_of_one_environment_are_no_more_evidence_than_one():

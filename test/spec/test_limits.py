@@ -147,6 +147,7 @@ def under_a_cap(specs):
 
 
 @needs_a_cap
+@pytest.mark.slow
 def test_products_of_sizes_are_refused_under_a_cap_on_memory(tmp_path):
     (tmp_path / "pictures.py").write_text(USERS)
     large_but_fitting = spec_of("Reinforce", net={"hid_layers": [4500, 4500]})
@@ -156,6 +157,7 @@ def test_products_of_sizes_are_refused_under_a_cap_on_memory(tmp_path):
 
 
 @needs_a_cap
+@pytest.mark.slow
 def test_each_number_of_each_algorithm_at_a_billion_is_refused_by_name_or_costs_nothing():
     specs, whole = {}, {key for _, key, kind, _ in limits() if kind == "integer"}
     for (name, cls), net in product(ALGORITHMS.items(), (None, RECURRENT)):
