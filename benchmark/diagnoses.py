@@ -1,7 +1,7 @@
-"""How often the findings name the true cause: python benchmark/diagnoses.py first|second|third|held-out [--keep DIR]
+"""How often the findings name the true cause: python benchmark/diagnoses.py SET [--keep DIR]
 
-Each spec is trained as it is, on three seeds, and once with each fault. The rules were written with the first three
-sets in view. The held-out set has other pairs of algorithm and environment, other sizes of fault and other seeds.
+Each spec is trained as it is, on three seeds, and once with each fault. The rules were written with the first four
+sets in view. The held-out set has other tasks or forms of them, other sizes of fault and other seeds.
 """
 
 import argparse
@@ -59,7 +59,7 @@ SETS = {
         ("A2C", DOCK, 120_000, 12_000, DOCK | {"kwargs": {"sparse": 1e-6}}),
         ("SAC", DOCK, 30_000, 3000, DOCK | {"kwargs": {"sparse": 1e-6}}),
     ],
-    "held-out": [
+    "fourth": [
         ("PPO", STEPS, 50_000, 4000, STEPS | {"kwargs": {"discrete": True, "sparse": 1e-6}}),
         ("SAC", STEPS, 30_000, 3000, None),
         ("A2C", {"name": "Acrobot-v1"}, 80_000, 10_000, None),
@@ -72,12 +72,26 @@ SETS = {
             None,
         ),
     ],
+    "held-out": [
+        ("A2C", REACH | {"kwargs": {"discrete": True}, "max_t": 30}, 60_000, 5000, None),
+        (
+            "PPO",
+            {"name": "FrozenLake-v1", "kwargs": {"is_slippery": False}, "wrappers": ["FlattenObservation"]},
+            30_000,
+            1500,
+            {"name": "MountainCar-v0"},
+        ),
+        ("SAC", {"name": "Acrobot-v1"}, 30_000, 4000, None),
+        ("DQN", CATCH | {"max_t": 16}, 30_000, 2500, CATCH | {"kwargs": {"pays": False}}),
+        ("PPO", {"name": "CartPole-v0"}, 30_000, 3000, None),
+    ],
 }
 SIZES = {
     "first": {"low": 1e-7, "high": 1.0, "obs": 1000, "reward": 10_000, "bonus": 10, "seed": 1},
     "second": {"low": 1e-6, "high": 0.3, "obs": 3000, "reward": 3000, "bonus": 5, "seed": 1001},
     "third": {"low": 3e-7, "high": 0.5, "obs": 5000, "reward": 30_000, "bonus": 3, "seed": 2001},
-    "held-out": {"low": 5e-7, "high": 0.7, "obs": 2000, "reward": 20_000, "bonus": 4, "seed": 3001},
+    "fourth": {"low": 5e-7, "high": 0.7, "obs": 2000, "reward": 20_000, "bonus": 4, "seed": 3001},
+    "held-out": {"low": 2e-7, "high": 0.4, "obs": 4000, "reward": 8000, "bonus": 6, "seed": 4001},
 }
 
 

@@ -209,3 +209,10 @@ def test_real_runs_record_what_tells_the_rates_apart(lr, kind):
 
 def test_a_return_that_is_meant_to_be_low_is_no_trouble():
     assert found(stuck(), meta={"objective": {"goal": "min"}}) == {}
+
+
+def test_a_short_run_that_hardly_moved_its_weights_had_barely_begun():
+    def titles(path, moved):
+        return [one.title for one in make_run(path, stuck(weight_change=ramp(0, moved))).findings()]
+
+    assert titles("little", 0.05)[0] == "It had barely begun" not in titles("far", 0.5)

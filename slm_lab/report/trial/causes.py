@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from slm_lab.report.records import SessionRecord, TrialRecord
-from slm_lab.report.trial.signs import Finding, entropy_scale, in_sessions, is_stuck, learning_rates
+from slm_lab.report.trial.signs import Finding, entropy_scale, in_sessions, is_stuck, learning_rates, trains_like_random
 from slm_lab.report.words import counted, number
 
 _LARGE, _TINY = 100, 1e-3  # sizes of inputs and rewards
@@ -21,7 +21,7 @@ def find_causes(trial: TrialRecord) -> list[Finding]:
     if trial.summary.offline:  # it does not explore
         return first
     later = (found for rule in (_explored_too_little, _explored_to_the_end, _never_rewarded) if (found := rule(trial)))
-    return first or list(later)
+    return first or list(later) or list(filter(None, [_barely_began(trial)]))
 
 
 def _observations(trial: TrialRecord) -> Finding | None:
@@ -89,6 +89,20 @@ def _rate_too_low(trial: TrialRecord) -> Finding | None:
 def _about_the_rate(trial: TrialRecord, way: str, better: float) -> Finding:
     keys = tuple(learning_rates(trial))
     return Finding(f"lr_too_{way}", f"The learning rate is too {way}", "", f"Try {keys[0]}={better:.1g}.", keys)
+
+
+def _barely_began(trial: TrialRecord) -> Finding | None:
+    def evidence(trial: TrialRecord, session: SessionRecord) -> str | None:
+        moved, steps = _column(session, "weight_change"), _column(session, "opt_step")
+        if session.summary.status != "finished" or session.summary.stopped_by or trial.setting("agent.init_from"):
+            return None
+        if not (len(moved) and moved[-1] < 0.15 and 0 < steps[-1] < 1000 and trains_like_random(trial, session)):
+            return None
+        change = f"moved the weights by only {100 * moved[-1]:.2g}% of their size"
+        return f"{counted(int(steps[-1]), 'gradient step')} {change}, and training still scored as random play does"
+
+    advice = f"Train for longer: try env.max_frame={10 * trial.setting('env.max_frame', 0)}."
+    return _found(trial, evidence, Finding("still_improving", "It had barely begun", "", advice, ("env.max_frame",)))
 
 
 def _never_rewarded(trial: TrialRecord) -> Finding | None:
@@ -170,8 +184,10 @@ def _explored_to_the_end(trial: TrialRecord) -> Finding | None:
             return None
         # The last is that of a deviation of 1.
         undecided = 0.95 * entropy_scale(trial, entropy[0])[0] if not sides else sides * (0.6 if alpha else 1.42)
+        if alpha > 20 * _column(session, "reward_size").max(initial=0) > 0:  # the bonus drowns the reward
+            undecided *= 0.75
         fixed = bonus or trial.setting("agent.algorithm.fixed_alpha")
-        held_up = f"entropy ended at {number(entropy[-1])}, like random play's, under a weight of {bonus or alpha:g}"
+        held_up = f"entropy ended at {number(entropy[-1])}, near random play's, under a weight of {bonus or alpha:g}"
         return held_up if fixed and entropy[-1] >= undecided else None
 
     if _uses_epsilon(trial):

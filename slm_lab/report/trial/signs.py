@@ -70,6 +70,14 @@ def plays_like_random(trial: TrialRecord, session: SessionRecord) -> bool:
     return max(finals) <= trial.random_return + episode_spread(session) / 2
 
 
+def trains_like_random(trial: TrialRecord, session: SessionRecord) -> bool:
+    """Whatever its greedy policy scores."""
+    last, baseline = training_curve(session, points=4).y[-1:], trial.random_return
+    if baseline is None or not len(last):
+        return False
+    return bool(last[0] <= baseline + max(episode_spread(session) / 2, 0.01 * abs(baseline)))
+
+
 def is_stuck(trial: TrialRecord, session: SessionRecord) -> bool:
     """Whether it ended like random play, or less than half way from there to what the trial has shown possible."""
     finals, baseline = final_returns(session), trial.random_return
