@@ -1,6 +1,6 @@
 """Kill a run over and over, resume it each time, and compare it with one never stopped: python benchmark/kills.py
 
-Every other kill waits for a save to be under way. Kills go to the parent, or to its worker.
+Every other kill waits for a save to be under way. Kills go to the parent, or to its worker and then to it.
 """
 
 import argparse
@@ -54,7 +54,9 @@ def kill_once(command, folder, during_a_save, rng):
             return None
         parent = psutil.Process(run.pid)
         workers = parent.children()
-        (workers[0] if workers and (during_a_save or rng.random() < 0.5) else parent).kill()
+        if workers and (during_a_save or rng.random() < 0.5):
+            workers[0].kill()
+        parent.kill()  # or it would retry the session, and run to its end
     psutil.wait_procs(workers, timeout=0.2)
     return any(model.glob(".*.partial"))
 
