@@ -1,5 +1,6 @@
 """The commands and their options. Messages go to standard error and results to standard output."""
 
+import gc
 import shlex
 import sys
 from collections.abc import Sequence
@@ -173,6 +174,7 @@ def list_(what: Annotated[str | None, typer.Argument(metavar="[algorithms|specs|
 
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    gc.freeze()  # the modules loaded so far are then not walked again at exit
     with sturdy_streams(results=True):
         try:
             app(arguments, prog_name="slm-lab", obj=shlex.join(["slm-lab", *arguments]))

@@ -9,7 +9,8 @@ from helpers import LEARNERS, checked, score, spec_of, start
 from slm_lab.algorithm import ALGORITHMS
 
 CARTPOLE, PENDULUM = ("CartPole-v1", 100_000, 400), ("Pendulum-v1", 20_000, -300)
-UNSTEADY = {"AL": 400, "DPP": 250}  # one seed is a matter of luck, and DPP's defaults seldom reach 400
+# Whether one seed of these reaches the bar is luck, which any change of rounding draws again. Their medians to reach:
+UNSTEADY = {"AL": 400, "DPP": 250}
 
 
 def best_of_four(name, env, frames, bar, seed=1):
@@ -30,9 +31,11 @@ def test_default_keys_learn(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "bar"), UNSTEADY.items())
-def test_default_keys_learn_on_most_seeds(name, bar):
-    assert median(best_of_four(name, *CARTPOLE[:2], bar, seed) for seed in range(1, 6)) >= bar
+@pytest.mark.parametrize(("name", "typical"), UNSTEADY.items())
+def test_default_keys_learn_over_many_seeds(name, typical):
+    scores = [best_of_four(name, *CARTPOLE, seed) for seed in range(1, 16)]
+    assert max(scores) >= CARTPOLE[-1]
+    assert median(scores) >= typical
 
 
 @pytest.mark.parametrize("name", ["DQN", "DoubleDQN", "SoftActorCritic"])
