@@ -18,7 +18,15 @@ RUNS = Path(__file__).parents[1] / "data/scores"
 SEED = 30_000
 # A spec that was retuned after its score was seen needs seeds that have chosen nothing.
 OWN_SEEDS = dict.fromkeys(
-    ["ppo_hopper", "ppo_cartpole_no_velocity", "rainbow_cartpole", "ppo_doorkey", "ppo_rnd_mountaincar"], 40_000
+    [
+        "ppo_hopper",
+        "ppo_cartpole_no_velocity",
+        "rainbow_cartpole",
+        "ppo_doorkey",
+        "ppo_rnd_mountaincar",
+        "qrdqn_acrobot",
+    ],
+    40_000,
 )
 # By the end of a spec's name: the mean return to reach, and the number of seeds.
 TASKS = {
