@@ -26,7 +26,8 @@ WAYS = [("slm-lab", "cpu"), ("slm-lab", "cuda"), ("slm-lab", "graphs"), ("sb3", 
 
 def tests(_):
     file = Path(__file__).parents[1] / "test/experiment/test_cuda.py"
-    subprocess.run([sys.executable, "-m", "pytest", "-q", "--tb=short", file], check=False)
+    if subprocess.run([sys.executable, "-m", "pytest", "-q", "--tb=short", file], check=False).returncode:
+        sys.exit("The CUDA tests fail, so timings would mean nothing.")
 
 
 def auto(work, graphs):
@@ -72,7 +73,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no such part: {unknown.pop()}")
-    if not Machine.of(resolve(load_draft("demo"))).gpus:
+    if not Machine.here().gpus:
         sys.exit("There is no GPU.")
     for name in options.parts or parts:
         parts[name](options.frames)

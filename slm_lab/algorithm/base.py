@@ -197,7 +197,7 @@ class Algorithm(nn.Module):
         """Have `descend` train a module, as a net's keys say, and have weight files and checkpoints hold it."""
         if name in self.trained and self.optimizer_of(name) in self.optimizers:
             raise ValueError(f"there is already a net or an optimiser named {name}")
-        self.trained[name] = module
+        self.trained[name] = module.to(self.setup.device)
         self.optimizer_states[name] = optimizer = Optimizer(module, keys)
         self.optimizers.append(optimizer)
         return optimizer

@@ -24,7 +24,7 @@ from slm_lab.lib.runs.folder import RunFolder, find_run
 from slm_lab.lib.runs.summary import TrialSummary
 from slm_lab.spec.draft import Draft, SpecSource, blame, load_draft
 from slm_lab.spec.model import Spec
-from slm_lab.spec.plan import check_resources, make_plan
+from slm_lab.spec.plan import Machine, check_resources, make_plan
 from slm_lab.spec.resolve import examined, resolve
 from slm_lab.spec.search import Search, read_search
 
@@ -77,9 +77,8 @@ class Trial(_NewRun):
 
     def _check(self, draft: Draft) -> None:
         self.spec = spec = examined(resolve(draft))
-        self.plan = make_plan(
-            spec, parallel=1 if self.options.ray else self.options.processes(spec, spec.meta.max_session)
-        )
+        parallel = 1 if self.options.ray else self.options.processes(spec, spec.meta.max_session)
+        self.plan = make_plan(spec, parallel=parallel, machine=self.options.machine(spec))
         self.notices = self.plan.notices
 
     def _executor(self) -> Executor:
@@ -126,7 +125,8 @@ class Experiment(_NewRun):
             check_resources(spec)
         waiting = spec.meta.search_generation * spec.meta.max_session if search.rungs else 0
         parallel = 1 if self.options.ray else max(self.options.processes(spec, _sessions_in(search)), waiting)
-        self.notices = (*make_plan(spec, search.trials, parallel).notices, *search.notices)
+        self.machine = self.options.machine(spec)
+        self.notices = (*make_plan(spec, search.trials, parallel, self.machine).notices, *search.notices)
 
     def _executor(self) -> Executor:
         return self.options.executor(self.spec, _sessions_in(self.search))
@@ -137,7 +137,7 @@ class Experiment(_NewRun):
             {self.spec.name: self.search.draft.with_values({"meta.random_seed": run.summary.random_seed}).body},
         )
         run.summary.best_trial, run.summary.objective = None, self.spec.meta.search_objective
-        return _search_policy(run, observer, self.search)
+        return _search_policy(run, observer, self.search, self.machine)
 
 
 class Resumption(Launchable):
@@ -167,12 +167,14 @@ class Resumption(Launchable):
                 cure += ", say to meta.stop.seconds=1e9, which lifts a hook's stop" if "hook" in stops else ""
                 observer.notice("This run is finished." + ("" if search else f" To go on, {cure}."))
                 return result_of(folder)
-            for notice in code_notices(folder) + ([] if search else check_resumable(folder, summary.trials[0], spec)):
+            machine = self.options.machine(spec)
+            notices = [] if search else check_resumable(folder, summary.trials[0], spec, machine)
+            for notice in code_notices(folder) + notices:
                 observer.notice(notice)
             sessions, run = _sessions_in(search) if search else spec.meta.max_session, Run(folder, summary)
             with closing(self.options.executor(spec, sessions)) as executor:
                 if search:
-                    return complete(_search_policy(run, observer, search), executor)
+                    return complete(_search_policy(run, observer, search, machine), executor)
                 with keeping_the_finished_result(run, spec, extends=longer and summary.status == "finished"):
                     for kind in (FAR_FROM_TRAINING, LAST_CUT) if longer and summary.status == "finished" else ():
                         summary.warnings.pop(kind, None)
@@ -186,10 +188,10 @@ def _sessions_in(search: Search) -> int:
     return max(search.trials * meta.max_session, search.checked * meta.search_confirm.sessions)
 
 
-def _search_policy(run: Run, observer: Observer, search: Search) -> RunPolicy:
+def _search_policy(run: Run, observer: Observer, search: Search, machine: Machine) -> RunPolicy:
     from slm_lab.experiment.search.generations import SearchPolicy  # only a search waits for Optuna to load
 
-    return SearchPolicy(run, observer, search)
+    return SearchPolicy(run, observer, search, machine)
 
 
 def prepare(draft: Draft, mode: str, options: Options) -> Launchable:

@@ -12,7 +12,7 @@ from slm_lab.experiment.scheduler import RunPolicy, Scheduler
 from slm_lab.experiment.workers.pool import Executor, Pool
 from slm_lab.lib.errors import InputError
 from slm_lab.spec.model import Spec
-from slm_lab.spec.plan import default_workers
+from slm_lab.spec.plan import Machine, default_workers
 from slm_lab.spec.plan.portable import refuse_classes_of_the_script
 
 if TYPE_CHECKING:
@@ -37,6 +37,10 @@ class Options:
 
     def processes(self, spec: Spec, sessions: int) -> int:
         return 1 if spec.exclusive else min(self.workers or default_workers(spec, sessions), sessions)
+
+    def machine(self, spec: Spec) -> Machine:
+        """On Ray a session sees only the GPUs that it reserves."""
+        return Machine(spec.meta.search_resources.gpu) if self.ray else Machine.here()
 
     def executor(self, spec: Spec, sessions: int) -> Executor:
         refuse_classes_of_the_script(spec, in_workers=True)

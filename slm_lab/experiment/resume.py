@@ -15,7 +15,7 @@ from slm_lab.lib.runs.summary import Summary, TrialSummary
 from slm_lab.spec import objects
 from slm_lab.spec.draft import Draft, load_draft
 from slm_lab.spec.model import Spec
-from slm_lab.spec.plan.device import Machine
+from slm_lab.spec.plan import Machine
 from slm_lab.spec.resolve import resolve, restore
 from slm_lab.spec.search import Search, read_search
 
@@ -88,10 +88,10 @@ def code_notices(folder: RunFolder) -> list[str]:
     return []
 
 
-def check_resumable(folder: RunFolder, trial: TrialSummary, spec: Spec) -> list[str]:
+def check_resumable(folder: RunFolder, trial: TrialSummary, spec: Spec, machine: Machine) -> list[str]:
     """Refuse to go on from damaged checkpoints before anything is changed. Returns notices."""
     notices = []
-    if trial.cuda and not Machine.of(spec).gpus:
+    if trial.cuda and not machine.gpus:
         notices.append("This run began on a GPU and goes on without one, so it will not repeat exactly.")
     if trial.compiled:
         try:

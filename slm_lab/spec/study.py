@@ -11,7 +11,7 @@ from slm_lab.spec.blocks import block_at, only
 from slm_lab.spec.draft import Draft, blame, fill, variables_in
 from slm_lab.spec.jobs import single
 from slm_lab.spec.model import Spec
-from slm_lab.spec.plan import Plan, make_plan
+from slm_lab.spec.plan import Machine, Plan, make_plan
 from slm_lab.spec.resolve import examined, resolve
 
 MOST_CELLS, MOST_RUNS, _LONGEST_NAME = 2000, 100_000, 200
@@ -56,11 +56,19 @@ class Design:
             draft = replace(draft, body=fill(draft.body, variables))
             return resolve(draft.with_values({"meta.max_session": seeds} if seeds else {}), seed)
 
-    def check(self, variant: str, env: str, spec: Spec, parallel: int | None = None, thorough: bool = False) -> Checked:
+    def check(
+        self,
+        variant: str,
+        env: str,
+        spec: Spec,
+        parallel: int | None = None,
+        machine: Machine | None = None,
+        thorough: bool = False,
+    ) -> Checked:
         with blame(self.draft.origin), blame(f"the variant '{variant}' on '{env}'"):
             self._refuse_other_scoring(env, spec)
             spec = examined(spec, thorough)
-            return Checked(spec, make_plan(spec, parallel=parallel))
+            return Checked(spec, make_plan(spec, parallel=parallel, machine=machine))
 
     def _refuse_other_scoring(self, env: str, spec: Spec) -> None:
         """By what a cell has come to, since a variable can reach any key."""

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from helpers import LEARNERS, RECURRENT, call, checked, spec_of, start, summary_of, train
@@ -6,11 +8,13 @@ from resuming import assert_resumes_exactly, record, reopened, small
 import slm_lab
 from slm_lab.algorithm import ALGORITHMS
 from slm_lab.algorithm.weights import digest
+from slm_lab.experiment.control import Trial
+from slm_lab.experiment.launch import Options
 from slm_lab.experiment.session import LiveSession
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.seeds import restore_stream
 from slm_lab.spec.plan import make_plan
-from slm_lab.spec.plan.device import Machine
+from slm_lab.spec.plan.device import Machine, _operations
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
@@ -73,14 +77,40 @@ def test_the_device_follows_from_the_spec_and_the_machine(spec, cuda, reason):
     assert not make_plan(resolved, machine=Machine(gpus=0)).cuda
 
 
+@pytest.mark.parametrize(
+    ("here", "ray", "reserved", "cuda"),
+    [(0, None, 0.5, False), (1, None, 0, True), (1, "auto", 0, False), (0, "auto", 0.5, True)],
+)
+def test_a_run_is_planned_for_the_gpus_that_its_sessions_will_see(here, ray, reserved, cuda, monkeypatch):
+    monkeypatch.setattr(Machine, "here", lambda: Machine(here))
+    spec = spec_of("PPO", net={"gpu": True}, meta={"search_resources": {"gpu": reserved}})
+    assert Trial(spec, options=Options(ray=ray)).plan.cuda == cuda
+
+
+def test_a_convolution_whose_weight_is_computed_is_weighed_like_any_other():
+    spec = checked(spec_of("PPO", PONG))
+    plain = _operations(algorithm := spec.make_algorithm())
+    for layer in [layer for layer in algorithm.modules() if isinstance(layer, torch.nn.Conv2d)]:
+        torch.nn.utils.parametrizations.spectral_norm(layer)
+    assert _operations(algorithm) == plain
+
+
+def test_a_module_that_is_given_an_optimiser_moves_to_the_sessions_device():
+    spec = checked(spec_of("PPO"))
+    algorithm = spec.make_algorithm(device=torch.device("cpu"))
+    algorithm.setup = replace(algorithm.setup, device=torch.device("meta"))
+    algorithm.add_optimizer("extra", extra := torch.nn.Linear(2, 2), spec.net.keys)
+    assert extra.weight.is_meta
+
+
 @pytest.mark.parametrize("began_on_a_gpu", [False, True])
 @pytest.mark.sample(1)
 def test_a_resumed_run_keeps_its_device_or_says_that_it_cannot(began_on_a_gpu, monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(Machine, "of", lambda spec: Machine(began_on_a_gpu))
+    monkeypatch.setattr(Machine, "here", lambda: Machine(began_on_a_gpu))
     slm_lab.run(spec_of("PPO", net={"gpu": True}, frames=20), out="run", workers=1)
     assert summary_of("run")["trials"][0]["cuda"] == began_on_a_gpu
-    monkeypatch.setattr(Machine, "of", lambda spec: Machine(not began_on_a_gpu))
+    monkeypatch.setattr(Machine, "here", lambda: Machine(not began_on_a_gpu))
     status, _, messages = call(capsys, "resume", "run", "--set", "env.max_frame=40")
     assert (status, "will not repeat exactly" in messages) == (0, began_on_a_gpu)
     assert summary_of("run")["trials"][0]["cuda"] == began_on_a_gpu

@@ -26,7 +26,7 @@ from slm_lab.lib.runs.files import write_json
 from slm_lab.lib.runs.summary import SessionSummary, TrialSummary
 from slm_lab.lib.seeds import derive
 from slm_lab.spec.model import Spec
-from slm_lab.spec.plan import make_plan
+from slm_lab.spec.plan import Machine, make_plan
 from slm_lab.spec.search import Search
 
 _ENDED = ("finished", "pruned", "failed")
@@ -36,10 +36,10 @@ _INDEPENDENT_TRIALS = 64  # run at once when no result affects another trial
 class SearchPolicy(RunPolicy):
     seconds_between_saves = 1.0  # its summary is large, and its sessions may be many and short
 
-    def __init__(self, run: Run, observer: Observer, search: Search) -> None:
+    def __init__(self, run: Run, observer: Observer, search: Search, machine: Machine) -> None:
         super().__init__(run, observer)
         self.search, self.summary, self.meta = search, run.summary, search.base.meta
-        self.goal = self.meta.objective
+        self.goal, self.machine = self.meta.objective, machine
         self.specs: dict[int, Spec] = {}
         self._started, self._done_before = time.monotonic(), self._share_done()
 
@@ -82,7 +82,7 @@ class SearchPolicy(RunPolicy):
         """Each value was checked alone, but a combination of them may still be refused."""
         try:
             self.specs[trial.index] = spec = self.search.spec_for(trial.params, **meta)
-            self.run.set_up(trial, spec, make_plan(spec, trials=self.search.trials, parallel=1))
+            self.run.set_up(trial, spec, make_plan(spec, trials=self.search.trials, parallel=1, machine=self.machine))
         except InputError as error:
             trial.status, trial.error = "failed", str(error)
             self.trial_ended(trial)

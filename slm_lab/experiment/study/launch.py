@@ -148,7 +148,7 @@ class Study(Launchable):
         """Planned for the seeds that the study began with, so that a late cell is compiled if an early one was."""
         spec = replace(self.design.resolve(cell.variant, cell.env, self.seed, self.first_seeds), name=cell.folder)
         parallel = 1 if self.options.ray else self.options.processes(spec, len(self.study.cells) * self.study.seeds)
-        spec, plan = self.design.check(cell.variant, cell.env, spec, parallel)
+        spec, plan = self.design.check(cell.variant, cell.env, spec, parallel, self.options.machine(spec))
         return Checked(self._with_all_seeds(spec), plan)
 
     def _with_all_seeds(self, spec: Spec) -> Spec:
@@ -177,7 +177,7 @@ class Study(Launchable):
             cell.status, cell.error = "finished", None
             return None
         spec = self._with_all_seeds(for_workers(load_trial_spec(folder, 0)))
-        for notice in check_resumable(folder, summary.trials[0], spec):
+        for notice in check_resumable(folder, summary.trials[0], spec, self.options.machine(spec)):
             observer.notice(notice)
         return Run(folder, summary), spec
 

@@ -21,9 +21,8 @@ class Machine(NamedTuple):
     gpus: float
 
     @classmethod
-    def of(cls, spec: Spec) -> Self:
-        """This one, or a cluster's that will have the GPUs that the spec reserves."""
-        return cls(spec.meta.search_resources.gpu or (torch.cuda.device_count() if torch.cuda.is_available() else 0))
+    def here(cls) -> Self:
+        return cls(torch.cuda.device_count() if torch.cuda.is_available() else 0)
 
 
 def choose_device(spec: Spec, algorithm: Algorithm, work: Round, layout: Layout, machine: Machine) -> tuple[bool, str]:
@@ -59,8 +58,8 @@ def _operations(algorithm: Algorithm) -> list[int]:
     for net in algorithm.nets:
         counts.append(2 * sum(weight.numel() for weight in net.parameters()))
 
-        def reused(layer: nn.Module, _: object, output: torch.Tensor) -> None:
-            counts[-1] += 2 * layer.get_parameter("weight").numel() * (output[0, 0].numel() - 1)
+        def reused(layer: nn.Conv2d, _: object, output: torch.Tensor) -> None:
+            counts[-1] += 2 * layer.weight.numel() * (output[0, 0].numel() - 1)
 
         if hooks := [layer.register_forward_hook(reused) for layer in net.modules() if isinstance(layer, nn.Conv2d)]:
             shape = algorithm.preprocess_for(next(name for name, one in algorithm.trained.items() if one is net)).shape

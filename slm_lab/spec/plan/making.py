@@ -60,7 +60,7 @@ def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None, machine:
     """`trials` of this shape will share a build, and `parallel` sessions will be in memory at once."""
     refuse_clashes(spec)
     _check_objective(spec)
-    plans = [_plan_of_a_kind(own, trials, parallel, machine or Machine.of(spec)) for own in spec.kinds]
+    plans = [_plan_of_a_kind(own, trials, parallel, machine or Machine.here()) for own in spec.kinds]
     if spec.init_from:
         algorithm = spec.make_algorithm()
         for path in dict.fromkeys(start_files(spec.init_from, spec.meta.max_session)):
