@@ -59,6 +59,7 @@ def cases():
 
 
 @pytest.mark.parametrize(("name", "env", "net"), list(cases()))
+@pytest.mark.sample(15)
 def test_compiled_and_eager_agree(name, env, net):
     eager, compiled = (trained_weights(name, env, net, compiled) for compiled in (False, True))
     assert max(change.abs().max() for change in eager.values()) > 1e-4
@@ -68,6 +69,7 @@ def test_compiled_and_eager_agree(name, env, net):
 @pytest.mark.parametrize(
     ("env", "envs", "frequency"), [("CartPole-v1", 1, 4), ("Taxi-v4", 3, 4), ("CartPole-v1", 2, 40)]
 )
+@pytest.mark.sample(1)
 def test_compiled_replay_holds_and_serves_what_eager_replay_does(env, envs, frequency):
     def replayed(compiled):
         keys = {"training_frequency": frequency, "training_start_step": 0, "explore_var_spec": 1.0}

@@ -121,7 +121,7 @@ def test_simbas_weights_stay_on_the_sphere_and_its_rewards_fit_its_atoms():
 
 
 @pytest.mark.parametrize("name", ENSEMBLES)
-@pytest.mark.sample(2)
+@pytest.mark.sample(1)
 def test_critics_run_on_past_a_time_limit(name):
     keys = ENSEMBLES[name] | {"training_start_step": 20, "gamma": 0.8} | ({} if name == "TD3" else {"fixed_alpha": 0})
     env, net = probe("Constant", continuous=True) | {"max_t": 2}, FAST | {"polyak_coef": 0.3, "update_type": "polyak"}
@@ -134,6 +134,7 @@ def test_critics_run_on_past_a_time_limit(name):
 
 
 @pytest.mark.parametrize(("name", "continuous"), [*((name, True) for name in ENSEMBLES), ("REDQ", False)])
+@pytest.mark.sample(2)
 def test_a_reward_four_steps_away_is_valued_and_won(name, continuous):
     keys = (
         ENSEMBLES[name] | {"training_start_step": 100, "gamma": 0.8} | ({} if name == "TD3" else {"fixed_alpha": 0.001})

@@ -36,7 +36,7 @@ def state_value(session):
 @pytest.mark.parametrize("shared", [False, True])
 @pytest.mark.parametrize("estimator", ["gae", "n_step"])
 @pytest.mark.parametrize("name", ["ActorCritic", "PPO"])
-@pytest.mark.sample(4)
+@pytest.mark.sample(2)
 def test_value_runs_on_past_a_time_limit(name, estimator, shared):
     keys = SHORT_ROUNDS[name] | ESTIMATORS[estimator]
     session = train(spec_of(name, probe("Constant"), net=FAST | {"shared": shared}, gamma=0.9, frames=1200, **keys))
@@ -44,7 +44,7 @@ def test_value_runs_on_past_a_time_limit(name, estimator, shared):
 
 
 @pytest.mark.parametrize("relative", RELATIVES)
-@pytest.mark.sample(3)
+@pytest.mark.sample(1)
 def test_every_critic_runs_on_past_a_time_limit(relative):
     name, keys = RELATIVES[relative]
     session = train(spec_of(name, probe("Constant"), net=FAST, gamma=0.9, frames=1200, **keys))
@@ -75,7 +75,7 @@ def test_only_the_last_action_of_a_rollout_pays(name, estimator, continuous):
 
 @pytest.mark.parametrize("continuous", [False, True])
 @pytest.mark.parametrize("relative", RELATIVES)
-@pytest.mark.sample(5)
+@pytest.mark.sample(2)
 def test_every_relative_learns_from_the_last_action_of_a_rollout(relative, continuous):
     name, keys = RELATIVES[relative]
     env = probe("LastActionPays", continuous=continuous) | {"num_envs": 8}
@@ -132,6 +132,7 @@ def test_six_action_dimensions_give_one_number_a_sample(family, size):
 
 @pytest.mark.parametrize("cell", ["GRU", "LSTM"])
 @pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.sample(2)
 def test_recurrent_ratio_is_one_before_the_first_step(cell, compiled):
     env = probe("Numbered", lengths=[3, 11]) | {"num_envs": 6, "normalize_obs": True}
     net = RECURRENT | {"cell_type": cell, "seq_len": 3, "rnn_num_layers": 2}

@@ -45,22 +45,26 @@ def best_score(name, net, frames, continuous=False, seed=1):
 
 
 @pytest.mark.parametrize("name", [pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in LEARNERS])
+@pytest.mark.sample(2)
 def test_a_recurrent_net_recalls_the_cue(name):
     assert best_score(name, NET, MOST_FRAMES) > 0.9
 
 
 @pytest.mark.parametrize(("net", "continuous"), [({"cell_type": "LSTM", "shared": True}, False), ({}, True)])
+@pytest.mark.sample(1)
 def test_other_recurrent_forms_recall_it_too(net, continuous):
     assert best_score("PPO", NET | net, MOST_FRAMES, continuous) > 0.9
 
 
 @pytest.mark.parametrize("name", ["PPO", pytest.param("DQN", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("cell", ["minGRU", "LRU", "Transformer"])
+@pytest.mark.sample(1)
 def test_the_other_cores_recall_it_too(name, cell):
     assert best_score(name, NET | {"cell_type": cell}, MOST_FRAMES) > 0.9
 
 
 @pytest.mark.parametrize("name", ["PPO", "DQN"])
+@pytest.mark.sample(1)
 def test_a_feed_forward_net_stays_at_chance(name):
     assert best_score(name, {"hid_layers": [16], "optim_spec": NET["optim_spec"]}, 20_000) < 0.62
 

@@ -51,6 +51,7 @@ def policy_by_steps(algorithm, batch):
         ("Pendulum-v1", RECURRENT | {"seq_len": 5, "cell_type": "LSTM"}, {}),
     ],
 )
+@pytest.mark.sample(3)
 def test_every_accepted_step_stays_within_max_kl(env, net, keys):
     sizes = []
     for max_kl in (0.01, 0.5):  # the second is too far for the quadratic model, so the line search has to act

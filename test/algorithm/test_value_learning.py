@@ -41,6 +41,7 @@ def action_values(algorithm, obs):
 
 
 @pytest.mark.parametrize("name", BY_VALUE)
+@pytest.mark.sample(5)
 def test_action_values_run_on_past_a_time_limit(name):
     keys = quick_keys(name) | ({"training_frequency": 5} if name == "SARSA" else {})
     frames = 3000 if name == "SARSA" else 800
@@ -51,6 +52,7 @@ def test_action_values_run_on_past_a_time_limit(name):
 
 
 @pytest.mark.parametrize(("name", "continuous"), TWINS)
+@pytest.mark.sample(2)
 def test_critics_run_on_past_a_time_limit(name, continuous):
     net = FAST | ({"polyak_coef": 0.5} if name == "TD3" else {})
     env = probe("Constant", continuous=continuous)
@@ -81,7 +83,7 @@ def test_the_temperature_steers_entropy_to_its_target():
 
 
 @pytest.mark.parametrize(("name", "continuous"), [(name, False) for name in BY_VALUE] + TWINS)
-@pytest.mark.sample(7)
+@pytest.mark.sample(3)
 def test_a_reward_four_steps_away_is_valued_and_won(name, continuous):
     keys = quick_keys(name) | ({"v_max": 1} if "v_max" in quick_keys(name) else {})
     keys |= {"fixed_alpha": 0.001} if "fixed_alpha" in keys else {}
@@ -234,6 +236,7 @@ def test_a_greedy_policy_gives_one_answer(name, net):
 
 
 @pytest.mark.parametrize("name", ["SoftActorCritic", "TD3"])
+@pytest.mark.sample(1)
 def test_action_bounds_do_not_change_the_normalised_policy(name):
     def learned(low, high):
         env, net = probe("Bandit", low=low, high=high), FAST | {"hid_layers": [64], "optim_spec": {"lr": 0.01}}
@@ -381,6 +384,7 @@ gym.register("Shifting-v0", Shifting, disable_env_checker=True)
 
 
 @pytest.mark.parametrize("name", [*BY_VALUE, "SoftActorCritic", "CrossQ"])
+@pytest.mark.sample(6)
 def test_forbidden_actions_reach_neither_the_environment_nor_a_target(name):
     """Whatever is said of an action that is always forbidden, training goes the same way."""
 
@@ -430,6 +434,7 @@ slow = pytest.mark.slow
         ),
     ],
 )
+@pytest.mark.sample(1)
 def test_options_combine_and_compile_to_the_same_steps(name, env, net, keys):
     def changes(compiled):
         replays = name != "SARSA"

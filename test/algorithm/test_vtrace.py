@@ -149,6 +149,7 @@ def fixed_point(target, behaviour, rho_bar, gamma):
     ("name", "rho_bar", "c_bar"),
     [("IMPALA", 0.1, 0.1), ("IMPALA", 1, 1), ("IMPALA", 1, 0), ("IMPALA", 2, 1), ("IMPALA", 10, 1), ("PPO", 2, 1)],
 )
+@pytest.mark.sample(2)
 def test_the_critic_converges_to_the_fixed_point_of_its_rho_bar(name, rho_bar, c_bar):
     target, behaviour, gamma = np.array([0.15, 0.85]), np.array([0.8, 0.2]), 0.6
     expected = fixed_point(target, behaviour, rho_bar, gamma)

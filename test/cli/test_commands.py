@@ -16,6 +16,7 @@ from slm_lab.spec.text.reader import read_file
 HELLO = {"hello": {"agent": {"algorithm": {"name": "PPO"}}, "env": {"name": "CartPole-v1", "max_frame": 50000}}}
 
 
+@pytest.mark.slow
 def test_the_shortest_spec_learns_through_run_lab():
     arguments = [sys.executable, HERE.parent / "run_lab.py", write_spec(HELLO), "hello", "train"]
     done = subprocess.run([*arguments, "-s", "meta.random_seed=1"], capture_output=True, text=True)

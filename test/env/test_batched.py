@@ -53,6 +53,7 @@ CASES = [(form, False) for form in FORMS] + [(form, True) for form in ("tensor",
 
 
 @pytest.mark.parametrize(("form", "compiled"), CASES)
+@pytest.mark.sample(7)
 def test_each_row_is_one_true_transition_and_a_reset_step_is_none(form, compiled):
     rollout, source = collected(form, compiled, stack=2)
     real = rollout.weight > 0
@@ -111,6 +112,7 @@ def test_values_run_on_past_a_time_limit_from_the_final_observation(name, form):
 
 @pytest.mark.parametrize("form", TASK_FORMS)
 @pytest.mark.parametrize("name", ["PPO", "DQN"])
+@pytest.mark.sample(3)
 def test_a_recurrent_net_recalls_the_cue(name, form):
     net, meta = RECURRENT | {"optim_spec": {"lr": 0.005}, "seq_len": 8}, COMPILED | {"eval_episodes": 100}
     session = start(spec_of(name, task("Cue", form), net=net, meta=meta, frames=30_000))
@@ -142,6 +144,7 @@ def test_replay_never_serves_a_reset_step(kind):
 
 
 @pytest.mark.parametrize("name", ["PPO", "TRPO", "ActorCritic", "Reinforce", "SARSA", "IMPALA", "SIL", "PPOSIL"])
+@pytest.mark.sample(3)
 def test_nothing_is_learned_from_a_reset_step(name):
     def weights(spoil):
         env = batched("stock_vector") | {"normalize_obs": True, "normalize_reward": True}
@@ -164,7 +167,7 @@ def test_nothing_is_learned_from_a_reset_step(name):
 
 @pytest.mark.parametrize("name", ["PPO", "DQN"])
 @pytest.mark.parametrize("form", ["tensor", "compiled tensor", *MODES, "Gymnasium's NextStep"])
-@pytest.mark.sample(4)
+@pytest.mark.sample(2)
 def test_it_resumes_exactly_with_metrics_and_a_hook(form, name):
     env = FORMS[form.removeprefix("compiled ")] | {"normalize_obs": True, "normalize_reward": True}
     hooks = [] if "Gymnasium" in form or "compiled" in form else [f"{HERE / 'batched_probes.py'}:Raise"]

@@ -63,7 +63,7 @@ def returns(summary):
         pytest.param("WaitsForItsLicence", [], {"copies": "one"}, marks=pytest.mark.slow),
     ],
 )
-@pytest.mark.sample(6)
+@pytest.mark.sample(2)
 def test_each_trait_is_found_and_no_other(name, kinds, traits):
     found = traits_of(name)
     assert found.examined
@@ -74,6 +74,7 @@ def test_each_trait_is_found_and_no_other(name, kinds, traits):
 @pytest.mark.parametrize(
     "name", ["CartPole-v1", "Blackjack-v1", "FrozenLake-v1", "Pendulum-v1", "MinAtar/Breakout-v1", "BipedalWalker-v3"]
 )
+@pytest.mark.sample(2)
 def test_a_stock_environment_raises_no_alarm_even_behind_a_wrapper(name):
     pytest.importorskip({"MinA": "minatar", "Bipe": "Box2D"}.get(name[:4], "gymnasium"))
     spec = resolve(
@@ -107,6 +108,7 @@ def test_the_check_changes_no_weight():
 
 
 @pytest.mark.parametrize(("days", "length"), [(5, 8), (3, 8), (5, 390), (5, 2500)])
+@pytest.mark.sample(2)
 def test_days_in_turn_are_all_evaluated_whatever_their_number_and_length(days, length):
     env, meta = {"kwargs": {"days": days, "length": length}}, {"eval_episodes": days, "eval_max_t": length}
     assert returns(trained(spec_for("DaysInTurn", 1, "Random", env, meta))) == [(days - 1) / 2]
@@ -151,6 +153,7 @@ def test_a_snapshot_that_was_seen_to_fail_is_not_trusted():
 
 
 @pytest.mark.parametrize("name", ["StartsOnce", pytest.param("TalksThroughAFile", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_simulator_that_allows_few_copies_is_trained_and_evaluated(name):
     summary = trained(spec_for(name, meta={"eval_frequency": 25, "eval_episodes": 2}))
     assert returns(summary) == [10]
@@ -198,6 +201,7 @@ def test_an_error_under_random_play_fails_check_and_only_warns_a_run():
         ("IMPALA", {}, {"num_actors": 1}),
     ],
 )
+@pytest.mark.sample(1)
 def test_a_value_that_leaves_its_range_late_is_told_from_any_process(algorithm, env, keys):
     summary = trained(spec_for("LeavesItsRangeLate", 1300, algorithm, env, **keys))
     assert "had the value 7 at [0], where its space allows -1 to 1" in summary["warnings"]["range of obs"]
@@ -215,6 +219,7 @@ def test_evaluation_far_below_training_is_told():
     assert returns(summary) == [0]
 
 
+@pytest.mark.slow
 def test_warnings_that_more_training_cures_go_away():
     first = trained(
         spec_for("Flat", 1000, "Reinforce", {"kwargs": {"length": 1100}}, {"eval_episodes": 1}, training_frequency=1)
@@ -224,7 +229,7 @@ def test_warnings_that_more_training_cures_go_away():
 
 
 @pytest.mark.parametrize("text", [None, "half typed("])
-@pytest.mark.sample(1)
+@pytest.mark.slow
 def test_a_search_keeps_the_code_that_it_started_with(text):
     meta = {"max_trial": 2, "search_generation": 1, "search_confirm": {"trials": 1, "sessions": 2}}
     spec = spec_for("EditsItsFile", env={"kwargs": {"text": text}}, meta=meta)

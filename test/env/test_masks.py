@@ -44,6 +44,7 @@ def play(policy):
 
 @pytest.mark.parametrize("net", NETS)
 @pytest.mark.parametrize("name", DISCRETE)
+@pytest.mark.sample(18)
 def test_no_illegal_action_in_training_evaluation_or_a_policy(name, net):
     session = train(small_spec(name, net))
     assert session.algorithm.gradient_steps > 0 or name == "Random"
@@ -52,6 +53,7 @@ def test_no_illegal_action_in_training_evaluation_or_a_policy(name, net):
 
 @pytest.mark.parametrize("net", NETS)
 @pytest.mark.parametrize("name", [name for name in DISCRETE if name != "Random"])
+@pytest.mark.sample(18)
 def test_a_forbidden_actions_outputs_have_no_effect_on_targets_or_losses(name, net):
     """Choice 4 is never allowed, so making it look far the best must change nothing that is learned."""
     losses = []

@@ -64,6 +64,7 @@ def test_episodes_start_where_gymnasiums_do(name):
 
 
 @pytest.mark.parametrize("name", ["Random", *LEARNERS])
+@pytest.mark.sample(10)
 def test_every_algorithm_collects_the_same_rollouts_compiled_and_eager(name, caplog):
     cls = ALGORITHMS[name]
     continuous = "discrete" not in cls.actions or name in ("SoftActorCritic", "PPO", "Reinforce", "Random")
@@ -83,6 +84,7 @@ def test_every_algorithm_collects_the_same_rollouts_compiled_and_eager(name, cap
     assert not caplog.text
 
 
+@pytest.mark.slow
 def test_a_policy_trained_on_one_scores_as_well_on_gymnasiums_and_exports(capsys):
     meta = {"compile": True, "eval_frequency": 20_000, "test_env": {"name": "CartPole-v1"}}
     result = slm_lab.run(spec_of("PPO", {"name": "tensor/CartPole-v1", "num_envs": 16}, meta=meta, frames=100_000))

@@ -107,7 +107,7 @@ def example(name, *sets):
 
 
 @pytest.mark.parametrize("name", ["own_env", "own_algorithm", "own_transform", "own_memory", "own_net"])
-@pytest.mark.sample(2)
+@pytest.mark.sample(1)
 def test_each_example_learns_the_shortest_walk(name):
     assert Session(example(name, "meta.compile=false"), "run").launch().status == "finished"
     assert summary_of("run")["trials"][0]["sessions"][0]["eval_return"] == pytest.approx(0.6)

@@ -54,7 +54,7 @@ def told_once(words, said, out="out"):
         ("torch-grad-off", 20),
     ],
 )
-@pytest.mark.sample(4)
+@pytest.mark.sample(2)
 def test_it_trains_to_the_right_return_with_nothing_to_warn_of(lab, case, expected):
     status, _, said = lab(case, "env.max_frame=1100")
     assert status == 0, said
@@ -75,7 +75,7 @@ def test_it_trains_to_the_right_return_with_nothing_to_warn_of(lab, case, expect
         ("actions-grow-at-reset", None, "the action space has changed"),
     ],
 )
-@pytest.mark.sample(2)
+@pytest.mark.sample(1)
 def test_it_runs_and_the_cause_is_named_once_everywhere(lab, case, expected, words):
     status, _, said = lab(case)
     assert status == 0, said

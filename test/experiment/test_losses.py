@@ -77,7 +77,7 @@ def test_a_worker_killed_in_a_fresh_seed_of_the_best_trial_changes_nothing(capsy
     ],
     ids=["one seed", "every seed", "unsearched", "trial", "halving"],
 )
-@pytest.mark.sample(1)
+@pytest.mark.slow
 def test_a_missing_rival_is_named_and_resuming_gives_the_whole_result(meta, lost, leader, named, deaths, capsys):
     spec = write_spec(search_spec(meta))
     assert call(capsys, "run", spec, "search", "--out", "whole")[0] == 0

@@ -58,6 +58,7 @@ def rows(out):
 
 
 @pytest.mark.parametrize("env", [{}, {"num_envs": 2, "subprocesses": 1}])
+@pytest.mark.sample(1)
 def test_every_reduction_in_training_and_evaluation(env):
     metrics = {how: {"path": "sold", "reduce": how} for how in ("sum", "mean", "last", "min", "max")}
     result = run(shop(env=env, metrics=metrics | {"day": "max", "rare": {"default": 7}}))
@@ -173,6 +174,7 @@ def test_the_objective_chooses_the_checkpoint():
 
 
 @pytest.mark.usefixtures("in_process")
+@pytest.mark.slow
 def test_a_search_finds_the_cheapest_rule_that_keeps_the_constraint_and_the_test_chooses_nothing(capsys):
     """On the validation data a level of 4 serves 12 of 16, and 3 only 10."""
     spec = shop(level=9, objective=CHEAPEST, search_confirm={"trials": 2, "sessions": 2}, **HELD_OUT)

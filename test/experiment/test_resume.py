@@ -23,6 +23,7 @@ from slm_lab.lib.errors import InputError
 
 
 @pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.sample(10)
 def test_every_algorithm_resumes_exactly(name):
     env = "CartPole-v1" if "discrete" in ALGORITHMS[name].actions else "Pendulum-v1"
     assert_resumes_exactly(small(name, {"name": env, "normalize_obs": True, "normalize_reward": True}))
@@ -42,7 +43,7 @@ PRIORITISED = {"name": "PrioritizedReplay", "max_size": 64, "batch_size": 8, "us
         ("SoftActorCritic", "Pendulum-v1", {"net": {"hid_layers": [8], "update_type": "polyak"}}),
     ],
 )
-@pytest.mark.sample(5)
+@pytest.mark.sample(2)
 def test_hard_cases_resume_exactly(name, env, options, compiled):
     assert_resumes_exactly(small(name, env, meta={"compile": compiled}, **options))
 
@@ -69,7 +70,7 @@ def own(name):
     ],
     ids=lambda env: str(env)[-40:],
 )
-@pytest.mark.sample(3)
+@pytest.mark.sample(1)
 def test_environments_resume_in_the_middle_of_an_episode(env):
     assert_resumes_exactly(small("PPO", env, meta={"eval_frequency": 0, "eval_episodes": 1}))
 

@@ -61,7 +61,7 @@ def hung_run(native, mode="train", patience=10**6, algorithm="A2C", **env):
         pytest.param(False, {"algorithm": "IMPALA"}, 130, id="IMPALA", marks=slow),
     ],
 )
-@pytest.mark.sample(1)
+@pytest.mark.slow
 def test_a_stall_is_reported_with_its_place_and_one_signal_ends_the_run(native, settings, status):
     with hung_run(native, patience=3, **settings) as run:
         wait_until(lambda: re.search(rf"has stalled for \d+ s at {place(native)}", said()))

@@ -78,6 +78,7 @@ def test_the_page_of_scores_agrees_with_their_table():
 
 
 @pytest.mark.usefixtures("in_process")
+@pytest.mark.slow
 def test_the_project_runs_to_a_verdict_at_a_small_size(capsys):
     shutil.copytree(DOCS / "examples/inventory", ".", dirs_exist_ok=True)
     spec = Path("inventory.yaml")

@@ -85,6 +85,7 @@ def test_no_gradient_crosses_the_start_of_an_episode(core):
     assert features.grad[:, 1].any(-1).tolist() == [False] * 3 + [True] * 3
 
 
+@pytest.mark.sample(3)
 def test_a_compiled_unroll_and_its_gradient_equal_eager(core):
     def unroll(*given):
         outputs, states = core.unroll(*given)

@@ -115,6 +115,7 @@ QUICK = random.Random(0).sample(RUNS, 5)
 @pytest.mark.parametrize(
     "one", [pytest.param(one, marks=() if one in QUICK else pytest.mark.slow) for one in RUNS], ids=name_of
 )
+@pytest.mark.sample(3)
 def test_it_trains_resumes_exactly_reports_and_loads(one, capsys):
     if one["dataset"]:
         record_logs(one, capsys)

@@ -93,6 +93,7 @@ def test_only_hindsight_learns_to_flip_twelve_bits(memory, low, high):
 @pytest.mark.parametrize(
     ("name", "net", "compiled"), [("DQN", None, True), ("QRDQN", RECURRENT, False), ("SoftActorCritic", None, False)]
 )
+@pytest.mark.sample(1)
 def test_it_resumes_exactly(name, net, compiled):
     assert_resumes_exactly(small(name, problem("GoalLine"), memory=HER, net=net, meta={"compile": compiled}))
 

@@ -97,6 +97,7 @@ def test_cloning_learns_how_often_each_action_was_taken(name):
 @pytest.mark.parametrize(
     ("name", "continuous", "best"), [("BC", True, 0.2), ("TD3BC", True, 1), ("IQL", True, 1), ("IQL", False, 1)]
 )
+@pytest.mark.sample(2)
 def test_values_find_the_path_that_the_logs_seldom_took(name, continuous, best):
     rng, env = np.random.default_rng(0), problem("Detour", continuous=continuous)
     dataset = logs(
@@ -143,7 +144,7 @@ def test_a_replay_starts_with_every_logged_transition_scaled_as_its_own(num_envs
         ("SoftActorCritic", {"name": "Pendulum-v1"}, {}),
     ],
 )
-@pytest.mark.sample(2)
+@pytest.mark.sample(1)
 def test_it_resumes_exactly(name, env, keys):
     assert_resumes_exactly(with_agent(small(name, env, **keys), dataset=logs(env, 3)))
 

@@ -52,6 +52,7 @@ def test_every_agent_learns_its_part(name, odd):
 
 
 @pytest.mark.parametrize("clip", [False, True])
+@pytest.mark.sample(1)
 def test_only_a_central_critic_expects_what_no_agent_sees(clip):
     explained, env = {}, problem("Blind") | {"num_envs": 8, "reward_scale": 100}
     for name in ("PPO", "MAPPO"):
@@ -71,6 +72,7 @@ def test_one_agent_whose_state_is_its_observation_gives_ppo():
 
 
 @pytest.mark.parametrize(("sharing", "best"), [("by_spaces", 0), ("by_name", 0), ("never", 1)])
+@pytest.mark.sample(1)
 def test_like_agents_act_apart_only_with_nets_of_their_own(sharing, best):
     env = problem("Apart") | {"num_envs": 8, "share_nets": sharing}
     assert score(train(spec_of("PPO", env, frames=1024, time_horizon=8, net=FAST))) == best
@@ -95,12 +97,13 @@ def test_like_agents_act_apart_only_with_nets_of_their_own(sharing, best):
         ("PPO", {"name": "mpe2.simple_speaker_listener_v4:env"}, {}),
     ],
 )
-@pytest.mark.sample(3)
+@pytest.mark.sample(1)
 def test_it_resumes_exactly(name, env, keys):
     assert_resumes_exactly(small(name, env, **keys))
 
 
 @pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.sample(1)
 def test_agents_that_never_come_change_no_step_and_no_figure(compiled):
     found = []
     for absent in (0, 30):
@@ -131,6 +134,7 @@ def test_subprocesses_change_nothing():
     assert here == apart
 
 
+@pytest.mark.slow
 def test_an_agents_return_can_be_the_objective_of_a_search_whose_policy_takes_dicts(capsys):
     meta = {"check_env": True, "objective": {"metric": "return_late"}, "max_trial": 2, "search_confirm": {"trials": 0}}
     spec = small("PPO", problem("Shifts", odd=True), frames=100, meta=meta)

@@ -50,6 +50,7 @@ def test_endings_leave_the_advantage_of_bonuses_alone_and_rewards_are_untouched(
     assert (one.extras[ADVANTAGE] == other.extras[ADVANTAGE]).all()
 
 
+@pytest.mark.slow
 def test_only_curiosity_opens_the_lock():
     env = problem("Lock") | {"num_envs": 8}
     spec = spec_of(
@@ -76,6 +77,7 @@ def test_only_curiosity_opens_the_lock():
         ("MAPPO", {"env": problem("Shifts", odd=True)}),
     ],
 )
+@pytest.mark.sample(2)
 def test_it_resumes_exactly(name, keys):
     assert_resumes_exactly(curious(small(name, **keys, policy_lag=0)))
 

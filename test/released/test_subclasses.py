@@ -70,6 +70,7 @@ def test_restating_ppo_gives_its_weights(train, net):
 
 
 @pytest.mark.parametrize(("net", "compiled"), PATHS)
+@pytest.mark.sample(1)
 def test_overrides_of_ppo_do_what_the_matching_keys_do(train, net, compiled):
     """Every factor is a power of two, so the weights are equal to the last bit."""
     keys = PPO_KEYS | {"normalize_advantages": "none", "meta": {"compile": compiled}}
@@ -105,6 +106,7 @@ def test_every_override_that_the_release_called_is_still_called():
 
 
 @pytest.mark.parametrize("name", ["own_env", "own_algorithm", "own_memory", "own_net"])
+@pytest.mark.sample(2)
 def test_the_released_examples_still_learn(name, capsys):
     """The best return in the corridor is 0.6."""
     shutil.copytree(RELEASED / "examples", "examples")

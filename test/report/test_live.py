@@ -34,7 +34,7 @@ def finish(result):
     Path("summary.json").replace(result.folder.summary)
 
 
-@pytest.mark.sample(1)
+@pytest.mark.slow
 def test_a_page_follows_without_losing_the_readers_place(browser, address, going):
     page, pages, errors = browser.new_page(viewport={"width": 900, "height": 500}), live.LivePages(going.folder), []
     page.on("pageerror", lambda error: errors.append(error.message))

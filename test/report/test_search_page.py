@@ -80,6 +80,7 @@ def test_tables_hold_every_trial_and_no_formula():
     assert data["0"]["strength"] == pytest.approx(float(rows["0"]["strength"]))
 
 
+@pytest.mark.slow
 def test_two_hundred_trials_make_a_small_page():
     result = make_search("run", trials=200, rows=100)
     curves = Page(result).figures["Learning curves"]
