@@ -1,5 +1,6 @@
 """The two errors that a user is meant to read."""
 
+import difflib
 from collections.abc import Iterable
 
 
@@ -28,8 +29,6 @@ def needs_extra(extra: str) -> str:
 
 def suggest(word: object, choices: Iterable[str]) -> str:
     """A sentence that names the nearest valid choice, or the choices when none is near."""
-    import difflib  # which --help should not wait for
-
     by_lower = {choice.lower(): choice for choice in choices}
     few = len(by_lower) <= 40
     near = difflib.get_close_matches(str(word).lower(), by_lower, n=1, cutoff=0.6 if few else 0.4)

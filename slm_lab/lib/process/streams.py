@@ -1,6 +1,7 @@
 """Standard streams that never end a run: not for a reader that has left, nor for a character that they cannot hold."""
 
 import codecs
+import json
 import os
 import re
 import sys
@@ -9,15 +10,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
 
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-
-
-def _as_in_json(error: Any) -> tuple[str, int]:
-    import json  # which --help should not wait for
-
-    return json.dumps(error.object[error.start : error.end])[1:-1], error.end
-
-
-codecs.register_error("as_in_json", _as_in_json)
+codecs.register_error("as_in_json", lambda error: (json.dumps(error.object[error.start : error.end])[1:-1], error.end))
 
 
 def printable(text: str) -> str:
