@@ -9,7 +9,8 @@ from helpers import LEARNERS, checked, score, spec_of, start
 from slm_lab.algorithm import ALGORITHMS
 
 CARTPOLE, PENDULUM = ("CartPole-v1", 100_000, 400), ("Pendulum-v1", 20_000, -300)
-# Whether one seed of these reaches the bar is luck, which any change of rounding draws again. Their medians to reach:
+# Whether one seed of these reaches the bar is luck, which any change of rounding draws again. Their medians over many
+# seeds tell that from a fault:
 UNSTEADY = {"AL": 400, "DPP": 250}
 
 
@@ -24,7 +25,7 @@ def best_of_four(name, env, frames, bar, seed=1):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in LEARNERS if name not in UNSTEADY])
+@pytest.mark.parametrize("name", LEARNERS)
 def test_default_keys_learn(name):
     env, frames, bar = PENDULUM if ".twin_critic." in ALGORITHMS[name].__module__ else CARTPOLE
     assert best_of_four(name, env, frames, bar) >= bar
