@@ -10,7 +10,7 @@ from statistics import median
 
 import slm_lab
 from slm_lab.env.checks import running
-from slm_lab.spec.draft import load_draft
+from slm_lab.spec.raw import load_raw_spec
 from slm_lab.spec.resolve import examined, resolve
 
 AS_A_USERS = ["env.name=gymnasium.envs.classic_control.cartpole:CartPoleEnv", "env.max_t=500"]
@@ -19,7 +19,7 @@ KINDS = {"The demo": [], "As a user's class": AS_A_USERS}
 
 def measure(sets):
     """Seconds of the check before the run, of collection, and of the whole session."""
-    spec = resolve(load_draft("demo.json", sets=sets))
+    spec = resolve(load_raw_spec("demo.json", sets=sets))
     running._findings.clear()
     start = time.perf_counter()
     examined(spec)

@@ -21,17 +21,17 @@ def age():
 
 
 def run_ours(work):
-    from slm_lab.experiment.session import LiveSession, SessionConfig
-    from slm_lab.lib.process.machine import keep_freed_memory
-    from slm_lab.lib.runs.folder import RunFolder
-    from slm_lab.spec.draft import load_draft
-    from slm_lab.spec.plan import make_plan
+    from slm_lab.build import make_plan
+    from slm_lab.process.machine import keep_freed_memory
+    from slm_lab.runs.folder import RunFolder
+    from slm_lab.session import LiveSession, SessionConfig
+    from slm_lab.spec.raw import load_raw_spec
     from slm_lab.spec.resolve import resolve
 
     keep_freed_memory()  # as each of its workers does
     env = {"name": work.env, "num_envs": work.num_envs, "max_frame": 1_000_000} | work.env_keys
     body = {"agent": work.agent, "env": env, "meta": {"eval_frequency": 0, "cuda_graphs": ON == "graphs"}}
-    spec = resolve(load_draft({"speed": body}, sets=[f"agent.net.gpu={json.dumps(ON != 'cpu')}"]))
+    spec = resolve(load_raw_spec({"speed": body}, sets=[f"agent.net.gpu={json.dumps(ON != 'cpu')}"]))
     plan = make_plan(spec)
     assert plan.cuda == (ON != "cpu"), "there is no GPU"
     with tempfile.TemporaryDirectory() as out:

@@ -15,9 +15,9 @@ from speed import contend
 from workloads import SAC, WORKLOADS
 
 import slm_lab
-from slm_lab.spec.draft import load_draft
-from slm_lab.spec.plan import make_plan
-from slm_lab.spec.plan.device import Machine
+from slm_lab.build import make_plan
+from slm_lab.build.device import Machine
+from slm_lab.spec.raw import load_raw_spec
 from slm_lab.spec.resolve import resolve
 
 GRAPHS = ["agent.net.gpu=true", "meta.cuda_graphs=true", "meta.random_seed=1"]
@@ -32,7 +32,7 @@ def tests(_):
 
 def auto(work, graphs):
     body = {"agent": work.agent, "env": {"name": work.env, "num_envs": work.num_envs}, "meta": {"cuda_graphs": graphs}}
-    plan = make_plan(resolve(load_draft({"speed": body}, sets=["agent.net.gpu=auto"])), machine=Machine(gpus=1))
+    plan = make_plan(resolve(load_raw_spec({"speed": body}, sets=["agent.net.gpu=auto"])), machine=Machine(gpus=1))
     return "GPU" if plan.cuda else "CPU"
 
 

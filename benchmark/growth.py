@@ -13,7 +13,7 @@ from gymnasium.spaces import Box
 from overheads import command, timed
 
 import slm_lab
-from slm_lab.env.logged.writing import write_dataset
+from slm_lab.data.writing import write_dataset
 
 CROWD = Path(__file__).with_name("crowd.py")
 

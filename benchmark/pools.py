@@ -10,10 +10,10 @@ from statistics import median
 
 from workloads import ppo
 
-from slm_lab.experiment.session import LiveSession, SessionConfig
-from slm_lab.lib.process.machine import keep_freed_memory
-from slm_lab.lib.runs.folder import RunFolder
-from slm_lab.spec.draft import load_draft
+from slm_lab.process.machine import keep_freed_memory
+from slm_lab.runs.folder import RunFolder
+from slm_lab.session import LiveSession, SessionConfig
+from slm_lab.spec.raw import load_raw_spec
 from slm_lab.spec.resolve import resolve
 
 ROUND = 16 * 128
@@ -32,7 +32,7 @@ WORK = {
 def started(agent, env, out):
     meta = {"eval_frequency": 0, "search_resources": {"cpu": 2}}
     spec = resolve(
-        load_draft({"pool": {"agent": agent, "env": env | {"num_envs": 16, "max_frame": 10**6}, "meta": meta}})
+        load_raw_spec({"pool": {"agent": agent, "env": env | {"num_envs": 16, "max_frame": 10**6}, "meta": meta}})
     )
     session = LiveSession(
         spec, RunFolder.create("pool", tempfile.mkdtemp(dir=out)), SessionConfig(0, 0, 1, True, False)

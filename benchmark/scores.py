@@ -10,7 +10,7 @@ from pathlib import Path
 
 import slm_lab
 from slm_lab.lib.stats import mean_interval
-from slm_lab.spec.draft import shipped_files, specs_in
+from slm_lab.spec.raw import shipped_files, specs_in
 from slm_lab.spec.text.reader import read_file
 
 TABLE = Path(__file__).with_name("scores.csv")

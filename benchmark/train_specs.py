@@ -11,11 +11,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+from slm_lab.build import make_plan
 from slm_lab.experiment.control import Session, Trial
 from slm_lab.lib.errors import RunError
-from slm_lab.spec.draft import load_draft, specs_in, variables_in
 from slm_lab.spec.jobs import expand
-from slm_lab.spec.plan import make_plan
+from slm_lab.spec.raw import load_raw_spec, specs_in, variables_in
 from slm_lab.spec.resolve import resolve
 from slm_lab.spec.text.reader import read_file
 
@@ -35,11 +35,11 @@ def entries(folder):
 
 def draft_of(path, name):
     """With its variables filled by an environment that suits it."""
-    draft = expand(load_draft(path, name))[0]
-    sees_images = "conv" in json.dumps(draft.body).lower()
+    raw = expand(load_raw_spec(path, name))[0]
+    sees_images = "conv" in json.dumps(raw.body).lower()
     values = {"env": "ALE/Pong-v5" if sees_images else "Hopper-v5", "max_frame": "1e6"}
-    sets = [f"{variable}={values[variable]}" for variable in variables_in(draft.body) if variable in values]
-    return expand(load_draft(path, name, sets))[0]
+    sets = [f"{variable}={values[variable]}" for variable in variables_in(raw.body) if variable in values]
+    return expand(load_raw_spec(path, name, sets))[0]
 
 
 def shrunk(spec):
@@ -56,10 +56,10 @@ def shrunk(spec):
 
 
 def gradient_steps(path, name):
-    draft = draft_of(path, name)
-    make_plan(spec := resolve(draft), parallel=1)
+    raw = draft_of(path, name)
+    make_plan(spec := resolve(raw), parallel=1)
     with tempfile.TemporaryDirectory() as out:
-        result = (Trial if spec.meta.distributed else Session)(load_draft(shrunk(spec)), out).launch()
+        result = (Trial if spec.meta.distributed else Session)(load_raw_spec(shrunk(spec)), out).launch()
         if result.status != "finished":
             raise RunError(result.summary["trials"][0]["sessions"][0]["error"])
         return int(result.train_df.opt_step.max())

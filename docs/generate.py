@@ -10,6 +10,7 @@ from slm_lab.algorithm import ALGORITHMS, ALIASES, keys_of
 from slm_lab.algorithm.offline.keys import OfflineKeys
 from slm_lab.algorithm.parts.curiosity import CuriosityKeys
 from slm_lab.algorithm.scripted import ScriptedKeys
+from slm_lab.build.pairings import CLASHES
 from slm_lab.env import EnvKeys
 from slm_lab.lib.keys import Keys, alternatives
 from slm_lab.lib.objective import Bounds
@@ -17,7 +18,6 @@ from slm_lab.memory import MEMORIES, Replay
 from slm_lab.memory.imitation import Imitation
 from slm_lab.net import NETS
 from slm_lab.spec.meta import MetaKeys
-from slm_lab.spec.plan.pairings import CLASHES
 
 HERE = Path(__file__).parent
 BLOCKS = {
@@ -161,7 +161,7 @@ def schema():
         "study": {"type": "object", "required": ["variants"]},
     }
     return document | {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "$schema": "https://json-schema.org/raw/2020-12/schema",
         "title": "A file of slm-lab specs",
         "type": "object",
         "patternProperties": {"^[^_]": {"type": "object", "properties": blocks, "required": ["agent", "env"]}},

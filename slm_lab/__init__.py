@@ -11,10 +11,10 @@ from slm_lab.lib.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from slm_lab.experiment.control import resume, run
-    from slm_lab.experiment.trained.play import evaluate
-    from slm_lab.experiment.trained.policy import load_policy
     from slm_lab.report.comparison.output import compare
     from slm_lab.report.result import Result, load
+    from slm_lab.trained.play import evaluate
+    from slm_lab.trained.policy import load_policy
 
 __all__ = ["InputError", "Result", "RunError", "compare", "evaluate", "load", "load_policy", "resume", "run"]
 
@@ -22,8 +22,8 @@ __all__ = ["InputError", "Result", "RunError", "compare", "evaluate", "load", "l
 _HOMES = {
     "resume": "experiment.control",
     "run": "experiment.control",
-    "load_policy": "experiment.trained.policy",
-    "evaluate": "experiment.trained.play",
+    "load_policy": "trained.policy",
+    "evaluate": "trained.play",
     "compare": "report.comparison.output",
     "load": "report.result",
     "Result": "report.result",

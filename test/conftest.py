@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from slm_lab.experiment.workers.pool import InProcess
+from slm_lab.experiment.executors.pool import InProcess
 from slm_lab.lib.errors import InputError
 
 EXTRAS = {"atari": ["ale_py", "cv2"], "box2d": ["Box2D"], "minatar": ["minatar"], "mujoco": ["mujoco"]}

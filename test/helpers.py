@@ -13,11 +13,11 @@ import pytest
 import torch
 
 from slm_lab.algorithm import ALGORITHMS
+from slm_lab.build import make_plan
 from slm_lab.cli import main
-from slm_lab.experiment.session import LiveSession, SessionConfig
-from slm_lab.lib.runs.folder import RunFolder
-from slm_lab.spec.draft import load_draft
-from slm_lab.spec.plan import make_plan
+from slm_lab.runs.folder import RunFolder
+from slm_lab.session import LiveSession, SessionConfig
+from slm_lab.spec.raw import load_raw_spec
 from slm_lab.spec.resolve import resolve
 
 HERE = Path(__file__).parent
@@ -62,7 +62,7 @@ def spec_of(algorithm, env="CartPole-v1", *, net=None, memory=None, meta=None, f
 
 
 def checked(spec, sets=(), name=None):
-    resolved = resolve(load_draft(spec, name, sets=sets))
+    resolved = resolve(load_raw_spec(spec, name, sets=sets))
     make_plan(resolved)
     return resolved
 

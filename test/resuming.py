@@ -5,7 +5,7 @@ import torch
 from helpers import OFFLINE, spec_of, start
 
 from slm_lab.algorithm import ALGORITHMS
-from slm_lab.experiment.session import LiveSession
+from slm_lab.session import LiveSession
 
 EVENTS = {"log_frequency": 50, "eval_frequency": 120, "eval_episodes": 2, "eval_max_t": 20, "checkpoint_frequency": 70}
 SMALL = {"time_horizon": 12, "training_epoch": 1, "training_start_step": 30, "num_workers": 0, "policy_lag": 2}

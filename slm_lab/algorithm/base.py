@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, cast
 import torch
 from torch import Generator, Tensor, nn
 
-from slm_lab.algorithm.keys import AlgorithmKeys, Defaults, Given, LearnerKeys
+from slm_lab.algorithm.keys import AlgorithmKeys, Defaults, DefaultsContext, LearnerKeys
 from slm_lab.algorithm.parts.curiosity import Curiosity, CuriosityKeys
 from slm_lab.algorithm.parts.meter import Meter
 from slm_lab.kernel import Compiler
@@ -105,7 +105,7 @@ class Algorithm(nn.Module):
             super().__setattr__(name, value)
 
     @classmethod
-    def defaults(cls, given: Given) -> Defaults:
+    def defaults(cls, given: DefaultsContext) -> Defaults:
         return cls.Keys.defaults(given, cls)
 
     def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Defaults = dict[str, dict[str, Any]]  # for the `algorithm`, `memory`, `net` and `critic_net` blocks
 
 
-class Given(NamedTuple):
+class DefaultsContext(NamedTuple):
     """What an algorithm's defaults may depend on."""
 
     algorithm: Mapping[str, Any]  # the keys that the spec sets
@@ -95,7 +95,7 @@ class AlgorithmKeys(Keys, frozen=True):
     auxiliary_part: ClassVar[type[Auxiliary] | None] = None
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         """Where they differ from the fields' own. `algorithm` is the class that will get these keys."""
         return {}
 

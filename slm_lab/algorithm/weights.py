@@ -12,8 +12,8 @@ from torch import Tensor
 
 from slm_lab.algorithm.base import Algorithm
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.runs.files import replacing
 from slm_lab.net.target import reset_targets
+from slm_lab.runs.files import replacing
 
 
 def copy_of(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:

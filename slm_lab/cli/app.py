@@ -11,7 +11,7 @@ import typer
 
 from slm_lab.cli.common import EPISODES, quick_imports
 from slm_lab.lib.errors import InputError, RunError
-from slm_lab.lib.process.streams import printable, sturdy_streams
+from slm_lab.process.streams import printable, sturdy_streams
 
 EXIT_STATUS = {"finished": 0, "failed": 1, "interrupted": 130}
 
@@ -62,16 +62,16 @@ def run(
 @app.command()
 def check(file: File, name: Name = None, sets: Sets = None) -> None:
     """Validate a spec and explain it. Trains nothing."""
-    from slm_lab.spec.draft import load_draft
     from slm_lab.spec.jobs import expand, read_job
+    from slm_lab.spec.raw import load_raw_spec
 
     job = read_job(file, sets or []) if name is None else None
-    drafts = [draft for draft, _ in job] if job else [load_draft(file, name, sets or [])]
+    raw_specs = [raw for raw, _ in job] if job else [load_raw_spec(file, name, sets or [])]
     with quick_imports():
         from slm_lab.cli.explain import explain
 
-    for draft in drafts:
-        for one in expand(draft):
+    for raw in raw_specs:
+        for one in expand(raw):
             explain(one)
 
 

@@ -5,16 +5,16 @@ import json
 import re
 import sys
 
-from slm_lab.env.logged.files import count_steps
+from slm_lab.build import Plan, make_plan
+from slm_lab.data.files import count_steps
 from slm_lab.env.masks import mask_name
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.alerts import Alert
-from slm_lab.lib.process.machine import in_units
-from slm_lab.lib.process.streams import printable
 from slm_lab.lib.spaces import Leaf, ObsSpace, Spaces, Traits
-from slm_lab.spec.draft import Draft, blame
+from slm_lab.process.machine import in_units
+from slm_lab.process.streams import printable
 from slm_lab.spec.model import Spec
-from slm_lab.spec.plan import Plan, make_plan
+from slm_lab.spec.raw import RawSpec, error_context
 from slm_lab.spec.resolve import examined, resolve
 from slm_lab.spec.search import Search, has_search, read_search
 from slm_lab.spec.study import Checked, has_study, read_study
@@ -22,21 +22,21 @@ from slm_lab.spec.study import Checked, has_study, read_study
 _LAYOUTS = {"chw": "channels first", "hwc": "channels last", "hw": "one channel"}
 
 
-def explain(draft: Draft) -> None:
+def explain(raw: RawSpec) -> None:
     with contextlib.redirect_stdout(sys.stderr):  # whatever the environment prints is not a result
-        search = read_search(draft) if has_search(draft) else None
-        cells, more = _check_study(draft) if has_study(draft) else ([], {})
+        search = read_search(raw) if has_search(raw) else None
+        cells, more = _check_study(raw) if has_study(raw) else ([], {})
         if search or not cells:
-            spec = search.base if search else resolve(draft)
-            with blame(draft.origin):
+            spec = search.base if search else resolve(raw)
+            with error_context(raw.origin):
                 spec = examined(spec, thorough=True)
                 cells.insert(0, Checked(spec, make_plan(spec)))
     notices: list[str] = [Alert(*alert).line for cell in cells for alert in cell.spec.spaces.warnings.items()]
     notices += [*(notice for cell in cells for notice in cell.plan.notices), *(search.notices if search else ())]
-    if has_study(draft):
+    if has_study(raw):
         from slm_lab.report.study.verdicts import too_few_seeds  # only a study waits for pandas to load
 
-        design = read_study(draft)
+        design = read_study(raw)
         notices += too_few_seeds(len(design.variants), len(design.envs), cells[-1].spec.meta.max_session)
     for notice in dict.fromkeys(notices):
         print(printable(notice), file=sys.stderr)
@@ -47,10 +47,10 @@ def explain(draft: Draft) -> None:
         print(f"{label + ':':<26}{fact}")
 
 
-def _check_study(draft: Draft) -> tuple[list[Checked], dict[str, str]]:
-    design, cells = read_study(draft), []
+def _check_study(raw: RawSpec) -> tuple[list[Checked], dict[str, str]]:
+    design, cells = read_study(raw), []
     meta = design.resolve(*design.cells[0], seed=None).meta
-    with blame(draft.origin):
+    with error_context(raw.origin):
         design.refuse_if_too_large(seeds := meta.max_session)
     for variant, env in design.cells:
         spec = design.resolve(variant, env, meta.random_seed)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from slm_lab.lib.errors import InputError, match_name, suggest
-from slm_lab.lib.runs.folder import RunFolder, list_runs
-from slm_lab.spec.draft import shipped_files, shipped_folder, specs_in
+from slm_lab.runs.folder import RunFolder, list_runs
+from slm_lab.spec.raw import shipped_files, shipped_folder, specs_in
 from slm_lab.spec.text.reader import read_file
 
 Rows = Iterator[Sequence[str]]

@@ -11,15 +11,15 @@ from statistics import fmean
 from typing import cast, get_args
 
 from slm_lab.cli.common import shown
-from slm_lab.experiment.trained import export, play, recording
-from slm_lab.experiment.trained.saved import Saved
 from slm_lab.lib.alerts import Alert
 from slm_lab.lib.errors import InputError, match_name
-from slm_lab.lib.process.streams import verbatim
-from slm_lab.lib.runs.folder import RunFolder, find_run
-from slm_lab.spec.draft import find_file, load_draft, specs_in, variables_in
+from slm_lab.process.streams import verbatim
+from slm_lab.runs.folder import RunFolder, find_run
 from slm_lab.spec.model import Which
+from slm_lab.spec.raw import find_file, load_raw_spec, specs_in, variables_in
 from slm_lab.spec.text.reader import read_file
+from slm_lab.trained import export, play, recording
+from slm_lab.trained.saved import Saved
 
 _EPISODES_TO_WATCH = 3
 
@@ -61,8 +61,8 @@ def as_asked(saved: Saved, spec_file: str, name: str | None, sets: Sequence[str]
         return saved
     if name in (None, "_") and len(specs_in(read_file(path), path.stem)) > 1:
         return saved
-    draft = load_draft(path, None if name == "_" else name, sets)
-    return replace(saved, draft=None if variables_in(draft.body) else draft)
+    raw = load_raw_spec(path, None if name == "_" else name, sets)
+    return replace(saved, raw=None if variables_in(raw.body) else raw)
 
 
 def print_evaluation(saved: Saved, episodes: int, sample: bool, seed: int, as_json: bool) -> None:

@@ -10,9 +10,9 @@ from rich import progress as bars
 from rich.console import Console
 
 from slm_lab.experiment.observer import Key, Observer, Progress, SearchProgress, notices_to
-from slm_lab.lib.process.streams import printable
-from slm_lab.lib.runs.folder import RunFolder
-from slm_lab.lib.runs.summary import Cell, SessionSummary, Summary
+from slm_lab.process.streams import printable
+from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.summary import Cell, SessionSummary, Summary
 
 _SECONDS_BETWEEN_LINES = 5.0
 

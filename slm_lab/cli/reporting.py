@@ -6,10 +6,10 @@ from pathlib import Path
 
 from slm_lab.cli.common import shown
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.process.streams import printable
-from slm_lab.lib.runs.folder import find_run
+from slm_lab.process.streams import printable
 from slm_lab.report.index import write_index
 from slm_lab.report.result import Result
+from slm_lab.runs.folder import find_run
 
 
 def write_report(folder: str, paper: bool) -> None:

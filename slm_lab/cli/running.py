@@ -12,10 +12,10 @@ from slm_lab.cli.common import EPISODES, quick_imports, shown
 from slm_lab.cli.listing import as_table
 from slm_lab.cli.progress import terminal_observer
 from slm_lab.lib.errors import InputError, match_name
-from slm_lab.lib.process.streams import printable
-from slm_lab.lib.runs.folder import find_run, safe_name
-from slm_lab.spec.draft import Draft, load_draft
+from slm_lab.process.streams import printable
+from slm_lab.runs.folder import find_run, safe_name
 from slm_lab.spec.jobs import expand, read_job
+from slm_lab.spec.raw import RawSpec, load_raw_spec
 
 if TYPE_CHECKING:
     from slm_lab.experiment.launch import Launchable
@@ -40,7 +40,7 @@ def run_spec(
         from slm_lab.cli import playing
 
         saved = playing.saved_at(
-            path, file, load_draft(file, name if mode else None, sets).name if path == "latest" else None
+            path, file, load_raw_spec(file, name if mode else None, sets).name if path == "latest" else None
         )
         saved = playing.as_asked(saved, file, name if mode else None, sets)
         if playing_mode == "enjoy":
@@ -49,17 +49,16 @@ def run_spec(
             playing.print_evaluation(saved, EPISODES, sample=False, seed=0, as_json=False)
         return "finished"
     job = read_job(file, sets) if name is None else None
-    asked = [(one, mode) for draft, mode in job or [_draft_and_mode(file, name, mode, sets)] for one in expand(draft)]
+    asked = [(one, mode) for raw, mode in job or [_draft_and_mode(file, name, mode, sets)] for one in expand(raw)]
     with quick_imports():
         from slm_lab.experiment.control import Options, prepare
 
-    def folder(number: int, draft: Draft) -> Path | None:
-        return out / f"{number}_{safe_name(draft.name)}" if out and len(asked) > 1 else out
+    def folder(number: int, raw: RawSpec) -> Path | None:
+        return out / f"{number}_{safe_name(raw.name)}" if out and len(asked) > 1 else out
 
     with contextlib.redirect_stdout(sys.stderr):  # whatever the environment prints is not a result
         runs = [
-            prepare(draft, mode, Options(folder(i, draft), workers, ray, command))
-            for i, (draft, mode) in enumerate(asked)
+            prepare(raw, mode, Options(folder(i, raw), workers, ray, command)) for i, (raw, mode) in enumerate(asked)
         ]
     return launch_all(runs, ray)
 
@@ -87,14 +86,14 @@ def launch_all(runs: Sequence["Launchable"], ray: str | None) -> str:
     return "failed" if "failed" in statuses else "finished"
 
 
-def _draft_and_mode(file: str, name: str | None, mode: str | None, sets: Sequence[str]) -> tuple[Draft, str]:
+def _draft_and_mode(file: str, name: str | None, mode: str | None, sets: Sequence[str]) -> tuple[RawSpec, str]:
     """With NAME left out, the second argument is the mode, unless a spec has that very name."""
     try:
-        return load_draft(file, name, sets), mode or "train"
+        return load_raw_spec(file, name, sets), mode or "train"
     except InputError:
         if mode or not (name and match_name(name.partition("@")[0], _MODE_WORDS)):
             raise
-    return load_draft(file, None, sets), name
+    return load_raw_spec(file, None, sets), name
 
 
 def print_result(result: "Result") -> None:

@@ -2,6 +2,6 @@
 
 from slm_lab.env.keys import EnvKeys
 from slm_lab.env.source import EnvSource
-from slm_lab.env.stepping.envs import Envs
+from slm_lab.env.stepping.envs import VecEnv
 
-__all__ = ["EnvKeys", "EnvSource", "Envs"]
+__all__ = ["EnvKeys", "EnvSource", "VecEnv"]

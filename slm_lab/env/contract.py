@@ -40,9 +40,9 @@ def unpack_step(outcome: Any) -> tuple[Any, float, bool, bool, Any]:
     """The careful way, which takes an array of one element for a number."""
     if not (isinstance(outcome, tuple | list) and len(outcome) == 5):
         given = f"{len(outcome)} values" if isinstance(outcome, tuple | list) else _brief(outcome)
-        cure = " Split the old Gym's `done` into terminated and truncated." if given == "4 values" else ""
+        hint = " Split the old Gym's `done` into terminated and truncated." if given == "4 values" else ""
         raise BrokenContract(
-            f"step() returned {given}, and must return five: observation, reward, terminated, truncated and info.{cure}"
+            f"step() returned {given}, and must return five: observation, reward, terminated, truncated and info.{hint}"
         )
     obs, reward, terminated, truncated, info = outcome
     if isinstance(reward, bool | np.bool_) and isinstance(terminated, float | np.floating):

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from slm_lab.lib.process.user_code import is_a_librarys
-from slm_lab.lib.runs.kept_data import far_copy
+from slm_lab.process.user_code import is_a_librarys
+from slm_lab.runs.kept_data import far_copy
 
 _MOST_FILES, _MOST_BYTES = 1000, 1 << 28  # a larger file is known by its size and its first bytes
 _NOT_DATA = (

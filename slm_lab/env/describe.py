@@ -46,8 +46,8 @@ def describe_observations(space: Space[Any], keys: EnvKeys, example: Any = None)
 def _packed(leaf: Leaf, own: np.dtype, whole: str, example: Any) -> Leaf:
     given, sides = read_part(leaf, example, "reset"), leaf.read(example).squeeze().shape
     if min(len(sides), given.squeeze().ndim) > 1 and sides != given.squeeze().shape:
-        cure = "Its numbers are read in the order given; mend the space."
-        warn(f"shape of {leaf.name}", f"{leaf.name} has the shape {sides}, and its space declares {leaf.shape}. {cure}")
+        hint = "Its numbers are read in the order given; mend the space."
+        warn(f"shape of {leaf.name}", f"{leaf.name} has the shape {sides}, and its space declares {leaf.shape}. {hint}")
     if own.itemsize >= np.dtype(whole).itemsize or leaf.size < _WORTH_PACKING:
         return leaf
     fits = given.dtype == own or (given.dtype.kind in "biu" and np.array_equal(given, given.astype(own)))

@@ -18,7 +18,7 @@ Info = Mapping[str, np.ndarray]
 KEY = "agent.memory.name"
 
 
-class EnvJudge:
+class EnvGoalReward:
     """A copy of the environment that is never stepped. Goals reach it in their declared shapes and dtypes."""
 
     def __init__(self, source: EnvSource, spaces: Spaces) -> None:

@@ -11,7 +11,7 @@ from slm_lab.env.layers import attribute_of, layers_of
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.alerts import warn
 from slm_lab.lib.errors import RunError
-from slm_lab.lib.process.user_code import describe
+from slm_lab.process.user_code import describe
 
 NAMES = ("action_mask", "action_masks")
 _NEAR = (
@@ -47,8 +47,8 @@ def with_mask(action: ActionSpace, env: Any, obs: Any, info: Mapping[str, Any]) 
     elif not found and (
         near := next((name for name in _NEAR if name in info or attribute_of(env, name) is not None), None)
     ):
-        cure = 'Return a 0 or 1 for each action as info["action_mask"], or from action_masks().'
-        warn(UNUSED, f"{near} is not used as a mask, so any action may be taken. {cure}")
+        hint = 'Return a 0 or 1 for each action as info["action_mask"], or from action_masks().'
+        warn(UNUSED, f"{near} is not used as a mask, so any action may be taken. {hint}")
     return action
 
 
@@ -84,8 +84,8 @@ def notice_late_mask(info: Any) -> str | None:
     """The key of a mask in a step's info, for an environment that was not known to have one."""
     for name in NAMES:
         if name in info:
-            cure = "Return it from reset() and from every step."
-            warn(UNUSED, f'info["{name}"] first came in mid-run and is not used, so any action may be taken. {cure}')
+            hint = "Return it from reset() and from every step."
+            warn(UNUSED, f'info["{name}"] first came in mid-run and is not used, so any action may be taken. {hint}')
             return name
     return None
 

@@ -14,7 +14,7 @@ from slm_lab.env.data import locate
 from slm_lab.env.keys import arguments_of, as_declared, own_copy
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.errors import RunError, SpecError
-from slm_lab.lib.process.user_code import load_object
+from slm_lab.process.user_code import load_object
 
 
 class Rule(NamedTuple):

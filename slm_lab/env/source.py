@@ -32,9 +32,9 @@ from slm_lab.env.rule import Rule
 from slm_lab.env.team.describe import describe_team, in_parallel, is_team
 from slm_lab.lib.alerts import Alert, alerts_to
 from slm_lab.lib.errors import SpecError, match_name, suggest
-from slm_lab.lib.process.switches import Switches
-from slm_lab.lib.process.user_code import Code, describe, load_module, load_object, names_a_file, switches_for, use
 from slm_lab.lib.spaces import Spaces
+from slm_lab.process.switches import Switches
+from slm_lab.process.user_code import Code, describe, load_module, load_object, names_a_file, switches_for, use
 
 logger = logging.getLogger(__name__)
 _STOCK = ("gymnasium.envs.", "ale_py.", "minatar.", "minigrid.", "gymnasium_robotics.", "slm_lab.env.batched.")

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
+from slm_lab.build import Machine, check_resources, make_plan
+from slm_lab.experiment.executors.pool import Executor, InProcess
 from slm_lab.experiment.extension import keeping_the_finished_result
 from slm_lab.experiment.launch import Folder, Launchable, Options, complete
 from slm_lab.experiment.observer import Observer
@@ -16,15 +18,13 @@ from slm_lab.experiment.run import Run
 from slm_lab.experiment.scheduler import RunPolicy
 from slm_lab.experiment.study import Study
 from slm_lab.experiment.trial import TrialPolicy
-from slm_lab.experiment.workers.pool import Executor, InProcess
 from slm_lab.lib.alerts import FAR_FROM_TRAINING, LAST_CUT, TEST_FAILED
 from slm_lab.lib.errors import InputError, RunError, match_name, suggest
-from slm_lab.lib.runs.files import write_json
-from slm_lab.lib.runs.folder import RunFolder, find_run
-from slm_lab.lib.runs.summary import TrialSummary
-from slm_lab.spec.draft import Draft, SpecSource, blame, load_draft
+from slm_lab.runs.files import write_json
+from slm_lab.runs.folder import RunFolder, find_run
+from slm_lab.runs.summary import TrialSummary
 from slm_lab.spec.model import Spec
-from slm_lab.spec.plan import Machine, check_resources, make_plan
+from slm_lab.spec.raw import RawSpec, SpecSource, error_context, load_raw_spec
 from slm_lab.spec.resolve import examined, resolve
 from slm_lab.spec.search import Search, read_search
 
@@ -39,11 +39,13 @@ class _NewRun(Launchable):
     spec: Spec
     notices: Sequence[str]
 
-    def __init__(self, spec: SpecSource | Draft, out: Folder | None = None, *, options: Options | None = None) -> None:
+    def __init__(
+        self, spec: SpecSource | RawSpec, out: Folder | None = None, *, options: Options | None = None
+    ) -> None:
         self.options = options or Options(out)
-        draft = spec if isinstance(spec, Draft) else load_draft(spec)
-        with blame(draft.origin):
-            self._check(draft)
+        raw = spec if isinstance(spec, RawSpec) else load_raw_spec(spec)
+        with error_context(raw.origin):
+            self._check(raw)
 
     def launch(self, observer: Observer | None = None) -> "Result":
         observer = observer or Observer()
@@ -57,7 +59,7 @@ class _NewRun(Launchable):
         return self.result
 
     @abstractmethod
-    def _check(self, draft: Draft) -> None: ...
+    def _check(self, raw: RawSpec) -> None: ...
 
     @abstractmethod
     def _executor(self) -> Executor: ...
@@ -75,8 +77,8 @@ class Trial(_NewRun):
         """Train, and return the trial's scalar metrics. Raises `RunError` if a session fails."""
         return _finished(self.launch()).metrics()
 
-    def _check(self, draft: Draft) -> None:
-        self.spec = spec = examined(resolve(draft))
+    def _check(self, raw: RawSpec) -> None:
+        self.spec = spec = examined(resolve(raw))
         parallel = 1 if self.options.ray else self.options.processes(spec, spec.meta.max_session)
         self.plan = make_plan(spec, parallel=parallel, machine=self.options.machine(spec))
         self.notices = self.plan.notices
@@ -100,10 +102,10 @@ class Session(Trial):
         """Train, and return the session's metrics: `scalar` figures, and `local` ones for each row."""
         return _finished(self.launch()).session_metrics()
 
-    def _check(self, draft: Draft) -> None:
+    def _check(self, raw: RawSpec) -> None:
         if self.options.ray:
             raise InputError("dev mode runs in this process, so it takes no --ray")
-        super()._check(draft.with_values({"meta.max_session": 1}))
+        super()._check(raw.with_values({"meta.max_session": 1}))
 
     def _executor(self) -> Executor:
         return InProcess()
@@ -118,8 +120,8 @@ class Experiment(_NewRun):
         """Search, and return a row for each trial. Raises `RunError` if no trial finishes."""
         return _finished(self.launch()).experiment_df
 
-    def _check(self, draft: Draft) -> None:
-        self.search = search = read_search(draft)
+    def _check(self, raw: RawSpec) -> None:
+        self.search = search = read_search(raw)
         self.spec = spec = examined(search.base)
         if not self.options.ray:
             check_resources(spec)
@@ -134,7 +136,7 @@ class Experiment(_NewRun):
     def _start(self, run: Run, observer: Observer) -> RunPolicy:
         write_json(
             run.folder.search_spec,
-            {self.spec.name: self.search.draft.with_values({"meta.random_seed": run.summary.random_seed}).body},
+            {self.spec.name: self.search.raw.with_values({"meta.random_seed": run.summary.random_seed}).body},
         )
         run.summary.best_trial, run.summary.objective = None, self.spec.meta.search_objective
         return _search_policy(run, observer, self.search, self.machine)
@@ -144,11 +146,11 @@ class Resumption(Launchable):
     """A run folder to go on with. Where a spec is given too, it must be the one that the run has."""
 
     def __init__(
-        self, folder: RunFolder, options: Options, draft: Draft | None = None, sets: Sequence[str] = ()
+        self, folder: RunFolder, options: Options, raw: RawSpec | None = None, sets: Sequence[str] = ()
     ) -> None:
         self.folder, self.options, summary = folder, options, folder.read_summary()
-        self.search = search_to_resume(folder, summary, draft, sets) if summary.mode == "search" else None
-        self.spec = examined(self.search.base) if self.search else spec_to_resume(folder, summary, draft, sets)
+        self.search = search_to_resume(folder, summary, raw, sets) if summary.mode == "search" else None
+        self.spec = examined(self.search.base) if self.search else spec_to_resume(folder, summary, raw, sets)
 
     def launch(self, observer: Observer | None = None) -> "Result":
         folder, spec, search, observer = self.folder, self.spec, self.search, observer or Observer()
@@ -163,9 +165,9 @@ class Resumption(Launchable):
             if summary.status == "finished" and not (longer or more or TEST_FAILED in summary.warnings):
                 refresh_outputs(folder)
                 stops = {session.stopped_by for session in own} - {None}
-                cure = "change meta.stop with --set" if stops else "add --set env.max_frame=N"
-                cure += ", say to meta.stop.seconds=1e9, which lifts a hook's stop" if "hook" in stops else ""
-                observer.notice("This run is finished." + ("" if search else f" To go on, {cure}."))
+                hint = "change meta.stop with --set" if stops else "add --set env.max_frame=N"
+                hint += ", say to meta.stop.seconds=1e9, which lifts a hook's stop" if "hook" in stops else ""
+                observer.notice("This run is finished." + ("" if search else f" To go on, {hint}."))
                 return result_of(folder)
             machine = self.options.machine(spec)
             notices = [] if search else check_resumable(folder, summary.trials[0], spec, machine)
@@ -194,7 +196,7 @@ def _search_policy(run: Run, observer: Observer, search: Search, machine: Machin
     return SearchPolicy(run, observer, search, machine)
 
 
-def prepare(draft: Draft, mode: str, options: Options) -> Launchable:
+def prepare(raw: RawSpec, mode: str, options: Options) -> Launchable:
     """Check everything about a run, and start nothing."""
     kinds: dict[str, Callable[..., Launchable]] = {kind.mode: kind for kind in (Trial, Session, Experiment)}
     kinds["study"] = Study
@@ -203,19 +205,19 @@ def prepare(draft: Draft, mode: str, options: Options) -> Launchable:
         modes = [*kinds, "train@DIR", "study@DIR", "enjoy@DIR", "eval@DIR"]
         raise InputError(f"there is no mode '{mode}'. {suggest(mode, modes)}")
     if not path:
-        return kinds[known](draft, options=options)
+        return kinds[known](raw, options=options)
     if options.out is not None:
         raise InputError(f"{mode} goes on in that folder, so it takes no --out")
-    folder = find_run(path, draft.name)
+    folder = find_run(path, raw.name)
     if known == "study" and not folder.read_summary().study:
         raise InputError(f"{folder.path} is not a study. Go on with it as train@{path}.")
-    return resumption(folder, options, draft)
+    return resumption(folder, options, raw)
 
 
-def resumption(folder: RunFolder, options: Options, draft: Draft | None = None, sets: Sequence[str] = ()) -> Launchable:
+def resumption(folder: RunFolder, options: Options, raw: RawSpec | None = None, sets: Sequence[str] = ()) -> Launchable:
     if folder.read_summary().study:
-        return Study(draft, options=options, folder=folder, sets=sets)
-    return Resumption(folder, options, draft, sets)
+        return Study(raw, options=options, folder=folder, sets=sets)
+    return Resumption(folder, options, raw, sets)
 
 
 def run(
@@ -229,7 +231,7 @@ def run(
     ray: str | None = None,
 ) -> "Result":
     """Run a spec, as `slm-lab run` does. Raises `InputError` for a bad spec and `RunError` if the run fails."""
-    return _finished(prepare(load_draft(spec_dict_or_path, name, sets), mode, Options(out, workers, ray)).launch())
+    return _finished(prepare(load_raw_spec(spec_dict_or_path, name, sets), mode, Options(out, workers, ray)).launch())
 
 
 def resume(

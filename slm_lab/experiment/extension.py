@@ -12,8 +12,8 @@ from pathlib import Path
 from slm_lab.experiment.outputs import result_of
 from slm_lab.experiment.run import Run
 from slm_lab.lib.errors import InputError, RunError
-from slm_lab.lib.runs.folder import RunFolder
-from slm_lab.lib.runs.summary import FailedExtension
+from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.summary import FailedExtension
 from slm_lab.spec.model import Spec
 
 

@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from slm_lab.build import Machine, default_workers
+from slm_lab.build.portable import refuse_classes_of_the_script
+from slm_lab.experiment.executors.pool import Executor, Pool
 from slm_lab.experiment.observer import Observer
 from slm_lab.experiment.outputs import live_pages, result_of
 from slm_lab.experiment.scheduler import RunPolicy, Scheduler
-from slm_lab.experiment.workers.pool import Executor, Pool
 from slm_lab.lib.errors import InputError
 from slm_lab.spec.model import Spec
-from slm_lab.spec.plan import Machine, default_workers
-from slm_lab.spec.plan.portable import refuse_classes_of_the_script
 
 if TYPE_CHECKING:
     from slm_lab.report.result import Result
@@ -46,7 +46,7 @@ class Options:
         refuse_classes_of_the_script(spec, in_workers=True)
         if self.ray is None:
             return Pool(self.processes(spec, sessions))
-        from slm_lab.experiment.workers.cluster import Cluster
+        from slm_lab.experiment.executors.cluster import Cluster
 
         return Cluster(self.ray, spec, 1 if spec.exclusive else min(self.workers or sessions, sessions))
 

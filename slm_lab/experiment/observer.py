@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from slm_lab.lib.alerts import AlertLine
 
 if TYPE_CHECKING:
-    from slm_lab.lib.runs.folder import RunFolder
-    from slm_lab.lib.runs.summary import Cell, SessionSummary, Summary, TrialSummary
+    from slm_lab.runs.folder import RunFolder
+    from slm_lab.runs.summary import Cell, SessionSummary, Summary, TrialSummary
 
 logger = logging.getLogger("slm_lab")
 Key = tuple[int, int]  # trial, or cell of a study, and session

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from slm_lab.lib.runs.folder import RunFolder
+from slm_lab.runs.folder import RunFolder
 
 if TYPE_CHECKING:
     from slm_lab.report.live import LivePages

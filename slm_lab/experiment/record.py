@@ -9,14 +9,14 @@ from datetime import datetime
 from importlib import metadata
 from pathlib import Path
 
+from slm_lab.build.start import start_files
 from slm_lab.env import data
-from slm_lab.lib.process.user_code import Code
-from slm_lab.lib.runs import kept_data
-from slm_lab.lib.runs.files import write_json, write_text
-from slm_lab.lib.runs.folder import RunFolder, files_matching
-from slm_lab.lib.runs.summary import Summary
+from slm_lab.process.user_code import Code
+from slm_lab.runs import kept_data
+from slm_lab.runs.files import write_json, write_text
+from slm_lab.runs.folder import RunFolder, files_matching
+from slm_lab.runs.summary import Summary
 from slm_lab.spec.model import Spec
-from slm_lab.spec.plan.start import start_files
 from slm_lab.spec.resolve import restore
 
 _LIBRARIES = (

@@ -4,41 +4,41 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from slm_lab.build import Machine
 from slm_lab.experiment.record import load_trial_spec, save_trial_spec
-from slm_lab.experiment.session import SessionConfig, checkpoints_of
 from slm_lab.kernel import BuildError, find_compiler
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.keys.differences import differences
-from slm_lab.lib.runs.files import write_json
-from slm_lab.lib.runs.folder import RunFolder
-from slm_lab.lib.runs.summary import Summary, TrialSummary
+from slm_lab.runs.files import write_json
+from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.summary import Summary, TrialSummary
+from slm_lab.session import SessionConfig, checkpoints_of
 from slm_lab.spec import objects
-from slm_lab.spec.draft import Draft, load_draft
 from slm_lab.spec.model import Spec
-from slm_lab.spec.plan import Machine
+from slm_lab.spec.raw import RawSpec, load_raw_spec
 from slm_lab.spec.resolve import resolve, restore
 from slm_lab.spec.search import Search, read_search
 
 
-def spec_to_resume(folder: RunFolder, summary: Summary, draft: Draft | None, sets: Sequence[str]) -> Spec:
+def spec_to_resume(folder: RunFolder, summary: Summary, raw: RawSpec | None, sets: Sequence[str]) -> Spec:
     """The saved spec, with the `max_frame`, `stop` and `max_session` that a file or `sets` asks for."""
     if not summary.trials:
         raise InputError(f"{folder.summary} holds no trial to go on with")
     saved = load_trial_spec(folder, 0)
-    if draft is None:
-        body = load_draft(saved.to_dict(), sets=sets).body | {"name": saved.name}
+    if raw is None:
+        body = load_raw_spec(saved.to_dict(), sets=sets).body | {"name": saved.name}
         asked = restore(body, saved.spaces, saved.folder, saved.code) if sets else saved
         frames = asked.env.max_frame
     else:
-        draft = replace(draft, code=saved.code).with_values({"meta.max_session": 1} if summary.mode == "dev" else {})
-        frames = resolve(draft).env.max_frame
+        raw = replace(raw, code=saved.code).with_values({"meta.max_session": 1} if summary.mode == "dev" else {})
+        frames = resolve(raw).env.max_frame
         # Defaults such as a schedule's end follow the length of the run, and must stay as they first were.
-        asked = resolve(draft.with_values({"env.max_frame": summary.first_max_frame}), seed=summary.random_seed)
+        asked = resolve(raw.with_values({"env.max_frame": summary.first_max_frame}), seed=summary.random_seed)
     rule = "Only env.max_frame may change, or meta.stop or meta.max_session"
     refuse_changes(folder, _without_length(saved), _without_length(asked), rule)
     if frames < saved.env.max_frame:
         raise InputError(f"env.max_frame: the run was for {saved.env.max_frame:,} frames, and cannot be made shorter")
-    earlier = summary.earlier_seeds if draft else ()
+    earlier = summary.earlier_seeds if raw else ()
     seeds = seeds_to_resume(saved.meta.max_session, asked.meta.max_session, earlier, bool(saved.meta.distributed))
     meta = saved.meta.model_copy(update={"stop": asked.meta.stop, "max_session": seeds})
     if folder.study and (frames, meta) != (saved.env.max_frame, saved.meta):
@@ -60,10 +60,10 @@ def for_workers(saved: Spec) -> Spec:
     return replace(saved, registered=saved.source.registered)
 
 
-def search_to_resume(folder: RunFolder, summary: Summary, draft: Draft | None, sets: Sequence[str]) -> Search:
-    saved = read_search(load_draft(folder.search_spec))
-    if draft or sets:
-        asked = read_search(draft or load_draft(folder.search_spec, sets=sets), summary.random_seed)
+def search_to_resume(folder: RunFolder, summary: Summary, raw: RawSpec | None, sets: Sequence[str]) -> Search:
+    saved = read_search(load_raw_spec(folder.search_spec))
+    if raw or sets:
+        asked = read_search(raw or load_raw_spec(folder.search_spec, sets=sets), summary.random_seed)
         old, new = (
             one.base.to_dict() | {"search": {d.path: [d.space, *d.arguments] for d in one.grid + one.sampled}}
             for one in (saved, asked)

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
+from slm_lab.build import Plan
+from slm_lab.experiment.executors.worker import Task
 from slm_lab.experiment.record import keep_inputs, save_trial_spec
-from slm_lab.experiment.session import SessionConfig
-from slm_lab.experiment.workers.worker import Task
 from slm_lab.lib.alerts import FAR_FROM_TRAINING, NO_UPDATE, Alert
-from slm_lab.lib.runs.folder import RunFolder
-from slm_lab.lib.runs.summary import SessionSummary, Status, Summary, TrialSummary
 from slm_lab.lib.seeds import derive
+from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.summary import SessionSummary, Status, Summary, TrialSummary
+from slm_lab.session import SessionConfig
 from slm_lab.spec.model import Spec
-from slm_lab.spec.plan import Plan
 from slm_lab.spec.resolve import PackedSpec
 
 _UNDER_WAY = ("waiting", "running")

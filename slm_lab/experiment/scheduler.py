@@ -8,13 +8,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+from slm_lab.experiment.executors.pool import Executor, Lost
+from slm_lab.experiment.executors.worker import Task
 from slm_lab.experiment.observer import Key, Observer, Progress
 from slm_lab.experiment.run import Run
-from slm_lab.experiment.workers.pool import Executor, Lost
-from slm_lab.experiment.workers.worker import Task
 from slm_lab.lib.alerts import Alert, AlertLine, alerts_to
-from slm_lab.lib.process.signals import handling
-from slm_lab.lib.runs.summary import SessionSummary, Status, TrialSummary
+from slm_lab.process.signals import handling
+from slm_lab.runs.summary import SessionSummary, Status, TrialSummary
 
 Stages = Iterator[Sequence[Task]]
 

@@ -1,13 +1,13 @@
 """Playing `meta.test_env`, once everything has been chosen."""
 
 from slm_lab.experiment.run import Run
-from slm_lab.experiment.trained import play
-from slm_lab.experiment.trained.saved import Saved
 from slm_lab.lib.alerts import TEST_FAILED, warn
 from slm_lab.lib.errors import InputError, RunError
-from slm_lab.lib.runs.summary import TrialSummary
 from slm_lab.lib.seeds import derive
+from slm_lab.runs.summary import TrialSummary
 from slm_lab.spec.model import Spec
+from slm_lab.trained import play
+from slm_lab.trained.saved import Saved
 
 
 def play_test(run: Run, trials: list[TrialSummary], spec: Spec) -> None:

@@ -4,7 +4,7 @@ from slm_lab.experiment.observer import Observer
 from slm_lab.experiment.run import Run, combined
 from slm_lab.experiment.scheduler import RunPolicy, Stages
 from slm_lab.experiment.testing import play_test
-from slm_lab.lib.runs.summary import TrialSummary
+from slm_lab.runs.summary import TrialSummary
 from slm_lab.spec.model import Spec
 
 

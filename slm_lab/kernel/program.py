@@ -19,7 +19,7 @@ from slm_lab.kernel.lower import lower
 from slm_lab.kernel.passes import Item, fused, hoisted, without_dead_loops
 from slm_lab.kernel.trace import Buffer, Ref, Step, Trace, TraceError, is_lazy, map_nested
 from slm_lab.lib.arithmetic import ceil_div
-from slm_lab.lib.process.machine import release_freed_memory
+from slm_lab.process.machine import release_freed_memory
 
 _ALIGNMENT = 64  # every address keeps its place in a vector register, so sums repeat bit for bit
 _LARGE_ARENA = 1 << 24  # bytes

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from slm_lab.lib.process.streams import printable
+from slm_lab.process.streams import printable
 
 logger = logging.getLogger("slm_lab")
 # More training may cure these.

@@ -35,7 +35,7 @@ class GoalPlaces(NamedTuple):
         return cls(*(slice(places[goal[0].path].start, places[goal[-1].path].stop) for goal in (achieved, desired)))
 
 
-class Judge(Protocol):
+class GoalReward(Protocol):
     """What steps would have led to under other goals. Goals are flat, [N, G], and each entry of `info` is [N]."""
 
     def rewards(self, achieved: np.ndarray, desired: np.ndarray, info: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -119,7 +119,7 @@ class Traits(BaseModel, frozen=True):
         return self.remembers or self.copies != "many" or self.ends_unseen or not self.repeats
 
 
-class Kind(BaseModel, frozen=True):
+class AgentGroup(BaseModel, frozen=True):
     """Agents that share their nets."""
 
     agents: tuple[str, ...]
@@ -127,10 +127,10 @@ class Kind(BaseModel, frozen=True):
     action: ActionSpace
 
 
-class Team(BaseModel, frozen=True):
+class MultiAgentSpaces(BaseModel, frozen=True):
     """The agents of a PettingZoo environment. In a rollout each has a column, and those of a kind are neighbours."""
 
-    kinds: tuple[Kind, ...]
+    kinds: tuple[AgentGroup, ...]
     state: tuple[Leaf, ...]  # what a central critic sees
     has_state: bool  # whether that is the environment's `state()`, and not all the observations
 
@@ -148,7 +148,7 @@ class Spaces(BaseModel, frozen=True):
 
     obs: ObsSpace
     action: ActionSpace
-    team: Team | None = None
+    team: MultiAgentSpaces | None = None
     traits: Traits = Traits()
     others: dict[str, Traits] = {}  # of the environments for evaluation and for the test, where those differ
 
@@ -172,7 +172,7 @@ class Spaces(BaseModel, frozen=True):
         """As each set of nets sees them."""
         if not (team := self.team) or len(team.kinds) == 1:
             return [self]
-        alone = [Team(kinds=(kind,), state=team.state, has_state=team.has_state) for kind in team.kinds]
+        alone = [MultiAgentSpaces(kinds=(kind,), state=team.state, has_state=team.has_state) for kind in team.kinds]
         return [
             self.model_copy(update={"obs": one.kinds[0].obs, "action": one.kinds[0].action, "team": one})
             for one in alone

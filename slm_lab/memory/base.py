@@ -13,7 +13,7 @@ from torch import Tensor
 from slm_lab.kernel import Compiler
 from slm_lab.lib.batch import Batch, blank_batch
 from slm_lab.lib.columns import Column, InfoColumn
-from slm_lab.lib.goals import Judge
+from slm_lab.lib.goals import GoalReward
 from slm_lab.lib.keys import Keys
 from slm_lab.lib.spaces import Spaces
 
@@ -41,7 +41,7 @@ class Needs:
     burn_in: int = 0
     extras: Mapping[str, Column] = field(default_factory=dict, hash=False)  # that every rollout carries
     compiler: Compiler | None = None  # given if the algorithm is compiled, and keeps no batch past the next sample
-    judge: Judge | None = None  # given to a memory that `changes_goals`
+    judge: GoalReward | None = None  # given to a memory that `changes_goals`
 
     @property
     def step_frames(self) -> int:
@@ -97,6 +97,10 @@ class Memory(ABC):
 
     @abstractmethod
     def sample(self, frame: int) -> Batch[Tensor]: ...
+
+    def borrow(self, frame: int) -> Batch[Tensor]:
+        """Samples a batch that the next call may overwrite, which saves a compiled run from allocating one."""
+        return self.sample(frame)
 
     def feedback(self, errors: Tensor) -> None:  # noqa: B027
         """Hear how wrong the nets were, [T, B], on the last sample."""

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from slm_lab.lib.batch import Batch
-from slm_lab.lib.runs.ring_rows import RingRows
 from slm_lab.memory.base import Needs
 from slm_lab.memory.packing import Packing
+from slm_lab.runs.ring_rows import RingRows
 
 _COPIED = ("mask", "state", "action", "log_prob", "reward", "terminated", "truncated")
 _EXTRA = "extras."

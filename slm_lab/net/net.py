@@ -49,7 +49,7 @@ class Net(nn.Module):
         encoded = self.body.encoder(self.preprocess(obs.flatten(0, 1)))
         return self.body.core.unroll(encoded.unflatten(0, obs.shape[:2]), first, state)
 
-    def read_rollout(self, batch: Batch[Tensor]) -> "Reading":
+    def read_rollout(self, batch: Batch[Tensor]) -> "Features":
         """Read in windows, each from the state that was stored for its first row."""
 
         def unroll() -> tuple[Tensor, Tensor]:
@@ -58,9 +58,9 @@ class Net(nn.Module):
             features, states = self.unroll(obs, first, state[0])
             return from_windows(features, *batch.first.shape), from_windows(states, *batch.first.shape)
 
-        return Reading(self, batch, unroll)
+        return Features(self, batch, unroll)
 
-    def read_replay(self, batch: Batch[Tensor]) -> "Reading":
+    def read_replay(self, batch: Batch[Tensor]) -> "Features":
         """Read each column as one sequence, whose first rows only refresh its stored state."""
 
         def unroll() -> tuple[Tensor, Tensor]:
@@ -72,10 +72,10 @@ class Net(nn.Module):
             features, states = self.unroll(batch.obs[lead:], batch.first[lead:], early_states[-1])
             return torch.cat([early_features, features]), torch.cat([early_states, states])
 
-        return Reading(self, batch, unroll)
+        return Features(self, batch, unroll)
 
 
-class Reading:
+class Features:
     """A net's features [T, B, F] for a batch. Each is computed when first asked for, from one shared unroll."""
 
     def __init__(self, net: Net, batch: Batch[Tensor], unroll: Callable[[], tuple[Tensor, Tensor]]) -> None:

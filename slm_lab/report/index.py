@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.runs.folder import RunFolder, safe_name
-from slm_lab.lib.runs.summary import Summary, TrialSummary
 from slm_lab.report.page import link, render
 from slm_lab.report.project import chosen_trial
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.words import counted
 from slm_lab.report.writing import refuse_to_replace, write_output
+from slm_lab.runs.folder import RunFolder, safe_name
+from slm_lab.runs.summary import Summary, TrialSummary
 
 _DEPTH = 3
 

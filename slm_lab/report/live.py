@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import takewhile
 
-from slm_lab.lib.runs.files import write_text
-from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.report.outputs import Outputs, Part
 from slm_lab.report.page import LIVE, Page, environment, pulse_of
 from slm_lab.report.writing import write_output
+from slm_lab.runs.files import write_text
+from slm_lab.runs.folder import RunFolder
 
 _BEAT = 2.0  # seconds, which is also the least time between two writings of a page
 _SHARE, _PARTS_SHARE = 0.012, 0.004  # of one core, for the run's own page and for those of its trials or cells

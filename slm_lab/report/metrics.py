@@ -11,9 +11,9 @@ from typing import Any, TypedDict
 import numpy as np
 import pandas as pd
 
-from slm_lab.lib.runs.files import write_json
-from slm_lab.lib.runs.folder import Mode
 from slm_lab.report.records import TrialRecord
+from slm_lab.runs.files import write_json
+from slm_lab.runs.folder import Mode
 
 _MODES: tuple[Mode, ...] = ("train", "eval")
 

@@ -5,9 +5,6 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from slm_lab.lib.runs.files import write_json, write_text
-from slm_lab.lib.runs.folder import RunFolder
-from slm_lab.lib.runs.summary import Summary, TrialSummary
 from slm_lab.report.graphs import write_graphs
 from slm_lab.report.metrics import write_metrics
 from slm_lab.report.page import LIVE, Page, digest
@@ -19,6 +16,9 @@ from slm_lab.report.spreadsheet import csv_text
 from slm_lab.report.study.page import study_values
 from slm_lab.report.study.record import StudyRecord
 from slm_lab.report.trial.page import trial_values
+from slm_lab.runs.files import write_json, write_text
+from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.summary import Summary, TrialSummary
 
 logger = logging.getLogger(__name__)
 Record = SearchRecord | StudyRecord | TrialRecord

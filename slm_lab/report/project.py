@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from slm_lab.lib.objective import RETURN, Objective, mean_figures
-from slm_lab.lib.runs.folder import RunFolder
-from slm_lab.lib.runs.summary import Summary
 from slm_lab.lib.stats import Interval, mean_interval
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.search.words import name_of
 from slm_lab.report.words import as_written, counted, number
+from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.summary import Summary
 
 _KINDS = {
     "train_return": ("Training", "the last 100 episodes, while exploring", None),

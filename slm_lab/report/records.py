@@ -13,8 +13,8 @@ import pydash
 
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.objective import Objective
-from slm_lab.lib.runs.folder import Mode, RunFolder, read_json
-from slm_lab.lib.runs.summary import WINDOW, SessionSummary, TrialSummary
+from slm_lab.runs.folder import Mode, RunFolder, read_json
+from slm_lab.runs.summary import WINDOW, SessionSummary, TrialSummary
 
 _ROW_COLUMNS = ("total_reward", "total_reward_ma", "frame", "wall_t", "opt_step")
 _EPISODE_COLUMNS = ("frame", "episodes", "total_reward", "length")

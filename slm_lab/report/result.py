@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from slm_lab.lib.errors import InputError, suggest
-from slm_lab.lib.runs.folder import Mode, RunFolder, find_run
-from slm_lab.lib.runs.summary import SessionSummary, TrialSummary
 from slm_lab.report.curves import AXES, Axis
 from slm_lab.report.metrics import session_metrics, trial_metrics
 from slm_lab.report.records import SessionRecord, TrialRecord
@@ -22,6 +20,8 @@ from slm_lab.report.study.verdicts import judge, study_outcome, verdict_table
 from slm_lab.report.trial.figures import column_figure, evaluation_figure, training_figure
 from slm_lab.report.trial.findings import Finding, find_troubles
 from slm_lab.report.trial.headline import headline
+from slm_lab.runs.folder import Mode, RunFolder, find_run
+from slm_lab.runs.summary import SessionSummary, TrialSummary
 
 if TYPE_CHECKING:
     from plotly import graph_objects

@@ -4,7 +4,7 @@ import mmap
 from pathlib import Path
 
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.runs.files import replacing
+from slm_lab.runs.files import replacing
 
 MARK = "Written by slm-lab, which may replace it"
 # Earlier releases' pages have only their title, and a table has no room for a mark but its headings.

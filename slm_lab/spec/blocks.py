@@ -1,4 +1,4 @@
-"""Reading the blocks of a draft before their classes are known."""
+"""Reading the blocks of a raw before their classes are known."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

@@ -8,7 +8,7 @@ from slm_lab.env import EnvKeys, EnvSource
 from slm_lab.env.batched.pool import is_pool
 from slm_lab.env.keys import as_declared
 from slm_lab.lib.errors import SpecError, match_name, suggest
-from slm_lab.lib.process.user_code import Code
+from slm_lab.process.user_code import Code
 from slm_lab.spec.blocks import block_at
 
 _ATARI_ARGUMENTS = {"noop_max": {"int"}}

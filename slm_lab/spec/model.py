@@ -12,23 +12,23 @@ from gymnasium.envs.registration import EnvSpec
 from slm_lab.algorithm import Algorithm, Setup
 from slm_lab.algorithm.base import NetChoice
 from slm_lab.algorithm.keys import Actors, InTurn, Offline, Workers
+from slm_lab.algorithm.multi_agent import Learners
 from slm_lab.algorithm.parts.curiosity import CuriosityKeys
 from slm_lab.algorithm.scripted import Scripted
-from slm_lab.algorithm.team import Learners
 from slm_lab.env import EnvKeys, EnvSource
 from slm_lab.env.data import locate
-from slm_lab.env.goals import EnvJudge
+from slm_lab.env.goals import EnvGoalReward
 from slm_lab.env.keys import own_copy
 from slm_lab.env.rule import Rule
 from slm_lab.kernel import Compiler
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.hook import Hook
-from slm_lab.lib.process.user_code import Code, describe, load_object
 from slm_lab.lib.seeds import GlobalStreams, derive, torch_stream
 from slm_lab.lib.spaces import Spaces, Traits
 from slm_lab.memory import Memory
 from slm_lab.net.keys import OPTIONAL_KEYS
+from slm_lab.process.user_code import Code, describe, load_object
 from slm_lab.spec.meta import MetaKeys, checkpoint_period
 
 Kind = TypeVar("Kind")
@@ -60,7 +60,7 @@ class Spec:
     dataset: str | None = None
     dataset_digest: str | None = None  # so that runs on different data are never taken for seeds of one
     notices: tuple[str, ...] = ()
-    ignored: tuple[str, ...] = ()  # paths that the draft set to no effect
+    ignored: tuple[str, ...] = ()  # paths that the raw set to no effect
 
     @cached_property
     def source(self) -> EnvSource:
@@ -200,7 +200,7 @@ class Spec:
         needs = algorithm.needs()
         if self.memory.cls.changes_goals:
             with GlobalStreams(0).active():  # its reset may seed the global generators
-                needs = replace(needs, judge=EnvJudge(self.source, self.spaces))
+                needs = replace(needs, judge=EnvGoalReward(self.source, self.spaces))
         return self.memory.cls(self.memory.keys, needs, np.random.default_rng(derive(seed, "memory")))
 
 

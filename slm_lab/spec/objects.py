@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.process.user_code import Code, is_a_librarys
+from slm_lab.process.user_code import Code, is_a_librarys
 
 FILE = "python_objects.py"  # which exists only in a run's code/
 _NAMING = ("name", "type", "policy", "wrappers", "hooks")

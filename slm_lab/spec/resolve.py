@@ -1,4 +1,4 @@
-"""Turn a draft into a spec: every key typed and present, or an error that names one."""
+"""Turn a raw into a spec: every key typed and present, or an error that names one."""
 
 import secrets
 from dataclasses import replace
@@ -11,31 +11,31 @@ from slm_lab.env import EnvKeys, EnvSource
 from slm_lab.env.checks import examine, probe
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.process.user_code import Code, code_for, use
 from slm_lab.lib.spaces import Spaces
+from slm_lab.process.user_code import Code, code_for, use
 from slm_lab.spec.agent.reader import AgentReader
 from slm_lab.spec.blocks import only
-from slm_lab.spec.draft import BLOCKS, Draft, blame, variables_in
 from slm_lab.spec.environment import read_env
 from slm_lab.spec.held_out import read_changes, under
 from slm_lab.spec.jobs import single
 from slm_lab.spec.legacy import Translation
 from slm_lab.spec.meta import MetaKeys
 from slm_lab.spec.model import Spec
+from slm_lab.spec.raw import BLOCKS, RawSpec, error_context, variables_in
 
 MOST_EVALUATIONS = 100
 
 
-def resolve(draft: Draft, seed: int | None = None) -> Spec:
-    """Makes one environment, to learn its spaces. If the draft has no seed it gets `seed`, or else a drawn one."""
-    with blame(draft.origin):
-        draft = single(draft)
-        if unset := variables_in({key: value for key, value in draft.body.items() if key not in ("search", "study")}):
+def resolve(raw: RawSpec, seed: int | None = None) -> Spec:
+    """Makes one environment, to learn its spaces. If the raw has no seed it gets `seed`, or else a drawn one."""
+    with error_context(raw.origin):
+        raw = single(raw)
+        if unset := variables_in({key: value for key, value in raw.body.items() if key not in ("search", "study")}):
             raise SpecError("", f"${{{unset[0]}}} has no value. Give it one with --set {unset[0]}=VALUE.")
-        blocks = Translation(draft.body)
+        blocks = Translation(raw.body)
         only(blocks.top, "", BLOCKS)
         notices = blocks.notices
-        source = read_env(blocks.env, draft.folder, draft.code, notices)
+        source = read_env(blocks.env, raw.folder, raw.code, notices)
         if blocks.meta.get("random_seed") is None:
             blocks.meta["random_seed"] = secrets.randbelow(2**31) if seed is None else seed
         meta = _meta_keys(blocks.meta, source, blocks.ignored)
@@ -43,14 +43,14 @@ def resolve(draft: Draft, seed: int | None = None) -> Spec:
         for key in (key for key in ("eval_env", "test_env") if getattr(meta, key) is not None):
             changes = read_changes(getattr(meta, key), f"meta.{key}", source, spaces, meta.env_copies)
             meta = meta.model_copy(update={key: changes})
-        agent = AgentReader(source.keys, meta, spaces, draft.folder).read(blocks.translate_agent(spaces))
+        agent = AgentReader(source.keys, meta, spaces, raw.folder).read(blocks.translate_agent(spaces))
         spec = Spec(
-            name=draft.name,
+            name=raw.name,
             env=source.keys,
             meta=meta,
             spaces=spaces,
-            folder=draft.folder,
-            code=draft.code,
+            folder=raw.folder,
+            code=raw.code,
             registered=source.registered,
             notices=(*blocks.warning, *notices),
             ignored=tuple(blocks.ignored),
@@ -59,7 +59,7 @@ def resolve(draft: Draft, seed: int | None = None) -> Spec:
         spec.make_hooks()
         if spec.source.rule:
             spec.source.rule.load(spec.folder, spaces.action)
-        return replace(spec, code=code_for(draft.folder))
+        return replace(spec, code=code_for(raw.folder))
 
 
 def examined(spec: Spec, thorough: bool = False) -> Spec:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
+from slm_lab.build import make_plan
 from slm_lab.lib.errors import InputError, SpecError, match_name
-from slm_lab.lib.process.user_code import code_for
-from slm_lab.spec.draft import Draft, blame
+from slm_lab.process.user_code import code_for
 from slm_lab.spec.jobs import single
 from slm_lab.spec.model import Spec
-from slm_lab.spec.plan import make_plan
+from slm_lab.spec.raw import RawSpec, error_context
 from slm_lab.spec.resolve import examined, resolve
 from slm_lab.spec.search_space import Dimension, read_dimensions
 
@@ -24,7 +24,7 @@ _UNREAD = (
 
 @dataclass(frozen=True)
 class Search:
-    draft: Draft  # as written, since defaults may depend on the values that a trial gets
+    raw: RawSpec  # as written, since defaults may depend on the values that a trial gets
     base: Spec  # with nothing searched
     grid: list[Dimension]  # every combination of these is tried
     sampled: list[Dimension]
@@ -56,38 +56,38 @@ class Search:
         """A block goes in before any key inside it, and as a copy, since trials share their choices."""
         values = {path: deepcopy(params[path]) for path in sorted(params, key=lambda path: path.count("."))}
         values |= {f"meta.{key}": value for key, value in meta.items()}
-        return examined(resolve(replace(self.draft, origin="").with_values(values), self.base.meta.random_seed))
+        return examined(resolve(replace(self.raw, origin="").with_values(values), self.base.meta.random_seed))
 
 
-def has_search(draft: Draft) -> bool:
-    return bool(draft.body.get(match_name("search", draft.body) or ""))
+def has_search(raw: RawSpec) -> bool:
+    return bool(raw.body.get(match_name("search", raw.body) or ""))
 
 
-def read_search(draft: Draft, seed: int | None = None) -> Search:
+def read_search(raw: RawSpec, seed: int | None = None) -> Search:
     """Tries each dimension's extreme values in the spec, so that a bad path or bound stops nothing later."""
-    with blame(draft.origin):
-        draft = single(draft)
-        base = resolve(draft, seed)
-        dimensions = read_dimensions(draft.body.get(match_name("search", draft.body) or ""))
-        _arrange(draft, base, dimensions)  # refuses a huge grid before any of its values is tried
-        idle = [dimension for dimension in dimensions if not _is_read(dimension, draft, base)]
+    with error_context(raw.origin):
+        raw = single(raw)
+        base = resolve(raw, seed)
+        dimensions = read_dimensions(raw.body.get(match_name("search", raw.body) or ""))
+        _arrange(raw, base, dimensions)  # refuses a huge grid before any of its values is tried
+        idle = [dimension for dimension in dimensions if not _is_read(dimension, raw, base)]
         if len(idle) == len(dimensions):
             raise SpecError(idle[0].key, "nothing reads this key, so every trial would be the same")
         notices = [f"Not searched, since nothing reads them: {', '.join(one.path for one in idle)}"] if idle else []
         if base.meta.test_env is not None and not base.meta.search_confirm.trials:
             notices.append("meta.test_env is not played, since meta.search_confirm.trials is 0.")
-        code = code_for(draft.folder)  # by now with the files that only some trials name
-        draft, base = replace(draft, code=code), replace(base, code=code)
-        return replace(_arrange(draft, base, [one for one in dimensions if one not in idle]), notices=tuple(notices))
+        code = code_for(raw.folder)  # by now with the files that only some trials name
+        raw, base = replace(raw, code=code), replace(base, code=code)
+        return replace(_arrange(raw, base, [one for one in dimensions if one not in idle]), notices=tuple(notices))
 
 
-def _arrange(draft: Draft, base: Spec, dimensions: list[Dimension]) -> Search:
+def _arrange(raw: RawSpec, base: Spec, dimensions: list[Dimension]) -> Search:
     whole_grid = base.meta.search_sampler == "grid"
     for dimension in dimensions:
         if whole_grid and dimension.steps is None:
             raise SpecError(dimension.key, "the grid sampler needs a list of values or a step. Use choice, or tpe.")
     grid = [dimension for dimension in dimensions if whole_grid or dimension.space == "grid_search"]
-    search = Search(draft, base, grid, [dimension for dimension in dimensions if dimension not in grid], 0, ())
+    search = Search(raw, base, grid, [dimension for dimension in dimensions if dimension not in grid], 0, ())
     # As in version 4, each point of a grid is tried max_trial times, but the grid sampler tries it once.
     repeats = 1 if whole_grid else base.meta.max_trial or (10 if search.sampled else 1)
     if (trials := search.grid_size * repeats) > MOST_TRIALS:
@@ -95,7 +95,7 @@ def _arrange(draft: Draft, base: Spec, dimensions: list[Dimension]) -> Search:
     return replace(search, trials=trials)
 
 
-def _is_read(dimension: Dimension, draft: Draft, base: Spec) -> bool:
+def _is_read(dimension: Dimension, raw: RawSpec, base: Spec) -> bool:
     path = dimension.path.lower()
     if path in _UNREAD and base.algorithm.cls.__module__.startswith("slm_lab."):
         return False
@@ -106,7 +106,7 @@ def _is_read(dimension: Dimension, draft: Draft, base: Spec) -> bool:
     outcomes = []
     for value in (values := dimension.trial_values()):
         try:
-            spec = resolve(replace(draft, origin="").with_values({dimension.path: value}), base.meta.random_seed)
+            spec = resolve(replace(raw, origin="").with_values({dimension.path: value}), base.meta.random_seed)
             if any(f"{path}.".startswith(f"{ignored}.") for ignored in spec.ignored):
                 return False
             make_plan(spec)

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
+from slm_lab.build import Machine, Plan, make_plan
 from slm_lab.lib.errors import SpecError, match_name
 from slm_lab.spec.blocks import block_at, only
-from slm_lab.spec.draft import Draft, blame, fill, variables_in
 from slm_lab.spec.jobs import single
 from slm_lab.spec.model import Spec
-from slm_lab.spec.plan import Machine, Plan, make_plan
+from slm_lab.spec.raw import RawSpec, error_context, fill, variables_in
 from slm_lab.spec.resolve import examined, resolve
 
 MOST_CELLS, MOST_RUNS, _LONGEST_NAME = 2000, 100_000, 200
@@ -31,7 +31,7 @@ class Checked(NamedTuple):
 
 @dataclass(frozen=True)
 class Design:
-    draft: Draft  # without its study block
+    raw: RawSpec  # without its study block
     variants: Changes  # the baseline first
     envs: Changes
     score: Literal["final", "mean"] = "final"
@@ -43,18 +43,21 @@ class Design:
         return [(variant, env) for env in self.envs for variant in self.variants]
 
     def written(self, seed: int, seeds: int) -> dict[str, Any]:
-        body = self.draft.with_values({"meta.random_seed": seed, "meta.max_session": seeds}).body
-        return {self.draft.name: body | {"study": {"variants": self.variants, "envs": self.envs, "score": self.score}}}
+        body = self.raw.with_values({"meta.random_seed": seed, "meta.max_session": seeds}).body
+        return {self.raw.name: body | {"study": {"variants": self.variants, "envs": self.envs, "score": self.score}}}
 
     def resolve(self, variant: str, env: str, seed: int | None, seeds: int | None = None) -> Spec:
         """The variant's values go in last, so they win."""
-        with blame(self.draft.origin), blame(f"the variant '{variant}'" + (f" on '{env}'" if env else "")):
-            draft, changes = replace(self.draft, origin=""), (self.envs[env], self.variants[variant])
+        with (
+            error_context(self.raw.origin),
+            error_context(f"the variant '{variant}'" + (f" on '{env}'" if env else "")),
+        ):
+            raw, changes = replace(self.raw, origin=""), (self.envs[env], self.variants[variant])
             for values in changes:
-                draft = draft.with_values({path: value for path, value in values.items() if "." in path})
+                raw = raw.with_values({path: value for path, value in values.items() if "." in path})
             variables = {name: _text(value) for values in changes for name, value in values.items() if "." not in name}
-            draft = replace(draft, body=fill(draft.body, variables))
-            return resolve(draft.with_values({"meta.max_session": seeds} if seeds else {}), seed)
+            raw = replace(raw, body=fill(raw.body, variables))
+            return resolve(raw.with_values({"meta.max_session": seeds} if seeds else {}), seed)
 
     def check(
         self,
@@ -65,7 +68,7 @@ class Design:
         machine: Machine | None = None,
         thorough: bool = False,
     ) -> Checked:
-        with blame(self.draft.origin), blame(f"the variant '{variant}' on '{env}'"):
+        with error_context(self.raw.origin), error_context(f"the variant '{variant}' on '{env}'"):
             self._refuse_other_scoring(env, spec)
             spec = examined(spec, thorough)
             return Checked(spec, make_plan(spec, parallel=parallel, machine=machine))
@@ -77,8 +80,8 @@ class Design:
                 self._baselines[place] = self.resolve(next(iter(self.variants)), place, spec.meta.random_seed)
         first, baseline, own = self._baselines[next(iter(self.envs))].meta, self._baselines[env], spec.meta
         if self.score == "mean" and (own.test_env is not None or own.stop or not own.eval_frequency):
-            cure = "so it needs meta.eval_frequency, and takes no meta.test_env or meta.stop"
-            raise SpecError("study.score", f"mean is of evaluations all through training, {cure}")
+            hint = "so it needs meta.eval_frequency, and takes no meta.test_env or meta.stop"
+            raise SpecError("study.score", f"mean is of evaluations all through training, {hint}")
         same = {
             "random_seed": own.random_seed == first.random_seed,
             "objective": own.objective == first.objective,
@@ -100,17 +103,17 @@ class Design:
             raise SpecError("study", f"makes {size}, and the limits are {MOST_CELLS:,} and {MOST_RUNS:,}")
 
 
-def has_study(draft: Draft) -> bool:
-    return draft.body.get(match_name("study", draft.body) or "") is not None
+def has_study(raw: RawSpec) -> bool:
+    return raw.body.get(match_name("study", raw.body) or "") is not None
 
 
-def read_study(draft: Draft) -> Design:
-    with blame(draft.origin):
-        draft = single(draft)
-        if not has_study(draft):
+def read_study(raw: RawSpec) -> Design:
+    with error_context(raw.origin):
+        raw = single(raw)
+        if not has_study(raw):
             example = '{"variants": {"PPO": {}, "short": {"agent.algorithm.training_epoch": 2}}}'
             raise SpecError("study", f"is missing. Give the spec a block such as {example}.")
-        body = dict(draft.body)
+        body = dict(raw.body)
         block = block_at(body.pop(match_name("study", body) or ""), "study")
         only(block, "study", ("variants", "envs", "score"))
         if (score := match_name(block.get("score", "final"), ("final", "mean"))) is None:
@@ -123,7 +126,7 @@ def read_study(draft: Draft) -> Design:
             _refuse(values, f"study.variants.{name}", {"meta.test_env": "variants are scored on the same data"})
             if given is not None:
                 _refuse(values, f"study.variants.{name}", {"env.name": "study.envs chooses the environments"})
-        design = Design(replace(draft, body=body), variants, envs, "mean" if score == "mean" else "final")
+        design = Design(replace(raw, body=body), variants, envs, "mean" if score == "mean" else "final")
         design.refuse_if_too_large(1)
     if given is None:
         design = replace(design, envs={design.resolve(next(iter(variants)), "", 0).env.name: {}})

@@ -4,9 +4,9 @@ import pytest
 import torch
 from helpers import batches_trained_on, probe, spec_of, start
 
-from slm_lab.experiment.session.sharing import train_together
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.process.shared_memory import open_shared
+from slm_lab.process.shared_memory import open_shared
+from slm_lab.session.sharing import train_together
 
 LN2 = 0.6931472
 

@@ -5,8 +5,8 @@ import torch
 from helpers import HERE, checked, probe, spec_of, start, train
 
 from slm_lab.algorithm import ALGORITHMS, Algorithm
+from slm_lab.build import make_plan
 from slm_lab.net.target import reset_targets
-from slm_lab.spec.plan import make_plan
 
 OWN = f"{HERE}/algorithm/own_algorithms.py"
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 from helpers import LEARNERS, RECURRENT, batches_trained_on, checked, probe, score, spec_of, start, train
 
+from slm_lab import build as plan
 from slm_lab.algorithm import ALGORITHMS
 from slm_lab.algorithm.actor import Actor
 from slm_lab.algorithm.parts.exploration import ExplorationKeys
@@ -12,7 +13,6 @@ from slm_lab.lib.batch import blank_batch
 from slm_lab.lib.errors import InputError
 from slm_lab.net.heads import Output
 from slm_lab.net.layers import weight_noise
-from slm_lab.spec import plan
 
 BY_VALUE = [name for name in LEARNERS if issubclass(ALGORITHMS[name].Keys, ExplorationKeys)]
 TWINS = [("SoftActorCritic", False), ("SoftActorCritic", True), ("TD3", True), ("CrossQ", False), ("CrossQ", True)]
@@ -305,7 +305,7 @@ def test_what_cannot_work_is_refused_with_what_would(spec, told):
 def test_parallel_sessions_count_toward_memory(monkeypatch):
     spec = checked(spec_of("DQN", memory={"max_size": 1e6}))
     one = plan.make_plan(spec).session_bytes
-    monkeypatch.setattr("slm_lab.spec.plan.footprint.total_memory", lambda: 1.5 * one)
+    monkeypatch.setattr("slm_lab.build.footprint.total_memory", lambda: 1.5 * one)
     assert plan.make_plan(spec, parallel=1).session_bytes == one
     with pytest.raises(InputError, match="2 sessions at once"):
         plan.make_plan(spec, parallel=2)

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from helpers import HERE, call, cli, command, probe, spec_of, summary_of, write_spec
 
-from slm_lab.spec import plan
-from slm_lab.spec.draft import load_draft, shipped_files, specs_in
-from slm_lab.spec.plan import footprint
+from slm_lab import build as plan
+from slm_lab.build import footprint
+from slm_lab.spec.raw import load_raw_spec, shipped_files, specs_in
 from slm_lab.spec.resolve import resolve
 from slm_lab.spec.text.reader import read_file
 
@@ -120,7 +120,7 @@ def test_shipped_specs_pass_the_check_without_notices(path, monkeypatch, capsys)
         call(capsys, "record", "data/teacher", "--episodes", 1, "--out", "data/pendulum-logs")
     for name in specs_in(read_file(path), path.stem):
         env = {"atari": "PongNoFrameskip-v4", "mujoco": "Ant-v5"}.get(name.rpartition("_")[2])
-        spec = resolve(load_draft(path.stem, name, [f"env={env}"] if env else []))
+        spec = resolve(load_raw_spec(path.stem, name, [f"env={env}"] if env else []))
         notices = plan.make_plan(spec).notices
         assert [
             one for one in notices if "asynchronous" not in one and not (spec.offline and "dataset alone" in one)

@@ -16,7 +16,7 @@ def test_a_wheel_runs_the_shipped_demo(tmp_path):
     subprocess.run(install, check=True, capture_output=True)
 
     installed = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    where = "from slm_lab.spec.draft import shipped_folder; print(shipped_folder())"
+    where = "from slm_lab.spec.raw import shipped_folder; print(shipped_folder())"
     assert subprocess.check_output([sys.executable, "-c", where], env=installed, text=True).startswith(str(tmp_path))
     subprocess.run([tmp_path / "site/bin/slm-lab", "run", "demo.json", "--out", "run"], env=installed, check=True)
     (trial,) = summary_of("run")["trials"]

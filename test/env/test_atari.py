@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from helpers import checked, spec_of, start
 
-from slm_lab.env import Envs
+from slm_lab.build import make_plan
+from slm_lab.env import VecEnv
 from slm_lab.env.batched import atari as atari_module
 from slm_lab.lib.errors import InputError
-from slm_lab.spec.plan import make_plan
 
 
 def atari(game, num_envs=1, **keys):
@@ -27,7 +27,7 @@ def atari(game, num_envs=1, **keys):
 def test_breakout_is_evaluated_to_its_end_although_the_player_never_fires(keys, ends):
     spec = atari("Breakout", repeat_action_probability=0, **keys)
     still = np.full((1, 3), -1.0) if "kwargs" in keys else np.zeros(1, np.int64)
-    with closing(Envs(spec.source, spec.spaces, 1, training=False)) as envs:
+    with closing(VecEnv(spec.source, spec.spaces, 1, training=False)) as envs:
         envs.reset([1])
         assert any(envs.step(still)[1] for _ in range(300)) == ends
 
@@ -49,9 +49,9 @@ def test_colour_is_kept_when_asked_for_and_is_never_dropped_in_silence():
     assert '"grayscale_obs": false' in notice
     spec = atari("Pong", num_envs=2, kwargs={"obs_type": "rgb", "grayscale_obs": False})
     assert make_plan(spec).notices == ()
-    with closing(Envs(spec.source, spec.spaces, 2, training=True)) as envs:
+    with closing(VecEnv(spec.source, spec.spaces, 2, training=True)) as envs:
         envs.reset([1, 2])
-        picture = envs.slots.frame[0].reshape(84, 84, 3)
+        picture = envs.buffers.frame[0].reshape(84, 84, 3)
     assert (picture[..., 0] != picture[..., 2]).any()
 
 

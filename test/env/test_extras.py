@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers import checked, spec_of, start
 
-from slm_lab.env import Envs, registry
+from slm_lab.env import VecEnv, registry
 from slm_lab.env.batched.atari import NativeAtariGroup
 from slm_lab.lib.errors import InputError
 
@@ -47,17 +47,17 @@ def played(game, native, steps, **keys):
     """What the first of two emulators shows while the player stands still, up to the end of its game."""
     env = {"name": f"{game}NoFrameskip-v4", "num_envs": 2, "native_vector": native, "noop_max": 0} | keys
     spec = checked(spec_of("Random", env))
-    with closing(Envs(spec.source, spec.spaces, 2, training=True)) as envs:
+    with closing(VecEnv(spec.source, spec.spaces, 2, training=True)) as envs:
         assert isinstance(envs.group, NativeAtariGroup) == native
         envs.reset([1, 2])
-        frames, rewards, ends = [envs.slots.frame[0].copy()], [], []
+        frames, rewards, ends = [envs.buffers.frame[0].copy()], [], []
         for _ in range(steps):
             finished = envs.step(np.zeros(2, np.int64))[1]
-            frames.append(envs.slots.next_frame[0].copy())
-            rewards.append(float(envs.slots.reward[0]))
-            ends.append((bool(envs.slots.terminated[0]), bool(envs.slots.truncated[0])))
+            frames.append(envs.buffers.next_frame[0].copy())
+            rewards.append(float(envs.buffers.reward[0]))
+            ends.append((bool(envs.buffers.terminated[0]), bool(envs.buffers.truncated[0])))
             if finished:
-                return np.array(frames, float), rewards, ends, finished[0], envs.slots.frame[0].astype(float)
+                return np.array(frames, float), rewards, ends, finished[0], envs.buffers.frame[0].astype(float)
     raise AssertionError("the game did not end")
 
 

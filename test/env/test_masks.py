@@ -8,10 +8,10 @@ from helpers import HERE, LEARNERS, checked, score, spec_of, start, train
 import slm_lab
 from slm_lab.algorithm import ALGORITHMS
 from slm_lab.experiment.control import Session
-from slm_lab.experiment.trained.policy import Policy
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.memory import MEMORIES
 from slm_lab.net.heads import Output
+from slm_lab.trained.policy import Policy
 
 DISCRETE = [name for name in ("Random", *LEARNERS) if "discrete" in ALGORITHMS[name].actions]
 NETS = {"MLPNet": {"hid_layers": [8]}, "RecurrentNet": {"fc_hid_layers": [], "rnn_hidden_size": 8, "seq_len": 3}}

@@ -5,9 +5,9 @@ import pytest
 import torch
 from helpers import HERE, checked, probe, score, spec_of, train
 
+from slm_lab.build import make_plan
 from slm_lab.cli.explain import facts
 from slm_lab.lib.errors import InputError
-from slm_lab.spec.plan import make_plan
 
 QUICK = {
     "PPO": {"time_horizon": 8, "training_epoch": 1},

@@ -10,10 +10,10 @@ import pytest
 from helpers import HERE, RECURRENT, checked, cli, probe, score, spec_of, summary_of, train, write_spec
 
 import slm_lab
+from slm_lab.build import make_plan
 from slm_lab.experiment.control import Session
 from slm_lab.lib.errors import InputError
-from slm_lab.spec.draft import load_draft
-from slm_lab.spec.plan import make_plan
+from slm_lab.spec.raw import load_raw_spec
 from slm_lab.spec.resolve import resolve
 
 EXAMPLES = HERE.parent / "docs/examples"
@@ -103,7 +103,7 @@ def test_a_users_classes_keep_keys_that_slm_lab_ignores_in_its_own():
 
 
 def example(name, *sets):
-    return load_draft(EXAMPLES / "specs.yaml", name, sets)
+    return load_raw_spec(EXAMPLES / "specs.yaml", name, sets)
 
 
 @pytest.mark.parametrize("name", ["own_env", "own_algorithm", "own_transform", "own_memory", "own_net"])
@@ -149,7 +149,7 @@ def test_a_class_is_compiled_only_if_it_says_so_and_then_learns_the_same():
     source = Path("copy/weighted_regression.py")
     source.write_text(source.read_text().replace("compilable = True", ""))
     assert make_plan(resolve(example("own_algorithm", "env.max_frame=1e6"))).compiled
-    assert not make_plan(resolve(load_draft("copy/specs.yaml", "own_algorithm", ["env.max_frame=1e6"]))).compiled
+    assert not make_plan(resolve(load_raw_spec("copy/specs.yaml", "own_algorithm", ["env.max_frame=1e6"]))).compiled
     net = {"type": f"{EXAMPLES}/residual_net.py:ResidualNet"}
     name, losses = f"{EXAMPLES}/weighted_regression.py:WeightedRegression", []
     for compiled in (False, True):

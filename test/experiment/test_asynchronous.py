@@ -14,7 +14,7 @@ from helpers import cli, probe, score, spec_of, start, summary_of, write_spec
 
 from slm_lab.experiment.control import Session
 from slm_lab.lib.errors import RunError
-from slm_lab.lib.process.shared_memory import open_shared
+from slm_lab.process.shared_memory import open_shared
 
 ROLES = {"IMPALA": "actor", "A3C": "worker"}
 ROUNDS = {"IMPALA": {"training_frequency": 8}, "A3C": {"num_step_returns": 8}}
@@ -92,7 +92,7 @@ def test_processes_learn_one_model_between_them(name):
 
 
 def test_workers_share_even_a_few_frames_and_close_their_environments(monkeypatch):
-    monkeypatch.setattr("slm_lab.experiment.session.children._PATIENCE", 60)
+    monkeypatch.setattr("slm_lab.session.children._PATIENCE", 60)
     with contextlib.closing(start(spec_of("A3C", watched()))) as session:
         session.advance(41)
     assert sorted(steps_by_process().values()) == [20, 21]

@@ -12,7 +12,7 @@ import psutil
 import pytest
 from helpers import HERE, ISOLATED, alive, cli, command, digests, spec_of, summary_of, wait_until, write_spec
 
-from slm_lab.experiment.workers.cluster.connect import private_environment
+from slm_lab.experiment.executors.cluster.connect import private_environment
 
 pytestmark = [pytest.mark.ray, pytest.mark.skipif(not ISOLATED, reason="Ray starts only inside test/loopback-only")]
 RAY = Path(sys.executable).with_name("ray")

@@ -11,14 +11,14 @@ import pytest
 import torch
 from helpers import checked, probe, spec_of
 
+from slm_lab.experiment.executors.cluster import Cluster, driver, executor
+from slm_lab.experiment.executors.cluster.connect import Request
+from slm_lab.experiment.executors.cluster.node import Node
+from slm_lab.experiment.executors.pool import Lost
+from slm_lab.experiment.executors.worker import Task
 from slm_lab.experiment.observer import Observer
-from slm_lab.experiment.session import SessionConfig
-from slm_lab.experiment.workers.cluster import Cluster, driver, executor
-from slm_lab.experiment.workers.cluster.connect import Request
-from slm_lab.experiment.workers.cluster.node import Node
-from slm_lab.experiment.workers.pool import Lost
-from slm_lab.experiment.workers.worker import Task
-from slm_lab.lib.runs.folder import RunFolder
+from slm_lab.runs.folder import RunFolder
+from slm_lab.session import SessionConfig
 from slm_lab.spec.resolve import PackedSpec
 
 

@@ -8,13 +8,13 @@ from resuming import assert_resumes_exactly, record, reopened, small
 import slm_lab
 from slm_lab.algorithm import ALGORITHMS
 from slm_lab.algorithm.weights import digest
+from slm_lab.build import make_plan
+from slm_lab.build.device import Machine, _operations
 from slm_lab.experiment.control import Trial
 from slm_lab.experiment.launch import Options
-from slm_lab.experiment.session import LiveSession
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.seeds import restore_stream
-from slm_lab.spec.plan import make_plan
-from slm_lab.spec.plan.device import Machine, _operations
+from slm_lab.session import LiveSession
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 

@@ -11,7 +11,7 @@ from helpers import call, digests, mishap, probe, spec_of, summary_of, write_spe
 
 import slm_lab
 from slm_lab.experiment import launch
-from slm_lab.experiment.workers.pool import InProcess, Lost
+from slm_lab.experiment.executors.pool import InProcess, Lost
 
 QUALITIES = {"env.kwargs.quality__grid_search": [500, 50, 10]}
 CHECKED = {"search_confirm": {"trials": 2, "sessions": 2}}  # so trials 3, 4 and 5 are the checks

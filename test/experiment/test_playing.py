@@ -12,8 +12,8 @@ from helpers import RECURRENT, call, spec_of, summary_of
 
 import slm_lab
 from slm_lab.experiment.control import Session
-from slm_lab.experiment.trained.saved import Saved
-from slm_lab.lib.runs.folder import RunFolder
+from slm_lab.runs.folder import RunFolder
+from slm_lab.trained.saved import Saved
 
 SHORT = {"meta": {"eval_episodes": 2, "eval_max_t": 30, "eval_frequency": 100}, "frames": 200}
 

@@ -21,9 +21,9 @@ from slm_lab.experiment.control import Session
 from slm_lab.extend import Hook
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.objective import Objective
-from slm_lab.lib.runs import kept_data
 from slm_lab.lib.seeds import derive
 from slm_lab.net.target import Target
+from slm_lab.runs import kept_data
 
 METRICS = {"cost": "sum", "service": {"path": "service.level", "reduce": "last"}}
 CHEAPEST = {"metric": "cost", "goal": "min", "subject_to": {"service": {"at_least": 0.75}}}

@@ -7,8 +7,8 @@ import pytest
 from helpers import spec_of
 
 from slm_lab.experiment.search.sampler import Sampler
-from slm_lab.lib.runs.summary import TrialSummary
-from slm_lab.spec.draft import load_draft
+from slm_lab.runs.summary import TrialSummary
+from slm_lab.spec.raw import load_raw_spec
 from slm_lab.spec.search import read_search
 
 OPTUNA_4 = {"multivariate": False, "constant_liar": False}
@@ -19,7 +19,7 @@ def test_the_draws_do_not_depend_on_optunas_defaults(defaults, monkeypatch):
     monkeypatch.setattr(optuna.samplers, "TPESampler", partial(optuna.samplers.TPESampler, **defaults))
     spec = spec_of("PPO", meta={"max_trial": 12})
     spec["test"]["search"] = {"agent.algorithm.gamma__uniform": [0, 1], "agent.algorithm.lam__choice": [0, 0.5, 1]}
-    sampler = Sampler(read_search(load_draft(spec)))
+    sampler = Sampler(read_search(load_raw_spec(spec)))
     for first in (0, 4, 8):
         generation = [list(sampler.ask(index).values()) for index in range(first, first + 4)]
         for index, (gamma, lam) in enumerate(generation, first):

@@ -28,7 +28,7 @@ def said():
 def hung_run(native, mode="train", patience=10**6, algorithm="A2C", **env):
     """Yields the command's process once its environment hangs, and afterwards waits for all its children to go."""
     Path("site").mkdir()
-    Path("site/sitecustomize.py").write_text(f"from slm_lab.lib.process import stalls; stalls.PATIENCE = {patience}")
+    Path("site/sitecustomize.py").write_text(f"from slm_lab.process import stalls; stalls.PATIENCE = {patience}")
     path = os.pathsep.join([str(Path("site").resolve()), str(HERE.parent)])
     meta = {"max_session": 1, "checkpoint_frequency": 100, "eval_episodes": 1}
     spec = spec_of(algorithm, mishap("Hanging", native=native) | env, net={"hid_layers": [4]}, meta=meta, frames=600)

@@ -11,8 +11,8 @@ import torch
 from helpers import alive, cli, command, digests, mishap, probe, spec_of, start, summary_of, wait_until, write_spec
 
 from slm_lab.experiment.control import Session
-from slm_lab.experiment.session import LiveSession
 from slm_lab.lib.errors import RunError
+from slm_lab.session import LiveSession
 
 META = {"max_session": 2, "checkpoint_frequency": 300, "log_frequency": 100, "eval_episodes": 1}
 KEYS = {"net": {"hid_layers": [8]}, "time_horizon": 64, "training_epoch": 1, "frames": 1500}

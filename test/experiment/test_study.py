@@ -10,7 +10,7 @@ from helpers import call, command, digests, mishap, probe, spec_of, summary_of, 
 from report.reading import Page
 
 import slm_lab
-from slm_lab.spec.draft import load_draft
+from slm_lab.spec.raw import load_raw_spec
 from slm_lab.spec.study import read_study
 
 VARIANTS = {"base": {}, "same": {}, "other": {"agent.algorithm.gamma": 0.5}}
@@ -128,7 +128,7 @@ def test_variants_get_their_arguments_and_their_names_as_written():
         f"agent: {{algorithm: {{name: Random}}}}\nenv: {probe('Constant')}\n"
         "study: {variants: {1e-3: {env.kwargs.prices: {0: 1}}, 0.10: {env.kwargs: {prices: {1: 2}}}}}"
     )
-    design = read_study(load_draft("study.yaml"))
+    design = read_study(load_raw_spec("study.yaml"))
     assert list(design.variants) == ["1e-3", "0.10"]
     assert [design.resolve(*cell, 1).source.make().unwrapped.prices for cell in design.cells] == [{0: 1}, {1: 2}]
 

@@ -8,9 +8,9 @@ from resuming import small
 import slm_lab
 from slm_lab.algorithm import ALGORITHMS
 from slm_lab.algorithm.weights import digest
-from slm_lab.experiment.session import live
 from slm_lab.kernel import GraphCompiler
 from slm_lab.kernel.trace import trace
+from slm_lab.session import live
 
 
 class OnTheHost(GraphCompiler):

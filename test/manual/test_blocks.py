@@ -19,9 +19,9 @@ from helpers import HERE, call, checked, spec_of
 
 import slm_lab
 from slm_lab.spec import resolve
-from slm_lab.spec.draft import BLOCKS, load_draft
 from slm_lab.spec.jobs import expand
 from slm_lab.spec.legacy import Translation
+from slm_lab.spec.raw import BLOCKS, load_raw_spec
 from slm_lab.spec.text.reader import read_file
 
 ROOT = HERE.parent
@@ -93,8 +93,8 @@ def run_spec(kind, text, capsys):
         checked(spec)
     else:
         spec["env"] = {"name": "${env}"} if first == "spec_params" else spec["env"]
-        for draft in expand(load_draft(spec)):
-            slm_lab.run(draft.body, mode="search" if first == "search" else "train")
+        for raw in expand(load_raw_spec(spec)):
+            slm_lab.run(raw.body, mode="search" if first == "search" else "train")
     return None
 
 

@@ -16,7 +16,7 @@ import pytest
 from helpers import HERE, call, checked
 
 import slm_lab
-from slm_lab.spec.draft import shipped_files
+from slm_lab.spec.raw import shipped_files
 from slm_lab.spec.text.reader import read_file
 
 DOCS = HERE.parent / "docs"

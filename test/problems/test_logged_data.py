@@ -14,8 +14,8 @@ from resuming import assert_resumes_exactly, small
 import slm_lab
 from slm_lab.algorithm.offline.iql import advantage_weights, expectile_loss
 from slm_lab.algorithm.offline.td3bc import td3bc_loss
+from slm_lab.build import make_plan
 from slm_lab.lib.errors import InputError
-from slm_lab.spec.plan import make_plan
 
 minari = pytest.importorskip("minari")
 FAST = {"optim_spec": {"lr": 0.003}, "hid_layers": [32, 32]}

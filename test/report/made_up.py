@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from slm_lab.lib.objective import Objective
-from slm_lab.lib.runs.files import write_json
-from slm_lab.lib.runs.folder import RunFolder
-from slm_lab.lib.runs.summary import Candidate, Cell, SessionSummary, StudySummary, Summary, TrialSummary, Verdict
 from slm_lab.lib.stats import mean_interval
 from slm_lab.report.result import Result
+from slm_lab.runs.files import write_json
+from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.summary import Candidate, Cell, SessionSummary, StudySummary, Summary, TrialSummary, Verdict
 
 RANDOM = 20.0
 FRAMES_A_ROW, FRAMES_A_SECOND = 1000, 500

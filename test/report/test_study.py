@@ -13,8 +13,8 @@ from report.reading import Page
 
 import slm_lab
 from slm_lab.lib import stats
-from slm_lab.lib.runs.files import write_json
 from slm_lab.report.study import verdicts
+from slm_lab.runs.files import write_json
 
 BASE = np.array([200, 260, 230, 210, 280, 240, 220])
 ODD = r"[50%] a_b & \input{x} $#~^<|> λ--1"

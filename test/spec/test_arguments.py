@@ -11,7 +11,7 @@ import slm_lab
 from slm_lab.experiment.control import Options, Session, prepare
 from slm_lab.experiment.record import load_trial_spec
 from slm_lab.lib.errors import InputError
-from slm_lab.spec.draft import load_draft
+from slm_lab.spec.raw import load_raw_spec
 from slm_lab.spec.search import read_search
 
 CODE = """
@@ -91,7 +91,7 @@ def test_set_and_search_reach_such_keys():
     assert given_to(checked(pair, ["env.kwargs.rewards.1=5"])) == (3, 5)
     for space in ("env.kwargs.rewards__choice: [{5: 1}, {5: 2}]", "env: {kwargs: {rewards: {5__choice: [1, 2]}}}"):
         Path("search.yaml").write_text(f"{YAML}search: {{{space}}}")
-        search = read_search(load_draft(write_spec(load_draft("search.yaml").body)))
+        search = read_search(load_raw_spec(write_spec(load_raw_spec("search.yaml").body)))
         (dimension,) = search.sampled
         assert given_to(search.spec_for({dimension.path: dimension.value(1)})) == {5: 2}
 
@@ -106,7 +106,7 @@ def test_a_run_that_saved_its_keys_as_text_goes_on_as_it_began():
     Path("text.yaml").write_text(YAML.replace("{5:", "{'5':").replace("{true:", "{'True':"))
     folder = Session("text.yaml", "run").launch().folder
     assert json.loads(folder.spec().read_text())["env"]["kwargs"] == {"rewards": {"5": 10.0}}
-    resumed = prepare(load_draft("paid.yaml"), "train@run", Options())
+    resumed = prepare(load_raw_spec("paid.yaml"), "train@run", Options())
     assert given_to(resumed.spec) == given_to(load_trial_spec(folder, 0)) == {"5": 10.0}
     with pytest.raises(InputError, match=r"rewards\.5: 10\.0 -> 2"):
-        prepare(load_draft("paid.yaml", sets=["env.kwargs.rewards.5=2"]), "train@run", Options())
+        prepare(load_raw_spec("paid.yaml", sets=["env.kwargs.rewards.5=2"]), "train@run", Options())

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from slm_lab.experiment.control import Session
 from slm_lab.lib.errors import InputError
-from slm_lab.spec.draft import load_draft, put
 from slm_lab.spec.jobs import read_job
+from slm_lab.spec.raw import load_raw_spec, put
 from slm_lab.spec.resolve import resolve
 from slm_lab.spec.text.json_text import read_json
 from slm_lab.spec.text.reader import read_file
@@ -58,7 +58,7 @@ def saved(name, contents):
 
 
 def assert_clean(path):
-    assert resolve(load_draft(path)).to_dict() == resolve(load_draft(json.loads(JSON))).to_dict()
+    assert resolve(load_raw_spec(path)).to_dict() == resolve(load_raw_spec(json.loads(JSON))).to_dict()
 
 
 @pytest.mark.parametrize("kind", TEXTS)
@@ -130,7 +130,7 @@ def test_each_way_of_typing_gives_the_clean_spec(kind, old, new):
 
 
 def test_a_name_is_found_in_any_case_and_either_form_of_its_accents():
-    assert load_draft(saved("spec.json", JSON), unicodedata.normalize("NFD", "CAFÉ RUN")).name == "café run"
+    assert load_raw_spec(saved("spec.json", JSON), unicodedata.normalize("NFD", "CAFÉ RUN")).name == "café run"
 
 
 _TEXT = st.text("\"'\\/*#,:]}${a\n é", max_size=8)
@@ -169,7 +169,7 @@ def test_what_is_inside_a_json_string_is_left_alone(value):
 )
 def test_a_fault_is_told_with_its_file_and_line(kind, text, told):
     with pytest.raises(InputError, match=rf"^spec\.{kind}: .*{told}"):
-        resolve(load_draft(saved(f"spec.{kind}", text)))
+        resolve(load_raw_spec(saved(f"spec.{kind}", text)))
 
 
 @pytest.mark.parametrize(
@@ -188,9 +188,9 @@ def test_a_repeated_key_refuses_its_own_spec_alone(kind, text, key):
     good = spec_of("Random")["test"]
     path = saved(f"specs.{kind}", text.replace("GOOD", json.dumps(good)))
     assert read_job(str(path), []) is None
-    assert load_draft(path, "good").body == good
+    assert load_raw_spec(path, "good").body == good
     with pytest.raises(InputError, match=f"line 2: the key '{key}' is already given on line 2"):
-        load_draft(path, "bad")
+        load_raw_spec(path, "bad")
 
 
 def test_a_repeated_key_is_refused_in_a_job_an_arc_file_and_an_override():
@@ -266,7 +266,7 @@ def test_a_specs_name_cannot_write_outside_its_run_folder(name, tmp_path, monkey
     [("2.5e6", 2_500_000), ("1.0", 1.0), ("3e-4", 3e-4), ("[1, 2]", [1, 2]), ("null", None), ("a/b-v0", "a/b-v0")],
 )
 def test_set_reads_json_or_else_text(text, value):
-    assert repr(load_draft(spec_of("PPO"), sets=[f"env.kwargs.x={text}"]).body["env"]["kwargs"]["x"]) == repr(value)
+    assert repr(load_raw_spec(spec_of("PPO"), sets=[f"env.kwargs.x={text}"]).body["env"]["kwargs"]["x"]) == repr(value)
 
 
 @pytest.mark.parametrize(

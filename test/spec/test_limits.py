@@ -14,7 +14,7 @@ from slm_lab.lib.errors import InputError, SpecError
 from slm_lab.lib.keys import Keys
 from slm_lab.lib.keys.differences import by_path
 from slm_lab.net.bodies import MLPKeys
-from slm_lab.spec.draft import load_draft
+from slm_lab.spec.raw import load_raw_spec
 from slm_lab.spec.resolve import resolve
 
 # These count frames or rounds, or are checked against the machine or the observation. A new key that is not one of
@@ -125,14 +125,14 @@ class Wide(torch.nn.Linear):
 UNDER_A_CAP = """
 import json, resource, sys, psutil
 from slm_lab.lib.errors import InputError
-from slm_lab.spec import draft, plan, resolve
-from slm_lab.spec.plan import footprint
+from slm_lab.spec import raw, plan, resolve
+from slm_lab.build import footprint
 
 footprint.total_memory = lambda: 8 * 10**9
 resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + 10**9,) * 2)
 for spec in json.load(sys.stdin):
     try:
-        print(plan.make_plan(resolve.resolve(draft.load_draft(spec))).parameters)
+        print(plan.make_plan(resolve.resolve(raw.load_raw_spec(spec))).parameters)
     except InputError as error:
         print(repr(str(error)))
 """
@@ -163,10 +163,10 @@ def test_each_number_of_each_algorithm_at_a_billion_is_refused_by_name_or_costs_
     for (name, cls), net in product(ALGORITHMS.items(), (None, RECURRENT)):
         env = problem("Blind") if name == "MAPPO" else "CartPole-v1" if "discrete" in cls.actions else "Pendulum-v1"
         written = spec_of(name, env, net=net)
-        for path, value in by_path(resolve(load_draft(written)).to_dict()).items():
+        for path, value in by_path(resolve(load_raw_spec(written)).to_dict()).items():
             if (key := path.rpartition(".")[2]) in whole or type(value) in (int, float):
                 huge = SHAPED.get(key, [10**9] if isinstance(value, list) else 10**9)
-                body = load_draft(written).with_values({path: huge}).body
+                body = load_raw_spec(written).with_values({path: huge}).body
                 specs.setdefault((path, name if path.startswith("agent.algorithm") else None), {"test": body})
     assert len(specs) > 300
     answers = dict(zip(specs, under_a_cap(list(specs.values())), strict=True))

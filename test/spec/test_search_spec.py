@@ -4,8 +4,8 @@ from helpers import call, spec_of, write_spec
 
 from slm_lab.experiment.search.sampler import Sampler
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.runs.summary import TrialSummary
-from slm_lab.spec.draft import load_draft
+from slm_lab.runs.summary import TrialSummary
+from slm_lab.spec.raw import load_raw_spec
 from slm_lab.spec.search import read_search
 from slm_lab.spec.search_space import read_dimensions
 
@@ -13,7 +13,7 @@ from slm_lab.spec.search_space import read_dimensions
 def search_of(block, net=None, **meta):
     spec = spec_of("PPO", net=net, meta=meta)
     spec["test"]["search"] = block
-    return read_search(load_draft(spec))
+    return read_search(load_raw_spec(spec))
 
 
 def test_nested_dotted_and_version_4_paths_are_one():

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from slm_lab.spec.draft import load_draft
+from slm_lab.spec.raw import load_raw_spec
 from slm_lab.spec.resolve import resolve
 
 
@@ -12,8 +12,8 @@ def dense_shapes(module):
 
 
 def test_rainbow_has_a_noisy_layer_of_512_in_each_stream():
-    rainbow = resolve(load_draft("atari", "rainbow_atari", ["env=PongNoFrameskip-v4"]))
-    assert resolve(load_draft(rainbow.to_dict())).net.keys == rainbow.net.keys
+    rainbow = resolve(load_raw_spec("atari", "rainbow_atari", ["env=PongNoFrameskip-v4"]))
+    assert resolve(load_raw_spec(rainbow.to_dict())).net.keys == rainbow.net.keys
     q = (algorithm := rainbow.make_algorithm()).q
     assert dense_shapes(q) == [(3136, 512), (512, 6 * 51), (3136, 512), (512, 51)]
     assert set(algorithm.noisy_layers()) >= {layer for layer in q.modules() if isinstance(layer, nn.Linear)}
@@ -22,7 +22,7 @@ def test_rainbow_has_a_noisy_layer_of_512_in_each_stream():
 
 
 def test_reacher_has_the_default_net_of_stable_baselines():
-    reacher = resolve(load_draft("mujoco", "ppo_reacher"))
+    reacher = resolve(load_raw_spec("mujoco", "ppo_reacher"))
     keys = reacher.net.keys
     assert dense_shapes(reacher.make_algorithm().nets[0]) == [(10, 64), (64, 64), (64, 2)]
     assert (keys.hid_layers_activation, keys.init_fn, keys.log_std_init) == ("Tanh", "orthogonal_", 0)

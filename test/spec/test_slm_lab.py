@@ -9,10 +9,10 @@ import torch
 from helpers import checked, start, write_spec
 from torch import nn
 
+from slm_lab.build import make_plan
 from slm_lab.lib.errors import InputError
-from slm_lab.spec.draft import load_draft, put
 from slm_lab.spec.jobs import expand, read_job
-from slm_lab.spec.plan import make_plan
+from slm_lab.spec.raw import load_raw_spec, put
 from slm_lab.spec.resolve import resolve
 
 DECAY = {"name": "linear_decay", "start_val": 0.5, "end_val": 0.1, "start_step": 100, "end_step": 500}
@@ -300,7 +300,7 @@ def test_distributed_sessions_share_the_frames():
     ],
 )
 def test_atari_is_preprocessed_as_each_version_did(version, env, expected):
-    spec = resolve(load_draft(written(version, "Random", {"env": env | {"num_envs": 2}})))
+    spec = resolve(load_raw_spec(written(version, "Random", {"env": env | {"num_envs": 2}})))
     keys = spec.env
     assert (keys.frame_stack, keys.clip_reward, keys.life_loss_info, spec.spaces.obs.leaves[0].shape) == expected
 
@@ -348,16 +348,16 @@ second:
 
 def test_yaml_anchors_merge_shallowly_and_variables_fill_the_chosen_spec():
     Path("specs.yaml").write_text(ANCHORED)
-    first = resolve(load_draft("specs.yaml", "first", ["env=CartPole-v1", "max_frame=2.5e3"]))
+    first = resolve(load_raw_spec("specs.yaml", "first", ["env=CartPole-v1", "max_frame=2.5e3"]))
     assert (first.name, first.env.max_frame, first.net.keys.hid_layers) == ("first_cartpole", 2500, (6,))
     assert (first.net.keys.optim_spec.name, first.net.keys.optim_spec.lr) == ("Adam", 1e-3)
-    second = resolve(load_draft("specs.yaml", "second", ["version=0"]))
+    second = resolve(load_raw_spec("specs.yaml", "second", ["version=0"]))
     assert (second.env.name, second.env.max_frame, second.net.keys.optim_spec.lr) == ("CartPole-v0", 10**7, 3e-4)
-    assert load_draft("specs.yaml", "first", ["env=ALE/Pong-v5"]).name == "first_pong"
+    assert load_raw_spec("specs.yaml", "first", ["env=ALE/Pong-v5"]).name == "first_pong"
     with pytest.raises(InputError, match=r"\$\{max_frame\} has no value. Give it one with --set"):
-        resolve(load_draft("specs.yaml", "first", ["env=CartPole-v1"]))
+        resolve(load_raw_spec("specs.yaml", "first", ["env=CartPole-v1"]))
     with pytest.raises(InputError, match=r"holds 2 specs, so name one: first, second$"):
-        load_draft("specs.yaml")
+        load_raw_spec("specs.yaml")
 
 
 def test_a_bare_variable_in_json_is_filled():
@@ -373,16 +373,16 @@ def test_set_reaches_into_version_4s_lists_with_or_without_an_index():
 def test_spec_params_give_one_run_for_each_combination():
     spec = written(4, "PPO", {"env.name": "${env}", "algorithm.gamma": "${gamma}"})
     spec["old"]["spec_params"] = {"env": ["CartPole-v0", "Acrobot-v1"], "gamma": [0.5, 1]}
-    runs = [resolve(draft) for draft in expand(load_draft(spec))]
+    runs = [resolve(raw) for raw in expand(load_raw_spec(spec))]
     assert [(run.name, run.env.name, run.algorithm.keys.gamma) for run in runs] == [
         (f"old_{env}_{gamma}", env, gamma) for env in ("CartPole-v0", "Acrobot-v1") for gamma in (0.5, 1)
     ]
-    assert len(expand(load_draft(spec, sets=["env=MountainCar-v0"]))) == 2
+    assert len(expand(load_raw_spec(spec, sets=["env=MountainCar-v0"]))) == 2
     with pytest.raises(InputError, match="stands for 4 runs"):
         checked(spec)
     spec["old"]["spec_params"] = {"env": ["a"] * 10**4, "gamma": [1] * 10**4}
     with pytest.raises(InputError, match="more than 1,000 runs"):
-        expand(load_draft(spec))
+        expand(load_raw_spec(spec))
 
 
 def test_a_job_file_lists_runs_in_order_from_slm_labs_own_layout():
@@ -391,9 +391,9 @@ def test_a_job_file_lists_runs_in_order_from_slm_labs_own_layout():
     write_spec(written(4, "PPO") | {"other": written(4, "DQN")["old"]}, "slm_lab/spec/mine/a.json")
     write_spec({"mine/a.json": {"other": "search", "old": "train"}}, "job/experiments.json")
     job = read_job("job/experiments.json", [])
-    assert [(resolve(draft).algorithm.keys.name, mode) for draft, mode in job] == [("DQN", "search"), ("PPO", "train")]
+    assert [(resolve(raw).algorithm.keys.name, mode) for raw, mode in job] == [("DQN", "search"), ("PPO", "train")]
     assert read_job("mine/a.json", []) is None
-    assert load_draft("slm_lab/spec/mine/a.json", "old").body == load_draft("mine/a.json", "old").body
+    assert load_raw_spec("slm_lab/spec/mine/a.json", "old").body == load_raw_spec("mine/a.json", "old").body
 
 
 def test_a_spec_saved_by_slm_lab_loads():

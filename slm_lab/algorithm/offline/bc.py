@@ -6,7 +6,7 @@ from pydantic import Field
 from torch import Generator, Tensor
 
 from slm_lab.algorithm.base import ANY_ACTIONS, Algorithm, Setup
-from slm_lab.algorithm.keys import Defaults, Given, merged
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.offline.keys import OfflineKeys
 from slm_lab.algorithm.parts.replay import REPLAYS
 from slm_lab.lib.batch import Batch, weighted_mean
@@ -21,7 +21,7 @@ class BCKeys(OfflineKeys, frozen=True):
     num_step_returns: int = Field(1, ge=1, le=1, description="Cannot be changed: rewards are not read.")
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         """With a deviation that ignores the state, the mean is fitted by least squares."""
         return merged(
             super().defaults(given, algorithm), net={"log_std_init": 0.0} if given.spaces.action.has_numbers else {}

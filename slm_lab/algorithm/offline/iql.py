@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import Algorithm, Setup
-from slm_lab.algorithm.keys import Defaults, Given, merged
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.offline.keys import OfflineKeys, One
 from slm_lab.algorithm.parts.critics import Critics, TwinCriticKeys, add_dropout
 from slm_lab.algorithm.parts.replay import REPLAYS, n_step_discount
@@ -31,7 +31,7 @@ class IQLKeys(OfflineKeys, TwinCriticKeys, frozen=True):
     beta: NonNegativeFloat = Field(3.0, description="How strongly better actions are favoured. With 0 it is cloning.")
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         net = polyak_defaults(given, polyak_coef=0.02)
         if given.spaces.action.has_numbers:
             net |= {"log_std_init": 0.0, "out_layer_activation": "Tanh"}

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from slm_lab.algorithm.keys import Defaults, Given, Offline, merged
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, Offline, merged
 from slm_lab.algorithm.parts.replay import ReplayLearnerKeys, sized_defaults
 
 One = Annotated[int, Field(ge=1, le=1, description="Cannot be changed: a frame is one gradient step.")]
@@ -17,7 +17,7 @@ class OfflineKeys(ReplayLearnerKeys, frozen=True):
     training_start_step: int = Field(0, ge=0, le=0, description="Cannot be changed: the data is there from the start.")
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         at_once = {"training_iter": 1, "training_start_step": 0}
         return merged(super().defaults(given, algorithm), algorithm=at_once, **sized_defaults(given))
 

@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import Algorithm
-from slm_lab.algorithm.keys import Defaults, Given, merged, without_effect
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged, without_effect
 from slm_lab.algorithm.parts.meter import value_step
 from slm_lab.algorithm.parts.replay import ReplayLearnerKeys, sized_defaults
 from slm_lab.algorithm.parts.targets import TargetNets
@@ -51,7 +51,7 @@ class TwinCriticKeys(ReplayLearnerKeys, GrownKeys, frozen=True):
     critic_dropout: CriticDropout = 0.0
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         start = {"training_iter": given.num_envs, "training_start_step": max(1000, given.batch_size)}
         return merged(sized_defaults(given), algorithm=start)
 

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from torch import Generator, Tensor
 
 from slm_lab.algorithm.base import Algorithm
-from slm_lab.algorithm.keys import Defaults, Given, LearnerKeys
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, LearnerKeys
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import changed, is_on
 from slm_lab.lib.keys.schedule import Schedule
@@ -42,7 +42,7 @@ class ExplorationKeys(LearnerKeys, frozen=True):
         return self
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         noisy = is_on(given.net, "noisy")
         usual = "default" if noisy and given.algorithm.get("explore_var_spec") is None else "epsilon_greedy"
         keys: dict[str, Any] = {"action_policy": usual}

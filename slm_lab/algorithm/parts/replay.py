@@ -4,7 +4,7 @@ from pydantic import Field
 from torch import Tensor
 
 from slm_lab.algorithm.base import Algorithm
-from slm_lab.algorithm.keys import Defaults, Given, LearnerKeys, without_effect
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, LearnerKeys, without_effect
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.keys import Repeats, Steps, Whole, changed
 
@@ -29,7 +29,7 @@ class ReplayLearnerKeys(LearnerKeys, frozen=True):
         return self.num_step_returns
 
 
-def sized_defaults(given: Given) -> Defaults:
+def sized_defaults(given: DefaultsContext) -> Defaults:
     """The batches and nets of an actor that learns from replay."""
     small = given.spaces.obs.size <= 10
     return {

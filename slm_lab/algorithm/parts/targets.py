@@ -5,7 +5,7 @@ from typing import Any
 from torch import nn
 
 from slm_lab.algorithm.base import Setup
-from slm_lab.algorithm.keys import Given
+from slm_lab.algorithm.keys import DefaultsContext
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import changed
 from slm_lab.net.keys import TARGET_KEYS
@@ -14,7 +14,7 @@ from slm_lab.net.optimizer import Optimizer
 from slm_lab.net.target import Target
 
 
-def polyak_defaults(given: Given, **more: float) -> dict[str, Any]:
+def polyak_defaults(given: DefaultsContext, **more: float) -> dict[str, Any]:
     """Net keys for Polyak targets, unless the spec asks for `replace`."""
     return {} if str(given.net.get("update_type")).lower() == "replace" else {"update_type": "polyak", **more}
 

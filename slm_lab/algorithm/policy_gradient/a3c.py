@@ -5,7 +5,7 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from slm_lab.algorithm.keys import Actors, Defaults, Given, InTurn, Workers, merged
+from slm_lab.algorithm.keys import Actors, Defaults, DefaultsContext, InTurn, Workers, merged
 from slm_lab.algorithm.parts.advantages import Estimates
 from slm_lab.algorithm.policy_gradient.actor_critic import ActorCritic
 from slm_lab.algorithm.policy_gradient.keys import ActorCriticKeys
@@ -32,7 +32,7 @@ class A3CKeys(ActorCriticKeys, frozen=True):
         return self
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         keys = {"normalize_advantages": "none", "val_loss_coef": 0.5, "entropy_coef_spec": {"start_val": 0.01}}
         keys["num_workers"] = 0 if given.distributed or given.algorithm.get("policy_lag") else 2
         return merged(super().defaults(given, algorithm), algorithm=keys, net={"clip_grad_val": 40})

@@ -17,7 +17,7 @@ from slm_lab.memory import Memory
 from slm_lab.net.distributions import Distribution
 from slm_lab.net.heads import Branches, PolicyHead, ValueHead
 from slm_lab.net.layers import training
-from slm_lab.net.net import Net, Reading
+from slm_lab.net.net import Features, Net
 from slm_lab.net.optimizer import descend
 from slm_lab.net.preprocess import Preprocess
 
@@ -33,7 +33,7 @@ def policy_gradient(log_prob: Tensor, advantages: Tensor) -> Tensor:
 class Assessment:
     """What the actor and the critic make of a batch. Each part is computed when first asked for."""
 
-    def __init__(self, algorithm: "ActorCritic", batch: Batch[Tensor], actor: Reading, critic: Reading) -> None:
+    def __init__(self, algorithm: "ActorCritic", batch: Batch[Tensor], actor: Features, critic: Features) -> None:
         self._algorithm, self._batch, self._actor, self._critic = algorithm, batch, actor, critic
 
     @cached_property

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from slm_lab.algorithm.keys import Actors, Defaults, Given, InTurn, Workers, merged
+from slm_lab.algorithm.keys import Actors, Defaults, DefaultsContext, InTurn, Workers, merged
 from slm_lab.algorithm.policy_gradient.actor_critic import ActorCritic
 from slm_lab.algorithm.policy_gradient.keys import ActorCriticKeys
 from slm_lab.lib.errors import SpecError
@@ -28,7 +28,7 @@ class IMPALAKeys(ActorCriticKeys, frozen=True):
         return self
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         keys: dict[str, Any] = {"normalize_advantages": "none", "entropy_coef_spec": {"start_val": 0.01}}
         if "policy_lag" in given.algorithm or given.distributed:
             keys["num_actors"] = 0

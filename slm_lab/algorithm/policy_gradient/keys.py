@@ -5,7 +5,16 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
 
 from slm_lab.algorithm.base import Algorithm
-from slm_lab.algorithm.keys import Actors, Defaults, Given, InTurn, LearnerKeys, Workers, merged, without_effect
+from slm_lab.algorithm.keys import (
+    Actors,
+    Defaults,
+    DefaultsContext,
+    InTurn,
+    LearnerKeys,
+    Workers,
+    merged,
+    without_effect,
+)
 from slm_lab.algorithm.parts.advantages import EstimatorKeys, Scaling, estimator_defaults
 from slm_lab.algorithm.parts.central import CentralCritic
 from slm_lab.lib.errors import SpecError
@@ -43,7 +52,7 @@ class PolicyKeys(LearnerKeys, frozen=True):
         return self
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         return {"net": {"hid_layers_activation": "ReLU" if given.has_images else "Tanh"}}
 
 
@@ -57,7 +66,7 @@ class CriticKeys(EstimatorKeys, PolicyKeys, frozen=True):
     central_critic: ClassVar[type[CentralCritic] | None] = None
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         estimator = estimator_defaults(given.algorithm, algorithm.usual_advantage, algorithm.usual_lam)
         return merged(super().defaults(given, algorithm), algorithm=estimator, net={"shared": given.has_images})
 
@@ -83,7 +92,7 @@ class ActorCriticKeys(CriticKeys, frozen=True):
     )
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         defaults, memory = super().defaults(given, algorithm), given.memory
         if defaults["algorithm"]["advantage"] == "monte_carlo" and "OnPolicyReplay" in algorithm.memories:
             defaults["memory"], memory = {"name": "OnPolicyReplay"}, memory or "OnPolicyReplay"
@@ -114,7 +123,7 @@ class EpochKeys(CriticKeys, frozen=True):
     )
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         keys = {"time_horizon": usual_rollout(512, given.num_envs)}
         if given.recurrent or given.has_images:
             keys["minibatch_size"] = 128

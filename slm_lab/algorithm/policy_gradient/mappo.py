@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import Field
 
-from slm_lab.algorithm.keys import Defaults, Given, merged
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.central import CentralCritic
 from slm_lab.algorithm.policy_gradient.ppo import PPOKeys
 
@@ -17,7 +17,7 @@ class MAPPOKeys(PPOKeys, frozen=True):
     central_critic = CentralCritic
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         plain = {"type": "ConvNet", "normalize": True, "batch_norm": False} if given.has_images else {"type": "MLPNet"}
         return merged(
             super().defaults(given, algorithm), net={"shared": False}, critic_net=plain if given.recurrent else {}

@@ -8,7 +8,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from slm_lab.algorithm.base import Algorithm, Round, Setup
-from slm_lab.algorithm.keys import Defaults, Given, merged, without_effect
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged, without_effect
 from slm_lab.algorithm.parts.advantages import Estimates
 from slm_lab.algorithm.parts.minibatches import Minibatches, Split, take_steps
 from slm_lab.algorithm.policy_gradient.actor_critic import ActorCritic
@@ -28,7 +28,7 @@ class PPOKeys(EpochKeys, frozen=True):
     advantage_scope: Literal["minibatch", "batch"] = Field("minibatch", description="What advantages are scaled over.")
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         # A tanh critic cannot soon reach the returns of continuous control, which run into the hundreds.
         net = {"hid_layers_activation": "ReLU"} if given.spaces.action.has_numbers else {}
         return merged(super().defaults(given, algorithm), algorithm={"clip_eps_spec": {"start_val": 0.2}}, net=net)

@@ -6,7 +6,7 @@ from pydantic import Field
 from torch import Generator, Tensor
 
 from slm_lab.algorithm.base import ANY_ACTIONS, Algorithm, Setup
-from slm_lab.algorithm.keys import Defaults, Given, merged
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.advantages import AdvantageScaler
 from slm_lab.algorithm.policy_gradient.keys import PolicyKeys
 from slm_lab.lib.batch import Batch, weighted_mean
@@ -24,7 +24,7 @@ class ReinforceKeys(PolicyKeys, frozen=True):
     center_return: bool = Field(False, description="Subtract the batch's mean return. Standardising does so too.")
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         frequency = {"OnPolicyBatchReplay": 256, "OnPolicyCrossEntropy": 16}.get(given.memory or "", 2)
         return merged(super().defaults(given, algorithm), algorithm={"training_frequency": frequency})
 

@@ -7,7 +7,7 @@ import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
-from slm_lab.algorithm.keys import Defaults, Given, merged
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.policy_gradient.actor_critic import ActorCritic
 from slm_lab.algorithm.policy_gradient.keys import ActorCriticKeys, CriticKeys
 from slm_lab.algorithm.policy_gradient.ppo import PPOKeys
@@ -76,7 +76,7 @@ class ImitationKeys(CriticKeys, frozen=True):
     auxiliary_part = SelfImitation
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         return merged(super().defaults(given, algorithm), memory={"batch_size": 8 if given.recurrent else 64})
 
 

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor
 
 from slm_lab.algorithm.base import Algorithm, Round, Setup
-from slm_lab.algorithm.keys import Defaults, Given, merged
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.advantages import Estimates
 from slm_lab.algorithm.parts.minibatches import Minibatches, take_steps
 from slm_lab.algorithm.policy_gradient.actor_critic import ActorCritic
@@ -27,7 +27,7 @@ class TRPOKeys(EpochKeys, frozen=True):
     max_backtracks: NonNegativeInt = Field(10, le=10_000, description="Halvings that the line search tries.")
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         defaults = super().defaults(given, algorithm)
         longer = {"time_horizon": 2 * defaults["algorithm"]["time_horizon"]}
         return merged(defaults, algorithm=longer, net={"shared": False})

@@ -6,7 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from slm_lab.algorithm.keys import Defaults, Given, merged
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.twin_critic.sac import SACKeys, SoftActorCritic
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.keys import is_on
@@ -17,7 +17,7 @@ class CrossQKeys(SACKeys, frozen=True):
     num_critics: int = Field(2, ge=2, le=2, description="Must be two: an ensemble has no batch normalisation.")
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         norms = [prefix + norm for prefix in ("", "critic_") for norm in ("batch_norm", "layer_norm")]
         chosen = given.net_type == "MLPNet" and any(is_on({**given.net, **given.critic_net}, norm) for norm in norms)
         return merged(super().defaults(given, algorithm), critic_net={} if chosen else {"batch_renorm": True})

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from slm_lab.algorithm.keys import Defaults, Given, merged
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.critics import CriticDropout, CriticUpdates, NumCritics
 from slm_lab.algorithm.twin_critic.sac import ActorValue, ModernKeys
 
@@ -22,5 +22,5 @@ class DroQKeys(REDQKeys, frozen=True):
     critic_dropout: CriticDropout = 0.01
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         return merged(super().defaults(given, algorithm), critic_net={"layer_norm": True})

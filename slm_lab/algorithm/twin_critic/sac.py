@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import Algorithm, Round, Setup
-from slm_lab.algorithm.keys import Defaults, Given, merged, without_effect
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged, without_effect
 from slm_lab.algorithm.parts.critics import (
     Critics,
     TwinCriticKeys,
@@ -91,7 +91,7 @@ class ModernKeys(SACKeys, frozen=True):
     gamma: Fraction = Field(0.99, description="The discount.")
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         return merged(super().defaults(given, algorithm), net=polyak_defaults(given))
 
 

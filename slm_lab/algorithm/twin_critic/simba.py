@@ -9,7 +9,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
 from slm_lab.algorithm.base import Setup
-from slm_lab.algorithm.keys import Defaults, Given, merged
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.critics import Critics, Values, add_dropout
 from slm_lab.algorithm.parts.distributional import categorical_loss, refuse_loss_spec, shifted
 from slm_lab.algorithm.twin_critic.sac import DistributionalKeys, Draw, SoftActorCritic
@@ -36,7 +36,7 @@ class SimbaV2Keys(DistributionalKeys, frozen=True):
     spectral_norm: Literal[False] = Field(False, description="Must be false: its weights are normalised already.")
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         width = 32 if given.spaces.obs.size <= 10 else 128
         actor, critic = (
             {"hid_layers": [width], "optim_spec": {"lr": 3e-4}},

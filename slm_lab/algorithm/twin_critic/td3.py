@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import Algorithm, Round, Setup
-from slm_lab.algorithm.keys import Defaults, Given, merged
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.critics import (
     Critics,
     TwinCriticKeys,
@@ -36,7 +36,7 @@ class TD3Keys(TwinCriticKeys, frozen=True):
     target_noise_clip: NonNegativeFloat = Field(0.5, description="The bound on that noise. Actions span [-1, 1].")
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         return merged(
             super().defaults(given, algorithm),
             algorithm={"policy_delay": 2, "explore_var_spec": {"start_val": 0.1}},

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import Setup
-from slm_lab.algorithm.keys import Defaults, Given, merged
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.distributional import categorical_loss, of_action, refuse_loss_spec, shifted
 from slm_lab.algorithm.value.dqn import DQN, Double, DQNKeys, Fit, Lookahead
 from slm_lab.lib.batch import Batch
@@ -29,7 +29,7 @@ class CategoricalKeys(DQNKeys, frozen=True):
         return self
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         support = {"v_min": -10, "v_max": 10} if given.has_images else {}
         return merged(super().defaults(given, algorithm), algorithm=support)
 
@@ -44,7 +44,7 @@ class RainbowKeys(CategoricalDoubleKeys, frozen=True):
     """Categorical, double, dueling, noisy, three-step and prioritised at once (Hessel et al. 2018)."""
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         keys: dict[str, Any] = {"num_step_returns": 3}
         net: dict[str, Any] = {"dueling": True, "noisy": True}
         defaults = super().defaults(given._replace(net={**net, **given.net}), algorithm)

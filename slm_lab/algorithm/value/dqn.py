@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import Algorithm, Round, Setup
-from slm_lab.algorithm.keys import Defaults, Given
+from slm_lab.algorithm.keys import Defaults, DefaultsContext
 from slm_lab.algorithm.parts.exploration import Exploration, ExplorationKeys
 from slm_lab.algorithm.parts.meter import value_step
 from slm_lab.algorithm.parts.replay import REPLAYS, ReplayLearnerKeys, n_step_discount
@@ -33,7 +33,7 @@ class QLearningKeys(ExplorationKeys, ReplayLearnerKeys, frozen=True):
     training_batch_iter: Repeats = Field(1, description="Gradient steps on each batch.")
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         defaults = super().defaults(given._replace(net={**algorithm.presets.get("net", {}), **given.net}), algorithm)
         defaults["algorithm"]["training_start_step"] = given.batch_size
         if "training_frequency" not in given.algorithm:

@@ -7,7 +7,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import Setup
-from slm_lab.algorithm.keys import Defaults, Given, merged
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.distributional import midpoints, of_action, refuse_loss_spec, shifted
 from slm_lab.algorithm.value.dqn import DQN, DQNKeys, Fit, Lookahead
 from slm_lab.lib.batch import Batch
@@ -31,7 +31,7 @@ class IQNKeys(DQNKeys, frozen=True):
     kappa: PositiveFloat = Field(1.0, description="Where the quantile Huber loss turns linear.")
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         more = {"num_quantiles": 64, "num_target_quantiles": 64, "num_action_quantiles": 32}
         return merged(super().defaults(given, algorithm), algorithm=more if given.has_images else {})
 

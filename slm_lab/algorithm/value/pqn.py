@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import Algorithm, Round, Setup
-from slm_lab.algorithm.keys import Defaults, Given, merged
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.exploration import Exploration, ExplorationKeys
 from slm_lab.algorithm.parts.meter import value_step
 from slm_lab.algorithm.parts.minibatches import Minibatches, take_steps
@@ -32,7 +32,7 @@ class PQNKeys(ExplorationKeys, frozen=True):
     minibatch_size: Count = Field(64, description="Frames in a gradient step, at most: a rollout is split evenly.")
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         normed = given.is_mlp and (is_on(given.net, "batch_norm") or is_on(given.net, "batch_renorm"))
         net = {"layer_norm": not normed, "clip_grad_val": 10, "optim_spec": {"name": "RAdam"}}
         return merged(

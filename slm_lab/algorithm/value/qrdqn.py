@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Generator, Tensor, nn
 
-from slm_lab.algorithm.keys import Defaults, Given, merged
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.distributional import midpoints, of_action, refuse_loss_spec, shifted
 from slm_lab.algorithm.value.dqn import DQN, DQNKeys, Fit, Lookahead
 from slm_lab.lib.batch import Batch
@@ -19,7 +19,7 @@ class QRDQNKeys(DQNKeys, frozen=True):
     kappa: PositiveFloat = Field(1.0, description="Where the quantile Huber loss turns linear.")
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         return merged(super().defaults(given, algorithm), algorithm={"num_quantiles": 200} if given.has_images else {})
 
     def numbers_per_frame(self, width: int) -> int:

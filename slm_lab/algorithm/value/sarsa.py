@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Generator, Tensor
 
 from slm_lab.algorithm.base import Algorithm, Setup
-from slm_lab.algorithm.keys import Defaults, Given, merged
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.exploration import Exploration, ExplorationKeys
 from slm_lab.algorithm.parts.meter import value_step
 from slm_lab.lib.batch import Batch, weighted_mean
@@ -26,7 +26,7 @@ class SARSAKeys(ExplorationKeys, frozen=True):
     num_step_returns: Repeats = Field(1, description="Rewards summed before a target bootstraps.")
 
     @classmethod
-    def defaults(cls, given: Given, algorithm: Any) -> Defaults:
+    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
         keys = {"training_frequency": 1} if given.memory == "OnPolicyReplay" else {}
         return merged(super().defaults(given, algorithm), algorithm=keys)
 

@@ -8,15 +8,15 @@ from gymnasium.envs.registration import EnvSpec
 
 from slm_lab.env.atari import NATIVE_ARGUMENTS, PREPROCESSING
 from slm_lab.env.keys import EnvKeys
-from slm_lab.env.stepping.group import Episode, Seen, Slots
+from slm_lab.env.stepping.group import Episode, Seen, StepBuffers
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.process.machine import available_cpus
+from slm_lab.process.machine import available_cpus
 
 
 class NativeAtariGroup:
     """Steps all the emulators in one call, with one of ALE's own threads for each core. Their state cannot be saved."""
 
-    def __init__(self, registered: EnvSpec, keys: EnvKeys, slots: Slots, cores: float) -> None:
+    def __init__(self, registered: EnvSpec, keys: EnvKeys, slots: StepBuffers, cores: float) -> None:
         from ale_py.vector_env import AtariVectorEnv
 
         count, (width, height) = len(slots.reward), keys.image_downsize or (84, 84)
@@ -24,16 +24,16 @@ class NativeAtariGroup:
         arguments |= PREPROCESSING | keys.kwargs | {"img_height": height, "img_width": width, "stack_num": 1}
         arguments["num_threads"] = max(int(min(cores, count, available_cpus())), 1)
         self.envs = AtariVectorEnv(num_envs=count, reward_clipping=False, autoreset_mode="SameStep", **arguments)
-        self.slots, self.loses_lives = slots, keys.life_loss_info
+        self.buffers, self.loses_lives = slots, keys.life_loss_info
         self.scores, self.lengths, self.lives = np.zeros(count), np.zeros(count, int), np.zeros(count, int)
 
     def reset(self, seeds: Sequence[int | None]) -> None:
         obs, info = self.envs.reset(seed=np.array(seeds))
-        self.slots.frame[:], self.lives[:] = obs.reshape(len(obs), -1), info["lives"]
+        self.buffers.frame[:], self.lives[:] = obs.reshape(len(obs), -1), info["lives"]
         self.scores[:] = self.lengths[:] = 0
 
     def step(self, actions: np.ndarray, active: Sequence[int] | None = None) -> tuple[list[int], list[Episode]]:
-        slots = self.slots
+        slots = self.buffers
         obs, slots.reward[:], terminated, slots.truncated[:], info = self.envs.step(actions)
         over = terminated | slots.truncated
         slots.frame[:] = slots.next_frame[:] = obs.reshape(len(obs), -1)

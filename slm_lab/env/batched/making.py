@@ -13,10 +13,10 @@ from slm_lab.env.batched.vector_group import VectorGroup
 from slm_lab.env.contract import BrokenContract, close_env
 from slm_lab.env.info import NO_INFO, InfoReader
 from slm_lab.env.keys import arguments_of
-from slm_lab.env.stepping.group import Group, Slots
+from slm_lab.env.stepping.group import Group, StepBuffers
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.process.machine import available_cpus
 from slm_lab.lib.spaces import Spaces
+from slm_lab.process.machine import available_cpus
 
 if TYPE_CHECKING:
     from slm_lab.env.source import EnvSource
@@ -71,14 +71,14 @@ def refuse_unasked_batch(env: Any, source: "EnvSource") -> None:
         close_env(env)
         if "num_envs" in source.keys.kwargs:
             raise SpecError("env.kwargs.num_envs", "the lab passes this itself. Set env.num_envs instead.")
-        cure = "Give what makes it an argument named num_envs, which the lab passes."
-        raise SpecError("env.name", f"{source.keys.name} made a batched environment, {type(env).__name__}. {cure}")
+        hint = "Give what makes it an argument named num_envs, which the lab passes."
+        raise SpecError("env.name", f"{source.keys.name} made a batched environment, {type(env).__name__}. {hint}")
 
 
 def view_of(batched: Batched, render_mode: str | None = None) -> gym.Env[Any, Any]:
     if isinstance(batched.action_space, gym.spaces.Dict | gym.spaces.Tuple):
-        cure = "Give it one Box or MultiDiscrete, or use an ordinary environment with env.num_envs."
-        raise BrokenContract(f"a batched environment takes one array of actions, not a Dict or a Tuple. {cure}")
+        hint = "Give it one Box or MultiDiscrete, or use an ordinary environment with env.num_envs."
+        raise BrokenContract(f"a batched environment takes one array of actions, not a Dict or a Tuple. {hint}")
     if isinstance(batched, Vector):
         return VectorView(batched)
     from slm_lab.env.batched.copies import Copies, TensorView
@@ -90,7 +90,7 @@ def group_of(
     batched: Batched,
     source: "EnvSource",
     spaces: Spaces,
-    slots: Slots,
+    slots: StepBuffers,
     training: bool,
     info: InfoReader,
     compiler: Callable[[Any], Any] | None = None,
@@ -105,10 +105,10 @@ def group_of(
 
 def try_steps(batched: Batched, source: "EnvSource", spaces: Spaces, count: int) -> Spaces:
     """Step it as a run will, so that wrong shapes are met before one starts. Returns the spaces, told what it is."""
-    group: Any = group_of(batched, source, spaces, Slots.blank(spaces, count), False, NO_INFO)
+    group: Any = group_of(batched, source, spaces, StepBuffers.blank(spaces, count), False, NO_INFO)
     group.reset([0] * count)
     space = spaces.action
-    parts = np.split(group.slots.mask, np.cumsum(space.choices)[:-1], 1) if space.masked else []
+    parts = np.split(group.buffers.mask, np.cumsum(space.choices)[:-1], 1) if space.masked else []
     actions = np.stack([part.argmax(1) for part in parts], 1) if parts else np.zeros((count, space.size))
     group.step(space.decode(actions.reshape(count, *space.shape)))
     if isinstance(batched, Vector):

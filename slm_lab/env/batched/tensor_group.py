@@ -16,7 +16,7 @@ from slm_lab.env.info import InfoReader
 from slm_lab.env.keys import EnvKeys
 from slm_lab.env.masks import mask_name
 from slm_lab.env.metrics import SUCCESS, Metrics, paths_in
-from slm_lab.env.stepping.group import Episode, Seen, Slots, parts_of
+from slm_lab.env.stepping.group import Episode, Seen, StepBuffers, parts_of
 from slm_lab.env.stepping.watch import PartWatch, look_over
 from slm_lab.lib.batch import staying
 from slm_lab.lib.errors import RunError
@@ -31,15 +31,15 @@ class TensorGroup:
         keys: EnvKeys,
         copies: Copies,
         spaces: Spaces,
-        slots: Slots,
+        slots: StepBuffers,
         info: InfoReader,
         metrics: Metrics,
         compiler: Callable[[Any], Any] | None = None,
     ) -> None:
-        self.name, self.copies, self.spaces, self.slots, self.info = keys.name, copies, spaces, slots, info
+        self.name, self.copies, self.spaces, self.buffers, self.info = keys.name, copies, spaces, slots, info
         self.count, self.limit, self.compiler = copies.count, keys.max_t, compiler
         self.ledger = Ledger(metrics, self.count)
-        self.held: Any = Slots._make(map(staying, slots))
+        self.held: Any = StepBuffers._make(map(staying, slots))
         self.lengths = staying(torch.zeros(self.count, dtype=torch.int64))
         self.action = torch.zeros(self.count, *spaces.action.env_shape, dtype=action_dtype(copies.env.action_space))
         self._keys = tuple(paths_in(given := copies.info()))
@@ -59,12 +59,12 @@ class TensorGroup:
             self._see(self.held.frame, self.held.mask)
         self.lengths.zero_()
         self.ledger.clear()
-        self.check_masks(self.slots.mask[None])
+        self.check_masks(self.buffers.mask[None])
 
     def step(self, actions: np.ndarray, active: Sequence[int] | None = None) -> tuple[list[int], list[Episode]]:
         self.action.numpy()[:] = actions
         self._step()
-        slots, over = self.slots, self.slots.terminated | self.slots.truncated
+        slots, over = self.buffers, self.buffers.terminated | self.buffers.truncated
         self.check_masks(slots.mask[None])
         for watch, part in zip(self._watches, self._parts, strict=True):
             watch.see(part[0])
@@ -84,7 +84,7 @@ class TensorGroup:
             for own, value in ((held.reward, reward), (held.terminated, terminated), (held.truncated, truncated)):
                 own.copy_(value)
             self._see(held.next_frame, held.next_mask)
-            if self.slots.mask.size:  # nothing is chosen at a final observation, so an empty mask there allows all
+            if self.buffers.mask.size:  # nothing is chosen at a final observation, so an empty mask there allows all
                 parts = held.next_mask.split(list(self.spaces.action.choices), 1)
                 held.next_mask.logical_or_(~torch.stack([part.any(1, keepdim=True) for part in parts]).all(0))
             self._take_info()

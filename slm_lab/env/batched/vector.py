@@ -35,8 +35,8 @@ class Vector:
     def __init__(self, env: Any, count: int, keys: EnvKeys) -> None:
         self.env, self.count, self.keys = env, count, keys
         if (found := attribute_of(env, "num_envs")) != count:
-            cure = "It must make as many as it is asked for, since evaluation asks for another number than training."
-            raise BrokenContract(f"it was made with num_envs={count}, and its num_envs is {found}. {cure}")
+            hint = "It must make as many as it is asked for, since evaluation asks for another number than training."
+            raise BrokenContract(f"it was made with num_envs={count}, and its num_envs is {found}. {hint}")
         for name in ("single_observation_space", "single_action_space"):
             if not isinstance(attribute_of(env, name), gym.Space):
                 raise BrokenContract(f"it should have a {name}, which describes one of its environments")

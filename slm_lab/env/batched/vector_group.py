@@ -18,7 +18,7 @@ from slm_lab.env.layers import layers_of
 from slm_lab.env.metrics import SUCCESS, Metrics, paths_in
 from slm_lab.env.seeding import Unseeded
 from slm_lab.env.snapshot import make_restorable, restore_env, save_env
-from slm_lab.env.stepping.group import Episode, Seen, Slots, parts_of
+from slm_lab.env.stepping.group import Episode, Seen, StepBuffers, parts_of
 from slm_lab.env.stepping.watch import PartWatch, look_over
 from slm_lab.lib.alerts import warn
 from slm_lab.lib.errors import RunError
@@ -32,9 +32,9 @@ class VectorGroup:
     """
 
     def __init__(
-        self, vector: Vector, spaces: Spaces, slots: Slots, training: bool, info: InfoReader, metrics: Metrics
+        self, vector: Vector, spaces: Spaces, slots: StepBuffers, training: bool, info: InfoReader, metrics: Metrics
     ) -> None:
-        self.vector, self.spaces, self.slots, self.info, self.count = vector, spaces, slots, info, vector.count
+        self.vector, self.spaces, self.buffers, self.info, self.count = vector, spaces, slots, info, vector.count
         self.name, self.loses_lives = vector.keys.name, training and vector.keys.life_loss_info
         if training:
             vector.env = make_restorable(vector.env, spaces.traits.hooks)
@@ -76,7 +76,7 @@ class VectorGroup:
             env = save_env(self.vector.env, self.spaces.traits.hooks)
         except Opaque as reason:
             return str(reason)
-        return {"env": env, "arrays": [self.ledger.running, self.lives, self.ending, self.slots.frame]}
+        return {"env": env, "arrays": [self.ledger.running, self.lives, self.ending, self.buffers.frame]}
 
     def restore(self, state: Any) -> str | None:
         if isinstance(state, str):
@@ -85,13 +85,13 @@ class VectorGroup:
             restore_env(self.vector.env, state["env"], self.spaces.traits.hooks)
         except Opaque as reason:
             return str(reason)
-        self.ledger.running[:], self.lives[:], self.ending[:], self.slots.frame[:] = state["arrays"]
+        self.ledger.running[:], self.lives[:], self.ending[:], self.buffers.frame[:] = state["arrays"]
         return None
 
     def _record(self, outcome: Outcome) -> tuple[list[int], list[Episode]]:
         """The environment may reuse its arrays, so all is read from them before it is reset."""
         obs, reward, terminated, truncated, info = outcome
-        slots, mode, idle = self.slots, self.vector.mode, self.ending
+        slots, mode, idle = self.buffers, self.vector.mode, self.ending
         if idle.any():
             self._check_idle(outcome)
             reward[idle] = 0
@@ -130,8 +130,8 @@ class VectorGroup:
 
     def _start(self, rows: np.ndarray, obs: Any, info: Mapping[str, Any]) -> None:
         self._write(self._parts, obs, "reset", rows, watched=rows)
-        if self.slots.mask.size:
-            self.slots.mask[rows] = self._usable(self._masks(self.slots.frame, info), needed=rows)[rows]
+        if self.buffers.mask.size:
+            self.buffers.mask[rows] = self._usable(self._masks(self.buffers.frame, info), needed=rows)[rows]
         if self.loses_lives:
             self.lives[rows] = numbers(info.get("lives"), (self.count,), "reset", 'info["lives"]')[rows]
 
@@ -172,8 +172,8 @@ class VectorGroup:
     def _take_final(self, over: np.ndarray, obs: Any, info: Mapping[str, Any]) -> None:
         final = self.vector.final_obs(info)
         if final is None:
-            self.slots.next_frame[over] = self.slots.frame[over]
-            if (self.slots.truncated & ~self.slots.terminated).any():
+            self.buffers.next_frame[over] = self.buffers.frame[over]
+            if (self.buffers.truncated & ~self.buffers.terminated).any():
                 cause = "so a time limit bootstraps from the observation before the last, which biases values"
                 warn("no final observation", f"env.final_obs is none, {cause}.")
             return
@@ -189,11 +189,11 @@ class VectorGroup:
                 own[over] = part.reshape(own.shape)[over]
             example = as_array(part_of(leaves[0], final, self.count, "step"))
         if np.shares_memory(example, as_array(part_of(leaves[0], obs, self.count, "step"))):
-            cure = "Copy them before the reset."
-            raise BrokenContract(f"the final observations in info share their memory with the next first ones. {cure}")
+            hint = "Copy them before the reset."
+            raise BrokenContract(f"the final observations in info share their memory with the next first ones. {hint}")
 
     def _take_masks(self, over: np.ndarray, info: Mapping[str, Any], final_info: Any) -> None:
-        slots, restarts = self.slots, self.vector.mode == "same_step"
+        slots, restarts = self.buffers, self.vector.mode == "same_step"
         slots.mask[:] = slots.next_mask[:] = self._usable(self._masks(slots.frame, info), needed=restarts | ~over)
         if restarts and over.any():
             final = self._masks(slots.next_frame, final_info or {}, is_final=True)
@@ -201,7 +201,7 @@ class VectorGroup:
 
     def _masks(self, frames: np.ndarray, info: Mapping[str, Any], is_final: bool = False) -> np.ndarray:
         """Rows that were not given allow nothing."""
-        space, shape = self.spaces.action, self.slots.mask.shape
+        space, shape = self.spaces.action, self.buffers.mask.shape
         if space.mask_from == "obs":
             return frames[:, mask_columns(self.spaces)] != 0
         given, flags = entry_of(info, str(space.mask_path[0]))
@@ -212,7 +212,7 @@ class VectorGroup:
         array = np.concatenate(list(map(as_array, given)), -1) if isinstance(given, tuple) else as_array(given)
         if array.dtype == object:
             array = np.array([np.zeros(shape[1]) if row is None else space.encode_mask(row) for row in array])
-        if array.shape[:1] != shape[:1] or array.size != self.slots.mask.size or array.min() < 0:
+        if array.shape[:1] != shape[:1] or array.size != self.buffers.mask.size or array.min() < 0:
             raise misfit("step", array, masks.mask_name(space), f"0 or 1 for each choice, with the shape {shape}")
         allowed = array.reshape(shape) != 0
         if flags is not None:
@@ -242,7 +242,9 @@ class VectorGroup:
         if self.ledger.unseen and len(self._keys_seen) < 60:
             self._keys_seen |= dict.fromkeys(_public([*paths_in(info), *paths_in(final_info)]))
         for name, (column, _) in self.info.columns.items():
-            self.info.read_batch(name, read(name, column.shape), self.slots.info, ~self.ending, _public(paths_in(info)))
+            self.info.read_batch(
+                name, read(name, column.shape), self.buffers.info, ~self.ending, _public(paths_in(info))
+            )
         if not (self.ledger.metrics or SUCCESS in info or SUCCESS in (final_info or ())):
             return None
         measured = [read(path) for path in self.ledger.paths[:-1]]

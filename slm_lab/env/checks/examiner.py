@@ -16,14 +16,14 @@ from slm_lab.env.metrics import never_seen
 from slm_lab.env.seeding import seed_globals
 from slm_lab.env.snapshot import Journal, has_hooks, numbers_of
 from slm_lab.env.source import EnvSource
-from slm_lab.env.stepping.envs import Envs
+from slm_lab.env.stepping.envs import VecEnv
 from slm_lab.env.stepping.group import Seen
 from slm_lab.env.stepping.serial import SerialGroup
 from slm_lab.lib.alerts import Alert, alerts_to, warn
 from slm_lab.lib.errors import RunError, SpecError
-from slm_lab.lib.process.streams import printable
-from slm_lab.lib.process.user_code import describe
 from slm_lab.lib.spaces import Spaces
+from slm_lab.process.streams import printable
+from slm_lab.process.user_code import describe
 
 REMEMBERS = "earlier episodes"
 _FEWEST = 5  # steps or resets, however slow they are
@@ -130,8 +130,8 @@ class Examiner:
             if not kind.startswith("dtype"):  # the plays to come say what becomes of such values now
                 self._keep(Alert(kind, text))
 
-    def _watched(self, envs: Envs, moments: Iterator[Moment]) -> Iterator[Moment]:
-        numbers = ("observation", envs.next_obs), ("observation", envs.obs), ("reward", envs.slots.reward)
+    def _watched(self, envs: VecEnv, moments: Iterator[Moment]) -> Iterator[Moment]:
+        numbers = ("observation", envs.next_obs), ("observation", envs.obs), ("reward", envs.buffers.reward)
         for step, moment in enumerate(moments, 1):
             for name, values in numbers:
                 if not np.isfinite(values).all():
@@ -235,9 +235,9 @@ class Examiner:
         return _Fresh(draws, moments)
 
     @contextmanager
-    def _copy(self, made_with: int = _SEED) -> Iterator[Envs]:
+    def _copy(self, made_with: int = _SEED) -> Iterator[VecEnv]:
         seed_globals(made_with)
-        with closing(Envs(self.source, self.spaces, 1, training=True)) as envs:
+        with closing(VecEnv(self.source, self.spaces, 1, training=True)) as envs:
             yield envs
 
     @contextmanager
@@ -284,11 +284,11 @@ def _as_seen(spaces: Spaces, seen: Seen) -> Spaces:
     return spaces.model_copy(update={"obs": obs, "action": action})
 
 
-def _plain_numbers(envs: Envs) -> dict[str, Any]:
+def _plain_numbers(envs: VecEnv) -> dict[str, Any]:
     return numbers_of(layers_of(envs.group.envs[0])[-1]) if isinstance(envs.group, SerialGroup) else {}
 
 
-def _may_have_hooks(envs: Envs) -> bool:
+def _may_have_hooks(envs: VecEnv) -> bool:
     if not isinstance(envs.group, SerialGroup):
         return True
     return any(has_hooks(layer) and not isinstance(layer, Journal) for layer in layers_of(envs.group.envs[0]))

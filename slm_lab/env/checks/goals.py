@@ -6,16 +6,16 @@ from contextlib import closing
 import numpy as np
 
 from slm_lab.env.checks.playing import go_on, start
-from slm_lab.env.goals import KEY, EnvJudge, Info
+from slm_lab.env.goals import KEY, EnvGoalReward, Info
 from slm_lab.env.info import InfoReader
 from slm_lab.env.keys import scaled_rewards
 from slm_lab.env.source import EnvSource
-from slm_lab.env.stepping.envs import Envs
+from slm_lab.env.stepping.envs import VecEnv
 from slm_lab.lib.columns import InfoColumn
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.goals import GoalPlaces
-from slm_lab.lib.process.user_code import describe
 from slm_lab.lib.spaces import Spaces
+from slm_lab.process.user_code import describe
 
 _STEPS = 100
 
@@ -24,11 +24,11 @@ def check_goals(source: EnvSource, spaces: Spaces, columns: Mapping[str, InfoCol
     """Play a little. Under the goals that were really set, another copy must give the rewards that really came."""
     places = GoalPlaces.of(spaces.obs)
     try:
-        with closing(EnvJudge(source, spaces)) as judge:
-            with closing(Envs(source, spaces, 1, True, reader := InfoReader(columns))) as envs:
+        with closing(EnvGoalReward(source, spaces)) as judge:
+            with closing(VecEnv(source, spaces, 1, True, reader := InfoReader(columns))) as envs:
                 start(envs, 1)
                 steps = [
-                    (envs.slots.next_frame[0].copy(), envs.slots.info[0].copy(), moment.reward)
+                    (envs.buffers.next_frame[0].copy(), envs.buffers.info[0].copy(), moment.reward)
                     for _, moment in zip(range(_STEPS), go_on(envs, 1), strict=False)
                 ]
             frames, infos, rewards = map(np.array, zip(*steps, strict=True))
@@ -38,9 +38,9 @@ def check_goals(source: EnvSource, spaces: Spaces, columns: Mapping[str, InfoCol
     except SpecError:
         raise
     except Exception as error:
-        cure = " Name what it reads from info in agent.memory.info_keys." if isinstance(error, KeyError) else ""
+        hint = " Name what it reads from info in agent.memory.info_keys." if isinstance(error, KeyError) else ""
         raise SpecError(
-            KEY, f"{source.keys.name} could not score a step for hindsight: {describe(error)}.{cure}"
+            KEY, f"{source.keys.name} could not score a step for hindsight: {describe(error)}.{hint}"
         ) from error
     if len(wrong := np.flatnonzero(~np.isclose(computed, given, 1e-3, 1e-4))) > 1:  # one may lie on a threshold
         raise SpecError(
@@ -55,7 +55,7 @@ def check_goals(source: EnvSource, spaces: Spaces, columns: Mapping[str, InfoCol
 
 
 def _ignores_its_goal(
-    judge: EnvJudge, own: np.ndarray, achieved: np.ndarray, desired: np.ndarray, info: Info
+    judge: EnvGoalReward, own: np.ndarray, achieved: np.ndarray, desired: np.ndarray, info: Info
 ) -> str | None:
     """The method that does. Where rewards are sparse, random steps agree with it all the same."""
     if (achieved != desired).any() and (

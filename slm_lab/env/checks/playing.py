@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slm_lab.env.seeding import seed_globals
-from slm_lab.env.stepping.envs import Envs
+from slm_lab.env.stepping.envs import VecEnv
 
 
 class Moment(NamedTuple):
@@ -19,12 +19,12 @@ class Moment(NamedTuple):
     draws: tuple[float, ...] = ()  # from the global generators, which it may have seeded from the clock
 
 
-def play(envs: Envs, seed: int, steps: int, between: Callable[[], object] = lambda: None) -> list[Moment]:
+def play(envs: VecEnv, seed: int, steps: int, between: Callable[[], object] = lambda: None) -> list[Moment]:
     """Reset the first of `envs`, and step it."""
     return [start(envs, seed), *islice(go_on(envs, seed, between), steps)]
 
 
-def play_seeded(envs: Envs, steps: int) -> list[Moment]:
+def play_seeded(envs: VecEnv, steps: int) -> list[Moment]:
     """Each episode from a seed of its own, as in an evaluation."""
     moments: list[Moment] = []
     while len(moments) <= steps:
@@ -37,15 +37,15 @@ def play_seeded(envs: Envs, steps: int) -> list[Moment]:
     return moments
 
 
-def start(envs: Envs, seed: int | None) -> Moment:
+def start(envs: VecEnv, seed: int | None) -> Moment:
     seed_globals(seed or 0)
     envs.reset([seed])
     return Moment(_checksum(envs), draws=global_draws())
 
 
-def go_on(envs: Envs, seed: int, between: Callable[[], object] = lambda: None) -> Iterator[Moment]:
+def go_on(envs: VecEnv, seed: int, between: Callable[[], object] = lambda: None) -> Iterator[Moment]:
     """The global generators are seeded at each step: a run keeps those itself, so drawing from them is no fault."""
-    generator, slots = np.random.default_rng(seed), envs.slots
+    generator, slots = np.random.default_rng(seed), envs.buffers
     for step in count():
         between()
         seed_globals(seed * 10_007 + step)
@@ -73,11 +73,11 @@ def global_draws() -> tuple[float, ...]:
     return random.random(), np.random.random()
 
 
-def _checksum(envs: Envs) -> int:
+def _checksum(envs: VecEnv) -> int:
     return zlib.crc32(envs.obs[: envs.spaces.agents].tobytes() + envs.mask[: envs.spaces.agents].tobytes())
 
 
-def _random_actions(envs: Envs, generator: np.random.Generator) -> np.ndarray:
+def _random_actions(envs: VecEnv, generator: np.random.Generator) -> np.ndarray:
     """Those of the first environment, for all."""
     whole = envs.spaces.action
     actions = np.zeros((envs.spaces.agents, whole.size), float if whole.has_numbers else int)

@@ -15,10 +15,10 @@ from slm_lab.env.contract import BrokenContract
 from slm_lab.env.keys import SHAPING, EnvKeys
 from slm_lab.env.source import EnvSource
 from slm_lab.lib.errors import RunError, SpecError
-from slm_lab.lib.process.child import Child, ChildDied
-from slm_lab.lib.process.streams import printable
-from slm_lab.lib.process.user_code import describe
 from slm_lab.lib.spaces import Spaces
+from slm_lab.process.child import Child, ChildDied
+from slm_lab.process.streams import printable
+from slm_lab.process.user_code import describe
 
 logger = logging.getLogger(__name__)
 _FEWER_COPIES = {"many": "one_per_process", "one_per_process": "one"}

@@ -9,14 +9,14 @@ from slm_lab.env.atari import has_native_form
 from slm_lab.env.batched.atari import NativeAtariGroup
 from slm_lab.env.info import NO_INFO, InfoReader
 from slm_lab.env.source import EnvSource
-from slm_lab.env.stepping.group import Episode, Group, Seen, Slots
+from slm_lab.env.stepping.group import Episode, Group, Seen, StepBuffers
 from slm_lab.env.stepping.local import local_group
 from slm_lab.env.stepping.subprocesses import SubprocessGroup
-from slm_lab.lib.runs.plain import from_bytes, to_bytes
 from slm_lab.lib.spaces import Spaces
+from slm_lab.runs.plain import from_bytes, to_bytes
 
 
-class Envs:
+class VecEnv:
     """Scales actions and stacks frames. Its arrays are overwritten by each step.
 
     `obs`, `mask` and `first` describe the present. `next_obs` is what the last step led to, which differs from
@@ -36,30 +36,30 @@ class Envs:
         self.switches = source.load()
         with self.switches:
             self.group = _make_group(source, spaces, count, training, info, compiler)
-        self.slots = self.group.slots
-        self.info = info.split(self.slots.info)
+        self.buffers = self.group.buffers
+        self.info = info.split(self.buffers.info)
         self.obs = np.zeros((self.rows, spaces.obs.size), spaces.obs.dtype)
-        self.next_obs = self.slots.next_frame if spaces.obs.stack == 1 else self.obs.copy()
-        self.mask, self.first = self.slots.mask, np.ones(self.rows, bool)
+        self.next_obs = self.buffers.next_frame if spaces.obs.stack == 1 else self.obs.copy()
+        self.mask, self.first = self.buffers.mask, np.ones(self.rows, bool)
         self._stacks = self.obs.reshape(self.rows, spaces.obs.stack, -1)
 
     def reset(self, seeds: Sequence[int | None]) -> None:
         with self.switches:  # 31 bits are all that RandomState and most C simulators take
             self.group.reset([seed and seed % 2**31 for seed in seeds])
-        self._stacks[:] = self.slots.frame[:, None]
+        self._stacks[:] = self.buffers.frame[:, None]
         self.first[:] = True
 
     def step(self, actions: np.ndarray, active: Sequence[int] | None = None) -> tuple[list[int], list[Episode]]:
         """Returns the rows whose agent starts afresh, and the episodes that finished."""
         step = self.step_group if self.switches.flipped else self.group.step
         restarted, finished = step(self.spaces.action.decode(actions), active)
-        if self.next_obs is not self.slots.next_frame:
-            np.concatenate([self.obs[:, self.spaces.obs.frame_size :], self.slots.next_frame], 1, out=self.next_obs)
+        if self.next_obs is not self.buffers.next_frame:
+            np.concatenate([self.obs[:, self.spaces.obs.frame_size :], self.buffers.next_frame], 1, out=self.next_obs)
         self.obs[:] = self.next_obs
         self.first[:] = False
         if restarted:
             rows = restarted if restarted[1:] else restarted[0]
-            self._stacks[rows], self.first[rows] = self.slots.frame[rows, None], True
+            self._stacks[rows], self.first[rows] = self.buffers.frame[rows, None], True
         return restarted, finished
 
     def step_group(self, actions: np.ndarray, active: Sequence[int] | None = None) -> tuple[list[int], list[Episode]]:
@@ -102,5 +102,5 @@ def _make_group(
     # Evaluation stops stepping an environment whose episode is over, which ALE's vector cannot.
     native = training and count > 1 and keys.native_vector and not (info.size or source.metrics or source.rule)
     if native and source.registered and source.atari and has_native_form(keys):
-        return NativeAtariGroup(source.registered, keys, Slots.blank(spaces, count), source.cores)
-    return local_group(source, spaces, Slots.blank(spaces, count, info.size), training, info, compiler=compiler)
+        return NativeAtariGroup(source.registered, keys, StepBuffers.blank(spaces, count), source.cores)
+    return local_group(source, spaces, StepBuffers.blank(spaces, count, info.size), training, info, compiler=compiler)

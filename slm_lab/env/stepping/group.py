@@ -25,7 +25,7 @@ class Seen(NamedTuple):
     keys: tuple[str, ...] = ()  # of the infos, while there were such
 
 
-class Slots(NamedTuple):
+class StepBuffers(NamedTuple):
     """Where a group writes each step, a row for each environment, or for each of its agents."""
 
     frame: np.ndarray  # what each sees now; written only where an episode starts
@@ -39,7 +39,7 @@ class Slots(NamedTuple):
     idle: np.ndarray  # where the step only reset an environment, and is no transition
 
     @classmethod
-    def blank(cls, spaces: Spaces, count: int, info_size: int = 0) -> "Slots":
+    def blank(cls, spaces: Spaces, count: int, info_size: int = 0) -> "StepBuffers":
         count *= spaces.agents
         frame = np.zeros((count, spaces.obs.frame_size), spaces.obs.dtype)
         mask, flag = np.ones((count, spaces.action.mask_size), bool), np.zeros(count, bool)
@@ -54,7 +54,7 @@ def parts_of(frames: np.ndarray, spaces: Spaces) -> list[np.ndarray]:
 
 
 class Group(Protocol):
-    slots: Slots
+    buffers: StepBuffers
 
     def reset(self, seeds: Sequence[int | None]) -> None:
         """Reset as many as there are seeds, from the first."""

@@ -8,7 +8,7 @@ from slm_lab.env.batched.vector import Vector
 from slm_lab.env.contract import naming
 from slm_lab.env.info import InfoReader
 from slm_lab.env.source import EnvSource
-from slm_lab.env.stepping.group import Group, Slots
+from slm_lab.env.stepping.group import Group, StepBuffers
 from slm_lab.env.stepping.serial import SerialGroup
 from slm_lab.env.team.group import TeamGroup
 from slm_lab.lib.spaces import Spaces
@@ -17,7 +17,7 @@ from slm_lab.lib.spaces import Spaces
 def local_group(
     source: EnvSource,
     spaces: Spaces,
-    slots: Slots,
+    slots: StepBuffers,
     training: bool,
     info: InfoReader,
     first: int = 0,

@@ -16,7 +16,7 @@ from slm_lab.env.rule import Ruled
 from slm_lab.env.seeding import Unseeded
 from slm_lab.env.snapshot import make_restorable, restore_env, save_env
 from slm_lab.env.source import EnvSource
-from slm_lab.env.stepping.group import Episode, Seen, Slots, parts_of
+from slm_lab.env.stepping.group import Episode, Seen, StepBuffers, parts_of
 from slm_lab.env.stepping.watch import PartWatch, SpacesWatch, look_over
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.spaces import Spaces
@@ -24,9 +24,9 @@ from slm_lab.lib.spaces import Spaces
 
 class SerialGroup:
     def __init__(
-        self, source: EnvSource, spaces: Spaces, slots: Slots, training: bool, info: InfoReader, first: int = 0
+        self, source: EnvSource, spaces: Spaces, slots: StepBuffers, training: bool, info: InfoReader, first: int = 0
     ) -> None:
-        self.name, self.spaces, self.slots, self.training, self.info = source.keys.name, spaces, slots, training, info
+        self.name, self.spaces, self.buffers, self.training, self.info = source.keys.name, spaces, slots, training, info
         self.first = first  # the number of its first environment
         self.envs: list[Any] = []
         try:
@@ -98,7 +98,7 @@ class SerialGroup:
         return None
 
     def _step(self, actions: np.ndarray, active: Sequence[int]) -> tuple[list[int], list[Episode]]:
-        slots, restarted, finished = self.slots, [], []
+        slots, restarted, finished = self.buffers, [], []
         given = list(map(self.spaces.action.nest, actions)) if self._nests else actions
         for i in active:
             outcome = self.envs[i].step(given[i])
@@ -150,8 +150,8 @@ class SerialGroup:
         self._write(self._parts, i, obs, "reset", acted_on=True)
         self.scores[i], self.lengths[i], self.lives[i] = 0.0, 0, info.get("lives", 0)
         self.tally.running[i] = {}
-        if self.slots.mask.size:
-            self.slots.mask[i] = self._mask(i, obs, info, final=False)
+        if self.buffers.mask.size:
+            self.buffers.mask[i] = self._mask(i, obs, info, final=False)
         if self._spaces_watches:
             self._spaces_watches[i].look()
 

@@ -14,15 +14,15 @@ from slm_lab.env.contract import BrokenContract
 from slm_lab.env.info import InfoReader
 from slm_lab.env.seeding import seed_globals
 from slm_lab.env.source import EnvSource
-from slm_lab.env.stepping.group import Episode, Group, Seen, Slots
+from slm_lab.env.stepping.group import Episode, Group, Seen, StepBuffers
 from slm_lab.env.stepping.local import local_group
 from slm_lab.lib.alerts import Alert, alerts_to, warn
 from slm_lab.lib.errors import RunError
-from slm_lab.lib.process.child import Child, ChildDied
-from slm_lab.lib.process.shared_memory import map_parts, open_shared
-from slm_lab.lib.process.signals import handling
-from slm_lab.lib.process.user_code import carry_traceback, describe
 from slm_lab.lib.spaces import Spaces
+from slm_lab.process.child import Child, ChildDied
+from slm_lab.process.shared_memory import map_parts, open_shared
+from slm_lab.process.signals import handling
+from slm_lab.process.user_code import carry_traceback, describe
 
 
 class SubprocessGroup:
@@ -37,7 +37,7 @@ class SubprocessGroup:
         self.agents = spaces.agents
         fd = open_shared()
         try:
-            self.slots = _shared_slots(fd, spaces, count, info)
+            self.buffers = _shared_slots(fd, spaces, count, info)
             self.children = [
                 Child(f"environment process {i}", _serve, source, spaces, count, share, training, info, fd, fds=[fd])
                 for i, share in enumerate(self.shares)
@@ -123,10 +123,10 @@ def _rows(share: range, agents: int) -> slice:
     return slice(share.start * agents, share.stop * agents)
 
 
-def _shared_slots(fd: int, spaces: Spaces, count: int, info: InfoReader) -> Slots:
-    blank = Slots.blank(spaces, count, info.size)
+def _shared_slots(fd: int, spaces: Spaces, count: int, info: InfoReader) -> StepBuffers:
+    blank = StepBuffers.blank(spaces, count, info.size)
     parts = map_parts(fd, [field.nbytes for field in blank])
-    return Slots(*(np.ndarray(like.shape, like.dtype, part) for like, part in zip(blank, parts, strict=True)))
+    return StepBuffers(*(np.ndarray(like.shape, like.dtype, part) for like, part in zip(blank, parts, strict=True)))
 
 
 @handling(signal.SIGTERM)  # sent to a whole job, it is the session's to answer
@@ -140,7 +140,7 @@ def _serve(
     info: InfoReader,
     fd: int,
 ) -> None:
-    slots = Slots(*(field[_rows(share, spaces.agents)] for field in _shared_slots(fd, spaces, count, info)))
+    slots = StepBuffers(*(field[_rows(share, spaces.agents)] for field in _shared_slots(fd, spaces, count, info)))
     group = None
     try:
         while True:

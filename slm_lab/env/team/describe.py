@@ -14,7 +14,7 @@ from slm_lab.env.keys import EnvKeys
 from slm_lab.env.masks import with_mask
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.spaces import Kind, Leaf, ObsSpace, Spaces, Team, Traits
+from slm_lab.lib.spaces import AgentGroup, Leaf, MultiAgentSpaces, ObsSpace, Spaces, Traits
 
 MOST_AGENTS = 1000
 
@@ -66,12 +66,12 @@ def describe_team(env: Any, keys: EnvKeys) -> Spaces:
     kinds = tuple(_kind(env, members, keys, observations, infos) for members in alike.values())
     own = _state(env)
     joined = tuple(leaf for kind in kinds for _ in kind.agents for leaf in kind.obs.leaves)
-    team = Team(kinds=kinds, state=own or joined, has_state=bool(own))
+    team = MultiAgentSpaces(kinds=kinds, state=own or joined, has_state=bool(own))
     obs, action = (kinds[0].obs, kinds[0].action) if len(kinds) == 1 else _wide_enough(kinds)
     return Spaces(obs=obs, action=action, team=team, traits=Traits(idles=True))
 
 
-def _kind(env: Any, agents: list[Any], keys: EnvKeys, observations: Any, infos: Any) -> Kind:
+def _kind(env: Any, agents: list[Any], keys: EnvKeys, observations: Any, infos: Any) -> AgentGroup:
     present = [agent for agent in agents if agent in observations]
     agent = (present or agents)[0]
     space, example = env.observation_space(agent), observations.get(agent)
@@ -80,7 +80,7 @@ def _kind(env: Any, agents: list[Any], keys: EnvKeys, observations: Any, infos: 
     action = with_mask(action, holder, example if present else space.sample(), info)
     if action.choices and not (action.masked or present):  # whether they get masks will show only once they join
         action = action.model_copy(update={"masked": True, "mask_from": "info_if_given"})
-    return Kind(agents=tuple(map(str, agents)), obs=describe_observations(space, keys, example), action=action)
+    return AgentGroup(agents=tuple(map(str, agents)), obs=describe_observations(space, keys, example), action=action)
 
 
 def _state(env: Any) -> tuple[Leaf, ...]:
@@ -91,7 +91,7 @@ def _state(env: Any) -> tuple[Leaf, ...]:
     return (Leaf(shape=(state.size,)),) if state.dtype.kind in "biuf" and state.size else ()
 
 
-def _wide_enough(kinds: tuple[Kind, ...]) -> tuple[ObsSpace, ActionSpace]:
+def _wide_enough(kinds: tuple[AgentGroup, ...]) -> tuple[ObsSpace, ActionSpace]:
     """The action has no bounds, so decoding leaves it as it is."""
     frame, width = max(kind.obs.frame_size for kind in kinds), max(kind.action.size for kind in kinds)
     dtype: Any = "uint8" if all(kind.obs.dtype == "uint8" for kind in kinds) else "float32"

@@ -59,8 +59,8 @@ class Game:
         self.length += 1
         staying = dict.fromkeys(a for a in self.env.agents if not (terminations.get(a) or truncations.get(a)))
         if staying and len(staying) < len(self.env.agents):
-            cure = "It is given no more actions, and any reward still counts in its return. Remove it from `agents`."
-            warn("agent stays", f"an agent that has terminated or been truncated is still in `agents`. {cure}")
+            hint = "It is given no more actions, and any reward still counts in its return. Remove it from `agents`."
+            warn("agent stays", f"an agent that has terminated or been truncated is still in `agents`. {hint}")
         terminated = {a: bool(terminations.get(a) or not (a in staying or truncations.get(a))) for a in self.present}
         self.present = [] if self.length == self.max_t else list(staying)
         left = set(terminated).difference(self.present)

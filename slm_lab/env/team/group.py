@@ -15,26 +15,26 @@ from slm_lab.env.info import InfoReader
 from slm_lab.env.metrics import SUCCESS, Tally
 from slm_lab.env.rule import LoadedRule
 from slm_lab.env.source import EnvSource
-from slm_lab.env.stepping.group import Episode, Seen, Slots
+from slm_lab.env.stepping.group import Episode, Seen, StepBuffers
 from slm_lab.env.team.game import Game
 from slm_lab.lib.alerts import warn
 from slm_lab.lib.columns import NEXT_STATE, STATE
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.objective import AGENT_RETURN
-from slm_lab.lib.spaces import Kind, Spaces
+from slm_lab.lib.spaces import AgentGroup, Spaces
 
 
 class _Agent(NamedTuple):
     name: str
     place: int  # among its environment's rows
-    kind: Kind
+    kind: AgentGroup
     rule: LoadedRule | None
 
 
 class TeamGroup:
-    def __init__(self, source: EnvSource, spaces: Spaces, slots: Slots, training: bool, info: InfoReader) -> None:
+    def __init__(self, source: EnvSource, spaces: Spaces, slots: StepBuffers, training: bool, info: InfoReader) -> None:
         assert spaces.team
-        self.name, self.team, self.slots, self.training = source.keys.name, spaces.team, slots, training
+        self.name, self.team, self.buffers, self.training = source.keys.name, spaces.team, slots, training
         self.size, self.info, self.columns = spaces.agents, info, info.split(slots.info)
         self.games: list[Game] = []
         try:
@@ -58,10 +58,10 @@ class TeamGroup:
         with naming(self.name):
             for i, seed in enumerate(seeds):
                 self._start(i, seed)
-                self.slots.idle[self._rows(i)] = [name not in self.returns[i] for name in self.agents]
+                self.buffers.idle[self._rows(i)] = [name not in self.returns[i] for name in self.agents]
 
     def step(self, actions: np.ndarray, active: Sequence[int] | None = None) -> tuple[list[int], list[Episode]]:
-        restarted, finished, slots = [], [], self.slots
+        restarted, finished, slots = [], [], self.buffers
         with naming(self.name):
             for i in range(len(self.games)) if active is None else active:
                 game, rows = self.games[i], self._rows(i)
@@ -122,14 +122,14 @@ class TeamGroup:
         self.returns[i], self.successes[i] = {}, {}
         for row in (*range(i * self.size, (i + 1) * self.size), i - len(self.games)):
             self.tally.running[row] = {}
-        self.slots.frame[self._rows(i)], self.slots.mask[self._rows(i)] = 0, True
+        self.buffers.frame[self._rows(i)], self.buffers.mask[self._rows(i)] = 0, True
         for key in self.games[i].present:
-            self._show(i, key, self.slots.frame, "reset")
+            self._show(i, key, self.buffers.frame, "reset")
         if self.states.size:
             self.states[i] = self._state(i)
 
     def _step(self, i: int, actions: np.ndarray) -> None:
-        game, slots, rows, returns = self.games[i], self.slots, self._rows(i), self.returns[i]
+        game, slots, rows, returns = self.games[i], self.buffers, self._rows(i), self.returns[i]
         acting = {key: self._find(i, key) for key in game.present}
         step = game.step({key: self._action(game, key, *found, actions) for key, found in acting.items()})
         slots.idle[rows] = slots.truncated[rows] = slots.next_mask[rows] = True
@@ -169,8 +169,8 @@ class TeamGroup:
 
     def _show_newcomers(self, i: int) -> None:
         for key in self.games[i].present:
-            if self.slots.idle[self._find(i, key)[1]]:
-                self._show(i, key, self.slots.frame, "step")
+            if self.buffers.idle[self._find(i, key)[1]]:
+                self._show(i, key, self.buffers.frame, "step")
 
     def _show(self, i: int, key: Any, frames: np.ndarray, call: str, final: bool = False) -> None:
         """Write an agent's observation and mask."""
@@ -187,16 +187,18 @@ class TeamGroup:
                 raise RunError(
                     f"{masks.mask_name(space)} of {key!r} {fault}, at step {game.length} of an episode"
                 ) from None
-            self.slots.mask[row, : space.mask_size] = mask
-            if frames is self.slots.next_frame:
-                self.slots.next_mask[row, : space.mask_size] = mask
+            self.buffers.mask[row, : space.mask_size] = mask
+            if frames is self.buffers.next_frame:
+                self.buffers.next_mask[row, : space.mask_size] = mask
         elif space.choices and info and not self._warned:
             self._warned = bool(masks.notice_late_mask(info))
 
     def _action(self, game: Game, key: Any, agent: _Agent, row: int, actions: np.ndarray) -> Any:
         space, action = agent.kind.action, actions[agent.place]
         if agent.rule:
-            return agent.rule(game.observations[key], self.slots.mask[row, : space.mask_size] if space.masked else True)
+            return agent.rule(
+                game.observations[key], self.buffers.mask[row, : space.mask_size] if space.masked else True
+            )
         if len(self.team.kinds) > 1:
             action = space.decode(action[: space.size].reshape(1, *space.shape))[0]
         return space.nest(action)
@@ -225,6 +227,6 @@ class TeamGroup:
         return self.tally.defaults | self.tally.given(i - len(self.games)) | found | returns
 
 
-def _frame(kind: Kind, obs: Any, call: str) -> np.ndarray:
+def _frame(kind: AgentGroup, obs: Any, call: str) -> np.ndarray:
     parts = [read_part(leaf, obs, call).ravel() for leaf in kind.obs.leaves]
     return np.concatenate(parts) if parts[1:] else parts[0]

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from slm_lab.build import Machine, make_plan
+from slm_lab.experiment.executors.worker import Task
 from slm_lab.experiment.observer import Observer, SearchProgress
 from slm_lab.experiment.record import load_trial_spec
 from slm_lab.experiment.resume import for_workers
@@ -19,14 +21,12 @@ from slm_lab.experiment.scheduler import RunPolicy, Stages
 from slm_lab.experiment.search.sampler import Sampler
 from slm_lab.experiment.search.verdict import verdict_on
 from slm_lab.experiment.testing import play_test
-from slm_lab.experiment.workers.worker import Task
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.objective import mean_figures
-from slm_lab.lib.runs.files import write_json
-from slm_lab.lib.runs.summary import SessionSummary, TrialSummary
 from slm_lab.lib.seeds import derive
+from slm_lab.runs.files import write_json
+from slm_lab.runs.summary import SessionSummary, TrialSummary
 from slm_lab.spec.model import Spec
-from slm_lab.spec.plan import Machine, make_plan
 from slm_lab.spec.search import Search
 
 _ENDED = ("finished", "pruned", "failed")

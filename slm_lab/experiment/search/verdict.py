@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean, variance
 
 from slm_lab.lib.objective import Objective
-from slm_lab.lib.runs.summary import Candidate, Missing, Verdict
 from slm_lab.lib.stats import mean_interval, t_critical
+from slm_lab.runs.summary import Candidate, Missing, Verdict
 
 
 def verdict_on(

@@ -7,6 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from slm_lab.build.portable import refuse_classes_of_the_script
+from slm_lab.build.start import start_files
+from slm_lab.experiment.executors.pool import Executor, InProcess
 from slm_lab.experiment.launch import Launchable, Options, complete
 from slm_lab.experiment.observer import Observer
 from slm_lab.experiment.outputs import refresh_outputs, result_of
@@ -21,18 +24,15 @@ from slm_lab.experiment.resume import (
 )
 from slm_lab.experiment.run import Run
 from slm_lab.experiment.study.policy import StudyPolicy
-from slm_lab.experiment.workers.pool import Executor, InProcess
 from slm_lab.lib.alerts import TEST_FAILED
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.runs import kept_data
-from slm_lab.lib.runs.files import write_json
-from slm_lab.lib.runs.folder import RunFolder
-from slm_lab.lib.runs.summary import Cell, StudySummary, Summary, TrialSummary
-from slm_lab.spec.draft import Draft, blame, load_draft
+from slm_lab.runs import kept_data
+from slm_lab.runs.files import write_json
+from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.summary import Cell, StudySummary, Summary, TrialSummary
 from slm_lab.spec.meta import MetaKeys
 from slm_lab.spec.model import Spec
-from slm_lab.spec.plan.portable import refuse_classes_of_the_script
-from slm_lab.spec.plan.start import start_files
+from slm_lab.spec.raw import RawSpec, error_context, load_raw_spec
 from slm_lab.spec.study import Checked, cell_name, read_study
 
 if TYPE_CHECKING:
@@ -40,25 +40,25 @@ if TYPE_CHECKING:
 
 
 class Study(Launchable):
-    """A new study, or the one in `folder` with the seeds, variants and environments that `draft` or `sets` adds."""
+    """A new study, or the one in `folder` with the seeds, variants and environments that `raw` or `sets` adds."""
 
     def __init__(
-        self, draft: Draft | None, *, options: Options, folder: RunFolder | None = None, sets: Sequence[str] = ()
+        self, raw: RawSpec | None, *, options: Options, folder: RunFolder | None = None, sets: Sequence[str] = ()
     ) -> None:
         self.options, self.folder = options, folder
         self.found = folder.read_summary() if folder else None
         self.warnings: dict[str, str] = {}
         self._listed = {cell.folder for cell in self.found.study.cells} if self.found and self.found.study else set()
         if folder and self.found and self.found.study:
-            self._go_on(folder, self.found, self.found.study.model_copy(deep=True), draft, sets)
-        elif draft:
-            self.design = read_study(draft)
+            self._go_on(folder, self.found, self.found.study.model_copy(deep=True), raw, sets)
+        elif raw:
+            self.design = read_study(raw)
             meta = self.design.resolve(*self.design.cells[0], seed=None).meta
             self.seed, self.first_seeds = meta.random_seed or 0, meta.max_session
             self.study = StudySummary(
                 variants=self.design.variants, envs=self.design.envs, seeds=meta.max_session, score=self.design.score
             )
-        with blame(self.design.draft.origin):
+        with error_context(self.design.raw.origin):
             self.design.refuse_if_too_large(self.study.seeds)
         self._list_new_cells()
         self.new = {i: self._check(cell) for i, cell in enumerate(self.study.cells) if not self._exists(cell)}
@@ -80,9 +80,9 @@ class Study(Launchable):
                 return self._launch_again(self.folder, observer)
         specs = [checked.spec for checked in self.new.values()]
         with closing(self._executor(specs)) as executor:
-            folder = RunFolder.create(self.design.draft.name, self.options.out)
+            folder = RunFolder.create(self.design.raw.name, self.options.out)
             with folder.locked():
-                base = replace(specs[0], name=self.design.draft.name)
+                base = replace(specs[0], name=self.design.raw.name)
                 run = Run(folder, new_summary(base, "study", self.options.command))
                 return complete(self._start(run, {}, observer), executor)
 
@@ -104,12 +104,12 @@ class Study(Launchable):
             return complete(self._start(Run(folder, summary), work, observer), executor)
 
     def _go_on(
-        self, folder: RunFolder, summary: Summary, study: StudySummary, draft: Draft | None, sets: Sequence[str]
+        self, folder: RunFolder, summary: Summary, study: StudySummary, raw: RawSpec | None, sets: Sequence[str]
     ) -> None:
         self.study, self.seed = study, summary.random_seed
         self.first_seeds = [*summary.earlier_seeds, study.seeds][0]
-        if draft:
-            design = read_study(draft)
+        if raw:
+            design = read_study(raw)
             if next(iter(design.variants)) != study.baseline:
                 raise InputError(f"the first variant must stay '{study.baseline}', the baseline of {folder.path}")
             if design.score != study.score:
@@ -123,8 +123,8 @@ class Study(Launchable):
             study.added += [name for name in envs if name not in study.envs]
             study.variants, study.envs = variants, envs
         else:
-            self.design, asked = read_study(load_draft(folder.study_spec)), _seeds_in(sets, study.seeds)
-        study.seeds = seeds_to_resume(study.seeds, asked, summary.earlier_seeds if draft else (), distributed=False)
+            self.design, asked = read_study(load_raw_spec(folder.study_spec)), _seeds_in(sets, study.seeds)
+        study.seeds = seeds_to_resume(study.seeds, asked, summary.earlier_seeds if raw else (), distributed=False)
 
     def _refuse_changes(self, folder: RunFolder, cell: Cell) -> None:
         saved = load_trial_spec(folder, 0).to_dict()
@@ -159,7 +159,7 @@ class Study(Launchable):
 
     def _compare_files(self, folder: RunFolder) -> None:
         """A new variant may need new code, but other data would make it another problem."""
-        if self.design.draft.folder != folder.code and (data := kept_data.changed(folder.code)):
+        if self.design.raw.folder != folder.code and (data := kept_data.changed(folder.code)):
             raise InputError(f"{', '.join(data[:5])} has changed since {folder.path} began, so cells cannot be added")
         kept = folder.read_code()
         now = {path: text for checked in self.new.values() for path, text in checked.spec.code.items()}
@@ -227,7 +227,7 @@ def _set_up(study: RunFolder, checked: Checked, command: str | None, like: Summa
 
 
 def _seeds_in(sets: Sequence[str], present: int) -> int:
-    body = load_draft({"agent": {}, "meta": {"max_session": present}}, sets=sets).body
+    body = load_raw_spec({"agent": {}, "meta": {"max_session": present}}, sets=sets).body
     if body["agent"] or body.keys() != {"agent", "meta"} or body["meta"].keys() != {"max_session"}:
         raise InputError("only meta.max_session may be set for a study. Add a variant with: run FILE NAME study@DIR")
     return MetaKeys.parse(body["meta"], "meta").max_session

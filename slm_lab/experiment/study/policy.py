@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from slm_lab.experiment.executors.worker import Task
 from slm_lab.experiment.observer import Observer
 from slm_lab.experiment.run import Run, combined
 from slm_lab.experiment.scheduler import RunPolicy, Stages
 from slm_lab.experiment.trial import TrialPolicy
-from slm_lab.experiment.workers.worker import Task
 from slm_lab.lib.alerts import alerts_to
-from slm_lab.lib.runs.summary import Cell, Status, TrialSummary
+from slm_lab.runs.summary import Cell, Status, TrialSummary
 from slm_lab.spec.model import Spec
 
 

@@ -8,15 +8,15 @@ from slm_lab.lib.alerts import LAST_CUT
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.keys.differences import by_path
 from slm_lab.lib.objective import Objective
-from slm_lab.lib.runs.folder import RunFolder
-from slm_lab.lib.runs.kept_data import read_list
-from slm_lab.lib.runs.summary import TrialSummary
 from slm_lab.report.comparison.groups import Group, seeds_of
 from slm_lab.report.comparison.versions import Versions
 from slm_lab.report.project import added_seeds, chosen_trial
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.search.words import name_of
 from slm_lab.report.words import counted, setting, short_names
+from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.kept_data import read_list
+from slm_lab.runs.summary import TrialSummary
 
 _TASK = ("env.name", "env.kwargs", "env.max_t")  # these say what a return means
 _RULE = "agent.algorithm.policy"

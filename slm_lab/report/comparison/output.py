@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.runs.folder import RunFolder, find_run
 from slm_lab.report.comparison.page import comparison_page
 from slm_lab.report.comparison.statistics import Comparison
 from slm_lab.report.paper.files import Paper
 from slm_lab.report.spreadsheet import csv_text
 from slm_lab.report.words import either
 from slm_lab.report.writing import may_replace, refuse_to_replace, write_output
+from slm_lab.runs.folder import RunFolder, find_run
 
 Folder = str | os.PathLike[str]
 PAGES = (".html", ".htm")

@@ -11,10 +11,10 @@ import pandas as pd
 
 from slm_lab.lib import stats
 from slm_lab.lib.objective import RETURN, Objective, mean_figures
-from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.report.comparison.groups import Group, could_pass, evidence, random_return, scored_alike, unequal_budgets
 from slm_lab.report.comparison.methods import read_groups
 from slm_lab.report.words import counted, either, number
+from slm_lab.runs.folder import RunFolder
 
 ALL = "All (normalised)"
 LEVEL = 0.05
@@ -202,8 +202,8 @@ class Comparison:
         cause = "Too few seeds to tell" if all(pair.too_few for pair in level) else "No clear winner"
         others = either([rivals[pair] for pair in level])
         least = stats.fewest_seeds(self._level / len(self.pairs), len({self._name_of(one) for one in self.shared}))
-        cure = f" It takes at least {least} seeds of each." if cause.startswith("Too few") else ""
-        return f"{cause}: {leader.method} leads with {score}, but cannot be told from {others}.{cure}"
+        hint = f" It takes at least {least} seeds of each." if cause.startswith("Too few") else ""
+        return f"{cause}: {leader.method} leads with {score}, but cannot be told from {others}.{hint}"
 
     @cached_property
     def outcomes(self) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import filecmp
 from collections.abc import Collection
 
-from slm_lab.lib.runs.folder import RunFolder
+from slm_lab.runs.folder import RunFolder
 
 
 class Versions:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Self
 
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.runs.folder import RunFolder
 from slm_lab.lib.stats import mean_interval
 from slm_lab.report.comparison.figures import curves_charts, overall_charts, paper_looks
 from slm_lab.report.comparison.groups import Group
@@ -20,6 +19,7 @@ from slm_lab.report.study.record import StudyRecord
 from slm_lab.report.study.verdicts import BETTER, WORSE, judge
 from slm_lab.report.words import MISSING, counted, number, one_line, status_word
 from slm_lab.report.writing import refuse_to_replace, write_output
+from slm_lab.runs.folder import RunFolder
 
 _MOST_PANELS, _MOST_COLUMNS = 60, 5
 _FIGURES = ("curves", "scores", "profile")

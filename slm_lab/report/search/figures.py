@@ -6,7 +6,6 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
-from slm_lab.lib.runs.summary import TrialSummary
 from slm_lab.lib.stats import Interval
 from slm_lab.report.curves import FEWEST_EVALUATIONS, Curve, column_curve, mean_curve, training_curve
 from slm_lab.report.figures import (
@@ -28,6 +27,7 @@ from slm_lab.report.search.importance import importances
 from slm_lab.report.search.record import Parameter, SearchRecord
 from slm_lab.report.search.words import name_of
 from slm_lab.report.words import setting
+from slm_lab.runs.summary import TrialSummary
 
 MOST_LINES = 300
 _POINTS = 60  # in the curve of each trial

@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import Any
 
 from slm_lab.lib.keys.search_block import entries
-from slm_lab.lib.runs.folder import RunFolder, read_json
-from slm_lab.lib.runs.summary import Summary, TrialSummary
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.words import setting, short_names
+from slm_lab.runs.folder import RunFolder, read_json
+from slm_lab.runs.summary import Summary, TrialSummary
 
 
 @dataclass(frozen=True)

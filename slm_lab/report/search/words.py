@@ -1,7 +1,7 @@
 """The result of a search, in sentences."""
 
-from slm_lab.lib.runs.summary import Candidate, Missing, Summary
 from slm_lab.report.words import either
+from slm_lab.runs.summary import Candidate, Missing, Summary
 
 _MOST_NAMED = 20
 

@@ -5,7 +5,6 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from slm_lab.lib.runs.folder import read_json
 from slm_lab.lib.stats import Interval, improvement_interval, mean_interval
 from slm_lab.report.comparison.figures import curves_charts, improvement_chart, overall_charts, page_looks
 from slm_lab.report.comparison.groups import unequal_budgets
@@ -13,6 +12,7 @@ from slm_lab.report.project import added_seeds, with_interval
 from slm_lab.report.study.record import StudyRecord
 from slm_lab.report.study.verdicts import judge, study_outcome
 from slm_lab.report.words import MISSING, counted, either, number, signed, status_word
+from slm_lab.runs.folder import read_json
 
 _OTHER = "other cell"
 

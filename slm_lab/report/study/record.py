@@ -9,11 +9,11 @@ import pandas as pd
 
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.objective import RETURN, Objective
-from slm_lab.lib.runs.folder import RunFolder
-from slm_lab.lib.runs.summary import Cell, StudySummary, Summary
 from slm_lab.report.comparison.groups import Group, Seed, scored_alike, seeds_of
 from slm_lab.report.comparison.statistics import Comparison
 from slm_lab.report.records import TrialRecord
+from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.summary import Cell, StudySummary, Summary
 
 _COLUMNS = ("variant", "env", "seed", "score", "session", "status", "frames", "folder")
 

@@ -98,8 +98,8 @@ def too_few_seeds(variants: int, envs: int, seeds: int) -> list[str]:
     tests = (variants - 1) * (envs + (envs > 1))
     if not tests or seeds >= (least := stats.fewest_seeds(LEVEL / tests)):
         return []
-    cure = f"for {counted(tests, 'test')}, set meta.max_session to {least} or more"
-    return [f"With {counted(seeds, 'seed')}, no verdict on one environment can stand by itself: {cure}."]
+    hint = f"for {counted(tests, 'test')}, set meta.max_session to {least} or more"
+    return [f"With {counted(seeds, 'seed')}, no verdict on one environment can stand by itself: {hint}."]
 
 
 def _measure(

@@ -33,7 +33,7 @@ def find_troubles(trial: TrialRecord) -> list[Finding]:
     if (trial.setting("meta.objective.metric", RETURN), trial.setting(_GOAL)) == (RETURN, "min"):
         return list(filter(None, [_values_diverging(trial)]))  # the other rules take a high return for a good one
     causes, collapse = find_causes(trial), _late_collapse(trial)
-    # A run that learned and then lost it also ends at the level of random play, but needs another cure.
+    # A run that learned and then lost it also ends at the level of random play, but needs another hint.
     found = [collapse or _no_better_than_random(trial), _entropy_collapsed(trial), _values_diverging(trial)]
     symptoms = [finding for finding in [*found, _seeds_disagree(trial)] if finding]
     if causes:  # whose advice is the better

@@ -3,10 +3,10 @@
 from statistics import fmean
 from typing import NamedTuple
 
-from slm_lab.lib.runs.summary import WINDOW
 from slm_lab.lib.stats import mean_interval
 from slm_lab.report.records import SessionRecord, TrialRecord
 from slm_lab.report.words import MISSING, counted, duration, number, status_word
+from slm_lab.runs.summary import WINDOW
 
 _MOST_NAMED = 10
 

@@ -4,7 +4,6 @@ from collections import Counter
 from functools import partial
 from typing import Any, NamedTuple
 
-from slm_lab.lib.runs.summary import Summary
 from slm_lab.report.figures import COLOURS, colour
 from slm_lab.report.metrics import meaningful_metrics
 from slm_lab.report.page import Chart
@@ -15,6 +14,7 @@ from slm_lab.report.trial.figures import column_figure, evaluation_figure, metri
 from slm_lab.report.trial.findings import find_troubles
 from slm_lab.report.trial.headline import headline, key_figures
 from slm_lab.report.words import counted
+from slm_lab.runs.summary import Summary
 
 _ACTIVITIES = {
     "collect": "Collecting experience",

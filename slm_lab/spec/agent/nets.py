@@ -10,7 +10,7 @@ from slm_lab.net.keys import OPTIONAL_KEYS, NetKeys
 from slm_lab.net.preprocess import Preprocess
 from slm_lab.spec.agent.parts import PartReader
 from slm_lab.spec.blocks import block_at
-from slm_lab.spec.draft import blame, find_file
+from slm_lab.spec.raw import error_context, find_file
 from slm_lab.spec.saveable import saveable
 from slm_lab.spec.text.reader import read_file
 from slm_lab.spec.text.syntax import refuse_repeats
@@ -76,8 +76,8 @@ class NetReader(PartReader):
         if block.get("arc") is not None:
             raise SpecError(f"{prefix}arc_file", "takes the place of arc. Give only one of them.")
         beside = self.folder / str(file)
-        with blame(f"{prefix}arc_file"):
+        with error_context(f"{prefix}arc_file"):
             found = beside if beside.is_file() else find_file(str(file))
-            with blame(str(file)):
+            with error_context(str(file)):
                 refuse_repeats(arc := saveable(read_file(found)))
         return block | {"arc": arc}

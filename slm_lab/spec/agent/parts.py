@@ -13,10 +13,10 @@ from slm_lab.algorithm import ALIASES, Algorithm
 from slm_lab.env import EnvKeys
 from slm_lab.lib.errors import SpecError, match_name, suggest
 from slm_lab.lib.keys import Keys
-from slm_lab.lib.process.user_code import load_object, names_a_file
 from slm_lab.lib.spaces import Spaces
 from slm_lab.net import Body
 from slm_lab.net.plain import body_around
+from slm_lab.process.user_code import load_object, names_a_file
 from slm_lab.spec.blocks import block_at, spelt
 from slm_lab.spec.meta import MetaKeys
 from slm_lab.spec.model import session_frames

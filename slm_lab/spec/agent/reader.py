@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from slm_lab.algorithm import ALGORITHMS, PRESETS, Algorithm, AlgorithmKeys
-from slm_lab.algorithm.keys import Given
+from slm_lab.algorithm.keys import DefaultsContext
 from slm_lab.algorithm.offline.keys import OfflineKeys
 from slm_lab.algorithm.parts.curiosity import CuriosityKeys
 from slm_lab.algorithm.scripted import Scripted
-from slm_lab.env.logged.files import count_steps, digest_of, find_dataset
+from slm_lab.data.files import count_steps, digest_of, find_dataset
 from slm_lab.lib.errors import SpecError, match_name
-from slm_lab.lib.runs.folder import DATA
 from slm_lab.memory import MEMORIES, Memory
 from slm_lab.net import NETS
 from slm_lab.net.bodies import MOST_NUMBERS
+from slm_lab.runs.folder import DATA
 from slm_lab.spec.agent.nets import NetReader
 from slm_lab.spec.blocks import block_at, only
 from slm_lab.spec.model import Part
@@ -41,7 +41,7 @@ class AgentReader(NetReader):
         memory = block_at(agent.get("memory"), "agent.memory", ["name"])
         net = block_at(agent.get("net") if cls.has_nets else None, "agent.net", ["type"])
         usual_net = "ConvNet" if self.largest.obs.has_images else "MLPNet"
-        given = Given(
+        given = DefaultsContext(
             algorithm,
             self.largest,
             self.env.num_envs,

@@ -1,0 +1,56 @@
+"""`agent.dataset`: whether a run can use it, found before the run starts."""
+
+from typing import Any
+
+from slm_lab.algorithm import Algorithm
+from slm_lab.data.files import KEY, count_steps, digest_of
+from slm_lab.data.reading import read_episodes
+from slm_lab.env.contract import close_env
+from slm_lab.lib.alerts import Alert
+from slm_lab.lib.arithmetic import ceil_div
+from slm_lab.lib.errors import SpecError
+from slm_lab.lib.seeds import GlobalStreams
+from slm_lab.memory import Replay
+from slm_lab.spec.model import Spec
+
+_warnings: dict[str, dict[str, str]] = {}  # of those that have been read through, which the trials of a search share
+
+
+def check_dataset(spec: Spec, algorithm: Algorithm) -> list[str]:
+    """Returns notices."""
+    name, dataset = spec.algorithm.keys.name, spec.dataset
+    if dataset is None:
+        if spec.offline:
+            raise SpecError(KEY, f"is required: {name} learns from logged data alone. `slm-lab record` makes some.")
+        return []
+    if not issubclass(spec.memory.cls, Replay):
+        raise SpecError(KEY, f"{name} has no replay to put it in. Train BC on it, or use DQN, SAC or their relatives.")
+    if spec.memory.keys.max_size < (least := ceil_div(count_steps(dataset), spec.env.num_envs) * spec.env.num_envs):
+        raise SpecError("agent.memory.max_size", f"must be at least {least}, to hold the dataset")
+    refuse_other_data(spec)
+    if (
+        question := repr((dataset, spec.dataset_digest, spec.env, spec.spaces, algorithm.info_columns))
+    ) not in _warnings:
+        found: dict[str, str] = {}
+        for episode in read_episodes(dataset, spec.spaces, algorithm.info_columns, _observation_space(spec)):
+            found = episode.warnings | found
+        _warnings[question] = found
+    notices: list[str] = [Alert(*alert).line for alert in _warnings[question].items()]
+    return notices + (
+        [f"{name} learns from its dataset alone, so a frame is one gradient step."] if spec.offline else []
+    )
+
+
+def refuse_other_data(spec: Spec) -> None:
+    if digest_of(spec.dataset or "") not in (None, spec.dataset_digest):
+        hint = "Put it back, or start a new run from a spec without agent.dataset_digest."
+        raise SpecError(KEY, f"{spec.dataset} has changed since this spec was first run. {hint}")
+
+
+def _observation_space(spec: Spec) -> Any:
+    if spec.spaces.traits.copies != "many":
+        return None
+    with spec.source.load(), GlobalStreams(0).active():
+        env = spec.source.make()
+        close_env(env)
+    return env.observation_space

@@ -1,0 +1,115 @@
+"""The memory that a spec needs at the least, found without allocating it."""
+
+from math import prod
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from slm_lab.algorithm import Algorithm, Setup
+from slm_lab.algorithm.base import Round
+from slm_lab.algorithm.keys import InTurn
+from slm_lab.lib.errors import SpecError
+from slm_lab.memory import Replay
+from slm_lab.memory.base import Layout
+from slm_lab.memory.imitation import Imitation
+from slm_lab.process.machine import in_units, total_memory
+from slm_lab.spec.model import Spec
+
+_SMALL = 20_000_000  # weights that are simply made, since the meta device takes a second or two to load
+_ENV_PROCESS, _TORCH_PROCESS = 20_000_000, 100_000_000  # bytes, before either has done anything
+
+
+class Need(NamedTuple):
+    nbytes: int
+    key: str
+    remedy: str
+
+
+class _NotSmall(BaseException):
+    """Not an Exception, so that no handler in a net takes it for a fault."""
+
+
+class _WhileSmall(TorchFunctionMode):
+    """Layers get their weights from `torch.empty`. This stops the call that would take them past `_SMALL`."""
+
+    numbers = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.empty and args:
+            self.numbers += prod(args[0] if isinstance(args[0], tuple | list) else args)
+            if self.numbers > _SMALL:
+                raise _NotSmall
+        return func(*args, **kwargs or {})
+
+
+def make_if_it_fits(spec: Spec, parallel: int) -> Algorithm:
+    """Large nets are first made on the meta device, where they have sizes but no storage."""
+    try:
+        with _WhileSmall():
+            return spec.make_algorithm()
+    except _NotSmall:
+        pass
+    try:
+        with torch.device("meta") as meta:
+            outline = spec.algorithm.cls(
+                spec.algorithm.keys, Setup(spec.spaces, spec.net, spec.critic_net, device=meta)
+            )
+    except Exception:  # a user's class may need real values; any other fault comes again below
+        return spec.make_algorithm()
+    check_memory([_nets(outline)], parallel)
+    return spec.make_algorithm()
+
+
+def replays(spec: Spec) -> bool:
+    return issubclass(spec.memory.cls, Replay | Imitation)
+
+
+def held(spec: Spec, algorithm: Algorithm, layout: Layout) -> list[Need]:
+    """A session's weights and experience."""
+    if replays(spec):
+        return [_nets(algorithm), Need(layout.nbytes, "agent.memory.max_size", "Lower it")]
+    return [_nets(algorithm), Need(layout.nbytes, "agent", "Use shorter rollouts or fewer environments")]
+
+
+def working(spec: Spec, algorithm: Algorithm, layout: Layout, work: Round) -> list[Need]:
+    """What it takes besides, to collect and to train."""
+    needs, frames, look_ahead, rollout = algorithm.needs(), work.batch_frames or 0, 0, 0
+    if replays(spec):
+        rows = needs.burn_in + needs.window + needs.n_step - 1 if needs.state_size else 1
+        frames, look_ahead = max(frames, spec.memory.keys.batch_size * rows), needs.n_step
+        rollout = (layout.round_frames or 0) * needs.row_bytes
+    layers = [layer for net in algorithm.nets[:1] for layer in net.modules()]
+    width = sum(layer.out_features for layer in layers if isinstance(layer, nn.Linear))
+    width += sum(net.state_size for net in algorithm.nets[:1])
+    frame_bytes = 4 * (spec.spaces.obs.size + algorithm.keys.numbers_per_frame(width)) + 8 * look_ahead
+    weights = sum(tensor.nbytes for tensor in algorithm.acting_tensors())
+    lag = min(spec.driver.lag, spec.session_frames) if isinstance(spec.driver, InTurn) else 0
+    stepping = min(spec.env.subprocesses, spec.env.num_envs) * max(spec.helpers, 1)
+    helper = _TORCH_PROCESS + weights + layout.nbytes
+    return [
+        Need(max(frames, spec.env.num_envs) * frame_bytes, "agent", "Use smaller batches, windows or nets"),
+        Need(rollout, "agent.algorithm.training_frequency", "Lower it"),
+        Need(lag * weights, "agent.algorithm.policy_lag", "Lower it"),
+        Need(spec.helpers * helper, "agent.algorithm", "Use fewer actors or workers"),
+        Need(stepping * _ENV_PROCESS, "env.subprocesses", "Lower it"),
+        Need(bool(spec.meta.distributed) * _TORCH_PROCESS, "meta.max_session", "Lower it"),
+    ]
+
+
+def check_memory(needs: list[Need], parallel: int) -> None:
+    """Refuse sessions that this machine cannot hold, and blame their largest need."""
+    session_bytes, (_, key, remedy) = sum(need.nbytes for need in needs), max(needs)
+    if session_bytes * parallel > (present := total_memory()):
+        each = ""
+        if parallel > 1:
+            each = f" ({parallel} sessions at once, {in_units(session_bytes)} each)"
+            remedy += ", or run fewer --workers"
+        cause = f"this run needs {in_units(session_bytes * parallel)} of memory{each}"
+        raise SpecError(key, f"{cause}, and the machine has {in_units(present)}. {remedy}.")
+
+
+def _nets(algorithm: Algorithm) -> Need:
+    nbytes = sum(tensor.nbytes for tensor in (*algorithm.parameters(), *algorithm.buffers()))
+    return Need(nbytes, "agent.net", "Use smaller nets")

@@ -1,0 +1,81 @@
+"""Finding a dataset, telling it from any other, and opening it."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from slm_lab.lib.errors import InputError, SpecError, needs_extra
+from slm_lab.process.user_code import describe
+
+KEY, MASK = "agent.dataset", "action_mask"
+
+
+def find_dataset(given: str, folder: Path) -> str:
+    """Its folder, from the spec's or from here, or its id under Minari's root. What leads nowhere stays as it is."""
+    root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
+    places = (start / os.path.expanduser(given) for start in (folder, Path(), root))  # noqa: PTH111
+    return next((str(place.resolve()) for place in places if _data_in(place)), given)
+
+
+def count_steps(dataset: str) -> int:
+    with blaming(f"{dataset} cannot be read"):
+        return max(int(open_storage(dataset).total_steps), 1)
+
+
+def digest_of(dataset: str) -> str | None:
+    """Of its episodes' files. None if there is no such dataset."""
+    if (data := _data_in(Path(dataset))) is None:
+        return None
+    files = sorted(path for path in data.rglob("*") if path.is_file() and path.name != "metadata.json")
+    return _digest(tuple((path, path.stat().st_mtime_ns, path.stat().st_size) for path in files))
+
+
+@cache
+def _digest(files: tuple[tuple[Path, int, int], ...]) -> str:
+    whole = hashlib.sha256()
+    for path, *_ in files:
+        with path.open("rb") as file:
+            whole.update(hashlib.file_digest(file, "sha256").digest())
+    return whole.hexdigest()[:16]
+
+
+def need_minari() -> None:
+    if not (find_spec("minari") and find_spec("h5py")):
+        raise InputError(f"a dataset {needs_extra('minari')}")
+
+
+def _data_in(place: Path) -> Path | None:
+    return next((one for one in (place / "data", place) if os.path.isfile(one / "metadata.json")), None)  # noqa: PTH113
+
+
+def open_storage(dataset: str) -> Any:
+    need_minari()
+    from minari.dataset.minari_storage import MinariStorage
+
+    if (data := _data_in(Path(dataset))) is None:
+        hint = "Nothing is downloaded unasked: for a public one, run `minari download` with its id."
+        hint = 'Convert a table first: see "Your own logs" in docs/logged-data.md.' if Path(dataset).suffix else hint
+        raise SpecError(KEY, f"'{dataset}' is not a folder with data/metadata.json, nor a local Minari id. {hint}")
+    with blaming(f"{data / 'metadata.json'} cannot be read"):
+        missing = {"observation_space", "action_space"} - MinariStorage.read_raw_metadata(data).keys()
+    if missing:
+        cause = "and Minari would import the environment that it names to find out"
+        raise SpecError(
+            KEY, f"{data / 'metadata.json'} has no {min(missing)}, {cause}. Write it again with its spaces."
+        )
+    return MinariStorage.read(data)
+
+
+@contextmanager
+def blaming(what: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise SpecError(KEY, f"{what}: {describe(error)}") from error

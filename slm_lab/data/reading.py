@@ -1,0 +1,195 @@
+"""A dataset's episodes in the agent's units, each checked against the environment."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+import pydash
+
+from slm_lab.data.files import KEY, MASK, blaming, open_storage
+from slm_lab.env.describe import NO_BOUND, describe_actions
+from slm_lab.env.masks import mask_name
+from slm_lab.lib.actions import ActionSpace
+from slm_lab.lib.columns import InfoColumn
+from slm_lab.lib.errors import SpecError
+from slm_lab.lib.spaces import Leaf, Spaces
+from slm_lab.lib.text import bag_of_words
+
+_SLACK = 1e-3  # past a bound, for rounding
+_NO_MASKS = "the dataset lacks {}, so on its steps forbidden actions count as allowed."
+
+
+class Logged(NamedTuple):
+    """One episode of T steps, in the agent's units."""
+
+    frames: np.ndarray  # [T + 1, D]
+    masks: np.ndarray  # [T + 1, A]
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    info: dict[str, np.ndarray]
+    warnings: dict[str, str]  # by kind
+
+
+class _Fault(Exception):
+    pass
+
+
+def read_episodes(
+    dataset: str, spaces: Spaces, columns: Mapping[str, InfoColumn], seen: Any = None
+) -> Iterator[Logged]:
+    """Each is checked against the environment's spaces, and against the bounds of `seen`, its observation space.
+
+    One that just stops counts as cut by a time limit.
+    """
+    boxes = {leaf: box for leaf in spaces.obs.leaves if isinstance(box := _within(seen, leaf), gym.spaces.Box)}
+    with blaming(f"{dataset} cannot be read"):
+        storage = open_storage(dataset)
+        count, declared, steps = int(storage.total_episodes), int(storage.total_steps), 0
+        episodes = iter(storage.get_episodes(range(count)))
+    for number in range(count):
+        with blaming(f"episode {number} of {dataset} cannot be read, so main_data.hdf5 may be cut short or damaged"):
+            given = next(episodes)
+        try:
+            episode = _checked(given, spaces, columns)
+            if not number:
+                _check_declared(storage, spaces, boxes)
+        except _Fault as fault:
+            raise SpecError(KEY, f"in episode {number} of {dataset}, {fault}") from None
+        for leaf, box in boxes.items():
+            values, low, high = episode.frames[:-1, spaces.obs.places[leaf.path]], box.low.ravel(), box.high.ravel()
+            if (strays := values[abs(values - values.clip(low, high)) > _SLACK * (1 + abs(values))]).size:
+                episode.warnings[f"logged {leaf.name}"] = (
+                    f"in episode {number} of the dataset, {_field(leaf)} holds {strays[0]:g}, outside "
+                    f"{box}. It is read as given: see that the logs are in the environment's units."
+                )
+        steps += len(episode.rewards)
+        if len(episode.rewards):
+            yield episode
+    if steps != declared or not steps:
+        held = f"holds {steps:,} steps, and its metadata.json says {declared:,}" if steps != declared else "is empty"
+        raise SpecError(KEY, f"{dataset} {held}")
+
+
+def _checked(given: dict[str, Any], spaces: Spaces, columns: Mapping[str, InfoColumn]) -> Logged:
+    steps, infos = len(given["rewards"]), given["infos"] or {}
+    rewards, terminated, truncated = (
+        _numbers(given[name], name, steps, ()) for name in ("rewards", "terminations", "truncations")
+    )
+    for name, flags in (("terminations", terminated), ("truncations", truncated)):
+        if flags[:-1].any():
+            raise _Fault(f"{name} is true at step {flags.argmax()}, and the episode goes on for {steps}")
+    parts = [_part(given["observations"], leaf, spaces.obs.dtype, steps + 1) for leaf in spaces.obs.leaves]
+    masks = _masks(given, spaces.action, steps + 1)
+    info = {}
+    for name, (column, default) in columns.items():
+        if (values := infos.get(name, pydash.get(infos, name))) is None and default is None:
+            raise _Fault(f"infos has no {name}, which this run reads from each step")
+        values = (
+            np.full((steps, *column.shape), default) if values is None else values[-steps:]
+        )  # a reset's comes first
+        info[name] = _numbers(values, f"infos.{name}", steps, column.shape).astype(column.dtype)
+    return Logged(
+        np.concatenate(parts, 1, dtype=spaces.obs.dtype, casting="unsafe"),
+        np.ones((steps + 1, spaces.action.mask_size), bool) if masks is None else masks,
+        _actions(given["actions"], spaces.action, steps, masks),
+        rewards.astype(np.float32),
+        terminated != 0,
+        info,
+        {"dataset without masks": _NO_MASKS.format(mask_name(spaces.action))}
+        if spaces.action.masked and masks is None
+        else {},
+    )
+
+
+def _numbers(values: Any, name: str, rows: int, shape: tuple[int, ...]) -> np.ndarray:
+    if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
+        raise _Fault(f"{name} {'is missing' if values is None else 'is not an array of numbers'}")
+    if values.shape[:1] != (rows,) or not Leaf(shape=shape).takes(values.shape[1:]):
+        raise _Fault(
+            f"{name} has the shape {values.shape}, where the environment and its rewards call for {(rows, *shape)}"
+        )
+    if values.dtype.kind == "f":
+        _refuse_first(~(abs(values) <= np.finfo(np.float32).max), f"{name} is NaN or infinite")
+    return values.reshape(rows, *shape)
+
+
+def _refuse_first(wrong: np.ndarray, fault: str) -> None:
+    if wrong.any():
+        raise _Fault(f"{fault} at step {np.argwhere(wrong)[0, 0]}")
+
+
+def _at(nest: Any, path: tuple[str | int, ...]) -> Any:
+    for key in path:
+        nest = pydash.get(nest, [key]) if isinstance(nest, dict | tuple) else None
+    return nest
+
+
+def _part(observations: Any, leaf: Leaf, whole: str, rows: int) -> np.ndarray:
+    name, values = _field(leaf), _at(observations, leaf.path)
+    if leaf.text and isinstance(values, list):
+        values = np.array([bag_of_words(text) for text in values])
+    values = _numbers(values, name, rows, leaf.shape).reshape(rows, -1)
+    if leaf.categories:
+        places = values[:-1] - np.array(leaf.start)
+        _refuse_first((places < 0) | (places >= leaf.categories) | (places % 1 != 0), f"{name} is outside its space")
+    if (stored := leaf.stored_as or whole) != "float32":
+        _refuse_first(values != values.astype(stored), f"{name} does not fit the environment's {stored}")
+    return values
+
+
+def _masks(given: dict[str, Any], space: ActionSpace, rows: int) -> np.ndarray | None:
+    in_obs = space.mask_from == "obs"
+    path = space.mask_path if space.mask_from != "method" else (MASK,)
+    if not space.masked or (values := _at(given["observations" if in_obs else "infos"], path)) is None:
+        return None
+    name = ".".join(["observations" if in_obs else "infos", *map(str, path)])
+    masks = _numbers(values, name, rows, (space.mask_size,)) != 0
+    masks[-1] |= not space.allows_an_action(masks[-1])
+    return masks
+
+
+def _actions(given: Any, space: ActionSpace, steps: int, masks: np.ndarray | None) -> np.ndarray:
+    for part in space.parts:
+        _numbers(_at(given, part.path), part.name.replace("action", "actions", 1), steps, part.shape)
+    rows = space.unnest(given if space.parts else _numbers(given, "actions", steps, space.env_shape), (steps,))
+    _refuse_first(~space.holds(rows), "actions is not one of the environment's choices")
+    if masks is not None:
+        _refuse_first(~space.allowed_by(masks[:-1], rows), "actions is forbidden by its mask")
+    if space.has_numbers:
+        _, radius, low, high = space.scaling
+        _refuse_first(abs(rows - rows.clip(low, high)) > _SLACK * radius, "actions is outside the environment's bounds")
+        rows = rows.clip(low, high)
+    return space.encode(rows)
+
+
+def _check_declared(storage: Any, spaces: Spaces, boxes: Mapping[Leaf, gym.spaces.Box]) -> None:
+    """Values that fit may still mean something else."""
+    theirs, ours = describe_actions(storage.action_space), spaces.action
+    if (theirs.choices, theirs.has_numbers) != (ours.choices, ours.has_numbers) or not (
+        np.allclose(theirs.low, ours.low) and np.allclose(theirs.high, ours.high)
+    ):
+        raise _Fault(f"actions is of {storage.action_space}, which is not the environment's action space")
+    for leaf in spaces.obs.leaves:
+        space = _within(storage.observation_space, leaf)
+        counts = getattr(space, "nvec", space.n if isinstance(space, gym.spaces.Discrete) else ())
+        if tuple(np.ravel(counts)) != leaf.categories or (leaf in boxes and _bounded_otherwise(space, boxes[leaf])):
+            raise _Fault(f"{_field(leaf)} is of {space}, which is not the environment's {boxes.get(leaf, 'space')}")
+
+
+def _bounded_otherwise(space: Any, box: gym.spaces.Box) -> bool:
+    """A side that either leaves open says nothing."""
+    if not isinstance(space, gym.spaces.Box) or space.low.size != box.low.size:
+        return False
+    theirs, ours = (np.ravel([one.low, one.high]).astype(float) for one in (space, box))
+    both = np.maximum(abs(theirs), abs(ours)) < NO_BOUND
+    return not np.allclose(theirs[both], ours[both], _SLACK)
+
+
+def _within(space: Any, leaf: Leaf) -> Any:
+    return pydash.get(space, list(leaf.path)) if leaf.path else space
+
+
+def _field(leaf: Leaf) -> str:
+    return leaf.name.replace("obs", "observations", 1)

@@ -1,0 +1,208 @@
+"""Classes that a spec names as `file.py:Class` or `package.module:Class`. Loading one runs its file."""
+
+import hashlib
+import importlib
+import sys
+import traceback
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from itertools import dropwhile
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from slm_lab.lib.errors import SpecError, suggest
+from slm_lab.process.kept_code import Loader, imports_in, keep, text_of, with_later_imports
+from slm_lab.process.switches import Switches
+
+_LAB = f"{Path(__file__).parents[1]}/"
+_LIBRARIES = (f"{sys.prefix}/", f"{sys.base_prefix}/", _LAB, "<")
+_MOST_FRAMES = 20
+
+
+class Code(dict[Path, bytes]):
+    """The text of each of a run's own files. It takes force on arriving in another process, before any import."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _arrive, (dict(self),)
+
+
+def _arrive(texts: dict[Path, bytes]) -> Code:
+    use(code := Code(texts))
+    return code
+
+
+@dataclass
+class _Loaded:
+    """What importing from one folder has left in this process."""
+
+    names: set[str] = field(default_factory=set)  # in sys.modules
+    texts: dict[Path, bytes] = field(default_factory=dict)
+    switches: Switches = field(default_factory=Switches)
+
+    def forget(self) -> None:
+        while self.names:
+            sys.modules.pop(self.names.pop(), None)
+
+
+_loaded: defaultdict[Path, _Loaded] = defaultdict(_Loaded)
+_roots: defaultdict[Path, set[Path]] = defaultdict(set)  # where the specs of each folder have imported from
+
+
+def use(code: Code) -> None:
+    """From now on, load this text, and other files as they are on disk. Modules made from other text are forgotten."""
+    keep(code)
+    for root, loaded in list(_loaded.items()):
+        if any(text_of(path) != text for path, text in loaded.texts.items()):
+            _loaded.pop(root).forget()
+
+
+def code_for(folder: Path) -> Code:
+    """What specs in `folder` have loaded, any other module from there, and what these may import later."""
+    roots = {folder, *_roots[folder]}
+    files = (_own_file(name) for name in list(sys.modules) if not name.startswith("__"))
+    texts = {
+        file: text for file in files if file and file.is_relative_to(folder) and (text := text_of(file)) is not None
+    }
+    for root in roots:
+        texts |= _loaded[root].texts
+    return Code(with_later_imports(texts, roots))
+
+
+def switches_for(folder: Path) -> Switches:
+    """As the code that specs in `folder` name has set them on being imported."""
+    return Switches({name: value for root in _roots[folder] for name, value in _loaded[root].switches.flipped.items()})
+
+
+def names_a_file(reference: str) -> bool:
+    return reference.rpartition(":")[0].endswith(".py") or reference.endswith(".py")
+
+
+def load_object(reference: str, folder: Path, key: str) -> Any:
+    """The object that `reference` names, with files found from `folder`. `key` is for error messages."""
+    source, _, name = reference.rpartition(":")
+    if not source:
+        raise SpecError(key, f"name the class too, as in {reference}:MyClass")
+    module = load_module(source, folder, key)
+    if not hasattr(module, name):
+        classes = [label for label, value in vars(module).items() if isinstance(value, type)]
+        raise SpecError(key, f"{source} has no {name}. {suggest(name, classes)}".strip())
+    return getattr(module, name)
+
+
+def load_module(source: str, folder: Path, key: str) -> ModuleType:
+    """A `file.py` or a `package.module`, looked for from `folder` first."""
+    root, path = folder.resolve(), (folder / Path(source).expanduser()).resolve()
+    module: str | None = source
+    if source.endswith(".py"):
+        if (text := text_of(path)) is None:
+            nearby = [file.name for file in path.parent.glob("*.py")]
+            raise SpecError(key, f"there is no file {path}. {suggest(path.name, nearby)}".strip())
+        root, module = _place_in_package(path, text)
+    _roots[folder].add(root)
+    try:
+        with _importing_from(root, also=[path.parent, folder.resolve()] if source.endswith(".py") else []):
+            return importlib.import_module(module) if module else _run_file(path)
+    except (Exception, SystemExit) as error:
+        raise SpecError(key, f"{source} could not be imported: {describe(error)}") from error
+
+
+def describe(error: BaseException) -> str:
+    """An error in one line, with the last place in the user's own code that it passed through."""
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_LIBRARIES)]
+    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    return f"{type(error).__name__}: {error}{place}"
+
+
+def own_traceback(error: BaseException) -> str | None:
+    """The traceback of the first error in a chain that arose in code that the lab called, without the lab's frames."""
+    if carried := getattr(error, "own_traceback", None):
+        return str(carried)
+    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    if cause and (earlier := own_traceback(cause)):
+        return earlier
+    frames = list(dropwhile(lambda frame: _is_ours(frame.filename), traceback.extract_tb(error.__traceback__)))
+    lines = [*traceback.format_list(frames[-_MOST_FRAMES:]), *traceback.format_exception_only(error)]
+    return f"Traceback (most recent call last):\n{''.join(line[:2000] for line in lines)}".rstrip() if frames else None
+
+
+def carry_traceback(to: BaseException, error: BaseException) -> None:
+    """For another process, which an error reaches without its frames."""
+    to.add_note("".join(traceback.format_exception(error)))
+    vars(to)["own_traceback"] = own_traceback(error)
+
+
+def _is_ours(file: str) -> bool:
+    """The lab, and what stands between it and the user's code."""
+    return file.startswith((_LAB, "<")) or any(part in file for part in ("/gymnasium/", "/torch/", "/contextlib.py"))
+
+
+def is_a_librarys(file: str) -> bool:
+    return file.startswith(_LIBRARIES) or "/site-packages/" in file or "/dist-packages/" in file
+
+
+def _place_in_package(path: Path, text: bytes) -> tuple[Path, str | None]:
+    """The folder to import from, and the file's dotted name if it has relative imports, which need one."""
+    depth = max((level for level, _ in imports_in(text)), default=0) if b"from ." in text else 0
+    while depth and depth + 1 < len(path.parents) and text_of(path.parents[depth] / "__init__.py") is not None:
+        depth += 1
+    root = path.parents[min(depth, len(path.parents) - 1)]
+    return root, ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__") if depth else None
+
+
+@contextmanager
+def _importing_from(root: Path, also: list[Path]) -> Iterator[None]:
+    """Put the folder first, as Python does for a script, and set aside another's modules if their names clash."""
+    for other, loaded in _loaded.items():
+        tops = {name.partition(".")[0] for name in loaded.names if other != root}
+        if any(text_of(root / f"{top}.py") or text_of(root / top / "__init__.py") is not None for top in tops):
+            loaded.forget()
+    loaded, before = _loaded[root], set(sys.modules)
+    # These stay, for imports inside functions and in spawned processes; last, where they can hide no library.
+    sys.path += [folder for folder in dict.fromkeys(map(str, [root, *also])) if folder not in sys.path]
+    sys.path.insert(0, str(root))
+    try:
+        with loaded.switches:
+            yield
+    finally:
+        sys.path.remove(str(root))
+        for name in set(sys.modules) - before:
+            if (file := _own_file(name)) and (text := text_of(file)) is not None:
+                loaded.names.add(name)
+                loaded.texts[file] = text
+
+
+def _own_file(module: str) -> Path | None:
+    file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
+    return Path(file) if isinstance(file, str) and file.endswith(".py") and not is_a_librarys(file) else None
+
+
+def _run_file(path: Path) -> ModuleType:
+    """Under its own name where that is free, since a spawned process imports it by name."""
+    unique = f"slm_lab_user_{hashlib.sha256(bytes(path)).hexdigest()[:16]}"
+    if unique in sys.modules:
+        return sys.modules[unique]
+    name = path.stem if _is_free(path) else unique
+    spec: Any = spec_from_file_location(name, path, loader=Loader(name, str(path)))
+    sys.modules[name] = sys.modules[unique] = module = module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[unique]
+        sys.modules.pop(name, None)
+        raise
+    return module
+
+
+def _is_free(path: Path) -> bool:
+    if not path.stem.isidentifier() or path.stem in sys.modules:
+        return False
+    first = sys.path.pop(0)  # the file's own folder, which would hide a library of that name
+    try:
+        found = find_spec(path.stem)
+    finally:
+        sys.path.insert(0, first)
+    return not (found and found.origin and is_a_librarys(found.origin)) and path.stem not in sys.stdlib_module_names

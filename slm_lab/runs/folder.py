@@ -1,0 +1,307 @@
+"""The names of the files in a run folder. The layout is SLM Lab's, with summary.json and report.html added."""
+
+import fcntl
+import glob
+import json
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from slm_lab.lib.errors import InputError
+from slm_lab.lib.spaces import Spaces
+from slm_lab.runs.files import file_name, write_text
+from slm_lab.runs.kept_data import far_copy, stand_in
+from slm_lab.runs.soundness import spaces_faults, summary_faults
+from slm_lab.runs.summary import FORMAT, Summary
+
+DATA = Path("data")
+_PARTS = ("info", "model", "graph", "log")
+_CELLS = "cells"
+_OUTSIDE = "_outside"  # under code/, for files from beyond the spec's folder
+Mode = Literal["train", "eval"]
+Record = TypeVar("Record", bound=BaseModel)
+
+
+def safe_name(name: str) -> str:
+    """A spec's name as part of a file name: it cannot leave the folder, or make a name too long."""
+    cleaned = re.sub(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]', "_", unicodedata.normalize("NFC", name)).strip(". ")
+    return file_name(cleaned.encode()[:120].decode(errors="ignore")) or "spec"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+    name: str
+
+    @classmethod
+    def create(cls, name: str, out: str | os.PathLike[str] | None) -> Self:
+        """Make `out`, which must be new or empty, or else a folder under data/ named for the spec and the time."""
+        name = safe_name(name)
+        try:
+            if out is None:
+                path = _new_folder(f"{name}_{datetime.now():%Y_%m_%d_%H%M%S}")
+            else:
+                path = Path(out).expanduser()
+                path.mkdir(parents=True, exist_ok=True)
+                if any(path.iterdir()):
+                    raise FileExistsError
+            for part in _PARTS:
+                (path / part).mkdir()
+        except FileExistsError:
+            raise InputError(f"{out} already holds something. Choose a new or empty folder for --out.") from None
+        except OSError as error:
+            raise InputError(f"cannot make the run folder {out or DATA}: {error.strerror}") from error
+        return cls(path.resolve(), name)
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Self:
+        folder = cls(Path(path).expanduser().resolve(), "")
+        return cls(folder.path, safe_name(folder.read_summary().name))
+
+    @property
+    def summary(self) -> Path:
+        return self.path / "summary.json"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def code(self) -> Path:
+        """Copies of the user's own Python files and data."""
+        return self.path / "code"
+
+    @property
+    def search_spec(self) -> Path:
+        """A search's spec as it was written, with its seed."""
+        return self.path / f"{self.name}_search_spec.json"
+
+    @property
+    def study_spec(self) -> Path:
+        """A study's spec as it was written, with its seed and whatever has been added."""
+        return self.path / f"{self.name}_study_spec.json"
+
+    def cell(self, name: str) -> Self:
+        """A study's cell, whose folder and spec have one name."""
+        return type(self)(self.path / _CELLS / name, name)
+
+    @property
+    def study(self) -> Path | None:
+        """The folder of the study that this is a cell of."""
+        above = self.path.parent
+        return above.parent if above.name == _CELLS and is_a_run(above.parent) else None
+
+    @property
+    def study_table(self) -> Path:
+        return self.path / "study.csv"
+
+    def trial_report(self, trial: int) -> Path:
+        return self.path / "trials" / f"{trial}.html"
+
+    def refuse_a_study(self, summary: Summary) -> None:
+        if summary.study:
+            first = self.cell(summary.study.cells[0].folder).path
+            raise InputError(f"{self.path} is a study. Name one of its cells, such as {first}")
+
+    @property
+    def best_spec(self) -> Path:
+        return self.path / "best_spec.json"
+
+    @property
+    def experiment_table(self) -> Path:
+        return self.path / f"{self.name}_experiment_df.csv"
+
+    def session_files(self, trial: int, session: int) -> list[Path]:
+        """Everything that one session has written."""
+        pattern = f"{glob.escape(self.prefix(trial, session))}[_.]*"
+        return [
+            path for part in ("info", "model", "log") for path in (self.path / part).glob(pattern) if path.is_file()
+        ]
+
+    def resume_files(self, trial: int, session: int) -> list[Path]:
+        """A session's checkpoints and saved replay."""
+        prefix = glob.escape(self.prefix(trial, session))
+        return [path for kind in ("checkpoint", "replay") for path in (self.path / "model").glob(f"{prefix}_{kind}*")]
+
+    def user_code(self) -> Path:
+        """The user's own folder while it exists and its data is as it was; otherwise the copies."""
+        original = self.read_summary().spec_folder
+        return Path(original) if original and Path(original).is_dir() and not stand_in(self.code) else self.code
+
+    def write_code(self, texts: Mapping[Path, bytes], spec_folder: Path) -> None:
+        for path, text in texts.items():
+            inside = path.is_relative_to(spec_folder)
+            copy = self.code / (path.relative_to(spec_folder) if inside else f"{_OUTSIDE}{path}")
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(text)
+
+    def read_code(self) -> dict[Path, bytes]:
+        """The text of each file that the run started with, by the path at which its spec finds that file."""
+        original, home, texts = self.read_summary().spec_folder, self.user_code(), {}
+        for copy in self.code.rglob("*.py"):
+            name, text = copy.relative_to(self.code), copy.read_bytes()
+            if name.parts[0] == _OUTSIDE and original:
+                texts[first := Path("/", *name.parts[1:])] = text
+                name = Path(os.path.relpath(first, original))
+            texts[Path(os.path.normpath(home / name))] = text
+        return texts
+
+    def start(self, init_from: str, session: int) -> Path:
+        """The copy of the weights that a session starts from."""
+        return self.code / far_copy(f"{init_from}/s{session}.pt")
+
+    def spec(self, trial: int | None = None) -> Path:
+        return self.path / f"{self.prefix(trial)}_spec.json"
+
+    def spaces(self, trial: int) -> Path:
+        return self.path / "info" / f"{self.prefix(trial)}_spaces.json"
+
+    def table(self, trial: int, session: int, mode: Mode) -> Path:
+        return self.info(f"session_df_{mode}.csv", trial, session)
+
+    def episodes(self, trial: int, session: int) -> Path:
+        return self.info("episodes.csv", trial, session)
+
+    def info(self, suffix: str, trial: int | None = None, session: int | None = None) -> Path:
+        return self.path / "info" / f"{self.prefix(trial, session)}_{suffix}"
+
+    def weights(self, trial: int, session: int, best: bool) -> Path:
+        return self.path / "model" / f"{self.prefix(trial, session)}{'_ckpt-best' if best else ''}_net_model.pt"
+
+    def checkpoint(self, trial: int, session: int, previous: bool = False) -> Path:
+        return self.path / "model" / f"{self.prefix(trial, session)}_checkpoint{'-previous' if previous else ''}.pt"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The right to write this run. The system takes it back however the process ends."""
+        with self._lock.open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"another process is writing {self.path}") from None
+            for part in _PARTS:  # some ways of copying a folder leave out the empty ones
+                (self.path / part).mkdir(exist_ok=True)
+            for leftover in self.path.rglob(".*.partial"):
+                leftover.unlink()
+            yield
+
+    def is_locked(self) -> bool:
+        try:
+            with self._lock.open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    @property
+    def _lock(self) -> Path:
+        """A study's cells share its lock, since a process may open only so many files."""
+        return (self.study or self.path) / ".lock"
+
+    def read_standing(self) -> Summary:
+        """The summary, with `killed` wherever it says running and no process is."""
+        locked, summary = self.is_locked(), self.read_summary()  # in this order, a run that ends now is not killed
+        if summary.status == "running" and not (locked or self.is_locked()):
+            summary.status = "killed"
+            for trial in (*summary.trials, *summary.checks):
+                trial.status = "killed" if trial.status == "running" else trial.status
+                for session in trial.sessions:
+                    session.status = "killed" if session.status == "running" else session.status
+        return summary
+
+    def log(self, trial: int, session: int) -> Path:
+        return self.path / "log" / f"{self.prefix(trial, session)}.log"
+
+    def prefix(self, trial: int | None = None, session: int | None = None) -> str:
+        return self.name + ("" if trial is None else f"_t{trial}") + ("" if session is None else f"_s{session}")
+
+    def read_spec(self, trial: int | None = None) -> dict[str, Any]:
+        return dict(read_json(self.spec(trial)))
+
+    def read_spaces(self, trial: int) -> Spaces:
+        return _sound(self.spaces(trial), read_json(self.spaces(trial)), Spaces, spaces_faults)
+
+    def read_summary(self) -> Summary:
+        if not self.summary.is_file():
+            raise InputError(f"{self.path} is not a run folder: it has no summary.json")
+        contents = read_json(self.summary)
+        if isinstance(found := contents.get("format"), int) and found > FORMAT:
+            raise InputError(f"{self.path} has format {found}, and this version reads up to {FORMAT}. Upgrade slm-lab.")
+        return _sound(self.summary, contents, Summary, summary_faults)
+
+    def write_summary(self, summary: Summary) -> None:
+        write_text(self.summary, summary.text())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, TypeError, ValueError) as error:
+        raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', error)}") from error
+
+
+def _sound(path: Path, contents: Any, model: type[Record], faults: Callable[[Record], Iterator[str]]) -> Record:
+    try:
+        record = model.model_validate(contents)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        raise InputError(f"{path} is damaged: {'.'.join(map(str, error['loc']))}: {error['msg']}") from None
+    if fault := next(faults(record), None):
+        raise InputError(f"{path} is damaged: {fault}")
+    return record
+
+
+def is_a_run(path: Path) -> bool:
+    return (path / "summary.json").is_file() and (path / "info").is_dir()
+
+
+def files_matching(pattern: str, folder: Path) -> list[Path]:
+    """The files inside the folder that a pattern names, and those in the folders that it names. No run's are."""
+    found = (Path(os.path.normpath(folder / name)) for name in glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207
+    files = {
+        file for path in found if path.is_relative_to(folder) for file in (path, *path.rglob("*")) if file.is_file()
+    }
+    return sorted(file for file in files if not any(map(is_a_run, file.parents[: -len(folder.parts)])))
+
+
+def list_runs(root: Path = DATA) -> list[Path]:
+    """Run folders, oldest first."""
+    return [summary.parent for summary in sorted(root.glob("*/summary.json"), key=lambda path: path.stat().st_mtime)]
+
+
+def find_run(path: str, name: str | None = None) -> RunFolder:
+    """A run folder, also by its name under data/, or the `latest` one there of the spec `name`."""
+    if path != "latest":
+        return RunFolder.open(path if Path(path).exists() or not (DATA / path).exists() else DATA / path)
+    runs = []
+    for candidate in list_runs():
+        try:
+            summary = RunFolder.open(candidate).read_summary()
+        except InputError:
+            continue
+        if name in (None, summary.name):
+            runs.append((summary.started, candidate))
+    if not runs:
+        raise InputError(f"there is no run{f' of {name}' if name else ''} under {DATA.resolve()}")
+    return RunFolder.open(sorted(runs, key=lambda run: run[0])[-1][1])
+
+
+def _new_folder(stem: str) -> Path:
+    DATA.mkdir(exist_ok=True)
+    for attempt in count(1):
+        path = DATA / (stem if attempt == 1 else f"{stem}_{attempt}")
+        try:
+            path.mkdir()
+        except FileExistsError:
+            continue
+        return path
+    raise AssertionError("unreachable")

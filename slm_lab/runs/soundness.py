@@ -1,0 +1,60 @@
+"""Records that have the right types, and yet cannot be ones that a run wrote."""
+
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+
+from slm_lab.lib.spaces import Spaces
+from slm_lab.runs.summary import Summary
+
+
+def summary_faults(summary: Summary) -> Iterator[str]:
+    if summary.mode == "study" or summary.study:
+        yield from _study_faults(summary)
+        return
+    trials = [*summary.trials, *summary.checks]
+    if summary.status == "running" and not trials:  # it has nothing to show yet
+        return
+    if summary.mode != "search" and not summary.trials:
+        yield "trials: should hold a trial"
+    for place, trial in enumerate(trials):
+        if trial.status == "finished" and not trial.sessions:
+            yield f"trials: trial {place} is finished, and should hold its sessions"
+        if trial.index != place or any(session.index != i for i, session in enumerate(trial.sessions)):
+            yield "trials: they and their sessions should be numbered from 0, in order"
+    named = [("best_trial", summary.best_trial), *(("checks", check.checks) for check in summary.checks)]
+    if verdict := summary.verdict:
+        named += [("verdict", verdict.winner), *(("verdict", rival.trial) for rival in verdict.candidates)]
+        if verdict.winner not in [rival.trial for rival in verdict.candidates]:
+            yield "verdict: its winner should be one of its candidates"
+    for key, index in named:
+        if index is not None and not 0 <= index < len(summary.trials):
+            yield f"{key}: there is no trial {index}"
+
+
+def _study_faults(summary: Summary) -> Iterator[str]:
+    study = summary.study
+    if not (study and study.cells and summary.mode == "study"):
+        yield "study: should hold its cells"
+        return
+    if sorted((cell.variant, cell.env) for cell in study.cells) != sorted(product(study.variants, study.envs)):
+        yield "study.cells: should be one for each variant and environment"
+    for cell in study.cells:
+        if cell.folder in ("", "..") or Path(cell.folder).name != cell.folder:
+            yield f"study.cells: {cell.folder!r} is not the name of a folder"
+
+
+def spaces_faults(spaces: Spaces) -> Iterator[str]:
+    obs, action = spaces.obs, spaces.action
+    if obs.size < 1 or any(side < 0 for leaf in obs.leaves for side in leaf.shape):
+        yield "obs: should hold at least one number"
+    for leaf in obs.leaves:
+        if (leaf.layout and len(leaf.layout) != len(leaf.shape)) or len(leaf.categories) not in (0, leaf.size):
+            yield f"{leaf.name}: its parts should fit its shape"
+    ends = action.high if action.has_numbers else action.choices
+    if not action.size == len(action.low) == len(ends) > 0:
+        yield "action: its bounds should fit its shape"
+    if action.parts and sorted(i for part in action.parts for i in range(action.size + 1)[part.place]) != [
+        *range(action.size)
+    ]:
+        yield "action: its parts should fill its row"

@@ -1,0 +1,191 @@
+"""The contents of summary.json."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from slm_lab.lib.objective import RETURN, Objective, mean_figures
+from slm_lab.runs.files import json_text
+
+FORMAT = 1
+WINDOW = 100  # episodes behind a training return, and rows behind total_reward_ma
+Status = Literal["running", "finished", "interrupted", "failed", "killed"]  # the last is found, never written
+
+
+class SessionSummary(BaseModel):
+    index: int
+    seed: int
+    status: Status | Literal["waiting"] = "waiting"  # for a worker
+    frames: int = 0
+    gradient_steps: int | None = None
+    fps: float | None = None  # over collection, updates and logging; not start-up, building or evaluation
+    eval_return: float | None = None  # the latest weights' mean greedy return
+    late_eval_return: float | None = None  # the mean of the evaluations in the last quarter of its frames
+    best_eval_return: float | None = None
+    best_frame: int | None = None
+    train_return: float | None = None  # the mean of the last 100 training episodes
+    total_reward_ma: float | None = None  # as in the last row of its training table
+    random_return: float | None = None  # measured by one session for the whole trial
+    weights_digest: str | None = None
+    seconds: dict[str, float] = {}  # where the time went
+    error: str | None = None
+    traceback: str | None = None  # its part in the user's own code
+    lost: bool = False  # whether it failed for a dead process, or a lack of disk or memory
+    notes: list[str] = []
+    eval_metrics: dict[str, float] = {}  # beside each return above, the metrics of the same episodes
+    late_eval_metrics: dict[str, float] = {}
+    best_eval_metrics: dict[str, float] = {}
+    train_metrics: dict[str, float] = {}
+    shared_return: float | None = None  # of the best weights, on episodes that all of a run's sessions play
+    shared_metrics: dict[str, float] = {}
+    test_return: float | None = None  # of the best weights, on `meta.test_env`
+    test_metrics: dict[str, float] = {}
+    stopped_by: Literal["reach", "patience", "seconds", "hook"] | None = None
+
+    def figures(self, when: str) -> dict[str, float]:
+        """The return in the field `when`, and the metrics that go with it."""
+        metrics = getattr(self, when.replace("total_reward_ma", "train_return").replace("_return", "_metrics"))
+        return dict(metrics) | ({} if (value := getattr(self, when)) is None else {RETURN: value})
+
+
+class TrialSummary(BaseModel):
+    index: int
+    params: dict[str, Any] = {}
+    status: Status | Literal["waiting", "pruned"] = "waiting"
+    error: str | None = None
+    compiled: bool = False
+    cuda: bool | None = None  # whether it was planned for a GPU; older runs took any that there was
+    offline: bool = False  # whether its frames are gradient steps on a dataset
+    score: float | None = None  # in a search, the mean of its sessions' objective
+    rungs: list[float | None] = []  # and that mean at each comparison for early stopping
+    shortfall: float = 0.0  # by how much its means break the objective's constraints
+    rung_shortfalls: dict[int, float] = {}
+    stopped_at: int | None = None  # the frame at which it lost one
+    draws: dict[str, int | float] = {}  # the sampler's numbers behind `params`
+    checks: int | None = None  # in a check on fresh seeds, the trial retrained; null for the unsearched spec
+    sessions: list[SessionSummary] = []
+
+    @property
+    def lost(self) -> bool:
+        """Whether it failed through the machine alone, and so may yet finish."""
+        return self.status == "failed" and {s.lost for s in self.sessions if s.status == "failed"} == {True}
+
+    @property
+    def standing(self) -> str:
+        """Its status, but waiting while no worker has taken any of its sessions."""
+        queued = self.status in ("running", "killed") and {s.status for s in self.sessions} == {"waiting"}
+        return "waiting" if queued else self.status
+
+    def figures(self, when: str) -> dict[str, float]:
+        return mean_figures(session.figures(when) for session in self.sessions if session.status == "finished")
+
+    @property
+    def eval_returns(self) -> list[float]:
+        return [s.eval_return for s in self.sessions if s.status == "finished" and s.eval_return is not None]
+
+
+class Candidate(BaseModel):
+    """A spec's result on fresh seeds."""
+
+    trial: int | None  # null for the unsearched spec
+    scores: list[float]
+    mean: float
+    low: float | None
+    high: float | None
+    shortfall: float = 0.0
+    beaten: bool  # by the winner, beyond chance
+
+
+class Missing(BaseModel):
+    """A rival whose result is unknown, or known in part."""
+
+    trial: int | None  # null for the unsearched spec
+    stage: Literal["search", "check"]
+    lost: bool  # to the machine, so that resuming tries it again
+    error: str | None
+
+
+class Verdict(BaseModel):
+    winner: int | None
+    clear: bool  # whether it beats all the others, and none is missing
+    candidates: list[Candidate]  # best first
+    missing: list[Missing] = []
+
+
+class FailedExtension(BaseModel):
+    """An attempt to make a finished run longer, of which the rest of the summary holds nothing."""
+
+    max_frame: int
+    frames: int  # that its furthest session reached
+    error: str
+
+
+class Cell(BaseModel):
+    """One variant on one environment. Its run folder has its results."""
+
+    variant: str
+    env: str
+    folder: str  # under cells/
+    status: Status | Literal["waiting"] = "waiting"
+    error: str | None = None
+
+
+class StudySummary(BaseModel):
+    variants: dict[str, dict[str, Any]]  # the values that each sets, the baseline first
+    envs: dict[str, dict[str, Any]]
+    seeds: int
+    cells: list[Cell] = []
+    score: Literal["final", "mean"] = "final"  # of a seed: its last evaluation or test, or all its evaluations
+    added: list[str] = []  # variants and environments that came later
+
+    @property
+    def baseline(self) -> str:
+        return next(iter(self.variants))
+
+
+class Summary(BaseModel):
+    format: int = FORMAT
+    name: str
+    mode: str = "train"
+    status: Status = "running"
+    best_trial: int | None = 0
+    random_seed: int
+    first_max_frame: int | None = None  # before any resume made the run longer
+    repeats_exactly: bool = True
+    warnings: dict[str, str] = {}  # what may make its figures wrong, one of each kind
+    started: str
+    command: str | None = None
+    git_commit: str | None = None
+    versions: dict[str, str] = {}
+    spec_folder: str | None = None  # where the user's own files were when the run started
+    trials: list[TrialSummary] = []
+    objective: str | None = None  # in a search, when `goal` is read
+    goal: Objective = Objective()
+    tests_played: int = 0  # how often `meta.test_env` has been looked at
+    tags: list[str] = []
+    note: str | None = None
+    checks: list[TrialSummary] = []  # a search's retraining on fresh seeds, numbered on from its trials
+    verdict: Verdict | None = None
+    failed_extension: FailedExtension | None = None
+    earlier_seeds: list[int] = []  # how many it had before each time that some were added
+    study: StudySummary | None = None
+
+    def trial(self, index: int) -> TrialSummary:
+        return self.trials[index] if index < len(self.trials) else self.checks[index - len(self.trials)]
+
+    def missing(self) -> list[Missing]:
+        """In a search, the trials that were lost and the checks that failed. A trial's own failure is its result."""
+        return [
+            *(Missing(trial=t.index, stage="search", lost=True, error=t.error) for t in self.trials if t.lost),
+            *(
+                Missing(trial=check.checks, stage="check", lost=check.lost, error=check.error)
+                for check in self.checks
+                if check.status == "failed"
+            ),
+        ]
+
+    def text(self) -> str:
+        try:
+            return self.model_dump_json(indent=2) + "\n"
+        except ValueError:  # pydantic, which is far quicker, refuses the lone surrogates that a path can hold
+            return json_text(self.model_dump())

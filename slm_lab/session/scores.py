@@ -1,0 +1,107 @@
+"""A session's running figures about its episodes, and the rows that are made of them."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from itertools import chain
+from statistics import fmean, pstdev
+from typing import Any
+
+from slm_lab.env.metrics import Metrics, means
+from slm_lab.env.stepping.group import Episode
+from slm_lab.lib.objective import column_of, mean_figures
+from slm_lab.runs.summary import WINDOW
+from slm_lab.session.events import Row
+from slm_lab.session.source import Finished
+
+
+class Scores:
+    def __init__(self, num_envs: int, metrics: Metrics) -> None:
+        self.num_envs, self.metrics = num_envs, metrics
+        self.known: list[str] = []  # the metrics that some episode has given
+        self.recent_metrics: deque[dict[str, float]] = deque(maxlen=WINDOW)
+        self.eval_metrics: dict[str, float] = {}
+        self.late_metrics: list[tuple[float, dict[str, float]]] = []
+        self.episodes = self.last_length = 0
+        self.recent: deque[float] = deque(maxlen=WINDOW)
+        self.row_rewards: dict[str, deque[float]] = {mode: deque(maxlen=WINDOW) for mode in ("train", "eval")}
+        self.late_evaluations: list[tuple[float, float]] = []  # frame and return, in the last quarter so far
+
+    @property
+    def recent_return(self) -> float | None:
+        return fmean(self.recent) if self.recent else None
+
+    @property
+    def moving_average(self) -> float | None:
+        return fmean(self.row_rewards["train"]) if self.row_rewards["train"] else self.recent_return
+
+    @property
+    def late_evaluation(self) -> float | None:
+        return fmean(score for _, score in self.late_evaluations) if self.late_evaluations else None
+
+    @property
+    def train_metrics(self) -> dict[str, float]:
+        return means(self.recent_metrics, self.metrics, self.known)
+
+    @property
+    def late_eval_metrics(self) -> dict[str, float]:
+        return mean_figures(metrics for _, metrics in self.late_metrics)
+
+    def add_episodes(self, finished: Sequence[Finished]) -> None:
+        self.episodes, self.last_length = self.episodes + len(finished), finished[-1].length
+        self.recent.extend(episode.score for episode in finished)
+        self.recent_metrics.extend(self._metrics_of(finished))
+
+    def training_row(self, values: Row) -> Row:
+        scores = list(self.recent)[-1 if self.num_envs == 1 else 0 :]
+        metrics = means(list(self.recent_metrics)[-len(scores) :], self.metrics, self.known)
+        more = {"t": self.last_length, **values, **_columns(metrics)}
+        return self._row("train", fmean(scores) if scores else math.nan, more)
+
+    def evaluation_row(self, played: Sequence[Episode], values: Row) -> Row:
+        scores = [episode.score for episode in played]
+        self.late_evaluations.append((values["frame"], fmean(scores)))
+        self.late_evaluations = [one for one in self.late_evaluations if one[0] > 0.75 * values["frame"]]
+        more = {"t": fmean(episode.length for episode in played), "total_reward_std": pstdev(scores)}
+        self.eval_metrics = means(self._metrics_of(played), self.metrics, self.known)
+        self.late_metrics.append((values["frame"], self.eval_metrics))
+        self.late_metrics = [one for one in self.late_metrics if one[0] > 0.75 * values["frame"]]
+        return self._row("eval", fmean(scores), more | dict(values) | _columns(self.eval_metrics))
+
+    def means_of(self, played: Sequence[Episode]) -> tuple[float, dict[str, float]]:
+        """The return and the metrics of episodes that make no row."""
+        metrics = [episode.metrics for episode in played]
+        known = list(dict.fromkeys(chain(self.known, *metrics)))
+        return fmean(episode.score for episode in played), means(metrics, self.metrics, known)
+
+    def _metrics_of(self, episodes: Sequence[Episode | Finished]) -> list[dict[str, float]]:
+        for name in (name for episode in episodes for name in episode.metrics if name not in self.known):
+            self.known.append(name)
+        return [episode.metrics for episode in episodes]
+
+    def _row(self, mode: str, reward: float, values: Row) -> Row:
+        rewards = self.row_rewards[mode]
+        if not math.isnan(reward):
+            rewards.append(reward)
+        average = fmean(rewards) if rewards else math.nan
+        return {"total_reward": reward, "total_reward_ma": average, "epi": self.episodes, **values}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "counts": [self.episodes, self.last_length],
+            "scores": list(self.recent),
+            "row_rewards": {mode: list(rewards) for mode, rewards in self.row_rewards.items()},
+            "late_evaluations": self.late_evaluations,
+            "metrics": [self.known, list(self.recent_metrics), self.eval_metrics, self.late_metrics],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.episodes, self.last_length = state["counts"]
+        self.recent, self.late_evaluations = deque(state["scores"], WINDOW), state["late_evaluations"]
+        self.row_rewards = {mode: deque(rewards, WINDOW) for mode, rewards in state["row_rewards"].items()}
+        self.known, recent, self.eval_metrics, self.late_metrics = state.get("metrics", ([], [], {}, []))
+        self.recent_metrics = deque(recent, WINDOW)
+
+
+def _columns(metrics: dict[str, float]) -> dict[str, float]:
+    return {column_of(name): value for name, value in metrics.items()}

@@ -1,0 +1,76 @@
+"""Playing saved weights under other settings than their run's. Each is obeyed or refused, and none is passed over."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from slm_lab.env.data import locate, named_in
+from slm_lab.env.keys import SHAPING
+from slm_lab.lib.errors import InputError
+from slm_lab.lib.keys.differences import differences
+from slm_lab.runs.folder import RunFolder
+from slm_lab.spec.model import Spec
+from slm_lab.spec.raw import RawSpec, load_raw_spec
+from slm_lab.spec.resolve import examined, resolve
+
+_FREE = (
+    *(f"env.{key}" for key in SHAPING),
+    "meta.eval_max_t",
+    "meta.eval_episodes",
+    "meta.env_copies",
+    "meta.check_env",
+)
+
+
+def with_sets(saved: Spec, sets: Sequence[str]) -> Spec:
+    """The environment may change, as long as the agent sees and does what it was made for."""
+    body = saved.to_dict()
+    if saved.meta.eval_max_t == saved.source.default_eval_max_t:  # and so it follows a new time limit
+        del body["meta"]["eval_max_t"]
+    asked = resolve(
+        replace(
+            load_raw_spec(body, sets=[_from_here(one, saved.folder) for one in sets]),
+            folder=saved.folder,
+            code=saved.code,
+        )
+    )
+    if fixed := [line for line in differences(saved.to_dict(), asked.to_dict()) if not line.startswith(_FREE)]:
+        raise InputError(f"saved weights keep their spec, but for {', '.join(_FREE)}:{_listed(fixed)}")
+    asked = examined(asked)
+    old, new = (spec.spaces.model_dump(mode="json", include={"obs", "action", "team"}) for spec in (saved, asked))
+    if other := differences(old, new):
+        raise InputError(f"these weights were trained for other spaces than {asked.env.name} has:{_listed(other)}")
+    return asked
+
+
+def _from_here(setting: str, folder: Path) -> str:
+    """A path on the command line is from the current folder, and not from the spec's."""
+    key, _, value = setting.partition("=")
+    here = [Path(name).resolve() for name in named_in(value.strip()) if os.path.exists(name)]  # noqa: PTH110
+    if here and Path(locate(value.strip(), folder)).resolve() != here[0]:
+        return f"{key}={json.dumps(str(here[0]))}"
+    if not here and locate(value.strip(), folder) != value.strip():
+        raise InputError(f"--set {setting}: there is no such file in the current folder, from which these paths are")
+    return setting
+
+
+def refuse_another_spec(folder: RunFolder, played: Spec, raw: RawSpec) -> None:
+    """A spec that is named beside a run must be that run's. How long or how fast it was trained does not matter."""
+    asked = resolve(replace(raw, code=played.code)).to_dict()
+    whole_agent = asked["name"] != played.name
+    ours, of_the_run = (_essence(spec, whole_agent) for spec in (played.to_dict(), folder.read_spec()))
+    if (changed := differences(ours, theirs := _essence(asked, whole_agent))) and theirs != of_the_run:
+        hint = "Change the environment with --set, or use: slm-lab eval DIR"
+        raise InputError(f"{raw.name} is not the spec that {folder.path} was run with. {hint}{_listed(changed)}")
+
+
+def _essence(spec: dict[str, Any], whole_agent: bool) -> dict[str, Any]:
+    agent = spec["agent"] if whole_agent else {"algorithm": {"name": spec["agent"]["algorithm"]["name"]}}
+    return {"agent": agent, "env": {key: spec["env"][key] for key in SHAPING}}
+
+
+def _listed(lines: Sequence[str]) -> str:
+    return "".join(f"\n  {line[:200]}" for line in lines[:10])
