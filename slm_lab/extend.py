@@ -2,9 +2,10 @@
 
 from slm_lab.algorithm.base import Algorithm
 from slm_lab.algorithm.keys import AlgorithmKeys, LearnerKeys
+from slm_lab.algorithm.parts.advantages import Estimates
 from slm_lab.algorithm.parts.minibatches import Minibatches
 from slm_lab.algorithm.policy_gradient.ppo import PPO, PPOKeys
-from slm_lab.algorithm.value.dqn import DQN, DQNKeys
+from slm_lab.algorithm.value.dqn import DQN, DQNKeys, Fit, Lookahead
 from slm_lab.env.batched.tensor_env import TensorEnv
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.columns import Column
@@ -27,10 +28,13 @@ __all__ = [
     "Batch",
     "Column",
     "DQNKeys",
+    "Estimates",
+    "Fit",
     "Hook",
     "Keys",
     "Layout",
     "LearnerKeys",
+    "Lookahead",
     "Memory",
     "MemoryKeys",
     "Minibatches",
