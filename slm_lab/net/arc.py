@@ -35,6 +35,7 @@ class TorchArcNet(Body):
     """The layers up to a Flatten read each image; the rest read the result, with a critic's action beside it."""
 
     Keys = ArcKeys
+    compilable = True
 
     def __init__(self, keys: ArcKeys, shape: InputShape, extra: int) -> None:
         super().__init__(keys, shape, extra)

@@ -31,6 +31,7 @@ class Body(nn.Module):
     """
 
     Keys: ClassVar[type[NetKeys]] = NetKeys
+    compilable: ClassVar[bool] = False  # read from the class itself by `meta.compile: auto`, and never inherited
     encoder: nn.Module
     core: Core
     trunk: nn.Module
@@ -123,6 +124,7 @@ class MLPKeys(DenseKeys, frozen=True):
 
 class MLPNet(Body):
     Keys = MLPKeys
+    compilable = True
 
     def __init__(self, keys: MLPKeys, shape: InputShape, extra: int) -> None:
         super().__init__(keys, shape, extra)
@@ -151,6 +153,7 @@ class ConvKeys(DenseKeys, frozen=True):
 
 class ConvNet(Body):
     Keys = ConvKeys
+    compilable = True
 
     def __init__(self, keys: ConvKeys, shape: InputShape, extra: int) -> None:
         super().__init__(keys, shape, extra)
@@ -165,12 +168,16 @@ class ConvNet(Body):
 
 
 class DuelingMLPNet(MLPNet):
+    compilable = True
+
     @classmethod
     def defaults(cls, shape: InputShape) -> dict[str, Any]:
         return {"dueling": True}
 
 
 class DuelingConvNet(ConvNet):
+    compilable = True
+
     @classmethod
     def defaults(cls, shape: InputShape) -> dict[str, Any]:
         return super().defaults(shape) | {"dueling": True, "batch_norm": False}
@@ -218,6 +225,7 @@ class RecurrentKeys(DenseKeys, frozen=True):
 
 class RecurrentNet(Body):
     Keys = RecurrentKeys
+    compilable = True
 
     def __init__(self, keys: RecurrentKeys, shape: InputShape, extra: int) -> None:
         super().__init__(keys, shape, extra)
