@@ -1,22 +1,23 @@
-"""Warnings that a run's figures may be wrong. Each has a kind, and a run tells of each kind once."""
+"""TEMPORARY: forwards to lib/notices.py until every caller has been converted. Then this whole file goes."""
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple
 
-from slm_lab.process.streams import printable
+from slm_lab.lib import notices
+from slm_lab.lib.notices import FAR_FROM_TRAINING, LAST_CUT, NO_UPDATE, TEST_FAILED, Notice, warn
 
-logger = logging.getLogger("slm_lab")
-# More training may cure these.
-NO_UPDATE, FAR_FROM_TRAINING, LAST_CUT = "no update", "evaluation far from training", "evaluation cut"
-TEST_FAILED = "test failed"
-_listeners: list[Callable[["Alert"], object]] = []
+__all__ = ["FAR_FROM_TRAINING", "LAST_CUT", "NO_UPDATE", "TEST_FAILED", "warn"]
 
 
 class Alert(NamedTuple):
     kind: str
-    text: str  # the cause, and what to do
+    text: str
+
+    @property
+    def key(self) -> str:
+        return self.kind
 
     @property
     def line(self) -> "AlertLine":
@@ -26,34 +27,33 @@ class Alert(NamedTuple):
 
 
 class AlertLine(str):
-    """An alert as a notice. Two of one kind count as the same notice, whatever figures they quote."""
-
     alert: Alert
 
 
-def once_each(listener: Callable[[Alert], object]) -> Callable[[Alert], None]:
-    heard: set[str] = set()
-
-    def hear(alert: Alert) -> None:
-        if alert.kind not in heard:
-            heard.add(alert.kind)
-            listener(alert)
-
-    return hear
+once_each: Any = notices.once_each
 
 
-def warn(kind: str, text: str) -> None:
-    text = printable(text)  # it may quote the user's own, and is saved
-    if _listeners:
-        _listeners[-1](Alert(kind, text))
-    else:
-        logger.warning(Alert(kind, text).line)
+def alerts_to(listener: Callable[[Alert], object]) -> AbstractContextManager[None]:
+    return notices.warnings_to(lambda notice: listener(Alert(notice.key, notice.text)))
+
+
+def as_notice(line: Notice | str) -> Notice:
+    if isinstance(line, AlertLine):
+        return Notice(line.alert.text, line.alert.kind)
+    return line if isinstance(line, Notice) else Notice(line)
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        notices.tell(as_notice(record.msg if isinstance(record.msg, AlertLine | Notice) else record.getMessage()))
 
 
 @contextmanager
-def alerts_to(listener: Callable[[Alert], object]) -> Iterator[None]:
-    _listeners.append(listener)
+def logged_lines_as_notices() -> Iterator[None]:
+    """Only under a listener that does not log."""
+    handler = _Handler()
+    logging.getLogger("slm_lab").addHandler(handler)
     try:
         yield
     finally:
-        _listeners.pop()
+        logging.getLogger("slm_lab").removeHandler(handler)

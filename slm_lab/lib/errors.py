@@ -1,10 +1,18 @@
-"""The two errors that a user is meant to read."""
+"""The errors that a user is meant to read, and sentences that their messages share."""
 
 import difflib
 from collections.abc import Iterable
 
 
-class InputError(ValueError):
+class LabError(Exception):
+    """An error whose message is written for the user. It keeps its class when it leaves a child process."""
+
+    from_machine = False  # whether a dead process, or a lack of memory or disk, lies behind it
+    user_traceback: str | None = None  # set when it leaves a process, since its frames stay behind
+    child_name: str | None = None  # of the child process that raised it, or died
+
+
+class InputError(LabError, ValueError):
     """A spec, option or folder that cannot be used. Nothing has been started. The exit status is 2."""
 
 
@@ -13,13 +21,14 @@ class SpecError(InputError):
 
     def __init__(self, path: str, cause: str) -> None:
         super().__init__(path, cause)
-        self.path, self.cause = path, cause
+        self.path = path
+        self.cause = cause
 
     def __str__(self) -> str:
         return f"{self.path}: {self.cause}" if self.path else self.cause
 
 
-class RunError(RuntimeError):
+class RunError(LabError, RuntimeError):
     """A run that started and could not go on. The exit status is 1."""
 
 
@@ -28,18 +37,21 @@ def needs_extra(extra: str) -> str:
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:
-    """A sentence that names the nearest valid choice, or the choices when none is near."""
+    """Returns a sentence that names the nearest valid choice, or lists the choices when none is near."""
     by_lower = {choice.lower(): choice for choice in choices}
-    few = len(by_lower) <= 40
-    near = difflib.get_close_matches(str(word).lower(), by_lower, n=1, cutoff=0.6 if few else 0.4)
+    are_few = len(by_lower) <= 40
+    near = difflib.get_close_matches(str(word).lower(), by_lower, n=1, cutoff=0.6 if are_few else 0.4)
     if near:
         return f"Did you mean '{by_lower[near[0]]}'?"
-    return f"Choose from: {', '.join(by_lower.values())}." if few and by_lower else ""
+    if by_lower and are_few:
+        return f"Choose from: {', '.join(by_lower.values())}."
+    return ""
 
 
 def match_name(name: object, choices: Iterable[str]) -> str | None:
-    """The choice that `name` spells, in any letter case."""
+    """Returns the choice that `name` spells in any letter case, or None."""
     options = list(choices)
     if name in options:
         return str(name)
-    return next((choice for choice in options if choice.lower() == str(name).strip().lower()), None)
+    folded = str(name).strip().lower()
+    return next((choice for choice in options if choice.lower() == folded), None)

@@ -1,54 +1,77 @@
 """A child process that runs one function, talks over a socket, and never outlives its parent.
 
 Unlike multiprocessing's, it does not import the user's main script again, and it may have children of its own.
-This file is also the child's program, so at the top it imports the standard library alone.
+Beside the function's own messages, three things reach the parent when it receives:
+
+- A notice that is told in the child is told in the parent.
+- An exception in the child is raised. A `LabError` keeps its class, and any other becomes a `RunError`.
+- The child's death raises `ChildDied`.
 """
 
-import contextlib
-import fcntl
 import gc
 import os
 import pickle
 import signal
 import subprocess
 import sys
-import threading
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from multiprocessing import Pipe
-from multiprocessing.connection import Connection
-from typing import Any
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any, NamedTuple
 
-_lifelines: set[int] = set()  # the ends that this process holds
+import cloudpickle
+
+from slm_lab.lib.errors import LabError, RunError
+from slm_lab.lib.notices import Listener, Notice, listening, tell
+from slm_lab.process import stalls
+from slm_lab.process.failures import carry_traceback, describe
+from slm_lab.process.shared_memory import open_shared
+from slm_lab.process.streams import sturdy_streams
+
+_PROGRAM = str(Path(__file__).with_name("child_main.py"))
+_lifelines: set[int] = set()  # the write ends of pipes whose closing kills this process's children
 
 
-class ChildDied(RuntimeError):
+class ChildDied(RunError):
     """A child ended without being asked to."""
+
+    from_machine = True
+
+
+class _Failure(NamedTuple):
+    error: LabError
 
 
 class Child:
     """Runs `function(connection, *args)`. File descriptors in `fds` keep their numbers in the child."""
 
     def __init__(self, name: str, function: Callable[..., None], *args: Any, fds: Sequence[int] = ()) -> None:
-        from slm_lab.process import shared_memory, stalls
-
         self.name = name
-        self.connection, theirs = Pipe()
+        self.job_name = name  # what a notice of a stall calls it
+        self.listener: Listener = tell  # gets its notices
+        self.last_heard = 0.0  # by `receive_any`
+        self.connection, child_end = Pipe()
         lifeline, self._lifeline = os.pipe()
         _lifelines.add(self._lifeline)
-        self.pulse = stalls.Pulse(pulse := shared_memory.open_shared())
-        own, output = [theirs.fileno(), lifeline, pulse, stalls.ANSWERS], 2 if sys.stderr else subprocess.DEVNULL
+        heartbeat = open_shared()
+        self.heartbeat = stalls.Heartbeat(heartbeat)
+        protocol_fds = [child_end.fileno(), lifeline, heartbeat, stalls.STACKS]
+        output = 2 if sys.stderr else subprocess.DEVNULL
         self.process = subprocess.Popen(
-            [sys.executable, "-P", __file__, *map(str, own)],
-            pass_fds=[*own, *fds],
+            [sys.executable, "-P", _PROGRAM, *map(str, protocol_fds)],
+            pass_fds=[*protocol_fds, *fds],
             env={"PYTHONHASHSEED": "0"} | dict(os.environ),  # or a set of strings has another order in each run
             stdin=subprocess.DEVNULL,
             stdout=output,  # whatever an environment prints must not mix with results
             stderr=output,
             start_new_session=True,  # Ctrl-C goes to the parent alone, which decides how its children stop
         )
-        theirs.close()
+        child_end.close()
         os.close(lifeline)
-        os.close(pulse)
+        os.close(heartbeat)
         self.send([os.path.abspath(folder) for folder in sys.path])  # noqa: PTH100
         self.send((function, args))
 
@@ -56,35 +79,46 @@ class Child:
         return self.connection.fileno()
 
     def send(self, message: Any) -> None:
-        """Sending to a dead child does nothing: its death is reported by `receive`."""
-        import cloudpickle
-
-        with contextlib.suppress(ConnectionError):
+        """Sends a message. If the child is dead it does nothing, and `receive` reports the death."""
+        with suppress(ConnectionError):
             self.connection.send_bytes(cloudpickle.dumps(message))
 
     def receive(self) -> Any:
-        try:
-            return self.connection.recv()
-        except (EOFError, OSError):
-            raise ChildDied(f"{self.name} (process {self.process.pid}) {self._fate()}") from None
+        """Waits for the function's next message, and returns it."""
+        while True:
+            message = self._read()
+            if type(message) is not Notice:
+                return message
 
-    def stall(self) -> str | None:
-        """What to say after its name, once, when it has been in one call to an environment for too long."""
-        return self.pulse.news(self.process.pid)
+    def stall(self) -> str | None:  # TEMPORARY
+        return self.heartbeat.new_stall(self.process.pid)
 
     def close(self, patience: float = 0.0) -> None:
-        """End the child and its own children, giving it `patience` seconds to return by itself."""
+        """Ends the child and its own children, giving it `patience` seconds to return by itself."""
         if self._lifeline not in _lifelines:
             return
         self.connection.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
+        with suppress(subprocess.TimeoutExpired):
             self.process.wait(patience)
-        with contextlib.suppress(ProcessLookupError, PermissionError):
+        with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
         _lifelines.remove(self._lifeline)
         os.close(self._lifeline)
         self._lifeline = -1
+
+    def _read(self) -> Any:
+        """Returns the next thing that arrives. If that is a notice, it has been told."""
+        try:
+            message = self.connection.recv()
+        except (EOFError, OSError):
+            message = _Failure(ChildDied(f"{self.name} (process {self.process.pid}) {self._fate()}"))
+        if type(message) is _Failure:
+            message.error.child_name = self.name
+            raise message.error
+        if type(message) is Notice:
+            self.listener(message)
+        return message
 
     def _fate(self) -> str:
         try:
@@ -97,44 +131,96 @@ class Child:
         return f"was killed by {signal.Signals(-code).name}{hint}"
 
 
+def receive_any(
+    children: Collection[Child], timeout: float | None = None, tell_stalls: bool = True
+) -> tuple[Child, Any] | None:
+    """Returns the next message of any child, with that child, or None once `timeout` seconds have passed.
+
+    Children that are ready together are taken in turn. An error's `child_name` says which child it came from.
+    """
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    while True:
+        if tell_stalls:
+            _tell_stalls(children)
+        ready: list[Any] = wait(children, min(deadline - time.monotonic(), stalls.TICK))  # type: ignore[arg-type]
+        if ready:
+            child = min(ready, key=lambda child: child.last_heard)
+            child.last_heard = time.monotonic()
+            message = child._read()
+            if type(message) is not Notice:
+                return child, message
+        elif time.monotonic() >= deadline:
+            return None
+
+
+def receive_all(children: Sequence[Child]) -> list[Any]:
+    """Returns one message from each child. An error waits until all have answered, so that none falls out of step."""
+    messages = []
+    errors = []
+    for child in children:
+        try:
+            messages.append(child.receive())
+        except ChildDied:
+            raise
+        except LabError as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
+    return messages
+
+
+def close_all(children: Collection[Child], patience: float = 0.0) -> None:
+    """Hangs up on every child, and ends those that have not returned within `patience` seconds in all."""
+    for child in children:
+        child.connection.close()
+    deadline = time.monotonic() + patience
+    for child in children:
+        child.close(max(deadline - time.monotonic(), 0))
+
+
+@contextmanager
+def errors_to_parent(connection: Connection) -> Iterator[None]:
+    """Sends an exception to be raised in the parent. A child that goes on after an error puts each request in this."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ChildDied):  # a grandchild's death, which the parent must not take for this process's
+            failure: LabError = RunError(str(error))
+        elif isinstance(error, LabError):
+            failure = error
+        else:
+            failure = RunError(describe(error))
+        carry_traceback(failure, error)
+        # An environment can raise the same errors as a hang-up. After a real one, this fails and the process ends.
+        connection.send(_Failure(failure))
+
+
+def run_in_child(connection: Connection, heartbeat: int, stacks: int) -> None:
+    """Receives the function and runs it. This is the child's side of the protocol, which child_main.py calls."""
+    os.dup2(stacks, stalls.STACKS, inheritable=False)
+    with (
+        sturdy_streams(results=False),
+        stalls.Heartbeat(heartbeat).beating(),
+        listening(connection.send),
+        errors_to_parent(connection),
+    ):
+        function, args = pickle.loads(connection.recv_bytes())
+        gc.freeze()
+        gc.enable()
+        function(connection, *args)
+
+
+def _tell_stalls(children: Collection[Child]) -> None:
+    for child in children:
+        stall = child.heartbeat.new_stall(child.process.pid)
+        if stall:
+            child.listener(Notice(f"{child.job_name} {stall}"))
+
+
 def _drop_lifelines() -> None:
-    """A fork must not keep the children of the process that it came from alive."""
+    """Closes a fork's copies of the lifelines, which would keep the original process's children alive."""
     while _lifelines:
         os.close(_lifelines.pop())
 
 
 os.register_at_fork(after_in_child=_drop_lifelines)
-
-
-def _end_with_parent(lifeline: int) -> None:
-    if sys.platform == "linux":  # the system itself sends the signal, since this thread may never get the GIL again
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-    os.read(lifeline, 1)  # nothing is ever written, so this returns when the parent is gone
-    os.killpg(0, signal.SIGKILL)
-
-
-def _main(socket: int, lifeline: int, pulse: int, answers: int) -> None:
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])  # Ray's processes block SIGINT
-    os.set_inheritable(socket, False)  # or a program that an environment starts would hide this process's death
-    os.register_at_fork(after_in_child=lambda: connection.close())
-    threading.Thread(target=_end_with_parent, args=(lifeline,), daemon=True).start()
-    connection = Connection(socket)
-    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # a child is killed, which flushes nothing
-    with contextlib.suppress(EOFError, ConnectionError):  # the parent has hung up
-        sys.path[:] = connection.recv()
-        from slm_lab.process import stalls, streams
-
-        os.dup2(answers, stalls.ANSWERS, inheritable=False)
-        with streams.sturdy_streams(results=False), stalls.Pulse(pulse).beating():
-            gc.disable()  # it would walk torch's modules many times while they load
-            function, args = pickle.loads(connection.recv_bytes())
-            gc.freeze()
-            gc.enable()
-            function(connection, *args)
-    os._exit(0)  # unloading torch takes longer than anything that is left to do
-
-
-if __name__ == "__main__":
-    _main(*map(int, sys.argv[1:]))

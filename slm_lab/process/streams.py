@@ -3,19 +3,14 @@
 import codecs
 import json
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
 
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+from slm_lab.lib.notices import printable as printable  # TEMPORARY: only the `as`
+
 codecs.register_error("as_in_json", lambda error: (json.dumps(error.object[error.start : error.end])[1:-1], error.end))
-
-
-def printable(text: str) -> str:
-    """With control codes and lone surrogates written out as in JSON, so that a terminal shows them and obeys none."""
-    return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 class _Stream:

@@ -3,24 +3,21 @@
 import hashlib
 import importlib
 import sys
-import traceback
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
-from itertools import dropwhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from slm_lab.lib.errors import SpecError, suggest
+from slm_lab.process.failures import LIBRARY_FOLDERS
+from slm_lab.process.failures import carry_traceback as carry_traceback  # TEMPORARY
+from slm_lab.process.failures import describe as describe  # TEMPORARY: only the `as`
 from slm_lab.process.kept_code import Loader, imports_in, keep, text_of, with_later_imports
 from slm_lab.process.switches import Switches
-
-_LAB = f"{Path(__file__).parents[1]}/"
-_LIBRARIES = (f"{sys.prefix}/", f"{sys.base_prefix}/", _LAB, "<")
-_MOST_FRAMES = 20
 
 
 class Code(dict[Path, bytes]):
@@ -110,38 +107,8 @@ def load_module(source: str, folder: Path, key: str) -> ModuleType:
         raise SpecError(key, f"{source} could not be imported: {describe(error)}") from error
 
 
-def describe(error: BaseException) -> str:
-    """An error in one line, with the last place in the user's own code that it passed through."""
-    own = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_LIBRARIES)]
-    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-    return f"{type(error).__name__}: {error}{place}"
-
-
-def own_traceback(error: BaseException) -> str | None:
-    """The traceback of the first error in a chain that arose in code that the lab called, without the lab's frames."""
-    if carried := getattr(error, "own_traceback", None):
-        return str(carried)
-    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
-    if cause and (earlier := own_traceback(cause)):
-        return earlier
-    frames = list(dropwhile(lambda frame: _is_ours(frame.filename), traceback.extract_tb(error.__traceback__)))
-    lines = [*traceback.format_list(frames[-_MOST_FRAMES:]), *traceback.format_exception_only(error)]
-    return f"Traceback (most recent call last):\n{''.join(line[:2000] for line in lines)}".rstrip() if frames else None
-
-
-def carry_traceback(to: BaseException, error: BaseException) -> None:
-    """For another process, which an error reaches without its frames."""
-    to.add_note("".join(traceback.format_exception(error)))
-    vars(to)["own_traceback"] = own_traceback(error)
-
-
-def _is_ours(file: str) -> bool:
-    """The lab, and what stands between it and the user's code."""
-    return file.startswith((_LAB, "<")) or any(part in file for part in ("/gymnasium/", "/torch/", "/contextlib.py"))
-
-
 def is_a_librarys(file: str) -> bool:
-    return file.startswith(_LIBRARIES) or "/site-packages/" in file or "/dist-packages/" in file
+    return file.startswith(LIBRARY_FOLDERS) or "/site-packages/" in file or "/dist-packages/" in file
 
 
 def _place_in_package(path: Path, text: bytes) -> tuple[Path, str | None]:

@@ -110,7 +110,7 @@ class Pool:
             for worker, task in list(busy.items()):
                 if news := worker.stall():
                     observer.notice(f"{task.name} {news}")
-                if asked_to_stop and worker.pulse.stalled:  # it cannot save, so its last checkpoint must do
+                if asked_to_stop and worker.heartbeat.stalled:  # it cannot save, so its last checkpoint must do
                     self._drop(worker)
                     yield busy.pop(worker), Lost("it had stalled", frames.get(task.key, 0))
 

@@ -1,7 +1,5 @@
 """The unit of work, and the loop of a process that does such units."""
 
-import errno
-import os
 import signal
 import traceback
 from collections.abc import Callable
@@ -11,22 +9,18 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Self
 
-import torch
-
 from slm_lab.experiment.observer import Key, Progress, notices_to
 from slm_lab.kernel import BuildError, TraceError
+from slm_lab.lib.alerts import alerts_to
 from slm_lab.lib.errors import InputError, RunError
-from slm_lab.process.child import ChildDied
+from slm_lab.process.failures import describe, is_from_machine, user_traceback
 from slm_lab.process.machine import keep_freed_memory
 from slm_lab.process.signals import handling
 from slm_lab.process.streams import printable
-from slm_lab.process.user_code import describe, own_traceback
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import SessionSummary
 from slm_lab.session import Interrupted, LiveSession, SessionConfig
 from slm_lab.spec.resolve import PackedSpec
-
-_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 
 @dataclass(frozen=True)
@@ -96,11 +90,11 @@ class Host:
                 self.sessions[task.key] = session
             return summary
         except (Exception, SystemExit) as error:
-            message, own = _explain(error, task.folder.log(*task.place)), own_traceback(error)
+            message, own = _explain(error, task.folder.log(*task.place)), user_traceback(error)
             with suppress(Exception):  # nothing may hide the first error
                 if session:
                     session.fail()
-            failure = {"error": message, "traceback": own and printable(own), "lost": _from_the_machine(error)}
+            failure = {"error": message, "traceback": own and printable(own), "lost": is_from_machine(error)}
             return _ended(task, session, status="failed", **failure)
         finally:
             if session and task.key not in self.sessions:
@@ -122,15 +116,6 @@ def _explain(error: BaseException, log: Path) -> str:
     return printable(message)
 
 
-def _from_the_machine(error: BaseException | None) -> bool:
-    """Whether a dead process or a lack of disk or memory lies behind an error. A child's arrives as text."""
-    return error is not None and (
-        isinstance(error, ChildDied | MemoryError | torch.OutOfMemoryError)
-        or any(words in str(error) for words in ("MemoryError", *map(os.strerror, _SHORTAGES)))
-        or _from_the_machine(error.__context__)
-    )
-
-
 def serve(connection: Connection) -> None:
     """Do tasks until the parent hangs up. Sends progress, notices as strings, and a summary for each task.
 
@@ -145,7 +130,11 @@ def serve(connection: Connection) -> None:
 
     keep_freed_memory()
     host = Host()
-    with handling(signal.SIGTERM, terminated.append), notices_to(connection.send):
+    with (
+        handling(signal.SIGTERM, terminated.append),
+        notices_to(connection.send),
+        alerts_to(lambda alert: connection.send(alert.line)),
+    ):
         while True:
             if isinstance(task := connection.recv(), Task):
                 connection.send(host.do(task, on_progress))
