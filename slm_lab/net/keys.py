@@ -50,8 +50,8 @@ class NetKeys(GrownKeys, frozen=True):
     def _empty_means_default(cls, block: Any) -> Any:
         if not isinstance(block, dict):
             return block
-        empty: dict[str, Any] = {"loss_spec": (None,), "optim_spec": (None,), "lr_scheduler_spec": ({},)}
-        return {key: value for key, value in block.items() if value not in empty.get(key, ())}
+        empty_items: list[Any] = [("loss_spec", None), ("optim_spec", None), ("lr_scheduler_spec", {})]
+        return dict(item for item in block.items() if item not in empty_items)
 
     @property
     def scales_pixels(self) -> bool:

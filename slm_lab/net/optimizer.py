@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from slm_lab.lib.keys.dials import Dials
 from slm_lab.net.keys import NetKeys
-from slm_lab.net.rules import RULES, state_rows
+from slm_lab.net.rules import Rules
 
 
 def flatten(tensors: Sequence[Tensor]) -> Tensor:
@@ -44,7 +44,7 @@ class Optimizer(nn.Module):
         rates = {"beta1": beta1, "beta2": beta2, "rate1": 1 - beta1, "rate2": 1 - beta2}
         self.dials = Dials(self.keys, self.weights.device, max_norm=keys.clip_grad_val or 0.0, **rates)
         self.register_buffer("count", self.weights.new_zeros(()))
-        self.register_buffer("statistics", self.weights.new_zeros(state_rows(self.keys), len(self.weights)))
+        self.register_buffer("statistics", self.weights.new_zeros(self.keys.state_rows, len(self.weights)))
         self.statistics[0] = self.keys.initial_accumulator_value
         if self.keys.name == "Lookahead":
             self.register_buffer("slow", self.weights.clone())
@@ -77,7 +77,7 @@ class Optimizer(nn.Module):
             weights.mul_(1 - dials.lr * dials.weight_decay)
         elif self.keys.weight_decay:
             gradient = gradient + dials.weight_decay * weights
-        step = RULES[self.keys.rule](self.keys, dials, gradient, self.count.add_(1).clone(), self.statistics)
+        step = Rules(self.keys, dials, gradient, self.count.add_(1).clone(), self.statistics).step()
         weights.addcmul_(step, dials.lr, value=-1)
         if self.keys.name == "Lookahead":
             due = self.fast_steps.add_(1) >= self.keys.k

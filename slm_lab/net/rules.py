@@ -1,6 +1,6 @@
 """The update rules of torch.optim, on one flat tensor and without Python state, so that they can be traced."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 import torch
@@ -16,7 +16,8 @@ RuleName = Literal["Adam", "AdamW", "RAdam", "NAdam", "Adamax", "RMSprop", "SGD"
 
 _ADAM = {"lr": 1e-3, "betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.0}
 _COUPLED = {"decoupled_weight_decay": False}
-_OWN: dict[str, dict[str, Any]] = {
+# Each rule's arguments, with torch.optim's defaults.
+ARGUMENTS: dict[str, dict[str, Any]] = {
     "Adam": _ADAM | _COUPLED | {"amsgrad": False},
     "AdamW": _ADAM | {"amsgrad": False, "weight_decay": 0.01},
     "RAdam": _ADAM | _COUPLED,
@@ -27,8 +28,7 @@ _OWN: dict[str, dict[str, Any]] = {
     "Adagrad": {"lr": 1e-2, "lr_decay": 0.0, "eps": 1e-10, "weight_decay": 0.0, "initial_accumulator_value": 0.0},
     "Adadelta": {"lr": 1.0, "rho": 0.9, "eps": 1e-6, "weight_decay": 0.0},
 }
-# Each rule's arguments, with torch.optim's defaults.
-ARGUMENTS = {name: own | {"maximize": False} for name, own in _OWN.items()}
+ARGUMENTS = {name: defaults | {"maximize": False} for name, defaults in ARGUMENTS.items()}
 # Older runs lack these, and a comparison takes runs for one method only if their saved specs agree.
 _SAVED_IF_SET = ("maximize", "decoupled_weight_decay", "initial_accumulator_value")
 
@@ -63,11 +63,13 @@ class OptimKeys(Keys, frozen=True):
     def _defaults_of_the_rule(cls, block: Any) -> Any:
         if not isinstance(block, dict):
             return block
-        given = {match_name(key, cls.model_fields) or key: value for key, value in block.items()}
-        arguments = _arguments(given.get("name", "Adam"), given.get("optimizer", "RAdam"))
-        for key in given.keys() & cls.model_fields.keys() - {"name", *arguments} if arguments else ():
-            raise SpecError(key, f"{given.get('name', 'Adam')} has no such argument. It takes {', '.join(arguments)}.")
-        return arguments | given
+        block = {match_name(key, cls.model_fields) or key: value for key, value in block.items()}
+        name = block.get("name", "Adam")
+        defaults = _arguments(name, block.get("optimizer", "RAdam"))
+        for key in block:
+            if defaults and key in cls.model_fields and key not in ("name", *defaults):
+                raise SpecError(key, f"{name} has no such argument. It takes {', '.join(defaults)}.")
+        return defaults | block
 
     @model_validator(mode="after")
     def _nesterov_can_work(self) -> Self:
@@ -84,88 +86,96 @@ class OptimKeys(Keys, frozen=True):
     def rule(self) -> str:
         return self.optimizer if self.name == "Lookahead" else self.name.removeprefix("Global")
 
+    @property
+    def state_rows(self) -> int:
+        return 3 if self.amsgrad or self.rule in ("NAdam", "RMSprop") else 2
 
-def _arguments(name: Any, inner: Any) -> dict[str, Any]:
+
+def _arguments(name: Any, inner_name: Any) -> dict[str, Any]:
+    """Returns the named optimiser's arguments and their defaults, or nothing if the name is not known."""
     if match_name(name, ["Lookahead"]):
-        return _arguments(inner, None) | {"optimizer": "RAdam", "k": 5, "alpha": 0.5}
-    return dict(ARGUMENTS.get(match_name(str(name).lower().removeprefix("global"), ARGUMENTS) or "", {}))
+        return _arguments(inner_name, None) | {"optimizer": "RAdam", "k": 5, "alpha": 0.5}
+    rule = match_name(str(name).lower().removeprefix("global"), ARGUMENTS)
+    return ARGUMENTS[rule] if rule else {}
 
 
-def _debias(rate: Tensor, count: Tensor) -> Tensor:
-    """1 - beta^count, from rate = 1 - beta, since float32 keeps few digits of a beta near 1."""
-    return -torch.expm1(count * torch.log1p(-rate))
+@dataclass
+class Rules:
+    """One method for each rule. It updates its rows of `state` in place, and returns the step to multiply by -lr."""
 
+    keys: OptimKeys
+    dials: Dials
+    grad: Tensor
+    count: Tensor  # of steps, including this one
+    state: Tensor
 
-def _adam(keys: OptimKeys, d: Dials, grad: Tensor, count: Tensor, state: Tensor) -> Tensor:
-    mean, square = state[0].lerp_(grad, d.rate1), state[1].lerp_(grad * grad, d.rate2)
-    if keys.amsgrad:
-        square = state[2].copy_(torch.maximum(state[2], square))
-    return mean / ((square / _debias(d.rate2, count)).sqrt() + d.eps) / _debias(d.rate1, count)
+    def step(self) -> Tensor:
+        return getattr(self, self.keys.rule.lower())()
 
+    def adam(self) -> Tensor:
+        mean, square = self._update_moments()
+        if self.keys.amsgrad:
+            square = self.state[2].copy_(torch.maximum(self.state[2], square))
+        return mean / self._deviation(square) / self._debias(self.dials.rate1)
 
-def _radam(keys: OptimKeys, d: Dials, grad: Tensor, count: Tensor, state: Tensor) -> Tensor:
-    mean, square = state[0].lerp_(grad, d.rate1), state[1].lerp_(grad * grad, d.rate2)
-    debias, longest = _debias(d.rate2, count), 2 / d.rate2.double() - 1
-    kept = (count * torch.log1p(-d.rate2.double())).exp()  # in float32 the next line would cancel to noise
-    length = longest - 2 * count * kept / (1 - kept)
-    variance = (length - 4) * (length - 2) * longest / ((longest - 4) * (longest - 2) * length)
-    adaptive = (variance.clamp_min(0).float() * debias).sqrt() / (square.sqrt() + d.eps)
-    return mean / _debias(d.rate1, count) * torch.where(length > 5, adaptive, 1.0)
+    adamw = adam  # the optimiser applies the weight decay
 
+    def radam(self) -> Tensor:
+        mean, square = self._update_moments()
+        debias = self._debias(self.dials.rate2)
+        longest = 2 / self.dials.rate2.double() - 1  # in float32, `length` would cancel to noise
+        decayed = (self.count * torch.log1p(-self.dials.rate2.double())).exp()
+        length = longest - 2 * self.count * decayed / (1 - decayed)
+        variance = (length - 4) * (length - 2) * longest / ((longest - 4) * (longest - 2) * length)
+        adaptive = (variance.clamp_min(0).float() * debias).sqrt() / (square.sqrt() + self.dials.eps)
+        return mean / self._debias(self.dials.rate1) * torch.where(length > 5, adaptive, 1.0)
 
-def _nadam(keys: OptimKeys, d: Dials, grad: Tensor, count: Tensor, state: Tensor) -> Tensor:
-    mean, square = state[0].lerp_(grad, d.rate1), state[1].lerp_(grad * grad, d.rate2)
-    now, then = (d.beta1 * (1 - 0.5 * 0.96 ** (step * d.momentum_decay)) for step in (count, count + 1))
-    product = state[2, 0].add_(now.log()).exp()
-    blend = grad * ((1 - now) / (1 - product)) + mean * (then / (1 - product * then))
-    return blend / ((square / _debias(d.rate2, count)).sqrt() + d.eps)
+    def nadam(self) -> Tensor:
+        mean, square = self._update_moments()
+        counts = (self.count, self.count + 1)
+        mu, next_mu = (self.dials.beta1 * (1 - 0.5 * 0.96 ** (count * self.dials.momentum_decay)) for count in counts)
+        product = self.state[2, 0].add_(mu.log()).exp()
+        blend = self.grad * ((1 - mu) / (1 - product)) + mean * (next_mu / (1 - product * next_mu))
+        return blend / self._deviation(square)
 
+    def adamax(self) -> Tensor:
+        largest = self.state[1].copy_(torch.maximum(self.state[1] * self.dials.beta2, self.grad.abs() + self.dials.eps))
+        return self.state[0].lerp_(self.grad, self.dials.rate1) / largest / self._debias(self.dials.rate1)
 
-def _adamax(keys: OptimKeys, d: Dials, grad: Tensor, count: Tensor, state: Tensor) -> Tensor:
-    largest = state[1].copy_(torch.maximum(state[1] * d.beta2, grad.abs() + d.eps))
-    return state[0].lerp_(grad, d.rate1) / largest / _debias(d.rate1, count)
+    def rmsprop(self) -> Tensor:
+        rate = 0.01 if self.keys.name == "Lookahead" else 1 - self.dials.alpha  # Lookahead takes `alpha` for itself
+        square = self.state[0].lerp_(self.grad * self.grad, rate)
+        if self.keys.centered:
+            square = square - self.state[1].lerp_(self.grad, rate) ** 2
+        step = self.grad / (square.sqrt() + self.dials.eps)
+        return self.state[2].mul_(self.dials.momentum).add_(step) if self.keys.momentum else step
 
+    def sgd(self) -> Tensor:
+        if not self.keys.momentum:
+            return self.grad
+        velocity = self.state[0].mul_(self.dials.momentum)
+        velocity.add_(self.grad * (1 - self.dials.dampening * (self.count > 1)))
+        return self.grad + self.dials.momentum * velocity if self.keys.nesterov else velocity
 
-def _rmsprop(keys: OptimKeys, d: Dials, grad: Tensor, count: Tensor, state: Tensor) -> Tensor:
-    rate = 0.01 if keys.name == "Lookahead" else 1 - d.alpha
-    square = state[0].lerp_(grad * grad, rate)
-    if keys.centered:
-        square = square - state[1].lerp_(grad, rate) ** 2
-    step = grad / (square.sqrt() + d.eps)
-    return state[2].mul_(d.momentum).add_(step) if keys.momentum else step
+    def adagrad(self) -> Tensor:
+        total = self.state[0].add_(self.grad * self.grad)
+        return self.grad / (total.sqrt() + self.dials.eps) / (1 + (self.count - 1) * self.dials.lr_decay)
 
+    def adadelta(self) -> Tensor:
+        step_square = self.state[1] + self.dials.eps
+        grad_square = self.state[0].lerp_(self.grad * self.grad, 1 - self.dials.rho) + self.dials.eps
+        step = self.grad * (step_square / grad_square).sqrt()
+        self.state[1].lerp_(step * step, 1 - self.dials.rho)
+        return step
 
-def _sgd(keys: OptimKeys, d: Dials, grad: Tensor, count: Tensor, state: Tensor) -> Tensor:
-    if not keys.momentum:
-        return grad
-    velocity = state[0].mul_(d.momentum).add_(grad * (1 - d.dampening * (count > 1)))
-    return grad + d.momentum * velocity if keys.nesterov else velocity
+    def _update_moments(self) -> tuple[Tensor, Tensor]:
+        mean = self.state[0].lerp_(self.grad, self.dials.rate1)
+        square = self.state[1].lerp_(self.grad * self.grad, self.dials.rate2)
+        return mean, square
 
+    def _deviation(self, square: Tensor) -> Tensor:
+        return (square / self._debias(self.dials.rate2)).sqrt() + self.dials.eps
 
-def _adagrad(keys: OptimKeys, d: Dials, grad: Tensor, count: Tensor, state: Tensor) -> Tensor:
-    return grad / (state[0].add_(grad * grad).sqrt() + d.eps) / (1 + (count - 1) * d.lr_decay)
-
-
-def _adadelta(keys: OptimKeys, d: Dials, grad: Tensor, count: Tensor, state: Tensor) -> Tensor:
-    step = grad * ((state[1] + d.eps) / (state[0].lerp_(grad * grad, 1 - d.rho) + d.eps)).sqrt()
-    state[1].lerp_(step * step, 1 - d.rho)
-    return step
-
-
-# A rule updates its rows of `state` in place and returns the step, which is then multiplied by -lr.
-Rule = Callable[[OptimKeys, Dials, Tensor, Tensor, Tensor], Tensor]
-RULES: dict[str, Rule] = {
-    "Adam": _adam,
-    "AdamW": _adam,
-    "RAdam": _radam,
-    "NAdam": _nadam,
-    "Adamax": _adamax,
-    "RMSprop": _rmsprop,
-    "SGD": _sgd,
-    "Adagrad": _adagrad,
-    "Adadelta": _adadelta,
-}
-
-
-def state_rows(keys: OptimKeys) -> int:
-    return 3 if keys.amsgrad or keys.rule in ("NAdam", "RMSprop") else 2
+    def _debias(self, rate: Tensor) -> Tensor:
+        """Returns 1 - beta^count from rate = 1 - beta, since float32 keeps few digits of a beta near 1."""
+        return -torch.expm1(self.count * torch.log1p(-rate))

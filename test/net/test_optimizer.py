@@ -15,11 +15,11 @@ from slm_lab.net.keys import NetKeys
 from slm_lab.net.losses import LossKeys
 from slm_lab.net.lr_schedule import LrSchedule
 from slm_lab.net.optimizer import Optimizer, descend
-from slm_lab.net.rules import ARGUMENTS, RULES, OptimKeys
+from slm_lab.net.rules import ARGUMENTS, OptimKeys
 
 ADAM = {"lr": 0.05, "betas": (0.7, 0.9), "eps": 1e-2, "weight_decay": 0.1}
 OPTIONS = [
-    *((name, {}) for name in RULES),
+    *((name, {}) for name in ARGUMENTS),
     *((name, ADAM) for name in ("Adam", "AdamW", "RAdam", "NAdam", "Adamax")),
     *((name, {"lr": 0.05, "betas": (0.0, 0.0)}) for name in ("Adam", "RAdam", "NAdam", "Adamax")),
     *((name, {"lr": 0.05, "betas": (0.9, 0.999999)}) for name in ("Adam", "RAdam", "NAdam")),
@@ -34,7 +34,7 @@ OPTIONS = [
     ("Adadelta", {"lr": 0.5, "rho": 0.5, "eps": 1e-3, "weight_decay": 0.1}),
 ]
 LESS_USUAL = [
-    *((name, {"lr": 0.01, "weight_decay": 0.1, "maximize": True}) for name in RULES),
+    *((name, {"lr": 0.01, "weight_decay": 0.1, "maximize": True}) for name in ARGUMENTS),
     *((name, ADAM | {"decoupled_weight_decay": True}) for name in ("Adam", "RAdam", "NAdam")),
     ("Adagrad", {"lr": 0.1, "initial_accumulator_value": 0.5}),
 ]
@@ -90,7 +90,7 @@ def test_the_less_usual_arguments_step_as_in_torch_optim_when_compiled():
         assert_same_weights(net, twin)
 
 
-@pytest.mark.parametrize("name", RULES)
+@pytest.mark.parametrize("name", ARGUMENTS)
 def test_a_rule_has_every_argument_that_changes_the_update(name):
     same_update = ("params", "foreach", "fused", "capturable", "differentiable")
     theirs = inspect.signature(getattr(torch.optim, name)).parameters
