@@ -40,6 +40,11 @@ _HEAP_TYPE = 1 << 9
 class Opaque(Exception):
     """State that cannot be saved, or cannot be put back."""
 
+    def __init__(self, cause: str, hint: str = "") -> None:
+        super().__init__(f"{cause}. {hint}" if hint else cause)
+        self.cause = cause
+        self.hint = hint
+
 
 class Saver:
     """Two attributes that are one object are restored as one object."""
@@ -78,9 +83,9 @@ class Saver:
             try:
                 saved[name] = self.save(value)
             except Opaque as reason:
-                raise Opaque(f"{reason}. That is in `{name}`, which {_HOOKS}") from None
+                raise Opaque(reason.cause, f"That is in `{name}`, which {_HOOKS}") from None
             except TypeError:  # a table of lists, or a tensor of a dtype that NumPy lacks
-                raise Opaque(f"it holds what is not plain data. That is in `{name}`, which {_HOOKS}") from None
+                raise Opaque("it holds what is not plain data", f"That is in `{name}`, which {_HOOKS}") from None
         return saved
 
     def _contents(self, value: Any) -> tuple[Any, ...]:

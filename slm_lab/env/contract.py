@@ -15,6 +15,15 @@ from slm_lab.lib.spaces import Leaf
 class BrokenContract(RunError):
     """An environment returned something that has no clear meaning. No run could use it."""
 
+    is_named = False
+
+    def named(self, name: str) -> "BrokenContract":
+        """Returns the error with the environment's name in front, unless it has that already."""
+        if not self.is_named:
+            self.args = (f"{name}: {self}",)
+            self.is_named = True
+        return self
+
 
 @contextmanager
 def naming(name: str) -> Iterator[None]:
@@ -22,7 +31,7 @@ def naming(name: str) -> Iterator[None]:
     try:
         yield
     except BrokenContract as error:
-        raise BrokenContract(f"{name}: {error}") from None
+        raise error.named(name) from None
 
 
 def close_env(env: Any) -> None:

@@ -16,7 +16,7 @@ from slm_lab.lib.errors import suggest
 from slm_lab.lib.keys import Keys
 
 SUCCESS = "is_success"  # read unasked, from an episode's last step
-_MOST_KEYS = 60
+MOST_KEYS = 60
 
 
 class MetricKeys(Keys, frozen=True):
@@ -46,7 +46,7 @@ class Tally:
         self.keys_seen: dict[str, None] = {}  # while any is unseen
 
     def add(self, i: int, info: Any) -> None:
-        if self.unseen and len(self.keys_seen) < _MOST_KEYS:
+        if self.unseen and len(self.keys_seen) < MOST_KEYS:
             self.keys_seen |= dict.fromkeys(paths_in(info))
         for name, keys in self.metrics.items():
             path = keys.path or name
@@ -102,6 +102,22 @@ def never_seen(name: str, keys: MetricKeys, keys_seen: Sequence[str]) -> str:
     )
 
 
+def read_metric(info: Any, path: str) -> float:
+    """Returns the number at a key or a dotted path of one step's info, or NaN if there is none."""
+    value = info.get(path) if isinstance(info, Mapping) else None
+    if value is None and "." in path:
+        value = pydash.get(info, path)
+    return math.nan if value is None else _number(value, path, info)
+
+
+def read_success(info: Mapping[str, Any]) -> float | None:
+    """Returns the info's `is_success` if that is one finite number. It is read unasked, so it may be anything."""
+    success = np.asarray(info.get(SUCCESS))
+    if success.dtype.kind in "biuf" and success.size == 1 and np.isfinite(success).all():
+        return float(success.item())
+    return None
+
+
 def _number(given: Any, path: str, info: Any) -> float:
     if isinstance(given, Real):
         return float(given)
@@ -114,7 +130,7 @@ def _number(given: Any, path: str, info: Any) -> float:
 
 
 def paths_in(info: Any, prefix: str = "", depth: int = 4) -> Iterator[str]:
-    for key, value in list(info.items())[:_MOST_KEYS] if isinstance(info, Mapping) else ():
+    for key, value in list(info.items())[:MOST_KEYS] if isinstance(info, Mapping) else ():
         if isinstance(value, Mapping) and value and depth:
             yield from paths_in(value, f"{prefix}{key}.", depth - 1)
         else:

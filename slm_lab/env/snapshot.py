@@ -10,6 +10,7 @@ Wrappers are saved by their attributes, and the environment inside them in the f
 - by its attributes, if they are all plain data.
 """
 
+import copy
 import inspect
 from typing import Any
 
@@ -114,24 +115,24 @@ def make_restorable(env: gym.Env[Any, Any], hooks: bool = True) -> gym.Env[Any, 
     return env
 
 
-def save_env(env: gym.Env[Any, Any], hooks: bool = True) -> dict[str, Any]:
-    """Raises `Opaque` with the reason if it cannot be saved."""
+def save_env(env: gym.Env[Any, Any], hooks: bool = True, obs: Any = None) -> dict[str, Any]:
+    """Returns an environment's state, with any observation `obs`, as plain data. Raises `Opaque` if it cannot."""
     layers, keeper = _split(env, hooks)
     saver = Saver(layers_of(env))
+    saved = {} if obs is None else {"obs": saver.save(copy.deepcopy(obs))}
     try:
-        attributes = [saver.save_attributes(layer) for layer in layers]
+        saved["attributes"] = [saver.save_attributes(layer) for layer in layers]
     except RecursionError:
         raise Opaque("its attributes are nested too deeply") from None
-    if keeper is None:
-        return {"attributes": attributes}
     if isinstance(keeper, _EachCopy):
-        return {"attributes": attributes, "own": keeper.get_state()}
-    own = (keeper.get_state(), getattr(env.unwrapped, "_np_random", None))
-    return {"attributes": attributes, "own": Saver([]).save(own)}
+        saved["own"] = keeper.get_state()
+    elif keeper is not None:
+        saved["own"] = Saver([]).save((keeper.get_state(), getattr(env.unwrapped, "_np_random", None)))
+    return saved
 
 
-def restore_env(env: gym.Env[Any, Any], saved: dict[str, Any], hooks: bool = True) -> None:
-    """Put a saved state into an environment that has been reset. Raises `Opaque` if it does not fit."""
+def restore_env(env: gym.Env[Any, Any], saved: dict[str, Any], hooks: bool = True) -> Any:
+    """Puts a saved state into an environment that has been reset, or raises `Opaque`. Returns any saved observation."""
     layers, keeper = _split(env, hooks)
     if len(layers) != len(saved["attributes"]) or (keeper is None) == ("own" in saved):
         raise Opaque("it is no longer made the same way")
@@ -147,8 +148,10 @@ def restore_env(env: gym.Env[Any, Any], saved: dict[str, Any], hooks: bool = Tru
         if generator is not None:
             env.unwrapped.np_random.bit_generator.state = generator.bit_generator.state
     restorer = Restorer(module)
+    obs = restorer.restore(saved.get("obs"), None)
     for layer, attributes in zip(layers, saved["attributes"], strict=True):
         restorer.restore_attributes(attributes, layer)
+    return obs
 
 
 def numbers_of(env: Any) -> dict[str, Any]:
@@ -181,6 +184,6 @@ def _split(env: gym.Env[Any, Any], hooks: bool) -> tuple[list[Any], Any]:
         return layers[:-1], _Emulator(layers[-1])
     if isinstance(layers[-1], gym.vector.AsyncVectorEnv):
         raise Opaque(
-            "its environments are in other processes. Use SyncVectorEnv, and env.subprocesses to share the work"
+            "its environments are in other processes", "Use SyncVectorEnv, and env.subprocesses to share the work"
         )
     return (layers[:-1], _EachCopy(layers[-1])) if isinstance(layers[-1], gym.vector.SyncVectorEnv) else (layers, None)

@@ -1,0 +1,96 @@
+"""What every adapter offers to a `VecEnv`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from slm_lab.env.attributes import Opaque
+from slm_lab.env.contract import close_env
+from slm_lab.env.recorder import Findings, StepRecorder
+from slm_lab.env.source import EnvSource
+from slm_lab.env.stats import Episode
+
+Actions = np.ndarray | list[Any]
+Stepped = tuple[list[int], list[Episode]]  # the rows that start afresh, and the episodes that ended
+
+
+class Inexact(NamedTuple):
+    """Why environments cannot resume where they were saved, and what would let them."""
+
+    cause: str
+    hint: str = ""
+
+    def __str__(self) -> str:
+        return ". ".join(filter(None, self))
+
+
+class Adapter(ABC):
+    """Calls the environments of one kind. Its methods mean what those of `VecEnv` mean."""
+
+    tensor: Any = None  # a `TensorAdapter` puts itself here
+
+    def __init__(self, source: EnvSource, recorder: StepRecorder) -> None:
+        self.name = source.keys.name
+        self.recorder = recorder
+        self.spaces = recorder.spaces
+        self.buffers = recorder.buffers
+        self.count = recorder.count
+        self.instances: list[Any] = []  # the environments, where they are stepped one by one in this process
+
+    @abstractmethod
+    def reset(self, seeds: Sequence[int | None]) -> None: ...
+
+    @abstractmethod
+    def step(self, actions: Actions, active: Sequence[int] | None) -> Stepped: ...
+
+    @abstractmethod
+    def call(self, method: str, arguments: tuple[Any, ...]) -> list[Any]: ...
+
+    def save_envs(self) -> Any:
+        """Returns the state of the environments themselves as plain data, or raises `Opaque`."""
+        raise NotImplementedError
+
+    def restore_envs(self, state: Any) -> None:
+        """Takes what `save_envs` gave, or raises `Opaque`."""
+        raise NotImplementedError
+
+    def look(self) -> Findings:
+        return self.recorder.look()
+
+    def unfinished(self) -> list[Episode]:
+        return [self.recorder.stats.episode(i) for i in range(self.count)]
+
+    def save(self) -> dict[str, Any]:
+        try:
+            envs = self.save_envs()
+        except Opaque as reason:
+            return {"unsaved": (reason.cause, reason.hint)}
+        return {"envs": envs, "stats": self.recorder.stats.save(), "lives": self.recorder.lives}
+
+    def restore(self, state: dict[str, Any]) -> Inexact | None:
+        if "unsaved" in state:
+            return Inexact(*state["unsaved"])
+        try:
+            self.restore_envs(state["envs"])
+        except Opaque as reason:
+            return Inexact(reason.cause, reason.hint)
+        self.recorder.stats.restore(state["stats"])
+        self.recorder.lives[:] = state["lives"]
+        return None
+
+    def close(self) -> None:
+        for env in self.instances:
+            close_env(env)
+
+    def make_instances(self, source: EnvSource) -> None:
+        """Fills `instances`. If one of them cannot be made, closes the others."""
+        render_mode = self.recorder.options.render_mode
+        arguments = {"render_mode": render_mode} if render_mode else {}
+        try:
+            for _ in range(self.count):
+                self.instances.append(source.make(**arguments))
+        except BaseException:
+            self.close()
+            raise

@@ -1,0 +1,238 @@
+"""PettingZoo's parallel environments, stepped in turn. Each agent has a row, which is idle while the agent is away."""
+
+import copy
+import reprlib
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from slm_lab.env.adapters.base import Actions, Adapter, Stepped
+from slm_lab.env.contract import BrokenContract, one_number, read_part
+from slm_lab.env.metrics import SUCCESS
+from slm_lab.env.recorder import StepRecorder
+from slm_lab.env.source import EnvSource
+from slm_lab.env.stats import Episode
+from slm_lab.env.team.game import Game
+from slm_lab.lib.columns import NEXT_STATE, STATE
+from slm_lab.lib.errors import RunError
+from slm_lab.lib.notices import warn
+from slm_lab.lib.objective import AGENT_RETURN
+from slm_lab.lib.spaces import AgentGroup
+
+
+class PettingZooAdapter(Adapter):
+    """A `key` is an agent as its environment names it, which need not be a string."""
+
+    def __init__(self, source: EnvSource, recorder: StepRecorder) -> None:
+        super().__init__(source, recorder)
+        assert self.spaces.team
+        self.team = self.spaces.team
+        self.make_instances(source)
+        self.games = [Game(env, source.keys.max_t) for env in self.instances]
+        self._size = self.spaces.agents
+        self._places = {name: place for place, name in enumerate(self.team.agents)}  # among an environment's rows
+        self._groups = [group for group in self.team.kinds for _ in group.agents] * self.count  # by row
+        self._took_part = [False] * len(self._groups)  # in the running episode
+        self._successes: list[float | None] = [None] * len(self._groups)
+
+        self._columns = recorder.options.info.split(self.buffers.info)
+        self._reads_columns = bool(self._columns.keys() - {STATE, NEXT_STATE})
+        state_shape = self._columns[STATE].shape[1:] if STATE in self._columns else (0,)
+        self._states = np.zeros((self.count, *state_shape))  # what a central critic sees
+
+    def reset(self, seeds: Sequence[int | None]) -> None:
+        for i, seed in enumerate(seeds):
+            self._start(i, seed)
+            rows = self._rows(i)
+            self.buffers.idle[rows] = np.logical_not(self._took_part[rows])
+            self._keep_raw_obs(i)
+
+    def step(self, actions: Actions, active: Sequence[int] | None) -> Stepped:
+        restarted = []
+        finished = []
+        buffers = self.buffers
+        for i in range(self.count) if active is None else active:
+            self._step(i, actions)
+            for key in self.games[i].present:
+                row = self._row(i, key)
+                if buffers.idle[row]:  # it has just joined
+                    self._show(i, key, row, buffers.frame, "step")
+            if not self.games[i].present:
+                finished.append(self._episode(i))
+                if self.recorder.options.training:
+                    self._start(i, None)
+            self._keep_raw_obs(i)
+            rows = self._rows(i)
+            restarted += (rows.start + np.flatnonzero(buffers.terminated[rows] | buffers.truncated[rows])).tolist()
+        return restarted, finished
+
+    def unfinished(self) -> list[Episode]:
+        return [self._episode(i) for i in range(self.count)]
+
+    def call(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:
+        owners = [env if hasattr(env, method) else getattr(env, "unwrapped", None) for env in self.instances]
+        if not hasattr(owners[0], method):
+            raise RunError(f"{self.name} has no method {method}")
+        return [getattr(owner, method)(*copy.deepcopy(arguments)) for owner in owners]
+
+    def save_envs(self) -> Any:
+        games = [game.save() for game in self.games]
+        return {"games": games, "took_part": self._took_part, "successes": self._successes, "states": self._states}
+
+    def restore_envs(self, state: Any) -> None:
+        for i, (game, saved) in enumerate(zip(self.games, state["games"], strict=True)):
+            game.restore(saved)
+            self._keep_raw_obs(i)
+        self._took_part = state["took_part"]
+        self._successes = state["successes"]
+        self._states[:] = state["states"]
+
+    def _rows(self, i: int) -> slice:
+        return slice(i * self._size, (i + 1) * self._size)
+
+    def _row(self, i: int, key: Any) -> int:
+        place = self._places.get(str(key))
+        if place is None:
+            raise BrokenContract(f"{key!r} is among its agents, and not among its possible_agents")
+        return i * self._size + place
+
+    def _joint_column(self, i: int) -> int:
+        """Returns the column of the statistics that measures the dict of all the agents' infos."""
+        return len(self._groups) + i
+
+    def _start(self, i: int, seed: int | None) -> None:
+        self.games[i].reset(seed)
+        rows = self._rows(i)
+        self._took_part[rows] = [False] * self._size
+        self._successes[rows] = [None] * self._size
+        self.recorder.stats.clear(rows)
+        self.recorder.stats.start(self._joint_column(i))
+        self.buffers.frame[rows] = 0
+        self.buffers.mask[rows] = True
+        for key in self.games[i].present:
+            self._show(i, key, self._row(i, key), self.buffers.frame, "reset")
+        if self._states.size:
+            self._states[i] = self._state(i)
+
+    def _step(self, i: int, actions: Actions) -> None:
+        game = self.games[i]
+        buffers = self.buffers
+        stats = self.recorder.stats
+        acting = {key: self._row(i, key) for key in game.present}
+        rewards, terminated, truncated = game.step({key: self._action(actions, row) for key, row in acting.items()})
+
+        rows = self._rows(i)
+        buffers.idle[rows] = buffers.truncated[rows] = buffers.next_mask[rows] = True
+        buffers.reward[rows] = buffers.terminated[rows] = buffers.next_frame[rows] = buffers.frame[rows] = 0
+        self.recorder.raw_reward[rows] = [0.0] * self._size
+        for key, row in acting.items():
+            if key not in rewards:
+                paid = reprlib.repr(list(rewards))
+                raise BrokenContract(f"step() gave no reward for {key!r}, which acted, only for {paid}")
+            buffers.reward[row] = self.recorder.raw_reward[row] = one_number(rewards[key], f"the reward of {key!r}")
+            buffers.idle[row] = False
+            buffers.terminated[row] = terminated[key]
+            buffers.truncated[row] = truncated[key]
+            over = terminated[key] or truncated[key]
+            if key in game.observations or not terminated[key]:  # nothing is made of what follows a termination
+                self._show(i, key, row, buffers.next_frame, "step", final=over)
+            info = game.infos.get(key) or {}
+            if self._reads_columns:
+                self.recorder.options.info.read(info, buffers.info[row])
+            if stats.metrics:
+                stats.add_info(row, info)
+            if over and SUCCESS in info:
+                self._successes[row] = stats.success(info)
+
+        self._add_rewards(i, rewards)
+        if stats.metrics:
+            stats.add_info(self._joint_column(i), game.infos)
+        if self._states.size:
+            self._columns[STATE][rows] = self._states[i]
+            self._columns[NEXT_STATE][rows] = self._states[i] = self._state(i)
+
+    def _add_rewards(self, i: int, rewards: Any) -> None:
+        """Adds to the return of each agent that has taken part, even if it is away now."""
+        for key in self.games[i].present:
+            self._took_part[self._row(i, key)] = True
+        for key, reward in rewards.items():
+            if str(key) not in self._places:
+                text = f"step() gave a reward for {key!r}, which is not in possible_agents. It is not counted."
+                warn("unknown agent", text)
+                continue
+            row = self._row(i, key)
+            if self._took_part[row]:
+                self.recorder.stats.returns[row] += one_number(reward, f"the reward of {key!r}")
+
+    def _show(self, i: int, key: Any, row: int, frames: np.ndarray, call: str, final: bool = False) -> None:
+        """Writes an agent's observation into `frames`, and its mask."""
+        game = self.games[i]
+        if key not in game.observations:
+            raise BrokenContract(f"{call}() gave no observation for {key!r}")
+        group = self._groups[row]
+        obs = game.observations[key]
+        frames[row, : group.obs.frame_size] = _frame(group, obs, call)
+        self._took_part[row] = True
+
+        space = group.action
+        info = game.infos.get(key) or {}
+        if space.masked:
+            mask = self.recorder.read_mask(space, None, obs, info, final, repr(key), game.length)
+            self.buffers.mask[row, : space.mask_size] = mask
+            if frames is self.buffers.next_frame:
+                self.buffers.next_mask[row, : space.mask_size] = mask
+        elif space.choices and info:
+            self.recorder.notice_late_mask(info)
+
+    def _keep_raw_obs(self, i: int) -> None:
+        if not self.recorder.options.raw:
+            return
+        game = self.games[i]
+        observations = {str(key): obs for key, obs in game.observations.items()}
+        present = set(map(str, game.present))
+        self.recorder.raw_obs[self._rows(i)] = [observations.get(name) for name in self.team.agents]
+        self.recorder.acts[self._rows(i)] = [name in present for name in self.team.agents]
+
+    def _action(self, actions: Actions, row: int) -> Any:
+        action = actions[row]
+        if isinstance(actions, list):
+            return action
+        space = self._groups[row].action
+        if len(self.team.kinds) > 1:  # the row is padded, and still in the agent's units
+            action = space.decode(action[: space.size].reshape(1, *space.shape))[0]
+        return space.nest(action)
+
+    def _state(self, i: int) -> np.ndarray:
+        game = self.games[i]
+        if self.team.has_state:
+            return read_part(self.team.state[0], np.ravel(game.env.state()), "state")
+        observations = {str(key): obs for key, obs in game.observations.items()}
+        frames = [
+            _frame(group, observations[name], "step") if name in observations else np.zeros(group.obs.frame_size)
+            for name, group in zip(self.team.agents, self._groups, strict=False)
+        ]
+        return np.concatenate(frames)
+
+    def _episode(self, i: int) -> Episode:
+        """A metric is the mean over the agents whose infos gave it, or else is found in the dict of all the infos."""
+        stats = self.recorder.stats
+        by_name: dict[str, list[float]] = {}
+        returns = {}
+        for row, agent in enumerate(self.team.agents, i * self._size):
+            for name, value in stats.measured(row).items():
+                by_name.setdefault(name, []).append(value)
+            if self._took_part[row]:
+                returns[AGENT_RETURN + agent] = stats.returns[row]
+        successes = [success for success in self._successes[self._rows(i)] if success is not None]
+        if successes:
+            by_name[SUCCESS] = successes
+        means = {name: fmean(values) for name, values in by_name.items()}
+        metrics = stats.defaults | stats.measured(self._joint_column(i)) | means | returns
+        return Episode(i, fmean(returns.values()), self.games[i].length, metrics)
+
+
+def _frame(group: AgentGroup, obs: Any, call: str) -> np.ndarray:
+    parts = [read_part(leaf, obs, call).ravel() for leaf in group.obs.leaves]
+    return np.concatenate(parts) if len(parts) > 1 else parts[0]

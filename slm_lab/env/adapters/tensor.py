@@ -1,0 +1,188 @@
+"""A `TensorEnv`: its resets, time limit, masks and metrics, as tensor operations that can be compiled."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from slm_lab.env.adapters.base import Actions, Adapter, Stepped
+from slm_lab.env.attributes import Opaque
+from slm_lab.env.batched.arrays import entry_of, mask_columns, misfit, part_of
+from slm_lab.env.batched.copies import Copies, action_dtype, tensor_of
+from slm_lab.env.batched.tensor_env import TensorEnv
+from slm_lab.env.buffers import StepBuffers
+from slm_lab.env.contract import naming
+from slm_lab.env.masks import mask_name
+from slm_lab.env.metrics import SUCCESS, paths_in
+from slm_lab.env.recorder import StepRecorder
+from slm_lab.env.source import EnvSource
+from slm_lab.env.stats import Episode
+from slm_lab.lib.batch import staying
+from slm_lab.lib.errors import RunError
+
+
+class TensorAdapter(Adapter):
+    """Works on tensors that share their memory with the buffers.
+
+    A compiled rollout calls `advance` for each step, stores `measured`, and afterwards calls `count_steps` for all.
+    """
+
+    def __init__(
+        self, source: EnvSource, recorder: StepRecorder, env: TensorEnv, compiler: Callable[[Any], Any] | None
+    ) -> None:
+        super().__init__(source, recorder)
+        self.env: Any = env
+        self.state = Copies(env, self.count)
+        self.action_dtype = action_dtype(env.action_space)
+        self.action = torch.zeros(self.count, *self.spaces.action.env_shape, dtype=self.action_dtype)
+        self._max_t = source.keys.max_t
+        self._tensors: Any = StepBuffers._make(map(staying, self.buffers))
+        self._lengths = staying(torch.zeros(self.count, dtype=torch.int64))
+
+        info = self.state.info()
+        stats = recorder.stats
+        stats.keys_seen = dict.fromkeys(paths_in(info))
+        self._paths = list(stats.paths)
+        if getattr(info.get(SUCCESS), "shape", None) != (self.count,):  # it is read unasked, so it may be anything
+            self._paths.pop()
+        self.measured = torch.full((self.count, len(stats.paths) if self._paths else 0), torch.nan).double()
+
+        recorder.watch(env.observation_space)
+        self._compiler = compiler
+        self._step = self._compiled_step()
+
+    @property
+    def tensor(self) -> "TensorAdapter":
+        return self
+
+    def reset(self, seeds: Sequence[int | None]) -> None:
+        if seeds[0] is not None:
+            self.state.generator.manual_seed(seeds[0])
+        with torch.no_grad():
+            self.state.restart()
+            self._observe(self._tensors.frame, self._tensors.mask)
+        self._lengths.zero_()
+        self.recorder.stats.clear()
+        self._check_masks(self.buffers.mask[None])
+
+    def step(self, actions: Actions, active: Sequence[int] | None) -> Stepped:
+        self.action.numpy()[:] = actions
+        self._step()
+        buffers = self.buffers
+        self._check_masks(buffers.mask[None])
+        for watch, part in zip(self.recorder.watches, self.recorder.parts, strict=True):
+            watch.see(part[0])
+        over = buffers.terminated | buffers.truncated
+        measured = self.measured.numpy()[None] if self._paths else None
+        _, finished = self.recorder.stats.add_steps(buffers.reward[None], over[None], measured)
+        return [episode.env for episode in finished], finished
+
+    @torch.no_grad()
+    def advance(self, action: Tensor) -> Tensor:
+        """Steps with actions in the environment's own units. Returns where episodes ended, and others have begun."""
+        tensors = self._tensors
+        with naming(self.name):
+            reward, terminated = self.state.step(action)
+            limits = [limit for limit in (self._max_t, self.env.max_t) if limit]
+            truncated = self._lengths.add_(1) >= min(limits) if limits else torch.zeros_like(terminated)
+            tensors.reward.copy_(reward)
+            tensors.terminated.copy_(terminated)
+            tensors.truncated.copy_(truncated)
+            self._observe(tensors.next_frame, tensors.next_mask)
+            if self.spaces.action.masked:  # nothing is chosen at a final observation, so an empty mask there allows all
+                parts = tensors.next_mask.split(list(self.spaces.action.choices), 1)
+                tensors.next_mask.logical_or_(~torch.stack([part.any(1, keepdim=True) for part in parts]).all(0))
+            self._take_info()
+
+            over = terminated | truncated
+            self.state.restart(over)
+            self._lengths.masked_fill_(over, 0)
+            self._observe(tensors.frame, tensors.mask)
+        return over
+
+    def count_steps(
+        self, reward: np.ndarray, over: np.ndarray, measured: np.ndarray | None, masks: np.ndarray
+    ) -> tuple[list[int], list[Episode]]:
+        """Takes the steps [T, B, ...] that `advance` has made, with the masks that were acted on.
+
+        Returns the step at which each episode ended, and those episodes.
+        """
+        self._check_masks(masks)
+        self.recorder.restarted = np.flatnonzero(over[-1]).tolist()
+        return self.recorder.stats.add_steps(reward, over, measured if self._paths else None)
+
+    def call(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:
+        if not hasattr(self.env, method):
+            raise RunError(f"{self.name} has no method {method}")
+        self._step = self._compiled_step()  # a trace froze the values that the call may change
+        return [getattr(self.env, method)(*copy.deepcopy(arguments))]
+
+    def save_envs(self) -> Any:
+        return [tensor.numpy() for tensor in (*self.state.parts, self._lengths, self.state.generator.get_state())]
+
+    def restore_envs(self, state: Any) -> None:
+        *saved, generator_state = (torch.from_numpy(array.copy()) for array in state)
+        tensors = [*self.state.parts, self._lengths]
+        if [tensor.shape for tensor in saved] != [tensor.shape for tensor in tensors]:
+            raise Opaque("its state no longer has the same shapes")
+        for tensor, values in zip(tensors, saved, strict=True):
+            tensor.copy_(values)
+        self.state.generator.set_state(generator_state)
+
+    def _compiled_step(self) -> Callable[[], None]:
+        def step() -> None:
+            self.advance(self.action.clone())
+
+        step.__qualname__ = f"An evaluation of {self.name}"
+        return self._compiler(step) if self._compiler else step
+
+    def _check_masks(self, masks: np.ndarray) -> None:
+        if not masks.size:
+            return
+        faults = np.argwhere(~self.spaces.action.rows_with_an_action(masks))
+        if len(faults):
+            name = "action_mask()" if hasattr(self.env, "action_mask") else mask_name(self.spaces.action)
+            raise RunError(f"{name} of environment {faults[0, 1]} allows no action, in an episode that has not ended")
+
+    def _observe(self, frame: Any, mask: Any) -> None:
+        """Writes the present observations and masks into these tensors."""
+        obs = self.env.observe(self.state.state)
+        places = self.spaces.obs.places
+        for leaf in self.spaces.obs.leaves:
+            part = part_of(leaf, obs, self.count, "observe")
+            if not isinstance(part, Tensor) or (part.is_floating_point() and not frame.is_floating_point()):
+                raise misfit("observe", part, "the observations", f"a tensor of its space's {self.spaces.obs.dtype}")
+            frame[:, places[leaf.path]] = part.reshape(self.count, leaf.size)
+
+        space = self.spaces.action
+        if not space.masked:
+            return
+        if space.mask_from == "obs":
+            mask.copy_(frame[:, mask_columns(self.spaces)])
+        elif hasattr(self.env, "action_mask"):
+            mask.copy_(tensor_of(self.env.action_mask(self.state.state), tuple(mask.shape), "action_mask", "the masks"))
+        else:
+            mask.copy_(
+                tensor_of(self.state.info().get(str(space.mask_path[0])), tuple(mask.shape), "info", "the masks")
+            )
+
+    def _take_info(self) -> None:
+        reader = self.recorder.options.info
+        info = self.state.info() if self._paths or reader.size else {}
+        for i, path in enumerate(self._paths):
+            entry, _ = entry_of(info, path)
+            if entry is not None:
+                self.measured[:, i] = tensor_of(entry, (self.count,), "info", path)
+        for name, (column, _) in reader.columns.items():
+            entry, _ = entry_of(info, name)
+            target = self._tensors.info[:, reader.places[name]]
+            if entry is None:
+                target[:] = reader.default_for(name, self.recorder.stats.keys_seen)
+                continue
+            entry = tensor_of(entry, (self.count, *column.shape), "info", name)
+            if entry.is_floating_point() and column.dtype[0] != "f":
+                raise misfit("info", entry, name, f"{column.dtype}, as its column is")
+            target[:] = entry.reshape(self.count, -1)

@@ -1,0 +1,186 @@
+"""What is made of raw steps, whichever adapter gives them: frames, masks, info columns, lives and statistics."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from slm_lab.env import masks
+from slm_lab.env.buffers import StepBuffers, parts_of
+from slm_lab.env.contract import read_part
+from slm_lab.env.info import InfoReader
+from slm_lab.env.source import EnvSource
+from slm_lab.env.stats import EpisodeStats
+from slm_lab.env.stepping.watch import PartWatch
+from slm_lab.lib.actions import ActionSpace
+from slm_lab.lib.errors import RunError
+from slm_lab.lib.spaces import Spaces
+
+
+class StepOptions(NamedTuple):
+    """How a `VecEnv` was asked to step its environments."""
+
+    training: bool
+    info: InfoReader
+    raw: bool = False
+    render_mode: str | None = None
+
+
+class Findings(NamedTuple):
+    """Where observations and infos have not been as declared. Parts of an observation go by their names."""
+
+    strays: dict[str, set[float]]  # values of discrete parts that their spaces do not have
+    misfits: frozenset[str]  # parts that their declared dtype would ruin
+    late_mask: str | None  # the key of a mask that `step` gave and `reset` did not
+    unseen: frozenset[str]  # metrics that no step has given
+    keys: tuple[str, ...]  # of the infos, while there were such metrics
+
+
+class StepRecorder:
+    """Writes raw steps into the buffers and the episode statistics, for one row at a time or for a whole batch."""
+
+    def __init__(
+        self, source: EnvSource, spaces: Spaces, buffers: StepBuffers, options: StepOptions, first_env: int = 0
+    ) -> None:
+        self.spaces = spaces
+        self.buffers = buffers
+        self.options = options
+        self.first_env = first_env  # the number that messages give the first of these environments
+        rows = len(buffers.reward)
+        self.count = rows // spaces.agents
+
+        # Several agents have a column each, and after those each environment has one for the dict of all their infos.
+        self.stats = EpisodeStats(source.metrics, rows + self.count if spaces.team else rows)
+        self.loses_lives = options.training and source.keys.life_loss_info
+        self.lives = np.zeros(rows)
+        self.restarted: Sequence[int] = ()  # the rows whose episodes have just started
+        self.raw_obs: list[Any] = [None] * rows
+        self.raw_reward = [0.0] * rows
+        self.acts = [False] * rows  # at the next step; like the two lists above, it is kept only if `raw`
+
+        self.watches: list[PartWatch] = []
+        self.late_mask: str | None = None
+        self.parts = parts_of(buffers.frame, spaces)
+        self.next_parts = parts_of(buffers.next_frame, spaces)
+        self._may_get_mask = bool(spaces.action.choices) and not spaces.action.masked and not source.stock
+        self._is_direct = source.stock and not spaces.obs.leaves[0].path  # an observation goes straight into its row
+        self._is_plain = not (
+            spaces.action.masked or options.info.size or source.metrics or self.loses_lives or options.raw
+        )
+        # An element of a memoryview is written in about half the time of an array's.
+        self._reward: Any = buffers.reward.data
+        self._terminated: Any = buffers.terminated.data
+        self._truncated: Any = buffers.truncated.data
+
+    def watch(self, observation_space: Any) -> None:
+        """From now on, compares observations with the space that their environment declares."""
+        obs = self.spaces.obs
+        self.watches = [PartWatch(leaf, observation_space, leaf.stored_as or obs.dtype) for leaf in obs.leaves]
+
+    def look(self) -> Findings:
+        for watch in self.watches:
+            watch.look()
+        return Findings(
+            strays={watch.leaf.name: watch.strays for watch in self.watches},
+            misfits=frozenset(watch.leaf.name for watch in self.watches if watch.misfit),
+            late_mask=None if self.spaces.team else self.late_mask,  # each group of agents has a space of its own
+            unseen=frozenset(self.stats.unseen),
+            keys=tuple(self.stats.keys_seen),
+        )
+
+    def start(self, row: int, env: Any, obs: Any, info: Any) -> None:
+        """Takes what the `reset` of one environment returned."""
+        self._write(self.parts, row, obs, "reset", is_acted_on=True)
+        self.stats.start(row)
+        if self._is_plain:
+            return
+        if self.loses_lives:
+            self.lives[row] = info.get("lives", 0)
+        if self.spaces.action.masked:
+            self.buffers.mask[row] = self._row_mask(row, env, obs, info, final=False)
+        if self.options.raw:
+            self.raw_obs[row] = obs
+            self.acts[row] = True
+
+    def add(self, row: int, env: Any, obs: Any, reward: float, terminated: Any, truncated: Any, info: Any) -> bool:
+        """Takes what the `step` of one environment returned. Returns whether a life was lost."""
+        if self._is_direct:
+            self.next_parts[0][row] = obs
+        else:
+            self._write(self.next_parts, row, obs, "step", is_acted_on=not (terminated or truncated))
+        stats = self.stats
+        stats.returns[row] += reward
+        stats.lengths[row] += 1.0
+        self._reward[row] = reward
+        self._terminated[row] = terminated
+        self._truncated[row] = truncated
+        if self._may_get_mask and info:
+            self.notice_late_mask(info)
+        if self._is_plain:
+            return False
+
+        over = terminated or truncated
+        if self.spaces.action.masked:
+            self.buffers.mask[row] = self.buffers.next_mask[row] = self._row_mask(row, env, obs, info, final=over)
+        self.add_info(row, info)
+        if self.options.raw:
+            self.raw_obs[row] = obs
+            self.raw_reward[row] = reward
+            self.acts[row] = not over
+        return self.loses_lives and self._lose_life(row, info["lives"], over)
+
+    def add_info(self, row: int, info: Any) -> None:
+        """Takes the info columns and the metrics from one row's info."""
+        if self.options.info.size:
+            self.options.info.read(info, self.buffers.info[row])
+        if self.stats.metrics:
+            self.stats.add_info(row, info)
+
+    def lose_lives(self, lives: np.ndarray, restarted: np.ndarray) -> np.ndarray:
+        """Takes a whole batch's lives, and marks each lost one as terminal. Returns `restarted` with those rows."""
+        self.buffers.terminated[(lives < self.lives) & ~restarted] = True
+        self.lives[:] = lives
+        return np.asarray(restarted | self.buffers.terminated)
+
+    def read_mask(
+        self, space: ActionSpace, env: Any, obs: Any, info: Any, final: bool, owner: str, step: int
+    ) -> np.ndarray | bool:
+        """Returns one row's mask. An error names its `owner`, and the `step` of the episode."""
+        try:
+            return masks.read_mask(space, env, obs, info, final)
+        except masks.UnusableMask as fault:
+            raise RunError(f"{masks.mask_name(space)} of {owner} {fault}, at step {step} of an episode") from None
+
+    def usable_masks(self, allowed: np.ndarray, is_acted_on: np.ndarray) -> np.ndarray:
+        """Returns a batch's masks, with everything allowed by an empty one that is not acted on."""
+        is_empty = ~self.spaces.action.rows_with_an_action(allowed)
+        faults = np.flatnonzero(is_empty & is_acted_on)
+        if len(faults):
+            name = masks.mask_name(self.spaces.action)
+            raise RunError(f"{name} of environment {faults[0]} is missing or allows no action")
+        return np.asarray(allowed | is_empty[:, None])
+
+    def notice_late_mask(self, info: Any) -> None:
+        """Warns, once, of a mask in the info of an environment that was not known to have one."""
+        if not self.late_mask:
+            self.late_mask = masks.notice_late_mask(info)
+
+    def _row_mask(self, row: int, env: Any, obs: Any, info: Any, final: bool) -> np.ndarray | bool:
+        owner = f"environment {self.first_env + row}"
+        return self.read_mask(self.spaces.action, env, obs, info, final, owner, int(self.stats.lengths[row]))
+
+    def _lose_life(self, row: int, lives: float, over: bool) -> bool:
+        is_lost = bool(lives < self.lives[row])
+        self.lives[row] = lives
+        if is_lost:
+            self._terminated[row] = True
+        if is_lost and not over:  # the game goes on from where it is
+            self.buffers.frame[row] = self.buffers.next_frame[row]
+        return is_lost
+
+    def _write(self, views: list[np.ndarray], row: int, obs: Any, call: str, is_acted_on: bool) -> None:
+        for number, leaf in enumerate(self.spaces.obs.leaves):
+            part = read_part(leaf, obs, call)
+            views[number][row] = part
+            if is_acted_on and self.watches:
+                self.watches[number].see(part)
