@@ -2,7 +2,7 @@
 
 trace.py records the function's tensor operations, lower.py turns each into C++ loops, passes.py fuses those,
 build.py compiles and caches them, program.py lays out memory and runs them, and kernel.py is what callers hold.
-On a GPU, graphs.py stands in for all of those.
+On a GPU, graphs.py replays the function as a CUDA graph instead.
 """
 
 from slm_lab.kernel.build import BuildError, find_compiler

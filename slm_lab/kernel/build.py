@@ -16,11 +16,11 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 _HEADERS = [Path(__file__).parent / "cpp" / f"{name}.hpp" for name in ("math", "products", "draws", "run")]
-_X86 = platform.machine().lower() in ("x86_64", "amd64")
-_FLAGS = (
-    *("-std=c++17", "-O2", "-fopenmp-simd", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math"),
-    *(("-march=native", "-mprefer-vector-width=512") if _X86 else ("-mcpu=native",)),
-)
+_FLAGS = ["-std=c++17", "-O2", "-fopenmp-simd", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math"]
+if platform.machine().lower() in ("x86_64", "amd64"):
+    _FLAGS += ["-march=native", "-mprefer-vector-width=512"]
+else:
+    _FLAGS += ["-mcpu=native"]
 
 
 class BuildError(Exception):
@@ -28,21 +28,24 @@ class BuildError(Exception):
 
 
 def find_compiler() -> tuple[str, ...]:
-    """The command in $CXX, or else the first usual compiler on the path."""
-    named = shlex.split(os.environ.get("CXX", ""))
-    for command in [named] if named else [["g++"], ["clang++"], ["c++"]]:
-        if path := shutil.which(command[0]):
-            _target(compiler := (path, *command[1:]))
+    """Returns the command in $CXX, or else the first usual compiler on the path."""
+    cxx = shlex.split(os.environ.get("CXX", ""))
+    for name in cxx[:1] or ("g++", "clang++", "c++"):
+        path = shutil.which(name)
+        if path:
+            compiler = (path, *cxx[1:])
+            _predefined_macros(compiler)  # raises if the compiler does not work
             return compiler
-    raise BuildError(f"the C++ compiler in $CXX, {named[0]}, was not found" if named else "no C++ compiler was found")
+    raise BuildError(f"the C++ compiler in $CXX, {cxx[0]}, was not found" if cxx else "no C++ compiler was found")
 
 
 def build(functions: Sequence[str]) -> ctypes.CDLL:
-    """A library that exports `run` and `repeat`, and function number i as `loop{i}`."""
+    """Returns a library that exports `run` and `repeat`, and function number i as `loop{i}`."""
     compiler = find_compiler()
     source = "".join(header.read_text() for header in _HEADERS)
     source += "".join(f'extern "C" int loop{i}{text}\n' for i, text in enumerate(functions))
-    key = hashlib.sha256("\0".join([source, *compiler, *_FLAGS, _target(compiler)]).encode()).hexdigest()[:32]
+    identity = "\0".join([source, *compiler, *_FLAGS, _predefined_macros(compiler)])
+    key = hashlib.sha256(identity.encode()).hexdigest()[:32]
     try:
         return _load(compiler, source, user_cache_path("slm-lab") / "kernels" / f"{key}.so")
     except OSError:  # a read-only home costs a rebuild each run, and no more
@@ -67,7 +70,7 @@ def _load(compiler: tuple[str, ...], source: str, library: Path) -> ctypes.CDLL:
 
 
 def _is_intact(library: Path) -> bool:
-    """Loading a truncated library kills the process, so it is checked against the digest written beside it."""
+    """Checks the library against the digest written beside it, since loading a truncated one kills the process."""
     try:
         return library.with_suffix(".sha256").read_bytes() == _digest(library)
     except FileNotFoundError:
@@ -79,19 +82,20 @@ def _digest(library: Path) -> bytes:
 
 
 @cache
-def _target(compiler: tuple[str, ...]) -> str:
-    """The compiler's predefined macros, which name its version and this processor's instruction sets."""
+def _predefined_macros(compiler: tuple[str, ...]) -> str:
+    """Returns the compiler's macros, which name its version and this processor's instruction sets."""
     return "\n".join(sorted(_compile(compiler, ["-dM", "-E"], "").splitlines()))
 
 
 def _compile(compiler: tuple[str, ...], options: list[str], source: str) -> str:
     command = [*compiler, *_FLAGS, *options, "-x", "c++", "-"]
     try:
-        done = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+        process = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
     except OSError as error:
         raise BuildError(f"the C++ compiler {compiler[0]} could not be started: {error.strerror}") from error
-    if done.returncode:
-        lines = done.stderr.strip().splitlines()
-        reason = next((line for line in lines if "error" in line), lines[0] if lines else f"status {done.returncode}")
-        raise BuildError(f"the C++ compiler {compiler[0]} failed: {reason}")
-    return done.stdout
+    if process.returncode:
+        lines = process.stderr.strip().splitlines()
+        errors = [line for line in lines if "error" in line]
+        reasons = errors or lines or [f"status {process.returncode}"]
+        raise BuildError(f"the C++ compiler {compiler[0]} failed: {reasons[0]}")
+    return process.stdout

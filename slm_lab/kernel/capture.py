@@ -1,4 +1,4 @@
-"""What a CUDA graph cannot hold. It shows on any device, so functions can be held to it without a GPU."""
+"""Find what a CUDA graph cannot hold. This works on any device, so functions can be checked without a GPU."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,82 +8,64 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from slm_lab.kernel.trace import map_nested, reads_values, where
+from slm_lab.kernel.trace import VALUE_READERS, DispatchMode, as_list, find_nested, reads_values, user_location
 
 aten = torch.ops.aten
-_READERS = (Tensor.tolist, Tensor.numpy, Tensor.__array__)
-_FACTORIES = (
-    torch.arange,
-    torch.empty,
-    torch.eye,
-    torch.full,
-    torch.linspace,
-    torch.ones,
-    torch.zeros,
-    torch.rand,
-    torch.randint,
-    torch.randn,
-    torch.randperm,
-)
+_FACTORIES: list[Any] = [torch.arange, torch.empty, torch.eye, torch.full, torch.linspace, torch.ones, torch.zeros]
+_FACTORIES += [torch.rand, torch.randint, torch.randn, torch.randperm]
 _COPIES = (aten.copy_.default, aten._to_copy.default)
 
 
 @dataclass
-class Watched:
+class CaptureReport:
     obstacles: list[str] = field(default_factory=list)
-    generators: dict[torch.Generator, None] = field(default_factory=dict)  # that it drew from
+    generators: dict[torch.Generator, None] = field(default_factory=dict)  # an ordered set of those drawn from
+
+    def add_obstacle(self, reason: str) -> None:
+        self.obstacles.append(reason + user_location())
 
 
 @contextmanager
-def watching() -> Iterator[Watched]:
-    """The code inside runs as it always does."""
-    seen = Watched()
-    with _Calls(seen), _Operations(seen):
-        yield seen
+def check_capture() -> Iterator[CaptureReport]:
+    """Reports on the code inside the block, which runs as it always does."""
+    report = CaptureReport()
+    with _FunctionChecker(report), _AtenChecker(report):
+        yield report
 
 
-class _Calls(TorchFunctionMode):
-    def __init__(self, seen: Watched) -> None:
+class _FunctionChecker(TorchFunctionMode):
+    def __init__(self, report: CaptureReport) -> None:
         super().__init__()
-        self.seen = seen
+        self.report = report
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func in _READERS:
-            self.seen.obstacles.append(f"it reads a tensor's values into Python, through {func.__name__}{where()}")
+        if func in VALUE_READERS:
+            self.report.add_obstacle(f"it reads a tensor's values into Python, through {func.__name__}")
         elif func in _FACTORIES and kwargs.get("device") is None:
-            self.seen.obstacles.append(
-                f"it makes a tensor on the host, through {func.__name__} without a device{where()}"
-            )
+            self.report.add_obstacle(f"it makes a tensor on the host, through {func.__name__} without a device")
         elif func in (torch.tensor, Tensor.new_tensor):
-            self.seen.obstacles.append(f"it copies Python's numbers to the device, through {func.__name__}{where()}")
-        self.seen.generators |= {one: None for one in (*args, *kwargs.values()) if isinstance(one, torch.Generator)}
+            self.report.add_obstacle(f"it copies Python's numbers to the device, through {func.__name__}")
+        self.report.generators |= {arg: None for arg in (*args, *kwargs.values()) if isinstance(arg, torch.Generator)}
         return func(*args, **kwargs)
 
 
-class _Operations(TorchDispatchMode):
-    def __init__(self, seen: Watched) -> None:
+class _AtenChecker(DispatchMode):
+    def __init__(self, report: CaptureReport) -> None:
         super().__init__()
-        self.seen = seen
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
+        self.report = report
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result, tensors = op(*args, **(kwargs or {})), list[Tensor]()
-        map_nested(tensors.append, Tensor, (args, kwargs, list(result) if isinstance(result, tuple) else result))
+        result = op(*args, **(kwargs or {}))
+        tensors = find_nested(Tensor, (args, kwargs, as_list(result)))
         on_host = [tensor for tensor in tensors if tensor.is_cpu and tensor.ndim and tensor.numel()]
         if reads_values(op, args):
-            self.seen.obstacles.append(f"it waits for a tensor's value, through {op}{where()}")
-        elif op is aten.lift_fresh.default and on_host:
-            self.seen.obstacles.append(f"it copies a Python list or an array to the device{where()}")
-        elif (
-            on_host
-            and any(tensor.is_cuda for tensor in tensors)
-            and not (op in _COPIES and all(map(Tensor.is_pinned, on_host)))
-        ):
-            self.seen.obstacles.append(f"it uses host memory that is not pinned, through {op}{where()}")
+            self.report.add_obstacle(f"it waits for a tensor's value, through {op}")
+        elif on_host and op is aten.lift_fresh.default:
+            self.report.add_obstacle("it copies a Python list or an array to the device")
+        elif on_host and any(tensor.is_cuda for tensor in tensors):
+            is_pinned_copy = op in _COPIES and all(tensor.is_pinned() for tensor in on_host)
+            if not is_pinned_copy:
+                self.report.add_obstacle(f"it uses host memory that is not pinned, through {op}")
         return result

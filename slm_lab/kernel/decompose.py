@@ -1,6 +1,6 @@
 """Common ATen operations written in terms of simpler ones that lower.py has loops for.
 
-One returns NotImplemented for arguments that it leaves to PyTorch.
+A decomposition returns NotImplemented for arguments that it leaves to PyTorch.
 """
 
 from collections.abc import Callable
@@ -42,21 +42,28 @@ def _mean(x: Tensor, dim: list[int] | None = None, keepdim: bool = False, dtype:
 
 
 def _layer_norm(x: Tensor, shape: list[int], weight: Any, bias: Any, eps: float) -> tuple[Tensor, Tensor, Tensor]:
-    x, dims = x.contiguous(), list(range(-len(shape), 0))
+    x = x.contiguous()
+    dims = list(range(-len(shape), 0))
     mean = x.mean(dims, keepdim=True)
     centred = x - mean
     scale = ((centred * centred).mean(dims, keepdim=True) + eps).rsqrt()
-    y = centred * scale if weight is None else centred * scale * weight
-    return y if bias is None else y + bias, mean, scale
+    y = centred * scale
+    if weight is not None:
+        y = y * weight
+    if bias is not None:
+        y = y + bias
+    return y, mean, scale
 
 
 def _layer_norm_backward(
     grad: Tensor, x: Tensor, shape: list[int], mean: Tensor, scale: Tensor, weight: Any, _bias: Any, wanted: list[bool]
 ) -> tuple[Tensor | None, ...]:
-    normal, dims = (x - mean) * scale, list(range(-len(shape), 0))
+    normal = (x - mean) * scale
+    dims = list(range(-len(shape), 0))
     inner = grad if weight is None else grad * weight
     along = inner.mean(dims, keepdim=True) + normal * (inner * normal).mean(dims, keepdim=True)
-    gradients = (inner - along) * scale, (grad * normal).reshape(-1, *shape).sum(0), grad.reshape(-1, *shape).sum(0)
+    x_grad = (inner - along) * scale
+    gradients = (x_grad, (grad * normal).reshape(-1, *shape).sum(0), grad.reshape(-1, *shape).sum(0))
     return tuple(gradient if is_wanted else None for gradient, is_wanted in zip(gradients, wanted, strict=True))
 
 
@@ -85,7 +92,7 @@ def _scatter(base: Tensor, dim: int, index: Tensor, source: Any) -> Tensor:
 
 
 def _index_put(base: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool = False) -> Any:
-    """x[mask] = number."""
+    """Decomposes `x[mask] = number`, and no other assignment."""
     mask = indices[0]
     if len(indices) > 1 or mask is None or mask.dtype != torch.bool or values.dim() or accumulate:
         return NotImplemented
@@ -93,15 +100,16 @@ def _index_put(base: Tensor, indices: list[Tensor | None], values: Tensor, accum
 
 
 def _max(x: Tensor, dim: int, keepdim: bool = False) -> Any:
-    return (x.amax(dim, keepdim), x.argmax(dim, keepdim)) if x.dtype != torch.bool else NotImplemented
+    return NotImplemented if x.dtype == torch.bool else (x.amax(dim, keepdim), x.argmax(dim, keepdim))
 
 
 def _min(x: Tensor, dim: int, keepdim: bool = False) -> Any:
-    return (x.amin(dim, keepdim), x.argmin(dim, keepdim)) if x.dtype != torch.bool else NotImplemented
+    return NotImplemented if x.dtype == torch.bool else (x.amin(dim, keepdim), x.argmin(dim, keepdim))
 
 
 def _argmin(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    return (-x if x.is_floating_point() else -1 - x.long()).argmax(dim, keepdim)
+    reversed_order = -x if x.is_floating_point() else -1 - x.long()
+    return reversed_order.argmax(dim, keepdim)
 
 
 def _norm(x: Tensor, order: float = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Any:
@@ -111,9 +119,10 @@ def _norm(x: Tensor, order: float = 2, dim: Any = None, keepdim: bool = False, d
 
 
 def _repeat(x: Tensor, times: list[int]) -> Tensor:
-    pairs = list(zip(times, [*[1] * (len(times) - x.dim()), *x.shape], strict=True))
-    spread = x.reshape([size for _, own in pairs for size in (1, own)]).expand([n for pair in pairs for n in pair])
-    return spread.clone(memory_format=torch.contiguous_format).view([count * own for count, own in pairs])
+    sizes = [1] * (len(times) - x.dim()) + list(x.shape)
+    pairs = list(zip(times, sizes, strict=True))
+    spread = x.reshape([n for size in sizes for n in (1, size)]).expand([n for pair in pairs for n in pair])
+    return spread.clone(memory_format=torch.contiguous_format).view([count * size for count, size in pairs])
 
 
 def _roll(x: Tensor, shifts: list[int], dims: Any = ()) -> Any:
@@ -131,7 +140,7 @@ def _small_products(left: Tensor, right: Tensor) -> Any:
 
 
 def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
-    """PyTorch's own reads the indices into Python to check them. Here the scatter checks them."""
+    """Replaces PyTorch's `one_hot`, which reads the indices into Python to check them. Here the scatter checks."""
     if num_classes < 1 or input.dtype != torch.int64:
         return aten.one_hot(input, num_classes)
     index = input.unsqueeze(-1)

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple, cast
 import torch
 from torch import Tensor
 
-from slm_lab.kernel.capture import watching
-from slm_lab.kernel.kernel import Compiler, Function, flattened, like, packer
+from slm_lab.kernel.capture import check_capture
+from slm_lab.kernel.kernel import Compiler, Function, flatten_arguments, packer, unflatten_arguments
+from slm_lab.kernel.trace import as_list
 
-_REHEARSALS = 2  # real calls before a capture, in which libraries make their handles and choose their kernels
+_WARMUP_CALLS = 2  # real calls before a capture, in which libraries make their handles and choose their kernels
 
 
 class GraphCompiler(Compiler):
-    """It is not `enabled`, which asks for the loops that work on the host's memory."""
+    """Wraps functions in CUDA graphs. `enabled` stays false, since it asks for C++ loops on the host's memory."""
 
     def __init__(self, device: torch.device) -> None:
         super().__init__()
@@ -25,7 +26,7 @@ class GraphCompiler(Compiler):
         return cast(Function, Graph(function, self))
 
     def capture(self, run: Callable[[], Any], generators: Iterable[torch.Generator]) -> tuple[Callable[[], Any], Any]:
-        """Record `run` without doing it. Returns what does it, and the result that each replay overwrites."""
+        """Records `run` without running it. Returns the replay function, and the result that each replay overwrites."""
         graph = torch.cuda.CUDAGraph()
         for generator in generators:
             graph.register_generator_state(generator)
@@ -45,48 +46,45 @@ class Graph:
     """Stands in for a function under the rules of a `Kernel`, except that a tensor which moves goes unnoticed."""
 
     def __init__(self, function: Callable[..., Any], compiler: GraphCompiler) -> None:
-        self.function, self.compiler = function, compiler
-        self.captured: dict[Any, _Captured | None] = {}  # by signature; None where it cannot be
+        self.function = function
+        self.compiler = compiler
+        self.captured: dict[Any, _Captured | None] = {}  # by signature; None where capture is impossible
         self.calls: Counter[Any] = Counter()
         self.generators: dict[torch.Generator, None] = {}
 
     def __call__(self, *args: Any) -> Any:
-        tensors, signature = flattened(args)
+        tensors, signature = flatten_arguments(args)
         if signature not in self.captured:
-            if self.calls[signature] < _REHEARSALS:
-                return self._rehearse(args, signature)
+            if self.calls[signature] < _WARMUP_CALLS:
+                return self._warm_up(args, signature)
             self.captured[signature] = self._capture(args, tensors)
-        if (captured := self.captured[signature]) is None:
+        captured = self.captured[signature]
+        if captured is None:
             return self.function(*args)
-        for kept, tensor in zip(captured.inputs, tensors, strict=True):
-            if kept.numel():
-                kept.copy_(tensor.detach())
+        for static_input, tensor in zip(captured.inputs, tensors, strict=True):
+            if static_input.numel():
+                static_input.copy_(tensor.detach())
         captured.replay()
         return captured.pack([output.clone() for output in captured.outputs])
 
-    def _rehearse(self, args: tuple[Any, ...], signature: Any) -> Any:
-        """A capture that fails may leave the device unusable, so none is tried that is seen to have an obstacle."""
-        with watching() as seen:
+    def _warm_up(self, args: tuple[Any, ...], signature: Any) -> Any:
+        """Calls the function and looks for obstacles, since a capture that fails may leave the device unusable."""
+        with check_capture() as report:
             result = self.function(*args)
         self.calls[signature] += 1
-        self.generators |= seen.generators
-        if not all(isinstance(output, Tensor) for output in _listed(result)) or getattr(result, "extras", None):
-            seen.obstacles.append("it returns something other than tensors")
-        if seen.obstacles and self.calls[signature] == _REHEARSALS:  # the first call may be setting things up
+        self.generators |= report.generators
+        if not all(isinstance(output, Tensor) for output in as_list(result)) or getattr(result, "extras", None):
+            report.obstacles.append("it returns something other than tensors")
+        if report.obstacles and self.calls[signature] == _WARMUP_CALLS:  # the first call may be setting things up
             self.captured[signature] = None
             name = getattr(self.function, "__qualname__", "a function")
-            self.compiler.notice(f"{name} runs without a CUDA graph: {seen.obstacles[0]}")
+            self.compiler.notice(f"{name} runs without a CUDA graph: {report.obstacles[0]}")
         return result
 
     def _capture(self, args: tuple[Any, ...], tensors: list[Tensor]) -> _Captured:
         start = time.perf_counter()
         inputs = [tensor.detach().clone(memory_format=torch.contiguous_format) for tensor in tensors]
-        rest = iter(inputs)
-        fixed = [like(arg, rest) for arg in args]
-        replay, result = self.compiler.capture(lambda: self.function(*fixed), self.generators)
+        static_args = unflatten_arguments(args, inputs)
+        replay, result = self.compiler.capture(lambda: self.function(*static_args), self.generators)
         self.compiler.seconds += time.perf_counter() - start
-        return _Captured(inputs, replay, [output.detach() for output in _listed(result)], packer(type(result)))
-
-
-def _listed(result: Any) -> list[Any]:
-    return list(result) if isinstance(result, tuple | list) else [] if result is None else [result]
+        return _Captured(inputs, replay, [output.detach() for output in as_list(result)], packer(type(result)))

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Any, TypeVar, cast
@@ -13,12 +13,13 @@ from torch import Tensor
 
 from slm_lab.kernel.build import BuildError
 from slm_lab.kernel.program import Program, Use, in_turn
-from slm_lab.kernel.trace import TraceError, trace
+from slm_lab.kernel.trace import TraceError, as_list, trace
 from slm_lab.lib.batch import Batch
 
 logger = logging.getLogger(__name__)
-_KIND = attrgetter("shape", "dtype", "is_cpu")
+_SIGNATURE = attrgetter("shape", "dtype", "is_cpu")
 _MAX_TRACES = 10  # for one set of shapes; a trace takes as long as hundreds of calls
+_UNBUILT: Any = object()  # None would mean that the function cannot be compiled
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -32,14 +33,15 @@ class Compiler:
         self.enabled = enabled
         self.strict = strict
         self.seconds = 0.0  # spent tracing and building
-        self._said: set[str] = set()
+        self._notices: set[str] = set()
 
     def __call__(self, function: Function) -> Function:
         return cast(Function, Kernel(function, self)) if self.enabled else function
 
     def notice(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
+        """Tells the user why something runs slowly, once for each text."""
+        if text not in self._notices:
+            self._notices.add(text)
             logger.warning(text)
 
 
@@ -58,23 +60,28 @@ class Kernel:
         self.compiler = compiler
         self.programs: dict[tuple[Any, ...], Program | None] = {}
         self.traces: Counter[tuple[Any, ...]] = Counter()
-        self._last: tuple[Batch[Tensor], Program] | None = None
+        self._last: tuple[Batch[Tensor], Program] | None = None  # a batch whose tensors never move, and its program
 
     def __call__(self, *args: Any) -> Any:
-        if (last := self._last) and len(args) == 1 and args[0] is last[0] and not last[1].is_stale():
-            return last[1].again()
-        tensors, signature = flattened(args)
-        if signature not in self.programs or ((program := self.programs[signature]) and program.is_stale()):
+        if self._last and len(args) == 1:
+            batch, last_program = self._last
+            if args[0] is batch and not last_program.is_stale():
+                return last_program.again()
+        tensors, signature = flatten_arguments(args)
+        program = self.programs.get(signature, _UNBUILT)
+        if program is _UNBUILT or (program and program.is_stale()):
             program = self.programs[signature] = self._build(args, tensors)
         if program is None:
             return self.function(*args)
-        self._last = (args[0], program) if len(args) == 1 and getattr(args[0], "stays_put", False) else None
+        stays_put = len(args) == 1 and getattr(args[0], "stays_put", False)
+        self._last = (args[0], program) if stays_put else None
         return program(list(map(Tensor.contiguous, tensors)))
 
     def prepared(self, use: Use, *stacked: Tensor) -> Program | None:
-        """Its program for another use than a call, or None if it cannot be compiled."""
+        """Returns the program for `each`, `repeat` or `step`, or None if the function cannot be compiled."""
         signature = (use, *((tensor.shape[1:], tensor.dtype, tensor.is_cpu) for tensor in stacked))
-        if signature not in self.programs or ((program := self.programs[signature]) and program.is_stale()):
+        program = self.programs.get(signature, _UNBUILT)
+        if program is _UNBUILT or (program and program.is_stale()):
             row = [tensor[0] for tensor in stacked]
             program = self.programs[signature] = self._build(row, row, use)
         return program
@@ -84,17 +91,17 @@ class Kernel:
 
         def flat_function(*flat: Tensor) -> Sequence[Tensor]:
             nonlocal result_type
-            rest = iter(flat)
-            result = self.function(*(like(arg, rest) for arg in args))
+            result = self.function(*unflatten_arguments(args, flat))
             if isinstance(result, Batch) and result.extras:
                 raise TraceError("it returns a batch with extras")
             result_type = type(result)
-            outputs = result if isinstance(result, tuple | list) else [] if result is None else [result]
+            outputs = as_list(result)
             if not all(isinstance(output, Tensor) for output in outputs):
                 raise TraceError("it returns something other than tensors")
             return outputs
 
-        start, signature = time.perf_counter(), tuple(map(_KIND, tensors))
+        start = time.perf_counter()
+        signature = tuple(map(_SIGNATURE, tensors))
         self.traces[signature] += 1
         try:
             if self.traces[signature] > _MAX_TRACES:
@@ -118,14 +125,16 @@ def each(step: Callable[..., Any], *stacked: Tensor, stop_above: float | None = 
 
     It ends early once the float32 that `step` returns is above `stop_above`. Returns the calls and the last result.
     """
-    if isinstance(step, Kernel) and (program := step.prepared("each", *stacked)):
-        return program.each(list(map(Tensor.contiguous, stacked)), stop_above)
-    function = step.function if isinstance(step, Kernel) else step
-    return in_turn(function, zip(*stacked, strict=True), stop_above)
+    if isinstance(step, Kernel):
+        program = step.prepared("each", *stacked)
+        if program:
+            return program.each(list(map(Tensor.contiguous, stacked)), stop_above)
+        step = step.function
+    return in_turn(step, zip(*stacked, strict=True), stop_above)
 
 
-def flattened(args: Sequence[Any]) -> tuple[list[Tensor], tuple[Any, ...]]:
-    """The tensors in some arguments, and what must be the same for one program to serve others."""
+def flatten_arguments(args: Sequence[Any]) -> tuple[list[Tensor], tuple[Any, ...]]:
+    """Returns the tensors in the arguments, and their signature. One program serves all calls of one signature."""
     tensors: list[Tensor] = []
     names: list[str] = []
     for arg in args:
@@ -133,23 +142,30 @@ def flattened(args: Sequence[Any]) -> tuple[list[Tensor], tuple[Any, ...]]:
         if isinstance(arg, Batch) and arg.extras:
             tensors += arg.extras.values()
             names += arg.extras
-    return tensors, (*map(_KIND, tensors), *names)
+    return tensors, (*map(_SIGNATURE, tensors), *names)
 
 
-def like(arg: Any, tensors: Iterator[Tensor]) -> Any:
-    """An argument of the same form, from the next of `tensors`."""
-    if isinstance(arg, Batch):
-        return arg.like([next(tensors) for _ in arg.arrays()])
-    return _collect(type(arg), [next(tensors) for _ in arg]) if isinstance(arg, tuple) else next(tensors)
+def unflatten_arguments(args: Sequence[Any], tensors: Sequence[Tensor]) -> list[Any]:
+    """Returns arguments with the structure of `args`, holding `tensors` instead."""
+    remaining = iter(tensors)
+    rebuilt = []
+    for arg in args:
+        if isinstance(arg, Batch):
+            rebuilt.append(arg.like([next(remaining) for _ in arg.arrays()]))
+        elif isinstance(arg, tuple):
+            rebuilt.append(_collect(type(arg), [next(remaining) for _ in arg]))
+        else:
+            rebuilt.append(next(remaining))
+    return rebuilt
 
 
-def packer(kind: type) -> Callable[[list[Tensor]], Any]:
-    """From a program's outputs to what its function returns."""
-    if issubclass(kind, tuple | list):
-        return partial(_collect, kind)
-    return itemgetter(0) if issubclass(kind, Tensor) else lambda outputs: None
+def packer(result_type: type) -> Callable[[list[Tensor]], Any]:
+    """Returns the function that turns a program's outputs into a `result_type`."""
+    if issubclass(result_type, tuple | list):
+        return partial(_collect, result_type)
+    return itemgetter(0) if issubclass(result_type, Tensor) else lambda outputs: None
 
 
 def _collect(kind: Any, tensors: list[Tensor]) -> Any:
-    """The tensors as a list, a tuple or a named tuple."""
+    """Returns the tensors as a list, a tuple or a named tuple."""
     return kind(*tensors) if hasattr(kind, "_fields") else kind(tensors)

@@ -1,11 +1,12 @@
 """C++ loops over strided views, with every size and stride a literal."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 
-from slm_lab.kernel.trace import Ref
+from slm_lab.kernel.trace import AtenCall, Ref
 
 C_TYPES = {
     torch.float32: "float",
@@ -17,7 +18,8 @@ C_TYPES = {
     torch.uint8: "unsigned char",
     torch.bool: "unsigned char",  # compilers seldom vectorise C++'s own bool
 }
-_SIMD, _UNROLL = '_Pragma("omp simd{}") ', "UNROLL "
+_SIMD = '_Pragma("omp simd{}") '
+_UNROLL = "UNROLL "
 _NARROW = 4  # an innermost loop this short is unrolled, and the one around it takes the vector's lanes
 
 
@@ -36,12 +38,24 @@ class Loop:
 
 @dataclass(frozen=True)
 class Formula:
-    """Each element of `refs[0]` from the same one of the others, for which {1}, {2}, ... stand. All have one shape."""
+    """An elementwise expression for `refs[0]`, in which {1}, {2}, ... stand for the other refs, of the same shape."""
 
     expression: str
     refs: tuple[Ref, ...]
     vectorises: bool = True
     writes = 1
+
+
+Instruction = Loop | Formula | AtenCall
+Loops = list[Loop | Formula]
+
+
+def literal(number: float) -> str:
+    if not isinstance(number, float) or math.isfinite(number):
+        return repr(number).lower()
+    if math.isnan(number):
+        return "NAN_"
+    return "INF" if number > 0 else "-INF"
 
 
 def cast(value: str, dtype: torch.dtype) -> str:
@@ -56,18 +70,22 @@ def fill(out: Ref, value: str) -> Formula:
     return Formula(value, (out,))
 
 
-def each(statement: str, refs: Sequence[Ref], simd: bool = True, writes: int = 1) -> Loop:
-    """Run `statement` at every position of refs of one shape; `{0}`, `{1}`, ... stand for their elements."""
+def elementwise(statement: str, refs: Sequence[Ref], simd: bool = True, writes: int = 1) -> Loop:
+    """Returns a loop that runs `statement` at every position of the refs, whose elements are `{0}`, `{1}`, ..."""
     sizes, heads, elements = _nest(refs, order_by=0)
     constants = ""
     if heads and simd:
-        narrow = len(sizes) > 1 and sizes[-1] <= _NARROW and sizes[-2] >= 16
+        vector_loop = -1
+        if len(sizes) > 1 and sizes[-1] <= _NARROW and sizes[-2] >= 16:
+            heads[-1] = _UNROLL + heads[-1]
+            vector_loop = -2
         # Left to itself, a compiler fills a whole vector with bytes, and so does four vectors of floats at a time.
-        has_bytes = any(ref.dtype.itemsize < 4 for ref in refs) and sizes[-1 - narrow] >= 16
-        heads[-1] = (_UNROLL if narrow else "") + heads[-1]
-        heads[-1 - narrow] = _SIMD.format(" simdlen(16)" if has_bytes else "") + heads[-1 - narrow]
-        for i in (i for i in range(writes, len(refs)) if elements[i] == f"p{i}[0]"):
-            constants, elements[i] = f"{constants}auto c{i} = p{i}[0]; ", f"c{i}"
+        has_bytes = any(ref.dtype.itemsize < 4 for ref in refs) and sizes[vector_loop] >= 16
+        heads[vector_loop] = _SIMD.format(" simdlen(16)" if has_bytes else "") + heads[vector_loop]
+        for i in range(writes, len(refs)):
+            if elements[i] == f"p{i}[0]":
+                constants += f"auto c{i} = p{i}[0]; "
+                elements[i] = f"c{i}"
     return Loop(constants + "".join(heads) + f"{{ {statement.format(*elements)} }}", tuple(refs), writes)
 
 
@@ -78,23 +96,38 @@ def fold(statement: str, out: Ref, source: Ref, simd_operator: str | None) -> Lo
     if f"i{len(outer)}*" in total:  # the innermost loop runs along the output
         body = f"{_SIMD.format('')}{inner}{{ {statement.format(total, item)} }}"
     else:
-        pragma = _SIMD.format(f" reduction({simd_operator}:total)") if simd_operator and inner else ""
+        pragma = ""
         if outer and sizes[-1] <= _NARROW and f"i{len(outer) - 1}*" in total:
-            outer[-1], pragma = _SIMD.format("") + outer[-1], _UNROLL
+            outer[-1] = _SIMD.format("") + outer[-1]
+            pragma = _UNROLL
+        elif simd_operator and inner:
+            pragma = _SIMD.format(f" reduction({simd_operator}:total)")
         body = f"{{ auto total = {total}; {pragma}{inner}{{ {statement.format('total', item)} }} {total} = total; }}"
     return Loop("".join(outer) + body, (out, source))
 
 
+def memory_order(ref: Ref) -> list[int]:
+    """Returns the dimensions that are longer than 1, with the longest stride first."""
+    dims = [dim for dim, size in enumerate(ref.shape) if size > 1]
+    return sorted(dims, key=lambda dim: -ref.strides[dim])
+
+
 def _nest(refs: Sequence[Ref], order_by: int) -> tuple[list[int], list[str], list[str]]:
-    """Loops in the memory order of one ref, with adjacent dimensions merged: their sizes, heads and refs' elements."""
-    shape = refs[0].shape
-    dims = sorted((d for d, size in enumerate(shape) if size > 1), key=lambda d: -refs[order_by].strides[d])
+    """Nests loops in the memory order of `refs[order_by]`, and merges adjacent dimensions.
+
+    Returns each loop's size, each loop's `for` head, and the C++ for each ref's element.
+    """
     merged: list[tuple[int, list[int]]] = []
-    for dim in dims:
-        size, strides = shape[dim], [ref.strides[dim] for ref in refs]
+    for dim in memory_order(refs[order_by]):
+        size = refs[0].shape[dim]
+        strides = [ref.strides[dim] for ref in refs]
         if merged and merged[-1][1] == [stride * size for stride in strides]:
             size *= merged.pop()[0]
         merged.append((size, strides))
-    heads = [f"for (long i{d} = 0; i{d} < {size}; i{d}++) " for d, (size, _) in enumerate(merged)]
-    terms = [[f"i{d}*{strides[r]}" for d, (_, strides) in enumerate(merged) if strides[r]] for r in range(len(refs))]
-    return [size for size, _ in merged], heads, [f"p{r}[{' + '.join(parts) or 0}]" for r, parts in enumerate(terms)]
+    sizes = [size for size, _ in merged]
+    heads = [f"for (long i{d} = 0; i{d} < {size}; i{d}++) " for d, size in enumerate(sizes)]
+    elements = []
+    for r in range(len(refs)):
+        terms = [f"i{d}*{strides[r]}" for d, (_, strides) in enumerate(merged) if strides[r]]
+        elements.append(f"p{r}[{' + '.join(terms) or 0}]")
+    return sizes, heads, elements

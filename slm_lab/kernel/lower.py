@@ -7,10 +7,10 @@ from typing import Any
 import torch
 
 from slm_lab.kernel.indexing import indexing
-from slm_lab.kernel.loops import C_TYPES, Formula, Loop, cast, copy, each, fill, fold
-from slm_lab.kernel.pointwise import POINTWISE, literal, pointwise
-from slm_lab.kernel.products import Code, Convolution, Products
-from slm_lab.kernel.trace import Ref, Step, named_arguments
+from slm_lab.kernel.loops import C_TYPES, Instruction, Loop, Loops, cast, copy, elementwise, fill, fold, literal
+from slm_lab.kernel.pointwise import POINTWISE, pointwise
+from slm_lab.kernel.products import Convolution, Products
+from slm_lab.kernel.trace import AtenCall, Ref, named_arguments
 
 # name -> (starting value, statement, OpenMP reduction operator)
 FOLDS = {
@@ -23,74 +23,91 @@ FOLDS = {
 _MAX_FOLD = 1 << 14  # terms in one running total; a longer sum needs PyTorch's pairwise order to stay accurate
 
 
-def lower(steps: Iterable[Step]) -> list[Loop | Formula | Step]:
+def lower(calls: Iterable[AtenCall]) -> list[Instruction]:
     products = Products()
-    code: list[Loop | Formula | Step] = []
-    for step in steps:
-        loops = _loops(step, products)
-        code += [step] if loops is None else loops
-        products.writes.update(ref.buffer for ref in (step.refs if loops is None else step.results) if ref)
+    code: list[Instruction] = []
+    for call in calls:
+        loops = _loops(call, products)
+        if loops is None:
+            code.append(call)
+            products.writes.update(ref.buffer for ref in call.refs)
+        else:
+            code += loops
+            products.writes.update(ref.buffer for ref in call.results if ref)
     return code
 
 
-def _loops(step: Step, products: Products) -> Code | None:
-    if step.op.namespace != "aten" or any(argument.is_out for argument in step.op._schema.arguments):
+def _loops(call: AtenCall, products: Products) -> Loops | None:
+    """Returns the loops that do what the call does, or None where PyTorch must do it."""
+    if call.op.namespace != "aten" or any(argument.is_out for argument in call.op._schema.arguments):
         return None
-    name, given = step.op.overloadpacket.__name__.strip("_"), named_arguments(step.op, step.args, step.kwargs)
-    if name == "convolution_backward" and Convolution.suits(given):
-        return _convolution_gradients(given, *step.results)
-    out = step.results[0]
-    if len(step.results) > 1 or out is None or any(ref.dtype not in C_TYPES for ref in step.refs):
+    name = call.op.overloadpacket.__name__.strip("_")
+    arguments = named_arguments(call.op, call.args, call.kwargs)
+    if name == "convolution_backward" and Convolution.suits(arguments):
+        return _convolution_gradients(arguments, *call.results)
+    out = call.results[0]
+    if len(call.results) > 1 or out is None or any(ref.dtype not in C_TYPES for ref in call.refs):
         return None
     if not out.numel or name in ("empty", "empty_like", "new_empty", "new_empty_strided"):
         return []
     if name == "bitwise_not" and out.dtype == torch.bool:
         name = "logical_not"
     if name in POINTWISE:
-        return [formula] if (formula := pointwise(name, out, given)) else None
+        formula = pointwise(name, out, arguments)
+        return [formula] if formula else None
     if name == "cat":
-        return _cat(out, **given)
+        return _cat(out, **arguments)
     if name == "arange":
-        value = cast(f"{literal(given.get('start', 0))} + i * {literal(given.get('step', 1))}", out.dtype)
-        whole = all(isinstance(given.get(key, 0), int) for key in ("start", "step"))
-        counting = Loop(f"for (long i = 0; i < {out.numel}; i++) p0[i] = {value};", (out,))
-        return [counting] if whole or out.dtype.is_floating_point else None
-    if not all(ref.numel for ref in step.refs):
+        return _arange(out, arguments.get("start", 0), arguments.get("step", 1))
+    if not all(ref.numel for ref in call.refs):
         return None
     if name in FOLDS:
-        return _fold(name, out, given["self"], given.get("dim")) if _can_fold(name, out, given) else None
-    if name == "argmax" and given["dim"] is not None and given["self"].shape:
-        return _argmax(out, given["self"], given["dim"])
-    if "index" in given or "indices" in given:
-        return [loop] if (loop := indexing(step.op.overloadpacket.__name__, out, given)) else None
-    if out.dtype == torch.float32 and not step.op._schema.is_mutable:
+        return _fold(name, out, arguments["self"], arguments.get("dim")) if _can_fold(name, out, arguments) else None
+    if name == "argmax" and arguments["dim"] is not None and arguments["self"].shape:
+        return _argmax(out, arguments["self"], arguments["dim"])
+    if "index" in arguments or "indices" in arguments:
+        loop = indexing(call.op.overloadpacket.__name__, out, arguments)
+        return [loop] if loop else None
+    if out.dtype == torch.float32 and not call.op._schema.is_mutable:
         if name == "mm":
-            return products.loops(out, given["self"], given["mat2"], None)
-        if name == "addmm" and given["alpha"] == given["beta"] == 1:
-            return products.loops(out, given["mat1"], given["mat2"], given["self"])
+            return products.loops(out, arguments["self"], arguments["mat2"], None)
+        if name == "addmm" and arguments["alpha"] == arguments["beta"] == 1:
+            return products.loops(out, arguments["mat1"], arguments["mat2"], arguments["self"])
         if name == "bmm":
-            return products.batched(out, given["self"], given["mat2"], None)
-        if name == "baddbmm" and given["alpha"] == given["beta"] == 1:
-            return products.batched(out, given["batch1"], given["batch2"], given["self"])
-        if name == "convolution" and Convolution.suits(given):
-            return Convolution(given).output(out, given["bias"])
+            return products.batched(out, arguments["self"], arguments["mat2"], None)
+        if name == "baddbmm" and arguments["alpha"] == arguments["beta"] == 1:
+            return products.batched(out, arguments["batch1"], arguments["batch2"], arguments["self"])
+        if name == "convolution" and Convolution.suits(arguments):
+            return Convolution(arguments).output(out, arguments["bias"])
     return None
 
 
-def _convolution_gradients(given: dict[str, Any], *results: Ref | None) -> Code:
-    convolution, gradient = Convolution(given), given["grad_output"]
-    images, weight, bias = (ref if wanted else None for ref, wanted in zip(results, given["output_mask"], strict=True))
-    per_image = Ref.fresh(gradient.shape[:2], gradient.dtype)  # two short sums are more accurate than one long one
-    return [
-        *(convolution.image_gradient(images, gradient) if images else []),
-        *(convolution.weight_gradient(weight, gradient) if weight else []),
-        *(_fold("sum", per_image, gradient, [2, 3]) + _fold("sum", bias, per_image, [0]) if bias else []),
-    ]
+def _convolution_gradients(arguments: dict[str, Any], *results: Ref | None) -> Loops:
+    convolution = Convolution(arguments)
+    gradient = arguments["grad_output"]
+    images, weight, bias = results
+    wants_images, wants_weight, wants_bias = arguments["output_mask"]
+    loops: Loops = []
+    if images and wants_images:
+        loops += convolution.image_gradient(images, gradient)
+    if weight and wants_weight:
+        loops += convolution.weight_gradient(weight, gradient)
+    if bias and wants_bias:
+        per_image = Ref.fresh(gradient.shape[:2], gradient.dtype)  # two short sums are more accurate than one long one
+        loops += _fold("sum", per_image, gradient, [2, 3]) + _fold("sum", bias, per_image, [0])
+    return loops
 
 
-def _cat(out: Ref, tensors: list[Ref], dim: int) -> Code:
+def _arange(out: Ref, start: float, step: float) -> Loops | None:
+    if not out.dtype.is_floating_point and not (isinstance(start, int) and isinstance(step, int)):
+        return None
+    value = cast(f"{literal(start)} + i * {literal(step)}", out.dtype)
+    return [Loop(f"for (long i = 0; i < {out.numel}; i++) p0[i] = {value};", (out,))]
+
+
+def _cat(out: Ref, tensors: list[Ref], dim: int) -> Loops:
     dim %= len(out.shape)
-    loops: Code = []
+    loops: Loops = []
     start = 0
     for part in tensors:
         if part.numel:
@@ -100,34 +117,39 @@ def _cat(out: Ref, tensors: list[Ref], dim: int) -> Code:
 
 
 def _spread(out: Ref, source: Ref, dims: set[int]) -> Ref:
-    """The result of reducing `dims`, seen in the shape of its source."""
+    """Returns `out`, the result of reducing `dims`, viewed in the shape of its source."""
     kept = [d for d in range(len(source.shape)) if d not in dims or len(out.shape) == len(source.shape)]
     strides = dict(zip(kept, out.strides, strict=True)) | dict.fromkeys(dims, 0)
     return replace(out, shape=source.shape, strides=tuple(strides[d] for d in range(len(source.shape))))
 
 
-def _can_fold(name: str, out: Ref, given: dict[str, Any]) -> bool:
-    source = given["self"]
+def _can_fold(name: str, out: Ref, arguments: dict[str, Any]) -> bool:
+    source = arguments["self"]
     if name in ("any", "all"):
-        return given.get("dim") != []
+        return arguments.get("dim") != []
     if out.dtype.is_floating_point:
         return bool(source.numel <= _MAX_FOLD * out.numel)
     return not source.dtype.is_floating_point and (name != "sum" or out.dtype != torch.bool)
 
 
-def _fold(name: str, out: Ref, source: Ref, dims: list[int] | int | None) -> Code:
-    rank, dims = len(source.shape), [dims] if isinstance(dims, int) else dims
+def _fold(name: str, out: Ref, source: Ref, dims: list[int] | int | None) -> Loops:
+    rank = len(source.shape)
+    if isinstance(dims, int):
+        dims = [dims]
     reduced = {dim % rank for dim in dims} if dims and rank else set(range(rank))
     start, statement, operator = FOLDS[name]
-    spread, first = _spread(out, source, reduced), source
-    if "INF" in start and not out.dtype.is_floating_point:  # whole numbers have none, so they start from an element
+    spread = _spread(out, source, reduced)
+    initialise = fill(out, start)
+    if "INF" in start and not out.dtype.is_floating_point:  # integers have no infinity, so start from an element
+        first = source
         for dim in reduced:
             first = first.narrow(dim, 0, 1)
-        return [copy(replace(spread, shape=first.shape), first), fold(statement, spread, source, operator)]
-    return [fill(out, start), fold(statement, spread, source, operator)]
+        initialise = copy(replace(spread, shape=first.shape), first)
+    return [initialise, fold(statement, spread, source, operator)]
 
 
-def _argmax(out: Ref, source: Ref, dim: int) -> Code:
+def _argmax(out: Ref, source: Ref, dim: int) -> Loops:
     dim %= len(source.shape)
     statement = f"{{0}} = argmax<{source.shape[dim]}, {source.strides[dim]}>(&{{1}});"
-    return [each(statement, [_spread(out, source, {dim}).narrow(dim, 0, 1), source.narrow(dim, 0, 1)], simd=False)]
+    refs = [_spread(out, source, {dim}).narrow(dim, 0, 1), source.narrow(dim, 0, 1)]
+    return [elementwise(statement, refs, simd=False)]

@@ -1,13 +1,12 @@
 """The operations that work on each element by itself."""
 
-import math
 import re
 from string import Formatter
 from typing import Any
 
 import torch
 
-from slm_lab.kernel.loops import Formula, cast
+from slm_lab.kernel.loops import Formula, cast, literal
 from slm_lab.kernel.trace import Ref, map_nested
 
 # Fields are the argument names of the ATen schema. Comparisons are ordered so that NaN passes through.
@@ -95,7 +94,7 @@ POINTWISE = {
     "zeros": "0",
     "zeros_like": "0",
 }
-_ONE_AT_A_TIME = {"acos", "asin", "atan", "atan2", "floor_divide", "hypot", "pow", "remainder", "tan"}
+_NOT_VECTORISED = {"acos", "asin", "atan", "atan2", "floor_divide", "hypot", "pow", "remainder", "tan"}
 # These work in their operands' type, not in their result's, even in place.
 _COMPARISONS = {"clamp_max", "clamp_min", "eq", "ge", "gt", "le", "lt", "ne"}
 _COMPARISONS |= {"isnan", "logical_and", "logical_not", "logical_or", "logical_xor"}
@@ -103,27 +102,32 @@ _FLOAT32_CALL = re.compile(r"(?<!at_least)(?<!at_most)(?<=[\w>])\(")
 _SIMPLE_POWERS = {2: "{self} * {self}", 3: "{self} * {self} * {self}", 0.5: POINTWISE["sqrt"], -0.5: POINTWISE["rsqrt"]}
 
 
-def pointwise(name: str, out: Ref, given: dict[str, Any]) -> Formula | None:
-    """None where PyTorch must do it."""
-    if (mode := given.get("rounding_mode")) == "floor":
+def pointwise(name: str, out: Ref, arguments: dict[str, Any]) -> Formula | None:
+    """Returns the formula of a pointwise operation, or None where PyTorch must do it."""
+    rounding_mode = arguments.get("rounding_mode")
+    if rounding_mode == "floor":
         name = "floor_divide"
-    elif mode or given.get("decimals"):
+    elif rounding_mode or arguments.get("decimals"):
         return None
-    template, vectorises = POINTWISE[name], name not in _ONE_AT_A_TIME
-    if name == "pow" and isinstance(given["exponent"], int | float) and given["exponent"] in _SIMPLE_POWERS:
-        template, vectorises = _SIMPLE_POWERS[given["exponent"]], True
-    if name == "clamp" and None in (given["min"], given["max"]):
-        template = POINTWISE["clamp_max" if given["min"] is None else "clamp_min"]
-    values = {field: given[field] for _, field, _, _ in Formatter().parse(template) if field}
+    template = POINTWISE[name]
+    vectorises = name not in _NOT_VECTORISED
+    if name == "pow" and isinstance(arguments["exponent"], int | float) and arguments["exponent"] in _SIMPLE_POWERS:
+        template = _SIMPLE_POWERS[arguments["exponent"]]
+        vectorises = True
+    if name == "clamp" and None in (arguments["min"], arguments["max"]):
+        template = POINTWISE["clamp_max" if arguments["min"] is None else "clamp_min"]
+    values = {field: arguments[field] for _, field, _, _ in Formatter().parse(template) if field}
     dtype = _common_dtype(list(values.values())) if name in _COMPARISONS else out.dtype
     if name in ("floor_divide", "remainder") and not dtype.is_floating_point:
-        if isinstance(given["other"], Ref) or given["other"] <= 0:  # dividing by 0, or overflow, would kill the process
+        divisor = arguments["other"]
+        if isinstance(divisor, Ref) or divisor <= 0:  # dividing by 0, or overflow, would kill the process
             return None
     elif dtype != torch.float32 and _FLOAT32_CALL.search(template):
         return None
     if name == "clamp" and any(isinstance(value, Ref) and value.dtype != dtype for value in values.values()):
         dtype = dtype if dtype.is_floating_point else torch.int64
-    refs, operands = [out], {}
+    refs = [out]
+    operands = {}
     for field, value in values.items():
         if isinstance(value, Ref):
             operands[field] = cast(f"{{{len(refs)}}}", dtype)
@@ -133,13 +137,7 @@ def pointwise(name: str, out: Ref, given: dict[str, Any]) -> Formula | None:
     return Formula(template.format(**operands), tuple(refs), vectorises)
 
 
-def literal(number: float) -> str:
-    if isinstance(number, float) and not math.isfinite(number):
-        return "NAN_" if math.isnan(number) else "INF" if number > 0 else "-INF"
-    return repr(number).lower()
-
-
 def _common_dtype(operands: list[Ref | float]) -> torch.dtype:
-    """Of one or two operands. A number or a tensor of no dimensions does not widen it: as a byte, 300 is 44."""
+    """Returns the dtype in which one or two operands are compared. A scalar does not widen it: as a byte, 300 is 44."""
     blanks = map_nested(lambda ref: torch.empty(ref.shape, dtype=ref.dtype, device="meta"), Ref, operands)
     return torch.result_type(blanks[0], blanks[-1])

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 
 from slm_lab.kernel.build import build
-from slm_lab.kernel.draws import draw_of, with_draws
-from slm_lab.kernel.loops import C_TYPES, Loop, copy
+from slm_lab.kernel.draws import draw_body, lower_draws
+from slm_lab.kernel.loops import C_TYPES, Instruction, Loop, copy
 from slm_lab.kernel.lower import lower
-from slm_lab.kernel.passes import Item, fused, hoisted, without_dead_loops
-from slm_lab.kernel.trace import Buffer, Ref, Step, Trace, TraceError, is_lazy, map_nested
+from slm_lab.kernel.passes import drop_dead_loops, fuse, hoist, written_buffers
+from slm_lab.kernel.trace import AtenCall, Buffer, Ref, Trace, TraceError, is_lazy, map_nested
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.process.machine import release_freed_memory
 
@@ -33,44 +33,56 @@ Table = ctypes.Array[ctypes.c_void_p]
 
 
 class Program:
-    """The caller passes contiguous CPU tensors of the traced shapes and dtypes.
+    """Runs a trace. The caller passes contiguous CPU tensors of the traced shapes and dtypes.
 
-    Its `use` names the method that runs it. With no arguments or results, that may be `repeat`, or `step` between
-    `begin` and `end`, during which nothing else may draw from its generators or move its tensors.
+    `use` names the method that will run the program. With no arguments or results, that may be `repeat`, or `step`
+    between `begin` and `end`, during which nothing else may draw from its generators or move its tensors.
     """
 
     def __init__(self, trace: Trace, pack: Callable[[list[Tensor]], Any], use: Use = "call") -> None:
         self._pack = pack
-        if unknown := {ref.dtype for ref in trace.inputs + trace.outputs} - (C_TYPES.keys() - {torch.float64}):
-            raise TraceError(f"it takes or returns {unknown.pop()} tensors")
-        given = [Ref.fresh(ref.shape, ref.dtype) for ref in trace.inputs]
-        returned = [Ref.fresh(ref.shape, ref.dtype) for ref in trace.outputs]
-        items: list[Item] = [
-            *(copy(ref, source) for ref, source in zip(trace.inputs, given, strict=True) if ref.numel),
-            *lower(trace.steps),
-            *(copy(ref, source) for ref, source in zip(returned, trace.outputs, strict=True) if ref.numel),
+        unsupported = {ref.dtype for ref in trace.inputs + trace.outputs} - (C_TYPES.keys() - {torch.float64})
+        if unsupported:
+            raise TraceError(f"it takes or returns {unsupported.pop()} tensors")
+        arguments = [Ref.fresh(ref.shape, ref.dtype) for ref in trace.inputs]
+        results = [Ref.fresh(ref.shape, ref.dtype) for ref in trace.outputs]
+        code: list[Instruction] = [
+            *(copy(ref, source) for ref, source in zip(trace.inputs, arguments, strict=True) if ref.numel),
+            *lower(trace.calls),
+            *(copy(ref, source) for ref, source in zip(results, trace.outputs, strict=True) if ref.numel),
         ]
-        drawing, states = with_draws(items) if use != "call" else (items, {})
-        if use == "step" and torch.default_generator in states:  # anyone may draw from it between two steps
-            drawing, states = items, {}
-        items = _draws_first(drawing)
+        states: dict[torch.Generator, Ref] = {}
+        if use != "call":
+            lowered, states = lower_draws(code)
+            if use == "step" and torch.default_generator in states:  # anyone may draw from it between two steps
+                states = {}
+            else:
+                code = lowered
         self._generators = list(states)
-        self._callers = {ref.buffer: i for i, ref in enumerate([*given, *returned, *states.values()])}
-        items = without_dead_loops(items, wanted=set(self._callers))
-        first, items = hoisted(items, varying=set(self._callers)) if use in ("each", "repeat") else ([], items)
-        lasting = [ref.buffer for item in first for ref in item.refs[: item.writes]]
-        once, code = fused(first, set(lasting)), fused(items, {*self._callers, *lasting})
-        self._offsets, size = _lay_out(once + code, skip=set(self._callers), lasting=set(lasting))
+        # The buffers that a caller supplies for each run, and their positions in the list that `_point_at` takes.
+        self._supplied = {ref.buffer: i for i, ref in enumerate([*arguments, *results, *states.values()])}
+        supplied = set(self._supplied)
+
+        code = drop_dead_loops(_draws_first(code), wanted=supplied)
+        once: list[Instruction] = []
+        if use in ("each", "repeat"):
+            once, code = hoist(code, varying=supplied)
+        lasting = {buffer for item in once for buffer in written_buffers(item)}
+        self._once = fuse(once, lasting)  # this and the next keep the storages that the loops point into alive
+        self._code = fuse(code, supplied | lasting)
+
+        self._offsets, size = _lay_out(self._once + self._code, skip=supplied, lasting=lasting)
         if size > _LARGE_ARENA:
             release_freed_memory()  # tracing has just used as much
         self._arena = torch.zeros(size, dtype=torch.uint8)
-        self._blanks = [torch.empty(ref.shape, dtype=ref.dtype) for ref in returned]
-        self._once, self._code = once, code  # these keep the storages that the loops point into alive
-        self._watched: list[Callable[[], Any]] = [tensor for tensor, _ in trace.reached]
-        self._addresses = [address for _, address in trace.reached]
-        self.torch_calls = [str(item.op) for item in code if isinstance(item, Step)]
-        self.obstacles = [str(item.op) for item in code if isinstance(item, Step) and not draw_of(item)]  # to one call
-        self._link([ref.buffer.nbytes for ref in given])
+        self._blanks = [torch.empty(ref.shape, dtype=ref.dtype) for ref in results]
+        self._captured: list[Callable[[], Any]] = [weak_tensor for weak_tensor, _ in trace.captured]
+        self._addresses = [address for _, address in trace.captured]
+        calls = [item for item in self._code if isinstance(item, AtenCall)]
+        self.torch_calls = [str(call.op) for call in calls]
+        self.obstacles = [str(call.op) for call in calls if not draw_body(call)]  # to running without Python
+        self._link()
+        self._index_slots([ref.buffer.nbytes for ref in arguments])
 
     def __call__(self, args: Sequence[Tensor]) -> Any:
         outputs = list(map(torch.empty_like, self._blanks))
@@ -80,7 +92,7 @@ class Program:
         return self._pack(outputs)
 
     def again(self) -> Any:
-        """Call it with the same tensors as last time, which have not moved."""
+        """Calls the program with the same arguments as last time, which must not have moved."""
         outputs = list(map(torch.empty_like, self._blanks))
         for table, position, index in self._result_slots:
             table[position] = outputs[index].data_ptr()
@@ -101,23 +113,29 @@ class Program:
             generator.set_state(state)
 
     def each(self, stacked: Sequence[Tensor], limit: float | None) -> tuple[int, Any]:
-        """Run on each row of the arguments, until its float32 result is above `limit`. Returns as `in_turn`."""
+        """Runs on each row of the arguments, until the float32 result is above `limit`. Returns what `in_turn` does."""
+        self._run_prologue()
         if self.torch_calls:
-            self._do_what_is_done_once()
             return in_turn(lambda *row: self(row), zip(*stacked, strict=True), limit)
         outputs = list(map(torch.empty_like, self._blanks))
         watched = None if limit is None else outputs[0].data_ptr()
         return self._in_one_call(len(stacked[0]), [*stacked, *outputs], watched, limit), self._pack(outputs)
 
     def repeat(self, times: int, watched: np.ndarray, limit: float | None) -> int:
-        """Run so many times, or until a float32 that it writes is above `limit`. Returns the runs."""
-        if self.torch_calls:
-            self._do_what_is_done_once()
-            return in_turn(lambda: self.step() or watched, [()] * times, limit)[0]  # type: ignore[func-returns-value]
-        return self._in_one_call(times, [], None if limit is None else watched.ctypes.data, limit)
+        """Runs `times` times, or until `watched`, a float32 that the program writes, is above `limit`.
+
+        Returns the number of runs.
+        """
+        self._run_prologue()
+        if not self.torch_calls:
+            return self._in_one_call(times, [], None if limit is None else watched.ctypes.data, limit)
+        for done in range(1, times + 1):
+            self.step()
+            if limit is not None and float(watched) > limit:
+                return done
+        return times
 
     def _in_one_call(self, times: int, tensors: list[Tensor], watched: int | None, limit: float | None) -> int:
-        self._do_what_is_done_once()
         self.begin(*tensors)
         done = self._repeat(times, self._moves, watched, limit or 0.0)
         self.end()
@@ -125,77 +143,88 @@ class Program:
             raise IndexError(_BAD_INDEX)
         return int(done)
 
-    def _do_what_is_done_once(self) -> None:
+    def _run_prologue(self) -> None:
         if self._once and self._library.run(self._prologue):
             raise IndexError(_BAD_INDEX)
 
     def is_stale(self) -> bool:
-        """Whether a tensor that the function reached has moved, as with `share_memory_` or `.data = `, or is gone."""
+        """Returns whether a tensor that the function uses is gone, or has moved, as with `share_memory_`."""
         try:
-            return list(map(Tensor.data_ptr, map(operator.call, self._watched))) != self._addresses
+            return list(map(Tensor.data_ptr, map(operator.call, self._captured))) != self._addresses
         except TypeError:  # a dead reference gives None
             return True
 
     def _point_at(self, tensors: list[Tensor]) -> None:
-        self._clones = {index: tensors[index].clone() for index in self._read if is_lazy(tensors[index])}
+        self._clones = {index: tensors[index].clone() for index in self._read_arguments if is_lazy(tensors[index])}
         for table, position, index in self._slots:
             table[position] = self._clones.get(index, tensors[index]).data_ptr()
 
-    def _link(self, argument_bytes: list[int]) -> None:
+    def _link(self) -> None:
+        """Builds the loops, and makes the stages of a run: each is a table of loops, or one call into PyTorch."""
         sources = {id(item): item.source() for item in self._once + self._code if isinstance(item, Loop)}
         functions = sorted(set(sources.values()))
-        self._library = library = build(functions)
-        addresses = {text: ctypes.cast(library[f"loop{i}"], ctypes.c_void_p).value for i, text in enumerate(functions)}
-        self._slots: list[tuple[Table, int, int]] = []  # where a caller's pointer goes
-        self._stages: list[Callable[[], object]] = []
-
-        def table_of(items: Any) -> Table:
-            return self._table([(addresses[sources[id(loop)]], loop) for loop in items])
-
-        table = self._prologue = table_of(self._once)
-        for compiled, items in groupby(self._code, key=lambda item: isinstance(item, Loop)):
-            if compiled:
-                self._stages.append(partial(library.run, table := table_of(items)))
-            else:
-                self._stages += [self._torch_call(item) for item in items if isinstance(item, Step)]
-        self._read = sorted({index for *_, index in self._slots if index < len(argument_bytes)})
-        self._result_slots = [
-            (table, at, i - len(argument_bytes)) for table, at, i in self._slots if i not in self._read
-        ]
-        moves = [n for _, position, i in self._slots if i in self._read for n in (position, argument_bytes[i])]
-        self._moves = (ctypes.c_long * (len(moves) + 1))(*moves)
+        library = self._library = build(functions)
         library.repeat.argtypes = [ctypes.c_void_p, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_double]
         library.repeat.restype = ctypes.c_long
-        self._repeat = partial(library.repeat, table)
+        addresses = {text: ctypes.cast(library[f"loop{i}"], ctypes.c_void_p).value for i, text in enumerate(functions)}
+        self._slots: list[tuple[Table, int, int]] = []  # a table, a position in it, and the supplied tensor for it
+        self._stages: list[Callable[[], object]] = []
+
+        def table_of(loops: Iterable[Any]) -> Table:
+            return self._table([(addresses[sources[id(loop)]], loop) for loop in loops])
+
+        table = self._prologue = table_of(self._once)
+        for is_compiled, items in groupby(self._code, key=lambda item: isinstance(item, Loop)):
+            if is_compiled:
+                table = table_of(items)
+                self._stages.append(partial(library.run, table))
+            else:
+                self._stages += [self._torch_call(item) for item in items if isinstance(item, AtenCall)]
+        self._repeat = partial(library.repeat, table)  # used only where this table is the whole program
+
+    def _index_slots(self, argument_bytes: list[int]) -> None:
+        """Sorts the slots into those of results, and those of arguments, which `each` moves on by a row at a time."""
+        count = len(argument_bytes)
+        self._read_arguments = sorted({index for _, _, index in self._slots if index < count})
+        self._result_slots: list[tuple[Table, int, int]] = []
+        moves = []
+        for table, position, index in self._slots:
+            if index < count:
+                moves += [position, argument_bytes[index]]
+            else:
+                self._result_slots.append((table, position, index - count))
+        self._moves = (ctypes.c_long * (len(moves) + 1))(*moves)
 
     def _table(self, loops: list[tuple[int | None, Loop]]) -> Table:
+        """Returns what cpp/run.hpp reads: each loop's function, number of pointers and pointers, and then a zero."""
         table = (ctypes.c_void_p * (sum(2 + len(loop.refs) for _, loop in loops) + 1))()
         position = 0
         for function, loop in loops:
-            table[position], table[position + 1] = function, len(loop.refs)
+            table[position] = function
+            table[position + 1] = len(loop.refs)
             position += 2
             for ref in loop.refs:
-                if ref.buffer in self._callers:
-                    self._slots.append((table, position, self._callers[ref.buffer]))
+                if ref.buffer in self._supplied:
+                    self._slots.append((table, position, self._supplied[ref.buffer]))
                 else:
                     storage, start = self._place(ref)
                     table[position] = storage.data_ptr() + start * ref.dtype.itemsize
                 position += 1
         return table
 
-    def _torch_call(self, step: Step) -> Callable[[], None]:
-        args, kwargs, results = map_nested(self._view, Ref, (step.args, step.kwargs, step.results))
+    def _torch_call(self, call: AtenCall) -> Callable[[], None]:
+        args, kwargs, results = map_nested(self._view, Ref, (call.args, call.kwargs, call.results))
 
         def refill() -> None:
-            _REFILLS[step.op](results[0], generator=kwargs["generator"])
+            _REFILLS[call.op](results[0], generator=kwargs["generator"])
 
-        def call() -> None:
-            values = step.op(*args, **kwargs)
+        def run() -> None:
+            values = call.op(*args, **kwargs)
             for result, value in zip(results, values if isinstance(values, list | tuple) else [values], strict=True):
                 if result is not None:
                     result.copy_(value)
 
-        return refill if step.op in _REFILLS else call
+        return refill if call.op in _REFILLS else run
 
     def _place(self, ref: Ref) -> tuple[torch.UntypedStorage, int]:
         if ref.buffer.storage is not None:
@@ -207,33 +236,37 @@ class Program:
 
 
 def in_turn(step: Callable[..., Any], arguments: Iterable[Sequence[Any]], stop_above: float | None) -> tuple[int, Any]:
-    """As `each`, with a call from Python for each tuple of arguments."""
-    done, result = 0, None
+    """Does what `each` does, with a call from Python for each tuple of arguments."""
+    done = 0
+    result = None
     for row in arguments:
-        done, result = done + 1, step(*row)
+        result = step(*row)
+        done += 1
         if stop_above is not None and float(result) > stop_above:
             break
     return done, result
 
 
-def _draws_first(code: list[Item]) -> list[Item]:
-    """Where its only calls into PyTorch are plain draws, which read nothing, all its loops can follow as one call."""
-    calls: list[Item] = [item for item in code if isinstance(item, Step)]
-    if all(isinstance(call, Step) and call.op in _REFILLS for call in calls):
-        return calls + [item for item in code if not isinstance(item, Step)]
+def _draws_first(code: list[Instruction]) -> list[Instruction]:
+    """Moves the calls into PyTorch to the front if all are draws, which read nothing. The loops then run as one."""
+    calls: list[Instruction] = [item for item in code if isinstance(item, AtenCall)]
+    if all(isinstance(call, AtenCall) and call.op in _REFILLS for call in calls):
+        return calls + [item for item in code if not isinstance(item, AtenCall)]
     return code
 
 
-def _lay_out(code: list[Loop | Step], skip: set[Buffer], lasting: set[Buffer]) -> tuple[dict[Buffer, int], int]:
-    """An offset for each temporary, and their extent. The space last freed is reused first, being in cache."""
-    every = (dict.fromkeys(ref.buffer for ref in item.refs) for item in code)
-    uses = [[buffer for buffer in buffers if buffer.storage is None and buffer not in skip] for buffers in every]
-    last_use = {buffer: i for i, buffers in enumerate(uses) for buffer in buffers}
+def _lay_out(code: list[Loop | AtenCall], skip: set[Buffer], lasting: set[Buffer]) -> tuple[dict[Buffer, int], int]:
+    """Returns each temporary's offset, and the total size. The space last freed is reused first, being in cache."""
+    uses = []
+    for item in code:
+        buffers = dict.fromkeys(ref.buffer for ref in item.refs)
+        uses.append([buffer for buffer in buffers if buffer.storage is None and buffer not in skip])
+    last_use = {buffer: i for i, used in enumerate(uses) for buffer in used}
     offsets: dict[Buffer, int] = {}
     free: defaultdict[int, list[int]] = defaultdict(list)
     end = 0
-    for i, buffers in enumerate(uses):
-        for buffer in buffers:
+    for i, used in enumerate(uses):
+        for buffer in used:
             if buffer in offsets:
                 continue
             if free[buffer.nbytes]:
@@ -241,7 +274,7 @@ def _lay_out(code: list[Loop | Step], skip: set[Buffer], lasting: set[Buffer]) -
             else:
                 offsets[buffer] = end
                 end += ceil_div(buffer.nbytes, _ALIGNMENT) * _ALIGNMENT
-        for buffer in buffers:
+        for buffer in used:
             if last_use[buffer] == i and buffer not in lasting:
                 free[buffer.nbytes].append(offsets[buffer])
     return offsets, end

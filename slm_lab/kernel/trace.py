@@ -24,6 +24,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from slm_lab.kernel.decompose import DECOMPOSITIONS, one_hot
 
 aten = torch.ops.aten
+VALUE_READERS = (Tensor.tolist, Tensor.numpy, Tensor.__array__)  # these make no ATen call
 _COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
 _LARGE_TABLE = 1 << 22  # bytes
 _UNDECLARED_VIEWS = (aten._unsafe_view.default, aten.unsafe_split.Tensor, aten.unsafe_split_with_sizes.default)
@@ -64,6 +65,10 @@ class Ref:
     def contiguous(self) -> bool:
         return all(size == 1 or self.strides[i] == prod(self.shape[i + 1 :]) for i, size in enumerate(self.shape))
 
+    @property
+    def transposed(self) -> Self:
+        return self.permute((1, 0))
+
     def permute(self, dims: Sequence[int]) -> Self:
         return replace(self, shape=tuple(self.shape[d] for d in dims), strides=tuple(self.strides[d] for d in dims))
 
@@ -77,7 +82,7 @@ class Ref:
 
 
 @dataclass(frozen=True)
-class Step:
+class AtenCall:
     """One ATen call, with refs in place of tensors."""
 
     op: Any
@@ -87,22 +92,20 @@ class Step:
 
     @cached_property
     def refs(self) -> list[Ref]:
-        found: list[Ref] = []
-        map_nested(found.append, Ref, (self.args, self.kwargs, self.results))
-        return found
+        return find_nested(Ref, (self.args, self.kwargs, self.results))
 
     @property
     def writes(self) -> int:
-        """For all that is known of it, it writes to each of its refs."""
+        """The number of refs written. Nothing is known of what a call does, so it counts as writing to all."""
         return len(self.refs)
 
 
 @dataclass(frozen=True)
 class Trace:
     inputs: list[Ref]
-    steps: list[Step]
+    calls: list[AtenCall]
     outputs: list[Ref]
-    reached: list[tuple[ReferenceType[Tensor], int]]  # tensors neither given nor made, and their addresses at first use
+    captured: list[tuple[ReferenceType[Tensor], int]]  # tensors from outside, such as weights, and their addresses
 
 
 def trace(function: Callable[..., Sequence[Tensor]], args: Sequence[Tensor]) -> Trace:
@@ -111,21 +114,21 @@ def trace(function: Callable[..., Sequence[Tensor]], args: Sequence[Tensor]) -> 
     recorder = _Recorder(copies)
     inputs = [recorder.ref(copy, temporary=True) for copy in copies]
     try:
-        with _NoPeeking(), recorder:
+        with _RefuseReads(), recorder:
             outputs = function(*copies)
     finally:
         for generator, state in reversed(recorder.generator_states):
             generator.set_state(state)
-    if any(
-        ref.buffer in recorder.written or recorder.ref(copy) != ref for ref, copy in zip(inputs, copies, strict=True)
-    ):
-        raise TraceError("it changes one of its arguments in place")
-    map_nested(recorder.reach, Tensor, list(outputs))
-    return Trace(inputs, recorder.steps, [recorder.ref(output) for output in outputs], recorder.reached)
+    for ref, copy in zip(inputs, copies, strict=True):
+        if ref.buffer in recorder.written or recorder.ref(copy) != ref:
+            raise TraceError("it changes one of its arguments in place")
+    for output in outputs:
+        recorder.note_use(output)
+    return Trace(inputs, recorder.calls, [recorder.ref(output) for output in outputs], recorder.captured)
 
 
 def is_lazy(tensor: Tensor) -> bool:
-    """Whether a flag on the tensor says that its values are not what its memory holds."""
+    """Returns whether a flag on the tensor says that its values are not what its memory holds."""
     return tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor()
 
 
@@ -140,40 +143,56 @@ def map_nested(function: Callable[[Any], Any], kind: type, nest: Any) -> Any:
     return nest
 
 
+def find_nested(kind: type, nest: Any) -> list[Any]:
+    """Returns the instances of `kind` inside lists, tuples and dicts."""
+    instances: list[Any] = []
+    map_nested(instances.append, kind, nest)
+    return instances
+
+
+def as_list(result: Any) -> list[Any]:
+    """Returns a function's results as a list, whether it gave a tuple, a list, one value or None."""
+    if isinstance(result, tuple | list):
+        return list(result)
+    return [] if result is None else [result]
+
+
 def named_arguments(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """Every argument of an ATen call, under its name in the schema."""
+    """Returns every argument of an ATen call, under its name in the schema."""
     defaults = {argument.name: argument.default_value for argument in op._schema.arguments}
     return defaults | dict(zip(defaults, args, strict=False)) | kwargs
 
 
-class _NoPeeking(TorchFunctionMode):
+class _RefuseReads(TorchFunctionMode):
     """Refuses the ways of reading a tensor that make no ATen call, and whose result a trace would freeze."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is functional.one_hot:
             func = one_hot
-        read = [args[0]] if func in (Tensor.tolist, Tensor.numpy, Tensor.__array__) else []
+        is_read = func in VALUE_READERS
         if func in (torch.tensor, torch.as_tensor, Tensor.new_tensor):
-            map_nested(read.append, Tensor, [arg for arg in args if isinstance(arg, list | tuple)])
-        if read:
-            raise TraceError(f"it reads a tensor's values into Python, through {func.__name__}{where()}")
+            is_read = any(find_nested(Tensor, arg) for arg in args if isinstance(arg, list | tuple))
+        if is_read:
+            raise TraceError(f"it reads a tensor's values into Python, through {func.__name__}{user_location()}")
         return func(*args, **(kwargs or {}))
 
 
-class _Recorder(TorchDispatchMode):
+class DispatchMode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # the default imports torch._dynamo, which costs a second at start-up
+
+
+class _Recorder(DispatchMode):
     def __init__(self, arguments: Sequence[Tensor]) -> None:
         super().__init__()
         self.known = WeakValueDictionary({id(tensor): tensor for tensor in arguments})
-        self.reached: list[tuple[ReferenceType[Tensor], int]] = []
-        self.steps: list[Step] = []
+        self.captured: list[tuple[ReferenceType[Tensor], int]] = []
+        self.calls: list[AtenCall] = []
         self.buffers: WeakKeyDictionary[torch.UntypedStorage, Buffer] = WeakKeyDictionary()
         self.stand_ins: dict[Buffer, torch.UntypedStorage] = {}
         self.written: set[Buffer] = set()
         self.generator_states: list[tuple[torch.Generator, Tensor]] = []
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # the default imports torch._dynamo, which costs a second at start-up
 
     def ref(self, tensor: Tensor, temporary: bool = False) -> Ref:
         if not tensor.is_cpu or tensor.layout != torch.strided:
@@ -188,17 +207,18 @@ class _Recorder(TorchDispatchMode):
         offset = int(tensor.storage_offset())
         return Ref(self.buffers[storage], tensor.dtype, tuple(tensor.shape), tensor.stride(), offset)
 
-    def reach(self, tensor: Tensor) -> None:
+    def note_use(self, tensor: Tensor) -> None:
+        """Remembers the address of a tensor from outside the function, so that a program can tell if it moves."""
         if id(tensor) not in self.known and self.ref(tensor).buffer.storage is not None:
             self.known[id(tensor)] = tensor
             if not getattr(tensor, "stays_put", False):
-                self.reached.append((ReferenceType(tensor), tensor.data_ptr()))
+                self.captured.append((ReferenceType(tensor), tensor.data_ptr()))
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if op is aten.lift_fresh.default:
             op = aten.clone.default  # a literal may be changed in place, so each call needs its own
         else:
-            map_nested(self.reach, Tensor, (args, kwargs))
+            map_nested(self.note_use, Tensor, (args, kwargs))
         result = self._record(op, args, kwargs or {})
         map_nested(lambda made: self.known.setdefault(id(made), made), Tensor, result)
         return result
@@ -212,38 +232,39 @@ class _Recorder(TorchDispatchMode):
             return op(*args, **kwargs)
         if op in DECOMPOSITIONS:
             with self:
-                if (result := DECOMPOSITIONS[op](*args, **kwargs)) is not NotImplemented:
-                    return result
+                result = DECOMPOSITIONS[op](*args, **kwargs)
+            if result is not NotImplemented:
+                return result
         if reads_values(op, args):
-            raise TraceError(f"what it does next depends on a tensor's value, through {op}{where()}")
+            raise TraceError(f"what it does next depends on a tensor's value, through {op}{user_location()}")
         if torch.Tag.nondeterministic_seeded in op.tags:
-            given = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, torch.Generator)]
-            generator = given[0] if given else torch.default_generator
+            generators = find_nested(torch.Generator, (args, kwargs))
+            generator = generators[0] if generators else torch.default_generator
             self.generator_states.append((generator, generator.get_state()))
 
         ref_args, ref_kwargs = map_nested(self.ref, Tensor, (args, kwargs))
-        map_nested(lambda ref: self.written.add(ref.buffer), Ref, _written(op, ref_args, ref_kwargs))
+        self.written.update(ref.buffer for ref in _written_refs(op, ref_args, ref_kwargs))
         if op in (aten.index_select.default, aten.index_copy_.default):
             self._stand_in_zeros(ref_args[0].buffer)
         safe_args, safe_kwargs = map_nested(self._stand_in, Tensor, (args, kwargs))
         result = op(*safe_args, **safe_kwargs)
-        for given, safe in zip((*args, *kwargs.values()), (*safe_args, *safe_kwargs.values()), strict=True):
+        for real, safe in zip((*args, *kwargs.values()), (*safe_args, *safe_kwargs.values()), strict=True):
             if result is safe:
-                result = given  # written in place
-                if isinstance(given, Tensor) and given.shape != safe.shape:
+                result = real  # written in place
+                if isinstance(real, Tensor) and real.shape != safe.shape:
                     raise TraceError("it resizes a tensor")
         results = result if isinstance(result, list | tuple) else [result]
         refs = [self.ref(item, temporary=True) if isinstance(item, Tensor) else None for item in results]
-        self.steps.append(Step(op, ref_args, ref_kwargs, refs))
+        self.calls.append(AtenCall(op, ref_args, ref_kwargs, refs))
         return result
 
     def _stand_in_zeros(self, buffer: Buffer) -> None:
-        """A copy of a rollout or a replay would double its memory, and NumPy's zeros take none until written."""
+        """Traces a large table, such as a replay, on zeros: unlike a copy, they take no memory until written."""
         if buffer.storage is not None and buffer.nbytes > _LARGE_TABLE and buffer not in self.stand_ins:
             self.stand_ins[buffer] = torch.from_numpy(np.zeros(buffer.nbytes, np.uint8)).untyped_storage()
 
     def _stand_in(self, tensor: Tensor) -> Tensor:
-        """The same view of a private copy, so that tracing an update does not make it."""
+        """Returns the same view of a private copy, so that tracing an update does not apply the update."""
         ref = self.ref(tensor)
         if ref.buffer.storage is None:
             return tensor
@@ -252,21 +273,23 @@ class _Recorder(TorchDispatchMode):
         return torch.empty(0, dtype=ref.dtype).set_(self.stand_ins[ref.buffer], ref.offset, ref.shape, ref.strides)
 
 
-def where() -> str:
-    """The innermost line that is neither PyTorch's nor the compiler's own."""
-    own = tuple(str(Path(file).parent) for file in (torch.__file__, np.__file__, __file__))
-    frame = next(frame for frame in reversed(traceback.extract_stack()) if not frame.filename.startswith(own))
+def user_location() -> str:
+    """Returns, for a message, the innermost running line that is outside PyTorch, NumPy and this package."""
+    libraries = tuple(str(Path(file).parent) for file in (torch.__file__, np.__file__, __file__))
+    frame = next(frame for frame in reversed(traceback.extract_stack()) if not frame.filename.startswith(libraries))
     return f" ({Path(frame.filename).name}, line {frame.lineno})"
 
 
-def _written(op: Any, args: Any, kwargs: Any) -> list[Any]:
-    given = named_arguments(op, args, kwargs)
-    if op is aten.native_batch_norm.default and given["training"]:  # its schema does not say so
-        return [given["running_mean"], given["running_var"]]
-    return [given[argument.name] for argument in op._schema.arguments if argument.is_write]
+def _written_refs(op: Any, args: Any, kwargs: Any) -> list[Ref]:
+    arguments = named_arguments(op, args, kwargs)
+    names = [argument.name for argument in op._schema.arguments if argument.is_write]
+    if op is aten.native_batch_norm.default and arguments["training"]:  # its schema does not say so
+        names = ["running_mean", "running_var"]
+    return find_nested(Ref, [arguments[name] for name in names])
 
 
 def reads_values(op: Any, args: Any) -> bool:
+    """Returns whether the call's result, or its shape, has to be read from a tensor's values."""
     if op is aten.index.Tensor:  # a fixed shape, unless an index is a mask
         return any(index is not None and index.dtype in (torch.bool, torch.uint8) for index in args[1])
     return torch.Tag.data_dependent_output in op.tags or torch.Tag.dynamic_output_shape in op.tags

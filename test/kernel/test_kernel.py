@@ -81,7 +81,7 @@ def test_tracing_leaves_weights_and_generators_untouched():
         weights[2:].add_(torch.randn(18, generator=generator) + torch.rand(18, generator=generator))
         return [weights.mul_(functional.dropout(x))]
 
-    assert trace(step, [torch.ones(20)]).steps
+    assert trace(step, [torch.ones(20)]).calls
     assert (weights == 1).all()
     assert_close((generator.get_state(), torch.get_rng_state()), states)
 
