@@ -28,8 +28,9 @@ def choose_path(
         unrolled = (
             frames * work.steps / layout.round_frames * (1 + algorithm.needs().window) if layout.round_frames else 0
         )
-        bodies = (spec.algorithm.cls, spec.net.body, spec.critic_net.body)
-        if not all(body.__module__.startswith("slm_lab.") or vars(body).get("compilable") for body in bodies):
+        is_built_in = spec.algorithm.cls.__module__.startswith("slm_lab.")
+        classes = [spec.net.body, spec.critic_net.body, *([] if is_built_in else [spec.algorithm.cls])]
+        if not all(vars(cls).get("compilable") for cls in classes):
             return False, "your own classes are compiled only if they set `compilable = True`"
         if parameters > (_THREADED_NET if spec.meta.num_threads > 1 else _LARGE_NET):
             return False, "the nets are large enough to gain nothing"

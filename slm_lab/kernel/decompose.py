@@ -4,6 +4,7 @@ A decomposition returns NotImplemented for arguments that it leaves to PyTorch.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -26,14 +27,6 @@ def _log_softmax(x: Tensor, dim: int, _half_to_float: bool) -> Tensor:
 def _softmax(x: Tensor, dim: int, _half_to_float: bool) -> Tensor:
     weights = _below_largest(x, dim).exp()
     return weights / weights.sum(dim, keepdim=True)
-
-
-def _log_softmax_backward(grad: Tensor, output: Tensor, dim: int, _dtype: torch.dtype) -> Tensor:
-    return grad - output.exp() * grad.sum(dim, keepdim=True)
-
-
-def _softmax_backward(grad: Tensor, output: Tensor, dim: int, _dtype: torch.dtype) -> Tensor:
-    return output * (grad - (grad * output).sum(dim, keepdim=True))
 
 
 def _mean(x: Tensor, dim: list[int] | None = None, keepdim: bool = False, dtype: torch.dtype | None = None) -> Tensor:
@@ -67,28 +60,14 @@ def _layer_norm_backward(
     return tuple(gradient if is_wanted else None for gradient, is_wanted in zip(gradients, wanted, strict=True))
 
 
-def _select_backward(grad: Tensor, shape: list[int], dim: int, index: int) -> Tensor:
+def _view_backward(view: Any, grad: Tensor, shape: list[int], *position: int) -> Tensor:
     whole = grad.new_zeros(shape)
-    whole.select(dim, index).copy_(grad)
+    view(whole, *position).copy_(grad)
     return whole
 
 
-def _slice_backward(grad: Tensor, shape: list[int], dim: int, start: int, end: int, step: int) -> Tensor:
-    whole = grad.new_zeros(shape)
-    aten.slice.Tensor(whole, dim, start, end, step).copy_(grad)
-    return whole
-
-
-def _stack(tensors: list[Tensor], dim: int = 0) -> Tensor:
-    return torch.cat([tensor.unsqueeze(dim) for tensor in tensors], dim)
-
-
-def _scatter_add(base: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    return base.clone(memory_format=torch.contiguous_format).scatter_add_(dim, index, source)
-
-
-def _scatter(base: Tensor, dim: int, index: Tensor, source: Any) -> Tensor:
-    return base.clone(memory_format=torch.contiguous_format).scatter_(dim, index, source)
+def _on_a_copy(in_place: Any, base: Tensor, *args: Any) -> Tensor:
+    return in_place(base.clone(memory_format=torch.contiguous_format), *args)
 
 
 def _index_put(base: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool = False) -> Any:
@@ -99,12 +78,8 @@ def _index_put(base: Tensor, indices: list[Tensor | None], values: Tensor, accum
     return base.masked_fill_(mask.view(*mask.shape, *[1] * (base.dim() - mask.dim())), values)
 
 
-def _max(x: Tensor, dim: int, keepdim: bool = False) -> Any:
-    return NotImplemented if x.dtype == torch.bool else (x.amax(dim, keepdim), x.argmax(dim, keepdim))
-
-
-def _min(x: Tensor, dim: int, keepdim: bool = False) -> Any:
-    return NotImplemented if x.dtype == torch.bool else (x.amin(dim, keepdim), x.argmin(dim, keepdim))
+def _extreme(value: Any, index: Any, x: Tensor, dim: int, keepdim: bool = False) -> Any:
+    return NotImplemented if x.dtype == torch.bool else (value(x, dim, keepdim), index(x, dim, keepdim))
 
 
 def _argmin(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
@@ -149,26 +124,26 @@ def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
 
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten._log_softmax.default: _log_softmax,
-    aten._log_softmax_backward_data.default: _log_softmax_backward,
+    aten._log_softmax_backward_data.default: lambda grad, y, dim, _: grad - y.exp() * grad.sum(dim, keepdim=True),
     aten._softmax.default: _softmax,
-    aten._softmax_backward_data.default: _softmax_backward,
+    aten._softmax_backward_data.default: lambda grad, y, dim, _: y * (grad - (grad * y).sum(dim, keepdim=True)),
     aten.argmin.default: _argmin,
     aten.bmm.default: _small_products,
     aten.index_put_.default: _index_put,
     aten.linalg_vector_norm.default: _norm,
-    aten.max.dim: _max,
-    aten.min.dim: _min,
+    aten.max.dim: partial(_extreme, Tensor.amax, Tensor.argmax),
+    aten.min.dim: partial(_extreme, Tensor.amin, Tensor.argmin),
     aten.mv.default: lambda matrix, vector: matrix.mm(vector[:, None])[:, 0],
     aten.repeat.default: _repeat,
     aten.roll.default: _roll,
-    aten.scatter.src: _scatter,
-    aten.scatter.value: _scatter,
+    aten.scatter.src: partial(_on_a_copy, Tensor.scatter_),
+    aten.scatter.value: partial(_on_a_copy, Tensor.scatter_),
     aten.mean.default: _mean,
     aten.mean.dim: _mean,
     aten.native_layer_norm.default: _layer_norm,
     aten.native_layer_norm_backward.default: _layer_norm_backward,
-    aten.scatter_add.default: _scatter_add,
-    aten.select_backward.default: _select_backward,
-    aten.slice_backward.default: _slice_backward,
-    aten.stack.default: _stack,
+    aten.scatter_add.default: partial(_on_a_copy, Tensor.scatter_add_),
+    aten.select_backward.default: partial(_view_backward, aten.select.int),
+    aten.slice_backward.default: partial(_view_backward, aten.slice.Tensor),
+    aten.stack.default: lambda tensors, dim=0: torch.cat([tensor.unsqueeze(dim) for tensor in tensors], dim),
 }

@@ -3,12 +3,12 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
-from slm_lab.kernel.capture import check_capture
+from slm_lab.kernel.capture import CaptureCheck
 from slm_lab.kernel.kernel import Compiler, Function, flatten_arguments, packer, unflatten_arguments
 from slm_lab.kernel.trace import as_list
 
@@ -35,56 +35,53 @@ class GraphCompiler(Compiler):
         return graph.replay, result
 
 
-class _Captured(NamedTuple):
-    inputs: list[Tensor]
-    replay: Callable[[], Any]
-    outputs: list[Tensor]
-    pack: Callable[[list[Tensor]], Any]
-
-
 class Graph:
     """Stands in for a function under the rules of a `Kernel`, except that a tensor which moves goes unnoticed."""
 
     def __init__(self, function: Callable[..., Any], compiler: GraphCompiler) -> None:
         self.function = function
         self.compiler = compiler
-        self.captured: dict[Any, _Captured | None] = {}  # by signature; None where capture is impossible
+        self.replays: dict[Any, Callable[[list[Tensor]], Any] | None] = {}  # by signature; None if not capturable
         self.calls: Counter[Any] = Counter()
         self.generators: dict[torch.Generator, None] = {}
 
     def __call__(self, *args: Any) -> Any:
         tensors, signature = flatten_arguments(args)
-        if signature not in self.captured:
+        if signature not in self.replays:
             if self.calls[signature] < _WARMUP_CALLS:
                 return self._warm_up(args, signature)
-            self.captured[signature] = self._capture(args, tensors)
-        captured = self.captured[signature]
-        if captured is None:
-            return self.function(*args)
-        for static_input, tensor in zip(captured.inputs, tensors, strict=True):
-            if static_input.numel():
-                static_input.copy_(tensor.detach())
-        captured.replay()
-        return captured.pack([output.clone() for output in captured.outputs])
+            self.replays[signature] = self._capture(args, tensors)
+        replay = self.replays[signature]
+        return replay(tensors) if replay else self.function(*args)
 
     def _warm_up(self, args: tuple[Any, ...], signature: Any) -> Any:
         """Calls the function and looks for obstacles, since a capture that fails may leave the device unusable."""
-        with check_capture() as report:
-            result = self.function(*args)
+        check = CaptureCheck()
+        result = check.run(self.function, *args)
         self.calls[signature] += 1
-        self.generators |= report.generators
+        self.generators |= check.generators
         if not all(isinstance(output, Tensor) for output in as_list(result)) or getattr(result, "extras", None):
-            report.obstacles.append("it returns something other than tensors")
-        if report.obstacles and self.calls[signature] == _WARMUP_CALLS:  # the first call may be setting things up
-            self.captured[signature] = None
+            check.obstacles.append("it returns something other than tensors")
+        if check.obstacles and self.calls[signature] == _WARMUP_CALLS:  # the first call may be setting things up
+            self.replays[signature] = None
             name = getattr(self.function, "__qualname__", "a function")
-            self.compiler.notice(f"{name} runs without a CUDA graph: {report.obstacles[0]}")
+            self.compiler.notice(f"{name} runs without a CUDA graph: {check.obstacles[0]}")
         return result
 
-    def _capture(self, args: tuple[Any, ...], tensors: list[Tensor]) -> _Captured:
+    def _capture(self, args: tuple[Any, ...], tensors: list[Tensor]) -> Callable[[list[Tensor]], Any]:
         start = time.perf_counter()
         inputs = [tensor.detach().clone(memory_format=torch.contiguous_format) for tensor in tensors]
         static_args = unflatten_arguments(args, inputs)
         replay, result = self.compiler.capture(lambda: self.function(*static_args), self.generators)
         self.compiler.seconds += time.perf_counter() - start
-        return _Captured(inputs, replay, [output.detach() for output in as_list(result)], packer(type(result)))
+        outputs = [output.detach() for output in as_list(result)]
+        pack = packer(type(result))
+
+        def run(tensors: list[Tensor]) -> Any:
+            for static_input, tensor in zip(inputs, tensors, strict=True):
+                if static_input.numel():
+                    static_input.copy_(tensor.detach())
+            replay()
+            return pack([output.clone() for output in outputs])
+
+        return run

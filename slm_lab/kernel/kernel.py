@@ -121,7 +121,7 @@ class Kernel:
 
 
 def each(step: Callable[..., Any], *stacked: Tensor, stop_above: float | None = None) -> tuple[int, Any]:
-    """Call `step` with the first row of each tensor, then the second, and so on: in one call, if it is compiled.
+    """Calls `step` with the first row of each tensor, then the second, and so on: in one call, if it is compiled.
 
     It ends early once the float32 that `step` returns is above `stop_above`. Returns the calls and the last result.
     """

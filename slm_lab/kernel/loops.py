@@ -90,7 +90,7 @@ def elementwise(statement: str, refs: Sequence[Ref], simd: bool = True, writes: 
 
 
 def fold(statement: str, out: Ref, source: Ref, simd_operator: str | None) -> Loop:
-    """Fold `source` into `out`, which has stride 0 along the reduced dimensions and holds the starting value."""
+    """Returns a loop that folds `source` into `out`, which holds the start and has stride 0 where it reduces."""
     sizes, heads, (total, item) = _nest([out, source], order_by=1)
     *outer, inner = heads or [""]
     if f"i{len(outer)}*" in total:  # the innermost loop runs along the output

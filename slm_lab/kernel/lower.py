@@ -10,7 +10,7 @@ from slm_lab.kernel.indexing import indexing
 from slm_lab.kernel.loops import C_TYPES, Instruction, Loop, Loops, cast, copy, elementwise, fill, fold, literal
 from slm_lab.kernel.pointwise import POINTWISE, pointwise
 from slm_lab.kernel.products import Convolution, Products
-from slm_lab.kernel.trace import AtenCall, Ref, named_arguments
+from slm_lab.kernel.trace import AtenCall, Ref, find_nested, named_arguments
 
 # name -> (starting value, statement, OpenMP reduction operator)
 FOLDS = {
@@ -28,12 +28,9 @@ def lower(calls: Iterable[AtenCall]) -> list[Instruction]:
     code: list[Instruction] = []
     for call in calls:
         loops = _loops(call, products)
-        if loops is None:
-            code.append(call)
-            products.writes.update(ref.buffer for ref in call.refs)
-        else:
-            code += loops
-            products.writes.update(ref.buffer for ref in call.results if ref)
+        code += [call] if loops is None else loops
+        written = call.refs if loops is None else call.results
+        products.writes.update(ref.buffer for ref in written if ref)
     return code
 
 
@@ -53,8 +50,7 @@ def _loops(call: AtenCall, products: Products) -> Loops | None:
     if name == "bitwise_not" and out.dtype == torch.bool:
         name = "logical_not"
     if name in POINTWISE:
-        formula = pointwise(name, out, arguments)
-        return [formula] if formula else None
+        return pointwise(name, out, arguments)
     if name == "cat":
         return _cat(out, **arguments)
     if name == "arange":
@@ -68,17 +64,14 @@ def _loops(call: AtenCall, products: Products) -> Loops | None:
     if "index" in arguments or "indices" in arguments:
         loop = indexing(call.op.overloadpacket.__name__, out, arguments)
         return [loop] if loop else None
-    if out.dtype == torch.float32 and not call.op._schema.is_mutable:
-        if name == "mm":
-            return products.loops(out, arguments["self"], arguments["mat2"], None)
-        if name == "addmm" and arguments["alpha"] == arguments["beta"] == 1:
-            return products.loops(out, arguments["mat1"], arguments["mat2"], arguments["self"])
-        if name == "bmm":
-            return products.batched(out, arguments["self"], arguments["mat2"], None)
-        if name == "baddbmm" and arguments["alpha"] == arguments["beta"] == 1:
-            return products.batched(out, arguments["batch1"], arguments["batch2"], arguments["self"])
-        if name == "convolution" and Convolution.suits(arguments):
-            return Convolution(arguments).output(out, arguments["bias"])
+    if out.dtype != torch.float32 or call.op._schema.is_mutable:
+        return None
+    if name in ("mm", "addmm", "bmm", "baddbmm") and arguments.get("alpha", 1) == arguments.get("beta", 1) == 1:
+        *bias, left, right = find_nested(Ref, call.args)
+        product = products.loops if len(out.shape) == 2 else products.batched
+        return product(out, left, right, *bias)
+    if name == "convolution" and Convolution.suits(arguments):
+        return Convolution(arguments).output(out, arguments["bias"])
     return None
 
 

@@ -13,7 +13,7 @@ _REACH = 8  # how many loops back a formula looks for one of its shape
 
 
 def drop_dead_loops(code: Sequence[Instruction], wanted: set[Buffer]) -> list[Instruction]:
-    """Drop loops whose result nothing reads. Calls into PyTorch all stay, since some have hidden effects."""
+    """Drops loops whose result nothing reads. Calls into PyTorch all stay, since some have hidden effects."""
     kept = []
     wanted = set(wanted)
     for item in reversed(code):

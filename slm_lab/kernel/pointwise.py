@@ -6,43 +6,37 @@ from typing import Any
 
 import torch
 
-from slm_lab.kernel.loops import Formula, cast, literal
+from slm_lab.kernel.loops import Formula, Loops, cast, literal
 from slm_lab.kernel.trace import Ref, map_nested
 
+_C_FUNCTIONS = ("acos", "asin", "atan", "ceil", "floor", "sqrt", "tan", "trunc")
+_ARITHMETIC = {"mul": "*", "div": "/", "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
+_RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 # Fields are the argument names of the ATen schema. Comparisons are ordered so that NaN passes through.
 POINTWISE = {
+    **{name: f"__builtin_{name}f({{self}})" for name in _C_FUNCTIONS},
+    **{name: f"{{self}} {symbol} {{other}}" for name, symbol in (_ARITHMETIC | _RELATIONS).items()},
+    **dict.fromkeys(["zero", "zeros", "zeros_like", "new_zeros"], "0"),
+    **dict.fromkeys(["ones", "ones_like", "new_ones"], "1"),
+    **dict.fromkeys(["full", "full_like", "new_full"], "{fill_value}"),
+    **dict.fromkeys(["clone", "to_copy"], "{self}"),
+    **dict.fromkeys(["sgn", "sign"], "({self} > 0) - ({self} < 0)"),
     "abs": "{self} <= 0 ? 0 - {self} : {self}",
-    "acos": "__builtin_acosf({self})",
     "add": "{self} + {alpha} * {other}",
     "addcdiv": "{self} + {value} * {tensor1} / {tensor2}",
     "addcmul": "{self} + {value} * {tensor1} * {tensor2}",
-    "asin": "__builtin_asinf({self})",
-    "atan": "__builtin_atanf({self})",
     "atan2": "__builtin_atan2f({self}, {other})",
-    "bitwise_and": "{self} & {other}",
-    "bitwise_or": "{self} | {other}",
-    "bitwise_xor": "{self} ^ {other}",
-    "ceil": "__builtin_ceilf({self})",
     "clamp": "at_most(at_least({self}, {min}), {max})",
     "clamp_max": "at_most({self}, {max})",
     "clamp_min": "at_least({self}, {min})",
-    "clone": "{self}",
     "copy": "{src}",
     "cos": "sine<1>({self})",
-    "div": "{self} / {other}",
-    "eq": "{self} == {other}",
     "exp": "exponential({self})",
     "expm1": "exponential_minus_one({self})",
     "fill": "{value}",
-    "floor": "__builtin_floorf({self})",
     "floor_divide": "floor_quotient({self}, {other})",
-    "full": "{fill_value}",
-    "full_like": "{fill_value}",
-    "ge": "{self} >= {other}",
-    "gt": "{self} > {other}",
     "hypot": "__builtin_hypotf({self}, {other})",
     "isnan": "{self} != {self}",
-    "le": "{self} <= {other}",
     "leaky_relu": "{self} > 0 ? {self} : {self} * {negative_slope}",
     "leaky_relu_backward": "{self} > 0 ? {grad_output} : {grad_output} * {negative_slope}",
     "lerp": "interpolate({self}, {end}, {weight})",
@@ -52,18 +46,10 @@ POINTWISE = {
     "logical_not": "{self} == 0",
     "logical_or": "({self} != 0) | ({other} != 0)",
     "logical_xor": "({self} != 0) ^ ({other} != 0)",
-    "lt": "{self} < {other}",
     "masked_fill": "{mask} ? {value} : {self}",
     "maximum": "at_least({self}, {other})",
     "minimum": "at_most({self}, {other})",
-    "mul": "{self} * {other}",
-    "ne": "{self} != {other}",
     "neg": "-{self}",
-    "new_full": "{fill_value}",
-    "new_ones": "1",
-    "new_zeros": "0",
-    "ones": "1",
-    "ones_like": "1",
     "pow": "power({self}, {exponent})",
     "reciprocal": "1 / {self}",
     "relu": "{self} < 0 ? 0 : {self}",
@@ -72,37 +58,27 @@ POINTWISE = {
     "rsqrt": "1 / __builtin_sqrtf({self})",
     "rsub": "{other} - {alpha} * {self}",
     "scalar_tensor": "{s}",
-    "sgn": "({self} > 0) - ({self} < 0)",
     "sigmoid": "logistic({self})",
     "sigmoid_backward": "{grad_output} * {output} * (1 - {output})",
-    "sign": "({self} > 0) - ({self} < 0)",
     "silu": "{self} * logistic({self})",
     "silu_backward": "{grad_output} * logistic({self}) * (1 + {self} * (1 - logistic({self})))",
     "sin": "sine<0>({self})",
     "softplus": "{self} * {beta} > {threshold} ? {self} : logarithm_of_one_plus(exponential({self} * {beta})) / {beta}",
     "softplus_backward": "{grad_output} * ({self} * {beta} > {threshold} ? 1 : logistic({self} * {beta}))",
-    "sqrt": "__builtin_sqrtf({self})",
     "sub": "{self} - {alpha} * {other}",
-    "tan": "__builtin_tanf({self})",
     "tanh": "hyperbolic_tangent({self})",
     "tanh_backward": "{grad_output} * (1 - {output} * {output})",
     "threshold_backward": "{self} <= {threshold} ? 0 : {grad_output}",
-    "to_copy": "{self}",
-    "trunc": "__builtin_truncf({self})",
     "where": "{condition} ? {self} : {other}",
-    "zero": "0",
-    "zeros": "0",
-    "zeros_like": "0",
 }
 _NOT_VECTORISED = {"acos", "asin", "atan", "atan2", "floor_divide", "hypot", "pow", "remainder", "tan"}
 # These work in their operands' type, not in their result's, even in place.
-_COMPARISONS = {"clamp_max", "clamp_min", "eq", "ge", "gt", "le", "lt", "ne"}
-_COMPARISONS |= {"isnan", "logical_and", "logical_not", "logical_or", "logical_xor"}
+_COMPARISONS = {*_RELATIONS, "clamp_max", "clamp_min", "isnan", *(name for name in POINTWISE if "logical" in name)}
 _FLOAT32_CALL = re.compile(r"(?<!at_least)(?<!at_most)(?<=[\w>])\(")
 _SIMPLE_POWERS = {2: "{self} * {self}", 3: "{self} * {self} * {self}", 0.5: POINTWISE["sqrt"], -0.5: POINTWISE["rsqrt"]}
 
 
-def pointwise(name: str, out: Ref, arguments: dict[str, Any]) -> Formula | None:
+def pointwise(name: str, out: Ref, arguments: dict[str, Any]) -> Loops | None:
     """Returns the formula of a pointwise operation, or None where PyTorch must do it."""
     rounding_mode = arguments.get("rounding_mode")
     if rounding_mode == "floor":
@@ -134,7 +110,7 @@ def pointwise(name: str, out: Ref, arguments: dict[str, Any]) -> Formula | None:
             refs.append(value.broadcast(out.shape))
         else:
             operands[field] = cast(literal(value), dtype)
-    return Formula(template.format(**operands), tuple(refs), vectorises)
+    return [Formula(template.format(**operands), tuple(refs), vectorises)]
 
 
 def _common_dtype(operands: list[Ref | float]) -> torch.dtype:

@@ -24,7 +24,7 @@ class Products:
         self.writes: Counter[Buffer] = Counter()
         self._packed: dict[tuple[Ref, int], Ref] = {}
 
-    def loops(self, out: Ref, left: Ref, right: Ref, bias: Ref | None) -> Loops | None:
+    def loops(self, out: Ref, left: Ref, right: Ref, bias: Ref | None = None) -> Loops | None:
         """Returns the loops of `out = left @ right + bias`."""
         rows, depth = left.shape
         columns = right.shape[1]
@@ -38,7 +38,7 @@ class Products:
             return [dots] if bias is None else [copy(out, bias), dots]
         if columns < 16 <= rows and left.strides[0] == 1 and bias is None:  # transposed, it fills the vectors
             transposed = Ref.fresh((columns, rows), out.dtype)
-            product = self.loops(transposed, right.transposed, left.transposed, None)
+            product = self.loops(transposed, right.transposed, left.transposed)
             return product and [*product, copy(out, transposed.transposed)]
         loops: Loops = []
         if bias is None:
@@ -63,7 +63,7 @@ class Products:
             right = self._packed[key]
         return [*loops, _product(out, left, right, start, bias)]
 
-    def batched(self, out: Ref, left: Ref, right: Ref, bias: Ref | None) -> Loops | None:
+    def batched(self, out: Ref, left: Ref, right: Ref, bias: Ref | None = None) -> Loops | None:
         """Returns the loops of a batch of products. A few matrices each get their own loops, and many share one."""
         count = out.shape[0]
         if count <= _FEW_MATRICES:

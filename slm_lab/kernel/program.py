@@ -17,7 +17,7 @@ from slm_lab.kernel.draws import draw_body, lower_draws
 from slm_lab.kernel.loops import C_TYPES, Instruction, Loop, copy
 from slm_lab.kernel.lower import lower
 from slm_lab.kernel.passes import drop_dead_loops, fuse, hoist, written_buffers
-from slm_lab.kernel.trace import AtenCall, Buffer, Ref, Trace, TraceError, is_lazy, map_nested
+from slm_lab.kernel.trace import AtenCall, Buffer, Ref, Trace, TraceError, as_list, is_lazy, map_nested
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.process.machine import release_freed_memory
 
@@ -63,7 +63,9 @@ class Program:
         self._supplied = {ref.buffer: i for i, ref in enumerate([*arguments, *results, *states.values()])}
         supplied = set(self._supplied)
 
-        code = drop_dead_loops(_draws_first(code), wanted=supplied)
+        if all(item.op in _REFILLS for item in code if isinstance(item, AtenCall)):
+            code.sort(key=lambda item: not isinstance(item, AtenCall))  # draws read nothing, so they can all go first
+        code = drop_dead_loops(code, wanted=supplied)
         once: list[Instruction] = []
         if use in ("each", "repeat"):
             once, code = hoist(code, varying=supplied)
@@ -161,22 +163,17 @@ class Program:
 
     def _link(self) -> None:
         """Builds the loops, and makes the stages of a run: each is a table of loops, or one call into PyTorch."""
-        sources = {id(item): item.source() for item in self._once + self._code if isinstance(item, Loop)}
-        functions = sorted(set(sources.values()))
+        functions = sorted({item.source() for item in self._once + self._code if isinstance(item, Loop)})
         library = self._library = build(functions)
         library.repeat.argtypes = [ctypes.c_void_p, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_double]
         library.repeat.restype = ctypes.c_long
         addresses = {text: ctypes.cast(library[f"loop{i}"], ctypes.c_void_p).value for i, text in enumerate(functions)}
         self._slots: list[tuple[Table, int, int]] = []  # a table, a position in it, and the supplied tensor for it
         self._stages: list[Callable[[], object]] = []
-
-        def table_of(loops: Iterable[Any]) -> Table:
-            return self._table([(addresses[sources[id(loop)]], loop) for loop in loops])
-
-        table = self._prologue = table_of(self._once)
+        table = self._prologue = self._table(self._once, addresses)
         for is_compiled, items in groupby(self._code, key=lambda item: isinstance(item, Loop)):
             if is_compiled:
-                table = table_of(items)
+                table = self._table(list(items), addresses)
                 self._stages.append(partial(library.run, table))
             else:
                 self._stages += [self._torch_call(item) for item in items if isinstance(item, AtenCall)]
@@ -195,12 +192,12 @@ class Program:
                 self._result_slots.append((table, position, index - count))
         self._moves = (ctypes.c_long * (len(moves) + 1))(*moves)
 
-    def _table(self, loops: list[tuple[int | None, Loop]]) -> Table:
+    def _table(self, loops: list[Any], addresses: dict[str, int | None]) -> Table:
         """Returns what cpp/run.hpp reads: each loop's function, number of pointers and pointers, and then a zero."""
-        table = (ctypes.c_void_p * (sum(2 + len(loop.refs) for _, loop in loops) + 1))()
+        table = (ctypes.c_void_p * (sum(2 + len(loop.refs) for loop in loops) + 1))()
         position = 0
-        for function, loop in loops:
-            table[position] = function
+        for loop in loops:
+            table[position] = addresses[loop.source()]
             table[position + 1] = len(loop.refs)
             position += 2
             for ref in loop.refs:
@@ -219,8 +216,7 @@ class Program:
             _REFILLS[call.op](results[0], generator=kwargs["generator"])
 
         def run() -> None:
-            values = call.op(*args, **kwargs)
-            for result, value in zip(results, values if isinstance(values, list | tuple) else [values], strict=True):
+            for result, value in zip(results, as_list(call.op(*args, **kwargs)), strict=False):
                 if result is not None:
                     result.copy_(value)
 
@@ -245,14 +241,6 @@ def in_turn(step: Callable[..., Any], arguments: Iterable[Sequence[Any]], stop_a
         if stop_above is not None and float(result) > stop_above:
             break
     return done, result
-
-
-def _draws_first(code: list[Instruction]) -> list[Instruction]:
-    """Moves the calls into PyTorch to the front if all are draws, which read nothing. The loops then run as one."""
-    calls: list[Instruction] = [item for item in code if isinstance(item, AtenCall)]
-    if all(isinstance(call, AtenCall) and call.op in _REFILLS for call in calls):
-        return calls + [item for item in code if not isinstance(item, AtenCall)]
-    return code
 
 
 def _lay_out(code: list[Loop | AtenCall], skip: set[Buffer], lasting: set[Buffer]) -> tuple[dict[Buffer, int], int]:

@@ -109,7 +109,7 @@ class Trace:
 
 
 def trace(function: Callable[..., Sequence[Tensor]], args: Sequence[Tensor]) -> Trace:
-    """Run `function(*args)` once on copies, leaving every real tensor and generator as it was."""
+    """Runs `function(*args)` once on copies, leaving every real tensor and generator as it was."""
     copies = [arg.detach().clone(memory_format=torch.contiguous_format) for arg in args]
     recorder = _Recorder(copies)
     inputs = [recorder.ref(copy, temporary=True) for copy in copies]
@@ -133,7 +133,7 @@ def is_lazy(tensor: Tensor) -> bool:
 
 
 def map_nested(function: Callable[[Any], Any], kind: type, nest: Any) -> Any:
-    """Apply `function` to each instance of `kind` inside lists, tuples and dicts."""
+    """Applies `function` to each instance of `kind` inside lists, tuples and dicts."""
     if isinstance(nest, kind):
         return function(nest)
     if isinstance(nest, list | tuple):
@@ -245,7 +245,10 @@ class _Recorder(DispatchMode):
         ref_args, ref_kwargs = map_nested(self.ref, Tensor, (args, kwargs))
         self.written.update(ref.buffer for ref in _written_refs(op, ref_args, ref_kwargs))
         if op in (aten.index_select.default, aten.index_copy_.default):
-            self._stand_in_zeros(ref_args[0].buffer)
+            table = ref_args[0].buffer
+            if table.storage is not None and table.nbytes > _LARGE_TABLE and table not in self.stand_ins:
+                # A large table, such as a replay, is traced on zeros: unlike a copy, they take no memory until written.
+                self.stand_ins[table] = torch.from_numpy(np.zeros(table.nbytes, np.uint8)).untyped_storage()
         safe_args, safe_kwargs = map_nested(self._stand_in, Tensor, (args, kwargs))
         result = op(*safe_args, **safe_kwargs)
         for real, safe in zip((*args, *kwargs.values()), (*safe_args, *safe_kwargs.values()), strict=True):
@@ -257,11 +260,6 @@ class _Recorder(DispatchMode):
         refs = [self.ref(item, temporary=True) if isinstance(item, Tensor) else None for item in results]
         self.calls.append(AtenCall(op, ref_args, ref_kwargs, refs))
         return result
-
-    def _stand_in_zeros(self, buffer: Buffer) -> None:
-        """Traces a large table, such as a replay, on zeros: unlike a copy, they take no memory until written."""
-        if buffer.storage is not None and buffer.nbytes > _LARGE_TABLE and buffer not in self.stand_ins:
-            self.stand_ins[buffer] = torch.from_numpy(np.zeros(buffer.nbytes, np.uint8)).untyped_storage()
 
     def _stand_in(self, tensor: Tensor) -> Tensor:
         """Returns the same view of a private copy, so that tracing an update does not apply the update."""

@@ -2,5 +2,5 @@
 
 
 def ceil_div(a: int, b: int) -> int:
-    """a / b, rounded up."""
+    """Returns a / b, rounded up."""
     return (a + b - 1) // b

@@ -11,7 +11,7 @@ import torch
 
 
 def derive(seed: int, *names: str | int) -> int:
-    """A seed of 53 bits, which every JSON reader keeps exactly."""
+    """Returns a seed of 53 bits, which every JSON reader keeps exactly."""
     path = [zlib.crc32(name.encode()) if isinstance(name, str) else name for name in names]
     return int(np.random.SeedSequence(seed, spawn_key=path).generate_state(1, np.uint64)[0] >> 11)
 
@@ -21,7 +21,7 @@ def torch_stream(seed: int, name: str, device: torch.device) -> torch.Generator:
 
 
 def restore_stream(generator: torch.Generator, state: torch.Tensor) -> None:
-    """A state saved on another kind of device cannot be continued, so it seeds a new stream."""
+    """Sets the generator's state. A state from another kind of device cannot be continued, so it seeds a new one."""
     if state.shape == generator.get_state().shape:
         generator.set_state(state)
     else:

@@ -4,13 +4,7 @@ from slm_lab.net.arc import TorchArcNet
 from slm_lab.net.bodies import Body, ConvNet, DuelingConvNet, DuelingMLPNet, MLPNet, RecurrentNet
 from slm_lab.net.keys import NetKeys
 
-NETS: dict[str, type[Body]] = {
-    "MLPNet": MLPNet,
-    "ConvNet": ConvNet,
-    "DuelingMLPNet": DuelingMLPNet,
-    "DuelingConvNet": DuelingConvNet,
-    "RecurrentNet": RecurrentNet,
-    "TorchArcNet": TorchArcNet,
-}
+_BODIES = (MLPNet, ConvNet, DuelingMLPNet, DuelingConvNet, RecurrentNet, TorchArcNet)
+NETS: dict[str, type[Body]] = {body.__name__: body for body in _BODIES}
 
 __all__ = ["NETS", "Body", "NetKeys"]

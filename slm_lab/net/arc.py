@@ -40,25 +40,33 @@ class TorchArcNet(Body):
     def __init__(self, keys: ArcKeys, shape: InputShape, extra: int) -> None:
         super().__init__(keys, shape, extra)
         rows = _sequence(keys.arc)
-        spatial = [i for i, (name, _) in enumerate(rows) if name.lower().endswith("2d")]
-        flattens = [i for i, (name, _) in enumerate(rows) if name.lower() == "flatten"]
-        cut = next((i + 1 for i in flattens if i > spatial[-1]), len(rows)) if spatial else 0
-        if spatial and not shape.images:
-            raise SpecError("arc", f"{rows[spatial[0]][0]} needs an image, and the observations hold none")
+        cut = _count_image_layers([name for name, _ in rows], shape)
         towers = [_build(rows[:cut], image, 0)[0] for image in shape.images] if cut else []
-        self.encoder = encoder = Encoder(shape, towers)
-        self.core = Core(encoder.width)
-        self.trunk, output = _build(rows[cut:], (encoder.width + extra,), cut)
+        self.encoder: Encoder = Encoder(shape, towers)
+        self.core = Core(self.encoder.width)
+        self.trunk, output = _build(rows[cut:], (self.encoder.width + extra,), cut)
         if len(output) != 1:
             raise SpecError("arc", f"must end in a vector, not in shape {list(output)}")
         self.width = output[0]
 
 
+def _count_image_layers(names: list[str], shape: InputShape) -> int:
+    """Returns the number of layers up to and including the first Flatten after the last two-dimensional layer."""
+    spatial = [i for i, name in enumerate(names) if name.lower().endswith("2d")]
+    if not spatial:
+        return 0
+    if not shape.images:
+        raise SpecError("arc", f"{names[spatial[0]]} needs an image, and the observations hold none")
+    return next((i + 1 for i in range(spatial[-1], len(names)) if names[i].lower() == "flatten"), len(names))
+
+
 def _sequence(arc: dict[str, Any]) -> list[tuple[str, Any]]:
+    """Returns the name and the arguments of each layer."""
     modules = _part(arc, "modules")
-    (body, *others) = modules.values() if isinstance(modules, dict) and modules else [None]
-    layers, nodes = _part(body, "Sequential"), _part(_part(arc, "graph"), "modules")
-    if others or (isinstance(nodes, dict) and len(nodes) > 1) or not isinstance(layers, list):
+    bodies = list(modules.values()) if isinstance(modules, dict) else []
+    layers = _part(bodies[0], "Sequential") if len(bodies) == 1 else None
+    nodes = _part(_part(arc, "graph"), "modules")
+    if not isinstance(layers, list) or (isinstance(nodes, dict) and len(nodes) > 1):
         raise SpecError("arc", "must be one Sequential under `modules`. Write any other graph as file.py:Class.")
     if len(layers) > _MOST_LAYERS:
         raise SpecError("arc", f"has {len(layers):,} layers, and the limit is {_MOST_LAYERS:,}")
@@ -74,24 +82,22 @@ def _part(block: Any, name: str) -> Any:
 
 @torch.no_grad()
 def _build(rows: list[tuple[str, Any]], shape: tuple[int, ...], first: int) -> tuple[nn.Sequential, tuple[int, ...]]:
-    """Pass an example through each layer as it is made, which gives lazy layers their sizes."""
-    layers, example = nn.Sequential(), torch.zeros(2, *shape)
-    for i, (name, given) in enumerate(rows, first):
-        known = match_name(name, [*_LAYERS, *_RENORMS])
-        if known is None:
+    """Returns the layers and their output's shape. An example passes through each, to give lazy layers their sizes."""
+    layers = nn.Sequential()
+    example = torch.zeros(2, *shape)
+    for i, (name, arguments) in enumerate(rows, first):
+        kind = match_name(name, [*_LAYERS, *_RENORMS])
+        if kind is None:
             raise SpecError("arc", f"layer {i}: torch.nn has no '{name}'. {suggest(name, _LAYERS)}".strip())
         try:
-            options = {
-                key.lower(): _as_number(value)
-                for key, value in (given or {}).items()
-                if key != "num_features" or known not in _RENORMS
-            }
-            layer = BatchRenorm(example.shape[1], **options) if known in _RENORMS else _LAYERS[known](**options)
+            options = {key.lower(): _as_number(value) for key, value in (arguments or {}).items()}
+            if kind in _RENORMS:
+                options.pop("num_features", None)
+            layer = BatchRenorm(example.shape[1], **options) if kind in _RENORMS else _LAYERS[kind](**options)
             example = layer.eval()(example)
         except (AssertionError, AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
-            raise SpecError(
-                "arc", f"layer {i}, {known}, on input of shape {list(example.shape[1:])}: {error}"
-            ) from error
+            cause = f"layer {i}, {kind}, on input of shape {list(example.shape[1:])}: {error}"
+            raise SpecError("arc", cause) from error
         layers.append(layer)
     return layers, tuple(example.shape[1:])
 
@@ -99,8 +105,8 @@ def _build(rows: list[tuple[str, Any]], shape: tuple[int, ...], first: int) -> t
 def _as_number(value: Any) -> Any:
     if isinstance(value, list):
         return [_as_number(item) for item in value]
-    if (flag := as_flag(value)) is not None:
-        return flag
+    if as_flag(value) is not None:
+        return as_flag(value)
     try:
         number = float(value)
     except (TypeError, ValueError):

@@ -44,7 +44,7 @@ class Body(nn.Module):
 
     @classmethod
     def defaults(cls, shape: InputShape) -> dict[str, Any]:
-        """Defaults that depend on the observations."""
+        """Returns the defaults that this kind of net sets for observations of this shape."""
         return {}
 
 
@@ -57,16 +57,20 @@ def linear(keys: NetKeys, inputs: int, outputs: int) -> nn.Linear:
 
 
 def dense_layers(keys: NetKeys, inputs: int, widths: Sequence[int], norm: Any = None) -> tuple[nn.Sequential, int]:
-    """Hidden layers, and the width of their output."""
-    layers: list[nn.Module] = []
+    """Returns hidden layers, each with a `norm(width)` if there is one, and the width of their output."""
+    layers = nn.Sequential()
     for width in widths:
-        layers += [
-            linear(keys, inputs, width),
-            *([norm(width)] if norm else []),
-            activation(keys.hid_layers_activation),
-        ]
+        layers.append(linear(keys, inputs, width))
+        if norm:
+            layers.append(norm(width))
+        layers.append(activation(keys.hid_layers_activation))
         inputs = width
-    return nn.Sequential(*layers), inputs
+    return layers, inputs
+
+
+@torch.no_grad()
+def output_width(encoder: nn.Module, shape: InputShape) -> int:
+    return encoder.eval()(shape.example()).shape[-1]
 
 
 class Encoder(nn.Module):
@@ -75,14 +79,13 @@ class Encoder(nn.Module):
     def __init__(self, shape: InputShape, towers: Sequence[nn.Module] = ()) -> None:
         super().__init__()
         self.towers = nn.ModuleList(towers)
-        with torch.no_grad():
-            self.width = self.eval()(shape.example()).shape[-1]
+        self.width = output_width(self, shape)
 
     def forward(self, inputs: Inputs) -> Tensor:
         if not self.towers:
             return inputs.flat()
-        seen = [tower(image).flatten(1) for tower, image in zip(self.towers, inputs.images, strict=True)]
-        return side_by_side([*seen, inputs.vector])
+        features = [tower(image).flatten(1) for tower, image in zip(self.towers, inputs.images, strict=True)]
+        return side_by_side([*features, inputs.vector])
 
 
 def conv_encoder(keys: NetKeys, shape: InputShape, rows: Sequence[ConvRow], batch_norm: bool = False) -> Encoder:
@@ -92,24 +95,27 @@ def conv_encoder(keys: NetKeys, shape: InputShape, rows: Sequence[ConvRow], batc
         raise SpecError("conv_hid_layers", "the observations hold no image. Use MLPNet, or set env.image_layout.")
     towers = []
     for channels, *sides in shape.images:
-        layers: list[nn.Module] = []
+        tower = nn.Sequential()
         for i, (outputs, kernel, stride, padding, dilation) in enumerate(rows):
             span = dilation * (kernel - 1) + 1
             if min(sides) + 2 * padding < span:
                 raise SpecError("conv_hid_layers", f"layer {i} spans {span} pixels, but gets {sides[0]}x{sides[1]}")
-            layers += [nn.Conv2d(channels, outputs, kernel, stride, padding, dilation)]
-            layers += [activation(keys.hid_layers_activation), *([nn.BatchNorm2d(outputs)] if batch_norm and i else [])]
-            channels, sides = outputs, [(side + 2 * padding - span) // stride + 1 for side in sides]
-            if (numbers := channels * prod(sides)) > MOST_NUMBERS:
-                raise SpecError(
-                    "conv_hid_layers", f"layer {i} gives {numbers:,} numbers, and the limit is {MOST_NUMBERS:,}"
-                )
-        towers.append(nn.Sequential(*layers))
+            tower.append(nn.Conv2d(channels, outputs, kernel, stride, padding, dilation))
+            tower.append(activation(keys.hid_layers_activation))
+            if batch_norm and i > 0:
+                tower.append(nn.BatchNorm2d(outputs))
+            channels = outputs
+            sides = [(side + 2 * padding - span) // stride + 1 for side in sides]
+            size = channels * prod(sides)
+            if size > MOST_NUMBERS:
+                cause = f"layer {i} gives {size:,} numbers, and the limit is {MOST_NUMBERS:,}"
+                raise SpecError("conv_hid_layers", cause)
+        towers.append(tower)
     return Encoder(shape, towers)
 
 
 def _fitting_layers(shape: InputShape) -> Sequence[ConvRow]:
-    """The Nature CNN (Mnih et al. 2015) where it fits, and smaller stacks for smaller images."""
+    """Returns the Nature CNN (Mnih et al. 2015) where it fits, and smaller stacks for smaller images."""
     side = min((min(image[1:]) for image in shape.images), default=84)
     if side >= 36:
         return NATURE_LAYERS
@@ -132,7 +138,8 @@ class MLPNet(Body):
         chosen = [norm for norm, wanted in norms.items() if wanted]
         if len(chosen) > 1:
             raise SpecError("", "choose one of layer_norm, batch_norm and batch_renorm")
-        self.encoder, self.core = Encoder(shape), Core(shape.size)
+        self.encoder = Encoder(shape)
+        self.core = Core(shape.size)
         layers, self.width = dense_layers(keys, shape.size + extra, keys.hid_layers, *chosen)
         self.trunk = layers.insert(0, BatchRenorm(shape.size + extra)) if keys.batch_renorm else layers
 
@@ -157,9 +164,9 @@ class ConvNet(Body):
 
     def __init__(self, keys: ConvKeys, shape: InputShape, extra: int) -> None:
         super().__init__(keys, shape, extra)
-        self.encoder = encoder = conv_encoder(keys, shape, keys.conv_hid_layers, keys.batch_norm)
-        self.core = Core(encoder.width)
-        self.trunk, self.width = dense_layers(keys, encoder.width + extra, keys.fc_hid_layers, _trunk_norm(keys))
+        self.encoder: Encoder = conv_encoder(keys, shape, keys.conv_hid_layers, keys.batch_norm)
+        self.core = Core(self.encoder.width)
+        self.trunk, self.width = dense_layers(keys, self.encoder.width + extra, keys.fc_hid_layers, _trunk_norm(keys))
 
     @classmethod
     def defaults(cls, shape: InputShape) -> dict[str, Any]:
@@ -216,8 +223,9 @@ class RecurrentKeys(DenseKeys, frozen=True):
             if self.rnn_hidden_size % self.attention_heads:
                 raise SpecError("attention_heads", f"must divide rnn_hidden_size, which is {self.rnn_hidden_size}")
             return Transformer(*sizes, self.attention_heads, self.attention_window)
-        if key := next((key for key in ("attention_window", "attention_heads") if changed(self, key)), None):
-            raise SpecError(key, f"is for a Transformer, and cell_type is {self.cell_type}")
+        for key in ("attention_window", "attention_heads"):
+            if changed(self, key):
+                raise SpecError(key, f"is for a Transformer, and cell_type is {self.cell_type}")
         if self.cell_type in ("GRU", "LSTM"):
             return RecurrentCore(GRULayer if self.cell_type == "GRU" else LSTMLayer, *sizes)
         return LinearCore(MinGRU if self.cell_type == "minGRU" else LRU, *sizes)
@@ -229,13 +237,15 @@ class RecurrentNet(Body):
 
     def __init__(self, keys: RecurrentKeys, shape: InputShape, extra: int) -> None:
         super().__init__(keys, shape, extra)
-        self.window, self.burn_in = keys.seq_len, keys.burn_in
+        self.window = keys.seq_len
+        self.burn_in = keys.burn_in
         convolutions = conv_encoder(keys, shape, keys.conv_hid_layers)
         quiet = keys.model_copy(update={"noisy": False})  # noise before the core would reach the stored state
         dense, width = dense_layers(quiet, convolutions.width, keys.fc_hid_layers, keys.layer_norm and nn.LayerNorm)
         self.encoder = nn.Sequential(convolutions, *dense)
         self.core = keys.make_core(width)
-        widths = keys.head_hid_layers or ([keys.rnn_hidden_size] if extra or keys.batch_renorm else [])
+        least_widths = [keys.rnn_hidden_size] if extra or keys.batch_renorm else []
+        widths = keys.head_hid_layers or least_widths
         self.trunk, self.width = dense_layers(keys, keys.rnn_hidden_size + extra, widths, _trunk_norm(keys))
 
     @classmethod
@@ -244,4 +254,6 @@ class RecurrentNet(Body):
 
 
 def _trunk_norm(keys: ConvKeys | RecurrentKeys) -> type[nn.Module] | None:
-    return BatchRenorm if keys.batch_renorm else nn.LayerNorm if keys.layer_norm else None
+    if keys.batch_renorm:
+        return BatchRenorm
+    return nn.LayerNorm if keys.layer_norm else None

@@ -6,14 +6,15 @@ from torch.nn import functional
 
 
 class Core(nn.Module):
-    """Feed-forward: the case of an empty state."""
+    """The base of all cores, and itself the feed-forward one, whose state is empty."""
 
     def __init__(self, width: int, state_size: int = 0) -> None:
         super().__init__()
-        self.width, self.state_size = width, state_size
+        self.width = width
+        self.state_size = state_size
 
     def unroll(self, features: Tensor, first: Tensor | None, state: Tensor) -> tuple[Tensor, Tensor]:
-        """Read features [T, B, F] from state [B, H], zeroing it wherever `first` [T, B] starts an episode.
+        """Reads features [T, B, F] from state [B, H], zeroing it wherever `first` [T, B] starts an episode.
 
         Returns the outputs [T, B, width] and the state after each step [T, B, H].
         """
@@ -59,10 +60,12 @@ class RecurrentCore(Core):
         states: list[Tensor] = []
         for layer, start in zip(self.layers, state.chunk(len(self.layers), -1), strict=True):
             assert isinstance(layer, GRULayer | LSTMLayer)
-            parts, history = start.chunk(layer.parts, -1), []
+            parts = start.chunk(layer.parts, -1)
+            history = []
             for t, projected in enumerate(layer.project(features).unbind()):
-                parts = layer.advance(projected, *(parts if keeps is None else [part * keeps[t] for part in parts]))
+                carried = parts if keeps is None else [part * keeps[t] for part in parts]
+                parts = layer.advance(projected, *carried)
                 history.append(parts)
-            features, *others = (torch.stack(part) for part in zip(*history, strict=True))
-            states += [features, *others]
+            states += map(torch.stack, zip(*history, strict=True))
+            features = states[-layer.parts]
         return features, torch.cat(states, -1)

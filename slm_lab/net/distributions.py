@@ -1,8 +1,8 @@
 """Distributions over actions. Each gives one log-probability and one entropy for each sample."""
 
 import math
-from abc import ABC, abstractmethod
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
 
 import torch
 from torch import Generator, Tensor
@@ -26,29 +26,24 @@ def gumbel_like(like: Tensor, generator: Generator) -> Tensor:
 
 
 def allowed(scores: Tensor, mask: Tensor) -> Tensor:
-    """Rule out the actions that a mask forbids. An empty mask allows all."""
+    """Rules out the actions that a mask forbids. An empty mask allows all."""
     return torch.where(mask, scores, ILLEGAL) if mask.shape[-1] else scores
 
 
-class Distribution(ABC):
-    @abstractmethod
+class Distribution(Protocol):
     def sample(self, generator: Generator) -> Tensor: ...
 
-    @abstractmethod
     def mode(self) -> Tensor: ...
 
-    @abstractmethod
     def log_prob(self, action: Tensor) -> Tensor: ...
 
-    @abstractmethod
     def entropy(self) -> Tensor: ...
 
-    @abstractmethod
     def kl(self, other: Self) -> Tensor:
-        """KL(self || other)."""
+        """Returns KL(self || other)."""
 
     def draw(self, generator: Generator | None) -> tuple[Tensor, Tensor]:
-        """A sample, or without a generator the mode, and its log-probability."""
+        """Returns a sample, or without a generator the mode, and its log-probability."""
         action = self.mode() if generator is None else self.sample(generator)
         return action, self.log_prob(action)
 
@@ -96,11 +91,12 @@ class MultiCategorical(Distribution):
         return torch.stack([part.kl(theirs) for part, theirs in zip(self.parts, other.parts, strict=True)]).sum(0)
 
 
+@dataclass(eq=False)
 class Mixed(Distribution):
     """Choices and numbers that are independent of each other. An action holds them side by side, as floats."""
 
-    def __init__(self, choices: MultiCategorical, numbers: Distribution) -> None:
-        self.choices, self.numbers = choices, numbers
+    choices: MultiCategorical
+    numbers: Distribution
 
     def sample(self, generator: Generator) -> Tensor:
         return torch.cat([self.choices.sample(generator).float(), self.numbers.sample(generator)], -1)
@@ -119,9 +115,10 @@ class Mixed(Distribution):
         return self.choices.kl(other.choices) + self.numbers.kl(other.numbers)
 
 
+@dataclass(eq=False)
 class Normal(Distribution):
-    def __init__(self, mean: Tensor, log_std: Tensor) -> None:
-        self.mean, self.log_std = mean, log_std
+    mean: Tensor
+    log_std: Tensor
 
     def sample(self, generator: Generator) -> Tensor:
         return self.mean + self.log_std.exp() * normal_like(self.mean, generator)
@@ -136,11 +133,12 @@ class Normal(Distribution):
         return (self.log_std + 0.5 * math.log(2 * math.pi * math.e)).sum(-1)
 
     def kl(self, other: Self) -> Tensor:
-        log_ratio, shift = self.log_std - other.log_std, (self.mean - other.mean) * torch.exp(-other.log_std)
+        log_ratio = self.log_std - other.log_std
+        shift = (self.mean - other.mean) * torch.exp(-other.log_std)
         return (0.5 * ((2 * log_ratio).expm1() + shift * shift) - log_ratio).sum(-1)
 
     def draw_squashed(self, generator: Generator) -> tuple[Tensor, Tensor]:
-        """tanh of a draw, through which gradients flow, and its log-probability."""
+        """Returns tanh of a draw, through which gradients flow, and its log-probability."""
         pre_tanh = self.sample(generator)
         return pre_tanh.tanh(), squashed_gaussian_log_prob(self.mean, self.log_std, pre_tanh)
 
@@ -171,7 +169,8 @@ class Beta(_FromTorch):
         self.inner = torch.distributions.Beta(1 + functional.softplus(first), 1 + functional.softplus(second), False)
 
     def sample(self, generator: Generator) -> Tensor:
-        a, b = (torch._standard_gamma(c, generator) for c in (self.inner.concentration1, self.inner.concentration0))
+        a = torch._standard_gamma(self.inner.concentration1, generator)
+        b = torch._standard_gamma(self.inner.concentration0, generator)
         return ((a - b) / (a + b)).clamp(-1 + 1e-6, 1 - 1e-6)
 
     def mode(self) -> Tensor:

@@ -30,7 +30,8 @@ class _StackedNorm(nn.Module):
     def __init__(self, layers: Sequence[nn.LayerNorm]) -> None:
         super().__init__()
         self.eps = layers[0].eps
-        self.weight, self.bias = (_stack([getattr(layer, name) for layer in layers]) for name in ("weight", "bias"))
+        self.weight = _stack([layer.weight for layer in layers])
+        self.bias = _stack([layer.bias for layer in layers])
 
     def forward(self, hidden: Tensor) -> Tensor:
         return functional.layer_norm(hidden, hidden.shape[-1:], eps=self.eps) * self.weight + self.bias
@@ -46,19 +47,22 @@ class _Spread(nn.Module):
 
 
 class Scale(nn.Module):
-    """Multiplies each feature by a learned number. One that is held smaller than it acts learns faster."""
+    """Multiplies each feature by a learned number. Stored at a smaller size, `held_as`, it learns faster."""
 
     def __init__(self, width: int, start: float, held_as: float) -> None:
         super().__init__()
-        self.weight, self.factor = nn.Parameter(torch.full((width,), held_as)), start / held_as
+        self.weight = nn.Parameter(torch.full((width,), held_as))
+        self.factor = start / held_as
 
     def forward(self, hidden: Tensor) -> Tensor:
         weight = self.weight * self.factor
-        return hidden * (weight[:, None] if weight.dim() == 3 < hidden.dim() else weight)  # stacked, over [T, B]
+        if weight.dim() == 3 and hidden.dim() > 3:  # stacked weights [members, 1, F], for [members, T, B, F]
+            weight = weight[:, None]
+        return hidden * weight
 
 
 def as_one(nets: Sequence[Net]) -> Net:
-    """The first net, changed."""
+    """Returns the first net, with its trunk and head replaced by those of all the nets, stacked."""
     first = nets[0]
     first.body.trunk = nn.Sequential(_Spread(len(nets)), _stacked([net.body.trunk for net in nets]))
     first.head = _stacked([net.head for net in nets])
@@ -67,20 +71,22 @@ def as_one(nets: Sequence[Net]) -> Net:
 
 def _stacked(modules: Sequence[Any]) -> nn.Module:
     first = modules[0]
-    if type(first) is nn.Linear:
+    if _acts_as(first, nn.Linear):
         return StackedLinear(modules)
-    if type(first) is nn.LayerNorm and first.bias is not None and len(first.normalized_shape) == 1:
+    if _acts_as(first, nn.LayerNorm) and first.bias is not None and len(first.normalized_shape) == 1:
         return _StackedNorm(modules)
     if isinstance(first, Scale):
         first.weight = _stack([module.weight for module in modules])
     elif [*first.parameters(recurse=False), *first.buffers(recurse=False)]:
-        raise SpecError(
-            "",
-            f"an ensemble cannot have a {type(first).__name__} layer. Use layer_norm, or SAC with two critics.",
-        )
+        kind = type(first).__name__
+        raise SpecError("", f"an ensemble cannot have a {kind} layer. Use layer_norm, or SAC with two critics.")
     for name, _ in list(first.named_children()):
         setattr(first, name, _stacked([module.get_submodule(name) for module in modules]))
     return first
+
+
+def _acts_as(layer: nn.Module, kind: type[nn.Module]) -> bool:
+    return type(layer).forward is kind.forward and layer.state_dict().keys() <= {"weight", "bias"}
 
 
 def _stack(vectors: Sequence[Tensor]) -> nn.Parameter:

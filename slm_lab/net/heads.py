@@ -1,7 +1,7 @@
 """Output layers."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor, nn
@@ -14,25 +14,16 @@ from slm_lab.net.bodies import dense_layers, linear
 from slm_lab.net.keys import NetKeys
 from slm_lab.net.layers import activation
 
-Family = Literal[
-    "default",
-    "Categorical",
-    "Argmax",
-    "GumbelSoftmax",
-    "MultiCategorical",
-    "Bernoulli",
-    "Normal",
-    "MultivariateNormal",
-    "Beta",
-    "Gumbel",
-    "LogNormal",
-]
+_Discrete = Literal["Categorical", "Argmax", "GumbelSoftmax"]
+_MultiDiscrete = Literal["MultiCategorical", "Bernoulli", "Categorical"]
+_Continuous = Literal["Normal", "MultivariateNormal", "Beta", "Gumbel", "LogNormal"]
+Family = Literal["default", _Discrete, _MultiDiscrete, _Continuous]
 FAMILIES = {
-    "discrete": ("Categorical", "Argmax", "GumbelSoftmax"),
-    "multi_discrete": ("MultiCategorical", "Bernoulli", "Categorical"),
-    "continuous": ("Normal", "MultivariateNormal", "Beta", "Gumbel", "LogNormal"),
+    "discrete": get_args(_Discrete),
+    "multi_discrete": get_args(_MultiDiscrete),
+    "continuous": get_args(_Continuous),
+    "mixed": get_args(_Continuous),  # for its continuous parts
 }
-FAMILIES["mixed"] = FAMILIES["continuous"]  # of its continuous parts
 LOG_SCALE_RANGE = (-5.0, 2.0)
 
 
@@ -66,12 +57,15 @@ class PolicyHead(Output):
         if fixed_scale and family == "Beta":
             raise SpecError("log_std_init", "a Beta distribution has no deviation to set. Remove this key.")
         super().__init__(keys, inputs, sum(space.choices) + numbers * (1 if fixed_scale else 2))
-        self.space, self.family = space, family
+        self.space = space
+        self.family = family
         self.log_std = nn.Parameter(torch.full((numbers,), keys.log_std_init or 0.0)) if fixed_scale else None
 
     def forward(self, hidden: Tensor) -> Tensor:
         output = super().forward(hidden)
-        return output if self.log_std is None else torch.cat([output, self.log_std.expand(*output.shape[:-1], -1)], -1)
+        if self.log_std is None:
+            return output
+        return torch.cat([output, self.log_std.expand(*output.shape[:-1], -1)], -1)
 
     def distribution(self, output: Tensor, mask: Tensor) -> distributions.Distribution:
         if self.space.kind == "discrete":
@@ -79,12 +73,12 @@ class PolicyHead(Output):
         if self.space.kind == "multi_discrete":
             return distributions.MultiCategorical(output, mask, self.space.choices)
         if self.space.kind == "continuous":
-            return self._of_numbers(output)
-        logits = sum(self.space.choices)
-        choices = distributions.MultiCategorical(output[..., :logits], mask, self.space.choices)
-        return distributions.Mixed(choices, self._of_numbers(output[..., logits:]))
+            return self._continuous(output)
+        num_logits = sum(self.space.choices)
+        choices = distributions.MultiCategorical(output[..., :num_logits], mask, self.space.choices)
+        return distributions.Mixed(choices, self._continuous(output[..., num_logits:]))
 
-    def _of_numbers(self, output: Tensor) -> distributions.Distribution:
+    def _continuous(self, output: Tensor) -> distributions.Distribution:
         location, log_scale = output.chunk(2, -1)
         if self.family == "Beta":
             return distributions.Beta(location, log_scale)
@@ -127,11 +121,9 @@ def _stream(keys: NetKeys, inputs: int, output: Callable[[NetKeys, int, int], nn
 class QuantileHead(nn.Module):
     """Action values [..., N, A] at quantile levels [..., N] (Dabney et al. 2018, eq. 4)."""
 
-    frequencies: Tensor
-
     def __init__(self, keys: NetKeys, inputs: int, actions: int, terms: int) -> None:
         super().__init__()
-        self.register_buffer("frequencies", torch.pi * torch.arange(1.0, terms + 1), persistent=False)
+        self.frequencies = nn.Buffer(torch.pi * torch.arange(1.0, terms + 1), persistent=False)
         self.embedding = nn.Linear(terms, inputs)
         self.hidden, width = dense_layers(keys, inputs, [inputs])
         self.values = QHead(keys, width, actions)

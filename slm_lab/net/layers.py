@@ -40,22 +40,24 @@ def activation(name: Activation) -> nn.Module:
 
 @torch.no_grad()
 def initialise(module: nn.Module, init_fn: Initialiser, name: Activation) -> None:
-    """Set every weight matrix with the activation's gain, and zero the biases beside them."""
-    function, nonlinearity = getattr(nn.init, init_fn), _GAIN_NAMES.get(name, "relu")
-    options = {"gain": nn.init.calculate_gain(nonlinearity), "nonlinearity": nonlinearity}  # type: ignore[arg-type]
+    """Sets every weight matrix with the activation's gain, and zeroes the biases beside them."""
+    function = getattr(nn.init, init_fn)
+    nonlinearity: Any = _GAIN_NAMES.get(name, "relu")
+    options = {"gain": nn.init.calculate_gain(nonlinearity), "nonlinearity": nonlinearity}
     options = {key: value for key, value in options.items() if key in inspect.signature(function).parameters}
     for layer in module.modules():
         if isinstance(layer, nn.Linear | nn.Conv2d | nn.RNNCellBase):
+            layer_options = {} if isinstance(layer, nn.RNNCellBase) else options
             for label, parameter in layer.named_parameters():
                 if label.startswith("bias"):
                     parameter.zero_()
                 elif not label.startswith("sigma"):
-                    function(parameter, **({} if isinstance(layer, nn.RNNCellBase) else options))
+                    function(parameter, **layer_options)
 
 
 @torch.no_grad()
 def favour_remembering(module: nn.Module) -> None:
-    """Start the gate that keeps a recurrent state mostly open (Jozefowicz et al. 2015), or early cues fade."""
+    """Starts the gate that keeps a recurrent state mostly open (Jozefowicz et al. 2015), or early cues fade."""
     for layer in module.modules():
         if isinstance(layer, nn.RNNCellBase):
             layer.bias_hh[layer.hidden_size : 2 * layer.hidden_size] += 1
@@ -97,9 +99,10 @@ class NoisyLinear(nn.Linear):
 
 @contextmanager
 def weight_noise(layers: list[NoisyLinear], generator: torch.Generator | None, per_row: bool = False) -> Iterator[None]:
-    """Draw fresh noise at each call of these layers: once for the batch, or once for each row."""
+    """Draws fresh noise at each call of these layers: once for the batch, or once for each row."""
     for layer in layers:
-        layer.generator, layer.per_row = generator, per_row
+        layer.generator = generator
+        layer.per_row = per_row
     try:
         yield
     finally:
@@ -108,14 +111,14 @@ def weight_noise(layers: list[NoisyLinear], generator: torch.Generator | None, p
 
 
 class Dropout(nn.Module):
-    """Always on. Its noise comes from `generator`, which copies of it share."""
+    """Dropout that is on in evaluation mode too. Its noise comes from `generator`, which copies of it share."""
 
     def __init__(self, rate: Tensor, generator: torch.Generator) -> None:
         super().__init__()
-        self.kept = lambda x: (torch.rand(x.shape, generator=generator, device=x.device) >= rate) / (1 - rate)
+        self.draw_mask = lambda x: (torch.rand(x.shape, generator=generator, device=x.device) >= rate) / (1 - rate)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x * self.kept(x)
+        return x * self.draw_mask(x)
 
 
 class PixelNorm(nn.LayerNorm):
@@ -126,7 +129,7 @@ class PixelNorm(nn.LayerNorm):
 
 
 def insert_after(net: nn.Module, kind: type[nn.Module], make: Callable[[Any], nn.Module]) -> None:
-    """Follow each layer of a kind, in the net's sequences, with what `make` gives for it."""
+    """Inserts `make(layer)` after each layer of this kind in the net's `Sequential` modules."""
     for layers in [module for module in net.modules() if isinstance(module, nn.Sequential)]:
         for place in reversed(range(len(layers))):
             if isinstance(layers[place], kind):
@@ -136,18 +139,16 @@ def insert_after(net: nn.Module, kind: type[nn.Module], make: Callable[[Any], nn
 class BatchRenorm(nn.Module):
     """Batch renormalisation (Ioffe 2017) of [N, C]. Its limits open to r = 3 and d = 5 over `warmup_steps`."""
 
-    running_mean: Tensor
-    running_var: Tensor
-    steps: Tensor
-
     def __init__(self, width: int, momentum: float = 0.01, eps: float = 1e-3, warmup_steps: int = 10000) -> None:
         super().__init__()
-        self.momentum, self.eps, self.warmup_steps = momentum, eps, warmup_steps
+        self.momentum = momentum
+        self.eps = eps
+        self.warmup_steps = warmup_steps
         self.weight = nn.Parameter(torch.ones(width))
         self.bias = nn.Parameter(torch.zeros(width))
-        self.register_buffer("running_mean", torch.zeros(width))
-        self.register_buffer("running_var", torch.ones(width))
-        self.register_buffer("steps", torch.zeros(()))
+        self.running_mean = nn.Buffer(torch.zeros(width))
+        self.running_var = nn.Buffer(torch.ones(width))
+        self.steps = nn.Buffer(torch.zeros(()))
 
     def forward(self, x: Tensor) -> Tensor:
         running_std = (self.running_var + self.eps).sqrt()

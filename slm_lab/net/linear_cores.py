@@ -18,24 +18,25 @@ def _spans(steps: int) -> list[int]:
 
 
 class MinGRU(nn.Module):
-    """Feng et al. 2024. Its gates start at a range of timescales, from one step to fifty."""
+    """The minimal GRU (Feng et al. 2024). Its gates start at a range of timescales, from one step to fifty."""
 
     parts = 1
-    offsets: Tensor
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.layer = nn.Linear(width, 2 * width)
-        self.register_buffer("offsets", torch.linspace(2, -4, width), persistent=False)
+        self.offsets = nn.Buffer(torch.linspace(2, -4, width), persistent=False)
 
-    def forward(self, x: Tensor, goes_on: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """x [T, B, W], `goes_on` [T, B, 1] with 0 at an episode's start, and state [B, H]: outputs, and each state."""
+    def forward(self, x: Tensor, continues: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns outputs and states for x [T, B, W]. `continues` [T, B, 1] is 0 at an episode's start."""
         gate, candidate = self.layer(x).chunk(2, -1)
         gate = (gate + self.offsets).sigmoid()
-        keep, hidden = (1 - gate) * goes_on, gate * candidate
+        keep = (1 - gate) * continues
+        hidden = gate * candidate
         hidden = torch.cat([hidden[:1] + keep[:1] * state, hidden[1:]])
         for span in _spans(len(x)):
-            hidden, keep = hidden + keep * _earlier(hidden, span), keep * _earlier(keep, span)
+            hidden = hidden + keep * _earlier(hidden, span)
+            keep = keep * _earlier(keep, span)
         return hidden, hidden
 
 
@@ -54,21 +55,24 @@ class LRU(nn.Module):
         self.read = nn.Parameter(torch.empty(2 * width, width).normal_(std=width**-0.5))
         self.skip = nn.Parameter(torch.randn(width))
 
-    def forward(self, x: Tensor, goes_on: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        size, phase = (-self.log_decay.exp()).exp(), self.log_phase.exp()
-        turn, gain = (size * phase.cos(), size * phase.sin()), self.log_gain.exp()
-        start = _times(turn, state.chunk(2, -1))
+    def forward(self, x: Tensor, continues: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        size = (-self.log_decay.exp()).exp()
+        phase = self.log_phase.exp()
+        eigenvalues = (size * phase.cos(), size * phase.sin())
+        gain = self.log_gain.exp()
+        start = _complex_product(eigenvalues, state.chunk(2, -1))
         written = [part * gain for part in (x @ self.write).chunk(2, -1)]
-        hidden = [torch.cat([new[:1] + goes_on[:1] * old, new[1:]]) for new, old in zip(written, start, strict=True)]
+        hidden = [torch.cat([new[:1] + continues[:1] * old, new[1:]]) for new, old in zip(written, start, strict=True)]
         for span in _spans(len(x)):
-            carried = _times(turn, [_earlier(part, span) for part in hidden])
-            hidden = [part + goes_on * more for part, more in zip(hidden, carried, strict=True)]
-            turn, goes_on = _times(turn, turn), goes_on * _earlier(goes_on, span)
+            carried = _complex_product(eigenvalues, [_earlier(part, span) for part in hidden])
+            hidden = [part + continues * more for part, more in zip(hidden, carried, strict=True)]
+            eigenvalues = _complex_product(eigenvalues, eigenvalues)
+            continues = continues * _earlier(continues, span)
         states = torch.cat(hidden, -1)
         return states @ self.read + self.skip * x, states
 
 
-def _times(a: Sequence[Tensor], b: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+def _complex_product(a: Sequence[Tensor], b: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
 
 
@@ -83,13 +87,13 @@ class LinearCore(Core):
         self.gates = nn.ModuleList(nn.Linear(width, 2 * width) for _ in range(depth))
 
     def unroll(self, features: Tensor, first: Tensor | None, state: Tensor) -> tuple[Tensor, Tensor]:
-        x, states = self.entry(features), []
-        goes_on = torch.ones_like(x[..., :1]) if first is None else (~first).to(x.dtype)[..., None]
-        for layer, norm, gate, start in zip(
-            self.layers, self.norms, self.gates, state.chunk(len(self.layers), -1), strict=True
-        ):
-            y, after = layer(norm(x), goes_on, start)
+        x = self.entry(features)
+        states = []
+        continues = torch.ones_like(x[..., :1]) if first is None else (~first).to(x.dtype)[..., None]
+        starts = state.chunk(len(self.layers), -1)
+        for layer, norm, gate, start in zip(self.layers, self.norms, self.gates, starts, strict=True):
+            y, layer_states = layer(norm(x), continues, start)
             value, opening = gate(y * (1.702 * y).sigmoid()).chunk(2, -1)
             x = x + value * opening.sigmoid()
-            states.append(after)
+            states.append(layer_states)
         return x, torch.cat(states, -1)

@@ -16,7 +16,7 @@ class LossKeys(Keys, frozen=True):
     reduction: Literal["mean"] = Field("mean", description="Losses are always means over real steps.")
 
     def __call__(self, prediction: Tensor, target: Tensor) -> Tensor:
-        """One loss for each element."""
+        """Returns one loss for each element."""
         require_same_shape(prediction=prediction, target=target)
         error = prediction - target
         if self.name == "MSELoss":

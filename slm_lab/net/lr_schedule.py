@@ -50,13 +50,14 @@ class LrSchedule(Keys, frozen=True):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if (key := _REQUIRED.get(self.name)) and getattr(self, key) is None:
+        key = _REQUIRED.get(self.name)
+        if key and getattr(self, key) is None:
             raise SpecError(key, f"is required by {self.name}")
         return self
 
     def __call__(self, lr: float, frame: int, rounds: int) -> float:
         count = frame if self.unit == "frames" else rounds
-        done = min(count / self.total_iters, 1)
+        progress = min(count / self.total_iters, 1)
         match self.name:
             case "LinearToZero" | "LinearToMin":
                 floor = self.min_factor if self.name == "LinearToMin" else 0.0
@@ -68,11 +69,11 @@ class LrSchedule(Keys, frozen=True):
             case "ExponentialLR":
                 return lr * (self.gamma or 1) ** count
             case "LinearLR":
-                return lr * (self.start_factor + (self.end_factor - self.start_factor) * done)
+                return lr * (self.start_factor + (self.end_factor - self.start_factor) * progress)
             case "ConstantLR":
-                return lr * (self.factor if done < 1 else 1)
+                return lr * (self.factor if progress < 1 else 1)
             case "PolynomialLR":
-                return lr * (1 - done) ** self.power
+                return lr * (1 - progress) ** self.power
         return self.eta_min + (lr - self.eta_min) * (1 + math.cos(math.pi * self._cosine_phase(count))) / 2
 
     def _cosine_phase(self, count: int) -> float:
@@ -80,5 +81,6 @@ class LrSchedule(Keys, frozen=True):
             return count / (self.T_max or 1)
         period = self.T_0 or 1
         while self.T_mult > 1 and count >= period:
-            count, period = count - period, period * self.T_mult
+            count -= period
+            period *= self.T_mult
         return count % period / period

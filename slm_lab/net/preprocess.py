@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from math import prod
 from typing import Literal, NamedTuple
 
@@ -40,7 +41,7 @@ class InputShape:
 
 
 def side_by_side(parts: list[Tensor]) -> Tensor:
-    """Concatenate along the last dimension, without a copy when only one part is not empty."""
+    """Concatenates along the last dimension, without a copy when only one part is not empty."""
     parts = [part for part in parts if part.shape[-1]] or parts[:1]
     return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
@@ -52,23 +53,17 @@ class Normalizer(nn.Module):
     collected under.
     """
 
-    count: Tensor
-    running_mean: Tensor
-    running_var: Tensor
-    mean: Tensor
-    scale: Tensor
-
     def __init__(self, size: int, pooled: bool) -> None:
         super().__init__()
         self.width = 1 if pooled else size
-        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
-        self.register_buffer("running_mean", torch.zeros(self.width, dtype=torch.float64))
-        self.register_buffer("running_var", torch.zeros(self.width, dtype=torch.float64))
-        self.register_buffer("mean", torch.zeros(self.width))
-        self.register_buffer("scale", torch.ones(self.width))
+        self.count = nn.Buffer(torch.zeros((), dtype=torch.float64))
+        self.running_mean = nn.Buffer(torch.zeros(self.width, dtype=torch.float64))
+        self.running_var = nn.Buffer(torch.zeros(self.width, dtype=torch.float64))
+        self.mean = nn.Buffer(torch.zeros(self.width))
+        self.scale = nn.Buffer(torch.ones(self.width))
 
     def centre_on(self, frames: np.ndarray) -> None:
-        """Before there are statistics, keep observations far from zero from all being clipped alike."""
+        """Before there are statistics, keeps observations far from zero from all being clipped alike."""
         self.mean.copy_(torch.from_numpy(frames.reshape(-1, self.width).mean(0, dtype=np.float64)))
 
     def absorb(self, frames: np.ndarray) -> None:
@@ -88,16 +83,13 @@ class Normalizer(nn.Module):
         return (frames - self.mean) * self.scale
 
 
+@dataclass(eq=False)
 class ObservationStatistics(Transform):
     """Feeds a normaliser, whose state is saved with the weights. Rollouts pass through unchanged."""
 
-    def __init__(
-        self,
-        normalizer: Normalizer,
-        frames_of: Callable[[Batch[np.ndarray]], np.ndarray],
-        goals: GoalPlaces | None = None,
-    ) -> None:
-        self.normalizer, self.frames_of, self.goals = normalizer, frames_of, goals
+    normalizer: Normalizer
+    frames_of: Callable[[Batch[np.ndarray]], np.ndarray]
+    goals: GoalPlaces | None = None
 
     def __call__(self, rollout: Batch[np.ndarray]) -> Batch[np.ndarray]:
         if rollout.weight.any():
@@ -118,7 +110,9 @@ class Preprocess(nn.Module):
 
     def __init__(self, space: ObsSpace, normalize: Normalization, clip: float | None, scale_pixels: bool) -> None:
         super().__init__()
-        self.space, self.clip, self.scale_pixels = space, clip, scale_pixels and not normalize
+        self.space = space
+        self.clip = clip
+        self.scale_pixels = scale_pixels and not normalize
         if self.scale_pixels and clip is not None and clip < 255 and any(leaf.pixels for leaf in space.leaves):
             raise SpecError("env.clip_obs", "would flatten pixels, which it meets at 0 to 255. Set it to null.")
         self.normalizer = Normalizer(space.frame_size, normalize == "pooled") if normalize else None
@@ -126,33 +120,35 @@ class Preprocess(nn.Module):
         self.shape = InputShape([tuple(image.shape[1:]) for image in images], vector.shape[1])
 
     def forward(self, obs: Tensor) -> Inputs:
-        """[N, D] in any dtype."""
+        """Takes observations [N, D] of any dtype."""
         frames = raw = obs.reshape(obs.shape[0], self.space.stack, self.space.frame_size)
         if self.normalizer:
             frames = self.normalizer(frames.float())
         if self.clip is not None:
             frames = frames.float().clamp(-self.clip, self.clip)
-        images, vectors, start = [], [], 0
+        images = []
+        vectors = []
+        start = 0
         for leaf in self.space.leaves:
+            end = start + leaf.size
             if leaf.layout:
-                images.append(self._scaled(leaf, _as_image(leaf, frames[..., start : start + leaf.size])))
-            for first, last in [] if leaf.layout else self._visible(start, start + leaf.size):
-                if leaf.categories:
-                    vectors += [_one_hot(leaf, i - start, raw[..., i : i + 1]) for i in range(first, last)]
-                else:
-                    vectors.append(self._scaled(leaf, frames[..., first:last]))
-            start += leaf.size
+                images.append(self._scaled(leaf, _as_image(leaf, frames[..., start:end])))
+            elif leaf.categories:
+                visible = [i for i in range(start, end) if i not in self.space.hidden]
+                vectors += [_one_hot(leaf, i - start, raw[..., i : i + 1]) for i in visible]
+            else:
+                vectors += [self._scaled(leaf, frames[..., run]) for run in self._visible_runs(start, end)]
+            start = end
         return Inputs(images, side_by_side(vectors or [frames[..., :0].float()]).flatten(1))
 
     def _scaled(self, leaf: Leaf, values: Tensor) -> Tensor:
-        return (
-            values.to(torch.float32, copy=True).mul_(1 / 255) if leaf.pixels and self.scale_pixels else values.float()
-        )
+        if leaf.pixels and self.scale_pixels:
+            return values.to(torch.float32, copy=True).mul_(1 / 255)
+        return values.float()
 
-    def _visible(self, start: int, end: int) -> list[tuple[int, int]]:
+    def _visible_runs(self, start: int, end: int) -> list[slice]:
         cuts = sorted({i for i in self.space.hidden if start <= i < end})
-        runs = zip([start, *(i + 1 for i in cuts)], [*cuts, end], strict=True)
-        return [(first, last) for first, last in runs if last > first]
+        return [slice(left + 1, right) for left, right in pairwise([start - 1, *cuts, end]) if right > left + 1]
 
 
 def _one_hot(leaf: Leaf, element: int, values: Tensor) -> Tensor:
@@ -161,7 +157,7 @@ def _one_hot(leaf: Leaf, element: int, values: Tensor) -> Tensor:
 
 
 def _as_image(leaf: Leaf, frames: Tensor) -> Tensor:
-    """[N, stack, size] to [N, stack * C, H, W], stored channels last, which convolves faster."""
+    """Turns [N, stack, size] into [N, stack * C, H, W], stored channels last, which convolves faster."""
     channels, height, width = leaf.image_shape
     if leaf.layout == "hwc":
         pixels = frames.unflatten(2, (height, width, channels)).permute(0, 2, 3, 1, 4)

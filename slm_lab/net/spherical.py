@@ -18,14 +18,15 @@ def unit(x: Tensor) -> Tensor:
 
 @torch.no_grad()
 def project(module: nn.Module) -> None:
-    """Scale each unit's incoming weights to a norm of 1. In both kinds of layer they lie along dimension 1."""
+    """Scales each unit's incoming weights to a norm of 1. In both kinds of layer they lie along dimension 1."""
     for layer in module.modules():
         if isinstance(layer, nn.Linear | StackedLinear):
             layer.weight.mul_(layer.weight.square().sum(1, keepdim=True).clamp_min(1e-16).rsqrt())
 
 
 def _linear(inputs: int, outputs: int, bias: bool = False) -> nn.Linear:
-    nn.init.orthogonal_((layer := nn.Linear(inputs, outputs, bias)).weight)
+    layer = nn.Linear(inputs, outputs, bias)
+    nn.init.orthogonal_(layer.weight)
     if bias:
         nn.init.zeros_(layer.bias)
     project(layer)
@@ -33,7 +34,7 @@ def _linear(inputs: int, outputs: int, bias: bool = False) -> nn.Linear:
 
 
 class Embedding(nn.Module):
-    """A constant joins the input, so that its length is not lost."""
+    """Maps inputs onto the sphere. A constant joins each input first, so that its length is not lost."""
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
@@ -47,14 +48,13 @@ class Block(nn.Module):
     def __init__(self, width: int, blocks: int) -> None:
         super().__init__()
         size = math.sqrt(2 / width) / 2
-        self.up, self.down = (
-            nn.Sequential(_linear(width, 4 * width), Scale(4 * width, size, size)),
-            _linear(4 * width, width),
-        )
+        self.up = nn.Sequential(_linear(width, 4 * width), Scale(4 * width, size, size))
+        self.down = _linear(4 * width, width)
         self.step = Scale(width, 1 / (blocks + 1), 1 / math.sqrt(width))
 
     def forward(self, hidden: Tensor) -> Tensor:
-        return unit(hidden + self.step(unit(self.down(self.up(hidden).relu() + 1e-8)) - hidden))
+        target = unit(self.down(self.up(hidden).relu() + 1e-8))
+        return unit(hidden + self.step(target - hidden))
 
 
 def spherical_trunk(inputs: int, width: int, blocks: int) -> nn.Module:
@@ -64,10 +64,8 @@ def spherical_trunk(inputs: int, width: int, blocks: int) -> nn.Module:
 class SphericalHead(nn.Module):
     def __init__(self, width: int, outputs: int) -> None:
         super().__init__()
-        self.hidden, self.output = (
-            nn.Sequential(_linear(width, width), Scale(width, 1.0, 1.0)),
-            _linear(width, outputs, bias=True),
-        )
+        self.hidden = nn.Sequential(_linear(width, width), Scale(width, 1.0, 1.0))
+        self.output = _linear(width, outputs, bias=True)
 
     def forward(self, hidden: Tensor) -> Tensor:
         return self.output(self.hidden(hidden))
@@ -77,7 +75,8 @@ class SphericalPolicy(PolicyHead):
     def __init__(self, keys: NetKeys, width: int, space: ActionSpace) -> None:
         super().__init__(keys, width, space, "Normal")
         del self.layer
-        self.mean, self.spread = SphericalHead(width, space.size), SphericalHead(width, space.size)
+        self.mean = SphericalHead(width, space.size)
+        self.spread = SphericalHead(width, space.size)
 
     def forward(self, hidden: Tensor) -> Tensor:
         return torch.cat([self.mean(hidden), 6 * self.spread(hidden).tanh() - 4], -1)

@@ -16,22 +16,22 @@ class Target(nn.Module):
         super().__init__()
         self.net = copy.deepcopy(online)
         self._weights = point_into(optimizer.weights.clone(), [p for p in self.net.parameters() if p.requires_grad])
-        self._followed = (optimizer, list(zip(fixed_tensors(self.net), fixed_tensors(online), strict=True)))
+        self._fixed_pairs = list(zip(fixed_tensors(self.net), fixed_tensors(online), strict=True))
+        self._optimizer = (optimizer,)  # in a tuple, so that it is not a submodule
         self.net.requires_grad_(False)
 
     @torch.no_grad()
     def follow(self, share: float) -> None:
-        """Move `share` of the way to the online net."""
-        optimizer, buffers = self._followed
-        for own, theirs in [(self._weights, optimizer.weights), *buffers]:
-            if share < 1 and own.is_floating_point():
-                own.lerp_(theirs, share)
+        """Moves `share` of the way to the online net."""
+        for target, online in [(self._weights, self._optimizer[0].weights), *self._fixed_pairs]:
+            if share < 1 and target.is_floating_point():
+                target.lerp_(online, share)
             else:
-                own.copy_(theirs)
+                target.copy_(online)
 
 
 def reset_targets(module: nn.Module) -> None:
-    """Make each target in it equal to its online net."""
+    """Makes each target inside the module equal to its online net."""
     for target in module.modules():
         if isinstance(target, Target):
             target.follow(1.0)

@@ -12,44 +12,41 @@ class Gate(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.of_new, self.of_old = nn.Linear(width, 3 * width, bias=False), nn.Linear(width, 2 * width, bias=False)
-        self.of_reset, self.shut = nn.Linear(width, width, bias=False), nn.Parameter(torch.full((width,), 2.0))
+        self.of_new = nn.Linear(width, 3 * width, bias=False)
+        self.of_old = nn.Linear(width, 2 * width, bias=False)
+        self.of_reset = nn.Linear(width, width, bias=False)
+        self.shut = nn.Parameter(torch.full((width,), 2.0))
 
     def forward(self, old: Tensor, new: Tensor) -> Tensor:
-        (reset, update, candidate), (old_reset, old_update) = (
-            self.of_new(new).chunk(3, -1),
-            self.of_old(old).chunk(2, -1),
-        )
+        reset, update, candidate = self.of_new(new).chunk(3, -1)
+        old_reset, old_update = self.of_old(old).chunk(2, -1)
         candidate = (candidate + self.of_reset((reset + old_reset).sigmoid() * old)).tanh()
         return old + (update + old_update - self.shut).sigmoid() * (candidate - old)
 
 
 class Layer(nn.Module):
-    distances: Tensor
-
     def __init__(self, width: int, heads: int, window: int) -> None:
         super().__init__()
         self.heads = heads
         angles = torch.arange(window, -1.0, -1)[:, None] / 10_000 ** (torch.arange(0.0, width, 2) / width)
-        self.register_buffer("distances", torch.cat([angles.sin(), angles.cos()], -1)[:, :width], persistent=False)
+        self.distances = nn.Buffer(torch.cat([angles.sin(), angles.cos()], -1)[:, :width], persistent=False)
         self.query, self.key, self.value, self.place = (nn.Linear(width, width, bias=False) for _ in range(4))
-        self.for_content, self.for_place = nn.Parameter(torch.zeros(width)), nn.Parameter(torch.zeros(width))
-        self.norm, self.merge, self.gates = (
-            nn.LayerNorm(width),
-            nn.Linear(width, width),
-            nn.ModuleList([Gate(width), Gate(width)]),
-        )
+        self.for_content = nn.Parameter(torch.zeros(width))
+        self.for_place = nn.Parameter(torch.zeros(width))
+        self.norm = nn.LayerNorm(width)
+        self.merge = nn.Linear(width, width)
+        self.gates = nn.ModuleList([Gate(width), Gate(width)])
         self.dense = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width))
 
     def forward(self, inputs: Tensor, visible: Tensor) -> Tensor:
-        """The M remembered inputs and then T new ones [B, M + T, W], and which each new one may see [B, T, M + T]."""
-        steps, normal = visible.shape[1], self.norm(inputs)
+        """Reads M remembered and then T new inputs [B, M + T, W]. `visible` [B, T, M + T] is the attention mask."""
+        steps = visible.shape[1]
+        normal = self.norm(inputs)
         query = self.query(normal[:, -steps:])
-        scores = self._by_head(query + self.for_content) @ self._by_head(self.key(normal)).mT
-        scores = scores + _along_the_diagonal(
-            self._by_head(query + self.for_place) @ self._by_head(self.place(self.distances)).mT
-        )
-        weights = torch.where(visible[:, None], scores * (inputs.shape[-1] / self.heads) ** -0.5, ILLEGAL).softmax(-1)
+        content_scores = self._by_head(query + self.for_content) @ self._by_head(self.key(normal)).mT
+        place_scores = self._by_head(query + self.for_place) @ self._by_head(self.place(self.distances)).mT
+        scores = (content_scores + _along_the_diagonal(place_scores)) * (inputs.shape[-1] / self.heads) ** -0.5
+        weights = torch.where(visible[:, None], scores, ILLEGAL).softmax(-1)
         attended = self.merge((weights @ self._by_head(self.value(normal))).transpose(1, 2).flatten(2))
         x = self.gates[0](inputs[:, -steps:], attended.relu())
         return self.gates[1](x, self.dense(x).relu())
@@ -59,7 +56,7 @@ class Layer(nn.Module):
 
 
 def _along_the_diagonal(band: Tensor) -> Tensor:
-    """[..., T, M + 1] as [..., T, M + T], with row t moved t places to the right."""
+    """Returns [..., T, M + 1] as [..., T, M + T], with row t moved t places to the right."""
     steps, size = band.shape[-2:]
     padded = torch.cat([band, band.new_zeros(*band.shape[:-1], steps)], -1)
     return padded.flatten(-2)[..., :-steps].unflatten(-1, (steps, size + steps - 1))
@@ -70,12 +67,15 @@ class Transformer(Core):
 
     def __init__(self, inputs: int, width: int, depth: int, heads: int, window: int) -> None:
         super().__init__(width, state_size=window * (1 + width * depth))
-        self.window, self.entry = window, nn.Linear(inputs, width)
+        self.window = window
+        self.entry = nn.Linear(inputs, width)
         self.layers = nn.ModuleList(Layer(width, heads, window) for _ in range(depth))
 
     def unroll(self, features: Tensor, first: Tensor | None, state: Tensor) -> tuple[Tensor, Tensor]:
-        x, window, steps = self.entry(features).transpose(0, 1), self.window, len(features)
-        rows, places = (torch.arange(count, device=x.device) for count in (steps, window + steps))
+        x = self.entry(features).transpose(0, 1)
+        window = self.window
+        rows = torch.arange(len(features), device=x.device)
+        places = torch.arange(window + len(features), device=x.device)
         real = torch.cat([state[:, :window] > 0, torch.ones_like(x[..., 0], dtype=torch.bool)], 1)
         visible = real[:, None] & (places >= rows[:, None]) & (places <= rows[:, None] + window)
         if first is not None:  # a step sees nothing from before the latest start
@@ -86,8 +86,7 @@ class Transformer(Core):
         states = [flags]
         for layer, memory in zip(self.layers, state[:, window:].chunk(len(self.layers), -1), strict=True):
             inputs = torch.cat([memory.unflatten(-1, (window, -1)), x], 1)
-            states.append(
-                (inputs.index_select(1, kept.flatten()).unflatten(1, kept.shape) * flags[..., None]).flatten(2)
-            )
+            remembered = inputs.index_select(1, kept.flatten()).unflatten(1, kept.shape)
+            states.append((remembered * flags[..., None]).flatten(2))
             x = layer(inputs, visible)
         return x.transpose(0, 1), torch.cat(states, -1).transpose(0, 1)

@@ -12,21 +12,23 @@ from slm_lab.lib.math_util.shapes import Number, require_same_shape, require_sha
 
 
 def reverse_scan(values: Tensor, decays: Tensor, window: int | None = None) -> Tensor:
-    """x[t] = values[t] + decays[t] * x[t + 1], with x[T] = 0, over at most `window` rows, in log(T) passes."""
+    """Returns x[t] = values[t] + decays[t] * x[t + 1], with x[T] = 0, over at most `window` rows, in log(T) passes."""
     if window is None or window >= len(values):
         window = 1 << max(len(values) - 1, 0).bit_length()
     single = run = (values.clone(), decays)
     span = 1
     for bit in f"{window:b}"[1:]:
-        run, span = _chain(run, run, span), 2 * span
+        run = _chain(run, run, span)
+        span *= 2
         if bit == "1":
-            run, span = _chain(single, run, 1), span + 1
+            run = _chain(single, run, 1)
+            span += 1
     return run[0]
 
 
 def _chain(head: tuple[Tensor, Tensor], tail: tuple[Tensor, Tensor], shift: int) -> tuple[Tensor, Tensor]:
-    """The sum and decay of the `shift` rows of `head`, followed by the rows of `tail`."""
-    sums, decays = head[0].clone(), head[1].clone()
+    """Returns the sum and decay of the `shift` rows of `head`, followed by the rows of `tail`."""
+    sums, decays = map(Tensor.clone, head)
     reaching = decays[:-shift]
     sums[:-shift].addcmul_(reaching, tail[0][shift:])
     reaching.mul_(tail[1][shift:])
@@ -44,21 +46,21 @@ def gae(
     lam: Number,
     time_dim: int = 0,
 ) -> Tensor:
-    """Generalised advantage estimates (Schulman et al. 2016, eq. 16). Adding `values` gives the TD(lambda) return."""
+    """Returns generalised advantages (Schulman et al. 2016, eq. 16). Adding `values` gives the TD(lambda) return."""
     rewards, values, next_values, terminated, truncated = _time_first(
         time_dim, rewards=rewards, values=values, next_values=next_values, terminated=terminated, truncated=truncated
     )
     deltas = _one_step(rewards, next_values, terminated, gamma) - values
-    return reverse_scan(deltas, gamma * lam * _goes_on(terminated, truncated, deltas)).movedim(0, time_dim)
+    return reverse_scan(deltas, gamma * lam * _continues(terminated, truncated, deltas)).movedim(0, time_dim)
 
 
 @torch.no_grad()
 def lambda_returns(
     rewards: Tensor, next_values: Tensor, terminated: Tensor, truncated: Tensor, gamma: Number, lam: Number
 ) -> Tensor:
-    """A row bootstraps from its next value by 1 - lam, and the next row's return by lam (Peng and Williams 1996)."""
+    """Returns targets that mix the next value, by 1 - lam, and the next target, by lam (Peng and Williams 1996)."""
     require_same_shape(rewards=rewards, next_values=next_values, terminated=terminated, truncated=truncated)
-    traces = lam * _goes_on(terminated, truncated, rewards)
+    traces = lam * _continues(terminated, truncated, rewards)
     traces[-1] = 0
     return reverse_scan(_one_step(rewards, (1 - traces) * next_values, terminated, gamma), gamma * traces)
 
@@ -73,7 +75,7 @@ def nstep_returns(
     n: int,
     time_dim: int = 0,
 ) -> Tensor:
-    """Sliding n-step returns: each row sums up to n rewards inside its episode, then bootstraps."""
+    """Computes sliding n-step returns: each row sums up to n rewards inside its episode, then bootstraps."""
     if n < 1:
         raise ValueError(f"n must be at least 1, not {n}")
     rewards, next_values, terminated, truncated = _time_first(
@@ -82,7 +84,7 @@ def nstep_returns(
     returns = _one_step(rewards, next_values, terminated, gamma)
     if n > 1 and len(returns) > 1:
         # Looking one step further swaps a bootstrap for the next row's one-step target.
-        decays = gamma * _goes_on(terminated, truncated, returns)[:-1]
+        decays = gamma * _continues(terminated, truncated, returns)[:-1]
         swaps = torch.where(decays > 0, decays * (returns[1:] - next_values[:-1]), 0.0)
         returns[:-1] += reverse_scan(swaps, decays, window=n - 1)
     return returns.movedim(0, time_dim)
@@ -103,7 +105,7 @@ def vtrace(
     pg_rho_bar: Number = 1.0,
     time_dim: int = 0,
 ) -> tuple[Tensor, Tensor]:
-    """V-trace value targets and policy-gradient advantages (Espeholt et al. 2018, section 4), one for every row.
+    """Returns V-trace value targets and policy-gradient advantages (Espeholt et al. 2018, section 4) for every row.
 
     `log_rhos` is log(target probability / behaviour probability) of each action. The advantage looks at the
     next row's target whatever `lam` is, so for lam < 1 it is not GAE(lam) even on-policy.
@@ -119,25 +121,25 @@ def vtrace(
     )
     ratios = log_rhos.exp()  # may be infinite until it is clipped
     deltas = _one_step(rewards, next_values, terminated, gamma) - values
-    goes_on = _goes_on(terminated, truncated, deltas)
-    corrections = reverse_scan(ratios.clamp(max=rho_bar) * deltas, gamma * lam * goes_on * ratios.clamp(max=c_bar))
+    continues = _continues(terminated, truncated, deltas)
+    corrections = reverse_scan(ratios.clamp(max=rho_bar) * deltas, gamma * lam * continues * ratios.clamp(max=c_bar))
     targets = values + corrections
-    following = torch.cat([torch.where(goes_on[:-1] > 0, targets[1:], next_values[:-1]), next_values[-1:]])
+    following = torch.cat([torch.where(continues[:-1] > 0, targets[1:], next_values[:-1]), next_values[-1:]])
     advantages = ratios.clamp(max=pg_rho_bar) * (_one_step(rewards, following, terminated, gamma) - values)
     return targets.movedim(0, time_dim), advantages.movedim(0, time_dim)
 
 
 @torch.no_grad()
 def calc_returns(rewards: Tensor, dones: Tensor, gamma: Number) -> Tensor:
-    """Discounted returns, with nothing after a done step or after the last row."""
+    """Computes discounted returns, with nothing after a done step or after the last row."""
     rewards, dones = _time_first(0, rewards=rewards, dones=dones)
     rewards = rewards * 1.0  # whole-number rewards become floats
-    return reverse_scan(rewards, gamma * _goes_on(dones, dones, rewards))
+    return reverse_scan(rewards, gamma * _continues(dones, dones, rewards))
 
 
 @torch.no_grad()
 def calc_nstep_returns(rewards: Tensor, dones: Tensor, next_v_pred: Number, gamma: Number, n: int) -> Tensor:
-    """Returns of a rollout of n rows with one bootstrap, `next_v_pred`, after the last (Mnih et al. 2016)."""
+    """Computes the returns of n rows with one bootstrap, `next_v_pred`, after the last (Mnih et al. 2016)."""
     rewards, dones = _time_first(0, rewards=rewards, dones=dones)
     if n != len(rewards):
         raise ValueError(f"one bootstrap serves n = {len(rewards)} rows, not {n}; nstep_returns slides a window")
@@ -151,7 +153,7 @@ def calc_nstep_returns(rewards: Tensor, dones: Tensor, next_v_pred: Number, gamm
 
 
 def calc_gaes(rewards: Tensor, dones: Tensor, v_preds: Tensor, gamma: Number, lam: Number) -> Tensor:
-    """`gae` for one end flag and T + 1 values. To bootstrap a time limit, add gamma * V(final) to its reward."""
+    """Returns `gae` for one end flag and T + 1 values. At a time limit, add gamma * V(final) to the reward."""
     rewards, dones = _time_first(0, rewards=rewards, dones=dones)
     require_shape("v_preds", v_preds, (len(rewards) + 1, *rewards.shape[1:]))
     return gae(rewards, v_preds[:-1], v_preds[1:], dones, dones, gamma, lam)
@@ -170,5 +172,5 @@ def _one_step(rewards: Tensor, next_values: Tensor, terminated: Tensor, gamma: N
     return rewards + gamma * next_values.masked_fill(terminated.bool(), 0)
 
 
-def _goes_on(terminated: Tensor, truncated: Tensor, like: Tensor) -> Tensor:
+def _continues(terminated: Tensor, truncated: Tensor, like: Tensor) -> Tensor:
     return (~(terminated.bool() | truncated.bool())).to(like.dtype)

@@ -4,12 +4,12 @@ import math
 
 
 def no_decay(start_val: float, end_val: float, start_step: float, end_step: float, step: float) -> float:
-    """Always `start_val`."""
+    """Returns `start_val` at every step."""
     return start_val
 
 
 def linear_decay(start_val: float, end_val: float, start_step: float, end_step: float, step: float) -> float:
-    """A straight line, falling or rising."""
+    """Follows a straight line, falling or rising."""
     progress = _progress(start_step, end_step, step)
     return end_val if progress == 1 else start_val + (end_val - start_val) * progress
 
@@ -23,7 +23,7 @@ def rate_decay(
     decay_rate: float = 0.9,
     frequency: float = 20.0,
 ) -> float:
-    """Multiplied by `decay_rate` `frequency` times over the span, and never below `end_val`."""
+    """Multiplies by `decay_rate` `frequency` times over the span, and never falls below `end_val`."""
     progress = _progress(start_step, end_step, step)
     if progress == 0:
         return start_val
@@ -33,7 +33,7 @@ def rate_decay(
 def periodic_decay(
     start_val: float, end_val: float, start_step: float, end_step: float, step: float, frequency: float = 60.0
 ) -> float:
-    """A cosine that swings between `end_val` and a straight line, through `frequency` radians over the span."""
+    """Follows a cosine that swings between `end_val` and a straight line, through `frequency` radians over the span."""
     progress = _progress(start_step, end_step, step)
     return end_val + (start_val - end_val) * (1 + math.cos(frequency * progress)) / 2 * (1 - progress)
 

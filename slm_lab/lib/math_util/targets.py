@@ -15,7 +15,7 @@ ILLEGAL = -1e30  # finite, so that zero probability times it is zero
 
 
 def pick(values: Tensor, actions: Tensor) -> Tensor:
-    """values[..., actions]."""
+    """Returns the value [...] of each action, from the values [..., A] of all actions."""
     require_shape("actions", actions, values.shape[:-1])
     return values.gather(-1, actions.long().unsqueeze(-1)).squeeze(-1)
 
@@ -31,7 +31,7 @@ def td_target(rewards: Tensor, next_values: Tensor, terminated: Tensor, gamma: N
 def double_q_target(
     rewards: Tensor, next_q_online: Tensor, next_q_target: Tensor, terminated: Tensor, gamma: Number
 ) -> Tensor:
-    """The online net picks the next action and the target net scores it (van Hasselt et al. 2016)."""
+    """Returns targets whose next action the online net picks and the target net scores (van Hasselt et al. 2016)."""
     require_same_shape(next_q_online=next_q_online, next_q_target=next_q_target)
     return td_target(rewards, pick(next_q_target, next_q_online.argmax(-1)), terminated, gamma)
 
@@ -48,7 +48,7 @@ def pal_target(
     variant: Literal["al", "pal", "double_pal"] = "pal",
     next_q_online: Tensor | None = None,
 ) -> Tensor:
-    """Advantage learning and its persistent form (Bellemare et al. 2016), which widen the gap to the best action."""
+    """Returns (persistent) advantage learning's targets, which widen the action gap (Bellemare et al. 2016)."""
     if variant not in ("al", "pal", "double_pal"):
         raise ValueError(f"variant must be al, pal or double_pal, not {variant!r}")
     require_same_shape(q_target=q_target, next_q_target=next_q_target)
@@ -74,7 +74,7 @@ def dpp_target(
     eta: Number = 1.0,
     operator: Literal["boltzmann", "logsumexp", "greedy"] = "boltzmann",
 ) -> Tensor:
-    """Dynamic policy programming (Azar et al. 2012). The values are action preferences."""
+    """Returns the targets of dynamic policy programming (Azar et al. 2012). The values are action preferences."""
     if operator not in ("boltzmann", "logsumexp", "greedy"):
         raise ValueError(f"operator must be boltzmann, logsumexp or greedy, not {operator!r}")
     require_same_shape(q_target=q_target, next_q_target=next_q_target)
@@ -95,7 +95,7 @@ def dpp_target(
 
 @torch.no_grad()
 def categorical_projection(atoms: Tensor, probs: Tensor, support: Tensor) -> Tensor:
-    """Move mass `probs` at positions `atoms` [..., M] onto an evenly spaced `support` [N] (Bellemare et al. 2017)."""
+    """Moves mass `probs` at `atoms` [..., M] onto an evenly spaced `support` [N] (Bellemare et al. 2017)."""
     require_same_shape(atoms=atoms, probs=probs)
     if support.dim() != 1 or len(support) < 2:
         raise ValueError(f"support must have shape [N] with N > 1, not {list(support.shape)}")
@@ -108,11 +108,11 @@ def categorical_projection(atoms: Tensor, probs: Tensor, support: Tensor) -> Ten
 
 
 def quantile_huber_loss(quantiles: Tensor, target_quantiles: Tensor, taus: Tensor, kappa: Number = 1.0) -> Tensor:
-    """Dabney et al. 2018, eq. 3. Quantiles and their levels [..., N] and targets [..., M] give a loss [...]."""
+    """Returns a loss [...] of quantiles and levels [..., N] on targets [..., M] (Dabney et al. 2018, eq. 3)."""
     require_same_shape(quantiles=quantiles, taus=taus)
     require_shape("target_quantiles", target_quantiles, (*quantiles.shape[:-1], *target_quantiles.shape[-1:]))
     # As [M, N, ...], so that whole vectors run along the batch and no sum is across their lanes.
-    targets, quantiles, taus = (one.movedim(-1, 0).contiguous() for one in (target_quantiles.detach(), quantiles, taus))
+    targets, quantiles, taus = (x.movedim(-1, 0).contiguous() for x in (target_quantiles.detach(), quantiles, taus))
     errors = targets.unsqueeze(1) - quantiles
     slopes = (errors.detach() * torch.as_tensor(kappa, dtype=errors.dtype).reciprocal()).clamp(-1, 1)
     pulls = (taus - (slopes < 0).to(taus.dtype)).abs() * slopes
@@ -127,7 +127,7 @@ def per_weights(
     beta: float,
     normalize: Literal["batch", "memory", "none"] = "batch",
 ) -> tuple[Tensor, Tensor]:
-    """Sampling probabilities and importance weights at `indices` of a prioritised memory (Schaul et al. 2016)."""
+    """Returns the sampling probabilities and importance weights of prioritised `indices` (Schaul et al. 2016)."""
     if normalize not in ("batch", "memory", "none"):
         raise ValueError(f"normalize must be batch, memory or none, not {normalize!r}")
     require_shape("priorities", priorities, (priorities.numel(),))
