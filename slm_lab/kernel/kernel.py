@@ -148,7 +148,7 @@ def flatten_arguments(args: Sequence[Any]) -> tuple[list[Tensor], tuple[Any, ...
 def unflatten_arguments(args: Sequence[Any], tensors: Sequence[Tensor]) -> list[Any]:
     """Returns arguments with the structure of `args`, holding `tensors` instead."""
     remaining = iter(tensors)
-    rebuilt = []
+    rebuilt: list[Any] = []
     for arg in args:
         if isinstance(arg, Batch):
             rebuilt.append(arg.like([next(remaining) for _ in arg.arrays()]))

@@ -82,7 +82,7 @@ class Products:
         return [loop] if dense is right else [copy(dense, right), loop]
 
 
-def _template(name: str, *parameters: int | str) -> str:
+def _template(name: str, *parameters: object) -> str:
     return f"{name}<{', '.join(map(str, parameters))}>"
 
 
