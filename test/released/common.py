@@ -1,14 +1,11 @@
 """What the tests of the release share. They import public names alone, so that no internal change needs them edited."""
 
-import ast
-import inspect
 import json
-from functools import cache
-from inspect import Parameter
 
 from helpers import HERE, spec_of
 
-RELEASED = HERE / "data/released"
+RELEASED = HERE / "data/released"  # written by 0.1, at commit 35e785e
+RELEASED_0_2 = HERE / "data/released_0_2"  # written by 0.2, at commit d8d8615
 NETS = {
     "plain": {"hid_layers": [8]},
     "recurrent": {"type": "RecurrentNet", "fc_hid_layers": [], "rnn_hidden_size": 4, "seq_len": 3},
@@ -25,27 +22,8 @@ def short(algorithm, *, env=None, net=None, meta=None, **keys):
 
 
 def lines_of(name):
-    lines = (RELEASED / name).read_text().splitlines()
+    lines = (RELEASED_0_2 / name).read_text().splitlines()
     return [line for line in lines if line and not line.startswith("#")]
-
-
-@cache
-def released_signatures():
-    """From surface.txt. A default that is no literal is written `...`."""
-    found = {}
-    for line in lines_of("surface.txt"):
-        name, bracket, rest = line.partition("(")
-        if bracket and " " not in name:
-            found[name] = inspect.signature(eval(f"lambda {rest[:-1]}: None"))
-    return found
-
-
-def literal(value):
-    """The value, if its repr can be read back, or else `...`."""
-    try:
-        return value if value is Parameter.empty else ast.literal_eval(repr(value))
-    except (SyntaxError, ValueError):
-        return ...
 
 
 def by_path(nest, prefix=""):

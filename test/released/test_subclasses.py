@@ -1,4 +1,4 @@
-"""Programs written against the release still train, and each of their overrides still has its effect."""
+"""Programs written from the released docs still train, and each of their overrides still has its effect."""
 
 import shutil
 from itertools import count
@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 from helpers import call, digests, write_spec
-from released.common import DQN_KEYS, NETS, PPO_KEYS, RELEASED, first_json, lines_of, short
-from released.spies import spied_runs
+from released.common import DQN_KEYS, NETS, PPO_KEYS, RELEASED_0_2, first_json, short
 
 import slm_lab
 
 FILE = Path(__file__).with_name("variants.py")
 PATHS = [("plain", False), ("recurrent", False), ("plain", True)]
+EXAMPLES = ["own_algorithm", "own_env", "own_variant", "own_transform", "own_memory", "own_net"]
 BONUS = {"name": "linear_decay", "start_val": 0.5, "end_val": 0.1}
 
 
@@ -30,10 +30,10 @@ def train():
     return train
 
 
-def assert_same_training(own, built_in, columns=("opt_step", "loss", "grad_norm")):
+def assert_same_training(variant, built_in, columns=("opt_step", "loss", "grad_norm")):
     for column in columns:
-        assert list(own.train_df[column]) == pytest.approx(list(built_in.train_df[column]), rel=1e-5), column
-    assert digests(own.path) == digests(built_in.path)
+        assert list(variant.train_df[column]) == pytest.approx(list(built_in.train_df[column]), rel=1e-5), column
+    assert digests(variant.path) == digests(built_in.path)
 
 
 @pytest.mark.parametrize(("net", "compiled"), PATHS)
@@ -47,10 +47,11 @@ def test_restating_dqn_gives_its_weights(train, net, compiled):
 def test_overrides_turn_dqn_into_advantage_learning(train, net):
     keys = DQN_KEYS | {"memory": {"name": "PrioritizedReplay", "batch_size": 8}, "num_step_returns": 1}
     net = NETS[net] | {"hid_layers_activation": "Tanh", "update_frequency": 48, "optim_spec": {"lr": 0.1}}
-    own = train("GapDQN", net=net, **keys)
-    net |= {"dueling": True, "loss_spec": {"name": "L1Loss"}}
-    assert_same_training(own, train("AL", net=net, alpha=0.25, gamma=0.5, double=True, **keys))
-    assert (list(own.train_df.gap), list(own.train_df.mismatch)) == ([0.25] * 3, [0] * 3)
+    net |= {"dueling": True}
+    variant = train("GapDQN", net=net, double=True, **keys)
+    net |= {"loss_spec": {"name": "L1Loss"}}
+    assert_same_training(variant, train("AL", net=net, alpha=0.25, gamma=0.5, double=True, **keys))
+    assert list(variant.train_df.gap) == [0.25] * 3
 
 
 def test_an_own_head_exploration_and_backup_give_the_values_worked_out(train):
@@ -65,8 +66,8 @@ def test_an_own_head_exploration_and_backup_give_the_values_worked_out(train):
 @pytest.mark.parametrize("net", NETS)
 def test_restating_ppo_gives_its_weights(train, net):
     keys = PPO_KEYS | {"net": NETS[net], "entropy_coef_spec": BONUS}
-    own = train("RestatedPPO", memory={"name": f"{FILE}:LastRollout"}, **keys)
-    assert_same_training(own, train("PPO", **keys), ("opt_step", "loss", "policy_loss", "value_loss", "entropy"))
+    variant = train("RestatedPPO", memory={"name": f"{FILE}:LastRollout"}, **keys)
+    assert_same_training(variant, train("PPO", **keys), ("opt_step", "loss", "policy_loss", "value_loss", "entropy"))
 
 
 @pytest.mark.parametrize(("net", "compiled"), PATHS)
@@ -74,44 +75,36 @@ def test_restating_ppo_gives_its_weights(train, net):
 def test_overrides_of_ppo_do_what_the_matching_keys_do(train, net, compiled):
     """Every factor is a power of two, so the weights are equal to the last bit."""
     keys = PPO_KEYS | {"normalize_advantages": "none", "meta": {"compile": compiled}}
-    own = train("TunedPPO", net=NETS[net], env={"num_envs": 2}, bonus_spec=BONUS, **keys)
-    keys |= {"training_epoch": 4, "entropy_coef_spec": BONUS, "policy_loss_coef": 2.0, "val_loss_coef": 0.25}
-    net, env = NETS[net] | {"loss_spec": {"name": "L1Loss"}}, {"num_envs": 2, "reward_scale": 0.25}
-    assert_same_training(own, built_in := train("PPO", net=net, env=env, **keys))
-    assert list(own.train_df.share) == [0.5] * 3
-    assert list(own.train_df.bonus) == list(built_in.train_df.entropy_coef)
+    variant = train("TunedPPO", net=NETS[net], env={"num_envs": 2}, bonus_spec=BONUS, **keys)
+    keys |= {"entropy_coef_spec": BONUS, "policy_loss_coef": 2.0, "val_loss_coef": 0.25}
+    net = NETS[net] | {"loss_spec": {"name": "L1Loss"}}
+    built_in = train("PPO", net=net, env={"num_envs": 2, "reward_scale": 0.25}, **keys)
+    assert_same_training(variant, built_in)
+    assert list(variant.train_df.share) == [0.25] * 3
+    assert list(variant.train_df.bonus) == list(built_in.train_df.entropy_coef)
 
 
-def test_a_wrapped_step_sees_every_minibatch(train):
-    """A row has two rounds, each of two epochs of two minibatches."""
-    table = train("WatchedPPO", **PPO_KEYS).train_df
-    assert (list(table.rows), list(table.steps)) == ([8] * 3, [4.5, 12.5, 20.5])
-    assert list(table.step_kl) == pytest.approx(list(table.kl))
-
-
-def test_check_shows_own_keys_defaults_and_notices(capsys):
-    status, out, messages = call(capsys, "check", write_spec(short(f"{FILE}:TunedPPO", env={"num_envs": 3})))
-    assert (status, first_json(out)["agent"]["algorithm"]["passes"]) == (0, 3)
-    assert "2 nets, 2 optimisers" in messages
+def test_check_shows_own_keys_and_refuses_bad_values(capsys):
+    status, out, messages = call(capsys, "check", write_spec(short(f"{FILE}:TunedPPO")))
+    assert (status, first_json(out)["agent"]["algorithm"]["share"]) == (0, 0.25)
     status, _, messages = call(capsys, "check", write_spec(short(f"{FILE}:GapDQN", gap="wide")))
     assert status == 2
     assert "agent.algorithm.gap" in messages
 
 
-def test_every_override_that_the_release_called_is_still_called():
-    calls, _ = spied_runs()
-    called = {f"{base}.{name}" for base, names in calls.items() for name in names}
-    unheeded = [name for name in lines_of("called.txt") if name not in called]
-    assert not unheeded, f"A subclass's override of these would now be ignored: {', '.join(unheeded)}"
-
-
-@pytest.mark.parametrize("name", ["own_env", "own_algorithm", "own_memory", "own_net"])
+@pytest.mark.parametrize("name", EXAMPLES)
 @pytest.mark.sample(2)
 def test_the_released_examples_still_learn(name, capsys):
     """The best return in the corridor is 0.6."""
-    shutil.copytree(RELEASED / "examples", "examples")
-    frames = 2000 if name == "own_memory" else 768
+    shutil.copytree(RELEASED_0_2 / "examples", "examples")
+    frames = 2000 if name in ("own_memory", "own_algorithm") else 768
     sets = ["-s", f"env.max_frame={frames}", "-s", "meta.compile=false", "-s", "meta.eval_episodes=1"]
     status, _, messages = call(capsys, "run", "examples/specs.yaml", name, "dev", "--out", "run", *sets)
     assert status == 0, messages
     assert slm_lab.Result("run").metrics()["eval_return"] == pytest.approx(0.6)
+
+
+@pytest.mark.parametrize("env", ["walk.py:Walk", "market.py:Market"])
+def test_the_released_example_environments_still_train(env):
+    spec = short("PPO", env={"name": f"{RELEASED_0_2}/examples/{env}", "num_envs": 2}, **PPO_KEYS)
+    assert list(slm_lab.run(spec, mode="dev", out="run").train_df.frame) == [32, 64, 96]

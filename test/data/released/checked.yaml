@@ -1,4 +1,4 @@
-# Specs, and the blocks that `slm-lab check` made of them.
+# Specs, and the blocks that `slm-lab check` made of them at commit 35e785e.
 Random:
   given: {"agent": {"algorithm": {"name": "Random"}}, "env": {"name": "CartPole-v1"}}
   agent.name: "Random"

@@ -17,6 +17,16 @@ own_algorithm:
     algorithm: {name: "weighted_regression.py:WeightedRegression", temperature: 0.5}
     net: {optim_spec: {lr: 0.01}}
 
+own_variant:
+  <<: *corridor
+  agent:
+    algorithm: {name: "simple_policy.py:SimplePolicyOptimization", time_horizon: 256}
+
+own_transform:
+  <<: *corridor
+  agent:
+    algorithm: {name: "visit_bonus.py:CuriousPPO", time_horizon: 256}
+
 own_memory:
   <<: *corridor
   agent:
