@@ -1,81 +1,35 @@
-"""Run folders that the release wrote open whole. test/data/released/write.py says how they were made."""
+"""Run folders that version 0.1 wrote open whole. test/data/released/write.py says how they were made."""
 
-import csv
 import json
 import re
-import shutil
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 import pytest
-import torch
-from helpers import call, digests, summary_of
-from released.common import RELEASED, by_path
+from helpers import digests, summary_of
+from released.common import RELEASED
+from released.folders import (
+    WAYS,
+    assert_actions,
+    assert_holds,
+    assert_plays_as_released,
+    assert_refuses_one_change_alone,
+    close,
+    compared,
+    copy_of,
+    expected,
+    exported_actions,
+    going_on,
+    observations,
+    succeed,
+)
 
 import slm_lab
 
 RUNS = ["finished", "prioritized", "recurrent", "search", "own", "lagged", "actors"]
-WAYS = ["resume", "original spec", "saved spec"]
 # Going on costs a worker process, so `make test` takes each run on in one way, and `make test-slow` in the others.
 QUICK = dict(zip(RUNS, [WAYS[i] for i in (1, 0, 2, 0, 1, 2, 0)], strict=True))
-
-
-def close(value):
-    """Processors differ in the last digits."""
-    return None if value is None else pytest.approx(value, rel=1e-3, abs=1e-4, nan_ok=True)
-
-
-def expected(name):
-    return json.loads((RELEASED / "expected" / f"{name}.json").read_text())
-
-
-def copy_of(name):
-    shutil.copytree(RELEASED / "specs", "project", dirs_exist_ok=True)
-    return shutil.copytree(RELEASED / "runs" / name, Path(name))
-
-
-def succeed(capsys, *arguments):
-    status, out, messages = call(capsys, *arguments)
-    assert status == 0, messages
-    return out, messages
-
-
-def going_on(name, way):
-    saved = f"{name}/{name}_{'search_spec' if name == 'search' else 'spec'}.json"
-    file = f"project/{name}.yaml" if way == "original spec" else saved
-    return ["resume", name] if way == "resume" else ["run", file, name, f"train@{name}"]
-
-
-def observations(name):
-    def as_given(obs):
-        if isinstance(obs, dict):
-            return {"image": np.array(obs["image"], np.uint8), "vector": np.array(obs["vector"], np.float32)}
-        return np.array(obs, np.float32)
-
-    return [as_given(obs) for obs in expected(name)["observations"]]
-
-
-def assert_actions(actions, wanted):
-    np.testing.assert_allclose(np.array(actions), wanted, rtol=1e-3, atol=1e-4)
-
-
-def assert_holds(folder, record):
-    """New columns and fields are welcome."""
-    result, summary = slm_lab.Result(folder), summary_of(folder)
-    assert (result.status, summary["best_trial"]) == (record["status"], record["best_trial"])
-    for trial, wanted in zip(summary["trials"] + summary["checks"], record["trials"], strict=True):
-        assert trial["status"] == wanted["status"], f"trial {trial['index']}"
-        for key in ("params", "score", "rungs"):
-            assert trial[key] == close(wanted[key]), f"trial {trial['index']}: {key}"
-        for session, values in zip(trial["sessions"], wanted["sessions"], strict=True):
-            assert session["eval_return"] == close(values["eval_return"])
-            assert all(session[key] == values[key] for key in ("seed", "frames", "notes")), (session, values)
-    for table, columns in record["tables"].items():
-        for column, values in columns.items():
-            found = list(getattr(result, f"{table}_df")[column])
-            wanted = [np.nan if value is None else value for value in values]
-            assert found == close(wanted), f"{table}_df.{column}"
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -98,12 +52,6 @@ def test_report(name, capsys):
         assert {key: present[key] for key in released} == pytest.approx(released)
 
 
-def compared(capsys, *folders):
-    _, notes = succeed(capsys, "compare", *folders, "--out", "compared.html")
-    with Path("compared.csv").open() as file:
-        return list(csv.DictReader(file)), notes
-
-
 def test_compare_counts_what_has_finished_and_names_what_has_not(capsys):
     (row,), notes = compared(capsys, *map(copy_of, RUNS))
     returns = [session["eval_return"] for session in expected("finished")["saved"]["trials"][0]["sessions"]]
@@ -114,26 +62,12 @@ def test_compare_counts_what_has_finished_and_names_what_has_not(capsys):
 @pytest.mark.parametrize("weights", ["best", "last"])
 @pytest.mark.parametrize("name", RUNS)
 def test_eval_and_load_policy(name, weights, capsys):
-    folder, wanted = copy_of(name), expected(name)[weights]
-    out, _ = succeed(capsys, "eval", folder, "--json", "--episodes", 3, *["--last"] * (weights == "last"))
-    played = json.loads(out)
-    assert (played["weights"], played["lengths"]) == (wanted["weights"], wanted["lengths"])
-    assert played["returns"] == close(wanted["returns"])
-    policy = slm_lab.load_policy(folder, best=weights == "best")
-    assert_actions([policy(obs) for obs in observations(name)], wanted["actions"])
+    assert_plays_as_released(capsys, copy_of(name), name, weights)
 
 
 @pytest.mark.parametrize("name", RUNS)
 def test_export(name, capsys):
-    succeed(capsys, "export", copy_of(name), "--out", "policy.pt2")
-    about = {"slm_lab.json": ""}
-    policy, actions = torch.export.load("policy.pt2", extra_files=about).module(), []
-    *inputs, state = json.loads(about["slm_lab.json"])["inputs"]
-    state = torch.zeros(state["shape"])
-    for obs in observations(name):
-        parts = by_path({"obs": obs})
-        action, state = policy(*(torch.as_tensor(parts[one["name"]]) for one in inputs), state)
-        actions.append(action.numpy())
+    actions = exported_actions(capsys, copy_of(name), observations(name))
     assert_actions(actions, expected(name)["best"]["actions"])
 
 
@@ -168,11 +102,8 @@ def test_going_on_gives_what_the_release_gave(name, way, capsys):
 @pytest.mark.parametrize("way", WAYS[1:])
 @pytest.mark.parametrize("name", RUNS)
 def test_both_spec_files_still_resolve_to_the_spec_of_the_run(name, way, capsys):
-    """A refusal lists every difference, and starts no worker. So change one key, and expect that one alone."""
     copy_of(name)
-    status, _, messages = call(capsys, *going_on(name, way), "--set", "meta.eval_episodes=7")
-    assert status == 2
-    assert re.findall(r"(\S+): .* -> ", messages) == ["meta.eval_episodes"], messages
+    assert_refuses_one_change_alone(capsys, name, way)
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -1,0 +1,13 @@
+compiled_ppo:
+  agent:
+    algorithm: {name: PPO, time_horizon: 16, training_epoch: 2, minibatch_size: 16}
+    net: {hid_layers: [4], optim_spec: {lr: 0.01}, gpu: false}
+  env: {name: "tasks.py:Drift", num_envs: 2, max_frame: 400}
+  meta:
+    random_seed: 1
+    compile: true
+    log_frequency: 50
+    eval_frequency: 100
+    eval_episodes: 2
+    checkpoint_frequency: 100
+    metrics: {distance: mean}
