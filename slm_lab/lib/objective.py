@@ -11,11 +11,12 @@ from slm_lab.lib.keys import Keys
 
 RETURN = "return"
 AGENT_RETURN = "return_"  # and an agent's name: the metric that each of several agents has
-Figures = Mapping[str, float]  # the return and the metrics, by name; one that is not known is left out
+Metrics = Mapping[str, float]  # the return and the other metrics, by name; an unknown value is left out
+Figures = Metrics  # TEMPORARY
 
 
 def column_of(name: str) -> str:
-    """A figure's column in a session's tables."""
+    """Returns the column that holds a metric in a session's tables."""
     return "total_reward" if name == RETURN else f"info.{name}"
 
 
@@ -32,14 +33,15 @@ class Bounds(Keys, frozen=True):
         return self
 
     def missed_by(self, value: float) -> float:
-        """Less than rounding can explain counts as nothing."""
+        """Returns how far a value lies outside the bounds. A gap that rounding can explain counts as 0."""
         below = 0.0 if self.at_least is None else self.at_least - value
-        gap = max(below, 0.0 if self.at_most is None else value - self.at_most)
+        above = 0.0 if self.at_most is None else value - self.at_most
+        gap = max(below, above)
         return gap if gap > 1e-12 * abs(value) else 0.0
 
     def __str__(self) -> str:
-        given = {"at least": self.at_least, "at most": self.at_most}
-        return " and ".join(f"{words} {bound:g}" for words, bound in given.items() if bound is not None)
+        bounds = {"at least": self.at_least, "at most": self.at_most}
+        return " and ".join(f"{words} {bound:g}" for words, bound in bounds.items() if bound is not None)
 
 
 class Objective(Keys, frozen=True):
@@ -52,8 +54,10 @@ class Objective(Keys, frozen=True):
         return list(dict.fromkeys([self.metric, *self.subject_to]))
 
     @property
-    def usual(self) -> bool:
+    def is_default(self) -> bool:
         return self == Objective()
+
+    usual = is_default  # TEMPORARY
 
     @property
     def sign(self) -> int:
@@ -63,34 +67,39 @@ class Objective(Keys, frozen=True):
     def constraints(self) -> str:
         return " and ".join(f"{name} {bounds}" for name, bounds in self.subject_to.items())
 
-    def shortfall(self, figures: Figures) -> float:
-        """By how much the constraints are broken, in all. One that was not measured counts as far off."""
+    def shortfall(self, metrics: Metrics) -> float:
+        """Returns the total by which the constraints are broken. A metric that was not measured counts as far off."""
         return sum(
-            bounds.missed_by(figures[name]) if name in figures else 1e300 for name, bounds in self.subject_to.items()
+            bounds.missed_by(metrics[name]) if name in metrics else 1e300 for name, bounds in self.subject_to.items()
         )
 
     def rank(self, value: float | None, shortfall: float = 0.0) -> tuple[float, float]:
-        """Higher is better. What breaks a constraint is below all that keep it, and lower the more it breaks it."""
-        return (-math.inf, -math.inf) if value is None else (-shortfall, self.sign * value)
+        """Returns a sort key, in which higher is better. The shortfall decides first, and then the value."""
+        if value is None:
+            return -math.inf, -math.inf
+        return -shortfall, self.sign * value
 
-    def rank_of(self, figures: Figures) -> tuple[float, float]:
-        return self.rank(figures.get(self.metric), self.shortfall(figures))
+    def rank_of(self, metrics: Metrics) -> tuple[float, float]:
+        return self.rank(metrics.get(self.metric), self.shortfall(metrics))
 
     def rank_of_row(self, row: Mapping[Any, Any]) -> tuple[float, float]:
-        """Of an evaluation table's row, in which what is not known is empty or NaN."""
+        """Returns the rank of a row of an evaluation table, in which an unknown value is empty or NaN."""
         cells = {name: row.get(column_of(name)) for name in self.names}
-        known = {name: float(cell) for name, cell in cells.items() if cell is not None and cell != ""}
-        return self.rank_of({name: value for name, value in known.items() if not math.isnan(value)})
+        values = {name: float(cell) for name, cell in cells.items() if cell is not None and cell != ""}
+        return self.rank_of({name: value for name, value in values.items() if not math.isnan(value)})
 
     def __str__(self) -> str:
         aim = f"the {'highest' if self.goal == 'max' else 'lowest'} {self.metric}"
         return f"{aim}, with {self.constraints}" if self.subject_to else aim
 
 
-def mean_figures(many: Iterable[Figures]) -> dict[str, float]:
-    """Each name's mean, over those that have it."""
+def mean_metrics(samples: Iterable[Metrics]) -> dict[str, float]:
+    """Returns each metric's mean, over the samples that have that metric."""
     values: dict[str, list[float]] = {}
-    for figures in many:
-        for name, value in figures.items():
+    for metrics in samples:
+        for name, value in metrics.items():
             values.setdefault(name, []).append(value)
     return {name: fmean(numbers) for name, numbers in values.items()}
+
+
+mean_figures = mean_metrics  # TEMPORARY

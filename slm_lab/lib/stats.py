@@ -25,96 +25,107 @@ class Interval(NamedTuple):
 
 
 def iqm(scores: ArrayLike) -> float:
-    """The interquartile mean (Agarwal et al. 2021): the mean of all scores but the lowest and highest quarters."""
+    """Returns the interquartile mean (Agarwal et al. 2021), which leaves out the lowest and highest quarters."""
     ordered = np.sort(_by_task(scores, "scores"), axis=None)
     quarter = len(ordered) // 4
     return float(ordered[quarter : len(ordered) - quarter].mean())
 
 
 def probability_of_improvement(scores_x: ArrayLike, scores_y: ArrayLike) -> float:
-    """The chance that a run of x beats a run of y on a task drawn at random (Agarwal et al. 2021). A tie is half."""
-    x, y = _by_task(scores_x, "scores_x")[:, None], _by_task(scores_y, "scores_y")[None]
+    """Returns the chance that a run of x beats a run of y on a random task (Agarwal et al. 2021). A tie is half."""
+    x = _by_task(scores_x, "scores_x")[:, None]
+    y = _by_task(scores_y, "scores_y")[None]
     if x.shape[-1] != y.shape[-1]:
         raise ValueError(f"scores_x has {x.shape[-1]} tasks and scores_y has {y.shape[-1]}")
     return float(np.mean((x > y) + 0.5 * (x == y)))
 
 
 def mean_interval(values: ArrayLike) -> Interval:
-    """The mean of one score from each seed, and its 95% interval. One seed gives no bounds.
+    """Returns the mean of one score from each seed, and its 95% interval. One seed gives no bounds.
 
     The interval is Student's. A bootstrap of a few seeds cannot reach beyond the scores that it saw, and misses the
     true mean far more often than it claims: benchmark/coverage.py measures both.
     """
     scores = _by_task(values, "values")
-    if scores.shape[1] != 1:
-        raise ValueError(f"values must hold one score for each seed, not {scores.shape[1]}")
-    mean, seeds = float(scores.mean()), len(scores)
+    seeds, tasks = scores.shape
+    if tasks != 1:
+        raise ValueError(f"values must hold one score for each seed, not {tasks}")
+    mean = float(scores.mean())
     if seeds == 1:
         return Interval(mean, None, None)
-    if not np.ptp(scores):  # or the rounding of their mean would pass for a spread
-        return Interval(*[float(scores[0, 0])] * 3)
+    if np.ptp(scores) == 0:  # the rounding error of their mean would otherwise look like a spread
+        score = float(scores[0, 0])
+        return Interval(score, score, score)
     margin = t_critical(seeds - 1) * float(scores.std(ddof=1)) / math.sqrt(seeds)
     return Interval(mean, mean - margin, mean + margin)
 
 
 def iqm_interval(strata: Strata, seed: int = 0) -> Interval:
-    """The interquartile mean, in which every task weighs the same, and its stratified bootstrap interval."""
-    scores, weights = _reweighted(strata, seed)
+    """Returns the interquartile mean, in which every task weighs the same, and its stratified bootstrap interval."""
+    scores, weights = _stratified_bootstrap(strata, seed)
     order = np.argsort(scores)
     trimmed = len(scores) // 4 / len(scores)
-    middle = np.diff(np.clip(weights[:, order].cumsum(axis=1), trimmed, 1 - trimmed), prepend=trimmed)
-    return _percentiles(middle @ scores[order] / (1 - 2 * trimmed), strata)
+    cumulative = np.clip(weights[:, order].cumsum(axis=1), trimmed, 1 - trimmed)
+    middle_weights = np.diff(cumulative, prepend=trimmed)
+    return _percentile_interval(middle_weights @ scores[order] / (1 - 2 * trimmed), strata)
 
 
 def performance_profile(strata: Strata, thresholds: ArrayLike, seed: int = 0) -> list[Interval]:
-    """The share of runs that score above each threshold, with stratified bootstrap intervals."""
-    scores, weights = _reweighted(strata, seed)
-    return [_percentiles(shares, strata) for shares in (scores > np.asarray(thresholds)[:, None]) @ weights.T]
+    """Returns the share of runs that score above each threshold, with stratified bootstrap intervals."""
+    scores, weights = _stratified_bootstrap(strata, seed)
+    above = scores > np.asarray(thresholds)[:, None]
+    return [_percentile_interval(shares, strata) for shares in above @ weights.T]
 
 
 def improvement_interval(strata_x: Strata, strata_y: Strata, seed: int = 0) -> Interval:
-    """The probability of improvement of x over y, and its stratified bootstrap interval."""
-    rng, chances = np.random.default_rng(seed), []
-    for x, y in zip(_checked(strata_x), _checked(strata_y), strict=True):
+    """Returns the probability of improvement of x over y, and its stratified bootstrap interval."""
+    rng = np.random.default_rng(seed)
+    chances = []
+    for x, y in zip(_task_scores(strata_x), _task_scores(strata_y), strict=True):
         wins = (np.sign(x[:, None] - y) + 1) / 2
-        chances.append((_draws(len(x), rng) @ wins * _draws(len(y), rng)).sum(axis=1))
-    return _percentiles(np.mean(chances, axis=0), [*strata_x, *strata_y])
+        chances.append((_bootstrap_weights(len(x), rng) @ wins * _bootstrap_weights(len(y), rng)).sum(axis=1))
+    return _percentile_interval(np.mean(chances, axis=0), [*strata_x, *strata_y])
 
 
 def improvement_p_value(strata_x: Strata, strata_y: Strata, seed: int = 0, shuffles: int = 20_000) -> float:
-    """How often dealing each task's runs to x and y at random puts the probability of improvement as far from half.
+    """Returns the two-sided p-value of a permutation test that the probability of improvement is one half.
 
-    Unlike the bootstrap, this permutation test keeps its error rate with however few seeds. One stratum of few runs is
-    dealt in every way. Tasks whose scores may rise and fall together go in one stratum, as [runs, tasks].
+    Unlike the bootstrap, this test keeps its error rate with however few seeds. It is exact for one stratum of few
+    runs. Tasks whose scores may rise and fall together go in one stratum, as [runs, tasks].
     """
-    rng, found, by_chance = np.random.default_rng(seed), 0.0, []
-    for one, other in zip(strata_x, strata_y, strict=True):
-        x, y = _by_task(one, "a task's scores"), _by_task(other, "a task's scores")
+    rng = np.random.default_rng(seed)
+    observed = 0.0
+    permuted = []
+    for stratum_x, stratum_y in zip(strata_x, strata_y, strict=True):
+        x = _by_task(stratum_x, "a task's scores")
+        y = _by_task(stratum_y, "a task's scores")
         both = np.concatenate([x, y])
         leads = np.sign(both[:, None] - both).sum(axis=(1, 2)) / (len(x) * len(y))
-        found += leads[: len(x)].sum()
-        by_chance.append(leads[_dealings(len(x), len(y), seed, shuffles)].sum(axis=1))
-    if len(by_chance) == 1 and len(by_chance[0]) < shuffles:
-        return float(np.mean(abs(by_chance[0]) >= abs(found) - 1e-9))
-    totals = sum(rng.choice(sums, shuffles, replace=len(sums) < shuffles) for sums in by_chance)
-    return float((np.sum(np.abs(totals) >= abs(found) - 1e-9) + 1) / (shuffles + 1))
+        observed += leads[: len(x)].sum()
+        permuted.append(leads[_splits(len(x), len(y), seed, shuffles)].sum(axis=1))
+    threshold = abs(observed) - 1e-9
+    if len(permuted) == 1 and len(permuted[0]) < shuffles:
+        return float(np.mean(abs(permuted[0]) >= threshold))
+    totals = sum(rng.choice(sums, shuffles, replace=len(sums) < shuffles) for sums in permuted)
+    return float((np.sum(np.abs(totals) >= threshold) + 1) / (shuffles + 1))
 
 
 def holm(p_values: ArrayLike) -> list[float]:
-    """Holm's (1979) adjusted p-values. Of those at or under a level, any is false with at most that probability."""
+    """Returns Holm's (1979) adjusted p-values, which bound the chance of any false positive among the tests."""
     raw = np.asarray(p_values, dtype=np.float64)
-    order, adjusted = np.argsort(raw, kind="stable"), np.empty(len(raw))
+    order = np.argsort(raw, kind="stable")
+    adjusted = np.empty(len(raw))
     adjusted[order] = np.maximum.accumulate(raw[order] * np.arange(len(raw), 0, -1))
     return list(np.minimum(adjusted, 1).tolist())
 
 
 def fewest_seeds(level: float, strata: int = 1) -> int:
-    """With fewer of each method, no scores at all pass the permutation test."""
+    """Returns the fewest seeds of each method with which the permutation test can pass at `level`."""
     return next(seeds for seeds in count(2) if 2 / math.comb(2 * seeds, seeds) ** strata <= level)
 
 
 def seeds_to_show(chance: float, level: float, strata: int = 1) -> float:
-    """The seeds at which the permutation test passes four times in five, if `chance` is true (Noether 1987)."""
+    """Returns the seeds that give the test a power of 80%, for a true probability of improvement (Noether 1987)."""
     if abs(chance - 0.5) < 1e-9:
         return math.inf
     z = NormalDist().inv_cdf(1 - level / 2) + NormalDist().inv_cdf(0.8)
@@ -123,7 +134,7 @@ def seeds_to_show(chance: float, level: float, strata: int = 1) -> float:
 
 @cache
 def t_critical(degrees: int, confidence: float = CONFIDENCE) -> float:
-    """The t for which a share `confidence` of Student's distribution lies between -t and t.
+    """Returns the t for which a share `confidence` of Student's distribution lies between -t and t.
 
     With t = sqrt(degrees) * tan(angle), the angle's density is proportional to cos(angle) ** (degrees - 1) on a
     finite range, so a running sum of it can be inverted directly.
@@ -134,34 +145,36 @@ def t_critical(degrees: int, confidence: float = CONFIDENCE) -> float:
 
 
 @lru_cache(maxsize=8)
-def _dealings(first: int, second: int, seed: int, most: int) -> NDArray[np.int64]:
-    """Which of all the runs go to the first method: in every way, or in `most` random ways."""
-    if math.comb(first + second, first) < most:
-        return np.array(list(combinations(range(first + second), first)))
-    return np.random.default_rng(seed).permuted(np.tile(np.arange(first + second), (most, 1)), axis=1)[:, :first]
+def _splits(runs_x: int, runs_y: int, seed: int, limit: int) -> NDArray[np.int64]:
+    """Returns the indices of the runs that go to x, [splits, runs_x], for every split or for `limit` random ones."""
+    runs = runs_x + runs_y
+    if math.comb(runs, runs_x) < limit:
+        return np.array(list(combinations(range(runs), runs_x)))
+    return np.random.default_rng(seed).permuted(np.tile(np.arange(runs), (limit, 1)), axis=1)[:, :runs_x]
 
 
-def _draws(runs: int, rng: np.random.Generator) -> NDArray[np.float64]:
-    """Each run's share of the sample as it is, in the first row, and then of each resample."""
-    even = np.full(runs, 1 / runs)
-    return np.vstack([even, rng.multinomial(runs, even, RESAMPLES) / runs])
+def _bootstrap_weights(runs: int, rng: np.random.Generator) -> NDArray[np.float64]:
+    """Returns each run's weight, [1 + RESAMPLES, runs]. The first row is the sample itself."""
+    uniform = np.full(runs, 1 / runs)
+    return np.vstack([uniform, rng.multinomial(runs, uniform, RESAMPLES) / runs])
 
 
-def _reweighted(strata: Strata, seed: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """All the scores, and their `_draws`. Runs are resampled within their own task."""
-    rng, tasks = np.random.default_rng(seed), _checked(strata)
-    return np.concatenate(tasks), np.hstack([_draws(len(task), rng) for task in tasks]) / len(tasks)
+def _stratified_bootstrap(strata: Strata, seed: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Returns all the scores and their bootstrap weights. Runs are resampled within their own task."""
+    rng = np.random.default_rng(seed)
+    tasks = _task_scores(strata)
+    return np.concatenate(tasks), np.hstack([_bootstrap_weights(len(task), rng) for task in tasks]) / len(tasks)
 
 
-def _percentiles(estimates: NDArray[np.float64], strata: Strata) -> Interval:
-    """From an estimate for each row of `_draws`. A task with one run hides its spread, so it gives no bounds."""
-    if any(np.size(task) < 2 for task in strata):
+def _percentile_interval(estimates: NDArray[np.float64], strata: Strata) -> Interval:
+    """Returns the sample's estimate, which comes first, with bounds from the resamples' estimates."""
+    if any(np.size(task) < 2 for task in strata):  # one run hides its task's spread
         return Interval(float(estimates[0]), None, None)
     low, high = np.quantile(estimates[1:], [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
     return Interval(float(estimates[0]), float(low), float(high))
 
 
-def _checked(strata: Strata) -> list[NDArray[np.float64]]:
+def _task_scores(strata: Strata) -> list[NDArray[np.float64]]:
     return [_by_task(task, "a task's scores").ravel() for task in strata]
 
 

@@ -1,6 +1,6 @@
 """A session's tables as short curves, and the mean of several seeds' curves."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,9 +12,9 @@ from slm_lab.report.records import SessionRecord
 Axis = Literal["frame", "wall_t"]
 AXES: tuple[Axis, ...] = ("frame", "wall_t")
 POINTS = 250  # the most that a curve keeps, which bounds the size of a page
-FEWEST_EVALUATIONS = 4  # that make a learning curve; with fewer, training episodes are drawn
+FEWEST_EVALUATIONS = 4  # for a learning curve; with fewer, training episodes are drawn
 _RETURN_POINTS = 100  # fewer, since single episodes are noisy
-_NEARLY = 0.8  # a curve this long, against the longest, counts as having gone the whole way
+_FULL_LENGTH = 0.8  # a curve counts as complete if it has this share of the second longest's length
 
 
 class Curve(NamedTuple):
@@ -34,8 +34,12 @@ def column_curve(table: pd.DataFrame, column: str, axis: Axis = "frame", points:
     return _binned(table[axis].to_numpy(float), values, np.ones(len(table)), points)
 
 
+def evaluation_curve(session: SessionRecord, axis: Axis = "frame", points: int = POINTS) -> Curve:
+    return column_curve(session.eval, "total_reward", axis, points)
+
+
 def training_curve(session: SessionRecord, axis: Axis = "frame", points: int = _RETURN_POINTS) -> Curve:
-    """The returns of training episodes. The training table's own are a trailing mean, which lags behind."""
+    """Returns the curve of training episodes. The training table has only a trailing mean, which lags behind."""
     episodes = session.episodes
     if episodes.empty:
         return column_curve(session.train, "total_reward", axis, points)
@@ -48,7 +52,7 @@ def training_curve(session: SessionRecord, axis: Axis = "frame", points: int = _
 
 
 def mean_band(curves: Sequence[Curve]) -> Band | None:
-    """The mean of the curves, from where all have begun to where fewer than two are left.
+    """Returns the mean of the curves, from where all have begun to where fewer than two are left.
 
     A curve that stops early leaves the mean there: it is never extended.
     """
@@ -57,34 +61,41 @@ def mean_band(curves: Sequence[Curve]) -> Band | None:
         return None
     ends = np.sort([curve.x[-1] for curve in curves])
     # Stopping with the first of the full-length curves spares the mean a jump each time that one of them ends.
-    start, end = max(curve.x[0] for curve in curves), ends[ends >= _NEARLY * ends[-2]][0]
+    end = ends[ends >= _FULL_LENGTH * ends[-2]][0]
+    start = max(curve.x[0] for curve in curves)
     if start > end:
         return None
     longest = max(curves, key=lambda curve: len(curve.x)).x
     x = np.unique([start, *longest[(longest > start) & (longest < end)], end])
     values = np.array([np.interp(x, curve.x, curve.y, right=np.nan) for curve in curves])
     count = np.isfinite(values).sum(axis=0)
-    x, values, count = x[count > 1], values[:, count > 1], count[count > 1]
+    x = x[count > 1]
+    values = values[:, count > 1]
+    count = count[count > 1]
     critical = np.array([t_critical(int(seeds) - 1) for seeds in count])
     with np.errstate(over="ignore"):
         margin = critical * np.nanstd(values, axis=0, ddof=1) / np.sqrt(count)
     return Band(x, np.nanmean(values, axis=0), margin, count)
 
 
-def mean_curve(curves: Sequence[Curve]) -> Curve:
-    """The mean of the curves or, where they have none, the longest."""
+def mean_curve(curves: Iterable[Curve]) -> Curve:
+    """Returns the mean of the curves or, where they have none, the longest curve."""
+    curves = list(curves)
     band = mean_band(curves)
-    nothing = Curve(np.empty(0), np.empty(0))
-    return Curve(band.x, band.mean) if band else max(curves, key=lambda curve: len(curve.x), default=nothing)
+    if band:
+        return Curve(band.x, band.mean)
+    return max(curves, key=lambda curve: len(curve.x), default=Curve(np.empty(0), np.empty(0)))
 
 
 def _binned(x: np.ndarray, y: np.ndarray, weights: np.ndarray, points: int) -> Curve:
-    """The finite points or, if there are too many, their weighted means in equal stretches of x."""
+    """Returns the finite points or, if there are too many, their weighted means in equal stretches of x."""
     finite = np.isfinite(x) & np.isfinite(y) & (weights > 0)
-    x, y, weights = x[finite], y[finite], weights[finite]
+    x, y, weights = np.stack([x, y, weights])[:, finite]
     if len(x) <= points:
         return Curve(x, y)
     bins = np.digitize(x, np.linspace(x.min(), x.max(), points + 1)[1:-1])
-    total, sum_x, sum_y = (np.bincount(bins, weights * values) for values in (1, x, y))
+    total = np.bincount(bins, weights)
     filled = total > 0
-    return Curve(sum_x[filled] / total[filled], sum_y[filled] / total[filled])
+    mean_x = np.bincount(bins, weights * x)[filled] / total[filled]
+    mean_y = np.bincount(bins, weights * y)[filled] / total[filled]
+    return Curve(mean_x, mean_y)

@@ -3,22 +3,52 @@
 import html
 import math
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from slm_lab.lib.stats import Interval
-from slm_lab.report.curves import Axis, Band, Curve, mean_band
+from slm_lab.report.curves import AXES, Axis, Band, Curve, mean_band
 
 Figure = dict[str, Any]
 Trace = dict[str, Any]
 
 COLOURS = ("#2f7ed8", "#e8833a", "#2a9d78", "#c65b9c", "#7b68c8", "#b59a1e", "#3bb0c9", "#d1524b")
-INK, MUTED, GRID, CROWD = "#1c2733", "#667380", "#eaeef2", "#8fb0d4"
+INK = "#1c2733"
+MUTED = "#667380"
+CROWD = "#8fb0d4"  # for lines that are too many to have a colour each
 _BAND = "rgba(70, 90, 115, 0.12)"
 _MOST_LINES = 30  # more would hide each other; the mean still counts them all
 _MARKED = 25  # a curve of this many points or fewer shows them
+
+
+class Chart(NamedTuple):
+    """A figure with its words. It has a view for each choice of the page's axis switch, or a single view."""
+
+    title: str
+    caption: str
+    views: dict[str, Figure]
+    absent: str = "Nothing was recorded."  # shown in place of a figure with no data
+    rows: int = 0  # sets the height of a figure that is a list
+    columns: int = 0  # sets the width under which the figure scrolls sideways
+    si_ticks: bool = False  # whether an image file writes its x ticks as 20k and 1M
+
+    @classmethod
+    def single(cls, title: str, caption: str, figure: Figure, **options: Any) -> Self:
+        return cls(title, caption, {"frame": figure}, **options)
+
+    @classmethod
+    def switched(cls, title: str, caption: str, draw: Callable[[Axis], Figure], **options: Any) -> Self:
+        return cls(title, caption, {axis: draw(axis) for axis in AXES}, **options)
+
+    @property
+    def figure(self) -> Figure:
+        return self.views["frame"]
+
+    @property
+    def has_data(self) -> bool:
+        return any(figure["data"] for figure in self.views.values())
 
 
 class Estimate(NamedTuple):
@@ -31,73 +61,70 @@ class Estimate(NamedTuple):
 
 
 def colour(index: int, among: int) -> str:
-    """A line has a colour of its own while there are enough to go round."""
+    """Returns the colour of one line among several. All share a colour if there are too few to go round."""
     return COLOURS[index] if among <= len(COLOURS) else CROWD
 
 
 def curves_figure(
     curves: Mapping[str, Curve],
-    axis: Axis,
+    x_title: str,
+    y_title: str,
     *,
-    y_title: str = "",
     interval: bool = False,
     baseline: float | None = None,
     legend: bool = True,
     log_y: bool = False,
-    units: str = "Frames",
 ) -> Figure:
-    """Each named curve and their mean. Ask for an `interval` only if the curves are independent seeds."""
+    """Draws each named curve and their mean. Ask for an `interval` only if the curves are independent seeds."""
     band = mean_band(list(curves.values()))
-    traces = [_interval(band)] if band and interval else []
+    traces = [_interval_trace(band)] if band and interval else []
     traces += _lines(curves, faint=band is not None)
     if band:
-        traces.append(_mean(band))
+        traces.append(_mean_trace(band))
     end = float(max((curve.x[-1] for curve in curves.values() if len(curve.x)), default=0)) or 1.0
     if baseline is not None:
         traces.append(baseline_trace(baseline, end))
-    frame = layout(units if axis == "frame" else "Wall time (s)", y_title, legend)
-    frame["xaxis"]["range"] = [0, 1.03 * end]
+    y_axis: dict[str, Any] = {}
     if log_y:
-        frame["yaxis"] |= {"type": "log", "exponentformat": "power"}
+        y_axis = {"type": "log", "exponentformat": "power"}
     elif band and interval:
         # With few seeds the interval can be many times wider than the curves, and would flatten them.
-        frame["yaxis"]["range"] = padded_range(curves.values(), baseline)
-    return {"data": traces, "layout": frame}
+        y_axis = {"range": padded_range(curves.values(), baseline)}
+    return plot(traces, x_title, y_title, legend=legend, x_axis={"range": [0, 1.03 * end]}, y_axis=y_axis)
 
 
 def estimates_figure(estimates: Sequence[Estimate], x_title: str) -> Figure:
-    """A row for each estimate, with a bar for its interval and a dot for each score behind it."""
+    """Draws a row for each estimate, with a bar for its interval and a dot for each score behind it."""
     traces: list[Trace] = []
-    for row, (_, (middle, low, high), shade, scores) in enumerate(estimates):
-        dots = {"type": "scatter", "mode": "markers", "hovertemplate": "%{x:.4~g}<extra></extra>"}
+    points = {"type": "scatter", "mode": "markers", "hovertemplate": "%{x:.4~g}<extra></extra>"}
+    tick = {"symbol": "line-ns", "size": 16, "line": {"color": INK, "width": 2.5}}
+    for row, estimate in enumerate(estimates):
+        mean, low, high = estimate.interval
         if low is not None and high is not None:
-            bar = {"mode": "lines", "line": {"color": shade, "width": 16}, "opacity": 0.3}
-            traces.append(dots | bar | {"x": rounded([low, high]), "y": [row, row]})
-        seeds = {"color": shade, "size": 7, "opacity": 0.8}
-        traces.append(dots | {"x": rounded(scores), "y": [row] * len(scores), "marker": seeds})
-        tick = {"symbol": "line-ns", "size": 16, "line": {"color": INK, "width": 2.5}}
-        traces.append(dots | {"x": rounded([middle]), "y": [row], "marker": tick})
-    frame = layout(x_title, "", legend=False)
-    frame["yaxis"] |= named_rows([estimate.name for estimate in estimates])
-    return {"data": traces, "layout": frame}
+            bar = {"mode": "lines", "line": {"color": estimate.colour, "width": 16}, "opacity": 0.3}
+            traces.append(points | bar | {"x": rounded([low, high]), "y": [row, row]})
+        dot = {"color": estimate.colour, "size": 7, "opacity": 0.8}
+        traces.append(points | {"x": rounded(estimate.scores), "y": [row] * len(estimate.scores), "marker": dot})
+        traces.append(points | {"x": rounded([mean]), "y": [row], "marker": tick})
+    return plot(traces, x_title, "", legend=False, y_axis=named_rows([estimate.name for estimate in estimates]))
 
 
 def named_rows(names: Sequence[str]) -> dict[str, Any]:
-    """The settings of a vertical axis that lists `names` from the top down, at 0, 1, 2 and so on."""
+    """Returns the settings of a vertical axis that lists `names` from the top down, at 0, 1, 2 and so on."""
     rows = {"tickvals": list(range(len(names))), "range": [len(names) - 0.5, -0.5], "fixedrange": True}
     return rows | {"ticktext": [label(name) for name in names], "ticklabelstandoff": 8}
 
 
 def label(text: str, width: int = 20) -> str:
-    """Text for an axis, in short lines. Plotly reads tags in any label, and has no name for a quotation mark."""
+    """Wraps and escapes text for an axis. Plotly reads tags in any label, but has no entity for a quotation mark."""
     return "<br>".join(html.escape(line, quote=False) for line in textwrap.wrap(text, width))
 
 
-def layout(x_title: str, y_title: str, legend: bool) -> dict[str, Any]:
-    """The look that all of the lab's figures share."""
+def plot(traces: list[Trace], x_title: str, y_title: str, legend: bool = True, **axes: Mapping[str, Any]) -> Figure:
+    """Returns a figure with the look that all of the lab's share. `x_axis` and `y_axis` add settings to an axis."""
     title = {"standoff": 6, "font": {"size": 12}}
-    axis = {"gridcolor": GRID, "zeroline": False, "automargin": True}
-    return {
+    axis = {"gridcolor": "#eaeef2", "zeroline": False, "automargin": True}
+    layout: dict[str, Any] = {
         "font": {"family": "system-ui, -apple-system, 'Segoe UI', Roboto, sans-serif", "size": 12, "color": MUTED},
         "paper_bgcolor": "white",
         "plot_bgcolor": "white",
@@ -108,46 +135,49 @@ def layout(x_title: str, y_title: str, legend: bool) -> dict[str, Any]:
         "showlegend": legend,
         "legend": {"orientation": "h", "x": 0, "y": 0, "yref": "container", "yanchor": "bottom"},
     }
+    layout["xaxis"] |= axes.get("x_axis", {})
+    layout["yaxis"] |= axes.get("y_axis", {})
+    return {"data": traces, "layout": layout}
 
 
 def _lines(curves: Mapping[str, Curve], faint: bool) -> list[Trace]:
     drawn = [(i, name, curve) for i, (name, curve) in enumerate(curves.items()) if len(curve.x)]
-    crowd = f"Each of {len(drawn)}" if len(drawn) <= _MOST_LINES else f"First {_MOST_LINES} of {len(drawn)}"
+    crowd_name = f"Each of {len(drawn)}" if len(drawn) <= _MOST_LINES else f"First {_MOST_LINES} of {len(drawn)}"
     lines: list[Trace] = []
     for i, name, curve in drawn[:_MOST_LINES]:
         line = line_trace(curve, name, color=colour(i, len(curves)), width=1.3 if faint else 2)
         if len(curves) > len(COLOURS):
-            line |= {"name": crowd, "legendgroup": "crowd", "showlegend": not lines}
+            line |= {"name": crowd_name, "legendgroup": "crowd", "showlegend": not lines}
         lines.append(line | {"opacity": max(1 - 0.08 * len(drawn), 0.45) if faint else 1})
     return lines
 
 
 def line_trace(curve: Curve, name: str, **style: Any) -> Trace:
-    shown = html.escape(name, quote=False)
+    escaped = html.escape(name, quote=False)
     return {
         "type": "scatter",
-        "name": shown,
+        "name": escaped,
         "x": rounded(curve.x, 8),
         "y": rounded(curve.y),
         "mode": "lines+markers" if len(curve.x) <= _MARKED else "lines",
         "line": style,
         "marker": {"size": 4 if len(curve.x) > 1 else 9},
-        "meta": [shown],
+        "meta": [escaped],
         "hovertemplate": "%{y:.4~g} at %{x:,.4~r}<extra>%{meta[0]}</extra>",
     }
 
 
-def _mean(band: Band) -> Trace:
+def _mean_trace(band: Band) -> Trace:
     return line_trace(Curve(band.x, band.mean), "Mean", color=INK, width=2) | {
         "customdata": band.seeds.tolist(),
         "hovertemplate": "%{y:.4~g} at %{x:,.4~r}<extra>Mean of %{customdata}</extra>",
     }
 
 
-def _interval(band: Band) -> Trace:
-    """That of two seeds is 13 times their gap and would bury the curves, so it waits for a click on the legend."""
-    shown = True if band.seeds.max() > 2 else "legendonly"
-    return shading(band.x, band.mean - band.margin, band.mean + band.margin) | {"visible": shown}
+def _interval_trace(band: Band) -> Trace:
+    # The interval of two seeds is 13 times their gap and would bury the curves, so it waits for a click on the legend.
+    visible = True if band.seeds.max() > 2 else "legendonly"
+    return shading(band.x, band.mean - band.margin, band.mean + band.margin) | {"visible": visible}
 
 
 def shading(x: np.ndarray, low: np.ndarray, high: np.ndarray, fill: str = _BAND) -> Trace:
@@ -172,10 +202,11 @@ def baseline_trace(value: float, end: float) -> Trace:
 
 
 def padded_range(curves: Iterable[Curve], baseline: float | None) -> list[float]:
-    values = np.concatenate([*(curve.y for curve in curves), np.array([] if baseline is None else [baseline])])
-    low, high = float(values.min()), float(values.max())
-    pad = 0.08 * (high - low) or 1.0
-    return [low - pad, high + pad]
+    values = np.concatenate([curve.y for curve in curves])
+    if baseline is not None:
+        values = np.append(values, baseline)
+    pad = 0.08 * float(np.ptp(values)) or 1.0
+    return [float(values.min()) - pad, float(values.max()) + pad]
 
 
 def rounded(values: Iterable[float], digits: int = 6) -> list[float | None]:

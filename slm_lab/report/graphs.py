@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Iterable
 
 from slm_lab.report.comparison.figures import curves_charts, page_looks
-from slm_lab.report.curves import Curve, column_curve, training_curve
-from slm_lab.report.figures import Figure, curves_figure
+from slm_lab.report.curves import evaluation_curve, training_curve
+from slm_lab.report.figures import Chart, curves_figure
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.search.figures import parameter_figure
 from slm_lab.report.search.record import SearchRecord
@@ -13,39 +13,43 @@ from slm_lab.report.study.record import StudyRecord
 from slm_lab.report.trial.figures import moving_average_figure, training_figure
 from slm_lab.report.writing import write_output
 
-_FEWEST_FRAMES, _FEWEST_ROWS = 10_000, 3  # below either, no curve is worth the wait for Matplotlib
-_MOST_SESSIONS, _MOST_PANELS = 8, 12
-Graphs = dict[str, dict[str, Figure]]  # by file name, the panels by title
+_FEWEST_FRAMES = 10_000  # with fewer frames or fewer rows, no curve is worth the wait for Matplotlib
+_FEWEST_ROWS = 3
+_MOST_SESSIONS = 8
+_MOST_PANELS = 12
+Record = SearchRecord | StudyRecord | TrialRecord
+Graphs = dict[str, list[Chart]]  # the panels of each file, by its name
 
 
-def write_graphs(record: SearchRecord | StudyRecord | TrialRecord) -> None:
-    for name, panels in graphs_of(record).items():
+def write_graphs(record: Record) -> None:
+    for name, charts in graphs_of(record).items():
         from slm_lab.report.drawing import SCREEN, draw
 
-        sheet = (
-            SCREEN
-            if len(panels) == 1
-            else SCREEN._replace(width=11, panel_height=3.2, columns=2 if len(panels) in (2, 4) else 3)
-        )
-        with warnings.catch_warnings(action="ignore"):  # of letters that its font lacks
-            write_output(record.folder.path / "graph" / f"{name}.png", draw(panels, "png", sheet))
+        sheet = SCREEN
+        if len(charts) > 1:
+            sheet = SCREEN._replace(width=11, panel_height=3.2, columns=2 if len(charts) in (2, 4) else 3)
+        with warnings.catch_warnings(action="ignore"):  # Matplotlib warns of letters that its font lacks
+            write_output(record.folder.path / "graph" / f"{name}.png", draw(charts, "png", sheet))
 
 
-def graphs_of(record: SearchRecord | StudyRecord | TrialRecord) -> Graphs:
-    """A small run has none."""
+def graphs_of(record: Record) -> Graphs:
+    """Returns the graphs that are worth drawing. A small run has none."""
     graphs: Graphs = {}
     if isinstance(record, TrialRecord):
-        graphs = _trial_graphs(record) | _session_graphs(record) if _worth_drawing([record]) else {}
+        if _worth_drawing([record]):
+            graphs = _trial_graphs(record) | _session_graphs(record)
     elif isinstance(record, StudyRecord):
-        groups = record.begun(list(record.study.envs)[:_MOST_PANELS])
-        if _worth_drawing(group.trials[0] for group in groups):
-            charts = curves_charts(groups, record.objective, page_looks(list(record.study.variants)))
-            graphs = {f"{record.folder.name}_study_graph": {chart.title: chart.figure for chart in charts}}
+        groups = record.started_groups(list(record.study.envs)[:_MOST_PANELS])
+        if _worth_drawing(group.trial for group in groups):
+            looks = page_looks(list(record.study.variants))
+            graphs = {f"{record.folder.name}_study_graph": curves_charts(groups, record.run.goal, looks)}
     elif record.best and _worth_drawing([record.best]):
-        panels = {one.path: parameter_figure(record, one) for one in record.parameters}
-        panels = {path: one | {"layout": one["layout"] | {"showlegend": True}} for path, one in panels.items()}
-        graphs = {f"{record.folder.name}_experiment_graph": panels} | _trial_graphs(record.best)
-    return {name: panels for name, panels in graphs.items() if any(panel["data"] for panel in panels.values())}
+        charts = [
+            Chart.single(parameter.path, "", parameter_figure(record, parameter, legend=True))
+            for parameter in record.parameters
+        ]
+        graphs = {f"{record.folder.name}_experiment_graph": charts} | _trial_graphs(record.best)
+    return {name: charts for name, charts in graphs.items() if any(chart.has_data for chart in charts)}
 
 
 def _worth_drawing(trials: Iterable[TrialRecord]) -> bool:
@@ -58,10 +62,11 @@ def _worth_drawing(trials: Iterable[TrialRecord]) -> bool:
 
 def _trial_graphs(trial: TrialRecord) -> Graphs:
     prefix = trial.folder.prefix(trial.index)
-    returns, average = training_figure(trial, "frame"), moving_average_figure(trial, "frame")
+    returns = Chart.single(f"{prefix}: training", "", training_figure(trial, "frame"), si_ticks=True)
+    average = Chart.single(f"{prefix}: training, moving average", "", moving_average_figure(trial), si_ticks=True)
     return {
-        f"{prefix}_trial_graph_mean_returns_vs_frames": {f"{prefix}: training": returns},
-        f"{prefix}_trial_graph_mean_returns_ma_vs_frames": {f"{prefix}: training, moving average": average},
+        f"{prefix}_trial_graph_mean_returns_vs_frames": [returns],
+        f"{prefix}_trial_graph_mean_returns_ma_vs_frames": [average],
     }
 
 
@@ -69,14 +74,10 @@ def _session_graphs(trial: TrialRecord) -> Graphs:
     graphs = {}
     for session in trial.sessions[:_MOST_SESSIONS]:
         prefix = trial.folder.prefix(trial.index, session.index)
-        curves: dict[tuple[str, str], Curve] = {
-            ("train", "Training"): training_curve(session),
-            ("eval", "Evaluation"): column_curve(session.eval, "total_reward"),
-        }
-        for (mode, name), curve in curves.items():
+        curves = [("train", "Training", training_curve(session)), ("eval", "Evaluation", evaluation_curve(session))]
+        for mode, name, curve in curves:
             if len(curve.x):
-                figure = curves_figure(
-                    {name: curve}, "frame", y_title="Return", baseline=trial.random_return, units=trial.units
-                )
-                graphs[f"{prefix}_session_graph_{mode}_mean_returns_vs_frames"] = {prefix: figure}
+                figure = curves_figure({name: curve}, trial.units, "Return", baseline=trial.random_return)
+                chart = Chart.single(prefix, "", figure, si_ticks=True)
+                graphs[f"{prefix}_session_graph_{mode}_mean_returns_vs_frames"] = [chart]
     return graphs

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from slm_lab.lib.errors import InputError
+from slm_lab.lib.objective import Objective
 from slm_lab.report.page import link, render
 from slm_lab.report.project import chosen_trial
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.words import counted
 from slm_lab.report.writing import refuse_to_replace, write_output
 from slm_lab.runs.folder import RunFolder, safe_name
-from slm_lab.runs.summary import Summary, TrialSummary
 
 _DEPTH = 3
 
@@ -32,7 +32,8 @@ def write_index(root: Path) -> Path:
     entries = sorted(map(_entry, _run_folders(root, _DEPTH)), key=lambda entry: entry.started, reverse=True)
     if not entries:
         raise InputError(f"{root} is not a run folder, and holds none: there is no summary.json")
-    refuse_to_replace(page := root / "index.html")
+    page = root / "index.html"
+    refuse_to_replace(page)
     write_output(page, render("index.html", root=root, entries=entries, link=link))
     return page
 
@@ -50,42 +51,41 @@ def _entry(path: Path) -> Entry:
         run = RunFolder(path.resolve(), "").read_standing()
         folder = RunFolder(path.resolve(), safe_name(run.name))
         entry = Entry(path, run.status, run.mode, tags=run.tags, started=run.started[:19].replace("T", " "))
-        if study := run.study:
-            firsts = [folder.cell(cell.folder) for cell in study.cells if cell.env == study.cells[0].env]
-            baselines = [folder.cell(cell.folder) for cell in study.cells if cell.variant == study.baseline]
-            remark = f"{counted(len(study.variants), 'variant')}, {counted(study.seeds, 'seed')}"
+        if run.study:
+            cells = run.study.cells
+            on_first_env = [folder.cell(cell.folder) for cell in cells if cell.env == cells[0].env]
+            baselines = [folder.cell(cell.folder) for cell in cells if cell.variant == run.study.baseline]
             return entry._replace(
-                algorithm=_named(firsts, "agent.algorithm.name"),
-                environment=_named(baselines, "env.name"),
-                remark=remark,
+                algorithm=_values_of("agent.algorithm.name", on_first_env),
+                environment=_values_of("env.name", baselines),
+                remark=f"{counted(len(run.study.variants), 'variant')}, {counted(run.study.seeds, 'seed')}",
             )
         entry = entry._replace(
-            algorithm=_named([folder], "agent.algorithm.name"), environment=_named([folder], "env.name")
+            algorithm=_values_of("agent.algorithm.name", [folder]), environment=_values_of("env.name", [folder])
         )
-        return _scored(entry, run, chosen_trial(run, folder))
+        trial = chosen_trial(run, folder)
+        return _with_score(entry, run.goal, trial) if trial else entry
     except (InputError, OSError) as error:
         return Entry(path, "unreadable", remark=str(error))
 
 
-def _named(folders: Sequence[RunFolder], key: str) -> str:
-    names = (TrialRecord(folder, TrialSummary(index=0)).setting(key) for folder in folders)
+def _values_of(key: str, folders: Sequence[RunFolder]) -> str:
+    names = (TrialRecord.first_of(folder).setting(key) for folder in folders)
     return ", ".join(dict.fromkeys(str(name) for name in names if name))
 
 
-def _scored(entry: Entry, run: Summary, trial: TrialRecord | None) -> Entry:
-    """As `compare` would score it."""
-    if trial is None:
-        return entry
+def _with_score(entry: Entry, objective: Objective, trial: TrialRecord) -> Entry:
+    """Adds the score that `compare` would give the trial."""
     tested = any(session.test_return is not None for session in trial.summary.sessions)
-    figures = trial.summary.figures("test_return" if tested else "eval_return")
-    if (score := figures.get(run.goal.metric)) is None:
+    metrics = trial.summary.figures("test_return" if tested else "eval_return")
+    if objective.metric not in metrics:
         return entry
-    done, seeds = len(trial.finished), len(trial.sessions)
-    words = [
-        ("test " if tested else "") + run.goal.metric,
-        (f"{done} of " if done < seeds else "") + counted(seeds, "session"),
-    ]
-    words += ["lower is better"] * (run.goal.goal == "min") + ["breaks a constraint"] * (
-        run.goal.shortfall(figures) > 0
-    )
-    return entry._replace(score=score, remark=", ".join(words))
+    sessions = counted(len(trial.sessions), "session")
+    if len(trial.finished) < len(trial.sessions):
+        sessions = f"{len(trial.finished)} of {sessions}"
+    remark = f"{'test ' if tested else ''}{objective.metric}, {sessions}"
+    if objective.goal == "min":
+        remark += ", lower is better"
+    if objective.shortfall(metrics) > 0:
+        remark += ", breaks a constraint"
+    return entry._replace(score=metrics[objective.metric], remark=remark)

@@ -10,29 +10,31 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import takewhile
 
-from slm_lab.report.outputs import Outputs, Part
-from slm_lab.report.page import LIVE, Page, environment, pulse_of
+from slm_lab.report.outputs import Outputs, Subpage
+from slm_lab.report.page import Page, environment, pulse_of
 from slm_lab.report.writing import write_output
 from slm_lab.runs.files import write_text
 from slm_lab.runs.folder import RunFolder
 
 _BEAT = 2.0  # seconds, which is also the least time between two writings of a page
-_SHARE, _PARTS_SHARE = 0.012, 0.004  # of one core, for the run's own page and for those of its trials or cells
+_SHARE = 0.012  # of one core, for the run's own page
+_SUBPAGES_SHARE = 0.004  # for the pages of its trials or cells
 
 
 class LivePages:
     def __init__(self, folder: RunFolder) -> None:
-        self.folder, self._pulse = folder, pulse_of(folder.study or folder.path)
+        self.folder = folder
+        self._pulse = pulse_of(folder.study or folder.path)
         self._twins = self._pulse.with_name("live")
-        self._changed: dict[str, float] = {}  # by each live page's key
-        self._began, self._parts_due = time.monotonic(), 0.0
+        self._changed: dict[str, float] = {}  # when each live page was last written, by its key
+        self._began = time.monotonic()
+        self._subpages_due = 0.0
         self._stopping = threading.Event()
 
     @contextmanager
     def beating(self) -> Iterator[None]:
-        """Open pages take the run for alive until this ends. They then load whatever has been written last."""
+        """Tells open pages that the run is alive. When this ends, they load whatever was written last."""
         with suppress(OSError):
             self._beat()
         try:
@@ -45,8 +47,10 @@ class LivePages:
 
     @contextmanager
     def rewriting(self) -> Iterator[None]:
-        """A new run's first page waits a second, which spares the shortest runs. An outdated one does not wait."""
-        with _repeating(self._rewrite, 0.05 if self.folder.report.exists() else 1.0, self._stopping):
+        """Keeps the pages up to date, on a thread."""
+        # A new run's first page waits a second, which spares the shortest runs. An outdated page does not wait.
+        first_wait = 0.05 if self.folder.report.exists() else 1.0
+        with _repeating(self._rewrite, first_wait, self._stopping):
             yield
 
     def _beat(self) -> float:
@@ -54,18 +58,20 @@ class LivePages:
         return _BEAT
 
     def _rewrite(self) -> float:
-        """Returns how long to wait, so that its cost keeps to its share however large the pages grow."""
-        start, outputs = time.thread_time(), Outputs(self.folder)
+        """Rewrites the pages, and returns a wait that keeps the cost to its share however large the pages grow."""
+        start = time.thread_time()
+        outputs = Outputs(self.folder)
         if outputs.run.status != "running":
             return 0.25
-        parts, cost = outputs.stale_parts(), time.thread_time() - start
+        subpages = outputs.stale_subpages()
+        cost = time.thread_time() - start
         for name in (outputs.page.template, "base.html", "parts.html", "learning.html", "sessions.html"):
             environment().get_template(name)  # compiled only once, so not counted
-        running = [part for part in parts if part.page.stamp == LIVE and time.monotonic() >= self._parts_due]
-        if running:
+        running = [subpage for subpage in subpages if subpage.page.is_live]
+        if running and time.monotonic() >= self._subpages_due:
             spent = self._write(running)
-            self._parts_due = time.monotonic() + spent / _PARTS_SHARE
-        self._write([part for part in parts if part.page.stamp != LIVE])
+            self._subpages_due = time.monotonic() + spent / _SUBPAGES_SHARE
+        self._write([subpage for subpage in subpages if not subpage.page.is_live])
         if self._stopping.is_set():
             return 0
         start = time.thread_time()
@@ -74,15 +80,17 @@ class LivePages:
         cost += time.thread_time() - start
         return max(_BEAT, cost / _SHARE, min((time.monotonic() - self._began) / 50, 60))
 
-    def _write(self, parts: Sequence[Part]) -> float:
-        """Returns the processor's time that it took."""
+    def _write(self, subpages: Sequence[Subpage]) -> float:
+        """Writes the subpages, and returns the CPU time that this took."""
         start = time.thread_time()
-        for part in takewhile(lambda _: not self._stopping.is_set(), parts):
-            self._announce(part.page, part.write())
+        for subpage in subpages:
+            if self._stopping.is_set():
+                break
+            self._announce(subpage.page, subpage.write())
         return time.thread_time() - start
 
     def _announce(self, page: Page, text: str) -> None:
-        if page.stamp == LIVE:
+        if page.is_live:
             contents = text[text.index("<main>") + len("<main>") : text.index("</main>")]
             write_output(self._twins / f"{page.key}.js", f"follow({json.dumps(contents)})")
             self._changed[page.key] = time.time()
@@ -92,7 +100,7 @@ class LivePages:
 
 @contextmanager
 def _repeating(work: Callable[[], float], first_wait: float, stop: threading.Event) -> Iterator[None]:
-    """Do `work` on a thread, after each wait that it asks for. A lasting error shows in the run's last outputs."""
+    """Does `work` on a thread, after each wait that it asks for. A lasting error shows in the run's last outputs."""
 
     def repeat() -> None:
         wait = first_wait
@@ -101,7 +109,8 @@ def _repeating(work: Callable[[], float], first_wait: float, stop: threading.Eve
             with suppress(Exception):
                 wait = work()
 
-    (thread := threading.Thread(target=repeat, name="live pages", daemon=True)).start()
+    thread = threading.Thread(target=repeat, name="live pages", daemon=True)
+    thread.start()
     try:
         yield
     finally:

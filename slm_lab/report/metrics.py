@@ -1,6 +1,6 @@
 """SLM Lab's measures of a learning curve: strength, efficiency, stability and consistency.
 
-Each has `scalar` figures for the whole curve and `local` ones for each row. What the rows cannot define is None.
+Each has `scalar` values for the whole curve and `local` ones for each row. What the rows cannot define is None.
 """
 
 import math
@@ -18,13 +18,13 @@ from slm_lab.runs.folder import Mode
 _MODES: tuple[Mode, ...] = ("train", "eval")
 
 
-class Metrics(TypedDict):
+class CurveMetrics(TypedDict):
     scalar: dict[str, float | None]
     local: dict[str, Any]
 
 
-def session_metrics(table: pd.DataFrame, baseline: float | None) -> Metrics:
-    """The metrics of a training or evaluation table. Rows from before the first episode ended are left out."""
+def session_metrics(table: pd.DataFrame, baseline: float | None) -> CurveMetrics:
+    """Returns the metrics of a training or evaluation table. Rows from before the first episode ended are left out."""
     rows = table[np.isfinite(table.total_reward)]
     strengths = rows.total_reward.to_numpy(float) - (baseline or 0.0)
     drops = np.minimum(np.diff(strengths), 0)
@@ -52,46 +52,43 @@ def session_metrics(table: pd.DataFrame, baseline: float | None) -> Metrics:
         "frames": rows.frame.tolist(),
         "opt_steps": rows.opt_step.tolist(),
     }
-    return Metrics(scalar={name: _number(value) for name, value in scalar.items()}, local=local)
+    return CurveMetrics(scalar={name: _number(value) for name, value in scalar.items()}, local=local)
 
 
-def trial_metrics(trial: TrialRecord) -> Metrics:
-    """The mean of the sessions' training metrics, their consistency, and their final evaluation return."""
+def trial_metrics(trial: TrialRecord) -> CurveMetrics:
+    """Returns the mean of the sessions' training metrics, their consistency, and their final evaluation return."""
     tables = [session.train for session in trial.scored]
     sessions = [session_metrics(table, trial.random_return) for table in tables]
     scalar = pd.DataFrame([session["scalar"] for session in sessions], dtype=float).mean().to_dict()
-    local: dict[str, Any] = {
-        name: [session["local"][name] for session in sessions] for name in (sessions[0]["local"] if sessions else ())
-    }
+    local: dict[str, Any] = {}
+    for session in sessions:
+        for name, values in session["local"].items():
+            local.setdefault(name, []).append(values)
     scalar["consistency"], consistencies = _consistency([] if trial.one_model else tables, trial.random_return)
     scalar["eval_return"] = fmean(trial.seed_returns or [math.nan])
     local |= {"consistencies": _numbers(consistencies), "sessions": [session.index for session in trial.scored]}
-    return Metrics(scalar={name: _number(value) for name, value in scalar.items()}, local=local)
+    return CurveMetrics(scalar={name: _number(value) for name, value in scalar.items()}, local=local)
 
 
 def meaningful_metrics(trial: TrialRecord) -> dict[str, float]:
-    """All but strength are ratios to the gain over random play, and need nearly all of that to be positive."""
+    """Returns the trial's scalar metrics, without those that say nothing about this run."""
     metrics = {name: value for name, value in trial_metrics(trial)["scalar"].items() if value is not None}
     gains = [session.train.total_reward.dropna() - (trial.random_return or 0.0) for session in trial.scored]
-    if all(gain.sum() > 0.9 * gain.abs().sum() for gain in gains):
-        return {
-            name: value
-            for name, value in metrics.items()
-            if name not in ("stability", "consistency") or 0 <= value <= 1
-        }
-    return {name: value for name, value in metrics.items() if name == "strength"}
+    # All but strength are ratios to the gain over random play, and need nearly all of that gain to be positive.
+    if not all(gain.sum() > 0.9 * gain.abs().sum() for gain in gains):
+        return {name: value for name, value in metrics.items() if name == "strength"}
+    shares = ("stability", "consistency")
+    return {name: value for name, value in metrics.items() if name not in shares or 0 <= value <= 1}
 
 
-def write_metrics(trial: TrialRecord) -> Metrics:
-    """Write the files of a trial and of its sessions, and return the trial's metrics."""
+def write_metrics(trial: TrialRecord) -> CurveMetrics:
+    """Writes the files of a trial and of its sessions, and returns the trial's metrics."""
     folder = trial.folder
     for session in trial.sessions:
         for mode in _MODES:
             metrics = session_metrics(session.table(mode), trial.random_return)
-            write_json(folder.info(f"session_metrics_{mode}.json", trial.index, session.index), metrics)
-            write_json(
-                folder.info(f"session_metrics_scalar_{mode}.json", trial.index, session.index), metrics["scalar"]
-            )
+            for name, contents in (mode, metrics), (f"scalar_{mode}", metrics["scalar"]):
+                write_json(folder.info(f"session_metrics_{name}.json", trial.index, session.index), contents)
     metrics = trial_metrics(trial)
     write_json(folder.info("trial_metrics.json", trial.index), metrics)
     write_json(folder.path / f"{folder.prefix(trial.index)}_trial_metrics_scalar.json", metrics["scalar"])
@@ -99,17 +96,18 @@ def write_metrics(trial: TrialRecord) -> Metrics:
 
 
 def _efficiencies(strengths: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """The mean of 1 / time so far, weighted by strength. A row at time 0 adds nothing."""
+    """Returns the mean of 1 / time so far, weighted by strength. A row at time 0 adds nothing."""
     return np.cumsum(np.where(times > 0, strengths / times, 0)) / np.cumsum(strengths)
 
 
 def _consistency(tables: list[pd.DataFrame], baseline: float | None) -> tuple[float, Iterable[float]]:
-    """Over the rows in which every session has a return."""
+    """Returns the overall consistency and that of each row, over the rows in which every session has a return."""
     if len(tables) < 2:
         return math.nan, []
     strengths = pd.concat([table.total_reward for table in tables], axis=1).dropna().to_numpy(float) - (baseline or 0.0)
     with np.errstate(all="ignore"):
-        spreads, means = strengths.std(axis=1, ddof=1), strengths.mean(axis=1)
+        spreads = strengths.std(axis=1, ddof=1)
+        means = strengths.mean(axis=1)
         return 1 - 2 * spreads.sum() / means.sum(), 1 - 2 * spreads / means
 
 

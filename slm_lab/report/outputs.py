@@ -5,42 +5,43 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from slm_lab.report.graphs import write_graphs
+from slm_lab.report.graphs import Record, write_graphs
 from slm_lab.report.metrics import write_metrics
 from slm_lab.report.page import LIVE, Page, digest
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.search.page import search_values, searched_trial_values
 from slm_lab.report.search.record import SearchRecord
 from slm_lab.report.search.table import experiment_table, trial_data
-from slm_lab.report.spreadsheet import csv_text
 from slm_lab.report.study.page import study_values
 from slm_lab.report.study.record import StudyRecord
 from slm_lab.report.trial.page import trial_values
+from slm_lab.report.writing import csv_text
 from slm_lab.runs.files import write_json, write_text
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import Summary, TrialSummary
 
 logger = logging.getLogger(__name__)
-Record = SearchRecord | StudyRecord | TrialRecord
 
 
-class Part(NamedTuple):
-    """A trial of a search, or a cell of a study."""
+class Subpage(NamedTuple):
+    """The page of a search's trial, or of a study's cell."""
 
     page: Page
     cell: TrialRecord | None = None
 
     def write(self) -> str:
-        if self.cell and self.page.stamp != LIVE:
+        if self.cell and not self.page.is_live:
             write_metrics(self.cell)
         return self.page.write()
 
 
 class Outputs:
-    """Of a run as it stood when this was made."""
+    """Writes the outputs of a run as it stood when this object was made."""
 
     def __init__(self, folder: RunFolder) -> None:
-        self.folder, self.run = folder, (run := folder.read_standing())
+        run = folder.read_standing()
+        self.folder = folder
+        self.run = run
         self.record: Record
         if run.study:
             self.record = StudyRecord(folder, run, run.study)
@@ -53,43 +54,43 @@ class Outputs:
     def page(self) -> Page:
         return _page(self.folder, self.run, self.record)
 
-    def stale_parts(self) -> list[Part]:
-        return [part for part in self._parts() if not part.page.is_current]
+    def stale_subpages(self) -> list[Subpage]:
+        return [subpage for subpage in self._subpages() if not subpage.page.is_current]
 
     def write_pages(self, hurry: bool = False) -> None:
-        """In a `hurry`, parts that have no page yet get none."""
-        for part in self.stale_parts():
-            if not hurry or part.page.path.exists():
-                attempt({str(part.page.path): part.write})
+        """Writes the run's page and its stale subpages. In a `hurry`, no new subpage is started."""
+        for subpage in self.stale_subpages():
+            if not hurry or subpage.page.path.exists():
+                attempt({str(subpage.page.path): subpage.write})
         self.page.write()
 
     def write_tables(self) -> None:
-        if isinstance(record := self.record, TrialRecord):
-            write_metrics(record)
-        elif isinstance(record, StudyRecord):
-            self.write_study_table()
+        if isinstance(self.record, TrialRecord):
+            write_metrics(self.record)
+        elif isinstance(self.record, SearchRecord):
+            trials = self.record.trials
+            metrics = [write_metrics(trial) for trial in trials]
+            write_text(self.folder.experiment_table, csv_text(experiment_table(trials, metrics)))
+            write_json(self.folder.info("trial_data_dict.json"), trial_data(trials, metrics))
         else:
-            metrics = [write_metrics(trial) for trial in record.trials]
-            write_text(self.folder.experiment_table, csv_text(experiment_table(record.trials, metrics)))
-            write_json(self.folder.info("trial_data_dict.json"), trial_data(record.trials, metrics))
+            self.write_study_table()
 
     def write_study_table(self) -> None:
         if isinstance(self.record, StudyRecord):
             write_text(self.folder.study_table, csv_text(self.record.table))
 
-    def _parts(self) -> Iterator[Part]:
-        if isinstance(record := self.record, StudyRecord):
-            for cell in record.cells.values():
+    def _subpages(self) -> Iterator[Subpage]:
+        if isinstance(self.record, StudyRecord):
+            for cell in self.record.cells.values():
                 if cell.run and cell.trial and cell.status != "waiting":
-                    yield Part(_page(cell.folder, cell.run, cell.trial), cell.trial)
-        elif isinstance(record, SearchRecord):
+                    yield Subpage(_page(cell.folder, cell.run, cell.trial), cell.trial)
+        elif isinstance(self.record, SearchRecord):
             for trial in (*self.run.trials, *self.run.checks):
                 if trial.standing != "waiting":
-                    values = partial(searched_trial_values, record, TrialRecord(self.folder, trial))
+                    path = self.folder.trial_report(trial.index)
+                    values = partial(searched_trial_values, self.record, TrialRecord(self.folder, trial))
                     stamp = LIVE if trial.status == "running" else digest(repr(trial))
-                    yield Part(
-                        Page(self.folder.trial_report(trial.index), self.folder.path, "searched.html", values, stamp)
-                    )
+                    yield Subpage(Page(path, self.folder, self.run, "searched.html", values, stamp))
 
 
 def write_all(folder: RunFolder) -> None:
@@ -99,31 +100,34 @@ def write_all(folder: RunFolder) -> None:
         "the metrics": outputs.write_tables,
         "report.html": partial(outputs.write_pages, hurry),
     }
-    if study := folder.study:
+    study = folder.study
+    if study:
         steps["its study's page"] = lambda: write_report(RunFolder.open(study), images=False)
-    attempt(steps if hurry or study else steps | {"the images": partial(write_graphs, outputs.record)})
+    elif not hurry:
+        steps["the images"] = partial(write_graphs, outputs.record)
+    attempt(steps)
 
 
 def write_report(folder: RunFolder, images: bool) -> None:
-    (outputs := Outputs(folder)).write_pages()
+    outputs = Outputs(folder)
+    outputs.write_pages()
     outputs.write_study_table()
     if images:
         attempt({"the images": partial(write_graphs, outputs.record)})
 
 
 def _page(folder: RunFolder, run: Summary, record: Record) -> Page:
-    if isinstance(record, StudyRecord):
-        template, values = "study.html", partial(study_values, record)
-    elif isinstance(record, SearchRecord):
-        template, values = "search.html", partial(search_values, record)
-    else:
-        template, values = "trial.html", partial(trial_values, run, record)
     stamp = LIVE if run.status == "running" else digest(run.text())
-    return Page(folder.report, folder.study or folder.path, template, values, stamp)
+    page = partial(Page, folder.report, folder, run, stamp=stamp)
+    if isinstance(record, StudyRecord):
+        return page("study.html", partial(study_values, record))
+    if isinstance(record, SearchRecord):
+        return page("search.html", partial(search_values, record))
+    return page("trial.html", partial(trial_values, run, record))
 
 
 def attempt(steps: Mapping[str, Callable[[], object]]) -> None:
-    """Training is the costly part and is already saved, so no failure here may pass for a failure of the run."""
+    """Runs every step, and warns of those that fail. Training is already saved, so the run itself must not fail."""
     failures = []
     for name, step in steps.items():
         try:

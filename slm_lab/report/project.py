@@ -1,76 +1,90 @@
-"""A trial's own figures: its objective and metrics, and the data that each came from."""
+"""A trial's objective and metrics, and the data that each came from."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from slm_lab.lib.objective import RETURN, Objective, mean_figures
-from slm_lab.lib.stats import Interval, mean_interval
-from slm_lab.report.records import TrialRecord
-from slm_lab.report.search.words import name_of
-from slm_lab.report.words import as_written, counted, number
+from slm_lab.lib.objective import RETURN, Objective, mean_metrics
+from slm_lab.lib.stats import Interval
+from slm_lab.report.records import TrialRecord, metric_intervals
+from slm_lab.report.words import as_written, counted, name_of, with_interval
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import Summary
 
-_KINDS = {
+# By the field of a session's summary: a label, what it means, and the key of `meta` that sets its environment.
+_STAGES = {
     "train_return": ("Training", "the last 100 episodes, while exploring", None),
-    "eval_return": ("Last evaluation", "the final weights", "eval"),
-    "best_eval_return": ("Best evaluation", "chosen on this data, so it flatters", "eval"),
-    "test_return": ("Test", "the best weights; it chose nothing", "test"),
+    "eval_return": ("Last evaluation", "the final weights", "eval_env"),
+    "best_eval_return": ("Best evaluation", "chosen on this data, so it flatters", "eval_env"),
+    "test_return": ("Test", "the best weights; it chose nothing", "test_env"),
 }
 
 
-class Measured(NamedTuple):
+class Measurement(NamedTuple):
     label: str
     meaning: str
     data: str
     seeds: int
-    figures: dict[str, Interval]
+    metrics: dict[str, Interval]
     breaks: bool  # whether its means break a constraint
 
-    def in_words(self, goal: Objective) -> str:
-        names = [name for name in dict.fromkeys([*goal.names, *self.figures]) if name in self.figures]
-        figures = ", ".join(f"{name} {with_interval(self.figures[name])}" for name in names[:6])
+    def in_words(self, objective: Objective) -> str:
+        names = [name for name in dict.fromkeys([*objective.names, *self.metrics]) if name in self.metrics]
+        values = ", ".join(f"{name} {with_interval(self.metrics[name])}" for name in names[:6])
         seeds = f"Over {counted(self.seeds, 'seed')}{', with 95% intervals' if self.seeds > 1 else ''}."
-        broken = f" This breaks the constraint: {goal.constraints}." if self.breaks else ""
-        return f"{self.label}, on {self.data}: {figures}. {seeds}{broken}"
+        broken = f" This breaks the constraint: {objective.constraints}." if self.breaks else ""
+        return f"{self.label}, on {self.data}: {values}. {seeds}{broken}"
 
 
-def measured(trial: TrialRecord, goal: Objective) -> dict[str, Measured]:
-    """Nothing, for a trial that has only its return on one environment."""
+def measurements(trial: TrialRecord, objective: Objective) -> dict[str, Measurement]:
+    """Returns the metrics of each stage, or nothing for a trial that has only its return on one environment."""
     rows = {}
-    for when, (label, meaning, which) in _KINDS.items():
-        seeds = [figures for one in trial.scored if one.settled and (figures := one.summary.figures(when))]
-        seeds = [mean_figures(seeds)] if seeds and trial.one_model else seeds
-        if means := mean_figures(seeds):
-            found = {name: mean_interval([seed[name] for seed in seeds if name in seed]) for name in means}
-            rows[when] = Measured(label, meaning, data_of(trial, which), len(seeds), found, goal.shortfall(means) > 0)
-    plain = goal.usual and trial.setting("meta.eval_env") is None and "test_return" not in rows
-    return {} if plain and all(list(row.figures) == [RETURN] for row in rows.values()) else rows
+    for stage, (label, meaning, env_key) in _STAGES.items():
+        seeds = [session.summary.figures(stage) for session in trial.scored if session.settled]
+        seeds = [metrics for metrics in seeds if metrics]
+        if not seeds:
+            continue
+        if trial.one_model:
+            seeds = [mean_metrics(seeds)]
+        breaks = objective.shortfall(mean_metrics(seeds)) > 0
+        data = describe_env(trial, env_key)
+        rows[stage] = Measurement(label, meaning, data, len(seeds), metric_intervals(seeds), breaks)
+    one_env = trial.setting("meta.eval_env") is None and "test_return" not in rows
+    only_return = all(list(row.metrics) == [RETURN] for row in rows.values())
+    return {} if objective.is_default and one_env and only_return else rows
 
 
 def chosen_trial(run: Summary, folder: RunFolder) -> TrialRecord | None:
-    """A run's one trial, or the fresh seeds of a search's winner."""
-    if run.mode != "search":
-        return TrialRecord(folder, run.trials[0]) if run.trials else None
-    checks = [check for check in run.checks if run.verdict and check.checks == run.verdict.winner]
-    return TrialRecord(folder, checks[0]) if checks else None
+    """Returns a run's one trial, or the fresh seeds of a search's winner."""
+    trials = run.trials
+    if run.mode == "search":
+        trials = [check for check in run.checks if run.verdict and check.checks == run.verdict.winner]
+    return TrialRecord(folder, trials[0]) if trials else None
 
 
-def page_part(run: Summary, folder: RunFolder) -> dict[str, Any]:
-    """What project.html shows."""
-    rows = measured(trial, run.goal) if (trial := chosen_trial(run, folder)) else {}
-    names = dict.fromkeys([*run.goal.names, *(name for row in rows.values() for name in row.figures)])
+def project_values(run: Summary, folder: RunFolder) -> dict[str, Any]:
+    """Returns what project.html shows."""
+    trial = chosen_trial(run, folder)
+    rows = measurements(trial, run.goal) if trial else {}
+    names = dict.fromkeys([*run.goal.names, *(name for row in rows.values() for name in row.metrics)])
     return {"rows": list(rows.values()), "names": list(names), "lines": outcome_lines(run, folder)}
 
 
 def outcome_lines(run: Summary, folder: RunFolder) -> list[str]:
-    if (trial := chosen_trial(run, folder)) is None:
+    trial = chosen_trial(run, folder)
+    if trial is None:
         return []
-    rows, whose = measured(trial, run.goal), f"For {name_of(run.verdict.winner)}. " if run.verdict else ""
-    lines = [whose + rows[when].in_words(run.goal) for when in ("eval_return", "test_return") if when in rows]
+    rows = measurements(trial, run.goal)
+    whose = f"For {name_of(run.verdict.winner)}. " if run.verdict else ""
+    lines = [whose + rows[stage].in_words(run.goal) for stage in ("eval_return", "test_return") if stage in rows]
     if run.tests_played > 1:
         lines.append(f"The test has been played {run.tests_played} times, so it is less of a surprise than it was.")
-    return lines + _stops(trial.summary.sessions) + added_seeds(run, len(trial.sessions))
+    stops = [
+        f"session {session.index} by {session.stopped_by}, at frame {session.frames:,}"
+        for session in trial.summary.sessions
+        if session.stopped_by
+    ]
+    if stops:
+        lines.append(f"Stopped early: {'; '.join(stops[:10])}.")
+    return lines + added_seeds(run, len(trial.sessions))
 
 
 def added_seeds(run: Summary, seeds: int) -> list[str]:
@@ -83,23 +97,14 @@ def added_seeds(run: Summary, seeds: int) -> list[str]:
     ]
 
 
-def data_of(trial: TrialRecord, which: str | None) -> str:
-    """An environment in a few words: where it differs from the others, and else its name."""
-    blocks = {one: trial.setting(f"meta.{one}_env") for one in ("eval", "test")}
-    own, named = blocks.get(which or "") or {}, [block for block in blocks.values() if block]
-    kwargs = dict(trial.setting("env.kwargs") or {}) | own.get("kwargs", {})
-    values = {key: kwargs[key] for block in named for key in block.get("kwargs", {}) if key in kwargs}
-    values |= {key: own.get(key, trial.setting(f"env.{key}")) for block in named for key in block if key != "kwargs"}
+def describe_env(trial: TrialRecord, env_key: str | None) -> str:
+    """Returns the settings that tell `eval_env`, `test_env` or training's environment apart, or else its name."""
+    overrides = {key: trial.setting(f"meta.{key}") or {} for key in ("eval_env", "test_env")}
+    override = overrides[env_key] if env_key else {}
+    kwargs = dict(trial.setting("env.kwargs") or {}) | override.get("kwargs", {})
+    varied_kwargs = [key for block in overrides.values() for key in block.get("kwargs", {})]
+    varied_keys = [key for block in overrides.values() for key in block if key != "kwargs"]
+    values = {key: kwargs[key] for key in varied_kwargs if key in kwargs}
+    values |= {key: override.get(key, trial.setting(f"env.{key}")) for key in varied_keys}
     written = ", ".join(f"{key}={as_written(value)[:80]}" for key, value in values.items())
     return written or str(trial.setting("env.name"))
-
-
-def with_interval(found: Interval) -> str:
-    spread = found.low is not None and found.low != found.high
-    return number(found.mean) + (f" ({number(found.low)} to {number(found.high)})" if spread else "")
-
-
-def _stops(sessions: Sequence[Any]) -> list[str]:
-    stopped = [one for one in sessions if one.stopped_by]
-    each = "; ".join(f"session {one.index} by {one.stopped_by}, at frame {one.frames:,}" for one in stopped[:10])
-    return [f"Stopped early: {each}."] if stopped else []

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 import pydash
 
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.objective import Objective
+from slm_lab.lib.objective import RETURN, Metrics, Objective, column_of
+from slm_lab.lib.stats import Interval, mean_interval
 from slm_lab.runs.folder import Mode, RunFolder, read_json
 from slm_lab.runs.summary import WINDOW, SessionSummary, TrialSummary
 
@@ -20,21 +21,22 @@ _ROW_COLUMNS = ("total_reward", "total_reward_ma", "frame", "wall_t", "opt_step"
 _EPISODE_COLUMNS = ("frame", "episodes", "total_reward", "length")
 
 
-class Best(NamedTuple):
+class BestEvaluation(NamedTuple):
     eval_return: float
     frame: int
     first_frame: int
 
 
 def read_table(path: Path, columns: Sequence[str]) -> pd.DataFrame:
-    """The whole lines of a table of numbers. `columns` are there even if the file is not."""
+    """Reads the complete lines of a table of numbers. The result has `columns` even if the file does not exist."""
     try:
         written = path.read_bytes() if path.exists() else b""
         lines = written[: written.rfind(b"\n") + 1]
         table = pd.read_csv(io.BytesIO(lines)) if lines.strip() else pd.DataFrame()
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', error)}") from error
-    if missing := [column for column in columns if column not in table]:
+    missing = [column for column in columns if column not in table]
+    if missing:
         table = table.reindex(columns=[*table.columns, *missing])
     for column, dtype in table.dtypes.items():
         if dtype.kind not in "iuf":
@@ -69,40 +71,41 @@ class SessionRecord:
 
     @property
     def settled(self) -> bool:
-        """summary.json hears from a session only when it stops, so the tables speak for one that has gone on since."""
+        """Tells whether summary.json is up to date. It changes when a session stops, so the tables may be newer."""
         return self.summary.status in ("finished", "interrupted", "failed") and not self.summary.lost
 
     @cached_property
     def frames(self) -> int:
         if self.summary.status == "finished":
             return self.summary.frames
-        return int(max(self.summary.frames, *(_last(one.frame) or 0 for one in (self.train, self.eval, self.episodes))))
+        last_frames = [_last(table.frame) or 0 for table in (self.train, self.eval, self.episodes)]
+        return int(max(self.summary.frames, *last_frames))
 
     @property
     def eval_return(self) -> float | None:
-        known = self.summary.eval_return if self.settled else None
-        return _last(self.eval.total_reward) if known is None else known
+        if self.settled and self.summary.eval_return is not None:
+            return self.summary.eval_return
+        return _last(self.eval.total_reward)
 
     @property
     def train_return(self) -> float | None:
-        """The mean of the last `WINDOW` episodes. From the table, it takes whole bins of them."""
+        """Returns the mean of the last `WINDOW` episodes. From the table, that is rounded up to whole bins."""
         if self.settled and self.summary.train_return is not None:
             return self.summary.train_return
         bins = self.episodes.dropna()[::-1]
         bins = bins[bins.episodes.cumsum() - bins.episodes < WINDOW]
-        return (
-            float(bins.total_reward @ bins.episodes / bins.episodes.sum())
-            if len(bins)
-            else _last(self.train.total_reward)
-        )
+        if bins.empty:
+            return _last(self.train.total_reward)
+        return float(bins.total_reward @ bins.episodes / bins.episodes.sum())
 
-    def best(self, goal: Objective) -> Best | None:
-        """The evaluation that ranks highest. Of equals, the last one's weights are kept."""
+    def best(self, objective: Objective) -> BestEvaluation | None:
+        """Returns the evaluation that ranks highest. Of a tie it is the last, since that one's weights are kept."""
         rows = self.eval[self.eval.total_reward.notna()].to_dict("records")
-        ranks = list(map(goal.rank_of_row, rows))
-        top = max(ranks, default=None)
-        equals = [row for row, rank in zip(rows, ranks, strict=True) if rank == top]
-        return Best(equals[-1]["total_reward"], int(equals[-1]["frame"]), int(equals[0]["frame"])) if equals else None
+        if not rows:
+            return None
+        first = max(rows, key=objective.rank_of_row)
+        last = max(reversed(rows), key=objective.rank_of_row)
+        return BestEvaluation(last["total_reward"], int(last["frame"]), int(first["frame"]))
 
     @property
     def seconds(self) -> float:
@@ -110,13 +113,20 @@ class SessionRecord:
 
     @property
     def fps(self) -> float | None:
-        return (self.settled and self.summary.fps) or (_last(self.train.fps) if "fps" in self.train else None)
+        if self.settled and self.summary.fps:
+            return self.summary.fps
+        return _last(self.train.fps) if "fps" in self.train else None
 
 
 @dataclass(frozen=True)
 class TrialRecord:
     folder: RunFolder
     summary: TrialSummary
+
+    @classmethod
+    def first_of(cls, folder: RunFolder) -> Self:
+        """Returns a folder's first trial with no sessions, which is enough to read its spec."""
+        return cls(folder, TrialSummary(index=0))
 
     @property
     def index(self) -> int:
@@ -132,58 +142,90 @@ class TrialRecord:
 
     @property
     def scored(self) -> list[SessionRecord]:
-        """The sessions that the trial's figures rest on: those that finished, or all while none has."""
+        """Returns the sessions that the trial's scores rest on: those that finished, or all while none has."""
         return self.finished or self.sessions
 
     @cached_property
     def spec(self) -> dict[str, Any]:
-        return _read_if_present(self.folder.spec(self.index)) or _read_if_present(self.folder.spec())
+        return read_if_present(self.folder.spec(self.index)) or read_if_present(self.folder.spec())
 
     @cached_property
     def action_space(self) -> dict[str, Any]:
-        return dict(_read_if_present(self.folder.spaces(self.index)).get("action", {}))
+        return dict(read_if_present(self.folder.spaces(self.index)).get("action", {}))
 
     def setting(self, path: str | list[Any], default: Any = None) -> Any:
-        """The spec's value at a dotted path."""
+        """Returns the spec's value at a dotted path."""
         return pydash.get(self.spec, path, default)
 
     def has_setting(self, path: str) -> bool:
         return pydash.has(self.spec, path)
 
+    @cached_property
+    def algorithm(self) -> str | None:
+        return self.setting("agent.algorithm.name")
+
     @property
+    def is_scripted(self) -> bool:
+        return self.algorithm == "Scripted"
+
+    @property
+    def learns(self) -> bool:
+        return self.algorithm not in ("Scripted", "Random")
+
+    @cached_property
+    def objective(self) -> Objective:
+        return Objective.model_validate(self.setting("meta.objective") or {})
+
+    @property
+    def reward_scale(self) -> float:
+        scale = self.setting("env.reward_scale")
+        return scale if isinstance(scale, int | float) else 1
+
+    @cached_property
     def tested(self) -> bool:
         return self.setting("meta.test_env") is not None
 
     @cached_property
     def one_model(self) -> bool:
-        """Whether the sessions train the same weights, and so count as one seed."""
+        """Tells whether the sessions train the same weights, and so count as one seed."""
         return bool(self.setting("meta.distributed"))
 
     @property
     def unit(self) -> str:
-        """What its `frame` counts."""
+        """Returns what the `frame` column counts."""
         return "gradient step" if self.summary.offline else "frame"
 
     @property
     def units(self) -> str:
-        """The same, as a heading."""
         return f"{self.unit.capitalize()}s"
 
     @property
     def random_return(self) -> float | None:
-        return next((s.random_return for s in self.summary.sessions if s.random_return is not None), None)
+        returns = [session.random_return for session in self.summary.sessions]
+        return next((value for value in returns if value is not None), None)
 
     @property
     def seed_returns(self) -> list[float]:
-        """The latest evaluation return of each independent seed."""
+        """Returns the latest evaluation return of each independent seed."""
         returns = [session.eval_return for session in self.scored if session.eval_return is not None]
         return [fmean(returns)] if returns and self.one_model else returns
 
 
+def metric_heading(name: str) -> str:
+    """Returns a metric's column in the table of a study or a comparison."""
+    return name if name == RETURN else column_of(name)
+
+
+def metric_intervals(seeds: Sequence[Metrics]) -> dict[str, Interval]:
+    """Returns each metric's mean over the seeds that have it, with Student's interval."""
+    names = dict.fromkeys(name for metrics in seeds for name in metrics)
+    return {name: mean_interval([metrics[name] for metrics in seeds if name in metrics]) for name in names}
+
+
 def _last(column: pd.Series) -> float | None:
-    known = column[column.abs() < float("inf")]
-    return float(known.iloc[-1]) if len(known) else None
+    finite = column[column.abs() < float("inf")]
+    return float(finite.iloc[-1]) if len(finite) else None
 
 
-def _read_if_present(path: Path) -> dict[str, Any]:
+def read_if_present(path: Path) -> dict[str, Any]:
     return read_json(path) if path.exists() else {}

@@ -39,10 +39,14 @@ class Result:
         self.report_path: Path = self.folder.report
 
     def __repr__(self) -> str:
-        if (run := self.folder.read_standing()).study:
-            outcome = study_outcome(record := self.study(), judge(record))
+        run = self.folder.read_standing()
+        if run.study:
+            study = self.study()
+            outcome = study_outcome(study, judge(study))
+        elif run.mode == "search":
+            outcome = search_outcome(run)
         else:
-            outcome = search_outcome(run) if run.mode == "search" else headline(self.trial())
+            outcome = headline(self.trial())
         return f"<Result of {self.path}, {run.status}: {outcome}>"
 
     def __fspath__(self) -> str:
@@ -58,61 +62,60 @@ class Result:
 
     @property
     def train_df(self) -> pd.DataFrame:
-        """Every session's training table: a row each `meta.log_frequency` frames."""
+        """Returns every session's training table: a row each `meta.log_frequency` frames."""
         return self._stacked(lambda session: session.train)
 
     @property
     def eval_df(self) -> pd.DataFrame:
-        """Every session's evaluations, a row each."""
+        """Returns every session's evaluations, a row each."""
         return self._stacked(lambda session: session.eval)
 
     @property
     def episodes_df(self) -> pd.DataFrame:
-        """Training episodes in narrow bins of frames: how many ended, and their mean return and length."""
+        """Returns training episodes in narrow bins of frames: how many ended, and their mean return and length."""
         return self._stacked(lambda session: session.episodes)
 
     @property
     def sessions_df(self) -> pd.DataFrame:
-        """A row for each session, as summary.json has it."""
-        rows = [place | session.summary.model_dump() for place, session in self._sessions()]
-        fields = [
-            name for name in SessionSummary.model_fields if name not in ("index", "seconds", "notes", "traceback")
-        ]
-        return pd.DataFrame(rows, columns=[*self._places(), *fields])
+        """Returns a row for each session, as summary.json has it."""
+        rows = [keys | session.summary.model_dump() for keys, session in self._sessions()]
+        left_out = ("index", "seconds", "notes", "traceback")
+        fields = [name for name in SessionSummary.model_fields if name not in left_out]
+        return pd.DataFrame(rows, columns=[*self._key_columns(), *fields])
 
     @property
     def study_df(self) -> pd.DataFrame:
-        """A row for each seed of each cell of a study, as in study.csv."""
+        """Returns a row for each seed of each cell of a study, as in study.csv."""
         return self.study().table.infer_objects().astype({"score": float})
 
     @property
     def verdicts_df(self) -> pd.DataFrame:
-        """A row for each verdict of a study."""
+        """Returns a row for each verdict of a study."""
         return verdict_table(judge(self.study()))
 
     def cell(self, variant: str, env: str | None = None) -> "Result":
-        """The run of one of a study's variants on one of its environments."""
+        """Returns the run of one of a study's variants on one of its environments."""
         study = self.study().study
-        env = next(iter(study.envs)) if env is None and len(study.envs) == 1 else env
+        if env is None and len(study.envs) == 1:
+            env = next(iter(study.envs))
         for kind, name, names in ("variant", variant, study.variants), ("environment", env, study.envs):
             if name not in names:
                 raise InputError(f"there is no {kind} {name!r}. {suggest(str(name), names)}")
-        return Result(
-            self.folder.cell(next(one.folder for one in study.cells if (one.variant, one.env) == (variant, env))).path
-        )
+        cell = next(cell for cell in study.cells if cell.variant == variant and cell.env == env)
+        return Result(self.folder.cell(cell.folder).path)
 
     @property
     def experiment_df(self) -> pd.DataFrame:
-        """A row for each trial of a search: its values, status, score and metrics."""
+        """Returns a row for each trial of a search: its values, status, score and metrics."""
         trials = self.trials()
         return experiment_table(trials, [trial_metrics(trial) for trial in trials])
 
     def metrics(self, trial: int | None = None) -> dict[str, Any]:
-        """A trial's scalar metrics."""
+        """Returns a trial's scalar metrics."""
         return trial_metrics(self.trial(trial))["scalar"]
 
     def session_metrics(self, session: int = 0, mode: Mode = "train", trial: int | None = None) -> dict[str, Any]:
-        """A session's metrics: `scalar` figures, and `local` ones for each row."""
+        """Returns a session's metrics: `scalar` values, and `local` ones for each row."""
         record = self.trial(trial)
         if session not in range(len(record.sessions)):
             raise InputError(f"there is no session {session}: trial {record.index} has {len(record.sessions)}")
@@ -121,11 +124,11 @@ class Result:
         return dict(session_metrics(record.sessions[session].table(mode), record.random_return))
 
     def findings(self, trial: int | None = None) -> list[Finding]:
-        """The troubles that the report names."""
+        """Returns the troubles that the report names."""
         return find_troubles(self.trial(trial))
 
     def figure(self, name: str = "train", x: Axis = "frame", trial: int | None = None) -> "graph_objects.Figure":
-        """A plotly figure of the returns in `train` or `eval`, or of a column of the training table."""
+        """Plots the returns in `train` or `eval`, or a column of the training table, with plotly."""
         from plotly import graph_objects
 
         record = self.trial(trial)
@@ -138,10 +141,11 @@ class Result:
         return graph_objects.Figure(returns[name](record, x) if name in returns else column_figure(record, name, x))
 
     def search_figure(self, name: str = "progress") -> "graph_objects.Figure":
-        """A plotly figure of a search: `progress`, `curves`, `parallel`, `importance`, `check`, or a searched path."""
+        """Plots a search with plotly: `progress`, `curves`, `parallel`, `importance`, `check`, or a searched path."""
         from plotly import graph_objects
 
-        if (run := self.folder.read_summary()).mode != "search":
+        run = self.folder.read_summary()
+        if run.mode != "search":
             raise InputError(f"{self.path} is not a search")
         figures = named_figures(SearchRecord(self.folder, run))
         if name not in figures:
@@ -149,64 +153,66 @@ class Result:
         return graph_objects.Figure(figures[name]())
 
     def study(self) -> StudyRecord:
-        if not (run := self.folder.read_standing()).study:
+        run = self.folder.read_standing()
+        if not run.study:
             raise InputError(f"{self.path} is not a study")
         return StudyRecord(self.folder, run, run.study)
 
     def trials(self) -> list[TrialRecord]:
-        self.folder.refuse_a_study(summary := self.folder.read_standing())
+        summary = self.folder.read_standing()
+        self.folder.refuse_a_study(summary)
         return [TrialRecord(self.folder, trial) for trial in summary.trials]
 
     def trial(self, index: int | None = None) -> TrialRecord:
-        self.folder.refuse_a_study(summary := self.folder.read_standing())
+        summary = self.folder.read_standing()
+        self.folder.refuse_a_study(summary)
         trials = summary.trials or [TrialSummary(index=0)]  # a run that has only just begun lists none
-        index = (summary.best_trial or 0) if index is None else index
+        if index is None:
+            index = summary.best_trial or 0
         if index not in range(len(trials)):
             raise InputError(f"there is no trial {index}: {self.path} has {len(trials)}")
         return TrialRecord(self.folder, trials[index])
 
     def write_report(self, images: bool = True) -> Path:
-        """Write report.html, and the images under graph/, from the tables as they stand."""
+        """Writes report.html, and the images under graph/, from the tables as they stand."""
         from slm_lab.report import outputs
 
         outputs.write_report(self.folder, images)
         return self.report_path
 
     def write_paper(self) -> Path:
-        """Write a table and figures for a paper, and return their folder."""
+        """Writes a table and figures for a paper, and returns their folder."""
         from slm_lab.report.paper.files import write_paper
 
         return write_paper(self.folder)
 
     def write_outputs(self) -> None:
-        """Write everything that is made from the tables. What cannot be written is a warning, never an error."""
+        """Writes everything that is made from the tables. What cannot be written is a warning, never an error."""
         from slm_lab.report import outputs
 
         outputs.write_all(self.folder)
 
-    def _places(self) -> list[str]:
+    def _key_columns(self) -> list[str]:
         return ["variant", "env", "session"] if self.folder.read_summary().study else ["trial", "session"]
 
     def _sessions(self) -> list[tuple[dict[str, Any], SessionRecord]]:
-        """Each with its values in the columns that `_places` names."""
+        """Returns every session, with its values in the key columns."""
         trials: list[tuple[dict[str, Any], TrialRecord]]
         if self.folder.read_summary().study:
-            trials = [
-                ({"variant": one.variant, "env": one.env}, one.trial)
-                for one in self.study().cells.values()
-                if one.trial
-            ]
+            cells = self.study().cells.values()
+            trials = [({"variant": cell.variant, "env": cell.env}, cell.trial) for cell in cells if cell.trial]
         else:
             trials = [({"trial": trial.index}, trial) for trial in self.trials()]
-        return [(place | {"session": one.index}, one) for place, trial in trials for one in trial.sessions]
+        return [(keys | {"session": session.index}, session) for keys, trial in trials for session in trial.sessions]
 
     def _stacked(self, table_of: Callable[[SessionRecord], pd.DataFrame]) -> pd.DataFrame:
-        tables = [table_of(session).assign(**place) for place, session in self._sessions()]
+        key_columns = self._key_columns()
+        tables = [table_of(session).assign(**keys) for keys, session in self._sessions()]
         # Empty tables would turn the others' whole numbers into floats.
-        tables = [table for table in tables if len(table)] or tables or [pd.DataFrame(columns=self._places())]
-        return pd.concat(tables, ignore_index=True).set_index(self._places()).reset_index()
+        tables = [table for table in tables if len(table)] or tables or [pd.DataFrame(columns=key_columns)]
+        return pd.concat(tables, ignore_index=True).set_index(key_columns).reset_index()
 
 
 def load(run_dir: str | os.PathLike[str]) -> Result:
-    """A run folder by its path, by its name under data/, or the `latest` one there."""
+    """Opens a run folder by its path, by its name under data/, or the `latest` one there."""
     return Result(find_run(os.fspath(run_dir)).path)

@@ -2,20 +2,31 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
+
+from slm_lab.lib.stats import Interval
 
 MISSING = "\N{EN DASH}"
 
 
 def number(value: float | None) -> str:
-    """About four significant digits, with thousands written out."""
+    """Returns a value to about four significant digits, with thousands written out."""
     if value is None or math.isnan(value):
         return MISSING
     size = abs(value)
     if 1000 <= size < 1e10:
         return f"{value:,.0f}"
-    return f"{value:.1f}" if 10 <= size < 1000 else f"{value + 0.0:.3g}"
+    if 10 <= size < 1000:
+        return f"{value:.1f}"
+    return f"{value:z.3g}"
+
+
+def with_interval(interval: Interval) -> str:
+    if interval.low is None or interval.low == interval.high:
+        return number(interval.mean)
+    return f"{number(interval.mean)} ({number(interval.low)} to {number(interval.high)})"
 
 
 def duration(seconds: float) -> str:
@@ -33,20 +44,38 @@ def status_word(status: str) -> str:
     return "queued" if status == "waiting" else status
 
 
+def tally(words: Iterable[str]) -> str:
+    return ", ".join(f"{count:,} {word}" for word, count in Counter(words).most_common())
+
+
+def name_of(trial: int | None) -> str:
+    return "the unsearched spec" if trial is None else f"trial {trial}"
+
+
 def one_line(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
-def signed(value: float) -> str:
-    return ("+" if value > 0 else "") + number(value)
+def upper_first(text: str) -> str:
+    return text[0].upper() + text[1:]
 
 
 def either(names: Sequence[str], word: str = "or") -> str:
-    return f" {word} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+    """Returns a list in words, such as "a, b or c"."""
+    if len(names) < 2:
+        return "".join(names)
+    return f"{', '.join(names[:-1])} {word} {names[-1]}"
+
+
+def at_most(limit: int, names: list[str], rest: str = "") -> list[str]:
+    """Returns the first `limit` names, followed by `rest` or else a count of the others."""
+    if len(names) <= limit:
+        return names
+    return [*names[:limit], rest or f"{len(names) - limit:,} more"]
 
 
 def setting(value: Any) -> str:
-    """A value of a spec, in brief."""
+    """Returns a value of a spec, in brief."""
     return f"{value:.4g}" if isinstance(value, float) else as_written(value)
 
 
@@ -55,12 +84,15 @@ def as_written(value: Any) -> str:
 
 
 def short_names(paths: Sequence[str]) -> dict[str, str]:
-    """For each dotted path, the shortest ending that says something and that no other path has."""
+    """Returns, for each dotted path, the shortest ending that says something and that no other path has."""
 
     def shortest(path: str) -> str:
         parts = path.split(".")
         vague = parts[-1] in ("name", "type", "start_val", "end_val", "start_step", "end_step") or parts[-1].isdigit()
-        endings = (".".join(parts[-size:]) for size in range(2 if vague else 1, len(parts)))
-        return next((end for end in endings if sum(f".{other}".endswith(f".{end}") for other in paths) == 1), path)
+        for size in range(2 if vague else 1, len(parts)):
+            ending = ".".join(parts[-size:])
+            if sum(f".{other}".endswith(f".{ending}") for other in paths) == 1:
+                return ending
+        return path
 
     return {path: shortest(path) for path in paths}

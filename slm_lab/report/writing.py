@@ -1,31 +1,53 @@
 """Writing what is made from runs. Outside a run's own names, only a file that the lab wrote is replaced."""
 
 import mmap
+import re
 from pathlib import Path
+from typing import Any
+
+import pandas as pd
 
 from slm_lab.lib.errors import InputError
-from slm_lab.runs.files import replacing
+from slm_lab.runs.files import replacing, write_text
 
 MARK = "Written by slm-lab, which may replace it"
-# Earlier releases' pages have only their title, and a table has no room for a mark but its headings.
-_SIGNS = (MARK, " · slm-lab</title>")
-_HEADINGS = b"method,environment,seeds,frames,mean,iqm,iqm_low,iqm_high"
+_MARKS = (MARK, " · slm-lab</title>")  # pages of earlier releases have only their title
+_HEADINGS = b"method,environment,seeds,frames,mean,iqm,iqm_low,iqm_high"  # a CSV file has no room for another mark
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@]")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def write_output(path: Path, contents: str | bytes) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as file:
-            file.write(contents.encode(errors="replace") if isinstance(contents, str) else contents)
+        if isinstance(contents, str):
+            write_text(path, contents)
+        else:
+            with replacing(path) as file:
+                file.write(contents)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
 
 
+def csv_text(table: pd.DataFrame) -> str:
+    """Returns CSV in which any cell or heading that a spreadsheet would run as a formula starts with an apostrophe."""
+    safe = table.astype(object).map(_escape_formula).rename(columns=_escape_formula)
+    # With both characters ending a line, a cell that holds either is quoted, and cannot start a row of its own.
+    return str(safe.to_csv(index=False, lineterminator="\r\n"))
+
+
+def _escape_formula(cell: Any) -> Any:
+    is_formula = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if is_formula else cell
+
+
 def may_replace(path: Path) -> bool:
-    if not path.is_file() or not path.stat().st_size:
-        return not path.exists() or path.is_file()
+    if not path.is_file():
+        return not path.exists()
+    if path.stat().st_size == 0:
+        return True
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
-        return contents[: len(_HEADINGS)] == _HEADINGS or any(contents.find(sign.encode()) >= 0 for sign in _SIGNS)
+        return contents[: len(_HEADINGS)] == _HEADINGS or any(contents.find(mark.encode()) >= 0 for mark in _MARKS)
 
 
 def refuse_to_replace(*paths: Path) -> None:

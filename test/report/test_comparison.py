@@ -6,13 +6,14 @@ from report.made_up import Session, make_method, make_run, make_search, make_stu
 from report.reading import Page
 
 from slm_lab.cli.app import main
-from slm_lab.report.comparison.statistics import ALL, Comparison
+from slm_lab.report.comparison.methods import read_comparison
+from slm_lab.report.comparison.statistics import ALL
 
 GOOD, POOR = [400, 420, 440, 460, 500], [100, 120, 140, 160, 180]
 
 
 def compared(*runs):
-    return Comparison([run.folder for run in runs])
+    return read_comparison([run.folder for run in runs])
 
 
 def command(*arguments):

@@ -20,7 +20,7 @@ def test_a_whole_report():
         "Random play",
     }
     assert "slm-lab run . /trial_spec.json" in page.text and str(result.path) not in page.source
-    for words in ("over 3 seeds", KNOWN["kl"].reading, "Updating the nets 45.0 s 75%", "torch 2.13.0", '"gamma": 0.99'):
+    for words in ("over 3 seeds", KNOWN["kl"][1], "Updating the nets 45.0 s 75%", "torch 2.13.0", '"gamma": 0.99'):
         assert words in page.text.replace("\N{NO-BREAK SPACE}", " ")
     assert "Findings" not in page.text
     assert page.source.count("* plotly.js v") == 1

@@ -13,6 +13,7 @@ from report.reading import Page
 
 import slm_lab
 from slm_lab.lib import stats
+from slm_lab.report.comparison.groups import PermutationTest
 from slm_lab.report.study import verdicts
 from slm_lab.runs.files import write_json
 
@@ -138,7 +139,9 @@ def test_five_equal_variants_give_a_false_verdict_at_most_once_in_twenty(envs, s
     for _ in range(400):
         base, *others = rng.exponential(size=(5, envs, seeds))
         places = [*(slice(i, i + 1) for i in range(envs)), *[slice(None)] * (envs > 1)]
-        verdicts.run_tests(tests := [verdicts.Test(other[place], base[place]) for other in others for place in places])
+        verdicts.run_tests(
+            tests := [PermutationTest(other[place], base[place]) for other in others for place in places]
+        )
         false.append([min(test.adjusted for test in tests) <= 0.05, min(test.p_value for test in tests) <= 0.05])
     corrected, uncorrected = np.mean(false, axis=0)
     assert corrected <= 0.05 < uncorrected

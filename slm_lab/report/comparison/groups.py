@@ -1,21 +1,19 @@
-"""The seeds of one spec on one environment, and what makes them evidence."""
+"""The seeds of one spec on one environment, and the test of whether two methods' seeds differ."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pydash
 
-from slm_lab.lib.objective import RETURN, Objective, column_of, mean_figures
+from slm_lab.lib.objective import RETURN, Objective, column_of, mean_metrics
 from slm_lab.report.curves import Curve, column_curve, mean_curve, training_curve
 from slm_lab.report.records import SessionRecord, TrialRecord
 from slm_lab.report.words import counted
-
-_POINTS = 100
 
 
 class Seed(NamedTuple):
@@ -23,29 +21,28 @@ class Seed(NamedTuple):
 
     sessions: list[SessionRecord]
 
-    def figures(self, tested: bool) -> dict[str, float]:
-        """The return and the metrics of the test, or else of the last evaluation."""
+    def final_metrics(self, tested: bool) -> dict[str, float]:
+        """Returns the metrics of the test, or else of the last evaluation."""
         if tested:
-            return mean_figures(session.summary.figures("test_return") for session in self.sessions)
-        return mean_figures(one.summary.eval_metrics | {RETURN: one.eval_return or 0.0} for one in self.sessions)
+            return mean_metrics(session.summary.figures("test_return") for session in self.sessions)
+        return mean_metrics(s.summary.eval_metrics | {RETURN: s.eval_return or 0.0} for s in self.sessions)
 
-    def mean_figures(self) -> dict[str, float]:
-        """The same as means over all its evaluations: the area under its learning curve."""
-        return mean_figures(
-            {name: float(one.eval[column_of(name)].mean()) for name in (RETURN, *one.summary.eval_metrics)}
-            for one in self.sessions
+    def whole_curve_metrics(self) -> dict[str, float]:
+        """Returns each metric's mean over all evaluations, which is the area under its learning curve."""
+        return mean_metrics(
+            {name: float(session.eval[column_of(name)].mean()) for name in (RETURN, *session.summary.eval_metrics)}
+            for session in self.sessions
         )
 
     @property
     def frames(self) -> int:
         return sum(session.frames for session in self.sessions)
 
-    def curve(self, evaluated: bool, column: str = "total_reward") -> Curve:
-        curves = [
-            column_curve(session.eval, column, points=_POINTS) if evaluated else training_curve(session)
+    def curve(self, evaluated: bool, metric: str) -> Curve:
+        x, y = mean_curve(
+            column_curve(session.eval, column_of(metric), points=100) if evaluated else training_curve(session)
             for session in self.sessions
-        ]
-        x, y = mean_curve(curves)
+        )
         return Curve(x * len(self.sessions), y)
 
 
@@ -53,103 +50,122 @@ class Seed(NamedTuple):
 class Group:
     """The seeds of one spec on one environment."""
 
+    method: str
     environment: str
-    settings: dict[str, Any]  # all that shapes learning, by dotted path
-    trials: list[TrialRecord] = field(default_factory=list)
+    trials: list[TrialRecord]
     seeds: dict[int, Seed] = field(default_factory=dict)
-    method: str = ""
-    metric: str = RETURN  # that the comparison is of
-    whole_curve: bool = False  # whether a seed's figures are means over all its evaluations
+    metric: str = RETURN  # the one that is compared
+    whole_curve: bool = False  # whether a seed's metrics are means over all its evaluations
+    settings: dict[str, Any] = field(default_factory=dict)  # all that shapes learning, by dotted path
+    study: str = ""  # the name of the study's folder, if this is a cell of one
 
     @property
-    def algorithm(self) -> str:
-        return str(self.settings.get("agent.algorithm.name", "Unknown"))
+    def trial(self) -> TrialRecord:
+        return self.trials[0]
 
     @property
     def scores(self) -> list[float]:
-        return [figures[self.metric] for figures in self.figures]
+        return [metrics[self.metric] for metrics in self.seed_metrics]
 
     @cached_property
-    def tested(self) -> bool:
-        return self.trials[0].tested
-
-    @cached_property
-    def figures(self) -> list[dict[str, float]]:
-        return [seed.mean_figures() if self.whole_curve else seed.figures(self.tested) for seed in self.seeds.values()]
-
-    @cached_property
-    def objective(self) -> Objective:
-        return Objective.model_validate(self.trials[0].setting("meta.objective") or {})
+    def seed_metrics(self) -> list[dict[str, float]]:
+        if self.whole_curve:
+            return [seed.whole_curve_metrics() for seed in self.seeds.values()]
+        return [seed.final_metrics(self.trial.tested) for seed in self.seeds.values()]
 
     @property
-    def shortfall(self) -> float:
-        return self.objective.shortfall(mean_figures(self.figures))
+    def breaks_constraint(self) -> bool:
+        return self.trial.objective.shortfall(mean_metrics(self.seed_metrics)) > 0
 
     @property
     def frames(self) -> int:
         return round(fmean(seed.frames for seed in self.seeds.values()))
 
 
-def random_return(groups: Sequence[Group], objective: Objective) -> float | None:
-    if not objective.usual or groups[0].tested:  # random play has only an evaluation return
-        return None
-    known = {value for group in groups for trial in group.trials if (value := trial.random_return) is not None}
-    return fmean(known) if known else None
+@dataclass
+class PermutationTest:
+    """Two methods' scores, as `stats.improvement_p_value` takes them. Higher is better."""
+
+    x: Sequence[np.ndarray] = ()
+    y: Sequence[np.ndarray] = ()
+    p_value: float = 1.0
+    adjusted: float = 1.0  # by Holm's correction
+
+    @classmethod
+    def between(cls, pairs: Sequence[tuple[Group, Group]], sign: int) -> Self:
+        """Takes a pair for each environment. A seed may fare alike on variants of one, so those share a stratum."""
+
+        def stratum_of(pair: tuple[Group, Group]) -> tuple[Any, ...]:
+            return pair[0].trial.setting("env.name"), frozenset(pair[0].seeds), frozenset(pair[1].seeds)
+
+        def scores(groups: Sequence[Group]) -> np.ndarray:
+            by_seed = [dict(zip(group.seeds, group.scores, strict=True)) for group in groups]
+            return sign * np.array([[column[seed] for column in by_seed] for seed in groups[0].seeds])
+
+        strata = pydash.group_by(pairs, stratum_of).values()
+        x = [scores([first for first, _ in stratum]) for stratum in strata]
+        y = [scores([second for _, second in stratum]) for stratum in strata]
+        return cls(x, y)
+
+    @property
+    def seeds(self) -> int:
+        return min(map(len, [*self.x, *self.y]), default=0)
+
+    @property
+    def tasks(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """Returns each method's scores on each environment."""
+        x = [task for stratum in self.x for task in stratum.T]
+        y = [task for stratum in self.y for task in stratum.T]
+        return x, y
+
+    def could_pass(self, level: float) -> bool:
+        """Tells whether any scores of so many seeds would be beyond chance."""
+        splits = math.prod(math.comb(len(x) + len(y), len(x)) for x, y in zip(self.x, self.y, strict=True))
+        return 2 / splits <= level and self.seeds > 1
 
 
-def scored_alike(one: TrialRecord, other: TrialRecord) -> bool:
-    """Whether a score means the same in both. Wrappers that leave random play's return as it was are taken to."""
-    tested = one.tested
-    ours, theirs = (
-        pydash.merge({}, trial.setting("env"), trial.setting("meta.test_env" if tested else "meta.eval_env"))
-        for trial in (one, other)
-    )
-    keys = ["name", "kwargs", "max_t", *["wrappers"] * (tested or one.random_return != other.random_return)]
-    return all(ours.get(key) == theirs.get(key) for key in keys)
+def as_seeds(trial: TrialRecord, sessions: list[SessionRecord]) -> dict[int, Seed]:
+    if trial.one_model and sessions:
+        return {sessions[0].summary.seed: Seed(sessions)}
+    return {session.summary.seed: Seed([session]) for session in sessions}
 
 
-def seeds_of(trial: TrialRecord, notes: list[str]) -> dict[int, Seed]:
+def scored_seeds(trial: TrialRecord, notes: list[str]) -> dict[int, Seed]:
+    """Returns the seeds that finished with a score, and adds a note about the others."""
     name = trial.folder.path.name
-    done = [session for session in trial.finished if session.eval_return is not None]
+    scored = [session for session in trial.finished if session.eval_return is not None]
     if trial.tested:
-        done = [session for session in done if session.summary.test_return is not None]
-    missing = len(trial.sessions) - len(done)
-    if not done or (missing and trial.one_model):
+        scored = [session for session in scored if session.summary.test_return is not None]
+    missing = len(trial.sessions) - len(scored)
+    if not scored or (missing and trial.one_model):
         notes.append(f"{name} is left out: it did not finish.")
         return {}
     if missing:
         notes.append(f"{name} has {counted(missing, 'unfinished session')} left out, which may flatter it.")
     if trial.one_model:
         notes.append(f"The sessions of {name} train one model, so they count as one seed.")
-        return {done[0].summary.seed: Seed(done)}
-    return {session.summary.seed: Seed([session]) for session in done}
+    return as_seeds(trial, scored)
 
 
-def evidence(pairs: Sequence[tuple[Group, Group]], sign: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Two methods' scores on each environment, as `stats.improvement_p_value` takes them, the higher the better.
-
-    One seed may fare alike on two settings of one environment, so those are no separate evidence.
-    """
-    strata: dict[tuple[Any, ...], list[tuple[Group, Group]]] = {}
-    for pair in pairs:
-        key = pair[0].trials[0].setting("env.name"), *(frozenset(group.seeds) for group in pair)
-        strata.setdefault(key, []).append(pair)
-
-    def columns(groups: Sequence[Group]) -> np.ndarray:
-        by_seed = [dict(zip(group.seeds, group.scores, strict=True)) for group in groups]
-        return sign * np.array([[scores[seed] for scores in by_seed] for seed in groups[0].seeds])
-
-    ours, theirs = ([columns([pair[side] for pair in stratum]) for stratum in strata.values()] for side in (0, 1))
-    return ours, theirs
+def random_return(groups: Sequence[Group], objective: Objective) -> float | None:
+    if not objective.is_default or groups[0].trial.tested:  # random play has only an evaluation return
+        return None
+    returns = {trial.random_return for group in groups for trial in group.trials}
+    known = [value for value in returns if value is not None]
+    return fmean(known) if known else None
 
 
-def could_pass(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray], level: float) -> bool:
-    """Whether any scores of so many seeds would be beyond chance."""
-    dealings = math.prod(math.comb(len(x) + len(y), len(x)) for x, y in zip(ours, theirs, strict=True))
-    return 2 / dealings <= level and min(map(len, [*ours, *theirs])) > 1
+def scored_alike(first: Group, second: Group) -> bool:
+    """Tells whether a score means the same in both. Wrappers that leave random play's return unchanged are ignored."""
+    override = "meta.test_env" if first.trial.tested else "meta.eval_env"
+    envs = [pydash.merge({}, group.trial.setting("env"), group.trial.setting(override)) for group in (first, second)]
+    keys = ["name", "kwargs", "max_t"]
+    if first.trial.tested or first.trial.random_return != second.trial.random_return:
+        keys.append("wrappers")
+    return all(envs[0].get(key) == envs[1].get(key) for key in keys)
 
 
 def unequal_budgets(groups: Sequence[Group]) -> tuple[int, int] | None:
-    """The least and the most frames, if they are far apart. A rule and an offline learner have none to count."""
-    frames = [one.frames for one in groups if one.algorithm != "Scripted" and not one.trials[0].summary.offline]
+    """Returns the least and the most frames, if they are far apart. Rules and offline learners are not counted."""
+    frames = [group.frames for group in groups if not (group.trial.is_scripted or group.trial.summary.offline)]
     return (min(frames), max(frames)) if frames and max(frames) > 1.05 * min(frames) else None

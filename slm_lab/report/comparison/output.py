@@ -5,46 +5,74 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+import pydash
+
 from slm_lab.lib.errors import InputError
-from slm_lab.report.comparison.page import comparison_page
+from slm_lab.lib.keys.differences import by_path
+from slm_lab.report.comparison.figures import curves_charts, improvement_chart, overall_charts, page_looks
+from slm_lab.report.comparison.methods import differing, read_comparison
 from slm_lab.report.comparison.statistics import Comparison
+from slm_lab.report.page import render
 from slm_lab.report.paper.files import Paper
-from slm_lab.report.spreadsheet import csv_text
-from slm_lab.report.words import either
-from slm_lab.report.writing import may_replace, refuse_to_replace, write_output
-from slm_lab.runs.folder import RunFolder, find_run
+from slm_lab.report.words import MISSING, as_written, either
+from slm_lab.report.writing import csv_text, may_replace, refuse_to_replace, write_output
+from slm_lab.runs.folder import find_run
 
 Folder = str | os.PathLike[str]
 PAGES = (".html", ".htm")
-_KINDS = (".html", ".tex", ".md", ".csv", ".pdf", ".svg", ".png")
+_SUFFIXES = (".html", ".tex", ".md", ".csv", ".pdf", ".svg", ".png")
 
 
 def compare(*runs: Folder | Sequence[Folder], out: Folder | None = None) -> Comparison:
-    """Has the `outcome` in a sentence, a `table` and `notes`. `out` is a page, a table or a figure to write."""
-    folders = [
-        find_run(os.fspath(one)) for run in runs for one in ([run] if isinstance(run, str | os.PathLike) else run)
-    ]
+    """Returns a comparison with an `outcome`, a `table` and `notes`. `out` is a page, a table or a figure to write."""
+    paths = pydash.flatten([run] if isinstance(run, str | os.PathLike) else list(run) for run in runs)
+    folders = [find_run(os.fspath(path)) for path in paths]
     if out is None:
-        return Comparison(folders)
-    _check_destination(path := Path(out).expanduser(), folders)
-    comparison, kind = Comparison(folders), path.suffix.lower()
-    if kind == ".csv":
-        write_output(path, csv_text(comparison.table))
-    elif kind in PAGES:
-        write_output(path, comparison_page(comparison))
-        if may_replace(table := path.with_suffix(".csv")):
-            write_output(table, csv_text(comparison.table))
-        else:
-            logging.getLogger(__name__).warning("%s was not written by slm-lab, so no table was written there.", table)
-    else:
-        write_output(path, Paper.of_comparison(comparison).file(kind[1:]))
-    return comparison
-
-
-def _check_destination(path: Path, folders: Sequence[RunFolder]) -> None:
-    if path.suffix.lower() not in (*PAGES, *_KINDS):
-        raise InputError(f"--out should name a file that ends in {either(_KINDS)}, not {path}")
+        return read_comparison(folders)
+    path = Path(out).expanduser()
+    if path.suffix.lower() not in (*PAGES, *_SUFFIXES):
+        raise InputError(f"--out should name a file that ends in {either(_SUFFIXES)}, not {path}")
     for folder in folders:
         if path.parent.resolve().is_relative_to(folder.path):
             raise InputError(f"{path} is inside the run folder {folder.path}. Choose another place with --out.")
     refuse_to_replace(path)
+    comparison = read_comparison(folders)
+    _write(comparison, path)
+    return comparison
+
+
+def _write(comparison: Comparison, path: Path) -> None:
+    suffix = path.suffix.lower()
+    if suffix == ".csv":
+        write_output(path, csv_text(comparison.table))
+    elif suffix in PAGES:
+        write_output(path, _page(comparison))
+        table = path.with_suffix(".csv")
+        if may_replace(table):
+            _write(comparison, table)
+        else:
+            logging.getLogger(__name__).warning("%s was not written by slm-lab, so no table was written there.", table)
+    else:
+        write_output(path, Paper.of_comparison(comparison).file(suffix[1:]))
+
+
+def _page(comparison: Comparison) -> str:
+    looks = page_looks(comparison.methods)
+    return render(
+        "comparison.html",
+        comparison=comparison,
+        looks=looks,
+        overall=overall_charts(comparison, looks),
+        improvement=improvement_chart({(pair.better, pair.worse): pair.chance for pair in comparison.pairs}, looks),
+        curves=curves_charts(comparison.groups, comparison.objective, looks),
+        differences=_differences(comparison),
+    )
+
+
+def _differences(comparison: Comparison) -> dict[str, list[str]]:
+    """Returns each group's value, for each key on which the specs differ."""
+    specs = [by_path(group.trial.spec) for group in comparison.groups]
+    ignored = ("name", "agent.name", "env.name", "meta.random_seed", "meta.max_trial")
+    paths = [path for path in differing(specs) if path not in ignored and not path.startswith("meta.search_")]
+    paths.sort(key=lambda path: not all(path in spec for spec in specs))  # keys that only some specs have come last
+    return {path: [as_written(spec.get(path, MISSING)) for spec in specs] for path in paths}

@@ -4,14 +4,15 @@ import logging
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.stats import mean_interval
+from slm_lab.lib.stats import Interval, mean_interval
 from slm_lab.report.comparison.figures import curves_charts, overall_charts, paper_looks
 from slm_lab.report.comparison.groups import Group
+from slm_lab.report.comparison.methods import read_comparison
 from slm_lab.report.comparison.statistics import Comparison
 from slm_lab.report.paper.tables import DOWN, MINUS, UP, Table
 from slm_lab.report.study.page import study_notes
@@ -21,78 +22,119 @@ from slm_lab.report.words import MISSING, counted, number, one_line, status_word
 from slm_lab.report.writing import refuse_to_replace, write_output
 from slm_lab.runs.folder import RunFolder
 
-_MOST_PANELS, _MOST_COLUMNS = 60, 5
+logger = logging.getLogger(__name__)
+_MOST_PANELS = 60
+_MOST_COLUMNS = 5
 _FIGURES = ("curves", "scores", "profile")
+_ARROWS = {BETTER: f" {UP}", WORSE: f" {DOWN}"}
 Cells = Mapping[tuple[str, str | None], str]  # by method and environment, which is None for the column of all
 
 
 @dataclass(frozen=True)
 class Paper:
     comparison: Comparison
+    heading: str
     methods: Sequence[str]
-    table: Table
+    environments: Sequence[str]
     caveats: Sequence[str]
+    marks: Cells = field(default_factory=dict)  # these follow the scores
+    states: Cells = field(default_factory=dict)  # these stand where there is no score
 
     @classmethod
     def of_comparison(cls, comparison: Comparison) -> Self:
-        rows, caption = _table(comparison, "Method", comparison.methods, comparison.environments)
-        return cls(
-            comparison, comparison.methods, Table(rows, " ".join([caption, *comparison.caveats])), comparison.caveats
-        )
+        return cls(comparison, "Method", comparison.methods, comparison.environments, comparison.caveats)
 
     @classmethod
     def of_study(cls, record: StudyRecord) -> Self:
         if record.comparison is None:
             raise InputError(f"no cell of {record.folder.path} has finished, so there is nothing for a paper")
-        study, arrows = record.study, {BETTER: f" {UP}", WORSE: f" {DOWN}"}
-        marks = {(one.variant, one.env): arrows.get(one.verdict, "") for one in judge(record)}
-        states = {key: status_word(cell.status) for key, cell in record.cells.items() if not cell.group}
-        rows, caption = _table(record.comparison, "Variant", list(study.variants), list(study.envs), marks, states)
-        if len(study.variants) > 1:
-            caption += f" {UP} is better and {DOWN} worse than {study.baseline},"
-            caption += " by permutation tests with Holm's correction at 5%."
-        notes = study_notes(record) + [
-            f"{variant} on {env} is left out: {state}." for (variant, env), state in states.items()
-        ]
-        return cls(record.comparison, list(study.variants), Table(rows, " ".join([caption, *notes])), notes)
+        marks = {(contrast.variant, contrast.env): _ARROWS.get(contrast.verdict, "") for contrast in judge(record)}
+        left_out = [cell for cell in record.cells.values() if not cell.group]
+        states: Cells = {(cell.variant, cell.env): status_word(cell.status) for cell in left_out}
+        notes = study_notes(record) + [f"{cell.name} is left out: {status_word(cell.status)}." for cell in left_out]
+        study = record.study
+        return cls(record.comparison, "Variant", list(study.variants), list(study.envs), notes, marks, states)
 
-    def file(self, kind: str, figure: str = "curves") -> str | bytes:
-        """The table as tex or md, or a figure as pdf, svg or png."""
-        if kind in ("tex", "md"):
-            return self.table.tex() if kind == "tex" else self.table.markdown()
-        with warnings.catch_warnings(record=True, action="always") as heard:
-            drawn = self._figure(kind, figure)
-        if figure == "curves" and kind != "svg" and any("Glyph" in str(one.message) for one in heard):
-            logging.getLogger(__name__).warning("The figures' font lacks some letters of a name. An SVG file has them.")
-        return drawn
+    def file(self, file_format: str, figure: str = "curves") -> str | bytes:
+        """Returns the table as tex or md, or a figure as pdf, svg or png."""
+        if file_format == "tex":
+            return self._table().tex()
+        if file_format == "md":
+            return self._table().markdown()
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            image = self._figure(file_format, figure)
+        if figure == "curves" and file_format != "svg" and any("Glyph" in str(warning.message) for warning in caught):
+            logger.warning("The figures' font lacks some letters of a name. An SVG file has them.")
+        return image
 
-    def _figure(self, kind: str, figure: str) -> bytes:
+    def _figure(self, file_format: str, figure: str) -> bytes:
         from slm_lab.report.drawing import COLUMN, draw
 
-        comparison, looks = self.comparison, paper_looks(self.methods)
+        comparison = self.comparison
+        looks = paper_looks(self.methods)
         if figure != "curves":
             chart = overall_charts(comparison, looks)[_FIGURES.index(figure) - 1]
             height = 0.6 + 0.28 * min(chart.rows, len(comparison.methods)) if chart.rows else 1.9
-            return draw({"": chart.figure}, kind, COLUMN._replace(panel_height=height))
-        if (panels := len(comparison.environments)) > _MOST_PANELS:
+            return draw([chart._replace(title="")], file_format, COLUMN._replace(panel_height=height))
+        count = len(comparison.environments)
+        if count > _MOST_PANELS:
             raise InputError(
-                f"a figure has room for {_MOST_PANELS} environments, and there are {panels}. Compare fewer."
+                f"a figure has room for {_MOST_PANELS} environments, and there are {count}. Compare fewer."
             )
-        charts = curves_charts(comparison.groups, comparison.objective, looks)
-        sheet = COLUMN if panels < 4 else COLUMN._replace(panel_height=1.35, columns=2)
-        return draw({chart.title: chart.figure for chart in charts}, kind, sheet)
+        sheet = COLUMN if count < 4 else COLUMN._replace(panel_height=1.35, columns=2)
+        return draw(curves_charts(comparison.groups, comparison.objective, looks), file_format, sheet)
+
+    def _table(self) -> Table:
+        comparison = self.comparison
+        cells = dict(self.states)
+        for name in comparison.environments:
+            cells |= _scores(comparison.on(name))
+        columns: dict[str | None, str] = {name: name for name in self.environments}
+        is_pooled = comparison.normalised and len(comparison.shared) == len(self.environments)
+        if is_pooled:
+            columns[None] = "All"
+            cells |= {(row.method, None): _pooled_score(row.iqm) for row in comparison.overall}
+        rows = [[self.heading, *columns.values()]]
+        for method in self.methods:
+            texts = [cells.get((method, env), MISSING) + self.marks.get((method, env), "") for env in columns]
+            rows.append([method, *texts])
+        if len(columns) > max(_MOST_COLUMNS, len(self.methods)):
+            rows = [list(column) for column in zip(*rows, strict=True)]
+            rows[0][0] = "Environment"
+        return Table(rows, self._caption(is_pooled))
+
+    def _caption(self, is_pooled: bool) -> str:
+        comparison = self.comparison
+        seeds = [len(group.seeds) for group in comparison.groups]
+        fewest = f"{min(seeds)} to " if min(seeds) < max(seeds) else ""
+        caption = f"The mean {comparison.quantity} over {fewest}{counted(max(seeds), 'seed')}"
+        caption += ", ± the half-width of Student's 95% interval." if max(seeds) > 1 else "."
+        if comparison.objective.goal == "min":
+            caption += " Lower is better."
+        if any(group.breaks_constraint for group in comparison.groups):
+            caption += " * breaks a constraint."
+        if is_pooled:
+            caption += " All is the interquartile mean of normalised scores, where higher is better,"
+            caption += " with its 95% bootstrap interval. On each environment 1 is the best seed,"
+            caption += " and 0 random play, or the worst seed where that was not measured or not beaten."
+        if self.marks:
+            caption += f" {UP} is better and {DOWN} worse than {self.methods[0]},"
+            caption += " by permutation tests with Holm's correction at 5%."
+        return " ".join([caption, *self.caveats])
 
 
 def write_paper(folder: RunFolder) -> Path:
-    run, home = folder.read_standing(), folder.path / "paper"
-    paper = (
-        Paper.of_study(StudyRecord(folder, run, run.study)) if run.study else Paper.of_comparison(Comparison([folder]))
-    )
-    figures = [f"{name}.{kind}" for name in _FIGURES for kind in ("pdf", "svg")]
+    run = folder.read_standing()
+    if run.study:
+        paper = Paper.of_study(StudyRecord(folder, run, run.study))
+    else:
+        paper = Paper.of_comparison(read_comparison([folder]))
+    home = folder.path / "paper"
+    figures = [f"{name}.{suffix}" for name in _FIGURES for suffix in ("pdf", "svg")]
     paths = [home / name for name in ("table.tex", "table.md", *figures)]
     refuse_to_replace(*paths)
     for caveat in paper.caveats:
-        logging.getLogger(__name__).warning(one_line(caveat))
+        logger.warning(one_line(caveat))
     for path in paths:
         if path.stem in ("table", "curves") or paper.comparison.shared:
             write_output(path, paper.file(path.suffix[1:], path.stem))
@@ -101,56 +143,21 @@ def write_paper(folder: RunFolder) -> Path:
     return home
 
 
-def _table(
-    comparison: Comparison,
-    heading: str,
-    methods: Sequence[str],
-    environments: Sequence[str],
-    marks: Cells | None = None,
-    states: Mapping[tuple[str, str], str] | None = None,
-) -> Table:
-    """`marks` follow the scores, and `states` stand where there is none."""
-    cells: dict[tuple[str, str | None], str] = {}
-    for name in comparison.environments:
-        groups = comparison.on(name)
-        cells |= {(group.method, name): text for group, text in zip(groups, _scores(groups), strict=True)}
-    columns: dict[str | None, str] = {name: name for name in environments}
-    seeds = sorted({len(group.seeds) for group in comparison.groups})
-    caption = (
-        f"The mean {comparison.quantity} over {f'{seeds[0]} to ' if seeds[1:] else ''}{counted(seeds[-1], 'seed')}"
-    )
-    caption += ", ± the half-width of Student's 95% interval." if seeds[-1] > 1 else "."
-    caption += " Lower is better." if comparison.objective.goal == "min" else ""
-    caption += " * breaks a constraint." if any(group.shortfall for group in comparison.groups) else ""
-    if comparison.normalised and len(comparison.shared) == len(environments):
-        columns[None] = "All"
-        caption += " All is the interquartile mean of normalised scores, where higher is better,"
-        caption += " with its 95% bootstrap interval. On each environment 1 is the best seed,"
-        caption += " and 0 random play, or the worst seed where that was not measured or not beaten."
-        for row in comparison.overall:
-            mean, low, high = (None if value is None else f"{value:.2f}".replace("-", MINUS) for value in row.iqm)
-            cells[row.method, None] = f"{mean} [{low}, {high}]" if low else f"{mean}"
-
-    def cell(method: str, place: str | None) -> str:
-        if (method, place) not in cells:
-            return (states or {}).get((method, place or ""), MISSING)
-        return cells[method, place] + (marks or {}).get((method, place), "")
-
-    rows = [
-        [heading, *columns.values()],
-        *([method, *(cell(method, place) for place in columns)] for method in methods),
-    ]
-    if len(columns) > max(_MOST_COLUMNS, len(methods)):
-        rows = [["Environment", *methods], *map(list, list(zip(*rows, strict=True))[1:])]
-    return Table(rows, caption)
-
-
-def _scores(groups: Sequence[Group]) -> list[str]:
-    """One environment's, all to the decimals that its largest figure needs."""
-    found = [mean_interval(group.scores) for group in groups]
-    largest = max(max(abs(one.mean), one.mean - (one.mean if one.low is None else one.low)) for one in found)
+def _scores(groups: Sequence[Group]) -> Cells:
+    """Returns the scores on one environment, all to the decimals that its largest number needs."""
+    intervals = [mean_interval(group.scores) for group in groups]
+    largest = max(max(abs(mean), 0 if low is None else mean - low) for mean, low, _ in intervals)
     decimals = 0 if largest >= 1000 else max(2 - math.floor(math.log10(largest or 1)), 1)
     written = f"{{:z,.{decimals}f}}".format if decimals <= 6 and largest < 1e10 else number
-    texts = [written(mean) + ("" if low is None else f" ± {written(mean - low)}") for mean, low, _ in found]
-    texts = [MINUS + text[1:] if text.startswith("-") else text for text in texts]
-    return [text + (" *" if group.shortfall else "") for text, group in zip(texts, groups, strict=True)]
+    cells: dict[tuple[str, str | None], str] = {}
+    for group, (mean, low, _) in zip(groups, intervals, strict=True):
+        text = written(mean) if low is None else f"{written(mean)} ± {written(mean - low)}"
+        if text.startswith("-"):
+            text = MINUS + text[1:]
+        cells[group.method, group.environment] = f"{text} *" if group.breaks_constraint else text
+    return cells
+
+
+def _pooled_score(iqm: Interval) -> str:
+    bounds = "" if iqm.low is None else f" [{iqm.low:.2f}, {iqm.high:.2f}]"
+    return f"{iqm.mean:.2f}{bounds}".replace("-", MINUS)

@@ -1,48 +1,36 @@
 """A table of plain text, as LaTeX or Markdown. Whatever a cell holds is printed, and never obeyed."""
 
 import re
-import unicodedata
+from html.entities import html5
 from typing import NamedTuple
 
 from slm_lab.report.words import one_line
 from slm_lab.report.writing import MARK
 
-UP, DOWN, MINUS = "\N{UPWARDS ARROW}", "\N{DOWNWARDS ARROW}", "\N{MINUS SIGN}"
-_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi"
-_GREEK += " omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
-_IN_MATHS = {
-    "±": "pm",
-    UP: "uparrow",
-    DOWN: "downarrow",
-    "→": "rightarrow",
-    "≤": "leq",
-    "≥": "geq",
-    "≠": "neq",
-    "∞": "infty",
-    "≈": "approx",
-    "\N{MULTIPLICATION SIGN}": "times",
-    **{
-        unicodedata.lookup(
-            f"greek {'small' if name.islower() else 'capital'} letter {name.lower().replace('mbd', 'md')}"
-        ): name
-        for name in _GREEK.split()
-    },
-}
-_TEX = str.maketrans(
-    {
-        **{character: f"\\{character}" for character in "#$%&_{}"},
-        **{character: f"{{{character}}}" for character in "[]*-`'"},  # which would start an option or a ligature
-        **{character: f"$\\{name}$" for character, name in _IN_MATHS.items()},
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        '"': "''",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        MINUS: "$-$",
-    }
+UP = "\N{UPWARDS ARROW}"
+DOWN = "\N{DOWNWARDS ARROW}"
+MINUS = "\N{MINUS SIGN}"
+# HTML and LaTeX have the same names for these characters.
+_MATHS = (
+    "pm uparrow downarrow rightarrow leq geq approx times "
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi "
+    "omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
 )
+_TEX = {
+    **{character: f"\\{character}" for character in "#$%&_{}"},
+    **{character: f"{{{character}}}" for character in "[]*-`'"},  # these would start an option or a ligature
+    **{html5[f"{name};"]: f"$\\{name}$" for name in _MATHS.split()},
+    "≠": r"$\neq$",
+    "∞": r"$\infty$",
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    '"': "''",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    MINUS: "$-$",
+}
 
 
 class Table(NamedTuple):
@@ -50,7 +38,7 @@ class Table(NamedTuple):
     caption: str
 
     def tex(self) -> str:
-        """A booktabs `tabular`, with a caption for it in a comment."""
+        """Returns a booktabs `tabular`, with its caption in a comment."""
         head, *body = (" & ".join(map(_tex, row)) + r" \\" for row in self.rows)
         lines = [f"% {MARK}. It needs \\usepackage{{booktabs}}.", f"% \\caption{{{_tex(self.caption)}}}"]
         lines += [f"\\begin{{tabular}}{{l{'r' * (len(self.rows[0]) - 1)}}}", r"\toprule", head, r"\midrule", *body]
@@ -63,8 +51,8 @@ class Table(NamedTuple):
 
 
 def _tex(text: str) -> str:
-    """A lone hyphen needs no braces, and is easier to read without."""
-    return re.sub(r"(?<!\{-\})\{-\}(?!\{-\})", "-", one_line(text).translate(_TEX))
+    escaped = "".join(_TEX.get(character, character) for character in one_line(text))
+    return re.sub(r"(?<!\{-\})\{-\}(?!\{-\})", "-", escaped)  # a lone hyphen needs no braces
 
 
 def _markdown(text: str) -> str:

@@ -1,80 +1,76 @@
 """The report of a search."""
 
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from slm_lab.lib.keys.differences import by_path
-from slm_lab.report.page import Chart
-from slm_lab.report.project import page_part
-from slm_lab.report.records import TrialRecord
+from slm_lab.report.figures import Chart
+from slm_lab.report.project import project_values
+from slm_lab.report.records import TrialRecord, read_if_present
 from slm_lab.report.search import figures
 from slm_lab.report.search.importance import trials_needed
 from slm_lab.report.search.record import SearchRecord
-from slm_lab.report.search.words import name_of, search_outcome
+from slm_lab.report.search.words import search_outcome
 from slm_lab.report.trial.headline import KeyFigure, headline
-from slm_lab.report.trial.page import learning_of
-from slm_lab.report.words import MISSING, counted, duration, number
+from slm_lab.report.trial.page import learning_values
+from slm_lab.report.words import MISSING, counted, duration, name_of, number, tally
 
 _OBJECTIVES = {
-    "late_eval_return": "the mean evaluation return over the last quarter of its frames",
-    "eval_return": "its last evaluation return",
-    "best_eval_return": "its best evaluation return",
-    "train_return": "the mean return of its last 100 training episodes",
-    "total_reward_ma": "the moving average of its training return",
+    "late_eval_return": "the mean evaluation {metric} over the last quarter of its frames",
+    "eval_return": "its last evaluation {metric}",
+    "best_eval_return": "its best evaluation {metric}",
+    "train_return": "the mean {metric} of its last 100 training episodes",
+    "total_reward_ma": "the moving average of its training {metric}",
 }
 _NO_SCORE = "No trial has a score."
 
 
 def search_values(search: SearchRecord) -> dict[str, Any]:
-    run, scored = search.run, {trial.index for trial in search.ranked}
-    base = by_path(search.folder.read_spec()) if search.folder.spec().exists() else {}
-    objective = _OBJECTIVES.get(run.objective or "", run.objective or "its objective")
+    """Returns what search.html shows."""
+    run = search.run
+    scored = {trial.index for trial in search.ranked}
+    unsearched = by_path(read_if_present(search.folder.spec()))
     return {
-        "run": run,
-        "folder": search.folder,
-        "project": page_part(run, search.folder),
-        "environment": base.get("env.name"),
-        "unsearched": {parameter.path: _value_in(base, parameter.path) for parameter in search.parameters},
+        "project": project_values(run, search.folder),
+        "environment": unsearched.get("env.name"),
+        "unsearched": {parameter.path: _value_in(unsearched, parameter.path) for parameter in search.parameters},
         "headline": search_outcome(run),
-        "key_figures": _key_figures(search),
-        "objective": objective.replace("return", run.goal.metric),
+        "key_figures": _scores(search) + _costs(search),
+        "objective": _OBJECTIVES.get(run.objective or "", "its objective").format(metric=run.goal.metric),
         "parameters": search.parameters,
         "rows": [*search.ranked, *(trial for trial in run.trials if trial.index not in scored)],
         "check_of": {check.checks: check.index for check in run.checks},
         "failures": _failures(search),
         "charts": _charts(search),
         "by_parameter": [
-            Chart.single(one.name, one.path, figures.parameter_figure(search, one), absent=_NO_SCORE)
-            for one in search.parameters
+            Chart.single(parameter.name, parameter.path, figures.parameter_figure(search, parameter), absent=_NO_SCORE)
+            for parameter in search.parameters
         ],
         "spec": {run.name: search.written},
-        **(learning_of(search.best) if search.best else {"trial": None}),
+        **(learning_values(search.best) if search.best else {"trial": None}),
     }
 
 
 def searched_trial_values(search: SearchRecord, trial: TrialRecord) -> dict[str, Any]:
-    is_check = trial.index >= len(search.trials)
-    source = search.run.trials[trial.summary.checks] if is_check and trial.summary.checks is not None else trial.summary
+    """Returns what searched.html shows of a trial, or of a check on fresh seeds."""
+    checked = trial.summary.checks
     return {
-        "run": search.run,
-        "folder": search.folder,
-        "title": f"The check of {name_of(trial.summary.checks)}" if is_check else f"Trial {trial.index}",
+        "title": f"Trial {trial.index}" if trial.index < len(search.trials) else f"The check of {name_of(checked)}",
         "headline": headline(trial) if trial.sessions else "It did not start.",
-        "params": source.params,
-        **learning_of(trial),
+        "params": trial.summary.params if checked is None else search.run.trials[checked].params,
+        **learning_values(trial),
     }
 
 
 def _value_in(spec: dict[str, Any], path: str) -> Any:
-    """A schedule that was written as a plain number is saved as a block."""
-    if spec.get(f"{path}.name") == "no_decay":
+    if spec.get(f"{path}.name") == "no_decay":  # a schedule that was written as a number is saved as a block
         return spec.get(f"{path}.end_val") or spec.get(f"{path}.start_val")
     return spec.get(path, MISSING)
 
 
 def _charts(search: SearchRecord) -> dict[str, Chart]:
-    scored, needed = len(search.ranked), trials_needed(search)
+    scored = len(search.ranked)
+    needed = trials_needed(search)
     most = figures.MOST_LINES
     sample = f" Of so many trials, at most {most} are drawn." if len(search.trials) > most else ""
     too_few = f"Too few trials to tell: this needs {needed} with a score, and the search has {scored}."
@@ -83,7 +79,7 @@ def _charts(search: SearchRecord) -> dict[str, Chart]:
             "Scores on fresh seeds",
             "A dot is a seed, the line their mean, and the bar Student's 95% interval for it.",
             figures.check_figure(search),
-            rows=len(search.run.verdict.candidates) if search.run.verdict else 0,
+            rows=len(search.candidates),
         ),
         "progress": Chart.single(
             "Progress",
@@ -115,30 +111,13 @@ def _charts(search: SearchRecord) -> dict[str, Chart]:
     }
 
 
-def _key_figures(search: SearchRecord) -> list[KeyFigure]:
-    run = search.run
-    statuses = Counter(trial.status for trial in run.trials)
-    sessions = [session for trial in (*run.trials, *run.checks) for session in trial.sessions]
-    seconds = sum(sum(session.seconds.values()) for session in sessions)
-    tally = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
-    return [
-        *_scores(search),
-        KeyFigure("Trials", f"{len(run.trials):,}", tally or "none has begun"),
-        KeyFigure(
-            "Time in all sessions",
-            duration(seconds) if seconds else MISSING,
-            f"for {counted(sum(session.frames for session in sessions), 'frame')}",
-        ),
-    ]
-
-
 def _scores(search: SearchRecord) -> list[KeyFigure]:
-    if verdict := search.run.verdict:
-        leader = verdict.candidates[0]
-        base = next((candidate.mean for candidate in verdict.candidates if candidate.trial is None), None)
+    if search.run.verdict:
+        leader = search.candidates[0]
+        base = next((candidate.mean for candidate in search.candidates if candidate.trial is None), None)
         note = f"{name_of(leader.trial)}, on {counted(len(leader.scores), 'fresh seed')}"
         return [
-            KeyFigure("Winner" if verdict.clear else "Leader", number(leader.mean), note),
+            KeyFigure("Winner" if search.run.verdict.clear else "Leader", number(leader.mean), note),
             KeyFigure("Unsearched spec", number(base), "did not finish" if base is None else "on the same seeds"),
         ]
     best = search.best
@@ -149,13 +128,24 @@ def _scores(search: SearchRecord) -> list[KeyFigure]:
     ]
 
 
+def _costs(search: SearchRecord) -> list[KeyFigure]:
+    trials = search.run.trials
+    sessions = [session for trial in (*trials, *search.run.checks) for session in trial.sessions]
+    seconds = sum(sum(session.seconds.values()) for session in sessions)
+    frames = counted(sum(session.frames for session in sessions), "frame")
+    return [
+        KeyFigure("Trials", f"{len(trials):,}", tally(trial.status for trial in trials) or "none has begun"),
+        KeyFigure("Time in all sessions", duration(seconds) if seconds else MISSING, f"for {frames}"),
+    ]
+
+
 def _failures(search: SearchRecord) -> dict[str, dict[str, Path]]:
-    """What failed, by reason: its name and its page."""
+    """Returns the name and page of each trial that failed, by its error."""
     named = [(f"trial {trial.index}", trial) for trial in search.run.trials]
     named += [(f"the check of {name_of(check.checks)}", check) for check in search.run.checks]
     failures: dict[str, dict[str, Path]] = {}
     for name, trial in named:
         if trial.status == "failed":
-            alike = failures.setdefault(trial.error or "No error was recorded.", {})
-            alike[name if alike else name.capitalize()] = search.folder.trial_report(trial.index)
+            pages = failures.setdefault(trial.error or "No error was recorded.", {})
+            pages[name if pages else name.capitalize()] = search.folder.trial_report(trial.index)
     return failures

@@ -10,7 +10,7 @@ from slm_lab.lib.keys.search_block import entries
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.words import setting, short_names
 from slm_lab.runs.folder import RunFolder, read_json
-from slm_lab.runs.summary import Summary, TrialSummary
+from slm_lab.runs.summary import Candidate, Summary, TrialSummary
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Parameter:
     choices: list[Any]  # those that were tried; empty for a range of numbers
 
     def position(self, trial: TrialSummary) -> float:
-        """The trial's value, or its place among the choices."""
+        """Returns the trial's value, or its place among the choices."""
         value = trial.params[self.path]
         return self.choices.index(value) if self.choices else value
 
@@ -43,19 +43,23 @@ class SearchRecord:
     def best(self) -> TrialRecord | None:
         return None if self.run.best_trial is None else self.trials[self.run.best_trial]
 
+    @property
+    def candidates(self) -> list[Candidate]:
+        return self.run.verdict.candidates if self.run.verdict else []
+
     @cached_property
     def ranked(self) -> list[TrialSummary]:
-        """The trials that ended with a score, best first."""
+        """Returns the trials that ended with a score, best first."""
         ended = [trial for trial in self.run.trials if trial.status in ("finished", "pruned")]
         return sorted((trial for trial in ended if trial.score is not None), key=self.standing, reverse=True)
 
     def standing(self, trial: TrialSummary) -> tuple[float, ...]:
-        """A pruned trial was scored on fewer frames, so it ranks below every trial that went further."""
+        """Returns a sort key. A pruned trial was scored on fewer frames, so it ranks below all that went further."""
         return trial.stopped_at or math.inf, *self.run.goal.rank(trial.score or 0.0, trial.shortfall)
 
     @cached_property
     def written(self) -> dict[str, Any]:
-        """The spec as it was written, with its `search` block."""
+        """Returns the spec as it was written, with its `search` block."""
         path = self.folder.search_spec
         return dict(next(iter(read_json(path).values()))) if path.exists() else {}
 
@@ -68,7 +72,7 @@ class SearchRecord:
 
     def _parameter(self, path: str, name: str, space: str) -> Parameter:
         tried = list({json.dumps(trial.params[path]): trial.params[path] for trial in self.run.trials}.values())
-        numbers = all(type(value) in (int, float) for value in tried)
-        if numbers and not space.startswith(("choice", "grid")):
+        is_numeric = all(type(value) in (int, float) for value in tried)
+        if is_numeric and not space.startswith(("choice", "grid")):
             return Parameter(path, name, log=space.startswith("log"), choices=[])
-        return Parameter(path, name, log=False, choices=sorted(tried, key=None if numbers else setting))
+        return Parameter(path, name, log=False, choices=sorted(tried, key=None if is_numeric else setting))

@@ -7,41 +7,39 @@ from typing import Any
 import pandas as pd
 
 from slm_lab.lib.objective import Objective
-from slm_lab.report.metrics import Metrics
+from slm_lab.report.metrics import CurveMetrics
 from slm_lab.report.records import TrialRecord
 
-
-def experiment_table(trials: Sequence[TrialRecord], metrics: Sequence[Metrics]) -> pd.DataFrame:
-    """The trial, its searched values, how it ended, and its metrics. Finished trials come first, strongest first."""
-    goal = trials[0].folder.read_summary().goal if trials else Objective()
-    rows = [
-        {
-            "trial": trial.index,
-            **{path: _cell(value) for path, value in trial.summary.params.items()},
-            "status": trial.summary.status,
-            "score": trial.summary.score,
-            **({"shortfall": trial.summary.shortfall} if goal.subject_to else {}),
-            "frames": sum(session.frames for session in trial.summary.sessions),
-            **(measured["scalar"] if trial.summary.sessions else {}),
-            "error": trial.summary.error,
-        }
-        for trial, measured in zip(trials, metrics, strict=True)
-    ]
-    order = {"finished": 0, "pruned": 1}
-    rows.sort(key=lambda row: (order.get(row["status"], 2), row.get("strength") is None, -(row.get("strength") or 0)))
-    if not goal.usual:
-        ranks = {row["trial"]: goal.rank(row["score"], row.get("shortfall", 0.0)) for row in rows}
-        rows.sort(key=lambda row: (-order.get(row["status"], 2), ranks[row["trial"]]), reverse=True)
-    return pd.DataFrame(rows, columns=None if rows else ["trial", "status", "score"])
+_STANDING = {"finished": 2, "pruned": 1}
 
 
-def trial_data(trials: Sequence[TrialRecord], metrics: Sequence[Metrics]) -> dict[int, dict[str, Any]]:
-    """SLM Lab's trial_data_dict: each trial's searched values and metrics, under its index."""
+def experiment_table(trials: Sequence[TrialRecord], metrics: Sequence[CurveMetrics]) -> pd.DataFrame:
+    """Returns each trial's searched values, status and metrics. Finished trials come first, and the best of those."""
+    objective = trials[0].folder.read_summary().goal if trials else Objective()
+    rows = []
+    for trial, trial_metrics in zip(trials, metrics, strict=True):
+        summary = trial.summary
+        row: dict[str, Any] = {"trial": trial.index}
+        for path, value in summary.params.items():
+            row[path] = json.dumps(value) if isinstance(value, list | dict) else value
+        row |= {"status": summary.status, "score": summary.score}
+        if objective.subject_to:
+            row["shortfall"] = summary.shortfall
+        row["frames"] = sum(session.frames for session in summary.sessions)
+        if summary.sessions:
+            row |= trial_metrics["scalar"]
+        rows.append(row | {"error": summary.error})
+
+    def rank(row: dict[str, Any]) -> tuple[Any, ...]:
+        by_objective = () if objective.is_default else objective.rank(row["score"], row.get("shortfall", 0.0))
+        return _STANDING.get(row["status"], 0), by_objective, Objective().rank(row.get("strength"))
+
+    return pd.DataFrame(sorted(rows, key=rank, reverse=True), columns=None if rows else ["trial", "status", "score"])
+
+
+def trial_data(trials: Sequence[TrialRecord], metrics: Sequence[CurveMetrics]) -> dict[int, dict[str, Any]]:
+    """Returns SLM Lab's trial_data_dict: each trial's searched values and metrics, under its index."""
     return {
-        trial.index: {**trial.summary.params, **measured["scalar"], "trial_index": trial.index}
-        for trial, measured in zip(trials, metrics, strict=True)
+        trial.index: {**trial.summary.params, **trial_metrics["scalar"], "trial_index": trial.index}
+        for trial, trial_metrics in zip(trials, metrics, strict=True)
     }
-
-
-def _cell(value: Any) -> Any:
-    return json.dumps(value) if isinstance(value, list | dict) else value

@@ -1,13 +1,9 @@
 """The result of a search, in sentences."""
 
-from slm_lab.report.words import either
-from slm_lab.runs.summary import Candidate, Missing, Summary
+from slm_lab.report.words import at_most, either, name_of
+from slm_lab.runs.summary import Candidate, Missing, Summary, Verdict
 
 _MOST_NAMED = 20
-
-
-def name_of(trial: int | None) -> str:
-    return "the unsearched spec" if trial is None else f"trial {trial}"
 
 
 def with_interval(candidate: Candidate) -> str:
@@ -22,15 +18,15 @@ def with_interval(candidate: Candidate) -> str:
 
 def search_outcome(summary: Summary) -> str:
     missing = summary.verdict.missing if summary.verdict else summary.missing()
-    aim = "" if summary.goal.usual else f"Best is {summary.goal}. "
+    aim = "" if summary.goal.is_default else f"Best is {summary.goal}. "
+    standing = aim + (_checked_standing(summary, summary.verdict) if summary.verdict else _unchecked_standing(summary))
     if not missing:
-        return aim + _standing(summary)
+        return standing
     names = [_missing_name(rival, summary) for rival in missing]
-    more = [f"{len(names) - _MOST_NAMED:,} more"] if len(names) > _MOST_NAMED else []
-    sentences = [aim + _standing(summary), f"Missing: {'; '.join(names[:_MOST_NAMED] + more)}."]
+    sentences = [standing, f"Missing: {'; '.join(at_most(_MOST_NAMED, names))}."]
     if summary.status == "finished":
-        held = summary.verdict.winner if summary.verdict else summary.best_trial
-        sentences.append(f"So best_spec.json, which holds {name_of(held)}, may not be the best.")
+        chosen = summary.verdict.winner if summary.verdict else summary.best_trial
+        sentences.append(f"So best_spec.json, which holds {name_of(chosen)}, may not be the best.")
     if any(rival.lost for rival in missing):
         sentences.append("`slm-lab resume` tries again what was lost.")
     return " ".join(sentences)
@@ -47,25 +43,25 @@ def _missing_name(rival: Missing, summary: Summary) -> str:
     return f"{seeds} of {name_of(rival.trial)}{searched}, {'lost to the machine' if rival.lost else 'which failed'}"
 
 
-def _standing(summary: Summary) -> str:
-    verdict = summary.verdict
-    if verdict is None:
-        if summary.best_trial is None:
-            unscored = any(trial.status == "finished" for trial in summary.trials)
-            return f"No trial has a score: none gave {summary.goal.metric}." if unscored else "No trial has finished."
-        score = summary.trials[summary.best_trial].score
-        scored = "" if score is None else f", {score:.4g}"
-        return f"Trial {summary.best_trial} has the best score{scored}, but it has not been checked on fresh seeds."
+def _unchecked_standing(summary: Summary) -> str:
+    if summary.best_trial is None:
+        unscored = any(trial.status == "finished" for trial in summary.trials)
+        return f"No trial has a score: none gave {summary.goal.metric}." if unscored else "No trial has finished."
+    score = summary.trials[summary.best_trial].score
+    scored = "" if score is None else f", {score:.4g}"
+    return f"Trial {summary.best_trial} has the best score{scored}, but it has not been checked on fresh seeds."
+
+
+def _checked_standing(summary: Summary, verdict: Verdict) -> str:
     leader, *others = verdict.candidates
+    name = name_of(leader.trial)
     if leader.shortfall:
-        nearest = f"{name_of(leader.trial)} comes nearest, with {summary.goal.metric} {with_interval(leader)}"
+        nearest = f"{name} comes nearest, with {summary.goal.metric} {with_interval(leader)}"
         return f"No winner: nothing that was checked keeps {summary.goal.constraints}; {nearest}."
     if verdict.clear:
-        return (
-            f"The winner is {name_of(leader.trial)}, with {with_interval(leader)} on fresh seeds. It beats the others."
-        )
+        return f"The winner is {name}, with {with_interval(leader)} on fresh seeds. It beats the others."
     tied = either([name_of(other.trial) for other in others if not other.beaten])
-    lead = f"{name_of(leader.trial)} leads on fresh seeds with {with_interval(leader)}"
+    lead = f"{name} leads on fresh seeds with {with_interval(leader)}"
     if verdict.missing and not tied:
         return f"No clear winner: {lead}, but the comparison is not whole."
     return f"No clear winner: {lead}, but cannot be told from {tied or 'any other, since none finished'}."

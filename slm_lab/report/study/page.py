@@ -1,90 +1,88 @@
 """The report of a study."""
 
 import math
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from slm_lab.lib.stats import Interval, improvement_interval, mean_interval
 from slm_lab.report.comparison.figures import curves_charts, improvement_chart, overall_charts, page_looks
 from slm_lab.report.comparison.groups import unequal_budgets
-from slm_lab.report.project import added_seeds, with_interval
+from slm_lab.report.project import added_seeds
+from slm_lab.report.records import read_if_present
 from slm_lab.report.study.record import StudyRecord
-from slm_lab.report.study.verdicts import judge, study_outcome
-from slm_lab.report.words import MISSING, counted, either, number, signed, status_word
-from slm_lab.runs.folder import read_json
-
-_OTHER = "other cell"
+from slm_lab.report.study.verdicts import judge, overall_contrasts, study_outcome
+from slm_lab.report.words import MISSING, counted, either, number, status_word, tally
 
 
 def study_values(record: StudyRecord) -> dict[str, Any]:
-    study, comparison, verdicts = record.study, record.comparison, judge(record)
+    """Returns what study.html shows."""
+    study = record.study
+    cells = list(record.cells.values())
+    contrasts = judge(record)
     looks = page_looks(list(study.variants))
-    overall = overall_charts(comparison, looks) if comparison else []
-    whole = [one for one in verdicts if one.effect and (one.env is None or len(study.envs) == 1)]
-    if chances := {(one.variant, study.baseline): improvement_interval(*one.test.tasks) for one in whole}:
+    overall = overall_charts(record.comparison, looks) if record.comparison else []
+    chances = {
+        (variant, study.baseline): improvement_interval(*contrast.test.tasks)
+        for variant, contrast in overall_contrasts(record, contrasts).items()
+        if contrast.effect
+    }
+    if chances:
         overall.append(improvement_chart(chances, looks))
-    statuses = Counter(
-        session.summary.status for cell in record.cells.values() if cell.trial for session in cell.trial.sessions
-    )
     failures: dict[str, dict[str, Path]] = {}
-    for cell in record.cells.values():
+    for cell in cells:
         if cell.error:
-            failures.setdefault(cell.error, {})[f"{cell.variant} on {cell.env}"] = cell.folder.report
+            failures.setdefault(cell.error, {})[cell.name] = cell.folder.report
+    sessions = [session.summary for cell in cells if cell.trial for session in cell.trial.sessions]
     return {
-        "run": record.run,
-        "folder": record.folder,
         "study": study,
-        "headline": study_outcome(record, verdicts),
-        "tally": ", ".join(f"{count:,} {status_word(status)}" for status, count in statuses.most_common()),
+        "headline": study_outcome(record, contrasts),
+        "tally": tally(status_word(session.status) for session in sessions),
         "notes": study_notes(record),
-        "verdicts": verdicts,
+        "contrasts": contrasts,
         "effect_words": effect_words,
-        "with_interval": with_interval,
-        "comparison": comparison,
+        "comparison": record.comparison,
         "looks": looks,
-        "curves": curves_charts(record.begun(study.envs), record.objective, looks),
+        "curves": curves_charts(record.started_groups(study.envs), record.run.goal, looks),
         "overall": overall,
-        "cells": list(record.cells.values()),
-        "scores": {
-            key: mean_interval(cell.group_of(cell.scored).scores) for key, cell in record.cells.items() if cell.scored
-        },
+        "cells": cells,
+        "scores": {cell: mean_interval(cell.group_of(cell.scored).scores) for cell in cells if cell.scored},
         "failures": failures,
-        "spec": read_json(record.folder.study_spec) if record.folder.study_spec.exists() else {},
+        "spec": read_if_present(record.folder.study_spec),
     }
 
 
 def effect_words(effect: Interval | None) -> str:
     if effect is None:
         return MISSING
-    spread = effect.low is not None and not math.isclose(effect.low, effect.mean, rel_tol=1e-5)
-    return signed(effect.mean) + (f" ({number(effect.low)} to {number(effect.high)})" if spread else "")
+    mean = f"+{number(effect.mean)}" if effect.mean > 0 else number(effect.mean)
+    if effect.low is None or math.isclose(effect.low, effect.mean, rel_tol=1e-5):
+        return mean
+    return f"{mean} ({number(effect.low)} to {number(effect.high)})"
 
 
 def study_notes(record: StudyRecord) -> list[str]:
-    """What a reader of the verdicts must know."""
-    study, notes = record.study, added_seeds(record.run, record.study.seeds)
-    if record.seeds < study.seeds:
+    """Returns what a reader of the verdicts must know."""
+    seeds = record.study.seeds
+    notes = added_seeds(record.run, seeds)
+    if record.seeds < seeds:
+        notes.append(f"Until all {seeds} seeds have finished, the verdicts are those of the first {record.seeds}.")
+    if record.study.added:
+        notes.append(f"Added after a first look: {either(record.study.added, 'and')}.")
+    unlike = record.scored_otherwise
+    if unlike:
         notes.append(
-            f"Until all {study.seeds} seeds have finished, the verdicts are those of the first {record.seeds}."
-        )
-    if study.added:
-        notes.append(f"Added after a first look: {either(study.added, 'and')}.")
-    warned: dict[str, list[str]] = {}
-    unequal = {}
-    for cell in record.cells.values():
-        for kind, text in cell.run.warnings.items() if cell.run else ():
-            warned.setdefault(kind, [text]).append(f"{cell.variant} on {cell.env}")
-        first = record.cells[study.baseline, cell.env]
-        if cell.group and first.group and unequal_budgets([cell.group, first.group]):
-            unequal[cell.variant] = True
-    if moved := sorted({variant for variant, _ in record.scored_otherwise}):
-        notes.append(
-            f"Warning: scored on another form of the environment than the baseline: {either(moved, 'and')}. "
+            f"Warning: scored on another form of the environment than the baseline: {either(unlike, 'and')}. "
             "To train on one form and score on another, set meta.eval_env."
         )
+    unequal = list(dict.fromkeys(pair[0].method for pair in record.pairs if unequal_budgets(pair)))
     if unequal:
-        notes.append(f"Trained for more or fewer frames than the baseline: {either(list(unequal), 'and')}.")
-    for text, name, *others in warned.values():
-        notes.append(f"Warning from {name}{f' and {counted(len(others), _OTHER)}' if others else ''}: {text}")
+        notes.append(f"Trained for more or fewer frames than the baseline: {either(unequal, 'and')}.")
+    warnings: dict[str, list[tuple[str, str]]] = {}  # of each kind, the cells and their texts
+    for cell in record.cells.values():
+        if cell.run:
+            for kind, text in cell.run.warnings.items():
+                warnings.setdefault(kind, []).append((cell.name, text))
+    for (name, text), *others in warnings.values():
+        also = f" and {counted(len(others), 'other cell')}" if others else ""
+        notes.append(f"Warning from {name}{also}: {text}")
     return notes

@@ -1,213 +1,209 @@
 """Why a trial does not learn, where its tables can tell. Each cause comes with a value to try."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from slm_lab.report.records import SessionRecord, TrialRecord
-from slm_lab.report.trial.signs import Finding, entropy_scale, in_sessions, is_stuck, learning_rates, trains_like_random
+from slm_lab.report.trial import signs
+from slm_lab.report.trial.signs import Evidence, Finding, is_stuck, learning_rate_keys
 from slm_lab.report.words import counted, number
 
-_LARGE, _TINY = 100, 1e-3  # sizes of inputs and rewards
+_LARGE = 100  # the size of an input or a reward
+_TINY = 1e-3
 _USUAL_RATE = 1e-3  # for an optimiser that sets its own scale
 _EPSILON = "agent.algorithm.explore_var_spec"
+_ENTROPY_COEF = "agent.algorithm.entropy_coef_spec"
+_FIXED_ALPHA = "agent.algorithm.fixed_alpha"
+_cause = partial(signs.in_sessions, share=0.5)  # a cause that lies in the spec shows in most of its seeds
 
 
 def find_causes(trial: TrialRecord) -> list[Finding]:
-    """A scale or a rate that is far out also upsets exploration, so it comes first, and hides what follows from it."""
-    first = [found for rule in (_observations, _rewards, _rate_too_high, _rate_too_low) if (found := rule(trial))]
-    if trial.summary.offline:  # it does not explore
-        return first
-    later = (found for rule in (_explored_too_little, _explored_to_the_end, _never_rewarded) if (found := rule(trial)))
-    return first or list(later) or list(filter(None, [_barely_began(trial)]))
+    """Returns the likely causes. A scale or a rate that is far out also upsets exploration, so it hides the rest."""
+    causes = _observations_unscaled(trial) + _rewards_unscaled(trial) + _rate_too_high(trial) + _rate_too_low(trial)
+    if causes or trial.summary.offline:  # an offline learner does not explore
+        return causes
+    causes = _explored_too_little(trial) + _explored_to_the_end(trial) + _never_rewarded(trial)
+    return causes or _barely_began(trial)
 
 
-def _observations(trial: TrialRecord) -> Finding | None:
+def _observations_unscaled(trial: TrialRecord) -> list[Finding]:
     pixels = trial.setting("agent.net.normalize") is False and "Conv" in trial.setting("agent.net.type", "")
     key = "agent.net.normalize" if pixels else "env.normalize_obs"
-    finding = Finding("obs_unscaled", "The observations are unscaled", "", f"Try {key}=true.", (key,))
-    return _found(trial, partial(_scale, "obs_size", "the net's largest input has"), finding)
+    evidence = partial(_size_evidence, trial, "obs_size", "the net's largest input has")
+    return _cause(trial, evidence, "obs_unscaled", "The observations are unscaled", f"Try {key}=true.", key)
 
 
-def _rewards(trial: TrialRecord) -> Finding | None:
-    if trial.setting("agent.algorithm.name") in ("SimbaV2", "BC"):  # one scales them itself, and one reads none
-        return None
-    size = max((_column(session, "reward_size").max(initial=0) for session in trial.sessions), default=0) or 1
-    present = scale if isinstance(scale := trial.setting("env.reward_scale"), int | float) else 1
-    advice = f"Try env.reward_scale={present / size:.0e}, or env.normalize_reward=true. Reports still show raw returns."
-    finding = Finding(
-        "rewards_unscaled", "The rewards are unscaled", "", advice, ("env.reward_scale", "env.normalize_reward")
-    )
-    return _found(trial, partial(_scale, "reward_size", "the rewards that it learns from have"), finding)
+def _rewards_unscaled(trial: TrialRecord) -> list[Finding]:
+    if trial.algorithm in ("SimbaV2", "BC"):  # SimbaV2 scales rewards itself, and BC reads none
+        return []
+    size = max((_peak(session, "reward_size") for session in trial.sessions), default=0) or 1
+    advice = f"Try env.reward_scale={trial.reward_scale / size:.0e}, or env.normalize_reward=true."
+    advice += " Reports still show raw returns."
+    evidence = partial(_size_evidence, trial, "reward_size", "the rewards that it learns from have")
+    keys = ("env.reward_scale", "env.normalize_reward")
+    return _cause(trial, evidence, "rewards_unscaled", "The rewards are unscaled", advice, *keys)
 
 
-def _scale(column: str, subject: str, trial: TrialRecord, session: SessionRecord) -> str | None:
-    size = _column(session, column).max(initial=0)
-    far = size > _LARGE or 0 < size < _TINY or (size > _LARGE / 3 and is_stuck(trial, session))
-    return f"{subject} a size of {number(size)}, where about 1 is best" if far else None
+def _size_evidence(trial: TrialRecord, column: str, subject: str, session: SessionRecord) -> str | None:
+    size = _peak(session, column)
+    is_far_out = size > _LARGE or 0 < size < _TINY or (size > _LARGE / 3 and is_stuck(trial, session))
+    return f"{subject} a size of {number(size)}, where about 1 is best" if is_far_out else None
 
 
-def _rate_too_high(trial: TrialRecord) -> Finding | None:
+def _rate_too_high(trial: TrialRecord) -> list[Finding]:
     rate = _rate(trial)
 
-    def evidence(trial: TrialRecord, session: SessionRecord) -> str | None:
-        moved, kl = (_column(session, name).max(initial=0) for name in ("weight_change", "kl"))
+    def evidence(session: SessionRecord) -> str | None:
+        moved = _peak(session, "weight_change")
+        kl = _peak(session, "kl")
         if rate >= 20 * _USUAL_RATE and any(word in (session.summary.error or "") for word in ("loss", "gradient")):
             return f"at a rate of {rate:g}, training left the range of numbers"
-        wild = (rate >= 20 * _USUAL_RATE and moved > 3) or (rate > 3 * _USUAL_RATE and kl > 0.3)
-        if not ((wild and is_stuck(trial, session)) or (rate >= 50 * _USUAL_RATE and moved > 8)):
+        is_wild = (rate >= 20 * _USUAL_RATE and moved > 3) or (rate > 3 * _USUAL_RATE and kl > 0.3)
+        if not ((is_wild and is_stuck(trial, session)) or (rate >= 50 * _USUAL_RATE and moved > 8)):
             return None
-        steps = f", and a round moved the policy by a KL of {number(kl)}, where 0.02 is usual" if kl > 0.1 else ""
-        return f"at a rate of {rate:g}, the weights moved by {number(moved)} times their first size{steps}"
+        policy = f", and a round moved the policy by a KL of {number(kl)}, where 0.02 is usual" if kl > 0.1 else ""
+        return f"at a rate of {rate:g}, the weights moved by {number(moved)} times their first size{policy}"
 
-    better = rate / 30 if _is_plain(trial) else min(rate / 10, _USUAL_RATE)
-    return _found(trial, evidence, _about_the_rate(trial, "high", better))
+    return _rate_cause(trial, evidence, "high", rate / 30 if _needs_large_rate(trial) else min(rate / 10, _USUAL_RATE))
 
 
-def _rate_too_low(trial: TrialRecord) -> Finding | None:
-    rate, plain = _rate(trial), _is_plain(trial)
+def _rate_too_low(trial: TrialRecord) -> list[Finding]:
+    rate = _rate(trial)
+    low_rate = _USUAL_RATE if _needs_large_rate(trial) else _USUAL_RATE / 20
 
-    def evidence(trial: TrialRecord, session: SessionRecord) -> str | None:
-        moved, steps, kl = (_column(session, name) for name in ("weight_change", "opt_step", "kl"))
-        if not (len(moved) and steps.max(initial=0) > 0 and 0 < rate < (_USUAL_RATE if plain else _USUAL_RATE / 20)):
+    def evidence(session: SessionRecord) -> str | None:
+        moved = _column(session, "weight_change")
+        if not (len(moved) and _peak(session, "opt_step") > 0 and 0 < rate < low_rate):
             return None
         # An unfinished run has time yet, and one that starts from trained weights may have little to learn.
-        settled = session.summary.status == "finished" and (
-            is_stuck(trial, session) or not trial.setting("agent.init_from")
-        )
-        if moved[-1] > (0.15 if settled else 10 * _TINY) or not (settled or rate < _USUAL_RATE / 500):
+        had_to_learn = is_stuck(trial, session) or not trial.setting("agent.init_from")
+        should_have_moved = session.summary.status == "finished" and had_to_learn
+        if moved[-1] > 0.15 or not (should_have_moved or (moved[-1] <= 10 * _TINY and rate < _USUAL_RATE / 500)):
             return None
+        kl = _column(session, "kl")
         policy = f", and no round moved the policy by a KL above {kl.max():.1g}" if len(kl) and kl.max() < _TINY else ""
-        change = f"moved the weights by only {100 * moved[-1]:.2g}% of their size"
-        return f"at a rate of {rate:g}, {counted(int(steps[-1]), 'gradient step')} {change}{policy}"
+        return f"at a rate of {rate:g}, {_little_change(session)}{policy}"
 
-    return _found(trial, evidence, _about_the_rate(trial, "low", 10 * _USUAL_RATE if plain else _USUAL_RATE))
-
-
-def _about_the_rate(trial: TrialRecord, way: str, better: float) -> Finding:
-    keys = tuple(learning_rates(trial))
-    return Finding(f"lr_too_{way}", f"The learning rate is too {way}", "", f"Try {keys[0]}={better:.1g}.", keys)
+    return _rate_cause(trial, evidence, "low", 10 * _USUAL_RATE if _needs_large_rate(trial) else _USUAL_RATE)
 
 
-def _barely_began(trial: TrialRecord) -> Finding | None:
-    def evidence(trial: TrialRecord, session: SessionRecord) -> str | None:
-        moved, steps = _column(session, "weight_change"), _column(session, "opt_step")
-        if session.summary.status != "finished" or session.summary.stopped_by or trial.setting("agent.init_from"):
+def _rate_cause(trial: TrialRecord, evidence: Evidence, direction: str, better: float) -> list[Finding]:
+    keys = learning_rate_keys(trial)
+    advice = f"Try {keys[0]}={better:.1g}."
+    return _cause(trial, evidence, f"lr_too_{direction}", f"The learning rate is too {direction}", advice, *keys)
+
+
+def _barely_began(trial: TrialRecord) -> list[Finding]:
+    def evidence(session: SessionRecord) -> str | None:
+        moved = _column(session, "weight_change")
+        if not signs.ran_in_full(session) or trial.setting("agent.init_from") or not len(moved):
             return None
-        if not (len(moved) and moved[-1] < 0.15 and 0 < steps[-1] < 1000 and trains_like_random(trial, session)):
-            return None
-        change = f"moved the weights by only {100 * moved[-1]:.2g}% of their size"
-        return f"{counted(int(steps[-1]), 'gradient step')} {change}, and training still scored as random play does"
+        if moved[-1] < 0.15 and 0 < _final(session, "opt_step") < 1000 and signs.trains_like_random(trial, session):
+            return f"{_little_change(session)}, and training still scored as random play does"
+        return None
 
     advice = f"Train for longer: try env.max_frame={10 * trial.setting('env.max_frame', 0)}."
-    return _found(trial, evidence, Finding("still_improving", "It had barely begun", "", advice, ("env.max_frame",)))
+    return _cause(trial, evidence, "still_improving", "It had barely begun", advice, "env.max_frame")
 
 
-def _never_rewarded(trial: TrialRecord) -> Finding | None:
-    def evidence(trial: TrialRecord, session: SessionRecord) -> str | None:
-        episodes, sizes = session.episodes.dropna(), _column(session, "reward_size")
-        if episodes.episodes.sum() < 10:
-            return (
-                f"no reward was seen in {session.frames:,} frames"
-                if len(sizes) > 1 and not (sizes.any() or episodes.total_reward.any())
-                else None
-            )
+def _little_change(session: SessionRecord) -> str:
+    steps = counted(int(_final(session, "opt_step")), "gradient step")
+    return f"{steps} moved the weights by only {100 * _final(session, 'weight_change'):.2g}% of their size"
+
+
+def _never_rewarded(trial: TrialRecord) -> list[Finding]:
+    def evidence(session: SessionRecord) -> str | None:
+        episodes = session.episodes.dropna()
+        count = episodes.episodes.sum()
+        if count < 10:
+            sizes = _column(session, "reward_size")
+            unrewarded = len(sizes) > 1 and not sizes.any() and not episodes.total_reward.any()
+            return f"no reward was seen in {session.frames:,} frames" if unrewarded else None
         usual = episodes.total_reward.median()
         others = int((~np.isclose(episodes.total_reward, usual, rtol=1e-6, atol=0)).sum())
         at_the_floor = usual == 0 if trial.random_return is None else usual <= trial.random_return + 1e-6 * abs(usual)
-        if not at_the_floor or others > episodes.episodes.sum() / 200:
+        if not at_the_floor or others > count / 200:
             return None
-        count = f"{int(episodes.episodes.sum()):,} training episodes"
-        return f"all {f'but about {others} of ' if others else ''}{count} had a return of {number(usual)}"
+        nearly_all = f"all but about {others} of" if others else "all"
+        return f"{nearly_all} {int(count):,} training episodes had a return of {number(usual)}"
 
-    frames = 10 * trial.setting("env.max_frame", 0)
-    advice = (
-        "Nothing told good actions from bad. Check that the reward can be reached; then reward progress toward it, "
-    )
-    advice += f"start some episodes near it, or search for longer with env.max_frame={frames}."
+    advice = "Nothing told good actions from bad. Check that the reward can be reached; then reward progress toward it,"
+    advice += " start some episodes near it, or search for longer"
+    advice += f" with env.max_frame={10 * trial.setting('env.max_frame', 0)}."
     if not trial.setting("agent.curiosity"):
         advice += " PPO can explore by curiosity, with agent.curiosity.name=RND."
-    finding = Finding(
-        "never_rewarded", "Its return never varied", "", advice, ("env.wrappers", "env.max_t", "env.max_frame")
-    )
-    return _found(trial, evidence, finding)
+    keys = ("env.wrappers", "env.max_t", "env.max_frame")
+    return _cause(trial, evidence, "never_rewarded", "Its return never varied", advice, *keys)
 
 
-def _explored_too_little(trial: TrialRecord) -> Finding | None:
-    def by_epsilon(trial: TrialRecord, session: SessionRecord) -> str | None:
+def _explored_too_little(trial: TrialRecord) -> list[Finding]:
+    log_std = trial.setting("agent.net.log_std_init") or 0
+
+    def by_epsilon(session: SessionRecord) -> str | None:
         start, end, step = (trial.setting(f"{_EPSILON}.{key}") for key in ("start_val", "end_val", "end_step"))
         if start <= 0.01 and (end or 0) <= 0.01:
             return f"epsilon was never above {max(start, end or 0):g}"
-        brief = end is not None and end <= 0.05 and (step or math.inf) <= session.frames / 100
-        return f"epsilon had fallen to {end:g} by frame {step:,}" if brief and is_stuck(trial, session) else None
+        is_brief = end is not None and end <= 0.05 and (step or math.inf) <= session.frames / 100
+        return f"epsilon had fallen to {end:g} by frame {step:,}" if is_brief and is_stuck(trial, session) else None
 
-    def by_entropy(trial: TrialRecord, session: SessionRecord) -> str | None:
-        entropy, moved = _column(session, "entropy"), _column(session, "weight_change")
+    def by_entropy(session: SessionRecord) -> str | None:
+        entropy = _column(session, "entropy")
+        moved = _column(session, "weight_change")
         if not (len(entropy) and len(moved)) or trial.action_space.get("masked") or trial.setting("agent.init_from"):
             return None
-        floor = -2.0 * sides if (sides := _sides(trial)) else entropy_scale(trial, entropy[0])[1]
+        dimensions = _continuous_dimensions(trial)
+        floor = -2.0 * dimensions if dimensions else signs.entropy_scale(trial, entropy[0])[1]
         # A policy that has quickly solved its task is rightly certain, but its weights have moved.
-        born_so = moved[-1] < 0.05 or (trial.setting("agent.net.log_std_init") or 0) < -3.5
-        if entropy[0] >= floor or not (born_so or is_stuck(trial, session)):
+        began_certain = moved[-1] < 0.05 or log_std < -3.5
+        if entropy[0] >= floor or not (began_certain or is_stuck(trial, session)):
             return None
         return f"entropy was already down to {number(entropy[0])} in the first row, and the policy tried little else"
 
+    def cause(evidence: Evidence, key: str, value: str) -> list[Finding]:
+        return _cause(trial, evidence, "exploration_too_soon", "Exploration ended too soon", f"Try {key}={value}.", key)
+
     if _uses_epsilon(trial):
-        rule, key, value = by_epsilon, _EPSILON, _usual_schedule(trial)
-    elif trial.setting("agent.algorithm.fixed_alpha") is not None:
-        rule, key, value = by_entropy, "agent.algorithm.fixed_alpha", "null"
-    elif (trial.setting("agent.net.log_std_init") or 0) < -1:
-        rule, key, value = by_entropy, "agent.net.log_std_init", "0"
-    else:
-        rule, key, value = by_entropy, "agent.net.head_gain", "0.01"
-        if trial.setting(key, 1) <= 0.1 and trial.has_setting("agent.algorithm.entropy_coef_spec"):
-            key, value = "agent.algorithm.entropy_coef_spec", f"{max(5 * _bonus(trial), 0.02):.1g}"
-    return _found(
-        trial, rule, Finding("exploration_too_soon", "Exploration ended too soon", "", f"Try {key}={value}.", (key,))
-    )
+        return cause(by_epsilon, _EPSILON, _usual_schedule(trial))
+    if trial.setting(_FIXED_ALPHA) is not None:
+        return cause(by_entropy, _FIXED_ALPHA, "null")
+    if log_std < -1:
+        return cause(by_entropy, "agent.net.log_std_init", "0")
+    if trial.setting("agent.net.head_gain", 1) <= 0.1 and trial.has_setting(_ENTROPY_COEF):
+        return cause(by_entropy, _ENTROPY_COEF, f"{max(5 * _entropy_coef(trial), 0.02):.1g}")
+    return cause(by_entropy, "agent.net.head_gain", "0.01")
 
 
-def _explored_to_the_end(trial: TrialRecord) -> Finding | None:
-    def evidence(trial: TrialRecord, session: SessionRecord) -> str | None:
-        if session.summary.status != "finished" or session.summary.stopped_by:
+def _explored_to_the_end(trial: TrialRecord) -> list[Finding]:
+    def by_epsilon(session: SessionRecord) -> str | None:
+        epsilon = _final(session, "explore_var")
+        if not signs.ran_in_full(session) or epsilon < 0.5:
             return None
-        if _uses_epsilon(trial):
-            epsilon = _column(session, "explore_var")[-1:].max(initial=0)
-            return (
-                f"epsilon ended at {epsilon:.2g}, so that share of its actions was random" if epsilon >= 0.5 else None
-            )
-        entropy, sides = _column(session, "entropy"), _sides(trial)
-        bonus, alpha = (_column(session, name)[-1:].max(initial=0) for name in ("entropy_coef", "alpha"))
-        if not len(entropy) or (bonus < 0.05 and alpha < 1):
+        return f"epsilon ended at {epsilon:.2g}, so that share of its actions was random"
+
+    def by_entropy(session: SessionRecord) -> str | None:
+        entropy = _column(session, "entropy")
+        bonus = _final(session, "entropy_coef")
+        alpha = _final(session, "alpha")
+        if not signs.ran_in_full(session) or not len(entropy) or (bonus < 0.05 and alpha < 1):
             return None
-        # The last is that of a deviation of 1.
-        undecided = 0.95 * entropy_scale(trial, entropy[0])[0] if not sides else sides * (0.6 if alpha else 1.42)
-        if alpha > 20 * _column(session, "reward_size").max(initial=0) > 0:  # the bonus drowns the reward
+        per_dimension = 0.6 if alpha else 1.42  # 1.42 is the entropy of a standard normal
+        undecided = _continuous_dimensions(trial) * per_dimension or 0.95 * signs.entropy_scale(trial, entropy[0])[0]
+        if alpha > 20 * _peak(session, "reward_size") > 0:  # the bonus drowns the reward
             undecided *= 0.75
-        fixed = bonus or trial.setting("agent.algorithm.fixed_alpha")
-        held_up = f"entropy ended at {number(entropy[-1])}, near random play's, under a weight of {bonus or alpha:g}"
-        return held_up if fixed and entropy[-1] >= undecided else None
+        if not (bonus or trial.setting(_FIXED_ALPHA)) or entropy[-1] < undecided:
+            return None
+        return f"entropy ended at {number(entropy[-1])}, near random play's, under a weight of {bonus or alpha:g}"
+
+    def cause(evidence: Evidence, key: str, value: str) -> list[Finding]:
+        return _cause(trial, evidence, "exploration_never_ended", "Exploration never ended", f"Try {key}={value}.", key)
 
     if _uses_epsilon(trial):
-        key, value = _EPSILON, _usual_schedule(trial)
-    elif trial.has_setting("agent.algorithm.fixed_alpha"):
-        key, value = "agent.algorithm.fixed_alpha", "null"
-    else:
-        key, value = "agent.algorithm.entropy_coef_spec", f"{min(_bonus(trial) / 10, 0.01):.1g}"
-    return _found(
-        trial,
-        evidence,
-        Finding("exploration_never_ended", "Exploration never ended", "", f"Try {key}={value}.", (key,)),
-    )
-
-
-def _found(
-    trial: TrialRecord, evidence: Callable[[TrialRecord, SessionRecord], str | None], finding: Finding
-) -> Finding | None:
-    """A cause in the spec shows in most of its seeds."""
-    return in_sessions(trial, partial(evidence, trial), finding, most=True)
+        return cause(by_epsilon, _EPSILON, _usual_schedule(trial))
+    if trial.has_setting(_FIXED_ALPHA):
+        return cause(by_entropy, _FIXED_ALPHA, "null")
+    return cause(by_entropy, _ENTROPY_COEF, f"{min(_entropy_coef(trial) / 10, 0.01):.1g}")
 
 
 def _column(session: SessionRecord, name: str) -> np.ndarray:
@@ -215,12 +211,20 @@ def _column(session: SessionRecord, name: str) -> np.ndarray:
     return values[np.isfinite(values)]
 
 
+def _peak(session: SessionRecord, name: str) -> float:
+    return _column(session, name).max(initial=0)
+
+
+def _final(session: SessionRecord, name: str) -> float:
+    return _column(session, name)[-1:].max(initial=0)
+
+
 def _rate(trial: TrialRecord) -> float:
-    return float(trial.setting(learning_rates(trial)[0]) or 0)
+    return float(trial.setting(learning_rate_keys(trial)[0]) or 0)
 
 
-def _is_plain(trial: TrialRecord) -> bool:
-    """Whether its optimiser's steps are as large as its gradients, so that it needs a larger rate."""
+def _needs_large_rate(trial: TrialRecord) -> bool:
+    """Tells whether the optimiser's steps are only as large as its gradients."""
     return trial.setting("agent.net.optim_spec.name") in ("SGD", "ASGD", "Adadelta")
 
 
@@ -229,12 +233,11 @@ def _uses_epsilon(trial: TrialRecord) -> bool:
     return chosen and trial.setting(f"{_EPSILON}.start_val") is not None
 
 
-def _bonus(trial: TrialRecord) -> float:
-    return float(trial.setting("agent.algorithm.entropy_coef_spec.start_val") or 0)
+def _entropy_coef(trial: TrialRecord) -> float:
+    return float(trial.setting(f"{_ENTROPY_COEF}.start_val") or 0)
 
 
-def _sides(trial: TrialRecord) -> int:
-    """The dimensions of a continuous action, and 0 for any other."""
+def _continuous_dimensions(trial: TrialRecord) -> int:
     space = trial.action_space
     return math.prod(space.get("env_shape", ())) if space.get("kind") == "continuous" else 0
 

@@ -1,56 +1,52 @@
 """The figures of one trial, with a line for each session."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
-from slm_lab.report.curves import Axis, Curve, column_curve, training_curve
+from slm_lab.report.curves import Axis, Curve, column_curve, evaluation_curve, training_curve
 from slm_lab.report.figures import Figure, curves_figure
-from slm_lab.report.records import SessionRecord, TrialRecord
+from slm_lab.report.records import TrialRecord
 
 _WIDE = 1000  # values that differ by this factor need a logarithmic axis
 _SCHEDULES = ("lr", "explore_var", "entropy_coef", "clip_eps")  # these end near zero by design
 
 
 def training_figure(trial: TrialRecord, axis: Axis) -> Figure:
-    return _returns(trial, axis, lambda session: training_curve(session, axis))
+    return _returns_figure(trial, [training_curve(session, axis) for session in trial.sessions], axis)
 
 
 def evaluation_figure(trial: TrialRecord, axis: Axis) -> Figure:
-    return _returns(trial, axis, lambda session: column_curve(session.eval, "total_reward", axis))
+    return _returns_figure(trial, [evaluation_curve(session, axis) for session in trial.sessions], axis)
+
+
+def moving_average_figure(trial: TrialRecord) -> Figure:
+    curves = [column_curve(session.train, "total_reward_ma") for session in trial.sessions]
+    return _returns_figure(trial, curves, "frame")
 
 
 def metric_figure(trial: TrialRecord, column: str, axis: Axis) -> Figure:
-    curves = _by_session(trial, lambda session: column_curve(session.eval, column, axis))
-    return curves_figure(
-        curves, axis, y_title=column.removeprefix("info."), interval=not trial.one_model, units=trial.units
-    )
-
-
-def moving_average_figure(trial: TrialRecord, axis: Axis) -> Figure:
-    return _returns(trial, axis, lambda session: column_curve(session.train, "total_reward_ma", axis))
+    curves = [column_curve(session.eval, column, axis) for session in trial.sessions]
+    return _sessions_figure(trial, curves, axis, y_title=column.removeprefix("info."), interval=not trial.one_model)
 
 
 def column_figure(trial: TrialRecord, column: str, axis: Axis, small: bool = False) -> Figure:
-    """A column of the training table. A `small` figure leaves its name and its legend to the page."""
-    curves = _by_session(trial, lambda session: column_curve(session.train, column, axis))
-    values = np.concatenate([[], *(curve.y for curve in curves.values())])
-    wide = column not in _SCHEDULES and len(values) > 0 and 0 < _WIDE * values.min() < values.max()
-    figure = curves_figure(
-        curves, axis, y_title="" if small else column, legend=not small, log_y=bool(wide), units=trial.units
-    )
+    """Draws a column of the training table. A `small` figure leaves its name and its legend to the page."""
+    curves = [column_curve(session.train, column, axis) for session in trial.sessions]
+    values = np.concatenate([[], *(curve.y for curve in curves)])
+    is_wide = column not in _SCHEDULES and len(values) > 0 and 0 < _WIDE * values.min() < values.max()
+    figure = _sessions_figure(trial, curves, axis, y_title="" if small else column, legend=not small, log_y=is_wide)
     if len(values) and values[0] and np.allclose(values, values[0], atol=0):  # plotly would pad a constant by 1
         figure["layout"]["yaxis"]["range"] = sorted([0, 2 * float(values[0])])
     return figure
 
 
-def _returns(trial: TrialRecord, axis: Axis, curve_of: Callable[[SessionRecord], Curve]) -> Figure:
-    curves = _by_session(trial, curve_of)
-    baseline = trial.random_return if any(len(curve.x) for curve in curves.values()) else None
-    return curves_figure(
-        curves, axis, y_title="Return", interval=not trial.one_model, baseline=baseline, units=trial.units
-    )
+def _returns_figure(trial: TrialRecord, curves: list[Curve], axis: Axis) -> Figure:
+    baseline = trial.random_return if any(len(curve.x) for curve in curves) else None
+    return _sessions_figure(trial, curves, axis, y_title="Return", interval=not trial.one_model, baseline=baseline)
 
 
-def _by_session(trial: TrialRecord, curve_of: Callable[[SessionRecord], Curve]) -> dict[str, Curve]:
-    return {f"Session {session.index}": curve_of(session) for session in trial.sessions}
+def _sessions_figure(trial: TrialRecord, curves: Iterable[Curve], axis: Axis, **options: Any) -> Figure:
+    named = {f"Session {session.index}": curve for session, curve in zip(trial.sessions, curves, strict=True)}
+    return curves_figure(named, trial.units if axis == "frame" else "Wall time (s)", **options)

@@ -2,12 +2,11 @@
 
 from collections import Counter
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from slm_lab.report.figures import COLOURS, colour
+from slm_lab.report.figures import COLOURS, Chart, colour
 from slm_lab.report.metrics import meaningful_metrics
-from slm_lab.report.page import Chart
-from slm_lab.report.project import data_of, page_part
+from slm_lab.report.project import describe_env, project_values
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.trial.diagnostics import describe, diagnostic_columns
 from slm_lab.report.trial.figures import column_figure, evaluation_figure, metric_figure, training_figure
@@ -25,31 +24,28 @@ _ACTIVITIES = {
 }
 
 
-class Activity(NamedTuple):
-    name: str
-    seconds: float  # in a session, on average
-    share: float
-
-
 def trial_values(run: Summary, trial: TrialRecord) -> dict[str, Any]:
+    """Returns what trial.html shows."""
     return {
-        "run": run,
-        "folder": trial.folder,
-        "project": page_part(run, trial.folder),
+        "project": project_values(run, trial.folder),
         "headline": headline(trial),
         "key_figures": key_figures(trial),
         "activities": _activities(trial),
         "metrics": meaningful_metrics(trial),
-        **learning_of(trial),
+        **learning_values(trial),
     }
 
 
-def learning_of(trial: TrialRecord) -> dict[str, Any]:
-    """What learning.html shows: a trial's findings, returns and diagnostics."""
+def learning_values(trial: TrialRecord) -> dict[str, Any]:
+    """Returns what learning.html shows: a trial's findings, returns and diagnostics."""
+    errors: dict[tuple[str, str | None], list[int]] = {}  # the sessions, by message and traceback
+    for session in trial.summary.sessions:
+        if session.error or session.status == "failed":
+            errors.setdefault((session.error or "No error was recorded.", session.traceback), []).append(session.index)
     return {
         "trial": trial,
         "findings": find_troubles(trial),
-        "errors": _sessions_by_error(trial),
+        "errors": errors,
         "notes": list(dict.fromkeys(note for session in trial.summary.sessions for note in session.notes)),
         "returns": _return_charts(trial),
         "diagnostics": [
@@ -57,58 +53,38 @@ def learning_of(trial: TrialRecord) -> dict[str, Any]:
             for column in diagnostic_columns(trial)
         ],
         "colours": [colour(i, len(trial.sessions)) for i in range(len(trial.sessions))],
-        "own_colours": len(trial.sessions) <= len(COLOURS),
+        "distinct_colours": len(trial.sessions) <= len(COLOURS),
     }
 
 
 def _return_charts(trial: TrialRecord) -> list[Chart]:
+    charts = []
+    if not trial.summary.offline:
+        caption = "The return of episodes played while learning, exploration included. "
+        caption += "Neighbouring episodes are averaged."
+        absent = "No training episode has ended. If episodes never end, env.max_t cuts them."
+        charts.append(Chart.switched("Training", caption, partial(training_figure, trial), absent=absent))
     episodes = counted(trial.setting("meta.eval_episodes", 10), "greedy episode")
-    where = "separate environments" if trial.setting("meta.eval_env") is None else data_of(trial, "eval")
-    charts = [
-        Chart.switched(
-            "Training",
-            "The return of episodes played while learning, exploration included. Neighbouring episodes are averaged.",
-            partial(training_figure, trial),
-            absent="No training episode has ended. If episodes never end, env.max_t cuts them.",
-        ),
-        Chart.switched(
-            "Evaluation",
-            f"The mean return of {episodes} on {where}, without exploration or learning.",
-            partial(evaluation_figure, trial),
-            absent="No evaluation has ended.",
-        ),
-        *(
-            Chart.switched(
-                column.removeprefix("info."),
-                f"Its mean in each evaluation, on {data_of(trial, 'eval')}.",
-                partial(metric_figure, trial, column),
-            )
-            for column in dict.fromkeys(one for session in trial.sessions for one in session.eval)
-            if column.startswith("info.")
-        ),
-    ]
-    return charts[1:] if trial.summary.offline else charts
+    env = describe_env(trial, "eval_env")
+    where = "separate environments" if trial.setting("meta.eval_env") is None else env
+    caption = f"The mean return of {episodes} on {where}, without exploration or learning."
+    absent = "No evaluation has ended."
+    charts.append(Chart.switched("Evaluation", caption, partial(evaluation_figure, trial), absent=absent))
+    for column in dict.fromkeys(column for session in trial.sessions for column in session.eval):
+        if column.startswith("info."):
+            caption = f"Its mean in each evaluation, on {env}."
+            charts.append(Chart.switched(column.removeprefix("info."), caption, partial(metric_figure, trial, column)))
+    return charts
 
 
-def _sessions_by_error(trial: TrialRecord) -> dict[tuple[str, str | None], list[int]]:
-    """By message and traceback."""
-    sessions: dict[tuple[str, str | None], list[int]] = {}
-    for session in trial.summary.sessions:
-        if session.error or session.status == "failed":
-            sessions.setdefault((session.error or "No error was recorded.", session.traceback), []).append(
-                session.index
-            )
-    return sessions
-
-
-def _activities(trial: TrialRecord) -> list[Activity]:
-    """Where the time went, the largest part first."""
+def _activities(trial: TrialRecord) -> list[dict[str, Any]]:
+    """Returns where an average session's time went, the largest part first."""
     timed = [session.seconds for session in trial.summary.sessions if session.seconds]
     totals: Counter[str] = Counter()
     for seconds in timed:
         totals.update(seconds)
     spent = +totals  # without the parts that took no time
     return [
-        Activity(_ACTIVITIES.get(name, name.capitalize()), seconds / len(timed), seconds / spent.total())
-        for name, seconds in spent.most_common()
+        {"name": _ACTIVITIES.get(key, key.capitalize()), "seconds": total / len(timed), "share": total / spent.total()}
+        for key, total in spent.most_common()
     ]
