@@ -7,8 +7,7 @@ from pathlib import Path
 from slm_lab.cli.listing import as_table
 from slm_lab.report.comparison.output import PAGES, compare
 from slm_lab.report.comparison.statistics import Row
-from slm_lab.report.project import with_interval
-from slm_lab.report.words import MISSING, number, one_line
+from slm_lab.report.words import MISSING, number, one_line, with_interval
 from slm_lab.report.writing import may_replace
 
 _HEADINGS = ("METHOD", "ENVIRONMENT", "SEEDS", "MEAN", "IQM", "95% INTERVAL")
