@@ -9,9 +9,9 @@ from typing import Annotated
 
 import typer
 
-from slm_lab.cli.common import EPISODES, quick_imports
+from slm_lab.cli.common import EPISODES, quick_imports, say
 from slm_lab.lib.errors import InputError, RunError
-from slm_lab.process.streams import printable, sturdy_streams
+from slm_lab.process.streams import sturdy_streams
 
 EXIT_STATUS = {"finished": 0, "failed": 1, "interrupted": 130}
 
@@ -71,8 +71,8 @@ def check(file: File, name: Name = None, sets: Sets = None) -> None:
         from slm_lab.cli.explain import explain
 
     for raw in raw_specs:
-        for one in expand(raw):
-            explain(one)
+        for expanded in expand(raw):
+            explain(expanded)
 
 
 @app.command()
@@ -179,5 +179,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         try:
             app(arguments, prog_name="slm-lab", obj=shlex.join(["slm-lab", *arguments]))
         except (InputError, RunError, OSError) as error:
-            print(printable(f"Error: {error}"), file=sys.stderr)
+            say(f"Error: {error}")
             sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,20 +1,44 @@
 """What several commands share. `--help` loads this too, so it imports nothing slow."""
 
 import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from pathlib import Path
 
+from slm_lab.lib.notices import printable
+
 EPISODES = 30  # in an evaluation
+
+
+def say(message: object) -> None:
+    """Prints a message, as opposed to a result."""
+    print(printable(str(message)), file=sys.stderr, flush=True)
+
+
+def no_results() -> AbstractContextManager[object]:
+    """Sends whatever is printed to standard error, since an environment may print too."""
+    return redirect_stdout(sys.stderr)
 
 
 def shown(path: Path) -> Path:
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
+def command_on(command: str, folder: Path, *options: str) -> str:
+    """Returns a command line for the user to copy."""
+    return shlex.join(["slm-lab", command, str(shown(folder)), *options])
+
+
+def as_table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
 @contextmanager
 def quick_imports() -> Iterator[None]:
-    """Keep the garbage collector away from torch's modules, which it would walk many times, and again at exit."""
+    """Keeps the garbage collector away from torch's modules, which it would walk many times, and again at exit."""
     gc.disable()
     try:
         yield

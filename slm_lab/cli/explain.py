@@ -1,18 +1,16 @@
 """`slm-lab check`."""
 
-import contextlib
 import json
 import re
-import sys
 
 from slm_lab.build import Plan, make_plan
+from slm_lab.cli.common import no_results, say
 from slm_lab.data.files import count_steps
 from slm_lab.env.masks import mask_name
 from slm_lab.lib.actions import ActionSpace
-from slm_lab.lib.alerts import Alert
+from slm_lab.lib.notices import Notice
 from slm_lab.lib.spaces import Leaf, ObsSpace, Spaces, Traits
 from slm_lab.process.machine import in_units
-from slm_lab.process.streams import printable
 from slm_lab.spec.model import Spec
 from slm_lab.spec.raw import RawSpec, error_context
 from slm_lab.spec.resolve import examined, resolve
@@ -23,7 +21,7 @@ _LAYOUTS = {"chw": "channels first", "hwc": "channels last", "hw": "one channel"
 
 
 def explain(raw: RawSpec) -> None:
-    with contextlib.redirect_stdout(sys.stderr):  # whatever the environment prints is not a result
+    with no_results():
         search = read_search(raw) if has_search(raw) else None
         cells, more = _check_study(raw) if has_study(raw) else ([], {})
         if search or not cells:
@@ -31,7 +29,7 @@ def explain(raw: RawSpec) -> None:
             with error_context(raw.origin):
                 spec = examined(spec, thorough=True)
                 cells.insert(0, Checked(spec, make_plan(spec)))
-    notices: list[str] = [Alert(*alert).line for cell in cells for alert in cell.spec.spaces.warnings.items()]
+    notices = [str(Notice(text, kind)) for cell in cells for kind, text in cell.spec.spaces.warnings.items()]
     notices += [*(notice for cell in cells for notice in cell.plan.notices), *(search.notices if search else ())]
     if has_study(raw):
         from slm_lab.report.study.verdicts import too_few_seeds  # only a study waits for pandas to load
@@ -39,7 +37,7 @@ def explain(raw: RawSpec) -> None:
         design = read_study(raw)
         notices += too_few_seeds(len(design.variants), len(design.envs), cells[-1].spec.meta.max_session)
     for notice in dict.fromkeys(notices):
-        print(printable(notice), file=sys.stderr)
+        say(notice)
     spec, plan = cells[0]
     text = json.dumps(spec.to_dict(), indent=2, ensure_ascii=False)
     print(re.sub(r"\[\n[-+.,\de\s]*\]", lambda numbers: json.dumps(json.loads(numbers[0])), text), end="\n\n")

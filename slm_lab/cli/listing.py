@@ -1,7 +1,9 @@
 """`slm-lab list`."""
 
 from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean
 
+from slm_lab.cli.common import as_table
 from slm_lab.lib.errors import InputError, match_name, suggest
 from slm_lab.runs.folder import RunFolder, list_runs
 from slm_lab.spec.raw import shipped_files, shipped_folder, specs_in
@@ -36,15 +38,9 @@ def _runs() -> Rows:
         except InputError:
             yield str(path), "unreadable", "", ""
             continue
-        returns = [
-            value for trial in summary.trials if trial.index == summary.best_trial for value in trial.eval_returns
-        ]
-        yield (
-            str(path),
-            summary.status,
-            f"{sum(returns) / len(returns):.1f}" if returns else "",
-            ", ".join(summary.tags),
-        )
+        best = [trial for trial in summary.trials if trial.index == summary.best_trial]
+        returns = best[0].eval_returns if best else []
+        yield str(path), summary.status, f"{fmean(returns):.1f}" if returns else "", ", ".join(summary.tags)
 
 
 _LISTS: dict[str, Callable[[], Rows]] = {"algorithms": _algorithms, "specs": _specs, "runs": _runs}
@@ -54,11 +50,5 @@ def show(what: str | None) -> None:
     chosen = what and match_name(what, _LISTS)
     if what and not chosen:
         raise InputError(f"cannot list '{what}'. {suggest(what, _LISTS)}")
-    print("\n\n".join(as_table(list(_LISTS[name]())) for name in ([chosen] if chosen else _LISTS)))
-
-
-def as_table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows
-    )
+    names = [chosen] if chosen else list(_LISTS)
+    print("\n\n".join(as_table(list(_LISTS[name]())) for name in names))

@@ -1,18 +1,16 @@
-"""`slm-lab eval`, `slm-lab export`, and the modes eval@ and enjoy@."""
+"""`slm-lab eval`, `export` and `record`, and the modes eval@ and enjoy@."""
 
-import contextlib
 import json
 import re
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
-from typing import cast, get_args
+from typing import Any, cast, get_args
 
-from slm_lab.cli.common import shown
-from slm_lab.lib.alerts import Alert
+from slm_lab.cli.common import EPISODES, no_results, say, shown
 from slm_lab.lib.errors import InputError, match_name
+from slm_lab.lib.notices import Notice
 from slm_lab.process.streams import verbatim
 from slm_lab.runs.folder import RunFolder, find_run
 from slm_lab.spec.model import Which
@@ -27,34 +25,49 @@ _EPISODES_TO_WATCH = 3
 def saved_in(
     folder: str, trial: int | None, session: int | None, last: bool, sets: Sequence[str] = (), on: str = "eval"
 ) -> Saved:
-    if (which := match_name(on, get_args(Which))) is None:
+    which = match_name(on, get_args(Which))
+    if which is None:
         raise InputError(f"--on should be train, eval or test, not {on}")
     return Saved(find_run(folder), trial, session, not last, sets, on=cast(Which, which))
 
 
-def saved_at(path: str, spec_file: str, name: str | None) -> Saved:
-    """PATH is a run folder, a spec or weights in one, or a prefix such as NAME_t0_s0: in a run, or of `spec_file`'s."""
-    given = Path(path)
-    named = re.fullmatch(r"(.*)_t(\d+)(?:_s(\d+))?(_ckpt-best)?(_spec\.json|_net_model\.pt)?", given.name)
-    if given.is_dir() or not (named or given.is_file()):
-        return Saved(find_run(path, name))
-    around = [parent for parent in given.parents[:2] if (parent / "summary.json").is_file()]
-    if not around and len(given.parts) > 1 and not given.parent.is_dir():
-        raise InputError(f"{given.parent} does not exist")
-    folder = RunFolder.open(around[0] if around else Path(spec_file).parent)
-    if not named:
-        if given.suffix not in (".json", ".html"):
-            raise InputError(f"{given} is neither a run's spec nor its weights")
+def play_at(path: str, spec_file: str, name: str | None, sets: Sequence[str], enjoy: bool) -> None:
+    """Does what the modes enjoy@PATH and eval@PATH ask for."""
+    run_name = load_raw_spec(spec_file, name, sets).name if path == "latest" else None
+    saved = _as_asked(_saved_at(path, spec_file, run_name), spec_file, name, sets)
+    if not enjoy:
+        print_evaluation(saved, EPISODES, sample=False, seed=0, as_json=False)
+        return
+    with verbatim():
+        video = play.enjoy(saved, _EPISODES_TO_WATCH, lambda total: print(f"Return {total:.2f}"))
+        if video:
+            print(f"Video: {shown(video)}")
+
+
+def _saved_at(argument: str, spec_file: str, name: str | None) -> Saved:
+    """Finds a run folder, a spec or weights in one, or a prefix such as NAME_t0_s0 in a run or beside `spec_file`."""
+    path = Path(argument)
+    match = re.fullmatch(r"(.*)_t(\d+)(?:_s(\d+))?(_ckpt-best)?(_spec\.json|_net_model\.pt)?", path.name)
+    if path.is_dir() or not (match or path.is_file()):
+        return Saved(find_run(argument, name))
+    runs = [parent for parent in path.parents[:2] if (parent / "summary.json").is_file()]
+    if not runs and len(path.parts) > 1 and not path.parent.is_dir():
+        raise InputError(f"{path.parent} does not exist")
+    folder = RunFolder.open(runs[0] if runs else Path(spec_file).parent)
+    if not match:
+        if path.suffix not in (".json", ".html"):
+            raise InputError(f"{path} is neither a run's spec nor its weights")
         return Saved(folder)
-    if named[1] != folder.name:
-        raise InputError(f"{given.name} is not of {folder.path}, whose names begin with {folder.name}")
-    is_last = named[5] == "_net_model.pt" and not named[4]
-    return Saved(folder, int(named[2]), int(named[3]) if named[3] else None, best=not is_last)
+    run_name, trial, session, best, ending = match.groups()
+    if run_name != folder.name:
+        raise InputError(f"{path.name} is not of {folder.path}, whose names begin with {folder.name}")
+    is_last = ending == "_net_model.pt" and not best
+    return Saved(folder, int(trial), int(session) if session else None, best=not is_last)
 
 
-def as_asked(saved: Saved, spec_file: str, name: str | None, sets: Sequence[str]) -> Saved:
-    """FILE may be a mere stand-in, or leave open which of its specs or variables the run had. Then it is not read."""
-    saved = replace(saved, sets=[one for one in sets if "." in one.partition("=")[0]])
+def _as_asked(saved: Saved, spec_file: str, name: str | None, sets: Sequence[str]) -> Saved:
+    """Adds the settings, and the spec file unless it is a stand-in or leaves the run's spec or variables open."""
+    saved = replace(saved, sets=[setting for setting in sets if "." in setting.partition("=")[0]])
     try:
         path = find_file(spec_file)
     except InputError:
@@ -66,50 +79,45 @@ def as_asked(saved: Saved, spec_file: str, name: str | None, sets: Sequence[str]
 
 
 def print_evaluation(saved: Saved, episodes: int, sample: bool, seed: int, as_json: bool) -> None:
-    with contextlib.redirect_stdout(sys.stderr):  # whatever the environment prints is not a result
-        found = play.measure(saved, episodes, sample, seed)
-    for alert in found["warnings"].items():
-        print(Alert(*alert).line, file=sys.stderr)
+    with no_results():
+        result = play.measure(saved, episodes, sample, seed)
+    for kind, text in result["warnings"].items():
+        say(Notice(text, kind))
     if as_json:
-        print(json.dumps(found))
+        print(json.dumps(result))
         return
-    interval = " (95% interval {:.2f} to {:.2f})".format(*found["interval"]) if found["interval"] else ""
-    print("Mean return {mean:.2f}{} over {episodes} {policy} episode(s) of {env}".format(interval, **found))
-    for name, mean in found["metrics"].items():
-        ends = found["metric_intervals"][name]
-        print(f"Mean {name} {mean:.4g}" + (" (95% interval {:.4g} to {:.4g})".format(*ends) if ends else ""))
-    if found["breaks"]:
-        print(f"This breaks the constraint: {found['breaks']}.")
-    if found["kwargs"]:
-        print(f"Arguments: {json.dumps(found['kwargs'], ensure_ascii=False)[:300]}")
-    print(f"Weights: {found['weights']}")
+    mean = _with_interval(result["mean"], result["interval"], ".2f")
+    print(f"Mean return {mean} over {result['episodes']} {result['policy']} episode(s) of {result['env']}")
+    for name, mean in result["metrics"].items():
+        print(f"Mean {name} {_with_interval(mean, result['metric_intervals'][name], '.4g')}")
+    if result["breaks"]:
+        print(f"This breaks the constraint: {result['breaks']}.")
+    if result["kwargs"]:
+        print(f"Arguments: {json.dumps(result['kwargs'], ensure_ascii=False)[:300]}")
+    print(f"Weights: {result['weights']}")
 
 
-@verbatim()
-def watch(saved: Saved) -> None:
-    if video := play.enjoy(saved, _EPISODES_TO_WATCH, lambda total: print(f"Return {total:.2f}")):
-        print(f"Video: {shown(video)}")
+def _with_interval(mean: Any, ends: Sequence[float] | None, style: str) -> str:
+    return f"{mean:{style}}" + (f" (95% interval {ends[0]:{style}} to {ends[1]:{style}})" if ends else "")
 
 
 def write_export(saved: Saved, onnx: bool, out: Path | None, agent: str | None) -> None:
-    with contextlib.redirect_stdout(sys.stderr):
+    with no_results():
         path, about = export.export(saved, onnx, out, agent)
-        print(
-            f"{', '.join(about['outputs'][:-1])}, state = policy({', '.join(one['name'] for one in about['inputs'])})"
-        )
-        for one in about["inputs"]:
-            note = ", zeros when an episode starts" if one["name"] == "state" else ""
-            print(f"  {one['name']}: {one['dtype']} {one['shape']}{note}")
-        print(f"Weights: {about['weights']}")
-        if broken := saved.broken_constraint():
-            print(Alert("constraint", broken).line)
+        inputs = ", ".join(tensor["name"] for tensor in about["inputs"])
+        say(f"{', '.join(about['outputs'][:-1])}, state = policy({inputs})")
+        for tensor in about["inputs"]:
+            note = ", zeros when an episode starts" if tensor["name"] == "state" else ""
+            say(f"  {tensor['name']}: {tensor['dtype']} {tensor['shape']}{note}")
+        say(f"Weights: {about['weights']}")
+        broken = saved.broken_constraint()
+        if broken:
+            say(Notice(broken, "constraint"))
     print(shown(path.resolve()))
 
 
 def write_recording(saved: Saved, episodes: int, out: Path, sample: bool, seed: int) -> None:
-    with contextlib.redirect_stdout(sys.stderr):
+    with no_results():
         returns, lengths = zip(*recording.record(saved, episodes, out, sample, seed), strict=True)
-        print(
-            f"{len(returns):,} episode(s) of {sum(lengths):,} steps in all, with a mean return of {fmean(returns):.2f}"
-        )
+    say(f"{len(returns):,} episode(s) of {sum(lengths):,} steps in all, with a mean return of {fmean(returns):.2f}")
     print(shown(out.resolve()))

@@ -2,137 +2,120 @@
 
 import sys
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
+from typing import Any
 
 from rich import progress as bars
 from rich.console import Console
 
-from slm_lab.experiment.observer import Key, Observer, Progress, SearchProgress, notices_to
-from slm_lab.process.streams import printable
+from slm_lab.cli.common import say
+from slm_lab.experiment.observer import Key, Observer, SearchProgress
+from slm_lab.lib.alerts import logged_lines_as_notices  # TEMPORARY
+from slm_lab.lib.notices import listening, once_each, printable
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import Cell, SessionSummary, Summary
+from slm_lab.session.progress import Progress
 
 _SECONDS_BETWEEN_LINES = 5.0
-
-
-def _figures(
-    total: int,
-    frame: int,
-    fps: float | None,
-    train: float | None,
-    evaluation: float | None,
-    metrics: Mapping[str, float],
-) -> dict[str, str]:
-    left = timedelta(seconds=round((total - frame) / fps)) if fps and frame < total else None
-    return {
-        "frames": f"{frame:,}/{total:,} frames",
-        "speed": f"{fps:,.0f} fps" if fps else "",
-        "train": "" if train is None else f"return {train:.1f}",
-        "eval": "" if evaluation is None else f"eval {evaluation:.1f}",
-        "metrics": printable(", ".join(f"{name} {value:.4g}" for name, value in list(metrics.items())[:3])),
-        "left": "" if left is None else f"{left} left",
-    }
+_COLUMNS = ("frames", "speed", "train", "eval", "metrics", "left")
+Columns = dict[str, Any]
 
 
 class Lines(Observer):
     def __init__(self) -> None:
-        super().__init__()
         self.totals: dict[Key, int] = {}
         self.crowded = False  # with more sessions than are worth a line each
         self.cells: list[Cell] = []
-        self.done, self._began = 0, time.monotonic()
+        self.done = 0
+        self._start_time = time.monotonic()
         self._next_line: dict[Key, float] = {}
 
-    def say(self, text: str) -> None:
-        print(printable(text), file=sys.stderr, flush=True)
+    def say(self, message: object) -> None:
+        say(message)
 
     def run_started(self, folder: RunFolder, summary: Summary) -> None:
-        self.crowded, self.cells = summary.mode in ("search", "study"), summary.study.cells if summary.study else []
-        self._began = time.monotonic()
+        self.crowded = summary.mode in ("search", "study")
+        self.cells = summary.study.cells if summary.study else []
+        self._start_time = time.monotonic()
         self.say(f"Writing to {folder.path}")
 
-    def session_started(self, key: Key, frames: int) -> None:
+    def session_queued(self, key: Key, frames: int) -> None:
         self.totals[key] = frames
 
     def progressed(self, key: Key, progress: Progress) -> None:
+        now = time.monotonic()
         first_wait = _SECONDS_BETWEEN_LINES if self.crowded else 0
-        if time.monotonic() >= self._next_line.setdefault(key, time.monotonic() + first_wait):
-            self._next_line[key] = time.monotonic() + _SECONDS_BETWEEN_LINES
-            self.show(key, progress.frame, _figures(self.totals[key], *progress))
+        if now >= self._next_line.setdefault(key, now + first_wait):
+            self._next_line[key] = now + _SECONDS_BETWEEN_LINES
+            self.show(key, progress)
 
     def session_ended(self, key: Key, summary: SessionSummary) -> None:
         self.done += summary.status in ("finished", "failed")
-        if self.crowded:  # a line for each trial or cell says enough
-            return
-        figures = _figures(
-            self.totals[key],
-            summary.frames,
-            summary.fps,
-            summary.train_return,
-            summary.eval_return,
-            summary.eval_metrics,
-        )
-        self.show(
-            key,
-            summary.frames,
-            figures | {"left": f"stopped by {summary.stopped_by}" if summary.stopped_by else summary.status},
-        )
+        if not self.crowded:  # or a line for each trial or cell says enough
+            last = Progress(
+                summary.frames, summary.fps, summary.train_return, summary.eval_return, summary.eval_metrics
+            )
+            self.show(key, last, f"stopped by {summary.stopped_by}" if summary.stopped_by else summary.status)
 
     def trial_ended(self, progress: SearchProgress) -> None:
-        trial, best = progress.trial, progress.best
-        name = f"trial {trial.index}"
-        if trial.index >= progress.total:
-            name = f"fresh-seed check of {'the unsearched spec' if trial.checks is None else f'trial {trial.checks}'}"
-        ending = trial.status + ("" if trial.score is None else f" with {trial.score:.4g}")
-        ending += ", and breaks a constraint" if trial.shortfall else ""
-        ending += f": {trial.error}" if trial.error and not trial.sessions else ""
-        parts = [f"{progress.done}/{progress.total} trials done"]
-        parts += [f"best so far {best.score:.4g} (trial {best.index})"] if best and best.score is not None else []
-        parts += [f"about {timedelta(seconds=round(progress.seconds_left))} left"] if progress.seconds_left else []
-        self.say(f"{name} {ending} | {', '.join(parts)}")
+        trial, done, total, best, seconds_left = progress
+        if trial.index < total:
+            name = f"trial {trial.index}"
+        else:
+            name = "fresh-seed check of " + ("the unsearched spec" if trial.checks is None else f"trial {trial.checks}")
+        line = f"{name} {_ending(trial.status, trial.score)}"
+        if trial.shortfall:
+            line += ", and breaks a constraint"
+        if trial.error and not trial.sessions:
+            line += f": {trial.error}"
+        line += f" | {done}/{total} trials done"
+        if best and best.score is not None:
+            line += f", best so far {best.score:.4g} (trial {best.index})"
+        if seconds_left:
+            line += f", about {_time_left(seconds_left)}"
+        self.say(line)
 
     def cell_ended(self, cell: Cell, score: float | None) -> None:
-        ending = cell.status + ("" if score is None else f" with {score:.4g}")
-        self.say(f"{cell.variant} on {cell.env} {ending} | {', '.join(filter(None, self.overall().values()))}")
+        self.say(f"{cell.variant} on {cell.env} {_ending(cell.status, score)} | {_joined(self.study_columns())}")
 
-    def overall(self) -> dict[str, str]:
-        """Of a study, in the places that a session's figures have."""
-        left = (time.monotonic() - self._began) * (len(self.totals) - self.done) / self.done if self.done else 0
-        return dict.fromkeys(_figures(0, 0, 0, 0, 0, {}), "") | {
-            "frames": f"{self.done:,}/{len(self.totals):,} runs done",
-            "left": f"about {timedelta(seconds=round(left))} left" if left else "",
-        }
+    def show(self, key: Key, progress: Progress, status: str | None = None) -> None:
+        name = f"session {key[1]}"
+        if self.cells:
+            name = f"{self.cells[key[0]].variant} on {self.cells[key[0]].env}, {name}"
+        elif self.crowded:
+            name = f"trial {key[0]} {name}"
+        self.say(f"{name}: {_joined(_session_columns(self.totals[key], progress, status))}")
 
-    def show(self, key: Key, frame: int, figures: dict[str, str]) -> None:
-        trial = f"trial {key[0]} " if self.crowded else ""
-        trial = f"{self.cells[key[0]].variant} on {self.cells[key[0]].env}, " if self.cells else trial
-        self.say(f"{trial}session {key[1]}: {', '.join(filter(None, figures.values()))}")
-
-    def close(self) -> None:
-        pass
+    def study_columns(self) -> Columns:
+        columns = dict.fromkeys(_COLUMNS, "")
+        columns["frames"] = f"{self.done:,}/{len(self.totals):,} runs done"
+        if 0 < self.done < len(self.totals):
+            seconds_each = (time.monotonic() - self._start_time) / self.done
+            columns["left"] = f"about {_time_left(seconds_each * (len(self.totals) - self.done))}"
+        return columns
 
 
 class Bars(Lines):
     def __init__(self, console: Console) -> None:
         super().__init__()
-        columns = [
-            bars.TextColumn(f"{{task.fields[{name}]}}", justify="right", markup=False)
-            for name in _figures(0, 0, 0, 0, 0, {})
-        ]
+        columns = [bars.TextColumn(f"{{task.fields[{name}]}}", justify="right", markup=False) for name in _COLUMNS]
         name = bars.TextColumn("{task.description}", markup=False)
         self.display = bars.Progress(name, bars.BarColumn(None), *columns, console=console)
         self.rows: dict[Key, bars.TaskID] = {}
-        self.whole: bars.TaskID | None = None
+        self.study_row: bars.TaskID | None = None
 
-    def say(self, text: str) -> None:
-        self.display.console.print(printable(text), markup=False, highlight=False, soft_wrap=True)
+    def say(self, message: object) -> None:
+        self.display.console.print(printable(str(message)), markup=False, highlight=False, soft_wrap=True)
 
-    def session_started(self, key: Key, frames: int) -> None:
-        super().session_started(key, frames)
+    def session_queued(self, key: Key, frames: int) -> None:
+        super().session_queued(key, frames)
         if not self.crowded:  # or only the sessions that are at work are shown
-            self.show(key, 0, _figures(frames, 0, None, None, None, {}) | {"left": "waiting"})
+            self.show(key, Progress(0), "waiting")
+
+    def progressed(self, key: Key, progress: Progress) -> None:
+        self.show(key, progress)
 
     def session_ended(self, key: Key, summary: SessionSummary) -> None:
         super().session_ended(key, summary)
@@ -140,32 +123,57 @@ class Bars(Lines):
             self.display.remove_task(self.rows.pop(key))
         self._show_study()
 
-    def _show_study(self) -> None:
-        if self.cells and self.whole is None:
-            self.whole = self.display.add_task("study", total=len(self.totals), **self.overall())  # type: ignore[arg-type]
-        if self.whole is not None:
-            self.display.update(self.whole, completed=self.done, **self.overall())  # type: ignore[arg-type]
-
-    def progressed(self, key: Key, progress: Progress) -> None:
-        self.show(key, progress.frame, _figures(self.totals[key], *progress))
-
-    def show(self, key: Key, frame: int, figures: dict[str, str]) -> None:
+    def show(self, key: Key, progress: Progress, status: str | None = None) -> None:
+        columns = _session_columns(self.totals[key], progress, status)
         if key not in self.rows:
             self._show_study()
             trial = self.cells[key[0]].folder[:24] if self.cells else f"t{key[0]}"
             name = f"{trial} s{key[1]}" if self.crowded else f"s{key[1]}"
-            self.rows[key] = self.display.add_task(name, total=self.totals[key], **figures)  # type: ignore[arg-type]
+            self.rows[key] = self.display.add_task(name, total=self.totals[key], **columns)
             self.display.start()
-        self.display.update(self.rows[key], completed=frame, **figures)  # type: ignore[arg-type]
+        self.display.update(self.rows[key], completed=progress.frame, **columns)
 
-    def close(self) -> None:
-        if self.display.live.is_started:
-            self.display.stop()
+    def _show_study(self) -> None:
+        if self.cells:
+            if self.study_row is None:
+                self.study_row = self.display.add_task("study", total=len(self.totals), **self.study_columns())
+            self.display.update(self.study_row, completed=self.done, **self.study_columns())
 
 
 @contextmanager
 def terminal_observer() -> Iterator[Observer]:
+    """Yields the observer that suits standard error. It also prints every notice."""
     console = Console(stderr=True)
     observer = Bars(console) if sys.stderr.isatty() and not console.is_dumb_terminal else Lines()
-    with closing(observer), notices_to(observer.notice):
-        yield observer
+    try:
+        with listening(once_each(observer.say)), logged_lines_as_notices():
+            yield observer
+    finally:
+        if isinstance(observer, Bars) and observer.display.live.is_started:
+            observer.display.stop()
+
+
+def _session_columns(total: int, progress: Progress, status: str | None) -> Columns:
+    frame, fps, train_return, eval_return, metrics = progress
+    if status is None:
+        status = _time_left((total - frame) / fps) if fps and frame < total else ""
+    return {
+        "frames": f"{frame:,}/{total:,} frames",
+        "speed": f"{fps:,.0f} fps" if fps else "",
+        "train": "" if train_return is None else f"return {train_return:.1f}",
+        "eval": "" if eval_return is None else f"eval {eval_return:.1f}",
+        "metrics": printable(", ".join(f"{name} {value:.4g}" for name, value in list(metrics.items())[:3])),
+        "left": status,
+    }
+
+
+def _joined(columns: Columns) -> str:
+    return ", ".join(filter(None, columns.values()))
+
+
+def _ending(status: str, score: float | None) -> str:
+    return status if score is None else f"{status} with {score:.4g}"
+
+
+def _time_left(seconds: float) -> str:
+    return f"{timedelta(seconds=round(seconds))} left"

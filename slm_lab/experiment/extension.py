@@ -9,19 +9,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from slm_lab.experiment.outputs import result_of
 from slm_lab.experiment.run import Run
 from slm_lab.lib.errors import InputError, RunError
-from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import FailedExtension
 from slm_lab.spec.model import Spec
 
 
 @contextmanager
 def keeping_the_finished_result(run: Run, spec: Spec, extends: bool) -> Iterator[None]:
-    """Raises `RunError` if a run that was once finished has now failed. Any other run is left alone."""
-    folder, earlier = run.folder, run.summary.failed_extension
-    finished, attempt = folder.path / ".finished", folder.path / ".extension"
+    """Restores a run's finished result, and raises `RunError`, if its extension fails. Leaves other runs alone."""
+    folder = run.folder
+    earlier = run.summary.failed_extension
+    finished = folder.path / ".finished"
+    attempt = folder.path / ".extension"
     if not (extends or finished.exists()):  # a seed that is added and fails is a result, and must not be hidden
         yield
         return
@@ -31,7 +31,8 @@ def keeping_the_finished_result(run: Run, spec: Spec, extends: bool) -> Iterator
         finished.mkdir(exist_ok=True)
         for path in filter(Path.exists, _result_files(run)):
             shutil.copyfile(path, finished / path.name)
-        run.summary.status, run.summary.failed_extension = "running", None
+        run.summary.status = "running"
+        run.summary.failed_extension = None
         run.save()
     for path in list(attempt.glob("*.csv")):
         path.replace(folder.path / "info" / path.name)
@@ -51,22 +52,21 @@ def keeping_the_finished_result(run: Run, spec: Spec, extends: bool) -> Iterator
 
 
 def _result_files(run: Run) -> list[Path]:
-    """The summary comes last, since it says which state the others are in."""
-    folder, sessions = run.folder, range(len(run.summary.trials[0].sessions))
-    weights = [folder.weights(0, i, best) for i in sessions for best in (False, True)]
-    tables = [path for i in sessions for path in _tables(folder, i)]
-    return [*tables, *weights, folder.spec(), folder.spec(0), folder.summary]
-
-
-def _tables(folder: RunFolder, session: int) -> list[Path]:
-    return [folder.table(0, session, "train"), folder.table(0, session, "eval"), folder.episodes(0, session)]
+    """Returns the files of a result. The summary comes last, since it says which state the others are in."""
+    folder = run.folder
+    paths = []
+    for i in range(len(run.summary.trials[0].sessions)):
+        paths += [folder.table(0, i, "train"), folder.table(0, i, "eval"), folder.episodes(0, i)]
+        paths += [folder.weights(0, i, best=False), folder.weights(0, i, best=True)]
+    return [*paths, folder.spec(), folder.spec(0), folder.summary]
 
 
 def _put_back(run: Run, finished: Path, attempt: Path) -> None:
-    """By renaming, since the disk may be full."""
+    """Restores the finished result by renaming, since the disk may be full."""
     attempt.mkdir(exist_ok=True)
     for path in _result_files(run):
-        if (copy := finished / path.name).exists():
+        copy = finished / path.name
+        if copy.exists():
             if path.suffix == ".csv" and path.exists() and path.read_bytes() != copy.read_bytes():
                 path.replace(attempt / path.name)
             copy.replace(path)
@@ -74,9 +74,10 @@ def _put_back(run: Run, finished: Path, attempt: Path) -> None:
 
 
 def _note_failure(run: Run, spec: Spec) -> None:
-    summary, trial = run.folder.read_summary(), run.summary.trials[0]
-    reached = [one.frames for one in (*trial.sessions, summary.failed_extension) if one]
+    summary = run.folder.read_summary()
+    trial = run.summary.trials[0]
+    reached = [part.frames for part in (*trial.sessions, summary.failed_extension) if part]
     error = trial.error or "it could not be recorded"
     summary.failed_extension = FailedExtension(max_frame=spec.env.max_frame, frames=max(reached), error=error)
     run.folder.write_summary(summary)
-    result_of(run.folder).write_outputs()
+    run.result().write_outputs()

@@ -1,23 +1,28 @@
-"""What every kind of run is launched with."""
+"""The one path by which a trial, a search or a study is started or resumed."""
 
 import os
 from abc import ABC, abstractmethod
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from slm_lab.build import Machine, default_workers
 from slm_lab.build.portable import refuse_classes_of_the_script
+from slm_lab.experiment.executors.cluster import Cluster
 from slm_lab.experiment.executors.pool import Executor, Pool
 from slm_lab.experiment.observer import Observer
-from slm_lab.experiment.outputs import live_pages, result_of
-from slm_lab.experiment.scheduler import RunPolicy, Scheduler
+from slm_lab.experiment.record import new_summary
+from slm_lab.experiment.run import Run
+from slm_lab.experiment.scheduler import Scheduler, Strategy
 from slm_lab.lib.errors import InputError
+from slm_lab.lib.notices import current_listener, listening, notify, once_each
+from slm_lab.runs.folder import RunFolder
 from slm_lab.spec.model import Spec
+from slm_lab.spec.raw import RawSpec, SpecSource, error_context, load_raw_spec
 
 if TYPE_CHECKING:
     from slm_lab.report.result import Result
-
 
 Folder = str | os.PathLike[str]
 
@@ -36,39 +41,113 @@ class Options:
             raise InputError(f"workers must be at least 1, not {self.workers}")
 
     def processes(self, spec: Spec, sessions: int) -> int:
-        return 1 if spec.exclusive else min(self.workers or default_workers(spec, sessions), sessions)
+        """Returns how many sessions share a machine at once."""
+        if self.ray or spec.exclusive:
+            return 1
+        return min(self.workers or default_workers(spec, sessions), sessions)
 
     def machine(self, spec: Spec) -> Machine:
-        """On Ray a session sees only the GPUs that it reserves."""
+        """Returns what a session will have. On Ray it sees only the GPUs that it reserves."""
         return Machine(spec.meta.search_resources.gpu) if self.ray else Machine.here()
 
-    def executor(self, spec: Spec, sessions: int) -> Executor:
-        refuse_classes_of_the_script(spec, in_workers=True)
+    def executor(self, specs: Sequence[Spec], sessions: int) -> Executor:
+        """Returns an executor in which every worker has room for the spec that asks for the most."""
+        if not specs:
+            return Pool(1)
+        for spec in specs:
+            refuse_classes_of_the_script(spec, in_workers=True)
+        spec = max(specs, key=_demands)
         if self.ray is None:
             return Pool(self.processes(spec, sessions))
-        from slm_lab.experiment.executors.cluster import Cluster
-
         return Cluster(self.ray, spec, 1 if spec.exclusive else min(self.workers or sessions, sessions))
 
 
+class Resumption(NamedTuple):
+    """A run folder to resume, and the spec file or the settings that the user has given with it."""
+
+    folder: RunFolder
+    raw: RawSpec | None = None
+    sets: Sequence[str] = ()
+
+
 class Launchable(ABC):
-    """Something to run. Making one checks it, and nothing is written until it is launched."""
+    """A run to start or resume. Making one checks it, and nothing is written until it is launched."""
+
+    mode: str
+    spec: Spec  # from which a new run's folder and summary are made
+
+    def __init__(
+        self, spec: SpecSource | RawSpec | Resumption, out: Folder | None = None, *, options: Options | None = None
+    ) -> None:
+        self.options = options or Options(out)
+        self.notices: list[str] = []  # to tell at the launch
+        self.stored: RunFolder | None = None
+        if isinstance(spec, Resumption):
+            self.stored = spec.folder
+            self._check_stored(*spec)
+        else:
+            raw = spec if isinstance(spec, RawSpec) else load_raw_spec(spec)
+            with error_context(raw.origin):
+                self._check_new(raw)
+
+    def launch(self, observer: Observer | None = None) -> "Result":
+        """Trains, and returns the run however it ended."""
+        with listening(once_each(current_listener())), ExitStack() as stack:
+            for notice in self.notices:
+                notify(notice)
+            if self.stored:
+                stack.enter_context(self.stored.locked())
+                run = Run(self.stored, self.stored.read_summary())
+                if not self._find_work(run):
+                    run.refresh_outputs()
+                    return run.result()
+            executor = stack.enter_context(closing(self._executor()))
+            if not self.stored:  # after the executor, so that a bad address leaves no folder behind
+                folder = RunFolder.create(self.spec.name, self.options.out)
+                stack.enter_context(folder.locked())
+                run = Run(folder, new_summary(self.spec, self.mode, self.options.command))
+            with self._protecting(run):
+                _complete(self._start(run, observer or Observer()), executor)
+            return run.result()
 
     @abstractmethod
-    def launch(self, observer: Observer | None = None) -> "Result":
-        """Run, and return the run however it ended."""
+    def _check_new(self, raw: RawSpec) -> None: ...
+
+    @abstractmethod
+    def _check_stored(self, folder: RunFolder, raw: RawSpec | None, sets: Sequence[str]) -> None: ...
+
+    @abstractmethod
+    def _find_work(self, run: Run) -> bool:
+        """Returns whether a stored run has anything left to do. If not, it tells the user how to ask for more."""
+
+    @abstractmethod
+    def _executor(self) -> Executor: ...
+
+    @abstractmethod
+    def _start(self, run: Run, observer: Observer) -> Strategy:
+        """Writes what the run needs before it can train, and returns its strategy."""
+
+    def _protecting(self, run: Run) -> AbstractContextManager[None]:
+        """Returns a context that protects a stored result while the run trains."""
+        return nullcontext()
 
 
-def complete(policy: RunPolicy, executor: Executor) -> "Result":
-    folder, pages = policy.run.folder, live_pages(policy.run.folder)
+def _complete(strategy: Strategy, executor: Executor) -> None:
+    from slm_lab.report.live import LivePages
+
+    pages = LivePages(strategy.run.folder)
     with pages.beating():
         try:
             with pages.rewriting():
-                Scheduler(executor, policy.observer).complete(policy)
+                Scheduler(strategy, executor).complete()
         except Exception:
             with suppress(Exception):
-                result_of(folder).write_report(images=False)  # or it would still say running
+                strategy.run.result().write_report(images=False)  # or it would still say running
             raise
         executor.close()
-        (result := result_of(folder)).write_outputs()
-    return result
+        strategy.run.result().write_outputs()
+
+
+def _demands(spec: Spec) -> tuple[float, ...]:
+    resources = spec.meta.search_resources
+    return spec.exclusive, resources.cpu * (spec.meta.max_session if spec.meta.distributed else 1), resources.gpu

@@ -38,11 +38,6 @@ _LIBRARIES = (
 )
 
 
-def start_record(folder: RunFolder, spec: Spec, mode: str, command: str | None) -> Summary:
-    save_spec(folder, spec)
-    return new_summary(spec, mode, command)
-
-
 def save_spec(folder: RunFolder, spec: Spec) -> None:
     write_json(folder.spec(), spec.to_dict())
     folder.write_code(spec.code, spec.folder)

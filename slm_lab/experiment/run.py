@@ -1,11 +1,13 @@
 """A run folder that is being written, and its summary, kept true while sessions start and end."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from slm_lab.build import Plan
 from slm_lab.experiment.executors.worker import Task
-from slm_lab.experiment.record import keep_inputs, save_trial_spec
-from slm_lab.lib.alerts import FAR_FROM_TRAINING, NO_UPDATE, Alert
+from slm_lab.experiment.record import keep_inputs, save_spec, save_trial_spec
+from slm_lab.experiment.resume import record_length
+from slm_lab.lib.notices import FAR_FROM_TRAINING, NO_UPDATE, TEST_FAILED, Notice, current_listener
 from slm_lab.lib.seeds import derive
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import SessionSummary, Status, Summary, TrialSummary
@@ -13,76 +15,106 @@ from slm_lab.session import SessionConfig
 from slm_lab.spec.model import Spec
 from slm_lab.spec.resolve import PackedSpec
 
-_UNDER_WAY = ("waiting", "running")
+if TYPE_CHECKING:
+    from slm_lab.report.result import Result
+
+UNDER_WAY = ("waiting", "running")
 
 
 class Run:
     def __init__(self, folder: RunFolder, summary: Summary) -> None:
-        self.folder, self.summary = folder, summary
+        self.folder = folder
+        self.summary = summary
+        self._listener = current_listener()
+
+    @property
+    def is_complete(self) -> bool:
+        return self.summary.status == "finished" and TEST_FAILED not in self.summary.warnings
 
     def save(self) -> None:
         self.folder.write_summary(self.summary)
 
-    def warn(self, alert: Alert) -> bool:
-        """Keep a warning, and say whether it is worth telling: a search expects some of its trials to collapse."""
-        if alert.kind == FAR_FROM_TRAINING and self.summary.mode == "search":
-            return False
-        if alert.kind not in self.summary.warnings:
-            self.summary.warnings[alert.kind] = alert.text
+    def tell(self, notice: Notice) -> None:
+        """Passes a notice on to the user, and keeps it in the summary if it is a warning."""
+        if notice.kind == FAR_FROM_TRAINING and self.summary.mode == "search":
+            return  # a search expects some of its trials to collapse
+        if notice.kind and notice.key not in self.summary.warnings:
+            self.summary.warnings[notice.key] = notice.text
             self.save()
-        return True
+        self._listener(notice)
+
+    def result(self) -> "Result":
+        from slm_lab.report.result import Result  # it loads pandas, which a spec that is refused should not wait for
+
+        return Result(self.folder.path)
+
+    def refresh_outputs(self) -> None:
+        """Writes the report and images if they are out of date, as after a kill just when the run had finished."""
+        from slm_lab.report.page import LIVE, has_stamp
+
+        outputs = [self.folder.report, *self.folder.path.glob("graph/*.png")]
+        saved_at = self.folder.summary.stat().st_mtime_ns
+        are_fresh = all(path.exists() and path.stat().st_mtime_ns >= saved_at for path in outputs)
+        if has_stamp(self.folder.report, LIVE) or not are_fresh:
+            self.result().write_outputs()
+
+    def start_trial(self, spec: Spec, plan: Plan) -> None:
+        """Sets up the only trial of a new run, or of a study's new cell."""
+        save_spec(self.folder, spec)
+        self.summary.trials.append(TrialSummary(index=0))
+        self.set_up(self.summary.trials[0], spec, plan)
+
+    def grow_trial(self, spec: Spec) -> None:
+        """Gives the only trial of a stored run the seeds and the length that `spec` asks for."""
+        trial = self.summary.trials[0]
+        if len(trial.sessions) < spec.meta.max_session:
+            self.summary.earlier_seeds.append(len(trial.sessions))
+            self.set_up(trial, spec)
+            self.summary.status = "running"
+            self.save()
+        record_length(self.folder, spec)
 
     def set_up(self, trial: TrialSummary, spec: Spec, plan: Plan | None = None) -> None:
-        """Give a trial the sessions that it lacks. Without a plan, it runs as it has so far."""
+        """Gives a trial the sessions that it lacks. Without a plan, it runs as it has so far."""
         self.summary.warnings = keep_inputs(self.folder, spec) | self.summary.warnings
         save_trial_spec(self.folder, trial.index, spec)  # first, so that a trial with sessions always has its spec
         if plan:
-            trial.compiled, trial.cuda, trial.offline = plan.compiled, plan.cuda, spec.offline
+            trial.compiled = plan.compiled
+            trial.cuda = plan.cuda
+            trial.offline = spec.offline
         for i in range(len(trial.sessions), spec.meta.max_session):
             trial.sessions.append(SessionSummary(index=i, seed=derive(spec.meta.random_seed or 0, "session", i)))
         self.summary.repeats_exactly &= spec.spaces.traits.repeats
 
-    def add_seeds(self, spec: Spec) -> None:
-        trial = self.summary.trials[0]
-        if (before := len(trial.sessions)) < spec.meta.max_session:
-            self.set_up(trial, spec)
-            self.summary.earlier_seeds.append(before)
-            self.summary.status = "running"
-            self.save()
-
     def start_over(self, trial: TrialSummary, keep_finished: bool = False) -> None:
-        """Forget what a trial's sessions have done, so that they train from frame 0."""
-        for one in [one for one in trial.sessions if not (keep_finished and one.status == "finished")]:
-            trial.sessions[one.index] = SessionSummary(index=one.index, seed=one.seed)
-            for path in self.folder.session_files(trial.index, one.index):
-                path.unlink()
-        trial.status, trial.error, trial.score, trial.rungs, trial.stopped_at = "waiting", None, None, [], None
-        trial.shortfall, trial.rung_shortfalls = 0.0, {}
+        """Forgets what a trial's sessions have done, so that they train from frame 0."""
+        for session in trial.sessions:
+            if not (keep_finished and session.status == "finished"):
+                trial.sessions[session.index] = SessionSummary(index=session.index, seed=session.seed)
+                for path in self.folder.session_files(trial.index, session.index):
+                    path.unlink()
+        blank = TrialSummary(index=trial.index)
+        for field in ("status", "error", "score", "shortfall", "rungs", "rung_shortfalls", "stopped_at"):
+            setattr(trial, field, getattr(blank, field))
 
     def tasks(self, trial: TrialSummary, spec: Spec, frame: int | None = None, last: bool = True) -> list[Task]:
-        """What takes the trial's sessions to `frame`, or to their end."""
-        packed, frame = PackedSpec.of(spec), frame or spec.session_frames
-        return [
-            Task(
-                packed,
-                self.folder,
-                SessionConfig(trial.index, one.index, one.seed, trial.compiled, trial.cuda),
-                frame,
-                last,
-            )
-            for one in trial.sessions
-            if one.status != "finished" or (one.frames < frame and not one.stopped_by)
-        ]
+        """Returns the tasks that take a trial's sessions to `frame`, or to their end."""
+        packed = PackedSpec.of(spec)
+        frame = frame or spec.session_frames
+        tasks = []
+        for session in trial.sessions:
+            if session.status != "finished" or (session.frames < frame and not session.stopped_by):
+                config = SessionConfig(trial.index, session.index, session.seed, trial.compiled, trial.cuda)
+                tasks.append(Task(packed, self.folder, config, frame, last))
+        return tasks
 
     def queued(self, task: Task) -> None:
         trial = self.summary.trial(task.config.trial)
         self.summary.status = trial.status = "running"
         trial.sessions[task.config.session].status = "waiting"
 
-    def began(self, task: Task) -> None:
-        self.summary.trial(task.config.trial).sessions[task.config.session].status = "running"
-
     def ended(self, task: Task, outcome: SessionSummary) -> TrialSummary:
+        """Records the outcome of a task, and returns its trial."""
         trial = self.summary.trial(task.config.trial)
         trial.sessions[task.config.session] = outcome
         self.summary.repeats_exactly &= outcome.stopped_by != "seconds"
@@ -91,21 +123,24 @@ class Run:
         return trial
 
     def close(self, unfinished: Status) -> None:
-        """Nothing is running any more. A run that has no other status yet gets `unfinished`."""
+        """Records that nothing is running any more. A run that has no other status yet gets `unfinished`."""
         if self.summary.status == "running":
             self.summary.status = unfinished
         if all(session.gradient_steps != 0 for trial in self.summary.trials for session in trial.sessions):
             self.summary.warnings.pop(NO_UPDATE, None)
-        for trial in (*self.summary.trials, *self.summary.checks):
+        for trial in self.summary.trials + self.summary.checks:
             if trial.status == "running":
                 trial.status = "interrupted"
                 for session in trial.sessions:
-                    session.status = "interrupted" if session.status in _UNDER_WAY else session.status
+                    if session.status in UNDER_WAY:
+                        session.status = "interrupted"
         self.save()
 
 
 def combined(statuses: Sequence[str]) -> Status:
-    if any(status in _UNDER_WAY for status in statuses):
+    """Returns the status of a whole whose parts have these."""
+    if any(status in UNDER_WAY for status in statuses):
         return "running"
-    order: tuple[Status, ...] = ("interrupted", "failed")
-    return next((status for status in order if status in statuses), "finished")
+    if "interrupted" in statuses:
+        return "interrupted"
+    return "failed" if "failed" in statuses else "finished"

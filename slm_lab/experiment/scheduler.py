@@ -1,171 +1,147 @@
-"""The one loop that hands out tasks and takes results. A trial, a search and a study are policies over it."""
+"""The one loop that hands out tasks and takes results. A trial, a search and a study are strategies over it."""
 
 import signal
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 
-from slm_lab.experiment.executors.pool import Executor, Lost
+from slm_lab.experiment.executors.pool import Event, Executor, Lost
 from slm_lab.experiment.executors.worker import Task
-from slm_lab.experiment.observer import Key, Observer, Progress
+from slm_lab.experiment.observer import Key, Observer
 from slm_lab.experiment.run import Run
-from slm_lab.lib.alerts import Alert, AlertLine, alerts_to
+from slm_lab.lib.notices import Notice, listening, notify
 from slm_lab.process.signals import handling
-from slm_lab.runs.summary import SessionSummary, Status, TrialSummary
+from slm_lab.runs.summary import SessionSummary, Status
+from slm_lab.session.progress import Progress
 
 Stages = Iterator[Sequence[Task]]
 
 
-class RunPolicy(ABC):
+class Strategy(ABC):
     """Decides what trains. It keeps its whole state in the run's summary, so resuming is running it again."""
 
-    seconds_between_saves = 0.0  # that tell only of sessions having begun
+    seconds_between_saves = 0.0  # of those that record only that sessions have started
 
     def __init__(self, run: Run, observer: Observer) -> None:
-        self.run, self.observer = run, observer
+        self.run = run
+        self.observer = observer
 
     @abstractmethod
     def stages(self) -> Stages:
-        """Tasks that may run side by side, and once their results are in the summary, the next.
+        """Yields tasks that may run side by side, and the next ones once their results are in the summary.
 
-        After the last it sets the run's status. If the run is stopped, it is not asked for more.
+        After the last stage it sets the run's status. If the run is stopped, it is not asked for more.
         """
 
-    def trial_ended(self, trial: TrialSummary) -> None:  # noqa: B027
-        """Every session of a trial has finished or failed."""
+    @abstractmethod
+    def trial_ended(self, index: int) -> None:
+        """Is called when every session of a trial, or of a study's cell, has finished or failed."""
 
-    def part(self, task: Task) -> "RunPolicy":
-        """The policy whose run records a task."""
-        return self
+    def run_of(self, task: Task) -> Run:
+        """Returns the run that records a task."""
+        return self.run
 
-    def began(self, task: Task) -> None:
-        self.run.began(task)
-
-    def warn(self, alert: Alert) -> None:
-        if self.run.warn(alert):
-            self.observer.notice(alert.line)
+    def started(self, task: Task) -> None:
+        self.run_of(task).summary.trial(task.config.trial).sessions[task.config.session].status = "running"
 
     def close(self, unfinished: Status) -> None:
         self.run.close(unfinished)
 
 
-class _Relay(Observer):
-    """Passes on what sessions say, and keeps with the run their warnings and that they have begun."""
-
-    def __init__(self, policy: RunPolicy, tasks: Sequence[Task]) -> None:
-        self.policy, self.observer, self.tasks = policy, policy.observer, {task.key: task for task in tasks}
-        self._begun: set[Key] = set()
-        self._unsaved: set[Run] = set()
-        self._next_save = 0.0
-
-    def notice(self, text: str) -> None:
-        self.observer.notice(text)
-
-    def heard(self, key: Key, text: str) -> None:
-        if isinstance(text, AlertLine):
-            self.policy.part(self.tasks[key]).warn(text.alert)
-        else:
-            self.observer.notice(text)
-
-    def began(self, key: Key) -> None:
-        if key not in self._begun:
-            self._begun.add(key)
-            (part := self.policy.part(self.tasks[key])).began(self.tasks[key])
-            self._unsaved.add(part.run)
-        if self._unsaved and time.monotonic() >= self._next_save:
-            while self._unsaved:
-                self._unsaved.pop().save()
-            self._next_save = time.monotonic() + self.policy.seconds_between_saves
-
-    def progressed(self, key: Key, progress: Progress) -> None:
-        self.began(key)  # from Ray, this is the first that is heard of it
-        self.observer.progressed(key, progress)
-
-    def ended(self, key: Key) -> None:
-        self._begun.add(key)  # progress may still be on its way
-
-
 class Scheduler:
     """Stops on request, retries lost tasks, and tells the observer how sessions fare."""
 
-    def __init__(self, executor: Executor, observer: Observer) -> None:
-        self.executor, self.observer = executor, observer
-        self.stopping: Callable[[], bool] = lambda: False
+    def __init__(self, strategy: Strategy, executor: Executor) -> None:
+        self.strategy = strategy
+        self.executor = executor
+        self.observer = strategy.observer
+        self.stopping = False
+        self._signals: dict[int, float] = {}  # when each was first received
         self._losses: Counter[Key] = Counter()
+        self._unsaved: set[Run] = set()
+        self._next_save = 0.0
 
-    def complete(self, policy: RunPolicy) -> None:
-        """However this ends, summary.json says what happened."""
-        run, interrupted = policy.run, False
+    def complete(self) -> None:
+        """Runs every stage. However that ends, summary.json says what happened."""
+        run = self.strategy.run
         run.summary.status = "running"
         self.observer.run_started(run.folder, run.summary)
         try:
-            with _stop_requests() as self.stopping, alerts_to(policy.warn):
-                for tasks in policy.stages():
-                    if tasks and not self.stopping():
-                        self._execute(policy, tasks)
-                    if self.stopping():
+            with listening(run.tell), ExitStack() as stack:
+                if threading.current_thread() is threading.main_thread():
+                    stack.enter_context(handling(signal.SIGINT, self._stop))
+                    stack.enter_context(handling(signal.SIGTERM, self._stop))
+                for tasks in self.strategy.stages():
+                    if tasks and not self.stopping:
+                        self._execute(tasks)
+                    if self.stopping:
                         break
         except KeyboardInterrupt:
-            interrupted = True
+            self.stopping = True
         finally:
-            policy.close("interrupted" if interrupted or self.stopping() else "failed")
+            self.strategy.close("interrupted" if self.stopping else "failed")
 
-    def _execute(self, policy: RunPolicy, tasks: Sequence[Task]) -> None:
-        for task in tasks:
-            policy.part(task).run.queued(task)
-            self.observer.session_started(task.key, task.frame)
-        for run in dict.fromkeys([*(policy.part(task).run for task in tasks), policy.run]):
-            run.save()
-            for alert in run.summary.warnings.items():  # those from setting a trial up, and from before a resume
-                self.observer.notice(Alert(*alert).line)
-        relay = _Relay(policy, tasks)
-        for task, result in self.executor.run(tasks, relay, lambda: self.stopping()):
-            if (outcome := self._retry(task, result) if isinstance(result, Lost) else result) is None:
-                continue
-            if outcome.status == "failed" and self.stopping():  # the signal may have ended its simulator too
-                outcome = outcome.model_copy(update={"status": "interrupted", "error": None, "lost": False})
-            if outcome.status == "interrupted":  # SIGTERM may have reached its worker alone
-                self.stopping = lambda: True
-            relay.ended(task.key)
-            trial = (part := policy.part(task)).run.ended(task, outcome)
-            self.observer.session_ended(task.key, outcome)
-            if outcome.error:
-                self.observer.notice(f"{task.name} failed: {outcome.error}")
-            if trial.status in ("finished", "failed"):
-                part.trial_ended(trial)
-            part.run.save()
-
-    def _retry(self, task: Task, lost: Lost) -> SessionSummary | None:
-        """Hand the task out again, or else give its outcome."""
-        outcome = SessionSummary(index=task.config.session, seed=task.config.seed, frames=lost.frames)
-        if self.stopping():
-            return outcome.model_copy(update={"status": "interrupted"})
-        self._losses[task.key] += 1
-        if (losses := self._losses[task.key]) <= lost.retries:
-            self.observer.notice(f"{task.name} goes on from its last checkpoint: {lost.cause}")
-            self.executor.again(task)
-            return None
-        error = f"{lost.cause}; the session was lost {losses} times" if losses > 1 else lost.cause
-        return outcome.model_copy(update={"status": "failed", "error": error, "lost": True})
-
-
-@contextmanager
-def _stop_requests() -> Iterator[Callable[[], bool]]:
-    """The first Ctrl-C or SIGTERM asks sessions to stop where they are whole. A second does not wait."""
-    received: dict[int, float] = {}
-
-    def note(number: int) -> None:
+    def _stop(self, number: int) -> None:
+        """Asks sessions to stop where they can be saved. A second request does not wait for them."""
+        self.stopping = True
         # `timeout` and its like send one SIGTERM twice: to the process, and at once to its group.
-        again = number == signal.SIGINT and number in received
-        received.setdefault(number, time.monotonic())
-        if again or time.monotonic() - min(received.values()) >= 1:
+        is_second_interrupt = number == signal.SIGINT and number in self._signals
+        self._signals.setdefault(number, time.monotonic())
+        if is_second_interrupt or time.monotonic() - min(self._signals.values()) >= 1:
             raise KeyboardInterrupt
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    with ExitStack() as stack:
-        for number in numbers:
-            stack.enter_context(handling(number, note))
-        yield lambda: bool(received)
+    def _execute(self, tasks: Sequence[Task]) -> None:
+        for task in tasks:
+            self.strategy.run_of(task).queued(task)
+            self.observer.session_queued(task.key, task.frame)
+        for run in dict.fromkeys([*map(self.strategy.run_of, tasks), self.strategy.run]):
+            run.save()
+            for kind, text in run.summary.warnings.items():  # from setting a trial up, or from before a resume
+                run.tell(Notice(text, kind))
+        for task, result in self.executor.run(tasks, self._hear, lambda: self.stopping):
+            if isinstance(result, Lost):
+                self._retry(task, result)
+            else:
+                self._record(task, result)
+
+    def _hear(self, task: Task, event: Event) -> None:
+        if isinstance(event, Notice):
+            self.strategy.run_of(task).tell(event)
+        elif isinstance(event, Progress):
+            self.observer.progressed(task.key, event)
+        else:
+            self.strategy.started(task)
+            self._unsaved.add(self.strategy.run_of(task))
+        if self._unsaved and time.monotonic() >= self._next_save:
+            while self._unsaved:
+                self._unsaved.pop().save()
+            self._next_save = time.monotonic() + self.strategy.seconds_between_saves
+
+    def _retry(self, task: Task, lost: Lost) -> None:
+        """Hands a task out again, or records its failure if it has been lost too often."""
+        self._losses[task.key] += 1
+        losses = self._losses[task.key]
+        if losses <= lost.retries and not self.stopping:
+            notify(f"{task.name} goes on from its last checkpoint: {lost.cause}")
+            self.executor.again(task)
+            return
+        error = f"{lost.cause}; the session was lost {losses} times" if losses > 1 else lost.cause
+        failure = {"status": "failed", "frames": lost.frames, "error": error, "lost": True}
+        self._record(task, task.blank_summary().model_copy(update=failure))
+
+    def _record(self, task: Task, outcome: SessionSummary) -> None:
+        if outcome.status == "failed" and self.stopping:  # the signal may have ended its simulator too
+            outcome = outcome.model_copy(update={"status": "interrupted", "error": None, "lost": False})
+        if outcome.status == "interrupted":  # SIGTERM may have reached its worker alone
+            self.stopping = True
+        run = self.strategy.run_of(task)
+        trial = run.ended(task, outcome)
+        self.observer.session_ended(task.key, outcome)
+        if outcome.error:
+            notify(f"{task.name} failed: {outcome.error}")
+        if trial.status in ("finished", "failed"):
+            self.strategy.trial_ended(task.key[0])
+        run.save()

@@ -44,6 +44,10 @@ def log(notice: Notice) -> None:
 _listeners: list[Listener] = [log]
 
 
+def current_listener() -> Listener:
+    return _listeners[-1]
+
+
 def tell(notice: Notice) -> None:
     _listeners[-1](notice)
 
@@ -70,7 +74,7 @@ def listening(listener: Listener) -> Iterator[None]:
 
 def warnings_to(listener: Listener) -> AbstractContextManager[None]:
     """Hands warnings to `listener`, and passes plain notices on to the outer listener."""
-    outer = _listeners[-1]
+    outer = current_listener()
     return listening(lambda notice: outer(notice) if notice.kind is None else listener(notice))
 
 

@@ -12,8 +12,9 @@ SLOTS = 128
 
 @lru_cache(maxsize=4096)
 def bag_of_words(text: str) -> np.ndarray:
-    """Each word, and each pair of neighbours, sets two slots: with one, two of a dozen words would often share it."""
-    words, bag = re.findall(r"\w+", str.lower(text)), np.zeros(SLOTS, np.uint8)
+    """Returns a bag in which each word, and each pair of neighbours, sets two slots. One each would often collide."""
+    words = re.findall(r"\w+", str.lower(text))
+    bag = np.zeros(SLOTS, np.uint8)
     for term in (*words, *map(" ".join, pairwise(words))):
         code = zlib.crc32(term.encode(errors="replace"))
         bag[[code % SLOTS, code // SLOTS % SLOTS]] = 1

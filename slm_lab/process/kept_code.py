@@ -6,10 +6,11 @@ A module made from kept text has its file's own `__file__`, so it finds the data
 import ast
 import linecache
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import decode_source, spec_from_file_location
+from itertools import product
 from pathlib import Path
 from types import CodeType
 
@@ -20,6 +21,12 @@ def text_of(path: Path) -> bytes | None:
     with suppress(OSError):
         return kept[path] if path in kept else path.read_bytes()
     return None
+
+
+def texts_of(paths: Iterable[Path]) -> dict[Path, bytes]:
+    """Returns the text of each of these files that is kept or can be read."""
+    texts = {path: text_of(path) for path in paths}
+    return {path: text for path, text in texts.items() if text is not None}
 
 
 class Loader(SourceFileLoader):
@@ -34,7 +41,9 @@ class Loader(SourceFileLoader):
 class _Finder:
     @staticmethod
     def find_spec(name: str, places: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
-        for place in (places or sys.path) if kept else ():
+        if not kept:
+            return None
+        for place in places or sys.path:
             for path in _files_of(Path(place), name.rpartition(".")[2]):
                 if path in kept:
                     return spec_from_file_location(name, path, loader=Loader(name, str(path)))
@@ -49,7 +58,7 @@ def keep(code: dict[Path, bytes]) -> None:
 
 
 def imports_in(text: bytes) -> Iterator[tuple[int, str]]:
-    """The level and the dotted name of each import, inside functions too. A name may be that of an attribute."""
+    """Yields the level and dotted name of each import, inside functions too. A name may be an attribute's."""
     with suppress(SyntaxError, ValueError):
         for node in ast.walk(ast.parse(text)):
             if isinstance(node, ast.Import):
@@ -58,25 +67,27 @@ def imports_in(text: bytes) -> Iterator[tuple[int, str]]:
                 yield from ((node.level, f"{node.module or ''}.{alias.name}".lstrip(".")) for alias in node.names)
 
 
-def with_later_imports(code: dict[Path, bytes], folders: Iterable[Path]) -> dict[Path, bytes]:
-    """Adds the files of `folders` that this code would import only when some function runs."""
-    code, waiting, folders = dict(code), list(code), list(folders)
+def with_later_imports(code: dict[Path, bytes], folders: Collection[Path]) -> dict[Path, bytes]:
+    """Returns `code` with the files of `folders` that it would import only when some function runs."""
+    code = dict(code)
+    waiting = list(code)
     while waiting:
-        for level, name in imports_in(code[path := waiting.pop()]):
+        path = waiting.pop()
+        for level, name in imports_in(code[path]):
             parts = name.split(".")
             if not level and parts[0] in sys.modules and not _is_in(parts[0], code):
                 continue  # a library's, whatever lies in the folders
-            for place in path.parents[level - 1 : level] if level else folders:
-                for depth, part in enumerate(parts):
-                    for file in _files_of(place.joinpath(*parts[:depth]), part):
-                        if file not in code and (text := text_of(file)) is not None:
-                            code[file] = text
-                            waiting.append(file)
+            places = path.parents[level - 1 : level] if level else folders
+            for place, depth in product(places, range(len(parts))):
+                files = _files_of(place.joinpath(*parts[:depth]), parts[depth])
+                texts = texts_of(file for file in files if file not in code)
+                code |= texts
+                waiting += texts
     return code
 
 
 def _is_in(module: str, code: dict[Path, bytes]) -> bool:
-    """Also true of a namespace package, which has no file."""
+    """Returns whether a loaded module is of this code, or a namespace package, which has no file."""
     file = getattr(sys.modules[module], "__file__", None)
     return module not in sys.builtin_module_names and (file is None or Path(file) in code)
 

@@ -13,7 +13,7 @@ def available_cpus() -> int:
 
 
 def total_memory() -> int:
-    """Bytes, or a container's limit where that is lower."""
+    """Returns the bytes of memory, or a container's limit where that is lower."""
     limit = Path("/sys/fs/cgroup/memory.max")
     text = limit.read_text().strip() if os.access(limit, os.R_OK) else ""
     return int(min(psutil.virtual_memory().total, int(text) if text.isdecimal() else float("inf")))
@@ -28,18 +28,17 @@ def in_units(nbytes: float) -> str:
 
 
 def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks, for a process of our own.
+    """Has glibc reuse large blocks, for a process of our own.
 
     By default it hands each back to the system, so a convolutional net faults in all of its activations' pages again
     at every step.
     """
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 1 << 29)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 25)
+        ctypes.CDLL(None).mallopt(-1, 1 << 29)  # M_TRIM_THRESHOLD
+        ctypes.CDLL(None).mallopt(-3, 1 << 25)  # M_MMAP_THRESHOLD
 
 
 def release_freed_memory() -> None:
-    """Hand back what `keep_freed_memory` has kept, before a block that is too large to be made from it."""
+    """Hands back what `keep_freed_memory` has kept, before a block that is too large to be made from it."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

@@ -12,7 +12,7 @@ _ALIGNMENT = 64
 
 
 def open_shared() -> int:
-    """The descriptor of new, empty memory, which the caller closes."""
+    """Returns the descriptor of new, empty memory, which the caller closes."""
     if hasattr(os, "memfd_create"):
         return os.memfd_create("slm-lab")
     with tempfile.TemporaryFile() as file:
@@ -20,7 +20,7 @@ def open_shared() -> int:
 
 
 def map_parts(fd: int, sizes: Sequence[int]) -> list[memoryview]:
-    """Aligned stretches of these sizes. Every process that asks for the same sizes gets the same bytes."""
+    """Returns aligned stretches of these sizes. Every process that asks for the same sizes gets the same bytes."""
     *starts, total = accumulate((ceil_div(size, _ALIGNMENT) * _ALIGNMENT for size in sizes), initial=0)
     if os.fstat(fd).st_size == 0:
         os.ftruncate(fd, total or 1)

@@ -13,7 +13,7 @@ _forking = threading.local()
 
 @contextmanager
 def handling(number: int, handler: Callable[[int], object] = lambda number: None) -> Iterator[None]:
-    """Answer a signal with `handler`. The default ignores it, but unlike SIG_IGN does not pass that on to programs."""
+    """Answers a signal with `handler`. The default ignores it, but unlike SIG_IGN is not inherited by programs."""
     previous = signal.signal(number, lambda number, _frame: handler(number)) or signal.SIG_DFL
     outermost = number not in _replaced
     _replaced.setdefault(number, previous)
@@ -26,7 +26,7 @@ def handling(number: int, handler: Callable[[int], object] = lambda number: None
 
 
 def _hold() -> None:
-    """Or a signal sent to a fork straight after its start would still meet the lab's handler, and be lost."""
+    """Blocks signals during a fork, or one sent straight after it would meet the lab's handler and be lost."""
     _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, list(_replaced))
 
 

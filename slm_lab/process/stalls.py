@@ -7,6 +7,7 @@ asks for the stack with a signal, which faulthandler answers from C.
 
 import faulthandler
 import fcntl
+import gc
 import os
 import re
 import signal
@@ -82,12 +83,19 @@ class Heartbeat:
 
 def current_env_call() -> FrameType | None:
     """Returns the main thread's innermost frame in `ENV_PACKAGE`, unless a debugger holds the thread there."""
-    frame = sys._current_frames().get(threading.main_thread().ident or 0)
-    while frame and not frame.f_code.co_filename.endswith(_DEBUGGERS):
-        if f"{frame.f_globals.get('__name__')}.".startswith(f"{ENV_PACKAGE}."):
-            return frame
-        frame = frame.f_back
-    return None
+    # A collection while Python makes a frame object can let the main thread run on, and free the frame that is read.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        frame = sys._current_frames().get(threading.main_thread().ident or 0)
+        while frame and not frame.f_code.co_filename.endswith(_DEBUGGERS):
+            if f"{frame.f_globals.get('__name__')}.".startswith(f"{ENV_PACKAGE}."):
+                return frame
+            frame = frame.f_back
+        return None
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 class _Frame(NamedTuple):

@@ -15,7 +15,9 @@ codecs.register_error("as_in_json", lambda error: (json.dumps(error.object[error
 
 class _Stream:
     def __init__(self, stream: Any, forgiven: type[OSError], shown: Callable[[str], str] = str) -> None:
-        self._stream, self._forgiven, self._shown = stream, forgiven, shown
+        self._stream = stream
+        self._forgiven = forgiven
+        self._shown = shown
 
     def write(self, text: str) -> int:
         encoding = self._stream.encoding or "utf-8"
@@ -42,7 +44,7 @@ class _Stream:
 
 @contextmanager
 def sturdy_streams(results: bool) -> Iterator[None]:
-    """If standard output holds `results`, they are made printable, and a full disk is still an error there."""
+    """Wraps both streams. If standard output holds `results`, they are made printable, and a full disk is an error."""
     for fd, name in (1, "stdout"), (2, "stderr"):
         if getattr(sys, name) is None:  # it was closed, so the next file to be opened would take its place
             _discard(fd)
@@ -59,13 +61,14 @@ def sturdy_streams(results: bool) -> Iterator[None]:
 
 @contextmanager
 def verbatim() -> Iterator[None]:
-    """Let control codes through standard output, for an environment that draws in the terminal."""
+    """Lets control codes through standard output, for an environment that draws in the terminal."""
     with redirect_stdout(getattr(sys.stdout, "_stream", sys.stdout)):
         yield
 
 
 def _discard(fd: int) -> None:
-    if (null := os.open(os.devnull, os.O_WRONLY)) != fd:
+    null = os.open(os.devnull, os.O_WRONLY)
+    if null != fd:
         os.dup2(null, fd)
         os.close(null)
     os.set_inheritable(fd, True)

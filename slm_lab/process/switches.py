@@ -39,12 +39,11 @@ def _read() -> dict[str, Any]:
     settings: dict[str, Any] = {"folder": "", "numpy errors": np.geterr()}
     with contextlib.suppress(FileNotFoundError):  # a simulator may delete the folder that it moved into
         settings["folder"] = os.getcwd()  # noqa: PTH109
-    if torch := sys.modules.get("torch"):
-        settings |= {
-            "gradients": torch.is_grad_enabled(),
-            "dtype": torch.get_default_dtype(),
-            "threads": torch.get_num_threads(),
-        }
+    torch = sys.modules.get("torch")
+    if torch:
+        settings["gradients"] = torch.is_grad_enabled()
+        settings["dtype"] = torch.get_default_dtype()
+        settings["threads"] = torch.get_num_threads()
     return settings
 
 

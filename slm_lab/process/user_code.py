@@ -16,7 +16,7 @@ from slm_lab.lib.errors import SpecError, suggest
 from slm_lab.process.failures import LIBRARY_FOLDERS
 from slm_lab.process.failures import carry_traceback as carry_traceback  # TEMPORARY
 from slm_lab.process.failures import describe as describe  # TEMPORARY: only the `as`
-from slm_lab.process.kept_code import Loader, imports_in, keep, text_of, with_later_imports
+from slm_lab.process.kept_code import Loader, imports_in, keep, text_of, texts_of, with_later_imports
 from slm_lab.process.switches import Switches
 
 
@@ -28,7 +28,8 @@ class Code(dict[Path, bytes]):
 
 
 def _arrive(texts: dict[Path, bytes]) -> Code:
-    use(code := Code(texts))
+    code = Code(texts)
+    use(code)
     return code
 
 
@@ -50,7 +51,7 @@ _roots: defaultdict[Path, set[Path]] = defaultdict(set)  # where the specs of ea
 
 
 def use(code: Code) -> None:
-    """From now on, load this text, and other files as they are on disk. Modules made from other text are forgotten."""
+    """Makes imports take this text, and other files as they are on disk. Forgets modules made from other text."""
     keep(code)
     for root, loaded in list(_loaded.items()):
         if any(text_of(path) != text for path, text in loaded.texts.items()):
@@ -58,19 +59,17 @@ def use(code: Code) -> None:
 
 
 def code_for(folder: Path) -> Code:
-    """What specs in `folder` have loaded, any other module from there, and what these may import later."""
+    """Returns what specs in `folder` have loaded, any other module from there, and what these may import later."""
     roots = {folder, *_roots[folder]}
-    files = (_own_file(name) for name in list(sys.modules) if not name.startswith("__"))
-    texts = {
-        file: text for file in files if file and file.is_relative_to(folder) and (text := text_of(file)) is not None
-    }
+    files = [_user_file(name) for name in list(sys.modules) if not name.startswith("__")]
+    texts = texts_of(file for file in files if file and file.is_relative_to(folder))
     for root in roots:
         texts |= _loaded[root].texts
     return Code(with_later_imports(texts, roots))
 
 
 def switches_for(folder: Path) -> Switches:
-    """As the code that specs in `folder` name has set them on being imported."""
+    """Returns the settings that the code of the specs in `folder` made when it was imported."""
     return Switches({name: value for root in _roots[folder] for name, value in _loaded[root].switches.flipped.items()})
 
 
@@ -79,7 +78,7 @@ def names_a_file(reference: str) -> bool:
 
 
 def load_object(reference: str, folder: Path, key: str) -> Any:
-    """The object that `reference` names, with files found from `folder`. `key` is for error messages."""
+    """Returns the object that `reference` names, with files found from `folder`. `key` is for error messages."""
     source, _, name = reference.rpartition(":")
     if not source:
         raise SpecError(key, f"name the class too, as in {reference}:MyClass")
@@ -91,11 +90,13 @@ def load_object(reference: str, folder: Path, key: str) -> Any:
 
 
 def load_module(source: str, folder: Path, key: str) -> ModuleType:
-    """A `file.py` or a `package.module`, looked for from `folder` first."""
-    root, path = folder.resolve(), (folder / Path(source).expanduser()).resolve()
+    """Imports a `file.py` or a `package.module`, looked for from `folder` first."""
+    root = folder.resolve()
+    path = (folder / Path(source).expanduser()).resolve()
     module: str | None = source
     if source.endswith(".py"):
-        if (text := text_of(path)) is None:
+        text = text_of(path)
+        if text is None:
             nearby = [file.name for file in path.parent.glob("*.py")]
             raise SpecError(key, f"there is no file {path}. {suggest(path.name, nearby)}".strip())
         root, module = _place_in_package(path, text)
@@ -112,22 +113,25 @@ def is_a_librarys(file: str) -> bool:
 
 
 def _place_in_package(path: Path, text: bytes) -> tuple[Path, str | None]:
-    """The folder to import from, and the file's dotted name if it has relative imports, which need one."""
+    """Returns the folder to import from, and the file's dotted name if it has relative imports, which need one."""
     depth = max((level for level, _ in imports_in(text)), default=0) if b"from ." in text else 0
-    while depth and depth + 1 < len(path.parents) and text_of(path.parents[depth] / "__init__.py") is not None:
+    if not depth:
+        return path.parent, None
+    while depth + 1 < len(path.parents) and text_of(path.parents[depth] / "__init__.py") is not None:
         depth += 1
     root = path.parents[min(depth, len(path.parents) - 1)]
-    return root, ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__") if depth else None
+    return root, ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
 
 
 @contextmanager
 def _importing_from(root: Path, also: list[Path]) -> Iterator[None]:
-    """Put the folder first, as Python does for a script, and set aside another's modules if their names clash."""
+    """Puts the folder first, as Python does for a script, and sets aside another's modules if their names clash."""
     for other, loaded in _loaded.items():
         tops = {name.partition(".")[0] for name in loaded.names if other != root}
         if any(text_of(root / f"{top}.py") or text_of(root / top / "__init__.py") is not None for top in tops):
             loaded.forget()
-    loaded, before = _loaded[root], set(sys.modules)
+    loaded = _loaded[root]
+    before = set(sys.modules)
     # These stay, for imports inside functions and in spawned processes; last, where they can hide no library.
     sys.path += [folder for folder in dict.fromkeys(map(str, [root, *also])) if folder not in sys.path]
     sys.path.insert(0, str(root))
@@ -137,18 +141,19 @@ def _importing_from(root: Path, also: list[Path]) -> Iterator[None]:
     finally:
         sys.path.remove(str(root))
         for name in set(sys.modules) - before:
-            if (file := _own_file(name)) and (text := text_of(file)) is not None:
+            file = _user_file(name)
+            if file and text_of(file) is not None:
                 loaded.names.add(name)
-                loaded.texts[file] = text
+                loaded.texts |= texts_of([file])
 
 
-def _own_file(module: str) -> Path | None:
+def _user_file(module: str) -> Path | None:
     file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
     return Path(file) if isinstance(file, str) and file.endswith(".py") and not is_a_librarys(file) else None
 
 
 def _run_file(path: Path) -> ModuleType:
-    """Under its own name where that is free, since a spawned process imports it by name."""
+    """Imports a file, under its own name where that is free, since a spawned process imports it by name."""
     unique = f"slm_lab_user_{hashlib.sha256(bytes(path)).hexdigest()[:16]}"
     if unique in sys.modules:
         return sys.modules[unique]
@@ -165,11 +170,11 @@ def _run_file(path: Path) -> ModuleType:
 
 
 def _is_free(path: Path) -> bool:
-    if not path.stem.isidentifier() or path.stem in sys.modules:
+    if not path.stem.isidentifier() or path.stem in sys.modules or path.stem in sys.stdlib_module_names:
         return False
     first = sys.path.pop(0)  # the file's own folder, which would hide a library of that name
     try:
-        found = find_spec(path.stem)
+        module_spec = find_spec(path.stem)
     finally:
         sys.path.insert(0, first)
-    return not (found and found.origin and is_a_librarys(found.origin)) and path.stem not in sys.stdlib_module_names
+    return not (module_spec and module_spec.origin and is_a_librarys(module_spec.origin))

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from slm_lab.algorithm.weights import copy_of, digest, save_weights, start_from
-from slm_lab.experiment.observer import Progress
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.seeds import GlobalStreams, derive, read_globals
 from slm_lab.runs.folder import RunFolder
@@ -27,6 +26,7 @@ from slm_lab.session.collector import Collector
 from slm_lab.session.evaluation import Evaluator, random_return
 from slm_lab.session.events import Row, SessionObserver
 from slm_lab.session.gauges import WeightChange
+from slm_lab.session.progress import Progress
 from slm_lab.session.scores import Scores
 from slm_lab.session.sharing import train_together
 from slm_lab.session.source import Finished

@@ -12,11 +12,11 @@ import torch
 from helpers import checked, probe, spec_of
 
 from slm_lab.experiment.executors.cluster import Cluster, driver, executor
-from slm_lab.experiment.executors.cluster.connect import Request
-from slm_lab.experiment.executors.cluster.node import Node
+from slm_lab.experiment.executors.cluster.connect import ClusterRequest
+from slm_lab.experiment.executors.cluster.node import Node, TaskResult
 from slm_lab.experiment.executors.pool import Lost
 from slm_lab.experiment.executors.worker import Task
-from slm_lab.experiment.observer import Observer
+from slm_lab.lib.notices import Notice
 from slm_lab.runs.folder import RunFolder
 from slm_lab.session import SessionConfig
 from slm_lab.spec.resolve import PackedSpec
@@ -44,7 +44,7 @@ def test_a_run_that_leaves_a_gpu_unused_is_told_how_to_ask_for_it(gpu, told, mon
     spec = checked(spec_of("PPO", meta={"search_resources": {"gpu": gpu}}))
     monkeypatch.setattr(type(spec), "device", lambda self: torch.device("cuda", 0))
     with mock.patch.object(executor, "Child"), closing(Cluster("auto", spec, 1)) as cluster:
-        list(cluster.run([], Observer(), lambda: False))
+        list(cluster.run([], print, lambda: False))
     assert ("meta.search_resources.gpu" in caplog.text) == told
 
 
@@ -54,19 +54,34 @@ def test_a_node_sees_gpus_only_if_it_has_reserved_some(has_gpu, seen):
         assert os.environ["CUDA_VISIBLE_DEVICES"] == seen
 
 
-def test_a_worker_that_ray_kills_for_memory_loses_its_task_and_not_the_run(monkeypatch):
+def driven(monkeypatch, answers):
+    """Returns what the driver sends for one task, if Ray gives these answers to its polls and then to the task."""
     import ray
 
-    answers = [[], [], ray.exceptions.OutOfMemoryError("the node is low on memory")]  # two polls, and the result
-    monkeypatch.setattr(driver, "capacity", lambda request: 1)
-    connection, spec = mock.Mock(**{"poll.return_value": False}), checked(spec_of("A2C"))
-    task = Task(PackedSpec.of(spec), RunFolder.create("test", "run"), SessionConfig(0, 0, 1, False), 100)
-    with mock.patch.multiple(
-        ray, remote=mock.Mock(), wait=lambda one, **_: (one, []), get=mock.Mock(side_effect=answers)
-    ):
-        driver._Driver(connection, Request("auto", 1, 0, 1, "")).run([task])
+    monkeypatch.setattr(driver, "capacity", lambda ray, request: 1)
+    connection = mock.Mock(**{"poll.return_value": False})
+    fake_ray = mock.Mock(exceptions=ray.exceptions, wait=lambda calls, **_: (calls, []))
+    fake_ray.get.side_effect = answers
+    spec = checked(spec_of("A2C"))
+    subject = driver._Driver(fake_ray, connection, ClusterRequest("auto", 1, 0, 1, ""))
+    subject.take([Task(PackedSpec.of(spec), RunFolder.create("test", "run"), SessionConfig(0, 0, 1, False), 100)])
+    subject.run()
+    return [call.args[0] for call in connection.send.call_args_list]
+
+
+def test_a_worker_that_ray_kills_for_memory_loses_its_task_and_not_the_run(monkeypatch):
+    from ray.exceptions import OutOfMemoryError
+
+    sent = driven(monkeypatch, [[], [], OutOfMemoryError("the node is low on memory")])
     lost = Lost("it lost its Ray worker (the node is low on memory)", frames=0, retries=3)
-    connection.send.assert_called_once_with((None, [((0, 0), lost)]))
+    assert sent == [("outcomes", {(0, 0): lost})]
+
+
+def test_a_warning_at_the_very_end_of_a_task_arrives_before_its_outcome(monkeypatch):
+    outcomes = {(0, 0): Lost("its disk is full", 0)}
+    warning = Notice("text", "kind")
+    sent = driven(monkeypatch, [[], [], TaskResult(outcomes, {}, set()), [], [((0, 0), warning)]])
+    assert sent == [("event", (0, 0), warning), ("outcomes", outcomes)]
 
 
 def test_a_distributed_trial_that_loses_one_session_on_a_node_is_lost_whole():
@@ -74,7 +89,10 @@ def test_a_distributed_trial_that_loses_one_session_on_a_node_is_lost_whole():
     spec = checked(spec_of("A2C", probe("FaultyOnce", fault="exit"), net={"hid_layers": [4]}, meta=meta, frames=1200))
     with closing(Node(False)) as node:
         tasks = [Task(PackedSpec.of(spec), node.folder, SessionConfig(0, i, i, False), 600) for i in (0, 1)]
-        shipment = node.work(cloudpickle.dumps(tasks), {})
+        result = node.work(cloudpickle.dumps(tasks), {})
         assert not list(filter(Path.is_file, node.folder.path.rglob("*")))
-    assert [(key, type(outcome)) for key, outcome in shipment.outcomes] == [((0, 0), Lost), ((0, 1), Lost)]
-    assert shipment.changed == {}
+    assert [(key, type(outcome)) for key, outcome in sorted(result.outcomes.items())] == [
+        ((0, 0), Lost),
+        ((0, 1), Lost),
+    ]
+    assert result.changed == {}

@@ -39,14 +39,14 @@ def deaths(monkeypatch):
     left = Counter()
 
     class Lossy(InProcess):
-        def run(self, tasks, observer, stopping):
+        def run(self, tasks, hear, stopping):
             self.waiting = list(tasks)
             while self.waiting:
                 if left[(task := self.waiting.pop(0)).key]:
                     left[task.key] -= 1
                     yield task, Lost("its worker died", 0)
                 else:
-                    yield from super().run([task], observer, stopping)
+                    yield from super().run([task], hear, stopping)
 
         def again(self, task):
             self.waiting.insert(0, task)

@@ -13,6 +13,7 @@ from helpers import HERE, alive, call, cli, command, digests, probe, spec_of, su
 import slm_lab
 from slm_lab.experiment import control
 from slm_lab.experiment.search.verdict import verdict_on
+from slm_lab.lib.objective import Objective
 
 UNCHECKED = {"search_confirm": {"trials": 0}}
 
@@ -63,7 +64,9 @@ def test_chance_alone_is_rarely_called_a_clear_win():
 
     def share_clear(lead):
         draws = (rng.normal(size=(4, 5)) + [[lead], [0], [0], [0]] for _ in range(150))
-        return np.mean([verdict_on(dict(zip([0, 1, 2, None], scores.tolist(), strict=True))).clear for scores in draws])
+        trials = [0, 1, 2, None]
+        searches = [dict(zip(trials, scores.tolist(), strict=True)) for scores in draws]
+        return np.mean([verdict_on(scores, dict.fromkeys(trials, 0.0), [], Objective()).clear for scores in searches])
 
     assert share_clear(0) < 0.02
     assert share_clear(5) > 0.9

@@ -4,28 +4,28 @@ import signal
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from slm_lab.experiment.observer import Key, Progress, notices_to
+from slm_lab.experiment.observer import Key
 from slm_lab.kernel import BuildError, TraceError
-from slm_lab.lib.alerts import alerts_to
-from slm_lab.lib.errors import InputError, RunError
+from slm_lab.lib.alerts import logged_lines_as_notices  # TEMPORARY
+from slm_lab.lib.errors import LabError
+from slm_lab.lib.notices import printable
 from slm_lab.process.failures import describe, is_from_machine, user_traceback
 from slm_lab.process.machine import keep_freed_memory
 from slm_lab.process.signals import handling
-from slm_lab.process.streams import printable
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import SessionSummary
 from slm_lab.session import Interrupted, LiveSession, SessionConfig
+from slm_lab.session.progress import Progress
 from slm_lab.spec.resolve import PackedSpec
 
 
 @dataclass(frozen=True)
 class Task:
-    """Advance one session to `frame`, and there finish it if it is the `last`."""
+    """Advance one session to `frame`, and there finish it if this task is its `last`."""
 
     spec: PackedSpec
     folder: RunFolder
@@ -34,16 +34,16 @@ class Task:
     last: bool = True
     evaluated: bool = True  # whether to evaluate it there, even if it goes on
     shared_memory: int | None = None  # a descriptor, in a distributed trial
-    cell: int | None = None  # in a study, where every folder has a trial 0
+    cell: int | None = None  # tells apart the folders of a study, each of which has a trial 0
 
     @property
     def key(self) -> Key:
-        """Tells it from the other sessions that the scheduler has."""
+        """Returns what tells the session from all others that the scheduler has."""
         return self.config.trial if self.cell is None else self.cell, self.config.session
 
     @property
     def place(self) -> Key:
-        """Its trial and session in its own folder."""
+        """Returns the trial and the session within their own folder."""
         return self.config.trial, self.config.session
 
     @property
@@ -54,21 +54,19 @@ class Task:
     def distributed(self) -> bool:
         return bool(self.spec.saved["meta"]["distributed"])
 
-    def for_another_machine(self) -> Self:
-        """An id that a user's module registers is looked up again there, once that module's file has arrived."""
-        by_module = ":" in self.spec.saved["env"]["name"]
-        return replace(self, spec=self.spec._replace(registered=None)) if by_module else self
+    def blank_summary(self) -> SessionSummary:
+        return SessionSummary(index=self.config.session, seed=self.config.seed)
 
 
 class Host:
-    """The sessions that live in one process. One stays between tasks, since not every environment can be restored."""
+    """The sessions that live in one process. Each stays between tasks, since not every environment can be restored."""
 
     def __init__(self) -> None:
         self.sessions: dict[Key, LiveSession] = {}
         self.baselines: dict[str, float] = {}  # random play's return, which all the trials of a search share
 
     def do(self, task: Task, on_progress: Callable[[Progress], None]) -> SessionSummary:
-        """A session's failure is a result, never an exception."""
+        """Does a task and returns its outcome. A session's failure is an outcome, never an exception."""
         session = self.sessions.pop(task.key, None)
         try:
             if session is None:
@@ -84,57 +82,46 @@ class Host:
                     summary = session.evaluate()
             except Interrupted:
                 session.save()
-                return _ended(task, session, status="interrupted")
+                return session.summarise().model_copy(update={"status": "interrupted"})
             session.save()
             if not session.spec.exclusive:  # or its environment would keep the next session's from opening
                 self.sessions[task.key] = session
             return summary
         except (Exception, SystemExit) as error:
-            message, own = _explain(error, task.folder.log(*task.place)), user_traceback(error)
+            failure = _log_failure(task, error)
+            if session is None:
+                return task.blank_summary().model_copy(update=failure)
             with suppress(Exception):  # nothing may hide the first error
-                if session:
-                    session.fail()
-            failure = {"error": message, "traceback": own and printable(own), "lost": is_from_machine(error)}
-            return _ended(task, session, status="failed", **failure)
+                session.fail()
+            return session.summarise().model_copy(update=failure)
         finally:
             if session and task.key not in self.sessions:
                 session.close()
 
 
-def _ended(task: Task, session: LiveSession | None, **outcome: Any) -> SessionSummary:
-    summary = session.summarise() if session else SessionSummary(index=task.config.session, seed=task.config.seed)
-    return summary.model_copy(update=outcome)
-
-
-def _explain(error: BaseException, log: Path) -> str:
-    message = str(error) if isinstance(error, RunError | InputError | BuildError | TraceError) else describe(error)
-    try:
-        with log.open("a", encoding="utf-8", errors="backslashreplace") as file:
-            traceback.print_exception(error, file=file)
-    except OSError:  # the disk may be what failed
-        pass
-    return printable(message)
+def _log_failure(task: Task, error: BaseException) -> dict[str, Any]:
+    """Writes an error to the session's log, and returns the fields of its summary that describe the error."""
+    log = task.folder.log(*task.place)
+    with suppress(OSError), log.open("a", encoding="utf-8", errors="backslashreplace") as file:  # the disk may be full
+        traceback.print_exception(error, file=file)
+    message = str(error) if isinstance(error, LabError | BuildError | TraceError) else describe(error)
+    frames = printable(user_traceback(error) or "") or None
+    return {"status": "failed", "error": printable(message), "traceback": frames, "lost": is_from_machine(error)}
 
 
 def serve(connection: Connection) -> None:
-    """Do tasks until the parent hangs up. Sends progress, notices as strings, and a summary for each task.
-
-    Any message during a task, or SIGTERM, asks the session to stop.
-    """
-    terminated: list[int] = []
+    """Answers each task with progress and then a summary. Any message during a task, or SIGTERM, stops the session."""
+    signals: list[int] = []
 
     def on_progress(progress: Progress) -> None:
         connection.send(progress)
-        if terminated or connection.poll():
+        if signals or connection.poll():
             raise Interrupted
 
     keep_freed_memory()
     host = Host()
-    with (
-        handling(signal.SIGTERM, terminated.append),
-        notices_to(connection.send),
-        alerts_to(lambda alert: connection.send(alert.line)),
-    ):
+    with handling(signal.SIGTERM, signals.append), logged_lines_as_notices():
         while True:
-            if isinstance(task := connection.recv(), Task):
-                connection.send(host.do(task, on_progress))
+            message = connection.recv()
+            if isinstance(message, Task):
+                connection.send(host.do(message, on_progress))

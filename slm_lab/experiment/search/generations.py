@@ -17,11 +17,12 @@ from slm_lab.experiment.observer import Observer, SearchProgress
 from slm_lab.experiment.record import load_trial_spec
 from slm_lab.experiment.resume import for_workers
 from slm_lab.experiment.run import Run
-from slm_lab.experiment.scheduler import RunPolicy, Stages
+from slm_lab.experiment.scheduler import Stages, Strategy
 from slm_lab.experiment.search.sampler import Sampler
 from slm_lab.experiment.search.verdict import verdict_on
 from slm_lab.experiment.testing import play_test
 from slm_lab.lib.errors import InputError
+from slm_lab.lib.notices import notify
 from slm_lab.lib.objective import mean_figures
 from slm_lab.lib.seeds import derive
 from slm_lab.runs.files import write_json
@@ -33,15 +34,19 @@ _ENDED = ("finished", "pruned", "failed")
 _INDEPENDENT_TRIALS = 64  # run at once when no result affects another trial
 
 
-class SearchPolicy(RunPolicy):
+class SearchStrategy(Strategy):
     seconds_between_saves = 1.0  # its summary is large, and its sessions may be many and short
 
     def __init__(self, run: Run, observer: Observer, search: Search, machine: Machine) -> None:
         super().__init__(run, observer)
-        self.search, self.summary, self.meta = search, run.summary, search.base.meta
-        self.goal, self.machine = self.meta.objective, machine
+        self.search = search
+        self.machine = machine
+        self.summary = run.summary
+        self.meta = search.base.meta
+        self.goal = self.meta.objective
         self.specs: dict[int, Spec] = {}
-        self._started, self._done_before = time.monotonic(), self._share_done()
+        self._start_time = time.monotonic()
+        self._done_before = self._share_done()
 
     def stages(self) -> Stages:
         sampler = Sampler(self.search)
@@ -54,7 +59,8 @@ class SearchPolicy(RunPolicy):
             yield self._to_the_end(generation)
             for trial in generation:
                 sampler.tell(trial)
-        if ranked := self._ranked():
+        ranked = self._ranked()
+        if ranked:
             yield from self._confirm(ranked)
         self.summary.status = "finished" if ranked else "failed"
 
@@ -67,7 +73,9 @@ class SearchPolicy(RunPolicy):
             if trial.lost:
                 self._retry(trial, whole=bool(self.search.rungs) or draws != trial.draws)
             if draws != trial.draws or _is_new(trial):
-                trial.params, trial.draws, trial.sessions = sampler.values(draws), draws, []
+                trial.params = sampler.values(draws)
+                trial.draws = draws
+                trial.sessions = []
                 self._prepare(trial, random_seed=derive(self.summary.random_seed, "trial", index))
         else:
             sampler.ask(index, trial.draws)
@@ -75,17 +83,18 @@ class SearchPolicy(RunPolicy):
 
     def _retry(self, trial: TrialSummary, whole: bool = False) -> None:
         name = f"Trial {trial.index}" if trial.index < self.search.trials else "A check on fresh seeds"
-        self.observer.notice(f"{name} is tried again. It was lost: {trial.error}")
+        notify(f"{name} is tried again. It was lost: {trial.error}")
         self.run.start_over(trial, keep_finished=not (whole or self._spec(trial).meta.distributed))
 
     def _prepare(self, trial: TrialSummary, **meta: Any) -> None:
-        """Each value was checked alone, but a combination of them may still be refused."""
+        """Sets a trial up, or fails it: each value was checked alone, but their combination may be refused."""
         try:
             self.specs[trial.index] = spec = self.search.spec_for(trial.params, **meta)
             self.run.set_up(trial, spec, make_plan(spec, trials=self.search.trials, parallel=1, machine=self.machine))
         except InputError as error:
-            trial.status, trial.error = "failed", str(error)
-            self.trial_ended(trial)
+            trial.status = "failed"
+            trial.error = str(error)
+            self.trial_ended(trial.index)
 
     def _spec(self, trial: TrialSummary) -> Spec:
         if trial.index not in self.specs:
@@ -93,7 +102,7 @@ class SearchPolicy(RunPolicy):
         return self.specs[trial.index]
 
     def _halve(self, generation: list[TrialSummary], revised: frozenset[int] = frozenset()) -> Stages:
-        """Successive halving: a trial goes on if it is among the best of all that have reached its rung so far."""
+        """Yields the stages of successive halving. `revised` are the trials that have already been run again."""
         for level, frame in enumerate(self.search.rungs):
             going = [t for t in generation if t.status not in _ENDED and frame < self._spec(t).session_frames]
             unscored = [trial for trial in going if len(trial.rungs) == level]
@@ -102,16 +111,11 @@ class SearchPolicy(RunPolicy):
                 if not any(session.error for session in trial.sessions):
                     score, trial.rung_shortfalls[level] = self._score(trial.sessions)
                     trial.rungs.append(score)
-            reached = [trial for trial in self.summary.trials[: generation[-1].index + 1] if len(trial.rungs) > level]
-            reached.sort(key=lambda t: self.goal.rank(t.rungs[level], t.rung_shortfalls.get(level, 0)), reverse=True)
-            scheduler = self.meta.search_scheduler
-            kept = {
-                trial.index
-                for trial in reached[: math.ceil(len(reached) / (scheduler.reduction_factor if scheduler else 1))]
-            }
-            if misjudged := [t for t in generation if t.index not in revised and _misjudged(t, level, frame, kept)]:
+            kept = self._best_at(level, self.summary.trials[: generation[-1].index + 1])
+            misjudged = [t for t in generation if t.index not in revised and _misjudged(t, level, frame, kept)]
+            if misjudged:
                 for trial in misjudged:
-                    self.observer.notice(f"Trial {trial.index} is run again: it was judged while a rival was lost")
+                    notify(f"Trial {trial.index} is run again: it was judged while a rival was lost")
                     self.run.start_over(trial)
                 yield from self._halve(generation, revised | {trial.index for trial in misjudged})
                 return
@@ -120,23 +124,32 @@ class SearchPolicy(RunPolicy):
                 trial.stopped_at = frame
             yield self._to_the_end(losers)  # which writes their last rows and frees their workers
 
+    def _best_at(self, level: int, trials: Sequence[TrialSummary]) -> set[int]:
+        """Returns the indices of the trials that go on from a rung: the best of all that have reached it."""
+        reached = [trial for trial in trials if len(trial.rungs) > level]
+        reached.sort(key=lambda t: self.goal.rank(t.rungs[level], t.rung_shortfalls.get(level, 0)), reverse=True)
+        factor = self.meta.search_scheduler.reduction_factor if self.meta.search_scheduler else 1
+        return {trial.index for trial in reached[: math.ceil(len(reached) / factor)]}
+
     def _to_the_end(self, trials: Sequence[TrialSummary]) -> list[Task]:
         going = [trial for trial in trials if trial.status not in _ENDED]
         return [task for trial in going for task in self._tasks(trial, trial.stopped_at)]
 
     def _tasks(self, trial: TrialSummary, frame: int | None, last: bool = True) -> list[Task]:
-        """A search gives up on a session that failed."""
+        """Returns the tasks that take a trial to `frame`, leaving out the sessions that have failed."""
         tasks = self.run.tasks(trial, self._spec(trial), frame, last)
         return [task for task in tasks if trial.sessions[task.config.session].status != "failed"]
 
     def _score(self, sessions: Sequence[SessionSummary]) -> tuple[float | None, float]:
-        """The objective's mean, and by how much the means break its constraints."""
+        """Returns the objective's mean, and by how much the means break its constraints."""
         figures = [session.figures(self.meta.search_objective) for session in sessions]
-        if not figures or any(self.goal.metric not in one for one in figures):
+        if not figures or any(self.goal.metric not in values for values in figures):
             return None, 0.0
-        return (means := mean_figures(figures))[self.goal.metric], self.goal.shortfall(means)
+        means = mean_figures(figures)
+        return means[self.goal.metric], self.goal.shortfall(means)
 
-    def trial_ended(self, trial: TrialSummary) -> None:
+    def trial_ended(self, index: int) -> None:
+        trial = self.summary.trial(index)
         if trial.status == "finished" and trial.stopped_at:
             trial.status = "pruned"
         trial.score, trial.shortfall = self._score([] if trial.status == "failed" else trial.sessions)
@@ -147,63 +160,71 @@ class SearchPolicy(RunPolicy):
         for session in trial.sessions:  # a trial that has ended never goes on, and replay can be large
             for path in self.run.folder.resume_files(trial.index, session.index):
                 path.unlink()
-        done, gained = self._share_done(), self._share_done() - self._done_before
-        left = (time.monotonic() - self._started) * (1 - done) / gained if gained > 0 else None
-        ended = sum(one.status in _ENDED for one in self.summary.trials)
+        done = self._share_done()
+        gained = done - self._done_before
+        left = (time.monotonic() - self._start_time) * (1 - done) / gained if gained > 0 else None
+        ended = sum(other.status in _ENDED for other in self.summary.trials)
         self.observer.trial_ended(SearchProgress(trial, ended, self.search.trials, best, left))
 
     def _share_done(self) -> float:
-        """Of all the frames to train, taking the trials to come to be as long as those that have ended."""
-        lengths = [sum(s.frames for s in trial.sessions) for trial in self.summary.trials if trial.status in _ENDED]
-        checks = self.search.checked * self.meta.search_confirm.sessions * self.search.base.session_frames
-        checked = sum(s.frames for trial in self.summary.checks for s in trial.sessions)
-        return min((sum(lengths) + checked) / max(fmean(lengths or [0]) * self.search.trials + checks, 1), 1)
+        """Returns the share of all frames that has been trained, if the trials to come are as long as the others."""
+        lengths = [_frames(trial) for trial in self.summary.trials if trial.status in _ENDED]
+        check_frames = self.search.checked * self.meta.search_confirm.sessions * self.search.base.session_frames
+        total = fmean(lengths or [0]) * self.search.trials + check_frames
+        done = sum(lengths) + sum(map(_frames, self.summary.checks))
+        return min(done / max(total, 1), 1)
 
     def _ranked(self) -> list[TrialSummary]:
         finished = [trial for trial in self.summary.trials if trial.status == "finished" and trial.score is not None]
         return sorted(finished, key=lambda trial: self.goal.rank(trial.score, trial.shortfall), reverse=True)
 
     def _confirm(self, ranked: list[TrialSummary]) -> Stages:
-        """The best score of a search is partly luck, so only seeds that chose nothing can name a winner."""
-        confirm, summary = self.meta.search_confirm, self.summary
-        sources = [*ranked[: confirm.trials], None] if confirm.trials else []
+        """Retrains the best trials and names a winner. A search's best score is partly luck; a fresh seed's is not."""
+        summary = self.summary
+        count = self.meta.search_confirm.trials
+        sources = [*ranked[:count], None] if count else []
         for place, source in enumerate(sources):
             self._set_up_check(place, source)
         del summary.checks[len(sources) :]
         yield self._to_the_end(summary.checks)
-        scores = {check.checks: found for check in summary.checks if (found := self._seed_scores(check))}
-        shortfalls = {
-            one.checks: self.goal.shortfall(one.figures(self.meta.search_objective)) for one in summary.checks
-        }
-        summary.verdict = verdict_on(scores, summary.missing(), self.goal, shortfalls) if scores else None
-        order = [candidate.trial for candidate in summary.verdict.candidates] if summary.verdict else []
-        order.append(ranked[0].index)
+        scores = {}
+        shortfalls = {}
+        for check in summary.checks:
+            seed_scores = self._seed_scores(check)
+            if seed_scores:
+                scores[check.checks] = seed_scores
+                shortfalls[check.checks] = self.goal.shortfall(check.figures(self.meta.search_objective))
+        order: list[int | None] = [ranked[0].index]
+        if scores:
+            summary.verdict = verdict_on(scores, shortfalls, summary.missing(), self.goal)
+            order[:0] = [candidate.trial for candidate in summary.verdict.candidates]
         summary.best_trial = next(trial for trial in order if trial is not None)
         winner = self.search.spec_for({} if order[0] is None else summary.trials[order[0]].params).to_dict()
         write_json(self.run.folder.best_spec, {winner.pop("name"): winner})
         play_test(self.run, summary.checks, self.search.base)
 
     def _set_up_check(self, place: int, source: TrialSummary | None) -> None:
-        """One that is there already stays, unless a trial that was lost has since changed the ranking."""
-        summary, checks = self.summary, self.summary.checks
-        index, number = len(summary.trials) + place, source.index if source else None
-        if place < len(checks) and checks[place].checks != number:
+        """Sets up a retraining of `source`. One that exists stays, unless a lost trial has changed the ranking."""
+        checks = self.summary.checks
+        source_index = source.index if source else None
+        if place < len(checks) and checks[place].checks != source_index:
             self.run.start_over(checks[place])
             checks[place].sessions = []
         if place == len(checks) or _is_new(checks[place]):
-            check = TrialSummary(index=index, params=source.params if source else {}, checks=number)
+            params = source.params if source else {}
+            check = TrialSummary(index=len(self.summary.trials) + place, params=params, checks=source_index)
             checks[place : place + 1] = [check]
             # The sessions of a distributed trial are one model, so they stay as many as they were, and count once.
-            one_model = self.search.spec_for(check.params).meta.distributed
-            seeds = {} if one_model else {"max_session": self.meta.search_confirm.sessions}
-            self._prepare(check, random_seed=derive(summary.random_seed, "check"), **seeds)
+            is_distributed = self.search.spec_for(check.params).meta.distributed
+            seeds = {} if is_distributed else {"max_session": self.meta.search_confirm.sessions}
+            self._prepare(check, random_seed=derive(self.summary.random_seed, "check"), **seeds)
         elif checks[place].lost:
             self._retry(checks[place])
 
     def _seed_scores(self, check: TrialSummary) -> list[float]:
-        """A check that lost seeds to the machine counts by the others. One that failed by itself has no score."""
-        found = [self._score([one])[0] for one in check.sessions if one.status == "finished"]
-        scores = [score for score in found if score is not None]
+        """Returns a score for each seed that the machine did not lose, or none if the check failed by itself."""
+        results = [self._score([session]) for session in check.sessions if session.status == "finished"]
+        scores = [score for score, _ in results if score is not None]
         if check.lost and not self._spec(check).meta.distributed:
             return scores
         if check.score is None:
@@ -211,12 +232,16 @@ class SearchPolicy(RunPolicy):
         return [fmean(scores)] if self._spec(check).meta.distributed else scores
 
 
+def _frames(trial: TrialSummary) -> int:
+    return sum(session.frames for session in trial.sessions)
+
+
 def _is_new(trial: TrialSummary) -> bool:
     return trial.status == "waiting" and not trial.sessions
 
 
 def _misjudged(trial: TrialSummary, level: int, frame: int, kept: set[int]) -> bool:
-    """Whether it has already stopped at this rung or gone past it, against what is now known."""
+    """Returns whether a trial has already stopped at this rung or gone past it, against what is now known."""
     if trial.status == "failed" or len(trial.rungs) <= level:
         return False
     if trial.index in kept:

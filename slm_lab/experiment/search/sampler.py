@@ -22,7 +22,8 @@ class Sampler:
     """Each trial has its own seed, so its values depend only on the results told so far, even after a resume."""
 
     def __init__(self, search: Search) -> None:
-        self.search, self.dimensions = search, [*search.grid, *search.sampled]
+        self.search = search
+        self.dimensions = [*search.grid, *search.sampled]
         self.distributions = {dimension.path: _distribution(dimension) for dimension in self.dimensions}
         self.learns = bool(search.sampled) and search.base.meta.search_sampler == "tpe"
         self._asked: dict[int, optuna.Trial] = {}
@@ -30,30 +31,27 @@ class Sampler:
             self.study = optuna.create_study(direction="maximize")
 
     def ask(self, index: int, known: dict[str, float] | None = None) -> dict[str, float]:
-        """The draws of trial `index`. One that a resumed search has made already is given as `known`."""
+        """Returns the draws of trial `index`. A resumed search passes those that it has made already as `known`."""
         seed = derive(self.search.base.meta.random_seed or 0, "sampler", index) % 2**32
         warm_up = min(max(self.search.trials // 3, 4), 10)
         with _quietly():
-            tpe = self.learns and not known
-            self.study.sampler = (
-                optuna.samplers.TPESampler(seed=seed, n_startup_trials=warm_up, **_TPE)
-                if tpe
-                else optuna.samplers.RandomSampler(seed)
-            )
+            if self.learns and not known:
+                self.study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=warm_up, **_TPE)
+            else:
+                self.study.sampler = optuna.samplers.RandomSampler(seed)
             self.study.enqueue_trial(known or self._grid_point(index))
-            self._asked[index] = asked = self.study.ask(self.distributions)
-        return {path: asked.params[path] for path in self.distributions}
+            self._asked[index] = self.study.ask(self.distributions)
+        return {path: self._asked[index].params[path] for path in self.distributions}
 
     def values(self, draws: dict[str, float]) -> dict[str, Any]:
         return {dimension.path: dimension.value(draws[dimension.path]) for dimension in self.dimensions}
 
     def tell(self, trial: TrialSummary) -> None:
-        """A trial that was stopped ranks by how far it got, and one that failed below them all.
-
-        TPE reads only the order of the values, so those that break a constraint are put far below the rest.
-        """
-        asked, sign = self._asked.pop(trial.index), self.search.base.meta.objective.sign
-        value = -1e200 * (1 + min(trial.shortfall, 1e100)) if trial.shortfall else sign * (trial.score or 0.0)
+        """Reports a result. A trial that was stopped ranks by how far it got, and one that failed below them all."""
+        asked = self._asked.pop(trial.index)
+        value = self.search.base.meta.objective.sign * (trial.score or 0.0)
+        if trial.shortfall:  # TPE reads only the order of the values, so a broken constraint goes far below the rest
+            value = -1e200 * (1 + min(trial.shortfall, 1e100))
         with _quietly():
             if trial.status == "pruned" and trial.score is not None:
                 asked.report(value, len(trial.rungs))

@@ -14,7 +14,7 @@ from slm_lab.process.machine import available_cpus
 REAL_HOME = "SLM_LAB_REAL_HOME"
 
 
-class Request(NamedTuple):
+class ClusterRequest(NamedTuple):
     address: str  # local, auto or HOST:PORT
     cpu: float  # for each worker
     gpu: float
@@ -23,7 +23,7 @@ class Request(NamedTuple):
 
 
 def private_environment(scratch: Path) -> dict[str, str]:
-    """Variables under which an instance listens on loopback alone, contacts nothing, and touches no user's file.
+    """Returns variables under which Ray listens on loopback alone, contacts nothing, and touches no user's file.
 
     Ray asks the metadata servers of three clouds which one it is in, even with usage statistics off, unless the home
     folder holds a cluster configuration. So the instance gets a home of its own, with an empty one.
@@ -41,7 +41,8 @@ def private_environment(scratch: Path) -> dict[str, str]:
     }
 
 
-def connect(request: Request) -> None:
+def connect(request: ClusterRequest) -> Any:
+    """Returns the `ray` module, connected."""
     options: dict[str, Any] = {"address": request.address, "logging_level": logging.ERROR, "log_to_driver": False}
     if request.address == "local":
         environment = private_environment(Path(request.scratch))
@@ -56,24 +57,25 @@ def connect(request: Request) -> None:
         ray.init(**options)
     except Exception as error:
         raise InputError(f"--ray {request.address}: cannot connect. {str(error).strip().splitlines()[0]}") from error
+    return ray
 
 
-def capacity(request: Request) -> int:
-    """How many workers the living nodes can hold."""
-    import ray
-
+def capacity(ray: Any, request: ClusterRequest) -> int:
+    """Returns how many workers the living nodes can hold."""
     wanted = {name: amount for name, amount in (("CPU", request.cpu), ("GPU", request.gpu)) if amount}
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    room = sum(min(math.floor(node.get(name, 0) / amount + 1e-9) for name, amount in wanted.items()) for node in nodes)
+    room = 0
+    for node in nodes:
+        room += min(math.floor(node.get(name, 0) / amount + 1e-9) for name, amount in wanted.items())
     if not room:
-        most = {name: max((node.get(name, 0) for node in nodes), default=0) for name in wanted}
-        asked, present = (" and ".join(f"{n:g} {name}" for name, n in some.items()) for some in (wanted, most))
-        raise InputError(f"meta.search_resources: a worker asks for {asked}, but no Ray node has more than {present}")
-    return int(min(room, request.most_workers))
+        asked = " and ".join(f"{amount:g} {name}" for name, amount in wanted.items())
+        most = " and ".join(f"{max((node.get(name, 0) for node in nodes), default=0):g} {name}" for name in wanted)
+        raise InputError(f"meta.search_resources: a worker asks for {asked}, but no Ray node has more than {most}")
+    return min(room, request.most_workers)
 
 
 def _check_listening(address: str) -> None:
-    """Ray itself would retry a wrong address for minutes."""
+    """Refuses a wrong address, which Ray itself would retry for minutes."""
     host, _, port = address.removeprefix("ray://").rpartition(":")
     if not (host and port.isdecimal() and int(port) < 65536):
         raise InputError(f"--ray {address}: should be local, auto or HOST:PORT")

@@ -8,12 +8,12 @@ import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from slm_lab.experiment.executors.cluster.connect import REAL_HOME
-from slm_lab.experiment.executors.pool import Lost, Pool, goes_on
+from slm_lab.experiment.executors.pool import Event, Lost, Pool, goes_on
 from slm_lab.experiment.executors.worker import Task
-from slm_lab.experiment.observer import Key, Observer, Progress
+from slm_lab.experiment.observer import Key
 from slm_lab.runs.files import replacing
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.kept_data import is_whole
@@ -22,10 +22,10 @@ from slm_lab.runs.summary import SessionSummary
 Files = dict[str, bytes]  # by path within the run folder
 
 
-class Shipment(NamedTuple):
-    outcomes: list[tuple[Key, SessionSummary | Lost]]
+class TaskResult(NamedTuple):
+    outcomes: dict[Key, SessionSummary | Lost]
     changed: Files
-    present: set[str]
+    present: set[str]  # the paths of all the sessions' files
 
 
 def read_files(root: Path, paths: Iterable[Path]) -> Files:
@@ -33,67 +33,64 @@ def read_files(root: Path, paths: Iterable[Path]) -> Files:
 
 
 def write_files(root: Path, files: Files) -> None:
-    """Checkpoints go last, the newest at the very end, since each needs the other files to be there."""
+    """Writes checkpoints last, and the newest at the very end, since each needs the other files to be there."""
     for name in sorted(files, key=lambda name: (name.endswith("checkpoint.pt"), name.endswith("previous.pt"))):
-        if not (path := (root / name).resolve()).is_relative_to(root.resolve()):
+        path = (root / name).resolve()
+        if not path.is_relative_to(root.resolve()):
             raise ValueError(f"{name} lies outside the run folder")
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path, durable=True) as file:
             file.write(files[name])
 
 
-class Node(Observer):
+class Node:
     """Runs as a Ray actor with two threads: one does the work, and the other answers `poll`."""
 
     def __init__(self, has_gpu: bool) -> None:
-        super().__init__()
         if not has_gpu:  # some versions of Ray show every GPU to an actor that has reserved none
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        if home := os.environ.get(REAL_HOME):  # so that sessions find the user's own cache of builds
-            os.environ["HOME"] = home
+        if os.environ.get(REAL_HOME):  # so that sessions find the user's own cache of builds
+            os.environ["HOME"] = os.environ[REAL_HOME]
         self.folder = RunFolder.create("", tempfile.mkdtemp(prefix="slm-lab-", dir=os.environ.get("RAY_TMPDIR")))
-        self.pool, self.stop = Pool(1), False
-        self.messages: queue.SimpleQueue[tuple[Key | None, Any]] = queue.SimpleQueue()
+        self.pool = Pool(1)
+        self.stopping = False
+        self.events: queue.SimpleQueue[tuple[Key, Event]] = queue.SimpleQueue()
 
-    def say(self, text: str) -> None:
-        self.messages.put((None, text))
+    def poll(self, stopping: bool) -> list[tuple[Key, Event]]:
+        self.stopping = stopping
+        return [self.events.get() for _ in range(self.events.qsize())]
 
-    def heard(self, key: Key, text: str) -> None:
-        self.messages.put((key, text))
-
-    def progressed(self, key: Key, progress: Progress) -> None:
-        self.messages.put((key, progress))
-
-    def poll(self, stop: bool) -> list[tuple[Key | None, Any]]:
-        self.stop = stop
-        return [self.messages.get() for _ in range(self.messages.qsize())]
-
-    def work(self, pickled_tasks: bytes, files: Files) -> Shipment:
-        """Do one session's task, or those of one distributed trial. `files` are what this node may not have."""
+    def work(self, pickled_tasks: bytes, files: Files) -> TaskResult:
+        """Does one session's task, or those of one distributed trial. `files` are what this node may not have."""
         root = self.folder.path
         write_files(root, files)
-        tasks: list[Task] = pickle.loads(pickled_tasks)
-        folder = RunFolder(root, tasks[0].folder.name)
-        home = tasks[0].spec.folder  # data that was too large to keep may lie there
-        home = home if home.is_dir() and not is_whole(folder.code) else folder.code
-        tasks = [replace(task, folder=folder, spec=task.spec._replace(folder=home)) for task in tasks]
-
-        def versions() -> dict[Path, tuple[int, ...]]:
-            paths = (path for task in tasks for path in folder.session_files(*task.place))
-            return {path: ((found := path.stat()).st_ino, found.st_size, found.st_mtime_ns) for path in paths}
-
-        before = versions()
-        outcomes = [(task.key, outcome) for task, outcome in self.pool.run(tasks, self, lambda: self.stop)]
-        after = versions()
-        if tasks[0].distributed and (lost := next((one for _, one in outcomes if isinstance(one, Lost)), None)):
-            outcomes, after = [(task.key, lost) for task in tasks], before  # their model is gone, so all are redone
-        changed = read_files(root, (path for path in after if after[path] != before.get(path)))
-        places = {task.key: task.place for task in tasks}
-        for key, outcome in outcomes:
-            for path in folder.session_files(*places[key]) if not goes_on(outcome) else ():
-                path.unlink()
-        return Shipment(outcomes, changed, {path.relative_to(root).as_posix() for path in after})
+        tasks = [self._moved_here(task) for task in pickle.loads(pickled_tasks)]
+        before = _file_versions(tasks)
+        results = self.pool.run(tasks, lambda task, event: self.events.put((task.key, event)), lambda: self.stopping)
+        outcomes = {task.key: outcome for task, outcome in results}
+        after = _file_versions(tasks)
+        losses = [outcome for outcome in outcomes.values() if isinstance(outcome, Lost)]
+        if losses and tasks[0].distributed:  # their model is gone, so all are done again
+            outcomes = {task.key: losses[0] for task in tasks}
+            after = before
+        changed = read_files(root, [path for path in after if after[path] != before.get(path)])
+        for task in tasks:
+            if task.key in outcomes and not goes_on(outcomes[task.key]):
+                for path in task.folder.session_files(*task.place):
+                    path.unlink()
+        return TaskResult(outcomes, changed, {path.relative_to(root).as_posix() for path in after})
 
     def close(self) -> None:
         self.pool.close()
         shutil.rmtree(self.folder.path, ignore_errors=True)
+
+    def _moved_here(self, task: Task) -> Task:
+        folder = RunFolder(self.folder.path, task.folder.name)
+        if task.spec.folder.is_dir() and not is_whole(folder.code):  # data that was too large to keep may lie there
+            return replace(task, folder=folder)
+        return replace(task, folder=folder, spec=task.spec._replace(folder=folder.code))
+
+
+def _file_versions(tasks: Iterable[Task]) -> dict[Path, tuple[int, ...]]:
+    stats = {path: path.stat() for task in tasks for path in task.folder.session_files(*task.place)}
+    return {path: (stat.st_ino, stat.st_size, stat.st_mtime_ns) for path, stat in stats.items()}
