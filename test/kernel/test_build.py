@@ -16,7 +16,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME 
 @pytest.fixture
 def builds(tmp_path, monkeypatch):
     """An empty cache, and a count of the libraries compiled since."""
-    log, script = tmp_path / "calls", tmp_path / "counting-compiler"
+    log = tmp_path / "calls"
+    script = tmp_path / "counting-compiler"
     script.write_text(f'#!/bin/sh\necho "$@" >> {shlex.quote(str(log))}\nexec {shlex.join(find_compiler())} "$@"\n')
     script.chmod(0o755)
     monkeypatch.setenv("CXX", shlex.quote(str(script)))

@@ -22,7 +22,8 @@ def calls_of(kernel):
 def test_it_takes_each_row_in_turn_and_stops_above_a_limit(make, through):
     total = torch.zeros(2)
     step = make(lambda row, scale: total.mul_(scale).add_(through(row)).sum())
-    rows, scales = torch.arange(12.0).view(2, 6).t(), torch.tensor([1, 1, 2, 1, 0, 1])
+    rows = torch.arange(12.0).view(2, 6).t()
+    scales = torch.tensor([1, 1, 2, 1, 0, 1])
     assert each(step, rows, scales) == (6, 30)
     assert total.tolist() == [9, 21]
     total.zero_()
@@ -40,7 +41,8 @@ DRAWS = {
 
 
 def test_its_draws_are_pytorchs_own_and_leave_the_streams_where_pytorch_does():
-    generator, seen = torch.Generator(), {}
+    generator = torch.Generator()
+    seen = {}
 
     def step(row):
         for name, draw in DRAWS.items():
@@ -55,7 +57,9 @@ def test_its_draws_are_pytorchs_own_and_leave_the_streams_where_pytorch_does():
         after = [draw(generator) for draw in DRAWS.values()]
         return {name: drawn.clone() for name, drawn in seen.items()}, after
 
-    (eager, eager_after), (ours, after) = run(step), run(kernel := compiled(step))
+    kernel = compiled(step)
+    eager, eager_after = run(step)
+    ours, after = run(kernel)
     assert calls_of(kernel) == []
     assert_close(ours, eager, rtol=0, atol=1e-5)
     assert torch.equal(ours["uniform"], eager["uniform"])
@@ -63,7 +67,8 @@ def test_its_draws_are_pytorchs_own_and_leave_the_streams_where_pytorch_does():
 
 
 def test_a_draw_without_a_loop_leaves_all_of_them_to_pytorch():
-    generator, total = torch.Generator(), torch.zeros(3)
+    generator = torch.Generator()
+    total = torch.zeros(3)
 
     def step(row):
         total.add_(torch.rand(3, generator=generator) * torch.randperm(3, generator=generator) * row)
@@ -73,13 +78,16 @@ def test_a_draw_without_a_loop_leaves_all_of_them_to_pytorch():
         each(function, total.zero_().new_ones(5))
         return total.clone()
 
-    assert_close(run(kernel := compiled(step)), run(step))
+    kernel = compiled(step)
+    assert_close(run(kernel), run(step))
     assert len(calls_of(kernel)) == 2
 
 
 def test_what_is_done_once_for_all_rows_is_done_again_at_the_next_call():
-    weights, total = torch.randn(20, 20), torch.zeros(8, 20)
-    kernel, rows = compiled(lambda x: total.add_(x @ (2 * weights).t())), torch.randn(3, 8, 20)
+    weights = torch.randn(20, 20)
+    total = torch.zeros(8, 20)
+    kernel = compiled(lambda x: total.add_(x @ (2 * weights).t()))
+    rows = torch.randn(3, 8, 20)
     for _ in range(2):
         weights.normal_()
         total.zero_()
@@ -89,7 +97,9 @@ def test_what_is_done_once_for_all_rows_is_done_again_at_the_next_call():
 
 def test_two_tensors_on_one_array_are_known_to_be_one():
     array = np.zeros(4, np.float32)
-    written, read, total = torch.from_numpy(array), torch.from_numpy(array[1:]), torch.zeros(3)
+    written = torch.from_numpy(array)
+    read = torch.from_numpy(array[1:])
+    total = torch.zeros(3)
 
     def step(row):
         written.add_(row)

@@ -21,7 +21,9 @@ class OnTheHost(GraphCompiler):
         self.captures = 0
 
     def capture(self, run, generators):
-        made, self.captures, self.generators = [], self.captures + 1, list(generators)
+        made = []
+        self.captures = self.captures + 1
+        self.generators = list(generators)
         trace(lambda: made.append(run()) or [], [])
 
         def replay():
@@ -81,14 +83,16 @@ def test_and_the_offline_algorithms(name, monkeypatch, caplog, capsys):
     ],
 )
 def test_what_cannot_be_captured_runs_as_it_is_with_the_reason(function, told, caplog):
-    graph = (compiler := OnTheHost())(function)
+    compiler = OnTheHost()
+    graph = compiler(function)
     for x in torch.rand(4, 2):
         assert torch.equal(graph(x), function(x))
     assert told in caplog.text and "test_graphs.py, line" in caplog.text and not compiler.captures
 
 
 def test_results_outlive_the_next_call_and_generators_are_made_known():
-    generator, compiler = torch.Generator(), OnTheHost()
+    generator = torch.Generator()
+    compiler = OnTheHost()
     graph = compiler(lambda x: (x + 1, torch.rand(1, generator=generator, device=x.device)))
     results = [graph(torch.tensor(float(i))) for i in range(5)]
     assert [float(result[0]) for result in results] == [1, 2, 3, 4, 5]

@@ -43,14 +43,17 @@ def test_a_disabled_compiler_returns_the_function_itself():
 
 
 def test_another_batch_size_or_a_strided_view_gives_the_right_answer():
-    kernel, x = compiled(double), torch.randn(8, 8)
+    kernel = compiled(double)
+    x = torch.randn(8, 8)
     for view in (x[:4, :4].clone(), x[:4, :4], x[4:, 4:].t(), x[::2, ::2], x[0, :4].expand(4, 4), x[:3, :4], x[:0]):
         assert torch.equal(kernel(view), view * 2)
     assert len(kernel.programs) == 3
 
 
 def test_float64_is_refused_or_runs_uncompiled(caplog):
-    strict, lenient, x = compiled(double), Compiler(enabled=True)(double), torch.randn(4, 4)
+    strict = compiled(double)
+    lenient = Compiler(enabled=True)(double)
+    x = torch.randn(4, 4)
     assert torch.equal(strict(x), lenient(x))
     with pytest.raises(TraceError, match="float64"):
         strict(x.double())
@@ -67,14 +70,15 @@ def test_a_result_is_not_overwritten_by_the_next_call():
 
 @pytest.mark.parametrize("kind", [Pair._make, tuple, list])
 def test_tuples_keep_their_type_in_and_out(kind):
-    given = (tuple if kind is list else kind)([torch.ones(2), torch.zeros(2)])
-    result = compiled(lambda pair: kind([pair[1], pair[0]]))(given)
-    assert type(result) is type(kind(given))
-    assert_close(list(result), [given[1], given[0]])
+    tensors = (tuple if kind is list else kind)([torch.ones(2), torch.zeros(2)])
+    result = compiled(lambda pair: kind([pair[1], pair[0]]))(tensors)
+    assert type(result) is type(kind(tensors))
+    assert_close(list(result), [tensors[1], tensors[0]])
 
 
 def test_tracing_leaves_weights_and_generators_untouched():
-    weights, generator = torch.ones(20), torch.Generator().manual_seed(1)
+    weights = torch.ones(20)
+    generator = torch.Generator().manual_seed(1)
     states = generator.get_state(), torch.get_rng_state()
 
     def step(x):
@@ -122,7 +126,9 @@ def gradient_of(function):
 
 
 FILTER = torch.tensor([1 + 2j, 3 - 1j])
-NEGATED, ZERO = FILTER.conj().imag, gradient_of(torch.sgn)(torch.ones(3))  # PyTorch stores neither's values
+# PyTorch stores the values of neither of these.
+NEGATED = FILTER.conj().imag
+ZERO = gradient_of(torch.sgn)(torch.ones(3))
 UNTRACEABLE = {
     "the gradient of a filter": gradient_of(lambda x: torch.fft.irfft(torch.fft.rfft(x) * FILTER)),
     "a lazy conjugate": lambda x: (torch.complex(x, x).conj() * 1j).real,
@@ -155,7 +161,8 @@ def test_what_a_trace_cannot_repeat_is_refused_or_runs_uncompiled_with_one_notic
         compiled(function)(torch.ones(2, 3))
     lenient = Compiler(enabled=True)(function)
     for x in torch.randn(3, 2, 3):
-        ours, theirs = x.clone(), x.clone()
+        ours = x.clone()
+        theirs = x.clone()
         assert_close((lenient(ours), ours), (function(theirs), theirs))
     assert caplog.text.count("runs uncompiled") == 1
 
@@ -183,7 +190,8 @@ def test_a_kernel_traced_in_inference_mode_freezes_nothing():
     def function(x):
         return x.t().reshape(-1) + x.t().contiguous().view(-1).cumsum(0) + x.to(torch.int64).flatten()
 
-    kernel, x = compiled(function), 5 * torch.randn(2, 3)
+    kernel = compiled(function)
+    x = 5 * torch.randn(2, 3)
     with torch.inference_mode():
         kernel(torch.ones(2, 3))
     assert_close(kernel(x), function(x))
@@ -204,7 +212,8 @@ def descent(net):
 def test_a_batch_norm_net_trains_and_keeps_statistics_as_in_eager():
     net = nn.Sequential(nn.Linear(3, 5), nn.BatchNorm1d(5), nn.Tanh(), nn.Linear(5, 1))
     twin = copy.deepcopy(net)
-    kernel, eager = compiled(descent(net)), descent(twin)
+    kernel = compiled(descent(net))
+    eager = descent(twin)
     for x, y in zip(torch.randn(4, 7, 3), torch.randn(4, 7, 1), strict=True):
         assert_close(kernel(x, y), eager(x, y))
     assert_close(net.state_dict(), twin.state_dict())
@@ -212,7 +221,9 @@ def test_a_batch_norm_net_trains_and_keeps_statistics_as_in_eager():
 
 
 def test_a_gradient_applied_to_shared_weights_is_seen_by_another_process():
-    net, x, y = nn.Linear(3, 1), torch.randn(7, 3), torch.randn(7, 1)
+    net = nn.Linear(3, 1)
+    x = torch.randn(7, 3)
+    y = torch.randn(7, 1)
     twin = copy.deepcopy(net)
     kernel = compiled(descent(net.share_memory()))
     kernel(x, y)
@@ -259,7 +270,8 @@ def scaled():
 @pytest.mark.parametrize("replace", REPLACEMENTS.values(), ids=REPLACEMENTS)
 @pytest.mark.parametrize("read", READINGS.values(), ids=READINGS)
 def test_a_replaced_tensor_is_followed(read, replace):
-    net, x = scaled(), torch.randn(4)
+    net = scaled()
+    x = torch.randn(4)
     kernel = compiled(lambda x: read(net, x))
     kernel(x)
     rows = torch.randn(2, 4)
@@ -277,7 +289,9 @@ def test_a_function_that_replaces_its_own_tensor_is_right_until_it_is_refused(re
 
         return add
 
-    strict, lenient, eager = compiled(total(scaled())), Compiler(enabled=True)(total(scaled())), total(scaled())
+    strict = compiled(total(scaled()))
+    lenient = Compiler(enabled=True)(total(scaled()))
+    eager = total(scaled())
     for x in torch.randn(30, 4):
         assert_close(lenient(x), eager(x))
     assert caplog.text.count("runs uncompiled") == 1
@@ -287,7 +301,9 @@ def test_a_function_that_replaces_its_own_tensor_is_right_until_it_is_refused(re
 
 
 def test_views_and_literals_made_on_the_way_cause_no_second_trace():
-    net, array, traces = nn.Linear(3, 1), np.ones(3, np.float32), []
+    net = nn.Linear(3, 1)
+    array = np.ones(3, np.float32)
+    traces = []
 
     def step(x, y):
         traces.append(len(x))
@@ -303,7 +319,9 @@ def test_views_and_literals_made_on_the_way_cause_no_second_trace():
 
 def test_an_actor_built_before_its_weights_are_shared_acts_on_the_shared_ones():
     algorithm = start(spec_of("A3C", "Pendulum-v1", num_workers=0, meta={"compile": True})).algorithm
-    obs, mask, fd = np.ones((1, 3), np.float32), np.empty(0), open_shared()
+    obs = np.ones((1, 3), np.float32)
+    mask = np.empty(0)
+    fd = open_shared()
     early = Actor(algorithm, 1, None)
     before = early(obs, mask).copy()
     train_together(algorithm, fd, "shared")

@@ -16,7 +16,8 @@ from slm_lab.kernel.decompose import DECOMPOSITIONS
 from slm_lab.kernel.lower import FOLDS
 from slm_lab.kernel.pointwise import POINTWISE
 
-INF, NAN = math.inf, math.nan
+INF = math.inf
+NAN = math.nan
 EDGES = torch.tensor([NAN, INF, -INF, 0.0, -0.0, 1, -1, 0.5, 2, -2.5, 1e-6, -1e-6, 21, -21, 88.5, -80, 100, -110, 1e8])
 
 
@@ -300,7 +301,8 @@ def convolve(images, weight, channels_last=False, bias=True, **options):
 
     def case(o):
         numbers = o.matrix.flatten() / 4
-        x, w = numbers[: math.prod(images)].view(images), numbers[-math.prod(weight) :].view(weight)
+        x = numbers[: math.prod(images)].view(images)
+        w = numbers[-math.prod(weight) :].view(weight)
         x = x.contiguous(memory_format=torch.channels_last) if channels_last else x
         inputs = [part.detach().requires_grad_() for part in (x, w, o.z[: weight[0]])[: 2 + bias]]
         y = functional.conv2d(*inputs, **options)
@@ -423,11 +425,12 @@ def compiled(group):
 
 @pytest.mark.parametrize("group", GROUPS)
 def test_compiled_operations_agree_with_eager(group):
-    given, wrong = operands(1), []
+    inputs = operands(1)
+    wrong = []
     tolerance = 1e-30 if group in ("floats", "whole numbers") else 1e-5  # sums may cancel
     for name, result in compiled(group)[0].items():
         try:
-            torch.testing.assert_close(result, GROUPS[group][name](given), rtol=1e-5, atol=tolerance, equal_nan=True)
+            torch.testing.assert_close(result, GROUPS[group][name](inputs), rtol=1e-5, atol=tolerance, equal_nan=True)
         except AssertionError as error:
             wrong.append(f"{name}: {error}")
     assert not wrong, "\n\n".join(wrong)
@@ -454,11 +457,11 @@ def test_every_table_entry_has_a_case():
             seen.add(op)
             return op(*args, **(kwargs or {}))
 
-    given = operands(0)
+    inputs = operands(0)
     with Watch():
         for group in LOWERED:
             for case in GROUPS[group].values():
-                case(given)
+                case(inputs)
     assert DECOMPOSITIONS.keys() - seen == set()
     assert {*POINTWISE, *FOLDS} - {op.overloadpacket.__name__.strip("_") for op in seen} == set()
 
@@ -490,8 +493,10 @@ def test_tanh_reaches_one_and_never_passes_it():
 
 
 def test_exp_is_right_down_to_the_smallest_normal_number_and_then_zero():
-    kernel, edge = Compiler(True, strict=True)(torch.exp), math.log(torch.finfo().tiny)
-    above, below = torch.linspace(edge + 1e-5, -86, 5000), torch.linspace(-110, edge - 1e-5, 5000)
+    kernel = Compiler(True, strict=True)(torch.exp)
+    edge = math.log(torch.finfo().tiny)
+    above = torch.linspace(edge + 1e-5, -86, 5000)
+    below = torch.linspace(-110, edge - 1e-5, 5000)
     torch.testing.assert_close(kernel(above).double(), above.double().exp(), rtol=1e-6, atol=0)
     assert not kernel(below).any()
 
@@ -510,7 +515,9 @@ def test_an_index_out_of_range_raises_and_the_kernel_still_works():
     def indexed(x, gathered, selected, scattered):
         return x.gather(0, gathered) + x.index_select(0, selected), x.scatter_add(0, scattered, x)
 
-    kernel, x, good = Compiler(enabled=True, strict=True)(indexed), torch.arange(3.0), torch.tensor([2, 0])
+    kernel = Compiler(enabled=True, strict=True)(indexed)
+    x = torch.arange(3.0)
+    good = torch.tensor([2, 0])
     kernel(x, good, good, good)
     for position, bad in product(range(3), (3, -1)):
         with pytest.raises(IndexError):
@@ -523,7 +530,9 @@ def test_a_table_is_not_read_or_written_out_of_range(bad):
     def indexed(x, read, put):
         return x[read], written(x, lambda x: x.index_put_((put,), x[0] + 1))
 
-    kernel, x, good = Compiler(enabled=True, strict=True)(indexed), torch.arange(3.0), torch.tensor([-3, 2])
+    kernel = Compiler(enabled=True, strict=True)(indexed)
+    x = torch.arange(3.0)
+    good = torch.tensor([-3, 2])
     kernel(x, good, good)
     for indices in ((torch.tensor([0, bad]), good), (good, torch.tensor([0, bad]))):
         with pytest.raises(IndexError):

@@ -8,7 +8,10 @@ from slm_lab.net.cores import Core, GRULayer, LSTMLayer, RecurrentCore
 from slm_lab.net.linear_cores import LRU, LinearCore, MinGRU
 from slm_lab.net.transformer import Transformer
 
-STEPS, ENVS, INPUTS, WIDTH = 6, 3, 4, 5
+STEPS = 6
+ENVS = 3
+INPUTS = 4
+WIDTH = 5
 
 
 CORES = {
@@ -37,7 +40,8 @@ def inputs(core):
 
 @pytest.mark.parametrize("core", list(CORES)[:4], indirect=True)
 def test_outputs_states_and_gradients_are_those_of_torch_nn(core):
-    depth, lstm = len(core.layers), isinstance(core.layers[0], LSTMLayer)
+    depth = len(core.layers)
+    lstm = isinstance(core.layers[0], LSTMLayer)
     theirs = (nn.LSTM if lstm else nn.GRU)(INPUTS, WIDTH, depth)
     theirs.load_state_dict(
         {f"{k}_l{i}": v for i, layer in enumerate(core.layers) for k, v in layer.state_dict().items()}
@@ -59,20 +63,22 @@ def test_outputs_states_and_gradients_are_those_of_torch_nn(core):
 
 def test_stepping_equals_unrolling_in_values_and_gradients(core):
     features, first, state = inputs(core)
-    (outputs, states), stepped = core.unroll(features.requires_grad_(), first, state), []
+    outputs, states = core.unroll(features.requires_grad_(), first, state)
+    stepped = []
     for t in range(STEPS):
         [output], [state] = core.unroll(features[t : t + 1], first[t : t + 1], state)
         assert_close((output, state), (outputs[t], states[t]))
         stepped.append(output)
     whole, by_step = (
-        torch.autograd.grad(one.sin().sum(), [features, *core.parameters()]) for one in (outputs, torch.stack(stepped))
+        torch.autograd.grad(y.sin().sum(), [features, *core.parameters()]) for y in (outputs, torch.stack(stepped))
     )
     assert_close(whole, by_step, rtol=1e-4, atol=1e-4)
 
 
 def test_a_new_episode_starts_from_zero_and_leaves_other_environments_alone(core):
     features, first, state = inputs(core)
-    states, carried = core.unroll(features, first, state)[1], core.unroll(features, None, state)[1]
+    states = core.unroll(features, first, state)[1]
+    carried = core.unroll(features, None, state)[1]
     assert_close(states[:, 0], core.unroll(features, None, 0 * state)[1][:, 0])
     assert_close(states[3:, 1], core.unroll(features[3:], None, 0 * state)[1][:, 1])
     assert_close(core.unroll(features, first, state)[0][3:, 1], core.unroll(features[3:], None, 0 * state)[0][:, 1])
@@ -87,14 +93,14 @@ def test_no_gradient_crosses_the_start_of_an_episode(core):
 
 @pytest.mark.sample(3)
 def test_a_compiled_unroll_and_its_gradient_equal_eager(core):
-    def unroll(*given):
-        outputs, states = core.unroll(*given)
+    def unroll(*args):
+        outputs, states = core.unroll(*args)
         return states, *torch.autograd.grad(outputs.square().sum(), list(core.parameters()))
 
     kernel = Compiler(enabled=True, strict=True)(unroll)
-    for given in (inputs(core), inputs(core)):
+    for args in (inputs(core), inputs(core)):
         assert_close(
-            kernel(*given), unroll(*given), **({"rtol": 1e-4, "atol": 1e-4} if isinstance(core, LinearCore) else {})
+            kernel(*args), unroll(*args), **({"rtol": 1e-4, "atol": 1e-4} if isinstance(core, LinearCore) else {})
         )
 
 
@@ -106,8 +112,12 @@ def test_a_feed_forward_core_has_an_empty_state():
 
 
 def test_the_linear_layers_follow_their_equations():
-    x, goes_on = torch.randn(STEPS, ENVS, WIDTH), torch.ones(STEPS, ENVS, 1)
-    gru, lru, hidden, spinning = MinGRU(WIDTH), LRU(WIDTH), torch.zeros(ENVS, WIDTH), 0
+    x = torch.randn(STEPS, ENVS, WIDTH)
+    goes_on = torch.ones(STEPS, ENVS, 1)
+    gru = MinGRU(WIDTH)
+    lru = LRU(WIDTH)
+    hidden = torch.zeros(ENVS, WIDTH)
+    spinning = 0
     turn = torch.exp(-lru.log_decay.exp() + 1j * lru.log_phase.exp())
     for step in x:
         gate, candidate = gru.layer(step).chunk(2, -1)
@@ -120,8 +130,10 @@ def test_the_linear_layers_follow_their_equations():
 def test_a_transformer_sees_its_window_in_order_and_is_the_identity_with_shut_gates():
     torch.manual_seed(0)
     core = Transformer(INPUTS, 8, 1, heads=2, window=3)
-    features, state = torch.randn(STEPS, 1, INPUTS, requires_grad=True), torch.zeros(1, core.state_size)
-    (last := core.unroll(features, None, state)[0][-1]).sum().backward()
+    features = torch.randn(STEPS, 1, INPUTS, requires_grad=True)
+    state = torch.zeros(1, core.state_size)
+    last = core.unroll(features, None, state)[0][-1]
+    last.sum().backward()
     assert features.grad[:, 0].any(-1).tolist() == [False] * 2 + [True] * 4
     assert not torch.allclose(core.unroll(features[[0, 1, 3, 2, 4, 5]], None, state)[0][-1], last, atol=1e-5)
     for gate in core.layers[0].gates:

@@ -42,7 +42,8 @@ def generator():
 def test_each_sample_has_one_log_probability_entropy_and_kl_as_in_torch(family, batch, generator):
     first, second = 0.5 * torch.randn(2, 2, batch, 6)
     ours, theirs = FAMILIES[family]
-    p, q = ours(*first), theirs(*first)
+    p = ours(*first)
+    q = theirs(*first)
     action, log_prob = p.draw(generator)
     assert log_prob.shape == p.entropy().shape == (batch,)
     assert_close(log_prob, q.log_prob(action))
@@ -54,14 +55,16 @@ def test_each_sample_has_one_log_probability_entropy_and_kl_as_in_torch(family, 
 def test_samples_fall_where_those_of_torch_do(family, generator):
     parameters = (0.7 * torch.randn(2, 1, 6)).expand(2, 20_000, 6)
     ours, theirs = FAMILIES[family]
-    drawn, expected = ours(*parameters).sample(generator), theirs(*parameters).sample()
+    drawn = ours(*parameters).sample(generator)
+    expected = theirs(*parameters).sample()
     for level in expected.sort(0).values[1000::2000]:
         assert_close((drawn <= level).float().mean(0), (expected <= level).float().mean(0), rtol=0, atol=0.02)
 
 
 @each_family
 def test_samples_come_from_the_given_generator_alone(family, generator):
-    distribution, state = FAMILIES[family][0](*torch.randn(2, 50, 6)), torch.get_rng_state()
+    distribution = FAMILIES[family][0](*torch.randn(2, 50, 6))
+    state = torch.get_rng_state()
     assert torch.equal(distribution.sample(generator), distribution.sample(generator.manual_seed(1)))
     assert torch.equal(torch.get_rng_state(), state)
 
@@ -86,15 +89,17 @@ def test_compiled_distributions_equal_eager_ones(generator):
         pairs = [(ours(*first), ours(*second)) for ours, _ in FAMILIES.values()]
         return tuple(x for p, q in pairs for x in (*p.draw(generator), p.mode(), p.entropy(), p.kl(q)))
 
-    given = 0.5 * torch.randn(2, 2, 7, 6)
-    results = Compiler(enabled=True, strict=True)(everything)(*given)
+    inputs = 0.5 * torch.randn(2, 2, 7, 6)
+    results = Compiler(enabled=True, strict=True)(everything)(*inputs)
     generator.manual_seed(1)
-    assert_close(results, everything(*given), rtol=1e-4, atol=1e-5)
+    assert_close(results, everything(*inputs), rtol=1e-4, atol=1e-5)
 
 
 def test_a_mask_leaves_the_distribution_over_the_allowed_actions(generator):
-    logits, mask = tensor([[50.0, 0, 1, -1]], requires_grad=True), tensor([[False, True, True, False]])
-    masked, expected = Categorical(logits, mask), td.Categorical(logits=logits[:, 1:3])
+    logits = tensor([[50.0, 0, 1, -1]], requires_grad=True)
+    mask = tensor([[False, True, True, False]])
+    masked = Categorical(logits, mask)
+    expected = td.Categorical(logits=logits[:, 1:3])
     assert_close(masked.log_prob(tensor([2])), expected.log_prob(tensor([1])))
     assert_close(masked.kl(Categorical(0 * logits, mask)), td.kl_divergence(expected, td.Categorical(torch.ones(2))))
     assert_close(masked.entropy(), expected.entropy())

@@ -94,7 +94,7 @@ def test_the_less_usual_arguments_step_as_in_torch_optim_when_compiled():
 def test_a_rule_has_every_argument_that_changes_the_update(name):
     same_update = ("params", "foreach", "fused", "capturable", "differentiable")
     theirs = inspect.signature(getattr(torch.optim, name)).parameters
-    assert ARGUMENTS[name] == {key: one.default for key, one in theirs.items() if key not in same_update}
+    assert ARGUMENTS[name] == {key: argument.default for key, argument in theirs.items() if key not in same_update}
 
 
 @pytest.mark.parametrize(("name", "options"), LESS_USUAL, ids=str)
@@ -146,7 +146,8 @@ def test_clipping_equals_clip_grad_norm_and_comes_before_weight_decay(max_norm):
 def test_two_optimisers_share_one_backward_pass_and_report_the_whole_norm():
     net, _, twin = make({})
     keys = NetKeys.parse({"type": "MLPNet", "optim_spec": {"name": "SGD", "lr": 0.1}}, "net")
-    halves, [x] = [Optimizer(net[0], keys), Optimizer(net[2], keys)], batches(1)
+    halves = [Optimizer(net[0], keys), Optimizer(net[2], keys)]
+    [x] = batches(1)
     assert_close(descend(loss(net, x), *halves), torch_step(twin, torch.optim.SGD(twin.parameters(), lr=0.1), x))
     assert_same_weights(net, twin)
 
@@ -165,7 +166,8 @@ def test_a_restored_optimiser_carries_on_exactly():
 
 @pytest.mark.parametrize("name", ["Adam", "RMSprop"])
 def test_global_forms_are_the_same_rules(name):
-    shared, plain = OptimKeys.parse({"name": f"Global{name}"}, ""), OptimKeys.parse({"name": name}, "")
+    shared = OptimKeys.parse({"name": f"Global{name}"}, "")
+    plain = OptimKeys.parse({"name": name}, "")
     assert (shared.rule, shared.model_dump() | {"name": name}) == (name, plain.model_dump())
 
 
@@ -206,7 +208,8 @@ def test_options_that_torch_optim_refuses_are_refused(block, key):
 def test_each_schedule_follows_its_torch_scheduler(name, options):
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.3)
     theirs = getattr(torch.optim.lr_scheduler, name)(optimizer, **options)
-    by_rounds, by_frames = LrSchedule(name=name, **options), LrSchedule(name=name, unit="frames", **options)
+    by_rounds = LrSchedule(name=name, **options)
+    by_frames = LrSchedule(name=name, unit="frames", **options)
     for count in range(30):
         assert by_rounds(0.3, 999, count) == by_frames(0.3, count, 999) == pytest.approx(theirs.get_last_lr()[0])
         optimizer.step()
@@ -234,7 +237,8 @@ def test_a_schedule_without_its_required_argument_is_refused():
     ids=str,
 )
 def test_each_loss_and_its_gradient_are_as_in_torch_nn(name, options):
-    prediction, target = (torch.arange(-12, 13) / 4).requires_grad_(), torch.full((25,), 0.5)
+    prediction = (torch.arange(-12, 13) / 4).requires_grad_()
+    target = torch.full((25,), 0.5)
     ours = LossKeys(name=name, **options)(prediction, target)
     theirs = getattr(nn, name)(reduction="none", **options)(prediction, target)
     assert_close(ours, theirs)

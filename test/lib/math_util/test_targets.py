@@ -30,7 +30,8 @@ def transitions(seed=0):
 
 @pytest.mark.parametrize("variant", ["pal", "double_pal"])
 def test_pal_ignores_the_values_of_a_terminal_observation(variant):
-    q, next_q = tensor([[0.0, 5.0]]), tensor([[0.0, 3.0]])
+    q = tensor([[0.0, 5.0]])
+    next_q = tensor([[0.0, 3.0]])
     assert pal_target(tensor([1.0]), tensor([0]), q, next_q, tensor([True]), 0.9, 0.5, variant, next_q) == 1
 
 
@@ -76,7 +77,8 @@ def test_an_atom_that_lands_on_the_support_keeps_its_mass():
 @given(seeds, st.integers(2, 51))
 def test_the_projection_equals_its_definition(seed, size):
     torch.manual_seed(seed)
-    support, atoms = torch.linspace(-2, 3, size, dtype=torch.float64), 3 * torch.randn(2, 3, 7).double()
+    support = torch.linspace(-2, 3, size, dtype=torch.float64)
+    atoms = 3 * torch.randn(2, 3, 7).double()
     probs = torch.randn_like(atoms).softmax(-1)
     shares = (1 - (atoms.clamp(-2, 3)[..., None] - support).abs() / (support[1] - support[0])).clamp_min(0)
     assert_close(categorical_projection(atoms, probs, support), (probs[..., None] * shares).sum(-2))
@@ -85,8 +87,10 @@ def test_the_projection_equals_its_definition(seed, size):
 @given(seeds, st.floats(0.1, 3))
 def test_the_quantile_loss_has_the_gradient_of_its_definition(seed, kappa):
     torch.manual_seed(seed)
-    quantiles, targets = torch.randn(3, 4, requires_grad=True), torch.randn(3, 5, requires_grad=True)
-    taus, errors = torch.rand(3, 4), targets[:, None] - quantiles[..., None]
+    quantiles = torch.randn(3, 4, requires_grad=True)
+    targets = torch.randn(3, 5, requires_grad=True)
+    taus = torch.rand(3, 4)
+    errors = targets[:, None] - quantiles[..., None]
     huber = functional.huber_loss(errors, torch.zeros_like(errors), reduction="none", delta=kappa)
     expected = ((taus[..., None] - (errors < 0).float()).abs() * huber / kappa).mean(2).sum()
     quantile_huber_loss(quantiles, targets, taus, kappa).sum().backward()

@@ -21,10 +21,10 @@ def rollout(steps, envs, seed=0, end_rate=0.2):
     return r
 
 
-def worked(**given):
+def worked(**columns):
     """One environment's rollout, with zeros for whatever is not given."""
-    zeros = {name: torch.zeros(len(next(iter(given.values())))) for name in rollout(1, 1)}
-    return zeros | {name: torch.tensor(values, dtype=torch.float32) for name, values in given.items()}
+    zeros = {name: torch.zeros(len(next(iter(columns.values())))) for name in rollout(1, 1)}
+    return zeros | {name: torch.tensor(values, dtype=torch.float32) for name, values in columns.items()}
 
 
 def gae_of(r, gamma, lam, **more):
@@ -46,12 +46,14 @@ def deltas(r, gamma):
 def backwards(terms, decays, last=0.0):
     rows = []
     for t in reversed(range(len(terms))):
-        rows.append(last := terms[t] + decays[t] * last)
+        last = terms[t] + decays[t] * last
+        rows.append(last)
     return torch.stack(rows[::-1])
 
 
 def vtrace_loop(r, gamma, lam, rho_bar, c_bar, pg_rho_bar):
-    (alive, goes_on), w = masks(r), r["log_rhos"].exp()
+    alive, goes_on = masks(r)
+    w = r["log_rhos"].exp()
     vs = r["values"] + backwards(w.clamp(max=rho_bar) * deltas(r, gamma), gamma * goes_on * lam * w.clamp(max=c_bar))
     u = r["next_values"].clone()
     for t, env in goes_on[:-1].nonzero():
@@ -73,7 +75,8 @@ def test_gae_equals_a_plain_loop(r, gamma, lam):
 
 @given(rollouts, fractions, st.integers(1, 45))
 def test_sliding_returns_equal_a_forward_sum(r, gamma, n):
-    (alive, goes_on), steps = masks(r), len(r["rewards"])
+    alive, goes_on = masks(r)
+    steps = len(r["rewards"])
     expected = torch.zeros_like(r["rewards"])
     for t, env in torch.ones_like(expected).nonzero().tolist():
         end = next(e for e in range(t, steps) if e in (t + n - 1, steps - 1) or not goes_on[e, env])
@@ -90,7 +93,10 @@ def test_vtrace_equals_a_plain_loop(r, gamma, lam, rho_bar, c_bar, pg_rho_bar):
 
 @given(rollouts, fractions)
 def test_one_flag_returns_equal_a_plain_loop(r, gamma):
-    rewards, dones, last, decays = r["rewards"], r["terminated"], r["next_values"][-1], gamma * masks(r)[0]
+    rewards = r["rewards"]
+    dones = r["terminated"]
+    last = r["next_values"][-1]
+    decays = gamma * masks(r)[0]
     assert_close(calc_returns(rewards, dones, gamma), backwards(rewards, decays))
     assert_close(calc_nstep_returns(rewards, dones, last, gamma, len(rewards)), backwards(rewards, decays, last))
 
@@ -141,7 +147,8 @@ def test_a_time_dimension_that_does_not_exist_is_refused():
 
 
 def test_settings_may_be_tensors():
-    r, settings = rollout(9, 2), {"gamma": 0.5, "lam": 0.75, "rho_bar": 2.0, "c_bar": 1.5, "pg_rho_bar": 0.5}
+    r = rollout(9, 2)
+    settings = {"gamma": 0.5, "lam": 0.75, "rho_bar": 2.0, "c_bar": 1.5, "pg_rho_bar": 0.5}
     assert_close(vtrace(**r, **{name: torch.tensor(x) for name, x in settings.items()}), vtrace(**r, **settings))
 
 
