@@ -17,8 +17,8 @@ Array = TypeVar("Array")  # Tensor or np.ndarray
 
 class _Extras(dict[str, Array]):
     def __missing__(self, name: str) -> Array:
-        held = ", ".join(self) or "none"
-        raise KeyError(f"the batch has no extra named {name} (it has {held}). Use add_info_column or add_transform.")
+        names = ", ".join(self) or "none"
+        raise KeyError(f"the batch has no extra named {name} (it has {names}). Use add_info_column or add_transform.")
 
 
 class _Fields(NamedTuple, Generic[Array]):
@@ -60,20 +60,23 @@ class Batch(_Fields[Array]):
         return batch.with_extras(**self.extras) if self.extras else batch
 
     def arrays(self) -> list[Array]:
-        """The fields, and then the extras."""
+        """Returns the fields, and then the extras."""
         return [*self, *self.extras.values()]
 
     def like(self, arrays: Iterable[Any]) -> "Batch[Any]":
-        """A batch with the same extras, from what stands for each of `arrays()`."""
+        """Returns a batch with the same names, from one value for each of `arrays()`."""
         if not self.extras:
             return Batch(*arrays)
-        given = list(arrays)
-        return Batch(*given[: len(self)]).with_extras(**dict(zip(self.extras, given[len(self) :], strict=True)))
+        values = list(arrays)
+        extras = dict(zip(self.extras, values[len(self) :], strict=True))
+        return Batch(*values[: len(self)]).with_extras(**extras)
 
     def map(self, function: Callable[[Any], Any]) -> "Batch[Any]":
         return self.like(map(function, self.arrays()))
 
     def tensors(self, device: torch.device) -> "Batch[Tensor]":
+        if not isinstance(self.obs, np.ndarray):
+            return self.map(lambda field: torch.as_tensor(field, device=device))
         batch = self.map(torch.from_numpy)
         return batch if device.type == "cpu" else batch.map(lambda field: field.to(device))
 
@@ -82,11 +85,11 @@ class Batch(_Fields[Array]):
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> "Batch[Any]":
-        return cls(*(state[name] for name in cls._fields)).with_extras(**state.get("extras", {}))
+        return cls(*(state[name] for name in cls._fields)).with_extras(**state.get("extras", {}))  # OLD FORMAT
 
 
 def staying(values: Tensor | np.ndarray) -> Tensor:
-    """A tensor on the same memory, which its holder promises never to move or replace, so that no kernel need check."""
+    """Returns a tensor on the same memory, marked as never moved or replaced, so that no kernel need check."""
     tensor: Any = torch.as_tensor(values)
     tensor.stays_put = True
     return tensor
@@ -116,12 +119,12 @@ def blank_batch(
 
 
 def join(batches: Sequence[Batch[np.ndarray]]) -> Batch[np.ndarray]:
-    """One batch after another in time."""
+    """Concatenates batches in time."""
     return batches[0].like(map(np.concatenate, zip(*(batch.arrays() for batch in batches), strict=True)))
 
 
 def to_windows(field: Tensor, length: int) -> Tensor:
-    """[T, B, ...] to [length, W * B, ...]: W consecutive windows of each column, padded with its last row."""
+    """Reshapes [T, B, ...] to [length, W * B, ...]: W consecutive windows of each column, padded with its last row."""
     rows, columns, *rest = field.shape
     length = min(length, rows)
     count = ceil_div(rows, length)
@@ -131,14 +134,14 @@ def to_windows(field: Tensor, length: int) -> Tensor:
 
 
 def from_windows(field: Tensor, rows: int, columns: int) -> Tensor:
-    """The inverse of `to_windows`."""
+    """Undoes `to_windows`, and returns [rows, columns, ...]."""
     length, width, *rest = field.shape
     count = width // columns
     return field.reshape(length, count, columns, *rest).transpose(0, 1).reshape(count * length, columns, *rest)[:rows]
 
 
 def weighted_mean(values: Tensor, weight: Tensor) -> Tensor:
-    """The mean of weight * values over the rows that are not padding."""
+    """Returns the mean of weight * values over the rows that are not padding."""
     if values.shape != weight.shape:
         raise ValueError(f"values {list(values.shape)} and weights {list(weight.shape)} must have the same shape")
     return (values * weight).sum() / (weight > 0).sum(dtype=values.dtype).clamp_min(1)

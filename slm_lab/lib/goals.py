@@ -8,7 +8,9 @@ import numpy as np
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.spaces import ObsSpace
 
-ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
+ACHIEVED = "achieved_goal"
+DESIRED = "desired_goal"
+Info = Mapping[str, np.ndarray]
 
 
 class GoalPlaces(NamedTuple):
@@ -19,29 +21,29 @@ class GoalPlaces(NamedTuple):
 
     @classmethod
     def of(cls, space: ObsSpace) -> "GoalPlaces":
-        achieved, desired = ([leaf for leaf in space.leaves if leaf.path[:1] == (key,)] for key in (ACHIEVED, DESIRED))
+        achieved = [leaf for leaf in space.leaves if leaf.path[:1] == (ACHIEVED,)]
+        desired = [leaf for leaf in space.leaves if leaf.path[:1] == (DESIRED,)]
         if not (achieved and desired):
-            held = ", ".join(leaf.name for leaf in space.leaves)
-            raise SpecError(
-                "agent.memory.name",
-                f"hindsight needs a Dict observation with {ACHIEVED} and {DESIRED}, and this has {held}",
-            )
+            names = ", ".join(leaf.name for leaf in space.leaves)
+            cause = f"hindsight needs a Dict observation with {ACHIEVED} and {DESIRED}, and this has {names}"
+            raise SpecError("agent.memory.name", cause)
         if [(leaf.path[1:], leaf.shape) for leaf in achieved] != [(leaf.path[1:], leaf.shape) for leaf in desired]:
-            raise SpecError(
-                "agent.memory.name",
-                f"hindsight puts an {ACHIEVED} in the place of the {DESIRED}, and their shapes differ",
-            )
+            cause = f"hindsight puts an {ACHIEVED} in the place of the {DESIRED}, and their shapes differ"
+            raise SpecError("agent.memory.name", cause)
         places = space.places
-        return cls(*(slice(places[goal[0].path].start, places[goal[-1].path].stop) for goal in (achieved, desired)))
+        return cls(
+            achieved=slice(places[achieved[0].path].start, places[achieved[-1].path].stop),
+            desired=slice(places[desired[0].path].start, places[desired[-1].path].stop),
+        )
 
 
 class GoalReward(Protocol):
-    """What steps would have led to under other goals. Goals are flat, [N, G], and each entry of `info` is [N]."""
+    """Tells what steps would have led to under other goals. Goals are [N, G], and each entry of `info` is [N]."""
 
-    def rewards(self, achieved: np.ndarray, desired: np.ndarray, info: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Scaled and clipped as the spec says."""
+    def rewards(self, achieved: np.ndarray, desired: np.ndarray, info: Info) -> np.ndarray:
+        """Returns the rewards, scaled and clipped as the spec says."""
 
-    def endings(self, achieved: np.ndarray, desired: np.ndarray, info: Mapping[str, np.ndarray]) -> np.ndarray | None:
-        """None if the environment does not tell."""
+    def endings(self, achieved: np.ndarray, desired: np.ndarray, info: Info) -> np.ndarray | None:
+        """Returns whether each step terminates, or None if the environment does not tell."""
 
     def close(self) -> None: ...

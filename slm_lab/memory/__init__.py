@@ -6,14 +6,8 @@ from slm_lab.memory.on_policy import OnPolicyBatchReplay, OnPolicyCrossEntropy, 
 from slm_lab.memory.prioritized import PrioritizedReplay
 from slm_lab.memory.replay import Replay
 
-MEMORIES: dict[str, type[Memory]] = {
-    "OnPolicyReplay": OnPolicyReplay,
-    "OnPolicyBatchReplay": OnPolicyBatchReplay,
-    "OnPolicySegmentReplay": OnPolicySegmentReplay,
-    "OnPolicyCrossEntropy": OnPolicyCrossEntropy,
-    "Replay": Replay,
-    "PrioritizedReplay": PrioritizedReplay,
-    "HindsightReplay": HindsightReplay,
-}
+_ON_POLICY = (OnPolicyReplay, OnPolicyBatchReplay, OnPolicySegmentReplay, OnPolicyCrossEntropy)
+_OFF_POLICY = (Replay, PrioritizedReplay, HindsightReplay)
+MEMORIES: dict[str, type[Memory]] = {memory.__name__: memory for memory in _ON_POLICY + _OFF_POLICY}
 
 __all__ = ["MEMORIES", "Memory", "MemoryKeys", "Needs"]

@@ -1,4 +1,4 @@
-"""What every memory does."""
+"""The contract of a memory: it says how much to collect, takes rollouts, and serves batches."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -17,12 +17,14 @@ from slm_lab.lib.goals import GoalReward
 from slm_lab.lib.keys import Keys
 from slm_lab.lib.spaces import Spaces
 
+HOST = torch.device("cpu")
+
 
 class MemoryKeys(Keys, frozen=True):
     name: str = Field(description="The kind of memory, or `file.py:Class` for your own.")
 
     def info_columns(self) -> dict[str, InfoColumn]:
-        """What the memory needs from each step's `info`."""
+        """Returns what the memory needs from each step's `info`."""
         return {}
 
 
@@ -32,7 +34,7 @@ class Needs:
 
     spaces: Spaces
     num_envs: int
-    device: torch.device
+    device: torch.device  # of the nets
     frequency: int  # of training rounds, in the memory's own unit
     gamma: float = 1.0
     n_step: int = 1
@@ -40,12 +42,13 @@ class Needs:
     window: int = 1
     burn_in: int = 0
     extras: Mapping[str, Column] = field(default_factory=dict, hash=False)  # that every rollout carries
-    compiler: Compiler | None = None  # given if the algorithm is compiled, and keeps no batch past the next sample
+    compiler: Compiler | None = None  # given if the run is compiled
     judge: GoalReward | None = None  # given to a memory that `changes_goals`
+    replay_device: torch.device = HOST  # holds a replay's storage; batches go to `device`
 
     @property
     def step_frames(self) -> int:
-        """The frames of one vector step. `num_envs` counts columns, and each of several agents has one."""
+        """Counts the frames of one vector step. `num_envs` counts columns, and each of several agents has one."""
         return self.num_envs // self.spaces.agents
 
     def blank_batch(self, rows: int, columns: int) -> Batch[np.ndarray]:
@@ -58,11 +61,11 @@ class Needs:
 
 class Request(NamedTuple):
     steps: int  # vector steps in the next rollout
-    episodes: int = 0  # if not 0, the rollout ends early once this many episodes have
+    episodes: int = 0  # if not 0, the rollout ends early once this many episodes have ended
 
 
 class Layout(NamedTuple):
-    """A memory's sizes, known without making it. None where they depend on how long episodes are."""
+    """A memory's sizes, known without making it. A size is None if it depends on how long episodes are."""
 
     round_frames: int | None
     batch_frames: int | None
@@ -76,24 +79,26 @@ class Memory(ABC):
     changes_goals: ClassVar[bool] = False
 
     def __init__(self, keys: Any, needs: Needs, rng: np.random.Generator) -> None:
-        self.keys, self.needs, self.rng = keys, needs, rng
+        self.keys = keys
+        self.needs = needs
+        self.rng = rng
 
     @classmethod
     def defaults(cls, max_frame: int) -> dict[str, Any]:
-        """Defaults that depend on the length of the run."""
+        """Returns the defaults that depend on the length of the run."""
         return {}
 
     @classmethod
     @abstractmethod
     def layout(cls, keys: Any, needs: Needs) -> Layout:
-        """Raises a `SpecError` if the keys cannot meet the needs."""
+        """Returns the memory's sizes. Raises a `SpecError` if the keys cannot meet the needs."""
 
     @abstractmethod
     def request(self, frame: int) -> Request: ...
 
     @abstractmethod
     def add(self, rollout: Batch[np.ndarray]) -> bool:
-        """Take a rollout, whose arrays are reused after this round, and say whether a round is due."""
+        """Takes a rollout, whose arrays are reused after this round, and returns whether a round is due."""
 
     @abstractmethod
     def sample(self, frame: int) -> Batch[Tensor]: ...
@@ -103,13 +108,13 @@ class Memory(ABC):
         return self.sample(frame)
 
     def feedback(self, errors: Tensor) -> None:  # noqa: B027
-        """Hear how wrong the nets were, [T, B], on the last sample."""
+        """Takes the nets' errors, [T, B], on the last sample."""
 
     def cut(self) -> None:  # noqa: B027
-        """The running episodes will not go on: the next rollout starts new ones."""
+        """Ends the running episodes, because the next rollout starts new ones."""
 
     def state_dict(self) -> dict[str, Any]:
-        """Whatever is held between rounds, as arrays, numbers, strings, lists and dicts."""
+        """Returns whatever is held between rounds, as arrays, numbers, strings, lists and dicts."""
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027

@@ -5,14 +5,14 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from slm_lab.lib.alerts import warn
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.columns import Column, InfoColumn
-from slm_lab.lib.goals import GoalPlaces
+from slm_lab.lib.goals import GoalPlaces, Info
+from slm_lab.lib.notices import warn
 from slm_lab.memory.base import Needs
 from slm_lab.memory.replay import Replay, ReplayKeys
 
-_LOOK_EVERY = 1000  # transitions
+_CHECK_EVERY = 1000  # transitions
 
 
 class HindsightKeys(ReplayKeys, frozen=True):
@@ -35,43 +35,68 @@ class HindsightReplay(Replay):
     def __init__(self, keys: HindsightKeys, needs: Needs, rng: np.random.Generator) -> None:
         super().__init__(keys, needs, rng)
         assert needs.judge
-        self.judge, self.places = needs.judge, GoalPlaces.of(needs.spaces.obs)
+        self.goal_reward = needs.judge
+        self.places = GoalPlaces.of(needs.spaces.obs)
 
     def add(self, rollout: Batch[np.ndarray]) -> bool:
-        if self.ring.written % _LOOK_EVERY < rollout.reward.size:
-            self._look_over(rollout.map(lambda field: field[-1:]))
+        if self.ring.written % _CHECK_EVERY < rollout.reward.size:
+            self._check_rewards(rollout.map(lambda field: field[-1:]))
         return super().add(rollout)
 
-    def batch_at(self, starts: np.ndarray) -> Batch[np.ndarray]:
-        numbers, real = self._windows(starts)
-        steps = self._rows_at(numbers, real, looks_ahead=False)
-        changed = np.flatnonzero(self.rng.random(len(starts)) * (self.keys.num_goals + 1) >= 1)
-        if len(changed):
-            self._relabel(steps, changed, self._frames(self.ring.outcome(self.goal_steps(starts[changed])[None])[0]))
-        return steps if len(numbers) == 1 else self._summed(steps, numbers)
+    def batch_at(self, starts: np.ndarray) -> Batch[np.ndarray]:  # type: ignore[override]
+        numbers, trained = self._windows(starts)
+        batch = self._rows(numbers, trained, n_step=1)
+        columns = np.flatnonzero(self.rng.random(len(starts)) * (self.keys.num_goals + 1) >= 1)
+        if len(columns):
+            reached = self.ring.outcomes(self.goal_steps(starts[columns])[None])["next_obs"]
+            self._relabel(batch, columns, self._frames(reached)[:, :, -1:, self.places.achieved])
+        return batch if len(numbers) == 1 else self._summed(batch, numbers)
 
     def goal_steps(self, starts: np.ndarray) -> np.ndarray:
-        """For each transition, the one whose outcome becomes its goal."""
+        """Returns, for each transition, the number of the one whose outcome becomes its goal."""
         ring = self.ring
-        later = ring.steps_left(starts)
+        later = self._steps_left(starts)
         if self.keys.strategy == "final":
             return starts + ring.stride * later
-        kept = np.minimum(ring.read("age", starts), (starts - ring.oldest) // ring.stride)
-        return starts + ring.stride * self.rng.integers(-kept if self.keys.strategy == "episode" else 0, later + 1)
+        earlier = 0
+        if self.keys.strategy == "episode":
+            earlier = np.minimum(ring.read("age", starts), (starts - ring.oldest) // ring.stride)
+        return starts + ring.stride * self.rng.integers(-earlier, later + 1)
 
-    def _relabel(self, steps: Batch[np.ndarray], columns: np.ndarray, reached: np.ndarray) -> None:
-        """In place. An ending that the old goal does not explain, such as a fall, stays one."""
-        ended, old = steps.terminated[:, columns], self._question(steps, columns)
-        for obs in (steps.obs, steps.next_obs):
-            self._frames(obs)[:, columns, :, self.places.desired] = reached[:, :, -1:, self.places.achieved]
-        new = self._question(steps, columns)
-        steps.reward[:, columns] = self.judge.rewards(*new).reshape(ended.shape)
-        if (endings := self.judge.endings(*new)) is not None:
-            if (rows := ended.ravel()).any():
-                info = {name: values[rows] for name, values in old[2].items()}
-                endings[rows] |= ~np.asarray(self.judge.endings(old[0][rows], old[1][rows], info))
-            steps.terminated[:, columns] = endings = endings.reshape(ended.shape)
-            steps.truncated[:, columns] |= ended & ~endings
+    def _steps_left(self, numbers: np.ndarray) -> np.ndarray:
+        """Counts the stored transitions after each in its episode, by bisection. Only along those do ages rise by 1."""
+        ring = self.ring
+        ages = ring.read("age", numbers)
+
+        def reaches(steps: np.ndarray | int) -> np.ndarray:
+            ahead = numbers + ring.stride * steps
+            return (ahead < ring.written) & (ring.read("age", ahead) == ages + steps)
+
+        leap = 1
+        while reaches(leap).any():
+            leap *= 2
+        left = np.zeros_like(numbers)
+        while leap > 1:
+            leap //= 2
+            left += leap * reaches(left + leap)
+        return left
+
+    def _relabel(self, batch: Batch[np.ndarray], columns: np.ndarray, goals: np.ndarray) -> None:
+        """Gives some columns new goals, in place. An ending that the old goal does not explain, like a fall, stays."""
+        ended = batch.terminated[:, columns]
+        achieved, old_goals, info = self._goals(batch, columns)
+        for obs in (batch.obs, batch.next_obs):
+            self._frames(obs)[:, columns, :, self.places.desired] = goals
+        new = self._goals(batch, columns)
+        batch.reward[:, columns] = self.goal_reward.rewards(*new).reshape(ended.shape)
+        endings = self.goal_reward.endings(*new)
+        if endings is not None:
+            rows = ended.ravel()
+            if rows.any():
+                info = {name: values[rows] for name, values in info.items()}
+                endings[rows] |= ~np.asarray(self.goal_reward.endings(achieved[rows], old_goals[rows], info))
+            batch.terminated[:, columns] = endings.reshape(ended.shape)
+            batch.truncated[:, columns] |= ended & ~batch.terminated[:, columns]
         elif ended.any():
             warn(
                 "no compute_terminated",
@@ -79,40 +104,43 @@ class HindsightReplay(Replay):
                 "so a step ends under a new goal just where it did under the old. Define it if goals end episodes.",
             )
 
-    def _summed(self, steps: Batch[np.ndarray], numbers: np.ndarray) -> Batch[np.ndarray]:
-        """What `Replay` makes of these single steps, had the episode ended where the new goal ends it."""
-        lead, n, rows = self.needs.burn_in, self.needs.n_step, np.arange(len(numbers))[:, None]
-        last = steps.terminated | (numbers == numbers[-1])
-        end = lead + last[lead:].argmax(0)
-        weight = steps.weight * (rows <= end)
-        counts, ahead = np.where(weight > 0, np.minimum(end + 1 - rows, n), 1), np.arange(n)
+    def _summed(self, batch: Batch[np.ndarray], numbers: np.ndarray) -> Batch[np.ndarray]:
+        """Returns what `Replay` would make of these single steps, had each episode ended where its new goal ends it."""
+        needs = self.needs
+        rows = np.arange(len(numbers))[:, None]
         columns = np.arange(numbers.shape[1])
-        rewards = steps.reward[np.minimum(rows + ahead, len(rows) - 1)[:, None], columns[:, None]]
-        outcome = ("next_mask", "terminated", "truncated", *(() if self.needs.state_size else ("next_obs",)))
-        summed = steps._replace(
-            reward=(rewards * self._discounts * (ahead < counts[..., None])).sum(-1),
-            steps=counts,
-            weight=weight,
-            **{name: getattr(steps, name)[rows + counts - 1, columns] for name in outcome},
-        )
-        return summed if self.needs.state_size else summed.map(lambda field: field[:1])
+        is_last = batch.terminated | (numbers == numbers[-1])
+        end = needs.burn_in + is_last[needs.burn_in :].argmax(0)
+        weight = batch.weight * (rows <= end)
+        steps = np.where(weight > 0, np.minimum(end + 1 - rows, needs.n_step), 1)
+        rows_ahead = np.minimum(rows + np.arange(needs.n_step), len(rows) - 1)
+        reward = self._discounted_sum(batch.reward[rows_ahead[:, None], columns[:, None]], steps)
+        names = ["next_mask", "terminated", "truncated"]
+        if not needs.state_size:
+            names.append("next_obs")
+        outcome = {name: getattr(batch, name)[rows + steps - 1, columns] for name in names}
+        summed = batch._replace(reward=reward, steps=steps, weight=weight, **outcome)
+        return summed if needs.state_size else summed.map(lambda field: field[:1])
 
-    def _question(
-        self, steps: Batch[np.ndarray], columns: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
-        frames = self._frames(steps.next_obs)[:, columns, -1].reshape(-1, self.ring.frame_size)
-        info = {name: steps.extras[name][:, columns].ravel() for name in self.keys.info_keys}
+    def _goals(self, batch: Batch[np.ndarray], columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, Info]:
+        """Returns the achieved goals, the desired goals and `info`, as a `GoalReward` takes them."""
+        frames = self._frames(batch.next_obs)[:, columns, -1].reshape(-1, self.needs.spaces.obs.frame_size)
+        info = {name: batch.extras[name][:, columns].ravel() for name in self.keys.info_keys}
         return frames[:, self.places.achieved], frames[:, self.places.desired], info
 
     def _frames(self, obs: np.ndarray) -> np.ndarray:
+        """Returns a view of observations as [T, B, stack, frame]."""
         return obs.reshape(*obs.shape[:2], self.ring.stack, -1)
 
-    def _look_over(self, step: Batch[np.ndarray]) -> None:
-        """A curriculum can change the training copies' rewards, and leave the judge's as they were."""
-        computed = self.judge.rewards(*self._question(step, np.arange(self.ring.stride)))
-        for i in np.flatnonzero(~np.isclose(computed, step.reward[0], 1e-3, 1e-4))[:1]:
+    def _check_rewards(self, step: Batch[np.ndarray]) -> None:
+        """Warns if a step earned another reward than `goal_reward` gives, as when a curriculum changes the task."""
+        earned = step.reward[0]
+        computed = self.goal_reward.rewards(*self._goals(step, np.arange(self.ring.stride)))
+        differs = ~np.isclose(computed, earned, rtol=1e-3, atol=1e-4)
+        if differs.any():
+            column = differs.argmax()
             warn(
                 "hindsight differs",
-                f"a step earned {step.reward[0, i]:g}, and a fresh copy's compute_reward gives {computed[i]:g} for the "
-                "same goals, so hindsight teaches another task. Let its arguments alone decide it.",
+                f"a step earned {earned[column]:g}, and a fresh copy's compute_reward gives {computed[column]:g} for "
+                "the same goals, so hindsight teaches another task. Let its arguments alone decide it.",
             )

@@ -25,6 +25,8 @@ class ImitationMemoryKeys(PrioritizedKeys, frozen=True):
 
 
 class Imitation(Memory):
+    """Adds a replay of past episodes to the on-policy memory that follows it among a class's bases."""
+
     Keys = ImitationMemoryKeys
 
     def __init__(self, keys: ImitationMemoryKeys, needs: Needs, rng: np.random.Generator) -> None:
@@ -38,16 +40,16 @@ class Imitation(Memory):
 
     @classmethod
     def layout(cls, keys: Any, needs: Needs) -> Layout:
-        own = super().layout(keys, needs)
-        past = _REPLAYS[keys.sil_replay_name].layout(keys, replace(needs, num_envs=1))
-        return own._replace(nbytes=own.nbytes + past.nbytes)
+        layout = super().layout(keys, needs)
+        replay = _REPLAYS[keys.sil_replay_name].layout(keys, replace(needs, num_envs=1))
+        return layout._replace(nbytes=layout.nbytes + replay.nbytes)
 
     def sample(self, frame: int) -> Batch[Tensor]:
         self.latest: Batch[Tensor] = super().sample(frame)  # type: ignore[safe-super]
         return self.latest
 
     def remember(self, batch: Batch[Tensor]) -> None:
-        """Each episode enters the replay once it is whole, with returns in place of its rewards."""
+        """Puts each episode in the replay once it is whole, with returns in place of its rewards."""
         for episode in self.pending.add(batch.map(lambda field: field.cpu().numpy())):
             rewards = torch.from_numpy(episode.reward)
             returns = calc_returns(rewards, torch.zeros_like(rewards), self.needs.gamma)

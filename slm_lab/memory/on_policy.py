@@ -10,11 +10,11 @@ from slm_lab.lib.batch import Batch, join
 from slm_lab.lib.keys import Fraction
 from slm_lab.memory.base import Layout, Memory, MemoryKeys, Needs, Request
 
-_EPISODIC_ROLLOUT = 256
+_EPISODIC_ROLLOUT = 256  # vector steps at a time, while waiting for episodes to end
 
 
 class OnPolicyBatchReplay(Memory):
-    """A round every `frequency` vector steps."""
+    """Trains every `frequency` vector steps."""
 
     rollout: Batch[np.ndarray]
     skips_idle_rows = True
@@ -36,17 +36,18 @@ class OnPolicyBatchReplay(Memory):
 
 
 class OnPolicySegmentReplay(OnPolicyBatchReplay):
-    """A round every `frequency` vector steps, or sooner when an episode ends."""
+    """Trains every `frequency` vector steps, or sooner when an episode ends."""
 
     def request(self, frame: int) -> Request:
         return Request(self.needs.frequency, episodes=1)
 
     def add(self, rollout: Batch[np.ndarray]) -> bool:
-        """Pad to the full length, so that every batch has one shape.
+        """Pads the rollout to the full length, so that every batch has one shape.
 
         The padding goes round the real rows, so that batch normalisation sees each about equally often.
         """
-        last, rows = len(rollout.reward) - 1, np.arange(self.needs.frequency)
+        last = len(rollout.reward) - 1
+        rows = np.arange(self.needs.frequency)
         self.rollout = rollout.map(lambda field: field.take(rows, axis=0, mode="wrap"))
         self.rollout.truncated[last:] = True  # so that returns bootstrap here, and take in no padding
         self.rollout.weight[last + 1 :] = 0
@@ -60,13 +61,14 @@ class EpisodeAssembler:
         self.unfinished: list[list[Batch[np.ndarray]]] = [[] for _ in range(num_envs)]
 
     def add(self, rollout: Batch[np.ndarray]) -> list[Batch[np.ndarray]]:
-        """The episodes that this rollout completes."""
+        """Returns the episodes that this rollout completes."""
         episodes = []
+        ended = rollout.terminated | rollout.truncated
         for column, pieces in enumerate(self.unfinished):
             if rollout.first[0, column]:
                 pieces.clear()  # an episode that a resumed run could not continue
             start = 0
-            for end in (np.flatnonzero(rollout.terminated[:, column] | rollout.truncated[:, column]) + 1).tolist():
+            for end in (np.flatnonzero(ended[:, column]) + 1).tolist():
                 if rollout.weight[end - 1, column]:  # an idle row is no episode
                     episodes.append(join([*pieces, _piece(rollout, start, end, column)]))
                 pieces.clear()
@@ -87,12 +89,13 @@ def _piece(rollout: Batch[np.ndarray], start: int, end: int, column: int) -> Bat
 
 
 class OnPolicyReplay(Memory):
-    """A round every `frequency` episodes, on those whole episodes end to end.
+    """Trains every `frequency` episodes, on those whole episodes end to end.
 
     With several environments, the episodes still running go on into the next round.
     """
 
-    whole_episodes = skips_idle_rows = True
+    whole_episodes = True
+    skips_idle_rows = True
 
     def __init__(self, keys: MemoryKeys, needs: Needs, rng: np.random.Generator) -> None:
         super().__init__(keys, needs, rng)
@@ -111,11 +114,13 @@ class OnPolicyReplay(Memory):
         return len(self.episodes) >= self.needs.frequency
 
     def sample(self, frame: int) -> Batch[Tensor]:
-        episodes, self.episodes = self.episodes, []
-        return join(episodes).tensors(self.needs.device)
+        batch = join(self.episodes)
+        self.episodes = []
+        return batch.tensors(self.needs.device)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"unfinished": self.assembler.state_dict(), "episodes": [e.state_dict() for e in self.episodes]}
+        episodes = [episode.state_dict() for episode in self.episodes]
+        return {"unfinished": self.assembler.state_dict(), "episodes": episodes}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.assembler.load_state_dict(state["unfinished"])
@@ -134,6 +139,6 @@ class OnPolicyCrossEntropy(OnPolicyReplay):
     def sample(self, frame: int) -> Batch[Tensor]:
         if self.keys.cross_entropy < 1:
             returns = [float(episode.reward.sum()) for episode in self.episodes]
-            least = np.quantile(returns, self.keys.cross_entropy)
-            self.episodes = [episode for episode, total in zip(self.episodes, returns, strict=True) if total >= least]
+            cutoff = np.quantile(returns, self.keys.cross_entropy)
+            self.episodes = [episode for episode, total in zip(self.episodes, returns, strict=True) if total >= cutoff]
         return super().sample(frame)

@@ -14,6 +14,7 @@ from slm_lab.memory.ring import ring_size
 from slm_lab.memory.sum_tree import SumTree
 
 _WORST_STEP_SHARE = 0.9  # of a window's error; its mean is the rest (Kapturowski et al. 2019)
+_TREE_BYTES = 9  # for each slot: a float64, and its share of the sums above it
 
 
 class PrioritizedKeys(ReplayKeys, frozen=True):
@@ -33,7 +34,8 @@ class PrioritizedReplay(Replay):
         super().__init__(keys, needs, rng)
         self.tree = SumTree(self.ring.size)
         self.largest = 1.0
-        self._slots, self._real = np.empty(0, np.int64), np.empty((0, 0), bool)
+        self._slots = np.empty(0, np.int64)  # of the last batch's columns
+        self._trained = np.empty((0, 0), bool)  # which of its rows were not padding
 
     @classmethod
     def defaults(cls, max_frame: int) -> dict[str, Any]:
@@ -42,31 +44,37 @@ class PrioritizedReplay(Replay):
     @classmethod
     def layout(cls, keys: ReplayKeys, needs: Needs) -> Layout:
         layout = super().layout(keys, needs)
-        return layout._replace(nbytes=layout.nbytes + 9 * ring_size(keys.max_size, needs))
+        return layout._replace(nbytes=layout.nbytes + _TREE_BYTES * ring_size(keys.max_size, needs))
 
     def add(self, rollout: Batch[np.ndarray]) -> bool:
-        ring, oldest, written = self.ring, self.ring.oldest, self.ring.written
+        ring = self.ring
+        oldest_before = ring.oldest
+        written_before = ring.written
         super().add(rollout)
-        dropped, new = np.arange(oldest, min(ring.oldest, written)), np.arange(max(written, ring.oldest), ring.written)
+        dropped = np.arange(oldest_before, min(ring.oldest, written_before))
         if len(dropped):
             self.tree.set(dropped % ring.size, 0.0)
-        self.tree.set(new % ring.size, self.largest * self.are_starts(new))
+        added = np.arange(max(written_before, ring.oldest), ring.written)
+        self.tree.set(added % ring.size, self.largest * self.are_starts(added))
         return True
 
     def draw(self, count: int) -> np.ndarray:
-        slots, ring = self.tree.find(self.rng.random(count)), self.ring
-        return ring.oldest + (slots - ring.oldest) % ring.size
+        slots = self.tree.find(self.rng.random(count))
+        oldest = self.ring.oldest
+        return oldest + (slots - oldest) % self.ring.size
 
     def sample(self, frame: int) -> Batch[Tensor]:
-        batch = self.batch_at(numbers := self.choose())
-        self._slots, self._real = numbers % self.ring.size, batch.weight > 0
+        starts = self.choose()
+        batch = self.gather(starts)
+        self._slots = starts % self.ring.size
+        self._trained = batch.weight > 0
         priorities = self.tree.leaves[self._slots]
-        weights = ((priorities.min() / priorities) ** self.keys.beta_spec(frame)).astype(np.float32)
-        return batch._replace(weight=batch.weight * weights).tensors(self.needs.device)
+        weights = (priorities.min() / priorities) ** self.keys.beta_spec(frame)
+        return batch._replace(weight=batch.weight * weights.astype(np.float32)).tensors(self.needs.device)
 
     def feedback(self, errors: Tensor) -> None:
-        sizes = np.abs(errors.detach().cpu().numpy(), dtype=np.float64) * self._real
-        error = _WORST_STEP_SHARE * sizes.max(0) + (1 - _WORST_STEP_SHARE) * sizes.sum(0) / self._real.sum(0)
+        sizes = np.abs(errors.numpy(force=True), dtype=np.float64) * self._trained
+        error = _WORST_STEP_SHARE * sizes.max(0) + (1 - _WORST_STEP_SHARE) * sizes.sum(0) / self._trained.sum(0)
         priorities = (error + self.keys.epsilon) ** self.keys.alpha
         if np.isfinite(priorities).all():  # otherwise the session is about to stop, and says why
             self.tree.set(self._slots, priorities)

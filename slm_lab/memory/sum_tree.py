@@ -1,5 +1,7 @@
 """Sampling in proportion to weights that keep changing, a whole batch at a time."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from slm_lab.lib.arithmetic import ceil_div
@@ -16,15 +18,16 @@ class SumTree:
         self.leaves = self.levels[0].reshape(-1)
 
     def set(self, indices: np.ndarray, weights: np.ndarray | float) -> None:
-        """Sums are made afresh, never adjusted, so rounding errors do not build up."""
+        """Sets the weights of some leaves. Sums are made afresh, so rounding errors do not build up."""
         self.leaves[indices] = weights
-        for below, level in zip(self.levels, self.levels[1:], strict=False):
+        for below, level in pairwise(self.levels):
             indices = indices // _FAN
             level.reshape(-1)[indices] = below.take(indices, 0).sum(-1)
 
     def find(self, shares: np.ndarray) -> np.ndarray:
-        """The leaf at each share, in [0, 1), of the way through the total. Never one of weight zero."""
-        ends, rows = self.levels[-1].cumsum(), np.arange(len(shares))
+        """Returns the leaf at each share, in [0, 1), of the way through the total. None has weight zero."""
+        rows = np.arange(len(shares))
+        ends = self.levels[-1].cumsum()
         remaining = np.minimum(shares * ends[-1], np.nextafter(ends[-1], 0))
         nodes = ends.searchsorted(remaining, side="right")
         remaining -= np.where(nodes > 0, ends[nodes - 1], 0)
@@ -38,5 +41,5 @@ class SumTree:
 
     def load(self, leaves: np.ndarray) -> None:
         self.leaves[: len(leaves)] = leaves
-        for below, level in zip(self.levels, self.levels[1:], strict=False):
+        for below, level in pairwise(self.levels):
             level.reshape(-1)[: len(below)] = below.sum(-1)

@@ -19,15 +19,16 @@ class RingRows:
         return len(next(iter(self.fields.values())))
 
     def read_into(self, fields: Mapping[str, np.ndarray]) -> None:
-        """For a state dict that is loaded as it is. One from a checkpoint has its own form of this."""
+        """Copies the rows into another ring's arrays. Rows that come from a checkpoint have the same method."""
         for name, field in self.fields.items():
             fields[name][: self.end] = field[: self.end]
 
 
 def stretches(fields: Mapping[str, np.ndarray], start: int, end: int) -> Iterator[memoryview]:
-    """The bytes of rows `start` to `end`, array by array, without a copy."""
+    """Yields the bytes of rows `start` to `end`, array by array. Nothing is copied."""
     for field in fields.values():
-        first, last = start % len(field), start % len(field) + end - start
+        first = start % len(field)
+        last = first + end - start
         for part in (field[first:last], field[: max(last - len(field), 0)]):
             if part.size:
                 yield part.reshape(-1).view(np.uint8).data

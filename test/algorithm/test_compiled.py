@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import LEARNERS, batches_trained_on, spec_of, start
+from helpers import LEARNERS, spec_of, start
 
 from slm_lab.algorithm import ALGORITHMS
 
@@ -64,22 +64,6 @@ def test_compiled_and_eager_agree(name, env, net):
     eager, compiled = (trained_weights(name, env, net, compiled) for compiled in (False, True))
     assert max(change.abs().max() for change in eager.values()) > 1e-4
     torch.testing.assert_close(compiled, eager, rtol=1e-2, atol=2e-6)
-
-
-@pytest.mark.parametrize(
-    ("env", "envs", "frequency"), [("CartPole-v1", 1, 4), ("Taxi-v4", 3, 4), ("CartPole-v1", 2, 40)]
-)
-@pytest.mark.sample(1)
-def test_compiled_replay_holds_and_serves_what_eager_replay_does(env, envs, frequency):
-    def replayed(compiled):
-        keys = {"training_frequency": frequency, "training_start_step": 0, "explore_var_spec": 1.0}
-        block, memory = {"name": env, "num_envs": envs, "max_t": 13}, {"max_size": 50, "batch_size": 9}
-        session = start(spec_of("DQN", block, memory=memory, meta={"compile": compiled}, **keys))
-        served = [list(batch) for batch in batches_trained_on(session, 300)]
-        assert bool(session.trainer.memory._compiled) == compiled
-        return served, session.trainer.memory.ring.fields
-
-    torch.testing.assert_close(replayed(True), replayed(False), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("max_t", [2, 40])

@@ -5,8 +5,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from slm_lab.kernel import Compiler
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.batch import blank_batch
+from slm_lab.lib.columns import Column
+from slm_lab.lib.errors import RunError
 from slm_lab.lib.math_util import per_weights
 from slm_lab.lib.spaces import Leaf, ObsSpace, Spaces
 from slm_lab.memory import Needs
@@ -15,6 +18,9 @@ from slm_lab.memory.replay import Replay
 from slm_lab.memory.sum_tree import SumTree
 
 ACTIONS = ActionSpace(kind="discrete", env_shape=(), env_dtype="int64", choices=(2,), low=(0,), masked=True)
+ELSEWHERE = torch.device("cpu", 0)  # is not equal to the host's device, so the ring treats it as it would a GPU
+KEYS = {"max_size": 16, "batch_size": 40}
+RECURRENT = {"state_size": 2, "window": 4, "burn_in": 2}
 
 
 def make(cls=Replay, *, stack=1, num_envs=1, obs=None, keys=None, **needs):
@@ -160,3 +166,107 @@ def test_a_state_dict_loads_into_another_replay():
     copy.load_state_dict(memory.state_dict())
     numbers = np.arange(206, 256)
     assert all(map(np.array_equal, memory.batch_at(numbers), copy.batch_at(numbers)))
+
+
+def assert_same(batch, expected):
+    torch.testing.assert_close(batch.arrays(), expected.arrays(), rtol=0, atol=0)
+
+
+def filled(cls=Replay, **needs):
+    memory = make(cls, num_envs=2, keys=KEYS, **needs)
+    rollout = numbered(memory, 50, [7, 3])
+    feed(memory, rollout.with_extras(**dict.fromkeys(memory.needs.extras, rollout.reward)), 12)
+    return memory
+
+
+def compiled(cls):
+    return filled(cls, compiler=Compiler(enabled=True, strict=True))
+
+
+def test_numpy_reads_the_memory_of_the_tensors():
+    ring = filled().ring
+    ring.fields["reward"].fill_(7)
+    assert ring.read("reward", np.array([0, 99])).tolist() == [7, 7]
+
+
+@pytest.mark.parametrize("cls", [Replay, PrioritizedReplay])
+@pytest.mark.parametrize(
+    "needs", [{}, {"stack": 3, "n_step": 3, "gamma": 0.9}, RECURRENT | {"n_step": 2, "extras": {"cost": Column()}}]
+)
+def test_a_ring_on_another_device_serves_and_saves_the_same(cls, needs):
+    host = filled(cls, **needs)
+    other = filled(cls, replay_device=ELSEWHERE, **needs)
+    loaded = make(cls, num_envs=2, keys=KEYS, replay_device=ELSEWHERE, **needs)
+    host.cut()
+    other.cut()
+    loaded.load_state_dict(other.state_dict())
+    expected = host.sample(0)
+    assert_same(other.sample(0), expected)
+    assert_same(loaded.sample(0), expected)
+    torch.testing.assert_close(loaded.ring.fields, host.ring.fields, rtol=0, atol=0)
+    starts = np.arange(90, 100)
+    assert isinstance(other.gather(starts).obs, torch.Tensor)
+    np.testing.assert_equal(other.batch_at(starts).arrays(), host.batch_at(starts).arrays())
+
+
+@pytest.mark.parametrize("needs", [{}, RECURRENT])
+def test_packed_frames_come_back_whole_and_a_misfit_is_refused(needs):
+    leaves = [Leaf(path=("a",), shape=(1,), stored_as="uint8"), Leaf(path=("b",), shape=(2,))]
+    memory = filled(obs=ObsSpace(leaves=leaves), **needs)
+    assert memory.ring.fields["frame"].shape[1] == 1 + 2 * 4
+    assert_same(memory.sample(0), filled(**needs).sample(0))
+    rollout = numbered(memory, 1, [7, 3])
+    rollout.obs[0, 0, 0] = 0.5
+    with pytest.raises(RunError, match=r"holds 0\.5, which does not fit the uint8"):
+        memory.add(rollout)
+
+
+def test_an_empty_subclass_lends_one_batch_and_a_sample_is_the_callers_to_keep():
+    class Mine(Replay):
+        pass
+
+    memory = compiled(Mine)
+    eager = filled()
+    kept = memory.sample(0)
+    expected = eager.sample(0)
+    lent = memory.borrow(0)
+    assert_same(lent, eager.sample(0))
+    assert memory.borrow(0) is lent
+    assert_same(kept, expected)
+
+
+@pytest.mark.parametrize("method", ["sample", "choose", "draw", "batch_at"])
+def test_borrow_goes_through_an_overridden_method(method):
+    calls = []
+
+    def override(self, argument=None):
+        calls.append(method)
+        inherited = getattr(Replay, method)
+        return inherited(self) if argument is None else inherited(self, argument)
+
+    memory = compiled(type("Mine", (Replay,), {method: override}))
+    assert_same(memory.borrow(0), filled().sample(0))
+    assert calls == [method]
+
+
+@pytest.mark.parametrize(
+    ("env", "envs", "frequency"), [("CartPole-v1", 1, 4), ("Taxi-v4", 3, 4), ("CartPole-v1", 2, 40)]
+)
+@pytest.mark.sample(1)
+def test_compiled_replay_holds_and_serves_what_eager_replay_does(env, envs, frequency):
+    def replayed(is_compiled):
+        keys = {"training_frequency": frequency, "training_start_step": 10**6, "explore_var_spec": 1.0}
+        block = {"name": env, "num_envs": envs, "max_t": 13}
+        spec = helpers.spec_of(
+            "DQN", block, memory={"max_size": 50, "batch_size": 9}, meta={"compile": is_compiled}, **keys
+        )
+        session = helpers.start(spec)
+        memory = session.trainer.memory
+        served = []
+        for frame in range(120, 600, 40):
+            session.advance(frame)
+            served += [list(memory.borrow(frame).map(torch.clone)) for _ in range(10)]
+        assert (memory.borrow(0) is memory.borrow(0)) == is_compiled
+        return served, memory.ring.fields
+
+    torch.testing.assert_close(replayed(True), replayed(False), rtol=0, atol=0)

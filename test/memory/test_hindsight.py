@@ -34,7 +34,7 @@ def test_a_goal_is_drawn_evenly_from_the_stored_steps_of_its_own_episode(strateg
     memory = filled(strategy=strategy)
     ring = memory.ring
     numbers = np.arange(ring.oldest, ring.written)
-    episodes = ring.obs(numbers[None])[0, :, EPISODE]
+    episodes = ring.read("frame", numbers)[:, EPISODE]
     for number, episode in zip(numbers[::7], episodes[::7], strict=True):
         own = numbers[episodes == episode]
         wanted = {"future": own[own >= number], "final": own[-1:], "episode": own}[strategy]
@@ -58,7 +58,7 @@ def test_rewards_and_endings_are_those_of_the_new_goal_and_a_fall_still_ends():
 def test_four_in_five_get_a_new_goal_and_with_none_it_is_plain_replay():
     memory = filled(batch_size=5000)
     starts = memory.choose()
-    far = memory.ring.obs(starts[None])[0, :, DESIRED] == 50
+    far = memory.ring.read("frame", starts)[:, DESIRED] == 50
     assert (memory.batch_at(starts).obs[0, far, DESIRED] != 50).mean() == pytest.approx(0.8, abs=0.03)
     for net in (None, RECURRENT | {"seq_len": 4, "burn_in": 2}):
         memory = filled(net=net, n=3, num_goals=0)
@@ -103,7 +103,7 @@ def test_new_goals_stay_apart_when_normalised_and_sessions_keep_their_own_random
     one, other = (train(spec, seed) for seed in (1, 2))
     goals = one.algorithm.preprocess(torch.tensor([[0.0, -2, 0, 0], [0, 2, 0, 0]])).vector[:, DESIRED]
     assert -2 < goals[0] < goals[1] - 0.1 < 0
-    drawn = [set(session.trainer.memory.ring.obs(np.arange(240)[None])[0, :, EPISODE]) for session in (one, other)]
+    drawn = [set(session.trainer.memory.ring.read("frame", np.arange(240))[:, EPISODE]) for session in (one, other)]
     assert drawn[0].isdisjoint(drawn[1])
 
 
