@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 @contextmanager
 def replacing(path: Path, durable: bool = False, keep_old_as: Path | None = None) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once written. `durable` waits for the disk, to survive a power cut."""
+    """Yields a file that replaces `path` once written. `durable` waits for the disk, to survive a power cut."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
@@ -40,7 +40,7 @@ def json_text(value: Any) -> str:
 
 
 def file_name(text: str) -> str:
-    """Where the locale cannot spell a name, the one that has its bytes in UTF-8."""
+    """Returns `text`, or where the locale cannot spell it, the file name that has its UTF-8 bytes."""
     try:
         os.fsencode(text)
     except UnicodeEncodeError:
@@ -49,7 +49,7 @@ def file_name(text: str) -> str:
 
 
 def _strict(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they become null."""
+    """Returns a copy with None for NaN and infinity, which JSON lacks."""
     if isinstance(value, dict):
         return {key: _strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -1,4 +1,4 @@
-"""A nest of many small plain values as one array of bytes, which a checkpoint takes without walking it."""
+"""Packs many small nested values into one array of bytes, which a checkpoint stores without walking it."""
 
 import io
 import pickle
@@ -15,7 +15,8 @@ def _array(data: bytes, dtype: str, shape: tuple[int, ...] | None) -> Any:
 class _Writer(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, np.ndarray | np.generic):
-            return _array, (value.tobytes(), value.dtype.str, value.shape if isinstance(value, np.ndarray) else None)
+            shape = value.shape if isinstance(value, np.ndarray) else None
+            return _array, (value.tobytes(), value.dtype.str, shape)
         if value is _array:
             return NotImplemented
         raise TypeError(f"a checkpoint cannot hold a {type(value).__name__}")
@@ -23,14 +24,15 @@ class _Writer(pickle.Pickler):
 
 class _Reader(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        """Nothing is imported, and nothing else can be called."""
+        """Allows `_array` alone, so that loading imports nothing and can call nothing else."""
         if name != "_array":
             raise pickle.UnpicklingError(f"{module}.{name} is not plain data")
         return _array
 
 
 def to_bytes(nest: Any) -> np.ndarray:
-    _Writer(file := io.BytesIO(), protocol=5).dump(nest)
+    file = io.BytesIO()
+    _Writer(file, protocol=5).dump(nest)
     return np.frombuffer(file.getvalue(), np.uint8)
 
 

@@ -1,4 +1,4 @@
-"""Records that have the right types, and yet cannot be ones that a run wrote."""
+"""Checks for records that have the right types, but that no run could have written."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -17,17 +17,19 @@ def summary_faults(summary: Summary) -> Iterator[str]:
         return
     if summary.mode != "search" and not summary.trials:
         yield "trials: should hold a trial"
-    for place, trial in enumerate(trials):
+    for position, trial in enumerate(trials):
         if trial.status == "finished" and not trial.sessions:
-            yield f"trials: trial {place} is finished, and should hold its sessions"
-        if trial.index != place or any(session.index != i for i, session in enumerate(trial.sessions)):
+            yield f"trials: trial {position} is finished, and should hold its sessions"
+        if trial.index != position or any(session.index != i for i, session in enumerate(trial.sessions)):
             yield "trials: they and their sessions should be numbered from 0, in order"
-    named = [("best_trial", summary.best_trial), *(("checks", check.checks) for check in summary.checks)]
-    if verdict := summary.verdict:
-        named += [("verdict", verdict.winner), *(("verdict", rival.trial) for rival in verdict.candidates)]
-        if verdict.winner not in [rival.trial for rival in verdict.candidates]:
+    references = [("best_trial", summary.best_trial)]
+    references += [("checks", check.checks) for check in summary.checks]
+    if summary.verdict:
+        candidates = [candidate.trial for candidate in summary.verdict.candidates]
+        references += [("verdict", index) for index in (summary.verdict.winner, *candidates)]
+        if summary.verdict.winner not in candidates:
             yield "verdict: its winner should be one of its candidates"
-    for key, index in named:
+    for key, index in references:
         if index is not None and not 0 <= index < len(summary.trials):
             yield f"{key}: there is no trial {index}"
 
@@ -45,8 +47,9 @@ def _study_faults(summary: Summary) -> Iterator[str]:
 
 
 def spaces_faults(spaces: Spaces) -> Iterator[str]:
-    obs, action = spaces.obs, spaces.action
-    if obs.size < 1 or any(side < 0 for leaf in obs.leaves for side in leaf.shape):
+    obs = spaces.obs
+    action = spaces.action
+    if obs.size < 1 or any(min(leaf.shape, default=0) < 0 for leaf in obs.leaves):
         yield "obs: should hold at least one number"
     for leaf in obs.leaves:
         if (leaf.layout and len(leaf.layout) != len(leaf.shape)) or len(leaf.categories) not in (0, leaf.size):
@@ -54,7 +57,7 @@ def spaces_faults(spaces: Spaces) -> Iterator[str]:
     ends = action.high if action.has_numbers else action.choices
     if not action.size == len(action.low) == len(ends) > 0:
         yield "action: its bounds should fit its shape"
-    if action.parts and sorted(i for part in action.parts for i in range(action.size + 1)[part.place]) != [
-        *range(action.size)
-    ]:
+    columns = range(action.size + 1)  # one too many, so that a part that runs past the end shows
+    filled = sorted(column for part in action.parts for column in columns[part.place])
+    if action.parts and filled != list(range(action.size)):
         yield "action: its parts should fill its row"

@@ -9,7 +9,7 @@ from slm_lab.runs.files import json_text
 
 FORMAT = 1
 WINDOW = 100  # episodes behind a training return, and rows behind total_reward_ma
-Status = Literal["running", "finished", "interrupted", "failed", "killed"]  # the last is found, never written
+Status = Literal["running", "finished", "interrupted", "failed", "killed"]  # killed is inferred, never written
 
 
 class SessionSummary(BaseModel):
@@ -36,16 +36,17 @@ class SessionSummary(BaseModel):
     late_eval_metrics: dict[str, float] = {}
     best_eval_metrics: dict[str, float] = {}
     train_metrics: dict[str, float] = {}
-    shared_return: float | None = None  # of the best weights, on episodes that all of a run's sessions play
+    shared_return: float | None = None  # of the best weights, on the same episodes for all of a run's sessions
     shared_metrics: dict[str, float] = {}
     test_return: float | None = None  # of the best weights, on `meta.test_env`
     test_metrics: dict[str, float] = {}
     stopped_by: Literal["reach", "patience", "seconds", "hook"] | None = None
 
     def figures(self, when: str) -> dict[str, float]:
-        """The return in the field `when`, and the metrics that go with it."""
+        """Returns the metrics that go with the return in the field `when`, and that return if there is one."""
         metrics = getattr(self, when.replace("total_reward_ma", "train_return").replace("_return", "_metrics"))
-        return dict(metrics) | ({} if (value := getattr(self, when)) is None else {RETURN: value})
+        value = getattr(self, when)
+        return dict(metrics) if value is None else metrics | {RETURN: value}
 
 
 class TrialSummary(BaseModel):
@@ -60,28 +61,30 @@ class TrialSummary(BaseModel):
     rungs: list[float | None] = []  # and that mean at each comparison for early stopping
     shortfall: float = 0.0  # by how much its means break the objective's constraints
     rung_shortfalls: dict[int, float] = {}
-    stopped_at: int | None = None  # the frame at which it lost one
+    stopped_at: int | None = None  # the frame at which early stopping ended it
     draws: dict[str, int | float] = {}  # the sampler's numbers behind `params`
     checks: int | None = None  # in a check on fresh seeds, the trial retrained; null for the unsearched spec
     sessions: list[SessionSummary] = []
 
     @property
     def lost(self) -> bool:
-        """Whether it failed through the machine alone, and so may yet finish."""
-        return self.status == "failed" and {s.lost for s in self.sessions if s.status == "failed"} == {True}
+        """Whether the trial failed only because of the machine, so that a resume may finish it."""
+        failed = [session for session in self.sessions if session.status == "failed"]
+        return self.status == "failed" and bool(failed) and all(session.lost for session in failed)
 
     @property
     def standing(self) -> str:
-        """Its status, but waiting while no worker has taken any of its sessions."""
-        queued = self.status in ("running", "killed") and {s.status for s in self.sessions} == {"waiting"}
-        return "waiting" if queued else self.status
+        """The trial's status, or waiting while no worker has taken any of its sessions."""
+        is_queued = {session.status for session in self.sessions} == {"waiting"}
+        return "waiting" if is_queued and self.status in ("running", "killed") else self.status
 
     def figures(self, when: str) -> dict[str, float]:
         return mean_figures(session.figures(when) for session in self.sessions if session.status == "finished")
 
     @property
     def eval_returns(self) -> list[float]:
-        return [s.eval_return for s in self.sessions if s.status == "finished" and s.eval_return is not None]
+        finished = [session for session in self.sessions if session.status == "finished"]
+        return [session.eval_return for session in finished if session.eval_return is not None]
 
 
 class Candidate(BaseModel):
@@ -97,7 +100,7 @@ class Candidate(BaseModel):
 
 
 class Missing(BaseModel):
-    """A rival whose result is unknown, or known in part."""
+    """A search's candidate whose result is unknown, or known in part."""
 
     trial: int | None  # null for the unsearched spec
     stage: Literal["search", "check"]
@@ -152,7 +155,7 @@ class Summary(BaseModel):
     random_seed: int
     first_max_frame: int | None = None  # before any resume made the run longer
     repeats_exactly: bool = True
-    warnings: dict[str, str] = {}  # what may make its figures wrong, one of each kind
+    warnings: dict[str, str] = {}  # what may make its results wrong, one of each kind
     started: str
     command: str | None = None
     git_commit: str | None = None
@@ -167,22 +170,19 @@ class Summary(BaseModel):
     checks: list[TrialSummary] = []  # a search's retraining on fresh seeds, numbered on from its trials
     verdict: Verdict | None = None
     failed_extension: FailedExtension | None = None
-    earlier_seeds: list[int] = []  # how many it had before each time that some were added
+    earlier_seeds: list[int] = []  # the number of seeds before each time that more were added
     study: StudySummary | None = None
 
     def trial(self, index: int) -> TrialSummary:
         return self.trials[index] if index < len(self.trials) else self.checks[index - len(self.trials)]
 
     def missing(self) -> list[Missing]:
-        """In a search, the trials that were lost and the checks that failed. A trial's own failure is its result."""
-        return [
-            *(Missing(trial=t.index, stage="search", lost=True, error=t.error) for t in self.trials if t.lost),
-            *(
-                Missing(trial=check.checks, stage="check", lost=check.lost, error=check.error)
-                for check in self.checks
-                if check.status == "failed"
-            ),
-        ]
+        """Returns a search's lost trials and failed checks. A trial that fails by itself has that as its result."""
+        lost = [trial for trial in self.trials if trial.lost]
+        failed = [check for check in self.checks if check.status == "failed"]
+        missing = [Missing(trial=trial.index, stage="search", lost=True, error=trial.error) for trial in lost]
+        missing += [Missing(trial=check.checks, stage="check", lost=check.lost, error=check.error) for check in failed]
+        return missing
 
     def text(self) -> str:
         try:

@@ -7,7 +7,7 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from slm_lab.lib.errors import InputError, SpecError, match_name
+from slm_lab.lib.errors import InputError, SpecError
 from slm_lab.spec.raw import RawSpec, error_context, fill, find_file, load_raw_spec, variables_in
 from slm_lab.spec.text.reader import read_file
 from slm_lab.spec.text.syntax import is_repeat, refuse_repeats
@@ -16,50 +16,47 @@ MAX_RUNS = 1_000
 
 
 def expand(raw: RawSpec) -> list[RawSpec]:
-    """One raw for each combination of `spec_params`, leaving out the variables that `--set` has filled."""
-    key = match_name("spec_params", raw.body)
-    if key is None:
+    """Returns one spec for each combination of `spec_params`, leaving out the variables that `--set` has filled."""
+    if "spec_params" not in raw.body:
         return [raw]
-    body = {name: value for name, value in raw.body.items() if name != key}
-    lists = raw.body[key]
-    if not isinstance(lists, dict) or not all(isinstance(values, list) and values for values in lists.values()):
-        with error_context(raw.origin):
+    body = dict(raw.body)
+    lists = body.pop("spec_params")
+    with error_context(raw.origin):
+        if not isinstance(lists, dict) or not all(isinstance(values, list) and values for values in lists.values()):
             raise SpecError("spec_params", 'should give each variable a list of values, as in {"env": ["CartPole-v1"]}')
-    unfilled = set(variables_in(body))
-    names = [name for name in lists if name in unfilled]
-    if prod(len(lists[name]) for name in names) > MAX_RUNS:
-        with error_context(raw.origin):
+        unfilled = set(variables_in(body))
+        names = [name for name in lists if name in unfilled]
+        if prod(len(lists[name]) for name in names) > MAX_RUNS:
             raise SpecError("spec_params", f"stands for more than {MAX_RUNS:,} runs. Use a search.")
-    combinations = product(*(map(str, lists[name]) for name in names))
-    return [
-        replace(raw, name="_".join([raw.name, *values]), body=fill(body, dict(zip(names, values, strict=True))))
-        for values in combinations
-    ]
+    specs = []
+    for values in product(*(map(str, lists[name]) for name in names)):
+        variables = dict(zip(names, values, strict=True))
+        specs.append(replace(raw, name="_".join([raw.name, *values]), body=fill(body, variables)))
+    return specs
 
 
 def read_job(file: str, sets: Sequence[str]) -> list[tuple[RawSpec, str]] | None:
-    """The raw_specs and modes of `{spec_file: {spec_name: mode}}`, or None if the file is not of that form."""
+    """Returns the specs and modes of `{spec_file: {spec_name: mode}}`, or None if the file is not of that form."""
     path = find_file(file)
     with error_context(file):
         contents = read_file(path)
-        if not (isinstance(contents, dict) and contents and all(map(_is_list_of_modes, contents.items()))):
+        if not (isinstance(contents, dict) and contents and all(map(_is_job_entry, contents, contents.values()))):
             return None
         refuse_repeats(contents)
-        return [
-            (load_raw_spec(_beside(path, spec_file), str(name), sets), mode)
-            for spec_file, modes in contents.items()
-            for name, mode in modes.items()
-        ]
+        jobs = []
+        for spec_file, modes in contents.items():
+            for name, mode in modes.items():
+                jobs.append((load_raw_spec(_find_spec_file(path, spec_file), str(name), sets), mode))
+        return jobs
 
 
-def _is_list_of_modes(entry: tuple[Any, Any]) -> bool:
-    file, modes = entry
-    listed = isinstance(modes, dict) and bool(modes) and all(isinstance(mode, str) for mode in modes.values())
-    return "." in str(file) and (listed or is_repeat(modes))
+def _is_job_entry(file: Any, modes: Any) -> bool:
+    has_modes = isinstance(modes, dict) and bool(modes) and all(isinstance(mode, str) for mode in modes.values())
+    return "." in str(file) and (has_modes or is_repeat(modes))
 
 
-def _beside(job: Path, name: str) -> Path:
-    """A job's spec file: beside the job, as from the folder above it, or wherever any spec file is looked for."""
+def _find_spec_file(job: Path, name: str) -> Path:
+    """Looks beside the job file, then from the folder above it, then wherever any spec file is looked for."""
     for folder in (job.parent, job.parent / "..", job.parent / "../slm_lab/spec"):
         if (folder / name).is_file():
             return folder / name
@@ -67,9 +64,8 @@ def _beside(job: Path, name: str) -> Path:
 
 
 def single(raw: RawSpec) -> RawSpec:
-    first, *others = expand(raw)
-    if others:
-        raise InputError(
-            f"{raw.name} stands for {1 + len(others)} runs. Choose one by setting its spec_params variables."
-        )
-    return first
+    """Returns the spec with its `spec_params` filled in, and refuses a spec that stands for several runs."""
+    specs = expand(raw)
+    if len(specs) > 1:
+        raise InputError(f"{raw.name} stands for {len(specs)} runs. Choose one by setting its spec_params variables.")
+    return specs[0]

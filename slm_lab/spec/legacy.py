@@ -1,6 +1,7 @@
 """SLM Lab's specs, versions 4 and 5, in this lab's keys. docs/from-slm-lab.md lists every rule here."""
 
 from collections.abc import Iterable
+from itertools import product
 from typing import Any
 
 from slm_lab.lib.errors import SpecError
@@ -24,22 +25,23 @@ _NULL_MEANS_DEFAULT = ("num_envs", "image_downsize", "max_trial", "max_session",
 
 
 class Translation:
-    """The blocks of one spec. Making this translates `env` and `meta`; the agent follows once its spaces are known."""
+    """The blocks of a RawSpec. `env` and `meta` are translated at once, and the agent once its spaces are known."""
 
     def __init__(self, body: dict[str, Any]) -> None:
         self.ignored: list[str] = []  # keys that SLM Lab ships but never reads
         self.notices: list[str] = []
-        self.top = block_at(body, "")
+        self.top = dict(body)
         self.v4 = any(isinstance(self.top.get(key), list) for key in ("agent", "env"))
-        self.agent, self.env = (block_at(self._first(key), key) for key in ("agent", "env"))
+        self.agent = self._first_block("agent")
+        self.env = self._first_block("env")
         self.meta = block_at(self.top.get("meta"), "meta")
-        self.algorithm, self.memory, self.net = (
-            block_at(self.agent.get(key), f"agent.{key}") for key in ("algorithm", "memory", "net")
-        )
+        self.algorithm = block_at(self.agent.get("algorithm"), "agent.algorithm")
+        self.memory = block_at(self.agent.get("memory"), "agent.memory")
+        self.net = block_at(self.agent.get("net"), "agent.net")
         self.name = _built_in(self.algorithm.get("name"))
-        for block in (self.env, self.meta):
-            for key in (key for key in _NULL_MEANS_DEFAULT if key in block and block[key] is None):
-                del block[key]
+        for block, key in product((self.env, self.meta), _NULL_MEANS_DEFAULT):
+            if block.get(key) is None:
+                block.pop(key, None)
         self._ignore(self.top, "", ["body"])
         self._translate_meta()
         self._translate_env()
@@ -57,38 +59,41 @@ class Translation:
         if "algorithm" in agent:
             agent["algorithm"] = self.algorithm
         if agent.get("critic_net"):
-            agent["critic_net"] = self._translate_net(
-                block_at(agent["critic_net"], "agent.critic_net"), "agent.critic_net"
-            )
+            agent["critic_net"] = block_at(agent["critic_net"], "agent.critic_net")
+            self._translate_net(agent["critic_net"], "agent.critic_net")
         if self.v4 and self.name != "random":
             self._keep_version_4_meanings(spaces)
         return agent
 
-    def _first(self, key: str) -> Any:
+    def _first_block(self, key: str) -> dict[str, Any]:
+        """Returns the `agent` or `env` block. Version 4 gives a list, of which only the first is read."""
         value = self.top.get(key)
-        if not isinstance(value, list):
-            return value
-        self.ignored += [f"{key}.{i}" for i in range(1, len(value))]
-        return value[0] if value else None
+        if isinstance(value, list):
+            self.ignored += [f"{key}.{i}" for i in range(1, len(value))]
+            value = value[0] if value else None
+        return block_at(value, key)
 
     def _ignore(self, block: dict[str, Any], path: str, keys: Iterable[str]) -> None:
-        for key in [key for key in keys if key in block]:
-            del block[key]
-            self.ignored.append(f"{path}.{key}".lstrip("."))
+        for key in keys:
+            if key in block:
+                del block[key]
+                self.ignored.append(f"{path}.{key}".lstrip("."))
 
     def _translate_meta(self) -> None:
-        meta = self.meta
-        self._ignore(meta, "meta", ["search", "train_mode", *_BOOKKEEPING])
-        resources = {name: meta.pop(f"num_{name}s") for name in ("cpu", "gpu") if f"num_{name}s" in meta}
-        if resources.get("cpu"):  # version 4 takes a GPU only where there is one, as `net.gpu` does here
-            meta.setdefault("search_resources", {"cpu": resources["cpu"]})
-        if self.v4 and (environments := _number(meta.get("rigorous_eval"))):
-            meta.setdefault("eval_episodes", environments)
+        self._ignore(self.meta, "meta", ["search", "train_mode", *_BOOKKEEPING])
+        self.meta.pop("num_gpus", None)  # version 4 takes a GPU only where there is one, as `net.gpu` does here
+        cpus = self.meta.pop("num_cpus", None)
+        if cpus:
+            self.meta.setdefault("search_resources", {"cpu": cpus})
+        eval_envs = _number(self.meta.get("rigorous_eval"))
+        if self.v4 and eval_envs:
+            self.meta.setdefault("eval_episodes", eval_envs)
 
     def _translate_env(self) -> None:
         env = self.env
         self._ignore(env, "env", ["unity"])
-        operation, length = env.pop("frame_op", None), env.pop("frame_op_len", None)
+        operation = env.pop("frame_op", None)
+        length = env.pop("frame_op_len", None)
         if operation is not None and spelt(operation) not in ("concat", "stack"):
             raise SpecError("env.frame_op", f"should be concat, stack or null, not {operation!r}")
         if operation and length is None:
@@ -109,45 +114,48 @@ class Translation:
         env.setdefault("clip_reward", None)
         if "noframeskip" in spelt(env.get("name")):
             env.setdefault("life_loss_info", True)
+        time_limit = _number(env.get("max_t"))
         if env.get("max_t") is not None and _number(env.get("num_envs", 1)) != 1:
             self._ignore(env, "env", ["max_t"])
-        elif limit := _number(env.get("max_t")):
-            env["max_t"] = limit + 1
+        elif time_limit:
+            env["max_t"] = time_limit + 1
 
     def _translate_algorithm(self) -> None:
-        algorithm, path = self.algorithm, "agent.algorithm"
+        algorithm = self.algorithm
+        path = "agent.algorithm"
+        memory_name = spelt(self.memory.get("name"))
         if not self.name:
             return
         self._ignore(algorithm, path, ["normalize_state", "clip_val_loss"])
         unscheduled = spelt(algorithm.get("action_policy")) in ("default", "random")
         if unscheduled and algorithm.get("explore_var_spec") and (self.v4 or self.name in _POLICY_BASED):
             self._ignore(algorithm, path, ["explore_var_spec"])
-        by_steps = spelt(self.memory.get("name")) not in ("onpolicyreplay", "onpolicycrossentropy")
+        by_steps = memory_name not in ("onpolicyreplay", "onpolicycrossentropy")
         n_step = algorithm.get("num_step_returns") and algorithm.get("lam") is None and "advantage" not in algorithm
         if self.name in ("ppo", "pposil") or (self.name in _ACTOR_CRITICS and n_step and by_steps):
             self._ignore(algorithm, path, ["training_frequency"])
         if self.name == "ppo":
             self._ignore(algorithm, path, _IMITATION)
-        if self.name in ("ppo", "sarsa", "reinforce") and spelt(self.memory.get("name")).startswith("onpolicy"):
+        if self.name in ("ppo", "sarsa", "reinforce") and memory_name.startswith("onpolicy"):
             self._ignore(self.memory, "agent.memory", ["sil_replay_name", "batch_size", "max_size", "use_cer"])
         if self.name == "random":
             self._ignore(algorithm, path, _RANDOM)
             if self.net:
                 self.ignored.append("agent.net")
-            if spelt(self.memory.get("name")) in ("replay", "prioritizedreplay"):
+            if memory_name in ("replay", "prioritizedreplay"):
                 self.memory = {}
                 self.ignored.append("agent.memory")
         if spelt(algorithm.get("action_pdtype")) == "normaltanh":
             algorithm["action_pdtype"] = "Normal"
             self.notices.append("action_pdtype: SLM Lab never implemented NormalTanh, so Normal is used")
 
-    def _translate_net(self, net: dict[str, Any], path: str) -> dict[str, Any]:
-        kind = _built_in(net.get("type"))
+    def _translate_net(self, net: dict[str, Any], path: str) -> None:
+        net_type = _built_in(net.get("type"))
         self._ignore(net, path, ["actor_init_std", "critic_init_std"])
-        unread = ["batch_norm"] if kind == "torcharcnet" or (self.v4 and kind.endswith("mlpnet")) else []
-        if kind.endswith(("mlpnet", "recurrentnet")):
+        unread = ["batch_norm"] if net_type == "torcharcnet" or (self.v4 and net_type.endswith("mlpnet")) else []
+        if net_type.endswith(("mlpnet", "recurrentnet")):
             unread += ["normalize"]
-        if kind == "recurrentnet":
+        if net_type == "recurrentnet":
             unread += ["hid_layers"]
         if self.name in _ACTOR_CRITICS or not self.name:
             if flag_at(net, path, "use_same_optim"):  # the critic gets all of the actor's settings
@@ -176,32 +184,29 @@ class Translation:
                 net[key] = value.strip().rstrip("_") + "_"
             elif key.endswith("lr_scheduler_spec") and isinstance(value, dict) and value and self.v4:
                 net[key] = {"unit": "frames"} | block_at(value, f"{path}.{key}")
-        return net
 
     def _keep_version_4_meanings(self, spaces: Spaces) -> None:
-        algorithm, family = self.algorithm, spelt(self.algorithm.get("action_pdtype", "default"))
+        algorithm = self.algorithm
+        pdtype = spelt(algorithm.get("action_pdtype", "default"))
         self.net.setdefault("gpu", False)
         if self.memory.get("use_cer") == 1 or as_flag(self.memory.get("use_cer")):
             self.memory["use_cer"] = "newest"
-        wide = spaces.action.kind == "continuous" and spaces.action.size > 1
-        if family == "default" and wide and self.name in _POLICY_BASED:
+        is_vector = spaces.action.kind == "continuous" and spaces.action.size > 1
+        if pdtype == "default" and is_vector and self.name in _POLICY_BASED:
             algorithm["action_pdtype"] = "MultivariateNormal"
         if self.name in ("ppo", "pposil"):
             algorithm.setdefault("advantage_scope", "batch")
         elif self.name in ("reinforce", *_ACTOR_CRITICS) and algorithm.get("lam") is None:
             algorithm.setdefault("normalize_advantages", "none")
-        if (
-            self.name in _VALUE_BASED
-            and spelt(algorithm.get("action_policy")) == "epsilon_greedy"
-            and family != "argmax"
-        ):
+        is_epsilon_greedy = spelt(algorithm.get("action_policy")) == "epsilon_greedy"
+        if self.name in _VALUE_BASED and is_epsilon_greedy and pdtype != "argmax":
             algorithm["action_policy"] = "epsilon_softmax"
         if self.name in _SOFT and "batch_size" in self.memory:
             algorithm.setdefault("training_start_step", self.memory["batch_size"])
 
 
 def _built_in(name: Any) -> str:
-    """A class's name in lower case, or nothing for a user's own, whose keys are its author's to define."""
+    """Returns a built-in class's name in lower case, and "" for a user's class, whose keys are not translated."""
     return "" if ":" in str(name) else spelt(name)
 
 

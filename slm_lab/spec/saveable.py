@@ -8,7 +8,7 @@ from slm_lab.lib.keys.tags import tagged, without_tags
 
 
 def saveable(value: Any, path: tuple[str, ...] = ()) -> Any:
-    """A private copy. Outside those arguments, keys become text and sequences lists. `path` holds no list indices."""
+    """Returns a copy for JSON. Outside arguments, keys become text and sequences lists. `path` has no list indices."""
     if _is_an_argument(path):
         return tagged(value)
     if isinstance(value, Mapping):

@@ -38,7 +38,7 @@ class Dimension:
 
     @property
     def steps(self) -> int | None:
-        """How many values it has, where draws count them from 0."""
+        """The number of values, which draws count from 0, or None if draws are continuous."""
         if self.space in ("grid_search", "choice"):
             return len(self.arguments)
         if self.space == "randint":
@@ -49,46 +49,51 @@ class Dimension:
         return None
 
     def value(self, draw: float) -> Any:
-        """`draw` is a whole number below `steps`, or without those a share of the way from 0 to 1."""
+        """Returns the value for a draw: a whole number below `steps`, or a fraction from 0 to 1 if `steps` is None."""
         if self.space in ("grid_search", "choice"):
             return self.arguments[int(draw)]
-        first, second, *step = self.arguments
-        if self.space == "randint":
-            return first + int(draw)
-        if step:  # multiples of the step, as in Ray Tune
-            return round((math.ceil(first / step[0] - 1e-9) + int(draw)) * step[0], 12)
         if self.space == "normal":
-            return NormalDist(first, second).inv_cdf(min(max(draw, _TAIL), 1 - _TAIL))
-        value = first + draw * (second - first) if self.space == "uniform" else first * (second / first) ** draw
-        return min(int(value), second - 1) if self.space == "lograndint" else min(max(value, first), second)
+            return NormalDist(*self.arguments).inv_cdf(min(max(draw, _TAIL), 1 - _TAIL))
+        low, high, *step = self.arguments
+        if self.space == "randint":
+            return low + int(draw)
+        if step:  # multiples of the step, as in Ray Tune
+            return round((math.ceil(low / step[0] - 1e-9) + int(draw)) * step[0], 12)
+        value = low + draw * (high - low) if self.space == "uniform" else low * (high / low) ** draw
+        return min(int(value), high - 1) if self.space == "lograndint" else min(max(value, low), high)
 
     def trial_values(self) -> list[Any]:
-        """Values that are all valid only if every value is. For a normal, those near its mean stand for the rest."""
+        """Returns a few values that are valid only if all are. For a normal, values near the mean stand for all."""
         if self.space in ("grid_search", "choice"):
             return list(self.arguments)
         if self.steps:
             return [self.value(draw) for draw in sorted({0, min(1, self.steps - 1), self.steps - 1})]
-        return [self.value(draw) for draw in ((0.5, 0.47) if self.space == "normal" else (0, 1, 1 / math.pi))]
+        draws = (0.5, 0.47) if self.space == "normal" else (0, 1, 1 / math.pi)
+        return [self.value(draw) for draw in draws]
 
 
 def read_dimensions(block: Any) -> list[Dimension]:
-    if not (found := list(entries(block)) if isinstance(block, dict) else []):
+    searched = list(entries(block)) if isinstance(block, dict) else []
+    if not searched:
         raise SpecError("search", 'should give paths to search, as in {"agent.algorithm.gamma__uniform": [0.9, 0.999]}')
     dimensions: dict[str, Dimension] = {}
-    for key, arguments in found:
-        if "__" not in (last := key.rpartition(".")[2]):
-            named = max((name for name in SPACES if last.endswith(f"_{name}")), key=len, default=None)
-            meant = f"{last.removesuffix(f'_{named}')}__{named or 'choice'}"
-            raise SpecError(f"search.{key}", f"needs two underscores and a space, as in '{meant}'")
+    for key, arguments in searched:
+        name = key.rpartition(".")[2]
+        if "__" not in name:
+            suffix = max((space for space in SPACES if name.endswith(f"_{space}")), key=len, default="choice")
+            example = f"{name.removesuffix(f'_{suffix}')}__{suffix}"
+            raise SpecError(f"search.{key}", f"needs two underscores and a space, as in '{example}'")
         path, _, space = key.rpartition("__")
-        if (dimension := _dimension(path, space, arguments)).path.lower() in dimensions:
+        dimension = _dimension(path, space, arguments)
+        if path.lower() in dimensions:
             raise SpecError(dimension.key, "this path is searched twice")
-        dimensions[dimension.path.lower()] = dimension
+        dimensions[path.lower()] = dimension
     return list(dimensions.values())
 
 
 def _dimension(path: str, written: str, arguments: Any) -> Dimension:
-    key, known = f"search.{path}__{written}", match_name(written, [*SPACES, *_ALIASES])
+    key = f"search.{path}__{written}"
+    known = match_name(written, [*SPACES, *_ALIASES])
     if known is None:
         raise SpecError(key, f"'{written}' is not a search space. {suggest(written, SPACES)}")
     space = _ALIASES.get(known, known)
@@ -104,13 +109,13 @@ def _dimension(path: str, written: str, arguments: Any) -> Dimension:
         raise SpecError(key, f"should be the numbers [{', '.join(SPACES[space])}], not {arguments}")
     if space.endswith("int") and not all(number.is_integer() for number in numbers):
         raise SpecError(key, f"should be whole numbers, not {arguments}")
-    dimension = Dimension(path, space, tuple(int(number) if space.endswith("int") else number for number in numbers))
+    dimension = Dimension(path, space, tuple(map(int, numbers) if space.endswith("int") else numbers))
     if space == "normal" and numbers[1] <= 0:
         raise SpecError(key, "its deviation must be above 0")
     if space != "normal" and numbers[0] >= numbers[1]:
         raise SpecError(key, f"its low, {numbers[0]:g}, must be below its high, {numbers[1]:g}")
     if space.startswith("log") and numbers[0] <= 0:
         raise SpecError(key, "a logarithmic range must lie above 0")
-    if numbers[2:] and (numbers[2] <= 0 or (dimension.steps or 0) < 1):
+    if "step" in SPACES[space] and (numbers[2] <= 0 or (dimension.steps or 0) < 1):
         raise SpecError(key, "its step must be above 0, with a multiple between low and high")
     return dimension

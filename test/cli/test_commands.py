@@ -104,7 +104,7 @@ def test_without_a_compiler_auto_says_so_and_true_refuses():
 
 @pytest.mark.parametrize(
     ("arguments", "heavy"),
-    [(["--help"], {"torch", "pandas", "pydash", "bs4"}), (["check", "demo.json"], {"ray", "pandas", "plotly"})],
+    [(["--help"], {"torch", "pandas", "pydash", "chardet"}), (["check", "demo.json"], {"ray", "pandas", "plotly"})],
 )
 def test_quick_commands_load_nothing_heavy(arguments, heavy):
     done = cli(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})

@@ -49,6 +49,7 @@ YAML = """café run:
     random_seed: 7
 """
 TEXTS = {"json": JSON, "yaml": YAML}
+UNICODE = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
 
 
 def saved(name, contents):
@@ -62,28 +63,45 @@ def assert_clean(path):
 
 
 @pytest.mark.parametrize("kind", TEXTS)
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", [*UNICODE, "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 def test_any_encoding_line_ending_and_path(kind, encoding):
     assert_clean(saved(f"mes expériences/my spec.{kind.upper()}", TEXTS[kind].replace("\n", "\r\n").encode(encoding)))
 
 
 # Short texts, which a statistical detector misreads, and texts that name an encoding that they are not in.
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "cp1252"])
+@pytest.mark.parametrize("encoding", [*UNICODE, "cp1252"])
 @pytest.mark.parametrize("name", ["é", "5°", "€", "it\u2019s", "опыт", "実験", "🚀"])
 @pytest.mark.parametrize(
     "comment", ["", "# coding: latin-1\n", "# charset=utf-16\n", "# \u201cbest\u201d\n", "#┌───┐\n"]
 )
 def test_no_text_is_taken_for_another_encoding(comment, name, encoding):
     marks = [""] if encoding == "cp1252" else ["", "\ufeff", "\ufeff\ufeff"]
-    for mark, end in product(marks, ["", "\n", "\x1a"]):
+    for mark, end in product(marks, ["", "\n"]):
         data = f"{mark}{comment}a{name}: 1{end}".encode(encoding, "ignore")
         if name.encode(encoding, "ignore"):
             assert read_file(saved("spec.yaml", data)) == {f"a{name}": 1}
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_one_accent_at_the_end_of_a_long_file_is_read(encoding):
+    text = " " * (MAX_BYTES - 20) + '{"a": "é"}'
+    assert read_file(saved("spec.json", text.encode(encoding))) == {"a": "é"}
+
+
+@pytest.mark.parametrize("kind", TEXTS)
+@pytest.mark.parametrize("encoding", [*UNICODE, "cp1252"])
+def test_a_second_byte_order_mark_and_a_last_ctrl_z_are_blank(kind, encoding):
+    for name, marks in product([f"spec.{kind}", "spec.txt"], ["", "\ufeff\ufeff"]):
+        path = saved(name, f"{marks}{TEXTS[kind]}\x1a".encode(encoding, "ignore"))
+        assert load_raw_spec(path) == load_raw_spec(saved(name, TEXTS[kind]))
+
+
 NOT_TEXT = {
     "every byte": bytes(range(1, 256)),
     "a picture": b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\x90\x81",
+    "a byte that Windows-1252 lacks": b"a: \x81\n",
+    "half a character": "a: 1".encode("utf-16")[:-1],
+    "a control character in a tiny file": b"a: \x07",
 }
 
 
@@ -133,6 +151,17 @@ def test_a_name_is_found_in_any_case_and_either_form_of_its_accents():
     assert load_raw_spec(saved("spec.json", JSON), unicodedata.normalize("NFD", "CAFÉ RUN")).name == "café run"
 
 
+def test_top_level_keys_are_in_lower_case_however_they_arrive():
+    raw = load_raw_spec({"Name": "a", "AGENT": {}, "Env": {"Name": "b"}, " Search": {}}, sets=["META.max_session=2"])
+    assert raw.name == "a"
+    assert raw.body == {"agent": {}, "env": {"Name": "b"}, "search": {}, "meta": {"max_session": 2}}
+
+
+def test_a_top_level_key_in_two_cases_is_refused_on_load():
+    with pytest.raises(InputError, match="search: is given twice"):
+        load_raw_spec({"agent": {}, "search": {}, "Search": {}})
+
+
 _TEXT = st.text("\"'\\/*#,:]}${a\n é", max_size=8)
 _VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | _TEXT, lambda inner: st.lists(inner) | st.dictionaries(_TEXT, inner)
@@ -160,7 +189,7 @@ def test_what_is_inside_a_json_string_is_left_alone(value):
         ("yaml", "a:\n  b: 1\n\tc: 2", "line 3: indented with a tab"),
         ("yaml", "a: 1\nb: *absent", "line 2: not valid YAML"),
         ("yaml", "a: 1\n---\nb: 2", "line 2: not valid YAML"),
-        ("yaml", "a: 1\nb: \x07", "line 2: not valid YAML"),
+        ("yaml", "a: 1\nb: \x07\n" + YAML, "line 2: not valid YAML"),
         ("yaml", "a: !!bool maybe", "not valid YAML"),
         ("yaml", "%YAML 1.9\n---\na: 1", "not valid YAML"),
         ("yaml", "a: &a\n  - *a", r"line 2: the alias \*a is inside its own anchor"),

@@ -13,7 +13,8 @@ class Dials:
 
     def __init__(self, keys: Keys, device: torch.device, **more: float) -> None:
         self._schedules = {name.removesuffix("_spec"): value for name, value in keys if isinstance(value, Schedule)}
-        self._values = more | {name: value for name, value in keys if _is_real(keys, name)} | self.scheduled(0)
+        floats = {name: value for name, value in keys if _is_float(keys, name)}
+        self._values = more | floats | self.scheduled(0)
         for name, value in self._values.items():
             vars(self)[name] = staying(torch.tensor(float(value), device=device))
 
@@ -36,7 +37,8 @@ class Dials:
         return self._values[name]
 
 
-def _is_real(keys: Keys, name: str) -> bool:
-    """Whether a key holds a number that need not have been whole."""
-    value, kinds = getattr(keys, name), alternatives(type(keys).model_fields[name].annotation)
-    return isinstance(value, float) or (type(value) is int and float in kinds)
+def _is_float(keys: Keys, name: str) -> bool:
+    """Returns whether a key holds a float, or an int where a float is allowed."""
+    value = getattr(keys, name)
+    types = alternatives(type(keys).model_fields[name].annotation)
+    return isinstance(value, float) or (type(value) is int and float in types)

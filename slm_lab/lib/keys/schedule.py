@@ -32,7 +32,8 @@ class Schedule(Keys, frozen=True):
         if self.name == "no_decay":
             return self
         if self.end_val is None or self.end_step is None:
-            raise SpecError("end_val" if self.end_val is None else "end_step", f"is required by {self.name}")
+            missing = "end_val" if self.end_val is None else "end_step"
+            raise SpecError(missing, f"is required by {self.name}")
         if self.end_step < self.start_step:
             raise SpecError("end_step", f"{self.end_step} comes before start_step, {self.start_step}")
         if self.name == "rate_decay" and self.end_val > self.start_val:

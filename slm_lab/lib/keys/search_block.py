@@ -5,14 +5,14 @@ from typing import Any
 
 
 def entries(nest: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
-    """Each dotted key, such as `agent.algorithm.gamma__uniform`, and its arguments.
-
-    Keys may be nested or dotted, with or without version 4's one-item lists.
-    """
-    for key, value in nest.items() if isinstance(nest, dict) else enumerate(nest):
+    """Yields each dotted key, such as `agent.algorithm.gamma__uniform`, and its arguments, however they are nested."""
+    children = nest.items() if isinstance(nest, dict) else enumerate(nest)
+    for key, value in children:
         parts = (*above, *str(key).split("."))
-        blocks = isinstance(value, dict) or (isinstance(value, list) and all(isinstance(item, dict) for item in value))
-        if blocks and "__" not in parts[-1]:
+        is_list_of_blocks = isinstance(value, list) and all(isinstance(item, dict) for item in value)
+        if (isinstance(value, dict) or is_list_of_blocks) and "__" not in parts[-1]:
             yield from entries(value, parts)
+        elif parts[1:2] == ("0",):  # version 4's `agent` and `env` are one-item lists
+            yield ".".join(parts[:1] + parts[2:]), value
         else:
-            yield ".".join(parts[:1] + parts[2:] if parts[1:2] == ("0",) else parts), value
+            yield ".".join(parts), value

@@ -12,11 +12,13 @@ import numpy as np
 
 from slm_lab.lib.errors import InputError
 
-KEY, TUPLE, ARRAY = "!!key ", "!!tuple", "!!array "
+KEY = "!!key "
+TUPLE = "!!tuple"
+ARRAY = "!!array "
 
 
 def tagged(value: Any) -> Any:
-    """A copy that JSON can hold."""
+    """Returns a copy that JSON can hold."""
     if isinstance(value, Mapping):
         return {_key_as_text(key): tagged(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -26,14 +28,17 @@ def tagged(value: Any) -> Any:
         return {f"{ARRAY}{value.dtype}": value.tolist()}
     if hasattr(value, "tolist"):
         return value.tolist()
-    if value is None or isinstance(value, str | int | float | os.PathLike):
-        return os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if value is None or isinstance(value, str | int | float):
+        return value
     raise InputError(f"a spec holds only JSON values, so that it can be saved; name {value!r} as 'file.py:Class'")
 
 
 def as_written(value: Any) -> Any:
-    """A copy of what `tagged` was given."""
-    if tag := sequence_tag(value):
+    """Returns a copy of what `tagged` was given."""
+    tag = sequence_tag(value)
+    if tag:
         items = as_written(value[tag])
         return tuple(items) if tag == TUPLE else np.array(items, tag.removeprefix(ARRAY))
     if type(value) is dict:
@@ -42,8 +47,9 @@ def as_written(value: Any) -> Any:
 
 
 def without_tags(value: Any) -> Any:
-    """A copy in which every key is its text, and every sequence a list."""
-    if tag := sequence_tag(value):
+    """Returns a copy in which every key is its text, and every sequence a list."""
+    tag = sequence_tag(value)
+    if tag:
         return without_tags(value[tag])
     if isinstance(value, dict):
         return {key.removeprefix(KEY): without_tags(item) for key, item in value.items()}
@@ -51,13 +57,13 @@ def without_tags(value: Any) -> Any:
 
 
 def sequence_tag(value: Any) -> str | None:
-    """The one key of a block that stands for a tuple or an array."""
+    """Returns the only key of a block that stands for a tuple or an array, and None for any other value."""
     key = next(iter(value)) if isinstance(value, dict) and len(value) == 1 else ""
     return key if str(key).startswith((TUPLE, ARRAY)) and isinstance(value[key], list) else None
 
 
 def key_among(text: str, block: Mapping[str, Any]) -> str:
-    """A part of a dotted path as a key of this block: `5` is the number where the block's keys are not text."""
+    """Returns a part of a dotted path as a key of `block`: `5` is the number if the block's keys are not text."""
     try:
         key = ast.literal_eval(text)
     except (SyntaxError, ValueError):
@@ -71,7 +77,7 @@ def _key_as_text(key: Any) -> str:
 
 
 def _plain_key(key: Any) -> Any:
-    """NumPy's numbers, named tuples and members of an IntEnum find the same entry as their plain forms."""
+    """Returns the built-in value that equals a NumPy number, a named tuple or a member of an IntEnum."""
     if isinstance(key, tuple):
         return tuple(map(_plain_key, key))
     if isinstance(key, np.generic | os.PathLike):
@@ -83,7 +89,8 @@ def _key_as_written(key: Any) -> Any:
     if not str(key).startswith(KEY):
         return key
     try:
-        hash(written := ast.literal_eval(key.removeprefix(KEY)))
+        written = ast.literal_eval(key.removeprefix(KEY))
+        hash(written)
     except (SyntaxError, TypeError, ValueError):
         cause = "cannot be saved with a run. Use text, finite numbers, true, false, null or tuples of them."
         raise ValueError(f"the key {key.removeprefix(KEY)} {cause}") from None

@@ -6,13 +6,13 @@ from bisect import bisect
 from typing import Any
 
 from slm_lab.lib.errors import InputError
-from slm_lab.spec.text.syntax import MAX_DEPTH, is_repeat, repeated_key, too_deep
+from slm_lab.spec.text.syntax import CTRL_Z, MAX_DEPTH, is_repeat, repeated_key, too_deep
 
 # A string that is never closed still matches, so that no text is scanned twice.
 _STRING = r"""(?P<string>"(?:[^"\\\n]|\\[\s\S])*+"?|'(?:[^'\\\n]|\\[\s\S])*+'?)"""
 # Strings and comments come first, so that the other kinds never match inside them.
 _TOKEN = re.compile(
-    _STRING + r"|(?P<comment>(?://|\#)[^\n]*|/\*[\s\S]*?(?:\*/|\Z))"
+    _STRING + r"|(?P<comment>(?://|\#)[^\n]*|/\*[\s\S]*?(?:\*/|\Z)|" + CTRL_Z + ")"
     r"|(?P<variable>\$\{\w++\})|(?P<word>[\w$]+)|(?P<mark>[\[\]{}:])"
 )
 _TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*+[\]}])")
@@ -35,8 +35,9 @@ def read_json(text: str) -> Any:
     try:
         return json5.loads(text, object_pairs_hook=_block)
     except (RecursionError, ValueError) as error:
-        if found := re.match(r"<string>:(\d+) (.*)", str(error), re.DOTALL):
-            raise _invalid(text, int(found[1]), found[2]) from None
+        located = re.match(r"<string>:(\d+) (.*)", str(error), re.DOTALL)
+        if located:
+            raise _invalid(text, int(located[1]), located[2]) from None
         raise InputError(f"is not valid JSON: {error}") from None
 
 
@@ -52,26 +53,29 @@ def _invalid(text: str, number: int, problem: str) -> InputError:
 
 
 def _scan_json(text: str) -> str:
-    """Refuse deep nesting and mark repeated keys, with their line. Blank comments out, and quote bare variables."""
-    blocks: list[dict[str, int]] = []
-    last, newlines = "", [found.start() for found in re.finditer("\n", text)]
+    """Refuses deep nesting, marks repeated keys with their line, blanks comments out and quotes bare variables."""
+    open_blocks: list[dict[str, int]] = []  # the line of each key
+    key = ""  # the previous token, if it can be one
+    newlines = [newline.start() for newline in re.finditer("\n", text)]
 
     def visit(token: re.Match[str]) -> str:
-        nonlocal last
-        piece, line = token[0], bisect(newlines, token.start()) + 1
+        nonlocal key
+        piece = token[0]
+        line = bisect(newlines, token.start()) + 1
         if token["comment"]:
-            return piece if piece.startswith("/*") and not piece.endswith("*/") else re.sub(r"[^\n]", " ", piece)
+            is_unclosed = piece.startswith("/*") and not piece.endswith("*/")
+            return piece if is_unclosed else re.sub(r"[^\n]", " ", piece)
         if piece in ("{", "["):
-            blocks.append({})
-            if len(blocks) > MAX_DEPTH:
+            open_blocks.append({})
+            if len(open_blocks) > MAX_DEPTH:
                 raise too_deep(line)
         elif piece in ("}", "]"):
-            del blocks[-1:]
-        elif piece == ":" and blocks and last:
-            if last in blocks[-1]:
-                piece = f": {json.dumps(repeated_key(last, blocks[-1][last], line))}, {json.dumps(last)}:"
-            blocks[-1].setdefault(last, line)
-        last = _unescape(piece[1:-1]) if token["string"] else token["word"] or ""
+            del open_blocks[-1:]
+        elif piece == ":" and open_blocks and key:
+            if key in open_blocks[-1]:
+                piece = f": {json.dumps(repeated_key(key, open_blocks[-1][key], line))}, {json.dumps(key)}:"
+            open_blocks[-1].setdefault(key, line)
+        key = _unescape(piece[1:-1]) if token["string"] else token["word"] or ""
         return f'"{piece}"' if token["variable"] else _PYTHON_WORDS.get(piece, piece)
 
     return _TOKEN.sub(visit, text)
