@@ -42,7 +42,8 @@ def explain(raw: RawSpec) -> None:
     text = json.dumps(spec.to_dict(), indent=2, ensure_ascii=False)
     print(re.sub(r"\[\n[-+.,\de\s]*\]", lambda numbers: json.dumps(json.loads(numbers[0])), text), end="\n\n")
     for label, fact in (facts(spec, plan) | (search_facts(search) if search else {}) | more).items():
-        print(f"{label + ':':<26}{fact}")
+        if fact:
+            print(f"{label + ':':<26}{fact}")
 
 
 def _check_study(raw: RawSpec) -> tuple[list[Checked], dict[str, str]]:
@@ -61,35 +62,38 @@ def _check_study(raw: RawSpec) -> tuple[list[Checked], dict[str, str]]:
 
 
 def facts(spec: Spec, plan: Plan) -> dict[str, str]:
-    rounds, batch, sessions = plan.layout.round_frames, plan.work.batch_frames, spec.meta.max_session
-    how = "compiled" if plan.compiled else "as graphs" if plan.cuda and spec.meta.cuda_graphs else "uncompiled"
+    """Returns the lines that explain a spec, by their labels. A line that does not apply is empty."""
+    rounds = plan.layout.round_frames
+    batch = plan.work.batch_frames
+    sessions = spec.meta.max_session
+    how = "as graphs" if plan.cuda and spec.meta.cuda_graphs else "uncompiled"
     every = f"{rounds:,} frames" if rounds else f"{plan.frequency} episode(s)"
     return {
         **_spaces(spec.spaces),
-        **({"Dataset": _dataset(spec)} if spec.dataset else {}),
-        **({"Batched": _batching(spec.spaces.traits)} if spec.spaces.traits.batched else {}),
+        "Dataset": _dataset(spec) if spec.dataset else "",
+        "Batched": _batching(spec.spaces.traits) if spec.spaces.traits.batched else "",
         **_environment(spec.spaces.traits),
-        **({} if spec.meta.objective.usual else {"Best is": str(spec.meta.objective)}),
+        "Best is": "" if spec.meta.objective.usual else str(spec.meta.objective),
         "Parameters": f"{plan.parameters:,}",
         "Training round": f"{plan.work.steps:,} gradient step(s) every {every}",
         "Batch size": "whole episodes" if batch is None else f"{batch:,} frames",
         "Gradient steps per frame": "depends on episode length" if rounds is None else f"{plan.steps_per_frame:.4g}",
         "Memory": f"{in_units(plan.session_bytes)} of weights and experience in each of {sessions} session(s)",
-        "Runs": f"{how} on {'cuda' if plan.cuda else 'cpu'}: {plan.reason}",
-        **({"Not on the GPU": plan.device_reason} if plan.device_reason and not plan.cuda else {}),
+        "Runs": f"{'compiled' if plan.compiled else how} on {'cuda' if plan.cuda else 'cpu'}: {plan.reason}",
+        "Not on the GPU": "" if plan.cuda else plan.device_reason or "",
     }
 
 
 def search_facts(search: Search) -> dict[str, str]:
-    meta, frames = search.base.meta, search.base.session_frames
+    meta = search.base.meta
+    frames = search.base.session_frames
     method = f"by {meta.search_sampler}" if search.sampled else "on a grid"
     paths = ", ".join(dimension.path for dimension in search.grid + search.sampled)
-    aim = f"maximising {meta.search_objective}"
-    aim = aim if meta.objective.usual else f"for {meta.objective}, at {meta.search_objective}"
+    aim = "maximising" if meta.objective.usual else f"for {meta.objective}, at"
     fresh = search.checked * meta.search_confirm.sessions
     check = f"the best {search.checked - 1} and the unsearched spec, on {meta.search_confirm.sessions} seeds each"
     return {
-        "Search": f"{search.trials:,} trials {method} over {paths}, {aim}",
+        "Search": f"{search.trials:,} trials {method} over {paths}, {aim} {meta.search_objective}",
         "Early stopping": f"at frames {', '.join(f'{rung:,}' for rung in search.rungs)}" if search.rungs else "none",
         "Search budget": f"at most {search.trials * meta.max_session * frames:,} frames",
         "Fresh-seed check": f"{check}: {fresh * frames:,} frames" if fresh else "none",
@@ -97,7 +101,8 @@ def search_facts(search: Search) -> dict[str, str]:
 
 
 def _spaces(spaces: Spaces) -> dict[str, str]:
-    if not (team := spaces.team):
+    team = spaces.team
+    if not team:
         return {"Observations": _observations(spaces.obs), "Actions": _actions(spaces.action)}
     state = "its state()" if team.has_state else "all observations"
     lines = {"Agents": f"{spaces.agents:,}, with {len(team.kinds):,} set(s) of nets; the global state is {state}"}
@@ -126,7 +131,7 @@ def _environment(traits: Traits) -> dict[str, str]:
     return {
         "A seed repeats": f"yes{history}" if traits.repeats else "no",
         "Copies open at once": traits.copies.replace("_", " "),
-        **({"Not seen": "an episode's end, so evaluation uses one copy"} if traits.ends_unseen else {}),
+        "Not seen": "an episode's end, so evaluation uses one copy" if traits.ends_unseen else "",
         "After a resume": f"episodes start afresh: {reason}" if reason else "episodes go on exactly",
     }
 
@@ -150,7 +155,6 @@ def _actions(space: ActionSpace) -> str:
     masked = f", masked by {mask_name(space)}" if space.masked else ""
     kinds = [f"{' x '.join(map(str, space.choices))} choices{masked}"] if space.choices else []
     if space.has_numbers:
-        kinds.append(
-            f"{space.size - len(space.choices)} continuous, {'bounded' if space.bounded else 'not all bounded'}"
-        )
+        bounds = "bounded" if space.bounded else "not all bounded"
+        kinds.append(f"{space.size - len(space.choices)} continuous, {bounds}")
     return "; ".join(kinds) + (f" ({', '.join(part.name for part in space.parts)})" if space.parts else "")

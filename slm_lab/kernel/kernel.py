@@ -1,6 +1,5 @@
 """The callable that stands in for a function, and the choice of how it runs."""
 
-import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -15,8 +14,8 @@ from slm_lab.kernel.build import BuildError
 from slm_lab.kernel.program import Program, Use, in_turn
 from slm_lab.kernel.trace import TraceError, as_list, trace
 from slm_lab.lib.batch import Batch
+from slm_lab.lib.notices import notify
 
-logger = logging.getLogger(__name__)
 _SIGNATURE = attrgetter("shape", "dtype", "is_cpu")
 _MAX_TRACES = 10  # for one set of shapes; a trace takes as long as hundreds of calls
 _UNBUILT: Any = object()  # None would mean that the function cannot be compiled
@@ -42,7 +41,7 @@ class Compiler:
         """Tells the user why something runs slowly, once for each text."""
         if text not in self._notices:
             self._notices.add(text)
-            logger.warning(text)
+            notify(text)
 
 
 class Kernel:

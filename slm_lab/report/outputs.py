@@ -1,10 +1,10 @@
 """The files that are made from a run's tables."""
 
-import logging
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
+from slm_lab.lib.notices import notify
 from slm_lab.report.graphs import Record, write_graphs
 from slm_lab.report.metrics import write_metrics
 from slm_lab.report.page import LIVE, Page, digest
@@ -19,8 +19,6 @@ from slm_lab.report.writing import csv_text
 from slm_lab.runs.files import write_json, write_text
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import Summary, TrialSummary
-
-logger = logging.getLogger(__name__)
 
 
 class Subpage(NamedTuple):
@@ -135,4 +133,4 @@ def attempt(steps: Mapping[str, Callable[[], object]]) -> None:
         except Exception as error:
             failures.append(f"{name} ({str(error) or type(error).__name__})")
     if failures:
-        logger.warning("Could not write %s. The run's own record is not affected.", " or ".join(failures))
+        notify(f"Could not write {' or '.join(failures)}. The run's own record is not affected.")

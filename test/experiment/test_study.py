@@ -10,6 +10,7 @@ from helpers import call, command, digests, mishap, probe, spec_of, summary_of, 
 from report.reading import Page
 
 import slm_lab
+from slm_lab.lib.notices import NO_UPDATE, collect_warnings
 from slm_lab.spec.raw import load_raw_spec
 from slm_lab.spec.study import read_study
 
@@ -149,3 +150,15 @@ def test_a_study_may_score_the_whole_curve(capsys):
     spec["test"]["meta"]["stop"] = {"patience": 2}
     with pytest.raises(slm_lab.InputError, match=r"takes no meta\.test_env or meta\.stop"):
         slm_lab.run(spec, mode="study")
+
+
+@pytest.mark.usefixtures("in_process")
+def test_a_warning_is_kept_with_its_own_cell_and_reaches_the_callers_listener():
+    spec = spec_of("A2C", training_frequency=8, frames=16, meta={"max_session": 1, "eval_episodes": 1})
+    slow = {"agent.algorithm.training_frequency": 16, "env.max_frame": 8}
+    spec["test"]["study"] = {"variants": {"trains": {}, "never trains": slow}}
+    with collect_warnings() as warnings:
+        result = slm_lab.run(spec, mode="study")
+    assert NO_UPDATE in [warning.kind for warning in warnings]
+    runs = [result, result.cell("trains", "CartPole-v1"), result.cell("never trains", "CartPole-v1")]
+    assert [NO_UPDATE in run.summary["warnings"] for run in runs] == [False, False, True]

@@ -7,9 +7,9 @@ from typing import Any
 
 import pydash
 
-from slm_lab.lib.alerts import LAST_CUT
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.keys.differences import by_path
+from slm_lab.lib.notices import LAST_CUT
 from slm_lab.lib.objective import Objective
 from slm_lab.report.comparison.groups import Group, scored_seeds
 from slm_lab.report.comparison.statistics import Comparison

@@ -1,6 +1,5 @@
 """Comparing run folders, and writing the comparison as a page, a table or a figure."""
 
-import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ import pydash
 
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.keys.differences import by_path
+from slm_lab.lib.notices import notify
 from slm_lab.report.comparison.figures import curves_charts, improvement_chart, overall_charts, page_looks
 from slm_lab.report.comparison.methods import differing, read_comparison
 from slm_lab.report.comparison.statistics import Comparison
@@ -51,7 +51,7 @@ def _write(comparison: Comparison, path: Path) -> None:
         if may_replace(table):
             _write(comparison, table)
         else:
-            logging.getLogger(__name__).warning("%s was not written by slm-lab, so no table was written there.", table)
+            notify(f"{table} was not written by slm-lab, so no table was written there.")
     else:
         write_output(path, Paper.of_comparison(comparison).file(suffix[1:]))
 

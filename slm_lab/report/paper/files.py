@@ -1,6 +1,5 @@
 """The table and the figures of a study, or of any runs that are compared."""
 
-import logging
 import math
 import warnings
 from collections.abc import Mapping, Sequence
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from slm_lab.lib.errors import InputError
+from slm_lab.lib.notices import notify
 from slm_lab.lib.stats import Interval, mean_interval
 from slm_lab.report.comparison.figures import curves_charts, overall_charts, paper_looks
 from slm_lab.report.comparison.groups import Group
@@ -22,7 +22,6 @@ from slm_lab.report.words import MISSING, counted, number, one_line, status_word
 from slm_lab.report.writing import refuse_to_replace, write_output
 from slm_lab.runs.folder import RunFolder
 
-logger = logging.getLogger(__name__)
 _MOST_PANELS = 60
 _MOST_COLUMNS = 5
 _FIGURES = ("curves", "scores", "profile")
@@ -64,7 +63,7 @@ class Paper:
         with warnings.catch_warnings(record=True, action="always") as caught:
             image = self._figure(file_format, figure)
         if figure == "curves" and file_format != "svg" and any("Glyph" in str(warning.message) for warning in caught):
-            logger.warning("The figures' font lacks some letters of a name. An SVG file has them.")
+            notify("The figures' font lacks some letters of a name. An SVG file has them.")
         return image
 
     def _figure(self, file_format: str, figure: str) -> bytes:
@@ -134,7 +133,7 @@ def write_paper(folder: RunFolder) -> Path:
     paths = [home / name for name in ("table.tex", "table.md", *figures)]
     refuse_to_replace(*paths)
     for caveat in paper.caveats:
-        logger.warning(one_line(caveat))
+        notify(one_line(caveat))
     for path in paths:
         if path.stem in ("table", "curves") or paper.comparison.shared:
             write_output(path, paper.file(path.suffix[1:], path.stem))

@@ -1,15 +1,19 @@
 """An environment that hangs is named, the run can be ended, and no process stays."""
 
+import gc
 import os
 import re
 import signal
 import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 import pytest
 from helpers import HERE, alive, cli, command, mishap, spec_of, summary_of, wait_until, write_spec
+
+from slm_lab.process.stalls import current_env_call
 
 LINES = (HERE / "mishaps.py").read_text().splitlines()
 slow = pytest.mark.slow
@@ -83,3 +87,33 @@ def test_a_second_sigterm_does_not_wait_and_the_run_can_be_resumed():
 def test_a_worker_stuck_in_native_code_ends_with_its_parent():
     with hung_run(native=True, subprocesses=1) as run:
         run.kill()
+
+
+@pytest.mark.parametrize(
+    ("module", "is_env"), [("slm_lab.env.any.depth", True), ("slm_lab.envy", False), ("env", False)]
+)
+def test_a_call_of_an_environment_is_known_by_its_package(module, is_env):
+    call = eval(compile("look()", "env/file.py", "eval"), {"__name__": module, "look": current_env_call})
+    assert (call is not None) == is_env
+
+
+def test_no_collection_runs_while_the_main_threads_frames_are_read():
+    """Python 3.11 can then free a frame that is being read."""
+    reading = []
+
+    def note(phase, info):
+        frame = sys._getframe(1)
+        reading.append(frame.f_code is current_env_call.__code__ and "frame" in frame.f_locals)
+
+    def nested(depth):
+        return nested(depth - 1) if depth else current_env_call()
+
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(note)
+    gc.set_threshold(5)
+    try:
+        nested(50)
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(note)
+    assert gc.isenabled() and not any(reading)
