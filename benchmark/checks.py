@@ -9,7 +9,7 @@ import time
 from statistics import median
 
 import slm_lab
-from slm_lab.env.checks import running
+from slm_lab.env.check import running
 from slm_lab.spec.raw import load_raw_spec
 from slm_lab.spec.resolve import examined, resolve
 

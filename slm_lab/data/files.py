@@ -10,26 +10,28 @@ from pathlib import Path
 from typing import Any
 
 from slm_lab.lib.errors import InputError, SpecError, needs_extra
-from slm_lab.process.user_code import describe
+from slm_lab.process.failures import describe
 
-KEY, MASK = "agent.dataset", "action_mask"
+KEY = "agent.dataset"
+MASK = "action_mask"
 
 
-def find_dataset(given: str, folder: Path) -> str:
-    """Its folder, from the spec's or from here, or its id under Minari's root. What leads nowhere stays as it is."""
+def find_dataset(name: str, folder: Path) -> str:
+    """Returns a dataset's folder, found from the spec's, from here or from Minari's root. If none, returns `name`."""
     root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
-    places = (start / os.path.expanduser(given) for start in (folder, Path(), root))  # noqa: PTH111
-    return next((str(place.resolve()) for place in places if _data_in(place)), given)
+    places = (start / os.path.expanduser(name) for start in (folder, Path(), root))  # noqa: PTH111
+    return next((str(place.resolve()) for place in places if _data_in(place)), name)
 
 
 def count_steps(dataset: str) -> int:
-    with blaming(f"{dataset} cannot be read"):
+    with error_context(f"{dataset} cannot be read"):
         return max(int(open_storage(dataset).total_steps), 1)
 
 
 def digest_of(dataset: str) -> str | None:
-    """Of its episodes' files. None if there is no such dataset."""
-    if (data := _data_in(Path(dataset))) is None:
+    """Returns a digest of a dataset's episodes, or None if there is no such dataset."""
+    data = _data_in(Path(dataset))
+    if data is None:
         return None
     files = sorted(path for path in data.rglob("*") if path.is_file() and path.name != "metadata.json")
     return _digest(tuple((path, path.stat().st_mtime_ns, path.stat().st_size) for path in files))
@@ -50,29 +52,29 @@ def need_minari() -> None:
 
 
 def _data_in(place: Path) -> Path | None:
-    return next((one for one in (place / "data", place) if os.path.isfile(one / "metadata.json")), None)  # noqa: PTH113
+    return next((data for data in (place / "data", place) if os.path.isfile(data / "metadata.json")), None)  # noqa: PTH113
 
 
 def open_storage(dataset: str) -> Any:
     need_minari()
     from minari.dataset.minari_storage import MinariStorage
 
-    if (data := _data_in(Path(dataset))) is None:
+    data = _data_in(Path(dataset))
+    if data is None:
         hint = "Nothing is downloaded unasked: for a public one, run `minari download` with its id."
-        hint = 'Convert a table first: see "Your own logs" in docs/logged-data.md.' if Path(dataset).suffix else hint
+        if Path(dataset).suffix:
+            hint = 'Convert a table first: see "Your own logs" in docs/logged-data.md.'
         raise SpecError(KEY, f"'{dataset}' is not a folder with data/metadata.json, nor a local Minari id. {hint}")
-    with blaming(f"{data / 'metadata.json'} cannot be read"):
+    with error_context(f"{data / 'metadata.json'} cannot be read"):
         missing = {"observation_space", "action_space"} - MinariStorage.read_raw_metadata(data).keys()
     if missing:
-        cause = "and Minari would import the environment that it names to find out"
-        raise SpecError(
-            KEY, f"{data / 'metadata.json'} has no {min(missing)}, {cause}. Write it again with its spaces."
-        )
+        cause = f"has no {min(missing)}, and Minari would import the environment that it names to find out"
+        raise SpecError(KEY, f"{data / 'metadata.json'} {cause}. Write it again with its spaces.")
     return MinariStorage.read(data)
 
 
 @contextmanager
-def blaming(what: str) -> Iterator[None]:
+def error_context(what: str) -> Iterator[None]:
     try:
         yield
     except InputError:

@@ -7,9 +7,9 @@ import gymnasium as gym
 import numpy as np
 import pydash
 
-from slm_lab.data.files import KEY, MASK, blaming, open_storage
-from slm_lab.env.describe import NO_BOUND, describe_actions
+from slm_lab.data.files import KEY, MASK, error_context, open_storage
 from slm_lab.env.masks import mask_name
+from slm_lab.env.spaces import NO_BOUND, describe_actions
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.columns import InfoColumn
 from slm_lab.lib.errors import SpecError
@@ -33,33 +33,35 @@ class Logged(NamedTuple):
 
 
 class _Fault(Exception):
-    pass
+    """What is wrong with one episode."""
 
 
 def read_episodes(
-    dataset: str, spaces: Spaces, columns: Mapping[str, InfoColumn], seen: Any = None
+    dataset: str, spaces: Spaces, columns: Mapping[str, InfoColumn], observation_space: Any = None
 ) -> Iterator[Logged]:
-    """Each is checked against the environment's spaces, and against the bounds of `seen`, its observation space.
-
-    One that just stops counts as cut by a time limit.
-    """
-    boxes = {leaf: box for leaf in spaces.obs.leaves if isinstance(box := _within(seen, leaf), gym.spaces.Box)}
-    with blaming(f"{dataset} cannot be read"):
+    """Yields the episodes, each checked against the spaces. One that just stops counts as cut by a time limit."""
+    parts = {leaf: _within(observation_space, leaf) for leaf in spaces.obs.leaves}
+    boxes = {leaf: part for leaf, part in parts.items() if isinstance(part, gym.spaces.Box)}
+    with error_context(f"{dataset} cannot be read"):
         storage = open_storage(dataset)
-        count, declared, steps = int(storage.total_episodes), int(storage.total_steps), 0
-        episodes = iter(storage.get_episodes(range(count)))
+        count = int(storage.total_episodes)
+        declared_steps = int(storage.total_steps)
+        stored_episodes = iter(storage.get_episodes(range(count)))
+    steps = 0
     for number in range(count):
-        with blaming(f"episode {number} of {dataset} cannot be read, so main_data.hdf5 may be cut short or damaged"):
-            given = next(episodes)
+        place = f"episode {number} of {dataset}"
+        with error_context(f"{place} cannot be read, so main_data.hdf5 may be cut short or damaged"):
+            stored = next(stored_episodes)
         try:
-            episode = _checked(given, spaces, columns)
-            if not number:
+            episode = _checked(stored, spaces, columns)
+            if number == 0:
                 _check_declared(storage, spaces, boxes)
         except _Fault as fault:
-            raise SpecError(KEY, f"in episode {number} of {dataset}, {fault}") from None
+            raise SpecError(KEY, f"in {place}, {fault}") from None
         for leaf, box in boxes.items():
-            values, low, high = episode.frames[:-1, spaces.obs.places[leaf.path]], box.low.ravel(), box.high.ravel()
-            if (strays := values[abs(values - values.clip(low, high)) > _SLACK * (1 + abs(values))]).size:
+            values = episode.frames[:-1, spaces.obs.places[leaf.path]]
+            strays = values[abs(values - values.clip(box.low.ravel(), box.high.ravel())) > _SLACK * (1 + abs(values))]
+            if strays.size:
                 episode.warnings[f"logged {leaf.name}"] = (
                     f"in episode {number} of the dataset, {_field(leaf)} holds {strays[0]:g}, outside "
                     f"{box}. It is read as given: see that the logs are in the environment's units."
@@ -67,49 +69,48 @@ def read_episodes(
         steps += len(episode.rewards)
         if len(episode.rewards):
             yield episode
-    if steps != declared or not steps:
-        held = f"holds {steps:,} steps, and its metadata.json says {declared:,}" if steps != declared else "is empty"
-        raise SpecError(KEY, f"{dataset} {held}")
+    if steps != declared_steps:
+        raise SpecError(KEY, f"{dataset} holds {steps:,} steps, and its metadata.json says {declared_steps:,}")
+    if not steps:
+        raise SpecError(KEY, f"{dataset} is empty")
 
 
-def _checked(given: dict[str, Any], spaces: Spaces, columns: Mapping[str, InfoColumn]) -> Logged:
-    steps, infos = len(given["rewards"]), given["infos"] or {}
-    rewards, terminated, truncated = (
-        _numbers(given[name], name, steps, ()) for name in ("rewards", "terminations", "truncations")
-    )
-    for name, flags in (("terminations", terminated), ("truncations", truncated)):
-        if flags[:-1].any():
-            raise _Fault(f"{name} is true at step {flags.argmax()}, and the episode goes on for {steps}")
-    parts = [_part(given["observations"], leaf, spaces.obs.dtype, steps + 1) for leaf in spaces.obs.leaves]
-    masks = _masks(given, spaces.action, steps + 1)
-    info = {}
-    for name, (column, default) in columns.items():
-        if (values := infos.get(name, pydash.get(infos, name))) is None and default is None:
-            raise _Fault(f"infos has no {name}, which this run reads from each step")
-        values = (
-            np.full((steps, *column.shape), default) if values is None else values[-steps:]
-        )  # a reset's comes first
-        info[name] = _numbers(values, f"infos.{name}", steps, column.shape).astype(column.dtype)
+def _checked(stored: dict[str, Any], spaces: Spaces, columns: Mapping[str, InfoColumn]) -> Logged:
+    steps = len(stored["rewards"])
+    scalars = {name: _numbers(stored[name], name, steps, ()) for name in ("rewards", "terminations", "truncations")}
+    for name in ("terminations", "truncations"):
+        if scalars[name][:-1].any():
+            raise _Fault(f"{name} is true at step {scalars[name].argmax()}, and the episode goes on for {steps}")
+    parts = [_part(stored["observations"], leaf, spaces.obs.dtype, steps + 1) for leaf in spaces.obs.leaves]
+    masks = _masks(stored, spaces.action, steps + 1)
+    info = {name: _info_column(stored["infos"] or {}, name, column, steps) for name, column in columns.items()}
+    lacks_masks = spaces.action.masked and masks is None
     return Logged(
-        np.concatenate(parts, 1, dtype=spaces.obs.dtype, casting="unsafe"),
-        np.ones((steps + 1, spaces.action.mask_size), bool) if masks is None else masks,
-        _actions(given["actions"], spaces.action, steps, masks),
-        rewards.astype(np.float32),
-        terminated != 0,
-        info,
-        {"dataset without masks": _NO_MASKS.format(mask_name(spaces.action))}
-        if spaces.action.masked and masks is None
-        else {},
+        frames=np.concatenate(parts, 1, dtype=spaces.obs.dtype, casting="unsafe"),
+        masks=np.ones((steps + 1, spaces.action.mask_size), bool) if masks is None else masks,
+        actions=_actions(stored["actions"], spaces.action, steps, masks),
+        rewards=scalars["rewards"].astype(np.float32),
+        terminated=scalars["terminations"] != 0,
+        info=info,
+        warnings={"dataset without masks": _NO_MASKS.format(mask_name(spaces.action))} if lacks_masks else {},
     )
+
+
+def _info_column(infos: dict[str, Any], name: str, wanted: InfoColumn, steps: int) -> np.ndarray:
+    column, default = wanted
+    values = infos.get(name, pydash.get(infos, name))
+    if values is None and default is None:
+        raise _Fault(f"infos has no {name}, which this run reads from each step")
+    values = np.full((steps, *column.shape), default) if values is None else values[-steps:]  # a reset's comes first
+    return _numbers(values, f"infos.{name}", steps, column.shape).astype(column.dtype)
 
 
 def _numbers(values: Any, name: str, rows: int, shape: tuple[int, ...]) -> np.ndarray:
     if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
         raise _Fault(f"{name} {'is missing' if values is None else 'is not an array of numbers'}")
     if values.shape[:1] != (rows,) or not Leaf(shape=shape).takes(values.shape[1:]):
-        raise _Fault(
-            f"{name} has the shape {values.shape}, where the environment and its rewards call for {(rows, *shape)}"
-        )
+        wanted = (rows, *shape)
+        raise _Fault(f"{name} has the shape {values.shape}, where the environment and its rewards call for {wanted}")
     if values.dtype.kind == "f":
         _refuse_first(~(abs(values) <= np.finfo(np.float32).max), f"{name} is NaN or infinite")
     return values.reshape(rows, *shape)
@@ -126,34 +127,36 @@ def _at(nest: Any, path: tuple[str | int, ...]) -> Any:
     return nest
 
 
-def _part(observations: Any, leaf: Leaf, whole: str, rows: int) -> np.ndarray:
-    name, values = _field(leaf), _at(observations, leaf.path)
+def _part(observations: Any, leaf: Leaf, frame_dtype: str, rows: int) -> np.ndarray:
+    name = _field(leaf)
+    values = _at(observations, leaf.path)
     if leaf.text and isinstance(values, list):
         values = np.array([bag_of_words(text) for text in values])
     values = _numbers(values, name, rows, leaf.shape).reshape(rows, -1)
     if leaf.categories:
         places = values[:-1] - np.array(leaf.start)
         _refuse_first((places < 0) | (places >= leaf.categories) | (places % 1 != 0), f"{name} is outside its space")
-    if (stored := leaf.stored_as or whole) != "float32":
-        _refuse_first(values != values.astype(stored), f"{name} does not fit the environment's {stored}")
+    dtype = leaf.stored_as or frame_dtype
+    if dtype != "float32":
+        _refuse_first(values != values.astype(dtype), f"{name} does not fit the environment's {dtype}")
     return values
 
 
-def _masks(given: dict[str, Any], space: ActionSpace, rows: int) -> np.ndarray | None:
-    in_obs = space.mask_from == "obs"
+def _masks(stored: dict[str, Any], space: ActionSpace, rows: int) -> np.ndarray | None:
+    field = "observations" if space.mask_from == "obs" else "infos"
     path = space.mask_path if space.mask_from != "method" else (MASK,)
-    if not space.masked or (values := _at(given["observations" if in_obs else "infos"], path)) is None:
+    values = _at(stored[field], path) if space.masked else None
+    if values is None:
         return None
-    name = ".".join(["observations" if in_obs else "infos", *map(str, path)])
-    masks = _numbers(values, name, rows, (space.mask_size,)) != 0
+    masks = _numbers(values, ".".join([field, *map(str, path)]), rows, (space.mask_size,)) != 0
     masks[-1] |= not space.allows_an_action(masks[-1])
     return masks
 
 
-def _actions(given: Any, space: ActionSpace, steps: int, masks: np.ndarray | None) -> np.ndarray:
+def _actions(stored: Any, space: ActionSpace, steps: int, masks: np.ndarray | None) -> np.ndarray:
     for part in space.parts:
-        _numbers(_at(given, part.path), part.name.replace("action", "actions", 1), steps, part.shape)
-    rows = space.unnest(given if space.parts else _numbers(given, "actions", steps, space.env_shape), (steps,))
+        _numbers(_at(stored, part.path), part.name.replace("action", "actions", 1), steps, part.shape)
+    rows = space.unnest(stored if space.parts else _numbers(stored, "actions", steps, space.env_shape), (steps,))
     _refuse_first(~space.holds(rows), "actions is not one of the environment's choices")
     if masks is not None:
         _refuse_first(~space.allowed_by(masks[:-1], rows), "actions is forbidden by its mask")
@@ -165,11 +168,11 @@ def _actions(given: Any, space: ActionSpace, steps: int, masks: np.ndarray | Non
 
 
 def _check_declared(storage: Any, spaces: Spaces, boxes: Mapping[Leaf, gym.spaces.Box]) -> None:
-    """Values that fit may still mean something else."""
-    theirs, ours = describe_actions(storage.action_space), spaces.action
-    if (theirs.choices, theirs.has_numbers) != (ours.choices, ours.has_numbers) or not (
-        np.allclose(theirs.low, ours.low) and np.allclose(theirs.high, ours.high)
-    ):
+    """Compares the spaces that the dataset declares, since values that fit may still mean something else."""
+    theirs = describe_actions(storage.action_space)
+    ours = spaces.action
+    is_same_kind = theirs.choices == ours.choices and theirs.has_numbers == ours.has_numbers
+    if not (is_same_kind and np.allclose(theirs.low, ours.low) and np.allclose(theirs.high, ours.high)):
         raise _Fault(f"actions is of {storage.action_space}, which is not the environment's action space")
     for leaf in spaces.obs.leaves:
         space = _within(storage.observation_space, leaf)
@@ -179,10 +182,11 @@ def _check_declared(storage: Any, spaces: Spaces, boxes: Mapping[Leaf, gym.space
 
 
 def _bounded_otherwise(space: Any, box: gym.spaces.Box) -> bool:
-    """A side that either leaves open says nothing."""
+    """Returns whether two boxes have different bounds. A side that either leaves open does not count."""
     if not isinstance(space, gym.spaces.Box) or space.low.size != box.low.size:
         return False
-    theirs, ours = (np.ravel([one.low, one.high]).astype(float) for one in (space, box))
+    theirs = np.ravel([space.low, space.high]).astype(float)
+    ours = np.ravel([box.low, box.high]).astype(float)
     both = np.maximum(abs(theirs), abs(ours)) < NO_BOUND
     return not np.allclose(theirs[both], ours[both], _SLACK)
 

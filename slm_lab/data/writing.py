@@ -8,35 +8,33 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import pydash
 
 from slm_lab.data.files import need_minari
-from slm_lab.env.describe import is_text
+from slm_lab.env.spaces import is_text
 
 
 def write_dataset(folder: Path, env: Any, episodes: Iterable[dict[str, Any]], about: dict[str, Any]) -> None:
-    """Each episode has a list for each of Minari's fields. The folder appears only once it is whole."""
+    """Writes episodes, each with a list for each of Minari's fields. The folder appears only once it is whole."""
     need_minari()
     import minari
     from minari.data_collector import EpisodeBuffer
     from minari.dataset.minari_storage import MinariStorage
 
     name = re.sub(r"[^-\w]", "_", folder.resolve().name, flags=re.ASCII)
-    identity = {
-        "dataset_id": name if re.search(r"-v\d+$", name) else f"{name}-v0",
-        "minari_version": minari.__version__,
-    }
+    dataset_id = name if re.search(r"-v\d+$", name) else f"{name}-v0"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".recording-") as scratch:
         data = Path(scratch, "data").resolve()  # Minari takes a relative path for two
         storage = MinariStorage.new(data, _storable(env.observation_space), env.action_space, jpeg_encoding=False)
-        storage.update_metadata(identity | about)
-        storage.update_episodes(EpisodeBuffer(**{key: _stacked(x) for key, x in one.items()}) for one in episodes)
+        storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__} | about)
+        storage.update_episodes(EpisodeBuffer(**pydash.map_values(episode, _stacked)) for episode in episodes)
         folder.mkdir(exist_ok=True)
         data.rename(folder / "data")
 
 
 def conformed(value: Any, space: gym.Space[Any]) -> Any:
-    """With the containers and shapes that its space declares, and no other keys. Its numbers are left as they are."""
+    """Returns a value with the containers, keys and shapes that its space declares, and its numbers unchanged."""
     if isinstance(space, gym.spaces.Dict):
         return {key: conformed(value[key], part) for key, part in space.items()}
     if isinstance(space, gym.spaces.Tuple):
@@ -49,13 +47,13 @@ def _stacked(items: Any) -> Any:
         return items
     if isinstance(items[0], Mapping):
         return {key: _stacked([item[key] for item in items]) for key in items[0]}
-    return (
-        tuple(_stacked(list(part)) for part in zip(*items, strict=True)) if type(items[0]) is tuple else np.array(items)
-    )
+    if type(items[0]) is tuple:
+        return tuple(_stacked(list(part)) for part in zip(*items, strict=True))
+    return np.array(items)
 
 
 def _storable(space: gym.Space[Any]) -> gym.Space[Any]:
-    """Minari cannot describe MiniGrid's mission."""
+    """Returns the space with plain text in place of MiniGrid's mission, which Minari cannot describe."""
     if isinstance(space, gym.spaces.Dict):
         return gym.spaces.Dict([(key, _storable(part)) for key, part in space.items()])
     return gym.spaces.Text(10_000) if is_text(space) and not isinstance(space, gym.spaces.Text) else space

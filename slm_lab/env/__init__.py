@@ -1,7 +1,7 @@
 """Gymnasium environments, made from a spec and stepped side by side."""
 
 from slm_lab.env.keys import EnvKeys
-from slm_lab.env.source import EnvSource
+from slm_lab.env.make import EnvSource
 from slm_lab.env.stepping.envs import VecEnv
 
 __all__ = ["EnvKeys", "EnvSource", "VecEnv"]

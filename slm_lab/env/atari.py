@@ -18,40 +18,34 @@ MOST_STEPS = 27_000  # ALE ends an episode after 108,000 frames
 PREPROCESSING = {"frameskip": 4, "noop_max": 30}
 _RANGES = {"frameskip": (1, 1_000), "noop_max": (0, 10_000)}
 _CONTINUOUS = np.array([[0, 0, 0], [0, 0, 1], [1, np.pi / 2, 0]], np.float32)  # NOOP, FIRE and UP: radius, angle, fire
-NATIVE_ARGUMENTS = {"game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
 
 
 def is_atari(registered: EnvSpec | None, keys: EnvKeys) -> bool:
-    return (
-        registered is not None
-        and str(registered.entry_point).startswith("ale_py")
-        and keys.kwargs.get("obs_type") != "ram"
-    )
-
-
-def has_native_form(keys: EnvKeys) -> bool:
-    return not (keys.wrappers or keys.max_t or keys.kwargs.keys() - NATIVE_ARGUMENTS - PREPROCESSING.keys())
+    return str(registered and registered.entry_point).startswith("ale_py") and keys.kwargs.get("obs_type") != "ram"
 
 
 def atari_notices(keys: EnvKeys) -> list[str]:
     if keys.kwargs.get("obs_type", "grayscale") == "grayscale" or "grayscale_obs" in keys.kwargs:
         return []
-    return [
-        'env.kwargs.obs_type: the standard preprocessing makes images grey. For colour, add "grayscale_obs": false.'
-    ]
+    hint = 'For colour, add "grayscale_obs": false.'
+    return [f"env.kwargs.obs_type: the standard preprocessing makes images grey. {hint}"]
 
 
 def make_atari(registered: EnvSpec, keys: EnvKeys, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
     import ale_py
 
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    _check(kwargs := PREPROCESSING | kwargs)
-    skip, noop_max, grey = kwargs.pop("frameskip"), kwargs.pop("noop_max"), as_flag(kwargs.pop("grayscale_obs", True))
+    kwargs = PREPROCESSING | kwargs
+    _check(kwargs)
+    skip = kwargs.pop("frameskip")
+    noop_max = kwargs.pop("noop_max")
+    grey = as_flag(kwargs.pop("grayscale_obs", True))
     kwargs |= {"frameskip": 1, "obs_type": "grayscale" if grey else "rgb", "disable_env_checker": True}
     env = gym.make(registered, **kwargs)
     meanings = env.unwrapped.get_action_meanings()  # type: ignore[attr-defined]
     if meanings[0] != "NOOP" or kwargs.get("continuous"):
-        env, noop_max = WaitAtReset(env, noop_max), 0
+        env = WaitAtReset(env, noop_max)
+        noop_max = 0
     env = gym.wrappers.AtariPreprocessing(env, noop_max, skip, keys.image_downsize or 84, grayscale_obs=bool(grey))
     if meanings[1] != "FIRE":
         return env
@@ -60,7 +54,8 @@ def make_atari(registered: EnvSpec, keys: EnvKeys, kwargs: dict[str, Any]) -> gy
 
 def _check(kwargs: dict[str, Any]) -> None:
     for name, (least, most) in _RANGES.items():
-        if not (isinstance(value := kwargs[name], int) and least <= value <= most):
+        value = kwargs[name]
+        if not (isinstance(value, int) and least <= value <= most):
             raise SpecError(f"env.kwargs.{name}", f"should be a whole number from {least} to {most:,}, not {value}")
     if as_flag(kwargs.get("grayscale_obs", True)) is None:
         raise SpecError("env.kwargs.grayscale_obs", "should be true or false")
@@ -69,7 +64,7 @@ def _check(kwargs: dict[str, Any]) -> None:
 
 
 class WaitAtReset(gym.Wrapper[Any, Any, Any, Any]):
-    """No-ops, given to the emulator itself where the agent's action 0 is not one."""
+    """Gives no-ops to the emulator itself, where the agent's action 0 is not one."""
 
     def __init__(self, env: gym.Env[Any, Any], most: int) -> None:
         super().__init__(env)
@@ -86,7 +81,7 @@ class WaitAtReset(gym.Wrapper[Any, Any, Any, Any]):
 
 
 class FireAtReset(gym.Wrapper[Any, Any, Any, Any]):
-    """Some games wait for FIRE before they start."""
+    """Presses FIRE, which some games wait for before they start."""
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         self.env.reset(**options)
@@ -98,7 +93,7 @@ class FireAtReset(gym.Wrapper[Any, Any, Any, Any]):
 
 
 class FireAtEachLife(FireAtReset):
-    """They wait after a lost life too. As in RL Zoo, the step that loses one goes on with actions 0, 1 (FIRE) and 2."""
+    """Presses it after a lost life too. As in RL Zoo, that step goes on with the actions 0, 1 (FIRE) and 2."""
 
     def step(self, action: Any) -> Any:
         lives = self.env.unwrapped.ale.lives()  # type: ignore[attr-defined]

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from slm_lab.lib.alerts import warn
 from slm_lab.lib.errors import RunError
+from slm_lab.lib.notices import warn
 from slm_lab.lib.spaces import Leaf
+
+_FIVE = "observation, reward, terminated, truncated and info"
 
 
 class BrokenContract(RunError):
@@ -27,7 +29,7 @@ class BrokenContract(RunError):
 
 @contextmanager
 def naming(name: str) -> Iterator[None]:
-    """Say which environment it was."""
+    """Puts the environment's name in front of any `BrokenContract`."""
     try:
         yield
     except BrokenContract as error:
@@ -35,7 +37,7 @@ def naming(name: str) -> Iterator[None]:
 
 
 def close_env(env: Any) -> None:
-    """A user's class need not have the method."""
+    """Closes an environment, if it has the method."""
     getattr(env, "close", lambda: None)()
 
 
@@ -46,28 +48,19 @@ def unpack_reset(started: Any) -> tuple[Any, dict[str, Any]]:
 
 
 def unpack_step(outcome: Any) -> tuple[Any, float, bool, bool, Any]:
-    """The careful way, which takes an array of one element for a number."""
+    """Returns what `step` gave, checked. An array of one element is taken for a number."""
     if not (isinstance(outcome, tuple | list) and len(outcome) == 5):
-        given = f"{len(outcome)} values" if isinstance(outcome, tuple | list) else _brief(outcome)
-        hint = " Split the old Gym's `done` into terminated and truncated." if given == "4 values" else ""
-        raise BrokenContract(
-            f"step() returned {given}, and must return five: observation, reward, terminated, truncated and info.{hint}"
-        )
+        returned = f"{len(outcome)} values" if isinstance(outcome, tuple | list) else _brief(outcome)
+        hint = " Split the old Gym's `done` into terminated and truncated." if returned == "4 values" else ""
+        raise BrokenContract(f"step() returned {returned}, and must return five: {_FIVE}.{hint}")
     obs, reward, terminated, truncated, info = outcome
     if isinstance(reward, bool | np.bool_) and isinstance(terminated, float | np.floating):
-        order = "The order is observation, reward, terminated, truncated and info."
-        warn("swapped", f"step() returned {reward} as the reward and {terminated} as terminated. {order}")
-    return (
-        obs,
-        one_number(reward, "the reward"),
-        _flag(terminated, "terminated"),
-        _flag(truncated, "truncated"),
-        info,
-    )
+        warn("swapped", f"step() returned {reward} as the reward and {terminated} as terminated. The order is {_FIVE}.")
+    return obs, one_number(reward, "the reward"), _flag(terminated, "terminated"), _flag(truncated, "truncated"), info
 
 
 def read_part(leaf: Leaf, obs: Any, call: str) -> np.ndarray:
-    """One part of an observation that `call` returned, as numbers in its declared shape."""
+    """Returns one part of an observation that `call` returned, as numbers in its declared shape."""
     what = leaf.name if leaf.path else "an observation"
     try:
         part = leaf.read(obs)
@@ -75,9 +68,8 @@ def read_part(leaf: Leaf, obs: Any, call: str) -> np.ndarray:
             part = part.astype(float) if part.shape or part.item() is not None else np.array(float(part.item()))
     except (LookupError, TypeError, ValueError, RuntimeError):
         wanted = f"numbers of shape {leaf.shape}" + (f" at {what}" if leaf.path else "")
-        raise BrokenContract(
-            f"{call}() returned the observation {_brief(obs)}, and its space declares {wanted}"
-        ) from None
+        text = f"{call}() returned the observation {_brief(obs)}, and its space declares {wanted}"
+        raise BrokenContract(text) from None
     if part.shape == leaf.shape:
         return part
     if not leaf.takes(part.shape):

@@ -31,8 +31,8 @@ Side = Annotated[int, Field(gt=0, le=4096)]
 Arguments = Annotated[dict[str, Any], AfterValidator(_saveable)]
 
 
-def own_copy(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Arguments as a constructor gets them: as they were written, and its own to change as it likes."""
+def copy_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Returns arguments for a constructor: as they were written, and a copy that it may change."""
     return dict(as_written(copy.deepcopy(arguments)))
 
 
@@ -102,7 +102,7 @@ class EnvKeys(GrownKeys, frozen=True):
 
 
 def scaled_rewards(rewards: np.ndarray, keys: EnvKeys, clip: bool = True) -> np.ndarray:
-    """In place."""
+    """Scales and clips rewards in place, and returns them."""
     if keys.reward_scale == "sign":
         np.sign(rewards, out=rewards)
     elif keys.reward_scale is not None:
@@ -110,12 +110,12 @@ def scaled_rewards(rewards: np.ndarray, keys: EnvKeys, clip: bool = True) -> np.
     return np.clip(rewards, -keys.clip_reward, keys.clip_reward, out=rewards) if clip and keys.clip_reward else rewards
 
 
-# The keys that make one copy.
+# The keys that decide how one instance is made.
 SHAPING = ("name", "kwargs", "max_t", "wrappers", "image_downsize", "life_loss_info", "autoreset", "final_obs")
 
 
 def arguments_of(function: Any) -> dict[str, set[str]]:
-    """Each named argument, with the names of the types in its annotation and of its default's."""
+    """Returns each named argument, with the names of the types in its annotation and of its default's."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -128,14 +128,17 @@ def arguments_of(function: Any) -> dict[str, set[str]]:
 
 
 def as_declared(value: Any, types: set[str] | None) -> Any:
-    """Read a number or a flag in quotes, and 1e5 as a count, where the argument's types call for one."""
+    """Reads a number or a flag in quotes, and 1e5 as a count, where the argument's types call for one."""
     if not types:
         return value
     if isinstance(value, str) and not types & {"str", "literal"}:
-        if "bool" in types and (flag := as_flag(value)) is not None:
-            return flag
+        if "bool" in types and as_flag(value) is not None:
+            return as_flag(value)
         if types & {"int", "float"}:
             with contextlib.suppress(ValueError):
                 value = int(value) if value.strip().isdecimal() else float(value)
     is_count = isinstance(value, float) and value.is_integer() and "int" in types and "float" not in types
     return int(value) if is_count else value
+
+
+own_copy = copy_arguments  # TEMPORARY

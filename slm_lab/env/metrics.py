@@ -12,11 +12,11 @@ import pydash
 from pydantic import Field, model_validator
 
 from slm_lab.env.contract import BrokenContract
-from slm_lab.lib.errors import suggest
+from slm_lab.lib.errors import nearest
 from slm_lab.lib.keys import Keys
 
 SUCCESS = "is_success"  # read unasked, from an episode's last step
-MOST_KEYS = 60
+MOST_KEYS = 60  # of an info, that a message lists
 
 
 class MetricKeys(Keys, frozen=True):
@@ -33,73 +33,29 @@ class MetricKeys(Keys, frozen=True):
 
 
 Metrics = Mapping[str, MetricKeys]
+Measured = Sequence[Mapping[str, float]]  # the metrics of some episodes
 
 
-class Tally:
-    """The running episode of each of several environments. A NaN counts as not given."""
-
-    def __init__(self, metrics: Metrics, count: int) -> None:
-        self.metrics = metrics
-        self.running: list[dict[str, list[float]]] = [{} for _ in range(count)]  # a value so far, and its steps
-        self.defaults = {name: keys.default for name, keys in metrics.items() if keys.default is not None}
-        self.unseen = {name for name, keys in metrics.items() if keys.default is None}
-        self.keys_seen: dict[str, None] = {}  # while any is unseen
-
-    def add(self, i: int, info: Any) -> None:
-        if self.unseen and len(self.keys_seen) < MOST_KEYS:
-            self.keys_seen |= dict.fromkeys(paths_in(info))
-        for name, keys in self.metrics.items():
-            path = keys.path or name
-            given = info.get(path) if isinstance(info, Mapping) else None
-            if given is None and ("." not in path or (given := pydash.get(info, path)) is None):
-                continue
-            if not math.isfinite(value := _number(given, path, info)):
-                continue
-            if (held := self.running[i].get(name)) is None:
-                self.running[i][name] = [value, 1]
-                self.unseen.discard(name)
-            elif keys.reduce in ("sum", "mean"):
-                held[:] = held[0] + value, held[1] + 1
-            else:
-                held[0] = value if keys.reduce == "last" else (min if keys.reduce == "min" else max)(held[0], value)
-
-    def given(self, i: int) -> dict[str, float]:
-        held = self.running[i].items()
-        return {name: value / steps if self.metrics[name].reduce == "mean" else value for name, (value, steps) in held}
-
-    def of(self, i: int, last_info: Any = None) -> dict[str, float]:
-        found = self.defaults | self.given(i)
-        if isinstance(last_info, Mapping) and SUCCESS not in self.metrics:
-            success = np.asarray(last_info.get(SUCCESS))
-            if success.dtype.kind in "biuf" and success.size == 1 and np.isfinite(success).all():
-                found[SUCCESS] = float(success.item())
-            elif not self.keys_seen:  # for the message, should it be the objective
-                self.keys_seen = dict.fromkeys(paths_in(last_info))
-        return found
-
-
-def each_episodes(
-    episodes: Sequence[Mapping[str, float]], metrics: Metrics, known: Sequence[str]
-) -> dict[str, list[float]]:
-    """The values of the metrics that are `known` to exist. A sum over no steps is 0, as is an untold success."""
+def metric_values(episodes: Measured, metrics: Metrics, known: Sequence[str]) -> dict[str, list[float]]:
+    """Returns the episodes' values of each metric that is `known` to exist. A missing sum or success counts as 0."""
     values = {}
     for name in known:
-        zero = name == SUCCESS or (name in metrics and metrics[name].reduce == "sum")
-        values[name] = [episode.get(name, 0.0) for episode in episodes if zero or name in episode]
+        is_zero_if_missing = name == SUCCESS or (name in metrics and metrics[name].reduce == "sum")
+        values[name] = [episode.get(name, 0.0) for episode in episodes if is_zero_if_missing or name in episode]
     return {name: numbers for name, numbers in values.items() if numbers}
 
 
-def means(episodes: Sequence[Mapping[str, float]], metrics: Metrics, known: Sequence[str]) -> dict[str, float]:
-    return {name: fmean(values) for name, values in each_episodes(episodes, metrics, known).items()}
+def means(episodes: Measured, metrics: Metrics, known: Sequence[str]) -> dict[str, float]:
+    return {name: fmean(values) for name, values in metric_values(episodes, metrics, known).items()}
 
 
 def never_seen(name: str, keys: MetricKeys, keys_seen: Sequence[str]) -> str:
+    """Returns what to tell the user about a metric that no step has given."""
     path = keys.path or name
-    near = hint if (hint := suggest(path, keys_seen)).startswith("Did") else ""
     held = f"The keys seen are: {', '.join(keys_seen)}." if keys_seen else "No key has been seen."
-    return " ".join(
-        filter(None, [f"no step's info has had '{path}'.", held, near, 'If it is rare, give it a "default".'])
-    )
+    near = nearest(path, keys_seen)
+    hint = f" Did you mean '{near}'?" if near else ""
+    return f"""no step's info has had '{path}'. {held}{hint} If it is rare, give it a "default"."""
 
 
 def read_metric(info: Any, path: str) -> float:
@@ -118,20 +74,22 @@ def read_success(info: Mapping[str, Any]) -> float | None:
     return None
 
 
-def _number(given: Any, path: str, info: Any) -> float:
-    if isinstance(given, Real):
-        return float(given)
-    if hasattr(given, "item") and math.prod(given.shape) == 1 and isinstance(value := given.item(), Real):
-        return float(value)
-    held = ", ".join(paths_in(info))
-    raise BrokenContract(
-        f"the metric info['{path}'] should be one number, not {reprlib.repr(given)}. The keys seen are: {held}."
-    )
+def _number(value: Any, path: str, info: Any) -> float:
+    is_one_element = not isinstance(value, Real) and hasattr(value, "item") and math.prod(value.shape) == 1
+    number = value.item() if is_one_element else value
+    if not isinstance(number, Real):
+        held = f"The keys seen are: {', '.join(paths_in(info))}."
+        raise BrokenContract(f"the metric info['{path}'] should be one number, not {reprlib.repr(value)}. {held}")
+    return float(number)
 
 
 def paths_in(info: Any, prefix: str = "", depth: int = 4) -> Iterator[str]:
+    """Yields the dotted path of each entry of an info."""
     for key, value in list(info.items())[:MOST_KEYS] if isinstance(info, Mapping) else ():
         if isinstance(value, Mapping) and value and depth:
             yield from paths_in(value, f"{prefix}{key}.", depth - 1)
         else:
             yield f"{prefix}{key}"
+
+
+each_episodes = metric_values  # TEMPORARY

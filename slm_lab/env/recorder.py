@@ -9,9 +9,9 @@ from slm_lab.env import masks
 from slm_lab.env.buffers import StepBuffers, parts_of
 from slm_lab.env.contract import read_part
 from slm_lab.env.info import InfoReader
-from slm_lab.env.source import EnvSource
+from slm_lab.env.make import EnvSource
 from slm_lab.env.stats import EpisodeStats
-from slm_lab.env.stepping.watch import PartWatch
+from slm_lab.env.watch import PartWatch
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.spaces import Spaces

@@ -6,6 +6,7 @@ import re
 from contextlib import redirect_stderr, redirect_stdout
 from importlib.util import find_spec
 from types import ModuleType
+from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
@@ -43,17 +44,18 @@ _FAMILIES = {  # by how their ids begin: the package that registers them, and it
 
 
 def look_up(name: str) -> tuple[EnvSpec, str | None]:
-    """The registry's entry, and a notice if it is the successor of a retired id."""
+    """Returns the registry's entry, and a notice if it is the successor of a retired id."""
     name = name.strip()
     if name.lower().startswith(("tensor/", "envpool/")) and not match_name(name, gym.registry):
         return _batched_entry(*name.split("/", 1)), None
     for pattern, successor, difference in () if _is_a_users(name) else _SUCCESSORS:
         if re.fullmatch(pattern, name, re.IGNORECASE):
-            found, _ = look_up(re.sub(pattern, successor, name, flags=re.IGNORECASE))
-            return found, f"{name} is retired, so {found.id} stands in for it: {difference}"
+            entry, _ = look_up(re.sub(pattern, successor, name, flags=re.IGNORECASE))
+            return entry, f"{name} is retired, so {entry.id} stands in for it: {difference}"
     if not match_name(name, gym.registry):
         _register_family(name)
-    if known := match_name(name, gym.registry):
+    known = match_name(name, gym.registry)
+    if known:
         return _with_its_extra(gym.registry[known]), None
     for pattern, reason in _NO_SUCCESSOR.items():
         if re.fullmatch(pattern, name, re.IGNORECASE):
@@ -67,8 +69,24 @@ def look_up(name: str) -> tuple[EnvSpec, str | None]:
     raise SpecError("env.name", f"there is no environment '{name}'. {suggest(name, gym.registry)}".strip() + hint)
 
 
-def import_quietly(module: str) -> ModuleType:
-    """Some packages print their news in every process that imports them."""
+class _MujocoWithPlainJoints:
+    def __init__(self, mujoco: Any) -> None:
+        self.mujoco = mujoco
+        self.mjtJoint = type("mjtJoint", (), {name: int(kind) for name, kind in mujoco.mjtJoint.__members__.items()})
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.mujoco, name)
+
+
+def patch_robotics() -> None:
+    """Lets Gymnasium-Robotics 1.4 run on a newer MuJoCo, whose enums do not equal the integers in its models."""
+    utilities: Any = _import_quietly("gymnasium_robotics.utils.mujoco_utils")
+    if not isinstance(utilities.mujoco, _MujocoWithPlainJoints):
+        utilities.mujoco = _MujocoWithPlainJoints(utilities.mujoco)
+
+
+def _import_quietly(module: str) -> ModuleType:
+    """Imports a package that would print its news in every process."""
     with redirect_stdout(None), redirect_stderr(io.StringIO()):
         return importlib.import_module(module)
 
@@ -78,13 +96,14 @@ def lacks_extra(what: str, extra: str) -> SpecError:
 
 
 def _batched_entry(family: str, task: str) -> EnvSpec:
-    """These are kept out of Gymnasium's registry, since `gym.make` could not make them."""
+    """Returns an entry that is kept out of Gymnasium's registry, since `gym.make` could not make it."""
     if family.lower() == "envpool":
         if not find_spec("envpool"):
             raise lacks_extra(f"envpool/{task}", "envpool")
         return pool_entry(task)
-    if (known := match_name(task, TENSOR_TASKS)) is None:
-        tasks = ", ".join(f"tensor/{one}" for one in TENSOR_TASKS)
+    known = match_name(task, TENSOR_TASKS)
+    if known is None:
+        tasks = ", ".join(f"tensor/{name}" for name in TENSOR_TASKS)
         raise SpecError("env.name", f"there is no environment 'tensor/{task}'. Those shipped are {tasks}.")
     return EnvSpec(f"tensor/{known}", f"slm_lab.env.batched.tasks:{known.partition('-')[0]}")
 
@@ -92,18 +111,19 @@ def _batched_entry(family: str, task: str) -> EnvSpec:
 def _is_a_users(name: str) -> bool:
     """Gymnasium keeps some retired ids in its registry, only to refuse them, and its Robotics for a retired binding."""
     entry = gym.registry[name].entry_point if name in gym.registry else "gymnasium."
-    return not (entry if isinstance(entry, str) else str(getattr(entry, "__module__", ""))).startswith(
-        ("gymnasium.", "gymnasium_robotics.")
-    )
+    module = entry if isinstance(entry, str) else str(getattr(entry, "__module__", ""))
+    return not module.startswith(("gymnasium.", "gymnasium_robotics."))
 
 
 def _register_family(name: str) -> None:
     """Gymnasium does not know these ids until their packages are imported. An Atari id can look like any other."""
-    if family := next((one for start, one in _FAMILIES.items() if re.match(start, name, re.IGNORECASE)), None):
-        if not find_spec(family[0]):
-            raise lacks_extra(name, family[1])
-        import_quietly(family[0])
-    elif name.lower().startswith("minatar/"):
+    for prefix, (package, extra) in _FAMILIES.items():
+        if re.match(prefix, name, re.IGNORECASE):
+            if not find_spec(package):
+                raise lacks_extra(name, extra)
+            _import_quietly(package)
+            return
+    if name.lower().startswith("minatar/"):
         if not find_spec("minatar"):
             raise lacks_extra("MinAtar", "minatar")
         if "MinAtar/Breakout-v1" not in gym.registry:

@@ -3,6 +3,7 @@
 import copy
 import random
 import sys
+from collections import ChainMap
 from typing import Any
 
 import gymnasium as gym
@@ -15,16 +16,17 @@ class Unseeded:
     """Gymnasium makes each of these on first use, from the system's entropy. Any that exists already is left alone."""
 
     def __init__(self, env: Any) -> None:
-        *_, inner = layers = layers_of(env)
+        layers = layers_of(env)
+        inner = layers[-1]
         self.env = inner if isinstance(inner, gym.Env | gym.vector.VectorEnv) and inner._np_random is None else None
         self.spaces: list[gym.Space[Any]] = []
         for layer in layers:
-            of_class = {name: value for cls in type(layer).__mro__[::-1] for name, value in vars(cls).items()}
-            own = getattr(layer, "__dict__", {})
-            for name, space in (of_class | own).items():
+            attributes = getattr(layer, "__dict__", {})
+            for name, space in dict(ChainMap(attributes, *map(vars, type(layer).__mro__))).items():  # type: ignore[arg-type]
                 if isinstance(space, gym.Space) and space._np_random is None:
-                    own[name] = space if name in own else copy.deepcopy(space)  # or all copies would draw from one
-                    self.spaces.append(own[name])
+                    if name not in attributes:  # it is the class's, and all instances would draw from it
+                        attributes[name] = copy.deepcopy(space)
+                    self.spaces.append(attributes[name])
 
     def seed(self, seed: int) -> None:
         if self.env is not None:
@@ -36,5 +38,5 @@ class Unseeded:
 def seed_globals(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seed)
+    if "torch" in sys.modules:
+        sys.modules["torch"].default_generator.manual_seed(seed)

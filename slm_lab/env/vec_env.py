@@ -11,8 +11,8 @@ from slm_lab.env.adapters.subprocesses import SubprocessAdapter
 from slm_lab.env.buffers import StepBuffers
 from slm_lab.env.contract import BrokenContract, naming
 from slm_lab.env.info import NO_INFO, InfoReader
+from slm_lab.env.make import EnvSource
 from slm_lab.env.recorder import Findings, StepOptions, StepRecorder
-from slm_lab.env.source import EnvSource
 from slm_lab.env.stats import Episode
 from slm_lab.lib.spaces import Spaces
 from slm_lab.runs.plain import from_bytes, to_bytes

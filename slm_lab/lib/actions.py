@@ -1,21 +1,22 @@
 """What an agent does, described without Gymnasium. An action is one flat row, whatever the environment takes."""
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, reduce
 from math import prod
-from typing import Any, Literal
+from operator import getitem
+from typing import Any, Literal, Self
 
 import numpy as np
 import pydash
 from pydantic import BaseModel
 
-Keys = tuple[str | int, ...]  # into nested dicts and tuples
+KeyPath = tuple[str | int, ...]  # into nested dicts and tuples
 
 
 class ActionPart(BaseModel, frozen=True):
     """One array of a Dict or Tuple action."""
 
-    path: Keys
+    path: KeyPath
     shape: tuple[int, ...]
     dtype: str
     start: int  # in the row, which holds every discrete part before any continuous one
@@ -43,9 +44,9 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
     high: tuple[float, ...] = ()
     masked: bool = False
     mask_from: Literal["info", "info_if_given", "obs", "method"] = "info"
-    mask_path: tuple[str | int, ...] = ("action_mask",)  # keys into the info or the observation, or the method's name
+    mask_path: KeyPath = ("action_mask",)  # keys into the info or the observation, or the method's name
     parts: tuple[ActionPart, ...] = ()  # of a Dict or a Tuple, which `env_shape` and `env_dtype` describe as one row
-    tuples: tuple[Keys, ...] = ()  # which of its containers are tuples
+    tuples: tuple[KeyPath, ...] = ()  # which of its containers are tuples
 
     @property
     def size(self) -> int:
@@ -75,17 +76,21 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
     @cached_property
     def scaling(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Centre, radius, low and high: an environment's action is clip(centre + radius * action, low, high)."""
-        low, high = np.array(self.low), np.array(self.high)
-        has_low, has_high = np.isfinite(low), np.isfinite(high)
-        centre = np.where(has_low, low, 0) + np.where(has_high, high, 0)
-        both = has_low & has_high
-        centre, radius = np.where(both, centre / 2, centre), np.where(both, (high - low) / 2, 1)
+        low = np.array(self.low)
+        high = np.array(self.high)
+        has_both = np.isfinite(low) & np.isfinite(high)
+        centre = (np.where(np.isfinite(low), low, 0) + np.where(np.isfinite(high), high, 0)) / np.where(has_both, 2, 1)
+        radius = np.where(has_both, (high - low) / 2, 1)
         if self.kind == "mixed":
-            centre[: len(self.choices)], radius[: len(self.choices)] = low[: len(self.choices)], 1
+            centre[: len(self.choices)] = low[: len(self.choices)]
+            radius[: len(self.choices)] = 1
         return centre, radius, low, high
 
+    def with_mask(self, mask_from: str, mask_path: KeyPath) -> Self:
+        return self.model_copy(update={"masked": True, "mask_from": mask_from, "mask_path": mask_path})
+
     def decode(self, actions: np.ndarray) -> np.ndarray:
-        """A row of the agent's actions for each environment, in the environment's units."""
+        """Returns the agent's actions, a row for each environment, in the environment's units."""
         if self.has_numbers:
             centre, radius, low, high = self.scaling
             actions = np.minimum(np.maximum(centre + radius * actions, low), high)
@@ -96,13 +101,13 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
         return actions.astype(self.env_dtype).reshape(len(actions), *self.env_shape)
 
     def encode(self, actions: np.ndarray) -> np.ndarray:
-        """The inverse of `decode`."""
+        """Returns the environment's actions in the agent's units. It is the inverse of `decode`."""
         centre, radius = self.scaling[:2] if self.has_numbers else (np.array(self.low), np.ones(1))
         rows = (actions.reshape(len(actions), self.size) - centre) / np.where(radius > 0, radius, 1)
         return rows.astype(self.dtype).reshape(len(actions), *self.shape)
 
     def nest(self, action: Any) -> Any:
-        """One decoded action as a member of the environment's space."""
+        """Returns one decoded action as a member of the environment's space."""
         if not self.parts:
             return action
         leaves = {}
@@ -113,42 +118,35 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
         return _nested(leaves, self.tuples)
 
     def unnest(self, action: Any, lead: tuple[int, ...] = ()) -> np.ndarray:
-        """Actions of the environment's, whose arrays have the axes `lead` in front, as rows [*lead, size]."""
+        """Returns the environment's actions, whose arrays have the axes `lead` in front, as rows [*lead, size]."""
         if not self.parts:
             return np.asarray(action, float).reshape(*lead, self.size)
         rows = np.empty((*lead, self.size))
         for part in self.parts:
-            values = action
-            for key in part.path:
-                values = values[key]
+            values = reduce(getitem, part.path, action)
             rows[..., part.place] = np.asarray(values, float).reshape(*lead, prod(part.shape))
         return rows
 
     def holds(self, rows: np.ndarray) -> np.ndarray:
-        """For each of `unnest`'s rows, whether it is finite and each of its choices exists. Numbers can be clipped."""
+        """Returns, for each of `unnest`'s rows, whether it is finite and all its choices exist."""
         picks = rows[..., : len(self.choices)] - self.low[: len(self.choices)]
-        return np.asarray(
-            np.isfinite(rows).all(-1) & ((picks >= 0) & (picks < self.choices) & (picks == picks.round())).all(-1)
-        )
+        exists = (picks >= 0) & (picks < self.choices) & (picks == picks.round())
+        return np.asarray(np.isfinite(rows).all(-1) & exists.all(-1))
 
     def allowed_by(self, masks: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """For each of the same rows, whether its mask allows it."""
+        """Returns, for each of `unnest`'s rows, whether its mask allows it."""
         picks = (rows[..., : len(self.choices)] - self.low[: len(self.choices)]).astype(int)
         return np.asarray(np.take_along_axis(masks, picks + np.cumsum((0, *self.choices[:-1])), -1).all(-1))
 
     def encode_mask(self, mask: Any) -> np.ndarray:
-        """A mask from the environment as one flat row of bools."""
+        """Returns a mask from the environment as one flat row of bools."""
         mask = list(self._masks_by_part(mask)) if self._is_by_part(mask) else mask
-        parts = [np.ravel(part) for part in _flatten(mask)] if isinstance(mask, tuple | list) else [np.ravel(mask)]
-        given = np.concatenate(parts)
-        if given.dtype.kind in "if" and given.min() < 0:
-            raise ValueError(
-                f"an action mask has 1 for allowed and 0 for forbidden, and this one holds {given.min():g}"
-            )
-        row = given != 0
+        row = np.concatenate(_flatten(mask)) if isinstance(mask, tuple | list) else np.ravel(mask)
+        if row.dtype.kind in "if" and row.min() < 0:
+            raise ValueError(f"an action mask has 1 for allowed and 0 for forbidden, and this one holds {row.min():g}")
         if len(row) != sum(self.choices):
             raise ValueError(f"an action mask needs {sum(self.choices)} entries, one for each choice, not {len(row)}")
-        return row
+        return np.asarray(row != 0)
 
     def _is_by_part(self, mask: Any) -> bool:
         if self.parts and isinstance(mask, tuple | list):
@@ -156,12 +154,14 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
         return bool(self.parts) and isinstance(mask, Mapping)
 
     def _masks_by_part(self, mask: Any) -> Iterator[np.ndarray]:
-        """A discrete part that is left out, or None, may take any of its choices."""
-        if isinstance(mask, Mapping) and (unknown := mask.keys() - {part.path[0] for part in self.parts}):
+        """Yields each discrete part's mask. A part that is left out, or None, may take any of its choices."""
+        unknown = mask.keys() - {part.path[0] for part in self.parts} if isinstance(mask, Mapping) else set()
+        if unknown:
             raise ValueError(f"an action mask has the key {unknown.pop()!r}, which is no part of the action")
         for part in (part for part in self.parts if part.start < len(self.choices)):
-            count, given = sum(self.choices[part.place]), pydash.get(mask, list(part.path))
-            row = np.ones(count) if given is None else np.concatenate([np.ravel(one) for one in _flatten(given)])
+            count = sum(self.choices[part.place])
+            part_mask = pydash.get(mask, list(part.path))
+            row = np.ones(count) if part_mask is None else np.concatenate(_flatten(part_mask))
             if len(row) != count:
                 raise ValueError(f"the mask of {part.name} needs {count} entries, one for each choice, not {len(row)}")
             yield row
@@ -176,12 +176,12 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
 def _flatten(nest: Any) -> list[Any]:
     if isinstance(nest, tuple | list):
         return [leaf for item in nest for leaf in _flatten(item)]
-    return [] if nest is None else [nest]
+    return [] if nest is None else [np.ravel(nest)]
 
 
-def _nested(leaves: dict[Keys, Any], tuples: tuple[Keys, ...], path: Keys = ()) -> Any:
+def _nested(leaves: dict[KeyPath, Any], tuples: tuple[KeyPath, ...], path: KeyPath = ()) -> Any:
     if path in leaves:
         return leaves[path]
-    keys = dict.fromkeys(own[len(path)] for own in leaves if own[: len(path)] == path)
+    keys = dict.fromkeys(leaf[len(path)] for leaf in leaves if leaf[: len(path)] == path)
     inner = {key: _nested(leaves, tuples, (*path, key)) for key in keys}
     return tuple(inner.values()) if path in tuples else inner

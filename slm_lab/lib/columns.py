@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-STATE, NEXT_STATE = "global_state", "next_global_state"  # info columns that any environment of several agents fills
+STATE = "global_state"  # this info column and the next are filled by any environment of several agents
+NEXT_STATE = "next_global_state"
 
 
 class Column(NamedTuple):

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+_FEW_CHOICES = 40
+
 
 class LabError(Exception):
     """An error whose message is written for the user. It keeps its class when it leaves a child process."""
@@ -36,14 +38,21 @@ def needs_extra(extra: str) -> str:
     return f'needs the {extra} extra. Install it with: pip install "slm-lab[{extra}]"'
 
 
+def nearest(word: object, choices: Iterable[str]) -> str | None:
+    """Returns the choice that `word` most likely misspells, or None when none is near."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    cutoff = 0.6 if len(by_lower) <= _FEW_CHOICES else 0.4
+    near = difflib.get_close_matches(str(word).lower(), by_lower, n=1, cutoff=cutoff)
+    return by_lower[near[0]] if near else None
+
+
 def suggest(word: object, choices: Iterable[str]) -> str:
     """Returns a sentence that names the nearest valid choice, or lists the choices when none is near."""
     by_lower = {choice.lower(): choice for choice in choices}
-    are_few = len(by_lower) <= 40
-    near = difflib.get_close_matches(str(word).lower(), by_lower, n=1, cutoff=0.6 if are_few else 0.4)
+    near = nearest(word, by_lower.values())
     if near:
-        return f"Did you mean '{by_lower[near[0]]}'?"
-    if by_lower and are_few:
+        return f"Did you mean '{near}'?"
+    if 0 < len(by_lower) <= _FEW_CHOICES:
         return f"Choose from: {', '.join(by_lower.values())}."
     return ""
 

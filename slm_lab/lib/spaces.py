@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel
 
-from slm_lab.lib.actions import ActionSpace
+from slm_lab.lib.actions import ActionSpace, KeyPath
 from slm_lab.lib.objective import AGENT_RETURN
 from slm_lab.lib.text import bag_of_words
 
@@ -23,7 +23,7 @@ Layout = Literal["chw", "hwc", "hw"]
 class Leaf(BaseModel, frozen=True):
     """One array of an observation."""
 
-    path: tuple[str | int, ...] = ()  # keys into nested dicts and tuples
+    path: KeyPath = ()
     shape: tuple[int, ...]
     categories: tuple[int, ...] = ()  # for discrete leaves, each element's number of values
     start: tuple[int, ...] = ()  # and its lowest value
@@ -37,18 +37,23 @@ class Leaf(BaseModel, frozen=True):
     def name(self) -> str:
         return ".".join(["obs", *map(str, self.path)])
 
-    def read(self, obs: Any) -> np.ndarray:
-        """This part of an observation from the environment."""
+    def within(self, nest: Any) -> Any:
+        """Returns this part of an observation, or of an observation space."""
         for key in self.path:
-            obs = obs[key]
-        return bag_of_words(obs) if self.text else np.asarray(obs)
+            nest = nest[key]
+        return nest
+
+    def read(self, obs: Any) -> np.ndarray:
+        part = self.within(obs) if self.path else obs
+        return bag_of_words(part) if self.text else np.asarray(part)
 
     def takes(self, shape: tuple[int, ...]) -> bool:
-        """Whether an array of this shape has one reading as this part. Axes of length 1 never matter."""
-        own, given = ([size for size in sizes if size != 1] for sizes in (self.shape, shape))
-        if self.layout or prod(given) != self.size:
-            return given == own
-        return given == own or len(own) == 1 or len(given) == 1 or bool(self.path)
+        """Returns whether an array of this shape has one reading as this part. Axes of length 1 never matter."""
+        declared = [size for size in self.shape if size != 1]
+        actual = [size for size in shape if size != 1]
+        if self.layout or prod(actual) != self.size:
+            return actual == declared
+        return actual == declared or len(declared) == 1 or len(actual) == 1 or bool(self.path)
 
     @property
     def size(self) -> int:
@@ -76,8 +81,8 @@ class ObsSpace(BaseModel, frozen=True):
         return self.stack * self.frame_size
 
     @property
-    def places(self) -> dict[tuple[str | int, ...], slice]:
-        """Of each leaf in a frame, by its path."""
+    def places(self) -> dict[KeyPath, slice]:
+        """The place of each leaf in a frame, by its path."""
         ends = pairwise(accumulate((leaf.size for leaf in self.leaves), initial=0))
         return {leaf.path: slice(*pair) for leaf, pair in zip(self.leaves, ends, strict=True)}
 
@@ -86,7 +91,7 @@ class ObsSpace(BaseModel, frozen=True):
         return any(leaf.layout for leaf in self.leaves)
 
     def encode(self, obs: Any) -> np.ndarray:
-        """One observation from the environment as one frame."""
+        """Returns one observation from the environment as one frame."""
         parts = []
         for leaf in self.leaves:
             part = leaf.read(obs)
@@ -128,7 +133,7 @@ class AgentGroup(BaseModel, frozen=True):
 
 
 class MultiAgentSpaces(BaseModel, frozen=True):
-    """The agents of a PettingZoo environment. In a rollout each has a column, and those of a kind are neighbours."""
+    """The agents of a PettingZoo environment. In a rollout each has a column, and those of a group are neighbours."""
 
     kinds: tuple[AgentGroup, ...]
     state: tuple[Leaf, ...]  # what a central critic sees
@@ -139,12 +144,12 @@ class MultiAgentSpaces(BaseModel, frozen=True):
         return tuple(agent for kind in self.kinds for agent in kind.agents)
 
     def mean_return(self, metrics: Mapping[str, float]) -> float:
-        """Over the agents that took part in an episode."""
-        return fmean(metrics[name] for agent in self.agents if (name := AGENT_RETURN + agent) in metrics)
+        """Returns the mean return of the agents that took part in an episode."""
+        return fmean(metrics[AGENT_RETURN + agent] for agent in self.agents if AGENT_RETURN + agent in metrics)
 
 
 class Spaces(BaseModel, frozen=True):
-    """With several kinds of agent, `obs` and `action` are rows wide enough for any, in the agents' own units."""
+    """With several groups of agents, `obs` and `action` are rows wide enough for any, in the agents' own units."""
 
     obs: ObsSpace
     action: ActionSpace
@@ -154,13 +159,11 @@ class Spaces(BaseModel, frozen=True):
 
     @property
     def warnings(self) -> dict[str, str]:
-        """One of each kind, and training's where several environments share it."""
-        others = {
-            kind: f"in meta.{which}_env, {text}"
-            for which, one in self.others.items()
-            for kind, text in one.warnings.items()
-        }
-        return others | self.traits.warnings
+        """One warning of each kind, which is training's where several environments share it."""
+        warnings = {}
+        for role, traits in self.others.items():
+            warnings |= {kind: f"in meta.{role}_env, {text}" for kind, text in traits.warnings.items()}
+        return warnings | self.traits.warnings
 
     @property
     def agents(self) -> int:
@@ -169,14 +172,14 @@ class Spaces(BaseModel, frozen=True):
 
     @property
     def kinds(self) -> list["Spaces"]:
-        """As each set of nets sees them."""
-        if not (team := self.team) or len(team.kinds) == 1:
+        """The spaces as each group of agents, with its own nets, sees them."""
+        if not self.team or len(self.team.kinds) == 1:
             return [self]
-        alone = [MultiAgentSpaces(kinds=(kind,), state=team.state, has_state=team.has_state) for kind in team.kinds]
-        return [
-            self.model_copy(update={"obs": one.kinds[0].obs, "action": one.kinds[0].action, "team": one})
-            for one in alone
-        ]
+        by_group = []
+        for group in self.team.kinds:
+            team = MultiAgentSpaces(kinds=(group,), state=self.team.state, has_state=self.team.has_state)
+            by_group.append(self.model_copy(update={"obs": group.obs, "action": group.action, "team": team}))
+        return by_group
 
     def with_traits(self, **traits: Any) -> "Spaces":
         return self.model_copy(update={"traits": self.traits.model_copy(update=traits)})

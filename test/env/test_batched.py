@@ -11,7 +11,7 @@ from helpers import write_spec as written
 from resuming import assert_resumes_exactly, small
 
 import slm_lab
-from slm_lab.env.checks import running
+from slm_lab.env.check import probe as probing
 from slm_lab.lib.alerts import alerts_to
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.memory.base import Request
@@ -212,7 +212,7 @@ REFUSED = [
 
 @pytest.mark.parametrize(("env", "told"), REFUSED)
 def test_what_is_wrong_is_refused_before_a_run_with_what_came_and_what_should(env, told, monkeypatch):
-    monkeypatch.setattr(running, "_opened", set())  # or each would be tried again in a process of its own
+    monkeypatch.setattr(probing, "_opened", set())  # or each would be tried again in a process of its own
     with pytest.raises(InputError, match=told):
         checked(spec_of("PPO", env))
 

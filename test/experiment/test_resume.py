@@ -16,8 +16,8 @@ from resuming import assert_resumes_exactly, record, reopened, small
 
 import slm_lab
 from slm_lab.algorithm import ALGORITHMS
-from slm_lab.env.attributes import Opaque
-from slm_lab.env.snapshot import restore_env, save_env
+from slm_lab.env.snapshot.attributes import Opaque
+from slm_lab.env.snapshot.envs import restore_env, save_env
 from slm_lab.experiment.control import Session
 from slm_lab.lib.errors import InputError
 

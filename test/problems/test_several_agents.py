@@ -10,7 +10,7 @@ from helpers import RECURRENT, batches_trained_on, call, checked, problem, score
 from resuming import assert_resumes_exactly, record, small
 
 import slm_lab
-from slm_lab.env.team.game import Game
+from slm_lab.env.multi_agent import Game
 from slm_lab.lib.errors import InputError, RunError
 
 FAST = {"optim_spec": {"lr": 0.01}, "hid_layers": [16]}

@@ -7,11 +7,10 @@ import numpy as np
 
 from slm_lab.env.adapters.base import Actions, Adapter, Stepped
 from slm_lab.env.atari import PREPROCESSING
-from slm_lab.env.attributes import Opaque
+from slm_lab.env.make import EnvSource
 from slm_lab.env.recorder import StepRecorder
-from slm_lab.env.source import EnvSource
+from slm_lab.env.snapshot.attributes import Opaque
 from slm_lab.lib.errors import SpecError
-from slm_lab.process.machine import available_cpus
 
 _ARGUMENTS = {"game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
 
@@ -37,7 +36,7 @@ class AleAdapter(Adapter):
         width, height = source.keys.image_downsize or (84, 84)
         arguments = {name: value for name, value in source.registered.kwargs.items() if name in _ARGUMENTS}
         arguments |= PREPROCESSING | source.keys.kwargs | {"img_height": height, "img_width": width, "stack_num": 1}
-        arguments["num_threads"] = max(int(min(source.cores, self.count, available_cpus())), 1)
+        arguments["num_threads"] = source.threads_for(self.count)
         self.games = AtariVectorEnv(num_envs=self.count, reward_clipping=False, autoreset_mode="SameStep", **arguments)
 
     def reset(self, seeds: Sequence[int | None]) -> None:

@@ -1,16 +1,19 @@
 """What every adapter offers to a `VecEnv`."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from slm_lab.env.attributes import Opaque
 from slm_lab.env.contract import close_env
+from slm_lab.env.layers import layers_of
+from slm_lab.env.make import EnvSource
 from slm_lab.env.recorder import Findings, StepRecorder
-from slm_lab.env.source import EnvSource
+from slm_lab.env.snapshot.attributes import Opaque
 from slm_lab.env.stats import Episode
+from slm_lab.lib.errors import RunError
 
 Actions = np.ndarray | list[Any]
 Stepped = tuple[list[int], list[Episode]]  # the rows that start afresh, and the episodes that ended
@@ -45,8 +48,14 @@ class Adapter(ABC):
     @abstractmethod
     def step(self, actions: Actions, active: Sequence[int] | None) -> Stepped: ...
 
-    @abstractmethod
-    def call(self, method: str, arguments: tuple[Any, ...]) -> list[Any]: ...
+    def call(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:
+        return [self.call_on(env, method, arguments) for env in self.instances]
+
+    def call_on(self, env: Any, method: str, arguments: tuple[Any, ...]) -> Any:
+        for layer in (*layers_of(env), getattr(env, "unwrapped", env)):  # PettingZoo's wrappers are not Gymnasium's
+            if hasattr(layer, method):
+                return getattr(layer, method)(*copy.deepcopy(arguments))
+        raise RunError(f"{self.name} has no method {method}")
 
     def save_envs(self) -> Any:
         """Returns the state of the environments themselves as plain data, or raises `Opaque`."""

@@ -8,11 +8,10 @@ from slm_lab.env.adapters.base import Adapter
 from slm_lab.env.adapters.pettingzoo import PettingZooAdapter
 from slm_lab.env.adapters.serial import SerialAdapter
 from slm_lab.env.adapters.vector import VectorAdapter
-from slm_lab.env.batched.making import Batched, make_batched
 from slm_lab.env.batched.vector import Vector
 from slm_lab.env.contract import naming
+from slm_lab.env.make import Batched, EnvSource
 from slm_lab.env.recorder import StepRecorder
-from slm_lab.env.source import EnvSource
 
 Compiler = Callable[[Any], Any]
 
@@ -25,7 +24,7 @@ def local_adapter(source: EnvSource, recorder: StepRecorder, compiler: Compiler 
     if suits_ale_vector(source, recorder):
         return AleAdapter(source, recorder)
     with naming(source.keys.name):
-        adapter = batched_adapter(make_batched(source, recorder.count), source, recorder, compiler)
+        adapter = batched_adapter(source.make_batched(recorder.count), source, recorder, compiler)
     return adapter or SerialAdapter(source, recorder)
 
 

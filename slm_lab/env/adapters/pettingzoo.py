@@ -1,6 +1,5 @@
 """PettingZoo's parallel environments, stepped in turn. Each agent has a row, which is idle while the agent is away."""
 
-import copy
 import reprlib
 from collections.abc import Sequence
 from statistics import fmean
@@ -10,13 +9,12 @@ import numpy as np
 
 from slm_lab.env.adapters.base import Actions, Adapter, Stepped
 from slm_lab.env.contract import BrokenContract, one_number, read_part
+from slm_lab.env.make import EnvSource
 from slm_lab.env.metrics import SUCCESS
+from slm_lab.env.multi_agent import Game
 from slm_lab.env.recorder import StepRecorder
-from slm_lab.env.source import EnvSource
 from slm_lab.env.stats import Episode
-from slm_lab.env.team.game import Game
 from slm_lab.lib.columns import NEXT_STATE, STATE
-from slm_lab.lib.errors import RunError
 from slm_lab.lib.notices import warn
 from slm_lab.lib.objective import AGENT_RETURN
 from slm_lab.lib.spaces import AgentGroup
@@ -70,12 +68,6 @@ class PettingZooAdapter(Adapter):
 
     def unfinished(self) -> list[Episode]:
         return [self._episode(i) for i in range(self.count)]
-
-    def call(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:
-        owners = [env if hasattr(env, method) else getattr(env, "unwrapped", None) for env in self.instances]
-        if not hasattr(owners[0], method):
-            raise RunError(f"{self.name} has no method {method}")
-        return [getattr(owner, method)(*copy.deepcopy(arguments)) for owner in owners]
 
     def save_envs(self) -> Any:
         games = [game.save() for game in self.games]

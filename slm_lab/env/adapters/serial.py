@@ -1,6 +1,5 @@
 """Gymnasium's ordinary environments, stepped in turn."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,13 +7,11 @@ import numpy as np
 
 from slm_lab.env.adapters.base import Actions, Adapter, Stepped
 from slm_lab.env.contract import unpack_reset, unpack_step
-from slm_lab.env.layers import layers_of
+from slm_lab.env.make import EnvSource
 from slm_lab.env.recorder import StepRecorder
 from slm_lab.env.seeding import Unseeded
-from slm_lab.env.snapshot import make_restorable, restore_env, save_env
-from slm_lab.env.source import EnvSource
-from slm_lab.env.stepping.watch import SpacesWatch
-from slm_lab.lib.errors import RunError
+from slm_lab.env.snapshot.envs import make_restorable, restore_env, save_env
+from slm_lab.env.watch import SpacesWatch
 
 
 class SerialAdapter(Adapter):
@@ -33,7 +30,7 @@ class SerialAdapter(Adapter):
         self._is_watched = not source.stock
         if self._is_watched:
             self._unseeded = [Unseeded(env) for env in self.instances]
-            self._spaces_watches = [SpacesWatch(env, self.spaces) for env in self.instances]
+            self._spaces_watches = [SpacesWatch(env, self.spaces.action) for env in self.instances]
             recorder.watch(self.instances[0].observation_space)
 
     def reset(self, seeds: Sequence[int | None]) -> None:
@@ -70,15 +67,6 @@ class SerialAdapter(Adapter):
             elif lost_life:
                 restarted.append(i)
         return restarted, finished
-
-    def call(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:
-        results = []
-        for env in self.instances:
-            owners = [layer for layer in layers_of(env) if hasattr(layer, method)]
-            if not owners:
-                raise RunError(f"{self.name} has no method {method}")
-            results.append(getattr(owners[0], method)(*copy.deepcopy(arguments)))
-        return results
 
     def save_envs(self) -> Any:
         pairs = zip(self.instances, self.recorder.raw_obs, strict=True)

@@ -15,9 +15,9 @@ import numpy as np
 from slm_lab.env.adapters.base import Actions, Adapter, Inexact, Stepped
 from slm_lab.env.adapters.local import local_adapter
 from slm_lab.env.buffers import StepBuffers
+from slm_lab.env.make import EnvSource
 from slm_lab.env.recorder import Findings, StepOptions, StepRecorder
 from slm_lab.env.seeding import seed_globals
-from slm_lab.env.source import EnvSource
 from slm_lab.env.stats import Episode
 from slm_lab.lib.spaces import Spaces
 from slm_lab.process.child import Child, close_all, errors_to_parent, receive_all

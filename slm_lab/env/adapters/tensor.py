@@ -1,6 +1,5 @@
 """A `TensorEnv`: its resets, time limit, masks and metrics, as tensor operations that can be compiled."""
 
-import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,16 +8,16 @@ import torch
 from torch import Tensor
 
 from slm_lab.env.adapters.base import Actions, Adapter, Stepped
-from slm_lab.env.attributes import Opaque
 from slm_lab.env.batched.arrays import entry_of, mask_columns, misfit, part_of
-from slm_lab.env.batched.copies import Copies, action_dtype, tensor_of
 from slm_lab.env.batched.tensor_env import TensorEnv
+from slm_lab.env.batched.tensor_state import TensorEnvState, action_dtype, tensor_of
 from slm_lab.env.buffers import StepBuffers
 from slm_lab.env.contract import naming
+from slm_lab.env.make import EnvSource
 from slm_lab.env.masks import mask_name
 from slm_lab.env.metrics import SUCCESS, paths_in
 from slm_lab.env.recorder import StepRecorder
-from slm_lab.env.source import EnvSource
+from slm_lab.env.snapshot.attributes import Opaque
 from slm_lab.env.stats import Episode
 from slm_lab.lib.batch import staying
 from slm_lab.lib.errors import RunError
@@ -35,7 +34,7 @@ class TensorAdapter(Adapter):
     ) -> None:
         super().__init__(source, recorder)
         self.env: Any = env
-        self.state = Copies(env, self.count)
+        self.state = TensorEnvState(env, self.count)
         self.action_dtype = action_dtype(env.action_space)
         self.action = torch.zeros(self.count, *self.spaces.action.env_shape, dtype=self.action_dtype)
         self._max_t = source.keys.max_t
@@ -115,10 +114,8 @@ class TensorAdapter(Adapter):
         return self.recorder.stats.add_steps(reward, over, measured if self._paths else None)
 
     def call(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:
-        if not hasattr(self.env, method):
-            raise RunError(f"{self.name} has no method {method}")
         self._step = self._compiled_step()  # a trace froze the values that the call may change
-        return [getattr(self.env, method)(*copy.deepcopy(arguments))]
+        return [self.call_on(self.env, method, arguments)]
 
     def save_envs(self) -> Any:
         return [tensor.numpy() for tensor in (*self.state.parts, self._lengths, self.state.generator.get_state())]

@@ -37,11 +37,10 @@ def numbers(value: Any, shape: tuple[int, ...], call: str, what: str) -> np.ndar
 
 
 def part_of(leaf: Leaf, obs: Any, count: int, call: str, what: str = "the observations") -> Any:
-    """One part of a batch of observations, still as the environment gave it."""
-    wanted, part = f"numbers with the shape {(count, *leaf.shape)}", obs
+    """Returns one part of a batch of observations, still as the environment gave it."""
+    wanted = f"numbers with the shape {(count, *leaf.shape)}"
     try:
-        for key in leaf.path:
-            part = part[key]
+        part = leaf.within(obs)
     except (LookupError, TypeError):
         raise misfit(call, obs, what, f"{wanted} at {leaf.name}") from None
     shape = tuple(part.shape) if hasattr(part, "shape") else ()
@@ -61,7 +60,7 @@ def first_row(obs: Any, count: int, call: str) -> Any:
 
 
 def info_row(info: Mapping[str, Any], count: int) -> dict[str, Any]:
-    """The first environment's info. Gymnasium's `_key` says which environments gave `key`."""
+    """Returns the first environment's info. Gymnasium's `_key` says which environments gave `key`."""
     row: dict[str, Any] = {}
     for key, value in info.items():
         if str(key).startswith(("_", "final_")) or not as_array(info.get(f"_{key}", [True]))[0]:
@@ -75,15 +74,15 @@ def info_row(info: Mapping[str, Any], count: int) -> dict[str, Any]:
     return row
 
 
-def joined(rows: Sequence[Any]) -> dict[str, Any]:
-    """One info, in Gymnasium's form, from a dict or None for each environment, as Gymnasium gave before 1.0."""
+def join_infos(rows: Sequence[Any]) -> dict[str, Any]:
+    """Returns one batched info from a dict or None for each environment, which Gymnasium gave before 1.0."""
     info: dict[str, Any] = {}
     for key in dict.fromkeys(key for row in rows for key in row or ()):
         values = [(row or {}).get(key) for row in rows]
         like = next((value for value in values if value is not None), None)
         info[f"_{key}"] = np.array([value is not None for value in values])
         if isinstance(like, Mapping):
-            info[key] = joined(values)
+            info[key] = join_infos(values)
         elif isinstance(like, Real | np.generic | np.ndarray):
             info[key] = np.array([like if value is None else value for value in values])
         else:
@@ -92,18 +91,19 @@ def joined(rows: Sequence[Any]) -> dict[str, Any]:
 
 
 def entry_of(info: Any, path: str) -> tuple[Any, Any]:
-    """The value at a key or a dotted path, or None, and any flags that say which environments gave it."""
-    value, flags = info, None
+    """Returns the value at a key or a dotted path, or None, and any flags that say which environments gave it."""
+    value = info
+    flags = None
     for key in [path] if path in info else path.split("."):
         if not isinstance(value, Mapping) or key not in value:
             return None, None
-        value, flags = value[key], value.get(f"_{key}")
+        flags = value.get(f"_{key}")
+        value = value[key]
     return value, flags
 
 
 def mask_columns(spaces: Spaces) -> slice:
-    """Where, in a frame, a mask that is part of the observation lies."""
-    path, leaves = spaces.action.mask_path, spaces.obs.leaves
-    first = next(i for i, leaf in enumerate(leaves) if leaf.path[: len(path)] == path)
-    start = sum(leaf.size for leaf in leaves[:first])
+    """Returns the place in a frame of a mask that is part of the observation."""
+    mask_path = spaces.action.mask_path
+    start = next(place.start for path, place in spaces.obs.places.items() if path[: len(mask_path)] == mask_path)
     return slice(start, start + spaces.action.mask_size)

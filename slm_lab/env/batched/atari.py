@@ -6,11 +6,17 @@ from typing import Any
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from slm_lab.env.atari import NATIVE_ARGUMENTS, PREPROCESSING
+from slm_lab.env.atari import PREPROCESSING
 from slm_lab.env.keys import EnvKeys
 from slm_lab.env.stepping.group import Episode, Seen, StepBuffers
 from slm_lab.lib.errors import SpecError
 from slm_lab.process.machine import available_cpus
+
+NATIVE_ARGUMENTS = {"game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
+
+
+def has_native_form(keys: EnvKeys) -> bool:
+    return not (keys.wrappers or keys.max_t or keys.kwargs.keys() - NATIVE_ARGUMENTS - PREPROCESSING.keys())
 
 
 class NativeAtariGroup:

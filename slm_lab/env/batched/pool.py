@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from slm_lab.env.attributes import Opaque
+from slm_lab.env.snapshot.attributes import Opaque
 from slm_lab.lib.errors import SpecError, match_name, suggest
 
 _REFUSED = {
@@ -22,9 +22,11 @@ _REFUSED = {
 
 
 def pool_entry(task: str) -> EnvSpec:
-    """Atari's frames are stacked by the lab, whose replay then holds each of them once."""
+    """Returns a registry entry for a task. The lab stacks Atari's frames, so that replay holds each of them once."""
     envpool = import_module("envpool")
-    if (known := match_name(task, tasks := envpool.list_all_envs())) is None:
+    tasks = envpool.list_all_envs()
+    known = match_name(task, tasks)
+    if known is None:
         raise SpecError("env.name", f"EnvPool has no environment '{task}'. {suggest(task, tasks)}".strip())
     config = envpool.make_spec(known).config
     if config.max_num_players > 1:
@@ -51,16 +53,20 @@ class Pool(VectorEnv[Any, Any, Any]):
     def __init__(self, id: str, num_envs: int, **config: Any) -> None:
         envpool = import_module("envpool")
         self.render_mode = config.pop("render_mode", None)
-        for name in (name for name in _REFUSED if config.get(name)):
-            raise SpecError(f"env.kwargs.{name}", f"cannot be set: {_REFUSED[name]}.")
-        if unknown := config.keys() - (known := envpool.make_spec(id).config._fields):
-            name = unknown.pop()
-            raise SpecError(f"env.kwargs.{name}", f"EnvPool's {id} has no such setting. {suggest(name, known)}".strip())
+        known = envpool.make_spec(id).config._fields
+        for name, value in config.items():
+            if name in _REFUSED and value:
+                raise SpecError(f"env.kwargs.{name}", f"cannot be set: {_REFUSED[name]}.")
+            if name not in known:
+                cause = f"EnvPool's {id} has no such setting. {suggest(name, known)}"
+                raise SpecError(f"env.kwargs.{name}", cause.strip())
         spec = envpool.make_spec(id, **config)
         warnings.filterwarnings("ignore", ".*precision lowered by casting")  # in the bounds of EnvPool's own spaces
         self.single_observation_space = spec.gymnasium_observation_space
         self.single_action_space = spec.gymnasium_action_space
-        self.id, self.num_envs, self.config = id, num_envs, config
+        self.id = id
+        self.num_envs = num_envs
+        self.config = config
         self.pool: Any = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -93,7 +99,7 @@ class Pool(VectorEnv[Any, Any, Any]):
         raise Opaque("EnvPool cannot restore its environments")
 
     def _spread(self, rows: Any, ids: np.ndarray) -> Any:
-        """A partial reset gives only its own rows."""
+        """Returns a whole batch with `rows` at `ids`, since a partial reset gives only the rows that it reset."""
         if isinstance(rows, Mapping):
             return {key: self._spread(part, ids) for key, part in rows.items()}
         whole = np.zeros((self.num_envs, *rows.shape[1:]), rows.dtype)

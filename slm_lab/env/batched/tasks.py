@@ -19,20 +19,23 @@ def _within(*bounds: float) -> Box:
 
 
 def _noise(count: int, size: int, generator: Generator) -> Tensor:
-    """Uniform from -1 to 1."""
+    """Returns numbers that are uniform from -1 to 1."""
     return 2 * torch.rand(count, size, generator=generator, device=generator.device) - 1
 
 
 def _wrapped(angle: Tensor) -> Tensor:
-    """The same direction, from -pi to pi."""
+    """Returns the same direction, from -pi to pi."""
     return angle - math.tau * (angle / math.tau).round()
 
 
 class CartPole(TensorEnv):
     """Barto, Sutton and Anderson 1983, without friction. The state is position, velocity, angle and its rate."""
 
-    EDGE, FALLEN = 2.4, math.radians(12)
-    observation_space, action_space, max_t = _within(2 * EDGE, np.inf, 2 * FALLEN, np.inf), Discrete(2), 500
+    EDGE = 2.4
+    FALLEN = math.radians(12)
+    observation_space = _within(2 * EDGE, np.inf, 2 * FALLEN, np.inf)
+    action_space = Discrete(2)
+    max_t = 500
 
     def __init__(self, sutton_barto_reward: bool = False) -> None:
         self.sutton_barto_reward = sutton_barto_reward
@@ -41,13 +44,19 @@ class CartPole(TensorEnv):
         return 0.05 * _noise(count, 4, generator)
 
     def step(self, state: Tensor, action: Tensor, generator: Generator) -> Step:
-        gravity, pole_mass, mass, half_pole, dt = 9.8, 0.1, 1.1, 0.5, 0.02
+        gravity = 9.8
+        pole_mass = 0.1
+        mass = 1.1
+        half_pole = 0.5
+        dt = 0.02
         x, velocity, angle, spin = state.unbind(1)
-        sin, cos = angle.sin(), angle.cos()
+        sin = angle.sin()
+        cos = angle.cos()
         push = (20.0 * action - 10 + pole_mass * half_pole * spin * spin * sin) / mass
         turning = (gravity * sin - cos * push) / (half_pole * (4 / 3 - pole_mass / mass * cos * cos))
         acceleration = push - pole_mass * half_pole / mass * turning * cos
-        x, angle = x + dt * velocity, angle + dt * spin
+        x = x + dt * velocity
+        angle = angle + dt * spin
         failed = (x.abs() > self.EDGE) | (angle.abs() > self.FALLEN)
         reward = 0 - failed.float() if self.sutton_barto_reward else torch.ones_like(x)
         return torch.stack([x, velocity + dt * acceleration, angle, spin + dt * turning], 1), reward, failed
@@ -57,13 +66,17 @@ class Acrobot(TensorEnv):
     """Sutton and Barto 1998, section 11.3. The state is the two joints' angles, and then their rates."""
 
     FASTEST = 4 * math.pi, 9 * math.pi
-    observation_space, action_space, max_t = _within(1, 1, 1, 1, *FASTEST), Discrete(3), 500
+    observation_space = _within(1, 1, 1, 1, *FASTEST)
+    action_space = Discrete(3)
+    max_t = 500
 
     def reset(self, count: int, generator: Generator) -> Tensor:
         return 0.1 * _noise(count, 4, generator)
 
     def step(self, state: Tensor, action: Tensor, generator: Generator) -> Step:
-        dt, torque, start = 0.2, action - 1.0, state.unbind(1)
+        dt = 0.2
+        torque = action - 1.0
+        start = state.unbind(1)
         slopes = [self._rates(torque, *start)]  # the classical Runge-Kutta method
         for ahead in (dt / 2, dt / 2, dt):
             slopes.append(self._rates(torque, *(x + ahead * rate for x, rate in zip(start, slopes[-1], strict=True))))
@@ -79,10 +92,12 @@ class Acrobot(TensorEnv):
 
     @staticmethod
     def _rates(torque: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
-        """For links whose lengths, masses and moments of inertia are 1, with their centres of mass halfway."""
+        """Returns the state's derivative, for links of length, mass and inertia 1 whose centres of mass are halfway."""
         upper, lower, upper_rate, lower_rate = state
-        sin, cos = lower.sin(), lower.cos()
-        whole, coupled = 3.5 + cos, 1.25 + 0.5 * cos  # inertias
+        sin = lower.sin()
+        cos = lower.cos()
+        whole = 3.5 + cos  # inertias
+        coupled = 1.25 + 0.5 * cos
         on_lower = 4.9 * (upper + lower).sin()
         on_upper = on_lower + 14.7 * upper.sin() - sin * lower_rate * (0.5 * lower_rate + upper_rate)
         share = coupled / whole
@@ -93,7 +108,9 @@ class Acrobot(TensorEnv):
 class Pendulum(TensorEnv):
     """A rod of length and mass 1, to be swung up. The state is its angle from upright, and that angle's rate."""
 
-    observation_space, action_space, max_t = _within(1, 1, 8), _within(2), 200
+    observation_space = _within(1, 1, 8)
+    action_space = _within(2)
+    max_t = 200
 
     def __init__(self, g: float = 10.0) -> None:
         self.g = g
@@ -103,7 +120,9 @@ class Pendulum(TensorEnv):
         return torch.stack([math.pi * angle, spin], 1)
 
     def step(self, state: Tensor, action: Tensor, generator: Generator) -> Step:
-        dt, torque, (angle, spin) = 0.05, action[:, 0].clamp(-2, 2), state.unbind(1)
+        dt = 0.05
+        torque = action[:, 0].clamp(-2, 2)
+        angle, spin = state.unbind(1)
         cost = _wrapped(angle) ** 2 + 0.1 * spin**2 + 0.001 * torque**2
         spin = (spin + dt * (1.5 * self.g * angle.sin() + 3 * torque)).clamp(-8, 8)
         return torch.stack([_wrapped(angle + dt * spin), spin], 1), -cost, torch.zeros_like(cost, dtype=torch.bool)
@@ -142,7 +161,8 @@ class MountainCar(TensorEnv):
 
 class MountainCarContinuous(MountainCar):
     GOAL = 0.45
-    action_space, max_t = _within(1), 999
+    action_space = _within(1)
+    max_t = 999
 
     def step(self, state: Tensor, action: Tensor, generator: Generator) -> Step:
         state, arrived = self._driven(state, 0.0015 * action[:, 0].clamp(-1, 1))

@@ -3,7 +3,10 @@
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from gymnasium import Space
+
+from slm_lab.env.contract import BrokenContract
 
 if TYPE_CHECKING:
     from torch import Generator, Tensor
@@ -25,12 +28,24 @@ class TensorEnv(ABC):
 
     @abstractmethod
     def reset(self, count: int, generator: "Generator") -> Any:
-        """The state at the start of `count` episodes."""
+        """Returns the state at the start of `count` episodes."""
 
     @abstractmethod
     def step(self, state: Any, action: "Tensor", generator: "Generator") -> tuple[Any, "Tensor", "Tensor"]:
-        """The next state, the rewards [count], and bools [count] for the episodes that have terminated."""
+        """Returns the next state, the rewards [count], and bools [count] for the episodes that have terminated."""
 
     def observe(self, state: Any) -> Any:
-        """What the agent sees: a tensor [count, ...], or a dict or tuple of them, as the observation space declares."""
+        """Returns what the agent sees: a tensor [count, ...], or a dict or tuple of them, as its space declares."""
         return state
+
+
+def is_tensor_class(creator: Any) -> bool:
+    return isinstance(creator, type) and issubclass(creator, TensorEnv)
+
+
+def check_declarations(env: TensorEnv) -> None:
+    for name in ("observation_space", "action_space"):
+        if not isinstance(getattr(env, name, None), Space):
+            raise BrokenContract(f"it should have an {name}, which describes one environment")
+    if not (env.max_t is None or (isinstance(env.max_t, int | np.integer) and env.max_t > 0)):
+        raise BrokenContract(f"its max_t should be a whole number above 0, or None, not {env.max_t!r}")

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from slm_lab.env.batched.arrays import entry_of, mask_columns, misfit, part_of
-from slm_lab.env.batched.copies import Copies, action_dtype, tensor_of
 from slm_lab.env.batched.ledger import Ledger
+from slm_lab.env.batched.tensor_state import TensorEnvState as Copies
+from slm_lab.env.batched.tensor_state import action_dtype, tensor_of
 from slm_lab.env.contract import naming
 from slm_lab.env.info import InfoReader
 from slm_lab.env.keys import EnvKeys

@@ -1,4 +1,4 @@
-"""A Gymnasium vector environment, or one that quacks like it, with its conventions made plain."""
+"""A Gymnasium vector environment, or an object with the same attributes, with its conventions made plain."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
-from slm_lab.env.batched.arrays import as_array, described, first_row, info_row, joined, misfit, numbers
+from slm_lab.env.batched.arrays import as_array, described, first_row, info_row, join_infos, misfit, numbers
 from slm_lab.env.contract import BrokenContract, close_env, unpack_reset
 from slm_lab.env.keys import EnvKeys
 from slm_lab.env.layers import attribute_of, layers_of
@@ -26,25 +26,28 @@ class Outcome(NamedTuple):
 
 
 def is_vector(env: Any) -> bool:
-    """Isaac Lab's and ManiSkill's are not VectorEnvs, but have their attributes."""
+    """Returns whether it is a `VectorEnv`, or has the attributes of one, as Isaac Lab's and ManiSkill's do."""
     needed = ("num_envs", "single_action_space")
     return isinstance(env, VectorEnv) or all(attribute_of(env, name) is not None for name in needed)
 
 
 class Vector:
     def __init__(self, env: Any, count: int, keys: EnvKeys) -> None:
-        self.env, self.count, self.keys = env, count, keys
-        if (found := attribute_of(env, "num_envs")) != count:
+        self.env = env
+        self.count = count
+        self.keys = keys
+        num_envs = attribute_of(env, "num_envs")
+        if num_envs != count:
             hint = "It must make as many as it is asked for, since evaluation asks for another number than training."
-            raise BrokenContract(f"it was made with num_envs={count}, and its num_envs is {found}. {hint}")
+            raise BrokenContract(f"it was made with num_envs={count}, and its num_envs is {num_envs}. {hint}")
         for name in ("single_observation_space", "single_action_space"):
             if not isinstance(attribute_of(env, name), gym.Space):
                 raise BrokenContract(f"it should have a {name}, which describes one of its environments")
-        self.action_space, space = (attribute_of(env, f"single_{name}_space") for name in ("action", "observation"))
+        self.action_space = attribute_of(env, "single_action_space")
+        space = attribute_of(env, "single_observation_space")
         # Isaac Lab's other groups of observations are privileged, and a deployed policy would not have them.
-        self._grouped = (
-            not isinstance(env, VectorEnv) and isinstance(space, gym.spaces.Dict) and "policy" in space.spaces
-        )
+        has_groups = isinstance(space, gym.spaces.Dict) and "policy" in space.spaces
+        self._grouped = has_groups and not isinstance(env, VectorEnv)
         self.observation_space = space["policy"] if self._grouped else space
         self.mode = _declared_mode(env, keys.name) if keys.autoreset == "auto" else keys.autoreset
         if keys.max_t and self.mode != "disabled":
@@ -54,26 +57,26 @@ class Vector:
 
     def reset(self, seed: int | None) -> tuple[Any, Mapping[str, Any]]:
         obs, info = unpack_reset(self.env.reset(seed=seed))
-        first = obs = self._own_group(obs)
+        first = obs = self._policy_obs(obs)
         while isinstance(first, Mapping | tuple) and len(first):
             first = next(iter(first.values() if isinstance(first, Mapping) else first))
         self._like = first if hasattr(first, "new_tensor") else None
         return obs, info
 
     def restart(self, over: np.ndarray) -> tuple[Any, Mapping[str, Any]]:
-        """Reset some. Gymnasium and ManiSkill name them in different ways."""
+        """Resets the environments whose episodes are `over`. Gymnasium and ManiSkill name them in different ways."""
         options = {"reset_mask": over.copy()}
         if not isinstance(self.env, VectorEnv):
-            options["env_idx"] = self._as_given(np.flatnonzero(over))
+            options["env_idx"] = self._as_env_array(np.flatnonzero(over))
         obs, info = unpack_reset(self.env.reset(options=options))
-        return self._own_group(obs), info
+        return self._policy_obs(obs), info
 
     def step(self, actions: np.ndarray) -> Outcome:
-        outcome = self.env.step(self._as_given(actions))
+        outcome = self.env.step(self._as_env_array(actions))
         if not (isinstance(outcome, tuple | list) and len(outcome) == 5):
-            given = f"{len(outcome)} values" if isinstance(outcome, tuple | list) else described(outcome)
+            returned = f"{len(outcome)} values" if isinstance(outcome, tuple | list) else described(outcome)
             five = "observations, rewards, terminated, truncated and info"
-            raise BrokenContract(f"step() returned {given}, and must return five: {five}")
+            raise BrokenContract(f"step() returned {returned}, and must return five: {five}")
         obs, reward, terminated, truncated, info = outcome
         if not isinstance(info, Mapping):
             raise misfit("step", info, "the info", "one dict, of arrays with a row for each environment")
@@ -81,15 +84,15 @@ class Vector:
         if rewards.dtype.kind == "b" and as_array(terminated).dtype.kind == "f":
             raise misfit("step", reward, "the rewards", "numbers. Rewards come second, and terminated third")
         flags = self._flags(terminated, "terminated"), self._flags(truncated, "truncated")
-        return Outcome(self._own_group(obs), rewards.astype(float), *flags, info)
+        return Outcome(self._policy_obs(obs), rewards.astype(float), *flags, info)
 
     def final_obs(self, info: Mapping[str, Any]) -> Any:
-        """Of a same-step environment: a whole batch, or an array of objects. None if the spec says there are none."""
+        """Returns a same-step vector's final observations, as a batch or as objects, or None if it gives none."""
         if self.keys.final_obs == "none":
             return None
         for key in _FINAL_KEYS if self.keys.final_obs == "auto" else (self.keys.final_obs,):
             if info.get(key) is not None:
-                return self._own_group(info[key])
+                return self._policy_obs(info[key])
         held = ", ".join(str(key) for key in info if not str(key).startswith("_")) or "nothing"
         raise BrokenContract(
             f"it resets in the step that ends an episode, and its info has no final observation; it has {held}. "
@@ -98,20 +101,21 @@ class Vector:
         )
 
     def final_info(self, info: Mapping[str, Any]) -> Mapping[str, Any] | None:
-        given = info.get("final_info")
-        return given if given is None or isinstance(given, Mapping) else joined(given)
+        final = info.get("final_info")
+        return final if final is None or isinstance(final, Mapping) else join_infos(final)
 
     def action_masks(self) -> Any:
-        """From its method of that name, or from those of the environments inside it. None if there is none."""
-        if (own := attribute_of(self.env, "action_masks")) is not None:
-            return own() if callable(own) else own
+        """Returns what its method of that name gives, or those of the environments inside it, or else None."""
+        masks = attribute_of(self.env, "action_masks")
+        if masks is not None:
+            return masks() if callable(masks) else masks
         rows = self._call_each("action_masks")
         return rows and np.fromiter(rows, object)
 
     def call(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:
-        if (own := attribute_of(self.env, method)) is not None:
-            return [own(*arguments)]
-        if (results := self._call_each(method, *arguments)) is None:
+        function = attribute_of(self.env, method)
+        results = self._call_each(method, *arguments) if function is None else [function(*arguments)]
+        if results is None:
             raise RunError(f"{self.keys.name} has no method {method}")
         return results
 
@@ -123,10 +127,10 @@ class Vector:
         has_it = isinstance(inner, SyncVectorEnv | AsyncVectorEnv) and all(inner.call("has_wrapper_attr", name))
         return list(inner.call(name, *arguments)) if has_it else None
 
-    def _own_group(self, obs: Any) -> Any:
+    def _policy_obs(self, obs: Any) -> Any:
         return obs["policy"] if self._grouped and isinstance(obs, Mapping) and "policy" in obs else obs
 
-    def _as_given(self, array: np.ndarray) -> Any:
+    def _as_env_array(self, array: np.ndarray) -> Any:
         if self._like is None:
             return array
         import torch
@@ -144,23 +148,28 @@ class VectorView(gym.Env[Any, Any]):
     """The first environment of a vector, as an ordinary one."""
 
     def __init__(self, vector: Vector) -> None:
-        self.vector, self.observation_space, self.action_space = vector, vector.observation_space, vector.action_space
-        self.metadata, self.render_mode = getattr(vector.env, "metadata", {}), getattr(vector.env, "render_mode", None)
+        self.vector = vector
+        self.observation_space = vector.observation_space
+        self.action_space = vector.action_space
+        self.metadata = getattr(vector.env, "metadata", {})
+        self.render_mode = getattr(vector.env, "render_mode", None)
 
     @property
     def action_masks(self) -> Any:
-        return None if (masks := self.vector.action_masks()) is None else info_row({"": masks}, self.vector.count)[""]
+        masks = self.vector.action_masks()
+        return None if masks is None else info_row({"": masks}, self.vector.count)[""]
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         obs, info = self.vector.reset(seed)
         return first_row(obs, self.vector.count, "reset"), info_row(info, self.vector.count)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        vector, space = self.vector, self.action_space
-        actions = np.asarray(action, space.dtype).reshape(1, *space.shape or ()).repeat(vector.count, 0)
-        obs, reward, terminated, truncated, info = vector.step(actions)
+        vector = self.vector
+        row = np.asarray(action, self.action_space.dtype).reshape(1, *self.action_space.shape or ())
+        obs, reward, terminated, truncated, info = vector.step(row.repeat(vector.count, 0))
         if vector.mode == "same_step" and (terminated[0] or truncated[0]):
-            final, info = vector.final_obs(info), {**info, **(vector.final_info(info) or {})}
+            final = vector.final_obs(info)
+            info = {**info, **(vector.final_info(info) or {})}
             obs = obs if final is None else final
         seen = obs[0] if isinstance(obs, np.ndarray) and obs.dtype == object else first_row(obs, vector.count, "step")
         return seen, float(reward[0]), bool(terminated[0]), bool(truncated[0]), info_row(info, vector.count)
@@ -178,8 +187,9 @@ def _declared_mode(env: Any, name: str) -> str:
     inner = layers_of(env)[-1]
     mode = inner.autoreset_mode if isinstance(inner, SyncVectorEnv | AsyncVectorEnv) else None
     mode = mode or (attribute_of(env, "metadata") or {}).get("autoreset_mode")
-    if found := _MODES.get(str(getattr(mode, "value", mode)).lower().replace("_", "")):
-        return found
+    spelling = str(getattr(mode, "value", mode)).lower().replace("_", "")
+    if spelling in _MODES:
+        return _MODES[spelling]
     raise SpecError(
         "env.autoreset",
         f'{name} does not say when it resets, in metadata["autoreset_mode"]. Set this key to "same_step" if the step '

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from slm_lab.env import masks
-from slm_lab.env.attributes import Opaque
 from slm_lab.env.batched.arrays import as_array, entry_of, mask_columns, misfit, numbers, part_of
 from slm_lab.env.batched.ledger import Ledger
 from slm_lab.env.batched.pool import Pool
@@ -17,7 +16,8 @@ from slm_lab.env.info import InfoReader
 from slm_lab.env.layers import layers_of
 from slm_lab.env.metrics import SUCCESS, Metrics, paths_in
 from slm_lab.env.seeding import Unseeded
-from slm_lab.env.snapshot import make_restorable, restore_env, save_env
+from slm_lab.env.snapshot.attributes import Opaque
+from slm_lab.env.snapshot.envs import make_restorable, restore_env, save_env
 from slm_lab.env.stepping.group import Episode, Seen, StepBuffers, parts_of
 from slm_lab.env.stepping.watch import PartWatch, look_over
 from slm_lab.lib.alerts import warn

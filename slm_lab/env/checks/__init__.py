@@ -1,6 +1,5 @@
-"""Playing an environment before a run, in a process of its own, so that the run starts as it would have without."""
+"""TEMPORARY"""
 
-from slm_lab.env.checks.examiner import REMEMBERS
-from slm_lab.env.checks.running import examine, probe
-
-__all__ = ["REMEMBERS", "examine", "probe"]
+from slm_lab.env.check.checker import REMEMBERS  # noqa: F401
+from slm_lab.env.check.probe import probe  # noqa: F401
+from slm_lab.env.check.running import check_env as examine  # noqa: F401

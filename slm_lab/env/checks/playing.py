@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from slm_lab.env.check import playing
 from slm_lab.env.seeding import seed_globals
 from slm_lab.env.stepping.envs import VecEnv
 
@@ -25,7 +26,9 @@ def play(envs: VecEnv, seed: int, steps: int, between: Callable[[], object] = la
 
 
 def play_seeded(envs: VecEnv, steps: int) -> list[Moment]:
-    """Each episode from a seed of its own, as in an evaluation."""
+    """Each episode from a seed of its own, as in an evaluation. TEMPORARY, like this file."""
+    if not isinstance(envs, VecEnv):
+        return playing.play_seeded(envs, steps)
     moments: list[Moment] = []
     while len(moments) <= steps:
         moments.append(start(envs, seed := len(moments) + 1))

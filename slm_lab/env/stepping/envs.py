@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from slm_lab.env.atari import has_native_form
-from slm_lab.env.batched.atari import NativeAtariGroup
+from slm_lab.env.batched.atari import NativeAtariGroup, has_native_form
 from slm_lab.env.info import NO_INFO, InfoReader
-from slm_lab.env.source import EnvSource
+from slm_lab.env.make import EnvSource
 from slm_lab.env.stepping.group import Episode, Group, Seen, StepBuffers
 from slm_lab.env.stepping.local import local_group
 from slm_lab.env.stepping.subprocesses import SubprocessGroup

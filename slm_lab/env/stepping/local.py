@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from slm_lab.env.batched.making import group_of, make_batched
+from slm_lab.env.batched.making import group_of
 from slm_lab.env.batched.vector import Vector
 from slm_lab.env.contract import naming
 from slm_lab.env.info import InfoReader
-from slm_lab.env.source import EnvSource
+from slm_lab.env.make import EnvSource
 from slm_lab.env.stepping.group import Group, StepBuffers
 from slm_lab.env.stepping.serial import SerialGroup
 from slm_lab.env.team.group import TeamGroup
@@ -27,7 +27,7 @@ def local_group(
     if spaces.team:
         return TeamGroup(source, spaces, slots, training, info)
     with naming(source.keys.name):
-        batched = None if source.rule else make_batched(source, len(slots.reward))
+        batched = None if source.rule else source.make_batched(len(slots.reward))
         if isinstance(batched, Vector) or (batched and not source.one_by_one):
             return group_of(batched, source, spaces, slots, training, info, compiler)
     return SerialGroup(source, spaces, slots, training, info, first)

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from slm_lab.env import masks
-from slm_lab.env.attributes import Opaque
 from slm_lab.env.contract import BrokenContract, close_env, naming, read_part, unpack_reset, unpack_step
 from slm_lab.env.info import InfoReader
 from slm_lab.env.layers import layers_of
-from slm_lab.env.metrics import Tally
+from slm_lab.env.make import EnvSource
 from slm_lab.env.rule import Ruled
 from slm_lab.env.seeding import Unseeded
-from slm_lab.env.snapshot import make_restorable, restore_env, save_env
-from slm_lab.env.source import EnvSource
+from slm_lab.env.snapshot.attributes import Opaque
+from slm_lab.env.snapshot.envs import make_restorable, restore_env, save_env
 from slm_lab.env.stepping.group import Episode, Seen, StepBuffers, parts_of
+from slm_lab.env.stepping.tally import Tally
 from slm_lab.env.stepping.watch import PartWatch, SpacesWatch, look_over
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.spaces import Spaces
@@ -45,7 +45,10 @@ class SerialGroup:
         self._direct = source.stock and not spaces.obs.leaves[0].path  # an observation goes straight into its row
         self._nests = bool(spaces.action.parts)
         own = [] if source.stock else self.envs
-        self._unseeded, self._spaces_watches = [Unseeded(env) for env in own], [SpacesWatch(env, spaces) for env in own]
+        self._unseeded, self._spaces_watches = (
+            [Unseeded(env) for env in own],
+            [SpacesWatch(env, spaces.action) for env in own],
+        )
         self.watches = PartWatch.of_each(spaces, own[0].observation_space) if own else []
         self.late_mask: str | None = None  # the key of a mask that `step` gave and `reset` did not
         self._may_get_mask = bool(own and spaces.action.choices) and not spaces.action.masked

@@ -12,8 +12,8 @@ import numpy as np
 
 from slm_lab.env.contract import BrokenContract
 from slm_lab.env.info import InfoReader
+from slm_lab.env.make import EnvSource
 from slm_lab.env.seeding import seed_globals
-from slm_lab.env.source import EnvSource
 from slm_lab.env.stepping.group import Episode, Group, Seen, StepBuffers
 from slm_lab.env.stepping.local import local_group
 from slm_lab.lib.alerts import Alert, alerts_to, warn

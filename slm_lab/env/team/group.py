@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slm_lab.env import masks
-from slm_lab.env.attributes import Opaque
 from slm_lab.env.contract import BrokenContract, close_env, naming, one_number, read_part
 from slm_lab.env.info import InfoReader
-from slm_lab.env.metrics import SUCCESS, Tally
+from slm_lab.env.make import EnvSource
+from slm_lab.env.metrics import SUCCESS
 from slm_lab.env.rule import LoadedRule
-from slm_lab.env.source import EnvSource
+from slm_lab.env.snapshot.attributes import Opaque
 from slm_lab.env.stepping.group import Episode, Seen, StepBuffers
+from slm_lab.env.stepping.tally import Tally
 from slm_lab.env.team.game import Game
 from slm_lab.lib.alerts import warn
 from slm_lab.lib.columns import NEXT_STATE, STATE

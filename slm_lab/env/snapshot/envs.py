@@ -18,8 +18,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
-from slm_lab.env.attributes import Opaque, Restorer, Saver
 from slm_lab.env.layers import layers_of
+from slm_lab.env.snapshot.attributes import Opaque, Restorer, Saver
 
 _REPLAYED = (
     "gymnasium.envs.mujoco.",
@@ -44,8 +44,10 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
         inner: Any = self.env.unwrapped
         if type(inner).__module__.endswith("box2d.bipedal_walker"):  # its world would remember past episodes
             inner._destroy()
-            inner.world, inner.terrain = type(inner.world)(), None
-        self.start, self.actions = (seed, self.np_random.bit_generator.state), []
+            inner.world = type(inner.world)()
+            inner.terrain = None
+        self.start = seed, self.np_random.bit_generator.state
+        self.actions = []
         self.last_obs, info = self.env.reset(seed=seed, options=options)
         return self.last_obs, info
 
@@ -59,7 +61,7 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
         return self.start, np.array(self.actions), self.last_obs, self._counters()
 
     def set_state(self, state: Any) -> None:
-        (seed, generator), actions, last_obs, *counters = state
+        (seed, generator), actions, last_obs, *counters = state  # OLD FORMAT: format 1 has no counters
         self.np_random.bit_generator.state = generator
         self.reset(seed=seed)
         for action in actions:
@@ -68,12 +70,12 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
             raise Opaque("replaying its episode led elsewhere")
 
     def _counters(self) -> dict[str, Any]:
-        """Where a subclass may remember earlier episodes, which no replay brings back."""
+        """Returns the numbers in which a subclass may remember earlier episodes, which no replay brings back."""
         return {} if type(self.env).__module__.startswith(_REPLAYED) else numbers_of(self.env)
 
 
-class _EachCopy:
-    """Gymnasium's SyncVectorEnv: each environment inside it in its own way, and the flags that it keeps."""
+class _SyncVector:
+    """Saves a SyncVectorEnv: each environment inside it in its own way, and the flags that it keeps."""
 
     def __init__(self, vector: Any) -> None:
         self.vector = vector
@@ -99,14 +101,16 @@ class _Emulator:
 
     def set_state(self, state: Any) -> None:
         kind: Any = type(self.env.clone_state())
-        (saved := kind.__new__(kind)).__setstate__(state)
+        saved = kind.__new__(kind)
+        saved.__setstate__(state)
         self.env.restore_state(saved)
 
 
 def make_restorable(env: gym.Env[Any, Any], hooks: bool = True) -> gym.Env[Any, Any]:
+    """Returns the environment, with a `Journal` under its wrappers if it is restored by replaying its episode."""
     *wrappers, inner = layers_of(env)
     if isinstance(inner, gym.vector.SyncVectorEnv):
-        inner.envs = [make_restorable(one) for one in inner.envs]
+        inner.envs = list(map(make_restorable, inner.envs))
     if (hooks and has_hooks(inner)) or not any(cls.__module__.startswith(_REPLAYED) for cls in type(inner).__mro__):
         return env
     if not wrappers:
@@ -124,7 +128,7 @@ def save_env(env: gym.Env[Any, Any], hooks: bool = True, obs: Any = None) -> dic
         saved["attributes"] = [saver.save_attributes(layer) for layer in layers]
     except RecursionError:
         raise Opaque("its attributes are nested too deeply") from None
-    if isinstance(keeper, _EachCopy):
+    if isinstance(keeper, _SyncVector):
         saved["own"] = keeper.get_state()
     elif keeper is not None:
         saved["own"] = Saver([]).save((keeper.get_state(), getattr(env.unwrapped, "_np_random", None)))
@@ -132,12 +136,12 @@ def save_env(env: gym.Env[Any, Any], hooks: bool = True, obs: Any = None) -> dic
 
 
 def restore_env(env: gym.Env[Any, Any], saved: dict[str, Any], hooks: bool = True) -> Any:
-    """Puts a saved state into an environment that has been reset, or raises `Opaque`. Returns any saved observation."""
+    """Puts a saved state into an environment that has been reset, or raises `Opaque`. Returns its saved `obs`."""
     layers, keeper = _split(env, hooks)
     if len(layers) != len(saved["attributes"]) or (keeper is None) == ("own" in saved):
         raise Opaque("it is no longer made the same way")
     module = inspect.getmodule(type(env.unwrapped))
-    if isinstance(keeper, _EachCopy):
+    if isinstance(keeper, _SyncVector):
         keeper.set_state(saved["own"])
     elif keeper is not None:
         state, generator = Restorer(module).restore(saved["own"], None)
@@ -155,15 +159,14 @@ def restore_env(env: gym.Env[Any, Any], saved: dict[str, Any], hooks: bool = Tru
 
 
 def numbers_of(env: Any) -> dict[str, Any]:
-    return {
-        name: value
-        for name, value in vars(env).items()
-        if type(value) in (int, float) and value == value and name != "_np_random_seed"
-    }
+    """Returns the attributes that are plain numbers, other than NaN and the seed."""
+    numbers = {name: value for name, value in vars(env).items() if type(value) in (int, float) and value == value}
+    numbers.pop("_np_random_seed", None)
+    return numbers
 
 
 def has_hooks(layer: Any) -> bool:
-    """Whether it has a `get_state()` and a `set_state(state)`, with those arguments."""
+    """Returns whether a layer has a `get_state()` and a `set_state(state)`, with those arguments."""
     try:
         inspect.signature(type(layer).get_state).bind(layer)
         inspect.signature(type(layer).set_state).bind(layer, None)
@@ -175,7 +178,7 @@ def has_hooks(layer: Any) -> bool:
 
 
 def _split(env: gym.Env[Any, Any], hooks: bool) -> tuple[list[Any], Any]:
-    """The layers that are saved by their attributes, and whatever saves the rest."""
+    """Returns the layers that are saved by their attributes, and whatever saves the rest."""
     layers = layers_of(env)
     for i, layer in enumerate(layers):
         if isinstance(layer, Journal) or (hooks and has_hooks(layer)):
@@ -183,7 +186,8 @@ def _split(env: gym.Env[Any, Any], hooks: bool) -> tuple[list[Any], Any]:
     if type(layers[-1]).__module__.startswith("ale_py."):
         return layers[:-1], _Emulator(layers[-1])
     if isinstance(layers[-1], gym.vector.AsyncVectorEnv):
-        raise Opaque(
-            "its environments are in other processes", "Use SyncVectorEnv, and env.subprocesses to share the work"
-        )
-    return (layers[:-1], _EachCopy(layers[-1])) if isinstance(layers[-1], gym.vector.SyncVectorEnv) else (layers, None)
+        hint = "Use SyncVectorEnv, and env.subprocesses to share the work"
+        raise Opaque("its environments are in other processes", hint)
+    if isinstance(layers[-1], gym.vector.SyncVectorEnv):
+        return layers[:-1], _SyncVector(layers[-1])
+    return layers, None

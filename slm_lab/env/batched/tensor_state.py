@@ -1,0 +1,192 @@
+"""The state of a `TensorEnv`, checked calls to it, and its view as one ordinary environment."""
+
+import copy
+import inspect
+import random
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from torch import Tensor
+
+from slm_lab.env.batched.arrays import first_row, info_row, misfit
+from slm_lab.env.batched.tensor_env import TensorEnv
+from slm_lab.env.contract import BrokenContract
+from slm_lab.lib.batch import staying
+
+
+class TensorEnvState:
+    """The state of `count` environments. Its tensors, `parts`, are changed in place."""
+
+    def __init__(self, env: TensorEnv, count: int) -> None:
+        self.env: Any = env
+        self.count = count
+        self.generator = torch.Generator()
+        state = env.reset(count, self.generator)
+        self.parts: list[Tensor] = []
+        parts = self._checked(state, "reset")
+        self.parts = [staying(part.detach().clone(memory_format=torch.contiguous_format)) for part in parts]
+        self.state = getattr(state, "_make", tuple)(self.parts) if isinstance(state, tuple) else self.parts[0]
+
+    def restart(self, rows: Tensor | None = None) -> None:
+        """Starts new episodes in `rows`, or in all. All are drawn, so that no branch depends on a tensor's value."""
+        # What `reset` keeps in attributes, such as a range of rows, is the same each time. The first is put back,
+        # since a kernel would have to be traced again for another.
+        attributes = dict(vars(self.env))
+        state = self.env.reset(self.count, self.generator)
+        vars(self.env).update(attributes)
+        for part, fresh in zip(self.parts, self._checked(state, "reset"), strict=True):
+            part.copy_(fresh if rows is None else torch.where(rows.view(-1, *[1] * (part.dim() - 1)), fresh, part))
+
+    def step(self, action: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the rewards, and where episodes have terminated."""
+        outcome = self.env.step(self.state, action, self.generator)
+        if not (isinstance(outcome, tuple) and len(outcome) == 3):
+            returned = f"{len(outcome)} values" if isinstance(outcome, tuple) else f"a {type(outcome).__name__}"
+            raise BrokenContract(f"step() returned {returned}, and must return three: state, rewards and terminated")
+        state, reward, terminated = outcome
+        shape = (self.count,)
+        if not (isinstance(terminated, Tensor) and terminated.shape == shape and terminated.dtype == torch.bool):
+            raise misfit("step", terminated, "terminated", f"a tensor of bool with the shape {shape}")
+
+        # All is copied first, since what it returned may be views of the parts.
+        reward = tensor_of(reward, shape, "step", "the rewards").clone()
+        terminated = terminated.clone()
+        new_parts = [part.clone() for part in self._checked(state, "step")]
+        for part, new_part in zip(self.parts, new_parts, strict=True):
+            part.copy_(new_part)
+        return reward, terminated
+
+    def info(self) -> Mapping[str, Any]:
+        info = self.env.info(self.state) if hasattr(self.env, "info") else {}
+        if not isinstance(info, Mapping):
+            raise misfit("info", info, "its result", "a dict of tensors with a row for each environment")
+        return info
+
+    def check_purity(self, action: Tensor) -> None:
+        """Refuses an environment that keeps anything outside its state, which a trace would freeze and a snapshot lose.
+
+        Step it once before this, so that it has filled any cache.
+        """
+        hint = "Keep all that changes in the state, and draw with torch from `generator`."
+        for method in ("step", "reset", "observe", "action_mask", "info"):
+            if not getattr(self.env, method, None):
+                continue
+            before = _outside_state(self.env)
+            results = []
+            for _ in range(2):
+                state = copy.deepcopy(self.state)
+                generator = torch.Generator().manual_seed(1)
+                arguments = {"step": (state, action.clone(), generator), "reset": (self.count, generator)}
+                with torch.random.fork_rng(devices=[]), torch.no_grad():
+                    results.append(_fingerprint(getattr(self.env, method)(*arguments.get(method, (state,)))))
+                for name, fingerprint in _outside_state(self.env).items():
+                    if before.get(name) != fingerprint:
+                        raise BrokenContract(f"{method}() changes {name}, which is not in the state. {hint}")
+            if results[0] != results[1]:
+                raise BrokenContract(f"{method}() gave two results for the same state and generator. {hint}")
+
+    def _checked(self, state: Any, call: str) -> list[Tensor]:
+        parts = list(state) if isinstance(state, tuple) else [state]
+        if not parts or (self.parts and len(parts) != len(self.parts)):
+            wanted_count = len(self.parts) or 1
+            raise BrokenContract(f"{call}() returned a state of {len(parts)} parts, and should of {wanted_count}")
+        fields = getattr(state, "_fields", range(len(parts)))
+        for field, part, like in zip(fields, parts, self.parts or parts, strict=True):
+            name = f"state.{field}" if len(parts) > 1 else "the state"
+            if not isinstance(part, Tensor) or part.shape[:1] != (self.count,):
+                wanted = f"a tensor with a row for each of {self.count} environments, or a named tuple of such"
+                raise misfit(call, part, name, wanted)
+            if part.shape != like.shape or part.dtype != like.dtype:
+                wanted = f"{str(like.dtype).removeprefix('torch.')} with the shape {tuple(like.shape)}"
+                raise misfit(call, part, name, f"as reset() first gave it: {wanted}")
+        return parts
+
+
+class TensorView(gym.Env[Any, Any]):
+    """A batch of one, as an ordinary environment."""
+
+    def __init__(self, env: TensorEnv, render_mode: str | None = None) -> None:
+        self.batch = TensorEnvState(env, 1)
+        self.render_mode = render_mode
+        self.length = 0
+        self.observation_space = env.observation_space
+        self.action_space = env.action_space
+
+    @torch.no_grad()
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.batch.generator.manual_seed(int(self.np_random.integers(2**31)))
+        self.batch.restart()
+        self.length = 0
+        return self._observe()
+
+    @torch.no_grad()
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        row = torch.tensor(np.asarray(action), dtype=action_dtype(self.action_space))
+        reward, terminated = self.batch.step(row.reshape(1, *self.action_space.shape or ()))
+        self.length += 1
+        obs, info = self._observe()
+        return obs, float(reward[0]), bool(terminated[0]), self.length >= (self.batch.env.max_t or np.inf), info
+
+    def render(self) -> Any:
+        return self.batch.env.render(self.batch.state) if hasattr(self.batch.env, "render") else None
+
+    def get_state(self) -> Any:
+        return [part.clone() for part in self.batch.parts], self.batch.generator.get_state(), self.length
+
+    def set_state(self, state: Any) -> None:
+        parts, generator_state, self.length = state
+        for part, saved in zip(self.batch.parts, parts, strict=True):
+            part.copy_(saved)
+        self.batch.generator.set_state(generator_state)
+
+    def _observe(self) -> tuple[Any, dict[str, Any]]:
+        env = self.batch.env
+        info = dict(self.batch.info())
+        if hasattr(env, "action_mask"):
+            info["action_mask"] = env.action_mask(self.batch.state)
+        return first_row(env.observe(self.batch.state), 1, "observe"), info_row(info, 1)
+
+
+def tensor_of(value: Any, shape: tuple[int, ...], call: str, what: str) -> Tensor:
+    if not isinstance(value, Tensor) or value.shape != shape or value.is_complex():
+        raise misfit(call, value, what, f"a tensor with the shape {shape}")
+    return value
+
+
+def action_dtype(space: gym.Space[Any]) -> torch.dtype:
+    return torch.float32 if np.issubdtype(space.dtype, np.floating) else torch.int64
+
+
+def _outside_state(env: Any) -> dict[str, Any]:
+    """Returns fingerprints of its attributes, of those of its classes and its file, and of the global generators."""
+    module = inspect.getmodule(type(env))
+    values = {}
+    for name, value in vars(module).items() if module else ():
+        if not name.startswith("__") and (not hasattr(value, "__dict__") or inspect.getmodule(type(value)) is module):
+            values[f"the global {name}"] = value
+    for owner in (*type(env).__mro__[::-1], env):
+        values |= {f"self.{name}": value for name, value in vars(owner).items() if not name.startswith("__")}
+    values |= {"Python's random": random.getstate(), "NumPy's random": np.random.get_state()}
+    return {name: _fingerprint(value) for name, value in values.items()}
+
+
+def _fingerprint(value: Any, depth: int = 5) -> Any:
+    """Returns something that stays equal for as long as the value does not change."""
+    if isinstance(value, int | float | str | np.generic):
+        return repr(value)
+    if isinstance(value, Tensor):
+        return value.detach().cpu().to_dense().flatten().contiguous().view(torch.uint8).numpy().tobytes()
+    if isinstance(value, np.ndarray):
+        return value.tobytes()
+    if isinstance(value, np.random.Generator):
+        return repr(value.bit_generator.state)
+    if isinstance(value, np.random.RandomState | random.Random | torch.Generator):
+        return _fingerprint(value.getstate() if isinstance(value, random.Random) else value.get_state())
+    if not depth or inspect.ismodule(value) or inspect.isclass(value) or inspect.isroutine(value):
+        return None
+    parts = value if isinstance(value, list | tuple | dict) else getattr(value, "__dict__", ())
+    return [_fingerprint(part, depth - 1) for part in (parts.values() if isinstance(parts, dict) else parts)]

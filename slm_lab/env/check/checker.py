@@ -1,0 +1,306 @@
+"""The checks of an environment. Most play it twice with one seed, and compare the two plays."""
+
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, suppress
+from itertools import count, islice, takewhile
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from slm_lab.env import data, masks
+from slm_lab.env.check.playing import Moment, difference, global_draws, play, play_seeded, random_steps, start
+from slm_lab.env.contract import BrokenContract
+from slm_lab.env.layers import layers_of
+from slm_lab.env.make import EnvSource
+from slm_lab.env.metrics import never_seen
+from slm_lab.env.recorder import Findings
+from slm_lab.env.seeding import seed_globals
+from slm_lab.env.snapshot.envs import Journal, has_hooks, numbers_of
+from slm_lab.env.vec_env import VecEnv
+from slm_lab.env.watch import OUT_OF_RANGE, WRONG_DTYPE
+from slm_lab.lib.errors import LabError, RunError, SpecError
+from slm_lab.lib.notices import Notice, collect_warnings, printable, warn, warnings_to
+from slm_lab.lib.spaces import Spaces
+from slm_lab.process.failures import describe
+
+REMEMBERS = "earlier episodes"  # a kind of warning
+_FEWEST = 5  # steps or resets, however slow they are
+_SEED = 1
+
+
+class Budget(NamedTuple):
+    steps: int  # of each play
+    resets: int  # before it is asked whether they have changed anything
+    seconds: float  # after which a slow environment is let off the rest of either
+
+
+SHORT = Budget(200, 30, 0.3)
+LONG = Budget(2000, 300, 1.5)
+
+
+class CopiesInterfere(LabError):
+    """Instances of the environment cannot be open in the way that was tried."""
+
+
+class MissingMetric(SpecError):
+    """A whole episode gave no value of a metric that has no default."""
+
+
+class Patience(NamedTuple):
+    """How long the next stage may take before it counts as waiting for another copy. None lifts the limit."""
+
+    seconds: float | None
+
+
+class _FreshPlay(NamedTuple):
+    draws: tuple[float, ...]  # from the global generators, as the constructor left them
+    moments: list[Moment]
+
+
+class _SnapshotFaults(NamedTuple):
+    unsaved: str | None = None  # why no snapshot could be taken or put back
+    diverged: str | None = None  # where the restored copy went another way
+    lost_numbers: bool = False  # whether some attribute that is a plain number did not come back
+
+
+def run_checker(connection: Connection, *arguments: Any) -> None:
+    EnvChecker(connection, *arguments).run()
+
+
+class EnvChecker:
+    """Sends its parent the spaces after each finding, since the next check may end the process."""
+
+    def __init__(
+        self, parent: Connection, source: EnvSource, spaces: Spaces, budget: Budget, find_copies: bool
+    ) -> None:
+        self.parent = parent
+        self.source = source
+        self.spaces = spaces
+        self.budget = budget
+        self.name = source.keys.name
+        self.steps = budget.steps
+        self.may_interfere = find_copies and spaces.traits.copies != "one"
+        self.seconds = 0.0  # that it takes to open, play and close one copy
+        self.may_have_hooks = True  # a get_state and a set_state
+        self.has_ended = False  # whether some episode has
+
+    def run(self) -> None:
+        source = self.source
+        files_read = data.record_reads()
+        source.load()
+        self._check_contract()
+        named = data.named_in([source.keys.kwargs, *(wrapper.kwargs for wrapper in source.keys.wrappers)])
+        self._note(data=data.digests(files_read(named, source.folder), source.folder))
+        with warnings_to(self._keep):
+            first = self._play_fresh()
+            self._check_seeds(first)
+            if self.may_interfere:
+                self._check_copies(first)
+            if self.spaces.traits.repeats:
+                self._check_history()
+            self._check_snapshots()
+        self._note(examined=True, ends_unseen=not (self.has_ended or source.from_library))
+
+    def _check_contract(self) -> None:
+        """Plays as each later check will, and describes the spaces as they turn out to be."""
+        began = time.perf_counter()
+        with collect_warnings() as warnings, self._open() as envs:
+            start(envs, _SEED)
+            moments = self._watched_steps(envs, _SEED)
+            self.steps = _take_in_time(moments, self.steps, self.budget.seconds)
+            if not (self.has_ended or self.source.from_library):  # much shows only when an episode ends
+                until_the_end = takewhile(lambda _: not self.has_ended, moments)
+                self.steps += _take_in_time(until_the_end, LONG.steps, LONG.seconds) + 2
+            with suppress(Exception):  # it may refuse a reset in mid-episode
+                start(envs, _SEED + 1)
+            _take_in_time(self._watched_steps(envs, _SEED + 1), self.steps, LONG.seconds)
+            findings = envs.look()
+            layers = _layers(envs)
+            self.may_have_hooks = not layers or any(has_hooks(x) and not isinstance(x, Journal) for x in layers)
+        self.seconds = time.perf_counter() - began
+
+        for warning in warnings:
+            if warning.kind == OUT_OF_RANGE and len(findings.strays.get(warning.subject, ())) > 1:
+                raise BrokenContract(f"{self.name}: {warning.text}")  # a single stray value may stand for "none"
+        if findings.unseen and self.has_ended:  # a metric may be given at an episode's end alone
+            name = min(findings.unseen)
+            raise MissingMetric(f"meta.metrics.{name}", never_seen(name, self.source.metrics[name], findings.keys))
+        self.spaces = _as_found(self.spaces, findings)
+        for warning in warnings:  # the plays to come say what becomes of values that misfit their dtype
+            if warning.kind != WRONG_DTYPE and not (findings.late_mask and warning.kind == masks.UNUSED):
+                self._keep(warning)
+        if findings.late_mask:
+            text = (
+                f"{masks.mask_name(self.spaces.action)} comes from step() and not from reset(). It is obeyed, and "
+                "where it is missing every action is allowed. Return it from reset() too."
+            )
+            self._keep(Notice(text, "late mask"))
+
+    def _watched_steps(self, envs: VecEnv, seed: int) -> Iterator[Moment]:
+        for step, moment in enumerate(random_steps(envs, seed), 1):
+            observations = np.stack([envs.buffers.next_frame, envs.frames()])
+            for name, values in (("observation", observations), ("reward", envs.buffers.reward)):
+                if not np.isfinite(values).all():
+                    raise RunError(f"the {name} is {'NaN' if np.isnan(values).any() else 'infinite'} at step {step}")
+            self.has_ended |= any(moment.ending)
+            yield moment
+
+    def _check_seeds(self, first: _FreshPlay) -> None:
+        between_copies = difference(first.moments, self._play_fresh(constructor_seed=_SEED + 1).moments)
+        again = self._play_fresh(steps=None if between_copies else 0)
+        between_repeats = between_copies and difference(first.moments, again.moments)
+        if not between_repeats and first.draws != again.draws:
+            between_repeats = "its constructor left the global random generators in another state"
+        if between_repeats:
+            self._note(repeats=False)
+            warn(
+                "ignores its seed",
+                f"{self.name} ignores its seed: with one seed and the same actions, {between_repeats}. So this run "
+                "cannot be repeated. Call super().reset(seed=seed), and draw from self.np_random alone. If its copies "
+                'share something within a process, set meta.env_copies to "one_per_process".',
+            )
+        elif between_copies:
+            warn(
+                "copies differ",
+                f"each copy of {self.name} is another task, because its constructor draws random numbers: with one "
+                f"seed and the same actions, {between_copies}. Evaluation makes copies of its own. Draw in reset(), or "
+                "from a generator with a fixed seed.",
+            )
+        else:
+            self._note(alike=True)
+
+    def _check_copies(self, first: _FreshPlay) -> None:
+        """Plays one copy while another is reset, stepped and then closed, as in an evaluation."""
+
+        def disturb() -> Generator[object, None, None]:
+            with self._open() as other:
+                yield start(other, _SEED + 1)
+                yield from islice(random_steps(other, _SEED + 1), self.steps * 3 // 4)
+
+        with self._further_copy(), self._open() as envs, closing(disturb()) as other:
+            together = play(envs, _SEED, self.steps, lambda: next(other, None))
+        if self.spaces.traits.repeats and difference(first.moments, together):
+            raise CopiesInterfere
+
+    def _check_history(self) -> None:
+        """Episodes may come round in a cycle, but no cycle's length divides both gaps between the last three plays."""
+        where = None
+        with self._open() as envs:
+            first = play_seeded(envs, self.steps)
+            with suppress(Exception):  # it need not take a reset in mid-episode, nor have so many episodes
+                _take_in_time((start(envs, None) for _ in count()), self.budget.resets, self.budget.seconds)
+                where = difference(first, play_seeded(envs, self.steps))
+                where = where or difference(first, play_seeded(envs, self.steps))
+                start(envs, None)
+                where = where or difference(first, play_seeded(envs, self.steps))
+        if where:
+            self._note(remembers=True)
+            warn(
+                REMEMBERS,
+                f"an episode of {self.name} depends on earlier ones, and not only on its seed: with one seed and the "
+                f"same actions, {where}. An evaluation plays the first episodes of one fresh copy, in turn, which may "
+                "be another task than training has reached. Let the seed or an argument decide the task.",
+            )
+
+    def _check_snapshots(self) -> None:
+        """A `get_state` that was written for another purpose gives way to the attributes, if those do better."""
+        faults = self._try_snapshot()
+        if self.may_have_hooks and any(faults):
+            with_hooks = self.spaces
+            self.spaces = with_hooks.with_traits(hooks=False)
+            without_hooks = self._try_snapshot()
+            if not (without_hooks.unsaved or without_hooks.diverged):
+                return
+            self.spaces = with_hooks
+        inexact = faults.diverged and printable(f"a restored copy was seen to go another way: {faults.diverged}")
+        self._note(unsaved=faults.unsaved and printable(faults.unsaved), inexact=inexact)
+
+    def _try_snapshot(self) -> _SnapshotFaults:
+        with self._open() as envs:
+            play(envs, _SEED, self.steps // 2 + 3)
+            numbers = _plain_numbers(envs)
+            try:
+                state = envs.save()
+            except Exception as error:
+                return _SnapshotFaults(unsaved=f"saving it failed with {describe(error)}")
+            expected = [Moment(0), *islice(random_steps(envs, _SEED), self.steps)]
+        with self._open() as envs:
+            start(envs, _SEED)
+            try:
+                inexact = envs.restore(state)
+                if inexact:
+                    return _SnapshotFaults(unsaved=str(inexact))
+                lost_numbers = _plain_numbers(envs) != numbers
+                diverged = difference(expected, [Moment(0), *islice(random_steps(envs, _SEED), self.steps)])
+            except Exception as error:
+                return _SnapshotFaults(diverged=f"it failed with {describe(error)}")
+        return _SnapshotFaults(None, diverged, lost_numbers)
+
+    def _play_fresh(self, constructor_seed: int = _SEED, steps: int | None = None) -> _FreshPlay:
+        """Plays a new copy. If no episode ends, it begins one without a seed, as most of a run's are begun."""
+        with self._further_copy(), self._open(constructor_seed) as envs:
+            draws = global_draws()
+            moments = play(envs, _SEED, self.steps if steps is None else steps)
+            if steps is None and not any(any(moment.ending) for moment in moments):
+                with suppress(Exception):
+                    moments += [start(envs, None), *islice(random_steps(envs, _SEED), _FEWEST)]
+            envs.look()
+        return _FreshPlay(draws, moments)
+
+    def _open(self, constructor_seed: int = _SEED) -> closing[VecEnv]:
+        seed_globals(constructor_seed)
+        return closing(VecEnv(self.source, self.spaces, 1, training=True))
+
+    @contextmanager
+    def _further_copy(self) -> Iterator[None]:
+        """Puts whatever goes wrong down to there being more copies, since the first was played without fault."""
+        self.parent.send(Patience(10 + 10 * self.seconds if self.may_interfere else None))
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            if self.may_interfere:
+                raise CopiesInterfere from error
+            raise
+        self.parent.send(Patience(None))
+
+    def _keep(self, warning: Notice) -> None:
+        if warning.key not in self.spaces.traits.warnings:
+            self._note(warnings=self.spaces.traits.warnings | {warning.key: warning.text})
+
+    def _note(self, **traits: Any) -> None:
+        self.spaces = self.spaces.with_traits(**traits)
+        self.parent.send(self.spaces)
+
+
+def _take_in_time(work: Iterator[object], most: int, seconds: float) -> int:
+    """Takes `most` items from `work`, or fewer if that is slow. Returns how many."""
+    deadline = time.perf_counter() + seconds
+    done = 0
+    for done, _ in enumerate(work, 1):
+        if done >= most or (done >= _FEWEST and time.perf_counter() > deadline):
+            break
+    return done
+
+
+def _as_found(spaces: Spaces, findings: Findings) -> Spaces:
+    obs = spaces.obs
+    action = spaces.action
+    if findings.misfits:
+        as_floats = {"stored_as": None, "fractional": True}
+        leaves = [leaf.model_copy(update=as_floats) if leaf.name in findings.misfits else leaf for leaf in obs.leaves]
+        obs = obs.model_copy(update={"dtype": "float32", "leaves": tuple(leaves)})
+    if findings.late_mask:
+        action = action.with_mask("info_if_given", (findings.late_mask,))
+    return spaces.model_copy(update={"obs": obs, "action": action})
+
+
+def _layers(envs: VecEnv) -> list[Any]:
+    """Returns the first environment's layers, or none unless it is an ordinary one in this process."""
+    return layers_of(envs.instances[0]) if envs.instances and not envs.spaces.team else []
+
+
+def _plain_numbers(envs: VecEnv) -> dict[str, Any]:
+    layers = _layers(envs)
+    return numbers_of(layers[-1]) if layers else {}

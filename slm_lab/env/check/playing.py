@@ -1,0 +1,96 @@
+"""Playing a `VecEnv`'s first environment with random actions that a seed fixes, so that plays can be compared."""
+
+import random
+import zlib
+from collections.abc import Callable, Iterator
+from itertools import count, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from slm_lab.env.seeding import seed_globals
+from slm_lab.env.vec_env import VecEnv
+
+
+class Moment(NamedTuple):
+    observation: int  # a checksum
+    reward: float = 0.0
+    ending: tuple[bool, bool] = (False, False)
+    draws: tuple[float, ...] = ()  # from the global generators, which it may have seeded from the clock
+
+
+def play(envs: VecEnv, seed: int, steps: int, between: Callable[[], object] = lambda: None) -> list[Moment]:
+    return [start(envs, seed), *islice(random_steps(envs, seed, between), steps)]
+
+
+def play_seeded(envs: VecEnv, steps: int) -> list[Moment]:
+    """Plays each episode from a seed of its own, as an evaluation does."""
+    moments: list[Moment] = []
+    while len(moments) <= steps:
+        seed = len(moments) + 1
+        moments.append(start(envs, seed))
+        for moment in islice(random_steps(envs, seed), steps + 1 - len(moments)):
+            if any(moment.ending):  # what it shows now is the start of an episode without a seed
+                moments.append(Moment(0, moment.reward, moment.ending))
+                break
+            moments.append(moment)
+    return moments
+
+
+def start(envs: VecEnv, seed: int | None) -> Moment:
+    seed_globals(seed or 0)
+    envs.reset([seed])
+    return Moment(_checksum(envs), draws=global_draws())
+
+
+def random_steps(envs: VecEnv, seed: int, between: Callable[[], object] = lambda: None) -> Iterator[Moment]:
+    """Steps without end. It seeds the global generators each time: a run keeps those, so using them is no fault."""
+    generator = np.random.default_rng(seed)
+    buffers = envs.buffers
+    for step in count():
+        between()
+        seed_globals(seed * 10_007 + step)
+        _, finished = envs.step(_random_actions(envs, generator), [0])
+        ending = bool(buffers.terminated[0]), bool(buffers.truncated[0])
+        if envs.spaces.team:
+            ending = bool(finished), False
+        reward = float(np.nan_to_num(buffers.reward[: envs.spaces.agents].sum()))
+        yield Moment(_checksum(envs), reward, ending, global_draws())
+
+
+def difference(first: list[Moment], second: list[Moment]) -> str | None:
+    """Returns the words for where two plays part, or None if they agree as far as the shorter goes."""
+    for step, (left, right) in enumerate(zip(first, second, strict=False)):
+        if left.reward != right.reward:
+            return f"the reward of step {step} was {left.reward:g}, and then {right.reward:g}"
+        if left.ending != right.ending:
+            return f"only one of them ended at step {step}"
+        if left.observation != right.observation:
+            return f"the observation of step {step} differed" if step else "the first observation differed"
+        if left.draws != right.draws:
+            return f"the global random generators differed after step {step}"
+    return None
+
+
+def global_draws() -> tuple[float, ...]:
+    return random.random(), np.random.random()
+
+
+def _checksum(envs: VecEnv) -> int:
+    rows = slice(envs.spaces.agents)
+    return zlib.crc32(envs.frames()[rows].tobytes() + envs.buffers.mask[rows].tobytes())
+
+
+def _random_actions(envs: VecEnv, generator: np.random.Generator) -> np.ndarray:
+    """Returns decoded actions that the first environment allows, repeated for every environment."""
+    joint = envs.spaces.action
+    actions = np.zeros((envs.spaces.agents, joint.size), float if joint.has_numbers else int)
+    agents_spaces = [group.action for group in envs.spaces.kinds for _ in range(group.agents)]
+    for row, space in enumerate(agents_spaces):
+        numbers = generator.uniform(-1, 1, space.size - len(space.choices))
+        scores = 1 + generator.random(sum(space.choices))
+        if space.masked:
+            scores *= envs.buffers.mask[row, : space.mask_size]
+        picks = [part.argmax() for part in np.split(scores, np.cumsum(space.choices))[:-1]]
+        actions[row, : space.size] = [*picks, *numbers]
+    return joint.decode(np.tile(actions, (envs.count, 1)).reshape(envs.rows, *joint.shape))

@@ -1,0 +1,113 @@
+"""Opening one instance of an environment, to learn its spaces and to meet its faults before a run starts."""
+
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from slm_lab.env.adapters.local import batched_adapter
+from slm_lab.env.batched.vector import Vector
+from slm_lab.env.buffers import StepBuffers
+from slm_lab.env.contract import BrokenContract, close_env, naming, unpack_reset
+from slm_lab.env.info import NO_INFO
+from slm_lab.env.make import Batched, EnvSource
+from slm_lab.env.masks import mask_name, raw_mask, with_mask
+from slm_lab.env.multi_agent import describe_agents, is_multi_agent
+from slm_lab.env.recorder import StepOptions, StepRecorder
+from slm_lab.env.spaces import describe_actions, describe_observations
+from slm_lab.lib.errors import RunError, SpecError
+from slm_lab.lib.notices import collect_warnings
+from slm_lab.lib.spaces import Spaces
+from slm_lab.process.child import Child, receive_any
+from slm_lab.process.failures import describe
+
+_BATCH = 3  # environments; with one, a missing or extra axis would not show
+_opened: set[str] = set()  # in this process
+
+
+def probe(source: EnvSource, copies: str) -> Spaces:
+    """Returns the environment's spaces. It is opened in a child if it cannot be opened here, or not a second time."""
+    if copies in ("auto", "many"):
+        try:
+            spaces = _probe_here(source)
+            _opened.add(source.keys.name)
+            return spaces
+        except SpecError:
+            if source.keys.name not in _opened:
+                raise
+    child = Child(f"the first copy of {source.keys.name}", _probe_in_child, source)
+    try:
+        _, spaces = receive_any([child])  # type: ignore[misc]
+    except RunError as error:  # it died or exited
+        raise SpecError("env", str(error)) from None
+    finally:
+        child.close(patience=2)
+    return spaces if copies == "auto" else spaces.with_traits(copies=copies)
+
+
+def _probe_in_child(connection: Connection, source: EnvSource) -> None:
+    connection.send(_probe_here(source))
+
+
+def _probe_here(source: EnvSource) -> Spaces:
+    try:
+        with source.load(), collect_warnings() as warnings, naming(source.keys.name):
+            batched = source.make_batched(_BATCH)
+            env = source.make_single(batched)
+            try:
+                spaces = _try_batch(source, batched, _describe(source, env))
+            finally:
+                close_env(env)
+    except SpecError:
+        raise
+    except BrokenContract as error:
+        raise SpecError("env.name", str(error)) from error
+    except Exception as error:
+        cause = describe(error)
+        if isinstance(error, FileNotFoundError):
+            cause += f" Paths are from {Path.cwd()}, or in env.kwargs from {source.folder}."
+        raise SpecError("env", f"{source.keys.name} could not be made: {cause}") from error
+    return spaces.with_traits(warnings={warning.key: warning.text for warning in warnings})
+
+
+def _describe(source: EnvSource, env: Any) -> Spaces:
+    keys = source.keys
+    if is_multi_agent(env):
+        return describe_agents(env, keys)
+    if keys.share_nets != "by_spaces":
+        raise SpecError("env.share_nets", f"is for several agents, and {keys.name} has one")
+    try:
+        obs, info = unpack_reset(env.reset(seed=0))
+    except TypeError as error:
+        if "unexpected keyword argument" not in str(error) or "reset()" not in str(error):
+            raise
+        raise BrokenContract(f"{error}. Define it as reset(self, *, seed=None, options=None).") from None
+    obs_space = describe_observations(env.observation_space, keys, obs)
+    action = with_mask(describe_actions(env.action_space), env, obs, info)
+    if action.masked and not action.allows_an_action(action.encode_mask(raw_mask(action, env, obs, info))):
+        raise SpecError("env.name", f"{mask_name(action)} allows no action at the start of an episode")
+    if keys.life_loss_info and "lives" not in info:
+        raise SpecError("env.life_loss_info", f'{keys.name} does not report info["lives"]')
+    return Spaces(obs=obs_space, action=action)
+
+
+def _try_batch(source: EnvSource, batched: Batched | None, spaces: Spaces) -> Spaces:
+    """Steps a batched environment as a run will, so that wrong shapes show. Returns the spaces, with its kind."""
+    if batched is None:
+        return spaces
+    recorder = StepRecorder(source, spaces, StepBuffers.blank(spaces, _BATCH), StepOptions(False, NO_INFO))
+    adapter = batched_adapter(batched, source, recorder)
+    if adapter is None:
+        return spaces
+    adapter.reset([0] * _BATCH)
+    space = spaces.action
+    actions = np.zeros((_BATCH, space.size))
+    if space.masked:
+        masks = np.split(recorder.buffers.mask, np.cumsum(space.choices)[:-1], 1)
+        actions = np.stack([mask.argmax(1) for mask in masks], 1)
+    adapter.step(space.decode(actions.reshape(_BATCH, *space.shape)), None)
+    if isinstance(batched, Vector):
+        return spaces.with_traits(batched="vector", idles=batched.mode == "next_step")
+    adapter.tensor.state.check_purity(adapter.tensor.action)
+    return spaces.with_traits(batched="tensor")

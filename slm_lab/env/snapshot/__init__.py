@@ -1,0 +1,1 @@
+"""Saving an environment in the middle of an episode, as plain data."""

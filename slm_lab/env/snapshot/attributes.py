@@ -1,0 +1,227 @@
+"""An object's attributes as plain data, and back. Nothing is imported or called on the way back, as pickle would."""
+
+import dis
+import inspect
+import random
+import sys
+import types
+import zlib
+from collections import OrderedDict, deque
+from enum import Enum
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+_MOST_VALUES = 500_000
+_MOST_BYTES = 64_000_000
+_SCALARS = {type(None), bool, int, float, str}
+_SEQUENCES = {cls.__name__: cls for cls in (list, tuple, set, frozenset)}
+_MAPPINGS = {cls.__name__: cls for cls in (dict, OrderedDict)}
+_BIT_GENERATORS = {name: getattr(np.random, name) for name in ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")}
+_FIXED = (type, types.ModuleType, types.BuiltinFunctionType, np.ufunc, np.dtype, PurePath, range, slice, EnvSpec)
+_HOOKS = "get_state() and set_state(state) can save or leave out"
+_HEAP_TYPE = 1 << 9
+
+
+class Opaque(Exception):
+    """State that cannot be saved, or cannot be put back."""
+
+    def __init__(self, cause: str, hint: str = "") -> None:
+        super().__init__(f"{cause}. {hint}" if hint else cause)
+        self.cause = cause
+        self.hint = hint
+
+
+class Saver:
+    """Turns values into tuples (kind, contents, number). An object that is met again is saved as its number alone."""
+
+    def __init__(self, layers: list[Any]) -> None:
+        self.layers = {id(layer) for layer in layers}
+        self.seen: dict[int, tuple[int, Any]] = {}
+        self.arrays: list[np.ndarray] = []
+        self.values = self.nbytes = 0
+
+    def save(self, value: Any) -> Any:
+        self.values += 1
+        if self.values > _MOST_VALUES or self.nbytes > _MOST_BYTES:
+            raise Opaque("its attributes are too large to save")
+        if type(value) in _SCALARS or (isinstance(value, np.generic) and value.dtype.kind in "biufcU"):
+            return value
+        is_fixed = id(value) in self.layers or isinstance(value, _FIXED)
+        if is_fixed or _is_stateless_function(value, self.layers) or _is_a_table_or_weights(value):
+            return ("fixed", _label(value))
+        if isinstance(value, Enum):
+            return ("enum", type(value).__name__, value.name)
+        if id(value) in self.seen:
+            return ("same", self.seen[id(value)][0])
+        number = len(self.seen)
+        self.seen[id(value)] = number, value  # which keeps it alive, so that no other value gets its id
+        return (*self._contents(value), number)
+
+    def save_attributes(self, owner: Any) -> dict[str, Any]:
+        saved = {}
+        for name, value in vars(owner).items():
+            try:
+                saved[name] = self.save(value)
+            except Opaque as reason:
+                raise Opaque(reason.cause, f"That is in `{name}`, which {_HOOKS}") from None
+            except TypeError:  # a table of lists, or a tensor of a dtype that NumPy lacks
+                raise Opaque("it holds what is not plain data", f"That is in `{name}`, which {_HOOKS}") from None
+        return saved
+
+    def _contents(self, value: Any) -> tuple[Any, ...]:
+        kind = type(value)
+        if kind is np.ndarray and value.dtype.kind in "biufcUS":
+            if any(np.may_share_memory(value, other) for other in self.arrays[-200:] if _owner(value) is _owner(other)):
+                raise Opaque("two of its arrays are views of one another")
+            self.arrays.append(value)
+            self.nbytes += value.nbytes
+            return "array", value.copy()
+        torch = sys.modules.get("torch")
+        if torch and kind is torch.Tensor and value.is_cpu and not value.requires_grad and value._base is None:
+            return "tensor", value.detach().numpy().copy()
+        if torch and kind is torch.Generator:
+            return "torch generator", (str(value.device), value.get_state().numpy())
+        if kind is bytes:
+            return "bytes", np.frombuffer(value, np.uint8)
+        if kind in _SEQUENCES.values():
+            return kind.__name__, [self.save(item) for item in value]
+        if kind is deque:
+            return "deque", [self.save(item) for item in value], value.maxlen
+        if kind in _MAPPINGS.values():
+            return kind.__name__, [(self.save(key), self.save(item)) for key, item in value.items()]
+        if kind is np.random.Generator:
+            return "generator", value.bit_generator.state
+        if kind is np.random.RandomState:
+            return "legacy generator", value.get_state(legacy=False)
+        if kind is random.Random:
+            return "python generator", value.getstate()
+        if _is_plain_object(value):
+            return "object", kind.__name__, {name: self.save(item) for name, item in vars(value).items()}
+        raise Opaque(f"it holds a {kind.__name__}")
+
+
+class Restorer:
+    """Rebuilds values. Their classes come from `module`, or from `live`: a fresh environment's value in that place."""
+
+    def __init__(self, module: types.ModuleType | None) -> None:
+        self.classes = vars(module) if module else {}
+        self.made: dict[int, Any] = {}
+
+    def restore(self, saved: Any, live: Any) -> Any:
+        if not isinstance(saved, tuple):
+            return saved
+        kind, *parts = saved
+        if kind == "fixed" and live is not None:
+            if parts and parts[0] != _label(live):  # OLD FORMAT: format 1 has no label
+                raise Opaque(f"it holds {parts[0]} where a fresh environment holds something else")
+            return live
+        if kind == "same" and parts[0] in self.made:
+            return self.made[parts[0]]
+        if kind == "enum" and issubclass(self._class(parts[0], live), Enum):
+            return self._class(parts[0], live)[parts[1]]
+        if kind in ("fixed", "same", "enum"):
+            raise Opaque("a fresh environment lacks part of what was saved")
+        number = parts[-1]
+        self.made[number] = self._make(kind, parts, live)
+        return self.made[number]
+
+    def restore_attributes(self, saved: dict[str, Any], target: Any) -> None:
+        vars(target).update({name: self.restore(item, vars(target).get(name)) for name, item in saved.items()})
+
+    def _make(self, kind: str, parts: list[Any], live: Any) -> Any:
+        contents = parts[0]
+        if kind in _SEQUENCES or kind == "deque":
+            others = list(live) if isinstance(live, list | tuple | deque) else []
+            items = [self.restore(item, others[i] if i < len(others) else None) for i, item in enumerate(contents)]
+            return deque(items, parts[1]) if kind == "deque" else _SEQUENCES[kind](items)
+        if kind in _MAPPINGS:
+            mapping = _MAPPINGS[kind]()
+            for saved_key, item in contents:
+                key = self.restore(saved_key, None)
+                mapping[key] = self.restore(item, live.get(key) if isinstance(live, dict) else None)
+            return mapping
+        if kind == "object":
+            cls = self._class(contents, live)
+            is_reusable = type(live) is cls and not any(live is made for made in self.made.values())
+            target = live if is_reusable else object.__new__(cls)
+            self.made[parts[-1]] = target  # its attributes may refer to it
+            self.restore_attributes(parts[1], target)
+            return target
+        return _leaf(kind, contents)
+
+    def _class(self, name: str, live: Any) -> Any:
+        cls = type(live) if type(live).__name__ == name else self.classes.get(name)
+        if not isinstance(cls, type):
+            raise Opaque(f"its class {name} is not in the environment's own file")
+        return cls
+
+
+def _leaf(kind: str, contents: Any) -> Any:
+    if kind in ("array", "bytes"):
+        return contents.copy() if kind == "array" else contents.tobytes()
+    if kind == "tensor":
+        return sys.modules["torch"].from_numpy(contents.copy())
+    if kind == "torch generator":
+        torch = sys.modules["torch"]
+        return torch.Generator(contents[0]).set_state(torch.from_numpy(contents[1].copy()))
+    if kind == "generator":
+        generator = np.random.Generator(_BIT_GENERATORS[contents["bit_generator"]]())
+        generator.bit_generator.state = contents
+        return generator
+    if kind == "legacy generator":
+        legacy_generator = np.random.RandomState()
+        legacy_generator.set_state(contents)
+        return legacy_generator
+    python_generator = random.Random()
+    python_generator.setstate(contents)
+    return python_generator
+
+
+def _label(value: Any) -> str:
+    """Returns a name for a value that is not saved, in terms that survive another process and a moved folder."""
+    if isinstance(value, range | slice | np.dtype):
+        return repr(value)
+    if _is_a_table_or_weights(value):
+        is_table = hasattr(value, "iloc")
+        hashed = sys.modules["pandas"].util.hash_pandas_object(value) if is_table else value.detach().cpu()
+        return f"a {type(value).__name__} ({zlib.crc32(np.asarray(hashed).tobytes()):08x})"
+    if isinstance(value, PurePath):
+        return value.name if value.suffix else "a path"
+    named = inspect.isroutine(value) or isinstance(value, type | np.ufunc)
+    return str(getattr(value, "__name__", "a function")) if named else "an object"
+
+
+def _is_a_table_or_weights(value: Any) -> bool:
+    """Returns whether a value is of a kind that seldom changes, and is known again by its contents."""
+    package = type(value).__module__.partition(".")[0]
+    return (package, type(value).__name__) in (("pandas", "DataFrame"), ("pandas", "Series"), ("torch", "Parameter"))
+
+
+def _owner(array: np.ndarray) -> Any:
+    return array if array.base is None else array.base
+
+
+def _is_plain_object(value: Any) -> bool:
+    """Returns whether all of its state is in its __dict__. An extension type may have one too, and state elsewhere."""
+    kind = type(value)
+    bases = [base for base in kind.__mro__[:-1] if base.__module__ not in ("abc", "collections.abc", "typing")]
+    in_python = all(base.__flags__ & _HEAP_TYPE and "__slots__" not in vars(base) for base in bases)
+    return in_python and hasattr(value, "__dict__") and kind.__new__ is object.__new__ and not hasattr(kind, "thisown")
+
+
+def _is_stateless_function(value: Any, layers: set[int]) -> bool:
+    if inspect.ismethod(value):
+        return id(value.__self__) in layers
+    if not inspect.isfunction(value):
+        return False
+    if value.__module__.startswith("gymnasium."):
+        return True
+    captured = [cell.cell_contents for cell in value.__closure__ or () if id(cell.cell_contents) not in layers]
+    return all(isinstance(item, (*_FIXED, int, float, str)) and not _assigns_nonlocal(value) for item in captured)
+
+
+def _assigns_nonlocal(function: types.FunctionType) -> bool:
+    return any(instruction.opname == "STORE_DEREF" for instruction in dis.get_instructions(function))

@@ -1,0 +1,122 @@
+"""Watching a user's environment for faults that can show at any step."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from slm_lab.env.spaces import describe_actions
+from slm_lab.lib.actions import ActionSpace
+from slm_lab.lib.notices import warn
+from slm_lab.lib.spaces import Leaf
+
+OUT_OF_RANGE = "range of"  # kinds of warning, whose subject is a part of the observation
+WRONG_DTYPE = "dtype of"
+_MOST_NUMBERS = 16_384  # that a part's watch holds between looks
+_MOST_ROWS = 512
+_LARGE = 1024  # numbers in a part, past which most steps are not looked at while it keeps its declared dtype
+_SLACK = 1e-3  # of a bound, for rounding
+
+
+class PartWatch:
+    """Compares one part of the observations that an agent acts on with its space, many observations at a time."""
+
+    def __init__(self, leaf: Leaf, observation_space: Any, stored_dtype: str) -> None:
+        self.leaf = leaf
+        self.space = spaces.MultiBinary(leaf.shape) if leaf.text else leaf.within(observation_space)
+        self.dtype = np.dtype(self.space.dtype)
+        self.strays: set[float] = set()  # values of a discrete part that its space does not have
+        self.misfit = False  # whether the declared dtype would lose more of some value than a pixel's fraction
+        self._stored_dtype = np.dtype(stored_dtype)
+        self._is_integer = self.dtype.kind in "biu"
+        self._low, self._high = _bounds(leaf, self.space)
+        if not self._is_integer:
+            self._low = self._low - _SLACK * abs(self._low)
+            self._high = self._high + _SLACK * abs(self._high)
+        self._rows = np.zeros((min(max(_MOST_NUMBERS // leaf.size, 1), _MOST_ROWS), *leaf.shape))
+        self._count = self._skipped = 0
+        self._is_large = leaf.size > _LARGE
+
+    def see(self, part: np.ndarray) -> None:
+        if self._is_large and part.dtype == self.dtype:
+            self._skipped += 1
+            if self._skipped % 64 != 1:
+                return
+        self._rows[self._count] = part
+        self._count += 1
+        if self._count == len(self._rows):
+            self.look()
+
+    def look(self) -> None:
+        rows = self._rows[: self._count]
+        self._count = 0
+        rows = np.where(np.isfinite(rows), rows, np.clip(0, self._low, self._high))  # those end the run, elsewhere
+        name = self.leaf.name if self.leaf.path else "the observation"
+        outside = (rows < self._low) | (rows > self._high)
+        misfits = rows[_misfits(rows, self.dtype)] if self._is_integer else ()
+        if self.leaf.categories:
+            strays = rows[outside | (rows % 1 != 0)]
+            if len(strays):
+                self.strays.update(strays[: max(100 - len(self.strays), 0)].tolist())
+                hint = "The agent cannot tell such values apart: declare them, with `start` if need be."
+                text = f"{name} was {strays[0]:g}, which is not in its space, {self.space}. {hint}"
+                warn(OUT_OF_RANGE, text, self.leaf.name)
+        elif len(misfits):
+            self.misfit |= not (self.leaf.pixels and rows.min() >= 0 and 1 < rows.max() < 256)
+            is_kept = self._stored_dtype.kind == "f"
+            fate = "It is read as given" if is_kept else "The agent sees it rounded down and wrapped around"
+            text = f"{name} had the value {misfits[0]:g}, which does not fit its declared dtype, {self.dtype}. {fate}"
+            warn(WRONG_DTYPE, f"{text}; declare the space as float32, with its true bounds.", self.leaf.name)
+        elif outside.any():
+            row, *place = np.argwhere(outside)[0].tolist()
+            low, high = (np.broadcast_to(bound, self.leaf.shape)[*place] for bound in _bounds(self.leaf, self.space))
+            text = f"{name} had the value {rows[row, *place]:g} at {place}, where its space allows {low:g} to {high:g}."
+            hint = "It is read as given; mend the bounds, or the value if that is what is wrong."
+            warn(OUT_OF_RANGE, f"{text} {hint}", self.leaf.name)
+
+
+class SpacesWatch:
+    """Compares an instance's spaces when they are replaced, and ever more rarely for a change in place."""
+
+    def __init__(self, env: Any, action: ActionSpace) -> None:
+        self._env = env
+        self._action = action
+        self._last: tuple[Any, Any] = None, None
+        self._first_obs: Any = None
+        self._looks = 0
+
+    def look(self) -> None:
+        action = self._env.action_space
+        obs = self._env.observation_space
+        self._looks += 1
+        if self._last[0] is action and self._last[1] is obs and self._looks.bit_count() > 1:
+            return
+        self._last = action, obs
+        if _outline(describe_actions(action)) != _outline(self._action):
+            rest = 'forbid the other actions with info["action_mask"]' if self._action.choices else "scale in step()"
+            text = f"the action space has changed to {action}, and the agent keeps the one that it was made for."
+            warn("action space", f"{text} Declare the largest once, and {rest}.")
+        if self._first_obs is None:
+            self._first_obs = copy.deepcopy(obs)
+        elif obs != self._first_obs:
+            text = f"the observation space has changed from {self._first_obs} to {obs}, and the agent keeps the first."
+            warn("observation space", f"{text} Declare one that holds every observation, and pad the smaller ones.")
+
+
+def _outline(action: ActionSpace) -> tuple[Any, ...]:
+    return action.env_shape, action.choices, action.low, action.high
+
+
+def _bounds(leaf: Leaf, space: Any) -> list[np.ndarray]:
+    """Returns the lowest and the highest values. A bound that is the same everywhere is one number, to save time."""
+    if leaf.categories:
+        low = np.reshape(leaf.start, leaf.shape).astype(float)
+        return [low, low + np.reshape(leaf.categories, leaf.shape) - 1]
+    bounds = (space.low, space.high) if isinstance(space, spaces.Box) else (np.zeros(1), np.ones(1))
+    return [np.array(bound.flat[0] if (bound == bound.flat[0]).all() else bound, float) for bound in bounds]
+
+
+def _misfits(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return (values < least) | (values > most) | (values != np.floor(values))
