@@ -22,11 +22,11 @@ def age():
 
 def run_ours(work):
     from slm_lab.build import make_plan
+    from slm_lab.build.resolve import resolve
     from slm_lab.process.machine import keep_freed_memory
     from slm_lab.runs.folder import RunFolder
     from slm_lab.session import LiveSession, SessionConfig
     from slm_lab.spec.raw import load_raw_spec
-    from slm_lab.spec.resolve import resolve
 
     keep_freed_memory()  # as each of its workers does
     env = {"name": work.env, "num_envs": work.num_envs, "max_frame": 1_000_000} | work.env_keys

@@ -17,8 +17,8 @@ from workloads import SAC, WORKLOADS
 import slm_lab
 from slm_lab.build import make_plan
 from slm_lab.build.device import Machine
+from slm_lab.build.resolve import resolve
 from slm_lab.spec.raw import load_raw_spec
-from slm_lab.spec.resolve import resolve
 
 GRAPHS = ["agent.net.gpu=true", "meta.cuda_graphs=true", "meta.random_seed=1"]
 WAYS = [("slm-lab", "cpu"), ("slm-lab", "cuda"), ("slm-lab", "graphs"), ("sb3", "cuda")]

@@ -10,11 +10,11 @@ from statistics import median
 
 from workloads import ppo
 
+from slm_lab.build.resolve import resolve
 from slm_lab.process.machine import keep_freed_memory
 from slm_lab.runs.folder import RunFolder
 from slm_lab.session import LiveSession, SessionConfig
 from slm_lab.spec.raw import load_raw_spec
-from slm_lab.spec.resolve import resolve
 
 ROUND = 16 * 128
 CHEETAH, PONG = ppo(128, 256, 10, log_std_init=0), ppo(128, 256, 4)
@@ -43,10 +43,10 @@ def started(agent, env, out):
 
 def rates(session, frames):
     """Frames a second in all, and while collecting."""
-    start, updating = time.perf_counter(), session.trainer.update_seconds
+    start, updating = time.perf_counter(), session.driver.update_seconds
     session.advance(session.frame + frames)
     seconds = time.perf_counter() - start
-    return frames / seconds, frames / (seconds - session.trainer.update_seconds + updating)
+    return frames / seconds, frames / (seconds - session.driver.update_seconds + updating)
 
 
 if __name__ == "__main__":

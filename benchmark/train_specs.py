@@ -12,11 +12,11 @@ import tempfile
 from pathlib import Path
 
 from slm_lab.build import make_plan
+from slm_lab.build.resolve import resolve
 from slm_lab.experiment.control import Session, Trial
 from slm_lab.lib.errors import RunError
 from slm_lab.spec.jobs import expand
 from slm_lab.spec.raw import load_raw_spec, specs_in, variables_in
-from slm_lab.spec.resolve import resolve
 from slm_lab.spec.text.reader import read_file
 
 SMALL = {

@@ -9,7 +9,7 @@ from pydantic.json_schema import models_json_schema
 from slm_lab.algorithm import ALGORITHMS, ALIASES, keys_of
 from slm_lab.algorithm.offline.keys import OfflineKeys
 from slm_lab.algorithm.parts.curiosity import CuriosityKeys
-from slm_lab.algorithm.scripted import ScriptedKeys
+from slm_lab.algorithm.random import ScriptedKeys
 from slm_lab.build.pairings import CLASHES
 from slm_lab.env import EnvKeys
 from slm_lab.lib.keys import Keys, alternatives

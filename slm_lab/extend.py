@@ -3,8 +3,14 @@
 from slm_lab.algorithm.base import Algorithm
 from slm_lab.algorithm.keys import AlgorithmKeys, LearnerKeys
 from slm_lab.algorithm.parts.advantages import Estimates
+from slm_lab.algorithm.parts.critics import Critics, TwinCriticKeys
 from slm_lab.algorithm.parts.minibatches import Minibatches
+from slm_lab.algorithm.parts.targets import TargetNets
 from slm_lab.algorithm.policy_gradient.ppo import PPO, PPOKeys
+from slm_lab.algorithm.twin_critic.base import OffPolicyActorCritic
+from slm_lab.algorithm.twin_critic.sac import SACKeys
+from slm_lab.algorithm.twin_critic.sac import SoftActorCritic as SAC
+from slm_lab.algorithm.twin_critic.td3 import TD3, TD3Keys
 from slm_lab.algorithm.value.dqn import DQN, DQNKeys, Fit, Lookahead
 from slm_lab.env.batched.tensor_env import TensorEnv
 from slm_lab.lib.batch import Batch, weighted_mean
@@ -23,10 +29,13 @@ from slm_lab.net.optimizer import descend
 __all__ = [
     "DQN",
     "PPO",
+    "SAC",
+    "TD3",
     "Algorithm",
     "AlgorithmKeys",
     "Batch",
     "Column",
+    "Critics",
     "DQNKeys",
     "Estimates",
     "Fit",
@@ -40,15 +49,20 @@ __all__ = [
     "Minibatches",
     "Needs",
     "NetKeys",
+    "OffPolicyActorCritic",
     "PPOKeys",
     "PolicyHead",
     "QHead",
     "Replay",
     "ReplayKeys",
     "Request",
+    "SACKeys",
     "Schedule",
+    "TD3Keys",
+    "TargetNets",
     "TensorEnv",
     "Transform",
+    "TwinCriticKeys",
     "ValueHead",
     "descend",
     "training",

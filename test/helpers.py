@@ -14,11 +14,11 @@ import torch
 
 from slm_lab.algorithm import ALGORITHMS
 from slm_lab.build import make_plan
+from slm_lab.build.resolve import resolve
 from slm_lab.cli import main
 from slm_lab.runs.folder import RunFolder
 from slm_lab.session import LiveSession, SessionConfig
 from slm_lab.spec.raw import load_raw_spec
-from slm_lab.spec.resolve import resolve
 
 HERE = Path(__file__).parent
 ISOLATED = [name for name, stats in psutil.net_if_stats().items() if stats.isup] == ["lo"]
@@ -81,12 +81,14 @@ def train(spec, seed=1):
 
 
 def score(session):
-    return np.mean([episode.score for episode in session.evaluator.run()])
+    return np.mean(
+        [episode.score for episode in session.evaluator.evaluate(session.policy, session.config.seed).episodes]
+    )
 
 
 def batches_trained_on(session, frames):
     """Advance the session, and return a copy of each batch that its memory served."""
-    memory, served = session.trainer.memory, []
+    memory, served = session.driver.learner.memory, []
     sample = memory.sample
 
     def spy(*args, **kwargs):

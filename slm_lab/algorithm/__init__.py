@@ -1,13 +1,11 @@
 """Algorithms: they get tensors, change their own weights and record metrics. None holds an environment or a path."""
 
-import sys
-
-from slm_lab.algorithm.base import Algorithm, Setup
+from slm_lab.algorithm.base import Algorithm
 from slm_lab.algorithm.keys import AlgorithmKeys
 from slm_lab.algorithm.offline import bc, iql, td3bc
-from slm_lab.algorithm.parts import advantages
 from slm_lab.algorithm.policy_gradient import a3c, actor_critic, impala, mappo, ppo, reinforce, sil, trpo
 from slm_lab.algorithm.random import Random
+from slm_lab.algorithm.setup import Setup
 from slm_lab.algorithm.twin_critic import crossq, redq, sac, simba, td3, tqc
 from slm_lab.algorithm.value import categorical, dqn, gap_increasing, iqn, pqn, qrdqn, sarsa
 
@@ -60,10 +58,6 @@ PRESETS: dict[str, type[AlgorithmKeys]] = {
     "DroQ": redq.DroQKeys,
 }
 ALIASES = {"A2C": "ActorCritic", "C51": "CategoricalDQN", "SAC": "SoftActorCritic"}
-
-# Released subclasses of PPO and DQN import `Fit`, `Estimates` and the like from these names.
-for _module in (actor_critic, advantages, dqn, ppo):
-    sys.modules[f"{__name__}.{_module.__name__.rpartition('.')[2]}"] = _module
 
 
 def keys_of(name: str) -> type[AlgorithmKeys]:

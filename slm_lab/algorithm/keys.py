@@ -1,35 +1,34 @@
 """The keys that every algorithm has, and what any algorithm's keys may declare: defaults, notices and a driver."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import pydash
 from pydantic import Field
 
+from slm_lab.algorithm.drivers import DriverChoice, InTurn
+from slm_lab.algorithm.setup import Setup
 from slm_lab.lib.keys import Fraction, Keys
 from slm_lab.lib.spaces import Spaces
 from slm_lab.memory import Memory
 from slm_lab.net.heads import Family
 
-if TYPE_CHECKING:
-    from slm_lab.algorithm.base import Algorithm
-
 Defaults = dict[str, dict[str, Any]]  # for the `algorithm`, `memory`, `net` and `critic_net` blocks
 
 
 class DefaultsContext(NamedTuple):
-    """What an algorithm's defaults may depend on."""
+    """What an algorithm's defaults may depend on. The blocks hold what the spec sets, all in lower case."""
 
-    algorithm: Mapping[str, Any]  # the keys that the spec sets
+    algorithm: Mapping[str, Any]
+    net: Mapping[str, Any]
+    critic_net: Mapping[str, Any]
     spaces: Spaces
     num_envs: int
     max_frame: int
+    distributed: bool
     net_type: str
-    net: Mapping[str, Any]
-    memory: str | None  # if the spec names one
-    critic_net: Mapping[str, Any] = {}
-    distributed: bool = False
+    memory: str | None  # if the spec names a built-in one
+    memories: tuple[str, ...]  # that the algorithm takes
     batch_size: int = 1  # the memory's, once its own defaults are in
 
     @property
@@ -46,42 +45,15 @@ class DefaultsContext(NamedTuple):
 
 
 def merged(defaults: Defaults, **changes: Mapping[str, Any]) -> Defaults:
-    """`defaults` with changes to its blocks, at any depth. A list is replaced whole."""
+    """Returns `defaults` with changes to its blocks, at any depth. A list is replaced whole."""
     return dict(pydash.merge_with({}, defaults, changes, iteratee=lambda _, new: new if type(new) is list else None))
-
-
-@dataclass(frozen=True)
-class InTurn:
-    """One process collects and learns in turn, acting with the weights of `lag` rounds ago."""
-
-    lag: int = 0
-
-
-@dataclass(frozen=True)
-class Offline(InTurn):
-    """It learns from `agent.dataset` alone, and a frame is a gradient step."""
-
-
-@dataclass(frozen=True)
-class Actors:
-    """Other processes collect, and this one learns."""
-
-    processes: int
-    queue_size: int
-
-
-@dataclass(frozen=True)
-class Workers:
-    """Other processes collect and learn, on shared weights."""
-
-    processes: int
 
 
 class Auxiliary(Protocol):
     """More training after each round, which a preset adds to an algorithm."""
 
     metrics: ClassVar[tuple[str, ...]]
-    memory_forms: ClassVar[Mapping[str, type[Memory]]]  # the memories that it takes, in its own forms
+    memory_forms: ClassVar[Mapping[str, type[Memory]]]  # its own subclasses of the memories that it takes
     steps: int  # in a round
 
     def __init__(self, algorithm: Any, keys: Any) -> None: ...
@@ -95,32 +67,31 @@ class AlgorithmKeys(Keys, frozen=True):
     auxiliary_part: ClassVar[type[Auxiliary] | None] = None
 
     @classmethod
-    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
-        """Where they differ from the fields' own. `algorithm` is the class that will get these keys."""
+    def defaults(cls, context: DefaultsContext) -> Defaults:
+        """Returns the defaults that depend on the context, and those that it wants for the memory and the nets."""
         return {}
 
-    def notices(self, algorithm: "Algorithm") -> list[str]:
-        """A line for each key that is set, but that the other keys leave without effect."""
+    def notices(self, setup: Setup) -> list[str]:
+        """Returns a line for each key that is set, but that the other keys leave without effect."""
         return []
 
-    def declared_driver(self) -> InTurn | Actors | Workers:
-        """Who collects and who learns."""
+    def declared_driver(self) -> DriverChoice:
         return InTurn()
 
     def round_frequency(self, whole_episodes: bool) -> int:
-        """How often rounds come, in the memory's unit."""
+        """Returns how often rounds come, in the memory's unit."""
         return int(self.training_frequency)  # type: ignore[attr-defined]
 
     def first_round_frame(self, round_frames: int) -> int:
-        """The frame at which training begins."""
+        """Returns the frame at which training begins."""
         return round_frames
 
     def replayed_rewards(self) -> int:
-        """How many rewards replay sums for each transition."""
+        """Returns how many rewards replay sums for each transition."""
         return 1
 
     def numbers_per_frame(self, width: int) -> int:
-        """Roughly what a gradient step holds for each frame, with a net whose layers give `width` numbers in all."""
+        """Estimates what a gradient step holds for each frame, with a net whose layers give `width` numbers in all."""
         return width
 
 

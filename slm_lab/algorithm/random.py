@@ -1,32 +1,44 @@
-"""The baseline that never learns."""
+"""The baselines that never learn: random play, and a user's rule."""
+
+from typing import Any
 
 import torch
+from pydantic import Field
 from torch import Generator, Tensor
 
 from slm_lab.algorithm.base import ANY_ACTIONS, Algorithm, Round
+from slm_lab.algorithm.drivers import DriverChoice, PlayOnly
+from slm_lab.algorithm.keys import AlgorithmKeys
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.memory import Memory
 from slm_lab.net.distributions import Categorical, MultiCategorical
+from slm_lab.policy import Decision
 
 
 def random_actions(space: ActionSpace, mask: Tensor, generator: Generator) -> Tensor:
-    """Uniform over the allowed actions, for mask [B, A]. An unbounded dimension gets numbers in [-1, 1]."""
-    if space.has_numbers:
-        numbers = (
-            2 * torch.rand((len(mask), space.size - len(space.choices)), generator=generator, device=mask.device) - 1
-        )
-        if not space.choices:
-            return numbers
+    """Draws uniformly from the actions that mask [B, A] allows. An unbounded dimension gets numbers in [-1, 1]."""
+    if not space.has_numbers:
+        return _random_choices(space, mask, generator)
+    shape = (len(mask), space.size - len(space.choices))
+    numbers = 2 * torch.rand(shape, generator=generator, device=mask.device) - 1
+    if not space.choices:
+        return numbers
+    return torch.cat([_random_choices(space, mask, generator).float(), numbers], -1)
+
+
+def _random_choices(space: ActionSpace, mask: Tensor, generator: Generator) -> Tensor:
     logits = torch.zeros(len(mask), sum(space.choices), device=mask.device)
-    even = Categorical(logits, mask) if space.kind == "discrete" else MultiCategorical(logits, mask, space.choices)
-    return torch.cat([even.sample(generator).float(), numbers], -1) if space.has_numbers else even.sample(generator)
+    if space.kind == "discrete":
+        return Categorical(logits, mask).sample(generator)
+    return MultiCategorical(logits, mask, space.choices).sample(generator)
 
 
-class Random(Algorithm):
-    """Acts uniformly at random, in evaluation too."""
+class Baseline(Algorithm):
+    """Has no nets, and does no work."""
 
-    actions, has_nets = ANY_ACTIONS, False
+    actions = ANY_ACTIONS
     metrics = ()
+    has_nets = False
 
     @property
     def frequency(self) -> int:
@@ -35,9 +47,29 @@ class Random(Algorithm):
     def work(self, batch_frames: int | None) -> Round:
         return Round(0, 0)
 
-    def act(self, obs: Tensor, mask: Tensor, state: Tensor, generator: Generator | None) -> tuple[Tensor, ...]:
+
+class Random(Baseline):
+    """Acts uniformly at random, in evaluation too."""
+
+    compilable = True
+
+    def act(self, obs: Tensor, mask: Tensor, state: Tensor, generator: Generator | None) -> Decision:
         actions = random_actions(self.setup.spaces.action, mask, generator or torch.default_generator)
-        return actions, torch.zeros(len(obs), device=obs.device), state
+        return Decision(actions, torch.zeros(len(obs), device=obs.device), state)
 
     def learn(self, memory: Memory) -> None:
         memory.sample(self.frame)
+
+
+class ScriptedKeys(AlgorithmKeys, frozen=True):
+    policy: str = Field(description="`file.py:function`, which takes the raw observation and returns an action.")
+    kwargs: dict[str, Any] = Field({}, description="Its arguments after the observation.")
+
+    def declared_driver(self) -> DriverChoice:
+        return PlayOnly()
+
+
+class Scripted(Baseline):
+    """Calls your function for each action, and learns nothing."""
+
+    Keys = ScriptedKeys

@@ -10,8 +10,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from slm_lab.algorithm.base import Algorithm
+from slm_lab.algorithm.base import OWN_STATE, Algorithm
 from slm_lab.lib.errors import InputError
+from slm_lab.lib.notices import warn
 from slm_lab.net.target import reset_targets
 from slm_lab.runs.files import replacing
 
@@ -38,15 +39,19 @@ def load_weights(algorithm: Algorithm, path: Path) -> None:
     if _fails_its_checksums(path):
         raise InputError(f"{path} is damaged: its checksums do not match")
     try:
-        algorithm.load_weights(torch.load(path, map_location="cpu", weights_only=True))
+        weights = torch.load(path, map_location="cpu", weights_only=True)
+        algorithm.load_weights(weights)
     except ValueError as error:
         raise InputError(f"{path}: {error}") from error
     except (AttributeError, EOFError, OSError, RuntimeError, pickle.UnpicklingError) as error:
         raise InputError(f"{path} is damaged, or holds more than plain tensors") from error
+    lacking = [name.partition(OWN_STATE)[2] for name in algorithm.weights() if name not in weights]
+    if lacking:
+        warn("state not in weights", f"{path} does not hold {', '.join(lacking)}, so the policy has that untrained.")
 
 
 def start_from(algorithm: Algorithm, path: Path) -> None:
-    """Take on another run's weights and observation statistics. Optimisers and schedules start afresh."""
+    """Takes on another run's weights and observation statistics. Optimisers and schedules start afresh."""
     load_weights(algorithm, path)
     reset_targets(algorithm)
     for optimizer in algorithm.optimizers:
@@ -54,7 +59,7 @@ def start_from(algorithm: Algorithm, path: Path) -> None:
 
 
 def _fails_its_checksums(path: Path) -> bool:
-    """torch.load does not look at them. A file that is no archive at all is left for it to judge."""
+    """Checks what torch.load does not. A file that is no archive at all is left for torch.load to judge."""
     if not zipfile.is_zipfile(path):
         return False
     try:

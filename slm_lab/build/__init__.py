@@ -1,6 +1,6 @@
-"""What a spec implies, and whether it can run: its sizes, its pairings, its device and its back end."""
+"""From a spec to what runs: finding the environment, making the parts, and planning the work and the device."""
 
 from slm_lab.build.device import Machine
-from slm_lab.build.making import Plan, check_resources, default_workers, make_plan
+from slm_lab.build.plan import Plan, check_resources, default_workers, make_plan
 
 __all__ = ["Machine", "Plan", "check_resources", "default_workers", "make_plan"]

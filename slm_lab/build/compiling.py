@@ -2,8 +2,10 @@
 
 from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.base import Round
+from slm_lab.algorithm.drivers import PlayOnly
 from slm_lab.kernel import BuildError, find_compiler
 from slm_lab.lib.errors import SpecError
+from slm_lab.lib.notices import notify
 from slm_lab.memory.base import Layout
 from slm_lab.spec.model import Spec
 
@@ -17,32 +19,35 @@ _THREADED_NET = 100_000  # parameters, past which PyTorch's threads beat one com
 
 
 def choose_path(
-    spec: Spec, algorithm: Algorithm, parameters: int, work: Round, layout: Layout, trials: int, notices: list[str]
+    spec: Spec, algorithm: Algorithm, parameters: int, work: Round, layout: Layout, trials: int
 ) -> tuple[bool, str]:
+    """Returns whether a run is compiled, and why."""
     if spec.meta.compile is False:
         return False, "meta.compile is false"
-    if spec.source.rule:
+    if isinstance(spec.driver, PlayOnly):
         return False, "a rule has nothing to compile"
     if spec.meta.compile == "auto":
-        frames = spec.session_frames * spec.meta.max_session * trials
-        unrolled = (
-            frames * work.steps / layout.round_frames * (1 + algorithm.needs().window) if layout.round_frames else 0
-        )
-        is_built_in = spec.algorithm.cls.__module__.startswith("slm_lab.")
-        classes = [spec.net.body, spec.critic_net.body, *([] if is_built_in else [spec.algorithm.cls])]
-        if not all(vars(cls).get("compilable") for cls in classes):
+        if not all(vars(cls).get("compilable") for cls in (spec.algorithm.cls, spec.net.body, spec.critic_net.body)):
             return False, "your own classes are compiled only if they set `compilable = True`"
         if parameters > (_THREADED_NET if spec.meta.num_threads > 1 else _LARGE_NET):
             return False, "the nets are large enough to gain nothing"
-        per_step = _SAVED_PER_ACTION * (5 if spec.spaces.traits.batched == "tensor" else 1)
-        per_update = max(_SAVED_PER_UNROLLED_STEP, _SAVED_PER_SAMPLE * (work.batch_frames or 0))
-        if frames / spec.env.num_envs * per_step + unrolled * per_update < _BUILD:
+        if trials * _seconds_saved(spec, algorithm, work, layout) < _BUILD:
             return False, "the run is too short to repay a build"
     try:
         find_compiler()
     except BuildError as error:
         if spec.meta.compile is True:
             raise SpecError("meta.compile", f"is true, but {error}. Install g++ or clang++, or use auto.") from error
-        notices.append(f"Running uncompiled, which is several times slower: {error}.")
+        notify(f"Running uncompiled, which is several times slower: {error}.")
         return False, str(error)
     return True, "meta.compile is true" if spec.meta.compile is True else "the run is long enough to repay a build"
+
+
+def _seconds_saved(spec: Spec, algorithm: Algorithm, work: Round, layout: Layout) -> float:
+    frames = spec.session_frames * spec.meta.max_session
+    per_action = _SAVED_PER_ACTION * (5 if spec.spaces.traits.batched == "tensor" else 1)
+    saved = frames / spec.env.num_envs * per_action
+    if layout.round_frames:
+        unrolled_steps = frames * work.steps / layout.round_frames * (1 + algorithm.needs().window)
+        saved += unrolled_steps * max(_SAVED_PER_UNROLLED_STEP, _SAVED_PER_SAMPLE * (work.batch_frames or 0))
+    return saved

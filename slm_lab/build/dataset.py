@@ -6,9 +6,9 @@ from slm_lab.algorithm import Algorithm
 from slm_lab.data.files import KEY, count_steps, digest_of
 from slm_lab.data.reading import read_episodes
 from slm_lab.env.contract import close_env
-from slm_lab.lib.alerts import Alert
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.errors import SpecError
+from slm_lab.lib.notices import notify, warn
 from slm_lab.lib.seeds import GlobalStreams
 from slm_lab.memory import Replay
 from slm_lab.spec.model import Spec
@@ -16,29 +16,28 @@ from slm_lab.spec.model import Spec
 _warnings: dict[str, dict[str, str]] = {}  # of those that have been read through, which the trials of a search share
 
 
-def check_dataset(spec: Spec, algorithm: Algorithm) -> list[str]:
-    """Returns notices."""
-    name, dataset = spec.algorithm.keys.name, spec.dataset
-    if dataset is None:
+def check_dataset(spec: Spec, algorithm: Algorithm) -> None:
+    name = spec.algorithm.keys.name
+    if spec.dataset is None:
         if spec.offline:
             raise SpecError(KEY, f"is required: {name} learns from logged data alone. `slm-lab record` makes some.")
-        return []
+        return
     if not issubclass(spec.memory.cls, Replay):
         raise SpecError(KEY, f"{name} has no replay to put it in. Train BC on it, or use DQN, SAC or their relatives.")
-    if spec.memory.keys.max_size < (least := ceil_div(count_steps(dataset), spec.env.num_envs) * spec.env.num_envs):
+    least = ceil_div(count_steps(spec.dataset), spec.env.num_envs) * spec.env.num_envs
+    if spec.memory.keys.max_size < least:
         raise SpecError("agent.memory.max_size", f"must be at least {least}, to hold the dataset")
     refuse_other_data(spec)
-    if (
-        question := repr((dataset, spec.dataset_digest, spec.env, spec.spaces, algorithm.info_columns))
-    ) not in _warnings:
-        found: dict[str, str] = {}
-        for episode in read_episodes(dataset, spec.spaces, algorithm.info_columns, _observation_space(spec)):
-            found = episode.warnings | found
-        _warnings[question] = found
-    notices: list[str] = [Alert(*alert).line for alert in _warnings[question].items()]
-    return notices + (
-        [f"{name} learns from its dataset alone, so a frame is one gradient step."] if spec.offline else []
-    )
+    reading = repr((spec.dataset, spec.dataset_digest, spec.env, spec.spaces, algorithm.info_columns))
+    if reading not in _warnings:
+        warnings: dict[str, str] = {}
+        for episode in read_episodes(spec.dataset, spec.spaces, algorithm.info_columns, _observation_space(spec)):
+            warnings = episode.warnings | warnings
+        _warnings[reading] = warnings
+    for kind, text in _warnings[reading].items():
+        warn(kind, text)
+    if spec.offline:
+        notify(f"{name} learns from its dataset alone, so a frame is one gradient step.")
 
 
 def refuse_other_data(spec: Spec) -> None:

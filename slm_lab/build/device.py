@@ -7,12 +7,17 @@ from torch import nn
 
 from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.base import Round
+from slm_lab.algorithm.drivers import Workers
+from slm_lab.algorithm.setup import CPU
 from slm_lab.memory.base import Layout
+from slm_lab.net.net import Net
+from slm_lab.net.preprocess import Preprocess
 from slm_lab.spec.model import Spec
 
 # Rough costs, in seconds. A GPU's are those of launching its work, which for nets that suit a core is nearly all of it.
 _OPERATION = 1 / 50e9  # of a net's products, on one core
-_UPDATE, _ACTION = 7e-3, 3e-4  # on a GPU, for each unrolled step too
+_UPDATE = 7e-3  # on a GPU, for each unrolled step too
+_ACTION = 3e-4
 _GRAPHS_GAIN = 9
 _EPISODE = 200  # frames, where a round is of whole episodes
 
@@ -25,26 +30,39 @@ class Machine(NamedTuple):
         return cls(torch.cuda.device_count() if torch.cuda.is_available() else 0)
 
 
+def may_use_a_gpu(spec: Spec) -> bool:
+    in_shared_memory = bool(spec.meta.distributed) or isinstance(spec.driver, Workers)
+    return bool(spec.net.keys.gpu) and spec.algorithm.cls.has_nets and not in_shared_memory
+
+
+def session_device(spec: Spec, trial: int, session: int) -> torch.device:
+    """Returns the device of a session whose plan is for a GPU. Sessions take the machine's GPUs in turn."""
+    if may_use_a_gpu(spec) and torch.cuda.is_available():
+        return torch.device("cuda", (trial * spec.meta.max_session + session) % torch.cuda.device_count())
+    return CPU
+
+
 def choose_device(spec: Spec, algorithm: Algorithm, work: Round, layout: Layout, machine: Machine) -> tuple[bool, str]:
-    """Whether on a GPU, and why. The reason is empty where there is none to choose."""
+    """Returns whether a run is on a GPU, and why. The reason is empty where there is none to choose."""
     if not (machine.gpus and algorithm.nets):
         return False, ""
-    if not spec.may_use_a_gpu:
-        return (
-            False,
-            "its processes share weights in the host's memory" if spec.net.keys.gpu else "agent.net.gpu is false",
-        )
+    if not spec.net.keys.gpu:
+        return False, "agent.net.gpu is false"
+    if not may_use_a_gpu(spec):
+        return False, "its processes share weights in the host's memory"
     if spec.net.keys.gpu is True:
         return True, "agent.net.gpu is true"
     if spec.meta.compile is True:
         return False, "meta.compile asks for the CPU's loops"
-    frames, operations = layout.round_frames or _EPISODE, _operations(algorithm)
-    trained = work.steps * (work.batch_frames or frames)
-    on_cpu = (
-        (3 * trained * sum(operations) + frames * spec.spaces.agents * operations[0])
-        * _OPERATION
-        / spec.meta.num_threads
-    )
+    frames = layout.round_frames or _EPISODE
+    per_frame = [
+        _operations(net, algorithm.preprocess_for(name))
+        for name, net in algorithm.trained.items()
+        if isinstance(net, Net)
+    ]
+    training = 3 * work.steps * (work.batch_frames or frames) * sum(per_frame)
+    acting = frames * spec.spaces.agents * per_frame[0]
+    on_cpu = (training + acting) * _OPERATION / spec.meta.num_threads
     on_gpu = work.steps * _UPDATE * (1 + algorithm.needs().window) / 2 + frames / spec.env.num_envs * _ACTION
     if on_cpu > on_gpu / (_GRAPHS_GAIN if spec.meta.cuda_graphs else 1):
         return True, "its nets' arithmetic outweighs the cost of launching it"
@@ -52,18 +70,16 @@ def choose_device(spec: Spec, algorithm: Algorithm, work: Round, layout: Layout,
 
 
 @torch.no_grad()
-def _operations(algorithm: Algorithm) -> list[int]:
-    """Of each net's forward pass on one frame: two for each use of a weight."""
-    counts = []
-    for net in algorithm.nets:
-        counts.append(2 * sum(weight.numel() for weight in net.parameters()))
+def _operations(net: Net, preprocess: Preprocess) -> int:
+    """Counts the operations of a net's forward pass on one frame: two for each use of a weight."""
+    uses = [weight.numel() for weight in net.parameters()]
 
-        def reused(layer: nn.Conv2d, _: object, output: torch.Tensor) -> None:
-            counts[-1] += 2 * layer.weight.numel() * (output[0, 0].numel() - 1)
+    def count_reuse(layer: nn.Conv2d, _: object, output: torch.Tensor) -> None:
+        uses.append(layer.weight.numel() * (output[0, 0].numel() - 1))
 
-        if hooks := [layer.register_forward_hook(reused) for layer in net.modules() if isinstance(layer, nn.Conv2d)]:
-            shape = algorithm.preprocess_for(next(name for name, one in algorithm.trained.items() if one is net)).shape
-            net.body.encoder(shape.example())
-            for hook in hooks:
-                hook.remove()
-    return counts
+    hooks = [layer.register_forward_hook(count_reuse) for layer in net.modules() if isinstance(layer, nn.Conv2d)]
+    if hooks:
+        net.body.encoder(preprocess.shape.example())
+    for hook in hooks:
+        hook.remove()
+    return 2 * sum(uses)

@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 from slm_lab.algorithm import Algorithm, Setup
 from slm_lab.algorithm.base import Round
-from slm_lab.algorithm.keys import InTurn
+from slm_lab.build.factories import make_algorithm
 from slm_lab.lib.errors import SpecError
 from slm_lab.memory import Replay
 from slm_lab.memory.base import Layout
@@ -18,13 +18,14 @@ from slm_lab.process.machine import in_units, total_memory
 from slm_lab.spec.model import Spec
 
 _SMALL = 20_000_000  # weights that are simply made, since the meta device takes a second or two to load
-_ENV_PROCESS, _TORCH_PROCESS = 20_000_000, 100_000_000  # bytes, before either has done anything
+_ENV_PROCESS = 20_000_000  # bytes, before it has done anything
+_TORCH_PROCESS = 100_000_000
 
 
 class Need(NamedTuple):
     nbytes: int
     key: str
-    remedy: str
+    hint: str
 
 
 class _NotSmall(BaseException):
@@ -45,21 +46,20 @@ class _WhileSmall(TorchFunctionMode):
 
 
 def make_if_it_fits(spec: Spec, parallel: int) -> Algorithm:
-    """Large nets are first made on the meta device, where they have sizes but no storage."""
+    """Returns the spec's algorithm. Large nets are first made on the meta device, without storage."""
     try:
         with _WhileSmall():
-            return spec.make_algorithm()
+            return make_algorithm(spec)
     except _NotSmall:
         pass
     try:
         with torch.device("meta") as meta:
-            outline = spec.algorithm.cls(
-                spec.algorithm.keys, Setup(spec.spaces, spec.net, spec.critic_net, device=meta)
-            )
+            setup = Setup(spec.spaces, spec.net, spec.critic_net, device=meta)
+            outline = spec.algorithm.cls(spec.algorithm.keys, setup)
     except Exception:  # a user's class may need real values; any other fault comes again below
-        return spec.make_algorithm()
+        return make_algorithm(spec)
     check_memory([_nets(outline)], parallel)
-    return spec.make_algorithm()
+    return make_algorithm(spec)
 
 
 def replays(spec: Spec) -> bool:
@@ -67,47 +67,52 @@ def replays(spec: Spec) -> bool:
 
 
 def held(spec: Spec, algorithm: Algorithm, layout: Layout) -> list[Need]:
-    """A session's weights and experience."""
+    """Returns the needs of a session's weights and experience."""
     if replays(spec):
         return [_nets(algorithm), Need(layout.nbytes, "agent.memory.max_size", "Lower it")]
     return [_nets(algorithm), Need(layout.nbytes, "agent", "Use shorter rollouts or fewer environments")]
 
 
 def working(spec: Spec, algorithm: Algorithm, layout: Layout, work: Round) -> list[Need]:
-    """What it takes besides, to collect and to train."""
-    needs, frames, look_ahead, rollout = algorithm.needs(), work.batch_frames or 0, 0, 0
+    """Returns what a session needs besides, to collect and to train."""
+    needs = algorithm.needs()
+    frames = work.batch_frames or 0
+    look_ahead = rollout = 0
     if replays(spec):
         rows = needs.burn_in + needs.window + needs.n_step - 1 if needs.state_size else 1
-        frames, look_ahead = max(frames, spec.memory.keys.batch_size * rows), needs.n_step
+        frames = max(frames, spec.memory.keys.batch_size * rows)
+        look_ahead = needs.n_step
         rollout = (layout.round_frames or 0) * needs.row_bytes
     layers = [layer for net in algorithm.nets[:1] for layer in net.modules()]
     width = sum(layer.out_features for layer in layers if isinstance(layer, nn.Linear))
     width += sum(net.state_size for net in algorithm.nets[:1])
     frame_bytes = 4 * (spec.spaces.obs.size + algorithm.keys.numbers_per_frame(width)) + 8 * look_ahead
     weights = sum(tensor.nbytes for tensor in algorithm.acting_tensors())
-    lag = min(spec.driver.lag, spec.session_frames) if isinstance(spec.driver, InTurn) else 0
-    stepping = min(spec.env.subprocesses, spec.env.num_envs) * max(spec.helpers, 1)
+    lag = min(spec.driver.lag, spec.session_frames)
+    stepping = min(spec.env.subprocesses, spec.env.num_envs) * max(spec.driver.processes, 1)
     helper = _TORCH_PROCESS + weights + layout.nbytes
     return [
         Need(max(frames, spec.env.num_envs) * frame_bytes, "agent", "Use smaller batches, windows or nets"),
         Need(rollout, "agent.algorithm.training_frequency", "Lower it"),
         Need(lag * weights, "agent.algorithm.policy_lag", "Lower it"),
-        Need(spec.helpers * helper, "agent.algorithm", "Use fewer actors or workers"),
+        Need(spec.driver.processes * helper, "agent.algorithm", "Use fewer actors or workers"),
         Need(stepping * _ENV_PROCESS, "env.subprocesses", "Lower it"),
         Need(bool(spec.meta.distributed) * _TORCH_PROCESS, "meta.max_session", "Lower it"),
     ]
 
 
 def check_memory(needs: list[Need], parallel: int) -> None:
-    """Refuse sessions that this machine cannot hold, and blame their largest need."""
-    session_bytes, (_, key, remedy) = sum(need.nbytes for need in needs), max(needs)
-    if session_bytes * parallel > (present := total_memory()):
+    """Refuses sessions that this machine cannot hold, and names their largest need."""
+    session_bytes = sum(need.nbytes for need in needs)
+    present = total_memory()
+    if session_bytes * parallel > present:
+        _, key, hint = max(needs)
         each = ""
         if parallel > 1:
             each = f" ({parallel} sessions at once, {in_units(session_bytes)} each)"
-            remedy += ", or run fewer --workers"
+            hint += ", or run fewer --workers"
         cause = f"this run needs {in_units(session_bytes * parallel)} of memory{each}"
-        raise SpecError(key, f"{cause}, and the machine has {in_units(present)}. {remedy}.")
+        raise SpecError(key, f"{cause}, and the machine has {in_units(present)}. {hint}.")
 
 
 def _nets(algorithm: Algorithm) -> Need:

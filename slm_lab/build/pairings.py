@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from slm_lab.algorithm.keys import InTurn
 from slm_lab.lib.errors import SpecError
 from slm_lab.memory import Replay
 from slm_lab.spec.model import Spec
@@ -10,7 +9,7 @@ from slm_lab.spec.model import Spec
 # For each, the key that asks for it, and whether a spec has it.
 FEATURES: dict[str, tuple[str, Callable[[Spec], object]]] = {
     "hindsight": ("agent.memory.name", lambda spec: spec.memory.cls.changes_goals),
-    "curiosity": ("agent.curiosity", lambda spec: spec.curiosity),
+    "curiosity": ("agent.curiosity", lambda spec: "curiosity" in spec.channels),
     "a dataset": ("agent.dataset", lambda spec: spec.dataset),
     "offline learning": ("agent.algorithm.name", lambda spec: spec.offline),
     "several agents": ("env.name", lambda spec: spec.spaces.team),
@@ -23,18 +22,18 @@ FEATURES: dict[str, tuple[str, Callable[[Spec], object]]] = {
         "agent.net.batch_norm",
         lambda spec: _normalises(spec) and not issubclass(spec.memory.cls, Replay),
     ),
-    "workers or actors": ("agent.algorithm", lambda spec: spec.helpers),
-    "policy_lag": ("agent.algorithm.policy_lag", lambda spec: isinstance(spec.driver, InTurn) and spec.driver.lag),
+    "workers or actors": ("agent.algorithm", lambda spec: spec.driver.processes),
+    "policy_lag": ("agent.algorithm.policy_lag", lambda spec: spec.driver.lag),
     "V-trace": ("agent.algorithm.advantage", lambda spec: getattr(spec.algorithm.keys, "advantage", "") == "vtrace"),
     "a distributed trial": ("meta.distributed", lambda spec: spec.meta.distributed),
 }
 _NO_CORRECTION = "The bonus's advantage is right only for one process that acts with its present weights."
-_NO_JUDGE = "It asks a second, ordinary copy for rewards, in the same process."
-# The first of each pair is the one that is blamed.
+_NO_GOAL_REWARD = "It asks a second, ordinary copy for rewards, in the same process."
+# The first of each pair is the one whose key the error names.
 CLASHES = {
     ("hindsight", "several agents"): "It is for one agent's goals, and PettingZoo has no goal interface.",
-    ("hindsight", "a batched environment"): _NO_JUDGE,
-    ("hindsight", "an environment that needs a process to itself"): _NO_JUDGE,
+    ("hindsight", "a batched environment"): _NO_GOAL_REWARD,
+    ("hindsight", "an environment that needs a process to itself"): _NO_GOAL_REWARD,
     ("normalize_reward", "hindsight"): "The new rewards would be on another scale. Use reward_scale.",
     ("normalize_reward", "a dataset"): "Its episodes would each get another scale. Use reward_scale.",
     ("batch normalisation without replay", "several agents"): "The rows of absent agents would count. Use layer_norm.",
@@ -51,13 +50,12 @@ CLASHES = {
 
 
 def _normalises(spec: Spec) -> bool:
-    return any(
-        getattr(net.keys, key, False) for net in (spec.net, spec.critic_net) for key in ("batch_norm", "batch_renorm")
-    )
+    nets = (spec.net.keys, spec.critic_net.keys)
+    return any(getattr(net, "batch_norm", False) or getattr(net, "batch_renorm", False) for net in nets)
 
 
 def refuse_clashes(spec: Spec) -> None:
     present = {name for name, (_, has) in FEATURES.items() if has(spec)}
-    for (one, other), reason in CLASHES.items():
-        if one in present and other in present:
-            raise SpecError(FEATURES[one][0], f"{one} cannot go with {other}. {reason}")
+    for (feature, other), reason in CLASHES.items():
+        if feature in present and other in present:
+            raise SpecError(FEATURES[feature][0], f"{feature} cannot go with {other}. {reason}")

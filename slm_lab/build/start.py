@@ -7,17 +7,20 @@ from slm_lab.runs.folder import RunFolder
 
 
 def start_files(init_from: str, sessions: int) -> list[Path]:
-    """Session i takes the best weights of a run's session i, going round if that run has fewer."""
+    """Returns a file for each session. Session i takes the best weights of a run's session i, or goes round."""
     if Path(init_from).is_file():
         return [Path(init_from)] * sessions
     try:
-        summary = (folder := RunFolder.open(init_from)).read_summary()
+        folder = RunFolder.open(init_from)
+        summary = folder.read_summary()
         folder.refuse_a_study(summary)
     except InputError as error:
         raise SpecError("agent.init_from", str(error)) from error
-    trial = summary.best_trial
-    saved = [] if trial is None or not summary.trials else summary.trials[trial].sessions
-    files = [path for one in saved if (path := folder.weights(trial or 0, one.index, best=True)).is_file()]
+    files = []
+    if summary.best_trial is not None and summary.trials:
+        trial = summary.trials[summary.best_trial]
+        paths = (folder.weights(trial.index, session.index, best=True) for session in trial.sessions)
+        files = [path for path in paths if path.is_file()]
     if not files:
         raise SpecError("agent.init_from", f"{folder.path} has no weights that have been evaluated")
     return [files[i % len(files)] for i in range(sessions)]

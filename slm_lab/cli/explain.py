@@ -4,6 +4,9 @@ import json
 import re
 
 from slm_lab.build import Plan, make_plan
+from slm_lab.build.resolve import resolve, with_traits
+from slm_lab.build.search import Search, has_search, read_search
+from slm_lab.build.study import Cells, Checked, read_study
 from slm_lab.cli.common import no_results, say
 from slm_lab.data.files import count_steps
 from slm_lab.env.masks import mask_name
@@ -13,9 +16,7 @@ from slm_lab.lib.spaces import Leaf, ObsSpace, Spaces, Traits
 from slm_lab.process.machine import in_units
 from slm_lab.spec.model import Spec
 from slm_lab.spec.raw import RawSpec, error_context
-from slm_lab.spec.resolve import examined, resolve
-from slm_lab.spec.search import Search, has_search, read_search
-from slm_lab.spec.study import Checked, has_study, read_study
+from slm_lab.spec.study import has_study
 
 _LAYOUTS = {"chw": "channels first", "hwc": "channels last", "hw": "one channel"}
 
@@ -27,10 +28,10 @@ def explain(raw: RawSpec) -> None:
         if search or not cells:
             spec = search.base if search else resolve(raw)
             with error_context(raw.origin):
-                spec = examined(spec, thorough=True)
+                spec = with_traits(spec, thorough=True)
                 cells.insert(0, Checked(spec, make_plan(spec)))
     notices = [str(Notice(text, kind)) for cell in cells for kind, text in cell.spec.spaces.warnings.items()]
-    notices += [*(notice for cell in cells for notice in cell.plan.notices), *(search.notices if search else ())]
+    notices += [*(str(notice) for cell in cells for notice in cell.plan.notices), *(search.notices if search else ())]
     if has_study(raw):
         from slm_lab.report.study.verdicts import too_few_seeds  # only a study waits for pandas to load
 
@@ -48,12 +49,13 @@ def explain(raw: RawSpec) -> None:
 
 def _check_study(raw: RawSpec) -> tuple[list[Checked], dict[str, str]]:
     design, cells = read_study(raw), []
-    meta = design.resolve(*design.cells[0], seed=None).meta
+    reader = Cells(design)
+    meta = reader.resolve(*design.cells[0], seed=None).meta
     with error_context(raw.origin):
         design.refuse_if_too_large(seeds := meta.max_session)
     for variant, env in design.cells:
-        spec = design.resolve(variant, env, meta.random_seed)
-        cells.append(design.check(variant, env, spec, thorough=variant == design.cells[0][0]))
+        spec = reader.resolve(variant, env, meta.random_seed)
+        cells.append(reader.check(variant, env, spec, thorough=variant == design.cells[0][0]))
     size = f"{len(design.variants):,} variant(s) x {len(design.envs):,} environment(s) x {seeds:,} seed(s)"
     return cells, {
         "Study": f"{len(cells) * seeds:,} runs: {size}, against {design.cells[0][0]}. Every cell passed its check.",

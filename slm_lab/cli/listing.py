@@ -14,7 +14,7 @@ Rows = Iterator[Sequence[str]]
 
 def _algorithms() -> Rows:
     from slm_lab.algorithm import ALGORITHMS, ALIASES, PRESETS
-    from slm_lab.algorithm.scripted import Scripted
+    from slm_lab.algorithm.random import Scripted
 
     yield "ALGORITHM", "ACTIONS", "WHAT IT IS"
     for name, cls in (ALGORITHMS | {"Scripted": Scripted}).items():

@@ -17,6 +17,7 @@ from slm_lab.spec.model import Which
 from slm_lab.spec.raw import find_file, load_raw_spec, specs_in, variables_in
 from slm_lab.spec.text.reader import read_file
 from slm_lab.trained import export, play, recording
+from slm_lab.trained.enjoy import enjoy
 from slm_lab.trained.saved import Saved
 
 _EPISODES_TO_WATCH = 3
@@ -31,15 +32,15 @@ def saved_in(
     return Saved(find_run(folder), trial, session, not last, sets, on=cast(Which, which))
 
 
-def play_at(path: str, spec_file: str, name: str | None, sets: Sequence[str], enjoy: bool) -> None:
+def play_at(path: str, spec_file: str, name: str | None, sets: Sequence[str], watch: bool) -> None:
     """Does what the modes enjoy@PATH and eval@PATH ask for."""
     run_name = load_raw_spec(spec_file, name, sets).name if path == "latest" else None
     saved = _as_asked(_saved_at(path, spec_file, run_name), spec_file, name, sets)
-    if not enjoy:
+    if not watch:
         print_evaluation(saved, EPISODES, sample=False, seed=0, as_json=False)
         return
     with verbatim():
-        video = play.enjoy(saved, _EPISODES_TO_WATCH, lambda total: print(f"Return {total:.2f}"))
+        video = enjoy(saved, _EPISODES_TO_WATCH, lambda total: print(f"Return {total:.2f}"))
         if video:
             print(f"Video: {shown(video)}")
 

@@ -34,7 +34,7 @@ def run_spec(
     if path and match_name(word, ("enjoy", "eval")):
         from slm_lab.cli.playing import play_at
 
-        play_at(path, file, name if mode else None, sets, enjoy=match_name(word, ["enjoy"]) is not None)
+        play_at(path, file, name if mode else None, sets, watch=match_name(word, ["enjoy"]) is not None)
         return "finished"
     job = read_job(file, sets) if name is None else None
     requests = []

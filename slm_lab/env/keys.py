@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-from slm_lab.lib.keys import Count, GrownKeys, Keys, Processes, Whole, as_flag
+from slm_lab.lib.keys import Count, Keys, Processes, Whole, as_flag
 from slm_lab.lib.keys.tags import as_written
 from slm_lab.lib.spaces import Layout
 
@@ -48,9 +48,7 @@ class WrapperKeys(Keys, frozen=True):
         return {"name": block} if isinstance(block, str) else block
 
 
-class EnvKeys(GrownKeys, frozen=True):
-    later = ("share_nets",)
-
+class EnvKeys(Keys, frozen=True):
     name: str = Field(description="A Gymnasium id, `module:Id-v0`, or `file.py:Class` beside the spec.")
     kwargs: Arguments = Field({}, description="Arguments for the environment's constructor.")
     max_frame: Count = Field(100_000, description="Transitions to train on, counting all environments.")

@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from slm_lab.build import check_resources, make_plan
+from slm_lab.build.resolve import resolve, with_traits
+from slm_lab.build.search import read_search
 from slm_lab.experiment.executors.pool import Executor, InProcess
 from slm_lab.experiment.extension import keeping_the_finished_result
 from slm_lab.experiment.launch import Folder, Launchable, Options, Resumption
@@ -17,12 +19,10 @@ from slm_lab.experiment.scheduler import Strategy
 from slm_lab.experiment.study import Study
 from slm_lab.experiment.training import TrialStrategy
 from slm_lab.lib.errors import InputError, RunError, match_name, suggest
-from slm_lab.lib.notices import FAR_FROM_TRAINING, LAST_CUT, notify
+from slm_lab.lib.notices import FAR_FROM_TRAINING, LAST_CUT, Notice, notify
 from slm_lab.runs.files import write_json
 from slm_lab.runs.folder import RunFolder, find_run
 from slm_lab.spec.raw import RawSpec, SpecSource, load_raw_spec
-from slm_lab.spec.resolve import examined, resolve
-from slm_lab.spec.search import read_search
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,7 +41,7 @@ class Trial(Launchable):
         return _finished(self.launch()).metrics()
 
     def _check_new(self, raw: RawSpec) -> None:
-        self.spec = examined(resolve(raw))
+        self.spec = with_traits(resolve(raw))
         parallel = self.options.processes(self.spec, self.spec.meta.max_session)
         self.plan = make_plan(self.spec, parallel=parallel, machine=self.options.machine(self.spec))
         self.notices += self.plan.notices
@@ -119,18 +119,18 @@ class Experiment(Launchable):
 
     def _check_new(self, raw: RawSpec) -> None:
         self.search = read_search(raw)
-        self.spec = examined(self.search.base)
+        self.spec = with_traits(self.search.base)
         parallel = self.options.processes(self.spec, self._sessions)
         if not self.options.ray:
             check_resources(self.spec)
             if self.search.rungs:  # a whole generation waits in memory at each rung
                 parallel = max(parallel, self.spec.meta.search_generation * self.spec.meta.max_session)
         plan = make_plan(self.spec, self.search.trials, parallel, self.options.machine(self.spec))
-        self.notices += [*plan.notices, *self.search.notices]
+        self.notices += [*plan.notices, *map(Notice, self.search.notices)]
 
     def _check_stored(self, folder: RunFolder, raw: RawSpec | None, sets: Sequence[str]) -> None:
         self.search = search_to_resume(folder, folder.read_summary(), raw, sets)
-        self.spec = examined(self.search.base)
+        self.spec = with_traits(self.search.base)
 
     def _find_work(self, run: Run) -> bool:
         if run.is_complete and not any(rival.lost for rival in run.summary.missing()):

@@ -16,7 +16,7 @@ from slm_lab.experiment.record import new_summary
 from slm_lab.experiment.run import Run
 from slm_lab.experiment.scheduler import Scheduler, Strategy
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.notices import current_listener, listening, notify, once_each
+from slm_lab.lib.notices import Notice, current_listener, listening, once_each, tell
 from slm_lab.runs.folder import RunFolder
 from slm_lab.spec.model import Spec
 from slm_lab.spec.raw import RawSpec, SpecSource, error_context, load_raw_spec
@@ -80,7 +80,7 @@ class Launchable(ABC):
         self, spec: SpecSource | RawSpec | Resumption, out: Folder | None = None, *, options: Options | None = None
     ) -> None:
         self.options = options or Options(out)
-        self.notices: list[str] = []  # to tell at the launch
+        self.notices: list[Notice] = []  # to tell at the launch
         self.stored: RunFolder | None = None
         if isinstance(spec, Resumption):
             self.stored = spec.folder
@@ -94,7 +94,7 @@ class Launchable(ABC):
         """Trains, and returns the run however it ended."""
         with listening(once_each(current_listener())), ExitStack() as stack:
             for notice in self.notices:
-                notify(notice)
+                tell(notice)
             if self.stored:
                 stack.enter_context(self.stored.locked())
                 run = Run(self.stored, self.stored.read_summary())

@@ -11,13 +11,11 @@ from pathlib import Path
 
 from slm_lab.build.start import start_files
 from slm_lab.env import data
-from slm_lab.process.user_code import Code
 from slm_lab.runs import kept_data
 from slm_lab.runs.files import write_json, write_text
 from slm_lab.runs.folder import RunFolder, files_matching
 from slm_lab.runs.summary import Summary
 from slm_lab.spec.model import Spec
-from slm_lab.spec.resolve import restore
 
 _LIBRARIES = (
     "slm-lab",
@@ -44,7 +42,7 @@ def save_spec(folder: RunFolder, spec: Spec) -> None:
 
 
 def new_summary(spec: Spec, mode: str, command: str | None, like: Summary | None = None) -> Summary:
-    """`like` is one that has just been made, whose versions and commit need not be looked up again."""
+    """Returns a new run's summary. The versions and the commit are taken from `like`, if there is one."""
     return Summary(
         name=spec.name,
         mode=mode,
@@ -68,15 +66,17 @@ def save_trial_spec(folder: RunFolder, trial: int, spec: Spec) -> None:
 
 
 def keep_inputs(folder: RunFolder, spec: Spec) -> dict[str, str]:
-    """Copy the data and the starting weights that a trial needs. Returns warnings."""
+    """Copies the data and the starting weights that a trial needs. Returns warnings."""
     warnings = {}
-    if left_out := kept_data.keep(folder.code, _data_files(spec), folder.study and folder.study / folder.code.name):
+    left_out = kept_data.keep(folder.code, _data_files(spec), folder.study and folder.study / folder.code.name)
+    if left_out:
         limit = f"a run keeps at most {kept_data.MOST_BYTES // 10**6} MB in {kept_data.MOST_FILES:,} files"
         names = ", ".join(path.name for path in left_out[:5])
         warnings["data not kept"] = f"{limit}, so {names} must stay where it is, on every machine that the run uses."
     starts = start_files(spec.init_from, spec.meta.max_session) if spec.init_from else []
     for i, path in enumerate(starts):
-        if not (copy := folder.start(spec.init_from or "", i)).exists():
+        copy = folder.start(spec.init_from or "", i)
+        if not copy.exists():
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, copy)
     if len(set(starts)) < len(starts) and not spec.meta.distributed:
@@ -88,13 +88,13 @@ def keep_inputs(folder: RunFolder, spec: Spec) -> dict[str, str]:
 
 
 def _data_files(spec: Spec) -> dict[str, Path]:
-    """By their places under code/: what the check saw read, what arguments name, and what `meta.files` does."""
-    names = list(
-        data.named_in([spec.source.rule.kwargs if spec.source.rule else {}, *(h.kwargs for h in spec.meta.hooks)])
-    )
+    """Returns the files that the check saw read, or that arguments or `meta.files` name, by their places in code/."""
+    arguments = [getattr(spec.algorithm.keys, "kwargs", {}), *(hook.kwargs for hook in spec.meta.hooks)]
+    names = list(data.named_in(arguments))
     seen: list[str] = []
-    for one in (spec, *map(spec.on, spec.held_out)):
-        traits, named = one.spaces.traits, data.named_in([one.env.kwargs, *(w.kwargs for w in one.env.wrappers)])
+    for played in (spec, *map(spec.on, spec.held_out)):
+        traits = played.spaces.traits
+        named = data.named_in([played.env.kwargs, *(wrapper.kwargs for wrapper in played.env.wrappers)])
         names += [name for name in named if name in traits.data or not traits.examined]  # and not one that it writes
         seen += traits.data
     paths = [*map(Path, seen), *(path for pattern in spec.meta.files for path in files_matching(pattern, spec.folder))]
@@ -106,10 +106,6 @@ def _data_files(spec: Spec) -> dict[str, Path]:
     return {place: path for place, path in files.items() if path.is_file() and path not in spec.code}
 
 
-def load_trial_spec(folder: RunFolder, trial: int) -> Spec:
-    return restore(folder.read_spec(trial), folder.read_spaces(trial), folder.user_code(), Code(folder.read_code()))
-
-
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for library in _LIBRARIES:
@@ -119,7 +115,7 @@ def _versions() -> dict[str, str]:
 
 
 def _git_commit(near: Path) -> str | None:
-    """The commit of the repository that holds the spec, or else of the lab's own checkout."""
+    """Returns the commit of the repository that holds the spec, or else of the lab's own checkout."""
     for place in (near, Path(__file__).parent):
         with contextlib.suppress(OSError, subprocess.SubprocessError):
             command = ["git", "-C", str(place), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]

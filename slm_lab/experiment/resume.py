@@ -5,10 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from slm_lab.build import Machine
-from slm_lab.experiment.record import load_trial_spec, save_trial_spec
+from slm_lab.build.resolve import resolve
+from slm_lab.build.search import Search, read_search
+from slm_lab.experiment.record import save_trial_spec
 from slm_lab.kernel import BuildError, find_compiler
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.keys.differences import differences
+from slm_lab.lib.notices import notify
 from slm_lab.runs.files import write_json
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import Summary, TrialSummary
@@ -16,30 +19,33 @@ from slm_lab.session import SessionConfig, checkpoints_of
 from slm_lab.spec import objects
 from slm_lab.spec.model import Spec
 from slm_lab.spec.raw import RawSpec, load_raw_spec
-from slm_lab.spec.resolve import resolve, restore
-from slm_lab.spec.search import Search, read_search
+from slm_lab.spec.stored import load_trial_spec, paths_set_by, restore
 
 
 def spec_to_resume(folder: RunFolder, summary: Summary, raw: RawSpec | None, sets: Sequence[str]) -> Spec:
-    """The saved spec, with the `max_frame`, `stop` and `max_session` that a file or `sets` asks for."""
+    """Returns the stored spec, with the `max_frame`, `stop` and `max_session` that a file or `sets` asks for."""
     if not summary.trials:
         raise InputError(f"{folder.summary} holds no trial to go on with")
     saved = load_trial_spec(folder, 0)
+    written = None
     if raw is None:
         body = load_raw_spec(saved.to_dict(), sets=sets).body | {"name": saved.name}
         asked = restore(body, saved.spaces, saved.folder, saved.code) if sets else saved
         frames = asked.env.max_frame
     else:
         raw = replace(raw, code=saved.code).with_values({"meta.max_session": 1} if summary.mode == "dev" else {})
-        frames = resolve(raw).env.max_frame
-        # Defaults such as a schedule's end follow the length of the run, and must stay as they first were.
+        written = paths_set_by(raw, saved.spaces)
+        frames = (resolve(raw) if "env.max_frame" in written else saved).env.max_frame
+        # Values such as a schedule's end follow the length of the run, and must stay as they first were.
         asked = resolve(raw.with_values({"env.max_frame": summary.first_max_frame}), seed=summary.random_seed)
     rule = "Only env.max_frame may change, or meta.stop or meta.max_session"
-    refuse_changes(folder, _without_length(saved), _without_length(asked), rule)
+    refuse_changes(folder, _without_length(saved), _without_length(asked), rule, written)
     if frames < saved.env.max_frame:
         raise InputError(f"env.max_frame: the run was for {saved.env.max_frame:,} frames, and cannot be made shorter")
-    earlier = summary.earlier_seeds if raw else ()
-    seeds = seeds_to_resume(saved.meta.max_session, asked.meta.max_session, earlier, bool(saved.meta.distributed))
+    seeds = saved.meta.max_session
+    if written is None or "meta.max_session" in written:
+        earlier = summary.earlier_seeds if raw else ()
+        seeds = seeds_to_resume(seeds, asked.meta.max_session, earlier, bool(saved.meta.distributed))
     meta = saved.meta.model_copy(update={"stop": asked.meta.stop, "max_session": seeds})
     if folder.study and (frames, meta) != (saved.env.max_frame, saved.meta):
         raise InputError(f"this is a cell of {folder.study}, and cannot change alone. Resume that, or a copy of this.")
@@ -47,7 +53,7 @@ def spec_to_resume(folder: RunFolder, summary: Summary, raw: RawSpec | None, set
 
 
 def seeds_to_resume(present: int, asked: int, earlier: Sequence[int], distributed: bool) -> int:
-    """A spec file may still have one of the `earlier` counts."""
+    """Returns the number of seeds to go on with. A spec file may still have one of the `earlier` counts."""
     if asked < present and asked not in earlier:
         raise InputError(f"meta.max_session: the run has {present} seeds, and none can be taken away")
     if asked > present and distributed:
@@ -56,40 +62,54 @@ def seeds_to_resume(present: int, asked: int, earlier: Sequence[int], distribute
 
 
 def for_workers(saved: Spec) -> Spec:
-    """A saved spec with its environment looked up here, since this process alone may have registered it."""
+    """Returns a stored spec with its environment looked up here, since this process alone may have registered it."""
     return replace(saved, registered=saved.source.registered)
 
 
 def search_to_resume(folder: RunFolder, summary: Summary, raw: RawSpec | None, sets: Sequence[str]) -> Search:
+    """Returns the stored search. The trials that it has yet to make get the defaults that the earlier ones had."""
     saved = read_search(load_raw_spec(folder.search_spec))
+    saved.kept_defaults.keep(saved.raw, folder.read_spec())
+    for trial in summary.trials:
+        if trial.sessions:
+            saved.kept_defaults.keep(saved.raw_for(trial.params), folder.read_spec(trial.index))
+    saved = replace(saved, base=saved.kept_defaults.resolve(saved.raw, summary.random_seed))
     if raw or sets:
         asked = read_search(raw or load_raw_spec(folder.search_spec, sets=sets), summary.random_seed)
-        old, new = (
-            one.base.to_dict() | {"search": {d.path: [d.space, *d.arguments] for d in one.grid + one.sampled}}
-            for one in (saved, asked)
-        )
-        refuse_changes(folder, old, new, "A search cannot change")
+        written = paths_set_by(asked.raw, asked.base.spaces) | {"search"}
+        refuse_changes(folder, _with_dimensions(saved), _with_dimensions(asked), "A search cannot change", written)
     return saved
 
 
-def refuse_changes(folder: RunFolder, saved: dict[str, Any], asked: dict[str, Any], rule: str) -> None:
-    if changed := differences(saved, asked):
+def _with_dimensions(search: Search) -> dict[str, Any]:
+    dimensions = {dimension.path: [dimension.space, *dimension.arguments] for dimension in search.grid + search.sampled}
+    return search.base.to_dict() | {"search": dimensions}
+
+
+def refuse_changes(
+    folder: RunFolder, saved: dict[str, Any], asked: dict[str, Any], rule: str, written: set[str] | None
+) -> None:
+    """Refuses differences at the paths that a file has `written`, or at any if there is no file."""
+    changed = differences(saved, asked, among=written)
+    if changed:
         lines = "".join(f"\n  {line}" for line in changed)
         raise InputError(f"the spec is not the one that {folder.path} was run with. {rule}:{lines}")
+    kept = [line.partition(" -> ")[0] for line in differences(saved, asked)]
+    if kept:
+        notify(f"Where the spec sets no value, the run keeps its own, and not the default: {'; '.join(kept)[:1000]}")
 
 
 def code_notices(folder: RunFolder) -> list[str]:
-    original = folder.read_summary().spec_folder
     texts = {path: text for path, text in folder.read_code().items() if path.name != objects.FILE}
-    if any(not (path.is_file() and path.read_bytes() == text) for path, text in texts.items()) or (
-        folder.user_code() == folder.code and folder.code.is_dir()
-    ):
+    has_changed = any(not path.is_file() or path.read_bytes() != text for path, text in texts.items())
+    if has_changed or (folder.user_code() == folder.code and folder.code.is_dir()):
+        original = folder.read_summary().spec_folder
         return [f"Your files in {original} have changed or moved, so their copies in {folder.code} are used"]
     return []
 
 
 def check_resumable(folder: RunFolder, trial: TrialSummary, spec: Spec, machine: Machine) -> list[str]:
-    """Refuse to go on from damaged checkpoints before anything is changed. Returns notices."""
+    """Refuses to go on from damaged checkpoints before anything is changed. Returns notices."""
     notices = []
     if trial.cuda and not machine.gpus:
         notices.append("This run began on a GPU and goes on without one, so it will not repeat exactly.")

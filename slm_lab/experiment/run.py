@@ -13,7 +13,7 @@ from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import SessionSummary, Status, Summary, TrialSummary
 from slm_lab.session import SessionConfig
 from slm_lab.spec.model import Spec
-from slm_lab.spec.resolve import PackedSpec
+from slm_lab.spec.stored import PackedSpec
 
 if TYPE_CHECKING:
     from slm_lab.report.result import Result

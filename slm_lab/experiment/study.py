@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from slm_lab.build.start import start_files
+from slm_lab.build.study import Cells, Checked, read_study
 from slm_lab.experiment.executors.pool import Executor
 from slm_lab.experiment.launch import Launchable
 from slm_lab.experiment.observer import Observer
-from slm_lab.experiment.record import load_trial_spec, new_summary
+from slm_lab.experiment.record import new_summary
 from slm_lab.experiment.resume import check_resumable, code_notices, for_workers, refuse_changes, seeds_to_resume
 from slm_lab.experiment.run import Run
 from slm_lab.experiment.training import StudyStrategy, Work
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.notices import notify
+from slm_lab.lib.notices import Notice, notify
 from slm_lab.runs import kept_data
 from slm_lab.runs.files import write_json
 from slm_lab.runs.folder import RunFolder
@@ -21,15 +22,21 @@ from slm_lab.runs.summary import Cell, StudySummary, Summary
 from slm_lab.spec.meta import MetaKeys
 from slm_lab.spec.model import Spec
 from slm_lab.spec.raw import RawSpec, error_context, load_raw_spec
-from slm_lab.spec.study import Checked, cell_name, read_study
+from slm_lab.spec.stored import load_trial_spec, paths_set_by
+from slm_lab.spec.study import Design, cell_name
 
 
 class Study(Launchable):
     mode = "study"
 
+    @property
+    def design(self) -> Design:
+        return self.cells.design
+
     def _check_new(self, raw: RawSpec) -> None:
-        design = self.design = read_study(raw)
-        meta = design.resolve(*design.cells[0], seed=None).meta
+        design = read_study(raw)
+        self.cells = Cells(design)
+        meta = self.cells.resolve(*design.cells[0], seed=None).meta
         self.seed = meta.random_seed or 0
         self.study = StudySummary(
             variants=design.variants, envs=design.envs, seeds=meta.max_session, score=design.score
@@ -44,13 +51,14 @@ class Study(Launchable):
         self.seed = summary.random_seed
         # A cell that was deleted, or cut short while it was being set up, is made again.
         existing = [cell for cell in study.cells if folder.cell(cell.folder).summary.exists()]
+        self.cells = Cells(self._extended_design(folder, raw) if raw else read_study(load_raw_spec(folder.study_spec)))
+        if len(existing) < len(self.design.cells):
+            self._keep_defaults(folder, existing)
         if raw:
-            self._extend_design(folder, raw)
-            seeds = self.design.resolve(*self.design.cells[0], self.seed).meta.max_session
+            seeds = self.cells.resolve(*self.design.cells[0], self.seed).meta.max_session
             for cell in existing:
                 self._refuse_changes(folder.cell(cell.folder), cell)
         else:
-            self.design = read_study(load_raw_spec(folder.study_spec))
             seeds = _seeds_in(sets, study.seeds)
         study.seeds = seeds_to_resume(study.seeds, seeds, summary.earlier_seeds if raw else (), distributed=False)
         self._check_cells(existing, first_seeds=[*summary.earlier_seeds, summary.study.seeds][0])
@@ -60,10 +68,10 @@ class Study(Launchable):
                 names = ", ".join(changed[:5])
                 raise InputError(f"{names} has changed since {folder.path} began, so cells cannot be added")
 
-    def _extend_design(self, folder: RunFolder, raw: RawSpec) -> None:
+    def _extended_design(self, folder: RunFolder, raw: RawSpec) -> Design:
         study = self.study
         design = read_study(raw)
-        if next(iter(design.variants)) != study.baseline:
+        if design.baseline != study.baseline:
             raise InputError(f"the first variant must stay '{study.baseline}', the baseline of {folder.path}")
         if design.score != study.score:
             raise InputError(f"study.score must stay '{study.score}', as {folder.path} has it")
@@ -71,15 +79,25 @@ class Study(Launchable):
         study.added += [name for name in design.envs if name not in study.envs]
         study.variants |= design.variants
         study.envs |= design.envs
-        self.design = replace(design, variants=study.variants, envs=study.envs)
+        return replace(design, variants=study.variants, envs=study.envs)
+
+    def _keep_defaults(self, folder: RunFolder, existing: Sequence[Cell]) -> None:
+        """Gives new cells the defaults that the existing ones had, or they could not be compared."""
+        for cell in existing:
+            with self.design.naming(cell.variant, cell.env):
+                stored = folder.cell(cell.folder).read_spec(0)
+                self.cells.kept_defaults.keep(self.design.raw_for(cell.variant, cell.env), stored)
 
     def _refuse_changes(self, folder: RunFolder, cell: Cell) -> None:
-        saved = load_trial_spec(folder, 0).to_dict()
-        asked = self.design.resolve(cell.variant, cell.env, self.seed, saved["meta"]["max_session"]).to_dict()
+        spec = load_trial_spec(folder, 0)
+        saved = spec.to_dict()
+        written = paths_set_by(self.design.raw_for(cell.variant, cell.env), spec.spaces)
+        asked = self.cells.resolve(cell.variant, cell.env, self.seed, saved["meta"]["max_session"]).to_dict()
         asked["name"] = saved["name"]
         for key in ("note", "tags"):
             asked["meta"][key] = saved["meta"][key]
-        refuse_changes(folder, saved, asked, "Seeds, variants and environments may be added, but no cell changed")
+        rule = "Seeds, variants and environments may be added, but no cell changed"
+        refuse_changes(folder, saved, asked, rule, written)
 
     def _check_cells(self, existing: Sequence[Cell], first_seeds: int) -> None:
         """Lists every cell of the design in the study, and checks those that have no folder yet."""
@@ -100,13 +118,13 @@ class Study(Launchable):
                 self.new_cells[index] = self._check_cell(cell, first_seeds)
                 self.notices += self.new_cells[index].plan.notices
         if self.new_cells:
-            self.notices += too_few_seeds(len(study.variants), len(study.envs), study.seeds)
+            self.notices += map(Notice, too_few_seeds(len(study.variants), len(study.envs), study.seeds))
 
     def _check_cell(self, cell: Cell, first_seeds: int) -> Checked:
         """Plans a cell for the seeds that the study began with, so that a late one is compiled if an early one was."""
-        spec = replace(self.design.resolve(cell.variant, cell.env, self.seed, first_seeds), name=cell.folder)
+        spec = replace(self.cells.resolve(cell.variant, cell.env, self.seed, first_seeds), name=cell.folder)
         parallel = self.options.processes(spec, len(self.study.cells) * self.study.seeds)
-        spec, plan = self.design.check(cell.variant, cell.env, spec, parallel, self.options.machine(spec))
+        spec, plan = self.cells.check(cell.variant, cell.env, spec, parallel, self.options.machine(spec))
         return Checked(self._with_all_seeds(spec), plan)
 
     def _with_all_seeds(self, spec: Spec) -> Spec:

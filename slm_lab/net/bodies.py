@@ -191,8 +191,6 @@ class DuelingConvNet(ConvNet):
 
 
 class RecurrentKeys(DenseKeys, frozen=True):
-    later = (*NetKeys.later, "attention_window", "attention_heads")
-
     conv_hid_layers: ConvRows = Field((), description="As in ConvNet. Default: sized to the image, if any.")
     fc_hid_layers: Widths = Field((64,), description="Dense layers before the recurrent ones.")
     cell_type: Literal["GRU", "LSTM", "minGRU", "LRU", "Transformer"] = Field("GRU", description="The core.")

@@ -1,19 +1,17 @@
 """The keys that every net has, whatever its layers."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from slm_lab.lib.keys import Count, Fraction, GrownKeys, Widths
+from slm_lab.lib.keys import Count, Fraction, Keys, Widths
 from slm_lab.net.layers import Activation, Initialiser
 from slm_lab.net.losses import LossKeys
 from slm_lab.net.lr_schedule import LrSchedule
 from slm_lab.net.rules import OptimKeys
 
 
-class NetKeys(GrownKeys, frozen=True):
-    later: ClassVar[tuple[str, ...]] = ("stream_hid_layers",)
-
+class NetKeys(Keys, frozen=True):
     type: str = Field(description="The kind of net, or `file.py:Class` for your own.")
     hid_layers_activation: Activation = Field("ReLU", description="Follows each hidden layer.")
     out_layer_activation: Activation | None = Field(None, description="Follows the output layer.")

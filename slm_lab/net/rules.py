@@ -29,8 +29,6 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "Adadelta": {"lr": 1.0, "rho": 0.9, "eps": 1e-6, "weight_decay": 0.0},
 }
 ARGUMENTS = {name: defaults | {"maximize": False} for name, defaults in ARGUMENTS.items()}
-# Older runs lack these, and a comparison takes runs for one method only if their saved specs agree.
-_SAVED_IF_SET = ("maximize", "decoupled_weight_decay", "initial_accumulator_value")
 
 
 class OptimKeys(Keys, frozen=True):
@@ -80,7 +78,7 @@ class OptimKeys(Keys, frozen=True):
     @model_serializer(mode="wrap")
     def _only_its_arguments(self, dump: Any) -> dict[str, Any]:
         kept = {"name", *_arguments(self.name, self.optimizer)}
-        return {key: value for key, value in dump(self).items() if key in kept and (value or key not in _SAVED_IF_SET)}
+        return {key: value for key, value in dump(self).items() if key in kept}
 
     @property
     def rule(self) -> str:

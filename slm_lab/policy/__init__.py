@@ -1,1 +1,5 @@
-"""Everything that acts."""
+"""Everything that acts. Training, evaluation, loading, recording and export all go through one `Policy`."""
+
+from slm_lab.policy.base import Decision, Policy
+
+__all__ = ["Decision", "Policy"]

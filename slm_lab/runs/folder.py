@@ -8,7 +8,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -20,6 +20,7 @@ from slm_lab.lib.errors import InputError
 from slm_lab.lib.spaces import Spaces
 from slm_lab.runs.files import file_name, write_text
 from slm_lab.runs.kept_data import far_copy, stand_in
+from slm_lab.runs.migrate import migrate_code, migrate_spec
 from slm_lab.runs.soundness import spaces_faults, summary_faults
 from slm_lab.runs.summary import FORMAT, Summary
 
@@ -32,7 +33,7 @@ Record = TypeVar("Record", bound=BaseModel)
 
 
 def safe_name(name: str) -> str:
-    """A spec's name as part of a file name: it cannot leave the folder, or make a name too long."""
+    """Returns a spec's name as part of a file name, which is neither too long nor leaves the folder."""
     cleaned = re.sub(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]', "_", unicodedata.normalize("NFC", name)).strip(". ")
     return file_name(cleaned.encode()[:120].decode(errors="ignore")) or "spec"
 
@@ -41,10 +42,11 @@ def safe_name(name: str) -> str:
 class RunFolder:
     path: Path
     name: str
+    format: int = field(default=FORMAT, compare=False)
 
     @classmethod
     def create(cls, name: str, out: str | os.PathLike[str] | None) -> Self:
-        """Make `out`, which must be new or empty, or else a folder under data/ named for the spec and the time."""
+        """Makes `out`, which must be new or empty, or else a folder under data/ named for the spec and the time."""
         name = safe_name(name)
         try:
             if out is None:
@@ -65,7 +67,8 @@ class RunFolder:
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
         folder = cls(Path(path).expanduser().resolve(), "")
-        return cls(folder.path, safe_name(folder.read_summary().name))
+        summary = folder.read_summary()
+        return cls(folder.path, safe_name(summary.name), summary.format)
 
     @property
     def summary(self) -> Path:
@@ -91,8 +94,8 @@ class RunFolder:
         return self.path / f"{self.name}_study_spec.json"
 
     def cell(self, name: str) -> Self:
-        """A study's cell, whose folder and spec have one name."""
-        return type(self)(self.path / _CELLS / name, name)
+        """Returns a study's cell, whose folder and spec have one name."""
+        return type(self)(self.path / _CELLS / name, name, self.format)
 
     @property
     def study(self) -> Path | None:
@@ -121,19 +124,19 @@ class RunFolder:
         return self.path / f"{self.name}_experiment_df.csv"
 
     def session_files(self, trial: int, session: int) -> list[Path]:
-        """Everything that one session has written."""
+        """Returns everything that one session has written."""
         pattern = f"{glob.escape(self.prefix(trial, session))}[_.]*"
         return [
             path for part in ("info", "model", "log") for path in (self.path / part).glob(pattern) if path.is_file()
         ]
 
     def resume_files(self, trial: int, session: int) -> list[Path]:
-        """A session's checkpoints and saved replay."""
+        """Returns a session's checkpoints and saved replay."""
         prefix = glob.escape(self.prefix(trial, session))
         return [path for kind in ("checkpoint", "replay") for path in (self.path / "model").glob(f"{prefix}_{kind}*")]
 
     def user_code(self) -> Path:
-        """The user's own folder while it exists and its data is as it was; otherwise the copies."""
+        """Returns the user's own folder while it exists and its data is as it was; otherwise the copies."""
         original = self.read_summary().spec_folder
         return Path(original) if original and Path(original).is_dir() and not stand_in(self.code) else self.code
 
@@ -145,18 +148,22 @@ class RunFolder:
             copy.write_bytes(text)
 
     def read_code(self) -> dict[Path, bytes]:
-        """The text of each file that the run started with, by the path at which its spec finds that file."""
-        original, home, texts = self.read_summary().spec_folder, self.user_code(), {}
+        """Returns the text of each file that the run started with, by the path at which its spec finds that file."""
+        original = self.read_summary().spec_folder
+        home = self.user_code()
+        texts = {}
         for copy in self.code.rglob("*.py"):
-            name, text = copy.relative_to(self.code), copy.read_bytes()
+            name = copy.relative_to(self.code)
+            text = migrate_code(str(name), copy.read_bytes())
             if name.parts[0] == _OUTSIDE and original:
-                texts[first := Path("/", *name.parts[1:])] = text
-                name = Path(os.path.relpath(first, original))
+                outside = Path("/", *name.parts[1:])
+                texts[outside] = text
+                name = Path(os.path.relpath(outside, original))
             texts[Path(os.path.normpath(home / name))] = text
         return texts
 
     def start(self, init_from: str, session: int) -> Path:
-        """The copy of the weights that a session starts from."""
+        """Returns the path of the copy of the weights that a session starts from."""
         return self.code / far_copy(f"{init_from}/s{session}.pt")
 
     def spec(self, trial: int | None = None) -> Path:
@@ -171,6 +178,10 @@ class RunFolder:
     def episodes(self, trial: int, session: int) -> Path:
         return self.info("episodes.csv", trial, session)
 
+    def tables(self, trial: int, session: int) -> dict[str, Path]:
+        modes: tuple[Mode, ...] = ("train", "eval")
+        return {mode: self.table(trial, session, mode) for mode in modes} | {"episodes": self.episodes(trial, session)}
+
     def info(self, suffix: str, trial: int | None = None, session: int | None = None) -> Path:
         return self.path / "info" / f"{self.prefix(trial, session)}_{suffix}"
 
@@ -182,7 +193,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The right to write this run. The system takes it back however the process ends."""
+        """Holds the right to write this run. The system takes it back however the process ends."""
         with self._lock.open("a") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -208,8 +219,9 @@ class RunFolder:
         return (self.study or self.path) / ".lock"
 
     def read_standing(self) -> Summary:
-        """The summary, with `killed` wherever it says running and no process is."""
-        locked, summary = self.is_locked(), self.read_summary()  # in this order, a run that ends now is not killed
+        """Returns the summary, with `killed` wherever it says running and no process is."""
+        locked = self.is_locked()  # asked first, so that a run that ends now is not taken for killed
+        summary = self.read_summary()
         if summary.status == "running" and not (locked or self.is_locked()):
             summary.status = "killed"
             for trial in (*summary.trials, *summary.checks):
@@ -225,7 +237,7 @@ class RunFolder:
         return self.name + ("" if trial is None else f"_t{trial}") + ("" if session is None else f"_s{session}")
 
     def read_spec(self, trial: int | None = None) -> dict[str, Any]:
-        return dict(read_json(self.spec(trial)))
+        return migrate_spec(read_json(self.spec(trial)), self.format)
 
     def read_spaces(self, trial: int) -> Spaces:
         return _sound(self.spaces(trial), read_json(self.spaces(trial)), Spaces, spaces_faults)
@@ -234,8 +246,11 @@ class RunFolder:
         if not self.summary.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no summary.json")
         contents = read_json(self.summary)
-        if isinstance(found := contents.get("format"), int) and found > FORMAT:
-            raise InputError(f"{self.path} has format {found}, and this version reads up to {FORMAT}. Upgrade slm-lab.")
+        stored = contents.get("format")
+        if isinstance(stored, int) and stored > FORMAT:
+            raise InputError(
+                f"{self.path} has format {stored}, and this version reads up to {FORMAT}. Upgrade slm-lab."
+            )
         return _sound(self.summary, contents, Summary, summary_faults)
 
     def write_summary(self, summary: Summary) -> None:
@@ -255,7 +270,7 @@ def _sound(path: Path, contents: Any, model: type[Record], faults: Callable[[Rec
     except ValidationError as invalid:
         error = invalid.errors()[0]
         raise InputError(f"{path} is damaged: {'.'.join(map(str, error['loc']))}: {error['msg']}") from None
-    if fault := next(faults(record), None):
+    for fault in faults(record):
         raise InputError(f"{path} is damaged: {fault}")
     return record
 
@@ -265,21 +280,22 @@ def is_a_run(path: Path) -> bool:
 
 
 def files_matching(pattern: str, folder: Path) -> list[Path]:
-    """The files inside the folder that a pattern names, and those in the folders that it names. No run's are."""
-    found = (Path(os.path.normpath(folder / name)) for name in glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207
-    files = {
-        file for path in found if path.is_relative_to(folder) for file in (path, *path.rglob("*")) if file.is_file()
-    }
+    """Returns the files in `folder` that a pattern names, or in folders that it names, but for those of runs."""
+    files: set[Path] = set()
+    for name in glob.glob(pattern, root_dir=folder, recursive=True):  # noqa: PTH207
+        path = Path(os.path.normpath(folder / name))
+        if path.is_relative_to(folder):
+            files.update(filter(Path.is_file, (path, *path.rglob("*"))))
     return sorted(file for file in files if not any(map(is_a_run, file.parents[: -len(folder.parts)])))
 
 
 def list_runs(root: Path = DATA) -> list[Path]:
-    """Run folders, oldest first."""
+    """Returns the run folders, oldest first."""
     return [summary.parent for summary in sorted(root.glob("*/summary.json"), key=lambda path: path.stat().st_mtime)]
 
 
 def find_run(path: str, name: str | None = None) -> RunFolder:
-    """A run folder, also by its name under data/, or the `latest` one there of the spec `name`."""
+    """Opens a run folder, also by its name under data/, or the `latest` one there of the spec `name`."""
     if path != "latest":
         return RunFolder.open(path if Path(path).exists() or not (DATA / path).exists() else DATA / path)
     runs = []

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from slm_lab.lib.objective import RETURN, Objective, mean_figures
 from slm_lab.runs.files import json_text
 
-FORMAT = 1
+FORMAT = 2
 WINDOW = 100  # episodes behind a training return, and rows behind total_reward_ma
 Status = Literal["running", "finished", "interrupted", "failed", "killed"]  # killed is inferred, never written
 

@@ -14,44 +14,50 @@ from slm_lab.algorithm import Algorithm
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.batch import Batch
 
-COLUMNS = ("weight_change", "obs_size", "reward_size")
+GAUGES = ("weight_change", "obs_size", "reward_size")
 _PERIOD = 256  # frames between looks at a rollout, on average
-_MOST_ROWS, _MOST_NUMBERS = 64, 100_000  # of the observations that are kept
+_MOST_ROWS = 64  # of the observations that are kept
+_MOST_NUMBERS = 100_000
 _MOST_WEIGHTS = 4096
 
 
-class Inputs:
+class InputSizes:
     """What the nets are given, after all scaling."""
 
     def __init__(self, algorithm: Algorithm) -> None:
-        self.algorithm, space = algorithm, algorithm.setup.spaces.obs
+        self.algorithm = algorithm
+        space = algorithm.setup.spaces.obs
         self.observations = np.zeros((max(min(_MOST_NUMBERS // space.size, _MOST_ROWS), 1), space.size), space.dtype)
         self.next_look = self.seen = self.rewards = 0
         self.squares = 0.0
 
     def look_at(self, rollout: Batch[np.ndarray], frame: int) -> None:
         if self.algorithm.setup.spaces.traits.idles:
-            if not (real := rollout.weight > 0).any():
+            real = rollout.weight > 0
+            if not real.any():
                 return
             rollout = rollout._replace(obs=rollout.obs[real][None], reward=rollout.reward[real][None])
         # Even gaps could fall in step with rewards that come at even gaps, and see none.
-        self.next_look, count = frame + _PERIOD // 2 + zlib.crc32(str(frame).encode()) % _PERIOD, rollout.reward.size
+        self.next_look = frame + _PERIOD // 2 + zlib.crc32(str(frame).encode()) % _PERIOD
+        count = rollout.reward.size
         picks = np.arange(0, count, ceil_div(count, min(len(self.observations), 16)))
         places = (self.seen + np.arange(len(picks))) % len(self.observations)
         self.observations[places] = rollout.obs[np.divmod(picks, rollout.reward.shape[1])]
-        self.seen, self.rewards = self.seen + len(picks), self.rewards + count
+        self.seen += len(picks)
+        self.rewards += count
         self.squares += float(np.square(rollout.reward, dtype=float).sum())
 
     @torch.no_grad()
     def drain(self) -> dict[str, float]:
-        """Root mean squares: of the rewards since the last call, and of the largest of the latest inputs."""
+        """Returns root mean squares: of the rewards since the last call, and of the largest of the latest inputs."""
         if not self.rewards:
             return {}
         sample = torch.from_numpy(self.observations[: self.seen]).to(self.algorithm.setup.device)
         images, vector = self.algorithm.preprocess(sample)
         squares = [float(image.square().mean()) for image in images] + vector.double().square().mean(0).tolist()
         sizes = {"obs_size": math.sqrt(max(squares, default=0)), "reward_size": math.sqrt(self.squares / self.rewards)}
-        self.rewards, self.squares = 0, 0.0
+        self.rewards = 0
+        self.squares = 0.0
         return sizes
 
     def state_dict(self) -> dict[str, Any]:

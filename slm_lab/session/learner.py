@@ -1,50 +1,81 @@
 """The data path after the source: transforms, a memory and an algorithm."""
 
-import logging
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from slm_lab.algorithm import Algorithm
-from slm_lab.algorithm.untrained import untrained_notices
+from slm_lab.algorithm.multi_agent import MultiAgentAlgorithm
+from slm_lab.algorithm.parts.untrained import untrained_notices
 from slm_lab.build.dataset import refuse_other_data
+from slm_lab.build.factories import group_seed, make_memory
+from slm_lab.data.rollouts import rollouts_of
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import RunError
+from slm_lab.lib.notices import notify
 from slm_lab.lib.seeds import restore_stream
-from slm_lab.session.dataset import rollouts_of
-from slm_lab.session.gauges import Inputs
+from slm_lab.memory.base import Request
+from slm_lab.session.gauges import InputSizes
 from slm_lab.session.transforms import transformed, transforms_for
 from slm_lab.spec.model import Spec
 
-logger = logging.getLogger(__name__)
-
 
 class Learner:
-    def __init__(self, spec: Spec, algorithm: Algorithm, seed: int, scale_rewards: bool) -> None:
-        self.spec, self.algorithm, self.memory = spec, algorithm, spec.make_memory(algorithm, seed)
+    def __init__(self, spec: Spec, algorithm: Algorithm, seed: int, scale_rewards: bool = True) -> None:
+        self.spec = spec
+        self.algorithm = algorithm
+        self.memory = make_memory(spec, algorithm, seed)
         self.transforms = transforms_for(spec, algorithm, scale_rewards)
-        self.inputs, self._has_trained, self._may_be_away = Inputs(algorithm), False, bool(spec.spaces.team)
+        self.inputs = InputSizes(algorithm)
+        self._has_trained = False
+        self._skips_empty_rollouts = bool(spec.spaces.team) and not self.memory.whole_episodes
 
-    def preload(self) -> None:
-        """The dataset's steps take the same way as any others, so they are scaled alike and count in statistics."""
-        refuse_other_data(self.spec)
-        for rollout in rollouts_of(self.spec.dataset or "", self.algorithm.needs(), self.algorithm.info_columns):
-            self._remember(rollout, 0)
-        self._after_round()
+    def load_dataset(self) -> None:
+        """Passes the spec's dataset, if any, along the same path as other steps: they are scaled and counted alike."""
+        if self.spec.dataset:
+            refuse_other_data(self.spec)
+            for rollout in rollouts_of(self.spec.dataset, self.algorithm.needs(), self.algorithm.info_columns):
+                self._remember(rollout, 0)
+            self._after_round()
+
+    def request(self, frame: int) -> Request:
+        return self.memory.request(frame)
 
     def learn_from(self, rollout: Batch[np.ndarray], frame: int) -> bool:
-        """Returns whether it trained. An empty rollout asks for a round on what the memory holds."""
-        if rollout.reward.size and not self._remember(rollout, frame):
+        """Remembers a rollout, and trains if a round is then due. Returns whether it trained."""
+        if not self._remember(rollout, frame):
             return False
-        if self._may_be_away and not (rollout.weight.any() or self.memory.whole_episodes):
+        if self._skips_empty_rollouts and not rollout.weight.any():  # all of its agents were away
             return False
+        self.train(frame)
+        return True
+
+    def train(self, frame: int) -> None:
         if not torch.is_grad_enabled():  # an environment's `step` has turned them off, for a model of its own
             torch.set_grad_enabled(True)
         self.algorithm.train_round(self.memory, frame)
-        self._check_round(frame)
+        diverged = self.algorithm.meter.first_not_finite()
+        if diverged:
+            hint = "Try a lower learning rate, clip_grad_val, or normalised observations and rewards."
+            raise RunError(f"training diverged: {diverged} is NaN or infinite at frame {frame}. {hint}")
+        if not self._has_trained and self.algorithm.gradient_steps:
+            self._has_trained = True
+            for text in untrained_notices(self.algorithm):  # the plan cannot see layers made on first use
+                notify(text)
         self._after_round()
-        return True
+
+    def cut_episodes(self) -> None:
+        """Ends the memory's running episodes as at a time limit."""
+        self.memory.cut()
+
+    def take_sizes(self) -> dict[str, float]:
+        return self.inputs.drain() if self.algorithm.has_nets else {}
+
+    def close(self) -> None:
+        if self.memory.needs.judge:
+            self.memory.needs.judge.close()
 
     def _remember(self, rollout: Batch[np.ndarray], frame: int) -> bool:
         for transform in self.transforms.values():
@@ -56,15 +87,6 @@ class Learner:
     def _after_round(self) -> None:
         for transform in self.transforms.values():
             transform.after_round()
-
-    def _check_round(self, frame: int) -> None:
-        if name := self.algorithm.meter.first_not_finite():
-            cause = "Try a lower learning rate, clip_grad_val, or normalised observations and rewards."
-            raise RunError(f"training diverged: {name} is NaN or infinite at frame {frame}. {cause}")
-        if not self._has_trained and self.algorithm.gradient_steps:
-            self._has_trained = True
-            for notice in untrained_notices(self.algorithm):  # the plan cannot see layers made on first use
-                logger.warning(notice)
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -79,7 +101,54 @@ class Learner:
         self.memory.load_state_dict(state["memory"])
         for name, transform in self.transforms.items():
             transform.load_state_dict(state["transforms"][name])
-        if "inputs" in state:
-            self.inputs.load_state_dict(state["inputs"])
+        self.inputs.load_state_dict(state["inputs"])
         self.memory.rng.bit_generator.state = state["memory_stream"]
         restore_stream(self.algorithm.setup.generator, state["update_stream"])
+
+
+class MultiAgentLearner:
+    """Has a learner for each agent group, which gets its own columns of each rollout."""
+
+    def __init__(self, algorithm: MultiAgentAlgorithm, learners: Sequence[Learner]) -> None:
+        self.algorithm = algorithm
+        self.learners = learners
+
+    def load_dataset(self) -> None:
+        pass  # a dataset is one agent's
+
+    def request(self, frame: int) -> Request:
+        return min(learner.request(frame) for learner in self.learners)
+
+    def learn_from(self, rollout: Batch[np.ndarray], frame: int) -> bool:
+        groups = zip(self.learners, self.algorithm.joint.columns, strict=True)
+        trained = [learner.learn_from(columns.rollout(rollout), frame) for learner, columns in groups]
+        self.algorithm.frame = frame
+        self.algorithm.gradient_steps = sum(member.gradient_steps for member in self.algorithm.members)
+        return any(trained)
+
+    def cut_episodes(self) -> None:
+        for learner in self.learners:
+            learner.cut_episodes()
+
+    def take_sizes(self) -> dict[str, float]:
+        sizes = [learner.take_sizes() for learner in self.learners]
+        return {name: max(group.get(name, 0.0) for group in sizes) for name in sizes[0]}
+
+    def close(self) -> None:
+        for learner in self.learners:
+            learner.close()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {f"group {i}": learner.state_dict() for i, learner in enumerate(self.learners)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for i, learner in enumerate(self.learners):
+            learner.load_state_dict(state[f"group {i}"])
+
+
+def make_learner(spec: Spec, algorithm: Algorithm, seed: int, scale_rewards: bool) -> Learner | MultiAgentLearner:
+    if not isinstance(algorithm, MultiAgentAlgorithm):
+        return Learner(spec, algorithm, seed, scale_rewards)
+    groups = enumerate(zip(spec.groups, algorithm.members, strict=True))
+    learners = [Learner(group, member, group_seed(seed, i), scale_rewards) for i, (group, member) in groups]
+    return MultiAgentLearner(algorithm, learners)

@@ -2,22 +2,24 @@
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from statistics import fmean, pstdev
 from typing import Any
 
 from slm_lab.env.metrics import Metrics, means
-from slm_lab.env.stepping.group import Episode
+from slm_lab.env.stats import Episode
 from slm_lab.lib.objective import column_of, mean_figures
 from slm_lab.runs.summary import WINDOW
-from slm_lab.session.events import Row
-from slm_lab.session.source import Finished
+from slm_lab.session.training_envs import Finished
+
+Row = Mapping[str, float]  # of a table
 
 
 class Scores:
     def __init__(self, num_envs: int, metrics: Metrics) -> None:
-        self.num_envs, self.metrics = num_envs, metrics
+        self.num_envs = num_envs
+        self.metrics = metrics
         self.known: list[str] = []  # the metrics that some episode has given
         self.recent_metrics: deque[dict[str, float]] = deque(maxlen=WINDOW)
         self.eval_metrics: dict[str, float] = {}
@@ -48,7 +50,8 @@ class Scores:
         return mean_figures(metrics for _, metrics in self.late_metrics)
 
     def add_episodes(self, finished: Sequence[Finished]) -> None:
-        self.episodes, self.last_length = self.episodes + len(finished), finished[-1].length
+        self.episodes += len(finished)
+        self.last_length = finished[-1].length
         self.recent.extend(episode.score for episode in finished)
         self.recent_metrics.extend(self._metrics_of(finished))
 
@@ -60,23 +63,22 @@ class Scores:
 
     def evaluation_row(self, played: Sequence[Episode], values: Row) -> Row:
         scores = [episode.score for episode in played]
-        self.late_evaluations.append((values["frame"], fmean(scores)))
-        self.late_evaluations = [one for one in self.late_evaluations if one[0] > 0.75 * values["frame"]]
+        self.late_evaluations = _last_quarter([*self.late_evaluations, (values["frame"], fmean(scores))])
         more = {"t": fmean(episode.length for episode in played), "total_reward_std": pstdev(scores)}
         self.eval_metrics = means(self._metrics_of(played), self.metrics, self.known)
-        self.late_metrics.append((values["frame"], self.eval_metrics))
-        self.late_metrics = [one for one in self.late_metrics if one[0] > 0.75 * values["frame"]]
+        self.late_metrics = _last_quarter([*self.late_metrics, (values["frame"], self.eval_metrics)])
         return self._row("eval", fmean(scores), more | dict(values) | _columns(self.eval_metrics))
 
     def means_of(self, played: Sequence[Episode]) -> tuple[float, dict[str, float]]:
-        """The return and the metrics of episodes that make no row."""
+        """Returns the mean return and the metrics of episodes that make no row."""
         metrics = [episode.metrics for episode in played]
         known = list(dict.fromkeys(chain(self.known, *metrics)))
         return fmean(episode.score for episode in played), means(metrics, self.metrics, known)
 
     def _metrics_of(self, episodes: Sequence[Episode | Finished]) -> list[dict[str, float]]:
-        for name in (name for episode in episodes for name in episode.metrics if name not in self.known):
-            self.known.append(name)
+        for episode in episodes:
+            if episode.metrics:
+                self.known += [name for name in episode.metrics if name not in self.known]
         return [episode.metrics for episode in episodes]
 
     def _row(self, mode: str, reward: float, values: Row) -> Row:
@@ -97,10 +99,15 @@ class Scores:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.episodes, self.last_length = state["counts"]
-        self.recent, self.late_evaluations = deque(state["scores"], WINDOW), state["late_evaluations"]
+        self.recent = deque(state["scores"], WINDOW)
+        self.late_evaluations = state["late_evaluations"]
         self.row_rewards = {mode: deque(rewards, WINDOW) for mode, rewards in state["row_rewards"].items()}
-        self.known, recent, self.eval_metrics, self.late_metrics = state.get("metrics", ([], [], {}, []))
+        self.known, recent, self.eval_metrics, self.late_metrics = state["metrics"]
         self.recent_metrics = deque(recent, WINDOW)
+
+
+def _last_quarter(entries: list[tuple[float, Any]]) -> list[tuple[float, Any]]:
+    return [(frame, value) for frame, value in entries if frame > 0.75 * entries[-1][0]]
 
 
 def _columns(metrics: dict[str, float]) -> dict[str, float]:

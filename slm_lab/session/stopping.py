@@ -3,8 +3,7 @@
 from typing import Any, Literal
 
 from slm_lab.lib.objective import Figures
-from slm_lab.spec.meta import MetaKeys
-from slm_lab.spec.project import StopKeys
+from slm_lab.spec.meta import MetaKeys, StopKeys
 
 Reason = Literal["reach", "patience", "seconds", "hook"]
 
@@ -13,22 +12,24 @@ class Stopping:
     """It keeps facts and not decisions, so that a resume under other rules judges them afresh."""
 
     def __init__(self, meta: MetaKeys) -> None:
-        self.rules, self.objective = meta.stop or StopKeys(), meta.objective
+        self.rules = meta.stop or StopKeys()
+        self.objective = meta.objective
         self.latest: dict[str, float] = {}
         self.since_best = 0  # evaluations
         self.halted_under: dict[str, Any] | None = None  # the rules when a hook asked to stop
 
     def evaluated(self, figures: Figures, improved: bool) -> None:
-        self.latest, self.since_best = dict(figures), 0 if improved else self.since_best + 1
+        self.latest = dict(figures)
+        self.since_best = 0 if improved else self.since_best + 1
 
     def halt(self) -> None:
         self.halted_under = self.rules.model_dump()
 
     def reason(self, seconds: float) -> Reason | None:
-        rules, objective = self.rules, self.objective
+        rules = self.rules
         if self.halted_under == rules.model_dump():
             return "hook"
-        if rules.reach is not None and objective.rank_of(self.latest) >= objective.rank(rules.reach):
+        if rules.reach is not None and self.objective.rank_of(self.latest) >= self.objective.rank(rules.reach):
             return "reach"
         if rules.patience and self.since_best >= rules.patience:
             return "patience"

@@ -10,64 +10,61 @@ from slm_lab.env.keys import scaled_rewards
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.goals import GoalPlaces
-from slm_lab.lib.moments import absorb, deviation
+from slm_lab.lib.moments import ReturnScale
 from slm_lab.lib.transform import Transform
 from slm_lab.net.preprocess import ObservationStatistics
 from slm_lab.spec.model import Spec
 
 
 def transforms_for(spec: Spec, algorithm: Algorithm, scale_rewards: bool) -> dict[str, Transform]:
-    """In order, and by their names in a checkpoint."""
+    """Returns the transforms in order, and by their names in a checkpoint."""
     transforms: dict[str, Transform] = {}
     if scale_rewards and (spec.env.reward_scale is not None or spec.env.normalize_reward or spec.env.clip_reward):
         transforms["rewards"] = RewardScaling(spec.env, algorithm.needs().gamma, spec.spaces.agents)
-    if normalizer := algorithm.preprocess.normalizer:
+    normalizer = algorithm.preprocess.normalizer
+    if normalizer:
         newest = spec.spaces.obs.frame_size
         goals = GoalPlaces.of(spec.spaces.obs) if spec.memory.cls.changes_goals else None
-        transforms["observations"] = ObservationStatistics(normalizer, lambda one: one.obs[..., -newest:], goals)
-    return transforms | {f"own {i}": own for i, own in enumerate(algorithm.rollout_transforms)}
+        transforms["observations"] = ObservationStatistics(normalizer, lambda rows: rows.obs[..., -newest:], goals)
+    return transforms | {f"own {i}": added for i, added in enumerate(algorithm.rollout_transforms)}
 
 
 class RewardScaling(Transform):
     """Scales, then normalises, then clips."""
 
     def __init__(self, keys: EnvKeys, gamma: float, agents: int = 1) -> None:
-        self.keys, self.gamma = keys, gamma
-        self.returns = np.zeros(keys.num_envs * agents)  # discounted, over each episode so far
-        self.moments = np.array([1e-4, 0.0, 1e-4])  # their count, sum and sum of squares, from a weak prior of 1
+        self.keys = keys
+        self.gamma = gamma
+        self.scale = ReturnScale(keys.num_envs * agents, prior=1e-4)
 
     def __call__(self, rollout: Batch[np.ndarray]) -> Batch[np.ndarray]:
         rewards = scaled_rewards(rollout.reward, self.keys, clip=False)
         if self.keys.normalize_reward:
-            rewards /= self._deviation(rewards, self.gamma * ~rollout.first, rollout.weight > 0)
+            self.scale.add(rewards, self.gamma * ~rollout.first, rollout.weight > 0)
+            rewards /= self.scale.deviation
         if self.keys.clip_reward:
             np.clip(rewards, -self.keys.clip_reward, self.keys.clip_reward, out=rewards)
         return rollout
 
-    def _deviation(self, rewards: np.ndarray, decays: np.ndarray, real: np.ndarray) -> float:
-        returns = np.empty(rewards.shape)
-        for t in range(len(rewards)):
-            returns[t] = self.returns = self.returns * decays[t] + rewards[t]
-        absorb(self.moments, returns[real])
-        return deviation(self.moments)
-
     def state_dict(self) -> dict[str, Any]:
-        return {"returns": self.returns, "moments": self.moments}
+        return self.scale.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.returns, self.moments = state["returns"].copy(), state["moments"].copy()
+        self.scale.load_state_dict(state)
 
 
 def transformed(rollout: Batch[np.ndarray], transform: Transform) -> Batch[np.ndarray]:
-    """Holds a transform to its `columns`: a memory would give zeros for one that it failed to add."""
-    result, name = transform(rollout), type(transform).__name__
+    """Applies a transform, and holds it to its `columns`: a memory would give zeros for one that it failed to add."""
+    result = transform(rollout)
+    name = type(transform).__name__
     if not isinstance(result, Batch):
         raise RunError(f"{name} should return the rollout, not {type(result).__name__}")
     if not (transform.columns or rollout.extras or result.extras):
         return result
     wanted = {key: extra.shape for key, extra in rollout.extras.items()}
     wanted |= {key: (*rollout.reward.shape, *column.shape) for key, column in transform.columns.items()}
-    if (found := {key: tuple(extra.shape) for key, extra in result.extras.items()}) != wanted:
-        raise RunError(f"by its `columns`, {name} should give extras of the shapes {wanted}, not {found}")
+    shapes = {key: tuple(extra.shape) for key, extra in result.extras.items()}
+    if shapes != wanted:
+        raise RunError(f"by its `columns`, {name} should give extras of the shapes {wanted}, not {shapes}")
     added = {key: np.asarray(result.extras[key], column.dtype) for key, column in transform.columns.items()}
     return result.with_extras(**added)

@@ -1,4 +1,5 @@
-"""From a file to a checked, frozen spec: reader.py, then raw.py, then resolve.py.
+"""Specs as data: from a file's text to a `RawSpec`, and from its blocks to a frozen `Spec`.
 
-This module imports nothing, so that a file with a syntax error is refused before torch has loaded.
+Nothing here opens an environment or builds a net. This module imports nothing, so that a file with a syntax error is
+refused before torch has loaded.
 """

@@ -1,4 +1,4 @@
-"""Reading the blocks of a raw before their classes are known."""
+"""Reading the blocks of a raw spec before their classes are known."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -8,14 +8,14 @@ from slm_lab.lib.keys import as_flag
 
 
 def block_at(value: Any, path: str, names: Iterable[str] | None = None) -> dict[str, Any]:
-    """A copy of a block that may be absent, with keys respelt as in `names`, or else in lower case."""
+    """Returns a copy of a block that may be absent, with keys respelt as in `names`, or else in lower case."""
     if value is None:
         return {}
     if not isinstance(value, Mapping):
         raise SpecError(path, f"should be a block of keys, not {value!r}"[:100])
     block: dict[str, Any] = {}
-    for given, item in value.items():
-        key = given.strip().lower() if names is None else match_name(given, names) or given
+    for written, item in value.items():
+        key = written.strip().lower() if names is None else match_name(written, names) or written
         if key in block:
             raise SpecError(f"{path}.{key}".lstrip("."), "is given twice, in different letter cases")
         block[key] = item
@@ -29,7 +29,7 @@ def only(block: Mapping[str, Any], path: str, names: tuple[str, ...]) -> None:
 
 
 def flag_at(block: Mapping[str, Any], path: str, key: str) -> bool:
-    """A flag that is false when absent."""
+    """Returns a flag, which is false when absent."""
     value = block.get(key) or False
     flag = True if value == 1 else as_flag(value)
     if flag is None:
@@ -38,5 +38,12 @@ def flag_at(block: Mapping[str, Any], path: str, key: str) -> bool:
 
 
 def spelt(value: Any) -> str:
-    """A name, in a form that can be compared however it was written."""
+    """Returns a name in a form that can be compared however it was written."""
     return str(value).strip().lower()
+
+
+def merged(block: Any, changes: Any) -> Any:
+    """Returns a block with changes. Blocks are merged key by key, and anything else is replaced."""
+    if not (isinstance(block, dict) and isinstance(changes, dict)):
+        return changes
+    return block | {key: merged(block.get(key), value) for key, value in changes.items()}

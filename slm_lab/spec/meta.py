@@ -12,13 +12,12 @@ from pydantic import (
     model_validator,
 )
 
+from slm_lab.env.keys import Arguments, WrapperKeys
 from slm_lab.env.metrics import SUCCESS, MetricKeys
 from slm_lab.lib.errors import SpecError, suggest
-from slm_lab.lib.keys import Count, GrownKeys, Keys, Repeats, Whole
+from slm_lab.lib.keys import Count, Keys, Repeats, Whole
 from slm_lab.lib.objective import AGENT_RETURN, RETURN, Objective
-from slm_lab.spec.project import CallKeys, StopKeys
 
-CHECKPOINT_FREQUENCY = 50_000
 _TRACKERS = ("wandb", "mlflow")
 
 
@@ -43,16 +42,27 @@ class ConfirmKeys(Keys, frozen=True):
     )
 
 
-class MetaKeys(GrownKeys, frozen=True):
-    later = ("cuda_graphs",)
+class StopKeys(Keys, frozen=True):
+    reach: float | None = Field(None, description="Stop once an evaluation is this good, and keeps the constraints.")
+    patience: PositiveInt | None = Field(None, le=10**6, description="Stop after so many evaluations with no new best.")
+    seconds: PositiveFloat | None = Field(None, description="Stop after so much time spent training.")
 
+
+class CallKeys(WrapperKeys, frozen=True):
+    """A name alone stands for one without arguments."""
+
+    name: str = Field(description="`file.py:Class` for a hook; `wandb` or `mlflow` for a tracker.")
+    kwargs: Arguments = Field({}, description="Its arguments.")
+
+
+class MetaKeys(Keys, frozen=True):
     random_seed: NonNegativeInt | None = Field(None, description="Root of every random stream. Drawn when absent.")
     max_session: PositiveInt = Field(1, le=10_000, description="Seeds for each trial, run in parallel.")
     log_frequency: Count = Field(10_000, description="Frames between rows of the training table.")
-    checkpoint_frequency: Whole | None = Field(
-        CHECKPOINT_FREQUENCY,
-        description="Frames between resumable checkpoints; the default stands for at least 1,000 steps of each "
-        "environment, and lets a fast run pass over some. One is always saved on a stop and at the end.",
+    checkpoint_frequency: Whole | Literal["auto"] | None = Field(
+        "auto",
+        description="Frames between resumable checkpoints. `auto` is 50,000, or 1,000 steps of each environment if "
+        "more, and lets a fast run skip some. One is always saved on a stop and at the end.",
     )
     tensorboard: bool = Field(False, description="Also write each row for TensorBoard, under log/.")
     eval_frequency: Whole | None = Field(
@@ -114,16 +124,19 @@ class MetaKeys(GrownKeys, frozen=True):
     def _fit_together(self) -> Self:
         if RETURN in self.metrics:
             raise SpecError(f"metrics.{RETURN}", "is the name of the return itself. Choose another, and give a `path`.")
-        for name in (name for name in self.metrics if not (name and name.isprintable())):
-            raise SpecError("metrics", f"{name!r} cannot head a column")
+        for name in self.metrics:
+            if not (name and name.isprintable()):
+                raise SpecError("metrics", f"{name!r} cannot head a column")
         known = [RETURN, SUCCESS, *self.metrics]
-        for name in (name for name in self.objective.names if name not in known and not name.startswith(AGENT_RETURN)):
-            raise SpecError("objective", f"'{name}' is not in meta.metrics. {suggest(name, known)}".strip())
+        for name in self.objective.names:
+            if name not in known and not name.startswith(AGENT_RETURN):
+                raise SpecError("objective", f"'{name}' is not in meta.metrics. {suggest(name, known)}".strip())
         for i, tracker in enumerate(self.trackers):
             if tracker.name not in _TRACKERS:
                 raise SpecError(f"trackers.{i}", f"'{tracker.name}' is not known. {suggest(tracker.name, _TRACKERS)}")
-            for key in tracker.kwargs.keys() - {"uri", "experiment"} if tracker.name == "mlflow" else ():
-                raise SpecError(f"trackers.{i}.kwargs.{key}", "unknown key. Choose from: uri, experiment.")
+            for key in tracker.kwargs:
+                if tracker.name == "mlflow" and key not in ("uri", "experiment"):
+                    raise SpecError(f"trackers.{i}.kwargs.{key}", "unknown key. Choose from: uri, experiment.")
         if self.stop and (self.stop.patience or self.stop.reach is not None) and not self.eval_frequency:
             raise SpecError("stop", "reach and patience look at evaluations, so meta.eval_frequency cannot be 0")
         return self
@@ -136,6 +149,6 @@ class MetaKeys(GrownKeys, frozen=True):
         return value or False
 
 
-def checkpoint_period(asked: int | None, num_envs: int) -> int | None:
-    """Each environment adds to a checkpoint's cost, so the default grows with their number."""
-    return max(asked, 1000 * num_envs) if asked == CHECKPOINT_FREQUENCY else asked
+def checkpoint_period(frequency: int | Literal["auto"] | None, num_envs: int) -> int | None:
+    """Returns the frames between checkpoints. Each environment adds to their cost, so `auto` grows with the count."""
+    return max(50_000, 1000 * num_envs) if frequency == "auto" else frequency

@@ -16,20 +16,21 @@ _NAMING = ("name", "type", "policy", "wrappers", "hooks")
 _HEAD = """\"\"\"Classes and functions that the spec was given from a script or notebook.\"\"\"
 
 import base64
-import pickle
+
+from slm_lab.runs.migrate import load_objects
 
 """
 
 
 def with_names(spec: Any, folder: Path) -> tuple[Any, Code]:
-    """One that no file holds is pickled whole, with what it refers to, into the text of a module."""
+    """Returns the spec with names for its objects, and the text of a module that holds, pickled, those of no file."""
     pickled: dict[str, Any] = {}
 
     def named(value: Any, key: str) -> Any:
         if isinstance(value, Mapping) and key != "kwargs":
             return {name: named(item, _last_word(name) or key) for name, item in value.items()}
-        if isinstance(value, list | tuple):
-            return type(value)(named(item, key) for item in value) if type(value) in (list, tuple) else value
+        if type(value) in (list, tuple):
+            return type(value)(named(item, key) for item in value)
         return _name_of(value, pickled) if key in _NAMING and callable(value) else value
 
     spec = named(spec, "")
@@ -37,16 +38,18 @@ def with_names(spec: Any, folder: Path) -> tuple[Any, Code]:
 
 
 def _last_word(key: Any) -> str:
-    """Of a key, or of a search's `path__space`."""
+    """Returns the last word of a key, or of a search's `path__space`."""
     return next((word for word in reversed(str(key).partition("__")[0].lower().split(".")) if not word.isdecimal()), "")
 
 
 def _name_of(value: Any, pickled: dict[str, Any]) -> str:
-    name, module = getattr(value, "__name__", ""), sys.modules.get(getattr(value, "__module__", ""))
+    name = getattr(value, "__name__", "")
+    module = sys.modules.get(getattr(value, "__module__", ""))
     file = getattr(module, "__file__", None)
     if module and file and module.__name__ != "__main__" and getattr(module, name, None) is value:
         return f"{module.__name__ if is_a_librarys(file) else Path(file).resolve()}:{name}"
-    name = name if name.isidentifier() else "given" if inspect.isclass(value) else "function"
+    if not name.isidentifier():
+        name = "given" if inspect.isclass(value) else "function"
     while pickled.setdefault(name, value) is not value:
         name += "_"
     return f"{FILE}:{name}"
@@ -62,4 +65,4 @@ def _module_of(objects: dict[str, Any]) -> bytes:
     # Or loading the text in this process would rewrite the user's live classes, and freeze their globals.
     cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_CLASS.clear()
     cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.clear()
-    return f'{_HEAD}globals().update(pickle.loads(base64.b64decode("{text}")))\n'.encode()
+    return f'{_HEAD}globals().update(load_objects(base64.b64decode("{text}")))\n'.encode()

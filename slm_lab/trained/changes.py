@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from slm_lab.build.held_out import space_differences
+from slm_lab.build.resolve import resolve, with_traits
 from slm_lab.env.data import locate, named_in
 from slm_lab.env.keys import SHAPING
 from slm_lab.lib.errors import InputError
@@ -14,7 +16,7 @@ from slm_lab.lib.keys.differences import differences
 from slm_lab.runs.folder import RunFolder
 from slm_lab.spec.model import Spec
 from slm_lab.spec.raw import RawSpec, load_raw_spec
-from slm_lab.spec.resolve import examined, resolve
+from slm_lab.spec.stored import paths_set_by
 
 _FREE = (
     *(f"env.{key}" for key in SHAPING),
@@ -26,28 +28,26 @@ _FREE = (
 
 
 def with_sets(saved: Spec, sets: Sequence[str]) -> Spec:
-    """The environment may change, as long as the agent sees and does what it was made for."""
+    """Returns the spec with `--set` applied. The environment may change, as long as its spaces stay as they are."""
+    if not sets:
+        return saved
     body = saved.to_dict()
     if saved.meta.eval_max_t == saved.source.default_eval_max_t:  # and so it follows a new time limit
         del body["meta"]["eval_max_t"]
-    asked = resolve(
-        replace(
-            load_raw_spec(body, sets=[_from_here(one, saved.folder) for one in sets]),
-            folder=saved.folder,
-            code=saved.code,
-        )
-    )
-    if fixed := [line for line in differences(saved.to_dict(), asked.to_dict()) if not line.startswith(_FREE)]:
+    raw = load_raw_spec(body, sets=[_from_here(setting, saved.folder) for setting in sets])
+    asked = resolve(replace(raw, folder=saved.folder, code=saved.code))
+    fixed = [line for line in differences(saved.to_dict(), asked.to_dict()) if not line.startswith(_FREE)]
+    if fixed:
         raise InputError(f"saved weights keep their spec, but for {', '.join(_FREE)}:{_listed(fixed)}")
-    asked = examined(asked)
-    old, new = (spec.spaces.model_dump(mode="json", include={"obs", "action", "team"}) for spec in (saved, asked))
-    if other := differences(old, new):
-        raise InputError(f"these weights were trained for other spaces than {asked.env.name} has:{_listed(other)}")
+    asked = with_traits(asked)
+    changed = space_differences(saved.spaces, asked.spaces)
+    if changed:
+        raise InputError(f"these weights were trained for other spaces than {asked.env.name} has:{_listed(changed)}")
     return asked
 
 
 def _from_here(setting: str, folder: Path) -> str:
-    """A path on the command line is from the current folder, and not from the spec's."""
+    """Returns a setting whose path, if it has one, is from the current folder and not from the spec's."""
     key, _, value = setting.partition("=")
     here = [Path(name).resolve() for name in named_in(value.strip()) if os.path.exists(name)]  # noqa: PTH110
     if here and Path(locate(value.strip(), folder)).resolve() != here[0]:
@@ -58,11 +58,13 @@ def _from_here(setting: str, folder: Path) -> str:
 
 
 def refuse_another_spec(folder: RunFolder, played: Spec, raw: RawSpec) -> None:
-    """A spec that is named beside a run must be that run's. How long or how fast it was trained does not matter."""
-    asked = resolve(replace(raw, code=played.code)).to_dict()
-    whole_agent = asked["name"] != played.name
-    ours, of_the_run = (_essence(spec, whole_agent) for spec in (played.to_dict(), folder.read_spec()))
-    if (changed := differences(ours, theirs := _essence(asked, whole_agent))) and theirs != of_the_run:
+    """Refuses a spec that is named beside a run and is not that run's. Its length and its speed do not matter."""
+    asked = resolve(replace(raw, code=played.code))
+    whole_agent = asked.name != played.name
+    written = paths_set_by(raw, asked.spaces)
+    theirs = _essence(asked.to_dict(), whole_agent)
+    changed = differences(_essence(played.to_dict(), whole_agent), theirs, among=written)
+    if changed and differences(_essence(folder.read_spec(), whole_agent), theirs, among=written):  # a search's own
         hint = "Change the environment with --set, or use: slm-lab eval DIR"
         raise InputError(f"{raw.name} is not the spec that {folder.path} was run with. {hint}{_listed(changed)}")
 

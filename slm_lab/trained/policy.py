@@ -8,106 +8,110 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import torch
 
 from slm_lab.algorithm import Algorithm
-from slm_lab.algorithm.actor import Actor
 from slm_lab.algorithm.multi_agent import members_of
-from slm_lab.algorithm.scripted import Scripted
+from slm_lab.build.factories import make_policy
 from slm_lab.env.masks import given_mask, mask_name
+from slm_lab.policy.actor import make_actor
 from slm_lab.runs.folder import RunFolder
 from slm_lab.spec.model import Spec
-from slm_lab.trained.saved import choose_session, load_algorithm
+from slm_lab.trained.saved import Saved
 
 
-class Policy:
+class LoadedPolicy:
     """One observation in, one greedy action out. Call `reset` at the start of each episode."""
 
-    def __init__(self, spec: Spec, algorithm: Algorithm, generator: torch.Generator | None = None) -> None:
-        self._spec, self._actor = spec, Actor(algorithm, 1, generator)
-        self._frames: np.ndarray | None = None
-        is_rule = isinstance(algorithm, Scripted) and spec.source.rule
-        self._rule = is_rule.load(spec.folder, spec.spaces.action) if is_rule else None
+    def __init__(self, spec: Spec, algorithm: Algorithm) -> None:
+        self._spec = spec
+        self._policy = make_policy(spec, algorithm)
+        self._actor = make_actor(self._policy, spec.spaces, 1)
+        self._first = True
 
     def reset(self) -> None:
-        """Forget the episode so far: stacked frames and recurrent state."""
-        self._frames = None
-        self._actor.state[:] = 0
+        """Forgets the episode so far: stacked frames and recurrent state."""
+        self._first = True
 
     def __call__(self, obs: Any, action_mask: Any = None) -> Any:
         return self.batch([obs], None if action_mask is None else [action_mask])[0]
 
     def batch(self, observations: Any, action_masks: Any = None) -> Any:
-        """An action for each of several observations: a sequence of them, or a dict of stacked parts.
+        """Returns an action for each of several observations: a sequence of them, or a dict of stacked parts.
 
         Where the policy has a memory, each row is an episode of its own, which goes on at the next call. Dict and Tuple
         actions come as a list.
         """
-        seen, actions, rows = self._spec.spaces.obs, self._spec.spaces.action, _rows(observations)
-        given = [None] * len(rows) if action_masks is None else list(action_masks)
-        if len(given) != len(rows):
-            raise ValueError(f"there are {len(rows)} observations and {len(given)} action masks")
-        masks = np.array([self._mask(obs, mask) for obs, mask in zip(rows, given, strict=True)], bool)
+        spaces = self._spec.spaces
+        rows = _rows(observations)
+        action_masks = [None] * len(rows) if action_masks is None else list(action_masks)
+        if len(action_masks) != len(rows):
+            raise ValueError(f"there are {len(rows)} observations and {len(action_masks)} action masks")
         if not rows:
-            return [] if actions.parts else np.zeros((0, *actions.env_shape), actions.env_dtype)
-        if self._rule:
-            ruled = [self._rule(obs, mask if actions.masked else True) for obs, mask in zip(rows, masks, strict=True)]
-            return ruled if actions.parts else np.array(ruled)
-        if len(rows) != len(self._actor.obs):
-            if self._frames is not None and (seen.stack > 1 or self._actor.state.size):
-                raise ValueError(
-                    f"this policy remembers {len(self._frames)} episode(s). Call reset() to begin {len(rows)}."
-                )
-            self._frames, self._actor = None, Actor(self._actor.algorithm, len(rows), self._actor.generator)
-        frames = np.stack([seen.encode(obs) for obs in rows])
-        earlier = np.tile(frames, seen.stack) if self._frames is None else self._frames
-        self._frames = np.concatenate([earlier[:, seen.frame_size :], frames], axis=1)
-        decoded = actions.decode(self._actor(self._frames, masks))
-        return list(map(actions.nest, decoded)) if actions.parts else decoded
-
-    def _mask(self, obs: Any, given: Any) -> np.ndarray:
-        actions = self._spec.spaces.action
-        if given is not None and not actions.masked:
-            raise ValueError("this policy was trained without action masks")
-        if given is None and actions.mask_from == "obs":
-            given = given_mask(actions, None, obs, None)
-        if given is None and actions.masked and actions.mask_from != "info_if_given":
-            text = f"this policy was trained with {mask_name(actions)}, and without an action_mask may take any action"
-            warnings.warn(text, stacklevel=2)
-        mask = np.ones(actions.mask_size, bool) if given is None else actions.encode_mask(given)
-        if actions.masked and not actions.allows_an_action(mask):
-            raise _NoAction("the action mask allows no action")
-        return mask
+            return [] if spaces.action.parts else np.zeros((0, *spaces.action.env_shape), spaces.action.env_dtype)
+        masks = np.array([self._mask(obs, mask) for obs, mask in zip(rows, action_masks, strict=True)], bool)
+        if len(rows) != self._actor.rows:
+            self._resize(len(rows))
+        is_raw = self._policy.takes_raw
+        seen: Any = rows if is_raw else np.stack([spaces.obs.encode(obs) for obs in rows])
+        actions = self._actor(seen, self._first, masks)
+        self._first = False
+        if not spaces.action.parts:
+            return np.asarray(actions)
+        return actions if is_raw else [spaces.action.nest(action) for action in actions]
 
     def make_env(self, **kwargs: Any) -> gym.Env[Any, Any]:
-        """The environment that it was trained on, with the spec's wrappers."""
+        """Returns the environment that it was trained on, with the spec's wrappers."""
         self._spec.source.load().turn_on()
         return self._spec.source.make(**kwargs)
 
+    def _resize(self, rows: int) -> None:
+        has_frames = self._spec.spaces.obs.stack > 1 and not self._policy.takes_raw
+        if not self._first and (has_frames or self._actor.state.numel()):
+            raise ValueError(f"this policy remembers {self._actor.rows} episode(s). Call reset() to begin {rows}.")
+        self._actor = make_actor(self._policy, self._spec.spaces, rows)
 
-class TeamPolicy(Policy):
+    def _mask(self, obs: Any, action_mask: Any) -> np.ndarray:
+        space = self._spec.spaces.action
+        if action_mask is not None and not space.masked:
+            raise ValueError("this policy was trained without action masks")
+        if action_mask is None and space.mask_from == "obs":
+            action_mask = given_mask(space, None, obs, None)
+        if action_mask is None:
+            if space.masked and space.mask_from != "info_if_given":
+                text = (
+                    f"this policy was trained with {mask_name(space)}, and without an action_mask may take any action"
+                )
+                warnings.warn(text, stacklevel=2)
+            return np.ones(space.mask_size, bool)
+        mask = space.encode_mask(action_mask)
+        if not space.allows_an_action(mask):
+            raise _NoAction("the action mask allows no action")
+        return mask
+
+
+class LoadedMultiAgentPolicy(LoadedPolicy):
     """A dict of observations by agent in, a dict of actions out. Each agent has a memory of its own."""
 
     def __init__(self, spec: Spec, algorithm: Algorithm) -> None:
         self._spec = spec
-        self.agents = {
-            agent: Policy(own, member)
-            for own, member in zip(spec.kinds, members_of(algorithm), strict=True)
-            for agent in (own.spaces.team.agents if own.spaces.team else ())
-        }
+        self.agents: dict[str, LoadedPolicy] = {}
+        for group, member in zip(spec.groups, members_of(algorithm), strict=True):
+            assert group.spaces.team
+            self.agents |= {agent: LoadedPolicy(group, member) for agent in group.spaces.team.agents}
 
     def reset(self) -> None:
         for policy in self.agents.values():
             policy.reset()
 
     def __call__(self, obs: Any, action_mask: Any = None) -> dict[Any, Any]:
-        """Masks are by agent too. Keys that are no agent are passed over, as is an agent that is allowed no action."""
+        """Takes masks by agent too. It ignores keys that are no agent, and agents that are allowed no action."""
         if not isinstance(obs, Mapping) or (obs and self.agents.keys().isdisjoint(map(str, obs))):
             raise ValueError(f"this policy takes a dict of observations by agent: {', '.join(self.agents)}"[:300])
         actions = {}
-        for key in (key for key in obs if str(key) in self.agents):
-            with contextlib.suppress(_NoAction):
-                actions[key] = self.agents[str(key)](obs[key], (action_mask or {}).get(key))
+        for key in obs:
+            if str(key) in self.agents:
+                with contextlib.suppress(_NoAction):
+                    actions[key] = self.agents[str(key)](obs[key], (action_mask or {}).get(key))
         return actions
 
     def batch(self, observations: Any, action_masks: Any = None) -> Any:
@@ -118,22 +122,16 @@ class _NoAction(ValueError):
     pass
 
 
-def policy_of(spec: Spec, algorithm: Algorithm) -> Policy:
-    return (TeamPolicy if spec.spaces.team else Policy)(spec, algorithm)
-
-
 def _rows(observations: Any) -> list[Any]:
     if not isinstance(observations, Mapping):
         return list(observations)
-    return [
-        dict(zip(observations, parts, strict=True)) for parts in zip(*map(_rows, observations.values()), strict=True)
-    ]
+    by_row = zip(*map(_rows, observations.values()), strict=True)
+    return [dict(zip(observations, parts, strict=True)) for parts in by_row]
 
 
 def load_policy(
     run_dir: str | os.PathLike[str], *, trial: int | None = None, session: int | None = None, best: bool = True
-) -> Policy:
-    """The best weights of a run's best session, or with `best=False` its last, with their preprocessing."""
-    folder = RunFolder.open(run_dir)
-    trial, chosen = choose_session(folder, trial, session)
-    return policy_of(*load_algorithm(folder, trial, chosen, best))
+) -> LoadedPolicy:
+    """Loads the best weights of a run's best session, or with `best=False` its last, with their preprocessing."""
+    spec, algorithm, _, _ = Saved(RunFolder.open(run_dir), trial, session, best, on="train").load()
+    return LoadedMultiAgentPolicy(spec, algorithm) if spec.spaces.team else LoadedPolicy(spec, algorithm)

@@ -4,9 +4,10 @@ import pytest
 import torch
 from helpers import batches_trained_on, probe, spec_of, start
 
+from slm_lab.build.factories import make_algorithm
 from slm_lab.lib.errors import InputError
 from slm_lab.process.shared_memory import open_shared
-from slm_lab.session.sharing import train_together
+from slm_lab.session.drivers.sharing import train_together
 
 LN2 = 0.6931472
 
@@ -59,7 +60,7 @@ def test_workers_in_turn_take_the_steps_of_one_optimiser(rule, mode):
     """So weights and statistics are shared, and gradients are copied, not added up."""
     session = alone("CartPole-v1", num_step_returns=4, net={"optim_spec": {"name": rule}})
     batches = batches_trained_on(session, 16)
-    single, first, second = (session.spec.make_algorithm(seed) for seed in (7, 7, 8))
+    single, first, second = (make_algorithm(session.spec, seed) for seed in (7, 7, 8))
     fd = open_shared()
     for worker in (first, second):
         train_together(worker, fd, mode)

@@ -72,7 +72,7 @@ def test_a_rollouts_estimates_are_the_same_with_few_time_limits_and_with_many(ne
     def estimates(compiled):
         env = {"name": "Pendulum-v1", "num_envs": 8, "max_t": max_t}
         session = start(spec_of("PPO", env, net=NETS[net], meta={"compile": compiled}, time_horizon=90))
-        rollout = session.trainer.source.collect(session.trainer.memory.request(0), 1000)
+        rollout = session.driver.source.collect(session.driver.learner.memory.request(0), 1000)
         return session.algorithm.prepare(rollout.tensors(torch.device("cpu")))
 
     torch.testing.assert_close(estimates(True), estimates(False), rtol=1e-4, atol=1e-3)

@@ -6,6 +6,7 @@ from helpers import HERE, checked, probe, spec_of, start, train
 
 from slm_lab.algorithm import ALGORITHMS, Algorithm
 from slm_lab.build import make_plan
+from slm_lab.build.factories import make_algorithm
 from slm_lab.net.target import reset_targets
 
 OWN = f"{HERE}/algorithm/own_algorithms.py"
@@ -77,7 +78,7 @@ def test_a_variant_of_ppo_has_its_own_objective():
 
 def test_frozen_weights_reach_other_processes_and_target_nets():
     spec = checked(spec_of("DQN", net={"type": f"{OWN}:RandomFeatures"}))
-    one, other = spec.make_algorithm(1), spec.make_algorithm(2)
+    one, other = make_algorithm(spec, 1), make_algorithm(spec, 2)
     for own, theirs in zip(other.acting_tensors(), one.acting_tensors(), strict=True):
         own.copy_(theirs)
     reset_targets(other)

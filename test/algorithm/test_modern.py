@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 from slm_lab.algorithm.parts.distributional import midpoints
 from slm_lab.algorithm.twin_critic.tqc import truncated
+from slm_lab.build.factories import make_algorithm
 from slm_lab.lib.batch import blank_batch
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.math_util import quantile_huber_loss
@@ -28,7 +29,7 @@ ENSEMBLES = {
 
 
 def made(name, env="Pendulum-v1", **keys):
-    return checked(spec_of(name, env, **keys)).make_algorithm()
+    return make_algorithm(checked(spec_of(name, env, **keys)))
 
 
 @pytest.mark.parametrize(

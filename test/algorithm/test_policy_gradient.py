@@ -4,6 +4,7 @@ import torch
 from helpers import RECURRENT, batches_trained_on, checked, probe, score, spec_of, start, train
 
 from slm_lab.algorithm.parts.advantages import AdvantageScaler, TargetScale
+from slm_lab.build.factories import make_algorithm
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.math_util import symlog
 
@@ -89,7 +90,7 @@ def test_every_relative_learns_from_the_last_action_of_a_rollout(relative, conti
 def test_no_transition_joins_two_episodes(name):
     session = start(spec_of(name, probe("Numbered") | {"num_envs": 6}, **SHORT_ROUNDS[name]))
     batches = batches_trained_on(session, 300)
-    envs = session.trainer.source.envs.group.envs
+    envs = session.driver.envs.vec.instances
     assert {env.length for env in envs} == {3, 5}
     assert sum(env.steps for env in envs) == session.frame == 300
     for batch in batches:
@@ -294,5 +295,5 @@ def test_percentile_scaling_follows_the_range_of_the_real_rows():
     ],
 )
 def test_a_key_without_effect_is_named(name, keys, unread):
-    notices = checked(spec_of(name, **keys)).make_algorithm().notices()
+    notices = make_algorithm(checked(spec_of(name, **keys))).notices()
     assert [notice.split()[0].split(".")[-1] for notice in notices] == [unread] * bool(unread)

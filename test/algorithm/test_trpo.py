@@ -3,6 +3,7 @@ import torch
 from helpers import RECURRENT, batches_trained_on, probe, spec_of, start, train
 
 from slm_lab.algorithm.policy_gradient.trpo import conjugate_gradient
+from slm_lab.build.factories import make_algorithm
 from slm_lab.lib.errors import InputError
 
 SMALL = {"time_horizon": 32, "training_epoch": 1}
@@ -56,7 +57,7 @@ def test_every_accepted_step_stays_within_max_kl(env, net, keys):
     sizes = []
     for max_kl in (0.01, 0.5):  # the second is too far for the quadratic model, so the line search has to act
         session = start(spec_of("TRPO", {"name": env, "num_envs": 4}, net=net, max_kl=max_kl, **SMALL, **keys))
-        algorithm, before = session.algorithm, session.spec.make_algorithm()
+        algorithm, before = session.algorithm, make_algorithm(session.spec)
         for _ in range(5):
             before.load_weights(algorithm.weights())
             (batch,) = batches_trained_on(session, session.frame + 128)

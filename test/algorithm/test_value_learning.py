@@ -6,13 +6,14 @@ from helpers import LEARNERS, RECURRENT, batches_trained_on, checked, probe, sco
 
 from slm_lab import build as plan
 from slm_lab.algorithm import ALGORITHMS
-from slm_lab.algorithm.actor import Actor
 from slm_lab.algorithm.parts.exploration import ExplorationKeys
 from slm_lab.algorithm.value.dqn import Lookahead
+from slm_lab.build.factories import make_algorithm
 from slm_lab.lib.batch import blank_batch
 from slm_lab.lib.errors import InputError
 from slm_lab.net.heads import Output
 from slm_lab.net.layers import weight_noise
+from slm_lab.policy.actor import Actor
 
 BY_VALUE = [name for name in LEARNERS if issubclass(ALGORITHMS[name].Keys, ExplorationKeys)]
 TWINS = [("SoftActorCritic", False), ("SoftActorCritic", True), ("TD3", True), ("CrossQ", False), ("CrossQ", True)]
@@ -117,7 +118,7 @@ def fix_values(net, values):
 @pytest.mark.parametrize(("end", "expected"), [("truncated", 10), ("terminated", 1.9)])
 def test_an_n_step_target_stops_at_the_end_of_its_episode(end, expected):
     session = start(spec_of("DQN", probe("Constant"), gamma=0.9, num_step_returns=3))
-    algorithm, memory = session.algorithm, session.trainer.memory
+    algorithm, memory = session.algorithm, session.driver.learner.memory
     fix_values(algorithm.target, [10.0, 10.0])
     memory.add(hand_made(algorithm, 4, reward=[1, 1, 100, 100], first=[1, 0, 1, 0], **{end: [0, 1, 0, 0]}))
     batch = memory.batch_at(np.array([0])).tensors(torch.device("cpu"))
@@ -178,7 +179,7 @@ def test_no_transition_trained_on_joins_two_episodes(name):
     batches = batches_trained_on(session, 120)
     assert any(batch.truncated.any() for batch in batches)
     assert all((batch.next_obs - batch.obs == torch.tensor([0, 0, 1])).all() for batch in batches)
-    assert sum(env.steps for env in session.trainer.source.envs.group.envs) == session.frame
+    assert sum(env.steps for env in session.driver.envs.vec.instances) == session.frame
 
 
 def test_targets_are_replaced_once_for_each_multiple_of_the_frequency():
@@ -323,7 +324,7 @@ def test_parallel_sessions_count_toward_memory(monkeypatch):
     ],
 )
 def test_keys_that_others_switch_off_are_accepted_and_named(spec, unread):
-    assert [notice.split()[0] for notice in checked(spec).make_algorithm().notices()] == unread
+    assert [notice.split()[0] for notice in make_algorithm(checked(spec)).notices()] == unread
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from helpers import RECURRENT, batches_trained_on, probe, spec_of, start, train
 from policy_probes import NEXT_STATE, REWARD
 
 from slm_lab.algorithm.weights import digest
+from slm_lab.build.factories import make_algorithm
 from slm_lab.lib.batch import blank_batch
 from slm_lab.lib.errors import InputError
 
@@ -165,8 +166,8 @@ def test_the_critic_converges_to_the_fixed_point_of_its_rho_bar(name, rho_bar, c
     session = start(vtrace_spec(name, TABLE | {"num_envs": 32}, 8, net=net, **keys))
     # The lag outlasts the run, so the first weights act throughout; the learner's actor then becomes the target.
     set_table(session.algorithm, [0.0, 0, 0], behaviour[1])
-    session.trainer.source.history.clear()
-    session.trainer.source._remember_weights()
+    session.driver.source.history.clear()
+    session.driver.source._remember_weights()
     set_table(session.algorithm, [0.0, 0, 0], target[1])
     session.advance(40_000)
     critic = session.algorithm.nets[1].head
@@ -199,7 +200,7 @@ def test_the_critics_target_is_a_choice_that_leaves_advantages_alone(name, advan
 @pytest.mark.parametrize("name", ["IMPALA", "PPO"])
 def test_a_set_lag_acts_with_the_weights_of_that_many_rounds_ago(name):
     session = start(vtrace_spec(name, "CartPole-v1", 8, policy_lag=3, net={"optim_spec": {"lr": 0.01}}))
-    past, history = session.spec.make_algorithm(), []
+    past, history = make_algorithm(session.spec), []
     for index in range(7):
         history.append({key: weight.clone() for key, weight in session.algorithm.weights().items()})
         (batch,) = batches_trained_on(session, session.frame + 8)

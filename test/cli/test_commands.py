@@ -9,8 +9,8 @@ from helpers import HERE, call, cli, command, probe, spec_of, summary_of, write_
 
 from slm_lab import build as plan
 from slm_lab.build import footprint
+from slm_lab.build.resolve import resolve
 from slm_lab.spec.raw import load_raw_spec, shipped_files, specs_in
-from slm_lab.spec.resolve import resolve
 from slm_lab.spec.text.reader import read_file
 
 HELLO = {"hello": {"agent": {"algorithm": {"name": "PPO"}}, "env": {"name": "CartPole-v1", "max_frame": 50000}}}

@@ -42,7 +42,7 @@ def collected(form, compiled=False, steps=40, stack=1):
     env = FORMS[form] | {"num_envs": 5, "frame_stack": stack}
     meta = {"compile": compiled, "metrics": METRICS}
     session = start(spec_of(f"{HERE / 'batched_probes.py'}:WithState", env, meta=meta, time_horizon=steps))
-    source, rollout = session.trainer.source, None
+    source, rollout = session.driver.source, None
     while rollout is None:
         rollout = source.collect(Request(steps), 35)
     session.close()
@@ -136,7 +136,7 @@ def test_replay_never_serves_a_reset_step(kind):
     memory = memory | {"max_size": 30, "batch_size": 16}
     session = start(spec_of("DQN", env, net=net, memory=memory, training_frequency=3, training_start_step=9, **keys))
     served = batches_trained_on(session, 200)
-    assert abs(len(served) - (session.frame + session.trainer.source.idle_rows - 9) / 3) <= 2
+    assert abs(len(served) - (session.frame + session.driver.envs.idle_rows - 9) / 3) <= 2
     for batch in served:
         real = batch.weight > 0
         assert real.any(0).all()
@@ -149,7 +149,7 @@ def test_nothing_is_learned_from_a_reset_step(name):
     def weights(spoil):
         env = batched("stock_vector") | {"normalize_obs": True, "normalize_reward": True}
         session = start(small(name, env, **({"num_actors": 0} if name == "IMPALA" else {})))
-        learn_from, idle_rows = session.trainer.learn_from, []
+        learn_from, idle_rows = session.driver.learn_from, []
 
         def spoilt(rollout, frame):
             idle_rows.append((idle := rollout.weight == 0).sum())
@@ -157,7 +157,7 @@ def test_nothing_is_learned_from_a_reset_step(name):
                 field[idle] += 3
             learn_from(rollout, frame)
 
-        session.trainer.learn_from = spoilt
+        session.driver.learn_from = spoilt
         session.advance(1200 if name in ("ActorCritic", "SIL") else 240)
         assert sum(idle_rows) and session.algorithm.gradient_steps
         return session.algorithm.weights()

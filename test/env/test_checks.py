@@ -13,11 +13,12 @@ from gymnasium.envs.registration import EnvSpec
 from helpers import HERE, batches_trained_on, call, digests, spec_of, write_spec
 
 import slm_lab
+from slm_lab.build.factories import make_algorithm
+from slm_lab.build.resolve import resolve, with_traits
 from slm_lab.lib.errors import InputError
 from slm_lab.runs.folder import RunFolder
 from slm_lab.session import LiveSession, SessionConfig
 from slm_lab.spec.raw import load_raw_spec
-from slm_lab.spec.resolve import examined, resolve
 from slm_lab.trained.export import Standalone
 
 
@@ -33,7 +34,7 @@ def spec_for(name, frames=64, algorithm="PPO", env=None, meta=None, **keys):
 
 
 def traits_of(name, thorough=False):
-    return examined(resolve(load_raw_spec(spec_for(name))), thorough).spaces.traits
+    return with_traits(resolve(load_raw_spec(spec_for(name))), thorough).spaces.traits
 
 
 def trained(spec, mode="dev", out="out"):
@@ -80,13 +81,13 @@ def test_a_stock_environment_raises_no_alarm_even_behind_a_wrapper(name):
     spec = resolve(
         load_raw_spec(spec_of("Random", {"name": name, "wrappers": ["OrderEnforcing"]}, meta={"check_env": True}))
     )
-    found = examined(spec).spaces.traits
+    found = with_traits(spec).spaces.traits
     assert (found.examined, found.warnings, found.copies, found.inexact) == (True, {}, "many", None)
 
 
 def test_an_error_in_the_check_stays_text():
     Path("mine.py").write_text(Path("mine.py").read_text().replace("1 / (3 - self.t)", r"getattr(self, '\udcff\x1b')"))
-    saved = examined(resolve(load_raw_spec(spec_for("FailsAtRandom")))).spaces.model_dump_json()
+    saved = with_traits(resolve(load_raw_spec(spec_for("FailsAtRandom")))).spaces.model_dump_json()
     assert json.loads(saved)["traits"]["warnings"]["unchecked"].isprintable()
 
 
@@ -168,7 +169,7 @@ def test_making_way_for_evaluation_changes_no_weight():
 
 
 def test_a_part_that_does_not_fit_its_dtype_reaches_the_agent_whole():
-    spec = examined(
+    spec = with_traits(
         resolve(
             load_raw_spec(spec_for("NestedBytes", 200, algorithm="DQN", training_start_step=32, training_frequency=1))
         )
@@ -178,8 +179,8 @@ def test_a_part_that_does_not_fit_its_dtype_reaches_the_agent_whole():
 
 
 def test_pixels_that_are_read_as_floats_are_exported_so():
-    spec = examined(resolve(load_raw_spec(spec_for("DimPixels", env={"image_layout": "none"}))))
-    assert Standalone(spec.make_algorithm()).example()["obs"].is_floating_point()
+    spec = with_traits(resolve(load_raw_spec(spec_for("DimPixels", env={"image_layout": "none"}))))
+    assert Standalone(make_algorithm(spec)).example()["obs"].is_floating_point()
 
 
 def test_strays_in_a_nested_part_are_refused_by_its_name():

@@ -11,7 +11,7 @@ from slm_lab.experiment.control import Session
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.memory import MEMORIES
 from slm_lab.net.heads import Output
-from slm_lab.trained.policy import Policy
+from slm_lab.trained.policy import LoadedPolicy
 
 DISCRETE = [name for name in ("Random", *LEARNERS) if "discrete" in ALGORITHMS[name].actions]
 NETS = {"MLPNet": {"hid_layers": [8]}, "RecurrentNet": {"fc_hid_layers": [], "rnn_hidden_size": 8, "seq_len": 3}}
@@ -48,7 +48,7 @@ def play(policy):
 def test_no_illegal_action_in_training_evaluation_or_a_policy(name, net):
     session = train(small_spec(name, net))
     assert session.algorithm.gradient_steps > 0 or name == "Random"
-    assert score(session) == play(Policy(session.spec, session.algorithm)) == 6
+    assert score(session) == play(LoadedPolicy(session.spec, session.algorithm)) == 6
 
 
 @pytest.mark.parametrize("net", NETS)
@@ -71,7 +71,7 @@ def test_a_forbidden_actions_outputs_have_no_effect_on_targets_or_losses(name, n
 
 def test_each_part_of_a_multi_discrete_action_has_its_own_mask():
     session = train(small_spec("PPO", parts=3))
-    assert score(session) == play(Policy(session.spec, session.algorithm)) == 6
+    assert score(session) == play(LoadedPolicy(session.spec, session.algorithm)) == 6
 
 
 def test_a_loaded_policy_obeys_its_mask():

@@ -6,6 +6,7 @@ import torch
 from helpers import HERE, checked, probe, score, spec_of, train
 
 from slm_lab.build import make_plan
+from slm_lab.build.factories import make_algorithm
 from slm_lab.cli.explain import facts
 from slm_lab.lib.errors import InputError
 
@@ -32,7 +33,7 @@ def assert_trains(name, env, **keys):
 
 def seen(env, obs, **keys):
     spec = checked(spec_of("PPO", env, **keys))
-    return spec.make_algorithm().preprocess(torch.from_numpy(spec.spaces.obs.encode(obs))[None])
+    return make_algorithm(spec).preprocess(torch.from_numpy(spec.spaces.obs.encode(obs))[None])
 
 
 @pytest.mark.parametrize("name", ["PPO", "DQN"])
@@ -118,7 +119,7 @@ def test_each_part_of_a_nested_observation_is_read_by_its_kind():
 
 def test_hidden_components_never_reach_the_net():
     assert seen({"name": "CartPole-v1", "hide_obs": [1, 3]}, [1, 2, 3, 4]).vector.tolist() == [[1, 3]]
-    stacked = checked(spec_of("PPO", {"name": "CartPole-v1", "hide_obs": [0], "frame_stack": 2})).make_algorithm()
+    stacked = make_algorithm(checked(spec_of("PPO", {"name": "CartPole-v1", "hide_obs": [0], "frame_stack": 2})))
     assert stacked.preprocess(torch.arange(8.0)[None]).vector.tolist() == [[1, 2, 3, 5, 6, 7]]
     for hidden, told in ([4], "from 0 to 3"), ([0, 1, 2, 3], "hides the whole observation"):
         with pytest.raises(InputError, match=told):

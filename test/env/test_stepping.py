@@ -39,7 +39,7 @@ def test_subprocesses_join_no_episodes_and_give_the_same_weights():
 def test_a_crashing_subprocess_is_named(fault, told):
     env = probe("Faulty", fault=fault, at=4) | {"subprocesses": 1}
     with closing(start(spec_of("PPO", env, meta={"eval_episodes": 1}))) as session, pytest.raises(RunError, match=told):
-        session.trainer.step(16)
+        session.driver.step(16)
 
 
 def test_wrappers_apply_in_order_with_their_arguments():

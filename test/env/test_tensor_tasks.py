@@ -75,7 +75,7 @@ def test_every_algorithm_collects_the_same_rollouts_compiled_and_eager(name, cap
         net = RECURRENT | {"rnn_hidden_size": 8} if cls.has_nets else None
         session = start(spec_of(name, env, net=net, meta={"compile": compiled}, **keys))
         return list(
-            session.trainer.source.collect(session.trainer._request._replace(steps=30), 1000).tensors(
+            session.driver.source.collect(session.driver._request._replace(steps=30), 1000).tensors(
                 session.algorithm.setup.device
             )
         )

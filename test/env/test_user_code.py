@@ -11,10 +11,10 @@ from helpers import HERE, RECURRENT, checked, cli, probe, score, spec_of, summar
 
 import slm_lab
 from slm_lab.build import make_plan
+from slm_lab.build.resolve import resolve
 from slm_lab.experiment.control import Session
 from slm_lab.lib.errors import InputError
 from slm_lab.spec.raw import load_raw_spec
-from slm_lab.spec.resolve import resolve
 
 EXAMPLES = HERE.parent / "docs/examples"
 ENV = """

@@ -92,7 +92,7 @@ def test_processes_learn_one_model_between_them(name):
 
 
 def test_workers_share_even_a_few_frames_and_close_their_environments(monkeypatch):
-    monkeypatch.setattr("slm_lab.session.children._PATIENCE", 60)
+    monkeypatch.setattr("slm_lab.session.drivers.children._PATIENCE", 60)
     with contextlib.closing(start(spec_of("A3C", watched()))) as session:
         session.advance(41)
     assert sorted(steps_by_process().values()) == [20, 21]

@@ -19,7 +19,7 @@ from slm_lab.experiment.executors.worker import Task
 from slm_lab.lib.notices import Notice
 from slm_lab.runs.folder import RunFolder
 from slm_lab.session import SessionConfig
-from slm_lab.spec.resolve import PackedSpec
+from slm_lab.spec.stored import PackedSpec
 
 
 @pytest.fixture(autouse=True)

@@ -10,6 +10,7 @@ from slm_lab.algorithm import ALGORITHMS
 from slm_lab.algorithm.weights import digest
 from slm_lab.build import make_plan
 from slm_lab.build.device import Machine, _operations
+from slm_lab.build.factories import make_algorithm
 from slm_lab.experiment.control import Trial
 from slm_lab.experiment.launch import Options
 from slm_lab.lib.errors import RunError
@@ -89,7 +90,7 @@ def test_a_run_is_planned_for_the_gpus_that_its_sessions_will_see(here, ray, res
 
 def test_a_convolution_whose_weight_is_computed_is_weighed_like_any_other():
     spec = checked(spec_of("PPO", PONG))
-    plain = _operations(algorithm := spec.make_algorithm())
+    plain = _operations(algorithm := make_algorithm(spec))
     for layer in [layer for layer in algorithm.modules() if isinstance(layer, torch.nn.Conv2d)]:
         torch.nn.utils.parametrizations.spectral_norm(layer)
     assert _operations(algorithm) == plain
@@ -97,7 +98,7 @@ def test_a_convolution_whose_weight_is_computed_is_weighed_like_any_other():
 
 def test_a_module_that_is_given_an_optimiser_moves_to_the_sessions_device():
     spec = checked(spec_of("PPO"))
-    algorithm = spec.make_algorithm(device=torch.device("cpu"))
+    algorithm = make_algorithm(spec, device=torch.device("cpu"))
     algorithm.setup = replace(algorithm.setup, device=torch.device("meta"))
     algorithm.add_optimizer("extra", extra := torch.nn.Linear(2, 2), spec.net.keys)
     assert extra.weight.is_meta

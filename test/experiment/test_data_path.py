@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import HERE, RECURRENT, batches_trained_on, checked, digests, probe, spec_of, start, train
+from slm_lab.session.events import SessionObserver
 
 import slm_lab
 from slm_lab.build import make_plan
 from slm_lab.experiment.control import Session
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import RunError
-from slm_lab.session.events import SessionObserver
 
 OWN = f"{HERE}/algorithm/own_algorithms.py"
 ENV = probe("Informative") | {"num_envs": 2}

@@ -83,8 +83,8 @@ def test_episodes_that_cannot_be_restored_restart_and_the_run_says_so(name, fram
     session = reopened(session)
     assert "could not be restored exactly (it holds a count)" in caplog.text
     assert session.summary.notes == caplog.messages
-    served, sample = [], session.trainer.memory.sample
-    session.trainer.memory.sample = lambda frame: served.append(sample(frame).map(torch.clone)) or served[-1]
+    served, sample = [], session.driver.learner.memory.sample
+    session.driver.learner.memory.sample = lambda frame: served.append(sample(frame).map(torch.clone)) or served[-1]
     session.advance(160)
     for batch in served:
         assert (batch.next_obs[..., 0] == batch.obs[..., 0] + 1).all()
@@ -205,7 +205,7 @@ def test_a_save_writes_only_new_replay_and_copies_none():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     sizes = {path: path.stat().st_size for path in (session.folder.path / "model").glob("*replay*")}
-    held = session.trainer.memory.ring.fields["frame"].nbytes
+    held = session.driver.learner.memory.ring.fields["frame"].nbytes
     assert min(sizes.values()) < held / 15
     assert sum(sizes.values()) < 1.5 * held
     assert peak < held / 4

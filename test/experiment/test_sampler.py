@@ -6,10 +6,10 @@ import optuna
 import pytest
 from helpers import spec_of
 
+from slm_lab.build.search import read_search
 from slm_lab.experiment.search.sampler import Sampler
 from slm_lab.runs.summary import TrialSummary
 from slm_lab.spec.raw import load_raw_spec
-from slm_lab.spec.search import read_search
 
 OPTUNA_4 = {"multivariate": False, "constant_liar": False}
 

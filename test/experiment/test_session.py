@@ -36,7 +36,7 @@ def test_workers_do_not_change_a_run_and_sessions_share_no_stream():
     sessions = [start(spec, seed) for seed in seeds]
     for session in sessions:
         session.evaluator.run()
-    firsts = [tuple(row) for s in sessions for envs in (s.trainer.source.envs, s.evaluator.envs) for row in envs.obs]
+    firsts = [tuple(row) for s in sessions for envs in (s.driver.source.envs, s.evaluator.envs) for row in envs.obs]
     assert len(set(firsts)) == len(firsts)
 
 
@@ -113,7 +113,7 @@ def test_normalised_rewards_are_learned_from_and_raw_ones_reported():
     env = probe("Constant") | {"reward_scale": 100, "normalize_reward": True}
     session = train(spec_of("ActorCritic", env, gamma=0.5, training_frequency=5, frames=1000))
     returns = 100 * np.cumsum(0.5 ** np.arange(5))
-    assert session.trainer.memory.rollout.reward == pytest.approx(100 / returns.std(), rel=1e-3)
+    assert session.driver.learner.memory.rollout.reward == pytest.approx(100 / returns.std(), rel=1e-3)
     assert session.scores.recent_return == score(session) == 5
 
 

@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.testing import assert_close
 
-from slm_lab.algorithm.actor import Actor
 from slm_lab.kernel import Compiler, TraceError
 from slm_lab.kernel.trace import trace
+from slm_lab.policy.actor import Actor
 from slm_lab.process.shared_memory import open_shared
-from slm_lab.session.sharing import train_together
+from slm_lab.session.drivers.sharing import train_together
 
 
 def compiled(function):

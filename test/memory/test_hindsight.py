@@ -22,7 +22,7 @@ def filled(env=None, net=None, frames=600, n=1, **memory):
     keys = {"training_start_step": 10**6, "action_policy": "random", "num_step_returns": n, "gamma": 0.5}
     return train(
         spec_of("DQN", env, memory=memory, net=net, frames=frames, training_frequency=30, **keys)
-    ).trainer.memory
+    ).driver.learner.memory
 
 
 def sampled(memory):
@@ -103,7 +103,9 @@ def test_new_goals_stay_apart_when_normalised_and_sessions_keep_their_own_random
     one, other = (train(spec, seed) for seed in (1, 2))
     goals = one.algorithm.preprocess(torch.tensor([[0.0, -2, 0, 0], [0, 2, 0, 0]])).vector[:, DESIRED]
     assert -2 < goals[0] < goals[1] - 0.1 < 0
-    drawn = [set(session.trainer.memory.ring.read("frame", np.arange(240))[:, EPISODE]) for session in (one, other)]
+    drawn = [
+        set(session.driver.learner.memory.ring.read("frame", np.arange(240))[:, EPISODE]) for session in (one, other)
+    ]
     assert drawn[0].isdisjoint(drawn[1])
 
 
@@ -127,7 +129,7 @@ def test_fetch_resumes_exactly():
 
 def test_a_reward_that_changes_in_training_is_noticed(caplog):
     session = start(small("DQN", problem("GoalLine"), memory=HER))
-    for env in session.collector.envs.group.envs:
+    for env in session.driver.envs.vec.instances:
         env.fee = 3.0
     session.advance(20)
     assert "hindsight teaches another task" in caplog.text

@@ -162,7 +162,7 @@ def test_a_state_dict_loads_into_another_replay():
     spec = helpers.spec_of("DQN", memory={"max_size": 50})
     first, second = helpers.start(spec), helpers.start(spec)
     first.advance(256)
-    memory, copy = first.trainer.memory, second.trainer.memory
+    memory, copy = first.driver.learner.memory, second.driver.learner.memory
     copy.load_state_dict(memory.state_dict())
     numbers = np.arange(206, 256)
     assert all(map(np.array_equal, memory.batch_at(numbers), copy.batch_at(numbers)))
@@ -261,7 +261,7 @@ def test_compiled_replay_holds_and_serves_what_eager_replay_does(env, envs, freq
             "DQN", block, memory={"max_size": 50, "batch_size": 9}, meta={"compile": is_compiled}, **keys
         )
         session = helpers.start(spec)
-        memory = session.trainer.memory
+        memory = session.driver.learner.memory
         served = []
         for frame in range(120, 600, 40):
             session.advance(frame)

@@ -116,7 +116,7 @@ def test_a_replay_starts_with_every_logged_transition_scaled_as_its_own(num_envs
     )
     session = start(offline("DQN", env, dataset, training_frequency=10**4))
     session.advance(1)
-    memory, wanted = session.trainer.memory, set()
+    memory, wanted = session.driver.learner.memory, set()
     for one in minari.load_dataset(dataset):
         wanted |= set(
             zip(
@@ -176,7 +176,7 @@ def test_a_recording_holds_what_its_run_reads_from_info(capsys):
     spec = small("DQN", problem("GoalLine", fee=1), memory={"name": "HindsightReplay", "info_keys": ["fee"]}, frames=4)
     slm_lab.run(spec, out="teacher")
     assert call(capsys, "record", "teacher", "--episodes", 2, "--out", "logs")[0] == 0
-    ring = train(with_agent(spec, dataset="logs")).trainer.memory.ring
+    ring = train(with_agent(spec, dataset="logs")).driver.learner.memory.ring
     assert ring.extras(np.array([0, 2]))["fee"].tolist() == [1, 2]
 
 

@@ -6,7 +6,7 @@ from report.made_up import Session, learner, make_run, make_search
 import slm_lab
 from slm_lab.report.graphs import graphs_of
 from slm_lab.report.search.record import SearchRecord
-from slm_lab.session.tensorboard import EventFile
+from slm_lab.session.callbacks.tensorboard import EventFile
 
 
 def test_the_graphs_have_slm_labs_names():

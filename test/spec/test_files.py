@@ -10,11 +10,11 @@ from helpers import checked, spec_of
 from hypothesis import given
 from hypothesis import strategies as st
 
+from slm_lab.build.resolve import resolve
 from slm_lab.experiment.control import Session
 from slm_lab.lib.errors import InputError
 from slm_lab.spec.jobs import read_job
 from slm_lab.spec.raw import load_raw_spec, put
-from slm_lab.spec.resolve import resolve
 from slm_lab.spec.text.json_text import read_json
 from slm_lab.spec.text.reader import read_file
 from slm_lab.spec.text.syntax import MAX_BYTES, MAX_DEPTH

@@ -10,12 +10,12 @@ import pytest
 from helpers import HERE, RECURRENT, checked, problem, spec_of
 
 from slm_lab.algorithm import ALGORITHMS
+from slm_lab.build.resolve import resolve
 from slm_lab.lib.errors import InputError, SpecError
 from slm_lab.lib.keys import Keys
 from slm_lab.lib.keys.differences import by_path
 from slm_lab.net.bodies import MLPKeys
 from slm_lab.spec.raw import load_raw_spec
-from slm_lab.spec.resolve import resolve
 
 # These count frames or rounds, or are checked against the machine or the observation. A new key that is not one of
 # them needs a limit of its own.

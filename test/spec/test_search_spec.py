@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from helpers import call, spec_of, write_spec
 
+from slm_lab.build.search import read_search
 from slm_lab.experiment.search.sampler import Sampler
 from slm_lab.lib.errors import InputError
 from slm_lab.runs.summary import TrialSummary
 from slm_lab.spec.raw import load_raw_spec
-from slm_lab.spec.search import read_search
 from slm_lab.spec.search_space import read_dimensions
 
 

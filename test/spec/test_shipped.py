@@ -3,8 +3,9 @@
 import torch
 from torch import nn
 
+from slm_lab.build.factories import make_algorithm
+from slm_lab.build.resolve import resolve
 from slm_lab.spec.raw import load_raw_spec
-from slm_lab.spec.resolve import resolve
 
 
 def dense_shapes(module):
@@ -14,7 +15,7 @@ def dense_shapes(module):
 def test_rainbow_has_a_noisy_layer_of_512_in_each_stream():
     rainbow = resolve(load_raw_spec("atari", "rainbow_atari", ["env=PongNoFrameskip-v4"]))
     assert resolve(load_raw_spec(rainbow.to_dict())).net.keys == rainbow.net.keys
-    q = (algorithm := rainbow.make_algorithm()).q
+    q = (algorithm := make_algorithm(rainbow)).q
     assert dense_shapes(q) == [(3136, 512), (512, 6 * 51), (3136, 512), (512, 51)]
     assert set(algorithm.noisy_layers()) >= {layer for layer in q.modules() if isinstance(layer, nn.Linear)}
     features = torch.rand(2, 3136)
@@ -24,5 +25,5 @@ def test_rainbow_has_a_noisy_layer_of_512_in_each_stream():
 def test_reacher_has_the_default_net_of_stable_baselines():
     reacher = resolve(load_raw_spec("mujoco", "ppo_reacher"))
     keys = reacher.net.keys
-    assert dense_shapes(reacher.make_algorithm().nets[0]) == [(10, 64), (64, 64), (64, 2)]
+    assert dense_shapes(make_algorithm(reacher).nets[0]) == [(10, 64), (64, 64), (64, 2)]
     assert (keys.hid_layers_activation, keys.init_fn, keys.log_std_init) == ("Tanh", "orthogonal_", 0)

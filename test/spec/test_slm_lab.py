@@ -10,10 +10,11 @@ from helpers import checked, start, write_spec
 from torch import nn
 
 from slm_lab.build import make_plan
+from slm_lab.build.factories import make_algorithm
+from slm_lab.build.resolve import resolve
 from slm_lab.lib.errors import InputError
 from slm_lab.spec.jobs import expand, read_job
 from slm_lab.spec.raw import load_raw_spec, put
-from slm_lab.spec.resolve import resolve
 
 DECAY = {"name": "linear_decay", "start_val": 0.5, "end_val": 0.1, "start_step": 100, "end_step": 500}
 MLP = {"type": "MLPNet", "hid_layers": [6], "hid_layers_activation": "relu"}
@@ -247,7 +248,7 @@ def test_use_same_optim_gives_the_critic_the_actors_settings(version):
     }
     spec = read(version, "PPO", {"net": MLP | SPLIT | net})
     assert (spec.critic_net.keys.optim_spec.lr, spec.critic_net.keys.clip_grad_val) == (0.2, 3)
-    assert len(spec.make_algorithm().optimizers) == 2
+    assert len(make_algorithm(spec).optimizers) == 2
 
 
 @pytest.mark.parametrize(
@@ -266,7 +267,7 @@ def test_learning_rates_follow_each_versions_clock(version, schedule, share):
     changes = {"net.lr_scheduler_spec": schedule, "env.num_envs": 2, "meta.compile": False, "meta.random_seed": 1}
     session = start(written(version, "PPO", changes | {"algorithm.training_epoch": 1, "meta.eval_episodes": 1}))
     while session.frame < 80:
-        session.trainer.step(80)
+        session.driver.step(80)
     assert session.algorithm.settings()["lr"] == pytest.approx(1e-3 * share)
 
 
@@ -310,7 +311,7 @@ def test_an_arc_is_built_layer_by_layer():
     layers += [{"LazyLinear": {"out_features": 1e1}}, {"LazyBatchRenorm1d": {"warmup_steps": 50}}]
     layers += [{"layernorm": {"normalized_shape": 10}}]
     net = {"type": "TorchArcNet", "arc": arc(*layers), "normalize": True, "init_fn": "orthogonal_"}
-    body = read(5, "DQN", IMAGES | {"net": net}).make_algorithm().q.body
+    body = make_algorithm(read(5, "DQN", IMAGES | {"net": net})).q.body
     kinds = [type(layer).__name__ for layer in (*body.encoder.towers[0], *body.trunk)]
     assert kinds == ["Conv2d", "SiLU", "Flatten", "Linear", "BatchRenorm", "LayerNorm"]
     weight = body.trunk[0].weight.detach()
@@ -323,8 +324,8 @@ def test_arc_files_lie_beside_the_spec_and_prefixes_override_them():
     write_spec(dense(3), "specs/body.yaml")
     net = {"type": "TorchArcNet", "arc_file": "body.yaml", "critic_arc": dense(7)}
     spec = checked(write_spec(written(5, "PPO", {"net": net | SPLIT}), "specs/spec.json"))
-    assert [net.body.width for net in spec.make_algorithm().nets] == [3, 7]
-    assert all(isinstance(net.body.trunk[1], nn.Tanh) for net in spec.make_algorithm().nets)
+    assert [net.body.width for net in make_algorithm(spec).nets] == [3, 7]
+    assert all(isinstance(net.body.trunk[1], nn.Tanh) for net in make_algorithm(spec).nets)
     assert checked(spec.to_dict()).to_dict() == spec.to_dict()
 
 

@@ -1,14 +1,13 @@
 """Behaviour cloning (Pomerleau 1988)."""
 
-from typing import Any
-
 from pydantic import Field
 from torch import Generator, Tensor
 
-from slm_lab.algorithm.base import ANY_ACTIONS, Algorithm, Setup
+from slm_lab.algorithm.base import ANY_ACTIONS, Algorithm
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.offline.keys import OfflineKeys
 from slm_lab.algorithm.parts.replay import REPLAYS
+from slm_lab.algorithm.setup import Setup
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.memory import Memory
 from slm_lab.net.heads import PolicyHead
@@ -21,11 +20,10 @@ class BCKeys(OfflineKeys, frozen=True):
     num_step_returns: int = Field(1, ge=1, le=1, description="Cannot be changed: rewards are not read.")
 
     @classmethod
-    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
-        """With a deviation that ignores the state, the mean is fitted by least squares."""
-        return merged(
-            super().defaults(given, algorithm), net={"log_std_init": 0.0} if given.spaces.action.has_numbers else {}
-        )
+    def defaults(cls, context: DefaultsContext) -> Defaults:
+        # With a deviation that ignores the state, the mean is fitted by least squares.
+        net = {"log_std_init": 0.0} if context.spaces.action.has_numbers else {}
+        return merged(super().defaults(context), net=net)
 
 
 class BC(Algorithm):
@@ -34,22 +32,23 @@ class BC(Algorithm):
     Keys = BCKeys
     keys: BCKeys
     actor: Net
-    actions, memories = ANY_ACTIONS, tuple(name for name in REPLAYS if name != "PrioritizedReplay")
+    actions = ANY_ACTIONS
+    memories = tuple(name for name in REPLAYS if name != "PrioritizedReplay")
     net_keys = frozenset({"log_std_init"})
     metrics = ("loss", "entropy", "grad_norm")
+    compilable = True
 
     def __init__(self, keys: BCKeys, setup: Setup) -> None:
         super().__init__(keys, setup)
-        self.add_net(
-            "actor", setup.net, lambda width: PolicyHead(setup.net.keys, width, setup.spaces.action, "default")
-        )
+        space = setup.spaces.action
+        self.add_net("actor", setup.net, lambda width: PolicyHead(setup.net.keys, width, space, "default"))
         self.update = setup.compiler(self._update)
 
     def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
         return self.actor.policy(features, mask).draw(generator)
 
     def learn(self, memory: Memory) -> None:
-        self.update(memory.sample(self.frame))
+        self.update(memory.borrow(self.frame))
         self.gradient_steps += 1
 
     def _update(self, batch: Batch[Tensor]) -> None:

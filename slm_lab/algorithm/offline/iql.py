@@ -1,20 +1,20 @@
 """Implicit Q-learning (Kostrikov et al. 2022)."""
 
 import math
-from typing import Any
 
 import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Generator, Tensor, nn
 
-from slm_lab.algorithm.base import Algorithm, Setup
+from slm_lab.algorithm.base import Algorithm
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.offline.keys import OfflineKeys, One
 from slm_lab.algorithm.parts.critics import Critics, TwinCriticKeys, add_dropout
 from slm_lab.algorithm.parts.replay import REPLAYS, n_step_discount
 from slm_lab.algorithm.parts.targets import TargetNets, polyak_defaults
+from slm_lab.algorithm.setup import Setup
 from slm_lab.lib.batch import Batch, weighted_mean
-from slm_lab.lib.math_util.targets import td_target
+from slm_lab.lib.math_util import td_target
 from slm_lab.memory import Memory
 from slm_lab.net.heads import PolicyHead, ValueHead
 from slm_lab.net.keys import TARGET_KEYS
@@ -24,27 +24,26 @@ from slm_lab.net.optimizer import descend
 
 
 class IQLKeys(OfflineKeys, TwinCriticKeys, frozen=True):
-    later = ()
     critic_updates: One = 1
     policy_delay: One = 1
     expectile: float = Field(0.7, gt=0, lt=1, description="Of the logged actions' values, that a state's value is.")
     beta: NonNegativeFloat = Field(3.0, description="How strongly better actions are favoured. With 0 it is cloning.")
 
     @classmethod
-    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
-        net = polyak_defaults(given, polyak_coef=0.02)
-        if given.spaces.action.has_numbers:
+    def defaults(cls, context: DefaultsContext) -> Defaults:
+        net = polyak_defaults(context, polyak_coef=0.02)
+        if context.spaces.action.has_numbers:
             net |= {"log_std_init": 0.0, "out_layer_activation": "Tanh"}
-        return merged(super().defaults(given, algorithm), net=net)
+        return merged(super().defaults(context), net=net)
 
 
 def expectile_loss(excess: Tensor, expectile: Tensor) -> Tensor:
-    """Kostrikov et al. 2022, eq. 5, where `excess` is Q - V."""
+    """Returns the loss of Kostrikov et al. 2022, eq. 5, where `excess` is Q - V."""
     return torch.where(excess < 0, 1 - expectile, expectile) * excess.square()
 
 
 def advantage_weights(excess: Tensor, beta: Tensor) -> Tensor:
-    """Those of eq. 7, capped at 100."""
+    """Returns the weights of Kostrikov et al. 2022, eq. 7, capped at 100."""
     return (beta * excess.detach()).clamp(max=math.log(100)).exp()
 
 
@@ -55,17 +54,17 @@ class IQL(Algorithm):
     keys: IQLKeys
     actor: Net
     value: Net
-    actions, memories = ("discrete", "continuous"), REPLAYS
+    actions = ("discrete", "continuous")
+    memories = REPLAYS
     net_keys = TARGET_KEYS | {"log_std_init"}
     metrics = ("loss", "policy_loss", "value_loss", "q_value", "td_error", "grad_norm", "advantage_weight")
-    has_critic = True
+    has_critic = compilable = True
 
     def __init__(self, keys: IQLKeys, setup: Setup) -> None:
         super().__init__(keys, setup)
         self.targets = TargetNets(setup)
-        self.add_net(
-            "actor", setup.net, lambda width: PolicyHead(setup.net.keys, width, setup.spaces.action, "default")
-        )
+        space = setup.spaces.action
+        self.add_net("actor", setup.net, lambda width: PolicyHead(setup.net.keys, width, space, "default"))
         self.add_net("value", setup.critic_net, ValueHead)
         self.critics = Critics(self, self.targets)
         self.update = setup.compiler(self._update)
@@ -74,7 +73,7 @@ class IQL(Algorithm):
         return self.actor.policy(features, mask).draw(generator)
 
     def learn(self, memory: Memory) -> None:
-        memory.feedback(self.update(memory.sample(self.frame)))
+        memory.feedback(self.update(memory.borrow(self.frame)))
         self.gradient_steps += 1
         self.targets.follow(self.targets.due(self.last_round, self.frame))
 
@@ -85,11 +84,9 @@ class IQL(Algorithm):
         value_loss = weighted_mean(expectile_loss(excess, self.dials.expectile), batch.weight)
         descend(value_loss, self.optimizer_of("value"))
         with torch.no_grad():
-            reading = self.value.read_replay(batch)
-            weights, next_values = (
-                advantage_weights(q - self.value(reading.now), self.dials.beta),
-                self.value(reading.next),
-            )
+            features = self.value.read_replay(batch)
+            weights = advantage_weights(q - self.value(features.now), self.dials.beta)
+            next_values = self.value(features.next)
         with training(self.actor):
             log_prob = self.actor.policy(self.actor.read_replay(batch).now, batch.mask).log_prob(batch.action)
         policy_loss = -weighted_mean(weights * log_prob, batch.weight)
@@ -97,9 +94,8 @@ class IQL(Algorithm):
         mean_weight = weighted_mean(weights, batch.weight.sign())
         self.meter.record(policy_loss=policy_loss, value_loss=value_loss, advantage_weight=mean_weight)
         discount = n_step_discount(self.dials.gamma, batch, self.keys.num_step_returns)
-        return self.critics.fit(
-            batch, self.critics.now(batch), td_target(batch.reward, next_values, batch.terminated, discount)
-        )
+        targets = td_target(batch.reward, next_values, batch.terminated, discount)
+        return self.critics.fit(batch, self.critics.now(batch), targets)
 
     def adapt_net(self, name: str, net: nn.Module) -> None:
         add_dropout(self, name, net)

@@ -1,10 +1,11 @@
 """What the offline algorithms' keys share."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from slm_lab.algorithm.keys import Defaults, DefaultsContext, Offline, merged
+from slm_lab.algorithm.drivers import Offline
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.replay import ReplayLearnerKeys, sized_defaults
 
 One = Annotated[int, Field(ge=1, le=1, description="Cannot be changed: a frame is one gradient step.")]
@@ -17,9 +18,9 @@ class OfflineKeys(ReplayLearnerKeys, frozen=True):
     training_start_step: int = Field(0, ge=0, le=0, description="Cannot be changed: the data is there from the start.")
 
     @classmethod
-    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
+    def defaults(cls, context: DefaultsContext) -> Defaults:
         at_once = {"training_iter": 1, "training_start_step": 0}
-        return merged(super().defaults(given, algorithm), algorithm=at_once, **sized_defaults(given))
+        return merged(super().defaults(context), algorithm=at_once, **sized_defaults(context))
 
     def declared_driver(self) -> Offline:
         return Offline()

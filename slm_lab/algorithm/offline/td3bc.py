@@ -5,20 +5,19 @@ from dataclasses import replace
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
-from slm_lab.algorithm.base import Setup
 from slm_lab.algorithm.offline.keys import OfflineKeys, One
+from slm_lab.algorithm.setup import Setup
 from slm_lab.algorithm.twin_critic.td3 import TD3, TD3Keys
 from slm_lab.lib.batch import Batch, weighted_mean
 
 
 class TD3BCKeys(OfflineKeys, TD3Keys, frozen=True):
-    later = ()
     critic_updates: One = 1
     alpha: NonNegativeFloat = Field(2.5, description="The weight of values, against staying near the logged actions.")
 
 
 def td3bc_loss(values: Tensor, distances: Tensor, alpha: Tensor, weight: Tensor) -> Tensor:
-    """Fujimoto and Gu 2021, eq. 3 and 5. Values count against their own size, which passes no gradient."""
+    """Returns the loss of Fujimoto and Gu 2021, eq. 3 and 5. The values' size passes no gradient."""
     size = weighted_mean(values.detach().abs(), weight.sign()).clamp_min(1e-8)
     return weighted_mean(distances - alpha / size * values, weight)
 
@@ -29,6 +28,7 @@ class TD3BC(TD3):
     Keys = TD3BCKeys
     keys: TD3BCKeys
     metrics = (*TD3.metrics, "cloning_error")
+    compilable = True
 
     def __init__(self, keys: TD3BCKeys, setup: Setup) -> None:
         if not (setup.normalize_obs or setup.spaces.obs.has_images):

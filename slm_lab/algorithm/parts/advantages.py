@@ -1,11 +1,13 @@
 """Advantage estimators and critic targets: choices open to every actor-critic."""
 
-from typing import Any, Literal, NamedTuple, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import torch
 from pydantic import Field, NonNegativeFloat, model_validator
-from torch import Tensor, nn
+from torch import Tensor
 
+from slm_lab.algorithm.parts.meter import TrainingState
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Fraction, Keys, Repeats
@@ -13,15 +15,18 @@ from slm_lab.lib.keys.dials import Dials
 from slm_lab.lib.math_util import gae, nstep_returns, vtrace
 
 Scaling = Literal["standardize", "percentile", "none"]
+Advantage = Annotated[
+    Literal["gae", "n_step", "monte_carlo", "vtrace"],
+    Field(description="Default: `gae` if `lam` is not null, else `n_step` if that is set, else `monte_carlo`."),
+]
+Lambda = Annotated[
+    Fraction | None, Field(description="The lambda of GAE and V-trace. Default: 0.95 for GAE in PPO and TRPO, else 1.")
+]
 
 
 class EstimatorKeys(Keys, frozen=True):
-    advantage: Literal["gae", "n_step", "monte_carlo", "vtrace"] = Field(
-        "gae", description="Default: `gae` if `lam` is not null, else `n_step` if that is set, else `monte_carlo`."
-    )
-    lam: Fraction | None = Field(
-        0.95, description="The lambda of GAE and V-trace. Default: 0.95 for GAE in PPO and TRPO, else 1."
-    )
+    advantage: Advantage = "gae"
+    lam: Lambda = 0.95
     num_step_returns: Repeats | None = Field(None, description="The n of n-step returns.")
     critic_target: Literal["td_lambda", "discounted_return", "one_step"] = Field(
         "td_lambda",
@@ -42,19 +47,20 @@ class EstimatorKeys(Keys, frozen=True):
                 raise SpecError(key, 'only V-trace reads this. Add "advantage": "vtrace", or remove it.')
         return self
 
-
-def estimator_defaults(given: Any, usual: str, gae_lam: float) -> dict[str, Any]:
-    """Choose the estimator from the keys that a spec sets, as SLM Lab does, and leave the others' keys null."""
-    if "advantage" in given:
-        name = str(given["advantage"]).lower()
-    elif given.get("lam") is not None:
-        name = "vtrace" if usual == "vtrace" else "gae"
-    elif given.get("num_step_returns") is not None:
-        name = "n_step"
-    else:
-        name = "monte_carlo" if "lam" in given and usual == "gae" else usual
-    lam = {"gae": gae_lam, "vtrace": 1.0}.get(name)
-    return {"advantage": name, "lam": lam, "num_step_returns": 32 if name == "n_step" else None}
+    @classmethod
+    def estimator_defaults(cls, block: Mapping[str, Any]) -> dict[str, Any]:
+        """Chooses the estimator from the keys that a spec sets, as SLM Lab does, and leaves the others' keys null."""
+        name = cls.default_of("advantage")
+        if "advantage" in block:
+            name = str(block["advantage"]).lower()
+        elif block.get("lam") is not None:
+            name = "vtrace" if name == "vtrace" else "gae"
+        elif block.get("num_step_returns") is not None:
+            name = "n_step"
+        elif "lam" in block and name == "gae":
+            name = "monte_carlo"
+        lam = {"gae": cls.default_of("lam"), "vtrace": 1.0}.get(name)
+        return {"advantage": name, "lam": lam, "num_step_returns": 32 if name == "n_step" else None}
 
 
 class Estimates(NamedTuple):
@@ -67,24 +73,24 @@ class Estimates(NamedTuple):
 def estimate(
     keys: EstimatorKeys, dials: Dials, batch: Batch[Tensor], values: Tensor, next_values: Tensor, log_ratios: Tensor
 ) -> Estimates:
-    """`log_ratios` compares the present policy with the one that acted; only V-trace reads it."""
-    values, ends = values.detach(), (batch.terminated, batch.truncated)
+    """Returns advantages and targets. `log_ratios` compares the present policy with the one that acted, for V-trace."""
+    values = values.detach()
+    steps = (batch.reward, values, next_values, batch.terminated, batch.truncated)
 
     def returns(n: int, terminated: Tensor = batch.terminated) -> Tensor:
         return nstep_returns(batch.reward, next_values, terminated, batch.truncated, dials.gamma, n)
 
     if keys.advantage == "vtrace":
-        bars = (dials.rho_bar, dials.c_bar, dials.pg_rho_bar)
-        targets, advantages = vtrace(
-            log_ratios, batch.reward, values, next_values, *ends, dials.gamma, dials.lam, *bars
-        )
+        caps = (dials.rho_bar, dials.c_bar, dials.pg_rho_bar)
+        targets, advantages = vtrace(log_ratios, *steps, dials.gamma, dials.lam, *caps)
     elif keys.advantage == "gae":
-        advantages = gae(batch.reward, values, next_values, *ends, dials.gamma, dials.lam)
+        advantages = gae(*steps, dials.gamma, dials.lam)
         targets = advantages + values
-    else:
-        # Monte Carlo bootstraps only where a rollout stops in the middle of an episode.
-        sampled = keys.advantage == "monte_carlo"
-        targets = returns(len(values), ends[0] | ends[1]) if sampled else returns(keys.num_step_returns or 1)
+    elif keys.advantage == "n_step":
+        targets = returns(keys.num_step_returns or 1)
+        advantages = targets - values
+    else:  # Monte Carlo bootstraps only where a rollout stops in the middle of an episode
+        targets = returns(len(values), batch.terminated | batch.truncated)
         advantages = targets - values
     if keys.critic_target != "td_lambda":
         targets = returns(1 if keys.critic_target == "one_step" else len(values))
@@ -96,11 +102,11 @@ def weighted_variance(values: Tensor, weight: Tensor) -> Tensor:
 
 
 def explained_variance(values: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
-    """1 for a perfect critic, 0 for one no better than the targets' mean, and at least -1."""
+    """Returns 1 for a perfect critic, 0 for one no better than the targets' mean, and at least -1."""
     return (1 - weighted_variance(targets - values, weight) / (weighted_variance(targets, weight) + 1e-8)).clamp_min(-1)
 
 
-class AdvantageScaler(nn.Module):
+class AdvantageScaler(TrainingState):
     spread: Tensor
 
     def __init__(self, scaling: Scaling) -> None:
@@ -112,20 +118,26 @@ class AdvantageScaler(nn.Module):
     def forward(self, advantages: Tensor, weight: Tensor) -> Tensor:
         if self.scaling == "none":
             return advantages
-        if self.scaling == "percentile":  # Hafner et al. 2023
-            ordered = torch.where(weight > 0, advantages, torch.inf).flatten().sort().values  # padding comes last
-            ranks, last = torch.arange(len(ordered), device=ordered.device), (weight > 0).sum() - 1
-            low, high = (torch.where(ranks == (share * last).round(), ordered, 0).sum() for share in (0.05, 0.95))
-            self.spread.lerp_(high - low, 0.01)
-            return advantages / self.spread.clamp_min(1)
+        if self.scaling == "percentile":
+            return self._by_percentiles(advantages, weight)
         shifted = advantages - advantages.flatten()[0]  # so that constant advantages give exactly zero
-        centred, count = shifted - weighted_mean(shifted, weight), weight.sum()
+        centred = shifted - weighted_mean(shifted, weight)
+        count = weight.sum()
         deviation = ((centred * centred * weight).sum() / (count - 1).clamp_min(1)).sqrt()
         return torch.where(count > 1, centred / (deviation + 1e-8), advantages)  # one sample, centred, teaches nothing
 
+    def _by_percentiles(self, advantages: Tensor, weight: Tensor) -> Tensor:
+        """Divides by a running range of the advantages (Hafner et al. 2023)."""
+        ordered = torch.where(weight > 0, advantages, torch.inf).flatten().sort().values  # padding comes last
+        ranks = torch.arange(len(ordered), device=ordered.device)
+        last = (weight > 0).sum() - 1
+        low, high = (torch.where(ranks == (share * last).round(), ordered, 0).sum() for share in (0.05, 0.95))
+        self.spread.lerp_(high - low, 0.01)
+        return advantages / self.spread.clamp_min(1)
 
-class TargetScale(nn.Module):
-    """The standard deviation of all the critic's targets so far, where that is above 1."""
+
+class TargetScale(TrainingState):
+    """Standardises by all the critic's targets so far, where their deviation is above 1."""
 
     count: Tensor
     mean: Tensor
@@ -138,7 +150,8 @@ class TargetScale(nn.Module):
 
     def absorb(self, targets: Tensor, weight: Tensor) -> None:
         frames = weight.sum()
-        share, shift = frames / self.count.add_(frames), weighted_mean(targets, weight) - self.mean
+        share = frames / self.count.add_(frames)
+        shift = weighted_mean(targets, weight) - self.mean
         self.variance.lerp_(weighted_variance(targets, weight), share).add_(shift * shift * share * (1 - share))
         self.mean.add_(shift * share)
 

@@ -31,9 +31,8 @@ class ExplorationKeys(LearnerKeys, frozen=True):
     @model_validator(mode="after")
     def _schedule_fits_the_policy(self) -> Self:
         if self.action_policy in _SCHEDULED and self.explore_var_spec is None:
-            raise SpecError(
-                "explore_var_spec", f"{self.action_policy} needs a schedule. Give one, or leave the key out."
-            )
+            cause = f"{self.action_policy} needs a schedule. Give one, or leave the key out."
+            raise SpecError("explore_var_spec", cause)
         if self.action_policy not in _SCHEDULED and self.explore_var_spec is not None:
             cause = f"action_policy {self.action_policy} follows no schedule. Use {' or '.join(_SCHEDULED)}"
             raise SpecError("explore_var_spec", f"{cause}, or remove this key.")
@@ -42,22 +41,28 @@ class ExplorationKeys(LearnerKeys, frozen=True):
         return self
 
     @classmethod
-    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
-        noisy = is_on(given.net, "noisy")
-        usual = "default" if noisy and given.algorithm.get("explore_var_spec") is None else "epsilon_greedy"
-        keys: dict[str, Any] = {"action_policy": usual}
-        if str(given.algorithm.get("action_policy", usual)).lower() in _SCHEDULED:
-            decay = {"name": "linear_decay", "start_val": 1.0, "end_val": 0.02, "end_step": given.max_frame // 5}
+    def defaults(cls, context: DefaultsContext) -> Defaults:
+        noisy = is_on(context.net, "noisy")
+        policy = "default" if noisy and context.algorithm.get("explore_var_spec") is None else "epsilon_greedy"
+        keys: dict[str, Any] = {"action_policy": policy}
+        if str(context.algorithm.get("action_policy", policy)).lower() in _SCHEDULED:
+            decay = {"name": "linear_decay", "start_val": 1.0, "end_val": 0.02, "end_step": context.max_frame // 5}
             keys["explore_var_spec"] = decay
         elif noisy:
             keys["action_pdtype"] = "Argmax"
-        net = {"hid_layers_activation": "Tanh"} if algorithm.prefers_tanh and not given.has_images else {}
-        return {"algorithm": keys, "net": net, "memory": {}}
+        return {"algorithm": keys}
+
+
+def tanh_net(context: DefaultsContext) -> dict[str, Any]:
+    """Returns the net's defaults for an algorithm that stalls with ReLU on small tasks."""
+    return {} if context.has_images else {"hid_layers_activation": "Tanh"}
 
 
 class Exploration:
     def __init__(self, algorithm: Algorithm, keys: ExplorationKeys) -> None:
-        self.algorithm, self.keys, net = algorithm, keys, algorithm.setup.net.keys
+        self.algorithm = algorithm
+        self.keys = keys
+        net = algorithm.setup.net.keys
         if net.head_gain != 1:
             raise SpecError("agent.net.head_gain", f"{keys.name} has no policy layer to scale. Remove this key.")
         if changed(net, "noisy_sigma") and not net.noisy:
@@ -69,16 +74,18 @@ class Exploration:
         return [module for module in self.algorithm.modules() if isinstance(module, NoisyLinear)]
 
     def choose(self, q: Net, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
-        """`Algorithm.choose`, for a net whose outputs are the action values."""
+        """Does the work of `Algorithm.choose`, for a net whose outputs are the action values."""
         with weight_noise(self.noisy_layers(), generator, per_row=True):
             values = q(features)
         return self(values, mask, generator), values.new_zeros(len(values))
 
     def __call__(self, values: Tensor, mask: Tensor, generator: Generator | None) -> Tensor:
-        """Actions for values [..., A], with separate draws for each row. Greedy without a generator."""
-        policy, dials, scores = self.keys.action_policy, self.algorithm.dials, values
+        """Returns actions for values [..., A], with separate draws for each row. Greedy without a generator."""
         if generator is None:
             return allowed(values, mask).argmax(-1)
+        policy = self.keys.action_policy
+        dials = self.algorithm.dials
+        scores = values
         if policy in ("default", "boltzmann", "epsilon_softmax") and self.keys.action_pdtype != "Argmax":
             noise = gumbel_like(values, generator)
             scores = values + (noise * dials.explore_var if policy == "boltzmann" else noise)

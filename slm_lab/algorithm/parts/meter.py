@@ -10,18 +10,24 @@ from slm_lab.lib.batch import staying, weighted_mean
 from slm_lab.net.optimizer import Optimizer, descend
 
 
-class Meter(nn.Module):
+class TrainingState(nn.Module):
+    """A part of an algorithm that only training reads: checkpoints hold it, and weight files leave it out."""
+
+
+class Meter(TrainingState):
     totals: Tensor  # a row of sums, then a row of counts
 
     def __init__(self, names: Sequence[str], device: torch.device) -> None:
         super().__init__()
         self.names = tuple(names)
-        self.zero, self.one = staying(torch.zeros((), device=device)), staying(torch.ones((), device=device))
+        self.zero = staying(torch.zeros((), device=device))
+        self.one = staying(torch.ones((), device=device))
         self.register_buffer("totals", torch.zeros(2, len(names), device=device))
 
     @torch.no_grad()
     def record(self, **values: Tensor) -> None:
-        if unknown := values.keys() - self.names:
+        unknown = values.keys() - self.names
+        if unknown:
             raise KeyError(f"list {unknown.pop()} in the algorithm's `metrics` before recording it")
         sums = [values.get(name, self.zero) for name in self.names]
         counts = [self.one if name in values else self.zero for name in self.names]
@@ -34,7 +40,7 @@ class Meter(nn.Module):
         return next(name for name, value in zip(self.names, sums, strict=True) if not math.isfinite(value))
 
     def drain(self) -> dict[str, float]:
-        """The mean of each metric recorded since the last call."""
+        """Returns the mean of each metric recorded since the last call."""
         sums, counts = self.totals.tolist()
         self.totals.zero_()
         return {name: total / count for name, total, count in zip(self.names, sums, counts, strict=True) if count}
@@ -43,7 +49,8 @@ class Meter(nn.Module):
 def value_step(
     meter: Meter, optimizers: Sequence[Optimizer], loss: Tensor, values: Tensor, errors: Tensor, weight: Tensor
 ) -> None:
-    """Descend a loss on action values, and record it with the means of `values` and `errors` over the real rows."""
+    """Descends a loss on action values, and records it with the means of `values` and `errors` over the real rows."""
     real = weight.sign()
-    q_value, td_error = weighted_mean(values, real), weighted_mean(errors, real)
+    q_value = weighted_mean(values, real)
+    td_error = weighted_mean(errors, real)
     meter.record(loss=loss, q_value=q_value, td_error=td_error, grad_norm=descend(loss, *optimizers))

@@ -3,8 +3,8 @@
 from pydantic import Field
 from torch import Tensor
 
-from slm_lab.algorithm.base import Algorithm
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, LearnerKeys, without_effect
+from slm_lab.algorithm.setup import Setup
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.keys import Repeats, Steps, Whole, changed
 
@@ -17,8 +17,8 @@ class ReplayLearnerKeys(LearnerKeys, frozen=True):
     training_start_step: Whole = Field(0, description="Training begins after this many frames.")
     num_step_returns: Repeats = Field(1, description="Rewards summed before a target bootstraps.")
 
-    def notices(self, algorithm: Algorithm) -> list[str]:
-        _, keys, path = algorithm.setup.critic_net
+    def notices(self, setup: Setup) -> list[str]:
+        _, keys, path = setup.critic_net
         unread = ("update_frequency",) if keys.update_type == "polyak" else ("polyak_coef", "polyak_frequency")
         return without_effect({key: f"update_type is {keys.update_type}" for key in unread if changed(keys, key)}, path)
 
@@ -29,15 +29,16 @@ class ReplayLearnerKeys(LearnerKeys, frozen=True):
         return self.num_step_returns
 
 
-def sized_defaults(given: DefaultsContext) -> Defaults:
-    """The batches and nets of an actor that learns from replay."""
-    small = given.spaces.obs.size <= 10
+def sized_defaults(context: DefaultsContext) -> Defaults:
+    """Returns the default batches and nets of an actor that learns from replay."""
+    small = context.spaces.obs.size <= 10
+    batch_size = 128 if small else 256
     return {
-        "memory": {"batch_size": 16 if given.recurrent else 128 if small else 256},
+        "memory": {"batch_size": 16 if context.recurrent else batch_size},
         "net": {"hid_layers": [64, 64] if small else [256, 256]},
     }
 
 
 def n_step_discount(gamma: Tensor, batch: Batch[Tensor], n: int) -> Tensor:
-    """What the value that each row bootstraps from is multiplied by."""
+    """Returns the discount of the value that each row bootstraps from."""
     return gamma if n == 1 else gamma**batch.steps

@@ -4,8 +4,9 @@ from typing import Any
 
 from torch import nn
 
-from slm_lab.algorithm.base import Setup
 from slm_lab.algorithm.keys import DefaultsContext
+from slm_lab.algorithm.parts.meter import TrainingState
+from slm_lab.algorithm.setup import Setup
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import changed
 from slm_lab.net.keys import TARGET_KEYS
@@ -14,32 +15,34 @@ from slm_lab.net.optimizer import Optimizer
 from slm_lab.net.target import Target
 
 
-def polyak_defaults(given: DefaultsContext, **more: float) -> dict[str, Any]:
-    """Net keys for Polyak targets, unless the spec asks for `replace`."""
-    return {} if str(given.net.get("update_type")).lower() == "replace" else {"update_type": "polyak", **more}
+def polyak_defaults(context: DefaultsContext, **more: float) -> dict[str, Any]:
+    """Returns the net keys for Polyak targets, unless the spec asks for `replace`."""
+    return {} if str(context.net.get("update_type")).lower() == "replace" else {"update_type": "polyak", **more}
 
 
-class TargetNets(nn.ModuleList):
+class TargetNets(nn.ModuleList, TrainingState):
     """Slow copies of nets, which all follow as the critic's keys say."""
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
-        self.keys, self.num_envs = setup.critic_net.keys, setup.num_envs // setup.spaces.agents
+        self.keys = setup.critic_net.keys
+        self.num_envs = setup.num_envs // setup.spaces.agents
         _check_keys(setup)
 
     def add(self, net: Net, optimizer: Optimizer) -> Net:
-        """Returns the copy."""
-        self.append(target := Target(net, optimizer))
+        """Makes a slow copy of a net, and returns it."""
+        target = Target(net, optimizer)
+        self.append(target)
         return target.net
 
     def due(self, last_round: int, frame: int) -> int:
-        """Multiples of the update period passed since the last round: at most one for each vector step."""
+        """Counts the update periods since the last round: at most one for each vector step."""
         period = self.keys.update_frequency if self.keys.update_type == "replace" else self.keys.polyak_frequency
         passed = frame // period - last_round // period
         return int(min(passed, max((frame - last_round) // self.num_envs, 1)))
 
     def follow(self, times: int) -> None:
-        """The online nets do not change between rounds, so several Polyak updates are one larger one."""
+        """Updates the targets so many times. Several Polyak updates in a row are made as one larger one."""
         if not times:
             return
         share = 1.0 if self.keys.update_type == "replace" else 1 - (1 - self.keys.polyak_coef) ** times
@@ -48,14 +51,15 @@ class TargetNets(nn.ModuleList):
             target.follow(share)
 
     def follow_step(self, last_round: int, frame: int, actor_stepped: bool) -> None:
-        """After one step of a round. The actor's delay thins out Polyak updates, but never loses a replacement."""
+        """Follows one step of a round. The actor's delay thins out Polyak updates, but never loses a replacement."""
         if actor_stepped or self.keys.update_type == "replace":
             self.follow(min(self.due(last_round, frame), 1))
 
 
 def _check_keys(setup: Setup) -> None:
-    """Refuse keys that would leave the targets copied at every round, when they ask for something slower."""
-    actor, (_, critic, path) = setup.net.keys, setup.critic_net
+    """Refuses keys that would leave the targets copied at every round, when they ask for something slower."""
+    actor = setup.net.keys
+    _, critic, path = setup.critic_net
     for name in ("polyak_coef", "polyak_frequency"):
         if changed(critic, name) and getattr(critic, name) and "update_type" not in critic.model_fields_set:
             raise SpecError(f"{path}.{name}", 'needs "update_type": "polyak". The default is `replace`.')

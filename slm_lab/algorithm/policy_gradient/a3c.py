@@ -1,20 +1,23 @@
-"""Asynchronous advantage actor-critic (Mnih et al. 2016). Its processes are in experiment/session/hogwild.py."""
+"""Asynchronous advantage actor-critic (Mnih et al. 2016). Its processes are in session/drivers/hogwild.py."""
 
-from typing import Any, Self
+from typing import Self
 
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from slm_lab.algorithm.keys import Actors, Defaults, DefaultsContext, InTurn, Workers, merged
-from slm_lab.algorithm.parts.advantages import Estimates
+from slm_lab.algorithm.drivers import DriverChoice, Workers
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
+from slm_lab.algorithm.parts.advantages import Advantage, Estimates
 from slm_lab.algorithm.policy_gradient.actor_critic import ActorCritic
-from slm_lab.algorithm.policy_gradient.keys import ActorCriticKeys
+from slm_lab.algorithm.policy_gradient.keys import ActorCriticKeys, RoundSteps
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Processes
 
 
 class A3CKeys(ActorCriticKeys, frozen=True):
+    advantage: Advantage = "n_step"
+    training_frequency: RoundSteps = 32
     num_workers: Processes = Field(
         2, description="Processes that train the session's weights without a lock. With 0, the session trains alone."
     )
@@ -32,13 +35,14 @@ class A3CKeys(ActorCriticKeys, frozen=True):
         return self
 
     @classmethod
-    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
+    def defaults(cls, context: DefaultsContext) -> Defaults:
         keys = {"normalize_advantages": "none", "val_loss_coef": 0.5, "entropy_coef_spec": {"start_val": 0.01}}
-        keys["num_workers"] = 0 if given.distributed or given.algorithm.get("policy_lag") else 2
-        return merged(super().defaults(given, algorithm), algorithm=keys, net={"clip_grad_val": 40})
+        if context.distributed or context.algorithm.get("policy_lag"):
+            keys["num_workers"] = 0
+        return merged(super().defaults(context), algorithm=keys, net={"clip_grad_val": 40})
 
-    def declared_driver(self) -> InTurn | Actors | Workers:
-        return Workers(self.num_workers) if self.num_workers else super().declared_driver()
+    def declared_driver(self) -> DriverChoice:
+        return Workers(processes=self.num_workers) if self.num_workers else super().declared_driver()
 
 
 class A3C(ActorCritic):
@@ -47,8 +51,7 @@ class A3C(ActorCritic):
     Keys = A3CKeys
     keys: A3CKeys
     memories = ("OnPolicySegmentReplay", "OnPolicyBatchReplay")
-    usual_advantage = "n_step"
-    usual_rollout_frames = 32
+    compilable = True
 
     def entropy_weight(self) -> Tensor:
         return self.dials.policy_loss_coef * super().entropy_weight()

@@ -1,30 +1,25 @@
 """The keys that the family's algorithms share, with their defaults and notices."""
 
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
 
-from slm_lab.algorithm.base import Algorithm
-from slm_lab.algorithm.keys import (
-    Actors,
-    Defaults,
-    DefaultsContext,
-    InTurn,
-    LearnerKeys,
-    Workers,
-    merged,
-    without_effect,
-)
-from slm_lab.algorithm.parts.advantages import EstimatorKeys, Scaling, estimator_defaults
-from slm_lab.algorithm.parts.central import CentralCritic
+from slm_lab.algorithm.drivers import DriverChoice, InTurn
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, LearnerKeys, merged, without_effect
+from slm_lab.algorithm.parts.advantages import EstimatorKeys, Lambda, Scaling
+from slm_lab.algorithm.parts.critic_view import CriticView
+from slm_lab.algorithm.setup import Setup
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Count, Repeats, Steps
 from slm_lab.lib.keys.schedule import Schedule
 
-
-def usual_rollout(frames: int, num_envs: int) -> int:
-    """The vector steps that make up these frames, or 32 if that is more."""
-    return max(frames // num_envs, 32)
+RoundSteps = Annotated[
+    Steps,
+    Field(
+        description="Vector steps in a round, unless n-step returns set that; with OnPolicyReplay, episodes. "
+        "The default is divided among the environments, down to 32 steps."
+    ),
+]
 
 
 class PolicyKeys(LearnerKeys, frozen=True):
@@ -52,8 +47,8 @@ class PolicyKeys(LearnerKeys, frozen=True):
         return self
 
     @classmethod
-    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
-        return {"net": {"hid_layers_activation": "ReLU" if given.has_images else "Tanh"}}
+    def defaults(cls, context: DefaultsContext) -> Defaults:
+        return {"net": {"hid_layers_activation": "ReLU" if context.has_images else "Tanh"}}
 
 
 class CriticKeys(EstimatorKeys, PolicyKeys, frozen=True):
@@ -63,14 +58,14 @@ class CriticKeys(EstimatorKeys, PolicyKeys, frozen=True):
         0, le=10_000, description="Act with the weights of this many rounds ago, in one process."
     )
 
-    central_critic: ClassVar[type[CentralCritic] | None] = None
+    critic_view: ClassVar[type[CriticView]] = CriticView
 
     @classmethod
-    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
-        estimator = estimator_defaults(given.algorithm, algorithm.usual_advantage, algorithm.usual_lam)
-        return merged(super().defaults(given, algorithm), algorithm=estimator, net={"shared": given.has_images})
+    def defaults(cls, context: DefaultsContext) -> Defaults:
+        estimator = cls.estimator_defaults(context.algorithm)
+        return merged(super().defaults(context), algorithm=estimator, net={"shared": context.has_images})
 
-    def notices(self, algorithm: Algorithm) -> list[str]:
+    def notices(self, setup: Setup) -> list[str]:
         unread = {}
         if self.lam is not None and self.advantage not in ("gae", "vtrace"):
             unread["lam"] = f"the {self.advantage} advantage has no lambda"
@@ -78,32 +73,39 @@ class CriticKeys(EstimatorKeys, PolicyKeys, frozen=True):
             unread["num_step_returns"] = f"the advantage is {self.advantage}"
         return without_effect(unread)
 
-    def declared_driver(self) -> InTurn | Actors | Workers:
-        return InTurn(self.policy_lag)
+    def declared_driver(self) -> DriverChoice:
+        return InTurn(lag=self.policy_lag)
 
 
 class ActorCriticKeys(CriticKeys, frozen=True):
     """For one gradient step on each rollout."""
 
-    training_frequency: Steps = Field(
-        512,
-        description="Vector steps in a round, unless n-step returns set that; with OnPolicyReplay, episodes. "
-        "Default: 512 frames (32 for A3C and IMPALA), or 32 steps if more.",
-    )
+    # With one step a round the critic learns slowly, and standardising turns its errors into full-sized policy steps.
+    # Long rollouts of sampled returns lean on it least.
+    lam: Lambda = 1.0
+    training_frequency: RoundSteps = 512
 
     @classmethod
-    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
-        defaults, memory = super().defaults(given, algorithm), given.memory
-        if defaults["algorithm"]["advantage"] == "monte_carlo" and "OnPolicyReplay" in algorithm.memories:
-            defaults["memory"], memory = {"name": "OnPolicyReplay"}, memory or "OnPolicyReplay"
-        steps = usual_rollout(algorithm.usual_rollout_frames, given.num_envs)
-        frequency = {"OnPolicyReplay": 1, "OnPolicyCrossEntropy": 16}.get(memory or "", steps)
+    def defaults(cls, context: DefaultsContext) -> Defaults:
+        defaults = super().defaults(context)
+        memory = context.memory
+        if defaults["algorithm"]["advantage"] == "monte_carlo" and "OnPolicyReplay" in context.memories:
+            memory = memory or "OnPolicyReplay"
+            defaults["memory"] = {"name": memory}
+        episodes = {"OnPolicyReplay": 1, "OnPolicyCrossEntropy": 16}
+        frequency = episodes.get(memory or "", cls._default_steps(context.num_envs))
         return merged(defaults, algorithm={"training_frequency": frequency})
 
-    def notices(self, algorithm: Any) -> list[str]:
-        plain = (algorithm.frequency, usual_rollout(algorithm.usual_rollout_frames, algorithm.setup.num_envs))
-        unread = {"training_frequency": "num_step_returns sets the length of a round"}
-        return super().notices(algorithm) + without_effect({} if self.training_frequency in plain else unread)
+    @classmethod
+    def _default_steps(cls, num_envs: int) -> int:
+        return rollout_steps(cls.default_of("training_frequency"), num_envs)
+
+    def notices(self, setup: Setup) -> list[str]:
+        notices = super().notices(setup)
+        expected = (self.round_frequency(setup.whole_episodes), self._default_steps(setup.num_envs))
+        if self.training_frequency not in expected:
+            notices += without_effect({"training_frequency": "num_step_returns sets the length of a round"})
+        return notices
 
     def round_frequency(self, whole_episodes: bool) -> int:
         if self.advantage == "n_step" and self.num_step_returns and not whole_episodes:
@@ -123,11 +125,16 @@ class EpochKeys(CriticKeys, frozen=True):
     )
 
     @classmethod
-    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
-        keys = {"time_horizon": usual_rollout(512, given.num_envs)}
-        if given.recurrent or given.has_images:
+    def defaults(cls, context: DefaultsContext) -> Defaults:
+        keys = {"time_horizon": rollout_steps(512, context.num_envs)}
+        if context.recurrent or context.has_images:
             keys["minibatch_size"] = 128
-        return merged(super().defaults(given, algorithm), algorithm=keys)
+        return merged(super().defaults(context), algorithm=keys)
 
     def round_frequency(self, whole_episodes: bool) -> int:
         return self.time_horizon
+
+
+def rollout_steps(frames: int, num_envs: int) -> int:
+    """Returns the vector steps that make up these frames, or 32 if that is more."""
+    return max(frames // num_envs, 32)

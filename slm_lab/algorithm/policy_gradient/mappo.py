@@ -1,12 +1,81 @@
 """Multi-agent PPO (Yu et al. 2022): each agent acts on what it sees, and the critic sees everything."""
 
-from typing import Any
-
+import numpy as np
+import torch
 from pydantic import Field
+from torch import Tensor
 
+from slm_lab.algorithm.base import Algorithm
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
-from slm_lab.algorithm.parts.central import CentralCritic
+from slm_lab.algorithm.parts.advantages import Estimates, TargetScale
+from slm_lab.algorithm.parts.critic_view import CriticView
 from slm_lab.algorithm.policy_gradient.ppo import PPOKeys
+from slm_lab.lib.batch import Batch
+from slm_lab.lib.columns import NEXT_STATE, STATE
+from slm_lab.lib.errors import SpecError
+from slm_lab.lib.spaces import ObsSpace
+from slm_lab.net.net import Net
+from slm_lab.net.preprocess import ObservationStatistics, Preprocess
+
+
+class CentralCritic(CriticView):
+    """Reads the global state, and predicts standardised returns.
+
+    Where agents share the critic it reads the agent's newest frame too, which says whose value it is.
+    """
+
+    def __init__(self, algorithm: Algorithm, keys: "MAPPOKeys") -> None:
+        super().__init__(algorithm, keys)
+        setup = algorithm.setup
+        spaces = setup.spaces
+        if spaces.team is None:
+            raise SpecError("agent.algorithm.name", f"{keys.name} is for a PettingZoo environment of several agents")
+        if setup.net.keys.shared:
+            raise SpecError("agent.net.shared", "a central critic sees what its actor does not. Set false.")
+        if keys.standardize_values and keys.normalize_v_targets:
+            raise SpecError("agent.algorithm.normalize_v_targets", "standardize_values scales them already. Set false.")
+        self.standardizes = keys.standardize_values
+        agent_leaves = spaces.obs.leaves if spaces.agents > 1 else ()
+        self.agent_size = sum(leaf.size for leaf in agent_leaves)
+        space = ObsSpace(leaves=(*spaces.team.state, *agent_leaves))
+        self.preprocess = Preprocess(space, setup.normalize_obs, setup.clip_obs, setup.net.keys.scales_pixels)
+        self.returns = TargetScale()
+        for name in (STATE, NEXT_STATE):
+            algorithm.add_info_column(name, (space.size - self.agent_size,), default=0.0)
+        if self.preprocess.normalizer:
+            algorithm.add_transform(ObservationStatistics(self.preprocess.normalizer, self._frames))
+
+    def check(self, critic: Net, path: str) -> None:
+        if critic.state_size:
+            raise SpecError(f"{path}.type", "a critic of the global state has no memory. Use MLPNet.")
+
+    def inputs(self, batch: Batch[Tensor]) -> Batch[Tensor]:
+        obs = self._beside_agent(batch.extras[STATE], batch.obs)
+        next_obs = self._beside_agent(batch.extras[NEXT_STATE], batch.next_obs)
+        return batch._replace(obs=obs, next_obs=next_obs)
+
+    def to_values(self, outputs: Tensor) -> Tensor:
+        return self.returns.mean + self._deviation() * outputs if self.standardizes else outputs
+
+    def to_outputs(self, values: Tensor) -> Tensor:
+        return (values - self.returns.mean) / self._deviation() if self.standardizes else values
+
+    def absorb(self, estimates: Estimates, weight: Tensor) -> Estimates:
+        """Takes in a rollout's targets. Its old values become what the same outputs now stand for."""
+        outputs = self.to_outputs(estimates.values)
+        self.returns.absorb(estimates.targets, weight)
+        return estimates._replace(values=self.to_values(outputs))
+
+    def _beside_agent(self, state: Tensor, obs: Tensor) -> Tensor:
+        if not self.agent_size:
+            return state
+        return torch.cat([state, obs[..., -self.agent_size :].float()], -1)
+
+    def _frames(self, rollout: Batch[np.ndarray]) -> np.ndarray:
+        return self.inputs(rollout.map(torch.from_numpy)).obs.numpy()
+
+    def _deviation(self) -> Tensor:
+        return self.returns.variance.clamp_min(0.01).sqrt()
 
 
 class MAPPOKeys(PPOKeys, frozen=True):
@@ -14,11 +83,13 @@ class MAPPOKeys(PPOKeys, frozen=True):
 
     standardize_values: bool = Field(True, description="The critic predicts returns in deviations from their mean.")
 
-    central_critic = CentralCritic
+    critic_view = CentralCritic
 
     @classmethod
-    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
-        plain = {"type": "ConvNet", "normalize": True, "batch_norm": False} if given.has_images else {"type": "MLPNet"}
-        return merged(
-            super().defaults(given, algorithm), net={"shared": False}, critic_net=plain if given.recurrent else {}
-        )
+    def defaults(cls, context: DefaultsContext) -> Defaults:
+        defaults = merged(super().defaults(context), net={"shared": False})
+        if not context.recurrent:
+            return defaults
+        if context.has_images:
+            return merged(defaults, critic_net={"type": "ConvNet", "normalize": True, "batch_norm": False})
+        return merged(defaults, critic_net={"type": "MLPNet"})

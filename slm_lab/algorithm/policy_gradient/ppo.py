@@ -1,18 +1,19 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Literal
 
 import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
-from slm_lab.algorithm.base import Algorithm, Round, Setup
+from slm_lab.algorithm.base import Round
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged, without_effect
 from slm_lab.algorithm.parts.advantages import Estimates
-from slm_lab.algorithm.parts.minibatches import Minibatches, Split, take_steps
+from slm_lab.algorithm.parts.minibatches import Minibatches
 from slm_lab.algorithm.policy_gradient.actor_critic import ActorCritic
 from slm_lab.algorithm.policy_gradient.keys import EpochKeys
+from slm_lab.algorithm.setup import Setup
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.keys.schedule import Schedule
 from slm_lab.lib.math_util import symlog
@@ -28,24 +29,25 @@ class PPOKeys(EpochKeys, frozen=True):
     advantage_scope: Literal["minibatch", "batch"] = Field("minibatch", description="What advantages are scaled over.")
 
     @classmethod
-    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
+    def defaults(cls, context: DefaultsContext) -> Defaults:
         # A tanh critic cannot soon reach the returns of continuous control, which run into the hundreds.
-        net = {"hid_layers_activation": "ReLU"} if given.spaces.action.has_numbers else {}
-        return merged(super().defaults(given, algorithm), algorithm={"clip_eps_spec": {"start_val": 0.2}}, net=net)
+        net = {"hid_layers_activation": "ReLU"} if context.spaces.action.has_numbers else {}
+        return merged(super().defaults(context), algorithm={"clip_eps_spec": {"start_val": 0.2}}, net=net)
 
-    def notices(self, algorithm: Algorithm) -> list[str]:
-        both = self.clip_vloss and self.normalize_v_targets
-        unread = {"normalize_v_targets": "clip_vloss bypasses it"} if both else {}
-        return super().notices(algorithm) + without_effect(unread)
+    def notices(self, setup: Setup) -> list[str]:
+        notices = super().notices(setup)
+        if self.clip_vloss and self.normalize_v_targets:
+            notices += without_effect({"normalize_v_targets": "clip_vloss bypasses it"})
+        return notices
 
 
 def clipped_surrogate(ratio: Tensor, advantages: Tensor, eps: Tensor) -> Tensor:
-    """Schulman et al. 2017, eq. 7. All [T, B]."""
+    """Returns the objective of Schulman et al. 2017, eq. 7, at each step [T, B]."""
     return torch.minimum(ratio * advantages, ratio.clamp(1 - eps, 1 + eps) * advantages)
 
 
 def clipped_value_loss(values: Tensor, old_values: Tensor, eps: Tensor, loss: Callable[[Tensor], Tensor]) -> Tensor:
-    """Half the larger `loss` of the values, and of the same held near their old ones (Engstrom et al. 2020)."""
+    """Returns half the larger `loss`: of the values, or of the values held near the old ones (Engstrom et al. 2020)."""
     clipped = old_values + (values - old_values).clamp(-eps, eps)
     return 0.5 * torch.maximum(loss(values), loss(clipped))
 
@@ -57,20 +59,20 @@ class PPO(ActorCritic):
     keys: PPOKeys
     memories = ("OnPolicyBatchReplay",)
     metrics = (*ActorCritic.metrics, "kl", "clip_fraction")
-    usual_lam = 0.95
+    compilable = True
 
     def __init__(self, keys: PPOKeys, setup: Setup) -> None:
         super().__init__(keys, setup)
-        # PPO's own step never reads a next observation, but a subclass's may.
-        self.store = Minibatches[Estimates](self, keys.minibatch_size, next_obs=type(self) is not PPO)
+        self.minibatches = Minibatches[Estimates](self, keys.minibatch_size)
         self.step = setup.compiler(self._step)
 
     def train_on(self, batch: Batch[Tensor]) -> None:
-        self.store.keep(batch, first := self.prepare(batch))
+        estimates = self.prepare(batch)
+        self.minibatches.keep(batch, estimates)
         for epoch in range(self.keys.training_epoch):
-            if epoch and self.keys.advantage == "vtrace":
-                self.store.keep(batch, self.prepare(batch)._replace(values=first.values))
-            steps, kl = take_steps(self.step, self.minibatches(), stop_above=self.keys.target_kl)
+            if epoch and self.keys.advantage == "vtrace":  # its ratios have changed
+                self.minibatches.keep(batch, self.prepare(batch)._replace(values=estimates.values))
+            steps, kl = self.minibatches.run_epoch(self.step, stop_above=self.keys.target_kl)
             self.gradient_steps += steps
             if self.keys.target_kl and steps and float(kl) > self.keys.target_kl:
                 return
@@ -82,44 +84,41 @@ class PPO(ActorCritic):
         return estimates._replace(advantages=self.scale_advantages(estimates.advantages, batch.weight))
 
     def _step(self, rows: Tensor, real: Tensor) -> Tensor:
-        """One gradient step. Returns the KL divergence from the policy that acted."""
-        batch, estimates = self.store.take(rows, real)
-        advantages, eps = estimates.advantages, self.dials.clip_eps
+        """Takes one gradient step on a minibatch, and returns the KL divergence from the policy that acted."""
+        batch, estimates = self.minibatches.take(rows, real)
+        advantages = estimates.advantages
         if self.keys.advantage_scope == "minibatch":
             advantages = self.scale_advantages(advantages, batch.weight)
         with training(*self.nets):
-            seen = self.assess(batch)
-            log_ratio, values = (seen.log_prob - batch.log_prob).clamp(max=20), seen.values
+            outputs = self.read(batch)
+            log_ratio = (outputs.log_prob - batch.log_prob).clamp(max=20)
+            values = outputs.values
         ratio = log_ratio.exp()
-        objective = self.step_objective(ratio, advantages)
-        loss = self.actor_loss(objective, seen.policy, batch) + self.critic_loss(values, estimates, batch)
+        gains = self.step_objective(ratio, advantages)
+        loss = self.actor_loss(gains, outputs.policy, batch) + self.critic_loss(values, estimates, batch)
         with torch.no_grad():
             kl = weighted_mean(ratio - 1 - log_ratio, batch.weight)  # unbiased, and never negative
-            clip_fraction = weighted_mean(((ratio - 1).abs() > eps).float(), batch.weight)
-        self.meter.record(loss=loss, kl=kl, clip_fraction=clip_fraction, grad_norm=descend(loss, *self.optimizers))
+            clip_fraction = weighted_mean(((ratio - 1).abs() > self.dials.clip_eps).float(), batch.weight)
+        grad_norm = descend(loss, *self.optimizers)
+        self.meter.record(loss=loss, kl=kl, clip_fraction=clip_fraction, grad_norm=grad_norm)
         return kl
 
     def step_objective(self, ratio: Tensor, advantages: Tensor) -> Tensor:
-        """What the policy climbs at each step, from its ratio to the policy that acted and the scaled advantage."""
+        """Returns what the policy climbs at each step, from its ratio to the policy that acted and the advantage."""
         return clipped_surrogate(ratio, advantages, self.dials.clip_eps)
 
     def value_errors(self, values: Tensor, estimates: Estimates) -> Tensor:
         if not self.keys.clip_vloss:
             return super().value_errors(values, estimates)
-        loss, targets = self.setup.critic_net.keys.loss_spec, self.squash(estimates.targets)
-        return clipped_value_loss(
-            values, estimates.values, self.dials.clip_eps, lambda values: loss(self.squash(values), targets)
-        )
+        targets = self.squash(estimates.targets)
+
+        def loss(values: Tensor) -> Tensor:
+            return self.setup.critic_net.keys.loss_spec(self.squash(values), targets)
+
+        return clipped_value_loss(values, estimates.values, self.dials.clip_eps, loss)
 
     def squash(self, values: Tensor) -> Tensor:
         return symlog(values) if self.keys.symlog else values
 
-    def minibatches(self) -> Iterator[tuple[Tensor, Tensor]]:
-        return self.store.shuffled(self.window, self.split())
-
-    def split(self) -> Split:
-        return self.store.split(self.window)
-
     def work(self, batch_frames: int | None) -> Round:
-        _, count, windows = self.split()
-        return Round(self.keys.training_epoch * count, windows * self.window)
+        return self.minibatches.work(self.keys.training_epoch)

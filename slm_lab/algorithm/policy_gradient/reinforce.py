@@ -1,14 +1,13 @@
 """REINFORCE (Williams 1992)."""
 
-from typing import Any
-
 from pydantic import Field
 from torch import Generator, Tensor
 
-from slm_lab.algorithm.base import ANY_ACTIONS, Algorithm, Setup
+from slm_lab.algorithm.base import ANY_ACTIONS, Algorithm
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.advantages import AdvantageScaler
 from slm_lab.algorithm.policy_gradient.keys import PolicyKeys
+from slm_lab.algorithm.setup import Setup
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.keys import Steps
 from slm_lab.lib.math_util import calc_returns
@@ -24,13 +23,13 @@ class ReinforceKeys(PolicyKeys, frozen=True):
     center_return: bool = Field(False, description="Subtract the batch's mean return. Standardising does so too.")
 
     @classmethod
-    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
-        frequency = {"OnPolicyBatchReplay": 256, "OnPolicyCrossEntropy": 16}.get(given.memory or "", 2)
-        return merged(super().defaults(given, algorithm), algorithm={"training_frequency": frequency})
+    def defaults(cls, context: DefaultsContext) -> Defaults:
+        frequency = {"OnPolicyBatchReplay": 256, "OnPolicyCrossEntropy": 16}.get(context.memory or "", 2)
+        return merged(super().defaults(context), algorithm={"training_frequency": frequency})
 
 
 def reinforce_loss(log_prob: Tensor, returns: Tensor, weight: Tensor) -> Tensor:
-    """Its gradient is minus the update of Williams 1992, section 5, for returns less their baseline. All [T, B]."""
+    """Returns the loss whose gradient is minus the update of Williams 1992, section 5. All are [T, B]."""
     return -weighted_mean(log_prob * returns, weight)
 
 
@@ -45,6 +44,7 @@ class Reinforce(Algorithm):
     net_keys = frozenset({"log_std_init"})
     metrics = ("loss", "policy_loss", "entropy", "grad_norm")
     more_dials = {"entropy_coef": 0.0}
+    compilable = True
 
     def __init__(self, keys: ReinforceKeys, setup: Setup) -> None:
         super().__init__(keys, setup)

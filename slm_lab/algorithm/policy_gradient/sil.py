@@ -1,7 +1,7 @@
 """Self-imitation learning (Oh et al. 2018): a part that two presets add to ActorCritic and to PPO."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from pydantic import Field, NonNegativeFloat
@@ -20,7 +20,7 @@ from slm_lab.net.optimizer import descend
 
 
 def imitation_losses(log_prob: Tensor, excess: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """The policy's loss and the critic's (Oh et al. 2018, eq. 2 and 3), where `excess` is (R - V)+. All [T, B]."""
+    """Returns the policy's loss and the critic's (Oh et al. 2018, eq. 2 and 3). `excess` [T, B] is (R - V)+."""
     return weighted_mean(-log_prob * excess.detach(), weight), weighted_mean(excess.square(), weight) / 2
 
 
@@ -31,7 +31,9 @@ class SelfImitation:
     memory_forms: ClassVar[Mapping[str, type[Memory]]] = IMITATING
 
     def __init__(self, algorithm: ActorCritic, keys: "ImitationKeys") -> None:
-        self.algorithm, self.keys, self.steps = algorithm, keys, keys.training_iter * keys.training_batch_iter
+        self.algorithm = algorithm
+        self.keys = keys
+        self.steps = keys.training_iter * keys.training_batch_iter
         self.step = algorithm.setup.compiler(self._step)
 
     def learn(self, memory: Memory) -> None:
@@ -47,11 +49,13 @@ class SelfImitation:
             memory.replay.feedback(excess)
 
     def _step(self, batch: Batch[Tensor]) -> Tensor:
-        """The batch's rewards are returns."""
-        algorithm, dials = self.algorithm, self.algorithm.dials
+        """Takes one gradient step on a batch whose rewards are returns, and returns their excess over the values."""
+        algorithm = self.algorithm
+        dials = algorithm.dials
         with training(*algorithm.nets):
-            seen = algorithm.assess(batch, replayed=True)
-            excess, log_prob = (batch.reward - seen.values).relu(), seen.log_prob
+            outputs = algorithm.read(batch, replayed=True)
+            excess = (batch.reward - outputs.values).relu()
+            log_prob = outputs.log_prob
         policy_loss, value_loss = imitation_losses(log_prob, excess, batch.weight)
         loss = dials.sil_policy_loss_coef * policy_loss + dials.sil_val_loss_coef * value_loss
         descend(loss, *algorithm.optimizers)
@@ -60,8 +64,9 @@ class SelfImitation:
 
     @torch.no_grad()
     def _with_bootstraps(self, batch: Batch[Tensor]) -> Tensor:
-        """Rewards, plus the value that follows each time limit. Without it, late steps would look like endings."""
-        rewards, cut = batch.reward.clone(), batch.truncated & ~batch.terminated
+        """Returns the rewards plus the value after each time limit, or late steps would look like endings."""
+        rewards = batch.reward.clone()
+        cut = batch.truncated & ~batch.terminated
         if cut.any():
             rewards[cut] += self.algorithm.dials.gamma * self.algorithm.next_values_at(batch, cut)
         return rewards
@@ -76,8 +81,8 @@ class ImitationKeys(CriticKeys, frozen=True):
     auxiliary_part = SelfImitation
 
     @classmethod
-    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
-        return merged(super().defaults(given, algorithm), memory={"batch_size": 8 if given.recurrent else 64})
+    def defaults(cls, context: DefaultsContext) -> Defaults:
+        return merged(super().defaults(context), memory={"batch_size": 8 if context.recurrent else 64})
 
 
 class SILKeys(ImitationKeys, ActorCriticKeys, frozen=True):

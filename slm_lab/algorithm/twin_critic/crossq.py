@@ -1,12 +1,11 @@
 """CrossQ (Bhatt et al. 2024)."""
 
-from typing import Any
-
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
+from slm_lab.algorithm.parts.critics import Critics
 from slm_lab.algorithm.twin_critic.sac import SACKeys, SoftActorCritic
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.keys import is_on
@@ -17,22 +16,29 @@ class CrossQKeys(SACKeys, frozen=True):
     num_critics: int = Field(2, ge=2, le=2, description="Must be two: an ensemble has no batch normalisation.")
 
     @classmethod
-    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
+    def defaults(cls, context: DefaultsContext) -> Defaults:
         norms = [prefix + norm for prefix in ("", "critic_") for norm in ("batch_norm", "layer_norm")]
-        chosen = given.net_type == "MLPNet" and any(is_on({**given.net, **given.critic_net}, norm) for norm in norms)
-        return merged(super().defaults(given, algorithm), critic_net={} if chosen else {"batch_renorm": True})
+        chosen = context.net_type == "MLPNet" and any(
+            is_on({**context.net, **context.critic_net}, norm) for norm in norms
+        )
+        return merged(super().defaults(context), critic_net={} if chosen else {"batch_renorm": True})
 
 
 class CrossQ(SoftActorCritic):
     """SAC without target nets: batch-normalised critics read both ends of a transition at once (Bhatt et al. 2024)."""
 
     Keys = CrossQKeys
-    net_keys, has_target_nets = frozenset({"log_std_init"}), False
+    net_keys = frozenset({"log_std_init"})
+    compilable = True
+
+    def make_critics(self) -> Critics:
+        return Critics(self, targets=None)
 
     def now_and_next(self, batch: Batch[Tensor], next_actions: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        actions, nets = batch.action if self.discrete else torch.cat([batch.action, next_actions]), self.critics.nets
+        nets = self.critics.nets
+        actions = batch.action if self.discrete else torch.cat([batch.action, next_actions])
         with training(*nets):
-            readings = [critic.read_replay(batch) for critic in nets]
-            joint = [torch.cat([reading.now, reading.next]) for reading in readings]
+            features = [critic.read_replay(batch) for critic in nets]
+            joint = [torch.cat([both.now, both.next]) for both in features]
             values = [self.critics.values(*pair, actions).chunk(2) for pair in zip(nets, joint, strict=True)]
-        return [now for now, _ in values], [following.detach() for _, following in values]
+        return [now for now, _ in values], [next_q.detach() for _, next_q in values]

@@ -1,7 +1,5 @@
 """REDQ (Chen et al. 2021) and DroQ (Hiraoka et al. 2022): SAC with many critic steps a frame, as presets of it."""
 
-from typing import Any
-
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.critics import CriticDropout, CriticUpdates, NumCritics
 from slm_lab.algorithm.twin_critic.sac import ActorValue, ModernKeys
@@ -22,5 +20,5 @@ class DroQKeys(REDQKeys, frozen=True):
     critic_dropout: CriticDropout = 0.01
 
     @classmethod
-    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
-        return merged(super().defaults(given, algorithm), critic_net={"layer_norm": True})
+    def defaults(cls, context: DefaultsContext) -> Defaults:
+        return merged(super().defaults(context), critic_net={"layer_norm": True})

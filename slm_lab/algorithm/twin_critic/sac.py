@@ -2,37 +2,25 @@
 
 import math
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, cast
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self, cast
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Generator, Tensor, nn
 
-from slm_lab.algorithm.base import Algorithm, Round, Setup
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged, without_effect
-from slm_lab.algorithm.parts.critics import (
-    Critics,
-    TwinCriticKeys,
-    Values,
-    add_dropout,
-    learn_in_turn,
-    least_of,
-    mean_of,
-    random_until_started,
-)
-from slm_lab.algorithm.parts.replay import REPLAYS, n_step_discount
-from slm_lab.algorithm.parts.targets import TargetNets, polyak_defaults
+from slm_lab.algorithm.parts.critics import Critics, TwinCriticKeys, Values, least_of, mean_of
+from slm_lab.algorithm.parts.targets import polyak_defaults
+from slm_lab.algorithm.setup import Setup
+from slm_lab.algorithm.twin_critic.base import OffPolicyActorCritic
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Count, Fraction, Keys, Whole, changed
 from slm_lab.lib.math_util import linear_decay, symlog
-from slm_lab.lib.math_util.targets import td_target
-from slm_lab.memory import Memory
 from slm_lab.net.distributions import Categorical, Normal
 from slm_lab.net.heads import PolicyHead
 from slm_lab.net.keys import TARGET_KEYS
 from slm_lab.net.layers import training
-from slm_lab.net.net import Net
 from slm_lab.net.optimizer import descend
 
 
@@ -73,26 +61,25 @@ class SACKeys(TwinCriticKeys, frozen=True):
         if self.entropy_anneal and self.target_entropy != "auto":
             raise SpecError("entropy_anneal", "takes the place of target_entropy. Give only one of them.")
         if self.action_pdtype not in ("default", "Normal", "MultivariateNormal", "Categorical", "GumbelSoftmax"):
-            raise SpecError(
-                "action_pdtype", f"the policy is a squashed Normal or a Categorical, not {self.action_pdtype}"
-            )
+            cause = f"the policy is a squashed Normal or a Categorical, not {self.action_pdtype}"
+            raise SpecError("action_pdtype", cause)
         return self
 
-    def notices(self, algorithm: Algorithm) -> list[str]:
+    def notices(self, setup: Setup) -> list[str]:
         learning = ("target_entropy", "entropy_anneal", "alpha_lr", "log_alpha_min", "log_alpha_max")
         unread = {key: "fixed_alpha is set" for key in learning if changed(self, key) and self.fixed_alpha is not None}
-        return super().notices(algorithm) + without_effect(unread)
+        return super().notices(setup) + without_effect(unread)
 
 
 class ModernKeys(SACKeys, frozen=True):
     """What SAC's later relatives share: an ensemble, and Polyak targets."""
 
-    later, ensemble = (), True
+    ensemble = True
     gamma: Fraction = Field(0.99, description="The discount.")
 
     @classmethod
-    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
-        return merged(super().defaults(given, algorithm), net=polyak_defaults(given))
+    def defaults(cls, context: DefaultsContext) -> Defaults:
+        return merged(super().defaults(context), net=polyak_defaults(context))
 
 
 class DistributionalKeys(ModernKeys, frozen=True):
@@ -103,7 +90,7 @@ class DistributionalKeys(ModernKeys, frozen=True):
 
 
 def temperature_gradient(entropy: Tensor, target_entropy: Tensor, weight: Tensor) -> Tensor:
-    """Haarnoja et al. 2018, eq. 18, with log alpha in the place of alpha: the mean excess of entropy."""
+    """Returns the mean excess of entropy: Haarnoja et al. 2018, eq. 18, with log alpha in the place of alpha."""
     return weighted_mean(entropy.detach() - target_entropy, weight)
 
 
@@ -125,37 +112,32 @@ class Temperature(nn.Module):
         self.register_buffer("updates", torch.zeros(()))
 
     def drift(self, entropy: Tensor) -> Tensor:
-        """The distance of `entropy` from its running mean, which it then joins."""
+        """Returns the distance of `entropy` from its running mean, which it then joins."""
         self.mean_entropy.lerp_(entropy.detach(), (1 / self.updates.add_(1)).clamp_min(0.01))
         return entropy - self.mean_entropy
 
 
-class SoftActorCritic(Algorithm):
+class SoftActorCritic(OffPolicyActorCritic):
     """Maximises return plus entropy, with a learned temperature."""
 
     Keys = SACKeys
     keys: SACKeys
-    actor: Net
     actions: ClassVar[tuple[str, ...]] = ("discrete", "continuous")
-    memories = REPLAYS
     net_keys = TARGET_KEYS | {"log_std_init"}
-    metrics = ("loss", "policy_loss", "q_value", "td_error", "grad_norm", "entropy", "alpha")
-    has_critic = has_target_nets = True
+    metrics = (*OffPolicyActorCritic.metrics, "entropy", "alpha")
+    more_dials = OffPolicyActorCritic.more_dials | {"entropy_ratio": 0.0, "fixed_alpha": 0.0}
     first_alpha: ClassVar[float] = 1.0
     entropy_share: ClassVar[float] = 1.0  # of minus a continuous action's dimensions, in the `auto` target
-    more_dials = {"started": 0.0, "entropy_ratio": 0.0, "fixed_alpha": 0.0}
+    compilable = True
 
     def __init__(self, keys: SACKeys, setup: Setup) -> None:
         super().__init__(keys, setup)
-        net, space = setup.net.keys, setup.spaces.action
-        self.discrete = space.kind == "discrete"
-        if self.discrete and net.log_std_init is not None:
+        self.discrete = setup.spaces.action.kind == "discrete"
+        if self.discrete and setup.net.keys.log_std_init is not None:
             raise SpecError("agent.net.log_std_init", "discrete actions have no deviation. Remove this key.")
-        self.targets = TargetNets(setup)
         self.add_net("actor", setup.net, self.actor_head)
         self.critics = self.make_critics()
         self._add_temperature()
-        self.critic_step, self.actor_step = setup.compiler(self._critic_step), setup.compiler(self._actor_step)
         self.follow_schedules(0)
 
     def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
@@ -164,25 +146,22 @@ class SoftActorCritic(Algorithm):
         if not self.discrete:
             actions = actions.tanh()
         if generator is not None:
-            actions = random_until_started(self, actions, mask, generator)
+            actions = self.random_until_started(actions, mask, generator)
         return actions, features.new_zeros(len(features))
 
-    def learn(self, memory: Memory) -> None:
-        learn_in_turn(self, memory)
-
-    def _critic_step(self, batch: Batch[Tensor]) -> Tensor:
+    def update_critics(self, batch: Batch[Tensor]) -> Tensor:
         with torch.no_grad():
             draw = self.draw(self.actor.read_replay(batch).next, batch.next_mask)
-        now, following = self.now_and_next(batch, draw.actions)
-        discount = n_step_discount(self.dials.gamma, batch, self.keys.num_step_returns)
-        return self.fit(batch, now, following, draw, discount)
+        now, next_q = self.now_and_next(batch, draw.actions)
+        return self.fit(batch, now, next_q, draw)
 
-    def _actor_step(self, batch: Batch[Tensor]) -> None:
+    def update_actor(self, batch: Batch[Tensor]) -> None:
         with training(self.actor):
             draw = self.draw(self.actor.read_replay(batch).now, batch.mask)
-        q = self.expected(self.critics.for_actor(batch, draw.actions, self.critics.nets))
+        q = self.expected(self.critics.for_actor(batch, draw.actions))
         values = self.soft_value(q, draw, mean_of if self.keys.actor_value == "mean" else least_of)
-        loss, real = -weighted_mean(values, batch.weight), batch.weight.sign()
+        loss = self.actor_loss(batch, draw.actions, values)
+        real = batch.weight.sign()
         entropy = weighted_mean(draw.entropy, real)
         self.meter.record(policy_loss=loss, entropy=entropy, alpha=self.alpha)
         if self.keys.entropy_penalty_coef:
@@ -201,12 +180,11 @@ class SoftActorCritic(Algorithm):
         actions, log_prob = cast(Normal, policy).draw_squashed(self.setup.generator)
         return Draw(actions, -log_prob)
 
-    def now_and_next(self, batch: Batch[Tensor], next_actions: Tensor) -> tuple[Values, Values]:
-        return self.critics.now_and_next(batch, next_actions)
-
     def soft_value(self, q: Values, draw: Draw, combine: Callable[[Values], Tensor]) -> Tensor:
-        """Haarnoja et al. 2018, eq. 3; Christodoulou 2019, eq. 10, on the critics' mean: the least is far too low."""
-        return ((draw.actions * mean_of(q)).sum(-1) if self.discrete else combine(q)) + self.alpha * draw.entropy
+        """Returns the value of a draw with its entropy (Haarnoja et al. 2018, eq. 3; Christodoulou 2019, eq. 10)."""
+        if self.discrete:  # on the critics' mean: the least of each action's values is far too low
+            return (draw.actions * mean_of(q)).sum(-1) + self.alpha * draw.entropy
+        return combine(q) + self.alpha * draw.entropy
 
     # What a variant changes
 
@@ -214,20 +192,21 @@ class SoftActorCritic(Algorithm):
         return PolicyHead(self.setup.net.keys, width, self.setup.spaces.action, self.keys.action_pdtype)
 
     def make_critics(self) -> Critics:
-        return Critics(self, self.targets if self.has_target_nets else None, self.keys.ensemble)
+        return Critics(self, self.targets, self.keys.ensemble)
 
-    def fit(self, batch: Batch[Tensor], now: Values, following: Values, draw: Draw, discount: Tensor) -> Tensor:
-        """Step the critics, from their outputs now and the targets' at a draw. Returns each row's error."""
-        targets = td_target(
-            batch.reward, self.soft_value(following, draw, self.critics.lowest), batch.terminated, discount
-        )
+    def now_and_next(self, batch: Batch[Tensor], next_actions: Tensor) -> tuple[Values, Values]:
+        return self.critics.now(batch), self.critics.next(batch, next_actions)
+
+    def fit(self, batch: Batch[Tensor], now: Values, next_q: Values, draw: Draw) -> Tensor:
+        """Steps the critics, from their outputs now and the targets' at the next draw. Returns each row's error."""
+        targets = self.backup(batch, self.soft_value(next_q, draw, self.critics.lowest))
         return self.critics.fit(batch, now, targets, symlog if self.keys.symlog else lambda values: values)
 
     def expected(self, outputs: Values) -> Values:
-        """Each critic's value, from its outputs."""
+        """Returns each critic's value, from its outputs."""
         return outputs
 
-    # Its parts
+    # The temperature
 
     @property
     def temperature(self) -> Temperature:
@@ -247,31 +226,28 @@ class SoftActorCritic(Algorithm):
 
     def follow_schedules(self, frame: int) -> None:
         super().follow_schedules(frame)
-        keys, ratio = self.keys, 0.6 if self.discrete else self.entropy_share
-        self.dials.set("started", frame >= keys.training_start_step)
-        if anneal := keys.entropy_anneal:
+        keys = self.keys
+        ratio = 0.6 if self.discrete else self.entropy_share
+        anneal = keys.entropy_anneal
+        if anneal:
             ratio = linear_decay(anneal.start_ratio, anneal.end_ratio, 0, anneal.frames, frame)
         self.dials.set("entropy_ratio", ratio)
         if keys.fixed_alpha and keys.alpha_anneal_frames:
             self.dials.set("fixed_alpha", linear_decay(keys.fixed_alpha, 0, 0, keys.alpha_anneal_frames, frame))
 
-    def work(self, batch_frames: int | None) -> Round:
-        return Round(self.keys.training_iter * self.keys.critic_updates, batch_frames)
+    def _add_temperature(self) -> None:
+        """Adds a temperature that learns with the actor's optimiser, without its clipping, decay or schedule."""
+        keys = self.keys
+        net = self.setup.net.keys
+        log_alpha = min(max(math.log(self.first_alpha), keys.log_alpha_min), keys.log_alpha_max)
+        optim = net.optim_spec.model_copy(update={"lr": keys.alpha_lr or net.optim_spec.lr, "weight_decay": 0.0})
+        plain = {"optim_spec": optim, "clip_grad_val": None, "lr_scheduler_spec": None}
+        self.add_optimizer("temperature", Temperature(log_alpha), net.model_copy(update=plain))
 
     def adapt_net(self, name: str, net: nn.Module) -> None:
-        add_dropout(self, name, net)
+        super().adapt_net(name, net)
         if self.keys.spectral_norm and name != "actor":
             hidden = [layer for layer in net.get_submodule("body").modules() if isinstance(layer, nn.Linear)]
             if not hidden:
                 raise SpecError("agent.algorithm.spectral_norm", "the critics have no hidden layer to normalise")
             nn.utils.parametrizations.spectral_norm(hidden[-1])
-
-    def _add_temperature(self) -> None:
-        """It learns with the actor's optimiser, without its clipping, decay or schedule."""
-        keys, net = self.keys, self.setup.net.keys
-        temperature = Temperature(min(max(math.log(self.first_alpha), keys.log_alpha_min), keys.log_alpha_max)).to(
-            self.setup.device
-        )
-        optim = net.optim_spec.model_copy(update={"lr": keys.alpha_lr or net.optim_spec.lr, "weight_decay": 0.0})
-        plain = {"optim_spec": optim, "clip_grad_val": None, "lr_scheduler_spec": None}
-        self.add_optimizer("temperature", temperature, net.model_copy(update=plain))

@@ -8,16 +8,16 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
-from slm_lab.algorithm.base import Setup
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.critics import Critics, Values, add_dropout
 from slm_lab.algorithm.parts.distributional import categorical_loss, refuse_loss_spec, shifted
+from slm_lab.algorithm.setup import Setup
 from slm_lab.algorithm.twin_critic.sac import DistributionalKeys, Draw, SoftActorCritic
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Width, changed
 from slm_lab.lib.keys.dials import Dials
-from slm_lab.lib.moments import absorb, deviation
+from slm_lab.lib.moments import ReturnScale
 from slm_lab.lib.transform import Transform
 from slm_lab.net.bodies import MLPKeys
 from slm_lab.net.keys import TARGET_KEYS
@@ -36,40 +36,33 @@ class SimbaV2Keys(DistributionalKeys, frozen=True):
     spectral_norm: Literal[False] = Field(False, description="Must be false: its weights are normalised already.")
 
     @classmethod
-    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
-        width = 32 if given.spaces.obs.size <= 10 else 128
-        actor, critic = (
-            {"hid_layers": [width], "optim_spec": {"lr": 3e-4}},
-            {"hid_layers": [2 * width] if width < 128 else [width] * 2},
-        )
-        return merged(super().defaults(given, algorithm), net=actor, critic_net=critic)
+    def defaults(cls, context: DefaultsContext) -> Defaults:
+        width = 32 if context.spaces.obs.size <= 10 else 128
+        actor = {"hid_layers": [width], "optim_spec": {"lr": 3e-4}}
+        critic = {"hid_layers": [2 * width] if width < 128 else [width, width]}
+        return merged(super().defaults(context), net=actor, critic_net=critic)
 
 
-class ReturnScale(Transform):
-    """Sets the dial `reward_scale` from the discounted returns so far. Replay keeps the rewards as they came."""
+class SupportScaling(Transform):
+    """Sets the dial `reward_scale`, so that returns fit the critics' support. Replay keeps the rewards as they came."""
 
     def __init__(self, dials: Dials, num_envs: int) -> None:
-        self.dials, self.returns = dials, np.zeros(num_envs)
-        self.moments = np.zeros(4)  # their count, sum, sum of squares and largest size
+        self.dials = dials
+        self.scale = ReturnScale(num_envs)
 
     def __call__(self, rollout: Batch[np.ndarray]) -> Batch[np.ndarray]:
-        for reward, first, weight in zip(rollout.reward, rollout.first, rollout.weight, strict=True):
-            self.returns = self.returns * self.dials.get("gamma") * ~first + reward
-            real = self.returns[weight > 0]
-            absorb(self.moments, real)
-            self.moments[3] = abs(real).max(initial=self.moments[3])
+        self.scale.add(rollout.reward, self.dials.get("gamma") * ~rollout.first, rollout.weight > 0)
         self._publish()
         return rollout
 
     def _publish(self) -> None:
-        size = max(deviation(self.moments), self.moments[3] / self.dials.get("v_max"))
-        self.dials.set("reward_scale", float(1 / size))
+        self.dials.set("reward_scale", 1 / max(self.scale.deviation, self.scale.largest / self.dials.get("v_max")))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"returns": self.returns, "moments": self.moments}
+        return self.scale.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.returns, self.moments = state["returns"].copy(), state["moments"].copy()
+        self.scale.load_state_dict(state)
         self._publish()
 
 
@@ -78,21 +71,27 @@ class SimbaV2(SoftActorCritic):
 
     Keys = SimbaV2Keys
     keys: SimbaV2Keys
-    actions, net_keys = ("continuous",), TARGET_KEYS
-    first_alpha, entropy_share = 0.01, 0.5
+    support: Tensor
+    actions = ("continuous",)
+    net_keys = TARGET_KEYS
+    first_alpha = 0.01
+    entropy_share = 0.5
+    compilable = True
     more_dials = SoftActorCritic.more_dials | {"reward_scale": 1.0}
 
     def __init__(self, keys: SimbaV2Keys, setup: Setup) -> None:
         for _, net, path in (setup.net, setup.critic_net):
             unread = (*_UNREAD, "batch_norm") if isinstance(net, MLPKeys) else _UNREAD  # a ConvNet's is in its encoder
-            if key := next((key for key in unread if hasattr(net, key) and changed(net, key)), None):
-                raise SpecError(f"{path}.{key}", "SimbaV2 has layers of its own. Remove this key.")
+            for key in unread:
+                if hasattr(net, key) and changed(net, key):
+                    raise SpecError(f"{path}.{key}", "SimbaV2 has layers of its own. Remove this key.")
         super().__init__(keys, replace(setup, normalize_obs=setup.normalize_obs or not setup.spaces.obs.has_images))
-        self.support = torch.linspace(-keys.v_max, keys.v_max, keys.num_atoms, device=setup.device)
-        self.add_transform(ReturnScale(self.dials, setup.num_envs))
+        support = torch.linspace(-keys.v_max, keys.v_max, keys.num_atoms, device=setup.device)
+        self.register_buffer("support", support, persistent=False)
+        self.add_transform(SupportScaling(self.dials, setup.num_envs))
 
     def adapt_net(self, name: str, net: nn.Module) -> None:
-        """Each of the trunk's dense layers gives way to a block of its width."""
+        """Replaces each of the trunk's dense layers with a block of its width."""
         body = cast(Net, net).body
         layers = [layer for layer in body.trunk.modules() if isinstance(layer, nn.Linear)]
         if any(layer.out_features != body.width for layer in layers):
@@ -107,12 +106,13 @@ class SimbaV2(SoftActorCritic):
         refuse_loss_spec(self)
         return Critics(self, self.targets, ensemble=True, head=lambda width: SphericalHead(width, self.keys.num_atoms))
 
-    def fit(self, batch: Batch[Tensor], now: Values, following: Values, draw: Draw, discount: Tensor) -> Tensor:
-        probs, log_probs = cast(Tensor, following).softmax(-1), cast(Tensor, now).log_softmax(-1)
+    def fit(self, batch: Batch[Tensor], now: Values, next_q: Values, draw: Draw) -> Tensor:
+        probs = cast(Tensor, next_q).softmax(-1)
+        log_probs = cast(Tensor, now).log_softmax(-1)
         lowest = (probs * self.support).sum(-1, keepdim=True).argmin(0, keepdim=True)
         next_probs = probs.gather(0, lowest.expand_as(probs[:1]))[0]
         scaled = batch._replace(reward=batch.reward * self.dials.reward_scale)
-        atoms = shifted(self.support + (self.alpha * draw.entropy)[..., None], scaled, discount)
+        atoms = shifted(self.support + (self.alpha * draw.entropy)[..., None], scaled, self.discount(batch))
         losses = categorical_loss(log_probs, atoms, next_probs, self.support).sum(0)
         errors = self.critics.step(batch, losses, losses, (log_probs.detach().exp() * self.support).sum(-1).mean(0))
         _project(self.critics.nets[0])
@@ -121,8 +121,8 @@ class SimbaV2(SoftActorCritic):
     def expected(self, outputs: Values) -> Values:
         return (cast(Tensor, outputs).softmax(-1) * self.support).sum(-1)
 
-    def _actor_step(self, batch: Batch[Tensor]) -> None:
-        super()._actor_step(batch)
+    def update_actor(self, batch: Batch[Tensor]) -> None:
+        super().update_actor(batch)
         _project(self.actor)
 
 

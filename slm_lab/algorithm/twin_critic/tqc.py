@@ -31,12 +31,12 @@ class TQCKeys(DistributionalKeys, frozen=True):
 
 
 def pooled(quantiles: Tensor) -> Tensor:
-    """[C, T, B, N] as [T, B, C * N]."""
+    """Turns each critic's quantiles [C, T, B, N] into one set [T, B, C * N]."""
     return quantiles.movedim(0, -2).flatten(-2)
 
 
 def truncated(quantiles: Tensor, dropped: int) -> Tensor:
-    """All critics' quantiles together, without the highest `dropped` for each critic."""
+    """Returns all critics' quantiles together, without the highest `dropped` for each critic."""
     return pooled(quantiles).sort(-1).values[..., : len(quantiles) * (quantiles.shape[-1] - dropped)]
 
 
@@ -46,16 +46,19 @@ class TQC(SoftActorCritic):
     Keys = TQCKeys
     keys: TQCKeys
     actions = ("continuous",)
+    compilable = True
 
     def make_critics(self) -> Critics:
         refuse_loss_spec(self)
         return Critics(self, self.targets, ensemble=True, head=lambda width: nn.Linear(width, self.keys.num_quantiles))
 
-    def fit(self, batch: Batch[Tensor], now: Values, following: Values, draw: Draw, discount: Tensor) -> Tensor:
-        now, kept = cast(Tensor, now), truncated(cast(Tensor, following), self.keys.dropped_quantiles)
-        wanted = shifted(kept + (self.alpha * draw.entropy)[..., None], batch, discount)
-        quantiles, levels = pooled(now), pooled(midpoints(self.keys.num_quantiles, now))
-        losses = quantile_huber_loss(quantiles, wanted, levels) / quantiles.shape[-1]
+    def fit(self, batch: Batch[Tensor], now: Values, next_q: Values, draw: Draw) -> Tensor:
+        assert isinstance(now, Tensor) and isinstance(next_q, Tensor)
+        kept = truncated(next_q, self.keys.dropped_quantiles)
+        targets = shifted(kept + (self.alpha * draw.entropy)[..., None], batch, self.discount(batch))
+        quantiles = pooled(now)
+        levels = pooled(midpoints(self.keys.num_quantiles, now))
+        losses = quantile_huber_loss(quantiles, targets, levels) / quantiles.shape[-1]
         return self.critics.step(batch, losses, losses, quantiles.mean(-1))
 
     def expected(self, outputs: Values) -> Values:

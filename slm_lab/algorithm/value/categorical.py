@@ -1,15 +1,16 @@
 """The categorical distribution of returns, C51 (Bellemare et al. 2017), and Rainbow as a preset of it."""
 
-from typing import Any, Self
+from typing import Self
 
 import torch
 from pydantic import Field, model_validator
 from torch import Generator, Tensor, nn
 
-from slm_lab.algorithm.base import Setup
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.distributional import categorical_loss, of_action, refuse_loss_spec, shifted
-from slm_lab.algorithm.value.dqn import DQN, Double, DQNKeys, Fit, Lookahead
+from slm_lab.algorithm.parts.exploration import tanh_net
+from slm_lab.algorithm.setup import Setup
+from slm_lab.algorithm.value.dqn import DQN, Double, DQNKeys, Fit, Lookahead, long_rounds
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Width
@@ -29,9 +30,9 @@ class CategoricalKeys(DQNKeys, frozen=True):
         return self
 
     @classmethod
-    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
-        support = {"v_min": -10, "v_max": 10} if given.has_images else {}
-        return merged(super().defaults(given, algorithm), algorithm=support)
+    def defaults(cls, context: DefaultsContext) -> Defaults:
+        support = {"v_min": -10, "v_max": 10} if context.has_images else {}
+        return merged(super().defaults(context), algorithm=support)
 
 
 class CategoricalDoubleKeys(CategoricalKeys, frozen=True):
@@ -44,15 +45,11 @@ class RainbowKeys(CategoricalDoubleKeys, frozen=True):
     """Categorical, double, dueling, noisy, three-step and prioritised at once (Hessel et al. 2018)."""
 
     @classmethod
-    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
-        keys: dict[str, Any] = {"num_step_returns": 3}
-        net: dict[str, Any] = {"dueling": True, "noisy": True}
-        defaults = super().defaults(given._replace(net={**net, **given.net}), algorithm)
-        if "training_frequency" not in given.algorithm:
-            keys["training_iter"] = 64
-        if not given.has_images:
-            net["hid_layers_activation"] = "Tanh"
-        if given.is_mlp:  # at the usual rate, a small noisy net stalls
+    def defaults(cls, context: DefaultsContext) -> Defaults:
+        keys = {"num_step_returns": 3} | long_rounds(context, 64)
+        net = {"dueling": True, "noisy": True} | tanh_net(context)
+        defaults = super().defaults(context._replace(net={**net, **context.net}))
+        if context.is_mlp:  # at the usual rate, a small noisy net stalls
             net["optim_spec"] = {"lr": 0.004}
         return merged(defaults, algorithm=keys, net=net, memory={"name": "PrioritizedReplay", "alpha": 0.5})
 
@@ -62,11 +59,14 @@ class CategoricalDQN(DQN):
 
     Keys = CategoricalKeys
     keys: CategoricalKeys
+    support: Tensor
+    compilable = True
 
     def __init__(self, keys: CategoricalKeys, setup: Setup) -> None:
         super().__init__(keys, setup)
         refuse_loss_spec(self)
-        self.support = torch.linspace(keys.v_min, keys.v_max, keys.num_atoms, device=setup.device)
+        support = torch.linspace(keys.v_min, keys.v_max, keys.num_atoms, device=setup.device)
+        self.register_buffer("support", support, persistent=False)
 
     def make_head(self, width: int) -> nn.Module:
         return QHead(self.setup.net.keys, width, self.setup.spaces.action.choices[0], self.keys.num_atoms)

@@ -1,15 +1,19 @@
 """Backups that widen the gap between the best action's value and the others'."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, field_validator
 from torch import Tensor
 
-from slm_lab.algorithm.value.dqn import DQN, Double, DQNKeys, Lookahead, QLearningKeys
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
+from slm_lab.algorithm.parts.exploration import tanh_net
+from slm_lab.algorithm.value.dqn import DQN, Double, DQNKeys, Lookahead, QLearningKeys, long_rounds
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.keys import Keys
 from slm_lab.lib.math_util import dpp_target, pal_target
 from slm_lab.lib.math_util.targets import pick
+
+Alpha = Annotated[float, Field(ge=0, lt=1, description="The share of the action gap that is taken off a target.")]
 
 
 class OneStepKeys(Keys, frozen=True):
@@ -17,18 +21,21 @@ class OneStepKeys(Keys, frozen=True):
     @classmethod
     def _one_step(cls, n: int) -> int:
         if n > 1:
-            raise ValueError(
-                "this backup compares consecutive states, so it must be 1. DQN and AL take n-step returns."
-            )
+            cause = "this backup compares consecutive states, so it must be 1"
+            raise ValueError(f"{cause}. DQN and AL take n-step returns.")
         return n
 
 
 class ALKeys(DQNKeys, frozen=True):
-    alpha: float = Field(0.9, ge=0, lt=1, description="The share of the action gap that is taken off a target.")
+    alpha: Alpha = 0.5  # at 0.9 its values grow too slowly for a short run
+
+    @classmethod
+    def defaults(cls, context: DefaultsContext) -> Defaults:
+        return merged(super().defaults(context), algorithm=long_rounds(context, 64), net=tanh_net(context))
 
 
-class PALKeys(ALKeys, OneStepKeys, frozen=True):
-    pass
+class PALKeys(DQNKeys, OneStepKeys, frozen=True):
+    alpha: Alpha = 0.9
 
 
 class DoublePALKeys(PALKeys, frozen=True):
@@ -43,7 +50,7 @@ class DPPKeys(QLearningKeys, OneStepKeys, frozen=True):
 
 
 def action_gap(q: Tensor, actions: Tensor) -> Tensor:
-    """How far each action's value is below the best one's (Bellemare et al. 2016). [T, B, A] to [T, B]."""
+    """Returns how far each action's value in q [T, B, A] is below the best one's (Bellemare et al. 2016)."""
     return q.amax(-1) - pick(q, actions)
 
 
@@ -51,8 +58,7 @@ class AL(DQN):
     """Advantage learning: DQN's target, less a share of the action's gap (Bellemare et al. 2016)."""
 
     Keys = ALKeys
-    cheap_steps, prefers_tanh = False, True
-    presets = {"algorithm": {"alpha": 0.5}}  # at 0.9 its values grow too slowly for a short run
+    compilable = True
 
     def backup(self, batch: Batch[Tensor], ahead: Lookahead) -> Tensor:
         return super().backup(batch, ahead) - self.dials.alpha * action_gap(ahead.q, batch.action)
@@ -62,10 +68,11 @@ class PAL(DQN):
     """Persistent advantage learning: the smaller of the action's gaps now and next (Bellemare et al. 2016)."""
 
     Keys = PALKeys
+    compilable = True
 
     def backup(self, batch: Batch[Tensor], ahead: Lookahead) -> Tensor:
-        seen = (batch.reward, batch.action, ahead.q, ahead.next_q, batch.terminated)
-        return pal_target(*seen, self.dials.gamma, self.dials.alpha, "double_pal", ahead.chooser)
+        step = (batch.reward, batch.action, ahead.q, ahead.next_q, batch.terminated)
+        return pal_target(*step, self.dials.gamma, self.dials.alpha, "double_pal", ahead.chooser)
 
 
 class DPP(DQN):
@@ -73,7 +80,8 @@ class DPP(DQN):
 
     Keys = DPPKeys
     keys: DPPKeys
+    compilable = True
 
     def backup(self, batch: Batch[Tensor], ahead: Lookahead) -> Tensor:
-        seen = (batch.reward, batch.action, ahead.q, ahead.next_q, batch.terminated)
-        return dpp_target(*seen, self.dials.gamma, self.dials.eta, self.keys.operator)
+        step = (batch.reward, batch.action, ahead.q, ahead.next_q, batch.terminated)
+        return dpp_target(*step, self.dials.gamma, self.dials.eta, self.keys.operator)

@@ -1,15 +1,13 @@
 """Implicit quantile networks (Dabney et al. 2018)."""
 
-from typing import Any
-
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Generator, Tensor, nn
 
-from slm_lab.algorithm.base import Setup
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.distributional import midpoints, of_action, refuse_loss_spec, shifted
-from slm_lab.algorithm.value.dqn import DQN, DQNKeys, Fit, Lookahead
+from slm_lab.algorithm.setup import Setup
+from slm_lab.algorithm.value.dqn import DQN, DQNKeys, Fit, Lookahead, long_rounds
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.keys import Width
 from slm_lab.lib.math_util import quantile_huber_loss
@@ -31,9 +29,11 @@ class IQNKeys(DQNKeys, frozen=True):
     kappa: PositiveFloat = Field(1.0, description="Where the quantile Huber loss turns linear.")
 
     @classmethod
-    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
-        more = {"num_quantiles": 64, "num_target_quantiles": 64, "num_action_quantiles": 32}
-        return merged(super().defaults(given, algorithm), algorithm=more if given.has_images else {})
+    def defaults(cls, context: DefaultsContext) -> Defaults:
+        keys = long_rounds(context, 64)
+        if context.has_images:
+            keys |= {"num_quantiles": 64, "num_target_quantiles": 64, "num_action_quantiles": 32}
+        return merged(super().defaults(context), algorithm=keys)
 
     def numbers_per_frame(self, width: int) -> int:
         levels = max(self.num_quantiles, self.num_target_quantiles, self.num_action_quantiles)
@@ -45,7 +45,7 @@ class IQN(DQN):
 
     Keys = IQNKeys
     keys: IQNKeys
-    cheap_steps = False
+    compilable = True
 
     def __init__(self, keys: IQNKeys, setup: Setup) -> None:
         super().__init__(keys, setup)
@@ -58,17 +58,17 @@ class IQN(DQN):
         return net.head(net.hidden(features), _levels(features, self.keys.num_action_quantiles, generator)).mean(-2)
 
     def fit(self, hidden: Tensor, batch: Batch[Tensor], ahead: Lookahead) -> Fit:
-        counts = (self.keys.num_quantiles, self.keys.num_target_quantiles)
-        taus, next_taus = (_levels(hidden, count, self.setup.generator) for count in counts)
+        taus = _levels(hidden, self.keys.num_quantiles, self.setup.generator)
+        next_taus = _levels(hidden, self.keys.num_target_quantiles, self.setup.generator)
         quantiles = of_action(self.q.head(hidden, taus).mT, batch.action)
-        following = self.target.head(self.target.hidden(ahead.target.next), next_taus)
-        wanted = shifted(of_action(following.mT, ahead.chooser.argmax(-1)), batch, self.discount(batch))
-        loss = quantile_huber_loss(quantiles, wanted, taus, self.dials.kappa)
+        next_quantiles = self.target.head(self.target.hidden(ahead.target.next), next_taus)
+        targets = shifted(of_action(next_quantiles.mT, ahead.chooser.argmax(-1)), batch, self.discount(batch))
+        loss = quantile_huber_loss(quantiles, targets, taus, self.dials.kappa)
         return Fit(loss, loss, quantiles.mean(-1))
 
 
 def _levels(features: Tensor, count: int, generator: Generator | None) -> Tensor:
-    """Quantile levels for each row: drawn, or evenly spaced so that a greedy policy always gives one answer."""
+    """Returns quantile levels for each row: drawn, or evenly spaced so that a greedy policy gives one answer."""
     if generator is None:
         return midpoints(count, features)
     return torch.rand((*features.shape[:-1], count), generator=generator, device=features.device)

@@ -1,16 +1,15 @@
 """Parallelised Q-networks (Gallici et al. 2024)."""
 
-from typing import Any
-
 import torch
 from pydantic import Field
 from torch import Generator, Tensor, nn
 
-from slm_lab.algorithm.base import Algorithm, Round, Setup
+from slm_lab.algorithm.base import Algorithm, Round
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.exploration import Exploration, ExplorationKeys
 from slm_lab.algorithm.parts.meter import value_step
-from slm_lab.algorithm.parts.minibatches import Minibatches, take_steps
+from slm_lab.algorithm.parts.minibatches import Minibatches
+from slm_lab.algorithm.setup import Setup
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.keys import Count, Fraction, Repeats, Steps, is_on
 from slm_lab.lib.math_util.returns import lambda_returns
@@ -32,12 +31,10 @@ class PQNKeys(ExplorationKeys, frozen=True):
     minibatch_size: Count = Field(64, description="Frames in a gradient step, at most: a rollout is split evenly.")
 
     @classmethod
-    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
-        normed = given.is_mlp and (is_on(given.net, "batch_norm") or is_on(given.net, "batch_renorm"))
+    def defaults(cls, context: DefaultsContext) -> Defaults:
+        normed = context.is_mlp and (is_on(context.net, "batch_norm") or is_on(context.net, "batch_renorm"))
         net = {"layer_norm": not normed, "clip_grad_val": 10, "optim_spec": {"name": "RAdam"}}
-        return merged(
-            super().defaults(given, algorithm), algorithm={"time_horizon": max(256 // given.num_envs, 32)}, net=net
-        )
+        return merged(super().defaults(context), algorithm={"time_horizon": max(256 // context.num_envs, 32)}, net=net)
 
     def round_frequency(self, whole_episodes: bool) -> int:
         return self.time_horizon
@@ -49,16 +46,19 @@ class PQN(Algorithm):
     Keys = PQNKeys
     keys: PQNKeys
     q: Net
-    actions, memories, net_keys = ("discrete",), ("OnPolicyBatchReplay",), Q_HEAD_KEYS
+    actions = ("discrete",)
+    memories = ("OnPolicyBatchReplay",)
+    net_keys = Q_HEAD_KEYS
     metrics = ("loss", "q_value", "td_error", "grad_norm")
-    prefers_tanh = False
+    compilable = True
 
     def __init__(self, keys: PQNKeys, setup: Setup) -> None:
         super().__init__(keys, setup)
         self.explore = Exploration(self, keys)
         self.add_net("q", setup.net, lambda width: QHead(setup.net.keys, width, setup.spaces.action.choices[0]))
-        self.store = Minibatches[tuple[Tensor]](self, keys.minibatch_size, next_obs=False)
-        self.targets, self.step = setup.compiler(self._targets), setup.compiler(self._step)
+        self.minibatches = Minibatches[tuple[Tensor]](self, keys.minibatch_size)
+        self.targets = setup.compiler(self._targets)
+        self.step = setup.compiler(self._step)
 
     def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
         return self.explore.choose(self.q, features, mask, generator)
@@ -67,9 +67,10 @@ class PQN(Algorithm):
         self.update(memory.sample(self.frame))
 
     def update(self, batch: Batch[Tensor]) -> None:
-        self.store.keep(batch, (self.targets(batch),))
+        self.minibatches.keep(batch, (self.targets(batch),))
         for _ in range(self.keys.training_epoch):
-            self.gradient_steps += take_steps(self.step, self.store.shuffled())[0]
+            steps, _ = self.minibatches.run_epoch(self.step)
+            self.gradient_steps += steps
 
     @torch.no_grad()
     def _targets(self, batch: Batch[Tensor]) -> Tensor:
@@ -77,7 +78,7 @@ class PQN(Algorithm):
         return lambda_returns(batch.reward, best, batch.terminated, batch.truncated, self.dials.gamma, self.dials.lam)
 
     def _step(self, rows: Tensor, real: Tensor) -> Tensor:
-        batch, (targets,) = self.store.take(rows, real)
+        batch, (targets,) = self.minibatches.take(rows, real)
         with weight_noise(self.explore.noisy_layers(), self.setup.generator), training(self.q):
             taken = pick(self.q(self.q.read_rollout(batch).now), batch.action)
         loss = weighted_mean(self.setup.net.keys.loss_spec(taken, targets), batch.weight) / 2
@@ -89,5 +90,4 @@ class PQN(Algorithm):
             insert_after(net, nn.Conv2d, lambda layer: PixelNorm(layer.out_channels))
 
     def work(self, batch_frames: int | None) -> Round:
-        _, count, windows = self.store.split()
-        return Round(self.keys.training_epoch * count, windows * self.store.window)
+        return self.minibatches.work(self.keys.training_epoch)

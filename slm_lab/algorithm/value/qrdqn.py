@@ -1,7 +1,5 @@
 """Quantile regression DQN (Dabney et al. 2018)."""
 
-from typing import Any
-
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Generator, Tensor, nn
 
@@ -19,8 +17,8 @@ class QRDQNKeys(DQNKeys, frozen=True):
     kappa: PositiveFloat = Field(1.0, description="Where the quantile Huber loss turns linear.")
 
     @classmethod
-    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
-        return merged(super().defaults(given, algorithm), algorithm={"num_quantiles": 200} if given.has_images else {})
+    def defaults(cls, context: DefaultsContext) -> Defaults:
+        return merged(super().defaults(context), algorithm={"num_quantiles": 200} if context.has_images else {})
 
     def numbers_per_frame(self, width: int) -> int:
         return width + self.num_quantiles**2
@@ -31,6 +29,7 @@ class QRDQN(DQN):
 
     Keys = QRDQNKeys
     keys: QRDQNKeys
+    compilable = True
 
     def make_head(self, width: int) -> nn.Module:
         refuse_loss_spec(self)
@@ -41,7 +40,8 @@ class QRDQN(DQN):
 
     def fit(self, hidden: Tensor, batch: Batch[Tensor], ahead: Lookahead) -> Fit:
         quantiles = of_action(self.q.head(hidden), batch.action)
-        following = of_action(self.target(ahead.target.next), ahead.chooser.argmax(-1))
-        levels, wanted = midpoints(self.keys.num_quantiles, quantiles), shifted(following, batch, self.discount(batch))
-        loss = quantile_huber_loss(quantiles, wanted, levels, self.dials.kappa)
+        next_quantiles = of_action(self.target(ahead.target.next), ahead.chooser.argmax(-1))
+        levels = midpoints(self.keys.num_quantiles, quantiles)
+        targets = shifted(next_quantiles, batch, self.discount(batch))
+        loss = quantile_huber_loss(quantiles, targets, levels, self.dials.kappa)
         return Fit(loss, loss, quantiles.mean(-1))

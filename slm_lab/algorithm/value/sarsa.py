@@ -1,15 +1,14 @@
 """SARSA (Rummery and Niranjan 1994)."""
 
-from typing import Any
-
 import torch
 from pydantic import Field
 from torch import Generator, Tensor
 
-from slm_lab.algorithm.base import Algorithm, Setup
+from slm_lab.algorithm.base import Algorithm
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
-from slm_lab.algorithm.parts.exploration import Exploration, ExplorationKeys
+from slm_lab.algorithm.parts.exploration import Exploration, ExplorationKeys, tanh_net
 from slm_lab.algorithm.parts.meter import value_step
+from slm_lab.algorithm.setup import Setup
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.keys import Repeats, Steps
 from slm_lab.lib.math_util import nstep_returns
@@ -26,13 +25,13 @@ class SARSAKeys(ExplorationKeys, frozen=True):
     num_step_returns: Repeats = Field(1, description="Rewards summed before a target bootstraps.")
 
     @classmethod
-    def defaults(cls, given: DefaultsContext, algorithm: Any) -> Defaults:
-        keys = {"training_frequency": 1} if given.memory == "OnPolicyReplay" else {}
-        return merged(super().defaults(given, algorithm), algorithm=keys)
+    def defaults(cls, context: DefaultsContext) -> Defaults:
+        keys = {"training_frequency": 1} if context.memory == "OnPolicyReplay" else {}
+        return merged(super().defaults(context), algorithm=keys, net=tanh_net(context))
 
 
 def sarsa_targets(batch: Batch[Tensor], next_q: Tensor, drawn: Tensor, gamma: Tensor, n: int) -> Tensor:
-    """n-step returns that bootstrap from the action taken next (Sutton and Barto 2018, eq. 7.4).
+    """Returns n-step returns that bootstrap from the action taken next (Sutton and Barto 2018, eq. 7.4).
 
     The next row has that action, except at a time limit and at the end: there the `drawn` one stands in.
     """
@@ -49,7 +48,7 @@ class SARSA(Algorithm):
     actions = ("discrete",)
     net_keys = Q_HEAD_KEYS
     metrics = ("loss", "q_value", "td_error", "grad_norm")
-    prefers_tanh = True
+    compilable = True
 
     def __init__(self, keys: SARSAKeys, setup: Setup) -> None:
         super().__init__(keys, setup)
@@ -70,10 +69,10 @@ class SARSA(Algorithm):
         return sarsa_targets(batch, next_q, drawn, self.dials.gamma, self.keys.num_step_returns)
 
     def _update(self, batch: Batch[Tensor]) -> None:
-        reading = self.q.read_rollout(batch)
+        features = self.q.read_rollout(batch)
         with weight_noise(self.explore.noisy_layers(), self.setup.generator):
             with training(self.q):
-                taken = pick(self.q(reading.now), batch.action)
-            targets = self.targets(batch, self.q(reading.next))
+                taken = pick(self.q(features.now), batch.action)
+            targets = self.targets(batch, self.q(features.next))
         loss = weighted_mean(self.setup.net.keys.loss_spec(taken, targets), batch.weight)
         value_step(self.meter, self.optimizers, loss, taken, (targets - taken).abs(), batch.weight)

@@ -20,7 +20,7 @@ from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import SessionSummary
 from slm_lab.session import Interrupted, LiveSession, SessionConfig
 from slm_lab.session.progress import Progress
-from slm_lab.spec.resolve import PackedSpec
+from slm_lab.spec.stored import PackedSpec
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from statistics import fmean
 from typing import Any
 
 from slm_lab.build import Machine, make_plan
+from slm_lab.build.search import Search
 from slm_lab.experiment.executors.worker import Task
 from slm_lab.experiment.observer import Observer, SearchProgress
-from slm_lab.experiment.record import load_trial_spec
 from slm_lab.experiment.resume import for_workers
 from slm_lab.experiment.run import Run
 from slm_lab.experiment.scheduler import Stages, Strategy
@@ -28,7 +28,7 @@ from slm_lab.lib.seeds import derive
 from slm_lab.runs.files import write_json
 from slm_lab.runs.summary import SessionSummary, TrialSummary
 from slm_lab.spec.model import Spec
-from slm_lab.spec.search import Search
+from slm_lab.spec.stored import load_trial_spec
 
 _ENDED = ("finished", "pruned", "failed")
 _INDEPENDENT_TRIALS = 64  # run at once when no result affects another trial

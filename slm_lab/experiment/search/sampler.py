@@ -9,9 +9,9 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
+from slm_lab.build.search import Search
 from slm_lab.lib.seeds import derive
 from slm_lab.runs.summary import TrialSummary
-from slm_lab.spec.search import Search
 from slm_lab.spec.search_space import Dimension
 
 # Given outright, since Optuna's defaults differ between its versions.

@@ -4,9 +4,9 @@ import json
 import types
 import typing
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Generic, Literal, NamedTuple, Self, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError, model_serializer, model_validator
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from slm_lab.lib.errors import SpecError, match_name, suggest
 
@@ -20,6 +20,7 @@ Widths = Annotated[tuple[Width, ...], Field(max_length=1_000)]
 Steps = Annotated[int, Field(gt=0, le=10**8)]
 Repeats = Annotated[int, Field(gt=0, le=10**6)]
 Processes = Annotated[int, Field(ge=0, le=4096)]
+Kind = TypeVar("Kind")
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -28,11 +29,15 @@ class Keys(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False, validate
 
     @classmethod
     def parse(cls, block: Any, path: str) -> Self:
-        """Validate the block found at `path`, or raise a `SpecError` for its first fault."""
+        """Validates the block found at `path`, or raises a `SpecError` for its first fault."""
         try:
             return cls.model_validate(block)
         except ValidationError as invalid:
             raise _explain(invalid, path) from None
+
+    @classmethod
+    def default_of(cls, name: str) -> Any:
+        return cls.model_fields[name].default
 
     @model_validator(mode="before")
     @classmethod
@@ -40,31 +45,25 @@ class Keys(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False, validate
         if not isinstance(block, Mapping):
             return block
         read = {}
-        for given, value in block.items():
-            key = match_name(given, cls.model_fields)
+        for written, value in block.items():
+            key = match_name(written, cls.model_fields)
             if key is None:
-                raise SpecError(str(given), f"unknown key. {suggest(given, cls.model_fields)}".strip())
+                raise SpecError(str(written), f"unknown key. {suggest(written, cls.model_fields)}".strip())
             if key in read:
                 raise SpecError(key, "is given twice, in different letter cases")
             read[key] = _as_meant(key, value, cls.model_fields[key].annotation)
         return read
 
 
-class GrownKeys(Keys, frozen=True):
-    """A saved spec has the keys in `later` only where they differ from their defaults.
+class Part(NamedTuple, Generic[Kind]):
+    """The class that a block names, with the block's keys."""
 
-    Older runs lack them, and a checkpoint or a comparison takes two specs for one only if they agree.
-    """
-
-    later: ClassVar[tuple[str, ...]] = ()
-
-    @model_serializer(mode="wrap")
-    def _later_only_if_set(self, dump: Any) -> dict[str, Any]:
-        return {key: value for key, value in dump(self).items() if key not in self.later or changed(self, key)}
+    cls: type[Kind]
+    keys: Any
 
 
 def alternatives(annotation: Any) -> Iterator[Any]:
-    """The members of a union, without their constraints."""
+    """Yields the members of a union, without their constraints."""
     origin = typing.get_origin(annotation)
     if origin is Annotated:
         yield from alternatives(typing.get_args(annotation)[0])
@@ -76,23 +75,22 @@ def alternatives(annotation: Any) -> Iterator[Any]:
 
 
 def as_flag(value: Any) -> bool | None:
-    """A bool, or one written in quotes or in YAML 1.1's words. None for anything else."""
+    """Reads a bool, also one in quotes or in YAML 1.1's words. Returns None for anything else."""
     return _FLAGS.get(str(value).strip().lower())
 
 
 def is_on(block: Mapping[str, Any], name: str) -> bool:
-    """Whether a block that is not yet parsed turns a flag on. The last spelling of its name wins."""
-    value = {str(key).lower(): value for key, value in block.items()}.get(name)
-    return bool(as_flag(value)) or str(value) == "1"
+    """Returns whether a block that is not yet parsed turns a flag on."""
+    return bool(as_flag(block.get(name))) or str(block.get(name)) == "1"
 
 
 def changed(keys: Keys, name: str) -> bool:
-    """Whether a key differs from its default. A saved spec gives every key, so being given means nothing."""
-    return bool(getattr(keys, name) != type(keys).model_fields[name].default)
+    """Returns whether a key differs from its default. A saved spec gives every key, so being given means nothing."""
+    return bool(getattr(keys, name) != keys.default_of(name))
 
 
 def _as_meant(key: str, value: Any, annotation: Any) -> Any:
-    """Read names in any letter case and "1e5" as a count, and refuse `true` where a number belongs."""
+    """Reads names in any letter case and "1e5" as a count, and refuses `true` where a number belongs."""
     kinds = list(alternatives(annotation))
     literals = [value for kind in kinds if typing.get_origin(kind) is Literal for value in typing.get_args(kind)]
     names = [name for name in literals if isinstance(name, str)]
@@ -106,10 +104,10 @@ def _as_meant(key: str, value: Any, annotation: Any) -> Any:
         raise SpecError(key, f"should be a number, not {json.dumps(value)}")
     if not isinstance(value, str) or str in kinds:
         return value
-    if name := match_name(value, names):
-        return name
-    if bool in kinds and (flag := as_flag(value)) is not None:
-        return flag
+    if match_name(value, names):
+        return match_name(value, names)
+    if bool in kinds and as_flag(value) is not None:
+        return as_flag(value)
     if numeric:
         try:
             return int(value) if value.strip().isdecimal() else float(value)
@@ -127,7 +125,8 @@ def _explain(invalid: ValidationError, path: str) -> SpecError:
     parts = [str(p) for p in error["loc"] if str(p).replace("_", "").isalnum() and p not in ("bool", "int", "float")]
     raised = error.get("ctx", {}).get("error")
     if isinstance(raised, SpecError):
-        parts, cause = [*parts, raised.path], raised.cause
+        parts.append(raised.path)
+        cause = raised.cause
     elif raised is not None:
         cause = str(raised)
     elif error["type"] == "too_long":
@@ -136,6 +135,6 @@ def _explain(invalid: ValidationError, path: str) -> SpecError:
         cause = "is required"
     else:
         wanted = {"model_type": "should be a block of keys", "tuple_type": "should be a list"}
-        given = json.dumps(error["input"], default=str, ensure_ascii=False)
-        cause = f"{wanted.get(error['type'], error['msg'].removeprefix('Input '))}, not {given[:60]}"
+        shown = json.dumps(error["input"], default=str, ensure_ascii=False)
+        cause = f"{wanted.get(error['type'], error['msg'].removeprefix('Input '))}, not {shown[:60]}"
     return SpecError(".".join(part for part in (path, *parts) if part), cause)

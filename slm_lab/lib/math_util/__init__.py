@@ -13,6 +13,7 @@ from slm_lab.lib.math_util.targets import (
     pal_target,
     per_weights,
     quantile_huber_loss,
+    td_target,
 )
 from slm_lab.lib.math_util.transforms import (
     calc_q_value_logits,
@@ -50,6 +51,7 @@ __all__ = [
     "standardize",
     "symexp",
     "symlog",
+    "td_target",
     "to_one_hot",
     "venv_pack",
     "venv_unpack",

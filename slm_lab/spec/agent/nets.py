@@ -1,83 +1,105 @@
 """The `net` and `critic_net` blocks."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from slm_lab.algorithm import ALGORITHMS, Algorithm
-from slm_lab.algorithm.base import NetChoice
+from slm_lab.algorithm.keys import Defaults
+from slm_lab.algorithm.setup import NetChoice
 from slm_lab.lib.errors import SpecError, match_name
 from slm_lab.net import NETS, Body
 from slm_lab.net.keys import OPTIONAL_KEYS, NetKeys
 from slm_lab.net.preprocess import Preprocess
-from slm_lab.spec.agent.parts import PartReader
+from slm_lab.spec.agent.blocks import BlockReader
 from slm_lab.spec.blocks import block_at
 from slm_lab.spec.raw import error_context, find_file
 from slm_lab.spec.saveable import saveable
 from slm_lab.spec.text.reader import read_file
 from slm_lab.spec.text.syntax import refuse_repeats
 
+Block = dict[str, Any]
 
-class NetReader(PartReader):
-    def nets(
-        self, name: str, cls: type[Algorithm], block: dict[str, Any], critic_block: Any, defaults: Any
-    ) -> tuple[NetChoice, NetChoice]:
-        """The actor's net and the critic's. A key with either's prefix overrides the plain one."""
-        roles = {role: {} for role in ("actor_", "critic_")} if cls.has_critic else {}  # type: ignore[var-annotated]
-        for key in list(block):
-            for prefix in (prefix for prefix in roles if key.lower().startswith(prefix)):
-                roles[prefix][key[len(prefix) :]] = block.pop(key)
-        if critic_block is not None and not cls.has_critic:
-            raise SpecError("agent.critic_net", f"{name} has no critic. Remove this block.")
-        actor = self._net(name, cls, block, roles.get("actor_", {}), "actor_", defaults.get("net", {}), "agent.net")
-        own = block_at(critic_block, "agent.critic_net", ["type"])
-        if getattr(actor.keys, "shared", False) and (own or roles["critic_"]):
-            key = "agent.critic_net" if own else f"agent.net.critic_{next(iter(roles['critic_']))}"
-            raise SpecError(key, 'a shared net has no separate critic. Set "shared": false, or remove this.')
-        if not cls.has_critic or actor.keys.shared:
+
+@dataclass
+class NetReader:
+    blocks: BlockReader
+    algorithm_name: str
+    algorithm: type[Algorithm]
+
+    def read(self, block: Block, critic_value: Any, defaults: Defaults) -> tuple[NetChoice, NetChoice]:
+        """Returns the actor's net and the critic's. A key with the prefix of either overrides the plain key."""
+        net_defaults = defaults.get("net", {})
+        if not self.algorithm.has_critic:
+            if critic_value is not None:
+                raise SpecError("agent.critic_net", f"{self.algorithm_name} has no critic. Remove this block.")
+            net = self._net(block, {}, "", net_defaults, "agent.net")
+            return net, net
+
+        actor_overrides = _take_prefixed(block, "actor_")
+        critic_overrides = _take_prefixed(block, "critic_")
+        actor = self._net(block, actor_overrides, "actor_", net_defaults, "agent.net")
+        critic_block = block_at(critic_value, "agent.critic_net", ["type"])
+        if actor.keys.shared:
+            if critic_block or critic_overrides:
+                key = "agent.critic_net" if critic_block else f"agent.net.critic_{next(iter(critic_overrides))}"
+                raise SpecError(key, 'a shared net has no separate critic. Set "shared": false, or remove this.')
             return actor, actor
-        # A critic_net block that names its type stands alone; any other is a list of differences.
-        if (usual := defaults.get("critic_net", {}).get("type")) and "type" not in own:
-            block = {key: value for key, value in block.items() if match_name(key, NetKeys.model_fields)} | {
-                "type": usual
-            }
-        critic = own if "type" in own else block | own
-        critic_defaults = defaults.get("net", {}) | defaults.get("critic_net", {})
-        path = "agent.critic_net" if own else "agent.net"
-        return actor, self._net(name, cls, critic, roles["critic_"], "critic_", critic_defaults, path)
 
-    def _net(
-        self, name: str, algorithm: type[Algorithm], block: Any, overrides: Any, prefix: str, defaults: Any, path: str
-    ) -> NetChoice:
-        chosen, cls = self.choose(block | overrides, path, "type", NETS, Body)
-        fields = cls.Keys.model_fields
-        block, overrides = block_at(block, path, fields), block_at(overrides, path, fields)
+        path = "agent.critic_net" if critic_block else "agent.net"
+        critic_defaults = defaults.get("critic_net", {})
+        if "type" not in critic_block:  # then it is a list of differences from the actor's net
+            if "type" in critic_defaults:
+                block = {key: value for key, value in block.items() if match_name(key, NetKeys.model_fields)}
+                block["type"] = critic_defaults["type"]
+            critic_block = block | critic_block
+        return actor, self._net(critic_block, critic_overrides, "critic_", net_defaults | critic_defaults, path)
+
+    def _net(self, block: Block, overrides: Block, prefix: str, defaults: Block, path: str) -> NetChoice:
+        name, body = self.blocks.choose(block | overrides, path, "type", NETS, Body)
+        fields = body.Keys.model_fields
+        block = block_at(block, path, fields)
+        overrides = block_at(overrides, path, fields)
         if "arc" in fields:
-            block, overrides = self._with_arc(block, f"{path}."), self._with_arc(overrides, f"{path}.{prefix}")
-        block = block | overrides | {"type": chosen}
-        for key in block.keys() & OPTIONAL_KEYS - algorithm.net_keys:
-            readers = ", ".join(other for other, it in ALGORITHMS.items() if key in it.net_keys)
-            raise SpecError(f"{path}.{key}", f"{name} does not use this. These do: {readers}.")
-        for key in block.keys() - fields.keys():
-            if owners := [other for other, it in NETS.items() if key in it.Keys.model_fields]:
-                raise SpecError(f"{path}.{key}", f"{chosen} has no such key. It belongs to {' and '.join(owners)}.")
-        shape = Preprocess(self.largest.obs, False, None, True).shape
-        if cls.defaults(shape).get("dueling") and "dueling" not in algorithm.net_keys:
-            raise SpecError(f"{path}.type", f"{chosen} is for action values. Use {chosen.removeprefix('Dueling')}.")
+            block = self._with_arc(block, f"{path}.")
+            overrides = self._with_arc(overrides, f"{path}.{prefix}")
+        block = block | overrides | {"type": name}
+        self._refuse_unread_keys(block, body, path)
+        body_defaults = body.defaults(Preprocess(self.blocks.largest.obs, False, None, True).shape)
+        if body_defaults.get("dueling") and "dueling" not in self.algorithm.net_keys:
+            raise SpecError(f"{path}.type", f"{name} is for action values. Use {name.removeprefix('Dueling')}.")
         try:
-            return NetChoice(cls, self.parse(cls.Keys, block, cls.defaults(shape) | defaults, path), path)
+            return NetChoice(body, self.blocks.parse(body.Keys, block, body_defaults | defaults, path), path)
         except SpecError as error:
             key = error.path.removeprefix(f"{path}.")
-            raise SpecError(f"{path}.{prefix}{key}", error.cause) if key.split(".")[0] in overrides else error from None
+            if key.split(".")[0] in overrides:
+                raise SpecError(f"{path}.{prefix}{key}", error.cause) from None
+            raise
 
-    def _with_arc(self, block: dict[str, Any], prefix: str) -> dict[str, Any]:
-        """The block with the contents of its `arc_file` as `arc`."""
+    def _refuse_unread_keys(self, block: Block, body: type[Body], path: str) -> None:
+        for key in block.keys() & OPTIONAL_KEYS - self.algorithm.net_keys:
+            readers = ", ".join(name for name, algorithm in ALGORITHMS.items() if key in algorithm.net_keys)
+            raise SpecError(f"{path}.{key}", f"{self.algorithm_name} does not use this. These do: {readers}.")
+        for key in block.keys() - body.Keys.model_fields.keys():
+            owners = " and ".join(name for name, other in NETS.items() if key in other.Keys.model_fields)
+            if owners:
+                raise SpecError(f"{path}.{key}", f"{block['type']} has no such key. It belongs to {owners}.")
+
+    def _with_arc(self, block: Block, prefix: str) -> Block:
+        """Returns the block with the contents of its `arc_file` as `arc`."""
         file = block.pop(match_name("arc_file", block) or "arc_file", None)
         if file is None:
             return block
         if block.get("arc") is not None:
             raise SpecError(f"{prefix}arc_file", "takes the place of arc. Give only one of them.")
-        beside = self.folder / str(file)
+        beside = self.blocks.folder / str(file)
         with error_context(f"{prefix}arc_file"):
-            found = beside if beside.is_file() else find_file(str(file))
+            path = beside if beside.is_file() else find_file(str(file))
             with error_context(str(file)):
-                refuse_repeats(arc := saveable(read_file(found)))
+                arc = saveable(read_file(path))
+                refuse_repeats(arc)
         return block | {"arc": arc}
+
+
+def _take_prefixed(block: Block, prefix: str) -> Block:
+    """Removes the keys that have a prefix from a block, and returns them without it."""
+    return {key[len(prefix) :]: block.pop(key) for key in list(block) if key.lower().startswith(prefix)}

@@ -1,0 +1,101 @@
+"""Making the objects that a spec describes."""
+
+import inspect
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from slm_lab.algorithm import Algorithm, Setup
+from slm_lab.algorithm.multi_agent import MultiAgentAlgorithm
+from slm_lab.algorithm.random import Scripted
+from slm_lab.algorithm.setup import CPU
+from slm_lab.env.data import locate
+from slm_lab.env.goals import EnvGoalReward
+from slm_lab.env.keys import arguments_of, as_declared, own_copy
+from slm_lab.kernel import Compiler
+from slm_lab.lib.errors import SpecError
+from slm_lab.lib.hook import Hook
+from slm_lab.lib.seeds import GlobalStreams, derive, torch_stream
+from slm_lab.memory import Memory
+from slm_lab.policy import Policy
+from slm_lab.policy.scripted import ScriptedPolicy
+from slm_lab.process.failures import describe
+from slm_lab.process.user_code import load_object
+from slm_lab.spec.model import Spec
+
+
+def make_algorithm(
+    spec: Spec, seed: int = 0, compiler: Compiler | None = None, device: torch.device = CPU
+) -> Algorithm:
+    setup = Setup(
+        spaces=spec.spaces,
+        net=spec.net,
+        critic_net=spec.critic_net,
+        num_envs=spec.env.num_envs * spec.spaces.agents,
+        normalize_obs=spec.env.normalize_obs,
+        clip_obs=spec.env.clip_obs,
+        whole_episodes=spec.memory.cls.whole_episodes,
+        device=device,
+        compiler=compiler or Compiler(),
+        generator=torch_stream(seed, "updates", device),
+        channels=tuple(spec.channels.values()),
+    )
+    groups = spec.groups
+    if len(groups) > 1:
+        members = [make_algorithm(group, group_seed(seed, i), setup.compiler, device) for i, group in enumerate(groups)]
+        return MultiAgentAlgorithm(members, setup)
+    with torch.random.fork_rng(devices=[]):  # torch.nn draws first weights from the global generator
+        torch.default_generator.manual_seed(derive(seed, "weights"))
+        algorithm = spec.algorithm.cls(spec.algorithm.keys, setup)
+    algorithm.info_columns |= spec.memory.keys.info_columns()
+    return algorithm
+
+
+def group_seed(seed: int, group: int) -> int:
+    return derive(seed, "kind", group)
+
+
+def make_memory(spec: Spec, algorithm: Algorithm, seed: int = 0) -> Memory:
+    needs = algorithm.needs()
+    if spec.memory.cls.changes_goals:
+        with GlobalStreams(0).active():  # its reset may seed the global generators
+            needs = replace(needs, judge=EnvGoalReward(spec.source, spec.spaces))
+    return spec.memory.cls(spec.memory.keys, needs, np.random.default_rng(derive(seed, "memory")))
+
+
+def make_policy(spec: Spec, algorithm: Algorithm) -> Policy:
+    """Returns what acts for a spec: its rule if it has one, and otherwise its algorithm."""
+    return load_rule(spec) or algorithm
+
+
+def load_rule(spec: Spec) -> ScriptedPolicy | None:
+    if not issubclass(spec.algorithm.cls, Scripted):
+        return None
+    keys = spec.algorithm.keys
+    function = load_object(keys.policy, spec.folder, "agent.algorithm.policy")
+    if not callable(function) or isinstance(function, type):
+        raise SpecError("agent.algorithm.policy", f"{keys.policy} should be a function of the observation")
+    types = arguments_of(function)
+    kwargs = locate(own_copy(keys.kwargs), spec.folder)
+    kwargs = {key: as_declared(value, types.get(key)) for key, value in kwargs.items()}
+    try:
+        inspect.signature(function).bind(None, **kwargs)
+    except TypeError as error:
+        raise SpecError("agent.algorithm.kwargs", f"do not fit {keys.policy}: {error}") from None
+    return ScriptedPolicy(keys.policy, partial(function, **kwargs), spec.spaces)
+
+
+def make_hooks(spec: Spec) -> list[Hook]:
+    hooks = []
+    for i, keys in enumerate(spec.meta.hooks):
+        path = f"meta.hooks.{i}"
+        cls = load_object(keys.name, spec.folder, path)
+        if not (isinstance(cls, type) and issubclass(cls, Hook)):
+            raise SpecError(path, f"{keys.name} should be a subclass of slm_lab.extend.Hook")
+        try:
+            hooks.append(cls(**locate(own_copy(keys.kwargs), spec.folder)))
+        except Exception as error:
+            raise SpecError(path, f"{keys.name} could not be made: {describe(error)}") from error
+    return hooks

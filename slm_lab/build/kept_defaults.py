@@ -1,0 +1,64 @@
+"""The defaults that a stored search or study began with, for the trials and cells that it has yet to make."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from slm_lab.build.resolve import resolve
+from slm_lab.lib.keys.differences import by_path, differences, overlaps
+from slm_lab.spec.model import Spec
+from slm_lab.spec.raw import RawSpec
+from slm_lab.spec.stored import paths_set_by
+
+Values = dict[str, Any]  # at dotted paths
+Classes = tuple[str, ...]
+_NOT_DEFAULTS = {"meta.random_seed", "meta.max_session"}  # each trial or cell is given its own
+
+
+@dataclass
+class KeptDefaults:
+    """Holds the stored values that today's defaults would change, by environment and by the agent's classes."""
+
+    _values: dict[str, dict[Classes, Values]] = field(default_factory=dict)
+    _seen: set[tuple[str, Classes]] = field(default_factory=set)
+
+    def keep(self, raw: RawSpec, stored: dict[str, Any]) -> None:
+        """Compares a stored spec with what its raw spec gives today. One for each choice of classes is enough."""
+        if (stored["env"]["name"], _classes(stored)) in self._seen:
+            return
+        self._seen.add((stored["env"]["name"], _classes(stored)))
+        spec = resolve(raw)
+        today = spec.to_dict()
+        written = paths_set_by(raw, spec.spaces) | _NOT_DEFAULTS
+        blocks = _blocks(today)
+        values = {}
+        for name, block in _blocks(stored).items():
+            for key, value in block.items():
+                path = f"{name}.{key}"
+                if key not in blocks.get(name, {}) or differences(value, blocks[name][key]):
+                    values.update(_unset(by_path(value, path), written))
+        self._values.setdefault(spec.env.name, {})[_classes(today)] = values
+
+    def resolve(self, raw: RawSpec, seed: int | None) -> Spec:
+        spec = resolve(raw, seed)
+        by_classes = self._values.get(spec.env.name, {})
+        values = by_classes.get(_classes(spec.to_dict()))
+        if values is None:  # an agent that has not been run yet still plays, and is scored, as the others were
+            values = next(iter(by_classes.values()), {})
+            values = {path: value for path, value in values.items() if not path.startswith("agent.")}
+        if not values:
+            return spec
+        return resolve(raw.with_values(_unset(values, paths_set_by(raw, spec.spaces))), spec.meta.random_seed)
+
+
+def _classes(spec: dict[str, Any]) -> Classes:
+    agent = spec["agent"]
+    return agent["algorithm"]["name"], agent["memory"]["name"], agent.get("net", {}).get("type", "")
+
+
+def _blocks(spec: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    agent = {f"agent.{name}": block for name, block in spec["agent"].items() if isinstance(block, dict)}
+    return agent | {"env": spec["env"], "meta": spec["meta"]}
+
+
+def _unset(values: Values, written: set[str]) -> Values:
+    return {path: value for path, value in values.items() if not overlaps(path, written)}

@@ -1,0 +1,193 @@
+"""What a spec implies: its sizes, its work and how it will run. Making a plan is the last check of a spec."""
+
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+
+import torch
+from torch import nn
+
+from slm_lab.algorithm import Algorithm
+from slm_lab.algorithm.base import Round
+from slm_lab.algorithm.drivers import PlayOnly
+from slm_lab.algorithm.keys import without_effect
+from slm_lab.algorithm.parts.untrained import untrained_notices
+from slm_lab.algorithm.weights import load_weights
+from slm_lab.build.compiling import choose_path
+from slm_lab.build.dataset import check_dataset
+from slm_lab.build.device import Machine, choose_device
+from slm_lab.build.factories import make_algorithm
+from slm_lab.build.footprint import check_memory, held, make_if_it_fits, replays, working
+from slm_lab.build.pairings import refuse_clashes
+from slm_lab.build.portable import refuse_classes_of_the_script
+from slm_lab.build.start import start_files
+from slm_lab.env.atari import atari_notices, is_atari
+from slm_lab.env.batched.making import is_tensor_class
+from slm_lab.env.checks.goals import check_goals
+from slm_lab.env.metrics import SUCCESS
+from slm_lab.lib.errors import InputError, SpecError, needs_extra, suggest
+from slm_lab.lib.notices import NO_UPDATE, Notice, listening, notify, warn
+from slm_lab.lib.objective import AGENT_RETURN, RETURN
+from slm_lab.lib.seeds import GlobalStreams
+from slm_lab.memory.base import Layout
+from slm_lab.process.failures import describe
+from slm_lab.process.machine import available_cpus
+from slm_lab.runs.folder import files_matching
+from slm_lab.spec.model import Spec
+from slm_lab.spec.raw import error_context
+
+_COPIES = {
+    "one_per_process": "Copies of {} cannot share a process, so each runs in its own.",
+    "one": "Only one copy of {} can be open, so sessions take turns, and training's is closed for each evaluation.",
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    parameters: int
+    layout: Layout
+    work: Round
+    frequency: int  # of training rounds, in the memory's unit
+    session_bytes: int
+    compiled: bool
+    reason: str  # why it is or is not compiled
+    cuda: bool
+    device_reason: str  # why it is or is not on a GPU, if there is one
+    notices: tuple[Notice, ...] = ()
+
+    @property
+    def steps_per_frame(self) -> float | None:
+        return self.work.steps / self.layout.round_frames if self.layout.round_frames else None
+
+
+def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None, machine: Machine | None = None) -> Plan:
+    """Checks a spec and plans it, for `trials` that share a build and `parallel` sessions in memory at once."""
+    refuse_clashes(spec)
+    _check_meta(spec)
+    _check_instances(spec)
+    refuse_classes_of_the_script(spec, in_workers=False)
+    parallel = spec.meta.max_session if spec.meta.distributed else parallel or default_workers(spec)
+    notices = list(map(Notice, spec.notices))
+    with listening(notices.append):
+        plans = [_plan_group(group, trials, parallel, machine or Machine.here()) for group in spec.groups]
+        if spec.init_from:
+            algorithm = make_algorithm(spec)
+            for path in dict.fromkeys(start_files(spec.init_from, spec.meta.max_session)):
+                with error_context("agent.init_from"):
+                    load_weights(algorithm, path)
+    return replace(
+        max(plans, key=lambda plan: (plan.cuda, plan.compiled)),
+        parameters=sum(plan.parameters for plan in plans),
+        session_bytes=sum(plan.session_bytes for plan in plans),
+        notices=tuple(dict.fromkeys([*notices, *map(Notice, _env_notices(spec))])),
+    )
+
+
+def default_workers(spec: Spec, sessions: int | None = None) -> int:
+    return min(max(int(available_cpus() / spec.meta.search_resources.cpu), 1), sessions or spec.meta.max_session)
+
+
+def check_resources(spec: Spec) -> None:
+    """Refuses a search whose sessions ask this machine for more than it has."""
+    for name, present in (("cpu", available_cpus()), ("gpu", torch.cuda.device_count())):
+        wanted = getattr(spec.meta.search_resources, name)
+        if wanted > present:
+            key = f"meta.search_resources.{name}"
+            cause = f"asks for {wanted:g} for each session, but this machine has {present}"
+            raise SpecError(key, f"{cause}. Try --set {key}={present}.")
+
+
+def _plan_group(spec: Spec, trials: int, parallel: int, machine: Machine) -> Plan:
+    try:
+        algorithm = make_if_it_fits(spec, parallel)
+    except InputError:
+        raise
+    except Exception as error:
+        raise SpecError("agent", f"could not be made: {describe(error)}") from error
+    if spec.memory.cls.changes_goals:
+        with GlobalStreams(0).active():
+            check_goals(spec.source, spec.spaces, spec.memory.keys.info_columns())
+    layout = spec.memory.cls.layout(spec.memory.keys, algorithm.needs())
+    work = algorithm.work(layout.batch_frames)
+    if algorithm.auxiliary_part:
+        work = work._replace(steps=work.steps + algorithm.auxiliary_part.steps)
+    _check_algorithm(spec, algorithm, layout, work)
+
+    parameters = sum(parameter.numel() for parameter in algorithm.trained.parameters())
+    cuda, device_reason = choose_device(spec, algorithm, work, layout, machine)
+    if cuda and spec.meta.compile is True:
+        raise SpecError("meta.compile", "compiled loops run on the CPU. For a GPU, set meta.cuda_graphs in its place.")
+    if spec.meta.cuda_graphs and not cuda:
+        notify(f"meta.cuda_graphs has no effect: {device_reason or 'there is no GPU'}")
+    compiled, reason = (
+        (False, device_reason) if cuda else choose_path(spec, algorithm, parameters, work, layout, trials)
+    )
+    kept = held(spec, algorithm, layout)
+    check_memory(kept + working(spec, algorithm, layout, work), parallel)
+    session_bytes = sum(need.nbytes for need in kept)
+    return Plan(parameters, layout, work, algorithm.frequency, session_bytes, compiled, reason, cuda, device_reason)
+
+
+def _check_algorithm(spec: Spec, algorithm: Algorithm, layout: Layout, work: Round) -> None:
+    if work.batch_frames == 1 and any(isinstance(module, nn.BatchNorm1d) for module in algorithm.modules()):
+        raise SpecError("agent.net.batch_norm", "needs batches of more than one frame")
+    if spec.meta.distributed and not algorithm.shares_weights:
+        raise SpecError("meta.distributed", f"does not suit {spec.algorithm.keys.name}: it needs its weights to itself")
+    for text in (*algorithm.keys.notices(algorithm.setup), *untrained_notices(algorithm)):
+        notify(text)
+    check_dataset(spec, algorithm)
+    first_round = algorithm.keys.first_round_frame(layout.round_frames or 1)
+    if work.steps and first_round > spec.session_frames:
+        warn(NO_UPDATE, f"env.max_frame: the run ends before its first training round, at frame {first_round:,}")
+    if algorithm.needs().burn_in and not replays(spec):
+        notify("agent.net.burn_in has no effect without replay: a fresh rollout's stored states are exact")
+
+
+def _check_meta(spec: Spec) -> None:
+    meta = spec.meta
+    agents = spec.spaces.team.agents if spec.spaces.team else ()
+    known = [RETURN, SUCCESS, *meta.metrics, *(AGENT_RETURN + agent for agent in agents)]
+    for name in meta.objective.names:
+        if name not in known:
+            raise SpecError("meta.objective", f"'{name}' is not in meta.metrics. {suggest(name, known)}".strip())
+    for tracker in meta.trackers:
+        if not find_spec(tracker.name):
+            raise SpecError("meta.trackers", needs_extra(tracker.name))
+    if meta.tensorboard and not find_spec("tensorboard"):
+        raise SpecError("meta.tensorboard", needs_extra("tensorboard"))
+    for pattern in meta.files:
+        if not files_matching(pattern, spec.folder):
+            raise SpecError("meta.files", f"'{pattern}' matches no file in {spec.folder}")
+
+
+def _check_instances(spec: Spec) -> None:
+    """Refuses what the environment's instances cannot do."""
+    traits = spec.spaces.traits
+    if traits.idles and not spec.memory.cls.skips_idle_rows:
+        cause = "may have agents away at a step" if spec.spaces.team else "spends a step on each reset"
+        raise SpecError(
+            "agent.memory.name",
+            f"{spec.env.name} {cause}, which comes as a row of weight 0. Have the memory leave those out and set "
+            "`skips_idle_rows = True`, or have the environment reset in the same step.",
+        )
+    only = f"only one copy of {spec.env.name} can be open at a time"
+    if spec.exclusive and spec.env.num_envs > 1 and (isinstance(spec.driver, PlayOnly) or not traits.batched):
+        raise SpecError("env.num_envs", f"{only}. Set it to 1.")
+    if spec.exclusive and spec.meta.distributed and spec.meta.max_session > 1:
+        raise SpecError("meta.distributed", f"{only}, and each session would open one. Set it to false.")
+
+
+def _env_notices(spec: Spec) -> list[str]:
+    env = spec.env
+    traits = spec.spaces.traits
+    notices = atari_notices(env) if is_atari(spec.registered, env) else []
+    if traits.batched != "vector":
+        unread = [key for key in ("autoreset", "final_obs") if getattr(env, key) != "auto"]
+        notices += without_effect(dict.fromkeys(unread, f"{env.name} is not a vector environment"), "env")
+    if spec.source.one_by_one and is_tensor_class(spec.source.creator()):
+        keys = "env.wrappers, image_downsize and life_loss_info"
+        notices.append(f"{keys} work on one environment, so {env.name} is stepped one at a time, and uncompiled.")
+    if traits.copies in _COPIES:
+        notices.append(_COPIES[traits.copies].format(env.name))
+    if spec.asynchronous:
+        notices.append("This run is asynchronous, so it does not repeat exactly, even with the same seed.")
+    return notices

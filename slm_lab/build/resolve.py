@@ -1,0 +1,104 @@
+"""Turning a raw spec into a `Spec`. Defaults depend on the spaces, so this is where an environment is first opened."""
+
+import secrets
+from dataclasses import replace
+from typing import Any
+
+from slm_lab.build.environment import read_env
+from slm_lab.build.factories import load_rule, make_hooks
+from slm_lab.build.held_out import read_changes, under
+from slm_lab.env import EnvSource
+from slm_lab.env.checks import examine, probe
+from slm_lab.lib.arithmetic import ceil_div
+from slm_lab.lib.errors import SpecError
+from slm_lab.lib.spaces import Spaces
+from slm_lab.process.user_code import code_for
+from slm_lab.spec.agent.reader import AgentReader
+from slm_lab.spec.blocks import only
+from slm_lab.spec.jobs import single
+from slm_lab.spec.legacy import Translation
+from slm_lab.spec.meta import MetaKeys
+from slm_lab.spec.model import Spec
+from slm_lab.spec.raw import BLOCKS, RawSpec, error_context, variables_in
+from slm_lab.spec.stored import PackedSpec
+
+MOST_EVALUATIONS = 100
+
+
+def resolve(raw: RawSpec, seed: int | None = None) -> Spec:
+    """Returns the checked spec. If it sets no seed it gets `seed`, or else a drawn one."""
+    with error_context(raw.origin):
+        raw = single(raw)
+        unset = variables_in({key: value for key, value in raw.body.items() if key not in ("search", "study")})
+        if unset:
+            raise SpecError("", f"${{{unset[0]}}} has no value. Give it one with --set {unset[0]}=VALUE.")
+        blocks = Translation(raw.body)
+        only(blocks.top, "", BLOCKS)
+        source = read_env(blocks.env, raw.folder, raw.code, blocks.notices)
+        if blocks.meta.get("random_seed") is None:
+            blocks.meta["random_seed"] = secrets.randbelow(2**31) if seed is None else seed
+        meta = _meta_keys(blocks.meta, source, blocks.ignored)
+        spaces = probe(source, meta.env_copies)
+        for key in ("eval_env", "test_env"):
+            if getattr(meta, key) is not None:
+                changes = read_changes(getattr(meta, key), f"meta.{key}", source, spaces, meta.env_copies)
+                meta = meta.model_copy(update={key: changes})
+        agent = AgentReader(source.keys, meta, spaces, raw.folder).read(blocks.translate_agent(spaces))
+        spec = Spec(
+            name=raw.name,
+            env=source.keys,
+            meta=meta,
+            spaces=spaces,
+            folder=raw.folder,
+            code=raw.code,
+            registered=source.registered,
+            notices=(*blocks.warning, *blocks.notices),
+            ignored=tuple(blocks.ignored),
+            **agent,
+        )
+        make_hooks(spec)
+        load_rule(spec)
+        return replace(spec, code=code_for(raw.folder))
+
+
+def with_traits(spec: Spec, thorough: bool = False) -> Spec:
+    """Returns the spec with what playing its environment shows. Stock environments are played only if `thorough`."""
+    spaces = _played(spec, thorough)
+    others = {}
+    for which in spec.held_out:
+        other = spec.on(which)
+        with under(f"meta.{which}_env"):
+            others[which] = _played(replace(other, spaces=_spaces_of(other, spec)), thorough).traits
+    if spaces is spec.spaces and not others:
+        return spec
+    spaces = spaces.model_copy(update={"others": others})
+    fitted = PackedSpec.of(spec)._replace(spaces=spaces).unpack()  # the agent may not take a mask that came late
+    return replace(fitted, notices=spec.notices, ignored=spec.ignored)
+
+
+def _spaces_of(other: Spec, spec: Spec) -> Spaces:
+    """Returns training's spaces, but with the way in which another environment is batched."""
+    if other.env.name == spec.env.name:
+        return spec.spaces
+    traits = probe(other.source, spec.meta.env_copies).traits
+    return spec.spaces.with_traits(batched=traits.batched, idles=traits.idles)
+
+
+def _played(spec: Spec, thorough: bool) -> Spaces:
+    is_known = spec.source.stock and (spec.source.atari or not spec.env.kwargs) and not spec.meta.metrics
+    if not spec.meta.check_env or (is_known and not thorough):
+        return spec.spaces
+    return examine(spec.source, spec.spaces, thorough, find_copies=spec.meta.env_copies == "auto")
+
+
+def _meta_keys(block: dict[str, Any], source: EnvSource, ignored: list[str]) -> MetaKeys:
+    meta = MetaKeys.parse({"eval_max_t": source.default_eval_max_t} | block, "meta")
+    changes: dict[str, Any] = {}
+    sparsest = ceil_div(source.keys.max_frame, MOST_EVALUATIONS)
+    if meta.eval_frequency and meta.eval_frequency < sparsest and not meta.rigorous_eval:
+        changes["eval_frequency"] = sparsest
+        if "eval_frequency" in block:
+            ignored.append(f"meta.eval_frequency (evaluating every {sparsest:,} frames; rigorous_eval keeps it)")
+    if "cpu" not in meta.search_resources.model_fields_set:
+        changes["search_resources"] = meta.search_resources.model_copy(update={"cpu": float(meta.num_threads)})
+    return meta.model_copy(update=changes)

@@ -1,0 +1,126 @@
+"""A checked search: its dimensions, its trials and its budget."""
+
+from dataclasses import dataclass, field, replace
+from math import prod
+from typing import Any
+
+from slm_lab.algorithm import ALGORITHMS
+from slm_lab.build.kept_defaults import KeptDefaults
+from slm_lab.build.plan import make_plan
+from slm_lab.build.resolve import resolve, with_traits
+from slm_lab.lib.errors import InputError, SpecError
+from slm_lab.process.user_code import code_for
+from slm_lab.spec.jobs import single
+from slm_lab.spec.model import Spec
+from slm_lab.spec.raw import RawSpec, error_context
+from slm_lab.spec.search_space import Dimension, read_dimensions
+
+MOST_TRIALS = 10_000
+# SLM Lab's own specs search these, although nothing reads them.
+_UNREAD = (
+    *(f"agent.net.{key}" for key in ("lr", "lr_decay_frequency", "lr_anneal_timestep", "training_iter")),
+    *(f"agent.algorithm.{key}" for key in ("clip_eps", "entropy_coef")),
+)
+_STEERING = ("meta.search_", "meta.max_trial", "meta.random_seed", "meta.objective", "meta.test_env", "search")
+
+
+@dataclass(frozen=True)
+class Search:
+    raw: RawSpec  # as written, since defaults may depend on the values that a trial gets
+    base: Spec  # with nothing searched
+    grid: list[Dimension]  # every combination of these is tried
+    sampled: list[Dimension]
+    trials: int
+    notices: tuple[str, ...]
+    kept_defaults: KeptDefaults = field(default_factory=KeptDefaults)
+
+    @property
+    def grid_size(self) -> int:
+        return prod(dimension.steps or 1 for dimension in self.grid)
+
+    @property
+    def rungs(self) -> list[int]:
+        """The frames at which trials are compared, and the worse ones stopped."""
+        scheduler = self.base.meta.search_scheduler
+        frames: list[int] = []
+        while scheduler and len(frames) < 30:
+            rung = round(scheduler.grace_period * scheduler.reduction_factor ** len(frames))
+            if rung >= self.base.session_frames:
+                break
+            frames.append(rung)
+        return frames
+
+    @property
+    def checked(self) -> int:
+        """How many specs are retrained on fresh seeds, the unsearched one included."""
+        best = min(self.base.meta.search_confirm.trials, self.trials)
+        return best + bool(best)
+
+    def raw_for(self, params: dict[str, Any]) -> RawSpec:
+        blocks_first = sorted(params, key=lambda path: path.count("."))
+        return replace(self.raw, origin="").with_values({path: params[path] for path in blocks_first})
+
+    def spec_for(self, params: dict[str, Any], **meta: Any) -> Spec:
+        raw = self.raw_for(params).with_values({f"meta.{key}": value for key, value in meta.items()})
+        return with_traits(self.kept_defaults.resolve(raw, self.base.meta.random_seed))
+
+
+def has_search(raw: RawSpec) -> bool:
+    return bool(raw.body.get("search"))
+
+
+def read_search(raw: RawSpec, seed: int | None = None) -> Search:
+    """Tries each dimension's extreme values in the spec, so that a bad path or bound stops nothing later."""
+    with error_context(raw.origin):
+        raw = single(raw)
+        base = resolve(raw, seed)
+        dimensions = read_dimensions(raw.body.get("search"))
+        _arrange(raw, base, dimensions)  # refuses a huge grid before any of its values is tried
+        idle = [dimension for dimension in dimensions if not _is_read(dimension, raw, base)]
+        if len(idle) == len(dimensions):
+            raise SpecError(idle[0].key, "nothing reads this key, so every trial would be the same")
+        notices = []
+        if idle:
+            notices.append(f"Not searched, since nothing reads them: {', '.join(unread.path for unread in idle)}")
+        if base.meta.test_env is not None and not base.meta.search_confirm.trials:
+            notices.append("meta.test_env is not played, since meta.search_confirm.trials is 0.")
+        code = code_for(raw.folder)  # by now with the files that only some trials name
+        searched = [dimension for dimension in dimensions if dimension not in idle]
+        return replace(_arrange(replace(raw, code=code), replace(base, code=code), searched), notices=tuple(notices))
+
+
+def _arrange(raw: RawSpec, base: Spec, dimensions: list[Dimension]) -> Search:
+    whole_grid = base.meta.search_sampler == "grid"
+    for dimension in dimensions:
+        if whole_grid and dimension.steps is None:
+            raise SpecError(dimension.key, "the grid sampler needs a list of values or a step. Use choice, or tpe.")
+    grid = [dimension for dimension in dimensions if whole_grid or dimension.space == "grid_search"]
+    search = Search(raw, base, grid, [dimension for dimension in dimensions if dimension not in grid], 0, ())
+    # As in version 4, each point of a grid is tried max_trial times, but the grid sampler tries it once.
+    repeats = 1 if whole_grid else base.meta.max_trial or (10 if search.sampled else 1)
+    trials = search.grid_size * repeats
+    if trials > MOST_TRIALS:
+        raise SpecError("search", f"makes {trials:,} trials, and the limit is {MOST_TRIALS:,}. Sample it with choice.")
+    return replace(search, trials=trials)
+
+
+def _is_read(dimension: Dimension, raw: RawSpec, base: Spec) -> bool:
+    path = dimension.path.lower()
+    if path in _UNREAD and base.algorithm.keys.name in ALGORITHMS:
+        return False
+    if path.startswith(_STEERING):
+        raise SpecError(dimension.key, "this key steers the search, so it cannot be searched")
+    outcomes = []
+    values = dimension.trial_values()
+    for value in values:
+        try:
+            spec = resolve(replace(raw, origin="").with_values({dimension.path: value}), base.meta.random_seed)
+            if any(f"{path}.".startswith(f"{ignored}.") for ignored in spec.ignored):
+                return False
+            make_plan(spec)
+        except InputError as error:
+            raise SpecError(dimension.key, f"with the value {value!r}, {error}") from error
+        outcomes.append(spec.to_dict())
+    if len(set(map(repr, values))) > 1 and all(outcome == outcomes[0] for outcome in outcomes):
+        raise SpecError(dimension.key, "changes nothing, because another key overrides it")
+    return True

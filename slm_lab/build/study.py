@@ -1,0 +1,81 @@
+"""The checked spec of each cell of a study."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from slm_lab.build.device import Machine
+from slm_lab.build.kept_defaults import KeptDefaults
+from slm_lab.build.plan import Plan, make_plan
+from slm_lab.build.resolve import resolve, with_traits
+from slm_lab.lib.errors import SpecError
+from slm_lab.spec.model import Spec
+from slm_lab.spec.raw import RawSpec
+from slm_lab.spec.study import Design, read_design
+
+
+class Checked(NamedTuple):
+    spec: Spec
+    plan: Plan
+
+
+def read_study(raw: RawSpec) -> Design:
+    """Returns a spec's design. Where that lists no environments, its one environment is labelled with its name."""
+    design = read_design(raw)
+    if "" not in design.envs:
+        return design
+    with design.naming(design.baseline, ""):
+        name = resolve(design.raw_for(design.baseline, ""), seed=0).env.name
+    return replace(design, envs={name: {}})
+
+
+class Cells:
+    def __init__(self, design: Design) -> None:
+        self.design = design
+        self.kept_defaults = KeptDefaults()
+        self._baselines: dict[str, Spec] = {}
+
+    def resolve(self, variant: str, env: str, seed: int | None, seeds: int | None = None) -> Spec:
+        with self.design.naming(variant, env):
+            raw = self.design.raw_for(variant, env).with_values({"meta.max_session": seeds} if seeds else {})
+            return self.kept_defaults.resolve(raw, seed)
+
+    def check(
+        self,
+        variant: str,
+        env: str,
+        spec: Spec,
+        parallel: int | None = None,
+        machine: Machine | None = None,
+        thorough: bool = False,
+    ) -> Checked:
+        with self.design.naming(variant, env):
+            self._refuse_other_scoring(env, spec)
+            spec = with_traits(spec, thorough)
+            return Checked(spec, make_plan(spec, parallel=parallel, machine=machine))
+
+    def _baseline(self, env: str, seed: int | None) -> Spec:
+        if env not in self._baselines:
+            self._baselines[env] = self.resolve(self.design.baseline, env, seed)
+        return self._baselines[env]
+
+    def _refuse_other_scoring(self, env: str, spec: Spec) -> None:
+        """Compares resolved specs, since a variable can reach any key."""
+        meta = spec.meta
+        first = self._baseline(next(iter(self.design.envs)), meta.random_seed).meta
+        baseline = self._baseline(env, meta.random_seed)
+        is_mean = self.design.score == "mean"
+        if is_mean and (meta.test_env is not None or meta.stop or not meta.eval_frequency):
+            hint = "so it needs meta.eval_frequency, and takes no meta.test_env or meta.stop"
+            raise SpecError("study.score", f"mean is of evaluations all through training, {hint}")
+        same_length = spec.env.max_frame == baseline.env.max_frame
+        same_limit = spec.source.time_limit == baseline.source.time_limit
+        differs = {
+            "random_seed": meta.random_seed != first.random_seed,
+            "objective": meta.objective != first.objective,
+            "test_env": meta.test_env != baseline.meta.test_env,
+            "metrics": any(meta.metrics.get(name) != baseline.meta.metrics.get(name) for name in meta.objective.names),
+            "eval_frequency": is_mean and same_length and meta.eval_frequency != baseline.meta.eval_frequency,
+            "eval_max_t": same_limit and meta.eval_max_t != baseline.meta.eval_max_t,
+        }
+        for key in filter(differs.get, differs):
+            raise SpecError(f"meta.{key}", "differs from the baseline's, so their scores could not be compared")

@@ -1,0 +1,157 @@
+"""Watching a session for what would make its figures mean something else than they seem to."""
+
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from statistics import fmean
+
+from slm_lab.env import data
+from slm_lab.env.checks import REMEMBERS
+from slm_lab.env.checks.playing import difference, play_seeded
+from slm_lab.env.metrics import MetricKeys, never_seen
+from slm_lab.env.vec_env import VecEnv
+from slm_lab.lib.errors import RunError
+from slm_lab.lib.notices import FAR_FROM_TRAINING, LAST_CUT, NO_UPDATE, warn
+from slm_lab.lib.objective import RETURN
+from slm_lab.lib.seeds import GlobalStreams
+from slm_lab.runs.kept_data import read_list
+from slm_lab.session.callbacks.base import Callback
+from slm_lab.session.scores import Row
+from slm_lab.session.training_envs import Finished
+from slm_lab.spec.model import Spec
+
+_EPISODES = 20  # of training, beside which the last evaluation is held
+_STEPS = 50  # over which a used instance and a fresh one are compared
+_PATIENCE = 1000  # steps of each environment, before it is said that no episode has ended
+
+
+class TrainingMonitor(Callback):
+    _longest_episode = 0
+    _episodes_at_pause = -1
+
+    def on_start(self) -> None:
+        repeat_warnings(self.session.spec)
+
+    def on_episodes(self, episodes: Sequence[Finished]) -> None:
+        self._longest_episode = max(self._longest_episode, *(episode.length for episode in episodes))
+
+    def on_log(self, row: Row) -> None:
+        driver = self.session.driver
+        if driver.envs:
+            driver.envs.vec.look()
+        if driver.frame >= _PATIENCE * self.session.spec.env.num_envs and self._waits_for_an_end():
+            self._warn_of_no_update()
+
+    def on_evaluation(self, row: Row) -> None:
+        self._check_metrics()
+        evaluation = self.session.evaluation
+        if evaluation.cut and self._longest_episode > evaluation.limit:
+            warn(LAST_CUT, evaluation.cut_warning())
+        if self.session.spec.exclusive:
+            self._check_pauses()
+
+    def on_end(self) -> None:
+        session = self.session
+        meta = session.spec.meta
+        if session.algorithm.has_nets and not session.algorithm.gradient_steps:
+            self._warn_of_no_update()
+        if session.evaluation.cut:
+            warn(LAST_CUT, session.evaluation.cut_warning())
+        elif meta.eval_env is None and not meta.hooks:  # those differ on purpose
+            self._compare_with_training()
+        repeat_warnings(session.spec)
+        if session.driver.envs and not meta.hooks:
+            _compare_with_a_fresh_instance(session.spec, session.driver.envs.vec)
+
+    def _check_metrics(self) -> None:
+        """Warns of metrics that no episode has given. Without its objective a run could choose nothing, so it ends."""
+        session = self.session
+        meta = session.spec.meta
+        is_over = session.driver.frame >= session.spec.session_frames
+        for name in dict.fromkeys([*meta.metrics, *meta.objective.names]):
+            if name == RETURN or name in session.scores.known or not (name in meta.metrics or is_over):
+                continue
+            keys = meta.metrics.get(name, MetricKeys())
+            text = f"meta.metrics.{name}: {never_seen(name, keys, session.evaluation.info_keys)}"
+            if name in meta.objective.names and name in meta.metrics:  # a task may just never have had a success
+                raise RunError(text)
+            warn("metric", text, subject=name)
+
+    def _check_pauses(self) -> None:
+        session = self.session
+        envs = session.driver.envs
+        if not (envs and envs.inexact):
+            return
+        if session.scores.episodes == self._episodes_at_pause and envs.frame < session.spec.session_frames:
+            warn(
+                "training cut",
+                f"no training episode ends between two evaluations, and each evaluation restarts it ({envs.inexact}). "
+                "Raise meta.eval_frequency, or give the environment get_state() and set_state(state).",
+            )
+        self._episodes_at_pause = session.scores.episodes
+
+    def _waits_for_an_end(self) -> bool:
+        session = self.session
+        if not session.algorithm.has_nets or session.algorithm.gradient_steps or session.scores.episodes:
+            return False
+        return session.spec.memory.cls.whole_episodes and not session.spec.source.time_limit
+
+    def _warn_of_no_update(self) -> None:
+        hint = "Raise env.max_frame, or have the algorithm start to train sooner."
+        if self._waits_for_an_end():
+            name = self.session.spec.algorithm.keys.name
+            hint = f"{name} waits for whole episodes, and none has ended. Give them a time limit with env.max_t."
+        frames = self.session.driver.frame
+        warn(NO_UPDATE, f"nothing has been learned: no update was taken in {frames:,} frames. {hint}")
+
+    def _compare_with_training(self) -> None:
+        """Warns if greedy play is much worse than all of the last training episodes, which it seldom is."""
+        session = self.session
+        latest = list(session.scores.recent)[-_EPISODES:]
+        evaluated = session.summary.eval_return
+        late = session.scores.late_evaluation
+        if len(latest) < _EPISODES or evaluated is None or late is None or not session.algorithm.gradient_steps:
+            return
+        training = fmean(latest)
+        chance = session.summary.random_return or 0.0
+        is_far = training - evaluated > max(abs(training), abs(training - chance)) / 2
+        if is_far and max(evaluated, late) < min(latest) and (training > chance or not session.spec.source.stock):
+            warn(
+                FAR_FROM_TRAINING,
+                f"evaluation gives {evaluated:.4g} in session {session.summary.index}, far below the {training:.4g} "
+                f"of its last {_EPISODES} training episodes. Either the policy needs its random actions, which "
+                "`slm-lab eval --sample` shows, or its last updates harmed it, or the task differs in evaluation's "
+                "copies of the environment, which start afresh.",
+            )
+
+
+def repeat_warnings(spec: Spec) -> None:
+    """Gives the warnings from playing the environment before the run, and one for data that has changed since."""
+    for kind, text in spec.spaces.warnings.items():
+        warn(kind, text)
+    digests = {}
+    for traits in (*spec.spaces.others.values(), spec.spaces.traits):
+        digests.update(traits.data)
+    files = ", ".join(data.changed(digests, spec.folder)[:5])
+    if files:
+        hint = "Figures from before and after are not comparable; put it back, or start a new run."
+        if read_list(spec.folder):
+            hint = "The run's own copy is used, wherever an argument names it or it is found from __file__."
+        warn("data changed", f"data that {spec.env.name} reads has changed since the run began: {files}. {hint}")
+
+
+def _compare_with_a_fresh_instance(spec: Spec, used: VecEnv) -> None:
+    """Looks for a curriculum that took longer to show than the check before the run."""
+    traits = spec.spaces.traits
+    if not traits.alike or traits.remembers or traits.copies != "many" or spec.source.stock or spec.env.subprocesses:
+        return
+    if traits.batched:  # what a seed gives depends on how many it steps
+        return
+    with suppress(Exception), GlobalStreams(0).active():  # it may not take a reset in mid-episode
+        with closing(VecEnv(spec.source, spec.spaces, 1, training=True)) as fresh:
+            where = difference(play_seeded(fresh, _STEPS), play_seeded(used, _STEPS))
+        if where:
+            warn(
+                REMEMBERS,
+                f"training's copy of {spec.env.name} has become another task than evaluation's, which start afresh: "
+                f"with one seed and the same actions, {where}. Let the seed or an argument decide the task.",
+            )

@@ -1,0 +1,26 @@
+"""A session's place in its run."""
+
+from typing import Any, NamedTuple
+
+from slm_lab.runs.checkpoint import Checkpoints
+from slm_lab.runs.folder import RunFolder
+from slm_lab.spec.model import Spec
+
+
+class SessionConfig(NamedTuple):
+    """Which session of its run this is, and how it runs."""
+
+    trial: int
+    session: int
+    seed: int
+    compiled: bool
+    cuda: bool | None = None  # None takes a GPU wherever the spec allows one
+
+
+def checkpoints_of(spec: Spec, folder: RunFolder, config: SessionConfig) -> Checkpoints:
+    identity: dict[str, Any] = spec.to_dict() | {"seed": config.seed}
+    del identity["env"]["max_frame"], identity["meta"]["stop"]
+    if not spec.meta.distributed:  # seeds may be added
+        del identity["meta"]["max_session"]
+    identity["agent"].pop("init_from", None)  # whose path may since lead elsewhere
+    return Checkpoints(folder, config.trial, config.session, identity)

@@ -1,0 +1,29 @@
+"""What moves a session's frame count. An algorithm's keys declare which driver it gets."""
+
+from functools import partial
+
+from slm_lab.algorithm import Algorithm
+from slm_lab.algorithm.drivers import Actors, Offline, PlayOnly, Workers
+from slm_lab.policy import Policy
+from slm_lab.session.collector import Collector
+from slm_lab.session.drivers.actors import ActorProcesses, LaggedCollector
+from slm_lab.session.drivers.base import Driver
+from slm_lab.session.drivers.hogwild import Hogwild
+from slm_lab.session.drivers.offline import OfflineTrainer
+from slm_lab.session.drivers.player import Player
+from slm_lab.session.drivers.trainer import Trainer
+from slm_lab.spec.model import Spec
+
+
+def make_driver(spec: Spec, algorithm: Algorithm, policy: Policy, seed: int) -> Driver:
+    match spec.driver:
+        case Workers():
+            return Hogwild(spec, algorithm, seed)
+        case Offline():
+            return OfflineTrainer(spec, algorithm, seed)
+        case PlayOnly():
+            return Player(spec, policy, seed)
+        case Actors():
+            return Trainer(spec, algorithm, seed, ActorProcesses)
+    lag = spec.driver.lag
+    return Trainer(spec, algorithm, seed, partial(LaggedCollector, lag=lag) if lag else Collector)

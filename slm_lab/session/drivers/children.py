@@ -1,0 +1,73 @@
+"""The child processes of one session. If one fails or dies, the session ends with its name and error."""
+
+import os
+import signal
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any
+
+import torch
+
+from slm_lab.algorithm import Algorithm
+from slm_lab.build.factories import make_algorithm
+from slm_lab.env.adapters.base import Inexact
+from slm_lab.kernel import Compiler
+from slm_lab.lib.errors import LabError
+from slm_lab.lib.notices import listening, once_each
+from slm_lab.lib.seeds import GlobalStreams, derive
+from slm_lab.process.child import Child, ChildDied, close_all, receive_any
+from slm_lab.process.shared_memory import open_shared
+from slm_lab.process.signals import handling
+from slm_lab.session.training_envs import Finished
+from slm_lab.spec.model import Spec
+from slm_lab.spec.stored import PackedSpec
+
+# Gets its connection, the spec, its own copy of the algorithm, its seed and the shared memory's descriptor.
+Job = Callable[[Connection, Spec, Algorithm, int, int], None]
+IN_OTHER_PROCESSES = Inexact("they were in the processes of an asynchronous run")
+
+
+class Children:
+    """Its processes share the memory `fd`."""
+
+    def __init__(self, role: str, job: Job, spec: Spec, compiled: bool) -> None:
+        self.role = role
+        self.size = spec.driver.processes
+        self.fd = open_shared()
+        self.members: list[Child] = []
+        self.finished: list[Finished] = []  # that they have reported
+        self._arguments = (job, PackedSpec.of(spec), compiled, self.fd)
+
+    def start(self, seed: int) -> None:
+        for i in range(self.size):
+            arguments = (*self._arguments, derive(seed, self.role, i))
+            self.members.append(Child(f"{self.role} {i}", _work, *arguments, fds=[self.fd]))
+
+    def receive(self) -> tuple[Child, Any] | None:
+        """Returns the next message of any member with that member, or None if none comes soon."""
+        try:
+            return receive_any(self.members, timeout=0.1)
+        except ChildDied:
+            raise
+        except LabError as error:
+            error.args = (*error.args[:-1], f"{error.child_name}: {error.args[-1]}")
+            raise
+
+    def take_episodes(self) -> list[Finished]:
+        finished = self.finished
+        self.finished = []
+        return finished
+
+    def close(self) -> None:
+        close_all(self.members, patience=1.0)  # for their environments to close
+        if self.fd >= 0:
+            os.close(self.fd)
+            self.fd = -1
+
+
+@handling(signal.SIGTERM)  # sent to a whole job, it is the session's to answer
+def _work(connection: Connection, job: Job, packed: PackedSpec, compiled: bool, fd: int, seed: int) -> None:
+    spec = packed.unpack()
+    torch.set_num_threads(spec.meta.num_threads)
+    with GlobalStreams(seed).active(), listening(once_each(connection.send)):
+        job(connection, spec, make_algorithm(spec, seed, Compiler(compiled)), seed, fd)

@@ -1,0 +1,91 @@
+"""The usual driver: rollouts go from a source to a learner."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from slm_lab.algorithm import Algorithm
+from slm_lab.env.adapters.base import Inexact
+from slm_lab.lib.batch import Batch
+from slm_lab.memory.base import Request
+from slm_lab.session.drivers.base import Driver
+from slm_lab.session.learner import make_learner
+from slm_lab.session.source import Source
+from slm_lab.session.training_envs import Finished
+from slm_lab.spec.model import Spec
+
+
+class Trainer(Driver):
+    def __init__(
+        self, spec: Spec, algorithm: Algorithm, seed: int, make_source: Callable[[Spec, Algorithm, int], Source]
+    ) -> None:
+        self.compiler = algorithm.setup.compiler
+        self.source = make_source(spec, algorithm, seed)
+        self.envs = self.source.envs
+        try:
+            self.learner = make_learner(spec, algorithm, seed, scale_rewards=not self.source.scales_rewards)
+        except BaseException:
+            self.source.close()
+            raise
+        self.starting = self.source.starting or bool(spec.dataset)
+        self._request = self.learner.request(0)
+
+    def step(self, limit: int) -> None:
+        if self.starting and not self.frame:  # after a resume, the memory has come back with the dataset in it
+            self.learner.load_dataset()
+        rollout = self.source.collect(self._request, limit - self.frame)
+        self.frame = self.source.frame
+        self.starting = self.source.starting
+        if rollout is not None:
+            self.learn_from(rollout, self.frame)
+            self._request = self.learner.request(self.frame + (self.envs.idle_rows if self.envs else 0))
+
+    def learn_from(self, rollout: Batch[np.ndarray], frame: int) -> None:
+        start = time.perf_counter() - self.compiler.seconds
+        if self.learner.learn_from(rollout, frame):
+            self.source.after_round()
+        self.update_seconds += time.perf_counter() - self.compiler.seconds - start
+
+    def take_episodes(self) -> list[Finished]:
+        return self.source.take_episodes()
+
+    def take_sizes(self) -> dict[str, float]:
+        return self.learner.take_sizes()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "learner": self.learner.state_dict(),
+            "source": self.source.state_dict(),
+            "request": tuple(self._request),
+            "update_seconds": self.update_seconds,
+        }
+
+    def restore(self, state: dict[str, Any]) -> Inexact | None:
+        self.learner.load_state_dict(state["learner"])
+        self._request = Request(*state["request"])
+        self.update_seconds = state["update_seconds"]
+        return self._restore_source(state["source"])
+
+    def _restore_source(self, state: dict[str, Any]) -> Inexact | None:
+        inexact = self.source.restore(state)
+        self.frame = self.source.frame
+        if inexact and not self.source.mid_rollout:
+            self.learner.cut_episodes()
+        return inexact
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        assert self.envs
+        state = self.source.state_dict()
+        try:
+            with self.envs.closed():
+                yield
+        finally:  # a session that is interrupted meanwhile is saved
+            self._restore_source(state)
+
+    def close(self) -> None:
+        self.source.close()
+        self.learner.close()

@@ -1,0 +1,63 @@
+"""The one loop that plays whole episodes: for evaluation, for recording, and to be watched."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from slm_lab.env.stats import Episode
+from slm_lab.env.vec_env import VecEnv
+from slm_lab.lib.errors import RunError
+from slm_lab.policy.actor import Actor, RawActor
+
+
+class Played(NamedTuple):
+    """One step. The `VecEnv` holds what it led to."""
+
+    actions: Any  # None for the reset
+    ended: list[Episode]
+    cut: list[Episode]  # those that were still running at the last step
+
+
+def raw_actions(actor: RawActor, envs: VecEnv, active: Sequence[int] | None = None) -> list[Any]:
+    with envs.switches:  # a rule is the user's code, as the environment is
+        return list(actor(envs.observations(active), envs.first(), envs.buffers.mask))
+
+
+def play(envs: VecEnv, actor: Actor | RawActor, numbers: range, seeds: Sequence[int], limit: int) -> Iterator[Played]:
+    """Plays the episodes of these `numbers`, one in each of the first environments, for at most `limit` steps.
+
+    `seeds` has one seed for each environment.
+    """
+    envs.reset(seeds)
+    active = list(range(len(numbers)))
+    yield Played(None, [], [])
+    for step in range(limit):
+        if isinstance(actor, RawActor):
+            actions = raw_actions(actor, envs, active)
+        else:
+            frames = envs.frames()
+            _check_numbers("observation", frames, envs, active, numbers, step)
+            actions = actor(frames, envs.first(), envs.buffers.mask)
+            _check_numbers("action", actor.action.numpy(), envs, active, numbers, step)
+        _, finished = envs.step(actions, active)
+        ended = [episode for episode in finished if episode.env in active]
+        for episode in ended:
+            active.remove(episode.env)
+        cut = [episode for episode in envs.unfinished() if episode.env in active] if step + 1 == limit else []
+        yield Played(actions, ended, cut)
+        if not active:
+            return
+
+
+def _check_numbers(name: str, rows: np.ndarray, envs: VecEnv, active: list[int], numbers: range, step: int) -> None:
+    if rows.dtype.kind != "f" or math.isfinite(np.vdot(rows, rows)):  # the quickest look at them all
+        return
+    by_env = rows.reshape(envs.count, -1)
+    for env in active:
+        if not np.isfinite(by_env[env]).all():
+            value = "NaN" if np.isnan(by_env[env]).any() else "infinite"
+            where = f"evaluation episode {numbers[env]} of {envs.adapter.name}, after {step:,} steps"
+            raise RunError(f"the {name} is {value} in {where}")
+    np.nan_to_num(rows, copy=False, posinf=0, neginf=0)  # nothing acts on an episode that is over

@@ -1,0 +1,142 @@
+"""One step of collection, in two halves: before the environments step, and after.
+
+Both are tensor operations on memory that the environments, the actor and the rollout share, so they run as they are or
+compiled. A `TensorEnv`'s step can be compiled between them, and then one call collects many steps.
+"""
+
+from collections.abc import Callable, Iterable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from slm_lab.env.buffers import StepBuffers
+from slm_lab.env.vec_env import VecEnv
+from slm_lab.kernel import Compiler, Kernel
+from slm_lab.kernel.program import Program
+from slm_lab.lib.batch import Batch, staying
+from slm_lab.policy.actor import Actor
+from slm_lab.policy.edges import pushed
+
+
+class _Fields:
+    """Some of a rollout's fields [T, B, ...], each with the tensor [B, ...] that holds its present row."""
+
+    def __init__(self, pairs: Iterable[tuple[np.ndarray, Tensor]]) -> None:
+        self.tensors = [(staying(field), row) for field, row in pairs if field.size]
+        self.arrays = [(field.numpy(), row.numpy()) for field, row in self.tensors]
+
+
+class RolloutWriter:
+    def __init__(self, envs: VecEnv, actor: Actor, rollout: Batch[np.ndarray], compiler: Compiler) -> None:
+        self.envs = envs
+        self.actor = actor
+        self.compiler = compiler
+        self.compiled = compiler.enabled
+        self.row = np.zeros(1, np.int64)  # the next to fill
+        self.suspect = np.zeros(
+            1, np.float32
+        )  # a compiled step makes it NaN when it stores a number that is not finite
+        self._row = staying(self.row)
+        self._suspect = staying(self.suspect)
+        buffers: Any = StepBuffers._make(map(staying, envs.buffers))
+        self._buffers = buffers
+        is_stacked = envs.spaces.obs.stack > 1
+        self._next_obs = staying(torch.zeros_like(actor.obs)) if is_stacked else buffers.next_frame
+        self._real = staying(torch.ones_like(buffers.idle))
+
+        self._seen = _Fields(
+            (getattr(rollout, name), getattr(actor, name)) for name in ("obs", "mask", "first", "state")
+        )
+        self._chosen = _Fields([(rollout.action, actor.action), (rollout.log_prob, actor.log_prob)])
+        outcome = [(rollout.next_obs, self._next_obs)]
+        for name in ("reward", "next_mask", "terminated", "truncated"):
+            outcome.append((getattr(rollout, name), getattr(buffers, name)))
+        outcome += [(rollout.extras[name], staying(values)) for name, values in envs.info.items()]
+        if envs.spaces.traits.idles:
+            outcome.append((rollout.weight, self._real))
+        self._outcome = _Fields(outcome)
+
+        self._before = Kernel(self.before, compiler, name=f"{type(actor.policy).__name__}.act")
+        self._after = Kernel(self.after, compiler, name="Storing a step")
+        self._after_program: Program | None = None
+        self._whole_program: Program | None = None
+        self._eager_halves = (_uncompiled(self.before), _uncompiled(self.after))
+        if envs.tensor:
+            self.measured = np.zeros((len(rollout.reward), *envs.tensor.measured.shape))
+            self.ended = np.zeros((), np.float32)  # episodes, since it was last zeroed
+            self._measured = staying(self.measured)
+            self._ended = staying(self.ended)
+            self._whole = Kernel(self._whole_step, compiler, name=f"A rollout of {envs.tensor.name}")
+
+    def before(self) -> None:
+        """Stores what the actor sees and what it chooses."""
+        if self.actor.mask.numel():
+            self.actor.mask.copy_(self._buffers.mask)
+        self._store(self._seen)
+        self.actor.act()
+        self._store(self._chosen)
+
+    def after(self) -> None:
+        """Stores what the step led to, and shows it to the actor."""
+        buffers = self._buffers
+        if self._next_obs is not buffers.next_frame:
+            self._next_obs.copy_(pushed(self.actor.obs, buffers.next_frame))
+        if self.envs.spaces.traits.idles:
+            self._real.copy_(~buffers.idle)
+        self._store(self._outcome)
+        self.actor.first.copy_(buffers.terminated | buffers.truncated)
+        self.actor.see(self._next_obs, buffers.frame)
+        self._row.add_(1)
+
+    def halves(self, row: int) -> tuple[Any, Any]:
+        """Returns `before` and `after` as programs that go on from a row: compiled, if they can be."""
+        self.row[0] = row  # before any trace, which stores a row too
+        if self.compiled:
+            self._after_program = self._after_program or self._after.prepared("step")
+            before = self._before.prepared("step")
+            if before and self._after_program:
+                return before, self._after_program
+            self.compiled = False
+        return self._eager_halves
+
+    def whole_steps(self, row: int) -> Program | None:
+        """Returns a program of whole steps that goes on from a row, if the environments' step can be compiled too."""
+        if not (self.compiled and self.envs.tensor):
+            return None
+        self.row[0] = row
+        self.ended[...] = 0
+        if self._whole_program is None or self._whole_program.is_stale():
+            with self.envs.switches:
+                self._whole_program = self._whole.prepared("repeat")
+            if self._whole_program and self._whole_program.obstacles:
+                calls = ", ".join(dict.fromkeys(self._whole_program.obstacles))
+                self.compiler.notice(f"{self._whole.name} goes back to Python at each step, for {calls}.")
+        return self._whole_program
+
+    def _whole_step(self) -> None:
+        tensor_env = self.envs.tensor
+        self.before()
+        over = tensor_env.advance(self.actor.decoded.to(tensor_env.action_dtype, copy=True))
+        self._measured.index_copy_(0, self._row, tensor_env.measured[None])
+        self.after()
+        self._ended.add_(over.sum())
+
+    def _store(self, fields: _Fields) -> None:
+        if not self.compiled:  # NumPy takes a fifth of PyTorch's time to copy a small row
+            row = self.row.item()
+            for array, values in fields.arrays:
+                array[row] = values
+            return
+        for field, tensor in fields.tensors:
+            tensor = tensor.to(field.dtype).reshape(1, *field.shape[1:])
+            field.index_copy_(0, self._row, tensor)
+            if field.is_floating_point():
+                self._suspect.add_((tensor * 0).sum(-1).sum())
+
+
+def _uncompiled(function: Callable[[], None]) -> SimpleNamespace:
+    """Returns a function in the form of a compiled program."""
+    return SimpleNamespace(begin=lambda: None, step=function, end=lambda: None)

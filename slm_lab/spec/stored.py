@@ -1,0 +1,71 @@
+"""Specs that have been resolved before: read back from a run folder, or sent to another process."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from gymnasium.envs.registration import EnvSpec
+
+from slm_lab.env import EnvKeys
+from slm_lab.lib.keys.differences import by_path
+from slm_lab.lib.spaces import Spaces
+from slm_lab.process.user_code import Code, use
+from slm_lab.runs.folder import RunFolder
+from slm_lab.spec.agent.reader import AgentReader
+from slm_lab.spec.legacy import Translation
+from slm_lab.spec.meta import MetaKeys
+from slm_lab.spec.model import Spec
+from slm_lab.spec.raw import RawSpec
+
+_NEVER_DEFAULTS = ("env.kwargs", "env.wrappers", "agent.algorithm.kwargs", "agent.dataset_digest")
+
+
+def restore(saved: dict[str, Any], spaces: Spaces, folder: Path, code: Code, registered: EnvSpec | None = None) -> Spec:
+    """Returns the spec that `to_dict` gave, without touching its environment."""
+    use(code)
+    env = EnvKeys.parse(saved["env"], "env")
+    meta = MetaKeys.parse(saved["meta"], "meta")
+    agent = AgentReader(env, meta, spaces, folder).read(saved["agent"])
+    return Spec(
+        saved["name"], env=env, meta=meta, spaces=spaces, folder=folder, code=code, registered=registered, **agent
+    )
+
+
+def load_trial_spec(folder: RunFolder, trial: int) -> Spec:
+    return restore(folder.read_spec(trial), folder.read_spaces(trial), folder.user_code(), Code(folder.read_code()))
+
+
+class PackedSpec(NamedTuple):
+    """A spec as plain values, for another process."""
+
+    saved: dict[str, Any]
+    spaces: Spaces
+    folder: Path
+    code: Code  # before anything that a process must import from it
+    registered: EnvSpec | None
+
+    @classmethod
+    def of(cls, spec: Spec) -> Self:
+        return cls(spec.to_dict(), spec.spaces, spec.folder, spec.code, spec.registered)
+
+    def unpack(self) -> Spec:
+        return restore(*self)
+
+
+def paths_set_by(raw: RawSpec, spaces: Spaces) -> set[str]:
+    """Returns the paths, as a resolved spec has them and in lower case, whose values are a file's and not defaults."""
+    blocks = Translation(raw.body)
+    written = by_path({"agent": blocks.translate_agent(spaces), "env": blocks.env, "meta": blocks.meta})
+    paths = {path for key, value in written.items() if value != {} for path in _resolved_paths(key)}
+    return paths | set(_NEVER_DEFAULTS)
+
+
+def _resolved_paths(written: str) -> Iterator[str]:
+    parts = [part.strip().lower() for part in written.split(".")]
+    match parts:
+        case ["agent", "net" | "critic_net", key, *rest]:
+            key = key.removeprefix("actor_").removeprefix("critic_").removesuffix("_file")
+            yield ".".join(["agent.net", key, *rest])
+            yield ".".join(["agent.critic_net", key, *rest])
+        case _:
+            yield ".".join(parts)

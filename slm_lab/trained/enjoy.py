@@ -1,0 +1,65 @@
+"""Watching saved weights play."""
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from slm_lab.lib.arithmetic import ceil_div
+from slm_lab.lib.errors import InputError, RunError, needs_extra
+from slm_lab.policy.actor import make_actor
+from slm_lab.process.failures import describe
+from slm_lab.session.episodes import play
+from slm_lab.trained.saved import Saved, one_raw_env
+
+_LEAST_SIDE = 400  # pixels, along a video's longer side
+
+
+def enjoy(saved: Saved, episodes: int, on_episode: Callable[[float], None]) -> Path | None:
+    """Shows episodes in a window. Where there is no display, it records them and returns the video's path."""
+    spec, _, policy, name = saved.load()
+    in_window = sys.platform == "darwin" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+    if not (in_window or find_spec("imageio_ffmpeg")):
+        raise InputError(f"there is no display, and recording {needs_extra('video')}")
+    actor = make_actor(policy, spec.spaces, spec.spaces.agents)
+    video = saved.folder.path / "video" / f"{name}.mp4"
+    writer = None
+    try:
+        with ExitStack() as stack:
+            envs = stack.enter_context(closing(one_raw_env(spec, render_mode="human" if in_window else "rgb_array")))
+            env = envs.instances[0]
+            for number in range(episodes):
+                for step in play(envs, actor, range(number, number + 1), [number], spec.meta.eval_max_t):
+                    if step.ended or step.cut:
+                        on_episode((step.ended or step.cut)[0].score)
+                    elif not in_window:  # a picture of what is seen before each step
+                        with envs.switches:
+                            picture = _watchable(env.render())
+                        writer = writer or stack.enter_context(_open_video(video, env.metadata.get("render_fps") or 30))
+                        writer.append_data(picture)
+    except Exception as error:
+        raise RunError(f"{spec.env.name} could not be shown: {describe(error)}") from error
+    return None if in_window else video
+
+
+def _watchable(picture: Any) -> np.ndarray:
+    """Returns a picture as bytes, with each pixel of a small one made a square."""
+    if getattr(picture, "ndim", 0) != 3:
+        raise ValueError("render() gave no picture for render_mode='rgb_array'")
+    pixels = np.asarray(picture)
+    if pixels.dtype.kind in "fb" and pixels.max() <= 1:
+        pixels = np.rint(pixels * 255.0)
+    scale = ceil_div(_LEAST_SIDE, max(pixels.shape[:2]))
+    return pixels.clip(0, 255).astype(np.uint8).repeat(scale, 0).repeat(scale, 1)
+
+
+def _open_video(path: Path, fps: float) -> Any:
+    import imageio.v2
+
+    path.parent.mkdir(exist_ok=True)
+    return imageio.v2.get_writer(path, fps=fps, macro_block_size=2, ffmpeg_log_level="error")
