@@ -9,9 +9,9 @@ import time
 from statistics import median
 
 import slm_lab
+from slm_lab.build.resolve import examined, resolve
 from slm_lab.env.check import running
 from slm_lab.spec.raw import load_raw_spec
-from slm_lab.build.resolve import examined, resolve
 
 AS_A_USERS = ["env.name=gymnasium.envs.classic_control.cartpole:CartPoleEnv", "env.max_t=500"]
 KINDS = {"The demo": [], "As a user's class": AS_A_USERS}

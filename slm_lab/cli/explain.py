@@ -75,7 +75,7 @@ def facts(spec: Spec, plan: Plan) -> dict[str, str]:
         "Dataset": _dataset(spec) if spec.dataset else "",
         "Batched": _batching(spec.spaces.traits) if spec.spaces.traits.batched else "",
         **_environment(spec.spaces.traits),
-        "Best is": "" if spec.meta.objective.usual else str(spec.meta.objective),
+        "Best is": "" if spec.meta.objective.is_default else str(spec.meta.objective),
         "Parameters": f"{plan.parameters:,}",
         "Training round": f"{plan.work.steps:,} gradient step(s) every {every}",
         "Batch size": "whole episodes" if batch is None else f"{batch:,} frames",
@@ -91,7 +91,7 @@ def search_facts(search: Search) -> dict[str, str]:
     frames = search.base.session_frames
     method = f"by {meta.search_sampler}" if search.sampled else "on a grid"
     paths = ", ".join(dimension.path for dimension in search.grid + search.sampled)
-    aim = "maximising" if meta.objective.usual else f"for {meta.objective}, at"
+    aim = "maximising" if meta.objective.is_default else f"for {meta.objective}, at"
     fresh = search.checked * meta.search_confirm.sessions
     check = f"the best {search.checked - 1} and the unsearched spec, on {meta.search_confirm.sessions} seeds each"
     return {

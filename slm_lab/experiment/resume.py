@@ -12,6 +12,7 @@ from slm_lab.kernel import BuildError, find_compiler
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.keys.differences import differences
 from slm_lab.lib.notices import notify
+from slm_lab.process.user_code import Code
 from slm_lab.runs.files import write_json
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import Summary, TrialSummary
@@ -33,7 +34,7 @@ def spec_to_resume(folder: RunFolder, summary: Summary, raw: RawSpec | None, set
         asked = restore(body, saved.spaces, saved.folder, saved.code) if sets else saved
         frames = asked.env.max_frame
     else:
-        raw = replace(raw, code=saved.code).with_values({"meta.max_session": 1} if summary.mode == "dev" else {})
+        raw = _with_code_of(saved, raw).with_values({"meta.max_session": 1} if summary.mode == "dev" else {})
         written = paths_set_by(raw, saved.spaces)
         frames = (resolve(raw) if "env.max_frame" in written else saved).env.max_frame
         # Values such as a schedule's end follow the length of the run, and must stay as they first were.
@@ -50,6 +51,12 @@ def spec_to_resume(folder: RunFolder, summary: Summary, raw: RawSpec | None, set
     if folder.study and (frames, meta) != (saved.env.max_frame, saved.meta):
         raise InputError(f"this is a cell of {folder.study}, and cannot change alone. Resume that, or a copy of this.")
     return for_workers(replace(saved, env=saved.env.model_copy(update={"max_frame": frames}), meta=meta))
+
+
+def _with_code_of(saved: Spec, raw: RawSpec) -> RawSpec:
+    """Returns a raw spec that has the run's kept code, and finds a script's classes from any working folder."""
+    pickled = saved.code.get(saved.folder / objects.FILE)
+    return replace(raw, code=Code(saved.code | {raw.folder / objects.FILE: pickled}) if pickled else saved.code)
 
 
 def seeds_to_resume(present: int, asked: int, earlier: Sequence[int], distributed: bool) -> int:

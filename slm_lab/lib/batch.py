@@ -85,7 +85,7 @@ class Batch(_Fields[Array]):
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> "Batch[Any]":
-        return cls(*(state[name] for name in cls._fields)).with_extras(**state.get("extras", {}))  # OLD FORMAT
+        return cls(*(state[name] for name in cls._fields)).with_extras(**state["extras"])
 
 
 def staying(values: Tensor | np.ndarray) -> Tensor:

@@ -12,7 +12,6 @@ from slm_lab.lib.keys import Keys
 RETURN = "return"
 AGENT_RETURN = "return_"  # and an agent's name: the metric that each of several agents has
 Metrics = Mapping[str, float]  # the return and the other metrics, by name; an unknown value is left out
-Figures = Metrics  # TEMPORARY
 
 
 def column_of(name: str) -> str:
@@ -57,8 +56,6 @@ class Objective(Keys, frozen=True):
     def is_default(self) -> bool:
         return self == Objective()
 
-    usual = is_default  # TEMPORARY
-
     @property
     def sign(self) -> int:
         return 1 if self.goal == "max" else -1
@@ -100,6 +97,3 @@ def mean_metrics(samples: Iterable[Metrics]) -> dict[str, float]:
         for name, value in metrics.items():
             values.setdefault(name, []).append(value)
     return {name: fmean(numbers) for name, numbers in values.items()}
-
-
-mean_figures = mean_metrics  # TEMPORARY

@@ -23,6 +23,11 @@ HOST = torch.device("cpu")
 class MemoryKeys(Keys, frozen=True):
     name: str = Field(description="The kind of memory, or `file.py:Class` for your own.")
 
+    @classmethod
+    def defaults(cls, max_frame: int) -> dict[str, Any]:
+        """Returns the defaults that depend on the length of the run."""
+        return {}
+
     def info_columns(self) -> dict[str, InfoColumn]:
         """Returns what the memory needs from each step's `info`."""
         return {}
@@ -82,11 +87,6 @@ class Memory(ABC):
         self.keys = keys
         self.needs = needs
         self.rng = rng
-
-    @classmethod
-    def defaults(cls, max_frame: int) -> dict[str, Any]:
-        """Returns the defaults that depend on the length of the run."""
-        return {}
 
     @classmethod
     @abstractmethod

@@ -35,10 +35,6 @@ class Imitation(Memory):
         self.pending = EpisodeAssembler(1 if self.whole_episodes else needs.num_envs)
 
     @classmethod
-    def defaults(cls, max_frame: int) -> dict[str, Any]:
-        return PrioritizedReplay.defaults(max_frame)
-
-    @classmethod
     def layout(cls, keys: Any, needs: Needs) -> Layout:
         layout = super().layout(keys, needs)
         replay = _REPLAYS[keys.sil_replay_name].layout(keys, replace(needs, num_envs=1))

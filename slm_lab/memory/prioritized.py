@@ -24,6 +24,10 @@ class PrioritizedKeys(ReplayKeys, frozen=True):
         Schedule(start_val=0.4), description="The power of the importance weights. Default: 0.4, rising to 1."
     )
 
+    @classmethod
+    def defaults(cls, max_frame: int) -> dict[str, Any]:
+        return super().defaults(max_frame) | {"beta_spec": {"name": "linear_decay", "start_val": 0.4, "end_val": 1.0}}
+
 
 class PrioritizedReplay(Replay):
     """New transitions get the largest priority so far. Weights are divided by the largest in their batch."""
@@ -36,10 +40,6 @@ class PrioritizedReplay(Replay):
         self.largest = 1.0
         self._slots = np.empty(0, np.int64)  # of the last batch's columns
         self._trained = np.empty((0, 0), bool)  # which of its rows were not padding
-
-    @classmethod
-    def defaults(cls, max_frame: int) -> dict[str, Any]:
-        return super().defaults(max_frame) | {"beta_spec": {"name": "linear_decay", "start_val": 0.4, "end_val": 1.0}}
 
     @classmethod
     def layout(cls, keys: ReplayKeys, needs: Needs) -> Layout:

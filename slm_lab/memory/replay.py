@@ -26,6 +26,10 @@ class ReplayKeys(MemoryKeys, frozen=True):
         "oldest first, or with the `newest` one alone.",
     )
 
+    @classmethod
+    def defaults(cls, max_frame: int) -> dict[str, Any]:
+        return {"max_size": min(max(max_frame, 10_000), 1_000_000)}
+
 
 class Replay(Memory):
     """Trains every `frequency` frames, and at most once for each vector step, on transitions drawn uniformly.
@@ -47,10 +51,6 @@ class Replay(Memory):
         self._kernels = None
         if not keys.use_cer and all(map(self._inherits, ("sample", "choose", "draw", "batch_at"))):
             self._kernels = RingKernels.build(self.ring, keys.batch_size)
-
-    @classmethod
-    def defaults(cls, max_frame: int) -> dict[str, Any]:
-        return {"max_size": min(max(max_frame, 10_000), 1_000_000)}
 
     @classmethod
     def layout(cls, keys: ReplayKeys, needs: Needs) -> Layout:

@@ -42,11 +42,6 @@ class Body(nn.Module):
     def __init__(self, keys: Any, shape: InputShape, extra: int) -> None:
         super().__init__()
 
-    @classmethod
-    def defaults(cls, shape: InputShape) -> dict[str, Any]:
-        """Returns the defaults that this kind of net sets for observations of this shape."""
-        return {}
-
 
 class DenseKeys(NetKeys, frozen=True):
     layer_norm: bool = Field(False, description="Layer normalisation before each dense layer's activation.")
@@ -153,6 +148,11 @@ class ConvKeys(DenseKeys, frozen=True):
     batch_norm: bool = Field(True, description="Batch normalisation after each convolution's activation but the first.")
     batch_renorm: bool = Field(False, description="Batch renormalisation before each dense layer's activation.")
 
+    @classmethod
+    def defaults(cls, shape: InputShape) -> dict[str, Any]:
+        layers = _fitting_layers(shape)
+        return {"conv_hid_layers": layers, "fc_hid_layers": (512,) if layers == NATURE_LAYERS else (128,)}
+
     @property
     def scales_pixels(self) -> bool:
         return self.normalize
@@ -168,26 +168,27 @@ class ConvNet(Body):
         self.core = Core(self.encoder.width)
         self.trunk, self.width = dense_layers(keys, self.encoder.width + extra, keys.fc_hid_layers, _trunk_norm(keys))
 
-    @classmethod
-    def defaults(cls, shape: InputShape) -> dict[str, Any]:
-        layers = _fitting_layers(shape)
-        return {"conv_hid_layers": layers, "fc_hid_layers": (512,) if layers == NATURE_LAYERS else (128,)}
 
-
-class DuelingMLPNet(MLPNet):
-    compilable = True
-
+class DuelingMLPKeys(MLPKeys, frozen=True):
     @classmethod
     def defaults(cls, shape: InputShape) -> dict[str, Any]:
         return {"dueling": True}
 
 
-class DuelingConvNet(ConvNet):
+class DuelingMLPNet(MLPNet):
+    Keys = DuelingMLPKeys
     compilable = True
 
+
+class DuelingConvKeys(ConvKeys, frozen=True):
     @classmethod
     def defaults(cls, shape: InputShape) -> dict[str, Any]:
         return super().defaults(shape) | {"dueling": True, "batch_norm": False}
+
+
+class DuelingConvNet(ConvNet):
+    Keys = DuelingConvKeys
+    compilable = True
 
 
 class RecurrentKeys(DenseKeys, frozen=True):
@@ -214,6 +215,10 @@ class RecurrentKeys(DenseKeys, frozen=True):
         if value:
             raise ValueError("a net that carries its state through the episode cannot read it backwards. Set false.")
         return value
+
+    @classmethod
+    def defaults(cls, shape: InputShape) -> dict[str, Any]:
+        return {"conv_hid_layers": _fitting_layers(shape)} if shape.images else {}
 
     def make_core(self, inputs: int) -> Core:
         sizes = inputs, self.rnn_hidden_size, self.rnn_num_layers
@@ -245,10 +250,6 @@ class RecurrentNet(Body):
         least_widths = [keys.rnn_hidden_size] if extra or keys.batch_renorm else []
         widths = keys.head_hid_layers or least_widths
         self.trunk, self.width = dense_layers(keys, keys.rnn_hidden_size + extra, widths, _trunk_norm(keys))
-
-    @classmethod
-    def defaults(cls, shape: InputShape) -> dict[str, Any]:
-        return {"conv_hid_layers": _fitting_layers(shape)} if shape.images else {}
 
 
 def _trunk_norm(keys: ConvKeys | RecurrentKeys) -> type[nn.Module] | None:

@@ -8,6 +8,7 @@ from slm_lab.lib.keys import Count, Fraction, Keys, Widths
 from slm_lab.net.layers import Activation, Initialiser
 from slm_lab.net.losses import LossKeys
 from slm_lab.net.lr_schedule import LrSchedule
+from slm_lab.net.preprocess import InputShape
 from slm_lab.net.rules import OptimKeys
 
 
@@ -50,6 +51,11 @@ class NetKeys(Keys, frozen=True):
             return block
         empty_items: list[Any] = [("loss_spec", None), ("optim_spec", None), ("lr_scheduler_spec", {})]
         return dict(item for item in block.items() if item not in empty_items)
+
+    @classmethod
+    def defaults(cls, shape: InputShape) -> dict[str, Any]:
+        """Returns the defaults that depend on the shape of the observations."""
+        return {}
 
     @property
     def scales_pixels(self) -> bool:

@@ -12,6 +12,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
+
 from slm_lab.lib.spaces import Spaces
 from slm_lab.runs.migrate_envs import migrate_envs
 from slm_lab.runs.plain import to_bytes
@@ -182,6 +184,9 @@ def migrate_code(name: str, text: bytes) -> bytes:
 
 def load_objects(data: bytes) -> Any:
     """Unpickles a script's classes. The public names that they refer to are found wherever those live today."""
+    # Or cloudpickle would load them into the classes that it has seen before, and so rewrite those.
+    cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_CLASS.clear()
+    cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.clear()
     return _PublicNames(io.BytesIO(data)).load()
 
 

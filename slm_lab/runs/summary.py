@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from slm_lab.lib.objective import RETURN, Objective, mean_figures
+from slm_lab.lib.objective import RETURN, Objective, mean_metrics
 from slm_lab.runs.files import json_text
 
 FORMAT = 2
@@ -79,7 +79,7 @@ class TrialSummary(BaseModel):
         return "waiting" if is_queued and self.status in ("running", "killed") else self.status
 
     def figures(self, when: str) -> dict[str, float]:
-        return mean_figures(session.figures(when) for session in self.sessions if session.status == "finished")
+        return mean_metrics(session.figures(when) for session in self.sessions if session.status == "finished")
 
     @property
     def eval_returns(self) -> list[float]:

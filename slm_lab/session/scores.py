@@ -9,7 +9,7 @@ from typing import Any
 
 from slm_lab.env.metrics import Metrics, means
 from slm_lab.env.stats import Episode
-from slm_lab.lib.objective import column_of, mean_figures
+from slm_lab.lib.objective import column_of, mean_metrics
 from slm_lab.runs.summary import WINDOW
 from slm_lab.session.training_envs import Finished
 
@@ -47,7 +47,7 @@ class Scores:
 
     @property
     def late_eval_metrics(self) -> dict[str, float]:
-        return mean_figures(metrics for _, metrics in self.late_metrics)
+        return mean_metrics(metrics for _, metrics in self.late_metrics)
 
     def add_episodes(self, finished: Sequence[Finished]) -> None:
         self.episodes += len(finished)

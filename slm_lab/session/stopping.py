@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from slm_lab.lib.objective import Figures
+from slm_lab.lib.objective import Metrics
 from slm_lab.spec.meta import MetaKeys, StopKeys
 
 Reason = Literal["reach", "patience", "seconds", "hook"]
@@ -18,7 +18,7 @@ class Stopping:
         self.since_best = 0  # evaluations
         self.halted_under: dict[str, Any] | None = None  # the rules when a hook asked to stop
 
-    def evaluated(self, figures: Figures, improved: bool) -> None:
+    def evaluated(self, figures: Metrics, improved: bool) -> None:
         self.latest = dict(figures)
         self.since_best = 0 if improved else self.since_best + 1
 

@@ -62,7 +62,4 @@ def _module_of(objects: dict[str, Any]) -> bytes:
         text = base64.b64encode(cloudpickle.dumps(objects)).decode()
     except (TypeError, pickle.PicklingError) as error:
         raise InputError(f"{', '.join(objects)} cannot be kept with the run: {error}. Move it to a file.") from error
-    # Or loading the text in this process would rewrite the user's live classes, and freeze their globals.
-    cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_CLASS.clear()
-    cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.clear()
     return f'{_HEAD}globals().update(load_objects(base64.b64decode("{text}")))\n'.encode()

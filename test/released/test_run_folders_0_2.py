@@ -121,7 +121,6 @@ def test_export_of_one_agent(name, agent, capsys):
     assert_actions(actions, [action[agent] for action in expected(name)["best"]["actions"]])
 
 
-@pytest.mark.xfail(raises=RecursionError, strict=True, reason="cloudpickle loads both copies into one Keys class")
 def test_two_copies_of_pickled_classes_load_in_one_process():
     folder = copy_of_run("script")
     for path in (folder, shutil.copytree(folder, "copy")):
@@ -175,10 +174,7 @@ def test_going_on_in_a_worker_gives_what_the_release_gave(name, way, capsys):
 
 @pytest.mark.slow
 def test_the_script_goes_on_with_its_run():
-    """The script is run again in the folder where it first ran."""
     folder = copy_of_run("script")
-    summary = folder / "summary.json"
-    summary.write_text(summary.read_text().replace("/project", str(Path.cwd())))
     done = subprocess.run([sys.executable, "project/script.py", "train@script"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert_holds(folder, expected("script")["resumed"])

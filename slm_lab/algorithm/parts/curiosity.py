@@ -134,7 +134,7 @@ class Curiosity(RewardChannel):
 
     def _make_net(self, widths: tuple[int, ...], outputs: int) -> nn.Module:
         shape = self.preprocess.shape
-        convolutions = ConvNet.defaults(shape)["conv_hid_layers"] if shape.images else ()
+        convolutions = ConvKeys.defaults(shape)["conv_hid_layers"] if shape.images else ()
         keys = ConvKeys(type="ConvNet", conv_hid_layers=convolutions, fc_hid_layers=widths, batch_norm=False)
         body = ConvNet(keys, shape, 0)
         net = nn.Sequential(body.encoder, body.trunk, nn.Linear(body.width, outputs))

@@ -23,7 +23,7 @@ from slm_lab.experiment.search.verdict import verdict_on
 from slm_lab.experiment.testing import play_test
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.notices import notify
-from slm_lab.lib.objective import mean_figures
+from slm_lab.lib.objective import mean_metrics
 from slm_lab.lib.seeds import derive
 from slm_lab.runs.files import write_json
 from slm_lab.runs.summary import SessionSummary, TrialSummary
@@ -145,7 +145,7 @@ class SearchStrategy(Strategy):
         figures = [session.figures(self.meta.search_objective) for session in sessions]
         if not figures or any(self.goal.metric not in values for values in figures):
             return None, 0.0
-        means = mean_figures(figures)
+        means = mean_metrics(figures)
         return means[self.goal.metric], self.goal.shortfall(means)
 
     def trial_ended(self, index: int) -> None:

@@ -46,7 +46,8 @@ class LaggedCollector(Collector):
         return super().state_dict() | {"history": list(self.history)}
 
     def restore(self, state: dict[str, Any]) -> Inexact | None:
-        self.history = deque(state["history"], self.history.maxlen)
+        present = [tensor.clone() for tensor in self.algorithm.acting_tensors()]  # for any that were not saved
+        self.history = deque((past + present[len(past) :] for past in state["history"]), self.history.maxlen)
         copy_all(self.behaviour.acting_tensors(), self.history[0])
         return super().restore(state)
 

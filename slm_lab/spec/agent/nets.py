@@ -64,7 +64,7 @@ class NetReader:
             overrides = self._with_arc(overrides, f"{path}.{prefix}")
         block = block | overrides | {"type": name}
         self._refuse_unread_keys(block, body, path)
-        body_defaults = body.defaults(Preprocess(self.blocks.largest.obs, False, None, True).shape)
+        body_defaults = body.Keys.defaults(Preprocess(self.blocks.largest.obs, False, None, True).shape)
         if body_defaults.get("dueling") and "dueling" not in self.algorithm.net_keys:
             raise SpecError(f"{path}.type", f"{name} is for action values. Use {name.removeprefix('Dueling')}.")
         try:

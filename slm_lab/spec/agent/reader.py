@@ -112,7 +112,7 @@ class AgentReader(BlockReader):
         if forms and name not in forms:
             raise SpecError("agent.memory.name", f"{self.name} keeps its own replay, so use {hint}")
         cls = forms.get(name, cls)
-        defaults = cls.defaults(self.frames * self.spaces.agents) | defaults
+        defaults = cls.Keys.defaults(self.frames * self.spaces.agents) | defaults
         if dataset and "max_size" in defaults and not match_name("max_size", block):
             room = 0 if issubclass(self.keys, OfflineKeys) else defaults["max_size"]
             defaults["max_size"] = max(count_steps(dataset) + room, 1000)
