@@ -13,7 +13,7 @@ from slm_lab.algorithm.random import Scripted
 from slm_lab.algorithm.setup import CPU
 from slm_lab.env.data import locate
 from slm_lab.env.goals import EnvGoalReward
-from slm_lab.env.keys import arguments_of, as_declared, own_copy
+from slm_lab.env.keys import arguments_of, as_declared, copy_arguments
 from slm_lab.kernel import Compiler
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.hook import Hook
@@ -78,7 +78,7 @@ def load_rule(spec: Spec) -> ScriptedPolicy | None:
     if not callable(function) or isinstance(function, type):
         raise SpecError("agent.algorithm.policy", f"{keys.policy} should be a function of the observation")
     types = arguments_of(function)
-    kwargs = locate(own_copy(keys.kwargs), spec.folder)
+    kwargs = locate(copy_arguments(keys.kwargs), spec.folder)
     kwargs = {key: as_declared(value, types.get(key)) for key, value in kwargs.items()}
     try:
         inspect.signature(function).bind(None, **kwargs)
@@ -95,7 +95,7 @@ def make_hooks(spec: Spec) -> list[Hook]:
         if not (isinstance(cls, type) and issubclass(cls, Hook)):
             raise SpecError(path, f"{keys.name} should be a subclass of slm_lab.extend.Hook")
         try:
-            hooks.append(cls(**locate(own_copy(keys.kwargs), spec.folder)))
+            hooks.append(cls(**locate(copy_arguments(keys.kwargs), spec.folder)))
         except Exception as error:
             raise SpecError(path, f"{keys.name} could not be made: {describe(error)}") from error
     return hooks

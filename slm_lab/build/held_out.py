@@ -6,7 +6,7 @@ from typing import Any
 
 from slm_lab.build.environment import read_env
 from slm_lab.env import EnvKeys, EnvSource
-from slm_lab.env.checks import probe
+from slm_lab.env.check.probe import probe
 from slm_lab.env.keys import SHAPING
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys.differences import differences

@@ -21,8 +21,8 @@ from slm_lab.build.pairings import refuse_clashes
 from slm_lab.build.portable import refuse_classes_of_the_script
 from slm_lab.build.start import start_files
 from slm_lab.env.atari import atari_notices, is_atari
-from slm_lab.env.batched.making import is_tensor_class
-from slm_lab.env.checks.goals import check_goals
+from slm_lab.env.batched.tensor_env import is_tensor_class
+from slm_lab.env.goals import check_goals
 from slm_lab.env.metrics import SUCCESS
 from slm_lab.lib.errors import InputError, SpecError, needs_extra, suggest
 from slm_lab.lib.notices import NO_UPDATE, Notice, listening, notify, warn

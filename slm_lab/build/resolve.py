@@ -8,7 +8,8 @@ from slm_lab.build.environment import read_env
 from slm_lab.build.factories import load_rule, make_hooks
 from slm_lab.build.held_out import read_changes, under
 from slm_lab.env import EnvSource
-from slm_lab.env.checks import examine, probe
+from slm_lab.env.check.probe import probe
+from slm_lab.env.check.running import check_env
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.spaces import Spaces
@@ -88,7 +89,7 @@ def _played(spec: Spec, thorough: bool) -> Spaces:
     is_known = spec.source.stock and (spec.source.atari or not spec.env.kwargs) and not spec.meta.metrics
     if not spec.meta.check_env or (is_known and not thorough):
         return spec.spaces
-    return examine(spec.source, spec.spaces, thorough, find_copies=spec.meta.env_copies == "auto")
+    return check_env(spec.source, spec.spaces, thorough, find_copies=spec.meta.env_copies == "auto")
 
 
 def _meta_keys(block: dict[str, Any], source: EnvSource, ignored: list[str]) -> MetaKeys:

@@ -2,6 +2,6 @@
 
 from slm_lab.env.keys import EnvKeys
 from slm_lab.env.make import EnvSource
-from slm_lab.env.stepping.envs import VecEnv
+from slm_lab.env.vec_env import VecEnv
 
 __all__ = ["EnvKeys", "EnvSource", "VecEnv"]

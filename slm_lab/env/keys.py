@@ -137,6 +137,3 @@ def as_declared(value: Any, types: set[str] | None) -> Any:
                 value = int(value) if value.strip().isdecimal() else float(value)
     is_count = isinstance(value, float) and value.is_integer() and "int" in types and "float" not in types
     return int(value) if is_count else value
-
-
-own_copy = copy_arguments  # TEMPORARY

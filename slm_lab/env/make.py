@@ -48,7 +48,6 @@ class EnvSource:
     registered: EnvSpec | None
     cores: float = 1  # that one process may use to step its environments
     metrics: Metrics = field(default_factory=dict)  # to take from each episode
-    rule: Any = None  # TEMPORARY
 
     @classmethod
     def find(cls, keys: EnvKeys, folder: Path, code: Code, notices: list[str] | None = None) -> Self:

@@ -104,6 +104,3 @@ def _warn_of_overlooked_mask(env: Any, info: Mapping[str, Any]) -> None:
 
 def _paths_to_masks(space: Any) -> list[KeyPath]:
     return [path for path, _ in walk(space) if path and path[-1] in _NAMES]
-
-
-given_mask = raw_mask  # TEMPORARY

@@ -90,6 +90,3 @@ def paths_in(info: Any, prefix: str = "", depth: int = 4) -> Iterator[str]:
             yield from paths_in(value, f"{prefix}{key}.", depth - 1)
         else:
             yield f"{prefix}{key}"
-
-
-each_episodes = metric_values  # TEMPORARY

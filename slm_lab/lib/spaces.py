@@ -3,18 +3,15 @@
 An observation is a flat row: its leaves side by side, and that `stack` times over, oldest first.
 """
 
-from collections.abc import Mapping
 from functools import cached_property
 from itertools import accumulate, pairwise
 from math import prod
-from statistics import fmean
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel
 
 from slm_lab.lib.actions import ActionSpace, KeyPath
-from slm_lab.lib.objective import AGENT_RETURN
 from slm_lab.lib.text import bag_of_words
 
 Layout = Literal["chw", "hwc", "hw"]
@@ -142,10 +139,6 @@ class MultiAgentSpaces(BaseModel, frozen=True):
     @cached_property
     def agents(self) -> tuple[str, ...]:
         return tuple(agent for kind in self.kinds for agent in kind.agents)
-
-    def mean_return(self, metrics: Mapping[str, float]) -> float:
-        """Returns the mean return of the agents that took part in an episode."""
-        return fmean(metrics[AGENT_RETURN + agent] for agent in self.agents if AGENT_RETURN + agent in metrics)
 
 
 class Spaces(BaseModel, frozen=True):

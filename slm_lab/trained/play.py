@@ -9,7 +9,7 @@ from typing import Any, get_args
 import torch
 
 from slm_lab.build.resolve import with_traits
-from slm_lab.env.metrics import each_episodes, never_seen
+from slm_lab.env.metrics import metric_values, never_seen
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.notices import LAST_CUT, collect_warnings, warn
 from slm_lab.lib.objective import RETURN
@@ -59,7 +59,7 @@ def measure(saved: Saved, episodes: int, sample: bool, seed: int) -> dict[str, A
         if evaluation.cut:
             warn(LAST_CUT, evaluation.cut_warning())
 
-    values = each_episodes([episode.metrics for episode in played], spec.meta.metrics, known)
+    values = metric_values([episode.metrics for episode in played], spec.meta.metrics, known)
     estimates = {metric: mean_interval(numbers) for metric, numbers in values.items()}
     metrics = {metric: estimate.mean for metric, estimate in estimates.items()}
     returns = [episode.score for episode in played]

@@ -12,7 +12,7 @@ import numpy as np
 from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.multi_agent import members_of
 from slm_lab.build.factories import make_policy
-from slm_lab.env.masks import given_mask, mask_name
+from slm_lab.env.masks import mask_name, raw_mask
 from slm_lab.policy.actor import make_actor
 from slm_lab.runs.folder import RunFolder
 from slm_lab.spec.model import Spec
@@ -75,7 +75,7 @@ class LoadedPolicy:
         if action_mask is not None and not space.masked:
             raise ValueError("this policy was trained without action masks")
         if action_mask is None and space.mask_from == "obs":
-            action_mask = given_mask(space, None, obs, None)
+            action_mask = raw_mask(space, None, obs, None)
         if action_mask is None:
             if space.masked and space.mask_from != "info_if_given":
                 text = (

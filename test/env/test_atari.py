@@ -7,8 +7,7 @@ import pytest
 from helpers import checked, spec_of, start
 
 from slm_lab.build import make_plan
-from slm_lab.env import VecEnv
-from slm_lab.env.batched import atari as atari_module
+from slm_lab.env import VecEnv, make
 from slm_lab.lib.errors import InputError
 
 
@@ -26,7 +25,7 @@ def atari(game, num_envs=1, **keys):
 )
 def test_breakout_is_evaluated_to_its_end_although_the_player_never_fires(keys, ends):
     spec = atari("Breakout", repeat_action_probability=0, **keys)
-    still = np.full((1, 3), -1.0) if "kwargs" in keys else np.zeros(1, np.int64)
+    still = spec.spaces.action.decode(np.full((1, 3), -1.0) if "kwargs" in keys else np.zeros(1, np.int64))
     with closing(VecEnv(spec.source, spec.spaces, 1, training=False)) as envs:
         envs.reset([1])
         assert any(envs.step(still)[1] for _ in range(300)) == ends
@@ -46,7 +45,7 @@ def test_games_without_an_action_for_standing_still_start_after_a_random_wait(ga
 
 def test_colour_is_kept_when_asked_for_and_is_never_dropped_in_silence():
     (notice,) = make_plan(atari("Pong", obs_type="rgb")).notices
-    assert '"grayscale_obs": false' in notice
+    assert '"grayscale_obs": false' in notice.text
     spec = atari("Pong", num_envs=2, kwargs={"obs_type": "rgb", "grayscale_obs": False})
     assert make_plan(spec).notices == ()
     with closing(VecEnv(spec.source, spec.spaces, 2, training=True)) as envs:
@@ -74,7 +73,7 @@ def test_the_native_vector_keeps_to_the_sessions_share_of_cores(cpu, threads, mo
     vector_env, asked = pytest.importorskip("ale_py.vector_env"), []
     real = vector_env.AtariVectorEnv
     monkeypatch.setattr(vector_env, "AtariVectorEnv", lambda **keys: asked.append(keys["num_threads"]) or real(**keys))
-    monkeypatch.setattr(atari_module, "available_cpus", lambda: 8)
+    monkeypatch.setattr(make, "available_cpus", lambda: 8)
     meta = {"search_resources": {"cpu": cpu}} if cpu else {}
     start(spec_of("Random", {"name": "ALE/Pong-v5", "num_envs": 4}, meta=meta)).close()
     assert asked == [threads]

@@ -12,8 +12,8 @@ from resuming import assert_resumes_exactly, small
 
 import slm_lab
 from slm_lab.env.check import probe as probing
-from slm_lab.lib.alerts import alerts_to
 from slm_lab.lib.errors import InputError, RunError
+from slm_lab.lib.notices import collect_warnings
 from slm_lab.memory.base import Request
 
 MODES = ("NextStep", "SameStep", "Disabled")
@@ -243,9 +243,9 @@ def test_check_finds_what_shows_only_at_an_episodes_end(env, told, capsys):
     ],
 )
 def test_what_biases_a_run_is_warned_of(env, kind):
-    with alerts_to((alerts := []).append):
+    with collect_warnings() as warnings:
         train(spec_of("Random", env | {"num_envs": 4}, frames=100))
-    assert kind in {alert.kind for alert in alerts}
+    assert kind in {warning.key for warning in warnings}
 
 
 @pytest.mark.parametrize(
@@ -290,8 +290,8 @@ def test_the_labs_own_time_limit_cuts_what_can_be_reset_on_request():
 
 
 def test_an_ordinary_environment_with_that_argument_is_made_as_ever():
-    group = start(spec_of("Random", batched("Crowd") | {"num_envs": 2})).collector.envs.group
-    assert [env.given for env in group.envs] == [7, 7]
+    envs = start(spec_of("Random", batched("Crowd") | {"num_envs": 2})).driver.envs.vec
+    assert [env.given for env in envs.instances] == [7, 7]
 
 
 def test_an_id_with_only_a_vector_entry_point_gets_its_time_limit(monkeypatch):

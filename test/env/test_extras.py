@@ -8,7 +8,7 @@ import pytest
 from helpers import checked, spec_of, start
 
 from slm_lab.env import VecEnv, registry
-from slm_lab.env.batched.atari import NativeAtariGroup
+from slm_lab.env.adapters.ale import AleAdapter
 from slm_lab.lib.errors import InputError
 
 TINY = {"conv_hid_layers": [[4, 8, 4, 0, 1]], "fc_hid_layers": [8]}
@@ -48,7 +48,7 @@ def played(game, native, steps, **keys):
     env = {"name": f"{game}NoFrameskip-v4", "num_envs": 2, "native_vector": native, "noop_max": 0} | keys
     spec = checked(spec_of("Random", env))
     with closing(VecEnv(spec.source, spec.spaces, 2, training=True)) as envs:
-        assert isinstance(envs.group, NativeAtariGroup) == native
+        assert isinstance(envs.adapter, AleAdapter) == native
         envs.reset([1, 2])
         frames, rewards, ends = [envs.buffers.frame[0].copy()], [], []
         for _ in range(steps):

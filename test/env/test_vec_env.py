@@ -8,6 +8,8 @@ from helpers import HERE, batched, checked, probe, problem, spec_of
 
 from slm_lab.env.vec_env import VecEnv
 from slm_lab.lib.errors import RunError
+from slm_lab.runs.migrate_envs import migrate_envs
+from slm_lab.runs.plain import from_bytes, to_bytes
 
 METRICS = {"hours": {"reduce": "min", "default": 0}}
 KINDS = {
@@ -53,6 +55,25 @@ def test_a_restored_vector_goes_on_as_the_original_does(kind):
         expected = trace(envs, 15)
         assert trace(other, 15) == expected
         assert any(episodes for _, (_, episodes), *_ in expected)
+
+
+def test_a_vector_saved_in_format_2_goes_on_from_its_newest_frame():
+    spec = checked(spec_of("Random", KINDS["next_step"], meta={"metrics": METRICS}))
+    with opened(spec) as envs, opened(spec, seed=7) as other:
+        trace(envs, 7)
+        state = envs.save()
+        saved = from_bytes(state["snapshot"])
+        stats = saved["stats"]
+        ledger = np.vstack([stats["returns"], stats["lengths"], stats["metrics"]["hours"]])
+        arrays = [ledger, saved["lives"], saved["envs"]["idle"], state["frames"]]
+        old = {
+            "group": to_bytes({"env": saved["envs"]["vector"], "arrays": arrays}),
+            "obs": np.hstack([state["frames"] - 1, state["frames"]]),
+            "mask": state["mask"],
+            "first": state["first"],
+        }
+        assert other.restore(migrate_envs(old, spec.spaces, list(METRICS))) is None
+        assert trace(other, 15) == trace(envs, 15)
 
 
 @pytest.mark.parametrize("subprocesses", [0, 2])

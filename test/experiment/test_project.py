@@ -16,7 +16,7 @@ from helpers import HERE, RECURRENT, call, checked, digests, spec_of, start, sum
 
 import slm_lab
 from slm_lab.algorithm.weights import digest, start_from
-from slm_lab.env.stepping.group import Episode
+from slm_lab.env.stats import Episode
 from slm_lab.experiment.control import Session
 from slm_lab.extend import Hook
 from slm_lab.lib.errors import InputError, RunError

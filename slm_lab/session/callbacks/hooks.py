@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from slm_lab.env.attributes import Opaque, Restorer, Saver
+from slm_lab.env.snapshot.attributes import Opaque, Restorer, Saver
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.hook import Hook
 from slm_lab.lib.notices import warn

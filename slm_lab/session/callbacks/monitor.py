@@ -5,8 +5,8 @@ from contextlib import closing, suppress
 from statistics import fmean
 
 from slm_lab.env import data
-from slm_lab.env.checks import REMEMBERS
-from slm_lab.env.checks.playing import difference, play_seeded
+from slm_lab.env.check.checker import REMEMBERS
+from slm_lab.env.check.playing import difference, play_seeded
 from slm_lab.env.metrics import MetricKeys, never_seen
 from slm_lab.env.vec_env import VecEnv
 from slm_lab.lib.errors import RunError

@@ -1,3 +1,0 @@
-"""TEMPORARY"""
-
-from slm_lab.env.snapshot.attributes import Opaque, Restorer, Saver  # noqa: F401

@@ -1,3 +1,0 @@
-"""TEMPORARY"""
-
-from slm_lab.env.goals import check_goals  # noqa: F401

@@ -1,3 +1,0 @@
-"""TEMPORARY"""
-
-from slm_lab.env.make import EnvSource  # noqa: F401

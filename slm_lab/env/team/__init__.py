@@ -1,1 +1,0 @@
-"""PettingZoo's parallel environments, in which several agents act at once."""
