@@ -18,7 +18,7 @@ from slm_lab.report.trial.page import trial_values
 from slm_lab.report.writing import csv_text
 from slm_lab.runs.files import write_json, write_text
 from slm_lab.runs.folder import RunFolder
-from slm_lab.runs.summary import Summary, TrialSummary
+from slm_lab.runs.summary import Summary
 
 
 class Subpage(NamedTuple):
@@ -46,7 +46,7 @@ class Outputs:
         elif run.mode == "search":
             self.record = SearchRecord(folder, run)
         else:
-            self.record = TrialRecord(folder, run.trials[0] if run.trials else TrialSummary(index=0))
+            self.record = TrialRecord(folder, run.trials[0]) if run.trials else TrialRecord.first_of(folder)
 
     @property
     def page(self) -> Page:

@@ -185,3 +185,21 @@ def test_a_seed_that_repeats_with_another_score_is_named():
     first, same, other = make_method("first", GOOD), make_method("same", GOOD), make_method("other", POOR)
     warned = [note.split()[1] for note in compared(first, same, other).notes if "other scores" in note]
     assert warned == ["other"]
+
+
+def test_an_axis_of_frames_and_gradient_steps_has_short_ticks():
+    make_method("online", GOOD)
+    folder = make_method("offline", POOR, "IQL").folder
+    summary = folder.read_summary()
+    summary.trials[0].offline = True
+    folder.write_summary(summary)
+    assert command("online", "offline", "--out", "curves.svg") == 0
+    image = Path("curves.svg").read_text()
+    assert ">Frames or gradient steps</text>" in image and ">4k</text>" in image
+
+
+@pytest.mark.parametrize("suffix", ["html", "csv"])
+def test_a_lone_surrogate_is_written_as_its_escape(suffix):
+    make_method("a", GOOD, env="bad\udcff")
+    assert command("a", "--out", f"out.{suffix}") == 0
+    assert r"bad\udcff" in Path(f"out.{suffix}").read_text(encoding="utf-8")
