@@ -25,7 +25,7 @@ WAYS = [("slm-lab", "cpu"), ("slm-lab", "cuda"), ("slm-lab", "graphs"), ("sb3", 
 
 
 def tests(_):
-    file = Path(__file__).parents[1] / "test/experiment/test_cuda.py"
+    file = Path(__file__).parents[1] / "test/session/test_cuda.py"
     if subprocess.run([sys.executable, "-m", "pytest", "-q", "--tb=short", file], check=False).returncode:
         sys.exit("The CUDA tests fail, so timings would mean nothing.")
 

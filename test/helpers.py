@@ -23,7 +23,7 @@ from slm_lab.spec.raw import load_raw_spec
 HERE = Path(__file__).parent
 ISOLATED = [name for name, stats in psutil.net_if_stats().items() if stats.isup] == ["lo"]
 OFFLINE = ["BC", "TD3BC", "IQL"]
-# Those that learn by playing an environment of one agent. test/problems has the others.
+# Those that learn by playing an environment of one agent. The others have tests of their own.
 LEARNERS = [name for name, cls in ALGORITHMS.items() if cls.has_nets and name not in (*OFFLINE, "MAPPO")]
 RECURRENT = {"type": "RecurrentNet", "fc_hid_layers": [], "rnn_hidden_size": 16, "seq_len": 12}
 
@@ -37,7 +37,7 @@ def batched(name, **kwargs):
 
 
 def problem(name, **kwargs):
-    return {"name": f"{HERE / 'problems/problem_probes.py'}:{name}", "kwargs": kwargs}
+    return {"name": f"{HERE / 'problem_probes.py'}:{name}", "kwargs": kwargs}
 
 
 def with_agent(spec, **blocks):

@@ -5,7 +5,7 @@ import torch
 from pydantic import Field
 from torch import nn
 
-from slm_lab.extend import DQN, PPO, Column, PPOKeys, Schedule, Transform, ValueHead, weighted_mean
+from slm_lab.extend import DQN, PPO, SAC, TD3, Column, PPOKeys, Schedule, Transform, ValueHead, weighted_mean
 
 
 class ThirdNet(PPO):
@@ -132,3 +132,62 @@ class Careless(PPO):
         super().__init__(keys, setup)
         self.add_transform(count := Count())
         count.columns = count.columns | {"promised": Column()}
+
+
+class Myopic:
+    def backup(self, batch, next_values):
+        return batch.reward
+
+
+class Pulled:
+    def actor_loss(self, batch, actions, values):
+        distance = weighted_mean((actions - 0.5).square().sum(-1), batch.weight)
+        return super().actor_loss(batch, actions, values) + 1000 * distance
+
+
+class MyopicSAC(Myopic, SAC):
+    pass
+
+
+class MyopicTD3(Myopic, TD3):
+    pass
+
+
+class PulledSAC(Pulled, SAC):
+    pass
+
+
+class PulledTD3(Pulled, TD3):
+    pass
+
+
+class Empty(PPO):
+    compilable = True
+
+
+class Balancing(PPO):
+    """Its greedy play pushes the cart the way that the pole is falling, whatever its nets say."""
+
+    def act(self, obs, mask, state, generator):
+        action, log_prob, state = super().act(obs, mask, state, generator)
+        if generator is None:
+            action = (obs[:, 2] + obs[:, 3] > 0).long()
+        return action, log_prob, state
+
+
+class Counting(PPO):
+    """Balances the pole once it has trained, and knows of that from a buffer."""
+
+    def __init__(self, keys, setup):
+        super().__init__(keys, setup)
+        self.register_buffer("rounds_seen", torch.zeros(()))
+
+    def train_on(self, batch):
+        super().train_on(batch)
+        self.rounds_seen += 1
+
+    def choose(self, features, mask, generator):
+        if generator is not None:
+            return super().choose(features, mask, generator)
+        falls_right = features[:, 2] + features[:, 3] > 0
+        return (falls_right & (self.rounds_seen > 0)).long(), features.new_zeros(len(features))

@@ -7,6 +7,9 @@ from helpers import HERE, checked, probe, spec_of, start, train
 from slm_lab.algorithm import ALGORITHMS, Algorithm
 from slm_lab.build import make_plan
 from slm_lab.build.factories import make_algorithm
+from slm_lab.extend import OffPolicyActorCritic
+from slm_lab.kernel import program
+from slm_lab.kernel.build import build
 from slm_lab.net.target import reset_targets
 
 OWN = f"{HERE}/algorithm/own_algorithms.py"
@@ -14,7 +17,8 @@ OWN = f"{HERE}/algorithm/own_algorithms.py"
 
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_only_a_family_stands_between_an_algorithm_and_the_base(name):
-    assert len([cls for cls in ALGORITHMS[name].__mro__ if issubclass(cls, Algorithm)]) <= 3
+    family_bases = (Algorithm, OffPolicyActorCritic)
+    assert len([cls for cls in ALGORITHMS[name].__mro__ if issubclass(cls, Algorithm) and cls not in family_bases]) <= 2
 
 
 @pytest.mark.parametrize("shared", [False, True])
@@ -32,7 +36,9 @@ def test_a_third_net_leaves_the_critic_as_it_was(shared):
 )
 def test_weights_that_nothing_trains_are_named(held, told):
     notices = make_plan(checked(spec_of(f"{OWN}:Forgotten", held=held))).notices
-    assert ["self.aux" in notice and "add_optimizer" in notice for notice in notices] == ([True] if told else [])
+    assert ["self.aux" in notice.text and "add_optimizer" in notice.text for notice in notices] == (
+        [True] if told else []
+    )
 
 
 def test_weights_made_on_first_use_are_named_too(caplog):
@@ -49,7 +55,7 @@ def test_a_step_sees_next_observations_and_dials_whose_defaults_are_whole(compil
 
 def test_the_name_of_a_key_chooses_no_driver():
     spec = checked(spec_of(f"{OWN}:Probing"))
-    assert (spec.helpers, spec.asynchronous) == (0, False)
+    assert (spec.driver.processes, spec.asynchronous) == (0, False)
 
 
 @pytest.mark.parametrize(("name", "env"), [("DQN", "CartPole-v1"), ("SAC", "Pendulum-v1"), ("TD3", "Pendulum-v1")])
@@ -65,7 +71,7 @@ def test_a_schedule_in_rounds_waits_for_the_warm_up(name, env):
 
 def test_a_tensor_that_checkpoints_leave_out_is_named():
     (notice,) = make_plan(checked(spec_of(f"{OWN}:Unsaved"))).notices
-    assert "self.scale is a plain tensor" in notice
+    assert "self.scale is a plain tensor" in notice.text
 
 
 def test_a_variant_of_ppo_has_its_own_objective():
@@ -74,6 +80,20 @@ def test_a_variant_of_ppo_has_its_own_objective():
 
     torch.testing.assert_close(weights(f"{OWN}:Unclipped", 0.001), weights("PPO", 1000))
     assert not torch.allclose(weights(f"{OWN}:Unclipped", 0.001), weights("PPO", 0.001))
+
+
+def test_an_empty_subclass_runs_the_same_compiled_programs_as_its_parent(monkeypatch):
+    def sources_built(name):
+        built = []
+        with monkeypatch.context() as patch:
+            patch.setattr(program, "build", lambda source: built.append(list(source)) or build(source))
+            session = start(spec_of(name, meta={"compile": "auto"}, frames=1_000_000, time_horizon=32))
+            session.advance(64)
+        return built
+
+    parents = sources_built("PPO")
+    assert len(parents) >= 4
+    assert sources_built(f"{OWN}:Empty") == parents
 
 
 def test_frozen_weights_reach_other_processes_and_target_nets():

@@ -14,7 +14,7 @@ from slm_lab.algorithm import ALGORITHMS, keys_of
 from slm_lab.lib.errors import InputError
 from slm_lab.memory import MEMORIES
 
-TASK = HERE / "pairings/any_env.py"
+TASK = HERE / "build/any_env.py"
 TAKES = runpy.run_path(HERE.parent / "docs/generate.py")["takes"]
 FLAG = [False, True]
 FACTORS = {
