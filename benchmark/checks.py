@@ -9,7 +9,7 @@ import time
 from statistics import median
 
 import slm_lab
-from slm_lab.build.resolve import examined, resolve
+from slm_lab.build.resolve import resolve, with_traits
 from slm_lab.env.check import running
 from slm_lab.spec.raw import load_raw_spec
 
@@ -22,7 +22,7 @@ def measure(sets):
     spec = resolve(load_raw_spec("demo.json", sets=sets))
     running._findings.clear()
     start = time.perf_counter()
-    examined(spec)
+    with_traits(spec)
     check = time.perf_counter() - start
     with tempfile.TemporaryDirectory() as out:
         result = slm_lab.run("demo.json", out=out, sets=[*sets, "meta.max_session=1", "meta.random_seed=1"])

@@ -171,11 +171,12 @@ def schema():
 def takes(name):
     """What an algorithm can have, as its class declares it."""
     cls, keys = ALGORITHMS[name], keys_of(name)
-    forms, replays = (keys.auxiliary_part or cls).memory_forms, issubclass(MEMORIES[cls.memories[0]], Replay)
+    forms = keys.auxiliary_part.memory_forms if keys.auxiliary_part else {}
+    replays = issubclass(MEMORIES[cls.memories[0]], Replay)
     return {
         "actions": cls.actions,
         "memories": [memory for memory in cls.memories if memory in forms or not forms],
-        "curiosity": cls.takes_curiosity,
+        "curiosity": cls.takes_channels,
         "dataset": "needed" if issubclass(keys, OfflineKeys) else "yes" if replays else "",
         "several agents": "needed"
         if getattr(keys, "central_critic", None)

@@ -10,9 +10,9 @@ from helpers import call, command, digests, mishap, probe, spec_of, summary_of, 
 from report.reading import Page
 
 import slm_lab
+from slm_lab.build.study import Cells, read_study
 from slm_lab.lib.notices import NO_UPDATE, collect_warnings
 from slm_lab.spec.raw import load_raw_spec
-from slm_lab.spec.study import read_study
 
 VARIANTS = {"base": {}, "same": {}, "other": {"agent.algorithm.gamma": 0.5}}
 
@@ -131,7 +131,7 @@ def test_variants_get_their_arguments_and_their_names_as_written():
     )
     design = read_study(load_raw_spec("study.yaml"))
     assert list(design.variants) == ["1e-3", "0.10"]
-    assert [design.resolve(*cell, 1).source.make().unwrapped.prices for cell in design.cells] == [{0: 1}, {1: 2}]
+    assert [Cells(design).resolve(*cell, 1).source.make().unwrapped.prices for cell in design.cells] == [{0: 1}, {1: 2}]
 
 
 @pytest.mark.usefixtures("in_process")

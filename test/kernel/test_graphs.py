@@ -10,7 +10,7 @@ from slm_lab.algorithm import ALGORITHMS
 from slm_lab.algorithm.weights import digest
 from slm_lab.kernel import GraphCompiler
 from slm_lab.kernel.trace import trace
-from slm_lab.session import live
+from slm_lab.session import loop
 
 
 class OnTheHost(GraphCompiler):
@@ -37,7 +37,7 @@ class OnTheHost(GraphCompiler):
 def assert_is_captured_whole(spec, monkeypatch, caplog):
     eager = start(spec)
     eager.advance(100)
-    monkeypatch.setattr(live, "make_compiler", lambda *_: OnTheHost())
+    monkeypatch.setattr(loop, "Compiler", lambda *_, **__: OnTheHost())
     session = start(spec)
     session.advance(100)
     assert "without a CUDA graph" not in caplog.text

@@ -18,7 +18,7 @@ import pytest
 from helpers import HERE, call, checked, spec_of
 
 import slm_lab
-from slm_lab.spec import resolve
+from slm_lab.build import resolve
 from slm_lab.spec.jobs import expand
 from slm_lab.spec.legacy import Translation
 from slm_lab.spec.raw import BLOCKS, load_raw_spec

@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import HERE, RECURRENT, batches_trained_on, checked, digests, probe, spec_of, start, train
-from slm_lab.session.events import SessionObserver
 
 import slm_lab
 from slm_lab.build import make_plan
 from slm_lab.experiment.control import Session
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import RunError
+from slm_lab.session.callbacks.base import Callback
 
 OWN = f"{HERE}/algorithm/own_algorithms.py"
 ENV = probe("Informative") | {"num_envs": 2}
@@ -111,24 +111,24 @@ def test_replay_keeps_an_image_beside_a_vector_as_bytes():
             assert torch.equal(picture, 256 * dial.expand_as(picture))
 
 
-def test_an_observer_hears_every_episode_row_and_evaluation_in_order():
+def test_a_callback_hears_every_episode_row_and_evaluation_in_order():
     heard = []
 
-    class Listener(SessionObserver):
-        def on_episodes(self, session, episodes):
+    class Listener(Callback):
+        def on_episodes(self, episodes):
             heard.extend(("episode", episode.frame) for episode in episodes)
 
-        def on_log(self, session, row):
+        def on_log(self, row):
             heard.append(("log", row["frame"]))
 
-        def on_evaluation(self, session, row):
+        def on_evaluation(self, row):
             heard.append(("evaluation", row["frame"]))
 
-        def on_end(self, session):
+        def on_end(self):
             heard.append(("end", session.frame))
 
     session = start(spec_of("PPO", probe("Constant"), frames=12, meta={"log_frequency": 8, "eval_frequency": 10}))
-    session.observers["listener"] = Listener()
+    session.callbacks["listener"] = Listener(session)
     session.advance(12)
     session.finish()
     assert heard == [

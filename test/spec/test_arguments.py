@@ -10,9 +10,9 @@ from helpers import checked, spec_of, write_spec
 import slm_lab
 from slm_lab.build.search import read_search
 from slm_lab.experiment.control import Options, Session, prepare
-from slm_lab.experiment.record import load_trial_spec
 from slm_lab.lib.errors import InputError
 from slm_lab.spec.raw import load_raw_spec
+from slm_lab.spec.stored import load_trial_spec
 
 CODE = """
 import gymnasium as gym
