@@ -44,7 +44,12 @@ def run_ours(work):
         seconds, steps = time.perf_counter() - start, session.algorithm.gradient_steps - steps
         session.close()
     flops = {"flops": arithmetic(session.algorithm, steps, work)} if "rejax" in work.peers else {}
-    return {"seconds": seconds, "first_frame": first_frame, "build": session.seconds["build"], "steps": steps} | flops
+    return {
+        "seconds": seconds,
+        "first_frame": first_frame,
+        "build": session.stopwatch.seconds["build"],
+        "steps": steps,
+    } | flops
 
 
 def arithmetic(algorithm, gradient_steps, work):

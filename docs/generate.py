@@ -9,6 +9,7 @@ from pydantic.json_schema import models_json_schema
 from slm_lab.algorithm import ALGORITHMS, ALIASES, keys_of
 from slm_lab.algorithm.offline.keys import OfflineKeys
 from slm_lab.algorithm.parts.curiosity import CuriosityKeys
+from slm_lab.algorithm.policy_gradient.mappo import CentralCritic
 from slm_lab.algorithm.random import ScriptedKeys
 from slm_lab.build.pairings import CLASHES
 from slm_lab.env import EnvKeys
@@ -179,7 +180,7 @@ def takes(name):
         "curiosity": cls.takes_channels,
         "dataset": "needed" if issubclass(keys, OfflineKeys) else "yes" if replays else "",
         "several agents": "needed"
-        if getattr(keys, "central_critic", None)
+        if getattr(keys, "critic_view", None) is CentralCritic
         else ""
         if issubclass(keys, OfflineKeys)
         else "yes",

@@ -14,6 +14,7 @@ import torch
 
 from slm_lab.algorithm import ALGORITHMS
 from slm_lab.build import make_plan
+from slm_lab.build.factories import make_algorithm
 from slm_lab.build.resolve import resolve
 from slm_lab.cli import main
 from slm_lab.runs.folder import RunFolder
@@ -84,6 +85,11 @@ def score(session):
     return np.mean(
         [episode.score for episode in session.evaluator.evaluate(session.policy, session.config.seed).episodes]
     )
+
+
+def key_notices(spec):
+    algorithm = make_algorithm(spec)
+    return algorithm.keys.notices(algorithm.setup)
 
 
 def batches_trained_on(session, frames):

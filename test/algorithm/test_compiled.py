@@ -41,7 +41,7 @@ def trained_weights(name, env, net, compiled):
     session = start(spec_of(name, env, net=net, memory=memory, meta={"compile": compiled}, **keys))
     before = {key: weight.clone() for key, weight in session.algorithm.trained.state_dict().items()}
     session.advance(64)
-    assert (session.seconds["build"] > 0) == compiled
+    assert (session.stopwatch.seconds["build"] > 0) == compiled
     return {key: weight - before[key] for key, weight in session.algorithm.trained.state_dict().items()}
 
 

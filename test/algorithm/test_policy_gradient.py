@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 import torch
-from helpers import RECURRENT, batches_trained_on, checked, probe, score, spec_of, start, train
+from helpers import RECURRENT, batches_trained_on, checked, key_notices, probe, score, spec_of, start, train
 
 from slm_lab.algorithm.parts.advantages import AdvantageScaler, TargetScale
-from slm_lab.build.factories import make_algorithm
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.math_util import symlog
 
@@ -31,7 +30,7 @@ ESTIMATORS = {"gae": {"lam": 0.9}, "n_step": {"num_step_returns": 4}, "monte_car
 
 def state_value(session):
     (batch,) = batches_trained_on(session, session.frame + session.algorithm.frequency * session.spec.env.num_envs)
-    return session.algorithm.assess(batch).values.mean().item()
+    return session.algorithm.read(batch).values.mean().item()
 
 
 @pytest.mark.parametrize("shared", [False, True])
@@ -56,7 +55,7 @@ def test_monte_carlo_value_stops_at_a_time_limit():
     session = train(spec_of("ActorCritic", probe("Constant"), net=FAST, gamma=0.9, lam=None, frames=1000))
     (batch,) = batches_trained_on(session, 1005)
     mean_return = np.mean([sum(0.9**i for i in range(n)) for n in range(1, 6)])
-    assert session.algorithm.assess(batch).values.mean().item() == pytest.approx(mean_return, abs=0.1)
+    assert session.algorithm.read(batch).values.mean().item() == pytest.approx(mean_return, abs=0.1)
 
 
 @pytest.mark.parametrize("continuous", [False, True])
@@ -106,8 +105,8 @@ def test_action_bounds_do_not_change_the_normalised_policy():
         env = probe("Bandit", low=low, high=high) | {"num_envs": 8}
         net = {"hid_layers": [16], "optim_spec": {"lr": 0.003}, "log_std_init": -1.5}
         session = train(spec_of("PPO", env, net=net, time_horizon=16, training_epoch=4, frames=2560))
-        session.evaluator.run()  # the probe itself checks that every action is in bounds
-        return session.evaluator.actor.action[0].copy()
+        score(session)  # the probe itself checks that every action is in bounds
+        return session.evaluator._actor.action[0].numpy().copy()
 
     unit = learned([-1, -1], [1, 1])
     assert unit == pytest.approx([0.5, 0.5], abs=0.1)
@@ -123,7 +122,7 @@ def test_six_action_dimensions_give_one_number_a_sample(family, size):
         spec_of("ActorCritic", env, training_frequency=size, action_pdtype=family, net={"optim_spec": {"lr": 0}})
     )
     (batch,) = batches_trained_on(session, size)
-    seen = session.algorithm.assess(batch)
+    seen = session.algorithm.read(batch)
     estimates = session.algorithm.estimate(batch, seen.values, seen.next_values, seen.log_prob)
     assert batch.action.shape == (size, 1, 6)
     assert {x.shape for x in (seen.log_prob, seen.policy.entropy(), *estimates)} == {(size, 1)}
@@ -139,19 +138,19 @@ def test_recurrent_ratio_is_one_before_the_first_step(cell, compiled):
     net = RECURRENT | {"cell_type": cell, "seq_len": 3, "rnn_num_layers": 2}
     session = start(spec_of("PPO", env, net=net, time_horizon=8, minibatch_size=9, meta={"compile": compiled}))
     algorithm, gaps = session.algorithm, []
-    keep = algorithm.store.keep
+    keep = algorithm.minibatches.keep
 
     def check_every_minibatch(batch, estimates):
         keep(batch, estimates)
         trained_on = 0
-        for minibatch, _ in (algorithm.store.take(*indices) for indices in algorithm.minibatches()):
-            gap = (algorithm.assess(minibatch).log_prob - minibatch.log_prob) * minibatch.weight
+        for minibatch, _ in (algorithm.minibatches.take(*indices) for indices in algorithm.minibatches.shuffled()):
+            gap = (algorithm.read(minibatch).log_prob - minibatch.log_prob) * minibatch.weight
             gaps.append(gap.abs().max().item())
             trained_on += minibatch.weight.sum().item()
         assert trained_on == 48
         assert torch.equal(batch.state.abs().sum(-1) == 0, batch.first)  # a reset touches its own environment alone
 
-    algorithm.store.keep = check_every_minibatch
+    algorithm.minibatches.keep = check_every_minibatch
     session.advance(48 * 4)
     assert len(gaps) == 4 * 6
     assert max(gaps) < 1e-5
@@ -169,7 +168,7 @@ def test_every_recurrent_relative_starts_a_round_with_a_ratio_of_one(relative):
 
     def check(batch):
         real = batch.weight > 0
-        gaps.append((algorithm.assess(batch).log_prob - batch.log_prob)[real].abs().max().item())
+        gaps.append((algorithm.read(batch).log_prob - batch.log_prob)[real].abs().max().item())
         assert torch.equal((batch.state.abs().sum(-1) == 0)[real], batch.first[real])
         train_on(batch)
 
@@ -194,7 +193,7 @@ def test_recurrent_bootstrap_reads_the_final_observation_from_its_own_episode():
     assert batch.truncated.any()
     torch.testing.assert_close(session.algorithm.estimate_rollout(batch)[0].targets, expected)
     torch.testing.assert_close(
-        batch.reward + 0.99 * session.algorithm.assess(batch).next_values * ~batch.terminated, expected
+        batch.reward + 0.99 * session.algorithm.read(batch).next_values * ~batch.terminated, expected
     )
 
 
@@ -224,14 +223,14 @@ def test_ppo_loss_matches_worked_numbers():
     session = start(spec_of("PPO", net={"optim_spec": {"lr": 0}}, entropy_coef_spec=0.1, **keys))
     (batch,) = batches_trained_on(session, 4)
     algorithm = session.algorithm
-    seen, column = algorithm.assess(batch), lambda *numbers: torch.tensor(numbers)[:, None]
+    seen, column = algorithm.read(batch), lambda *numbers: torch.tensor(numbers)[:, None]
     values = seen.values.detach()
     estimates = algorithm.estimate_rollout(batch)[0]._replace(
         advantages=column(1.0, 1, -1, -1), targets=values + column(1.0, 1, 0, 0), values=values - column(0.0, 1, 0, 1)
     )
-    algorithm.store.keep(batch._replace(log_prob=batch.log_prob - column(2.0, 0.5, 2, 0.5).log()), estimates)
+    algorithm.minibatches.keep(batch._replace(log_prob=batch.log_prob - column(2.0, 0.5, 2, 0.5).log()), estimates)
     algorithm.meter.drain()
-    algorithm.step(*next(algorithm.minibatches()))
+    algorithm.step(*next(algorithm.minibatches.shuffled()))
     metrics = algorithm.meter.drain()
     assert metrics["policy_loss"] == pytest.approx(-(1.2 + 0.5 - 2 - 0.8) / 4)
     assert metrics["value_loss"] == pytest.approx(0.5 * (1 + 1.8**2 + 0 + 0.8**2) / 4)
@@ -295,5 +294,5 @@ def test_percentile_scaling_follows_the_range_of_the_real_rows():
     ],
 )
 def test_a_key_without_effect_is_named(name, keys, unread):
-    notices = make_algorithm(checked(spec_of(name, **keys))).notices()
+    notices = key_notices(checked(spec_of(name, **keys)))
     assert [notice.split()[0].split(".")[-1] for notice in notices] == [unread] * bool(unread)

@@ -83,7 +83,7 @@ def test_a_step_follows_the_natural_gradient():
 
     scores = torch.autograd.functional.jacobian(log_probs, old)  # [step, action, weight]
     fisher = torch.einsum("ta,tai,taj->ij", log_probs(old).exp(), scores, scores) / 32 + 0.1 * torch.eye(10)
-    advantages = (batch.reward - session.algorithm.assess(batch).values).detach()
+    advantages = (batch.reward - session.algorithm.read(batch).values).detach()
     direction = torch.linalg.solve(fisher, (scores[range(32), batch.action[:, 0]] * advantages).mean(0))
     step = direction * (2e-3 / direction.dot(fisher @ direction)).sqrt()
     assert session.algorithm.meter.drain()["step_size"] == 1

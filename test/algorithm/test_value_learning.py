@@ -2,13 +2,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import LEARNERS, RECURRENT, batches_trained_on, checked, probe, score, spec_of, start, train
+from helpers import LEARNERS, RECURRENT, batches_trained_on, checked, key_notices, probe, score, spec_of, start, train
 
 from slm_lab import build as plan
 from slm_lab.algorithm import ALGORITHMS
 from slm_lab.algorithm.parts.exploration import ExplorationKeys
 from slm_lab.algorithm.value.dqn import Lookahead
-from slm_lab.build.factories import make_algorithm
 from slm_lab.lib.batch import blank_batch
 from slm_lab.lib.errors import InputError
 from slm_lab.net.heads import Output
@@ -242,8 +241,8 @@ def test_action_bounds_do_not_change_the_normalised_policy(name):
     def learned(low, high):
         env, net = probe("Bandit", low=low, high=high), FAST | {"hid_layers": [64], "optim_spec": {"lr": 0.01}}
         session = train(spec_of(name, env, net=net, meta=COMPILED, training_start_step=300, frames=1500))
-        session.evaluator.run()
-        return session.evaluator.actor.action[0].copy()
+        score(session)
+        return session.evaluator._actor.action[0].numpy().copy()
 
     for low, high in ([-1, -1], [1, 1]), ([0, 0], [100, 100]), ([-3, 10], [5, 10.5]):
         assert learned(low, high) == pytest.approx([0.5, 0.5], abs=0.1)
@@ -255,7 +254,7 @@ def test_six_action_dimensions_give_one_target_a_sample(name, size):
     env = probe("Bandit", low=[-1] * 6, high=[1] * 6)
     session = start(spec_of(name, env, memory={"batch_size": size}, training_start_step=9))
     algorithm, (batch,) = session.algorithm, batches_trained_on(session, 10)
-    first, second = algorithm.critics.now_and_next(batch, batch.action)[0]
+    first, second = algorithm.critics.now(batch)
     assert first.shape == (1, size)
     if name != "TD3":
         assert algorithm.draw(batch.next_obs, batch.next_mask).entropy.shape == (1, size)
@@ -324,7 +323,7 @@ def test_parallel_sessions_count_toward_memory(monkeypatch):
     ],
 )
 def test_keys_that_others_switch_off_are_accepted_and_named(spec, unread):
-    assert [notice.split()[0] for notice in make_algorithm(checked(spec)).notices()] == unread
+    assert [notice.split()[0] for notice in key_notices(checked(spec))] == unread
 
 
 @pytest.mark.parametrize(
@@ -342,7 +341,7 @@ def test_a_noisy_net_acts_greedily_unless_told_to_explore(net, keys, expected):
 
 def test_quantile_levels_share_their_environments_weight_noise():
     algorithm = start(spec_of("IQN", net={"noisy": True})).algorithm
-    with weight_noise(algorithm.noisy_layers(), torch.Generator().manual_seed(0), per_row=True):
+    with weight_noise(algorithm.exploration.noisy_layers(), torch.Generator().manual_seed(0), per_row=True):
         values = algorithm.q.head(torch.ones(2, 64), torch.full((2, 3), 0.5))
     torch.testing.assert_close(values, values[:, :1].expand_as(values))
     assert not torch.allclose(values[0], values[1])

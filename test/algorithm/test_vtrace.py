@@ -108,7 +108,7 @@ def test_a_second_pass_still_sees_the_policy_that_acted(name):
     batch = table_batch(algorithm, [0, 1], [1, 2], reward=[-1.0, -1])
     before = batch.map(torch.clone)
     first = estimates_trained_on(algorithm, batch)
-    ratios = algorithm.assess(batch).log_prob.exp().detach() / 0.5
+    ratios = algorithm.read(batch).log_prob.exp().detach() / 0.5
     assert all(map(torch.equal, batch, before))
     assert first[0].targets.flatten().tolist() == pytest.approx([-1, -1])
     assert ratios.max() < 0.99
@@ -207,7 +207,7 @@ def test_a_set_lag_acts_with_the_weights_of_that_many_rounds_ago(name):
         matching = []
         for weights in history:
             past.load_weights(weights)
-            matching.append(torch.allclose(past.assess(batch).log_prob, batch.log_prob, atol=1e-5))
+            matching.append(torch.allclose(past.read(batch).log_prob, batch.log_prob, atol=1e-5))
         assert np.flatnonzero(matching).tolist() == [max(index - 3, 0)]
         assert session.algorithm.meter.drain()["policy_lag"] == min(index, 3)
 

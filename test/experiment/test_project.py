@@ -24,6 +24,7 @@ from slm_lab.lib.objective import Objective
 from slm_lab.lib.seeds import derive
 from slm_lab.net.target import Target
 from slm_lab.runs import kept_data
+from slm_lab.session.evaluators import Evaluation
 
 METRICS = {"cost": "sum", "service": {"path": "service.level", "reduce": "last"}}
 CHEAPEST = {"metric": "cost", "goal": "min", "subject_to": {"service": {"at_least": 0.75}}}
@@ -162,11 +163,11 @@ def test_the_objective_chooses_the_checkpoint():
     session = start(shop("PPO", 64, objective=CHEAPEST, eval_frequency=16, rigorous_eval=True))
     figures = iter([(5, 30, 0.9), (6, 20, 0.75), (99, 1, 0.7), (50, 25, 1.0)])
 
-    def evaluation(heartbeat):
+    def evaluation(policy, seed, heartbeat):
         score, cost, service = next(figures)
-        return [Episode(0, score, 4, {"cost": cost, "service": service})]
+        return Evaluation([Episode(0, score, 4, {"cost": cost, "service": service})])
 
-    session.evaluator.run = evaluation
+    session.evaluator.evaluate = evaluation
     chosen = session.advance(32).weights_digest
     summary = session.advance(64)
     assert (summary.best_frame, summary.best_eval_return, summary.eval_return) == (32, 6, 50)

@@ -35,7 +35,7 @@ def test_workers_do_not_change_a_run_and_sessions_share_no_stream():
     seeds = [session["seed"] for session in summary_of(one.path)["trials"][0]["sessions"]]
     sessions = [start(spec, seed) for seed in seeds]
     for session in sessions:
-        session.evaluator.run()
+        score(session)
     firsts = [tuple(row) for s in sessions for envs in (s.driver.source.envs, s.evaluator.envs) for row in envs.obs]
     assert len(set(firsts)) == len(firsts)
 

@@ -7,9 +7,9 @@ import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
-from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
+from slm_lab.algorithm.keys import AlgorithmKeys, Defaults, DefaultsContext, merged
 from slm_lab.algorithm.policy_gradient.actor_critic import ActorCritic
-from slm_lab.algorithm.policy_gradient.keys import ActorCriticKeys, CriticKeys
+from slm_lab.algorithm.policy_gradient.keys import ActorCriticKeys
 from slm_lab.algorithm.policy_gradient.ppo import PPOKeys
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.keys import Repeats
@@ -72,7 +72,7 @@ class SelfImitation:
         return rewards
 
 
-class ImitationKeys(CriticKeys, frozen=True):
+class ImitationKeys(AlgorithmKeys, frozen=True):
     training_iter: Repeats = Field(1, description="Replayed batches after each round.")
     training_batch_iter: Repeats = Field(1, description="Gradient steps on each of them.")
     sil_policy_loss_coef: NonNegativeFloat = Field(0.01, description="The weight of imitating good past actions.")
