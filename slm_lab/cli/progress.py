@@ -12,7 +12,6 @@ from rich.console import Console
 
 from slm_lab.cli.common import say
 from slm_lab.experiment.observer import Key, Observer, SearchProgress
-from slm_lab.lib.alerts import logged_lines_as_notices  # TEMPORARY
 from slm_lab.lib.notices import listening, once_each, printable
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import Cell, SessionSummary, Summary
@@ -146,7 +145,7 @@ def terminal_observer() -> Iterator[Observer]:
     console = Console(stderr=True)
     observer = Bars(console) if sys.stderr.isatty() and not console.is_dumb_terminal else Lines()
     try:
-        with listening(once_each(observer.say)), logged_lines_as_notices():
+        with listening(once_each(observer.say)):
             yield observer
     finally:
         if isinstance(observer, Bars) and observer.display.live.is_started:

@@ -1,7 +1,6 @@
 """Making environments from a spec's `env` block."""
 
 import importlib
-import logging
 import sys
 import warnings
 from collections.abc import Iterator
@@ -27,12 +26,12 @@ from slm_lab.env.metrics import Metrics
 from slm_lab.env.multi_agent import as_parallel, is_multi_agent
 from slm_lab.env.registry import lacks_extra, look_up, patch_robotics
 from slm_lab.lib.errors import SpecError, match_name, suggest
+from slm_lab.lib.notices import notify
 from slm_lab.process.failures import describe
 from slm_lab.process.machine import available_cpus
 from slm_lab.process.switches import Switches
 from slm_lab.process.user_code import Code, load_module, load_object, names_a_file, switches_for, use
 
-logger = logging.getLogger(__name__)
 Batched = Vector | TensorEnv
 _LIBRARIES = ("gymnasium.envs.", "ale_py.", "minatar.", "minigrid.", "gymnasium_robotics.", "slm_lab.env.batched.")
 _NUM_ENVS_IS_OURS = "the lab passes this itself. Set env.num_envs instead."
@@ -255,7 +254,7 @@ def _without_deprecations(entry_point: str) -> Iterator[None]:
         if entry_point.startswith("gymnasium.envs.mujoco"):
             mujoco = importlib.import_module("mujoco")
             stack.callback(mujoco.set_mju_user_warning, mujoco.get_mju_user_warning())
-            mujoco.set_mju_user_warning(lambda text: None if "deprecated" in text else logger.warning(text))
+            mujoco.set_mju_user_warning(lambda text: None if "deprecated" in text else notify(text))
         yield
 
 

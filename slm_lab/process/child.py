@@ -90,9 +90,6 @@ class Child:
             if type(message) is not Notice:
                 return message
 
-    def stall(self) -> str | None:  # TEMPORARY
-        return self.heartbeat.new_stall(self.process.pid)
-
     def close(self, patience: float = 0.0) -> None:
         """Ends the child and its own children, giving it `patience` seconds to return by itself."""
         if self._lifeline not in _lifelines:

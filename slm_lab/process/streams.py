@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
 
-from slm_lab.lib.notices import printable as printable  # TEMPORARY: only the `as`
+from slm_lab.lib.notices import printable
 
 codecs.register_error("as_in_json", lambda error: (json.dumps(error.object[error.start : error.end])[1:-1], error.end))
 

@@ -13,9 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from slm_lab.lib.errors import SpecError, suggest
-from slm_lab.process.failures import LIBRARY_FOLDERS
-from slm_lab.process.failures import carry_traceback as carry_traceback  # TEMPORARY
-from slm_lab.process.failures import describe as describe  # TEMPORARY: only the `as`
+from slm_lab.process.failures import LIBRARY_FOLDERS, describe
 from slm_lab.process.kept_code import Loader, imports_in, keep, text_of, texts_of, with_later_imports
 from slm_lab.process.switches import Switches
 

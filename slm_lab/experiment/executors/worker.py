@@ -10,7 +10,6 @@ from typing import Any
 
 from slm_lab.experiment.observer import Key
 from slm_lab.kernel import BuildError, TraceError
-from slm_lab.lib.alerts import logged_lines_as_notices  # TEMPORARY
 from slm_lab.lib.errors import LabError
 from slm_lab.lib.notices import printable
 from slm_lab.process.failures import describe, is_from_machine, user_traceback
@@ -120,7 +119,7 @@ def serve(connection: Connection) -> None:
 
     keep_freed_memory()
     host = Host()
-    with handling(signal.SIGTERM, signals.append), logged_lines_as_notices():
+    with handling(signal.SIGTERM, signals.append):
         while True:
             message = connection.recv()
             if isinstance(message, Task):
