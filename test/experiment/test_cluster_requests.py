@@ -42,7 +42,7 @@ def test_gpus_are_reserved_only_for_what_can_train_on_them(algorithm, meta, cpu,
 @pytest.mark.parametrize(("gpu", "told"), [(0, True), (1, False)])
 def test_a_run_that_leaves_a_gpu_unused_is_told_how_to_ask_for_it(gpu, told, monkeypatch, caplog):
     spec = checked(spec_of("PPO", meta={"search_resources": {"gpu": gpu}}))
-    monkeypatch.setattr(type(spec), "device", lambda self: torch.device("cuda", 0))
+    monkeypatch.setattr(executor, "session_device", lambda *_: torch.device("cuda", 0))
     with mock.patch.object(executor, "Child"), closing(Cluster("auto", spec, 1)) as cluster:
         list(cluster.run([], print, lambda: False))
     assert ("meta.search_resources.gpu" in caplog.text) == told
