@@ -54,7 +54,7 @@ class PartWatch:
         rows = np.where(np.isfinite(rows), rows, np.clip(0, self._low, self._high))  # those end the run, elsewhere
         name = self.leaf.name if self.leaf.path else "the observation"
         outside = (rows < self._low) | (rows > self._high)
-        misfits = rows[_misfits(rows, self.dtype)] if self._is_integer else ()
+        misfits = rows[_misfits(rows, self.dtype)] if self._is_integer else rows[:0]
         if self.leaf.categories:
             strays = rows[outside | (rows % 1 != 0)]
             if len(strays):

@@ -16,10 +16,10 @@ import slm_lab
 from slm_lab.build.factories import make_algorithm
 from slm_lab.build.resolve import resolve, with_traits
 from slm_lab.lib.errors import InputError
+from slm_lab.policy.standalone import Standalone
 from slm_lab.runs.folder import RunFolder
 from slm_lab.session import LiveSession, SessionConfig
 from slm_lab.spec.raw import load_raw_spec
-from slm_lab.trained.export import Standalone
 
 
 @pytest.fixture(autouse=True)
@@ -180,7 +180,7 @@ def test_a_part_that_does_not_fit_its_dtype_reaches_the_agent_whole():
 
 def test_pixels_that_are_read_as_floats_are_exported_so():
     spec = with_traits(resolve(load_raw_spec(spec_for("DimPixels", env={"image_layout": "none"}))))
-    assert Standalone(make_algorithm(spec)).example()["obs"].is_floating_point()
+    assert Standalone(make_algorithm(spec), spec.spaces).example()["obs"].is_floating_point()
 
 
 def test_strays_in_a_nested_part_are_refused_by_its_name():

@@ -76,7 +76,8 @@ class Adapter(ABC):
             envs = self.save_envs()
         except Opaque as reason:
             return {"unsaved": (reason.cause, reason.hint)}
-        return {"envs": envs, "stats": self.recorder.stats.save(), "lives": self.recorder.lives}
+        lives = self.recorder.lives if self.recorder.loses_lives else 0
+        return {"envs": envs, "stats": self.recorder.stats.save(), "lives": lives}
 
     def restore(self, state: dict[str, Any]) -> Inexact | None:
         if "unsaved" in state:
