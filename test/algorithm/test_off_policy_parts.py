@@ -48,6 +48,6 @@ def test_a_variant_has_its_own_backup(name):
 def test_a_variant_has_its_own_actor_loss(name):
     """The loss that it adds outweighs the values, and is least where every action is 0.5, a torque of 1."""
     session = train(spec_of(f"{OWN}:Pulled{name}", "Pendulum-v1", frames=400, training_start_step=32, **SMALL))
-    obs = torch.tensor([[1.0, 0.0, 0.0], [-1.0, 0.0, 1.0]])
-    action = session.algorithm.act(obs, torch.zeros(2, 0, dtype=torch.bool), torch.zeros(2, 0), None).action
-    assert action.flatten().tolist() == pytest.approx([0.5, 0.5], abs=0.1)
+    batch = session.driver.learner.memory.sample(400)
+    actions = session.algorithm.act(batch.obs[0], batch.mask[0], batch.state[0], None).action
+    assert actions.median().item() == pytest.approx(0.5, abs=0.05)

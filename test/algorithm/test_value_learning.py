@@ -12,7 +12,7 @@ from slm_lab.lib.batch import blank_batch
 from slm_lab.lib.errors import InputError
 from slm_lab.net.heads import Output
 from slm_lab.net.layers import weight_noise
-from slm_lab.policy.actor import Actor
+from slm_lab.policy.actor import make_actor
 
 BY_VALUE = [name for name in LEARNERS if issubclass(ALGORITHMS[name].Keys, ExplorationKeys)]
 TWINS = [("SoftActorCritic", False), ("SoftActorCritic", True), ("TD3", True), ("CrossQ", False), ("CrossQ", True)]
@@ -219,7 +219,9 @@ def test_polyak_blends_once_for_each_vector_step():
 def test_exploration_is_drawn_for_each_environment(keys, share_of_best):
     algorithm = start(spec_of("DQN", probe("Constant"), **keys)).algorithm
     fix_values(algorithm.q, [0.0, 1.0])
-    actions = Actor(algorithm, 10_000, torch.Generator().manual_seed(0))(np.ones(1), np.ones(0))
+    actions = make_actor(algorithm, algorithm.setup.spaces, 10_000, torch.Generator().manual_seed(0))(
+        1, True, np.ones(0)
+    )
     assert actions.mean() == pytest.approx(share_of_best, abs=0.015)
 
 
@@ -229,8 +231,8 @@ def test_a_greedy_policy_gives_one_answer(name, net):
     observations = np.random.default_rng(0).normal(size=(200, 4)) * 5
 
     def answers(generator):
-        actor = Actor(algorithm, 200, generator)
-        return {actor(observations, np.ones(0)).tobytes() for _ in range(100)}
+        actor = make_actor(algorithm, algorithm.setup.spaces, 200, generator)
+        return {actor(observations, True, np.ones(0)).tobytes() for _ in range(100)}
 
     assert len(answers(None)) == 1 < len(answers(torch.Generator()))
 

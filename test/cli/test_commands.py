@@ -121,7 +121,7 @@ def test_shipped_specs_pass_the_check_without_notices(path, monkeypatch, capsys)
     for name in specs_in(read_file(path), path.stem):
         env = {"atari": "PongNoFrameskip-v4", "mujoco": "Ant-v5"}.get(name.rpartition("_")[2])
         spec = resolve(load_raw_spec(path.stem, name, [f"env={env}"] if env else []))
-        notices = plan.make_plan(spec).notices
+        notices = [notice.text for notice in plan.make_plan(spec).notices]
         assert [
             one for one in notices if "asynchronous" not in one and not (spec.offline and "dataset alone" in one)
         ] == []

@@ -15,7 +15,7 @@ from torch.testing import assert_close
 
 from slm_lab.kernel import Compiler, TraceError
 from slm_lab.kernel.trace import trace
-from slm_lab.policy.actor import Actor
+from slm_lab.policy.actor import make_actor
 from slm_lab.process.shared_memory import open_shared
 from slm_lab.session.drivers.sharing import train_together
 
@@ -322,12 +322,16 @@ def test_an_actor_built_before_its_weights_are_shared_acts_on_the_shared_ones():
     obs = np.ones((1, 3), np.float32)
     mask = np.empty(0)
     fd = open_shared()
-    early = Actor(algorithm, 1, None)
-    before = early(obs, mask).copy()
+    early = make_actor(algorithm, algorithm.setup.spaces, 1, None, algorithm.setup.compiler)
+    before = early(obs, True, mask).copy()
     train_together(algorithm, fd, "shared")
     os.close(fd)
     algorithm.optimizers[0].weights.add_(0.01)
-    assert early(obs, mask) == Actor(algorithm, 1, None)(obs, mask) != before
+    assert (
+        early(obs, True, mask)
+        == make_actor(algorithm, algorithm.setup.spaces, 1, None, algorithm.setup.compiler)(obs, True, mask)
+        != before
+    )
 
 
 def test_subnormal_numbers_work_again_after_a_call():

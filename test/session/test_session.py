@@ -98,7 +98,7 @@ def test_the_run_folder_has_slm_labs_layout(tmp_path):
 
     summary = summary_of(folder)
     (session,) = summary["trials"][0]["sessions"]
-    assert (summary["format"], summary["status"], summary["best_trial"], session["frames"]) == (1, "finished", 0, 640)
+    assert (summary["format"], summary["status"], summary["best_trial"], session["frames"]) == (2, "finished", 0, 640)
     assert session["eval_return"] == evaluations.total_reward.iloc[-1]
     assert session["best_eval_return"] == evaluations.total_reward.max()
     assert session["weights_digest"] == digest(torch.load(folder / "model/test_t0_s0_net_model.pt"))
