@@ -46,8 +46,9 @@ class Actor:
         self._frames = self._hold(self.obs[:, : spaces.obs.frame_size].clone())
         self._arrays = [tensor.numpy() for tensor in (self._frames, self.first, self.mask, self.decoded)]
         compiler = compiler or Compiler()
-        self._decide_on_gpu = compiler(self._decide)
-        self._step = self._see_and_act if self._gpu else compiler(self._see_and_act)
+        # Compiled loops take in a whole step. A CUDA graph can hold only the part that is on the GPU.
+        self._step = compiler(self._see_and_act) if compiler.enabled else self._see_and_act
+        self._run_policy = self._decide if compiler.enabled else compiler(self._decide)
 
     def __call__(self, frames: Any, first: Any, mask: np.ndarray) -> Any:
         """Takes what each row sees now and whether its episode has just started. Returns the environment's actions."""
@@ -66,19 +67,19 @@ class Actor:
 
     def act(self) -> None:
         """Fills `action`, `log_prob` and `decoded` from `obs` and `mask`, and moves `state` on."""
+        self._run_policy()
         if self._gpu:
-            self._decide_on_gpu()
             torch.cuda.synchronize(self._gpu)
-        else:
-            self._decide()
         self.decoded.copy_(self.decode(self.action))
 
     def state_dict(self) -> dict[str, Any]:
         generator = self.generator.get_state() if self.generator else None
-        return {"obs": self.obs.numpy(), "state": self.state.numpy(), "generator": generator}
+        earlier_frames = self.obs.numpy()[:, : -self._frames.shape[1]]  # the newest are the environments' to save
+        return {"earlier_frames": earlier_frames, "state": self.state.numpy(), "generator": generator}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.obs.numpy()[:] = state["obs"]
+    def restore(self, state: dict[str, Any], frames: np.ndarray, first: np.ndarray) -> None:
+        self.obs.numpy()[:] = np.concatenate([state["earlier_frames"], frames], 1)
+        self.first.numpy()[:] = first
         self.state.numpy()[:] = state["state"]
         if self.generator:
             restore_stream(self.generator, state["generator"])

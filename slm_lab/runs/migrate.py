@@ -140,7 +140,7 @@ def _driver(trainer: State, spec: State, spaces: Spaces) -> State:
     source = _with_extras(trainer["source"])
     if "envs" in source:
         source = {"idle_rows": 0, "calls": to_bytes([])} | source
-        source["actor"]["obs"] = source["envs"]["obs"]
+        source["actor"]["earlier_frames"] = source["envs"]["obs"][:, : -spaces.obs.frame_size]
         source["envs"] = migrate_envs(source["envs"], spaces, list(spec["meta"]["metrics"]))
     return {
         "learner": {f"group {i}": state for i, state in enumerate(learners)} if len(learners) > 1 else learners[0],

@@ -157,8 +157,7 @@ class Collector(Source):
 
     def restore(self, state: dict[str, Any]) -> Inexact | None:
         self.envs.load_state_dict(state)
-        self.actor.load_state_dict(state["actor"])
-        self.actor.first.copy_(torch.from_numpy(self.envs.vec.first()))
+        self.actor.restore(state["actor"], self.envs.vec.frames(), self.envs.vec.first())
         saved = Batch.from_state(state["rollout"])
         self.frame = self.envs.frame
         self._filled = len(saved.reward)

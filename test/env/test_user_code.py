@@ -168,5 +168,5 @@ def test_a_plain_module_serves_critics_and_target_nets(name, env):
 def test_the_docs_quote_the_examples_exactly():
     sources = [path.read_text() for path in EXAMPLES.glob("*.py")]
     quoted = re.findall(r"```python\n(class .*?)```", (EXAMPLES.parent / "extending.md").read_text(), re.DOTALL)
-    assert len(quoted) == 5
+    assert len(quoted) == 6
     assert all(any(code in source for source in sources) for code in quoted)
