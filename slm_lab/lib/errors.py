@@ -34,6 +34,10 @@ class RunError(LabError, RuntimeError):
     """A run that started and could not go on. The exit status is 1."""
 
 
+class Diverged(RunError):
+    """Training made a loss, a gradient or another of its metrics NaN or infinite."""
+
+
 def needs_extra(extra: str) -> str:
     return f'needs the {extra} extra. Install it with: pip install "slm-lab[{extra}]"'
 

@@ -20,7 +20,7 @@ from slm_lab.lib.errors import InputError
 from slm_lab.lib.spaces import Spaces
 from slm_lab.runs.files import file_name, write_text
 from slm_lab.runs.kept_data import far_copy, stand_in
-from slm_lab.runs.migrate import migrate_code, migrate_spec
+from slm_lab.runs.migrate import migrate_code, migrate_spec, migrate_summary
 from slm_lab.runs.soundness import spaces_faults, summary_faults
 from slm_lab.runs.summary import FORMAT, Summary
 
@@ -251,7 +251,7 @@ class RunFolder:
             raise InputError(
                 f"{self.path} has format {stored}, and this version reads up to {FORMAT}. Upgrade slm-lab."
             )
-        return _sound(self.summary, contents, Summary, summary_faults)
+        return migrate_summary(_sound(self.summary, contents, Summary, summary_faults))
 
     def write_summary(self, summary: Summary) -> None:
         write_text(self.summary, summary.text())

@@ -17,6 +17,7 @@ import cloudpickle
 from slm_lab.lib.spaces import Spaces
 from slm_lab.runs.migrate_envs import migrate_envs
 from slm_lab.runs.plain import to_bytes
+from slm_lab.runs.summary import Summary
 
 State = dict[str, Any]
 
@@ -73,6 +74,15 @@ def migrate_spec(stored: State, folder_format: int) -> State:
         rule = str(optimizer.get("optimizer", optimizer.get("name"))).removeprefix("Global")
         _add(optimizer, {"maximize": False} | _OPTIMIZERS.get(rule, {}))
     return spec
+
+
+def migrate_summary(summary: Summary) -> Summary:
+    """Marks the sessions that diverged, where only their error's text says so."""
+    for trial in (*summary.trials, *summary.checks):
+        for session in trial.sessions:
+            if session.error and "diverged" not in session.model_fields_set:
+                session.diverged = "training diverged:" in session.error
+    return summary
 
 
 def migrate_identity(identity: State, folder_format: int) -> State:

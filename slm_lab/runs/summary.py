@@ -31,6 +31,7 @@ class SessionSummary(BaseModel):
     error: str | None = None
     traceback: str | None = None  # its part in the user's own code
     lost: bool = False  # whether it failed for a dead process, or a lack of disk or memory
+    diverged: bool = False  # whether it failed because training made a number NaN or infinite
     notes: list[str] = []
     eval_metrics: dict[str, float] = {}  # beside each return above, the metrics of the same episodes
     late_eval_metrics: dict[str, float] = {}

@@ -13,7 +13,7 @@ from slm_lab.build.dataset import refuse_other_data
 from slm_lab.build.factories import group_seed, make_memory
 from slm_lab.data.rollouts import rollouts_of
 from slm_lab.lib.batch import Batch
-from slm_lab.lib.errors import RunError
+from slm_lab.lib.errors import Diverged
 from slm_lab.lib.notices import notify
 from slm_lab.lib.seeds import restore_stream
 from slm_lab.memory.base import Request
@@ -59,7 +59,7 @@ class Learner:
         diverged = self.algorithm.meter.first_not_finite()
         if diverged:
             hint = "Try a lower learning rate, clip_grad_val, or normalised observations and rewards."
-            raise RunError(f"training diverged: {diverged} is NaN or infinite at frame {frame}. {hint}")
+            raise Diverged(f"training diverged: {diverged} is NaN or infinite at frame {frame}. {hint}")
         if not self._has_trained and self.algorithm.gradient_steps:
             self._has_trained = True
             for text in untrained_notices(self.algorithm):  # the plan cannot see layers made on first use

@@ -32,6 +32,7 @@ class Session:
     error: str | None = None
     noise: float = 0.0  # of one episode's return
     evaluated: bool = True
+    diverged: bool = False
 
 
 def learner(end=500, **columns):
@@ -159,6 +160,7 @@ def _write_session(folder, trial, index, session, bins, step, seed):
     evaluation.to_csv(folder.table(trial, index, "eval"), index=False)
     episodes.to_csv(folder.episodes(trial, index), index=False)
     summary = SessionSummary(index=index, seed=seed + index, status=session.status, error=session.error)
+    summary.diverged = session.diverged
     if session.status == "finished":  # summary.json hears nothing from a session that runs or was killed
         summary.frames = int(step * len(returns))
         summary.eval_return = float(evaluation.total_reward.iloc[-1]) if len(evaluation) else None

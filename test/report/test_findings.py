@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from helpers import spec_of
@@ -154,7 +156,7 @@ def epsilon(start, end=None, step=None):
     [
         ("lr_too_low", stuck(weight_change=1e-4, kl=1e-8), spec(lr=1e-8), ["0.01% of their size", "lr=0.001"]),
         ("lr_too_high", stuck(9, weight_change=40, kl=9), spec(lr=1), ["40.0 times", "KL of 9", "lr=0.001"]),
-        ("lr_too_high", Session([9], status="failed", error="the loss is NaN"), spec(lr=1), ["range of numbers"]),
+        ("lr_too_high", Session([9], status="failed", error="NaN", diverged=True), spec(lr=1), ["range of numbers"]),
         ("never_rewarded", Session(ramp(0, 0)), spec() | {"random": 0}, ["all 150 training episodes"]),
         ("obs_unscaled", stuck(obs_size=900), spec(), ["900", "env.normalize_obs=true"]),
         ("rewards_unscaled", stuck(reward_size=1e4), spec(), ["10,000", "env.reward_scale=1e-04"]),
@@ -216,3 +218,19 @@ def test_a_short_run_that_hardly_moved_its_weights_had_barely_begun():
         return [one.title for one in make_run(path, stuck(weight_change=ramp(0, moved))).findings()]
 
     assert titles("little", 0.05)[0] == "It had barely begun" not in titles("far", 0.5)
+
+
+@pytest.mark.parametrize(
+    ("error", "diverged"),
+    [
+        ("worker 1: training diverged: grad_norm is NaN or infinite at frame 64.", True),
+        ("ValueError: a loss is one number, and this has the shape [8].", False),
+    ],
+)
+def test_a_divergence_is_read_from_the_error_only_in_an_older_folder(error, diverged):
+    result = make_run("run", Session([9], status="failed", error=error), **spec(lr=1))
+    assert "lr_too_high" not in [finding.kind for finding in result.findings()]
+    stored = json.loads(result.folder.summary.read_text())
+    del stored["trials"][0]["sessions"][0]["diverged"]
+    result.folder.summary.write_text(json.dumps(stored))
+    assert ("lr_too_high" in [finding.kind for finding in result.findings()]) == diverged

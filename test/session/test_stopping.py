@@ -75,8 +75,11 @@ def test_a_nan_is_named_and_the_last_checkpoint_survives(fault, field):
 
 
 def test_a_loss_that_is_not_a_number_stops_the_session():
+    spec = spec_of("A2C", net={"optim_spec": {"name": "SGD", "lr": 1e30}, "hid_layers_activation": "relu"})
     with pytest.raises(RunError, match=r"training diverged: \w+ is NaN or infinite at frame \d+"):
-        Session(spec_of("A2C", net={"optim_spec": {"name": "SGD", "lr": 1e30}, "hid_layers_activation": "relu"})).run()
+        Session(spec).run()
+    (summary,) = Path().rglob("summary.json")
+    assert json.loads(summary.read_text())["trials"][0]["sessions"][0]["diverged"]
 
 
 @pytest.mark.parametrize(("fault", "told"), [("obs", "is NaN"), ("exit", "worker 2 (process")])

@@ -10,7 +10,7 @@ from typing import Any
 
 from slm_lab.experiment.observer import Key
 from slm_lab.kernel import BuildError, TraceError
-from slm_lab.lib.errors import LabError
+from slm_lab.lib.errors import Diverged, LabError
 from slm_lab.lib.notices import printable
 from slm_lab.process.failures import describe, is_from_machine, user_traceback
 from slm_lab.process.machine import keep_freed_memory
@@ -105,7 +105,8 @@ def _log_failure(task: Task, error: BaseException) -> dict[str, Any]:
         traceback.print_exception(error, file=file)
     message = str(error) if isinstance(error, LabError | BuildError | TraceError) else describe(error)
     frames = printable(user_traceback(error) or "") or None
-    return {"status": "failed", "error": printable(message), "traceback": frames, "lost": is_from_machine(error)}
+    causes = {"lost": is_from_machine(error), "diverged": isinstance(error, Diverged)}
+    return {"status": "failed", "error": printable(message), "traceback": frames, **causes}
 
 
 def serve(connection: Connection) -> None:

@@ -58,7 +58,7 @@ def _rate_too_high(trial: TrialRecord) -> list[Finding]:
     def evidence(session: SessionRecord) -> str | None:
         moved = _peak(session, "weight_change")
         kl = _peak(session, "kl")
-        if rate >= 20 * _USUAL_RATE and any(word in (session.summary.error or "") for word in ("loss", "gradient")):
+        if rate >= 20 * _USUAL_RATE and session.summary.diverged:
             return f"at a rate of {rate:g}, training left the range of numbers"
         is_wild = (rate >= 20 * _USUAL_RATE and moved > 3) or (rate > 3 * _USUAL_RATE and kl > 0.3)
         if not ((is_wild and is_stuck(trial, session)) or (rate >= 50 * _USUAL_RATE and moved > 8)):
