@@ -14,7 +14,7 @@ import slm_lab
 from slm_lab.report import live
 from slm_lab.report.index import write_index
 from slm_lab.report.result import Result
-from slm_lab.report.trial.diagnostics import KNOWN
+from slm_lab.report.trial.page import KNOWN
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "test"))
 from report.made_up import Session, make_method, make_run, make_search, make_study, ramp

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from slm_lab.lib.stats import Interval
-from slm_lab.report.curves import AXES, Axis, Band, Curve, mean_band
+from slm_lab.report.curves import Axis, Curve, mean_band
 
 Figure = dict[str, Any]
 Trace = dict[str, Any]
@@ -24,27 +24,24 @@ _MARKED = 25  # a curve of this many points or fewer shows them
 
 
 class Chart(NamedTuple):
-    """A figure with its words. It has a view for each choice of the page's axis switch, or a single view."""
+    """A figure with its words."""
 
     title: str
     caption: str
-    views: dict[str, Figure]
+    figure: Figure
     absent: str = "Nothing was recorded."  # shown in place of a figure with no data
     rows: int = 0  # sets the height of a figure that is a list
     columns: int = 0  # sets the width under which the figure scrolls sideways
     si_ticks: bool = False  # whether an image file writes its x ticks as 20k and 1M
-
-    @classmethod
-    def single(cls, title: str, caption: str, figure: Figure, **options: Any) -> Self:
-        return cls(title, caption, {"frame": figure}, **options)
+    by_time: Figure | None = None  # replaces the figure when the page's axis switch is at wall time
 
     @classmethod
     def switched(cls, title: str, caption: str, draw: Callable[[Axis], Figure], **options: Any) -> Self:
-        return cls(title, caption, {axis: draw(axis) for axis in AXES}, **options)
+        return cls(title, caption, draw("frame"), by_time=draw("wall_t"), **options)
 
     @property
-    def figure(self) -> Figure:
-        return self.views["frame"]
+    def views(self) -> dict[Axis, Figure]:
+        return {"frame": self.figure, "wall_t": self.by_time} if self.by_time else {"frame": self.figure}
 
     @property
     def has_data(self) -> bool:
@@ -77,17 +74,19 @@ def curves_figure(
 ) -> Figure:
     """Draws each named curve and their mean. Ask for an `interval` only if the curves are independent seeds."""
     band = mean_band(list(curves.values()))
-    traces = [_interval_trace(band)] if band and interval else []
-    traces += _lines(curves, faint=band is not None)
+    traces = _lines(curves, faint=band is not None)
     if band:
-        traces.append(_mean_trace(band))
+        mean = line_trace(Curve(band.x, band.mean), "Mean", color=INK, width=2)
+        hover = "%{y:.4~g} at %{x:,.4~r}<extra>Mean of %{customdata}</extra>"
+        traces.append(mean | {"customdata": band.seeds.tolist(), "hovertemplate": hover})
     end = float(max((curve.x[-1] for curve in curves.values() if len(curve.x)), default=0)) or 1.0
     if baseline is not None:
         traces.append(baseline_trace(baseline, end))
-    y_axis: dict[str, Any] = {}
-    if log_y:
-        y_axis = {"type": "log", "exponentformat": "power"}
-    elif band and interval:
+    y_axis: dict[str, Any] = {"type": "log", "exponentformat": "power"} if log_y else {}
+    if band and interval:
+        # Two seeds' interval is 13 times their gap and would bury the curves, so it waits for a click on the legend.
+        visible = True if band.seeds.max() > 2 else "legendonly"
+        traces.insert(0, shading(band.x, band.mean - band.margin, band.mean + band.margin) | {"visible": visible})
         # With few seeds the interval can be many times wider than the curves, and would flatten them.
         y_axis = {"range": padded_range(curves.values(), baseline)}
     return plot(traces, x_title, y_title, legend=legend, x_axis={"range": [0, 1.03 * end]}, y_axis=y_axis)
@@ -165,19 +164,6 @@ def line_trace(curve: Curve, name: str, **style: Any) -> Trace:
         "meta": [escaped],
         "hovertemplate": "%{y:.4~g} at %{x:,.4~r}<extra>%{meta[0]}</extra>",
     }
-
-
-def _mean_trace(band: Band) -> Trace:
-    return line_trace(Curve(band.x, band.mean), "Mean", color=INK, width=2) | {
-        "customdata": band.seeds.tolist(),
-        "hovertemplate": "%{y:.4~g} at %{x:,.4~r}<extra>Mean of %{customdata}</extra>",
-    }
-
-
-def _interval_trace(band: Band) -> Trace:
-    # The interval of two seeds is 13 times their gap and would bury the curves, so it waits for a click on the legend.
-    visible = True if band.seeds.max() > 2 else "legendonly"
-    return shading(band.x, band.mean - band.margin, band.mean + band.margin) | {"visible": visible}
 
 
 def shading(x: np.ndarray, low: np.ndarray, high: np.ndarray, fill: str = _BAND) -> Trace:

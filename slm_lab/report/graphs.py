@@ -4,13 +4,13 @@ import warnings
 from collections.abc import Iterable
 
 from slm_lab.report.comparison.figures import curves_charts, page_looks
-from slm_lab.report.curves import evaluation_curve, training_curve
+from slm_lab.report.curves import column_curve, evaluation_curve, training_curve
 from slm_lab.report.figures import Chart, curves_figure
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.search.figures import parameter_figure
 from slm_lab.report.search.record import SearchRecord
 from slm_lab.report.study.record import StudyRecord
-from slm_lab.report.trial.figures import moving_average_figure, training_figure
+from slm_lab.report.trial.figures import returns_figure
 from slm_lab.report.writing import write_output
 
 _FEWEST_FRAMES = 10_000  # with fewer frames or fewer rows, no curve is worth the wait for Matplotlib
@@ -45,7 +45,7 @@ def graphs_of(record: Record) -> Graphs:
             graphs = {f"{record.folder.name}_study_graph": curves_charts(groups, record.run.goal, looks)}
     elif record.best and _worth_drawing([record.best]):
         charts = [
-            Chart.single(parameter.path, "", parameter_figure(record, parameter, legend=True))
+            Chart(parameter.path, "", parameter_figure(record, parameter, legend=True))
             for parameter in record.parameters
         ]
         graphs = {f"{record.folder.name}_experiment_graph": charts} | _trial_graphs(record.best)
@@ -62,11 +62,12 @@ def _worth_drawing(trials: Iterable[TrialRecord]) -> bool:
 
 def _trial_graphs(trial: TrialRecord) -> Graphs:
     prefix = trial.folder.prefix(trial.index)
-    returns = Chart.single(f"{prefix}: training", "", training_figure(trial, "frame"), si_ticks=True)
-    average = Chart.single(f"{prefix}: training, moving average", "", moving_average_figure(trial), si_ticks=True)
+    returns = returns_figure(trial, training_curve, "frame")
+    average = returns_figure(trial, lambda session, _: column_curve(session.train, "total_reward_ma"), "frame")
+    name = f"{prefix}_trial_graph_mean_returns"
     return {
-        f"{prefix}_trial_graph_mean_returns_vs_frames": [returns],
-        f"{prefix}_trial_graph_mean_returns_ma_vs_frames": [average],
+        f"{name}_vs_frames": [Chart(f"{prefix}: training", "", returns, si_ticks=True)],
+        f"{name}_ma_vs_frames": [Chart(f"{prefix}: training, moving average", "", average, si_ticks=True)],
     }
 
 
@@ -78,6 +79,6 @@ def _session_graphs(trial: TrialRecord) -> Graphs:
         for mode, name, curve in curves:
             if len(curve.x):
                 figure = curves_figure({name: curve}, trial.units, "Return", baseline=trial.random_return)
-                chart = Chart.single(prefix, "", figure, si_ticks=True)
+                chart = Chart(prefix, "", figure, si_ticks=True)
                 graphs[f"{prefix}_session_graph_{mode}_mean_returns_vs_frames"] = [chart]
     return graphs

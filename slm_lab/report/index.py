@@ -70,7 +70,7 @@ def _entry(path: Path) -> Entry:
 
 
 def _values_of(key: str, folders: Sequence[RunFolder]) -> str:
-    names = (TrialRecord.first_of(folder).setting(key) for folder in folders)
+    names = (TrialRecord(folder).setting(key) for folder in folders)
     return ", ".join(dict.fromkeys(str(name) for name in names if name))
 
 

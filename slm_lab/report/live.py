@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from slm_lab.report.outputs import Outputs, Subpage
+from slm_lab.report.outputs import Outputs
 from slm_lab.report.page import Page, environment, pulse_of
 from slm_lab.report.writing import write_output
 from slm_lab.runs.files import write_text
@@ -67,35 +67,33 @@ class LivePages:
         cost = time.thread_time() - start
         for name in (outputs.page.template, "base.html", "parts.html", "learning.html", "sessions.html"):
             environment().get_template(name)  # compiled only once, so not counted
-        running = [subpage for subpage in subpages if subpage.page.is_live]
+        running = [page for page in subpages if page.is_live]
         if running and time.monotonic() >= self._subpages_due:
             spent = self._write(running)
             self._subpages_due = time.monotonic() + spent / _SUBPAGES_SHARE
-        self._write([subpage for subpage in subpages if not subpage.page.is_live])
+        self._write([page for page in subpages if not page.is_live])
         if self._stopping.is_set():
             return 0
         start = time.thread_time()
-        self._announce(outputs.page, outputs.page.write())
+        self._write([outputs.page])
         outputs.write_study_table()
         cost += time.thread_time() - start
         return max(_BEAT, cost / _SHARE, min((time.monotonic() - self._began) / 50, 60))
 
-    def _write(self, subpages: Sequence[Subpage]) -> float:
-        """Writes the subpages, and returns the CPU time that this took."""
+    def _write(self, pages: Sequence[Page]) -> float:
+        """Writes the pages and the twins of the live ones, and returns the CPU time that this took."""
         start = time.thread_time()
-        for subpage in subpages:
+        for page in pages:
             if self._stopping.is_set():
                 break
-            self._announce(subpage.page, subpage.write())
+            text = page.write()
+            if page.is_live:
+                contents = text[text.index("<main>") + len("<main>") : text.index("</main>")]
+                write_output(self._twins / f"{page.key}.js", f"follow({json.dumps(contents)})")
+                self._changed[page.key] = time.time()
+            else:
+                self._changed.pop(page.key, None)
         return time.thread_time() - start
-
-    def _announce(self, page: Page, text: str) -> None:
-        if page.is_live:
-            contents = text[text.index("<main>") + len("<main>") : text.index("</main>")]
-            write_output(self._twins / f"{page.key}.js", f"follow({json.dumps(contents)})")
-            self._changed[page.key] = time.time()
-        else:
-            self._changed.pop(page.key, None)
 
 
 @contextmanager

@@ -3,19 +3,22 @@
 Each has `scalar` values for the whole curve and `local` ones for each row. What the rows cannot define is None.
 """
 
+import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
 
+from slm_lab.lib.objective import Objective
 from slm_lab.report.records import TrialRecord
-from slm_lab.runs.files import write_json
-from slm_lab.runs.folder import Mode
+from slm_lab.report.writing import csv_text
+from slm_lab.runs.files import write_json, write_text
+from slm_lab.runs.folder import RunFolder
 
-_MODES: tuple[Mode, ...] = ("train", "eval")
+_STANDING = {"finished": 2, "pruned": 1}
 
 
 class CurveMetrics(TypedDict):
@@ -85,14 +88,49 @@ def write_metrics(trial: TrialRecord) -> CurveMetrics:
     """Writes the files of a trial and of its sessions, and returns the trial's metrics."""
     folder = trial.folder
     for session in trial.sessions:
-        for mode in _MODES:
-            metrics = session_metrics(session.table(mode), trial.random_return)
+        for mode, table in ("train", session.train), ("eval", session.eval):
+            metrics = session_metrics(table, trial.random_return)
             for name, contents in (mode, metrics), (f"scalar_{mode}", metrics["scalar"]):
                 write_json(folder.info(f"session_metrics_{name}.json", trial.index, session.index), contents)
     metrics = trial_metrics(trial)
     write_json(folder.info("trial_metrics.json", trial.index), metrics)
     write_json(folder.path / f"{folder.prefix(trial.index)}_trial_metrics_scalar.json", metrics["scalar"])
     return metrics
+
+
+def write_search_metrics(folder: RunFolder, trials: Sequence[TrialRecord]) -> None:
+    """Writes the files of each trial, the table of them all, and SLM Lab's trial_data_dict."""
+    metrics = [write_metrics(trial) for trial in trials]
+    write_text(folder.experiment_table, csv_text(experiment_table(trials, metrics)))
+    by_trial = {
+        trial.index: {**trial.summary.params, **curve_metrics["scalar"], "trial_index": trial.index}
+        for trial, curve_metrics in zip(trials, metrics, strict=True)
+    }
+    write_json(folder.info("trial_data_dict.json"), by_trial)
+
+
+def experiment_table(trials: Sequence[TrialRecord], metrics: Sequence[CurveMetrics]) -> pd.DataFrame:
+    """Returns each trial's searched values, status and metrics. Finished trials come first, and the best of those."""
+    objective = trials[0].folder.read_summary().goal if trials else Objective()
+    rows = []
+    for trial, curve_metrics in zip(trials, metrics, strict=True):
+        summary = trial.summary
+        row: dict[str, Any] = {"trial": trial.index}
+        for path, value in summary.params.items():
+            row[path] = json.dumps(value) if isinstance(value, list | dict) else value
+        row |= {"status": summary.status, "score": summary.score}
+        if objective.subject_to:
+            row["shortfall"] = summary.shortfall
+        row["frames"] = sum(session.frames for session in summary.sessions)
+        if summary.sessions:
+            row |= curve_metrics["scalar"]
+        rows.append(row | {"error": summary.error})
+
+    def rank(row: dict[str, Any]) -> tuple[Any, ...]:
+        by_objective = () if objective.is_default else objective.rank(row["score"], row.get("shortfall", 0.0))
+        return _STANDING.get(row["status"], 0), by_objective, Objective().rank(row.get("strength"))
+
+    return pd.DataFrame(sorted(rows, key=rank, reverse=True), columns=None if rows else ["trial", "status", "score"])
 
 
 def _efficiencies(strengths: np.ndarray, times: np.ndarray) -> np.ndarray:

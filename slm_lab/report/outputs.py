@@ -2,35 +2,22 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any
 
 from slm_lab.lib.notices import notify
 from slm_lab.report.graphs import Record, write_graphs
-from slm_lab.report.metrics import write_metrics
-from slm_lab.report.page import LIVE, Page, digest
+from slm_lab.report.metrics import write_metrics, write_search_metrics
+from slm_lab.report.page import LIVE, Page, digest, has_stamp
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.search.page import search_values, searched_trial_values
 from slm_lab.report.search.record import SearchRecord
-from slm_lab.report.search.table import experiment_table, trial_data
 from slm_lab.report.study.page import study_values
 from slm_lab.report.study.record import StudyRecord
 from slm_lab.report.trial.page import trial_values
 from slm_lab.report.writing import csv_text
-from slm_lab.runs.files import write_json, write_text
+from slm_lab.runs.files import write_text
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import Summary
-
-
-class Subpage(NamedTuple):
-    """The page of a search's trial, or of a study's cell."""
-
-    page: Page
-    cell: TrialRecord | None = None
-
-    def write(self) -> str:
-        if self.cell and not self.page.is_live:
-            write_metrics(self.cell)
-        return self.page.write()
 
 
 class Outputs:
@@ -42,34 +29,31 @@ class Outputs:
         self.run = run
         self.record: Record
         if run.study:
-            self.record = StudyRecord(folder, run, run.study)
+            self.record = StudyRecord(folder, run)
+            self.page = _run_page(folder, run, "study.html", partial(study_values, self.record))
         elif run.mode == "search":
             self.record = SearchRecord(folder, run)
+            self.page = _run_page(folder, run, "search.html", partial(search_values, self.record))
         else:
-            self.record = TrialRecord(folder, run.trials[0]) if run.trials else TrialRecord.first_of(folder)
+            self.record = TrialRecord(folder, run.trials[0] if run.trials else None)
+            self.page = _run_page(folder, run, "trial.html", partial(trial_values, run, self.record))
 
-    @property
-    def page(self) -> Page:
-        return _page(self.folder, self.run, self.record)
-
-    def stale_subpages(self) -> list[Subpage]:
-        return [subpage for subpage in self._subpages() if not subpage.page.is_current]
+    def stale_subpages(self) -> list[Page]:
+        """Returns the pages of a search's trials, or of a study's cells, that are out of date."""
+        return [page for page in self._subpages() if page.is_live or not has_stamp(page.path, page.stamp)]
 
     def write_pages(self, hurry: bool = False) -> None:
         """Writes the run's page and its stale subpages. In a `hurry`, no new subpage is started."""
-        for subpage in self.stale_subpages():
-            if not hurry or subpage.page.path.exists():
-                attempt({str(subpage.page.path): subpage.write})
+        for page in self.stale_subpages():
+            if not hurry or page.path.exists():
+                attempt({str(page.path): page.write})
         self.page.write()
 
     def write_tables(self) -> None:
         if isinstance(self.record, TrialRecord):
             write_metrics(self.record)
         elif isinstance(self.record, SearchRecord):
-            trials = self.record.trials
-            metrics = [write_metrics(trial) for trial in trials]
-            write_text(self.folder.experiment_table, csv_text(experiment_table(trials, metrics)))
-            write_json(self.folder.info("trial_data_dict.json"), trial_data(trials, metrics))
+            write_search_metrics(self.folder, self.record.trials)
         else:
             self.write_study_table()
 
@@ -77,18 +61,18 @@ class Outputs:
         if isinstance(self.record, StudyRecord):
             write_text(self.folder.study_table, csv_text(self.record.table))
 
-    def _subpages(self) -> Iterator[Subpage]:
+    def _subpages(self) -> Iterator[Page]:
         if isinstance(self.record, StudyRecord):
             for cell in self.record.cells.values():
                 if cell.run and cell.trial and cell.status != "waiting":
-                    yield Subpage(_page(cell.folder, cell.run, cell.trial), cell.trial)
+                    yield _run_page(cell.folder, cell.run, "trial.html", partial(_prepare_cell, cell.run, cell.trial))
         elif isinstance(self.record, SearchRecord):
             for trial in (*self.run.trials, *self.run.checks):
                 if trial.standing != "waiting":
                     path = self.folder.trial_report(trial.index)
                     values = partial(searched_trial_values, self.record, TrialRecord(self.folder, trial))
                     stamp = LIVE if trial.status == "running" else digest(repr(trial))
-                    yield Subpage(Page(path, self.folder, self.run, "searched.html", values, stamp))
+                    yield Page(path, self.folder, self.run, "searched.html", values, stamp)
 
 
 def write_all(folder: RunFolder) -> None:
@@ -114,14 +98,16 @@ def write_report(folder: RunFolder, images: bool) -> None:
         attempt({"the images": partial(write_graphs, outputs.record)})
 
 
-def _page(folder: RunFolder, run: Summary, record: Record) -> Page:
+def _run_page(folder: RunFolder, run: Summary, template: str, values: Callable[[], dict[str, Any]]) -> Page:
     stamp = LIVE if run.status == "running" else digest(run.text())
-    page = partial(Page, folder.report, folder, run, stamp=stamp)
-    if isinstance(record, StudyRecord):
-        return page("study.html", partial(study_values, record))
-    if isinstance(record, SearchRecord):
-        return page("search.html", partial(search_values, record))
-    return page("trial.html", partial(trial_values, run, record))
+    return Page(folder.report, folder, run, template, values, stamp)
+
+
+def _prepare_cell(run: Summary, trial: TrialRecord) -> dict[str, Any]:
+    """Writes the metrics of a study's cell that has stopped, and returns what its page shows."""
+    if run.status != "running":
+        write_metrics(trial)
+    return trial_values(run, trial)
 
 
 def attempt(steps: Mapping[str, Callable[[], object]]) -> None:

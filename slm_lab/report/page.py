@@ -16,6 +16,7 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from slm_lab.report import words
+from slm_lab.report.figures import Chart
 from slm_lab.report.writing import MARK, write_output
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import Summary
@@ -46,10 +47,6 @@ class Page:
     @property
     def is_live(self) -> bool:
         return self.stamp == LIVE
-
-    @property
-    def is_current(self) -> bool:
-        return not self.is_live and has_stamp(self.path, self.stamp)
 
     def link(self, path: Path) -> str:
         return link(path, self.path.parent)
@@ -108,6 +105,6 @@ def environment() -> jinja2.Environment:
     jinja.filters.update(number=words.number, duration=words.duration, thousands="{:,}".format)
     jinja.filters.update(setting=words.setting, counted=words.counted, status=words.status_word, shell=shlex.quote)
     jinja.filters.update(pretty=partial(json.dumps, indent=2, ensure_ascii=False), with_interval=words.with_interval)
-    jinja.globals.update(plotly_script=get_plotlyjs, pulse_of=pulse_of, mark=MARK)
+    jinja.globals.update(plotly_script=get_plotlyjs, pulse_of=pulse_of, mark=MARK, Chart=Chart)
     jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return jinja

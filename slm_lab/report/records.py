@@ -2,11 +2,10 @@
 
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pydash
@@ -14,7 +13,7 @@ import pydash
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.objective import RETURN, Metrics, Objective, column_of
 from slm_lab.lib.stats import Interval, mean_interval
-from slm_lab.runs.folder import Mode, RunFolder, read_json
+from slm_lab.runs.folder import RunFolder, read_json
 from slm_lab.runs.summary import WINDOW, SessionSummary, TrialSummary
 
 _ROW_COLUMNS = ("total_reward", "total_reward_ma", "frame", "wall_t", "opt_step")
@@ -44,15 +43,14 @@ def read_table(path: Path, columns: Sequence[str]) -> pd.DataFrame:
     return table
 
 
-@dataclass(frozen=True)
 class SessionRecord:
-    folder: RunFolder
-    trial: int
-    summary: SessionSummary
-
-    @property
-    def index(self) -> int:
-        return self.summary.index
+    def __init__(self, folder: RunFolder, trial: int, summary: SessionSummary) -> None:
+        self.folder = folder
+        self.trial = trial
+        self.summary = summary
+        self.index = summary.index
+        # Whether summary.json is up to date. It changes when a session stops, so the tables may be newer.
+        self.settled = summary.status in ("finished", "interrupted", "failed") and not summary.lost
 
     @cached_property
     def train(self) -> pd.DataFrame:
@@ -65,14 +63,6 @@ class SessionRecord:
     @cached_property
     def episodes(self) -> pd.DataFrame:
         return read_table(self.folder.episodes(self.trial, self.index), _EPISODE_COLUMNS)
-
-    def table(self, mode: Mode) -> pd.DataFrame:
-        return {"train": self.train, "eval": self.eval}[mode]
-
-    @property
-    def settled(self) -> bool:
-        """Tells whether summary.json is up to date. It changes when a session stops, so the tables may be newer."""
-        return self.summary.status in ("finished", "interrupted", "failed") and not self.summary.lost
 
     @cached_property
     def frames(self) -> int:
@@ -118,32 +108,20 @@ class SessionRecord:
         return _last(self.train.fps) if "fps" in self.train else None
 
 
-@dataclass(frozen=True)
 class TrialRecord:
-    folder: RunFolder
-    summary: TrialSummary
+    """A trial of a run. With no summary, it is the first trial with no sessions, which is enough to read its spec."""
 
-    @classmethod
-    def first_of(cls, folder: RunFolder) -> Self:
-        """Returns a folder's first trial with no sessions, which is enough to read its spec."""
-        return cls(folder, TrialSummary(index=0))
-
-    @property
-    def index(self) -> int:
-        return self.summary.index
-
-    @cached_property
-    def sessions(self) -> list[SessionRecord]:
-        return [SessionRecord(self.folder, self.index, session) for session in self.summary.sessions]
-
-    @property
-    def finished(self) -> list[SessionRecord]:
-        return [session for session in self.sessions if session.summary.status == "finished"]
-
-    @property
-    def scored(self) -> list[SessionRecord]:
-        """Returns the sessions that the trial's scores rest on: those that finished, or all while none has."""
-        return self.finished or self.sessions
+    def __init__(self, folder: RunFolder, summary: TrialSummary | None = None) -> None:
+        self.folder = folder
+        self.summary = summary or TrialSummary(index=0)
+        self.index = self.summary.index
+        self.sessions = [SessionRecord(folder, self.index, session) for session in self.summary.sessions]
+        self.finished = [session for session in self.sessions if session.summary.status == "finished"]
+        self.scored = self.finished or self.sessions  # the sessions that the trial's scores rest on
+        self.unit = "gradient step" if self.summary.offline else "frame"  # what the `frame` column counts
+        self.units = f"{self.unit.capitalize()}s"
+        baselines = [session.random_return for session in self.summary.sessions]
+        self.random_return = next((value for value in baselines if value is not None), None)
 
     @cached_property
     def spec(self) -> dict[str, Any]:
@@ -163,10 +141,6 @@ class TrialRecord:
     @cached_property
     def algorithm(self) -> str | None:
         return self.setting("agent.algorithm.name")
-
-    @property
-    def is_scripted(self) -> bool:
-        return self.algorithm == "Scripted"
 
     @property
     def learns(self) -> bool:
@@ -189,20 +163,6 @@ class TrialRecord:
     def one_model(self) -> bool:
         """Tells whether the sessions train the same weights, and so count as one seed."""
         return bool(self.setting("meta.distributed"))
-
-    @property
-    def unit(self) -> str:
-        """Returns what the `frame` column counts."""
-        return "gradient step" if self.summary.offline else "frame"
-
-    @property
-    def units(self) -> str:
-        return f"{self.unit.capitalize()}s"
-
-    @property
-    def random_return(self) -> float | None:
-        returns = [session.random_return for session in self.summary.sessions]
-        return next((value for value in returns if value is not None), None)
 
     @property
     def seed_returns(self) -> list[float]:

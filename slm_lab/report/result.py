@@ -1,23 +1,22 @@
 """A run folder, opened for reading."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from slm_lab.lib.errors import InputError, suggest
-from slm_lab.report.curves import AXES, Axis
-from slm_lab.report.metrics import session_metrics, trial_metrics
+from slm_lab.report.curves import AXES, Axis, evaluation_curve, training_curve
+from slm_lab.report.metrics import experiment_table, session_metrics, trial_metrics
 from slm_lab.report.records import SessionRecord, TrialRecord
 from slm_lab.report.search.figures import named_figures
 from slm_lab.report.search.record import SearchRecord
-from slm_lab.report.search.table import experiment_table
 from slm_lab.report.search.words import search_outcome
 from slm_lab.report.study.record import StudyRecord
 from slm_lab.report.study.verdicts import judge, study_outcome, verdict_table
-from slm_lab.report.trial.figures import column_figure, evaluation_figure, training_figure
+from slm_lab.report.trial.figures import column_figure, returns_figure
 from slm_lab.report.trial.findings import Finding, find_troubles
 from slm_lab.report.trial.headline import headline
 from slm_lab.runs.folder import Mode, RunFolder, find_run
@@ -41,7 +40,7 @@ class Result:
     def __repr__(self) -> str:
         run = self.folder.read_standing()
         if run.study:
-            study = self.study()
+            study = StudyRecord(self.folder, run)
             outcome = study_outcome(study, judge(study))
         elif run.mode == "search":
             outcome = search_outcome(run)
@@ -95,12 +94,13 @@ class Result:
 
     def cell(self, variant: str, env: str | None = None) -> "Result":
         """Returns the run of one of a study's variants on one of its environments."""
-        study = self.study().study
+        study = self.folder.read_summary().study
+        if not study:
+            raise InputError(f"{self.path} is not a study")
         if env is None and len(study.envs) == 1:
             env = next(iter(study.envs))
-        for kind, name, names in ("variant", variant, study.variants), ("environment", env, study.envs):
-            if name not in names:
-                raise InputError(f"there is no {kind} {name!r}. {suggest(str(name), names)}")
+        _require_choice("variant", variant, study.variants)
+        _require_choice("environment", env, study.envs)
         cell = next(cell for cell in study.cells if cell.variant == variant and cell.env == env)
         return Result(self.folder.cell(cell.folder).path)
 
@@ -121,7 +121,7 @@ class Result:
             raise InputError(f"there is no session {session}: trial {record.index} has {len(record.sessions)}")
         if mode not in ("train", "eval"):
             raise InputError(f"mode must be 'train' or 'eval', not {mode!r}")
-        return dict(session_metrics(record.sessions[session].table(mode), record.random_return))
+        return dict(session_metrics(getattr(record.sessions[session], mode), record.random_return))
 
     def findings(self, trial: int | None = None) -> list[Finding]:
         """Returns the troubles that the report names."""
@@ -132,13 +132,14 @@ class Result:
         from plotly import graph_objects
 
         record = self.trial(trial)
-        if x not in AXES:
-            raise InputError(f"there is no axis '{x}'. {suggest(x, AXES)}")
-        returns = {"train": training_figure, "eval": evaluation_figure}
-        names = [*returns, *(column for session in record.sessions for column in session.train)]
-        if name not in names:
-            raise InputError(f"there is no figure '{name}'. {suggest(name, names)}")
-        return graph_objects.Figure(returns[name](record, x) if name in returns else column_figure(record, name, x))
+        _require_choice("axis", x, AXES)
+        returns = {"train": training_curve, "eval": evaluation_curve}
+        if name in returns:
+            return graph_objects.Figure(returns_figure(record, returns[name], x))
+        _require_choice(
+            "figure", name, [*returns, *(column for session in record.sessions for column in session.train)]
+        )
+        return graph_objects.Figure(column_figure(record, name, x))
 
     def search_figure(self, name: str = "progress") -> "graph_objects.Figure":
         """Plots a search with plotly: `progress`, `curves`, `parallel`, `importance`, `check`, or a searched path."""
@@ -148,15 +149,11 @@ class Result:
         if run.mode != "search":
             raise InputError(f"{self.path} is not a search")
         figures = named_figures(SearchRecord(self.folder, run))
-        if name not in figures:
-            raise InputError(f"there is no figure '{name}'. {suggest(name, figures)}")
+        _require_choice("figure", name, figures)
         return graph_objects.Figure(figures[name]())
 
     def study(self) -> StudyRecord:
-        run = self.folder.read_standing()
-        if not run.study:
-            raise InputError(f"{self.path} is not a study")
-        return StudyRecord(self.folder, run, run.study)
+        return StudyRecord(self.folder, self.folder.read_standing())
 
     def trials(self) -> list[TrialRecord]:
         summary = self.folder.read_standing()
@@ -211,6 +208,11 @@ class Result:
         # Empty tables would turn the others' whole numbers into floats.
         tables = [table for table in tables if len(table)] or tables or [pd.DataFrame(columns=key_columns)]
         return pd.concat(tables, ignore_index=True).set_index(key_columns).reset_index()
+
+
+def _require_choice(kind: str, name: str | None, choices: Collection[str]) -> None:
+    if name not in choices:
+        raise InputError(f"there is no {kind} {name!r}. {suggest(name, choices)}")
 
 
 def load(run_dir: str | os.PathLike[str]) -> Result:

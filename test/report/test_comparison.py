@@ -170,7 +170,7 @@ def test_one_seed_on_two_forms_of_an_environment_is_one_piece_of_evidence(other_
             env, agent = {"name": "CartPole-v1", "kwargs": {"form": form}}, {"algorithm": {"name": name}}
             sessions = [Session([score]) for score in scores]
             runs.append(make_run(f"{name}{form}", *sessions, env=env, agent=agent, seed=100 * form**other_seeds))
-    assert compared(*runs).pairs[0].clear == clear
+    assert (compared(*runs).pairs[0].verdict == "beyond chance") == clear
 
 
 def test_runs_whose_episodes_were_cut_at_other_lengths_are_not_pooled():

@@ -4,7 +4,7 @@ from report.made_up import Session, learner, make_run, ramp
 from report.reading import Page
 
 from slm_lab.lib.stats import mean_interval
-from slm_lab.report.trial.diagnostics import KNOWN
+from slm_lab.report.trial.page import KNOWN
 
 
 def test_a_whole_report():

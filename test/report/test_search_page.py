@@ -8,8 +8,7 @@ from report.made_up import make_method, make_search
 from report.reading import Page
 
 from slm_lab import InputError
-from slm_lab.report.search.importance import importances
-from slm_lab.report.search.record import SearchRecord
+from slm_lab.report.search.record import SearchRecord, importances
 from slm_lab.runs.summary import SessionSummary
 
 

@@ -69,7 +69,7 @@ def overall_charts(comparison: Comparison, looks: Looks) -> list[Chart]:
     iqm = _estimates_chart("Interquartile mean", caption, estimates, unit)
     better = "Higher" if comparison.normalised or comparison.objective.goal == "max" else "Lower"
     caption = f"The share of seeds that score above each level, with 95% bootstrap bands. {better} is better."
-    profile = Chart.single("Performance profile", caption, _profile_figure(comparison, unit, looks))
+    profile = Chart("Performance profile", caption, _profile_figure(comparison, unit, looks))
     return [iqm._replace(rows=max(iqm.rows, 6)), profile]
 
 
@@ -93,11 +93,11 @@ def _estimates_chart(title: str, caption: str, estimates: Sequence[Estimate], un
     drawn = estimates[:_MOST_ROWS]
     if len(drawn) < len(estimates):
         caption += f" The first {len(drawn)} of {len(estimates)} are drawn."
-    return Chart.single(title, caption, figures.estimates_figure(drawn, unit), rows=len(drawn))
+    return Chart(title, caption, figures.estimates_figure(drawn, unit), rows=len(drawn))
 
 
 def _curves_chart(environment: str, groups: list[Group], objective: Objective, looks: Looks) -> Chart:
-    learners = [group for group in groups if not group.trial.is_scripted] or groups
+    learners = [group for group in groups if group.trial.algorithm != "Scripted"] or groups
     evaluated = all(
         any(len(seed.sessions[0].eval) >= FEWEST_EVALUATIONS for seed in group.seeds.values()) for group in learners
     )
@@ -121,7 +121,7 @@ def _curves_chart(environment: str, groups: list[Group], objective: Objective, l
     y_axis = {"range": figures.padded_range(drawn, baseline)} if drawn else {}
     figure = figures.plot(bands + lines, units, upper_first(quantity), y_axis=y_axis)
     caption = f"The mean {quantity} over seeds. Three or more get Student's 95% interval."
-    return Chart.single(environment, caption, figure, absent="No episode has ended.", si_ticks=True)
+    return Chart(environment, caption, figure, absent="No episode has ended.", si_ticks=True)
 
 
 def _profile_figure(comparison: Comparison, unit: str, looks: Looks) -> Figure:

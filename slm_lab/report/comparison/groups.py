@@ -167,5 +167,6 @@ def scored_alike(first: Group, second: Group) -> bool:
 
 def unequal_budgets(groups: Sequence[Group]) -> tuple[int, int] | None:
     """Returns the least and the most frames, if they are far apart. Rules and offline learners are not counted."""
-    frames = [group.frames for group in groups if not (group.trial.is_scripted or group.trial.summary.offline)]
+    online = [group for group in groups if not group.trial.summary.offline]
+    frames = [group.frames for group in online if group.trial.algorithm != "Scripted"]
     return (min(frames), max(frames)) if frames and max(frames) > 1.05 * min(frames) else None

@@ -63,7 +63,7 @@ class _Reader:
         cells = [cell for cell in run.study.cells if folder.cell(cell.folder).summary.exists()]
         if len(cells) < len(run.study.cells):
             self.notes.append(f"{folder.path.name} lacks {counted(len(run.study.cells) - len(cells), 'cell')}.")
-        environments = {cell.folder: _environment(TrialRecord.first_of(folder.cell(cell.folder))) for cell in cells}
+        environments = {cell.folder: _environment(TrialRecord(folder.cell(cell.folder))) for cell in cells}
         for cell in cells:
             labels = {other.env for other in cells if environments[other.folder] == environments[cell.folder]}
             label = f" [{cell.env}]" if len(labels) > 1 else ""

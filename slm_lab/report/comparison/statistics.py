@@ -17,6 +17,8 @@ from slm_lab.report.words import counted, either, number
 
 ALL = "All (normalised)"
 LEVEL = 0.05
+_CLEAR = "beyond chance"
+_TOO_FEW = "too few seeds to tell"  # no result at all could be beyond chance
 _ENOUGH_SEEDS = 10  # for a bootstrap interval to be near its stated coverage
 
 
@@ -35,14 +37,7 @@ class Pair(NamedTuple):
     better: str
     worse: str
     chance: stats.Interval
-    too_few: bool  # no result at all could be beyond chance
-    clear: bool
-
-    @property
-    def verdict(self) -> str:
-        if self.too_few:
-            return "too few seeds to tell"
-        return "beyond chance" if self.clear else "within chance"
+    verdict: str
 
 
 class Comparison:
@@ -56,6 +51,7 @@ class Comparison:
         # Only where every method ran can they be pooled fairly.
         self.shared = [name for name in self.environments if len(self.on(name)) == len(self.methods)]
         self.normalised = len(self.shared) > 1
+        self._distinct_envs = len({self.on(name)[0].trial.setting("env.name") for name in self.shared})
 
     def __repr__(self) -> str:
         return f"<Comparison: {self.outcome}>"
@@ -151,15 +147,15 @@ class Comparison:
         rivals = {rival: pair for rival, pair in zip(others, self.pairs, strict=False) if rival not in broken}
         if not rivals:
             return f"{leader} alone keeps its constraints, in the mean over seeds, with {score}."
-        tied = [rival for rival, pair in rivals.items() if not (pair.clear and pair.better == leader)]
+        tied = [rival for rival, pair in rivals.items() if not (pair.verdict == _CLEAR and pair.better == leader)]
         if not tied:
             everyone = "every other method that keeps its constraints" if broken else "every other method"
             beaten = everyone if len(rivals) > 1 else next(iter(rivals))
             return f"{leader} is best, with {score}. It beats {beaten} beyond chance."
         lead = f"{leader} leads with {score}, but cannot be told from {either(tied)}."
-        if not all(rivals[rival].too_few for rival in tied):
+        if not all(rivals[rival].verdict == _TOO_FEW for rival in tied):
             return f"No clear winner: {lead}"
-        least = stats.fewest_seeds(self._level / len(self.pairs), self._distinct_envs())
+        least = stats.fewest_seeds(self._level / len(self.pairs), self._distinct_envs)
         return f"Too few seeds to tell: {lead} It takes at least {least} seeds of each."
 
     @cached_property
@@ -184,7 +180,7 @@ class Comparison:
                 "Across environments, a score is normalised: 0 is random play and 1 the best seed compared. "
                 "Where random play was not measured or not beaten, 0 is the worst seed."
             )
-        if self._distinct_envs() < len(self.shared):
+        if self._distinct_envs < len(self.shared):
             yield "A seed may fare alike on forms of one environment: verdicts allow for that, intervals do not."
         fewest = min(len(group.seeds) for group in self.groups)
         if fewest == 1:
@@ -229,9 +225,6 @@ class Comparison:
             return f"a normalised {score} over {len(self.shared)} environments"
         return f"an {score} on {self.shared[0]}"
 
-    def _distinct_envs(self) -> int:
-        return len({self.on(name)[0].trial.setting("env.name") for name in self.shared})
-
     def _breaking(self, environments: Sequence[str]) -> set[str]:
         """Returns the methods whose means break a constraint on any of the environments."""
         return {group.method for group in self.groups if group.environment in environments and group.breaks_constraint}
@@ -251,8 +244,10 @@ class Comparison:
         groups = {(group.method, group.environment): group for group in self.groups}
         pairs = [(groups[first, name], groups[second, name]) for name in self.shared]
         test = PermutationTest.between(pairs, self.objective.sign)
-        too_few = not test.could_pass(level)
-        return Pair(first, second, chance, too_few, not too_few and stats.improvement_p_value(test.x, test.y) <= level)
+        if not test.could_pass(level):
+            return Pair(first, second, chance, _TOO_FEW)
+        is_clear = stats.improvement_p_value(test.x, test.y) <= level
+        return Pair(first, second, chance, _CLEAR if is_clear else "within chance")
 
 
 def _row(group: Group) -> Row:

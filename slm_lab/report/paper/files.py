@@ -14,7 +14,7 @@ from slm_lab.report.comparison.figures import curves_charts, overall_charts, pap
 from slm_lab.report.comparison.groups import Group
 from slm_lab.report.comparison.methods import read_comparison
 from slm_lab.report.comparison.statistics import Comparison
-from slm_lab.report.paper.tables import DOWN, MINUS, UP, Table
+from slm_lab.report.paper.tables import DOWN, MINUS, UP, as_markdown, as_tex
 from slm_lab.report.study.page import study_notes
 from slm_lab.report.study.record import StudyRecord
 from slm_lab.report.study.verdicts import BETTER, WORSE, judge
@@ -25,6 +25,7 @@ from slm_lab.runs.folder import RunFolder
 _MOST_PANELS = 60
 _MOST_COLUMNS = 5
 _FIGURES = ("curves", "scores", "profile")
+_TABLES = {"tex": as_tex, "md": as_markdown}
 _ARROWS = {BETTER: f" {UP}", WORSE: f" {DOWN}"}
 Cells = Mapping[tuple[str, str | None], str]  # by method and environment, which is None for the column of all
 
@@ -56,10 +57,8 @@ class Paper:
 
     def file(self, file_format: str, figure: str = "curves") -> str | bytes:
         """Returns the table as tex or md, or a figure as pdf, svg or png."""
-        if file_format == "tex":
-            return self._table().tex()
-        if file_format == "md":
-            return self._table().markdown()
+        if file_format in _TABLES:
+            return _TABLES[file_format](*self._table())
         with warnings.catch_warnings(record=True, action="always") as caught:
             image = self._figure(file_format, figure)
         if figure == "curves" and file_format != "svg" and any("Glyph" in str(warning.message) for warning in caught):
@@ -83,7 +82,8 @@ class Paper:
         sheet = COLUMN if count < 4 else COLUMN._replace(panel_height=1.35, columns=2)
         return draw(curves_charts(comparison.groups, comparison.objective, looks), file_format, sheet)
 
-    def _table(self) -> Table:
+    def _table(self) -> tuple[list[list[str]], str]:
+        """Returns the table's rows and its caption."""
         comparison = self.comparison
         cells = dict(self.states)
         for name in comparison.environments:
@@ -100,7 +100,7 @@ class Paper:
         if len(columns) > max(_MOST_COLUMNS, len(self.methods)):
             rows = [list(column) for column in zip(*rows, strict=True)]
             rows[0][0] = "Environment"
-        return Table(rows, self._caption(is_pooled))
+        return rows, self._caption(is_pooled)
 
     def _caption(self, is_pooled: bool) -> str:
         comparison = self.comparison
@@ -124,10 +124,7 @@ class Paper:
 
 def write_paper(folder: RunFolder) -> Path:
     run = folder.read_standing()
-    if run.study:
-        paper = Paper.of_study(StudyRecord(folder, run, run.study))
-    else:
-        paper = Paper.of_comparison(read_comparison([folder]))
+    paper = Paper.of_study(StudyRecord(folder, run)) if run.study else Paper.of_comparison(read_comparison([folder]))
     home = folder.path / "paper"
     figures = [f"{name}.{suffix}" for name in _FIGURES for suffix in ("pdf", "svg")]
     paths = [home / name for name in ("table.tex", "table.md", *figures)]

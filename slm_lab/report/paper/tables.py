@@ -2,7 +2,6 @@
 
 import re
 from html.entities import html5
-from typing import NamedTuple
 
 from slm_lab.report.words import one_line
 from slm_lab.report.writing import MARK
@@ -33,21 +32,18 @@ _TEX = {
 }
 
 
-class Table(NamedTuple):
-    rows: list[list[str]]  # the first holds the headings
-    caption: str
+def as_tex(rows: list[list[str]], caption: str) -> str:
+    """Returns a booktabs `tabular`, with its caption in a comment. The first row holds the headings."""
+    head, *body = (" & ".join(map(_tex, row)) + r" \\" for row in rows)
+    lines = [f"% {MARK}. It needs \\usepackage{{booktabs}}.", f"% \\caption{{{_tex(caption)}}}"]
+    lines += [f"\\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}", r"\toprule", head, r"\midrule", *body]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
 
-    def tex(self) -> str:
-        """Returns a booktabs `tabular`, with its caption in a comment."""
-        head, *body = (" & ".join(map(_tex, row)) + r" \\" for row in self.rows)
-        lines = [f"% {MARK}. It needs \\usepackage{{booktabs}}.", f"% \\caption{{{_tex(self.caption)}}}"]
-        lines += [f"\\begin{{tabular}}{{l{'r' * (len(self.rows[0]) - 1)}}}", r"\toprule", head, r"\midrule", *body]
-        return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
 
-    def markdown(self) -> str:
-        head, *body = (f"| {' | '.join(map(_markdown, row))} |" for row in self.rows)
-        rule = "|---|" + "--:|" * (len(self.rows[0]) - 1)
-        return "\n".join([f"<!-- {MARK} -->", "", head, rule, *body, "", _markdown(self.caption), ""])
+def as_markdown(rows: list[list[str]], caption: str) -> str:
+    head, *body = (f"| {' | '.join(map(_markdown, row))} |" for row in rows)
+    rule = "|---|" + "--:|" * (len(rows[0]) - 1)
+    return "\n".join([f"<!-- {MARK} -->", "", head, rule, *body, "", _markdown(caption), ""])
 
 
 def _tex(text: str) -> str:

@@ -10,8 +10,7 @@ from slm_lab.lib.stats import Interval
 from slm_lab.report import figures
 from slm_lab.report.curves import FEWEST_EVALUATIONS, evaluation_curve, mean_curve, training_curve
 from slm_lab.report.figures import COLOURS, CROWD, INK, Estimate, Figure, Trace, label, plot, rounded
-from slm_lab.report.search.importance import importances
-from slm_lab.report.search.record import Parameter, SearchRecord
+from slm_lab.report.search.record import Parameter, SearchRecord, importances
 from slm_lab.report.words import name_of, setting
 from slm_lab.runs.summary import TrialSummary
 

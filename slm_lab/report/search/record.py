@@ -4,13 +4,18 @@ import json
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
 
 from slm_lab.lib.keys.search_block import entries
-from slm_lab.report.records import TrialRecord
+from slm_lab.report.records import TrialRecord, read_if_present
 from slm_lab.report.words import setting, short_names
-from slm_lab.runs.folder import RunFolder, read_json
-from slm_lab.runs.summary import Candidate, Summary, TrialSummary
+from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.summary import Summary, TrialSummary
+
+_SHUFFLES = 1000
 
 
 @dataclass(frozen=True)
@@ -30,28 +35,21 @@ class Parameter:
         return [setting(choice) for choice in self.choices]
 
 
-@dataclass(frozen=True)
+class Importance(NamedTuple):
+    parameter: Parameter
+    share: float  # of the variance in rank, less what chance alone would explain
+    clear: bool  # beyond chance, allowing for the number of parameters
+
+
 class SearchRecord:
-    folder: RunFolder
-    run: Summary
-
-    @cached_property
-    def trials(self) -> list[TrialRecord]:
-        return [TrialRecord(self.folder, trial) for trial in self.run.trials]
-
-    @property
-    def best(self) -> TrialRecord | None:
-        return None if self.run.best_trial is None else self.trials[self.run.best_trial]
-
-    @property
-    def candidates(self) -> list[Candidate]:
-        return self.run.verdict.candidates if self.run.verdict else []
-
-    @cached_property
-    def ranked(self) -> list[TrialSummary]:
-        """Returns the trials that ended with a score, best first."""
-        ended = [trial for trial in self.run.trials if trial.status in ("finished", "pruned")]
-        return sorted((trial for trial in ended if trial.score is not None), key=self.standing, reverse=True)
+    def __init__(self, folder: RunFolder, run: Summary) -> None:
+        self.folder = folder
+        self.run = run
+        self.trials = [TrialRecord(folder, trial) for trial in run.trials]
+        self.best = None if run.best_trial is None else self.trials[run.best_trial]
+        self.candidates = run.verdict.candidates if run.verdict else []
+        scored = [trial for trial in run.trials if trial.status in ("finished", "pruned") and trial.score is not None]
+        self.ranked = sorted(scored, key=self.standing, reverse=True)  # best first
 
     def standing(self, trial: TrialSummary) -> tuple[float, ...]:
         """Returns a sort key. A pruned trial was scored on fewer frames, so it ranks below all that went further."""
@@ -60,8 +58,7 @@ class SearchRecord:
     @cached_property
     def written(self) -> dict[str, Any]:
         """Returns the spec as it was written, with its `search` block."""
-        path = self.folder.search_spec
-        return dict(next(iter(read_json(path).values()))) if path.exists() else {}
+        return dict(next(iter(read_if_present(self.folder.search_spec).values()), {}))
 
     @cached_property
     def parameters(self) -> list[Parameter]:
@@ -76,3 +73,37 @@ class SearchRecord:
         if is_numeric and not space.startswith(("choice", "grid")):
             return Parameter(path, name, log=space.startswith("log"), choices=[])
         return Parameter(path, name, log=False, choices=sorted(tried, key=None if is_numeric else setting))
+
+
+def trials_needed(search: SearchRecord) -> int:
+    return max(10, 3 * len(search.parameters))
+
+
+def importances(search: SearchRecord) -> list[Importance]:
+    """Returns how much of the ranking each parameter explains alone, most first. Too few or tied trials give none.
+
+    Ranks are used since pruned and finished trials were scored at different frames, and one wild score must not decide.
+    """
+    trials = search.ranked
+    if len(trials) < trials_needed(search) or search.standing(trials[0]) == search.standing(trials[-1]):
+        return []
+    ranks = pd.Series([search.standing(trial) for trial in trials]).rank().to_numpy(float)
+    ranks = (ranks - ranks.mean()) / ranks.std()
+    orders = np.vstack([ranks, np.random.default_rng(0).permuted(np.tile(ranks, (_SHUFFLES, 1)), axis=1)])
+    rows = []
+    for parameter in search.parameters:
+        members = _groups(np.array([parameter.position(trial) for trial in trials]), bool(parameter.choices))
+        explained = ((orders @ members) ** 2 / members.sum(axis=0)).sum(axis=1) / len(trials)
+        chance = (members.shape[1] - 1) / (len(trials) - 1)
+        share = max((explained[0] - chance) / (1 - chance), 0) if chance < 1 else 0
+        clear = np.mean(explained >= explained[0] - 1e-9) <= 0.05 / len(search.parameters)
+        rows.append(Importance(parameter, float(share), bool(clear)))
+    return sorted(rows, key=lambda importance: -importance.share)
+
+
+def _groups(values: np.ndarray, is_choice: bool) -> np.ndarray:
+    """Returns membership, [trials, groups]. A range is cut into three to six groups of about equal size."""
+    count = int(np.clip(len(values) // 8, 3, 6))
+    if not is_choice and len(np.unique(values)) > count:
+        values = np.digitize(values, np.quantile(values, np.arange(1, count) / count))
+    return (values[:, None] == np.unique(values)).astype(float)

@@ -1,7 +1,6 @@
 """What a study's folder holds: a run for each variant on each environment."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -31,7 +30,7 @@ class CellRecord:
         self.trial: TrialRecord | None = None
         self.seeds: dict[int, Seed] = {}  # whether they have finished or not
         self.scored: dict[int, Seed] = {}
-        self.group: Group | None = None
+        self.group: Group | None = None  # set by the study, which knows how many seeds count
         try:
             self.run = folder.read_standing()
             trial = TrialRecord(folder, self.run.trials[0])
@@ -43,13 +42,12 @@ class CellRecord:
             return
         self.trial = trial
         self.seeds = as_seeds(trial, trial.sessions)
-        self.group = self.complete_group(study.seeds)
         self.error = trial.summary.error
         has_ended = "finished" in (self.run.status, trial.summary.status)
         self.status = self.run.status if has_ended else trial.summary.standing
         if self.status == "finished" and len(trial.sessions) < study.seeds:
             self.status = "waiting"
-        elif self.status == "finished" and not self.group:
+        elif self.status == "finished" and not self.complete_group(study.seeds):
             self.status = "failed"
             self.error = f"Not every seed has a {metric}."
 
@@ -75,44 +73,34 @@ class CellRecord:
         return rows or [shared]
 
 
-@dataclass(frozen=True)
 class StudyRecord:
-    folder: RunFolder
-    run: Summary
-    study: StudySummary
+    def __init__(self, folder: RunFolder, run: Summary) -> None:
+        if not run.study:
+            raise InputError(f"{folder.path} is not a study")
+        self.folder = folder
+        self.run = run
+        study = run.study
+        self.study = study
+        listed = {(cell.variant, cell.env): cell for cell in study.cells}
+        ordered = [listed[variant, env] for env in study.envs for variant in study.variants]
+        cells = [CellRecord(folder.cell(cell.folder), cell, study, run.goal.metric) for cell in ordered]
+        self.cells = {(cell.variant, cell.env): cell for cell in cells}
+        self.seeds = self._complete_seeds()
+        for cell in cells:
+            cell.group = cell.complete_group(self.seeds)
+        groups = [cell.group for cell in cells if cell.group]
+        self.comparison = Comparison(groups, run.goal) if groups else None
+        # Each cell's group with the baseline's on the same environment, where both are complete.
+        pairs = [(group, self.cells[study.baseline, group.environment].group) for group in groups]
+        self.pairs = [(group, baseline) for group, baseline in pairs if baseline]
 
-    @cached_property
-    def seeds(self) -> int:
+    def _complete_seeds(self) -> int:
         """Returns the number of seeds that verdicts rest on. While more are being added, it is the earlier number."""
         if self.run.status not in ("finished", "failed"):
             for count in reversed([*self.run.earlier_seeds, self.study.seeds]):
-                if all(cell.complete_group(count) for cell in self._cells):
+                if all(cell.complete_group(count) for cell in self.cells.values()):
                     return count
         return self.study.seeds
-
-    @cached_property
-    def cells(self) -> dict[tuple[str, str], CellRecord]:
-        """Returns the cells by variant and environment, in the order of the spec."""
-        for cell in self._cells:
-            cell.group = cell.complete_group(self.seeds)
-        return {(cell.variant, cell.env): cell for cell in self._cells}
-
-    @cached_property
-    def _cells(self) -> list[CellRecord]:
-        listed = {(cell.variant, cell.env): cell for cell in self.study.cells}
-        ordered = [listed[variant, env] for env in self.study.envs for variant in self.study.variants]
-        return [CellRecord(self.folder.cell(cell.folder), cell, self.study, self.run.goal.metric) for cell in ordered]
-
-    @cached_property
-    def comparison(self) -> Comparison | None:
-        groups = [cell.group for cell in self.cells.values() if cell.group]
-        return Comparison(groups, self.run.goal) if groups else None
-
-    @cached_property
-    def pairs(self) -> list[tuple[Group, Group]]:
-        """Returns each cell's group with the baseline's on the same environment, where both are complete."""
-        pairs = [(cell.group, self.cells[self.study.baseline, cell.env].group) for cell in self.cells.values()]
-        return [(group, baseline) for group, baseline in pairs if group and baseline]
 
     @cached_property
     def scored_otherwise(self) -> list[str]:

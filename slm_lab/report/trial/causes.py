@@ -28,11 +28,15 @@ def find_causes(trial: TrialRecord) -> list[Finding]:
     return causes or _barely_began(trial)
 
 
+def _key_cause(trial: TrialRecord, kind: str, title: str, evidence: Evidence, key: str, value: str) -> list[Finding]:
+    return _cause(trial, evidence, kind, title, f"Try {key}={value}.", key)
+
+
 def _observations_unscaled(trial: TrialRecord) -> list[Finding]:
     pixels = trial.setting("agent.net.normalize") is False and "Conv" in trial.setting("agent.net.type", "")
     key = "agent.net.normalize" if pixels else "env.normalize_obs"
     evidence = partial(_size_evidence, trial, "obs_size", "the net's largest input has")
-    return _cause(trial, evidence, "obs_unscaled", "The observations are unscaled", f"Try {key}=true.", key)
+    return _key_cause(trial, "obs_unscaled", "The observations are unscaled", evidence, key, "true")
 
 
 def _rewards_unscaled(trial: TrialRecord) -> list[Finding]:
@@ -161,9 +165,7 @@ def _explored_too_little(trial: TrialRecord) -> list[Finding]:
             return None
         return f"entropy was already down to {number(entropy[0])} in the first row, and the policy tried little else"
 
-    def cause(evidence: Evidence, key: str, value: str) -> list[Finding]:
-        return _cause(trial, evidence, "exploration_too_soon", "Exploration ended too soon", f"Try {key}={value}.", key)
-
+    cause = partial(_key_cause, trial, "exploration_too_soon", "Exploration ended too soon")
     if _uses_epsilon(trial):
         return cause(by_epsilon, _EPSILON, _usual_schedule(trial))
     if trial.setting(_FIXED_ALPHA) is not None:
@@ -196,9 +198,7 @@ def _explored_to_the_end(trial: TrialRecord) -> list[Finding]:
             return None
         return f"entropy ended at {number(entropy[-1])}, near random play's, under a weight of {bonus or alpha:g}"
 
-    def cause(evidence: Evidence, key: str, value: str) -> list[Finding]:
-        return _cause(trial, evidence, "exploration_never_ended", "Exploration never ended", f"Try {key}={value}.", key)
-
+    cause = partial(_key_cause, trial, "exploration_never_ended", "Exploration never ended")
     if _uses_epsilon(trial):
         return cause(by_epsilon, _EPSILON, _usual_schedule(trial))
     if trial.has_setting(_FIXED_ALPHA):

@@ -1,29 +1,22 @@
 """The figures of one trial, with a line for each session."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from slm_lab.report.curves import Axis, Curve, column_curve, evaluation_curve, training_curve
+from slm_lab.report.curves import Axis, Curve, column_curve
 from slm_lab.report.figures import Figure, curves_figure
-from slm_lab.report.records import TrialRecord
+from slm_lab.report.records import SessionRecord, TrialRecord
 
 _WIDE = 1000  # values that differ by this factor need a logarithmic axis
 _SCHEDULES = ("lr", "explore_var", "entropy_coef", "clip_eps")  # these end near zero by design
 
 
-def training_figure(trial: TrialRecord, axis: Axis) -> Figure:
-    return _returns_figure(trial, [training_curve(session, axis) for session in trial.sessions], axis)
-
-
-def evaluation_figure(trial: TrialRecord, axis: Axis) -> Figure:
-    return _returns_figure(trial, [evaluation_curve(session, axis) for session in trial.sessions], axis)
-
-
-def moving_average_figure(trial: TrialRecord) -> Figure:
-    curves = [column_curve(session.train, "total_reward_ma") for session in trial.sessions]
-    return _returns_figure(trial, curves, "frame")
+def returns_figure(trial: TrialRecord, curve_of: Callable[[SessionRecord, Axis], Curve], axis: Axis) -> Figure:
+    curves = [curve_of(session, axis) for session in trial.sessions]
+    baseline = trial.random_return if any(len(curve.x) for curve in curves) else None
+    return _sessions_figure(trial, curves, axis, y_title="Return", interval=not trial.one_model, baseline=baseline)
 
 
 def metric_figure(trial: TrialRecord, column: str, axis: Axis) -> Figure:
@@ -40,11 +33,6 @@ def column_figure(trial: TrialRecord, column: str, axis: Axis, small: bool = Fal
     if len(values) and values[0] and np.allclose(values, values[0], atol=0):  # plotly would pad a constant by 1
         figure["layout"]["yaxis"]["range"] = sorted([0, 2 * float(values[0])])
     return figure
-
-
-def _returns_figure(trial: TrialRecord, curves: list[Curve], axis: Axis) -> Figure:
-    baseline = trial.random_return if any(len(curve.x) for curve in curves) else None
-    return _sessions_figure(trial, curves, axis, y_title="Return", interval=not trial.one_model, baseline=baseline)
 
 
 def _sessions_figure(trial: TrialRecord, curves: Iterable[Curve], axis: Axis, **options: Any) -> Figure:
