@@ -1,5 +1,7 @@
 """Images, TensorBoard's files, and outputs that cannot be written."""
 
+from types import SimpleNamespace
+
 import pytest
 from report.made_up import Session, learner, make_run, make_search
 
@@ -60,6 +62,7 @@ def test_tensorboard_has_each_row_once():
 
     table = result.folder.table(0, 0, "train")  # a resume cuts it back to the checkpoint, and goes on
     table.write_text("".join(table.read_text().splitlines(keepends=True)[:-1]))
-    (events := EventFile(result.folder, 0, 0)).on_start(None)
-    events.on_log(None, {"frame": 300, "wall_t": 1, "total_reward": 7})
+    events = EventFile(SimpleNamespace(folder=result.folder, config=(0, 0)))
+    events.on_start()
+    events.on_log({"frame": 300, "wall_t": 1, "total_reward": 7})
     assert logged("train/total_reward") == [*rows[:2], (300, 7)]
