@@ -21,10 +21,7 @@ from slm_lab.lib.keys.schedule import Schedule
 from slm_lab.lib.transform import Transform
 from slm_lab.memory.base import Layout, Memory, MemoryKeys, Needs, Request
 from slm_lab.memory.replay import Replay, ReplayKeys
-from slm_lab.net.heads import PolicyHead, QHead, ValueHead
-from slm_lab.net.keys import NetKeys
-from slm_lab.net.layers import training
-from slm_lab.net.optimizer import descend
+from slm_lab.net import NetKeys, PolicyHead, QHead, ValueHead, descend, training
 
 __all__ = [
     "DQN",

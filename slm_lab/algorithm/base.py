@@ -15,10 +15,9 @@ from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys.dials import Dials
 from slm_lab.lib.transform import Transform
 from slm_lab.memory import Memory, Needs
+from slm_lab.net import FAMILIES, Net, PolicyHead
 from slm_lab.net.ensemble import as_one
-from slm_lab.net.heads import FAMILIES, PolicyHead
 from slm_lab.net.layers import favour_remembering, initialise
-from slm_lab.net.net import Net
 from slm_lab.net.optimizer import Optimizer, fixed_tensors
 from slm_lab.net.preprocess import Preprocess, side_by_side
 from slm_lab.policy import Decision
@@ -220,16 +219,16 @@ class Algorithm(nn.Module):
     @torch.no_grad()
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
         """Takes on weights whose nets match its own. State outside the nets is copied wherever both have it."""
-        own = self.weights()
-        for name in own | dict(weights):
-            if OWN_STATE in name and not (name in own and name in weights):
+        present = self.weights()
+        for name in present | dict(weights):
+            if OWN_STATE in name and not (name in present and name in weights):
                 continue
-            here = _shape_in(own, name)
+            here = _shape_in(present, name)
             there = _shape_in(weights, name)
             if here != there:
                 raise ValueError(f"these weights belong to another net: {name} has {there} in them, and {here} here")
-        for name in own.keys() & weights.keys():
-            own[name].copy_(weights[name])
+        for name in present.keys() & weights.keys():
+            present[name].copy_(weights[name])
 
     # What a session calls
 

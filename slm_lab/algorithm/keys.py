@@ -11,7 +11,7 @@ from slm_lab.algorithm.setup import Setup
 from slm_lab.lib.keys import Fraction, Keys
 from slm_lab.lib.spaces import Spaces
 from slm_lab.memory import Memory
-from slm_lab.net.heads import Family
+from slm_lab.net import Family
 
 Defaults = dict[str, dict[str, Any]]  # for the `algorithm`, `memory`, `net` and `critic_net` blocks
 

@@ -6,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 from torch import Generator, Tensor, nn
 
-from slm_lab.algorithm.base import Algorithm
+from slm_lab.algorithm.base import Algorithm, Setup
 from slm_lab.algorithm.keys import AlgorithmKeys
 from slm_lab.algorithm.parts.meter import Meter
-from slm_lab.algorithm.setup import Setup
 from slm_lab.policy import Decision
 from slm_lab.policy.multi_agent import MultiAgentPolicy
 

@@ -11,7 +11,7 @@ from slm_lab.algorithm.drivers import DriverChoice, PlayOnly
 from slm_lab.algorithm.keys import AlgorithmKeys
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.memory import Memory
-from slm_lab.net.distributions import Categorical, MultiCategorical
+from slm_lab.net import Categorical, MultiCategorical
 from slm_lab.policy import Decision
 
 

@@ -9,8 +9,7 @@ import torch
 from slm_lab.kernel import Compiler
 from slm_lab.lib.keys import Part
 from slm_lab.lib.spaces import Spaces
-from slm_lab.net import Body
-from slm_lab.net.preprocess import Normalization
+from slm_lab.net import Body, Normalization
 
 CPU = torch.device("cpu")
 

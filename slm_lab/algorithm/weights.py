@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from slm_lab.algorithm.base import OWN_STATE, Algorithm
+from slm_lab.algorithm.parts.targets import reset_targets
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.notices import warn
-from slm_lab.net.target import reset_targets
 from slm_lab.runs.files import replacing
 
 

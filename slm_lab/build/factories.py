@@ -61,7 +61,7 @@ def make_memory(spec: Spec, algorithm: Algorithm, seed: int = 0) -> Memory:
     needs = algorithm.needs()
     if spec.memory.cls.changes_goals:
         with GlobalStreams(0).active():  # its reset may seed the global generators
-            needs = replace(needs, judge=EnvGoalReward(spec.source, spec.spaces))
+            needs = replace(needs, goal_reward=EnvGoalReward(spec.source, spec.spaces))
     return spec.memory.cls(spec.memory.keys, needs, np.random.default_rng(derive(seed, "memory")))
 
 

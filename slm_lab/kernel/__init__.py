@@ -8,7 +8,6 @@ On a GPU, graphs.py replays the function as a CUDA graph instead.
 from slm_lab.kernel.build import BuildError, find_compiler
 from slm_lab.kernel.graphs import GraphCompiler
 from slm_lab.kernel.kernel import Compiler, Kernel, each
-from slm_lab.kernel.program import in_turn
 from slm_lab.kernel.trace import TraceError
 
-__all__ = ["BuildError", "Compiler", "GraphCompiler", "Kernel", "TraceError", "each", "find_compiler", "in_turn"]
+__all__ = ["BuildError", "Compiler", "GraphCompiler", "Kernel", "TraceError", "each", "find_compiler"]

@@ -48,7 +48,7 @@ class Needs:
     burn_in: int = 0
     extras: Mapping[str, Column] = field(default_factory=dict, hash=False)  # that every rollout carries
     compiler: Compiler | None = None  # given if the run is compiled
-    judge: GoalReward | None = None  # given to a memory that `changes_goals`
+    goal_reward: GoalReward | None = None  # given to a memory that `changes_goals`
     replay_device: torch.device = HOST  # holds a replay's storage; batches go to `device`
 
     @property

@@ -34,8 +34,8 @@ class HindsightReplay(Replay):
 
     def __init__(self, keys: HindsightKeys, needs: Needs, rng: np.random.Generator) -> None:
         super().__init__(keys, needs, rng)
-        assert needs.judge
-        self.goal_reward = needs.judge
+        assert needs.goal_reward
+        self.goal_reward = needs.goal_reward
         self.places = GoalPlaces.of(needs.spaces.obs)
 
     def add(self, rollout: Batch[np.ndarray]) -> bool:

@@ -27,9 +27,11 @@ class Packing:
             return frames
         records = np.empty(frames.shape[:-1], self._record)
         for name, (leaf, place) in zip(self._record.names or (), self.parts, strict=True):
-            records[name] = frames[..., place]
-            if leaf.stored_as and (lost := frames[..., place][records[name] != frames[..., place]]).size:
-                cause = f"{leaf.name} holds {lost[0]:g}, which does not fit the {leaf.stored_as} of its space"
+            values = frames[..., place]
+            records[name] = values
+            if leaf.stored_as and (records[name] != values).any():
+                lost = values[records[name] != values][0]
+                cause = f"{leaf.name} holds {lost:g}, which does not fit the {leaf.stored_as} of its space"
                 raise RunError(f"{cause}. Declare it as a Box of float32.")
         return records[..., None].view(np.uint8)
 

@@ -49,7 +49,7 @@ class Replay(Memory):
         self._step_frames = needs.step_frames
         self._discounts = (needs.gamma ** np.arange(needs.n_step)).astype(np.float32)
         self._kernels = None
-        if not keys.use_cer and all(map(self._inherits, ("sample", "choose", "draw", "batch_at"))):
+        if not keys.use_cer and all(map(self._inherits, ("sample", "choose", "draw", "gather", "batch_at"))):
             self._kernels = RingKernels.build(self.ring, keys.batch_size)
 
     @classmethod

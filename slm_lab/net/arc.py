@@ -38,7 +38,7 @@ class TorchArcNet(Body):
     compilable = True
 
     def __init__(self, keys: ArcKeys, shape: InputShape, extra: int) -> None:
-        super().__init__(keys, shape, extra)
+        super().__init__()
         rows = _sequence(keys.arc)
         cut = _count_image_layers([name for name, _ in rows], shape)
         towers = [_build(rows[:cut], image, 0)[0] for image in shape.images] if cut else []

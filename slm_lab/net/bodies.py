@@ -27,7 +27,8 @@ NATURE_LAYERS = ((32, 8, 4, 0, 1), (64, 4, 2, 0, 1), (64, 3, 1, 0, 1))
 class Body(nn.Module):
     """`encoder` turns Inputs into features, `core` carries them through time, and `trunk` reads them.
 
-    `extra` more numbers, such as a critic's action, join at the trunk, so that one unroll serves many queries.
+    A body is made from (keys, shape, extra). `extra` more numbers, such as a critic's action, join at the trunk, so
+    that one unroll serves many queries.
     """
 
     Keys: ClassVar[type[NetKeys]] = NetKeys
@@ -38,9 +39,6 @@ class Body(nn.Module):
     width: int  # of the trunk's output
     window = 1  # steps that a gradient flows back through
     burn_in = 0
-
-    def __init__(self, keys: Any, shape: InputShape, extra: int) -> None:
-        super().__init__()
 
 
 class DenseKeys(NetKeys, frozen=True):
@@ -128,7 +126,7 @@ class MLPNet(Body):
     compilable = True
 
     def __init__(self, keys: MLPKeys, shape: InputShape, extra: int) -> None:
-        super().__init__(keys, shape, extra)
+        super().__init__()
         norms = {nn.LayerNorm: keys.layer_norm, nn.BatchNorm1d: keys.batch_norm, BatchRenorm: keys.batch_renorm}
         chosen = [norm for norm, wanted in norms.items() if wanted]
         if len(chosen) > 1:
@@ -163,7 +161,7 @@ class ConvNet(Body):
     compilable = True
 
     def __init__(self, keys: ConvKeys, shape: InputShape, extra: int) -> None:
-        super().__init__(keys, shape, extra)
+        super().__init__()
         self.encoder: Encoder = conv_encoder(keys, shape, keys.conv_hid_layers, keys.batch_norm)
         self.core = Core(self.encoder.width)
         self.trunk, self.width = dense_layers(keys, self.encoder.width + extra, keys.fc_hid_layers, _trunk_norm(keys))
@@ -239,7 +237,7 @@ class RecurrentNet(Body):
     compilable = True
 
     def __init__(self, keys: RecurrentKeys, shape: InputShape, extra: int) -> None:
-        super().__init__(keys, shape, extra)
+        super().__init__()
         self.window = keys.seq_len
         self.burn_in = keys.burn_in
         convolutions = conv_encoder(keys, shape, keys.conv_hid_layers)

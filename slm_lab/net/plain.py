@@ -35,7 +35,7 @@ def body_around(module_class: Any) -> type[Body]:
         compilable = getattr(module_class, "compilable", False)
 
         def __init__(self, keys: NetKeys, shape: InputShape, extra: int) -> None:
-            super().__init__(keys, shape, extra)
+            super().__init__()
             self.encoder = _Features(module_class, keys, shape)
             width = output_width(self.encoder, shape)
             self.core = Core(width)

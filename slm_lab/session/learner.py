@@ -74,8 +74,8 @@ class Learner:
         return self.inputs.drain() if self.algorithm.has_nets else {}
 
     def close(self) -> None:
-        if self.memory.needs.judge:
-            self.memory.needs.judge.close()
+        if self.memory.needs.goal_reward:
+            self.memory.needs.goal_reward.close()
 
     def _remember(self, rollout: Batch[np.ndarray], frame: int) -> bool:
         for transform in self.transforms.values():

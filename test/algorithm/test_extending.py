@@ -5,12 +5,12 @@ import torch
 from helpers import HERE, checked, probe, spec_of, start, train
 
 from slm_lab.algorithm import ALGORITHMS, Algorithm
+from slm_lab.algorithm.parts.targets import reset_targets
 from slm_lab.build import make_plan
 from slm_lab.build.factories import make_algorithm
 from slm_lab.extend import OffPolicyActorCritic
 from slm_lab.kernel import program
 from slm_lab.kernel.build import build
-from slm_lab.net.target import reset_targets
 
 OWN = f"{HERE}/algorithm/own_algorithms.py"
 

@@ -343,7 +343,7 @@ def test_a_noisy_net_acts_greedily_unless_told_to_explore(net, keys, expected):
 
 def test_quantile_levels_share_their_environments_weight_noise():
     algorithm = start(spec_of("IQN", net={"noisy": True})).algorithm
-    with weight_noise(algorithm.exploration.noisy_layers(), torch.Generator().manual_seed(0), per_row=True):
+    with weight_noise(algorithm.noisy_layers(), torch.Generator().manual_seed(0), per_row=True):
         values = algorithm.q.head(torch.ones(2, 64), torch.full((2, 3), 0.5))
     torch.testing.assert_close(values, values[:, :1].expand_as(values))
     assert not torch.allclose(values[0], values[1])

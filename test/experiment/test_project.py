@@ -15,6 +15,7 @@ import torch
 from helpers import HERE, RECURRENT, call, checked, digests, spec_of, start, summary_of, write_spec
 
 import slm_lab
+from slm_lab.algorithm.parts.targets import Target
 from slm_lab.algorithm.weights import digest, start_from
 from slm_lab.env.stats import Episode
 from slm_lab.experiment.control import Session
@@ -22,7 +23,6 @@ from slm_lab.extend import Hook
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.objective import Objective
 from slm_lab.lib.seeds import derive
-from slm_lab.net.target import Target
 from slm_lab.runs import kept_data
 from slm_lab.session.evaluators import Evaluation
 

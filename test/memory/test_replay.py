@@ -13,9 +13,8 @@ from slm_lab.lib.errors import RunError
 from slm_lab.lib.math_util import per_weights
 from slm_lab.lib.spaces import Leaf, ObsSpace, Spaces
 from slm_lab.memory import Needs
-from slm_lab.memory.prioritized import PrioritizedReplay
+from slm_lab.memory.prioritized import PrioritizedReplay, SumTree
 from slm_lab.memory.replay import Replay
-from slm_lab.memory.sum_tree import SumTree
 
 ACTIONS = ActionSpace(kind="discrete", env_shape=(), env_dtype="int64", choices=(2,), low=(0,), masked=True)
 ELSEWHERE = torch.device("cpu", 0)  # is not equal to the host's device, so the ring treats it as it would a GPU
@@ -235,7 +234,7 @@ def test_an_empty_subclass_lends_one_batch_and_a_sample_is_the_callers_to_keep()
     assert_same(kept, expected)
 
 
-@pytest.mark.parametrize("method", ["sample", "choose", "draw", "batch_at"])
+@pytest.mark.parametrize("method", ["sample", "choose", "draw", "gather", "batch_at"])
 def test_borrow_goes_through_an_overridden_method(method):
     calls = []
 

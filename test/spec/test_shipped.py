@@ -17,7 +17,7 @@ def test_rainbow_has_a_noisy_layer_of_512_in_each_stream():
     assert resolve(load_raw_spec(rainbow.to_dict())).net.keys == rainbow.net.keys
     q = (algorithm := make_algorithm(rainbow)).q
     assert dense_shapes(q) == [(3136, 512), (512, 6 * 51), (3136, 512), (512, 51)]
-    assert set(algorithm.exploration.noisy_layers()) >= {layer for layer in q.modules() if isinstance(layer, nn.Linear)}
+    assert set(algorithm.noisy_layers()) >= {layer for layer in q.modules() if isinstance(layer, nn.Linear)}
     features = torch.rand(2, 3136)
     torch.testing.assert_close(q(features).mean(1), q.head.value(features))
 

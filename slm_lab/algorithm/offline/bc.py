@@ -3,17 +3,13 @@
 from pydantic import Field
 from torch import Generator, Tensor
 
-from slm_lab.algorithm.base import ANY_ACTIONS, Algorithm
+from slm_lab.algorithm.base import ANY_ACTIONS, Algorithm, Setup
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.offline.keys import OfflineKeys
 from slm_lab.algorithm.parts.replay import REPLAYS
-from slm_lab.algorithm.setup import Setup
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.memory import Memory
-from slm_lab.net.heads import PolicyHead
-from slm_lab.net.layers import training
-from slm_lab.net.net import Net
-from slm_lab.net.optimizer import descend
+from slm_lab.net import Net, PolicyHead, descend, training
 
 
 class BCKeys(OfflineKeys, frozen=True):

@@ -6,21 +6,16 @@ import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Generator, Tensor, nn
 
-from slm_lab.algorithm.base import Algorithm
+from slm_lab.algorithm.base import Algorithm, Setup
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.offline.keys import OfflineKeys, One
 from slm_lab.algorithm.parts.critics import Critics, TwinCriticKeys, add_dropout
 from slm_lab.algorithm.parts.replay import REPLAYS, n_step_discount
 from slm_lab.algorithm.parts.targets import TargetNets, polyak_defaults
-from slm_lab.algorithm.setup import Setup
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.math_util import td_target
 from slm_lab.memory import Memory
-from slm_lab.net.heads import PolicyHead, ValueHead
-from slm_lab.net.keys import TARGET_KEYS
-from slm_lab.net.layers import training
-from slm_lab.net.net import Net
-from slm_lab.net.optimizer import descend
+from slm_lab.net import TARGET_KEYS, Net, PolicyHead, ValueHead, descend, training
 
 
 class IQLKeys(OfflineKeys, TwinCriticKeys, frozen=True):

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import torch
 from pydantic import Field, NonNegativeFloat, model_validator
-from torch import Tensor
+from torch import Tensor, nn
 
 from slm_lab.algorithm.parts.meter import TrainingState
 from slm_lab.lib.batch import Batch, weighted_mean
@@ -107,12 +107,10 @@ def explained_variance(values: Tensor, targets: Tensor, weight: Tensor) -> Tenso
 
 
 class AdvantageScaler(TrainingState):
-    spread: Tensor
-
     def __init__(self, scaling: Scaling) -> None:
         super().__init__()
         self.scaling = scaling
-        self.register_buffer("spread", torch.zeros(()))
+        self.spread = nn.Buffer(torch.zeros(()))
 
     @torch.no_grad()
     def forward(self, advantages: Tensor, weight: Tensor) -> Tensor:
@@ -139,14 +137,11 @@ class AdvantageScaler(TrainingState):
 class TargetScale(TrainingState):
     """Standardises by all the critic's targets so far, where their deviation is above 1."""
 
-    count: Tensor
-    mean: Tensor
-    variance: Tensor
-
     def __init__(self) -> None:
         super().__init__()
-        for name in ("count", "mean", "variance"):
-            self.register_buffer(name, torch.zeros(()))
+        self.count = nn.Buffer(torch.zeros(()))
+        self.mean = nn.Buffer(torch.zeros(()))
+        self.variance = nn.Buffer(torch.zeros(()))
 
     def absorb(self, targets: Tensor, weight: Tensor) -> None:
         frames = weight.sum()

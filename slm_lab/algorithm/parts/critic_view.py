@@ -8,8 +8,7 @@ from slm_lab.algorithm.base import Algorithm
 from slm_lab.algorithm.parts.advantages import Estimates
 from slm_lab.algorithm.parts.meter import TrainingState
 from slm_lab.lib.batch import Batch
-from slm_lab.net.net import Net
-from slm_lab.net.preprocess import Preprocess
+from slm_lab.net import Net, Preprocess
 
 
 class CriticView(TrainingState):

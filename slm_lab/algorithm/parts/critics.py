@@ -7,19 +7,16 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from slm_lab.algorithm.base import Algorithm, MakeHead
+from slm_lab.algorithm.base import Algorithm, MakeHead, Setup
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged, without_effect
 from slm_lab.algorithm.parts.meter import value_step
 from slm_lab.algorithm.parts.replay import ReplayLearnerKeys, sized_defaults
 from slm_lab.algorithm.parts.targets import TargetNets
-from slm_lab.algorithm.setup import Setup
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Count, changed
 from slm_lab.lib.math_util.targets import pick
-from slm_lab.net.heads import QHead, ValueHead
-from slm_lab.net.layers import Dropout, insert_after, training
-from slm_lab.net.net import Net
+from slm_lab.net import Dropout, Net, QHead, ValueHead, insert_after, training
 
 NumCritics = Annotated[int, Field(ge=1, le=1000, description="Critics. Any number but two makes an ensemble.")]
 CriticUpdates = Annotated[

@@ -16,10 +16,8 @@ from slm_lab.lib.batch import Batch
 from slm_lab.lib.columns import Column
 from slm_lab.lib.keys import Count, Fraction, Keys, Repeats, Width, Widths
 from slm_lab.lib.moments import ReturnScale
+from slm_lab.net import Optimizer, Preprocess, descend, initialise
 from slm_lab.net.bodies import ConvKeys, ConvNet
-from slm_lab.net.layers import initialise
-from slm_lab.net.optimizer import Optimizer, descend
-from slm_lab.net.preprocess import Preprocess
 
 ADVANTAGE = "curiosity_advantage"
 _CHUNK = 1024  # frames read at once

@@ -1,19 +1,13 @@
-"""The ways to explore while acting by action values."""
+"""The keys that say how to explore while acting by action values."""
 
 from typing import Any, Literal, Self
 
-import torch
 from pydantic import Field, model_validator
-from torch import Generator, Tensor
 
-from slm_lab.algorithm.base import Algorithm
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, LearnerKeys
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.keys import changed, is_on
+from slm_lab.lib.keys import is_on
 from slm_lab.lib.keys.schedule import Schedule
-from slm_lab.net.distributions import allowed, gumbel_like, uniform_like
-from slm_lab.net.layers import NoisyLinear, weight_noise
-from slm_lab.net.net import Net
 
 _SCHEDULED = ("epsilon_greedy", "epsilon_softmax", "boltzmann")
 
@@ -56,42 +50,3 @@ class ExplorationKeys(LearnerKeys, frozen=True):
 def tanh_net(context: DefaultsContext) -> dict[str, Any]:
     """Returns the net's defaults for an algorithm that stalls with ReLU on small tasks."""
     return {} if context.has_images else {"hid_layers_activation": "Tanh"}
-
-
-class Exploration:
-    def __init__(self, algorithm: Algorithm, keys: ExplorationKeys) -> None:
-        self.algorithm = algorithm
-        self.keys = keys
-        net = algorithm.setup.net.keys
-        if net.head_gain != 1:
-            raise SpecError("agent.net.head_gain", f"{keys.name} has no policy layer to scale. Remove this key.")
-        if changed(net, "noisy_sigma") and not net.noisy:
-            raise SpecError("agent.net.noisy_sigma", 'is for noisy layers. Set "noisy": true, or remove this key.')
-
-    def noisy_layers(self) -> list[NoisyLinear]:
-        if not self.algorithm.setup.net.keys.noisy:
-            return []
-        return [module for module in self.algorithm.modules() if isinstance(module, NoisyLinear)]
-
-    def choose(self, q: Net, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
-        """Does the work of `Algorithm.choose`, for a net whose outputs are the action values."""
-        with weight_noise(self.noisy_layers(), generator, per_row=True):
-            values = q(features)
-        return self(values, mask, generator), values.new_zeros(len(values))
-
-    def __call__(self, values: Tensor, mask: Tensor, generator: Generator | None) -> Tensor:
-        """Returns actions for values [..., A], with separate draws for each row. Greedy without a generator."""
-        if generator is None:
-            return allowed(values, mask).argmax(-1)
-        policy = self.keys.action_policy
-        dials = self.algorithm.dials
-        scores = values
-        if policy in ("default", "boltzmann", "epsilon_softmax") and self.keys.action_pdtype != "Argmax":
-            noise = gumbel_like(values, generator)
-            scores = values + (noise * dials.explore_var if policy == "boltzmann" else noise)
-        if policy == "random":
-            scores = uniform_like(values, generator)
-        elif policy.startswith("epsilon"):
-            draws = torch.rand((*values.shape[:-1], 1 + values.shape[-1]), generator=generator, device=values.device)
-            scores = torch.where(draws[..., :1] < dials.explore_var, draws[..., 1:], scores)
-        return allowed(scores, mask).argmax(-1)

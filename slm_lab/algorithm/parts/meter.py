@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from slm_lab.lib.batch import staying, weighted_mean
-from slm_lab.net.optimizer import Optimizer, descend
+from slm_lab.net import Optimizer, descend
 
 
 class TrainingState(nn.Module):
@@ -15,14 +15,12 @@ class TrainingState(nn.Module):
 
 
 class Meter(TrainingState):
-    totals: Tensor  # a row of sums, then a row of counts
-
     def __init__(self, names: Sequence[str], device: torch.device) -> None:
         super().__init__()
         self.names = tuple(names)
         self.zero = staying(torch.zeros((), device=device))
         self.one = staying(torch.ones((), device=device))
-        self.register_buffer("totals", torch.zeros(2, len(names), device=device))
+        self.totals = nn.Buffer(torch.zeros(2, len(names), device=device))  # a row of sums, then a row of counts
 
     @torch.no_grad()
     def record(self, **values: Tensor) -> None:

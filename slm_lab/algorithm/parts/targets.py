@@ -1,7 +1,9 @@
 """An algorithm's target nets, and when they follow."""
 
+import copy
 from typing import Any
 
+import torch
 from torch import nn
 
 from slm_lab.algorithm.keys import DefaultsContext
@@ -9,15 +11,41 @@ from slm_lab.algorithm.parts.meter import TrainingState
 from slm_lab.algorithm.setup import Setup
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import changed
-from slm_lab.net.keys import TARGET_KEYS
-from slm_lab.net.net import Net
-from slm_lab.net.optimizer import Optimizer
-from slm_lab.net.target import Target
+from slm_lab.net import TARGET_KEYS, Net, Optimizer
+from slm_lab.net.optimizer import fixed_tensors, point_into
 
 
 def polyak_defaults(context: DefaultsContext, **more: float) -> dict[str, Any]:
     """Returns the net keys for Polyak targets, unless the spec asks for `replace`."""
     return {} if str(context.net.get("update_type")).lower() == "replace" else {"update_type": "polyak", **more}
+
+
+class Target(nn.Module):
+    """A copy of a net that starts equal to it and follows it, batch-norm statistics included."""
+
+    def __init__(self, online: Net, optimizer: Optimizer) -> None:
+        super().__init__()
+        self.net = copy.deepcopy(online)
+        self._weights = point_into(optimizer.weights.clone(), [p for p in self.net.parameters() if p.requires_grad])
+        self._fixed_pairs = list(zip(fixed_tensors(self.net), fixed_tensors(online), strict=True))
+        self._optimizer = (optimizer,)  # in a tuple, so that it is not a submodule
+        self.net.requires_grad_(False)
+
+    @torch.no_grad()
+    def follow(self, share: float) -> None:
+        """Moves `share` of the way to the online net."""
+        for target, online in [(self._weights, self._optimizer[0].weights), *self._fixed_pairs]:
+            if share < 1 and target.is_floating_point():
+                target.lerp_(online, share)
+            else:
+                target.copy_(online)
+
+
+def reset_targets(module: nn.Module) -> None:
+    """Makes each target inside the module equal to its online net."""
+    for target in module.modules():
+        if isinstance(target, Target):
+            target.follow(1.0)
 
 
 class TargetNets(nn.ModuleList, TrainingState):

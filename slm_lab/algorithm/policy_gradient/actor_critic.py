@@ -6,20 +6,14 @@ from typing import Any, ClassVar, cast
 import torch
 from torch import Generator, Tensor, nn
 
-from slm_lab.algorithm.base import ANY_ACTIONS, Algorithm
+from slm_lab.algorithm.base import ANY_ACTIONS, Algorithm, Setup
 from slm_lab.algorithm.parts.advantages import AdvantageScaler, Estimates, TargetScale, estimate, explained_variance
 from slm_lab.algorithm.parts.channels import RewardChannel
 from slm_lab.algorithm.parts.rollout_values import RolloutEstimator
 from slm_lab.algorithm.policy_gradient.keys import ActorCriticKeys, CriticKeys
-from slm_lab.algorithm.setup import Setup
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.memory import Memory
-from slm_lab.net.distributions import Distribution
-from slm_lab.net.heads import Branches, PolicyHead, ValueHead
-from slm_lab.net.layers import training
-from slm_lab.net.net import Features, Net
-from slm_lab.net.optimizer import descend
-from slm_lab.net.preprocess import Preprocess
+from slm_lab.net import Branches, Distribution, Features, Net, PolicyHead, Preprocess, ValueHead, descend, training
 
 
 def policy_gradient(log_prob: Tensor, advantages: Tensor) -> Tensor:
@@ -86,7 +80,7 @@ class ActorCritic(Algorithm):
         self.critic_view = self.keys.critic_view(self, keys).to(setup.device)
         self._add_nets()
         self.critic_view.check(self.critic, setup.critic_net.path)
-        self.reward_channels: list[RewardChannel] = [cls(own, setup, self.meter) for cls, own in setup.channels]
+        self.reward_channels: list[RewardChannel] = [part.cls(part.keys, setup, self.meter) for part in setup.channels]
         for channel in self.reward_channels:
             self.add_transform(channel)
         self.estimate_rollout = RolloutEstimator(self)

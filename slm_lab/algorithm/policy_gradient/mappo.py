@@ -14,8 +14,7 @@ from slm_lab.lib.batch import Batch
 from slm_lab.lib.columns import NEXT_STATE, STATE
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.spaces import ObsSpace
-from slm_lab.net.net import Net
-from slm_lab.net.preprocess import ObservationStatistics, Preprocess
+from slm_lab.net import Net, ObservationStatistics, Preprocess
 
 
 class CentralCritic(CriticView):

@@ -7,18 +7,16 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
-from slm_lab.algorithm.base import Round
+from slm_lab.algorithm.base import Round, Setup
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged, without_effect
 from slm_lab.algorithm.parts.advantages import Estimates
 from slm_lab.algorithm.parts.minibatches import Minibatches
 from slm_lab.algorithm.policy_gradient.actor_critic import ActorCritic
 from slm_lab.algorithm.policy_gradient.keys import EpochKeys
-from slm_lab.algorithm.setup import Setup
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.keys.schedule import Schedule
 from slm_lab.lib.math_util import symlog
-from slm_lab.net.layers import training
-from slm_lab.net.optimizer import descend
+from slm_lab.net import descend, training
 
 
 class PPOKeys(EpochKeys, frozen=True):

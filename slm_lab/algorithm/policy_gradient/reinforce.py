@@ -3,19 +3,15 @@
 from pydantic import Field
 from torch import Generator, Tensor
 
-from slm_lab.algorithm.base import ANY_ACTIONS, Algorithm
+from slm_lab.algorithm.base import ANY_ACTIONS, Algorithm, Setup
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.advantages import AdvantageScaler
 from slm_lab.algorithm.policy_gradient.keys import PolicyKeys
-from slm_lab.algorithm.setup import Setup
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.keys import Steps
 from slm_lab.lib.math_util import calc_returns
 from slm_lab.memory import Memory
-from slm_lab.net.heads import PolicyHead
-from slm_lab.net.layers import training
-from slm_lab.net.net import Net
-from slm_lab.net.optimizer import descend
+from slm_lab.net import Net, PolicyHead, descend, training
 
 
 class ReinforceKeys(PolicyKeys, frozen=True):

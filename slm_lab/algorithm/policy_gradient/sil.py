@@ -15,8 +15,7 @@ from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.keys import Repeats
 from slm_lab.memory import Memory
 from slm_lab.memory.imitation import IMITATING, Imitation
-from slm_lab.net.layers import training
-from slm_lab.net.optimizer import descend
+from slm_lab.net import descend, training
 
 
 def imitation_losses(log_prob: Tensor, excess: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,20 +7,16 @@ import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor
 
-from slm_lab.algorithm.base import Round
+from slm_lab.algorithm.base import Round, Setup
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.advantages import Estimates
 from slm_lab.algorithm.parts.minibatches import Minibatches
 from slm_lab.algorithm.policy_gradient.actor_critic import ActorCritic
 from slm_lab.algorithm.policy_gradient.keys import EpochKeys
-from slm_lab.algorithm.setup import Setup
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Repeats, changed
-from slm_lab.net.distributions import Distribution
-from slm_lab.net.heads import PolicyHead
-from slm_lab.net.layers import training
-from slm_lab.net.optimizer import descend, flatten
+from slm_lab.net import Distribution, PolicyHead, descend, flatten, training
 
 
 class TRPOKeys(EpochKeys, frozen=True):

@@ -5,17 +5,15 @@ from typing import Any, ClassVar
 import torch
 from torch import Generator, Tensor, nn
 
-from slm_lab.algorithm.base import Algorithm, Round
+from slm_lab.algorithm.base import Algorithm, Round, Setup
 from slm_lab.algorithm.parts.critics import TwinCriticKeys, add_dropout
 from slm_lab.algorithm.parts.replay import REPLAYS, n_step_discount
 from slm_lab.algorithm.parts.targets import TargetNets
 from slm_lab.algorithm.random import random_actions
-from slm_lab.algorithm.setup import Setup
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.math_util import td_target
 from slm_lab.memory import Memory
-from slm_lab.net.keys import TARGET_KEYS
-from slm_lab.net.net import Net
+from slm_lab.net import TARGET_KEYS, Net
 
 
 class OffPolicyActorCritic(Algorithm):

@@ -9,7 +9,7 @@ from slm_lab.algorithm.parts.critics import Critics
 from slm_lab.algorithm.twin_critic.sac import SACKeys, SoftActorCritic
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.keys import is_on
-from slm_lab.net.layers import training
+from slm_lab.net import training
 
 
 class CrossQKeys(SACKeys, frozen=True):
@@ -18,10 +18,9 @@ class CrossQKeys(SACKeys, frozen=True):
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:
         norms = [prefix + norm for prefix in ("", "critic_") for norm in ("batch_norm", "layer_norm")]
-        chosen = context.net_type == "MLPNet" and any(
-            is_on({**context.net, **context.critic_net}, norm) for norm in norms
-        )
-        return merged(super().defaults(context), critic_net={} if chosen else {"batch_renorm": True})
+        net = {**context.net, **context.critic_net}
+        has_norm = context.net_type == "MLPNet" and any(is_on(net, norm) for norm in norms)
+        return merged(super().defaults(context), critic_net={} if has_norm else {"batch_renorm": True})
 
 
 class CrossQ(SoftActorCritic):

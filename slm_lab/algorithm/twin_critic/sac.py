@@ -17,11 +17,7 @@ from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Count, Fraction, Keys, Whole, changed
 from slm_lab.lib.math_util import linear_decay, symlog
-from slm_lab.net.distributions import Categorical, Normal
-from slm_lab.net.heads import PolicyHead
-from slm_lab.net.keys import TARGET_KEYS
-from slm_lab.net.layers import training
-from slm_lab.net.optimizer import descend
+from slm_lab.net import TARGET_KEYS, Categorical, Normal, PolicyHead, descend, training
 
 
 class EntropyAnneal(Keys, frozen=True):
@@ -102,14 +98,11 @@ class Draw(NamedTuple):
 
 
 class Temperature(nn.Module):
-    mean_entropy: Tensor
-    updates: Tensor
-
     def __init__(self, log_alpha: float) -> None:
         super().__init__()
         self.log_alpha = nn.Parameter(torch.tensor(log_alpha))
-        self.register_buffer("mean_entropy", torch.zeros(()))
-        self.register_buffer("updates", torch.zeros(()))
+        self.mean_entropy = nn.Buffer(torch.zeros(()))
+        self.updates = nn.Buffer(torch.zeros(()))
 
     def drift(self, entropy: Tensor) -> Tensor:
         """Returns the distance of `entropy` from its running mean, which it then joins."""

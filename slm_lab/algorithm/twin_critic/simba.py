@@ -19,9 +19,8 @@ from slm_lab.lib.keys import Width, changed
 from slm_lab.lib.keys.dials import Dials
 from slm_lab.lib.moments import ReturnScale
 from slm_lab.lib.transform import Transform
+from slm_lab.net import TARGET_KEYS, Net
 from slm_lab.net.bodies import MLPKeys
-from slm_lab.net.keys import TARGET_KEYS
-from slm_lab.net.net import Net
 from slm_lab.net.spherical import SphericalHead, SphericalPolicy, project, spherical_trunk
 
 _UNREAD = ("hid_layers_activation", "out_layer_activation", "init_fn", "head_gain", "layer_norm", "batch_renorm")
@@ -71,7 +70,6 @@ class SimbaV2(SoftActorCritic):
 
     Keys = SimbaV2Keys
     keys: SimbaV2Keys
-    support: Tensor
     actions = ("continuous",)
     net_keys = TARGET_KEYS
     first_alpha = 0.01
@@ -87,7 +85,7 @@ class SimbaV2(SoftActorCritic):
                     raise SpecError(f"{path}.{key}", "SimbaV2 has layers of its own. Remove this key.")
         super().__init__(keys, replace(setup, normalize_obs=setup.normalize_obs or not setup.spaces.obs.has_images))
         support = torch.linspace(-keys.v_max, keys.v_max, keys.num_atoms, device=setup.device)
-        self.register_buffer("support", support, persistent=False)
+        self.support = nn.Buffer(support, persistent=False)
         self.add_transform(SupportScaling(self.dials, setup.num_envs))
 
     def adapt_net(self, name: str, net: nn.Module) -> None:

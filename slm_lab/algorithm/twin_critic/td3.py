@@ -13,11 +13,7 @@ from slm_lab.algorithm.setup import Setup
 from slm_lab.algorithm.twin_critic.base import OffPolicyActorCritic
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.keys.schedule import Schedule
-from slm_lab.net.distributions import normal_like
-from slm_lab.net.heads import Output
-from slm_lab.net.layers import training
-from slm_lab.net.net import Net
-from slm_lab.net.optimizer import descend
+from slm_lab.net import Net, Output, descend, normal_like, training
 
 
 class TD3Keys(TwinCriticKeys, frozen=True):

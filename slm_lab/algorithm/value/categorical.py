@@ -14,8 +14,7 @@ from slm_lab.algorithm.value.dqn import DQN, Double, DQNKeys, Fit, Lookahead, lo
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Width
-from slm_lab.net.heads import QHead
-from slm_lab.net.net import Net
+from slm_lab.net import Net, QHead
 
 
 class CategoricalKeys(DQNKeys, frozen=True):
@@ -59,14 +58,13 @@ class CategoricalDQN(DQN):
 
     Keys = CategoricalKeys
     keys: CategoricalKeys
-    support: Tensor
     compilable = True
 
     def __init__(self, keys: CategoricalKeys, setup: Setup) -> None:
         super().__init__(keys, setup)
         refuse_loss_spec(self)
         support = torch.linspace(keys.v_min, keys.v_max, keys.num_atoms, device=setup.device)
-        self.register_buffer("support", support, persistent=False)
+        self.support = nn.Buffer(support, persistent=False)
 
     def make_head(self, width: int) -> nn.Module:
         return QHead(self.setup.net.keys, width, self.setup.spaces.action.choices[0], self.keys.num_atoms)

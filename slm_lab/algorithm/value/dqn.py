@@ -6,25 +6,21 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 
 import torch
 from pydantic import Field
-from torch import Generator, Tensor, nn
+from torch import Tensor
 
-from slm_lab.algorithm.base import Algorithm, Round
+from slm_lab.algorithm.base import Round, Setup
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
-from slm_lab.algorithm.parts.exploration import Exploration, ExplorationKeys, tanh_net
+from slm_lab.algorithm.parts.exploration import ExplorationKeys, tanh_net
 from slm_lab.algorithm.parts.meter import value_step
 from slm_lab.algorithm.parts.replay import REPLAYS, ReplayLearnerKeys, n_step_discount
 from slm_lab.algorithm.parts.targets import TargetNets
-from slm_lab.algorithm.setup import Setup
+from slm_lab.algorithm.value.base import ValueLearner
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.keys import Repeats
 from slm_lab.lib.math_util import double_q_target
 from slm_lab.lib.math_util.targets import pick
 from slm_lab.memory import Memory
-from slm_lab.net.distributions import allowed
-from slm_lab.net.heads import QHead
-from slm_lab.net.keys import Q_HEAD_KEYS, TARGET_KEYS
-from slm_lab.net.layers import training, weight_noise
-from slm_lab.net.net import Net
+from slm_lab.net import Q_HEAD_KEYS, TARGET_KEYS, Net, allowed, training, weight_noise
 
 Double = Annotated[bool, Field(description="The online net picks the next action, and the target net scores it.")]
 
@@ -105,34 +101,22 @@ class Lookahead:
         return allowed(self._algorithm.action_values(net, features, self._algorithm.setup.generator), mask)
 
 
-class DQN(Algorithm):
+class DQN(ValueLearner):
     """Q-learning from replay, with a target net (Mnih et al. 2015)."""
 
     Keys: ClassVar[type[QLearningKeys]] = DQNKeys
     keys: QLearningKeys
-    q: Net
     target: Net
-    actions = ("discrete",)
     memories = REPLAYS
     net_keys = Q_HEAD_KEYS | TARGET_KEYS
-    metrics = ("loss", "q_value", "td_error", "grad_norm")
     has_target_net: ClassVar[bool] = True
     compilable = True
 
     def __init__(self, keys: Any, setup: Setup) -> None:
         super().__init__(keys, setup)
-        self.exploration = Exploration(self, keys)
         self.targets = TargetNets(setup)
-        q, optimizer = self.add_net("q", setup.net, self.make_head)
-        self.name_net("target", self.targets.add(q, optimizer) if self.has_target_net else q)
+        self.name_net("target", self.targets.add(self.q, self.optimizer_of("q")) if self.has_target_net else self.q)
         self.update = setup.compiler(self._update)
-
-    def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
-        with weight_noise(self.exploration.noisy_layers(), generator, per_row=True):
-            values = self.action_values(self.q, features, generator)
-        return self.explore(values, mask, generator), values.new_zeros(len(values))
-
-    # The round
 
     def learn(self, memory: Memory) -> None:
         if self.frame > self.keys.training_start_step:
@@ -146,7 +130,7 @@ class DQN(Algorithm):
 
     def _update(self, batch: Batch[Tensor]) -> Tensor:
         ahead = Lookahead(self, batch)
-        with weight_noise(self.exploration.noisy_layers(), self.setup.generator):
+        with weight_noise(self.noisy_layers(), self.setup.generator):
             with training(self.q):
                 hidden = self.q.hidden(ahead.online.now)
             fit = self.fit(hidden, batch, ahead)
@@ -154,7 +138,7 @@ class DQN(Algorithm):
         value_step(self.meter, self.optimizers, loss, fit.value, fit.error, batch.weight)
         return fit.error.detach()
 
-    # What a variant changes
+    # What a variant changes, besides `make_head`, `action_values` and `explore`
 
     def backup(self, batch: Batch[Tensor], ahead: Lookahead) -> Tensor:
         """Returns the reward, plus the target net's discounted value of the best next action if there is one."""
@@ -164,16 +148,6 @@ class DQN(Algorithm):
         """Compares the online head's outputs on `hidden` with their targets."""
         values = pick(self.q.head(hidden), batch.action)
         return td_fit(values, self.backup(batch, ahead), self.setup.net.keys.loss_spec)
-
-    def make_head(self, width: int) -> nn.Module:
-        return QHead(self.setup.net.keys, width, self.setup.spaces.action.choices[0])
-
-    def action_values(self, net: Net, features: Tensor, generator: Generator | None) -> Tensor:
-        """Returns expected values [..., A]. Without a generator the answer is always the same."""
-        return net(features)
-
-    def explore(self, values: Tensor, mask: Tensor, generator: Generator | None) -> Tensor:
-        return self.exploration(values, mask, generator)
 
     def discount(self, batch: Batch[Tensor]) -> Tensor:
         return n_step_discount(self.dials.gamma, batch, self.keys.num_step_returns)

@@ -5,9 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveFloat, field_validator
 from torch import Tensor
 
-from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
-from slm_lab.algorithm.parts.exploration import tanh_net
-from slm_lab.algorithm.value.dqn import DQN, Double, DQNKeys, Lookahead, QLearningKeys, long_rounds
+from slm_lab.algorithm.value.dqn import DQN, Double, DQNKeys, Lookahead, QLearningKeys, VanillaDQNKeys
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.keys import Keys
 from slm_lab.lib.math_util import dpp_target, pal_target
@@ -26,12 +24,8 @@ class OneStepKeys(Keys, frozen=True):
         return n
 
 
-class ALKeys(DQNKeys, frozen=True):
+class ALKeys(DQNKeys, VanillaDQNKeys, frozen=True):  # with VanillaDQN's tanh net and shorter rounds
     alpha: Alpha = 0.5  # at 0.9 its values grow too slowly for a short run
-
-    @classmethod
-    def defaults(cls, context: DefaultsContext) -> Defaults:
-        return merged(super().defaults(context), algorithm=long_rounds(context, 64), net=tanh_net(context))
 
 
 class PALKeys(DQNKeys, OneStepKeys, frozen=True):

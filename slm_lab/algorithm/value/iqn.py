@@ -6,13 +6,11 @@ from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.distributional import midpoints, of_action, refuse_loss_spec, shifted
-from slm_lab.algorithm.setup import Setup
 from slm_lab.algorithm.value.dqn import DQN, DQNKeys, Fit, Lookahead, long_rounds
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.keys import Width
 from slm_lab.lib.math_util import quantile_huber_loss
-from slm_lab.net.heads import QuantileHead
-from slm_lab.net.net import Net
+from slm_lab.net import Net, QuantileHead
 
 
 class IQNKeys(DQNKeys, frozen=True):
@@ -47,11 +45,8 @@ class IQN(DQN):
     keys: IQNKeys
     compilable = True
 
-    def __init__(self, keys: IQNKeys, setup: Setup) -> None:
-        super().__init__(keys, setup)
-        refuse_loss_spec(self)
-
     def make_head(self, width: int) -> nn.Module:
+        refuse_loss_spec(self)
         return QuantileHead(self.setup.net.keys, width, self.setup.spaces.action.choices[0], self.keys.num_cosines)
 
     def action_values(self, net: Net, features: Tensor, generator: Generator | None) -> Tensor:

@@ -2,24 +2,20 @@
 
 import torch
 from pydantic import Field
-from torch import Generator, Tensor, nn
+from torch import Tensor, nn
 
-from slm_lab.algorithm.base import Algorithm, Round
+from slm_lab.algorithm.base import Round, Setup
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
-from slm_lab.algorithm.parts.exploration import Exploration, ExplorationKeys
+from slm_lab.algorithm.parts.exploration import ExplorationKeys
 from slm_lab.algorithm.parts.meter import value_step
 from slm_lab.algorithm.parts.minibatches import Minibatches
-from slm_lab.algorithm.setup import Setup
+from slm_lab.algorithm.value.base import ValueLearner
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.keys import Count, Fraction, Repeats, Steps, is_on
 from slm_lab.lib.math_util.returns import lambda_returns
 from slm_lab.lib.math_util.targets import pick
 from slm_lab.memory import Memory
-from slm_lab.net.distributions import allowed
-from slm_lab.net.heads import QHead
-from slm_lab.net.keys import Q_HEAD_KEYS
-from slm_lab.net.layers import PixelNorm, insert_after, training, weight_noise
-from slm_lab.net.net import Net
+from slm_lab.net import PixelNorm, allowed, insert_after, training, weight_noise
 
 
 class PQNKeys(ExplorationKeys, frozen=True):
@@ -40,28 +36,19 @@ class PQNKeys(ExplorationKeys, frozen=True):
         return self.time_horizon
 
 
-class PQN(Algorithm):
+class PQN(ValueLearner):
     """Q(lambda) on fresh rollouts, with layer normalisation and no replay or target net (Gallici et al. 2024)."""
 
     Keys = PQNKeys
     keys: PQNKeys
-    q: Net
-    actions = ("discrete",)
     memories = ("OnPolicyBatchReplay",)
-    net_keys = Q_HEAD_KEYS
-    metrics = ("loss", "q_value", "td_error", "grad_norm")
     compilable = True
 
     def __init__(self, keys: PQNKeys, setup: Setup) -> None:
         super().__init__(keys, setup)
-        self.explore = Exploration(self, keys)
-        self.add_net("q", setup.net, lambda width: QHead(setup.net.keys, width, setup.spaces.action.choices[0]))
         self.minibatches = Minibatches[tuple[Tensor]](self, keys.minibatch_size)
         self.targets = setup.compiler(self._targets)
         self.step = setup.compiler(self._step)
-
-    def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
-        return self.explore.choose(self.q, features, mask, generator)
 
     def learn(self, memory: Memory) -> None:
         self.update(memory.sample(self.frame))
@@ -79,7 +66,7 @@ class PQN(Algorithm):
 
     def _step(self, rows: Tensor, real: Tensor) -> Tensor:
         batch, (targets,) = self.minibatches.take(rows, real)
-        with weight_noise(self.explore.noisy_layers(), self.setup.generator), training(self.q):
+        with weight_noise(self.noisy_layers(), self.setup.generator), training(self.q):
             taken = pick(self.q(self.q.read_rollout(batch).now), batch.action)
         loss = weighted_mean(self.setup.net.keys.loss_spec(taken, targets), batch.weight) / 2
         value_step(self.meter, self.optimizers, loss, taken, (targets - taken).abs(), batch.weight)

@@ -8,8 +8,7 @@ from slm_lab.algorithm.parts.distributional import midpoints, of_action, refuse_
 from slm_lab.algorithm.value.dqn import DQN, DQNKeys, Fit, Lookahead
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.math_util import quantile_huber_loss
-from slm_lab.net.heads import QHead
-from slm_lab.net.net import Net
+from slm_lab.net import Net, QHead
 
 
 class QRDQNKeys(DQNKeys, frozen=True):

@@ -2,22 +2,19 @@
 
 import torch
 from pydantic import Field
-from torch import Generator, Tensor
+from torch import Tensor
 
-from slm_lab.algorithm.base import Algorithm
+from slm_lab.algorithm.base import Setup
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
-from slm_lab.algorithm.parts.exploration import Exploration, ExplorationKeys, tanh_net
+from slm_lab.algorithm.parts.exploration import ExplorationKeys, tanh_net
 from slm_lab.algorithm.parts.meter import value_step
-from slm_lab.algorithm.setup import Setup
+from slm_lab.algorithm.value.base import ValueLearner
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.keys import Repeats, Steps
 from slm_lab.lib.math_util import nstep_returns
 from slm_lab.lib.math_util.targets import pick
 from slm_lab.memory import Memory
-from slm_lab.net.heads import QHead
-from slm_lab.net.keys import Q_HEAD_KEYS
-from slm_lab.net.layers import training, weight_noise
-from slm_lab.net.net import Net
+from slm_lab.net import training, weight_noise
 
 
 class SARSAKeys(ExplorationKeys, frozen=True):
@@ -39,25 +36,16 @@ def sarsa_targets(batch: Batch[Tensor], next_q: Tensor, drawn: Tensor, gamma: Te
     return nstep_returns(batch.reward, pick(next_q, next_action), batch.terminated, batch.truncated, gamma, n)
 
 
-class SARSA(Algorithm):
+class SARSA(ValueLearner):
     """Learns the values of the exploring policy itself, one step for each rollout."""
 
     Keys = SARSAKeys
     keys: SARSAKeys
-    q: Net
-    actions = ("discrete",)
-    net_keys = Q_HEAD_KEYS
-    metrics = ("loss", "q_value", "td_error", "grad_norm")
     compilable = True
 
     def __init__(self, keys: SARSAKeys, setup: Setup) -> None:
         super().__init__(keys, setup)
-        self.explore = Exploration(self, keys)
-        self.add_net("q", setup.net, lambda width: QHead(setup.net.keys, width, setup.spaces.action.choices[0]))
         self.update = self._update if setup.whole_episodes else setup.compiler(self._update)
-
-    def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
-        return self.explore.choose(self.q, features, mask, generator)
 
     def learn(self, memory: Memory) -> None:
         self.update(memory.sample(self.frame))
@@ -70,7 +58,7 @@ class SARSA(Algorithm):
 
     def _update(self, batch: Batch[Tensor]) -> None:
         features = self.q.read_rollout(batch)
-        with weight_noise(self.explore.noisy_layers(), self.setup.generator):
+        with weight_noise(self.noisy_layers(), self.setup.generator):
             with training(self.q):
                 taken = pick(self.q(features.now), batch.action)
             targets = self.targets(batch, self.q(features.next))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from slm_lab.algorithm import Algorithm
-from slm_lab.net.target import reset_targets
+from slm_lab.algorithm.parts.targets import reset_targets
 from slm_lab.process.shared_memory import map_parts
 
 Mode = Literal["shared", "synced"]
