@@ -153,7 +153,7 @@ class Spaces(BaseModel, frozen=True):
     @property
     def warnings(self) -> dict[str, str]:
         """One warning of each kind, which is training's where several environments share it."""
-        warnings = {}
+        warnings: dict[str, str] = {}
         for role, traits in self.others.items():
             warnings |= {kind: f"in meta.{role}_env, {text}" for kind, text in traits.warnings.items()}
         return warnings | self.traits.warnings

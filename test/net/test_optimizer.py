@@ -98,10 +98,10 @@ def test_a_rule_has_every_argument_that_changes_the_update(name):
 
 
 @pytest.mark.parametrize(("name", "options"), LESS_USUAL, ids=str)
-def test_the_less_usual_arguments_are_saved_only_when_set(name, options):
+def test_the_less_usual_arguments_are_saved_whether_set_or_not(name, options):
     keys = OptimKeys.parse({"name": name, **options}, "")
     assert OptimKeys.parse(keys.model_dump(), "") == keys
-    assert "maximize" not in OptimKeys.parse({"name": name}, "").model_dump()
+    assert OptimKeys.parse({"name": name}, "").model_dump()["maximize"] is False
 
 
 def test_compiled_rules_step_as_eager_ones_and_follow_the_learning_rate():
