@@ -101,9 +101,10 @@ def refuse_changes(
     if changed:
         lines = "".join(f"\n  {line}" for line in changed)
         raise InputError(f"the spec is not the one that {folder.path} was run with. {rule}:{lines}")
-    kept = [line.partition(" -> ")[0] for line in differences(saved, asked)]
+    paths = (line.partition(": ")[0] for line in differences(saved, asked))
+    kept = dict.fromkeys(".".join(path.split(".")[:3]) for path in paths)
     if kept:
-        notify(f"Where the spec sets no value, the run keeps its own, and not the default: {'; '.join(kept)[:1000]}")
+        notify(f"The spec does not set these keys, so they keep the run's own values: {', '.join(kept)}")
 
 
 def code_notices(folder: RunFolder) -> list[str]:

@@ -79,5 +79,6 @@ class RingKernels:
         numbers = counts[0] - stored + (shares[None] * stored).long()  # as `Replay.draw` draws them
         successors, new_ends = self.ring.successors(numbers)
         ends.copy_(new_ends)
-        for name, values in (self.ring.transitions(numbers) | successors).items():
+        constants = {"weight": torch.ones(()), "steps": torch.ones((), dtype=torch.int64)}  # a borrower may change them
+        for name, values in (constants | self.ring.transitions(numbers) | successors).items():
             getattr(self._batch, name).copy_(values)

@@ -264,6 +264,7 @@ def test_compiled_replay_holds_and_serves_what_eager_replay_does(env, envs, freq
         served = []
         for frame in range(120, 600, 40):
             session.advance(frame)
+            memory.borrow(frame).weight.zero_()  # as a borrower may
             served += [list(memory.borrow(frame).map(torch.clone)) for _ in range(10)]
         assert (memory.borrow(0) is memory.borrow(0)) == is_compiled
         return served, memory.ring.fields

@@ -38,7 +38,13 @@ def test_a_trial_is_compared_by_the_keys_that_its_file_sets(monkeypatch, caplog)
         slm_lab.run(spec_of("PPO", frames=128, training_epoch=1, **SHORT), mode="train@half")
     slm_lab.run(spec_of("PPO", frames=128, **SHORT), mode="train@half")
     assert digests("half") == digests("whole")
-    assert "the run keeps its own, and not the default: agent.algorithm.entropy_coef_spec" in caplog.text
+    kept = caplog.text.partition("keep the run's own values: ")[2].splitlines()[0].split(", ")
+    assert {key.rpartition(".")[2] for key in kept} == {
+        "training_epoch",
+        "entropy_coef_spec",
+        "hid_layers",
+        "optim_spec",
+    }
 
 
 @pytest.mark.parametrize(
