@@ -133,7 +133,8 @@ class Checkpoints:
             contents = torch.load(path, map_location="cpu", weights_only=True)
             if contents["format"] > FORMAT:
                 raise _Unusable(f"has format {contents['format']}, which needs a later slm-lab")
-            changed = differences(migrate_identity(contents["identity"], self.folder.format), self.identity)
+            identity = migrate_identity(contents["identity"], self.folder.format, self.identity)
+            changed = differences(identity, self.identity)
             if changed:
                 raise _Unusable(f"belongs to another spec or session ({', '.join(changed[:5])})")
             for segment in _segments(contents["rings"]):

@@ -85,12 +85,16 @@ def migrate_summary(summary: Summary) -> Summary:
     return summary
 
 
-def migrate_identity(identity: State, folder_format: int) -> State:
+def migrate_identity(identity: State, folder_format: int, today: State) -> State:
     """Returns a checkpoint's copy of its spec, which leaves out what a resume may change."""
     identity = migrate_spec(identity, folder_format)
     del identity["meta"]["stop"]
     if not identity["meta"]["distributed"]:
         identity["meta"].pop("max_session", None)
+    for name, key in (("algorithm", "name"), ("net", "type"), ("critic_net", "type")):
+        block = _block(identity["agent"], name)
+        if ":" in block.get(key, ""):  # a user's class, whose name does not say which later keys it inherits
+            _add(block, _block(today["agent"], name))
     return identity
 
 
@@ -162,11 +166,11 @@ def _driver(trainer: State, spec: State, spaces: Spaces) -> State:
 
 
 def _learner(state: State, spec: State) -> State:
-    is_simba = spec["agent"]["algorithm"]["name"] == "SimbaV2"
+    is_simba = "v_max" in spec["agent"]["algorithm"]  # by its keys, since a subclass has another name
     for name, transform in state["transforms"].items():
         if transform and (name == "rewards" or {"nets", "starts", "moments"} <= transform.keys()):
             transform["largest"] = 0.0
-        elif is_simba and name == "own 0":
+        elif is_simba and name == "own 0" and transform.keys() == {"returns", "moments"}:
             transform["largest"] = float(transform["moments"][3])
             transform["moments"] = transform["moments"][:3]
     no_inputs = {"observations": 0, "counts": [0, 0, 0, 0.0]}

@@ -1,5 +1,6 @@
 """The one loop that plays whole episodes: for evaluation, for recording, and to be watched."""
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -25,23 +26,25 @@ def raw_actions(actor: RawActor, envs: VecEnv, active: Sequence[int] | None = No
         return list(actor(envs.observations(active), envs.first(), envs.buffers.mask))
 
 
-def play(envs: VecEnv, actor: Actor | RawActor, numbers: range, seeds: Sequence[int], limit: int) -> Iterator[Played]:
+def play(
+    envs: VecEnv, actor: Actor | RawActor, numbers: range, seeds: Sequence[int], limit: int, keep_actions: bool = False
+) -> Iterator[Played]:
     """Plays the episodes of these `numbers`, one in each of the first environments, for at most `limit` steps.
 
-    `seeds` has one seed for each environment.
+    `seeds` has one seed for each environment. With `keep_actions`, the environments get copies, which they may change.
     """
     envs.reset(seeds)
     active = list(range(len(numbers)))
     yield Played(None, [], [])
     for step in range(limit):
+        frames = envs.frames()
+        _check_numbers("observation", frames, envs, active, numbers, step)
         if isinstance(actor, RawActor):
             actions = raw_actions(actor, envs, active)
         else:
-            frames = envs.frames()
-            _check_numbers("observation", frames, envs, active, numbers, step)
             actions = actor(frames, envs.first(), envs.buffers.mask)
             _check_numbers("action", actor.action.numpy(), envs, active, numbers, step)
-        _, finished = envs.step(actions, active)
+        _, finished = envs.step(copy.deepcopy(actions) if keep_actions else actions, active)
         ended = [episode for episode in finished if episode.env in active]
         for episode in ended:
             active.remove(episode.env)

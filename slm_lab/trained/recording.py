@@ -34,7 +34,8 @@ def record(saved: Saved, episodes: int, out: Path, sample: bool, seed: int) -> l
     def each_episode(envs: VecEnv) -> Iterator[dict[str, Any]]:
         for number in range(episodes):
             env_seed = derive(seed, "recording", number) % 2**31
-            episode = _episode(envs, play(envs, actor, range(number, number + 1), [env_seed], spec.meta.eval_max_t))
+            steps = play(envs, actor, range(number, number + 1), [env_seed], spec.meta.eval_max_t, keep_actions=True)
+            episode = _episode(envs, steps)
             results.append((sum(episode["rewards"]), len(episode["rewards"])))
             yield episode | {"seed": env_seed}
 

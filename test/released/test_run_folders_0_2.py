@@ -1,6 +1,7 @@
 """Run folders that version 0.2 wrote open whole. test/data/released_0_2/write.py says how they were made."""
 
 import base64
+import json
 import re
 import shutil
 import subprocess
@@ -186,3 +187,26 @@ def test_the_script_goes_on_with_its_run():
 def test_both_spec_files_still_resolve_to_the_spec_of_the_run(name, way, capsys):
     copy_to_go_on(name)
     assert_refuses_one_change_alone(capsys, name, way)
+
+
+@pytest.mark.usefixtures("in_process")
+def test_the_run_of_a_subclass_goes_on_as_its_parents_does(capsys):
+    """The release left some inherited keys out of what it stored, and the migration cannot go by the class's name."""
+
+    def renamed(spec):
+        algorithm = spec["agent"]["algorithm"]
+        algorithm["name"] = "mine.py:Mine"
+        del algorithm["critic_updates"]
+        return spec
+
+    folder = copy_of("simba")
+    (folder / "code/mine.py").write_text("from slm_lab.extend import SimbaV2\n\nclass Mine(SimbaV2): pass\n")
+    for path in folder.glob("*_spec.json"):
+        path.write_text(json.dumps(renamed(json.loads(path.read_text()))))
+    for path in folder.glob("model/*_checkpoint*.pt"):
+        checkpoint = torch.load(path)
+        renamed(checkpoint["identity"])
+        torch.save(checkpoint, path)
+    _, messages = succeed(capsys, "resume", folder, "--workers", 1)
+    assert not re.search("starts again|resumes from", messages)
+    assert_run_holds(folder, expected("simba")["resumed"])
