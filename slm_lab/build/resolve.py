@@ -4,9 +4,8 @@ import secrets
 from dataclasses import replace
 from typing import Any
 
-from slm_lab.build.environment import read_env
+from slm_lab.build.environment import read_changes, read_env, under
 from slm_lab.build.factories import load_rule, make_hooks
-from slm_lab.build.held_out import read_changes, under
 from slm_lab.env import EnvSource
 from slm_lab.env.check.probe import probe
 from slm_lab.env.check.running import check_env
@@ -45,21 +44,12 @@ def resolve(raw: RawSpec, seed: int | None = None) -> Spec:
                 changes = read_changes(getattr(meta, key), f"meta.{key}", source, spaces, meta.env_copies)
                 meta = meta.model_copy(update={key: changes})
         agent = AgentReader(source.keys, meta, spaces, raw.folder).read(blocks.translate_agent(spaces))
-        spec = Spec(
-            name=raw.name,
-            env=source.keys,
-            meta=meta,
-            spaces=spaces,
-            folder=raw.folder,
-            code=raw.code,
-            registered=source.registered,
-            notices=(*blocks.warning, *blocks.notices),
-            ignored=tuple(blocks.ignored),
-            **agent,
-        )
+        spec = Spec(raw.name, source.keys, meta, spaces, raw.folder, raw.code, source.registered, **agent)
         make_hooks(spec)
         load_rule(spec)
-        return replace(spec, code=code_for(raw.folder))
+        if blocks.ignored:
+            blocks.notices.insert(0, f"Ignored, as in SLM Lab: {', '.join(blocks.ignored)}")
+        return replace(spec, code=code_for(raw.folder), notices=tuple(blocks.notices), ignored=tuple(blocks.ignored))
 
 
 def with_traits(spec: Spec, thorough: bool = False) -> Spec:

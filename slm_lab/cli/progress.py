@@ -15,7 +15,7 @@ from slm_lab.experiment.observer import Key, Observer, SearchProgress
 from slm_lab.lib.notices import listening, once_each, printable
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import Cell, SessionSummary, Summary
-from slm_lab.session.progress import Progress
+from slm_lab.session import Progress
 
 _SECONDS_BETWEEN_LINES = 5.0
 _COLUMNS = ("frames", "speed", "train", "eval", "metrics", "left")

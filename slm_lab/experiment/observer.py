@@ -6,7 +6,7 @@ from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import Cell, SessionSummary, Summary, TrialSummary
 
 if TYPE_CHECKING:
-    from slm_lab.session.progress import Progress
+    from slm_lab.session import Progress
 
 Key = tuple[int, int]  # the index of a trial or of a study's cell, and that of a session
 

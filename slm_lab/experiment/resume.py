@@ -20,7 +20,7 @@ from slm_lab.session import SessionConfig, checkpoints_of
 from slm_lab.spec import objects
 from slm_lab.spec.model import Spec
 from slm_lab.spec.raw import RawSpec, load_raw_spec
-from slm_lab.spec.stored import load_trial_spec, paths_set_by, restore
+from slm_lab.spec.stored import PackedSpec, load_trial_spec, paths_set_by
 
 
 def spec_to_resume(folder: RunFolder, summary: Summary, raw: RawSpec | None, sets: Sequence[str]) -> Spec:
@@ -31,7 +31,7 @@ def spec_to_resume(folder: RunFolder, summary: Summary, raw: RawSpec | None, set
     written = None
     if raw is None:
         body = load_raw_spec(saved.to_dict(), sets=sets).body | {"name": saved.name}
-        asked = restore(body, saved.spaces, saved.folder, saved.code) if sets else saved
+        asked = PackedSpec(body, saved.spaces, saved.folder, saved.code).unpack() if sets else saved
         frames = asked.env.max_frame
     else:
         raw = _with_code_of(saved, raw).with_values({"meta.max_session": 1} if summary.mode == "dev" else {})

@@ -15,7 +15,7 @@ from slm_lab.experiment.run import Run
 from slm_lab.lib.notices import Notice, listening, notify
 from slm_lab.process.signals import handling
 from slm_lab.runs.summary import SessionSummary, Status
-from slm_lab.session.progress import Progress
+from slm_lab.session import Progress
 
 Stages = Iterator[Sequence[Task]]
 

@@ -27,17 +27,8 @@ from slm_lab.runs.ring_rows import RingRows, stretches
 
 FORMAT = 3  # of a checkpoint's contents
 Segment = dict[str, Any]  # file, start, end and crc
-_UNREADABLE = (
-    OSError,
-    EOFError,
-    KeyError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-    pickle.UnpicklingError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
+_FORMAT_ERRORS = (pickle.UnpicklingError, zipfile.BadZipFile, zlib.error)
+_UNREADABLE = (OSError, EOFError, KeyError, RuntimeError, TypeError, ValueError, *_FORMAT_ERRORS)
 
 
 class _Unusable(Exception):

@@ -7,7 +7,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import count
@@ -39,10 +39,29 @@ def safe_name(name: str) -> str:
 
 
 @dataclass(frozen=True)
+class _File:
+    """A path in a run folder, as an attribute of it. `{name}` stands for the spec's name."""
+
+    pattern: str
+
+    def __get__(self, folder: "RunFolder", owner: type) -> Path:
+        return folder.path / self.pattern.format(name=folder.name)
+
+
+@dataclass(frozen=True)
 class RunFolder:
     path: Path
     name: str
     format: int = field(default=FORMAT, compare=False)
+
+    summary = _File("summary.json")
+    report = _File("report.html")
+    code = _File("code")  # copies of the user's own Python files and data
+    search_spec = _File("{name}_search_spec.json")  # as it was written, with its seed
+    best_spec = _File("best_spec.json")
+    experiment_table = _File("{name}_experiment_df.csv")
+    study_spec = _File("{name}_study_spec.json")  # as it was written, with its seed and whatever has been added
+    study_table = _File("study.csv")
 
     @classmethod
     def create(cls, name: str, out: str | os.PathLike[str] | None) -> Self:
@@ -70,29 +89,6 @@ class RunFolder:
         summary = folder.read_summary()
         return cls(folder.path, safe_name(summary.name), summary.format)
 
-    @property
-    def summary(self) -> Path:
-        return self.path / "summary.json"
-
-    @property
-    def report(self) -> Path:
-        return self.path / "report.html"
-
-    @property
-    def code(self) -> Path:
-        """Copies of the user's own Python files and data."""
-        return self.path / "code"
-
-    @property
-    def search_spec(self) -> Path:
-        """A search's spec as it was written, with its seed."""
-        return self.path / f"{self.name}_search_spec.json"
-
-    @property
-    def study_spec(self) -> Path:
-        """A study's spec as it was written, with its seed and whatever has been added."""
-        return self.path / f"{self.name}_study_spec.json"
-
     def cell(self, name: str) -> Self:
         """Returns a study's cell, whose folder and spec have one name."""
         return type(self)(self.path / _CELLS / name, name, self.format)
@@ -103,10 +99,6 @@ class RunFolder:
         above = self.path.parent
         return above.parent if above.name == _CELLS and is_a_run(above.parent) else None
 
-    @property
-    def study_table(self) -> Path:
-        return self.path / "study.csv"
-
     def trial_report(self, trial: int) -> Path:
         return self.path / "trials" / f"{trial}.html"
 
@@ -115,20 +107,11 @@ class RunFolder:
             first = self.cell(summary.study.cells[0].folder).path
             raise InputError(f"{self.path} is a study. Name one of its cells, such as {first}")
 
-    @property
-    def best_spec(self) -> Path:
-        return self.path / "best_spec.json"
-
-    @property
-    def experiment_table(self) -> Path:
-        return self.path / f"{self.name}_experiment_df.csv"
-
     def session_files(self, trial: int, session: int) -> list[Path]:
         """Returns everything that one session has written."""
         pattern = f"{glob.escape(self.prefix(trial, session))}[_.]*"
-        return [
-            path for part in ("info", "model", "log") for path in (self.path / part).glob(pattern) if path.is_file()
-        ]
+        paths = (path for part in ("info", "model", "log") for path in (self.path / part).glob(pattern))
+        return list(filter(Path.is_file, paths))
 
     def resume_files(self, trial: int, session: int) -> list[Path]:
         """Returns a session's checkpoints and saved replay."""
@@ -248,9 +231,8 @@ class RunFolder:
         contents = read_json(self.summary)
         stored = contents.get("format")
         if isinstance(stored, int) and stored > FORMAT:
-            raise InputError(
-                f"{self.path} has format {stored}, and this version reads up to {FORMAT}. Upgrade slm-lab."
-            )
+            cause = f"has format {stored}, and this version reads up to {FORMAT}"
+            raise InputError(f"{self.path} {cause}. Upgrade slm-lab.")
         return migrate_summary(_sound(self.summary, contents, Summary, summary_faults))
 
     def write_summary(self, summary: Summary) -> None:
@@ -300,12 +282,10 @@ def find_run(path: str, name: str | None = None) -> RunFolder:
         return RunFolder.open(path if Path(path).exists() or not (DATA / path).exists() else DATA / path)
     runs = []
     for candidate in list_runs():
-        try:
+        with suppress(InputError):
             summary = RunFolder.open(candidate).read_summary()
-        except InputError:
-            continue
-        if name in (None, summary.name):
-            runs.append((summary.started, candidate))
+            if name in (None, summary.name):
+                runs.append((summary.started, candidate))
     if not runs:
         raise InputError(f"there is no run{f' of {name}' if name else ''} under {DATA.resolve()}")
     return RunFolder.open(sorted(runs, key=lambda run: run[0])[-1][1])
@@ -315,9 +295,7 @@ def _new_folder(stem: str) -> Path:
     DATA.mkdir(exist_ok=True)
     for attempt in count(1):
         path = DATA / (stem if attempt == 1 else f"{stem}_{attempt}")
-        try:
+        with suppress(FileExistsError):
             path.mkdir()
-        except FileExistsError:
-            continue
-        return path
-    raise AssertionError("unreachable")
+            break
+    return path

@@ -46,13 +46,8 @@ _ALGORITHMS: dict[str, State] = {
     "CrossQ": _TWIN_CRITICS | {"actor_value": "min"},
 }
 _NETS = {"RecurrentNet": {"attention_window": 16, "attention_heads": 4}}
-_DECAYING = {"decoupled_weight_decay": False}
-_OPTIMIZERS: dict[str, State] = {
-    "Adam": _DECAYING,
-    "RAdam": _DECAYING,
-    "NAdam": _DECAYING,
-    "Adagrad": {"initial_accumulator_value": 0.0},
-}
+_OPTIMIZERS: dict[str, State] = {name: {"decoupled_weight_decay": False} for name in ("Adam", "RAdam", "NAdam")}
+_OPTIMIZERS["Adagrad"] = {"initial_accumulator_value": 0.0}
 
 
 def migrate_spec(stored: State, folder_format: int) -> State:

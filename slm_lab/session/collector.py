@@ -17,7 +17,7 @@ from slm_lab.policy import Policy
 from slm_lab.policy.actor import Actor
 from slm_lab.session.rollout import RolloutWriter
 from slm_lab.session.source import Source
-from slm_lab.session.training_envs import Finished, TrainingEnvs
+from slm_lab.session.training_envs import TrainingEnvs
 from slm_lab.spec.model import Spec
 
 MOST_STEPS = 256  # at a time, so that a long rollout still shows progress and hears Ctrl-C
@@ -69,12 +69,6 @@ class Collector(Source):
             return None
         self._filled = self._ended = 0
         return self._rollout if rows == len(self._rollout.reward) else self._rollout.map(lambda field: field[:rows])
-
-    def take_episodes(self) -> list[Finished]:
-        return self.envs.take_episodes()
-
-    def close(self) -> None:
-        self.envs.close()
 
     def _step(self, end: int, episodes: int) -> None:
         """Fills the rows up to `end`, or fewer if the rollout then has so many episodes."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -47,33 +47,24 @@ class Evaluator(Protocol):
         """Returns a policy's results on the episodes that `seed` stands for."""
 
 
+@dataclass(eq=False)
 class EnvEvaluator:
-    """Plays the spec's environment. Each episode has its own seed and is played to its end, so none is favoured.
+    """Plays the spec's environment. Each episode has its own seed and is played to its end, so none is favoured."""
 
-    With `enough_frames`, it starts no more episodes once those that it has played have taken so many.
-    """
+    spec: Spec
+    episodes: int
+    sample: bool = False
+    compiler: Compiler = field(default_factory=Compiler)
+    device: torch.device = CPU
+    most_envs: int = 10
+    enough_frames: float = np.inf  # once its episodes have taken so many, it starts no more
+    _actor: Actor | RawActor | None = None
+    _envs: VecEnv | None = None
 
-    def __init__(
-        self,
-        spec: Spec,
-        episodes: int,
-        sample: bool = False,
-        compiler: Compiler | None = None,
-        device: torch.device = CPU,
-        most_envs: int = 10,
-        enough_frames: float = np.inf,
-    ) -> None:
-        self.spec = spec
-        self.episodes = episodes
-        self.sample = sample
-        self.compiler = compiler or Compiler()
-        self.device = device
-        self.enough_frames = enough_frames
-        if spec.spaces.traits.batched == "tensor":
-            most_envs = _MOST_BATCHED
-        self.count = 1 if spec.spaces.traits.in_turn else min(episodes, most_envs)
-        self._actor: Actor | RawActor | None = None
-        self._envs: VecEnv | None = None
+    def __post_init__(self) -> None:
+        traits = self.spec.spaces.traits
+        most_envs = _MOST_BATCHED if traits.batched == "tensor" else self.most_envs
+        self.count = 1 if traits.in_turn else min(self.episodes, most_envs)
 
     def evaluate(self, policy: Policy, seed: int, heartbeat: Heartbeat = lambda: None) -> Evaluation:
         seed = derive(seed, "evaluation")
@@ -119,11 +110,8 @@ class EnvEvaluator:
 def random_return(spec: Spec, heartbeat: Heartbeat) -> float:
     """Returns the mean return of random play: over 100 episodes, or fewer once they have taken 20,000 frames."""
     spec = replace(spec, algorithm=Part(Random, AlgorithmKeys(name="Random")), channels={})
-    evaluator = EnvEvaluator(
-        spec,
-        _BASELINE_EPISODES,
-        most_envs=1 if spec.spaces.obs.has_images else 5,
-        enough_frames=min(_BASELINE_FRAMES, spec.env.max_frame),
-    )
+    most_envs = 1 if spec.spaces.obs.has_images else 5
+    frames = min(_BASELINE_FRAMES, spec.env.max_frame)
+    evaluator = EnvEvaluator(spec, _BASELINE_EPISODES, most_envs=most_envs, enough_frames=frames)
     episodes = evaluator.evaluate(make_algorithm(spec), 0, heartbeat).episodes
     return float(np.mean([episode.score for episode in episodes]))

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -25,7 +25,6 @@ from slm_lab.session.drivers import make_driver
 from slm_lab.session.drivers.sharing import train_together
 from slm_lab.session.evaluators import EnvEvaluator, Evaluation, Evaluator, random_return
 from slm_lab.session.gauges import WeightChange
-from slm_lab.session.progress import Progress
 from slm_lab.session.scores import Row, Scores
 from slm_lab.session.stopping import Stopping
 from slm_lab.session.stopwatch import Stopwatch
@@ -37,6 +36,16 @@ _HEARTBEAT = 0.1  # seconds
 # With `checkpoint_frequency: auto`, saves are skipped to keep them to this share of the time, for at most so long.
 _CHECKPOINT_SHARE = 0.02
 _LONGEST_DELAY = 60
+
+
+class Progress(NamedTuple):
+    """How far a session has got, as it tells whoever runs it."""
+
+    frame: int
+    fps: float | None = None
+    train_return: float | None = None
+    eval_return: float | None = None
+    eval_metrics: dict[str, float] = {}
 
 
 class Interrupted(BaseException):
@@ -170,20 +179,14 @@ class LiveSession:
     def summarise(self) -> SessionSummary:
         seconds = dict(self.stopwatch.seconds, update=self.driver.update_seconds)
         seconds["collect"] = seconds.pop("train", 0.0) - seconds["update"]
-        return self.summary.model_copy(
-            update={
-                "frames": self.frame,
-                "gradient_steps": self.algorithm.gradient_steps,
-                "fps": self._fps(),
-                "train_return": self.scores.recent_return,
-                "total_reward_ma": self.scores.moving_average,
-                "late_eval_return": self.scores.late_evaluation,
-                "train_metrics": self.scores.train_metrics,
-                "late_eval_metrics": self.scores.late_eval_metrics,
-                "weights_digest": digest(self.algorithm.weights()),
-                "seconds": {name: round(value, 3) for name, value in seconds.items()},
-            }
-        )
+        counts = {
+            "frames": self.frame,
+            "gradient_steps": self.algorithm.gradient_steps,
+            "fps": self._fps(),
+            "weights_digest": digest(self.algorithm.weights()),
+            "seconds": {name: round(value, 3) for name, value in seconds.items()},
+        }
+        return self.summary.model_copy(update=counts | self.scores.for_summary())
 
     def close(self) -> None:
         self.driver.close()
@@ -286,20 +289,19 @@ class LiveSession:
     def _save(self) -> None:
         self.stopwatch.charge("train")
         self.saved = self.frame
-        self.checkpoints.save(
-            {
-                "algorithm": self.algorithm.state_dict(),
-                "driver": self.driver.state_dict(),
-                "scores": self.scores.state_dict(),
-                "stopping": self.stopping.state_dict(),
-                "callbacks": {name: callback.state_dict() for name, callback in self.callbacks.items()},
-                "streams": read_globals(),
-                "summary": self.summary.model_dump(),
-                "best_weights": self._best_weights,
-                "marks": [self.logged, self.evaluated, self.saved],
-                "seconds": dict(self.stopwatch.seconds),
-            }
-        )
+        state = {
+            "algorithm": self.algorithm.state_dict(),
+            "driver": self.driver.state_dict(),
+            "scores": self.scores.state_dict(),
+            "stopping": self.stopping.state_dict(),
+            "callbacks": {name: callback.state_dict() for name, callback in self.callbacks.items()},
+            "streams": read_globals(),
+            "summary": self.summary.model_dump(),
+            "best_weights": self._best_weights,
+            "marks": [self.logged, self.evaluated, self.saved],
+            "seconds": dict(self.stopwatch.seconds),
+        }
+        self.checkpoints.save(state)
         seconds = self.stopwatch.charge("checkpoint")
         self._next_save = time.perf_counter() + min(seconds / _CHECKPOINT_SHARE, _LONGEST_DELAY)
 

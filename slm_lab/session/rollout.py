@@ -36,9 +36,7 @@ class RolloutWriter:
         self.compiler = compiler
         self.compiled = compiler.enabled
         self.row = np.zeros(1, np.int64)  # the next to fill
-        self.suspect = np.zeros(
-            1, np.float32
-        )  # a compiled step makes it NaN when it stores a number that is not finite
+        self.suspect = np.zeros(1, np.float32)  # NaN once a compiled step has stored a number that is not finite
         self._row = staying(self.row)
         self._suspect = staying(self.suspect)
         buffers: Any = StepBuffers._make(map(staying, envs.buffers))

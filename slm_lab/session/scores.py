@@ -34,20 +34,18 @@ class Scores:
         return fmean(self.recent) if self.recent else None
 
     @property
-    def moving_average(self) -> float | None:
-        return fmean(self.row_rewards["train"]) if self.row_rewards["train"] else self.recent_return
-
-    @property
     def late_evaluation(self) -> float | None:
         return fmean(score for _, score in self.late_evaluations) if self.late_evaluations else None
 
-    @property
-    def train_metrics(self) -> dict[str, float]:
-        return means(self.recent_metrics, self.metrics, self.known)
-
-    @property
-    def late_eval_metrics(self) -> dict[str, float]:
-        return mean_metrics(metrics for _, metrics in self.late_metrics)
+    def for_summary(self) -> dict[str, Any]:
+        """Returns the fields of a `SessionSummary` that are made of these figures."""
+        return {
+            "train_return": self.recent_return,
+            "total_reward_ma": fmean(self.row_rewards["train"]) if self.row_rewards["train"] else self.recent_return,
+            "late_eval_return": self.late_evaluation,
+            "train_metrics": means(self.recent_metrics, self.metrics, self.known),
+            "late_eval_metrics": mean_metrics(metrics for _, metrics in self.late_metrics),
+        }
 
     def add_episodes(self, finished: Sequence[Finished]) -> None:
         self.episodes += len(finished)

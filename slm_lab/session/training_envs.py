@@ -1,6 +1,6 @@
 """A session's own environments, with the frames and episodes that they have given."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -24,11 +24,6 @@ class Finished(NamedTuple):
     score: float
     length: int
     metrics: dict[str, float] = {}
-
-
-def shifted(episodes: list[Finished], frames: int) -> list[Finished]:
-    """Returns the same episodes, for a count of frames that is ahead by so many."""
-    return [episode._replace(frame=episode.frame + frames) for episode in episodes]
 
 
 class TrainingEnvs:
@@ -55,13 +50,14 @@ class TrainingEnvs:
         self.vec.close()
 
     @contextmanager
-    def closed(self) -> Iterator[None]:
-        """Closes the environments for a while, and then opens new ones."""
+    def closed(self, restore: Callable[[], object]) -> Iterator[None]:
+        """Closes the environments for a while, and then opens new ones for `restore` to bring up to date."""
         self.close()
         try:
             yield
-        finally:
+        finally:  # a session that is interrupted meanwhile is saved
             self.open()
+            restore()
 
     def count_step(self, restarted: list[int], finished: list[Episode]) -> int:
         """Counts one step of all the environments. Returns how many rows it brought to an end."""

@@ -46,10 +46,6 @@ class Translation:
         self._translate_meta()
         self._translate_env()
 
-    @property
-    def warning(self) -> list[str]:
-        return [f"Ignored, as in SLM Lab: {', '.join(self.ignored)}"] if self.ignored else []
-
     def translate_agent(self, spaces: Spaces) -> dict[str, Any]:
         if "hydra" in self.name + _built_in(self.net.get("type")):
             raise SpecError("agent", "SLM Lab itself no longer has HydraDQN or multi-task agents. Use DQN with MLPNet.")

@@ -2,15 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from slm_lab.env.keys import Arguments, WrapperKeys
 from slm_lab.env.metrics import SUCCESS, MetricKeys
@@ -30,7 +22,7 @@ class SchedulerKeys(Keys, frozen=True):
 
 class ResourceKeys(Keys, frozen=True):
     cpu: PositiveFloat = Field(1.0, description="Cores for each session. Default: `num_threads`.")
-    gpu: NonNegativeFloat = Field(0.0, description="GPUs for each session; a fraction lets sessions share one.")
+    gpu: float = Field(0.0, ge=0, description="GPUs for each session; a fraction lets sessions share one.")
 
 
 class ConfirmKeys(Keys, frozen=True):

@@ -27,17 +27,17 @@ Which = Literal["train", "eval", "test"]
 @dataclass(frozen=True, eq=False)
 class Spec:
     name: str
-    label: str
-    algorithm: Part[Algorithm]
-    memory: Part[Memory]
-    net: NetChoice
-    critic_net: NetChoice
     env: EnvKeys
     meta: MetaKeys
     spaces: Spaces
     folder: Path  # where the user's files are
     code: Code  # and what they held when the spec was read
-    registered: EnvSpec | None = None
+    registered: EnvSpec | None
+    label: str
+    algorithm: Part[Algorithm]
+    memory: Part[Memory]
+    net: NetChoice
+    critic_net: NetChoice
     init_from: str | None = None
     channels: dict[str, Part[RewardChannel]] = field(default_factory=dict)  # by their blocks' names in `agent`
     dataset: str | None = None

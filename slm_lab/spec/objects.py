@@ -1,4 +1,4 @@
-"""Classes and functions that stand in a spec made in Python, turned into names that any process can load."""
+"""A spec from Python or YAML as JSON. Classes and functions become names that any process can load."""
 
 import base64
 import inspect
@@ -8,7 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from slm_lab.env.keys import EnvKeys
 from slm_lab.lib.errors import InputError
+from slm_lab.lib.keys.tags import tagged, without_tags
 from slm_lab.process.user_code import Code, is_a_librarys
 
 FILE = "python_objects.py"  # which exists only in a run's code/
@@ -63,3 +65,38 @@ def _module_of(objects: dict[str, Any]) -> bytes:
     except (TypeError, pickle.PicklingError) as error:
         raise InputError(f"{', '.join(objects)} cannot be kept with the run: {error}. Move it to a file.") from error
     return f'{_HEAD}globals().update(load_objects(base64.b64decode("{text}")))\n'.encode()
+
+
+def saveable(value: Any, path: tuple[str, ...] = ()) -> Any:
+    """Returns a copy in which arguments lose nothing. Elsewhere keys become text, and sequences lists."""
+    if _is_an_argument(path):
+        return tagged(value)
+    if isinstance(value, Mapping):
+        return {str(key): saveable(item, path + _names_in(key, path)) for key, item in value.items()}
+    if not isinstance(value, list | tuple):
+        return without_tags(tagged(value))
+    if path[:1] == ("search",) and "__" in path[-1]:  # each choice is a value for the path that is searched
+        path = (*path[1:-1], path[-1].rpartition("__")[0])
+    return [saveable(item, path) for item in value]
+
+
+def _names_in(key: Any, path: tuple[str, ...]) -> tuple[str, ...]:
+    """Returns what a key adds to a path, which has no list indices."""
+    if path in (("study", "variants"), ("study", "envs")):  # a label, which may hold dots or be a number
+        return ("label",)
+    return tuple(name for name in str(key).strip().lower().split(".") if not name.isdecimal())
+
+
+def _is_an_argument(path: tuple[str, ...]) -> bool:
+    match path:
+        case ("meta", "eval_env" | "test_env", *rest):
+            return _is_an_argument(("env", *rest))
+        case ("study", "variants" | "envs", _, *rest):
+            return _is_an_argument(tuple(rest))
+        case ("meta", "hooks", "kwargs", _, *_) | ("agent", "algorithm", "kwargs", _, *_):
+            return True
+        case ("env", "kwargs", _, *_) | ("env", "wrappers", "kwargs", _, *_):
+            return True
+        case ("env", name, *_):
+            return name not in EnvKeys.model_fields
+    return False

@@ -17,8 +17,7 @@ from slm_lab.lib.keys.tags import key_among, sequence_tag
 from slm_lab.process.user_code import Code
 from slm_lab.runs.folder import RunFolder, is_a_run
 from slm_lab.spec.blocks import block_at
-from slm_lab.spec.objects import with_names
-from slm_lab.spec.saveable import saveable
+from slm_lab.spec.objects import saveable, with_names
 from slm_lab.spec.text.json_text import read_json
 from slm_lab.spec.text.reader import read_file
 from slm_lab.spec.text.syntax import MAX_DEPTH, VARIABLE, children, refuse_repeats

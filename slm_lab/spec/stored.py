@@ -1,6 +1,5 @@
 """Specs that have been resolved before: read back from a run folder, or sent to another process."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -20,36 +19,31 @@ from slm_lab.spec.raw import RawSpec
 _NEVER_DEFAULTS = ("env.kwargs", "env.wrappers", "agent.algorithm.kwargs", "agent.dataset_digest")
 
 
-def restore(saved: dict[str, Any], spaces: Spaces, folder: Path, code: Code, registered: EnvSpec | None = None) -> Spec:
-    """Returns the spec that `to_dict` gave, without touching its environment."""
-    use(code)
-    env = EnvKeys.parse(saved["env"], "env")
-    meta = MetaKeys.parse(saved["meta"], "meta")
-    agent = AgentReader(env, meta, spaces, folder).read(saved["agent"])
-    return Spec(
-        saved["name"], env=env, meta=meta, spaces=spaces, folder=folder, code=code, registered=registered, **agent
-    )
-
-
-def load_trial_spec(folder: RunFolder, trial: int) -> Spec:
-    return restore(folder.read_spec(trial), folder.read_spaces(trial), folder.user_code(), Code(folder.read_code()))
-
-
 class PackedSpec(NamedTuple):
-    """A spec as plain values, for another process."""
+    """A spec as plain values, which `to_dict` gave."""
 
     saved: dict[str, Any]
     spaces: Spaces
     folder: Path
     code: Code  # before anything that a process must import from it
-    registered: EnvSpec | None
+    registered: EnvSpec | None = None
 
     @classmethod
     def of(cls, spec: Spec) -> Self:
         return cls(spec.to_dict(), spec.spaces, spec.folder, spec.code, spec.registered)
 
     def unpack(self) -> Spec:
-        return restore(*self)
+        """Returns the spec, without touching its environment."""
+        use(self.code)
+        env = EnvKeys.parse(self.saved["env"], "env")
+        meta = MetaKeys.parse(self.saved["meta"], "meta")
+        agent = AgentReader(env, meta, self.spaces, self.folder).read(self.saved["agent"])
+        return Spec(self.saved["name"], env, meta, self.spaces, self.folder, self.code, self.registered, **agent)
+
+
+def load_trial_spec(folder: RunFolder, trial: int) -> Spec:
+    saved = folder.read_spec(trial)
+    return PackedSpec(saved, folder.read_spaces(trial), folder.user_code(), Code(folder.read_code())).unpack()
 
 
 def paths_set_by(raw: RawSpec, spaces: Spaces) -> set[str]:
@@ -60,12 +54,10 @@ def paths_set_by(raw: RawSpec, spaces: Spaces) -> set[str]:
     return paths | set(_NEVER_DEFAULTS)
 
 
-def _resolved_paths(written: str) -> Iterator[str]:
+def _resolved_paths(written: str) -> list[str]:
     parts = [part.strip().lower() for part in written.split(".")]
     match parts:
         case ["agent", "net" | "critic_net", key, *rest]:
             key = key.removeprefix("actor_").removeprefix("critic_").removesuffix("_file")
-            yield ".".join(["agent.net", key, *rest])
-            yield ".".join(["agent.critic_net", key, *rest])
-        case _:
-            yield ".".join(parts)
+            return [".".join(["agent", net, key, *rest]) for net in ("net", "critic_net")]
+    return [".".join(parts)]

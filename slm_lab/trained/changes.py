@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from slm_lab.build.held_out import space_differences
+from slm_lab.build.environment import space_differences
 from slm_lab.build.resolve import resolve, with_traits
 from slm_lab.env.data import locate, named_in
 from slm_lab.env.keys import SHAPING
@@ -18,13 +18,8 @@ from slm_lab.spec.model import Spec
 from slm_lab.spec.raw import RawSpec, load_raw_spec
 from slm_lab.spec.stored import paths_set_by
 
-_FREE = (
-    *(f"env.{key}" for key in SHAPING),
-    "meta.eval_max_t",
-    "meta.eval_episodes",
-    "meta.env_copies",
-    "meta.check_env",
-)
+_FREE_META = ("meta.eval_max_t", "meta.eval_episodes", "meta.env_copies", "meta.check_env")
+_FREE = (*(f"env.{key}" for key in SHAPING), *_FREE_META)
 
 
 def with_sets(saved: Spec, sets: Sequence[str]) -> Spec:

@@ -78,10 +78,8 @@ class LoadedPolicy:
             action_mask = raw_mask(space, None, obs, None)
         if action_mask is None:
             if space.masked and space.mask_from != "info_if_given":
-                text = (
-                    f"this policy was trained with {mask_name(space)}, and without an action_mask may take any action"
-                )
-                warnings.warn(text, stacklevel=2)
+                cause = f"this policy was trained with {mask_name(space)}"
+                warnings.warn(f"{cause}, and without an action_mask may take any action", stacklevel=2)
             return np.ones(space.mask_size, bool)
         mask = space.encode_mask(action_mask)
         if not space.allows_an_action(mask):

@@ -9,7 +9,7 @@ from slm_lab.cli.progress import Bars
 from slm_lab.lib.notices import Notice
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import Cell, SessionSummary, StudySummary, Summary
-from slm_lab.session.progress import Progress
+from slm_lab.session import Progress
 
 
 def test_a_study_has_a_bar_of_its_own_and_one_for_each_session_at_work():

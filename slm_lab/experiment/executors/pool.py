@@ -16,8 +16,7 @@ from slm_lab.process.child import Child, close_all, receive_any
 from slm_lab.process.shared_memory import open_shared
 from slm_lab.process.watchdog import watched
 from slm_lab.runs.summary import SessionSummary
-from slm_lab.session import Interrupted
-from slm_lab.session.progress import Progress
+from slm_lab.session import Interrupted, Progress
 
 
 class Lost(NamedTuple):

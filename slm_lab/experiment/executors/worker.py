@@ -17,8 +17,7 @@ from slm_lab.process.machine import keep_freed_memory
 from slm_lab.process.signals import handling
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import SessionSummary
-from slm_lab.session import Interrupted, LiveSession, SessionConfig
-from slm_lab.session.progress import Progress
+from slm_lab.session import Interrupted, LiveSession, Progress, SessionConfig
 from slm_lab.spec.stored import PackedSpec
 
 

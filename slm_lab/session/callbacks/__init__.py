@@ -6,7 +6,7 @@ from slm_lab.session.callbacks.hooks import Hooks
 from slm_lab.session.callbacks.monitor import TrainingMonitor
 from slm_lab.session.callbacks.tables import Recorder
 from slm_lab.session.callbacks.tensorboard import EventFile
-from slm_lab.session.callbacks.trackers import Tracker
+from slm_lab.session.callbacks.trackers import TRACKERS
 
 
 def make_callbacks(session: SessionView) -> dict[str, Callback]:
@@ -16,7 +16,7 @@ def make_callbacks(session: SessionView) -> dict[str, Callback]:
     if meta.tensorboard:
         callbacks["tensorboard"] = EventFile(session)
     for keys in meta.trackers:
-        callbacks[keys.name] = Tracker(session, keys)
+        callbacks[keys.name] = TRACKERS[keys.name](session, keys)
     if meta.hooks:
         callbacks["hooks"] = Hooks(session, make_hooks(session.spec))
     return callbacks

@@ -6,25 +6,22 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from slm_lab.session.callbacks.base import Callback, SessionView
+from slm_lab.session.callbacks.base import Callback
 from slm_lab.session.scores import Row
 
 
 class EventFile(Callback):
     """Starts afresh from the session's tables, so rows that a resume dropped from those are gone here too."""
 
-    def __init__(self, session: SessionView) -> None:
-        super().__init__(session)
-        folder = session.folder
-        self.home = folder.path / "log" / folder.prefix(*session.config[:2])
-        self.path = self.home / f"events.out.tfevents.{time.time_ns()}"
-        self.tables = {mode: folder.table(*session.config[:2], mode) for mode in ("train", "eval")}
-
     def on_start(self) -> None:
-        self.home.mkdir(exist_ok=True)
-        for earlier in self.home.glob("events.out.tfevents.*"):
+        folder = self.session.folder
+        trial, session = self.session.config[:2]
+        home = folder.path / "log" / folder.prefix(trial, session)
+        home.mkdir(exist_ok=True)
+        for earlier in home.glob("events.out.tfevents.*"):
             earlier.unlink()
-        rows = [(mode, row) for mode, table in self.tables.items() for row in _read(table)]
+        self.path = home / f"events.out.tfevents.{time.time_ns()}"
+        rows = [(mode, row) for mode in ("train", "eval") for row in _read(folder.table(trial, session, mode))]
         self._started = time.time() - max((row["wall_t"] for _, row in rows), default=0)
         self._append(sorted(rows, key=lambda entry: entry[1]["frame"]))
 

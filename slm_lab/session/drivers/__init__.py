@@ -9,9 +9,8 @@ from slm_lab.session.collector import Collector
 from slm_lab.session.drivers.actors import ActorProcesses, LaggedCollector
 from slm_lab.session.drivers.base import Driver
 from slm_lab.session.drivers.hogwild import Hogwild
-from slm_lab.session.drivers.offline import OfflineTrainer
 from slm_lab.session.drivers.player import Player
-from slm_lab.session.drivers.trainer import Trainer
+from slm_lab.session.drivers.trainer import OfflineTrainer, Trainer
 from slm_lab.spec.model import Spec
 
 

@@ -13,13 +13,11 @@ from slm_lab.algorithm.drivers import Actors
 from slm_lab.build.factories import make_algorithm
 from slm_lab.env.adapters.base import Inexact
 from slm_lab.lib.batch import Batch
-from slm_lab.lib.seeds import derive
 from slm_lab.memory.base import Request
 from slm_lab.session.collector import Collector
-from slm_lab.session.drivers.children import IN_OTHER_PROCESSES, Children
+from slm_lab.session.drivers.children import Children, shifted
 from slm_lab.session.drivers.sharing import copy_all, share
 from slm_lab.session.source import Source
-from slm_lab.session.training_envs import Finished, shifted
 from slm_lab.session.transforms import RewardScaling
 from slm_lab.spec.model import Spec
 
@@ -52,7 +50,7 @@ class LaggedCollector(Collector):
         return super().restore(state)
 
 
-class ActorProcesses(Source):
+class ActorProcesses(Children, Source):
     """The rollouts of other processes, which take the newest weights before each one.
 
     No lock guards the weights: an actor records the probabilities that it really acted with, so even a torn
@@ -62,43 +60,25 @@ class ActorProcesses(Source):
     scales_rewards = True  # each for itself, since the scale follows its own environments' episodes
 
     def __init__(self, spec: Spec, algorithm: Algorithm, seed: int) -> None:
-        self.algorithm = algorithm
-        self.seed = seed
-        self.starting = True
-        self.children = Children("actor", _act, spec, algorithm.setup.compiler.enabled)
-        self._published = share(self.children.fd, _with_version(algorithm))
+        super().__init__("actor", _act, spec, algorithm, seed)
+        self._published = share(self.fd, _with_version(algorithm))
 
     def collect(self, request: Request, most_frames: int) -> Batch[np.ndarray] | None:
         """Never splits a rollout, so it may pass `most_frames`."""
-        if not self.children.members:
+        if not self.members:
             self.after_round()
-            self.children.start(derive(self.seed, self.frame))
-        received = self.children.receive()
+            self.start()
+        received = self.receive()
         if received is None:
             return None
         actor, (version, rollout, finished) = received
         actor.send("taken")
-        self.children.finished += shifted(finished, self.frame)
-        self.frame += int(np.count_nonzero(rollout.weight))
-        self.starting = False
+        self.count(int(np.count_nonzero(rollout.weight)), finished)
         _record_lag(self.algorithm, self.algorithm.rounds - version)
         return rollout
 
     def after_round(self) -> None:
         copy_all(self._published, _with_version(self.algorithm))
-
-    def take_episodes(self) -> list[Finished]:
-        return self.children.take_episodes()
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"frame": self.frame}
-
-    def restore(self, state: dict[str, Any]) -> Inexact:
-        self.frame = state["frame"]
-        return IN_OTHER_PROCESSES
-
-    def close(self) -> None:
-        self.children.close()
 
 
 def _with_version(algorithm: Algorithm) -> list[torch.Tensor]:

@@ -18,30 +18,36 @@ from slm_lab.lib.seeds import GlobalStreams, derive
 from slm_lab.process.child import Child, ChildDied, close_all, receive_any
 from slm_lab.process.shared_memory import open_shared
 from slm_lab.process.signals import handling
+from slm_lab.session.source import FrameCounter
 from slm_lab.session.training_envs import Finished
 from slm_lab.spec.model import Spec
 from slm_lab.spec.stored import PackedSpec
 
 # Gets its connection, the spec, its own copy of the algorithm, its seed and the shared memory's descriptor.
 Job = Callable[[Connection, Spec, Algorithm, int, int], None]
-IN_OTHER_PROCESSES = Inexact("they were in the processes of an asynchronous run")
+_PATIENCE = 1.0  # seconds, for the children's environments to close
 
 
-class Children:
-    """Its processes share the memory `fd`."""
+class Children(FrameCounter):
+    """Counts the frames of processes that each do `job`, and share the memory `fd`."""
 
-    def __init__(self, role: str, job: Job, spec: Spec, compiled: bool) -> None:
+    starting = True
+
+    def __init__(self, role: str, job: Job, spec: Spec, algorithm: Algorithm, seed: int) -> None:
         self.role = role
-        self.size = spec.driver.processes
+        self.job = job
+        self.spec = spec
+        self.algorithm = algorithm
+        self.seed = seed
         self.fd = open_shared()
         self.members: list[Child] = []
-        self.finished: list[Finished] = []  # that they have reported
-        self._arguments = (job, PackedSpec.of(spec), compiled, self.fd)
+        self._finished: list[Finished] = []
 
-    def start(self, seed: int) -> None:
-        for i in range(self.size):
-            arguments = (*self._arguments, derive(seed, self.role, i))
-            self.members.append(Child(f"{self.role} {i}", _work, *arguments, fds=[self.fd]))
+    def start(self) -> None:
+        arguments = (self.job, PackedSpec.of(self.spec), self.algorithm.setup.compiler.enabled, self.fd)
+        for i in range(self.spec.driver.processes):
+            seed = derive(derive(self.seed, self.frame), self.role, i)
+            self.members.append(Child(f"{self.role} {i}", _work, *arguments, seed, fds=[self.fd]))
 
     def receive(self) -> tuple[Child, Any] | None:
         """Returns the next message of any member with that member, or None if none comes soon."""
@@ -53,16 +59,34 @@ class Children:
             error.args = (*error.args[:-1], f"{error.child_name}: {error.args[-1]}")
             raise
 
+    def count(self, frames: int, finished: list[Finished]) -> None:
+        """Counts a piece of a member's work, whose episodes have their frames from the start of that piece."""
+        self._finished += shifted(finished, self.frame)
+        self.frame += frames
+        self.starting = False
+
     def take_episodes(self) -> list[Finished]:
-        finished = self.finished
-        self.finished = []
+        finished = self._finished
+        self._finished = []
         return finished
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"frame": self.frame}
+
+    def restore(self, state: dict[str, Any]) -> Inexact:
+        self.frame = state["frame"]
+        return Inexact("they were in the processes of an asynchronous run")
+
     def close(self) -> None:
-        close_all(self.members, patience=1.0)  # for their environments to close
+        close_all(self.members, _PATIENCE)
         if self.fd >= 0:
             os.close(self.fd)
             self.fd = -1
+
+
+def shifted(episodes: list[Finished], frames: int) -> list[Finished]:
+    """Returns the same episodes, for a count of frames that is ahead by so many."""
+    return [episode._replace(frame=episode.frame + frames) for episode in episodes]
 
 
 @handling(signal.SIGTERM)  # sent to a whole job, it is the session's to answer

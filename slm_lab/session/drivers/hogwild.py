@@ -2,21 +2,19 @@
 
 from contextlib import closing
 from multiprocessing.connection import Connection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from slm_lab.algorithm import Algorithm
-from slm_lab.env.adapters.base import Inexact
 from slm_lab.lib.arithmetic import ceil_div
-from slm_lab.lib.seeds import derive
 from slm_lab.process.child import Child
 from slm_lab.session.collector import MOST_STEPS, Collector
 from slm_lab.session.drivers.base import Driver
-from slm_lab.session.drivers.children import IN_OTHER_PROCESSES, Children
+from slm_lab.session.drivers.children import Children, shifted
 from slm_lab.session.drivers.sharing import train_together
 from slm_lab.session.drivers.trainer import Trainer
-from slm_lab.session.training_envs import Finished, shifted
+from slm_lab.session.training_envs import Finished
 from slm_lab.spec.model import Spec
 
 
@@ -28,31 +26,28 @@ class _Report(NamedTuple):
     metric_totals: list[list[float]]
 
 
-class Hogwild(Driver):
+class Hogwild(Children, Driver):
     """Grants frames to its workers a few at a time, so that they all stand still for an evaluation."""
 
     def __init__(self, spec: Spec, algorithm: Algorithm, seed: int) -> None:
+        super().__init__("worker", _train, spec, algorithm, seed)
         self.num_envs = spec.env.num_envs
-        self.algorithm = algorithm
-        self.seed = seed
-        self.starting = True
-        self.children = Children("worker", _train, spec, algorithm.setup.compiler.enabled)
         self._granted: dict[Child, int] = {}
 
     def step(self, limit: int) -> None:
-        if not self.children.members:
-            train_together(self.algorithm, self.children.fd, "shared")
-            self.children.start(derive(self.seed, self.frame))
-        for worker in self.children.members:
+        if not self.members:
+            train_together(self.algorithm, self.fd, "shared")
+            self.start()
+        for worker in self.members:
             if worker not in self._granted:
                 self._grant(worker, limit)
-        received = self.children.receive()
+        received = self.receive()
         if received:
             self._take_report(*received)
 
     def _grant(self, worker: Child, limit: int) -> None:
         start = self.frame + sum(self._granted.values())
-        idle = len(self.children.members) - len(self._granted)  # they share what is left, however little that is
+        idle = len(self.members) - len(self._granted)  # they share what is left, however little that is
         steps = min(ceil_div(limit - start, self.num_envs * idle), MOST_STEPS)
         if steps > 0:
             self._granted[worker] = steps * self.num_envs
@@ -60,40 +55,16 @@ class Hogwild(Driver):
 
     def _take_report(self, worker: Child, report: _Report) -> None:
         del self._granted[worker]
-        self.children.finished += shifted(report.finished, self.frame)
-        self.frame += report.frames
-        self.starting = False
+        self.count(report.frames, report.finished)
         self.algorithm.rounds += report.rounds
         self.algorithm.gradient_steps += report.gradient_steps
         self.algorithm.meter.totals.add_(torch.tensor(report.metric_totals))
         self.algorithm.follow_schedules(self.frame)
 
-    def take_episodes(self) -> list[Finished]:
-        return self.children.take_episodes()
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"frame": self.frame}
-
-    def restore(self, state: dict[str, Any]) -> Inexact:
-        self.frame = state["frame"]
-        return IN_OTHER_PROCESSES
-
-    def close(self) -> None:
-        self.children.close()
-
-
-class _Worker(Trainer):
-    """Follows schedules by the frames of the whole session."""
-
-    offset = 0
-
-    def learn_from(self, rollout: Any, frame: int) -> None:
-        super().learn_from(rollout, frame + self.offset)
-
 
 def _train(connection: Connection, spec: Spec, algorithm: Algorithm, seed: int, fd: int) -> None:
     train_together(algorithm, fd, "synced")
-    with closing(_Worker(spec, algorithm, seed, Collector)) as trainer:
+    with closing(Trainer(spec, algorithm, seed, Collector)) as trainer:
         while True:
             session_frame, rounds, frames = connection.recv()
             start = trainer.frame

@@ -1,7 +1,7 @@
 """The driver of a rule: it plays the training episodes, and nothing is stored or learned."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,14 +40,5 @@ class Player(Driver):
         self.frame = self.envs.frame
         return self.envs.inexact
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        state = self.state_dict()
-        try:
-            with self.envs.closed():
-                yield
-        finally:
-            self.restore(state)
-
-    def close(self) -> None:
-        self.envs.close()
+    def paused(self) -> AbstractContextManager[None]:
+        return self.envs.closed(partial(self.restore, self.state_dict()))

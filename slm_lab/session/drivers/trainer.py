@@ -1,8 +1,9 @@
-"""The usual driver: rollouts go from a source to a learner."""
+"""The drivers that learn in this process: from the rollouts of a source, or from a dataset alone."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,15 @@ from slm_lab.env.adapters.base import Inexact
 from slm_lab.lib.batch import Batch
 from slm_lab.memory.base import Request
 from slm_lab.session.drivers.base import Driver
-from slm_lab.session.learner import make_learner
+from slm_lab.session.learner import Learner, make_learner
 from slm_lab.session.source import Source
 from slm_lab.session.training_envs import Finished
 from slm_lab.spec.model import Spec
 
 
 class Trainer(Driver):
+    offset = 0  # from its own frames to those that schedules follow: a worker's are those of its whole session
+
     def __init__(
         self, spec: Spec, algorithm: Algorithm, seed: int, make_source: Callable[[Spec, Algorithm, int], Source]
     ) -> None:
@@ -40,7 +43,7 @@ class Trainer(Driver):
         self.frame = self.source.frame
         self.starting = self.source.starting
         if rollout is not None:
-            self.learn_from(rollout, self.frame)
+            self.learn_from(rollout, self.frame + self.offset)
             self._request = self.learner.request(self.frame + (self.envs.idle_rows if self.envs else 0))
 
     def learn_from(self, rollout: Batch[np.ndarray], frame: int) -> None:
@@ -76,16 +79,42 @@ class Trainer(Driver):
             self.learner.cut_episodes()
         return inexact
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
+    def paused(self) -> AbstractContextManager[None]:
         assert self.envs
-        state = self.source.state_dict()
-        try:
-            with self.envs.closed():
-                yield
-        finally:  # a session that is interrupted meanwhile is saved
-            self._restore_source(state)
+        return self.envs.closed(partial(self._restore_source, self.source.state_dict()))
 
     def close(self) -> None:
         self.source.close()
+        self.learner.close()
+
+
+class OfflineTrainer(Driver):
+    """Has no environment. A frame is one round, of one gradient step."""
+
+    def __init__(self, spec: Spec, algorithm: Algorithm, seed: int) -> None:
+        self.compiler = algorithm.setup.compiler
+        self.learner = Learner(spec, algorithm, seed)
+        self.starting = True
+
+    def step(self, limit: int) -> None:
+        if not self.frame:  # after a resume, the memory has come back with the dataset in it
+            self.learner.load_dataset()
+        self.starting = False
+        self.frame += 1
+        start = time.perf_counter() - self.compiler.seconds
+        self.learner.train(self.frame)
+        self.update_seconds += time.perf_counter() - self.compiler.seconds - start
+
+    def take_sizes(self) -> dict[str, float]:
+        return self.learner.take_sizes()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"learner": self.learner.state_dict(), "frame": self.frame, "update_seconds": self.update_seconds}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.learner.load_state_dict(state["learner"])
+        self.frame = state["frame"]
+        self.update_seconds = state["update_seconds"]
+
+    def close(self) -> None:
         self.learner.close()

@@ -12,8 +12,8 @@ from slm_lab.net.keys import OPTIONAL_KEYS, NetKeys
 from slm_lab.net.preprocess import Preprocess
 from slm_lab.spec.agent.blocks import BlockReader
 from slm_lab.spec.blocks import block_at
+from slm_lab.spec.objects import saveable
 from slm_lab.spec.raw import error_context, find_file
-from slm_lab.spec.saveable import saveable
 from slm_lab.spec.text.reader import read_file
 from slm_lab.spec.text.syntax import refuse_repeats
 

@@ -70,11 +70,10 @@ class AgentReader(BlockReader):
             defaults["net"] = {"normalize": True, "batch_norm": False} | defaults.get("net", {})
         nets = NetReader(self, self.name, self.cls)
         actor, critic = nets.read({"type": default_net} | net, agent.get("critic_net"), defaults)
+        keys = self.parse(self.keys, algorithm, defaults.get("algorithm", {}), "agent.algorithm")
         return {
             "label": str(agent.get("name") or self.name),
-            "algorithm": Part(
-                self.cls, self.parse(self.keys, algorithm, defaults.get("algorithm", {}), "agent.algorithm")
-            ),
+            "algorithm": Part(self.cls, keys),
             "memory": memory,
             "net": actor,
             "critic_net": critic,
