@@ -1,11 +1,11 @@
 """Algorithms: they get tensors, change their own weights and record metrics. None holds an environment or a path."""
 
-from slm_lab.algorithm.base import Algorithm
+from slm_lab.algorithm.base import Algorithm, Round
 from slm_lab.algorithm.keys import AlgorithmKeys
 from slm_lab.algorithm.offline import bc, iql, td3bc
 from slm_lab.algorithm.policy_gradient import a3c, actor_critic, impala, mappo, ppo, reinforce, sil, trpo
 from slm_lab.algorithm.random import Random
-from slm_lab.algorithm.setup import Setup
+from slm_lab.algorithm.setup import CPU, Setup
 from slm_lab.algorithm.twin_critic import crossq, redq, sac, simba, td3, tqc
 from slm_lab.algorithm.value import categorical, dqn, gap_increasing, iqn, pqn, qrdqn, sarsa
 
@@ -64,4 +64,4 @@ def keys_of(name: str) -> type[AlgorithmKeys]:
     return PRESETS.get(name, ALGORITHMS[name].Keys)
 
 
-__all__ = ["ALGORITHMS", "ALIASES", "PRESETS", "Algorithm", "AlgorithmKeys", "Setup", "keys_of"]
+__all__ = ["ALGORITHMS", "ALIASES", "CPU", "PRESETS", "Algorithm", "AlgorithmKeys", "Round", "Setup", "keys_of"]

@@ -1,7 +1,6 @@
 """Whether a run is compiled: decided from the spec and the machine, never from timings."""
 
-from slm_lab.algorithm import Algorithm
-from slm_lab.algorithm.base import Round
+from slm_lab.algorithm import Algorithm, Round
 from slm_lab.algorithm.drivers import PlayOnly
 from slm_lab.kernel import BuildError, find_compiler
 from slm_lab.lib.errors import SpecError

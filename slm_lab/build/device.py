@@ -5,10 +5,8 @@ from typing import NamedTuple, Self
 import torch
 from torch import nn
 
-from slm_lab.algorithm import Algorithm
-from slm_lab.algorithm.base import Round
+from slm_lab.algorithm import CPU, Algorithm, Round
 from slm_lab.algorithm.drivers import Workers
-from slm_lab.algorithm.setup import CPU
 from slm_lab.memory.base import Layout
 from slm_lab.net.net import Net
 from slm_lab.net.preprocess import Preprocess
@@ -55,11 +53,8 @@ def choose_device(spec: Spec, algorithm: Algorithm, work: Round, layout: Layout,
     if spec.meta.compile is True:
         return False, "meta.compile asks for the CPU's loops"
     frames = layout.round_frames or _EPISODE
-    per_frame = [
-        _operations(net, algorithm.preprocess_for(name))
-        for name, net in algorithm.trained.items()
-        if isinstance(net, Net)
-    ]
+    nets = {name: net for name, net in algorithm.trained.items() if isinstance(net, Net)}
+    per_frame = [_operations(net, algorithm.preprocess_for(name)) for name, net in nets.items()]
     training = 3 * work.steps * (work.batch_frames or frames) * sum(per_frame)
     acting = frames * spec.spaces.agents * per_frame[0]
     on_cpu = (training + acting) * _OPERATION / spec.meta.num_threads

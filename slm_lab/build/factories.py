@@ -7,10 +7,9 @@ from functools import partial
 import numpy as np
 import torch
 
-from slm_lab.algorithm import Algorithm, Setup
+from slm_lab.algorithm import CPU, Algorithm, Setup
 from slm_lab.algorithm.multi_agent import MultiAgentAlgorithm
 from slm_lab.algorithm.random import Scripted
-from slm_lab.algorithm.setup import CPU
 from slm_lab.env.data import locate
 from slm_lab.env.goals import EnvGoalReward
 from slm_lab.env.keys import arguments_of, as_declared, copy_arguments

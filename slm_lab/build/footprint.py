@@ -7,8 +7,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from slm_lab.algorithm import Algorithm, Setup
-from slm_lab.algorithm.base import Round
+from slm_lab.algorithm import Algorithm, Round, Setup
 from slm_lab.build.factories import make_algorithm
 from slm_lab.lib.errors import SpecError
 from slm_lab.memory import Replay

@@ -6,8 +6,7 @@ from importlib.util import find_spec
 import torch
 from torch import nn
 
-from slm_lab.algorithm import Algorithm
-from slm_lab.algorithm.base import Round
+from slm_lab.algorithm import Algorithm, Round
 from slm_lab.algorithm.drivers import PlayOnly
 from slm_lab.algorithm.keys import without_effect
 from slm_lab.algorithm.parts.untrained import untrained_notices
@@ -118,9 +117,8 @@ def _plan_group(spec: Spec, trials: int, parallel: int, machine: Machine) -> Pla
         raise SpecError("meta.compile", "compiled loops run on the CPU. For a GPU, set meta.cuda_graphs in its place.")
     if spec.meta.cuda_graphs and not cuda:
         notify(f"meta.cuda_graphs has no effect: {device_reason or 'there is no GPU'}")
-    compiled, reason = (
-        (False, device_reason) if cuda else choose_path(spec, algorithm, parameters, work, layout, trials)
-    )
+    on_gpu = (False, device_reason)
+    compiled, reason = on_gpu if cuda else choose_path(spec, algorithm, parameters, work, layout, trials)
     kept = held(spec, algorithm, layout)
     check_memory(kept + working(spec, algorithm, layout, work), parallel)
     session_bytes = sum(need.nbytes for need in kept)

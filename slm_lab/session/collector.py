@@ -6,15 +6,13 @@ import numpy as np
 import torch
 
 from slm_lab.algorithm import Algorithm
-from slm_lab.env.adapters.base import Inexact
-from slm_lab.env.info import InfoReader
+from slm_lab.env import Inexact, InfoReader
 from slm_lab.kernel.program import Program
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.batch import Batch, blank_batch
 from slm_lab.lib.seeds import torch_stream
 from slm_lab.memory.base import Request
-from slm_lab.policy import Policy
-from slm_lab.policy.actor import Actor
+from slm_lab.policy import Actor, Policy
 from slm_lab.session.rollout import RolloutWriter
 from slm_lab.session.source import Source
 from slm_lab.session.training_envs import TrainingEnvs

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slm_lab.env.stats import Episode
-from slm_lab.env.vec_env import VecEnv
+from slm_lab.env import Episode, VecEnv
 from slm_lab.lib.errors import RunError
 from slm_lab.policy.actor import Actor, RawActor
 

@@ -8,18 +8,15 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import torch
 
-from slm_lab.algorithm.keys import AlgorithmKeys
+from slm_lab.algorithm import CPU, AlgorithmKeys
 from slm_lab.algorithm.random import Random
-from slm_lab.algorithm.setup import CPU
 from slm_lab.build.factories import make_algorithm
-from slm_lab.env.stats import Episode
-from slm_lab.env.vec_env import VecEnv
+from slm_lab.env import Episode, VecEnv
 from slm_lab.kernel import Compiler
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.keys import Part
 from slm_lab.lib.seeds import GlobalStreams, derive, torch_stream
-from slm_lab.policy import Policy
-from slm_lab.policy.actor import Actor, RawActor, make_actor
+from slm_lab.policy import Actor, Policy, RawActor, make_actor
 from slm_lab.session.episodes import play
 from slm_lab.spec.model import Spec
 

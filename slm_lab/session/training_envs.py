@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slm_lab.env.adapters.base import Inexact
+from slm_lab.env import Episode, Inexact, VecEnv
 from slm_lab.env.info import NO_INFO, InfoReader
-from slm_lab.env.stats import Episode
-from slm_lab.env.vec_env import VecEnv
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.seeds import GlobalStreams, derive
 from slm_lab.runs.plain import from_bytes, to_bytes

@@ -1,7 +1,5 @@
 """The transforms that a spec asks for."""
 
-from typing import Any
-
 import numpy as np
 
 from slm_lab.algorithm import Algorithm
@@ -29,28 +27,22 @@ def transforms_for(spec: Spec, algorithm: Algorithm, scale_rewards: bool) -> dic
     return transforms | {f"own {i}": added for i, added in enumerate(algorithm.rollout_transforms)}
 
 
-class RewardScaling(Transform):
+class RewardScaling(ReturnScale, Transform):
     """Scales, then normalises, then clips."""
 
     def __init__(self, keys: EnvKeys, gamma: float, agents: int = 1) -> None:
+        super().__init__(keys.num_envs * agents, prior=1e-4)
         self.keys = keys
         self.gamma = gamma
-        self.scale = ReturnScale(keys.num_envs * agents, prior=1e-4)
 
     def __call__(self, rollout: Batch[np.ndarray]) -> Batch[np.ndarray]:
         rewards = scaled_rewards(rollout.reward, self.keys, clip=False)
         if self.keys.normalize_reward:
-            self.scale.add(rewards, self.gamma * ~rollout.first, rollout.weight > 0)
-            rewards /= self.scale.deviation
+            self.add(rewards, self.gamma * ~rollout.first, rollout.weight > 0)
+            rewards /= self.deviation
         if self.keys.clip_reward:
             np.clip(rewards, -self.keys.clip_reward, self.keys.clip_reward, out=rewards)
         return rollout
-
-    def state_dict(self) -> dict[str, Any]:
-        return self.scale.state_dict()
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.scale.load_state_dict(state)
 
 
 def transformed(rollout: Batch[np.ndarray], transform: Transform) -> Batch[np.ndarray]:

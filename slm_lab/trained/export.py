@@ -33,10 +33,8 @@ def export(saved: Saved, onnx: bool, out: Path | None, agent: str | None = None)
     algorithm, suffix = _of_an_agent(algorithm, agent)
     policy = standalone(algorithm)
     inputs = policy.example()
-    described = [
-        {"name": key, "shape": list(tensor.shape), "dtype": str(tensor.dtype).removeprefix("torch.")}
-        for key, tensor in inputs.items()
-    ]
+    dtypes = {key: str(tensor.dtype).removeprefix("torch.") for key, tensor in inputs.items()}
+    described = [{"name": key, "shape": list(tensor.shape), "dtype": dtypes[key]} for key, tensor in inputs.items()]
     actions = [part.name for part in policy.spaces.action.parts] or ["action"]
     about = {"env": spec.env.name, "weights": name, "inputs": described, "outputs": [*actions, "next_state"]}
     path = out or saved.folder.path / "export" / f"{name}{suffix}.{extension}"

@@ -11,8 +11,7 @@ import numpy as np
 from slm_lab.algorithm.setup import CPU
 from slm_lab.data.files import MASK
 from slm_lab.data.writing import conformed, write_dataset
-from slm_lab.env.info import InfoReader
-from slm_lab.env.vec_env import VecEnv
+from slm_lab.env import InfoReader, VecEnv
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.seeds import GlobalStreams, derive, torch_stream
 from slm_lab.policy.actor import make_actor

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from slm_lab.env.adapters.base import Inexact
-from slm_lab.policy import Policy
-from slm_lab.policy.actor import RawActor
+from slm_lab.policy import Policy, RawActor
 from slm_lab.session.drivers.base import Driver
 from slm_lab.session.episodes import raw_actions
 from slm_lab.session.training_envs import TrainingEnvs

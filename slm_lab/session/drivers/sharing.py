@@ -21,9 +21,8 @@ def share(fd: int, tensors: Sequence[Tensor]) -> list[Tensor]:
     try:
         first = os.fstat(fd).st_size == 0
         parts = map_parts(fd, [tensor.nbytes for tensor in tensors])
-        shared = [
-            torch.frombuffer(part, dtype=like.dtype).view(like.shape) for part, like in zip(parts, tensors, strict=True)
-        ]
+        pairs = zip(parts, tensors, strict=True)
+        shared = [torch.frombuffer(part, dtype=like.dtype).view(like.shape) for part, like in pairs]
         if first:
             copy_all(shared, tensors)
         return shared
