@@ -31,6 +31,7 @@ from released.folders import (
 )
 
 import slm_lab
+from slm_lab.algorithm.twin_critic.simba import SimbaV2
 
 RULES = ["rule", "rule_subprocesses"]
 MULTI_AGENT = ["unlike", "mappo"]
@@ -200,7 +201,8 @@ def test_the_run_of_a_subclass_goes_on_as_its_parents_does(capsys):
         return spec
 
     folder = copy_of("simba")
-    (folder / "code/mine.py").write_text("from slm_lab.extend import SimbaV2\n\nclass Mine(SimbaV2): pass\n")
+    code = f"from {SimbaV2.__module__} import SimbaV2\nclass Mine(SimbaV2): pass"
+    (folder / "code/mine.py").write_text(code)
     for path in folder.glob("*_spec.json"):
         path.write_text(json.dumps(renamed(json.loads(path.read_text()))))
     for path in folder.glob("model/*_checkpoint*.pt"):
