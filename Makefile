@@ -7,7 +7,7 @@ INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
 EXTRAS := atari box2d envpool minari minatar minigrid mlflow mujoco onnx pettingzoo popgym robotics \
 	tensorboard video wandb test-browser test-onnx
 
-.PHONY: demo extras test test-ray test-slow test-oldest lint
+.PHONY: demo extras test test-fast test-ray test-slow test-oldest lint
 
 demo: $(PACKAGE)
 	$(BIN)/slm-lab run demo.json
@@ -19,6 +19,9 @@ extras: $(PACKAGE)
 
 test: $(READY)
 	$(BIN)/pytest -n auto $(ARGS)
+
+test-fast: $(READY)
+	$(BIN)/pytest -n auto -m 'not integration and not slow and not ray' $(ARGS)
 
 test-ray: $(READY)
 	test/loopback-only $(BIN)/pytest -m ray $(ARGS)

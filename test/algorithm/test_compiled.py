@@ -6,6 +6,8 @@ from helpers import LEARNERS, spec_of, start
 
 from slm_lab.algorithm import ALGORITHMS
 
+pytestmark = pytest.mark.integration
+
 CELLS = ("minGRU", "LRU", "Transformer")
 NETS = {
     "mlp": {"hid_layers": [24, 8]},

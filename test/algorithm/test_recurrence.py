@@ -6,6 +6,8 @@ from helpers import LEARNERS, RECURRENT, probe, score, spec_of, start, with_agen
 
 from slm_lab.algorithm import ALGORITHMS
 
+pytestmark = pytest.mark.integration
+
 QUICK = ("Reinforce", "ActorCritic", "PPO", "DQN")
 NET = RECURRENT | {"rnn_hidden_size": 32, "optim_spec": {"lr": 0.003}}
 MOST_FRAMES = 120_000

@@ -13,6 +13,8 @@ from slm_lab.algorithm.parts.curiosity import ADVANTAGE, endless_gae
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.text import bag_of_words
 
+pytestmark = pytest.mark.integration
+
 
 def curious(spec, **keys):
     return with_agent(spec, curiosity={"name": "RND", **keys})

@@ -13,6 +13,8 @@ from slm_lab.build.factories import make_algorithm
 from slm_lab.lib.batch import blank_batch
 from slm_lab.lib.errors import InputError
 
+pytestmark = pytest.mark.integration
+
 NAMES = ["IMPALA", "ActorCritic", "PPO", "TRPO", "A3C", "SIL", "PPOSIL"]
 TABLE = {"name": f"{policy_probes.__file__}:Table"}
 FROZEN_TABLE = {"hid_layers": [], "optim_spec": {"lr": 0}}

@@ -14,6 +14,8 @@ from slm_lab.algorithm import ALGORITHMS, keys_of
 from slm_lab.lib.errors import InputError
 from slm_lab.memory import MEMORIES
 
+pytestmark = pytest.mark.integration
+
 TASK = HERE / "build/any_env.py"
 TAKES = runpy.run_path(HERE.parent / "docs/generate.py")["takes"]
 FLAG = [False, True]

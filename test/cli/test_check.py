@@ -9,6 +9,8 @@ from slm_lab.algorithm import ALGORITHMS
 from slm_lab.memory import MEMORIES
 from slm_lab.net import NETS
 
+pytestmark = pytest.mark.integration
+
 ARC = {"modules": {"body": {"Sequential": [{"Flatten": None}, {"LazyLinear": {"out_features": 4}}]}}}
 CONV = {"conv_hid_layers": [[2, 8, 8, 0, 1]], "fc_hid_layers": [4]}
 NET_KEYS = {"TorchArcNet": {"arc": ARC}, "ConvNet": CONV, "DuelingConvNet": CONV}

@@ -13,6 +13,8 @@ from slm_lab.build.resolve import resolve
 from slm_lab.spec.raw import load_raw_spec, shipped_files, specs_in
 from slm_lab.spec.text.reader import read_file
 
+pytestmark = pytest.mark.integration
+
 HELLO = {"hello": {"agent": {"algorithm": {"name": "PPO"}}, "env": {"name": "CartPole-v1", "max_frame": 50000}}}
 
 

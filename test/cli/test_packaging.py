@@ -5,7 +5,10 @@ import re
 import subprocess
 import sys
 
+import pytest
 from helpers import HERE, summary_of
+
+pytestmark = pytest.mark.integration
 
 
 def test_a_wheel_runs_the_shipped_demo(tmp_path):

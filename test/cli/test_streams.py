@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from helpers import call, cli, command, mishap, probe, spec_of, summary_of, write_spec
 
+pytestmark = pytest.mark.integration
+
 ASCII = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
 
 

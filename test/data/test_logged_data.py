@@ -17,6 +17,8 @@ from slm_lab.algorithm.offline.td3bc import td3bc_loss
 from slm_lab.build import make_plan
 from slm_lab.lib.errors import InputError
 
+pytestmark = pytest.mark.integration
+
 minari = pytest.importorskip("minari")
 FAST = {"optim_spec": {"lr": 0.003}, "hid_layers": [32, 32]}
 

@@ -10,6 +10,8 @@ from slm_lab.build import make_plan
 from slm_lab.env import VecEnv, make
 from slm_lab.lib.errors import InputError
 
+pytestmark = pytest.mark.integration
+
 
 def atari(game, num_envs=1, **keys):
     return checked(spec_of("Random", {"name": f"ALE/{game}-v5", "num_envs": num_envs} | keys))

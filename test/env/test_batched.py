@@ -16,6 +16,8 @@ from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.notices import collect_warnings
 from slm_lab.memory.base import Request
 
+pytestmark = pytest.mark.integration
+
 MODES = ("NextStep", "SameStep", "Disabled")
 COMPILED = {"compile": True}
 FORMS = {

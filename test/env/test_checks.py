@@ -21,6 +21,8 @@ from slm_lab.runs.folder import RunFolder
 from slm_lab.session import LiveSession, SessionConfig
 from slm_lab.spec.raw import load_raw_spec
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture(autouse=True)
 def _users_file(_in_a_scratch_folder):

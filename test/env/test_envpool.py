@@ -9,6 +9,8 @@ from resuming import reopened
 import slm_lab
 from slm_lab.lib.errors import InputError
 
+pytestmark = pytest.mark.integration
+
 POOL = {"name": "envpool/CartPole-v1", "num_envs": 4, "kwargs": {"max_episode_steps": 15}}
 
 

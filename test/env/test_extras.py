@@ -11,6 +11,8 @@ from slm_lab.env import VecEnv, registry
 from slm_lab.env.adapters.ale import AleAdapter
 from slm_lab.lib.errors import InputError
 
+pytestmark = pytest.mark.integration
+
 TINY = {"conv_hid_layers": [[4, 8, 4, 0, 1]], "fc_hid_layers": [8]}
 PPO = {"time_horizon": 8, "training_epoch": 1}
 DQN = {"training_frequency": 8, "training_start_step": 0, "memory": {"batch_size": 4, "max_size": 100}}

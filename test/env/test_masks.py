@@ -13,6 +13,8 @@ from slm_lab.memory import MEMORIES
 from slm_lab.net.heads import Output
 from slm_lab.trained.policy import LoadedPolicy
 
+pytestmark = pytest.mark.integration
+
 DISCRETE = [name for name in ("Random", *LEARNERS) if "discrete" in ALGORITHMS[name].actions]
 NETS = {"MLPNet": {"hid_layers": [8]}, "RecurrentNet": {"fc_hid_layers": [], "rnn_hidden_size": 8, "seq_len": 3}}
 SMALL = {"time_horizon": 6, "training_epoch": 1, "training_frequency": 6, "training_iter": 1, "training_start_step": 12}

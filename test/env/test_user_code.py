@@ -16,6 +16,8 @@ from slm_lab.experiment.control import Session
 from slm_lab.lib.errors import InputError
 from slm_lab.spec.raw import load_raw_spec
 
+pytestmark = pytest.mark.integration
+
 EXAMPLES = HERE.parent / "docs/examples"
 ENV = """
 import gymnasium as gym

@@ -10,6 +10,8 @@ from helpers import HERE, call, cli, digests, summary_of
 
 import slm_lab
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture
 def lab(capsys, tmp_path, monkeypatch):

@@ -21,6 +21,8 @@ from slm_lab.runs.folder import RunFolder
 from slm_lab.session import SessionConfig
 from slm_lab.spec.stored import PackedSpec
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture(autouse=True)
 def _with_gpus_in_sight(monkeypatch, tmp_path):

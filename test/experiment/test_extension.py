@@ -12,7 +12,7 @@ import slm_lab
 META = {"max_session": 2, "checkpoint_frequency": 50, "log_frequency": 20, "eval_frequency": 40, "eval_episodes": 1}
 
 
-pytestmark = pytest.mark.usefixtures("in_process")
+pytestmark = [pytest.mark.integration, pytest.mark.usefixtures("in_process")]
 
 
 def finished(out, frames):

@@ -13,6 +13,8 @@ import slm_lab
 from slm_lab.experiment import launch
 from slm_lab.experiment.executors.pool import InProcess, Lost
 
+pytestmark = pytest.mark.integration
+
 QUALITIES = {"env.kwargs.quality__grid_search": [500, 50, 10]}
 CHECKED = {"search_confirm": {"trials": 2, "sessions": 2}}  # so trials 3, 4 and 5 are the checks
 HALVING = {"search_scheduler": {"grace_period": 30, "reduction_factor": 3}, "search_confirm": {"trials": 0}}

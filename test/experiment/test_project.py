@@ -26,6 +26,8 @@ from slm_lab.lib.seeds import derive
 from slm_lab.runs import kept_data
 from slm_lab.session.evaluators import Evaluation
 
+pytestmark = pytest.mark.integration
+
 METRICS = {"cost": "sum", "service": {"path": "service.level", "reduce": "last"}}
 CHEAPEST = {"metric": "cost", "goal": "min", "subject_to": {"service": {"at_least": 0.75}}}
 HELD_OUT = {"eval_env": {"kwargs": {"demand": "valid.csv"}}, "test_env": {"demand": "test.csv"}}

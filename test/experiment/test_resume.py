@@ -21,6 +21,8 @@ from slm_lab.env.snapshot.envs import restore_env, save_env
 from slm_lab.experiment.control import Session
 from slm_lab.lib.errors import InputError
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.mark.parametrize("name", LEARNERS)
 @pytest.mark.sample(10)

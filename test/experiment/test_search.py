@@ -15,6 +15,8 @@ from slm_lab.experiment import control
 from slm_lab.experiment.search.verdict import verdict_on
 from slm_lab.lib.objective import Objective
 
+pytestmark = pytest.mark.integration
+
 UNCHECKED = {"search_confirm": {"trials": 0}}
 
 

@@ -14,6 +14,8 @@ from slm_lab.build.study import Cells, read_study
 from slm_lab.lib.notices import NO_UPDATE, collect_warnings
 from slm_lab.spec.raw import load_raw_spec
 
+pytestmark = pytest.mark.integration
+
 VARIANTS = {"base": {}, "same": {}, "other": {"agent.algorithm.gamma": 0.5}}
 
 

@@ -12,6 +12,8 @@ from slm_lab.kernel import GraphCompiler
 from slm_lab.kernel.trace import trace
 from slm_lab.session import loop
 
+pytestmark = pytest.mark.integration
+
 
 class OnTheHost(GraphCompiler):
     """A capture has no effect but to make its outputs, and a replay writes to those."""

@@ -24,6 +24,8 @@ from slm_lab.spec.legacy import Translation
 from slm_lab.spec.raw import BLOCKS, load_raw_spec
 from slm_lab.spec.text.reader import read_file
 
+pytestmark = pytest.mark.integration
+
 ROOT = HERE.parent
 STORIES = ("tutorial", "mixed-actions", "goals", "sparse-rewards", "logged-data", "several-agents")
 PAGES = {path.stem: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}

@@ -19,6 +19,8 @@ import slm_lab
 from slm_lab.spec.raw import shipped_files
 from slm_lab.spec.text.reader import read_file
 
+pytestmark = pytest.mark.integration
+
 DOCS = HERE.parent / "docs"
 PROJECT = (DOCS / "project.md").read_text()
 

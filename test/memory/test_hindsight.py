@@ -11,6 +11,8 @@ from resuming import assert_resumes_exactly, small
 import slm_lab
 from slm_lab.lib.errors import InputError
 
+pytestmark = pytest.mark.integration
+
 HER = {"name": "HindsightReplay"}
 ACHIEVED, DESIRED, EPISODE, STEP = range(4)
 

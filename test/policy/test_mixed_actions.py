@@ -13,6 +13,8 @@ import slm_lab
 from slm_lab.lib.errors import InputError
 from slm_lab.net.distributions import Mixed, MultiCategorical, Normal
 
+pytestmark = pytest.mark.integration
+
 FAST = {"optim_spec": {"lr": 0.003}, "hid_layers": [16], "log_std_init": 0}
 
 

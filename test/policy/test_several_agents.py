@@ -13,6 +13,8 @@ import slm_lab
 from slm_lab.env.multi_agent import Game
 from slm_lab.lib.errors import InputError, RunError
 
+pytestmark = pytest.mark.integration
+
 FAST = {"optim_spec": {"lr": 0.01}, "hid_layers": [16]}
 SPREAD = "mpe2.simple_spread_v4:parallel_env"
 

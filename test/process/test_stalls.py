@@ -15,6 +15,8 @@ from helpers import HERE, alive, cli, command, mishap, spec_of, summary_of, wait
 
 from slm_lab.process.stalls import current_env_call
 
+pytestmark = pytest.mark.integration
+
 LINES = (HERE / "mishaps.py").read_text().splitlines()
 slow = pytest.mark.slow
 

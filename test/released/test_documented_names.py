@@ -11,6 +11,8 @@ from released.common import RELEASED, by_path, first_json, lines_of
 from released.handed import find, handed_objects
 from ruamel.yaml import YAML
 
+pytestmark = pytest.mark.integration
+
 CHECKED = YAML(typ="safe").load(RELEASED / "checked.yaml")
 
 

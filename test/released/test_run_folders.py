@@ -27,6 +27,8 @@ from released.folders import (
 
 import slm_lab
 
+pytestmark = pytest.mark.integration
+
 RUNS = ["finished", "prioritized", "recurrent", "search", "own", "lagged", "actors"]
 # Going on costs a worker process, so `make test` takes each run on in one way, and `make test-slow` in the others.
 QUICK = dict(zip(RUNS, [WAYS[i] for i in (1, 0, 2, 0, 1, 2, 0)], strict=True))

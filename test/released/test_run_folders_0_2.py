@@ -33,6 +33,8 @@ from released.folders import (
 import slm_lab
 from slm_lab.algorithm.twin_critic.simba import SimbaV2
 
+pytestmark = pytest.mark.integration
+
 RULES = ["rule", "rule_subprocesses"]
 MULTI_AGENT = ["unlike", "mappo"]
 LEARNERS = ["study", "offline", "tensor", "simba", "hindsight", "curious", "script", "compiled_ppo", "compiled_dqn"]

@@ -10,6 +10,8 @@ from released.common import DQN_KEYS, NETS, PPO_KEYS, RELEASED_0_2, first_json, 
 
 import slm_lab
 
+pytestmark = pytest.mark.integration
+
 FILE = Path(__file__).with_name("variants.py")
 PATHS = [("plain", False), ("recurrent", False), ("plain", True)]
 EXAMPLES = ["own_algorithm", "own_env", "own_variant", "own_transform", "own_memory", "own_net"]

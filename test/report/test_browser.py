@@ -13,6 +13,8 @@ from report.made_up import Session, learner, make_method, make_run, make_search,
 from slm_lab.cli.comparing import compare_runs
 from slm_lab.report.index import write_index
 
+pytestmark = pytest.mark.integration
+
 playwright = pytest.importorskip("playwright.sync_api", reason="the playwright package is not installed")
 
 

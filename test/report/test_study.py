@@ -17,6 +17,8 @@ from slm_lab.report.comparison.groups import PermutationTest
 from slm_lab.report.study import verdicts
 from slm_lab.runs.files import write_json
 
+pytestmark = pytest.mark.integration
+
 BASE = np.array([200, 260, 230, 210, 280, 240, 220])
 ODD = r"[50%] a_b & \input{x} $#~^<|> λ--1"
 

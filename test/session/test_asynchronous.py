@@ -16,6 +16,8 @@ from slm_lab.experiment.control import Session
 from slm_lab.lib.errors import RunError
 from slm_lab.process.shared_memory import open_shared
 
+pytestmark = pytest.mark.integration
+
 ROLES = {"IMPALA": "actor", "A3C": "worker"}
 ROUNDS = {"IMPALA": {"training_frequency": 8}, "A3C": {"num_step_returns": 8}}
 NOTICE = "does not repeat exactly"

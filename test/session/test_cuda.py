@@ -9,7 +9,7 @@ import slm_lab
 from slm_lab.algorithm import ALGORITHMS
 from slm_lab.algorithm.weights import digest
 from slm_lab.build import make_plan
-from slm_lab.build.device import Machine, _operations
+from slm_lab.build.device import Machine, _operations, session_device
 from slm_lab.build.factories import make_algorithm
 from slm_lab.experiment.control import Trial
 from slm_lab.experiment.launch import Options
@@ -90,10 +90,11 @@ def test_a_run_is_planned_for_the_gpus_that_its_sessions_will_see(here, ray, res
 
 def test_a_convolution_whose_weight_is_computed_is_weighed_like_any_other():
     spec = checked(spec_of("PPO", PONG))
-    plain = _operations(algorithm := make_algorithm(spec))
+    algorithm = make_algorithm(spec)
+    plain = _operations(algorithm.actor, algorithm.preprocess)
     for layer in [layer for layer in algorithm.modules() if isinstance(layer, torch.nn.Conv2d)]:
         torch.nn.utils.parametrizations.spectral_norm(layer)
-    assert _operations(algorithm) == plain
+    assert _operations(algorithm.actor, algorithm.preprocess) == plain
 
 
 def test_a_module_that_is_given_an_optimiser_moves_to_the_sessions_device():
@@ -141,5 +142,7 @@ def test_the_sessions_of_a_search_are_spread_over_the_devices(sessions, monkeypa
     spec = checked(spec_of("PPO", meta={"max_session": sessions}))
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-    devices = [spec.device(trial, session).index for trial in range(4 // sessions) for session in range(sessions)]
+    devices = [
+        session_device(spec, trial, session).index for trial in range(4 // sessions) for session in range(sessions)
+    ]
     assert devices == [0, 1, 2, 3]

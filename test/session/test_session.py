@@ -13,6 +13,8 @@ import slm_lab
 from slm_lab.algorithm.weights import digest
 from slm_lab.experiment.control import Session, Trial
 
+pytestmark = pytest.mark.integration
+
 SMALL = {"time_horizon": 32, "training_epoch": 2, "frames": 640}
 
 
@@ -36,7 +38,8 @@ def test_workers_do_not_change_a_run_and_sessions_share_no_stream():
     sessions = [start(spec, seed) for seed in seeds]
     for session in sessions:
         score(session)
-    firsts = [tuple(row) for s in sessions for envs in (s.driver.source.envs, s.evaluator.envs) for row in envs.obs]
+    all_envs = [envs for session in sessions for envs in (session.driver.envs.vec, session.evaluator._envs)]
+    firsts = [tuple(row) for envs in all_envs for row in envs.frames()]
     assert len(set(firsts)) == len(firsts)
 
 

@@ -14,6 +14,8 @@ from slm_lab.experiment.control import Session
 from slm_lab.lib.errors import RunError
 from slm_lab.session import LiveSession
 
+pytestmark = pytest.mark.integration
+
 META = {"max_session": 2, "checkpoint_frequency": 300, "log_frequency": 100, "eval_episodes": 1}
 KEYS = {"net": {"hid_layers": [8]}, "time_horizon": 64, "training_epoch": 1, "frames": 1500}
 

@@ -12,6 +12,8 @@ from helpers import HERE, command, digests, spec_of, summary_of, write_spec
 
 import slm_lab
 
+pytestmark = pytest.mark.integration
+
 ENV = {"name": f"{HERE / 'env/awkward_envs.py'}:DrawsFromGlobals"}
 MLFLOW = {"name": "mlflow", "kwargs": {"uri": "sqlite:///runs.db"}}
 
