@@ -56,7 +56,8 @@ def run(
     """Train a spec, and write its run folder and report."""
     from slm_lab.cli.running import run_spec
 
-    raise typer.Exit(EXIT_STATUS[run_spec(file, name, mode, sets or [], out, workers, ray, command=context.obj)])
+    status = run_spec(file, name, mode, sets or [], out, workers=workers, ray=ray, command=context.obj)
+    raise typer.Exit(EXIT_STATUS[status])
 
 
 @app.command()

@@ -16,60 +16,78 @@ from slm_lab.lib.spaces import Leaf, ObsSpace, Spaces, Traits
 from slm_lab.process.machine import in_units
 from slm_lab.spec.model import Spec
 from slm_lab.spec.raw import RawSpec, error_context
-from slm_lab.spec.study import has_study
+from slm_lab.spec.study import Design, has_study
 
+_LIST_OF_NUMBERS = re.compile(r"\[\n[-+.,\de\s]*\]")  # which is printed on one line
 _LAYOUTS = {"chw": "channels first", "hwc": "channels last", "hw": "one channel"}
 
 
 def explain(raw: RawSpec) -> None:
+    """Checks a spec, with its search or its study, and prints all its keys and what they come to."""
     with no_results():
         search = read_search(raw) if has_search(raw) else None
-        cells, more = _check_study(raw) if has_study(raw) else ([], {})
-        if search or not cells:
+        design = read_study(raw) if has_study(raw) else None
+        cells = _check_cells(design) if design else []
+        checked = cells
+        if search or not design:
             spec = search.base if search else resolve(raw)
             with error_context(raw.origin):
                 spec = with_traits(spec, thorough=True)
-                cells.insert(0, Checked(spec, make_plan(spec)))
-    notices = [str(Notice(text, kind)) for cell in cells for kind, text in cell.spec.spaces.warnings.items()]
-    notices += [*(str(notice) for cell in cells for notice in cell.plan.notices), *(search.notices if search else ())]
-    if has_study(raw):
+                checked = [Checked(spec, make_plan(spec)), *cells]
+
+    notices = []
+    for spec, plan in checked:
+        notices += [Notice(text, kind) for kind, text in spec.spaces.warnings.items()]
+        notices += plan.notices
+    spec, plan = checked[0]
+    lines = facts(spec, plan)
+    if search:
+        notices += map(Notice, search.notices)
+        lines |= _search_facts(search)
+    if design:
         from slm_lab.report.study.verdicts import too_few_seeds  # only a study waits for pandas to load
 
-        design = read_study(raw)
-        notices += too_few_seeds(len(design.variants), len(design.envs), cells[-1].spec.meta.max_session)
-    for notice in dict.fromkeys(notices):
+        notices += map(Notice, too_few_seeds(len(design.variants), len(design.envs), cells[-1].spec.meta.max_session))
+        lines |= _study_facts(design, cells)
+    for notice in dict.fromkeys(map(str, notices)):
         say(notice)
-    spec, plan = cells[0]
+
     text = json.dumps(spec.to_dict(), indent=2, ensure_ascii=False)
-    print(re.sub(r"\[\n[-+.,\de\s]*\]", lambda numbers: json.dumps(json.loads(numbers[0])), text), end="\n\n")
-    for label, fact in (facts(spec, plan) | (search_facts(search) if search else {}) | more).items():
+    print(_LIST_OF_NUMBERS.sub(lambda match: json.dumps(json.loads(match[0])), text), end="\n\n")
+    for label, fact in lines.items():
         if fact:
             print(f"{label + ':':<26}{fact}")
 
 
-def _check_study(raw: RawSpec) -> tuple[list[Checked], dict[str, str]]:
-    design, cells = read_study(raw), []
-    reader = Cells(design)
-    meta = reader.resolve(*design.cells[0], seed=None).meta
-    with error_context(raw.origin):
-        design.refuse_if_too_large(seeds := meta.max_session)
+def _check_cells(design: Design) -> list[Checked]:
+    """Checks every cell of a study, and those of the baseline thoroughly."""
+    cells = Cells(design)
+    meta = cells.resolve(*design.cells[0], seed=None).meta
+    with error_context(design.raw.origin):
+        design.refuse_if_too_large(meta.max_session)
+    checked = []
     for variant, env in design.cells:
-        spec = reader.resolve(variant, env, meta.random_seed)
-        cells.append(reader.check(variant, env, spec, thorough=variant == design.cells[0][0]))
+        spec = cells.resolve(variant, env, meta.random_seed)
+        checked.append(cells.check(variant, env, spec, thorough=variant == design.baseline))
+    return checked
+
+
+def _study_facts(design: Design, cells: list[Checked]) -> dict[str, str]:
+    seeds = cells[0].spec.meta.max_session
     size = f"{len(design.variants):,} variant(s) x {len(design.envs):,} environment(s) x {seeds:,} seed(s)"
-    return cells, {
-        "Study": f"{len(cells) * seeds:,} runs: {size}, against {design.cells[0][0]}. Every cell passed its check.",
+    return {
+        "Study": f"{len(cells) * seeds:,} runs: {size}, against {design.baseline}. Every cell passed its check.",
         "Study budget": f"{sum(cell.spec.session_frames for cell in cells) * seeds:,} frames",
     }
 
 
 def facts(spec: Spec, plan: Plan) -> dict[str, str]:
     """Returns the lines that explain a spec, by their labels. A line that does not apply is empty."""
-    rounds = plan.layout.round_frames
-    batch = plan.work.batch_frames
+    round_frames = plan.layout.round_frames
+    batch_frames = plan.work.batch_frames
     sessions = spec.meta.max_session
-    how = "as graphs" if plan.cuda and spec.meta.cuda_graphs else "uncompiled"
-    every = f"{rounds:,} frames" if rounds else f"{plan.frequency} episode(s)"
+    uncompiled = "as graphs" if plan.cuda and spec.meta.cuda_graphs else "uncompiled"
+    every = f"{round_frames:,} frames" if round_frames else f"{plan.frequency} episode(s)"
     return {
         **_spaces(spec.spaces),
         "Dataset": _dataset(spec) if spec.dataset else "",
@@ -78,27 +96,27 @@ def facts(spec: Spec, plan: Plan) -> dict[str, str]:
         "Best is": "" if spec.meta.objective.is_default else str(spec.meta.objective),
         "Parameters": f"{plan.parameters:,}",
         "Training round": f"{plan.work.steps:,} gradient step(s) every {every}",
-        "Batch size": "whole episodes" if batch is None else f"{batch:,} frames",
-        "Gradient steps per frame": "depends on episode length" if rounds is None else f"{plan.steps_per_frame:.4g}",
+        "Batch size": "whole episodes" if batch_frames is None else f"{batch_frames:,} frames",
+        "Gradient steps per frame": f"{plan.steps_per_frame:.4g}" if round_frames else "depends on episode length",
         "Memory": f"{in_units(plan.session_bytes)} of weights and experience in each of {sessions} session(s)",
-        "Runs": f"{'compiled' if plan.compiled else how} on {'cuda' if plan.cuda else 'cpu'}: {plan.reason}",
+        "Runs": f"{'compiled' if plan.compiled else uncompiled} on {'cuda' if plan.cuda else 'cpu'}: {plan.reason}",
         "Not on the GPU": "" if plan.cuda else plan.device_reason or "",
     }
 
 
-def search_facts(search: Search) -> dict[str, str]:
+def _search_facts(search: Search) -> dict[str, str]:
     meta = search.base.meta
     frames = search.base.session_frames
     method = f"by {meta.search_sampler}" if search.sampled else "on a grid"
     paths = ", ".join(dimension.path for dimension in search.grid + search.sampled)
     aim = "maximising" if meta.objective.is_default else f"for {meta.objective}, at"
-    fresh = search.checked * meta.search_confirm.sessions
+    fresh_seeds = search.checked * meta.search_confirm.sessions
     check = f"the best {search.checked - 1} and the unsearched spec, on {meta.search_confirm.sessions} seeds each"
     return {
         "Search": f"{search.trials:,} trials {method} over {paths}, {aim} {meta.search_objective}",
         "Early stopping": f"at frames {', '.join(f'{rung:,}' for rung in search.rungs)}" if search.rungs else "none",
         "Search budget": f"at most {search.trials * meta.max_session * frames:,} frames",
-        "Fresh-seed check": f"{check}: {fresh * frames:,} frames" if fresh else "none",
+        "Fresh-seed check": f"{check}: {fresh_seeds * frames:,} frames" if fresh_seeds else "none",
     }
 
 
@@ -108,9 +126,9 @@ def _spaces(spaces: Spaces) -> dict[str, str]:
         return {"Observations": _observations(spaces.obs), "Actions": _actions(spaces.action)}
     state = "its state()" if team.has_state else "all observations"
     lines = {"Agents": f"{spaces.agents:,}, with {len(team.kinds):,} set(s) of nets; the global state is {state}"}
-    for k, kind in enumerate(team.kinds):
-        names = ", ".join(kind.agents[:6]) + (", ..." if kind.agents[6:] else "")
-        lines[f"Kind {k}"] = f"{names}: sees {_observations(kind.obs)}; takes {_actions(kind.action)}"
+    for number, group in enumerate(team.kinds):
+        names = ", ".join(group.agents[:6]) + (", ..." if len(group.agents) > 6 else "")
+        lines[f"Kind {number}"] = f"{names}: sees {_observations(group.obs)}; takes {_actions(group.action)}"
     return lines
 
 
@@ -150,13 +168,16 @@ def _leaf(leaf: Leaf) -> str:
         return f"{where}a bag of words"
     if leaf.layout:
         return f"{where}image {list(leaf.shape)}, {_LAYOUTS[leaf.layout]} (env.image_layout: {leaf.layout})"
-    return where + (f"one-hot of {', '.join(map(str, leaf.categories))}" if leaf.categories else f"{leaf.size} numbers")
+    if leaf.categories:
+        return f"{where}one-hot of {', '.join(map(str, leaf.categories))}"
+    return f"{where}{leaf.size} numbers"
 
 
 def _actions(space: ActionSpace) -> str:
     masked = f", masked by {mask_name(space)}" if space.masked else ""
-    kinds = [f"{' x '.join(map(str, space.choices))} choices{masked}"] if space.choices else []
+    phrases = [f"{' x '.join(map(str, space.choices))} choices{masked}"] if space.choices else []
     if space.has_numbers:
         bounds = "bounded" if space.bounded else "not all bounded"
-        kinds.append(f"{space.size - len(space.choices)} continuous, {bounds}")
-    return "; ".join(kinds) + (f" ({', '.join(part.name for part in space.parts)})" if space.parts else "")
+        phrases.append(f"{space.size - len(space.choices)} continuous, {bounds}")
+    parts = f" ({', '.join(part.name for part in space.parts)})" if space.parts else ""
+    return "; ".join(phrases) + parts

@@ -11,10 +11,11 @@ from rich import progress as bars
 from rich.console import Console
 
 from slm_lab.cli.common import say
-from slm_lab.experiment.observer import Key, Observer, SearchProgress
+from slm_lab.experiment.executors.worker import Key
+from slm_lab.experiment.scheduler import Observer
 from slm_lab.lib.notices import listening, once_each, printable
 from slm_lab.runs.folder import RunFolder
-from slm_lab.runs.summary import Cell, SessionSummary, Summary
+from slm_lab.runs.summary import Cell, SessionSummary, Summary, TrialSummary
 from slm_lab.session import Progress
 
 _SECONDS_BETWEEN_LINES = 5.0
@@ -24,18 +25,16 @@ Columns = dict[str, Any]
 
 class Lines(Observer):
     def __init__(self) -> None:
-        self.totals: dict[Key, int] = {}
-        self.crowded = False  # with more sessions than are worth a line each
-        self.cells: list[Cell] = []
+        self.totals: dict[Key, int] = {}  # the frames of each session
         self.done = 0
-        self._start_time = time.monotonic()
         self._next_line: dict[Key, float] = {}
 
     def say(self, message: object) -> None:
         say(message)
 
     def run_started(self, folder: RunFolder, summary: Summary) -> None:
-        self.crowded = summary.mode in ("search", "study")
+        self.summary = summary
+        self.crowded = summary.mode in ("search", "study")  # with more sessions than are worth a line each
         self.cells = summary.study.cells if summary.study else []
         self._start_time = time.monotonic()
         self.say(f"Writing to {folder.path}")
@@ -58,8 +57,7 @@ class Lines(Observer):
             )
             self.show(key, last, f"stopped by {summary.stopped_by}" if summary.stopped_by else summary.status)
 
-    def trial_ended(self, progress: SearchProgress) -> None:
-        trial, done, total, best, seconds_left = progress
+    def trial_ended(self, trial: TrialSummary, done: int, total: int, seconds_left: float | None) -> None:
         if trial.index < total:
             name = f"trial {trial.index}"
         else:
@@ -70,7 +68,8 @@ class Lines(Observer):
         if trial.error and not trial.sessions:
             line += f": {trial.error}"
         line += f" | {done}/{total} trials done"
-        if best and best.score is not None:
+        if self.summary.best_trial is not None:
+            best = self.summary.trial(self.summary.best_trial)
             line += f", best so far {best.score:.4g} (trial {best.index})"
         if seconds_left:
             line += f", about {_time_left(seconds_left)}"

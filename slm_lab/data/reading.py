@@ -13,8 +13,7 @@ from slm_lab.env.spaces import NO_BOUND, describe_actions
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.columns import InfoColumn
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.spaces import Leaf, Spaces
-from slm_lab.lib.text import bag_of_words
+from slm_lab.lib.spaces import Leaf, Spaces, bag_of_words
 
 _SLACK = 1e-3  # past a bound, for rounding
 _NO_MASKS = "the dataset lacks {}, so on its steps forbidden actions count as allowed."

@@ -1,10 +1,11 @@
-"""What `reset` and `step` must return, and the words for when they do not."""
+"""What the lab relies on in any environment: its layers of wrappers, and what `reset` and `step` must return."""
 
 import reprlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from slm_lab.lib.errors import RunError
@@ -34,6 +35,17 @@ def naming(name: str) -> Iterator[None]:
         yield
     except BrokenContract as error:
         raise error.named(name) from None
+
+
+def layers_of(env: Any) -> list[Any]:
+    """Returns the wrappers from the outermost in, and then the environment."""
+    return [env, *layers_of(env.env)] if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper) else [env]
+
+
+def attribute_of(env: Any, name: str) -> Any:
+    """Returns an attribute of the outermost layer that has it, or None."""
+    values = (getattr(layer, name, None) for layer in layers_of(env))
+    return next((value for value in values if value is not None), None)
 
 
 def close_env(env: Any) -> None:

@@ -9,19 +9,17 @@ import numpy as np
 import pydash
 
 from slm_lab.env.check.playing import random_steps, start
-from slm_lab.env.contract import close_env
+from slm_lab.env.contract import attribute_of, close_env
 from slm_lab.env.info import InfoReader
 from slm_lab.env.keys import scaled_rewards
-from slm_lab.env.layers import attribute_of
 from slm_lab.env.make import EnvSource
 from slm_lab.env.vec_env import VecEnv
 from slm_lab.lib.columns import InfoColumn
 from slm_lab.lib.errors import RunError, SpecError
-from slm_lab.lib.goals import DESIRED, GoalPlaces
+from slm_lab.lib.goals import DESIRED, GoalPlaces, Info
 from slm_lab.lib.spaces import Spaces
 from slm_lab.process.failures import describe
 
-Info = Mapping[str, np.ndarray]
 _KEY = "agent.memory.name"
 _CHECKED_STEPS = 100
 _NAME_INFO_KEYS = "Name what it reads from info in agent.memory.info_keys."

@@ -118,11 +118,8 @@ def arguments_of(function: Any) -> dict[str, set[str]]:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
         return {}
-    return {
-        p.name: {*re.findall(r"\w+", str(p.annotation).lower()), type(p.default).__name__}
-        for p in parameters
-        if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
-    }
+    named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    return {p.name: {*re.findall(r"\w+", str(p.annotation).lower()), type(p.default).__name__} for p in named}
 
 
 def as_declared(value: Any, types: set[str] | None) -> Any:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
@@ -24,7 +23,7 @@ from slm_lab.env.data import locate
 from slm_lab.env.keys import EnvKeys, arguments_of, as_declared, copy_arguments
 from slm_lab.env.metrics import Metrics
 from slm_lab.env.multi_agent import as_parallel, is_multi_agent
-from slm_lab.env.registry import lacks_extra, look_up, patch_robotics
+from slm_lab.env.registry import look_up, patch_robotics, require
 from slm_lab.lib.errors import SpecError, match_name, suggest
 from slm_lab.lib.notices import notify
 from slm_lab.process.failures import describe
@@ -53,8 +52,8 @@ class EnvSource:
         use(code)
         module, _, name = keys.name.rpartition(":")
         package = module.partition(".")[0]
-        if package in ("mpe2", "pettingzoo") and not find_spec(package):
-            raise lacks_extra(keys.name, "pettingzoo")
+        if package in ("mpe2", "pettingzoo"):
+            require(package, "pettingzoo", keys.name)
         if names_a_file(keys.name) or (module and _names_a_class(load_module(module, folder, "env.name"), name)):
             load_object(keys.name, folder, "env.name")
             return cls(keys, folder, code, None)
@@ -272,7 +271,6 @@ def _downsize(env: gym.Env[Any, Any], size: tuple[int, int]) -> gym.Env[Any, Any
     shape = env.observation_space.shape or ()
     if len(shape) not in (2, 3):
         raise SpecError("env.image_downsize", "the observations are not images")
-    if not find_spec("cv2"):
-        raise lacks_extra("image_downsize", "atari")
+    require("cv2", "atari", "image_downsize")
     grey = gym.wrappers.GrayscaleObservation(env) if shape[2:] == (3,) else env
     return gym.wrappers.ResizeObservation(grey, size[::-1])

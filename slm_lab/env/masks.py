@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from slm_lab.env.contract import BrokenContract
-from slm_lab.env.layers import attribute_of, layers_of
+from slm_lab.env.contract import BrokenContract, attribute_of, layers_of
 from slm_lab.env.spaces import walk
 from slm_lab.lib.actions import ActionSpace, KeyPath
 from slm_lab.lib.errors import RunError
@@ -14,22 +13,18 @@ from slm_lab.lib.notices import warn
 from slm_lab.process.failures import describe
 
 UNUSED = "unused mask"  # a kind of warning
-_NAMES = ("action_mask", "action_masks")
+NAMES = ("action_mask", "action_masks")
 _NEAR_NAMES = (
     *("action_mask", "get_action_mask", "get_action_masks", "valid_action_mask", "legal_actions", "legal_moves"),
     *("valid_actions", "available_actions", "avail_actions", "get_legal_actions", "get_valid_actions"),
 )
 
 
-class UnusableMask(RunError):
-    """A mask is missing, or allows nothing, where an action must be chosen."""
-
-
 def with_mask(action: ActionSpace, env: Any, obs: Any, info: Mapping[str, Any]) -> ActionSpace:
     """Returns the action space with the place of its mask, if an environment that has just been reset has one."""
     if action.kind == "continuous":
         return action
-    candidates = [action.with_mask("info", (name,)) for name in _NAMES if name in info]
+    candidates = [action.with_mask("info", (name,)) for name in NAMES if name in info]
     candidates += [action.with_mask("obs", path) for path in _paths_to_masks(env.observation_space)]
     if attribute_of(env, "action_masks") is not None:
         candidates.append(action.with_mask("method", ("action_masks",)))
@@ -58,7 +53,9 @@ def raw_mask(space: ActionSpace, env: Any, obs: Any, info: Any) -> Any:
     return obs
 
 
-def read_mask(space: ActionSpace, env: Any, obs: Any, info: Any, final: bool) -> np.ndarray | bool:
+def read_mask(
+    space: ActionSpace, env: Any, obs: Any, info: Any, final: bool, owner: str, step: int
+) -> np.ndarray | bool:
     """Returns the mask as a row. Nothing is chosen at a final observation, so a missing or empty one there is True."""
     try:
         raw = raw_mask(space, env, obs, info)
@@ -71,17 +68,8 @@ def read_mask(space: ActionSpace, env: Any, obs: Any, info: Any, final: bool) ->
         return mask
     if final or (mask is None and space.mask_from == "info_if_given"):
         return True
-    raise UnusableMask("is missing" if mask is None else "allows no action")
-
-
-def notice_late_mask(info: Any) -> str | None:
-    """Warns of a mask in a step's info, for an environment that was not known to have one. Returns its key."""
-    for name in _NAMES:
-        if name in info:
-            hint = "Return it from reset() and from every step."
-            warn(UNUSED, f'info["{name}"] first came in mid-run and is not used, so any action may be taken. {hint}')
-            return name
-    return None
+    fault = "is missing" if mask is None else "allows no action"
+    raise RunError(f"{mask_name(space)} of {owner} {fault}, at step {step} of an episode")
 
 
 def mask_name(space: ActionSpace) -> str:
@@ -103,4 +91,4 @@ def _warn_of_overlooked_mask(env: Any, info: Mapping[str, Any]) -> None:
 
 
 def _paths_to_masks(space: Any) -> list[KeyPath]:
-    return [path for path, _ in walk(space) if path and path[-1] in _NAMES]
+    return [path for path, _ in walk(space) if path and path[-1] in NAMES]

@@ -7,7 +7,6 @@ from numbers import Real
 from statistics import fmean
 from typing import Any, Literal
 
-import numpy as np
 import pydash
 from pydantic import Field, model_validator
 
@@ -63,18 +62,8 @@ def read_metric(info: Any, path: str) -> float:
     value = info.get(path) if isinstance(info, Mapping) else None
     if value is None and "." in path:
         value = pydash.get(info, path)
-    return math.nan if value is None else _number(value, path, info)
-
-
-def read_success(info: Mapping[str, Any]) -> float | None:
-    """Returns the info's `is_success` if that is one finite number. It is read unasked, so it may be anything."""
-    success = np.asarray(info.get(SUCCESS))
-    if success.dtype.kind in "biuf" and success.size == 1 and np.isfinite(success).all():
-        return float(success.item())
-    return None
-
-
-def _number(value: Any, path: str, info: Any) -> float:
+    if value is None:
+        return math.nan
     is_one_element = not isinstance(value, Real) and hasattr(value, "item") and math.prod(value.shape) == 1
     number = value.item() if is_one_element else value
     if not isinstance(number, Real):

@@ -180,7 +180,7 @@ class Game:
     def restore(self, saved: dict[str, Any]) -> None:
         self.seed, self.episode, length, present, observations = Restorer(None).restore(saved["now"], None)
         actions = Restorer(None).restore(saved["actions"], None)
-        if not self._restore_attributes(saved.get("attributes")):
+        if not ("attributes" in saved and self._restore_attributes(saved["attributes"])):
             self._begin()
             for joint_action in actions:
                 if self.present:
@@ -201,11 +201,10 @@ class Game:
         if not self.present:
             raise BrokenContract("its `agents` is empty after reset()")
 
-    def _restore_attributes(self, attributes: dict[str, Any] | None) -> bool:
+    def _restore_attributes(self, attributes: dict[str, Any]) -> bool:
         """Returns whether the attributes could be put back."""
+        inner = getattr(self.env, "unwrapped", self.env)
         with suppress(Opaque):
-            if attributes is not None:
-                inner = getattr(self.env, "unwrapped", self.env)
-                Restorer(inspect.getmodule(type(inner))).restore_attributes(attributes, self.env)
-                return True
+            Restorer(inspect.getmodule(type(inner))).restore_attributes(attributes, self.env)
+            return True
         return False

@@ -1,20 +1,48 @@
 """What is made of raw steps, whichever adapter gives them: frames, masks, info columns, lives and statistics."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from slm_lab.env import masks
-from slm_lab.env.buffers import StepBuffers, parts_of
 from slm_lab.env.contract import read_part
 from slm_lab.env.info import InfoReader
 from slm_lab.env.make import EnvSource
 from slm_lab.env.stats import EpisodeStats
 from slm_lab.env.watch import PartWatch
-from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.errors import RunError
+from slm_lab.lib.notices import warn
 from slm_lab.lib.spaces import Spaces
+
+
+class StepBuffers(NamedTuple):
+    """One step, with a row for each environment, or for each of its agents."""
+
+    frame: np.ndarray  # what a row sees now; written only where an episode starts
+    mask: np.ndarray  # the actions allowed now
+    next_frame: np.ndarray  # what the step led to, before any reset
+    next_mask: np.ndarray
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    info: np.ndarray  # as an InfoReader lays it out
+    idle: np.ndarray  # where the step is no transition: it only reset an environment, or the agent was away
+
+    @classmethod
+    def blank(cls, spaces: Spaces, count: int, info_size: int = 0) -> Self:
+        rows = count * spaces.agents
+        return cls(
+            frame=np.zeros((rows, spaces.obs.frame_size), spaces.obs.dtype),
+            mask=np.ones((rows, spaces.action.mask_size), bool),
+            next_frame=np.zeros((rows, spaces.obs.frame_size), spaces.obs.dtype),
+            next_mask=np.ones((rows, spaces.action.mask_size), bool),
+            reward=np.zeros(rows, np.float32),
+            terminated=np.zeros(rows, bool),
+            truncated=np.zeros(rows, bool),
+            info=np.zeros((rows, info_size)),
+            idle=np.zeros(rows, bool),
+        )
 
 
 class StepOptions(NamedTuple):
@@ -24,6 +52,7 @@ class StepOptions(NamedTuple):
     info: InfoReader
     raw: bool = False
     render_mode: str | None = None
+    compiler: Callable[[Any], Any] | None = None
 
 
 class Findings(NamedTuple):
@@ -42,6 +71,7 @@ class StepRecorder:
     def __init__(
         self, source: EnvSource, spaces: Spaces, buffers: StepBuffers, options: StepOptions, first_env: int = 0
     ) -> None:
+        self.source = source
         self.spaces = spaces
         self.buffers = buffers
         self.options = options
@@ -60,8 +90,10 @@ class StepRecorder:
 
         self.watches: list[PartWatch] = []
         self.late_mask: str | None = None
-        self.parts = parts_of(buffers.frame, spaces)
-        self.next_parts = parts_of(buffers.next_frame, spaces)
+        places = zip(spaces.obs.leaves, spaces.obs.places.values(), strict=True)
+        shapes = [(place, (rows, *leaf.shape)) for leaf, place in places]
+        self.parts = [buffers.frame[:, place].reshape(shape) for place, shape in shapes]  # views, one for each leaf
+        self.next_parts = [buffers.next_frame[:, place].reshape(shape) for place, shape in shapes]
         self._may_get_mask = bool(spaces.action.choices) and not spaces.action.masked and not source.stock
         self._is_direct = source.stock and not spaces.obs.leaves[0].path  # an observation goes straight into its row
         self._is_plain = not (
@@ -114,7 +146,7 @@ class StepRecorder:
         self._reward[row] = reward
         self._terminated[row] = terminated
         self._truncated[row] = truncated
-        if self._may_get_mask and info:
+        if self._may_get_mask and info and not self.late_mask:
             self.notice_late_mask(info)
         if self._is_plain:
             return False
@@ -122,34 +154,21 @@ class StepRecorder:
         over = terminated or truncated
         if self.spaces.action.masked:
             self.buffers.mask[row] = self.buffers.next_mask[row] = self._row_mask(row, env, obs, info, final=over)
-        self.add_info(row, info)
+        if self.options.info.size:
+            self.options.info.read(info, self.buffers.info[row])
+        if stats.metrics:
+            stats.add_info(row, info)
         if self.options.raw:
             self.raw_obs[row] = obs
             self.raw_reward[row] = reward
             self.acts[row] = not over
         return self.loses_lives and self._lose_life(row, info["lives"], over)
 
-    def add_info(self, row: int, info: Any) -> None:
-        """Takes the info columns and the metrics from one row's info."""
-        if self.options.info.size:
-            self.options.info.read(info, self.buffers.info[row])
-        if self.stats.metrics:
-            self.stats.add_info(row, info)
-
     def lose_lives(self, lives: np.ndarray, restarted: np.ndarray) -> np.ndarray:
         """Takes a whole batch's lives, and marks each lost one as terminal. Returns `restarted` with those rows."""
         self.buffers.terminated[(lives < self.lives) & ~restarted] = True
         self.lives[:] = lives
         return np.asarray(restarted | self.buffers.terminated)
-
-    def read_mask(
-        self, space: ActionSpace, env: Any, obs: Any, info: Any, final: bool, owner: str, step: int
-    ) -> np.ndarray | bool:
-        """Returns one row's mask. An error names its `owner`, and the `step` of the episode."""
-        try:
-            return masks.read_mask(space, env, obs, info, final)
-        except masks.UnusableMask as fault:
-            raise RunError(f"{masks.mask_name(space)} of {owner} {fault}, at step {step} of an episode") from None
 
     def usable_masks(self, allowed: np.ndarray, is_acted_on: np.ndarray) -> np.ndarray:
         """Returns a batch's masks, with everything allowed by an empty one that is not acted on."""
@@ -162,12 +181,15 @@ class StepRecorder:
 
     def notice_late_mask(self, info: Any) -> None:
         """Warns, once, of a mask in the info of an environment that was not known to have one."""
-        if not self.late_mask:
-            self.late_mask = masks.notice_late_mask(info)
+        for name in masks.NAMES:
+            if name in info and not self.late_mask:
+                self.late_mask = name
+                text = f'info["{name}"] first came in mid-run and is not used, so any action may be taken.'
+                warn(masks.UNUSED, f"{text} Return it from reset() and from every step.")
 
     def _row_mask(self, row: int, env: Any, obs: Any, info: Any, final: bool) -> np.ndarray | bool:
         owner = f"environment {self.first_env + row}"
-        return self.read_mask(self.spaces.action, env, obs, info, final, owner, int(self.stats.lengths[row]))
+        return masks.read_mask(self.spaces.action, env, obs, info, final, owner, int(self.stats.lengths[row]))
 
     def _lose_life(self, row: int, lives: float, over: bool) -> bool:
         is_lost = bool(lives < self.lives[row])

@@ -91,15 +91,16 @@ def _import_quietly(module: str) -> ModuleType:
         return importlib.import_module(module)
 
 
-def lacks_extra(what: str, extra: str) -> SpecError:
-    return SpecError("env.name", f"{what} {needs_extra(extra)}")
+def require(module: str, extra: str, what: str) -> None:
+    """Refuses `what` unless `module` is installed, and names the extra that brings it."""
+    if not find_spec(module):
+        raise SpecError("env.name", f"{what} {needs_extra(extra)}")
 
 
 def _batched_entry(family: str, task: str) -> EnvSpec:
     """Returns an entry that is kept out of Gymnasium's registry, since `gym.make` could not make it."""
     if family.lower() == "envpool":
-        if not find_spec("envpool"):
-            raise lacks_extra(f"envpool/{task}", "envpool")
+        require("envpool", "envpool", f"envpool/{task}")
         return pool_entry(task)
     known = match_name(task, TENSOR_TASKS)
     if known is None:
@@ -119,23 +120,21 @@ def _register_family(name: str) -> None:
     """Gymnasium does not know these ids until their packages are imported. An Atari id can look like any other."""
     for prefix, (package, extra) in _FAMILIES.items():
         if re.match(prefix, name, re.IGNORECASE):
-            if not find_spec(package):
-                raise lacks_extra(name, extra)
+            require(package, extra, name)
             _import_quietly(package)
             return
     if name.lower().startswith("minatar/"):
-        if not find_spec("minatar"):
-            raise lacks_extra("MinAtar", "minatar")
+        require("minatar", "minatar", "MinAtar")
         if "MinAtar/Breakout-v1" not in gym.registry:
             importlib.import_module("minatar.gym").register_envs()
     elif find_spec("ale_py"):
         importlib.import_module("ale_py")
     elif re.match(r"ALE/|\w+NoFrameskip-", name, re.IGNORECASE):
-        raise lacks_extra("Atari", "atari")
+        require("ale_py", "atari", "Atari")
 
 
 def _with_its_extra(spec: EnvSpec) -> EnvSpec:
     for package, (extra, module) in _EXTRAS.items():
-        if str(spec.entry_point).startswith(package) and not find_spec(module):
-            raise lacks_extra(spec.id, extra)
+        if str(spec.entry_point).startswith(package):
+            require(module, extra, spec.id)
     return spec

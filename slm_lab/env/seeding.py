@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from slm_lab.env.layers import layers_of
+from slm_lab.env.contract import layers_of
 
 
 class Unseeded:

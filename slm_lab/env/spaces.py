@@ -11,8 +11,7 @@ from slm_lab.env.keys import EnvKeys
 from slm_lab.lib.actions import ActionPart, ActionSpace, KeyPath
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.notices import warn
-from slm_lab.lib.spaces import Layout, Leaf, ObsSpace
-from slm_lab.lib.text import SLOTS
+from slm_lab.lib.spaces import SLOTS, Layout, Leaf, ObsSpace
 
 NO_BOUND = 1e18  # bounds such as the largest float32 stand for none, and scaling by them would overflow
 _CODES = 32  # above any of MiniGrid's, and below the brightest pixel of any picture of it

@@ -1,14 +1,16 @@
 """The returns, lengths and metrics of running episodes."""
 
 import math
+import operator
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from slm_lab.env.metrics import MOST_KEYS, SUCCESS, Metrics, paths_in, read_metric, read_success
+from slm_lab.env.metrics import MOST_KEYS, SUCCESS, Metrics, paths_in, read_metric
 
 _STARTS = {"min": math.inf, "max": -math.inf}
+_FOLDS: dict[str, Any] = {"sum": operator.add, "mean": operator.add, "min": min, "max": max, "last": lambda _, new: new}
 _REDUCERS = {"sum": np.add, "mean": np.add, "min": np.minimum, "max": np.maximum}
 
 
@@ -36,11 +38,12 @@ class EpisodeStats:
 
         self._starts = np.zeros(2 + 2 * len(metrics))
         self._starts[2::2] = [_STARTS.get(keys.reduce, 0.0) for keys in metrics.values()]
-        self.table = self._blank(count)
+        self.table = self._starts[:, None].repeat(count, 1)
+        self._by_metric = dict(zip(metrics, self.table[2:].reshape(-1, 2, count), strict=True))
         # One element of a memoryview is read and written about as fast as a list's, and far faster than an array's.
         self.returns: Any = self.table[0].data
         self.lengths: Any = self.table[1].data
-        self._metric_rows: list[Any] = [(self.table[i].data, self.table[i + 1].data) for i in self._value_rows()]
+        self._metric_rows: list[Any] = [(values.data, steps.data) for values, steps in self._by_metric.values()]
 
     def clear(self, columns: slice = slice(None)) -> None:
         self.table[:, columns] = self._starts[:, None]
@@ -60,18 +63,10 @@ class EpisodeStats:
             self.note_keys(paths_in(info))
         for (name, keys), (values, steps) in zip(self.metrics.items(), self._metric_rows, strict=True):
             value = read_metric(info, keys.path or name)
-            if not math.isfinite(value):
-                continue
-            self.unseen.discard(name)
-            steps[column] += 1.0
-            if keys.reduce == "last":
-                values[column] = value
-            elif keys.reduce == "min":
-                values[column] = min(values[column], value)
-            elif keys.reduce == "max":
-                values[column] = max(values[column], value)
-            else:
-                values[column] += value
+            if math.isfinite(value):
+                self.unseen.discard(name)
+                values[column] = _FOLDS[keys.reduce](values[column], value)
+                steps[column] += 1.0
 
     def measured(self, column: int) -> dict[str, float]:
         """Returns the metrics that some step of this episode has given."""
@@ -81,10 +76,12 @@ class EpisodeStats:
         """Returns what an episode's last info says of its success, unless the spec makes that a metric of its own."""
         if SUCCESS in self.metrics or not isinstance(last_info, Mapping):
             return None
-        success = read_success(last_info)
-        if success is None and not self.keys_seen:  # for the message, should success be the objective
+        success = np.asarray(last_info.get(SUCCESS))  # it is read unasked, so it may be anything
+        if success.dtype.kind in "biuf" and success.size == 1 and np.isfinite(success).all():
+            return float(success.item())
+        if not self.keys_seen:  # for the message, should success be the objective
             self.keys_seen = dict.fromkeys(paths_in(last_info))
-        return success
+        return None
 
     def episode(self, column: int, last_info: Any = None) -> Episode:
         metrics = self.defaults | self.measured(column)
@@ -109,7 +106,7 @@ class EpisodeStats:
         # Each episode that these steps touch gets a column of its own in a wider table.
         ends = over.cumsum(0)
         columns = ((ends - over) * self.count + np.arange(self.count)).ravel()
-        table = self._blank((ends[-1].max() + 1) * self.count)
+        table = self._starts[:, None].repeat((ends[-1].max() + 1) * self.count, 1)
         table[:, : self.count] = self.table
         np.add.at(table[0], columns, reward.ravel().astype(float))
         np.add.at(table[1], columns, is_real)
@@ -129,23 +126,15 @@ class EpisodeStats:
         return steps.tolist(), list(map(Episode, envs.tolist(), ended[0].tolist(), lengths, metrics))
 
     def save(self) -> dict[str, Any]:
-        metrics = {name: self.table[i : i + 2] for name, i in zip(self.metrics, self._value_rows(), strict=True)}
-        return {"returns": self.table[0], "lengths": self.table[1], "metrics": metrics}
+        return {"returns": self.table[0], "lengths": self.table[1], "metrics": self._by_metric}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.clear()
         self.table[0] = state["returns"]
         self.table[1] = state["lengths"]
-        for name, row in zip(self.metrics, self._value_rows(), strict=True):
-            saved = state["metrics"].get(name)
-            if saved is not None:
-                np.copyto(self.table[row : row + 2], saved, where=saved[1] > 0)
-
-    def _blank(self, columns: int) -> np.ndarray:
-        return self._starts[:, None].repeat(columns, 1)
-
-    def _value_rows(self) -> range:
-        return range(2, len(self._starts), 2)
+        for name, saved in state["metrics"].items():
+            if name in self.metrics:
+                np.copyto(self._by_metric[name], saved, where=saved[1] > 0)
 
     def _reduce(self, table: np.ndarray, columns: np.ndarray, measured: np.ndarray) -> None:
         for i, (name, keys) in enumerate(self.metrics.items()):

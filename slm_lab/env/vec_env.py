@@ -8,11 +8,10 @@ import numpy as np
 from slm_lab.env.adapters.base import Actions, Adapter, Inexact, Stepped
 from slm_lab.env.adapters.local import local_adapter
 from slm_lab.env.adapters.subprocesses import SubprocessAdapter
-from slm_lab.env.buffers import StepBuffers
 from slm_lab.env.contract import BrokenContract, naming
 from slm_lab.env.info import NO_INFO, InfoReader
 from slm_lab.env.make import EnvSource
-from slm_lab.env.recorder import Findings, StepOptions, StepRecorder
+from slm_lab.env.recorder import Findings, StepBuffers, StepOptions, StepRecorder
 from slm_lab.env.stats import Episode
 from slm_lab.lib.spaces import Spaces
 from slm_lab.runs.plain import from_bytes, to_bytes
@@ -51,8 +50,8 @@ class VecEnv:
             if source.keys.subprocesses or spaces.traits.copies != "many":
                 self.adapter = SubprocessAdapter(source, spaces, count, options)
             else:
-                recorder = StepRecorder(source, spaces, StepBuffers.blank(spaces, count, info.size), options)
-                self.adapter = local_adapter(source, recorder, compiler)
+                buffers = StepBuffers.blank(spaces, count, info.size)
+                self.adapter = local_adapter(StepRecorder(source, spaces, buffers, options._replace(compiler=compiler)))
 
         self._recorder = self.adapter.recorder
         self.buffers = self._recorder.buffers

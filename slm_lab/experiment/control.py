@@ -11,11 +11,9 @@ from slm_lab.build.search import read_search
 from slm_lab.experiment.executors.pool import Executor, InProcess
 from slm_lab.experiment.extension import keeping_the_finished_result
 from slm_lab.experiment.launch import Folder, Launchable, Options, Resumption
-from slm_lab.experiment.observer import Observer
-from slm_lab.experiment.record import save_spec
-from slm_lab.experiment.resume import check_resumable, code_notices, search_to_resume, spec_to_resume
+from slm_lab.experiment.resume import check_resumable, note_changed_code, search_to_resume, spec_to_resume
 from slm_lab.experiment.run import Run
-from slm_lab.experiment.scheduler import Strategy
+from slm_lab.experiment.scheduler import Observer, Strategy
 from slm_lab.experiment.study import Study
 from slm_lab.experiment.training import TrialStrategy
 from slm_lab.lib.errors import InputError, RunError, match_name, suggest
@@ -64,8 +62,8 @@ class Trial(Launchable):
             notify(f"This run is finished. To go on, {hint}.")
             return False
         self._extends = is_longer and run.summary.status == "finished"
-        for notice in code_notices(run.folder) + check_resumable(run.folder, trial, spec, self.options.machine(spec)):
-            notify(notice)
+        check_resumable(run.folder, trial, spec, self.options.machine(spec))
+        note_changed_code(run.folder)
         return True
 
     def _executor(self) -> Executor:
@@ -136,8 +134,7 @@ class Experiment(Launchable):
         if run.is_complete and not any(rival.lost for rival in run.summary.missing()):
             notify("This run is finished.")
             return False
-        for notice in code_notices(run.folder):
-            notify(notice)
+        note_changed_code(run.folder)
         return True
 
     def _executor(self) -> Executor:
@@ -147,7 +144,7 @@ class Experiment(Launchable):
         from slm_lab.experiment.search.generations import SearchStrategy  # only a search waits for Optuna to load
 
         if not self.stored:
-            save_spec(run.folder, self.spec)
+            run.save_spec(self.spec)
             seeded = self.search.raw.with_values({"meta.random_seed": run.summary.random_seed})
             write_json(run.folder.search_spec, {self.spec.name: seeded.body})
             run.summary.best_trial = None

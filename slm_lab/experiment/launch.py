@@ -11,10 +11,9 @@ from slm_lab.build import Machine, default_workers
 from slm_lab.build.portable import refuse_classes_of_the_script
 from slm_lab.experiment.executors.cluster import Cluster
 from slm_lab.experiment.executors.pool import Executor, Pool
-from slm_lab.experiment.observer import Observer
 from slm_lab.experiment.record import new_summary
 from slm_lab.experiment.run import Run
-from slm_lab.experiment.scheduler import Scheduler, Strategy
+from slm_lab.experiment.scheduler import Observer, Scheduler, Strategy
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.notices import Notice, current_listener, listening, once_each, tell
 from slm_lab.runs.folder import RunFolder

@@ -1,4 +1,4 @@
-"""What a run writes about itself: its specs, the user's code, and where it came from."""
+"""What a run writes about itself: where it came from, and the files that it needs."""
 
 import contextlib
 import os
@@ -12,33 +12,12 @@ from pathlib import Path
 from slm_lab.build.start import start_files
 from slm_lab.env import data
 from slm_lab.runs import kept_data
-from slm_lab.runs.files import write_json, write_text
 from slm_lab.runs.folder import RunFolder, files_matching
 from slm_lab.runs.summary import Summary
 from slm_lab.spec.model import Spec
 
-_LIBRARIES = (
-    "slm-lab",
-    "torch",
-    "gymnasium",
-    "numpy",
-    "ale-py",
-    "mujoco",
-    "box2d",
-    "minatar",
-    "optuna",
-    "ray",
-    "gymnasium-robotics",
-    "minigrid",
-    "mpe2",
-    "pettingzoo",
-    "popgym",
-)
-
-
-def save_spec(folder: RunFolder, spec: Spec) -> None:
-    write_json(folder.spec(), spec.to_dict())
-    folder.write_code(spec.code, spec.folder)
+_LIBRARIES = ("slm-lab", "torch", "gymnasium", "numpy", "optuna", "ray")
+_SIMULATORS = ("ale-py", "mujoco", "box2d", "minatar", "gymnasium-robotics", "minigrid", "mpe2", "pettingzoo", "popgym")
 
 
 def new_summary(spec: Spec, mode: str, command: str | None, like: Summary | None = None) -> Summary:
@@ -58,11 +37,6 @@ def new_summary(spec: Spec, mode: str, command: str | None, like: Summary | None
         tags=list(spec.meta.tags),
         note=spec.meta.note,
     )
-
-
-def save_trial_spec(folder: RunFolder, trial: int, spec: Spec) -> None:
-    write_json(folder.spec(trial), spec.to_dict())
-    write_text(folder.spaces(trial), spec.spaces.model_dump_json())
 
 
 def keep_inputs(folder: RunFolder, spec: Spec) -> dict[str, str]:
@@ -108,7 +82,7 @@ def _data_files(spec: Spec) -> dict[str, Path]:
 
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
-    for library in _LIBRARIES:
+    for library in _LIBRARIES + _SIMULATORS:
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[library] = metadata.version(library)
     return versions

@@ -7,13 +7,11 @@ from typing import Any
 from slm_lab.build import Machine
 from slm_lab.build.resolve import resolve
 from slm_lab.build.search import Search, read_search
-from slm_lab.experiment.record import save_trial_spec
 from slm_lab.kernel import BuildError, find_compiler
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.keys.differences import differences
 from slm_lab.lib.notices import notify
 from slm_lab.process.user_code import Code
-from slm_lab.runs.files import write_json
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import Summary, TrialSummary
 from slm_lab.session import SessionConfig, checkpoints_of
@@ -107,20 +105,18 @@ def refuse_changes(
         notify(f"The spec does not set these keys, so they keep the run's own values: {', '.join(kept)}")
 
 
-def code_notices(folder: RunFolder) -> list[str]:
+def note_changed_code(folder: RunFolder) -> None:
     texts = {path: text for path, text in folder.read_code().items() if path.name != objects.FILE}
     has_changed = any(not path.is_file() or path.read_bytes() != text for path, text in texts.items())
     if has_changed or (folder.user_code() == folder.code and folder.code.is_dir()):
         original = folder.read_summary().spec_folder
-        return [f"Your files in {original} have changed or moved, so their copies in {folder.code} are used"]
-    return []
+        notify(f"Your files in {original} have changed or moved, so their copies in {folder.code} are used")
 
 
-def check_resumable(folder: RunFolder, trial: TrialSummary, spec: Spec, machine: Machine) -> list[str]:
-    """Refuses to go on from damaged checkpoints before anything is changed. Returns notices."""
-    notices = []
+def check_resumable(folder: RunFolder, trial: TrialSummary, spec: Spec, machine: Machine) -> None:
+    """Refuses to go on from damaged checkpoints before anything is changed."""
     if trial.cuda and not machine.gpus:
-        notices.append("This run began on a GPU and goes on without one, so it will not repeat exactly.")
+        notify("This run began on a GPU and goes on without one, so it will not repeat exactly.")
     if trial.compiled:
         try:
             find_compiler()
@@ -135,13 +131,7 @@ def check_resumable(folder: RunFolder, trial: TrialSummary, spec: Spec, machine:
         if session.status == "finished":
             raise InputError(f"{name} cannot go on: its checkpoint is no longer in {folder.path / 'model'}")
         if session.status != "waiting" and (not folder.study or folder.episodes(trial.index, session.index).exists()):
-            notices.append(f"{name} has no checkpoint, so it starts again from frame 0")
-    return notices
-
-
-def record_length(folder: RunFolder, spec: Spec) -> None:
-    write_json(folder.spec(), spec.to_dict())
-    save_trial_spec(folder, 0, spec)
+            notify(f"{name} has no checkpoint, so it starts again from frame 0")
 
 
 def _without_length(spec: Spec) -> dict[str, Any]:

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from slm_lab.build import Plan
 from slm_lab.experiment.executors.worker import Task
-from slm_lab.experiment.record import keep_inputs, save_spec, save_trial_spec
-from slm_lab.experiment.resume import record_length
+from slm_lab.experiment.record import keep_inputs
 from slm_lab.lib.notices import FAR_FROM_TRAINING, NO_UPDATE, TEST_FAILED, Notice, current_listener
 from slm_lab.lib.seeds import derive
+from slm_lab.runs.files import write_json, write_text
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import SessionSummary, Status, Summary, TrialSummary
 from slm_lab.session import SessionConfig
@@ -58,9 +58,13 @@ class Run:
         if has_stamp(self.folder.report, LIVE) or not are_fresh:
             self.result().write_outputs()
 
+    def save_spec(self, spec: Spec) -> None:
+        write_json(self.folder.spec(), spec.to_dict())
+        self.folder.write_code(spec.code, spec.folder)
+
     def start_trial(self, spec: Spec, plan: Plan) -> None:
         """Sets up the only trial of a new run, or of a study's new cell."""
-        save_spec(self.folder, spec)
+        self.save_spec(spec)
         self.summary.trials.append(TrialSummary(index=0))
         self.set_up(self.summary.trials[0], spec, plan)
 
@@ -72,12 +76,13 @@ class Run:
             self.set_up(trial, spec)
             self.summary.status = "running"
             self.save()
-        record_length(self.folder, spec)
+        write_json(self.folder.spec(), spec.to_dict())
+        self._save_trial_spec(0, spec)
 
     def set_up(self, trial: TrialSummary, spec: Spec, plan: Plan | None = None) -> None:
         """Gives a trial the sessions that it lacks. Without a plan, it runs as it has so far."""
         self.summary.warnings = keep_inputs(self.folder, spec) | self.summary.warnings
-        save_trial_spec(self.folder, trial.index, spec)  # first, so that a trial with sessions always has its spec
+        self._save_trial_spec(trial.index, spec)  # first, so that a trial with sessions always has its spec
         if plan:
             trial.compiled = plan.compiled
             trial.cuda = plan.cuda
@@ -135,6 +140,10 @@ class Run:
                     if session.status in UNDER_WAY:
                         session.status = "interrupted"
         self.save()
+
+    def _save_trial_spec(self, index: int, spec: Spec) -> None:
+        write_json(self.folder.spec(index), spec.to_dict())
+        write_text(self.folder.spaces(index), spec.spaces.model_dump_json())
 
 
 def combined(statuses: Sequence[str]) -> Status:

@@ -9,15 +9,31 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
 from slm_lab.experiment.executors.pool import Event, Executor, Lost
-from slm_lab.experiment.executors.worker import Task
-from slm_lab.experiment.observer import Key, Observer
+from slm_lab.experiment.executors.worker import Key, Task
 from slm_lab.experiment.run import Run
 from slm_lab.lib.notices import Notice, listening, notify
 from slm_lab.process.signals import handling
-from slm_lab.runs.summary import SessionSummary, Status
+from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.summary import Cell, SessionSummary, Status, Summary, TrialSummary
 from slm_lab.session import Progress
 
 Stages = Iterator[Sequence[Task]]
+
+
+class Observer:
+    """Is told how a run fares. The command line draws progress bars with one of these."""
+
+    def run_started(self, folder: RunFolder, summary: Summary) -> None: ...
+
+    def session_queued(self, key: Key, frames: int) -> None: ...
+
+    def progressed(self, key: Key, progress: Progress) -> None: ...
+
+    def session_ended(self, key: Key, summary: SessionSummary) -> None: ...
+
+    def trial_ended(self, trial: TrialSummary, done: int, total: int, seconds_left: float | None) -> None: ...
+
+    def cell_ended(self, cell: Cell, score: float | None) -> None: ...
 
 
 class Strategy(ABC):

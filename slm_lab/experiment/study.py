@@ -8,10 +8,10 @@ from slm_lab.build.start import start_files
 from slm_lab.build.study import Cells, Checked, read_study
 from slm_lab.experiment.executors.pool import Executor
 from slm_lab.experiment.launch import Launchable
-from slm_lab.experiment.observer import Observer
 from slm_lab.experiment.record import new_summary
-from slm_lab.experiment.resume import check_resumable, code_notices, for_workers, refuse_changes, seeds_to_resume
+from slm_lab.experiment.resume import check_resumable, for_workers, note_changed_code, refuse_changes, seeds_to_resume
 from slm_lab.experiment.run import Run
+from slm_lab.experiment.scheduler import Observer
 from slm_lab.experiment.training import StudyStrategy, Work
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.notices import Notice, notify
@@ -29,12 +29,8 @@ from slm_lab.spec.study import Design, cell_name
 class Study(Launchable):
     mode = "study"
 
-    @property
-    def design(self) -> Design:
-        return self.cells.design
-
     def _check_new(self, raw: RawSpec) -> None:
-        design = read_study(raw)
+        design = self.design = read_study(raw)
         self.cells = Cells(design)
         meta = self.cells.resolve(*design.cells[0], seed=None).meta
         self.seed = meta.random_seed or 0
@@ -51,7 +47,8 @@ class Study(Launchable):
         self.seed = summary.random_seed
         # A cell that was deleted, or cut short while it was being set up, is made again.
         existing = [cell for cell in study.cells if folder.cell(cell.folder).summary.exists()]
-        self.cells = Cells(self._extended_design(folder, raw) if raw else read_study(load_raw_spec(folder.study_spec)))
+        self.design = self._extended_design(folder, raw) if raw else read_study(load_raw_spec(folder.study_spec))
+        self.cells = Cells(self.design)
         if len(existing) < len(self.design.cells):
             self._keep_defaults(folder, existing)
         if raw:
@@ -140,8 +137,7 @@ class Study(Launchable):
             if index not in self.new_cells:
                 self._find_work_in_cell(index, run.folder.cell(cell.folder))
         if self.work:
-            for notice in code_notices(run.folder):
-                notify(notice)
+            note_changed_code(run.folder)
         elif not self.new_cells and run.summary.status == "finished":
             notify("This study is finished. To add seeds, add --set meta.max_session=N.")
             return False
@@ -155,8 +151,7 @@ class Study(Launchable):
             self.study.cells[index].error = None
             return
         spec = self._with_all_seeds(for_workers(load_trial_spec(folder, 0)))
-        for notice in check_resumable(folder, trial, spec, self.options.machine(spec)):
-            notify(notice)
+        check_resumable(folder, trial, spec, self.options.machine(spec))
         self.work[index] = run, spec
 
     def _executor(self) -> Executor:
@@ -182,9 +177,8 @@ class Study(Launchable):
             cell_run.grow_trial(spec)
         previous: Summary | None = None
         for index, (spec, plan) in self.new_cells.items():
-            cell_run = Run(
-                _empty_cell(run.folder, spec.name), new_summary(spec, "train", self.options.command, previous)
-            )
+            folder = _empty_cell(run.folder, spec.name)
+            cell_run = Run(folder, new_summary(spec, "train", self.options.command, previous))
             cell_run.start_trial(spec, plan)
             cell_run.save()
             self.work[index] = cell_run, spec

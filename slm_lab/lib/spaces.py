@@ -3,7 +3,9 @@
 An observation is a flat row: its leaves side by side, and that `stack` times over, oldest first.
 """
 
-from functools import cached_property
+import re
+import zlib
+from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
 from math import prod
 from typing import Any, Literal
@@ -12,9 +14,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from slm_lab.lib.actions import ActionSpace, KeyPath
-from slm_lab.lib.text import bag_of_words
 
 Layout = Literal["chw", "hwc", "hw"]
+SLOTS = 128  # in a bag of words
 
 
 class Leaf(BaseModel, frozen=True):
@@ -176,3 +178,15 @@ class Spaces(BaseModel, frozen=True):
 
     def with_traits(self, **traits: Any) -> "Spaces":
         return self.model_copy(update={"traits": self.traits.model_copy(update=traits)})
+
+
+@lru_cache(maxsize=4096)
+def bag_of_words(text: str) -> np.ndarray:
+    """Returns text as numbers. Each word and each pair of neighbours sets two slots, since one would often collide."""
+    words = re.findall(r"\w+", str.lower(text))
+    bag = np.zeros(SLOTS, np.uint8)
+    for term in (*words, *map(" ".join, pairwise(words))):
+        code = zlib.crc32(term.encode(errors="replace"))
+        bag[[code % SLOTS, code // SLOTS % SLOTS]] = 1
+    bag.flags.writeable = False
+    return bag

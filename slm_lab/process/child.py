@@ -15,19 +15,20 @@ import signal
 import subprocess
 import sys
 import time
+import traceback
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import cloudpickle
 
 from slm_lab.lib.errors import LabError, RunError
 from slm_lab.lib.notices import Listener, Notice, listening, tell
 from slm_lab.process import stalls
-from slm_lab.process.failures import carry_traceback, describe
+from slm_lab.process.failures import describe, is_from_machine, user_traceback
 from slm_lab.process.shared_memory import open_shared
 from slm_lab.process.streams import sturdy_streams
 
@@ -39,10 +40,6 @@ class ChildDied(RunError):
     """A child ended without being asked to."""
 
     from_machine = True
-
-
-class _Failure(NamedTuple):
-    error: LabError
 
 
 class Child:
@@ -109,10 +106,10 @@ class Child:
         try:
             message = self.connection.recv()
         except (EOFError, OSError):
-            message = _Failure(ChildDied(f"{self.name} (process {self.process.pid}) {self._fate()}"))
-        if type(message) is _Failure:
-            message.error.child_name = self.name
-            raise message.error
+            message = ChildDied(f"{self.name} (process {self.process.pid}) {self._fate()}")
+        if isinstance(message, LabError):
+            message.child_name = self.name
+            raise message
         if type(message) is Notice:
             self.listener(message)
         return message
@@ -187,9 +184,11 @@ def errors_to_parent(connection: Connection) -> Iterator[None]:
             failure = error
         else:
             failure = RunError(describe(error))
-        carry_traceback(failure, error)
+        failure.user_traceback = user_traceback(error)  # since frames and causes do not reach another process
+        failure.from_machine = is_from_machine(error)
+        failure.add_note("".join(traceback.format_exception(error)))
         # An environment can raise the same errors as a hang-up. After a real one, this fails and the process ends.
-        connection.send(_Failure(failure))
+        connection.send(failure)
 
 
 def run_in_child(connection: Connection, heartbeat: int, stacks: int) -> None:

@@ -48,13 +48,6 @@ def is_from_machine(error: BaseException | None) -> bool:
     return _is_shortage(error) or is_from_machine(error.__cause__) or is_from_machine(error.__context__)
 
 
-def carry_traceback(to: LabError, error: BaseException) -> None:
-    """Writes on `to` what the frames and causes of `error` show, since they do not reach another process."""
-    to.user_traceback = user_traceback(error)
-    to.from_machine = is_from_machine(error)
-    to.add_note("".join(traceback.format_exception(error)))
-
-
 def _is_shortage(error: BaseException) -> bool:
     if isinstance(error, LabError):
         return error.from_machine

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import AbstractContextManager, contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
 
 from slm_lab.lib.notices import printable
@@ -59,11 +59,9 @@ def sturdy_streams(results: bool) -> Iterator[None]:
             out.flush()
 
 
-@contextmanager
-def verbatim() -> Iterator[None]:
+def verbatim() -> AbstractContextManager[object]:
     """Lets control codes through standard output, for an environment that draws in the terminal."""
-    with redirect_stdout(getattr(sys.stdout, "_stream", sys.stdout)):
-        yield
+    return redirect_stdout(getattr(sys.stdout, "_stream", sys.stdout))
 
 
 def _discard(fd: int) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from slm_lab.env.buffers import StepBuffers
+from slm_lab.env.recorder import StepBuffers
 from slm_lab.env.vec_env import VecEnv
 from slm_lab.kernel import Compiler, Kernel
 from slm_lab.kernel.program import Program

@@ -11,7 +11,7 @@ from resuming import assert_resumes_exactly, small
 import slm_lab
 from slm_lab.algorithm.parts.curiosity import ADVANTAGE, endless_gae
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.text import bag_of_words
+from slm_lab.lib.spaces import bag_of_words
 
 pytestmark = pytest.mark.integration
 

@@ -11,7 +11,8 @@ import pytest
 import torch
 from helpers import checked, probe, spec_of
 
-from slm_lab.experiment.executors.cluster import Cluster, driver, executor
+from slm_lab.experiment.executors import cluster as executor
+from slm_lab.experiment.executors.cluster import Cluster, driver
 from slm_lab.experiment.executors.cluster.connect import ClusterRequest
 from slm_lab.experiment.executors.cluster.node import Node, TaskResult
 from slm_lab.experiment.executors.pool import Lost

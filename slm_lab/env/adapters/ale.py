@@ -7,7 +7,6 @@ import numpy as np
 
 from slm_lab.env.adapters.base import Actions, Adapter, Stepped
 from slm_lab.env.atari import PREPROCESSING
-from slm_lab.env.make import EnvSource
 from slm_lab.env.recorder import StepRecorder
 from slm_lab.env.snapshot.attributes import Opaque
 from slm_lab.lib.errors import SpecError
@@ -15,7 +14,8 @@ from slm_lab.lib.errors import SpecError
 _ARGUMENTS = {"game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
 
 
-def suits_ale_vector(source: EnvSource, recorder: StepRecorder) -> bool:
+def suits_ale_vector(recorder: StepRecorder) -> bool:
+    source = recorder.source
     keys = source.keys
     if not (source.atari and keys.native_vector and recorder.count > 1) or keys.subprocesses:
         return False
@@ -28,10 +28,11 @@ def suits_ale_vector(source: EnvSource, recorder: StepRecorder) -> bool:
 class AleAdapter(Adapter):
     """Steps all the emulators in one call, with one of ALE's own threads for each core."""
 
-    def __init__(self, source: EnvSource, recorder: StepRecorder) -> None:
+    def __init__(self, recorder: StepRecorder) -> None:
         from ale_py.vector_env import AtariVectorEnv
 
-        super().__init__(source, recorder)
+        super().__init__(recorder)
+        source = recorder.source
         assert source.registered
         width, height = source.keys.image_downsize or (84, 84)
         arguments = {name: value for name, value in source.registered.kwargs.items() if name in _ARGUMENTS}

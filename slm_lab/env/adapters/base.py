@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slm_lab.env.contract import close_env
-from slm_lab.env.layers import layers_of
-from slm_lab.env.make import EnvSource
+from slm_lab.env.contract import close_env, layers_of
 from slm_lab.env.recorder import Findings, StepRecorder
 from slm_lab.env.snapshot.attributes import Opaque
 from slm_lab.env.stats import Episode
@@ -34,8 +32,9 @@ class Adapter(ABC):
 
     tensor: Any = None  # a `TensorAdapter` puts itself here
 
-    def __init__(self, source: EnvSource, recorder: StepRecorder) -> None:
-        self.name = source.keys.name
+    def __init__(self, recorder: StepRecorder) -> None:
+        self.source = recorder.source
+        self.name = self.source.keys.name
         self.recorder = recorder
         self.spaces = recorder.spaces
         self.buffers = recorder.buffers
@@ -94,13 +93,13 @@ class Adapter(ABC):
         for env in self.instances:
             close_env(env)
 
-    def make_instances(self, source: EnvSource) -> None:
+    def make_instances(self) -> None:
         """Fills `instances`. If one of them cannot be made, closes the others."""
         render_mode = self.recorder.options.render_mode
         arguments = {"render_mode": render_mode} if render_mode else {}
         try:
             for _ in range(self.count):
-                self.instances.append(source.make(**arguments))
+                self.instances.append(self.source.make(**arguments))
         except BaseException:
             self.close()
             raise

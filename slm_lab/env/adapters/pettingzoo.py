@@ -9,7 +9,7 @@ import numpy as np
 
 from slm_lab.env.adapters.base import Actions, Adapter, Stepped
 from slm_lab.env.contract import BrokenContract, one_number, read_part
-from slm_lab.env.make import EnvSource
+from slm_lab.env.masks import read_mask
 from slm_lab.env.metrics import SUCCESS
 from slm_lab.env.multi_agent import Game
 from slm_lab.env.recorder import StepRecorder
@@ -23,12 +23,12 @@ from slm_lab.lib.spaces import AgentGroup
 class PettingZooAdapter(Adapter):
     """A `key` is an agent as its environment names it, which need not be a string."""
 
-    def __init__(self, source: EnvSource, recorder: StepRecorder) -> None:
-        super().__init__(source, recorder)
+    def __init__(self, recorder: StepRecorder) -> None:
+        super().__init__(recorder)
         assert self.spaces.team
         self.team = self.spaces.team
-        self.make_instances(source)
-        self.games = [Game(env, source.keys.max_t) for env in self.instances]
+        self.make_instances()
+        self.games = [Game(env, self.source.keys.max_t) for env in self.instances]
         self._size = self.spaces.agents
         self._places = {name: place for place, name in enumerate(self.team.agents)}  # among an environment's rows
         self._groups = [group for group in self.team.kinds for _ in group.agents] * self.count  # by row
@@ -171,7 +171,7 @@ class PettingZooAdapter(Adapter):
         space = group.action
         info = game.infos.get(key) or {}
         if space.masked:
-            mask = self.recorder.read_mask(space, None, obs, info, final, repr(key), game.length)
+            mask = read_mask(space, None, obs, info, final, repr(key), game.length)
             self.buffers.mask[row, : space.mask_size] = mask
             if frames is self.buffers.next_frame:
                 self.buffers.next_mask[row, : space.mask_size] = mask

@@ -7,7 +7,6 @@ import numpy as np
 
 from slm_lab.env.adapters.base import Actions, Adapter, Stepped
 from slm_lab.env.contract import unpack_reset, unpack_step
-from slm_lab.env.make import EnvSource
 from slm_lab.env.recorder import StepRecorder
 from slm_lab.env.seeding import Unseeded
 from slm_lab.env.snapshot.envs import make_restorable, restore_env, save_env
@@ -17,9 +16,9 @@ from slm_lab.env.watch import SpacesWatch
 class SerialAdapter(Adapter):
     """In training, an environment whose episode ends is reset at once, before the next environment is stepped."""
 
-    def __init__(self, source: EnvSource, recorder: StepRecorder) -> None:
-        super().__init__(source, recorder)
-        self.make_instances(source)
+    def __init__(self, recorder: StepRecorder) -> None:
+        super().__init__(recorder)
+        self.make_instances()
         self._training = recorder.options.training
         if self._training:
             self.instances[:] = [make_restorable(env, self.spaces.traits.hooks) for env in self.instances]
@@ -27,7 +26,7 @@ class SerialAdapter(Adapter):
         self._nests_actions = bool(self.spaces.action.parts)
 
         # The libraries' own environments are known to seed their generators, and to keep to their spaces.
-        self._is_watched = not source.stock
+        self._is_watched = not self.source.stock
         if self._is_watched:
             self._unseeded = [Unseeded(env) for env in self.instances]
             self._spaces_watches = [SpacesWatch(env, self.spaces.action) for env in self.instances]

@@ -14,9 +14,8 @@ import numpy as np
 
 from slm_lab.env.adapters.base import Actions, Adapter, Inexact, Stepped
 from slm_lab.env.adapters.local import local_adapter
-from slm_lab.env.buffers import StepBuffers
 from slm_lab.env.make import EnvSource
-from slm_lab.env.recorder import Findings, StepOptions, StepRecorder
+from slm_lab.env.recorder import Findings, StepBuffers, StepOptions, StepRecorder
 from slm_lab.env.seeding import seed_globals
 from slm_lab.env.stats import Episode
 from slm_lab.lib.spaces import Spaces
@@ -42,7 +41,7 @@ class SubprocessAdapter(Adapter):
             ]
         finally:
             os.close(fd)
-        super().__init__(source, StepRecorder(source, spaces, buffers, options))
+        super().__init__(StepRecorder(source, spaces, buffers, options))
 
     def reset(self, seeds: Sequence[int | None]) -> None:
         self._ask("reset", [(seeds[share.start : share.stop],) for share in self.shares])
@@ -61,7 +60,7 @@ class SubprocessAdapter(Adapter):
 
     def look(self) -> Findings:
         """Returns what the first child has found. All of them warn."""
-        return Findings(*self._ask_all("look")[0])
+        return self._ask_all("look")[0]
 
     def unfinished(self) -> list[Episode]:
         episodes = chain(*self._ask_all("unfinished"))
@@ -107,7 +106,7 @@ def _serve(
     method, arguments = connection.recv()  # a reset, whose first seed also serves a constructor that draws
     source.load().turn_on()
     seed_globals(arguments[0][0])
-    with closing(local_adapter(source, recorder)) as adapter:
+    with closing(local_adapter(recorder)) as adapter:
         while True:
             with errors_to_parent(connection):
                 connection.send((_answer(adapter, method, arguments), raw))

@@ -11,12 +11,10 @@ from slm_lab.env.adapters.base import Actions, Adapter, Stepped
 from slm_lab.env.batched.arrays import entry_of, mask_columns, misfit, part_of
 from slm_lab.env.batched.tensor_env import TensorEnv
 from slm_lab.env.batched.tensor_state import TensorEnvState, action_dtype, tensor_of
-from slm_lab.env.buffers import StepBuffers
 from slm_lab.env.contract import naming
-from slm_lab.env.make import EnvSource
 from slm_lab.env.masks import mask_name
 from slm_lab.env.metrics import SUCCESS, paths_in
-from slm_lab.env.recorder import StepRecorder
+from slm_lab.env.recorder import StepBuffers, StepRecorder
 from slm_lab.env.snapshot.attributes import Opaque
 from slm_lab.env.stats import Episode
 from slm_lab.lib.batch import staying
@@ -29,15 +27,13 @@ class TensorAdapter(Adapter):
     A compiled rollout calls `advance` for each step, stores `measured`, and afterwards calls `count_steps` for all.
     """
 
-    def __init__(
-        self, source: EnvSource, recorder: StepRecorder, env: TensorEnv, compiler: Callable[[Any], Any] | None
-    ) -> None:
-        super().__init__(source, recorder)
+    def __init__(self, recorder: StepRecorder, env: TensorEnv) -> None:
+        super().__init__(recorder)
+        self.tensor = self
         self.env: Any = env
         self.state = TensorEnvState(env, self.count)
         self.action_dtype = action_dtype(env.action_space)
         self.action = torch.zeros(self.count, *self.spaces.action.env_shape, dtype=self.action_dtype)
-        self._max_t = source.keys.max_t
         self._tensors: Any = StepBuffers._make(map(staying, self.buffers))
         self._lengths = staying(torch.zeros(self.count, dtype=torch.int64))
 
@@ -50,12 +46,7 @@ class TensorAdapter(Adapter):
         self.measured = torch.full((self.count, len(stats.paths) if self._paths else 0), torch.nan).double()
 
         recorder.watch(env.observation_space)
-        self._compiler = compiler
         self._step = self._compiled_step()
-
-    @property
-    def tensor(self) -> "TensorAdapter":
-        return self
 
     def reset(self, seeds: Sequence[int | None]) -> None:
         if seeds[0] is not None:
@@ -85,7 +76,7 @@ class TensorAdapter(Adapter):
         tensors = self._tensors
         with naming(self.name):
             reward, terminated = self.state.step(action)
-            limits = [limit for limit in (self._max_t, self.env.max_t) if limit]
+            limits = [limit for limit in (self.source.keys.max_t, self.env.max_t) if limit]
             truncated = self._lengths.add_(1) >= min(limits) if limits else torch.zeros_like(terminated)
             tensors.reward.copy_(reward)
             tensors.terminated.copy_(terminated)
@@ -134,7 +125,8 @@ class TensorAdapter(Adapter):
             self.advance(self.action.clone())
 
         step.__qualname__ = f"An evaluation of {self.name}"
-        return self._compiler(step) if self._compiler else step
+        compiler = self.recorder.options.compiler
+        return compiler(step) if compiler else step
 
     def _check_masks(self, masks: np.ndarray) -> None:
         if not masks.size:
@@ -162,9 +154,8 @@ class TensorAdapter(Adapter):
         elif hasattr(self.env, "action_mask"):
             mask.copy_(tensor_of(self.env.action_mask(self.state.state), tuple(mask.shape), "action_mask", "the masks"))
         else:
-            mask.copy_(
-                tensor_of(self.state.info().get(str(space.mask_path[0])), tuple(mask.shape), "info", "the masks")
-            )
+            entry = self.state.info().get(str(space.mask_path[0]))
+            mask.copy_(tensor_of(entry, tuple(mask.shape), "info", "the masks"))
 
     def _take_info(self) -> None:
         reader = self.recorder.options.info

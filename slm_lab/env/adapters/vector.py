@@ -1,7 +1,7 @@
 """Gymnasium's vector environments and EnvPool, whichever way they reset."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,18 +9,14 @@ import numpy as np
 from slm_lab.env.adapters.base import Actions, Adapter, Stepped
 from slm_lab.env.batched.arrays import as_array, entry_of, mask_columns, misfit, numbers, part_of
 from slm_lab.env.batched.pool import Pool
-from slm_lab.env.batched.vector import Outcome, Vector
-from slm_lab.env.contract import BrokenContract, read_part
-from slm_lab.env.layers import layers_of
-from slm_lab.env.make import EnvSource
+from slm_lab.env.batched.vector import Info, Vector
+from slm_lab.env.contract import BrokenContract, close_env, layers_of, read_part
 from slm_lab.env.masks import mask_name
 from slm_lab.env.metrics import SUCCESS, paths_in
 from slm_lab.env.recorder import StepRecorder
 from slm_lab.env.seeding import Unseeded
 from slm_lab.env.snapshot.envs import make_restorable, restore_env, save_env
 from slm_lab.lib.notices import warn
-
-Info = Mapping[str, Any]
 
 
 class VectorAdapter(Adapter):
@@ -29,8 +25,8 @@ class VectorAdapter(Adapter):
     One that resets in the step after an episode's end is `idle` in that step, which is no transition.
     """
 
-    def __init__(self, source: EnvSource, recorder: StepRecorder, vector: Vector) -> None:
-        super().__init__(source, recorder)
+    def __init__(self, recorder: StepRecorder, vector: Vector) -> None:
+        super().__init__(recorder)
         self.vector = vector
         if recorder.options.training:
             vector.env = make_restorable(vector.env, self.spaces.traits.hooks)
@@ -48,11 +44,10 @@ class VectorAdapter(Adapter):
 
     def step(self, actions: Actions, active: Sequence[int] | None) -> Stepped:
         """The environment may reuse its arrays, so all is read from them before it is reset."""
-        outcome = self.vector.step(np.asarray(actions))
-        obs, reward, _, _, info = outcome
+        obs, reward, terminated, truncated, info = self.vector.step(np.asarray(actions))
         recorder = self.recorder
         mode = self.vector.mode
-        over = self._take_flags(outcome)
+        over = self._take_flags(reward, terminated, truncated)
         has_ends = bool(over.any())
 
         self._write(recorder.next_parts, obs, "step", watched=~over)
@@ -92,7 +87,7 @@ class VectorAdapter(Adapter):
         self._idle[:] = state["idle"]
 
     def close(self) -> None:
-        self.vector.close()
+        close_env(self.vector.env)
 
     def _start(self, rows: np.ndarray, obs: Any, info: Info) -> None:
         self._write(self.recorder.parts, obs, "reset", rows, watched=rows)
@@ -116,9 +111,8 @@ class VectorAdapter(Adapter):
                 "were not named. If it reset those too, their episodes are broken: mend it, or set env.autoreset.",
             )
 
-    def _take_flags(self, outcome: Outcome) -> np.ndarray:
+    def _take_flags(self, reward: np.ndarray, terminated: np.ndarray, truncated: np.ndarray) -> np.ndarray:
         """Writes the rewards and the flags. Returns where episodes have ended."""
-        _, reward, terminated, truncated, _ = outcome
         idle = self._idle
         if idle.any():
             if (terminated | truncated)[idle].any():

@@ -1,28 +1,20 @@
 """A Gymnasium vector environment, or an object with the same attributes, with its conventions made plain."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from slm_lab.env.batched.arrays import as_array, described, first_row, info_row, join_infos, misfit, numbers
-from slm_lab.env.contract import BrokenContract, close_env, unpack_reset
+from slm_lab.env.contract import BrokenContract, attribute_of, close_env, layers_of, unpack_reset
 from slm_lab.env.keys import EnvKeys
-from slm_lab.env.layers import attribute_of, layers_of
 from slm_lab.lib.errors import RunError, SpecError
 
+Info = Mapping[str, Any]
 _MODES = {"nextstep": "next_step", "samestep": "same_step", "disabled": "disabled"}
 _FINAL_KEYS = ("final_obs", "final_observation")
-
-
-class Outcome(NamedTuple):
-    obs: Any
-    reward: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
-    info: Mapping[str, Any]
 
 
 def is_vector(env: Any) -> bool:
@@ -55,7 +47,7 @@ class Vector:
             raise SpecError("env.max_t", cause)
         self._like: Any = None  # a tensor that it gave, if it works in those
 
-    def reset(self, seed: int | None) -> tuple[Any, Mapping[str, Any]]:
+    def reset(self, seed: int | None) -> tuple[Any, Info]:
         obs, info = unpack_reset(self.env.reset(seed=seed))
         first = obs = self._policy_obs(obs)
         while isinstance(first, Mapping | tuple) and len(first):
@@ -63,7 +55,7 @@ class Vector:
         self._like = first if hasattr(first, "new_tensor") else None
         return obs, info
 
-    def restart(self, over: np.ndarray) -> tuple[Any, Mapping[str, Any]]:
+    def restart(self, over: np.ndarray) -> tuple[Any, Info]:
         """Resets the environments whose episodes are `over`. Gymnasium and ManiSkill name them in different ways."""
         options = {"reset_mask": over.copy()}
         if not isinstance(self.env, VectorEnv):
@@ -71,7 +63,7 @@ class Vector:
         obs, info = unpack_reset(self.env.reset(options=options))
         return self._policy_obs(obs), info
 
-    def step(self, actions: np.ndarray) -> Outcome:
+    def step(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Info]:
         outcome = self.env.step(self._as_env_array(actions))
         if not (isinstance(outcome, tuple | list) and len(outcome) == 5):
             returned = f"{len(outcome)} values" if isinstance(outcome, tuple | list) else described(outcome)
@@ -84,9 +76,9 @@ class Vector:
         if rewards.dtype.kind == "b" and as_array(terminated).dtype.kind == "f":
             raise misfit("step", reward, "the rewards", "numbers. Rewards come second, and terminated third")
         flags = self._flags(terminated, "terminated"), self._flags(truncated, "truncated")
-        return Outcome(self._policy_obs(obs), rewards.astype(float), *flags, info)
+        return self._policy_obs(obs), rewards.astype(float), *flags, info
 
-    def final_obs(self, info: Mapping[str, Any]) -> Any:
+    def final_obs(self, info: Info) -> Any:
         """Returns a same-step vector's final observations, as a batch or as objects, or None if it gives none."""
         if self.keys.final_obs == "none":
             return None
@@ -100,7 +92,7 @@ class Vector:
             "bootstraps from the observation before it, which biases values."
         )
 
-    def final_info(self, info: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    def final_info(self, info: Info) -> Info | None:
         final = info.get("final_info")
         return final if final is None or isinstance(final, Mapping) else join_infos(final)
 
@@ -118,9 +110,6 @@ class Vector:
         if results is None:
             raise RunError(f"{self.keys.name} has no method {method}")
         return results
-
-    def close(self) -> None:
-        close_env(self.env)
 
     def _call_each(self, name: str, *arguments: Any) -> list[Any] | None:
         inner = layers_of(self.env)[-1]
@@ -179,7 +168,7 @@ class VectorView(gym.Env[Any, Any]):
         return None if pictures is None else as_array(pictures[0])
 
     def close(self) -> None:
-        self.vector.close()
+        close_env(self.vector.env)
 
 
 def _declared_mode(env: Any, name: str) -> str:

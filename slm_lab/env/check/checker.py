@@ -3,6 +3,7 @@
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from itertools import count, islice, takewhile
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
@@ -11,8 +12,7 @@ import numpy as np
 
 from slm_lab.env import data, masks
 from slm_lab.env.check.playing import Moment, difference, global_draws, play, play_seeded, random_steps, start
-from slm_lab.env.contract import BrokenContract
-from slm_lab.env.layers import layers_of
+from slm_lab.env.contract import BrokenContract, layers_of
 from slm_lab.env.make import EnvSource
 from slm_lab.env.metrics import never_seen
 from slm_lab.env.recorder import Findings
@@ -65,26 +65,23 @@ class _SnapshotFaults(NamedTuple):
     lost_numbers: bool = False  # whether some attribute that is a plain number did not come back
 
 
-def run_checker(connection: Connection, *arguments: Any) -> None:
-    EnvChecker(connection, *arguments).run()
-
-
+@dataclass
 class EnvChecker:
     """Sends its parent the spaces after each finding, since the next check may end the process."""
 
-    def __init__(
-        self, parent: Connection, source: EnvSource, spaces: Spaces, budget: Budget, find_copies: bool
-    ) -> None:
-        self.parent = parent
-        self.source = source
-        self.spaces = spaces
-        self.budget = budget
-        self.name = source.keys.name
-        self.steps = budget.steps
-        self.may_interfere = find_copies and spaces.traits.copies != "one"
-        self.seconds = 0.0  # that it takes to open, play and close one copy
-        self.may_have_hooks = True  # a get_state and a set_state
-        self.has_ended = False  # whether some episode has
+    parent: Connection
+    source: EnvSource
+    spaces: Spaces
+    budget: Budget
+    may_interfere: bool  # whether it is still to be found out how many copies can be open
+    steps: int = 0  # of each play
+    seconds: float = 0.0  # that it takes to open, play and close one copy
+    may_have_hooks: bool = True  # a get_state and a set_state
+    has_ended: bool = False  # whether some episode has
+
+    @property
+    def name(self) -> str:
+        return self.source.keys.name
 
     def run(self) -> None:
         source = self.source
@@ -109,7 +106,7 @@ class EnvChecker:
         with collect_warnings() as warnings, self._open() as envs:
             start(envs, _SEED)
             moments = self._watched_steps(envs, _SEED)
-            self.steps = _take_in_time(moments, self.steps, self.budget.seconds)
+            self.steps = _take_in_time(moments, self.budget.steps, self.budget.seconds)
             if not (self.has_ended or self.source.from_library):  # much shows only when an episode ends
                 until_the_end = takewhile(lambda _: not self.has_ended, moments)
                 self.steps += _take_in_time(until_the_end, LONG.steps, LONG.seconds) + 2

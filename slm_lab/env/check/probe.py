@@ -1,6 +1,5 @@
 """Opening one instance of an environment, to learn its spaces and to meet its faults before a run starts."""
 
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +7,12 @@ import numpy as np
 
 from slm_lab.env.adapters.local import batched_adapter
 from slm_lab.env.batched.vector import Vector
-from slm_lab.env.buffers import StepBuffers
 from slm_lab.env.contract import BrokenContract, close_env, naming, unpack_reset
 from slm_lab.env.info import NO_INFO
 from slm_lab.env.make import Batched, EnvSource
 from slm_lab.env.masks import mask_name, raw_mask, with_mask
 from slm_lab.env.multi_agent import describe_agents, is_multi_agent
-from slm_lab.env.recorder import StepOptions, StepRecorder
+from slm_lab.env.recorder import StepBuffers, StepOptions, StepRecorder
 from slm_lab.env.spaces import describe_actions, describe_observations
 from slm_lab.lib.errors import RunError, SpecError
 from slm_lab.lib.notices import collect_warnings
@@ -36,7 +34,7 @@ def probe(source: EnvSource, copies: str) -> Spaces:
         except SpecError:
             if source.keys.name not in _opened:
                 raise
-    child = Child(f"the first copy of {source.keys.name}", _probe_in_child, source)
+    child = Child(f"the first copy of {source.keys.name}", lambda parent: parent.send(_probe_here(source)))
     try:
         _, spaces = receive_any([child])  # type: ignore[misc]
     except RunError as error:  # it died or exited
@@ -44,10 +42,6 @@ def probe(source: EnvSource, copies: str) -> Spaces:
     finally:
         child.close(patience=2)
     return spaces if copies == "auto" else spaces.with_traits(copies=copies)
-
-
-def _probe_in_child(connection: Connection, source: EnvSource) -> None:
-    connection.send(_probe_here(source))
 
 
 def _probe_here(source: EnvSource) -> Spaces:
@@ -97,7 +91,7 @@ def _try_batch(source: EnvSource, batched: Batched | None, spaces: Spaces) -> Sp
     if batched is None:
         return spaces
     recorder = StepRecorder(source, spaces, StepBuffers.blank(spaces, _BATCH), StepOptions(False, NO_INFO))
-    adapter = batched_adapter(batched, source, recorder)
+    adapter = batched_adapter(batched, recorder)
     if adapter is None:
         return spaces
     adapter.reset([0] * _BATCH)

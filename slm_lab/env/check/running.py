@@ -6,7 +6,7 @@ from contextlib import suppress
 import cloudpickle
 
 from slm_lab.env import data
-from slm_lab.env.check.checker import LONG, SHORT, Budget, CopiesInterfere, MissingMetric, Patience, run_checker
+from slm_lab.env.check.checker import LONG, SHORT, Budget, CopiesInterfere, EnvChecker, MissingMetric, Patience
 from slm_lab.env.contract import BrokenContract
 from slm_lab.env.keys import SHAPING, EnvKeys
 from slm_lab.env.make import EnvSource
@@ -51,7 +51,8 @@ def _check_in_child(
     source: EnvSource, spaces: Spaces, budget: Budget, find_copies: bool
 ) -> tuple[Spaces, LabError | None]:
     """Returns the latest findings, and any error that ended the check. If copies interfere, it tries with fewer."""
-    child = Child(f"the check of {source.keys.name}", run_checker, source, spaces, budget, find_copies)
+    arguments = source, spaces, budget, find_copies and spaces.traits.copies != "one"
+    child = Child(f"the check of {source.keys.name}", lambda parent: EnvChecker(parent, *arguments).run())
     latest = spaces
     patience = None  # set while a further copy is open, when silence or death counts as interference
     try:

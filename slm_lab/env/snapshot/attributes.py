@@ -115,7 +115,8 @@ class Restorer:
             return saved
         kind, *parts = saved
         if kind == "fixed" and live is not None:
-            if parts and parts[0] != _label(live):  # OLD FORMAT: format 1 has no label
+            # Checkpoints of format 1 have no label, and no migration can add one: it takes the live value to make it.
+            if parts and parts[0] != _label(live):
                 raise Opaque(f"it holds {parts[0]} where a fresh environment holds something else")
             return live
         if kind == "same" and parts[0] in self.made:
@@ -220,8 +221,6 @@ def _is_stateless_function(value: Any, layers: set[int]) -> bool:
     if value.__module__.startswith("gymnasium."):
         return True
     captured = [cell.cell_contents for cell in value.__closure__ or () if id(cell.cell_contents) not in layers]
-    return all(isinstance(item, (*_FIXED, int, float, str)) and not _assigns_nonlocal(value) for item in captured)
-
-
-def _assigns_nonlocal(function: types.FunctionType) -> bool:
-    return any(instruction.opname == "STORE_DEREF" for instruction in dis.get_instructions(function))
+    if captured and any(instruction.opname == "STORE_DEREF" for instruction in dis.get_instructions(value)):
+        return False  # it assigns to a nonlocal
+    return all(isinstance(item, (*_FIXED, int, float, str)) for item in captured)

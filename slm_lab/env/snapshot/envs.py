@@ -18,7 +18,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
-from slm_lab.env.layers import layers_of
+from slm_lab.env.contract import layers_of
 from slm_lab.env.snapshot.attributes import Opaque, Restorer, Saver
 
 _REPLAYED = (
@@ -61,7 +61,8 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
         return self.start, np.array(self.actions), self.last_obs, self._counters()
 
     def set_state(self, state: Any) -> None:
-        (seed, generator), actions, last_obs, *counters = state  # OLD FORMAT: format 1 has no counters
+        # Checkpoints of format 1 have no counters, and a migration could not tell this state from a user's own.
+        (seed, generator), actions, last_obs, *counters = state
         self.np_random.bit_generator.state = generator
         self.reset(seed=seed)
         for action in actions:

@@ -8,8 +8,7 @@ from functools import partial
 from itertools import groupby
 from typing import Literal, NamedTuple, Protocol
 
-from slm_lab.experiment.executors.worker import Host, Task, serve
-from slm_lab.experiment.observer import Key
+from slm_lab.experiment.executors.worker import Host, Key, Task, serve
 from slm_lab.lib.errors import LabError
 from slm_lab.lib.notices import Notice, listening
 from slm_lab.process.child import Child, close_all, receive_any
@@ -42,8 +41,8 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
-class InProcess:
-    """Runs tasks in turn, here, where a debugger can see them."""
+class InProcess(Executor):
+    """Runs tasks in turn, here, where a debugger can see them. None is ever lost."""
 
     def __init__(self) -> None:
         self.host = Host()
@@ -60,9 +59,6 @@ class InProcess:
                 with watched(task.name), listening(partial(hear, task)):
                     outcome = self.host.do(task, on_progress)
                 yield task, outcome
-
-    def again(self, task: Task) -> None:
-        raise AssertionError("nothing is lost in one process")
 
     def close(self) -> None:
         for session in self.host.sessions.values():

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
-from slm_lab.experiment.observer import Key
 from slm_lab.kernel import BuildError, TraceError
 from slm_lab.lib.errors import Diverged, LabError
 from slm_lab.lib.notices import printable
@@ -19,6 +18,8 @@ from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import SessionSummary
 from slm_lab.session import Interrupted, LiveSession, Progress, SessionConfig
 from slm_lab.spec.stored import PackedSpec
+
+Key = tuple[int, int]  # the index of a trial or of a study's cell, and that of a session
 
 
 @dataclass(frozen=True)

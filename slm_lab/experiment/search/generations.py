@@ -14,13 +14,12 @@ from typing import Any
 from slm_lab.build import Machine, make_plan
 from slm_lab.build.search import Search
 from slm_lab.experiment.executors.worker import Task
-from slm_lab.experiment.observer import Observer, SearchProgress
 from slm_lab.experiment.resume import for_workers
 from slm_lab.experiment.run import Run
-from slm_lab.experiment.scheduler import Stages, Strategy
+from slm_lab.experiment.scheduler import Observer, Stages, Strategy
 from slm_lab.experiment.search.sampler import Sampler
 from slm_lab.experiment.search.verdict import verdict_on
-from slm_lab.experiment.testing import play_test
+from slm_lab.experiment.training import play_test
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.notices import notify
 from slm_lab.lib.objective import mean_metrics
@@ -153,8 +152,8 @@ class SearchStrategy(Strategy):
         if trial.status == "finished" and trial.stopped_at:
             trial.status = "pruned"
         trial.score, trial.shortfall = self._score([] if trial.status == "failed" else trial.sessions)
-        best = next(iter(self._ranked()), None)
-        self.summary.best_trial = best.index if best else None
+        ranked = self._ranked()
+        self.summary.best_trial = ranked[0].index if ranked else None
         self.specs.pop(trial.index, None)
         self.run.save()
         for session in trial.sessions:  # a trial that has ended never goes on, and replay can be large
@@ -164,7 +163,7 @@ class SearchStrategy(Strategy):
         gained = done - self._done_before
         left = (time.monotonic() - self._start_time) * (1 - done) / gained if gained > 0 else None
         ended = sum(other.status in _ENDED for other in self.summary.trials)
-        self.observer.trial_ended(SearchProgress(trial, ended, self.search.trials, best, left))
+        self.observer.trial_ended(trial, ended, self.search.trials, left)
 
     def _share_done(self) -> float:
         """Returns the share of all frames that has been trained, if the trials to come are as long as the others."""

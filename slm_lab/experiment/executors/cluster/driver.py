@@ -16,8 +16,7 @@ import cloudpickle
 from slm_lab.experiment.executors.cluster.connect import ClusterRequest, capacity, connect
 from slm_lab.experiment.executors.cluster.node import Node, TaskResult, read_files, write_files
 from slm_lab.experiment.executors.pool import Lost, goes_on, groups_of
-from slm_lab.experiment.executors.worker import Task
-from slm_lab.experiment.observer import Key
+from slm_lab.experiment.executors.worker import Key, Task
 from slm_lab.lib.errors import LabError, RunError
 from slm_lab.process.failures import describe
 from slm_lab.process.signals import handling

@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 from slm_lab.experiment.executors.cluster.connect import REAL_HOME
 from slm_lab.experiment.executors.pool import Event, Lost, Pool, goes_on
-from slm_lab.experiment.executors.worker import Task
-from slm_lab.experiment.observer import Key
+from slm_lab.experiment.executors.worker import Key, Task
 from slm_lab.runs.files import replacing
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.kept_data import is_whole
