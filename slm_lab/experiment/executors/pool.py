@@ -41,8 +41,8 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
-class InProcess(Executor):
-    """Runs tasks in turn, here, where a debugger can see them. None is ever lost."""
+class InProcess:
+    """Runs tasks in turn, here, where a debugger can see them."""
 
     def __init__(self) -> None:
         self.host = Host()
@@ -59,6 +59,9 @@ class InProcess(Executor):
                 with watched(task.name), listening(partial(hear, task)):
                     outcome = self.host.do(task, on_progress)
                 yield task, outcome
+
+    def again(self, task: Task) -> None:
+        raise AssertionError("nothing is lost in one process")
 
     def close(self) -> None:
         for session in self.host.sessions.values():
