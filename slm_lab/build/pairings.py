@@ -12,7 +12,7 @@ FEATURES: dict[str, tuple[str, Callable[[Spec], object]]] = {
     "curiosity": ("agent.curiosity", lambda spec: "curiosity" in spec.channels),
     "a dataset": ("agent.dataset", lambda spec: spec.dataset),
     "offline learning": ("agent.algorithm.name", lambda spec: spec.offline),
-    "several agents": ("env.name", lambda spec: spec.spaces.team),
+    "several agents": ("env.name", lambda spec: spec.spaces.multi_agent),
     "a batched environment": ("env.name", lambda spec: spec.spaces.traits.batched),
     "an environment that needs a process to itself": ("env.name", lambda spec: spec.spaces.traits.copies != "many"),
     "an environment with one copy at a time": ("env.name", lambda spec: spec.exclusive),

@@ -142,7 +142,7 @@ def _check_algorithm(spec: Spec, algorithm: Algorithm, layout: Layout, work: Rou
 
 def _check_meta(spec: Spec) -> None:
     meta = spec.meta
-    agents = spec.spaces.team.agents if spec.spaces.team else ()
+    agents = spec.spaces.multi_agent.agents if spec.spaces.multi_agent else ()
     known = [RETURN, SUCCESS, *meta.metrics, *(AGENT_RETURN + agent for agent in agents)]
     for name in meta.objective.names:
         if name not in known:
@@ -161,7 +161,7 @@ def _check_instances(spec: Spec) -> None:
     """Refuses what the environment's instances cannot do."""
     traits = spec.spaces.traits
     if traits.idles and not spec.memory.cls.skips_idle_rows:
-        cause = "may have agents away at a step" if spec.spaces.team else "spends a step on each reset"
+        cause = "may have agents away at a step" if spec.spaces.multi_agent else "spends a step on each reset"
         raise SpecError(
             "agent.memory.name",
             f"{spec.env.name} {cause}, which comes as a row of weight 0. Have the memory leave those out and set "

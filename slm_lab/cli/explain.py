@@ -121,12 +121,14 @@ def _search_facts(search: Search) -> dict[str, str]:
 
 
 def _spaces(spaces: Spaces) -> dict[str, str]:
-    team = spaces.team
-    if not team:
+    multi_agent = spaces.multi_agent
+    if not multi_agent:
         return {"Observations": _observations(spaces.obs), "Actions": _actions(spaces.action)}
-    state = "its state()" if team.has_state else "all observations"
-    lines = {"Agents": f"{spaces.agents:,}, with {len(team.kinds):,} set(s) of nets; the global state is {state}"}
-    for number, group in enumerate(team.kinds):
+    state = "its state()" if multi_agent.has_state else "all observations"
+    lines = {
+        "Agents": f"{spaces.agents:,}, with {len(multi_agent.groups):,} set(s) of nets; the global state is {state}"
+    }
+    for number, group in enumerate(multi_agent.groups):
         names = ", ".join(group.agents[:6]) + (", ..." if len(group.agents) > 6 else "")
         lines[f"Kind {number}"] = f"{names}: sees {_observations(group.obs)}; takes {_actions(group.action)}"
     return lines

@@ -73,9 +73,9 @@ def describe_agents(env: Any, keys: EnvKeys) -> Spaces:
 
     state = _describe_state(env)
     all_observations = sum((group.obs.leaves * len(group.agents) for group in groups), ())
-    team = MultiAgentSpaces(kinds=groups, state=state or all_observations, has_state=bool(state))
+    multi_agent = MultiAgentSpaces(groups=groups, state=state or all_observations, has_state=bool(state))
     obs, action = _common_spaces(groups)
-    return Spaces(obs=obs, action=action, team=team, traits=Traits(idles=True))
+    return Spaces(obs=obs, action=action, multi_agent=multi_agent, traits=Traits(idles=True))
 
 
 def _describe_group(env: Any, agents: list[Any], keys: EnvKeys, observations: ByAgent, infos: ByAgent) -> AgentGroup:

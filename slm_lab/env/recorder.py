@@ -80,7 +80,7 @@ class StepRecorder:
         self.count = rows // spaces.agents
 
         # Several agents have a column each, and after those each environment has one for the dict of all their infos.
-        self.stats = EpisodeStats(source.metrics, rows + self.count if spaces.team else rows)
+        self.stats = EpisodeStats(source.metrics, rows + self.count if spaces.multi_agent else rows)
         self.loses_lives = options.training and source.keys.life_loss_info
         self.lives = np.zeros(rows)
         self.restarted: Sequence[int] = ()  # the rows whose episodes have just started
@@ -115,7 +115,9 @@ class StepRecorder:
         return Findings(
             strays={watch.leaf.name: watch.strays for watch in self.watches},
             misfits=frozenset(watch.leaf.name for watch in self.watches if watch.misfit),
-            late_mask=None if self.spaces.team else self.late_mask,  # each group of agents has a space of its own
+            late_mask=None
+            if self.spaces.multi_agent
+            else self.late_mask,  # each group of agents has a space of its own
             unseen=frozenset(self.stats.unseen),
             keys=tuple(self.stats.keys_seen),
         )

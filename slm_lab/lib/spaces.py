@@ -134,13 +134,13 @@ class AgentGroup(BaseModel, frozen=True):
 class MultiAgentSpaces(BaseModel, frozen=True):
     """The agents of a PettingZoo environment. In a rollout each has a column, and those of a group are neighbours."""
 
-    kinds: tuple[AgentGroup, ...]
+    groups: tuple[AgentGroup, ...]
     state: tuple[Leaf, ...]  # what a central critic sees
     has_state: bool  # whether that is the environment's `state()`, and not all the observations
 
     @cached_property
     def agents(self) -> tuple[str, ...]:
-        return tuple(agent for kind in self.kinds for agent in kind.agents)
+        return tuple(agent for group in self.groups for agent in group.agents)
 
 
 class Spaces(BaseModel, frozen=True):
@@ -148,7 +148,7 @@ class Spaces(BaseModel, frozen=True):
 
     obs: ObsSpace
     action: ActionSpace
-    team: MultiAgentSpaces | None = None
+    multi_agent: MultiAgentSpaces | None = None
     traits: Traits = Traits()
     others: dict[str, Traits] = {}  # of the environments for evaluation and for the test, where those differ
 
@@ -163,17 +163,21 @@ class Spaces(BaseModel, frozen=True):
     @property
     def agents(self) -> int:
         """The columns that one environment has in a rollout."""
-        return len(self.team.agents) if self.team else 1
+        return len(self.multi_agent.agents) if self.multi_agent else 1
 
     @property
-    def kinds(self) -> list["Spaces"]:
+    def groups(self) -> list["Spaces"]:
         """The spaces as each group of agents, with its own nets, sees them."""
-        if not self.team or len(self.team.kinds) == 1:
+        if not self.multi_agent or len(self.multi_agent.groups) == 1:
             return [self]
         by_group = []
-        for group in self.team.kinds:
-            team = MultiAgentSpaces(kinds=(group,), state=self.team.state, has_state=self.team.has_state)
-            by_group.append(self.model_copy(update={"obs": group.obs, "action": group.action, "team": team}))
+        for group in self.multi_agent.groups:
+            multi_agent = MultiAgentSpaces(
+                groups=(group,), state=self.multi_agent.state, has_state=self.multi_agent.has_state
+            )
+            by_group.append(
+                self.model_copy(update={"obs": group.obs, "action": group.action, "multi_agent": multi_agent})
+            )
         return by_group
 
     def with_traits(self, **traits: Any) -> "Spaces":

@@ -64,10 +64,10 @@ class MultiAgentPolicy:
         self.policies = policies
         self.spaces = spaces
         self.state_size = max(state_sizes)
-        ends = accumulate((group.agents for group in spaces.kinds), initial=0)
+        ends = accumulate((group.agents for group in spaces.groups), initial=0)
         self.columns = [
             GroupColumns(group, slice(*agents), spaces.agents, state_size)
-            for group, agents, state_size in zip(spaces.kinds, pairwise(ends), state_sizes, strict=True)
+            for group, agents, state_size in zip(spaces.groups, pairwise(ends), state_sizes, strict=True)
         ]
 
     def initial_state(self, count: int) -> Tensor:

@@ -23,7 +23,7 @@ class ScriptedPolicy:
     def __init__(self, name: str, rule: Callable[[Any], Any], spaces: Spaces) -> None:
         self.name = name
         self.rule = rule
-        self._action_spaces = [group.action for group in spaces.kinds for _ in range(group.agents)]
+        self._action_spaces = [group.action for group in spaces.groups for _ in range(group.agents)]
 
     def initial_state(self, count: int) -> Tensor:
         return torch.zeros(count, 0)

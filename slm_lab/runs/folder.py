@@ -20,7 +20,7 @@ from slm_lab.lib.errors import InputError
 from slm_lab.lib.spaces import Spaces
 from slm_lab.runs.files import file_name, write_text
 from slm_lab.runs.kept_data import far_copy, stand_in
-from slm_lab.runs.migrate import migrate_code, migrate_spec, migrate_summary
+from slm_lab.runs.migrate import migrate_code, migrate_spaces, migrate_spec, migrate_summary
 from slm_lab.runs.soundness import spaces_faults, summary_faults
 from slm_lab.runs.summary import FORMAT, Summary
 
@@ -223,7 +223,7 @@ class RunFolder:
         return migrate_spec(read_json(self.spec(trial)), self.format)
 
     def read_spaces(self, trial: int) -> Spaces:
-        return _sound(self.spaces(trial), read_json(self.spaces(trial)), Spaces, spaces_faults)
+        return _sound(self.spaces(trial), migrate_spaces(read_json(self.spaces(trial))), Spaces, spaces_faults)
 
     def read_summary(self) -> Summary:
         if not self.summary.is_file():

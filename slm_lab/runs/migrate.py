@@ -80,6 +80,11 @@ def migrate_summary(summary: Summary) -> Summary:
     return summary
 
 
+def migrate_spaces(stored: State) -> State:
+    agents = stored.get("team")
+    return stored | {"multi_agent": agents | {"groups": agents.get("kinds")}} if isinstance(agents, dict) else stored
+
+
 def migrate_identity(identity: State, folder_format: int, today: State) -> State:
     """Returns a checkpoint's copy of its spec, which leaves out what a resume may change."""
     identity = migrate_spec(identity, folder_format)

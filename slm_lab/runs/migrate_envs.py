@@ -58,9 +58,9 @@ def _child_state(child: tuple[Any, ...], spaces: Spaces, metrics: Sequence[str])
 
 
 def _pettingzoo_state(group: tuple[Any, ...], spaces: Spaces, metrics: Sequence[str]) -> State:
-    assert spaces.team
+    assert spaces.multi_agent
     games, returns, running, successes, states = group
-    rows = [(game, agent) for game in range(len(games)) for agent in spaces.team.agents]
+    rows = [(game, agent) for game in range(len(games)) for agent in spaces.multi_agent.agents]
     envs = {
         "games": games,
         "took_part": [agent in returns[game] for game, agent in rows],

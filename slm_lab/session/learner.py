@@ -30,7 +30,7 @@ class Learner:
         self.transforms = transforms_for(spec, algorithm, scale_rewards)
         self.inputs = InputSizes(algorithm)
         self._has_trained = False
-        self._skips_empty_rollouts = bool(spec.spaces.team) and not self.memory.whole_episodes
+        self._skips_empty_rollouts = bool(spec.spaces.multi_agent) and not self.memory.whole_episodes
 
     def load_dataset(self) -> None:
         """Passes the spec's dataset, if any, along the same path as other steps: they are scaled and counted alike."""

@@ -63,7 +63,7 @@ class TrainingEnvs:
         if not restarted:
             return 0
         idle = int(np.count_nonzero(self.vec.buffers.idle))
-        if not self.spec.spaces.team:  # whose frame is a joint step, whoever takes part
+        if not self.spec.spaces.multi_agent:  # whose frame is a joint step, whoever takes part
             self.frame -= idle
             self.idle_rows += idle
         self.finished += [Finished(self.frame, *episode[1:]) for episode in finished]
@@ -84,8 +84,8 @@ class TrainingEnvs:
         """Returns the error for a row whose `values` are NaN or infinite."""
         spaces = self.spec.spaces
         env, agent = divmod(row, spaces.agents)
-        if spaces.team:
-            name += f" of {spaces.team.agents[agent]}"
+        if spaces.multi_agent:
+            name += f" of {spaces.multi_agent.agents[agent]}"
         value = "NaN" if np.isnan(values).any() else "infinite"
         return RunError(f"the {name} is {value} in environment {env} of {self.spec.env.name}, at frame {frame}")
 

@@ -75,9 +75,9 @@ class Spec:
     @property
     def groups(self) -> list["Spec"]:
         """For each group of agents that share their nets, the spec that those and their memory are made from."""
-        if len(self.spaces.kinds) == 1:
+        if len(self.spaces.groups) == 1:
             return [self]
-        return [replace(self, spaces=spaces) for spaces in self.spaces.kinds]
+        return [replace(self, spaces=spaces) for spaces in self.spaces.groups]
 
     @property
     def session_frames(self) -> int:

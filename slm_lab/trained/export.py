@@ -70,15 +70,17 @@ def standalone(algorithm: Algorithm) -> Standalone:
 def _of_an_agent(algorithm: Algorithm, agent: str | None) -> tuple[Algorithm, str]:
     """Returns an agent's algorithm, and what tells its file from those of other agent groups."""
     members = members_of(algorithm)
-    team = algorithm.setup.spaces.team
+    multi_agent = algorithm.setup.spaces.multi_agent
     if agent is None and len(members) == 1:
         return algorithm, ""
-    if team is None:
+    if multi_agent is None:
         raise InputError("--agent is for a run of several agents, and this has one")
-    for i, group in enumerate(team.kinds):
+    for i, group in enumerate(multi_agent.groups):
         if agent in group.agents:
             return members[i], f"_kind{i}" if len(members) > 1 else ""
-    raise InputError(f"a file holds one agent's policy. Name it with --agent, from: {', '.join(team.agents)}"[:500])
+    raise InputError(
+        f"a file holds one agent's policy. Name it with --agent, from: {', '.join(multi_agent.agents)}"[:500]
+    )
 
 
 def _as_onnx(program: torch.export.ExportedProgram, names: list[str], about: dict[str, Any]) -> bytes:

@@ -94,8 +94,8 @@ class LoadedMultiAgentPolicy(LoadedPolicy):
         self._spec = spec
         self.agents: dict[str, LoadedPolicy] = {}
         for group, member in zip(spec.groups, members_of(algorithm), strict=True):
-            assert group.spaces.team
-            self.agents |= {agent: LoadedPolicy(group, member) for agent in group.spaces.team.agents}
+            assert group.spaces.multi_agent
+            self.agents |= {agent: LoadedPolicy(group, member) for agent in group.spaces.multi_agent.agents}
 
     def reset(self) -> None:
         for policy in self.agents.values():
@@ -132,4 +132,4 @@ def load_policy(
 ) -> LoadedPolicy:
     """Loads the best weights of a run's best session, or with `best=False` its last, with their preprocessing."""
     spec, algorithm, _, _ = Saved(RunFolder.open(run_dir), trial, session, best, on="train").load()
-    return LoadedMultiAgentPolicy(spec, algorithm) if spec.spaces.team else LoadedPolicy(spec, algorithm)
+    return LoadedMultiAgentPolicy(spec, algorithm) if spec.spaces.multi_agent else LoadedPolicy(spec, algorithm)

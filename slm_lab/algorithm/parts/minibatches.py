@@ -84,14 +84,14 @@ class Minibatches(Generic[Beside]):
         setup = self.algorithm.setup
         rows, real = self._windows
         places, present = self._places
-        if setup.spaces.team:  # where agents are away, fewer minibatches hold all that there is
+        if setup.spaces.multi_agent:  # where agents are away, fewer minibatches hold all that there is
             used = self.fields[_WEIGHT][rows].any(1).nonzero()[:, 0]
             rows = rows[used]
             real = real[used]
             places, present = self._deal(len(used), ceil_div(len(used), self.split.size))
         shuffle = torch.randperm(len(rows), generator=setup.generator, device=setup.device)
         order = shuffle.index_select(0, places.flatten())
-        if self.split.window == 1 and not setup.spaces.team:  # each row is its own window, and real
+        if self.split.window == 1 and not setup.spaces.multi_agent:  # each row is its own window, and real
             return order.view(len(places), 1, -1), present
 
         def dealt(table: Tensor) -> Tensor:

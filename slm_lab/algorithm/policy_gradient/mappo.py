@@ -27,7 +27,7 @@ class CentralCritic(CriticView):
         super().__init__(algorithm, keys)
         setup = algorithm.setup
         spaces = setup.spaces
-        if spaces.team is None:
+        if spaces.multi_agent is None:
             raise SpecError("agent.algorithm.name", f"{keys.name} is for a PettingZoo environment of several agents")
         if setup.net.keys.shared:
             raise SpecError("agent.net.shared", "a central critic sees what its actor does not. Set false.")
@@ -36,7 +36,7 @@ class CentralCritic(CriticView):
         self.standardizes = keys.standardize_values
         agent_leaves = spaces.obs.leaves if spaces.agents > 1 else ()
         self.agent_size = sum(leaf.size for leaf in agent_leaves)
-        space = ObsSpace(leaves=(*spaces.team.state, *agent_leaves))
+        space = ObsSpace(leaves=(*spaces.multi_agent.state, *agent_leaves))
         self.preprocess = Preprocess(space, setup.normalize_obs, setup.clip_obs, setup.net.keys.scales_pixels)
         self.returns = TargetScale()
         for name in (STATE, NEXT_STATE):

@@ -12,7 +12,7 @@ from slm_lab.env.recorder import StepRecorder
 
 
 def local_adapter(recorder: StepRecorder) -> Adapter:
-    if recorder.spaces.team:
+    if recorder.spaces.multi_agent:
         return PettingZooAdapter(recorder)
     if recorder.options.raw:
         return SerialAdapter(recorder)

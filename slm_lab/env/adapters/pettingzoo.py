@@ -25,13 +25,15 @@ class PettingZooAdapter(Adapter):
 
     def __init__(self, recorder: StepRecorder) -> None:
         super().__init__(recorder)
-        assert self.spaces.team
-        self.team = self.spaces.team
+        assert self.spaces.multi_agent
+        self.multi_agent = self.spaces.multi_agent
         self.make_instances()
         self.games = [Game(env, self.source.keys.max_t) for env in self.instances]
         self._size = self.spaces.agents
-        self._places = {name: place for place, name in enumerate(self.team.agents)}  # among an environment's rows
-        self._groups = [group for group in self.team.kinds for _ in group.agents] * self.count  # by row
+        self._places = {
+            name: place for place, name in enumerate(self.multi_agent.agents)
+        }  # among an environment's rows
+        self._groups = [group for group in self.multi_agent.groups for _ in group.agents] * self.count  # by row
         self._took_part = [False] * len(self._groups)  # in the running episode
         self._successes: list[float | None] = [None] * len(self._groups)
 
@@ -184,26 +186,26 @@ class PettingZooAdapter(Adapter):
         game = self.games[i]
         observations = {str(key): obs for key, obs in game.observations.items()}
         present = set(map(str, game.present))
-        self.recorder.raw_obs[self._rows(i)] = [observations.get(name) for name in self.team.agents]
-        self.recorder.acts[self._rows(i)] = [name in present for name in self.team.agents]
+        self.recorder.raw_obs[self._rows(i)] = [observations.get(name) for name in self.multi_agent.agents]
+        self.recorder.acts[self._rows(i)] = [name in present for name in self.multi_agent.agents]
 
     def _action(self, actions: Actions, row: int) -> Any:
         action = actions[row]
         if isinstance(actions, list):
             return action
         space = self._groups[row].action
-        if len(self.team.kinds) > 1:  # the row is padded, and still in the agent's units
+        if len(self.multi_agent.groups) > 1:  # the row is padded, and still in the agent's units
             action = space.decode(action[: space.size].reshape(1, *space.shape))[0]
         return space.nest(action)
 
     def _state(self, i: int) -> np.ndarray:
         game = self.games[i]
-        if self.team.has_state:
-            return read_part(self.team.state[0], np.ravel(game.env.state()), "state")
+        if self.multi_agent.has_state:
+            return read_part(self.multi_agent.state[0], np.ravel(game.env.state()), "state")
         observations = {str(key): obs for key, obs in game.observations.items()}
         frames = [
             _frame(group, observations[name], "step") if name in observations else np.zeros(group.obs.frame_size)
-            for name, group in zip(self.team.agents, self._groups, strict=False)
+            for name, group in zip(self.multi_agent.agents, self._groups, strict=False)
         ]
         return np.concatenate(frames)
 
@@ -212,7 +214,7 @@ class PettingZooAdapter(Adapter):
         stats = self.recorder.stats
         by_name: dict[str, list[float]] = {}
         returns = {}
-        for row, agent in enumerate(self.team.agents, i * self._size):
+        for row, agent in enumerate(self.multi_agent.agents, i * self._size):
             for name, value in stats.measured(row).items():
                 by_name.setdefault(name, []).append(value)
             if self._took_part[row]:

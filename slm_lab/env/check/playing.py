@@ -52,7 +52,7 @@ def random_steps(envs: VecEnv, seed: int, between: Callable[[], object] = lambda
         seed_globals(seed * 10_007 + step)
         _, finished = envs.step(_random_actions(envs, generator), [0])
         ending = bool(buffers.terminated[0]), bool(buffers.truncated[0])
-        if envs.spaces.team:
+        if envs.spaces.multi_agent:
             ending = bool(finished), False
         reward = float(np.nan_to_num(buffers.reward[: envs.spaces.agents].sum()))
         yield Moment(_checksum(envs), reward, ending, global_draws())
@@ -85,7 +85,7 @@ def _random_actions(envs: VecEnv, generator: np.random.Generator) -> np.ndarray:
     """Returns decoded actions that the first environment allows, repeated for every environment."""
     joint = envs.spaces.action
     actions = np.zeros((envs.spaces.agents, joint.size), float if joint.has_numbers else int)
-    agents_spaces = [group.action for group in envs.spaces.kinds for _ in range(group.agents)]
+    agents_spaces = [group.action for group in envs.spaces.groups for _ in range(group.agents)]
     for row, space in enumerate(agents_spaces):
         numbers = generator.uniform(-1, 1, space.size - len(space.choices))
         scores = 1 + generator.random(sum(space.choices))

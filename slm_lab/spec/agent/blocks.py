@@ -36,7 +36,7 @@ class BlockReader:
     @cached_property
     def largest(self) -> Spaces:
         """The spaces of the agent group that sees most, whose defaults all groups get."""
-        return max(self.spaces.kinds, key=lambda group: group.obs.size)
+        return max(self.spaces.groups, key=lambda group: group.obs.size)
 
     def choose(self, block: Any, path: str, key: str, table: Mapping[str, Any], base: type) -> tuple[str, Any]:
         """Returns the name under `key` as the lab spells it, and its class: one of `table`, or a user's."""

@@ -84,7 +84,7 @@ class AgentReader(BlockReader):
         }
 
     def _check_actions(self) -> None:
-        for group in self.spaces.kinds:
+        for group in self.spaces.groups:
             kind = group.action.kind
             if kind not in self.cls.actions:
                 able = ", ".join(name for name, cls in ALGORITHMS.items() if kind in cls.actions and cls.has_nets)
