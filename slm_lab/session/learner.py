@@ -1,16 +1,14 @@
 """The data path after the source: transforms, a memory and an algorithm."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from slm_lab.algorithm import Algorithm
-from slm_lab.algorithm.multi_agent import MultiAgentAlgorithm
 from slm_lab.algorithm.parts.untrained import untrained_notices
 from slm_lab.build.dataset import refuse_other_data
-from slm_lab.build.factories import group_seed, make_memory
+from slm_lab.build.factories import make_memory
 from slm_lab.data.rollouts import rollouts_of
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import Diverged
@@ -30,14 +28,13 @@ class Learner:
         self.transforms = transforms_for(spec, algorithm, scale_rewards)
         self.inputs = InputSizes(algorithm)
         self._has_trained = False
-        self._skips_empty_rollouts = bool(spec.spaces.multi_agent) and not self.memory.whole_episodes
 
     def load_dataset(self) -> None:
         """Passes the spec's dataset, if any, along the same path as other steps: they are scaled and counted alike."""
         if self.spec.dataset:
             refuse_other_data(self.spec)
             for rollout in rollouts_of(self.spec.dataset, self.algorithm.needs(), self.algorithm.info_columns):
-                self._remember(rollout, 0)
+                self.remember(rollout, 0)
             self._after_round()
 
     def request(self, frame: int) -> Request:
@@ -45,9 +42,7 @@ class Learner:
 
     def learn_from(self, rollout: Batch[np.ndarray], frame: int) -> bool:
         """Remembers a rollout, and trains if a round is then due. Returns whether it trained."""
-        if not self._remember(rollout, frame):
-            return False
-        if self._skips_empty_rollouts and not rollout.weight.any():  # all of its agents were away
+        if not self.remember(rollout, frame):
             return False
         self.train(frame)
         return True
@@ -77,7 +72,8 @@ class Learner:
         if self.memory.needs.goal_reward:
             self.memory.needs.goal_reward.close()
 
-    def _remember(self, rollout: Batch[np.ndarray], frame: int) -> bool:
+    def remember(self, rollout: Batch[np.ndarray], frame: int) -> bool:
+        """Passes a rollout through the transforms to the memory. Returns whether a round is due."""
         for transform in self.transforms.values():
             rollout = transformed(rollout, transform)
         if frame >= self.inputs.next_look:
@@ -104,51 +100,3 @@ class Learner:
         self.inputs.load_state_dict(state["inputs"])
         self.memory.rng.bit_generator.state = state["memory_stream"]
         restore_stream(self.algorithm.setup.generator, state["update_stream"])
-
-
-class MultiAgentLearner:
-    """Has a learner for each agent group, which gets its own columns of each rollout."""
-
-    def __init__(self, algorithm: MultiAgentAlgorithm, learners: Sequence[Learner]) -> None:
-        self.algorithm = algorithm
-        self.learners = learners
-
-    def load_dataset(self) -> None:
-        pass  # a dataset is one agent's
-
-    def request(self, frame: int) -> Request:
-        return min(learner.request(frame) for learner in self.learners)
-
-    def learn_from(self, rollout: Batch[np.ndarray], frame: int) -> bool:
-        groups = zip(self.learners, self.algorithm.joint.columns, strict=True)
-        trained = [learner.learn_from(columns.rollout(rollout), frame) for learner, columns in groups]
-        self.algorithm.frame = frame
-        self.algorithm.gradient_steps = sum(member.gradient_steps for member in self.algorithm.members)
-        return any(trained)
-
-    def cut_episodes(self) -> None:
-        for learner in self.learners:
-            learner.cut_episodes()
-
-    def take_sizes(self) -> dict[str, float]:
-        sizes = [learner.take_sizes() for learner in self.learners]
-        return {name: max(group.get(name, 0.0) for group in sizes) for name in sizes[0]}
-
-    def close(self) -> None:
-        for learner in self.learners:
-            learner.close()
-
-    def state_dict(self) -> dict[str, Any]:
-        return {f"group {i}": learner.state_dict() for i, learner in enumerate(self.learners)}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        for i, learner in enumerate(self.learners):
-            learner.load_state_dict(state[f"group {i}"])
-
-
-def make_learner(spec: Spec, algorithm: Algorithm, seed: int, scale_rewards: bool) -> Learner | MultiAgentLearner:
-    if not isinstance(algorithm, MultiAgentAlgorithm):
-        return Learner(spec, algorithm, seed, scale_rewards)
-    groups = enumerate(zip(spec.groups, algorithm.members, strict=True))
-    learners = [Learner(group, member, group_seed(seed, i), scale_rewards) for i, (group, member) in groups]
-    return MultiAgentLearner(algorithm, learners)

@@ -18,7 +18,7 @@ def transforms_for(spec: Spec, algorithm: Algorithm, scale_rewards: bool) -> dic
     """Returns the transforms in order, and by their names in a checkpoint."""
     transforms: dict[str, Transform] = {}
     if scale_rewards and (spec.env.reward_scale is not None or spec.env.normalize_reward or spec.env.clip_reward):
-        transforms["rewards"] = RewardScaling(spec.env, algorithm.needs().gamma, spec.spaces.agents)
+        transforms["rewards"] = RewardScaling(spec.env, algorithm.needs().gamma, algorithm.setup.num_envs)
     normalizer = algorithm.preprocess.normalizer
     if normalizer:
         newest = spec.spaces.obs.frame_size
@@ -30,8 +30,8 @@ def transforms_for(spec: Spec, algorithm: Algorithm, scale_rewards: bool) -> dic
 class RewardScaling(ReturnScale, Transform):
     """Scales, then normalises, then clips."""
 
-    def __init__(self, keys: EnvKeys, gamma: float, agents: int = 1) -> None:
-        super().__init__(keys.num_envs * agents, prior=1e-4)
+    def __init__(self, keys: EnvKeys, gamma: float, columns: int) -> None:
+        super().__init__(columns, prior=1e-4)
         self.keys = keys
         self.gamma = gamma
 

@@ -5,10 +5,10 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from slm_lab.env.keys import Arguments, WrapperKeys
-from slm_lab.env.metrics import SUCCESS, MetricKeys
+from slm_lab.env.metrics import MetricKeys
 from slm_lab.lib.errors import SpecError, suggest
 from slm_lab.lib.keys import Count, Keys, Repeats, Whole
-from slm_lab.lib.objective import AGENT_RETURN, RETURN, Objective
+from slm_lab.lib.objective import RETURN, Objective
 
 _TRACKERS = ("wandb", "mlflow")
 
@@ -119,10 +119,6 @@ class MetaKeys(Keys, frozen=True):
         for name in self.metrics:
             if not (name and name.isprintable()):
                 raise SpecError("metrics", f"{name!r} cannot head a column")
-        known = [RETURN, SUCCESS, *self.metrics]
-        for name in self.objective.names:
-            if name not in known and not name.startswith(AGENT_RETURN):
-                raise SpecError("objective", f"'{name}' is not in meta.metrics. {suggest(name, known)}".strip())
         for i, tracker in enumerate(self.trackers):
             if tracker.name not in _TRACKERS:
                 raise SpecError(f"trackers.{i}", f"'{tracker.name}' is not known. {suggest(tracker.name, _TRACKERS)}")

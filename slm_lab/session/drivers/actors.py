@@ -95,7 +95,7 @@ def _act(connection: Connection, spec: Spec, algorithm: Algorithm, seed: int, fd
     *published, version = share(fd, _with_version(algorithm))
     acting_tensors = algorithm.acting_tensors()
     request = Request(algorithm.frequency)
-    scale_rewards = RewardScaling(spec.env, algorithm.needs().gamma)
+    scale_rewards = RewardScaling(spec.env, algorithm.needs().gamma, spec.env.num_envs)
     waiting = 0  # rollouts that the learner has not taken
     with closing(Collector(spec, algorithm, seed)) as collector:
         while True:

@@ -13,7 +13,8 @@ from slm_lab.env.adapters.base import Inexact
 from slm_lab.lib.batch import Batch
 from slm_lab.memory.base import Request
 from slm_lab.session.drivers.base import Driver
-from slm_lab.session.learner import Learner, make_learner
+from slm_lab.session.learner import Learner
+from slm_lab.session.multi_agent import make_learner
 from slm_lab.session.source import Source
 from slm_lab.session.training_envs import Finished
 from slm_lab.spec.model import Spec
