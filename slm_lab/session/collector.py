@@ -38,7 +38,7 @@ class Collector(Source):
         generator = torch_stream(seed, "actions", setup.device)
         state = torch.zeros(self.envs.vec.rows, algorithm.state_size)  # a rollout stores the critics' states too
         self.actor = Actor(policy or algorithm, spec.spaces, state, generator, setup.compiler, setup.device)
-        self._start_episodes()
+        self.actor.start(self.envs.vec.frames())
         self._extras = {name: info.column for name, info in algorithm.info_columns.items()}
         self._filled = 0  # rows of the rollout
         self._ended = 0  # episodes in it
@@ -73,7 +73,7 @@ class Collector(Source):
         before, after = self._writer.halves(self._filled)
         step = self.envs.vec.step
         count_step = self.envs.count_step
-        actions = self._actions
+        actions = self.actor.arrays.decoded
         dtype = self.spaces.action.env_dtype
         before.begin()
         try:
@@ -104,17 +104,12 @@ class Collector(Source):
         self._filled += steps
         self._ended += len(finished)
 
-    def _start_episodes(self) -> None:
-        self.actor.first.fill_(True)
-        self.actor.see(self.actor.obs, torch.from_numpy(self.envs.vec.frames()))
-
     def _make_rollout(self, rows: int) -> None:
-        self._rollout = blank_batch(self.spaces, self.actor.state.shape[1], rows, self.actor.rows, self._extras)
+        self._rollout = blank_batch(self.spaces, self.actor.state_size, rows, self.actor.rows, self._extras)
         self._make_writer()
 
     def _make_writer(self) -> None:
         self._writer = RolloutWriter(self.envs.vec, self.actor, self._rollout, self.compiler)
-        self._actions = self.actor.decoded.numpy()
         self._calls = len(self.envs.calls)
 
     def _check_numbers(self, start: int) -> None:
@@ -159,6 +154,6 @@ class Collector(Source):
         for field, rows in zip(self._rollout.arrays(), saved.arrays(), strict=True):
             field[: self._filled] = rows
         if self.envs.inexact:  # new episodes begin, and the old ones end as at a time limit
-            self._start_episodes()
+            self.actor.start(self.envs.vec.frames())
             self._rollout.truncated[max(self._filled - 1, 0) : self._filled] = True
         return self.envs.inexact

@@ -42,7 +42,7 @@ def play(
             actions = raw_actions(actor, envs, active)
         else:
             actions = actor(frames, envs.first(), envs.buffers.mask)
-            _check_numbers("action", actor.action.numpy(), envs, active, numbers, step)
+            _check_numbers("action", actor.arrays.action, envs, active, numbers, step)
         _, finished = envs.step(copy.deepcopy(actions) if keep_actions else actions, active)
         ended = [episode for episode in finished if episode.env in active]
         for episode in ended:

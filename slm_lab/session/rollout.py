@@ -1,16 +1,14 @@
 """One step of collection, in two halves: before the environments step, and after.
 
-Both are tensor operations on memory that the environments, the actor and the rollout share, so they run as they are or
-compiled. A `TensorEnv`'s step can be compiled between them, and then one call collects many steps.
+Both work on memory that the environments, the actor and the rollout share: through NumPy, or through tensors where
+they are compiled. A `TensorEnv`'s step can be compiled between them, and then one call collects many steps.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from slm_lab.env.recorder import StepBuffers
 from slm_lab.env.vec_env import VecEnv
@@ -22,11 +20,15 @@ from slm_lab.policy.edges import pushed
 
 
 class _Fields:
-    """Some of a rollout's fields [T, B, ...], each with the tensor [B, ...] that holds its present row."""
+    """Some of a rollout's fields [T, B, ...], each with the array [B, ...] that holds its present row."""
 
-    def __init__(self, pairs: Iterable[tuple[np.ndarray, Tensor]]) -> None:
-        self.tensors = [(staying(field), row) for field, row in pairs if field.size]
-        self.arrays = [(field.numpy(), row.numpy()) for field, row in self.tensors]
+    def __init__(
+        self, rollout: Batch[np.ndarray], rows: dict[str, np.ndarray], extras: Mapping[str, np.ndarray] = {}
+    ) -> None:
+        pairs = [(getattr(rollout, name), row) for name, row in rows.items()]
+        pairs += [(rollout.extras[name], row) for name, row in extras.items()]
+        self.arrays = [(field, row) for field, row in pairs if field.size]
+        self.tensors = [(staying(field), staying(row)) for field, row in self.arrays]
 
 
 class RolloutWriter:
@@ -37,26 +39,27 @@ class RolloutWriter:
         self.compiled = compiler.enabled
         self.row = np.zeros(1, np.int64)  # the next to fill
         self.suspect = np.zeros(1, np.float32)  # NaN once a compiled step has stored a number that is not finite
-        self._row = staying(self.row)
-        self._suspect = staying(self.suspect)
-        buffers: Any = StepBuffers._make(map(staying, envs.buffers))
-        self._buffers = buffers
-        is_stacked = envs.spaces.obs.stack > 1
-        self._next_obs = staying(torch.zeros_like(actor.obs)) if is_stacked else buffers.next_frame
-        self._real = staying(torch.ones_like(buffers.idle))
+        self._is_stacked = envs.spaces.obs.stack > 1
+        self._is_masked = envs.spaces.action.masked
+        self._idles = envs.spaces.traits.idles
+        next_obs = np.zeros_like(actor.arrays.obs) if self._is_stacked else envs.buffers.next_frame
+        real = np.ones_like(envs.buffers.idle)
 
-        self._seen = _Fields(
-            (getattr(rollout, name), getattr(actor, name)) for name in ("obs", "mask", "first", "state")
-        )
-        self._chosen = _Fields([(rollout.action, actor.action), (rollout.log_prob, actor.log_prob)])
-        outcome = [(rollout.next_obs, self._next_obs)]
-        for name in ("reward", "next_mask", "terminated", "truncated"):
-            outcome.append((getattr(rollout, name), getattr(buffers, name)))
-        outcome += [(rollout.extras[name], staying(values)) for name, values in envs.info.items()]
-        if envs.spaces.traits.idles:
-            outcome.append((rollout.weight, self._real))
-        self._outcome = _Fields(outcome)
+        held = actor.arrays._asdict()
+        self._seen = _Fields(rollout, {name: held[name] for name in ("obs", "mask", "first", "state")})
+        self._chosen = _Fields(rollout, {name: held[name] for name in ("action", "log_prob")})
+        outcome = {name: getattr(envs.buffers, name) for name in ("reward", "next_mask", "terminated", "truncated")}
+        outcome["next_obs"] = next_obs
+        if self._idles:
+            outcome["weight"] = real
+        self._outcome = _Fields(rollout, outcome, envs.info)
 
+        view: Any = staying if compiler.enabled else np.asarray  # as the actor's `held` are
+        self._buffers: Any = StepBuffers._make(map(view, envs.buffers))
+        self._next_obs = view(next_obs)
+        self._real = view(real)
+        self._row = view(self.row)
+        self._suspect = view(self.suspect)
         self._before = Kernel(self.before, compiler, name=f"{type(actor.policy).__name__}.act")
         self._after = Kernel(self.after, compiler, name="Storing a step")
         self._after_program: Program | None = None
@@ -71,8 +74,8 @@ class RolloutWriter:
 
     def before(self) -> None:
         """Stores what the actor sees and what it chooses."""
-        if self.actor.mask.numel():
-            self.actor.mask.copy_(self._buffers.mask)
+        if self._is_masked:
+            self.actor.held.mask[:] = self._buffers.mask
         self._store(self._seen)
         self.actor.act()
         self._store(self._chosen)
@@ -80,14 +83,14 @@ class RolloutWriter:
     def after(self) -> None:
         """Stores what the step led to, and shows it to the actor."""
         buffers = self._buffers
-        if self._next_obs is not buffers.next_frame:
-            self._next_obs.copy_(pushed(self.actor.obs, buffers.next_frame))
-        if self.envs.spaces.traits.idles:
-            self._real.copy_(~buffers.idle)
+        if self._is_stacked:
+            self._next_obs[:] = pushed(self.actor.held.obs, buffers.next_frame)
+        if self._idles:
+            self._real[:] = ~buffers.idle
         self._store(self._outcome)
-        self.actor.first.copy_(buffers.terminated | buffers.truncated)
+        self.actor.held.first[:] = buffers.terminated | buffers.truncated
         self.actor.see(self._next_obs, buffers.frame)
-        self._row.add_(1)
+        self._row += 1
 
     def halves(self, row: int) -> tuple[Any, Any]:
         """Returns `before` and `after` as programs that go on from a row: compiled, if they can be."""
@@ -117,13 +120,13 @@ class RolloutWriter:
     def _whole_step(self) -> None:
         tensor_env = self.envs.tensor
         self.before()
-        over = tensor_env.advance(self.actor.decoded.to(tensor_env.action_dtype, copy=True))
+        over = tensor_env.advance(self.actor.tensors.decoded.to(tensor_env.action_dtype, copy=True))
         self._measured.index_copy_(0, self._row, tensor_env.measured[None])
         self.after()
         self._ended.add_(over.sum())
 
     def _store(self, fields: _Fields) -> None:
-        if not self.compiled:  # NumPy takes a fifth of PyTorch's time to copy a small row
+        if not self.compiled:
             row = self.row.item()
             for array, values in fields.arrays:
                 array[row] = values

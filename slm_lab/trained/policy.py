@@ -66,7 +66,7 @@ class LoadedPolicy:
 
     def _resize(self, rows: int) -> None:
         has_frames = self._spec.spaces.obs.stack > 1 and not self._policy.takes_raw
-        if not self._first and (has_frames or self._actor.state.numel()):
+        if not self._first and (has_frames or self._actor.state_size):
             raise ValueError(f"this policy remembers {self._actor.rows} episode(s). Call reset() to begin {rows}.")
         self._actor = make_actor(self._policy, self._spec.spaces, rows)
 
