@@ -34,7 +34,7 @@ def _random_choices(space: ActionSpace, mask: Tensor, generator: Generator) -> T
 
 
 class Baseline(Algorithm):
-    """Has no nets, and does no work."""
+    """An algorithm that has no nets and does not train."""
 
     actions = ANY_ACTIONS
     metrics = ()

@@ -28,7 +28,7 @@ class Need(NamedTuple):
 
 
 class _NotSmall(BaseException):
-    """Not an Exception, so that no handler in a net takes it for a fault."""
+    """Stops the making of a net that is too large. It is no Exception, so that no handler in a net catches it."""
 
 
 class _WhileSmall(TorchFunctionMode):

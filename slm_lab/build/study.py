@@ -59,7 +59,7 @@ class Cells:
         return self._baselines[env]
 
     def _refuse_other_scoring(self, env: str, spec: Spec) -> None:
-        """Compares resolved specs, since a variable can reach any key."""
+        """Refuses a cell scored unlike the baseline. It compares resolved specs, since a variable can reach any key."""
         meta = spec.meta
         first = self._baseline(next(iter(self.design.envs)), meta.random_seed).meta
         baseline = self._baseline(env, meta.random_seed)

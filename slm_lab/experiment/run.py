@@ -147,7 +147,7 @@ class Run:
 
 
 def combined(statuses: Sequence[str]) -> Status:
-    """Returns the status of a whole whose parts have these."""
+    """Returns the status of a trial or a run, from the statuses of its parts."""
     if any(status in UNDER_WAY for status in statuses):
         return "running"
     if "interrupted" in statuses:

@@ -65,7 +65,7 @@ class TrialStrategy(Strategy):
 
 
 class StudyStrategy(TrialStrategy):
-    """Also keeps the status of each cell in the study's own summary."""
+    """Trains a study's cells, and keeps the status of each in the study's summary."""
 
     def __init__(self, run: Run, observer: Observer, work: Work, study: StudySummary) -> None:
         super().__init__(run, observer, work)

@@ -62,7 +62,7 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
 
     @property
     def has_numbers(self) -> bool:
-        """Whether any of it is continuous."""
+        """Whether any part of the action is continuous."""
         return self.kind in ("continuous", "mixed")
 
     @property

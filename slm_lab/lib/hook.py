@@ -23,13 +23,13 @@ class Hook:
     """Made once for each session, with its `kwargs`. Its attributes are saved in checkpoints."""
 
     def on_start(self, session: HookSession) -> None:
-        """At frame 0, and not again after a resume."""
+        """Is called at frame 0, and not again after a resume."""
 
     def on_log(self, session: HookSession) -> None:
-        """After each row of the training table."""
+        """Is called after each row of the training table."""
 
     def on_evaluation(self, session: HookSession) -> None:
-        """After each evaluation."""
+        """Is called after each evaluation."""
 
     def on_end(self, session: HookSession) -> None:
-        """The session has finished, and its final weights are saved."""
+        """Is called once the session has finished and its final weights are saved."""

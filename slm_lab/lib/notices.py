@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
-# Kinds of warning that more training may cure.
+# Kinds of warning that more training may fix.
 NO_UPDATE = "no update"
 FAR_FROM_TRAINING = "evaluation far from training"
 LAST_CUT = "evaluation cut"

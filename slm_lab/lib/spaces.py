@@ -60,7 +60,7 @@ class Leaf(BaseModel, frozen=True):
 
     @property
     def image_shape(self) -> tuple[int, int, int]:
-        """Channels, height and width."""
+        """The image's channels, height and width."""
         sizes = dict(zip(self.layout or "", self.shape, strict=True))
         return sizes.get("c", 1), sizes["h"], sizes["w"]
 
@@ -119,7 +119,7 @@ class Traits(BaseModel, frozen=True):
 
     @property
     def in_turn(self) -> bool:
-        """Whether an evaluation uses one copy: several would, or for all that was seen might, give another figure."""
+        """Whether an evaluation runs its episodes on one instance, because several might give another result."""
         return self.remembers or self.copies != "many" or self.ends_unseen or not self.repeats
 
 
@@ -144,7 +144,7 @@ class MultiAgentSpaces(BaseModel, frozen=True):
 
 
 class Spaces(BaseModel, frozen=True):
-    """With several groups of agents, `obs` and `action` are rows wide enough for any, in the agents' own units."""
+    """An environment's spaces. With several agent groups, `obs` and `action` are padded rows in the agents' units."""
 
     obs: ObsSpace
     action: ActionSpace

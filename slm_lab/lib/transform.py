@@ -15,14 +15,14 @@ class Transform:
     columns: Mapping[str, Column] = {}  # the extras that it adds
 
     def __call__(self, rollout: Batch[np.ndarray]) -> Batch[np.ndarray]:
-        """The rollout to remember. It may be the same one, changed in place."""
+        """Returns the rollout to remember. It may be the same one, changed in place."""
         raise NotImplementedError
 
     def after_round(self) -> None:
-        """The algorithm has just trained."""
+        """Is called after each round of training."""
 
     def state_dict(self) -> dict[str, Any]:
-        """What a checkpoint must hold, as arrays, tensors, numbers, strings, lists and dicts."""
+        """Returns what a checkpoint must hold, as arrays, tensors, numbers, strings, lists and dicts."""
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -77,7 +77,7 @@ def _complex_product(a: Sequence[Tensor], b: Sequence[Tensor]) -> tuple[Tensor, 
 
 
 class LinearCore(Core):
-    """Each layer is wrapped in LayerNorm, a GELU, a gated linear unit and a skip, since it is itself linear."""
+    """A stack of linear recurrent layers, each wrapped in LayerNorm, a GELU, a gated linear unit and a skip."""
 
     def __init__(self, layer: type[MinGRU | LRU], inputs: int, width: int, depth: int) -> None:
         super().__init__(width, state_size=layer.parts * width * depth)

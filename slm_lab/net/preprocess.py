@@ -120,7 +120,7 @@ class Preprocess(nn.Module):
         self.shape = InputShape([tuple(image.shape[1:]) for image in images], vector.shape[1])
 
     def forward(self, obs: Tensor) -> Inputs:
-        """Takes observations [N, D] of any dtype."""
+        """Returns the nets' inputs for observations [N, D] of any dtype."""
         frames = raw = obs.reshape(obs.shape[0], self.space.stack, self.space.frame_size)
         if self.normalizer:
             frames = self.normalizer(frames.float())

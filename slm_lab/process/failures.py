@@ -1,4 +1,4 @@
-"""What to say of an exception: where in the user's code it arose, and whether the machine was to blame."""
+"""What to say of an exception: where in the user's code it arose, and whether the machine caused it."""
 
 import errno
 import os

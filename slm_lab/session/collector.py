@@ -89,7 +89,7 @@ class Collector(Source):
             before.end()
 
     def _step_compiled_envs(self, program: Program, end: int, episodes: int) -> None:
-        """Does what `_step` does, with no Python between the steps."""
+        """Fills the rows up to `end` with a `TensorEnv`'s compiled steps, with no Python between them."""
         writer = self._writer
         rollout = self._rollout
         enough = episodes - self._ended - 0.5 if episodes else None

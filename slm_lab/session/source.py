@@ -35,7 +35,7 @@ class FrameCounter(ABC):
 
 
 class Source(FrameCounter):
-    """Its rollouts carry the algorithm's info columns as extras."""
+    """Gives a session its rollouts, which carry the algorithm's info columns as extras."""
 
     scales_rewards = False  # whether its rollouts have been through the spec's reward scaling already
     mid_rollout = False  # whether it holds rows that it has not handed over

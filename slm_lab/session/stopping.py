@@ -9,7 +9,7 @@ Reason = Literal["reach", "patience", "seconds", "hook"]
 
 
 class Stopping:
-    """It keeps facts and not decisions, so that a resume under other rules judges them afresh."""
+    """Decides when a session stops early. It keeps facts, so that a resume under other rules can decide afresh."""
 
     def __init__(self, meta: MetaKeys) -> None:
         self.rules = meta.stop or StopKeys()

@@ -28,7 +28,7 @@ def transforms_for(spec: Spec, algorithm: Algorithm, scale_rewards: bool) -> dic
 
 
 class RewardScaling(ReturnScale, Transform):
-    """Scales, then normalises, then clips."""
+    """Scales the rewards, then normalises them, then clips them."""
 
     def __init__(self, keys: EnvKeys, gamma: float, columns: int) -> None:
         super().__init__(columns, prior=1e-4)

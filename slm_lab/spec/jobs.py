@@ -56,7 +56,7 @@ def _is_job_entry(file: Any, modes: Any) -> bool:
 
 
 def _find_spec_file(job: Path, name: str) -> Path:
-    """Looks beside the job file, then from the folder above it, then wherever any spec file is looked for."""
+    """Finds a spec file beside the job file, then from the folder above it, then wherever any spec is looked for."""
     for folder in (job.parent, job.parent / "..", job.parent / "../slm_lab/spec"):
         if (folder / name).is_file():
             return folder / name

@@ -89,7 +89,7 @@ class Spec:
 
     @property
     def offline(self) -> bool:
-        """Whether its frames are gradient steps on a dataset."""
+        """Whether the run learns from a dataset alone, so that its frames are gradient steps."""
         return isinstance(self.driver, Offline)
 
     @property

@@ -50,7 +50,7 @@ def endless_gae(
 
 
 class Curiosity(RewardChannel):
-    """Its nets read the newest frame alone, and do not act, so checkpoints hold them and weight files do not."""
+    """Pays RND's bonus for each newest frame. Its nets do not act, so checkpoints hold them and weight files do not."""
 
     keys: CuriosityKeys
     columns = {ADVANTAGE: Column()}

@@ -39,7 +39,7 @@ class RolloutEstimator:
 
     @torch.no_grad()
     def _at_once(self, batch: Batch[Tensor], places: Tensor) -> tuple[Tensor, ...]:
-        """Does what a call does, with no shape that depends on a value."""
+        """Estimates a whole rollout with no shape that depends on a value, so that it can be compiled."""
         steps, envs = batch.reward.shape
         if not self.algorithm.state_size:
             steps = max(_CACHED // envs, steps // 32)

@@ -114,7 +114,7 @@ class ActorCriticKeys(CriticKeys, frozen=True):
 
 
 class EpochKeys(CriticKeys, frozen=True):
-    """For several passes of minibatches over each rollout."""
+    """The keys of an actor-critic that makes several passes of minibatches over each rollout."""
 
     time_horizon: Steps = Field(
         512, description="Vector steps in a rollout. Default: 512 frames, or 32 steps if more; twice that for TRPO."

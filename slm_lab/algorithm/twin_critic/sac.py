@@ -79,7 +79,7 @@ class ModernKeys(SACKeys, frozen=True):
 
 
 class DistributionalKeys(ModernKeys, frozen=True):
-    """Their critics have losses of their own, and all take part in a target."""
+    """The keys of SAC with distributional critics, which have their own losses and all take part in a target."""
 
     symlog: Literal[False] = Field(False, description="Must be false: the critics have a loss of their own.")
     num_target_critics: int = Field(2, ge=2, le=2, description="Cannot be changed: all critics take part in a target.")

@@ -61,7 +61,7 @@ class Adapter(ABC):
         raise NotImplementedError
 
     def restore_envs(self, state: Any) -> None:
-        """Takes what `save_envs` gave, or raises `Opaque`."""
+        """Restores the environments from what `save_envs` gave, or raises `Opaque`."""
         raise NotImplementedError
 
     def look(self) -> Findings:

@@ -14,7 +14,7 @@ from slm_lab.env.watch import SpacesWatch
 
 
 class SerialAdapter(Adapter):
-    """In training, an environment whose episode ends is reset at once, before the next environment is stepped."""
+    """Steps ordinary environments in turn. In training, one whose episode ends is reset before the next is stepped."""
 
     def __init__(self, recorder: StepRecorder) -> None:
         super().__init__(recorder)

@@ -22,7 +22,7 @@ from slm_lab.lib.errors import RunError
 
 
 class TensorAdapter(Adapter):
-    """Works on tensors that share their memory with the buffers.
+    """Steps a `TensorEnv`, on tensors that share their memory with the buffers.
 
     A compiled rollout calls `advance` for each step, stores `measured`, and afterwards calls `count_steps` for all.
     """

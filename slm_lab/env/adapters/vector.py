@@ -43,7 +43,7 @@ class VectorAdapter(Adapter):
         self._start(np.ones(self.count, bool), *self.vector.reset(seeds[0]))
 
     def step(self, actions: Actions, active: Sequence[int] | None) -> Stepped:
-        """The environment may reuse its arrays, so all is read from them before it is reset."""
+        """Steps the vector. It may reuse its arrays, so they are all read before it is reset."""
         obs, reward, terminated, truncated, info = self.vector.step(np.asarray(actions))
         recorder = self.recorder
         mode = self.vector.mode

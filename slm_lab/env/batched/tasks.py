@@ -133,7 +133,7 @@ class Pendulum(TensorEnv):
 
 
 class MountainCar(TensorEnv):
-    """Moore 1990. The state is position and velocity."""
+    """The mountain car of Moore 1990. The state is position and velocity."""
 
     GOAL = 0.5
     observation_space = Box(np.array([-1.2, -0.07], np.float32), np.array([0.6, 0.07], np.float32))

@@ -19,7 +19,7 @@ _TPE: dict[str, Any] = {"multivariate": True, "constant_liar": True, "group": Fa
 
 
 class Sampler:
-    """Each trial has its own seed, so its values depend only on the results told so far, even after a resume."""
+    """Draws each trial's values from that trial's seed, so they depend only on the results so far, even on a resume."""
 
     def __init__(self, search: Search) -> None:
         self.search = search

@@ -25,7 +25,7 @@ _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 
 
 class Keys(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True, defer_build=True):
-    """Subclass this and give each key a type, a default and a description."""
+    """A validated block of a spec. A subclass gives each key a type, a default and a description."""
 
     @classmethod
     def parse(cls, block: Any, path: str) -> Self:

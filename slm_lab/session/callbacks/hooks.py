@@ -13,7 +13,7 @@ from slm_lab.session.scores import Row
 
 
 class Hooks(Callback):
-    """It is also the session as the hooks see it."""
+    """Calls the user's hooks, and serves as the session that they are given."""
 
     def __init__(self, session: SessionView, hooks: list[Hook]) -> None:
         super().__init__(session)

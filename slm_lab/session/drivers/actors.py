@@ -64,7 +64,7 @@ class ActorProcesses(Children, Source):
         self._published = share(self.fd, _with_version(algorithm))
 
     def collect(self, request: Request, most_frames: int) -> Batch[np.ndarray] | None:
-        """Never splits a rollout, so it may pass `most_frames`."""
+        """Waits for an actor's rollout. A rollout is never split, so the frame count may pass `most_frames`."""
         if not self.members:
             self.after_round()
             self.start()

@@ -90,7 +90,7 @@ class Trainer(Driver):
 
 
 class OfflineTrainer(Driver):
-    """Has no environment. A frame is one round, of one gradient step."""
+    """Trains on a dataset, with no environment. A frame is one round, of one gradient step."""
 
     def __init__(self, spec: Spec, algorithm: Algorithm, seed: int) -> None:
         self.compiler = algorithm.setup.compiler
