@@ -1,6 +1,7 @@
 """The contract of an algorithm."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
@@ -219,6 +220,7 @@ class Algorithm(nn.Module):
     @torch.no_grad()
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
         """Takes on weights whose nets match its own. State outside the nets is copied wherever both have it."""
+        self.make_room_for(weights)
         present = self.weights()
         for name in present | dict(weights):
             if OWN_STATE in name and not (name in present and name in weights):
@@ -229,6 +231,16 @@ class Algorithm(nn.Module):
                 raise ValueError(f"these weights belong to another net: {name} has {there} in them, and {here} here")
         for name in present.keys() & weights.keys():
             present[name].copy_(weights[name])
+
+    def make_room_for(self, weights: Mapping[str, Tensor], prefix: str = OWN_STATE) -> None:
+        """Registers the saved buffers that training makes or resizes, and that a new algorithm therefore lacks."""
+        present = self._own_state()
+        for name, tensor in weights.items():
+            path = name.removeprefix(prefix)
+            if name.startswith(prefix) and (path not in present or present[path].shape != tensor.shape):
+                owner, _, buffer = path.rpartition(".")
+                with suppress(AttributeError, KeyError):  # it is no buffer, which whoever loads the file reports
+                    self.get_submodule(owner).register_buffer(buffer, tensor.to(self.setup.device, copy=True))
 
     # What a session calls
 

@@ -1,12 +1,12 @@
 """The algorithms of unlike agents, saved and reported as one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 from torch import Generator, Tensor, nn
 
-from slm_lab.algorithm.base import Algorithm, Setup
+from slm_lab.algorithm.base import OWN_STATE, Algorithm, Setup
 from slm_lab.algorithm.keys import AlgorithmKeys
 from slm_lab.algorithm.parts.meter import Meter
 from slm_lab.policy import Decision
@@ -59,6 +59,10 @@ class MultiAgentAlgorithm(Algorithm):
             for i, member in enumerate(self.members)
             for name, tensor in member.weights().items()
         }
+
+    def make_room_for(self, weights: Mapping[str, Tensor], prefix: str = OWN_STATE) -> None:
+        for i, member in enumerate(self.members):
+            member.make_room_for(weights, f"kind{i}.{prefix}")
 
     def acting_tensors(self) -> list[Tensor]:
         return [tensor for member in self.members for tensor in member.acting_tensors()]

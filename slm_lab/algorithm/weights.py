@@ -46,6 +46,9 @@ def load_weights(algorithm: Algorithm, path: Path) -> None:
     except (AttributeError, EOFError, OSError, RuntimeError, pickle.UnpicklingError) as error:
         raise InputError(f"{path} is damaged, or holds more than plain tensors") from error
     lacking = [name.partition(OWN_STATE)[2] for name in algorithm.weights() if name not in weights]
+    unplaced = [name.partition(OWN_STATE)[2] for name in sorted(weights.keys() - algorithm.weights().keys())]
+    if unplaced:
+        warn("state not loaded", f"{path} holds {', '.join(unplaced)}, for which a new algorithm has no place.")
     if lacking:
         warn("state not in weights", f"{path} does not hold {', '.join(lacking)}, so the policy has that untrained.")
 

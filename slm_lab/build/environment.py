@@ -70,7 +70,8 @@ def read_changes(block: dict[str, Any], key: str, source: EnvSource, spaces: Spa
 def space_differences(old: Spaces, new: Spaces) -> list[str]:
     """Returns a line for each difference in what the agent sees or does."""
     parts = {"obs", "action", "multi_agent"}
-    return differences(old.model_dump(mode="json", include=parts), new.model_dump(mode="json", include=parts))
+    before, after = (spaces.model_dump(mode="json", include=parts) for spaces in (old, new))
+    return list(differences(before, after).values())
 
 
 @contextmanager

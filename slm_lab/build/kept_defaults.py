@@ -27,16 +27,11 @@ class KeptDefaults:
             return
         self._seen.add((stored["env"]["name"], _classes(stored)))
         spec = resolve(raw)
-        today = spec.to_dict()
         written = paths_set_by(raw, spec.spaces) | _NOT_DEFAULTS
-        blocks = _blocks(today)
-        values = {}
-        for name, block in _blocks(stored).items():
-            for key, value in block.items():
-                path = f"{name}.{key}"
-                if key not in blocks.get(name, {}) or differences(value, blocks[name][key]):
-                    values.update(_unset(by_path(value, path), written))
-        self._values.setdefault(spec.env.name, {})[_classes(today)] = values
+        values = _unset(_stored_values(stored, spec), written)
+        if values:  # which other keys may follow, as a critic's follow the actor's
+            values |= _unset(_stored_values(stored, resolve(raw.with_values(values))), written)
+        self._values.setdefault(spec.env.name, {})[_classes(spec.to_dict())] = values
 
     def resolve(self, raw: RawSpec, seed: int | None) -> Spec:
         spec = resolve(raw, seed)
@@ -48,6 +43,17 @@ class KeptDefaults:
         if not values:
             return spec
         return resolve(raw.with_values(_unset(values, paths_set_by(raw, spec.spaces))), spec.meta.random_seed)
+
+
+def _stored_values(stored: dict[str, Any], spec: Spec) -> Values:
+    """Returns the whole stored value of each key that a spec has otherwise."""
+    blocks = _blocks(spec.to_dict())
+    values = {}
+    for name, block in _blocks(stored).items():
+        for key, value in block.items():
+            if key not in blocks.get(name, {}) or differences(value, blocks[name][key]):
+                values.update(by_path(value, f"{name}.{key}"))
+    return values
 
 
 def _classes(spec: dict[str, Any]) -> Classes:

@@ -130,7 +130,7 @@ def _spaces(spaces: Spaces) -> dict[str, str]:
     }
     for number, group in enumerate(multi_agent.groups):
         names = ", ".join(group.agents[:6]) + (", ..." if len(group.agents) > 6 else "")
-        lines[f"Kind {number}"] = f"{names}: sees {_observations(group.obs)}; takes {_actions(group.action)}"
+        lines[f"Group {number}"] = f"{names}: sees {_observations(group.obs)}; takes {_actions(group.action)}"
     return lines
 
 

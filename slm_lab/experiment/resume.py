@@ -9,10 +9,11 @@ from slm_lab.build.resolve import resolve
 from slm_lab.build.search import Search, read_search
 from slm_lab.kernel import BuildError, find_compiler
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.keys.differences import differences
+from slm_lab.lib.keys.differences import differences, overlaps
 from slm_lab.lib.notices import notify
 from slm_lab.process.user_code import Code
 from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.migrate import migrate_spec
 from slm_lab.runs.summary import Summary, TrialSummary
 from slm_lab.session import SessionConfig, checkpoints_of
 from slm_lab.spec import objects
@@ -45,7 +46,8 @@ def spec_to_resume(folder: RunFolder, summary: Summary, raw: RawSpec | None, set
     if written is None or "meta.max_session" in written:
         earlier = summary.earlier_seeds if raw else ()
         seeds = seeds_to_resume(seeds, asked.meta.max_session, earlier, bool(saved.meta.distributed))
-    meta = saved.meta.model_copy(update={"stop": asked.meta.stop, "max_session": seeds})
+    stop = asked.meta.stop if written is None or overlaps("meta.stop", written) else saved.meta.stop
+    meta = saved.meta.model_copy(update={"stop": stop, "max_session": seeds})
     if folder.study and (frames, meta) != (saved.env.max_frame, saved.meta):
         raise InputError(f"this is a cell of {folder.study}, and cannot change alone. Resume that, or a copy of this.")
     return for_workers(replace(saved, env=saved.env.model_copy(update={"max_frame": frames}), meta=meta))
@@ -95,12 +97,14 @@ def refuse_changes(
     folder: RunFolder, saved: dict[str, Any], asked: dict[str, Any], rule: str, written: set[str] | None
 ) -> None:
     """Refuses differences at the paths that a file has `written`, or at any if there is no file."""
-    changed = differences(saved, asked, among=written)
+    saved, asked = (migrate_spec(spec, folder.format) for spec in (saved, asked))  # a file may be as old as its run
+    if "critic_net" in saved["agent"] and "net" in asked["agent"]:
+        asked["agent"].setdefault("critic_net", asked["agent"]["net"])
+    changed = differences(saved, asked, among=written).values()
     if changed:
         lines = "".join(f"\n  {line}" for line in changed)
         raise InputError(f"the spec is not the one that {folder.path} was run with. {rule}:{lines}")
-    paths = (line.partition(": ")[0] for line in differences(saved, asked))
-    kept = dict.fromkeys(".".join(path.split(".")[:3]) for path in paths)
+    kept = dict.fromkeys(".".join(path.split(".")[:3]) for path in differences(saved, asked))
     if kept:
         notify(f"The spec does not set these keys, so they keep the run's own values: {', '.join(kept)}")
 

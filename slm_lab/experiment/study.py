@@ -47,14 +47,15 @@ class Study(Launchable):
         self.seed = summary.random_seed
         # A cell that was deleted, or cut short while it was being set up, is made again.
         existing = [cell for cell in study.cells if folder.cell(cell.folder).summary.exists()]
-        self.design = self._extended_design(folder, raw) if raw else read_study(load_raw_spec(folder.study_spec))
+        stored = read_study(load_raw_spec(folder.study_spec))
+        self.design = self._extended_design(folder, raw) if raw else stored
         self.cells = Cells(self.design)
         if len(existing) < len(self.design.cells):
-            self._keep_defaults(folder, existing)
+            self._keep_defaults(folder, stored, existing)
         if raw:
             seeds = self.cells.resolve(*self.design.cells[0], self.seed).meta.max_session
             for cell in existing:
-                self._refuse_changes(folder.cell(cell.folder), cell)
+                self._refuse_changes(folder.cell(cell.folder), stored, cell)
         else:
             seeds = _seeds_in(sets, study.seeds)
         study.seeds = seeds_to_resume(study.seeds, seeds, summary.earlier_seeds if raw else (), distributed=False)
@@ -78,17 +79,19 @@ class Study(Launchable):
         study.envs |= design.envs
         return replace(design, variants=study.variants, envs=study.envs)
 
-    def _keep_defaults(self, folder: RunFolder, existing: Sequence[Cell]) -> None:
+    def _keep_defaults(self, folder: RunFolder, stored: Design, existing: Sequence[Cell]) -> None:
         """Gives new cells the defaults that the existing ones had, or they could not be compared."""
         for cell in existing:
             with self.design.naming(cell.variant, cell.env):
-                stored = folder.cell(cell.folder).read_spec(0)
-                self.cells.kept_defaults.keep(self.design.raw_for(cell.variant, cell.env), stored)
+                spec = folder.cell(cell.folder).read_spec(0)
+                self.cells.kept_defaults.keep(stored.raw_for(cell.variant, cell.env), spec)
 
-    def _refuse_changes(self, folder: RunFolder, cell: Cell) -> None:
+    def _refuse_changes(self, folder: RunFolder, stored: Design, cell: Cell) -> None:
+        """Compares the keys that the file sets, and those that it once set: new cells would lack a deleted one."""
         spec = load_trial_spec(folder, 0)
         saved = spec.to_dict()
         written = paths_set_by(self.design.raw_for(cell.variant, cell.env), spec.spaces)
+        written |= paths_set_by(stored.raw_for(cell.variant, cell.env), spec.spaces)
         asked = self.cells.resolve(cell.variant, cell.env, self.seed, saved["meta"]["max_session"]).to_dict()
         asked["name"] = saved["name"]
         for key in ("note", "tags"):

@@ -107,9 +107,8 @@ class Actor:
 
     def _decide(self) -> None:
         tensors = self.tensors
-        obs, mask, state = tensors.obs, tensors.mask, tensors.state
-        if self._gpu:
-            obs, mask, state = (tensor.to(self._gpu, non_blocking=True) for tensor in (obs, mask, state))
+        inputs = (tensors.obs, tensors.mask, tensors.state)
+        obs, mask, state = [tensor.to(self._gpu, non_blocking=True) for tensor in inputs] if self._gpu else inputs
         decision = self.policy.act(obs, mask, state, self.generator)
         for tensor, result in zip((tensors.action, tensors.log_prob, tensors.state), decision, strict=True):
             tensor.copy_(result.detach() if result.requires_grad else result, non_blocking=bool(self._gpu))

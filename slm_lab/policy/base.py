@@ -21,7 +21,7 @@ class Policy(Protocol):
     takes_raw: bool
 
     def initial_state(self, count: int) -> Tensor:
-        """Returns the state [count, H] with which episodes start."""
+        """Returns the state with which episodes start: zeros [count, H]."""
 
     def act(self, obs: Any, mask: Tensor, state: Tensor, generator: Generator | None) -> Decision:
         """Returns the action, its log-probability and the next state. Greedy without a generator."""

@@ -127,7 +127,7 @@ class Checkpoints:
             identity = migrate_identity(contents["identity"], self.folder.format, self.identity)
             changed = differences(identity, self.identity)
             if changed:
-                raise _Unusable(f"belongs to another spec or session ({', '.join(changed[:5])})")
+                raise _Unusable(f"belongs to another spec or session ({', '.join(list(changed.values())[:5])})")
             for segment in _segments(contents["rings"]):
                 if _crc(path.with_name(Path(segment["file"]).name)) != segment["crc"]:
                     raise _Unusable(f"needs {segment['file']}, which is damaged")

@@ -57,7 +57,8 @@ def paths_set_by(raw: RawSpec, spaces: Spaces) -> set[str]:
 def _resolved_paths(written: str) -> list[str]:
     parts = [part.strip().lower() for part in written.split(".")]
     match parts:
-        case ["agent", "net" | "critic_net", key, *rest]:
+        case ["agent", "net" | "critic_net" as block, key, *rest]:
+            nets = ["critic_net"] if block == "critic_net" or key.startswith("critic_") else ["net", "critic_net"]
             key = key.removeprefix("actor_").removeprefix("critic_").removesuffix("_file")
-            return [".".join(["agent", net, key, *rest]) for net in ("net", "critic_net")]
+            return [".".join(["agent", net, key, *rest]) for net in nets]
     return [".".join(parts)]

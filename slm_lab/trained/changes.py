@@ -31,7 +31,7 @@ def with_sets(saved: Spec, sets: Sequence[str]) -> Spec:
         del body["meta"]["eval_max_t"]
     raw = load_raw_spec(body, sets=[_from_here(setting, saved.folder) for setting in sets])
     asked = resolve(replace(raw, folder=saved.folder, code=saved.code))
-    fixed = [line for line in differences(saved.to_dict(), asked.to_dict()) if not line.startswith(_FREE)]
+    fixed = [line for path, line in differences(saved.to_dict(), asked.to_dict()).items() if not path.startswith(_FREE)]
     if fixed:
         raise InputError(f"saved weights keep their spec, but for {', '.join(_FREE)}:{_listed(fixed)}")
     asked = with_traits(asked)
@@ -61,7 +61,9 @@ def refuse_another_spec(folder: RunFolder, played: Spec, raw: RawSpec) -> None:
     changed = differences(_essence(played.to_dict(), whole_agent), theirs, among=written)
     if changed and differences(_essence(folder.read_spec(), whole_agent), theirs, among=written):  # a search's own
         hint = "Change the environment with --set, or use: slm-lab eval DIR"
-        raise InputError(f"{raw.name} is not the spec that {folder.path} was run with. {hint}{_listed(changed)}")
+        raise InputError(
+            f"{raw.name} is not the spec that {folder.path} was run with. {hint}{_listed([*changed.values()])}"
+        )
 
 
 def _essence(spec: dict[str, Any], whole_agent: bool) -> dict[str, Any]:

@@ -44,7 +44,7 @@ def evaluate(
 def measure(saved: Saved, episodes: int, sample: bool, seed: int) -> dict[str, Any]:
     """Returns the mean return, with a 95% interval over episodes. It says nothing of other training seeds."""
     with collect_warnings() as warnings:
-        spec, _, policy, name = saved.load()
+        spec, _, policy, name = saved.load(sample)
         if any(setting.lower().startswith("meta.eval_episodes") for setting in saved.sets):
             episodes = spec.meta.eval_episodes
         if not spec.spaces.traits.examined and saved.on != "test":  # the nets are made for the spaces as they were

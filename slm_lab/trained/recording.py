@@ -24,7 +24,7 @@ def record(saved: Saved, episodes: int, out: Path, sample: bool, seed: int) -> l
     """Returns each episode's return and length. Their seeds are none that an evaluation uses."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"--out {out} already exists. Name a new folder.")
-    spec, algorithm, policy, name = saved.load()
+    spec, algorithm, policy, name = saved.load(sample)
     if spec.spaces.multi_agent:
         raise InputError(f"Minari's episodes are one agent's, and {spec.env.name} has several")
     actor = make_actor(policy, spec.spaces, 1, torch_stream(seed, "recording", CPU) if sample else None)

@@ -41,10 +41,13 @@ class Saved:
     raw: RawSpec | None = None  # a spec that was named beside the run
     on: Which = "eval"
 
-    def load(self) -> Loaded:
+    def load(self, sample: bool = False) -> Loaded:
+        """Loads the weights with their schedules as they were scored, or to `sample`, as training last explored."""
         trial, session = choose_session(self.folder, self.trial, self.session)
         spec = load_trial_spec(self.folder, trial)
         algorithm = self._algorithm(spec, trial, session)
+        frame = session.best_frame if self.best and not sample else None
+        algorithm.follow_schedules(frame or session.frames or spec.session_frames)
         if self.on == "test" and spec.meta.test_env is None:
             raise InputError(f"{self.folder.path} has no meta.test_env. Name other data with --set env.kwargs.NAME=...")
         if self.raw:
@@ -64,7 +67,6 @@ class Saved:
             algorithm.load_state_dict(state["algorithm"])
         else:
             load_weights(algorithm, path)
-        algorithm.follow_schedules(session.frames or spec.session_frames)  # sampling explores as training last did
         return algorithm
 
     def broken_constraint(self) -> str | None:

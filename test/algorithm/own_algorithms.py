@@ -191,3 +191,24 @@ class Counting(PPO):
             return super().choose(features, mask, generator)
         falls_right = features[:, 2] + features[:, 3] > 0
         return (falls_right & (self.rounds_seen > 0)).long(), features.new_zeros(len(features))
+
+
+class CountingLate(Counting):
+    def __init__(self, keys, setup):
+        super().__init__(keys, setup)
+        self.rounds_seen = None
+
+    def train_on(self, batch):
+        if self.rounds_seen is None:
+            self.rounds_seen = torch.zeros(())
+        super().train_on(batch)
+
+
+class Fading(PPO):
+    """Balances the pole only while its entropy bonus is high."""
+
+    def choose(self, features, mask, generator):
+        if generator is not None:
+            return super().choose(features, mask, generator)
+        falls_right = features[:, 2] + features[:, 3] > 0
+        return (falls_right & (self.dials.entropy_coef > 0.25)).long(), features.new_zeros(len(features))

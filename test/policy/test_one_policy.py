@@ -15,6 +15,7 @@ OWN = HERE / "algorithm/own_algorithms.py"
 AGENTS = {
     "own act": (f"{OWN}:Balancing", {}, {}),
     "own buffer": (f"{OWN}:Counting", {}, {}),
+    "buffer made in training": (f"{OWN}:CountingLate", {}, {}),
     "stacked and recurrent": ("PPO", {"frame_stack": 3, "normalize_obs": True}, RECURRENT),
 }
 
@@ -66,6 +67,17 @@ def test_fine_tuning_starts_from_what_is_kept_outside_the_nets():
     spec["test"]["agent"]["init_from"] = "first"
     Session(spec, "second").run()
     assert summary_of("second")["trials"][0]["sessions"][0]["eval_return"] == 60
+
+
+def test_the_best_weights_come_with_the_schedules_that_they_were_scored_with():
+    keys = {"time_horizon": 64, "entropy_coef_spec": {"name": "linear_decay", "start_val": 1, "end_val": 0}}
+    meta = {"eval_episodes": 1, "eval_frequency": 64}
+    Session(spec_of(f"{OWN}:Fading", {"name": "CartPole-v1", "max_t": 60}, frames=128, meta=meta, **keys), "run").run()
+    (session,) = summary_of("run")["trials"][0]["sessions"]
+    assert session["eval_return"] < session["best_eval_return"] == 60
+    assert slm_lab.evaluate("run", 1)["mean"] == 60
+    policy = slm_lab.load_policy("run")
+    assert episode_return(policy.make_env(), policy, 0) == 60
 
 
 def test_weights_that_lack_such_state_say_so():

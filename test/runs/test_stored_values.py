@@ -67,6 +67,30 @@ def test_a_key_that_the_file_changes_is_refused_however_it_is_written(block):
         slm_lab.run(spec, mode="train@run", sets=[f"{key}={json.dumps(value)}" for key, value in block.items()])
 
 
+def test_a_rule_for_stopping_and_a_critic_stay_when_the_file_does_not_set_them():
+    spec = spec_of("PPO", net={"hid_layers": [8]}, frames=32, **SHORT)
+    slm_lab.run(spec, out="run", sets=["meta.stop.seconds=1000", "agent.net.critic_clip_grad_val=3"])
+    result = slm_lab.run(spec, mode="train@run", sets=["env.max_frame=64"])
+    stored = result.folder.read_spec(0)
+    assert (stored["meta"]["stop"]["seconds"], stored["agent"]["critic_net"]["clip_grad_val"]) == (1000, 3)
+
+
+def test_a_study_refuses_to_lose_a_key_that_its_cells_had():
+    spec = spec_of("PPO", frames=32, **SHORT)
+    spec["test"]["study"] = {"variants": {"first": {}}, "envs": ["CartPole-v1"]}
+    slm_lab.run(spec, mode="study", out="study", sets=["agent.algorithm.gamma=0.9"])
+    spec["test"]["study"]["envs"].append("Acrobot-v1")
+    with pytest.raises(InputError, match=r"gamma: 0\.9 -> 0\.99"):
+        slm_lab.run(spec, mode="study@study")
+
+
+def test_an_old_run_resumes_from_its_own_spec_file():
+    folder = RunFolder.open(shutil.copytree(HERE / "data/format_1", "old"))
+    assert json.loads(folder.spec().read_text())["meta"]["checkpoint_frequency"] == 50_000
+    slm_lab.run(folder.spec(), mode="train@old")
+    assert folder.read_summary().status == "finished"
+
+
 def test_a_variant_that_is_added_gets_the_defaults_of_its_baseline(monkeypatch):
     def study(variants):
         spec = spec_of("PPO", frames=64, net={"optim_spec": {"lr": 0.01}}, **SHORT)
@@ -79,7 +103,7 @@ def test_a_variant_that_is_added_gets_the_defaults_of_its_baseline(monkeypatch):
     result = slm_lab.run(study(variants), mode="study@study")
     assert digests(result.cell("same").path) == digests(result.cell("first").path)
     first, short = (result.cell(name).folder.read_spec(0)["agent"] for name in ("first", "short"))
-    assert differences(first, short) == ["algorithm.training_epoch: 10 -> 2"]
+    assert list(differences(first, short).values()) == ["algorithm.training_epoch: 10 -> 2"]
 
 
 def test_the_later_trials_of_a_search_get_the_defaults_of_the_earlier(monkeypatch):
@@ -110,7 +134,7 @@ STORED = sorted(
 def test_the_migration_leaves_no_key_of_a_stored_spec_to_a_default(path):
     """A new key fails this until runs/migrate.py says what value the stored runs had."""
     folder = RunFolder.open(path)
-    assert differences(folder.read_spec(0), load_trial_spec(folder, 0).to_dict()) == []
+    assert differences(folder.read_spec(0), load_trial_spec(folder, 0).to_dict()) == {}
     assert folder.read_spec(0).keys() == load_trial_spec(folder, 0).to_dict().keys()
 
 

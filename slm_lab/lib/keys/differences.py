@@ -17,17 +17,17 @@ def by_path(nest: Any, prefix: str = "") -> dict[str, Any]:
     return values
 
 
-def differences(old: Any, new: Any, among: Collection[str] | None = None) -> list[str]:
+def differences(old: Any, new: Any, among: Collection[str] | None = None) -> dict[str, str]:
     """Returns a line for each path at which two nests differ, or for those that overlap the paths `among`."""
     if without_tags(old) == old:  # JSON written by hand has no tags
         new = without_tags(new)
     before = by_path(old)
     after = by_path(new)
-    return [
-        f"{path}: {_shown(before, path)} -> {_shown(after, path)}"
+    return {
+        path: f"{path}: {_shown(before, path)} -> {_shown(after, path)}"
         for path in before | after
         if before.get(path) != after.get(path) and (among is None or overlaps(path, among))
-    ]
+    }
 
 
 def _shown(values: dict[str, Any], path: str) -> str:
