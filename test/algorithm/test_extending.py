@@ -6,6 +6,7 @@ from helpers import HERE, checked, probe, spec_of, start, train
 
 from slm_lab.algorithm import ALGORITHMS, Algorithm
 from slm_lab.algorithm.parts.targets import reset_targets
+from slm_lab.algorithm.value.base import ValueLearner
 from slm_lab.build import make_plan
 from slm_lab.build.factories import make_algorithm
 from slm_lab.extend import OffPolicyActorCritic
@@ -17,7 +18,7 @@ OWN = f"{HERE}/algorithm/own_algorithms.py"
 
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_only_a_family_stands_between_an_algorithm_and_the_base(name):
-    family_bases = (Algorithm, OffPolicyActorCritic)
+    family_bases = (Algorithm, OffPolicyActorCritic, ValueLearner)
     assert len([cls for cls in ALGORITHMS[name].__mro__ if issubclass(cls, Algorithm) and cls not in family_bases]) <= 2
 
 

@@ -84,11 +84,15 @@ def test_a_study_refuses_to_lose_a_key_that_its_cells_had():
         slm_lab.run(spec, mode="study@study")
 
 
-def test_an_old_run_resumes_from_its_own_spec_file():
-    folder = RunFolder.open(shutil.copytree(HERE / "data/format_1", "old"))
-    assert json.loads(folder.spec().read_text())["meta"]["checkpoint_frequency"] == 50_000
-    slm_lab.run(folder.spec(), mode="train@old")
-    assert folder.read_summary().status == "finished"
+def test_a_run_of_format_1_resumes_from_its_own_spec_file():
+    """Its 50,000 frames between checkpoints stood for `auto`, in the stored spec and in the file alike."""
+    folder = slm_lab.run(spec_of("PPO", frames=32, **SHORT), out="old").folder
+    folder.write_summary(folder.read_summary().model_copy(update={"format": 1}))
+    for path in (folder.spec(), folder.spec(0)):
+        path.write_text(path.read_text().replace('"checkpoint_frequency": "auto"', '"checkpoint_frequency": 50000'))
+        assert json.loads(path.read_text())["meta"]["checkpoint_frequency"] == 50_000
+    slm_lab.run(folder.spec(), mode="train@old", sets=["env.max_frame=64"])
+    assert folder.read_summary().trials[0].sessions[0].frames == 64
 
 
 def test_a_variant_that_is_added_gets_the_defaults_of_its_baseline(monkeypatch):
