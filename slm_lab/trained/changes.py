@@ -29,7 +29,7 @@ def with_sets(saved: Spec, sets: Sequence[str]) -> Spec:
     body = saved.to_dict()
     if saved.meta.eval_max_t == saved.source.default_eval_max_t:  # and so it follows a new time limit
         del body["meta"]["eval_max_t"]
-    raw = load_raw_spec(body, sets=[_from_here(setting, saved.folder) for setting in sets])
+    raw = load_raw_spec(body, sets=[_from_here(setting, saved) for setting in sets])
     asked = resolve(replace(raw, folder=saved.folder, code=saved.code))
     fixed = [line for path, line in differences(saved.to_dict(), asked.to_dict()).items() if not path.startswith(_FREE)]
     if fixed:
@@ -41,15 +41,28 @@ def with_sets(saved: Spec, sets: Sequence[str]) -> Spec:
     return asked
 
 
-def _from_here(setting: str, folder: Path) -> str:
+def _from_here(setting: str, saved: Spec) -> str:
     """Returns a setting whose path, if it has one, is from the current folder and not from the spec's."""
     key, _, value = setting.partition("=")
+    folder = saved.folder
+    file, _, name = value.strip().rpartition(":")
+    if file.endswith(".py") and Path(file).is_file():
+        return f"{key}={_python_file(Path(file), saved)}:{name}"
     here = [Path(name).resolve() for name in named_in(value.strip()) if os.path.exists(name)]  # noqa: PTH110
     if here and Path(locate(value.strip(), folder)).resolve() != here[0]:
         return f"{key}={json.dumps(str(here[0]))}"
     if not here and locate(value.strip(), folder) != value.strip():
         raise InputError(f"--set {setting}: there is no such file in the current folder, from which these paths are")
     return setting
+
+
+def _python_file(file: Path, saved: Spec) -> Path:
+    """Returns a file's whole path, unless the run would play its own, older copy in that file's place."""
+    path = file.resolve()
+    if saved.code.get(path, path.read_bytes()) != path.read_bytes():
+        cause = "has changed since the run began, and the run plays its own copy of it"
+        raise InputError(f"--set: {file} {cause}. To play the new code, copy it to another name.")
+    return path
 
 
 def refuse_another_spec(folder: RunFolder, played: Spec, raw: RawSpec) -> None:

@@ -195,3 +195,26 @@ def test_sampling_explores_as_much_as_the_end_of_training_did(capsys):
         return json.loads(call(capsys, "eval", f"run{end_val}", "--sample", "--json")[1])["returns"]
 
     assert sampled(0) == sampled(1)
+
+
+def test_a_python_file_in_a_setting_is_the_one_in_the_current_folder(monkeypatch):
+    def write_env(pay):
+        Path("paid.py").write_text(
+            "import gymnasium as gym\n"
+            f"def make(): return gym.wrappers.TransformReward(gym.make('CartPole-v1'), lambda _: {pay})\n"
+        )
+
+    def evaluation():
+        return slm_lab.evaluate(run, 1, sets=["env.name=paid.py:make"])["mean"]
+
+    write_env(0)
+    run = Path("run").resolve()
+    Session(spec_of("PPO", {"name": "paid.py:make", "max_t": 3}, frames=8), run).run()
+    assert evaluation() == 0
+    write_env(7)
+    with pytest.raises(slm_lab.InputError, match="has changed since the run began"):
+        evaluation()
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    write_env(5)
+    assert evaluation() == 15
