@@ -125,8 +125,8 @@ class Wide(torch.nn.Linear):
 UNDER_A_CAP = """
 import json, resource, sys, psutil
 from slm_lab.lib.errors import InputError
-from slm_lab.spec import raw, plan, resolve
-from slm_lab.build import footprint
+from slm_lab.spec import raw
+from slm_lab.build import footprint, plan, resolve
 
 footprint.total_memory = lambda: 8 * 10**9
 resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + 10**9,) * 2)
