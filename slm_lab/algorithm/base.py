@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, ClassVar, NamedTuple, cast
 
-import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.keys import AlgorithmKeys, LearnerKeys
+from slm_lab.algorithm.parts.held_noise import HeldNoise
 from slm_lab.algorithm.parts.meter import Meter, TrainingState
+from slm_lab.algorithm.parts.reward_scale import RewardScale, ScaledMemory
 from slm_lab.algorithm.setup import NetChoice, Setup
 from slm_lab.lib.columns import Column, InfoColumn
 from slm_lab.lib.errors import SpecError
@@ -68,7 +69,8 @@ class Algorithm(nn.Module):
             metrics += self.auxiliary_part.metrics
         for channel in setup.channels:
             metrics += channel.cls.metrics
-        self.meter = Meter(metrics, setup.device)
+        self.reward_scale = RewardScale(self.keys.largest_return()).to(setup.device) if setup.scales_rewards else None
+        self.meter = Meter(metrics, setup.device, self.reward_scale)
         preprocess = Preprocess(setup.spaces.obs, setup.normalize_obs, setup.clip_obs, setup.net.keys.scales_pixels)
         self.preprocess = preprocess.to(setup.device)
         self.nets: list[Net] = []  # the first one acts
@@ -267,15 +269,15 @@ class Algorithm(nn.Module):
             compiler=setup.compiler if setup.compiler.enabled else None,
         )
 
-    def centre_on(self, frames: np.ndarray, present: np.ndarray) -> None:
-        """Gives a normaliser that has no statistics yet the first frames [B, F] of the rows that are `present`."""
-        normalizer = self.preprocess.normalizer
-        if normalizer and not normalizer.count and present.any():
-            normalizer.centre_on(frames[present, : self.setup.spaces.obs.frame_size])
+    def collect_with(self, generator: Generator) -> None:
+        """Hears which generator the training environments' actions are drawn with."""
+        for module in self.modules():
+            if isinstance(module, HeldNoise):
+                module.generator = generator
 
     def train_round(self, memory: Memory, frame: int) -> None:
         self.follow_schedules(frame)
-        self.learn(memory)
+        self.learn(cast(Memory, ScaledMemory(memory, self.reward_scale)) if self.reward_scale else memory)
         if self.auxiliary_part:
             self.auxiliary_part.learn(memory)
         if not (self.gradient_steps or any(optimizer.count for optimizer in self.optimizers)):

@@ -7,6 +7,7 @@ import pydash
 from pydantic import Field
 
 from slm_lab.algorithm.drivers import DriverChoice, InTurn
+from slm_lab.algorithm.parts.reward_scale import LARGEST_RETURN
 from slm_lab.algorithm.setup import Setup
 from slm_lab.lib.keys import Fraction, Keys
 from slm_lab.lib.spaces import Spaces
@@ -29,6 +30,7 @@ class DefaultsContext(NamedTuple):
     net_type: str
     memory: str | None  # if the spec names a built-in one
     memories: tuple[str, ...]  # that the algorithm takes
+    scales_rewards: bool  # whether rewards are normalised, so that keys in their units can be fixed numbers
     batch_size: int = 1  # the memory's, once its own defaults are in
 
     @property
@@ -62,7 +64,7 @@ class Auxiliary(Protocol):
 
 
 class AlgorithmKeys(Keys, frozen=True):
-    name: str = Field(description="The algorithm, or `file.py:Class` for your own.")
+    name: str = Field(description="The algorithm, `file.py:Class` for your own, or `auto`, the default.")
 
     auxiliary_part: ClassVar[type[Auxiliary] | None] = None
 
@@ -70,6 +72,19 @@ class AlgorithmKeys(Keys, frozen=True):
     def defaults(cls, context: DefaultsContext) -> Defaults:
         """Returns the defaults that depend on the context, and those that it wants for the memory and the nets."""
         return {}
+
+    @classmethod
+    def in_reward_units(cls, block: Mapping[str, Any]) -> bool:
+        """Returns whether a block sets an amount of the task's reward. Rewards are then not scaled by default."""
+        return False
+
+    def search_space(self) -> dict[str, list[Any]]:
+        """Returns the `search` block of a spec that has none."""
+        return {}
+
+    def largest_return(self) -> float:
+        """Returns the size that scaled returns are kept within."""
+        return LARGEST_RETURN
 
     def notices(self, setup: Setup) -> list[str]:
         """Returns a line for each key that is set, but that the other keys leave without effect."""
@@ -100,6 +115,12 @@ class LearnerKeys(AlgorithmKeys, frozen=True):
     action_pdtype: Family = Field(
         "default", description="The distribution of actions: Categorical or Normal by default."
     )
+
+    def search_space(self) -> dict[str, list[Any]]:
+        return {
+            "agent.net.optim_spec.lr__loguniform": [1e-4, 3e-3],
+            "agent.algorithm.gamma__choice": [0.9, 0.95, 0.98, 0.99, 0.995],
+        }
 
 
 def without_effect(causes: Mapping[str, str], block: str = "agent.algorithm") -> list[str]:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import OWN_STATE, Algorithm, Setup
@@ -18,7 +17,8 @@ class MultiAgentAlgorithm(Algorithm):
 
     def __init__(self, members: Sequence[Algorithm], setup: Setup) -> None:
         first = members[0]
-        super().__init__(AlgorithmKeys(name=first.keys.name), replace(setup, normalize_obs=False, channels=()))
+        plain = replace(setup, normalize_obs=False, clip_obs=None, scales_rewards=False, channels=())
+        super().__init__(AlgorithmKeys(name=first.keys.name), plain)
         self.members = list(members)
         self.groups = nn.ModuleList(members)  # which puts them in the state dict
         self.nets = [net for member in members for net in member.nets]
@@ -36,10 +36,6 @@ class MultiAgentAlgorithm(Algorithm):
 
     def act(self, obs: Tensor, mask: Tensor, state: Tensor, generator: Generator | None) -> Decision:
         return self.joint.act(obs, mask, state, generator)
-
-    def centre_on(self, frames: np.ndarray, present: np.ndarray) -> None:
-        for member, columns in zip(self.members, self.joint.columns, strict=True):
-            member.centre_on(columns.pick(frames[None])[0], columns.pick(present[None])[0])
 
     def follow_schedules(self, frame: int) -> None:
         self.frame = frame

@@ -28,6 +28,7 @@ class Setup:
     num_envs: int = 1  # columns of a rollout: each of several agents has its own
     normalize_obs: Normalization = False
     clip_obs: float | None = None
+    scales_rewards: bool = False  # whether batches are read in the unit of a `RewardScale`
     whole_episodes: bool = False  # then batches vary in length, and updates cannot be compiled
     device: torch.device = CPU
     compiler: Compiler = field(default_factory=Compiler)

@@ -4,7 +4,7 @@ import hashlib
 import pickle
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import torch
@@ -45,12 +45,18 @@ def load_weights(algorithm: Algorithm, path: Path) -> None:
         raise InputError(f"{path}: {error}") from error
     except (AttributeError, EOFError, OSError, RuntimeError, pickle.UnpicklingError) as error:
         raise InputError(f"{path} is damaged, or holds more than plain tensors") from error
-    lacking = [name.partition(OWN_STATE)[2] for name in algorithm.weights() if name not in weights]
-    unplaced = [name.partition(OWN_STATE)[2] for name in sorted(weights.keys() - algorithm.weights().keys())]
+    lacking = _state_names(name for name in algorithm.weights() if name not in weights)
+    unplaced = _state_names(sorted(weights.keys() - algorithm.weights().keys()))
     if unplaced:
         warn("state not loaded", f"{path} holds {', '.join(unplaced)}, for which a new algorithm has no place.")
     if lacking:
         warn("state not in weights", f"{path} does not hold {', '.join(lacking)}, so the policy has that untrained.")
+
+
+def _state_names(names: Iterable[str]) -> list[str]:
+    """Returns the names of an algorithm's own state, without the reward's scale, which no policy reads."""
+    paths = [name.partition(OWN_STATE)[2] for name in names]
+    return [path for path in paths if not path.startswith("reward_scale.")]
 
 
 def start_from(algorithm: Algorithm, path: Path) -> None:

@@ -42,7 +42,7 @@ def read_env(block: dict[str, Any], folder: Path, code: Code, notices: list[str]
     defaults: dict[str, Any] = {"clip_obs": 10.0} if keys.normalize_obs else {}
     if source.atari or (is_pool(source.registered) and "stack_num" in source.registered.kwargs.keys() - kwargs):
         defaults |= {"frame_stack": 4, "clip_reward": 1.0 if keys.num_envs > 1 else None}
-    if keys.normalize_reward:
+    if keys.normalize_reward is True:
         defaults["clip_reward"] = 10.0
     changes = {key: value for key, value in defaults.items() if key not in block}
     return replace(source, keys=keys.model_copy(update=changes | {"kwargs": kwargs}))

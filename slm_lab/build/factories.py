@@ -28,13 +28,15 @@ from slm_lab.spec.model import Spec
 def make_algorithm(
     spec: Spec, seed: int = 0, compiler: Compiler | None = None, device: torch.device = CPU
 ) -> Algorithm:
+    has_nets = spec.algorithm.cls.has_nets
     setup = Setup(
         spaces=spec.spaces,
         net=spec.net,
         critic_net=spec.critic_net,
         num_envs=spec.env.num_envs * spec.spaces.agents,
-        normalize_obs=spec.env.normalize_obs,
-        clip_obs=spec.env.clip_obs,
+        normalize_obs=has_nets and spec.env.normalize_obs,
+        clip_obs=spec.env.clip_obs if has_nets else None,
+        scales_rewards=has_nets and spec.env.normalize_reward == "auto",
         whole_episodes=spec.memory.cls.whole_episodes,
         device=device,
         compiler=compiler or Compiler(),

@@ -9,11 +9,13 @@ from slm_lab.build.kept_defaults import KeptDefaults
 from slm_lab.build.plan import make_plan
 from slm_lab.build.resolve import resolve, with_traits
 from slm_lab.lib.errors import InputError, SpecError
+from slm_lab.lib.keys.differences import overlaps
 from slm_lab.process.user_code import code_for
 from slm_lab.spec.jobs import single
 from slm_lab.spec.model import Spec
 from slm_lab.spec.raw import RawSpec, error_context
 from slm_lab.spec.search_space import Dimension, read_dimensions
+from slm_lab.spec.stored import paths_set_by
 
 MOST_TRIALS = 10_000
 # SLM Lab's own specs search these, although nothing reads them.
@@ -69,12 +71,21 @@ def has_search(raw: RawSpec) -> bool:
     return bool(raw.body.get("search"))
 
 
+def default_space(raw: RawSpec, base: Spec) -> dict[str, list[Any]]:
+    """Returns the algorithm's own search block, without the keys that the spec sets."""
+    written = paths_set_by(raw, base.spaces)
+    space = base.algorithm.keys.search_space()
+    return {key: values for key, values in space.items() if not overlaps(key.rpartition("__")[0], written)}
+
+
 def read_search(raw: RawSpec, seed: int | None = None) -> Search:
     """Tries each dimension's extreme values in the spec, so that a bad path or bound stops nothing later."""
     with error_context(raw.origin):
         raw = single(raw)
         base = resolve(raw, seed)
-        dimensions = read_dimensions(raw.body.get("search"))
+        if not has_search(raw):
+            raw = replace(raw, body=raw.body | {"search": default_space(raw, base)})
+        dimensions = read_dimensions(raw.body["search"])
         _arrange(raw, base, dimensions)  # refuses a huge grid before any of its values is tried
         idle = [dimension for dimension in dimensions if not _is_read(dimension, raw, base)]
         if len(idle) == len(dimensions):

@@ -2,10 +2,11 @@
 
 import json
 import re
+from typing import Any
 
 from slm_lab.build import Plan, make_plan
 from slm_lab.build.resolve import resolve, with_traits
-from slm_lab.build.search import Search, has_search, read_search
+from slm_lab.build.search import Search, default_space, has_search, read_search
 from slm_lab.build.study import Cells, Checked, read_study
 from slm_lab.cli.common import no_results, say
 from slm_lab.data.files import count_steps
@@ -19,6 +20,7 @@ from slm_lab.spec.raw import RawSpec, error_context
 from slm_lab.spec.study import Design, has_study
 
 _LIST_OF_NUMBERS = re.compile(r"\[\n[-+.,\de\s]*\]")  # which is printed on one line
+_LABEL = 26  # characters
 _LAYOUTS = {"chw": "channels first", "hwc": "channels last", "hw": "one channel"}
 
 
@@ -44,6 +46,8 @@ def explain(raw: RawSpec) -> None:
     if search:
         notices += map(Notice, search.notices)
         lines |= _search_facts(search)
+    elif not design:
+        lines["A search would try"] = _space(default_space(raw, spec))
     if design:
         from slm_lab.report.study.verdicts import too_few_seeds  # only a study waits for pandas to load
 
@@ -56,7 +60,7 @@ def explain(raw: RawSpec) -> None:
     print(_LIST_OF_NUMBERS.sub(lambda match: json.dumps(json.loads(match[0])), text), end="\n\n")
     for label, fact in lines.items():
         if fact:
-            print(f"{label + ':':<26}{fact}")
+            print(f"{label + ':':<{_LABEL}}{fact}")
 
 
 def _check_cells(design: Design) -> list[Checked]:
@@ -89,6 +93,7 @@ def facts(spec: Spec, plan: Plan) -> dict[str, str]:
     uncompiled = "as graphs" if plan.cuda and spec.meta.cuda_graphs else "uncompiled"
     every = f"{round_frames:,} frames" if round_frames else f"{plan.frequency} episode(s)"
     return {
+        "Algorithm": spec.auto_reason and f"{spec.algorithm.keys.name}, chosen by auto: {spec.auto_reason}",
         **_spaces(spec.spaces),
         "Dataset": _dataset(spec) if spec.dataset else "",
         "Batched": _batching(spec.spaces.traits) if spec.spaces.traits.batched else "",
@@ -118,6 +123,10 @@ def _search_facts(search: Search) -> dict[str, str]:
         "Search budget": f"at most {search.trials * meta.max_session * frames:,} frames",
         "Fresh-seed check": f"{check}: {fresh_seeds * frames:,} frames" if fresh_seeds else "none",
     }
+
+
+def _space(block: dict[str, list[Any]]) -> str:
+    return f"\n{'':<{_LABEL}}".join(f"{key}: {json.dumps(values)}" for key, values in block.items())
 
 
 def _spaces(spaces: Spaces) -> dict[str, str]:

@@ -11,6 +11,7 @@ from slm_lab.report.result import Result
 from slm_lab.report.search.words import name_of, search_outcome, with_interval
 from slm_lab.report.study.page import effect_words, study_notes
 from slm_lab.report.study.verdicts import judge, study_outcome
+from slm_lab.report.trial.findings import Finding
 from slm_lab.runs.folder import find_run
 from slm_lab.runs.summary import Summary
 
@@ -46,12 +47,34 @@ def print_result(result: Result) -> None:
         print(line)
     if summary.status != "finished":
         print(f"Status: {summary.status}")
+    if summary.status != "interrupted":
+        _print_findings(result, summary)
     paper = result.path / "paper" / "table.tex"
     if paper.exists() and paper.stat().st_mtime < result.folder.summary.stat().st_mtime:
         print(f"The paper files are out of date: {command_on('report', result.path, '--paper')}")
     print(f"Run folder: {shown(result.path)}")
     if result.report_path.exists():
         print(f"Report: {shown(result.report_path)}")
+
+
+def _print_findings(result: Result, summary: Summary) -> None:
+    """Prints the troubles of a trial, of a search's best trial, or of each cell of a study."""
+    if summary.study:
+        for cell in summary.study.cells:
+            titles = [finding.title for finding in _findings(result.folder.cell(cell.folder).path)]
+            if titles:
+                print(f"Findings for {cell.variant} on {cell.env}: {'; '.join(titles)}")
+        return
+    where = f" for trial {summary.best_trial}" if summary.mode == "search" else ""
+    for finding in _findings(result.path):
+        print(f"Finding{where}: {finding.title}. {finding.evidence} {finding.advice}")
+
+
+def _findings(run: Path) -> list[Finding]:
+    try:
+        return Result(run).findings()
+    except InputError:  # it has no trial to judge
+        return []
 
 
 def _print_search(result: Result, summary: Summary) -> None:

@@ -17,6 +17,7 @@ from slm_lab.env.vec_env import VecEnv
 from slm_lab.lib.columns import InfoColumn
 from slm_lab.lib.errors import RunError, SpecError
 from slm_lab.lib.goals import DESIRED, GoalPlaces, Info
+from slm_lab.lib.seeds import GlobalStreams
 from slm_lab.lib.spaces import Spaces
 from slm_lab.process.failures import describe
 
@@ -102,6 +103,18 @@ class EnvGoalReward:
             pydash.set_(obs, list(leaf.path), part.astype(dtype))
             flat = flat[..., leaf.size :]
         return obs[DESIRED]
+
+
+def has_goal_reward(source: EnvSource, spaces: Spaces) -> bool:
+    """Returns whether hindsight can work as it is by default: whether `check_goals` passes without `info`."""
+    if spaces.traits.batched or spaces.traits.copies != "many":
+        return False
+    try:
+        with GlobalStreams(0).active():
+            check_goals(source, spaces, {})
+    except SpecError:
+        return False
+    return True
 
 
 def check_goals(source: EnvSource, spaces: Spaces, columns: Mapping[str, InfoColumn]) -> None:

@@ -77,16 +77,25 @@ class EnvKeys(Keys, frozen=True):
     image_layout: Layout | Literal["auto", "none"] = Field(
         "auto", description="The order of an image's channels, height and width. `none` reads it as a vector."
     )
-    normalize_obs: bool | Literal["pooled"] = Field(
-        False, description="Standardise each component by running statistics; `pooled` uses one mean and deviation."
+    normalize_obs: bool | Literal["auto", "pooled"] = Field(
+        "auto",
+        description="Standardise each component by running statistics. `auto` leaves pixels, categories and 0/1 flags "
+        "as they are, `true` takes pixels and flags too, and `pooled` uses one mean and deviation for all.",
     )
-    clip_obs: PositiveFloat | None = Field(None, description="Bound on observations. Default 10 if normalising.")
+    clip_obs: PositiveFloat | None = Field(
+        None, description="Bound on what is standardised (default 10), or without that on the raw observations."
+    )
     reward_scale: float | Literal["sign"] | None = Field(
         None, description="Multiply rewards, or keep their sign alone. Reports always show raw returns."
     )
-    normalize_reward: bool = Field(False, description="Divide rewards by the running deviation of discounted returns.")
+    normalize_reward: bool | Literal["auto"] = Field(
+        "auto",
+        description="`auto` reads each batch in a running unit, in which returns are within 5. `true` divides each "
+        "reward by the running deviation of returns before it is stored. Default false if a key is in reward's units.",
+    )
     clip_reward: PositiveFloat | None = Field(
-        None, description="Bound on rewards. Default 10 if normalising, or 1 for several Atari games."
+        None,
+        description="Bound on stored rewards. Default 10 with `normalize_reward: true`, 1 for several Atari games.",
     )
     life_loss_info: bool = Field(
         False,

@@ -97,7 +97,8 @@ def refuse_changes(
     folder: RunFolder, saved: dict[str, Any], asked: dict[str, Any], rule: str, written: set[str] | None
 ) -> None:
     """Refuses differences at the paths that a file has `written`, or at any if there is no file."""
-    saved, asked = (migrate_spec(spec, folder.format) for spec in (saved, asked))  # a file may be as old as its run
+    # A file may be as old as its run.
+    saved, asked = (migrate_spec(spec, folder.format, folder.has_images) for spec in (saved, asked))
     if "critic_net" in saved["agent"] and "net" in asked["agent"]:
         asked["agent"].setdefault("critic_net", asked["agent"]["net"])
     changed = differences(saved, asked, among=written).values()

@@ -1,8 +1,10 @@
 """The back end for a GPU: a function's launches, captured once as a CUDA graph and then replayed."""
 
+import gc
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, cast
 
 import torch
@@ -34,9 +36,22 @@ class GraphCompiler(Compiler):
         graph = torch.cuda.CUDAGraph()
         for generator in generators:
             graph.register_generator_state(generator)
-        with torch.cuda.device(self.device), torch.cuda.graph(graph, stream=torch.cuda.Stream(self.device)):
+        stream = torch.cuda.Stream(self.device)
+        with _no_garbage_collection(), torch.cuda.device(self.device), torch.cuda.graph(graph, stream=stream):
             result = run()
         return graph.replay, result
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Holds the collector off, since destroying an old graph during a capture spoils the capture."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Graph:

@@ -1,8 +1,54 @@
-"""The running scale of discounted returns, by which rewards are divided."""
+"""Running statistics of rollouts."""
 
 from typing import Any
 
 import numpy as np
+
+_BLOCK = 256  # frames
+
+
+class Backlog:
+    """Holds short rollouts until they are worth absorbing: one call to NumPy costs as much as a small net's step.
+
+    They are due once they come to an eighth of all before them, or to `_BLOCK` frames.
+    """
+
+    def __init__(self) -> None:
+        self.pieces: list[list[np.ndarray]] = []
+        self.frames = 0  # in the pieces
+        self.taken = 0
+        self.is_due = False
+
+    def add(self, weight: np.ndarray, *fields: np.ndarray) -> None:
+        """Keeps a rollout's weight [T, B] and some of its other fields."""
+        self.frames += weight.size
+        self.is_due = self.frames >= min(self.taken // 8, _BLOCK)
+        self.pieces.append([field if self.is_due else field.copy() for field in (weight, *fields)])
+
+    def take(self) -> list[np.ndarray]:
+        """Returns each field, joined along time."""
+        pieces = self.pieces
+        self.taken += self.frames
+        self.pieces = []
+        self.frames = 0
+        return pieces[0] if len(pieces) == 1 else [np.concatenate(field) for field in zip(*pieces, strict=True)]
+
+    def state_dict(self) -> dict[str, Any]:
+        joined = [np.concatenate(field) for field in zip(*self.pieces, strict=True)]
+        return {"fields": joined, "taken": self.taken}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.pieces = [list(state["fields"])] if state["fields"] else []
+        self.frames = sum(piece[0].size for piece in self.pieces)
+        self.taken = state["taken"]
+
+
+def running_sums(start: np.ndarray, rewards: np.ndarray, discounts: np.ndarray) -> np.ndarray:
+    """Returns the discounted sum of the rewards so far at each step [T, B], going on from `start` [B]."""
+    sums = np.empty(rewards.shape)
+    for t in range(len(rewards)):
+        start = sums[t] = start * discounts[t] + rewards[t]
+    return sums
 
 
 class ReturnScale:
@@ -11,17 +57,13 @@ class ReturnScale:
     def __init__(self, num_envs: int, prior: float = 0.0) -> None:
         self.returns = np.zeros(num_envs)
         self.moments = np.array([prior, 0.0, prior])  # the count of the returns, their sum and their sum of squares
-        self.largest = 0.0
 
     def add(self, rewards: np.ndarray, discounts: np.ndarray, real: np.ndarray) -> None:
         """Takes in steps [T, B]. A discount of 0 starts a new sum, and only the `real` rows count."""
-        returns = np.empty(rewards.shape)
-        for t in range(len(rewards)):
-            self.returns = self.returns * discounts[t] + rewards[t]
-            returns[t] = self.returns
+        returns = running_sums(self.returns, rewards, discounts)
+        self.returns = returns[-1]
         counted = returns[real]
         self.moments += (counted.size, counted.sum(), np.square(counted).sum())
-        self.largest = float(np.abs(counted).max(initial=self.largest))
 
     @property
     def deviation(self) -> float:
@@ -29,9 +71,8 @@ class ReturnScale:
         return float(np.sqrt(max(square - mean**2, 0) + 1e-8))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"returns": self.returns, "moments": self.moments, "largest": self.largest}
+        return {"returns": self.returns, "moments": self.moments}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.returns = state["returns"].copy()
         self.moments = state["moments"].copy()
-        self.largest = state["largest"]

@@ -8,8 +8,9 @@ from slm_lab.net.heads import FAMILIES, Branches, Family, Output, PolicyHead, QH
 from slm_lab.net.keys import Q_HEAD_KEYS, TARGET_KEYS, NetKeys
 from slm_lab.net.layers import Dropout, PixelNorm, initialise, insert_after, training, weight_noise
 from slm_lab.net.net import Features, Net
+from slm_lab.net.normalizer import Normalization, ObservationStatistics
 from slm_lab.net.optimizer import Optimizer, descend, flatten
-from slm_lab.net.preprocess import Normalization, ObservationStatistics, Preprocess
+from slm_lab.net.preprocess import Preprocess
 
 _BODIES = (MLPNet, ConvNet, DuelingMLPNet, DuelingConvNet, RecurrentNet, TorchArcNet)
 NETS: dict[str, type[Body]] = {body.__name__: body for body in _BODIES}

@@ -53,7 +53,13 @@ class Categorical(Distribution):
         self.log_probs = allowed(logits, mask).log_softmax(-1)
 
     def sample(self, generator: Generator) -> Tensor:
-        return (self.log_probs + gumbel_like(self.log_probs, generator)).argmax(-1)
+        return self.with_noise(self.noise(generator))
+
+    def noise(self, generator: Generator) -> Tensor:
+        return gumbel_like(self.log_probs, generator)
+
+    def with_noise(self, noise: Tensor) -> Tensor:
+        return (self.log_probs + noise).argmax(-1)
 
     def mode(self) -> Tensor:
         return self.log_probs.argmax(-1)
@@ -121,7 +127,13 @@ class Normal(Distribution):
     log_std: Tensor
 
     def sample(self, generator: Generator) -> Tensor:
-        return self.mean + self.log_std.exp() * normal_like(self.mean, generator)
+        return self.with_noise(self.noise(generator))
+
+    def noise(self, generator: Generator) -> Tensor:
+        return normal_like(self.mean, generator)
+
+    def with_noise(self, noise: Tensor) -> Tensor:
+        return self.mean + self.log_std.exp() * noise
 
     def mode(self) -> Tensor:
         return self.mean

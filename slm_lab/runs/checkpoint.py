@@ -124,7 +124,8 @@ class Checkpoints:
             contents = torch.load(path, map_location="cpu", weights_only=True)
             if contents["format"] > FORMAT:
                 raise _Unusable(f"has format {contents['format']}, which needs a later slm-lab")
-            identity = migrate_identity(contents["identity"], self.folder.format, self.identity)
+            has_images = partial(self.folder.has_images, self.trial)
+            identity = migrate_identity(contents["identity"], self.folder.format, has_images, self.identity)
             changed = differences(identity, self.identity)
             if changed:
                 raise _Unusable(f"belongs to another spec or session ({', '.join(list(changed.values())[:5])})")

@@ -220,7 +220,11 @@ class RunFolder:
         return self.name + ("" if trial is None else f"_t{trial}") + ("" if session is None else f"_s{session}")
 
     def read_spec(self, trial: int | None = None) -> dict[str, Any]:
-        return migrate_spec(read_json(self.spec(trial)), self.format)
+        return migrate_spec(read_json(self.spec(trial)), self.format, lambda: self.has_images(trial or 0))
+
+    def has_images(self, trial: int = 0) -> bool:
+        """Returns whether a trial that has begun sees images."""
+        return self.spaces(trial).is_file() and self.read_spaces(trial).obs.has_images
 
     def read_spaces(self, trial: int) -> Spaces:
         return _sound(self.spaces(trial), migrate_spaces(read_json(self.spaces(trial))), Spaces, spaces_faults)

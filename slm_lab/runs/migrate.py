@@ -7,7 +7,7 @@ import copy
 import io
 import pickle
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -39,18 +39,26 @@ _META: State = {
     "check_env": True,
     "cuda_graphs": False,
 }
+# An algorithm's family is told by keys that it has always had, since a user's subclass has a name of its own.
+_REPLAY = {"training_frequency", "training_iter", "training_start_step", "num_step_returns", "action_pdtype", "gamma"}
+_SOFT = {"target_entropy", "log_alpha_min", "fixed_alpha"}
+_SIMBA = _SOFT | {"num_atoms", "v_max"}
+_TD3BC = {"target_noise", "target_noise_clip", "alpha", "critic_updates"}
 _TWIN_CRITICS = {"num_critics": 2, "num_target_critics": 2, "critic_updates": 1, "critic_dropout": 0.0}
-_ALGORITHMS: dict[str, State] = {
-    "TD3": _TWIN_CRITICS,
-    "SoftActorCritic": _TWIN_CRITICS | {"actor_value": "min"},
-    "CrossQ": _TWIN_CRITICS | {"actor_value": "min"},
-}
+_FAMILIES: list[tuple[set[str], State]] = [
+    (_REPLAY, {"noise_steps_spec": None}),
+    ({"clip_eps_spec", "clip_vloss", "advantage_scope"}, {"noise_steps_spec": None}),
+    (_REPLAY | {"policy_delay", "action_policy"}, _TWIN_CRITICS),
+    (_SIMBA, {"alpha_init": 0.01}),
+    (_SOFT, {"alpha_init": 1.0, "actor_value": "min"}),
+]
+_NO_BACKLOG = {"fields": [], "taken": 0}
 _NETS = {"RecurrentNet": {"attention_window": 16, "attention_heads": 4}}
 _OPTIMIZERS: dict[str, State] = {name: {"decoupled_weight_decay": False} for name in ("Adam", "RAdam", "NAdam")}
 _OPTIMIZERS["Adagrad"] = {"initial_accumulator_value": 0.0}
 
 
-def migrate_spec(stored: State, folder_format: int) -> State:
+def migrate_spec(stored: State, folder_format: int, has_images: Callable[[], bool]) -> State:
     """Returns a resolved spec with every key of today's. What is damaged is left for the reader to refuse."""
     spec = copy.deepcopy(stored)
     agent = _block(spec, "agent")
@@ -60,7 +68,11 @@ def migrate_spec(stored: State, folder_format: int) -> State:
     if folder_format == 1 and meta.get("checkpoint_frequency") == 50_000:
         meta["checkpoint_frequency"] = "auto"
     algorithm = _block(agent, "algorithm")
-    _add(algorithm, _ALGORITHMS.get(str(algorithm.get("name")), {}))
+    if "noise_steps_spec" not in algorithm:
+        _state_implicit_scaling(algorithm, _block(spec, "env"), has_images)
+    for family, keys in _FAMILIES:
+        if family <= algorithm.keys():
+            _add(algorithm, keys)
     for net in (_block(agent, "net"), _block(agent, "critic_net")):
         _add(net, _NETS.get(str(net.get("type")), {}))
         if "dueling" in net:
@@ -69,6 +81,18 @@ def migrate_spec(stored: State, folder_format: int) -> State:
         rule = str(optimizer.get("optimizer", optimizer.get("name"))).removeprefix("Global")
         _add(optimizer, {"maximize": False} | _OPTIMIZERS.get(rule, {}))
     return spec
+
+
+def _state_implicit_scaling(algorithm: State, env: State, has_images: Callable[[], bool]) -> None:
+    """Writes out the scaling that SimbaV2 and TD3BC did whatever their specs said."""
+    is_simba = algorithm.keys() >= _SIMBA
+    is_td3bc = algorithm.keys() >= _TD3BC and algorithm.get("training_start_step") == 0
+    if is_simba:
+        env["normalize_reward"] = env.get("normalize_reward") or "auto"
+    if (is_simba or is_td3bc) and not (env.get("normalize_obs") or has_images()):
+        env["normalize_obs"] = True
+        if is_td3bc:
+            env["clip_obs"] = env.get("clip_obs") or 10.0
 
 
 def migrate_summary(summary: Summary) -> Summary:
@@ -85,9 +109,9 @@ def migrate_spaces(stored: State) -> State:
     return stored | {"multi_agent": agents | {"groups": agents.get("kinds")}} if isinstance(agents, dict) else stored
 
 
-def migrate_identity(identity: State, folder_format: int, today: State) -> State:
+def migrate_identity(identity: State, folder_format: int, has_images: Callable[[], bool], today: State) -> State:
     """Returns a checkpoint's copy of its spec, which leaves out what a resume may change."""
-    identity = migrate_spec(identity, folder_format)
+    identity = migrate_spec(identity, folder_format, has_images)
     del identity["meta"]["stop"]
     if not identity["meta"]["distributed"]:
         identity["meta"].pop("max_session", None)
@@ -114,8 +138,11 @@ def migrate_checkpoint(state: State, version: int, spec: State, spaces: Spaces, 
     recorder = state["observers"]["recorder"]
     if "lines" not in recorder:
         recorder["lines"] = {name: _lines_in(path, recorder["sizes"][name]) for name, path in tables.items()}
+    algorithm = _algorithm(state["algorithm"])
+    if spec["agent"]["algorithm"].keys() >= _SIMBA:
+        _move_simba_scale(state["trainer"], algorithm, spec)
     return state | {
-        "algorithm": _algorithm(state["algorithm"]),
+        "algorithm": algorithm,
         "driver": _driver(state["trainer"], spec, spaces),
         "scores": {"metrics": ([], [], {}, [])} | state["scores"],
         "stopping": {"latest": {}, "since_best": 0, "halted_under": None} | state.get("stopping", {}),
@@ -165,14 +192,31 @@ def _driver(trainer: State, spec: State, spaces: Spaces) -> State:
     }
 
 
+def _move_simba_scale(trainer: State, algorithm: State, spec: State) -> None:
+    """Turns the statistics of SimbaV2's own first transform into those of the algorithm's `RewardScale`."""
+    import torch  # only here, since reading a run's summary does not wait for it
+
+    learners = [trainer, *trainer.get("other_kinds", {}).values()]
+    for group, learner in enumerate(learners):
+        transforms = learner["transforms"]
+        own = [transforms.pop(name) for name in list(transforms) if name.startswith("own ")]
+        transforms |= {f"own {i}": later for i, later in enumerate(own[1:])}
+        if spec["env"]["normalize_reward"] != "auto":
+            continue
+        count, total, squares, largest = own[0]["moments"].tolist()
+        variance = max(squares / count - (total / count) ** 2, 0) if count else 0
+        unit = max(variance**0.5, largest / spec["agent"]["algorithm"]["v_max"]) or 1.0
+        prefix = f"groups.{group}." if len(learners) > 1 else ""
+        statistics = torch.tensor([count, total, squares, largest, 0], dtype=torch.float64)
+        algorithm[f"{prefix}reward_scale.statistics"] = statistics
+        algorithm[f"{prefix}reward_scale.unit"] = torch.tensor(unit)
+        transforms["returns"] = {"returns": own[0]["returns"], "largest_reward": 0.0, "backlog": _NO_BACKLOG}
+
+
 def _learner(state: State, spec: State) -> State:
-    is_simba = "v_max" in spec["agent"]["algorithm"]  # by its keys, since a subclass has another name
-    for name, transform in state["transforms"].items():
-        if transform and (name == "rewards" or {"nets", "starts", "moments"} <= transform.keys()):
-            transform["largest"] = 0.0
-        elif is_simba and name == "own 0" and transform.keys() == {"returns", "moments"}:
-            transform["largest"] = float(transform["moments"][3])
-            transform["moments"] = transform["moments"][:3]
+    has_central_statistics = "standardize_values" in spec["agent"]["algorithm"] and spec["env"]["normalize_obs"]
+    for name in ["observations", "own 0"] if has_central_statistics else ["observations"]:
+        state["transforms"][name] = {"backlog": _NO_BACKLOG, "unpublished": False}
     no_inputs = {"observations": 0, "counts": [0, 0, 0, 0.0]}
     return {"inputs": no_inputs} | state | {"memory": _with_extras(state["memory"])}
 

@@ -34,8 +34,8 @@ class Collector(Source):
         self.spaces = spec.spaces
         self.compiler = setup.compiler
         self.envs = TrainingEnvs(spec, seed, InfoReader(algorithm.info_columns))
-        algorithm.centre_on(self.envs.vec.frames(), ~self.envs.vec.buffers.idle)
         generator = torch_stream(seed, "actions", setup.device)
+        algorithm.collect_with(generator)
         state = torch.zeros(self.envs.vec.rows, algorithm.state_size)  # a rollout stores the critics' states too
         self.actor = Actor(policy or algorithm, spec.spaces, state, generator, setup.compiler, setup.device)
         self.actor.start(self.envs.vec.frames())

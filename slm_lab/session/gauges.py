@@ -55,7 +55,9 @@ class InputSizes:
         sample = torch.from_numpy(self.observations[: self.seen]).to(self.algorithm.setup.device)
         images, vector = self.algorithm.preprocess(sample)
         squares = [float(image.square().mean()) for image in images] + vector.double().square().mean(0).tolist()
-        sizes = {"obs_size": math.sqrt(max(squares, default=0)), "reward_size": math.sqrt(self.squares / self.rewards)}
+        unit = float(self.algorithm.reward_scale.unit) if self.algorithm.reward_scale else 1.0
+        reward_size = math.sqrt(self.squares / self.rewards) / unit
+        sizes = {"obs_size": math.sqrt(max(squares, default=0)), "reward_size": reward_size}
         self.rewards = 0
         self.squares = 0.0
         return sizes

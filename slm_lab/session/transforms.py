@@ -3,6 +3,7 @@
 import numpy as np
 
 from slm_lab.algorithm import Algorithm
+from slm_lab.algorithm.parts.reward_scale import ReturnStatistics
 from slm_lab.env import EnvKeys
 from slm_lab.env.keys import scaled_rewards
 from slm_lab.lib.batch import Batch
@@ -10,21 +11,26 @@ from slm_lab.lib.errors import RunError
 from slm_lab.lib.goals import GoalPlaces
 from slm_lab.lib.moments import ReturnScale
 from slm_lab.lib.transform import Transform
-from slm_lab.net.preprocess import ObservationStatistics
+from slm_lab.net import ObservationStatistics
 from slm_lab.spec.model import Spec
 
 
 def transforms_for(spec: Spec, algorithm: Algorithm, scale_rewards: bool) -> dict[str, Transform]:
     """Returns the transforms in order, and by their names in a checkpoint."""
     transforms: dict[str, Transform] = {}
-    if scale_rewards and (spec.env.reward_scale is not None or spec.env.normalize_reward or spec.env.clip_reward):
-        transforms["rewards"] = RewardScaling(spec.env, algorithm.needs().gamma, algorithm.setup.num_envs)
+    env = spec.env
+    gamma = algorithm.needs().gamma
+    if scale_rewards and (env.reward_scale is not None or env.normalize_reward is True or env.clip_reward):
+        transforms["rewards"] = RewardScaling(env, gamma, algorithm.setup.num_envs)
     normalizer = algorithm.preprocess.normalizer
     if normalizer:
         newest = spec.spaces.obs.frame_size
         goals = GoalPlaces.of(spec.spaces.obs) if spec.memory.cls.changes_goals else None
         transforms["observations"] = ObservationStatistics(normalizer, lambda rows: rows.obs[..., -newest:], goals)
-    return transforms | {f"own {i}": added for i, added in enumerate(algorithm.rollout_transforms)}
+    transforms |= {f"own {i}": added for i, added in enumerate(algorithm.rollout_transforms)}
+    if algorithm.reward_scale:
+        transforms["returns"] = ReturnStatistics(algorithm.reward_scale, gamma, algorithm.setup.num_envs)
+    return transforms
 
 
 class RewardScaling(ReturnScale, Transform):
@@ -37,7 +43,7 @@ class RewardScaling(ReturnScale, Transform):
 
     def __call__(self, rollout: Batch[np.ndarray]) -> Batch[np.ndarray]:
         rewards = scaled_rewards(rollout.reward, self.keys, clip=False)
-        if self.keys.normalize_reward:
+        if self.keys.normalize_reward is True:
             self.add(rewards, self.gamma * ~rollout.first, rollout.weight > 0)
             rewards /= self.deviation
         if self.keys.clip_reward:

@@ -8,6 +8,7 @@ from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import as_flag
 from slm_lab.lib.spaces import Spaces
 from slm_lab.net.losses import LossKeys
+from slm_lab.spec.agent.auto import is_auto
 from slm_lab.spec.blocks import block_at, flag_at, spelt
 
 _ACTOR_CRITICS = ("actorcritic", "a2c", "a3c", "ppo", "sil", "pposil", "impala", "trpo")
@@ -38,7 +39,7 @@ class Translation:
         self.algorithm = block_at(self.agent.get("algorithm"), "agent.algorithm")
         self.memory = block_at(self.agent.get("memory"), "agent.memory")
         self.net = block_at(self.agent.get("net"), "agent.net")
-        self.name = _built_in(self.algorithm.get("name"))
+        self.name = "" if is_auto(self.algorithm) else _built_in(self.algorithm["name"])
         for block, key in product((self.env, self.meta), _NULL_MEANS_DEFAULT):
             if block.get(key) is None:
                 block.pop(key, None)
@@ -51,9 +52,7 @@ class Translation:
             raise SpecError("agent", "SLM Lab itself no longer has HydraDQN or multi-task agents. Use DQN with MLPNet.")
         self._translate_algorithm()
         self._translate_net(self.net, "agent.net")
-        agent = self.agent | {"memory": self.memory, "net": self.net}
-        if "algorithm" in agent:
-            agent["algorithm"] = self.algorithm
+        agent = self.agent | {"algorithm": self.algorithm, "memory": self.memory, "net": self.net}
         if agent.get("critic_net"):
             agent["critic_net"] = block_at(agent["critic_net"], "agent.critic_net")
             self._translate_net(agent["critic_net"], "agent.critic_net")
@@ -178,7 +177,9 @@ class Translation:
                 net[key] = value.replace("_", "")
             elif key.endswith("init_fn") and isinstance(value, str):
                 net[key] = value.strip().rstrip("_") + "_"
-            elif key.endswith("lr_scheduler_spec") and isinstance(value, dict) and value and self.v4:
+            elif key.endswith("lr_scheduler_spec") and value == {}:
+                net[key] = None
+            elif key.endswith("lr_scheduler_spec") and isinstance(value, dict) and self.v4:
                 net[key] = {"unit": "frames"} | block_at(value, f"{path}.{key}")
 
     def _keep_version_4_meanings(self, spaces: Spaces) -> None:

@@ -42,6 +42,7 @@ class Spec:
     channels: dict[str, Part[RewardChannel]] = field(default_factory=dict)  # by their blocks' names in `agent`
     dataset: str | None = None
     dataset_digest: str | None = None  # so that runs on different data are never taken for seeds of one
+    auto_reason: str = ""  # why `auto` chose the algorithm, if it did
     notices: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()  # paths that the file set to no effect
 

@@ -10,6 +10,7 @@ from slm_lab.lib.keys.differences import by_path
 from slm_lab.lib.spaces import Spaces
 from slm_lab.process.user_code import Code, use
 from slm_lab.runs.folder import RunFolder
+from slm_lab.spec.agent.auto import is_auto
 from slm_lab.spec.agent.reader import AgentReader
 from slm_lab.spec.legacy import Translation
 from slm_lab.spec.meta import MetaKeys
@@ -49,7 +50,10 @@ def load_trial_spec(folder: RunFolder, trial: int) -> Spec:
 def paths_set_by(raw: RawSpec, spaces: Spaces) -> set[str]:
     """Returns the paths, as a resolved spec has them and in lower case, whose values are a file's and not defaults."""
     blocks = Translation(raw.body)
-    written = by_path({"agent": blocks.translate_agent(spaces), "env": blocks.env, "meta": blocks.meta})
+    agent = blocks.translate_agent(spaces)
+    if is_auto(agent["algorithm"]):
+        agent["algorithm"].pop("name", None)
+    written = by_path({"agent": agent, "env": blocks.env, "meta": blocks.meta})
     paths = {path for key, value in written.items() if value != {} for path in _resolved_paths(key)}
     return paths | set(_NEVER_DEFAULTS)
 

@@ -16,6 +16,7 @@ class OfflineKeys(ReplayLearnerKeys, frozen=True):
     training_frequency: One = 1
     training_iter: One = 1
     training_start_step: int = Field(0, ge=0, le=0, description="Cannot be changed: the data is there from the start.")
+    noise_steps_spec: None = Field(None, description="Cannot be changed: nothing is explored.")
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:

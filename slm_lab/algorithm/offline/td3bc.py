@@ -1,12 +1,9 @@
 """TD3 with behaviour cloning (Fujimoto and Gu 2021)."""
 
-from dataclasses import replace
-
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
 from slm_lab.algorithm.offline.keys import OfflineKeys, One
-from slm_lab.algorithm.setup import Setup
 from slm_lab.algorithm.twin_critic.td3 import TD3, TD3Keys
 from slm_lab.lib.batch import Batch, weighted_mean
 
@@ -29,11 +26,6 @@ class TD3BC(TD3):
     keys: TD3BCKeys
     metrics = (*TD3.metrics, "cloning_error")
     compilable = True
-
-    def __init__(self, keys: TD3BCKeys, setup: Setup) -> None:
-        if not (setup.normalize_obs or setup.spaces.obs.has_images):
-            setup = replace(setup, normalize_obs=True, clip_obs=setup.clip_obs or 10.0)
-        super().__init__(keys, setup)
 
     def actor_loss(self, batch: Batch[Tensor], actions: Tensor, values: Tensor) -> Tensor:
         distances = (actions - batch.action).square().mean(-1)

@@ -6,8 +6,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from slm_lab.algorithm.parts.reward_scale import RewardScale
 from slm_lab.lib.batch import staying, weighted_mean
 from slm_lab.net import Optimizer, descend
+
+_AMOUNTS_OF_REWARD = ("value", "q_value", "td_error", "alpha")
 
 
 class TrainingState(nn.Module):
@@ -15,8 +18,11 @@ class TrainingState(nn.Module):
 
 
 class Meter(TrainingState):
-    def __init__(self, names: Sequence[str], device: torch.device) -> None:
+    """Metrics that are amounts of reward are recorded in scaled units, and reported in the task's own."""
+
+    def __init__(self, names: Sequence[str], device: torch.device, scale: RewardScale | None = None) -> None:
         super().__init__()
+        self._scale = (scale,)  # in a tuple, so that it is not a submodule
         self.names = tuple(names)
         self.zero = staying(torch.zeros((), device=device))
         self.one = staying(torch.ones((), device=device))
@@ -27,6 +33,9 @@ class Meter(TrainingState):
         unknown = values.keys() - self.names
         if unknown:
             raise KeyError(f"list {unknown.pop()} in the algorithm's `metrics` before recording it")
+        (scale,) = self._scale
+        if scale:
+            values |= {name: values[name] * scale.unit for name in _AMOUNTS_OF_REWARD if name in values}
         sums = [values.get(name, self.zero) for name in self.names]
         counts = [self.one if name in values else self.zero for name in self.names]
         self.totals.add_(torch.stack(sums + counts).view_as(self.totals))

@@ -4,6 +4,7 @@ from pydantic import Field
 from torch import Tensor
 
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, LearnerKeys, without_effect
+from slm_lab.algorithm.parts.held_noise import NoiseSteps
 from slm_lab.algorithm.setup import Setup
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.keys import Repeats, Steps, Whole, changed
@@ -16,6 +17,7 @@ class ReplayLearnerKeys(LearnerKeys, frozen=True):
     training_iter: Repeats = Field(1, description="Batches drawn in each round.")
     training_start_step: Whole = Field(0, description="Training begins after this many frames.")
     num_step_returns: Repeats = Field(1, description="Rewards summed before a target bootstraps.")
+    noise_steps_spec: NoiseSteps = None
 
     def notices(self, setup: Setup) -> list[str]:
         _, keys, path = setup.critic_net

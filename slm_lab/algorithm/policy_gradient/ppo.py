@@ -1,19 +1,22 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, Self
 
 import torch
-from pydantic import Field, PositiveFloat
-from torch import Tensor
+from pydantic import Field, PositiveFloat, model_validator
+from torch import Generator, Tensor
 
 from slm_lab.algorithm.base import Round, Setup
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged, without_effect
 from slm_lab.algorithm.parts.advantages import Estimates
+from slm_lab.algorithm.parts.held_noise import HeldNoise, NoiseSteps, noise_width
 from slm_lab.algorithm.parts.minibatches import Minibatches
 from slm_lab.algorithm.policy_gradient.actor_critic import ActorCritic
 from slm_lab.algorithm.policy_gradient.keys import EpochKeys
+from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.batch import Batch, weighted_mean
+from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys.schedule import Schedule
 from slm_lab.lib.math_util import symlog
 from slm_lab.net import descend, training
@@ -25,6 +28,13 @@ class PPOKeys(EpochKeys, frozen=True):
     symlog: bool = Field(False, description="Measure the critic's loss on the symlog of values.")
     target_kl: PositiveFloat | None = Field(None, description="End a round after a step whose KL is above this.")
     advantage_scope: Literal["minibatch", "batch"] = Field("minibatch", description="What advantages are scaled over.")
+    noise_steps_spec: NoiseSteps = None
+
+    @model_validator(mode="after")
+    def _noise_is_fresh_for_a_correction(self) -> Self:
+        if self.noise_steps_spec and (self.policy_lag or self.advantage == "vtrace"):
+            raise SpecError("noise_steps_spec", "must be null with V-trace or policy_lag, which assume fresh draws")
+        return self
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:
@@ -37,6 +47,11 @@ class PPOKeys(EpochKeys, frozen=True):
         if self.clip_vloss and self.normalize_v_targets:
             notices += without_effect({"normalize_v_targets": "clip_vloss bypasses it"})
         return notices
+
+
+def _can_hold_noise(space: ActionSpace, family: str) -> bool:
+    is_normal = space.kind == "continuous" and family.lower() in ("default", "normal", "multivariatenormal")
+    return is_normal or space.kind == "discrete"
 
 
 def clipped_surrogate(ratio: Tensor, advantages: Tensor, eps: Tensor) -> Tensor:
@@ -63,6 +78,14 @@ class PPO(ActorCritic):
         super().__init__(keys, setup)
         self.minibatches = Minibatches[Estimates](self, keys.minibatch_size)
         self.step = setup.compiler(self._step)
+        if keys.noise_steps_spec and not _can_hold_noise(setup.spaces.action, keys.action_pdtype):
+            raise SpecError("agent.algorithm.noise_steps_spec", "needs a Categorical or a Normal policy. Set null.")
+        self.noise = HeldNoise(self.dials, setup, noise_width(setup.spaces.action))
+
+    def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
+        policy = self.policy(self.actor.hidden(features), mask)
+        actions = policy.mode() if generator is None else self.noise.sample(policy, generator)
+        return actions, policy.log_prob(actions)
 
     def train_on(self, batch: Batch[Tensor]) -> None:
         estimates = self.prepare(batch)

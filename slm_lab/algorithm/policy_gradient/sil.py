@@ -42,6 +42,8 @@ class SelfImitation:
             return
         for _ in range(self.keys.training_iter):
             past = memory.replay.sample(self.algorithm.frame)
+            if self.algorithm.reward_scale:
+                past = self.algorithm.reward_scale(past)
             for _ in range(self.keys.training_batch_iter):
                 excess = self.step(past)
                 self.algorithm.gradient_steps += 1
@@ -67,7 +69,9 @@ class SelfImitation:
         rewards = batch.reward.clone()
         cut = batch.truncated & ~batch.terminated
         if cut.any():
-            rewards[cut] += self.algorithm.dials.gamma * self.algorithm.next_values_at(batch, cut)
+            scale = self.algorithm.reward_scale
+            values = self.algorithm.next_values_at(batch, cut)
+            rewards[cut] += self.algorithm.dials.gamma * (values * scale.unit if scale else values)
         return rewards
 
 

@@ -7,13 +7,14 @@ from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import Algorithm, Round, Setup
 from slm_lab.algorithm.parts.critics import TwinCriticKeys, add_dropout
+from slm_lab.algorithm.parts.held_noise import HeldNoise, noise_width
 from slm_lab.algorithm.parts.replay import REPLAYS, n_step_discount
 from slm_lab.algorithm.parts.targets import TargetNets
 from slm_lab.algorithm.random import random_actions
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.math_util import td_target
 from slm_lab.memory import Memory
-from slm_lab.net import TARGET_KEYS, Net
+from slm_lab.net import TARGET_KEYS, Categorical, Net
 
 
 class OffPolicyActorCritic(Algorithm):
@@ -33,6 +34,8 @@ class OffPolicyActorCritic(Algorithm):
     def __init__(self, keys: Any, setup: Setup) -> None:
         super().__init__(keys, setup)
         self.targets = TargetNets(setup)
+        self.noise = HeldNoise(self.dials, setup, noise_width(setup.spaces.action))
+        self.first_noise = HeldNoise(self.dials, setup, noise_width(setup.spaces.action))  # before training starts
         self.critic_step = setup.compiler(self.update_critics)
         self.actor_step = setup.compiler(self.update_actor)
         self.dials.set("started", keys.training_start_step == 0)
@@ -69,7 +72,12 @@ class OffPolicyActorCritic(Algorithm):
 
     def random_until_started(self, actions: Tensor, mask: Tensor, generator: Generator) -> Tensor:
         """Returns `actions` from `training_start_step` on, and uniformly random ones before."""
-        uniform = random_actions(self.setup.spaces.action, mask, generator)
+        space = self.setup.spaces.action
+        if space.has_numbers:
+            uniform = self.first_noise.hold(random_actions(space, mask, generator), generator)
+        else:
+            logits = torch.zeros(len(mask), space.choices[0], device=mask.device)
+            uniform = self.first_noise.sample(Categorical(logits, mask), generator)
         return torch.where(self.dials.started > 0, actions, uniform)
 
     def discount(self, batch: Batch[Tensor]) -> Tensor:

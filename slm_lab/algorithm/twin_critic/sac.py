@@ -1,8 +1,8 @@
 """Soft actor-critic (Haarnoja et al. 2018; for discrete actions, Christodoulou 2019)."""
 
 import math
-from collections.abc import Callable
-from typing import Annotated, ClassVar, Literal, NamedTuple, Self, cast
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, cast
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
@@ -15,7 +15,7 @@ from slm_lab.algorithm.setup import Setup
 from slm_lab.algorithm.twin_critic.base import OffPolicyActorCritic
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.keys import Count, Fraction, Keys, Whole, changed
+from slm_lab.lib.keys import Count, Keys, Whole, changed
 from slm_lab.lib.math_util import linear_decay, symlog
 from slm_lab.net import TARGET_KEYS, Categorical, Normal, PolicyHead, descend, training
 
@@ -30,16 +30,18 @@ ActorValue = Annotated[Literal["min", "mean"], Field(description="What the actor
 
 
 class SACKeys(TwinCriticKeys, frozen=True):
-    gamma: Fraction = Field(0.98, description="The discount. Higher ones learn slowly without Polyak targets.")
     explore_var_spec: None = Field(None, description="Must be null: the policy explores by sampling from itself.")
     target_entropy: float | Literal["auto"] = Field(
         "auto", description="What the temperature steers toward. `auto` is -dimensions, or 0.6 ln(actions)."
     )
     entropy_anneal: EntropyAnneal | None = Field(None, description="A target that moves, in place of that.")
     alpha_lr: PositiveFloat | None = Field(None, description="The temperature's learning rate, if not the actor's.")
-    log_alpha_min: float = Field(-5.0, description="The lowest log temperature. It starts at 0.")
+    alpha_init: PositiveFloat = Field(0.01, description="The first temperature. Default 1 if rewards are not scaled.")
+    log_alpha_min: float = Field(-20.0, description="The lowest log temperature.")
     log_alpha_max: float = Field(2.0, description="The highest.")
-    fixed_alpha: NonNegativeFloat | None = Field(None, description="A temperature that is set, not learned.")
+    fixed_alpha: NonNegativeFloat | None = Field(
+        None, description="A temperature that is set, not learned. Setting it turns the scaling of rewards off."
+    )
     alpha_anneal_frames: Whole = Field(0, description="If not 0, frames over which `fixed_alpha` falls to 0.")
     entropy_penalty_coef: NonNegativeFloat = Field(0.0, description="Penalises entropy's drift from its running mean.")
     symlog: bool = Field(False, description="Measure the critics' loss on the symlog of values.")
@@ -61,6 +63,15 @@ class SACKeys(TwinCriticKeys, frozen=True):
             raise SpecError("action_pdtype", cause)
         return self
 
+    @classmethod
+    def defaults(cls, context: DefaultsContext) -> Defaults:
+        keys = {} if context.scales_rewards else {"alpha_init": 1.0}
+        return merged(super().defaults(context), algorithm=keys, net=polyak_defaults(context))
+
+    @classmethod
+    def in_reward_units(cls, block: Mapping[str, Any]) -> bool:
+        return bool(block.get("fixed_alpha"))
+
     def notices(self, setup: Setup) -> list[str]:
         learning = ("target_entropy", "entropy_anneal", "alpha_lr", "log_alpha_min", "log_alpha_max")
         unread = {key: "fixed_alpha is set" for key in learning if changed(self, key) and self.fixed_alpha is not None}
@@ -68,14 +79,9 @@ class SACKeys(TwinCriticKeys, frozen=True):
 
 
 class ModernKeys(SACKeys, frozen=True):
-    """What SAC's later relatives share: an ensemble, and Polyak targets."""
+    """The keys of SAC's later relatives, whose critics are an ensemble."""
 
     ensemble = True
-    gamma: Fraction = Field(0.99, description="The discount.")
-
-    @classmethod
-    def defaults(cls, context: DefaultsContext) -> Defaults:
-        return merged(super().defaults(context), net=polyak_defaults(context))
 
 
 class DistributionalKeys(ModernKeys, frozen=True):
@@ -119,7 +125,6 @@ class SoftActorCritic(OffPolicyActorCritic):
     net_keys = TARGET_KEYS | {"log_std_init"}
     metrics = (*OffPolicyActorCritic.metrics, "entropy", "alpha")
     more_dials = OffPolicyActorCritic.more_dials | {"entropy_ratio": 0.0, "fixed_alpha": 0.0}
-    first_alpha: ClassVar[float] = 1.0
     entropy_share: ClassVar[float] = 1.0  # of minus a continuous action's dimensions, in the `auto` target
     compilable = True
 
@@ -135,7 +140,7 @@ class SoftActorCritic(OffPolicyActorCritic):
 
     def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
         policy = self.actor.policy(features, mask)
-        actions = policy.mode() if generator is None else policy.sample(generator)
+        actions = policy.mode() if generator is None else self.noise.sample(policy, generator)
         if not self.discrete:
             actions = actions.tanh()
         if generator is not None:
@@ -232,7 +237,7 @@ class SoftActorCritic(OffPolicyActorCritic):
         """Adds a temperature that learns with the actor's optimiser, without its clipping, decay or schedule."""
         keys = self.keys
         net = self.setup.net.keys
-        log_alpha = min(max(math.log(self.first_alpha), keys.log_alpha_min), keys.log_alpha_max)
+        log_alpha = min(max(math.log(keys.alpha_init), keys.log_alpha_min), keys.log_alpha_max)
         optim = net.optim_spec.model_copy(update={"lr": keys.alpha_lr or net.optim_spec.lr, "weight_decay": 0.0})
         plain = {"optim_spec": optim, "clip_grad_val": None, "lr_scheduler_spec": None}
         self.add_optimizer("temperature", Temperature(log_alpha), net.model_copy(update=plain))

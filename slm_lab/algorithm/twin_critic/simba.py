@@ -1,9 +1,8 @@
 """SimbaV2 (Lee et al. 2025). Its layers are in net/spherical.py."""
 
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any, Literal, cast
 
-import numpy as np
 import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
@@ -16,9 +15,6 @@ from slm_lab.algorithm.twin_critic.sac import DistributionalKeys, Draw, SoftActo
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Width, changed
-from slm_lab.lib.keys.dials import Dials
-from slm_lab.lib.moments import ReturnScale
-from slm_lab.lib.transform import Transform
 from slm_lab.net import TARGET_KEYS, Net
 from slm_lab.net.bodies import MLPKeys
 from slm_lab.net.spherical import SphericalHead, SphericalPolicy, project, spherical_trunk
@@ -31,7 +27,6 @@ class SimbaV2Keys(DistributionalKeys, frozen=True):
     v_max: PositiveFloat = Field(
         5.0, description="The highest of them, and minus the lowest. Rewards are scaled to fit."
     )
-    log_alpha_min: float = Field(-20.0, description="The lowest log temperature. It starts at 0.01.")
     spectral_norm: Literal[False] = Field(False, description="Must be false: its weights are normalised already.")
 
     @classmethod
@@ -41,28 +36,12 @@ class SimbaV2Keys(DistributionalKeys, frozen=True):
         critic = {"hid_layers": [2 * width] if width < 128 else [width, width]}
         return merged(super().defaults(context), net=actor, critic_net=critic)
 
+    @classmethod
+    def in_reward_units(cls, block: Mapping[str, Any]) -> bool:
+        return False  # its support is fixed, so its temperature is in scaled units too
 
-class SupportScaling(Transform):
-    """Sets the dial `reward_scale`, so that returns fit the critics' support. Replay keeps the rewards as they came."""
-
-    def __init__(self, dials: Dials, num_envs: int) -> None:
-        self.dials = dials
-        self.scale = ReturnScale(num_envs)
-
-    def __call__(self, rollout: Batch[np.ndarray]) -> Batch[np.ndarray]:
-        self.scale.add(rollout.reward, self.dials.get("gamma") * ~rollout.first, rollout.weight > 0)
-        self._publish()
-        return rollout
-
-    def _publish(self) -> None:
-        self.dials.set("reward_scale", 1 / max(self.scale.deviation, self.scale.largest / self.dials.get("v_max")))
-
-    def state_dict(self) -> dict[str, Any]:
-        return self.scale.state_dict()
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.scale.load_state_dict(state)
-        self._publish()
+    def largest_return(self) -> float:
+        return self.v_max
 
 
 class SimbaV2(SoftActorCritic):
@@ -72,10 +51,8 @@ class SimbaV2(SoftActorCritic):
     keys: SimbaV2Keys
     actions = ("continuous",)
     net_keys = TARGET_KEYS
-    first_alpha = 0.01
     entropy_share = 0.5
     compilable = True
-    more_dials = SoftActorCritic.more_dials | {"reward_scale": 1.0}
 
     def __init__(self, keys: SimbaV2Keys, setup: Setup) -> None:
         for _, net, path in (setup.net, setup.critic_net):
@@ -83,10 +60,9 @@ class SimbaV2(SoftActorCritic):
             for key in unread:
                 if hasattr(net, key) and changed(net, key):
                     raise SpecError(f"{path}.{key}", "SimbaV2 has layers of its own. Remove this key.")
-        super().__init__(keys, replace(setup, normalize_obs=setup.normalize_obs or not setup.spaces.obs.has_images))
+        super().__init__(keys, setup)
         support = torch.linspace(-keys.v_max, keys.v_max, keys.num_atoms, device=setup.device)
         self.support = nn.Buffer(support, persistent=False)
-        self.add_transform(SupportScaling(self.dials, setup.num_envs))
 
     def adapt_net(self, name: str, net: nn.Module) -> None:
         """Replaces each of the trunk's dense layers with a block of its width."""
@@ -109,8 +85,7 @@ class SimbaV2(SoftActorCritic):
         log_probs = cast(Tensor, now).log_softmax(-1)
         lowest = (probs * self.support).sum(-1, keepdim=True).argmin(0, keepdim=True)
         next_probs = probs.gather(0, lowest.expand_as(probs[:1]))[0]
-        scaled = batch._replace(reward=batch.reward * self.dials.reward_scale)
-        atoms = shifted(self.support + (self.alpha * draw.entropy)[..., None], scaled, self.discount(batch))
+        atoms = shifted(self.support + (self.alpha * draw.entropy)[..., None], batch, self.discount(batch))
         losses = categorical_loss(log_probs, atoms, next_probs, self.support).sum(0)
         errors = self.critics.step(batch, losses, losses, (log_probs.detach().exp() * self.support).sum(-1).mean(0))
         _project(self.critics.nets[0])

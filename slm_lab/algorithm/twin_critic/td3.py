@@ -54,7 +54,8 @@ class TD3(OffPolicyActorCritic):
     def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
         actions = self.actor(features).tanh()
         if generator is not None:
-            noisy = (actions + self.dials.explore_var * normal_like(actions, generator)).clamp(-1, 1)
+            noise = self.noise.hold(normal_like(actions, generator), generator)
+            noisy = (actions + self.dials.explore_var * noise).clamp(-1, 1)
             actions = self.random_until_started(noisy, mask, generator)
         return actions, features.new_zeros(len(features))
 

@@ -7,6 +7,7 @@ from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import Algorithm, Setup
 from slm_lab.algorithm.parts.exploration import ExplorationKeys
+from slm_lab.algorithm.parts.held_noise import HeldNoise
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import changed
 from slm_lab.net import Q_HEAD_KEYS, Net, QHead, allowed, weight_noise
@@ -28,6 +29,7 @@ class ValueLearner(Algorithm):
         if changed(setup.net.keys, "noisy_sigma") and not setup.net.keys.noisy:
             raise SpecError("agent.net.noisy_sigma", 'is for noisy layers. Set "noisy": true, or remove this key.')
         self.add_net("q", setup.net, self.make_head)
+        self.noise = HeldNoise(self.dials, setup, 1 + setup.spaces.action.choices[0])
 
     def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
         with weight_noise(self.noisy_layers(), generator, per_row=True):
@@ -54,6 +56,7 @@ class ValueLearner(Algorithm):
             scores = uniform_like(values, generator)
         elif policy.startswith("epsilon"):
             draws = torch.rand((*values.shape[:-1], 1 + values.shape[-1]), generator=generator, device=values.device)
+            draws = self.noise.hold(draws, generator)
             scores = torch.where(draws[..., :1] < self.dials.explore_var, draws[..., 1:], scores)
         return allowed(scores, mask).argmax(-1)
 

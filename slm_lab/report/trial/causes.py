@@ -35,15 +35,18 @@ def _key_cause(trial: TrialRecord, kind: str, title: str, evidence: Evidence, ke
 def _observations_unscaled(trial: TrialRecord) -> list[Finding]:
     pixels = trial.setting("agent.net.normalize") is False and "Conv" in trial.setting("agent.net.type", "")
     key = "agent.net.normalize" if pixels else "env.normalize_obs"
+    value = "true" if pixels else "auto"
+    if trial.setting(key) == value:  # then the large inputs are pixels, or the small ones constants
+        return []
     evidence = partial(_size_evidence, trial, "obs_size", "the net's largest input has")
-    return _key_cause(trial, "obs_unscaled", "The observations are unscaled", evidence, key, "true")
+    return _key_cause(trial, "obs_unscaled", "The observations are unscaled", evidence, key, value)
 
 
 def _rewards_unscaled(trial: TrialRecord) -> list[Finding]:
-    if trial.algorithm in ("SimbaV2", "BC"):  # SimbaV2 scales rewards itself, and BC reads none
+    if trial.setting("env.normalize_reward") == "auto" or trial.algorithm == "BC":  # which reads no rewards
         return []
     size = max((_peak(session, "reward_size") for session in trial.sessions), default=0) or 1
-    advice = f"Try env.reward_scale={trial.reward_scale / size:.0e}, or env.normalize_reward=true."
+    advice = f"Try env.reward_scale={trial.reward_scale / size:.0e}, or env.normalize_reward=auto."
     advice += " Reports still show raw returns."
     evidence = partial(_size_evidence, trial, "reward_size", "the rewards that it learns from have")
     keys = ("env.reward_scale", "env.normalize_reward")

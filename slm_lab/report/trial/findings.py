@@ -155,4 +155,6 @@ def _value_limit(trial: TrialRecord, session: SessionRecord) -> float:
     gamma = trial.setting("agent.algorithm.gamma", 0.99)
     horizon = 1 / (1 - gamma) if gamma < 1 else lengths.max()
     earned = max(returns.max(), (returns / lengths).max() * horizon)
+    if trial.setting("env.normalize_reward") == "auto":  # values are then reported in the task's units
+        return float(earned * abs(trial.reward_scale)) or math.inf
     return float(max(earned * abs(trial.reward_scale), horizon))

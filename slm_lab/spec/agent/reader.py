@@ -1,10 +1,9 @@
 """The `agent` block: chooses the classes, fills in defaults, and refuses combinations that cannot work."""
 
-from pathlib import Path
 from typing import Any
 
 from slm_lab.algorithm import ALGORITHMS, PRESETS, Algorithm, AlgorithmKeys
-from slm_lab.algorithm.keys import DefaultsContext
+from slm_lab.algorithm.keys import Defaults, DefaultsContext
 from slm_lab.algorithm.offline.keys import OfflineKeys
 from slm_lab.algorithm.parts.channels import RewardChannel
 from slm_lab.algorithm.parts.curiosity import Curiosity, CuriosityKeys
@@ -15,10 +14,11 @@ from slm_lab.lib.keys import Part
 from slm_lab.memory import MEMORIES, Memory
 from slm_lab.net import NETS
 from slm_lab.net.bodies import MOST_NUMBERS
-from slm_lab.runs.folder import DATA
+from slm_lab.net.keys import OPTIONAL_KEYS
 from slm_lab.spec.agent.blocks import BlockReader
 from slm_lab.spec.agent.nets import NetReader
-from slm_lab.spec.blocks import block_at, only
+from slm_lab.spec.agent.source_run import SourceRun, find_start
+from slm_lab.spec.blocks import block_at, only, spelt
 
 _BLOCKS = ("name", "algorithm", "memory", "net", "critic_net", "init_from", "curiosity", "dataset", "dataset_digest")
 _CHOICES = ALGORITHMS | {"Scripted": Scripted}
@@ -31,19 +31,20 @@ _ACTIONS = {
 
 
 class AgentReader(BlockReader):
-    # Of the algorithm, once `read` has chosen it:
+    # Of the algorithm, once `choose_class` has chosen it:
     name: str
     cls: type[Algorithm]
     keys: type[AlgorithmKeys]
 
-    def read(self, value: Any) -> dict[str, Any]:
+    def choose_class(self, block: Any) -> None:
+        self.name, self.cls = self.choose(block, "agent.algorithm", "name", _CHOICES, Algorithm)
+        self.keys = PRESETS.get(self.name, self.cls.Keys)
+
+    def read(self, value: Any, source_run: SourceRun | None = None) -> dict[str, Any]:
         """Returns the agent's fields of a `Spec`."""
         agent = block_at(value, "agent", _BLOCKS)
         only(agent, "agent", _BLOCKS)
-        if "algorithm" not in agent:
-            raise SpecError("agent.algorithm", 'is required, as in "algorithm": {"name": "PPO"}')
-        self.name, self.cls = self.choose(agent["algorithm"], "agent.algorithm", "name", _CHOICES, Algorithm)
-        self.keys = PRESETS.get(self.name, self.cls.Keys)
+        self.choose_class(agent.get("algorithm"))
         self._check_actions()
         self._check_observations()
         dataset = self._dataset(agent.get("dataset"))
@@ -52,6 +53,8 @@ class AgentReader(BlockReader):
         memory_block = block_at(agent.get("memory"), "agent.memory", ["name"])
         net = block_at(agent.get("net") if self.cls.has_nets else None, "agent.net", ["type"])
         default_net = "ConvNet" if self.largest.obs.has_images else "MLPNet"
+        if source_run and self.cls.has_nets:
+            net = {"type": source_run.net["type"]} | net
         context = DefaultsContext(
             algorithm=algorithm,
             net=block_at(net, "agent.net"),
@@ -63,11 +66,14 @@ class AgentReader(BlockReader):
             net_type=match_name(net.get("type", default_net), NETS) or "",
             memory=match_name(memory_block.get("name"), MEMORIES),
             memories=self.cls.memories,
+            scales_rewards=bool(self.env.normalize_reward),
         )
         memory = self._memory(memory_block, self.keys.defaults(context).get("memory", {}), dataset)
         defaults = self.keys.defaults(context._replace(batch_size=getattr(memory.keys, "batch_size", 1)))
         if "type" not in net and default_net == "ConvNet":  # the default net, as opposed to ConvNet's defaults
             defaults["net"] = {"normalize": True, "batch_norm": False} | defaults.get("net", {})
+        if source_run and self.cls.has_nets:
+            defaults = _inheriting(defaults, source_run, net, self.cls)
         nets = NetReader(self, self.name, self.cls)
         actor, critic = nets.read({"type": default_net} | net, agent.get("critic_net"), defaults)
         keys = self.parse(self.keys, algorithm, defaults.get("algorithm", {}), "agent.algorithm")
@@ -118,15 +124,13 @@ class AgentReader(BlockReader):
         return Part(cls, self.parse(cls.Keys, block | {"name": name}, defaults, "agent.memory"))
 
     def _start(self, path: Any) -> str | None:
-        """Finds `init_from`. A path that leads nowhere stays as it is, since a resumed run has no more need of it."""
         if path is None:
             return None
         if not isinstance(path, str):
             raise SpecError("agent.init_from", "should be the path of a run folder, or of a weights file in one")
         if not self.cls.has_nets:
             raise SpecError("agent.init_from", f"{self.name} has no weights")
-        places = (folder / Path(path).expanduser() for folder in (self.folder, Path(), DATA))
-        return next((str(place.resolve()) for place in places if place.exists()), path)
+        return find_start(path, self.folder)
 
     def _dataset(self, name: Any) -> str | None:
         if name is None:
@@ -145,3 +149,17 @@ class AgentReader(BlockReader):
             cause = "a bonus goes stale in replay, and added to the reward it would teach the agent to avoid endings"
             raise SpecError("agent.curiosity", f"{self.name} has no advantage to add to: {cause}. These have: {able}.")
         return {"curiosity": Part(Curiosity, keys)}
+
+
+def _inheriting(defaults: Defaults, source_run: SourceRun, net: dict[str, Any], cls: type[Algorithm]) -> Defaults:
+    """Returns the defaults with the source's description of its nets, unless the spec asks for another type."""
+    if spelt(net["type"]) != spelt(source_run.net["type"]):
+        return defaults
+    inherited = dict(defaults)
+    for name in ("algorithm", "net", "critic_net"):
+        block = getattr(source_run, name)
+        read = {key: value for key, value in block.items() if key not in OPTIONAL_KEYS - cls.net_keys}
+        if read.get("type") == source_run.net["type"]:  # a critic's own type would part it from the actor's keys
+            del read["type"]
+        inherited[name] = defaults.get(name, {}) | read
+    return inherited

@@ -1,0 +1,91 @@
+"""The algorithm `auto`: the learner that benchmark/defaults.py favours for a budget and a kind of problem."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from slm_lab.algorithm import ALGORITHMS, keys_of
+from slm_lab.lib.errors import SpecError, match_name
+from slm_lab.lib.goals import ACHIEVED, DESIRED
+from slm_lab.lib.spaces import Spaces
+from slm_lab.memory import MEMORIES
+from slm_lab.net.keys import OPTIONAL_KEYS
+from slm_lab.spec.blocks import block_at, spelt
+
+FEW_FRAMES = 200_000  # up to which replay's gain in score is worth its cost in time
+Lazy = Callable[[], bool]  # a fact that costs something to find
+
+
+class Choice(NamedTuple):
+    name: str
+    reason: str
+    memory: str | None = None
+
+
+def is_auto(algorithm: dict[str, Any]) -> bool:
+    return spelt(algorithm.get("name", "auto")) == "auto"
+
+
+def choose_algorithm(agent: dict[str, Any], spaces: Spaces, frames: int, has_goal_reward: Lazy) -> Choice:
+    """Returns the best learner for the problem, of those that take every key that the agent's block sets."""
+    choices = [choice for choice in _by_merit(agent, spaces, frames, has_goal_reward) if _can_act(choice.name, spaces)]
+    if not choices:
+        raise SpecError("agent.algorithm.name", "no algorithm learns these actions from a dataset")
+    best = choices[0]
+    obstacle = _key_not_taken(best.name, agent)
+    if obstacle is None:
+        return best
+    for choice in choices[1:]:
+        if _key_not_taken(choice.name, agent) is None:
+            return choice._replace(reason=f"{best.name} would suit the problem better, but does not take {obstacle}")
+    cause = f"is not for {best.name}, which `auto` chooses here. Check its spelling, or set agent.algorithm.name."
+    raise SpecError(obstacle, cause)
+
+
+def _by_merit(agent: dict[str, Any], spaces: Spaces, frames: int, has_goal_reward: Lazy) -> Iterator[Choice]:
+    if agent.get("dataset") is not None:
+        yield Choice("IQL", "there is a dataset, and IQL can improve on it without leaving it")
+        yield Choice("BC", "there is a dataset, and only cloning takes these actions")
+        return
+    if spaces.multi_agent:
+        yield Choice("MAPPO", "there are several agents, and its critic sees them all")
+        yield Choice("PPO", "there are several agents")
+        return
+    parts = {leaf.path[:1] for leaf in spaces.obs.leaves}
+    if {(ACHIEVED,), (DESIRED,)} <= parts and has_goal_reward():
+        for name in ("DoubleDQN", "SoftActorCritic"):
+            yield Choice(name, "the task has goals, so hindsight can learn from its failures", "HindsightReplay")
+    few = f"{frames:,} frames are few, so each is replayed many times"
+    replaying = [Choice("DoubleDQN", few), Choice("XQC", few), Choice("SoftActorCritic", few)]
+    if not any(_can_act(choice.name, spaces) for choice in replaying):
+        yield Choice("PPO", "it takes every kind of action, and the learners that replay do not take these")
+    elif frames <= FEW_FRAMES:
+        yield from [*replaying, Choice("PPO", "")]
+    else:
+        yield from [Choice("PPO", f"above {FEW_FRAMES:,} frames it learns as well, in far less time"), *replaying]
+
+
+def _can_act(name: str, spaces: Spaces) -> bool:
+    cls = ALGORITHMS[name]
+    squashes = "num_critics" in keys_of(name).model_fields
+    return all(group.action.kind in cls.actions and (group.action.bounded or not squashes) for group in spaces.groups)
+
+
+def _key_not_taken(name: str, agent: dict[str, Any]) -> str | None:
+    cls = ALGORITHMS[name]
+    for key in block_at(agent.get("algorithm"), "agent.algorithm"):
+        if key not in keys_of(name).model_fields:
+            return f"agent.algorithm.{key}"
+    for key in block_at(agent.get("net"), "agent.net"):
+        if key in OPTIONAL_KEYS - cls.net_keys:
+            return f"agent.net.{key}"
+    memory = block_at(agent.get("memory"), "agent.memory")
+    if match_name(memory.get("name"), MEMORIES) not in (None, *cls.memories):
+        return "agent.memory.name"
+    for key in memory.keys() - MEMORIES[cls.memories[0]].Keys.model_fields.keys():
+        if "name" not in memory and key in MEMORIES["Replay"].Keys.model_fields:
+            return f"agent.memory.{key}"
+    if agent.get("curiosity") is not None and not cls.takes_channels:
+        return "agent.curiosity"
+    if agent.get("critic_net") is not None and not cls.has_critic:
+        return "agent.critic_net"
+    return None

@@ -1,0 +1,61 @@
+"""What `agent.init_from` takes from its source besides weights: all that says how those are to be read."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from slm_lab.lib.errors import InputError
+from slm_lab.runs.folder import DATA, RunFolder
+
+_ENV_KEYS = ("normalize_obs", "clip_obs", "frame_stack", "hide_obs", "image_downsize", "image_layout")
+_OUTPUT_KEYS = (
+    *("action_pdtype", "num_atoms", "v_min", "v_max", "num_quantiles", "num_cosines"),
+    *("num_critics", "critic_dropout", "spectral_norm", "standardize_values"),
+)
+_TRAINING_KEYS = (
+    *("init_fn", "head_gain", "clip_grad_val", "loss_spec", "optim_spec", "lr_scheduler_spec", "gpu"),
+    *("update_type", "update_frequency", "polyak_coef", "polyak_frequency"),
+)
+
+
+class SourceRun(NamedTuple):
+    """Values that stand in for the defaults of each block."""
+
+    env: dict[str, Any]
+    name: str  # of its algorithm
+    algorithm: dict[str, Any]
+    net: dict[str, Any]
+    critic_net: dict[str, Any]
+
+
+def find_start(path: str, folder: Path) -> str:
+    """Finds `init_from`. A path that leads nowhere stays as it is, since a resumed run has no more need of it."""
+    places = (beside / Path(path).expanduser() for beside in (folder, Path(), DATA))
+    return next((str(place.resolve()) for place in places if place.exists()), path)
+
+
+def read_source_run(init_from: Any, folder: Path) -> SourceRun | None:
+    """Returns None where there is no run to read. The plan then says what is wrong, or finds a file of weights."""
+    if not isinstance(init_from, str):
+        return None
+    path = Path(find_start(init_from, folder))
+    try:
+        stored = _stored_spec(path)
+    except InputError:
+        return None
+    agent = stored["agent"]
+    if "net" not in agent:
+        return None
+    nets = [agent["net"], agent.get("critic_net", agent["net"])]
+    net, critic_net = [{key: value for key, value in net.items() if key not in _TRAINING_KEYS} for net in nets]
+    env = {key: stored["env"][key] for key in (*_ENV_KEYS, "normalize_reward")}
+    algorithm = {key: value for key, value in agent["algorithm"].items() if key in _OUTPUT_KEYS}
+    return SourceRun(env, agent["algorithm"]["name"], algorithm, net, critic_net)
+
+
+def _stored_spec(path: Path) -> dict[str, Any]:
+    """Returns the spec of a run's best trial, or of the trial that a file of weights in the run belongs to."""
+    run = RunFolder.open(path.parent.parent if path.is_file() else path)
+    summary = run.read_summary()
+    run.refuse_a_study(summary)
+    owners = [trial.index for trial in summary.trials if path.name.startswith(f"{run.prefix(trial.index)}_s")]
+    return run.read_spec(owners[0] if path.is_file() and owners else summary.best_trial or 0)
