@@ -95,7 +95,7 @@ class EnvKeys(Keys, frozen=True):
     )
     clip_reward: PositiveFloat | None = Field(
         None,
-        description="Bound on stored rewards. Default 10 with `normalize_reward: true`, 1 for several Atari games.",
+        description="Bound on rewards. Default 10 with `normalize_reward: true`, or 1 for several Atari games.",
     )
     life_loss_info: bool = Field(
         False,

@@ -3,6 +3,7 @@
 A draw is held for n steps or more with chance 1 / n (Dabney et al. 2021), so most are still brief.
 """
 
+import math
 from typing import Annotated, Any
 
 import torch
@@ -12,10 +13,12 @@ from torch import Generator, Tensor, nn
 from slm_lab.algorithm.parts.meter import TrainingState
 from slm_lab.algorithm.setup import Setup
 from slm_lab.lib.actions import ActionSpace
+from slm_lab.lib.batch import Batch
 from slm_lab.lib.keys.dials import Dials
 from slm_lab.lib.keys.schedule import Schedule
 from slm_lab.net import Categorical, Distribution, Normal
 
+_HOLDS_PER_EPISODE = 100
 NoiseSteps = Annotated[
     Schedule | None,
     Field(description="The most steps for which a draw of exploration noise is held. Null draws afresh at each step."),
@@ -35,7 +38,7 @@ def noise_width(space: ActionSpace) -> int:
 class HeldNoise(TrainingState):
     """Holds a row of `width` random numbers for each training environment, if the dials have `noise_steps`."""
 
-    def __init__(self, dials: Dials, setup: Setup, width: int) -> None:
+    def __init__(self, dials: Dials, setup: Setup, width: int, limit: float = math.inf) -> None:
         super().__init__()
         self.dials = dials
         self.generator: Generator | None = None  # the collector's: an evaluation's draws must leave training's alone
@@ -43,9 +46,19 @@ class HeldNoise(TrainingState):
         if self.enabled:
             self.held = nn.Buffer(torch.zeros(setup.num_envs, width, device=setup.device))
             self.steps_left = nn.Buffer(torch.zeros(setup.num_envs, 1, device=setup.device))
+            self.limit = nn.Buffer(torch.full((), limit, device=setup.device))
 
     def holds_for(self, generator: Generator | None) -> bool:
         return self.enabled and generator is not None and generator is self.generator
+
+    def limit_by_endings(self, batch: Batch[Tensor]) -> None:
+        """Keeps holds short beside the episodes that terminate.
+
+        A policy gradient on noise that lasts a whole episode finds the best constant action, and stays there.
+        """
+        if self.enabled:
+            frames_per_ending = batch.weight.sum() / (batch.terminated * batch.weight).sum()
+            self.limit.copy_(frames_per_ending / _HOLDS_PER_EPISODE)
 
     def sample(self, policy: Distribution, generator: Generator) -> Tensor:
         if not self.holds_for(generator):
@@ -58,7 +71,7 @@ class HeldNoise(TrainingState):
         if not self.holds_for(generator):
             return fresh
         chances = torch.rand(self.steps_left.shape, generator=generator, device=fresh.device)
-        steps = torch.minimum(1 / (1 - chances), self.dials.noise_steps)
+        steps = torch.minimum(1 / (1 - chances), torch.minimum(self.dials.noise_steps, self.limit))
         is_over = self.steps_left < 1
         noise = torch.where(is_over, fresh, self.held)
         self.steps_left.copy_(torch.where(is_over, steps, self.steps_left) - 1)

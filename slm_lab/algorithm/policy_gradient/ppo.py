@@ -80,7 +80,7 @@ class PPO(ActorCritic):
         self.step = setup.compiler(self._step)
         if keys.noise_steps_spec and not _can_hold_noise(setup.spaces.action, keys.action_pdtype):
             raise SpecError("agent.algorithm.noise_steps_spec", "needs a Categorical or a Normal policy. Set null.")
-        self.noise = HeldNoise(self.dials, setup, noise_width(setup.spaces.action))
+        self.noise = HeldNoise(self.dials, setup, noise_width(setup.spaces.action), limit=1.0)
 
     def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
         policy = self.policy(self.actor.hidden(features), mask)
@@ -88,6 +88,7 @@ class PPO(ActorCritic):
         return actions, policy.log_prob(actions)
 
     def train_on(self, batch: Batch[Tensor]) -> None:
+        self.noise.limit_by_endings(batch)
         estimates = self.prepare(batch)
         self.minibatches.keep(batch, estimates)
         for epoch in range(self.keys.training_epoch):
