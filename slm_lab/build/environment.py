@@ -68,8 +68,9 @@ def read_changes(block: dict[str, Any], key: str, source: EnvSource, spaces: Spa
 
 
 def space_differences(old: Spaces, new: Spaces) -> list[str]:
-    """Returns a line for each difference in what the agent sees or does."""
+    """Returns a line for each difference in what the agent sees or does. Float32 and float64 rows count as alike."""
     parts = {"obs", "action", "multi_agent"}
+    new = new.with_floats(old.floats)
     before, after = (spaces.model_dump(mode="json", include=parts) for spaces in (old, new))
     return list(differences(before, after).values())
 

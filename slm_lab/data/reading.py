@@ -13,7 +13,7 @@ from slm_lab.env.spaces import NO_BOUND, describe_actions
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.columns import InfoColumn
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.spaces import Leaf, Spaces, bag_of_words
+from slm_lab.lib.spaces import Floats, Leaf, ObsSpace, Spaces, bag_of_words
 
 _SLACK = 1e-3  # past a bound, for rounding
 _NO_MASKS = "the dataset lacks {}, so on its steps forbidden actions count as allowed."
@@ -80,7 +80,7 @@ def _checked(stored: dict[str, Any], spaces: Spaces, columns: Mapping[str, InfoC
     for name in ("terminations", "truncations"):
         if scalars[name][:-1].any():
             raise _Fault(f"{name} is true at step {scalars[name].argmax()}, and the episode goes on for {steps}")
-    parts = [_part(stored["observations"], leaf, spaces.obs.dtype, steps + 1) for leaf in spaces.obs.leaves]
+    parts = [_part(stored["observations"], leaf, spaces.obs, steps + 1) for leaf in spaces.obs.leaves]
     masks = _masks(stored, spaces.action, steps + 1)
     info = {name: _info_column(stored["infos"] or {}, name, column, steps) for name, column in columns.items()}
     lacks_masks = spaces.action.masked and masks is None
@@ -104,14 +104,14 @@ def _info_column(infos: dict[str, Any], name: str, wanted: InfoColumn, steps: in
     return _numbers(values, f"infos.{name}", steps, column.shape).astype(column.dtype)
 
 
-def _numbers(values: Any, name: str, rows: int, shape: tuple[int, ...]) -> np.ndarray:
+def _numbers(values: Any, name: str, rows: int, shape: tuple[int, ...], floats: Floats = "float32") -> np.ndarray:
     if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
         raise _Fault(f"{name} {'is missing' if values is None else 'is not an array of numbers'}")
     if values.shape[:1] != (rows,) or not Leaf(shape=shape).takes(values.shape[1:]):
         wanted = (rows, *shape)
         raise _Fault(f"{name} has the shape {values.shape}, where the environment and its rewards call for {wanted}")
     if values.dtype.kind == "f":
-        _refuse_first(~(abs(values) <= np.finfo(np.float32).max), f"{name} is NaN or infinite")
+        _refuse_first(~(abs(values) <= np.finfo(floats).max), f"{name} is NaN or infinite")
     return values.reshape(rows, *shape)
 
 
@@ -126,17 +126,17 @@ def _at(nest: Any, path: tuple[str | int, ...]) -> Any:
     return nest
 
 
-def _part(observations: Any, leaf: Leaf, frame_dtype: str, rows: int) -> np.ndarray:
+def _part(observations: Any, leaf: Leaf, space: ObsSpace, rows: int) -> np.ndarray:
     name = _field(leaf)
     values = _at(observations, leaf.path)
     if leaf.text and isinstance(values, list):
         values = np.array([bag_of_words(text) for text in values])
-    values = _numbers(values, name, rows, leaf.shape).reshape(rows, -1)
+    values = _numbers(values, name, rows, leaf.shape, space.floats).reshape(rows, -1)
     if leaf.categories:
         places = values[:-1] - np.array(leaf.start)
         _refuse_first((places < 0) | (places >= leaf.categories) | (places % 1 != 0), f"{name} is outside its space")
-    dtype = leaf.stored_as or frame_dtype
-    if dtype != "float32":
+    dtype = leaf.stored_as or space.dtype
+    if dtype != space.floats:
         _refuse_first(values != values.astype(dtype), f"{name} does not fit the environment's {dtype}")
     return values
 

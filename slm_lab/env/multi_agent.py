@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
-from slm_lab.env.contract import BrokenContract, unpack_reset
+from slm_lab.env.contract import BrokenContract, read_part, unpack_reset
 from slm_lab.env.keys import EnvKeys
 from slm_lab.env.masks import with_mask
+from slm_lab.env.precision import floats_for
 from slm_lab.env.snapshot.attributes import Opaque, Restorer, Saver
 from slm_lab.env.spaces import describe_actions, describe_observations
 from slm_lab.lib.actions import ActionSpace
@@ -75,7 +76,13 @@ def describe_agents(env: Any, keys: EnvKeys) -> Spaces:
     all_observations = sum((group.obs.leaves * len(group.agents) for group in groups), ())
     multi_agent = MultiAgentSpaces(groups=groups, state=state or all_observations, has_state=bool(state))
     obs, action = _common_spaces(groups)
-    return Spaces(obs=obs, action=action, multi_agent=multi_agent, traits=Traits(idles=True))
+    spaces = Spaces(obs=obs, action=action, multi_agent=multi_agent, traits=Traits(idles=True))
+
+    parts = [np.asarray(env.state())] if state else []
+    for members, group in zip(alike.values(), groups, strict=True):
+        examples = [observations[agent] for agent in members if agent in observations]
+        parts += [read_part(leaf, example, "reset") for example in examples for leaf in group.obs.leaves]
+    return spaces.with_floats(floats_for(parts))
 
 
 def _describe_group(env: Any, agents: list[Any], keys: EnvKeys, observations: ByAgent, infos: ByAgent) -> AgentGroup:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from slm_lab.env.precision import ROUNDED, ValueRange
 from slm_lab.env.spaces import describe_actions
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.notices import warn
@@ -37,6 +38,8 @@ class PartWatch:
         self._rows = np.zeros((min(max(_MOST_NUMBERS // leaf.size, 1), _MOST_ROWS), *leaf.shape))
         self._count = self._skipped = 0
         self._is_large = leaf.size > _LARGE
+        self._range = ValueRange()
+        self._part_dtype = self.dtype  # of the latest observation
 
     def see(self, part: np.ndarray) -> None:
         if self._is_large and part.dtype == self.dtype:
@@ -44,6 +47,7 @@ class PartWatch:
             if self._skipped % 64 != 1:
                 return
         self._rows[self._count] = part
+        self._part_dtype = part.dtype
         self._count += 1
         if self._count == len(self._rows):
             self.look()
@@ -51,8 +55,9 @@ class PartWatch:
     def look(self) -> None:
         rows = self._rows[: self._count]
         self._count = 0
-        rows = np.where(np.isfinite(rows), rows, np.clip(0, self._low, self._high))  # those end the run, elsewhere
         name = self.leaf.name if self.leaf.path else "the observation"
+        self._look_for_rounding(rows, name)
+        rows = np.where(np.isfinite(rows), rows, np.clip(0, self._low, self._high))  # those end the run, elsewhere
         outside = (rows < self._low) | (rows > self._high)
         misfits = rows[_misfits(rows, self.dtype)] if self._is_integer else rows[:0]
         if self.leaf.categories:
@@ -74,6 +79,15 @@ class PartWatch:
             text = f"{name} had the value {rows[row, *place]:g} at {place}, where its space allows {low:g} to {high:g}."
             hint = "It is read as given; mend the bounds, or the value if that is what is wrong."
             warn(OUT_OF_RANGE, f"{text} {hint}", self.leaf.name)
+
+    def _look_for_rounding(self, rows: np.ndarray, name: str) -> None:
+        if self._stored_dtype != np.float32 or np.can_cast(self._part_dtype, np.float32) or not len(rows):
+            return
+        self._range.add(rows)
+        if self._range.loses(share=0.1):
+            text = f"{name} is stored as float32, which loses much of its variation."
+            hint = "Leave meta.check_env on, so that a new run can choose float64, or shift and scale the values."
+            warn(ROUNDED, f"{text} {hint}", self.leaf.name)
 
 
 class SpacesWatch:

@@ -41,9 +41,11 @@ class Program:
 
     def __init__(self, trace: Trace, pack: Callable[[list[Tensor]], Any], use: Use = "call") -> None:
         self._pack = pack
-        unsupported = {ref.dtype for ref in trace.inputs + trace.outputs} - (C_TYPES.keys() - {torch.float64})
+        unsupported = {ref.dtype for ref in trace.inputs + trace.outputs} - C_TYPES.keys()
         if unsupported:
             raise TraceError(f"it takes or returns {unsupported.pop()} tensors")
+        if any(ref.dtype == torch.float64 for ref in trace.outputs):  # `each` reads a result as float32
+            raise TraceError("it returns torch.float64 tensors")
         arguments = [Ref.fresh(ref.shape, ref.dtype) for ref in trace.inputs]
         results = [Ref.fresh(ref.shape, ref.dtype) for ref in trace.outputs]
         code: list[Instruction] = [

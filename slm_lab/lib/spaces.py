@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from slm_lab.lib.actions import ActionSpace, KeyPath
 
 Layout = Literal["chw", "hwc", "hw"]
+Floats = Literal["float32", "float64"]
 SLOTS = 128  # in a bag of words
 
 
@@ -67,7 +68,7 @@ class Leaf(BaseModel, frozen=True):
 
 class ObsSpace(BaseModel, frozen=True):
     leaves: tuple[Leaf, ...]
-    dtype: Literal["uint8", "float32"] = "float32"
+    dtype: Literal["uint8", "float32", "float64"] = "float32"
     stack: int = 1
     hidden: tuple[int, ...] = ()  # positions in one frame that the agent does not see
 
@@ -88,6 +89,14 @@ class ObsSpace(BaseModel, frozen=True):
     @property
     def has_images(self) -> bool:
         return any(leaf.layout for leaf in self.leaves)
+
+    @property
+    def floats(self) -> Floats:
+        """The dtype in which a frame is standardised."""
+        return "float64" if self.dtype == "float64" else "float32"
+
+    def with_floats(self, floats: Floats) -> "ObsSpace":
+        return self if self.dtype == "uint8" else self.model_copy(update={"dtype": floats})
 
     def encode(self, obs: Any) -> np.ndarray:
         """Returns one observation from the environment as one frame."""
@@ -137,6 +146,7 @@ class MultiAgentSpaces(BaseModel, frozen=True):
     groups: tuple[AgentGroup, ...]
     state: tuple[Leaf, ...]  # what a central critic sees
     has_state: bool  # whether that is the environment's `state()`, and not all the observations
+    state_dtype: Floats = "float32"
 
     @cached_property
     def agents(self) -> tuple[str, ...]:
@@ -173,12 +183,27 @@ class Spaces(BaseModel, frozen=True):
         by_group = []
         for group in self.multi_agent.groups:
             multi_agent = MultiAgentSpaces(
-                groups=(group,), state=self.multi_agent.state, has_state=self.multi_agent.has_state
+                groups=(group,),
+                state=self.multi_agent.state,
+                has_state=self.multi_agent.has_state,
+                state_dtype=self.multi_agent.state_dtype,
             )
             by_group.append(
                 self.model_copy(update={"obs": group.obs, "action": group.action, "multi_agent": multi_agent})
             )
         return by_group
+
+    @property
+    def floats(self) -> Floats:
+        """The dtype of all rows that are not bytes: every agent's, and the global state's."""
+        return self.multi_agent.state_dtype if self.multi_agent else self.obs.floats
+
+    def with_floats(self, floats: Floats) -> "Spaces":
+        multi_agent = self.multi_agent
+        if multi_agent:
+            groups = [group.model_copy(update={"obs": group.obs.with_floats(floats)}) for group in multi_agent.groups]
+            multi_agent = multi_agent.model_copy(update={"groups": tuple(groups), "state_dtype": floats})
+        return self.model_copy(update={"obs": self.obs.with_floats(floats), "multi_agent": multi_agent})
 
     def with_traits(self, **traits: Any) -> "Spaces":
         return self.model_copy(update={"traits": self.traits.model_copy(update=traits)})

@@ -14,7 +14,7 @@ from slm_lab.lib.spaces import Leaf, ObsSpace
 from slm_lab.lib.transform import Transform
 
 Normalization = bool | Literal["auto", "pooled"]
-_NO_VARIANCE = 1e-70  # below this, a scale would overflow float32
+_NO_VARIANCE = {"float32": 1e-70, "float64": 1e-305}  # below this, a scale or a variance is out of the dtype's range
 
 
 def has_units(leaf: Leaf, space: ObsSpace) -> bool:
@@ -55,8 +55,9 @@ class Normalizer(nn.Module):
         self.count = nn.Buffer(torch.zeros((), dtype=torch.float64))
         self.running_mean = nn.Buffer(torch.zeros(width, dtype=torch.float64))
         self.running_var = nn.Buffer(torch.zeros(width, dtype=torch.float64))
-        self.mean = nn.Buffer(torch.zeros(width))
-        self.scale = nn.Buffer(torch.ones(width))
+        dtype = getattr(torch, space.floats)
+        self.mean = nn.Buffer(torch.zeros(width, dtype=dtype))
+        self.scale = nn.Buffer(torch.ones(width, dtype=dtype))
 
     def absorb(self, frames: np.ndarray) -> None:
         rows = torch.from_numpy(frames[..., self._columns].reshape(-1, len(self.mean))).to(self.running_mean)
@@ -70,11 +71,11 @@ class Normalizer(nn.Module):
         self.count.add_(len(rows))
 
     def publish(self) -> None:
-        mean = self.running_mean
-        variance = self.running_var
+        mean: Tensor = self.running_mean
+        variance: Tensor = self.running_var
         if self.mode == "auto":
             mean, variance = self._by_channel(mean, variance)
-        scale = torch.where(variance > _NO_VARIANCE, variance.rsqrt(), 0)
+        scale = torch.where(variance > _NO_VARIANCE[self.space.floats], variance.rsqrt(), 0)
         if self.mode == "auto":
             is_flag = (variance - mean * (1 - mean)).abs() < 1e-9 * variance  # as it is if all values are 0 or 1
             mean = mean.masked_fill(is_flag, 0)
@@ -84,7 +85,7 @@ class Normalizer(nn.Module):
 
     def forward(self, values: Tensor, leaf: int) -> Tensor:
         place = self.places[leaf]
-        return (values - self.mean[place]).float() * self.scale[place]
+        return ((values - self.mean[place]) * self.scale[place]).float()
 
     def _by_channel(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
         """Pools each channel of an image, so that a convolution sees a value alike wherever it is."""

@@ -12,26 +12,29 @@ class Standalone(nn.Module):
     """`action, state = policy(*observation_parts, state[, action_mask])`, for one environment, without batching.
 
     The state is zeros at the start of an episode. It holds a flag, the earlier frames and the policy's own state.
-    A Dict or Tuple action comes as its parts, one after another.
+    A Dict or Tuple action comes as its parts, one after another. Where frames are float64, so are the observation's
+    numbers, and so is a state that holds earlier frames.
     """
 
     def __init__(self, policy: Policy, spaces: Spaces) -> None:
         super().__init__()
         self.spaces = spaces
         self.act = policy.act
+        self.floats: torch.dtype = getattr(torch, spaces.obs.floats)
+        self.state_dtype = self.floats if spaces.obs.stack > 1 else torch.float32
         self.decode = ActionDecoder(spaces.action)
         self.state_sizes = [1, spaces.obs.size - spaces.obs.frame_size, policy.initial_state(1).shape[1]]
 
     def example(self) -> dict[str, Tensor]:
-        inputs = {leaf.name: torch.zeros(leaf.shape, dtype=_dtype(leaf)) for leaf in self.spaces.obs.leaves}
-        inputs["state"] = torch.zeros(sum(self.state_sizes))
+        inputs = {leaf.name: torch.zeros(leaf.shape, dtype=self._dtype(leaf)) for leaf in self.spaces.obs.leaves}
+        inputs["state"] = torch.zeros(sum(self.state_sizes), dtype=self.state_dtype)
         if self.spaces.action.masked:
             inputs["action_mask"] = torch.ones(self.spaces.action.mask_size, dtype=torch.bool)
         return inputs
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         count = len(self.spaces.obs.leaves)
-        frame = torch.cat([part.reshape(-1).float() for part in inputs[:count]])[None]
+        frame = torch.cat([part.reshape(-1).to(self.floats) for part in inputs[:count]])[None]
         state = inputs[count][None]
         mask = inputs[-1] if self.spaces.action.masked else torch.zeros(0, dtype=torch.bool)
         _, earlier_size, policy_size = self.state_sizes
@@ -41,9 +44,9 @@ class Standalone(nn.Module):
             obs = pushed(torch.cat([frame, state[:, 1 : 1 + earlier_size]], 1), frame)
             obs = restarted(obs, frame, first=state[:, 0] <= 0)
             kept.append(obs[:, frame.shape[1] :])
-        action, _, policy_state = self.act(obs, mask[None], state[:, 1 + earlier_size :], None)
+        action, _, policy_state = self.act(obs, mask[None], state[:, 1 + earlier_size :].float(), None)
         if policy_size:
-            kept.append(policy_state)
+            kept.append(policy_state.to(self.state_dtype))
         return *self._parts(self.decode(action)[0]), torch.cat(kept, 1)[0]
 
     def _parts(self, action: Tensor) -> list[Tensor]:
@@ -58,8 +61,7 @@ class Standalone(nn.Module):
             parts.append(values.to(getattr(torch, part.dtype)))
         return parts
 
-
-def _dtype(leaf: Leaf) -> torch.dtype:
-    if leaf.categories:
-        return torch.int64
-    return torch.uint8 if leaf.pixels and not leaf.fractional else torch.float32
+    def _dtype(self, leaf: Leaf) -> torch.dtype:
+        if leaf.categories:
+            return torch.int64
+        return torch.uint8 if leaf.pixels and not leaf.fractional else self.floats

@@ -38,7 +38,7 @@ def with_sets(saved: Spec, sets: Sequence[str]) -> Spec:
     changed = space_differences(saved.spaces, asked.spaces)
     if changed:
         raise InputError(f"these weights were trained for other spaces than {asked.env.name} has:{_listed(changed)}")
-    return asked
+    return replace(asked, spaces=asked.spaces.with_floats(saved.spaces.floats))
 
 
 def _from_here(setting: str, saved: Spec) -> str:

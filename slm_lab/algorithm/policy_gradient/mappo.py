@@ -36,11 +36,11 @@ class CentralCritic(CriticView):
         self.standardizes = keys.standardize_values
         agent_leaves = spaces.obs.leaves if spaces.agents > 1 else ()
         self.agent_size = sum(leaf.size for leaf in agent_leaves)
-        space = ObsSpace(leaves=(*spaces.multi_agent.state, *agent_leaves))
+        space = ObsSpace(leaves=(*spaces.multi_agent.state, *agent_leaves), dtype=spaces.floats)
         self.preprocess = Preprocess(space, setup.normalize_obs, setup.clip_obs, setup.net.keys.scales_pixels)
         self.returns = TargetScale()
         for name in (STATE, NEXT_STATE):
-            algorithm.add_info_column(name, (space.size - self.agent_size,), default=0.0)
+            algorithm.add_info_column(name, (space.size - self.agent_size,), spaces.floats, default=0.0)
         if self.preprocess.normalizer:
             algorithm.add_transform(ObservationStatistics(self.preprocess.normalizer, self._frames))
 
@@ -68,7 +68,7 @@ class CentralCritic(CriticView):
     def _beside_agent(self, state: Tensor, obs: Tensor) -> Tensor:
         if not self.agent_size:
             return state
-        return torch.cat([state, obs[..., -self.agent_size :].float()], -1)
+        return torch.cat([state, obs[..., -self.agent_size :].to(state.dtype)], -1)
 
     def _frames(self, rollout: Batch[np.ndarray]) -> np.ndarray:
         return self.inputs(rollout.map(torch.from_numpy)).obs.numpy()

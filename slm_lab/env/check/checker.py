@@ -15,6 +15,7 @@ from slm_lab.env.check.playing import Moment, difference, global_draws, play, pl
 from slm_lab.env.contract import BrokenContract, layers_of
 from slm_lab.env.make import EnvSource
 from slm_lab.env.metrics import never_seen
+from slm_lab.env.precision import ValueRange
 from slm_lab.env.recorder import Findings
 from slm_lab.env.seeding import seed_globals
 from slm_lab.env.snapshot.envs import Journal, has_hooks, numbers_of
@@ -22,7 +23,7 @@ from slm_lab.env.vec_env import VecEnv
 from slm_lab.env.watch import OUT_OF_RANGE, WRONG_DTYPE
 from slm_lab.lib.errors import LabError, RunError, SpecError
 from slm_lab.lib.notices import Notice, collect_warnings, printable, warn, warnings_to
-from slm_lab.lib.spaces import Spaces
+from slm_lab.lib.spaces import Floats, Spaces
 from slm_lab.process.failures import describe
 
 REMEMBERS = "earlier episodes"  # a kind of warning
@@ -65,6 +66,27 @@ class _SnapshotFaults(NamedTuple):
     lost_numbers: bool = False  # whether some attribute that is a plain number did not come back
 
 
+class _SeenValues:
+    """The range of each agent's observations, and of the global state, in a play with float64 rows."""
+
+    def __init__(self, spaces: Spaces) -> None:
+        self.was_wide = spaces.floats == "float64"
+        self.agents = [ValueRange() for _ in range(spaces.agents)]
+        self.state = ValueRange() if spaces.multi_agent and spaces.multi_agent.has_state else None
+
+    def add(self, envs: VecEnv) -> None:
+        for values, frame in zip(self.agents, envs.frames(), strict=False):
+            if frame.dtype.kind == "f" and frame.any():  # an agent that is away has zeros
+                values.add(frame[None])
+        if self.state and envs.instances:
+            with suppress(Exception), envs.switches:  # only a central critic depends on it
+                self.state.add(np.ravel(envs.instances[0].state())[None])
+
+    def floats(self) -> Floats:
+        ranges = [*self.agents, self.state] if self.state else self.agents
+        return "float64" if any(values.needs_float64(self.was_wide) for values in ranges) else "float32"
+
+
 @dataclass
 class EnvChecker:
     """Sends its parent the spaces after each finding, since the next check may end the process."""
@@ -103,16 +125,19 @@ class EnvChecker:
     def _check_contract(self) -> None:
         """Plays as each later check will, and describes the spaces as they turn out to be."""
         began = time.perf_counter()
+        seen = _SeenValues(self.spaces)
+        if not self.source.stock:
+            self.spaces = self.spaces.with_floats("float64")
         with collect_warnings() as warnings, self._open() as envs:
             start(envs, _SEED)
-            moments = self._watched_steps(envs, _SEED)
+            moments = self._watched_steps(envs, _SEED, seen)
             self.steps = _take_in_time(moments, self.budget.steps, self.budget.seconds)
             if not (self.has_ended or self.source.from_library):  # much shows only when an episode ends
                 until_the_end = takewhile(lambda _: not self.has_ended, moments)
                 self.steps += _take_in_time(until_the_end, LONG.steps, LONG.seconds) + 2
             with suppress(Exception):  # it may refuse a reset in mid-episode
                 start(envs, _SEED + 1)
-            _take_in_time(self._watched_steps(envs, _SEED + 1), self.steps, LONG.seconds)
+            _take_in_time(self._watched_steps(envs, _SEED + 1, seen), self.steps, LONG.seconds)
             findings = envs.look()
             layers = _layers(envs)
             self.may_have_hooks = not layers or any(has_hooks(x) and not isinstance(x, Journal) for x in layers)
@@ -124,7 +149,7 @@ class EnvChecker:
         if findings.unseen and self.has_ended:  # a metric may be given at an episode's end alone
             name = min(findings.unseen)
             raise MissingMetric(f"meta.metrics.{name}", never_seen(name, self.source.metrics[name], findings.keys))
-        self.spaces = _as_found(self.spaces, findings)
+        self.spaces = _as_found(self.spaces, findings).with_floats(seen.floats())
         for warning in warnings:  # the plays to come say what becomes of values that misfit their dtype
             if warning.kind != WRONG_DTYPE and not (findings.late_mask and warning.kind == masks.UNUSED):
                 self._keep(warning)
@@ -135,12 +160,14 @@ class EnvChecker:
             )
             self._keep(Notice(text, "late mask"))
 
-    def _watched_steps(self, envs: VecEnv, seed: int) -> Iterator[Moment]:
+    def _watched_steps(self, envs: VecEnv, seed: int, seen: _SeenValues) -> Iterator[Moment]:
+        seen.add(envs)
         for step, moment in enumerate(random_steps(envs, seed), 1):
             observations = np.stack([envs.buffers.next_frame, envs.frames()])
             for name, values in (("observation", observations), ("reward", envs.buffers.reward)):
                 if not np.isfinite(values).all():
                     raise RunError(f"the {name} is {'NaN' if np.isnan(values).any() else 'infinite'} at step {step}")
+            seen.add(envs)
             self.has_ended |= any(moment.ending)
             yield moment
 

@@ -7,11 +7,12 @@ import numpy as np
 
 from slm_lab.env.adapters.local import batched_adapter
 from slm_lab.env.batched.vector import Vector
-from slm_lab.env.contract import BrokenContract, close_env, naming, unpack_reset
+from slm_lab.env.contract import BrokenContract, close_env, naming, read_part, unpack_reset
 from slm_lab.env.info import NO_INFO
 from slm_lab.env.make import Batched, EnvSource
 from slm_lab.env.masks import mask_name, raw_mask, with_mask
 from slm_lab.env.multi_agent import describe_agents, is_multi_agent
+from slm_lab.env.precision import floats_for
 from slm_lab.env.recorder import StepBuffers, StepOptions, StepRecorder
 from slm_lab.env.spaces import describe_actions, describe_observations
 from slm_lab.lib.errors import RunError, SpecError
@@ -50,7 +51,10 @@ def _probe_here(source: EnvSource) -> Spaces:
             batched = source.make_batched(_BATCH)
             env = source.make_single(batched)
             try:
-                spaces = _try_batch(source, batched, _describe(source, env))
+                spaces = _describe(source, env)
+                if source.stock:  # the libraries' observations are known to fit
+                    spaces = spaces.with_floats("float32")
+                spaces = _try_batch(source, batched, spaces)
             finally:
                 close_env(env)
     except SpecError:
@@ -83,7 +87,8 @@ def _describe(source: EnvSource, env: Any) -> Spaces:
         raise SpecError("env.name", f"{mask_name(action)} allows no action at the start of an episode")
     if keys.life_loss_info and "lives" not in info:
         raise SpecError("env.life_loss_info", f'{keys.name} does not report info["lives"]')
-    return Spaces(obs=obs_space, action=action)
+    floats = floats_for(read_part(leaf, obs, "reset") for leaf in obs_space.leaves)
+    return Spaces(obs=obs_space, action=action).with_floats(floats)
 
 
 def _try_batch(source: EnvSource, batched: Batched | None, spaces: Spaces) -> Spaces:
