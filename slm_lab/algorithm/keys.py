@@ -9,7 +9,7 @@ from pydantic import Field
 from slm_lab.algorithm.drivers import DriverChoice, InTurn
 from slm_lab.algorithm.parts.reward_scale import LARGEST_RETURN
 from slm_lab.algorithm.setup import Setup
-from slm_lab.lib.keys import Fraction, Keys
+from slm_lab.lib.keys import Fraction, Keys, as_flag
 from slm_lab.lib.spaces import Spaces
 from slm_lab.memory import Memory
 from slm_lab.net import Family
@@ -30,12 +30,22 @@ class DefaultsContext(NamedTuple):
     net_type: str
     memory: str | None  # if the spec names a built-in one
     memories: tuple[str, ...]  # that the algorithm takes
-    scales_rewards: bool  # whether rewards are normalised, so that keys in their units can be fixed numbers
+    scales_rewards: bool  # whether returns are kept within `LARGEST_RETURN`, whatever their units
     batch_size: int = 1  # the memory's, once its own defaults are in
 
     @property
     def has_images(self) -> bool:
         return self.spaces.obs.has_images
+
+    @property
+    def has_large_images(self) -> bool:
+        return any(min(leaf.image_shape[1:]) >= 36 for leaf in self.spaces.obs.leaves if leaf.layout)
+
+    def sets_net(self, *keys: str) -> bool:
+        """Returns whether the spec turns on any of these keys, for the actor or the critic."""
+        blocks = (self.net, self.critic_net)
+        names = [prefix + key for prefix in ("", "actor_", "critic_") for key in keys]
+        return any(block.get(name) and as_flag(block[name]) is not False for block in blocks for name in names)
 
     @property
     def recurrent(self) -> bool:
@@ -115,6 +125,11 @@ class LearnerKeys(AlgorithmKeys, frozen=True):
     action_pdtype: Family = Field(
         "default", description="The distribution of actions: Categorical or Normal by default."
     )
+
+    @classmethod
+    def defaults(cls, context: DefaultsContext) -> Defaults:
+        # The rate stops above zero, so that a run which is made longer still learns.
+        return {"net": {"lr_scheduler_spec": {"name": "LinearToMin", "min_factor": 0.05}}}
 
     def search_space(self) -> dict[str, list[Any]]:
         return {

@@ -49,6 +49,8 @@ _FAMILIES: list[tuple[set[str], State]] = [
     (_REPLAY, {"noise_steps_spec": None}),
     ({"clip_eps_spec", "clip_vloss", "advantage_scope"}, {"noise_steps_spec": None}),
     (_REPLAY | {"policy_delay", "action_policy"}, _TWIN_CRITICS),
+    (_REPLAY | {"operator", "eta"}, {"max_gap": None}),
+    (_REPLAY | {"expectile", "beta"}, {"standardize_advantages": False}),
     (_SIMBA, {"alpha_init": 0.01}),
     (_SOFT, {"alpha_init": 1.0, "actor_value": "min"}),
 ]

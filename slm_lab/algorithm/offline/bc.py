@@ -1,5 +1,7 @@
 """Behaviour cloning (Pomerleau 1988)."""
 
+from typing import Any
+
 from pydantic import Field
 from torch import Generator, Tensor
 
@@ -20,6 +22,9 @@ class BCKeys(OfflineKeys, frozen=True):
         # With a deviation that ignores the state, the mean is fitted by least squares.
         net = {"log_std_init": 0.0} if context.spaces.action.has_numbers else {}
         return merged(super().defaults(context), net=net)
+
+    def search_space(self) -> dict[str, list[Any]]:
+        return {key: values for key, values in super().search_space().items() if "gamma" not in key}
 
 
 class BC(Algorithm):

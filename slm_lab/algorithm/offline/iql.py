@@ -1,17 +1,18 @@
 """Implicit Q-learning (Kostrikov et al. 2022)."""
 
 import math
+from typing import Any
 
 import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import Algorithm, Setup
-from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, LearnerKeys, merged
 from slm_lab.algorithm.offline.keys import OfflineKeys, One
 from slm_lab.algorithm.parts.critics import Critics, TwinCriticKeys, add_dropout
 from slm_lab.algorithm.parts.replay import REPLAYS, n_step_discount
-from slm_lab.algorithm.parts.targets import TargetNets, polyak_defaults
+from slm_lab.algorithm.parts.targets import TargetNets
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.math_util import td_target
 from slm_lab.memory import Memory
@@ -23,13 +24,21 @@ class IQLKeys(OfflineKeys, TwinCriticKeys, frozen=True):
     policy_delay: One = 1
     expectile: float = Field(0.7, gt=0, lt=1, description="Of the logged actions' values, that a state's value is.")
     beta: NonNegativeFloat = Field(3.0, description="How strongly better actions are favoured. With 0 it is cloning.")
+    standardize_advantages: bool = Field(
+        True, description="Measure advantages by their size in the batch. Default false if rewards are not scaled."
+    )
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:
-        net = polyak_defaults(context, polyak_coef=0.02)
+        net = {}
         if context.spaces.action.has_numbers:
-            net |= {"log_std_init": 0.0, "out_layer_activation": "Tanh"}
-        return merged(super().defaults(context), net=net)
+            net = {"log_std_init": 0.0, "out_layer_activation": "Tanh"}
+        keys = {"standardize_advantages": context.scales_rewards}
+        return merged(super().defaults(context), algorithm=keys, net=net)
+
+    def search_space(self) -> dict[str, list[Any]]:
+        own = {"agent.algorithm.expectile__uniform": [0.6, 0.95], "agent.algorithm.beta__loguniform": [0.3, 10]}
+        return LearnerKeys.search_space(self) | own
 
 
 def expectile_loss(excess: Tensor, expectile: Tensor) -> Tensor:
@@ -80,7 +89,10 @@ class IQL(Algorithm):
         descend(value_loss, self.optimizer_of("value"))
         with torch.no_grad():
             features = self.value.read_replay(batch)
-            weights = advantage_weights(q - self.value(features.now), self.dials.beta)
+            advantages = q - self.value(features.now)
+            if self.keys.standardize_advantages:
+                advantages = advantages * weighted_mean(advantages.square(), batch.weight).clamp_min(1e-30).rsqrt()
+            weights = advantage_weights(advantages, self.dials.beta)
             next_values = self.value(features.next)
         with training(self.actor):
             log_prob = self.actor.policy(self.actor.read_replay(batch).now, batch.mask).log_prob(batch.action)

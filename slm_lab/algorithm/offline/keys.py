@@ -20,7 +20,7 @@ class OfflineKeys(ReplayLearnerKeys, frozen=True):
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:
-        at_once = {"training_iter": 1, "training_start_step": 0}
+        at_once = {"training_iter": 1, "training_start_step": 0, "noise_steps_spec": None}
         return merged(super().defaults(context), algorithm=at_once, **sized_defaults(context))
 
     def declared_driver(self) -> Offline:

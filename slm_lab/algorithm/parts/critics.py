@@ -1,7 +1,7 @@
 """Critics that learn from replay, and the keys of an actor that climbs them."""
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Literal, cast
+from typing import Annotated, Any, Literal, cast
 
 import torch
 from pydantic import Field, PositiveInt
@@ -9,9 +9,10 @@ from torch import Tensor, nn
 
 from slm_lab.algorithm.base import Algorithm, MakeHead, Setup
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged, without_effect
+from slm_lab.algorithm.parts.held_noise import fading_hold
 from slm_lab.algorithm.parts.meter import value_step
 from slm_lab.algorithm.parts.replay import ReplayLearnerKeys, sized_defaults
-from slm_lab.algorithm.parts.targets import TargetNets
+from slm_lab.algorithm.parts.targets import TargetNets, polyak_defaults
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Count, changed
@@ -40,8 +41,17 @@ class TwinCriticKeys(ReplayLearnerKeys, frozen=True):
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:
-        start = {"training_iter": context.num_envs, "training_start_step": max(1000, context.batch_size)}
-        return merged(sized_defaults(context), algorithm=start)
+        keys = {
+            "training_iter": context.num_envs,
+            "training_start_step": max(min(context.max_frame // 10, 2000), context.batch_size),
+            "noise_steps_spec": fading_hold(context.max_frame // 5),
+        }
+        critic = {} if context.sets_net("batch_norm", "batch_renorm") else {"layer_norm": True}
+        defaults = merged(super().defaults(context), **sized_defaults(context))
+        return merged(defaults, algorithm=keys, net=polyak_defaults(context, 0.02), critic_net=critic)
+
+    def search_space(self) -> dict[str, list[Any]]:
+        return super().search_space() | {"agent.algorithm.num_step_returns__choice": [1, 3, 5]}
 
     def notices(self, setup: Setup) -> list[str]:
         notices = super().notices(setup)

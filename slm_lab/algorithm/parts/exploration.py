@@ -1,10 +1,11 @@
 """The keys that say how to explore while acting by action values."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from slm_lab.algorithm.keys import Defaults, DefaultsContext, LearnerKeys
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, LearnerKeys, merged
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import is_on
 from slm_lab.lib.keys.schedule import Schedule
@@ -44,7 +45,13 @@ class ExplorationKeys(LearnerKeys, frozen=True):
             keys["explore_var_spec"] = decay
         elif noisy:
             keys["action_pdtype"] = "Argmax"
-        return {"algorithm": keys}
+        return merged(super().defaults(context), algorithm=keys)
+
+    @classmethod
+    def in_reward_units(cls, block: Mapping[str, Any]) -> bool:
+        """A softmax of values has a temperature, which is 1 unless the policy is `boltzmann`."""
+        is_softmax = str(block.get("action_policy")).lower() in ("default", "boltzmann", "epsilon_softmax")
+        return is_softmax and str(block.get("action_pdtype")).lower() != "argmax"
 
 
 def tanh_net(context: DefaultsContext) -> dict[str, Any]:

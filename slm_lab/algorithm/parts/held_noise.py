@@ -25,9 +25,9 @@ NoiseSteps = Annotated[
 ]
 
 
-def fading_hold(steps: int, frames: int) -> dict[str, Any]:
-    """Returns the schedule of a hold that falls from so many steps to one, over so many frames."""
-    return {"name": "linear_decay", "start_val": steps, "end_val": 1, "end_step": frames}
+def fading_hold(frames: int) -> dict[str, Any]:
+    """Returns the default schedule, whose longest hold falls to one step over so many frames."""
+    return {"name": "linear_decay", "start_val": 64, "end_val": 1, "end_step": frames}
 
 
 def noise_width(space: ActionSpace) -> int:

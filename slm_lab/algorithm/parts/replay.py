@@ -1,5 +1,7 @@
 """The keys of the algorithms that learn from replay, and their discounts."""
 
+from typing import Literal
+
 from pydantic import Field
 from torch import Tensor
 
@@ -31,14 +33,19 @@ class ReplayLearnerKeys(LearnerKeys, frozen=True):
         return self.num_step_returns
 
 
+def size_for(context: DefaultsContext) -> Literal["small", "medium", "large"]:
+    """Returns how large the nets should be. Wide ones repay their cost only on many inputs and a long run."""
+    if context.spaces.obs.size <= 10:
+        return "small"
+    return "large" if context.max_frame > 200_000 else "medium"
+
+
 def sized_defaults(context: DefaultsContext) -> Defaults:
     """Returns the default batches and nets of an actor that learns from replay."""
-    small = context.spaces.obs.size <= 10
-    batch_size = 128 if small else 256
-    return {
-        "memory": {"batch_size": 16 if context.recurrent else batch_size},
-        "net": {"hid_layers": [64, 64] if small else [256, 256]},
-    }
+    width = {"small": 64, "medium": 128, "large": 256}[size_for(context)]
+    batch_size = 16 if context.recurrent else max(width, 128)
+    net = {"hid_layers": [width, width], "optim_spec": {"lr": 3e-4 if width > 128 or context.has_images else 1e-3}}
+    return {"memory": {"batch_size": batch_size}, "net": net}
 
 
 def n_step_discount(gamma: Tensor, batch: Batch[Tensor], n: int) -> Tensor:

@@ -15,9 +15,13 @@ from slm_lab.net import TARGET_KEYS, Net, Optimizer
 from slm_lab.net.optimizer import fixed_tensors, point_into
 
 
-def polyak_defaults(context: DefaultsContext, **more: float) -> dict[str, Any]:
-    """Returns the net keys for Polyak targets, unless the spec asks for `replace`."""
-    return {} if str(context.net.get("update_type")).lower() == "replace" else {"update_type": "polyak", **more}
+def polyak_defaults(context: DefaultsContext, polyak_coef: float) -> dict[str, Any]:
+    """Returns the net keys for Polyak targets, unless the spec asks for `replace` or gives its period."""
+    written = {key.removeprefix("critic_"): value for key, value in {**context.net, **context.critic_net}.items()}
+    implied = "replace" if "update_frequency" in written and "polyak_coef" not in written else "polyak"
+    if str(written.get("update_type", implied)).lower() == "replace":
+        return {}
+    return {"update_type": "polyak", "polyak_coef": polyak_coef}
 
 
 class Target(nn.Module):

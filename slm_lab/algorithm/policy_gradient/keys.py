@@ -48,7 +48,14 @@ class PolicyKeys(LearnerKeys, frozen=True):
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:
-        return {"net": {"hid_layers_activation": "ReLU" if context.has_images else "Tanh"}}
+        net: dict[str, Any] = {"init_fn": "orthogonal_", "head_gain": 0.01, "clip_grad_val": 0.5}
+        net["hid_layers_activation"] = "ReLU" if context.has_images else "Tanh"
+        if context.spaces.action.has_numbers and str(context.algorithm.get("action_pdtype")).lower() != "beta":
+            net["log_std_init"] = -0.6
+        return merged(super().defaults(context), net=net)
+
+    def search_space(self) -> dict[str, list[Any]]:
+        return super().search_space() | {"agent.algorithm.entropy_coef_spec__loguniform": [1e-4, 0.05]}
 
 
 class CriticKeys(EstimatorKeys, PolicyKeys, frozen=True):
@@ -72,6 +79,10 @@ class CriticKeys(EstimatorKeys, PolicyKeys, frozen=True):
         if self.num_step_returns is not None and self.advantage != "n_step":
             unread["num_step_returns"] = f"the advantage is {self.advantage}"
         return without_effect(unread)
+
+    def search_space(self) -> dict[str, list[Any]]:
+        has_lambda = self.advantage in ("gae", "vtrace")
+        return super().search_space() | ({"agent.algorithm.lam__choice": [0.8, 0.9, 0.95, 0.98]} if has_lambda else {})
 
     def declared_driver(self) -> DriverChoice:
         return InTurn(lag=self.policy_lag)
@@ -117,18 +128,25 @@ class EpochKeys(CriticKeys, frozen=True):
     """The keys of an actor-critic that makes several passes of minibatches over each rollout."""
 
     time_horizon: Steps = Field(
-        512, description="Vector steps in a rollout. Default: 512 frames, or 32 steps if more; twice that for TRPO."
+        1024,
+        description="Vector steps in a rollout. Default: about a hundredth of the run, from 256 to 2,048 frames, "
+        "or 32 steps if more.",
     )
-    training_epoch: Repeats = Field(10, description="Passes over each rollout.")
+    training_epoch: Repeats = Field(10, description="Passes over each rollout. Default 4 for images.")
     minibatch_size: Count = Field(
-        64, description="Frames in a gradient step, at most: a rollout is split evenly. 128 for images or recurrence."
+        64,
+        description="Frames in a gradient step, at most: a rollout is split evenly. Default: a sixteenth of the "
+        "default rollout, and at least 64, or 128 for images or recurrence.",
     )
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:
-        keys = {"time_horizon": rollout_steps(512, context.num_envs)}
-        if context.recurrent or context.has_images:
-            keys["minibatch_size"] = 128
+        frames = next((size for size in (2048, 1024, 512) if context.max_frame >= 96 * size), 256)
+        steps = rollout_steps(frames, context.num_envs)
+        least = 128 if context.recurrent or context.has_images else 64
+        keys = {"time_horizon": steps, "minibatch_size": max(steps * context.num_envs // 16, least)}
+        if context.has_images:
+            keys["training_epoch"] = 4
         return merged(super().defaults(context), algorithm=keys)
 
     def round_frequency(self, whole_episodes: bool) -> int:

@@ -1,7 +1,7 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
 from collections.abc import Callable
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import torch
 from pydantic import Field, PositiveFloat, model_validator
@@ -10,7 +10,7 @@ from torch import Generator, Tensor
 from slm_lab.algorithm.base import Round, Setup
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged, without_effect
 from slm_lab.algorithm.parts.advantages import Estimates
-from slm_lab.algorithm.parts.held_noise import HeldNoise, NoiseSteps, noise_width
+from slm_lab.algorithm.parts.held_noise import HeldNoise, NoiseSteps, fading_hold, noise_width
 from slm_lab.algorithm.parts.minibatches import Minibatches
 from slm_lab.algorithm.policy_gradient.actor_critic import ActorCritic
 from slm_lab.algorithm.policy_gradient.keys import EpochKeys
@@ -38,9 +38,18 @@ class PPOKeys(EpochKeys, frozen=True):
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:
-        # A tanh critic cannot soon reach the returns of continuous control, which run into the hundreds.
-        net = {"hid_layers_activation": "ReLU"} if context.spaces.action.has_numbers else {}
-        return merged(super().defaults(context), algorithm={"clip_eps_spec": {"start_val": 0.2}}, net=net)
+        defaults = super().defaults(context)
+        keys: dict[str, Any] = {"clip_eps_spec": {"start_val": 0.2}}
+        if not context.spaces.action.has_numbers:
+            keys["entropy_coef_spec"] = {"start_val": 0.01 if context.has_images else 0.005}
+            if context.max_frame >= 400_000 and not context.has_images:  # a long run can afford to look further ahead
+                keys["gamma"] = 0.995
+        family = str(context.algorithm.get("action_pdtype", "default"))
+        corrects = context.algorithm.get("policy_lag") or defaults["algorithm"]["advantage"] == "vtrace"
+        if not corrects and _can_hold_noise(context.spaces.action, family) and not context.spaces.multi_agent:
+            keys["noise_steps_spec"] = fading_hold(context.max_frame // 10)
+        rate = 2.5e-4 if context.has_large_images else 6e-4
+        return merged(defaults, algorithm=keys, net={"optim_spec": {"lr": rate}})
 
     def notices(self, setup: Setup) -> list[str]:
         notices = super().notices(setup)

@@ -1,7 +1,7 @@
 """Trust region policy optimisation (Schulman et al. 2015)."""
 
 from collections.abc import Callable
-from typing import cast
+from typing import Any, cast
 
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
@@ -27,9 +27,10 @@ class TRPOKeys(EpochKeys, frozen=True):
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:
-        defaults = super().defaults(context)
-        longer = {"time_horizon": 2 * defaults["algorithm"]["time_horizon"]}
-        return merged(defaults, algorithm=longer, net={"shared": False})
+        return merged(super().defaults(context), net={"shared": False})
+
+    def search_space(self) -> dict[str, list[Any]]:
+        return super().search_space() | {"agent.algorithm.max_kl__loguniform": [0.003, 0.05]}
 
     def notices(self, setup: Setup) -> list[str]:
         actor = setup.net.keys

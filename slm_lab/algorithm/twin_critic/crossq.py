@@ -8,19 +8,19 @@ from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.critics import Critics
 from slm_lab.algorithm.twin_critic.sac import SACKeys, SoftActorCritic
 from slm_lab.lib.batch import Batch
-from slm_lab.lib.keys import is_on
+from slm_lab.lib.keys import Fraction
 from slm_lab.net import training
 
 
 class CrossQKeys(SACKeys, frozen=True):
+    gamma: Fraction = Field(0.98, description="The discount. Higher ones learn slowly without target nets.")
     num_critics: int = Field(2, ge=2, le=2, description="Must be two: an ensemble has no batch normalisation.")
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:
-        norms = [prefix + norm for prefix in ("", "critic_") for norm in ("batch_norm", "layer_norm")]
-        net = {**context.net, **context.critic_net}
-        has_norm = context.net_type == "MLPNet" and any(is_on(net, norm) for norm in norms)
-        return merged(super().defaults(context), critic_net={} if has_norm else {"batch_renorm": True})
+        has_norm = context.net_type == "MLPNet" and context.sets_net("batch_norm", "layer_norm")
+        critic = {"layer_norm": False, "batch_renorm": not has_norm}
+        return merged(super().defaults(context), algorithm={"noise_steps_spec": None}, critic_net=critic)
 
 
 class CrossQ(SoftActorCritic):

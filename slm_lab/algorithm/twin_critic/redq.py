@@ -1,6 +1,5 @@
 """REDQ (Chen et al. 2021) and DroQ (Hiraoka et al. 2022): SAC with many critic steps a frame, as presets of it."""
 
-from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.critics import CriticDropout, CriticUpdates, NumCritics
 from slm_lab.algorithm.twin_critic.sac import ActorValue, ModernKeys
 
@@ -18,7 +17,3 @@ class DroQKeys(REDQKeys, frozen=True):
 
     num_critics: NumCritics = 2
     critic_dropout: CriticDropout = 0.01
-
-    @classmethod
-    def defaults(cls, context: DefaultsContext) -> Defaults:
-        return merged(super().defaults(context), critic_net={"layer_norm": True})

@@ -10,7 +10,6 @@ from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged, without_effect
 from slm_lab.algorithm.parts.critics import Critics, TwinCriticKeys, Values, least_of, mean_of
-from slm_lab.algorithm.parts.targets import polyak_defaults
 from slm_lab.algorithm.setup import Setup
 from slm_lab.algorithm.twin_critic.base import OffPolicyActorCritic
 from slm_lab.lib.batch import Batch, weighted_mean
@@ -66,7 +65,7 @@ class SACKeys(TwinCriticKeys, frozen=True):
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:
         keys = {} if context.scales_rewards else {"alpha_init": 1.0}
-        return merged(super().defaults(context), algorithm=keys, net=polyak_defaults(context))
+        return merged(super().defaults(context), algorithm=keys)
 
     @classmethod
     def in_reward_units(cls, block: Mapping[str, Any]) -> bool:

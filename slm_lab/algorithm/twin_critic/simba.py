@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.critics import Critics, Values, add_dropout
 from slm_lab.algorithm.parts.distributional import categorical_loss, refuse_loss_spec, shifted
+from slm_lab.algorithm.parts.replay import size_for
 from slm_lab.algorithm.setup import Setup
 from slm_lab.algorithm.twin_critic.sac import DistributionalKeys, Draw, SoftActorCritic
 from slm_lab.lib.batch import Batch
@@ -21,9 +22,11 @@ from slm_lab.net.spherical import SphericalHead, SphericalPolicy, project, spher
 
 _UNREAD = ("hid_layers_activation", "out_layer_activation", "init_fn", "head_gain", "layer_norm", "batch_renorm")
 
+_WIDTHS = {"small": ([32], [48]), "medium": ([48], [64]), "large": ([128], [128, 128])}  # the actor's and a critic's
+
 
 class SimbaV2Keys(DistributionalKeys, frozen=True):
-    num_atoms: Width = Field(101, ge=2, description="Evenly spaced returns that a critic's distribution is over.")
+    num_atoms: Width = Field(51, ge=2, description="Evenly spaced returns that a critic's distribution is over.")
     v_max: PositiveFloat = Field(
         5.0, description="The highest of them, and minus the lowest. Rewards are scaled to fit."
     )
@@ -31,10 +34,10 @@ class SimbaV2Keys(DistributionalKeys, frozen=True):
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:
-        width = 32 if context.spaces.obs.size <= 10 else 128
-        actor = {"hid_layers": [width], "optim_spec": {"lr": 3e-4}}
-        critic = {"hid_layers": [2 * width] if width < 128 else [width, width]}
-        return merged(super().defaults(context), net=actor, critic_net=critic)
+        actor, critic = _WIDTHS[size_for(context)]
+        keys = {} if size_for(context) == "small" or context.memory == "HindsightReplay" else {"num_step_returns": 3}
+        critic_net = {"hid_layers": critic, "layer_norm": False}
+        return merged(super().defaults(context), algorithm=keys, net={"hid_layers": actor}, critic_net=critic_net)
 
     @classmethod
     def in_reward_units(cls, block: Mapping[str, Any]) -> bool:

@@ -8,7 +8,6 @@ from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.critics import Critics, TwinCriticKeys
-from slm_lab.algorithm.parts.targets import polyak_defaults
 from slm_lab.algorithm.setup import Setup
 from slm_lab.algorithm.twin_critic.base import OffPolicyActorCritic
 from slm_lab.lib.batch import Batch
@@ -19,16 +18,12 @@ from slm_lab.net import Net, Output, descend, normal_like, training
 class TD3Keys(TwinCriticKeys, frozen=True):
     action_pdtype: Literal["default"] = Field("default", description="The actor is deterministic.")
     explore_var_spec: Schedule = Field(Schedule(start_val=0.1), description="The deviation of exploration noise.")
-    target_noise: NonNegativeFloat = Field(0.2, description="The deviation of the noise on a target's action.")
-    target_noise_clip: NonNegativeFloat = Field(0.5, description="The bound on that noise. Actions span [-1, 1].")
+    target_noise: NonNegativeFloat = Field(0.1, description="The deviation of the noise on a target's action.")
+    target_noise_clip: NonNegativeFloat = Field(0.25, description="The bound on that noise. Actions span [-1, 1].")
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:
-        return merged(
-            super().defaults(context),
-            algorithm={"policy_delay": 2, "explore_var_spec": {"start_val": 0.1}},
-            net=polyak_defaults(context, polyak_coef=0.02),
-        )
+        return merged(super().defaults(context), algorithm={"policy_delay": 2, "explore_var_spec": {"start_val": 0.1}})
 
 
 def smoothed(actions: Tensor, noise: Tensor, bound: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The categorical distribution of returns, C51 (Bellemare et al. 2017), and Rainbow as a preset of it."""
 
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 import torch
 from pydantic import Field, model_validator
@@ -8,9 +9,9 @@ from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.distributional import categorical_loss, of_action, refuse_loss_spec, shifted
-from slm_lab.algorithm.parts.exploration import tanh_net
+from slm_lab.algorithm.parts.reward_scale import LARGEST_RETURN
 from slm_lab.algorithm.setup import Setup
-from slm_lab.algorithm.value.dqn import DQN, Double, DQNKeys, Fit, Lookahead, long_rounds
+from slm_lab.algorithm.value.dqn import DQN, Double, DQNKeys, Fit, Lookahead
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Width
@@ -19,8 +20,12 @@ from slm_lab.net import Net, QHead
 
 class CategoricalKeys(DQNKeys, frozen=True):
     num_atoms: Width = Field(51, ge=2, description="Evenly spaced returns that the distribution is over.")
-    v_min: float = Field(-100.0, description="The lowest of them. Default -10 for images.")
-    v_max: float = Field(100.0, description="The highest of them. Default 10 for images.")
+    v_min: float = Field(-LARGEST_RETURN, description="The lowest of them. See v_max.")
+    v_max: float = Field(
+        LARGEST_RETURN,
+        description="The highest. Setting either turns the scaling of rewards off, and the default is then 100, or 10 "
+        "for images.",
+    )
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -30,8 +35,13 @@ class CategoricalKeys(DQNKeys, frozen=True):
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:
-        support = {"v_min": -10, "v_max": 10} if context.has_images else {}
+        bound = 10 if context.has_images else 100
+        support = {} if context.scales_rewards else {"v_min": -bound, "v_max": bound}
         return merged(super().defaults(context), algorithm=support)
+
+    @classmethod
+    def in_reward_units(cls, block: Mapping[str, Any]) -> bool:
+        return "v_min" in block or "v_max" in block or super().in_reward_units(block)
 
 
 class CategoricalDoubleKeys(CategoricalKeys, frozen=True):
@@ -45,12 +55,9 @@ class RainbowKeys(CategoricalDoubleKeys, frozen=True):
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:
-        keys = {"num_step_returns": 3} | long_rounds(context, 64)
-        net = {"dueling": True, "noisy": True} | tanh_net(context)
+        net = {"dueling": True, "noisy": True}
         defaults = super().defaults(context._replace(net={**net, **context.net}))
-        if context.is_mlp:  # at the usual rate, a small noisy net stalls
-            net["optim_spec"] = {"lr": 0.004}
-        return merged(defaults, algorithm=keys, net=net, memory={"name": "PrioritizedReplay", "alpha": 0.5})
+        return merged(defaults, net=net, memory={"name": "PrioritizedReplay", "alpha": 0.5})
 
 
 class CategoricalDQN(DQN):

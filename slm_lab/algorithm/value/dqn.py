@@ -9,11 +9,12 @@ from pydantic import Field
 from torch import Tensor
 
 from slm_lab.algorithm.base import Round, Setup
-from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
-from slm_lab.algorithm.parts.exploration import ExplorationKeys, tanh_net
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged, without_effect
+from slm_lab.algorithm.parts.exploration import ExplorationKeys
+from slm_lab.algorithm.parts.held_noise import fading_hold
 from slm_lab.algorithm.parts.meter import value_step
 from slm_lab.algorithm.parts.replay import REPLAYS, ReplayLearnerKeys, n_step_discount
-from slm_lab.algorithm.parts.targets import TargetNets
+from slm_lab.algorithm.parts.targets import TargetNets, polyak_defaults
 from slm_lab.algorithm.value.base import ValueLearner
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.keys import Repeats
@@ -27,23 +28,31 @@ Double = Annotated[bool, Field(description="The online net picks the next action
 
 class QLearningKeys(ExplorationKeys, ReplayLearnerKeys, frozen=True):
     training_batch_iter: Repeats = Field(1, description="Gradient steps on each batch.")
+    num_step_returns: Repeats = Field(3, description="Rewards summed before a target bootstraps. 1 with hindsight.")
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:
-        keys = {"training_start_step": context.batch_size} | long_rounds(context, 128 if context.is_mlp else 64)
-        memory = {"batch_size": 16 if context.recurrent else 64}
-        return merged(super().defaults(context), algorithm=keys, memory=memory)
+        defaults = super().defaults(context)
+        keys: dict[str, Any] = {"training_start_step": max(min(context.max_frame // 50, 1000), context.batch_size)}
+        if "training_frequency" not in context.algorithm:  # long rounds cost less for each step
+            keys |= {"training_frequency": 128, "training_iter": 64 if context.is_mlp else 32}
+        if context.memory == "HindsightReplay":  # whose later actions were chosen for another goal
+            keys["num_step_returns"] = 1
+        policy = context.algorithm.get("action_policy", defaults["algorithm"]["action_policy"])
+        if str(policy).lower() == "epsilon_greedy":
+            keys["noise_steps_spec"] = fading_hold(context.max_frame // 5)
+        net = polyak_defaults(context, 0.001 if context.has_large_images else 0.005)
+        net |= {"hid_layers": [128, 128], "optim_spec": {"lr": 1e-4 if context.has_large_images else 1e-3}}
+        return merged(defaults, algorithm=keys, net=net, memory={"batch_size": 16 if context.recurrent else 64})
 
+    def notices(self, setup: Setup) -> list[str]:
+        is_unread = self.noise_steps_spec and not self.action_policy.startswith("epsilon")
+        unread = {"noise_steps_spec": "only an epsilon policy's draws are held"} if is_unread else {}
+        return super().notices(setup) + without_effect(unread)
 
-def long_rounds(context: DefaultsContext, steps: int) -> dict[str, int]:
-    """Returns defaults whose long rounds hold the target net still, although it is replaced after each of them."""
-    return {} if "training_frequency" in context.algorithm else {"training_frequency": 256, "training_iter": steps}
-
-
-class VanillaDQNKeys(QLearningKeys, frozen=True):
-    @classmethod
-    def defaults(cls, context: DefaultsContext) -> Defaults:
-        return merged(super().defaults(context), algorithm=long_rounds(context, 64), net=tanh_net(context))
+    def search_space(self) -> dict[str, list[Any]]:
+        steps = {"agent.algorithm.num_step_returns__choice": [1, 3, 5]} if self.num_step_returns > 1 else {}
+        return super().search_space() | steps | {"agent.memory.batch_size__choice": [32, 64, 128, 256]}
 
 
 class DQNKeys(QLearningKeys, frozen=True):
@@ -159,7 +168,7 @@ class DQN(ValueLearner):
 class VanillaDQN(DQN):
     """Q-learning from replay, with no target net (Mnih et al. 2013)."""
 
-    Keys = VanillaDQNKeys
+    Keys = QLearningKeys
     net_keys = Q_HEAD_KEYS
     has_target_net = False
     compilable = True

@@ -5,9 +5,10 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveFloat, field_validator
 from torch import Tensor
 
-from slm_lab.algorithm.value.dqn import DQN, Double, DQNKeys, Lookahead, QLearningKeys, VanillaDQNKeys
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
+from slm_lab.algorithm.value.dqn import DQN, Double, DQNKeys, Lookahead, QLearningKeys
 from slm_lab.lib.batch import Batch
-from slm_lab.lib.keys import Keys
+from slm_lab.lib.keys import Keys, Repeats
 from slm_lab.lib.math_util import dpp_target, pal_target
 from slm_lab.lib.math_util.targets import pick
 
@@ -15,7 +16,9 @@ Alpha = Annotated[float, Field(ge=0, lt=1, description="The share of the action 
 
 
 class OneStepKeys(Keys, frozen=True):
-    @field_validator("num_step_returns", check_fields=False)
+    num_step_returns: Repeats = Field(1, description="Must be 1: this backup compares consecutive states.")
+
+    @field_validator("num_step_returns")
     @classmethod
     def _one_step(cls, n: int) -> int:
         if n > 1:
@@ -24,11 +27,11 @@ class OneStepKeys(Keys, frozen=True):
         return n
 
 
-class ALKeys(DQNKeys, VanillaDQNKeys, frozen=True):  # with VanillaDQN's tanh net and shorter rounds
+class ALKeys(DQNKeys, frozen=True):
     alpha: Alpha = 0.5  # at 0.9 its values grow too slowly for a short run
 
 
-class PALKeys(DQNKeys, OneStepKeys, frozen=True):
+class PALKeys(OneStepKeys, DQNKeys, frozen=True):
     alpha: Alpha = 0.9
 
 
@@ -38,9 +41,19 @@ class DoublePALKeys(PALKeys, frozen=True):
     double: Double = True
 
 
-class DPPKeys(QLearningKeys, OneStepKeys, frozen=True):
+class DPPKeys(OneStepKeys, QLearningKeys, frozen=True):
     operator: Literal["boltzmann", "logsumexp", "greedy"] = Field("boltzmann", description="The soft maximum.")
-    eta: PositiveFloat = Field(1.0, description="Its inverse temperature.")
+    eta: PositiveFloat = Field(10.0, description="Its inverse temperature. Default 1 if rewards are not scaled.")
+    max_gap: PositiveFloat | None = Field(
+        0.5,
+        description="The most that a target takes off for an action's gap. Null, the default if rewards are not "
+        "scaled, lets preferences fall without end.",
+    )
+
+    @classmethod
+    def defaults(cls, context: DefaultsContext) -> Defaults:
+        keys = {} if context.scales_rewards else {"eta": 1.0, "max_gap": None}
+        return merged(super().defaults(context), algorithm=keys)
 
 
 def action_gap(q: Tensor, actions: Tensor) -> Tensor:
@@ -78,4 +91,5 @@ class DPP(DQN):
 
     def backup(self, batch: Batch[Tensor], ahead: Lookahead) -> Tensor:
         step = (batch.reward, batch.action, ahead.q, ahead.next_q, batch.terminated)
-        return dpp_target(*step, self.dials.gamma, self.dials.eta, self.keys.operator)
+        max_gap = self.dials.max_gap if self.keys.max_gap else None
+        return dpp_target(*step, self.dials.gamma, self.dials.eta, self.keys.operator, max_gap)

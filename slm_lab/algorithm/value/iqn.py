@@ -6,7 +6,7 @@ from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.distributional import midpoints, of_action, refuse_loss_spec, shifted
-from slm_lab.algorithm.value.dqn import DQN, DQNKeys, Fit, Lookahead, long_rounds
+from slm_lab.algorithm.value.dqn import DQN, DQNKeys, Fit, Lookahead
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.keys import Width
 from slm_lab.lib.math_util import quantile_huber_loss
@@ -28,9 +28,9 @@ class IQNKeys(DQNKeys, frozen=True):
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:
-        keys = long_rounds(context, 64)
+        keys = {}
         if context.has_images:
-            keys |= {"num_quantiles": 64, "num_target_quantiles": 64, "num_action_quantiles": 32}
+            keys = {"num_quantiles": 64, "num_target_quantiles": 64, "num_action_quantiles": 32}
         return merged(super().defaults(context), algorithm=keys)
 
     def numbers_per_frame(self, width: int) -> int:

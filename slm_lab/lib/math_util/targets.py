@@ -73,8 +73,12 @@ def dpp_target(
     gamma: Number,
     eta: Number = 1.0,
     operator: Literal["boltzmann", "logsumexp", "greedy"] = "boltzmann",
+    max_gap: Number | None = None,
 ) -> Tensor:
-    """Returns the targets of dynamic policy programming (Azar et al. 2012). The values are action preferences."""
+    """Returns the targets of dynamic policy programming (Azar et al. 2012). The values are action preferences.
+
+    A worse action's preference falls without end, unless `max_gap` caps what is taken off it (Vieillard et al. 2020).
+    """
     if operator not in ("boltzmann", "logsumexp", "greedy"):
         raise ValueError(f"operator must be boltzmann, logsumexp or greedy, not {operator!r}")
     require_same_shape(q_target=q_target, next_q_target=next_q_target)
@@ -90,6 +94,8 @@ def dpp_target(
         return top + (weights * below).sum(-1) / weights.sum(-1)
 
     gap = soft_maximum(q_target) - pick(q_target, actions)
+    if max_gap is not None:
+        gap = gap.clamp(max=max_gap)
     return td_target(rewards, soft_maximum(next_q_target), terminated, gamma) - gap
 
 

@@ -55,7 +55,7 @@ def _by_merit(agent: dict[str, Any], spaces: Spaces, frames: int, has_goal_rewar
         for name in ("DoubleDQN", "SoftActorCritic"):
             yield Choice(name, "the task has goals, so hindsight can learn from its failures", "HindsightReplay")
     few = f"{frames:,} frames are few, so each is replayed many times"
-    replaying = [Choice("DoubleDQN", few), Choice("XQC", few), Choice("SoftActorCritic", few)]
+    replaying = [Choice("DoubleDQN", few), Choice("SimbaV2", few), Choice("SoftActorCritic", few)]
     if not any(_can_act(choice.name, spaces) for choice in replaying):
         yield Choice("PPO", "it takes every kind of action, and the learners that replay do not take these")
     elif frames <= FEW_FRAMES:

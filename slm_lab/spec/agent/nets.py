@@ -67,6 +67,8 @@ class NetReader:
         body_defaults = body.Keys.defaults(Preprocess(self.blocks.largest.obs, False, None, True).shape)
         if body_defaults.get("dueling") and "dueling" not in self.algorithm.net_keys:
             raise SpecError(f"{path}.type", f"{name} is for action values. Use {name.removeprefix('Dueling')}.")
+        unread = OPTIONAL_KEYS - self.algorithm.net_keys
+        defaults = {key: value for key, value in defaults.items() if key not in unread}
         try:
             return NetChoice(body, self.blocks.parse(body.Keys, block, body_defaults | defaults, path), path)
         except SpecError as error:

@@ -14,7 +14,6 @@ from slm_lab.lib.keys import Part
 from slm_lab.memory import MEMORIES, Memory
 from slm_lab.net import NETS
 from slm_lab.net.bodies import MOST_NUMBERS
-from slm_lab.net.keys import OPTIONAL_KEYS
 from slm_lab.spec.agent.blocks import BlockReader
 from slm_lab.spec.agent.nets import NetReader
 from slm_lab.spec.agent.source_run import SourceRun, find_start
@@ -66,14 +65,14 @@ class AgentReader(BlockReader):
             net_type=match_name(net.get("type", default_net), NETS) or "",
             memory=match_name(memory_block.get("name"), MEMORIES),
             memories=self.cls.memories,
-            scales_rewards=bool(self.env.normalize_reward),
+            scales_rewards=self.env.normalize_reward == "auto",
         )
         memory = self._memory(memory_block, self.keys.defaults(context).get("memory", {}), dataset)
         defaults = self.keys.defaults(context._replace(batch_size=getattr(memory.keys, "batch_size", 1)))
         if "type" not in net and default_net == "ConvNet":  # the default net, as opposed to ConvNet's defaults
             defaults["net"] = {"normalize": True, "batch_norm": False} | defaults.get("net", {})
         if source_run and self.cls.has_nets:
-            defaults = _inheriting(defaults, source_run, net, self.cls)
+            defaults = _inheriting(defaults, source_run, net)
         nets = NetReader(self, self.name, self.cls)
         actor, critic = nets.read({"type": default_net} | net, agent.get("critic_net"), defaults)
         keys = self.parse(self.keys, algorithm, defaults.get("algorithm", {}), "agent.algorithm")
@@ -151,15 +150,14 @@ class AgentReader(BlockReader):
         return {"curiosity": Part(Curiosity, keys)}
 
 
-def _inheriting(defaults: Defaults, source_run: SourceRun, net: dict[str, Any], cls: type[Algorithm]) -> Defaults:
+def _inheriting(defaults: Defaults, source_run: SourceRun, net: dict[str, Any]) -> Defaults:
     """Returns the defaults with the source's description of its nets, unless the spec asks for another type."""
     if spelt(net["type"]) != spelt(source_run.net["type"]):
         return defaults
     inherited = dict(defaults)
     for name in ("algorithm", "net", "critic_net"):
-        block = getattr(source_run, name)
-        read = {key: value for key, value in block.items() if key not in OPTIONAL_KEYS - cls.net_keys}
-        if read.get("type") == source_run.net["type"]:  # a critic's own type would part it from the actor's keys
-            del read["type"]
-        inherited[name] = defaults.get(name, {}) | read
+        block = dict(getattr(source_run, name))
+        if block.get("type") == source_run.net["type"]:  # a critic's own type would part it from the actor's keys
+            del block["type"]
+        inherited[name] = defaults.get(name, {}) | block
     return inherited
