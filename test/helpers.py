@@ -26,6 +26,7 @@ ISOLATED = [name for name, stats in psutil.net_if_stats().items() if stats.isup]
 OFFLINE = ["BC", "TD3BC", "IQL"]
 # Those that learn by playing an environment of one agent. The others have tests of their own.
 LEARNERS = [name for name, cls in ALGORITHMS.items() if cls.has_nets and name not in (*OFFLINE, "MAPPO")]
+RAW = {"normalize_obs": False, "normalize_reward": False}  # in `env`, for known answers in the task's own units
 RECURRENT = {"type": "RecurrentNet", "fc_hid_layers": [], "rnn_hidden_size": 16, "seq_len": 12}
 
 

@@ -52,7 +52,8 @@ def resolve(raw: RawSpec, seed: int | None = None) -> Spec:
         reader.choose_class(block["algorithm"])
         if "normalize_reward" not in blocks.env and _sets_reward_units(source.keys, reader, block["algorithm"]):
             reader.env = source.keys.model_copy(update={"normalize_reward": False})
-        agent = reader.read(block, source_run) | {"auto_reason": reason}
+        agent = reader.read(block, source_run)
+        agent["auto_reason"] = reason
         spec = Spec(raw.name, reader.env, meta, spaces, raw.folder, raw.code, source.registered, **agent)
         make_hooks(spec)
         load_rule(spec)

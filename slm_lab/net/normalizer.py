@@ -103,11 +103,15 @@ class Normalizer(nn.Module):
         return mean, variance
 
 
-class ObservationStatistics(Transform):
-    """Feeds a normaliser, whose state is saved with the weights. Rollouts pass through unchanged.
+def start_from_zeros(module: nn.Module) -> None:
+    """Has each normaliser that has no statistics yet give zeros, which are the same in any units."""
+    for normalizer in module.modules():
+        if isinstance(normalizer, Normalizer) and not normalizer.count:
+            normalizer.publish()
 
-    Until the first rollout is in, the nets see zeros, which are the same in any units.
-    """
+
+class ObservationStatistics(Transform):
+    """Feeds a normaliser, whose state is saved with the weights. Rollouts pass through unchanged."""
 
     def __init__(
         self,
@@ -120,8 +124,6 @@ class ObservationStatistics(Transform):
         self.goals = goals
         self.backlog = Backlog()
         self.unpublished = False
-        if not normalizer.count:
-            normalizer.publish()
 
     def __call__(self, rollout: Batch[np.ndarray]) -> Batch[np.ndarray]:
         self.backlog.add(rollout.weight, self.frames_of(rollout))
@@ -135,11 +137,8 @@ class ObservationStatistics(Transform):
         if self.goals:  # hindsight will desire what was achieved, however narrow the real goals are
             frames = np.stack([frames, frames])
             frames[1, ..., self.goals.desired] = frames[1, ..., self.goals.achieved]
-        is_first = not self.normalizer.count
         self.normalizer.absorb(frames)
         self.unpublished = True
-        if is_first:
-            self.normalizer.publish()
 
     def after_round(self) -> None:
         if self.unpublished:

@@ -196,8 +196,6 @@ def _driver(trainer: State, spec: State, spaces: Spaces) -> State:
 
 def _move_simba_scale(trainer: State, algorithm: State, spec: State) -> None:
     """Turns the statistics of SimbaV2's own first transform into those of the algorithm's `RewardScale`."""
-    import torch  # only here, since reading a run's summary does not wait for it
-
     learners = [trainer, *trainer.get("other_kinds", {}).values()]
     for group, learner in enumerate(learners):
         transforms = learner["transforms"]
@@ -209,9 +207,9 @@ def _move_simba_scale(trainer: State, algorithm: State, spec: State) -> None:
         variance = max(squares / count - (total / count) ** 2, 0) if count else 0
         unit = max(variance**0.5, largest / spec["agent"]["algorithm"]["v_max"]) or 1.0
         prefix = f"groups.{group}." if len(learners) > 1 else ""
-        statistics = torch.tensor([count, total, squares, largest, 0], dtype=torch.float64)
-        algorithm[f"{prefix}reward_scale.statistics"] = statistics
-        algorithm[f"{prefix}reward_scale.unit"] = torch.tensor(unit)
+        like = algorithm["meter.totals"]  # this module cannot import torch, since reports read it
+        algorithm[f"{prefix}reward_scale.statistics"] = like.double().new_tensor([count, total, squares, largest, 0])
+        algorithm[f"{prefix}reward_scale.unit"] = like.new_tensor(unit)
         transforms["returns"] = {"returns": own[0]["returns"], "largest_reward": 0.0, "backlog": _NO_BACKLOG}
 
 

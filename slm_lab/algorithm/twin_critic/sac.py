@@ -34,7 +34,9 @@ class SACKeys(TwinCriticKeys, frozen=True):
         "auto", description="What the temperature steers toward. `auto` is -dimensions, or 0.6 ln(actions)."
     )
     entropy_anneal: EntropyAnneal | None = Field(None, description="A target that moves, in place of that.")
-    alpha_lr: PositiveFloat | None = Field(None, description="The temperature's learning rate, if not the actor's.")
+    alpha_lr: PositiveFloat | None = Field(
+        None, description="The temperature's learning rate, if not the actor's. Default 0.0004 if rewards are scaled."
+    )
     alpha_init: PositiveFloat = Field(0.01, description="The first temperature. Default 1 if rewards are not scaled.")
     log_alpha_min: float = Field(-20.0, description="The lowest log temperature.")
     log_alpha_max: float = Field(2.0, description="The highest.")
@@ -64,7 +66,9 @@ class SACKeys(TwinCriticKeys, frozen=True):
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:
-        keys = {} if context.scales_rewards else {"alpha_init": 1.0}
+        keys = {"alpha_init": 1.0}
+        if context.scales_rewards:  # a temperature that falls quickly leaves too little variety in the replay
+            keys = {} if "fixed_alpha" in context.algorithm else {"alpha_lr": 4e-4}
         return merged(super().defaults(context), algorithm=keys)
 
     @classmethod

@@ -35,7 +35,9 @@ class SimbaV2Keys(DistributionalKeys, frozen=True):
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:
         actor, critic = _WIDTHS[size_for(context)]
-        keys = {} if size_for(context) == "small" or context.memory == "HindsightReplay" else {"num_step_returns": 3}
+        keys: dict[str, Any] = {"alpha_lr": None}
+        if size_for(context) != "small" and context.memory != "HindsightReplay":
+            keys["num_step_returns"] = 3
         critic_net = {"hid_layers": critic, "layer_norm": False}
         return merged(super().defaults(context), algorithm=keys, net={"hid_layers": actor}, critic_net=critic_net)
 

@@ -4,6 +4,7 @@ from functools import partial
 
 from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.drivers import Actors, Offline, PlayOnly, Workers
+from slm_lab.net.normalizer import start_from_zeros
 from slm_lab.policy import Policy
 from slm_lab.session.collector import Collector
 from slm_lab.session.drivers.actors import ActorProcesses, LaggedCollector
@@ -15,6 +16,7 @@ from slm_lab.spec.model import Spec
 
 
 def make_driver(spec: Spec, algorithm: Algorithm, policy: Policy, seed: int) -> Driver:
+    start_from_zeros(algorithm)
     match spec.driver:
         case Workers():
             return Hogwild(spec, algorithm, seed)
