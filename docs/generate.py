@@ -31,9 +31,10 @@ BLOCKS = {
 }
 INTRODUCTION = """# Spec reference
 
-Generated from the keys by `python docs/generate.py`. Many defaults depend on the algorithm and the spaces, so those
-below are only the usual ones: `slm-lab check` prints what a spec really gets. `agent.critic_net` takes the keys of
-`agent.net`, as do the prefixes `actor_` and `critic_`. [Search](search.md) and [studies](studies.md) have blocks too.
+Generated from the keys by `python docs/generate.py`. Many [defaults](defaults.md) depend on the algorithm, the spaces
+and the budget. Where a key's meaning gives a default, that overrides the column, and `slm-lab check` prints what a spec
+really gets. `agent.critic_net` takes the keys of `agent.net`, as do the prefixes `actor_` and `critic_`.
+[Search](search.md) and [studies](studies.md) have blocks too.
 
 Sizes that are within their limits must also [fit in memory together](specs.md#sizes).
 
@@ -155,7 +156,7 @@ def schema():
         "dataset": {"type": ["string", "null"]},
     }
     blocks = {
-        "agent": {"type": "object", "properties": agent, "required": ["algorithm"]},
+        "agent": {"type": "object", "properties": agent},
         "env": references[EnvKeys, "validation"],
         "meta": references[MetaKeys, "validation"],
         "search": {"type": "object"},
@@ -165,7 +166,7 @@ def schema():
         "$schema": "https://json-schema.org/raw/2020-12/schema",
         "title": "A file of slm-lab specs",
         "type": "object",
-        "patternProperties": {"^[^_]": {"type": "object", "properties": blocks, "required": ["agent", "env"]}},
+        "patternProperties": {"^[^_]": {"type": "object", "properties": blocks, "required": ["env"]}},
     }
 
 

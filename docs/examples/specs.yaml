@@ -25,7 +25,6 @@ own_variant:
 own_off_policy:
   agent:
     algorithm: {name: "ddpg.py:DDPG", noise: 0.2, training_start_step: 200}
-    net: {update_type: polyak, polyak_coef: 0.02}
   env: {name: Pendulum-v1, max_frame: 400}
   meta: {random_seed: 1, eval_episodes: 2}
 

@@ -121,7 +121,10 @@ class AlgorithmKeys(Keys, frozen=True):
 
 
 class LearnerKeys(AlgorithmKeys, frozen=True):
-    gamma: Fraction = Field(0.99, description="The discount.")
+    gamma: Fraction = Field(
+        0.99,
+        description="The discount. PPO's default is 0.995 from 400,000 frames, for discrete actions without images.",
+    )
     action_pdtype: Family = Field(
         "default", description="The distribution of actions: Categorical or Normal by default."
     )

@@ -83,15 +83,17 @@ class EnvKeys(Keys, frozen=True):
         "as they are, `true` takes pixels and flags too, and `pooled` uses one mean and deviation for all.",
     )
     clip_obs: PositiveFloat | None = Field(
-        None, description="Bound on what is standardised (default 10), or without that on the raw observations."
+        None,
+        description="Bound on standardised observations (default 10). With `normalize_obs: false`, on the raw ones.",
     )
     reward_scale: float | Literal["sign"] | None = Field(
         None, description="Multiply rewards, or keep their sign alone. Reports always show raw returns."
     )
     normalize_reward: bool | Literal["auto"] = Field(
         "auto",
-        description="`auto` reads each batch in a running unit, in which returns are within 5. `true` divides each "
-        "reward by the running deviation of returns before it is stored. Default false if a key is in reward's units.",
+        description="`auto` divides each batch's rewards by a running unit, which keeps returns within 5. `true` "
+        "divides each reward by the running deviation of returns before it is stored. Default false if the spec sets "
+        "`reward_scale`, `v_min`, `v_max`, `fixed_alpha` or a softmax of action values.",
     )
     clip_reward: PositiveFloat | None = Field(
         None,

@@ -18,7 +18,11 @@ from slm_lab.memory.ring import Array, Ring, blank_fields, ring_size
 
 
 class ReplayKeys(MemoryKeys, frozen=True):
-    batch_size: Steps = Field(64, description="Transitions in a batch; with RecurrentNet, windows of `seq_len` steps.")
+    batch_size: Steps = Field(
+        64,
+        description="Transitions in a batch; with RecurrentNet, windows of `seq_len` steps. Default 128 or 256 for "
+        "SAC, TD3 and the offline learners, and 16 with RecurrentNet.",
+    )
     max_size: Count = Field(1_000_000, description="Frames kept. Default: `env.max_frame`, up to a million.")
     use_cer: bool | Literal["newest"] = Field(
         False,

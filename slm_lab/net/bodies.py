@@ -42,7 +42,11 @@ class Body(nn.Module):
 
 
 class DenseKeys(NetKeys, frozen=True):
-    layer_norm: bool = Field(False, description="Layer normalisation before each dense layer's activation.")
+    layer_norm: bool = Field(
+        False,
+        description="Layer normalisation before each dense layer's activation. Default true for PQN, and for the "
+        "critics of SAC, TD3 and most of their relatives.",
+    )
 
 
 def linear(keys: NetKeys, inputs: int, outputs: int) -> nn.Linear:
@@ -116,7 +120,11 @@ def _fitting_layers(shape: InputShape) -> Sequence[ConvRow]:
 
 
 class MLPKeys(DenseKeys, frozen=True):
-    hid_layers: Widths = Field((64, 64), description="The widths of the hidden layers.")
+    hid_layers: Widths = Field(
+        (64, 64),
+        description="The widths of the hidden layers. Default [128, 128] for the DQN family. Those of SAC and TD3 "
+        "grow with the observations and the budget.",
+    )
     batch_norm: bool = Field(False, description="Batch normalisation before each activation.")
     batch_renorm: bool = Field(False, description="Batch renormalisation of the input and before each activation.")
 

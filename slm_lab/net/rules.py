@@ -37,7 +37,9 @@ class OptimKeys(Keys, frozen=True):
     name: RuleName | Literal["GlobalAdam", "GlobalRMSprop", "Lookahead"] = Field(
         "Adam", description="The Global forms are the same rules: statistics are shared whenever weights are."
     )
-    lr: NonNegativeFloat = Field(1e-3, description="The learning rate.")
+    lr: NonNegativeFloat = Field(
+        1e-3, description="The learning rate. Default 0.0006 for PPO, and lower for most algorithms on large images."
+    )
     betas: tuple[Beta, Beta] = Field((0.9, 0.999), description="The Adam family's decay rates.")
     eps: PositiveFloat = Field(1e-8, description="Added to the denominator.")
     weight_decay: NonNegativeFloat = Field(0.0, description="An L2 penalty; in AdamW, decoupled decay.")

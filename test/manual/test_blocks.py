@@ -30,7 +30,7 @@ ROOT = HERE.parent
 STORIES = ("tutorial", "mixed-actions", "goals", "sparse-rewards", "logged-data", "several-agents")
 PAGES = {path.stem: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 FENCED = {page: re.findall(r"```(\w*)\n(.*?)```", text, re.DOTALL) for page, text in PAGES.items()}
-QUICK = ("README", "checks", "comparing", "runs")
+QUICK = ("README", "checks", "comparing", "defaults", "runs")
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 NEEDS = {"policies": ["onnxscript", "onnxruntime"], "project": ["tensorboard", "wandb", "mlflow"]}
 IMPORTS = "import gymnasium, torch, slm_lab\nfrom gymnasium.spaces import Box, Discrete"
@@ -80,6 +80,9 @@ def run_spec(kind, text, capsys):
     first, body = next(iter(block.items()))
     if "." in first:  # a job
         return run_command(f"slm-lab run block.{kind}", capsys)
+    if kind == "json" and first == "env":  # a bare spec, which the README calls hello.json
+        shutil.copy("block.json", "hello.json")
+        return run_command("slm-lab run hello.json", capsys)
     if isinstance(body, dict) and {"agent", "env"} <= body.keys():
         shutil.copy(f"block.{kind}", f"{first}.{kind}")
         variables = "-s env=CartPole-v1 -s max_frame=8" * ("${" in text)

@@ -34,6 +34,7 @@ def test_the_schema_takes_the_shipped_specs_and_refuses_a_bad_value():
     validator = jsonschema.Draft202012Validator(json.loads((DOCS / "spec.schema.json").read_text()))
     for path in shipped_files():
         validator.validate(read_file(path))
+    validator.validate({"x": {"env": {"name": "CartPole-v1"}}})
     bad = {"x": {"agent": {"algorithm": {"name": "A2C", "gamma": 9.9}}, "env": {"name": "CartPole-v1"}}}
     assert [error.json_path for error in validator.iter_errors(bad)] == ["$.x.agent.algorithm.gamma"]
 

@@ -31,7 +31,7 @@ class Inventory(gym.Env):
         self.day += 1
         cost = HOLDING * self.stock + DELIVERY * (packs > 0) + LOST_SALE * (asked - sold)
         info = {"cost": cost, "service": self.served / max(self.asked, 1)}
-        return self.look(), -cost / 10, False, self.day == self.start + DAYS, info
+        return self.look(), -cost, False, self.day == self.start + DAYS, info
 
     def look(self):
         return np.array([self.stock, *self.coming, *np.eye(7)[self.day % 7]], np.float32)

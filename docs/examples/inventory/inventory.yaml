@@ -13,8 +13,8 @@ _question: &question
 learner:
   agent:
     algorithm: {name: PPO, gamma: 0.95, lam: 0.8, time_horizon: 128, minibatch_size: 256, entropy_coef_spec: 0.01}
-    net: {optim_spec: {lr: 0.002}, lr_scheduler_spec: {name: LinearToZero}}
-  env: {<<: *shop, num_envs: 8, max_frame: 200000, normalize_obs: true}
+    net: {optim_spec: {lr: 0.002}}
+  env: {<<: *shop, num_envs: 8, max_frame: 200000}
   meta: {<<: *question, max_session: 5, eval_frequency: 20000}
 
 rule:

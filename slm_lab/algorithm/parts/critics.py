@@ -31,7 +31,9 @@ Values = Sequence[Tensor] | Tensor  # one for each critic
 
 class TwinCriticKeys(ReplayLearnerKeys, frozen=True):
     action_policy: Literal["default"] = Field("default", description="Actions are random until training starts.")
-    policy_delay: Count = Field(1, description="Critic steps for each step of the actor and of the targets.")
+    policy_delay: Count = Field(
+        1, description="Critic steps for each step of the actor and of the targets. Default 2 for TD3 and TD3BC."
+    )
     num_critics: NumCritics = 2
     num_target_critics: PositiveInt = Field(
         2, le=1000, description="Critics drawn at random, whose lowest value is a target."

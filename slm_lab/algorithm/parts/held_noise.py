@@ -21,7 +21,11 @@ from slm_lab.net import Categorical, Distribution, Normal
 _HOLDS_PER_EPISODE = 100
 NoiseSteps = Annotated[
     Schedule | None,
-    Field(description="The most steps for which a draw of exploration noise is held. Null draws afresh at each step."),
+    Field(
+        description="The most steps for which a draw of exploration noise is held. Null draws afresh at each step. "
+        "Default: from 64 to 1 over the first fifth of the run, or tenth for PPO. Null for CrossQ, MAPPO "
+        "and noisy nets."
+    ),
 ]
 
 

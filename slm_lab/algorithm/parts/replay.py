@@ -15,10 +15,24 @@ REPLAYS = ("Replay", "PrioritizedReplay", "HindsightReplay")
 
 
 class ReplayLearnerKeys(LearnerKeys, frozen=True):
-    training_frequency: Steps = Field(1, description="Frames between rounds; at most one round for each vector step.")
-    training_iter: Repeats = Field(1, description="Batches drawn in each round.")
-    training_start_step: Whole = Field(0, description="Training begins after this many frames.")
-    num_step_returns: Repeats = Field(1, description="Rewards summed before a target bootstraps.")
+    training_frequency: Steps = Field(
+        1, description="Frames between rounds; at most one round for each vector step. Default 128 for the DQN family."
+    )
+    training_iter: Repeats = Field(
+        1,
+        description="Batches drawn in each round. Default: `env.num_envs` for SAC and TD3. For the DQN family 64, or "
+        "32 without an MLP, or 1 if `training_frequency` is set.",
+    )
+    training_start_step: Whole = Field(
+        0,
+        description="Training begins after this many frames. Default: a fiftieth of the run, up to 1,000, for the DQN "
+        "family; a tenth, up to 2,000, for SAC and TD3. At least a batch.",
+    )
+    num_step_returns: Repeats = Field(
+        1,
+        description="Rewards summed before a target bootstraps. SimbaV2's default is 3 for observations of over 10 "
+        "numbers, without hindsight.",
+    )
     noise_steps_spec: NoiseSteps = None
 
     def notices(self, setup: Setup) -> list[str]:

@@ -25,7 +25,11 @@ RoundSteps = Annotated[
 class PolicyKeys(LearnerKeys, frozen=True):
     action_policy: Literal["default"] = Field("default", description="The policy explores by sampling from itself.")
     explore_var_spec: None = Field(None, description="Must be null: only value-based algorithms have one.")
-    entropy_coef_spec: Schedule | None = Field(None, description="The weight of the entropy bonus.")
+    entropy_coef_spec: Schedule | None = Field(
+        None,
+        description="The weight of the entropy bonus. Default 0.01 for A3C and IMPALA. For PPO with discrete actions, "
+        "0.005, or 0.01 on images.",
+    )
     policy_loss_coef: NonNegativeFloat = Field(1.0, description="The weight of the policy's loss.")
     normalize_advantages: Scaling = Field(
         "standardize",

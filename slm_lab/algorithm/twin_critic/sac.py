@@ -35,13 +35,17 @@ class SACKeys(TwinCriticKeys, frozen=True):
     )
     entropy_anneal: EntropyAnneal | None = Field(None, description="A target that moves, in place of that.")
     alpha_lr: PositiveFloat | None = Field(
-        None, description="The temperature's learning rate, if not the actor's. Default 0.0004 if rewards are scaled."
+        None,
+        description="The temperature's learning rate, if not the actor's. Default 0.0004 if rewards are scaled, "
+        "except in SimbaV2.",
     )
     alpha_init: PositiveFloat = Field(0.01, description="The first temperature. Default 1 if rewards are not scaled.")
     log_alpha_min: float = Field(-20.0, description="The lowest log temperature.")
     log_alpha_max: float = Field(2.0, description="The highest.")
     fixed_alpha: NonNegativeFloat | None = Field(
-        None, description="A temperature that is set, not learned. Setting it turns the scaling of rewards off."
+        None,
+        description="A temperature that is set, not learned. Above 0 it turns the scaling of rewards off, except in "
+        "SimbaV2.",
     )
     alpha_anneal_frames: Whole = Field(0, description="If not 0, frames over which `fixed_alpha` falls to 0.")
     entropy_penalty_coef: NonNegativeFloat = Field(0.0, description="Penalises entropy's drift from its running mean.")
