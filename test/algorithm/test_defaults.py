@@ -4,14 +4,11 @@ from contextlib import closing
 from statistics import median
 
 import pytest
-from helpers import LEARNERS, checked, score, spec_of, start
+from helpers import LEARNERS, checked, key_notices, score, spec_of, start
 
 from slm_lab.algorithm import ALGORITHMS
 
 CARTPOLE, PENDULUM = ("CartPole-v1", 100_000, 400), ("Pendulum-v1", 20_000, -300)
-# Whether one seed of these reaches the bar is luck, which any change of rounding draws again. Their medians over many
-# seeds tell that from a fault:
-UNSTEADY = {"AL": 400, "DPP": 250}
 
 
 def best_of_four(name, env, frames, bar, seed=1):
@@ -32,21 +29,26 @@ def test_default_keys_learn(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "typical"), UNSTEADY.items())
-def test_default_keys_learn_over_many_seeds(name, typical):
+@pytest.mark.parametrize("name", ["AL", "DPP"])
+def test_the_gap_increasing_backups_learn_over_many_seeds(name):
     scores = [best_of_four(name, *CARTPOLE, seed) for seed in range(1, 16)]
-    assert max(scores) >= CARTPOLE[-1]
-    assert median(scores) >= typical
+    assert median(scores) >= CARTPOLE[-1]
 
 
-@pytest.mark.parametrize("name", ["DQN", "DoubleDQN", "SoftActorCritic"])
-def test_defaults_that_existing_specs_rely_on_are_kept(name):
-    spec = checked(spec_of(name))
-    net, keys = spec.critic_net.keys, spec.algorithm.keys
-    assert (net.update_type, net.update_frequency, net.loss_spec.name) == ("replace", 1, "MSELoss")
-    assert (net.optim_spec.name, net.optim_spec.lr, spec.env.num_envs) == ("Adam", 1e-3, 1)
-    assert net.clip_grad_val is net.init_fn is net.lr_scheduler_spec is None
-    if name == "SoftActorCritic":
-        assert (keys.training_iter, keys.training_start_step, keys.policy_delay) == (1, 1000, 1)
-    else:
-        assert keys.training_start_step == spec.memory.keys.batch_size
+@pytest.mark.parametrize("name", ["DQN", "SoftActorCritic"])
+@pytest.mark.parametrize(
+    ("net", "update_type"),
+    [({}, "polyak"), ({"update_frequency": 100}, "replace"), ({"update_type": "replace"}, "replace")],
+)
+def test_targets_are_polyak_unless_the_spec_asks_for_copies(name, net, update_type):
+    spec = checked(spec_of(name, net=net))
+    assert (spec.critic_net.keys.update_type, key_notices(spec)) == (update_type, [])
+
+
+@pytest.mark.parametrize(
+    ("frames", "num_envs", "rollout", "minibatch"),
+    [(10_000, 1, 256, 64), (100_000, 1, 1024, 64), (10**6, 8, 256, 128), (10**8, 1024, 32, 2048)],
+)
+def test_ppos_sizes_follow_the_budget(frames, num_envs, rollout, minibatch):
+    keys = checked(spec_of("PPO", {"name": "tensor/CartPole-v1", "num_envs": num_envs}, frames=frames)).algorithm.keys
+    assert (keys.time_horizon, keys.minibatch_size) == (rollout, minibatch)

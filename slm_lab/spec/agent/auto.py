@@ -8,10 +8,12 @@ from slm_lab.lib.errors import SpecError, match_name
 from slm_lab.lib.goals import ACHIEVED, DESIRED
 from slm_lab.lib.spaces import Spaces
 from slm_lab.memory import MEMORIES
-from slm_lab.net.keys import OPTIONAL_KEYS
+from slm_lab.net.keys import OPTIONAL_KEYS, TARGET_KEYS
 from slm_lab.spec.blocks import block_at, spelt
 
 FEW_FRAMES = 200_000  # up to which replay's gain in score is worth its cost in time
+# SimbaV2 has layers of its own, so a spec that describes a net gets another learner.
+_SIMBA_NET_KEYS = TARGET_KEYS | {"optim_spec", "lr_scheduler_spec", "clip_grad_val", "gpu"}
 Lazy = Callable[[], bool]  # a fact that costs something to find
 
 
@@ -37,8 +39,7 @@ def choose_algorithm(agent: dict[str, Any], spaces: Spaces, frames: int, has_goa
     for choice in choices[1:]:
         if _key_not_taken(choice.name, agent) is None:
             return choice._replace(reason=f"{best.name} would suit the problem better, but does not take {obstacle}")
-    cause = f"is not for {best.name}, which `auto` chooses here. Check its spelling, or set agent.algorithm.name."
-    raise SpecError(obstacle, cause)
+    return best  # whose own check then names the key
 
 
 def _by_merit(agent: dict[str, Any], spaces: Spaces, frames: int, has_goal_reward: Lazy) -> Iterator[Choice]:
@@ -76,7 +77,7 @@ def _key_not_taken(name: str, agent: dict[str, Any]) -> str | None:
         if key not in keys_of(name).model_fields:
             return f"agent.algorithm.{key}"
     for key in block_at(agent.get("net"), "agent.net"):
-        if key in OPTIONAL_KEYS - cls.net_keys:
+        if key in OPTIONAL_KEYS - cls.net_keys or (name == "SimbaV2" and key not in _SIMBA_NET_KEYS):
             return f"agent.net.{key}"
     memory = block_at(agent.get("memory"), "agent.memory")
     if match_name(memory.get("name"), MEMORIES) not in (None, *cls.memories):
@@ -86,6 +87,6 @@ def _key_not_taken(name: str, agent: dict[str, Any]) -> str | None:
             return f"agent.memory.{key}"
     if agent.get("curiosity") is not None and not cls.takes_channels:
         return "agent.curiosity"
-    if agent.get("critic_net") is not None and not cls.has_critic:
+    if agent.get("critic_net") is not None and (name == "SimbaV2" or not cls.has_critic):
         return "agent.critic_net"
     return None
