@@ -7,7 +7,6 @@ import argparse
 import csv
 import logging
 import tempfile
-import time
 from pathlib import Path
 
 import pandas as pd
@@ -15,9 +14,11 @@ import torch
 from suite import HELD_OUT, TASKS, TUNING
 
 import slm_lab
+from slm_lab.build.resolve import resolve
+from slm_lab.spec.raw import load_raw_spec
 
 RESULTS = Path(__file__).with_name("defaults.csv")
-COLUMNS = ["learner", "task", "frames", "seed", "return", "seconds"]
+COLUMNS = ["learner", "task", "frames", "seed", "return"]
 LEARNERS = ["PPO", "DoubleDQN", "SAC", "auto", "sb3:PPO", "sb3:DQN", "sb3:SAC"]
 FIRST_SEED = 101  # tuning used seeds below 100
 
@@ -26,16 +27,27 @@ def takes(learner, task):
     return not learner.endswith("SAC" if task.discrete else "DQN")
 
 
+def same_run(learner, task):
+    """Returns the learner whose runs are this one's: DoubleDQN where `auto` chooses it."""
+    if learner == "auto" and resolve(load_raw_spec(spec_for(learner, task, task.few_frames, 0))).label == "DoubleDQN":
+        return "DoubleDQN"
+    return learner
+
+
 def budget(learner, task):
     return task.frames if learner.endswith("PPO") else task.few_frames
 
 
-def train_ours(learner, task, frames, seed):
+def spec_for(learner, task, frames, seed):
     body = {"env": {"name": task.name_in_spec, "max_frame": frames}, "meta": {"random_seed": seed, "eval_frequency": 0}}
     if learner != "auto":
         body["agent"] = {"algorithm": {"name": learner}}
+    return {"suite": body}
+
+
+def train_ours(learner, task, frames, seed):
     with tempfile.TemporaryDirectory() as out:
-        slm_lab.run({"suite": body}, out=out, workers=1)
+        slm_lab.run(spec_for(learner, task, frames, seed), out=out, workers=1)
         return slm_lab.load_policy(out, best=False)
 
 
@@ -51,10 +63,8 @@ def measure(learner, name, seed):
     task = TASKS[name]
     frames = budget(learner, task)
     train = train_sb3 if learner.startswith("sb3:") else train_ours
-    start = time.process_time()
     policy = train(learner, task, frames, seed)
-    seconds = time.process_time() - start
-    row = [learner, name, frames, seed, f"{task.play(policy):.6g}", round(seconds)]
+    row = [learner, name, frames, seed, f"{task.play(policy):.6g}"]
     print(*row, flush=True)
     with RESULTS.open("a", newline="") as file:
         csv.writer(file, lineterminator="\n").writerow(row)
@@ -65,6 +75,7 @@ def print_scores(names):
     runs = runs[runs.task.isin(names)]
     runs["score"] = [TASKS[run["task"]].score(run["return"], run["frames"]) for run in runs.to_dict("records")]
     table = runs.pivot_table("score", "task", "learner").reindex(index=names, columns=LEARNERS)
+    table["auto"] = [table.loc[name, same_run("auto", TASKS[name])] for name in names]
     table.loc["Mean"] = table.mean()
     print(table.to_string(float_format="{:.2f}".format, na_rep=""))
 
@@ -85,6 +96,7 @@ if __name__ == "__main__":
         for learner in options.learners or LEARNERS:
             for name in names:
                 done = set(pd.read_csv(RESULTS)[["learner", "task", "seed"]].itertuples(index=False, name=None))
-                if takes(learner, TASKS[name]) and (learner, name, seed) not in done:
-                    measure(learner, name, seed)
+                trained = same_run(learner, TASKS[name])
+                if takes(trained, TASKS[name]) and (trained, name, seed) not in done:
+                    measure(trained, name, seed)
     print_scores(names)

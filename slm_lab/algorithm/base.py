@@ -49,6 +49,7 @@ class Algorithm(nn.Module):
     memories: ClassVar[tuple[str, ...]] = ("OnPolicyBatchReplay", "OnPolicyReplay")  # the first is the default
     net_keys: ClassVar[frozenset[str]] = frozenset()  # the optional net keys that it reads
     metrics: ClassVar[tuple[str, ...]] = ("loss", "grad_norm")
+    reward_metrics: ClassVar[tuple[str, ...]] = ("value", "q_value", "td_error", "alpha")  # amounts of reward
     more_dials: ClassVar[dict[str, float]] = {}  # numbers beyond its keys that a compiled step reads
     compilable: ClassVar[bool] = False  # a promise that each class makes for itself: it is not inherited
     has_nets: ClassVar[bool] = True
@@ -69,8 +70,11 @@ class Algorithm(nn.Module):
             metrics += self.auxiliary_part.metrics
         for channel in setup.channels:
             metrics += channel.cls.metrics
-        self.reward_scale = RewardScale(self.keys.largest_return()).to(setup.device) if setup.scales_rewards else None
-        self.meter = Meter(metrics, setup.device, self.reward_scale)
+        self.meter = Meter(metrics, setup.device)
+        self.reward_scale = None
+        if setup.scales_rewards:
+            self.reward_scale = RewardScale(self.keys.largest_return()).to(setup.device)
+            self.meter.unscale(self.reward_metrics, self.reward_scale)
         preprocess = Preprocess(setup.spaces.obs, setup.normalize_obs, setup.clip_obs, setup.net.keys.scales_pixels)
         self.preprocess = preprocess.to(setup.device)
         self.nets: list[Net] = []  # the first one acts

@@ -77,6 +77,7 @@ class AlgorithmKeys(Keys, frozen=True):
     name: str = Field(description="The algorithm, `file.py:Class` for your own, or `auto`, the default.")
 
     auxiliary_part: ClassVar[type[Auxiliary] | None] = None
+    needs_scaled_rewards: ClassVar[bool] = False  # then only `env.normalize_reward` itself turns the scaling off
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:

@@ -83,6 +83,8 @@ def _with_algorithm(
 
 def _sets_reward_units(env: EnvKeys, reader: AgentReader, algorithm: dict[str, Any]) -> bool:
     """Returns whether the spec sets an amount of reward, which a running unit would give another meaning."""
+    if reader.keys.needs_scaled_rewards:
+        return False
     return env.reward_scale is not None or reader.keys.in_reward_units(algorithm)
 
 

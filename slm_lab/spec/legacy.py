@@ -102,6 +102,8 @@ class Translation:
         if flag_at(env, "env", "normalize_state"):
             env.setdefault("normalize_obs", "pooled")
             env.setdefault("clip_obs", None)
+        elif env.get("normalize_state") is not None:
+            env.setdefault("normalize_obs", False)
         env.pop("normalize_state", None)
         if not self.v4:
             return

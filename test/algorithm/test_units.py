@@ -87,6 +87,7 @@ def test_a_probe_is_solved_in_any_units(name, units):
     fields = keys_of(name).model_fields
     keys = {key: value for key, value in (IN_ONE_PROCESS | {"critic_updates": 1}).items() if key in fields}
     frames = 200 if "policy_delay" in fields else 700 if "training_start_step" in fields else 2100
+    frames *= 3 if name in ("PQN", "TD3", "SimbaV2") else 1  # which start slowly in plain units too
     spec = spec_of(name, gauge(name, **units), frames=frames, meta={"eval_episodes": 30}, **keys)
     with closing(train(spec)) as session:
         assert score(session) == pytest.approx(units["prize"])
@@ -106,16 +107,23 @@ def test_it_is_solved_from_logs_in_any_units(units):
             assert score(session) >= 19 * units["prize"], name
 
 
-@pytest.mark.parametrize("name", ["PPO", "DQN", "CategoricalDQN", "SoftActorCritic"])
-def test_values_are_reported_in_the_tasks_units(name):
+@pytest.mark.parametrize(
+    ("name", "amounts"),
+    [
+        ("PPO", ["value"]),
+        ("DQN", ["q_value", "td_error"]),
+        ("CategoricalDQN", ["q_value"]),
+        ("SoftActorCritic", ["q_value", "td_error", "alpha"]),
+    ],
+)
+def test_values_are_reported_in_the_tasks_units(name, amounts):
     def reported(prize):
         with closing(start(small(name, gauge(name, prize=prize), meta={"log_frequency": 1000}))) as session:
             session.advance(100)
-            metrics = session.algorithm.meter.drain()
-        return {key: metrics[key] for key in ("value", "q_value", "td_error", "alpha") if key in metrics}
+            return session.algorithm.meter.drain()
 
     plain = reported(1.0)
-    assert plain and reported(1024.0) == pytest.approx({key: 1024 * value for key, value in plain.items()})
+    assert reported(1024.0) == pytest.approx(plain | {key: 1024 * plain[key] for key in amounts})
 
 
 @pytest.mark.parametrize(
@@ -128,6 +136,7 @@ def test_values_are_reported_in_the_tasks_units(name):
         ("DQN", {"action_policy": "boltzmann"}, {}, False),
         ("DQN", {"action_policy": "boltzmann", "action_pdtype": "Argmax"}, {}, "auto"),
         ("PPO", {}, {"reward_scale": 0.1}, False),
+        ("SimbaV2", {"fixed_alpha": 0.2}, {"name": "Pendulum-v1", "reward_scale": 0.1}, "auto"),
     ],
 )
 def test_an_amount_of_reward_that_a_spec_sets_keeps_its_units(name, keys, env, scaled):

@@ -9,6 +9,8 @@ from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import changed
 from slm_lab.lib.math_util import categorical_projection
 
+REWARD_METRICS = ("q_value", "alpha")  # without `td_error`, which is a loss here
+
 
 def of_action(outputs: Tensor, actions: Tensor) -> Tensor:
     """Picks the outputs [T, B, N] of the actions out of those for all actions [T, B, A, N]."""

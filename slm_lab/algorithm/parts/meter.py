@@ -10,32 +10,30 @@ from slm_lab.algorithm.parts.reward_scale import RewardScale
 from slm_lab.lib.batch import staying, weighted_mean
 from slm_lab.net import Optimizer, descend
 
-_AMOUNTS_OF_REWARD = ("value", "q_value", "td_error", "alpha")
-
 
 class TrainingState(nn.Module):
     """A part of an algorithm that only training reads: checkpoints hold it, and weight files leave it out."""
 
 
 class Meter(TrainingState):
-    """Metrics that are amounts of reward are recorded in scaled units, and reported in the task's own."""
-
-    def __init__(self, names: Sequence[str], device: torch.device, scale: RewardScale | None = None) -> None:
+    def __init__(self, names: Sequence[str], device: torch.device) -> None:
         super().__init__()
-        self._scale = (scale,)  # in a tuple, so that it is not a submodule
+        self._scales: dict[str, RewardScale] = {}
         self.names = tuple(names)
         self.zero = staying(torch.zeros((), device=device))
         self.one = staying(torch.ones((), device=device))
         self.totals = nn.Buffer(torch.zeros(2, len(names), device=device))  # a row of sums, then a row of counts
+
+    def unscale(self, names: Sequence[str], scale: RewardScale) -> None:
+        """Has these metrics, which are recorded in scaled units of reward, reported in the task's own."""
+        self._scales = dict.fromkeys(names, scale)
 
     @torch.no_grad()
     def record(self, **values: Tensor) -> None:
         unknown = values.keys() - self.names
         if unknown:
             raise KeyError(f"list {unknown.pop()} in the algorithm's `metrics` before recording it")
-        (scale,) = self._scale
-        if scale:
-            values |= {name: values[name] * scale.unit for name in _AMOUNTS_OF_REWARD if name in values}
+        values |= {name: values[name] * scale.unit for name, scale in self._scales.items() if name in values}
         sums = [values.get(name, self.zero) for name in self.names]
         counts = [self.one if name in values else self.zero for name in self.names]
         self.totals.add_(torch.stack(sums + counts).view_as(self.totals))

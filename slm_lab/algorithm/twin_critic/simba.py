@@ -1,6 +1,5 @@
 """SimbaV2 (Lee et al. 2025). Its layers are in net/spherical.py."""
 
-from collections.abc import Mapping
 from typing import Any, Literal, cast
 
 import torch
@@ -9,7 +8,7 @@ from torch import Tensor, nn
 
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.parts.critics import Critics, Values, add_dropout
-from slm_lab.algorithm.parts.distributional import categorical_loss, refuse_loss_spec, shifted
+from slm_lab.algorithm.parts.distributional import REWARD_METRICS, categorical_loss, refuse_loss_spec, shifted
 from slm_lab.algorithm.parts.replay import size_for
 from slm_lab.algorithm.setup import Setup
 from slm_lab.algorithm.twin_critic.sac import DistributionalKeys, Draw, SoftActorCritic
@@ -32,6 +31,8 @@ class SimbaV2Keys(DistributionalKeys, frozen=True):
     )
     spectral_norm: Literal[False] = Field(False, description="Must be false: its weights are normalised already.")
 
+    needs_scaled_rewards = True
+
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:
         actor, critic = _WIDTHS[size_for(context)]
@@ -41,9 +42,11 @@ class SimbaV2Keys(DistributionalKeys, frozen=True):
         critic_net = {"hid_layers": critic, "layer_norm": False}
         return merged(super().defaults(context), algorithm=keys, net={"hid_layers": actor}, critic_net=critic_net)
 
-    @classmethod
-    def in_reward_units(cls, block: Mapping[str, Any]) -> bool:
-        return False  # its support is fixed, so its temperature is in scaled units too
+    def notices(self, setup: Setup) -> list[str]:
+        notices = super().notices(setup)
+        if not setup.scales_rewards:
+            notices.append(f"env.normalize_reward is not auto, so SimbaV2 clips returns at v_max, {self.v_max:g}")
+        return notices
 
     def largest_return(self) -> float:
         return self.v_max
@@ -57,6 +60,7 @@ class SimbaV2(SoftActorCritic):
     actions = ("continuous",)
     net_keys = TARGET_KEYS
     entropy_share = 0.5
+    reward_metrics = REWARD_METRICS
     compilable = True
 
     def __init__(self, keys: SimbaV2Keys, setup: Setup) -> None:

@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from slm_lab.algorithm.parts.critics import Critics, Values
-from slm_lab.algorithm.parts.distributional import midpoints, refuse_loss_spec, shifted
+from slm_lab.algorithm.parts.distributional import REWARD_METRICS, midpoints, refuse_loss_spec, shifted
 from slm_lab.algorithm.twin_critic.sac import ActorValue, DistributionalKeys, Draw, SoftActorCritic
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import SpecError
@@ -46,6 +46,7 @@ class TQC(SoftActorCritic):
     Keys = TQCKeys
     keys: TQCKeys
     actions = ("continuous",)
+    reward_metrics = REWARD_METRICS
     compilable = True
 
     def make_critics(self) -> Critics:

@@ -8,7 +8,13 @@ from pydantic import Field, model_validator
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
-from slm_lab.algorithm.parts.distributional import categorical_loss, of_action, refuse_loss_spec, shifted
+from slm_lab.algorithm.parts.distributional import (
+    REWARD_METRICS,
+    categorical_loss,
+    of_action,
+    refuse_loss_spec,
+    shifted,
+)
 from slm_lab.algorithm.parts.reward_scale import LARGEST_RETURN
 from slm_lab.algorithm.setup import Setup
 from slm_lab.algorithm.value.dqn import DQN, Double, DQNKeys, Fit, Lookahead
@@ -65,6 +71,7 @@ class CategoricalDQN(DQN):
 
     Keys = CategoricalKeys
     keys: CategoricalKeys
+    reward_metrics = REWARD_METRICS
     compilable = True
 
     def __init__(self, keys: CategoricalKeys, setup: Setup) -> None:

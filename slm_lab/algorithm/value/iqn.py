@@ -5,7 +5,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
-from slm_lab.algorithm.parts.distributional import midpoints, of_action, refuse_loss_spec, shifted
+from slm_lab.algorithm.parts.distributional import REWARD_METRICS, midpoints, of_action, refuse_loss_spec, shifted
 from slm_lab.algorithm.value.dqn import DQN, DQNKeys, Fit, Lookahead
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.keys import Width
@@ -43,6 +43,7 @@ class IQN(DQN):
 
     Keys = IQNKeys
     keys: IQNKeys
+    reward_metrics = REWARD_METRICS
     compilable = True
 
     def make_head(self, width: int) -> nn.Module:

@@ -4,7 +4,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
-from slm_lab.algorithm.parts.distributional import midpoints, of_action, refuse_loss_spec, shifted
+from slm_lab.algorithm.parts.distributional import REWARD_METRICS, midpoints, of_action, refuse_loss_spec, shifted
 from slm_lab.algorithm.value.dqn import DQN, DQNKeys, Fit, Lookahead
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.math_util import quantile_huber_loss
@@ -28,6 +28,7 @@ class QRDQN(DQN):
 
     Keys = QRDQNKeys
     keys: QRDQNKeys
+    reward_metrics = REWARD_METRICS
     compilable = True
 
     def make_head(self, width: int) -> nn.Module:
