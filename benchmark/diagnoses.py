@@ -13,22 +13,35 @@ from multiprocessing import get_context
 from pathlib import Path
 from statistics import fmean
 
+from workloads import FRESH_NOISE, PLAIN_DQN_NET, PLAIN_PPO, PLAIN_SAC, RAW
+
 import slm_lab
 from slm_lab.report.curves import training_curve
 
 FAULTY = Path(__file__).with_name("faulty.py").resolve()
 ORTHOGONAL = {"init_fn": "orthogonal_", "head_gain": 0.01, "clip_grad_val": 0.5}
 NORMALISED = {"normalize_obs": True, "normalize_reward": True}
+CONTINUOUS_NETS = {"PPO": {"hid_layers_activation": "ReLU", "log_std_init": None}, "A2C": {"log_std_init": None}}
 AGENTS = {
     "PPO": (
-        {"time_horizon": 64, "training_epoch": 10, "minibatch_size": 128},
+        {"time_horizon": 64, "training_epoch": 10, "minibatch_size": 128} | PLAIN_PPO,
         ORTHOGONAL,
         1e-3,
         {"num_envs": 8} | NORMALISED,
     ),
     "A2C": ({"lam": 0.95, "training_frequency": 16}, ORTHOGONAL, 2e-3, {"num_envs": 8} | NORMALISED),
-    "DQN": ({"num_step_returns": 5, "training_frequency": 4}, {}, 2e-3, {"num_envs": 4}),
-    "SAC": ({"training_frequency": 4}, {"update_type": "polyak", "polyak_coef": 0.02}, 2e-3, {"num_envs": 4}),
+    "DQN": (
+        {"num_step_returns": 5, "training_frequency": 4, "training_start_step": 64} | FRESH_NOISE,
+        PLAIN_DQN_NET,
+        2e-3,
+        {"num_envs": 4} | RAW,
+    ),
+    "SAC": (
+        {"training_frequency": 4, "training_start_step": 1000} | PLAIN_SAC,
+        {"update_type": "polyak", "polyak_coef": 0.02, "layer_norm": False},
+        2e-3,
+        {"num_envs": 4} | RAW,
+    ),
 }
 REACH, STEPS = {"name": f"{FAULTY}:Reach"}, {"name": f"{FAULTY}:Reach", "kwargs": {"discrete": True}}
 CATCH, DOCK = {"name": f"{FAULTY}:Catch"}, {"name": f"{FAULTY}:Dock"}
@@ -95,9 +108,16 @@ SIZES = {
 }
 
 
+def is_continuous(env):
+    is_discrete = env.get("kwargs", {}).get("discrete", False)
+    return env["name"] in (REACH["name"], DOCK["name"], "Pendulum-v1") and not is_discrete
+
+
 def spec_of(algorithm, env, frames, seed):
     keys, net, lr, more = AGENTS[algorithm]
     net = net | {"optim_spec": {"lr": lr}, "lr_scheduler_spec": {"name": "LinearToZero"}, "gpu": False}
+    if is_continuous(env):
+        net |= CONTINUOUS_NETS.get(algorithm, {})
     short_sighted = {"gamma": 0.95} if "Pendulum" in env["name"] or ":" in env["name"] else {}
     return {
         "agent": {"algorithm": {"name": algorithm, **keys, **short_sighted}, "net": net},
@@ -106,7 +126,7 @@ def spec_of(algorithm, env, frames, seed):
     }
 
 
-def faults(algorithm, env, continuous, short, size):
+def faults(algorithm, env, short, size):
     """By the kind of finding that would name it, what each sets."""
 
     def scaled(key, off):
@@ -115,7 +135,7 @@ def faults(algorithm, env, continuous, short, size):
 
     never = {"DQN": "explore_var_spec=1", "SAC": f"fixed_alpha={20 * size['bonus']}"}
     too_soon = {"DQN": "agent.algorithm.explore_var_spec=0", "SAC": "agent.algorithm.fixed_alpha=1e-9"}
-    narrow = "agent.net.log_std_init=-7" if continuous else "agent.net.head_gain=300"
+    narrow = "agent.net.log_std_init=-7" if is_continuous(env) else "agent.net.head_gain=300"
     return {
         "lr_too_low": [f"agent.net.optim_spec.lr={size['low']}"],
         "lr_too_high": [f"agent.net.optim_spec.lr={size['high']}"],
@@ -130,11 +150,11 @@ def faults(algorithm, env, continuous, short, size):
 def cases(which):
     size = SIZES[which]
     for number, (algorithm, env, frames, short, hopeless) in enumerate(SETS[which]):
-        seed, continuous = size["seed"] + 10 * number, env in (REACH, DOCK) or "Pendulum" in env["name"]
+        seed = size["seed"] + 10 * number
         name = f"{number}-{algorithm}-{env['name'].rpartition(':')[2]}"
         for i in range(3):
             yield name, f"healthy{i}", spec_of(algorithm, env, frames, seed + i), []
-        for kind, sets in faults(algorithm, env, continuous, short, size).items():
+        for kind, sets in faults(algorithm, env, short, size).items():
             yield name, kind, spec_of(algorithm, env, frames, seed), sets
         if hopeless:
             yield name, "never_rewarded", spec_of(algorithm, hopeless, frames // 4, seed), []

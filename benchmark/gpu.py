@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from speed import contend
-from workloads import SAC, WORKLOADS
+from workloads import RAW, SAC, WORKLOADS
 
 import slm_lab
 from slm_lab.build import make_plan
@@ -31,7 +31,8 @@ def tests(_):
 
 
 def auto(work, graphs):
-    body = {"agent": work.agent, "env": {"name": work.env, "num_envs": work.num_envs}, "meta": {"cuda_graphs": graphs}}
+    env = {"name": work.env, "num_envs": work.num_envs} | work.env_keys
+    body = {"agent": work.agent, "env": env, "meta": {"cuda_graphs": graphs}}
     plan = make_plan(resolve(load_raw_spec({"speed": body}, sets=["agent.net.gpu=auto"])), machine=Machine(gpus=1))
     return "GPU" if plan.cuda else "CPU"
 
@@ -55,7 +56,7 @@ def timed(*spec, sets, workers=1):
 
 
 def seeds(_):
-    spec = {"sac": {"agent": SAC, "env": {"name": "Pendulum-v1", "max_frame": 10_000}}}
+    spec = {"sac": {"agent": SAC, "env": {"name": "Pendulum-v1", "max_frame": 10_000} | RAW}}
     one, eight = (timed(spec, sets=[f"meta.max_session={count}"], workers=count)[0] for count in (1, 8))
     print(f"Eight seeds of SAC take {eight:.0f} s, and one {one:.0f} s: {eight / one:.1f}x")
 

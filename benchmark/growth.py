@@ -11,20 +11,25 @@ from types import SimpleNamespace
 import numpy as np
 from gymnasium.spaces import Box
 from overheads import command, timed
+from workloads import CONSTANT_RATE, PLAIN_PPO, PLAIN_PPO_NET, RAW
 
 import slm_lab
 from slm_lab.data.writing import write_dataset
 
 CROWD = Path(__file__).with_name("crowd.py")
+CLONING = {
+    "algorithm": {"name": "BC"},
+    "memory": {"batch_size": 256},
+    "net": CONSTANT_RATE | {"hid_layers": [256, 256]},
+}
 
 
 def step_seconds(algorithm, agents):
-    env = {"name": f"{CROWD}:Crowd", "kwargs": {"count": agents}, "num_envs": 4, "max_frame": 4096}
+    agent = {"algorithm": {"name": algorithm, "time_horizon": 128} | PLAIN_PPO, "net": PLAIN_PPO_NET}
+    env = {"name": f"{CROWD}:Crowd", "kwargs": {"count": agents}, "num_envs": 4, "max_frame": 4096} | RAW
     meta = {"compile": True, "random_seed": 1, "eval_episodes": 1, "check_env": False}
     with tempfile.TemporaryDirectory() as out:
-        result = slm_lab.run(
-            {"crowd": {"agent": {"algorithm": {"name": algorithm}}, "env": env, "meta": meta}}, out=out
-        )
+        result = slm_lab.run({"crowd": {"agent": agent, "env": env, "meta": meta}}, out=out)
         return 1 / result.sessions_df.fps[0]
 
 
@@ -39,8 +44,9 @@ def megabytes(steps):
     with tempfile.TemporaryDirectory() as folder:
         spaces = SimpleNamespace(observation_space=Box(-np.inf, np.inf, (17,)), action_space=Box(-1, 1, (6,)))
         write_dataset(logs := Path(folder, "logs"), spaces, episodes, {})
-        agent = {"algorithm": {"name": "BC"}, "dataset": str(logs)}
-        spec = {"agent": agent, "env": {"name": "HalfCheetah-v5", "max_frame": 100}, "meta": {"eval_episodes": 1}}
+        agent = CLONING | {"dataset": str(logs)}
+        env = {"name": "HalfCheetah-v5", "max_frame": 100} | RAW
+        spec = {"agent": agent, "env": env, "meta": {"eval_episodes": 1}}
         with command(spec, ["meta.compile=false"]) as (arguments, _):
             return timed(*arguments).megabytes
 

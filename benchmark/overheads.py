@@ -15,15 +15,24 @@ from typing import NamedTuple
 
 import numpy as np
 import psutil
+from workloads import ONE_STEP, PLAIN_DQN_NET, PLAIN_PPO, PLAIN_PPO_NET, RAW
 
-PPO = {"agent": {"algorithm": {"name": "PPO"}}, "env": {"name": "CartPole-v1", "num_envs": 8}}
+CARTPOLE = {"name": "CartPole-v1"} | RAW
+PPO = {
+    "agent": {"algorithm": {"name": "PPO", "time_horizon": 64, "minibatch_size": 64} | PLAIN_PPO, "net": PLAIN_PPO_NET},
+    "env": CARTPOLE | {"num_envs": 8},
+}
 DQN = {
-    "agent": {"algorithm": {"name": "DQN", "training_frequency": 64}, "memory": {"name": "PrioritizedReplay"}},
-    "env": {"name": "CartPole-v1", "num_envs": 8},
+    "agent": {
+        "algorithm": {"name": "DQN", "training_frequency": 64, "training_start_step": 64} | ONE_STEP,
+        "memory": {"name": "PrioritizedReplay"},
+        "net": PLAIN_DQN_NET,
+    },
+    "env": CARTPOLE | {"num_envs": 8},
 }
 NOTHING_TO_TRAIN = {
-    "agent": {"algorithm": {"name": "PPO", "time_horizon": 8, "training_epoch": 1}},
-    "env": {"name": "CartPole-v1", "max_frame": 8},
+    "agent": {"algorithm": {"name": "PPO", "time_horizon": 8, "training_epoch": 1} | PLAIN_PPO, "net": PLAIN_PPO_NET},
+    "env": CARTPOLE | {"max_frame": 8},
     "meta": {"eval_episodes": 1, "search_confirm": {"trials": 0}},
     "search": {"agent.algorithm.gamma__uniform": [0.9, 0.999], "agent.net.optim_spec.lr__loguniform": [1e-4, 1e-2]},
 }

@@ -8,7 +8,7 @@ import tempfile
 import time
 from statistics import median
 
-from workloads import ppo
+from workloads import CHEETAH_NET, RAW, ppo
 
 from slm_lab.build.resolve import resolve
 from slm_lab.process.machine import keep_freed_memory
@@ -17,7 +17,7 @@ from slm_lab.session import LiveSession, SessionConfig
 from slm_lab.spec.raw import load_raw_spec
 
 ROUND = 16 * 128
-CHEETAH, PONG = ppo(128, 256, 10, log_std_init=0), ppo(128, 256, 4)
+CHEETAH, PONG = ppo(128, 256, 10, **CHEETAH_NET), ppo(128, 256, 4)
 # The agent, the timed rounds, and the environment blocks, with EnvPool's first.
 WORK = {
     "HalfCheetah": (
@@ -31,9 +31,8 @@ WORK = {
 
 def started(agent, env, out):
     meta = {"eval_frequency": 0, "search_resources": {"cpu": 2}}
-    spec = resolve(
-        load_raw_spec({"pool": {"agent": agent, "env": env | {"num_envs": 16, "max_frame": 10**6}, "meta": meta}})
-    )
+    env = env | RAW | {"num_envs": 16, "max_frame": 10**6}
+    spec = resolve(load_raw_spec({"pool": {"agent": agent, "env": env, "meta": meta}}))
     session = LiveSession(
         spec, RunFolder.create("pool", tempfile.mkdtemp(dir=out)), SessionConfig(0, 0, 1, True, False)
     )

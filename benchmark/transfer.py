@@ -18,7 +18,7 @@ if __name__ == "__main__":
     print("| Workload | Frames | Random play | On the tensor task | On Gymnasium's |\n|---|--:|--:|--:|--:|")
     for name in sys.argv[1:] or FRAMES:
         work = TENSOR_WORKLOADS[name]
-        env = {"name": work.env, "num_envs": work.num_envs, "max_frame": FRAMES[name]}
+        env = {"name": work.env, "num_envs": work.num_envs, "max_frame": FRAMES[name]} | work.env_keys
         meta = {"max_session": 3, "random_seed": 30_000, "eval_frequency": 0}
         meta["test_env"] = {"name": work.env.removeprefix("tensor/")}
         with tempfile.TemporaryDirectory() as out:

@@ -1,9 +1,19 @@
 """The speed workloads, each written for this lab and for Stable-Baselines3, whose arguments the other peers read.
 
-All have the same environment, nets, batch sizes and number of gradient steps.
+All have the same environment, nets, batch sizes and number of gradient steps. The constants at the top turn off
+defaults of this lab that would change the work. The other benchmarks use them too.
 """
 
 from dataclasses import dataclass, field
+
+RAW = {"normalize_obs": False, "normalize_reward": False}
+FRESH_NOISE = {"noise_steps_spec": None}
+CONSTANT_RATE = {"lr_scheduler_spec": None}
+ONE_STEP = FRESH_NOISE | {"num_step_returns": 1}
+PLAIN_SAC = FRESH_NOISE | {"gamma": 0.98, "log_alpha_min": -5}
+PLAIN_PPO = FRESH_NOISE | {"gamma": 0.99, "entropy_coef_spec": None}
+PLAIN_PPO_NET = CONSTANT_RATE | {"init_fn": None, "head_gain": 1, "clip_grad_val": None, "optim_spec": {"lr": 1e-3}}
+PLAIN_DQN_NET = CONSTANT_RATE | {"hid_layers": [64, 64], "update_type": "replace"}
 
 
 @dataclass(frozen=True)
@@ -17,40 +27,44 @@ class Workload:
     peer: str  # the class in Stable-Baselines3, sb3-contrib or SBX
     policy: str
     peer_arguments: dict
-    env_keys: dict = field(default_factory=dict)
+    env_keys: dict = field(default_factory=RAW.copy)
     peers: tuple = ("sb3", "sbx", "torchrl")
 
 
 def ppo(horizon, minibatch, epochs, **net):
     """Stable-Baselines3's PPO defaults on our side."""
     algorithm = {"name": "PPO", "time_horizon": horizon, "minibatch_size": minibatch, "training_epoch": epochs}
-    common = {"init_fn": "orthogonal_", "head_gain": 0.01, "clip_grad_val": 0.5, "gpu": False}
+    algorithm |= FRESH_NOISE | {"gamma": 0.99, "val_loss_coef": 0.5, "entropy_coef_spec": 0.0}
+    common = CONSTANT_RATE | {"init_fn": "orthogonal_", "head_gain": 0.01, "clip_grad_val": 0.5, "gpu": False}
     net = common | {"optim_spec": {"lr": 3e-4, "eps": 1e-5}} | net
-    return {"algorithm": algorithm | {"val_loss_coef": 0.5, "entropy_coef_spec": 0.0}, "net": net}
+    return {"algorithm": algorithm, "net": net}
 
 
 def peer_ppo(horizon, minibatch, epochs, **policy):
     return {"n_steps": horizon, "batch_size": minibatch, "n_epochs": epochs, "policy_kwargs": policy}
 
 
+CHEETAH_NET = {"hid_layers_activation": "ReLU", "log_std_init": 0}
 TWO_64 = {"net_arch": {"pi": [64, 64], "vf": [64, 64]}}
 LSTM = {"type": "RecurrentNet", "cell_type": "LSTM", "fc_hid_layers": [], "head_hid_layers": [64], "seq_len": 32}
 
 DQN = {
-    "algorithm": {"name": "DQN", "training_frequency": 4, "training_start_step": 100},
+    "algorithm": {"name": "DQN", "training_frequency": 4, "training_start_step": 100} | ONE_STEP,
     "memory": {"batch_size": 64, "max_size": 100_000},
     "net": {"loss_spec": {"name": "SmoothL1Loss"}, "clip_grad_val": 10, "update_frequency": 1000, "gpu": False},
 }
+DQN["net"] |= PLAIN_DQN_NET
 # The peer skips its net when it explores, so both sides hold epsilon at its final value.
 DQN["algorithm"]["explore_var_spec"] = 0.05
 PEER_DQN = {"train_freq": 4, "batch_size": 64, "buffer_size": 100_000, "target_update_interval": 1000}
 PEER_DQN |= {"learning_rate": 1e-3, "exploration_initial_eps": 0.05, "policy_kwargs": {"net_arch": [64, 64]}}
 
 SAC = {
-    "algorithm": {"name": "SAC", "training_start_step": 100},
+    "algorithm": {"name": "SAC", "training_start_step": 100} | PLAIN_SAC,
     "memory": {"batch_size": 256, "max_size": 100_000},
     "net": {"hid_layers": [256, 256], "optim_spec": {"lr": 3e-4}, "update_type": "polyak", "gpu": False},
 }
+SAC["net"] |= CONSTANT_RATE | {"layer_norm": False, "polyak_coef": 0.005}
 PEER_SAC = {"batch_size": 256, "buffer_size": 100_000, "policy_kwargs": {"net_arch": [256, 256]}}
 
 A2C = {
@@ -60,14 +74,15 @@ A2C = {
 PEER_A2C = {"n_steps": 5, "policy_kwargs": TWO_64}
 
 PEER_LSTM = peer_ppo(32, 256, 10, lstm_hidden_size=64, net_arch={"pi": [64], "vf": [64]})
-ATARI = {"life_loss_info": True}
+ATARI = RAW | {"life_loss_info": True}
 NO_SBX = {"peers": ("sb3", "torchrl")}  # it has no A2C or LSTM policy
 
 QRDQN = DQN | {"algorithm": DQN["algorithm"] | {"name": "QRDQN", "num_quantiles": 25}}
 QRDQN["net"] = {key: value for key, value in DQN["net"].items() if key != "loss_spec"}
 PEER_QRDQN = PEER_DQN | {"max_grad_norm": 10, "exploration_final_eps": 0.05}
 PEER_QRDQN["policy_kwargs"] = {"net_arch": [64, 64], "n_quantiles": 25}
-TQC, CONTRIB = SAC | {"algorithm": SAC["algorithm"] | {"name": "TQC"}}, {"peers": ("sb3",)}
+TQC = SAC | {"algorithm": SAC["algorithm"] | {"name": "TQC", "gamma": 0.99}}
+CONTRIB = {"peers": ("sb3",)}
 
 WORKLOADS = {
     "ppo-cartpole": Workload(
@@ -79,7 +94,7 @@ WORKLOADS = {
         2048,
         8192,
         4,
-        ppo(2048, 64, 10, log_std_init=0),
+        ppo(2048, 64, 10, **CHEETAH_NET),
         "PPO",
         "MlpPolicy",
         peer_ppo(2048, 64, 10, **TWO_64),
