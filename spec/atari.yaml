@@ -2,7 +2,7 @@
 # None has been run to its end with this lab. A frame here is one action, which is four of the emulator's.
 # PPO, A2C and DQN have RL Baselines3 Zoo's settings, whose scores are for the NoFrameskip-v4 ids.
 
-_env: &env {name: "${env}", max_frame: 10000000, reward_scale: sign, life_loss_info: true}
+_env: &env {name: "${env}", max_frame: 10000000, normalize_obs: false, reward_scale: sign, life_loss_info: true}
 _meta: &meta {log_frequency: 50000, eval_frequency: 250000, checkpoint_frequency: 250000}
 
 ppo_atari:
@@ -10,16 +10,12 @@ ppo_atari:
     algorithm:
       name: PPO
       time_horizon: 128
-      training_epoch: 4
       minibatch_size: 256
       clip_eps_spec: {name: linear_decay, start_val: 0.1, end_val: 0}
-      entropy_coef_spec: 0.01
       val_loss_coef: 0.5
+      noise_steps_spec: null
     net:
-      init_fn: orthogonal_
-      head_gain: 0.01
-      clip_grad_val: 0.5
-      optim_spec: {lr: 0.00025, eps: 0.00001}
+      optim_spec: {eps: 0.00001}
       lr_scheduler_spec: {name: LinearToZero}
   env: {<<: *env, num_envs: 8}
   meta: *meta
@@ -28,11 +24,9 @@ a2c_atari:
   agent:
     algorithm: {name: A2C, num_step_returns: 5, normalize_advantages: none, entropy_coef_spec: 0.01, val_loss_coef: 0.25}
     net:
-      init_fn: orthogonal_
-      head_gain: 0.01
-      clip_grad_val: 0.5
       # Zoo's RMSprop adds 0.00001 inside the square root and starts its average at 1. This eps stands in for that.
       optim_spec: {name: RMSprop, lr: 0.0007, eps: 0.003}
+      lr_scheduler_spec: null
   env: {<<: *env, num_envs: 16}
   meta: *meta
 
@@ -42,9 +36,11 @@ dqn_atari:
       name: DQN
       training_frequency: 4
       training_start_step: 100000
+      num_step_returns: 1
       explore_var_spec: {end_val: 0.01, end_step: 1000000}
+      noise_steps_spec: null
     memory: {batch_size: 32, max_size: 100000}
-    net: {loss_spec: {name: SmoothL1Loss}, clip_grad_val: 10, optim_spec: {lr: 0.0001}, update_frequency: 1000}
+    net: {loss_spec: {name: SmoothL1Loss}, clip_grad_val: 10, lr_scheduler_spec: null, update_frequency: 1000}
   env: *env
   meta: *meta
 
@@ -52,7 +48,12 @@ dqn_atari:
 rainbow_atari:
   agent:
     algorithm: {name: Rainbow, training_frequency: 4, training_start_step: 20000}
-    memory: {batch_size: 32, max_size: 1000000}
-    net: {fc_hid_layers: [], stream_hid_layers: [512], optim_spec: {lr: 0.0000625, eps: 0.00015}, update_frequency: 8000}
+    memory: {batch_size: 32}
+    net:
+      fc_hid_layers: []
+      stream_hid_layers: [512]
+      optim_spec: {lr: 0.0000625, eps: 0.00015}
+      lr_scheduler_spec: null
+      update_frequency: 8000
   env: {<<: *env, max_frame: 50000000}
   meta: {<<: *meta, eval_frequency: 500000}

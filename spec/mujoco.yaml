@@ -3,12 +3,20 @@
 # slm-lab run mujoco.yaml ppo_walker2d, or for any task: slm-lab run mujoco.yaml sac_mujoco -s env=Ant-v5
 # Zoo gives SAC and TD3 two million frames on Humanoid, and on Swimmer a gamma of 0.999 and 0.9999.
 
-_ppo: &ppo {name: PPO, time_horizon: 512}
-_small: &small {hid_layers_activation: Tanh, init_fn: orthogonal_, head_gain: 0.01, log_std_init: 0, clip_grad_val: 0.5}
-_large: &large {hid_layers: [256, 256], hid_layers_activation: ReLU, log_std_init: -2}
+_ppo: &ppo {name: PPO, time_horizon: 512, minibatch_size: 64, noise_steps_spec: null}
+_small: &small {log_std_init: 0, lr_scheduler_spec: null}
+_large: &large
+  hid_layers: [256, 256]
+  hid_layers_activation: ReLU
+  init_fn: null
+  head_gain: 1
+  log_std_init: -2
+  lr_scheduler_spec: null
 # The agent's actions span [-1, 1], so where a task's span another range, Zoo's log deviation is shifted to match.
 _humanoid: &humanoid {<<: *large, log_std_init: -1.08}
 _env: &env {max_frame: 1000000, normalize_obs: true, normalize_reward: true}
+_off_policy_net: &off_policy_net {layer_norm: false, lr_scheduler_spec: null, polyak_coef: 0.005}
+_any_env: &any_env {name: "${env}", max_frame: 1000000, normalize_obs: false, normalize_reward: false}
 
 ppo_ant:
   agent:
@@ -19,7 +27,7 @@ ppo_ant:
 ppo_swimmer:
   agent:
     algorithm: {<<: *ppo, gamma: 0.9999, lam: 0.98, time_horizon: 1024, minibatch_size: 256, val_loss_coef: 0.5}
-    net: {<<: *small, optim_spec: {lr: 0.0006, eps: 0.00001}}
+    net: {<<: *small, optim_spec: {eps: 0.00001}}
   env: {<<: *env, name: Swimmer-v5, num_envs: 4}
 
 ppo_walker2d:
@@ -74,14 +82,14 @@ ppo_inverted_double_pendulum:
 
 sac_mujoco:
   agent:
-    algorithm: {name: SAC, gamma: 0.99, training_start_step: 10000, log_alpha_min: -20}
+    algorithm: {name: SAC, training_start_step: 10000, noise_steps_spec: null}
     memory: {batch_size: 256}
-    net: {hid_layers: [256, 256], optim_spec: {lr: 0.0003}, update_type: polyak, polyak_coef: 0.005}
-  env: {name: "${env}", max_frame: 1000000}
+    net: {<<: *off_policy_net, hid_layers: [256, 256], optim_spec: {lr: 0.0003}}
+  env: *any_env
 
 td3_mujoco:
   agent:
-    algorithm: {name: TD3, training_start_step: 10000}
+    algorithm: {name: TD3, training_start_step: 10000, target_noise: 0.2, target_noise_clip: 0.5, noise_steps_spec: null}
     memory: {batch_size: 256}
-    net: {hid_layers: [400, 300], optim_spec: {lr: 0.001}, polyak_coef: 0.005}
-  env: {name: "${env}", max_frame: 1000000}
+    net: {<<: *off_policy_net, hid_layers: [400, 300], optim_spec: {lr: 0.001}}
+  env: *any_env

@@ -4,13 +4,21 @@
 _net: &net
   type: RecurrentNet
   shared: true
-  seq_len: 16
+  init_fn: null
+  head_gain: 1
   clip_grad_val: 1
   optim_spec: {lr: 0.003}
   lr_scheduler_spec: {name: LinearToZero}
-_ppo: &ppo {name: PPO, gamma: 0.1, time_horizon: 128, training_epoch: 4, minibatch_size: 256}
-_easy: &easy {name: popgym-RepeatPreviousEasy-v0, num_envs: 16, max_frame: 300000, reward_scale: 48}
-_medium: &medium {name: popgym-RepeatPreviousMedium-v0, num_envs: 16, max_frame: 600000, reward_scale: 72}
+_ppo: &ppo
+  name: PPO
+  gamma: 0.1
+  time_horizon: 128
+  training_epoch: 4
+  minibatch_size: 256
+  entropy_coef_spec: null
+  noise_steps_spec: null
+_easy: &easy {name: popgym-RepeatPreviousEasy-v0, num_envs: 16, max_frame: 300000, normalize_obs: false, reward_scale: 48}
+_medium: &medium {name: popgym-RepeatPreviousMedium-v0, num_envs: 16, max_frame: 600000, normalize_obs: false, reward_scale: 72}
 
 gru_repeat_easy: {agent: {algorithm: *ppo, net: {<<: *net, cell_type: GRU}}, env: *easy}
 lstm_repeat_easy: {agent: {algorithm: *ppo, net: {<<: *net, cell_type: LSTM}}, env: *easy}
