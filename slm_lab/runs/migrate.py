@@ -54,13 +54,14 @@ _FAMILIES: list[tuple[set[str], State]] = [
     (_SIMBA, {"alpha_init": 0.01}),
     (_SOFT, {"alpha_init": 1.0, "actor_value": "min"}),
 ]
+_ALWAYS_SAVED = {"native_vector", "image_layout", "hide_obs", "clip_obs", "clip_reward", "life_loss_info"}  # in `env`
 _NO_BACKLOG = {"fields": [], "taken": 0}
 _NETS = {"RecurrentNet": {"attention_window": 16, "attention_heads": 4}}
 _OPTIMIZERS: dict[str, State] = {name: {"decoupled_weight_decay": False} for name in ("Adam", "RAdam", "NAdam")}
 _OPTIMIZERS["Adagrad"] = {"initial_accumulator_value": 0.0}
 
 
-def migrate_spec(stored: State, folder_format: int, has_images: Callable[[], bool]) -> State:
+def migrate_spec(stored: State, folder_format: int | None, has_images: Callable[[], bool]) -> State:
     """Returns a resolved spec with every key of today's. What is damaged is left for the reader to refuse."""
     spec = copy.deepcopy(stored)
     agent = _block(spec, "agent")
@@ -83,6 +84,15 @@ def migrate_spec(stored: State, folder_format: int, has_images: Callable[[], boo
         rule = str(optimizer.get("optimizer", optimizer.get("name"))).removeprefix("Global")
         _add(optimizer, {"maximize": False} | _OPTIMIZERS.get(rule, {}))
     return spec
+
+
+def migrate_spec_file(spec: Any) -> Any:
+    """Returns a spec that a run saved with the later keys that repeat that run, and any other spec as it is."""
+    env = _block(spec, "env") if isinstance(spec, dict) else {}
+    if not env.keys() >= _ALWAYS_SAVED:
+        return spec
+    net = _block(_block(spec, "agent"), "net")
+    return migrate_spec(spec, None, lambda: bool(net.get("conv_hid_layers")))
 
 
 def _state_implicit_scaling(algorithm: State, env: State, has_images: Callable[[], bool]) -> None:

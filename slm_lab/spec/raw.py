@@ -16,6 +16,7 @@ from slm_lab.lib.errors import InputError, SpecError, match_name, suggest
 from slm_lab.lib.keys.tags import key_among, sequence_tag
 from slm_lab.process.user_code import Code
 from slm_lab.runs.folder import RunFolder, is_a_run
+from slm_lab.runs.migrate import migrate_spec_file
 from slm_lab.spec.blocks import block_at
 from slm_lab.spec.objects import saveable, with_names
 from slm_lab.spec.text.json_text import read_json
@@ -104,6 +105,7 @@ def load_raw_spec(source: SpecSource, name: str | None = None, sets: Sequence[st
             path = find_file(source)
             name, spec = _choose(specs_in(read_file(path), path.stem), name)
             folder, code = _files_of(path)
+            spec = migrate_spec_file(spec)
         spec = saveable(spec)
         refuse_repeats(spec)
         if not isinstance(spec, dict):
