@@ -14,6 +14,7 @@ from typing import Any
 
 import cloudpickle
 
+from slm_lab.lib.keys import Keys
 from slm_lab.lib.spaces import Spaces
 from slm_lab.runs.migrate_envs import migrate_envs
 from slm_lab.runs.plain import to_bytes
@@ -55,7 +56,7 @@ _FAMILIES: list[tuple[set[str], State]] = [
     (_SOFT, {"alpha_init": 1.0, "actor_value": "min"}),
 ]
 _ALWAYS_SAVED = {"native_vector", "image_layout", "hide_obs", "clip_obs", "clip_reward", "life_loss_info"}  # in `env`
-_NO_BACKLOG = {"fields": [], "taken": 0}
+_NO_BACKLOG = {"fields": [], "taken": -(2**62)}  # it is always due, since these runs absorbed each rollout at once
 _NETS = {"RecurrentNet": {"attention_window": 16, "attention_heads": 4}}
 _OPTIMIZERS: dict[str, State] = {name: {"decoupled_weight_decay": False} for name in ("Adam", "RAdam", "NAdam")}
 _OPTIMIZERS["Adagrad"] = {"initial_accumulator_value": 0.0}
@@ -105,6 +106,13 @@ def _state_implicit_scaling(algorithm: State, env: State, has_images: Callable[[
         env["normalize_obs"] = True
         if is_td3bc:
             env["clip_obs"] = env.get("clip_obs") or 10.0
+
+
+def migrate_asked_scaling(asked: State, stored: State, migrated: State) -> None:
+    """Where an `env` block repeats the scaling that a run stored, gives it the scaling that the run really had."""
+    for key in ("normalize_obs", "clip_obs", "normalize_reward"):
+        if asked[key] == stored[key]:
+            asked[key] = migrated[key]
 
 
 def migrate_summary(summary: Summary) -> Summary:
@@ -220,7 +228,12 @@ def _move_simba_scale(trainer: State, algorithm: State, spec: State) -> None:
         like = algorithm["meter.totals"]  # this module cannot import torch, since reports read it
         algorithm[f"{prefix}reward_scale.statistics"] = like.double().new_tensor([count, total, squares, largest, 0])
         algorithm[f"{prefix}reward_scale.unit"] = like.new_tensor(unit)
-        transforms["returns"] = {"returns": own[0]["returns"], "largest_reward": 0.0, "backlog": _NO_BACKLOG}
+        transforms["returns"] = {
+            "returns": own[0]["returns"],
+            "largest_reward": 0.0,
+            "bounds_rewards": False,
+            "backlog": _NO_BACKLOG,
+        }
 
 
 def _learner(state: State, spec: State) -> State:
@@ -255,7 +268,20 @@ def load_objects(data: bytes) -> Any:
     # Or cloudpickle would load them into the classes that it has seen before, and so rewrite those.
     cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_CLASS.clear()
     cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.clear()
-    return _PublicNames(io.BytesIO(data)).load()
+    objects = _PublicNames(io.BytesIO(data)).load()
+    for cls in list(cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.values()):  # bases come first
+        if isinstance(cls, type) and issubclass(cls, Keys):
+            _inherit_later_keys(cls)
+    return objects
+
+
+def _inherit_later_keys(cls: type[Keys]) -> None:
+    """Adds the keys that the bases of a class have gained since it was pickled with a copy of theirs."""
+    bases = [base for base in reversed(cls.__bases__) if issubclass(base, Keys)]
+    inherited = {name: field for base in bases for name, field in base.model_fields.items()}
+    if inherited.keys() - cls.model_fields.keys():
+        cls.__pydantic_fields__ = inherited | cls.model_fields
+        cls.model_rebuild(force=True)
 
 
 class _PublicNames(pickle.Unpickler):

@@ -83,6 +83,7 @@ class ReturnStatistics(Transform):
         self.gamma = gamma
         self.returns = np.zeros(columns)
         self.largest_reward = 0.0
+        self.bounds_rewards = True  # otherwise only the returns decide the unit
         self.backlog = Backlog()
 
     def __call__(self, rollout: Batch[np.ndarray]) -> Batch[np.ndarray]:
@@ -92,13 +93,20 @@ class ReturnStatistics(Transform):
             returns = running_sums(self.returns, rewards, self.gamma * ~first)
             self.returns = returns[-1]
             real = weight > 0
-            self.largest_reward = self.scale.absorb(returns[real], float(np.abs(rewards[real]).max(initial=0)))
+            largest_reward = float(np.abs(rewards[real]).max(initial=0)) if self.bounds_rewards else 0.0
+            self.largest_reward = self.scale.absorb(returns[real], largest_reward)
         return rollout
 
     def state_dict(self) -> dict[str, Any]:
-        return {"returns": self.returns, "largest_reward": self.largest_reward, "backlog": self.backlog.state_dict()}
+        return {
+            "returns": self.returns,
+            "largest_reward": self.largest_reward,
+            "bounds_rewards": self.bounds_rewards,
+            "backlog": self.backlog.state_dict(),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.returns = state["returns"].copy()
         self.largest_reward = state["largest_reward"]
+        self.bounds_rewards = state["bounds_rewards"]
         self.backlog.load_state_dict(state["backlog"])
