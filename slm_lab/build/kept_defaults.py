@@ -12,6 +12,8 @@ from slm_lab.spec.stored import paths_set_by
 Values = dict[str, Any]  # at dotted paths
 Classes = tuple[str, ...]
 _NOT_DEFAULTS = {"meta.random_seed", "meta.max_session"}  # each trial or cell is given its own
+_FOLLOWERS = {"agent.critic_net", "env.clip_obs"}  # their defaults follow other keys, which a later trial may set
+_LEARNING = {"agent", "env.normalize_obs", "env.clip_obs", "env.normalize_reward"}  # an agent's defaults go together
 
 
 @dataclass
@@ -19,27 +21,38 @@ class KeptDefaults:
     """Holds the stored values that today's defaults would change, by environment and by the agent's classes."""
 
     _values: dict[str, dict[Classes, Values]] = field(default_factory=dict)
-    _seen: set[tuple[str, Classes]] = field(default_factory=set)
+    _hidden: dict[tuple[str, Classes], set[str]] = field(default_factory=dict)  # paths that every spec so far set
+    _seen: set[tuple[str, Classes, frozenset[str]]] = field(default_factory=set)
 
     def keep(self, raw: RawSpec, stored: dict[str, Any]) -> None:
-        """Compares a stored spec with what its raw spec gives today. One for each choice of classes is enough."""
-        if (stored["env"]["name"], _classes(stored)) in self._seen:
+        """Compares a stored spec with what its raw spec gives today.
+
+        The first spec for a choice of classes decides. Later ones add only the defaults that it hid by setting a key.
+        """
+        form = (stored["env"]["name"], _classes(stored), frozenset(by_path(raw.body)))
+        if form in self._seen:
             return
-        self._seen.add((stored["env"]["name"], _classes(stored)))
+        self._seen.add(form)
         spec = resolve(raw)
         written = paths_set_by(raw, spec.spaces) | _NOT_DEFAULTS
-        values = _unset(_stored_values(stored, spec), written)
-        if values:  # which other keys may follow, as a critic's follow the actor's
-            values |= _unset(_stored_values(stored, resolve(raw.with_values(values))), written)
-        self._values.setdefault(spec.env.name, {})[_classes(spec.to_dict())] = values
+        values = _unset(_stored_values(stored, spec), written | _FOLLOWERS)
+        following = resolve(raw.with_values(values)) if values else spec
+        values |= _unset(_stored_values(stored, following), written)
+
+        classes = _classes(spec.to_dict())
+        by_classes = self._values.setdefault(spec.env.name, {})
+        hidden = self._hidden.setdefault((spec.env.name, classes), written)
+        if classes in by_classes:
+            values = {path: value for path, value in values.items() if overlaps(path, hidden)} | by_classes[classes]
+            hidden.intersection_update(written)
+        by_classes[classes] = values
 
     def resolve(self, raw: RawSpec, seed: int | None) -> Spec:
         spec = resolve(raw, seed)
         by_classes = self._values.get(spec.env.name, {})
         values = by_classes.get(_classes(spec.to_dict()))
         if values is None:  # an agent that has not been run yet still plays, and is scored, as the others were
-            values = next(iter(by_classes.values()), {})
-            values = {path: value for path, value in values.items() if not path.startswith("agent.")}
+            values = _unset(next(iter(by_classes.values()), {}), _LEARNING)
         if not values:
             return spec
         return resolve(raw.with_values(_unset(values, paths_set_by(raw, spec.spaces))), spec.meta.random_seed)
@@ -63,6 +76,8 @@ def _classes(spec: dict[str, Any]) -> Classes:
 
 def _blocks(spec: dict[str, Any]) -> dict[str, dict[str, Any]]:
     agent = {f"agent.{name}": block for name, block in spec["agent"].items() if isinstance(block, dict)}
+    if "agent.net" in agent:  # a spec leaves out a critic's net that is like the actor's
+        agent.setdefault("agent.critic_net", agent["agent.net"])
     return agent | {"env": spec["env"], "meta": spec["meta"]}
 
 

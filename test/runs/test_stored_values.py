@@ -10,9 +10,12 @@ from helpers import HERE, digests, spec_of, start
 import slm_lab
 from slm_lab.algorithm.keys import merged
 from slm_lab.algorithm.policy_gradient.ppo import PPOKeys
+from slm_lab.build.kept_defaults import KeptDefaults
+from slm_lab.build.resolve import resolve
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.keys.differences import differences
 from slm_lab.runs.folder import RunFolder
+from slm_lab.spec.raw import load_raw_spec
 from slm_lab.spec.stored import load_trial_spec
 
 SHORT = {"time_horizon": 32, "meta": {"eval_episodes": 1, "eval_max_t": 20}}
@@ -31,12 +34,14 @@ def change_defaults(monkeypatch):
 
 
 def test_a_trial_is_compared_by_the_keys_that_its_file_sets(monkeypatch, caplog):
-    slm_lab.run(spec_of("PPO", frames=128, **SHORT), out="whole")
-    slm_lab.run(spec_of("PPO", frames=64, **SHORT), out="half")
+    # By default these schedules follow the length of the run.
+    keys = SHORT | {"noise_steps_spec": None, "net": {"lr_scheduler_spec": None}}
+    slm_lab.run(spec_of("PPO", frames=128, **keys), out="whole")
+    slm_lab.run(spec_of("PPO", frames=64, **keys), out="half")
     change_defaults(monkeypatch)
     with pytest.raises(InputError, match=r"training_epoch: 10 -> 1$"):
-        slm_lab.run(spec_of("PPO", frames=128, training_epoch=1, **SHORT), mode="train@half")
-    slm_lab.run(spec_of("PPO", frames=128, **SHORT), mode="train@half")
+        slm_lab.run(spec_of("PPO", frames=128, training_epoch=1, **keys), mode="train@half")
+    slm_lab.run(spec_of("PPO", frames=128, **keys), mode="train@half")
     assert digests("half") == digests("whole")
     kept = caplog.text.partition("keep the run's own values: ")[2].splitlines()[0].split(", ")
     assert {key.rpartition(".")[2] for key in kept} == {
@@ -127,6 +132,44 @@ def test_the_later_trials_of_a_search_get_the_defaults_of_the_earlier(monkeypatc
     slm_lab.resume("cut")
     assert digests("cut") == digests("whole")
     assert Path("cut/best_spec.json").read_text() == Path("whole/best_spec.json").read_text()
+
+
+def kept_from(*stored_runs):
+    """Returns what is kept of SAC runs, each given as the keys that its file set and the defaults that it had."""
+    kept = KeptDefaults()
+    for written, old_defaults in stored_runs:
+        kept.keep(raw_sac(written), resolve(raw_sac(old_defaults | written)).to_dict())
+    return kept
+
+
+def raw_sac(values):
+    return load_raw_spec(spec_of("SAC", "Pendulum-v1")).with_values(values)
+
+
+def test_a_critic_that_was_like_its_actor_stays_so():
+    kept = kept_from(({}, {"agent.net.layer_norm": False, "agent.net.optim_spec.lr": 0.02}))
+    for values in ({}, {"agent.net.hid_layers": [3]}):
+        agent = kept.resolve(raw_sac(values), 1).to_dict()["agent"]
+        assert "critic_net" not in agent
+        assert agent["net"]["optim_spec"]["lr"] == 0.02
+
+
+def test_a_default_that_the_baseline_hides_is_kept_from_another_variant():
+    gamma = "agent.algorithm.gamma"
+    kept = kept_from(({gamma: 0.5}, {}), ({}, {gamma: 0.9}))
+    assert kept.resolve(raw_sac({}), 1).algorithm.keys.gamma == 0.9
+
+
+def test_a_variant_that_standardises_observations_also_clips_them():
+    kept = kept_from(({}, {"env.normalize_obs": False}))
+    assert kept.resolve(raw_sac({}), 1).env.clip_obs is None
+    assert kept.resolve(raw_sac({"env.normalize_obs": True}), 1).env.clip_obs == 10
+
+
+def test_an_agent_that_has_not_been_run_gets_the_scaling_that_its_defaults_need():
+    kept = kept_from(({}, {"env.normalize_obs": False, "env.normalize_reward": False, "meta.eval_episodes": 3}))
+    spec = kept.resolve(raw_sac({"agent.algorithm.name": "SimbaV2"}), 1)
+    assert (spec.env.normalize_obs, spec.env.normalize_reward, spec.meta.eval_episodes) == ("auto", "auto", 3)
 
 
 STORED = sorted(
