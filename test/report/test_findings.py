@@ -158,7 +158,7 @@ def epsilon(start, end=None, step=None):
         ("lr_too_high", stuck(9, weight_change=40, kl=9), spec(lr=1), ["40.0 times", "KL of 9", "lr=0.001"]),
         ("lr_too_high", Session([9], status="failed", error="NaN", diverged=True), spec(lr=1), ["range of numbers"]),
         ("never_rewarded", Session(ramp(0, 0)), spec() | {"random": 0}, ["all 150 training episodes"]),
-        ("obs_unscaled", stuck(obs_size=900), spec(), ["900", "env.normalize_obs=true"]),
+        ("obs_unscaled", stuck(obs_size=900), spec(), ["900", "env.normalize_obs=auto"]),
         ("rewards_unscaled", stuck(reward_size=1e4), spec(), ["10,000", "env.reward_scale=1e-04"]),
         ("rewards_unscaled", stuck(reward_size=1e-5), spec(), ["env.reward_scale=1e+05"]),
         ("exploration_too_soon", stuck(9), epsilon(1, 0.01, 100), ["by frame 100", '"end_step":6000']),
@@ -201,6 +201,53 @@ def test_the_cause_is_named_first_with_evidence_and_a_value(kind, session, optio
 )
 def test_a_run_that_learned_is_given_no_cause(session, options):
     assert found(session, **options) == {}
+
+
+def scaled(algorithm=None, **blocks):
+    """Returns the options of a run whose rewards are scaled, as they are by default."""
+    options = spec(algorithm)
+    options["agent"] |= blocks
+    options["env"] |= {"normalize_obs": "auto", "normalize_reward": "auto"}
+    return options
+
+
+def in_units(unit, **columns):
+    """Returns a session that learns, with its returns multiplied by `unit`."""
+    return Session(unit * ramp(RANDOM, 500, 500), columns, noise=10 * unit)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
+@pytest.mark.parametrize(("last_value", "kinds"), [(99, []), (1e6, ["values_diverging"])])
+def test_values_are_judged_alike_in_any_units(unit, last_value, kinds):
+    session = in_units(unit, q_value=unit * ramp(1, last_value), alpha=0.2 * unit, entropy=0.5, reward_size=0.01)
+    assert list(found(session, random=RANDOM * unit, **scaled())) == kinds
+
+
+@pytest.mark.parametrize(
+    ("columns", "options"),
+    [
+        ({}, scaled(memory={"name": "HindsightReplay"})),
+        ({}, scaled({"v_max": 5.0})),
+        ({"alpha": 0.01, "entropy": 0.6}, scaled()),
+    ],
+    ids=["relabelled goals", "a support", "an entropy bonus"],
+)
+def test_values_that_small_returns_do_not_explain_may_be_sound(columns, options):
+    session = in_units(1e-5, q_value=ramp(0.01, 0.9), **columns)
+    assert found(session, random=RANDOM * 1e-5, **options) == {}
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
+@pytest.mark.parametrize(("fixed_alpha", "kinds"), [(0.01, []), (5, ["exploration_never_ended"])])
+def test_a_fixed_temperature_is_judged_alike_in_any_units(unit, fixed_alpha, kinds):
+    session = in_units(unit, alpha=fixed_alpha * unit, entropy=0.68, reward_size=0.1)
+    assert list(found(session, random=RANDOM * unit, **scaled({"fixed_alpha": fixed_alpha}))) == kinds
+
+
+@pytest.mark.parametrize(("last_rate", "kinds"), [(1e-6, []), (2e-5, ["lr_too_low"])])
+def test_a_rate_that_decays_is_expected_to_move_the_weights_less(last_rate, kinds):
+    session = learner(weight_change=ramp(0, 0.1), lr=ramp(2e-5, last_rate))
+    assert list(found(session, **spec(lr=2e-5))) == kinds
 
 
 @pytest.mark.parametrize(("lr", "kind"), [(1e-8, "lr_too_low"), (1.0, "lr_too_high")])

@@ -87,7 +87,8 @@ def _rate_too_low(trial: TrialRecord) -> list[Finding]:
         # An unfinished run has time yet, and one that starts from trained weights may have little to learn.
         had_to_learn = is_stuck(trial, session) or not trial.setting("agent.init_from")
         should_have_moved = session.summary.status == "finished" and had_to_learn
-        if moved[-1] > 0.15 or not (should_have_moved or (moved[-1] <= 10 * _TINY and rate < _USUAL_RATE / 500)):
+        is_frozen = moved[-1] <= 10 * _TINY and rate < _USUAL_RATE / 500
+        if moved[-1] > 0.15 * _rate_share(trial, session) or not (should_have_moved or is_frozen):
             return None
         kl = _column(session, "kl")
         policy = f", and no round moved the policy by a KL above {kl.max():.1g}" if len(kl) and kl.max() < _TINY else ""
@@ -107,7 +108,8 @@ def _barely_began(trial: TrialRecord) -> list[Finding]:
         moved = _column(session, "weight_change")
         if not signs.ran_in_full(session) or trial.setting("agent.init_from") or not len(moved):
             return None
-        if moved[-1] < 0.15 and 0 < _final(session, "opt_step") < 1000 and signs.trains_like_random(trial, session):
+        hardly_moved = moved[-1] < 0.15 * _rate_share(trial, session)
+        if hardly_moved and 0 < _final(session, "opt_step") < 1000 and signs.trains_like_random(trial, session):
             return f"{_little_change(session)}, and training still scored as random play does"
         return None
 
@@ -163,7 +165,7 @@ def _explored_too_little(trial: TrialRecord) -> list[Finding]:
         dimensions = _continuous_dimensions(trial)
         floor = -2.0 * dimensions if dimensions else signs.entropy_scale(trial, entropy[0])[1]
         # A policy that has quickly solved its task is rightly certain, but its weights have moved.
-        began_certain = moved[-1] < 0.05 or log_std < -3.5
+        began_certain = moved[-1] < 0.05 * _rate_share(trial, session) or log_std < -3.5
         if entropy[0] >= floor or not (began_certain or is_stuck(trial, session)):
             return None
         return f"entropy was already down to {number(entropy[0])} in the first row, and the policy tried little else"
@@ -190,7 +192,7 @@ def _explored_to_the_end(trial: TrialRecord) -> list[Finding]:
     def by_entropy(session: SessionRecord) -> str | None:
         entropy = _column(session, "entropy")
         bonus = _final(session, "entropy_coef")
-        alpha = _final(session, "alpha")
+        alpha = _final_alpha(trial, session)
         if not signs.ran_in_full(session) or not len(entropy) or (bonus < 0.05 and alpha < 1):
             return None
         per_dimension = 0.6 if alpha else 1.42  # 1.42 is the entropy of a standard normal
@@ -224,6 +226,21 @@ def _final(session: SessionRecord, name: str) -> float:
 
 def _rate(trial: TrialRecord) -> float:
     return float(trial.setting(learning_rate_keys(trial)[0]) or 0)
+
+
+def _rate_share(trial: TrialRecord, session: SessionRecord) -> float:
+    """Returns the mean learning rate as a share of the spec's. A rate that decays moves the weights less."""
+    rates = _column(session, "lr")
+    return min(rates.mean() / _rate(trial), 1.0) if len(rates) and _rate(trial) else 1.0
+
+
+def _final_alpha(trial: TrialRecord, session: SessionRecord) -> float:
+    """Returns the last temperature. A fixed one is in the units of `reward_size`, which its column may not be."""
+    fixed = trial.setting(_FIXED_ALPHA)
+    if fixed is None or trial.setting("env.normalize_reward") != "auto":
+        return _final(session, "alpha")
+    anneal_frames = trial.setting("agent.algorithm.alpha_anneal_frames") or math.inf
+    return float(fixed * max(1 - session.frames / anneal_frames, 0))
 
 
 def _needs_large_rate(trial: TrialRecord) -> bool:

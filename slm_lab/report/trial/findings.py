@@ -149,12 +149,24 @@ def _seeds_disagree(trial: TrialRecord) -> list[Finding]:
 
 
 def _value_limit(trial: TrialRecord, session: SessionRecord) -> float:
-    """Returns a generous size for a true value. It allows a reward of 1 a step, as clipping or a bonus can give."""
+    """Returns a generous size for a true value, in the task's units."""
     returns = session.episodes.total_reward.abs()
     lengths = session.episodes.length
     gamma = trial.setting("agent.algorithm.gamma", 0.99)
     horizon = 1 / (1 - gamma) if gamma < 1 else lengths.max()
     earned = max(returns.max(), (returns / lengths).max() * horizon)
-    if trial.setting("env.normalize_reward") == "auto":  # values are then reported in the task's units
-        return float(earned * abs(trial.reward_scale)) or math.inf
-    return float(max(earned * abs(trial.reward_scale), horizon))
+    earned *= abs(trial.reward_scale)
+    if trial.setting("env.normalize_reward") != "auto":
+        return float(max(earned, horizon))  # a reward of 1 a step, as clipping or a bonus can give
+    if not earned or trial.has_setting("agent.algorithm.v_max"):  # a support that follows the rewards bounds the values
+        return math.inf
+    if trial.setting("agent.memory.name") == "HindsightReplay" and session.episodes.total_reward.min() >= 0:
+        return math.inf  # its goals pay a prize that the real ones may seldom pay
+    return float(earned + _entropy_bonus(session) * horizon)
+
+
+def _entropy_bonus(session: SessionRecord) -> float:
+    """Returns the most that a temperature added to a step's reward."""
+    if not {"alpha", "entropy"} <= set(session.train):
+        return 0.0
+    return float((session.train.alpha * session.train.entropy).abs().fillna(0).max())
