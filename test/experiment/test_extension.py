@@ -16,7 +16,8 @@ pytestmark = [pytest.mark.integration, pytest.mark.usefixtures("in_process")]
 
 
 def finished(out, frames):
-    spec = spec_of("A2C", mishap("Breaking"), net={"hid_layers": [4]}, training_frequency=20, meta=META, frames=frames)
+    net = {"hid_layers": [4], "lr_scheduler_spec": None}  # the default schedule follows the length of the run
+    spec = spec_of("A2C", mishap("Breaking"), net=net, training_frequency=20, meta=META, frames=frames)
     return slm_lab.run(spec, out=out).path
 
 

@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import HERE, RECURRENT, call, checked, digests, spec_of, start, summary_of, write_spec
+from helpers import HERE, RAW, RECURRENT, call, checked, digests, spec_of, start, summary_of, write_spec
 
 import slm_lab
 from slm_lab.algorithm.parts.targets import Target
@@ -281,7 +281,7 @@ def test_target_nets_start_from_the_same_weights():
 
 
 def test_lookahead_keeps_the_weights_that_it_starts_from():
-    spec = spec_of("DQN", net={"optim_spec": {"name": "Lookahead", "lr": 0}})
+    spec = spec_of("DQN", {"name": "CartPole-v1"} | RAW, net={"optim_spec": {"name": "Lookahead", "lr": 0}})
     torch.save(weights := start(spec, seed=1).algorithm.weights(), "weights.pt")
     start_from((session := start(spec, seed=2)).algorithm, Path("weights.pt"))
     session.advance(300)

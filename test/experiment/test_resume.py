@@ -89,7 +89,7 @@ def test_episodes_that_cannot_be_restored_restart_and_the_run_says_so(name, fram
     session.driver.learner.memory.sample = lambda frame: served.append(sample(frame).map(torch.clone)) or served[-1]
     session.advance(160)
     for batch in served:
-        assert (batch.next_obs[..., 0] == batch.obs[..., 0] + 1).all()
+        assert (batch.next_obs[..., 0] == batch.obs[..., 0] + batch.steps).all()
         assert (batch.first[1:] == (batch.terminated | batch.truncated)[:-1]).all()
 
 
@@ -98,7 +98,8 @@ def test_saving_and_loading_five_times_changes_nothing():
     session = start(small("DQN", explore_var_spec=epsilon))
     session.advance(100)
     before = (session.spec.to_dict(), session.algorithm.settings(), session.algorithm.get_extra_state())
-    assert before[1] == pytest.approx({"lr": 0.001 * 0.9**2, "explore_var": 0.5})  # the warm-up is not counted
+    rate = 0.001 * 0.9**2  # the warm-up is not counted
+    assert before[1] == pytest.approx({"lr": rate, "explore_var": 0.5, "noise_steps": 1})
     for _ in range(5):
         session.save()
         session = reopened(session)

@@ -5,7 +5,7 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-from helpers import call, digests, write_spec
+from helpers import RAW, call, digests, write_spec
 from released.common import DQN_KEYS, NETS, PPO_KEYS, RELEASED_0_2, first_json, short
 
 import slm_lab
@@ -16,6 +16,7 @@ FILE = Path(__file__).with_name("variants.py")
 PATHS = [("plain", False), ("recurrent", False), ("plain", True)]
 EXAMPLES = ["own_algorithm", "own_env", "own_variant", "own_transform", "own_memory", "own_net"]
 BONUS = {"name": "linear_decay", "start_val": 0.5, "end_val": 0.1}
+FRESH_NOISE = {"noise_steps_spec": None}  # as an `explore` of one's own draws it
 
 
 @pytest.fixture
@@ -42,12 +43,14 @@ def assert_same_training(variant, built_in, columns=("opt_step", "loss", "grad_n
 def test_restating_dqn_gives_its_weights(train, net, compiled):
     memory = {"name": "PrioritizedReplay", "batch_size": 8}
     keys = DQN_KEYS | {"net": NETS[net], "memory": memory, "double": True, "num_step_returns": 2}
+    keys |= FRESH_NOISE
     assert_same_training(*(train(name, meta={"compile": compiled}, **keys) for name in ("RestatedDQN", "DQN")))
 
 
 @pytest.mark.parametrize("net", NETS)
 def test_overrides_turn_dqn_into_advantage_learning(train, net):
     keys = DQN_KEYS | {"memory": {"name": "PrioritizedReplay", "batch_size": 8}, "num_step_returns": 1}
+    keys |= {"env": {"normalize_reward": False}}  # the unit would follow gamma, which the variant leaves aside
     net = NETS[net] | {"hid_layers_activation": "Tanh", "update_frequency": 48, "optim_spec": {"lr": 0.1}}
     net |= {"dueling": True}
     variant = train("GapDQN", net=net, double=True, **keys)
@@ -58,8 +61,8 @@ def test_overrides_turn_dqn_into_advantage_learning(train, net):
 
 def test_an_own_head_exploration_and_backup_give_the_values_worked_out(train):
     """Each step of SGD on (q - 5)^2 at a rate of 1/4 halves the error, which starts at 4."""
-    net = NETS["plain"] | {"optim_spec": {"name": "SGD", "lr": 0.25}}
-    result = train("StubbornDQN", net=net, training_frequency=32, training_iter=1, training_start_step=0)
+    net = NETS["plain"] | {"optim_spec": {"name": "SGD", "lr": 0.25}, "lr_scheduler_spec": None}
+    result = train("StubbornDQN", env=RAW, net=net, training_frequency=32, training_iter=1, training_start_step=0)
     assert list(result.train_df.q_value) == pytest.approx([1, 3, 4])
     assert list(result.train_df.td_error) == pytest.approx([4, 2, 1])
     assert list(result.train_df.loss) == pytest.approx([16, 4, 1])
@@ -77,7 +80,7 @@ def test_restating_ppo_gives_its_weights(train, net):
 def test_overrides_of_ppo_do_what_the_matching_keys_do(train, net, compiled):
     """Every factor is a power of two, so the weights are equal to the last bit."""
     keys = PPO_KEYS | {"normalize_advantages": "none", "meta": {"compile": compiled}}
-    variant = train("TunedPPO", net=NETS[net], env={"num_envs": 2}, bonus_spec=BONUS, **keys)
+    variant = train("TunedPPO", net=NETS[net], env={"num_envs": 2, "normalize_reward": False}, bonus_spec=BONUS, **keys)
     keys |= {"entropy_coef_spec": BONUS, "policy_loss_coef": 2.0, "val_loss_coef": 0.25}
     net = NETS[net] | {"loss_spec": {"name": "L1Loss"}}
     built_in = train("PPO", net=net, env={"num_envs": 2, "reward_scale": 0.25}, **keys)
