@@ -43,7 +43,7 @@ RUNS = [*LEARNERS, *MULTI_AGENT, *RULES]
 # Starting an environment's processes takes seconds.
 CASES = [pytest.param(name, marks=[pytest.mark.slow] * (name == "rule_subprocesses")) for name in RUNS]
 FROM_FILES = [name for name in RUNS if name != "script"]
-STANDARDISING = ["simba", "hindsight", "unlike"]
+STANDARDISING = ["tensor", "simba", "hindsight", "unlike"]
 COUNTERS = ["trial", "session", "frame", "opt_step", "lr", "explore_var", "entropy_coef"]
 
 
@@ -121,7 +121,7 @@ def convert_new_rows(columns, folder, first_new):
     (last_unit,) = [float(tensor) for name, tensor in weights.items() if name.endswith("reward_scale.unit")]
     assert units[rows[-1]] == close(last_unit)
     for row, unit in units.items():
-        for column in ("q_value", "td_error", "alpha"):
+        for column in ("q_value", "alpha"):
             columns[column][row] *= unit
         if columns["reward_size"][row] is not None:
             columns["reward_size"][row] /= unit
