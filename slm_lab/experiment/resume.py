@@ -12,8 +12,8 @@ from slm_lab.lib.errors import InputError
 from slm_lab.lib.keys.differences import differences, overlaps
 from slm_lab.lib.notices import notify
 from slm_lab.process.user_code import Code
-from slm_lab.runs.folder import RunFolder, read_json
-from slm_lab.runs.migrate import migrate_asked_scaling, migrate_spec
+from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.migrate import migrate_spec
 from slm_lab.runs.summary import Summary, TrialSummary
 from slm_lab.session import SessionConfig, checkpoints_of
 from slm_lab.spec import objects
@@ -99,7 +99,6 @@ def refuse_changes(
     """Refuses differences at the paths that a file has `written`, or at any if there is no file."""
     # A file may be as old as its run.
     saved, asked = (migrate_spec(spec, folder.format, folder.has_images) for spec in (saved, asked))
-    migrate_asked_scaling(asked["env"], read_json(folder.spec())["env"], saved["env"])
     agents = (saved["agent"], asked["agent"])
     if any("critic_net" in agent for agent in agents) and all("net" in agent for agent in agents):
         for agent in agents:

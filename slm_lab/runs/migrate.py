@@ -108,13 +108,6 @@ def _state_implicit_scaling(algorithm: State, env: State, has_images: Callable[[
             env["clip_obs"] = env.get("clip_obs") or 10.0
 
 
-def migrate_asked_scaling(asked: State, stored: State, migrated: State) -> None:
-    """Where an `env` block repeats the scaling that a run stored, gives it the scaling that the run really had."""
-    for key in ("normalize_obs", "clip_obs", "normalize_reward"):
-        if asked[key] == stored[key]:
-            asked[key] = migrated[key]
-
-
 def migrate_summary(summary: Summary) -> Summary:
     """Marks the sessions that diverged, where only their error's text says so."""
     for trial in (*summary.trials, *summary.checks):
