@@ -21,7 +21,6 @@ from released.folders import (
     assert_holds,
     assert_plays_as_released,
     assert_refuses_one_change_alone,
-    close,
     compared,
     copy_of,
     expected,
@@ -115,16 +114,17 @@ def keep_only_the_counters_of_the_new_seed(record, folder):
 def convert_new_rows(columns, folder, first_new):
     """SimbaV2 reported values in scaled units and rewards in the task's, and now does the reverse."""
     rows = range(first_new, columns["session"].count(0))
-    alphas = slm_lab.Result(folder).train_df.alpha
-    units = {row: alphas[row] / columns["alpha"][row] for row in rows}
+    table = slm_lab.Result(folder).train_df
+    for row in rows:
+        unit = table.alpha[row] / columns["alpha"][row]  # a mean over the row's rounds
+        columns["alpha"][row] *= unit
+        columns["q_value"][row] *= unit
+        if columns["reward_size"][row] is not None:  # which is divided by the unit at the row's end
+            assert table.reward_size[row] == pytest.approx(columns["reward_size"][row] / unit, rel=0.05)
+            columns["reward_size"][row] = table.reward_size[row]
     weights = torch.load(folder / "model/simba_t0_s0_net_model.pt")
     (last_unit,) = [float(tensor) for name, tensor in weights.items() if name.endswith("reward_scale.unit")]
-    assert units[rows[-1]] == close(last_unit)
-    for row, unit in units.items():
-        for column in ("q_value", "alpha"):
-            columns[column][row] *= unit
-        if columns["reward_size"][row] is not None:
-            columns["reward_size"][row] /= unit
+    assert unit == pytest.approx(last_unit, rel=0.05)
 
 
 def test_the_stored_runs_hold_no_path_of_the_machine_that_wrote_them():
