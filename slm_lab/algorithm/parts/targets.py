@@ -16,9 +16,13 @@ from slm_lab.net.optimizer import fixed_tensors, point_into
 
 
 def polyak_defaults(context: DefaultsContext, polyak_coef: float) -> dict[str, Any]:
-    """Returns the net keys for Polyak targets, unless the spec asks for `replace` or gives its period."""
+    """Returns the net keys for Polyak targets, unless the spec asks for `replace`.
+
+    A period for `replace` asks for it, and so does a `polyak_coef` of 0, with which a target would never move.
+    """
     written = {key.removeprefix("critic_"): value for key, value in {**context.net, **context.critic_net}.items()}
-    implied = "replace" if "update_frequency" in written and "polyak_coef" not in written else "polyak"
+    blends = written.get("polyak_coef", "update_frequency" not in written)
+    implied = "polyak" if blends else "replace"
     if str(written.get("update_type", implied)).lower() == "replace":
         return {}
     return {"update_type": "polyak", "polyak_coef": polyak_coef}
