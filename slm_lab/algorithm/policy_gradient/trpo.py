@@ -18,6 +18,8 @@ from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import Repeats, changed
 from slm_lab.net import Distribution, PolicyHead, descend, flatten, training
 
+_OPTIMIZER_KEYS = ("optim_spec", "lr_scheduler_spec", "clip_grad_val")  # which only the critic reads
+
 
 class TRPOKeys(EpochKeys, frozen=True):
     max_kl: PositiveFloat = Field(0.01, description="The most that a step may change the policy, as mean KL.")
@@ -27,7 +29,10 @@ class TRPOKeys(EpochKeys, frozen=True):
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:
-        return merged(super().defaults(context), net={"shared": False})
+        defaults = merged(super().defaults(context), net={"shared": False})
+        actor = {key: value for key, value in defaults["net"].items() if key not in _OPTIMIZER_KEYS}
+        critic = {key: value for key, value in defaults["net"].items() if key in _OPTIMIZER_KEYS}
+        return merged({**defaults, "net": actor}, critic_net=critic)
 
     def search_space(self) -> dict[str, list[Any]]:
         return super().search_space() | {"agent.algorithm.max_kl__loguniform": [0.003, 0.05]}
@@ -36,7 +41,7 @@ class TRPOKeys(EpochKeys, frozen=True):
         actor = setup.net.keys
         return super().notices(setup) + [
             f"agent.net.{key} has no effect on TRPO's actor, whose steps max_kl sets, and its critic has its own"
-            for key in ("optim_spec", "lr_scheduler_spec", "clip_grad_val")
+            for key in _OPTIMIZER_KEYS
             if changed(actor, key) and getattr(actor, key) != getattr(setup.critic_net.keys, key)
         ]
 
