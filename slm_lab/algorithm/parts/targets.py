@@ -11,7 +11,7 @@ from slm_lab.algorithm.parts.meter import TrainingState
 from slm_lab.algorithm.setup import Setup
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import changed
-from slm_lab.net import TARGET_KEYS, Net, Optimizer
+from slm_lab.net import Net, Optimizer
 from slm_lab.net.optimizer import fixed_tensors, point_into
 
 
@@ -94,12 +94,7 @@ class TargetNets(nn.ModuleList, TrainingState):
 
 def _check_keys(setup: Setup) -> None:
     """Refuses keys that would leave the targets copied at every round, when they ask for something slower."""
-    actor = setup.net.keys
     _, critic, path = setup.critic_net
     for name in ("polyak_coef", "polyak_frequency"):
         if changed(critic, name) and getattr(critic, name) and "update_type" not in critic.model_fields_set:
             raise SpecError(f"{path}.{name}", 'needs "update_type": "polyak". The default is `replace`.')
-    for name in sorted(TARGET_KEYS):
-        if changed(actor, name) and not changed(critic, name):
-            cause = f"target nets follow the critic's keys, which lack this. Set it in {path}, with no prefix."
-            raise SpecError(f"agent.net.{name}", cause)

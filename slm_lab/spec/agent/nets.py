@@ -8,7 +8,7 @@ from slm_lab.algorithm.keys import Defaults
 from slm_lab.algorithm.setup import NetChoice
 from slm_lab.lib.errors import SpecError, match_name
 from slm_lab.net import NETS, Body
-from slm_lab.net.keys import OPTIONAL_KEYS, NetKeys
+from slm_lab.net.keys import OPTIONAL_KEYS, TARGET_KEYS, NetKeys
 from slm_lab.net.preprocess import Preprocess
 from slm_lab.spec.agent.blocks import BlockReader
 from slm_lab.spec.blocks import block_at
@@ -52,7 +52,9 @@ class NetReader:
                 block = {key: value for key, value in block.items() if match_name(key, NetKeys.model_fields)}
                 block["type"] = critic_defaults["type"]
             critic_block = block | critic_block
-        return actor, self._net(critic_block, critic_overrides, "critic_", net_defaults | critic_defaults, path)
+        critic = self._net(critic_block, critic_overrides, "critic_", net_defaults | critic_defaults, path)
+        _refuse_lost_target_keys(actor, block | actor_overrides, critic, critic_block | critic_overrides)
+        return actor, critic
 
     def _net(self, block: Block, overrides: Block, prefix: str, defaults: Block, path: str) -> NetChoice:
         name, body = self.blocks.choose(block | overrides, path, "type", NETS, Body)
@@ -100,6 +102,15 @@ class NetReader:
                 arc = saveable(read_file(path))
                 refuse_repeats(arc)
         return block | {"arc": arc}
+
+
+def _refuse_lost_target_keys(actor: NetChoice, actor_block: Block, critic: NetChoice, critic_block: Block) -> None:
+    """Refuses a key of target nets that is set for the actor alone, unless the critic's default is the same."""
+    for name in sorted(TARGET_KEYS):
+        is_actors_alone = match_name(name, actor_block) and not match_name(name, critic_block)
+        if is_actors_alone and getattr(actor.keys, name) != getattr(critic.keys, name):
+            cause = f"target nets follow the critic's keys, which lack this. Set it in {critic.path}, with no prefix."
+            raise SpecError(f"agent.net.{name}", cause)
 
 
 def _take_prefixed(block: Block, prefix: str) -> Block:
