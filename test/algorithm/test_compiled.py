@@ -72,7 +72,7 @@ def test_compiled_and_eager_agree(name, env, net):
 @pytest.mark.parametrize("net", ["mlp", "gru"])
 def test_a_rollouts_estimates_are_the_same_with_few_time_limits_and_with_many(net, max_t):
     def estimates(compiled):
-        env = {"name": "Pendulum-v1", "num_envs": 8, "max_t": max_t}
+        env = {"name": "Pendulum-v1", "num_envs": 8, "max_t": max_t, "normalize_obs": False}
         session = start(spec_of("PPO", env, net=NETS[net], meta={"compile": compiled}, time_horizon=90))
         rollout = session.driver.source.collect(session.driver.learner.memory.request(0), 1000)
         return session.algorithm.prepare(rollout.tensors(torch.device("cpu")))

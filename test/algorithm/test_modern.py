@@ -113,12 +113,15 @@ def test_simbas_features_have_unit_length_and_keep_the_inputs_size():
     assert not torch.allclose(embed(x), embed(2 * x), atol=0.01)
 
 
-def test_simbas_weights_stay_on_the_sphere_and_its_rewards_fit_its_atoms():
-    env = probe("Constant", continuous=True) | {"reward_scale": 1000, "max_t": 2}
-    algorithm = train(spec_of("SimbaV2", env, net=FAST, gamma=0.5, training_start_step=10, frames=30)).algorithm
+@pytest.mark.parametrize(("v_max", "unit"), [(1.2, 1500 / 1.2), (5, 1000)])
+def test_simbas_weights_stay_on_the_sphere_and_its_rewards_fit_its_atoms(v_max, unit):
+    """The largest return is 1,500, and no scaled reward may pass 1."""
+    env = probe("Constant", continuous=True) | {"reward_scale": 1000, "normalize_reward": "auto", "max_t": 2}
+    spec = spec_of("SimbaV2", env, net=FAST, gamma=0.5, v_max=v_max, training_start_step=10, frames=30)
+    algorithm = train(spec).algorithm
     layers = [layer for layer in algorithm.trained.modules() if isinstance(layer, torch.nn.Linear | StackedLinear)]
     assert len(layers) == 12 and all(torch.allclose(layer.weight.norm(dim=1), torch.tensor(1.0)) for layer in layers)
-    assert algorithm.dials.get("reward_scale") == pytest.approx(5 / 1500)
+    assert algorithm.reward_scale.unit.item() == pytest.approx(unit)
 
 
 @pytest.mark.parametrize("name", ENSEMBLES)
@@ -130,7 +133,6 @@ def test_critics_run_on_past_a_time_limit(name):
     session = train(spec_of(name, env, net=net, memory={"batch_size": 16}, frames=500, **keys))
     session.algorithm.meter.drain()
     session.advance(510)
-    # SimbaV2 scales the largest return that it has seen to its highest atom, where it then stays.
     assert session.algorithm.meter.drain()["q_value"] == pytest.approx(5, abs=0.3)
 
 
@@ -148,9 +150,9 @@ def test_a_reward_four_steps_away_is_valued_and_won(name, continuous):
     values = getattr(algorithm, "expected", lambda q: q)(
         algorithm.critics.for_actor(batch, actions[None], [algorithm.q])
     )
-    values = (values if continuous else values.amax(-1)).mean(0)[0] / (
-        algorithm.dials.reward_scale if name == "SimbaV2" else 1
-    )
+    values = (values if continuous else values.amax(-1)).mean(0)[0]
+    if algorithm.reward_scale:
+        values = values * algorithm.reward_scale.unit
     assert score(session) == 1 and values.tolist() == pytest.approx([0.8**k for k in (4, 3, 2, 1, 0)], abs=0.12)
 
 

@@ -35,7 +35,8 @@ def test_the_example_takes_a_recurrent_net():
 @pytest.mark.parametrize("name", ["SAC", "TD3"])
 def test_a_variant_has_its_own_backup(name):
     def weights(algorithm, gamma):
-        spec = spec_of(algorithm, "Pendulum-v1", frames=40, training_start_step=32, gamma=gamma, **SMALL)
+        env = {"name": "Pendulum-v1", "normalize_reward": False}  # the unit of rewards would follow gamma
+        spec = spec_of(algorithm, env, frames=40, training_start_step=32, gamma=gamma, **SMALL)
         return train(spec).algorithm.weights()
 
     myopic = weights(f"{OWN}:Myopic{name}", 0.9)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import RECURRENT, batches_trained_on, checked, key_notices, probe, score, spec_of, start, train
+from helpers import RAW, RECURRENT, batches_trained_on, checked, key_notices, probe, score, spec_of, start, train
 
 from slm_lab.algorithm.parts.advantages import AdvantageScaler, TargetScale
 from slm_lab.lib.errors import InputError
@@ -26,11 +26,18 @@ RELATIVES = {
     },
 }
 ESTIMATORS = {"gae": {"lam": 0.9}, "n_step": {"num_step_returns": 4}, "monte_carlo": {"lam": None}}
+# Biases move a state off zero even while the inputs are zeros, and a full gain lets a wrong state show in the policy.
+SENSITIVE = RECURRENT | {"init_fn": None, "head_gain": 1, "seq_len": 3}
+
+
+def mean_value(algorithm, batch):
+    """Returns the critic's mean value of a batch, in the task's units."""
+    return (algorithm.read(batch).values.mean() * algorithm.reward_scale.unit).item()
 
 
 def state_value(session):
     (batch,) = batches_trained_on(session, session.frame + session.algorithm.frequency * session.spec.env.num_envs)
-    return session.algorithm.read(batch).values.mean().item()
+    return mean_value(session.algorithm, batch)
 
 
 @pytest.mark.parametrize("shared", [False, True])
@@ -55,7 +62,7 @@ def test_monte_carlo_value_stops_at_a_time_limit():
     session = train(spec_of("ActorCritic", probe("Constant"), net=FAST, gamma=0.9, lam=None, frames=1000))
     (batch,) = batches_trained_on(session, 1005)
     mean_return = np.mean([sum(0.9**i for i in range(n)) for n in range(1, 6)])
-    assert session.algorithm.read(batch).values.mean().item() == pytest.approx(mean_return, abs=0.1)
+    assert mean_value(session.algorithm, batch) == pytest.approx(mean_return, abs=0.1)
 
 
 @pytest.mark.parametrize("continuous", [False, True])
@@ -135,7 +142,7 @@ def test_six_action_dimensions_give_one_number_a_sample(family, size):
 @pytest.mark.sample(2)
 def test_recurrent_ratio_is_one_before_the_first_step(cell, compiled):
     env = probe("Numbered", lengths=[3, 11]) | {"num_envs": 6, "normalize_obs": True}
-    net = RECURRENT | {"cell_type": cell, "seq_len": 3, "rnn_num_layers": 2}
+    net = SENSITIVE | {"cell_type": cell, "rnn_num_layers": 2}
     session = start(spec_of("PPO", env, net=net, time_horizon=8, minibatch_size=9, meta={"compile": compiled}))
     algorithm, gaps = session.algorithm, []
     keep = algorithm.minibatches.keep
@@ -162,7 +169,7 @@ def test_every_recurrent_relative_starts_a_round_with_a_ratio_of_one(relative):
     changes = {"training_frequency": 8, "num_step_returns": 8, "time_horizon": 8, "policy_lag": 0}
     keys = {key: changes.get(key, value) for key, value in keys.items()}
     env = probe("Numbered", lengths=[3, 11]) | {"num_envs": 6, "normalize_obs": True}
-    session = start(spec_of(name, env, net=RECURRENT | {"seq_len": 3}, **keys))
+    session = start(spec_of(name, env, net=SENSITIVE, **keys))
     algorithm, gaps = session.algorithm, []
     train_on = algorithm.train_on
 
@@ -220,7 +227,8 @@ def test_batch_norm_on_one_frame_is_refused():
 
 def test_ppo_loss_matches_worked_numbers():
     keys = {"time_horizon": 4, "normalize_advantages": "none", "clip_vloss": True, "val_loss_coef": 0.5}
-    session = start(spec_of("PPO", net={"optim_spec": {"lr": 0}}, entropy_coef_spec=0.1, **keys))
+    env = {"name": "CartPole-v1"} | RAW
+    session = start(spec_of("PPO", env, net={"optim_spec": {"lr": 0}}, entropy_coef_spec=0.1, **keys))
     (batch,) = batches_trained_on(session, 4)
     algorithm = session.algorithm
     seen, column = algorithm.read(batch), lambda *numbers: torch.tensor(numbers)[:, None]
@@ -242,7 +250,9 @@ def test_ppo_loss_matches_worked_numbers():
 
 def test_a_kl_limit_ends_the_round_early():
     def steps(**keys):
-        return train(spec_of("PPO", net=FAST, time_horizon=64, frames=64, **keys)).algorithm.gradient_steps
+        env = {"name": "CartPole-v1"} | RAW
+        net = FAST | {"lr_scheduler_spec": None}
+        return train(spec_of("PPO", env, net=net, time_horizon=64, frames=64, **keys)).algorithm.gradient_steps
 
     assert steps(target_kl=1e-4) == 2 < steps() == 10  # the first step's KL is zero
 
@@ -289,6 +299,8 @@ def test_percentile_scaling_follows_the_range_of_the_real_rows():
         ("PPO", {"clip_vloss": True, "normalize_v_targets": True}, "normalize_v_targets"),
         ("TRPO", {"net": {"actor_optim_spec": {"lr": 0.1}}}, "optim_spec"),
         ("TRPO", {"net": {"optim_spec": {"lr": 0.1}, "critic_clip_grad_val": 1}}, None),
+        ("TRPO", {"net": {"critic_lr_scheduler_spec": None}}, None),
+        ("TRPO", {"net": {"actor_clip_grad_val": 1}}, "clip_grad_val"),
         ("ActorCritic", {"num_step_returns": 5}, None),
         *((name, {}, None) for name in ("Reinforce", "ActorCritic", "A3C", "PPO", "TRPO", "IMPALA", "SIL", "PPOSIL")),
     ],

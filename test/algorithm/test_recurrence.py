@@ -72,7 +72,8 @@ def test_a_feed_forward_net_stays_at_chance(name):
 
 
 def test_a_feed_forward_critic_of_a_recurrent_actor_bootstraps_from_n_steps_on():
-    spec = spec_of("SAC", "Pendulum-v1", net=RECURRENT, num_step_returns=3)
+    env = {"name": "Pendulum-v1", "normalize_obs": False}
+    spec = spec_of("SAC", env, net=RECURRENT, num_step_returns=3)
     (session := start(with_agent(spec, critic_net={"type": "MLPNet"}))).advance(100)
     batch = session.driver.learner.memory.sample(100)
     read, whole = session.algorithm.critics.nets[0].read_replay(batch).next[0], batch.steps[0] == 3

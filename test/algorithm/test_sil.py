@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import RECURRENT, batches_trained_on, probe, spec_of, start
+from helpers import RAW, RECURRENT, batches_trained_on, probe, spec_of, start
 
 LN2 = 0.6931472
 ROUNDS = {"SIL": {"training_frequency": 4}, "PPOSIL": {"time_horizon": 4, "training_epoch": 1}}
@@ -19,12 +19,15 @@ ROUNDS = {"SIL": {"training_frequency": 4}, "PPOSIL": {"time_horizon": 4, "train
     ],
 )
 @pytest.mark.parametrize("net", [{"hid_layers": [4]}, RECURRENT | {"seq_len": 4}])
-def test_replayed_returns_follow_real_episodes(name, memory, net):
+@pytest.mark.parametrize("unit", [None, 4])
+def test_replayed_returns_follow_real_episodes(name, memory, net, unit):
     """Episodes of 3 and 5 steps straddle rollouts of 4. Every second one meets a time limit, where the value is 7."""
     net = net | {"optim_spec": {"lr": 0}}
-    session = start(
-        spec_of(name, probe("Numbered") | {"num_envs": 6}, net=net, memory=memory, gamma=0.5, **ROUNDS[name])
-    )
+    env = probe("Numbered") | {"num_envs": 6, "normalize_reward": "auto" if unit else False}
+    session = start(spec_of(name, env, net=net, memory=memory, gamma=0.5, **ROUNDS[name]))
+    if unit:
+        session.algorithm.reward_scale.unit.fill_(unit)
+        session.algorithm.reward_scale.absorb = lambda returns, largest_reward: largest_reward  # so the unit stays
     head, replayed = session.algorithm.nets[1].head, set()
     head.weight.data.zero_(), head.bias.data.fill_(7)
     imitate = session.algorithm.auxiliary_part.step
@@ -33,7 +36,8 @@ def test_replayed_returns_follow_real_episodes(name, memory, net):
         real = batch.weight > 0
         for (env, episode, t), found in zip(batch.obs[real].int().tolist(), batch.reward[real].tolist(), strict=True):
             length = 3 + 2 * (env % 2)
-            rewards = [episode * length + step + 1 for step in range(t, length)] + [7 * (episode % 2)]
+            rewards = [(episode * length + step + 1) / (unit or 1) for step in range(t, length)]
+            rewards.append(7 * (episode % 2))
             assert found == pytest.approx(sum(0.5**i * reward for i, reward in enumerate(rewards)))
             replayed.add((length, episode % 2, t))
         return imitate(batch)
@@ -45,8 +49,9 @@ def test_replayed_returns_follow_real_episodes(name, memory, net):
 
 @pytest.mark.parametrize("name", ROUNDS)
 def test_the_loss_matches_worked_numbers_and_steps_a_separate_critic(name):
-    net = {"hid_layers": [], "optim_spec": {"name": "SGD", "lr": 1}}
-    session = start(spec_of(name, probe("Probe"), net=net, sil_policy_loss_coef=2, sil_val_loss_coef=3, **ROUNDS[name]))
+    net = {"hid_layers": [], "optim_spec": {"name": "SGD", "lr": 1}, "clip_grad_val": None, "lr_scheduler_spec": None}
+    env = probe("Probe") | RAW
+    session = start(spec_of(name, env, net=net, sil_policy_loss_coef=2, sil_val_loss_coef=3, **ROUNDS[name]))
     (batch,) = batches_trained_on(session, 4)
     algorithm = session.algorithm
     for optimizer in algorithm.optimizers:

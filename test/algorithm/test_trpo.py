@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import RECURRENT, batches_trained_on, probe, spec_of, start, train
+from helpers import RAW, RECURRENT, batches_trained_on, probe, spec_of, start, train
 
 from slm_lab.algorithm.policy_gradient.trpo import conjugate_gradient
 from slm_lab.build.factories import make_algorithm
@@ -46,17 +46,18 @@ def policy_by_steps(algorithm, batch):
         ("CartPole-v1", {}, {}),
         ("CartPole-v1", {}, {"meta": {"compile": True}}),
         ("CartPole-v1", {}, {"advantage": "vtrace", "policy_lag": 2}),
-        ("Pendulum-v1", {}, {}),
+        ("Pendulum-v1", {"log_std_init": None}, {}),
         ("Pendulum-v1", {"log_std_init": 0}, {}),
         ("CartPole-v1", RECURRENT | {"seq_len": 5}, {}),
-        ("Pendulum-v1", RECURRENT | {"seq_len": 5, "cell_type": "LSTM"}, {}),
+        ("Pendulum-v1", RECURRENT | {"seq_len": 5, "cell_type": "LSTM", "log_std_init": None}, {}),
     ],
 )
 @pytest.mark.sample(3)
 def test_every_accepted_step_stays_within_max_kl(env, net, keys):
+    env = {"name": env, "num_envs": 4, "normalize_obs": False}  # new statistics would move the policy too
     sizes = []
     for max_kl in (0.01, 0.5):  # the second is too far for the quadratic model, so the line search has to act
-        session = start(spec_of("TRPO", {"name": env, "num_envs": 4}, net=net, max_kl=max_kl, **SMALL, **keys))
+        session = start(spec_of("TRPO", env, net=net, max_kl=max_kl, **SMALL, **keys))
         algorithm, before = session.algorithm, make_algorithm(session.spec)
         for _ in range(5):
             before.load_weights(algorithm.weights())
@@ -73,7 +74,8 @@ def test_every_accepted_step_stays_within_max_kl(env, net, keys):
 
 def test_a_step_follows_the_natural_gradient():
     keys = {"max_kl": 1e-3, "cg_damping": 0.1, "cg_iterations": 20, "normalize_advantages": "none", "gamma": 0}
-    session = start(spec_of("TRPO", net={"hid_layers": [], "optim_spec": {"lr": 0}}, **SMALL, **keys))
+    env = {"name": "CartPole-v1"} | RAW
+    session = start(spec_of("TRPO", env, net={"hid_layers": [], "optim_spec": {"lr": 0}}, **SMALL, **keys))
     weights = session.algorithm.optimizers[0].weights
     old = weights.clone()
     (batch,) = batches_trained_on(session, 32)

@@ -2,7 +2,20 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import LEARNERS, RECURRENT, batches_trained_on, checked, key_notices, probe, score, spec_of, start, train
+from helpers import (
+    LEARNERS,
+    RAW,
+    RECURRENT,
+    batches_trained_on,
+    checked,
+    key_notices,
+    probe,
+    score,
+    spec_of,
+    start,
+    train,
+    with_agent,
+)
 
 from slm_lab import build as plan
 from slm_lab.algorithm import ALGORITHMS
@@ -34,10 +47,25 @@ def quick_keys(name):
     return {key: value for key, value in keys.items() if key in ALGORITHMS[name].Keys.model_fields}
 
 
+def quick_net(name):
+    """Returns a net whose target, if it has one, keeps up with so short a run."""
+    follows_slowly = "update_type" in ALGORITHMS[name].net_keys and name != "TD3"
+    return FAST | ({"update_type": "replace"} if follows_slowly else {})
+
+
+def features_of(net, obs):
+    return net.step(obs, torch.zeros(len(obs), 0))[0]
+
+
+def in_task_units(algorithm, values):
+    return values * algorithm.reward_scale.unit if algorithm.reward_scale else values
+
+
 def action_values(algorithm, obs):
-    return (
-        algorithm.q(obs) if algorithm.keys.name in ("SARSA", "PQN") else algorithm.action_values(algorithm.q, obs, None)
-    )
+    features = features_of(algorithm.q, obs)
+    if algorithm.keys.name in ("SARSA", "PQN"):
+        return in_task_units(algorithm, algorithm.q(features))
+    return in_task_units(algorithm, algorithm.action_values(algorithm.q, features, None))
 
 
 @pytest.mark.parametrize("name", BY_VALUE)
@@ -46,7 +74,7 @@ def test_action_values_run_on_past_a_time_limit(name):
     keys = quick_keys(name) | ({"training_frequency": 5} if name == "SARSA" else {})
     frames = 3000 if name == "SARSA" else 800
     algorithm = train(
-        spec_of(name, probe("Constant"), net=FAST, meta=COMPILED, gamma=0.9, frames=frames, **keys)
+        spec_of(name, probe("Constant"), net=quick_net(name), meta=COMPILED, gamma=0.9, frames=frames, **keys)
     ).algorithm
     assert action_values(algorithm, torch.ones(1, 1)).max().item() == pytest.approx(10, abs=0.5)
 
@@ -54,7 +82,7 @@ def test_action_values_run_on_past_a_time_limit(name):
 @pytest.mark.parametrize(("name", "continuous"), TWINS)
 @pytest.mark.sample(2)
 def test_critics_run_on_past_a_time_limit(name, continuous):
-    net = FAST | ({"polyak_coef": 0.5} if name == "TD3" else {})
+    net = quick_net(name) | ({"polyak_coef": 0.5} if name == "TD3" else {})
     env = probe("Constant", continuous=continuous)
     session, values = start(spec_of(name, env, net=net, meta=COMPILED, gamma=0.9, frames=2400, **quick_keys(name))), []
     for frame in range(1600, 2401, 100):  # CrossQ's value jumps about, as it normalises an input that never varies
@@ -67,16 +95,16 @@ def test_critics_run_on_past_a_time_limit(name, continuous):
 
 def test_the_soft_value_adds_the_entropy_bonus():
     keys = quick_keys("SoftActorCritic") | {"fixed_alpha": 0.5}
-    algorithm = train(spec_of("SAC", probe("Constant"), net=FAST, gamma=0.5, frames=300, **keys)).algorithm
+    net = quick_net("SoftActorCritic")
+    algorithm = train(spec_of("SAC", probe("Constant") | RAW, net=net, gamma=0.5, frames=300, **keys)).algorithm
     expected = (1 + 0.5 * 0.5 * np.log(2)) / (1 - 0.5)
     assert algorithm.q1(torch.ones(1, 1))[0].tolist() == pytest.approx([expected] * 2, abs=0.02)
 
 
 def test_the_temperature_steers_entropy_to_its_target():
     env, net = probe("Bandit", low=[-1], high=[1]), {"hid_layers": [16], "optim_spec": {"lr": 0.01}}
-    session = train(
-        spec_of("SAC", env, net=net, meta=COMPILED, training_start_step=100, target_entropy=-0.5, frames=2000)
-    )
+    keys = {"training_start_step": 100, "target_entropy": -0.5, "alpha_lr": 0.01}
+    session = train(spec_of("SAC", env, net=net, meta=COMPILED, frames=2000, **keys))
     session.algorithm.meter.drain()
     session.advance(2500)
     assert session.algorithm.meter.drain()["entropy"] == pytest.approx(-0.5, abs=0.15)
@@ -87,7 +115,9 @@ def test_the_temperature_steers_entropy_to_its_target():
 def test_a_reward_four_steps_away_is_valued_and_won(name, continuous):
     keys = quick_keys(name) | ({"v_max": 1} if "v_max" in quick_keys(name) else {})
     keys |= {"fixed_alpha": 0.001} if "fixed_alpha" in keys else {}
-    net = FAST | {"hid_layers": [32], "optim_spec": {"lr": 0.01}}
+    if "num_step_returns" in ALGORITHMS[name].Keys.model_fields and name != "Rainbow":
+        keys["num_step_returns"] = 1  # a longer return counts the exploration that came after its action
+    net = quick_net(name) | {"hid_layers": [32], "optim_spec": {"lr": 0.01}}
     env = probe("LastActionPays", continuous=continuous)
     session = train(
         spec_of(name, env, net=net, meta=COMPILED, gamma=0.8, frames=4000 if name == "SARSA" else 1500, **keys)
@@ -97,8 +127,9 @@ def test_a_reward_four_steps_away_is_valued_and_won(name, continuous):
     if name in BY_VALUE:
         values = action_values(algorithm, states).amax(-1)
     else:
-        values = algorithm.critics.values(algorithm.q1, states, algorithm.choose(states, states[:, :0], None)[0])
-        values = values if continuous else values.amax(-1)
+        features = features_of(algorithm.q1, states)
+        values = algorithm.critics.values(algorithm.q1, features, algorithm.choose(features, states[:, :0], None)[0])
+        values = in_task_units(algorithm, values if continuous else values.amax(-1))
     assert values.tolist() == pytest.approx([0.8**k for k in (4, 3, 2, 1, 0)], abs=0.12)
 
 
@@ -137,11 +168,24 @@ def test_an_n_step_target_stops_at_the_end_of_its_episode(end, expected):
     ],
 )
 def test_each_variant_asks_the_right_net(name, expected):
-    algorithm = start(spec_of(name, probe("Constant"), gamma=0.5)).algorithm
+    algorithm = start(spec_of(name, probe("Constant") | RAW, gamma=0.5)).algorithm
     fix_values(algorithm.target, [2.0, 4.0])
     fix_values(algorithm.q, [7.0, 3.0])
     batch = hand_made(algorithm, 1, reward=[1]).tensors(torch.device("cpu"))
     assert algorithm.backup(batch, Lookahead(algorithm, batch)).item() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("env", "keys", "taken_off"),
+    [({}, {}, 0.5), ({}, {"max_gap": 1.5}, 1.5), ({}, {"max_gap": 3}, 2), ({}, {"max_gap": None}, 2), (RAW, {}, 2)],
+)
+def test_dpp_takes_no_more_than_max_gap_off_a_target(env, keys, taken_off):
+    """The first action is worse by 2, and the second is the best."""
+    algorithm = start(spec_of("DPP", probe("Constant") | env, gamma=0.5, operator="greedy", **keys)).algorithm
+    fix_values(algorithm.target, [2.0, 4.0])
+    batch = hand_made(algorithm, 2, reward=[1, 1], action=[0, 1]).tensors(torch.device("cpu"))
+    targets = algorithm.backup(batch, Lookahead(algorithm, batch))
+    assert targets.flatten().tolist() == [1 + 0.5 * 4 - taken_off, 1 + 0.5 * 4]
 
 
 def test_sarsa_follows_the_action_taken_and_draws_one_at_a_cut():
@@ -154,7 +198,7 @@ def test_sarsa_follows_the_action_taken_and_draws_one_at_a_cut():
 @pytest.mark.parametrize("burn_in", [0, 2])
 def test_a_replayed_window_gives_the_values_of_stepping_through_its_episode(burn_in):
     net = RECURRENT | {"cell_type": "LSTM", "seq_len": 4, "burn_in": burn_in, "optim_spec": {"lr": 0}}
-    env = probe("Numbered", lengths=[3, 11]) | {"num_envs": 4, "hide_obs": [0]}
+    env = probe("Numbered", lengths=[3, 11]) | {"num_envs": 4, "hide_obs": [0], "normalize_obs": False}
     session = start(spec_of("DQN", env, net=net, num_step_returns=2, training_frequency=120))
     batch, q = batches_trained_on(session, 120)[-1], session.algorithm.q
     reading = q.read_replay(batch)
@@ -177,7 +221,8 @@ def test_no_transition_trained_on_joins_two_episodes(name):
     session = start(spec_of(name, probe("Numbered") | {"num_envs": 6}, **quick_keys(name)))
     batches = batches_trained_on(session, 120)
     assert any(batch.truncated.any() for batch in batches)
-    assert all((batch.next_obs - batch.obs == torch.tensor([0, 0, 1])).all() for batch in batches)
+    for batch in batches:
+        assert (batch.next_obs - batch.obs == batch.steps[..., None] * torch.tensor([0, 0, 1])).all()
     assert sum(env.steps for env in session.driver.envs.vec.instances) == session.frame
 
 
@@ -225,9 +270,11 @@ def test_exploration_is_drawn_for_each_environment(keys, share_of_best):
     assert actions.mean() == pytest.approx(share_of_best, abs=0.015)
 
 
-@pytest.mark.parametrize(("name", "net"), [("IQN", {}), ("DQN", {"noisy": True, "dueling": True}), ("Rainbow", {})])
+@pytest.mark.parametrize(
+    ("name", "net"), [("IQN", {"hid_layers": [64, 64]}), ("DQN", {"noisy": True, "dueling": True}), ("Rainbow", {})]
+)
 def test_a_greedy_policy_gives_one_answer(name, net):
-    algorithm = start(spec_of(name, net=net, explore_var_spec=0)).algorithm
+    algorithm = start(spec_of(name, {"name": "CartPole-v1"} | RAW, net=net, explore_var_spec=0)).algorithm
     observations = np.random.default_rng(0).normal(size=(200, 4)) * 5
 
     def answers(generator):
@@ -284,9 +331,16 @@ def test_six_action_dimensions_give_one_target_a_sample(name, size):
         (spec_of("C51", net={"loss_spec": {"name": "HuberLoss"}}), "loss_spec: CategoricalDQN has its own loss"),
         (spec_of("IQN", net={"loss_spec": {"name": "HuberLoss"}}), "loss_spec: IQN has its own loss"),
         (spec_of("DQN", action_policy="default", explore_var_spec=0.1), "follows no schedule. Use epsilon_greedy"),
-        (spec_of("DQN", net={"polyak_coef": 0.1}), 'polyak_coef: needs "update_type": "polyak"'),
-        (spec_of("SAC", net={"polyak_frequency": 4}), 'polyak_frequency: needs "update_type": "polyak"'),
-        (spec_of("SAC", net={"actor_update_type": "polyak"}), "update_type: target nets follow the critic's keys"),
+        (
+            spec_of("SAC", net={"update_frequency": 9, "polyak_frequency": 4}),
+            'polyak_frequency: needs "update_type": "polyak"',
+        ),
+        (spec_of("SAC", net={"actor_update_type": "replace"}), "update_type: target nets follow the critic's keys"),
+        (spec_of("SAC", net={"actor_polyak_coef": 0.1}), "polyak_coef: target nets follow the critic's keys"),
+        (
+            with_agent(spec_of("SAC", net={"polyak_coef": 0.1}), critic_net={"type": "MLPNet"}),
+            "polyak_coef: target nets follow the critic's keys",
+        ),
         (spec_of("TD3", "Pendulum-v1", action_pdtype="Beta"), "action_pdtype: 'Beta' is not known"),
         (spec_of("DQN", net={"noisy_sigma": 0.1}), 'Set "noisy": true'),
         (spec_of("SARSA", net={"head_gain": 0.1}), "head_gain: SARSA has no policy layer"),
@@ -304,6 +358,23 @@ def test_what_cannot_work_is_refused_with_what_would(spec, told):
         checked(spec)
 
 
+@pytest.mark.parametrize(
+    ("name", "net", "expected"),
+    [
+        ("DQN", {"polyak_coef": 0.1}, {"update_type": "polyak", "polyak_coef": 0.1}),
+        ("DQN", {"polyak_coef": 0}, {"update_type": "replace"}),
+        ("SAC", {"polyak_frequency": 4}, {"update_type": "polyak", "polyak_frequency": 4}),
+        ("SAC", {"update_frequency": 9}, {"update_type": "replace", "update_frequency": 9}),
+        ("SAC", {"critic_polyak_coef": 0.005}, {"update_type": "polyak", "polyak_coef": 0.005}),
+    ],
+)
+def test_a_target_key_that_is_set_alone_is_obeyed(name, net, expected):
+    resolved = checked(spec_of(name, net=net))
+    read_back = checked({"test": resolved.to_dict()})
+    for keys in (resolved.critic_net.keys, read_back.critic_net.keys):
+        assert {key: getattr(keys, key) for key in expected} == expected
+
+
 def test_parallel_sessions_count_toward_memory(monkeypatch):
     spec = checked(spec_of("DQN", memory={"max_size": 1e6}))
     one = plan.make_plan(spec).session_bytes
@@ -318,7 +389,10 @@ def test_parallel_sessions_count_toward_memory(monkeypatch):
     [
         (spec_of("DQN", net={"update_type": "replace", "polyak_coef": 0.1}), ["agent.net.polyak_coef"]),
         (spec_of("DQN", net={"polyak_coef": 0}), ["agent.net.polyak_coef"]),
-        (spec_of("TD3", "Pendulum-v1", net={"update_frequency": 9}), ["agent.net.update_frequency"]),
+        (
+            spec_of("TD3", "Pendulum-v1", net={"polyak_coef": 0.1, "update_frequency": 9}),
+            ["agent.net.update_frequency"],
+        ),
         (spec_of("TD3", "Pendulum-v1", net={"update_type": "replace", "update_frequency": 9}), []),
         (spec_of("SAC", fixed_alpha=0.1, alpha_lr=0.1), ["agent.algorithm.alpha_lr"]),
         (spec_of("SAC", alpha_lr=0.1), []),
@@ -342,7 +416,7 @@ def test_a_noisy_net_acts_greedily_unless_told_to_explore(net, keys, expected):
 
 
 def test_quantile_levels_share_their_environments_weight_noise():
-    algorithm = start(spec_of("IQN", net={"noisy": True})).algorithm
+    algorithm = start(spec_of("IQN", net={"noisy": True, "hid_layers": [64, 64]})).algorithm
     with weight_noise(algorithm.noisy_layers(), torch.Generator().manual_seed(0), per_row=True):
         values = algorithm.q.head(torch.ones(2, 64), torch.full((2, 3), 0.5))
     torch.testing.assert_close(values, values[:, :1].expand_as(values))
@@ -456,7 +530,8 @@ def test_options_combine_and_compile_to_the_same_steps(name, env, net, keys):
         return {key: weight - before[key] for key, weight in session.algorithm.weights().items()}
 
     eager = changes(False)
-    assert max(change.abs().max() for change in eager.values() if change.numel()) > 1e-4
+    learned = [change for key, change in eager.items() if "normalizer" not in key and "reward_scale" not in key]
+    assert max(change.abs().max() for change in learned if change.numel()) > 1e-4
     torch.testing.assert_close(changes(True), eager, rtol=1e-2, atol=1e-5)
 
 

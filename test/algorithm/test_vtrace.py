@@ -5,7 +5,7 @@ import pandas as pd
 import policy_probes
 import pytest
 import torch
-from helpers import RECURRENT, batches_trained_on, probe, spec_of, start, train
+from helpers import RAW, RECURRENT, batches_trained_on, probe, spec_of, start, train
 from policy_probes import NEXT_STATE, REWARD
 
 from slm_lab.algorithm.weights import digest
@@ -16,7 +16,7 @@ from slm_lab.lib.errors import InputError
 pytestmark = pytest.mark.integration
 
 NAMES = ["IMPALA", "ActorCritic", "PPO", "TRPO", "A3C", "SIL", "PPOSIL"]
-TABLE = {"name": f"{policy_probes.__file__}:Table"}
+TABLE = {"name": f"{policy_probes.__file__}:Table"} | RAW
 FROZEN_TABLE = {"hid_layers": [], "optim_spec": {"lr": 0}}
 
 
@@ -92,7 +92,7 @@ def test_a_surrogate_counts_the_ratio_once(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_bootstrap_is_the_observation_after_the_last_one_stored(name):
-    session = start(vtrace_spec(name, probe("LastActionPays"), 3, gamma=1, lam=1, net=FROZEN_TABLE))
+    session = start(vtrace_spec(name, probe("LastActionPays") | RAW, 3, gamma=1, lam=1, net=FROZEN_TABLE))
     critic = session.algorithm.nets[1].head
     critic.bias.data.zero_(), critic.weight.data.copy_(torch.tensor([[0.0, 10, 20, 30, 40]]))
     session.algorithm.train_on, train_on = lambda batch: None, session.algorithm.train_on
@@ -163,6 +163,7 @@ def test_the_critic_converges_to_the_fixed_point_of_its_rho_bar(name, rho_bar, c
     lr = 0.6 / np.minimum(rho_bar * behaviour, target).sum()  # clipping shrinks the mean step by this sum
     schedule = {"name": "LinearToZero"}
     net = FROZEN_TABLE | {"critic_optim_spec": {"name": "SGD", "lr": lr}, "lr_scheduler_spec": schedule}
+    net["clip_grad_val"] = None
     keys = {"gamma": gamma, "rho_bar": rho_bar, "c_bar": c_bar, "policy_lag": 1000, "frames": 40_000}
     keys |= {"training_epoch": 1, "minibatch_size": 256} if name == "PPO" else {}
     session = start(vtrace_spec(name, TABLE | {"num_envs": 32}, 8, net=net, **keys))

@@ -148,7 +148,7 @@ def test_a_reward_that_changes_in_training_is_noticed(caplog):
             for one in ("compute_reward", "compute_terminated")
         ),
         ("DQN", problem("GoalLine", fee=1), "KeyError.*agent.memory.info_keys"),
-        ("DQN", problem("GoalLine") | {"normalize_reward": True}, "Use reward_scale"),
+        ("DQN", problem("GoalLine") | {"normalize_reward": True}, "cannot go with hindsight.*Use auto"),
         ("PPO", problem("GoalLine"), "PPO cannot learn from HindsightReplay"),
     ],
 )

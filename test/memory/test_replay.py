@@ -255,6 +255,7 @@ def test_borrow_goes_through_an_overridden_method(method):
 def test_compiled_replay_holds_and_serves_what_eager_replay_does(env, envs, frequency):
     def replayed(is_compiled):
         keys = {"training_frequency": frequency, "training_start_step": 10**6, "explore_var_spec": 1.0}
+        keys["num_step_returns"] = 1  # longer returns are gathered without a kernel
         block = {"name": env, "num_envs": envs, "max_t": 13}
         spec = helpers.spec_of(
             "DQN", block, memory={"max_size": 50, "batch_size": 9}, meta={"compile": is_compiled}, **keys

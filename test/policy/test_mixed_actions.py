@@ -15,7 +15,7 @@ from slm_lab.net.distributions import Mixed, MultiCategorical, Normal
 
 pytestmark = pytest.mark.integration
 
-FAST = {"optim_spec": {"lr": 0.003}, "hid_layers": [16], "log_std_init": 0}
+FAST = {"optim_spec": {"lr": 0.003}, "hid_layers": [16], "log_std_init": 0, "lr_scheduler_spec": None}
 
 
 def test_the_distribution_is_the_product_of_its_parts():

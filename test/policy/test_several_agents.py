@@ -109,10 +109,10 @@ def test_it_resumes_exactly(name, env, keys):
 def test_agents_that_never_come_change_no_step_and_no_figure(compiled):
     found = []
     for absent in (0, 30):
-        env = problem("Blind", absent=absent) | {"normalize_obs": True}
+        env = problem("Blind", absent=absent) | {"normalize_obs": True, "normalize_reward": False}
         session = start(spec_of("PPO", env, time_horizon=64, net={"head_gain": 1e-3}, meta={"compile": compiled}))
-        centre = session.algorithm.preprocess.normalizer.mean.tolist()
         session.advance(64)
+        centre = session.algorithm.preprocess.normalizer.mean.tolist()
         row = session._training_row()
         found.append((centre, row["opt_step"], round(row["entropy"], 1), row["reward_size"] > 6))
     assert found == [([1, 1], 20, 1.1, True)] * 2

@@ -44,6 +44,22 @@ def test_greedy_dpp_is_advantage_learning_and_the_limit_of_the_soft_forms(seed):
         assert_close(dpp_target(**steps, eta=1e9, operator=operator), greedy)
 
 
+@pytest.mark.parametrize(("max_gap", "taken_off"), [(None, [0, 1, 8]), (2, [0, 1, 2]), (tensor(0.5), [0, 0.5, 0.5])])
+def test_max_gap_caps_what_dpp_takes_off_a_worse_action(max_gap, taken_off):
+    q = tensor([9.0, 8, 1]).expand(3, 3)
+    next_q = tensor([0.0, 4, 2]).expand(3, 3)
+    terminated = torch.zeros(3, dtype=torch.bool)
+    targets = dpp_target(torch.ones(3), torch.arange(3), q, next_q, terminated, 0.5, operator="greedy", max_gap=max_gap)
+    assert targets.tolist() == [1 + 0.5 * 4 - gap for gap in taken_off]
+
+
+def test_max_gap_leaves_an_action_above_the_soft_maximum_its_whole_bonus():
+    q = tensor([3.0, 1]).log().expand(2, 2)  # the soft maximum is 3/4 of the first
+    terminated = torch.ones(2, dtype=torch.bool)
+    targets = dpp_target(torch.zeros(2), torch.arange(2), q, q, terminated, 0.5, max_gap=0.1)
+    assert targets.tolist() == pytest.approx([q[0, 0].item() / 4, -0.1])
+
+
 @pytest.mark.parametrize("operator", ["boltzmann", "logsumexp", "greedy"])
 def test_an_illegal_action_changes_no_dpp_target(operator):
     steps = transitions()
