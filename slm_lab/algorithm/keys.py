@@ -31,6 +31,7 @@ class DefaultsContext(NamedTuple):
     memory: str | None  # if the spec names a built-in one
     memories: tuple[str, ...]  # that the algorithm takes
     scales_rewards: bool  # whether returns are kept within `LARGEST_RETURN`, whatever their units
+    overrides: frozenset[str]  # the names that a user's class defines, beyond the built-in class that it extends
     batch_size: int = 1  # the memory's, once its own defaults are in
 
     @property
@@ -40,6 +41,14 @@ class DefaultsContext(NamedTuple):
     @property
     def has_large_images(self) -> bool:
         return any(min(leaf.image_shape[1:]) >= 36 for leaf in self.spaces.obs.leaves if leaf.layout)
+
+    @property
+    def suits_n_steps(self) -> bool:
+        """Whether targets can sum several rewards.
+
+        A user's own target may not discount by `batch.steps`, and under hindsight later actions served another goal.
+        """
+        return self.memory != "HindsightReplay" and not self.overrides & {"backup", "discount", "fit", "learn"}
 
     def sets_net(self, *keys: str) -> bool:
         """Returns whether the spec turns on any of these keys, for the actor or the critic."""

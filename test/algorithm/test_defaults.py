@@ -1,6 +1,7 @@
 """A spec that names only an algorithm and a task learns that task."""
 
 from contextlib import closing
+from pathlib import Path
 from statistics import median
 
 import pytest
@@ -52,3 +53,9 @@ def test_targets_are_polyak_unless_the_spec_asks_for_copies(name, net, update_ty
 def test_ppos_sizes_follow_the_budget(frames, num_envs, rollout, minibatch):
     keys = checked(spec_of("PPO", {"name": "tensor/CartPole-v1", "num_envs": num_envs}, frames=frames)).algorithm.keys
     assert (keys.time_horizon, keys.minibatch_size) == (rollout, minibatch)
+
+
+@pytest.mark.parametrize(("body", "steps"), [("pass", 3), ("def backup(self, batch, ahead): return batch.reward", 1)])
+def test_a_users_own_target_gets_single_steps(body, steps):
+    Path("own.py").write_text(f"from slm_lab.extend import DQN\nclass Own(DQN):\n    {body}\n")
+    assert checked(spec_of("own.py:Own")).algorithm.keys.num_step_returns == steps

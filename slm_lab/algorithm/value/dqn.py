@@ -36,7 +36,7 @@ class QLearningKeys(ExplorationKeys, ReplayLearnerKeys, frozen=True):
         keys: dict[str, Any] = {"training_start_step": max(min(context.max_frame // 50, 1000), context.batch_size)}
         if "training_frequency" not in context.algorithm:  # long rounds cost less for each step
             keys |= {"training_frequency": 128, "training_iter": 64 if context.is_mlp else 32}
-        if context.memory == "HindsightReplay":  # whose later actions were chosen for another goal
+        if not context.suits_n_steps:
             keys["num_step_returns"] = 1
         policy = context.algorithm.get("action_policy", defaults["algorithm"]["action_policy"])
         if str(policy).lower() == "epsilon_greedy":

@@ -66,6 +66,7 @@ class AgentReader(BlockReader):
             memory=match_name(memory_block.get("name"), MEMORIES),
             memories=self.cls.memories,
             scales_rewards=self.env.normalize_reward == "auto",
+            overrides=_overrides(self.cls),
         )
         memory = self._memory(memory_block, self.keys.defaults(context).get("memory", {}), dataset)
         defaults = self.keys.defaults(context._replace(batch_size=getattr(memory.keys, "batch_size", 1)))
@@ -148,6 +149,11 @@ class AgentReader(BlockReader):
             cause = "a bonus goes stale in replay, and added to the reward it would teach the agent to avoid endings"
             raise SpecError("agent.curiosity", f"{self.name} has no advantage to add to: {cause}. These have: {able}.")
         return {"curiosity": Part(Curiosity, keys)}
+
+
+def _overrides(cls: type[Algorithm]) -> frozenset[str]:
+    built_in = {base for known in ALGORITHMS.values() for base in known.__mro__}
+    return frozenset(name for base in cls.__mro__ if base not in built_in for name in vars(base))
 
 
 def _inheriting(defaults: Defaults, source_run: SourceRun, net: dict[str, Any]) -> Defaults:
