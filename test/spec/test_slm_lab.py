@@ -152,6 +152,7 @@ MEANINGS = cases(
     (BOTH, "DQN", {"net.update_frequency": 30}, {"net.update_type": "replace", "net.update_frequency": 30}),
     (BOTH, "DQN", {"net.update_frequency": 30, "net.polyak_coef": 0}, {"net.update_type": "replace"}),
     (BOTH, "SoftActorCritic", {"net.polyak_coef": 0}, {"net.update_type": "replace"}),
+    (V4, "PPO", {"env.normalize_state": False}, {"env.normalize_obs": False, "env.clip_obs": None}),
 )
 
 
