@@ -171,7 +171,8 @@ class Translation:
                 net["polyak_frequency"] = net.pop("update_frequency")
             if _number(net.get("update_frequency")) != 1:
                 unread += ["update_frequency"]
-        if self.v4 and "update_type" not in net and self.name in ("dqn", "doubledqn", *_SOFT):
+        implies_replace = "update_frequency" in net and "update_type" not in net
+        if self.v4 and implies_replace and self.name in ("dqn", "doubledqn", *_SOFT):
             unread += ["polyak_coef"]
         self._ignore(net, path, unread)
         for key, value in net.items():

@@ -153,6 +153,7 @@ MEANINGS = cases(
     (BOTH, "DQN", {"net.update_frequency": 30, "net.polyak_coef": 0}, {"net.update_type": "replace"}),
     (BOTH, "SoftActorCritic", {"net.polyak_coef": 0}, {"net.update_type": "replace"}),
     (V4, "PPO", {"env.normalize_state": False}, {"env.normalize_obs": False, "env.clip_obs": None}),
+    (BOTH, "DQN", {"net.polyak_coef": 0.5}, {"net.update_type": "polyak", "net.polyak_coef": 0.5}),
 )
 
 
@@ -202,7 +203,7 @@ def test_a_round_keeps_its_units_with_four_environments(version, name, changes, 
         (BOTH, "Random", {"memory": REPLAY}, "agent.memory"),
         (BOTH, "DQN", {"net.shared": True, "net.use_same_optim": True}, "net.shared"),
         (V4, "DQN", {"net.batch_norm": True}, "net.batch_norm"),
-        (V4, "DQN", {"net.polyak_coef": 0.5}, "net.polyak_coef"),
+        (V4, "DQN", {"net.polyak_coef": 0.5, "net.update_frequency": 30}, "net.polyak_coef"),
         (V5, "DQN", {"net": {"type": "TorchArcNet", "arc": dense(4), "batch_norm": True}}, "net.batch_norm"),
         (BOTH, "DQN", {"net.normalize": True}, "net.normalize"),
         (BOTH, "DQN", {"net": RNN | {"normalize": True}}, "net.normalize"),
