@@ -83,7 +83,7 @@ def test_a_grid_visits_every_point_equally(space, meta, repeats):
             {f"agent.algorithm.key{i}__grid_search": list(range(10)) for i in range(9)},
             "1,000,000,000 trials.*limit is 10,000",
         ),
-        ({}, "should give paths"),
+        (["agent.algorithm.gamma"], "should give paths"),
         ({"agent": {}}, "should give paths"),
     ],
 )

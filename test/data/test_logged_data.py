@@ -116,7 +116,7 @@ def test_a_replay_starts_with_every_logged_transition_scaled_as_its_own(num_envs
         logs("CartPole-v1"),
         {"name": "CartPole-v1", "num_envs": num_envs, "reward_scale": 3, "normalize_obs": True},
     )
-    session = start(offline("DQN", env, dataset, training_frequency=10**4))
+    session = start(offline("DQN", env, dataset, training_frequency=10**4, num_step_returns=1))
     session.advance(1)
     memory, wanted = session.driver.learner.memory, set()
     for one in minari.load_dataset(dataset):
@@ -228,7 +228,7 @@ def test_other_spaces_a_cut_file_and_named_code_are_refused():
         checked(offline("BC", "Acrobot-v1", dataset))
     with pytest.raises(InputError, match=r"max_size: must be at least \d+, to hold the dataset"):
         checked(offline("DQN", "CartPole-v1", dataset, memory={"max_size": 20}))
-    with pytest.raises(InputError, match="normalize_reward cannot go with a dataset"):
+    with pytest.raises(InputError, match="normalize_reward: true cannot go with a dataset"):
         checked(offline("IQL", {"name": "CartPole-v1", "normalize_reward": True}, dataset))
     with pytest.raises(InputError, match="PPO has no replay"):
         checked(offline("PPO", "CartPole-v1", dataset))

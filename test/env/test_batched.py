@@ -84,6 +84,9 @@ def test_a_compiled_rollout_is_the_eager_one_and_has_no_python_in_it(caplog):
         session = start(
             spec_of("PPO", env, net=RECURRENT, meta={"compile": compiled}, time_horizon=24, training_epoch=1)
         )
+        normalizer = session.algorithm.preprocess.normalizer
+        normalizer.absorb(session.driver.envs.vec.frames())
+        normalizer.publish()  # or the net would see only zeros
         return [list(batch) for batch in batches_trained_on(session, 18 * 24)], session.scores.recent
 
     (ours, scores), (eager, eager_scores) = rollouts(True), rollouts(False)
@@ -104,12 +107,13 @@ def task(name, form):
 @pytest.mark.parametrize("name", ["PPO", "DQN"])
 def test_values_run_on_past_a_time_limit_from_the_final_observation(name, form):
     keys = {"time_horizon": 8, "training_epoch": 4} if name == "PPO" else {"training_frequency": 8}
+    net = FAST if name == "PPO" else FAST | {"update_type": "replace"}  # Polyak targets would need a longer run
     algorithm = train(
-        spec_of(name, task("Warm", form), net=FAST, meta=COMPILED, gamma=0.8, frames=4000, **keys)
+        spec_of(name, task("Warm", form), net=net, meta=COMPILED, gamma=0.8, frames=4000, **keys)
     ).algorithm
     obs = torch.tensor([[0.0], [1.0]])
     values = algorithm.critic(obs) if name == "PPO" else algorithm.q(obs).amax(1)
-    assert values.tolist() == pytest.approx([4, 5], abs=0.1)
+    assert (values * algorithm.reward_scale.unit).tolist() == pytest.approx([4, 5], abs=0.1)
 
 
 @pytest.mark.parametrize("form", TASK_FORMS)
@@ -134,6 +138,7 @@ REPLAYS = {
 @pytest.mark.parametrize("kind", REPLAYS)
 def test_replay_never_serves_a_reset_step(kind):
     keys, memory, net = REPLAYS[kind]
+    keys = {"num_step_returns": 1} | keys
     env = FORMS["NextStep"] | {"num_envs": 3, "frame_stack": 1 + ("stacked" in kind), "normalize_obs": True}
     memory = memory | {"max_size": 30, "batch_size": 16}
     session = start(spec_of("DQN", env, net=net, memory=memory, training_frequency=3, training_start_step=9, **keys))

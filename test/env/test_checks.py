@@ -130,8 +130,10 @@ def test_the_cure_is_named(name, words):
 
 
 def test_a_table_a_frozen_model_and_a_tensor_do_not_stop_an_exact_resume():
-    trained(spec_for("HoldsATableAndAModel", 96, meta={"check_env": False}), out="whole")
-    trained(spec_for("HoldsATableAndAModel", 35, meta={"check_env": False}), out="parts")
+    whole = spec_for("HoldsATableAndAModel", 96, meta={"check_env": False})
+    whole = resolve(load_raw_spec(whole)).to_dict()  # written out, since the default schedules follow the budget
+    trained(whole, out="whole")
+    trained(whole | {"env": whole["env"] | {"max_frame": 35}}, out="parts")
     assert slm_lab.resume("parts", max_frame=96).summary["trials"][0]["sessions"][0]["notes"] == []
     assert digests("parts") == digests("whole")
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import HERE, checked, probe, score, spec_of, train
+from helpers import HERE, RAW, checked, probe, score, spec_of, train
 
 from slm_lab.build import make_plan
 from slm_lab.build.factories import make_algorithm
@@ -113,7 +113,7 @@ def test_each_part_of_a_nested_observation_is_read_by_its_kind():
     (image,), vector = seen(spaced(sees="nested"), obs)
     np.testing.assert_allclose(image, np.full((1, 3, 16, 16), 0.2), rtol=1e-6)
     assert vector.tolist() == [[0.5, -0.25, 0, 0, 1]]
-    assert seen(spaced(sees="bytes"), [0, 1, 2, 255]).vector.tolist() == [[0, 1, 2, 255]]
+    assert seen(spaced(sees="bytes") | RAW, [0, 1, 2, 255]).vector.tolist() == [[0, 1, 2, 255]]
     assert seen(spaced(sees="multi"), [[2, -1], [3, 300]]).vector.tolist() == [[0, 1, 1, 0, 0, 0, 0, 0, 1, 1, 0]]
 
 
@@ -128,4 +128,4 @@ def test_hidden_components_never_reach_the_net():
 
 def test_a_clip_that_would_flatten_pixels_is_refused():
     with pytest.raises(InputError, match=r"env\.clip_obs: would flatten pixels"):
-        checked(spec_of("PPO", probe("Dashboard") | {"clip_obs": 10}))
+        checked(spec_of("PPO", probe("Dashboard") | RAW | {"clip_obs": 10}))

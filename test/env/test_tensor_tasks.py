@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import LEARNERS, RECURRENT, batched, call, checked, spec_of, start, train
+from helpers import LEARNERS, RAW, RECURRENT, batched, call, checked, spec_of, start, train
 
 import slm_lab
 from slm_lab.algorithm import ALGORITHMS
@@ -69,6 +69,7 @@ def test_every_algorithm_collects_the_same_rollouts_compiled_and_eager(name, cap
     cls = ALGORITHMS[name]
     continuous = "discrete" not in cls.actions or name in ("SoftActorCritic", "PPO", "Reinforce", "Random")
     env = {"name": "tensor/Pendulum-v1" if continuous else "tensor/CartPole-v1", "num_envs": 3, "max_t": 11}
+    env |= RAW  # or the nets would see only zeros, as they do until the first round
     keys = {key: 0 for key in ("num_workers", "num_actors") if key in cls.Keys.model_fields}
 
     def rollout(compiled):

@@ -156,7 +156,7 @@ def test_one_licence_refuses_what_needs_two(lab):
 
 
 def test_a_nan_that_only_evaluation_reaches_fails_with_its_place(lab):
-    status, _, said = lab("nan-in-evaluation")
+    status, _, said = lab("nan-in-evaluation", "agent.algorithm.noise_steps_spec=null")  # held noise would reach it
     assert status == 1
     assert "the observation is NaN in evaluation episode 0 of env.py:Pump, after 12 steps" in said
 
@@ -174,8 +174,9 @@ def test_generators_that_it_forgot_to_seed_are_seeded(lab, case):
 def test_a_get_state_with_another_purpose_does_not_spoil_a_resume(lab, name):
     if name == "mujoco_subclass":
         pytest.importorskip("mujoco")
-    lab(f"own-get-state/{name}", "env.max_frame=300", "agent.algorithm.time_horizon=64", out="whole")
-    lab(f"own-get-state/{name}", "env.max_frame=150", "agent.algorithm.time_horizon=64", out="parts")
+    schedules = ["agent.net.lr_scheduler_spec.frame=300", "agent.algorithm.noise_steps_spec.end_step=300"]
+    for out, frames in (("whole", 300), ("parts", 150)):
+        lab(f"own-get-state/{name}", f"env.max_frame={frames}", "agent.algorithm.time_horizon=64", *schedules, out=out)
     slm_lab.resume("parts", max_frame=300)
     assert digests("parts") == digests("whole")
     assert summary_of("parts")["trials"][0]["sessions"][0]["notes"] == []

@@ -10,7 +10,7 @@ import pandas as pd
 import policy_probes
 import pytest
 import torch
-from helpers import cli, probe, score, spec_of, start, summary_of, write_spec
+from helpers import RAW, cli, probe, score, spec_of, start, summary_of, write_spec
 
 from slm_lab.experiment.control import Session
 from slm_lab.lib.errors import RunError
@@ -148,7 +148,8 @@ def test_the_sessions_of_a_distributed_trial_train_one_model(name, mode):
     keys = {"time_horizon": 16, "training_epoch": 1} if name == "PPO" else {"training_start_step": 80}
     net = {"hid_layers": [8], "optim_spec": {"lr": 0}}
     meta = {"distributed": mode, "max_session": 2, "eval_episodes": 1}
-    spec = spec_of(name, probe("Constant", continuous=True), net=net, frames=192, meta=meta, **keys)
+    env = probe("Constant", continuous=True) | RAW  # running statistics move whatever the learning rate
+    spec = spec_of(name, env, net=net, frames=192, meta=meta, **keys)
     done = cli("run", write_spec(spec), "--out", "run", "--workers", 1)
     assert done.returncode == 0, done.stderr
     assert NOTICE in done.stderr

@@ -83,11 +83,14 @@ def test_reported_returns_are_counted_before_any_transform():
 )
 @pytest.mark.sample(1)
 def test_a_resume_is_exact(spec):
+    spec["test"]["env"]["max_frame"] = 100
+    algorithm = spec["test"]["agent"]["algorithm"]
+    algorithm["noise_steps_spec"] = 8
+    if "training_iter" in algorithm:
+        algorithm["explore_var_spec"] = 0.5
+    whole = checked(spec).to_dict()  # written out, since the default schedules follow the budget
     for out, frames in (("whole", 100), ("parts", 58)):
-        spec["test"]["env"]["max_frame"] = frames
-        if "training_iter" in (algorithm := spec["test"]["agent"]["algorithm"]):
-            algorithm["explore_var_spec"] = 0.5
-        Session(spec, out).run()
+        Session(whole | {"env": whole["env"] | {"max_frame": frames}}, out).run()
     slm_lab.resume("parts", max_frame=100)
     assert digests("parts") == digests("whole")
 

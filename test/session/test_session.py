@@ -123,5 +123,6 @@ def test_normalised_rewards_are_learned_from_and_raw_ones_reported():
 def test_observation_statistics_absorb_each_frame_once():
     session = train(spec_of("PPO", probe("Offset") | {"normalize_obs": True, "num_envs": 2}, **SMALL))
     normalizer = session.algorithm.preprocess.normalizer
-    assert normalizer.count == 640
+    backlog = session.driver.learner.transforms["observations"].backlog
+    assert (normalizer.count, backlog.frames) == (576, 64)  # the last rollout is too short to be absorbed alone
     assert (normalizer.mean.item(), normalizer.scale.item()) == pytest.approx((1000, 1), abs=0.15)

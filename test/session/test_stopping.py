@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-from helpers import alive, cli, command, digests, mishap, probe, spec_of, start, summary_of, wait_until, write_spec
+from helpers import RAW, alive, cli, command, digests, mishap, probe, spec_of, start, summary_of, wait_until, write_spec
 
 from slm_lab.experiment.control import Session
 from slm_lab.lib.errors import RunError
@@ -108,7 +108,8 @@ def test_a_dead_session_of_a_distributed_trial_joins_the_same_model_again():
     """With no learning rate, sessions end with the same weights only if they have the same ones."""
     meta = META | {"distributed": "shared", "checkpoint_frequency": 10**6}
     keys = KEYS | {"net": {"hid_layers": [8], "optim_spec": {"lr": 0}}}
-    done = cli("run", write_spec(spec_of("PPO", probe("FaultyOnce", fault="exit"), meta=meta, **keys)), "--out", "run")
+    env = probe("FaultyOnce", fault="exit") | RAW  # running statistics move whatever the learning rate
+    done = cli("run", write_spec(spec_of("PPO", env, meta=meta, **keys)), "--out", "run")
     assert (done.returncode, "goes on from its last checkpoint" in done.stderr) == (0, True), done.stderr
     first, second = (torch.load(f"run/model/test_t0_s{i}_net_model.pt") for i in (0, 1))
     nets = [key for key in first if first[key].numel() > 1]

@@ -20,7 +20,9 @@ MLFLOW = {"name": "mlflow", "kwargs": {"uri": "sqlite:///runs.db"}}
 
 def spec(frames, trackers):
     meta = {"log_frequency": 20, "eval_episodes": 1, "trackers": trackers, "tags": ["first try"]}
-    return write_spec(spec_of("PPO", ENV, frames=frames, meta=meta, time_horizon=16))
+    net = {"lr_scheduler_spec": {"frame": 80}}  # both schedules would otherwise follow the budget
+    noise = {"end_step": 80}
+    return write_spec(spec_of("PPO", ENV, net=net, frames=frames, meta=meta, time_horizon=16, noise_steps_spec=noise))
 
 
 def offline(*arguments, **options):

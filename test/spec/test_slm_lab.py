@@ -1,4 +1,4 @@
-"""Specs in SLM Lab's versions 4 and 5 keep their meaning."""
+"""The keys that SLM Lab's specs set keep their meaning, and those that they leave out get this lab's defaults."""
 
 import copy
 import json
@@ -92,8 +92,10 @@ def cases(*rows):
 BOTH, V4, V5 = (4, 5), (4,), (5,)
 MEANINGS = cases(
     (BOTH, "Reinforce", {}, {"algorithm.center_return": False, "algorithm.policy_loss_coef": 1}),
-    (BOTH, "Reinforce", {}, {"algorithm.entropy_coef_spec": None, "net.clip_grad_val": None, "net.init_fn": None}),
-    (BOTH, "Reinforce", {}, {"net.optim_spec.name": "Adam", "net.lr_scheduler_spec": None, "env.num_envs": 1}),
+    (BOTH, "Reinforce", {}, {"algorithm.entropy_coef_spec": None, "net.optim_spec.name": "Adam", "env.num_envs": 1}),
+    (BOTH, "Reinforce", {}, {"net.clip_grad_val": 0.5, "net.init_fn": "orthogonal_"}),
+    (BOTH, "Reinforce", {}, {"net.lr_scheduler_spec.name": "LinearToMin"}),
+    (BOTH, "Reinforce", {"net.lr_scheduler_spec": {}}, {"net.lr_scheduler_spec": None}),
     (V4, "Reinforce", {}, {"algorithm.normalize_advantages": "none", "net.gpu": False}),
     (V5, "Reinforce", {}, {"algorithm.normalize_advantages": "standardize", "net.gpu": "auto"}),
     (BOTH, "Reinforce", {"memory.name": "OnPolicyCrossEntropy"}, {"memory.cross_entropy": 1}),
@@ -105,11 +107,12 @@ MEANINGS = cases(
     (V4, "PPO", {}, {"algorithm.advantage_scope": "batch"}),
     (V5, "PPO", {}, {"algorithm.advantage_scope": "minibatch", "algorithm.clip_vloss": False}),
     (V4, "PPO", WIDE, {"algorithm.action_pdtype": "MultivariateNormal"}),
-    (V5, "PPO", WIDE, {"algorithm.action_pdtype": "default", "net.log_std_init": None}),
+    (V5, "PPO", WIDE, {"algorithm.action_pdtype": "default", "net.log_std_init": -0.6}),
     (V4, "PPO", {"env.name": "Pendulum-v0"}, {"algorithm.action_pdtype": "default", "env.name": "Pendulum-v1"}),
     (V5, "PPO", WIDE | {"algorithm.action_pdtype": "NormalTanh"}, {"algorithm.action_pdtype": "Normal"}),
-    (BOTH, "DQN", {}, {"algorithm.training_start_step": 12, "algorithm.double": False, "memory.max_size": 1000}),
-    (BOTH, "DQN", {}, {"net.update_type": "replace", "net.update_frequency": 1, "net.loss_spec.name": "MSELoss"}),
+    (BOTH, "DQN", {}, {"algorithm.training_start_step": 200, "algorithm.double": False, "memory.max_size": 1000}),
+    (BOTH, "DQN", {}, {"net.update_type": "polyak", "net.loss_spec.name": "MSELoss"}),
+    (BOTH, "DQN", {"net.update_type": "replace"}, {"net.update_type": "replace", "net.update_frequency": 1}),
     (BOTH, "DoubleDQN", {}, {"algorithm.double": True}),
     (V4, "DQN", {}, {"algorithm.action_policy": "epsilon_softmax"}),
     (V4, "SARSA", {"algorithm.action_pdtype": "Argmax"}, {"algorithm.action_policy": "epsilon_greedy"}),
@@ -127,12 +130,12 @@ MEANINGS = cases(
     (BOTH, "DQN", {"net.init_fn": "Xavier_Uniform"}, {"net.init_fn": "xavier_uniform_"}),
     (V4, "SoftActorCritic", {"algorithm.action_pdtype": "GumbelSoftmax"}, {"algorithm.training_start_step": 12}),
     (V5, "SoftActorCritic", {}, {"algorithm.training_start_step": 1000, "algorithm.policy_delay": 1}),
-    (V5, "SoftActorCritic", {}, {"algorithm.log_alpha_min": -5, "algorithm.log_alpha_max": 2}),
+    (V5, "SoftActorCritic", {}, {"algorithm.log_alpha_min": -20, "algorithm.log_alpha_max": 2}),
     (V5, "CrossQ", {"critic_net": MLP | {"hid_layers": [9]}}, {"net.hid_layers": [6], "critic_net.hid_layers": [9]}),
     (V4, "PPO", {"net.optim_spec": {"name": "Lookahead"}}, {"net.optim_spec.optimizer": "RAdam"}),
     (V4, "PPO", {"net.optim_spec": {"name": "Lookahead"}}, {"net.optim_spec.k": 5, "net.optim_spec.alpha": 0.5}),
     (BOTH, "PPO", {"net.optim_spec": {"name": "GlobalRMSprop"}}, {"net.optim_spec.lr": 0.01}),
-    (BOTH, "PPO", {"net.critic_optim_spec": {"lr": 0.5}}, {"critic_net.optim_spec.lr": 0.5, "net.optim_spec.lr": 1e-3}),
+    (BOTH, "PPO", {"net.critic_optim_spec": {"lr": 0.5}}, {"critic_net.optim_spec.lr": 0.5, "net.optim_spec.lr": 6e-4}),
     (V4, "PPO", {"env.max_t": 9}, {"env.max_t": 10}),
     (V4, "PPO", {"env.max_t": 9, "env.num_envs": 2}, {"env.max_t": None}),
     (V5, "PPO", {"env.max_t": 9}, {"env.max_t": 9}),
@@ -142,7 +145,8 @@ MEANINGS = cases(
     (V4, "DQN", {"env.frame_op": "concat", "env.frame_op_len": 4, "net": RNN}, {"env.frame_stack": 1}),
     (V4, "PPO", {"env.reward_scale": "sign"}, {"env.reward_scale": "sign", "env.clip_reward": None}),
     (V4, "PPO", {"env.normalize_state": "yes"}, {"env.normalize_obs": "pooled", "env.clip_obs": None}),
-    (V5, "PPO", {}, {"env.normalize_obs": False, "env.clip_obs": None, "env.clip_reward": None}),
+    (V5, "PPO", {}, {"env.normalize_obs": "auto", "env.clip_obs": 10, "env.clip_reward": None}),
+    (V5, "PPO", {"env.normalize_obs": False}, {"env.normalize_obs": False, "env.clip_obs": None}),
     (V5, "PPO", {"env.normalize_obs": True, "env.normalize_reward": True}, {"env.clip_obs": 10, "env.clip_reward": 10}),
     (V5, "PPO", {"env.sutton_barto_reward": True}, {"env.kwargs": {"sutton_barto_reward": True}}),
     (V4, "PPO", {"meta.rigorous_eval": "8", "meta.eval_frequency": 10}, {"meta.eval_episodes": 8}),
@@ -161,6 +165,21 @@ MEANINGS = cases(
 def test_keys_and_defaults_keep_their_meaning(version, name, changes, expected):
     spec = read(version, name, changes)
     assert {path: at(spec, path) for path in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("version", "name", "changes"),
+    cases(
+        (BOTH, "Reinforce", {"net.clip_grad_val": None, "net.init_fn": None, "net.lr_scheduler_spec": None}),
+        (BOTH, "PPO", {"algorithm.entropy_coef_spec": None, "env.normalize_reward": False}),
+        (BOTH, "DQN", {"algorithm.training_start_step": 12, "algorithm.num_step_returns": 1}),
+        (V5, "PPO", {"env.name": "Pendulum-v1", "net.log_std_init": None}),
+        (V5, "SoftActorCritic", {"algorithm.log_alpha_min": -5, "net.layer_norm": False}),
+    ),
+)
+def test_slm_labs_defaults_are_obeyed_where_a_spec_writes_them_out(version, name, changes):
+    spec = read(version, name, changes)
+    assert {path: at(spec, path) for path in changes} == changes
 
 
 @pytest.mark.parametrize(
@@ -270,7 +289,8 @@ def test_use_same_optim_gives_the_critic_the_actors_settings(version):
 )
 def test_learning_rates_follow_each_versions_clock(version, schedule, share):
     changes = {"net.lr_scheduler_spec": schedule, "env.num_envs": 2, "meta.compile": False, "meta.random_seed": 1}
-    session = start(written(version, "PPO", changes | {"algorithm.training_epoch": 1, "meta.eval_episodes": 1}))
+    changes |= {"net.optim_spec": {"lr": 1e-3}, "algorithm.training_epoch": 1, "meta.eval_episodes": 1}
+    session = start(written(version, "PPO", changes))
     while session.frame < 80:
         session.driver.step(80)
     assert session.algorithm.settings()["lr"] == pytest.approx(1e-3 * share)
