@@ -48,7 +48,9 @@ class PPOKeys(EpochKeys, frozen=True):
         corrects = context.algorithm.get("policy_lag") or defaults["algorithm"]["advantage"] == "vtrace"
         if not corrects and _can_hold_noise(context.spaces.action, family) and not context.spaces.multi_agent:
             keys["noise_steps_spec"] = fading_hold(context.max_frame // 10)
-        rate = 2.5e-4 if context.has_large_images else 6e-4
+        rate = 1.2e-3 if context.max_frame < 50_000 else 6e-4
+        if context.has_large_images:
+            rate = 2.5e-4
         return merged(defaults, algorithm=keys, net={"optim_spec": {"lr": rate}})
 
     def notices(self, setup: Setup) -> list[str]:
