@@ -19,6 +19,7 @@ from slm_lab.lib.transform import Transform
 from slm_lab.memory import Memory, Needs
 from slm_lab.net import FAMILIES, Net, PolicyHead
 from slm_lab.net.ensemble import as_one
+from slm_lab.net.heads import start_near_zero
 from slm_lab.net.layers import favour_remembering, initialise
 from slm_lab.net.optimizer import Optimizer, fixed_tensors
 from slm_lab.net.preprocess import Preprocess, side_by_side
@@ -50,6 +51,7 @@ class Algorithm(nn.Module):
     net_keys: ClassVar[frozenset[str]] = frozenset()  # the optional net keys that it reads
     metrics: ClassVar[tuple[str, ...]] = ("loss", "grad_norm")
     reward_metrics: ClassVar[tuple[str, ...]] = ("value", "q_value", "td_error", "alpha")  # amounts of reward
+    q_nets: ClassVar[tuple[str, ...]] = ("q", "q1", "q2")  # the names of the nets that bootstrap action values
     more_dials: ClassVar[dict[str, float]] = {}  # numbers beyond its keys that a compiled step reads
     compilable: ClassVar[bool] = False  # a promise that each class makes for itself: it is not inherited
     has_nets: ClassVar[bool] = True
@@ -149,6 +151,8 @@ class Algorithm(nn.Module):
         for module in net.modules():
             if isinstance(module, PolicyHead) and choice.keys.head_gain != 1:
                 module.layer.weight.data.mul_(choice.keys.head_gain)
+        if self.setup.scales_rewards and name in self.q_nets:
+            start_near_zero(net.head)
         self.adapt_net(name, net)
         return net
 

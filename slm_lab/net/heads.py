@@ -131,3 +131,19 @@ class QuantileHead(nn.Module):
     def forward(self, hidden: Tensor, taus: Tensor) -> Tensor:
         embedded = self.embedding(torch.cos(taus.unsqueeze(-1) * self.frequencies)).relu()
         return self.values(self.hidden(hidden.unsqueeze(-2) * embedded))
+
+
+@torch.no_grad()
+def start_near_zero(head: nn.Module) -> None:
+    """Shrinks the output layers of a head of action values.
+
+    Beside scaled rewards the usual first outputs are large, and bootstrapping keeps them alive for thousands of steps.
+    """
+    values = head.values if isinstance(head, QuantileHead) else head
+    streams = [values.advantages, values.value] if isinstance(values, QHead) else [values]
+    for stream in filter(None, streams):
+        layers = [layer for layer in stream.modules() if isinstance(layer, nn.Linear)]
+        for layer in layers[-1:]:
+            layer.weight.mul_(0.01)
+            if layer.bias is not None:
+                layer.bias.mul_(0.01)

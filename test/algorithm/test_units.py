@@ -11,6 +11,7 @@ from resuming import assert_resumes_exactly, small
 import slm_lab
 from slm_lab.algorithm import ALGORITHMS, keys_of
 from slm_lab.algorithm.parts.reward_scale import ReturnStatistics, RewardScale
+from slm_lab.build.factories import make_algorithm
 from slm_lab.lib.batch import blank_batch
 from slm_lab.lib.spaces import Leaf, ObsSpace
 from slm_lab.net import Preprocess
@@ -133,6 +134,7 @@ def test_values_are_reported_in_the_tasks_units(name, amounts):
         ("C51", {"v_max": 500}, {}, False),
         ("C51", {"v_max": 3}, {"normalize_reward": "auto"}, "auto"),
         ("SAC", {"fixed_alpha": 0.2}, {}, False),
+        ("SAC", {"log_alpha_min": -2}, {}, False),
         ("DQN", {"action_policy": "boltzmann"}, {}, False),
         ("DQN", {"action_policy": "boltzmann", "action_pdtype": "Argmax"}, {}, "auto"),
         ("PPO", {}, {"reward_scale": 0.1}, False),
@@ -155,6 +157,19 @@ def test_the_unit_of_reward_has_its_known_value(rewards, unit):
     rollout.first[:] = False
     ReturnStatistics(scale, gamma=1.0, columns=1)(rollout)
     assert float(scale.unit) == pytest.approx(unit)
+
+
+@pytest.mark.parametrize("name", ["DQN", "IQN", "SoftActorCritic", "REDQ"])
+def test_first_action_values_are_small_beside_scaled_rewards(name):
+    def first_size(normalize_reward):
+        env = {"name": "CartPole-v1", "normalize_reward": normalize_reward}
+        algorithm = make_algorithm(checked(spec_of(name, env)))
+        net = algorithm.nets[-1]
+        features = torch.ones(1, 1, 4)
+        values = algorithm.action_values(net, features, None) if name == "IQN" else net(features)
+        return float(values.detach().abs().max())
+
+    assert first_size("auto") == pytest.approx(0.01 * first_size(False), rel=1e-3)
 
 
 def test_only_measurements_are_standardised():

@@ -77,7 +77,7 @@ class SACKeys(TwinCriticKeys, frozen=True):
 
     @classmethod
     def in_reward_units(cls, block: Mapping[str, Any]) -> bool:
-        return bool(block.get("fixed_alpha"))
+        return bool(block.get("fixed_alpha")) or "log_alpha_min" in block or "log_alpha_max" in block
 
     def notices(self, setup: Setup) -> list[str]:
         learning = ("target_entropy", "entropy_anneal", "alpha_lr", "log_alpha_min", "log_alpha_max")

@@ -59,6 +59,7 @@ class SimbaV2(SoftActorCritic):
     keys: SimbaV2Keys
     actions = ("continuous",)
     net_keys = TARGET_KEYS
+    q_nets = ()  # its weights stay on the sphere
     entropy_share = 0.5
     reward_metrics = REWARD_METRICS
     compilable = True

@@ -39,7 +39,8 @@ class QLearningKeys(ExplorationKeys, ReplayLearnerKeys, frozen=True):
         if not context.suits_n_steps:
             keys["num_step_returns"] = 1
         policy = context.algorithm.get("action_policy", defaults["algorithm"]["action_policy"])
-        if str(policy).lower() == "epsilon_greedy":
+        # Holds that outlast a spec's own fall of epsilon bias its n-step targets for the rest of the run.
+        if str(policy).lower() == "epsilon_greedy" and "explore_var_spec" not in context.algorithm:
             keys["noise_steps_spec"] = fading_hold(context.max_frame // 5)
         net = polyak_defaults(context, 0.001 if context.has_large_images else 0.005)
         net |= {"hid_layers": [128, 128], "optim_spec": {"lr": 1e-4 if context.has_large_images else 1e-3}}
