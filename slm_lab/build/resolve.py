@@ -4,19 +4,18 @@ import secrets
 from dataclasses import replace
 from typing import Any
 
+from slm_lab.build.agent import read_agent
 from slm_lab.build.environment import read_changes, read_env, under
 from slm_lab.build.factories import load_rule, make_hooks
-from slm_lab.env import EnvKeys, EnvSource
+from slm_lab.env import EnvSource
 from slm_lab.env.check.probe import probe
 from slm_lab.env.check.running import check_env
-from slm_lab.env.goals import has_goal_reward
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.spaces import Spaces
 from slm_lab.process.user_code import code_for
-from slm_lab.spec.agent.auto import Choice, choose_algorithm, is_auto
 from slm_lab.spec.agent.reader import AgentReader
-from slm_lab.spec.agent.source_run import SourceRun, read_source_run
+from slm_lab.spec.agent.source_run import read_source_run
 from slm_lab.spec.blocks import only
 from slm_lab.spec.jobs import single
 from slm_lab.spec.legacy import Translation
@@ -38,7 +37,8 @@ def resolve(raw: RawSpec, seed: int | None = None) -> Spec:
         blocks = Translation(raw.body)
         only(blocks.top, "", BLOCKS)
         source_run = read_source_run(blocks.agent.get("init_from"), raw.folder)
-        source = read_env(_with_preprocessing(blocks.env, source_run), raw.folder, raw.code, blocks.notices)
+        env = source_run.env | blocks.env if source_run else blocks.env
+        source = read_env(env, raw.folder, raw.code, blocks.notices)
         if blocks.meta.get("random_seed") is None:
             blocks.meta["random_seed"] = secrets.randbelow(2**31) if seed is None else seed
         meta = _meta_keys(blocks.meta, source, blocks.ignored)
@@ -48,44 +48,15 @@ def resolve(raw: RawSpec, seed: int | None = None) -> Spec:
                 changes = read_changes(getattr(meta, key), f"meta.{key}", source, spaces, meta.env_copies)
                 meta = meta.model_copy(update={key: changes})
         reader = AgentReader(source.keys, meta, spaces, raw.folder)
-        block, reason = _with_algorithm(blocks.translate_agent(spaces), reader, source, source_run)
-        reader.choose_class(block["algorithm"])
-        if "normalize_reward" not in blocks.env and _sets_reward_units(source.keys, reader, block["algorithm"]):
-            reader.env = source.keys.model_copy(update={"normalize_reward": False})
-        agent = reader.read(block, source_run)
-        agent["auto_reason"] = reason
-        spec = Spec(raw.name, reader.env, meta, spaces, raw.folder, raw.code, source.registered, **agent)
+        agent = read_agent(blocks.translate_agent(spaces), reader, source, blocks.env.keys(), source_run)
+        spec = Spec(
+            raw.name, meta=meta, spaces=spaces, folder=raw.folder, code=raw.code, registered=source.registered, **agent
+        )
         make_hooks(spec)
         load_rule(spec)
         if blocks.ignored:
             blocks.notices.insert(0, f"Ignored, as in SLM Lab: {', '.join(blocks.ignored)}")
         return replace(spec, code=code_for(raw.folder), notices=tuple(blocks.notices), ignored=tuple(blocks.ignored))
-
-
-def _with_preprocessing(env: dict[str, Any], source_run: SourceRun | None) -> dict[str, Any]:
-    return source_run.env | env if source_run else env
-
-
-def _with_algorithm(
-    agent: dict[str, Any], reader: AgentReader, source: EnvSource, source_run: SourceRun | None
-) -> tuple[dict[str, Any], str]:
-    """Returns the agent's block with a real name in the place of `auto`, and the reason for that name."""
-    algorithm = agent["algorithm"]
-    if not is_auto(algorithm):
-        return agent, ""
-    if source_run:
-        choice = Choice(source_run.name, "the run of agent.init_from used it")
-    else:
-        choice = choose_algorithm(agent, reader.spaces, reader.frames, lambda: has_goal_reward(source, reader.spaces))
-    memory = {"name": choice.memory} | agent["memory"] if choice.memory else agent["memory"]
-    return agent | {"algorithm": algorithm | {"name": choice.name}, "memory": memory}, choice.reason
-
-
-def _sets_reward_units(env: EnvKeys, reader: AgentReader, algorithm: dict[str, Any]) -> bool:
-    """Returns whether the spec sets an amount of reward, which a running unit would give another meaning."""
-    if reader.keys.needs_scaled_rewards:
-        return False
-    return env.reward_scale is not None or reader.keys.in_reward_units(algorithm)
 
 
 def with_traits(spec: Spec, thorough: bool = False) -> Spec:

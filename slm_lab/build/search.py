@@ -87,6 +87,8 @@ def read_search(raw: RawSpec, seed: int | None = None) -> Search:
             raw = replace(raw, body=raw.body | {"search": default_space(raw, base)})
         dimensions = read_dimensions(raw.body["search"])
         _arrange(raw, base, dimensions)  # refuses a huge grid before any of its values is tried
+        if base.auto_reason:
+            raw, base = _with_one_algorithm(raw, base, dimensions)
         idle = [dimension for dimension in dimensions if not _is_read(dimension, raw, base)]
         if len(idle) == len(dimensions):
             raise SpecError(idle[0].key, "nothing reads this key, so every trial would be the same")
@@ -98,6 +100,17 @@ def read_search(raw: RawSpec, seed: int | None = None) -> Search:
         code = code_for(raw.folder)  # by now with the files that only some trials name
         searched = [dimension for dimension in dimensions if dimension not in idle]
         return replace(_arrange(replace(raw, code=code), replace(base, code=code), searched), notices=tuple(notices))
+
+
+def _with_one_algorithm(raw: RawSpec, base: Spec, dimensions: list[Dimension]) -> tuple[RawSpec, Spec]:
+    """Has `auto` choose once, with the searched keys set. Or a key would get the credit for a change of algorithm."""
+    values = {dimension.path: dimension.trial_values()[-1] for dimension in dimensions}
+    if overlaps("agent.algorithm.name", [path.lower() for path in values]):
+        return raw, base
+    spec = resolve(replace(raw, origin="").with_values(values))
+    hindsight = {"agent.memory.name": spec.memory.keys.name} if spec.memory.cls.changes_goals else {}
+    raw = raw.with_values({"agent.algorithm.name": spec.algorithm.keys.name} | hindsight)
+    return raw, replace(resolve(raw, base.meta.random_seed), auto_reason=spec.auto_reason)
 
 
 def _arrange(raw: RawSpec, base: Spec, dimensions: list[Dimension]) -> Search:

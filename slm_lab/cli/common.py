@@ -17,6 +17,11 @@ def say(message: object) -> None:
     print(printable(str(message)), file=sys.stderr, flush=True)
 
 
+def as_return(value: float) -> str:
+    """Returns a return to one decimal place, or to three figures where that would show fewer."""
+    return f"{value:.1f}" if abs(value) >= 10 or value == round(value, 1) else f"{value:.3g}"
+
+
 def no_results() -> AbstractContextManager[object]:
     """Sends whatever is printed to standard error, since an environment may print too."""
     return redirect_stdout(sys.stderr)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 
-from slm_lab.cli.common import as_table
+from slm_lab.cli.common import as_return, as_table
 from slm_lab.lib.errors import InputError, match_name, suggest
 from slm_lab.runs.folder import RunFolder, list_runs
 from slm_lab.spec.raw import shipped_files, shipped_folder, specs_in
@@ -40,7 +40,7 @@ def _runs() -> Rows:
             continue
         best = [trial for trial in summary.trials if trial.index == summary.best_trial]
         returns = best[0].eval_returns if best else []
-        yield str(path), summary.status, f"{fmean(returns):.1f}" if returns else "", ", ".join(summary.tags)
+        yield str(path), summary.status, as_return(fmean(returns)) if returns else "", ", ".join(summary.tags)
 
 
 _LISTS: dict[str, Callable[[], Rows]] = {"algorithms": _algorithms, "specs": _specs, "runs": _runs}

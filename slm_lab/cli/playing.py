@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, cast, get_args
 
-from slm_lab.cli.common import EPISODES, no_results, say, shown
+from slm_lab.cli.common import EPISODES, as_return, no_results, say, shown
 from slm_lab.lib.errors import InputError, match_name
 from slm_lab.lib.notices import Notice
 from slm_lab.process.streams import verbatim
@@ -40,7 +40,7 @@ def play_at(path: str, spec_file: str, name: str | None, sets: Sequence[str], wa
         print_evaluation(saved, EPISODES, sample=False, seed=0, as_json=False)
         return
     with verbatim():
-        video = enjoy(saved, _EPISODES_TO_WATCH, lambda total: print(f"Return {total:.2f}"))
+        video = enjoy(saved, _EPISODES_TO_WATCH, lambda total: print(f"Return {as_return(total)}"))
         if video:
             print(f"Video: {shown(video)}")
 
@@ -120,5 +120,5 @@ def write_export(saved: Saved, onnx: bool, out: Path | None, agent: str | None) 
 def write_recording(saved: Saved, episodes: int, out: Path, sample: bool, seed: int) -> None:
     with no_results():
         returns, lengths = zip(*recording.record(saved, episodes, out, sample, seed), strict=True)
-    say(f"{len(returns):,} episode(s) of {sum(lengths):,} steps in all, with a mean return of {fmean(returns):.2f}")
+    say(f"{len(returns):,} episode(s) of {sum(lengths):,} steps in all, with a mean return of {as_return(fmean(returns))}")
     print(shown(out.resolve()))

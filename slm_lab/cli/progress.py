@@ -10,7 +10,7 @@ from typing import Any
 from rich import progress as bars
 from rich.console import Console
 
-from slm_lab.cli.common import say
+from slm_lab.cli.common import as_return, say
 from slm_lab.experiment.executors.worker import Key
 from slm_lab.experiment.scheduler import Observer
 from slm_lab.lib.notices import listening, once_each, printable
@@ -158,8 +158,8 @@ def _session_columns(total: int, progress: Progress, status: str | None) -> Colu
     return {
         "frames": f"{frame:,}/{total:,} frames",
         "speed": f"{fps:,.0f} fps" if fps else "",
-        "train": "" if train_return is None else f"return {train_return:.1f}",
-        "eval": "" if eval_return is None else f"eval {eval_return:.1f}",
+        "train": "" if train_return is None else f"return {as_return(train_return)}",
+        "eval": "" if eval_return is None else f"eval {as_return(eval_return)}",
         "metrics": printable(", ".join(f"{name} {value:.4g}" for name, value in list(metrics.items())[:3])),
         "left": status,
     }

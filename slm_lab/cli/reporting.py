@@ -3,7 +3,7 @@
 from pathlib import Path
 from statistics import fmean
 
-from slm_lab.cli.common import as_table, command_on, say, shown
+from slm_lab.cli.common import as_return, as_table, command_on, say, shown
 from slm_lab.lib.errors import InputError
 from slm_lab.report.index import write_index
 from slm_lab.report.project import outcome_lines
@@ -40,9 +40,9 @@ def print_result(result: Result) -> None:
         _print_search(result, summary)
     elif summary.trials[0].eval_returns:
         returns = summary.trials[0].eval_returns
-        each = ", ".join(f"{value:.1f}" for value in returns)
+        each = ", ".join(as_return(value) for value in returns)
         sessions = f" ({len(returns)} sessions: {each})" if len(returns) > 1 else ""
-        print(f"Final evaluation return: {fmean(returns):.1f}{sessions}")
+        print(f"Final evaluation return: {as_return(fmean(returns))}{sessions}")
     for line in outcome_lines(summary, result.folder):
         print(line)
     if summary.status != "finished":

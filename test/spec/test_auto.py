@@ -1,7 +1,9 @@
 """What a spec need not say: its algorithm, the nets of the run that it starts from, and a space to search."""
 
+import re
+
 import pytest
-from helpers import RAW, call, checked, digests, problem, spec_of, write_spec
+from helpers import RAW, call, checked, digests, probe, problem, spec_of, write_spec
 
 import slm_lab
 from slm_lab.algorithm import ALGORITHMS
@@ -27,6 +29,8 @@ def bare(env, frames=1000, **agent):
         (bare("Pendulum-v1", 10**6), "PPO", "OnPolicyBatchReplay"),
         (bare(problem("Workshop")), "PPO", "OnPolicyBatchReplay"),
         (bare(problem("GoalLine")), "DoubleDQN", "HindsightReplay"),
+        (bare(problem("GoalLine"), memory={"name": "Replay"}), "DoubleDQN", "Replay"),
+        (bare({"name": "Pendulum-v1", "normalize_reward": False}), "SoftActorCritic", "Replay"),
         (bare(problem("Line")), "DoubleDQN", "Replay"),
         (bare(problem("Blind")), "MAPPO", "OnPolicyBatchReplay"),
         (bare("CartPole-v1", curiosity="RND"), "PPO", "OnPolicyBatchReplay"),
@@ -42,7 +46,7 @@ def test_auto_chooses_from_the_spec_and_the_spaces(spec, algorithm, memory):
 
 
 def test_a_misspelt_key_is_named():
-    with pytest.raises(SpecError, match=r"agent\.algorithm\.gama.*Did you mean 'gamma'"):
+    with pytest.raises(SpecError, match=r"agent\.algorithm\.gama.*Did you mean 'gamma'.*`auto` chose DoubleDQN"):
         checked(bare("CartPole-v1", algorithm={"gama": 0.9}))
 
 
@@ -96,3 +100,43 @@ def test_a_search_without_a_block_leaves_the_keys_that_are_set():
     assert [spec["algorithm"]["gamma"] for spec in specs] == [0.7, 0.7]
     assert specs[0]["net"]["optim_spec"]["lr"] != specs[1]["net"]["optim_spec"]["lr"]
     assert digests("search")[0] != digests("search")[1]
+
+
+def test_auto_chooses_once_for_a_whole_search():
+    spec = bare("CartPole-v1")
+    spec["test"]["search"] = {"agent.algorithm.lam__choice": [0.8, 0.9]}
+    search = read_search(load_raw_spec(spec))
+    assert search.base.label == search.spec_for({"agent.algorithm.lam": 0.8}).label == "PPO"
+
+
+def fine_tuning(source, env):
+    return checked(bare(env, init_from=str(slm_lab.run(source).path)))
+
+
+def test_init_from_keeps_hindsight():
+    spec = fine_tuning(bare(problem("GoalLine"), 10), problem("GoalLine"))
+    assert (spec.memory.keys.name, spec.algorithm.keys.num_step_returns) == ("HindsightReplay", 1)
+
+
+def test_defaults_follow_what_init_from_brings():
+    spec = fine_tuning(bare("Pendulum-v1", 10, algorithm={"name": "PPO", "action_pdtype": "Beta"}), "Pendulum-v1")
+    assert (spec.algorithm.keys.action_pdtype, spec.algorithm.keys.noise_steps_spec) == ("Beta", None)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        ({"reward_scale": 0.5}, {}, (0.5, False, 100)),
+        ({}, {"reward_scale": 0.5}, (0.5, "auto", 5)),
+        ({}, {"normalize_reward": False}, (None, False, 100)),
+    ],
+)
+def test_init_from_keeps_a_support_and_its_units_together(before, after, expected):
+    task = {"name": "CartPole-v1"}
+    spec = fine_tuning(bare(task | before, 10, algorithm={"name": "C51"}), task | after)
+    assert (spec.env.reward_scale, spec.env.normalize_reward, spec.algorithm.keys.v_max) == expected
+
+
+def test_small_returns_are_printed_with_their_figures(capsys):
+    _, output, _ = call(capsys, "run", write_spec(bare(probe("Bandit", low=[0], high=[1]), 10)))
+    assert re.search(r"Final evaluation return: -0\.\d\d", output)

@@ -14,7 +14,13 @@ from slm_lab.spec.blocks import block_at, spelt
 FEW_FRAMES = 200_000  # up to which replay's gain in score is worth its cost in time
 # SimbaV2 has layers of its own, so a spec that describes a net gets another learner.
 _SIMBA_NET_KEYS = TARGET_KEYS | {"optim_spec", "lr_scheduler_spec", "clip_grad_val", "gpu"}
-Lazy = Callable[[], bool]  # a fact that costs something to find
+
+
+class Problem(NamedTuple):
+    spaces: Spaces
+    frames: int
+    scales_rewards: bool
+    has_goal_reward: Callable[[], bool]  # which plays the environment
 
 
 class Choice(NamedTuple):
@@ -27,9 +33,9 @@ def is_auto(algorithm: dict[str, Any]) -> bool:
     return spelt(algorithm.get("name", "auto")) == "auto"
 
 
-def choose_algorithm(agent: dict[str, Any], spaces: Spaces, frames: int, has_goal_reward: Lazy) -> Choice:
+def choose_algorithm(agent: dict[str, Any], problem: Problem) -> Choice:
     """Returns the best learner for the problem, of those that take every key that the agent's block sets."""
-    choices = [choice for choice in _by_merit(agent, spaces, frames, has_goal_reward) if _can_act(choice.name, spaces)]
+    choices = [choice for choice in _by_merit(agent, problem) if _suits(choice.name, problem)]
     if not choices:
         raise SpecError("agent.algorithm.name", "no algorithm learns these actions from a dataset")
     best = choices[0]
@@ -42,7 +48,9 @@ def choose_algorithm(agent: dict[str, Any], spaces: Spaces, frames: int, has_goa
     return best  # whose own check then names the key
 
 
-def _by_merit(agent: dict[str, Any], spaces: Spaces, frames: int, has_goal_reward: Lazy) -> Iterator[Choice]:
+def _by_merit(agent: dict[str, Any], problem: Problem) -> Iterator[Choice]:
+    spaces = problem.spaces
+    frames = problem.frames
     if agent.get("dataset") is not None:
         yield Choice("IQL", "there is a dataset, and IQL can improve on it without leaving it")
         yield Choice("BC", "there is a dataset, and only cloning takes these actions")
@@ -52,12 +60,13 @@ def _by_merit(agent: dict[str, Any], spaces: Spaces, frames: int, has_goal_rewar
         yield Choice("PPO", "there are several agents")
         return
     parts = {leaf.path[:1] for leaf in spaces.obs.leaves}
-    if {(ACHIEVED,), (DESIRED,)} <= parts and has_goal_reward():
+    may_relabel = spelt(agent["memory"].get("name", "HindsightReplay")) == "hindsightreplay"
+    if {(ACHIEVED,), (DESIRED,)} <= parts and may_relabel and problem.has_goal_reward():
         for name in ("DoubleDQN", "SoftActorCritic"):
             yield Choice(name, "the task has goals, so hindsight can learn from its failures", "HindsightReplay")
     few = f"{frames:,} frames are few, so each is replayed many times"
     replaying = [Choice("DoubleDQN", few), Choice("SimbaV2", few), Choice("SoftActorCritic", few)]
-    if not any(_can_act(choice.name, spaces) for choice in replaying):
+    if not any(_suits(choice.name, problem) for choice in replaying):
         yield Choice("PPO", "it takes every kind of action, and the learners that replay do not take these")
     elif frames <= FEW_FRAMES:
         yield from [*replaying, Choice("PPO", "")]
@@ -65,10 +74,13 @@ def _by_merit(agent: dict[str, Any], spaces: Spaces, frames: int, has_goal_rewar
         yield from [Choice("PPO", f"above {FEW_FRAMES:,} frames it learns as well, in far less time"), *replaying]
 
 
-def _can_act(name: str, spaces: Spaces) -> bool:
-    cls = ALGORITHMS[name]
-    squashes = "num_critics" in keys_of(name).model_fields
-    return all(group.action.kind in cls.actions and (group.action.bounded or not squashes) for group in spaces.groups)
+def _suits(name: str, problem: Problem) -> bool:
+    keys = keys_of(name)
+    if keys.needs_scaled_rewards and not problem.scales_rewards:
+        return False
+    squashes = "num_critics" in keys.model_fields
+    actions = [group.action for group in problem.spaces.groups]
+    return all(action.kind in ALGORITHMS[name].actions and (action.bounded or not squashes) for action in actions)
 
 
 def _key_not_taken(name: str, agent: dict[str, Any]) -> str | None:

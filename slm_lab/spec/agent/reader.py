@@ -17,7 +17,7 @@ from slm_lab.net.bodies import MOST_NUMBERS
 from slm_lab.spec.agent.blocks import BlockReader
 from slm_lab.spec.agent.nets import NetReader
 from slm_lab.spec.agent.source_run import SourceRun, find_start
-from slm_lab.spec.blocks import block_at, only, spelt
+from slm_lab.spec.blocks import block_at, only
 
 _BLOCKS = ("name", "algorithm", "memory", "net", "critic_net", "init_from", "curiosity", "dataset", "dataset_digest")
 _CHOICES = ALGORITHMS | {"Scripted": Scripted}
@@ -52,12 +52,15 @@ class AgentReader(BlockReader):
         memory_block = block_at(agent.get("memory"), "agent.memory", ["name"])
         net = block_at(agent.get("net") if self.cls.has_nets else None, "agent.net", ["type"])
         default_net = "ConvNet" if self.largest.obs.has_images else "MLPNet"
+        inherited: Defaults = {"algorithm": {}, "net": {}, "critic_net": {}}
         if source_run and self.cls.has_nets:
             net = {"type": source_run.net["type"]} | net
+            source_run = source_run.for_spec(net["type"], self.env.normalize_reward)
+            inherited = {name: getattr(source_run, name) for name in inherited}
         context = DefaultsContext(
-            algorithm=algorithm,
-            net=block_at(net, "agent.net"),
-            critic_net=block_at(agent.get("critic_net"), "agent.critic_net"),
+            algorithm=inherited["algorithm"] | algorithm,
+            net=inherited["net"] | block_at(net, "agent.net"),
+            critic_net=inherited["critic_net"] | block_at(agent.get("critic_net"), "agent.critic_net"),
             spaces=self.largest,
             num_envs=self.env.num_envs,
             max_frame=self.frames,
@@ -72,8 +75,7 @@ class AgentReader(BlockReader):
         defaults = self.keys.defaults(context._replace(batch_size=getattr(memory.keys, "batch_size", 1)))
         if "type" not in net and default_net == "ConvNet":  # the default net, as opposed to ConvNet's defaults
             defaults["net"] = {"normalize": True, "batch_norm": False} | defaults.get("net", {})
-        if source_run and self.cls.has_nets:
-            defaults = _inheriting(defaults, source_run, net)
+        defaults |= {name: defaults.get(name, {}) | block for name, block in inherited.items()}
         nets = NetReader(self, self.name, self.cls)
         actor, critic = nets.read({"type": default_net} | net, agent.get("critic_net"), defaults)
         keys = self.parse(self.keys, algorithm, defaults.get("algorithm", {}), "agent.algorithm")
@@ -154,16 +156,3 @@ class AgentReader(BlockReader):
 def _overrides(cls: type[Algorithm]) -> frozenset[str]:
     built_in = {base for known in ALGORITHMS.values() for base in known.__mro__}
     return frozenset(name for base in cls.__mro__ if base not in built_in for name in vars(base))
-
-
-def _inheriting(defaults: Defaults, source_run: SourceRun, net: dict[str, Any]) -> Defaults:
-    """Returns the defaults with the source's description of its nets, unless the spec asks for another type."""
-    if spelt(net["type"]) != spelt(source_run.net["type"]):
-        return defaults
-    inherited = dict(defaults)
-    for name in ("algorithm", "net", "critic_net"):
-        block = dict(getattr(source_run, name))
-        if block.get("type") == source_run.net["type"]:  # a critic's own type would part it from the actor's keys
-            del block["type"]
-        inherited[name] = defaults.get(name, {}) | block
-    return inherited

@@ -5,8 +5,12 @@ from typing import Any, NamedTuple
 
 from slm_lab.lib.errors import InputError
 from slm_lab.runs.folder import DATA, RunFolder
+from slm_lab.spec.blocks import spelt
 
-_ENV_KEYS = ("normalize_obs", "clip_obs", "frame_stack", "hide_obs", "image_downsize", "image_layout")
+_ENV_KEYS = (
+    *("normalize_obs", "clip_obs", "frame_stack", "hide_obs", "image_downsize", "image_layout"),
+    *("normalize_reward", "reward_scale", "clip_reward"),
+)
 _OUTPUT_KEYS = (
     *("action_pdtype", "num_atoms", "v_min", "v_max", "num_quantiles", "num_cosines"),
     *("num_critics", "critic_dropout", "spectral_norm", "standardize_values"),
@@ -22,9 +26,22 @@ class SourceRun(NamedTuple):
 
     env: dict[str, Any]
     name: str  # of its algorithm
+    memory: str | None  # where it is hindsight's, without which the task may not be learned
     algorithm: dict[str, Any]
     net: dict[str, Any]
     critic_net: dict[str, Any]
+
+    def for_spec(self, net_type: Any, normalize_reward: Any) -> "SourceRun":
+        """Returns the values that still hold for a spec's type of net and its scaling of rewards."""
+        if spelt(net_type) != spelt(self.net["type"]):
+            return self._replace(algorithm={}, net={}, critic_net={})
+        algorithm = dict(self.algorithm)
+        if normalize_reward != self.env["normalize_reward"]:
+            algorithm = {key: value for key, value in algorithm.items() if key not in ("v_min", "v_max")}
+        critic_net = dict(self.critic_net)
+        if critic_net["type"] == self.net["type"]:  # a critic's own type would part it from the actor's keys
+            del critic_net["type"]
+        return self._replace(algorithm=algorithm, critic_net=critic_net)
 
 
 def find_start(path: str, folder: Path) -> str:
@@ -47,9 +64,10 @@ def read_source_run(init_from: Any, folder: Path) -> SourceRun | None:
         return None
     nets = [agent["net"], agent.get("critic_net", agent["net"])]
     net, critic_net = [{key: value for key, value in net.items() if key not in _TRAINING_KEYS} for net in nets]
-    env = {key: stored["env"][key] for key in (*_ENV_KEYS, "normalize_reward")}
+    env = {key: stored["env"][key] for key in _ENV_KEYS}
     algorithm = {key: value for key, value in agent["algorithm"].items() if key in _OUTPUT_KEYS}
-    return SourceRun(env, agent["algorithm"]["name"], algorithm, net, critic_net)
+    memory = "HindsightReplay" if agent["memory"]["name"] == "HindsightReplay" else None
+    return SourceRun(env, agent["algorithm"]["name"], memory, algorithm, net, critic_net)
 
 
 def _stored_spec(path: Path) -> dict[str, Any]:
