@@ -120,5 +120,6 @@ def write_export(saved: Saved, onnx: bool, out: Path | None, agent: str | None) 
 def write_recording(saved: Saved, episodes: int, out: Path, sample: bool, seed: int) -> None:
     with no_results():
         returns, lengths = zip(*recording.record(saved, episodes, out, sample, seed), strict=True)
-    say(f"{len(returns):,} episode(s) of {sum(lengths):,} steps in all, with a mean return of {as_return(fmean(returns))}")
+    mean = as_return(fmean(returns))
+    say(f"{len(returns):,} episode(s) of {sum(lengths):,} steps in all, with a mean return of {mean}")
     print(shown(out.resolve()))
