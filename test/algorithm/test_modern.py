@@ -97,7 +97,7 @@ def test_redq_steps_its_targets_with_every_critic_step_and_its_actor_once():
 def test_droqs_dropout_is_on_in_its_targets_and_keeps_the_mean():
     algorithm = made("DroQ", critic_dropout=0.25)
     target, inputs = algorithm.critics.target_nets[0], (torch.ones(1, 50, 3), torch.ones(1, 50, 1))
-    assert target(*inputs)[0].std() > 0.01
+    assert target.hidden(*inputs)[0].std(-2).mean() > 0.01  # the rows are alike but for dropout
     assert [type(layer).__name__ for layer in target.body.trunk[1][:4]] == [
         "StackedLinear",
         "Dropout",

@@ -95,7 +95,7 @@ def test_episodes_that_cannot_be_restored_restart_and_the_run_says_so(name, fram
 
 def test_saving_and_loading_five_times_changes_nothing():
     epsilon = {"name": "linear_decay", "start_val": 1, "end_val": 0, "end_step": 200}
-    session = start(small("DQN", explore_var_spec=epsilon))
+    session = start(small("DQN", explore_var_spec=epsilon, noise_steps_spec=1))
     session.advance(100)
     before = (session.spec.to_dict(), session.algorithm.settings(), session.algorithm.get_extra_state())
     rate = 0.001 * 0.9**2  # the warm-up is not counted

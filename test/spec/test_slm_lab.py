@@ -135,7 +135,12 @@ MEANINGS = cases(
     (V4, "PPO", {"net.optim_spec": {"name": "Lookahead"}}, {"net.optim_spec.optimizer": "RAdam"}),
     (V4, "PPO", {"net.optim_spec": {"name": "Lookahead"}}, {"net.optim_spec.k": 5, "net.optim_spec.alpha": 0.5}),
     (BOTH, "PPO", {"net.optim_spec": {"name": "GlobalRMSprop"}}, {"net.optim_spec.lr": 0.01}),
-    (BOTH, "PPO", {"net.critic_optim_spec": {"lr": 0.5}}, {"critic_net.optim_spec.lr": 0.5, "net.optim_spec.lr": 6e-4}),
+    (
+        BOTH,
+        "PPO",
+        {"net.critic_optim_spec": {"lr": 0.5}},
+        {"critic_net.optim_spec.lr": 0.5, "net.optim_spec.lr": 1.2e-3},
+    ),
     (V4, "PPO", {"env.max_t": 9}, {"env.max_t": 10}),
     (V4, "PPO", {"env.max_t": 9, "env.num_envs": 2}, {"env.max_t": None}),
     (V5, "PPO", {"env.max_t": 9}, {"env.max_t": 9}),
