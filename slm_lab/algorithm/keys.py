@@ -9,7 +9,7 @@ from pydantic import Field
 from slm_lab.algorithm.drivers import DriverChoice, InTurn
 from slm_lab.algorithm.parts.reward_scale import LARGEST_RETURN
 from slm_lab.algorithm.setup import Setup
-from slm_lab.lib.keys import Fraction, Keys, as_flag
+from slm_lab.lib.keys import Fraction, Keys, is_on
 from slm_lab.lib.spaces import Spaces
 from slm_lab.memory import Memory
 from slm_lab.net import Family
@@ -54,7 +54,7 @@ class DefaultsContext(NamedTuple):
         """Returns whether the spec turns on any of these keys, for the actor or the critic."""
         blocks = (self.net, self.critic_net)
         names = [prefix + key for prefix in ("", "actor_", "critic_") for key in keys]
-        return any(block.get(name) and as_flag(block[name]) is not False for block in blocks for name in names)
+        return any(is_on(block, name) for block in blocks for name in names)
 
     @property
     def recurrent(self) -> bool:

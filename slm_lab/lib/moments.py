@@ -17,13 +17,16 @@ class Backlog:
         self.pieces: list[list[np.ndarray]] = []
         self.frames = 0  # in the pieces
         self.taken = 0
-        self.is_due = False
+
+    @property
+    def is_due(self) -> bool:
+        return self.frames >= min(self.taken // 8, _BLOCK)
 
     def add(self, weight: np.ndarray, *fields: np.ndarray) -> None:
         """Keeps a rollout's weight [T, B] and some of its other fields."""
         self.frames += weight.size
-        self.is_due = self.frames >= min(self.taken // 8, _BLOCK)
-        self.pieces.append([field if self.is_due else field.copy() for field in (weight, *fields)])
+        piece = [weight, *fields]
+        self.pieces.append(piece if self.is_due else [field.copy() for field in piece])
 
     def take(self) -> list[np.ndarray]:
         """Returns each field, joined along time."""

@@ -44,7 +44,8 @@ class Standalone(nn.Module):
             obs = pushed(torch.cat([frame, state[:, 1 : 1 + earlier_size]], 1), frame)
             obs = restarted(obs, frame, first=state[:, 0] <= 0)
             kept.append(obs[:, frame.shape[1] :])
-        action, _, policy_state = self.act(obs, mask[None], state[:, 1 + earlier_size :].float(), None)
+        policy_state = state[:, 1 + earlier_size :].float()
+        action, _, policy_state = self.act(obs, mask[None], policy_state, None)
         if policy_size:
             kept.append(policy_state.to(self.state_dtype))
         return *self._parts(self.decode(action)[0]), torch.cat(kept, 1)[0]

@@ -230,8 +230,10 @@ def _move_simba_scale(trainer: State, algorithm: State, spec: State) -> None:
 
 
 def _learner(state: State, spec: State) -> State:
-    has_central_statistics = "standardize_values" in spec["agent"]["algorithm"] and spec["env"]["normalize_obs"]
-    for name in ["observations", "own 0"] if has_central_statistics else ["observations"]:
+    statistics = ["observations"]
+    if "standardize_values" in spec["agent"]["algorithm"] and spec["env"]["normalize_obs"]:
+        statistics.append("own 0")  # a central critic's
+    for name in statistics:
         state["transforms"][name] = {"backlog": _NO_BACKLOG, "unpublished": False}
     no_inputs = {"observations": 0, "counts": [0, 0, 0, 0.0]}
     return {"inputs": no_inputs} | state | {"memory": _with_extras(state["memory"])}
