@@ -12,6 +12,7 @@ import pydash
 
 from slm_lab.data.files import need_minari
 from slm_lab.env.spaces import is_text
+from slm_lab.lib.spaces import text_of
 
 
 def write_dataset(folder: Path, env: Any, episodes: Iterable[dict[str, Any]], about: dict[str, Any]) -> None:
@@ -39,7 +40,7 @@ def conformed(value: Any, space: gym.Space[Any]) -> Any:
         return {key: conformed(value[key], part) for key, part in space.items()}
     if isinstance(space, gym.spaces.Tuple):
         return tuple(map(conformed, value, space.spaces))
-    return value if is_text(space) else np.reshape(value, space.shape or ())
+    return text_of(value) if is_text(space) else np.reshape(value, space.shape or ())
 
 
 def _stacked(items: Any) -> Any:

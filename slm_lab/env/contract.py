@@ -1,7 +1,8 @@
 """What the lab relies on in any environment: its layers of wrappers, and what `reset` and `step` must return."""
 
+import math
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,6 +14,10 @@ from slm_lab.lib.notices import warn
 from slm_lab.lib.spaces import Leaf
 
 _FIVE = "observation, reward, terminated, truncated and info"
+SEVERAL_REWARDS = (
+    "If it has a reward for each objective, weigh them in a wrapper, in env.wrappers. If it has one for each agent, "
+    "sum them in a wrapper to train one policy for all, or give it PettingZoo's parallel interface for several agents."
+)
 
 
 class BrokenContract(RunError):
@@ -68,6 +73,10 @@ def unpack_step(outcome: Any) -> tuple[Any, float, bool, bool, Any]:
     obs, reward, terminated, truncated, info = outcome
     if isinstance(reward, bool | np.bool_) and isinstance(terminated, float | np.floating):
         warn("swapped", f"step() returned {reward} as the reward and {terminated} as terminated. The order is {_FIVE}.")
+    if _is_several(reward):
+        raise BrokenContract(
+            f"step() returned {_brief(reward)} as the reward, which must be one number. {SEVERAL_REWARDS}"
+        )
     return obs, one_number(reward, "the reward"), _flag(terminated, "terminated"), _flag(truncated, "truncated"), info
 
 
@@ -94,6 +103,12 @@ def one_number(value: Any, name: str, wanted: str = "one number") -> float:
         return float(value.item() if hasattr(value, "item") else np.asarray(value).item())
     except (TypeError, ValueError, RuntimeError):
         raise BrokenContract(f"step() returned {_brief(value)} as {name}, which must be {wanted}") from None
+
+
+def _is_several(value: Any) -> bool:
+    if isinstance(value, list | tuple | Mapping):
+        return len(value) > 1
+    return math.prod(getattr(value, "shape", ())) > 1
 
 
 def _flag(value: Any, name: str) -> bool:

@@ -5,6 +5,7 @@ import copy
 import inspect
 import json
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -131,6 +132,31 @@ def arguments_of(function: Any) -> dict[str, set[str]]:
         return {}
     named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
     return {p.name: {*re.findall(r"\w+", str(p.annotation).lower()), type(p.default).__name__} for p in named}
+
+
+def with_arrays(kwargs: dict[str, Any], declared: Mapping[str, set[str]]) -> dict[str, Any]:
+    """Returns the arguments with each list of numbers as an array, where the argument's types call for one."""
+    arrays = {}
+    for name, value in kwargs.items():
+        types = declared.get(name, set())
+        if "ndarray" in types and not types & {"list", "sequence"} and _is_list_of_numbers(value):
+            arrays[name] = np.array(value)
+    return kwargs | arrays
+
+
+def array_hint(*blocks: dict[str, Any]) -> str:
+    """Returns what to add to a constructor's error if one of its arguments is a list of numbers, or else nothing."""
+    names = [name for block in blocks for name, value in block.items() if _is_list_of_numbers(value)]
+    if not names:
+        return ""
+    return f'. If {" or ".join(names)} should be a NumPy array and not a list, write {{"!!array float32": [...]}}.'
+
+
+def _is_list_of_numbers(value: Any) -> bool:
+    try:
+        return isinstance(value, list) and bool(value) and np.array(value).dtype.kind in "biuf"
+    except ValueError:  # its rows differ in length
+        return False
 
 
 def as_declared(value: Any, types: set[str] | None) -> Any:

@@ -20,7 +20,7 @@ from slm_lab.env.batched.tensor_env import TensorEnv, check_declarations, is_ten
 from slm_lab.env.batched.vector import Vector, VectorView, is_vector
 from slm_lab.env.contract import BrokenContract, close_env
 from slm_lab.env.data import locate
-from slm_lab.env.keys import EnvKeys, arguments_of, as_declared, copy_arguments
+from slm_lab.env.keys import EnvKeys, arguments_of, array_hint, as_declared, copy_arguments, with_arrays
 from slm_lab.env.metrics import Metrics
 from slm_lab.env.multi_agent import as_parallel, is_multi_agent
 from slm_lab.env.registry import look_up, patch_robotics, require
@@ -150,7 +150,7 @@ class EnvSource:
         if self.from_library and not (is_vector_id or self.keys.name.startswith("tensor/")):
             return None
         creator = self.creator()
-        kwargs = (registered.kwargs if registered else {}) | self._located(self.keys.kwargs) | extra
+        kwargs = (registered.kwargs if registered else {}) | self._env_arguments() | extra
         if is_vector_id and "num_envs" in kwargs:
             raise SpecError("env.kwargs.num_envs", _NUM_ENVS_IS_OURS)
         if is_vector_id or ("num_envs" in arguments_of(creator) and "num_envs" not in kwargs):
@@ -182,11 +182,15 @@ class EnvSource:
             close_env(env)
             raise
 
+    def _env_arguments(self) -> dict[str, Any]:
+        kwargs = self._located(self.keys.kwargs)
+        return with_arrays(kwargs, self.arguments()) if kwargs else kwargs
+
     def _located(self, kwargs: dict[str, Any]) -> dict[str, Any]:
         return locate(copy_arguments(kwargs), self.folder)
 
     def _make_ordinary(self, extra: dict[str, Any]) -> gym.Env[Any, Any]:
-        kwargs = self._located(self.keys.kwargs) | extra
+        kwargs = self._env_arguments() | extra
         entry_point = str(self.registered and self.registered.entry_point)
         if "gymnasium_robotics" in sys.modules or "gymnasium_robotics" in entry_point:
             patch_robotics()
@@ -214,7 +218,7 @@ class EnvSource:
             try:
                 env = wrapper(env, **kwargs)
             except Exception as error:
-                raise SpecError(path, f"could not be applied: {describe(error)}") from error
+                raise SpecError(path, f"could not be applied: {describe(error)}{array_hint(kwargs)}") from error
         return env
 
     def _find_wrapper(self, name: str, path: str, library: ModuleType) -> Any:
@@ -259,9 +263,9 @@ def _without_deprecations(entry_point: str) -> Iterator[None]:
 
 def _wrapper_arguments(wrapper: Any, written: dict[str, Any]) -> dict[str, Any]:
     declared = arguments_of(wrapper)
+    named = {match_name(name, declared) or name: value for name, value in written.items()}
     kwargs = {}
-    for name, value in written.items():
-        name = match_name(name, declared) or name
+    for name, value in with_arrays(named, declared).items():
         is_tuple = isinstance(value, list) and "tuple" in declared.get(name, ())  # which a file cannot hold
         kwargs[name] = tuple(value) if is_tuple else as_declared(value, declared.get(name))
     return kwargs

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from slm_lab.env.contract import BrokenContract, attribute_of, layers_of
-from slm_lab.env.spaces import walk
+from slm_lab.env.spaces import as_choices, walk
 from slm_lab.lib.actions import ActionSpace, KeyPath
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.notices import warn
 from slm_lab.process.failures import describe
 
 UNUSED = "unused mask"  # a kind of warning
-NAMES = ("action_mask", "action_masks")
+NAMES = ("action_mask", "action_masks", "legal_action_mask")
 _NEAR_NAMES = (
     *("action_mask", "get_action_mask", "get_action_masks", "valid_action_mask", "legal_actions", "legal_moves"),
     *("valid_actions", "available_actions", "avail_actions", "get_legal_actions", "get_valid_actions"),
@@ -22,12 +22,13 @@ _NEAR_NAMES = (
 
 def with_mask(action: ActionSpace, env: Any, obs: Any, info: Mapping[str, Any]) -> ActionSpace:
     """Returns the action space with the place of its mask, if an environment that has just been reset has one."""
-    if action.kind == "continuous":
+    discrete = as_choices(action)
+    if not discrete.choices:
         return action
-    candidates = [action.with_mask("info", (name,)) for name in NAMES if name in info]
-    candidates += [action.with_mask("obs", path) for path in _paths_to_masks(env.observation_space)]
+    candidates = [discrete.with_mask("info", (name,)) for name in NAMES if name in info]
+    candidates += [discrete.with_mask("obs", path) for path in _paths_to_masks(env.observation_space)]
     if attribute_of(env, "action_masks") is not None:
-        candidates.append(action.with_mask("method", ("action_masks",)))
+        candidates.append(discrete.with_mask("method", ("action_masks",)))
     for masked in candidates:
         try:
             masked.encode_mask(raw_mask(masked, env, obs, info))

@@ -159,7 +159,7 @@ class StepRecorder:
         if self.options.info.size:
             self.options.info.read(info, self.buffers.info[row])
         if stats.metrics:
-            stats.add_info(row, info)
+            stats.add_info(row, info, stats.lengths[row])
         if self.options.raw:
             self.raw_obs[row] = obs
             self.raw_reward[row] = reward

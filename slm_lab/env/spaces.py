@@ -19,6 +19,10 @@ _WORTH_PACKING = 16  # numbers in a part; with fewer, unpacking it costs more th
 _CONTAINERS = spaces.Dict | spaces.Tuple
 
 
+class MissionBytes(spaces.Box):
+    """A MiniGrid mission as EnvPool gives it: the bytes of its text."""
+
+
 def walk(space: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
     """Yields a space and every space inside it, each with its path. A container comes before its parts."""
     yield path, space
@@ -93,7 +97,7 @@ def _packed(leaf: Leaf, dtype: np.dtype, frame_dtype: str, example: Any) -> Leaf
 
 
 def _is_mission(space: Space[Any]) -> bool:
-    return any(cls.__name__ == "MissionSpace" for cls in type(space).__mro__)
+    return isinstance(space, MissionBytes) or any(cls.__name__ == "MissionSpace" for cls in type(space).__mro__)
 
 
 def _with_codes(leaf: Leaf, example: Any) -> Leaf:
@@ -131,6 +135,15 @@ def describe_actions(space: Space[Any]) -> ActionSpace:
         f"actions of {type(space).__name__} are not supported. Wrap the environment so that it takes "
         "Discrete, Box, MultiDiscrete or MultiBinary actions, or a Dict or Tuple of them.",
     )
+
+
+def as_choices(action: ActionSpace) -> ActionSpace:
+    """Returns a Box of bounded integers as discrete elements, which a mask can apply to. Other spaces are unchanged."""
+    if action.kind != "continuous" or np.dtype(action.env_dtype).kind not in "iu" or not action.bounded:
+        return action
+    choices = tuple(int(high - low) + 1 for low, high in zip(action.low, action.high, strict=True))
+    kind = "discrete" if len(choices) == 1 else "multi_discrete"
+    return action.model_copy(update={"kind": kind, "choices": choices, "high": ()})
 
 
 def _describe_nested_actions(space: Space[Any]) -> ActionSpace:

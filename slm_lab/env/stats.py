@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from slm_lab.env.contract import BrokenContract
 from slm_lab.env.metrics import MOST_KEYS, SUCCESS, Metrics, paths_in, read_metric
 
 _STARTS = {"min": math.inf, "max": -math.inf}
@@ -57,13 +58,15 @@ class EpisodeStats:
         if self.unseen and len(self.keys_seen) < MOST_KEYS:
             self.keys_seen |= dict.fromkeys(paths)
 
-    def add_info(self, column: int, info: Any) -> None:
-        """Takes the metrics from one step's info. A NaN counts as not given."""
+    def add_info(self, column: int, info: Any, step: float) -> None:
+        """Takes the metrics from the info of an episode's `step`, counted from 1. A NaN counts as not given."""
         if self.unseen:
             self.note_keys(paths_in(info))
         for (name, keys), (values, steps) in zip(self.metrics.items(), self._metric_rows, strict=True):
             value = read_metric(info, keys.path or name)
-            if math.isfinite(value):
+            if math.isinf(value) and self._lasts(name, value):
+                raise self._infinite(name, value, f"at step {step:.0f}")
+            if not math.isnan(value):
                 self.unseen.discard(name)
                 values[column] = _FOLDS[keys.reduce](values[column], value)
                 steps[column] += 1.0
@@ -139,7 +142,12 @@ class EpisodeStats:
     def _reduce(self, table: np.ndarray, columns: np.ndarray, measured: np.ndarray) -> None:
         for i, (name, keys) in enumerate(self.metrics.items()):
             values, steps = table[2 + 2 * i : 4 + 2 * i]
-            is_given = np.isfinite(measured[:, i])
+            is_lasting = np.isinf(measured[:, i]) & self._lasts(name, measured[:, i])
+            if is_lasting.any():
+                row = is_lasting.argmax()
+                step = table[1, columns[row]] - np.count_nonzero(columns[row + 1 :] == columns[row])
+                raise self._infinite(name, measured[row, i], f"at step {step:.0f}")
+            is_given = ~np.isnan(measured[:, i])
             if is_given.any():
                 self.unseen.discard(name)
             np.add.at(steps, columns[is_given], 1.0)
@@ -148,9 +156,22 @@ class EpisodeStats:
             else:
                 _REDUCERS[keys.reduce].at(values, columns[is_given], measured[is_given, i])
 
+    def _lasts(self, name: str, infinite: Any) -> Any:
+        """Returns whether an infinite value makes the episode's so, whatever the later steps give."""
+        reduce = self.metrics[name].reduce
+        return (reduce != "last") & (infinite != _STARTS.get(reduce, 0.0))
+
+    def _infinite(self, name: str, value: float, when: str) -> BrokenContract:
+        return BrokenContract(
+            f"the metric {name} is {value} {when} of an episode, and policies cannot be compared by an infinite mean. "
+            "Give a large finite number, or count such steps in another metric and constrain that."
+        )
+
     def _measured(self, column: list[float]) -> dict[str, float]:
         metrics = {}
         for (name, keys), value, steps in zip(self.metrics.items(), column[2::2], column[3::2], strict=True):
+            if steps and math.isinf(value):
+                raise self._infinite(name, value, "at the end")
             if steps:
                 metrics[name] = value / steps if keys.reduce == "mean" else value
         return metrics

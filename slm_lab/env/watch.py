@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from slm_lab.env.precision import ROUNDED, ValueRange
-from slm_lab.env.spaces import describe_actions
+from slm_lab.env.spaces import as_choices, describe_actions
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.notices import warn
 from slm_lab.lib.spaces import Leaf
@@ -33,8 +33,9 @@ class PartWatch:
         self._is_integer = self.dtype.kind in "biu"
         self._low, self._high = _bounds(leaf, self.space)
         if not self._is_integer:
-            self._low = self._low - _SLACK * abs(self._low)
-            self._high = self._high + _SLACK * abs(self._high)
+            with np.errstate(over="ignore"):  # a bound may be the largest float
+                self._low = self._low - _SLACK * abs(self._low)
+                self._high = self._high + _SLACK * abs(self._high)
         self._rows = np.zeros((min(max(_MOST_NUMBERS // leaf.size, 1), _MOST_ROWS), *leaf.shape))
         self._count = self._skipped = 0
         self._is_large = leaf.size > _LARGE
@@ -119,6 +120,7 @@ class SpacesWatch:
 
 
 def _outline(action: ActionSpace) -> tuple[Any, ...]:
+    action = as_choices(action)
     return action.env_shape, action.choices, action.low, action.high
 
 

@@ -45,7 +45,7 @@ class Leaf(BaseModel, frozen=True):
 
     def read(self, obs: Any) -> np.ndarray:
         part = self.within(obs) if self.path else obs
-        return bag_of_words(part) if self.text else np.asarray(part)
+        return bag_of_words(text_of(part)) if self.text else np.asarray(part)
 
     def takes(self, shape: tuple[int, ...]) -> bool:
         """Returns whether an array of this shape has one reading as this part. Axes of length 1 never matter."""
@@ -207,6 +207,11 @@ class Spaces(BaseModel, frozen=True):
 
     def with_traits(self, **traits: Any) -> "Spaces":
         return self.model_copy(update={"traits": self.traits.model_copy(update=traits)})
+
+
+def text_of(part: Any) -> str:
+    """Returns a text part of an observation as a string. EnvPool gives it as bytes, padded with zeros."""
+    return part.tobytes().rstrip(b"\0").decode(errors="replace") if isinstance(part, np.ndarray) else part
 
 
 @lru_cache(maxsize=4096)

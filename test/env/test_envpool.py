@@ -3,11 +3,12 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import batches_trained_on, checked, spec_of, start
+from helpers import batches_trained_on, checked, spec_of, start, train
 from resuming import reopened
 
 import slm_lab
 from slm_lab.lib.errors import InputError
+from slm_lab.lib.notices import collect_warnings
 
 pytestmark = pytest.mark.integration
 
@@ -76,3 +77,40 @@ def test_what_cannot_work_is_refused(env, told):
     checked(spec_of("PPO", POOL))
     with pytest.raises(InputError, match=told):
         checked(spec_of("PPO", env))
+
+
+@pytest.mark.parametrize(
+    ("task", "choices"),
+    [("Jumanji/Cleaner-v0", (4, 4, 4)), ("Tetris-v0", (40,)), ("Play2048-v1", (4,))],
+)
+def test_integer_actions_are_discrete_and_masked(task, choices):
+    action = checked(spec_of("PPO", f"envpool/{task}")).spaces.action
+    assert (action.choices, action.masked) == (choices, True)
+
+
+def test_a_mask_over_combinations_is_obeyed():
+    """In Minesweeper, a legal step uncovers the square that it names."""
+    session = start(spec_of("Random", {"name": "envpool/Jumanji/Minesweeper-v0", "num_envs": 2}))
+    batch = batches_trained_on(session, 128)[0]
+    board = session.spec.spaces.obs.places["board",]
+    changed = batch.next_obs[..., board] != batch.obs[..., board]
+    assert changed.gather(-1, batch.action[..., None]).all()
+
+
+def test_minigrid_is_read_as_its_gymnasium_form_is():
+    pool, single = (start(spec_of("Random", f"{prefix}MiniGrid-Empty-5x5-v0")) for prefix in ("envpool/", ""))
+    assert pool.spec.spaces.obs == single.spec.spaces.obs
+    np.testing.assert_array_equal(pool.driver.envs.vec.frames(), single.driver.envs.vec.frames())
+
+
+def test_a_start_without_a_legal_move_is_an_episode_of_one_step():
+    session = start(spec_of("Random", {"name": "envpool/Maze-v0", "num_envs": 64}))
+    assert batches_trained_on(session, 64 * 64)[0].terminated[0].any()
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("task", ["LunarLander-v3", "AcrobotSwingup-v1"])
+def test_the_least_positive_float_is_no_lower_bound(task):
+    with collect_warnings() as warnings:
+        train(spec_of("Random", f"envpool/{task}", frames=50)).driver.envs.vec.look()
+    assert not warnings

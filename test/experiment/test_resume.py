@@ -63,7 +63,7 @@ def own(name):
         "Taxi-v4",
         {
             "name": "Acrobot-v1",
-            "wrappers": ["NormalizeObservation", {"name": "FrameStackObservation", "kwargs": {"stack_size": 2}}],
+            "wrappers": ["TimeAwareObservation", {"name": "FrameStackObservation", "kwargs": {"stack_size": 2}}],
         },
         own("Offering"),
         own("Tangled"),

@@ -136,13 +136,13 @@ class PettingZooAdapter(Adapter):
             if self._reads_columns:
                 self.recorder.options.info.read(info, buffers.info[row])
             if stats.metrics:
-                stats.add_info(row, info)
+                stats.add_info(row, info, game.length)
             if over and SUCCESS in info:
                 self._successes[row] = stats.success(info)
 
         self._add_rewards(i, rewards)
         if stats.metrics:
-            stats.add_info(self._joint_column(i), game.infos)
+            stats.add_info(self._joint_column(i), game.infos, game.length)
         if self._states.size:
             self._columns[STATE][rows] = self._states[i]
             self._columns[NEXT_STATE][rows] = self._states[i] = self._state(i)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from slm_lab.env.adapters.base import Actions, Adapter, Stepped
-from slm_lab.env.batched.arrays import as_array, entry_of, mask_columns, misfit, numbers, part_of
+from slm_lab.env.batched.arrays import as_array, entry_numbers, entry_of, mask_columns, misfit, numbers, part_of
 from slm_lab.env.batched.pool import Pool
 from slm_lab.env.batched.vector import Info, Vector
 from slm_lab.env.contract import BrokenContract, close_env, layers_of, read_part
@@ -235,7 +235,7 @@ class VectorAdapter(Adapter):
         values = np.full((self.count, *shape), np.nan)
         if entry is not None:
             rows = slice(None) if flags is None else as_array(flags)
-            values[rows] = numbers(entry, values.shape, "step", f'info["{path}"]')[rows]
+            values[rows] = entry_numbers(entry, values.shape, f'info["{path}"]')[rows]
         return values
 
 

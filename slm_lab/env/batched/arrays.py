@@ -2,13 +2,16 @@
 
 import reprlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from slm_lab.env.contract import BrokenContract
-from slm_lab.lib.spaces import Leaf, Spaces
+from slm_lab.lib.spaces import Leaf, Spaces, bag_of_words, text_of
+
+FINAL_KEYS = ("final_obs", "final_observation")
 
 
 def as_array(value: Any) -> np.ndarray:
@@ -36,6 +39,16 @@ def numbers(value: Any, shape: tuple[int, ...], call: str, what: str) -> np.ndar
     return array
 
 
+def entry_numbers(entry: Any, shape: tuple[int, ...], what: str) -> np.ndarray:
+    """Returns an entry of a batched info as numbers. Its rows may be objects, of which None is read as NaN."""
+    if isinstance(entry, list) or (isinstance(entry, np.ndarray) and entry.dtype == object and entry.ndim):
+        with suppress(TypeError, ValueError):  # `numbers` then says what is wrong
+            entry = np.stack([np.full(shape[1:], np.nan) if row is None else as_array(row) for row in entry])
+    if tuple(getattr(entry, "shape", ())) == (*shape, 1):
+        entry = entry[..., 0]
+    return numbers(entry, shape, "step", what)
+
+
 def part_of(leaf: Leaf, obs: Any, count: int, call: str, what: str = "the observations") -> Any:
     """Returns one part of a batch of observations, still as the environment gave it."""
     wanted = f"numbers with the shape {(count, *leaf.shape)}"
@@ -43,6 +56,8 @@ def part_of(leaf: Leaf, obs: Any, count: int, call: str, what: str = "the observ
         part = leaf.within(obs)
     except (LookupError, TypeError):
         raise misfit(call, obs, what, f"{wanted} at {leaf.name}") from None
+    if leaf.text:
+        part = np.stack([bag_of_words(text_of(row)) for row in part])
     shape = tuple(part.shape) if hasattr(part, "shape") else ()
     if shape[:1] != (count,) or (shape[1:] != leaf.shape and not leaf.takes(shape[1:])):
         raise misfit(call, part, f"{leaf.name} of {what}" if leaf.path else what, wanted)
@@ -52,6 +67,8 @@ def part_of(leaf: Leaf, obs: Any, count: int, call: str, what: str = "the observ
 def first_row(obs: Any, count: int, call: str) -> Any:
     if isinstance(obs, Mapping):
         return {key: first_row(part, count, call) for key, part in obs.items()}
+    if isinstance(obs, tuple) and len(obs) == count and isinstance(obs[0], str):
+        return obs[0]
     if isinstance(obs, tuple):
         return tuple(first_row(part, count, call) for part in obs)
     if tuple(getattr(obs, "shape", ()))[:1] != (count,):
@@ -75,15 +92,16 @@ def info_row(info: Mapping[str, Any], count: int) -> dict[str, Any]:
 
 
 def join_infos(rows: Sequence[Any]) -> dict[str, Any]:
-    """Returns one batched info from a dict or None for each environment, which Gymnasium gave before 1.0."""
+    """Returns one batched info from a dict or None for each environment."""
     info: dict[str, Any] = {}
     for key in dict.fromkeys(key for row in rows for key in row or ()):
         values = [(row or {}).get(key) for row in rows]
         like = next((value for value in values if value is not None), None)
         info[f"_{key}"] = np.array([value is not None for value in values])
-        if isinstance(like, Mapping):
+        shapes = {value.shape for value in values if isinstance(value, np.ndarray | np.generic)}
+        if isinstance(like, Mapping) and key not in FINAL_KEYS:
             info[key] = join_infos(values)
-        elif isinstance(like, Real | np.generic | np.ndarray):
+        elif isinstance(like, Real | np.generic | np.ndarray) and len(shapes) < 2:
             info[key] = np.array([like if value is None else value for value in values])
         else:
             info[key] = np.fromiter(values, object)

@@ -6,10 +6,12 @@ from importlib import import_module
 from typing import Any, TypeGuard
 
 import numpy as np
+from gymnasium import Space, spaces
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from slm_lab.env.snapshot.attributes import Opaque
+from slm_lab.env.spaces import MissionBytes
 from slm_lab.lib.errors import SpecError, match_name, suggest
 
 _REFUSED = {
@@ -28,12 +30,17 @@ def pool_entry(task: str) -> EnvSpec:
     known = match_name(task, tasks)
     if known is None:
         raise SpecError("env.name", f"EnvPool has no environment '{task}'. {suggest(task, tasks)}".strip())
-    config = envpool.make_spec(known).config
+    try:
+        config = envpool.make_spec(known).config
+    except ImportError as error:
+        raise SpecError("env.name", f"EnvPool's {known} cannot be loaded: {error}") from None
     if config.max_num_players > 1:
         raise SpecError("env.name", f"EnvPool's {known} has several players, and the lab trains one")
     kwargs = {"id": known} | ({"stack_num": 1} if hasattr(config, "episodic_life") else {})
     limit = config.max_episode_steps if config.max_episode_steps < 2**31 - 1 else None
-    return EnvSpec(f"envpool/{known}", vector_entry_point=f"{__name__}:Pool", max_episode_steps=limit, kwargs=kwargs)
+    entry = EnvSpec("envpool/Task", vector_entry_point=f"{__name__}:Pool", max_episode_steps=limit, kwargs=kwargs)
+    entry.id = f"envpool/{known}"  # the constructor refuses a second slash
+    return entry
 
 
 def is_pool(registered: EnvSpec | None) -> TypeGuard[EnvSpec]:
@@ -62,8 +69,14 @@ class Pool(VectorEnv[Any, Any, Any]):
                 raise SpecError(f"env.kwargs.{name}", cause.strip())
         spec = envpool.make_spec(id, **config)
         warnings.filterwarnings("ignore", ".*precision lowered by casting")  # in the bounds of EnvPool's own spaces
-        self.single_observation_space = spec.gymnasium_observation_space
-        self.single_action_space = spec.gymnasium_action_space
+        self.single_observation_space = observations = _as_meant(spec.gymnasium_observation_space)
+        self.single_action_space = actions = _as_choices(_as_meant(spec.gymnasium_action_space))
+        # A mask with an axis for each element allows combinations of them, so each combination is one action.
+        mask = observations.get("action_mask") if isinstance(observations, spaces.Dict) else None
+        self.combined: spaces.MultiDiscrete | None = None
+        if isinstance(actions, spaces.MultiDiscrete) and mask is not None and mask.shape == tuple(actions.nvec):
+            self.combined = actions
+            self.single_action_space = spaces.Discrete(actions.nvec.prod())
         self.id = id
         self.num_envs = num_envs
         self.config = config
@@ -73,16 +86,20 @@ class Pool(VectorEnv[Any, Any, Any]):
         if options:
             ids = np.flatnonzero(options["reset_mask"]).astype(np.int32)
             obs, info = self.pool.reset(ids)
-            return self._spread(obs, info["env_id"]), self._spread(info, info["env_id"])
+            return self._spread(_with_a_move(obs), info["env_id"]), self._spread(info, info["env_id"])
         if seed is not None or self.pool is None:
             self.close_extras()
             seeds = (np.random.SeedSequence(seed).generate_state(self.num_envs) >> 1).tolist()  # or pools would overlap
             drawing = {"render_mode": self.render_mode} if self.render_mode else {}
             make = import_module("envpool").make_gymnasium
             self.pool = make(self.id, num_envs=self.num_envs, seed=seeds, **self.config, **drawing)
-        return self.pool.reset()
+        obs, info = self.pool.reset()
+        return _with_a_move(obs), info
 
     def step(self, actions: Any) -> Any:
+        if self.combined is not None and actions.ndim == 1:
+            elements = np.stack(np.unravel_index(actions, tuple(self.combined.nvec)), 1)
+            actions = (self.combined.start + elements).astype(self.combined.dtype)
         return self.pool.step(actions)
 
     def render(self) -> Any:
@@ -105,3 +122,31 @@ class Pool(VectorEnv[Any, Any, Any]):
         whole = np.zeros((self.num_envs, *rows.shape[1:]), rows.dtype)
         whole[ids] = rows
         return whole
+
+
+def _with_a_move(obs: Any) -> Any:
+    """Allows every action at a start that has none. Jumanji's mazes can wall the agent in, and any move ends those."""
+    if not (isinstance(obs, dict) and "action_mask" in obs):
+        return obs
+    mask = obs["action_mask"]
+    is_stuck = ~mask.any(tuple(range(1, mask.ndim)), keepdims=True)
+    return obs | {"action_mask": mask | is_stuck}
+
+
+def _as_meant(space: Any, name: str = "") -> Space[Any]:
+    """Returns a space of EnvPool's as Gymnasium would declare it. The least positive float stands for no bound."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, _as_meant(part, key)) for key, part in space.items()])
+    if name == "mission":
+        return MissionBytes(0, 255, space.shape, np.uint8)
+    if isinstance(space, spaces.Box) and space.low.dtype.kind == "f":
+        low = np.where(space.low == np.finfo(space.low.dtype).tiny, -np.inf, space.low)
+        return spaces.Box(low, space.high, dtype=space.low.dtype.type)
+    return space
+
+
+def _as_choices(space: Space[Any]) -> Space[Any]:
+    """EnvPool has no MultiDiscrete, and declares such actions as a Box of integers."""
+    if isinstance(space, spaces.Box) and space.low.dtype.kind in "iu":
+        return spaces.MultiDiscrete(space.high - space.low + 1, space.low.dtype.type, start=space.low)
+    return space

@@ -7,24 +7,28 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
-from slm_lab.env.batched.arrays import as_array, described, first_row, info_row, join_infos, misfit, numbers
-from slm_lab.env.contract import BrokenContract, attribute_of, close_env, layers_of, unpack_reset
+from slm_lab.env.batched.arrays import FINAL_KEYS, as_array, described, first_row, info_row, join_infos, misfit, numbers
+from slm_lab.env.batched.libraries import patch_info_batching, refuse_misleading
+from slm_lab.env.contract import SEVERAL_REWARDS, BrokenContract, attribute_of, close_env, layers_of, unpack_reset
 from slm_lab.env.keys import EnvKeys
 from slm_lab.lib.errors import RunError, SpecError
 
 Info = Mapping[str, Any]
 _MODES = {"nextstep": "next_step", "samestep": "same_step", "disabled": "disabled"}
-_FINAL_KEYS = ("final_obs", "final_observation")
 
 
 def is_vector(env: Any) -> bool:
     """Returns whether it is a `VectorEnv`, or has the attributes of one, as Isaac Lab's and ManiSkill's do."""
+    if any(type(layer).__name__ == "CPUGymWrapper" for layer in layers_of(env)):  # which makes ManiSkill's ordinary
+        return False
     needed = ("num_envs", "single_action_space")
     return isinstance(env, VectorEnv) or all(attribute_of(env, name) is not None for name in needed)
 
 
 class Vector:
     def __init__(self, env: Any, count: int, keys: EnvKeys) -> None:
+        patch_info_batching()
+        refuse_misleading(env)
         self.env = env
         self.count = count
         self.keys = keys
@@ -48,8 +52,8 @@ class Vector:
         self._like: Any = None  # a tensor that it gave, if it works in those
 
     def reset(self, seed: int | None) -> tuple[Any, Info]:
-        obs, info = unpack_reset(self.env.reset(seed=seed))
-        first = obs = self._policy_obs(obs)
+        obs, info = self._reset(seed=seed)
+        first = obs
         while isinstance(first, Mapping | tuple) and len(first):
             first = next(iter(first.values() if isinstance(first, Mapping) else first))
         self._like = first if hasattr(first, "new_tensor") else None
@@ -58,10 +62,9 @@ class Vector:
     def restart(self, over: np.ndarray) -> tuple[Any, Info]:
         """Resets the environments whose episodes are `over`. Gymnasium and ManiSkill name them in different ways."""
         options = {"reset_mask": over.copy()}
-        if not isinstance(self.env, VectorEnv):
+        if not isinstance(getattr(self.env, "unwrapped", self.env), VectorEnv):
             options["env_idx"] = self._as_env_array(np.flatnonzero(over))
-        obs, info = unpack_reset(self.env.reset(options=options))
-        return self._policy_obs(obs), info
+        return self._reset(options=options)
 
     def step(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Info]:
         outcome = self.env.step(self._as_env_array(actions))
@@ -70,8 +73,10 @@ class Vector:
             five = "observations, rewards, terminated, truncated and info"
             raise BrokenContract(f"step() returned {returned}, and must return five: {five}")
         obs, reward, terminated, truncated, info = outcome
-        if not isinstance(info, Mapping):
-            raise misfit("step", info, "the info", "one dict, of arrays with a row for each environment")
+        info = self._batched_info(info, "step")
+        shape = tuple(getattr(reward, "shape", ()))
+        if len(shape) == 2 and shape[0] == self.count and shape[1] > 1:
+            raise misfit("step", reward, "the rewards", f"one number for each environment. {SEVERAL_REWARDS}")
         rewards = numbers(reward, (self.count,), "step", "the rewards")
         if rewards.dtype.kind == "b" and as_array(terminated).dtype.kind == "f":
             raise misfit("step", reward, "the rewards", "numbers. Rewards come second, and terminated third")
@@ -82,7 +87,7 @@ class Vector:
         """Returns a same-step vector's final observations, as a batch or as objects, or None if it gives none."""
         if self.keys.final_obs == "none":
             return None
-        for key in _FINAL_KEYS if self.keys.final_obs == "auto" else (self.keys.final_obs,):
+        for key in FINAL_KEYS if self.keys.final_obs == "auto" else (self.keys.final_obs,):
             if info.get(key) is not None:
                 return self._policy_obs(info[key])
         held = ", ".join(str(key) for key in info if not str(key).startswith("_")) or "nothing"
@@ -110,6 +115,21 @@ class Vector:
         if results is None:
             raise RunError(f"{self.keys.name} has no method {method}")
         return results
+
+    def _reset(self, **arguments: Any) -> tuple[Any, Info]:
+        started = self.env.reset(**arguments)
+        if isinstance(started, tuple) and len(started) == 2:
+            started = started[0], dict(self._batched_info(started[1], "reset"))
+        obs, info = unpack_reset(started)
+        return self._policy_obs(obs), info
+
+    def _batched_info(self, info: Any, call: str) -> Info:
+        if isinstance(info, Mapping):
+            return info
+        is_list = isinstance(info, list | tuple) and len(info) == self.count
+        if is_list and all(row is None or isinstance(row, Mapping) for row in info):
+            return join_infos(info)
+        raise misfit(call, info, "the info", f"a dict of arrays, or a list of {self.count} dicts")
 
     def _call_each(self, name: str, *arguments: Any) -> list[Any] | None:
         inner = layers_of(self.env)[-1]

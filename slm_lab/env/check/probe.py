@@ -7,8 +7,10 @@ import numpy as np
 
 from slm_lab.env.adapters.local import batched_adapter
 from slm_lab.env.batched.vector import Vector
+from slm_lab.env.check.normalizers import refuse_normalizers
 from slm_lab.env.contract import BrokenContract, close_env, naming, read_part, unpack_reset
 from slm_lab.env.info import NO_INFO
+from slm_lab.env.keys import array_hint
 from slm_lab.env.make import Batched, EnvSource
 from slm_lab.env.masks import mask_name, raw_mask, with_mask
 from slm_lab.env.multi_agent import describe_agents, is_multi_agent
@@ -51,6 +53,7 @@ def _probe_here(source: EnvSource) -> Spaces:
             batched = source.make_batched(_BATCH)
             env = source.make_single(batched)
             try:
+                refuse_normalizers(batched.env if isinstance(batched, Vector) else env)
                 spaces = _describe(source, env)
                 if source.stock:  # the libraries' observations are known to fit
                     spaces = spaces.with_floats("float32")
@@ -65,6 +68,8 @@ def _probe_here(source: EnvSource) -> Spaces:
         cause = describe(error)
         if isinstance(error, FileNotFoundError):
             cause += f" Paths are from {Path.cwd()}, or in env.kwargs from {source.folder}."
+        else:
+            cause += array_hint(source.keys.kwargs, *(wrapper.kwargs for wrapper in source.keys.wrappers))
         raise SpecError("env", f"{source.keys.name} could not be made: {cause}") from error
     return spaces.with_traits(warnings={warning.key: warning.text for warning in warnings})
 

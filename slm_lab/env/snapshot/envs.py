@@ -18,6 +18,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
+from slm_lab.env.batched.libraries import is_ale_vector
 from slm_lab.env.contract import layers_of
 from slm_lab.env.snapshot.attributes import Opaque, Restorer, Saver
 
@@ -184,6 +185,8 @@ def _split(env: gym.Env[Any, Any], hooks: bool) -> tuple[list[Any], Any]:
     for i, layer in enumerate(layers):
         if isinstance(layer, Journal) or (hooks and has_hooks(layer)):
             return layers[:i], layer
+    if is_ale_vector(layers[-1]):
+        raise Opaque("ALE's vector cannot be saved")
     if type(layers[-1]).__module__.startswith("ale_py."):
         return layers[:-1], _Emulator(layers[-1])
     if isinstance(layers[-1], gym.vector.AsyncVectorEnv):
