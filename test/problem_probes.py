@@ -86,6 +86,52 @@ class GoalLine(Line):
         return np.array_equal(achieved_goal, desired_goal)
 
 
+class Pit(GoalLine):
+    """Its 150th step costs 20 more than `compute_reward` says."""
+
+    steps = 0
+
+    def reward(self, obs, info):
+        self.steps += 1
+        return super().reward(obs, info) - 20 * (self.steps == 150)
+
+
+class Relay(GoalLine):
+    """At its 150th step the goal is reached, and the next one is shown."""
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 149:
+            self.x, self.t, self.goal = 10, 0, 50
+            return self.show() | {"desired_goal": np.float32([11])}, -1.0, False, False, {}
+        if self.steps == 150:
+            self.x = 11
+            return self.show(), 0.0, False, False, {}
+        return super().step(action)
+
+
+class OnTheEdge(gym.Env):
+    """Every step ends so near the edge of the goal that float32 cannot tell on which side."""
+
+    action_space = Discrete(2)
+    observation_space = Dict({key: Box(-9, 9, (2,), np.float64) for key in ("achieved_goal", "desired_goal")})
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.goal = self.np_random.uniform(1, 2, 2)
+        return {"achieved_goal": -self.goal, "desired_goal": self.goal}, {}
+
+    def step(self, action):
+        place = self.goal + np.array([0.03, 0.04]) + self.np_random.normal(0, 1e-9, 2)
+        obs = {"achieved_goal": place, "desired_goal": self.goal}
+        return obs, self.compute_reward(place, self.goal, {}), False, True, {}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -1.0 * (np.linalg.norm(achieved_goal - desired_goal, axis=-1) > 0.05)
+
+
 class Stubborn(Line):
     def compute_reward(self, achieved_goal, desired_goal, info):
         return float(achieved_goal[0] == self.goal + 100) - 2
@@ -113,6 +159,19 @@ class Seeding(GoalLine):
             np.random.seed(seed)
         self.goal, self.episode = 50, np.random.uniform(0, 99)
         return self.show(), {}
+
+
+class Dots(gym.Env):
+    """One step, with a picture that is large enough for Minari to compress."""
+
+    observation_space, action_space = Box(0, 255, (40, 40, 3), np.uint8), Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.integers(256, size=(40, 40, 3), dtype=np.uint8), {}
+
+    def step(self, action):
+        return self.reset()[0], 0.0, True, False, {}
 
 
 class Lock(gym.Env):

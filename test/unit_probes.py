@@ -23,6 +23,13 @@ class Gauge(Probe):
         return self.prize * (chose(action) == (self.shown > 0))
 
 
+class Gamble(Probe):
+    """A sure 70, or an even chance of 600."""
+
+    def pay(self, action):
+        return 600.0 * self.np_random.integers(2) if action else 70.0
+
+
 class Gauges(Parallel):
     """Each of two agents has a gauge of its own."""
 

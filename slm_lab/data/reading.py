@@ -43,6 +43,7 @@ def read_episodes(
     boxes = {leaf: part for leaf, part in parts.items() if isinstance(part, gym.spaces.Box)}
     with error_context(f"{dataset} cannot be read"):
         storage = open_storage(dataset)
+        _refuse_jpeg(storage, spaces, dataset)
         count = int(storage.total_episodes)
         declared_steps = int(storage.total_steps)
         stored_episodes = iter(storage.get_episodes(range(count)))
@@ -72,6 +73,17 @@ def read_episodes(
         raise SpecError(KEY, f"{dataset} holds {steps:,} steps, and its metadata.json says {declared_steps:,}")
     if not steps:
         raise SpecError(KEY, f"{dataset} is empty")
+
+
+def _refuse_jpeg(storage: Any, spaces: Spaces, dataset: str) -> None:
+    """Refuses images that Minari has compressed, since they are not what the environment shows."""
+    from minari.dataset.minari_storage import is_image_space
+
+    for leaf in spaces.obs.leaves:
+        if storage.jpeg_encoding and is_image_space(_within(storage.observation_space, leaf)):
+            cause = f"{dataset} stores {_field(leaf)} as JPEG, which changes their values"
+            hint = 'Write it with jpeg_encoding=False: see "JPEG frames" in docs/logged-data.md.'
+            raise SpecError(KEY, f"{cause}. {hint}")
 
 
 def _checked(stored: dict[str, Any], spaces: Spaces, columns: Mapping[str, InfoColumn]) -> Logged:

@@ -1,7 +1,7 @@
 """Asking an environment what a step would have earned under another goal, and checking its answers."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import islice
 from typing import Any
 
@@ -23,11 +23,14 @@ from slm_lab.process.failures import describe
 
 _KEY = "agent.memory.name"
 _CHECKED_STEPS = 100
+_AUDITS = 50  # batches that are also scored row by row at first; after those, one in as many is
+_NUDGES = 64  # of a step's goals by their rounding error, to see whether that explains another reward
 _NAME_INFO_KEYS = "Name what it reads from info in agent.memory.info_keys."
+_OR_REPLAY = "Or set agent.memory.name to Replay."
 
 
 class EnvGoalReward:
-    """An instance of the environment that is never stepped. Goals reach it in their declared shapes and dtypes."""
+    """An instance of the environment that plays no episode. Goals reach it in their declared shapes and dtypes."""
 
     def __init__(self, source: EnvSource, spaces: Spaces) -> None:
         self.keys = source.keys
@@ -46,17 +49,51 @@ class EnvGoalReward:
             )
         self._leaves = [leaf for leaf in spaces.obs.leaves if leaf.path[0] == DESIRED]
         self._dtypes = [leaf.within(self.env.observation_space).dtype for leaf in self._leaves]
-        self._takes_batches: bool | None = None
+        self._takes_batches = True  # until one gets other rewards than its rows do
+        self._batches = 0  # that it has scored, but for audited ones in which all rewards were the same
+        self._largest = 0.0  # size of a reward
 
     def rewards(self, achieved: np.ndarray, desired: np.ndarray, info: Info) -> np.ndarray:
+        """Asks for the whole batch at once, unless that has failed. A method for one goal may take it in silence."""
+        at_once = self._at_once(achieved, desired, info) if self._takes_batches else None
+        if at_once is not None and self._batches >= _AUDITS and self._batches % _AUDITS:
+            self._batches += 1
+            return at_once
+        rewards = self.one_by_one(achieved, desired, info)
+        self._batches += bool(np.ptp(rewards))
+        self._takes_batches = at_once is not None and np.allclose(at_once, rewards, 1e-5, 0)
+        return at_once if at_once is not None and self._takes_batches else rewards
+
+    def one_by_one(self, achieved: np.ndarray, desired: np.ndarray, info: Info) -> np.ndarray:
+        """Returns the rewards of rows that are asked for singly, as the environment's own `step` does."""
         with self.switches:
-            if self._takes_batches is None:
-                self._takes_batches = self._batch_agrees(achieved, desired, info)
-            compute = self._at_once if self._takes_batches else self._one_by_one
-            rewards = np.asarray(compute(achieved, desired, info), np.float32)
-        if not np.isfinite(rewards).all():
-            raise RunError(f"compute_reward of {self.keys.name} gave NaN or infinity")
-        return scaled_rewards(rewards, self.keys)
+            return self._scaled([np.asarray(self._reward(*row)).item() for row in self._rows(achieved, desired, info)])
+
+    def difference(self, achieved: np.ndarray, desired: np.ndarray, info: Info, earned: np.ndarray) -> str | None:
+        computed = self.one_by_one(achieved, desired, info)
+        self._largest = max(self._largest, float(abs(computed).max()))
+        slack = 1e-3 * abs(earned) + 1e-4 * min(self._largest, 1)
+        for row in np.flatnonzero(abs(computed - earned) > slack):
+            rows = np.full(_NUDGES, row)
+            near_info = {name: values[rows] for name, values in info.items()}
+            near_achieved, near_desired = _nudged(np.stack([achieved[rows], desired[rows]]))
+            near = self.one_by_one(near_achieved, near_desired, near_info)
+            if not near.min() - slack[row] <= earned[row] <= near.max() + slack[row]:
+                return (
+                    f"a step of {self.keys.name} earned {earned[row]:g}, and compute_reward gives {computed[row]:g} "
+                    "for the same goals, so hindsight would teach another task. It must give the whole reward from "
+                    f"its arguments alone, and no wrapper may change goals or rewards. {_NAME_INFO_KEYS} {_OR_REPLAY}"
+                )
+        return None
+
+    def pretend_success(self) -> None:
+        """Takes one step, in which `compute_reward` is told that the goal has been reached."""
+        reward = self._reward
+        with self.switches, suppress(Exception):  # the action may be forbidden, or the method no attribute to set
+            owner = reward.__self__
+            owner.compute_reward = lambda achieved_goal, desired_goal, info: reward(achieved_goal, achieved_goal, info)
+            self.env.action_space.seed(0)
+            self.env.step(self.env.action_space.sample())
 
     def endings(self, achieved: np.ndarray, desired: np.ndarray, info: Info) -> np.ndarray | None:
         """Asks row by row, since the libraries' environments give one answer for a whole batch."""
@@ -73,22 +110,21 @@ class EnvGoalReward:
         with self.switches:
             close_env(self.env)
 
-    def _at_once(self, achieved: np.ndarray, desired: np.ndarray, info: Info) -> np.ndarray:
+    def _at_once(self, achieved: np.ndarray, desired: np.ndarray, info: Info) -> np.ndarray | None:
+        """Returns the rewards that one call gives, or None if the method cannot take a batch."""
         infos = np.array(_info_rows(info, len(achieved)))
-        return np.reshape(self._reward(self._nest(achieved), self._nest(desired), infos), len(achieved))
-
-    def _one_by_one(self, achieved: np.ndarray, desired: np.ndarray, info: Info) -> np.ndarray:
-        return np.array([np.asarray(self._reward(*row)).item() for row in self._rows(achieved, desired, info)])
-
-    def _batch_agrees(self, achieved: np.ndarray, desired: np.ndarray, info: Info) -> bool:
-        """Returns whether a batch gets its rows' rewards. A method for a single goal may take a batch in silence."""
-        doubled_info = {name: np.tile(values, 2) for name, values in info.items()}
-        question = np.tile(achieved, (2, 1)), np.concatenate([desired, achieved]), doubled_info  # half are successes
-        truth = self._one_by_one(*question)
         try:
-            return bool(np.ptp(truth.astype(float)) and np.allclose(self._at_once(*question), truth))
+            with self.switches:
+                rewards = self._reward(self._nest(achieved), self._nest(desired), infos)
+            return self._scaled(np.reshape(rewards, len(achieved)))
         except Exception:
-            return False
+            return None
+
+    def _scaled(self, rewards: Any) -> np.ndarray:
+        rewards = np.array(rewards, np.float32)
+        if not np.isfinite(rewards).all():
+            raise RunError(f"compute_reward of {self.keys.name} gave NaN or infinity")
+        return scaled_rewards(rewards, self.keys)
 
     def _rows(self, achieved: np.ndarray, desired: np.ndarray, info: Info) -> Iterator[tuple[Any, Any, Any]]:
         is_nested = len(self._leaves[0].path) > 1
@@ -125,25 +161,22 @@ def check_goals(source: EnvSource, spaces: Spaces, columns: Mapping[str, InfoCol
         with closing(EnvGoalReward(source, spaces)) as goal_reward:
             frames, info, rewards = _play(source, spaces, InfoReader(columns))
             question = frames[:, places.achieved], frames[:, places.desired], info
-            computed = goal_reward.rewards(*question)
+            difference = goal_reward.difference(*question, scaled_rewards(rewards, source.keys))
             method = _method_that_ignores_goals(goal_reward, goal_reward.first_frame[places.desired], *question)
+            has_memory = _remembers_success(goal_reward, frames[:, places.achieved], info)
     except SpecError:
         raise
     except Exception as error:
         hint = f" {_NAME_INFO_KEYS}" if isinstance(error, KeyError) else ""
         raise SpecError(_KEY, f"{name} could not score a step for hindsight: {describe(error)}.{hint}") from error
-    earned = scaled_rewards(rewards, source.keys)
-    wrong = np.flatnonzero(~np.isclose(computed, earned, 1e-3, 1e-4))
-    if len(wrong) > 1:  # one may lie on a threshold
-        raise SpecError(
-            _KEY,
-            f"a step of {name} earned {earned[wrong[0]]:g}, and compute_reward gives {computed[wrong[0]]:g} for the "
-            "same goals. It must depend on its arguments alone, and no wrapper may change goals or rewards. "
-            + _NAME_INFO_KEYS,
-        )
+    if difference:
+        raise SpecError(_KEY, difference)
     if method:
         cause = "which is another than the episode's under hindsight. Use that argument, and not a goal kept in self"
         raise SpecError(_KEY, f"{method} of {name} takes no notice of its desired_goal, {cause}.")
+    if has_memory:
+        cause = "pays otherwise once a goal has been reached, and hindsight needs it to depend on its arguments alone"
+        raise SpecError(_KEY, f"compute_reward of {name} {cause}. Have it pay each time. {_OR_REPLAY}")
 
 
 def _play(source: EnvSource, spaces: Spaces, reader: InfoReader) -> tuple[np.ndarray, Info, np.ndarray]:
@@ -161,14 +194,27 @@ def _method_that_ignores_goals(
     goal_reward: EnvGoalReward, kept_goal: np.ndarray, achieved: np.ndarray, desired: np.ndarray, info: Info
 ) -> str | None:
     """Returns the name of a method that uses `kept_goal`, its instance's own, in place of the goal that it is given."""
-    as_successes = goal_reward.rewards(achieved, achieved, info)
-    if (achieved != desired).any() and (as_successes == goal_reward.rewards(achieved, desired, info)).all():
+    as_successes = goal_reward.one_by_one(achieved, achieved, info)
+    if (achieved != desired).any() and (as_successes == goal_reward.one_by_one(achieved, desired, info)).all():
         return "compute_reward"
     reached = goal_reward.endings(achieved, achieved, info)
     if reached is None or reached.all() or (kept_goal == achieved).all():
         return None
     stops_at_kept_goal = goal_reward.endings(np.broadcast_to(kept_goal, achieved.shape), achieved, info)
     return "compute_terminated" if np.all(stops_at_kept_goal) else None
+
+
+def _remembers_success(goal_reward: EnvGoalReward, achieved: np.ndarray, info: Info) -> bool:
+    """Returns whether a success changes what later ones earn. Random play seldom shows that."""
+    before = goal_reward.one_by_one(achieved, achieved, info)
+    goal_reward.pretend_success()
+    return not np.array_equal(goal_reward.one_by_one(achieved, achieved, info), before)
+
+
+def _nudged(goals: np.ndarray) -> np.ndarray:
+    """Returns goals that are each moved at random by a few times their rounding error. Whole numbers have none."""
+    signs = np.random.default_rng(0).choice([-1, 1], goals.shape)
+    return np.where(goals % 1 == 0, goals, goals + 4 * signs * np.spacing(goals))
 
 
 def _info_rows(info: Info, count: int) -> list[dict[str, Any]]:

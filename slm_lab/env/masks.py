@@ -73,6 +73,15 @@ def read_mask(
     raise RunError(f"{mask_name(space)} of {owner} {fault}, at step {step} of an episode")
 
 
+def first_allowed(space: ActionSpace, masks: np.ndarray) -> np.ndarray:
+    """Returns, in the environment's units, an action that each row of the masks allows."""
+    actions = np.zeros((len(masks), space.size))
+    if space.masked:
+        parts = np.split(masks, np.cumsum(space.choices)[:-1], 1)
+        actions = np.stack([part.argmax(1) for part in parts], 1)
+    return space.decode(actions.reshape(len(masks), *space.shape))
+
+
 def mask_name(space: ActionSpace) -> str:
     if space.mask_from == "method":
         return "action_masks()"

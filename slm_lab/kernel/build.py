@@ -17,6 +17,7 @@ from platformdirs import user_cache_path
 
 _HEADERS = [Path(__file__).parent / "cpp" / f"{name}.hpp" for name in ("math", "products", "draws", "run")]
 _FLAGS = ["-std=c++17", "-O2", "-fopenmp-simd", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math"]
+_FLAGS += ["-fwrapv"]  # integers overflow as PyTorch's do
 if platform.machine().lower() in ("x86_64", "amd64"):
     _FLAGS += ["-march=native", "-mprefer-vector-width=512"]
 else:

@@ -96,8 +96,8 @@ def pointwise(name: str, out: Ref, arguments: dict[str, Any]) -> Loops | None:
     dtype = _common_dtype(list(values.values())) if name in _COMPARISONS else out.dtype
     if name in ("floor_divide", "remainder") and not dtype.is_floating_point:
         divisor = arguments["other"]
-        if isinstance(divisor, Ref) or divisor <= 0:  # dividing by 0, or overflow, would kill the process
-            return None
+        if isinstance(divisor, Ref) or not 0 < divisor <= torch.iinfo(dtype).max:
+            return None  # dividing by 0, or overflow, would kill the process
     elif dtype != torch.float32 and _FLOAT32_CALL.search(template):
         return None
     if name == "clamp" and any(isinstance(value, Ref) and value.dtype != dtype for value in values.values()):
@@ -106,11 +106,19 @@ def pointwise(name: str, out: Ref, arguments: dict[str, Any]) -> Loops | None:
     operands = {}
     for field, value in values.items():
         if isinstance(value, Ref):
-            operands[field] = cast(f"{{{len(refs)}}}", dtype)
+            operands[field] = _converted(f"{{{len(refs)}}}", value.dtype, dtype)
             refs.append(value.broadcast(out.shape))
         else:
             operands[field] = cast(literal(value), dtype)
     return [Formula(template.format(**operands), tuple(refs), vectorises)]
+
+
+def _converted(value: str, source: torch.dtype, dtype: torch.dtype) -> str:
+    """Returns a cast. A float becomes a narrow integer by way of a wider one, as in PyTorch, and so wraps around."""
+    if source.is_floating_point and not dtype.is_floating_point and dtype != torch.bool:
+        wide = "long long" if dtype in (torch.int64, torch.uint8) else "int"
+        value = f"truncated<{wide}>({value})"
+    return cast(value, dtype)
 
 
 def _common_dtype(operands: list[Ref | float]) -> torch.dtype:

@@ -43,6 +43,9 @@ class GoalReward(Protocol):
     def rewards(self, achieved: np.ndarray, desired: np.ndarray, info: Info) -> np.ndarray:
         """Returns the rewards, scaled and clipped as the spec says."""
 
+    def difference(self, achieved: np.ndarray, desired: np.ndarray, info: Info, earned: np.ndarray) -> str | None:
+        """Returns a message if some real step earned another reward than `rewards` would give it."""
+
     def endings(self, achieved: np.ndarray, desired: np.ndarray, info: Info) -> np.ndarray | None:
         """Returns whether each step terminates, or None if the environment does not tell."""
 

@@ -7,12 +7,11 @@ from pydantic import Field
 
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.columns import Column, InfoColumn
+from slm_lab.lib.errors import RunError
 from slm_lab.lib.goals import GoalPlaces, Info
 from slm_lab.lib.notices import warn
 from slm_lab.memory.base import Needs
 from slm_lab.memory.replay import Replay, ReplayKeys
-
-_CHECK_EVERY = 1000  # transitions
 
 
 class HindsightKeys(ReplayKeys, frozen=True):
@@ -39,8 +38,7 @@ class HindsightReplay(Replay):
         self.places = GoalPlaces.of(needs.spaces.obs)
 
     def add(self, rollout: Batch[np.ndarray]) -> bool:
-        if self.ring.written % _CHECK_EVERY < rollout.reward.size:
-            self._check_rewards(rollout.map(lambda field: field[-1:]))
+        self._check_rewards(rollout)
         return super().add(rollout)
 
     def batch_at(self, starts: np.ndarray) -> Batch[np.ndarray]:  # type: ignore[override]
@@ -132,15 +130,13 @@ class HindsightReplay(Replay):
         """Returns a view of observations as [T, B, stack, frame]."""
         return obs.reshape(*obs.shape[:2], self.ring.stack, -1)
 
-    def _check_rewards(self, step: Batch[np.ndarray]) -> None:
-        """Warns if a step earned another reward than `goal_reward` gives, as when a curriculum changes the task."""
-        earned = step.reward[0]
-        computed = self.goal_reward.rewards(*self._goals(step, np.arange(self.ring.stride)))
-        differs = ~np.isclose(computed, earned, rtol=1e-3, atol=1e-4)
-        if differs.any():
-            column = differs.argmax()
-            warn(
-                "hindsight differs",
-                f"a step earned {earned[column]:g}, and a fresh copy's compute_reward gives {computed[column]:g} for "
-                "the same goals, so hindsight teaches another task. Let its arguments alone decide it.",
-            )
+    def _check_rewards(self, rollout: Batch[np.ndarray]) -> None:
+        """Stops the run at a reward that `goal_reward` does not give, since new goals would lose it."""
+        columns = np.arange(self.ring.stride)
+        earned = rollout.reward.ravel()
+        achieved, desired, info = self._goals(rollout, columns)
+        difference = self.goal_reward.difference(achieved, desired, info, earned)
+        if difference:  # a step that reaches its goal may show the next one
+            _, earlier, _ = self._goals(rollout._replace(next_obs=rollout.obs), columns)
+            if self.goal_reward.difference(achieved, earlier, info, earned):
+                raise RunError(difference)

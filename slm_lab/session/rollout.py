@@ -112,6 +112,8 @@ class RolloutWriter:
         if self._whole_program is None or self._whole_program.is_stale():
             with self.envs.switches:
                 self._whole_program = self._whole.prepared("repeat")
+                if self._whole_program:  # a hook may have switched on code that no earlier check ran
+                    self.envs.tensor.check_purity()
             if self._whole_program and self._whole_program.obstacles:
                 calls = ", ".join(dict.fromkeys(self._whole_program.obstacles))
                 self.compiler.notice(f"{self._whole.name} goes back to Python at each step, for {calls}.")

@@ -13,6 +13,7 @@ from slm_lab.algorithm import ALGORITHMS, keys_of
 from slm_lab.algorithm.parts.reward_scale import ReturnStatistics, RewardScale
 from slm_lab.build.factories import make_algorithm
 from slm_lab.lib.batch import blank_batch
+from slm_lab.lib.errors import SpecError
 from slm_lab.lib.spaces import Leaf, ObsSpace
 from slm_lab.net import Preprocess
 
@@ -106,6 +107,19 @@ def test_it_is_solved_from_logs_in_any_units(units):
     for name in OFFLINE:
         with closing(train(with_agent(spec_of(name, env, frames=300, gamma=0.0), dataset="logs"))) as session:
             assert score(session) >= 19 * units["prize"], name
+
+
+def test_the_default_support_of_c51_holds_returns_of_600():
+    algorithm = train(spec_of("C51", task("Gamble"), frames=1000)).algorithm
+    values = algorithm.action_values(algorithm.q, torch.ones(1, 1), None) * algorithm.reward_scale.unit
+    assert values.ravel().tolist() == pytest.approx([70, 300], rel=0.15)
+
+
+@pytest.mark.parametrize("keys", [{"alpha_init": 20}, {"alpha_init": 1e-3, "log_alpha_min": -5}])
+def test_a_first_temperature_outside_its_bounds_is_refused(keys):
+    with pytest.raises(SpecError, match=r"alpha_init: .*outside log_alpha_min and log_alpha_max"):
+        checked(spec_of("SAC", **keys))
+    checked(spec_of("SAC", log_alpha_max=-1))
 
 
 @pytest.mark.parametrize(

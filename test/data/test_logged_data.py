@@ -253,3 +253,18 @@ def test_a_missing_dataset_is_refused(dataset, told):
     with pytest.raises(InputError, match=told):
         checked(offline("BC", "CartPole-v1", dataset))
     assert not Path("root").exists()
+
+
+def test_jpeg_frames_are_refused_and_can_be_written_out_again():
+    from minari.data_collector import EpisodeBuffer
+
+    env = problem("Dots")
+    with pytest.raises(InputError, match=r"observations as JPEG.*jpeg_encoding=False"):
+        checked(offline("BC", env, logs(env)))
+
+    old = minari.load_dataset("own/logs-v0")
+    episodes = [EpisodeBuffer(**episode) for episode in old.storage.get_episodes(range(len(old)))]
+    spaces = {"observation_space": old.observation_space, "action_space": old.action_space}
+    with pytest.warns(UserWarning):
+        minari.create_dataset_from_buffers("own/raw-v0", episodes, **spaces, jpeg_encoding=False)
+    checked(offline("BC", env, "own/raw-v0"))

@@ -110,6 +110,11 @@ def test_the_sign_is_learned(algorithm, compile):
     assert score(train(quick(algorithm, env(offset=1e9), meta={"compile": compile}))) == 1
 
 
+@pytest.mark.parametrize("kwargs", [{"scale": 1e-6, "dtype": "float32"}, {"offset": 1.7e9, "scale": 10.0}])
+def test_it_is_learned_with_normalize_obs_true_too(kwargs):
+    assert score(train(quick("PPO", env(keys={"normalize_obs": True}, **kwargs)))) == 1
+
+
 @pytest.mark.parametrize(
     "spec",
     [

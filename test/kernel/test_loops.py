@@ -1,6 +1,7 @@
 """Every loop against eager PyTorch. A group of cases shares one build."""
 
 import math
+import platform
 from functools import cache
 from itertools import product
 from typing import NamedTuple
@@ -145,6 +146,14 @@ WHOLE_NUMBERS = {
     "flags with a negative alpha": lambda o: o.p.add(o.q, alpha=-1),
     "floats to flags": lambda o: o.x.bool(),
     "floats to integers": lambda o: (3 * o.z).long(),
+    "integers that overflow": lambda o: ((o.i.abs() + 2**62) * 3 > 0) ^ ((o.byte.int() + 1) * 1103515245 < 0),
+    "a hash that overflows": lambda o: (o.byte.long() * 6364136223846793005 + 1442695040888963407) % 100,
+    **{
+        f"edges to {dtype}": lambda o, dtype=dtype: (o.x * o.y * 300).to(dtype)
+        for dtype in (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+        if platform.machine() == "x86_64"  # PyTorch's own answers are the processor's
+    },
+    "a constant out of range to integers": lambda o: torch.full_like(o.x, -3.0).byte(),
     "not": lambda o: ~o.p,
     "integers beyond float32": lambda o: (o.i + 2**40) * 3,
     "comparing integers beyond float32": lambda o: o.i + 2**40 > 2**40,
@@ -380,6 +389,8 @@ BACKWARD = {
     ),
 }
 LEFT_TO_PYTORCH = {
+    "shifts past the width": lambda o: (o.i << o.byte) ^ (o.i >> o.byte),
+    "a divisor that wraps around": lambda o: (o.i.int() % (2**32 - 3)).long(),
     "float64": lambda o: o.z.double().exp().float(),
     "division by a tensor of integers": lambda o: o.i % (o.j.abs() + 1),
     "integer not": lambda o: ~o.i,

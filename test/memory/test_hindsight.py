@@ -9,11 +9,12 @@ from helpers import HERE, RECURRENT, call, checked, problem, spec_of, start, tra
 from resuming import assert_resumes_exactly, small
 
 import slm_lab
-from slm_lab.lib.errors import InputError
+from slm_lab.lib.errors import InputError, RunError
 
 pytestmark = pytest.mark.integration
 
 HER = {"name": "HindsightReplay"}
+KITCHEN = {"name": "FrankaKitchen-v1", "kwargs": {"tasks_to_complete": ["microwave", "kettle"]}}
 ACHIEVED, DESIRED, EPISODE, STEP = range(4)
 
 
@@ -129,12 +130,36 @@ def test_fetch_resumes_exactly():
     assert_resumes_exactly(small("TQC", "FetchReach-v4", memory=HER | {"batch_size": 16}))
 
 
-def test_a_reward_that_changes_in_training_is_noticed(caplog):
+def test_a_reward_that_changes_in_training_stops_the_run():
     session = start(small("DQN", problem("GoalLine"), memory=HER))
     for env in session.driver.envs.vec.instances:
         env.fee = 3.0
-    session.advance(20)
-    assert "hindsight teaches another task" in caplog.text
+    with pytest.raises(RunError, match="hindsight would teach another task"):
+        session.advance(20)
+
+
+def test_one_penalty_that_compute_reward_lacks_stops_the_run():
+    with pytest.raises(RunError, match=r"earned -2\d, and compute_reward gives -?\d .*info_keys.*Replay"):
+        filled(problem("Pit"))
+
+
+@pytest.mark.parametrize("name", ["OnTheEdge", "Relay"])
+def test_a_reward_that_rounding_or_the_last_goal_explains_does_not(name):
+    assert filled(problem(name)).ring.written >= 600
+
+
+@pytest.mark.parametrize("num_envs", [2, 4])
+def test_the_pens_new_rewards_are_those_of_single_rows(num_envs):
+    env = {"name": "HandManipulatePen-v1", "num_envs": num_envs}
+    spec = spec_of("SAC", env, memory=HER | {"batch_size": 200}, frames=200, training_start_step=10**6)
+    memory = train(spec).driver.learner.memory
+    batch = sampled(memory)
+    frames = batch.next_obs[0]
+    rewards = batch.reward[0]
+    pen = memory.goal_reward.env.unwrapped
+    rows = zip(frames[:, memory.places.achieved], frames[:, memory.places.desired], strict=True)
+    assert rewards.tolist() == [pen.compute_reward(a.astype(float), d.astype(float), {}) for a, d in rows]
+    assert set(rewards) == {-1, 0}
 
 
 @pytest.mark.parametrize(
@@ -142,6 +167,7 @@ def test_a_reward_that_changes_in_training_is_noticed(caplog):
     [
         ("DQN", problem("Line"), "has no compute_reward"),
         ("DQN", "CartPole-v1", "needs a Dict observation with achieved_goal and desired_goal"),
+        ("SAC", KITCHEN, "pays otherwise once a goal has been reached"),
         ("DQN", problem("Stubborn"), "earned -1, and compute_reward gives -2"),
         *(
             ("DQN", problem("OwnGoal", method=one), f"{one} of .* takes no notice")

@@ -18,6 +18,9 @@ from slm_lab.lib.keys import Count, Keys, Whole, changed
 from slm_lab.lib.math_util import linear_decay, symlog
 from slm_lab.net import TARGET_KEYS, Categorical, Normal, PolicyHead, descend, training
 
+_SCALED_ALPHA = 0.01  # the default first temperatures
+_RAW_ALPHA = 1.0
+
 
 class EntropyAnneal(Keys, frozen=True):
     start_ratio: float = Field(description="The first target, as a share of ln(actions), or of -dimensions.")
@@ -39,7 +42,9 @@ class SACKeys(TwinCriticKeys, frozen=True):
         description="The temperature's learning rate, if not the actor's. Default 0.0004 if rewards are scaled, "
         "except in SimbaV2.",
     )
-    alpha_init: PositiveFloat = Field(0.01, description="The first temperature. Default 1 if rewards are not scaled.")
+    alpha_init: PositiveFloat = Field(
+        _SCALED_ALPHA, description="The first temperature. Default 1 if rewards are not scaled."
+    )
     log_alpha_min: float = Field(-20.0, description="The lowest log temperature.")
     log_alpha_max: float = Field(2.0, description="The highest.")
     fixed_alpha: NonNegativeFloat | None = Field(
@@ -59,6 +64,10 @@ class SACKeys(TwinCriticKeys, frozen=True):
     def _consistent(self) -> Self:
         if self.log_alpha_min > self.log_alpha_max:
             raise SpecError("log_alpha_max", f"must be at least log_alpha_min, which is {self.log_alpha_min}")
+        is_default = self.alpha_init in (_SCALED_ALPHA, _RAW_ALPHA)  # which starts at the nearer bound instead
+        if not (is_default or self.log_alpha_min <= math.log(self.alpha_init) <= self.log_alpha_max):
+            bounds = f"log_alpha_min and log_alpha_max, {self.log_alpha_min:g} to {self.log_alpha_max:g}"
+            raise SpecError("alpha_init", f"has the logarithm {math.log(self.alpha_init):g}, outside {bounds}")
         if self.alpha_anneal_frames and self.fixed_alpha is None:
             raise SpecError("alpha_anneal_frames", "lowers fixed_alpha, which is not set. Set it, or remove this key.")
         if self.entropy_anneal and self.target_entropy != "auto":
@@ -70,7 +79,7 @@ class SACKeys(TwinCriticKeys, frozen=True):
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:
-        keys = {"alpha_init": 1.0}
+        keys = {"alpha_init": _RAW_ALPHA}
         if context.scales_rewards:  # a temperature that falls quickly leaves too little variety in the replay
             keys = {} if "fixed_alpha" in context.algorithm else {"alpha_lr": 4e-4}
         return merged(super().defaults(context), algorithm=keys)

@@ -12,7 +12,7 @@ from slm_lab.env.batched.arrays import entry_of, mask_columns, misfit, part_of
 from slm_lab.env.batched.tensor_env import TensorEnv
 from slm_lab.env.batched.tensor_state import TensorEnvState, action_dtype, tensor_of
 from slm_lab.env.contract import naming
-from slm_lab.env.masks import mask_name
+from slm_lab.env.masks import first_allowed, mask_name
 from slm_lab.env.metrics import SUCCESS, paths_in
 from slm_lab.env.recorder import StepBuffers, StepRecorder
 from slm_lab.env.snapshot.attributes import Opaque
@@ -106,7 +106,16 @@ class TensorAdapter(Adapter):
 
     def call(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:
         self._step = self._compiled_step()  # a trace froze the values that the call may change
-        return [self.call_on(self.env, method, arguments)]
+        result = self.call_on(self.env, method, arguments)
+        self.state.derive_attributes()
+        return [result]
+
+    def check_purity(self) -> None:
+        """Refuses an environment that keeps anything outside its state. It must have been stepped, or traced."""
+        action = torch.zeros_like(self.action)
+        action.numpy()[:] = first_allowed(self.spaces.action, self.buffers.mask)
+        with naming(self.name):
+            self.state.check_purity(action)
 
     def save_envs(self) -> Any:
         return [tensor.numpy() for tensor in (*self.state.parts, self._lengths, self.state.generator.get_state())]

@@ -1,9 +1,9 @@
 """The state of a `TensorEnv`, checked calls to it, and its view as one ordinary environment."""
 
 import copy
-import inspect
-import random
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from slm_lab.env.batched.arrays import first_row, info_row, misfit
+from slm_lab.env.batched.purity import check_pure
 from slm_lab.env.batched.tensor_env import TensorEnv
 from slm_lab.env.contract import BrokenContract
 from slm_lab.lib.batch import staying
@@ -32,13 +33,15 @@ class TensorEnvState:
 
     def restart(self, rows: Tensor | None = None) -> None:
         """Starts new episodes in `rows`, or in all. All are drawn, so that no branch depends on a tensor's value."""
-        # What `reset` keeps in attributes, such as a range of rows, is the same each time. The first is put back,
-        # since a kernel would have to be traced again for another.
-        attributes = dict(vars(self.env))
-        state = self.env.reset(self.count, self.generator)
-        vars(self.env).update(attributes)
+        with self._keeping_attributes():
+            state = self.env.reset(self.count, self.generator)
         for part, fresh in zip(self.parts, self._checked(state, "reset"), strict=True):
             part.copy_(fresh if rows is None else torch.where(rows.view(-1, *[1] * (part.dim() - 1)), fresh, part))
+
+    def derive_attributes(self) -> None:
+        """Lets `reset` work its attributes out again, after a change of the settings that they may follow from."""
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            self.env.reset(self.count, torch.Generator())
 
     def step(self, action: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the rewards, and where episodes have terminated."""
@@ -70,23 +73,23 @@ class TensorEnvState:
 
         Step it once before this, so that it has filled any cache.
         """
-        hint = "Keep all that changes in the state, and draw with torch from `generator`."
         for method in ("step", "reset", "observe", "action_mask", "info"):
-            if not getattr(self.env, method, None):
-                continue
-            before = _outside_state(self.env)
-            results = []
-            for _ in range(2):
-                state = copy.deepcopy(self.state)
-                generator = torch.Generator().manual_seed(1)
-                arguments = {"step": (state, action.clone(), generator), "reset": (self.count, generator)}
-                with torch.random.fork_rng(devices=[]), torch.no_grad():
-                    results.append(_fingerprint(getattr(self.env, method)(*arguments.get(method, (state,)))))
-                for name, fingerprint in _outside_state(self.env).items():
-                    if before.get(name) != fingerprint:
-                        raise BrokenContract(f"{method}() changes {name}, which is not in the state. {hint}")
-            if results[0] != results[1]:
-                raise BrokenContract(f"{method}() gave two results for the same state and generator. {hint}")
+            if getattr(self.env, method, None):
+                with self._keeping_attributes():
+                    check_pure(self.env, method, partial(self._copied_arguments, method, action))
+
+    def _copied_arguments(self, method: str, action: Tensor) -> tuple[Any, ...]:
+        state = copy.deepcopy(self.state)
+        generator = torch.Generator().manual_seed(1)
+        arguments = {"step": (state, action.clone(), generator), "reset": (self.count, generator)}
+        return arguments.get(method, (state,))
+
+    @contextmanager
+    def _keeping_attributes(self) -> Iterator[None]:
+        """Puts back the tensors that `reset` makes again in attributes, since a kernel is traced again for others."""
+        tensors = {name: value for name, value in vars(self.env).items() if isinstance(value, Tensor)}
+        yield
+        vars(self.env).update(tensors)
 
     def _checked(self, state: Any, call: str) -> list[Tensor]:
         parts = list(state) if isinstance(state, tuple) else [state]
@@ -119,6 +122,7 @@ class TensorView(gym.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self.batch.generator.manual_seed(int(self.np_random.integers(2**31)))
+        self.batch.derive_attributes()
         self.batch.restart()
         self.length = 0
         return self._observe()
@@ -159,34 +163,3 @@ def tensor_of(value: Any, shape: tuple[int, ...], call: str, what: str) -> Tenso
 
 def action_dtype(space: gym.Space[Any]) -> torch.dtype:
     return torch.float32 if np.issubdtype(space.dtype, np.floating) else torch.int64
-
-
-def _outside_state(env: Any) -> dict[str, Any]:
-    """Returns fingerprints of its attributes, of those of its classes and its file, and of the global generators."""
-    module = inspect.getmodule(type(env))
-    values = {}
-    for name, value in vars(module).items() if module else ():
-        if not name.startswith("__") and (not hasattr(value, "__dict__") or inspect.getmodule(type(value)) is module):
-            values[f"the global {name}"] = value
-    for owner in (*type(env).__mro__[::-1], env):
-        values |= {f"self.{name}": value for name, value in vars(owner).items() if not name.startswith("__")}
-    values |= {"Python's random": random.getstate(), "NumPy's random": np.random.get_state()}
-    return {name: _fingerprint(value) for name, value in values.items()}
-
-
-def _fingerprint(value: Any, depth: int = 5) -> Any:
-    """Returns something that stays equal for as long as the value does not change."""
-    if isinstance(value, int | float | str | np.generic):
-        return repr(value)
-    if isinstance(value, Tensor):
-        return value.detach().cpu().to_dense().flatten().contiguous().view(torch.uint8).numpy().tobytes()
-    if isinstance(value, np.ndarray):
-        return value.tobytes()
-    if isinstance(value, np.random.Generator):
-        return repr(value.bit_generator.state)
-    if isinstance(value, np.random.RandomState | random.Random | torch.Generator):
-        return _fingerprint(value.getstate() if isinstance(value, random.Random) else value.get_state())
-    if not depth or inspect.ismodule(value) or inspect.isclass(value) or inspect.isroutine(value):
-        return None
-    parts = value if isinstance(value, list | tuple | dict) else getattr(value, "__dict__", ())
-    return [_fingerprint(part, depth - 1) for part in (parts.values() if isinstance(parts, dict) else parts)]

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from slm_lab.env.adapters.local import batched_adapter
 from slm_lab.env.batched.vector import Vector
 from slm_lab.env.check.normalizers import refuse_normalizers
@@ -12,7 +10,7 @@ from slm_lab.env.contract import BrokenContract, close_env, naming, read_part, u
 from slm_lab.env.info import NO_INFO
 from slm_lab.env.keys import array_hint
 from slm_lab.env.make import Batched, EnvSource
-from slm_lab.env.masks import mask_name, raw_mask, with_mask
+from slm_lab.env.masks import first_allowed, mask_name, raw_mask, with_mask
 from slm_lab.env.multi_agent import describe_agents, is_multi_agent
 from slm_lab.env.precision import floats_for
 from slm_lab.env.recorder import StepBuffers, StepOptions, StepRecorder
@@ -105,13 +103,8 @@ def _try_batch(source: EnvSource, batched: Batched | None, spaces: Spaces) -> Sp
     if adapter is None:
         return spaces
     adapter.reset([0] * _BATCH)
-    space = spaces.action
-    actions = np.zeros((_BATCH, space.size))
-    if space.masked:
-        masks = np.split(recorder.buffers.mask, np.cumsum(space.choices)[:-1], 1)
-        actions = np.stack([mask.argmax(1) for mask in masks], 1)
-    adapter.step(space.decode(actions.reshape(_BATCH, *space.shape)), None)
+    adapter.step(first_allowed(spaces.action, recorder.buffers.mask), None)
     if isinstance(batched, Vector):
         return spaces.with_traits(batched="vector", idles=batched.mode == "next_step")
-    adapter.tensor.state.check_purity(adapter.tensor.action)
+    adapter.tensor.check_purity()
     return spaces.with_traits(batched="tensor")

@@ -9,6 +9,12 @@
 template <class T> INLINE T at_least(T x, T low) { return (x < low) | (low != low) ? low : x; }
 template <class T> INLINE T at_most(T x, T high) { return (x > high) | (high != high) ? high : x; }
 
+// C++ leaves the cast undefined for NaN and out of range. There this gives the lowest integer, as PyTorch does on x86.
+template <class T, class Float> INLINE T truncated(Float x) {
+    const Float limit = 1ULL << (8 * sizeof(T) - 1);
+    return (T) ((x > -limit) & (x < limit) ? x : -limit);
+}
+
 // e^x = scale * (1 + rest), where scale = 2^n and rest = e^r - 1 for |r| <= ln(2) / 2. Within
 // two units in the last place wherever e^x is a normal float.
 struct Exponential { float scale, rest; };
