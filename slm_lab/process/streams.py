@@ -4,9 +4,11 @@ import codecs
 import json
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, redirect_stderr, redirect_stdout
-from typing import Any
+from functools import cache
+from typing import Any, TextIO
 
 from slm_lab.lib.notices import printable
 
@@ -42,14 +44,28 @@ class _Stream:
             pass
 
 
+class _Results(_Stream):
+    """Standard output for a command's results, which only its main thread prints."""
+
+    def write(self, text: str) -> int:
+        if threading.current_thread() is threading.main_thread():
+            return super().write(text)
+        return sys.stderr.write(text)
+
+
 @contextmanager
 def sturdy_streams(results: bool) -> Iterator[None]:
-    """Wraps both streams. If standard output holds `results`, they are made printable, and a full disk is an error."""
+    """Wraps both streams. If standard output holds `results`, they are made printable, and a full disk is an error.
+
+    They also have it to themselves: until the process ends, whatever else is written there goes to standard error.
+    """
     for fd, name in (1, "stdout"), (2, "stderr"):
         if getattr(sys, name) is None:  # it was closed, so the next file to be opened would take its place
             _discard(fd)
             setattr(sys, name, os.fdopen(fd, "w", closefd=False))
-    out: Any = _Stream(sys.stdout, BrokenPipeError, printable) if results else _Stream(sys.stdout, OSError)
+    out: Any = _Stream(sys.stdout, OSError)
+    if results:
+        out = _Results(_reserve_stdout() if sys.stdout is sys.__stdout__ else sys.stdout, BrokenPipeError, printable)
     err: Any = _Stream(sys.stderr, OSError)
     with redirect_stdout(out), redirect_stderr(err):
         try:
@@ -62,6 +78,15 @@ def sturdy_streams(results: bool) -> Iterator[None]:
 def verbatim() -> AbstractContextManager[object]:
     """Lets control codes through standard output, for an environment that draws in the terminal."""
     return redirect_stdout(getattr(sys.stdout, "_stream", sys.stdout))
+
+
+@cache
+def _reserve_stdout() -> TextIO:
+    """Returns standard output on a new descriptor. Native code and child processes get standard error in its place."""
+    sys.stdout.flush()
+    reserved = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, buffering=1, closefd=False)
+    os.dup2(2, 1)
+    return reserved
 
 
 def _discard(fd: int) -> None:

@@ -56,3 +56,39 @@ def test_escape_codes_in_a_name_never_reach_the_terminal(capsys):
     for arguments, expected in [*((one, 0) for one in commands), (["run", spec, "other", "dev"], 2)]:
         status, out, err = call(capsys, *arguments)
         assert (status, "red" in out + err, {"\x1b", "\x9b"} & set(out + err)) == (expected, True, set()), arguments
+
+
+NOISY = """
+import atexit, ctypes, os, sys, threading, time
+from gymnasium.envs.classic_control import CartPoleEnv
+
+def chat():
+    while True:
+        print("noise from a thread")
+        time.sleep(0.002)
+
+print("noise on import")
+atexit.register(print, "noise at exit")
+threading.Thread(target=chat, daemon=True).start()
+
+class Env(CartPoleEnv):
+    def __init__(self):
+        super().__init__()
+        ctypes.CDLL(None).printf(b"noise from C\\n")
+        os.system("echo noise from a child")
+        print("noise past the redirection", file=sys.__stdout__)
+"""
+
+
+@pytest.mark.parametrize("arguments", [["eval", "--json"], ["record", "--out", "data"], ["export"]])
+@pytest.mark.sample(1)
+def test_results_have_standard_output_to_themselves(arguments):
+    Path("noisy.py").write_text(NOISY)
+    trained = cli("run", small("noisy.py:Env", frames=40), "dev", "--out", "run")
+    done = cli(arguments[0], "run", *arguments[1:])
+    assert (trained.returncode, done.returncode, "noise" in trained.stdout + done.stdout) == (0, 0, False), done.stdout
+    if "--json" in arguments:
+        assert len(json.loads(done.stdout)["returns"]) == 30
+        assert all(f"noise {source}" in done.stderr for source in ("from C", "from a child", "at exit"))
+    else:
+        assert Path(done.stdout.strip()).exists()
