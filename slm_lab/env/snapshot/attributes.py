@@ -2,12 +2,16 @@
 
 import dis
 import inspect
+import io
+import os
 import random
 import sys
 import types
 import zlib
 from collections import OrderedDict, deque
+from contextlib import suppress
 from enum import Enum
+from functools import lru_cache
 from pathlib import PurePath
 from typing import Any
 
@@ -21,6 +25,15 @@ _SEQUENCES = {cls.__name__: cls for cls in (list, tuple, set, frozenset)}
 _MAPPINGS = {cls.__name__: cls for cls in (dict, OrderedDict)}
 _BIT_GENERATORS = {name: getattr(np.random, name) for name in ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")}
 _FIXED = (type, types.ModuleType, types.BuiltinFunctionType, np.ufunc, np.dtype, PurePath, range, slice, EnvSpec)
+# Classes, by how their full names begin, that hold nothing of an episode. A fresh environment's own will serve.
+_TOOLS = (
+    *("logging.", "loguru.", "structlog.", "tqdm.", "rich.console.", "_csv.writer", "re.Pattern"),
+    *("torch.utils.tensorboard.", "tensorboardX.", "wandb.", "slm_lab.process.streams."),
+    *("_thread.lock", "_thread.RLock", "multiprocessing.synchronize.Lock", "multiprocessing.synchronize.RLock"),
+    "concurrent.futures._base.Executor",
+)
+_BUSY = ("threading.Thread", "queue.")  # classes that look plain, and whose state another thread shares
+_FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.FileIO)
 _HOOKS = "get_state() and set_state(state) can save or leave out"
 _HEAP_TYPE = 1 << 9
 
@@ -49,7 +62,7 @@ class Saver:
             raise Opaque("its attributes are too large to save")
         if type(value) in _SCALARS or (isinstance(value, np.generic) and value.dtype.kind in "biufcU"):
             return value
-        is_fixed = id(value) in self.layers or isinstance(value, _FIXED)
+        is_fixed = id(value) in self.layers or isinstance(value, _FIXED) or _is_a_tool(value)
         if is_fixed or _is_stateless_function(value, self.layers) or _is_a_table_or_weights(value):
             return ("fixed", _label(value))
         if isinstance(value, Enum):
@@ -98,7 +111,10 @@ class Saver:
             return "legacy generator", value.get_state(legacy=False)
         if kind is random.Random:
             return "python generator", value.getstate()
-        if _is_plain_object(value):
+        if isinstance(value, _FILES) and not value.writable():
+            with suppress(OSError):  # as for a pipe, or for text that is being read with `next`
+                return "file", (_fingerprint(value), str(value.tell()))  # a place in text may exceed 64 bits
+        if _is_plain_object(value) and not _descends_from(kind, _BUSY):
             return "object", kind.__name__, {name: self.save(item) for name, item in vars(value).items()}
         raise Opaque(f"it holds a {kind.__name__}")
 
@@ -151,6 +167,12 @@ class Restorer:
             self.made[parts[-1]] = target  # its attributes may refer to it
             self.restore_attributes(parts[1], target)
             return target
+        if kind == "file":
+            fingerprint, place = contents
+            if not isinstance(live, _FILES) or live.closed or _fingerprint(live) != fingerprint:
+                raise Opaque("it is reading a file that a fresh environment does not have open")
+            live.seek(int(place))
+            return live
         return _leaf(kind, contents)
 
     def _class(self, name: str, live: Any) -> Any:
@@ -189,10 +211,30 @@ def _label(value: Any) -> str:
         is_table = hasattr(value, "iloc")
         hashed = sys.modules["pandas"].util.hash_pandas_object(value) if is_table else value.detach().cpu()
         return f"a {type(value).__name__} ({zlib.crc32(np.asarray(hashed).tobytes()):08x})"
+    if isinstance(value, _FILES):
+        return "a closed file" if value.closed else "a file to write to"
     if isinstance(value, PurePath):
         return value.name if value.suffix else "a path"
     named = inspect.isroutine(value) or isinstance(value, type | np.ufunc)
     return str(getattr(value, "__name__", "a function")) if named else "an object"
+
+
+def _fingerprint(file: Any) -> str:
+    """Returns what tells an open file from another, in terms that survive a moved folder."""
+    start = os.pread(file.fileno(), 65_536, 0)
+    return f"{os.fstat(file.fileno()).st_size} bytes ({zlib.crc32(start):08x})"
+
+
+def _is_a_tool(value: Any) -> bool:
+    """Returns whether a value is a logger, a lock, a file that is only written to, or the like."""
+    if isinstance(value, _FILES):
+        return value.closed or not value.readable() or value in (sys.stdout, sys.stderr)
+    return _descends_from(type(value), _TOOLS)  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=1024)
+def _descends_from(kind: type, names: tuple[str, ...]) -> bool:
+    return any(f"{base.__module__}.{base.__name__}".startswith(names) for base in kind.__mro__)
 
 
 def _is_a_table_or_weights(value: Any) -> bool:
@@ -215,7 +257,7 @@ def _is_plain_object(value: Any) -> bool:
 
 def _is_stateless_function(value: Any, layers: set[int]) -> bool:
     if inspect.ismethod(value):
-        return id(value.__self__) in layers
+        return id(value.__self__) in layers or _is_a_tool(value.__self__)
     if not inspect.isfunction(value):
         return False
     if value.__module__.startswith("gymnasium."):
@@ -223,4 +265,4 @@ def _is_stateless_function(value: Any, layers: set[int]) -> bool:
     captured = [cell.cell_contents for cell in value.__closure__ or () if id(cell.cell_contents) not in layers]
     if captured and any(instruction.opname == "STORE_DEREF" for instruction in dis.get_instructions(value)):
         return False  # it assigns to a nonlocal
-    return all(isinstance(item, (*_FIXED, int, float, str)) for item in captured)
+    return all(isinstance(item, (*_FIXED, int, float, str)) or _is_a_tool(item) for item in captured)
