@@ -82,18 +82,18 @@ def unpack_step(outcome: Any) -> tuple[Any, float, bool, bool, Any]:
 
 def read_part(leaf: Leaf, obs: Any, call: str) -> np.ndarray:
     """Returns one part of an observation that `call` returned, as numbers in its declared shape."""
-    what = leaf.name if leaf.path else "an observation"
     try:
         part = leaf.read(obs)
         if part.dtype.kind not in "biuf":
             part = part.astype(float) if part.shape or part.item() is not None else np.array(float(part.item()))
     except (LookupError, TypeError, ValueError, RuntimeError):
-        wanted = f"numbers of shape {leaf.shape}" + (f" at {what}" if leaf.path else "")
+        wanted = f"numbers of shape {leaf.shape}" + (f" at {leaf.name}" if leaf.path else "")
         text = f"{call}() returned the observation {_brief(obs)}, and its space declares {wanted}"
         raise BrokenContract(text) from None
     if part.shape == leaf.shape:
         return part
     if not leaf.takes(part.shape):
+        what = leaf.name if leaf.path else "an observation"
         raise BrokenContract(f"{call}() returned {what} of shape {part.shape}, and its space declares {leaf.shape}")
     return part.reshape(leaf.shape)
 

@@ -10,7 +10,7 @@ from slm_lab.env.contract import read_part
 from slm_lab.env.info import InfoReader
 from slm_lab.env.make import EnvSource
 from slm_lab.env.stats import EpisodeStats
-from slm_lab.env.watch import PartWatch
+from slm_lab.env.watch import MOST_BYTES, PartWatch
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.notices import warn
 from slm_lab.lib.spaces import Spaces
@@ -96,6 +96,11 @@ class StepRecorder:
         self.next_parts = [buffers.next_frame[:, place].reshape(shape) for place, shape in shapes]
         self._may_get_mask = bool(spaces.action.choices) and not spaces.action.masked and not source.stock
         self._is_direct = source.stock and not spaces.obs.leaves[0].path  # an observation goes straight into its row
+        # A watched observation that is one small array, like the last, needs no reading and goes straight to its watch.
+        self._usual_dtype: Any = None
+        self._usual_seen = bytearray()
+        self._usual_shape = spaces.obs.leaves[0].shape
+        self._next_rows = [self.next_parts[0][row, ...] for row in range(rows)]
         self._is_plain = not (
             spaces.action.masked or options.info.size or source.metrics or self.loses_lives or options.raw
         )
@@ -140,6 +145,12 @@ class StepRecorder:
         """Takes what the `step` of one environment returned. Returns whether a life was lost."""
         if self._is_direct:
             self.next_parts[0][row] = obs
+        elif type(obs) is np.ndarray and obs.dtype is self._usual_dtype and obs.shape == self._usual_shape:
+            self._next_rows[row][...] = obs
+            if not (terminated or truncated):
+                self._usual_seen += obs.tobytes()
+                if len(self._usual_seen) > MOST_BYTES:
+                    self.watches[0].look()
         else:
             self._write(self.next_parts, row, obs, "step", is_acted_on=not (terminated or truncated))
         stats = self.stats
@@ -207,4 +218,8 @@ class StepRecorder:
             part = read_part(leaf, obs, call)
             views[number][row] = part
             if is_acted_on and self.watches:
-                self.watches[number].see(part)
+                watch = self.watches[number]
+                watch.see(part)
+                if part is obs and call == "step" and not watch.is_large:
+                    self._usual_dtype = part.dtype
+                    self._usual_seen = watch.seen[part.dtype]

@@ -1,9 +1,9 @@
 """Seeding the generators that an environment left unseeded: its own `np_random`, and those of its spaces."""
 
 import copy
+import gc
 import random
 import sys
-from collections import ChainMap
 from typing import Any
 
 import gymnasium as gym
@@ -19,20 +19,26 @@ class Unseeded:
         layers = layers_of(env)
         inner = layers[-1]
         self.env = inner if isinstance(inner, gym.Env | gym.vector.VectorEnv) and inner._np_random is None else None
-        self.spaces: list[gym.Space[Any]] = []
-        for layer in layers:
-            attributes = getattr(layer, "__dict__", {})
-            for name, space in dict(ChainMap(attributes, *map(vars, type(layer).__mro__))).items():  # type: ignore[arg-type]
-                if isinstance(space, gym.Space) and space._np_random is None:
-                    if name not in attributes:  # it is the class's, and all instances would draw from it
-                        attributes[name] = copy.deepcopy(space)
-                    self.spaces.append(attributes[name])
+        self.spaces = [space for layer in layers for space in _own_spaces(layer) if space._np_random is None]
 
     def seed(self, seed: int) -> None:
         if self.env is not None:
             self.env._np_random = np.random.default_rng(seed)  # what `super().reset(seed=seed)` would make
         for i, space in enumerate(self.spaces):
             space.seed(int(np.random.SeedSequence([seed, i]).generate_state(1)[0]))
+
+
+def _own_spaces(layer: Any) -> list[gym.Space[Any]]:
+    """Returns the spaces among a layer's attributes. It gets a copy of any that all instances would draw from."""
+    for cls in reversed(type(layer).__mro__):
+        for name, space in vars(cls).items():
+            if isinstance(space, gym.Space) and space._np_random is None and getattr(layer, name) is space:
+                object.__setattr__(layer, name, copy.deepcopy(space))
+    # Before Python 3.13, asking for an object's `__dict__` slows every later use of its attributes.
+    values = gc.get_referents(layer)
+    if len(values) <= 2:  # it has one already
+        values = list(getattr(layer, "__dict__", {}).values())
+    return [value for value in values if isinstance(value, gym.Space)]
 
 
 def seed_globals(seed: int) -> None:

@@ -1,21 +1,21 @@
 """Watching a user's environment for faults that can show at any step."""
 
-import copy
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from slm_lab.env.precision import ROUNDED, ValueRange
-from slm_lab.env.spaces import as_choices, describe_actions
+from slm_lab.env.spaces import as_choices, describe_actions, walk
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.notices import warn
 from slm_lab.lib.spaces import Leaf
 
 OUT_OF_RANGE = "range of"  # kinds of warning, whose subject is a part of the observation
 WRONG_DTYPE = "dtype of"
-_MOST_NUMBERS = 16_384  # that a part's watch holds between looks
-_MOST_ROWS = 512
+MOST_BYTES = 65_536  # of one dtype, that a part's watch holds between looks
 _LARGE = 1024  # numbers in a part, past which most steps are not looked at while it keeps its declared dtype
 _SLACK = 1e-3  # of a bound, for rounding
 
@@ -36,28 +36,35 @@ class PartWatch:
             with np.errstate(over="ignore"):  # a bound may be the largest float
                 self._low = self._low - _SLACK * abs(self._low)
                 self._high = self._high + _SLACK * abs(self._high)
-        self._rows = np.zeros((min(max(_MOST_NUMBERS // leaf.size, 1), _MOST_ROWS), *leaf.shape))
-        self._count = self._skipped = 0
-        self._is_large = leaf.size > _LARGE
+        self.seen: dict[np.dtype, bytearray] = defaultdict(bytearray)  # bytes are the quickest copy to take
+        self._skipped = 0
+        self.is_large = leaf.size > _LARGE
         self._range = ValueRange()
-        self._part_dtype = self.dtype  # of the latest observation
 
     def see(self, part: np.ndarray) -> None:
-        if self._is_large and part.dtype == self.dtype:
+        if self.is_large and part.dtype == self.dtype:
             self._skipped += 1
             if self._skipped % 64 != 1:
                 return
-        self._rows[self._count] = part
-        self._part_dtype = part.dtype
-        self._count += 1
-        if self._count == len(self._rows):
+        seen = self.seen[part.dtype]
+        seen += part.tobytes()
+        if len(seen) > MOST_BYTES:
             self.look()
 
     def look(self) -> None:
-        rows = self._rows[: self._count]
-        self._count = 0
+        for dtype, seen in self.seen.items():
+            rows = np.frombuffer(seen, dtype).reshape(-1, *self.leaf.shape).astype(float)
+            seen.clear()
+            if len(rows):
+                self._look_at(rows, dtype)
+
+    def _look_at(self, rows: np.ndarray, dtype: np.dtype) -> None:
         name = self.leaf.name if self.leaf.path else "the observation"
-        self._look_for_rounding(rows, name)
+        if self._stored_dtype == np.float32 and not np.can_cast(dtype, np.float32):
+            self._look_for_rounding(rows, name)
+        may_misfit = self._is_integer and dtype != self.dtype
+        if not may_misfit and (rows >= self._low).all() and (rows <= self._high).all():
+            return
         rows = np.where(np.isfinite(rows), rows, np.clip(0, self._low, self._high))  # those end the run, elsewhere
         outside = (rows < self._low) | (rows > self._high)
         misfits = rows[_misfits(rows, self.dtype)] if self._is_integer else rows[:0]
@@ -82,8 +89,6 @@ class PartWatch:
             warn(OUT_OF_RANGE, f"{text} {hint}", self.leaf.name)
 
     def _look_for_rounding(self, rows: np.ndarray, name: str) -> None:
-        if self._stored_dtype != np.float32 or np.can_cast(self._part_dtype, np.float32) or not len(rows):
-            return
         self._range.add(rows)
         if self._range.loses(share=0.1):
             text = f"{name} is stored as float32, which loses much of its variation."
@@ -92,31 +97,46 @@ class PartWatch:
 
 
 class SpacesWatch:
-    """Compares an instance's spaces when they are replaced, and ever more rarely for a change in place."""
+    """Compares each instance's spaces when they are replaced, and ever more rarely for a change in place."""
 
-    def __init__(self, env: Any, action: ActionSpace) -> None:
-        self._env = env
+    def __init__(self, envs: Sequence[Any], action: ActionSpace) -> None:
+        self._envs = envs
         self._action = action
-        self._last: tuple[Any, Any] = None, None
-        self._first_obs: Any = None
-        self._looks = 0
+        self._last: list[tuple[Any, Any]] = [(None, None)] * len(envs)
+        self._looks = [0] * len(envs)
+        self._first_obs: dict[int, Any] = {}  # the signature of each instance's
+        self._last_action: Any = None  # the signature that was last compared
 
-    def look(self) -> None:
-        action = self._env.action_space
-        obs = self._env.observation_space
-        self._looks += 1
-        if self._last[0] is action and self._last[1] is obs and self._looks.bit_count() > 1:
+    def look(self, i: int) -> None:
+        action = self._envs[i].action_space
+        obs = self._envs[i].observation_space
+        last_action, last_obs = self._last[i]
+        self._looks[i] += 1
+        if last_action is action and last_obs is obs and self._looks[i].bit_count() > 1:
             return
-        self._last = action, obs
-        if _outline(describe_actions(action)) != _outline(self._action):
-            rest = 'forbid the other actions with info["action_mask"]' if self._action.choices else "scale in step()"
-            text = f"the action space has changed to {action}, and the agent keeps the one that it was made for."
-            warn("action space", f"{text} Declare the largest once, and {rest}.")
-        if self._first_obs is None:
-            self._first_obs = copy.deepcopy(obs)
-        elif obs != self._first_obs:
-            text = f"the observation space has changed from {self._first_obs} to {obs}, and the agent keeps the first."
+        self._last[i] = action, obs
+        self._look_at_actions(action)
+        signature = _signature(obs)
+        if signature != self._first_obs.setdefault(i, signature):
+            text = f"the observation space has changed to {obs}, and the agent keeps the first."
             warn("observation space", f"{text} Declare one that holds every observation, and pad the smaller ones.")
+
+    def _look_at_actions(self, space: Any) -> None:
+        signature = _signature(space)
+        if signature != self._last_action and _outline(describe_actions(space)) != _outline(self._action):
+            rest = 'forbid the other actions with info["action_mask"]' if self._action.choices else "scale in step()"
+            text = f"the action space has changed to {space}, and the agent keeps the one that it was made for."
+            warn("action space", f"{text} Declare the largest once, and {rest}.")
+        self._last_action = signature
+
+
+def _signature(space: Any) -> list[Any]:
+    """Returns what defines a space, as values that are much quicker to copy and compare than the space."""
+    signature: list[Any] = []
+    for path, part in walk(space):
+        limits = [getattr(part, name, 0) for name in ("low", "high", "n", "nvec", "start")]
+        signature += [path, type(part), part.shape, part.dtype, *(np.asarray(limit).tobytes() for limit in limits)]
+    return signature
 
 
 def _outline(action: ActionSpace) -> tuple[Any, ...]:

@@ -29,7 +29,7 @@ class SerialAdapter(Adapter):
         self._is_watched = not self.source.stock
         if self._is_watched:
             self._unseeded = [Unseeded(env) for env in self.instances]
-            self._spaces_watches = [SpacesWatch(env, self.spaces.action) for env in self.instances]
+            self._spaces_watch = SpacesWatch(self.instances, self.spaces.action)
             recorder.watch(self.instances[0].observation_space)
 
     def reset(self, seeds: Sequence[int | None]) -> None:
@@ -59,7 +59,7 @@ class SerialAdapter(Adapter):
             if over:
                 finished.append(self.recorder.stats.episode(i, info))
                 if self._is_watched:
-                    self._spaces_watches[i].look()
+                    self._spaces_watch.look(i)
                 if self._training:
                     self._start(i, None)
                     restarted.append(i)
@@ -82,4 +82,4 @@ class SerialAdapter(Adapter):
         obs, info = unpack_reset(env.reset(seed=seed))
         self.recorder.start(i, env, obs, info)
         if self._is_watched:
-            self._spaces_watches[i].look()
+            self._spaces_watch.look(i)
