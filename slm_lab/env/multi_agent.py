@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from slm_lab.env.contract import BrokenContract, read_part, unpack_reset
+from slm_lab.env.global_state import describe_state, read_state, state_of
 from slm_lab.env.keys import EnvKeys
 from slm_lab.env.masks import with_mask
 from slm_lab.env.precision import floats_for
@@ -25,6 +26,7 @@ from slm_lab.lib.spaces import AgentGroup, Leaf, MultiAgentSpaces, ObsSpace, Spa
 
 _MOST_AGENTS = 1000
 _MOST_REPLAYED = 10_000  # steps of an episode
+_ALL = "__all__"  # the key under which RLlib's environments end an episode for every agent
 ByAgent = Mapping[Any, Any]
 
 
@@ -72,13 +74,14 @@ def describe_agents(env: Any, keys: EnvKeys) -> Spaces:
         alike.setdefault((family, obs.model_dump_json(), action.model_dump_json()), []).append(agent)
     groups = tuple(_describe_group(env, members, keys, observations, infos) for members in alike.values())
 
-    state = _describe_state(env)
+    example_state = state_of(env)
+    state = tuple(describe_state(example_state))
     all_observations = sum((group.obs.leaves * len(group.agents) for group in groups), ())
     multi_agent = MultiAgentSpaces(groups=groups, state=state or all_observations, has_state=bool(state))
     obs, action = _common_spaces(groups)
     spaces = Spaces(obs=obs, action=action, multi_agent=multi_agent, traits=Traits(idles=True))
 
-    parts = [np.asarray(env.state())] if state else []
+    parts = read_state(state, example_state)
     for members, group in zip(alike.values(), groups, strict=True):
         examples = [observations[agent] for agent in members if agent in observations]
         parts += [read_part(leaf, example, "reset") for example in examples for leaf in group.obs.leaves]
@@ -98,14 +101,6 @@ def _describe_group(env: Any, agents: list[Any], keys: EnvKeys, observations: By
     if action.choices and not (action.masked or present):  # whether they get masks will show only once they join
         action = action.with_mask("info_if_given", action.mask_path)
     return AgentGroup(agents=tuple(map(str, agents)), obs=describe_observations(space, keys, example), action=action)
-
-
-def _describe_state(env: Any) -> tuple[Leaf, ...]:
-    try:
-        state = np.asarray(env.state())
-    except (AttributeError, NotImplementedError):
-        return ()
-    return (Leaf(shape=(state.size,)),) if state.dtype.kind in "biuf" and state.size else ()
 
 
 def _common_spaces(groups: tuple[AgentGroup, ...]) -> tuple[ObsSpace, ActionSpace]:
@@ -151,7 +146,8 @@ class Game:
     def step(self, actions: dict[Any, Any]) -> tuple[ByAgent, ByAgent, ByAgent]:
         """Returns the rewards, and whether each agent that acted has terminated, and whether it was truncated.
 
-        An agent that leaves `agents` without a flag has terminated, and an agent with a flag has left.
+        An agent that leaves `agents` without a flag has terminated, and an agent with a flag has left. A flag under
+        "__all__" holds for each agent that has none of its own.
         """
         if self.length < _MOST_REPLAYED:
             self.actions.append(dict(actions))
@@ -161,9 +157,12 @@ class Game:
             raise BrokenContract(f"step() must return five dicts by agent: {five}")
         self.observations, rewards, terminations, truncations, self.infos = outcome
         self.length += 1
+        self._refuse_strangers(reward=rewards, termination=terminations, truncation=truncations)
+        if terminations.get(_ALL) or truncations.get(_ALL):
+            terminations, truncations = self._ended_for_all(terminations, truncations)
         staying = {agent: None for agent in self.env.agents if not (terminations.get(agent) or truncations.get(agent))}
         if staying and len(staying) < len(self.env.agents):
-            hint = "It is given no more actions, and any reward still counts in its return. Remove it from `agents`."
+            hint = "It is given no actions while its flag is set. Remove it from `agents`."
             warn("agent stays", f"an agent that has terminated or been truncated is still in `agents`. {hint}")
 
         is_cut = self.length == self.max_t
@@ -198,6 +197,23 @@ class Game:
         self.present = present
         self.observations = observations
         self.actions = actions
+
+    def _refuse_strangers(self, **outcomes: ByAgent) -> None:
+        """Refuses a reward or a flag under a key that is no agent, since it would be lost."""
+        known = {*self.present, *self.env.agents}
+        for name, outcome in outcomes.items():
+            for key in outcome.keys() - known:
+                is_for_all = key == _ALL and name != "reward"
+                if np.any(outcome[key]) and not (is_for_all or key in self.env.possible_agents):
+                    cause = f"step() gave a {name} for {key!r}, which is not among its possible_agents"
+                    raise BrokenContract(f"{cause}. Give it under the name of each agent that it is for.")
+
+    def _ended_for_all(self, terminations: ByAgent, truncations: ByAgent) -> tuple[ByAgent, ByAgent]:
+        agents = [*self.present, *self.env.agents]
+        unflagged = [agent for agent in agents if not (terminations.get(agent) or truncations.get(agent))]
+        if terminations.get(_ALL):
+            return {**terminations, **dict.fromkeys(unflagged, True)}, truncations
+        return terminations, {**truncations, **dict.fromkeys(unflagged, True)}
 
     def _begin(self) -> None:
         later_seed = int(np.random.SeedSequence([self.seed, self.episode]).generate_state(1)[0] >> 1)

@@ -14,7 +14,7 @@ from slm_lab.lib.notices import warn
 from slm_lab.lib.spaces import SLOTS, Layout, Leaf, ObsSpace
 
 NO_BOUND = 1e18  # bounds such as the largest float32 stand for none, and scaling by them would overflow
-_CODES = 32  # above any of MiniGrid's, and below the brightest pixel of any picture of it
+CODES = 32  # above any of MiniGrid's, and below the brightest pixel of any picture of it
 _WORTH_PACKING = 16  # numbers in a part; with fewer, unpacking it costs more than its bytes
 _CONTAINERS = spaces.Dict | spaces.Tuple
 
@@ -73,7 +73,7 @@ def _describe_leaf(space: Space[Any], path: KeyPath, keys: EnvKeys) -> tuple[Lea
         return leaf, np.dtype(np.uint8 if start.min() >= 0 and (start + counts).max() <= 256 else np.int64)
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         pixels = isinstance(space, spaces.Box) and space.dtype == np.uint8 and bool((space.high == 255).all())
-        layout = _layout(space.shape, pixels, keys.image_layout)
+        layout = image_layout(space.shape, pixels, keys.image_layout)
         leaf = Leaf(path=path, shape=space.shape, layout=layout, pixels=pixels and len(space.shape) > 1)
         return leaf, np.dtype(space.dtype if isinstance(space, spaces.Box) and space.dtype != np.bool_ else np.uint8)
     raise SpecError(
@@ -102,10 +102,10 @@ def _is_mission(space: Space[Any]) -> bool:
 
 def _with_codes(leaf: Leaf, example: Any) -> Leaf:
     """MiniGrid declares its grid as pixels, but it holds small codes, which dividing by 255 would all but erase."""
-    return leaf.model_copy(update={"pixels": False}) if leaf.pixels and leaf.read(example).max() < _CODES else leaf
+    return leaf.model_copy(update={"pixels": False}) if leaf.pixels and leaf.read(example).max() < CODES else leaf
 
 
-def _layout(shape: tuple[int, ...], pixels: bool, chosen: Any) -> Layout | None:
+def image_layout(shape: tuple[int, ...], pixels: bool, chosen: Any) -> Layout | None:
     if chosen != "auto":
         return chosen if chosen != "none" and len(shape) == len(chosen) else None
     if len(shape) == 2:

@@ -201,6 +201,7 @@ def _driver(trainer: State, spec: State, spaces: Spaces) -> State:
         "source": source,
         "frame": source["frame"],
         "request": trainer["request"],
+        "late_rewards": {"is_needed": False, "held": [], "steps_away": -1},
         "update_seconds": trainer["update_seconds"],
     }
 

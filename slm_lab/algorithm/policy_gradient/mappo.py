@@ -13,8 +13,9 @@ from slm_lab.algorithm.policy_gradient.ppo import PPOKeys
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.columns import NEXT_STATE, STATE
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.spaces import ObsSpace
+from slm_lab.lib.spaces import ObsSpace, Spaces
 from slm_lab.net import Net, ObservationStatistics, Preprocess
+from slm_lab.net.bodies import ConvKeys
 
 
 class CentralCritic(CriticView):
@@ -34,13 +35,17 @@ class CentralCritic(CriticView):
         if keys.standardize_values and keys.normalize_v_targets:
             raise SpecError("agent.algorithm.normalize_v_targets", "standardize_values scales them already. Set false.")
         self.standardizes = keys.standardize_values
-        agent_leaves = spaces.obs.leaves if spaces.agents > 1 else ()
-        self.agent_size = sum(leaf.size for leaf in agent_leaves)
-        space = ObsSpace(leaves=(*spaces.multi_agent.state, *agent_leaves), dtype=spaces.floats)
-        self.preprocess = Preprocess(space, setup.normalize_obs, setup.clip_obs, setup.net.keys.scales_pixels)
+        space = _critic_space(spaces)
+        state = spaces.multi_agent.state
+        state_size = sum(leaf.size for leaf in state)
+        self.agent_size = space.size - state_size
+        self.floats = getattr(torch, spaces.floats)
+        scales_pixels = setup.net.keys.scales_pixels or _has_picture_state(spaces)
+        self.preprocess = Preprocess(space, setup.normalize_obs, setup.clip_obs, scales_pixels)
         self.returns = TargetScale()
+        is_bytes = spaces.multi_agent.has_state and all(leaf.pixels for leaf in state)
         for name in (STATE, NEXT_STATE):
-            algorithm.add_info_column(name, (space.size - self.agent_size,), spaces.floats, default=0.0)
+            algorithm.add_info_column(name, (state_size,), "uint8" if is_bytes else spaces.floats, default=0.0)
         if self.preprocess.normalizer:
             algorithm.add_transform(ObservationStatistics(self.preprocess.normalizer, self._frames))
 
@@ -66,6 +71,7 @@ class CentralCritic(CriticView):
         return estimates._replace(values=self.to_values(outputs))
 
     def _beside_agent(self, state: Tensor, obs: Tensor) -> Tensor:
+        state = state.to(self.floats)
         if not self.agent_size:
             return state
         return torch.cat([state, obs[..., -self.agent_size :].to(state.dtype)], -1)
@@ -87,8 +93,23 @@ class MAPPOKeys(PPOKeys, frozen=True):
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:
         defaults = merged(super().defaults(context), net={"shared": False})
+        has_picture = _has_picture_state(context.spaces)
+        if has_picture:  # any convolutions must fit it too
+            shape = Preprocess(_critic_space(context.spaces), False, None, True).shape
+            defaults = merged(defaults, critic_net=ConvKeys.defaults(shape) | {"batch_norm": False})
         if not context.recurrent:
             return defaults
-        if context.has_images:
+        if context.has_images or has_picture:
             return merged(defaults, critic_net={"type": "ConvNet", "normalize": True, "batch_norm": False})
         return merged(defaults, critic_net={"type": "MLPNet"})
+
+
+def _critic_space(spaces: Spaces) -> ObsSpace:
+    assert spaces.multi_agent
+    agent_leaves = spaces.obs.leaves if spaces.agents > 1 else ()
+    return ObsSpace(leaves=(*spaces.multi_agent.state, *agent_leaves), dtype=spaces.floats)
+
+
+def _has_picture_state(spaces: Spaces) -> bool:
+    multi_agent = spaces.multi_agent
+    return bool(multi_agent and multi_agent.has_state and any(leaf.layout for leaf in multi_agent.state))

@@ -9,19 +9,22 @@ import numpy as np
 
 from slm_lab.env.adapters.base import Actions, Adapter, Stepped
 from slm_lab.env.contract import BrokenContract, one_number, read_part
+from slm_lab.env.global_state import read_state
 from slm_lab.env.masks import read_mask
 from slm_lab.env.metrics import SUCCESS
 from slm_lab.env.multi_agent import Game
 from slm_lab.env.recorder import StepRecorder
 from slm_lab.env.stats import Episode
 from slm_lab.lib.columns import NEXT_STATE, STATE
-from slm_lab.lib.notices import warn
 from slm_lab.lib.objective import AGENT_RETURN
 from slm_lab.lib.spaces import AgentGroup
 
 
 class PettingZooAdapter(Adapter):
-    """A `key` is an agent as its environment names it, which need not be a string."""
+    """A `key` is an agent as its environment names it, which need not be a string.
+
+    An idle row holds any reward that its agent gets after it has left, and is `terminated` where the episode ends.
+    """
 
     def __init__(self, recorder: StepRecorder) -> None:
         super().__init__(recorder)
@@ -125,7 +128,7 @@ class PettingZooAdapter(Adapter):
             if key not in rewards:
                 paid = reprlib.repr(list(rewards))
                 raise BrokenContract(f"step() gave no reward for {key!r}, which acted, only for {paid}")
-            buffers.reward[row] = self.recorder.raw_reward[row] = one_number(rewards[key], f"the reward of {key!r}")
+            self.recorder.raw_reward[row] = one_number(rewards[key], f"the reward of {key!r}")
             buffers.idle[row] = False
             buffers.terminated[row] = terminated[key]
             buffers.truncated[row] = truncated[key]
@@ -140,25 +143,29 @@ class PettingZooAdapter(Adapter):
             if over and SUCCESS in info:
                 self._successes[row] = stats.success(info)
 
+        if not game.present:
+            buffers.terminated[rows] |= buffers.idle[rows]
         self._add_rewards(i, rewards)
         if stats.metrics:
             stats.add_info(self._joint_column(i), game.infos, game.length)
         if self._states.size:
             self._columns[STATE][rows] = self._states[i]
-            self._columns[NEXT_STATE][rows] = self._states[i] = self._state(i)
+            if game.present or any(truncated.values()):  # once all have terminated, `state()` may fail, and is not used
+                self._states[i] = self._state(i)
+            self._columns[NEXT_STATE][rows] = self._states[i]
 
     def _add_rewards(self, i: int, rewards: Any) -> None:
-        """Adds to the return of each agent that has taken part, even if it is away now."""
-        for key in self.games[i].present:
-            self._took_part[self._row(i, key)] = True
-        for key, reward in rewards.items():
-            if str(key) not in self._places:
-                text = f"step() gave a reward for {key!r}, which is not in possible_agents. It is not counted."
-                warn("unknown agent", text)
+        """Pays each agent that has taken part, even if it is away now."""
+        joining = {self._row(i, key) for key in self.games[i].present}
+        for key, value in rewards.items():
+            if str(key) not in self._places:  # its reward is 0, or the game would have refused it
                 continue
             row = self._row(i, key)
+            reward = one_number(value, f"the reward of {key!r}")
             if self._took_part[row]:
-                self.recorder.stats.returns[row] += one_number(reward, f"the reward of {key!r}")
+                self.buffers.reward[row] = reward
+            if self._took_part[row] or row in joining:
+                self.recorder.stats.returns[row] += reward
 
     def _show(self, i: int, key: Any, row: int, frames: np.ndarray, call: str, final: bool = False) -> None:
         """Writes an agent's observation into `frames`, and its mask."""
@@ -201,7 +208,7 @@ class PettingZooAdapter(Adapter):
     def _state(self, i: int) -> np.ndarray:
         game = self.games[i]
         if self.multi_agent.has_state:
-            return read_part(self.multi_agent.state[0], np.ravel(game.env.state()), "state")
+            return np.concatenate(read_state(self.multi_agent.state, game.env.state()))
         observations = {str(key): obs for key, obs in game.observations.items()}
         frames = [
             _frame(group, observations[name], "step") if name in observations else np.zeros(group.obs.frame_size)

@@ -13,6 +13,7 @@ from slm_lab.env.adapters.base import Inexact
 from slm_lab.lib.batch import Batch
 from slm_lab.memory.base import Request
 from slm_lab.session.drivers.base import Driver
+from slm_lab.session.late_rewards import LateRewards
 from slm_lab.session.learner import Learner
 from slm_lab.session.multi_agent import make_learner
 from slm_lab.session.source import Source
@@ -36,6 +37,7 @@ class Trainer(Driver):
             raise
         self.starting = self.source.starting or bool(spec.dataset)
         self._request = self.learner.request(0)
+        self._late_rewards = LateRewards(spec) if spec.spaces.multi_agent else None
 
     def step(self, limit: int) -> None:
         if self.starting and not self.frame:  # after a resume, the memory has come back with the dataset in it
@@ -43,9 +45,14 @@ class Trainer(Driver):
         rollout = self.source.collect(self._request, limit - self.frame)
         self.frame = self.source.frame
         self.starting = self.source.starting
-        if rollout is not None:
+        if rollout is None:
+            return
+        if self._late_rewards:
+            for settled, frame in self._late_rewards.settle(rollout, self.frame):
+                self.learn_from(settled, frame)
+        else:
             self.learn_from(rollout, self.frame + self.offset)
-            self._request = self.learner.request(self.frame + (self.envs.idle_rows if self.envs else 0))
+        self._request = self.learner.request(self.frame + (self.envs.idle_rows if self.envs else 0))
 
     def learn_from(self, rollout: Batch[np.ndarray], frame: int) -> None:
         start = time.perf_counter() - self.compiler.seconds
@@ -64,12 +71,15 @@ class Trainer(Driver):
             "learner": self.learner.state_dict(),
             "source": self.source.state_dict(),
             "request": tuple(self._request),
+            "late_rewards": self._late_rewards.state_dict() if self._late_rewards else None,
             "update_seconds": self.update_seconds,
         }
 
     def restore(self, state: dict[str, Any]) -> Inexact | None:
         self.learner.load_state_dict(state["learner"])
         self._request = Request(*state["request"])
+        if self._late_rewards:
+            self._late_rewards.load_state_dict(state["late_rewards"])
         self.update_seconds = state["update_seconds"]
         return self._restore_source(state["source"])
 
@@ -77,7 +87,10 @@ class Trainer(Driver):
         inexact = self.source.restore(state)
         self.frame = self.source.frame
         if inexact and not self.source.mid_rollout:
-            self.learner.cut_episodes()
+            if self._late_rewards and self._late_rewards.held:
+                self._late_rewards.cut()
+            else:
+                self.learner.cut_episodes()
         return inexact
 
     def paused(self) -> AbstractContextManager[None]:
