@@ -12,8 +12,9 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from filelock import FileLock
 from platformdirs import user_cache_path
+
+from slm_lab.runs.locks import holding
 
 _HEADERS = [Path(__file__).parent / "cpp" / f"{name}.hpp" for name in ("math", "products", "draws", "run")]
 _FLAGS = ["-std=c++17", "-O2", "-fopenmp-simd", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math"]
@@ -60,7 +61,7 @@ def build(functions: Sequence[str]) -> ctypes.CDLL:
 def _load(compiler: tuple[str, ...], source: str, library: Path) -> ctypes.CDLL:
     if not _is_intact(library):
         library.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(library.with_suffix(".lock")):
+        with holding(library.with_suffix(".lock")):
             if not _is_intact(library):  # another process may have built it while this one waited
                 partial = library.with_suffix(".partial")
                 partial.touch()  # so that a folder that cannot be written is not blamed on the compiler

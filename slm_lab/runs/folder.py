@@ -1,13 +1,12 @@
 """The names of the files in a run folder. The layout is SLM Lab's, with summary.json and report.html added."""
 
-import fcntl
 import glob
 import json
 import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import count
@@ -20,6 +19,7 @@ from slm_lab.lib.errors import InputError
 from slm_lab.lib.spaces import Spaces
 from slm_lab.runs.files import file_name, write_text
 from slm_lab.runs.kept_data import far_copy, stand_in
+from slm_lab.runs.locks import holding, is_held
 from slm_lab.runs.migrate import migrate_code, migrate_spaces, migrate_spec, migrate_summary
 from slm_lab.runs.soundness import spaces_faults, summary_faults
 from slm_lab.runs.summary import FORMAT, Summary
@@ -111,7 +111,11 @@ class RunFolder:
         """Returns everything that one session has written."""
         pattern = f"{glob.escape(self.prefix(trial, session))}[_.]*"
         paths = (path for part in ("info", "model", "log") for path in (self.path / part).glob(pattern))
-        return list(filter(Path.is_file, paths))
+        return list(filter(Path.is_file, paths)) + self.event_files(trial, session)
+
+    def event_files(self, trial: int, session: int) -> list[Path]:
+        """Returns what a session has written for TensorBoard."""
+        return list((self.path / "log" / self.prefix(trial, session)).glob("events.out.tfevents.*"))
 
     def resume_files(self, trial: int, session: int) -> list[Path]:
         """Returns a session's checkpoints and saved replay."""
@@ -176,10 +180,10 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Holds the right to write this run. The system takes it back however the process ends."""
-        with self._lock.open("a") as lock:
+        """Holds the right to write this run. It ends with the process, however that ends."""
+        with ExitStack() as stack:
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                stack.enter_context(holding(self._lock, wait=False))
             except BlockingIOError:
                 raise InputError(f"another process is writing {self.path}") from None
             for part in _PARTS:  # some ways of copying a folder leave out the empty ones
@@ -189,12 +193,7 @@ class RunFolder:
             yield
 
     def is_locked(self) -> bool:
-        try:
-            with self._lock.open() as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
+        return is_held(self._lock)
 
     @property
     def _lock(self) -> Path:

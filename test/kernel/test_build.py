@@ -1,8 +1,10 @@
 """The cache of compiled libraries, and life without a compiler."""
 
+import errno
 import multiprocessing
 import shlex
 import sys
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -51,7 +53,10 @@ def test_each_source_is_built_once(builds):
     assert builds() == 2
 
 
-def test_two_processes_that_want_one_library_build_it_once(builds):
+@pytest.mark.parametrize("has_flock", [True, False])
+def test_two_processes_that_want_one_library_build_it_once(has_flock, builds, monkeypatch):
+    if not has_flock:
+        monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(errno.ENOLCK, "No locks available")))
     assert answers_of_processes(2) == [42, 42]
     assert builds() == 1
 

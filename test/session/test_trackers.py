@@ -61,3 +61,32 @@ def test_a_tracker_that_fails_warns_once_and_the_run_finishes():
     said = offline("run", spec(60, [MLFLOW]), "--out", "out")
     assert said.count("mlflow has failed") == 1
     assert (summary_of("out")["status"], list(summary_of("out")["warnings"])) == ("finished", ["tracker mlflow"])
+
+
+WANDB = {"name": "wandb", "kwargs": {"mode": "offline"}}
+
+
+def study(trackers, **meta):
+    meta = {"log_frequency": 20, "eval_episodes": 1, "trackers": trackers} | meta
+    spec = spec_of("Random", frames=40, meta=meta)
+    spec["test"]["study"] = {"variants": {"a": {}, "b": {}}}
+    return write_spec(spec)
+
+
+def test_every_cell_of_a_study_is_tracked_whatever_its_tags():
+    spec = study([MLFLOW, WANDB], tags=["", "x" * 300, "/a/../b", ".", "v1/"])
+    assert "has failed" not in offline("run", spec, "study", "--out", "out", "--workers", 2)
+    with closing(sqlite3.connect("runs.db")) as store:
+        assert store.execute("select status from runs").fetchall() == [("FINISHED",)] * 2
+        assert store.execute("select count(*) from tags where value = 'true'").fetchall() == [(8,)]
+
+
+@pytest.mark.slow
+def test_what_trackers_write_on_a_ray_node_comes_home():
+    spec = study([WANDB], tensorboard=bool(find_spec("tensorboard")), checkpoint_frequency=20)
+    offline("run", spec, "study", "--out", "out", "--ray", "local", "--workers", 1)
+    cells = sorted(Path("out/cells").iterdir())
+    for cell, other in zip(cells, reversed(cells), strict=True):
+        (kept,) = [path.read_bytes() for path in cell.glob("log/wandb/offline-run-*/*.wandb")]
+        assert (b"eval/total_reward" in kept, other.name.encode() in kept) == (True, False)
+        assert len(list(cell.glob("log/*/events.out.*"))) == bool(find_spec("tensorboard"))

@@ -18,7 +18,7 @@ class EventFile(Callback):
         trial, session = self.session.config[:2]
         home = folder.path / "log" / folder.prefix(trial, session)
         home.mkdir(exist_ok=True)
-        for earlier in home.glob("events.out.tfevents.*"):
+        for earlier in folder.event_files(trial, session):
             earlier.unlink()
         self.path = home / f"events.out.tfevents.{time.time_ns()}"
         rows = [(mode, row) for mode in ("train", "eval") for row in _read(folder.table(trial, session, mode))]

@@ -1,9 +1,9 @@
 """A session's rows, copied to Weights & Biases or MLflow. A tracker that fails warns once, and the run goes on."""
 
-import fcntl
 import json
 import math
 import os
+import posixpath
 import re
 import secrets
 import time
@@ -17,6 +17,8 @@ from slm_lab.lib.keys.differences import by_path
 from slm_lab.lib.notices import warn
 from slm_lab.lib.seeds import GlobalStreams
 from slm_lab.runs.files import write_json
+from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.locks import holding
 from slm_lab.session.callbacks.base import Callback, SessionView
 from slm_lab.session.scores import Row
 from slm_lab.spec.meta import CallKeys
@@ -42,7 +44,7 @@ class Tracker(Callback, ABC):
     def end(self) -> None: ...
 
     def on_start(self) -> None:
-        path = self.session.folder.log(*self.session.config[:2]).with_suffix(f".{self.keys.name}.json")
+        path = _link_file(self.session.folder, *self.session.config[:2], self.keys.name)
         with self._trying():
             write_json(path, self.open(json.loads(path.read_bytes()) if path.exists() else {}))
             self.is_open = True
@@ -90,7 +92,8 @@ class _Wandb(Tracker):
         link = link or {"id": secrets.token_hex(8)}
         defaults = {"project": "slm-lab", "group": folder.path.name, "name": folder.prefix(*self.session.config[:2])}
         defaults |= {"dir": str(folder.path / "log")}
-        about = {"config": spec.to_dict(), "tags": list(spec.meta.tags), "notes": spec.meta.note}
+        tags = [tag[:64] for tag in spec.meta.tags if tag]  # it refuses any others
+        about = {"config": spec.to_dict(), "tags": tags, "notes": spec.meta.note}
         fixed = {"id": link["id"], "resume": "allow", "reinit": "create_new", "allow_val_change": True}
         arguments: dict[str, Any] = defaults | about | {"settings": {"console": "off"}} | self.keys.kwargs | fixed
         self.run = wandb.init(**arguments)
@@ -113,20 +116,22 @@ class _Mlflow(Tracker):
 
         kwargs = self.keys.kwargs
         uri = link.get("uri") or kwargs.get("uri") or os.environ.get("MLFLOW_TRACKING_URI") or "sqlite:///mlflow.db"
-        if uri.startswith("sqlite:///"):  # a run may be resumed from another folder
-            uri = f"sqlite:///{Path(uri.removeprefix('sqlite:///')).resolve()}"
         spec = self.session.spec
         folder = self.session.folder
+        lock = (folder.study or folder.path) / "log" / ".mlflow"
+        if uri.startswith("sqlite:///"):
+            store = Path(uri.removeprefix("sqlite:///")).resolve()  # a run may be resumed from another folder
+            store.parent.mkdir(parents=True, exist_ok=True)
+            uri = f"sqlite:///{store}"
+            lock = store.with_name(f".{store.name}.lock")
         name = kwargs.get("experiment", "slm-lab")
-        with (folder.path / "log" / ".mlflow").open("a") as lock:  # sessions would race to make the store
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with holding(lock):  # sessions would race to make the store
             self.client = client = MlflowClient(uri)
-            existing = client.get_experiment_by_name(name)
-            experiment = existing.experiment_id if existing else client.create_experiment(name)
+            experiment = self._experiment(name)
         if link:
             client.update_run(link["id"], status="RUNNING")
         else:  # parameters cannot change, so they are those of the first start
-            tags = {"folder": folder.path.name} | {_plain(tag): "true" for tag in spec.meta.tags}
+            tags = {_plain(tag): "true" for tag in spec.meta.tags if tag} | {"folder": folder.path.name}
             tags |= {"mlflow.note.content": spec.meta.note} if spec.meta.note else {}
             run = client.create_run(experiment, tags=tags, run_name=folder.prefix(*self.session.config[:2]))
             link = {"id": run.info.run_id} | ({"uri": uri} if uri.startswith("sqlite:") else {})  # and no password
@@ -138,6 +143,20 @@ class _Mlflow(Tracker):
         self.run_id = link["id"]
         return link
 
+    def _experiment(self, name: str) -> str:
+        """Returns the id of an experiment, which is made if it is new."""
+        from mlflow.exceptions import MlflowException
+
+        existing = self.client.get_experiment_by_name(name)
+        if existing is None:
+            try:
+                return str(self.client.create_experiment(name))
+            except MlflowException:  # a session on another machine may have just made it
+                existing = self.client.get_experiment_by_name(name)
+                if existing is None:
+                    raise
+        return str(existing.experiment_id)
+
     def log(self, frame: int, values: dict[str, float]) -> None:
         from mlflow.entities import Metric
 
@@ -148,8 +167,25 @@ class _Mlflow(Tracker):
         self.client.set_terminated(self.run_id, "FINISHED" if self.finished else "KILLED")
 
 
+def offline_files(folder: RunFolder, trial: int, session: int) -> list[Path]:
+    """Returns the files in which W&B has kept a session, for `wandb sync`."""
+    link = _link_file(folder, trial, session, "wandb")
+    if not link.exists():
+        return []
+    paths = folder.path.glob(f"log/wandb/offline-run-*-{json.loads(link.read_bytes())['id']}/**/*")
+    return [path for path in paths if path.is_file() and not path.is_symlink()]
+
+
+def _link_file(folder: RunFolder, trial: int, session: int, tracker: str) -> Path:
+    return folder.log(trial, session).with_suffix(f".{tracker}.json")
+
+
 def _plain(key: str) -> str:
-    return re.sub(r"[^\w./: -]", "_", key)[:250]
+    """Returns a name that MLflow takes. It refuses one that would be another file's, if it were a path."""
+    name = re.sub(r"[^\w./: -]", "_", key)[:250]
+    if name != posixpath.normpath(name) or name.startswith(("/", ".")):
+        return re.sub(r"^\.|/", "_", name)
+    return name
 
 
 TRACKERS: dict[str, type[Tracker]] = {"wandb": _Wandb, "mlflow": _Mlflow}

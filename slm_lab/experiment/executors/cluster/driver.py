@@ -157,7 +157,7 @@ class _Driver:
         folder = group[0].folder
         write_files(folder.path, result.changed)
         for task in group:
-            for path in folder.resume_files(*task.place):
+            for path in folder.resume_files(*task.place) + folder.event_files(*task.place):
                 if path.relative_to(folder.path).as_posix() not in result.present:
                     path.unlink()
             self.homes.pop(task.key, None)

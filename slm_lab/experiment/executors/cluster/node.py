@@ -17,6 +17,7 @@ from slm_lab.runs.files import replacing
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.kept_data import is_whole
 from slm_lab.runs.summary import SessionSummary
+from slm_lab.session.callbacks.trackers import offline_files
 
 Files = dict[str, bytes]  # by path within the run folder
 
@@ -50,7 +51,9 @@ class Node:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
         if os.environ.get(REAL_HOME):  # so that sessions find the user's own cache of builds
             os.environ["HOME"] = os.environ[REAL_HOME]
-        self.folder = RunFolder.create("", tempfile.mkdtemp(prefix="slm-lab-", dir=os.environ.get("RAY_TMPDIR")))
+        self.scratch = Path(tempfile.mkdtemp(prefix="slm-lab-", dir=os.environ.get("RAY_TMPDIR")))
+        self.folder = RunFolder.create("", self.scratch / "files")
+        (self.scratch / "names").mkdir()
         self.pool = Pool(1)
         self.stopping = False
         self.events: queue.SimpleQueue[tuple[Key, Event]] = queue.SimpleQueue()
@@ -61,9 +64,9 @@ class Node:
 
     def work(self, pickled_tasks: bytes, files: Files) -> TaskResult:
         """Does one session's task, or those of one distributed trial. `files` are what this node may not have."""
-        root = self.folder.path
-        write_files(root, files)
+        write_files(self.folder.path, files)
         tasks = [self._moved_here(task) for task in pickle.loads(pickled_tasks)]
+        root = tasks[0].folder.path
         before = _file_versions(tasks)
         results = self.pool.run(tasks, lambda task, event: self.events.put((task.key, event)), lambda: self.stopping)
         outcomes = {task.key: outcome for task, outcome in results}
@@ -74,6 +77,7 @@ class Node:
             after = before
         changed = read_files(root, [path for path in after if after[path] != before.get(path)])
         for task in tasks:
+            changed |= read_files(root, offline_files(task.folder, *task.place))
             if task.key in outcomes and not goes_on(outcomes[task.key]):
                 for path in task.folder.session_files(*task.place):
                     path.unlink()
@@ -81,13 +85,17 @@ class Node:
 
     def close(self) -> None:
         self.pool.close()
-        shutil.rmtree(self.folder.path, ignore_errors=True)
+        shutil.rmtree(self.scratch, ignore_errors=True)
 
     def _moved_here(self, task: Task) -> Task:
-        folder = RunFolder(self.folder.path, task.folder.name)
-        if task.spec.folder.is_dir() and not is_whole(folder.code):  # data that was too large to keep may lie there
+        link = self.scratch / "names" / task.folder.path.name  # trackers group sessions by their folder's name
+        if not link.exists():
+            link.symlink_to(self.folder.path)
+        folder = RunFolder(link, task.folder.name)
+        code = self.folder.code
+        if task.spec.folder.is_dir() and not is_whole(code):  # data that was too large to keep may lie there
             return replace(task, folder=folder)
-        return replace(task, folder=folder, spec=task.spec._replace(folder=folder.code))
+        return replace(task, folder=folder, spec=task.spec._replace(folder=code))
 
 
 def _file_versions(tasks: Iterable[Task]) -> dict[Path, tuple[int, ...]]:
