@@ -10,11 +10,13 @@ from slm_lab.env import EnvKeys, EnvSource
 from slm_lab.env.batched.pool import is_pool
 from slm_lab.env.check.probe import probe
 from slm_lab.env.keys import SHAPING, as_declared
+from slm_lab.env.wrapper_roles import role_of
 from slm_lab.lib.errors import SpecError, match_name, suggest
 from slm_lab.lib.keys.differences import differences
 from slm_lab.lib.spaces import Spaces
+from slm_lab.lib.tasks import DROP, with_changes
 from slm_lab.process.user_code import Code
-from slm_lab.spec.blocks import block_at, merged
+from slm_lab.spec.blocks import block_at
 
 _ATARI_ARGUMENTS = {"noop_max": {"int"}}
 
@@ -44,26 +46,40 @@ def read_env(block: dict[str, Any], folder: Path, code: Code, notices: list[str]
         defaults |= {"frame_stack": 4, "clip_reward": 1.0 if keys.num_envs > 1 else None}
     if keys.normalize_reward is True:
         defaults["clip_reward"] = 10.0
+    if "agent_side" not in block:
+        roles = {one.name: role_of(one.name, folder, f"env.wrappers.{i}") for i, one in enumerate(keys.wrappers)}
+        defaults["agent_side"] = tuple(name for name, role in roles.items() if role == "agent")
     changes = {key: value for key, value in defaults.items() if key not in block}
     return replace(source, keys=keys.model_copy(update=changes | {"kwargs": kwargs}))
 
 
 def read_changes(block: dict[str, Any], key: str, source: EnvSource, spaces: Spaces, copies: str) -> dict[str, Any]:
     """Returns the block as it is saved: only what differs from `env`, with each argument under `kwargs`."""
-    block = block_at(block, key, EnvKeys.model_fields)
+    block = block_at(block, key, [*EnvKeys.model_fields, DROP])
+    dropped = block.pop(DROP, [])
+    if not (isinstance(dropped, list) and all(isinstance(name, str) for name in dropped)):
+        raise SpecError(f"{key}.{DROP}", "should be a list of names in env.kwargs")
+    for name in dropped:
+        if name not in source.keys.kwargs:
+            raise SpecError(f"{key}.{DROP}", f"env.kwargs has no '{name}'. {suggest(name, source.keys.kwargs)}".strip())
     for name in block:
         if name in EnvKeys.model_fields and name not in SHAPING:
             raise SpecError(f"{key}.{name}", f"cannot differ from training's. These can: {', '.join(SHAPING)}.")
     bare = {name: block.pop(name) for name in list(block) if name in source.keys.kwargs and name not in SHAPING}
     base = source.keys.model_dump(mode="json")
     with under(key):
-        other = read_env(merged(merged(base, {"kwargs": bare}), block), source.folder, source.code, [])
+        env = with_changes(with_changes(base, {DROP: dropped, "kwargs": bare}), block)
+        other = read_env(env, source.folder, source.code, [])
         changed = space_differences(spaces, probe(other, copies))
     if changed:
         raise SpecError(key, f"must have the spaces of `env`, but {changed[0][:300]}")
     new = other.keys.model_dump(mode="json")
     kwargs = {name: value for name, value in new["kwargs"].items() if (name, value) not in base["kwargs"].items()}
     changes = {name: new[name] for name in SHAPING if name != "kwargs" and new[name] != base[name]}
+    unmerged = with_changes(base, {"kwargs": kwargs})["kwargs"]
+    dropped = [name for name in base["kwargs"] if (name, unmerged[name]) not in new["kwargs"].items()]
+    if dropped:
+        changes[DROP] = dropped
     return changes | ({"kwargs": kwargs} if kwargs else {})
 
 

@@ -8,6 +8,7 @@ from slm_lab.algorithm import ALGORITHMS
 from slm_lab.build.kept_defaults import KeptDefaults
 from slm_lab.build.plan import make_plan
 from slm_lab.build.resolve import resolve, with_traits
+from slm_lab.build.scoring import scored_like, scoring_notice, task_changes
 from slm_lab.lib.errors import InputError, SpecError
 from slm_lab.lib.keys.differences import overlaps
 from slm_lab.process.user_code import code_for
@@ -18,12 +19,14 @@ from slm_lab.spec.search_space import Dimension, read_dimensions
 from slm_lab.spec.stored import paths_set_by
 
 MOST_TRIALS = 10_000
+VERSION = 2  # version 1 scored each trial on its own task, and gave the sampler no constraints
 # SLM Lab's own specs search these, although nothing reads them.
 _UNREAD = (
     *(f"agent.net.{key}" for key in ("lr", "lr_decay_frequency", "lr_anneal_timestep", "training_iter")),
     *(f"agent.algorithm.{key}" for key in ("clip_eps", "entropy_coef")),
 )
 _STEERING = ("meta.search_", "meta.max_trial", "meta.random_seed", "meta.objective", "meta.test_env", "search")
+_SCORING = ("meta.eval_env", "meta.eval_max_t")
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Search:
     trials: int
     notices: tuple[str, ...]
     kept_defaults: KeptDefaults = field(default_factory=KeptDefaults)
+    version: int = VERSION
 
     @property
     def grid_size(self) -> int:
@@ -64,7 +68,8 @@ class Search:
 
     def spec_for(self, params: dict[str, Any], **meta: Any) -> Spec:
         raw = self.raw_for(params).with_values({f"meta.{key}": value for key, value in meta.items()})
-        return with_traits(self.kept_defaults.resolve(raw, self.base.meta.random_seed))
+        spec = self.kept_defaults.resolve(raw, self.base.meta.random_seed)
+        return with_traits(spec if self.version == 1 else scored_like(spec, self.base))
 
 
 def has_search(raw: RawSpec) -> bool:
@@ -100,6 +105,36 @@ def read_search(raw: RawSpec, seed: int | None = None) -> Search:
         code = code_for(raw.folder)  # by now with the files that only some trials name
         searched = [dimension for dimension in dimensions if dimension not in idle]
         return replace(_arrange(replace(raw, code=code), replace(base, code=code), searched), notices=tuple(notices))
+
+
+def read_new_search(raw: RawSpec) -> Search:
+    """Returns a search that is yet to begin. Refuses one whose trials could not all be scored on one task."""
+    search = read_search(raw)
+    with error_context(raw.origin):
+        paths = [dimension.path for dimension in search.grid + search.sampled if _changes_task(dimension, search)]
+    notices = [scoring_notice(paths, "the unsearched spec's")] if paths else []
+    return replace(search, notices=(*search.notices, *notices))
+
+
+def _changes_task(dimension: Dimension, search: Search) -> bool:
+    """Returns whether a dimension changes the task that is trained on. Refuses one that changes the scoring."""
+    base = search.base
+    if overlaps(dimension.path, _SCORING):
+        raise SpecError(dimension.key, "this key decides how trials are scored, so it cannot be searched")
+    if not overlaps(dimension.path, ["env", "meta.metrics"]):
+        return False
+    changes_task = False
+    for value in dimension.trial_values():
+        spec = resolve(search.raw_for({dimension.path: value}), base.meta.random_seed)
+        try:
+            scored_like(spec, base)
+        except SpecError as error:
+            raise SpecError(dimension.key, f"with the value {value!r}, {error}") from error
+        changes_task |= bool(task_changes(spec, base, "train"))
+    if changes_task and "eval" not in base.meta.search_objective:
+        cause = f"{base.meta.search_objective} is of training, whose task {dimension.path} changes"
+        raise SpecError("meta.search_objective", f"{cause}. Use late_eval_return.")
+    return changes_task
 
 
 def _with_one_algorithm(raw: RawSpec, base: Spec, dimensions: list[Dimension]) -> tuple[RawSpec, Spec]:

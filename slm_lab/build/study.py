@@ -1,13 +1,15 @@
 """The checked spec of each cell of a study."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from slm_lab.build.device import Machine
 from slm_lab.build.kept_defaults import KeptDefaults
 from slm_lab.build.plan import Plan, make_plan
 from slm_lab.build.resolve import resolve, with_traits
+from slm_lab.build.scoring import UNLIKE, scored_like, scoring_notice, task_changes
 from slm_lab.lib.errors import SpecError
+from slm_lab.spec.legacy import Translation
 from slm_lab.spec.model import Spec
 from slm_lab.spec.raw import RawSpec
 from slm_lab.spec.study import Design, read_design
@@ -26,6 +28,11 @@ def read_study(raw: RawSpec) -> Design:
     with design.naming(design.baseline, ""):
         name = resolve(design.raw_for(design.baseline, ""), seed=0).env.name
     return replace(design, envs={name: {}})
+
+
+def written_meta(design: Design, variant: str, env: str) -> dict[str, Any]:
+    """Returns a cell's `meta` block as the study gives it, with no defaults."""
+    return Translation(design.raw_for(variant, env).body).meta
 
 
 class Cells:
@@ -49,7 +56,12 @@ class Cells:
         thorough: bool = False,
     ) -> Checked:
         with self.design.naming(variant, env):
-            self._refuse_other_scoring(env, spec)
+            self._refuse_other_scoring(variant, env, spec)
+            baseline = self._baseline(env, spec.meta.random_seed)
+            spec = scored_like(spec, baseline)
+            paths = task_changes(spec, baseline, "train")
+            if paths:
+                spec = replace(spec, notices=(*spec.notices, scoring_notice(paths, "the baseline's")))
             spec = with_traits(spec, thorough)
             return Checked(spec, make_plan(spec, parallel=parallel, machine=machine))
 
@@ -58,7 +70,7 @@ class Cells:
             self._baselines[env] = self.resolve(self.design.baseline, env, seed)
         return self._baselines[env]
 
-    def _refuse_other_scoring(self, env: str, spec: Spec) -> None:
+    def _refuse_other_scoring(self, variant: str, env: str, spec: Spec) -> None:
         """Refuses a cell scored unlike the baseline. It compares resolved specs, since a variable can reach any key."""
         meta = spec.meta
         first = self._baseline(next(iter(self.design.envs)), meta.random_seed).meta
@@ -68,14 +80,12 @@ class Cells:
             hint = "so it needs meta.eval_frequency, and takes no meta.test_env or meta.stop"
             raise SpecError("study.score", f"mean is of evaluations all through training, {hint}")
         same_length = spec.env.max_frame == baseline.env.max_frame
-        same_limit = spec.source.time_limit == baseline.source.time_limit
+        cuts = [written_meta(self.design, name, env).get("eval_max_t") for name in (variant, self.design.baseline)]
         differs = {
             "random_seed": meta.random_seed != first.random_seed,
             "objective": meta.objective != first.objective,
-            "test_env": meta.test_env != baseline.meta.test_env,
-            "metrics": any(meta.metrics.get(name) != baseline.meta.metrics.get(name) for name in meta.objective.names),
             "eval_frequency": is_mean and same_length and meta.eval_frequency != baseline.meta.eval_frequency,
-            "eval_max_t": same_limit and meta.eval_max_t != baseline.meta.eval_max_t,
+            "eval_max_t": cuts[0] != cuts[1] and meta.eval_max_t != baseline.meta.eval_max_t,
         }
         for key in filter(differs.get, differs):
-            raise SpecError(f"meta.{key}", "differs from the baseline's, so their scores could not be compared")
+            raise SpecError(f"meta.{key}", UNLIKE)

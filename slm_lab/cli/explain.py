@@ -6,7 +6,7 @@ from typing import Any
 
 from slm_lab.build import Plan, make_plan
 from slm_lab.build.resolve import resolve, with_traits
-from slm_lab.build.search import Search, default_space, has_search, read_search
+from slm_lab.build.search import Search, default_space, has_search, read_new_search
 from slm_lab.build.study import Cells, Checked, read_study
 from slm_lab.cli.common import no_results, say
 from slm_lab.data.files import count_steps
@@ -27,7 +27,7 @@ _LAYOUTS = {"chw": "channels first", "hwc": "channels last", "hw": "one channel"
 def explain(raw: RawSpec) -> None:
     """Checks a spec, with its search or its study, and prints all its keys and what they come to."""
     with no_results():
-        search = read_search(raw) if has_search(raw) else None
+        search = read_new_search(raw) if has_search(raw) else None
         design = read_study(raw) if has_study(raw) else None
         cells = _check_cells(design) if design else []
         checked = cells

@@ -66,6 +66,12 @@ class EnvKeys(Keys, frozen=True):
     )
     max_t: Count | None = Field(None, description="Cut episodes at this many steps, as a time limit.")
     wrappers: tuple[WrapperKeys, ...] = Field((), max_length=100, description="Applied in order, innermost first.")
+    agent_side: tuple[str, ...] = Field(
+        (),
+        max_length=1000,
+        description="Names of the arguments and wrappers that change only how the agent sees or acts, so that runs "
+        "which differ in them are on one task. Default: the observation and action wrappers.",
+    )
     frame_stack: PositiveInt = Field(
         1, le=10_000, description="How many of the latest observations the agent sees. Default 4 for Atari."
     )

@@ -3,11 +3,12 @@
 import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from slm_lab.build import check_resources, make_plan
 from slm_lab.build.resolve import resolve, with_traits
-from slm_lab.build.search import read_search
+from slm_lab.build.search import read_new_search
 from slm_lab.experiment.executors.pool import Executor, InProcess
 from slm_lab.experiment.extension import keeping_the_finished_result
 from slm_lab.experiment.launch import Folder, Launchable, Options, Resumption
@@ -116,7 +117,7 @@ class Experiment(Launchable):
         return max(self.search.trials * meta.max_session, self.search.checked * meta.search_confirm.sessions)
 
     def _check_new(self, raw: RawSpec) -> None:
-        self.search = read_search(raw)
+        self.search = read_new_search(raw)
         self.spec = with_traits(self.search.base)
         parallel = self.options.processes(self.spec, self._sessions)
         if not self.options.ray:
@@ -127,7 +128,8 @@ class Experiment(Launchable):
         self.notices += [*plan.notices, *map(Notice, self.search.notices)]
 
     def _check_stored(self, folder: RunFolder, raw: RawSpec | None, sets: Sequence[str]) -> None:
-        self.search = search_to_resume(folder, folder.read_summary(), raw, sets)
+        summary = folder.read_summary()
+        self.search = replace(search_to_resume(folder, summary, raw, sets), version=summary.search_version)
         self.spec = with_traits(self.search.base)
 
     def _find_work(self, run: Run) -> bool:
@@ -148,6 +150,7 @@ class Experiment(Launchable):
             seeded = self.search.raw.with_values({"meta.random_seed": run.summary.random_seed})
             write_json(run.folder.search_spec, {self.spec.name: seeded.body})
             run.summary.best_trial = None
+            run.summary.search_version = self.search.version
             run.summary.objective = self.spec.meta.search_objective
         return SearchStrategy(run, observer, self.search, self.options.machine(self.spec))
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from slm_lab.build.start import start_files
-from slm_lab.build.study import Cells, Checked, read_study
+from slm_lab.build.study import Cells, Checked, read_study, written_meta
 from slm_lab.experiment.executors.pool import Executor
 from slm_lab.experiment.launch import Launchable
 from slm_lab.experiment.record import new_summary
@@ -96,6 +96,11 @@ class Study(Launchable):
         asked["name"] = saved["name"]
         for key in ("note", "tags"):
             asked["meta"][key] = saved["meta"][key]
+        before = written_meta(stored, cell.variant, cell.env)
+        now = written_meta(self.design, cell.variant, cell.env)
+        for key in ("eval_env", "test_env", "eval_max_t"):  # a cell's own may have been made from the baseline's
+            if before.get(key) == now.get(key):
+                asked["meta"][key] = saved["meta"][key]
         rule = "Seeds, variants and environments may be added, but no cell changed"
         refuse_changes(folder, saved, asked, rule, written)
 

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from slm_lab.lib.objective import RETURN, Objective, mean_metrics
 from slm_lab.lib.stats import Interval
+from slm_lab.lib.tasks import DROP, with_changes
 from slm_lab.report.records import TrialRecord, metric_intervals
 from slm_lab.report.words import as_written, counted, name_of, with_interval
 from slm_lab.runs.folder import RunFolder
@@ -100,11 +101,10 @@ def added_seeds(run: Summary, seeds: int) -> list[str]:
 def describe_env(trial: TrialRecord, env_key: str | None) -> str:
     """Returns the settings that tell `eval_env`, `test_env` or training's environment apart, or else its name."""
     overrides = {key: trial.setting(f"meta.{key}") or {} for key in ("eval_env", "test_env")}
-    override = overrides[env_key] if env_key else {}
-    kwargs = dict(trial.setting("env.kwargs") or {}) | override.get("kwargs", {})
-    varied_kwargs = [key for block in overrides.values() for key in block.get("kwargs", {})]
-    varied_keys = [key for block in overrides.values() for key in block if key != "kwargs"]
-    values = {key: kwargs[key] for key in varied_kwargs if key in kwargs}
-    values |= {key: override.get(key, trial.setting(f"env.{key}")) for key in varied_keys}
+    env = with_changes(trial.setting("env") or {}, overrides[env_key] if env_key else {})
+    varied_kwargs = [key for block in overrides.values() for key in (*block.get("kwargs", {}), *block.get(DROP, ()))]
+    varied_keys = [key for block in overrides.values() for key in block if key not in ("kwargs", DROP)]
+    values = {key: env["kwargs"][key] for key in varied_kwargs if key in env["kwargs"]}
+    values |= {key: env.get(key) for key in varied_keys}
     written = ", ".join(f"{key}={as_written(value)[:80]}" for key, value in values.items())
     return written or str(trial.setting("env.name"))

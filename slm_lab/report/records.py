@@ -13,6 +13,7 @@ import pydash
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.objective import RETURN, Metrics, Objective, column_of
 from slm_lab.lib.stats import Interval, mean_interval
+from slm_lab.lib.tasks import with_changes
 from slm_lab.runs.folder import RunFolder, read_json
 from slm_lab.runs.summary import WINDOW, SessionSummary, TrialSummary
 
@@ -158,6 +159,18 @@ class TrialRecord:
     @cached_property
     def tested(self) -> bool:
         return self.setting("meta.test_env") is not None
+
+    @cached_property
+    def scored_env(self) -> dict[str, Any]:
+        """Returns the `env` block of the test, or else of the evaluations."""
+        return with_changes(
+            self.setting("env") or {}, self.setting("meta.test_env" if self.tested else "meta.eval_env")
+        )
+
+    @property
+    def agent_side(self) -> set[str]:
+        """Returns the names of the environment's arguments and wrappers that are no part of its task."""
+        return set(self.setting("env.agent_side") or ())
 
     @cached_property
     def one_model(self) -> bool:

@@ -24,7 +24,7 @@ State = dict[str, Any]
 
 # Keys that a stored spec may lack, with the values that its run had. These never follow the defaults. A key that is
 # added to a spec gets a line here, with the value that gives the behaviour from before it.
-_ENV = {"autoreset": "auto", "final_obs": "auto", "share_nets": "by_spaces"}
+_ENV = {"autoreset": "auto", "final_obs": "auto", "share_nets": "by_spaces", "agent_side": []}
 _META: State = {
     "metrics": {},
     "objective": {"metric": "return", "goal": "max", "subject_to": {}},

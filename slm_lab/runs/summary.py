@@ -164,6 +164,7 @@ class Summary(BaseModel):
     spec_folder: str | None = None  # where the user's own files were when the run started
     trials: list[TrialSummary] = []
     objective: str | None = None  # in a search, when `goal` is read
+    search_version: int = 1  # of the rules by which a search began, and so goes on
     goal: Objective = Objective()
     tests_played: int = 0  # how often `meta.test_env` has been looked at
     tags: list[str] = []

@@ -40,10 +40,3 @@ def flag_at(block: Mapping[str, Any], path: str, key: str) -> bool:
 def spelt(value: Any) -> str:
     """Returns a name in a form that can be compared however it was written."""
     return str(value).strip().lower()
-
-
-def merged(block: Any, changes: Any) -> Any:
-    """Returns a block with changes. Blocks are merged key by key, and anything else is replaced."""
-    if not (isinstance(block, dict) and isinstance(changes, dict)):
-        return changes
-    return block | {key: merged(block.get(key), value) for key, value in changes.items()}

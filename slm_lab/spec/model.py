@@ -15,10 +15,10 @@ from slm_lab.env import EnvKeys, EnvSource
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.keys import Part
 from slm_lab.lib.spaces import Spaces, Traits
+from slm_lab.lib.tasks import with_changes
 from slm_lab.memory import Memory
 from slm_lab.net.keys import OPTIONAL_KEYS
 from slm_lab.process.user_code import Code
-from slm_lab.spec.blocks import merged
 from slm_lab.spec.meta import MetaKeys
 
 Which = Literal["train", "eval", "test"]
@@ -60,7 +60,7 @@ class Spec:
         meta = self.meta.model_copy(update={"eval_env": None, "test_env": None})
         if changes is None:
             return self if meta == self.meta else replace(self, meta=meta)
-        env = EnvKeys.parse(merged(_dump(self.env), changes), f"meta.{which}_env")
+        env = EnvKeys.parse(with_changes(_dump(self.env), changes), f"meta.{which}_env")
         spaces = self.spaces.model_copy(update={"traits": self.spaces.others.get(which, Traits()), "others": {}})
         other = replace(self, env=env, spaces=spaces, registered=self.registered if env.name == self.env.name else None)
         if meta.eval_max_t == self.source.default_eval_max_t and other.source.time_limit != self.source.time_limit:

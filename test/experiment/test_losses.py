@@ -23,7 +23,7 @@ ALWAYS = 99
 
 def search_spec(meta, block=QUALITIES, env=None):
     meta = {"eval_episodes": 2, "checkpoint_frequency": 30} | meta
-    env = env or probe("Rated", noise=0.1)
+    env = (env or probe("Rated", noise=0.1)) | {"agent_side": ["quality", "fault"]}  # they stand for the agent's keys
     spec = spec_of("A2C", env, net={"hid_layers": [4]}, training_frequency=30, meta=meta, frames=90)
     spec["test"]["search"] = block
     return spec

@@ -22,9 +22,8 @@ UNCHECKED = {"search_confirm": {"trials": 0}}
 
 def search_spec(block, meta, env=None, frames=90):
     meta = {"eval_episodes": 2, "checkpoint_frequency": 30} | meta
-    spec = spec_of(
-        "A2C", env or probe("Rated"), net={"hid_layers": [4]}, training_frequency=30, meta=meta, frames=frames
-    )
+    env = (env or probe("Rated")) | {"agent_side": ["quality", "fault"]}  # they stand for the agent's settings
+    spec = spec_of("A2C", env, net={"hid_layers": [4]}, training_frequency=30, meta=meta, frames=frames)
     spec["test"]["search"] = block
     return spec
 

@@ -96,15 +96,15 @@ def test_while_seeds_are_added_the_earlier_verdicts_stand():
     assert "with 7 seeds. Better: up." in (text := Page(result).text) and "those of the first 7" in text
 
 
-def test_a_variant_with_other_rewards_is_marked_everywhere(caplog):
+def test_a_stored_variant_that_was_scored_on_other_rewards_gets_no_verdict(caplog):
     result = study(base=BASE, up=BASE + 150)
     folder = result.cell("up", "A").folder
-    write_json(folder.spec(0), folder.read_spec(0) | {"env": {"name": "A", "wrappers": ["Bonus"]}})
-    assert judged(result)["up", "A"].remark == ""  # random play scores as it did
-    folder.summary.write_text(folder.summary.read_text().replace('"random_return": 20.0', '"random_return": 170.0'))
-    assert "another form" in judged(result)["up", "All"].remark and "may not compare" in repr(result)
-    assert "another form" in (result.write_paper() / "table.tex").read_text() and "another form" in caplog.text
-    assert "change what a return means" in slm_lab.compare(result.path).notes[-1]
+    write_json(folder.spec(0), folder.read_spec(0) | {"env": {"name": "A", "wrappers": [{"name": "Bonus"}]}})
+    verdicts = [judged(result)["up", place].verdict for place in ("All", "A", "B")]
+    assert verdicts == ["another task", "another task", "better"]
+    assert "No verdict, for scores on another task: up." in Page(result).text
+    assert "another task" in (result.write_paper() / "table.tex").read_text() and "another task" in caplog.text
+    assert slm_lab.compare(result.path).shared == ["B"]
 
 
 def test_a_comparison_keeps_a_studys_equal_variants_and_its_labels_apart():

@@ -1,5 +1,6 @@
 """Choosing each trial's values, with Optuna."""
 
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -47,12 +48,15 @@ class Sampler:
         return {dimension.path: dimension.value(draws[dimension.path]) for dimension in self.dimensions}
 
     def tell(self, trial: TrialSummary) -> None:
-        """Reports a result. A trial that was stopped ranks by how far it got, and one that failed below them all."""
+        """Reports a result. Trials rank so: finished, stopped early, breaking a constraint, failed."""
         asked = self._asked.pop(trial.index)
-        value = self.search.base.meta.objective.sign * (trial.score or 0.0)
-        if trial.shortfall:  # TPE reads only the order of the values, so a broken constraint goes far below the rest
-            value = -1e200 * (1 + min(trial.shortfall, 1e100))
+        objective = self.search.base.meta.objective
+        value = objective.sign * (trial.score or 0.0)
         with _quietly():
+            if self.search.version == 1:
+                value = -1e200 * (1 + min(trial.shortfall, 1e100)) if trial.shortfall else value
+            elif objective.subject_to:
+                asked.set_constraint("shortfall", math.inf if trial.score is None else trial.shortfall)
             if trial.status == "pruned" and trial.score is not None:
                 asked.report(value, len(trial.rungs))
             if trial.status == "finished" and trial.score is not None:

@@ -38,3 +38,10 @@ def overlaps(path: str, others: Collection[str]) -> bool:
     """Returns whether a path is one of the lower-case `others`, lies inside one of them, or holds one."""
     path = f"{path.lower()}."
     return any(path.startswith(f"{other}.") or f"{other}.".startswith(path) for other in others)
+
+
+def merged(block: Any, changes: Any) -> Any:
+    """Returns a block with changes. Blocks are merged key by key, and anything else is replaced."""
+    if not (isinstance(block, dict) and isinstance(changes, dict)):
+        return changes
+    return block | {key: merged(block.get(key), value) for key, value in changes.items()}

@@ -11,6 +11,8 @@ import numpy as np
 import pydash
 
 from slm_lab.lib.objective import RETURN, Objective, column_of, mean_metrics
+from slm_lab.lib.tasks import task_of
+from slm_lab.report.comparison.task_code import task_code
 from slm_lab.report.curves import Curve, column_curve, mean_curve, training_curve
 from slm_lab.report.records import SessionRecord, TrialRecord
 from slm_lab.report.words import counted
@@ -156,13 +158,10 @@ def random_return(groups: Sequence[Group], objective: Objective) -> float | None
 
 
 def scored_alike(first: Group, second: Group) -> bool:
-    """Tells whether a score means the same in both. Wrappers that leave random play's return unchanged are ignored."""
-    override = "meta.test_env" if first.trial.tested else "meta.eval_env"
-    envs = [pydash.merge({}, group.trial.setting("env"), group.trial.setting(override)) for group in (first, second)]
-    keys = ["name", "kwargs", "max_t"]
-    if first.trial.tested or first.trial.random_return != second.trial.random_return:
-        keys.append("wrappers")
-    return all(envs[0].get(key) == envs[1].get(key) for key in keys)
+    """Tells whether both were scored on one task."""
+    agent_side = first.trial.agent_side | second.trial.agent_side
+    tasks = [(task_of(one.trial.scored_env, agent_side), task_code(one.trial, agent_side)) for one in (first, second)]
+    return tasks[0] == tasks[1]
 
 
 def unequal_budgets(groups: Sequence[Group]) -> tuple[int, int] | None:

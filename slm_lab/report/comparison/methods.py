@@ -11,15 +11,17 @@ from slm_lab.lib.errors import InputError
 from slm_lab.lib.keys.differences import by_path
 from slm_lab.lib.notices import LAST_CUT
 from slm_lab.lib.objective import Objective
+from slm_lab.lib.tasks import task_of, with_changes
 from slm_lab.report.comparison.groups import Group, scored_seeds
 from slm_lab.report.comparison.statistics import Comparison
+from slm_lab.report.comparison.task_code import task_code
 from slm_lab.report.project import added_seeds, chosen_trial
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.words import counted, name_of, setting, short_names
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.kept_data import read_list
 
-_TASK = ("env.name", "env.kwargs", "env.max_t")  # these say what a return means
+_TASK = ("env.name", "env.kwargs", "env.wrappers", "env.max_t", "env.agent_side")
 _RULE = "agent.algorithm.policy"
 
 
@@ -50,6 +52,7 @@ class _Reader:
         self.notes: list[str] = []
         self._runs: list[tuple[Group, str]] = []  # each with the label that its study gives its environment
         self._versions: dict[str, list[RunFolder]] = {}  # the first run that had each version of some files
+        self._task_code: dict[str, dict[frozenset[str], str]] = {}  # likewise, of each environment's own code
 
     def read(self, folder: RunFolder) -> None:
         """Reads a run, or each cell of a study."""
@@ -63,7 +66,10 @@ class _Reader:
         cells = [cell for cell in run.study.cells if folder.cell(cell.folder).summary.exists()]
         if len(cells) < len(run.study.cells):
             self.notes.append(f"{folder.path.name} lacks {counted(len(run.study.cells) - len(cells), 'cell')}.")
-        environments = {cell.folder: _environment(TrialRecord(folder.cell(cell.folder))) for cell in cells}
+        trials = [TrialRecord(folder.cell(cell.folder)) for cell in cells]
+        environments = {
+            cell.folder: _environment(trial, trial.agent_side) for cell, trial in zip(cells, trials, strict=True)
+        }
         for cell in cells:
             labels = {other.env for other in cells if environments[other.folder] == environments[cell.folder]}
             label = f" [{cell.env}]" if len(labels) > 1 else ""
@@ -71,8 +77,12 @@ class _Reader:
 
     def merged_groups(self) -> list[Group]:
         """Returns a group for each spec on each environment, which holds the seeds of all its runs."""
+        agent_side = {name for run, _ in self._runs for name in run.trial.agent_side}
         limits: dict[str, set[int]] = {}
         for run, _ in self._runs:
+            run.environment = _environment(run.trial, agent_side)
+            self._tell_edited_tasks_apart(run, agent_side)
+            run.settings = _settings(run.trial, agent_side)
             limits.setdefault(run.environment, set()).add(run.trial.setting("meta.eval_max_t"))
         groups: dict[str, Group] = {}
         for run, label in self._runs:
@@ -101,7 +111,7 @@ class _Reader:
             self.notes.append(f"{name} is a search, and counts by the fresh seeds of {name_of(run.verdict.winner)}.")
         seeds = scored_seeds(trial, self.notes)
         if seeds:
-            group = Group(variant, _environment(trial), [trial], seeds, settings=_settings(trial), study=study)
+            group = Group(variant, "", [trial], seeds, study=study)
             self._runs.append((group, label))
 
     def _merge(self, run: Group, group: Group) -> None:
@@ -114,6 +124,15 @@ class _Reader:
             self.notes.append(f"Warning: {name} has other scores on those seeds. The earlier run's are used.")
         group.trials.append(run.trial)
         group.seeds = run.seeds | group.seeds
+
+    def _tell_edited_tasks_apart(self, run: Group, agent_side: Collection[str]) -> None:
+        name = run.trial.folder.path.name
+        versions = self._task_code.setdefault(run.environment, {})
+        code = task_code(run.trial, agent_side)
+        versions.setdefault(code, name)
+        if code != next(iter(versions)):
+            run.environment += f" with the code of {versions[code]}"
+            self.notes.append(f"{name} had other code in its environment, so that counts as another environment.")
 
     def _tell_versions_apart(self, run: Group) -> None:
         """Makes other data another environment, and another rule file another rule. Other code only gets a warning."""
@@ -160,28 +179,37 @@ def _common_objective(groups: list[Group], notes: list[str]) -> Objective:
     return Objective()
 
 
-def _environment(trial: TrialRecord) -> str:
-    """Returns the environment's name, with the settings that change what a return means."""
-    options = dict(trial.setting("env.kwargs") or {})
-    if trial.setting("env.max_t"):
-        options["max_t"] = trial.setting("env.max_t")
-    for stage in ("eval", "test"):
-        override = trial.setting(f"meta.{stage}_env")
-        if override is not None:
-            changed = by_path(override) if override else {"episodes": "own"}
-            options |= {f"{stage} {path.removeprefix('kwargs.')}": value for path, value in changed.items()}
-    written = [f"{key}={json.dumps(options[key], ensure_ascii=False, sort_keys=True)}" for key in sorted(options)]
-    name = str(trial.setting("env.name", "Unknown"))
+def _environment(trial: TrialRecord, agent_side: Collection[str]) -> str:
+    """Returns the name of the task that a trial is scored on, with the settings that change what a score means."""
+    written = sorted(
+        f"{path.removeprefix('kwargs.')}={json.dumps(value, ensure_ascii=False, sort_keys=True)}"
+        for path, value in _options(trial.scored_env, agent_side).items()
+    )
+    if trial.tested:
+        written.append("test episodes")
+    name = str(trial.scored_env.get("name", "Unknown"))
     return f"{name} ({', '.join(written)})" if written else name
 
 
-def _settings(trial: TrialRecord) -> dict[str, Any]:
+def _options(env: dict[str, Any], agent_side: Collection[str]) -> dict[str, Any]:
+    """Returns the arguments, the wrappers and the time limit that a task has, by their paths in `env`."""
+    task = task_of(env, agent_side)
+    options = {f"kwargs.{name}": value for name, value in task["kwargs"].items()}
+    if task["wrappers"]:
+        options["wrappers"] = [wrapper if wrapper.get("kwargs") else wrapper["name"] for wrapper in task["wrappers"]]
+    if task["max_t"]:
+        options["max_t"] = task["max_t"]
+    return options
+
+
+def _settings(trial: TrialRecord, agent_side: Collection[str]) -> dict[str, Any]:
     """Returns the values that shape learning, by dotted path."""
     settings = {}
     for path, value in by_path(trial.spec).items():
         ignored = path == "agent.name" or path.startswith(_TASK) or (path, value) == ("agent.algorithm.kwargs", {})
         if path.startswith(("agent.", "env.")) and not ignored:
             settings[path] = value
+    settings |= _env_settings(trial, agent_side)
     meta_paths = ["meta.hooks", "meta.stop"]
     if not trial.objective.is_default:
         meta_paths.append("meta.objective")
@@ -189,6 +217,22 @@ def _settings(trial: TrialRecord) -> dict[str, Any]:
         settings |= by_path(trial.setting(path), path)
     if trial.one_model:
         settings |= {path: trial.setting(path) for path in ("meta.distributed", "meta.max_session")}
+    return settings
+
+
+def _env_settings(trial: TrialRecord, agent_side: Collection[str]) -> dict[str, Any]:
+    """Returns the agent's own arguments and wrappers, and where training and evaluation are not on the scored task."""
+    training = trial.setting("env") or {}
+    stages = {"env": training}
+    if trial.tested:  # its evaluations then choose the weights
+        stages["meta.eval_env"] = with_changes(training, trial.setting("meta.eval_env"))
+    scored = _options(trial.scored_env, agent_side) | {"name": trial.scored_env.get("name")}
+    settings = {}
+    for stage, env in stages.items():
+        options = _options(env, ()) | {"name": env.get("name")}
+        changed = [key for key in options | scored if options.get(key) != scored.get(key)]
+        settings |= {f"{stage}.{key}": options.get(key, "default") for key in changed}
+        scored = options  # so that a setting which both stages have is named once
     return settings
 
 

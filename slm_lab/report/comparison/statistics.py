@@ -11,7 +11,7 @@ import pandas as pd
 
 from slm_lab.lib import stats
 from slm_lab.lib.objective import RETURN, Objective
-from slm_lab.report.comparison.groups import Group, PermutationTest, random_return, scored_alike, unequal_budgets
+from slm_lab.report.comparison.groups import Group, PermutationTest, random_return, unequal_budgets
 from slm_lab.report.records import metric_heading, metric_intervals
 from slm_lab.report.words import counted, either, number
 
@@ -205,11 +205,8 @@ class Comparison:
     def _environment_notes(self) -> Iterator[str]:
         for name in self.environments:
             groups = self.on(name)
-            unlike = [group.method for group in groups[1:] if not scored_alike(group, groups[0])]
             offline = [group.method for group in groups if group.trial.summary.offline]
             budgets = unequal_budgets(groups)
-            if unlike:
-                yield f"Warning: on {name}, the wrappers of {either(unlike, 'and')} change what a return means."
             if self.shared and name not in self.shared:
                 yield f"{name} is left out of the ranking: not every method ran on it."
             if offline:

@@ -70,10 +70,7 @@ def study_notes(record: StudyRecord) -> list[str]:
         notes.append(f"Added after a first look: {either(record.study.added, 'and')}.")
     unlike = record.scored_otherwise
     if unlike:
-        notes.append(
-            f"Warning: scored on another form of the environment than the baseline: {either(unlike, 'and')}. "
-            "To train on one form and score on another, set meta.eval_env."
-        )
+        notes.append(f"Scored on another task than the baseline, so not to be compared: {either(unlike, 'and')}.")
     unequal = list(dict.fromkeys(pair[0].method for pair in record.pairs if unequal_budgets(pair)))
     if unequal:
         notes.append(f"Trained for more or fewer frames than the baseline: {either(unequal, 'and')}.")

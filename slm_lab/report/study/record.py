@@ -104,7 +104,7 @@ class StudyRecord:
 
     @cached_property
     def scored_otherwise(self) -> list[str]:
-        """Returns the variants that are somewhere scored on another form of the environment than the baseline."""
+        """Returns the variants that are somewhere scored on another task than the baseline."""
         return sorted({group.method for group, baseline in self.pairs if not scored_alike(group, baseline)})
 
     def started_groups(self, envs: Collection[str]) -> list[Group]:

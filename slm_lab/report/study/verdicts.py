@@ -18,6 +18,7 @@ WORSE = "worse"
 NOT_SHOWN = "not shown"
 FAILED = "failed"
 UNFINISHED = "unfinished"
+OTHER_TASK = "another task"
 BREAKS = "breaks a constraint"
 KEEPS = "keeps the constraints"  # where the baseline does not
 _HEADINGS = {
@@ -27,6 +28,7 @@ _HEADINGS = {
     BREAKS: "Breaks a constraint",
     NOT_SHOWN: "No difference shown",
     FAILED: "No verdict, for a failed cell",
+    OTHER_TASK: "No verdict, for scores on another task",
     UNFINISHED: "No verdict yet",
 }
 _MOST_SEEDS = 1000
@@ -91,6 +93,8 @@ def _measure(record: StudyRecord, variant: str, env: str | None) -> Contrast:
         state = "failed" if cell.status == "failed" else f"is {status_word(cell.status)}"
         return Contrast(variant, env, FAILED if failed else UNFINISHED, f"No verdict: {cell.name} {state}.")
     pairs = [pair for pair in record.pairs if pair[0].method == variant and pair[0].environment in envs]
+    if not all(scored_alike(*pair) for pair in pairs):
+        return Contrast(variant, env, OTHER_TASK, "No verdict: it was scored on another task than the baseline.")
     gaps = []
     for group, baseline in pairs:
         x = np.array(group.scores)
@@ -123,13 +127,11 @@ def _decide(contrast: Contrast, level: float) -> None:
 
 
 def _qualify(contrast: Contrast) -> None:
-    """Lets the constraints outrank the objective, and remarks on scores that may not compare."""
+    """Lets the constraints outrank the objective."""
     breaks = any(group.breaks_constraint for group, _ in contrast.pairs)
     if breaks or any(baseline.breaks_constraint for _, baseline in contrast.pairs):
         contrast.remark = f"On the objective alone: {contrast.verdict}. {contrast.remark}".strip()
         contrast.verdict = BREAKS if breaks else KEEPS
-    if not all(scored_alike(*pair) for pair in contrast.pairs):
-        contrast.remark = f"It is scored on another form of the environment. {contrast.remark}".strip()
 
 
 def overall_contrasts(record: StudyRecord, contrasts: Sequence[Contrast]) -> dict[str, Contrast]:
@@ -155,9 +157,6 @@ def study_outcome(record: StudyRecord, contrasts: Sequence[Contrast]) -> str:
     ]
     if exceptions:
         sentences.append(f"But {either(at_most(_MOST_NAMED, exceptions, 'there are more below'), 'and')}.")
-    unlike = record.scored_otherwise[:_MOST_NAMED]
-    if unlike:
-        sentences.append(f"The scores of {either(unlike, 'and')} may not compare with the baseline's.")
     return " ".join(sentences)
 
 
