@@ -113,7 +113,7 @@ def _with_agent_side(task_wrappers: list[Block], own: list[Block], agent_side: C
 
 def _cut_like(spec: Spec, baseline: Spec, stages: list[Which]) -> Spec:
     """Returns the spec with the baseline's cut of episodes, whose default follows training's time limit and length."""
-    for source in (spec, baseline, *map(baseline.on, stages)):
+    for source in (baseline, spec, *map(baseline.on, stages)):
         limit = source.meta.eval_max_t
         fitted = spec if limit == spec.meta.eval_max_t else _with_meta(spec, eval_max_t=limit)
         if all(_longest_episode(fitted.on(which)) == _longest_episode(baseline.on(which)) for which in stages):

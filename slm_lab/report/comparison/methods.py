@@ -227,7 +227,7 @@ def _env_settings(trial: TrialRecord, agent_side: Collection[str]) -> dict[str, 
     if trial.tested:  # its evaluations then choose the weights
         stages["meta.eval_env"] = with_changes(training, trial.setting("meta.eval_env"))
     scored = _options(trial.scored_env, agent_side) | {"name": trial.scored_env.get("name")}
-    settings = {}
+    settings: dict[str, Any] = {}
     for stage, env in stages.items():
         options = _options(env, ()) | {"name": env.get("name")}
         changed = [key for key in options | scored if options.get(key) != scored.get(key)]
