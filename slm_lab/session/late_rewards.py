@@ -64,7 +64,7 @@ class LateRewards:
     def _add_step(self, reward: np.ndarray, acted: np.ndarray, terminated: np.ndarray, truncated: np.ndarray) -> None:
         self._rewards.append(reward)
         self.steps_away[self.steps_away != _SETTLED] += 1
-        for column in np.flatnonzero(reward * ~acted):
+        for column in np.flatnonzero(reward * ~acted).tolist():
             self._pay(column, reward[column])
             reward[column] = 0
 

@@ -4,6 +4,7 @@ import csv
 import logging
 import queue
 import re
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -65,3 +66,8 @@ def test_a_file_is_read_on_from_where_it_was_and_never_from_another(mode):
 def test_what_another_thread_shares_is_not_saved(make):
     with pytest.raises(Opaque, match=make.__name__):
         save_env(Holder(make()))
+
+
+def test_a_process_is_not_saved_since_its_id_would_be_anothers():
+    with subprocess.Popen(["true"]) as process, pytest.raises(Opaque, match="Popen"):
+        save_env(Holder(process))

@@ -58,6 +58,16 @@ class Relay(Team):
         return self.see(), rewards, {}, {}, {}
 
 
+class Fragile(Relay):
+    """Its state cannot be read from step `fails_at` on. `a` leaves at step 2."""
+
+    def __init__(self, fails_at):
+        self.length, self.fails_at = 4, fails_at
+
+    def state(self):
+        return np.arange(1, self.fails_at + 1)[self.t]
+
+
 class Stateful(Team):
     """Each step pays 10 times a cue that only the state shows, in the given form."""
 

@@ -110,6 +110,14 @@ def test_a_shrunk_pixel_is_the_mean_of_those_that_it_stands_for():
     np.testing.assert_allclose(part, picture.reshape(2, 84, 2, 84, 2).mean((2, 4)).ravel())
 
 
+def test_a_state_that_fails_is_kept_only_once_an_agent_has_left():
+    session = start(spec_of("MAPPO", env_of("Fragile", fails_at=2) | {"num_envs": 1}, time_horizon=4))
+    (batch,) = batches_trained_on(session, 4)
+    assert batch.extras["global_state"][:, 0, 0].tolist() == [1, 2, 2, 2]
+    with pytest.raises(IndexError):
+        train(spec_of("MAPPO", env_of("Fragile", fails_at=1), frames=8))
+
+
 def test_an_attribute_named_state_is_no_state():
     session = train(spec_of("MAPPO", env_of("Wrapped"), frames=16, time_horizon=2))
     assert (session.spec.spaces.multi_agent.has_state, session.algorithm.rounds > 0) == (False, True)

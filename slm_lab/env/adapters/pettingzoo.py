@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Sequence
+from itertools import compress
 from statistics import fmean
 from typing import Any
 
@@ -16,6 +17,7 @@ from slm_lab.env.multi_agent import Game
 from slm_lab.env.recorder import StepRecorder
 from slm_lab.env.stats import Episode
 from slm_lab.lib.columns import NEXT_STATE, STATE
+from slm_lab.lib.notices import notify
 from slm_lab.lib.objective import AGENT_RETURN
 from slm_lab.lib.spaces import AgentGroup
 
@@ -44,6 +46,7 @@ class PettingZooAdapter(Adapter):
         self._reads_columns = bool(self._columns.keys() - {STATE, NEXT_STATE})
         state_shape = self._columns[STATE].shape[1:] if STATE in self._columns else (0,)
         self._states = np.zeros((self.count, *state_shape))  # what a central critic sees
+        self._has_kept_a_state = False
 
     def reset(self, seeds: Sequence[int | None]) -> None:
         for i, seed in enumerate(seeds):
@@ -150,8 +153,8 @@ class PettingZooAdapter(Adapter):
             stats.add_info(self._joint_column(i), game.infos, game.length)
         if self._states.size:
             self._columns[STATE][rows] = self._states[i]
-            if game.present or any(truncated.values()):  # once all have terminated, `state()` may fail, and is not used
-                self._states[i] = self._state(i)
+            if game.present or any(truncated.values()):  # nothing is made of the state once all have terminated
+                self._update_state(i)
             self._columns[NEXT_STATE][rows] = self._states[i]
 
     def _add_rewards(self, i: int, rewards: Any) -> None:
@@ -204,6 +207,18 @@ class PettingZooAdapter(Adapter):
         if len(self.multi_agent.groups) > 1:  # the row is padded, and still in the agent's units
             action = space.decode(action[: space.size].reshape(1, *space.shape))[0]
         return space.nest(action)
+
+    def _update_state(self, i: int) -> None:
+        """Keeps the last state if `state()` fails once an agent has left, as multiwalker's does."""
+        try:
+            self._states[i] = self._state(i)
+        except Exception as error:
+            took_part = compress(self.multi_agent.agents, self._took_part[self._rows(i)])
+            if set(took_part) <= set(map(str, self.games[i].env.agents)):
+                raise
+            if not self._has_kept_a_state:
+                notify(f"state() fails once an agent has left ({error!r}). The critic then sees the last state.")
+            self._has_kept_a_state = True
 
     def _state(self, i: int) -> np.ndarray:
         game = self.games[i]

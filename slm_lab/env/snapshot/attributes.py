@@ -32,7 +32,8 @@ _TOOLS = (
     *("_thread.lock", "_thread.RLock", "multiprocessing.synchronize.Lock", "multiprocessing.synchronize.RLock"),
     "concurrent.futures._base.Executor",
 )
-_BUSY = ("threading.Thread", "queue.")  # classes that look plain, and whose state another thread shares
+# Classes that look plain, and stand for something outside: a thread, a process or a temporary file.
+_HANDLES = ("threading.Thread", "queue.", "subprocess.", "multiprocessing.", "concurrent.", "asyncio.", "tempfile.")
 _FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.FileIO)
 _HOOKS = "get_state() and set_state(state) can save or leave out"
 _HEAP_TYPE = 1 << 9
@@ -114,7 +115,7 @@ class Saver:
         if isinstance(value, _FILES) and not value.writable():
             with suppress(OSError):  # as for a pipe, or for text that is being read with `next`
                 return "file", (_fingerprint(value), str(value.tell()))  # a place in text may exceed 64 bits
-        if _is_plain_object(value) and not _descends_from(kind, _BUSY):
+        if _is_plain_object(value) and not _descends_from(kind, _HANDLES):  # type: ignore[arg-type]
             return "object", kind.__name__, {name: self.save(item) for name, item in vars(value).items()}
         raise Opaque(f"it holds a {kind.__name__}")
 
