@@ -43,7 +43,7 @@ def megabytes(steps):
     )
     with tempfile.TemporaryDirectory() as folder:
         spaces = SimpleNamespace(observation_space=Box(-np.inf, np.inf, (17,)), action_space=Box(-1, 1, (6,)))
-        write_dataset(logs := Path(folder, "logs"), spaces, episodes, {})
+        write_dataset(logs := Path(folder, "logs"), spaces.observation_space, spaces.action_space, episodes, {})
         agent = CLONING | {"dataset": str(logs)}
         env = {"name": "HalfCheetah-v5", "max_frame": 100} | RAW
         spec = {"agent": agent, "env": env, "meta": {"eval_episodes": 1}}

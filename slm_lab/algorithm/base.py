@@ -56,9 +56,11 @@ class Algorithm(nn.Module):
     compilable: ClassVar[bool] = False  # a promise that each class makes for itself: it is not inherited
     has_nets: ClassVar[bool] = True
     has_critic: ClassVar[bool] = False
+    squashes_actions: ClassVar[bool] = False  # whether its continuous actions cannot leave [-1, 1]
     takes_channels: ClassVar[bool] = False  # whether it learns from reward channels besides the task's reward
     shares_weights: ClassVar[bool] = True  # whether other processes may change its weights during a round
     takes_raw = False
+    takes_info = False
 
     def __init__(self, keys: Any, setup: Setup) -> None:
         super().__init__()

@@ -62,14 +62,17 @@ class Random(Baseline):
 
 
 class ScriptedKeys(AlgorithmKeys, frozen=True):
-    policy: str = Field(description="`file.py:function`, which takes the raw observation and returns an action.")
-    kwargs: dict[str, Any] = Field({}, description="Its arguments after the observation.")
+    policy: str = Field(
+        description="`file.py:function` or `file.py:Class`. The function, or an instance of the class, takes the raw "
+        "observation and returns an action."
+    )
+    kwargs: dict[str, Any] = Field({}, description="The function's further arguments, or those of the class.")
 
     def declared_driver(self) -> DriverChoice:
         return PlayOnly()
 
 
 class Scripted(Baseline):
-    """Calls your function for each action, and learns nothing."""
+    """Calls your rule for each action, and learns nothing."""
 
     Keys = ScriptedKeys

@@ -88,7 +88,7 @@ def space_differences(old: Spaces, new: Spaces) -> list[str]:
     parts = {"obs", "action", "multi_agent"}
     new = new.with_floats(old.floats)
     before, after = (spaces.model_dump(mode="json", include=parts) for spaces in (old, new))
-    return list(differences(before, after).values())
+    return [line for path, line in differences(before, after).items() if path != "action.scaled_for"]
 
 
 @contextmanager

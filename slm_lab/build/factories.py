@@ -1,25 +1,22 @@
 """Making the objects that a spec describes."""
 
-import inspect
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
 
 from slm_lab.algorithm import CPU, Algorithm, Setup
 from slm_lab.algorithm.multi_agent import MultiAgentAlgorithm
-from slm_lab.algorithm.random import Scripted
+from slm_lab.build.rules import load_rule
 from slm_lab.env.data import locate
 from slm_lab.env.goals import EnvGoalReward
-from slm_lab.env.keys import arguments_of, as_declared, copy_arguments
+from slm_lab.env.keys import copy_arguments
 from slm_lab.kernel import Compiler
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.hook import Hook
 from slm_lab.lib.seeds import GlobalStreams, derive, torch_stream
 from slm_lab.memory import Memory
 from slm_lab.policy import Policy
-from slm_lab.policy.scripted import ScriptedPolicy
 from slm_lab.process.failures import describe
 from slm_lab.process.user_code import load_object
 from slm_lab.spec.model import Spec
@@ -68,24 +65,7 @@ def make_memory(spec: Spec, algorithm: Algorithm, seed: int = 0) -> Memory:
 
 def make_policy(spec: Spec, algorithm: Algorithm) -> Policy:
     """Returns what acts for a spec: its rule if it has one, and otherwise its algorithm."""
-    return load_rule(spec) or algorithm
-
-
-def load_rule(spec: Spec) -> ScriptedPolicy | None:
-    if not issubclass(spec.algorithm.cls, Scripted):
-        return None
-    keys = spec.algorithm.keys
-    function = load_object(keys.policy, spec.folder, "agent.algorithm.policy")
-    if not callable(function) or isinstance(function, type):
-        raise SpecError("agent.algorithm.policy", f"{keys.policy} should be a function of the observation")
-    types = arguments_of(function)
-    kwargs = locate(copy_arguments(keys.kwargs), spec.folder)
-    kwargs = {key: as_declared(value, types.get(key)) for key, value in kwargs.items()}
-    try:
-        inspect.signature(function).bind(None, **kwargs)
-    except TypeError as error:
-        raise SpecError("agent.algorithm.kwargs", f"do not fit {keys.policy}: {error}") from None
-    return ScriptedPolicy(keys.policy, partial(function, **kwargs), spec.spaces)
+    return load_rule(spec) if spec.has_rule else algorithm
 
 
 def make_hooks(spec: Spec) -> list[Hook]:

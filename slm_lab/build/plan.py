@@ -7,18 +7,15 @@ import torch
 from torch import nn
 
 from slm_lab.algorithm import Algorithm, Round
-from slm_lab.algorithm.drivers import PlayOnly
 from slm_lab.algorithm.keys import without_effect
 from slm_lab.algorithm.parts.untrained import untrained_notices
-from slm_lab.algorithm.weights import load_weights
 from slm_lab.build.compiling import choose_path
 from slm_lab.build.dataset import check_dataset
 from slm_lab.build.device import Machine, choose_device
-from slm_lab.build.factories import make_algorithm
 from slm_lab.build.footprint import check_memory, held, make_if_it_fits, replays, working
 from slm_lab.build.pairings import refuse_clashes
 from slm_lab.build.portable import refuse_classes_of_the_script
-from slm_lab.build.start import start_files
+from slm_lab.build.start import check_start
 from slm_lab.env.atari import atari_notices, is_atari
 from slm_lab.env.batched.tensor_env import is_tensor_class
 from slm_lab.env.goals import check_goals
@@ -26,13 +23,13 @@ from slm_lab.env.metrics import SUCCESS
 from slm_lab.lib.errors import InputError, SpecError, needs_extra, suggest
 from slm_lab.lib.notices import NO_UPDATE, Notice, listening, notify, warn
 from slm_lab.lib.objective import AGENT_RETURN, RETURN
+from slm_lab.lib.secrets import written_out
 from slm_lab.lib.seeds import GlobalStreams
 from slm_lab.memory.base import Layout
 from slm_lab.process.failures import describe
 from slm_lab.process.machine import available_cpus
 from slm_lab.runs.folder import files_matching
 from slm_lab.spec.model import Spec
-from slm_lab.spec.raw import error_context
 
 _COPIES = {
     "one_per_process": "Copies of {} cannot share a process, so each runs in its own.",
@@ -69,10 +66,7 @@ def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None, machine:
     with listening(notices.append):
         plans = [_plan_group(group, trials, parallel, machine or Machine.here()) for group in spec.groups]
         if spec.init_from:
-            algorithm = make_algorithm(spec)
-            for path in dict.fromkeys(start_files(spec.init_from, spec.meta.max_session)):
-                with error_context("agent.init_from"):
-                    load_weights(algorithm, path)
+            check_start(spec)
     return replace(
         max(plans, key=lambda plan: (plan.cuda, plan.compiled)),
         parameters=sum(plan.parameters for plan in plans),
@@ -168,7 +162,7 @@ def _check_instances(spec: Spec) -> None:
             "`skips_idle_rows = True`, or have the environment reset in the same step.",
         )
     only = f"only one copy of {spec.env.name} can be open at a time"
-    if spec.exclusive and spec.env.num_envs > 1 and (isinstance(spec.driver, PlayOnly) or not traits.batched):
+    if spec.exclusive and spec.env.num_envs > 1 and (spec.has_rule or not traits.batched):
         raise SpecError("env.num_envs", f"{only}. Set it to 1.")
     if spec.exclusive and spec.meta.distributed and spec.meta.max_session > 1:
         raise SpecError("meta.distributed", f"{only}, and each session would open one. Set it to false.")
@@ -186,6 +180,9 @@ def _env_notices(spec: Spec) -> list[str]:
         notices.append(f"{keys} work on one environment, so {env.name} is stepped one at a time, and uncompiled.")
     if traits.copies in _COPIES:
         notices.append(_COPIES[traits.copies].format(env.name))
+    for path in written_out(spec.to_dict()):
+        hint = 'Write "secret:NAME" in its place, to read the environment variable NAME and store nothing.'
+        notices.append(f"{path} is hidden from pages and trackers, but is saved with the run's spec. {hint}")
     if spec.asynchronous:
         notices.append("This run is asynchronous, so it does not repeat exactly, even with the same seed.")
     return notices

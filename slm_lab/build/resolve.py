@@ -5,15 +5,18 @@ from dataclasses import replace
 from typing import Any
 
 from slm_lab.build.agent import read_agent
+from slm_lab.build.budget import check_budget, is_checked
 from slm_lab.build.environment import read_changes, read_env, under
-from slm_lab.build.factories import load_rule, make_hooks
+from slm_lab.build.factories import make_hooks
+from slm_lab.build.rules import load_rule
 from slm_lab.env import EnvSource
+from slm_lab.env.check.budget import LONG, Budget
 from slm_lab.env.check.probe import probe
 from slm_lab.env.check.running import check_env
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.spaces import Spaces
-from slm_lab.process.user_code import code_for
+from slm_lab.process.user_code import Code, code_for, load_object
 from slm_lab.spec.agent.reader import AgentReader
 from slm_lab.spec.agent.source_run import read_source_run
 from slm_lab.spec.blocks import only
@@ -47,26 +50,35 @@ def resolve(raw: RawSpec, seed: int | None = None) -> Spec:
             if getattr(meta, key) is not None:
                 changes = read_changes(getattr(meta, key), f"meta.{key}", source, spaces, meta.env_copies)
                 meta = meta.model_copy(update={key: changes})
+        if source_run and not spaces.multi_agent:
+            spaces = spaces.with_scaling_of(source_run.spaces)
         reader = AgentReader(source.keys, meta, spaces, raw.folder)
         agent = read_agent(blocks.translate_agent(spaces), reader, source, blocks.env.keys(), source_run)
         spec = Spec(
             raw.name, meta=meta, spaces=spaces, folder=raw.folder, code=raw.code, registered=source.registered, **agent
         )
         make_hooks(spec)
-        load_rule(spec)
+        if spec.has_rule:
+            load_rule(spec, load_object).make_rule()
         if blocks.ignored:
             blocks.notices.insert(0, f"Ignored, as in SLM Lab: {', '.join(blocks.ignored)}")
-        return replace(spec, code=code_for(raw.folder), notices=tuple(blocks.notices), ignored=tuple(blocks.ignored))
+        return replace(
+            spec,
+            code=Code(code_for(raw.folder), raw.code.data),
+            notices=tuple(blocks.notices),
+            ignored=tuple(blocks.ignored),
+        )
 
 
 def with_traits(spec: Spec, thorough: bool = False) -> Spec:
     """Returns the spec with what playing its environment shows. Stock environments are played only if `thorough`."""
-    spaces = _played(spec, thorough)
+    budget = LONG if thorough else check_budget(spec)
+    spaces = _played(spec, budget)
     others = {}
     for which in spec.held_out:
         other = spec.on(which)
         with under(f"meta.{which}_env"):
-            others[which] = _played(replace(other, spaces=_spaces_of(other, spec)), thorough).traits
+            others[which] = _played(replace(other, spaces=_spaces_of(other, spec)), budget).traits
     if spaces is spec.spaces and not others:
         return spec
     spaces = spaces.model_copy(update={"others": others})
@@ -82,16 +94,16 @@ def _spaces_of(other: Spec, spec: Spec) -> Spaces:
     return spec.spaces.with_traits(batched=traits.batched, idles=traits.idles)
 
 
-def _played(spec: Spec, thorough: bool) -> Spaces:
-    is_known = spec.source.stock and (spec.source.atari or not spec.env.kwargs) and not spec.meta.metrics
-    if not spec.meta.check_env or (is_known and not thorough):
+def _played(spec: Spec, budget: Budget) -> Spaces:
+    if not (spec.meta.check_env if budget == LONG else is_checked(spec)):
         return spec.spaces
-    return check_env(spec.source, spec.spaces, thorough, find_copies=spec.meta.env_copies == "auto")
+    return check_env(spec.source, spec.spaces, budget, find_copies=spec.meta.env_copies == "auto")
 
 
 def _meta_keys(block: dict[str, Any], source: EnvSource, ignored: list[str]) -> MetaKeys:
     meta = MetaKeys.parse({"eval_max_t": source.default_eval_max_t} | block, "meta")
-    changes: dict[str, Any] = {}
+    defaults = {"eval_to_end": "eval_max_t" not in block, "random_baseline": meta.check_env}
+    changes: dict[str, Any] = {key: value for key, value in defaults.items() if key not in block}
     sparsest = ceil_div(source.keys.max_frame, MOST_EVALUATIONS)
     if meta.eval_frequency and meta.eval_frequency < sparsest and not meta.rigorous_eval:
         changes["eval_frequency"] = sparsest

@@ -113,6 +113,8 @@ def _with_agent_side(task_wrappers: list[Block], own: list[Block], agent_side: C
 
 def _cut_like(spec: Spec, baseline: Spec, stages: list[Which]) -> Spec:
     """Returns the spec with the baseline's cut of episodes, whose default follows training's time limit and length."""
+    if spec.meta.eval_to_end != baseline.meta.eval_to_end:
+        spec = _with_meta(spec, eval_to_end=baseline.meta.eval_to_end)
     for source in (baseline, spec, *map(baseline.on, stages)):
         limit = source.meta.eval_max_t
         fitted = spec if limit == spec.meta.eval_max_t else _with_meta(spec, eval_max_t=limit)

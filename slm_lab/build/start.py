@@ -1,9 +1,87 @@
-"""`agent.init_from`: the weights files that a run's sessions start from."""
+"""`agent.init_from`: the weights that a run's sessions start from, and whether they will act as they did."""
 
+import json
 from pathlib import Path
 
+import numpy as np
+
+from slm_lab.algorithm.weights import load_weights
+from slm_lab.build.factories import make_algorithm
 from slm_lab.lib.errors import InputError, SpecError
+from slm_lab.lib.spaces import Spaces
 from slm_lab.runs.folder import RunFolder
+from slm_lab.spec.agent.source_run import OBSERVATION_KEYS, SourceRun, read_source_run
+from slm_lab.spec.model import Spec
+from slm_lab.spec.raw import error_context
+
+_KEY = "agent.init_from"
+_FREE_NET_KEYS = ("seq_len", "burn_in", "log_std_init", "noisy_sigma")  # which change nothing that weights compute
+
+
+def check_start(spec: Spec) -> None:
+    """Refuses a spec under which the weights that it starts from would be another policy."""
+    assert spec.init_from
+    paths = start_files(spec.init_from, spec.meta.max_session)
+    source = read_source_run(spec.init_from, spec.folder)
+    if source is None:
+        raise SpecError(_KEY, f"{spec.init_from} is not in the folder of a run with nets, which says how to read it")
+    _refuse_other_keys(spec, source)
+    for spaces, before in zip(spec.spaces.groups, source.spaces.groups, strict=False):
+        _refuse_other_spaces(spec, spaces, before)
+    algorithm = make_algorithm(spec)
+    for path in dict.fromkeys(paths):
+        with error_context(_KEY):
+            load_weights(algorithm, path)
+
+
+def _refuse_other_keys(spec: Spec, source: SourceRun) -> None:
+    body = spec.to_dict()
+    blocks = {
+        "env": ({key: source.env[key] for key in OBSERVATION_KEYS}, body["env"]),
+        "agent.net": (source.net, body["agent"]["net"]),
+        "agent.critic_net": (source.critic_net, body["agent"].get("critic_net", body["agent"]["net"])),
+    }
+    for path, (before, now) in blocks.items():
+        for key in sorted((before.keys() & now.keys()).difference(_FREE_NET_KEYS)):
+            is_a_moved_file = key == "type" and before[key].rpartition(":")[2] == now[key].rpartition(":")[2]
+            if before[key] != now[key] and not is_a_moved_file:
+                raise _other_policy(f"{path}.{key}", before[key])
+    family = source.algorithm.get("action_pdtype")
+    if (family == "Beta") != _is_beta(spec):  # the others all take their first output as the greedy action
+        raise _other_policy("agent.algorithm.action_pdtype", family)
+
+
+def _refuse_other_spaces(spec: Spec, spaces: Spaces, before: Spaces) -> None:
+    """Refuses what changes the meaning of an input or an output. The weights' shapes show any other difference."""
+    parts = [[(leaf.name, leaf.start) for leaf in each.obs.leaves] for each in (before, spaces)]
+    if parts[0] != parts[1]:
+        names = [", ".join(f"{name} from {list(start)}" if start else name for name, start in each) for each in parts]
+        raise SpecError(_KEY, f"its observations were {names[0]}, and these are {names[1]}"[:400])
+    action = spaces.action
+    if (action.kind, action.size) != (before.action.kind, before.action.size):
+        return
+    choices = len(action.choices)
+    if action.low[:choices] != before.action.low[:choices]:
+        raise SpecError(_KEY, f"its actions start at {list(before.action.low)}, and these at {list(action.low)}")
+    bounds = action.scaled_like(before.action).scaled_for
+    if bounds is None:
+        return
+    low, high = map(list, bounds)
+    cause = f"its action bounds were {low} to {high}, and these are {list(action.low)} to {list(action.high)}"
+    if spaces.multi_agent:
+        raise SpecError(_KEY, f"{cause}. Several agents need the same bounds.")
+    is_wider = np.less(action.low, low).any() or np.greater(action.high, high).any()
+    if is_wider and (spec.algorithm.cls.squashes_actions or _is_beta(spec) or spec.net.keys.out_layer_activation):
+        raise SpecError(_KEY, f"{cause}. This policy cannot leave its old bounds, so keep those, or train anew.")
+
+
+def _is_beta(spec: Spec) -> bool:
+    return getattr(spec.algorithm.keys, "action_pdtype", None) == "Beta"
+
+
+def _other_policy(key: str, before: object) -> SpecError:
+    cause = f"was {json.dumps(before)} in the run of {_KEY}, whose weights would be another policy with this value"
+    return SpecError(key, f"{cause}. Leave the key out.")
 
 
 def start_files(init_from: str, sessions: int) -> list[Path]:
@@ -15,12 +93,12 @@ def start_files(init_from: str, sessions: int) -> list[Path]:
         summary = folder.read_summary()
         folder.refuse_a_study(summary)
     except InputError as error:
-        raise SpecError("agent.init_from", str(error)) from error
+        raise SpecError(_KEY, str(error)) from error
     files = []
     if summary.best_trial is not None and summary.trials:
         trial = summary.trials[summary.best_trial]
         paths = (folder.weights(trial.index, session.index, best=True) for session in trial.sessions)
         files = [path for path in paths if path.is_file()]
     if not files:
-        raise SpecError("agent.init_from", f"{folder.path} has no weights that have been evaluated")
+        raise SpecError(_KEY, f"{folder.path} has no weights that have been evaluated")
     return [files[i % len(files)] for i in range(sessions)]

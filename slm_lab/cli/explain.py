@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from slm_lab.build import Plan, make_plan
+from slm_lab.build.budget import episode_length, predict_steps
 from slm_lab.build.resolve import resolve, with_traits
 from slm_lab.build.search import Search, default_space, has_search, read_new_search
 from slm_lab.build.study import Cells, Checked, read_study
@@ -13,6 +14,7 @@ from slm_lab.data.files import count_steps
 from slm_lab.env.masks import mask_name
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.notices import Notice
+from slm_lab.lib.secrets import hidden
 from slm_lab.lib.spaces import Leaf, ObsSpace, Spaces, Traits
 from slm_lab.process.machine import in_units
 from slm_lab.spec.model import Spec
@@ -56,7 +58,7 @@ def explain(raw: RawSpec) -> None:
     for notice in dict.fromkeys(map(str, notices)):
         say(notice)
 
-    text = json.dumps(spec.to_dict(), indent=2, ensure_ascii=False)
+    text = json.dumps(hidden(spec.to_dict()), indent=2, ensure_ascii=False)
     print(_LIST_OF_NUMBERS.sub(lambda match: json.dumps(json.loads(match[0])), text), end="\n\n")
     for label, fact in lines.items():
         if fact:
@@ -105,8 +107,17 @@ def facts(spec: Spec, plan: Plan) -> dict[str, str]:
         "Gradient steps per frame": f"{plan.steps_per_frame:.4g}" if round_frames else "depends on episode length",
         "Memory": f"{in_units(plan.session_bytes)} of weights and experience in each of {sessions} session(s)",
         "Runs": f"{'compiled' if plan.compiled else uncompiled} on {'cuda' if plan.cuda else 'cpu'}: {plan.reason}",
+        "Environment steps": _steps(spec),
         "Not on the GPU": "" if plan.cuda else plan.device_reason or "",
     }
+
+
+def _steps(spec: Spec) -> str:
+    steps = predict_steps(spec)
+    length = episode_length(spec.on("eval"))
+    lines = [f"{sum(steps.values()):,} in all, if episodes last {length:,} steps"]
+    lines += [f"{purpose.replace('_', ' ')}: {count:,}" for purpose, count in steps.items()]
+    return f"\n{'':<{_LABEL}}".join(lines)
 
 
 def _search_facts(search: Search) -> dict[str, str]:

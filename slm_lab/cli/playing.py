@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +10,9 @@ from statistics import fmean
 from typing import Any, cast, get_args
 
 from slm_lab.cli.common import EPISODES, as_return, no_results, say, shown
-from slm_lab.lib.errors import InputError, match_name
-from slm_lab.lib.notices import Notice
+from slm_lab.lib.errors import InputError, RunError, match_name
+from slm_lab.lib.notices import Notice, listening
+from slm_lab.process.signals import handling
 from slm_lab.process.streams import verbatim
 from slm_lab.runs.folder import RunFolder, find_run
 from slm_lab.spec.model import Which
@@ -118,8 +120,13 @@ def write_export(saved: Saved, onnx: bool, out: Path | None, agent: str | None) 
 
 
 def write_recording(saved: Saved, episodes: int, out: Path, sample: bool, seed: int) -> None:
-    with no_results():
-        returns, lengths = zip(*recording.record(saved, episodes, out, sample, seed), strict=True)
-    mean = as_return(fmean(returns))
-    say(f"{len(returns):,} episode(s) of {sum(lengths):,} steps in all, with a mean return of {mean}")
+    with no_results(), handling(signal.SIGTERM, _interrupt), listening(say):
+        played = recording.record(saved, episodes, out, sample, seed)
+    mean = as_return(fmean(episode.score for episode in played))
+    steps = sum(episode.length for episode in played)
+    say(f"{len(played):,} episode(s) of {steps:,} steps in all, with a mean return of {mean}")
     print(shown(out.resolve()))
+
+
+def _interrupt(_number: int) -> None:
+    raise RunError("the recording was stopped, and nothing was written")

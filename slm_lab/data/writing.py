@@ -1,8 +1,12 @@
 """Writing episodes as a dataset."""
 
+import os
 import re
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
+from itertools import chain
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -12,26 +16,56 @@ import pydash
 
 from slm_lab.data.files import need_minari
 from slm_lab.env.spaces import is_text
+from slm_lab.lib.errors import RunError
 from slm_lab.lib.spaces import text_of
+from slm_lab.process.child import Child
 
 
-def write_dataset(folder: Path, env: Any, episodes: Iterable[dict[str, Any]], about: dict[str, Any]) -> None:
+def write_dataset(
+    folder: Path,
+    observation_space: gym.Space[Any],
+    action_space: gym.Space[Any],
+    episodes: Iterable[dict[str, Any]],
+    about: dict[str, Any],
+) -> None:
     """Writes episodes, each with a list for each of Minari's fields. The folder appears only once it is whole."""
     need_minari()
+    name = re.sub(r"[^-\w]", "_", folder.resolve().name, flags=re.ASCII)
+    about = {"dataset_id": name if re.search(r"-v\d+$", name) else f"{name}-v0"} | about
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".recording-") as scratch:
+        data = Path(scratch, "data").resolve()  # Minari takes a relative path for two
+        with closing(Child("the writer", _write, data, _storable(observation_space), action_space, about)) as writer:
+            for episode in chain(episodes, [None]):
+                writer.send(episode and pydash.map_values(episode, _stacked))
+                try:
+                    writer.receive()
+                except RunError as error:
+                    raise RunError(f"{folder} could not be written: {_cause(error)}") from None
+        folder.mkdir(exist_ok=True)
+        data.rename(folder / "data")
+
+
+def _write(parent: Connection, data: Path, observation_space: Any, action_space: Any, about: dict[str, Any]) -> None:
+    """Writes each episode that arrives, until None. It has a process to itself, since HDF5 crashes on a full disk."""
     import minari
     from minari.data_collector import EpisodeBuffer
     from minari.dataset.minari_storage import MinariStorage
 
-    name = re.sub(r"[^-\w]", "_", folder.resolve().name, flags=re.ASCII)
-    dataset_id = name if re.search(r"-v\d+$", name) else f"{name}-v0"
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".recording-") as scratch:
-        data = Path(scratch, "data").resolve()  # Minari takes a relative path for two
-        storage = MinariStorage.new(data, _storable(env.observation_space), env.action_space, jpeg_encoding=False)
-        storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__} | about)
-        storage.update_episodes(EpisodeBuffer(**pydash.map_values(episode, _stacked)) for episode in episodes)
-        folder.mkdir(exist_ok=True)
-        data.rename(folder / "data")
+    def episodes() -> Iterator[EpisodeBuffer]:
+        for episode in iter(parent.recv, None):
+            yield EpisodeBuffer(**episode)
+            parent.send("written")
+
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    storage = MinariStorage.new(data, observation_space, action_space, jpeg_encoding=False)
+    storage.update_metadata({"minari_version": minari.__version__} | about)
+    storage.update_episodes(episodes())
+    parent.send("whole")
+
+
+def _cause(error: RunError) -> str:
+    return f"the disk may be full, or files limited in size ({str(error)[:200]})" if error.from_machine else str(error)
 
 
 def conformed(value: Any, space: gym.Space[Any]) -> Any:

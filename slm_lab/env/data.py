@@ -1,84 +1,88 @@
-"""The data files that an environment reads: finding those that its arguments name, and noticing when any changes."""
+"""The data files of an environment: finding those that its arguments name, and noting those that it reads."""
 
-import hashlib
 import os
-import sys
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from slm_lab.process.user_code import is_a_librarys
+from slm_lab.lib.secrets import is_secret_name
+from slm_lab.lib.spaces import Traits
+from slm_lab.process.file_watch import FileWatch
 from slm_lab.runs.kept_data import far_copy
-
-_MOST_FILES = 1000
-_MOST_MEGABYTES = 256  # a larger file is known by its size and its first bytes
-_SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/System/")
-_NOT_DATA = (*_SYSTEM_FOLDERS, f"{Path.home()}/.cache/", f"{Path.home()}/.config/")
+from slm_lab.runs.pins import stamp_of
+from slm_lab.runs.run_data import run_data
 
 
 def locate(value: Any, folder: Path) -> Any:
-    """Returns arguments with each path made absolute that leads elsewhere from the spec's folder than from here."""
+    """Returns arguments with each path leading to the spec's file from here, or in a run to the run's data."""
     if isinstance(value, dict):
         return {key: locate(item, folder) for key, item in value.items()}
     if isinstance(value, list):
         return [locate(item, folder) for item in value]
-    for place in (far_copy(value), value) if _looks_like_a_path(value) else ():
+    if not _looks_like_a_path(value):
+        return value
+    path = find(value, folder)
+    data = run_data()
+    return data.argument(value, path) if data else path
+
+
+def find(name: str, folder: Path) -> str:
+    """Returns a path, made absolute if it leads elsewhere from the spec's folder than from here."""
+    for place in (far_copy(name), name):
         path = os.path.join(folder, place)  # noqa: PTH118 - which keeps a final slash
         if os.path.exists(path):  # noqa: PTH110
-            return value if os.path.realpath(path) == os.path.realpath(value) else path
-    return value
+            return name if os.path.realpath(path) == os.path.realpath(name) else path
+    return name
 
 
-def named_in(value: Any) -> Iterator[str]:
-    """Yields the arguments that may name files."""
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from named_in(item)
-    elif _looks_like_a_path(value):
+def named_in(value: Any, secrets: bool = False, key: str = "") -> Iterator[str]:
+    """Yields the arguments that may name data, or with `secrets` those that name a file such as `token_file`."""
+    if isinstance(value, dict):
+        for inner_key, item in value.items():
+            yield from named_in(item, secrets, inner_key)
+    elif isinstance(value, list):
+        for item in value:
+            yield from named_in(item, secrets, key)
+    elif _looks_like_a_path(value) and secrets == is_secret_name(re.sub(r"(?i)[-_]?(file|path|filename)$", "", key)):
         yield value
 
 
-def record_reads() -> Callable[[Iterable[str], Path], list[str]]:
-    """Notes every file that this process opens. Returns a function that lists those named or read, and not written."""
-    read: dict[str, None] = {}
-    written: set[str] = set()
+class ReadLog(FileWatch):
+    """Notes which files the environment reads, and which it or its simulator writes."""
 
-    def hear(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and isinstance(arguments[0], str | os.PathLike):
-            path = os.path.abspath(arguments[0])  # noqa: PTH100
-            if arguments[2] & (os.O_WRONLY | os.O_RDWR):
-                written.add(path)
-            else:
-                read[path] = None
+    def __init__(self) -> None:
+        super().__init__()
+        self.read: dict[str, Path] = {}  # by the names that the code gave
+        self.written: set[Path] = set()
+        self.patterns: set[str] = set()
 
-    sys.addaudithook(hear)
+    def on_read(self, name: str, path: Path) -> None:
+        self.read[name] = path
+        pattern = self.pattern_of(path)
+        if pattern:
+            self.patterns.add(pattern)
 
-    def inputs(named: Iterable[str], folder: Path) -> list[str]:
-        users = [path for path in list(read) if not (is_a_librarys(path) or path.startswith(_NOT_DATA))]
-        names = [*named, *(path for path in users if not path.endswith((".py", ".pyc")))]
-        return [name for name in names if os.path.abspath(locate(name, folder)) not in written]  # noqa: PTH100
+    def on_write(self, name: str, path: Path) -> None:
+        self.written.add(path)
 
-    return inputs
-
-
-def digests(names: Iterable[str], folder: Path) -> dict[str, str]:
-    """Returns a digest of each file that these names lead to now."""
-    by_name: dict[str, str] = {}
-    for name in names:
-        path = locate(name, folder)
-        if len(by_name) < _MOST_FILES and name.isprintable() and os.path.isfile(path):  # noqa: PTH113
-            with Path(path).open("rb") as file:
-                digest = hashlib.sha256(str(os.fstat(file.fileno()).st_size).encode())
-                for block in islice(iter(lambda: file.read(1 << 20), b""), _MOST_MEGABYTES):
-                    digest.update(block)
-            by_name[name] = digest.hexdigest()[:32]
-    return by_name
+    def traits(self, named: list[Path]) -> dict[str, Any]:
+        """Returns the fields of `Traits` that are about files. Native code may write the `named` ones unheard."""
+        known = {path for path in (*self.read.values(), *named) if os.path.isfile(path)}  # noqa: PTH113
+        outputs = self.written | set(filter(self.is_fresh, known))
+        patterns = [pattern for pattern in self.patterns if not any(fnmatch(str(path), pattern) for path in outputs)]
+        inputs = known - outputs
+        return {
+            "data": {name: stamp_of(path) for name, path in self.read.items() if path in inputs},
+            "listings": tuple(sorted(patterns)),
+            "outputs": tuple(sorted(map(str, known & outputs))),
+        }
 
 
-def changed(recorded: dict[str, str], folder: Path) -> list[str]:
-    """Returns the files whose contents differ from their digests. One that is gone is the environment's to miss."""
-    return [name for name, digest in digests(recorded, folder).items() if digest != recorded[name]]
+def has_changed(traits: Traits) -> bool:
+    """Returns whether a file that the check saw read has been touched since."""
+    return any(not Path(name).is_file() or stamp_of(Path(name)) != stamp for name, stamp in traits.data.items())
 
 
 def _looks_like_a_path(value: Any) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pydash
 
+from slm_lab.env.check.budget import count_steps
 from slm_lab.env.check.playing import random_steps, start
 from slm_lab.env.contract import attribute_of, close_env
 from slm_lab.env.info import InfoReader
@@ -22,7 +23,7 @@ from slm_lab.lib.spaces import Spaces
 from slm_lab.process.failures import describe
 
 _KEY = "agent.memory.name"
-_CHECKED_STEPS = 100
+CHECKED_STEPS = 100
 _AUDITS = 50  # batches that are also scored row by row at first; after those, one in as many is
 _NUDGES = 64  # of a step's goals by their rounding error, to see whether that explains another reward
 _NAME_INFO_KEYS = "Name what it reads from info in agent.memory.info_keys."
@@ -93,6 +94,7 @@ class EnvGoalReward:
             owner = reward.__self__
             owner.compute_reward = lambda achieved_goal, desired_goal, info: reward(achieved_goal, achieved_goal, info)
             self.env.action_space.seed(0)
+            count_steps(1)
             self.env.step(self.env.action_space.sample())
 
     def endings(self, achieved: np.ndarray, desired: np.ndarray, info: Info) -> np.ndarray | None:
@@ -184,7 +186,7 @@ def _play(source: EnvSource, spaces: Spaces, reader: InfoReader) -> tuple[np.nda
     steps = []
     with closing(VecEnv(source, spaces, 1, True, reader)) as envs:
         start(envs, 1)
-        for moment in islice(random_steps(envs, 1), _CHECKED_STEPS):
+        for moment in islice(random_steps(envs, 1), CHECKED_STEPS):
             steps.append((envs.buffers.next_frame[0].copy(), envs.buffers.info[0].copy(), moment.reward))
     frames, info, rewards = map(np.array, zip(*steps, strict=True))
     return frames, reader.split(info), rewards

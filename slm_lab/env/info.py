@@ -28,7 +28,8 @@ class InfoReader:
                 row[self.places[name]] = self.default_for(name, by_path(dict(info))) if default is None else default
                 continue
             numbers = np.asarray(value)
-            if numbers.dtype.kind not in "biuf" or numbers.shape != column.shape:
+            fits = numbers.shape == column.shape or (numbers.size == 1 and not column.shape)
+            if numbers.dtype.kind not in "biuf" or not fits:
                 raise RunError(f"info's {name} should be numbers of shape {column.shape}, not {value!r}"[:200])
             if column.dtype[0] != "f" and not np.array_equal(numbers, numbers.astype(column.dtype)):
                 raise RunError(f"info's {name} does not fit the {column.dtype} of its column: {value!r}"[:200])

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_va
 
 from slm_lab.lib.keys import Count, Keys, Processes, Whole, as_flag
 from slm_lab.lib.keys.tags import as_written
+from slm_lab.lib.secrets import revealed
 from slm_lab.lib.spaces import Layout
 
 
@@ -34,7 +35,7 @@ Arguments = Annotated[dict[str, Any], AfterValidator(_saveable)]
 
 def copy_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
     """Returns arguments for a constructor: as they were written, and a copy that it may change."""
-    return dict(as_written(copy.deepcopy(arguments)))
+    return dict(revealed(as_written(copy.deepcopy(arguments))))
 
 
 class WrapperKeys(Keys, frozen=True):

@@ -53,6 +53,7 @@ class StepOptions(NamedTuple):
     raw: bool = False
     render_mode: str | None = None
     compiler: Callable[[Any], Any] | None = None
+    raw_info: bool = False
 
 
 class Findings(NamedTuple):
@@ -86,7 +87,8 @@ class StepRecorder:
         self.restarted: Sequence[int] = ()  # the rows whose episodes have just started
         self.raw_obs: list[Any] = [None] * rows
         self.raw_reward = [0.0] * rows
-        self.acts = [False] * rows  # at the next step; like the two lists above, it is kept only if `raw`
+        self.raw_info: list[Any] = [None] * rows
+        self.acts = [False] * rows  # at the next step; like the lists above, it is kept only if `raw`
 
         self.watches: list[PartWatch] = []
         self.late_mask: str | None = None
@@ -139,6 +141,7 @@ class StepRecorder:
             self.buffers.mask[row] = self._row_mask(row, env, obs, info, final=False)
         if self.options.raw:
             self.raw_obs[row] = obs
+            self.raw_info[row] = info if self.options.raw_info else None
             self.acts[row] = True
 
     def add(self, row: int, env: Any, obs: Any, reward: float, terminated: Any, truncated: Any, info: Any) -> bool:
@@ -173,6 +176,7 @@ class StepRecorder:
             stats.add_info(row, info, stats.lengths[row])
         if self.options.raw:
             self.raw_obs[row] = obs
+            self.raw_info[row] = info if self.options.raw_info else None
             self.raw_reward[row] = reward
             self.acts[row] = not over
         return self.loses_lives and self._lose_life(row, info["lives"], over)

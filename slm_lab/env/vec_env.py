@@ -24,6 +24,7 @@ class VecEnv:
 
     With `raw`, environments are stepped one by one, and these are kept as well: `raw_obs`, what each row sees now, as
     its environment gave it; `raw_reward`; and `instances`, the environments themselves, if they are in this process.
+    With `raw_info` too, the list of that name has each row's latest info.
     """
 
     def __init__(
@@ -36,15 +37,17 @@ class VecEnv:
         compiler: Callable[[Any], Any] | None = None,
         raw: bool = False,
         render_mode: str | None = None,
+        raw_info: bool = False,
     ) -> None:
         if render_mode and not raw:
             raise ValueError("render_mode needs raw=True")
         self.spaces = spaces
         self.count = count
         self.rows = count * spaces.agents
+        self.steps_all = bool(spaces.traits.batched) and not raw  # whichever of them are active
         self.switches = source.load()
 
-        options = StepOptions(training, info, raw, render_mode)
+        options = StepOptions(training, info, raw, render_mode, raw_info=raw_info)
         self.adapter: Adapter
         with self.switches:
             if source.keys.subprocesses or spaces.traits.copies != "many":
@@ -58,6 +61,7 @@ class VecEnv:
         self.info = info.split(self.buffers.info)
         self.raw_obs = self._recorder.raw_obs
         self.raw_reward = self._recorder.raw_reward
+        self.raw_info = self._recorder.raw_info
         self.instances = self.adapter.instances
         self.tensor = self.adapter.tensor
 

@@ -136,6 +136,7 @@ class Experiment(Launchable):
         if run.is_complete and not any(rival.lost for rival in run.summary.missing()):
             notify("This run is finished.")
             return False
+        run.folder.data(self.spec.folder, self.spec.meta.live_files).refuse_other_data()
         note_changed_code(run.folder)
         return True
 
@@ -185,7 +186,7 @@ def prepare_resumption(resumption: Resumption, options: Options) -> Launchable:
 
 
 def run(
-    spec_dict_or_path: SpecSource,
+    spec: SpecSource,
     name: str | None = None,
     mode: str = "train",
     out: Folder | None = None,
@@ -195,7 +196,7 @@ def run(
     ray: str | None = None,
 ) -> "Result":
     """Runs a spec, as `slm-lab run` does. Raises `InputError` for a bad spec and `RunError` if the run fails."""
-    raw = load_raw_spec(spec_dict_or_path, name, sets)
+    raw = load_raw_spec(spec, name, sets)
     return _finished(prepare(raw, mode, Options(out, workers, ray)).launch())
 
 

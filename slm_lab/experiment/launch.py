@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from slm_lab.build import Machine, default_workers
 from slm_lab.build.portable import refuse_classes_of_the_script
+from slm_lab.env.check.budget import take_count
 from slm_lab.experiment.executors.cluster import Cluster
 from slm_lab.experiment.executors.pool import Executor, Pool
 from slm_lab.experiment.record import new_summary
@@ -81,6 +82,7 @@ class Launchable(ABC):
         self.options = options or Options(out)
         self.notices: list[Notice] = []  # to tell at the launch
         self.stored: RunFolder | None = None
+        take_count()  # the steps of earlier checks are not this run's
         if isinstance(spec, Resumption):
             self.stored = spec.folder
             self._check_stored(*spec)

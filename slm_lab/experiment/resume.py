@@ -20,6 +20,7 @@ from slm_lab.spec import objects
 from slm_lab.spec.model import Spec
 from slm_lab.spec.raw import RawSpec, load_raw_spec
 from slm_lab.spec.stored import PackedSpec, load_trial_spec, paths_set_by
+from slm_lab.spec.stretch import stretched
 
 
 def spec_to_resume(folder: RunFolder, summary: Summary, raw: RawSpec | None, sets: Sequence[str]) -> Spec:
@@ -36,10 +37,13 @@ def spec_to_resume(folder: RunFolder, summary: Summary, raw: RawSpec | None, set
         raw = _with_code_of(saved, raw).with_values({"meta.max_session": 1} if summary.mode == "dev" else {})
         written = paths_set_by(raw, saved.spaces)
         frames = (resolve(raw) if "env.max_frame" in written else saved).env.max_frame
-        # Values such as a schedule's end follow the length of the run, and must stay as they first were.
+        # Sizes that follow the length of the run must stay as they first were.
         asked = resolve(raw.with_values({"env.max_frame": summary.first_max_frame}), seed=summary.random_seed)
     rule = "Only env.max_frame may change, or meta.stop or meta.max_session"
-    refuse_changes(folder, _without_length(saved), _without_length(asked), rule, written)
+    asked_body = _without_length(asked)
+    if raw:  # which is as it was before any extension
+        asked_body = stretched(asked_body, asked.session_frames, saved.session_frames)
+    refuse_changes(folder, _without_length(saved), asked_body, rule, written)
     if frames < saved.env.max_frame:
         raise InputError(f"env.max_frame: the run was for {saved.env.max_frame:,} frames, and cannot be made shorter")
     seeds = saved.meta.max_session
@@ -50,7 +54,19 @@ def spec_to_resume(folder: RunFolder, summary: Summary, raw: RawSpec | None, set
     meta = saved.meta.model_copy(update={"stop": stop, "max_session": seeds})
     if folder.study and (frames, meta) != (saved.env.max_frame, saved.meta):
         raise InputError(f"this is a cell of {folder.study}, and cannot change alone. Resume that, or a copy of this.")
-    return for_workers(replace(saved, env=saved.env.model_copy(update={"max_frame": frames}), meta=meta))
+    longer = replace(saved, env=saved.env.model_copy(update={"max_frame": frames}), meta=meta)
+    if frames > saved.env.max_frame:
+        body = stretched(longer.to_dict(), saved.session_frames, longer.session_frames)
+        longer = PackedSpec.of(longer)._replace(saved=body).unpack()
+        _refuse_a_rate_of_zero(longer, saved.session_frames)
+    return for_workers(longer)
+
+
+def _refuse_a_rate_of_zero(spec: Spec, frame: int) -> None:
+    schedule = spec.net.keys.lr_scheduler_spec
+    if spec.algorithm.cls.has_nets and schedule and not any(schedule(1.0, at, 0) for at in (frame, frame + 1)):
+        cause = "has brought the learning rate to 0 for good, so more frames would change nothing"
+        raise InputError(f"agent.net.lr_scheduler_spec {cause}. Go on in a new run, with agent.init_from.")
 
 
 def _with_code_of(saved: Spec, raw: RawSpec) -> RawSpec:
@@ -121,7 +137,8 @@ def note_changed_code(folder: RunFolder) -> None:
 
 
 def check_resumable(folder: RunFolder, trial: TrialSummary, spec: Spec, machine: Machine) -> None:
-    """Refuses to go on from damaged checkpoints before anything is changed."""
+    """Refuses to go on from damaged checkpoints, or with other data, before anything is changed."""
+    folder.data(spec.folder, spec.meta.live_files).refuse_other_data()
     if trial.cuda and not machine.gpus:
         notify("This run began on a GPU and goes on without one, so it will not repeat exactly.")
     if trial.compiled:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from slm_lab.build import Plan
+from slm_lab.env.check.budget import take_count
 from slm_lab.experiment.executors.worker import Task
-from slm_lab.experiment.record import keep_inputs
+from slm_lab.experiment.inputs import keep_data, keep_start
 from slm_lab.lib.notices import FAR_FROM_TRAINING, NO_UPDATE, TEST_FAILED, Notice, current_listener
 from slm_lab.lib.seeds import derive
 from slm_lab.runs.files import write_json, write_text
@@ -32,6 +33,8 @@ class Run:
         return self.summary.status == "finished" and TEST_FAILED not in self.summary.warnings
 
     def save(self) -> None:
+        self.summary.check_steps += take_count()
+        self.summary.env_steps = self.summary.steps_by_purpose()
         self.folder.write_summary(self.summary)
 
     def tell(self, notice: Notice) -> None:
@@ -81,9 +84,10 @@ class Run:
 
     def set_up(self, trial: TrialSummary, spec: Spec, plan: Plan | None = None) -> None:
         """Gives a trial the sessions that it lacks. Without a plan, it runs as it has so far."""
-        self.summary.warnings = keep_inputs(self.folder, spec) | self.summary.warnings
+        self.summary.warnings = keep_start(self.folder, spec) | self.summary.warnings
         self._save_trial_spec(trial.index, spec)  # first, so that a trial with sessions always has its spec
         if plan:
+            keep_data(self.folder, spec)
             trial.compiled = plan.compiled
             trial.cuda = plan.cuda
             trial.offline = spec.offline
@@ -110,7 +114,7 @@ class Run:
         for session in trial.sessions:
             if session.status != "finished" or (session.frames < frame and not session.stopped_by):
                 config = SessionConfig(trial.index, session.index, session.seed, trial.compiled, trial.cuda)
-                tasks.append(Task(packed, self.folder, config, frame, last))
+                tasks.append(Task(packed, self.folder, config, frame, last, env_steps=session.env_steps))
         return tasks
 
     def queued(self, task: Task) -> None:

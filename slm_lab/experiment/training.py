@@ -9,6 +9,7 @@ from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.notices import TEST_FAILED, listening, warn
 from slm_lab.lib.seeds import derive
 from slm_lab.runs.summary import Status, StudySummary, TrialSummary
+from slm_lab.session.config import shared_seed
 from slm_lab.spec.model import Spec
 from slm_lab.trained import play
 from slm_lab.trained.saved import Saved
@@ -32,12 +33,28 @@ def play_test(run: Run, trials: list[TrialSummary], spec: Spec) -> None:
                 evaluation = play.measure(saved, spec.meta.eval_episodes, sample=False, seed=seed)
                 session.test_return = evaluation["mean"]
                 session.test_metrics = evaluation["metrics"]
+                session.count_steps("test", evaluation["env_steps"])
                 for kind, text in evaluation["warnings"].items():
                     if kind not in run.summary.warnings:
                         warn(f"{kind} in the test", f"in the test, {text}")
         except (InputError, RunError) as error:
             warn(TEST_FAILED, f"meta.test_env could not be played, so some test figures are missing: {error}")
     run.summary.tests_played += 1
+
+
+def play_shared_episodes(run: Run, spec: Spec) -> None:
+    """Plays the episodes that choose the best session, for any that finished while it was its trial's only one."""
+    sessions = run.summary.trials[0].sessions
+    if all(session.shared_return is None for session in sessions):
+        return
+    for session in sessions:
+        if session.status == "finished" and session.shared_return is None:
+            run.save()  # the weights are found through the summary
+            saved = Saved(run.folder, 0, session.index)
+            evaluation = play.measure(saved, spec.meta.eval_episodes, sample=False, seed=shared_seed(spec))
+            session.shared_return = evaluation["mean"]
+            session.shared_metrics = evaluation["metrics"]
+            session.count_steps("evaluation", evaluation["env_steps"])
 
 
 class TrialStrategy(Strategy):
@@ -60,6 +77,7 @@ class TrialStrategy(Strategy):
 
     def trial_ended(self, index: int) -> None:
         run, spec = self.work[index]
+        play_shared_episodes(run, spec)
         play_test(run, run.summary.trials, spec)
         run.summary.status = combined([run.summary.trials[0].status])
 
@@ -102,3 +120,4 @@ class StudyStrategy(TrialStrategy):
         run.close(unfinished)
         self.study.cells[index].status = run.summary.status
         self.study.cells[index].error = run.summary.trials[0].error
+        self.study.cells[index].env_steps = run.summary.env_steps

@@ -42,6 +42,7 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
     choices: tuple[int, ...] = ()  # for each discrete element
     low: tuple[float, ...]
     high: tuple[float, ...] = ()
+    scaled_for: tuple[tuple[float, ...], tuple[float, ...]] | None = None  # a fine-tuning's first bounds, if others
     masked: bool = False
     mask_from: Literal["info", "info_if_given", "obs", "method"] = "info"
     mask_path: KeyPath = ("action_mask",)  # keys into the info or the observation, or the method's name
@@ -76,15 +77,21 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
     @cached_property
     def scaling(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Centre, radius, low and high: an environment's action is clip(centre + radius * action, low, high)."""
-        low = np.array(self.low)
-        high = np.array(self.high)
+        low, high = np.array(self.scaled_for or (self.low, self.high))
         has_both = np.isfinite(low) & np.isfinite(high)
         centre = (np.where(np.isfinite(low), low, 0) + np.where(np.isfinite(high), high, 0)) / np.where(has_both, 2, 1)
         radius = np.where(has_both, (high - low) / 2, 1)
         if self.kind == "mixed":
             centre[: len(self.choices)] = low[: len(self.choices)]
             radius[: len(self.choices)] = 1
-        return centre, radius, low, high
+        return centre, radius, np.array(self.low), np.array(self.high)
+
+    def scaled_like(self, other: "ActionSpace") -> Self:
+        """Returns the space in which an agent's numbers mean what they do in `other`, within this one's bounds."""
+        bounds = other.scaled_for or (other.low, other.high)
+        is_needed = self.has_numbers and (other.kind, other.size) == (self.kind, self.size)
+        scaled_for = bounds if is_needed and bounds != (self.low, self.high) else None
+        return self.model_validate(self.model_dump() | {"scaled_for": scaled_for})
 
     def with_mask(self, mask_from: str, mask_path: KeyPath) -> Self:
         return self.model_copy(update={"masked": True, "mask_from": mask_from, "mask_path": mask_path})

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
+from slm_lab.lib.secrets import scrubbed
+
 # Kinds of warning that more training may fix.
 NO_UPDATE = "no update"
 FAR_FROM_TRAINING = "evaluation far from training"
@@ -99,5 +101,8 @@ def once_each(listener: Listener) -> Listener:
 
 
 def printable(text: str) -> str:
-    """Writes out control codes and lone surrogates as JSON does, so that a terminal shows them and obeys none."""
-    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+    """Writes out control codes and lone surrogates as JSON does, so that a terminal shows them and obeys none.
+
+    Secrets are left out.
+    """
+    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", scrubbed(text))

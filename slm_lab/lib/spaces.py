@@ -119,11 +119,14 @@ class Traits(BaseModel, frozen=True):
     repeats: bool = True  # a seed gives the same episode in every new process
     alike: bool = False  # and in every new copy
     remembers: bool = False  # an episode depends on earlier ones
-    ends_unseen: bool = False  # no episode ended while it was played
+    ends_unseen: bool = False  # no episode ended in the plays that were compared
+    episode_length: int | None = None  # of the first, under random play
     hooks: bool = True  # any get_state and set_state that it has are a snapshot of it
     inexact: str | None = None  # why a snapshot, restored, does not go on as the original does
     unsaved: str | None = None  # why none could be taken; a later moment may allow one
-    data: dict[str, str] = {}  # a digest of each file that it read
+    data: dict[str, str] = {}  # the size and time of each file that it read, by the path that it gave
+    listings: tuple[str, ...] = ()  # patterns of the files among which it found those
+    outputs: tuple[str, ...] = ()  # files that it read or was given, and wrote
     warnings: dict[str, str] = {}  # by kind
 
     @property
@@ -204,6 +207,9 @@ class Spaces(BaseModel, frozen=True):
             groups = [group.model_copy(update={"obs": group.obs.with_floats(floats)}) for group in multi_agent.groups]
             multi_agent = multi_agent.model_copy(update={"groups": tuple(groups), "state_dtype": floats})
         return self.model_copy(update={"obs": self.obs.with_floats(floats), "multi_agent": multi_agent})
+
+    def with_scaling_of(self, other: "Spaces") -> "Spaces":
+        return self.model_copy(update={"action": self.action.scaled_like(other.action)})
 
     def with_traits(self, **traits: Any) -> "Spaces":
         return self.model_copy(update={"traits": self.traits.model_copy(update=traits)})

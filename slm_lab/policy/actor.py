@@ -10,7 +10,7 @@ from slm_lab.kernel import Compiler
 from slm_lab.lib.batch import blank_batch, staying
 from slm_lab.lib.seeds import restore_stream
 from slm_lab.lib.spaces import Spaces
-from slm_lab.policy.base import Policy
+from slm_lab.policy.base import Policy, Seen
 from slm_lab.policy.edges import ActionDecoder, Rows, library_of, pushed, restarted
 
 
@@ -117,13 +117,14 @@ class Actor:
 class RawActor:
     """Stands for an `Actor` where the policy takes the environment's own observations."""
 
-    def __init__(self, policy: Policy, state: Tensor) -> None:
+    def __init__(self, policy: Policy, state: list[Any]) -> None:
         self.policy = policy
-        self.rows, self.state_size = state.shape
+        self.rows = len(state)
         self.state = state
 
-    def __call__(self, observations: list[Any], first: Any, mask: np.ndarray) -> Any:
-        actions, _, self.state = self.policy.act(observations, torch.from_numpy(mask), self.state, None)
+    def __call__(self, observations: list[Any], first: Any, mask: np.ndarray, infos: list[Any]) -> Any:
+        seen = list(map(Seen, observations, infos, first))
+        actions, _, self.state = self.policy.act(seen, torch.from_numpy(mask), self.state, None)
         return actions
 
 

@@ -59,6 +59,7 @@ class MultiAgentPolicy:
     """Has a policy for each agent group, whose states have the widths `state_sizes`."""
 
     takes_raw = False
+    takes_info = False
 
     def __init__(self, policies: Sequence[Policy], spaces: Spaces, state_sizes: Sequence[int]) -> None:
         self.policies = policies

@@ -12,32 +12,37 @@ from torch import Generator, Tensor
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.spaces import Spaces
-from slm_lab.policy.base import Decision
+from slm_lab.policy.base import Decision, Seen
+
+Rule = Callable[..., Any]  # a function with its arguments bound, or an instance of a class
 
 
 class ScriptedPolicy:
-    """Calls the rule once for each observation. A row whose observation is None does not act."""
+    """Its state is a rule for each row, from `make_rule`. A row whose observation is None does not act."""
 
     takes_raw = True
 
-    def __init__(self, name: str, rule: Callable[[Any], Any], spaces: Spaces) -> None:
+    def __init__(self, name: str, make_rule: Callable[[], Rule], takes_info: bool, spaces: Spaces) -> None:
         self.name = name
-        self.rule = rule
+        self.make_rule = make_rule
+        self.takes_info = takes_info
         self._action_spaces = [group.action for group in spaces.groups for _ in range(group.agents)]
 
-    def initial_state(self, count: int) -> Tensor:
-        return torch.zeros(count, 0)
+    def initial_state(self, count: int) -> list[Rule]:
+        return [self.make_rule() for _ in range(count)]
 
-    def act(self, obs: list[Any], mask: Tensor, state: Tensor, generator: Generator | None) -> Decision:
+    def act(self, obs: list[Seen], mask: Tensor, state: list[Rule], generator: Generator | None) -> Decision:
         actions = [
-            None if seen is None else self._action(seen, allowed[: space.mask_size], space)
-            for seen, allowed, space in zip(obs, mask.numpy(), cycle(self._action_spaces))
+            None if seen.obs is None else self._action(rule, seen, allowed[: space.mask_size], space)
+            for rule, seen, allowed, space in zip(state, obs, mask.numpy(), cycle(self._action_spaces))
         ]
         return Decision(actions, torch.zeros(len(obs)), state)
 
-    def _action(self, obs: Any, mask: np.ndarray, space: ActionSpace) -> Any:
+    def _action(self, rule: Rule, seen: Seen, mask: np.ndarray, space: ActionSpace) -> Any:
         """Returns a member of the environment's space. A continuous action is clipped, as a learner's is."""
-        answer = self.rule(obs)
+        if seen.first and hasattr(rule, "reset"):
+            rule.reset()
+        answer = rule(seen.obs, info=seen.info) if self.takes_info else rule(seen.obs)
         try:
             action = space.unnest(answer)
         except (LookupError, TypeError, ValueError):

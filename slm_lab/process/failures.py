@@ -8,6 +8,7 @@ from itertools import dropwhile
 from pathlib import Path
 
 from slm_lab.lib.errors import LabError
+from slm_lab.lib.secrets import scrubbed
 
 LAB_FOLDER = f"{Path(__file__).parents[1]}/"
 LIBRARY_FOLDERS = (f"{sys.prefix}/", f"{sys.base_prefix}/", LAB_FOLDER, "<")
@@ -17,7 +18,7 @@ _SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, e
 
 def describe(error: BaseException) -> str:
     """Returns an error in one line, with the last place in the user's code that it passed through."""
-    line = f"{type(error).__name__}: {error}"
+    line = scrubbed(f"{type(error).__name__}: {error}")
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if not frame.filename.startswith(LIBRARY_FOLDERS):
             return f"{line} ({Path(frame.filename).name}, line {frame.lineno})"
@@ -38,7 +39,7 @@ def user_traceback(error: BaseException) -> str | None:
     if not frames:
         return None
     lines = traceback.format_list(frames[-_MOST_FRAMES:]) + traceback.format_exception_only(error)
-    return "Traceback (most recent call last):\n" + "".join(line[:2000] for line in lines).rstrip()
+    return "Traceback (most recent call last):\n" + "".join(scrubbed(line)[:2000] for line in lines).rstrip()
 
 
 def is_from_machine(error: BaseException | None) -> bool:

@@ -3,8 +3,9 @@
 import hashlib
 import importlib
 import sys
+import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
@@ -13,22 +14,37 @@ from types import ModuleType
 from typing import Any
 
 from slm_lab.lib.errors import SpecError, suggest
-from slm_lab.process.failures import LIBRARY_FOLDERS, describe
+from slm_lab.process.failures import describe
+from slm_lab.process.file_watch import FileWatch, is_a_librarys, start_watching, stop_watching, watching
 from slm_lab.process.kept_code import Loader, imports_in, keep, text_of, texts_of, with_later_imports
 from slm_lab.process.switches import Switches
 
 
 class Code(dict[Path, bytes]):
-    """The text of each of a run's own files. It takes force on arriving in another process, before any import."""
+    """The text of each of a run's own files. It takes force on arriving in another process, before any import.
+
+    `data` holds that code to the run's data, wherever it runs.
+    """
+
+    def __init__(self, texts: Mapping[Path, bytes] | None = None, data: FileWatch | None = None) -> None:
+        super().__init__(texts or {})
+        self.data = data
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, (dict(self),)
+        return _arrive, (dict(self), self.data)
 
 
-def _arrive(texts: dict[Path, bytes]) -> Code:
-    code = Code(texts)
+def _arrive(texts: dict[Path, bytes], data: FileWatch | None) -> Code:
+    code = Code(texts, data)
     use(code)
     return code
+
+
+class _ImportWatch(FileWatch):
+    has_read = False
+
+    def on_read(self, name: str, path: Path) -> None:
+        self.has_read = True
 
 
 @dataclass
@@ -38,6 +54,7 @@ class _Loaded:
     names: set[str] = field(default_factory=set)  # in sys.modules
     texts: dict[Path, bytes] = field(default_factory=dict)
     switches: Switches = field(default_factory=Switches)
+    imports: _ImportWatch = field(default_factory=_ImportWatch)
 
     def forget(self) -> None:
         while self.names:
@@ -46,14 +63,30 @@ class _Loaded:
 
 _loaded: defaultdict[Path, _Loaded] = defaultdict(_Loaded)
 _roots: defaultdict[Path, set[Path]] = defaultdict(set)  # where the specs of each folder have imported from
+_data: FileWatch | None = None  # of the code in use
 
 
 def use(code: Code) -> None:
-    """Makes imports take this text, and other files as they are on disk. Forgets modules made from other text."""
+    """Makes imports take this text, and other files as they are on disk. Forgets modules made from other text.
+
+    Modules that read data when they were imported are forgotten for each run, which holds them to its own.
+    """
+    global _data
     keep(code)
+    is_another_run = code.data is not _data and code.data is not None
     for root, loaded in list(_loaded.items()):
-        if any(text_of(path) != text for path, text in loaded.texts.items()):
+        has_changed = any(text_of(path) != text for path, text in loaded.texts.items())
+        if has_changed or (is_another_run and loaded.imports.has_read):
             _loaded.pop(root).forget()
+    if _data:
+        stop_watching(_data)
+    _data = code.data
+    if _data:
+        start_watching(_data)
+
+
+def data_in_use() -> FileWatch | None:
+    return _data
 
 
 def code_for(folder: Path) -> Code:
@@ -87,6 +120,15 @@ def load_object(reference: str, folder: Path, key: str) -> Any:
     return getattr(module, name)
 
 
+def load_afresh(reference: str, folder: Path, key: str) -> Any:
+    """Returns what `load_object` does, after importing the user's modules again. Older objects keep the older ones."""
+    for root in _roots[folder]:
+        _loaded[root].forget()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # each was given at the first import, or is of an id that is registered again
+        return load_object(reference, folder, key)
+
+
 def load_module(source: str, folder: Path, key: str) -> ModuleType:
     """Imports a `file.py` or a `package.module`, looked for from `folder` first."""
     root = folder.resolve()
@@ -104,10 +146,6 @@ def load_module(source: str, folder: Path, key: str) -> ModuleType:
             return importlib.import_module(module) if module else _run_file(path)
     except (Exception, SystemExit) as error:
         raise SpecError(key, f"{source} could not be imported: {describe(error)}") from error
-
-
-def is_a_librarys(file: str) -> bool:
-    return file.startswith(LIBRARY_FOLDERS) or "/site-packages/" in file or "/dist-packages/" in file
 
 
 def _place_in_package(path: Path, text: bytes) -> tuple[Path, str | None]:
@@ -134,7 +172,7 @@ def _importing_from(root: Path, also: list[Path]) -> Iterator[None]:
     sys.path += [folder for folder in dict.fromkeys(map(str, [root, *also])) if folder not in sys.path]
     sys.path.insert(0, str(root))
     try:
-        with loaded.switches:
+        with loaded.switches, watching(loaded.imports):
             yield
     finally:
         sys.path.remove(str(root))

@@ -15,6 +15,7 @@ from urllib.parse import quote
 import jinja2
 from plotly.offline import get_plotlyjs
 
+from slm_lab.lib.secrets import hidden
 from slm_lab.report import words
 from slm_lab.report.figures import Chart
 from slm_lab.report.writing import MARK, write_output
@@ -105,6 +106,7 @@ def environment() -> jinja2.Environment:
     jinja.filters.update(number=words.number, duration=words.duration, thousands="{:,}".format)
     jinja.filters.update(setting=words.setting, counted=words.counted, status=words.status_word, shell=shlex.quote)
     jinja.filters.update(pretty=partial(json.dumps, indent=2, ensure_ascii=False), with_interval=words.with_interval)
+    jinja.filters.update(hidden=hidden)
     jinja.globals.update(plotly_script=get_plotlyjs, pulse_of=pulse_of, mark=MARK, Chart=Chart)
     jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return jinja

@@ -12,6 +12,7 @@ import pydash
 
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.objective import RETURN, Metrics, Objective, column_of
+from slm_lab.lib.secrets import hidden
 from slm_lab.lib.stats import Interval, mean_interval
 from slm_lab.lib.tasks import with_changes
 from slm_lab.runs.folder import RunFolder, read_json
@@ -201,4 +202,4 @@ def _last(column: pd.Series) -> float | None:
 
 
 def read_if_present(path: Path) -> dict[str, Any]:
-    return read_json(path) if path.exists() else {}
+    return dict(hidden(read_json(path))) if path.exists() else {}

@@ -27,6 +27,7 @@ from slm_lab.runs.ring_rows import RingRows, stretches
 
 FORMAT = 3  # of a checkpoint's contents
 Segment = dict[str, Any]  # file, start, end and crc
+_STRETCHED = ("_spec.frame", "_spec.end_step")  # the ends of schedules, which move when a run is made longer
 _FORMAT_ERRORS = (pickle.UnpicklingError, zipfile.BadZipFile, zlib.error)
 _UNREADABLE = (OSError, EOFError, KeyError, RuntimeError, TypeError, ValueError, *_FORMAT_ERRORS)
 
@@ -126,7 +127,8 @@ class Checkpoints:
                 raise _Unusable(f"has format {contents['format']}, which needs a later slm-lab")
             has_images = partial(self.folder.has_images, self.trial)
             identity = migrate_identity(contents["identity"], self.folder.format, has_images, self.identity)
-            changed = differences(identity, self.identity)
+            differing = differences(identity, self.identity).items()
+            changed = {path: line for path, line in differing if not path.endswith(_STRETCHED)}
             if changed:
                 raise _Unusable(f"belongs to another spec or session ({', '.join(list(changed.values())[:5])})")
             for segment in _segments(contents["rings"]):

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -16,11 +16,13 @@ from typing import Any, Literal, Self, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from slm_lab.lib.errors import InputError
+from slm_lab.lib.secrets import is_secret_name
 from slm_lab.lib.spaces import Spaces
 from slm_lab.runs.files import file_name, write_text
-from slm_lab.runs.kept_data import far_copy, stand_in
+from slm_lab.runs.kept_data import far_copy, is_a_run, stand_in
 from slm_lab.runs.locks import holding, is_held
 from slm_lab.runs.migrate import migrate_code, migrate_spaces, migrate_spec, migrate_summary
+from slm_lab.runs.run_data import RunData
 from slm_lab.runs.soundness import spaces_faults, summary_faults
 from slm_lab.runs.summary import FORMAT, Summary
 
@@ -125,10 +127,19 @@ class RunFolder:
     def user_code(self) -> Path:
         """Returns the user's own folder while it exists and its data is as it was; otherwise the copies."""
         original = self.read_summary().spec_folder
-        return Path(original) if original and Path(original).is_dir() and not stand_in(self.code) else self.code
+        return self.home_for(Path(original)) if original else self.code
+
+    def home_for(self, original: Path) -> Path:
+        return original if original.is_dir() and not stand_in(self.code, original) else self.code
+
+    def data(self, home: Path, live_patterns: Sequence[str], **options: Any) -> RunData:
+        study_code = self.study and self.study / self.code.name
+        return RunData(self.code, home, study_code, live_patterns, **options)
 
     def write_code(self, texts: Mapping[Path, bytes], spec_folder: Path) -> None:
         for path, text in texts.items():
+            if is_secret_name(path.stem):  # it stays where it is, unless `meta.files` names it
+                continue
             inside = path.is_relative_to(spec_folder)
             copy = self.code / (path.relative_to(spec_folder) if inside else f"{_OUTSIDE}{path}")
             copy.parent.mkdir(parents=True, exist_ok=True)
@@ -258,10 +269,6 @@ def _sound(path: Path, contents: Any, model: type[Record], faults: Callable[[Rec
     for fault in faults(record):
         raise InputError(f"{path} is damaged: {fault}")
     return record
-
-
-def is_a_run(path: Path) -> bool:
-    return (path / "summary.json").is_file() and (path / "info").is_dir()
 
 
 def files_matching(pattern: str, folder: Path) -> list[Path]:

@@ -1,6 +1,7 @@
 """Copies of the user's data files, kept in a run's `code` folder and laid out as in the spec's folder."""
 
 import filecmp
+import glob
 import hashlib
 import json
 import os
@@ -10,15 +11,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from slm_lab.runs.files import write_json
+from slm_lab.runs.pins import LOG, PATTERN, Pin, Pins
 
 MOST_BYTES = 200_000_000  # in all, for one run
 MOST_FILES = 10_000
-_LIST = "_data/files.json"
+_FAR = "_data/"
+_LIST = f"{_FAR}files.json"
 
 
 def far_copy(name: str) -> str:
     """Returns where to keep a file that an argument names, but that is outside the spec's folder."""
-    return f"_data/{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}/{Path(name).name}"
+    return f"{_FAR}{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}/{Path(name).name}"
 
 
 def read_list(code: Path) -> dict[str, str]:
@@ -54,16 +57,51 @@ def keep(code: Path, originals: Mapping[str, Path], store: Path | None = None) -
     return left_out
 
 
+def not_kept(code: Path) -> list[Pin]:
+    """Returns the pins of the files in the spec's folder that the run reads or writes, and has no copy of."""
+    pins = Pins([code / LOG]).all()
+    listed = [pins.get(name, Pin(name)) for name in read_list(code) if not name.startswith(_FAR)]
+    inside = {pin.key: pin for pin in (*listed, *pins.values()) if pin.is_in_the_project}
+    return [pin for name, pin in inside.items() if not (code / name).is_file()]
+
+
 def is_whole(code: Path) -> bool:
-    return all((code / name).is_file() for name in read_list(code))
+    """Returns whether the copies hold all the data that the run has read from the spec's folder."""
+    return all(pin.live for pin in not_kept(code))
 
 
 def changed(code: Path) -> list[str]:
     """Returns the originals that are gone, or differ from their copies."""
-    pairs = [(code / name, Path(original)) for name, original in read_list(code).items() if (code / name).is_file()]
-    return [str(original) for copy, original in pairs if not (original.is_file() and filecmp.cmp(copy, original))]
+    live = {pin.key for pin in Pins([code / LOG]).all().values() if pin.live}
+    originals = {name: original for name, original in read_list(code).items() if live.isdisjoint((name, original))}
+    return [original for name, original in originals.items() if differs(code / name, Path(original))]
 
 
-def stand_in(code: Path) -> bool:
-    """Returns whether the copies should be used: every file has a copy, and some original has changed or gone."""
-    return is_whole(code) and bool(changed(code))
+def differs(copy: Path, original: Path) -> bool:
+    """Returns whether there is a copy, whose original is gone or has other contents."""
+    return copy.is_file() and not (original.is_file() and filecmp.cmp(copy, original))
+
+
+def listing(pattern: str, folder: Path) -> list[str]:
+    """Returns the files that a pattern matches from a folder, but for those of any runs below it."""
+    names = glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
+    parents = {parent for name in names for parent in Path(name).parents[:-1]}
+    runs = tuple(f"{parent}/" for parent in parents if is_a_run(folder / parent))
+    return [name for name in names if not name.startswith(runs) and (folder / name).is_file()]
+
+
+def is_a_run(path: Path) -> bool:
+    return (path / "summary.json").is_file() and (path / "info").is_dir()
+
+
+def has_other_listings(code: Path, original: Path) -> bool:
+    """Returns whether files have been added to, or taken from, those that the run finds in its folders."""
+    pins = [pin for pin in Pins([code / LOG]).all().values() if pin.key.startswith(PATTERN) and not pin.live]
+    return any(
+        pin.digest != Pin.of_listing("", listing(pin.key.removeprefix(PATTERN), original)).digest for pin in pins
+    )
+
+
+def stand_in(code: Path, original: Path) -> bool:
+    """Returns whether the copies should be used: they are whole, and some original has changed, gone or been added."""
+    return is_whole(code) and bool(changed(code) or has_other_listings(code, original))

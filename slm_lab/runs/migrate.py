@@ -39,6 +39,9 @@ _META: State = {
     "env_copies": "auto",
     "check_env": True,
     "cuda_graphs": False,
+    "random_baseline": True,
+    "eval_to_end": False,
+    "live_files": [],
 }
 # An algorithm's family is told by keys that it has always had, since a user's subclass has a name of its own.
 _REPLAY = {"training_frequency", "training_iter", "training_start_step", "num_step_returns", "action_pdtype", "gamma"}
@@ -203,6 +206,7 @@ def _driver(trainer: State, spec: State, spaces: Spaces) -> State:
         "request": trainer["request"],
         "late_rewards": {"is_needed": False, "held": [], "steps_away": -1},
         "update_seconds": trainer["update_seconds"],
+        "rules": [],
     }
 
 

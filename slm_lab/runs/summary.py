@@ -1,5 +1,6 @@
 """The contents of summary.json."""
 
+from collections import Counter
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -9,6 +10,7 @@ from slm_lab.runs.files import json_text
 
 FORMAT = 2
 WINDOW = 100  # episodes behind a training return, and rows behind total_reward_ma
+PURPOSES = ("training", "evaluation", "test", "check", "random_play")  # of an environment's steps
 Status = Literal["running", "finished", "interrupted", "failed", "killed"]  # killed is inferred, never written
 
 
@@ -41,7 +43,12 @@ class SessionSummary(BaseModel):
     shared_metrics: dict[str, float] = {}
     test_return: float | None = None  # of the best weights, on `meta.test_env`
     test_metrics: dict[str, float] = {}
+    env_steps: dict[str, int] = {}  # by purpose, apart from its frames
+    eval_limit: int | None = None  # where evaluation cuts episodes, once it is known whether they end by themselves
     stopped_by: Literal["reach", "patience", "seconds", "hook"] | None = None
+
+    def count_steps(self, purpose: str, steps: int) -> None:
+        self.env_steps = self.env_steps | {purpose: self.env_steps.get(purpose, 0) + steps}
 
     def figures(self, when: str) -> dict[str, float]:
         """Returns the metrics that go with the return in the field `when`, and that return if there is one."""
@@ -132,6 +139,7 @@ class Cell(BaseModel):
     folder: str  # under cells/
     status: Status | Literal["waiting"] = "waiting"
     error: str | None = None
+    env_steps: dict[str, int] = {}
 
 
 class StudySummary(BaseModel):
@@ -167,6 +175,8 @@ class Summary(BaseModel):
     search_version: int = 1  # of the rules by which a search began, and so goes on
     goal: Objective = Objective()
     tests_played: int = 0  # how often `meta.test_env` has been looked at
+    env_steps: dict[str, int] = {}  # that its environments have taken, by purpose
+    check_steps: int = 0  # those of them that were taken before any session began
     tags: list[str] = []
     note: str | None = None
     checks: list[TrialSummary] = []  # a search's retraining on fresh seeds, numbered on from its trials
@@ -177,6 +187,15 @@ class Summary(BaseModel):
 
     def trial(self, index: int) -> TrialSummary:
         return self.trials[index] if index < len(self.trials) else self.checks[index - len(self.trials)]
+
+    def steps_by_purpose(self) -> dict[str, int]:
+        steps = Counter(check=self.check_steps)
+        for trial in (*self.trials, *self.checks):
+            for session in trial.sessions:
+                steps.update(session.env_steps, training=0 if trial.offline else session.frames)
+        for cell in self.study.cells if self.study else ():
+            steps.update(cell.env_steps)
+        return {purpose: steps[purpose] for purpose in PURPOSES}
 
     def missing(self) -> list[Missing]:
         """Returns a search's lost trials and failed checks. A trial that fails by itself has that as its result."""

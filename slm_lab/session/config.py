@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from slm_lab.lib.seeds import derive
 from slm_lab.runs.checkpoint import Checkpoints
 from slm_lab.runs.folder import RunFolder
 from slm_lab.spec.model import Spec
@@ -15,6 +16,11 @@ class SessionConfig(NamedTuple):
     seed: int
     compiled: bool
     cuda: bool | None = None  # None takes a GPU wherever the spec allows one
+
+
+def shared_seed(spec: Spec) -> int:
+    """Returns the seed of the episodes on which a trial's sessions are ranked."""
+    return derive(spec.meta.random_seed or 0, "shared")
 
 
 def checkpoints_of(spec: Spec, folder: RunFolder, config: SessionConfig) -> Checkpoints:

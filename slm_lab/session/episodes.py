@@ -17,25 +17,35 @@ class Played(NamedTuple):
 
     actions: Any  # None for the reset
     ended: list[Episode]
-    cut: list[Episode]  # those that were still running at the last step
+    cut: list[Episode]  # those that were still running at the limit
+    active: list[int]  # the environments that took part
 
 
 def raw_actions(actor: RawActor, envs: VecEnv, active: Sequence[int] | None = None) -> list[Any]:
     with envs.switches:  # a rule is the user's code, as the environment is
-        return list(actor(envs.observations(active), envs.first(), envs.buffers.mask))
+        return list(actor(envs.observations(active), envs.first(), envs.buffers.mask, envs.raw_info))
 
 
 def play(
-    envs: VecEnv, actor: Actor | RawActor, numbers: range, seeds: Sequence[int], limit: int, keep_actions: bool = False
+    envs: VecEnv,
+    actor: Actor | RawActor,
+    numbers: range,
+    seeds: Sequence[int],
+    limit: int,
+    longest: int = 0,
+    keep_actions: bool = False,
 ) -> Iterator[Played]:
-    """Plays the episodes of these `numbers`, one in each of the first environments, for at most `limit` steps.
+    """Plays the episodes of these `numbers`, one in each of the first environments, and cuts them at `limit` steps.
 
-    `seeds` has one seed for each environment. With `keep_actions`, the environments get copies, which they may change.
+    The first that is cut goes on to `longest` steps, to show whether it ends. `seeds` has one seed for each
+    environment. With `keep_actions`, the environments get copies, which they may change.
     """
     envs.reset(seeds)
     active = list(range(len(numbers)))
-    yield Played(None, [], [])
-    for step in range(limit):
+    yield Played(None, [], [], active)
+    for step in range(max(limit, longest)):
+        if step == limit:
+            active = active[:1]
         frames = envs.frames()
         _check_numbers("observation", frames, envs, active, numbers, step)
         if isinstance(actor, RawActor):
@@ -45,10 +55,10 @@ def play(
             _check_numbers("action", actor.arrays.action, envs, active, numbers, step)
         _, finished = envs.step(copy.deepcopy(actions) if keep_actions else actions, active)
         ended = [episode for episode in finished if episode.env in active]
-        for episode in ended:
-            active.remove(episode.env)
-        cut = [episode for episode in envs.unfinished() if episode.env in active] if step + 1 == limit else []
-        yield Played(actions, ended, cut)
+        going_on = sorted({*active} - {episode.env for episode in ended}) if ended else active
+        cut = [episode for episode in envs.unfinished() if episode.env in going_on] if step + 1 == limit else []
+        yield Played(actions, ended, cut, active)
+        active = going_on
         if not active:
             return
 

@@ -1,15 +1,18 @@
 """Measuring a policy, in ways that leave training untouched."""
 
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Protocol
+from functools import partial
+from statistics import fmean
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 
 from slm_lab.algorithm import CPU, AlgorithmKeys
 from slm_lab.algorithm.random import Random
+from slm_lab.build.budget import RANDOM_EPISODES, evaluation_envs, longest_episode, random_allowance, random_envs
 from slm_lab.build.factories import make_algorithm
 from slm_lab.env import Episode, VecEnv
 from slm_lab.kernel import Compiler
@@ -17,13 +20,12 @@ from slm_lab.lib.errors import RunError
 from slm_lab.lib.keys import Part
 from slm_lab.lib.seeds import GlobalStreams, derive, torch_stream
 from slm_lab.policy import Actor, Policy, RawActor, make_actor
-from slm_lab.session.episodes import play
+from slm_lab.runs.run_data import run_data
+from slm_lab.session.episodes import Played, play
 from slm_lab.spec.model import Spec
 
 Heartbeat = Callable[[], None]  # is called often, and may raise to stop the work
-_BASELINE_EPISODES = 100
-_BASELINE_FRAMES = 20_000
-_MOST_BATCHED = 256  # episodes at a time of a TensorEnv, whose step costs about the same for many as for one
+Watch = Callable[[VecEnv, Played], None]  # is called after each reset and step
 
 
 class Evaluation(NamedTuple):
@@ -31,12 +33,25 @@ class Evaluation(NamedTuple):
     cut: int = 0  # of those, at `limit` steps
     limit: int = 0
     info_keys: tuple[str, ...] = ()  # seen while some metric was not
+    steps: int = 0  # that the environments took
 
     def cut_warning(self) -> str:
         return (
             f"{self.cut} of {len(self.episodes)} evaluation episodes were cut at {self.limit:,} steps, so their "
             "returns lack any later reward. Raise meta.eval_max_t, or give the task a time limit with env.max_t."
         )
+
+
+class Wave(NamedTuple):
+    """Episodes that were played side by side."""
+
+    episodes: list[Episode]  # in the order of their environments
+    cut: int
+    seeds: list[int]
+
+
+class _OutOfSteps(Exception):
+    pass
 
 
 class Evaluator(Protocol):
@@ -53,40 +68,76 @@ class EnvEvaluator:
     sample: bool = False
     compiler: Compiler = field(default_factory=Compiler)
     device: torch.device = CPU
-    most_envs: int = 10
-    enough_frames: float = np.inf  # once its episodes have taken so many, it starts no more
+    settled_limit: int | None = None  # where episodes are cut, once it is known whether they end by themselves
+    count: int = 0  # of environments, if not as many as an evaluation has
+    options: dict[str, Any] = field(default_factory=dict)  # for its `VecEnv`
+    steps: int = 0  # that the latest evaluation has taken
     _actor: Actor | RawActor | None = None
     _envs: VecEnv | None = None
 
     def __post_init__(self) -> None:
-        traits = self.spec.spaces.traits
-        most_envs = _MOST_BATCHED if traits.batched == "tensor" else self.most_envs
-        self.count = 1 if traits.in_turn else min(self.episodes, most_envs)
+        self.count = self.count or evaluation_envs(self.spec, self.episodes)
+
+    @property
+    def limit(self) -> int:
+        return self.settled_limit or self.spec.meta.eval_max_t
 
     def evaluate(self, policy: Policy, seed: int, heartbeat: Heartbeat = lambda: None) -> Evaluation:
-        seed = derive(seed, "evaluation")
-        limit = self.spec.meta.eval_max_t
-        actor = self._actor_for(policy, seed)
         episodes: list[Episode] = []
         cut = 0
-        with GlobalStreams(seed).active(), closing(self._open(policy)) as envs:
+        with self.playing(policy, seed, lambda envs, step: heartbeat()) as (envs, waves):
+            for wave in waves:
+                episodes += wave.episodes
+                cut += wave.cut
+            info_keys = envs.look().keys
+        return Evaluation(episodes, cut, self.limit, info_keys, self.steps)
+
+    @contextmanager
+    def playing(
+        self, policy: Policy, seed: int, watch: Watch, keep_actions: bool = False
+    ) -> Iterator[tuple[VecEnv, Iterator[Wave]]]:
+        """Yields the environments, and an iterator that plays them. Evaluation and recording both play this way."""
+        seed = derive(seed, "evaluation")
+        self.steps = 0
+
+        def waves() -> Iterator[Wave]:
             for start in range(0, self.episodes, self.count):
                 numbers = range(start, min(start + self.count, self.episodes))
-                wave = []
-                for step in play(envs, actor, numbers, [derive(seed, start + i) for i in range(self.count)], limit):
-                    wave += step.ended + step.cut
-                    cut += len(step.cut)
-                    heartbeat()
-                if not np.isfinite([episode.score for episode in wave]).all():
+                seeds = [derive(seed, start + i) for i in range(self.count)]
+                wave = self._wave(partial(play, envs, actor, numbers, seeds, keep_actions=keep_actions), envs, watch)
+                if not np.isfinite([episode.score for episode in wave[0]]).all():
                     raise RunError(f"a reward is NaN or infinite in an evaluation on {self.spec.env.name}")
-                episodes += sorted(wave)
-                if sum(episode.length for episode in episodes) >= self.enough_frames:
-                    break
-            return Evaluation(episodes, cut, limit, envs.look().keys)
+                yield Wave(*wave, seeds)
+
+        with GlobalStreams(seed).active():
+            actor = self._actor_for(policy, seed)
+            with closing(self._open(policy)) as envs:
+                yield envs, waves()
+        data = run_data()
+        if data and data.refusal:  # which the user's code caught
+            raise data.refusal
+
+    def _wave(self, play: Callable[..., Iterator[Played]], envs: VecEnv, watch: Watch) -> tuple[list[Episode], int]:
+        """Returns a wave's episodes, and how many were cut. The first cut of all settles the limit."""
+        longest = 0 if self.settled_limit else longest_episode(self.spec)
+        ended: list[Episode] = []
+        cut: list[Episode] = []
+        for step in play(self.limit, longest):
+            if step.actions is not None:
+                self.steps += envs.count if envs.steps_all else len(step.active)
+            watch(envs, step)
+            if cut and step.ended:
+                self.settled_limit = longest
+                return (sorted(ended + step.ended), 0) if len(cut) == 1 else self._wave(play, envs, watch)
+            ended += step.ended
+            cut += step.cut
+        if cut:
+            self.settled_limit = self.limit
+        return sorted(ended + cut), len(cut)
 
     def _actor_for(self, policy: Policy, seed: int) -> Actor | RawActor:
-        """Returns the last evaluation's actor if it can, so that nothing is compiled again."""
-        if self._actor is None or self._actor.policy is not policy or self.sample:
+        """Returns the last evaluation's actor if it can, so that nothing is compiled again. A rule is made anew."""
+        if self._actor is None or self._actor.policy is not policy or self.sample or policy.takes_raw:
             generator = torch_stream(seed, "actions", self.device) if self.sample else None
             rows = self.count * self.spec.spaces.agents
             self._actor = make_actor(policy, self.spec.spaces, rows, generator, self.compiler, self.device)
@@ -99,16 +150,26 @@ class EnvEvaluator:
         """
         if self._envs is None or not self._envs.tensor or policy.takes_raw:
             compiler = self.compiler if self.compiler.enabled else None
-            source = self.spec.source
-            self._envs = VecEnv(source, self.spec.spaces, self.count, False, compiler=compiler, raw=policy.takes_raw)
+            options: dict[str, Any] = {"raw": policy.takes_raw, "raw_info": policy.takes_info} | self.options
+            self._envs = VecEnv(self.spec.source, self.spec.spaces, self.count, False, compiler=compiler, **options)
         return self._envs
 
 
-def random_return(spec: Spec, heartbeat: Heartbeat) -> float:
-    """Returns the mean return of random play: over 100 episodes, or fewer once they have taken 20,000 frames."""
+def random_play(spec: Spec, limit: int, heartbeat: Heartbeat) -> tuple[float, int]:
+    """Returns the mean return of random play, in episodes of at most `limit` steps, and the steps that it took."""
+    allowance = random_allowance(spec)
     spec = replace(spec, algorithm=Part(Random, AlgorithmKeys(name="Random")), channels={})
-    most_envs = 1 if spec.spaces.obs.has_images else 5
-    frames = min(_BASELINE_FRAMES, spec.env.max_frame)
-    evaluator = EnvEvaluator(spec, _BASELINE_EPISODES, most_envs=most_envs, enough_frames=frames)
-    episodes = evaluator.evaluate(make_algorithm(spec), 0, heartbeat).episodes
-    return float(np.mean([episode.score for episode in episodes]))
+    evaluator = EnvEvaluator(spec, RANDOM_EPISODES, settled_limit=limit, count=random_envs(spec))
+    returns: list[float] = []
+
+    def watch(envs: VecEnv, step: Played) -> None:
+        heartbeat()
+        if returns and evaluator.steps + envs.count > allowance and not (step.ended or step.cut):
+            raise _OutOfSteps
+
+    with suppress(_OutOfSteps), evaluator.playing(make_algorithm(spec), 0, watch) as (_, waves):
+        for number, wave in enumerate(waves, 1):
+            returns += [episode.score for episode in wave.episodes]
+            if evaluator.steps + evaluator.steps / number > allowance:  # another would hardly fit
+                break
+    return fmean(returns), evaluator.steps

@@ -12,18 +12,19 @@ from slm_lab.algorithm.setup import CPU
 from slm_lab.algorithm.weights import copy_of, digest, save_weights, start_from
 from slm_lab.build.device import session_device
 from slm_lab.build.factories import make_algorithm, make_policy
+from slm_lab.env.check.budget import take_count
 from slm_lab.kernel import Compiler, GraphCompiler
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.notices import notify
-from slm_lab.lib.seeds import GlobalStreams, derive, read_globals
+from slm_lab.lib.seeds import GlobalStreams, read_globals
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import SessionSummary
 from slm_lab.session.callbacks import make_callbacks
 from slm_lab.session.callbacks.base import Callback
-from slm_lab.session.config import SessionConfig, checkpoints_of
+from slm_lab.session.config import SessionConfig, checkpoints_of, shared_seed
 from slm_lab.session.drivers import make_driver
 from slm_lab.session.drivers.sharing import train_together
-from slm_lab.session.evaluators import EnvEvaluator, Evaluation, Evaluator, random_return
+from slm_lab.session.evaluators import EnvEvaluator, Evaluation, random_play
 from slm_lab.session.gauges import WeightChange
 from slm_lab.session.scores import Row, Scores
 from slm_lab.session.stopping import Stopping
@@ -88,7 +89,7 @@ class LiveSession:
             self.policy = make_policy(spec, self.algorithm)
             self.weight_change = WeightChange(self.algorithm)
             self._eval_spec = spec.on("eval")
-            self.evaluator: Evaluator = EnvEvaluator(
+            self.evaluator = EnvEvaluator(
                 self._eval_spec, spec.meta.eval_episodes, compiler=self.compiler, device=device
             )
             self.driver = make_driver(spec, self.algorithm, self.policy, config.seed)
@@ -165,6 +166,7 @@ class LiveSession:
             self.summary.status = "finished"
             for callback in self.callbacks.values():
                 callback.on_end()
+            self.summary.count_steps("check", take_count())
         return self.summarise()
 
     def fail(self) -> None:
@@ -232,9 +234,9 @@ class LiveSession:
         summary = self.summary
         counters = self._counters()
         with self._room_to_evaluate():
-            if self.config.session == 0 and summary.random_return is None:
+            self.evaluation = self._play(self.config.seed)
+            if self.config.session == 0 and summary.random_return is None and self.spec.meta.random_baseline:
                 summary.random_return = self._random_return()
-            self.evaluation = self.evaluator.evaluate(self.policy, self.config.seed, self._heartbeat)
         row = self.scores.evaluation_row(self.evaluation.episodes, counters)
         self.evaluated = self.frame
         summary.eval_return = row["total_reward"]
@@ -251,10 +253,18 @@ class LiveSession:
             callback.on_evaluation(row)
         self.stopwatch.charge("evaluate")
 
+    def _play(self, seed: int) -> Evaluation:
+        evaluation = self.evaluator.evaluate(self.policy, seed, self._heartbeat)
+        self.summary.count_steps("evaluation", evaluation.steps)
+        self.summary.eval_limit = self.evaluator.settled_limit
+        return evaluation
+
     def _random_return(self) -> float:
-        task = f"{self._eval_spec.env!r} {self._eval_spec.meta.eval_max_t}"
+        limit = self.evaluator.limit
+        task = f"{self._eval_spec.env!r} {limit}"
         if task not in self._baselines:
-            self._baselines[task] = random_return(self._eval_spec, self._heartbeat)
+            self._baselines[task], steps = random_play(self._eval_spec, limit, self._heartbeat)
+            self.summary.count_steps("random_play", steps)
         return self._baselines[task]
 
     def _keep_best(self, weights: dict[str, torch.Tensor] | None) -> None:
@@ -264,12 +274,11 @@ class LiveSession:
 
     def _play_shared_episodes(self) -> None:
         """Plays the episodes that choose among sessions. On their own, the best would be the one with the easiest."""
-        seed = derive(self.spec.meta.random_seed or 0, "shared")
         last = copy_of(self.algorithm.weights())
         try:
             self.algorithm.load_weights(self._best_weights or last)
             with self._room_to_evaluate():
-                episodes = self.evaluator.evaluate(self.policy, seed, self._heartbeat).episodes
+                episodes = self._play(shared_seed(self.spec)).episodes
         finally:
             self.algorithm.load_weights(last)
         self.summary.shared_return, self.summary.shared_metrics = self.scores.means_of(episodes)
@@ -315,6 +324,7 @@ class LiveSession:
             callback.load_state_dict(state["callbacks"][name])
         self.streams.state = state["streams"]
         self.summary = SessionSummary(**state["summary"])
+        self.evaluator.settled_limit = self.summary.eval_limit
         self.logged, self.evaluated, self.saved = state["marks"]
         for activity, seconds in state["seconds"].items():
             self.stopwatch.seconds[activity] += seconds

@@ -25,7 +25,9 @@ class Finished(NamedTuple):
 
 
 class TrainingEnvs:
-    def __init__(self, spec: Spec, seed: int, info: InfoReader = NO_INFO, raw: bool = False) -> None:
+    def __init__(
+        self, spec: Spec, seed: int, info: InfoReader = NO_INFO, raw: bool = False, raw_info: bool = False
+    ) -> None:
         self.spec = spec
         self.seed = seed
         self.count = spec.env.num_envs
@@ -34,14 +36,13 @@ class TrainingEnvs:
         self.finished: list[Finished] = []
         self.inexact: Inexact | None = None  # why, after `load_state_dict`, its episodes had to start afresh
         self.calls: list[tuple[str, tuple[Any, ...]]] = []
-        self._info = info
-        self._raw = raw
+        self._options: dict[str, Any] = {"info": info, "raw": raw, "raw_info": raw_info}
         self.open()
 
     def open(self) -> None:
         spec = self.spec
         source = replace(spec.source, cores=spec.meta.search_resources.cpu / max(spec.driver.processes, 1))
-        self.vec = VecEnv(source, spec.spaces, self.count, training=True, info=self._info, raw=self._raw)
+        self.vec = VecEnv(source, spec.spaces, self.count, training=True, **self._options)
         self.vec.reset([derive(self.seed, "env", i) for i in range(self.count)])
 
     def close(self) -> None:
@@ -110,4 +111,9 @@ class TrainingEnvs:
                 self.vec.call(*call)
         self.inexact = self.vec.restore(state["envs"])
         if self.inexact:
-            self.vec.reset([derive(self.seed, "env", i, self.frame) for i in range(self.count)])
+            self.restart(self.inexact)
+
+    def restart(self, reason: Inexact) -> None:
+        """Starts new episodes, in place of those that a resume cannot go on with."""
+        self.inexact = reason
+        self.vec.reset([derive(self.seed, "env", i, self.frame) for i in range(self.count)])

@@ -69,15 +69,28 @@ class MetaKeys(Keys, frozen=True):
         description="Where an evaluation episode is cut. Default: the time limit, or without one `max_frame`, "
         "held between 1,000 and 10,000 (27,000 for Atari).",
     )
+    eval_to_end: bool = Field(
+        True,
+        description="Episodes that end by themselves within 20 times `eval_max_t` are played to their end. Default "
+        "false if `eval_max_t` is set.",
+    )
+    random_baseline: bool = Field(True, description="Measure the return of random play. Default: as `check_env`.")
     metrics: dict[str, MetricKeys] = Field(
         {}, max_length=1000, description="Numbers from `info`, each reduced over an episode: the columns `info.NAME`."
     )
     objective: Objective = Field(Objective(), description="What chooses the best checkpoint and a search's winner.")
-    eval_env: dict[str, Any] | None = Field(None, description="Merged over `env` for every evaluation in training.")
+    eval_env: dict[str, Any] | None = Field(
+        None, description="Merged over `env` for every evaluation in training. Its `drop_kwargs` removes arguments."
+    )
     test_env: dict[str, Any] | None = Field(
         None, description="Merged over `env`, and played once at the end by the best weights. It chooses nothing."
     )
     files: tuple[str, ...] = Field((), max_length=1000, description="Patterns of data files to keep with the run.")
+    live_files: tuple[str, ...] = Field(
+        (),
+        max_length=1000,
+        description="Patterns of files that are meant to change during the run, such as a sensor's.",
+    )
     stop: StopKeys | None = Field(None, description="Rules that finish a session before `max_frame`.")
     hooks: tuple[CallKeys, ...] = Field((), max_length=100, description="Subclasses of `slm_lab.extend.Hook`.")
     trackers: tuple[CallKeys, ...] = Field((), max_length=2, description="`wandb` and `mlflow` get each row too.")

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from gymnasium.envs.registration import EnvSpec
 
 from slm_lab.algorithm import Algorithm
-from slm_lab.algorithm.drivers import DriverChoice, Offline
+from slm_lab.algorithm.drivers import DriverChoice, Offline, PlayOnly
 from slm_lab.algorithm.parts.channels import RewardChannel
 from slm_lab.algorithm.setup import NetChoice
 from slm_lab.env import EnvKeys, EnvSource
@@ -87,6 +87,10 @@ class Spec:
     @property
     def driver(self) -> DriverChoice:
         return self.algorithm.keys.declared_driver()
+
+    @property
+    def has_rule(self) -> bool:
+        return isinstance(self.driver, PlayOnly)
 
     @property
     def offline(self) -> bool:

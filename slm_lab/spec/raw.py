@@ -15,7 +15,8 @@ import pydash
 from slm_lab.lib.errors import InputError, SpecError, match_name, suggest
 from slm_lab.lib.keys.tags import key_among, sequence_tag
 from slm_lab.process.user_code import Code
-from slm_lab.runs.folder import RunFolder, is_a_run
+from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.kept_data import is_a_run
 from slm_lab.runs.migrate import migrate_spec_file
 from slm_lab.spec.blocks import block_at
 from slm_lab.spec.objects import saveable, with_names

@@ -1,5 +1,7 @@
 """Specs that have been resolved before: read back from a run folder, or sent to another process."""
 
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -10,6 +12,7 @@ from slm_lab.lib.keys.differences import by_path
 from slm_lab.lib.spaces import Spaces
 from slm_lab.process.user_code import Code, use
 from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.run_data import DataChanged
 from slm_lab.spec.agent.auto import is_auto
 from slm_lab.spec.agent.reader import AgentReader
 from slm_lab.spec.legacy import Translation
@@ -33,6 +36,13 @@ class PackedSpec(NamedTuple):
     def of(cls, spec: Spec) -> Self:
         return cls(spec.to_dict(), spec.spaces, spec.folder, spec.code, spec.registered)
 
+    def within(self, run: RunFolder) -> Self:
+        """Returns the spec as a session of this run has it: held to the run's data, or given its copies."""
+        home = run.home_for(self.folder)
+        data = run.data(home, self.saved["meta"]["live_files"])
+        data.refuse_other_data(DataChanged)
+        return self._replace(folder=home, code=Code(self.code, data))
+
     def unpack(self) -> Spec:
         """Returns the spec, without touching its environment."""
         use(self.code)
@@ -45,6 +55,16 @@ class PackedSpec(NamedTuple):
 def load_trial_spec(folder: RunFolder, trial: int) -> Spec:
     saved = folder.read_spec(trial)
     return PackedSpec(saved, folder.read_spaces(trial), folder.user_code(), Code(folder.read_code())).unpack()
+
+
+def held_to_its_data(spec: Spec, folder: RunFolder, exempt: Collection[Path] = ()) -> Spec:
+    """Returns a stored spec whose environment reads the run's data or is refused, and adds nothing to the run."""
+    data = folder.data(spec.folder, spec.meta.live_files, exempt=exempt, is_recording=False)
+    if not exempt:
+        data.refuse_other_data()
+    code = Code(spec.code, data)
+    use(code)
+    return replace(spec, code=code)
 
 
 def paths_set_by(raw: RawSpec, spaces: Spaces) -> set[str]:

@@ -9,16 +9,16 @@ from typing import Any
 
 from slm_lab.build.environment import space_differences
 from slm_lab.build.resolve import resolve, with_traits
-from slm_lab.env.data import locate, named_in
+from slm_lab.env.data import find, named_in
 from slm_lab.env.keys import SHAPING
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.keys.differences import differences
 from slm_lab.runs.folder import RunFolder
 from slm_lab.spec.model import Spec
-from slm_lab.spec.raw import RawSpec, load_raw_spec
+from slm_lab.spec.raw import RawSpec, load_raw_spec, parse_value
 from slm_lab.spec.stored import paths_set_by
 
-_FREE_META = ("meta.eval_max_t", "meta.eval_episodes", "meta.env_copies", "meta.check_env")
+_FREE_META = ("meta.eval_max_t", "meta.eval_to_end", "meta.eval_episodes", "meta.env_copies", "meta.check_env")
 _FREE = (*(f"env.{key}" for key in SHAPING), *_FREE_META)
 
 
@@ -29,6 +29,8 @@ def with_sets(saved: Spec, sets: Sequence[str]) -> Spec:
     body = saved.to_dict()
     if saved.meta.eval_max_t == saved.source.default_eval_max_t:  # and so it follows a new time limit
         del body["meta"]["eval_max_t"]
+    if any(setting.lower().startswith("meta.eval_max_t") for setting in sets):
+        body["meta"]["eval_to_end"] = False
     raw = load_raw_spec(body, sets=[_from_here(setting, saved) for setting in sets])
     asked = resolve(replace(raw, folder=saved.folder, code=saved.code))
     fixed = [line for path, line in differences(saved.to_dict(), asked.to_dict()).items() if not path.startswith(_FREE)]
@@ -38,7 +40,13 @@ def with_sets(saved: Spec, sets: Sequence[str]) -> Spec:
     changed = space_differences(saved.spaces, asked.spaces)
     if changed:
         raise InputError(f"these weights were trained for other spaces than {asked.env.name} has:{_listed(changed)}")
-    return replace(asked, spaces=asked.spaces.with_floats(saved.spaces.floats))
+    return replace(asked, spaces=asked.spaces.with_floats(saved.spaces.floats).with_scaling_of(saved.spaces))
+
+
+def paths_in(sets: Sequence[str]) -> list[Path]:
+    """Returns the files and folders that settings name. The user asks for those as they are now."""
+    names = named_in([parse_value(setting.partition("=")[2].strip()) for setting in sets])
+    return [Path(name).resolve() for name in names if os.path.exists(name)]  # noqa: PTH110
 
 
 def _from_here(setting: str, saved: Spec) -> str:
@@ -48,10 +56,11 @@ def _from_here(setting: str, saved: Spec) -> str:
     file, _, name = value.strip().rpartition(":")
     if file.endswith(".py") and Path(file).is_file():
         return f"{key}={_python_file(Path(file), saved)}:{name}"
-    here = [Path(name).resolve() for name in named_in(value.strip()) if os.path.exists(name)]  # noqa: PTH110
-    if here and Path(locate(value.strip(), folder)).resolve() != here[0]:
+    value = value.strip()
+    here = [Path(name).resolve() for name in named_in(value) if os.path.exists(name)]  # noqa: PTH110
+    if here and Path(find(value, folder)).resolve() != here[0]:
         return f"{key}={json.dumps(str(here[0]))}"
-    if not here and locate(value.strip(), folder) != value.strip():
+    if not here and any(find(name, folder) != name for name in named_in(value)):
         raise InputError(f"--set {setting}: there is no such file in the current folder, from which these paths are")
     return setting
 

@@ -4,37 +4,42 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from slm_lab.env import VecEnv
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.errors import InputError, RunError, needs_extra
 from slm_lab.policy.actor import make_actor
 from slm_lab.process.failures import describe
 from slm_lab.session.episodes import play
-from slm_lab.trained.saved import Saved, one_raw_env
+from slm_lab.spec.model import Spec
+from slm_lab.trained.saved import Saved
 
 _LEAST_SIDE = 400  # pixels, along a video's longer side
 
 
 def enjoy(saved: Saved, episodes: int, on_episode: Callable[[float], None]) -> Path | None:
     """Shows episodes in a window. Where there is no display, it records them and returns the video's path."""
-    spec, _, policy, name = saved.load()
+    spec, _, policy, name = saved.load_to_play()
     in_window = sys.platform == "darwin" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
     if not (in_window or find_spec("imageio_ffmpeg")):
         raise InputError(f"there is no display, and recording {needs_extra('video')}")
     actor = make_actor(policy, spec.spaces, spec.spaces.agents)
     video = saved.folder.path / "video" / f"{name}.mp4"
     writer = None
+    limit = saved.session_summary.eval_limit or spec.meta.eval_max_t
     try:
         with ExitStack() as stack:
-            envs = stack.enter_context(closing(one_raw_env(spec, render_mode="human" if in_window else "rgb_array")))
+            mode = "human" if in_window else "rgb_array"
+            envs = stack.enter_context(closing(_one_in_this_process(spec, mode, policy.takes_info)))
             env = envs.instances[0]
             for number in range(episodes):
-                for step in play(envs, actor, range(number, number + 1), [number], spec.meta.eval_max_t):
+                for step in play(envs, actor, range(number, number + 1), [number], limit):
                     if step.ended or step.cut:
                         on_episode((step.ended or step.cut)[0].score)
                     elif not in_window:  # a picture of what is seen before each step
@@ -45,6 +50,12 @@ def enjoy(saved: Saved, episodes: int, on_episode: Callable[[float], None]) -> P
     except Exception as error:
         raise RunError(f"{spec.env.name} could not be shown: {describe(error)}") from error
     return None if in_window else video
+
+
+def _one_in_this_process(spec: Spec, render_mode: str, raw_info: bool) -> VecEnv:
+    source = replace(spec.source, keys=spec.env.model_copy(update={"subprocesses": 0}))
+    spaces = spec.spaces.with_traits(copies="many")
+    return VecEnv(source, spaces, 1, training=False, raw=True, render_mode=render_mode, raw_info=raw_info)
 
 
 def _watchable(picture: Any) -> np.ndarray:

@@ -25,6 +25,9 @@ def export(saved: Saved, onnx: bool, out: Path | None, agent: str | None = None)
     extension = "onnx" if onnx else "pt2"
     if out and out.is_dir():
         raise InputError(f"--out {out} is a folder. Name a file, such as {out / f'policy.{extension}'}")
+    if out and out.suffix.lower() != f".{extension}":
+        choices = ".onnx, as --onnx asks" if onnx else ".pt2 for torch or .onnx for ONNX"
+        raise InputError(f"--out {out} should end in {choices}")
     spec, algorithm, _, name = saved.load()
     if not algorithm.nets:
         raise InputError(f"{spec.algorithm.keys.name} has no net to export")

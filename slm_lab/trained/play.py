@@ -1,24 +1,23 @@
 """Measuring saved weights. It never changes the run's training record."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from statistics import pstdev
 from typing import Any, get_args
 
 import torch
 
-from slm_lab.build.resolve import with_traits
 from slm_lab.env.metrics import metric_values, never_seen
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.notices import LAST_CUT, collect_warnings, warn
 from slm_lab.lib.objective import RETURN
+from slm_lab.lib.secrets import hidden
 from slm_lab.lib.stats import mean_interval
-from slm_lab.policy import Policy
 from slm_lab.process.failures import describe
 from slm_lab.runs.folder import find_run
 from slm_lab.session.callbacks.monitor import repeat_warnings
-from slm_lab.session.evaluators import EnvEvaluator, Evaluation
+from slm_lab.session.evaluators import EnvEvaluator
 from slm_lab.spec.model import Spec, Which
 from slm_lab.trained.saved import Saved
 
@@ -44,13 +43,12 @@ def evaluate(
 def measure(saved: Saved, episodes: int, sample: bool, seed: int) -> dict[str, Any]:
     """Returns the mean return, with a 95% interval over episodes. It says nothing of other training seeds."""
     with collect_warnings() as warnings:
-        spec, _, policy, name = saved.load(sample)
+        spec, _, policy, name = saved.load_to_play(sample)
         if any(setting.lower().startswith("meta.eval_episodes") for setting in saved.sets):
             episodes = spec.meta.eval_episodes
-        if not spec.spaces.traits.examined and saved.on != "test":  # the nets are made for the spaces as they were
-            spec = replace(spec, spaces=spec.spaces.with_traits(**dict(with_traits(spec).spaces.traits)))
         repeat_warnings(spec)
-        evaluation = _evaluation(spec, policy, episodes, sample, seed)
+        with playing(spec):
+            evaluation = EnvEvaluator(spec, episodes, sample).evaluate(policy, seed)
         played = evaluation.episodes
         known = list(dict.fromkeys(metric for episode in played for metric in episode.metrics))
         for metric, keys in spec.meta.metrics.items():
@@ -76,8 +74,9 @@ def measure(saved: Saved, episodes: int, sample: bool, seed: int) -> dict[str, A
         "std": pstdev(returns),
         "returns": returns,
         "lengths": [episode.length for episode in played],
+        "env_steps": evaluation.steps,
         "on": saved.on,
-        "kwargs": spec.env.kwargs,
+        "kwargs": hidden(spec.env.kwargs),
         "metrics": metrics,
         "metric_intervals": {metric: _interval(estimate) for metric, estimate in estimates.items()},
         "breaks": objective.constraints if objective.shortfall({RETURN: estimate.mean} | metrics) else None,
@@ -85,11 +84,13 @@ def measure(saved: Saved, episodes: int, sample: bool, seed: int) -> dict[str, A
     }
 
 
-def _evaluation(spec: Spec, policy: Policy, episodes: int, sample: bool, seed: int) -> Evaluation:
+@contextmanager
+def playing(spec: Spec) -> Iterator[None]:
+    """Gives the policy the threads that it had in training, and names the environment in any error."""
     threads = torch.get_num_threads()
     torch.set_num_threads(spec.meta.num_threads)
     try:
-        return EnvEvaluator(spec, episodes, sample).evaluate(policy, seed)
+        yield
     except (InputError, RunError):
         raise
     except Exception as error:

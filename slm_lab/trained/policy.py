@@ -4,6 +4,7 @@ import contextlib
 import os
 import warnings
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import gymnasium as gym
@@ -11,9 +12,10 @@ import numpy as np
 
 from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.multi_agent import members_of
-from slm_lab.build.factories import make_policy
+from slm_lab.build.rules import load_rule
 from slm_lab.env.masks import mask_name, raw_mask
-from slm_lab.policy.actor import make_actor
+from slm_lab.policy import Policy, RawActor, make_actor
+from slm_lab.process.user_code import load_afresh
 from slm_lab.runs.folder import RunFolder
 from slm_lab.spec.model import Spec
 from slm_lab.trained.saved import Saved
@@ -24,7 +26,8 @@ class LoadedPolicy:
 
     def __init__(self, spec: Spec, algorithm: Algorithm) -> None:
         self._spec = spec
-        self._policy = make_policy(spec, algorithm)
+        # The rows of a batch share one import of a rule, since there may be very many.
+        self._policy: Policy = load_rule(spec, cache(load_afresh)) if spec.has_rule else algorithm
         self._actor = make_actor(self._policy, spec.spaces, 1)
         self._first = True
 
@@ -32,10 +35,11 @@ class LoadedPolicy:
         """Forgets the episode so far: stacked frames and recurrent state."""
         self._first = True
 
-    def __call__(self, obs: Any, action_mask: Any = None) -> Any:
-        return self.batch([obs], None if action_mask is None else [action_mask])[0]
+    def __call__(self, obs: Any, action_mask: Any = None, info: Any = None) -> Any:
+        """Returns the action. Only a rule that takes `info` reads it."""
+        return self.batch([obs], None if action_mask is None else [action_mask], None if info is None else [info])[0]
 
-    def batch(self, observations: Any, action_masks: Any = None) -> Any:
+    def batch(self, observations: Any, action_masks: Any = None, infos: Any = None) -> Any:
         """Returns an action for each of several observations: a sequence of them, or a dict of stacked parts.
 
         Where the policy has a memory, each row is an episode of its own, which goes on at the next call. Dict and Tuple
@@ -52,8 +56,13 @@ class LoadedPolicy:
         if len(rows) != self._actor.rows:
             self._resize(len(rows))
         is_raw = self._policy.takes_raw
-        seen: Any = rows if is_raw else np.stack([spaces.obs.encode(obs) for obs in rows])
-        actions = self._actor(seen, self._first, masks)
+        if isinstance(self._actor, RawActor):
+            if infos is None and self._policy.takes_info:
+                raise ValueError("this rule takes info. Call it as policy(obs, info=info).")
+            infos = [None] * len(rows) if infos is None else list(infos)
+            actions = self._actor(rows, [self._first] * len(rows), masks, infos)
+        else:
+            actions = self._actor(np.stack([spaces.obs.encode(obs) for obs in rows]), self._first, masks)
         self._first = False
         if not spaces.action.parts:
             return np.asarray(actions)
@@ -65,8 +74,11 @@ class LoadedPolicy:
         return self._spec.source.make(**kwargs)
 
     def _resize(self, rows: int) -> None:
-        has_frames = self._spec.spaces.obs.stack > 1 and not self._policy.takes_raw
-        if not self._first and (has_frames or self._actor.state_size):
+        if isinstance(self._actor, RawActor):
+            has_memory = hasattr(self._actor.state[0], "reset")
+        else:
+            has_memory = self._spec.spaces.obs.stack > 1 or self._actor.state_size > 0
+        if has_memory and not self._first:
             raise ValueError(f"this policy remembers {self._actor.rows} episode(s). Call reset() to begin {rows}.")
         self._actor = make_actor(self._policy, self._spec.spaces, rows)
 
@@ -101,18 +113,19 @@ class LoadedMultiAgentPolicy(LoadedPolicy):
         for policy in self.agents.values():
             policy.reset()
 
-    def __call__(self, obs: Any, action_mask: Any = None) -> dict[Any, Any]:
-        """Takes masks by agent too. It ignores keys that are no agent, and agents that are allowed no action."""
+    def __call__(self, obs: Any, action_mask: Any = None, info: Any = None) -> dict[Any, Any]:
+        """Takes masks and infos by agent too. It ignores keys that are no agent, and agents with no action allowed."""
         if not isinstance(obs, Mapping) or (obs and self.agents.keys().isdisjoint(map(str, obs))):
             raise ValueError(f"this policy takes a dict of observations by agent: {', '.join(self.agents)}"[:300])
         actions = {}
         for key in obs:
             if str(key) in self.agents:
                 with contextlib.suppress(_NoAction):
-                    actions[key] = self.agents[str(key)](obs[key], (action_mask or {}).get(key))
+                    own_info = None if info is None else info.get(key, {})
+                    actions[key] = self.agents[str(key)](obs[key], (action_mask or {}).get(key), own_info)
         return actions
 
-    def batch(self, observations: Any, action_masks: Any = None) -> Any:
+    def batch(self, observations: Any, action_masks: Any = None, infos: Any = None) -> Any:
         raise ValueError("a policy of several agents takes one dict at a time. Each agent's own is in policy.agents.")
 
 

@@ -4,78 +4,135 @@ import copy
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
+import pydash
 
-from slm_lab.algorithm.setup import CPU
 from slm_lab.data.files import MASK
 from slm_lab.data.writing import conformed, write_dataset
-from slm_lab.env import InfoReader, VecEnv
-from slm_lab.lib.errors import InputError, RunError
-from slm_lab.lib.seeds import GlobalStreams, derive, torch_stream
-from slm_lab.policy.actor import make_actor
-from slm_lab.process.failures import describe
-from slm_lab.session.episodes import Played, play
-from slm_lab.trained.saved import Saved, one_raw_env
+from slm_lab.env import Episode, InfoReader, VecEnv
+from slm_lab.lib.columns import Column, InfoColumn
+from slm_lab.lib.errors import InputError
+from slm_lab.lib.notices import LAST_CUT, warn
+from slm_lab.session.episodes import Played
+from slm_lab.session.evaluators import EnvEvaluator, Evaluation, Wave
+from slm_lab.spec.model import Spec
+from slm_lab.trained.play import playing
+from slm_lab.trained.saved import Saved
 
 
-def record(saved: Saved, episodes: int, out: Path, sample: bool, seed: int) -> list[tuple[float, int]]:
-    """Returns each episode's return and length. Their seeds are none that an evaluation uses."""
+class _Step(NamedTuple):
+    """What a step led to. For a reset, only `obs` and `mask` mean anything."""
+
+    obs: Any
+    mask: np.ndarray
+    info: dict[str, np.ndarray]
+    action: Any = None
+    reward: float = 0.0
+    terminated: bool = False
+
+
+class _Recorder:
+    """Keeps the steps of the episodes that are being played."""
+
+    def __init__(self, spec: Spec, columns: dict[str, str], is_raw: bool) -> None:
+        self.spec = spec
+        self.columns = columns  # the path in `info` of each entry of the dataset's infos
+        self.is_raw = is_raw
+        self.steps: list[list[_Step]] = []  # by environment
+        self.observation_space: gym.Space[Any]
+
+    def spaces_of(self, envs: VecEnv) -> tuple[gym.Space[Any], gym.Space[Any]]:
+        """Returns one environment's observation space and action space."""
+        if self.is_raw:
+            spaces = [envs.call("__getattribute__", (name,))[0] for name in ("observation_space", "action_space")]
+        else:
+            with envs.switches, closing(self.spec.source.make()) as env:
+                spaces = [env.observation_space, env.action_space]
+        self.observation_space = spaces[0]
+        return spaces[0], spaces[1]
+
+    def watch(self, envs: VecEnv, played: Played) -> None:
+        if played.actions is None:
+            self.steps = [[] for _ in range(envs.count)]
+        for env in played.active:
+            self.steps[env].append(self._step(envs, env, played.actions))
+
+    def episodes(self, wave: Wave) -> Iterator[dict[str, Any]]:
+        """Yields episodes in Minari's form. The observations and infos of each begin with those of its reset."""
+        space = self.spec.spaces.action
+        for episode in wave.episodes:
+            seen = self.steps[episode.env][: episode.length + 1]
+            steps = seen[1:]
+            infos = {name: np.array([step.info[path] for step in seen]) for name, path in self.columns.items()}
+            if space.masked and space.mask_from != "obs":
+                name = MASK if space.mask_from == "method" else str(space.mask_path[0])
+                infos[name] = np.array([step.mask for step in seen])
+            going_on = [False] * (len(steps) - 1)
+            yield {
+                "seed": wave.seeds[episode.env] % 2**31,
+                "observations": [step.obs for step in seen],
+                "actions": [step.action for step in steps],
+                "rewards": [step.reward for step in steps],
+                "terminations": [*going_on, steps[-1].terminated],
+                "truncations": [*going_on, not steps[-1].terminated],
+                "infos": infos,
+            }
+
+    def _step(self, envs: VecEnv, env: int, actions: Any) -> _Step:
+        buffers = envs.buffers
+        # The environment may reuse its arrays.
+        obs = copy.deepcopy(envs.raw_obs[env]) if self.is_raw else self._unflattened(buffers.next_frame[env])
+        obs = conformed(obs, self.observation_space)
+        if actions is None:
+            zeros = {path: np.zeros_like(values[env]) for path, values in envs.info.items()}
+            return _Step(obs, buffers.mask[env].copy(), zeros)
+        return _Step(
+            obs=obs,
+            mask=buffers.next_mask[env].copy(),
+            info={path: values[env].copy() for path, values in envs.info.items()},
+            action=actions[env] if isinstance(actions, list) else self.spec.spaces.action.nest(actions[env]),
+            reward=envs.raw_reward[env] if self.is_raw else float(buffers.reward[env]),
+            terminated=bool(buffers.terminated[env]),
+        )
+
+    def _unflattened(self, frame: np.ndarray) -> Any:
+        space = self.spec.spaces.obs
+        nest: dict[str, Any] = {}
+        for leaf in space.leaves:
+            part = frame[space.places[leaf.path]].astype(leaf.within(self.observation_space).dtype)
+            pydash.set_(nest, ["obs", *leaf.path], part)
+        return nest["obs"]
+
+
+def record(saved: Saved, episodes: int, out: Path, sample: bool, seed: int) -> list[Episode]:
+    """Records the episodes that `eval` plays with the same options, and returns their results."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"--out {out} already exists. Name a new folder.")
-    spec, algorithm, policy, name = saved.load(sample)
+    spec, algorithm, policy, name = saved.load_to_play(sample)
     if spec.spaces.multi_agent:
         raise InputError(f"Minari's episodes are one agent's, and {spec.env.name} has several")
-    actor = make_actor(policy, spec.spaces, 1, torch_stream(seed, "recording", CPU) if sample else None)
-    results = []
+    metrics = {metric: keys.path or metric for metric, keys in spec.meta.metrics.items()}
+    columns = {path: InfoColumn(Column((), "float64"), np.nan) for path in metrics.values()} | algorithm.info_columns
+    is_raw = policy.takes_raw or not spec.spaces.traits.batched
+    recorder = _Recorder(spec, metrics | {path: path for path in algorithm.info_columns}, is_raw)
+    evaluator = EnvEvaluator(spec, episodes, sample, options={"raw": is_raw, "info": InfoReader(columns)})
+    played: list[Episode] = []
+    cut = 0
 
-    def each_episode(envs: VecEnv) -> Iterator[dict[str, Any]]:
-        for number in range(episodes):
-            env_seed = derive(seed, "recording", number) % 2**31
-            steps = play(envs, actor, range(number, number + 1), [env_seed], spec.meta.eval_max_t, keep_actions=True)
-            episode = _episode(envs, steps)
-            results.append((sum(episode["rewards"]), len(episode["rewards"])))
-            yield episode | {"seed": env_seed}
+    def each_episode(waves: Iterator[Wave]) -> Iterator[dict[str, Any]]:
+        nonlocal cut
+        for wave in waves:
+            played.extend(wave.episodes)
+            cut += wave.cut
+            yield from recorder.episodes(wave)
 
     how = f"{'Sampled' if sample else 'Greedy'} play of {name} on {spec.env.name}, with the seed {seed}."
     about = {"algorithm_name": spec.algorithm.keys.name, "description": how}
-    try:
-        with GlobalStreams(seed).active(), closing(one_raw_env(spec, info=InfoReader(algorithm.info_columns))) as envs:
-            write_dataset(out, envs.instances[0], each_episode(envs), about)
-    except (InputError, RunError, OSError):
-        raise
-    except Exception as error:
-        raise RunError(f"{spec.env.name} could not be recorded: {describe(error)}") from error
-    return results
-
-
-def _episode(envs: VecEnv, steps: Iterator[Played]) -> dict[str, Any]:
-    """Returns an episode in Minari's form. Its observations and infos begin with those of the reset."""
-    space = envs.spaces.action
-    observations = []
-    masks = []
-    actions = []
-    rewards = []
-    infos: dict[str, list[np.ndarray]] = {name: [] for name in envs.info}
-    for step in steps:
-        # The environment may reuse its arrays.
-        observations.append(conformed(copy.deepcopy(envs.raw_obs[0]), envs.instances[0].observation_space))
-        masks.append(envs.buffers.mask[0].copy())
-        for name, values in envs.info.items():
-            infos[name].append(np.zeros_like(values[0]) if step.actions is None else values[0].copy())
-        if step.actions is not None:
-            actions.append(step.actions[0] if isinstance(step.actions, list) else space.nest(step.actions[0]))
-            rewards.append(envs.raw_reward[0])
-    if space.masked and space.mask_from != "obs":
-        infos[MASK if space.mask_from == "method" else str(space.mask_path[0])] = masks
-    terminated = bool(envs.buffers.terminated[0])
-    going_on = [False] * (len(rewards) - 1)
-    return {
-        "observations": observations,
-        "actions": actions,
-        "rewards": rewards,
-        "terminations": [*going_on, terminated],
-        "truncations": [*going_on, not terminated],
-        "infos": {name: np.array(values) for name, values in infos.items()},
-    }
+    with playing(spec), evaluator.playing(policy, seed, recorder.watch, keep_actions=True) as (envs, waves):
+        write_dataset(out, *recorder.spaces_of(envs), each_episode(waves), about)
+    if cut:
+        warn(LAST_CUT, Evaluation(played, cut, evaluator.limit).cut_warning())
+    return played

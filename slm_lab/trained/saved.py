@@ -4,12 +4,12 @@ import contextlib
 import csv
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.weights import load_weights
 from slm_lab.build.factories import make_algorithm, make_policy
-from slm_lab.env.vec_env import VecEnv
+from slm_lab.build.resolve import with_traits
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.objective import Objective
 from slm_lab.policy import Policy
@@ -18,8 +18,8 @@ from slm_lab.runs.summary import SessionSummary
 from slm_lab.session.config import SessionConfig, checkpoints_of
 from slm_lab.spec.model import Spec, Which
 from slm_lab.spec.raw import RawSpec
-from slm_lab.spec.stored import load_trial_spec
-from slm_lab.trained.changes import refuse_another_spec, with_sets
+from slm_lab.spec.stored import held_to_its_data, load_trial_spec
+from slm_lab.trained.changes import paths_in, refuse_another_spec, with_sets
 
 
 class Loaded(NamedTuple):
@@ -41,10 +41,16 @@ class Saved:
     raw: RawSpec | None = None  # a spec that was named beside the run
     on: Which = "eval"
 
-    def load(self, sample: bool = False) -> Loaded:
+    @property
+    def session_summary(self) -> SessionSummary:
+        return choose_session(self.folder, self.trial, self.session)[1]
+
+    def load(self, sample: bool = False, to_play: bool = False) -> Loaded:
         """Loads the weights with their schedules as they were scored, or to `sample`, as training last explored."""
         trial, session = choose_session(self.folder, self.trial, self.session)
         spec = load_trial_spec(self.folder, trial)
+        if to_play:
+            spec = held_to_its_data(spec, self.folder, exempt=paths_in(self.sets))
         algorithm = self._algorithm(spec, trial, session)
         frame = session.best_frame if self.best and not sample else None
         algorithm.follow_schedules(frame or session.frames or spec.session_frames)
@@ -54,6 +60,15 @@ class Saved:
             refuse_another_spec(self.folder, with_sets(spec, self.sets), self.raw)
         name = self.folder.prefix(trial, session.index) + ("_ckpt-best" if self.best else "")
         return Loaded(with_sets(spec.on(self.on), self.sets), algorithm, make_policy(spec, algorithm), name)
+
+    def load_to_play(self, sample: bool = False) -> Loaded:
+        """Loads the weights with an environment that is held to the run's data, and checked if it should be."""
+        loaded = self.load(sample, to_play=True)
+        spec = loaded.spec
+        if spec.spaces.traits.examined or self.on == "test":
+            return loaded
+        traits = with_traits(spec).spaces.traits  # the nets are made for the spaces as they were
+        return loaded._replace(spec=replace(spec, spaces=spec.spaces.with_traits(**dict(traits))))
 
     def _algorithm(self, spec: Spec, trial: int, session: SessionSummary) -> Algorithm:
         """Returns the algorithm with these weights. The last of an unfinished session are those in its checkpoint."""
@@ -72,7 +87,7 @@ class Saved:
     def broken_constraint(self) -> str | None:
         """Returns what a user of these weights should know, if their session's own figures break a constraint."""
         goal = self.folder.read_summary().goal
-        _, session = choose_session(self.folder, self.trial, self.session)
+        session = self.session_summary
         for when in ("test_return", "shared_return", "best_eval_return") if self.best else ("eval_return",):
             figures = session.figures(when)
             if figures and goal.shortfall(figures):
@@ -109,9 +124,3 @@ def _best_rank(folder: RunFolder, trial: int, session: SessionSummary, goal: Obj
     with contextlib.suppress(OSError, TypeError, ValueError), folder.table(trial, session.index, "eval").open() as file:
         return max(map(goal.rank_of_row, csv.DictReader(file)))
     return goal.rank(None)
-
-
-def one_raw_env(spec: Spec, **options: Any) -> VecEnv:
-    """Returns one instance of the environment in this process, where it can be looked at."""
-    source = replace(spec.source, keys=spec.env.model_copy(update={"subprocesses": 0}))
-    return VecEnv(source, spec.spaces.with_traits(copies="many"), 1, training=False, raw=True, **options)

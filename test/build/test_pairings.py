@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from helpers import HERE, call, checked, spec_of, with_agent
 from resuming import assert_resumes_exactly, small
+from same_actions import assert_one_policy
 
 import slm_lab
 from slm_lab.algorithm import ALGORITHMS, keys_of
@@ -134,6 +135,24 @@ def test_it_trains_resumes_exactly_reports_and_loads(one, capsys):
         }
     else:
         assert env.action_space.contains(policy(obs, info.get("action_mask")))
+
+
+def covering():
+    """Runs that between them have each value of each factor, and each kind of action in each form of environment."""
+    seen = set()
+    for one in RUNS:
+        new = {*one.items(), (one["env"], one["action"]), (one["core"], one["stacked"])} - seen
+        if new:
+            seen |= new
+            yield one
+
+
+@pytest.mark.parametrize("one", list(covering()), ids=name_of)
+@pytest.mark.sample(2)
+def test_what_was_scored_is_what_every_form_of_the_policy_does(one, capsys):
+    if one["dataset"]:
+        record_logs(one, capsys)
+    assert_one_policy(spec_from(one), capsys)
 
 
 def test_the_rest_are_refused_at_the_key_that_is_at_fault(capsys):

@@ -1,10 +1,14 @@
 """The loop that plays whole episodes, with environments that misbehave."""
 
+import json
+import resource
+import subprocess
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import call, spec_of, start
+from helpers import call, command, spec_of, start, wait_until
 
 import slm_lab
 from slm_lab.lib.errors import RunError
@@ -56,3 +60,34 @@ def test_a_rule_is_not_scored_on_observations_that_are_nan():
     session.evaluator.spec.env.kwargs["sees"] = float("nan")
     with pytest.raises(RunError, match=r"the observation is NaN in evaluation episode 0 .* after 1 steps"):
         session.evaluator.evaluate(session.policy, 0)
+
+
+@pytest.mark.parametrize("options", [["--on", "test", "--seed", 3], ["--on", "eval", "--sample"]])
+def test_record_plays_the_episodes_that_eval_does_and_keeps_their_metrics(options, capsys):
+    minari = pytest.importorskip("minari")
+    meta = {"metrics": {"speed": {"path": "x_velocity"}}, "test_env": {"max_t": 7}, "eval_episodes": 1}
+    pytest.importorskip("mujoco")
+    slm_lab.run(spec_of("PPO", {"name": "Swimmer-v5", "max_t": 5}, frames=5, meta=meta), mode="dev", out="run")
+    measured = json.loads(call(capsys, "eval", "run", "--episodes", 12, "--json", *options)[1])
+    assert call(capsys, "record", "run", "--episodes", 12, "--out", "logs", *options)[0] == 0
+    episodes = list(minari.MinariDataset("logs/data"))
+    assert [episode.rewards.sum() for episode in episodes] == pytest.approx(measured["returns"])
+    assert np.mean([episode.infos["speed"].sum() for episode in episodes]) == pytest.approx(
+        measured["metrics"]["speed"]
+    )
+
+
+@pytest.mark.parametrize("event", ["a limit on files", "SIGTERM"])
+@pytest.mark.sample(1)
+def test_a_recording_that_cannot_finish_says_so_once_and_leaves_nothing(event):
+    pytest.importorskip("minari")
+    slm_lab.run(spec_of("Random", frames=5), mode="dev", out="run")
+    Path("logs").mkdir()
+    limit = None if event == "SIGTERM" else partial(resource.setrlimit, resource.RLIMIT_FSIZE, (200_000, 200_000))
+    words = command("record", "run", "--episodes", 10**6, "--out", "logs/new")
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, preexec_fn=limit) as recording:
+        if event == "SIGTERM":
+            wait_until(lambda: list(Path("logs").rglob("*.hdf5")))
+            recording.terminate()
+        said = recording.communicate(timeout=200)[1]
+    assert (recording.returncode, len(said.splitlines()), list(Path("logs").iterdir())) == (1, 1, []), said

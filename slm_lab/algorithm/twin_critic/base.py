@@ -30,6 +30,7 @@ class OffPolicyActorCritic(Algorithm):
     metrics: ClassVar[tuple[str, ...]] = ("loss", "policy_loss", "q_value", "td_error", "grad_norm")
     more_dials = {"started": 0.0}
     has_critic = True
+    squashes_actions = True
 
     def __init__(self, keys: Any, setup: Setup) -> None:
         super().__init__(keys, setup)

@@ -197,6 +197,9 @@ class PettingZooAdapter(Adapter):
         observations = {str(key): obs for key, obs in game.observations.items()}
         present = set(map(str, game.present))
         self.recorder.raw_obs[self._rows(i)] = [observations.get(name) for name in self.multi_agent.agents]
+        if self.recorder.options.raw_info:
+            infos = {str(key): info for key, info in game.infos.items()}
+            self.recorder.raw_info[self._rows(i)] = [infos.get(name) or {} for name in self.multi_agent.agents]
         self.recorder.acts[self._rows(i)] = [name in present for name in self.multi_agent.agents]
 
     def _action(self, actions: Actions, row: int) -> Any:

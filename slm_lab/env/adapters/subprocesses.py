@@ -91,7 +91,7 @@ class SubprocessAdapter(Adapter):
         if recorder.options.raw:
             for share, (_, raw) in zip(self.shares, replies, strict=True):
                 rows = _rows(share, self.spaces)
-                recorder.raw_obs[rows], recorder.raw_reward[rows], recorder.acts[rows] = raw
+                recorder.raw_obs[rows], recorder.raw_reward[rows], recorder.raw_info[rows], recorder.acts[rows] = raw
         return [result for result, _ in replies]
 
 
@@ -101,7 +101,7 @@ def _serve(
 ) -> None:
     buffers = StepBuffers._make(array[_rows(share, spaces)] for array in _shared_buffers(fd, spaces, count, options))
     recorder = StepRecorder(source, spaces, buffers, options, first_env=share.start)
-    raw = (recorder.raw_obs, recorder.raw_reward, recorder.acts) if options.raw else None
+    raw = (recorder.raw_obs, recorder.raw_reward, recorder.raw_info, recorder.acts) if options.raw else None
 
     method, arguments = connection.recv()  # a reset, whose first seed also serves a constructor that draws
     source.load().turn_on()

@@ -4,13 +4,15 @@ import time
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from itertools import count, islice, takewhile
+from itertools import count, islice
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from slm_lab.env import data, masks
+from slm_lab.env.check.budget import FEWEST_STEPS, LONG, Budget, take_count
 from slm_lab.env.check.playing import Moment, difference, global_draws, play, play_seeded, random_steps, start
 from slm_lab.env.contract import BrokenContract, layers_of
 from slm_lab.env.make import EnvSource
@@ -25,20 +27,10 @@ from slm_lab.lib.errors import LabError, RunError, SpecError
 from slm_lab.lib.notices import Notice, collect_warnings, printable, warn, warnings_to
 from slm_lab.lib.spaces import Floats, Spaces
 from slm_lab.process.failures import describe
+from slm_lab.process.file_watch import start_watching
 
 REMEMBERS = "earlier episodes"  # a kind of warning
-_FEWEST = 5  # steps or resets, however slow they are
 _SEED = 1
-
-
-class Budget(NamedTuple):
-    steps: int  # of each play
-    resets: int  # before it is asked whether they have changed anything
-    seconds: float  # after which a slow environment is let off the rest of either
-
-
-SHORT = Budget(200, 30, 0.3)
-LONG = Budget(2000, 300, 1.5)
 
 
 class CopiesInterfere(LabError):
@@ -53,6 +45,11 @@ class Patience(NamedTuple):
     """How long the next stage may take before it counts as waiting for another copy. None lifts the limit."""
 
     seconds: float | None
+
+
+class Finding(NamedTuple):
+    spaces: Spaces
+    steps: int  # taken since the last finding
 
 
 class _FreshPlay(NamedTuple):
@@ -99,19 +96,23 @@ class EnvChecker:
     steps: int = 0  # of each play
     seconds: float = 0.0  # that it takes to open, play and close one copy
     may_have_hooks: bool = True  # a get_state and a set_state
-    has_ended: bool = False  # whether some episode has
+    episode_length: int | None = None  # of the first that has ended
 
     @property
     def name(self) -> str:
         return self.source.keys.name
 
+    @property
+    def has_ended(self) -> bool:
+        return self.episode_length is not None
+
     def run(self) -> None:
         source = self.source
-        files_read = data.record_reads()
+        reads = data.ReadLog()
+        start_watching(reads)
         source.load()
         self._check_contract()
-        named = data.named_in([source.keys.kwargs, *(wrapper.kwargs for wrapper in source.keys.wrappers)])
-        self._note(data=data.digests(files_read(named, source.folder), source.folder))
+        self._note_files(reads)
         with warnings_to(self._keep):
             first = self._play_fresh()
             self._check_seeds(first)
@@ -120,7 +121,13 @@ class EnvChecker:
             if self.spaces.traits.repeats:
                 self._check_history()
             self._check_snapshots()
-        self._note(examined=True, ends_unseen=not (self.has_ended or source.from_library))
+        self._note_files(reads)
+        ends_were_compared = self.episode_length is not None and self.episode_length <= self.steps
+        self._note(
+            examined=True,
+            episode_length=self.episode_length,
+            ends_unseen=not (ends_were_compared or source.from_library),
+        )
 
     def _check_contract(self) -> None:
         """Plays as each later check will, and describes the spaces as they turn out to be."""
@@ -131,10 +138,11 @@ class EnvChecker:
         with collect_warnings() as warnings, self._open() as envs:
             start(envs, _SEED)
             moments = self._watched_steps(envs, _SEED, seen)
-            self.steps = _take_in_time(moments, self.budget.steps, self.budget.seconds)
-            if not (self.has_ended or self.source.from_library):  # much shows only when an episode ends
-                until_the_end = takewhile(lambda _: not self.has_ended, moments)
-                self.steps += _take_in_time(until_the_end, LONG.steps, LONG.seconds) + 2
+            steps = _take_in_time(moments, self.budget.first_steps, self.budget.seconds)
+            more = self.budget.steps_to_an_end - steps
+            if more and not (self.has_ended or self.source.from_library):  # much shows only when an episode ends
+                steps += _take_in_time(self._until_an_end(moments), more, LONG.seconds)
+            self.steps = self.budget.later_steps(steps)
             with suppress(Exception):  # it may refuse a reset in mid-episode
                 start(envs, _SEED + 1)
             _take_in_time(self._watched_steps(envs, _SEED + 1, seen), self.steps, LONG.seconds)
@@ -168,8 +176,13 @@ class EnvChecker:
                 if not np.isfinite(values).all():
                     raise RunError(f"the {name} is {'NaN' if np.isnan(values).any() else 'infinite'} at step {step}")
             seen.add(envs)
-            self.has_ended |= any(moment.ending)
+            if any(moment.ending) and not self.has_ended:
+                self.episode_length = step
             yield moment
+
+    def _until_an_end(self, moments: Iterator[Moment]) -> Iterator[Moment]:
+        while not self.has_ended:
+            yield next(moments)
 
     def _check_seeds(self, first: _FreshPlay) -> None:
         between_copies = difference(first.moments, self._play_fresh(constructor_seed=_SEED + 1).moments)
@@ -269,7 +282,7 @@ class EnvChecker:
             moments = play(envs, _SEED, self.steps if steps is None else steps)
             if steps is None and not any(any(moment.ending) for moment in moments):
                 with suppress(Exception):
-                    moments += [start(envs, None), *islice(random_steps(envs, _SEED), _FEWEST)]
+                    moments += [start(envs, None), *islice(random_steps(envs, _SEED), FEWEST_STEPS)]
             envs.look()
         return _FreshPlay(draws, moments)
 
@@ -289,13 +302,18 @@ class EnvChecker:
             raise
         self.parent.send(Patience(None))
 
+    def _note_files(self, reads: data.ReadLog) -> None:
+        keys = self.source.keys
+        names = data.named_in([keys.kwargs, *(wrapper.kwargs for wrapper in keys.wrappers)])
+        self._note(**reads.traits([Path(data.find(name, self.source.folder)).absolute() for name in names]))
+
     def _keep(self, warning: Notice) -> None:
         if warning.key not in self.spaces.traits.warnings:
             self._note(warnings=self.spaces.traits.warnings | {warning.key: warning.text})
 
     def _note(self, **traits: Any) -> None:
         self.spaces = self.spaces.with_traits(**traits)
-        self.parent.send(self.spaces)
+        self.parent.send(Finding(self.spaces, take_count()))
 
 
 def _take_in_time(work: Iterator[object], most: int, seconds: float) -> int:
@@ -303,7 +321,7 @@ def _take_in_time(work: Iterator[object], most: int, seconds: float) -> int:
     deadline = time.perf_counter() + seconds
     done = 0
     for done, _ in enumerate(work, 1):
-        if done >= most or (done >= _FEWEST and time.perf_counter() > deadline):
+        if done >= most or (done >= FEWEST_STEPS and time.perf_counter() > deadline):
             break
     return done
 

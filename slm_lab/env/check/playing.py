@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from slm_lab.env.check.budget import count_steps
 from slm_lab.env.seeding import seed_globals
 from slm_lab.env.vec_env import VecEnv
 
@@ -26,10 +27,11 @@ def play(envs: VecEnv, seed: int, steps: int, between: Callable[[], object] = la
 def play_seeded(envs: VecEnv, steps: int) -> list[Moment]:
     """Plays each episode from a seed of its own, as an evaluation does."""
     moments: list[Moment] = []
-    while len(moments) <= steps:
+    while steps:
         seed = len(moments) + 1
         moments.append(start(envs, seed))
-        for moment in islice(random_steps(envs, seed), steps + 1 - len(moments)):
+        for moment in islice(random_steps(envs, seed), steps):
+            steps -= 1
             if any(moment.ending):  # what it shows now is the start of an episode without a seed
                 moments.append(Moment(0, moment.reward, moment.ending))
                 break
@@ -51,6 +53,7 @@ def random_steps(envs: VecEnv, seed: int, between: Callable[[], object] = lambda
         between()
         seed_globals(seed * 10_007 + step)
         _, finished = envs.step(_random_actions(envs, generator), [0])
+        count_steps(1)
         ending = bool(buffers.terminated[0]), bool(buffers.truncated[0])
         if envs.spaces.multi_agent:
             ending = bool(finished), False

@@ -5,6 +5,7 @@ from typing import Any
 
 from slm_lab.env.adapters.local import batched_adapter
 from slm_lab.env.batched.vector import Vector
+from slm_lab.env.check.budget import count_steps
 from slm_lab.env.check.normalizers import refuse_normalizers
 from slm_lab.env.contract import BrokenContract, close_env, naming, read_part, unpack_reset
 from slm_lab.env.info import NO_INFO
@@ -104,6 +105,7 @@ def _try_batch(source: EnvSource, batched: Batched | None, spaces: Spaces) -> Sp
         return spaces
     adapter.reset([0] * _BATCH)
     adapter.step(first_allowed(spaces.action, recorder.buffers.mask), None)
+    count_steps(_BATCH)
     if isinstance(batched, Vector):
         return spaces.with_traits(batched="vector", idles=batched.mode == "next_step")
     adapter.tensor.check_purity()

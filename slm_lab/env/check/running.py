@@ -6,7 +6,8 @@ from contextlib import suppress
 import cloudpickle
 
 from slm_lab.env import data
-from slm_lab.env.check.checker import LONG, SHORT, Budget, CopiesInterfere, EnvChecker, MissingMetric, Patience
+from slm_lab.env.check.budget import LONG, Budget, count_steps
+from slm_lab.env.check.checker import CopiesInterfere, EnvChecker, MissingMetric, Patience
 from slm_lab.env.contract import BrokenContract
 from slm_lab.env.keys import SHAPING, EnvKeys
 from slm_lab.env.make import EnvSource
@@ -19,10 +20,10 @@ _FEWER_COPIES = {"many": "one_per_process", "one_per_process": "one"}
 _findings: dict[bytes, Spaces] = {}  # which the trials of a search share
 
 
-def check_env(source: EnvSource, spaces: Spaces, thorough: bool, find_copies: bool) -> Spaces:
+def check_env(source: EnvSource, spaces: Spaces, budget: Budget, find_copies: bool) -> Spaces:
     """Returns the spaces with the traits that playing the environment shows, and refuses what no run could use.
 
-    Any other failure is an error in a `thorough` check, and otherwise a warning.
+    Any other failure is an error in the `LONG` check, and otherwise a warning.
     """
     keys = EnvKeys.model_construct(**{name: getattr(source.keys, name) for name in SHAPING})
     source = EnvSource(keys, source.folder, source.code, source.registered, metrics=source.metrics)
@@ -30,18 +31,18 @@ def check_env(source: EnvSource, spaces: Spaces, thorough: bool, find_copies: bo
     if any("__main__:" in name for name in classes):  # a class of the running script is this process's alone
         return spaces
     try:
-        question = cloudpickle.dumps((source, spaces.model_dump_json(), thorough, find_copies))
+        question = cloudpickle.dumps((source, spaces.model_dump_json(), budget, find_copies))
     except (TypeError, pickle.PicklingError):  # and so is an id that was registered with a live object
         return spaces
-    if question in _findings and not data.changed(_findings[question].traits.data, source.folder):
+    if question in _findings and not data.has_changed(_findings[question].traits):
         return _findings[question]
 
-    checked, failure = _check_in_child(source, spaces, LONG if thorough else SHORT, find_copies)
+    checked, failure = _check_in_child(source, spaces, budget, find_copies)
     if failure is None:
         _findings[question] = checked
         return checked
     text = printable(f"{keys.name} failed in a check with random actions: {failure}")
-    if thorough:
+    if budget == LONG:
         raise SpecError("env", text)
     warnings = checked.traits.warnings | {"unchecked": f"{text}. The other checks were not made."}
     return checked.with_traits(copies=spaces.traits.copies, warnings=warnings)
@@ -62,7 +63,8 @@ def _check_in_child(
                 if isinstance(message, Patience):
                     patience = message.seconds
                 else:
-                    latest = message
+                    latest = message.spaces
+                    count_steps(message.steps)
                 if latest.traits.examined:
                     return latest, None
     except BrokenContract as error:

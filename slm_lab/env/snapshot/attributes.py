@@ -18,6 +18,9 @@ from typing import Any
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from slm_lab.lib.secrets import scrubbed
+from slm_lab.runs.run_data import run_data
+
 _MOST_VALUES = 500_000
 _MOST_BYTES = 64_000_000
 _SCALARS = {type(None), bool, int, float, str}
@@ -61,6 +64,8 @@ class Saver:
         self.values += 1
         if self.values > _MOST_VALUES or self.nbytes > _MOST_BYTES:
             raise Opaque("its attributes are too large to save")
+        if type(value) is str:
+            return _saved_text(value)
         if type(value) in _SCALARS or (isinstance(value, np.generic) and value.dtype.kind in "biufcU"):
             return value
         is_fixed = id(value) in self.layers or isinstance(value, _FIXED) or _is_a_tool(value)
@@ -136,6 +141,8 @@ class Restorer:
             if parts and parts[0] != _label(live):
                 raise Opaque(f"it holds {parts[0]} where a fresh environment holds something else")
             return live
+        if kind == "path":
+            return f"{getattr(run_data(), parts[0])}{parts[1]}"
         if kind == "same" and parts[0] in self.made:
             return self.made[parts[0]]
         if kind == "enum" and issubclass(self._class(parts[0], live), Enum):
@@ -181,6 +188,15 @@ class Restorer:
         if not isinstance(cls, type):
             raise Opaque(f"its class {name} is not in the environment's own file")
         return cls
+
+
+def _saved_text(text: str) -> Any:
+    """Leaves out a secret, and saves a path into the run's data so that it survives a move."""
+    if scrubbed(text) != text:
+        return ("fixed", _label(text))
+    data = run_data()
+    path = data and data.portable(text)
+    return ("path", *path) if path else text
 
 
 def _leaf(kind: str, contents: Any) -> Any:

@@ -2,15 +2,17 @@
 
 import signal
 import traceback
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import Any
 
 from slm_lab.kernel import BuildError, TraceError
 from slm_lab.lib.errors import Diverged, LabError
 from slm_lab.lib.notices import printable
+from slm_lab.lib.secrets import scrubbed
 from slm_lab.process.failures import describe, is_from_machine, user_traceback
 from slm_lab.process.machine import keep_freed_memory
 from slm_lab.process.signals import handling
@@ -34,6 +36,7 @@ class Task:
     evaluated: bool = True  # whether to evaluate it there, even if it goes on
     shared_memory: int | None = None  # a descriptor, in a distributed trial
     cell: int | None = None  # tells apart the folders of a study, each of which has a trial 0
+    env_steps: dict[str, int] = field(default_factory=dict)  # that the session is known to have taken
 
     @property
     def key(self) -> Key:
@@ -69,7 +72,9 @@ class Host:
         session = self.sessions.pop(task.key, None)
         try:
             if session is None:
-                session = LiveSession(task.spec.unpack(), task.folder, task.config, self.baselines)
+                session = LiveSession(task.spec.within(task.folder).unpack(), task.folder, task.config, self.baselines)
+                # Its checkpoint may be older than its last evaluations and its test.
+                session.summary.env_steps = dict(Counter(session.summary.env_steps) | Counter(task.env_steps))
                 if task.shared_memory is not None:
                     session.join(task.shared_memory)
             session.on_progress = on_progress
@@ -102,7 +107,7 @@ def _log_failure(task: Task, error: BaseException) -> dict[str, Any]:
     """Writes an error to the session's log, and returns the fields of its summary that describe the error."""
     log = task.folder.log(*task.place)
     with suppress(OSError), log.open("a", encoding="utf-8", errors="backslashreplace") as file:  # the disk may be full
-        traceback.print_exception(error, file=file)
+        file.write(scrubbed("".join(traceback.format_exception(error))))
     message = str(error) if isinstance(error, LabError | BuildError | TraceError) else describe(error)
     frames = printable(user_traceback(error) or "") or None
     causes = {"lost": is_from_machine(error), "diverged": isinstance(error, Diverged)}

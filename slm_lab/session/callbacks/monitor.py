@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from statistics import fmean
 
-from slm_lab.env import data
+from slm_lab.build.budget import is_rechecked, recheck_steps
 from slm_lab.env.check.checker import REMEMBERS
 from slm_lab.env.check.playing import difference, play_seeded
 from slm_lab.env.metrics import MetricKeys, never_seen
@@ -13,14 +13,12 @@ from slm_lab.lib.errors import RunError
 from slm_lab.lib.notices import FAR_FROM_TRAINING, LAST_CUT, NO_UPDATE, warn
 from slm_lab.lib.objective import RETURN
 from slm_lab.lib.seeds import GlobalStreams
-from slm_lab.runs.kept_data import read_list
 from slm_lab.session.callbacks.base import Callback
 from slm_lab.session.scores import Row
 from slm_lab.session.training_envs import Finished
 from slm_lab.spec.model import Spec
 
 _EPISODES = 20  # of training, beside which the last evaluation is held
-_STEPS = 50  # over which a used instance and a fresh one are compared
 _PATIENCE = 1000  # steps of each environment, before it is said that no episode has ended
 
 
@@ -58,8 +56,7 @@ class TrainingMonitor(Callback):
             warn(LAST_CUT, session.evaluation.cut_warning())
         elif meta.eval_env is None and not meta.hooks:  # those differ on purpose
             self._compare_with_training()
-        repeat_warnings(session.spec)
-        if session.driver.envs and not meta.hooks:
+        if session.driver.envs and session.summary.index == 0 and is_rechecked(session.spec):
             _compare_with_a_fresh_instance(session.spec, session.driver.envs.vec)
 
     def _check_metrics(self) -> None:
@@ -125,30 +122,17 @@ class TrainingMonitor(Callback):
 
 
 def repeat_warnings(spec: Spec) -> None:
-    """Gives the warnings from playing the environment before the run, and one for data that has changed since."""
+    """Gives the warnings from playing the environment before the run."""
     for kind, text in spec.spaces.warnings.items():
         warn(kind, text)
-    digests = {}
-    for traits in (*spec.spaces.others.values(), spec.spaces.traits):
-        digests.update(traits.data)
-    files = ", ".join(data.changed(digests, spec.folder)[:5])
-    if files:
-        hint = "Figures from before and after are not comparable; put it back, or start a new run."
-        if read_list(spec.folder):
-            hint = "The run's own copy is used, wherever an argument names it or it is found from __file__."
-        warn("data changed", f"data that {spec.env.name} reads has changed since the run began: {files}. {hint}")
 
 
 def _compare_with_a_fresh_instance(spec: Spec, used: VecEnv) -> None:
     """Looks for a curriculum that took longer to show than the check before the run."""
-    traits = spec.spaces.traits
-    if not traits.alike or traits.remembers or traits.copies != "many" or spec.source.stock or spec.env.subprocesses:
-        return
-    if traits.batched:  # what a seed gives depends on how many it steps
-        return
+    steps = recheck_steps(spec)
     with suppress(Exception), GlobalStreams(0).active():  # it may not take a reset in mid-episode
         with closing(VecEnv(spec.source, spec.spaces, 1, training=True)) as fresh:
-            where = difference(play_seeded(fresh, _STEPS), play_seeded(used, _STEPS))
+            where = difference(play_seeded(fresh, steps), play_seeded(used, steps))
         if where:
             warn(
                 REMEMBERS,

@@ -1,5 +1,6 @@
 """The driver of a rule: it plays the training episodes, and nothing is stored or learned."""
 
+import inspect
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from slm_lab.env.adapters.base import Inexact
+from slm_lab.env.snapshot.attributes import Opaque, Restorer, Saver
 from slm_lab.policy import Policy, RawActor
 from slm_lab.session.drivers.base import Driver
 from slm_lab.session.episodes import raw_actions
@@ -18,8 +20,8 @@ class Player(Driver):
     envs: TrainingEnvs
 
     def __init__(self, spec: Spec, policy: Policy, seed: int) -> None:
-        self.envs = TrainingEnvs(spec, seed, raw=True)
-        self.actor = RawActor(policy, policy.initial_state(self.envs.vec.rows))
+        self.actor = RawActor(policy, policy.initial_state(spec.env.num_envs * spec.spaces.agents))
+        self.envs = TrainingEnvs(spec, seed, raw=True, raw_info=policy.takes_info)
 
     def step(self, limit: int) -> None:
         vec = self.envs.vec
@@ -32,12 +34,38 @@ class Player(Driver):
                 raise self.envs.not_finite(name, rows[row], row, self.frame)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"source": self.envs.state_dict()}
+        state: dict[str, Any] = {"source": self.envs.state_dict()}
+        try:
+            state["rules"] = [Saver([rule]).save_attributes(rule) for rule in self.actor.state]
+            state["infos"] = Saver([]).save(self.envs.vec.raw_info)
+        except Opaque as reason:
+            state["unsaved"] = reason.cause
+        return state
 
     def restore(self, state: dict[str, Any]) -> Inexact | None:
-        self.envs.load_state_dict(state["source"])
-        self.frame = self.envs.frame
+        """Restores the rules as well. If that cannot be done they start afresh, and so must their episodes."""
+        self._restore_envs(state)
+        if not self.envs.inexact:
+            try:
+                self._restore_rules(state)
+            except Opaque as reason:
+                self.envs.restart(Inexact(f"the rule cannot be saved, since {reason.cause}"))
         return self.envs.inexact
 
     def paused(self) -> AbstractContextManager[None]:
-        return self.envs.closed(partial(self.restore, self.state_dict()))
+        state = {"source": self.envs.state_dict()}
+        return self.envs.closed(partial(self._restore_envs, state, list(self.envs.vec.raw_info)))
+
+    def _restore_envs(self, state: dict[str, Any], infos: list[Any] | None = None) -> None:
+        self.envs.load_state_dict(state["source"])
+        self.frame = self.envs.frame
+        if infos and not self.envs.inexact:
+            self.envs.vec.raw_info[:] = infos
+
+    def _restore_rules(self, state: dict[str, Any]) -> None:
+        if "unsaved" in state:
+            raise Opaque(state["unsaved"])
+        for rule, saved in zip(self.actor.state, state["rules"], strict=False):
+            Restorer(inspect.getmodule(type(rule))).restore_attributes(saved, rule)
+        if self.actor.policy.takes_info:
+            self.envs.vec.raw_info[:] = Restorer(None).restore(state["infos"], None)

@@ -4,13 +4,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from slm_lab.lib.errors import InputError
+from slm_lab.lib.spaces import Spaces
 from slm_lab.runs.folder import DATA, RunFolder
 from slm_lab.spec.blocks import spelt
 
-_ENV_KEYS = (
-    *("normalize_obs", "clip_obs", "frame_stack", "hide_obs", "image_downsize", "image_layout"),
-    *("normalize_reward", "reward_scale", "clip_reward"),
-)
+OBSERVATION_KEYS = ("normalize_obs", "clip_obs", "frame_stack", "hide_obs", "image_downsize", "image_layout")
+_ENV_KEYS = (*OBSERVATION_KEYS, "normalize_reward", "reward_scale", "clip_reward")
 _OUTPUT_KEYS = (
     *("action_pdtype", "num_atoms", "v_min", "v_max", "num_quantiles", "num_cosines"),
     *("num_critics", "critic_dropout", "spectral_norm", "standardize_values"),
@@ -30,6 +29,7 @@ class SourceRun(NamedTuple):
     algorithm: dict[str, Any]
     net: dict[str, Any]
     critic_net: dict[str, Any]
+    spaces: Spaces
 
     def for_spec(self, net_type: Any, normalize_reward: Any) -> "SourceRun":
         """Returns the values that still hold for a spec's type of net and its scaling of rewards."""
@@ -56,7 +56,7 @@ def read_source_run(init_from: Any, folder: Path) -> SourceRun | None:
         return None
     path = Path(find_start(init_from, folder))
     try:
-        stored = _stored_spec(path)
+        stored, spaces = _stored_trial(path)
     except InputError:
         return None
     agent = stored["agent"]
@@ -67,13 +67,15 @@ def read_source_run(init_from: Any, folder: Path) -> SourceRun | None:
     env = {key: stored["env"][key] for key in _ENV_KEYS}
     algorithm = {key: value for key, value in agent["algorithm"].items() if key in _OUTPUT_KEYS}
     memory = "HindsightReplay" if agent["memory"]["name"] == "HindsightReplay" else None
-    return SourceRun(env, agent["algorithm"]["name"], memory, algorithm, net, critic_net)
+    return SourceRun(env, agent["algorithm"]["name"], memory, algorithm, net, critic_net, spaces)
 
 
-def _stored_spec(path: Path) -> dict[str, Any]:
-    """Returns the spec of a run's best trial, or of the trial that a file of weights in the run belongs to."""
+def _stored_trial(path: Path) -> tuple[dict[str, Any], Spaces]:
+    """Returns the spec and the spaces of a run's best trial, or of the trial that a file of its weights is from."""
     run = RunFolder.open(path.parent.parent if path.is_file() else path)
     summary = run.read_summary()
     run.refuse_a_study(summary)
-    owners = [trial.index for trial in summary.trials if path.name.startswith(f"{run.prefix(trial.index)}_s")]
-    return run.read_spec(owners[0] if path.is_file() and owners else summary.best_trial or 0)
+    trials = (*summary.trials, *summary.checks)
+    owners = [trial.index for trial in trials if path.name.startswith(f"{run.prefix(trial.index)}_s")]
+    trial = owners[0] if path.is_file() and owners else summary.best_trial or 0
+    return run.read_spec(trial), run.read_spaces(trial)

@@ -15,7 +15,7 @@ from slm_lab.experiment.executors.pool import Event, Lost, Pool, goes_on
 from slm_lab.experiment.executors.worker import Key, Task
 from slm_lab.runs.files import replacing
 from slm_lab.runs.folder import RunFolder
-from slm_lab.runs.kept_data import is_whole
+from slm_lab.runs.kept_data import not_kept
 from slm_lab.runs.summary import SessionSummary
 from slm_lab.session.callbacks.trackers import offline_files
 
@@ -93,7 +93,7 @@ class Node:
             link.symlink_to(self.folder.path)
         folder = RunFolder(link, task.folder.name)
         code = self.folder.code
-        if task.spec.folder.is_dir() and not is_whole(code):  # data that was too large to keep may lie there
+        if task.spec.folder.is_dir() and not_kept(code):  # what the run has no copy of may lie there
             return replace(task, folder=folder)
         return replace(task, folder=folder, spec=task.spec._replace(folder=code))
 

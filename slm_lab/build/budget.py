@@ -1,0 +1,114 @@
+"""How many steps a run asks of its environment, by purpose. Those who take the steps get their limits here."""
+
+from dataclasses import replace
+
+from slm_lab.env.check.budget import SHORT, Budget
+from slm_lab.env.goals import CHECKED_STEPS
+from slm_lab.lib.arithmetic import ceil_div
+from slm_lab.spec.model import Spec
+
+RANDOM_EPISODES = 100
+_MOST_RANDOM_STEPS = 20_000
+_MOST_ENVS = 10
+_MOST_BATCHED = 256  # episodes at a time of a TensorEnv, whose step costs about the same for many as for one
+_OVERTIME = 20  # times `eval_max_t`, within which an episode may still end
+
+
+def is_checked(spec: Spec) -> bool:
+    """Returns whether a run plays its environment before it trains. The libraries' own are known without that."""
+    is_known = spec.source.stock and (spec.source.atari or not spec.env.kwargs) and not spec.meta.metrics
+    return spec.meta.check_env and not is_known
+
+
+def check_budget(spec: Spec) -> Budget:
+    """Returns the budget of each environment's check. With `recheck_steps`, they have a twentieth of the frames."""
+    total = spec.env.max_frame // 20 - 2 * recheck_steps(spec) - _goal_steps(spec)
+    return SHORT._replace(total=total // (1 + len(spec.held_out)))
+
+
+def recheck_steps(spec: Spec) -> int:
+    """Returns the steps for which training's instance and a fresh one are compared, when the first session ends."""
+    return min(spec.env.max_frame // 400, 50)
+
+
+def is_rechecked(spec: Spec) -> bool:
+    traits = spec.spaces.traits
+    if spec.meta.hooks or spec.offline or spec.driver.processes or spec.env.subprocesses or spec.source.stock:
+        return False
+    # What a seed gives a batched environment depends on how many it steps.
+    return traits.alike and not traits.remembers and traits.copies == "many" and not traits.batched
+
+
+def random_allowance(spec: Spec) -> int:
+    """Returns the steps that random play may take once it has had one episode: what the check leaves of a tenth."""
+    return min(spec.env.max_frame // (20 if spec.spaces.traits.examined else 10), _MOST_RANDOM_STEPS)
+
+
+def random_envs(spec: Spec) -> int:
+    """Returns how many episodes random play has at a time. It is more than one only where they surely fit."""
+    if spec.spaces.obs.has_images or not spec.source.time_limit:
+        return 1
+    fitting = max(random_allowance(spec) // spec.source.time_limit, 1)
+    return evaluation_envs(spec, min(fitting, RANDOM_EPISODES))
+
+
+def evaluation_envs(spec: Spec, episodes: int) -> int:
+    """Returns how many episodes an evaluation plays at a time. A rule has one, since its code may share anything."""
+    traits = spec.spaces.traits
+    if traits.in_turn or spec.has_rule:
+        return 1
+    return min(episodes, _MOST_BATCHED if traits.batched == "tensor" else _MOST_ENVS)
+
+
+def longest_episode(spec: Spec) -> int:
+    """Returns for how many steps an evaluation waits to see whether an episode ends by itself."""
+    may_hide_a_limit = not (spec.source.time_limit or spec.source.from_library)
+    return spec.meta.eval_max_t * (_OVERTIME if spec.meta.eval_to_end and may_hide_a_limit else 1)
+
+
+def predict_steps(spec: Spec) -> dict[str, int]:
+    """Returns the steps of one trial by purpose, if episodes last as long as `episode_length` says."""
+    meta = spec.meta
+    played = spec.on("eval")
+    frames = ceil_div(spec.session_frames, spec.env.num_envs) * spec.env.num_envs
+    evaluations = ceil_div(spec.session_frames, meta.eval_frequency) if meta.eval_frequency else 1
+    if meta.max_session > 1 and spec.algorithm.cls.has_nets and not meta.distributed:
+        evaluations += 1  # on the episodes that choose the best session
+    checked = [each for each in (spec, *map(spec.on, spec.held_out)) if is_checked(each)]
+    check = _goal_steps(spec) + sum(check_budget(spec).steps_in_all(each.spaces.traits) for each in checked)
+    if is_checked(spec) and is_rechecked(spec):
+        check += 2 * recheck_steps(spec)
+    return {
+        "training": 0 if spec.offline else meta.max_session * frames,
+        "evaluation": meta.max_session * evaluations * _evaluation_steps(played),
+        "test": 0 if meta.test_env is None else meta.max_session * _evaluation_steps(spec.on("test")),
+        "check": check,
+        "random_play": _random_steps(played) if meta.random_baseline else 0,
+    }
+
+
+def episode_length(spec: Spec) -> int:
+    """Returns the length of the first episode that the check saw, or else the length at which one is cut."""
+    return min(spec.spaces.traits.episode_length or spec.meta.eval_max_t, longest_episode(spec))
+
+
+def _goal_steps(spec: Spec) -> int:
+    """Returns the steps that show whether hindsight can work. `auto` asks that once more, before it chooses."""
+    return (CHECKED_STEPS + 1) * (2 if spec.auto_reason else 1) if spec.memory.cls.changes_goals else 0
+
+
+def _evaluation_steps(spec: Spec) -> int:
+    episodes = spec.meta.eval_episodes
+    if spec.spaces.traits.batched:  # all of its environments take each step
+        count = evaluation_envs(spec, episodes)
+        episodes = ceil_div(episodes, count) * count
+    return episodes * episode_length(spec)
+
+
+def _random_steps(spec: Spec) -> int:
+    if not is_checked(spec):  # though `slm-lab check` has played it
+        spec = replace(spec, spaces=spec.spaces.with_traits(examined=False))
+    count = random_envs(spec)
+    length = episode_length(spec)
+    waves = max(random_allowance(spec) // (count * length), 1)
+    return min(waves * count, RANDOM_EPISODES) * length

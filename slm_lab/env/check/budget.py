@@ -1,0 +1,60 @@
+"""How long the check's plays are, and a count of the steps that checks of any kind have taken."""
+
+import sys
+from typing import NamedTuple
+
+from slm_lab.lib.spaces import Traits
+
+_MOST_PLAYS = 15  # after the first, where every check finds something to look into
+_SPARE_STEPS = 21  # that some of those plays take beyond their length
+FEWEST_STEPS = 3  # of a play, however small the budget
+
+
+class Budget(NamedTuple):
+    steps: int  # of each play, unless an episode is longer
+    resets: int  # before it is asked whether they have changed anything
+    seconds: float  # after which a slow environment is let off the rest of either
+    total: int = sys.maxsize  # steps of all the plays
+
+    @property
+    def first_steps(self) -> int:
+        return max(min(self.steps, self.total // (_MOST_PLAYS + 1)), FEWEST_STEPS)
+
+    @property
+    def steps_to_an_end(self) -> int:
+        """The most steps of the first play, which goes on until an episode ends."""
+        return max(min(self.steps + LONG.steps, self.total // 2), self.first_steps)
+
+    def later_steps(self, first_play: int) -> int:
+        """Returns the length of the plays after the first. It takes in the first step of a new episode, if it can."""
+        wanted = first_play + 2 if first_play > self.first_steps else first_play
+        return max(min(wanted, (self.total - first_play - _SPARE_STEPS) // _MOST_PLAYS), FEWEST_STEPS)
+
+    def steps_in_all(self, traits: Traits) -> int:
+        """Returns the steps of a check that finds nothing amiss."""
+        length = traits.episode_length or sys.maxsize
+        first_play = min(max(length, self.first_steps), self.steps_to_an_end)
+        steps = self.later_steps(first_play)
+        seeds = 2 * steps + (2 * FEWEST_STEPS if steps < length else 0)
+        copies = steps + steps * 3 // 4
+        history = 4 * steps
+        snapshots = 2 * steps + steps // 2 + 3
+        return first_play + steps + seeds + copies + history + snapshots
+
+
+SHORT = Budget(200, 30, 0.3)
+LONG = Budget(2000, 300, 1.5)
+_taken = 0
+
+
+def count_steps(steps: int) -> None:
+    global _taken
+    _taken += steps
+
+
+def take_count() -> int:
+    """Returns the steps that this process's checks have taken since it was last asked."""
+    global _taken
+    steps = _taken
+    _taken = 0
+    return steps

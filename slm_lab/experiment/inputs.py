@@ -1,0 +1,150 @@
+"""The files that a trial starts from: its data, which is copied or pinned, and its first weights."""
+
+import glob
+import os
+import re
+import shutil
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from slm_lab.build.start import start_files
+from slm_lab.env import data
+from slm_lab.lib.notices import notify
+from slm_lab.runs import kept_data
+from slm_lab.runs.data_kinds import holds_a_secret, is_plainly_data
+from slm_lab.runs.folder import RunFolder, files_matching
+from slm_lab.runs.pins import LOG, Pin, Pins
+from slm_lab.runs.run_data import RunData
+from slm_lab.spec.model import Spec
+
+_MOST_NAMES = 5  # in a notice
+
+
+def keep_data(folder: RunFolder, spec: Spec) -> None:
+    """Copies a trial's data where that is safe, pins all of it, and tells the user which is which."""
+    run_data = folder.data(spec.folder, spec.meta.live_files)
+    files = _DataFiles(spec, run_data)
+    originals = {place: path for place, path in files.places().items() if place not in run_data.originals}
+    safe = {place: path for place, path in originals.items() if path in files.asked or is_plainly_data(path)}
+    too_large = kept_data.keep(folder.code, safe, run_data.study_code)
+    own_pins = Pins([folder.code / LOG]).all()  # a study's may be more
+    run_data.pins.add([pin for pin in files.pins() if pin.key not in own_pins])
+
+    kept = [path for path in safe.values() if path not in too_large]
+    in_place = files.paths - {Path(original) for original in kept_data.read_list(folder.code).values()}
+    if kept:
+        notify(f"The run keeps a copy of {_names(kept, run_data)}.")
+    if too_large:
+        limit = f"A run keeps at most {kept_data.MOST_BYTES // 10**6} MB in {kept_data.MOST_FILES:,} files"
+        notify(f"{limit}, so {_names(too_large, run_data)} must stay where it is, and as it is.")
+    if in_place:
+        hint = "Name it in meta.files to keep a copy, if it holds no secret."
+        notify(f"The run reads {_names(in_place, run_data)} in place, so that must stay as it is. {hint}")
+
+
+def keep_start(folder: RunFolder, spec: Spec) -> dict[str, str]:
+    """Copies the weights that each session starts from. Returns warnings."""
+    starts = start_files(spec.init_from, spec.meta.max_session) if spec.init_from else []
+    for i, path in enumerate(starts):
+        copy = folder.start(spec.init_from or "", i)
+        if not copy.exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
+    if len(set(starts)) == len(starts) or spec.meta.distributed:
+        return {}
+    return {
+        "shared start": f"the {len(starts)} seeds start from {len(set(starts))} set(s) of weights, so their interval "
+        "leaves out some or all of the luck of the earlier training."
+    }
+
+
+class _DataFiles:
+    """The files that arguments or `meta.files` name, those that the check saw read, and their like."""
+
+    def __init__(self, spec: Spec, run_data: RunData) -> None:
+        self.spec = spec
+        self.run_data = run_data
+        played = [spec, *map(spec.on, spec.held_out)]
+        traits = [each.spaces.traits for each in played]
+        arguments = [getattr(spec.algorithm.keys, "kwargs", {}), *(hook.kwargs for hook in spec.meta.hooks)]
+        arguments += [[each.env.kwargs, *(wrapper.kwargs for wrapper in each.env.wrappers)] for each in played]
+
+        self.named = {name: self._path_of(name) for name in data.named_in(arguments)}
+        self.seen = {name: _absolute(name) for each in traits for name in each.data}
+        patterns = [pattern for each in traits for pattern in each.listings]
+        self.listings = dict(map(run_data.listing, patterns))
+        self.firm = {*self.seen.values(), *_numbered_like(self.seen.values())}
+        for key, names in self.listings.items():
+            if key not in run_data.pins.all():  # or files that were added since would join
+                self.firm |= {spec.folder / name for name in names}
+        self.asked = {
+            path
+            for pattern in spec.meta.files
+            for path in files_matching(pattern, spec.folder)
+            if not holds_a_secret(path) or path == spec.folder / pattern
+        }
+
+        found = {path for path in (*self.named.values(), *self.firm) if os.path.isfile(path)}  # noqa: PTH113
+        self.live = {Path(name) for each in traits for name in each.outputs}
+        self.live |= set(map(self._path_of, data.named_in(arguments, secrets=True))) & found
+        self.live |= set(filter(run_data.may_change, found))
+        self.paths = (found - self.live | self.asked) - {path for path in spec.code if not holds_a_secret(path)}
+
+    def places(self) -> dict[str, Path]:
+        """Returns the files that a copy could stand in for, by their places in code/."""
+        folder = self.spec.folder
+        places = {str(path.relative_to(folder)): path for path in self.paths if path.is_relative_to(folder)}
+        for name, path in self.named.items():
+            is_beside = not Path(name).is_absolute() and ".." not in Path(name).parts and path == folder / name
+            if path in self.paths and not is_beside:
+                places[kept_data.far_copy(name)] = path
+        return places
+
+    def pins(self) -> list[Pin]:
+        run_data = self.run_data
+        given = tuple(os.path.normpath(name) for name in self.named)
+        keys = {run_data.key_of(path): path for path in self.paths | self.live}
+        for name, path in self.seen.items():
+            if not any(Path(name).is_relative_to(argument) for argument in given):  # which the run replaces
+                keys |= dict.fromkeys(run_data.keys_of(name, path), path)
+        known = run_data.pins.all()
+        pins = [Pin.of_listing(key, names, firm=True) for key, names in self.listings.items()]
+        for key, path in keys.items():
+            if path in self.live:
+                pins.append(Pin(key, live=True))
+            elif path in self.paths:
+                pins.append(known.get(key) or run_data.first_pin(key, path, firm=path in self.firm))
+        return [known.get(pin.key, pin) for pin in pins]
+
+    def _path_of(self, name: str) -> Path:
+        return _absolute(data.find(name, self.spec.folder))
+
+
+def _numbered_like(paths: Iterable[Path]) -> list[Path]:
+    """Returns each whole series, such as day_1.csv and onward, of which several files are among `paths`."""
+    by_shape: defaultdict[tuple[str, ...], list[Path]] = defaultdict(list)
+    for path in set(paths):
+        by_shape[_without_numbers(path)].append(path)
+    series = []
+    for members in by_shape.values():
+        if len(members) > 1:
+            root = Path(os.path.commonpath(members))
+            shape = _without_numbers(members[0].relative_to(root))
+            names = kept_data.listing("[0-9]*".join(map(glob.escape, shape)), root)
+            series += [root / name for name in names if _without_numbers(name) == shape]
+    return series
+
+
+def _without_numbers(path: Path | str) -> tuple[str, ...]:
+    return tuple(re.split(r"\d+", str(path)))
+
+
+def _absolute(name: str) -> Path:
+    return Path(os.path.abspath(name))  # noqa: PTH100 - which follows no link
+
+
+def _names(paths: Collection[Path], run_data: RunData) -> str:
+    names = sorted(set(map(run_data.key_of, paths)))
+    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(names[:_MOST_NAMES]) + more

@@ -1,0 +1,177 @@
+"""Holding the user's code to one run's data: it reads the bytes that the run first read, or it is refused."""
+
+import glob
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from slm_lab.lib.errors import InputError, LabError, RunError
+from slm_lab.process.file_watch import FileWatch
+from slm_lab.process.user_code import data_in_use
+from slm_lab.runs import kept_data
+from slm_lab.runs.data_kinds import holds_a_secret
+from slm_lab.runs.pins import AS_GIVEN, LOG, PATTERN, Pin, Pins, digest_of, stamp_of
+
+_HINT = "Put it back, or start a new run. If it is meant to change, name it in meta.live_files."
+
+
+class DataChanged(RunError):
+    """A file is not what the run first read. The session is tried again, since the run's copies may stand in."""
+
+    from_machine = True
+
+
+@dataclass(eq=False)
+class RunData(FileWatch):
+    code: Path  # the run's copies
+    home: Path  # the folder that the spec's paths are from: the user's own, or `code`
+    study_code: Path | None = None
+    live_patterns: Sequence[str] = ()
+    exempt: Collection[Path] = ()  # files and folders that the user has asked for as they are now
+    is_recording: bool = True  # whether a file that is read for the first time is noted in the run
+
+    def __post_init__(self) -> None:
+        super().__init__()
+        self.pins = Pins([code / LOG for code in (self.study_code, self.code) if code], self.is_recording)
+        self.originals = kept_data.read_list(self.code)
+        self.refusal: DataChanged | None = None  # kept, since the user's code may catch it
+        self._is_whole = kept_data.is_whole(self.code)
+        self._seen: dict[tuple[str, Path], str] = {}  # the stamp of each file that was found to match its pin
+        self._listings_seen: set[str] = set()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RunData, (self.code, self.home, self.study_code, self.live_patterns, self.exempt, self.is_recording)
+
+    def on_read(self, name: str, path: Path) -> None:
+        if self.may_change(path):
+            return
+        is_output = self.is_fresh(path)
+        for key in self.keys_of(name, path):
+            self._hold_to_pin(key, path, is_output)
+        pattern = self.pattern_of(path)
+        if pattern and pattern not in self._listings_seen:
+            self._listings_seen.add(pattern)
+            self._hold_to_listing(pattern, is_output)
+
+    def on_write(self, name: str, path: Path) -> None:
+        keys = self.keys_of(name, path)
+        pins = self.pins.all()
+        touched = [pins[key] for key in keys if key in pins]
+        if not path.exists():
+            touched += [pin for key, pin in pins.items() if key[0] == "*" and fnmatch(PATTERN + keys[0], key)]
+        self.pins.add([Pin(pin.key, live=True) for pin in touched if not (pin.firm or pin.live)])
+
+    def on_listing(self, folder: Path) -> None:
+        super().on_listing(folder)
+        self._listings_seen.clear()
+
+    def may_change(self, path: Path) -> bool:
+        if holds_a_secret(path) or any(map(path.is_relative_to, self.exempt)):
+            return True
+        names = [str(path), *map(self.key_of, (path, *path.parents))] if self.live_patterns else []
+        return any(fnmatch(name, os.path.normpath(pattern)) for name in names for pattern in self.live_patterns)
+
+    def key_of(self, path: Path) -> str:
+        """Returns a file's name in the run, which is the same for an original and its copy."""
+        roots = [root for root in (self.code, self.home) if path.is_relative_to(root)]
+        return str(path.relative_to(roots[0]) if roots else path)
+
+    def keys_of(self, name: str, path: Path) -> list[str]:
+        """Returns that name, and for a relative path another, since it may lead elsewhere from another folder."""
+        return [self.key_of(path)] + ([] if os.path.isabs(name) else [AS_GIVEN + os.path.normpath(name)])  # noqa: PTH117
+
+    def first_pin(self, key: str, path: Path, firm: bool = False) -> Pin:
+        """Returns the pin for a file that has none. Its copy counts if there is one, since that may be older."""
+        is_kept = os.path.normpath(key) in self.originals and (self.code / key).is_file()
+        return Pin.of_file(key, self.code / key if is_kept else path, firm)
+
+    def listing(self, pattern: str) -> tuple[str, list[str]]:
+        """Returns the key of an absolute pattern, and the files that it matches now."""
+        for root in (self.code, self.home):
+            inner = pattern.removeprefix(f"{glob.escape(str(root))}/")
+            if inner != pattern:
+                return PATTERN + inner, kept_data.listing(inner, root)
+        return PATTERN + pattern, kept_data.listing(pattern, self.home)
+
+    def argument(self, value: str, located: str) -> str:
+        """Returns the path that the user's code gets for an argument: the run's copy, or an unchanged original."""
+        path = Path(os.path.abspath(located))  # noqa: PTH100
+        if self.may_change(path):
+            return located
+        pins = self.pins.all()
+        key = self.key_of(path)
+        for name in (str(Path(value)), kept_data.far_copy(value)):
+            copy = self.code / name
+            if name in self.originals and copy.is_file():
+                pin = pins.get(key, Pin(key))
+                if (pin.firm and self._is_whole) or (not pin.live and kept_data.differs(copy, path)):
+                    return str(copy)
+        if key in pins and path.is_file():  # native code may read it unheard
+            self._hold_to_pin(key, path, is_output=False)
+        elif not any(other.startswith(f"{key}/") for other in pins):  # as it does for a folder of data
+            return located
+        return os.path.join(Path.cwd(), located)  # noqa: PTH118 - which keeps a final slash
+
+    def portable(self, text: str) -> tuple[str, str] | None:
+        """Returns a path under the copies or the spec's folder as the name of that root and the rest."""
+        for name in ("code", "home"):
+            root = str(getattr(self, name))
+            if text == root or text.startswith(f"{root}/"):
+                return name, text.removeprefix(root)
+        return None
+
+    def refuse_other_data(self, error: type[LabError] = InputError) -> None:
+        """Refuses, before anything is played, if some file that the run has read is known to be different or gone."""
+        copied = {original for name, original in self.originals.items() if (self.code / name).is_file()}
+        for key, pin in self.pins.all().items():
+            if pin.live or key.startswith(PATTERN) or key in copied:
+                continue
+            path = Path(key) if key.startswith(AS_GIVEN) else self.home / key
+            if pin.is_in_the_project and not path.exists():
+                path = Path(key)  # the project may have moved here
+            has_a_copy = pin.is_in_the_project and (self.code / key).is_file()
+            if not (path.is_file() or has_a_copy):
+                cause = f"{key.removeprefix(AS_GIVEN)} is gone, and the run reads it in place"
+                raise error(f"{cause}. Put it back. A run keeps a copy of whatever meta.files names.")
+            if not has_a_copy and not self._matches(pin, path):
+                raise error(_changed(key))
+
+    def _hold_to_pin(self, key: str, path: Path, is_output: bool) -> None:
+        if self._seen.get((key, path)) == stamp_of(path):
+            return
+        if key not in self.pins.all() and not is_output:
+            self.pins.add([self.first_pin(key, path)])
+        pin = self.pins.all().get(key)
+        if pin and not pin.live and not self._matches(pin, path):
+            self._refuse(_changed(key))
+        if pin:
+            self._seen[key, path] = stamp_of(path)
+
+    def _hold_to_listing(self, pattern: str, is_output: bool) -> None:
+        now = Pin.of_listing(*self.listing(pattern))
+        if now.key not in self.pins.all() and not is_output:
+            self.pins.add([now])
+        pin = self.pins.all().get(now.key)
+        if pin and not pin.live and pin.digest != now.digest:
+            pattern = now.key.removeprefix(PATTERN)
+            self._refuse(f"the files that match {pattern} are not those that this run began with. {_HINT}")
+
+    def _matches(self, pin: Pin, path: Path) -> bool:
+        return pin.stamp == stamp_of(path) or pin.digest == digest_of(path)
+
+    def _refuse(self, text: str) -> None:
+        self.refusal = DataChanged(text)
+        raise self.refusal
+
+
+def run_data() -> RunData | None:
+    """Returns the data of the run whose code is in use in this process."""
+    data = data_in_use()
+    return data if isinstance(data, RunData) else None
+
+
+def _changed(key: str) -> str:
+    return f"{key.removeprefix(AS_GIVEN)} has changed since this run first read it. {_HINT}"
