@@ -60,6 +60,7 @@ class Study(Launchable):
             seeds = _seeds_in(sets, study.seeds)
         study.seeds = seeds_to_resume(study.seeds, seeds, summary.earlier_seeds if raw else (), distributed=False)
         self._check_cells(existing, first_seeds=[*summary.earlier_seeds, summary.study.seeds][0])
+        folder.data(folder.user_code(), ()).refuse_other_data()
         if self.new_cells and self.design.raw.folder != folder.code:
             changed = kept_data.changed(folder.code)  # a variant may need new code, but other data is another problem
             if changed:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from slm_lab.runs.files import write_json
-from slm_lab.runs.pins import LOG, PATTERN, Pin, Pins
+from slm_lab.runs.pins import AS_GIVEN, LOG, PATTERN, Pin, Pins, digest_of
 
 MOST_BYTES = 200_000_000  # in all, for one run
 MOST_FILES = 10_000
@@ -68,6 +68,14 @@ def not_kept(code: Path) -> list[Pin]:
 def is_whole(code: Path) -> bool:
     """Returns whether the copies hold all the data that the run has read from the spec's folder."""
     return all(pin.live for pin in not_kept(code))
+
+
+def digests(code: Path) -> dict[str, str]:
+    """Returns a digest of each file and listing of the run's data, whether it is kept or read in place."""
+    pinned = {pin.key: pin.digest for pin in Pins([code / LOG]).all().values() if not pin.key.startswith(AS_GIVEN)}
+    unpinned = [name for name in read_list(code) if name not in pinned and (code / name).is_file()]
+    pinned |= {name: digest_of(code / name) for name in unpinned}
+    return {key: digest for key, digest in pinned.items() if digest}
 
 
 def changed(code: Path) -> list[str]:

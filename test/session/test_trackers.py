@@ -56,6 +56,16 @@ def test_a_resumed_run_continues_its_tracked_runs_and_keeps_its_weights():
     assert [b"train/total_reward" in part.read_bytes() for part in parts] == [True, True]
 
 
+def test_a_tracker_gets_no_key_from_the_spec():
+    body = spec(20, [MLFLOW])
+    Path("hook.py").write_text("from slm_lab.extend import Hook\nclass Posts(Hook):\n  def __init__(self, token): pass")
+    hook = 'meta.hooks=[{"name": "hook.py:Posts", "kwargs": {"token": "open-sesame"}}]'
+    offline("run", body, "-s", hook, "--out", "out")
+    stored = Path("runs.db").read_bytes() + Path("out/report.html").read_bytes()
+    assert b"hook.py:Posts" in Path("runs.db").read_bytes()
+    assert b"sesame" not in stored
+
+
 def test_a_tracker_that_fails_warns_once_and_the_run_finishes():
     Path("runs.db").write_text("not a database" * 100)
     said = offline("run", spec(60, [MLFLOW]), "--out", "out")

@@ -1,7 +1,7 @@
 """Run folders sorted into methods and environments."""
 
-import filecmp
 import json
+import os
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -19,7 +19,8 @@ from slm_lab.report.project import added_seeds, chosen_trial
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.words import counted, name_of, setting, short_names
 from slm_lab.runs.folder import RunFolder
-from slm_lab.runs.kept_data import read_list
+from slm_lab.runs.kept_data import digests
+from slm_lab.runs.pins import digest_of
 
 _TASK = ("env.name", "env.kwargs", "env.wrappers", "env.max_t", "env.agent_side")
 _RULE = "agent.algorithm.policy"
@@ -51,7 +52,9 @@ class _Reader:
     def __init__(self) -> None:
         self.notes: list[str] = []
         self._runs: list[tuple[Group, str]] = []  # each with the label that its study gives its environment
-        self._versions: dict[str, list[RunFolder]] = {}  # the first run that had each version of some files
+        self._versions: dict[
+            str, list[tuple[str, dict[str, str]]]
+        ] = {}  # the first run that had each version of some files
         self._task_code: dict[str, dict[frozenset[str], str]] = {}  # likewise, of each environment's own code
 
     def read(self, folder: RunFolder) -> None:
@@ -83,12 +86,12 @@ class _Reader:
             run.environment = _environment(run.trial, agent_side)
             self._tell_edited_tasks_apart(run, agent_side)
             run.settings = _settings(run.trial, agent_side)
-            limits.setdefault(run.environment, set()).add(run.trial.setting("meta.eval_max_t"))
+            limits.setdefault(run.environment, set()).add(_cut(run.trial))
         groups: dict[str, Group] = {}
         for run, label in self._runs:
             summary = run.trial.folder.read_summary()
             if len(limits[run.environment]) > 1 and any(kind.startswith(LAST_CUT) for kind in summary.warnings):
-                run.environment += f" cut at {run.trial.setting('meta.eval_max_t'):,} steps"
+                run.environment += f" cut at {_cut(run.trial):,} steps"
             run.environment += label
             self._tell_versions_apart(run)
             if run.trial.tested and not run.trial.learns:  # then only the test's episodes differ between seeds
@@ -138,31 +141,39 @@ class _Reader:
         """Makes other data another environment, and another rule file another rule. Other code only gets a warning."""
         folder = run.trial.folder
         name = folder.path.name
-        version, files = self._version(f"data {run.environment}", folder, list(read_list(folder.code)))
+        version, files = self._version(f"data {run.environment}", name, digests(folder.code))
         if version:
             run.environment += f" with the data of {version}"
             self.notes.append(f"{name} had other data in {files}, so it counts as another environment.")
-        code = [str(path.relative_to(folder.code)) for path in folder.code.rglob("*.py")]
-        _, files = self._version(f"code {run.environment}", folder, code)
+        code = {str(path.relative_to(folder.code)): digest_of(path) for path in folder.code.rglob("*.py")}
+        _, files = self._version(f"code {run.environment}", name, code)
         if files:
             self.notes.append(f"Warning: {name} had other code in {files} than the first run on its environment.")
         rule = run.settings.get(_RULE)
         if rule:
-            version, _ = self._version(f"rule {rule}", folder, [str(rule).rpartition(":")[0]])
+            file = os.path.normpath(str(rule).rpartition(":")[0])
+            version, _ = self._version(f"rule {rule}", name, {file: code[file]} if file in code else {})
             run.settings[_RULE] = f"{rule} of {version}" if version else rule
 
-    def _version(self, subject: str, folder: RunFolder, files: Collection[str]) -> tuple[str, str]:
+    def _version(self, subject: str, name: str, files: dict[str, str]) -> tuple[str, str]:
         """Returns the name of the first run that had this run's version of the files, and some files that changed.
 
-        Both are empty for the first version of a subject. A file that either run lacks is not compared.
+        `files` has a digest of each. Both are empty for the first version of a subject. A file that either run lacks
+        is not compared.
         """
         versions = self._versions.setdefault(subject, [])
-        changed = [filecmp.cmpfiles(version.code, folder.code, files, shallow=False)[1] for version in versions]
+        changed = [[file for file in files if theirs.get(file, files[file]) != files[file]] for _, theirs in versions]
         if all(changed):
-            versions.append(folder)
+            versions.append((name, files))
             changed.append([])
         index = changed.index([])
-        return (versions[index].path.name, ", ".join(changed[0][:5])) if index else ("", "")
+        return (versions[index][0], ", ".join(changed[0][:5])) if index else ("", "")
+
+
+def _cut(trial: TrialRecord) -> int:
+    """Returns the length at which the trial's evaluations cut an episode."""
+    settled = [session.eval_limit for session in trial.summary.sessions if session.eval_limit]
+    return min(settled, default=trial.setting("meta.eval_max_t"))
 
 
 def _common_objective(groups: list[Group], notes: list[str]) -> Objective:

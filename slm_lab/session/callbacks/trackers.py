@@ -15,6 +15,7 @@ from typing import Any
 
 from slm_lab.lib.keys.differences import by_path
 from slm_lab.lib.notices import warn
+from slm_lab.lib.secrets import hidden, revealed
 from slm_lab.lib.seeds import GlobalStreams
 from slm_lab.runs.files import write_json
 from slm_lab.runs.folder import RunFolder
@@ -93,9 +94,11 @@ class _Wandb(Tracker):
         defaults = {"project": "slm-lab", "group": folder.path.name, "name": folder.prefix(*self.session.config[:2])}
         defaults |= {"dir": str(folder.path / "log")}
         tags = [tag[:64] for tag in spec.meta.tags if tag]  # it refuses any others
-        about = {"config": spec.to_dict(), "tags": tags, "notes": spec.meta.note}
+        about = {"config": hidden(spec.to_dict()), "tags": tags, "notes": spec.meta.note}
         fixed = {"id": link["id"], "resume": "allow", "reinit": "create_new", "allow_val_change": True}
-        arguments: dict[str, Any] = defaults | about | {"settings": {"console": "off"}} | self.keys.kwargs | fixed
+        arguments: dict[str, Any] = (
+            defaults | about | {"settings": {"console": "off"}} | revealed(self.keys.kwargs) | fixed
+        )
         self.run = wandb.init(**arguments)
         self.run.define_metric("*", step_metric="frame")  # its own step cannot go back, as a resumed run does
         return link
@@ -114,7 +117,7 @@ class _Mlflow(Tracker):
         from mlflow import MlflowClient
         from mlflow.entities import Param
 
-        kwargs = self.keys.kwargs
+        kwargs = revealed(self.keys.kwargs)
         uri = link.get("uri") or kwargs.get("uri") or os.environ.get("MLFLOW_TRACKING_URI") or "sqlite:///mlflow.db"
         spec = self.session.spec
         folder = self.session.folder
@@ -135,7 +138,7 @@ class _Mlflow(Tracker):
             tags |= {"mlflow.note.content": spec.meta.note} if spec.meta.note else {}
             run = client.create_run(experiment, tags=tags, run_name=folder.prefix(*self.session.config[:2]))
             link = {"id": run.info.run_id} | ({"uri": uri} if uri.startswith("sqlite:") else {})  # and no password
-            settings = by_path(spec.to_dict()).items()
+            settings = by_path(hidden(spec.to_dict())).items()
             texts = {_plain(path): str(value)[:6000] for path, value in settings if "trackers" not in path}
             params = [Param(key, value) for key, value in texts.items()]
             for start in range(0, len(params), 100):
