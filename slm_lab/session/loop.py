@@ -164,6 +164,7 @@ class LiveSession:
             if self.spec.meta.max_session > 1 and self.algorithm.has_nets and not self.spec.meta.distributed:
                 self._play_shared_episodes()
             self.summary.status = "finished"
+            take_count()  # the steps of earlier checks are not this session's
             for callback in self.callbacks.values():
                 callback.on_end()
             self.summary.count_steps("check", take_count())

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import warnings
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -90,8 +89,8 @@ class LoadedPolicy:
             action_mask = raw_mask(space, None, obs, None)
         if action_mask is None:
             if space.masked and space.mask_from != "info_if_given":
-                cause = f"this policy was trained with {mask_name(space)}"
-                warnings.warn(f"{cause}, and without an action_mask may take any action", stacklevel=2)
+                hint = "Pass it as action_mask, or pass ones to allow every action."
+                raise ValueError(f"this policy was trained with {mask_name(space)}. {hint}")
             return np.ones(space.mask_size, bool)
         mask = space.encode_mask(action_mask)
         if not space.allows_an_action(mask):

@@ -122,9 +122,9 @@ def test_a_policy_reads_the_mask_in_its_observation(lab):
         assert policy({"observation": [0.0], "action_mask": [i == allowed for i in range(3)]}) == allowed
 
 
-def test_a_policy_that_is_given_no_mask_warns(lab):
+def test_a_policy_that_is_given_no_mask_refuses(lab):
     lab("mask-elsewhere/method", "env.max_frame=64", "meta.check_env=false")
-    with pytest.warns(UserWarning, match=r"trained with action_masks\(\)"):
+    with pytest.raises(ValueError, match=r"trained with action_masks\(\)"):
         slm_lab.load_policy("out")([0.0])
 
 

@@ -15,6 +15,7 @@ from slm_lab.env import data, masks
 from slm_lab.env.check.budget import FEWEST_STEPS, LONG, Budget, take_count
 from slm_lab.env.check.playing import Moment, difference, global_draws, play, play_seeded, random_steps, start
 from slm_lab.env.contract import BrokenContract, layers_of
+from slm_lab.env.global_state import read_state
 from slm_lab.env.make import EnvSource
 from slm_lab.env.metrics import never_seen
 from slm_lab.env.precision import ValueRange
@@ -75,9 +76,10 @@ class _SeenValues:
         for values, frame in zip(self.agents, envs.frames(), strict=False):
             if frame.dtype.kind == "f" and frame.any():  # an agent that is away has zeros
                 values.add(frame[None])
-        if self.state and envs.instances:
+        if self.state and envs.instances and envs.spaces.multi_agent:
             with suppress(Exception), envs.switches:  # only a central critic depends on it
-                self.state.add(np.ravel(envs.instances[0].state())[None])
+                parts = read_state(envs.spaces.multi_agent.state, envs.instances[0].state())
+                self.state.add(np.concatenate(parts)[None])
 
     def floats(self) -> Floats:
         ranges = [*self.agents, self.state] if self.state else self.agents
