@@ -42,7 +42,7 @@ def spec_to_resume(folder: RunFolder, summary: Summary, raw: RawSpec | None, set
     rule = "Only env.max_frame may change, or meta.stop or meta.max_session"
     asked_body = _without_length(asked)
     if raw:  # which is as it was before any extension
-        asked_body = stretched(asked_body, asked.session_frames, saved.session_frames)
+        asked_body = stretched(asked_body, asked.session_frames, saved.session_frames, folder.format)
     refuse_changes(folder, _without_length(saved), asked_body, rule, written)
     if frames < saved.env.max_frame:
         raise InputError(f"env.max_frame: the run was for {saved.env.max_frame:,} frames, and cannot be made shorter")
@@ -56,7 +56,7 @@ def spec_to_resume(folder: RunFolder, summary: Summary, raw: RawSpec | None, set
         raise InputError(f"this is a cell of {folder.study}, and cannot change alone. Resume that, or a copy of this.")
     longer = replace(saved, env=saved.env.model_copy(update={"max_frame": frames}), meta=meta)
     if frames > saved.env.max_frame:
-        body = stretched(longer.to_dict(), saved.session_frames, longer.session_frames)
+        body = stretched(longer.to_dict(), saved.session_frames, longer.session_frames, folder.format)
         longer = PackedSpec.of(longer)._replace(saved=body).unpack()
         _refuse_a_rate_of_zero(longer, saved.session_frames)
     return for_workers(longer)

@@ -101,7 +101,7 @@ def test_a_probe_is_solved_in_any_units(name, units):
 def test_it_is_solved_from_logs_in_any_units(units):
     pytest.importorskip("minari")
     env = task("Gauge", continuous=True, length=20, **units)
-    teacher = spec_of("PPO", env, frames=800, gamma=0.0)
+    teacher = spec_of("PPO", env, frames=1600, gamma=0.0)
     slm_lab.run(teacher, out="teacher")
     assert cli("record", "teacher", "--last", "--sample", "--episodes", 40, "--out", "logs").returncode == 0
     for name in OFFLINE:

@@ -192,7 +192,7 @@ def test_a_simulator_in_a_process_of_its_own_trains(name):
     assert summary_of("out")["warnings"] == {}
 
 
-def test_data_beside_edited_code_is_found_and_changed_data_is_named(lab, capsys):
+def test_data_beside_edited_code_is_found_and_changed_data_gives_way_to_its_copy(lab, capsys):
     lab("data-file/beside_env")
     source = Path("data-file/beside_env.py")
     source.write_text(source.read_text() + "half typed(")
@@ -200,8 +200,9 @@ def test_data_beside_edited_code_is_found_and_changed_data_is_named(lab, capsys)
     assert (status, json.loads(out)["mean"], said) == (0, 9, "")
     with Path("data-file/prices.csv").open("a") as table:
         table.write("100\n")
-    assert "prices.csv" in json.loads(call(capsys, "eval", "out", "--json")[1])["warnings"]["data changed"]
-    assert told_once("has changed since the run began", call(capsys, "resume", "out", "--set", "env.max_frame=1200")[2])
+    assert json.loads(call(capsys, "eval", "out", "--json")[1])["mean"] == 9
+    assert told_once("so their copies in", call(capsys, "resume", "out", "--set", "env.max_frame=1200")[2])
+    assert final() == 9
 
 
 @pytest.mark.parametrize(

@@ -152,11 +152,10 @@ def test_each_figure_comes_from_its_own_data_even_in_a_moved_run(capsys):
     assert (summary["tests_played"], session_of("elsewhere/moved")["test_return"]) == (2, 4)
 
 
-def test_data_past_the_limit_is_left_where_it_is_and_said(monkeypatch):
+def test_data_past_the_limit_is_left_where_it_is_and_said(monkeypatch, caplog):
     monkeypatch.setattr(kept_data, "MOST_BYTES", 5)
-    assert (
-        "train.csv, valid.csv must stay where it is" in run(shop(files=["*.csv"])).summary["warnings"]["data not kept"]
-    )
+    run(shop(files=["*.csv"]))
+    assert "train.csv, valid.csv must stay where it is" in caplog.text
     assert [path.name for path in Path("out/code").glob("*.csv")] == ["test.csv"]
     assert slm_lab.evaluate("out", 1)["mean"] == 9
 
@@ -264,9 +263,7 @@ def test_each_seed_starts_from_its_own_weights_and_statistics():
     assert digests("second")[0] == [*digests("first")[0], digests("first")[0][0]]
     assert "the 3 seeds start from 2 set(s) of weights" in second.summary["warnings"]["shared start"]
     spec["test"]["agent"]["net"] = {"hid_layers": [7]}
-    with pytest.raises(
-        InputError, match=r"agent.init_from: .*actor\.\S+ has shape \(\d+, 1\) in them, and shape \(7, 1\)"
-    ):
+    with pytest.raises(InputError, match=r"agent.net.hid_layers: was \[64, 64\] in the run of agent.init_from"):
         checked(spec)
     shutil.rmtree(first.path)
     assert slm_lab.resume("second", max_frame=8).status == "finished"

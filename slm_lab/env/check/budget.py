@@ -7,7 +7,8 @@ from slm_lab.lib.spaces import Traits
 
 _MOST_PLAYS = 15  # after the first, where every check finds something to look into
 _SPARE_STEPS = 21  # that some of those plays take beyond their length
-FEWEST_STEPS = 3  # of a play, however small the budget
+_SHORTEST_FIRST_PLAY = 30  # steps, however small the budget
+FEWEST_STEPS = 3  # of any other play
 
 
 class Budget(NamedTuple):
@@ -18,7 +19,7 @@ class Budget(NamedTuple):
 
     @property
     def first_steps(self) -> int:
-        return max(min(self.steps, self.total // (_MOST_PLAYS + 1)), FEWEST_STEPS)
+        return max(min(self.steps, self.total // 3), _SHORTEST_FIRST_PLAY)
 
     @property
     def steps_to_an_end(self) -> int:
