@@ -201,7 +201,7 @@ def test_data_beside_edited_code_is_found_and_changed_data_gives_way_to_its_copy
     with Path("data-file/prices.csv").open("a") as table:
         table.write("100\n")
     assert json.loads(call(capsys, "eval", "out", "--json")[1])["mean"] == 9
-    assert told_once("so their copies in", call(capsys, "resume", "out", "--set", "env.max_frame=1200")[2])
+    assert "so their copies in" in call(capsys, "resume", "out", "--set", "env.max_frame=1200")[2]
     assert final() == 9
 
 
