@@ -45,7 +45,8 @@ class KeepingHook(Hook):
 
 def handed_objects(folder):
     """Trains two short runs in `folder`, and returns what they were handed, by the first word of a line of names."""
-    spec = short(f"{__name__}:KeepingPPO", meta={"hooks": [f"{__name__}:KeepingHook"]}, **PPO_KEYS)
+    meta = {"hooks": [f"{__name__}:KeepingHook"], "random_baseline": True}
+    spec = short(f"{__name__}:KeepingPPO", meta=meta, **PPO_KEYS)
     result = slm_lab.run(spec, mode="dev", out=folder / "ppo")
     slm_lab.run(short(f"{__name__}:KeepingDQN", **DQN_KEYS), mode="dev", out=folder / "dqn")
     finished = shutil.copytree(RELEASED / "runs/finished", folder / "finished")

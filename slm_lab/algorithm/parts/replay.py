@@ -31,7 +31,7 @@ class ReplayLearnerKeys(LearnerKeys, frozen=True):
     num_step_returns: Repeats = Field(
         1,
         description="Rewards summed before a target bootstraps. SimbaV2's default is 3 for observations of over 10 "
-        "numbers, without hindsight.",
+        "numbers and up to 50,000 frames, without hindsight.",
     )
     noise_steps_spec: NoiseSteps = None
 
