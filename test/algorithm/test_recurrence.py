@@ -49,7 +49,8 @@ def best_score(name, net, frames, continuous=False, seed=1):
 @pytest.mark.parametrize("name", [pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in LEARNERS])
 @pytest.mark.sample(2)
 def test_a_recurrent_net_recalls_the_cue(name):
-    assert best_score(name, NET, MOST_FRAMES) > 0.9
+    rate = {"optim_spec": {"lr": 0.001}} if name == "SimbaV2" else {}  # whose weights, on a sphere, move faster
+    assert best_score(name, NET | rate, MOST_FRAMES) > 0.9
 
 
 @pytest.mark.parametrize(("net", "continuous"), [({"cell_type": "LSTM", "shared": True}, False), ({}, True)])

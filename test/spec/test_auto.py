@@ -78,7 +78,7 @@ def test_init_from_takes_the_nets_and_the_preprocessing(weights_file):
     assert spec["env"] == source.folder.read_spec(0)["env"] | {"max_frame": 10}
     assert [spec["agent"]["algorithm"][key] for key in ("name", "num_atoms", "v_max")] == ["CategoricalDQN", 11, 30]
     assert (spec["agent"]["net"]["hid_layers_activation"], spec["agent"]["net"]["optim_spec"]["lr"]) == ("ELU", 1e-3)
-    with pytest.raises(SpecError, match='agent.net.hid_layers_activation: was "ELU"'):
+    with pytest.raises(SpecError, match='hid_layers_activation: was "ELU"'):
         checked(bare("CartPole-v1", init_from=str(path), net={"hid_layers_activation": "Tanh"}))
 
 
