@@ -8,15 +8,15 @@ from slm_lab.build.agent import read_agent
 from slm_lab.build.budget import check_budget, is_checked
 from slm_lab.build.environment import read_changes, read_env, under
 from slm_lab.build.factories import make_hooks
-from slm_lab.build.rules import load_rule
+from slm_lab.build.rules import with_rule
 from slm_lab.env import EnvSource
 from slm_lab.env.check.budget import LONG, Budget
 from slm_lab.env.check.probe import probe
 from slm_lab.env.check.running import check_env
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.spaces import Spaces
-from slm_lab.process.user_code import Code, code_for, load_object
+from slm_lab.lib.spaces import Spaces, Traits
+from slm_lab.process.user_code import Code, code_for
 from slm_lab.spec.agent.reader import AgentReader
 from slm_lab.spec.agent.source_run import read_source_run
 from slm_lab.spec.blocks import only
@@ -58,16 +58,12 @@ def resolve(raw: RawSpec, seed: int | None = None) -> Spec:
             raw.name, meta=meta, spaces=spaces, folder=raw.folder, code=raw.code, registered=source.registered, **agent
         )
         make_hooks(spec)
-        if spec.has_rule:
-            load_rule(spec, load_object).make_rule()
         if blocks.ignored:
             blocks.notices.insert(0, f"Ignored, as in SLM Lab: {', '.join(blocks.ignored)}")
-        return replace(
-            spec,
-            code=Code(code_for(raw.folder), raw.code.data),
-            notices=tuple(blocks.notices),
-            ignored=tuple(blocks.ignored),
-        )
+        spec = replace(spec, notices=tuple(blocks.notices), ignored=tuple(blocks.ignored))
+        if spec.has_rule:
+            spec = with_rule(spec)
+        return replace(spec, code=Code(code_for(raw.folder), raw.code.data))
 
 
 def with_traits(spec: Spec, thorough: bool = False) -> Spec:
@@ -79,11 +75,20 @@ def with_traits(spec: Spec, thorough: bool = False) -> Spec:
         other = spec.on(which)
         with under(f"meta.{which}_env"):
             others[which] = _played(replace(other, spaces=_spaces_of(other, spec)), budget).traits
+    for which in ("eval", "test") if "test" in others else ("eval",):
+        _refuse_adaptive_wrapper(others.get(which, spaces.traits), which)
     if spaces is spec.spaces and not others:
         return spec
     spaces = spaces.model_copy(update={"others": others})
     fitted = PackedSpec.of(spec)._replace(spaces=spaces).unpack()  # the agent may not take a mask that came late
     return replace(fitted, auto_reason=spec.auto_reason, notices=spec.notices, ignored=spec.ignored)
+
+
+def _refuse_adaptive_wrapper(traits: Traits, which: str) -> None:
+    if traits.adaptive_wrapper:
+        cause = f"{traits.adaptive_wrapper} adapts to earlier episodes, so scores would be of another task than yours"
+        hint = "To scale, use env.normalize_obs and env.normalize_reward, which are on by default"
+        raise SpecError("env", f"{cause}. {hint}. Otherwise leave the wrapper out in meta.{which}_env.")
 
 
 def _spaces_of(other: Spec, spec: Spec) -> Spaces:

@@ -2,8 +2,9 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from slm_lab.env.data import locate
@@ -11,17 +12,13 @@ from slm_lab.env.keys import arguments_of, as_declared, copy_arguments
 from slm_lab.lib.errors import SpecError
 from slm_lab.policy.scripted import ScriptedPolicy
 from slm_lab.process.failures import describe
-from slm_lab.process.user_code import load_afresh, load_object, switches_for
+from slm_lab.process.user_code import imported_afresh, load_object, switches_for
 from slm_lab.spec.model import Spec
 
-Loader = Callable[[str, Path, str], Any]
 _KEY = "agent.algorithm.policy"
 
 
-def load_rule(spec: Spec, load: Loader = load_afresh) -> ScriptedPolicy:
-    """Returns a policy each of whose rules comes from a new import, so that none sees another's globals."""
-    if spec.exclusive:  # importing the code may be what opens the one instance of the environment
-        load = load_object
+def load_rule(spec: Spec) -> ScriptedPolicy:
     keys = spec.algorithm.keys
     named = load_object(keys.policy, spec.folder, _KEY)
     called = _called_for_each_action(named, keys.policy)
@@ -40,7 +37,7 @@ def load_rule(spec: Spec, load: Loader = load_afresh) -> ScriptedPolicy:
         _check_call("agent.algorithm.kwargs", f"do not fit {keys.policy}", named, None, **info, **arguments())
 
     def make_rule() -> Any:
-        rule = load(keys.policy, spec.folder, _KEY)
+        rule = load_object(keys.policy, spec.folder, _KEY)  # again, since an evaluation has an import of its own
         if not inspect.isclass(rule):
             return partial(rule, **arguments()) if keys.kwargs else rule
         try:
@@ -50,6 +47,24 @@ def load_rule(spec: Spec, load: Loader = load_afresh) -> ScriptedPolicy:
             raise SpecError(_KEY, f"{keys.policy} could not be made: {describe(error)}") from error
 
     return ScriptedPolicy(keys.policy, make_rule, takes_info, spec.spaces)
+
+
+def with_rule(spec: Spec) -> Spec:
+    """Checks a spec's rule. A function gets one training environment, since several would share its globals."""
+    load_rule(spec).make_rule()
+    if spec.env.num_envs == 1 or inspect.isclass(load_object(spec.algorithm.keys.policy, spec.folder, _KEY)):
+        return spec
+    notice = "A rule that is a function plays one environment, whatever env.num_envs is. A class can play several."
+    return replace(spec, env=spec.env.model_copy(update={"num_envs": 1}), notices=(*spec.notices, notice))
+
+
+def own_globals(spec: Spec) -> AbstractContextManager[None]:
+    """Returns a context in which a rule and its environment come from a new import, untouched by earlier episodes."""
+    is_registered_as_a_class = spec.source.registered and callable(spec.source.registered.entry_point)
+    # Importing the code again may be what opens a second instance of an exclusive environment.
+    if not spec.has_rule or spec.exclusive or is_registered_as_a_class:
+        return nullcontext()
+    return imported_afresh(spec.folder)
 
 
 def _called_for_each_action(named: Any, name: str) -> Any:

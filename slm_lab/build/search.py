@@ -11,6 +11,7 @@ from slm_lab.build.resolve import resolve, with_traits
 from slm_lab.build.scoring import scored_like, scoring_notice, task_changes
 from slm_lab.lib.errors import InputError, SpecError
 from slm_lab.lib.keys.differences import overlaps
+from slm_lab.lib.secrets import written_out
 from slm_lab.process.user_code import code_for
 from slm_lab.spec.jobs import single
 from slm_lab.spec.model import Spec
@@ -119,6 +120,8 @@ def read_new_search(raw: RawSpec) -> Search:
 def _changes_task(dimension: Dimension, search: Search) -> bool:
     """Returns whether a dimension changes the task that is trained on. Refuses one that changes the scoring."""
     base = search.base
+    if any(written_out([{dimension.path: value} for value in dimension.arguments])):
+        raise SpecError(dimension.key, 'a search shows its values on its pages. Give each as "secret:NAME".')
     if overlaps(dimension.path, _SCORING):
         raise SpecError(dimension.key, "this key decides how trials are scored, so it cannot be searched")
     if not overlaps(dimension.path, ["env", "meta.metrics"]):

@@ -1,18 +1,20 @@
 """The data files of an environment: finding those that its arguments name, and noting those that it reads."""
 
+import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from slm_lab.lib.secrets import is_secret_name
 from slm_lab.lib.spaces import Traits
 from slm_lab.process.file_watch import FileWatch
-from slm_lab.runs.kept_data import far_copy
+from slm_lab.runs.kept_data import far_copy, listing
 from slm_lab.runs.pins import stamp_of
 from slm_lab.runs.run_data import run_data
+
+_NATIVE_FILE = re.compile(rb"""["'}]/?([\w./-]+\.(?:h5|hdf5|nc|parquet|feather|arrow|xml|urdf|sdf|fmu|idf|epw))["']""")
 
 
 def locate(value: Any, folder: Path) -> Any:
@@ -37,16 +39,31 @@ def find(name: str, folder: Path) -> str:
     return name
 
 
-def named_in(value: Any, secrets: bool = False, key: str = "") -> Iterator[str]:
-    """Yields the arguments that may name data, or with `secrets` those that name a file such as `token_file`."""
+def named_in(value: Any) -> list[str]:
+    """Returns the arguments that may name files."""
+    return [name for _, name in named_by_key(value)]
+
+
+def named_by_key(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    """Yields the arguments that may name files, each after its key without a last word such as `file` or `path`."""
     if isinstance(value, dict):
         for inner_key, item in value.items():
-            yield from named_in(item, secrets, inner_key)
+            yield from named_by_key(item, inner_key)
     elif isinstance(value, list):
         for item in value:
-            yield from named_in(item, secrets, key)
-    elif _looks_like_a_path(value) and secrets == is_secret_name(re.sub(r"(?i)[-_]?(file|path|filename)$", "", key)):
-        yield value
+            yield from named_by_key(item, key)
+    elif _looks_like_a_path(value):
+        yield re.sub(r"(?i)[-_]?(file|path|filename)$", "", key), value
+
+
+def read_natively(code: Mapping[Path, bytes]) -> set[Path]:
+    """Returns the files near the user's code that its text names, in formats whose readers Python does not hear."""
+    files = set()
+    for module, text in code.items():
+        for match in _NATIVE_FILE.finditer(text):
+            name = glob.escape(os.fsdecode(match[1]))
+            files |= {module.parent / found for place in ("", "*/") for found in listing(place + name, module.parent)}
+    return {Path(os.path.normpath(file)) for file in files}
 
 
 class ReadLog(FileWatch):
@@ -58,13 +75,13 @@ class ReadLog(FileWatch):
         self.written: set[Path] = set()
         self.patterns: set[str] = set()
 
-    def on_read(self, name: str, path: Path) -> None:
+    def on_read(self, name: str, path: Path, may_write: bool) -> None:
         self.read[name] = path
         pattern = self.pattern_of(path)
         if pattern:
             self.patterns.add(pattern)
 
-    def on_write(self, name: str, path: Path) -> None:
+    def on_write(self, name: str, path: Path, by_a_hook: bool) -> None:
         self.written.add(path)
 
     def traits(self, named: list[Path]) -> dict[str, Any]:

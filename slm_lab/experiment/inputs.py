@@ -11,13 +11,15 @@ from pathlib import Path
 from slm_lab.build.start import start_files
 from slm_lab.env import data
 from slm_lab.lib.notices import notify
+from slm_lab.lib.secrets import is_secret_name
 from slm_lab.runs import kept_data
-from slm_lab.runs.data_kinds import holds_a_secret, is_plainly_data
+from slm_lab.runs.data_kinds import assigns_a_secret, holds_a_secret, is_plainly_data
 from slm_lab.runs.folder import RunFolder, files_matching
 from slm_lab.runs.pins import LOG, Pin, Pins
 from slm_lab.runs.run_data import RunData
 from slm_lab.spec.model import Spec
 
+_OUTPUT = re.compile(r"(?i)(^|_)(log|out|output|trace|save|dump|results?)$")  # the key of a file that is written
 _MOST_NAMES = 5  # in a notice
 
 
@@ -26,7 +28,7 @@ def keep_data(folder: RunFolder, spec: Spec) -> None:
     run_data = folder.data(spec.folder, spec.meta.live_files)
     files = _DataFiles(spec, run_data)
     originals = {place: path for place, path in files.places().items() if place not in run_data.originals}
-    safe = {place: path for place, path in originals.items() if path in files.asked or is_plainly_data(path)}
+    safe = {place: path for place, path in originals.items() if files.is_safe_to_copy(path)}
     too_large = kept_data.keep(folder.code, safe, run_data.study_code)
     own_pins = Pins([folder.code / LOG]).all()  # a study's may be more
     run_data.pins.add([pin for pin in files.pins() if pin.key not in own_pins])
@@ -41,6 +43,8 @@ def keep_data(folder: RunFolder, spec: Spec) -> None:
     if in_place:
         hint = "Name it in meta.files to keep a copy, if it holds no secret."
         notify(f"The run reads {_names(in_place, run_data)} in place, so that must stay as it is. {hint}")
+    if files.secret - files.asked:
+        notify(f"The run neither copies nor watches {_names(files.secret - files.asked, run_data)}, as a secret.")
 
 
 def keep_start(folder: RunFolder, spec: Spec) -> dict[str, str]:
@@ -60,7 +64,7 @@ def keep_start(folder: RunFolder, spec: Spec) -> dict[str, str]:
 
 
 class _DataFiles:
-    """The files that arguments or `meta.files` name, those that the check saw read, and their like."""
+    """Sorts the files that arguments, `meta.files` or the code name, those that the check saw read, and their like."""
 
     def __init__(self, spec: Spec, run_data: RunData) -> None:
         self.spec = spec
@@ -70,26 +74,29 @@ class _DataFiles:
         arguments = [getattr(spec.algorithm.keys, "kwargs", {}), *(hook.kwargs for hook in spec.meta.hooks)]
         arguments += [[each.env.kwargs, *(wrapper.kwargs for wrapper in each.env.wrappers)] for each in played]
 
-        self.named = {name: self._path_of(name) for name in data.named_in(arguments)}
+        self.named = {name: _absolute(data.find(name, spec.folder)) for name in data.named_in(arguments)}
         self.seen = {name: _absolute(name) for each in traits for name in each.data}
-        patterns = [pattern for each in traits for pattern in each.listings]
-        self.listings = dict(map(run_data.listing, patterns))
-        self.firm = {*self.seen.values(), *_numbered_like(self.seen.values())}
-        for key, names in self.listings.items():
-            if key not in run_data.pins.all():  # or files that were added since would join
-                self.firm |= {spec.folder / name for name in names}
-        self.asked = {
-            path
-            for pattern in spec.meta.files
-            for path in files_matching(pattern, spec.folder)
-            if not holds_a_secret(path) or path == spec.folder / pattern
-        }
+        self.listings = dict(run_data.listing(pattern) for each in traits for pattern in each.listings)
+        self.read = self._seen_and_their_like()
+        self.asked = self._asked()
+        # These are never copied unasked: no copy is sure to stand in for the first, and the others hold keys.
+        self.in_place = data.read_natively(spec.code) - self.read - set(self.named.values())
+        self.in_place |= {path for path, text in spec.code.items() if holds_a_secret(path) or assigns_a_secret(text)}
 
-        found = {path for path in (*self.named.values(), *self.firm) if os.path.isfile(path)}  # noqa: PTH113
-        self.live = {Path(name) for each in traits for name in each.outputs}
-        self.live |= set(map(self._path_of, data.named_in(arguments, secrets=True))) & found
-        self.live |= set(filter(run_data.may_change, found))
-        self.paths = (found - self.live | self.asked) - {path for path in spec.code if not holds_a_secret(path)}
+        found = set(filter(os.path.isfile, {*self.named.values(), *self.read, *self.in_place}))
+        self.secret = set(filter(holds_a_secret, found))
+        self.live = {Path(name) for each in traits for name in each.outputs} | set(filter(run_data.may_change, found))
+        for key, name in data.named_by_key(arguments):
+            if is_secret_name(key):
+                self.secret |= {self.named[name]} & found
+            elif _OUTPUT.search(key):
+                self.live |= ({self.named[name]} & found) - self.read
+        self.live |= self.secret
+        kept_as_code = spec.code.keys() - self.in_place
+        self.paths = ((found - self.live) | self.asked) - kept_as_code
+
+    def is_safe_to_copy(self, path: Path) -> bool:
+        return path in self.asked or (path not in self.in_place and is_plainly_data(path))
 
     def places(self) -> dict[str, Path]:
         """Returns the files that a copy could stand in for, by their places in code/."""
@@ -114,11 +121,21 @@ class _DataFiles:
             if path in self.live:
                 pins.append(Pin(key, live=True))
             elif path in self.paths:
-                pins.append(known.get(key) or run_data.first_pin(key, path, firm=path in self.firm))
+                pins.append(known.get(key) or run_data.first_pin(key, path, firm=path in self.read))
         return [known.get(pin.key, pin) for pin in pins]
 
-    def _path_of(self, name: str) -> Path:
-        return _absolute(data.find(name, self.spec.folder))
+    def _seen_and_their_like(self) -> set[Path]:
+        files = {*self.seen.values(), *_numbered_like(self.seen.values())}
+        for key, names in self.listings.items():
+            if key not in self.run_data.pins.all():  # or files that were added since would join
+                files |= {self.spec.folder / name for name in names}
+        return files
+
+    def _asked(self) -> set[Path]:
+        """Returns the files of `meta.files`. A secret must be named in full."""
+        folder = self.spec.folder
+        matches = [(pattern, path) for pattern in self.spec.meta.files for path in files_matching(pattern, folder)]
+        return {path for pattern, path in matches if not holds_a_secret(path) or path == folder / pattern}
 
 
 def _numbered_like(paths: Iterable[Path]) -> list[Path]:

@@ -51,7 +51,8 @@ def spec_to_resume(folder: RunFolder, summary: Summary, raw: RawSpec | None, set
         earlier = summary.earlier_seeds if raw else ()
         seeds = seeds_to_resume(seeds, asked.meta.max_session, earlier, bool(saved.meta.distributed))
     stop = asked.meta.stop if written is None or overlaps("meta.stop", written) else saved.meta.stop
-    meta = saved.meta.model_copy(update={"stop": stop, "max_session": seeds})
+    live_files = asked.meta.live_files or saved.meta.live_files
+    meta = saved.meta.model_copy(update={"stop": stop, "max_session": seeds, "live_files": live_files})
     if folder.study and (frames, meta) != (saved.env.max_frame, saved.meta):
         raise InputError(f"this is a cell of {folder.study}, and cannot change alone. Resume that, or a copy of this.")
     longer = replace(saved, env=saved.env.model_copy(update={"max_frame": frames}), meta=meta)
@@ -161,4 +162,5 @@ def check_resumable(folder: RunFolder, trial: TrialSummary, spec: Spec, machine:
 def _without_length(spec: Spec) -> dict[str, Any]:
     body = spec.to_dict()
     del body["env"]["max_frame"], body["name"], body["meta"]["stop"], body["meta"]["max_session"]
+    body["meta"]["live_files"] = []
     return body

@@ -157,7 +157,7 @@ class Scheduler:
         trial = run.ended(task, outcome)
         self.observer.session_ended(task.key, outcome)
         if outcome.error:
-            notify(f"{task.name} failed: {outcome.error}")
+            notify(f"Error: {task.name} failed: {outcome.error}")
         if trial.status in ("finished", "failed"):
             self.strategy.trial_ended(task.key[0])
         run.save()

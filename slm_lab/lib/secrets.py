@@ -4,6 +4,8 @@ import os
 import re
 import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from slm_lab.lib.errors import InputError
@@ -45,7 +47,7 @@ def revealed(value: Any) -> Any:
 def hidden(value: Any) -> Any:
     """Returns a spec, or a part of one, without the passwords and keys that are written out in it."""
     if isinstance(value, Mapping):
-        return {key: _stand_in(item) if _is_written_out(key, item) else hidden(item) for key, item in value.items()}
+        return {key: stand_in(item) if _is_written_out(key, item) else hidden(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [hidden(item) for item in value]
     return hidden_text(value) if isinstance(value, str) else value
@@ -53,9 +55,9 @@ def hidden(value: Any) -> Any:
 
 def hidden_text(text: str) -> str:
     """Returns a command or an address without the passwords and keys that are written out in it."""
-    text = _IN_A_URL.sub(lambda match: match[1] + _stand_in(match[2]), text)
+    text = _IN_A_URL.sub(lambda match: match[1] + stand_in(match[2]), text)
     for match in reversed(list(_assignments(text))):
-        text = text[: match.start(3)] + _stand_in(match[3]) + text[match.end(3) :]
+        text = text[: match.start(3)] + stand_in(match[3]) + text[match.end(3) :]
     return text
 
 
@@ -73,11 +75,24 @@ def scrubbed(text: str) -> str:
     """Returns a message without the secrets that this process has handed out."""
     for secret in _revealed:
         if len(secret) >= _SHORTEST:
-            text = text.replace(secret, _stand_in(secret))
+            text = text.replace(secret, stand_in(secret))
     return text
 
 
-def _stand_in(secret: str) -> str:
+def note_secrets_in(file: Path) -> None:
+    """Notes the values in a file of secrets that the user's code is about to read."""
+    with suppress(OSError), file.open(errors="replace") as text:
+        _revealed.update(re.findall(r"""[^\s"'=:,{}]{8,}+(?!["']?\s*[=:])""", text.read(100_000)))
+
+
+def possible_secrets() -> re.Pattern[str]:
+    """Returns a pattern of what this process has handed out, and of the environment variables that are no paths."""
+    variables = [value for value in os.environ.values() if len(value) >= 8 and not value.startswith("/")]
+    values = [*variables, *(secret for secret in _revealed if len(secret) >= _SHORTEST)]
+    return re.compile("|".join(map(re.escape, sorted(values))) or r"(?!)")
+
+
+def stand_in(secret: str) -> str:
     """Returns what is shown in a secret's place. Its few digits tell runs with different values apart."""
     return (
         secret if secret.startswith(_HIDDEN) else f"{_HIDDEN}{zlib.crc32(secret.encode(errors='replace')) % 10**4:04}"

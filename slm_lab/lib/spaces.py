@@ -119,6 +119,7 @@ class Traits(BaseModel, frozen=True):
     repeats: bool = True  # a seed gives the same episode in every new process
     alike: bool = False  # and in every new copy
     remembers: bool = False  # an episode depends on earlier ones
+    adaptive_wrapper: str | None = None  # a wrapper of observations or rewards that is the cause of that
     ends_unseen: bool = False  # no episode ended in the plays that were compared
     episode_length: int | None = None  # of the first, under random play
     hooks: bool = True  # any get_state and set_state that it has are a snapshot of it

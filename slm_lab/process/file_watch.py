@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
 from types import FrameType
@@ -15,10 +16,14 @@ from typing import Any
 from slm_lab.process.failures import LAB_FOLDER, LIBRARY_FOLDERS
 
 _SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib", "/usr/share/", "/System/")
-_NOT_DATA = (*_SYSTEM_FOLDERS, f"{Path.home()}/.cache/", f"{Path.home()}/.config/")
+_OWN_FOLDERS = (f"{Path.home()}/.cache/", f"{Path.home()}/.config/")  # libraries' own, but for downloaded tables
+_DOWNLOADED = (".csv", ".tsv", ".parquet", ".arrow", ".npy", ".npz", ".h5", ".hdf5", ".nc")
+_HOOKS = "session/callbacks/hooks.py"
 # The parts of the lab that call an environment, a rule or a hook, or import their code.
-_CALLERS = ("env/", "policy/", "build/rules.py", "process/user_code.py", "session/callbacks/hooks.py")
-_EVENTS = frozenset({"open", "os.listdir", "os.scandir"})
+_CALLERS = ("env/", "policy/", "build/rules.py", "process/user_code.py", _HOOKS)
+_GLOBS = ("glob.glob/2", "pathlib.Path.glob", "pathlib.Path.rglob")
+_LISTINGS = ("os.listdir", "os.scandir")
+_EVENTS = frozenset({"open", "sqlite3.connect", *_GLOBS, *_LISTINGS})
 
 
 class FileWatch:
@@ -27,15 +32,16 @@ class FileWatch:
     def __init__(self) -> None:
         self.since = time.time_ns()
         self.listed: set[Path] = set()
+        self.globs: set[str] = set()
 
-    def on_read(self, name: str, path: Path) -> None:
+    def on_read(self, name: str, path: Path, may_write: bool) -> None:
         """Hears that a file is about to be read. `name` is its path as the code gave it."""
 
-    def on_write(self, name: str, path: Path) -> None:
-        """Hears that a file is about to be written."""
+    def on_write(self, name: str, path: Path, by_a_hook: bool) -> None:
+        """Hears that a file is about to be written anew, or added to."""
 
-    def on_listing(self, folder: Path) -> None:
-        self.listed.add(folder)
+    def on_listing(self) -> None:
+        """Hears that the code is looking through one of `listed` or `globs`."""
 
     def is_fresh(self, path: Path) -> bool:
         """Returns whether a file was written while this watched, as a simulator's output is."""
@@ -43,6 +49,9 @@ class FileWatch:
 
     def pattern_of(self, path: Path) -> str | None:
         """Returns the pattern of the files among which the code found this one, if it listed a folder to find it."""
+        for pattern in sorted(self.globs):
+            if fnmatch(str(path), pattern.replace("**/", "*")):
+                return pattern
         above = [folder for folder in reversed(path.parents) if folder in self.listed]
         if not above:
             return None
@@ -89,33 +98,63 @@ def _add_hook() -> None:
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _EVENTS or not _watches or not isinstance(arguments[0], str | os.PathLike | None):
         return
-    caller = sys._getframe().f_back
-    if not _is_the_users_doing(caller):
+    frame = sys._getframe().f_back
+    caller = _lab_caller(frame)
+    if frame is None or not caller.startswith(_CALLERS):
+        return
+    if event in _GLOBS:
+        _hear_glob(event, arguments)
         return
     name = os.fsdecode(arguments[0] or ".")
     path = Path(os.path.abspath(name))  # noqa: PTH100 - which follows no link
-    if is_a_librarys(str(path)) or str(path).startswith(_NOT_DATA) or path.suffix in (".py", ".pyc"):
-        return
+    if event in _LISTINGS:
+        _hear_listing(path, frame)
+    elif _may_be_data(path):
+        flags = arguments[2] if event == "open" else os.O_RDWR
+        for watch in _watches:
+            if flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND):
+                watch.on_write(name, path, by_a_hook=caller == _HOOKS)
+            elif path.is_file():
+                watch.on_read(name, path, may_write=bool(flags & os.O_RDWR))
+
+
+def _hear_glob(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "glob.glob/2":
+        folder = arguments[2] or "."
+        pattern = os.fsdecode(arguments[0])
+    else:
+        folder = arguments[0]
+        pattern = ("**/" if event.endswith("rglob") else "") + os.fsdecode(arguments[1])
+    whole = os.path.normpath(Path(glob.escape(str(Path(folder).absolute())), pattern))
     for watch in _watches:
-        if event != "open":
-            watch.on_listing(path)
-        elif arguments[2] & (os.O_WRONLY | os.O_RDWR):
-            watch.on_write(name, path)
-        elif path.is_file():
-            watch.on_read(name, path)
+        watch.globs.add(whole)
+        watch.on_listing()
 
 
-def _is_the_users_doing(frame: FrameType | None) -> bool:
-    """Returns whether the lab's innermost frame is one that calls the user's code. Imports' own work is not theirs."""
-    if frame is None or frame.f_code.co_filename.startswith("<frozen importlib"):
+def _hear_listing(folder: Path, frame: FrameType) -> None:
+    is_for_a_glob = frame.f_globals.get("__name__", "").partition(".")[0] in ("glob", "pathlib")
+    if (frame.f_code.co_name == "iterdir" or not is_for_a_glob) and not is_a_librarys(f"{folder}/"):
+        for watch in _watches:
+            watch.listed.add(folder)
+            watch.on_listing()
+
+
+def _may_be_data(path: Path) -> bool:
+    name = str(path)
+    if is_a_librarys(name) or name.startswith(_SYSTEM_FOLDERS) or path.suffix in (".py", ".pyc"):
         return False
-    if "/importlib/metadata/" in frame.f_code.co_filename:  # which lists each folder of sys.path
-        return False
+    return path.suffix in _DOWNLOADED or not name.startswith(_OWN_FOLDERS)
+
+
+def _lab_caller(frame: FrameType | None) -> str:
+    """Returns the innermost of the lab's files on the stack, or nothing for the work of imports themselves."""
+    if frame is None or frame.f_globals.get("__name__", "").startswith(("importlib", "_frozen_importlib")):
+        return ""
     file = _innermost_lab_file(frame)
     main = threading.main_thread()
     if file is None and threading.current_thread() is not main:  # a thread that the user's code may have started
         file = _innermost_lab_file(sys._current_frames().get(main.ident or 0))
-    return file is not None and file.startswith(_CALLERS)
+    return file or ""
 
 
 def _innermost_lab_file(frame: FrameType | None) -> str | None:

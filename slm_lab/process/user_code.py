@@ -43,7 +43,7 @@ def _arrive(texts: dict[Path, bytes], data: FileWatch | None) -> Code:
 class _ImportWatch(FileWatch):
     has_read = False
 
-    def on_read(self, name: str, path: Path) -> None:
+    def on_read(self, name: str, path: Path, may_write: bool) -> None:
         self.has_read = True
 
 
@@ -120,13 +120,22 @@ def load_object(reference: str, folder: Path, key: str) -> Any:
     return getattr(module, name)
 
 
-def load_afresh(reference: str, folder: Path, key: str) -> Any:
-    """Returns what `load_object` does, after importing the user's modules again. Older objects keep the older ones."""
-    for root in _roots[folder]:
+@contextmanager
+def imported_afresh(folder: Path) -> Iterator[None]:
+    """Sets the user's modules aside for a while, so that whatever is loaded meanwhile has new globals."""
+    roots = set(_roots[folder])
+    modules = {root: {name: sys.modules.get(name) for name in _loaded[root].names} for root in roots}
+    for root in roots:
         _loaded[root].forget()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # each was given at the first import, or is of an id that is registered again
-        return load_object(reference, folder, key)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*Overriding environment")  # an id is registered again
+            yield
+    finally:
+        for root in roots:
+            _loaded[root].forget()
+            _loaded[root].names.update(modules[root])
+            sys.modules.update({name: module for name, module in modules[root].items() if module})
 
 
 def load_module(source: str, folder: Path, key: str) -> ModuleType:
@@ -192,6 +201,9 @@ def _run_file(path: Path) -> ModuleType:
     """Imports a file, under its own name where that is free, since a spawned process imports it by name."""
     unique = f"slm_lab_user_{hashlib.sha256(bytes(path)).hexdigest()[:16]}"
     if unique in sys.modules:
+        return sys.modules[unique]
+    if path.stem in _loaded[path.parent].names and _user_file(path.stem) == path:  # another file has imported it
+        sys.modules[unique] = sys.modules[path.stem]
         return sys.modules[unique]
     name = path.stem if _is_free(path) else unique
     spec: Any = spec_from_file_location(name, path, loader=Loader(name, str(path)))

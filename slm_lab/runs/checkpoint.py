@@ -27,7 +27,7 @@ from slm_lab.runs.ring_rows import RingRows, stretches
 
 FORMAT = 3  # of a checkpoint's contents
 Segment = dict[str, Any]  # file, start, end and crc
-_STRETCHED = ("_spec.frame", "_spec.end_step")  # the ends of schedules, which move when a run is made longer
+_MAY_CHANGE = ("_spec.frame", "_spec.end_step", "meta.live_files")  # schedules' ends move when a run is made longer
 _FORMAT_ERRORS = (pickle.UnpicklingError, zipfile.BadZipFile, zlib.error)
 _UNREADABLE = (OSError, EOFError, KeyError, RuntimeError, TypeError, ValueError, *_FORMAT_ERRORS)
 
@@ -128,7 +128,7 @@ class Checkpoints:
             has_images = partial(self.folder.has_images, self.trial)
             identity = migrate_identity(contents["identity"], self.folder.format, has_images, self.identity)
             differing = differences(identity, self.identity).items()
-            changed = {path: line for path, line in differing if not path.endswith(_STRETCHED)}
+            changed = {path: line for path, line in differing if not path.endswith(_MAY_CHANGE)}
             if changed:
                 raise _Unusable(f"belongs to another spec or session ({', '.join(list(changed.values())[:5])})")
             for segment in _segments(contents["rings"]):

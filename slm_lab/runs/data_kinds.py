@@ -11,16 +11,24 @@ _ARRAYS = (".npy", ".npz", ".h5", ".hdf5", ".nc", ".mat", ".pt", ".pth", ".onnx"
 _MEDIA = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".wav", ".stl", ".obj")
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 _KEYS = (".env", ".pem", ".key", ".p12", ".pfx")
-_KEY_FILES = re.compile(r"\.env(\..*)?|[._]netrc|\.pgpass|id_(rsa|dsa|ecdsa|ed25519)")
+_KEY_FILES = re.compile(r"\.env(\..*)?|login\.(json|txt|ya?ml)|[._]netrc|\.pgpass|id_(rsa|dsa|ecdsa|ed25519)")
 _LABEL = re.compile(rb"""^[ \t-]*[A-Za-z_]\w*:\s|"[A-Za-z_]\w*"\s*:""", re.MULTILINE)  # a key in YAML or JSON
 _NUMBER = re.compile(rb"[-+]?\d*\.?\d*(e[-+]?\d+)?", re.IGNORECASE)
 _WORD = re.compile(rb"""[^\s,;\[\]{}"']{6,}""")
+_ASSIGNED_TEXT = re.compile(rb"""^([A-Za-z_]\w*)(?:: str)? *= *["'][^"'\s]{8,}["']""", re.MULTILINE)
 _MOST_TEXT = 20_000_000  # bytes
 
 
 def holds_a_secret(path: Path) -> bool:
     """Returns whether a file's name says so. Such a file is neither copied nor watched, since keys are replaced."""
+    if path.name == "auth.py":  # which is code for logging in
+        return False
     return path.suffix.lower() in _KEYS or bool(_KEY_FILES.fullmatch(path.name)) or is_secret_name(path.stem)
+
+
+def assigns_a_secret(code: bytes) -> bool:
+    """Returns whether a module has a line such as `API_KEY = "..."`."""
+    return any(is_secret_name(match[1].decode()) for match in _ASSIGNED_TEXT.finditer(code))
 
 
 def is_plainly_data(path: Path) -> bool:

@@ -16,8 +16,8 @@ from typing import Any, Literal, Self, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.secrets import is_secret_name
 from slm_lab.lib.spaces import Spaces
+from slm_lab.runs.data_kinds import assigns_a_secret, holds_a_secret
 from slm_lab.runs.files import file_name, write_text
 from slm_lab.runs.kept_data import far_copy, is_a_run, stand_in
 from slm_lab.runs.locks import holding, is_held
@@ -134,11 +134,12 @@ class RunFolder:
 
     def data(self, home: Path, live_patterns: Sequence[str], **options: Any) -> RunData:
         study_code = self.study and self.study / self.code.name
-        return RunData(self.code, home, study_code, live_patterns, **options)
+        original = self.summary.is_file() and self.read_summary().spec_folder  # a Ray node has no summary
+        return RunData(self.code, home, Path(original or home), study_code, live_patterns, **options)
 
     def write_code(self, texts: Mapping[Path, bytes], spec_folder: Path) -> None:
         for path, text in texts.items():
-            if is_secret_name(path.stem):  # it stays where it is, unless `meta.files` names it
+            if holds_a_secret(path) or assigns_a_secret(text):  # it stays where it is, unless `meta.files` names it
                 continue
             inside = path.is_relative_to(spec_folder)
             copy = self.code / (path.relative_to(spec_folder) if inside else f"{_OUTSIDE}{path}")

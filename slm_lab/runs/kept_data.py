@@ -104,7 +104,7 @@ def is_a_run(path: Path) -> bool:
 
 def has_other_listings(code: Path, original: Path) -> bool:
     """Returns whether files have been added to, or taken from, those that the run finds in its folders."""
-    pins = [pin for pin in Pins([code / LOG]).all().values() if pin.key.startswith(PATTERN) and not pin.live]
+    pins = [pin for pin in Pins([code / LOG]).all().values() if pin.is_a_listing and not pin.live]
     return any(
         pin.digest != Pin.of_listing("", listing(pin.key.removeprefix(PATTERN), original)).digest for pin in pins
     )

@@ -20,7 +20,7 @@ class Pin(NamedTuple):
     key: str  # a path from the spec's folder, an absolute one, or one that begins with AS_GIVEN or PATTERN
     digest: str = ""
     stamp: str = ""  # while this is the same, the file need not be read
-    firm: bool = False  # whether the check saw it read and never written, which makes it data for good
+    firm: bool = False  # whether the check saw it read and never written
     live: bool = False  # whether it is output, or a secret, and so may change
 
     @classmethod
@@ -30,6 +30,10 @@ class Pin(NamedTuple):
     @classmethod
     def of_listing(cls, key: str, names: Iterable[str], firm: bool = False) -> Self:
         return cls(key, hashlib.sha256(json.dumps(sorted(names)).encode()).hexdigest()[:32], firm=firm)
+
+    @property
+    def is_a_listing(self) -> bool:
+        return self.key.startswith(PATTERN)
 
     @property
     def is_in_the_project(self) -> bool:

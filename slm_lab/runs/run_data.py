@@ -3,12 +3,13 @@
 import glob
 import os
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 from slm_lab.lib.errors import InputError, LabError, RunError
+from slm_lab.lib.secrets import note_secrets_in
 from slm_lab.process.file_watch import FileWatch
 from slm_lab.process.user_code import data_in_use
 from slm_lab.runs import kept_data
@@ -28,6 +29,7 @@ class DataChanged(RunError):
 class RunData(FileWatch):
     code: Path  # the run's copies
     home: Path  # the folder that the spec's paths are from: the user's own, or `code`
+    original: Path  # the user's own, even while the copies stand in
     study_code: Path | None = None
     live_patterns: Sequence[str] = ()
     exempt: Collection[Path] = ()  # files and folders that the user has asked for as they are now
@@ -38,34 +40,40 @@ class RunData(FileWatch):
         self.pins = Pins([code / LOG for code in (self.study_code, self.code) if code], self.is_recording)
         self.originals = kept_data.read_list(self.code)
         self.refusal: DataChanged | None = None  # kept, since the user's code may catch it
-        self._is_whole = kept_data.is_whole(self.code)
+        self._heard: set[str] = set()  # the keys of the files that Python has opened here
+        self._handed_out: set[str] = set()  # and of the originals that arguments have led to
         self._seen: dict[tuple[str, Path], str] = {}  # the stamp of each file that was found to match its pin
         self._listings_seen: set[str] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RunData, (self.code, self.home, self.study_code, self.live_patterns, self.exempt, self.is_recording)
+        return RunData, tuple(getattr(self, field.name) for field in fields(self))
 
-    def on_read(self, name: str, path: Path) -> None:
+    def on_read(self, name: str, path: Path, may_write: bool) -> None:
+        if holds_a_secret(path):
+            note_secrets_in(path)
         if self.may_change(path):
             return
-        is_output = self.is_fresh(path)
+        is_output = may_write or self.is_fresh(path)
         for key in self.keys_of(name, path):
+            self._heard.add(key)
             self._hold_to_pin(key, path, is_output)
         pattern = self.pattern_of(path)
         if pattern and pattern not in self._listings_seen:
             self._listings_seen.add(pattern)
             self._hold_to_listing(pattern, is_output)
 
-    def on_write(self, name: str, path: Path) -> None:
+    def on_write(self, name: str, path: Path, by_a_hook: bool) -> None:
+        """Takes the file for output from now on. A hook cannot make output of what the environment reads."""
         keys = self.keys_of(name, path)
         pins = self.pins.all()
         touched = [pins[key] for key in keys if key in pins]
         if not path.exists():
-            touched += [pin for key, pin in pins.items() if key[0] == "*" and fnmatch(PATTERN + keys[0], key)]
-        self.pins.add([Pin(pin.key, live=True) for pin in touched if not (pin.firm or pin.live)])
+            touched += [pin for pin in pins.values() if pin.is_a_listing and fnmatch(PATTERN + keys[0], pin.key)]
+        elif touched and path.is_relative_to(self.code) and not touched[0].live:
+            self._refuse(f"the run's copy of {keys[0]} is about to be written over. {_HINT}")
+        self.pins.add([Pin(pin.key, live=True) for pin in touched if not (pin.live or (pin.firm and by_a_hook))])
 
-    def on_listing(self, folder: Path) -> None:
-        super().on_listing(folder)
+    def on_listing(self) -> None:
         self._listings_seen.clear()
 
     def may_change(self, path: Path) -> bool:
@@ -76,8 +84,11 @@ class RunData(FileWatch):
 
     def key_of(self, path: Path) -> str:
         """Returns a file's name in the run, which is the same for an original and its copy."""
-        roots = [root for root in (self.code, self.home) if path.is_relative_to(root)]
-        return str(path.relative_to(roots[0]) if roots else path)
+        for root in (self.code, self.home, self.original):
+            if path.is_relative_to(root):
+                return str(path.relative_to(root))
+        from_here = os.path.relpath(path)  # the project may have moved to the current folder
+        return from_here if not self.original.is_dir() and from_here in self.pins.all() else str(path)
 
     def keys_of(self, name: str, path: Path) -> list[str]:
         """Returns that name, and for a relative path another, since it may lead elsewhere from another folder."""
@@ -90,44 +101,42 @@ class RunData(FileWatch):
 
     def listing(self, pattern: str) -> tuple[str, list[str]]:
         """Returns the key of an absolute pattern, and the files that it matches now."""
-        for root in (self.code, self.home):
+        for root in (self.code, self.home, self.original):
             inner = pattern.removeprefix(f"{glob.escape(str(root))}/")
             if inner != pattern:
                 return PATTERN + inner, kept_data.listing(inner, root)
         return PATTERN + pattern, kept_data.listing(pattern, self.home)
 
     def argument(self, value: str, located: str) -> str:
-        """Returns the path that the user's code gets for an argument: the run's copy, or an unchanged original."""
+        """Returns the path that the user's code gets for an argument: the original until it changes, then the copy."""
         path = Path(os.path.abspath(located))  # noqa: PTH100
-        if self.may_change(path):
-            return located
-        pins = self.pins.all()
         key = self.key_of(path)
-        for name in (str(Path(value)), kept_data.far_copy(value)):
-            copy = self.code / name
-            if name in self.originals and copy.is_file():
-                pin = pins.get(key, Pin(key))
-                if (pin.firm and self._is_whole) or (not pin.live and kept_data.differs(copy, path)):
-                    return str(copy)
-        if key in pins and path.is_file():  # native code may read it unheard
-            self._hold_to_pin(key, path, is_output=False)
-        elif not any(other.startswith(f"{key}/") for other in pins):  # as it does for a folder of data
+        pins = self.pins.all()
+        if self.may_change(path) or pins.get(key, Pin(key)).live:
             return located
-        return os.path.join(Path.cwd(), located)  # noqa: PTH118 - which keeps a final slash
+        copy = self._copy_of(value)
+        if copy and kept_data.differs(copy, path):
+            if key in self._handed_out - self._heard:  # native code may have been reading the original all along
+                self._refuse(_changed(key))
+            return str(copy)
+        if key in pins and path.is_file():
+            self._hold_to_pin(key, path, is_output=False)
+            self._handed_out.add(key)
+        is_data = key in pins or any(other.startswith(f"{key}/") for other in pins)
+        return os.path.join(Path.cwd(), located) if is_data else located  # noqa: PTH118 - which keeps a final slash
 
     def portable(self, text: str) -> tuple[str, str] | None:
         """Returns a path under the copies or the spec's folder as the name of that root and the rest."""
-        for name in ("code", "home"):
-            root = str(getattr(self, name))
-            if text == root or text.startswith(f"{root}/"):
-                return name, text.removeprefix(root)
+        for name, root in (("code", self.code), ("home", self.home), ("home", self.original)):
+            if f"{text}/".startswith(f"{root}/"):
+                return name, text.removeprefix(str(root))
         return None
 
     def refuse_other_data(self, error: type[LabError] = InputError) -> None:
         """Refuses, before anything is played, if some file that the run has read is known to be different or gone."""
         copied = {original for name, original in self.originals.items() if (self.code / name).is_file()}
         for key, pin in self.pins.all().items():
-            if pin.live or key.startswith(PATTERN) or key in copied:
+            if pin.live or pin.is_a_listing or key in copied or self.may_change(self.home / key):
                 continue
             path = Path(key) if key.startswith(AS_GIVEN) else self.home / key
             if pin.is_in_the_project and not path.exists():
@@ -138,6 +147,10 @@ class RunData(FileWatch):
                 raise error(f"{cause}. Put it back. A run keeps a copy of whatever meta.files names.")
             if not has_a_copy and not self._matches(pin, path):
                 raise error(_changed(key))
+
+    def _copy_of(self, value: str) -> Path | None:
+        names = (str(Path(value)), kept_data.far_copy(value))
+        return next((self.code / name for name in names if name in self.originals), None)
 
     def _hold_to_pin(self, key: str, path: Path, is_output: bool) -> None:
         if self._seen.get((key, path)) == stamp_of(path):

@@ -14,6 +14,7 @@ from slm_lab.algorithm import CPU, AlgorithmKeys
 from slm_lab.algorithm.random import Random
 from slm_lab.build.budget import RANDOM_EPISODES, evaluation_envs, longest_episode, random_allowance, random_envs
 from slm_lab.build.factories import make_algorithm
+from slm_lab.build.rules import own_globals
 from slm_lab.env import Episode, VecEnv
 from slm_lab.kernel import Compiler
 from slm_lab.lib.errors import RunError
@@ -25,6 +26,7 @@ from slm_lab.session.episodes import Played, play
 from slm_lab.spec.model import Spec
 
 Heartbeat = Callable[[], None]  # is called often, and may raise to stop the work
+Steps = Callable[[int, int], Iterator[Played]]  # plays a wave, given `play`'s two limits
 Watch = Callable[[VecEnv, Played], None]  # is called after each reset and step
 
 
@@ -104,12 +106,13 @@ class EnvEvaluator:
             for start in range(0, self.episodes, self.count):
                 numbers = range(start, min(start + self.count, self.episodes))
                 seeds = [derive(seed, start + i) for i in range(self.count)]
-                wave = self._wave(partial(play, envs, actor, numbers, seeds, keep_actions=keep_actions), envs, watch)
-                if not np.isfinite([episode.score for episode in wave[0]]).all():
+                steps = partial(play, envs, actor, numbers, seeds, keep_actions=keep_actions)
+                episodes, cut = self._play_wave(steps, envs, watch)
+                if not np.isfinite([episode.score for episode in episodes]).all():
                     raise RunError(f"a reward is NaN or infinite in an evaluation on {self.spec.env.name}")
-                yield Wave(*wave, seeds)
+                yield Wave(episodes, cut, seeds)
 
-        with GlobalStreams(seed).active():
+        with GlobalStreams(seed).active(), own_globals(self.spec):
             actor = self._actor_for(policy, seed)
             with closing(self._open(policy)) as envs:
                 yield envs, waves()
@@ -117,18 +120,20 @@ class EnvEvaluator:
         if data and data.refusal:  # which the user's code caught
             raise data.refusal
 
-    def _wave(self, play: Callable[..., Iterator[Played]], envs: VecEnv, watch: Watch) -> tuple[list[Episode], int]:
+    def _play_wave(self, steps: Steps, envs: VecEnv, watch: Watch) -> tuple[list[Episode], int]:
         """Returns a wave's episodes, and how many were cut. The first cut of all settles the limit."""
         longest = 0 if self.settled_limit else longest_episode(self.spec)
         ended: list[Episode] = []
         cut: list[Episode] = []
-        for step in play(self.limit, longest):
+        for step in steps(self.limit, longest):
             if step.actions is not None:
                 self.steps += envs.count if envs.steps_all else len(step.active)
             watch(envs, step)
             if cut and step.ended:
                 self.settled_limit = longest
-                return (sorted(ended + step.ended), 0) if len(cut) == 1 else self._wave(play, envs, watch)
+                if len(cut) > 1:  # the others were not played on
+                    return self._play_wave(steps, envs, watch)
+                return sorted(ended + step.ended), 0
             ended += step.ended
             cut += step.cut
         if cut:

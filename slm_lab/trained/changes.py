@@ -18,7 +18,14 @@ from slm_lab.spec.model import Spec
 from slm_lab.spec.raw import RawSpec, load_raw_spec, parse_value
 from slm_lab.spec.stored import paths_set_by
 
-_FREE_META = ("meta.eval_max_t", "meta.eval_to_end", "meta.eval_episodes", "meta.env_copies", "meta.check_env")
+_FREE_META = (
+    "meta.eval_max_t",
+    "meta.eval_to_end",
+    "meta.eval_episodes",
+    "meta.live_files",
+    "meta.env_copies",
+    "meta.check_env",
+)
 _FREE = (*(f"env.{key}" for key in SHAPING), *_FREE_META)
 
 

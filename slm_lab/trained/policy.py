@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
 import gymnasium as gym
@@ -11,10 +10,9 @@ import numpy as np
 
 from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.multi_agent import members_of
-from slm_lab.build.rules import load_rule
+from slm_lab.build.factories import make_policy
 from slm_lab.env.masks import mask_name, raw_mask
-from slm_lab.policy import Policy, RawActor, make_actor
-from slm_lab.process.user_code import load_afresh
+from slm_lab.policy import RawActor, make_actor
 from slm_lab.runs.folder import RunFolder
 from slm_lab.spec.model import Spec
 from slm_lab.trained.saved import Saved
@@ -25,8 +23,7 @@ class LoadedPolicy:
 
     def __init__(self, spec: Spec, algorithm: Algorithm) -> None:
         self._spec = spec
-        # The rows of a batch share one import of a rule, since there may be very many.
-        self._policy: Policy = load_rule(spec, cache(load_afresh)) if spec.has_rule else algorithm
+        self._policy = make_policy(spec, algorithm)
         self._actor = make_actor(self._policy, spec.spaces, 1)
         self._first = True
 

@@ -50,6 +50,7 @@ class Saved:
         trial, session = choose_session(self.folder, self.trial, self.session)
         spec = load_trial_spec(self.folder, trial)
         if to_play:
+            spec = with_sets(spec, [setting for setting in self.sets if setting.startswith("meta.live_files")])
             spec = held_to_its_data(spec, self.folder, exempt=paths_in(self.sets))
         algorithm = self._algorithm(spec, trial, session)
         frame = session.best_frame if self.best and not sample else None

@@ -18,10 +18,12 @@ pytestmark = [pytest.mark.integration, pytest.mark.usefixtures("in_process")]
 TASKS = """
 import glob
 import json
+import os
 import subprocess
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 
 from slm_lab.extend import Hook
 
@@ -90,6 +92,53 @@ class Numbered(Paying):
         return day.read_text() if day.exists() else 0
 
 
+class ByFullPath(Paying):
+    def price(self):
+        return Path("project/price.txt").resolve().read_text()
+
+
+class Mapped(Paying):
+    def price(self):
+        return np.memmap(HERE / "price.txt", "S1")[0]
+
+
+class Native(Paying):
+    def price(self):
+        return subprocess.run(["cat", HERE / "plant.xml"], capture_output=True, check=True).stdout
+
+
+class Counting(Paying):
+    def __init__(self, state):
+        self.state, self.steps = state, int(Path(state).read_text())
+
+    def price(self):
+        self.steps += 1
+        if self.steps == 100:
+            Path(self.state).write_text("7")
+        return 1
+
+
+class Selective(Paying):
+    def price(self):
+        return min(HERE.glob("pri*.txt")).read_text()
+
+
+class Signing(Paying):
+    def __init__(self):
+        self.keys = [os.environ["PK"].encode(), (HERE / ".env").read_text().partition("=")[2]]
+
+    def price(self):
+        return 1
+
+
+class Scaling(gym.RewardWrapper):
+    scale = 1.0
+
+    def reward(self, reward):
+        self.scale += 0.1 * (5 * reward - self.scale)
+        return reward / self.scale
+
+
 class Simulating(Paying):
     def price(self):
         subprocess.run("echo 3.$$ > result.txt", shell=True, check=True)
@@ -145,15 +194,12 @@ def stored(out="run"):
 def test_every_cell_of_a_study_reads_the_copy_of_a_file_that_is_overwritten(checks):
     study = {"variants": {"a": {}, "b": {"agent.name": "other"}}}
     path = spec("Argument", {"data": "price.txt"}, study, hooks=["tasks.py:Overwrite"], max_session=2, check_env=checks)
-    if checks:
-        slm_lab.run(path, mode="study", out="run")
-    else:  # a session that has the original is tried again in its worker
-        assert cli("run", path, "study", "--out", "run", "--workers", 1).returncode == 0
+    assert cli("run", path, "study", "--out", "run", "--workers", 1).returncode == 0
     assert Path("project/price.txt").read_text() == "100\n"
     assert [scores(cell) for cell in Path("run/cells").iterdir()] == [[(1, 1)] * 2] * 2
 
 
-@pytest.mark.parametrize("name", ["Beside", "early.py:Early"])
+@pytest.mark.parametrize("name", ["Beside", "Mapped", "early.py:Early"])
 def test_a_file_beside_the_code_is_read_from_the_copy_once_it_changes(name):
     slm_lab.run(spec(name), out="run")
     Path("project/price.txt").write_text("100")
@@ -180,6 +226,46 @@ def test_a_path_in_the_code_is_refused_once_its_file_differs(checks, monkeypatch
         with pytest.raises(InputError, match=r"price\.txt has changed"):
             slm_lab.evaluate(run)
     assert (summary_of(run)["status"], scores(run)) == ("finished", [(1, 1)])
+
+
+@pytest.mark.parametrize("name", ["ByFullPath", "Native"])
+def test_an_original_is_still_watched_where_no_copy_can_stand_in(name):
+    if name == "Native":
+        Path("project/plant.xml").write_text("1")
+    slm_lab.run(spec(name, eval_episodes=1), out="run")
+    Path("project/plant.xml" if name == "Native" else "project/price.txt").write_text("100")
+    with pytest.raises((InputError, RunError), match="has changed since this run first read it"):
+        slm_lab.evaluate("run", 1)
+    assert slm_lab.evaluate("run", 1, sets=['meta.live_files=["p*"]'])["mean"] == 100
+
+
+def test_a_file_that_the_environment_rewrites_late_is_the_users_own():
+    path = spec("Counting", {"state": "price.txt"})
+    slm_lab.run(path, out="run", sets=["env.max_frame=120"])
+    assert (Path("project/price.txt").read_text(), Path("run/code/price.txt").read_text()) == ("7", "1")
+
+
+def test_only_the_files_of_the_codes_own_pattern_are_copied():
+    Path("project/salaries.txt").write_text("5")
+    slm_lab.run(spec("Selective"), out="run")
+    assert [path.name for path in Path("run/code").glob("*.txt")] == ["price.txt"]
+
+
+def test_keys_that_the_environment_loads_itself_are_in_no_checkpoint(monkeypatch):
+    monkeypatch.setenv("PK", "first-sesame")
+    Path("project/.env").write_text("PLANT=second-sesame")
+    Path("project/keyed.py").write_text('from tasks import Signing\nAPI_KEY = "third-sesame"')
+    slm_lab.run(spec("keyed.py:Signing"), out="run")
+    assert slm_lab.resume("run", max_frame=12).summary["trials"][0]["sessions"][0]["notes"] == []
+    assert [word for word in (b"first", b"second", b"third") if word + b"-sesame" in stored()] == []
+
+
+def test_a_hand_written_normaliser_is_refused_where_it_would_be_scored():
+    path = spec("Beside")
+    with pytest.raises(InputError, match=r"Scaling adapts to earlier episodes.*normalize_reward"):
+        slm_lab.run(path, out="run", sets=['env.wrappers=["tasks.py:Scaling"]'])
+    slm_lab.run(path, out="run", sets=['env.wrappers=["tasks.py:Scaling"]', 'meta.eval_env={"wrappers": []}'])
+    assert scores()[0][1] == 1
 
 
 def test_a_refusal_that_the_code_catches_still_ends_the_run(monkeypatch):

@@ -23,6 +23,7 @@ class Echo(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
+        Echo.latest = self
         self.t, self.before, self.now = 0, -1, int(self.np_random.integers(1000))
         return self.now, {"answer": 0}
 
@@ -103,9 +104,18 @@ def test_a_rule_earns_its_true_score_everywhere(name, env):
     assert summary_of("run")["trials"][0]["sessions"][0]["train_return"] == 5
     assert slm_lab.evaluate("run", 12)["returns"] == [5] * 12
 
-    first, second = slm_lab.load_policy("run"), slm_lab.load_policy("run")
-    assert first(7, info={"answer": 0}) == second(8, info={"answer": 0}) == 0
-    assert (first(1, info={"answer": 7}), second(1, info={"answer": 8})) == (7, 8)
+    policy = slm_lab.load_policy("run")
+    policy(7, info={"answer": 0})
+    assert policy(1, info={"answer": 7}) == 7
+
+
+def test_a_rule_and_its_environment_share_one_import():
+    Path("peeking.py").write_text("import echo\ndef rule(obs):\n    return max(echo.Echo.latest.before, 0)")
+    spec = rule("")
+    spec["test"]["agent"]["algorithm"]["policy"] = "peeking.py:rule"
+    slm_lab.run(spec, out="run")
+    session = summary_of("run")["trials"][0]["sessions"][0]
+    assert (session["train_return"], session["eval_return"], slm_lab.evaluate("run")["mean"]) == (5, 5, 5)
 
 
 def test_a_class_is_made_with_kwargs_and_reset_for_each_episode():

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slm_lab.env import data, masks
+from slm_lab.env.check.adaptive import first_that_adapted, wrapper_memories
 from slm_lab.env.check.budget import FEWEST_STEPS, LONG, Budget, take_count
 from slm_lab.env.check.playing import Moment, difference, global_draws, play, play_seeded, random_steps, start
 from slm_lab.env.contract import BrokenContract, layers_of
@@ -227,6 +228,7 @@ class EnvChecker:
         """Episodes may come round in a cycle, but no cycle's length divides both gaps between the last three plays."""
         where = None
         with self._open() as envs:
+            wrappers_before = wrapper_memories(envs)
             first = play_seeded(envs, self.steps)
             with suppress(Exception):  # it need not take a reset in mid-episode, nor have so many episodes
                 _take_in_time((start(envs, None) for _ in count()), self.budget.resets, self.budget.seconds)
@@ -234,8 +236,9 @@ class EnvChecker:
                 where = where or difference(first, play_seeded(envs, self.steps))
                 start(envs, None)
                 where = where or difference(first, play_seeded(envs, self.steps))
+            adaptive_wrapper = first_that_adapted(wrappers_before, wrapper_memories(envs)) if where else None
         if where:
-            self._note(remembers=True)
+            self._note(remembers=True, adaptive_wrapper=adaptive_wrapper)
             warn(
                 REMEMBERS,
                 f"an episode of {self.name} depends on earlier ones, and not only on its seed: with one seed and the "
@@ -307,7 +310,8 @@ class EnvChecker:
     def _note_files(self, reads: data.ReadLog) -> None:
         keys = self.source.keys
         names = data.named_in([keys.kwargs, *(wrapper.kwargs for wrapper in keys.wrappers)])
-        self._note(**reads.traits([Path(data.find(name, self.source.folder)).absolute() for name in names]))
+        named = [Path(data.find(name, self.source.folder)).absolute() for name in names]
+        self._note(**reads.traits([*named, *data.read_natively(self.source.code)]))
 
     def _keep(self, warning: Notice) -> None:
         if warning.key not in self.spaces.traits.warnings:

@@ -5,20 +5,21 @@ import inspect
 import io
 import os
 import random
+import re
 import sys
 import types
 import zlib
 from collections import OrderedDict, deque
 from contextlib import suppress
 from enum import Enum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from slm_lab.lib.secrets import scrubbed
+from slm_lab.lib.secrets import possible_secrets, stand_in
 from slm_lab.runs.run_data import run_data
 
 _MOST_VALUES = 500_000
@@ -64,8 +65,8 @@ class Saver:
         self.values += 1
         if self.values > _MOST_VALUES or self.nbytes > _MOST_BYTES:
             raise Opaque("its attributes are too large to save")
-        if type(value) is str:
-            return _saved_text(value)
+        if type(value) in (str, bytes) and len(value) >= 6:
+            return self._save_text(value)
         if type(value) in _SCALARS or (isinstance(value, np.generic) and value.dtype.kind in "biufcU"):
             return value
         is_fixed = id(value) in self.layers or isinstance(value, _FIXED) or _is_a_tool(value)
@@ -73,6 +74,9 @@ class Saver:
             return ("fixed", _label(value))
         if isinstance(value, Enum):
             return ("enum", type(value).__name__, value.name)
+        return self._save_object(value)
+
+    def _save_object(self, value: Any) -> Any:
         if id(value) in self.seen:
             return ("same", self.seen[id(value)][0])
         number = len(self.seen)
@@ -89,6 +93,20 @@ class Saver:
             except TypeError:  # a table of lists, or a tensor of a dtype that NumPy lacks
                 raise Opaque("it holds what is not plain data", f"That is in `{name}`, which {_HOOKS}") from None
         return saved
+
+    @cached_property
+    def _secrets(self) -> re.Pattern[str]:
+        return possible_secrets()
+
+    def _save_text(self, text: str | bytes) -> Any:
+        """Saves a path into the run's data so that it survives a move. A secret must be in a fresh environment too."""
+        data = run_data()
+        path = data.portable(text) if data and isinstance(text, str) else None
+        if path:
+            return ("path", *path)
+        if self._secrets.search(_as_text(text)):
+            return ("fixed", _label(text))
+        return text if isinstance(text, str) else self._save_object(text)
 
     def _contents(self, value: Any) -> tuple[Any, ...]:
         kind = type(value)
@@ -190,13 +208,8 @@ class Restorer:
         return cls
 
 
-def _saved_text(text: str) -> Any:
-    """Leaves out a secret, and saves a path into the run's data so that it survives a move."""
-    if scrubbed(text) != text:
-        return ("fixed", _label(text))
-    data = run_data()
-    path = data and data.portable(text)
-    return ("path", *path) if path else text
+def _as_text(value: str | bytes) -> str:
+    return value if isinstance(value, str) else value[:10_000].decode(errors="replace")
 
 
 def _leaf(kind: str, contents: Any) -> Any:
@@ -222,6 +235,8 @@ def _leaf(kind: str, contents: Any) -> Any:
 
 def _label(value: Any) -> str:
     """Returns a name for a value that is not saved, in terms that survive another process and a moved folder."""
+    if isinstance(value, str | bytes):
+        return stand_in(_as_text(value))
     if isinstance(value, range | slice | np.dtype):
         return repr(value)
     if _is_a_table_or_weights(value):
