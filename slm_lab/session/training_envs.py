@@ -14,6 +14,8 @@ from slm_lab.lib.seeds import GlobalStreams, derive
 from slm_lab.runs.plain import from_bytes, to_bytes
 from slm_lab.spec.model import Spec
 
+_FRAMES_BETWEEN_LOOKS = 512
+
 
 class Finished(NamedTuple):
     """A training episode, with the frame at which it ended and its raw return."""
@@ -36,6 +38,7 @@ class TrainingEnvs:
         self.finished: list[Finished] = []
         self.inexact: Inexact | None = None  # why, after `load_state_dict`, its episodes had to start afresh
         self.calls: list[tuple[str, tuple[Any, ...]]] = []
+        self._looked_at = 0
         self._options: dict[str, Any] = {"info": info, "raw": raw, "raw_info": raw_info}
         self.open()
 
@@ -75,6 +78,12 @@ class TrainingEnvs:
         for step, (_, score, length, metrics) in zip(end_steps, finished, strict=True):
             self.finished.append(Finished(self.frame + (step + 1) * self.count, score, length, metrics))
         self.frame += steps * self.count
+
+    def look_now_and_then(self) -> None:
+        """Looks over the observations, in a process that writes no rows at which that would be done."""
+        if self.frame - self._looked_at >= _FRAMES_BETWEEN_LOOKS:
+            self._looked_at = self.frame
+            self.vec.look()
 
     def take_episodes(self) -> list[Finished]:
         finished = self.finished

@@ -18,15 +18,8 @@ from slm_lab.spec.model import Spec
 from slm_lab.spec.raw import RawSpec, load_raw_spec, parse_value
 from slm_lab.spec.stored import paths_set_by
 
-_FREE_META = (
-    "meta.eval_max_t",
-    "meta.eval_to_end",
-    "meta.eval_episodes",
-    "meta.live_files",
-    "meta.env_copies",
-    "meta.check_env",
-)
-_FREE = (*(f"env.{key}" for key in SHAPING), *_FREE_META)
+_FREE_META = ("eval_max_t", "eval_to_end", "eval_episodes", "live_files", "env_copies", "check_env")
+_FREE = (*(f"env.{key}" for key in SHAPING), *(f"meta.{key}" for key in _FREE_META))
 
 
 def with_sets(saved: Spec, sets: Sequence[str]) -> Spec:

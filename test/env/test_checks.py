@@ -36,7 +36,7 @@ def spec_for(name, frames=64, algorithm="PPO", env=None, meta=None, **keys):
 
 
 def traits_of(name, thorough=False):
-    return with_traits(resolve(load_raw_spec(spec_for(name))), thorough).spaces.traits
+    return with_traits(resolve(load_raw_spec(spec_for(name, frames=100_000))), thorough).spaces.traits
 
 
 def trained(spec, mode="dev", out="out"):
@@ -228,9 +228,8 @@ def test_evaluation_far_below_training_is_told():
 
 @pytest.mark.slow
 def test_warnings_that_more_training_cures_go_away():
-    first = trained(
-        spec_for("Flat", 1000, "Reinforce", {"kwargs": {"length": 1100}}, {"eval_episodes": 1}, training_frequency=1)
-    )
+    meta = {"eval_episodes": 1, "eval_max_t": 1000}
+    first = trained(spec_for("Flat", 1000, "Reinforce", {"kwargs": {"length": 1100}}, meta, training_frequency=1))
     assert list(first["warnings"]) == ["no update", "evaluation cut"]
     assert list(slm_lab.resume("out", max_frame=1200).summary["warnings"]) == ["evaluation cut"]
 

@@ -72,7 +72,6 @@ def test_it_trains_to_the_right_return_with_nothing_to_warn_of(lab, case, expect
         ("uint8-observations/overflow", 20, "which does not fit its declared dtype, uint8. It is read as given"),
         ("days-in-turn", 4.5, "depends on earlier ones"),
         ("curriculum-counter", 0, "which may be another task than training has reached"),
-        ("long-episode", 0, "2 of 2 evaluation episodes were cut at 10,000 steps"),
         ("never-ends", 3000, "none has ended. Give them a time limit with env.max_t"),
         ("actions-grow-at-reset", None, "the action space has changed"),
     ],
@@ -83,6 +82,12 @@ def test_it_runs_and_the_cause_is_named_once_everywhere(lab, case, expected, wor
     assert status == 0, said
     assert expected is None or final() == pytest.approx(expected)
     assert told_once(words, said)
+
+
+@pytest.mark.slow
+def test_an_episode_of_12_000_steps_is_scored_whole(lab):
+    assert lab("long-episode")[0] == 0
+    assert (final(), summary_of("out")["warnings"]) == (100, {})
 
 
 @pytest.mark.parametrize("command", ["check", "run"])

@@ -99,7 +99,7 @@ class ByFullPath(Paying):
 
 class Mapped(Paying):
     def price(self):
-        return np.memmap(HERE / "price.txt", "S1")[0]
+        return np.memmap(HERE / "price.txt", "S1").tobytes()
 
 
 class Native(Paying):

@@ -104,7 +104,8 @@ def keep_only_the_counters_of_the_new_seed(record, folder):
     result = slm_lab.Result(folder)
     for table, columns in record["tables"].items():
         first_new = columns["session"].index(1)
-        for column in columns.keys() - COUNTERS:
+        ends_by_its_actions = table == "episodes" and Path(folder).name == "tensor"
+        for column in columns.keys() - (set() if ends_by_its_actions else COUNTERS):
             columns[column][first_new:] = getattr(result, f"{table}_df")[column][first_new:]
     (trial,) = summary_of(folder)["trials"]
     record["trials"][0]["score"] = trial["score"]

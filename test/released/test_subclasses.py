@@ -102,7 +102,7 @@ def test_check_shows_own_keys_and_refuses_bad_values(capsys):
 def test_the_released_examples_still_learn(name, capsys):
     """The best return in the corridor is 0.6."""
     shutil.copytree(RELEASED_0_2 / "examples", "examples")
-    frames = 2000 if name in ("own_memory", "own_algorithm") else 768
+    frames = 2000 if name in ("own_memory", "own_algorithm", "own_net") else 768
     sets = ["-s", f"env.max_frame={frames}", "-s", "meta.compile=false", "-s", "meta.eval_episodes=1"]
     status, _, messages = call(capsys, "run", "examples/specs.yaml", name, "dev", "--out", "run", *sets)
     assert status == 0, messages

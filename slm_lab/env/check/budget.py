@@ -37,7 +37,7 @@ class Budget(NamedTuple):
         first_play = min(max(length, self.first_steps), self.steps_to_an_end)
         steps = self.later_steps(first_play)
         seeds = 2 * steps + (2 * FEWEST_STEPS if steps < length else 0)
-        copies = steps + steps * 3 // 4
+        copies = steps + steps_beside(steps)
         history = 4 * steps
         snapshots = 2 * steps + steps // 2 + 3
         return first_play + steps + seeds + copies + history + snapshots
@@ -46,6 +46,11 @@ class Budget(NamedTuple):
 SHORT = Budget(200, 30, 0.3)
 LONG = Budget(2000, 300, 1.5)
 _taken = 0
+
+
+def steps_beside(steps: int) -> int:
+    """Returns the steps of a copy that is played beside another, and is closed before that one's last."""
+    return min(steps * 3 // 4, steps - 2)
 
 
 def count_steps(steps: int) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from slm_lab.env import data, masks
 from slm_lab.env.check.adaptive import first_that_adapted, wrapper_memories
-from slm_lab.env.check.budget import FEWEST_STEPS, LONG, Budget, take_count
+from slm_lab.env.check.budget import FEWEST_STEPS, LONG, Budget, steps_beside, take_count
 from slm_lab.env.check.playing import Moment, difference, global_draws, play, play_seeded, random_steps, start
 from slm_lab.env.contract import BrokenContract, layers_of
 from slm_lab.env.global_state import read_state
@@ -217,7 +217,7 @@ class EnvChecker:
         def disturb() -> Generator[object, None, None]:
             with self._open() as other:
                 yield start(other, _SEED + 1)
-                yield from islice(random_steps(other, _SEED + 1), self.steps * 3 // 4)
+                yield from islice(random_steps(other, _SEED + 1), steps_beside(self.steps))
 
         with self._further_copy(), self._open() as envs, closing(disturb()) as other:
             together = play(envs, _SEED, self.steps, lambda: next(other, None))

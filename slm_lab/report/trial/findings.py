@@ -126,7 +126,6 @@ def _still_improving(trial: TrialRecord) -> list[Finding]:
         return f"the last three quarters of training returned {number(second)}, {number(third)} and {number(last)}"
 
     advice = f"Train for longer: try env.max_frame={3 * trial.setting('env.max_frame', 0)}."
-    advice += " Start afresh, since a resumed run keeps the end of its schedules."
     return in_sessions(trial, evidence, "still_improving", "It was still improving", advice, "env.max_frame", share=0.5)
 
 

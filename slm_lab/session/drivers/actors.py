@@ -108,5 +108,6 @@ def _act(connection: Connection, spec: Spec, algorithm: Algorithm, seed: int, fd
             rollout = None
             while rollout is None:
                 rollout = collector.collect(request, request.steps * spec.env.num_envs)
+            collector.envs.look_now_and_then()
             connection.send((rounds, scale_rewards(rollout), shifted(collector.take_episodes(), -start)))
             waiting += 1

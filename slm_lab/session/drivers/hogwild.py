@@ -73,6 +73,8 @@ def _train(connection: Connection, spec: Spec, algorithm: Algorithm, seed: int, 
             algorithm.gradient_steps = 0
             while trainer.frame < start + frames:
                 trainer.step(start + frames)
+            if trainer.envs:
+                trainer.envs.look_now_and_then()
             finished = shifted(trainer.take_episodes(), -start)
             totals = algorithm.meter.totals.tolist()
             algorithm.meter.drain()
