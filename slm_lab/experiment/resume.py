@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from slm_lab.build import Machine
 from slm_lab.build.resolve import resolve
 from slm_lab.build.search import Search, read_search
+from slm_lab.env.check.probe import probe
 from slm_lab.kernel import BuildError, find_compiler
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.keys.differences import differences, overlaps
@@ -19,7 +21,7 @@ from slm_lab.session import SessionConfig, checkpoints_of
 from slm_lab.spec import objects
 from slm_lab.spec.model import Spec
 from slm_lab.spec.raw import RawSpec, load_raw_spec
-from slm_lab.spec.stored import PackedSpec, load_trial_spec, paths_set_by
+from slm_lab.spec.stored import PackedSpec, held_to_its_data, load_trial_spec, paths_set_by
 from slm_lab.spec.stretch import stretched
 
 
@@ -139,7 +141,10 @@ def note_changed_code(folder: RunFolder) -> None:
 
 def check_resumable(folder: RunFolder, trial: TrialSummary, spec: Spec, machine: Machine) -> None:
     """Refuses to go on from damaged checkpoints, or with other data, before anything is changed."""
-    folder.data(spec.folder, spec.meta.live_files).refuse_other_data()
+    held = held_to_its_data(spec, folder)
+    original = folder.read_summary().spec_folder
+    if spec.folder == folder.code and original and Path(original).is_dir():
+        probe(held.source, spec.spaces.traits.copies)  # its code may reach past the copies, to a changed original
     if trial.cuda and not machine.gpus:
         notify("This run began on a GPU and goes on without one, so it will not repeat exactly.")
     if trial.compiled:

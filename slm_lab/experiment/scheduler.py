@@ -144,7 +144,7 @@ class Scheduler:
             notify(f"{task.name} goes on from its last checkpoint: {lost.cause}")
             self.executor.again(task)
             return
-        error = f"{lost.cause}; the session was lost {losses} times" if losses > 1 else lost.cause
+        error = f"{lost.cause.rstrip('.')}; the session was lost {losses} times" if losses > 1 else lost.cause
         failure = {"status": "failed", "frames": lost.frames, "error": error, "lost": True}
         self._record(task, task.blank_summary().model_copy(update=failure))
 

@@ -93,8 +93,11 @@ class Numbered(Paying):
 
 
 class ByFullPath(Paying):
+    def __init__(self):
+        self.text = Path("project/price.txt").resolve().read_text()
+
     def price(self):
-        return Path("project/price.txt").resolve().read_text()
+        return self.text
 
 
 class Mapped(Paying):
@@ -236,6 +239,8 @@ def test_an_original_is_still_watched_where_no_copy_can_stand_in(name):
     Path("project/plant.xml" if name == "Native" else "project/price.txt").write_text("100")
     with pytest.raises((InputError, RunError), match="has changed since this run first read it"):
         slm_lab.evaluate("run", 1)
+    with pytest.raises(InputError, match="has changed since this run first read it"):
+        slm_lab.resume("run", max_session=2)
     assert slm_lab.evaluate("run", 1, sets=['meta.live_files=["p*"]'])["mean"] == 100
 
 
