@@ -37,9 +37,10 @@ class SimbaV2Keys(DistributionalKeys, frozen=True):
     def defaults(cls, context: DefaultsContext) -> Defaults:
         actor, critic = _WIDTHS[size_for(context)]
         keys: dict[str, Any] = {"alpha_lr": None}
-        is_short = context.max_frame <= 50_000  # returns of several steps learn sooner, and level off lower
-        if is_short and size_for(context) != "small" and context.suits_n_steps:
-            keys["num_step_returns"] = 3
+        if size_for(context) != "small":
+            keys["noise_steps_spec"] = None  # with many joints, held noise leads to a poor gait
+            if context.max_frame <= 50_000 and context.suits_n_steps:  # several steps learn sooner, and level off lower
+                keys["num_step_returns"] = 3
         critic_net = {"hid_layers": critic, "layer_norm": False}
         return merged(super().defaults(context), algorithm=keys, net={"hid_layers": actor}, critic_net=critic_net)
 
