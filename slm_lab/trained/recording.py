@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,19 +43,14 @@ class _Recorder:
         self.columns = columns  # the path in `info` of each entry of the dataset's infos
         self.is_raw = is_raw
         self.steps: list[list[_Step]] = []  # by environment
-        self.observation_space: gym.Space[Any]
-
-    def spaces_of(self, envs: VecEnv) -> tuple[gym.Space[Any], gym.Space[Any]]:
-        """Returns one environment's observation space and action space."""
-        if self.is_raw:
-            spaces = [envs.call("__getattribute__", (name,))[0] for name in ("observation_space", "action_space")]
-        else:
-            with envs.switches, closing(self.spec.source.make()) as env:
-                spaces = [env.observation_space, env.action_space]
-        self.observation_space = spaces[0]
-        return spaces[0], spaces[1]
+        self.spaces: list[gym.Space[Any]] = []  # one environment's observation space and action space
+        if not is_raw:
+            with spec.source.load(), closing(spec.source.make()) as env:
+                self.spaces = [env.observation_space, env.action_space]
 
     def watch(self, envs: VecEnv, played: Played) -> None:
+        if not self.spaces:  # its instances may be in other processes, which answer only once they are reset
+            self.spaces = [envs.call("__getattribute__", (name,))[0] for name in ("observation_space", "action_space")]
         if played.actions is None:
             self.steps = [[] for _ in range(envs.count)]
         for env in played.active:
@@ -85,7 +81,7 @@ class _Recorder:
         buffers = envs.buffers
         # The environment may reuse its arrays.
         obs = copy.deepcopy(envs.raw_obs[env]) if self.is_raw else self._unflattened(buffers.next_frame[env])
-        obs = conformed(obs, self.observation_space)
+        obs = conformed(obs, self.spaces[0])
         if actions is None:
             zeros = {path: np.zeros_like(values[env]) for path, values in envs.info.items()}
             return _Step(obs, buffers.mask[env].copy(), zeros)
@@ -102,7 +98,7 @@ class _Recorder:
         space = self.spec.spaces.obs
         nest: dict[str, Any] = {}
         for leaf in space.leaves:
-            part = frame[space.places[leaf.path]].astype(leaf.within(self.observation_space).dtype)
+            part = frame[space.places[leaf.path]].astype(leaf.within(self.spaces[0]).dtype)
             pydash.set_(nest, ["obs", *leaf.path], part)
         return nest["obs"]
 
@@ -131,8 +127,10 @@ def record(saved: Saved, episodes: int, out: Path, sample: bool, seed: int) -> l
 
     how = f"{'Sampled' if sample else 'Greedy'} play of {name} on {spec.env.name}, with the seed {seed}."
     about = {"algorithm_name": spec.algorithm.keys.name, "description": how}
-    with playing(spec), evaluator.playing(policy, seed, recorder.watch, keep_actions=True) as (envs, waves):
-        write_dataset(out, *recorder.spaces_of(envs), each_episode(waves), about)
+    with playing(spec), evaluator.playing(policy, seed, recorder.watch, keep_actions=True) as (_, waves):
+        first = next(waves)
+        observation_space, action_space = recorder.spaces
+        write_dataset(out, observation_space, action_space, each_episode(chain([first], waves)), about)
     if cut:
         warn(LAST_CUT, Evaluation(played, cut, evaluator.limit).cut_warning())
     return played

@@ -3,6 +3,7 @@
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
+from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged
 from slm_lab.algorithm.offline.keys import OfflineKeys, One
 from slm_lab.algorithm.twin_critic.td3 import TD3, TD3Keys
 from slm_lab.lib.batch import Batch, weighted_mean
@@ -11,6 +12,11 @@ from slm_lab.lib.batch import Batch, weighted_mean
 class TD3BCKeys(OfflineKeys, TD3Keys, frozen=True):
     critic_updates: One = 1
     alpha: NonNegativeFloat = Field(2.5, description="The weight of values, against staying near the logged actions.")
+
+    @classmethod
+    def defaults(cls, context: DefaultsContext) -> Defaults:
+        """Smooths targets as widely as the paper does, since no new step can correct a value."""
+        return merged(super().defaults(context), algorithm={"target_noise": 0.2, "target_noise_clip": 0.5})
 
 
 def td3bc_loss(values: Tensor, distances: Tensor, alpha: Tensor, weight: Tensor) -> Tensor:
