@@ -118,6 +118,8 @@ def refuse_changes(
     """Refuses differences at the paths that a file has `written`, or at any if there is no file."""
     # A file may be as old as its run.
     saved, asked = (migrate_spec(spec, folder.format, folder.has_images) for spec in (saved, asked))
+    if "policy" in asked["agent"]["algorithm"] and asked["env"]["num_envs"] == 1:  # as a function always has
+        asked["env"]["num_envs"] = saved["env"]["num_envs"]
     agents = (saved["agent"], asked["agent"])
     if any("critic_net" in agent for agent in agents) and all("net" in agent for agent in agents):
         for agent in agents:
