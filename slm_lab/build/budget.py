@@ -94,7 +94,10 @@ def episode_length(spec: Spec) -> int:
 
 def _goal_steps(spec: Spec) -> int:
     """Returns the steps that show whether hindsight can work. `auto` asks that once more, before it chooses."""
-    return (CHECKED_STEPS + 1) * (2 if spec.auto_reason else 1) if spec.memory.cls.changes_goals else 0
+    if not spec.memory.cls.changes_goals:
+        return 0
+    checks = 2 if spec.auto_reason else 1
+    return checks * (CHECKED_STEPS + 1)
 
 
 def _evaluation_steps(spec: Spec) -> int:

@@ -75,8 +75,9 @@ def with_traits(spec: Spec, thorough: bool = False) -> Spec:
         other = spec.on(which)
         with under(f"meta.{which}_env"):
             others[which] = _played(replace(other, spaces=_spaces_of(other, spec)), budget).traits
-    for which in ("eval", "test") if "test" in others else ("eval",):
-        _refuse_adaptive_wrapper(others.get(which, spaces.traits), which)
+    _refuse_adaptive_wrapper(others.get("eval", spaces.traits), "eval")
+    if "test" in others:
+        _refuse_adaptive_wrapper(others["test"], "test")
     if spaces is spec.spaces and not others:
         return spec
     spaces = spaces.model_copy(update={"others": others})

@@ -33,7 +33,8 @@ def describe_state(state: Any, path: KeyPath = ()) -> Iterator[Leaf]:
             yield _describe_part(part, path)
             return
     if isinstance(state, Mapping | tuple | list):
-        for key, item in state.items() if isinstance(state, Mapping) else enumerate(state):
+        items = state.items() if isinstance(state, Mapping) else enumerate(state)
+        for key, item in items:
             yield from describe_state(item, (*path, key))
 
 

@@ -33,7 +33,7 @@ def keep_data(folder: RunFolder, spec: Spec) -> None:
     own_pins = Pins([folder.code / LOG]).all()  # a study's may be more
     run_data.pins.add([pin for pin in files.pins() if pin.key not in own_pins])
 
-    kept = [path for path in safe.values() if path not in too_large]
+    kept = set(safe.values()).difference(too_large)
     in_place = files.paths - {Path(original) for original in kept_data.read_list(folder.code).values()}
     if kept:
         notify(f"The run keeps a copy of {_names(kept, run_data)}.")

@@ -47,7 +47,7 @@ def revealed(value: Any) -> Any:
 def hidden(value: Any) -> Any:
     """Returns a spec, or a part of one, without the passwords and keys that are written out in it."""
     if isinstance(value, Mapping):
-        return {key: stand_in(item) if _is_written_out(key, item) else hidden(item) for key, item in value.items()}
+        return {key: masked(item) if _is_written_out(key, item) else hidden(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [hidden(item) for item in value]
     return hidden_text(value) if isinstance(value, str) else value
@@ -55,18 +55,22 @@ def hidden(value: Any) -> Any:
 
 def hidden_text(text: str) -> str:
     """Returns a command or an address without the passwords and keys that are written out in it."""
-    text = _IN_A_URL.sub(lambda match: match[1] + stand_in(match[2]), text)
+    text = _IN_A_URL.sub(lambda match: match[1] + masked(match[2]), text)
     for match in reversed(list(_assignments(text))):
-        text = text[: match.start(3)] + stand_in(match[3]) + text[match.end(3) :]
+        text = text[: match.start(3)] + masked(match[3]) + text[match.end(3) :]
     return text
 
 
 def written_out(value: Any, path: str = "") -> Iterator[str]:
     """Yields the path of each password or key that is written out in a spec."""
     if isinstance(value, Mapping | list):
-        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+        items = value.items() if isinstance(value, Mapping) else enumerate(value)
+        for key, item in items:
             inner = f"{path}.{key}".lstrip(".")
-            yield from [inner] if _is_written_out(key, item) else written_out(item, inner)
+            if _is_written_out(key, item):
+                yield inner
+            else:
+                yield from written_out(item, inner)
     elif isinstance(value, str) and hidden_text(value) != value:
         yield path
 
@@ -75,7 +79,7 @@ def scrubbed(text: str) -> str:
     """Returns a message without the secrets that this process has handed out."""
     for secret in _revealed:
         if len(secret) >= _SHORTEST:
-            text = text.replace(secret, stand_in(secret))
+            text = text.replace(secret, masked(secret))
     return text
 
 
@@ -92,11 +96,12 @@ def possible_secrets() -> re.Pattern[str]:
     return re.compile("|".join(map(re.escape, sorted(values))) or r"(?!)")
 
 
-def stand_in(secret: str) -> str:
+def masked(secret: str) -> str:
     """Returns what is shown in a secret's place. Its few digits tell runs with different values apart."""
-    return (
-        secret if secret.startswith(_HIDDEN) else f"{_HIDDEN}{zlib.crc32(secret.encode(errors='replace')) % 10**4:04}"
-    )
+    if secret.startswith(_HIDDEN):
+        return secret
+    digits = zlib.crc32(secret.encode(errors="replace")) % 10**4
+    return f"{_HIDDEN}{digits:04}"
 
 
 def _assignments(text: str) -> Iterator[re.Match[str]]:

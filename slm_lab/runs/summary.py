@@ -193,8 +193,9 @@ class Summary(BaseModel):
         for trial in (*self.trials, *self.checks):
             for session in trial.sessions:
                 steps.update(session.env_steps, training=0 if trial.offline else session.frames)
-        for cell in self.study.cells if self.study else ():
-            steps.update(cell.env_steps)
+        if self.study:
+            for cell in self.study.cells:
+                steps.update(cell.env_steps)
         return {purpose: steps[purpose] for purpose in PURPOSES}
 
     def missing(self) -> list[Missing]:

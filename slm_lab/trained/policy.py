@@ -33,7 +33,8 @@ class LoadedPolicy:
 
     def __call__(self, obs: Any, action_mask: Any = None, info: Any = None) -> Any:
         """Returns the action. Only a rule that takes `info` reads it."""
-        return self.batch([obs], None if action_mask is None else [action_mask], None if info is None else [info])[0]
+        infos = None if info is None else [info]
+        return self.batch([obs], [action_mask], infos)[0]
 
     def batch(self, observations: Any, action_masks: Any = None, infos: Any = None) -> Any:
         """Returns an action for each of several observations: a sequence of them, or a dict of stacked parts.

@@ -87,7 +87,8 @@ class Vector:
         """Returns a same-step vector's final observations, as a batch or as objects, or None if it gives none."""
         if self.keys.final_obs == "none":
             return None
-        for key in FINAL_KEYS if self.keys.final_obs == "auto" else (self.keys.final_obs,):
+        final_keys = FINAL_KEYS if self.keys.final_obs == "auto" else (self.keys.final_obs,)
+        for key in final_keys:
             if info.get(key) is not None:
                 return self._policy_obs(info[key])
         held = ", ".join(str(key) for key in info if not str(key).startswith("_")) or "nothing"

@@ -21,8 +21,10 @@ class WrapperMemory(NamedTuple):
 
 
 def wrapper_memories(envs: VecEnv) -> list[WrapperMemory]:
+    if not envs.instances:
+        return []
     memories = []
-    for layer in layers_of(envs.instances[0]) if envs.instances else ():
+    for layer in layers_of(envs.instances[0]):
         if isinstance(layer, gym.ObservationWrapper | gym.RewardWrapper):
             with suppress(Exception), envs.switches:  # it need not take a reset in mid-episode
                 inner_obs = copy.deepcopy(layer.env.reset(seed=0)[0])

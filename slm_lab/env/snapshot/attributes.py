@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from slm_lab.lib.secrets import possible_secrets, stand_in
+from slm_lab.lib.secrets import masked, possible_secrets
 from slm_lab.runs.run_data import run_data
 
 _MOST_VALUES = 500_000
@@ -236,7 +236,7 @@ def _leaf(kind: str, contents: Any) -> Any:
 def _label(value: Any) -> str:
     """Returns a name for a value that is not saved, in terms that survive another process and a moved folder."""
     if isinstance(value, str | bytes):
-        return stand_in(_as_text(value))
+        return masked(_as_text(value))
     if isinstance(value, range | slice | np.dtype):
         return repr(value)
     if _is_a_table_or_weights(value):
