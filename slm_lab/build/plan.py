@@ -19,10 +19,9 @@ from slm_lab.build.start import check_start
 from slm_lab.env.atari import atari_notices, is_atari
 from slm_lab.env.batched.tensor_env import is_tensor_class
 from slm_lab.env.goals import check_goals
-from slm_lab.env.metrics import SUCCESS
 from slm_lab.lib.errors import InputError, SpecError, needs_extra, suggest
 from slm_lab.lib.notices import NO_UPDATE, Notice, listening, notify, warn
-from slm_lab.lib.objective import AGENT_RETURN, RETURN
+from slm_lab.lib.objective import AGENT_RETURN, RETURN, SUCCESS
 from slm_lab.lib.secrets import written_out
 from slm_lab.lib.seeds import GlobalStreams
 from slm_lab.memory.base import Layout

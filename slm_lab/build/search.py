@@ -20,14 +20,15 @@ from slm_lab.spec.search_space import Dimension, read_dimensions
 from slm_lab.spec.stored import paths_set_by
 
 MOST_TRIALS = 10_000
-VERSION = 2  # version 1 scored each trial on its own task, and gave the sampler no constraints
+# Before version 3 each trial had its own episodes. In version 1 it had its own task, and TPE had no constraints.
+VERSION = 3
 # SLM Lab's own specs search these, although nothing reads them.
 _UNREAD = (
     *(f"agent.net.{key}" for key in ("lr", "lr_decay_frequency", "lr_anneal_timestep", "training_iter")),
     *(f"agent.algorithm.{key}" for key in ("clip_eps", "entropy_coef")),
 )
 _STEERING = ("meta.search_", "meta.max_trial", "meta.random_seed", "meta.objective", "meta.test_env", "search")
-_SCORING = ("meta.eval_env", "meta.eval_max_t")
+_SCORING = ("meta.eval_env", "meta.eval_max_t", "meta.eval_seed")
 
 
 @dataclass(frozen=True)

@@ -87,10 +87,12 @@ def resume(folder: Folder, sets: Sets = None, workers: Workers = None, ray: Ray 
 @app.command("eval")
 def eval_(
     folder: Folder,
-    episodes: Annotated[int, typer.Option(min=1, metavar="N")] = EPISODES,
+    episodes: Annotated[int | None, typer.Option(min=1, metavar="N", help="Default: 30, or the test's own.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every figure as JSON.")] = False,
     sample: Sample = False,
-    seed: Annotated[int, typer.Option(min=0, metavar="N", help="A session's own seed repeats its evaluations.")] = 0,
+    seed: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="A session's own repeats its evaluations.")
+    ] = None,
     trial: TrialNumber = None,
     session: SessionNumber = None,
     last: Last = False,

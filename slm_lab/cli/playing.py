@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
-from typing import Any, cast, get_args
+from typing import cast, get_args
 
-from slm_lab.cli.common import EPISODES, as_return, no_results, say, shown
+from slm_lab.cli.common import as_return, no_results, say, shown
 from slm_lab.lib.errors import InputError, RunError, match_name
 from slm_lab.lib.notices import Notice, listening
+from slm_lab.lib.objective import RETURN, Objective
 from slm_lab.process.signals import handling
 from slm_lab.process.streams import verbatim
+from slm_lab.report.subject import Subject
 from slm_lab.runs.folder import RunFolder, find_run
 from slm_lab.spec.model import Which
 from slm_lab.spec.raw import find_file, load_raw_spec, specs_in, variables_in
@@ -39,7 +41,7 @@ def play_at(path: str, spec_file: str, name: str | None, sets: Sequence[str], wa
     run_name = load_raw_spec(spec_file, name, sets).name if path == "latest" else None
     saved = _as_asked(_saved_at(path, spec_file, run_name), spec_file, name, sets)
     if not watch:
-        print_evaluation(saved, EPISODES, sample=False, seed=0, as_json=False)
+        print_evaluation(saved, None, sample=False, seed=None, as_json=False)
         return
     with verbatim():
         video = enjoy(saved, _EPISODES_TO_WATCH, lambda total: print(f"Return {as_return(total)}"))
@@ -81,7 +83,7 @@ def _as_asked(saved: Saved, spec_file: str, name: str | None, sets: Sequence[str
     return replace(saved, raw=None if variables_in(raw.body) else raw)
 
 
-def print_evaluation(saved: Saved, episodes: int, sample: bool, seed: int, as_json: bool) -> None:
+def print_evaluation(saved: Saved, episodes: int | None, sample: bool, seed: int | None, as_json: bool) -> None:
     with no_results():
         result = play.measure(saved, episodes, sample, seed)
     for kind, text in result["warnings"].items():
@@ -89,18 +91,20 @@ def print_evaluation(saved: Saved, episodes: int, sample: bool, seed: int, as_js
     if as_json:
         print(json.dumps(result))
         return
-    mean = _with_interval(result["mean"], result["interval"], ".2f")
-    print(f"Mean return {mean} over {result['episodes']} {result['policy']} episode(s) of {result['env']}")
-    for name, mean in result["metrics"].items():
-        print(f"Mean {name} {_with_interval(mean, result['metric_intervals'][name], '.4g')}")
-    if result["breaks"]:
-        print(f"This breaks the constraint: {result['breaks']}.")
+    subject = Subject(Objective.model_validate(result["objective"]))
+    means = {RETURN: result["mean"], **result["metrics"]}
+    ends = {RETURN: result["interval"], **result["metric_intervals"]}
+    names = sorted(means, key=lambda name: name != subject.metric)
+    lines = [f"Mean {name} {_with_interval(name, means[name], ends[name])}" for name in names]
+    lines[0] += f" over {result['episodes']} {result['policy']} episode(s) of {result['env']}"
+    print(*lines, *subject.constraints(means), sep="\n")
     if result["kwargs"]:
         print(f"Arguments: {json.dumps(result['kwargs'], ensure_ascii=False)[:300]}")
     print(f"Weights: {result['weights']}")
 
 
-def _with_interval(mean: Any, ends: Sequence[float] | None, style: str) -> str:
+def _with_interval(metric: str, mean: float, ends: Sequence[float] | None) -> str:
+    style = ".2f" if metric == RETURN and abs(mean) >= 1 else ".4g"
     return f"{mean:{style}}" + (f" (95% interval {ends[0]:{style}} to {ends[1]:{style}})" if ends else "")
 
 

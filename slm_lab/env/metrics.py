@@ -13,8 +13,8 @@ from pydantic import Field, model_validator
 from slm_lab.env.contract import BrokenContract
 from slm_lab.lib.errors import nearest
 from slm_lab.lib.keys import Keys
+from slm_lab.lib.objective import SUCCESS
 
-SUCCESS = "is_success"  # read unasked, from an episode's last step
 MOST_KEYS = 60  # of an info, that a message lists
 
 
@@ -35,17 +35,18 @@ Metrics = Mapping[str, MetricKeys]
 Measured = Sequence[Mapping[str, float]]  # the metrics of some episodes
 
 
-def metric_values(episodes: Measured, metrics: Metrics, known: Sequence[str]) -> dict[str, list[float]]:
+def metric_values(episodes: Measured, metrics: Metrics, known: Sequence[str]) -> dict[str, list[float | None]]:
     """Returns the episodes' values of each metric that is `known` to exist. A missing sum or success counts as 0."""
     values = {}
     for name in known:
         is_zero_if_missing = name == SUCCESS or (name in metrics and metrics[name].reduce == "sum")
-        values[name] = [episode.get(name, 0.0) for episode in episodes if is_zero_if_missing or name in episode]
-    return {name: numbers for name, numbers in values.items() if numbers}
+        values[name] = [episode.get(name, 0.0 if is_zero_if_missing else None) for episode in episodes]
+    return {name: numbers for name, numbers in values.items() if numbers.count(None) < len(numbers)}
 
 
 def means(episodes: Measured, metrics: Metrics, known: Sequence[str]) -> dict[str, float]:
-    return {name: fmean(values) for name, values in metric_values(episodes, metrics, known).items()}
+    values = metric_values(episodes, metrics, known)
+    return {name: fmean(number for number in numbers if number is not None) for name, numbers in values.items()}
 
 
 def never_seen(name: str, keys: MetricKeys, keys_seen: Sequence[str]) -> str:

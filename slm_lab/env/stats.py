@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slm_lab.env.contract import BrokenContract
-from slm_lab.env.metrics import MOST_KEYS, SUCCESS, Metrics, paths_in, read_metric
+from slm_lab.env.metrics import MOST_KEYS, Metrics, paths_in, read_metric
+from slm_lab.lib.objective import SUCCESS
 
 _STARTS = {"min": math.inf, "max": -math.inf}
 _FOLDS: dict[str, Any] = {"sum": operator.add, "mean": operator.add, "min": min, "max": max, "last": lambda _, new: new}

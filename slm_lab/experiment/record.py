@@ -29,6 +29,7 @@ def new_summary(spec: Spec, mode: str, command: str | None, like: Summary | None
         versions=like.versions if like else _versions(),
         spec_folder=str(spec.folder),
         goal=spec.meta.objective,
+        one_test=True,
         tags=list(spec.meta.tags),
         note=spec.meta.note,
     )

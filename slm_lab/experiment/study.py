@@ -188,6 +188,7 @@ class Study(Launchable):
         for index, (spec, plan) in self.new_cells.items():
             folder = _empty_cell(run.folder, spec.name)
             cell_run = Run(folder, new_summary(spec, "train", self.options.command, previous))
+            cell_run.summary.one_test = summary.one_test
             cell_run.start_trial(spec, plan)
             cell_run.save()
             self.work[index] = cell_run, spec

@@ -7,8 +7,8 @@ from slm_lab.experiment.run import UNDER_WAY, Run, combined
 from slm_lab.experiment.scheduler import Observer, Stages, Strategy
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.notices import TEST_FAILED, listening, warn
-from slm_lab.lib.seeds import derive
-from slm_lab.runs.summary import Status, StudySummary, TrialSummary
+from slm_lab.lib.objective import RETURN
+from slm_lab.runs.summary import Episodes, Status, StudySummary, TrialSummary
 from slm_lab.session.config import shared_seed
 from slm_lab.spec.model import Spec
 from slm_lab.trained import play
@@ -18,7 +18,7 @@ Work = dict[int, tuple[Run, Spec]]  # the cells that are not finished, by their 
 
 
 def play_test(run: Run, trials: list[TrialSummary], spec: Spec) -> None:
-    """Tests each finished session once. Session i of every run with one root seed gets the same episodes."""
+    """Tests each finished session once. Every session of every run gets the same episodes."""
     sessions = [(trial, session) for trial in trials for session in trial.sessions if session.status == "finished"]
     untested = [(trial, session) for trial, session in sessions if session.test_return is None]
     if spec.meta.test_env is None or not untested:
@@ -29,8 +29,9 @@ def play_test(run: Run, trials: list[TrialSummary], spec: Spec) -> None:
         try:
             for trial, session in untested:
                 saved = Saved(run.folder, trial.index, session.index, on="test")
-                seed = derive(run.summary.random_seed, "test", session.index)
-                evaluation = play.measure(saved, spec.meta.eval_episodes, sample=False, seed=seed)
+                evaluation = play.measure(saved, spec.meta.eval_episodes, sample=False, seed=None)
+                values = {RETURN: evaluation["returns"], **evaluation["episode_metrics"]}
+                session.test_episodes = Episodes(seed=evaluation["seed"], values=values)
                 session.test_return = evaluation["mean"]
                 session.test_metrics = evaluation["metrics"]
                 session.count_steps("test", evaluation["env_steps"])

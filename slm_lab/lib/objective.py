@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from slm_lab.lib.keys import Keys
 
 RETURN = "return"
+SUCCESS = "is_success"  # read unasked, from an episode's last step
 AGENT_RETURN = "return_"  # and an agent's name: the metric that each of several agents has
 Metrics = Mapping[str, float]  # the return and the other metrics, by name; an unknown value is left out
 

@@ -1,11 +1,11 @@
-"""Statistics over seeds, in NumPy alone.
+"""Statistics of plain scores: Student's interval, and the measures of Agarwal et al. (2021).
 
 Scores are [runs] or [runs, tasks]. `Strata` are a list of scores for each task, and those lists may differ in length.
 """
 
 import math
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import combinations, count
 from statistics import NormalDist
 from typing import NamedTuple
@@ -132,16 +132,11 @@ def seeds_to_show(chance: float, level: float, strata: int = 1) -> float:
     return math.ceil(z**2 / (6 * strata * (chance - 0.5) ** 2))
 
 
-@cache
-def t_critical(degrees: int, confidence: float = CONFIDENCE) -> float:
-    """Returns the t for which a share `confidence` of Student's distribution lies between -t and t.
+def t_critical(degrees: float, confidence: float = CONFIDENCE) -> float:
+    """Returns the t for which a share `confidence` of Student's distribution lies between -t and t."""
+    from scipy import special  # a run of one seed does not wait for it
 
-    With t = sqrt(degrees) * tan(angle), the angle's density is proportional to cos(angle) ** (degrees - 1) on a
-    finite range, so a running sum of it can be inverted directly.
-    """
-    edges = np.linspace(0, math.pi / 2, 50_001)
-    mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (degrees - 1))
-    return math.sqrt(degrees) * math.tan(np.interp(confidence * mass[-1], mass, edges[1:]))
+    return float(special.stdtrit(degrees, (1 + confidence) / 2))
 
 
 @lru_cache(maxsize=8)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from slm_lab.lib.objective import RETURN, column_of
 from slm_lab.lib.stats import t_critical
 from slm_lab.report.records import SessionRecord
 
@@ -34,15 +35,17 @@ def column_curve(table: pd.DataFrame, column: str, axis: Axis = "frame", points:
     return _binned(table[axis].to_numpy(float), values, np.ones(len(table)), points)
 
 
-def evaluation_curve(session: SessionRecord, axis: Axis = "frame", points: int = POINTS) -> Curve:
-    return column_curve(session.eval, "total_reward", axis, points)
+def evaluation_curve(session: SessionRecord, axis: Axis = "frame", points: int = POINTS, metric: str = RETURN) -> Curve:
+    return column_curve(session.eval, column_of(metric), axis, points)
 
 
-def training_curve(session: SessionRecord, axis: Axis = "frame", points: int = _RETURN_POINTS) -> Curve:
+def training_curve(
+    session: SessionRecord, axis: Axis = "frame", points: int = _RETURN_POINTS, metric: str = RETURN
+) -> Curve:
     """Returns the curve of training episodes. The training table has only a trailing mean, which lags behind."""
     episodes = session.episodes
-    if episodes.empty:
-        return column_curve(session.train, "total_reward", axis, points)
+    if episodes.empty or metric != RETURN:
+        return column_curve(session.train, column_of(metric), axis, points)
     frames, returns, counts = episodes[["frame", "total_reward", "episodes"]].to_numpy(float).T
     curve = _binned(frames, returns, counts, points)
     if axis == "frame":

@@ -1,7 +1,8 @@
 """What a run folder holds about a trial and its sessions. Tables are read on first use, and may still be growing."""
 
 import io
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
@@ -11,11 +12,14 @@ import pandas as pd
 import pydash
 
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.objective import RETURN, Metrics, Objective, column_of
+from slm_lab.lib.objective import AGENT_RETURN, RETURN, Metrics, Objective, column_of
 from slm_lab.lib.secrets import hidden
 from slm_lab.lib.stats import Interval, mean_interval
 from slm_lab.lib.tasks import with_changes
+from slm_lab.report.subject import Subject
+from slm_lab.runs import samples
 from slm_lab.runs.folder import RunFolder, read_json
+from slm_lab.runs.samples import EVALUATION
 from slm_lab.runs.summary import WINDOW, SessionSummary, TrialSummary
 
 _ROW_COLUMNS = ("total_reward", "total_reward_ma", "frame", "wall_t", "opt_step")
@@ -23,7 +27,7 @@ _EPISODE_COLUMNS = ("frame", "episodes", "total_reward", "length")
 
 
 class BestEvaluation(NamedTuple):
-    eval_return: float
+    metrics: dict[str, float]
     frame: int
     first_frame: int
 
@@ -79,6 +83,13 @@ class SessionRecord:
             return self.summary.eval_return
         return _last(self.eval.total_reward)
 
+    def figures(self, stage: str) -> dict[str, float]:
+        """Returns the return and the metrics of a stage. Until the summary has an evaluation, the table's is read."""
+        if stage != EVALUATION or (self.settled and self.summary.eval_return is not None):
+            return self.summary.figures(stage)
+        rows = self.eval[self.eval.total_reward.notna()]
+        return _row_metrics(rows.iloc[-1].to_dict()) if len(rows) else {}
+
     @property
     def train_return(self) -> float | None:
         """Returns the mean of the last `WINDOW` episodes. From the table, that is rounded up to whole bins."""
@@ -97,7 +108,7 @@ class SessionRecord:
             return None
         first = max(rows, key=objective.rank_of_row)
         last = max(reversed(rows), key=objective.rank_of_row)
-        return BestEvaluation(last["total_reward"], int(last["frame"]), int(first["frame"]))
+        return BestEvaluation(_row_metrics(last), int(last["frame"]), int(first["frame"]))
 
     @property
     def seconds(self) -> float:
@@ -122,8 +133,9 @@ class TrialRecord:
         self.scored = self.finished or self.sessions  # the sessions that the trial's scores rest on
         self.unit = "gradient step" if self.summary.offline else "frame"  # what the `frame` column counts
         self.units = f"{self.unit.capitalize()}s"
-        baselines = [session.random_return for session in self.summary.sessions]
-        self.random_return = next((value for value in baselines if value is not None), None)
+        baselines = (session.figures("random_return") for session in self.summary.sessions)
+        self.random = next(filter(None, baselines), {})  # the return and metrics of random play, in evaluation
+        self.random_return = self.random.get(RETURN)
 
     @cached_property
     def spec(self) -> dict[str, Any]:
@@ -146,11 +158,17 @@ class TrialRecord:
 
     @property
     def learns(self) -> bool:
-        return self.algorithm not in ("Scripted", "Random")
+        return samples.learns(self.spec)
 
     @cached_property
     def objective(self) -> Objective:
         return Objective.model_validate(self.setting("meta.objective") or {})
+
+    @cached_property
+    def subject(self) -> Subject:
+        metrics = {name for session in self.scored[:1] for name in session.figures(EVALUATION)}
+        agents = {name for name in metrics if name.startswith(AGENT_RETURN)} - set(self.setting("meta.metrics") or ())
+        return Subject(self.objective, max(len(agents), 1))
 
     @property
     def reward_scale(self) -> float:
@@ -194,6 +212,11 @@ def metric_intervals(seeds: Sequence[Metrics]) -> dict[str, Interval]:
     """Returns each metric's mean over the seeds that have it, with Student's interval."""
     names = dict.fromkeys(name for metrics in seeds for name in metrics)
     return {name: mean_interval([metrics[name] for metrics in seeds if name in metrics]) for name in names}
+
+
+def _row_metrics(row: Mapping[Any, Any]) -> dict[str, float]:
+    names = [RETURN, *(column.removeprefix("info.") for column in row if column.startswith("info."))]
+    return {name: float(row[column_of(name)]) for name in names if math.isfinite(row[column_of(name)])}
 
 
 def _last(column: pd.Series) -> float | None:

@@ -23,10 +23,33 @@ def number(value: float | None) -> str:
     return f"{value:z.3g}"
 
 
+def told_apart(values: Sequence[float]) -> list[str]:
+    """Returns the values with as many more digits as it takes for those that differ to look different."""
+    distinct = len({f"{value:z.12g}" for value in values})
+    texts = [number(value) for value in values]
+    digits = max(4, len(f"{min(max(map(abs, values)), 1e10):.0f}") + 1)
+    while len({float(text.replace(",", "")) for text in texts}) < distinct:
+        texts = [f"{value:z,.{digits}g}" for value in values]
+        digits += 1
+    return texts
+
+
+def interval_texts(interval: Interval) -> list[str]:
+    """Returns the mean and both ends of its interval, or the mean alone if there is no interval or it has no width."""
+    mean, low, high = interval
+    if low is None or high is None or math.isclose(low, high, rel_tol=1e-6):
+        return [number(mean)]
+    return told_apart([mean, low, high])
+
+
 def with_interval(interval: Interval) -> str:
-    if interval.low is None or interval.low == interval.high:
-        return number(interval.mean)
-    return f"{number(interval.mean)} ({number(interval.low)} to {number(interval.high)})"
+    mean, *ends = interval_texts(interval)
+    return f"{mean} ({' to '.join(ends)})" if ends else mean
+
+
+def with_named_interval(interval: Interval) -> str:
+    mean, *ends = interval_texts(interval)
+    return f"{mean} (95% interval {' to '.join(ends)})" if ends else mean
 
 
 def duration(seconds: float) -> str:

@@ -14,6 +14,13 @@ PURPOSES = ("training", "evaluation", "test", "check", "random_play")  # of an e
 Status = Literal["running", "finished", "interrupted", "failed", "killed"]  # killed is inferred, never written
 
 
+class Episodes(BaseModel):
+    """The episodes behind a mean."""
+
+    seed: int  # that `slm-lab eval --seed` takes to play them again
+    values: dict[str, list[float | None]]  # the return and each metric, for each episode; null where it gave none
+
+
 class SessionSummary(BaseModel):
     index: int
     seed: int
@@ -28,6 +35,7 @@ class SessionSummary(BaseModel):
     train_return: float | None = None  # the mean of the last 100 training episodes
     total_reward_ma: float | None = None  # as in the last row of its training table
     random_return: float | None = None  # measured by one session for the whole trial
+    random_metrics: dict[str, float] = {}
     weights_digest: str | None = None
     seconds: dict[str, float] = {}  # where the time went
     error: str | None = None
@@ -43,6 +51,8 @@ class SessionSummary(BaseModel):
     shared_metrics: dict[str, float] = {}
     test_return: float | None = None  # of the best weights, on `meta.test_env`
     test_metrics: dict[str, float] = {}
+    eval_episodes: Episodes | None = None  # of the latest evaluation; a search's trials do not keep them
+    test_episodes: Episodes | None = None
     env_steps: dict[str, int] = {}  # by purpose, apart from its frames
     eval_limit: int | None = None  # where evaluation cuts episodes, once it is known whether they end by themselves
     stopped_by: Literal["reach", "patience", "seconds", "hook"] | None = None
@@ -105,6 +115,7 @@ class Candidate(BaseModel):
     high: float | None
     shortfall: float = 0.0
     beaten: bool  # by the winner, beyond chance
+    lead: tuple[float, float | None, float | None] | None = None  # the winner's mean less this one's, and its interval
 
 
 class Missing(BaseModel):
@@ -174,6 +185,7 @@ class Summary(BaseModel):
     objective: str | None = None  # in a search, when `goal` is read
     search_version: int = 1  # of the rules by which a search began, and so goes on
     goal: Objective = Objective()
+    one_test: bool = False  # whether all its sessions are tested on the same episodes, as those of a new run are
     tests_played: int = 0  # how often `meta.test_env` has been looked at
     env_steps: dict[str, int] = {}  # that its environments have taken, by purpose
     check_steps: int = 0  # those of them that were taken before any session began

@@ -18,6 +18,11 @@ class SessionConfig(NamedTuple):
     cuda: bool | None = None  # None takes a GPU wherever the spec allows one
 
 
+def evaluation_seed(spec: Spec, session: int, seed: int) -> int:
+    """Returns the seed of the episodes on which a session, whose own seed is `seed`, is evaluated while it trains."""
+    return seed if spec.meta.eval_seed is None else derive(spec.meta.eval_seed, "session", session)
+
+
 def shared_seed(spec: Spec) -> int:
     """Returns the seed of the episodes on which a trial's sessions are ranked."""
     return derive(spec.meta.random_seed or 0, "shared")

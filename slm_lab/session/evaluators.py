@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from statistics import fmean
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -16,9 +15,11 @@ from slm_lab.build.budget import RANDOM_EPISODES, evaluation_envs, longest_episo
 from slm_lab.build.factories import make_algorithm
 from slm_lab.build.rules import own_globals
 from slm_lab.env import Episode, VecEnv
+from slm_lab.env.metrics import Metrics, metric_values
 from slm_lab.kernel import Compiler
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.keys import Part
+from slm_lab.lib.objective import RETURN
 from slm_lab.lib.seeds import GlobalStreams, derive, torch_stream
 from slm_lab.policy import Actor, Policy, RawActor, make_actor
 from slm_lab.runs.run_data import run_data
@@ -36,6 +37,12 @@ class Evaluation(NamedTuple):
     limit: int = 0
     info_keys: tuple[str, ...] = ()  # seen while some metric was not
     steps: int = 0  # that the environments took
+
+    def values(self, metrics: Metrics) -> dict[str, list[float | None]]:
+        """Returns each episode's return, and its value of each metric that any of them gave."""
+        measured = [episode.metrics for episode in self.episodes]
+        known = list(dict.fromkeys(name for episode in measured for name in episode))
+        return {RETURN: [episode.score for episode in self.episodes], **metric_values(measured, metrics, known)}
 
     def cut_warning(self) -> str:
         return (
@@ -160,21 +167,21 @@ class EnvEvaluator:
         return self._envs
 
 
-def random_play(spec: Spec, limit: int, heartbeat: Heartbeat) -> tuple[float, int]:
-    """Returns the mean return of random play, in episodes of at most `limit` steps, and the steps that it took."""
+def random_play(spec: Spec, limit: int, heartbeat: Heartbeat) -> Evaluation:
+    """Returns episodes of random play, of at most `limit` steps each."""
     allowance = random_allowance(spec)
     spec = replace(spec, algorithm=Part(Random, AlgorithmKeys(name="Random")), channels={})
     evaluator = EnvEvaluator(spec, RANDOM_EPISODES, settled_limit=limit, count=random_envs(spec))
-    returns: list[float] = []
+    episodes: list[Episode] = []
 
     def watch(envs: VecEnv, step: Played) -> None:
         heartbeat()
-        if returns and evaluator.steps + envs.count > allowance and not (step.ended or step.cut):
+        if episodes and evaluator.steps + envs.count > allowance and not (step.ended or step.cut):
             raise _OutOfSteps
 
     with suppress(_OutOfSteps), evaluator.playing(make_algorithm(spec), 0, watch) as (_, waves):
         for number, wave in enumerate(waves, 1):
-            returns += [episode.score for episode in wave.episodes]
+            episodes += wave.episodes
             if evaluator.steps + evaluator.steps / number > allowance:  # another would hardly fit
                 break
-    return fmean(returns), evaluator.steps
+    return Evaluation(episodes, steps=evaluator.steps)

@@ -18,10 +18,10 @@ from slm_lab.lib.errors import RunError
 from slm_lab.lib.notices import notify
 from slm_lab.lib.seeds import GlobalStreams, read_globals
 from slm_lab.runs.folder import RunFolder
-from slm_lab.runs.summary import SessionSummary
+from slm_lab.runs.summary import Episodes, SessionSummary
 from slm_lab.session.callbacks import make_callbacks
 from slm_lab.session.callbacks.base import Callback
-from slm_lab.session.config import SessionConfig, checkpoints_of, shared_seed
+from slm_lab.session.config import SessionConfig, checkpoints_of, evaluation_seed, shared_seed
 from slm_lab.session.drivers import make_driver
 from slm_lab.session.drivers.sharing import train_together
 from slm_lab.session.evaluators import EnvEvaluator, Evaluation, random_play
@@ -54,10 +54,10 @@ class Interrupted(BaseException):
 
 
 class LiveSession:
-    """`baselines` holds the returns of random play, which the sessions of one process can share."""
+    """`baselines` holds the episodes of random play, which the sessions of one process can share."""
 
     def __init__(
-        self, spec: Spec, folder: RunFolder, config: SessionConfig, baselines: dict[str, float] | None = None
+        self, spec: Spec, folder: RunFolder, config: SessionConfig, baselines: dict[str, Evaluation] | None = None
     ) -> None:
         self.spec = spec
         self.folder = folder
@@ -234,14 +234,16 @@ class LiveSession:
     def _evaluate(self) -> None:
         summary = self.summary
         counters = self._counters()
+        seed = evaluation_seed(self.spec, self.config.session, self.config.seed)
         with self._room_to_evaluate():
-            self.evaluation = self._play(self.config.seed)
+            self.evaluation = self._play(seed)
             if self.config.session == 0 and summary.random_return is None and self.spec.meta.random_baseline:
-                summary.random_return = self._random_return()
+                summary.random_return, summary.random_metrics = self.scores.means_of(self._random_play().episodes)
         row = self.scores.evaluation_row(self.evaluation.episodes, counters)
         self.evaluated = self.frame
         summary.eval_return = row["total_reward"]
         summary.eval_metrics = self.scores.eval_metrics
+        summary.eval_episodes = Episodes(seed=seed, values=self.evaluation.values(self.spec.meta.metrics))
         rank = self.spec.meta.objective.rank_of(summary.figures("eval_return"))
         best_rank = self.spec.meta.objective.rank_of(summary.figures("best_eval_return"))
         self.stopping.evaluated(summary.figures("eval_return"), improved=rank > best_rank)
@@ -260,12 +262,12 @@ class LiveSession:
         self.summary.eval_limit = self.evaluator.settled_limit
         return evaluation
 
-    def _random_return(self) -> float:
+    def _random_play(self) -> Evaluation:
         limit = self.evaluator.limit
-        task = f"{self._eval_spec.env!r} {limit}"
+        task = f"{self._eval_spec.env!r} {self.spec.meta.metrics!r} {limit}"
         if task not in self._baselines:
-            self._baselines[task], steps = random_play(self._eval_spec, limit, self._heartbeat)
-            self.summary.count_steps("random_play", steps)
+            self._baselines[task] = random_play(self._eval_spec, limit, self._heartbeat)
+            self.summary.count_steps("random_play", self._baselines[task].steps)
         return self._baselines[task]
 
     def _keep_best(self, weights: dict[str, torch.Tensor] | None) -> None:

@@ -64,6 +64,10 @@ class MetaKeys(Keys, frozen=True):
         0, description="If set, `eval_frequency` is kept however many evaluations that makes; otherwise at most 100."
     )
     eval_episodes: Repeats = Field(10, description="Greedy episodes in an evaluation, on the same seeds each time.")
+    eval_seed: NonNegativeInt | None = Field(
+        None,
+        description="Session i of every run with this value is evaluated on the same episodes. Null: its own seed.",
+    )
     eval_max_t: Count = Field(
         10_000,
         description="Where an evaluation episode is cut. Default: the time limit, or without one `max_frame`, "

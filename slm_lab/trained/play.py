@@ -8,60 +8,69 @@ from typing import Any, get_args
 
 import torch
 
-from slm_lab.env.metrics import metric_values, never_seen
+from slm_lab.env.metrics import never_seen
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.notices import LAST_CUT, collect_warnings, warn
 from slm_lab.lib.objective import RETURN
 from slm_lab.lib.secrets import hidden
-from slm_lab.lib.stats import mean_interval
+from slm_lab.lib.seeds import derive
 from slm_lab.process.failures import describe
 from slm_lab.runs.folder import find_run
+from slm_lab.runs.samples import policy_sample
 from slm_lab.session.callbacks.monitor import repeat_warnings
+from slm_lab.session.config import evaluation_seed
 from slm_lab.session.evaluators import EnvEvaluator
 from slm_lab.spec.model import Spec, Which
 from slm_lab.trained.saved import Saved
 
+EPISODES = 30
+
 
 def evaluate(
     run_dir: str | os.PathLike[str],
-    episodes: int = 30,
+    episodes: int | None = None,
     *,
     on: Which = "eval",
     sets: Sequence[str] = (),
     sample: bool = False,
-    seed: int = 0,
+    seed: int | None = None,
     trial: int | None = None,
     session: int | None = None,
     best: bool = True,
 ) -> dict[str, Any]:
     """Measures a run's policy, and returns what `slm-lab eval --json` prints."""
-    if on not in get_args(Which) or episodes < 1:
+    if on not in get_args(Which) or (episodes is not None and episodes < 1):
         raise InputError("`on` should be train, eval or test, and `episodes` at least 1")
     return measure(Saved(find_run(os.fspath(run_dir)), trial, session, best, sets, on=on), episodes, sample, seed)
 
 
-def measure(saved: Saved, episodes: int, sample: bool, seed: int) -> dict[str, Any]:
-    """Returns the mean return, with a 95% interval over episodes. It says nothing of other training seeds."""
+def measure(saved: Saved, episodes: int | None, sample: bool, seed: int | None) -> dict[str, Any]:
+    """Returns the mean return, with a 95% interval over episodes. It says nothing of other training seeds.
+
+    On the test data, the episodes are by default those of the run's own test.
+    """
     with collect_warnings() as warnings:
         spec, _, policy, name = saved.load_to_play(sample)
-        if any(setting.lower().startswith("meta.eval_episodes") for setting in saved.sets):
+        is_set = any(setting.lower().startswith("meta.eval_episodes") for setting in saved.sets)
+        if is_set or (episodes is None and saved.on == "test"):
             episodes = spec.meta.eval_episodes
+        seed = _episodes_seed(saved, spec, seed)
         repeat_warnings(spec)
         with playing(spec):
-            evaluation = EnvEvaluator(spec, episodes, sample).evaluate(policy, seed)
-        played = evaluation.episodes
-        known = list(dict.fromkeys(metric for episode in played for metric in episode.metrics))
+            evaluation = EnvEvaluator(spec, episodes or EPISODES, sample).evaluate(policy, seed)
+        values = evaluation.values(spec.meta.metrics)
         for metric, keys in spec.meta.metrics.items():
-            if metric not in known:
+            if metric not in values:
                 warn("metric", never_seen(metric, keys, evaluation.info_keys), subject=metric)
         if evaluation.cut:
             warn(LAST_CUT, evaluation.cut_warning())
 
-    values = metric_values([episode.metrics for episode in played], spec.meta.metrics, known)
-    estimates = {metric: mean_interval(numbers) for metric, numbers in values.items()}
-    metrics = {metric: estimate.mean for metric, estimate in estimates.items()}
-    returns = [episode.score for episode in played]
-    estimate = mean_interval(returns)
+    played = evaluation.episodes
+    written = {"meta": spec.meta.model_dump(include={"metrics"})}
+    estimates = {metric: policy_sample(numbers, written, metric).interval for metric, numbers in values.items()}
+    estimate = estimates.pop(RETURN)
+    returns = values.pop(RETURN)
+    metrics = {metric: interval.mean for metric, interval in estimates.items()}
     objective = spec.meta.objective
     return {
         "weights": name,
@@ -71,7 +80,7 @@ def measure(saved: Saved, episodes: int, sample: bool, seed: int) -> dict[str, A
         "episodes": len(returns),
         "mean": estimate.mean,
         "interval": _interval(estimate),
-        "std": pstdev(returns),
+        "std": pstdev(episode.score for episode in played),
         "returns": returns,
         "lengths": [episode.length for episode in played],
         "env_steps": evaluation.steps,
@@ -79,9 +88,22 @@ def measure(saved: Saved, episodes: int, sample: bool, seed: int) -> dict[str, A
         "kwargs": hidden(spec.env.kwargs),
         "metrics": metrics,
         "metric_intervals": {metric: _interval(estimate) for metric, estimate in estimates.items()},
+        "episode_metrics": values,
+        "objective": objective.model_dump(),
         "breaks": objective.constraints if objective.shortfall({RETURN: estimate.mean} | metrics) else None,
         "warnings": {warning.key: warning.text for warning in warnings},
     }
+
+
+def _episodes_seed(saved: Saved, spec: Spec, asked: int | None) -> int:
+    """Returns the seed of the episodes to play. A session's own seed stands for the episodes of its evaluations."""
+    session = saved.session_summary
+    if asked == session.seed:
+        return evaluation_seed(spec, session.index, session.seed)
+    if asked is not None:
+        return asked
+    run = saved.folder.read_summary()
+    return derive(run.random_seed, "test", session.index) if saved.on == "test" and not run.one_test else 0
 
 
 @contextmanager

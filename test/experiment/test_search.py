@@ -13,6 +13,7 @@ from helpers import HERE, alive, call, cli, command, digests, probe, spec_of, su
 import slm_lab
 from slm_lab.experiment import control
 from slm_lab.experiment.search.verdict import verdict_on
+from slm_lab.lib.estimates import Sample, Score
 from slm_lab.lib.objective import Objective
 
 pytestmark = pytest.mark.integration
@@ -60,6 +61,10 @@ def test_a_parameter_with_no_effect_has_no_real_winner(in_process, capsys):
     assert "8/8 trials done, best so far" in err
 
 
+def as_samples(scores):
+    return {name: Sample([Score(seed, mean, seed) for seed, mean in enumerate(row)]) for name, row in scores.items()}
+
+
 def test_chance_alone_is_rarely_called_a_clear_win():
     rng = np.random.default_rng(0)
 
@@ -67,7 +72,9 @@ def test_chance_alone_is_rarely_called_a_clear_win():
         draws = (rng.normal(size=(4, 5)) + [[lead], [0], [0], [0]] for _ in range(150))
         trials = [0, 1, 2, None]
         searches = [dict(zip(trials, scores.tolist(), strict=True)) for scores in draws]
-        return np.mean([verdict_on(scores, dict.fromkeys(trials, 0.0), [], Objective()).clear for scores in searches])
+        return np.mean(
+            [verdict_on(as_samples(scores), dict.fromkeys(trials, 0.0), [], Objective()).clear for scores in searches]
+        )
 
     assert share_clear(0) < 0.02
     assert share_clear(5) > 0.9

@@ -13,12 +13,13 @@ from slm_lab.env.batched.tensor_env import TensorEnv
 from slm_lab.env.batched.tensor_state import TensorEnvState, action_dtype, tensor_of
 from slm_lab.env.contract import naming
 from slm_lab.env.masks import first_allowed, mask_name
-from slm_lab.env.metrics import SUCCESS, paths_in
+from slm_lab.env.metrics import paths_in
 from slm_lab.env.recorder import StepBuffers, StepRecorder
 from slm_lab.env.snapshot.attributes import Opaque
 from slm_lab.env.stats import Episode
 from slm_lab.lib.batch import staying
 from slm_lab.lib.errors import RunError
+from slm_lab.lib.objective import SUCCESS
 
 
 class TensorAdapter(Adapter):

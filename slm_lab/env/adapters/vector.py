@@ -12,11 +12,12 @@ from slm_lab.env.batched.pool import Pool
 from slm_lab.env.batched.vector import Info, Vector
 from slm_lab.env.contract import BrokenContract, close_env, layers_of, read_part
 from slm_lab.env.masks import mask_name
-from slm_lab.env.metrics import SUCCESS, paths_in
+from slm_lab.env.metrics import paths_in
 from slm_lab.env.recorder import StepRecorder
 from slm_lab.env.seeding import Unseeded
 from slm_lab.env.snapshot.envs import make_restorable, restore_env, save_env
 from slm_lab.lib.notices import warn
+from slm_lab.lib.objective import SUCCESS
 
 
 class VectorAdapter(Adapter):

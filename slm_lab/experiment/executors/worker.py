@@ -19,6 +19,7 @@ from slm_lab.process.signals import handling
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import SessionSummary
 from slm_lab.session import Interrupted, LiveSession, Progress, SessionConfig
+from slm_lab.session.evaluators import Evaluation
 from slm_lab.spec.stored import PackedSpec
 
 Key = tuple[int, int]  # the index of a trial or of a study's cell, and that of a session
@@ -65,7 +66,7 @@ class Host:
 
     def __init__(self) -> None:
         self.sessions: dict[Key, LiveSession] = {}
-        self.baselines: dict[str, float] = {}  # random play's return, which all the trials of a search share
+        self.baselines: dict[str, Evaluation] = {}  # random play, which all the trials of a search share
 
     def do(self, task: Task, on_progress: Callable[[Progress], None]) -> SessionSummary:
         """Does a task and returns its outcome. A session's failure is an outcome, never an exception."""

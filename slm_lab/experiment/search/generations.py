@@ -21,10 +21,12 @@ from slm_lab.experiment.search.sampler import Sampler
 from slm_lab.experiment.search.verdict import verdict_on
 from slm_lab.experiment.training import play_test
 from slm_lab.lib.errors import InputError
+from slm_lab.lib.estimates import Sample
 from slm_lab.lib.notices import notify
 from slm_lab.lib.objective import mean_metrics
 from slm_lab.lib.seeds import derive
 from slm_lab.runs.files import write_json
+from slm_lab.runs.samples import as_one_seed, sample_of, score_of
 from slm_lab.runs.summary import SessionSummary, TrialSummary
 from slm_lab.spec.model import Spec
 from slm_lab.spec.stored import load_trial_spec
@@ -75,10 +77,16 @@ class SearchStrategy(Strategy):
                 trial.params = sampler.values(draws)
                 trial.draws = draws
                 trial.sessions = []
-                self._prepare(trial, random_seed=derive(self.summary.random_seed, "trial", index))
+                self._prepare(trial, random_seed=derive(self.summary.random_seed, "trial", index), **self._episodes())
         else:
             sampler.ask(index, trial.draws)
         return trial
+
+    def _episodes(self) -> dict[str, int]:
+        """Returns the `meta` that has every trial evaluated on the same episodes, unless the spec has its own."""
+        if self.search.version < 3 or self.meta.eval_seed is not None:
+            return {}
+        return {"eval_seed": derive(self.summary.random_seed, "episodes")}
 
     def _retry(self, trial: TrialSummary, whole: bool = False) -> None:
         name = f"Trial {trial.index}" if trial.index < self.search.trials else "A check on fresh seeds"
@@ -152,6 +160,9 @@ class SearchStrategy(Strategy):
         if trial.status == "finished" and trial.stopped_at:
             trial.status = "pruned"
         trial.score, trial.shortfall = self._score([] if trial.status == "failed" else trial.sessions)
+        if index < self.search.trials:  # nothing is tested on a trial, and there may be thousands
+            for session in trial.sessions:
+                session.eval_episodes = None
         ranked = self._ranked()
         self.summary.best_trial = ranked[0].index if ranked else None
         self.specs.pop(trial.index, None)
@@ -186,16 +197,16 @@ class SearchStrategy(Strategy):
             self._set_up_check(place, source)
         del summary.checks[len(sources) :]
         yield self._to_the_end(summary.checks)
-        scores = {}
+        samples = {}
         shortfalls = {}
         for check in summary.checks:
-            seed_scores = self._seed_scores(check)
-            if seed_scores:
-                scores[check.checks] = seed_scores
+            sample = self._sample(check)
+            if sample:
+                samples[check.checks] = sample
                 shortfalls[check.checks] = self.goal.shortfall(check.figures(self.meta.search_objective))
         order: list[int | None] = [ranked[0].index]
-        if scores:
-            summary.verdict = verdict_on(scores, shortfalls, summary.missing(), self.goal)
+        if samples:
+            summary.verdict = verdict_on(samples, shortfalls, summary.missing(), self.goal)
             order[:0] = [candidate.trial for candidate in summary.verdict.candidates]
         summary.best_trial = next(trial for trial in order if trial is not None)
         winner = self.search.spec_for({} if order[0] is None else summary.trials[order[0]].params).to_dict()
@@ -216,19 +227,24 @@ class SearchStrategy(Strategy):
             # The sessions of a distributed trial are one model, so they stay as many as they were, and count once.
             is_distributed = self.search.spec_for(check.params).meta.distributed
             seeds = {} if is_distributed else {"max_session": self.meta.search_confirm.sessions}
-            self._prepare(check, random_seed=derive(self.summary.random_seed, "check"), **seeds)
+            self._prepare(check, random_seed=derive(self.summary.random_seed, "check"), eval_seed=None, **seeds)
         elif checks[place].lost:
             self._retry(checks[place])
 
-    def _seed_scores(self, check: TrialSummary) -> list[float]:
-        """Returns a score for each seed that the machine did not lose, or none if the check failed by itself."""
-        results = [self._score([session]) for session in check.sessions if session.status == "finished"]
-        scores = [score for score, _ in results if score is not None]
-        if check.lost and not self._spec(check).meta.distributed:
-            return scores
-        if check.score is None:
-            return []
-        return [fmean(scores)] if self._spec(check).meta.distributed else scores
+    def _sample(self, check: TrialSummary) -> Sample | None:
+        """Returns the scores of the seeds that the machine did not lose, or None if the check failed by itself."""
+        if check.score is None and not check.lost:
+            return None
+        spec = self.run.folder.read_spec(check.index)
+        stage = self.meta.search_objective
+        scores = []
+        for session in check.sessions:
+            mean, _ = self._score([session])
+            if session.status == "finished" and mean is not None:
+                scores.append(score_of(session, stage, self.goal.metric, mean, self.summary.random_seed))
+        if spec["meta"]["distributed"]:
+            scores = [] if check.lost else [as_one_seed(scores)]
+        return sample_of(scores, check.sessions, spec, self.goal.metric) if scores else None
 
 
 def _frames(trial: TrialSummary) -> int:
