@@ -2,7 +2,6 @@
 
 import html
 import math
-import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from slm_lab.lib.stats import Interval
 from slm_lab.report.curves import Axis, Curve, mean_band
+from slm_lab.report.wrapping import wrap
 
 Figure = dict[str, Any]
 Trace = dict[str, Any]
@@ -116,7 +116,7 @@ def named_rows(names: Sequence[str]) -> dict[str, Any]:
 
 def label(text: str, width: int = 20) -> str:
     """Wraps and escapes text for an axis. Plotly reads tags in any label, but has no entity for a quotation mark."""
-    return "<br>".join(html.escape(line, quote=False) for line in textwrap.wrap(text, width))
+    return "<br>".join(html.escape(line, quote=False) for line in wrap(" ".join(text.split()), width))
 
 
 def plot(traces: list[Trace], x_title: str, y_title: str, legend: bool = True, **axes: Mapping[str, Any]) -> Figure:
