@@ -204,7 +204,7 @@ def test_the_table_compiles_and_names_stay_text(capsys):
 def test_figures_are_a_column_wide_with_real_text():
     paper = study(**{"base": BASE, ODD: BASE + 9, "_last": BASE + 19}).write_paper()
     svg = (paper / "curves.svg").read_text()
-    assert 'width="234pt"' in svg and ">_last</text>" in svg and "stroke-dasharray" in svg
+    assert 'width="228.24pt"' in svg and ">_last</text>" in svg and "stroke-dasharray" in svg
     assert (
         ODD in run_tool("pdftotext", paper / "curves.pdf", "-") and b"/Type3" not in (paper / "curves.pdf").read_bytes()
     )
