@@ -52,13 +52,17 @@ def mishap(name, **kwargs):
 
 
 def spec_of(algorithm, env="CartPole-v1", *, net=None, memory=None, meta=None, frames=2000, **keys):
-    """`keys` go in the algorithm block. The environment is not played first: many a probe counts its steps."""
+    """`keys` go in the algorithm block. The environment is not played first: many a probe counts its steps.
+
+    There are no early rows, which would drain the meter that many a test reads.
+    """
+    usual = {"random_seed": 1, "compile": False, "eval_frequency": 0, "log_frequency": 10_000, "check_env": False}
     blocks = {"algorithm": {"name": algorithm, **keys}, "net": net, "memory": memory}
     return {
         "test": {
             "agent": {name: block for name, block in blocks.items() if block},
             "env": {"max_frame": frames} | ({"name": env} if isinstance(env, str) else env),
-            "meta": {"random_seed": 1, "compile": False, "eval_frequency": 0, "check_env": False} | (meta or {}),
+            "meta": usual | (meta or {}),
         }
     }
 

@@ -19,8 +19,17 @@ INK = "#1c2733"
 MUTED = "#667380"
 CROWD = "#8fb0d4"  # for lines that are too many to have a colour each
 _BAND = "rgba(70, 90, 115, 0.12)"
+_MEAN = "Mean"
 _MOST_LINES = 30  # more would hide each other; the mean still counts them all
 _MARKED = 25  # a curve of this many points or fewer shows them
+
+
+class Point(NamedTuple):
+    """The only point of a curve. A level line, such as that of random play, has no `x`."""
+
+    name: str
+    value: float
+    x: float | None
 
 
 class Chart(NamedTuple):
@@ -45,7 +54,28 @@ class Chart(NamedTuple):
 
     @property
     def has_data(self) -> bool:
-        return any(figure["data"] for figure in self.views.values())
+        """Tells whether there is something to plot."""
+        return any(figure["data"] for figure in self.views.values()) and not self.lone_points
+
+    @property
+    def lone_points(self) -> list[Point]:
+        """Returns the numbers to show in place of curves that have one point each, with their mean first."""
+        points = []
+        for trace in self.figure["data"]:
+            if "fill" in trace:  # an interval
+                continue
+            if "meta" not in trace or "line" not in trace:  # not a `line_trace`
+                return []
+            name = html.unescape(trace["meta"][0])
+            if len(trace["x"]) == 1:
+                points.append(Point(name, trace["y"][0], trace["x"][0]))
+            elif trace["mode"] == "lines" and trace["y"] == [trace["y"][0]] * 2:
+                points.append(Point(name, trace["y"][0], None))
+            elif trace["x"]:
+                return []
+        if all(point.x is None for point in points):
+            return []
+        return sorted(points, key=lambda point: (point.x is None, point.name != _MEAN))
 
 
 class Estimate(NamedTuple):
@@ -76,7 +106,7 @@ def curves_figure(
     band = mean_band(list(curves.values()))
     traces = _lines(curves, faint=band is not None)
     if band:
-        mean = line_trace(Curve(band.x, band.mean), "Mean", color=INK, width=2)
+        mean = line_trace(Curve(band.x, band.mean), _MEAN, color=INK, width=2)
         hover = "%{y:.4~g} at %{x:,.4~r}<extra>Mean of %{customdata}</extra>"
         traces.append(mean | {"customdata": band.seeds.tolist(), "hovertemplate": hover})
     end = float(max((curve.x[-1] for curve in curves.values() if len(curve.x)), default=0)) or 1.0

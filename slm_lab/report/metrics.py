@@ -14,6 +14,7 @@ import pandas as pd
 
 from slm_lab.lib.objective import Objective
 from slm_lab.report.records import TrialRecord
+from slm_lab.report.rows import full_rows
 from slm_lab.report.writing import csv_text
 from slm_lab.runs.files import write_json, write_text
 from slm_lab.runs.folder import RunFolder
@@ -27,8 +28,8 @@ class CurveMetrics(TypedDict):
 
 
 def session_metrics(table: pd.DataFrame, baseline: float | None) -> CurveMetrics:
-    """Returns the metrics of a training or evaluation table. Rows from before the first episode ended are left out."""
-    rows = table[np.isfinite(table.total_reward)]
+    """Returns the metrics of a training or evaluation table, without its early rows and those that lack a return."""
+    rows = full_rows(table[np.isfinite(table.total_reward)])
     strengths = rows.total_reward.to_numpy(float) - (baseline or 0.0)
     drops = np.minimum(np.diff(strengths), 0)
     with np.errstate(all="ignore"):
@@ -60,7 +61,7 @@ def session_metrics(table: pd.DataFrame, baseline: float | None) -> CurveMetrics
 
 def trial_metrics(trial: TrialRecord) -> CurveMetrics:
     """Returns the mean of the sessions' training metrics, their consistency, and their final evaluation return."""
-    tables = [session.train for session in trial.scored]
+    tables = [full_rows(session.train) for session in trial.scored]
     sessions = [session_metrics(table, trial.random_return) for table in tables]
     scalar = pd.DataFrame([session["scalar"] for session in sessions], dtype=float).mean().to_dict()
     local: dict[str, Any] = {}
@@ -76,7 +77,8 @@ def trial_metrics(trial: TrialRecord) -> CurveMetrics:
 def meaningful_metrics(trial: TrialRecord) -> dict[str, float]:
     """Returns the trial's scalar metrics, without those that say nothing about this run."""
     metrics = {name: value for name, value in trial_metrics(trial)["scalar"].items() if value is not None}
-    gains = [session.train.total_reward.dropna() - (trial.random_return or 0.0) for session in trial.scored]
+    tables = [full_rows(session.train) for session in trial.scored]
+    gains = [table.total_reward.dropna() - (trial.random_return or 0.0) for table in tables]
     # All but strength are ratios to the gain over random play, and need nearly all of that gain to be positive.
     if not all(gain.sum() > 0.9 * gain.abs().sum() for gain in gains):
         return {name: value for name, value in metrics.items() if name == "strength"}

@@ -123,10 +123,13 @@ class LiveSession:
         save_period = checkpoint_period(meta.checkpoint_frequency, self.spec.env.num_envs)
         with self._working("train"):
             while not self._stops_before(frame):
-                next_row = _next_multiple(self.logged, meta.log_frequency)
+                # An early row waits until training goes on, since a session's last row must be a full one.
+                if self._next_early_row() <= self.frame < frame:
+                    self._log(is_early=True)
+                next_row = _next_multiple(self.logged, meta.log_period)
                 next_evaluation = _next_multiple(self.evaluated, meta.eval_frequency)
                 next_checkpoint = _next_multiple(max(self.saved, self._skipped), save_period)
-                self._train(min(frame, next_row, next_evaluation, next_checkpoint))
+                self._train(min(frame, next_row, self._next_early_row(), next_evaluation, next_checkpoint))
                 if self.frame >= next_row:
                     self._log()
                 if self.frame >= next_evaluation:
@@ -219,12 +222,15 @@ class LiveSession:
             for callback in self.callbacks.values():
                 callback.on_episodes(episodes)
 
-    def _training_row(self) -> Row:
-        values = self._counters() | self.weight_change.read() | self.driver.take_sizes() | self.algorithm.settings()
-        return self.scores.training_row(values | self.algorithm.meter.drain())
+    def _next_early_row(self) -> Any:
+        return _next_multiple(self.logged, self.spec.meta.early_log_period(self.logged))
 
-    def _log(self) -> None:
-        row = self._training_row()
+    def _training_row(self, is_early: bool = False) -> Row:
+        values = self._counters() | self.weight_change.read() | self.driver.take_sizes() | self.algorithm.settings()
+        return self.scores.training_row(values | self.algorithm.meter.drain(), is_early)
+
+    def _log(self, is_early: bool = False) -> None:
+        row = self._training_row(is_early)
         self.logged = self.frame
         for callback in self.callbacks.values():
             callback.on_log(row)

@@ -53,11 +53,13 @@ class Scores:
         self.recent.extend(episode.score for episode in finished)
         self.recent_metrics.extend(self._metrics_of(finished))
 
-    def training_row(self, values: Row) -> Row:
+    def training_row(self, values: Row, is_early: bool) -> Row:
+        """Returns a row of the training table. Early rows are close together, so the moving average leaves them out."""
         scores = list(self.recent)[-1 if self.num_envs == 1 else 0 :]
         metrics = means(list(self.recent_metrics)[-len(scores) :], self.metrics, self.known)
         more = {"t": self.last_length, **values, **_columns(metrics)}
-        return self._row("train", fmean(scores) if scores else math.nan, more)
+        reward = fmean(scores) if scores else math.nan
+        return self._row(reward, math.nan if is_early else self._add_to_average("train", reward), more)
 
     def evaluation_row(self, played: Sequence[Episode], values: Row) -> Row:
         scores = [episode.score for episode in played]
@@ -65,7 +67,8 @@ class Scores:
         more = {"t": fmean(episode.length for episode in played), "total_reward_std": pstdev(scores)}
         self.eval_metrics = means(self._metrics_of(played), self.metrics, self.known)
         self.late_metrics = _last_quarter([*self.late_metrics, (values["frame"], self.eval_metrics)])
-        return self._row("eval", fmean(scores), more | dict(values) | _columns(self.eval_metrics))
+        average = self._add_to_average("eval", fmean(scores))
+        return self._row(fmean(scores), average, more | dict(values) | _columns(self.eval_metrics))
 
     def means_of(self, played: Sequence[Episode]) -> tuple[float, dict[str, float]]:
         """Returns the mean return and the metrics of episodes that make no row."""
@@ -79,11 +82,14 @@ class Scores:
                 self.known += [name for name in episode.metrics if name not in self.known]
         return [episode.metrics for episode in episodes]
 
-    def _row(self, mode: str, reward: float, values: Row) -> Row:
+    def _add_to_average(self, mode: str, reward: float) -> float:
+        """Adds a row's return to its table's moving average, and returns that average."""
         rewards = self.row_rewards[mode]
         if not math.isnan(reward):
             rewards.append(reward)
-        average = fmean(rewards) if rewards else math.nan
+        return fmean(rewards) if rewards else math.nan
+
+    def _row(self, reward: float, average: float, values: Row) -> Row:
         return {"total_reward": reward, "total_reward_ma": average, "epi": self.episodes, **values}
 
     def state_dict(self) -> dict[str, Any]:

@@ -11,6 +11,9 @@ from slm_lab.lib.keys import Count, Keys, Repeats, Whole
 from slm_lab.lib.objective import RETURN, Objective
 
 _TRACKERS = ("wandb", "mlflow")
+# The frames between early rows, and the frame up to which they are that far apart. These do not follow `max_frame`, so
+# a run that is made longer has the rows of one that was that long from the start.
+_EARLY_ROWS = ((25, 500), (100, 2000), (500, 10_000), (2500, 50_000))
 
 
 class SchedulerKeys(Keys, frozen=True):
@@ -50,7 +53,11 @@ class CallKeys(WrapperKeys, frozen=True):
 class MetaKeys(Keys, frozen=True):
     random_seed: NonNegativeInt | None = Field(None, description="Root of every random stream. Drawn when absent.")
     max_session: PositiveInt = Field(1, le=10_000, description="Seeds for each trial, run in parallel.")
-    log_frequency: Count = Field(10_000, description="Frames between rows of the training table.")
+    log_frequency: Count | Literal["auto"] = Field(
+        "auto",
+        description="Frames between rows of the training table. `auto` is 10,000 and, unless there are `hooks`, adds "
+        "early rows in the first 50,000 frames, so that a short run has curves.",
+    )
     checkpoint_frequency: Whole | Literal["auto"] | None = Field(
         "auto",
         description="Frames between resumable checkpoints. `auto` is 50,000, or 1,000 steps of each environment if "
@@ -128,6 +135,17 @@ class MetaKeys(Keys, frozen=True):
     search_resources: ResourceKeys = Field(
         ResourceKeys(), description="What each session asks for, in training too. ALE's vector keeps to its `cpu`."
     )
+
+    @property
+    def log_period(self) -> int:
+        """The frames between the training table's rows, early rows aside."""
+        return 10_000 if self.log_frequency == "auto" else self.log_frequency
+
+    def early_log_period(self, frame: int) -> int | None:
+        """Returns the frames between early rows after `frame`, or None if there are no more of them."""
+        if self.log_frequency != "auto" or self.hooks:  # a hook may steer training at each row
+            return None
+        return next((period for period, end in _EARLY_ROWS if frame < end), None)
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:

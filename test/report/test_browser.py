@@ -8,8 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import spec_of
 from report.made_up import Session, learner, make_method, make_run, make_search, make_study, ramp
 
+import slm_lab
 from slm_lab.cli.comparing import compare_runs
 from slm_lab.report.index import write_index
 
@@ -54,8 +56,27 @@ def test_figures_draw_and_the_switch_changes_their_axis(visit):
 def test_thin_data_fits_a_phone(visit):
     sessions = Session([30], {"loss": [1.0]}), Session([50]), Session([np.nan]), Session([], status="failed")
     page = visit(make_run("run", *sessions, name="long_" * 20, status="failed"), width=360)
-    assert page.locator(".plot").last.locator(".point").count() == 1
+    assert page.locator("#diagnostics .points dd").all_text_contents() == ["1"]
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_curves_of_one_point_are_numbers(visit):
+    page = visit(make_run("run", Session([30], {"loss": [0.5]}), Session([50], {"loss": [1.5]})))
+    evaluation, loss = (page.locator("figure", has=page.get_by_role("heading", name=n)) for n in ("Evaluation", "Loss"))
+    numbers = "Mean 40.0 Session 0 30.0 Session 1 50.0 Random play 20.0 Recorded once, at 1,000 frames."
+    assert " ".join(evaluation.inner_text().split()).endswith(numbers)
+    assert loss.locator("dd").all_text_contents() == ["1", "0.5", "1.5"]
+    assert page.locator("figure:has(.plot) h3").all_text_contents() == ["Training"]
+
+
+def test_a_short_run_has_curves(visit):
+    meta = {"log_frequency": None, "eval_episodes": 1}
+    result = slm_lab.run(spec_of("A2C", frames=1000, training_frequency=64, meta=meta), mode="dev")
+    page = visit(result.report_path)
+    points = page.locator("#diagnostics .plot").evaluate_all("plots => plots.map(plot => plot.data[0].x.length)")
+    assert len(points) == page.locator("#diagnostics figure").count() > 3
+    assert min(points) > 1 and max(points) == 25
+    assert len(result.eval_df) == 1
 
 
 def test_users_text_stays_text(visit):

@@ -55,8 +55,14 @@ def test_no_finished_episode():
 
 
 def test_one_row():
-    evaluation = Page(make_run("run", Session([30]), Session([50]))).figures["Evaluation"]
-    assert evaluation["Mean"]["y"] == [40]
+    page = Page(make_run("run", Session([30]), Session([50])))
+    assert "Mean 40.0 Session 0 30.0 Session 1 50.0 Random play 20.0 Recorded once, at 1,000 frames." in page.text
+    assert "Evaluation" not in page.figures
+
+
+def test_one_row_beside_a_curve_is_a_dot():
+    evaluation = Page(make_run("run", Session([30]), Session([50, 60]))).figures["Evaluation"]
+    assert evaluation["Session 0"]["y"] == [30]
     assert "markers" in evaluation["Session 0"]["mode"]
 
 
@@ -89,7 +95,7 @@ def test_failed_sessions_show_their_errors():
     broken = Session([30, 40], {"loss": [1, np.inf]}, status="failed", error="the loss is not finite")
     page = Page(make_run("run", broken, learner(), broken, status="failed"))
     assert "Sessions 0, 2 failed the loss is not finite" in page.text
-    assert page.figures["Loss"]["Session 0"]["y"] == [1]
+    assert "Mean 1 Session 0 1 Session 2 1 Recorded once, at 1,000 frames." in page.text
 
 
 def test_a_finding_shows_its_evidence_and_keys():

@@ -157,7 +157,7 @@ MEANINGS = cases(
     (V4, "PPO", {"meta.rigorous_eval": "8", "meta.eval_frequency": 10}, {"meta.eval_episodes": 8}),
     (V4, "PPO", {"meta.rigorous_eval": 8, "meta.eval_frequency": 10}, {"meta.eval_frequency": 10}),
     (V4, "PPO", {"meta.num_cpus": 0.5, "meta.num_gpus": 0}, {"meta.search_resources": {"cpu": 0.5, "gpu": 0}}),
-    (BOTH, "PPO", {}, {"meta.log_frequency": 10_000, "meta.eval_frequency": 10_000}),
+    (BOTH, "PPO", {}, {"meta.log_frequency": "auto", "meta.eval_frequency": 10_000}),
     (BOTH, "DQN", {"net.update_frequency": 30}, {"net.update_type": "replace", "net.update_frequency": 30}),
     (BOTH, "DQN", {"net.update_frequency": 30, "net.polyak_coef": 0}, {"net.update_type": "replace"}),
     (BOTH, "SoftActorCritic", {"net.polyak_coef": 0}, {"net.update_type": "replace"}),

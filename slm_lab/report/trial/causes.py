@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from slm_lab.report.records import SessionRecord, TrialRecord
+from slm_lab.report.rows import even_rows
 from slm_lab.report.trial import signs
 from slm_lab.report.trial.signs import Evidence, Finding, is_stuck, learning_rate_keys
 from slm_lab.report.words import counted, number
@@ -212,7 +213,9 @@ def _explored_to_the_end(trial: TrialRecord) -> list[Finding]:
 
 
 def _column(session: SessionRecord, name: str) -> np.ndarray:
-    values = session.train[name].to_numpy(float) if name in session.train else np.empty(0)
+    if name not in session.train:
+        return np.empty(0)
+    values = even_rows(session.train[["frame", name]])[name].to_numpy(float)
     return values[np.isfinite(values)]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from slm_lab.lib.objective import RETURN
 from slm_lab.report.curves import column_curve, evaluation_curve
 from slm_lab.report.records import SessionRecord, TrialRecord
+from slm_lab.report.rows import even_rows
 from slm_lab.report.trial import signs
 from slm_lab.report.trial.causes import find_causes
 from slm_lab.report.trial.signs import FEWEST_ROWS, Finding, in_sessions, learning_rate_keys
@@ -65,7 +66,7 @@ def _late_collapse(trial: TrialRecord) -> list[Finding]:
 
 def _entropy_collapsed(trial: TrialRecord) -> list[Finding]:
     def evidence(session: SessionRecord) -> str | None:
-        frames, entropy = column_curve(session.train, "entropy")
+        frames, entropy = column_curve(even_rows(session.train), "entropy")
         if len(entropy) < FEWEST_ROWS:
             return None
         start, floor = signs.entropy_scale(trial, entropy[0])

@@ -34,9 +34,10 @@ class TrainingMonitor(Callback):
 
     def on_log(self, row: Row) -> None:
         driver = self.session.driver
+        spec = self.session.spec
         if driver.envs:
             driver.envs.vec.look()
-        if driver.frame >= _PATIENCE * self.session.spec.env.num_envs and self._waits_for_an_end():
+        if driver.frame >= max(_PATIENCE * spec.env.num_envs, spec.meta.log_period) and self._waits_for_an_end():
             self._warn_of_no_update()
 
     def on_evaluation(self, row: Row) -> None:

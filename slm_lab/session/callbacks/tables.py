@@ -89,7 +89,7 @@ class Recorder(Callback):
             "eval": Table(paths["eval"], [*COLUMNS, "total_reward_std", *metrics]),
             "episodes": Table(paths["episodes"], ["frame", "episodes", "total_reward", "length"]),
         }
-        self.bin_frames = max(meta.log_frequency // _BINS_PER_ROW, 1)
+        self.bin_frames = max(meta.log_period // _BINS_PER_ROW, 1)
         self.bins: list[list[float]] = []  # last frame, episodes, total return and total length
         self._next_draft = 0.0
         self._drafted = True
