@@ -1,82 +1,99 @@
-"""How often does a 95% interval over a few seeds hold the true mean? Prints the tables in docs/reports.md.
+"""How often are the lab's verdicts false, how many seeds do they need, and how often do its intervals hold the truth?
 
 python benchmark/coverage.py
+
+It is seeded, times nothing, and prints the tables under "Intervals and verdicts" in docs/benchmarks.md.
 """
 
 from collections.abc import Callable, Iterable
 
 import numpy as np
+import scipy.stats
 
-from slm_lab.lib.stats import improvement_interval, iqm, iqm_interval, mean_interval
+from slm_lab.lib.estimates import LEVEL, Sample, Score, difference, judge
 
-EXPERIMENTS, RESAMPLES, SEEDS = 10_000, 2_000, (3, 5, 10)
-COMPARISONS = 1_000  # experiments behind each figure for `slm-lab compare`
-Draw = Callable[[np.random.Generator, int], np.ndarray]
+STUDIES = 4_000
+SEEDS = (4, 6, 10, 20)
+VARIANTS = 5
+EPISODES = 10
+Draw = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
 
-# How to draw the scores of n seeds, and their true mean.
-SCORES: dict[str, tuple[Draw, float]] = {
-    "Normal": (lambda rng, n: rng.normal(size=n), 0.0),
-    "Uniform": (lambda rng, n: rng.uniform(size=n), 0.5),
-    "Skewed (exponential)": (lambda rng, n: rng.exponential(size=n), 1.0),
-    "One seed in two fails": (lambda rng, n: rng.normal(rng.random(n) < 0.5, 0.1), 0.5),
-    "One seed in five fails": (lambda rng, n: rng.normal(rng.random(n) < 0.8, 0.1), 0.8),
+# Each has a mean of 0 and a standard deviation of 1.
+SCORES: dict[str, Draw] = {
+    "Normal": lambda rng, shape: rng.normal(size=shape),
+    "Skewed (exponential)": lambda rng, shape: rng.exponential(size=shape) - 1,
+    "One seed in five fails": lambda rng, shape: (rng.normal(rng.random(shape) < 0.8, 0.1) - 0.8) / 0.17**0.5,
 }
 
 
-def percentile_bootstrap(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return np.quantile(rng.choice(scores, (RESAMPLES, len(scores))).mean(axis=1), [0.025, 0.975])
+def sample(means: np.ndarray) -> Sample:
+    return Sample([Score(seed, mean, seed) for seed, mean in enumerate(means.tolist())])
 
 
-def coverage(draw: Draw, truth: float, seeds: int) -> np.ndarray:
-    """The share of experiments in which the lab's interval holds the truth, and in which the bootstrap's does."""
-    rng, hits = np.random.default_rng(seeds), []
-    for _ in range(EXPERIMENTS):
-        scores = draw(rng, seeds)
-        intervals = mean_interval(scores)[1:], percentile_bootstrap(scores, rng)
-        hits.append([low <= truth <= high for low, high in intervals])
-    return np.mean(hits, axis=0)
+def holds_zero(low: float | None, high: float | None) -> bool:
+    return low is None or high is None or low <= 0 <= high
 
 
-def iqm_coverage(draw: Draw, tasks: int, seeds: int) -> float:
+def false_verdicts(draw: Draw, seeds: int) -> float:
     rng = np.random.default_rng(seeds)
-    truth = iqm(draw(rng, 2_000_000))
-    intervals = (iqm_interval([draw(rng, seeds) for _ in range(tasks)], seed) for seed in range(COMPARISONS))
-    return float(np.mean([low <= truth <= high for _, low, high in intervals]))
+    false = 0
+    for _ in range(STUDIES):
+        baseline, *variants = map(sample, draw(rng, (VARIANTS, seeds)))
+        false += any(gap.is_shown for gap in judge([difference(variant, baseline) for variant in variants]))
+    return false / STUDIES
 
 
-def improvement_coverage(tasks: int, seeds: int) -> float:
-    """Between two methods whose scores have the same normal distribution, so that the truth is a half."""
+def coverage(draw: Draw, seeds: int) -> tuple[float, ...]:
+    """Returns that of a mean, of a mean on test episodes that add as much luck again, and of a gap."""
     rng = np.random.default_rng(seeds)
-    intervals = (improvement_interval(*rng.normal(size=(2, tasks, seeds)), seed) for seed in range(COMPARISONS))
-    return float(np.mean([low - 1e-9 <= 0.5 <= high + 1e-9 for _, low, high in intervals]))
+    hits = []
+    for _ in range(STUDIES):
+        first, second = draw(rng, (2, seeds))
+        luck = rng.normal(0, (EPISODES / seeds) ** 0.5, EPISODES) + rng.normal(size=(seeds, EPISODES))
+        rows = (first[:, None] + luck).tolist()
+        tested = Sample([Score(seed, float(np.mean(row)), "test", row) for seed, row in enumerate(rows)])
+        (gap,) = judge([difference(sample(first), sample(second))])
+        hits.append([holds_zero(*interval[1:]) for interval in (sample(first).interval, tested.interval, gap.interval)])
+    return tuple(np.mean(hits, axis=0))
 
 
-def print_row(name: str, cells: Iterable[str]) -> None:
-    print(f"| {name} | {' | '.join(cells)} |", flush=True)
+def seeds_needed(draw: Draw, gap: float, shared_luck: float) -> tuple[int, int]:
+    """Returns the seeds with which one better variant of five is found in 80% of studies: by the lab, and by ranks.
+
+    The rank test is Mann and Whitney's. `shared_luck` is the deviation of what a seed adds to every variant alike.
+    """
+    level = LEVEL / (VARIANTS - 1)
+    needed = {}
+    for seeds in range(3, 200):
+        rng = np.random.default_rng(seeds)
+        better, baseline = draw(rng, (2, 500, seeds)) + rng.normal(0, shared_luck, (500, seeds))
+        better += gap
+        if "lab" not in needed:
+            pairs = zip(map(sample, better), map(sample, baseline), strict=True)
+            if np.mean([judge([difference(*pair)], VARIANTS - 2)[0].is_shown for pair in pairs]) >= 0.8:
+                needed["lab"] = seeds
+        method = "exact" if seeds <= 20 else "asymptotic"
+        if np.mean(scipy.stats.mannwhitneyu(better, baseline, axis=1, method=method).pvalue <= level) >= 0.8:
+            needed.setdefault("ranks", seeds)
+        if len(needed) == 2:
+            break
+    return needed["lab"], needed["ranks"]
 
 
-def print_heading(name: str) -> None:
-    print_row(name, (f"{seeds} seeds" for seeds in SEEDS))
-    print("|---" * (len(SEEDS) + 1) + "|")
-
-
-def means_table() -> None:
-    print_heading("Scores")
-    for name, (draw, truth) in SCORES.items():
-        print_row(name, ("{:.0%} ({:.0%})".format(*coverage(draw, truth, seeds)) for seeds in SEEDS))
-
-
-def comparisons_table() -> None:
-    print_heading("Statistic and scores")
-    for name in ("Normal", "Skewed (exponential)", "One seed in five fails"):
-        draw = SCORES[name][0]
-        cells = (f"{iqm_coverage(draw, 1, seeds):.0%} ({iqm_coverage(draw, 5, seeds):.0%})" for seeds in SEEDS)
-        print_row(f"IQM, {name.lower()}", cells)
-    cells = (f"{improvement_coverage(1, seeds):.0%} ({improvement_coverage(5, seeds):.0%})" for seeds in SEEDS)
-    print_row("Probability of improvement, equal methods", cells)
+def print_table(headings: Iterable[str], cells: Callable[[Draw], Iterable[str]]) -> None:
+    headings = ["Scores", *headings]
+    print(f"| {' | '.join(headings)} |\n{'|---' * len(headings)}|")
+    for name, draw in SCORES.items():
+        print(f"| {name} | {' | '.join(cells(draw))} |", flush=True)
+    print()
 
 
 if __name__ == "__main__":
-    means_table()
-    print()
-    comparisons_table()
+    by_seeds = [f"{seeds} seeds" for seeds in SEEDS]
+    print_table(by_seeds, lambda draw: (f"{false_verdicts(draw, seeds):.1%}" for seeds in SEEDS))
+    print_table(by_seeds, lambda draw: ("{:.0%}, {:.0%}, {:.0%}".format(*coverage(draw, seeds)) for seeds in SEEDS))
+    cases = [(gap, luck) for luck in (0, 1) for gap in (1, 2, 4)]
+    print_table(
+        (f"Gap {gap}{', shared luck' * luck}" for gap, luck in cases),
+        lambda draw: ("{} ({})".format(*seeds_needed(draw, *case)) for case in cases),
+    )

@@ -13,7 +13,7 @@ from helpers import call, checked, summary_of
 
 import slm_lab
 from slm_lab.experiment.inputs import keep_start
-from slm_lab.lib.seeds import derive
+from slm_lab.lib.derive import derive
 from slm_lab.runs.folder import RunFolder
 from slm_lab.session import LiveSession, SessionConfig, evaluators
 

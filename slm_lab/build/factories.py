@@ -12,9 +12,10 @@ from slm_lab.env.data import locate
 from slm_lab.env.goals import EnvGoalReward
 from slm_lab.env.keys import copy_arguments
 from slm_lab.kernel import Compiler
+from slm_lab.lib.derive import derive
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.hook import Hook
-from slm_lab.lib.seeds import GlobalStreams, derive, torch_stream
+from slm_lab.lib.seeds import GlobalStreams, torch_stream
 from slm_lab.memory import Memory
 from slm_lab.policy import Policy
 from slm_lab.process.failures import describe

@@ -4,27 +4,23 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from slm_lab.cli.common import as_table, say
+from slm_lab.cli.reporting import contrast_table
 from slm_lab.report.comparison.output import PAGES, compare
-from slm_lab.report.comparison.statistics import Row
-from slm_lab.report.words import MISSING, number, one_line, with_interval
+from slm_lab.report.comparison.statistics import Comparison
+from slm_lab.report.words import MISSING, one_line, with_interval
 from slm_lab.report.writing import may_replace
 
-_HEADINGS = ("METHOD", "ENVIRONMENT", "SEEDS", "MEAN", "IQM", "95% INTERVAL")
+_MOST_CONTRASTS = 30
 
 
 def compare_runs(paths: Sequence[str], out: Path) -> None:
     comparison = compare(paths, out=out)
     for note in comparison.notes:
         say(one_line(note))
-    print(as_table([_HEADINGS, *map(_cells, comparison.rows)]))
-    if comparison.metric_names:
-        rows = [["METHOD", *comparison.metric_names, "ENVIRONMENT"]]
-        for (method, environment), means in comparison.metrics.items():
-            cells = [with_interval(means[name]) if name in means else MISSING for name in comparison.metric_names]
-            rows.append([method, *cells, environment])
-        end = None if len(comparison.environments) > 1 else -1
-        print("\nMeans over seeds, with Student's 95% intervals:")
-        print(as_table([list(map(one_line, row[:end])) for row in rows]))
+    print(f"The {comparison.quantity}, where {comparison.subject.direction}. Each is a mean, with its 95% interval.")
+    print(_means_table(comparison))
+    if comparison.contrasts:
+        print("", contrast_table(comparison.contrasts[:_MOST_CONTRASTS], against=True), sep="\n")
     outcomes = [f"{name}: {outcome}" for name, outcome in comparison.outcomes.items() if outcome != comparison.outcome]
     print("", *map(one_line, [*outcomes, comparison.outcome]), sep="\n")
     page = out.expanduser()
@@ -34,9 +30,17 @@ def compare_runs(paths: Sequence[str], out: Path) -> None:
         print(f"Table: {page.with_suffix('.csv')}")
 
 
-def _cells(row: Row) -> list[str]:
-    iqm, low, high = row.iqm
-    interval = MISSING
-    if low is not None:
-        interval = "none: the seeds tie" if low == high else f"{number(low)} to {number(high)}"
-    return [one_line(row.method), one_line(row.environment), str(row.seeds), number(row.mean), number(iqm), interval]
+def _means_table(comparison: Comparison) -> str:
+    rows = [["METHOD", "ENVIRONMENT", "SEEDS", comparison.subject.name, *comparison.metric_names]]
+    for row in comparison.rows:
+        intervals = row.group.intervals if row.group else {}
+        states = (
+            {each.metric: " kept" if each.is_kept else " BROKEN" for each in row.group.constraints} if row.group else {}
+        )
+        cells = [
+            with_interval(intervals[name]) + states.get(name, "") if name in intervals else MISSING
+            for name in comparison.metric_names
+        ]
+        environment = row.environment if row.group else "all (normalised: 1 is best)"
+        rows.append([row.method, environment, str(len(row.scores)), with_interval(row.interval), *cells])
+    return as_table([list(map(one_line, row)) for row in rows])

@@ -1,11 +1,10 @@
 """`slm-lab list`."""
 
 from collections.abc import Callable, Iterator, Sequence
-from statistics import fmean
 
 from slm_lab.cli.common import as_return, as_table
 from slm_lab.lib.errors import InputError, match_name, suggest
-from slm_lab.runs.folder import RunFolder, list_runs
+from slm_lab.runs.folder import list_runs
 from slm_lab.spec.raw import shipped_files, shipped_folder, specs_in
 from slm_lab.spec.text.reader import read_file
 
@@ -31,16 +30,12 @@ def _specs() -> Rows:
 
 
 def _runs() -> Rows:
-    yield "RUN", "STATUS", "EVALUATION RETURN", "TAGS"
-    for path in list_runs():
-        try:
-            summary = RunFolder.open(path).read_standing()
-        except InputError:
-            yield str(path), "unreadable", "", ""
-            continue
-        best = [trial for trial in summary.trials if trial.index == summary.best_trial]
-        returns = best[0].eval_returns if best else []
-        yield str(path), summary.status, as_return(fmean(returns)) if returns else "", ", ".join(summary.tags)
+    from slm_lab.report.index import entry_of
+
+    yield "RUN", "STATUS", "SCORE", "TAGS"
+    for entry in map(entry_of, list_runs()):
+        score = "" if entry.score is None else f"{as_return(entry.score)} ({entry.remark})"
+        yield str(entry.path), entry.status, score, ", ".join(entry.tags)
 
 
 _LISTS: dict[str, Callable[[], Rows]] = {"algorithms": _algorithms, "specs": _specs, "runs": _runs}

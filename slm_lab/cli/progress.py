@@ -14,6 +14,7 @@ from slm_lab.cli.common import as_return, say
 from slm_lab.experiment.executors.worker import Key
 from slm_lab.experiment.scheduler import Observer
 from slm_lab.lib.notices import listening, once_each, printable
+from slm_lab.lib.objective import RETURN
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import Cell, SessionSummary, Summary, TrialSummary
 from slm_lab.session import Progress
@@ -62,7 +63,7 @@ class Lines(Observer):
             name = f"trial {trial.index}"
         else:
             name = "fresh-seed check of " + ("the unsearched spec" if trial.checks is None else f"trial {trial.checks}")
-        line = f"{name} {_ending(trial.status, trial.score)}"
+        line = f"{name} {self._ending(trial.status, trial.score)}"
         if trial.shortfall:
             line += ", and breaks a constraint"
         if trial.error and not trial.sessions:
@@ -70,13 +71,13 @@ class Lines(Observer):
         line += f" | {done}/{total} trials done"
         if self.summary.best_trial is not None:
             best = self.summary.trial(self.summary.best_trial)
-            line += f", best so far {best.score:.4g} (trial {best.index})"
+            line += f", {'nearest' if best.shortfall else 'best'} so far {best.score:.4g} (trial {best.index})"
         if seconds_left:
             line += f", about {_time_left(seconds_left)}"
         self.say(line)
 
     def cell_ended(self, cell: Cell, score: float | None) -> None:
-        self.say(f"{cell.variant} on {cell.env} {_ending(cell.status, score)} | {_joined(self.study_columns())}")
+        self.say(f"{cell.variant} on {cell.env} {self._ending(cell.status, score)} | {_joined(self.study_columns())}")
 
     def show(self, key: Key, progress: Progress, status: str | None = None) -> None:
         name = f"session {key[1]}"
@@ -84,7 +85,35 @@ class Lines(Observer):
             name = f"{self.cells[key[0]].variant} on {self.cells[key[0]].env}, {name}"
         elif self.crowded:
             name = f"trial {key[0]} {name}"
-        self.say(f"{name}: {_joined(_session_columns(self.totals[key], progress, status))}")
+        self.say(f"{name}: {_joined(self.session_columns(key, progress, status))}")
+
+    def session_columns(self, key: Key, progress: Progress, status: str | None) -> Columns:
+        """Returns a session's figures. The evaluation's is the objective, and its constraints come next."""
+        frame, fps, train_return, eval_return, metrics = progress
+        total = self.totals[key]
+        goal = self.summary.goal
+        if status is None:
+            status = _time_left((total - frame) / fps) if fps and frame < total else ""
+        is_offline = not self.cells and self.summary.trial(key[0]).offline
+        score = eval_return if goal.metric == RETURN else metrics.get(goal.metric)
+        others = [
+            name for name in dict.fromkeys([*goal.subject_to, *metrics]) if name in metrics and name != goal.metric
+        ]
+        return {
+            "frames": f"{frame:,}/{total:,} {'steps' if is_offline else 'frames'}",
+            "speed": f"{fps:,.0f} {'a second' if is_offline else 'fps'}" if fps else "",
+            "train": "" if train_return is None or goal.metric != RETURN else f"return {as_return(train_return)}",
+            "eval": "" if score is None else printable(f"eval {self._named(as_return(score))}"),
+            "metrics": printable(", ".join(f"{name} {metrics[name]:.4g}" for name in others[:3])),
+            "left": status,
+        }
+
+    def _ending(self, status: str, score: float | None) -> str:
+        return status if score is None else f"{status} with {self._named(f'{score:.4g}')}"
+
+    def _named(self, score: str) -> str:
+        metric = self.summary.goal.metric
+        return score if metric == RETURN else f"{metric} {score}"
 
     def study_columns(self) -> Columns:
         columns = dict.fromkeys(_COLUMNS, "")
@@ -122,7 +151,7 @@ class Bars(Lines):
         self._show_study()
 
     def show(self, key: Key, progress: Progress, status: str | None = None) -> None:
-        columns = _session_columns(self.totals[key], progress, status)
+        columns = self.session_columns(key, progress, status)
         if key not in self.rows:
             self._show_study()
             trial = self.cells[key[0]].folder[:24] if self.cells else f"t{key[0]}"
@@ -151,26 +180,8 @@ def terminal_observer() -> Iterator[Observer]:
             observer.display.stop()
 
 
-def _session_columns(total: int, progress: Progress, status: str | None) -> Columns:
-    frame, fps, train_return, eval_return, metrics = progress
-    if status is None:
-        status = _time_left((total - frame) / fps) if fps and frame < total else ""
-    return {
-        "frames": f"{frame:,}/{total:,} frames",
-        "speed": f"{fps:,.0f} fps" if fps else "",
-        "train": "" if train_return is None else f"return {as_return(train_return)}",
-        "eval": "" if eval_return is None else f"eval {as_return(eval_return)}",
-        "metrics": printable(", ".join(f"{name} {value:.4g}" for name, value in list(metrics.items())[:3])),
-        "left": status,
-    }
-
-
 def _joined(columns: Columns) -> str:
     return ", ".join(filter(None, columns.values()))
-
-
-def _ending(status: str, score: float | None) -> str:
-    return status if score is None else f"{status} with {score:.4g}"
 
 
 def _time_left(seconds: float) -> str:

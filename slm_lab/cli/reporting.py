@@ -1,19 +1,23 @@
 """What is printed when a run ends, and by `slm-lab report`."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean
 
 from slm_lab.cli.common import as_return, as_table, command_on, say, shown
 from slm_lab.lib.errors import InputError
+from slm_lab.report.comparison.contrasts import Contrast
 from slm_lab.report.index import write_index
-from slm_lab.report.project import outcome_lines
+from slm_lab.report.outcome import Outcome, run_outcome
 from slm_lab.report.result import Result
-from slm_lab.report.search.words import name_of, search_outcome, with_interval
-from slm_lab.report.study.page import effect_words, study_notes
+from slm_lab.report.search.words import candidate_words, name_of, search_outcome
+from slm_lab.report.study.page import study_notes
 from slm_lab.report.study.verdicts import judge, study_outcome
 from slm_lab.report.trial.findings import Finding
+from slm_lab.report.words import MISSING, one_line, upper_first, with_interval
 from slm_lab.runs.folder import find_run
 from slm_lab.runs.summary import Summary
+
+_MOST_METRICS = 6
 
 
 def write_report(folder: str, paper: bool) -> None:
@@ -38,13 +42,9 @@ def print_result(result: Result) -> None:
         _print_study(result)
     elif summary.mode == "search":
         _print_search(result, summary)
-    elif summary.trials[0].eval_returns:
-        returns = summary.trials[0].eval_returns
-        each = ", ".join(as_return(value) for value in returns)
-        sessions = f" ({len(returns)} sessions: {each})" if len(returns) > 1 else ""
-        print(f"Final evaluation return: {as_return(fmean(returns))}{sessions}")
-    for line in outcome_lines(summary, result.folder):
-        print(line)
+    outcome = None if summary.study else run_outcome(summary, result.folder)
+    if outcome:
+        _print_outcome(outcome)
     if summary.status != "finished":
         print(f"Status: {summary.status}")
     if summary.status != "interrupted":
@@ -55,6 +55,34 @@ def print_result(result: Result) -> None:
     print(f"Run folder: {shown(result.path)}")
     if result.report_path.exists():
         print(f"Report: {shown(result.report_path)}")
+
+
+def _print_outcome(outcome: Outcome) -> None:
+    if not outcome.interval:
+        return
+    means = outcome.sample.means
+    sessions = f" ({len(means)} sessions: {', '.join(map(as_return, means))})" if len(means) > 1 else ""
+    checked = f" of {name_of(outcome.trial.summary.checks)}" if outcome.run.verdict else ""
+    print(f"{upper_first(outcome.quantity)}{checked}: {as_return(outcome.interval.mean)}{sessions}")
+    for constraint in outcome.constraints:
+        print(outcome.constraint_words(constraint))
+    if len(outcome.intervals) > 1:
+        shown_metrics = list(outcome.intervals.items())[:_MOST_METRICS]
+        values = [f"{outcome.subject.name_of(name)} {with_interval(interval)}" for name, interval in shown_metrics]
+        print(f"Means, with any 95% intervals: {', '.join(values)}.")
+    print(*outcome.remarks, sep="\n")
+
+
+def contrast_table(contrasts: Sequence[Contrast], against: bool) -> str:
+    """Returns the gaps and their verdicts. A study's are all against its baseline, which is then not named."""
+    names = ["METHOD", "AGAINST"] if against else ["VARIANT"]
+    rows = [[*names, "ENVIRONMENT", "VERDICT", "GAP (95% INTERVAL)", "PERCENTAGE", ""]]
+    for row in contrasts:
+        gap = [str(row.difference), row.difference.percentage] if row.difference else [MISSING, MISSING]
+        rows.append(
+            [*[row.method, row.other][: len(names)], row.env or "all (normalised)", row.verdict, *gap, row.remark]
+        )
+    return as_table([list(map(one_line, row)) for row in rows])
 
 
 def _print_findings(result: Result, summary: Summary) -> None:
@@ -82,7 +110,7 @@ def _print_search(result: Result, summary: Summary) -> None:
     for candidate in summary.verdict.candidates if summary.verdict else ():
         params = {} if candidate.trial is None else summary.trials[candidate.trial].params
         values = [f"{path}={value:{'.4g' if isinstance(value, float) else ''}}" for path, value in params.items()]
-        print(f"  {name_of(candidate.trial)}: {with_interval(candidate)}  {', '.join(values)}".rstrip())
+        print(f"  {name_of(candidate.trial)}: {candidate_words(candidate)}  {', '.join(values)}".rstrip())
     if result.folder.best_spec.exists():
         print(f"Best spec: {shown(result.folder.best_spec)}")
 
@@ -90,10 +118,9 @@ def _print_search(result: Result, summary: Summary) -> None:
 def _print_study(result: Result) -> None:
     record = result.study()
     verdicts = judge(record)
-    rows = [["VARIANT", "ENVIRONMENT", "VERDICT", "EFFECT (95% INTERVAL)", ""]]
-    for row in verdicts:
-        rows.append([row.variant, row.env or "all (normalised)", row.verdict, effect_words(row.effect), row.remark])
+    if verdicts and record.comparison:
+        print(f"Gaps in the {record.comparison.quantity}, where {record.subject.direction}:")
     if verdicts:
-        print(as_table(rows), end="\n\n")
+        print(contrast_table(verdicts, against=False), end="\n\n")
     print(study_outcome(record, verdicts), *study_notes(record), sep="\n")
     print(f"Scores: {shown(result.folder.study_table)}")

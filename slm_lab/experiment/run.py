@@ -7,8 +7,8 @@ from slm_lab.build import Plan
 from slm_lab.env.check.budget import take_count
 from slm_lab.experiment.executors.worker import Task
 from slm_lab.experiment.inputs import keep_data, keep_start
+from slm_lab.lib.derive import derive
 from slm_lab.lib.notices import FAR_FROM_TRAINING, NO_UPDATE, TEST_FAILED, Notice, current_listener
-from slm_lab.lib.seeds import derive
 from slm_lab.runs.files import write_json, write_text
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import SessionSummary, Status, Summary, TrialSummary

@@ -95,7 +95,7 @@ class Spread(NamedTuple):
     """One independent part of an estimate's variance."""
 
     variance: float
-    count: int  # of the seeds or episodes that it was measured on
+    size: int  # the number of seeds or episodes that it was measured on
     of_seeds: bool
 
 
@@ -107,7 +107,7 @@ class Estimate:
     @property
     def count(self) -> int:
         """Returns the fewest seeds, or a rule's episodes, behind any part of the estimate."""
-        return min(spread.count for spread in self.spreads)
+        return min(spread.size for spread in self.spreads)
 
     @property
     def error(self) -> float:
@@ -116,7 +116,7 @@ class Estimate:
     @property
     def degrees(self) -> float:
         """Returns the degrees of freedom, by Satterthwaite's (1946) rule."""
-        return 1 / sum((spread.variance / self.error**2) ** 2 / (spread.count - 1) for spread in self.spreads)
+        return 1 / sum((spread.variance / self.error**2) ** 2 / (spread.size - 1) for spread in self.spreads)
 
     def margin(self, level: float) -> float:
         return t_critical(self.degrees, 1 - level) * self.error if self.error else 0.0
@@ -133,13 +133,13 @@ class Estimate:
 
     def seeds_to_show(self, level: float) -> int | None:
         """Returns the seeds that would show a gap of this size four times in five, or None if too many would."""
-        seeds = min((spread.count for spread in self.spreads if spread.of_seeds), default=0)
+        seeds = min((spread.size for spread in self.spreads if spread.of_seeds), default=0)
         if seeds < 2:
             return None
         believed = abs(self.mean) * seeds / (seeds + 1)  # what few seeds show is partly luck
         for count in range(max(seeds + 1, fewest_seeds(level)), _MOST_SEEDS + 1):
             spreads = [
-                Spread(part.variance * part.count / count, count, True) if part.of_seeds else part
+                Spread(part.variance * part.size / count, count, True) if part.of_seeds else part
                 for part in self.spreads
             ]
             then = replace(self, spreads=spreads)
@@ -233,6 +233,19 @@ def bounds_of(values: Sequence[float], may_be_a_share: bool) -> tuple[float, flo
     if (may_be_a_share and low >= 0 and high <= 1) or (is_enough and set(values) == {0, 1}):
         return 0.0, 1.0
     return (0.0 if is_enough and low >= 0 else -math.inf), (0.0 if is_enough and low < 0 and high <= 0 else math.inf)
+
+
+def collapsed(scores: Sequence[float], sign: int, floor: float | None) -> list[float]:
+    """Returns the scores that lie apart below the rest, with under half of their gain over `floor` or their size."""
+    ordered = np.sort(sign * np.array(scores))
+    if len(ordered) < 3:
+        return []
+    split = int(np.diff(ordered).argmax()) + 1
+    rest = ordered[split:]
+    drop = rest[0] - ordered[split - 1]
+    gain = abs(rest.mean() - sign * (floor or 0.0))
+    is_apart = len(rest) > 1 and drop > 2 * np.ptp(rest) and drop > gain / 2
+    return list((sign * ordered[:split]).tolist()) if is_apart else []
 
 
 def _seed_spreads(terms: Sequence[Term]) -> list[Spread]:

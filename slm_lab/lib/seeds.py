@@ -9,11 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-
-def derive(seed: int, *names: str | int) -> int:
-    """Returns a seed of 53 bits, which every JSON reader keeps exactly."""
-    path = [zlib.crc32(name.encode()) if isinstance(name, str) else name for name in names]
-    return int(np.random.SeedSequence(seed, spawn_key=path).generate_state(1, np.uint64)[0] >> 11)
+from slm_lab.lib.derive import derive
 
 
 def torch_stream(seed: int, name: str, device: torch.device) -> torch.Generator:

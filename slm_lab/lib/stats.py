@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import combinations, count
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -122,14 +121,6 @@ def holm(p_values: ArrayLike) -> list[float]:
 def fewest_seeds(level: float, strata: int = 1) -> int:
     """Returns the fewest seeds of each method with which the permutation test can pass at `level`."""
     return next(seeds for seeds in count(2) if 2 / math.comb(2 * seeds, seeds) ** strata <= level)
-
-
-def seeds_to_show(chance: float, level: float, strata: int = 1) -> float:
-    """Returns the seeds that give the test a power of 80%, for a true probability of improvement (Noether 1987)."""
-    if abs(chance - 0.5) < 1e-9:
-        return math.inf
-    z = NormalDist().inv_cdf(1 - level / 2) + NormalDist().inv_cdf(0.8)
-    return math.ceil(z**2 / (6 * strata * (chance - 0.5) ** 2))
 
 
 def t_critical(degrees: float, confidence: float = CONFIDENCE) -> float:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from slm_lab.lib.estimates import bounds_of
 from slm_lab.lib.objective import RETURN, column_of
 from slm_lab.lib.stats import t_critical
 from slm_lab.report.records import SessionRecord
@@ -26,7 +27,8 @@ class Curve(NamedTuple):
 class Band(NamedTuple):
     x: np.ndarray
     mean: np.ndarray
-    margin: np.ndarray  # half the width of the 95% interval
+    low: np.ndarray  # the ends of the 95% interval
+    high: np.ndarray
     seeds: np.ndarray  # how many are behind each point
 
 
@@ -54,7 +56,7 @@ def training_curve(
     return Curve(np.interp(curve.x, [0, *clock.frame], [0, *clock.wall_t]), curve.y)
 
 
-def mean_band(curves: Sequence[Curve]) -> Band | None:
+def mean_band(curves: Sequence[Curve], may_be_a_share: bool = False) -> Band | None:
     """Returns the mean of the curves, from where all have begun to where fewer than two are left.
 
     A curve that stops early leaves the mean there: it is never extended.
@@ -78,7 +80,9 @@ def mean_band(curves: Sequence[Curve]) -> Band | None:
     critical = np.array([t_critical(int(seeds) - 1) for seeds in count])
     with np.errstate(over="ignore"):
         margin = critical * np.nanstd(values, axis=0, ddof=1) / np.sqrt(count)
-    return Band(x, np.nanmean(values, axis=0), margin, count)
+    mean = np.nanmean(values, axis=0)
+    floor, ceiling = bounds_of(np.concatenate([curve.y for curve in curves]).tolist(), may_be_a_share)
+    return Band(x, mean, np.maximum(mean - margin, floor), np.minimum(mean + margin, ceiling), count)
 
 
 def mean_curve(curves: Iterable[Curve]) -> Curve:

@@ -101,9 +101,11 @@ def curves_figure(
     baseline: float | None = None,
     legend: bool = True,
     log_y: bool = False,
+    limits: Sequence[float] = (),
+    may_be_a_share: bool = False,
 ) -> Figure:
     """Draws each named curve and their mean. Ask for an `interval` only if the curves are independent seeds."""
-    band = mean_band(list(curves.values()))
+    band = mean_band(list(curves.values()), may_be_a_share)
     traces = _lines(curves, faint=band is not None)
     if band:
         mean = line_trace(Curve(band.x, band.mean), _MEAN, color=INK, width=2)
@@ -112,13 +114,15 @@ def curves_figure(
     end = float(max((curve.x[-1] for curve in curves.values() if len(curve.x)), default=0)) or 1.0
     if baseline is not None:
         traces.append(baseline_trace(baseline, end))
+    if traces:
+        traces += [limit_trace(limit, end) for limit in limits]
     y_axis: dict[str, Any] = {"type": "log", "exponentformat": "power"} if log_y else {}
     if band and interval:
         # Two seeds' interval is 13 times their gap and would bury the curves, so it waits for a click on the legend.
         visible = True if band.seeds.max() > 2 else "legendonly"
-        traces.insert(0, shading(band.x, band.mean - band.margin, band.mean + band.margin) | {"visible": visible})
+        traces.insert(0, shading(band.x, band.low, band.high) | {"visible": visible})
         # With few seeds the interval can be many times wider than the curves, and would flatten them.
-        y_axis = {"range": padded_range(curves.values(), baseline)}
+        y_axis = {"range": padded_range(curves.values(), baseline, *limits)}
     return plot(traces, x_title, y_title, legend=legend, x_axis={"range": [0, 1.03 * end]}, y_axis=y_axis)
 
 
@@ -217,10 +221,12 @@ def baseline_trace(value: float, end: float) -> Trace:
     return line | {"mode": "lines", "hoverinfo": "skip", "hovertemplate": None, "legendrank": 1002}
 
 
-def padded_range(curves: Iterable[Curve], baseline: float | None) -> list[float]:
-    values = np.concatenate([curve.y for curve in curves])
-    if baseline is not None:
-        values = np.append(values, baseline)
+def limit_trace(value: float, end: float) -> Trace:
+    return baseline_trace(value, end) | {"name": f"Limit {value:g}", "line": {"color": COLOURS[-1], "width": 1.5}}
+
+
+def padded_range(curves: Iterable[Curve], *levels: float | None) -> list[float]:
+    values = np.concatenate([*(curve.y for curve in curves), [level for level in levels if level is not None]])
     pad = 0.08 * float(np.ptp(values)) or 1.0
     return [float(values.min()) - pad, float(values.max()) + pad]
 

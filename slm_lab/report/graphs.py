@@ -3,14 +3,15 @@
 import warnings
 from collections.abc import Iterable
 
+from slm_lab.lib.objective import RETURN, column_of
 from slm_lab.report.comparison.figures import curves_charts, page_looks
-from slm_lab.report.curves import column_curve, evaluation_curve, training_curve
+from slm_lab.report.curves import Axis, Curve, column_curve, evaluation_curve, training_curve
 from slm_lab.report.figures import Chart, curves_figure
-from slm_lab.report.records import TrialRecord
+from slm_lab.report.records import SessionRecord, TrialRecord
 from slm_lab.report.search.figures import parameter_figure
 from slm_lab.report.search.record import SearchRecord
 from slm_lab.report.study.record import StudyRecord
-from slm_lab.report.trial.figures import returns_figure
+from slm_lab.report.trial.figures import metric_figure
 from slm_lab.report.writing import write_output
 
 _FEWEST_FRAMES = 10_000  # with fewer frames or fewer rows, no curve is worth the wait for Matplotlib
@@ -42,7 +43,7 @@ def graphs_of(record: Record) -> Graphs:
         groups = record.started_groups(list(record.study.envs)[:_MOST_PANELS])
         if _worth_drawing(group.trial for group in groups):
             looks = page_looks(list(record.study.variants))
-            graphs = {f"{record.folder.name}_study_graph": curves_charts(groups, record.run.goal, looks)}
+            graphs = {f"{record.folder.name}_study_graph": curves_charts(groups, record.subject, looks)}
     elif record.best and _worth_drawing([record.best]):
         charts = [
             Chart(parameter.path, "", parameter_figure(record, parameter, legend=True))
@@ -62,13 +63,17 @@ def _worth_drawing(trials: Iterable[TrialRecord]) -> bool:
 
 def _trial_graphs(trial: TrialRecord) -> Graphs:
     prefix = trial.folder.prefix(trial.index)
-    returns = returns_figure(trial, training_curve, "frame")
-    average = returns_figure(trial, lambda session, _: column_curve(session.train, "total_reward_ma"), "frame")
+    returns = metric_figure(trial, training_curve, RETURN, "frame")
+    average = metric_figure(trial, _moving_average, RETURN, "frame")
     name = f"{prefix}_trial_graph_mean_returns"
     return {
         f"{name}_vs_frames": [Chart(f"{prefix}: training", "", returns, si_ticks=True)],
         f"{name}_ma_vs_frames": [Chart(f"{prefix}: training, moving average", "", average, si_ticks=True)],
     }
+
+
+def _moving_average(session: SessionRecord, axis: Axis, metric: str) -> Curve:
+    return column_curve(session.train, f"{column_of(metric)}_ma", axis)
 
 
 def _session_graphs(trial: TrialRecord) -> Graphs:

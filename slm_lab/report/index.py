@@ -1,13 +1,12 @@
-"""An index of the runs in a folder, made from their summaries alone."""
+"""An index of the runs in a folder, with the figure that heads each one's page."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.objective import Objective
+from slm_lab.report.outcome import Outcome, run_outcome
 from slm_lab.report.page import link, render
-from slm_lab.report.project import chosen_trial
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.words import counted
 from slm_lab.report.writing import refuse_to_replace, write_output
@@ -29,7 +28,7 @@ class Entry(NamedTuple):
 
 
 def write_index(root: Path) -> Path:
-    entries = sorted(map(_entry, _run_folders(root, _DEPTH)), key=lambda entry: entry.started, reverse=True)
+    entries = sorted(map(entry_of, _run_folders(root, _DEPTH)), key=lambda entry: entry.started, reverse=True)
     if not entries:
         raise InputError(f"{root} is not a run folder, and holds none: there is no summary.json")
     page = root / "index.html"
@@ -46,7 +45,7 @@ def _run_folders(root: Path, depth: int) -> Iterator[Path]:
             yield from _run_folders(path, depth - 1)
 
 
-def _entry(path: Path) -> Entry:
+def entry_of(path: Path) -> Entry:
     try:
         run = RunFolder(path.resolve(), "").read_standing()
         folder = RunFolder(path.resolve(), safe_name(run.name))
@@ -63,8 +62,8 @@ def _entry(path: Path) -> Entry:
         entry = entry._replace(
             algorithm=_values_of("agent.algorithm.name", [folder]), environment=_values_of("env.name", [folder])
         )
-        trial = chosen_trial(run, folder)
-        return _with_score(entry, run.goal, trial) if trial else entry
+        outcome = run_outcome(run, folder)
+        return _with_score(entry, outcome) if outcome else entry
     except (InputError, OSError) as error:
         return Entry(path, "unreadable", remark=str(error))
 
@@ -74,18 +73,15 @@ def _values_of(key: str, folders: Sequence[RunFolder]) -> str:
     return ", ".join(dict.fromkeys(str(name) for name in names if name))
 
 
-def _with_score(entry: Entry, objective: Objective, trial: TrialRecord) -> Entry:
-    """Adds the score that `compare` would give the trial."""
-    tested = any(session.test_return is not None for session in trial.summary.sessions)
-    metrics = trial.summary.figures("test_return" if tested else "eval_return")
-    if objective.metric not in metrics:
+def _with_score(entry: Entry, outcome: Outcome) -> Entry:
+    if not outcome.interval:
         return entry
-    sessions = counted(len(trial.sessions), "session")
-    if len(trial.finished) < len(trial.sessions):
-        sessions = f"{len(trial.finished)} of {sessions}"
-    remark = f"{'test ' if tested else ''}{objective.metric}, {sessions}"
-    if objective.goal == "min":
-        remark += ", lower is better"
-    if objective.shortfall(metrics) > 0:
-        remark += ", breaks a constraint"
-    return entry._replace(score=metrics[objective.metric], remark=remark)
+    sessions = counted(len(outcome.trial.sessions), "session")
+    if len(outcome.sessions) < len(outcome.trial.sessions):
+        sessions = f"{len(outcome.sessions)} of {sessions}"
+    remarks = [outcome.quantity.removeprefix("final evaluation "), sessions]
+    if outcome.subject.sign < 0:
+        remarks.append(outcome.subject.direction)
+    if outcome.constraints:
+        remarks.append("breaks a constraint" if outcome.breaks else "keeps its constraints")
+    return entry._replace(score=outcome.interval.mean, remark=", ".join(remarks))

@@ -12,9 +12,8 @@ import pandas as pd
 import pydash
 
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.objective import AGENT_RETURN, RETURN, Metrics, Objective, column_of
+from slm_lab.lib.objective import AGENT_RETURN, RETURN, Objective, column_of
 from slm_lab.lib.secrets import hidden
-from slm_lab.lib.stats import Interval, mean_interval
 from slm_lab.lib.tasks import with_changes
 from slm_lab.report.subject import Subject
 from slm_lab.runs import samples
@@ -206,12 +205,6 @@ class TrialRecord:
 def metric_heading(name: str) -> str:
     """Returns a metric's column in the table of a study or a comparison."""
     return name if name == RETURN else column_of(name)
-
-
-def metric_intervals(seeds: Sequence[Metrics]) -> dict[str, Interval]:
-    """Returns each metric's mean over the seeds that have it, with Student's interval."""
-    names = dict.fromkeys(name for metrics in seeds for name in metrics)
-    return {name: mean_interval([metrics[name] for metrics in seeds if name in metrics]) for name in names}
 
 
 def _row_metrics(row: Mapping[Any, Any]) -> dict[str, float]:

@@ -10,15 +10,15 @@ import pandas as pd
 from slm_lab.lib.errors import InputError, suggest
 from slm_lab.report.curves import AXES, Axis, evaluation_curve, training_curve
 from slm_lab.report.metrics import experiment_table, session_metrics, trial_metrics
+from slm_lab.report.outcome import Outcome
 from slm_lab.report.records import SessionRecord, TrialRecord
 from slm_lab.report.search.figures import named_figures
 from slm_lab.report.search.record import SearchRecord
 from slm_lab.report.search.words import search_outcome
 from slm_lab.report.study.record import StudyRecord
 from slm_lab.report.study.verdicts import judge, study_outcome, verdict_table
-from slm_lab.report.trial.figures import column_figure, returns_figure
+from slm_lab.report.trial.figures import column_figure, metric_figure
 from slm_lab.report.trial.findings import Finding, find_troubles
-from slm_lab.report.trial.headline import headline
 from slm_lab.runs.folder import Mode, RunFolder, find_run
 from slm_lab.runs.summary import SessionSummary, TrialSummary
 
@@ -45,7 +45,7 @@ class Result:
         elif run.mode == "search":
             outcome = search_outcome(run)
         else:
-            outcome = headline(self.trial())
+            outcome = Outcome(run, self.trial()).headline
         return f"<Result of {self.path}, {run.status}: {outcome}>"
 
     def __fspath__(self) -> str:
@@ -128,17 +128,15 @@ class Result:
         return find_troubles(self.trial(trial))
 
     def figure(self, name: str = "train", x: Axis = "frame", trial: int | None = None) -> "graph_objects.Figure":
-        """Plots the returns in `train` or `eval`, or a column of the training table, with plotly."""
+        """Plots the objective in `train` or `eval`, or a column of the training table, with plotly."""
         from plotly import graph_objects
 
         record = self.trial(trial)
         _require_choice("axis", x, AXES)
-        returns = {"train": training_curve, "eval": evaluation_curve}
-        if name in returns:
-            return graph_objects.Figure(returns_figure(record, returns[name], x))
-        _require_choice(
-            "figure", name, [*returns, *(column for session in record.sessions for column in session.train)]
-        )
+        curves = {"train": training_curve, "eval": evaluation_curve}
+        if name in curves:
+            return graph_objects.Figure(metric_figure(record, curves[name], record.subject.metric, x))
+        _require_choice("figure", name, [*curves, *(column for session in record.sessions for column in session.train)])
         return graph_objects.Figure(column_figure(record, name, x))
 
     def search_figure(self, name: str = "progress") -> "graph_objects.Figure":

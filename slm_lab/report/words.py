@@ -83,6 +83,10 @@ def upper_first(text: str) -> str:
     return text[0].upper() + text[1:]
 
 
+def with_article(noun: str) -> str:
+    return f"{'an' if noun[0].lower() in 'aeio' else 'a'} {noun}"
+
+
 def either(names: Sequence[str], word: str = "or") -> str:
     """Returns a list in words, such as "a, b or c"."""
     if len(names) < 2:

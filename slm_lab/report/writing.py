@@ -12,7 +12,7 @@ from slm_lab.runs.files import replacing, write_text
 
 MARK = "Written by slm-lab, which may replace it"
 _MARKS = (MARK, " · slm-lab</title>")  # pages of earlier releases have only their title
-_HEADINGS = b"method,environment,seeds,frames,mean,iqm,iqm_low,iqm_high"  # a CSV file has no room for another mark
+_HEADINGS = b"method,environment,seeds,frames,mean,iqm,"  # a CSV file has no room for another mark
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 

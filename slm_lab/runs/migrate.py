@@ -14,11 +14,12 @@ from typing import Any
 
 import cloudpickle
 
+from slm_lab.lib.derive import derive
 from slm_lab.lib.keys import Keys
 from slm_lab.lib.spaces import Spaces
 from slm_lab.runs.migrate_envs import migrate_envs
 from slm_lab.runs.plain import to_bytes
-from slm_lab.runs.summary import Summary
+from slm_lab.runs.summary import Episodes, Summary
 
 State = dict[str, Any]
 
@@ -113,9 +114,11 @@ def _state_implicit_scaling(algorithm: State, env: State, has_images: Callable[[
 
 
 def migrate_summary(summary: Summary) -> Summary:
-    """Marks the sessions that diverged, where only their error's text says so."""
+    """Marks the sessions that diverged, where only their error's text says so, and names the episodes of each test."""
     for trial in (*summary.trials, *summary.checks):
         for session in trial.sessions:
+            if session.test_return is not None and session.test_episodes is None:
+                session.test_episodes = Episodes(seed=derive(summary.random_seed, "test", session.index), values={})
             if session.error and "diverged" not in session.model_fields_set:
                 session.diverged = "training diverged:" in session.error
     return summary

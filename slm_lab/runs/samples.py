@@ -1,6 +1,6 @@
 """The scores of a trial's sessions, as the samples that intervals and verdicts are made from."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -24,16 +24,14 @@ def may_be_a_share(spec: Mapping[str, Any], metric: str) -> bool:
     return metric == SUCCESS or pydash.get(spec, ["meta", "metrics", metric, "reduce"], "sum") != "sum"
 
 
-def score_of(session: SessionSummary, stage: str, metric: str, mean: float, root_seed: int) -> Score:
+def score_of(session: SessionSummary, stage: str, metric: str, mean: float) -> Score:
     """Returns a session's score, with the episodes behind it as far as they are known."""
     played = session.test_episodes if stage == TEST else session.eval_episodes
-    episodes: Hashable = session.seed
-    if stage == TEST:  # without a record of them, each session had its own
-        episodes = (played.seed, len(next(iter(played.values.values())))) if played else (root_seed, session.index)
-    elif played and "eval" in stage:
-        episodes = played.seed
-    values = filled(played.values.get(metric, [])) if played and stage in (EVALUATION, TEST) else []
-    return Score(session.seed, mean, episodes, values)
+    if played is None:
+        return Score(session.seed, mean, session.seed)
+    is_their_mean = stage in (EVALUATION, TEST) and session.figures(stage).get(metric) == mean
+    values = filled(played.values.get(metric, [])) if is_their_mean else []
+    return Score(session.seed, mean, played.seed, values)
 
 
 def sample_of(
@@ -41,7 +39,7 @@ def sample_of(
 ) -> Sample:
     """Returns the sample of these scores. A rule that played the same episodes again counts once."""
     if not learns(spec):
-        scores = list({score.episodes: score for score in scores}.values())
+        scores = list({score.episodes: score for score in sorted(scores, key=lambda s: len(s.values))}.values())
     played = [episodes for session in sessions for episodes in (session.eval_episodes, session.test_episodes)]
     seen = [value for episodes in played for value in _known(episodes, metric)]
     bounds = bounds_of([*seen, *(score.mean for score in scores if not score.values)], may_be_a_share(spec, metric))

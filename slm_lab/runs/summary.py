@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from slm_lab.lib.objective import RETURN, Objective, mean_metrics
+from slm_lab.lib.stats import Interval
 from slm_lab.runs.files import json_text
 
 FORMAT = 2
@@ -117,6 +118,10 @@ class Candidate(BaseModel):
     beaten: bool  # by the winner, beyond chance
     lead: tuple[float, float | None, float | None] | None = None  # the winner's mean less this one's, and its interval
 
+    @property
+    def interval(self) -> Interval:
+        return Interval(self.mean, self.low, self.high)
+
 
 class Missing(BaseModel):
     """A search's candidate whose result is unknown, or known in part."""
@@ -199,6 +204,18 @@ class Summary(BaseModel):
 
     def trial(self, index: int) -> TrialSummary:
         return self.trials[index] if index < len(self.trials) else self.checks[index - len(self.trials)]
+
+    @property
+    def winning_check(self) -> TrialSummary | None:
+        return next((check for check in self.checks if self.verdict and check.checks == self.verdict.winner), None)
+
+    @property
+    def trial_to_use(self) -> int | None:
+        """The best trial, or the winner's fresh seeds where those were tested or are all that there is of it."""
+        check = self.winning_check
+        if check and (check.checks is None or any(session.test_return is not None for session in check.sessions)):
+            return check.index
+        return self.best_trial
 
     def steps_by_purpose(self) -> dict[str, int]:
         steps = Counter(check=self.check_steps)

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from slm_lab.lib.seeds import derive
+from slm_lab.lib.derive import derive
 from slm_lab.runs.checkpoint import Checkpoints
 from slm_lab.runs.folder import RunFolder
 from slm_lab.spec.model import Spec

@@ -17,10 +17,11 @@ from slm_lab.build.rules import own_globals
 from slm_lab.env import Episode, VecEnv
 from slm_lab.env.metrics import Metrics, metric_values
 from slm_lab.kernel import Compiler
+from slm_lab.lib.derive import derive
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.keys import Part
 from slm_lab.lib.objective import RETURN
-from slm_lab.lib.seeds import GlobalStreams, derive, torch_stream
+from slm_lab.lib.seeds import GlobalStreams, torch_stream
 from slm_lab.policy import Actor, Policy, RawActor, make_actor
 from slm_lab.runs.run_data import run_data
 from slm_lab.session.episodes import Played, play

@@ -9,8 +9,9 @@ import numpy as np
 
 from slm_lab.env import Episode, Inexact, VecEnv
 from slm_lab.env.info import NO_INFO, InfoReader
+from slm_lab.lib.derive import derive
 from slm_lab.lib.errors import RunError
-from slm_lab.lib.seeds import GlobalStreams, derive
+from slm_lab.lib.seeds import GlobalStreams
 from slm_lab.runs.plain import from_bytes, to_bytes
 from slm_lab.spec.model import Spec
 

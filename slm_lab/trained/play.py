@@ -9,11 +9,11 @@ from typing import Any, get_args
 import torch
 
 from slm_lab.env.metrics import never_seen
+from slm_lab.lib.derive import derive
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.notices import LAST_CUT, collect_warnings, warn
 from slm_lab.lib.objective import RETURN
 from slm_lab.lib.secrets import hidden
-from slm_lab.lib.seeds import derive
 from slm_lab.process.failures import describe
 from slm_lab.runs.folder import find_run
 from slm_lab.runs.samples import policy_sample

@@ -1,7 +1,5 @@
 """Choosing a run's weights, and loading them. Whatever uses saved weights gets them here."""
 
-import contextlib
-import csv
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -11,8 +9,8 @@ from slm_lab.algorithm.weights import load_weights
 from slm_lab.build.factories import make_algorithm, make_policy
 from slm_lab.build.resolve import with_traits
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.objective import Objective
 from slm_lab.policy import Policy
+from slm_lab.runs.best import best_session
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import SessionSummary
 from slm_lab.session.config import SessionConfig, checkpoints_of
@@ -99,10 +97,10 @@ class Saved:
 
 
 def choose_session(folder: RunFolder, trial: int | None, session: int | None) -> tuple[int, SessionSummary]:
-    """Returns the session asked for, or the best trial's best: on the episodes that all played, or else on its own."""
+    """Returns the session asked for, or the best trial's best."""
     summary = folder.read_summary()
     folder.refuse_a_study(summary)
-    trial = summary.best_trial if trial is None else trial
+    trial = summary.trial_to_use if trial is None else trial
     if trial is None or not 0 <= trial < len(summary.trials) + len(summary.checks):
         raise InputError(f"{folder.path} has no {'finished trial' if trial is None else f'trial {trial}'}")
     sessions = summary.trial(trial).sessions
@@ -112,16 +110,4 @@ def choose_session(folder: RunFolder, trial: int | None, session: int | None) ->
         if not 0 <= session < len(sessions):
             raise InputError(f"trial {trial} has no session {session}; it has 0 to {len(sessions) - 1}")
         return trial, sessions[session]
-    rivals = [rival for rival in sessions if folder.weights(trial, rival.index, best=True).is_file()] or sessions
-    if all(rival.shared_return is not None for rival in rivals):
-        return trial, max(rivals, key=lambda rival: summary.goal.rank_of(rival.figures("shared_return")))
-    return trial, max(rivals, key=lambda rival: _best_rank(folder, trial, rival, summary.goal))
-
-
-def _best_rank(folder: RunFolder, trial: int, session: SessionSummary, goal: Objective) -> tuple[float, float]:
-    """Ranks a session's best evaluation. One that is running or was killed is ahead of its summary."""
-    if session.status == "finished" and session.best_eval_return is not None:
-        return goal.rank_of(session.figures("best_eval_return"))
-    with contextlib.suppress(OSError, TypeError, ValueError), folder.table(trial, session.index, "eval").open() as file:
-        return max(map(goal.rank_of_row, csv.DictReader(file)))
-    return goal.rank(None)
+    return trial, best_session(folder, summary.trial(trial), summary.goal)

@@ -20,9 +20,9 @@ from slm_lab.algorithm.weights import digest, start_from
 from slm_lab.env.stats import Episode
 from slm_lab.experiment.control import Session
 from slm_lab.extend import Hook
+from slm_lab.lib.derive import derive
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.objective import Objective
-from slm_lab.lib.seeds import derive
 from slm_lab.runs import kept_data
 from slm_lab.session.evaluators import Evaluation
 

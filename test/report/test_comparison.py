@@ -6,8 +6,8 @@ from report.made_up import Session, make_method, make_run, make_search, make_stu
 from report.reading import Page
 
 from slm_lab.cli.app import main
+from slm_lab.report.comparison.contrasts import ALL
 from slm_lab.report.comparison.methods import read_comparison
-from slm_lab.report.comparison.statistics import ALL
 
 GOOD, POOR = [400, 420, 440, 460, 500], [100, 120, 140, 160, 180]
 
@@ -31,7 +31,9 @@ def test_the_command_prints_and_saves_and_leaves_the_runs_alone(capsys):
     before = files()
     assert command("a", "b", "--out", "new/both.html") == 0
     assert files() == before
-    assert "PPO is best, with an interquartile mean of 440.0 on CartPole-v1" in capsys.readouterr().out
+    out = capsys.readouterr().out
+    assert "PPO is best, with a final evaluation return of 444.0 (95% interval 396.2 to 491.8) on CartPole-v1" in out
+    assert "584.0 higher than that of =SUM(1) (95% interval 497.3 to 670.7; 417%)" in out
     table = pd.read_csv("new/both.csv")
     assert table.method.tolist() == ["PPO", "'=SUM(1)"] and table.iqm.tolist() == pytest.approx([440, -140])
     page = Page(path=Path("new/both.html"))
@@ -58,27 +60,28 @@ def test_bad_input_is_explained(arguments, cause, capsys):
     ("first", "second", "outcome"),
     [
         (GOOD[:1], POOR, "Too few seeds to tell"),
-        (GOOD[:3], POOR[:3], "Too few seeds to tell"),
-        (GOOD[:4], POOR[:4], "PPO is best"),
-        (GOOD, [score - 10 for score in GOOD], "No clear winner"),
+        (GOOD[:2], POOR[:2], "Too few seeds to tell"),
+        (GOOD[:3], POOR[:3], "PPO is best"),
+        (GOOD, [score - 10 for score in GOOD], "PPO is best"),
+        (GOOD, [score - 10 for score in reversed(GOOD)], "No clear winner"),
     ],
 )
 def test_a_winner_needs_evidence(first, second, outcome):
     comparison = compared(make_method("a", first), make_method("b", second, "DQN"))
     assert comparison.outcome.startswith(outcome)
-    assert (comparison.rows[0].iqm.low is None) == (len(first) == 1)
+    assert (comparison.rows[0].interval.low is None) == (len(first) == 1)
 
 
 def test_a_seed_counts_once():
     runs = make_method("a", GOOD[:3]), make_method("b", GOOD[:3], name="again"), make_method("c", POOR[:2], seed=7)
     comparison = compared(*runs)
-    assert [row.seeds for row in comparison.rows] == [5]
+    assert comparison.table.seeds.tolist() == [5]
     assert "b repeats 3 seeds of the same spec, counted once." in comparison.notes
 
 
 def test_a_distributed_trial_is_one_seed():
     (row,) = compared(make_method("a", [100, 200], meta={"distributed": "shared"})).rows
-    assert (row.seeds, row.frames, row.iqm) == (1, 12_000, (150, None, None))
+    assert (len(row.scores), row.group.frames, row.interval) == (1, 12_000, (150, None, None))
 
 
 def test_a_search_counts_by_its_winners_fresh_seeds():
@@ -110,7 +113,7 @@ def test_thin_runs_with_nothing_in_common_make_a_whole_page():
     make_run("a", Session([30]), random=None), make_method("b", [5, 5], "DQN", env="Other-v0")
     assert command("a", "b") == 0
     page = Page(path=Path("comparison.html"))
-    assert "the methods are not ranked" in page.text and list(page.figures) == ["CartPole-v1", "Other-v0"]
+    assert "the methods are not ranked" in page.text and list(page.figures)[-2:] == ["CartPole-v1", "Other-v0"]
 
 
 def test_each_environment_has_a_verdict_of_its_own():
@@ -118,6 +121,7 @@ def test_each_environment_has_a_verdict_of_its_own():
     runs += [make_method("c", POOR, env="Other-v0"), make_method("d", GOOD, "DQN", env="Other-v0")]
     comparison = compared(*runs)
     assert comparison.outcome.startswith("No clear winner")
+    assert comparison.outcome.endswith("Against DQN, it wins on CartPole-v1, and loses on Other-v0.")
     assert {name: text[:11] for name, text in comparison.outcomes.items()} == {
         "CartPole-v1": "PPO is best",
         "Other-v0": "DQN is best",
@@ -162,15 +166,16 @@ def test_a_study_counts_by_its_variants():
     assert compared(study, make_method("a", POOR, "DQN")).methods == ["mine", "DQN"]
 
 
-@pytest.mark.parametrize(("other_seeds", "clear"), [(False, False), (True, True)])
-def test_one_seed_on_two_forms_of_an_environment_is_one_piece_of_evidence(other_seeds, clear):
+@pytest.mark.parametrize(("other_seeds", "verdict"), [(False, "not shown"), (True, "better")])
+def test_one_seed_on_two_forms_of_an_environment_is_one_piece_of_evidence(other_seeds, verdict):
     runs = []
-    for name, scores in (("PPO", GOOD[:3]), ("DQN", POOR[:3])):
+    for name, scores in (("PPO", [190, 240, 280, 330]), ("DQN", [150] * 4)):
         for form in (1, 2):
             env, agent = {"name": "CartPole-v1", "kwargs": {"form": form}}, {"algorithm": {"name": name}}
             sessions = [Session([score]) for score in scores]
             runs.append(make_run(f"{name}{form}", *sessions, env=env, agent=agent, seed=100 * form**other_seeds))
-    assert (compared(*runs).pairs[0].verdict == "beyond chance") == clear
+    overall = compared(*runs).contrasts[0]
+    assert (overall.env, overall.verdict) == (None, verdict)
 
 
 def test_runs_whose_episodes_were_cut_at_other_lengths_are_not_pooled():

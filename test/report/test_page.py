@@ -141,7 +141,7 @@ def test_a_queued_seed_is_named_and_not_averaged():
 
 def test_the_best_evaluation_says_when_it_was_first_reached():
     page = Page(make_run("run", Session([30, 500, 400, 500] + [500] * 46)))
-    assert "50,000 first reached at 2,000" in page.text and "the last 100 episodes" in page.text
+    assert "50,000 (first reached at 2,000)" in page.text and "the last 100 episodes" in page.text
 
 
 def test_metrics_that_mean_nothing_below_random_play_are_left_out():

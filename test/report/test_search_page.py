@@ -19,7 +19,7 @@ def test_a_whole_report():
         *("Scores on fresh seeds", "Progress", "Learning curves", "lr", "activation", "gamma"),
         *("Parallel coordinates", "Importance", "Training", "Evaluation", "Loss"),
     ]
-    assert f"The winner is trial {best}, with 450" in page.text
+    assert f"The winner is trial {best}, with a final evaluation return of 450.0" in page.text
     assert "Failed trials Trial 1 tanh does not suit this net" in page.text
     curves = page.figures["Learning curves"]
     assert [max(filter(None, curves[kind]["x"])) for kind in ("Pruned", "Finished", "Best")] == [3000, 6000, 6000]
@@ -102,4 +102,4 @@ def test_seeds_that_tie_get_no_interval():
     run = result.folder.read_summary()
     run.verdict.candidates[0].low = run.verdict.candidates[0].high = 450
     result.folder.write_summary(run)
-    assert "450 (the 3 seeds tie, so no interval)" in (text := Page(result).text) and "450.0 to 450.0" not in text
+    assert "450.0 (the 3 seeds tie, so no interval)" in (text := Page(result).text) and "450.0 to 450.0" not in text

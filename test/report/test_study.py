@@ -7,15 +7,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.stats
 from helpers import call
 from report.made_up import Session, make_method, make_run, make_search, make_study
 from report.reading import Page
 
 import slm_lab
 from slm_lab.lib import stats
-from slm_lab.report.comparison.groups import PermutationTest
-from slm_lab.report.study import verdicts
+from slm_lab.report.paper.files import Paper
 from slm_lab.runs.files import write_json
+from slm_lab.runs.summary import Cell
 
 pytestmark = pytest.mark.integration
 
@@ -34,7 +35,7 @@ def judged(result):
 
 def test_verdicts_have_their_direction_size_and_interval():
     wobble = np.array([3, -2, 5, -6, 1, 0, -1])
-    found = judged(study(base=BASE, up=BASE + 150 + wobble, down=BASE - 150, near=BASE + 25, same=BASE))
+    found = judged(study(base=BASE, up=BASE + 150 + wobble, down=BASE - 150, near=BASE + 3 + wobble, same=BASE))
     assert [found[name, "A"].verdict for name in ("up", "down", "near", "same")] == [
         "better",
         "worse",
@@ -42,11 +43,16 @@ def test_verdicts_have_their_direction_size_and_interval():
         "not shown",
     ]
     up = found["up", "B"]
-    assert (up.effect, up.effect_low, up.effect_high) == pytest.approx(stats.mean_interval(150 + wobble))
-    assert up.p_value == 2 / 3432 and up.p_holm == pytest.approx(10 * up.p_value)  # after the two over all, of twelve
+    paired = scipy.stats.ttest_rel(BASE + 150 + wobble, BASE)
+    assert (up.effect, up.effect_share) == pytest.approx((150, 150 / BASE.mean()))
+    assert up.p_value == pytest.approx(max(paired.pvalue, 2 / 4**7))
+    near = scipy.stats.ttest_1samp(3 + wobble, 0)  # six gaps are shown, and six are left to share the 5%
+    assert (found["near", "A"].effect_low, found["near", "A"].effect_high) == pytest.approx(
+        near.confidence_interval(1 - 0.05 / 6)
+    )
     assert found["down", "All"].effect == pytest.approx(-150 / (431 - 20))
-    assert found["near", "All"].seeds_needed < found["near", "A"].seeds_needed < 100
-    assert found["same", "A"].remark == "Every seed scores as the baseline's does."
+    assert 7 < found["near", "A"].seeds_needed < 100
+    assert found["same", "A"].remark == "The two score the same."
 
 
 def test_lower_may_be_better():
@@ -79,7 +85,7 @@ def test_a_failed_cell_is_shown_and_gives_no_verdict():
         for words in ("Failed cells up on B it broke", "6 of 7", "No verdict: up on B failed.")
     )
     assert (len(table := result.study_df), table[table.score.isna()].status.tolist()) == (28, ["failed"])
-    assert r"& failed \\" in (result.write_paper() / "table.tex").read_text()
+    assert "& failed &" in (result.write_paper() / "table.tex").read_text()
 
 
 def test_a_cell_that_was_deleted_is_not_passed_over():
@@ -93,7 +99,7 @@ def test_while_seeds_are_added_the_earlier_verdicts_stand():
     run = result.folder.read_summary()
     run.status, run.earlier_seeds, run.study.seeds = "interrupted", [7], 70
     result.folder.write_summary(run)
-    assert "with 7 seeds. Better: up." in (text := Page(result).text) and "those of the first 7" in text
+    assert "with 7 seeds. Better: up," in (text := Page(result).text) and "those of the first 7" in text
 
 
 def test_a_stored_variant_that_was_scored_on_other_rewards_gets_no_verdict(caplog):
@@ -120,41 +126,69 @@ def test_a_runs_table_says_that_seeds_failed():
     assert "1 unfinished session left out" in (result.write_paper() / "table.md").read_text()
 
 
-def test_few_seeds_say_that_nothing_could_pass():
+def test_few_seeds_say_that_nothing_could_be_shown():
     row = judged(study(base=BASE[:3], up=BASE[:3] + 150))["up", "A"]
-    assert row.verdict == "not shown" and row.remark.startswith(
-        "Nothing could pass with 3 seeds; 5 is the least. About"
+    assert (row.verdict, row.effect) == ("not shown", 150) and np.isnan(row.effect_low or np.nan)
+    assert row.remark == "Nothing could be shown with 3 seeds: it takes 4."
+
+
+def test_a_steady_gap_is_shown_however_the_seeds_vary():
+    base = np.array([10, 9000, 350, -2000, 77, 4100])
+    others = {name: base + np.random.default_rng(size).normal(0, size, 6) for size, name in enumerate("abc", 1)}
+    found = judged(
+        make_study("study", {(name, "A"): list(x) for name, x in {"base": base, "up": base + 3, **others}.items()})
     )
+    assert (found["up", "A"].verdict, found["up", "A"].effect) == ("better", pytest.approx(3))
 
 
-def test_two_settings_of_one_environment_are_no_more_evidence_than_one():
-    result = study(base=BASE[:3], up=BASE[:3] + 150)
-    assert judged(result)["up", "All"].verdict == "better"
-    for path in result.path.glob("cells/*/*_spec.json"):
-        path.write_text(path.read_text().replace('"B"', '"A"'))
-    assert judged(result)["up", "All"].p_value == 0.1
+def test_a_lower_mean_is_never_better_and_its_collapse_is_named():
+    scores = {("base", "A"): [100 + seed / 10 for seed in range(12)], ("risky", "A"): [110.0] * 11 + [-746.8]}
+    result = make_study("study", scores)
+    assert judged(result)["risky", "A"].verdict == "not shown"
+    assert "risky on A: 1 of 12 seeds collapsed, to -746.8 where the others have 110.0." in Page(result).text
+    assert "uparrow" not in (result.write_paper() / "table.tex").read_text().partition("tabular")[2]
 
 
-@pytest.mark.parametrize(("envs", "seeds"), [(1, 8), (3, 6)])
-def test_five_equal_variants_give_a_false_verdict_at_most_once_in_twenty(envs, seeds):
-    rng, false = np.random.default_rng(0), []
-    for _ in range(400):
-        base, *others = rng.exponential(size=(5, envs, seeds))
-        places = [*(slice(i, i + 1) for i in range(envs)), *[slice(None)] * (envs > 1)]
-        verdicts.run_tests(
-            tests := [PermutationTest(other[place], base[place]) for other in others for place in places]
-        )
-        false.append([min(test.adjusted for test in tests) <= 0.05, min(test.p_value for test in tests) <= 0.05])
-    corrected, uncorrected = np.mean(false, axis=0)
-    assert corrected <= 0.05 < uncorrected
+def test_winning_here_and_losing_there_is_said():
+    scores = {("base", "A"): BASE, ("new", "A"): BASE + 100, ("base", "B"): BASE + 100, ("new", "B"): BASE}
+    row = judged(result := make_study("study", {cell: list(x) for cell, x in scores.items()}))["new", "All"]
+    assert (row.verdict, row.effect, row.remark) == ("mixed", 0, "It wins on A, and loses on B.")
+    assert "new is better on A and new is worse on B" in Page(result).text
 
 
-def test_the_seeds_that_it_asks_for_are_about_enough():
-    rng, seeds = np.random.default_rng(0), stats.seeds_to_show(0.76, 0.05)  # the chance for a shift of one deviation
-    passed = [
-        stats.improvement_p_value([rng.normal(1, 1, seeds)], [rng.normal(0, 1, seeds)]) <= 0.05 for _ in range(200)
-    ]
-    assert 0.75 < np.mean(passed) < 0.92
+def test_rounding_errors_are_no_gap():
+    scores = [0.1 + 0.2, 0.7, 30.1, 0.6]
+    row = judged(make_study("study", {("a", "A"): scores, ("b", "A"): [0.3, 0.7, 30.1, 0.1 * 6]}))["b", "A"]
+    assert (row.effect, row.remark) == (0, "The two score the same.")
+
+
+def test_a_failed_baseline_is_not_blamed_on_the_variant():
+    result = make_study("study", {("base", "A"): [None, *BASE[1:]], ("up", "A"): list(BASE)})
+    assert judged(result)["up", "A"].verdict == "baseline failed"
+    assert "No verdict, since the baseline failed: up." in Page(result).text
+
+
+def test_adding_seeds_and_a_variant_keeps_the_earlier_verdicts():
+    result = study(base=BASE[:4], up=BASE[:4] + 150)
+    before = result.verdicts_df
+    run = result.folder.read_summary()
+    run.status, run.earlier_seeds, run.study.seeds, run.study.added = "interrupted", [4], 9, ["x", "y"]
+    for name in run.study.added:
+        run.study.variants[name] = {}
+        run.study.cells += [Cell(variant=name, env=env, folder=name + env) for env in "AB"]
+    result.folder.write_summary(run)
+    assert before.verdict.tolist() == ["better"] * 3
+    assert result.verdicts_df.verdict.tolist() == ["better"] * 3 + ["unfinished"] * 6
+
+
+def test_a_failed_cell_takes_no_environment_from_the_other_variants_figures():
+    scores = {("base", "A"): BASE + 20, ("up", "A"): BASE, ("bad", "A"): BASE}
+    scores |= {("base", "B"): BASE, ("up", "B"): BASE + 200, ("bad", "B"): [None, *BASE[1:]]}
+    paper = Paper.of_study(make_study("study", {cell: list(x) for cell, x in scores.items()}).study())
+    rows = {chart.title: chart.figure["layout"]["yaxis"]["ticktext"] for chart in paper.charts("scores")}
+    assert rows["All (normalised)"] == ["up", "base", "bad (failed on B)"]
+    assert rows["Scores on B"] == ["up", "base", "bad (failed)"]
+    assert paper.charts("profile")[0].figure["layout"]["xaxis"]["title"]["text"].endswith("without bad")
 
 
 def test_holms_correction():
@@ -163,8 +197,11 @@ def test_holms_correction():
 
 def test_the_page_opens_with_verdicts_and_its_cells_share_one_script():
     page = Page(result := study(base=BASE, up=BASE + 150))
-    assert "Against base, over 2 environments, with 7 seeds. Better: up." in page.text
-    assert list(page.figures) == ["A", "B", "Interquartile mean", "Performance profile", "Probability of improvement"]
+    assert "Against base, over 2 environments, with 7 seeds. Better: up, normalised score +0.366" in page.text
+    assert list(page.figures) == [
+        *("Gaps over all", "Gaps on A", "Gaps on B", "A", "B"),
+        *("All (normalised)", "Scores on A", "Scores on B", "Performance profile"),
+    ]
     links = re.findall(r'<a href="(cells/[^"]+)"', page.source)
     assert [(result.path / link).stat().st_size < 200_000 for link in links] == [True] * 4
 
@@ -198,7 +235,7 @@ def test_the_table_compiles_and_names_stay_text(capsys):
     )
     run_tool("pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex")
     text = run_tool("pdftotext", "-layout", "paper.pdf", "-")
-    assert all(words in text for words in ("[50%]", r"& \input{x} $#", "<|>", "λ--1", "\N{MINUS SIGN}165.7 ± 26.1 ↓"))
+    assert all(words in text for words in ("[50%]", r"& \input{x} $#", "<|>", "λ--1", "\N{MINUS SIGN}165.7 ± 26.1"))
 
 
 def test_figures_are_a_column_wide_with_real_text():

@@ -63,7 +63,7 @@ def test_an_endless_evaluation_episode_is_cut():
 
 PLAY = """
 import json, sys, slm_lab
-from slm_lab.lib.seeds import derive
+from slm_lab.lib.derive import derive
 policy, returns = slm_lab.load_policy(sys.argv[1]), []
 for episode in list(range(10)) * 2:
     env, total, over = policy.make_env(), 0, False

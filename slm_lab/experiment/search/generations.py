@@ -20,11 +20,11 @@ from slm_lab.experiment.scheduler import Observer, Stages, Strategy
 from slm_lab.experiment.search.sampler import Sampler
 from slm_lab.experiment.search.verdict import verdict_on
 from slm_lab.experiment.training import play_test
+from slm_lab.lib.derive import derive
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.estimates import Sample
 from slm_lab.lib.notices import notify
 from slm_lab.lib.objective import mean_metrics
-from slm_lab.lib.seeds import derive
 from slm_lab.runs.files import write_json
 from slm_lab.runs.samples import as_one_seed, sample_of, score_of
 from slm_lab.runs.summary import SessionSummary, TrialSummary
@@ -241,7 +241,7 @@ class SearchStrategy(Strategy):
         for session in check.sessions:
             mean, _ = self._score([session])
             if session.status == "finished" and mean is not None:
-                scores.append(score_of(session, stage, self.goal.metric, mean, self.summary.random_seed))
+                scores.append(score_of(session, stage, self.goal.metric, mean))
         if spec["meta"]["distributed"]:
             scores = [] if check.lost else [as_one_seed(scores)]
         return sample_of(scores, check.sessions, spec, self.goal.metric) if scores else None

@@ -11,7 +11,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import TrialState
 
 from slm_lab.build.search import Search
-from slm_lab.lib.seeds import derive
+from slm_lab.lib.derive import derive
 from slm_lab.runs.summary import TrialSummary
 from slm_lab.spec.search_space import Dimension
 

@@ -1,25 +1,31 @@
 """The figures that set methods side by side, for a page or for a paper."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pydash
 
-from slm_lab.lib.objective import Objective
-from slm_lab.lib.stats import Interval, performance_profile
+from slm_lab.lib.objective import mean_metrics
+from slm_lab.lib.stats import Interval
 from slm_lab.report import figures
-from slm_lab.report.comparison.groups import Group, random_return
-from slm_lab.report.comparison.statistics import Comparison
+from slm_lab.report.comparison.contrasts import ALL, Contrast
+from slm_lab.report.comparison.groups import Group, random_score
+from slm_lab.report.comparison.statistics import Comparison, Row
 from slm_lab.report.curves import FEWEST_EVALUATIONS, Curve, mean_band, mean_curve
 from slm_lab.report.figures import COLOURS, MUTED, Chart, Estimate, Figure, Trace
-from slm_lab.report.words import upper_first
+from slm_lab.report.subject import Subject
+from slm_lab.report.words import either, upper_first
+from slm_lab.runs.samples import EVALUATION, may_be_a_share
 
 # Okabe and Ito's colours, without their yellow, which white paper hides.
 _PAPER_COLOURS = ("#000000", "#e69f00", "#0072b2", "#009e73", "#d55e00", "#56b4e9", "#cc79a7")
 _DASHES = ("solid", "dash", "dashdot", "dot")
 _SYMBOLS = ("circle", "square", "triangle-up", "diamond", "triangle-down")
 _MOST_ROWS = 30  # in a figure of estimates
+_NORMALISED = "Normalised score (1 is the best seed)"
+Absent = Mapping[tuple[str, str | None], str]  # why a method has no score on an environment, or over all
 
 
 class Look(NamedTuple):
@@ -55,88 +61,147 @@ def paper_looks(methods: Sequence[str]) -> Looks:
     return {name: Look(name, _PAPER_COLOURS[i % 7], _DASHES[i % 4], _SYMBOLS[i % 5]) for i, name in enumerate(methods)}
 
 
-def overall_charts(comparison: Comparison, looks: Looks) -> list[Chart]:
-    if not comparison.shared:
+def score_charts(comparison: Comparison, looks: Looks, absent: Absent | None = None) -> list[Chart]:
+    """Returns a chart of the means over all the environments, if there are several, and then one for each."""
+    caption = "A dot is a seed, the line their mean, and the bar its 95% interval."
+    charts = []
+    if comparison.normalised and comparison.overall:
+        charts.append(_means_chart(ALL, caption, comparison.overall, _NORMALISED, comparison, looks, absent))
+    for name in comparison.environments:
+        axis = _axis(comparison, name)
+        title = f"Scores on {name}"
+        charts.append(_means_chart(title, caption, comparison.rows_on(name), axis, comparison, looks, absent))
+    return charts
+
+
+def gap_charts(comparison: Comparison, contrasts: Sequence[Contrast], looks: Looks) -> list[Chart]:
+    """Returns a chart of the gaps over all the environments, if there are several, and then one for each."""
+    caption = "The line is the gap between two means. A gap is shown where its bar, the interval, does not reach zero."
+    zero = {"type": "line", "x0": 0, "x1": 0, "y0": 0, "y1": 1, "yref": "paper"}
+    charts = []
+    for env in dict.fromkeys(contrast.env for contrast in contrasts if contrast.gap):
+        estimates = [
+            Estimate(f"{contrast.method} less {contrast.other}", contrast.gap.interval, looks[contrast.method].colour)
+            for contrast in contrasts
+            if contrast.env == env and contrast.gap
+        ]
+        axis = _NORMALISED if env is None else _axis(comparison, env)
+        title = "Gaps over all" if env is None else f"Gaps on {env}"
+        chart = _estimates_chart(title, caption, estimates, f"Gap in {axis[0].lower()}{axis[1:]}")
+        chart.figure["layout"]["shapes"] = [zero | {"line": {"color": MUTED, "dash": "dash", "width": 1}}]
+        ends = [end for estimate in estimates for end in estimate.interval if end is not None]
+        chart.figure["layout"]["xaxis"]["range"] = figures.padded_range([], 0.0, *ends)
+        charts.append(chart)
+    return charts
+
+
+def profile_charts(comparison: Comparison, looks: Looks) -> list[Chart]:
+    """Returns the performance profile (Agarwal et al. 2021), of the methods that have every shared environment."""
+    if not comparison.strata:
         return []
-    unit = "Normalised score" if comparison.normalised else upper_first(comparison.quantity)
-    estimates = [
-        Estimate(row.method, row.iqm, looks[row.method].colour, np.concatenate(comparison.strata[row.method]).tolist())
-        for row in comparison.overall
-    ]
-    caption = (
-        "A dot is a seed, the line the mean of the middle half, and the bar its 95% stratified bootstrap interval."
-    )
-    iqm = _estimates_chart("Interquartile mean", caption, estimates, unit)
-    better = "Higher" if comparison.normalised or comparison.objective.goal == "max" else "Lower"
-    caption = f"The share of seeds that score above each level, with 95% bootstrap bands. {better} is better."
-    profile = Chart("Performance profile", caption, _profile_figure(comparison, unit, looks))
-    return [iqm._replace(rows=max(iqm.rows, 6)), profile]
+    sign = 1 if comparison.normalised else comparison.subject.sign
+    axis = _NORMALISED if comparison.normalised else _axis(comparison, comparison.shared[0])
+    caption = "The share of seeds that do better than each level. The higher line is the better one."
+    left_out = [method for method in comparison.methods if method not in comparison.strata]
+    if left_out:
+        axis += f", without {either(left_out, 'and')}"
+        caption += " A method that lacks an environment is left out."
+    return [Chart("Performance profile", caption, _profile_figure(comparison, sign, axis, looks))]
 
 
-def improvement_chart(chances: Mapping[tuple[str, str], Interval], looks: Looks) -> Chart:
-    estimates = [Estimate(f"{x} over {y}", chance, looks[x].colour) for (x, y), chance in chances.items()]
-    caption = "The chance that a seed of the first method beats one of the second, with its 95% bootstrap interval."
-    chart = _estimates_chart("Probability of improvement", caption, estimates, "Probability of improvement")
-    even_odds = {"type": "line", "x0": 0.5, "x1": 0.5, "y0": 0, "y1": 1, "yref": "paper"}
-    chart.figure["layout"]["shapes"] = [even_odds | {"line": {"color": MUTED, "dash": "dash", "width": 1}}]
-    chart.figure["layout"]["xaxis"] |= {"range": [-0.02, 1.02], "tickformat": ".0%", "dtick": 0.25}
-    return chart._replace(rows=chart.rows + 1)
-
-
-def curves_charts(groups: Sequence[Group], objective: Objective, looks: Looks) -> list[Chart]:
+def curves_charts(groups: Sequence[Group], subject: Subject, looks: Looks) -> list[Chart]:
     """Returns a chart of learning curves for each environment."""
     by_environment = pydash.group_by(groups, lambda group: group.environment)
-    return [_curves_chart(name, members, objective, looks) for name, members in by_environment.items()]
+    return [_curves_chart(name, members, subject, looks) for name, members in by_environment.items()]
+
+
+def _axis(comparison: Comparison, environment: str) -> str:
+    subject = comparison.subject
+    quantity = upper_first(comparison.quantity_of(comparison.on(environment)))
+    return quantity if subject.sign > 0 else f"{quantity} ({subject.direction})"
+
+
+def _means_chart(
+    title: str,
+    caption: str,
+    rows: Sequence[Row],
+    axis: str,
+    comparison: Comparison,
+    looks: Looks,
+    absent: Absent | None,
+) -> Chart:
+    environment = rows[0].environment if rows[0].group else None
+    broken = comparison.breaking([environment] if environment else comparison.shared)
+    estimates = []
+    for row in rows:
+        name = f"{row.method} (breaks a constraint)" if row.method in broken else row.method
+        estimates.append(Estimate(name, row.interval, looks[row.method].colour, row.scores))
+    for (method, place), state in (absent or {}).items():
+        if place == environment:
+            estimates.append(Estimate(f"{method} ({state})", Interval(math.nan, None, None), MUTED))
+    return _estimates_chart(title, caption, estimates, axis)
 
 
 def _estimates_chart(title: str, caption: str, estimates: Sequence[Estimate], unit: str) -> Chart:
     drawn = estimates[:_MOST_ROWS]
     if len(drawn) < len(estimates):
-        caption += f" The first {len(drawn)} of {len(estimates)} are drawn."
-    return Chart(title, caption, figures.estimates_figure(drawn, unit), rows=len(drawn))
+        title += f", the first {len(drawn)} of {len(estimates)}"
+    return Chart(title, caption, figures.estimates_figure(drawn, unit), rows=max(len(drawn), 2))
 
 
-def _curves_chart(environment: str, groups: list[Group], objective: Objective, looks: Looks) -> Chart:
-    learners = [group for group in groups if group.trial.algorithm != "Scripted"] or groups
-    evaluated = all(
+def _curves_chart(environment: str, groups: list[Group], subject: Subject, looks: Looks) -> Chart:
+    learners = [group for group in groups if group.trial.learns]
+    evaluated = any(group.trial.summary.offline for group in learners) or all(
         any(len(seed.sessions[0].eval) >= FEWEST_EVALUATIONS for seed in group.seeds.values()) for group in learners
     )
     bands = []
     lines = []
     drawn = []
-    for group in groups:
-        curves = [seed.curve(evaluated, objective.metric) for seed in group.seeds.values()]
+    for group in learners:
+        curves = [seed.curve(evaluated, subject.metric) for seed in group.seeds.values()]
         curves = [curve for curve in curves if len(curve.x)]
-        band = mean_band(curves) if len(curves) > 2 else None
+        band = mean_band(curves, may_be_a_share(group.trial.spec, subject.metric)) if len(curves) > 2 else None
         if band:
-            bands.append(looks[group.method].band(band.x, band.mean - band.margin, band.mean + band.margin))
+            bands.append(looks[group.method].band(band.x, band.low, band.high))
         if curves:
             lines.append(looks[group.method].line(mean_curve(curves)))
         drawn += curves
-    baseline = random_return(groups, objective)
-    if drawn and baseline is not None:
-        lines.append(figures.baseline_trace(baseline, max(curve.x[-1] for curve in drawn)))
-    quantity = f"evaluation {objective.metric}" if evaluated else "training return"
-    units = " or ".join(dict.fromkeys(group.trial.units for group in groups)).capitalize()
+    baseline = None
+    if drawn:
+        end = max(curve.x[-1] for curve in drawn)
+        for group in groups:
+            level = None if group.trial.learns else _rule_level(group, subject.metric)
+            if level is not None:
+                drawn.append(Curve(np.array([0, end]), np.array([level, level])))
+                lines.append(looks[group.method].line(drawn[-1]) | {"mode": "lines"})
+        baseline = random_score(groups, subject.metric)
+        if baseline is not None:
+            lines.append(figures.baseline_trace(baseline, end))
+    stage = "evaluation" if evaluated else "training"
+    units = " or ".join(dict.fromkeys(group.trial.units for group in learners)).capitalize()
     y_axis = {"range": figures.padded_range(drawn, baseline)} if drawn else {}
-    figure = figures.plot(bands + lines, units, upper_first(quantity), y_axis=y_axis)
-    caption = f"The mean {quantity} over seeds. Three or more get Student's 95% interval."
-    return Chart(environment, caption, figure, absent="No episode has ended.", si_ticks=True)
+    figure = figures.plot(bands + lines, units, subject.axis(stage), y_axis=y_axis)
+    caption = f"The mean {stage} {subject.name} over seeds. Three or more get a 95% interval."
+    if len(learners) < len(groups):
+        caption += " A rule is a level line, at its evaluation's mean."
+    absent = "No episode has ended." if learners else "Rules do not learn, so there are no curves."
+    return Chart(environment, caption, figure, absent=absent, si_ticks=True)
 
 
-def _profile_figure(comparison: Comparison, unit: str, looks: Looks) -> Figure:
-    pooled = np.concatenate([task for tasks in comparison.strata.values() for task in tasks])
+def _rule_level(group: Group, metric: str) -> float | None:
+    return mean_metrics(seed.metrics(EVALUATION) for seed in group.seeds.values()).get(metric)
+
+
+def _profile_figure(comparison: Comparison, sign: int, axis: str, looks: Looks) -> Figure:
+    pooled = sign * np.concatenate([task for tasks in comparison.strata.values() for task in tasks])
     pad = 0.04 * np.ptp(pooled) or 1.0
-    bands = []
     lines = []
     for method, tasks in comparison.strata.items():
-        scores = np.unique(np.concatenate(tasks))
+        scores = np.unique(sign * np.concatenate(tasks))
         levels = np.array([pooled.min() - pad, *scores[:: len(scores) // 300 + 1], scores[-1], pooled.max() + pad])
-        x = np.repeat(levels, 2)[1:]  # each share holds until the next level
-        share, low, high = np.repeat(np.array(performance_profile(tasks, levels), float), 2, axis=0)[:-1].T
-        if np.isfinite(low).all():
-            bands.append(looks[method].band(x, low, high))
-        line = looks[method].line(Curve(x, share))
-        line["hovertemplate"] = "%{y:.0%} above %{x:.4~g}<extra>%{meta[0]}</extra>"
+        shares = np.mean([(sign * task > levels[:, None]).mean(axis=1) for task in tasks], axis=0)
+        steps = Curve(sign * np.repeat(levels, 2)[1:], np.repeat(shares, 2)[:-1])  # each holds until the next level
+        line = looks[method].line(steps)
+        line["hovertemplate"] = "%{y:.0%} do better than %{x:.4~g}<extra>%{meta[0]}</extra>"
         lines.append(line if looks[method].symbol else line | {"mode": "lines"})
-    return figures.plot(bands + lines, unit, "Seeds above it", y_axis={"tickformat": ".0%", "range": [-0.03, 1.03]})
+    return figures.plot(lines, axis, "Seeds that do better", y_axis={"tickformat": ".0%", "range": [-0.03, 1.03]})

@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from slm_lab.lib.tasks import task_of, with_changes
 from slm_lab.report.comparison.groups import Group, scored_seeds
 from slm_lab.report.comparison.statistics import Comparison
 from slm_lab.report.comparison.task_code import task_code
-from slm_lab.report.project import added_seeds, chosen_trial
+from slm_lab.report.outcome import added_seeds, chosen_trial
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.words import counted, name_of, setting, short_names
 from slm_lab.runs.folder import RunFolder
@@ -70,9 +71,7 @@ class _Reader:
         if len(cells) < len(run.study.cells):
             self.notes.append(f"{folder.path.name} lacks {counted(len(run.study.cells) - len(cells), 'cell')}.")
         trials = [TrialRecord(folder.cell(cell.folder)) for cell in cells]
-        environments = {
-            cell.folder: _environment(trial, trial.agent_side) for cell, trial in zip(cells, trials, strict=True)
-        }
+        environments = {cell.folder: _task(trial, trial.agent_side) for cell, trial in zip(cells, trials, strict=True)}
         for cell in cells:
             labels = {other.env for other in cells if environments[other.folder] == environments[cell.folder]}
             label = f" [{cell.env}]" if len(labels) > 1 else ""
@@ -82,8 +81,9 @@ class _Reader:
         """Returns a group for each spec on each environment, which holds the seeds of all its runs."""
         agent_side = {name for run, _ in self._runs for name in run.trial.agent_side}
         limits: dict[str, set[int]] = {}
-        for run, _ in self._runs:
-            run.environment = _environment(run.trial, agent_side)
+        names = _environment_names([run.trial for run, _ in self._runs], agent_side)
+        for (run, _), name in zip(self._runs, names, strict=True):
+            run.environment = name
             self._tell_edited_tasks_apart(run, agent_side)
             run.settings = _settings(run.trial, agent_side)
             limits.setdefault(run.environment, set()).add(_cut(run.trial))
@@ -94,8 +94,6 @@ class _Reader:
                 run.environment += f" cut at {_cut(run.trial):,} steps"
             run.environment += label
             self._tell_versions_apart(run)
-            if run.trial.tested and not run.trial.learns:  # then only the test's episodes differ between seeds
-                run.seeds = {hash((summary.random_seed, seed.sessions[0].index)): seed for seed in run.seeds.values()}
             group = groups.setdefault(json.dumps([run.environment, run.settings, run.method], sort_keys=True), run)
             if group is not run:
                 self._merge(run, group)
@@ -119,11 +117,10 @@ class _Reader:
 
     def _merge(self, run: Group, group: Group) -> None:
         name = run.trial.folder.path.name
-        tested = run.trial.tested
         repeated = run.seeds.keys() & group.seeds.keys()
         if repeated:
             self.notes.append(f"{name} repeats {counted(len(repeated), 'seed')} of the same spec, counted once.")
-        if any(run.seeds[key].final_metrics(tested) != group.seeds[key].final_metrics(tested) for key in repeated):
+        if any(run.seeds[key].metrics(run.stage) != group.seeds[key].metrics(run.stage) for key in repeated):
             self.notes.append(f"Warning: {name} has other scores on those seeds. The earlier run's are used.")
         group.trials.append(run.trial)
         group.seeds = run.seeds | group.seeds
@@ -183,23 +180,42 @@ def _common_objective(groups: list[Group], notes: list[str]) -> Objective:
         (group.trial.objective.metric, group.trial.objective.goal, group.trial.setting(["meta", "metrics", metric]))
         for group in groups
     ]
-    measured = all(metric in metrics for group in groups for metrics in group.seed_metrics)
+    measured = all(metric in seed.metrics(group.stage) for group in groups for seed in group.seeds.values())
     if measured and all(aim == aims[0] for aim in aims):
         return Objective(metric=metric, goal=groups[0].trial.objective.goal)
     notes.append("The runs do not all have one objective, so they are compared by their return.")
     return Objective()
 
 
-def _environment(trial: TrialRecord, agent_side: Collection[str]) -> str:
-    """Returns the name of the task that a trial is scored on, with the settings that change what a score means."""
+def _task(trial: TrialRecord, agent_side: Collection[str]) -> tuple[str, list[str]]:
+    """Returns the name of the task that a trial is scored on, and the settings that change what a score means."""
     written = sorted(
         f"{path.removeprefix('kwargs.')}={json.dumps(value, ensure_ascii=False, sort_keys=True)}"
         for path, value in _options(trial.scored_env, agent_side).items()
     )
     if trial.tested:
         written.append("test episodes")
-    name = str(trial.scored_env.get("name", "Unknown"))
-    return f"{name} ({', '.join(written)})" if written else name
+    return str(trial.scored_env.get("name", "Unknown")), written
+
+
+def _environment_names(trials: Sequence[TrialRecord], agent_side: Collection[str]) -> list[str]:
+    """Returns a name for each trial's task, with only the settings that tell it from the others of that name."""
+    tasks = [_task(trial, agent_side) for trial in trials]
+    common: dict[str, set[str]] = {}
+    for name, settings in tasks:
+        common[name] = common.get(name, set(settings)) & set(settings)
+    names = []
+    for name, settings in tasks:
+        telling = [_shortened(setting) for setting in settings if setting not in common[name]]
+        names.append(f"{name} ({', '.join(telling)})" if telling else name)
+    return names
+
+
+def _shortened(text: str) -> str:
+    """Returns a text that fits a heading, and still differs from any other."""
+    if len(text) <= 60:
+        return text
+    return f"{text[:48]}… {zlib.crc32(text.encode(errors='backslashreplace')):08x}"
 
 
 def _options(env: dict[str, Any], agent_side: Collection[str]) -> dict[str, Any]:

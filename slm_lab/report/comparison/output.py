@@ -9,9 +9,10 @@ import pydash
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.keys.differences import by_path
 from slm_lab.lib.notices import notify
-from slm_lab.report.comparison.figures import curves_charts, improvement_chart, overall_charts, page_looks
+from slm_lab.report.comparison.figures import curves_charts, gap_charts, page_looks, profile_charts, score_charts
 from slm_lab.report.comparison.methods import differing, read_comparison
 from slm_lab.report.comparison.statistics import Comparison
+from slm_lab.report.comparison.wording import episode_words
 from slm_lab.report.page import render
 from slm_lab.report.paper.files import Paper
 from slm_lab.report.words import MISSING, as_written, either
@@ -62,9 +63,11 @@ def _page(comparison: Comparison) -> str:
         "comparison.html",
         comparison=comparison,
         looks=looks,
-        overall=overall_charts(comparison, looks),
-        improvement=improvement_chart({(pair.better, pair.worse): pair.chance for pair in comparison.pairs}, looks),
-        curves=curves_charts(comparison.groups, comparison.objective, looks),
+        contrasts=comparison.contrasts,
+        scores=score_charts(comparison, looks) + profile_charts(comparison, looks),
+        gaps=gap_charts(comparison, comparison.contrasts, looks),
+        curves=curves_charts(comparison.groups, comparison.subject, looks),
+        episodes=episode_words(comparison),
         differences=_differences(comparison),
     )
 

@@ -1,252 +1,196 @@
-"""Methods side by side, with the statistics of Agarwal et al. (2021)."""
+"""Methods side by side: their means, their ranking, and the gaps between them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import combinations
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from slm_lab.lib import stats
-from slm_lab.lib.objective import RETURN, Objective
-from slm_lab.report.comparison.groups import Group, PermutationTest, random_return, unequal_budgets
-from slm_lab.report.records import metric_heading, metric_intervals
-from slm_lab.report.words import counted, either, number
-
-ALL = "All (normalised)"
-LEVEL = 0.05
-_CLEAR = "beyond chance"
-_TOO_FEW = "too few seeds to tell"  # no result at all could be beyond chance
-_ENOUGH_SEEDS = 10  # for a bootstrap interval to be near its stated coverage
+from slm_lab.lib import estimates, stats
+from slm_lab.lib.objective import Objective
+from slm_lab.report.comparison import wording
+from slm_lab.report.comparison.contrasts import ALL, Contrast, decide
+from slm_lab.report.comparison.groups import Group, random_score
+from slm_lab.report.records import metric_heading
+from slm_lab.report.subject import Subject
+from slm_lab.report.words import either
 
 
 class Row(NamedTuple):
     method: str
     environment: str
-    seeds: int
-    frames: int | None
-    mean: float
-    iqm: stats.Interval
+    interval: stats.Interval  # of the mean
+    scores: list[float]
+    group: Group | None = None  # None over several environments
 
-
-class Pair(NamedTuple):
-    """Two methods, with the likelier winner first."""
-
-    better: str
-    worse: str
-    chance: stats.Interval
-    verdict: str
+    @property
+    def mean(self) -> float:
+        return self.interval.mean
 
 
 class Comparison:
-    def __init__(self, groups: list[Group], objective: Objective, notes: Sequence[str] = (), level: float = LEVEL):
+    """`pooled_on` are the environments to rank over. By default they are those on which every method ran."""
+
+    def __init__(
+        self, groups: list[Group], objective: Objective, notes: Sequence[str] = (), pooled_on: Sequence[str] = ()
+    ) -> None:
         self.groups = groups
-        self.objective = objective
-        self._reading_notes = notes
-        self._level = level
+        self.subject = Subject(objective, min(group.trial.subject.agents for group in groups))
+        self.reading_notes = notes
+        self._groups = {(group.method, group.environment): group for group in groups}
         self.methods = list(dict.fromkeys(group.method for group in groups))
         self.environments = list(dict.fromkeys(group.environment for group in groups))
-        # Only where every method ran can they be pooled fairly.
-        self.shared = [name for name in self.environments if len(self.on(name)) == len(self.methods)]
+        self.shared = list(pooled_on) or [name for name in self.environments if len(self.on(name)) == len(self.methods)]
         self.normalised = len(self.shared) > 1
-        self._distinct_envs = len({self.on(name)[0].trial.setting("env.name") for name in self.shared})
+        self._scales = {name: self._scale(name) for name in self.environments}
 
     def __repr__(self) -> str:
         return f"<Comparison: {self.outcome}>"
 
     def on(self, environment: str) -> list[Group]:
-        return [group for group in self.groups if group.environment == environment]
+        return [self._groups[method, environment] for method in self.methods if (method, environment) in self._groups]
 
     @property
     def quantity(self) -> str:
         """Returns what a score is, in words."""
-        if self.groups[0].whole_curve:
-            return f"{self.objective.metric} over all evaluations"
-        stages = {"test" if group.trial.tested else "final evaluation" for group in self.groups}
-        return f"{either(sorted(stages, reverse=True))} {self.objective.metric}"
+        return self.quantity_of(self.groups)
 
-    @cached_property
-    def metrics(self) -> dict[tuple[str, str], dict[str, stats.Interval]]:
-        """Returns each metric's mean over seeds, with Student's interval, by method and environment."""
-        metrics = {(group.method, group.environment): metric_intervals(group.seed_metrics) for group in self.groups}
-        if self.objective.is_default:
-            for intervals in metrics.values():
-                intervals.pop(RETURN, None)
-        return metrics
+    def quantity_of(self, groups: Sequence[Group]) -> str:
+        if groups[0].whole_curve:
+            return f"{self.subject.name} over all evaluations"
+        stages = {"test" if group.trial.tested else "final evaluation" for group in groups}
+        return f"{either(sorted(stages, reverse=True))} {self.subject.name}"
+
+    @property
+    def constrained(self) -> list[str]:
+        """Returns the metrics on which some method has a constraint."""
+        return list(dict.fromkeys(name for group in self.groups for name in group.trial.objective.subject_to))
 
     @property
     def metric_names(self) -> list[str]:
-        return list(dict.fromkeys(name for intervals in self.metrics.values() for name in intervals))
+        """Returns the metrics besides the objective."""
+        names = dict.fromkeys(name for group in self.groups for name in group.intervals)
+        return [name for name in names if name != self.subject.metric]
 
     def scale(self, environment: str) -> tuple[float, float]:
         """Returns the scores that count as 0 and 1: that of random play or the worst seed, and that of the best."""
-        scores = [score for group in self.on(environment) for score in group.scores]
-        if self.objective.goal == "min":
-            return max(scores), min(scores)
-        random = random_return(self.on(environment), self.objective)
-        if random is None or random >= max(scores):
-            return min(scores), max(scores)
-        return random, max(scores)
+        return self._scales[environment]
+
+    def random_level(self, environment: str) -> float | None:
+        groups = self.on(environment)
+        return None if groups[0].trial.tested else random_score(groups, self.subject.metric)
 
     @cached_property
     def strata(self) -> dict[str, list[np.ndarray]]:
-        """Returns each method's scores on each shared environment."""
-        strata: dict[str, list[np.ndarray]] = {}
-        for environment in self.shared:
-            low, high = self.scale(environment) if self.normalised else (0, 1)
-            for group in self.on(environment):
-                strata.setdefault(group.method, []).append((np.array(group.scores) - low) / (high - low or 1))
+        """Returns the scores on each shared environment, of each method that has them all."""
+        strata = {}
+        for method in self.methods:
+            groups = [self._groups.get((method, name)) for name in self.shared]
+            if groups and all(groups):
+                strata[method] = [self._normalised(group, np.array(group.scores)) for group in groups if group]
         return strata
 
     @cached_property
     def overall(self) -> list[Row]:
         """Returns a row for each method over the shared environments, best first."""
-        name = ALL if self.normalised else "".join(self.shared)
-        rows = [
-            Row(method, name, sum(map(len, tasks)), None, fmean(map(fmean, tasks)), stats.iqm_interval(tasks))
-            for method, tasks in self.strata.items()
-        ]
-        return self._best_first(rows, self.shared)
+        if not self.normalised:
+            return [row for name in self.shared for row in self.rows_on(name)]
+        broken = self.breaking(self.shared)
+        return sorted(map(self._pooled_row, self.strata), key=lambda row: (row.method in broken, -row.mean))
+
+    def rows_on(self, environment: str) -> list[Row]:
+        """Returns a row for each method, best first."""
+        groups = sorted(self.on(environment), key=lambda g: (g.breaks_constraint, -self.subject.sign * g.sample.mean))
+        return [Row(group.method, environment, group.sample.interval, group.scores, group) for group in groups]
 
     @cached_property
     def rows(self) -> list[Row]:
-        rows = list(self.overall) if self.normalised else []
-        for name in self.environments:
-            rows += self._best_first(map(_row, self.on(name)), [name])
-        return rows
+        pooled = self.overall if self.normalised else []
+        return [*pooled, *(row for name in self.environments for row in self.rows_on(name))]
 
     @cached_property
-    def pairs(self) -> list[Pair]:
-        """Returns every two methods head to head. The leader's pairs come first, in the order of `overall`."""
-        names = list(combinations([row.method for row in self.overall], 2))
-        return [self._pair(first, second, level=self._level / len(names)) for first, second in names]
+    def contrasts(self) -> list[Contrast]:
+        """Returns every two methods head to head, over all and on each environment. The higher ranked comes first."""
+        order = list(dict.fromkeys(row.method for row in self.rows))
+        scopes: list[str | None] = [None] * self.normalised
+        contrasts = []
+        for env in [*scopes, *self.environments]:
+            present = self.strata if env is None else [group.method for group in self.on(env)]
+            for method, other in combinations([name for name in order if name in present], 2):
+                contrasts.append(self.contrast(method, other, env))
+        decide(contrasts, self.subject.sign, self.scale)
+        return contrasts
+
+    def contrast(self, method: str, other: str, env: str | None) -> Contrast:
+        names = self.shared if env is None else [env]
+        return Contrast(method, other, env, [(self._groups[method, name], self._groups[other, name]) for name in names])
+
+    def breaking(self, environments: Sequence[str]) -> set[str]:
+        """Returns the methods whose means break a constraint on any of the environments."""
+        return {group.method for group in self.groups if group.environment in environments and group.breaks_constraint}
 
     @property
     def table(self) -> pd.DataFrame:
-        columns = ["method", "environment", "seeds", "frames", "mean", "iqm", "iqm_low", "iqm_high"]
-        table = pd.DataFrame([(*row[:-1], *row.iqm) for row in self.rows], columns=columns, dtype=object)
-        for name in self.metric_names:
-            intervals = [self.metrics.get((row.method, row.environment), {}).get(name) for row in self.rows]
-            for i, suffix in enumerate(("", "_low", "_high")):
-                table[metric_heading(name) + suffix] = [interval[i] if interval else None for interval in intervals]
-        return table
+        table = []
+        for row in self.rows:
+            cells: dict[str, Any] = {"method": row.method, "environment": row.environment, "seeds": len(row.scores)}
+            cells |= {"frames": row.group and row.group.frames, "mean": row.mean, "iqm": stats.iqm(row.scores)}
+            cells |= {"mean_low": row.interval.low, "mean_high": row.interval.high}
+            for name in self.metric_names:
+                interval = row.group.intervals.get(name) if row.group else None
+                columns = [metric_heading(name) + suffix for suffix in ("", "_low", "_high")]
+                cells |= dict(zip(columns, interval or [None] * 3, strict=True))
+            if self.constrained:
+                broken = self.breaking([row.environment] if row.group else self.shared)
+                cells["keeps_constraints"] = row.method not in broken
+            table.append(cells)
+        return pd.DataFrame(table, dtype=object)
 
     @property
     def outcome(self) -> str:
         if not self.shared:
             return "No environment has a run of every method, so the methods are not ranked."
-        leader, *others = [row.method for row in self.overall]
-        score = self._leading_score()
-        broken = self._breaking(self.shared)
-        if leader in broken:
-            return f"No method keeps its constraints. Of those that break them, {leader} leads with {score}."
-        if not others:
-            return f"These runs are all one method: {leader} has {score}."
-        rivals = {rival: pair for rival, pair in zip(others, self.pairs, strict=False) if rival not in broken}
-        if not rivals:
-            return f"{leader} alone keeps its constraints, in the mean over seeds, with {score}."
-        tied = [rival for rival, pair in rivals.items() if not (pair.verdict == _CLEAR and pair.better == leader)]
-        if not tied:
-            everyone = "every other method that keeps its constraints" if broken else "every other method"
-            beaten = everyone if len(rivals) > 1 else next(iter(rivals))
-            return f"{leader} is best, with {score}. It beats {beaten} beyond chance."
-        lead = f"{leader} leads with {score}, but cannot be told from {either(tied)}."
-        if not all(rivals[rival].verdict == _TOO_FEW for rival in tied):
-            return f"No clear winner: {lead}"
-        least = stats.fewest_seeds(self._level / len(self.pairs), self._distinct_envs)
-        return f"Too few seeds to tell: {lead} It takes at least {least} seeds of each."
+        return wording.outcome(self, None if self.normalised else self.shared[0])
 
-    @cached_property
+    @property
     def outcomes(self) -> dict[str, str]:
-        """Returns the outcome on each of several environments. They share one error rate."""
+        """Returns the outcome on each of several environments."""
         contested = [name for name in self.environments if len(self.on(name)) > 1 and len(self.environments) > 1]
-        level = self._level / max(len(contested), 1)
-        return {name: Comparison(self.on(name), self.objective, level=level).outcome for name in contested}
+        return {name: wording.outcome(self, name) for name in contested}
 
     @property
     def notes(self) -> list[str]:
-        return [*self._method_notes(), *self.caveats]
+        return [*wording.method_notes(self), *self.caveats]
 
     @property
     def caveats(self) -> list[str]:
         """Returns the notes that are about these runs in particular."""
-        return [*self._objective_notes(), *self._environment_notes(), *self._reading_notes]
+        return [*wording.caveats(self), *self.reading_notes]
 
-    def _method_notes(self) -> Iterator[str]:
-        if self.normalised:
-            yield (
-                "Across environments, a score is normalised: 0 is random play and 1 the best seed compared. "
-                "Where random play was not measured or not beaten, 0 is the worst seed."
-            )
-        if self._distinct_envs < len(self.shared):
-            yield "A seed may fare alike on forms of one environment: verdicts allow for that, intervals do not."
-        fewest = min(len(group.seeds) for group in self.groups)
-        if fewest == 1:
-            yield "One seed gives no interval. Raise meta.max_session, or add runs with other seeds."
-        elif fewest < _ENOUGH_SEEDS:
-            yield f"With as few as {counted(fewest, 'seed')}, bootstrap intervals are narrower than they should be."
+    def _scale(self, environment: str) -> tuple[float, float]:
+        sign = self.subject.sign
+        scores = [score for group in self.on(environment) for score in group.scores]
+        worst = min(scores, key=lambda score: sign * score)
+        best = max(scores, key=lambda score: sign * score)
+        random = self.random_level(environment)
+        return (worst if random is None or sign * random >= sign * best else random), best
 
-    def _objective_notes(self) -> Iterator[str]:
-        for group in self.groups:
-            if group.breaks_constraint:
-                broken = group.trial.objective.constraints
-                yield f"On {group.environment}, {group.method} breaks {broken}, so it ranks below the others."
-        constraints = {group.method: group.trial.objective.constraints or "none" for group in self.groups}
-        if len(set(constraints.values())) > 1:
-            listed = "; ".join(f"{method}: {words}" for method, words in constraints.items())
-            yield f"Warning: the methods have different constraints, and each is held only to its own. {listed}."
-        for name in self.metric_names:
-            definitions = [group.trial.setting(["meta", "metrics", name]) for group in self.groups]
-            if len({repr(definition) for definition in definitions if definition}) > 1:
-                yield f"Warning: the runs define the metric {name} differently."
+    def _normalised(self, group: Group, scores: np.ndarray) -> np.ndarray:
+        zero, one = self.scale(group.environment) if self.normalised else (0, 1)
+        return (scores - zero) / (one - zero or 1)
 
-    def _environment_notes(self) -> Iterator[str]:
-        for name in self.environments:
-            groups = self.on(name)
-            offline = [group.method for group in groups if group.trial.summary.offline]
-            budgets = unequal_budgets(groups)
-            if self.shared and name not in self.shared:
-                yield f"{name} is left out of the ranking: not every method ran on it."
-            if offline:
-                yield f"On {name}, the frames of {either(offline, 'and')} are gradient steps on a dataset."
-            if budgets:
-                yield f"On {name} the methods had unequal budgets, of {budgets[0]:,} to {budgets[1]:,} frames."
-
-    def _leading_score(self) -> str:
-        is_final_return = not any(group.whole_curve or group.trial.tested for group in self.groups)
-        quantity = "" if is_final_return and self.objective.metric == RETURN else f" {self.quantity}"
-        score = f"interquartile mean{quantity} of {number(self.overall[0].iqm.mean)}"
-        if self.normalised:
-            return f"a normalised {score} over {len(self.shared)} environments"
-        return f"an {score} on {self.shared[0]}"
-
-    def _breaking(self, environments: Sequence[str]) -> set[str]:
-        """Returns the methods whose means break a constraint on any of the environments."""
-        return {group.method for group in self.groups if group.environment in environments and group.breaks_constraint}
-
-    def _best_first(self, rows: Iterable[Row], environments: Sequence[str]) -> list[Row]:
-        broken = self._breaking(environments)
-        sign = 1 if len(environments) > 1 else self.objective.sign  # a higher normalised score is always better
-        return sorted(rows, key=lambda row: (row.method in broken, -sign * row.iqm.mean))
-
-    def _pair(self, first: str, second: str, level: float) -> Pair:
-        sign = 1 if self.normalised else self.objective.sign
-        scores = {method: [sign * task for task in self.strata[method]] for method in (first, second)}
-        chance = stats.improvement_interval(scores[first], scores[second])
-        if chance.mean < 0.5 - 1e-9:
-            first, second = second, first
-            chance = stats.improvement_interval(scores[first], scores[second])
-        groups = {(group.method, group.environment): group for group in self.groups}
-        pairs = [(groups[first, name], groups[second, name]) for name in self.shared]
-        test = PermutationTest.between(pairs, self.objective.sign)
-        if not test.could_pass(level):
-            return Pair(first, second, chance, _TOO_FEW)
-        is_clear = stats.improvement_p_value(test.x, test.y) <= level
-        return Pair(first, second, chance, _CLEAR if is_clear else "within chance")
-
-
-def _row(group: Group) -> Row:
-    iqm = stats.iqm_interval([group.scores])
-    return Row(group.method, group.environment, len(group.seeds), group.frames, fmean(group.scores), iqm)
+    def _pooled_row(self, method: str) -> Row:
+        terms = []
+        for name in self.shared:
+            zero, one = self.scale(name)
+            terms.append((1 / ((one - zero or 1) * len(self.shared)), self._groups[method, name].sample))
+        estimate = estimates.combine(terms)
+        mean = fmean(map(fmean, self.strata[method]))
+        interval = stats.Interval(mean, None, None)
+        if estimate.count > 1:
+            margin = estimate.margin(1 - stats.CONFIDENCE)
+            interval = stats.Interval(mean, mean - margin, mean + margin)
+        return Row(method, ALL, interval, np.concatenate(self.strata[method]).tolist())

@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from slm_lab.lib.keys.differences import by_path
-from slm_lab.report.project import project_values
+from slm_lab.report.outcome import Outcome, run_outcome
 from slm_lab.report.records import TrialRecord, read_if_present
 from slm_lab.report.search.figures import MOST_LINES, named_figures
 from slm_lab.report.search.record import SearchRecord, trials_needed
-from slm_lab.report.search.words import search_outcome
-from slm_lab.report.trial.headline import KeyFigure, headline
-from slm_lab.report.trial.page import learning_values
+from slm_lab.report.search.words import lead_of, search_outcome
+from slm_lab.report.trial.page import learning_values, outcome_values
+from slm_lab.report.trial.tables import KeyFigure, objective_figures
 from slm_lab.report.words import MISSING, counted, duration, name_of, number, tally
 
 _OBJECTIVES = {
@@ -27,13 +27,15 @@ def search_values(search: SearchRecord) -> dict[str, Any]:
     run = search.run
     scored = {trial.index for trial in search.ranked}
     unsearched = by_path(read_if_present(search.folder.spec()))
+    outcome = run_outcome(run, search.folder)
     return {
         "search": search,
-        "project": project_values(run, search.folder),
+        **(outcome_values(outcome) if outcome else {"outcome": None, "stages": []}),
+        "lead_of": lead_of,
         "environment": unsearched.get("env.name"),
         "unsearched": {parameter.path: _value_in(unsearched, parameter.path) for parameter in search.parameters},
-        "headline": search_outcome(run),
-        "key_figures": _scores(search) + _costs(search),
+        "verdict": search_outcome(run),
+        "key_figures": (objective_figures(outcome) if outcome else []) + _unsearched(search) + _costs(search),
         "objective": _OBJECTIVES.get(run.objective or "", "its objective").format(metric=run.goal.metric),
         "paths": {parameter.name: parameter.path for parameter in search.parameters},
         "rows": [*search.ranked, *(trial for trial in run.trials if trial.index not in scored)],
@@ -51,7 +53,7 @@ def searched_trial_values(search: SearchRecord, trial: TrialRecord) -> dict[str,
     checked = trial.summary.checks
     return {
         "title": f"Trial {trial.index}" if trial.index < len(search.trials) else f"The check of {name_of(checked)}",
-        "headline": headline(trial) if trial.sessions else "It did not start.",
+        **outcome_values(Outcome(search.run, trial)),
         "params": trial.summary.params if checked is None else search.run.trials[checked].params,
         **learning_values(trial),
     }
@@ -63,28 +65,26 @@ def _value_in(spec: dict[str, Any], path: str) -> Any:
     return spec.get(path, MISSING)
 
 
-def _scores(search: SearchRecord) -> list[KeyFigure]:
-    if search.run.verdict:
-        leader = search.candidates[0]
-        base = next((candidate.mean for candidate in search.candidates if candidate.trial is None), None)
-        note = f"{name_of(leader.trial)}, on {counted(len(leader.scores), 'fresh seed')}"
-        return [
-            KeyFigure("Winner" if search.run.verdict.clear else "Leader", number(leader.mean), note),
-            KeyFigure("Unsearched spec", number(base), "did not finish" if base is None else "on the same seeds"),
-        ]
-    best = search.best
-    note = f"trial {best.index}, which is partly luck" if best else "no trial has finished"
-    return [
-        KeyFigure("Best score", number(best.summary.score if best else None), note),
-        KeyFigure("On fresh seeds", MISSING, "not checked yet" if search.run.status == "running" else "not checked"),
-    ]
+def _unsearched(search: SearchRecord) -> list[KeyFigure]:
+    """Returns the tile of the unsearched spec, at the stage of the winner's tile."""
+    run = search.run
+    check = next((check for check in run.checks if check.checks is None), None)
+    if not run.verdict:
+        return [KeyFigure("On fresh seeds", MISSING, "not checked yet" if run.status == "running" else "not checked")]
+    outcome = Outcome(run, TrialRecord(search.folder, check)) if check and check.status == "finished" else None
+    if not (outcome and outcome.interval):
+        return [KeyFigure("Unsearched spec", MISSING, "did not finish")]
+    note = f"{outcome.quantity}, on the same seeds"
+    if outcome.breaks:
+        return [KeyFigure("Unsearched spec", number(outcome.interval.mean), f"{note}; breaks a constraint", "broken")]
+    return [KeyFigure("Unsearched spec", number(outcome.interval.mean), note)]
 
 
 def _costs(search: SearchRecord) -> list[KeyFigure]:
     trials = search.run.trials
     sessions = [session for trial in (*trials, *search.run.checks) for session in trial.sessions]
     seconds = sum(sum(session.seconds.values()) for session in sessions)
-    frames = counted(sum(session.frames for session in sessions), "frame")
+    frames = counted(sum(session.frames for session in sessions), search.trials[0].unit if trials else "frame")
     return [
         KeyFigure("Trials", f"{len(trials):,}", tally(trial.status for trial in trials) or "none has begun"),
         KeyFigure("Time in all sessions", duration(seconds) if seconds else MISSING, f"for {frames}"),

@@ -1,25 +1,33 @@
 """The result of a search, in sentences."""
 
-from slm_lab.report.words import at_most, either, name_of
+from slm_lab.lib.stats import Interval
+from slm_lab.report.gaps import Difference
+from slm_lab.report.outcome import STAGES
+from slm_lab.report.words import at_most, counted, either, interval_texts, name_of, number, with_article
+from slm_lab.runs.samples import EVALUATION
 from slm_lab.runs.summary import Candidate, Missing, Summary, Verdict
 
 _MOST_NAMED = 20
 
 
-def with_interval(candidate: Candidate) -> str:
-    if candidate.low is None or candidate.high is None:
-        return f"{candidate.mean:.4g} (one seed, so no interval)"
+def candidate_words(candidate: Candidate) -> str:
+    mean, *ends = interval_texts(candidate.interval)
     broken = ", breaks a constraint" if candidate.shortfall else ""
-    if candidate.low == candidate.high:
-        return f"{candidate.mean:.4g} (the {len(candidate.scores)} seeds tie, so no interval{broken})"
-    interval = f"95% interval {candidate.low:.4g} to {candidate.high:.4g}"
-    return f"{candidate.mean:.4g} ({interval}, {len(candidate.scores)} seeds{broken})"
+    if ends:
+        return f"{mean} (95% interval {' to '.join(ends)}, {counted(len(candidate.scores), 'seed')}{broken})"
+    if candidate.low is None:
+        return f"{mean} (one seed, so no interval{broken})"
+    return f"{mean} (the {len(candidate.scores)} seeds tie, so no interval{broken})"
+
+
+def lead_of(leader: Candidate, other: Candidate) -> Difference:
+    """Returns the leader's mean less another candidate's. A stored search may have no interval for it."""
+    return Difference(Interval(*other.lead or (leader.mean - other.mean, None, None)), other.mean)
 
 
 def search_outcome(summary: Summary) -> str:
     missing = summary.verdict.missing if summary.verdict else summary.missing()
-    aim = "" if summary.goal.is_default else f"Best is {summary.goal}. "
-    standing = aim + (_checked_standing(summary, summary.verdict) if summary.verdict else _unchecked_standing(summary))
+    standing = _checked_standing(summary, summary.verdict) if summary.verdict else _unchecked_standing(summary)
     if not missing:
         return standing
     names = [_missing_name(rival, summary) for rival in missing]
@@ -47,21 +55,40 @@ def _unchecked_standing(summary: Summary) -> str:
     if summary.best_trial is None:
         unscored = any(trial.status == "finished" for trial in summary.trials)
         return f"No trial has a score: none gave {summary.goal.metric}." if unscored else "No trial has finished."
-    score = summary.trials[summary.best_trial].score
-    scored = "" if score is None else f", {score:.4g}"
-    return f"Trial {summary.best_trial} has the best score{scored}, but it has not been checked on fresh seeds."
+    best = summary.trials[summary.best_trial]
+    scored = "" if best.score is None else f", {number(best.score)}"
+    if best.shortfall:
+        nearest = f"Trial {best.index} comes nearest, with its {_quantity(summary)}{scored}"
+        return f"No trial keeps {summary.goal.constraints}. {nearest}."
+    keeping = " of those that keep the constraints" if summary.goal.subject_to else ""
+    unchecked = "but it has not been checked on fresh seeds"
+    return f"Trial {best.index} has the best {_quantity(summary)}{keeping}{scored}, {unchecked}."
 
 
 def _checked_standing(summary: Summary, verdict: Verdict) -> str:
     leader, *others = verdict.candidates
     name = name_of(leader.trial)
+    score = f"{with_article(_quantity(summary))} of {candidate_words(leader)}"
     if leader.shortfall:
-        nearest = f"{name} comes nearest, with {summary.goal.metric} {with_interval(leader)}"
-        return f"No winner: nothing that was checked keeps {summary.goal.constraints}; {nearest}."
-    if verdict.clear:
-        return f"The winner is {name}, with {with_interval(leader)} on fresh seeds. It beats the others."
+        return (
+            f"No winner: nothing that was checked keeps {summary.goal.constraints}; {name} comes nearest, with {score}."
+        )
     tied = either([name_of(other.trial) for other in others if not other.beaten])
-    lead = f"{name} leads on fresh seeds with {with_interval(leader)}"
-    if verdict.missing and not tied:
-        return f"No clear winner: {lead}, but the comparison is not whole."
-    return f"No clear winner: {lead}, but cannot be told from {tied or 'any other, since none finished'}."
+    if verdict.clear:
+        standing = f"The winner is {name}, with {score} on fresh seeds. It beats the others."
+    elif verdict.missing and not tied:
+        standing = f"No clear winner: {name} leads on fresh seeds with {score}, but the comparison is not whole."
+    else:
+        rivals = tied or "any other, since none finished"
+        standing = f"No clear winner: {name} leads on fresh seeds with {score}, but cannot be told from {rivals}."
+    # The next best and the unsearched spec are the two that a reader asks about.
+    named = [other for place, other in enumerate(others) if place == 0 or other.trial is None]
+    gaps = [
+        lead_of(leader, other).than(name_of(other.trial) + ", which breaks a constraint" * bool(other.shortfall))
+        for other in named
+    ]
+    return f"{standing} Its {summary.goal.metric} is {either(gaps, 'and')}." if gaps else standing
+
+
+def _quantity(summary: Summary) -> str:
+    return f"{STAGES[summary.objective or EVALUATION][0]} {summary.goal.metric}"

@@ -1,17 +1,16 @@
 """The report of a study."""
 
-import math
 from pathlib import Path
 from typing import Any
 
-from slm_lab.lib.stats import Interval, improvement_interval, mean_interval
-from slm_lab.report.comparison.figures import curves_charts, improvement_chart, overall_charts, page_looks
+from slm_lab.report.comparison.figures import curves_charts, gap_charts, page_looks, profile_charts, score_charts
 from slm_lab.report.comparison.groups import unequal_budgets
-from slm_lab.report.project import added_seeds
+from slm_lab.report.comparison.wording import collapses, episode_words
+from slm_lab.report.outcome import added_seeds
 from slm_lab.report.records import read_if_present
 from slm_lab.report.study.record import StudyRecord
-from slm_lab.report.study.verdicts import judge, overall_contrasts, study_outcome
-from slm_lab.report.words import MISSING, counted, either, number, status_word, tally
+from slm_lab.report.study.verdicts import judge, study_outcome
+from slm_lab.report.words import counted, either, status_word, tally
 
 
 def study_values(record: StudyRecord) -> dict[str, Any]:
@@ -20,14 +19,7 @@ def study_values(record: StudyRecord) -> dict[str, Any]:
     cells = list(record.cells.values())
     contrasts = judge(record)
     looks = page_looks(list(study.variants))
-    overall = overall_charts(record.comparison, looks) if record.comparison else []
-    chances = {
-        (variant, study.baseline): improvement_interval(*contrast.test.tasks)
-        for variant, contrast in overall_contrasts(record, contrasts).items()
-        if contrast.effect
-    }
-    if chances:
-        overall.append(improvement_chart(chances, looks))
+    comparison = record.comparison
     failures: dict[str, dict[str, Path]] = {}
     for cell in cells:
         if cell.error:
@@ -39,31 +31,28 @@ def study_values(record: StudyRecord) -> dict[str, Any]:
         "tally": tally(status_word(session.status) for session in sessions),
         "notes": study_notes(record),
         "contrasts": contrasts,
-        "effect_words": effect_words,
-        "comparison": record.comparison,
+        "comparison": comparison,
+        "subject": record.subject,
+        "episodes": episode_words(comparison) if comparison else "",
         "looks": looks,
-        "curves": curves_charts(record.started_groups(study.envs), record.run.goal, looks),
-        "overall": overall,
+        "curves": curves_charts(record.started_groups(study.envs), record.subject, looks),
+        "scores": score_charts(comparison, looks, record.absent) + profile_charts(comparison, looks)
+        if comparison
+        else [],
+        "gaps": gap_charts(comparison, contrasts, looks) if comparison else [],
         "cells": cells,
-        "scores": {cell: mean_interval(cell.group_of(cell.scored).scores) for cell in cells if cell.scored},
+        "means": {cell: (cell.group or cell.group_of(cell.scored)).sample.interval for cell in cells if cell.scored},
         "failures": failures,
         "spec": read_if_present(record.folder.study_spec),
     }
-
-
-def effect_words(effect: Interval | None) -> str:
-    if effect is None:
-        return MISSING
-    mean = f"+{number(effect.mean)}" if effect.mean > 0 else number(effect.mean)
-    if effect.low is None or math.isclose(effect.low, effect.mean, rel_tol=1e-5):
-        return mean
-    return f"{mean} ({number(effect.low)} to {number(effect.high)})"
 
 
 def study_notes(record: StudyRecord) -> list[str]:
     """Returns what a reader of the verdicts must know."""
     seeds = record.study.seeds
     notes = added_seeds(record.run, seeds)
+    if record.comparison:
+        notes += collapses(record.comparison)
     if record.seeds < seeds:
         notes.append(f"Until all {seeds} seeds have finished, the verdicts are those of the first {record.seeds}.")
     if record.study.added:

@@ -7,10 +7,14 @@ from typing import Any
 import pandas as pd
 
 from slm_lab.lib.errors import InputError
-from slm_lab.report.comparison.groups import Group, Seed, as_seeds, scored_alike, scored_seeds
+from slm_lab.report.comparison.groups import Group, scored_alike, scored_seeds
 from slm_lab.report.comparison.statistics import Comparison
 from slm_lab.report.records import TrialRecord, metric_heading
+from slm_lab.report.seeds import Seed, as_seeds
+from slm_lab.report.subject import Subject
+from slm_lab.report.words import status_word
 from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.samples import EVALUATION, TEST
 from slm_lab.runs.summary import Cell, StudySummary, Summary
 
 _COLUMNS = ("variant", "env", "seed", "score", "session", "status", "frames", "folder")
@@ -35,7 +39,8 @@ class CellRecord:
             self.run = folder.read_standing()
             trial = TrialRecord(folder, self.run.trials[0])
             seeds = scored_seeds(trial, notes=[])
-            self.scored = {key: seed for key, seed in seeds.items() if metric in seed.final_metrics(trial.tested)}
+            stage = TEST if trial.tested else EVALUATION
+            self.scored = {key: seed for key, seed in seeds.items() if metric in seed.metrics(stage)}
         except (InputError, IndexError) as error:
             self.status = "waiting" if cell.status == "waiting" else "missing"
             self.error = None if cell.status == "waiting" else str(error)
@@ -62,11 +67,10 @@ class CellRecord:
 
     def rows(self) -> list[dict[str, Any]]:
         shared = {"variant": self.variant, "env": self.env, "status": self.status, "folder": self.folder.path.name}
-        metrics_by_seed = dict(zip(self.scored, self.group_of(self.scored).seed_metrics, strict=True))
         rows = []
         for key, seed in self.seeds.items():
             session = seed.sessions[0].summary
-            metrics = metrics_by_seed.get(key, {})
+            metrics = self.scored[key].metrics(self.group_of({}).stage) if key in self.scored else {}
             row = {"seed": key, "score": metrics.get(self._metric), "session": session.index, "frames": seed.frames}
             status = self.status if session.status == "finished" and not metrics else session.status
             rows.append(shared | row | {metric_heading(name): metrics[name] for name in metrics} | {"status": status})
@@ -89,18 +93,28 @@ class StudyRecord:
         for cell in cells:
             cell.group = cell.complete_group(self.seeds)
         groups = [cell.group for cell in cells if cell.group]
-        self.comparison = Comparison(groups, run.goal) if groups else None
+        self.comparison = Comparison(groups, run.goal, pooled_on=list(study.envs)) if groups else None
+        self.subject = self.comparison.subject if self.comparison else Subject(run.goal)
         # Each cell's group with the baseline's on the same environment, where both are complete.
         pairs = [(group, self.cells[study.baseline, group.environment].group) for group in groups]
         self.pairs = [(group, baseline) for group, baseline in pairs if baseline]
 
     def _complete_seeds(self) -> int:
         """Returns the number of seeds that verdicts rest on. While more are being added, it is the earlier number."""
-        if self.run.status not in ("finished", "failed"):
-            for count in reversed([*self.run.earlier_seeds, self.study.seeds]):
-                if all(cell.complete_group(count) for cell in self.cells.values()):
-                    return count
-        return self.study.seeds
+        if self.run.status in ("finished", "failed"):
+            return self.study.seeds
+        counts = [self.study.seeds, *reversed(self.run.earlier_seeds)]
+        return max(counts, key=lambda count: sum(bool(cell.complete_group(count)) for cell in self.cells.values()))
+
+    @property
+    def absent(self) -> dict[tuple[str, str | None], str]:
+        """Returns the status of each cell that has no score, and of its variant over all the environments."""
+        absent: dict[tuple[str, str | None], str] = {}
+        for cell in self.cells.values():
+            if not cell.group:
+                absent[cell.variant, cell.env] = status_word(cell.status)
+                absent[cell.variant, None] = f"{status_word(cell.status)} on {cell.env}"
+        return absent
 
     @cached_property
     def scored_otherwise(self) -> list[str]:

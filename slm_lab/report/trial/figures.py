@@ -7,21 +7,28 @@ import numpy as np
 
 from slm_lab.report.curves import Axis, Curve, column_curve
 from slm_lab.report.figures import Figure, curves_figure
-from slm_lab.report.records import SessionRecord, TrialRecord
+from slm_lab.report.records import TrialRecord
+from slm_lab.report.words import upper_first
+from slm_lab.runs.samples import may_be_a_share
 
 _WIDE = 1000  # values that differ by this factor need a logarithmic axis
 _SCHEDULES = ("lr", "explore_var", "entropy_coef", "clip_eps")  # these end near zero by design
 
 
-def returns_figure(trial: TrialRecord, curve_of: Callable[[SessionRecord, Axis], Curve], axis: Axis) -> Figure:
-    curves = [curve_of(session, axis) for session in trial.sessions]
-    baseline = trial.random_return if any(len(curve.x) for curve in curves) else None
-    return _sessions_figure(trial, curves, axis, y_title="Return", interval=not trial.one_model, baseline=baseline)
-
-
-def metric_figure(trial: TrialRecord, column: str, axis: Axis) -> Figure:
-    curves = [column_curve(session.eval, column, axis) for session in trial.sessions]
-    return _sessions_figure(trial, curves, axis, y_title=column.removeprefix("info."), interval=not trial.one_model)
+def metric_figure(trial: TrialRecord, curve_of: Callable[..., Curve], metric: str, axis: Axis) -> Figure:
+    """Draws a metric's curve in each session, with the level of random play and any limit on it."""
+    subject = trial.subject
+    curves = [curve_of(session, axis, metric=metric) for session in trial.sessions]
+    return _sessions_figure(
+        trial,
+        curves,
+        axis,
+        y_title=subject.axis() if metric == subject.metric else upper_first(subject.name_of(metric)),
+        interval=not trial.one_model,
+        baseline=trial.random.get(metric) if any(len(curve.x) for curve in curves) else None,
+        limits=[limit for each in subject.constraints({}) if each.metric == metric for limit in each.limits],
+        may_be_a_share=may_be_a_share(trial.spec, metric),
+    )
 
 
 def column_figure(trial: TrialRecord, column: str, axis: Axis, small: bool = False) -> Figure:

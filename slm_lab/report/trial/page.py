@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from slm_lab.lib.objective import RETURN
 from slm_lab.report.curves import evaluation_curve, training_curve
 from slm_lab.report.figures import COLOURS, Chart, colour
 from slm_lab.report.metrics import meaningful_metrics
-from slm_lab.report.project import describe_env, project_values
+from slm_lab.report.outcome import Outcome, describe_env
 from slm_lab.report.records import TrialRecord
-from slm_lab.report.trial.figures import column_figure, metric_figure, returns_figure
+from slm_lab.report.trial.figures import column_figure, metric_figure
 from slm_lab.report.trial.findings import find_troubles
-from slm_lab.report.trial.headline import headline, key_figures
+from slm_lab.report.trial.tables import key_figures, measurements, session_rows
 from slm_lab.report.words import counted
 from slm_lab.runs.summary import Summary
 
@@ -33,14 +34,21 @@ _ACTIVITIES = {
 
 def trial_values(run: Summary, trial: TrialRecord) -> dict[str, Any]:
     """Returns what trial.html shows."""
+    outcome = Outcome(run, trial)
     return {
-        "project": project_values(run, trial.folder),
-        "headline": headline(trial),
-        "key_figures": key_figures(trial),
+        **outcome_values(outcome),
+        "key_figures": key_figures(outcome),
         "activities": _activities(trial),
-        "metrics": meaningful_metrics(trial),
+        "metrics": meaningful_metrics(trial) if trial.learns and not trial.summary.offline else {},
         **learning_values(trial),
     }
+
+
+def outcome_values(outcome: Outcome) -> dict[str, Any]:
+    """Returns what the macro `outcome`, stages.html and sessions.html show."""
+    rows = measurements(outcome)
+    names = dict.fromkeys([*outcome.trial.objective.names, *(name for row in rows for name in row.metrics)])
+    return {"outcome": outcome, "stages": rows, "metric_names": list(names), "session_rows": session_rows(outcome)}
 
 
 def learning_values(trial: TrialRecord) -> dict[str, Any]:
@@ -54,34 +62,34 @@ def learning_values(trial: TrialRecord) -> dict[str, Any]:
         "findings": find_troubles(trial),
         "errors": errors,
         "notes": list(dict.fromkeys(note for session in trial.summary.sessions for note in session.notes)),
-        "returns": _return_charts(trial),
-        "diagnostics": [_diagnostic_chart(trial, column) for column in _diagnostic_columns(trial)],
+        "curves": _curve_charts(trial) if trial.learns else [],
+        "diagnostics": [_diagnostic_chart(trial, column) for column in _diagnostic_columns(trial) if trial.learns],
         "colours": [colour(i, len(trial.sessions)) for i in range(len(trial.sessions))],
         "distinct_colours": len(trial.sessions) <= len(COLOURS),
     }
 
 
-def _return_charts(trial: TrialRecord) -> list[Chart]:
+def _curve_charts(trial: TrialRecord) -> list[Chart]:
+    """Returns the objective's curves in training and in evaluation, and then those of the other metrics."""
+    subject = trial.subject
     charts = []
     if not trial.summary.offline:
-        caption = "The return of episodes played while learning, exploration included. "
+        caption = f"The {subject.name} of episodes played while learning, exploration included. "
         caption += "Neighbouring episodes are averaged."
         absent = "No training episode has ended. If episodes never end, env.max_t cuts them."
-        charts.append(
-            Chart.switched("Training", caption, partial(returns_figure, trial, training_curve), absent=absent)
-        )
+        draw = partial(metric_figure, trial, training_curve, subject.metric)
+        charts.append(Chart.switched("Training", caption, draw, absent=absent))
     episodes = counted(trial.setting("meta.eval_episodes", 10), "greedy episode")
     env = describe_env(trial, "eval_env")
     where = "separate environments" if trial.setting("meta.eval_env") is None else env
-    caption = f"The mean return of {episodes} on {where}, without exploration or learning."
-    absent = "No evaluation has ended."
-    charts.append(
-        Chart.switched("Evaluation", caption, partial(returns_figure, trial, evaluation_curve), absent=absent)
-    )
-    for column in dict.fromkeys(column for session in trial.sessions for column in session.eval):
-        if column.startswith("info."):
-            caption = f"Its mean in each evaluation, on {env}."
-            charts.append(Chart.switched(column.removeprefix("info."), caption, partial(metric_figure, trial, column)))
+    caption = f"The mean {subject.name} of {episodes} on {where}, without exploration or learning."
+    draw = partial(metric_figure, trial, evaluation_curve, subject.metric)
+    charts.append(Chart.switched("Evaluation", caption, draw, absent="No evaluation has ended."))
+    columns = [column for session in trial.sessions for column in session.eval if column.startswith("info.")]
+    for metric in dict.fromkeys([*trial.objective.names, RETURN, *(name.removeprefix("info.") for name in columns)]):
+        if metric != subject.metric:
+            draw = partial(metric_figure, trial, evaluation_curve, metric)
+            charts.append(Chart.switched(subject.name_of(metric), f"Its mean in each evaluation, on {env}.", draw))
     return charts
 
 
@@ -108,7 +116,12 @@ def _activities(trial: TrialRecord) -> list[dict[str, Any]]:
     for seconds in timed:
         totals.update(seconds)
     spent = +totals  # without the parts that took no time
+    names = _ACTIVITIES
+    if trial.summary.offline:
+        names = names | {"collect": "Reading the dataset"}
+    if not trial.learns:
+        names = names | {"collect": "Playing", "update": "Keeping records"}
     return [
-        {"name": _ACTIVITIES.get(key, key.capitalize()), "seconds": total / len(timed), "share": total / spent.total()}
+        {"name": names.get(key, key.capitalize()), "seconds": total / len(timed), "share": total / spent.total()}
         for key, total in spent.most_common()
     ]

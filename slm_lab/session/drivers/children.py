@@ -12,9 +12,10 @@ from slm_lab.algorithm import Algorithm
 from slm_lab.build.factories import make_algorithm
 from slm_lab.env.adapters.base import Inexact
 from slm_lab.kernel import Compiler
+from slm_lab.lib.derive import derive
 from slm_lab.lib.errors import LabError
 from slm_lab.lib.notices import listening, once_each
-from slm_lab.lib.seeds import GlobalStreams, derive
+from slm_lab.lib.seeds import GlobalStreams
 from slm_lab.process.child import Child, ChildDied, close_all, receive_any
 from slm_lab.process.shared_memory import open_shared
 from slm_lab.process.signals import handling

@@ -1,0 +1,118 @@
+"""One method against another, on one environment or over several. A comparison and a study are both made of these."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from slm_lab.lib import estimates
+from slm_lab.lib.estimates import Estimate, Gap, Sample
+from slm_lab.report.comparison.groups import Group
+from slm_lab.report.gaps import Difference
+from slm_lab.report.words import counted, either, number
+
+ALL = "All (normalised)"
+BETTER = "better"
+WORSE = "worse"
+MIXED = "mixed"
+NOT_SHOWN = "not shown"
+BREAKS = "breaks a constraint"
+KEEPS = "keeps the constraints"  # where the other does not
+Scale = Callable[[str], tuple[float, float]]  # gives the scores that count as 0 and 1 on an environment
+
+
+@dataclass
+class Contrast:
+    method: str
+    other: str
+    env: str | None  # None for several, in normalised scores
+    pairs: Sequence[tuple[Group, Group]] = ()  # the two methods' groups, on each environment
+    verdict: str = NOT_SHOWN
+    remark: str = ""
+    gap: Gap | None = None
+    on_objective: str = NOT_SHOWN  # the verdict, leaving the constraints aside
+    seeds_needed: int | None = None
+
+    @cached_property
+    def samples(self) -> list[tuple[Sample, Sample]]:
+        return [estimates.on_shared_seeds(group.sample, other.sample) for group, other in self.pairs]
+
+    @property
+    def difference(self) -> Difference | None:
+        """Returns the gap, and the other's mean. Over several environments it is a share of their scale."""
+        if self.gap is None:
+            return None
+        return Difference(self.gap.interval, 1.0 if self.env is None else self.samples[0][1].mean)
+
+    @property
+    def has_too_few_seeds(self) -> bool:
+        return self.gap is not None and self.gap.interval.low is None
+
+    def estimate(self, scale: Scale) -> Estimate:
+        terms = []
+        for (group, _), (first, second) in zip(self.pairs, self.samples, strict=True):
+            zero, one = scale(group.environment) if self.env is None else (0, 1)
+            weight = 1 / ((one - zero or 1) * len(self.pairs))
+            terms += [(weight, first), (-weight, second)]
+        return estimates.combine(terms)
+
+
+def decide(contrasts: Sequence[Contrast], sign: int, scale: Scale, pending: int = 0) -> None:
+    """Gives each contrast its gap, verdict and remark. They share one error rate, with `pending` others."""
+    measured = [contrast.estimate(scale) for contrast in contrasts]
+    shown: dict[tuple[str, str, str], list[str]] = {}  # the environments, by the two methods and the verdict
+    for contrast, gap in zip(contrasts, estimates.judge(measured, pending), strict=True):
+        contrast.gap = gap
+        if gap.is_shown:
+            gain = gap.mean if contrast.env is None else sign * gap.mean
+            contrast.on_objective = BETTER if gain > 0 else WORSE
+        if contrast.env:
+            shown.setdefault((contrast.method, contrast.other, contrast.on_objective), []).append(contrast.env)
+    for contrast, estimate in zip(contrasts, measured, strict=True):
+        wins, losses = (shown.get((contrast.method, contrast.other, verdict)) for verdict in (BETTER, WORSE))
+        remarks = []
+        if contrast.env is None and wins and losses:
+            remarks.append(f"It wins on {either(wins, 'and')}, and loses on {either(losses, 'and')}.")
+            if contrast.on_objective == NOT_SHOWN:
+                contrast.on_objective = MIXED
+        if contrast.on_objective == NOT_SHOWN:
+            remarks.append(_what_would_show_it(contrast, estimate))
+        contrast.verdict = _with_constraints(contrast)
+        if contrast.verdict != contrast.on_objective:
+            remarks.insert(0, f"On the objective alone: {contrast.on_objective}.")
+        contrast.remark = " ".join([*remarks, *_on_fewer_seeds(contrast)])
+
+
+def _with_constraints(contrast: Contrast) -> str:
+    """Returns the verdict, in which the constraints outrank the objective."""
+    if any(group.breaks_constraint for group, _ in contrast.pairs):
+        return BREAKS
+    return KEEPS if any(other.breaks_constraint for _, other in contrast.pairs) else contrast.on_objective
+
+
+def _what_would_show_it(contrast: Contrast, estimate: Estimate) -> str:
+    assert contrast.gap
+    level = contrast.gap.level
+    if not estimate.mean and not estimate.error:
+        return "The two score the same."
+    if contrast.has_too_few_seeds:
+        fewest = min(estimate.spreads, key=lambda spread: spread.size)
+        unit = "seed" if fewest.of_seeds else "episode"
+        return f"Nothing could be shown with {counted(fewest.size, unit)}: it takes {estimates.fewest_seeds(level)}."
+    contrast.seeds_needed = estimate.seeds_to_show(level)
+    if contrast.seeds_needed:
+        return f"About {contrast.seeds_needed} seeds would show a gap of this size."
+    of_episodes = sum(spread.variance for spread in estimate.spreads if not spread.of_seeds)
+    if of_episodes > estimate.error**2 / 2:
+        return "The gap is within the luck of the episodes. More of them would narrow it: raise meta.eval_episodes."
+    return "Any gap is small beside the spread of the seeds."
+
+
+def _on_fewer_seeds(contrast: Contrast) -> list[str]:
+    """Returns a remark if the gap is not between the means of all the seeds."""
+    if contrast.env is None:
+        return []
+    first, second = contrast.samples[0]
+    if [len(first.scores), len(second.scores)] == [len(group.scores) for group in contrast.pairs[0]]:
+        return []
+    means = f"{number(first.mean)} against {number(second.mean)}"
+    return [f"This is on the {counted(len(first.units), 'seed')} that they share: {means}."]

@@ -1,0 +1,167 @@
+"""The result of a comparison, and what its reader must know, in sentences."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from slm_lab.lib import estimates
+from slm_lab.lib.stats import Interval
+from slm_lab.report.comparison.contrasts import BETTER, WORSE, Contrast
+from slm_lab.report.comparison.groups import Group, unequal_budgets
+from slm_lab.report.gaps import Difference
+from slm_lab.report.outcome import describe_env
+from slm_lab.report.seeds import collapse_words
+from slm_lab.report.words import at_most, either, with_article, with_named_interval
+
+if TYPE_CHECKING:
+    from slm_lab.report.comparison.statistics import Comparison
+
+_MOST_RIVALS = 4  # whose gaps a sentence gives
+
+
+def outcome(comparison: "Comparison", env: str | None) -> str:
+    """Returns who leads on an environment or over all, whether it keeps its constraints, and by how much it leads."""
+    first, *rest = comparison.overall if env is None else comparison.rows_on(env)
+    leader = first.method
+    broken = comparison.breaking(comparison.shared if env is None else [env])
+    quantity = "normalised score" if env is None else comparison.quantity_of(comparison.on(env))
+    place = f"over {len(comparison.shared)} environments" if env is None else f"on {env}"
+    score = f"{with_article(quantity)} of {with_named_interval(first.interval)} {place}"
+    contrasts = {
+        contrast.other if contrast.method == leader else contrast.method: contrast
+        for contrast in comparison.contrasts
+        if contrast.env == env and leader in (contrast.method, contrast.other)
+    }
+    rivals = {row.method: contrasts[row.method] for row in rest if row.method not in broken}
+    if leader in broken:
+        standing = f"No method keeps its constraints. Of those that break them, {leader} leads with {score}."
+    elif not rest:
+        standing = f"These runs are all one method: {leader} has {score}."
+    elif not rivals:
+        standing = f"{leader} alone keeps its constraints, with {score}."
+    else:
+        standing = _standing(leader, score, rivals, bool(broken))
+    gaps = [
+        _lead(contrasts[row.method], leader).than(row.method + ", which breaks a constraint" * (row.method in broken))
+        for row in rest
+    ]
+    sentences = [standing, *map(str, first.group.constraints if first.group else ())]
+    if gaps:
+        sentences.append(f"Its {quantity} is {either(at_most(_MOST_RIVALS, gaps, 'so on'), 'and')}.")
+    if env is None:
+        sentences += _reversals(comparison, leader)
+    return " ".join(sentences)
+
+
+def _standing(leader: str, score: str, rivals: dict[str, Contrast], some_break: bool) -> str:
+    tied = [rival for rival, contrast in rivals.items() if not _wins(contrast, leader)]
+    if not tied:
+        everyone = "every other method that keeps its constraints" if some_break else "every other method"
+        beaten = everyone if len(rivals) > 1 else next(iter(rivals))
+        return f"{leader} is best, with {score}. It beats {beaten} beyond chance."
+    lead = f"{leader} leads with {score}, but cannot be told from {either(tied)}."
+    gaps = [rivals[rival].gap for rival in tied if rivals[rival].has_too_few_seeds]
+    if len(gaps) < len(tied):
+        return f"No clear winner: {lead}"
+    least = max(estimates.fewest_seeds(gap.level) for gap in gaps if gap)
+    return f"Too few seeds to tell: {lead} It takes at least {least} seeds of each learner."
+
+
+def _wins(contrast: Contrast, method: str) -> bool:
+    return contrast.on_objective == (BETTER if contrast.method == method else WORSE)
+
+
+def _lead(contrast: Contrast, method: str) -> Difference:
+    """Returns the contrast's difference, as this method's mean less the other's."""
+    assert contrast.difference
+    if contrast.method == method:
+        return contrast.difference
+    mean, low, high = contrast.difference.interval
+    interval = Interval(-mean, None, None) if low is None or high is None else Interval(-mean, -high, -low)
+    return Difference(interval, contrast.samples[0][0].mean)
+
+
+def _reversals(comparison: "Comparison", leader: str) -> list[str]:
+    """Returns a sentence for each method that beats the leader on some environment."""
+    sentences = []
+    for rival in comparison.methods:
+        both = [each for each in comparison.contrasts if each.env and {each.method, each.other} == {leader, rival}]
+        wins = [str(contrast.env) for contrast in both if _wins(contrast, leader)]
+        losses = [str(contrast.env) for contrast in both if _wins(contrast, rival)]
+        if losses:
+            won = f"wins on {either(wins, 'and')}, and " if wins else ""
+            sentences.append(f"Against {rival}, it {won}loses on {either(losses, 'and')}.")
+    return sentences
+
+
+def episode_words(comparison: "Comparison") -> str:
+    """Returns which weights were scored, and on one environment, on which episodes."""
+    trial = comparison.groups[0].trial
+    if len(comparison.environments) > 1 or comparison.groups[0].whole_curve:
+        return ""
+    counts = sorted({group.trial.setting("meta.eval_episodes", 10) for group in comparison.groups})
+    episodes = f"{either([str(count) for count in counts])} {'test' if trial.tested else 'evaluation'} episodes"
+    data = describe_env(trial, "test_env" if trial.tested else "eval_env")
+    learners = any(group.trial.learns for group in comparison.groups)
+    weights = f" A learner plays each seed's {'best' if trial.tested else 'final'} weights." if learners else ""
+    return f"A score is the mean of {episodes}, on {data}.{weights}"
+
+
+def method_notes(comparison: "Comparison") -> Iterator[str]:
+    if comparison.normalised:
+        yield (
+            "Across environments, a score is normalised: 0 is random play and 1 the best seed compared. "
+            "Where random play was not measured or not beaten, 0 is the worst seed."
+        )
+    if any(len(group.scores) == 1 and group.trial.learns for group in comparison.groups):
+        yield "One seed gives no interval. Raise meta.max_session, or add runs with other seeds."
+    for name in comparison.environments:
+        played = [{score.episodes for score in group.sample.scores} for group in comparison.on(name)]
+        if any(episodes != played[0] for episodes in played):
+            yield (
+                f"On {name} the methods did not all play the same episodes, and that luck widens the intervals. Give "
+                "them one meta.test_env, or the same meta.random_seed and meta.max_session."
+            )
+
+
+def caveats(comparison: "Comparison") -> Iterator[str]:
+    yield from collapses(comparison)
+    yield from _objective_notes(comparison)
+    yield from _environment_notes(comparison)
+
+
+def collapses(comparison: "Comparison") -> Iterator[str]:
+    for group in comparison.groups:
+        words = collapse_words(group.sample, comparison.subject.sign, comparison.random_level(group.environment))
+        if words:
+            yield f"{group.method} on {group.environment}: {words}"
+
+
+def _objective_notes(comparison: "Comparison") -> Iterator[str]:
+    for group in comparison.groups:
+        if group.breaks_constraint:
+            yield f"On {group.environment}, {group.method} breaks {_broken(group)}, so it ranks below the others."
+    constraints = {group.method: group.trial.objective.constraints or "none" for group in comparison.groups}
+    if len(set(constraints.values())) > 1:
+        listed = "; ".join(f"{method}: {words}" for method, words in constraints.items())
+        yield f"Warning: the methods have different constraints, and each is held only to its own. {listed}."
+    for name in comparison.metric_names:
+        definitions = [group.trial.setting(["meta", "metrics", name]) for group in comparison.groups]
+        if len({repr(definition) for definition in definitions if definition}) > 1:
+            yield f"Warning: the runs define the metric {name} differently."
+
+
+def _broken(group: Group) -> str:
+    return either([f"{each.metric} {each.bounds}" for each in group.constraints if not each.is_kept], "and")
+
+
+def _environment_notes(comparison: "Comparison") -> Iterator[str]:
+    for name in comparison.environments:
+        groups = comparison.on(name)
+        offline = [group.method for group in groups if group.trial.summary.offline]
+        budgets = unequal_budgets(groups)
+        if comparison.shared and name not in comparison.shared:
+            yield f"{name} is left out of the ranking: not every method ran on it."
+        if offline:
+            yield f"On {name}, the frames of {either(offline, 'and')} are gradient steps on a dataset."
+        if budgets:
+            yield f"On {name} the methods had unequal budgets, of {budgets[0]:,} to {budgets[1]:,} frames."

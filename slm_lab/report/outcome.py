@@ -1,0 +1,247 @@
+"""What a trial came to. The top of its page, the terminal and the index all say this, in this order.
+
+First comes the objective, on the test data if there is any. Then the constraints, then which weights and episodes those
+figures are of, and then random play.
+"""
+
+from functools import cached_property
+from statistics import fmean
+
+from slm_lab.lib.estimates import Sample
+from slm_lab.lib.objective import mean_metrics
+from slm_lab.lib.stats import Interval
+from slm_lab.lib.tasks import DROP, with_changes
+from slm_lab.report.records import SessionRecord, TrialRecord
+from slm_lab.report.seeds import as_seeds, collapse_words, intervals, sample
+from slm_lab.report.subject import Constraint
+from slm_lab.report.words import as_written, counted, name_of, number, status_word, with_article
+from slm_lab.runs.best import best_session
+from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.samples import EVALUATION, TEST
+from slm_lab.runs.summary import Summary
+
+_MOST_NAMED = 10
+# By the field of a session's summary: what its figures are called, and which weights they are of.
+STAGES = {
+    TEST: ("test", "the best weights"),
+    EVALUATION: ("final evaluation", "the final weights"),
+    "late_eval_return": ("late evaluation", "the weights of the last quarter of training"),
+    "best_eval_return": ("best evaluation", "the best weights, which these episodes chose"),
+    "train_return": ("training", "the weights in training"),
+    "total_reward_ma": ("training", "the weights in training"),
+}
+
+
+class Outcome:
+    def __init__(self, run: Summary, trial: TrialRecord) -> None:
+        self.run = run
+        self.trial = trial
+        self.subject = trial.subject
+        stages = [TEST, run.objective or EVALUATION, EVALUATION]  # a search has its own
+        self.stage = next((stage for stage in stages if self._sessions_at(stage)), EVALUATION)
+        self.sessions = self._sessions_at(self.stage)
+        self.seeds = list(as_seeds(trial, self.sessions).values())
+        self.intervals = intervals(trial, self.seeds, self.stage)
+        self.interval: Interval | None = self.intervals.get(self.subject.metric)
+
+    @property
+    def quantity(self) -> str:
+        """Returns what the first figure is, such as "test cost"."""
+        is_final = self.trial.learns and self.trial.finished
+        stage = "evaluation" if self.stage == EVALUATION and not is_final else STAGES[self.stage][0]
+        return f"{stage} {self.subject.name}"
+
+    @cached_property
+    def sample(self) -> Sample:
+        return sample(self.trial, self.seeds, self.stage, self.subject.metric)
+
+    @cached_property
+    def constraints(self) -> list[Constraint]:
+        means = {name: interval.mean for name, interval in self.intervals.items()}
+        return self.subject.constraints(means) if self.interval else []
+
+    @property
+    def breaks(self) -> bool:
+        return not all(constraint.is_kept for constraint in self.constraints)
+
+    @cached_property
+    def best_session(self) -> SessionRecord | None:
+        """Returns the session whose weights are used, if there is a choice."""
+        trial = self.trial
+        if not (trial.learns and self.interval and len(trial.sessions) > 1):
+            return None
+        return trial.sessions[best_session(trial.folder, trial.summary, trial.objective).index]
+
+    @property
+    def headline(self) -> str:
+        trial = self.trial
+        agent = self._agent()
+        env = trial.setting("env.name", "its environment")
+        budget = f" after {self._budget()}" if trial.learns else ""
+        if not self.interval:
+            return f"{agent} on {env} {self._lack()}{budget and ','}{budget}."
+        verb = "reached" if trial.learns else "has"
+        if not trial.finished:
+            verb = "is at" if trial.summary.status == "running" else "was last at"
+        quantity = self.subject.name if self.stage == EVALUATION else self.quantity
+        count = len(self.sample.scores)
+        seeds = f", the mean of {count} seeds" if count > 1 else ""
+        direction = " Lower is better." if self.subject.sign < 0 else ""
+        score = f"{with_article(quantity)} of {number(self.interval.mean)}"
+        return f"{agent} {verb} {score} on {env}{budget}{seeds}.{direction}"
+
+    @property
+    def remarks(self) -> list[str]:
+        """Returns the sentences that follow the constraints."""
+        if not self.interval:
+            return [self._left_out()] if self._left_out() else []
+        random = self.trial.random.get(self.subject.metric) if self.stage != TEST else None
+        remarks = [
+            " ".join(filter(None, [self._source(), self._chosen_weights()])),
+            self._against_random(),
+            self._left_out(),
+            collapse_words(self.sample, self.subject.sign, random),
+            *self._history(),
+        ]
+        return list(filter(None, remarks))
+
+    def constraint_words(self, constraint: Constraint) -> str:
+        """Returns whether a constraint is kept, and says so if the interval of its mean lies across the limit."""
+        _, low, high = self.intervals.get(constraint.metric, (None, None, None))
+        if low is None or high is None or not any(low < limit < high for limit in constraint.limits):
+            return str(constraint)
+        return f"{constraint} That could be luck: the 95% interval is {number(low)} to {number(high)}."
+
+    def _sessions_at(self, stage: str) -> list[SessionRecord]:
+        return [session for session in self.trial.scored if self.subject.metric in session.figures(stage)]
+
+    def _agent(self) -> str:
+        rule = self.trial.setting("agent.algorithm.policy")
+        agent = f"The rule {rule}" if self.trial.algorithm == "Scripted" else self.trial.algorithm or "The agent"
+        if self.trial.index < len(self.run.trials) or not self.run.checks:
+            return agent
+        return f"{agent}, as {name_of(self.trial.summary.checks)} on fresh seeds,"
+
+    def _lack(self) -> str:
+        if any(session.figures(EVALUATION) for session in self.trial.scored):
+            return f"has given no {self.subject.metric}"
+        is_pending = self.trial.summary.status in ("waiting", "running")
+        return "has no evaluation yet" if is_pending else "was never evaluated"
+
+    def _counted_sessions(self) -> list[SessionRecord]:
+        """Returns the sessions that gave the score or, while there is none, those that have begun."""
+        return self.sessions or [session for session in self.trial.scored if session.summary.status != "waiting"]
+
+    def _budget(self) -> str:
+        trial = self.trial
+        frames = [session.frames for session in self._counted_sessions()] or [0]
+        budget = counted(sum(frames) if trial.one_model else round(fmean(frames)), trial.unit)
+        return f"{budget} on its dataset" if trial.summary.offline else budget
+
+    def _source(self) -> str:
+        """Returns which weights and episodes the figures are of."""
+        trial = self.trial
+        count = trial.setting("meta.eval_episodes", 10)
+        episodes = f"{counted(count, 'evaluation episode')} on {describe_env(trial, 'eval_env')}"
+        if self.stage == TEST:
+            episodes = f"{counted(count, 'test episode')} on {describe_env(trial, 'test_env')}, which chose nothing"
+        elif "eval" not in self.stage:
+            episodes = "training episodes"
+        weights = STAGES[self.stage][1] if trial.finished else "the latest weights"
+        whose = "each seed" if len(self.seeds) > 1 else "the run"
+        player = f"{weights} of {whose}, in " if trial.learns else ""
+        pending = " The test has not been played." if trial.tested and self.stage != TEST else ""
+        return f"That is from {player}{episodes}.{pending}"
+
+    def _chosen_weights(self) -> str:
+        """Returns the figures of the one set of weights that `eval` and `export` take."""
+        session = self.best_session or self.sessions[0]
+        best = session.best(self.trial.objective)
+        if not self.trial.learns or best is None:
+            return ""
+        option = f" with --trial {self.trial.index}" if self.trial.index != self.run.trial_to_use else ""
+        whose = f"session {session.index}'s" if self.best_session else "the"
+        words = f"The eval and export commands{option} take {whose} best weights, from {self.trial.unit} {best.frame:,}"
+        metrics = session.figures(TEST) if self.stage == TEST else best.metrics
+        names = [name for name in self.trial.objective.names if name in metrics]
+        values = ", ".join(f"{self.subject.name_of(name)} {number(metrics[name])}" for name in names)
+        where = "in the test" if self.stage == TEST else "in the evaluation that chose them"
+        broken = ", which breaks a constraint" if self.subject.breaks(metrics) else ""
+        return f"{words}: {values} {where}{broken}." if values else f"{words}."
+
+    def _against_random(self) -> str:
+        trial = self.trial
+        random = trial.random.get(self.subject.metric)
+        if random is None or trial.algorithm == "Random":
+            return ""
+        broken = ", and breaks a constraint" if self.subject.breaks(trial.random) else ""
+        if self.stage != TEST:
+            return f"Random play scores {number(random)}{broken}."
+        own = mean_metrics(
+            session.figures("shared_return") or session.figures("best_eval_return") for session in self.sessions
+        )
+        score = f"{with_article(self.subject.name)} of {number(random)}"
+        against = f"against this policy's {number(own.get(self.subject.metric))}"
+        return f"In evaluation, on {describe_env(trial, 'eval_env')}, random play has {score} {against}{broken}."
+
+    def _left_out(self) -> str:
+        included = {session.index for session in self._counted_sessions()}
+        left_out = [session for session in self.trial.summary.sessions if session.index not in included]
+        if not (left_out and included):
+            return ""
+        state = "yet to finish" if self.trial.summary.status == "running" else "that did not finish"
+        if all(session.status == "finished" for session in left_out):
+            state = f"with no {self.quantity}"
+        named = [f"session {session.index} ({status_word(session.status)})" for session in left_out[:_MOST_NAMED]]
+        more = " and others" if len(left_out) > _MOST_NAMED else ""
+        return f"This leaves out {counted(len(left_out), 'session')} {state}: {', '.join(named)}{more}."
+
+    def _history(self) -> list[str]:
+        lines = []
+        played = self.run.tests_played
+        if played > 1 and self.stage == TEST:
+            lines.append(f"The test has been played {played} times, so it is less of a surprise than it was.")
+        stops = [
+            f"session {session.index} by {session.stopped_by}, at {self.trial.unit} {session.frames:,}"
+            for session in self.trial.summary.sessions
+            if session.stopped_by
+        ]
+        if stops:
+            lines.append(f"Stopped early: {'; '.join(stops[:_MOST_NAMED])}.")
+        return lines + added_seeds(self.run, len(self.trial.sessions))
+
+
+def run_outcome(run: Summary, folder: RunFolder) -> Outcome | None:
+    """Returns the outcome of a run's one trial, or of a search's winner, or else of its best trial so far."""
+    trial = chosen_trial(run, folder)
+    if trial is None and run.trials and run.best_trial is not None:
+        trial = TrialRecord(folder, run.trials[run.best_trial])
+    return Outcome(run, trial) if trial else None
+
+
+def chosen_trial(run: Summary, folder: RunFolder) -> TrialRecord | None:
+    """Returns a run's one trial, or the fresh seeds of a search's winner."""
+    trial = run.winning_check if run.mode == "search" else next(iter(run.trials), None)
+    return TrialRecord(folder, trial) if trial else None
+
+
+def added_seeds(run: Summary, seeds: int) -> list[str]:
+    if not run.earlier_seeds:
+        return []
+    counts = ", then ".join(map(str, [*run.earlier_seeds, seeds]))
+    return [
+        f"Seeds were added after a first look: it had {counts}. "
+        "Adding seeds until a difference shows makes a false one likelier than is stated here."
+    ]
+
+
+def describe_env(trial: TrialRecord, env_key: str | None) -> str:
+    """Returns the settings that tell `eval_env`, `test_env` or training's environment apart, or else its name."""
+    overrides = {key: trial.setting(f"meta.{key}") or {} for key in ("eval_env", "test_env")}
+    env = with_changes(trial.setting("env") or {}, overrides[env_key] if env_key else {})
+    varied_kwargs = [key for block in overrides.values() for key in (*block.get("kwargs", {}), *block.get(DROP, ()))]
+    varied_keys = [key for block in overrides.values() for key in block if key not in ("kwargs", DROP)]
+    values = {key: env["kwargs"][key] for key in varied_kwargs if key in env["kwargs"]}
+    values |= {key: env.get(key) for key in varied_keys}
+    written = ", ".join(f"{key}={as_written(value)[:80]}" for key, value in values.items())
+    return written or str(trial.setting("env.name"))
