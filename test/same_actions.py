@@ -30,7 +30,7 @@ def watching():
         for step in play(envs, actor, numbers, *args, **kwargs):
             for env in step.active if step.actions is not None else ():
                 rows = np.reshape(step.actions, (envs.count, envs.spaces.agents, -1))[env]
-                actions[numbers[env]].append(rows.copy())
+                actions[numbers[env - numbers[0] % envs.count]].append(rows.copy())
             yield step
 
     with pytest.MonkeyPatch.context() as patch:

@@ -49,15 +49,28 @@ def random_envs(spec: Spec) -> int:
     if spec.spaces.obs.has_images or not spec.source.time_limit:
         return 1
     fitting = max(random_allowance(spec) // spec.source.time_limit, 1)
-    return evaluation_envs(spec, min(fitting, RANDOM_EPISODES))
+    return 1 if spec.spaces.traits.in_turn else _side_by_side(spec, min(fitting, RANDOM_EPISODES))
+
+
+def episodes_at_once(spec: Spec, episodes: int) -> int:
+    """Returns how many episodes an evaluation plays at a time. A rule has one, since its code may share anything."""
+    return 1 if spec.spaces.traits.in_turn or spec.has_rule else _side_by_side(spec, episodes)
+
+
+def episodes_per_seed(spec: Spec, episodes: int) -> int:
+    """Returns how many of an evaluation's episodes come from each seed that a batched environment is given.
+
+    Neither the agent nor the length of the check has a say, so whatever is compared plays the same episodes.
+    """
+    traits = spec.spaces.traits
+    return _side_by_side(spec, episodes) if traits.seeding and not traits.is_entangled else 1
 
 
 def evaluation_envs(spec: Spec, episodes: int) -> int:
-    """Returns how many episodes an evaluation plays at a time. A rule has one, since its code may share anything."""
-    traits = spec.spaces.traits
-    if traits.in_turn or spec.has_rule:
-        return 1
-    return min(episodes, _MOST_BATCHED if traits.batched == "tensor" else _MOST_ENVS)
+    """Returns how many environments an evaluation has. Rows that draw from one seed are all there, played or not."""
+    if spec.spaces.traits.seeding == "joint":
+        return episodes_per_seed(spec, episodes)
+    return episodes_at_once(spec, episodes)
 
 
 def longest_episode(spec: Spec) -> int:
@@ -92,6 +105,10 @@ def episode_length(spec: Spec) -> int:
     return min(spec.spaces.traits.episode_length or spec.meta.eval_max_t, longest_episode(spec))
 
 
+def _side_by_side(spec: Spec, episodes: int) -> int:
+    return min(episodes, _MOST_BATCHED if spec.spaces.traits.batched == "tensor" else _MOST_ENVS)
+
+
 def _goal_steps(spec: Spec) -> int:
     """Returns the steps that show whether hindsight can work. `auto` asks that once more, before it chooses."""
     if not spec.memory.cls.changes_goals:
@@ -103,8 +120,7 @@ def _goal_steps(spec: Spec) -> int:
 def _evaluation_steps(spec: Spec) -> int:
     episodes = spec.meta.eval_episodes
     if spec.spaces.traits.batched:  # all of its environments take each step
-        count = evaluation_envs(spec, episodes)
-        episodes = ceil_div(episodes, count) * count
+        episodes = ceil_div(episodes, episodes_at_once(spec, episodes)) * evaluation_envs(spec, episodes)
     return episodes * episode_length(spec)
 
 

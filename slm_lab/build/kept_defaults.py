@@ -12,7 +12,14 @@ from slm_lab.spec.stored import paths_set_by
 Values = dict[str, Any]  # at dotted paths
 Classes = tuple[str, ...]
 # Each trial or cell is given its own.
-_NOT_DEFAULTS = {"meta.random_seed", "meta.max_session", "meta.eval_env", "meta.test_env", "env.agent_side"}
+_NOT_DEFAULTS = {
+    "meta.random_seed",
+    "meta.eval_seed",
+    "meta.max_session",
+    "meta.eval_env",
+    "meta.test_env",
+    "env.agent_side",
+}
 _FOLLOWERS = {"agent.critic_net", "env.clip_obs"}  # their defaults follow other keys, which a later trial may set
 _LEARNING = {"agent", "env.normalize_obs", "env.clip_obs", "env.normalize_reward"}  # an agent's defaults go together
 

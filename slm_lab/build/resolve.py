@@ -97,7 +97,7 @@ def _spaces_of(other: Spec, spec: Spec) -> Spaces:
     if other.env.name == spec.env.name:
         return spec.spaces
     traits = probe(other.source, spec.meta.env_copies).traits
-    return spec.spaces.with_traits(batched=traits.batched, idles=traits.idles)
+    return spec.spaces.with_traits(batched=traits.batched, seeding=traits.seeding, idles=traits.idles)
 
 
 def _played(spec: Spec, budget: Budget) -> Spaces:

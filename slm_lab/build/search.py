@@ -28,7 +28,7 @@ _UNREAD = (
     *(f"agent.algorithm.{key}" for key in ("clip_eps", "entropy_coef")),
 )
 _STEERING = ("meta.search_", "meta.max_trial", "meta.random_seed", "meta.objective", "meta.test_env", "search")
-_SCORING = ("meta.eval_env", "meta.eval_max_t", "meta.eval_seed")
+_SCORING = ("meta.eval_env", "meta.eval_max_t", "meta.eval_seed", "meta.eval_episodes")
 
 
 @dataclass(frozen=True)

@@ -113,6 +113,11 @@ class VecEnv:
                     observations[row] = self.raw_obs[row]
         return observations
 
+    def seen_by(self, env: int) -> tuple[Any, Any]:
+        """Returns the observation and the info of one row of a batch, as the environment gave them."""
+        with self.switches, naming(self.adapter.name):
+            return self.adapter.seen_by(env)
+
     def unfinished(self) -> list[Episode]:
         """Returns each environment's running episode, as far as it has come."""
         return self.adapter.unfinished()

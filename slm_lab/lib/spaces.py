@@ -115,6 +115,8 @@ class Traits(BaseModel, frozen=True):
     examined: bool = False
     copies: Literal["many", "one_per_process", "one"] = "many"  # that can be open at once
     batched: Literal["vector", "tensor"] | None = None  # one copy steps many environments
+    # How a batch's one seed reaches its rows: row i is a batch of one with that seed plus i, or all draw from it.
+    seeding: Literal["consecutive", "joint"] | None = None  # a batched environment lacks it only in older runs
     idles: bool = False  # it spends a step on each reset, which rollouts hold as a row of weight 0
     repeats: bool = True  # a seed gives the same episode in every new process
     alike: bool = False  # and in every new copy
@@ -131,9 +133,14 @@ class Traits(BaseModel, frozen=True):
     warnings: dict[str, str] = {}  # by kind
 
     @property
+    def is_entangled(self) -> bool:
+        """Whether an episode is known to depend on more than its seed, or on other instances."""
+        return self.remembers or self.copies != "many" or not self.repeats
+
+    @property
     def in_turn(self) -> bool:
         """Whether an evaluation runs its episodes on one instance, because several might give another result."""
-        return self.remembers or self.copies != "many" or self.ends_unseen or not self.repeats
+        return self.is_entangled or self.ends_unseen
 
 
 class AgentGroup(BaseModel, frozen=True):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slm_lab.env import Episode, VecEnv
+from slm_lab.env.masks import first_allowed
 from slm_lab.lib.errors import RunError
 from slm_lab.policy.actor import Actor, RawActor
 
@@ -26,6 +27,16 @@ def raw_actions(actor: RawActor, envs: VecEnv, active: Sequence[int] | None = No
         return list(actor(envs.observations(active), envs.first(), envs.buffers.mask, envs.raw_info))
 
 
+def _actions_for_one_row(actor: RawActor, envs: VecEnv, row: int) -> np.ndarray:
+    """Returns a batch's actions, in which a rule chooses for one row. The other rows take any that is allowed."""
+    obs, info = envs.seen_by(row)
+    mask = envs.buffers.mask
+    actions = first_allowed(envs.spaces.action, mask)
+    with envs.switches:
+        [actions[row]] = actor([obs], envs.first()[[row]], mask[[row]], [info])
+    return actions
+
+
 def play(
     envs: VecEnv,
     actor: Actor | RawActor,
@@ -35,20 +46,23 @@ def play(
     longest: int = 0,
     keep_actions: bool = False,
 ) -> Iterator[Played]:
-    """Plays the episodes of these `numbers`, one in each of the first environments, and cuts them at `limit` steps.
+    """Plays the episodes of these `numbers`, n in the environment n % count, and cuts them at `limit` steps.
 
     The first that is cut goes on to `longest` steps, to show whether it ends. `seeds` has one seed for each
     environment. With `keep_actions`, the environments get copies, which they may change.
     """
     envs.reset(seeds)
-    active = list(range(len(numbers)))
+    active = [number % envs.count for number in numbers]
     yield Played(None, [], [], active)
     for step in range(max(limit, longest)):
         if step == limit:
             active = active[:1]
         frames = envs.frames()
         _check_numbers("observation", frames, envs, active, numbers, step)
-        if isinstance(actor, RawActor):
+        actions: Any
+        if isinstance(actor, RawActor) and envs.steps_all:
+            actions = _actions_for_one_row(actor, envs, active[0])
+        elif isinstance(actor, RawActor):
             actions = raw_actions(actor, envs, active)
         else:
             actions = actor(frames, envs.first(), envs.buffers.mask)
@@ -70,6 +84,7 @@ def _check_numbers(name: str, rows: np.ndarray, envs: VecEnv, active: list[int],
     for env in active:
         if not np.isfinite(by_env[env]).all():
             value = "NaN" if np.isnan(by_env[env]).any() else "infinite"
-            where = f"evaluation episode {numbers[env]} of {envs.adapter.name}, after {step:,} steps"
+            number = next(number for number in numbers if number % envs.count == env)
+            where = f"evaluation episode {number} of {envs.adapter.name}, after {step:,} steps"
             raise RunError(f"the {name} is {value} in {where}")
     np.nan_to_num(rows, copy=False, posinf=0, neginf=0)  # nothing acts on an episode that is over

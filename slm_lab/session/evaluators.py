@@ -11,7 +11,7 @@ import torch
 
 from slm_lab.algorithm import CPU, AlgorithmKeys
 from slm_lab.algorithm.random import Random
-from slm_lab.build.budget import RANDOM_EPISODES, evaluation_envs, longest_episode, random_allowance, random_envs
+from slm_lab.build import budget
 from slm_lab.build.factories import make_algorithm
 from slm_lab.build.rules import own_globals
 from slm_lab.env import Episode, VecEnv
@@ -86,7 +86,9 @@ class EnvEvaluator:
     _envs: VecEnv | None = None
 
     def __post_init__(self) -> None:
-        self.count = self.count or evaluation_envs(self.spec, self.episodes)
+        self._at_once = self.count or budget.episodes_at_once(self.spec, self.episodes)
+        self._per_seed = self.count or budget.episodes_per_seed(self.spec, self.episodes)
+        self.count = self.count or budget.evaluation_envs(self.spec, self.episodes)
 
     @property
     def limit(self) -> int:
@@ -111,9 +113,9 @@ class EnvEvaluator:
         self.steps = 0
 
         def waves() -> Iterator[Wave]:
-            for start in range(0, self.episodes, self.count):
-                numbers = range(start, min(start + self.count, self.episodes))
-                seeds = [derive(seed, start + i) for i in range(self.count)]
+            for start in range(0, self.episodes, self._at_once):
+                numbers = range(start, min(start + self._at_once, self.episodes))
+                seeds = self._seeds(seed, start - start % self.count)
                 steps = partial(play, envs, actor, numbers, seeds, keep_actions=keep_actions)
                 episodes, cut = self._play_wave(steps, envs, watch)
                 if not np.isfinite([episode.score for episode in episodes]).all():
@@ -128,9 +130,17 @@ class EnvEvaluator:
         if data and data.refusal:  # which the user's code caught
             raise data.refusal
 
+    def _seeds(self, seed: int, first: int) -> list[int]:
+        """Returns a seed for each environment, of which the first has the episode numbered `first`."""
+        if not self.spec.spaces.traits.seeding:
+            return [derive(seed, first + i) for i in range(self.count)]
+        row = first % self._per_seed
+        batch_seed = derive(seed, first - row)
+        return [batch_seed + row + i for i in range(self.count)]
+
     def _play_wave(self, steps: Steps, envs: VecEnv, watch: Watch) -> tuple[list[Episode], int]:
         """Returns a wave's episodes, and how many were cut. The first cut of all settles the limit."""
-        longest = 0 if self.settled_limit else longest_episode(self.spec)
+        longest = 0 if self.settled_limit else budget.longest_episode(self.spec)
         ended: list[Episode] = []
         cut: list[Episode] = []
         for step in steps(self.limit, longest):
@@ -152,7 +162,7 @@ class EnvEvaluator:
         """Returns the last evaluation's actor if it can, so that nothing is compiled again. A rule is made anew."""
         if self._actor is None or self._actor.policy is not policy or self.sample or policy.takes_raw:
             generator = torch_stream(seed, "actions", self.device) if self.sample else None
-            rows = self.count * self.spec.spaces.agents
+            rows = (self._at_once if policy.takes_raw else self.count) * self.spec.spaces.agents
             self._actor = make_actor(policy, self.spec.spaces, rows, generator, self.compiler, self.device)
         return self._actor
 
@@ -163,16 +173,17 @@ class EnvEvaluator:
         """
         if self._envs is None or not self._envs.tensor or policy.takes_raw:
             compiler = self.compiler if self.compiler.enabled else None
-            options: dict[str, Any] = {"raw": policy.takes_raw, "raw_info": policy.takes_info} | self.options
+            is_raw = policy.takes_raw and not self.spec.spaces.traits.seeding
+            options: dict[str, Any] = {"raw": is_raw, "raw_info": policy.takes_info} | self.options
             self._envs = VecEnv(self.spec.source, self.spec.spaces, self.count, False, compiler=compiler, **options)
         return self._envs
 
 
 def random_play(spec: Spec, limit: int, heartbeat: Heartbeat) -> Evaluation:
     """Returns episodes of random play, of at most `limit` steps each."""
-    allowance = random_allowance(spec)
+    allowance = budget.random_allowance(spec)
     spec = replace(spec, algorithm=Part(Random, AlgorithmKeys(name="Random")), channels={})
-    evaluator = EnvEvaluator(spec, RANDOM_EPISODES, settled_limit=limit, count=random_envs(spec))
+    evaluator = EnvEvaluator(spec, budget.RANDOM_EPISODES, settled_limit=limit, count=budget.random_envs(spec))
     episodes: list[Episode] = []
 
     def watch(envs: VecEnv, step: Played) -> None:

@@ -18,6 +18,7 @@ _LONGEST_NAME = 200
 Changes = dict[str, dict[str, Any]]  # by name, values at dotted paths
 _COMMON = {
     "meta.random_seed": "variants and environments share their seeds",
+    "meta.eval_seed": "variants and environments share their seeds",
     "meta.max_session": "variants and environments share their seeds",
     "meta.objective": "a study scores one objective",
     "study": "a study cannot change itself",

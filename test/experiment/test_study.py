@@ -72,6 +72,7 @@ def test_seeds_are_added_to_a_run():
         ({"a": {}, "b": {"agent.algorithm.gama": 1}}, None, "the variant 'b' on 'CartPole-v1'"),
         ({"a": {}, "b": {"agent.algorithm": {"name": "DQN"}}}, ["CartPole-v1", "Pendulum-v1"], "'b' on 'Pendulum-v1'"),
         ({"a": {"meta.random_seed": 2}}, None, "share their seeds"),
+        ({"a": {}, "b": {"meta.eval_seed": 2}}, None, "share their seeds"),
         ({"a": {}, "b": {"meta.eval_max_t": 5}}, None, "meta.eval_max_t: differs from the baseline's"),
         ({"a": {"gamma": 1}}, None, "give a whole path"),
         ({}, None, "study.variants"),

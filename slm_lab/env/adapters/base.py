@@ -47,6 +47,9 @@ class Adapter(ABC):
     @abstractmethod
     def step(self, actions: Actions, active: Sequence[int] | None) -> Stepped: ...
 
+    def seen_by(self, env: int) -> tuple[Any, Any]:
+        raise NotImplementedError
+
     def call(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:
         return [self.call_on(env, method, arguments) for env in self.instances]
 

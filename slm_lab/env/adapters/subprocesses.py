@@ -31,6 +31,8 @@ class SubprocessAdapter(Adapter):
         processes = min(source.keys.subprocesses, count)
         if spaces.traits.copies != "many":  # a batched environment is one instance, however many it steps
             processes = 1 if spaces.traits.batched and not options.raw else count
+        if spaces.traits.seeding == "joint" and not (options.training or options.raw):
+            processes = 1  # or its seed would give other episodes
         self.shares = [range(envs[0], envs[-1] + 1) for envs in np.array_split(np.arange(count), processes)]
         fd = open_shared()
         try:
@@ -57,6 +59,10 @@ class SubprocessAdapter(Adapter):
             restarted += [share.start * self.spaces.agents + row for row in rows]
             finished += [episode._replace(env=share[episode.env]) for episode in episodes]
         return restarted, finished
+
+    def seen_by(self, env: int) -> tuple[Any, Any]:
+        [seen] = self._ask_all("seen_by", env)  # a rule's batch is in one child
+        return seen
 
     def look(self) -> Findings:
         """Returns what the first child has found. All of them warn."""

@@ -105,6 +105,9 @@ class TensorAdapter(Adapter):
         self.recorder.restarted = np.flatnonzero(over[-1]).tolist()
         return self.recorder.stats.add_steps(reward, over, measured if self._paths else None)
 
+    def seen_by(self, env: int) -> tuple[Any, Any]:
+        return self.state.seen_by(env)
+
     def call(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:
         self._step = self._compiled_step()  # a trace froze the values that the call may change
         result = self.call_on(self.env, method, arguments)

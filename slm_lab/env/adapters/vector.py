@@ -7,7 +7,17 @@ from typing import Any
 import numpy as np
 
 from slm_lab.env.adapters.base import Actions, Adapter, Stepped
-from slm_lab.env.batched.arrays import as_array, entry_numbers, entry_of, mask_columns, misfit, numbers, part_of
+from slm_lab.env.batched.arrays import (
+    as_array,
+    entry_numbers,
+    entry_of,
+    info_row,
+    mask_columns,
+    misfit,
+    numbers,
+    obs_row,
+    part_of,
+)
 from slm_lab.env.batched.pool import Pool
 from slm_lab.env.batched.vector import Info, Vector
 from slm_lab.env.contract import BrokenContract, close_env, layers_of, read_part
@@ -34,6 +44,7 @@ class VectorAdapter(Adapter):
         self._idle = np.zeros(self.count, bool)  # the environments that the next step only resets
         self._unseeded = Unseeded(vector.env)
         self._writes = 0  # of observations; each has another row watched
+        self._latest: tuple[Any, Info] = None, {}  # the observations and the info of the last step or whole reset
         recorder.watch(vector.observation_space)
 
     def reset(self, seeds: Sequence[int | None]) -> None:
@@ -41,11 +52,13 @@ class VectorAdapter(Adapter):
             self._unseeded.seed(seeds[0])
         self.recorder.stats.clear()
         self._idle[:] = False
-        self._start(np.ones(self.count, bool), *self.vector.reset(seeds[0]))
+        self._latest = self.vector.reset(seeds[0])
+        self._start(np.ones(self.count, bool), *self._latest)
 
     def step(self, actions: Actions, active: Sequence[int] | None) -> Stepped:
         """Steps the vector. It may reuse its arrays, so they are all read before it is reset."""
         obs, reward, terminated, truncated, info = self.vector.step(np.asarray(actions))
+        self._latest = obs, info
         recorder = self.recorder
         mode = self.vector.mode
         over = self._take_flags(reward, terminated, truncated)
@@ -77,6 +90,11 @@ class VectorAdapter(Adapter):
             self._restart(over)
         return np.flatnonzero(restarted).tolist(), finished
 
+    def seen_by(self, env: int) -> tuple[Any, Any]:
+        obs, info = self._latest
+        row_info = info_row(info, self.count, env) if self.recorder.options.raw_info else None
+        return obs_row(obs, self.count, "step", env), row_info
+
     def call(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:
         return self.vector.call(method, copy.deepcopy(arguments))
 
@@ -99,6 +117,8 @@ class VectorAdapter(Adapter):
             self.recorder.lives[rows] = self._lives(info, "reset")[rows]
 
     def _restart(self, over: np.ndarray) -> None:
+        if self.recorder.options.raw_info:  # a rule reads it later, and the reset may write over it
+            self._latest = copy.deepcopy(self._latest)
         obs, info = self.vector.restart(over)
         self._start(over, obs, info)
         if isinstance(layers_of(self.vector.env)[-1], Pool):  # which gives only the rows that it has reset

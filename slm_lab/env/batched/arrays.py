@@ -64,30 +64,31 @@ def part_of(leaf: Leaf, obs: Any, count: int, call: str, what: str = "the observ
     return part
 
 
-def first_row(obs: Any, count: int, call: str) -> Any:
+def obs_row(obs: Any, count: int, call: str, env: int = 0) -> Any:
+    """Returns the observation of one environment."""
     if isinstance(obs, Mapping):
-        return {key: first_row(part, count, call) for key, part in obs.items()}
+        return {key: obs_row(part, count, call, env) for key, part in obs.items()}
     if isinstance(obs, tuple) and len(obs) == count and isinstance(obs[0], str):
-        return obs[0]
+        return obs[env]
     if isinstance(obs, tuple):
-        return tuple(first_row(part, count, call) for part in obs)
+        return tuple(obs_row(part, count, call, env) for part in obs)
     if tuple(getattr(obs, "shape", ()))[:1] != (count,):
         raise misfit(call, obs, "the observations", f"numbers with a row for each of {count} environments")
-    return as_array(obs)[0].copy()
+    return as_array(obs)[env].copy()
 
 
-def info_row(info: Mapping[str, Any], count: int) -> dict[str, Any]:
-    """Returns the first environment's info. Gymnasium's `_key` says which environments gave `key`."""
+def info_row(info: Mapping[str, Any], count: int, env: int = 0) -> dict[str, Any]:
+    """Returns the info of one environment. Gymnasium's `_key` says which environments gave `key`."""
     row: dict[str, Any] = {}
     for key, value in info.items():
-        if str(key).startswith(("_", "final_")) or not as_array(info.get(f"_{key}", [True]))[0]:
+        if str(key).startswith(("_", "final_")) or not as_array(info.get(f"_{key}", [True] * count))[env]:
             continue
         if isinstance(value, Mapping):
-            row[key] = info_row(value, count)
+            row[key] = info_row(value, count, env)
         elif isinstance(value, tuple):
-            row[key] = tuple(info_row(dict(enumerate(value)), count).values())  # type: ignore[arg-type]
+            row[key] = tuple(info_row(dict(enumerate(value)), count, env).values())  # type: ignore[arg-type]
         else:
-            row[key] = as_array(value)[0] if tuple(getattr(value, "shape", ()))[:1] == (count,) else value
+            row[key] = as_array(value)[env] if tuple(getattr(value, "shape", ()))[:1] == (count,) else value
     return row
 
 

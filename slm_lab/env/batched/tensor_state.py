@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from slm_lab.env.batched.arrays import first_row, info_row, misfit
+from slm_lab.env.batched.arrays import info_row, misfit, obs_row
 from slm_lab.env.batched.purity import check_pure
 from slm_lab.env.batched.tensor_env import TensorEnv
 from slm_lab.env.contract import BrokenContract
@@ -67,6 +67,14 @@ class TensorEnvState:
         if not isinstance(info, Mapping):
             raise misfit("info", info, "its result", "a dict of tensors with a row for each environment")
         return info
+
+    @torch.no_grad()
+    def seen_by(self, row: int) -> tuple[Any, dict[str, Any]]:
+        """Returns one row's observation and info, as an ordinary environment would give them."""
+        info = dict(self.info())
+        if hasattr(self.env, "action_mask"):
+            info["action_mask"] = self.env.action_mask(self.state)
+        return obs_row(self.env.observe(self.state), self.count, "observe", row), info_row(info, self.count, row)
 
     def check_purity(self, action: Tensor) -> None:
         """Refuses an environment that keeps anything outside its state, which a trace would freeze and a snapshot lose.
@@ -125,14 +133,14 @@ class TensorView(gym.Env[Any, Any]):
         self.batch.derive_attributes()
         self.batch.restart()
         self.length = 0
-        return self._observe()
+        return self.batch.seen_by(0)
 
     @torch.no_grad()
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         row = torch.tensor(np.asarray(action), dtype=action_dtype(self.action_space))
         reward, terminated = self.batch.step(row.reshape(1, *self.action_space.shape or ()))
         self.length += 1
-        obs, info = self._observe()
+        obs, info = self.batch.seen_by(0)
         return obs, float(reward[0]), bool(terminated[0]), self.length >= (self.batch.env.max_t or np.inf), info
 
     def render(self) -> Any:
@@ -146,13 +154,6 @@ class TensorView(gym.Env[Any, Any]):
         for part, saved in zip(self.batch.parts, parts, strict=True):
             part.copy_(saved)
         self.batch.generator.set_state(generator_state)
-
-    def _observe(self) -> tuple[Any, dict[str, Any]]:
-        env = self.batch.env
-        info = dict(self.batch.info())
-        if hasattr(env, "action_mask"):
-            info["action_mask"] = env.action_mask(self.batch.state)
-        return first_row(env.observe(self.batch.state), 1, "observe"), info_row(info, 1)
 
 
 def tensor_of(value: Any, shape: tuple[int, ...], call: str, what: str) -> Tensor:

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
-from slm_lab.env.batched.arrays import FINAL_KEYS, as_array, described, first_row, info_row, join_infos, misfit, numbers
+from slm_lab.env.batched.arrays import FINAL_KEYS, as_array, described, info_row, join_infos, misfit, numbers, obs_row
 from slm_lab.env.batched.libraries import patch_info_batching, refuse_misleading
 from slm_lab.env.contract import SEVERAL_REWARDS, BrokenContract, attribute_of, close_env, layers_of, unpack_reset
 from slm_lab.env.keys import EnvKeys
@@ -50,6 +50,11 @@ class Vector:
             cause = f"{keys.name} resets its own episodes, so the lab cannot cut them. Give it a limit in env.kwargs."
             raise SpecError("env.max_t", cause)
         self._like: Any = None  # a tensor that it gave, if it works in those
+
+    @property
+    def seeding(self) -> str:
+        """How a seed reaches its rows, as `Traits` records it."""
+        return "consecutive" if type(layers_of(self.env)[-1]) in (SyncVectorEnv, AsyncVectorEnv) else "joint"
 
     def reset(self, seed: int | None) -> tuple[Any, Info]:
         obs, info = self._reset(seed=seed)
@@ -171,7 +176,7 @@ class VectorView(gym.Env[Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         obs, info = self.vector.reset(seed)
-        return first_row(obs, self.vector.count, "reset"), info_row(info, self.vector.count)
+        return obs_row(obs, self.vector.count, "reset"), info_row(info, self.vector.count)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         vector = self.vector
@@ -181,7 +186,7 @@ class VectorView(gym.Env[Any, Any]):
             final = vector.final_obs(info)
             info = {**info, **(vector.final_info(info) or {})}
             obs = obs if final is None else final
-        seen = obs[0] if isinstance(obs, np.ndarray) and obs.dtype == object else first_row(obs, vector.count, "step")
+        seen = obs[0] if isinstance(obs, np.ndarray) and obs.dtype == object else obs_row(obs, vector.count, "step")
         return seen, float(reward[0]), bool(terminated[0]), bool(truncated[0]), info_row(info, vector.count)
 
     def render(self) -> Any:

@@ -126,10 +126,11 @@ class EnvChecker:
             self._check_snapshots()
         self._note_files(reads)
         ends_were_compared = self.episode_length is not None and self.episode_length <= self.steps
+        is_pure = self.spaces.traits.batched == "tensor"  # so it keeps nothing from an episode's end
         self._note(
             examined=True,
             episode_length=self.episode_length,
-            ends_unseen=not (ends_were_compared or source.from_library),
+            ends_unseen=not (ends_were_compared or source.from_library or is_pure),
         )
 
     def _check_contract(self) -> None:

@@ -107,6 +107,6 @@ def _try_batch(source: EnvSource, batched: Batched | None, spaces: Spaces) -> Sp
     adapter.step(first_allowed(spaces.action, recorder.buffers.mask), None)
     count_steps(_BATCH)
     if isinstance(batched, Vector):
-        return spaces.with_traits(batched="vector", idles=batched.mode == "next_step")
+        return spaces.with_traits(batched="vector", seeding=batched.seeding, idles=batched.mode == "next_step")
     adapter.tensor.check_purity()
-    return spaces.with_traits(batched="tensor")
+    return spaces.with_traits(batched="tensor", seeding="joint")
