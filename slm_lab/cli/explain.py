@@ -173,7 +173,7 @@ def _environment(traits: Traits) -> dict[str, str]:
     return {
         "A seed repeats": f"yes{history}" if traits.repeats else "no",
         "Copies open at once": traits.copies.replace("_", " "),
-        "Not seen": "an episode's end, so evaluation uses one copy" if traits.ends_unseen else "",
+        "Not seen": "an episode's end, so evaluation plays episodes in turn" if traits.ends_unseen else "",
         "After a resume": f"episodes start afresh: {reason}" if reason else "episodes go on exactly",
     }
 

@@ -85,6 +85,7 @@ class Estimate(NamedTuple):
     interval: Interval
     colour: str
     scores: Sequence[float] = ()
+    symbol: str = "circle"  # of each score
 
 
 def colour(index: int, among: int) -> str:
@@ -136,7 +137,7 @@ def estimates_figure(estimates: Sequence[Estimate], x_title: str) -> Figure:
         if low is not None and high is not None:
             bar = {"mode": "lines", "line": {"color": estimate.colour, "width": 16}, "opacity": 0.3}
             traces.append(points | bar | {"x": rounded([low, high]), "y": [row, row]})
-        dot = {"color": estimate.colour, "size": 7, "opacity": 0.8}
+        dot = {"color": estimate.colour, "symbol": estimate.symbol, "size": 7, "opacity": 0.8}
         traces.append(points | {"x": rounded(estimate.scores), "y": [row] * len(estimate.scores), "marker": dot})
         traces.append(points | {"x": rounded([mean]), "y": [row], "marker": tick})
     return plot(traces, x_title, "", legend=False, y_axis=named_rows([estimate.name for estimate in estimates]))

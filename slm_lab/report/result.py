@@ -140,7 +140,10 @@ class Result:
         return graph_objects.Figure(column_figure(record, name, x))
 
     def search_figure(self, name: str = "progress") -> "graph_objects.Figure":
-        """Plots a search with plotly: `progress`, `curves`, `parallel`, `importance`, `check`, or a searched path."""
+        """Plots a search with plotly: `progress`, `curves`, `parallel`, `importance`, `check`, or a searched path.
+
+        `constraint.NAME` is the objective against a constrained metric.
+        """
         from plotly import graph_objects
 
         run = self.folder.read_summary()

@@ -259,6 +259,7 @@ def test_subprocesses_do_not_change_a_batchs_episodes(env):
 @pytest.mark.parametrize(("env", "length", "rows"), [("task.py:synced", 3, 1), ("task.py:Lazy", 1, 10)])
 def test_the_steps_of_a_rule_in_a_batch_are_predicted(env, length, rows):
     assert played(env, "steady", episode_length=length)[2:] == (12 * length * rows,) * 2
+    assert played(env, "steady", episode_length=length, seeding=None)[2:] == (12 * length,) * 2  # in a stored run
 
 
 def test_a_rule_in_a_batch_keeps_its_globals_as_it_would_by_hand():

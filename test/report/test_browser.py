@@ -101,8 +101,8 @@ def test_a_searchs_figures_draw_and_its_table_sorts(visit):
     assert sorted_by("Trial") == list(range(12))
     assert sorted_by("lr") == sorted(range(12), key=lambda index: trials[index]["params"]["agent.net.lr"])
     rising = sorted(set(range(12)) - {1}, key=lambda index: trials[index]["score"])
-    assert sorted_by("Score") == [*rising, 1]
-    assert sorted_by("Score") == [*rising[::-1], 1]  # a trial with no score stays last
+    assert sorted_by("Return") == [*rising, 1]
+    assert sorted_by("Return") == [*rising[::-1], 1]  # a trial with no score stays last
 
 
 def test_a_search_fits_a_phone_and_its_text_stays_text(visit):

@@ -11,7 +11,7 @@ from slm_lab.report.search.record import SearchRecord, trials_needed
 from slm_lab.report.search.words import lead_of, search_outcome
 from slm_lab.report.trial.page import learning_values, outcome_values
 from slm_lab.report.trial.tables import KeyFigure, objective_figures
-from slm_lab.report.words import MISSING, counted, duration, name_of, number, tally
+from slm_lab.report.words import MISSING, counted, duration, name_of, number, tally, upper_first
 
 _OBJECTIVES = {
     "late_eval_return": "the mean evaluation {metric} over the last quarter of its frames",
@@ -39,6 +39,8 @@ def search_values(search: SearchRecord) -> dict[str, Any]:
         "objective": _OBJECTIVES.get(run.objective or "", "its objective").format(metric=run.goal.metric),
         "paths": {parameter.name: parameter.path for parameter in search.parameters},
         "rows": [*search.ranked, *(trial for trial in run.trials if trial.index not in scored)],
+        "limit_headings": [f"{upper_first(limit.metric)} ({limit.bounds})" for limit in search.constrained],
+        "units": search.trials[0].units if search.trials else "Frames",
         "check_of": {check.checks: check.index for check in run.checks},
         "failures": _failures(search),
         "figures": named_figures(search),

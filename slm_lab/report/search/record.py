@@ -11,8 +11,10 @@ import pandas as pd
 
 from slm_lab.lib.keys.search_block import entries
 from slm_lab.report.records import TrialRecord, read_if_present
+from slm_lab.report.subject import Constraint, Subject
 from slm_lab.report.words import setting, short_names
 from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.samples import EVALUATION
 from slm_lab.runs.summary import Summary, TrialSummary
 
 _SHUFFLES = 1000
@@ -50,10 +52,38 @@ class SearchRecord:
         self.candidates = run.verdict.candidates if run.verdict else []
         scored = [trial for trial in run.trials if trial.status in ("finished", "pruned") and trial.score is not None]
         self.ranked = sorted(scored, key=self.standing, reverse=True)  # best first
+        # A trial that was lost to the machine says nothing about its values.
+        self.failed = [trial for trial in run.trials if trial.status == "failed" and not trial.lost]
+        self.judged = [*self.ranked, *self.failed]
 
     def standing(self, trial: TrialSummary) -> tuple[float, ...]:
         """Returns a sort key. A pruned trial was scored on fewer frames, so it ranks below all that went further."""
+        if trial.status == "failed":
+            return 0, *self.run.goal.rank(None)
         return trial.stopped_at or math.inf, *self.run.goal.rank(trial.score or 0.0, trial.shortfall)
+
+    def constraints(self, trial: TrialSummary) -> dict[str, Constraint]:
+        """Returns each constraint by its metric, with the trial's mean on the episodes that its score is of."""
+        means = {} if trial.score is None else trial.figures(self.run.objective or EVALUATION)
+        return {constraint.metric: constraint for constraint in self.subject.constraints(means)}
+
+    @cached_property
+    def subject(self) -> Subject:
+        return Subject(self.run.goal, self.best.subject.agents if self.best else 1)
+
+    @cached_property
+    def constrained(self) -> list[Constraint]:
+        """Returns the constraints, without means, on other metrics than the objective's."""
+        return [constraint for constraint in self.subject.constraints({}) if constraint.metric != self.subject.metric]
+
+    @property
+    def best_name(self) -> str:
+        """Returns what the leading trial is called. It is "Best" only if it has never broken a constraint."""
+        check = next((candidate for candidate in self.candidates if candidate.trial == self.run.best_trial), None)
+        breaks_in_check = check is not None and check.shortfall > 0
+        if self.best and self.best.summary.shortfall:
+            return "Nearest" if check is None or breaks_in_check else "Chosen on fresh seeds"
+        return "Nearest on fresh seeds" if breaks_in_check else "Best"
 
     @cached_property
     def written(self) -> dict[str, Any]:
@@ -83,8 +113,9 @@ def importances(search: SearchRecord) -> list[Importance]:
     """Returns how much of the ranking each parameter explains alone, most first. Too few or tied trials give none.
 
     Ranks are used since pruned and finished trials were scored at different frames, and one wild score must not decide.
+    Failed trials share the last rank.
     """
-    trials = search.ranked
+    trials = search.judged
     if len(trials) < trials_needed(search) or search.standing(trials[0]) == search.standing(trials[-1]):
         return []
     ranks = pd.Series([search.standing(trial) for trial in trials]).rank().to_numpy(float)
