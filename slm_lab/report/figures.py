@@ -9,6 +9,7 @@ import numpy as np
 
 from slm_lab.lib.stats import Interval
 from slm_lab.report.curves import Axis, Curve, mean_band
+from slm_lab.report.words import number
 from slm_lab.report.wrapping import wrap
 
 Figure = dict[str, Any]
@@ -113,8 +114,9 @@ def curves_figure(
         hover = "%{y:.4~g} at %{x:,.4~r}<extra>Mean of %{customdata}</extra>"
         traces.append(mean | {"customdata": band.seeds.tolist(), "hovertemplate": hover})
     end = float(max((curve.x[-1] for curve in curves.values() if len(curve.x)), default=0)) or 1.0
+    is_far = is_far_from(curves.values(), baseline)
     if baseline is not None:
-        traces.append(baseline_trace(baseline, end))
+        traces.append(baseline_trace(baseline, end, is_far))
     if traces:
         traces += [limit_trace(limit, end) for limit in limits]
     y_axis: dict[str, Any] = {"type": "log", "exponentformat": "power"} if log_y else {}
@@ -122,8 +124,8 @@ def curves_figure(
         # Two seeds' interval is 13 times their gap and would bury the curves, so it waits for a click on the legend.
         visible = True if band.seeds.max() > 2 else "legendonly"
         traces.insert(0, shading(band.x, band.low, band.high) | {"visible": visible})
-        # With few seeds the interval can be many times wider than the curves, and would flatten them.
-        y_axis = {"range": padded_range(curves.values(), baseline, *limits)}
+    if (band and interval) or is_far:  # a wide interval or a distant level would flatten the curves
+        y_axis = {"range": padded_range(curves.values(), None if is_far else baseline, *limits)}
     return plot(traces, x_title, y_title, legend=legend, x_axis={"range": [0, 1.03 * end]}, y_axis=y_axis)
 
 
@@ -216,9 +218,18 @@ def shading(x: np.ndarray, low: np.ndarray, high: np.ndarray, fill: str = _BAND)
     }
 
 
-def baseline_trace(value: float, end: float) -> Trace:
+def is_far_from(curves: Iterable[Curve], level: float | None) -> bool:
+    """Tells whether the curves would fill under a quarter of an axis that also held the level."""
+    values = np.concatenate([[], *(curve.y for curve in curves)])
+    if level is None or len(values) < 2:
+        return False
+    return bool(0 < 4 * np.ptp(values) < np.ptp([*values, level]))
+
+
+def baseline_trace(value: float, end: float, is_far: bool = False) -> Trace:
+    name = f"Random play, off the axis at {number(value)}" if is_far else "Random play"
     level = Curve(np.array([0, end]), np.array([value, value]))
-    line = line_trace(level, "Random play", color=MUTED, width=1.3, dash="dash")
+    line = line_trace(level, name, color=MUTED, width=1.3, dash="dash")
     return line | {"mode": "lines", "hoverinfo": "skip", "hovertemplate": None, "legendrank": 1002}
 
 

@@ -177,12 +177,10 @@ class Outcome:
         broken = ", and breaks a constraint" if self.subject.breaks(trial.random) else ""
         if self.stage != TEST:
             return f"Random play scores {number(random)}{broken}."
-        own = mean_metrics(
-            session.figures("shared_return") or session.figures("best_eval_return") for session in self.sessions
-        )
+        own = mean_metrics(session.figures("best_eval_return") for session in self.sessions)
         score = f"{with_article(self.subject.name)} of {number(random)}"
-        against = f"against this policy's {number(own.get(self.subject.metric))}"
-        return f"In evaluation, on {describe_env(trial, 'eval_env')}, random play has {score} {against}{broken}."
+        against = f"This policy has {number(own.get(self.subject.metric))} there."
+        return f"In evaluation, on {describe_env(trial, 'eval_env')}, random play has {score}{broken}. {against}"
 
     def _left_out(self) -> str:
         included = {session.index for session in self._counted_sessions()}

@@ -176,7 +176,9 @@ def _curves_chart(environment: str, groups: list[Group], subject: Subject, looks
                 lines.append(looks[group.method].line(drawn[-1]) | {"mode": "lines"})
         baseline = random_score(groups, subject.metric)
         if baseline is not None:
-            lines.append(figures.baseline_trace(baseline, end))
+            is_far = figures.is_far_from(drawn, baseline)
+            lines.append(figures.baseline_trace(baseline, end, is_far))
+            baseline = None if is_far else baseline
     stage = "evaluation" if evaluated else "training"
     units = " or ".join(dict.fromkeys(group.trial.units for group in learners)).capitalize()
     y_axis = {"range": figures.padded_range(drawn, baseline)} if drawn else {}

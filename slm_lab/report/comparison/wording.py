@@ -46,7 +46,7 @@ def outcome(comparison: "Comparison", env: str | None) -> str:
     ]
     sentences = [standing, *map(str, first.group.constraints if first.group else ())]
     if gaps:
-        sentences.append(f"Its {quantity} is {either(at_most(_MOST_RIVALS, gaps, 'so on'), 'and')}.")
+        sentences.append(f"The {quantity} of {leader} is {either(at_most(_MOST_RIVALS, gaps, 'so on'), 'and')}.")
     if env is None:
         sentences += _reversals(comparison, leader)
     return " ".join(sentences)
