@@ -290,7 +290,10 @@ def _name_variants(algorithm: str, groups: list[Group]) -> None:
     variants = pydash.group_by(groups, lambda group: json.dumps([group.settings.get(path) for path in paths]))
     firsts = [members[0] for members in variants.values()]
     short = short_names(paths)
-    by_value = [", ".join(f"{short[path]}={setting(group.settings.get(path))}" for path in paths) for group in firsts]
+    set_values = [{path: group.settings.get(path) for path in paths} for group in firsts]
+    if algorithm == "Scripted":  # one rule's argument means nothing to another
+        set_values = [{path: value for path, value in values.items() if value is not None} for values in set_values]
+    by_value = [", ".join(f"{short[path]}={setting(values[path])}" for path in values) for values in set_values]
     by_name = [str(group.trial.setting("name")) for group in firsts]
     by_folder = [group.trial.folder.path.name for group in firsts]
     by_number = [f"variant {number}" for number in range(1, len(firsts) + 1)]
