@@ -57,7 +57,7 @@ _SYMBOLS = {
     **{character: Glyph(f"{{{character}}}", 0.278) for character in "[]"},  # after \\, these would be an option
     "*": Glyph("{*}", 0.5),
     "$": Glyph(r"\symbol{36}", 0.5),  # \$ takes a font that is often a bitmap
-    '"': Glyph("''", 0.5),
+    '"': Glyph(r"\texttt{\symbol{34}}", 0.525),  # the text font has no straight one
     "`": Glyph(r"\`{}", 0.5),
     "\N{LEFT SINGLE QUOTATION MARK}": Glyph(r"\mbox{`}", 0.278),
     "\N{RIGHT SINGLE QUOTATION MARK}": Glyph("'", 0.278),
