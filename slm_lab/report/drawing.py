@@ -155,13 +155,15 @@ class _Panel:
             self.legend.append((item.get("legendrank", 1000), _text(item["name"]), artist))
 
     def label_y(self, cell_width: float) -> None:
-        """Labels the vertical axis, and makes the plot high enough for every named row."""
+        """Labels the vertical axis, and gives a plot of named rows the height that they need."""
         settings = self.layout["yaxis"]
         if "tickvals" in settings:
-            names = self._wrapped_names(settings, 0.42 * cell_width)
+            if "meta" in self.layout:
+                settings = settings | {"ticktext": map(html.escape, self.layout["meta"]["rows"])}
+            names = self._wrapped_names(settings, 0.45 * cell_width)
             ticks = {value: "\n".join(lines) for value, lines in names.items()}
             row_height = (max(map(len, names.values()), default=0) + 0.4) * self.line_height
-            self.height = max(self.height, row_height / least_gap(self.axes.yaxis, list(ticks)))
+            self.height = row_height / least_gap(self.axes.yaxis, list(ticks))
         else:
             options = number_ticks(self.axes.yaxis, settings, si_ticks=False)
             room = 1.5 * self.line_height / self.height

@@ -142,7 +142,10 @@ def estimates_figure(estimates: Sequence[Estimate], x_title: str) -> Figure:
         dot = {"color": estimate.colour, "symbol": estimate.symbol, "size": 7, "opacity": 0.8}
         traces.append(points | {"x": rounded(estimate.scores), "y": [row] * len(estimate.scores), "marker": dot})
         traces.append(points | {"x": rounded([mean]), "y": [row], "marker": tick})
-    return plot(traces, x_title, "", legend=False, y_axis=named_rows([estimate.name for estimate in estimates]))
+    names = [estimate.name for estimate in estimates]
+    figure = plot(traces, x_title, "", legend=False, y_axis=named_rows(names))
+    figure["layout"]["meta"] = {"rows": names}  # an image file wraps them to the room that it has
+    return figure
 
 
 def named_rows(names: Sequence[str]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from slm_lab.report.comparison.figures import paper_looks
 from slm_lab.report.curves import Curve
 from slm_lab.report.figures import Chart
 from slm_lab.report.paper import tables, tex
-from slm_lab.report.paper.sheets import fit_to_paper
+from slm_lab.report.paper.sheets import advise, fit_to_paper
 from slm_lab.report.wrapping import wrap
 
 pytestmark = pytest.mark.integration
@@ -188,7 +188,8 @@ def assert_readable(figure):
     ],
 )
 def test_the_curves_fit_a_page_and_no_text_overlaps_or_is_cut(variants, environments, length, is_wide, caplog):
-    figure = fit_to_paper(curves(variants, environments, length), "curves")
+    figure = fit_to_paper(curves(variants, environments, length))
+    advise(figure, "curves.pdf")
     assert ("figure*" in caplog.text) == is_wide
     assert figure.get_figwidth() * 72.27 <= (469 if is_wide else 229.5)
     assert figure.get_figheight() * 72.27 <= 500
