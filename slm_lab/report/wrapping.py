@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 Measure = Callable[[str], float]  # gives the width of a line
 
-# Where a line may end, from the best place to the worst. A number such as 1e-3 or 1,000.5 stays whole.
-_SPACE = r"(?<= )"
-_PUNCTUATION = r"(?<=[/_=:;])|(?<=[,.])(?!\d)|(?<=\w-)(?!\d)"
+# Where a line may end, from the best place to the worst. "1e-3" and "a = 1" stay whole if they fit.
+_SPACE = r"(?<=[^=] )(?!=)"
+_PUNCTUATION = r"(?<=[ /_=:;])|(?<=[,.])(?!\d)|(?<=\w-)(?!\d)"
 _CAPITAL = r"(?<=[a-z])(?=[A-Z])"
 _ANYWHERE = r"(?<=.)"
 _BREAKS = (_SPACE, _PUNCTUATION, _CAPITAL, _ANYWHERE)

@@ -9,20 +9,27 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import call
 from matplotlib.text import Text
+from report.made_up import make_method, make_study
 
+import slm_lab
+from slm_lab.lib.stats import Interval
 from slm_lab.report import drawing, figures
 from slm_lab.report.comparison.figures import paper_looks
 from slm_lab.report.curves import Curve
-from slm_lab.report.figures import Chart
+from slm_lab.report.figures import Chart, Estimate
 from slm_lab.report.paper import tables, tex
-from slm_lab.report.paper.sheets import advise, fit_to_paper
+from slm_lab.report.paper.sheets import fit_to_pages, fit_to_paper
 from slm_lab.report.wrapping import wrap
+from slm_lab.report.writing import MARK
+from slm_lab.runs.files import write_json
 
 pytestmark = pytest.mark.integration
 
 MINUS = "\N{MINUS SIGN}"
 ODD = r"[50%] a_b & \input{x} $#~^<|> λ--1"
+BASE = np.array([200, 260, 230, 210, 280, 240, 220])
 VARIANTS = {
     "short": ["base", "no GAE", "lr 10⁻³", "WWW"],
     "long": [
@@ -140,6 +147,7 @@ def test_names_are_printed_as_they_are_or_with_a_stand_in_that_is_announced(capl
         ("ALE/Breakout-v5", ["ALE/", "Breakout-v5"]),
         ("learning_rate=1e-3", ["learning_", "rate=1e-3"]),
         ("InvertedPendulum", ["Inverted", "Pendulum"]),
+        ("shared, a = 0.8", ["shared,", "a = 0.8"]),
         ("x" * 15, ["x" * 12, "xxx"]),
     ],
 )
@@ -187,10 +195,9 @@ def assert_readable(figure):
         (4, 12, "long", True),
     ],
 )
-def test_the_curves_fit_a_page_and_no_text_overlaps_or_is_cut(variants, environments, length, is_wide, caplog):
+def test_the_curves_fit_a_page_and_no_text_overlaps_or_is_cut(variants, environments, length, is_wide):
     figure = fit_to_paper(curves(variants, environments, length))
-    advise(figure, "curves.pdf")
-    assert ("figure*" in caplog.text) == is_wide
+    assert (figure.get_figwidth() > 4) == is_wide
     assert figure.get_figwidth() * 72.27 <= (469 if is_wide else 229.5)
     assert figure.get_figheight() * 72.27 <= 500
     assert not any(re.search("[a-z]\n[A-Za-z]", axes.get_title()) for axes in figure.axes)
@@ -203,13 +210,20 @@ def test_the_curves_fit_a_page_and_no_text_overlaps_or_is_cut(variants, environm
             assert len(set(labels)) == len(labels) > 1
 
 
-@pytest.mark.parametrize(("variants", "length"), [(2, "long"), (20, "short"), (20, "long")])
-def test_no_name_of_a_row_overlaps_or_is_cut(variants, length):
-    rows = names(VARIANTS[length], variants)
-    lines = [figures.line_trace(Curve(np.array([-123456.0, 98765]), np.array([0, 1])), "", color="#000000")]
-    x_title = "Gap in mean_unmet_demand_per_day from the baseline, on the test data"
-    plot = figures.plot(lines, x_title, "", legend=False, y_axis=figures.named_rows(rows))
-    assert_readable(drawing.compose([Chart("", "", plot)], drawing.COLUMN._replace(dpi=100)))
+@pytest.mark.parametrize(
+    ("variants", "environments", "length", "pages"), [(2, 1, "long", 1), (20, 1, "long", 1), (20, 6, "short", 2)]
+)
+def test_named_rows_fit_pages_and_no_name_overlaps_or_is_cut(variants, environments, length, pages):
+    rows = [Estimate(name, Interval(0, -123456, 98765), "#000000") for name in names(VARIANTS[length], variants)]
+    plot = figures.estimates_figure(rows, "Gap in mean_unmet_demand_per_day from the baseline, on the test data")
+    titles = names(ENVIRONMENTS[length], environments)
+    drawn = fit_to_pages([Chart(title, "", plot, rows=variants) for title in titles])
+    assert len(drawn) == pages
+    assert [axes.get_title() for figure in drawn for axes in figure.axes] == titles
+    for figure in drawn:
+        assert figure.get_figheight() * 72.27 <= 500
+        texts = ["".join(text.split()) for text in assert_readable(figure)]
+        assert all("".join(row.name.split()) in texts for row in rows)
 
 
 def test_named_and_logarithmic_ticks_do_not_collide():
@@ -242,3 +256,69 @@ def test_shapes_and_steps_are_drawn_as_on_a_page():
     upright, level = (line.get_transform().transform(line.get_xydata()) for line in axes.lines[1:])
     assert upright[:, 1] == pytest.approx(axes.bbox.intervaly)
     assert level[:, 0] == pytest.approx(axes.bbox.intervalx)
+
+
+def study(scores, envs="AB", **spec):
+    """Each variant's scores are the same on every environment."""
+    return make_study("study", {(name, env): list(seeds) for env in envs for name, seeds in scores.items()}, **spec)
+
+
+def svg_words(path):
+    return " ".join(re.findall(r">([^<>]+)</text>", path.read_text()))
+
+
+def test_a_studys_files_go_into_a_paper_as_they_are_and_names_stay_text(capsys):
+    study({"base": BASE, ODD: BASE - 400, "_last": BASE + 19})
+    assert call(capsys, "report", "study", "--paper")[0] == 0
+    home = Path("study/paper")
+    images = [home / f"{name}.pdf" for name in ("curves", "scores", "gaps", "profile")]
+    body = "".join(rf"\begin{{figure}}\includegraphics{{{path}}}\end{{figure}}" for path in images)
+    typeset(placed((home / "table.tex").read_text()) + body, "booktabs,graphicx")
+    table = run_tool("pdftotext", "-layout", "-l", "1", "paper.pdf", "-")
+    assert all(words in table for words in ("[50%]", r"\input{x}", "$#", "<|>", "λ--1", f"{MINUS}165.7 ± 26.1", "↓"))
+    assert ODD in run_tool("pdftotext", images[0], "-")
+    assert b"/Type3" not in images[0].read_bytes()
+    svg = (home / "curves.svg").read_text()
+    assert ">_last</text>" in svg
+    assert "stroke-dasharray" in svg
+
+
+def test_a_failed_cell_drops_no_environment_and_each_figure_names_it():
+    scores = {(name, env): list(BASE + gain) for env in "AB" for name, gain in (("base", 0), ("up", 90), ("odd", 9))}
+    scores["odd", "B"][0] = None
+    home = make_study("study", scores).write_paper()
+    for name, phrases in {
+        "curves": ["B, without odd (failed)"],
+        "scores": ["Scores on A", "Scores on B", "odd (failed)", "odd (failed on B)"],
+        "gaps": ["Gaps on A", "Gaps on B, without odd (failed)", "Gaps over all, without odd (failed on B)"],
+        "profile": ["without odd"],
+    }.items():
+        assert [phrase for phrase in phrases if phrase not in svg_words(home / f"{name}.svg")] == []
+
+
+def test_a_table_says_why_it_has_no_arrows_and_old_figures_go():
+    result = study({"base": BASE[:2], "up": BASE[:2] + 150}, envs="A")
+    home = result.path / "paper"
+    home.mkdir()
+    (home / "scores-2.svg").write_text(MARK)
+    (home / "mine.svg").write_text("mine")
+    result.write_paper()
+    assert "too few seeds to test the gaps from base" in (home / "table.md").read_text()
+    assert not (home / "scores-2.svg").exists()
+    assert (home / "mine.svg").exists()
+
+
+def test_a_comparison_is_headed_by_what_tells_its_environments_apart(caplog):
+    for delay in (1, 2):
+        for algorithm in ("PPO", "中"):
+            folder = make_method(f"{algorithm}{delay}", BASE[:3], algorithm).folder
+            env = {"name": "Shop", "kwargs": {"demand": "data/a_long_name.csv", "holding": 0.25, "delay": delay}}
+            write_json(folder.spec(0), folder.read_spec(0) | {"env": env})
+    runs = ["PPO1", "中1", "PPO2", "中2"]
+    slm_lab.compare(runs, out="table.tex")
+    source = Path("table.tex").read_text()
+    assert "(delay=2)" in source
+    assert "holding" not in source
+    assert "fits one column" in source
+    slm_lab.compare(runs, out="curves.pdf")
+    assert "font lacks some letters" in caplog.text

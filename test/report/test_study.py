@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -213,38 +212,6 @@ def test_a_study_sends_those_who_want_one_run_to_a_cell(capsys):
             use()
     assert call(capsys, "export", "study")[0] == 2
     assert list(result.eval_df.columns[:3]) == ["variant", "env", "session"] and "only variant" in repr(result)
-
-
-def run_tool(*command):
-    if not shutil.which(command[0]):
-        pytest.skip(f"there is no {command[0]} on PATH")
-    return subprocess.run(command, capture_output=True, text=True, check=True, errors="replace").stdout
-
-
-def test_the_table_compiles_and_names_stay_text(capsys):
-    study(**{"base": BASE, ODD: BASE - 400})
-    assert call(capsys, "report", "study", "--paper")[0] == 0
-    caption = Path("study/paper/table.tex").read_text().splitlines()[1][2:]
-    body = (
-        r"\begin{table}\tiny\input{study/paper/table}"
-        + caption
-        + r"\end{table}\includegraphics{study/paper/curves.pdf}"
-    )
-    Path("paper.tex").write_text(
-        r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}" + body + r"\end{document}"
-    )
-    run_tool("pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex")
-    text = run_tool("pdftotext", "-layout", "paper.pdf", "-")
-    assert all(words in text for words in ("[50%]", r"& \input{x} $#", "<|>", "λ--1", "\N{MINUS SIGN}165.7 ± 26.1"))
-
-
-def test_figures_are_a_column_wide_with_real_text():
-    paper = study(**{"base": BASE, ODD: BASE + 9, "_last": BASE + 19}).write_paper()
-    svg = (paper / "curves.svg").read_text()
-    assert 'width="228.24pt"' in svg and ">_last</text>" in svg and "stroke-dasharray" in svg
-    assert (
-        ODD in run_tool("pdftotext", paper / "curves.pdf", "-") and b"/Type3" not in (paper / "curves.pdf").read_bytes()
-    )
 
 
 def test_an_index_lists_every_kind_of_folder(capsys):

@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from slm_lab.lib.errors import InputError
-from slm_lab.lib.notices import notify
+from slm_lab.lib.notices import current_listener, listening, notify, once_each
 from slm_lab.lib.stats import Interval
 from slm_lab.report.comparison.contrasts import BETTER, WORSE, Contrast
 from slm_lab.report.comparison.figures import curves_charts, gap_charts, paper_looks, profile_charts, score_charts
@@ -21,7 +20,7 @@ from slm_lab.report.paper.tables import DOWN, MINUS, UP, as_markdown, as_tex
 from slm_lab.report.study.page import study_notes
 from slm_lab.report.study.record import StudyRecord
 from slm_lab.report.study.verdicts import judge
-from slm_lab.report.words import MISSING, counted, number, one_line, status_word, upper_first
+from slm_lab.report.words import MISSING, counted, either, number, one_line, status_word, upper_first
 from slm_lab.report.writing import refuse_to_replace, write_output
 from slm_lab.runs.folder import RunFolder
 
@@ -29,6 +28,7 @@ _MOST_PANELS = 60
 _MOST_COLUMNS = 5
 _FIGURES = ("curves", "scores", "gaps", "profile")
 _TABLES = {"tex": as_tex, "md": as_markdown}
+_OWN_NAMES = re.compile(rf"table\.(tex|md)|({'|'.join(_FIGURES)})(-\d+)?\.(pdf|svg)")
 _ARROWS = {BETTER: f" {UP}", WORSE: f" {DOWN}"}
 Cells = Mapping[tuple[str, str | None], str]  # by method and environment, which is None for the column of all
 
@@ -67,41 +67,47 @@ class Paper:
             record.absent,
         )
 
-    def file(self, file_format: str, figure: str = "curves") -> str | bytes:
-        """Returns the table as tex or md, or a figure as pdf, svg or png."""
+    def file(self, file_format: str) -> str | bytes:
+        """Returns the table as tex or md, or the curves as pdf, svg or png."""
         if file_format in _TABLES:
             return _TABLES[file_format](*self._table())
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            image = self._figure(file_format, figure)
-        if figure == "curves" and file_format != "svg" and any("Glyph" in str(warning.message) for warning in caught):
-            notify("The figures' font lacks some letters of a name. An SVG file has them.")
-        return image
+        from slm_lab.report.paper.sheets import figure_file
+
+        return figure_file(self.charts("curves"), file_format)
+
+    def figure_files(self, figure: str) -> dict[str, bytes]:
+        """Returns a figure's PDF and SVG files by their names. A figure with nothing to show has none."""
+        from slm_lab.report.paper.sheets import paged_files
+
+        charts = self.charts(figure)
+        return paged_files(charts, figure) if any(chart.has_data for chart in charts) else {}
 
     def charts(self, figure: str) -> list[Chart]:
         """Returns a figure's panels, which are those of the page."""
         comparison = self.comparison
-        looks = paper_looks(self.methods)
-        return {
-            "curves": lambda: curves_charts(comparison.groups, comparison.subject, looks),
-            "scores": lambda: score_charts(comparison, looks, self.states),
-            "gaps": lambda: gap_charts(comparison, self.contrasts, looks),
-            "profile": lambda: [chart._replace(title="") for chart in profile_charts(comparison, looks)],
-        }[figure]()
-
-    def _figure(self, file_format: str, figure: str) -> bytes:
-        from slm_lab.report.drawing import COLUMN, draw
-
-        count = len(self.comparison.environments)
+        count = len(comparison.environments)
         if count > _MOST_PANELS:
             raise InputError(
                 f"a figure has room for {_MOST_PANELS} environments, and there are {count}. Compare fewer."
             )
-        charts = self.charts(figure)
-        rows = max(chart.rows for chart in charts)
-        sheet = COLUMN if len(charts) < 4 else COLUMN._replace(panel_height=1.35, columns=2)
-        if rows:
-            sheet = COLUMN._replace(panel_height=0.7 + 0.28 * rows)
-        return draw(charts, file_format, sheet)
+        looks = paper_looks(self.methods)
+        if figure == "scores":
+            return score_charts(comparison, looks, self.states)
+        if figure == "profile":
+            return [chart._replace(title="") for chart in profile_charts(comparison, looks)]
+        charts = []
+        for env in [None, *self.environments]:
+            if figure == "gaps":
+                panels = gap_charts(comparison, [each for each in self.contrasts if each.env == env], looks)
+            else:
+                panels = curves_charts(comparison.on(env) if env else [], comparison.subject, looks)
+            charts += [self._name_absent(chart, env) for chart in panels]
+        return charts
+
+    def _name_absent(self, chart: Chart, env: str | None) -> Chart:
+        """Adds to a panel's title the variants that it lacks, since they have no score on its environment."""
+        absent = [f"{method} ({state})" for (method, place), state in self.states.items() if place == env]
+        return chart._replace(title=f"{chart.title}, without {either(absent, 'and')}") if absent else chart
 
     def _table(self) -> tuple[list[list[str]], str]:
         """Returns the table's rows and its caption."""
@@ -147,35 +153,52 @@ class Paper:
         has_intervals = any(row.interval.low is not None for row in comparison.rows)
         caption += ", with its 95% interval." if has_intervals else "."
         if comparison.subject.sign < 0:
-            caption += " Lower is better."
+            caption += f" A lower {comparison.subject.name} is better."
         limits = dict.fromkeys(group.trial.objective.constraints for group in comparison.groups)
         if any(limits):
-            caption += f" The constraints are {'; '.join(filter(None, limits))}."
+            caption += f" Constraints: {'; '.join(filter(None, limits))}."
         if any(group.breaks_constraint for group in comparison.groups):
             caption += " * breaks a constraint."
         if is_pooled:
             caption += " All is the mean normalised score, where higher is better. On each environment 1 is the best"
             caption += " seed, and 0 random play, or the worst seed where that was not measured or not beaten."
-        if self.baseline:
-            caption += f" {UP} is better and {DOWN} worse than {self.baseline}, by the percentage in brackets,"
-            caption += " in paired t-tests with Holm's correction at 5%."
-        return " ".join([caption, *self.caveats])
+        return " ".join([caption, *self._verdict_sentences(), *self.caveats])
+
+    def _verdict_sentences(self) -> list[str]:
+        """Returns what the arrows mean, and why a cell may have none."""
+        tested = [contrast for contrast in self.contrasts if contrast.gap]
+        if not self.baseline or not tested:
+            return []
+        if all(contrast.has_too_few_seeds for contrast in tested):
+            return [f"There are too few seeds to test the gaps from {self.baseline}."]
+        sentences = [
+            f"{UP} is better and {DOWN} worse than {self.baseline}, by the percentage in brackets,"
+            " in paired t-tests with Holm's correction at 5%."
+        ]
+        if any(contrast.has_too_few_seeds for contrast in tested):
+            sentences.append("Some gaps have too few seeds to be tested.")
+        return sentences
 
 
 def write_paper(folder: RunFolder) -> Path:
     run = folder.read_standing()
     paper = Paper.of_study(StudyRecord(folder, run)) if run.study else Paper.of_comparison(read_comparison([folder]))
     home = folder.path / "paper"
-    figures = [f"{name}.{suffix}" for name in _FIGURES for suffix in ("pdf", "svg")]
-    paths = [home / name for name in ("table.tex", "table.md", *figures)]
-    refuse_to_replace(*paths)
     for caveat in paper.caveats:
         notify(one_line(caveat))
-    for path in paths:
-        if path.stem == "table" or any(chart.has_data for chart in paper.charts(path.stem)):
-            write_output(path, paper.file(path.suffix[1:], path.stem))
-        else:
-            path.unlink(missing_ok=True)
+    earlier = [path for path in home.glob("*") if _OWN_NAMES.fullmatch(path.name)]
+    refuse_to_replace(*earlier)
+    for suffix in _TABLES:
+        write_output(home / f"table.{suffix}", paper.file(suffix))
+    files: dict[str, bytes] = {}
+    with listening(once_each(current_listener())):
+        for figure in _FIGURES:
+            files |= paper.figure_files(figure)
+    for name, contents in files.items():
+        write_output(home / name, contents)
+    for path in earlier:
+        if path.stem != "table" and path.name not in files:
+            path.unlink()
     return home
 
 
