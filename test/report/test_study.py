@@ -20,7 +20,6 @@ from slm_lab.runs.summary import Cell
 pytestmark = pytest.mark.integration
 
 BASE = np.array([200, 260, 230, 210, 280, 240, 220])
-ODD = r"[50%] a_b & \input{x} $#~^<|> λ--1"
 
 
 def study(**variants):

@@ -30,7 +30,7 @@ def paged_files(charts: Sequence[Chart], name: str) -> dict[str, bytes]:
     stems = [name, *(f"{name}-{page}" for page in range(2, len(figures) + 1))]
     if len(figures) > 1:
         notify(f"The panels do not fit on one page, so {name}.pdf goes on in {counted(len(figures) - 1, 'more file')}.")
-    files = {}
+    files: dict[str, bytes] = {}
     for stem, figure in zip(stems, figures, strict=True):
         _advise(figure, f"{stem}.pdf")
         files |= {f"{stem}.{suffix}": _save(figure, suffix) for suffix in ("pdf", "svg")}

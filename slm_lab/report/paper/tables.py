@@ -75,6 +75,12 @@ class Tabular(NamedTuple):
         """Returns the space between rows, which shows where a row of several lines ends."""
         return 3 if any(len(cell) > 1 for row in self.rows[1:] for cell in row) else 0
 
+    def spread(self, room: float) -> "Tabular":
+        """Returns the table with as much of LaTeX's usual gap between its columns as the room allows."""
+        spare = (room - self.width) / (2 * (len(self.rows[0]) - 1))
+        gap = min(self.font.gap + math.floor(spare), _NORMAL.gap)
+        return Tabular(self.rows, self.font._replace(gap=gap))
+
     def split(self) -> list["Tabular"]:
         """Returns the fewest parts, of about one size, that each fit a page. All repeat the headings and the names."""
         parts = []
@@ -139,7 +145,7 @@ def lay_out(rows: Rows) -> list[Tabular]:
     for room in (COLUMN_WIDTH, PAGE_WIDTH):
         for table in tables:
             if table.height <= PAGE_HEIGHT and table.width <= room:
-                return [table]
+                return [table.spread(room)]
     splits = [table.split() for table in tables if table.font == _SMALLEST]
     return min(splits, key=lambda parts: sum(part.height for part in parts))
 

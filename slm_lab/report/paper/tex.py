@@ -133,7 +133,7 @@ def _glyph(character: str) -> Glyph:
         return _SYMBOLS[character]
     if character.isascii():
         return Glyph(character, widths[character])
-    letter, *marks = unicodedata.normalize("NFD", character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
     if letter in string.ascii_letters and len(marks) == 1 and marks[0] in _ACCENTS:
         accent = _ACCENTS[marks[0]]
         base = f"\\{letter}" if letter in "ij" and accent not in "dc" else letter  # an accent above replaces the dot
