@@ -15,6 +15,7 @@ from slm_lab.env.check.probe import probe
 from slm_lab.env.check.running import check_env
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.errors import SpecError
+from slm_lab.lib.names import check_names
 from slm_lab.lib.spaces import Spaces, Traits
 from slm_lab.process.user_code import Code, code_for
 from slm_lab.spec.agent.reader import AgentReader
@@ -46,6 +47,7 @@ def resolve(raw: RawSpec, seed: int | None = None) -> Spec:
             blocks.meta["random_seed"] = secrets.randbelow(2**31) if seed is None else seed
         meta = _meta_keys(blocks.meta, source, blocks.ignored)
         spaces = probe(source, meta.env_copies)
+        check_names(spaces, meta.obs_names, meta.action_names)
         for key in ("eval_env", "test_env"):
             if getattr(meta, key) is not None:
                 changes = read_changes(getattr(meta, key), f"meta.{key}", source, spaces, meta.env_copies)

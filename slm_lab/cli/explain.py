@@ -97,6 +97,7 @@ def facts(spec: Spec, plan: Plan) -> dict[str, str]:
     return {
         "Algorithm": spec.auto_reason and f"{spec.algorithm.keys.name}, chosen by auto: {spec.auto_reason}",
         **_spaces(spec.spaces),
+        "Names": _names(spec),
         "Dataset": _dataset(spec) if spec.dataset else "",
         "Batched": _batching(spec.spaces.traits) if spec.spaces.traits.batched else "",
         **_environment(spec.spaces.traits),
@@ -152,6 +153,11 @@ def _spaces(spaces: Spaces) -> dict[str, str]:
         names = ", ".join(group.agents[:6]) + (", ..." if len(group.agents) > 6 else "")
         lines[f"Group {number}"] = f"{names}: sees {_observations(group.obs)}; takes {_actions(group.action)}"
     return lines
+
+
+def _names(spec: Spec) -> str:
+    names = [f"obs.{name}" for name in spec.meta.obs_names] + [f"action.{name}" for name in spec.meta.action_names]
+    return ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
 
 
 def _dataset(spec: Spec) -> str:

@@ -1,5 +1,6 @@
 """The `meta` block of a spec."""
 
+from collections import Counter
 from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
@@ -90,6 +91,10 @@ class MetaKeys(Keys, frozen=True):
         {}, max_length=1000, description="Numbers from `info`, each reduced over an episode: the columns `info.NAME`."
     )
     objective: Objective = Field(Objective(), description="What chooses the best checkpoint and a search's winner.")
+    obs_names: tuple[str, ...] = Field(
+        (), max_length=10_000, description="A name for each number of a flat observation, for traces, pages and C."
+    )
+    action_names: tuple[str, ...] = Field((), max_length=10_000, description="The same for a flat action.")
     eval_env: dict[str, Any] | None = Field(
         None, description="Merged over `env` for every evaluation in training. Its `drop_kwargs` removes arguments."
     )
@@ -163,6 +168,16 @@ class MetaKeys(Keys, frozen=True):
         if self.stop and (self.stop.patience or self.stop.reach is not None) and not self.eval_frequency:
             raise SpecError("stop", "reach and patience look at evaluations, so meta.eval_frequency cannot be 0")
         return self
+
+    @field_validator("obs_names", "action_names")
+    @classmethod
+    def _can_head_columns(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name, count in Counter(names).items():
+            if not (name.strip() and name.isprintable() and len(name) <= 100):
+                raise ValueError(f"{name[:100]!r} cannot head a column. Use 1 to 100 printable characters.")
+            if count > 1:
+                raise ValueError(f"{name!r} is there {count} times")
+        return names
 
     @field_validator("distributed", mode="before")
     @classmethod
