@@ -1,11 +1,11 @@
 """A run's pages, rewritten while it goes on.
 
-A page that was opened from disk may read no file, but it may load a script. So info/pulse.js says that the run's
-process is alive and when each page last changed, and a twin of each page, as a script, holds its contents.
+A page that was opened from disk may read no file, but it may load a script. So each page has a twin, a script with
+its stamp and, while it is live, its contents. info/pulse.js says that the run's process is alive, and when each live
+page last changed.
 """
 
 import json
-import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +13,6 @@ from contextlib import contextmanager, suppress
 
 from slm_lab.report.outputs import Outputs
 from slm_lab.report.page import Page, environment, pulse_of
-from slm_lab.report.writing import write_output
 from slm_lab.runs.files import write_text
 from slm_lab.runs.folder import RunFolder
 
@@ -26,7 +25,6 @@ class LivePages:
     def __init__(self, folder: RunFolder) -> None:
         self.folder = folder
         self._pulse = pulse_of(folder.study or folder.path)
-        self._twins = self._pulse.with_name("live")
         self._changed: dict[str, float] = {}  # when each live page was last written, by its key
         self._began = time.monotonic()
         self._subpages_due = 0.0
@@ -43,7 +41,6 @@ class LivePages:
         finally:
             with suppress(OSError):
                 write_text(self._pulse, "pulse(null, {})")
-            shutil.rmtree(self._twins, ignore_errors=True)
 
     @contextmanager
     def rewriting(self) -> Iterator[None]:
@@ -81,15 +78,13 @@ class LivePages:
         return max(_BEAT, cost / _SHARE, min((time.monotonic() - self._began) / 50, 60))
 
     def _write(self, pages: Sequence[Page]) -> float:
-        """Writes the pages and the twins of the live ones, and returns the CPU time that this took."""
+        """Writes the pages, and returns the CPU time that this took."""
         start = time.thread_time()
         for page in pages:
             if self._stopping.is_set():
                 break
-            text = page.write()
+            page.write()
             if page.is_live:
-                contents = text[text.index("<main>") + len("<main>") : text.index("</main>")]
-                write_output(self._twins / f"{page.key}.js", f"follow({json.dumps(contents)})")
                 self._changed[page.key] = time.time()
             else:
                 self._changed.pop(page.key, None)

@@ -46,13 +46,18 @@ class Page:
         return digest(str(self.path.relative_to(self.home)))
 
     @property
+    def twin(self) -> Path:
+        """Returns the path of the script that tells an open copy of this page what the page has become."""
+        return self.home / "info" / "live" / f"{self.key}.js"
+
+    @property
     def is_live(self) -> bool:
         return self.stamp == LIVE
 
     def link(self, path: Path) -> str:
         return link(path, self.path.parent)
 
-    def write(self) -> str:
+    def write(self) -> None:
         script = None
         if self.path.parent != self.home:
             shared = self.home / "plotly.min.js"
@@ -61,7 +66,8 @@ class Page:
             script = self.link(shared)
         text = render(self.template, page=self, script=script, run=self.run, folder=self.folder, **self.values())
         write_output(self.path, text)
-        return text
+        contents = text[text.index("<main>") + len("<main>") : text.index("</main>")] if self.is_live else None
+        write_output(self.twin, f"follow({json.dumps(self.stamp)}, {json.dumps(contents)})")
 
 
 def digest(text: str) -> str:

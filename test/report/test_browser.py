@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 from pathlib import Path
+from urllib.parse import urljoin
 
 import numpy as np
 import pytest
@@ -22,7 +23,7 @@ playwright = pytest.importorskip("playwright.sync_api", reason="the playwright p
 
 @pytest.fixture
 def visit(browser):
-    """Opens a page or a run's report. The test then fails if the page logs anything or asks for anything but itself."""
+    """Opens a page or a run's report. The test then fails if the page logs anything or asks for more than its twin."""
     page, complaints, requests = browser.new_page(), [], []
     page.on("console", lambda message: complaints.append(message.text))
     page.on("pageerror", lambda error: complaints.append(error.message))
@@ -38,7 +39,8 @@ def visit(browser):
     address = page.url
     page.close()
     assert complaints == []
-    assert requests == [address]
+    twins = urljoin(address, "info/live/")
+    assert [request for request in requests if not request.startswith(twins)] == [address]
 
 
 def test_figures_draw_and_the_switch_changes_their_axis(visit):
@@ -165,6 +167,60 @@ def test_an_index_sorts_and_filters(browser, address):
         page.get_by_label(label).fill("")
     page.get_by_label("Status").select_option("failed")
     assert listed() == "d"
+    page.close()
+
+
+def index_of(**tags):
+    for score, (name, labels) in enumerate(tags.items()):
+        result = make_method(f"data/{name}", [100 + score])
+        run = result.folder.read_summary()
+        run.tags = labels
+        result.folder.write_summary(run)
+    return write_index(Path("data").resolve())
+
+
+def first_cells(page):
+    page.wait_for_selector("body[data-drawn]")
+    return "".join(page.locator(".sortable tbody tr:visible td:first-child").all_text_contents())
+
+
+def test_the_tag_filter_takes_whole_tags(visit):
+    page = visit(index_of(a=["v1"], b=["v10", "new"], c=["new", "V1"], d=["first try", "it's <a>, b"], e=[]))
+    found = {"v1": "ac", "v": "", "v1 new": "c", "new,v1, ": "c", "v1 v10": "", "first": "", " ": "abcde"}
+    for text, runs in (found | {"it's <a>, b, first try": "d"}).items():
+        page.get_by_label("Tags").fill(text)
+        assert first_cells(page) == runs, text
+
+
+def test_an_index_keeps_its_filters_and_its_order(browser, address):
+    index = index_of(a=["x"], b=["x"], c=["x"], d=[])
+    Path("data/b/report.html").write_text("a page")
+    page = browser.new_page()
+    page.goto(address(write_index(index.parent)))
+    page.get_by_role("button", name="Score").dblclick()
+    page.get_by_label("Tags").fill("x")
+    page.get_by_label("Score from").fill("101")
+    page.get_by_label("Status").select_option("finished")
+    page.get_by_role("link", name="b").click()
+    page.wait_for_url("**/report.html")
+    for come_back in (page.go_back, page.reload):
+        come_back()
+        assert first_cells(page) == "cb"
+        assert [page.get_by_label(name).input_value() for name in ("Tags", "Status")] == ["x", "finished"]
+    page.get_by_label("Tags").fill("")
+    page.reload()
+    assert first_cells(page) == "dcb"
+    page.close()
+
+
+def test_a_search_keeps_its_order_after_a_visit_to_a_trial(browser):
+    page = browser.new_page()
+    page.goto(make_search("run", trials=3).write_report(images=False).as_uri())
+    page.locator(".sortable").get_by_role("button", name="Trial").dblclick()
+    page.locator(".sortable").get_by_role("link", name="1").click()
+    page.wait_for_url("**/trials/1.html")
+    page.go_back()
+    assert first_cells(page) == "210"
     page.close()
 
 

@@ -5,11 +5,12 @@ import os
 import shutil
 import socket
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
 from helpers import ISOLATED, command, probe, spec_of, wait_until, write_spec
-from report.made_up import Session, learner, make_run, ramp
+from report.made_up import Session, learner, make_run, make_search, ramp
 
 from slm_lab.report import live
 
@@ -32,6 +33,107 @@ def evaluate_again(result, score):
 def finish(result):
     shutil.copyfile(make_run("finished", learner(), learner()).folder.summary, "summary.json")
     Path("summary.json").replace(result.folder.summary)
+
+
+def set_status(result, status):
+    run = result.folder.read_summary()
+    run.status = run.trials[0].status = status
+    result.folder.write_summary(run)
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("ended", ["killed", "interrupted", "failed", "finished"])
+@pytest.mark.sample(2)
+def test_the_page_of_a_run_that_ended_follows_a_resume(browser, address, going, ended):
+    set_status(going, "running" if ended == "killed" else ended)
+    page = browser.new_page()
+    page.goto(address(going.write_report(images=False)))
+    assert page.locator("h1 .status").inner_text() == ended
+    page.get_by_role("button", name="Wall time").click()
+    pages = live.LivePages(going.folder)
+    with going.folder.locked(), pages.beating(), pages.rewriting():
+        set_status(going, "running")
+        page.wait_for_selector("body[data-fate=alive] h1 .running")
+        evaluate_again(going, 321)
+        page.wait_for_selector("body[data-drawn=wall_t] .headline:has-text('321.0')")
+    assert page.url == address(going.report_path)
+    page.close()
+
+
+@pytest.mark.integration
+def test_a_page_sees_an_extension_that_ended_between_two_looks(browser, address):
+    result = make_run("run", learner())
+    page = browser.new_page()
+    page.goto(address(result.write_report(images=False)))
+    opened = result.report_path.stat().st_mtime
+    longer = make_run("longer", learner(), learner())
+    shutil.copytree(longer.path, result.path, dirs_exist_ok=True)
+    os.utime(result.write_report(images=False), (opened, opened))  # to a server, it is within the same second
+    page.wait_for_selector("#sessions tbody tr:nth-child(2)")
+    page.close()
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(("copy", "requests"), [("report.html", 2), ("run/earlier.html", None)])
+def test_a_copy_of_a_page_stays_as_it_was(browser, going, copy, requests):
+    with going.folder.locked():
+        shutil.copyfile(going.write_report(images=False), copy)
+    (going.path / "info/pulse.js").write_text("pulse(null, {})")
+    finish(going)
+    going.write_report(images=False)
+    page = browser.new_page()
+    asked = []
+    page.on("request", lambda request: asked.append(request.resource_type))
+    page.on("pageerror", lambda error: asked.append("error"))
+    page.goto(Path(copy).resolve().as_uri())
+    page.wait_for_selector("body[data-drawn][data-fate=cutOff] .trace")
+    page.wait_for_timeout(2500)
+    assert page.locator("h1 .status").inner_text() == "unfinished"
+    assert asked.count("document") <= 2 and "error" not in asked
+    assert requests in (None, len(asked))
+    page.close()
+
+
+# Notes each frame in which a reader could see the word, and sets the reader's clock.
+WATCH = """
+const now = Date.now;
+Date.now = () => now() + %d * 3600e3;
+(function look() {
+  if (document.querySelector("main")?.innerText.includes("running")) window.saidRunning = true;
+  requestAnimationFrame(look);
+})();
+"""
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("hours_ahead", [3, -3])
+def test_a_killed_run_never_says_running(browser, hours_ahead):
+    result = make_search("run", trials=3)
+    set_status(result, "running")
+    with result.folder.locked():
+        assert "1 running" in result.write_report(images=False).read_text()
+    (result.path / "info/pulse.js").write_text(f"pulse({time.time()}, {{}})")
+    page = browser.new_page()
+    page.add_init_script(WATCH % hours_ahead)
+    page.goto(result.report_path.as_uri())
+    page.wait_for_selector("h1 .killed")
+    assert page.evaluate("window.saidRunning") is None
+    assert page.locator("#killed").is_visible() and "1 killed" in page.locator("header").inner_text()
+    page.close()
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("hours_ahead", [3, -3])
+def test_a_running_page_has_its_age_by_the_runs_clock(browser, going, hours_ahead):
+    pages = live.LivePages(going.folder)
+    page = browser.new_page()
+    page.add_init_script(WATCH % hours_ahead)
+    with going.folder.locked(), pages.beating():
+        page.goto(going.write_report(images=False).as_uri())
+        page.wait_for_selector("h1 .running")
+        page.wait_for_selector("time.age:has-text('seconds ago')")
+    assert page.evaluate("window.saidRunning")
+    page.close()
 
 
 @pytest.mark.slow
@@ -61,7 +163,8 @@ def test_a_page_follows_without_losing_the_readers_place(browser, address, going
             finish(going)
         going.write_report(images=False)
     page.wait_for_selector("body[data-drawn=wall_t] h1 .finished")
-    assert (page.evaluate(place), errors) == (pytest.approx(-40, abs=2), []) and not (going.path / "info/live").exists()
+    assert (page.evaluate(place), errors) == (pytest.approx(-40, abs=2), [])
+    assert sum(twin.stat().st_size for twin in (going.path / "info/live").iterdir()) < 100
     page.close()
 
 

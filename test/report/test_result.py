@@ -42,6 +42,7 @@ def test_writing_the_report_changes_nothing_else():
     assert result.write_report(images=False) == result.report_path
     after = files()
     assert after.pop(result.report_path).startswith(b"<!doctype html>")
+    assert after.pop(*result.path.glob("info/live/*.js")).startswith(b"follow(")
     assert after == before
 
 

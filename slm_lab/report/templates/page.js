@@ -8,6 +8,10 @@ for (const kind of ["click", "focusin"]) {
 }
 document.addEventListener("input", ({ target }) => target.closest(".filters") && filterRows(target.closest(".filters")));
 document.addEventListener("toggle", ({ target }) => target.matches(".tools[open]") && target.parentElement.querySelector(".plot").data && fillTools(target), true);
+// The place is kept for Back and for a reload, in which the browser itself scrolls the page.
+for (const kind of ["click", "input", "toggle"]) {
+  document.addEventListener(kind, () => history.replaceState({ ...remember(), anchor: null }, ""), kind === "toggle");
+}
 let width = innerWidth;
 addEventListener("resize", () => width !== innerWidth && ((width = innerWidth), fitTables()));
 
@@ -17,8 +21,13 @@ function ago(milliseconds) {
   return new Intl.RelativeTimeFormat("en").format(-Math.floor(seconds / size), unit);
 }
 
+const clock = { lead: 0 }; // by how many milliseconds the reader's is ahead of the run's, once that is known
+
 function tellAge() {
-  for (const time of all("time.age")) time.textContent = ago(Date.now() - Date.parse(time.dateTime));
+  for (const time of all("time.age")) {
+    const age = Date.now() - clock.lead - Date.parse(time.dateTime);
+    time.textContent = age > -5000 ? ago(age) : time.dateTime.slice(0, 19).replace("T", " ");
+  }
 }
 
 // A command names the folder as it is now, wherever that has been moved.
@@ -30,10 +39,10 @@ function placeCommands() {
   }
 }
 
-// The reader's place: what is open, sorted, scrolled and focused, each under a name that outlasts the element.
+// The reader's place: what is open, sorted, filtered, scrolled and focused, each under a name that outlasts the element.
 function named() {
   const counts = {};
-  return new Map(all("main :is(header, section, figure, details, summary, .scrolls, .plot, th, a, button):not(.plot *, .tools div *)").map((element) => {
+  return new Map(all("main :is(header, section, figure, details, summary, .scrolls, .plot, th, a, button, [data-column]):not(.plot *, .tools div *)").map((element) => {
     const name = `${element.closest("[id]")?.id} ${element.closest("figure")?.querySelector("h3").textContent} ${element.tagName}`;
     return [`${name} ${(counts[name] = (counts[name] ?? 0) + 1)}`, element];
   }));
@@ -45,7 +54,8 @@ function remember() {
     const { top, bottom } = element.getBoundingClientRect();
     if (scrollY && element.matches("header, section, figure") && bottom > 0 && (top <= 0 || !place.anchor)) place.anchor = [name, top];
     const { open, scrollTop, scrollLeft } = element;
-    const state = { open, scrollTop, scrollLeft, sort: element.getAttribute("aria-sort"), focus: element === document.activeElement };
+    const filter = element.matches("[data-column]") && element.value;
+    const state = { open, scrollTop, scrollLeft, filter, sort: element.getAttribute("aria-sort"), focus: element === document.activeElement };
     if (Object.values(state).some(Boolean)) place.elements[name] = state;
   }
   return place;
@@ -54,8 +64,9 @@ function remember() {
 async function arrange(place) {
   const elements = named();
   const kept = Object.entries(place?.elements ?? {}).filter(([name]) => elements.has(name)).map(([name, state]) => [elements.get(name), state]);
-  for (const [element, { open, sort }] of kept) {
+  for (const [element, { open, filter, sort }] of kept) {
     if (open) element.open = true;
+    if (filter) element.value = filter;
     if (sort) sortBy(element, sort === "ascending" ? 1 : -1);
   }
   tellAge();
@@ -73,10 +84,10 @@ async function arrange(place) {
   await show(place?.view ?? "frame");
 }
 
-// A live page leaves its place in the history when it reloads.
 const before = history.state;
-if (before) {
-  history.replaceState(null, "");
+// A page that reloads itself is put back at its anchor, and only that once.
+if (before?.attempt) {
+  history.replaceState({ ...before, anchor: null, attempt: null }, "", before.address);
   addEventListener("load", () => setTimeout(() => (history.scrollRestoration = "auto")));
 }
 arrange(before);

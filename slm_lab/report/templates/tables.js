@@ -12,15 +12,26 @@ function sortBy(heading, sign = heading.getAttribute("aria-sort") === "ascending
   body.append(...[...body.rows].sort((a, b) => !key(a) - !key(b) || sign * order(key(a), key(b))));
 }
 
+// Whether `text` is made of whole `tags`, with commas or spaces between them. A tag may itself hold either.
+function isMadeOf(text, tags) {
+  const rest = text.replace(/^[\s,]+/, "");
+  const isNext = (tag) => tag && rest.startsWith(tag) && /^($|[\s,])/.test(rest.slice(tag.length));
+  return !rest || tags.some((tag) => isNext(tag) && isMadeOf(rest.slice(tag.length), tags));
+}
+
+function passes(input, cell) {
+  const value = valueOf(cell);
+  const wanted = input.value.trim().toLowerCase();
+  if (cell.dataset.tags) return isMadeOf(wanted, JSON.parse(cell.dataset.tags).map((tag) => tag.trim().toLowerCase()));
+  if (!input.dataset.bound) return value.toLowerCase().includes(wanted);
+  const [have, bound] = input.type === "number" ? [Number(value), Number(wanted)] : [value.slice(0, 10), wanted];
+  return value !== "" && (input.dataset.bound === "least" ? have >= bound : have <= bound);
+}
+
 function filterRows(form) {
-  const passes = (input, value) => {
-    if (!input.dataset.bound) return value.toLowerCase().includes(input.value.trim().toLowerCase());
-    const [have, bound] = input.type === "number" ? [Number(value), Number(input.value)] : [value.slice(0, 10), input.value];
-    return value !== "" && (input.dataset.bound === "least" ? have >= bound : have <= bound);
-  };
   const inputs = all("[data-column]", form).filter((input) => input.value);
   const rows = all("tbody tr", form.parentElement);
-  for (const row of rows) row.hidden = !inputs.every((input) => passes(input, valueOf(row.cells[input.dataset.column])));
+  for (const row of rows) row.hidden = !inputs.every((input) => passes(input, row.cells[input.dataset.column]));
   form.querySelector("output").value = `${rows.filter((row) => !row.hidden).length} of ${rows.length} shown`;
 }
 
