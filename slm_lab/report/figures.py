@@ -230,14 +230,17 @@ def is_far_from(curves: Iterable[Curve], level: float | None) -> bool:
 
 
 def baseline_trace(value: float, end: float, is_far: bool = False) -> Trace:
-    name = f"Random play, off the axis at {number(value)}" if is_far else "Random play"
-    level = Curve(np.array([0, end]), np.array([value, value]))
-    line = line_trace(level, name, color=MUTED, width=1.3, dash="dash")
-    return line | {"mode": "lines", "hoverinfo": "skip", "hovertemplate": None, "legendrank": 1002}
+    line = _level_trace(value, end, "Random play", color=MUTED, width=1.3, dash="dash")
+    return line | {"name": f"Random play, off the axis at {number(value)}"} if is_far else line
 
 
 def limit_trace(value: float, end: float) -> Trace:
-    return baseline_trace(value, end) | {"name": f"Limit {value:g}", "line": {"color": COLOURS[-1], "width": 1.5}}
+    return _level_trace(value, end, "Limit", color=COLOURS[-1], width=1.5) | {"name": f"Limit {value:g}"}
+
+
+def _level_trace(value: float, end: float, name: str, **style: Any) -> Trace:
+    line = line_trace(Curve(np.array([0, end]), np.array([value, value])), name, **style)
+    return line | {"mode": "lines", "hoverinfo": "skip", "hovertemplate": None, "legendrank": 1002}
 
 
 def padded_range(curves: Iterable[Curve], *levels: float | None) -> list[float]:

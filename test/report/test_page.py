@@ -4,6 +4,8 @@ from report.made_up import Session, learner, make_run, ramp
 from report.reading import Page
 
 from slm_lab.lib.stats import mean_interval
+from slm_lab.report.curves import Curve
+from slm_lab.report.figures import Chart, baseline_trace, limit_trace, line_trace, plot
 from slm_lab.report.trial.page import KNOWN
 
 
@@ -58,6 +60,12 @@ def test_one_row():
     page = Page(make_run("run", Session([30]), Session([50])))
     assert "Mean 40.0 Session 0 30.0 Session 1 50.0 Random play 20.0 Recorded once, at 1,000 frames." in page.text
     assert "Evaluation" not in page.figures
+
+
+def test_the_levels_beside_one_row_keep_their_names():
+    traces = [line_trace(Curve([100], [0.9]), "Service"), limit_trace(0.95, 100), baseline_trace(-7, 100, is_far=True)]
+    points = Chart("Service", "", plot(traces, "Frames", "")).lone_points
+    assert points == [("Service", 0.9, 100), ("Limit", 0.95, None), ("Random play", -7, None)]
 
 
 def test_one_row_beside_a_curve_is_a_dot():
