@@ -103,6 +103,7 @@ class Spread(NamedTuple):
 class Estimate:
     mean: float
     spreads: Sequence[Spread]
+    tasks: int = 1  # of different names, on each of which its seeds were scored
 
     @property
     def count(self) -> int:
@@ -129,7 +130,7 @@ class Estimate:
         if self.count < 2 or not self.mean:
             return 1.0
         student = 2 * special.stdtr(self.degrees, -abs(self.mean) / self.error) if self.error else 0.0
-        return max(float(student), least_p_value(self.count))
+        return max(float(student), least_p_value(self.count * self.tasks))
 
     def seeds_to_show(self, level: float) -> int | None:
         """Returns the seeds that would show a gap of this size four times in five, or None if too many would."""
@@ -218,7 +219,7 @@ def judge(estimates: Sequence[Estimate], pending: int = 0) -> list[Gap]:
         adjusted = max(adjusted, min(p_values[index] * (tests - rank), 1.0))
         undecided -= adjusted <= LEVEL
         interval = Interval(estimate.mean, None, None)
-        if estimate.count >= fewest_seeds(level):
+        if estimate.count > 1 and estimate.count * estimate.tasks >= fewest_seeds(level):
             margin = estimate.margin(level)
             interval = Interval(estimate.mean, estimate.mean - margin, estimate.mean + margin)
         gaps[index] = Gap(interval, p_values[index], adjusted, level)
@@ -244,7 +245,8 @@ def collapsed(scores: Sequence[float], sign: int, floor: float | None) -> list[f
     rest = ordered[split:]
     drop = rest[0] - ordered[split - 1]
     gain = abs(rest.mean() - sign * (floor or 0.0))
-    is_apart = len(rest) > 1 and drop > 2 * np.ptp(rest) and drop > gain / 2
+    scatter = max(np.ptp(rest) * (4 if len(rest) > 2 else 10), np.ptp(ordered[:split]))  # two agree by chance too often
+    is_apart = len(rest) > 1 and drop > scatter and drop > gain / 2
     return list((sign * ordered[:split]).tolist()) if is_apart else []
 
 

@@ -47,7 +47,7 @@ def training_curve(
     """Returns the curve of training episodes. The training table has only a trailing mean, which lags behind."""
     episodes = session.episodes
     if episodes.empty or metric != RETURN:
-        return column_curve(session.train, column_of(metric), axis, points)
+        return column_curve(session.even_train, column_of(metric), axis, points)
     frames, returns, counts = episodes[["frame", "total_reward", "episodes"]].to_numpy(float).T
     curve = _binned(frames, returns, counts, points)
     if axis == "frame":

@@ -15,6 +15,7 @@ from slm_lab.lib.errors import InputError
 from slm_lab.lib.objective import AGENT_RETURN, RETURN, Objective, column_of
 from slm_lab.lib.secrets import hidden
 from slm_lab.lib.tasks import with_changes
+from slm_lab.report.rows import even_rows
 from slm_lab.report.subject import Subject
 from slm_lab.runs import samples
 from slm_lab.runs.folder import RunFolder, read_json
@@ -60,6 +61,10 @@ class SessionRecord:
     @cached_property
     def train(self) -> pd.DataFrame:
         return read_table(self.folder.table(self.trial, self.index, "train"), _ROW_COLUMNS)
+
+    @cached_property
+    def even_train(self) -> pd.DataFrame:
+        return even_rows(self.train)
 
     @cached_property
     def eval(self) -> pd.DataFrame:

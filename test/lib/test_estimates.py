@@ -142,3 +142,8 @@ def test_a_policys_share_of_successes_has_the_exact_interval(successes):
 )
 def test_which_seeds_collapsed(scores, sign, poor):
     assert estimates.collapsed(scores, sign, None) == poor
+
+
+def test_plain_noise_just_above_random_play_is_seldom_called_a_collapse():
+    scores = np.random.default_rng(0).normal(30, 10, (1000, 5))
+    assert np.mean([bool(estimates.collapsed(row, 1, 20)) for row in scores]) < 0.05

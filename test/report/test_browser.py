@@ -124,7 +124,7 @@ def test_a_comparison_draws_sorts_and_fits_a_phone(visit):
     assert [plot.locator(".trace").count() > 0 for plot in page.locator(".plot").all()] == [True] * 4
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     assert page.locator("main b").count() == 0 and text in page.locator(".legendtext").all_text_contents()
-    page.get_by_role("button", name="Interquartile mean").click()
+    page.get_by_role("button", name="Final evaluation return").click()
     assert page.locator(".sortable td:first-child").all_text_contents() == ["PPO", text]
 
 
@@ -135,7 +135,7 @@ def test_a_study_leads_to_its_cells_and_back(browser, address):
     page = browser.new_page(viewport={"width": 360, "height": 700})
     page.goto(address(result.write_report(images=False)))
     page.wait_for_selector("body[data-drawn]")
-    assert [plot.locator(".trace").count() > 0 for plot in page.locator(".plot").all()] == [True] * 5
+    assert [plot.locator(".trace").count() > 0 for plot in page.locator(".plot").all()] == [True] * 9
     assert page.locator("main b").count() == 0 and page.evaluate("document.documentElement.scrollWidth") == 360
     assert page.locator(".scrolls").evaluate_all("boxes => boxes.every(box => box.scrollWidth <= box.clientWidth)")
     page.locator("#cells").get_by_role("link", name=text).first.click()

@@ -125,9 +125,17 @@ def test_a_runs_table_says_that_seeds_failed():
 
 
 def test_few_seeds_say_that_nothing_could_be_shown():
-    row = judged(study(base=BASE[:3], up=BASE[:3] + 150))["up", "A"]
+    row = judged(study(base=BASE[:2], up=BASE[:2] + 150))["up", "A"]
     assert (row.verdict, row.effect) == ("not shown", 150) and np.isnan(row.effect_low or np.nan)
-    assert row.remark == "Nothing could be shown with 3 seeds: it takes 4."
+    assert row.remark == "Nothing could be shown with 2 seeds: it takes 4."
+
+
+def test_few_seeds_on_different_environments_can_show_a_gap_over_all():
+    result = study(base=BASE[:3], up=BASE[:3] + 150)
+    assert judged(result)["up", "All"].verdict == "better"
+    for path in result.path.glob("cells/*/*_spec.json"):
+        path.write_text(path.read_text().replace('"B"', '"A"'))
+    assert judged(result)["up", "All"].verdict == "not shown"
 
 
 def test_a_steady_gap_is_shown_however_the_seeds_vary():

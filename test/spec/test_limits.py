@@ -43,7 +43,7 @@ def limits():
     for cls in (cls for cls in family(Keys) if cls.__module__.startswith("slm_lab.")):
         for key, schema in cls.model_json_schema()["properties"].items():
             for node in nodes(schema):
-                if node.get("type") in ("integer", "array") and key != "random_seed":
+                if node.get("type") in ("integer", "array") and key not in ("random_seed", "eval_seed"):
                     yield cls, key, node["type"], node.get("maximum", node.get("maxItems"))
 
 

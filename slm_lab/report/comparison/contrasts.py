@@ -1,7 +1,7 @@
 """One method against another, on one environment or over several. A comparison and a study are both made of these."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from slm_lab.lib import estimates
@@ -53,7 +53,8 @@ class Contrast:
             zero, one = scale(group.environment) if self.env is None else (0, 1)
             weight = 1 / ((one - zero or 1) * len(self.pairs))
             terms += [(weight, first), (-weight, second)]
-        return estimates.combine(terms)
+        names = {group.trial.scored_env.get("name") for group, _ in self.pairs}
+        return replace(estimates.combine(terms), tasks=len(names))
 
 
 def decide(contrasts: Sequence[Contrast], sign: int, scale: Scale, pending: int = 0) -> None:

@@ -87,6 +87,8 @@ def gap_charts(comparison: Comparison, contrasts: Sequence[Contrast], looks: Loo
         ]
         axis = _NORMALISED if env is None else _axis(comparison, env)
         title = "Gaps over all" if env is None else f"Gaps on {env}"
+        if any(estimate.interval.low is None for estimate in estimates):
+            title += " (no bar: too few seeds)"
         chart = _estimates_chart(title, caption, estimates, f"Gap in {axis[0].lower()}{axis[1:]}")
         chart.figure["layout"]["shapes"] = [zero | {"line": {"color": MUTED, "dash": "dash", "width": 1}}]
         ends = [end for estimate in estimates for end in estimate.interval if end is not None]

@@ -49,7 +49,7 @@ def too_few_seeds(variants: int, envs: int, seeds: int) -> list[str]:
     if seeds >= least:
         return []
     hint = f"for {counted(tests, 'test')}, set meta.max_session to {least} or more"
-    return [f"With {counted(seeds, 'seed')}, no verdict can be given: {hint}."]
+    return [f"With {counted(seeds, 'seed')}, no verdict on one environment can be given: {hint}."]
 
 
 def _contrast(record: StudyRecord, variant: str, env: str | None) -> Contrast:

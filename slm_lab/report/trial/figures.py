@@ -33,7 +33,7 @@ def metric_figure(trial: TrialRecord, curve_of: Callable[..., Curve], metric: st
 
 def column_figure(trial: TrialRecord, column: str, axis: Axis, small: bool = False) -> Figure:
     """Draws a column of the training table. A `small` figure leaves its name and its legend to the page."""
-    curves = [column_curve(session.train, column, axis) for session in trial.sessions]
+    curves = [column_curve(session.even_train, column, axis) for session in trial.sessions]
     values = np.concatenate([[], *(curve.y for curve in curves)])
     is_wide = column not in _SCHEDULES and len(values) > 0 and 0 < _WIDE * values.min() < values.max()
     figure = _sessions_figure(trial, curves, axis, y_title="" if small else column, legend=not small, log_y=is_wide)
