@@ -111,18 +111,25 @@ def eval_(
 def export(
     folder: Folder,
     onnx: Annotated[bool, typer.Option("--onnx", help="Write ONNX, as an --out that ends in .onnx does.")] = False,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: under DIR/export/.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Ends in .pt2, .onnx or .c. Default: under DIR/export/.")
+    ] = None,
     trial: TrialNumber = None,
     session: SessionNumber = None,
     last: Last = False,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Whose policy, of several agents.")] = None,
+    no_check: Annotated[bool, typer.Option("--no-check", help="Do not compile a C file and play it.")] = False,
 ) -> None:
-    """Write a run's policy as one file that runs with torch alone, or as ONNX."""
+    """Write a run's policy as one file that runs with torch alone, as ONNX, or as C."""
     with quick_imports():
         from slm_lab.cli import playing
 
-    as_onnx = onnx or (out is not None and out.suffix.lower() == ".onnx")
-    playing.write_export(playing.saved_in(folder, trial, session, last), as_onnx, out, agent)
+    saved = playing.saved_in(folder, trial, session, last)
+    suffix = out.suffix.lower() if out else ""
+    if out and suffix == ".c" and not onnx:
+        playing.write_c_export(saved, out, agent, check=not no_check)
+    else:
+        playing.write_export(saved, onnx or suffix == ".onnx", out, agent)
 
 
 @app.command()

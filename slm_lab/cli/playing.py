@@ -5,6 +5,7 @@ import re
 import signal
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from statistics import fmean
 from typing import cast, get_args
@@ -21,6 +22,7 @@ from slm_lab.spec.model import Which
 from slm_lab.spec.raw import find_file, load_raw_spec, specs_in, variables_in
 from slm_lab.spec.text.reader import read_file
 from slm_lab.trained import export, play, recording
+from slm_lab.trained.c_export import Agreement, export_c
 from slm_lab.trained.enjoy import enjoy
 from slm_lab.trained.saved import Saved
 
@@ -116,11 +118,41 @@ def write_export(saved: Saved, onnx: bool, out: Path | None, agent: str | None) 
         for tensor in about["inputs"]:
             note = ", zeros when an episode starts" if tensor["name"] == "state" else ""
             say(f"  {tensor['name']}: {tensor['dtype']} {tensor['shape']}{note}")
-        say(f"Weights: {about['weights']}")
-        broken = saved.broken_constraint()
-        if broken:
-            say(Notice(broken, "constraint"))
+        _say_which_weights(saved, about["weights"])
     print(shown(path.resolve()))
+
+
+def write_c_export(saved: Saved, out: Path, agent: str | None, check: bool) -> None:
+    with no_results(), listening(cache(say)):  # the check loads the weights again, with the same warnings
+        result = export_c(saved, out, agent, check)
+        say(f"{result.signature};")
+        say(
+            f"Size: {result.weight_bytes:,} bytes of weights, {result.stack_bytes:,} of stack, "
+            f"and {result.state_bytes:,} of state"
+        )
+        say(_how_it_was_checked(result.agreement))
+        _say_which_weights(saved, result.weights)
+    for path in result.paths:
+        print(shown(path.resolve()))
+
+
+def _how_it_was_checked(agreement: Agreement | str) -> str:
+    if isinstance(agreement, str):
+        return f"Not checked against the policy: {agreement}."
+    text = f"Checked with {agreement.compiler}: it takes the policy's {agreement.actions:,} actions"
+    text += f" over {agreement.episodes} episode(s)"
+    if agreement.difference:
+        text += f", to within {agreement.difference:.2g}"
+    if agreement.near_ties:
+        text += f", but for {agreement.near_ties:,} near tie(s) that rounding decided the other way"
+    return f"{text}."
+
+
+def _say_which_weights(saved: Saved, name: str) -> None:
+    say(f"Weights: {name}")
+    broken = saved.broken_constraint()
+    if broken:
+        say(Notice(broken, "constraint"))
 
 
 def write_recording(saved: Saved, episodes: int, out: Path, sample: bool, seed: int) -> None:

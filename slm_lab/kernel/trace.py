@@ -243,7 +243,7 @@ class _Recorder(DispatchMode):
             self.generator_states.append((generator, generator.get_state()))
 
         ref_args, ref_kwargs = map_nested(self.ref, Tensor, (args, kwargs))
-        self.written.update(ref.buffer for ref in _written_refs(op, ref_args, ref_kwargs))
+        self.written.update(ref.buffer for ref in written_refs(op, ref_args, ref_kwargs))
         if op in (aten.index_select.default, aten.index_copy_.default):
             table = ref_args[0].buffer
             if table.storage is not None and table.nbytes > _LARGE_TABLE and table not in self.stand_ins:
@@ -274,11 +274,12 @@ class _Recorder(DispatchMode):
 def user_location() -> str:
     """Returns, for a message, the innermost running line that is outside PyTorch, NumPy and this package."""
     libraries = tuple(str(Path(file).parent) for file in (torch.__file__, np.__file__, __file__))
-    frame = next(frame for frame in reversed(traceback.extract_stack()) if not frame.filename.startswith(libraries))
+    frames = [frame for frame in traceback.extract_stack() if frame.name != "__torch_dispatch__"]
+    frame = next(frame for frame in reversed(frames) if not frame.filename.startswith(libraries))
     return f" ({Path(frame.filename).name}, line {frame.lineno})"
 
 
-def _written_refs(op: Any, args: Any, kwargs: Any) -> list[Ref]:
+def written_refs(op: Any, args: Any, kwargs: Any) -> list[Ref]:
     arguments = named_arguments(op, args, kwargs)
     names = [argument.name for argument in op._schema.arguments if argument.is_write]
     if op is aten.native_batch_norm.default and arguments["training"]:  # its schema does not say so

@@ -34,9 +34,15 @@ class Standalone(nn.Module):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         count = len(self.spaces.obs.leaves)
-        frame = torch.cat([part.reshape(-1).to(self.floats) for part in inputs[:count]])[None]
-        state = inputs[count][None]
+        frame = torch.cat([part.reshape(-1).to(self.floats) for part in inputs[:count]])
         mask = inputs[-1] if self.spaces.action.masked else torch.zeros(0, dtype=torch.bool)
+        action, state = self.step(frame, inputs[count], mask)
+        return *self._parts(action), state
+
+    def step(self, frame: Tensor, state: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the action, as `ActionDecoder` gives it, and the next state, for one flat observation."""
+        frame = frame[None]
+        state = state[None]
         _, earlier_size, policy_size = self.state_sizes
         kept = [1 + 0 * state[:, :1]]  # the flag, made so that `state` stays an input however little it holds
         obs = frame
@@ -48,7 +54,7 @@ class Standalone(nn.Module):
         action, _, policy_state = self.act(obs, mask[None], policy_state, None)
         if policy_size:
             kept.append(policy_state.to(self.state_dtype))
-        return *self._parts(self.decode(action)[0]), torch.cat(kept, 1)[0]
+        return self.decode(action)[0], torch.cat(kept, 1)[0]
 
     def _parts(self, action: Tensor) -> list[Tensor]:
         space = self.spaces.action

@@ -15,6 +15,7 @@ from slm_lab.lib.errors import InputError, RunError, needs_extra
 from slm_lab.policy.standalone import Standalone
 from slm_lab.process.failures import describe
 from slm_lab.runs.files import replacing
+from slm_lab.spec.model import Spec
 from slm_lab.trained.saved import Saved
 
 METADATA = "slm_lab.json"
@@ -26,14 +27,12 @@ def export(saved: Saved, onnx: bool, out: Path | None, agent: str | None = None)
     if out and out.is_dir():
         raise InputError(f"--out {out} is a folder. Name a file, such as {out / f'policy.{extension}'}")
     if out and out.suffix.lower() != f".{extension}":
-        choices = ".onnx, as --onnx asks" if onnx else ".pt2 for torch or .onnx for ONNX"
+        choices = ".onnx, as --onnx asks" if onnx else ".pt2 for torch, .onnx for ONNX or .c for C"
         raise InputError(f"--out {out} should end in {choices}")
     spec, algorithm, _, name = saved.load()
-    if not algorithm.nets:
-        raise InputError(f"{spec.algorithm.keys.name} has no net to export")
+    algorithm, suffix = agents_algorithm(spec, algorithm, agent)
     if onnx and not (find_spec("onnx") and find_spec("onnxscript")):
         raise InputError(f"ONNX {needs_extra('onnx')}")
-    algorithm, suffix = _of_an_agent(algorithm, agent)
     policy = standalone(algorithm)
     inputs = policy.example()
     dtypes = {key: str(tensor.dtype).removeprefix("torch.") for key, tensor in inputs.items()}
@@ -70,8 +69,10 @@ def standalone(algorithm: Algorithm) -> Standalone:
     return policy.eval()
 
 
-def _of_an_agent(algorithm: Algorithm, agent: str | None) -> tuple[Algorithm, str]:
+def agents_algorithm(spec: Spec, algorithm: Algorithm, agent: str | None) -> tuple[Algorithm, str]:
     """Returns an agent's algorithm, and what tells its file from those of other agent groups."""
+    if not algorithm.nets:
+        raise InputError(f"{spec.algorithm.keys.name} has no net to export")
     members = members_of(algorithm)
     multi_agent = algorithm.setup.spaces.multi_agent
     if agent is None and len(members) == 1:

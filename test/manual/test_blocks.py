@@ -9,6 +9,7 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import tomllib
 from importlib.util import find_spec
 from pathlib import Path
@@ -143,6 +144,8 @@ def test_each_block_runs(page, capsys, monkeypatch, in_process):
         elif kind == "sh":
             for line in text.splitlines() if "inventory.yaml" not in text else ():
                 run_command(line, capsys)
+        elif kind == "c":
+            subprocess.run(["cc", "-Werror", "-fsyntax-only", "-xc", "-"], input=text, text=True, check=True)
         elif kind != "text":
             assert kind in ("json", "yaml")
             run_spec(kind, text, capsys)
