@@ -8,6 +8,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.keys import AlgorithmKeys, LearnerKeys
+from slm_lab.algorithm.parts.channels import RewardChannel
 from slm_lab.algorithm.parts.held_noise import HeldNoise
 from slm_lab.algorithm.parts.meter import Meter, TrainingState
 from slm_lab.algorithm.parts.reward_scale import RewardScale, ScaledMemory
@@ -58,6 +59,7 @@ class Algorithm(nn.Module):
     has_critic: ClassVar[bool] = False
     squashes_actions: ClassVar[bool] = False  # whether its continuous actions cannot leave [-1, 1]
     takes_channels: ClassVar[bool] = False  # whether it learns from reward channels besides the task's reward
+    constraint: ClassVar[type[RewardChannel] | None] = None  # the channel by which it trains toward a limit
     shares_weights: ClassVar[bool] = True  # whether other processes may change its weights during a round
     takes_raw = False
     takes_info = False
@@ -73,7 +75,7 @@ class Algorithm(nn.Module):
             self.auxiliary_part = self.keys.auxiliary_part(self, keys)
             metrics += self.auxiliary_part.metrics
         for channel in setup.channels:
-            metrics += channel.cls.metrics
+            metrics += [name for name in channel.cls.metrics if name not in metrics]
         self.meter = Meter(metrics, setup.device)
         self.reward_scale = None
         if setup.scales_rewards:
@@ -87,6 +89,7 @@ class Algorithm(nn.Module):
         self.optimizer_states = nn.ModuleDict()
         self.info_columns: dict[str, InfoColumn] = {}
         self.rollout_transforms: list[Transform] = []
+        self.reward_channels: list[Any] = []
         self.frame = self.last_round = self.rounds = self.gradient_steps = 0
         self.idle_rounds = 0  # those before the first step, as in a warm-up
         if isinstance(keys, LearnerKeys):
@@ -183,6 +186,12 @@ class Algorithm(nn.Module):
     def add_transform(self, transform: Transform) -> None:
         """Passes each rollout through a transform, after the spec's reward scaling and before the memory."""
         self.rollout_transforms.append(transform)
+
+    def add_channels(self) -> None:
+        """Makes the reward channels that the spec asks for. Its own nets must have been added."""
+        for part in self.setup.channels:
+            self.reward_channels.append(part.cls(part.keys, self))
+            self.add_transform(self.reward_channels[-1])
 
     # The policy
 
@@ -305,7 +314,10 @@ class Algorithm(nn.Module):
         """Returns the present values of whatever follows a schedule."""
         if not self.optimizers:
             return {}
-        return {"lr": self.optimizers[0].dials.get("lr")} | self.dials.scheduled(self.frame)
+        settings = {"lr": self.optimizers[0].dials.get("lr")} | self.dials.scheduled(self.frame)
+        for channel in self.reward_channels:
+            settings |= channel.settings()
+        return settings
 
     def get_extra_state(self) -> dict[str, int]:
         return {name: getattr(self, name) for name in ("frame", "rounds", "idle_rounds", "gradient_steps")}

@@ -39,7 +39,9 @@ def _choose(block: dict[str, Any], reader: AgentReader, source: EnvSource, start
         return Choice(start.name, "the run of agent.init_from used it", start.memory)
     scales_rewards = reader.env.normalize_reward == "auto"
     has_goals = partial(has_goal_reward, source, reader.spaces)
-    return choose_algorithm(block, Problem(reader.spaces, reader.frames, scales_rewards, has_goals))
+    objective = reader.meta.objective
+    has_limits = bool(objective.enforce and objective.subject_to)
+    return choose_algorithm(block, Problem(reader.spaces, reader.frames, scales_rewards, has_goals, has_limits))
 
 
 def _sets_reward_units(reader: AgentReader, algorithm: dict[str, Any]) -> bool:

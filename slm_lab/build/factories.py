@@ -1,12 +1,14 @@
 """Making the objects that a spec describes."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 
 from slm_lab.algorithm import CPU, Algorithm, Setup
 from slm_lab.algorithm.multi_agent import MultiAgentAlgorithm
+from slm_lab.build.constraints import limits_of
 from slm_lab.build.rules import load_rule
 from slm_lab.env.data import locate
 from slm_lab.env.goals import EnvGoalReward
@@ -15,6 +17,7 @@ from slm_lab.kernel import Compiler
 from slm_lab.lib.derive import derive
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.hook import Hook
+from slm_lab.lib.keys import Part
 from slm_lab.lib.seeds import GlobalStreams, torch_stream
 from slm_lab.memory import Memory
 from slm_lab.policy import Policy
@@ -39,7 +42,7 @@ def make_algorithm(
         device=device,
         compiler=compiler or Compiler(),
         generator=torch_stream(seed, "updates", device),
-        channels=tuple(spec.channels.values()),
+        channels=(*spec.channels.values(), *_constraints(spec)),
     )
     groups = spec.groups
     if len(groups) > 1:
@@ -50,6 +53,11 @@ def make_algorithm(
         algorithm = spec.algorithm.cls(spec.algorithm.keys, setup)
     algorithm.info_columns |= spec.memory.keys.info_columns()
     return algorithm
+
+
+def _constraints(spec: Spec) -> list[Part[Any]]:
+    channel = spec.algorithm.cls.constraint
+    return [Part(channel, limit) for limit in limits_of(spec)] if channel else []
 
 
 def group_seed(seed: int, group: int) -> int:

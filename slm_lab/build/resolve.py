@@ -6,6 +6,7 @@ from typing import Any
 
 from slm_lab.build.agent import read_agent
 from slm_lab.build.budget import check_budget, is_checked
+from slm_lab.build.constraints import with_enforcement
 from slm_lab.build.environment import read_changes, read_env, under
 from slm_lab.build.factories import make_hooks
 from slm_lab.build.rules import with_rule
@@ -63,6 +64,7 @@ def resolve(raw: RawSpec, seed: int | None = None) -> Spec:
         if blocks.ignored:
             blocks.notices.insert(0, f"Ignored, as in SLM Lab: {', '.join(blocks.ignored)}")
         spec = replace(spec, notices=tuple(blocks.notices), ignored=tuple(blocks.ignored))
+        spec = with_enforcement(spec)
         if spec.has_rule:
             spec = with_rule(spec)
         return replace(spec, code=Code(code_for(raw.folder), raw.code.data))

@@ -27,7 +27,8 @@ _UNREAD = (
     *(f"agent.net.{key}" for key in ("lr", "lr_decay_frequency", "lr_anneal_timestep", "training_iter")),
     *(f"agent.algorithm.{key}" for key in ("clip_eps", "entropy_coef")),
 )
-_STEERING = ("meta.search_", "meta.max_trial", "meta.random_seed", "meta.objective", "meta.test_env", "search")
+_STEERING = ("meta.search_", "meta.max_trial", "meta.random_seed", "meta.test_env", "search")
+_AIM = ("meta.objective.metric", "meta.objective.goal", "meta.objective.subject_to")
 _SCORING = ("meta.eval_env", "meta.eval_max_t", "meta.eval_seed", "meta.eval_episodes")
 
 
@@ -171,7 +172,7 @@ def _is_read(dimension: Dimension, raw: RawSpec, base: Spec) -> bool:
     path = dimension.path.lower()
     if path in _UNREAD and base.algorithm.keys.name in ALGORITHMS:
         return False
-    if path.startswith(_STEERING):
+    if path.startswith(_STEERING) or overlaps(path, _AIM):
         raise SpecError(dimension.key, "this key steers the search, so it cannot be searched")
     outcomes = []
     values = dimension.trial_values()

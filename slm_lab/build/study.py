@@ -84,7 +84,7 @@ class Cells:
         differs = {
             "random_seed": meta.random_seed != first.random_seed,
             "eval_seed": meta.eval_seed != first.eval_seed,
-            "objective": meta.objective != first.objective,
+            "objective": meta.objective.aim != first.objective.aim,
             "eval_frequency": is_mean and same_length and meta.eval_frequency != baseline.meta.eval_frequency,
             "eval_max_t": cuts[0] != cuts[1] and meta.eval_max_t != baseline.meta.eval_max_t,
         }

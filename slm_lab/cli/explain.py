@@ -6,6 +6,7 @@ from typing import Any
 
 from slm_lab.build import Plan, make_plan
 from slm_lab.build.budget import episode_length, predict_steps
+from slm_lab.build.constraints import limits_of
 from slm_lab.build.resolve import resolve, with_traits
 from slm_lab.build.search import Search, default_space, has_search, read_new_search
 from slm_lab.build.study import Cells, Checked, read_study
@@ -87,6 +88,13 @@ def _study_facts(design: Design, cells: list[Checked]) -> dict[str, str]:
     }
 
 
+def _constraints(spec: Spec) -> str:
+    trained = [limit.metric for limit in limits_of(spec)]
+    if trained:
+        return f"{', '.join(trained)}: each trains, with a critic and a multiplier"
+    return "they only choose, and do not train" if spec.meta.objective.subject_to else ""
+
+
 def facts(spec: Spec, plan: Plan) -> dict[str, str]:
     """Returns the lines that explain a spec, by their labels. A line that does not apply is empty."""
     round_frames = plan.layout.round_frames
@@ -102,6 +110,7 @@ def facts(spec: Spec, plan: Plan) -> dict[str, str]:
         "Batched": _batching(spec.spaces.traits) if spec.spaces.traits.batched else "",
         **_environment(spec.spaces.traits),
         "Best is": "" if spec.meta.objective.is_default else str(spec.meta.objective),
+        "Constraints": _constraints(spec),
         "Parameters": f"{plan.parameters:,}",
         "Training round": f"{plan.work.steps:,} gradient step(s) every {every}",
         "Batch size": "whole episodes" if batch_frames is None else f"{batch_frames:,} frames",

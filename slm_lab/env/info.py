@@ -1,12 +1,13 @@
 """The entries of each step's `info` that a session asks for, read into one row of numbers."""
 
 from collections.abc import Iterable, Mapping
-from math import prod
+from math import isfinite, prod
 from typing import Any
 
 import numpy as np
 import pydash
 
+from slm_lab.env.metrics import read_metric
 from slm_lab.lib.columns import InfoColumn
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.keys.differences import by_path
@@ -17,12 +18,16 @@ class InfoReader:
         self.columns = dict(columns)
         self.size = 0
         self.places = {}
-        for name, (column, _) in columns.items():
+        for name, (column, *_) in columns.items():
             self.places[name] = slice(self.size, self.size + prod(column.shape))
             self.size += prod(column.shape)
 
     def read(self, info: Mapping[str, Any], row: np.ndarray) -> None:
-        for name, (column, default) in self.columns.items():
+        for name, (column, default, metric_path) in self.columns.items():
+            if metric_path:
+                number = read_metric(info, metric_path)
+                row[self.places[name]] = number if isfinite(number) else default
+                continue
             value = info[name] if name in info else pydash.get(info, name)
             if value is None:
                 row[self.places[name]] = self.default_for(name, by_path(dict(info))) if default is None else default
@@ -38,7 +43,7 @@ class InfoReader:
     def read_batch(self, name: str, values: Any, rows: np.ndarray, is_real: np.ndarray, seen: Iterable[str]) -> None:
         """Writes one column into `rows`, from values [B, ...] that are NaN where a step did not give it."""
         values = values.reshape(len(rows), -1)
-        is_missing = np.isnan(values).all(1)
+        is_missing = (~np.isfinite(values) if self.columns[name].metric_path else np.isnan(values)).all(1)
         if is_missing.any():
             values[is_missing] = self.default_for(name, seen) if (is_missing & is_real).any() else 0
         dtype = self.columns[name].column.dtype

@@ -11,6 +11,7 @@ class Column(NamedTuple):
 
     shape: tuple[int, ...] = ()
     dtype: str = "float32"
+    is_summed: bool = False  # whether n-step replay gives its discounted sum, as it does the reward's
 
 
 class InfoColumn(NamedTuple):
@@ -18,3 +19,4 @@ class InfoColumn(NamedTuple):
 
     column: Column
     default: float | None = None  # for a step that lacks it; None makes that an error
+    metric_path: str = ""  # where it is, if not at its own name; a NaN or an infinity there then gives the default too

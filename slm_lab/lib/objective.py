@@ -48,14 +48,24 @@ class Objective(Keys, frozen=True):
     metric: str = Field(RETURN, description="`return`, or a name in `meta.metrics`.")
     goal: Literal["max", "min"] = Field("max", description="Whether higher or lower is better.")
     subject_to: dict[str, Bounds] = Field({}, description="`at_least` or `at_most` for the means of other metrics.")
+    enforce: bool = Field(
+        True,
+        description="Train toward the constraints. With false they only choose, as they do where an algorithm can do "
+        "no more.",
+    )
 
     @property
     def names(self) -> list[str]:
         return list(dict.fromkeys([self.metric, *self.subject_to]))
 
     @property
+    def aim(self) -> Self:
+        """Returns what is wanted, leaving aside whether training works toward it."""
+        return self.model_copy(update={"enforce": True})
+
+    @property
     def is_default(self) -> bool:
-        return self == Objective()
+        return self.aim == Objective()
 
     @property
     def sign(self) -> int:
@@ -87,8 +97,8 @@ class Objective(Keys, frozen=True):
         return self.rank_of({name: value for name, value in values.items() if not math.isnan(value)})
 
     def __str__(self) -> str:
-        aim = f"the {'highest' if self.goal == 'max' else 'lowest'} {self.metric}"
-        return f"{aim}, with {self.constraints}" if self.subject_to else aim
+        best = f"the {'highest' if self.goal == 'max' else 'lowest'} {self.metric}"
+        return f"{best}, with {self.constraints}" if self.subject_to else best
 
 
 def mean_metrics(samples: Iterable[Metrics]) -> dict[str, float]:

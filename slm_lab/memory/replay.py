@@ -157,7 +157,14 @@ class Replay(Memory):
         if ring.idles:
             trained = trained & (ring.read("age", numbers) >= 0)
         batch = Batch(**fields, steps=steps, weight=trained.astype(np.float32))
-        return batch.with_extras(**ring.extras(index(numbers))) if self.needs.extras else batch
+        if not self.needs.extras:
+            return batch
+        extras = ring.extras(index(numbers))
+        for name, column in self.needs.extras.items():
+            if column.is_summed and n_step > 1:
+                values = ring.read(f"extras.{name}", numbers[..., None] + ring.stride * np.arange(n_step))
+                extras[name] = self._discounted_sum(values, steps)
+        return batch.with_extras(**extras)
 
     def _discounted_sum(self, rewards: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """Sums the first `steps` [T, B] of `rewards` [T, B, n]."""

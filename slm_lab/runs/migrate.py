@@ -76,6 +76,8 @@ def migrate_spec(stored: State, folder_format: int | None, has_images: Callable[
     meta = _block(spec, "meta")
     _add(_block(spec, "env"), _ENV)
     _add(meta, _META)
+    objective = _block(meta, "objective")
+    _add(objective, {"enforce": not objective.get("subject_to")})
     if folder_format == 1 and meta.get("checkpoint_frequency") == 50_000:
         meta["checkpoint_frequency"] = "auto"
     algorithm = _block(agent, "algorithm")

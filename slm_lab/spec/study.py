@@ -20,7 +20,7 @@ _COMMON = {
     "meta.random_seed": "variants and environments share their seeds",
     "meta.eval_seed": "variants and environments share their seeds",
     "meta.max_session": "variants and environments share their seeds",
-    "meta.objective": "a study scores one objective",
+    **{f"meta.objective.{key}": "a study scores one objective" for key in ("metric", "goal", "subject_to")},
     "study": "a study cannot change itself",
 }
 
@@ -135,7 +135,9 @@ def _changes(block: Any, path: str, variables: list[str]) -> Changes:
 def _refuse(values: Mapping[str, Any], path: str, reasons: Mapping[str, str]) -> None:
     for key in values:
         for fixed, reason in reasons.items():
-            if f"{key.strip().lower()}.".startswith(f"{fixed}."):
+            path_set = key.strip().lower()
+            holds_the_aim = path_set == "meta.objective" and fixed.startswith(path_set)
+            if holds_the_aim or f"{path_set}.".startswith(f"{fixed}."):
                 raise SpecError(f"{path}.{key}", f"cannot be set here, since {reason}")
 
 

@@ -111,10 +111,11 @@ def record(saved: Saved, episodes: int, out: Path, sample: bool, seed: int) -> l
     if spec.spaces.multi_agent:
         raise InputError(f"Minari's episodes are one agent's, and {spec.env.name} has several")
     metrics = {metric: keys.path or metric for metric, keys in spec.meta.metrics.items()}
-    columns = {path: InfoColumn(Column((), "float64"), np.nan) for path in metrics.values()} | algorithm.info_columns
+    own_columns = {name: column for name, column in algorithm.info_columns.items() if not column.metric_path}
+    columns = {path: InfoColumn(Column((), "float64"), np.nan) for path in metrics.values()} | own_columns
     traits = spec.spaces.traits
     is_raw = not traits.batched or (policy.takes_raw and not traits.seeding)
-    recorder = _Recorder(spec, metrics | {path: path for path in algorithm.info_columns}, is_raw)
+    recorder = _Recorder(spec, metrics | {path: path for path in own_columns}, is_raw)
     evaluator = EnvEvaluator(spec, episodes, sample, options={"raw": is_raw, "info": InfoReader(columns)})
     played: list[Episode] = []
     cut = 0

@@ -8,9 +8,8 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
+from slm_lab.algorithm.base import Algorithm
 from slm_lab.algorithm.parts.channels import RewardChannel
-from slm_lab.algorithm.parts.meter import Meter
-from slm_lab.algorithm.setup import Setup
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.columns import Column
@@ -56,8 +55,9 @@ class Curiosity(RewardChannel):
     columns = {ADVANTAGE: Column()}
     metrics = ("bonus", "bonus_value_loss")
 
-    def __init__(self, keys: CuriosityKeys, setup: Setup, meter: Meter) -> None:
-        super().__init__(keys, setup, meter)
+    def __init__(self, keys: CuriosityKeys, algorithm: Algorithm) -> None:
+        super().__init__(keys, algorithm)
+        setup = algorithm.setup
         self.space = setup.spaces.obs.model_copy(update={"stack": 1})
         self.preprocess = Preprocess(self.space, normalize=True, clip=5.0, scale_pixels=False)
         deeper = (*keys.hid_layers, *(keys.hid_layers[-1:] or [keys.num_features]))

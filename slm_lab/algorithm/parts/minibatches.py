@@ -32,8 +32,9 @@ class Minibatches(Generic[Beside]):
     minibatches are padded, so that all minibatches have one shape.
     """
 
-    def __init__(self, algorithm: Algorithm, size: int) -> None:
+    def __init__(self, algorithm: Algorithm, size: int, generator: torch.Generator | None = None) -> None:
         self.algorithm = algorithm
+        self.generator = generator or algorithm.setup.generator
         self.size = size
         self.fields: list[Tensor] = []
 
@@ -89,7 +90,7 @@ class Minibatches(Generic[Beside]):
             rows = rows[used]
             real = real[used]
             places, present = self._deal(len(used), ceil_div(len(used), self.split.size))
-        shuffle = torch.randperm(len(rows), generator=setup.generator, device=setup.device)
+        shuffle = torch.randperm(len(rows), generator=self.generator, device=setup.device)
         order = shuffle.index_select(0, places.flatten())
         if self.split.window == 1 and not setup.spaces.multi_agent:  # each row is its own window, and real
             return order.view(len(places), 1, -1), present

@@ -7,13 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from slm_lab.algorithm.base import Algorithm
+from slm_lab.algorithm.constraints.channel import CostCritic
 
 
 def untrained_notices(algorithm: Algorithm) -> list[str]:
     """Returns notices, and refuses nothing, since a net may be left at its random start on purpose."""
     attributes = vars(algorithm) | dict(algorithm.named_parameters(recurse=False)) | dict(algorithm.named_children())
     attributes = dict(algorithm.trained) | attributes  # so that a net is called by its own name
-    settled: set[Tensor] = {weight for optimizer in algorithm.optimizers for weight in optimizer.trained}
+    of_channels = [child.optimizer for child in algorithm.children() if isinstance(child, CostCritic)]
+    settled: set[Tensor] = {weight for each in (*algorithm.optimizers, *of_channels) for weight in each.trained}
     for value in attributes.values():
         if isinstance(value, torch.optim.Optimizer):
             settled.update(weight for group in value.param_groups for weight in group["params"])

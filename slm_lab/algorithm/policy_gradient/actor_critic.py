@@ -7,8 +7,9 @@ import torch
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.base import ANY_ACTIONS, Algorithm, Setup
+from slm_lab.algorithm.constraints.on_policy import OnPolicyConstraint
 from slm_lab.algorithm.parts.advantages import AdvantageScaler, Estimates, TargetScale, estimate, explained_variance
-from slm_lab.algorithm.parts.channels import RewardChannel
+from slm_lab.algorithm.parts.channels import weighed
 from slm_lab.algorithm.parts.rollout_values import RolloutEstimator
 from slm_lab.algorithm.policy_gradient.keys import ActorCriticKeys, CriticKeys
 from slm_lab.lib.batch import Batch, weighted_mean
@@ -72,6 +73,7 @@ class ActorCritic(Algorithm):
     )
     more_dials = {"entropy_coef": 0.0}
     compilable = has_critic = takes_channels = True
+    constraint = OnPolicyConstraint
 
     def __init__(self, keys: Any, setup: Setup) -> None:
         super().__init__(keys, setup)
@@ -80,9 +82,7 @@ class ActorCritic(Algorithm):
         self.critic_view = self.keys.critic_view(self, keys).to(setup.device)
         self._add_nets()
         self.critic_view.check(self.critic, setup.critic_net.path)
-        self.reward_channels: list[RewardChannel] = [part.cls(part.keys, setup, self.meter) for part in setup.channels]
-        for channel in self.reward_channels:
-            self.add_transform(channel)
+        self.add_channels()
         self.estimate_rollout = RolloutEstimator(self)
 
     def _add_nets(self) -> None:
@@ -177,7 +177,7 @@ class ActorCritic(Algorithm):
         advantages = estimates.advantages
         for channel in self.reward_channels:
             advantages = advantages + channel.advantages(batch)
-        return estimates._replace(advantages=advantages)
+        return estimates._replace(advantages=weighed(advantages, self.reward_channels))
 
     # Running the nets
 

@@ -8,7 +8,9 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Generator, Tensor, nn
 
+from slm_lab.algorithm.constraints.off_policy import ReplayConstraint
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged, without_effect
+from slm_lab.algorithm.parts.channels import weighed
 from slm_lab.algorithm.parts.critics import Critics, TwinCriticKeys, Values, least_of, mean_of
 from slm_lab.algorithm.setup import Setup
 from slm_lab.algorithm.twin_critic.base import OffPolicyActorCritic
@@ -143,6 +145,7 @@ class SoftActorCritic(OffPolicyActorCritic):
     more_dials = OffPolicyActorCritic.more_dials | {"entropy_ratio": 0.0, "fixed_alpha": 0.0}
     entropy_share: ClassVar[float] = 1.0  # of minus a continuous action's dimensions, in the `auto` target
     compilable = True
+    constraint = ReplayConstraint
 
     def __init__(self, keys: SACKeys, setup: Setup) -> None:
         super().__init__(keys, setup)
@@ -152,6 +155,7 @@ class SoftActorCritic(OffPolicyActorCritic):
         self.add_net("actor", setup.net, self.actor_head)
         self.critics = self.make_critics()
         self._add_temperature()
+        self.add_channels()
         self.follow_schedules(0)
 
     def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
@@ -166,6 +170,8 @@ class SoftActorCritic(OffPolicyActorCritic):
     def update_critics(self, batch: Batch[Tensor]) -> Tensor:
         with torch.no_grad():
             draw = self.draw(self.actor.read_replay(batch).next, batch.next_mask)
+        for channel in self.reward_channels:
+            channel.update(batch, draw.actions)
         now, next_q = self.now_and_next(batch, draw.actions)
         return self.fit(batch, now, next_q, draw)
 
@@ -174,7 +180,9 @@ class SoftActorCritic(OffPolicyActorCritic):
             draw = self.draw(self.actor.read_replay(batch).now, batch.mask)
         q = self.expected(self.critics.for_actor(batch, draw.actions))
         values = self.soft_value(q, draw, mean_of if self.keys.actor_value == "mean" else least_of)
-        loss = self.actor_loss(batch, draw.actions, values)
+        for channel in self.reward_channels:
+            values = values + channel.values(batch, draw.actions)
+        loss = self.actor_loss(batch, draw.actions, weighed(values, self.reward_channels))
         real = batch.weight.sign()
         entropy = weighted_mean(draw.entropy, real)
         self.meter.record(policy_loss=loss, entropy=entropy, alpha=self.alpha)

@@ -177,8 +177,8 @@ class TensorAdapter(Adapter):
             entry, _ = entry_of(info, path)
             if entry is not None:
                 self.measured[:, i] = tensor_of(entry, (self.count,), "info", path)
-        for name, (column, _) in reader.columns.items():
-            entry, _ = entry_of(info, name)
+        for name, (column, default, metric_path) in reader.columns.items():
+            entry, _ = entry_of(info, metric_path or name)
             target = self._tensors.info[:, reader.places[name]]
             if entry is None:
                 target[:] = reader.default_for(name, self.recorder.stats.keys_seen)
@@ -186,4 +186,6 @@ class TensorAdapter(Adapter):
             entry = tensor_of(entry, (self.count, *column.shape), "info", name)
             if entry.is_floating_point() and column.dtype[0] != "f":
                 raise misfit("info", entry, name, f"{column.dtype}, as its column is")
+            if metric_path:
+                entry = torch.where(entry * 0 == 0, entry.double(), default)
             target[:] = entry.reshape(self.count, -1)

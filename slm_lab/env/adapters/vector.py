@@ -239,8 +239,10 @@ class VectorAdapter(Adapter):
         reader = self.recorder.options.info
         if stats.unseen:
             stats.note_keys(_public_paths(info, final_info))
-        for name, (column, _) in reader.columns.items():
-            reader.read_batch(name, read(name, column.shape), self.buffers.info, ~self._idle, _public_paths(info))
+        for name, (column, _, metric_path) in reader.columns.items():
+            reader.read_batch(
+                name, read(metric_path or name, column.shape), self.buffers.info, ~self._idle, _public_paths(info)
+            )
         if not (stats.metrics or SUCCESS in info or SUCCESS in (final_info or ())):
             return None
         measured = [read(path) for path in stats.paths[:-1]]

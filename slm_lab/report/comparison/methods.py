@@ -242,6 +242,8 @@ def _settings(trial: TrialRecord, agent_side: Collection[str]) -> dict[str, Any]
         meta_paths.append("meta.objective")
     for path in filter(trial.setting, meta_paths):
         settings |= by_path(trial.setting(path), path)
+    if not trial.learns:
+        settings.pop("meta.objective.enforce", None)
     if trial.one_model:
         settings |= {path: trial.setting(path) for path in ("meta.distributed", "meta.max_session")}
     return settings

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from slm_lab.lib.objective import RETURN
-from slm_lab.report.curves import evaluation_curve, training_curve
+from slm_lab.report.curves import Axis, Curve, column_curve, evaluation_curve, training_curve
 from slm_lab.report.figures import COLOURS, Chart, colour
 from slm_lab.report.metrics import meaningful_metrics
 from slm_lab.report.outcome import Outcome, describe_env
-from slm_lab.report.records import TrialRecord
+from slm_lab.report.records import SessionRecord, TrialRecord
 from slm_lab.report.trial.figures import column_figure, metric_figure
 from slm_lab.report.trial.findings import find_troubles
 from slm_lab.report.trial.tables import key_figures, measurements, session_rows
@@ -23,6 +23,7 @@ from slm_lab.runs.summary import Summary
 KNOWN = tomllib.loads(Path(__file__).with_name("diagnostics.toml").read_text(encoding="utf-8"))
 # Columns that count or score, which other parts of the report show.
 _BOOKKEEPING = ("total_reward", "total_reward_ma", "fps", "frame", "wall_t", "t", "epi", "opt_step")
+_OF_CONSTRAINTS = ("multiplier.", "recent.")
 _ACTIVITIES = {
     "collect": "Collecting experience",
     "update": "Updating the nets",
@@ -90,7 +91,22 @@ def _curve_charts(trial: TrialRecord) -> list[Chart]:
         if metric != subject.metric:
             draw = partial(metric_figure, trial, evaluation_curve, metric)
             charts.append(Chart.switched(subject.name_of(metric), f"Its mean in each evaluation, on {env}.", draw))
+        if any(f"multiplier.{metric}" in session.train for session in trial.sessions):
+            charts += _multiplier_charts(trial, metric)
     return charts
+
+
+def _multiplier_charts(trial: TrialRecord, metric: str) -> list[Chart]:
+    """Returns what steered training toward a limit: the metric in training, and its multiplier."""
+    caption = "Its mean in recent training episodes, exploration included. The multiplier steers this to the limit."
+    recent = Chart.switched(f"{metric} in training", caption, partial(metric_figure, trial, _recent_curve, metric))
+    caption = "The weight of the constraint, where the reward's is 1. It rises while the limit is broken, up to 100."
+    draw = partial(column_figure, trial, f"multiplier.{metric}")
+    return [recent, Chart.switched(f"Multiplier of {metric}", caption, draw)]
+
+
+def _recent_curve(session: SessionRecord, axis: Axis, metric: str) -> Curve:
+    return column_curve(session.even_train, f"recent.{metric}", axis)
 
 
 def _diagnostic_columns(trial: TrialRecord) -> list[str]:
@@ -98,7 +114,7 @@ def _diagnostic_columns(trial: TrialRecord) -> list[str]:
     filled: list[str] = []
     for session in trial.sessions:
         filled.extend(session.train.columns[np.isfinite(session.train.astype(float)).any()])
-    ordered = dict.fromkeys([*KNOWN, *filled])
+    ordered = [column for column in dict.fromkeys([*KNOWN, *filled]) if not column.startswith(_OF_CONSTRAINTS)]
     return [column for column in ordered if column in filled and column not in _BOOKKEEPING]
 
 

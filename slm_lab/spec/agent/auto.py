@@ -21,6 +21,7 @@ class Problem(NamedTuple):
     frames: int
     scales_rewards: bool
     has_goal_reward: Callable[[], bool]  # which plays the environment
+    has_limits: bool = False  # that training should work toward
 
 
 class Choice(NamedTuple):
@@ -39,6 +40,10 @@ def choose_algorithm(agent: dict[str, Any], problem: Problem) -> Choice:
     if not choices:
         raise SpecError("agent.algorithm.name", "no algorithm learns these actions from a dataset")
     best = choices[0]
+    able = [choice for choice in choices if ALGORITHMS[choice.name].constraint]
+    if problem.has_limits and able and able[0] != best:
+        choices = able
+        best = able[0]._replace(reason=f"it trains toward the constraints, which {best.name} cannot")
     obstacle = _key_not_taken(best.name, agent)
     if obstacle is None:
         return best

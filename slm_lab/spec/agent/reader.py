@@ -69,7 +69,7 @@ class AgentReader(BlockReader):
             memory=match_name(memory_block.get("name"), MEMORIES),
             memories=self.cls.memories,
             scales_rewards=self.env.normalize_reward == "auto",
-            overrides=_overrides(self.cls),
+            overrides=overrides_of(self.cls),
         )
         memory = self._memory(memory_block, self.keys.defaults(context).get("memory", {}), dataset)
         defaults = self.keys.defaults(context._replace(batch_size=getattr(memory.keys, "batch_size", 1)))
@@ -153,6 +153,7 @@ class AgentReader(BlockReader):
         return {"curiosity": Part(Curiosity, keys)}
 
 
-def _overrides(cls: type[Algorithm]) -> frozenset[str]:
+def overrides_of(cls: type[Algorithm]) -> frozenset[str]:
+    """Returns the names that a user's class defines, beyond the built-in class that it extends."""
     built_in = {base for known in ALGORITHMS.values() for base in known.__mro__}
     return frozenset(name for base in cls.__mro__ if base not in built_in for name in vars(base))

@@ -1,0 +1,75 @@
+"""Which of the objective's constraints a spec trains toward, and why the others only choose."""
+
+from dataclasses import replace
+
+from slm_lab.algorithm.constraints.limit import Limit
+from slm_lab.build.pairings import FEATURES
+from slm_lab.env.metrics import MetricKeys
+from slm_lab.lib.errors import SpecError
+from slm_lab.lib.objective import SUCCESS
+from slm_lab.spec.agent.reader import overrides_of
+from slm_lab.spec.model import Spec
+
+# Of `pairings.FEATURES`, those with which constraints only choose.
+OBSTACLES = {
+    "several agents": "a metric belongs to no one agent",
+    "a dataset": "its steps have no costs",
+    "workers or actors": "each would have a multiplier of its own",
+    "a distributed trial": "each session would have a multiplier of its own",
+    "policy_lag": "the costs' advantage has no correction for older weights",
+    "V-trace": "the costs' advantage has no correction for older weights",
+}
+_WHERE_COSTS_ENTER = {"estimate", "update_actor", "update_critics"}
+
+
+def limits_of(spec: Spec) -> list[Limit]:
+    """Returns the constraints that training works toward."""
+    meta = spec.meta
+    if not (meta.objective.enforce and spec.algorithm.cls.constraint):
+        return []
+    metrics = {SUCCESS: MetricKeys(reduce="last", default=0.0), **meta.metrics}
+    limits = []
+    for name, bounds in meta.objective.subject_to.items():
+        if name in metrics:
+            keys = metrics[name]
+            default = 0.0 if keys.default is None and keys.reduce == "sum" else keys.default
+            limits.append(Limit(name, bounds, keys.path or name, keys.reduce, default, meta.eval_max_t))
+    return limits
+
+
+def with_enforcement(spec: Spec) -> Spec:
+    """Returns the spec with `enforce` off if its learner can only choose. Refuses one that asked for more."""
+    objective = spec.meta.objective
+    if not (objective.subject_to and objective.enforce and spec.algorithm.cls.has_nets):
+        return spec
+    obstacle = _obstacle(spec)
+    if obstacle is None:
+        trained = [limit.metric for limit in limits_of(spec)]
+        others = [name for name in objective.subject_to if name not in trained]
+        notices = [f"The limit on {name} only chooses: it is not one of meta.metrics." for name in others]
+        return replace(spec, notices=(*spec.notices, *notices))
+    if "enforce" in objective.model_fields_set:
+        raise SpecError("meta.objective.enforce", f"is true, but {obstacle}. With false, the constraints only choose.")
+    meta = spec.meta.model_copy(update={"objective": objective.model_copy(update={"enforce": False})})
+    notice = f"The constraints only choose among checkpoints, and do not train: {obstacle}."
+    return replace(spec, meta=meta, notices=(*spec.notices, notice))
+
+
+def _obstacle(spec: Spec) -> str | None:
+    cls = spec.algorithm.cls
+    keys = spec.algorithm.keys
+    if cls.constraint is None or keys.auxiliary_part:
+        return f"{keys.name} cannot train toward a limit, as PPO and SAC can"
+    for feature, reason in OBSTACLES.items():
+        if FEATURES[feature][1](spec):
+            return f"with {feature}, {reason}"
+    replaced = sorted(overrides_of(cls) & _WHERE_COSTS_ENTER)
+    if replaced:
+        return f"{keys.name} has its own {replaced[0]}, which is where costs enter"
+    if spec.memory.cls.whole_episodes:
+        return f"{spec.memory.keys.name} holds steps for later rounds, when their costs' advantage is stale"
+    if spec.memory.cls.changes_goals and keys.replayed_rewards() > 1:
+        return "hindsight does not sum the costs of several steps"
+    if spec.env.life_loss_info:
+        return "with env.life_loss_info, training's episodes are not those that are measured"
+    return None
