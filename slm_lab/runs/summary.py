@@ -37,6 +37,7 @@ class SessionSummary(BaseModel):
     total_reward_ma: float | None = None  # as in the last row of its training table
     random_return: float | None = None  # measured by one session for the whole trial
     random_metrics: dict[str, float] = {}
+    random_count: int | None = None  # the episodes behind those
     weights_digest: str | None = None
     seconds: dict[str, float] = {}  # where the time went
     error: str | None = None

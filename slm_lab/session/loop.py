@@ -244,7 +244,9 @@ class LiveSession:
         with self._room_to_evaluate():
             self.evaluation = self._play(seed)
             if self.config.session == 0 and summary.random_return is None and self.spec.meta.random_baseline:
-                summary.random_return, summary.random_metrics = self.scores.means_of(self._random_play().episodes)
+                episodes = self._random_play().episodes
+                summary.random_return, summary.random_metrics = self.scores.means_of(episodes)
+                summary.random_count = len(episodes)
         row = self.scores.evaluation_row(self.evaluation.episodes, counters)
         self.evaluated = self.frame
         summary.eval_return = row["total_reward"]

@@ -33,6 +33,7 @@ class Session:
     noise: float = 0.0  # of one episode's return
     evaluated: bool = True
     diverged: bool = False
+    metrics: dict = field(default_factory=dict)  # a curve for each, in training and in evaluation
 
 
 def learner(end=500, **columns):
@@ -49,6 +50,9 @@ def make_run(
     bins=5,
     step=FRAMES_A_ROW,
     seed=100,
+    random_metrics=None,
+    random_count=None,
+    offline=False,
     **spec,
 ):
     """`bins` is the rows of the episodes table, and `step` the frames, for each row of the training table."""
@@ -56,8 +60,15 @@ def make_run(
     summaries = [_write_session(folder, 0, index, session, bins, step, seed) for index, session in enumerate(sessions)]
     if summaries:
         summaries[0].random_return = random
+        summaries[0].random_metrics = random_metrics or {}
+        summaries[0].random_count = random_count
+    if offline:
+        for summary in summaries:
+            folder.episodes(0, summary.index).unlink()
     error = next((session.error for session in sessions if session.error), None)
-    trials = [TrialSummary(index=0, status=status, error=error, sessions=summaries)] if summaries else []
+    trials = (
+        [TrialSummary(index=0, status=status, error=error, sessions=summaries, offline=offline)] if summaries else []
+    )
     started, versions = "2026-01-02T03:04:05+00:00", {"torch": "2.13.0"}
     folder.write_summary(
         Summary(name=name, status=status, random_seed=7, started=started, versions=versions, trials=trials)
@@ -151,6 +162,7 @@ def _write_session(folder, trial, index, session, bins, step, seed):
     frames = step * np.arange(1, len(returns) + 1)
     counters = {"frame": frames, "wall_t": frames / FRAMES_A_SECOND, "opt_step": frames // 100, "fps": FRAMES_A_SECOND}
     train = pd.DataFrame({"total_reward": returns, "total_reward_ma": returns.expanding().mean(), **counters})
+    train = train.assign(**{f"info.{name}": curve for name, curve in session.metrics.items()})
     evaluation = train.assign(total_reward=returns + rng.normal(0, session.noise / 3, len(returns))).dropna()
     evaluation = evaluation.assign(total_reward_std=session.noise)[: None if session.evaluated else 0]
     scores = np.repeat(returns.to_numpy(), bins) + rng.normal(0, session.noise, bins * len(returns))
@@ -164,5 +176,6 @@ def _write_session(folder, trial, index, session, bins, step, seed):
     if session.status == "finished":  # summary.json hears nothing from a session that runs or was killed
         summary.frames = int(step * len(returns))
         summary.eval_return = float(evaluation.total_reward.iloc[-1]) if len(evaluation) else None
+        summary.eval_metrics = {name: float(train[f"info.{name}"].iloc[-1]) for name in session.metrics}
         summary.seconds = {"collect": 15.0, "update": 45.0, "build": 0.0}
     return summary

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import spec_of
 from report.made_up import RANDOM, Session, learner, make_run, ramp
@@ -27,7 +28,7 @@ def test_a_healthy_run_has_no_findings():
 def test_no_better_than_random():
     findings = found(stuck(15), stuck(18))
     assert list(findings) == ["no_better_than_random"]
-    assert "random play scores 20.0" in findings["no_better_than_random"].evidence
+    assert "that of random play is 20.0" in findings["no_better_than_random"].evidence
     assert "env.max_frame" in findings["no_better_than_random"].keys
 
 
@@ -257,7 +258,161 @@ def test_real_runs_record_what_tells_the_rates_apart(lr, kind):
 
 
 def test_a_return_that_is_meant_to_be_low_is_no_trouble():
-    assert found(stuck(), meta={"objective": {"goal": "min"}}) == {}
+    assert found(Session(ramp(20, -80, -80), noise=10), meta={"objective": {"goal": "min"}}) == {}
+
+
+@pytest.mark.parametrize(("scale", "end", "kinds"), [(1, 500, ["reward_misleads"]), (-1, -500, [])])
+def test_training_lowers_a_return_only_if_its_rewards_are_turned(scale, end, kinds):
+    options = {"env": {"reward_scale": scale}, "meta": {"objective": {"goal": "min"}}}
+    session = learner(end, entropy=PLUNGE if scale < 0 else 0.5)
+    assert list(found(session, **options))[:1] == kinds
+
+
+def test_a_task_with_no_reward_is_named_before_its_unscaled_clock():
+    findings = found(Session(ramp(0, 0), {"obs_size": 500}), random=0, **spec())
+    assert list(findings)[:2] == ["never_rewarded", "obs_unscaled"]
+
+
+def test_a_reward_that_random_play_finds_was_lost_to_the_scale():
+    findings = found(Session(ramp(0, 0), {"obs_size": 500}), random=0.3, **spec())
+    assert list(findings) == ["obs_unscaled", "no_better_than_random"]
+
+
+def with_episodes(result, returns, episodes):
+    """Replaces a run's episodes table by bins with these mean returns, and returns the kinds of its findings."""
+    frames = np.linspace(0, result.trial().sessions[0].frames, len(returns) + 1)[1:]
+    table = pd.DataFrame({"frame": frames, "episodes": episodes, "total_reward": returns, "length": 1})
+    table.to_csv(result.folder.episodes(0, 0), index=False)
+    return [finding.kind for finding in result.findings()]
+
+
+@pytest.mark.parametrize(
+    ("step", "returns", "episodes"),
+    [(5, [18], 12), (1000, [18], 12), (20, [0] * 20, 3), (1000, 18 + ramp(-1, 1), 500)],
+    ids=["a tiny run", "one bin", "too soon to tell", "bins of many episodes"],
+)
+def test_what_is_not_called_a_return_that_never_varied(step, returns, episodes):
+    result = make_run("run", Session(ramp(0, 0)), step=step)
+    assert "never_rewarded" not in with_episodes(result, returns, episodes)
+
+
+def test_a_dip_in_training_is_no_collapse_if_the_final_weights_play_well():
+    training = ramp(20, 300, 300, 300, 40, 40)
+    assert with_episodes(make_run("good", Session([400]), step=10_000), training, 1) == []
+    assert with_episodes(make_run("poor", Session([40]), step=10_000), training, 1) == ["late_collapse"]
+
+
+@pytest.mark.parametrize(("episodes", "kinds"), [(100, ["no_better_than_random"]), (1, [])])
+def test_one_episode_of_random_play_may_have_been_lucky(episodes, kinds):
+    assert list(found(stuck(20), random_count=episodes)) == kinds
+
+
+def test_a_run_stores_how_many_episodes_random_play_had():
+    env = {"name": "CartPole-v1", "max_t": 5}
+    result = slm_lab.run(spec_of("Random", env, frames=300, meta={"random_baseline": True}), mode="dev")
+    assert result.trial().sessions[0].summary.random_count == 6  # of 5 steps each, in a tenth of the frames
+
+
+def test_training_that_catches_up_with_a_perfect_evaluation_is_not_still_improving():
+    training = ramp(20, 60, 150, 300)
+    assert with_episodes(make_run("perfect", Session([400]), step=10_000), training, 1) == []
+    assert with_episodes(make_run("good", Session([400], noise=30), step=10_000), training, 1) == ["still_improving"]
+
+
+def test_improvement_shows_without_random_play():
+    assert list(found(Session(ramp(20, 300), noise=10), random=None)) == ["still_improving"]
+
+
+def two_agents(team, left, right, **options):
+    session = Session(team, {"reward_size": 0.3}, metrics={"return_left": left, "return_right": right})
+    return list(found(session, random=team[0], **options))
+
+
+@pytest.mark.parametrize("objective", [{}, {"metric": "return_left"}])
+@pytest.mark.parametrize(
+    ("team", "lead"),
+    [(ramp(0, 0), ramp(0, 0)), (ramp(0, 0), ramp(0, 1, 1, 1, 0, 0)), (ramp(0.5, 0.5), ramp(0, 0.4, 0))],
+    ids=["always a draw", "one side learns first", "a constant sum"],
+)
+def test_the_returns_of_opponents_say_nothing_of_learning(team, lead, objective):
+    random = {"return_left": team[0], "return_right": team[0]}
+    assert two_agents(team, team + lead, team - lead, random_metrics=random, meta={"objective": objective}) == []
+
+
+def test_a_team_that_gains_together_is_judged():
+    returns = ramp(20, 500, 500, 500, 15, 15)
+    assert two_agents(returns, returns, returns) == ["late_collapse"]
+
+
+def test_an_offline_run_without_a_simulator_is_not_judged_by_its_evaluations():
+    assert found(Session(ramp(0, 0), {"reward_size": 0}), random=0, offline=True) == {}
+
+
+def test_an_offline_run_is_described_in_gradient_steps():
+    finding = found(Session(ramp(20, 500, 500, 500, 15, 15), noise=10), offline=True)["late_collapse"]
+    assert "around gradient step" in finding.evidence
+
+
+def with_costs(*costs, returns=None, service=None, **options):
+    """Returns the findings of a run that minimises a cost, which is 900 for random play. A return says little."""
+    objective = {"metric": "cost", "goal": "min"}
+    random = {"cost": 900}
+    if service is not None:
+        objective["subject_to"] = {"service": {"at_least": 0.95}}
+        random["service"] = 0.5
+    more = {} if service is None else {"service": service}
+    returns = ramp(20, 20) if returns is None else returns
+    sessions = [Session(returns, noise=10, metrics={"cost": cost, **more}) for cost in costs]
+    return found(*sessions, meta={"objective": objective, "eval_episodes": 10}, random_metrics=random, **options)
+
+
+@pytest.mark.parametrize(
+    ("costs", "kind", "words"),
+    [
+        ([ramp(910, 910)], "no_better_than_random", "best final cost is 910.0, and that of random play is 900.0"),
+        ([ramp(900, 200, 200, 200, 950, 950)], "late_collapse", "cost held 200.0 around frame 7,000, then rose to 950"),
+        ([ramp(900, 200)], "still_improving", "the cost in the last three quarters of training was 646.6, 465.5 and"),
+        ([ramp(900, 800, 800), ramp(900, 200, 200)], "seeds_disagree", "Session 1 ended at 200.0 and session 0 at 800"),
+    ],
+)
+def test_a_cost_is_the_subject_of_findings(costs, kind, words):
+    findings = with_costs(*costs)
+    assert list(findings) == [kind]
+    assert words in findings[kind].evidence
+
+
+@pytest.mark.parametrize("returns", [ramp(20, 20), ramp(20, 300), ramp(20, 500, 500, 500, 15, 15)])
+def test_a_cost_that_fell_and_stayed_low_is_no_trouble_whatever_the_return(returns):
+    assert with_costs(ramp(900, 200, 200), returns=returns) == {}
+
+
+@pytest.mark.parametrize(
+    ("cost", "words"),
+    [
+        (ramp(900, 1500), "cost went from random play's 900.0 to 1,500, while the return improved from 20.0"),
+        (ramp(900, 200, 200, 600, 600), "then rose to 600.0"),
+    ],
+)
+def test_a_reward_that_does_not_serve_the_objective(cost, words):
+    first, *_ = with_costs(cost, returns=ramp(20, 500)).values()
+    assert first.kind == "reward_misleads"
+    assert words in first.evidence
+    assert "the lowest cost" in first.advice
+
+
+@pytest.mark.parametrize("cost", [ramp(900, 1500, 1500), ramp(900, 200, 200, 200, 950, 950)])
+def test_a_cost_that_rose_to_keep_a_constraint_is_no_trouble(cost):
+    assert with_costs(cost, returns=ramp(20, 500, 500), service=ramp(0.5, 0.6, 0.6, 0.6, 0.99, 0.99)) == {}
+
+
+def test_no_evaluation_kept_a_constraint():
+    (finding,) = with_costs(ramp(900, 200, 200), service=ramp(0.5, 0.9499, 0.9499, 0.9)).values()
+    assert finding.evidence == "In 30 evaluations, service was never at least 0.95. The nearest was 0.9499."
+
+
+@pytest.mark.parametrize(("best", "status"), [(0.96, "finished"), (0.9, "running")])
+def test_a_constraint_that_was_once_kept_or_may_yet_be_is_no_finding(best, status):
+    assert with_costs(ramp(900, 200, 200), service=ramp(0.5, best, best, 0.9), status=status) == {}
 
 
 def test_a_short_run_that_hardly_moved_its_weights_had_barely_begun():

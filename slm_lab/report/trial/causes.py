@@ -8,28 +8,45 @@ import numpy as np
 from slm_lab.report.records import SessionRecord, TrialRecord
 from slm_lab.report.rows import even_rows
 from slm_lab.report.trial import signs
-from slm_lab.report.trial.signs import Evidence, Finding, is_stuck, learning_rate_keys
+from slm_lab.report.trial.signs import FEWEST_ROWS, Evidence, Finding, Performance, is_stuck, learning_rate_keys
 from slm_lab.report.words import counted, number
 
 _LARGE = 100  # the size of an input or a reward
 _TINY = 1e-3
 _USUAL_RATE = 1e-3  # for an optimiser that sets its own scale
+_FEW_STEPS = 1000  # gradient steps, within which few tasks are learned
+_FEW_FRAMES = 20_000
+_FEWEST_BINS = 10  # of the episodes table, to say that a return never varied
+_FEWEST_FRAMES = 2000  # to say that there is no reward
 _EPSILON = "agent.algorithm.explore_var_spec"
 _ENTROPY_COEF = "agent.algorithm.entropy_coef_spec"
 _FIXED_ALPHA = "agent.algorithm.fixed_alpha"
+# The lab refuses a change to one of these keys while the other is set. The value beside that one unsets it.
+_OBSTACLES = {
+    "env.normalize_obs": ("agent.init_from", "null"),
+    "agent.net.normalize": ("agent.init_from", "null"),
+    _FIXED_ALPHA: ("agent.algorithm.alpha_anneal_frames", "0"),
+}
 _cause = partial(signs.in_sessions, share=0.5)  # a cause that lies in the spec shows in most of its seeds
 
 
 def find_causes(trial: TrialRecord) -> list[Finding]:
     """Returns the likely causes. A scale or a rate that is far out also upsets exploration, so it hides the rest."""
-    causes = _observations_unscaled(trial) + _rewards_unscaled(trial) + _rate_too_high(trial) + _rate_too_low(trial)
-    if causes or trial.summary.offline:  # an offline learner does not explore
-        return causes
-    causes = _explored_too_little(trial) + _explored_to_the_end(trial) + _never_rewarded(trial)
-    return causes or _barely_began(trial)
+    rates = _rate_too_high(trial) + _rate_too_low(trial)
+    scales = _observations_unscaled(trial) + _rewards_unscaled(trial)
+    unrewarded = _never_rewarded(trial)
+    if rates or scales:
+        # No scale mends a task in which random play found no reward either.
+        return rates + ([] if unrewarded and _random_play_did_better(trial) else unrewarded) + scales
+    exploration = [] if trial.summary.offline else _explored_too_little(trial) + _explored_to_the_end(trial)
+    causes = _reward_misleads(trial) + exploration + unrewarded
+    return causes or _too_few_steps(trial)
 
 
 def _key_cause(trial: TrialRecord, kind: str, title: str, evidence: Evidence, key: str, value: str) -> list[Finding]:
+    obstacle, unset = _OBSTACLES.get(key, (None, None))
+    if obstacle and trial.setting(obstacle):
+        return _cause(trial, evidence, kind, title, f"Try {key}={value} with {obstacle}={unset}.", key, obstacle)
     return _cause(trial, evidence, kind, title, f"Try {key}={value}.", key)
 
 
@@ -69,7 +86,8 @@ def _rate_too_high(trial: TrialRecord) -> list[Finding]:
         if rate >= 20 * _USUAL_RATE and session.summary.diverged:
             return f"at a rate of {rate:g}, training left the range of numbers"
         is_wild = (rate >= 20 * _USUAL_RATE and moved > 3) or (rate > 3 * _USUAL_RATE and kl > 0.3)
-        if not ((is_wild and is_stuck(trial, session)) or (rate >= 50 * _USUAL_RATE and moved > 8)):
+        is_far_out = rate >= 50 * _USUAL_RATE and moved > 8 * _rate_share(trial, session)
+        if not (is_far_out or (is_wild and is_stuck(trial, session))):
             return None
         policy = f", and a round moved the policy by a KL of {number(kl)}, where 0.02 is usual" if kl > 0.1 else ""
         return f"at a rate of {rate:g}, the weights moved by {number(moved)} times their first size{policy}"
@@ -104,48 +122,129 @@ def _rate_cause(trial: TrialRecord, evidence: Evidence, direction: str, better: 
     return _cause(trial, evidence, f"lr_too_{direction}", f"The learning rate is too {direction}", advice, *keys)
 
 
-def _barely_began(trial: TrialRecord) -> list[Finding]:
-    def evidence(session: SessionRecord) -> str | None:
-        moved = _column(session, "weight_change")
-        if not signs.ran_in_full(session) or trial.setting("agent.init_from") or not len(moved):
-            return None
-        hardly_moved = moved[-1] < 0.15 * _rate_share(trial, session)
-        if hardly_moved and 0 < _final(session, "opt_step") < 1000 and signs.trains_like_random(trial, session):
-            return f"{_little_change(session)}, and training still scored as random play does"
-        return None
+def _too_few_steps(trial: TrialRecord) -> list[Finding]:
+    """Finds a run of few gradient steps. Such a run is taken to be too short, unless it shows that it has settled."""
 
-    advice = f"Train for longer: try env.max_frame={10 * trial.setting('env.max_frame', 0)}."
-    return _cause(trial, evidence, "still_improving", "It had barely begun", advice, "env.max_frame")
+    def is_brief(session: SessionRecord) -> bool:
+        has_few_steps = 0 < _final(session, "opt_step") < _FEW_STEPS and len(_column(session, "weight_change")) > 0
+        return has_few_steps and signs.ran_in_full(session) and not trial.setting("agent.init_from")
+
+    def is_rising(session: SessionRecord) -> str | None:
+        performance = Performance(trial, session)
+        rise = performance.rise if is_brief(session) else None
+        if rise is None or performance.is_at_a_ceiling:
+            return None
+        gain = rise.last - rise.start
+        has_settled = rise.last - rise.second < 0.2 * gain or abs(rise.last - rise.third) < 0.02 * gain
+        return None if has_settled else performance.rise_in_words
+
+    def has_not_risen(session: SessionRecord) -> str | None:
+        performance = Performance(trial, session)
+        if not (is_brief(session) and performance.is_telling):
+            return None
+        is_kept = performance.keeps_more_than_random and not performance.shortfall
+        if performance.rise or performance.is_at_a_ceiling or is_kept:
+            return None
+        hardly_moved = _final(session, "weight_change") < 0.15
+        if trial.summary.offline:
+            is_tiny = _final(session, "opt_step") < _FEW_STEPS / 5
+            return _little_change(session) if hardly_moved or is_tiny or performance.is_like_random else None
+        if not hardly_moved and session.frames > _FEW_FRAMES:  # its steps were few, but large
+            return None
+        return f"after only {_steps(session)}, the {performance.name} in training had not clearly improved"
+
+    def finding(evidence: Evidence, title: str, times: int) -> list[Finding]:
+        advice = f"Train for longer: try {signs.longer(trial, times)}."
+        return _cause(trial, evidence, "still_improving", title, advice, "env.max_frame")
+
+    return finding(is_rising, "It was still improving", 3) or finding(has_not_risen, "It had barely begun", 10)
 
 
 def _little_change(session: SessionRecord) -> str:
-    steps = counted(int(_final(session, "opt_step")), "gradient step")
-    return f"{steps} moved the weights by only {100 * _final(session, 'weight_change'):.2g}% of their size"
+    return f"{_steps(session)} moved the weights by only {100 * _final(session, 'weight_change'):.2g}% of their size"
+
+
+def _steps(session: SessionRecord) -> str:
+    return counted(int(_final(session, "opt_step")), "gradient step")
 
 
 def _never_rewarded(trial: TrialRecord) -> list[Finding]:
     def evidence(session: SessionRecord) -> str | None:
-        episodes = session.episodes.dropna()
-        count = episodes.episodes.sum()
-        if count < 10:
+        returns = Performance.of_return(trial, session)
+        if trial.summary.offline or session.frames < _FEWEST_FRAMES or not returns.is_telling:
+            return None
+        bins = returns.training
+        usual = bins.score.median() if len(bins) else 0.0
+        # A return that never varies may also be the best that there is.
+        floor = returns.random.mean if returns.random else 0.0
+        is_unknown = returns.random is None and usual != 0
+        if is_unknown or max(usual, returns.last_score) > floor + 1e-6 * abs(floor):
+            return None
+        if len(bins) < _FEWEST_BINS:
             sizes = _column(session, "reward_size")
-            unrewarded = len(sizes) > 1 and not sizes.any() and not episodes.total_reward.any()
+            unrewarded = len(sizes) > 1 and not sizes.any() and not bins.score.any()
             return f"no reward was seen in {session.frames:,} frames" if unrewarded else None
-        usual = episodes.total_reward.median()
-        others = int((~np.isclose(episodes.total_reward, usual, rtol=1e-6, atol=0)).sum())
-        at_the_floor = usual == 0 if trial.random_return is None else usual <= trial.random_return + 1e-6 * abs(usual)
-        if not at_the_floor or others > count / 200:
+        count = int(bins.episodes.sum())
+        others = int((~np.isclose(bins.score, usual, rtol=1e-6, atol=0)).sum())
+        if others > min(count / 200, len(bins) / 10):  # a bin has the mean of its episodes, so most bins must agree
             return None
         nearly_all = f"all but about {others} of" if others else "all"
-        return f"{nearly_all} {int(count):,} training episodes had a return of {number(usual)}"
+        return f"{nearly_all} {count:,} training episodes had a {returns.name} of {returns.written(usual)}"
 
     advice = "Nothing told good actions from bad. Check that the reward can be reached; then reward progress toward it,"
-    advice += " start some episodes near it, or search for longer"
-    advice += f" with env.max_frame={10 * trial.setting('env.max_frame', 0)}."
-    if not trial.setting("agent.curiosity"):
-        advice += " PPO can explore by curiosity, with agent.curiosity.name=RND."
-    keys = ("env.wrappers", "env.max_t", "env.max_frame")
-    return _cause(trial, evidence, "never_rewarded", "Its return never varied", advice, *keys)
+    advice += f" start some episodes near it, or search for longer with {signs.longer(trial, 10)}."
+    if _could_be_curious(trial):
+        advice += " To explore by curiosity, try agent.curiosity.name=RND."
+    return _cause(trial, evidence, "never_rewarded", "Its return never varied", advice, "env.max_frame")
+
+
+def _random_play_did_better(trial: TrialRecord) -> bool:
+    """Tells whether random play had a better return than is usual in training."""
+    returns = Performance.of_return(trial, trial.sessions[0])
+    usual = returns.training.score.median()
+    return returns.random is not None and returns.random.mean > usual + 1e-6 * abs(usual)
+
+
+def _could_be_curious(trial: TrialRecord) -> bool:
+    is_lagging = trial.setting("agent.algorithm.policy_lag") or trial.setting("agent.algorithm.advantage") == "vtrace"
+    return trial.algorithm in ("PPO", "MAPPO") and not is_lagging and not trial.setting("agent.curiosity")
+
+
+def _reward_misleads(trial: TrialRecord) -> list[Finding]:
+    def against_random(aim: Performance, returns: Performance) -> str | None:
+        if not (aim.final and aim.random and returns.final and returns.random) or aim.keeps_more_than_random:
+            return None
+        if not (aim.is_above(aim.random, aim.final) and returns.is_above(returns.final, returns.random)):
+            return None
+        change = f"went from random play's {aim.written(aim.random.mean)} to {aim.written(aim.final.mean)}"
+        return f"the {aim.name} {change}{meanwhile(returns, returns.random.mean, returns.final.mean)}"
+
+    def after_a_peak(aim: Performance, returns: Performance) -> str | None:
+        stage, (frames, scores) = returns.shape
+        fall = aim.fall
+        if fall is None or stage != fall.stage or fall.peak - fall.late <= max(4 * fall.noise, 0.1 * abs(fall.peak)):
+            return None
+        at_the_peak = float(np.interp(fall.frame, frames, scores))
+        if scores[-2:].min() - at_the_peak <= 4 * signs.usual_step(scores):
+            return None
+        return f"{aim.fall_in_words}{meanwhile(returns, at_the_peak, scores[-1])}"
+
+    def meanwhile(returns: Performance, before: float, after: float) -> str:
+        if trial.objective.metric == returns.metric:
+            return ""
+        return f", while the {returns.name} improved from {returns.written(before)} to {returns.written(after)}"
+
+    def evidence(session: SessionRecord) -> str | None:
+        aim = Performance(trial, session)
+        returns = Performance.of_return(trial, session)
+        return against_random(aim, returns) or after_a_peak(aim, returns)
+
+    is_the_return = trial.objective.is_default and trial.reward_scale > 0
+    if is_the_return or trial.algorithm == "BC":  # which reads no rewards
+        return []
+    advice = f"Training follows the reward, and never sees the objective, which is {trial.objective}."
+    advice += " Change the reward so that it pays for that."
+    return _cause(trial, evidence, "reward_misleads", "The reward does not serve the objective", advice, "env.kwargs")
 
 
 def _explored_too_little(trial: TrialRecord) -> list[Finding]:
@@ -167,9 +266,11 @@ def _explored_too_little(trial: TrialRecord) -> list[Finding]:
         floor = -2.0 * dimensions if dimensions else signs.entropy_scale(trial, entropy[0])[1]
         # A policy that has quickly solved its task is rightly certain, but its weights have moved.
         began_certain = moved[-1] < 0.05 * _rate_share(trial, session) or log_std < -3.5
-        if entropy[0] >= floor or not (began_certain or is_stuck(trial, session)):
+        # Until the first round has trained, the net reads zeros, and so its first row may be undecided.
+        early = entropy[: max(len(entropy) // 10, 1) + 1].min() if len(entropy) >= FEWEST_ROWS else entropy[0]
+        if early >= floor or not (began_certain or is_stuck(trial, session)):
             return None
-        return f"entropy was already down to {number(entropy[0])} in the first row, and the policy tried little else"
+        return f"entropy was down to {number(early)} from the first rows, and the policy tried little else"
 
     cause = partial(_key_cause, trial, "exploration_too_soon", "Exploration ended too soon")
     if _uses_epsilon(trial):
@@ -180,6 +281,8 @@ def _explored_too_little(trial: TrialRecord) -> list[Finding]:
         return cause(by_entropy, "agent.net.log_std_init", "0")
     if trial.setting("agent.net.head_gain", 1) <= 0.1 and trial.has_setting(_ENTROPY_COEF):
         return cause(by_entropy, _ENTROPY_COEF, f"{max(5 * _entropy_coef(trial), 0.02):.1g}")
+    if trial.algorithm == "SimbaV2":  # which has an output layer of its own
+        return []
     return cause(by_entropy, "agent.net.head_gain", "0.01")
 
 
@@ -209,7 +312,9 @@ def _explored_to_the_end(trial: TrialRecord) -> list[Finding]:
         return cause(by_epsilon, _EPSILON, _usual_schedule(trial))
     if trial.has_setting(_FIXED_ALPHA):
         return cause(by_entropy, _FIXED_ALPHA, "null")
-    return cause(by_entropy, _ENTROPY_COEF, f"{min(_entropy_coef(trial) / 10, 0.01):.1g}")
+    if trial.has_setting(_ENTROPY_COEF):
+        return cause(by_entropy, _ENTROPY_COEF, f"{min(_entropy_coef(trial) / 10, 0.01):.1g}")
+    return []
 
 
 def _column(session: SessionRecord, name: str) -> np.ndarray:

@@ -4,14 +4,15 @@ import math
 
 import numpy as np
 
-from slm_lab.lib.objective import RETURN
-from slm_lab.report.curves import column_curve, evaluation_curve
+from slm_lab.lib.objective import column_of
+from slm_lab.report.curves import column_curve
 from slm_lab.report.records import SessionRecord, TrialRecord
 from slm_lab.report.rows import even_rows
+from slm_lab.report.subject import Constraint
 from slm_lab.report.trial import signs
 from slm_lab.report.trial.causes import find_causes
-from slm_lab.report.trial.signs import FEWEST_ROWS, Finding, in_sessions, learning_rate_keys
-from slm_lab.report.words import number
+from slm_lab.report.trial.signs import FEWEST_ROWS, Finding, Performance, in_sessions, learning_rate_keys
+from slm_lab.report.words import counted, number
 
 _DIVERGED = 10  # times the most that the rewards can explain
 
@@ -19,49 +20,70 @@ _DIVERGED = 10  # times the most that the rewards can explain
 def find_troubles(trial: TrialRecord) -> list[Finding]:
     if not trial.learns:
         return []
-    if trial.objective.metric == RETURN and trial.objective.goal == "min":
-        return _values_diverging(trial)  # the other rules take a high return for a good one
     causes = find_causes(trial)
+    collapse = _late_collapse(trial)
+    troubles = _entropy_collapsed(trial) + _values_diverging(trial) + _seeds_disagree(trial)
+    if not (causes or collapse or troubles):
+        causes = _still_improving(trial)
     # A run that learned and then collapsed also ends at the level of random play, but needs other advice.
-    symptoms = _late_collapse(trial) or _no_better_than_random(trial)
-    symptoms += _entropy_collapsed(trial) + _values_diverging(trial) + _seeds_disagree(trial)
-    if not causes:
-        return symptoms or _still_improving(trial)
-    advice = "See the cause that is named first."
-    return causes + [symptom._replace(advice=advice, keys=causes[0].keys) for symptom in symptoms]
+    symptoms = (collapse or _no_better_than_random(trial)) + troubles
+    if causes:
+        advice = "See the cause that is named first."
+        symptoms = [symptom._replace(advice=advice, keys=causes[0].keys) for symptom in symptoms]
+    return causes + symptoms + _constraints_never_kept(trial)
+
+
+def _has_ended(trial: TrialRecord) -> bool:
+    return bool(trial.finished) and trial.summary.status not in ("running", "killed")
 
 
 def _no_better_than_random(trial: TrialRecord) -> list[Finding]:
-    if not trial.finished or trial.summary.status in ("running", "killed"):
+    performances = [Performance(trial, session) for session in trial.finished]
+    if not _has_ended(trial) or not all(performance.is_like_random for performance in performances):
         return []
-    if not all(signs.plays_like_random(trial, session) for session in trial.finished):
-        return []
-    best = max(signs.final_returns(session)[0] for session in trial.finished)
-    evidence = f"The best final return is {number(best)}, and random play scores {number(trial.random_return)}."
-    advice = "The tables point to no one cause. "
-    advice += "Train for longer, and check that the observations show what the task needs."
+    best = max(performances, key=lambda performance: performance.last_score)
+    random = number(trial.random[best.metric])
+    evidence = f"The best final {best.name} is {best.written(best.last_score)}, and that of random play is {random}."
+    doubted = "the logs hold good play" if trial.summary.offline else "the observations show what the task needs"
+    advice = f"The tables point to no one cause. Train for longer, and check that {doubted}."
     keys = ("env.max_frame", *learning_rate_keys(trial))
     return [Finding("no_better_than_random", "No better than random", evidence, advice, keys)]
 
 
 def _late_collapse(trial: TrialRecord) -> list[Finding]:
     def evidence(session: SessionRecord) -> str | None:
-        name, (frames, returns) = signs.progress(session)
-        if len(returns) < FEWEST_ROWS:
+        performance = Performance(trial, session)
+        fall = performance.fall
+        if fall is None:
             return None
-        steady = signs.smoothed(returns)
-        peak = steady.max()
-        late = returns[-max(len(returns) // 10, 2) :].max()
-        gain = peak - (returns[0] if trial.random_return is None else trial.random_return)
-        jitter = np.median(abs(np.diff(returns)))
-        if gain <= max(4 * jitter, signs.episode_spread(session)) or peak - late < gain / 2:
+        start = performance.start(fall.stage)
+        gain = fall.peak - (start.mean if start else performance.shape[1].y[0])
+        if gain <= max(4 * fall.noise, performance.spread) or fall.peak - fall.late < gain / 2:
             return None
-        frame = frames[steady.argmax() + 1]
-        return f"the {name} return held {number(peak)} around frame {frame:,.0f}, then fell to {number(returns[-1])}"
+        return performance.fall_in_words
 
     advice = "Lower the learning rate, or let it decay. The best checkpoint keeps the weights that evaluated best."
     keys = (*learning_rate_keys(trial), "agent.net.lr_scheduler_spec")
     return in_sessions(trial, evidence, "late_collapse", "It learned, then collapsed", advice, *keys)
+
+
+def _constraints_never_kept(trial: TrialRecord) -> list[Finding]:
+    if not _has_ended(trial):
+        return []
+    sentences = []
+    for metric, bounds in trial.objective.subject_to.items():
+        column = column_of(metric)
+        means = [mean for session in trial.sessions if column in session.eval for mean in session.eval[column].dropna()]
+        nearest = Constraint(metric, bounds, min(means, key=bounds.missed_by, default=None))
+        if means and not nearest.is_kept:
+            evaluations = counted(len(means), "evaluation")
+            sentences.append(f"In {evaluations}, {metric} was never {bounds}. The nearest was {nearest.written_value}.")
+    if not sentences:
+        return []
+    fix = "Use logs whose play keeps it" if trial.summary.offline else "Put a penalty for breaking it in the reward"
+    advice = f"A constraint only chooses among weights, and training never sees it. {fix}, or loosen it."
+    keys = ("meta.objective.subject_to",)
+    return [Finding("constraint_never_kept", "No evaluation kept a constraint", " ".join(sentences), advice, keys)]
 
 
 def _entropy_collapsed(trial: TrialRecord) -> list[Finding]:
@@ -71,15 +93,17 @@ def _entropy_collapsed(trial: TrialRecord) -> list[Finding]:
             return None
         start, floor = signs.entropy_scale(trial, entropy[0])
         stays_low = np.maximum.accumulate(entropy[::-1])[::-1] < floor
-        # A policy that has solved its task is rightly certain.
-        if not stays_low[len(entropy) // 2] or not signs.is_stuck(trial, session):
+        returns = Performance.of_return(trial, session)
+        # A policy that has solved its task is rightly certain, as is one that copies a dataset.
+        if not stays_low[len(entropy) // 2] or not returns.is_stuck or trial.summary.offline:
             return None
         return (
             f"entropy fell from {number(start)} to under {number(floor)} by frame {frames[stays_low.argmax()]:,.0f} "
-            f"and stayed there, while the return ended at only {number(signs.final_returns(session)[0])}"
+            f"and stayed there, while the {returns.name} ended at only {returns.written(returns.last_score)}"
         )
 
-    entropy_keys = filter(trial.has_setting, ["agent.algorithm.entropy_coef_spec", "agent.algorithm.target_entropy"])
+    target = "entropy_anneal" if trial.setting("agent.algorithm.entropy_anneal") else "target_entropy"
+    entropy_keys = filter(trial.has_setting, ["agent.algorithm.entropy_coef_spec", f"agent.algorithm.{target}"])
     keys = (*entropy_keys, *learning_rate_keys(trial))
     advice = "The policy stopped exploring before it was good. Reward entropy more, or lower the learning rate."
     return in_sessions(trial, evidence, "entropy_collapsed", "Entropy collapsed", advice, *keys)
@@ -107,43 +131,44 @@ def _values_diverging(trial: TrialRecord) -> list[Finding]:
 
 def _still_improving(trial: TrialRecord) -> list[Finding]:
     def evidence(session: SessionRecord) -> str | None:
-        if trial.objective.goal == "min" or trial.random_return is None or not signs.ran_in_full(session):
+        performance = Performance(trial, session)
+        rise = performance.rise if signs.ran_in_full(session) else None
+        if rise is None or performance.is_at_a_ceiling:
             return None
-        episodes = session.episodes.dropna()
-        quarters = [episodes[np.ceil(4 * episodes.frame / max(session.frames, 1)) == i] for i in (2, 3, 4)]
-        if not all(map(len, quarters)) or len(quarters[-1]) < 3:
+        gain = max(rise.last, performance.last_score) - rise.start
+        if rise.last - rise.second < max(0.25 * gain, 2 * rise.noise) or rise.last - rise.third < 0.08 * gain:
             return None
-        second, third, last = (np.average(quarter.total_reward, weights=quarter.episodes) for quarter in quarters)
-        jitter = np.mean(np.concatenate([np.diff(quarter.total_reward) for quarter in quarters]) ** 2) / 2
-        noise = math.sqrt(jitter * (1 / len(quarters[0]) + 1 / len(quarters[2])))
-        gain = last - trial.random_return
-        if gain <= 0 or last - second < max(0.2 * gain, 2 * noise) or last - third < 0.08 * gain:
-            return None
-        # Training returns also rise as exploration falls, or as what was lost comes back.
-        evaluations = evaluation_curve(session).y
-        early = evaluations[: len(evaluations) // 2]
-        if len(evaluations) >= FEWEST_ROWS and evaluations[-2:].mean() <= signs.smoothed(early).max() + 0.15 * gain:
-            return None
-        return f"the last three quarters of training returned {number(second)}, {number(third)} and {number(last)}"
+        # Training scores also rise as exploration falls, or as what was lost comes back.
+        evaluations = performance.evaluations.y
+        if len(evaluations) >= FEWEST_ROWS:
+            early_peak = signs.smoothed(evaluations[: len(evaluations) // 2]).max()
+            if evaluations[-2:].mean() <= early_peak + 0.15 * gain:
+                return None
+        return performance.rise_in_words
 
-    advice = f"Train for longer: try env.max_frame={3 * trial.setting('env.max_frame', 0)}."
+    advice = f"Train for longer: try {signs.longer(trial, 3)}."
     return in_sessions(trial, evidence, "still_improving", "It was still improving", advice, "env.max_frame", share=0.5)
 
 
 def _seeds_disagree(trial: TrialRecord) -> list[Finding]:
-    finals = sorted((s.eval_return, s.index) for s in trial.finished if s.eval_return is not None)
-    if trial.one_model or trial.random_return is None or len(finals) < 2:
+    performances = [Performance(trial, session) for session in trial.finished]
+    performances = sorted((each for each in performances if each.final), key=lambda each: each.last_score)
+    if trial.one_model or len(performances) < 2:
         return []
-    low, worst = finals[0]
-    high, best = finals[-1]
-    spreads = [column_curve(trial.sessions[index].eval, "total_reward_std").y for index in (worst, best)]
-    spread = max(values[-1] if len(values) else 0 for values in spreads)
-    luck = 4 * spread / math.sqrt(trial.setting("meta.eval_episodes", 1))  # of the episodes, not of the seeds
-    gain = high - trial.random_return
-    if gain <= signs.episode_spread(trial.sessions[best]) or high - low <= max(gain / 2, luck):
+    worst = performances[0]
+    best = performances[-1]
+    if not (best.random and best.final) or best.shortfall > worst.shortfall:  # then the best score is no better
         return []
-    evidence = f"Session {best} ended at {number(high)} and session {worst} at {number(low)}, "
-    evidence += f"where random play scores {number(trial.random_return)}."
+    start = best.start("evaluation") or best.random
+    gain = best.last_score - start.mean
+    spread = max(worst.evaluation_spread, best.evaluation_spread)
+    luck = 4 * spread / math.sqrt(best.final.episodes)  # of the episodes, not of the seeds
+    if gain <= best.spread or best.last_score - worst.last_score <= max(gain / 2, luck):
+        return []
+    evidence = (
+        f"Session {best.session.index} ended at {best.written(best.last_score)} and session {worst.session.index} at "
+        f"{worst.written(worst.last_score)}, where the {best.name} of random play is {best.written(best.random.mean)}."
+    )
     advice = "Run more seeds before you trust the mean, and train for longer in case the slow ones catch up."
     return [Finding("seeds_disagree", "The seeds disagree", evidence, advice, ("meta.max_session", "env.max_frame"))]
 
