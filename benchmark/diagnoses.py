@@ -1,207 +1,241 @@
 """How often the findings name the true cause: python benchmark/diagnoses.py SET [--keep DIR]
 
-Each spec is trained as it is, on three seeds, and once with each fault. The rules were written with the first four
-sets in view. The held-out set has other tasks or forms of them, other sizes of fault and other seeds.
+Each problem is trained with the lab's defaults on several seeds, and once with each fault. The rules were written with
+the set `tuning` in view. The set `fresh` has other tasks, other sizes of fault and other seeds.
 """
 
 import argparse
 import json
+import subprocess
+import sys
 import tempfile
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from contextlib import suppress
 from pathlib import Path
-from statistics import fmean
-
-from workloads import FRESH_NOISE, PLAIN_DQN_NET, PLAIN_PPO, PLAIN_SAC, RAW
+from statistics import median
+from typing import NamedTuple
 
 import slm_lab
-from slm_lab.report.curves import training_curve
 
 FAULTY = Path(__file__).with_name("faulty.py").resolve()
-ORTHOGONAL = {"init_fn": "orthogonal_", "head_gain": 0.01, "clip_grad_val": 0.5}
-NORMALISED = {"normalize_obs": True, "normalize_reward": True}
-CONTINUOUS_NETS = {"PPO": {"hid_layers_activation": "ReLU", "log_std_init": None}, "A2C": {"log_std_init": None}}
-AGENTS = {
-    "PPO": (
-        {"time_horizon": 64, "training_epoch": 10, "minibatch_size": 128} | PLAIN_PPO,
-        ORTHOGONAL,
-        1e-3,
-        {"num_envs": 8} | NORMALISED,
-    ),
-    "A2C": ({"lam": 0.95, "training_frequency": 16}, ORTHOGONAL, 2e-3, {"num_envs": 8} | NORMALISED),
-    "DQN": (
-        {"num_step_returns": 5, "training_frequency": 4, "training_start_step": 64} | FRESH_NOISE,
-        PLAIN_DQN_NET,
-        2e-3,
-        {"num_envs": 4} | RAW,
-    ),
-    "SAC": (
-        {"training_frequency": 4, "training_start_step": 1000} | PLAIN_SAC,
-        {"update_type": "polyak", "polyak_coef": 0.02, "layer_norm": False},
-        2e-3,
-        {"num_envs": 4} | RAW,
-    ),
-}
-REACH, STEPS = {"name": f"{FAULTY}:Reach"}, {"name": f"{FAULTY}:Reach", "kwargs": {"discrete": True}}
-CATCH, DOCK = {"name": f"{FAULTY}:Catch"}, {"name": f"{FAULTY}:Dock"}
-# The algorithm, the environment, the frames that it needs and those that cut it short, and a task that it never solves.
+SEEDS = 5  # without a fault
+LONGER = 4  # times the frames, in the run that shows what more training would gain
+EPISODES = 50  # that score a run
+ENOUGH = 0.8  # of the gain over random play
+SHORT = 10_000
+TOO_SHORT = "still_improving"
+
+
+class Problem(NamedTuple):
+    algorithm: str
+    env: dict
+    frames: int  # that it needs
+    short: tuple[int, ...] = ()  # frames that cut it short
+    hopeless: dict | None = None  # a task that never gives it a reward
+    limit: float | None = None  # with a cost to minimise: a bound on the metric `limited` that a good policy keeps
+    teacher: int | None = None  # offline: the problem whose policy plays the dataset
+
+    @property
+    def is_opposed(self):
+        return self.env.get("kwargs", {}).get("opposed", False)
+
+    @property
+    def is_continuous(self):
+        is_discrete = self.env.get("kwargs", {}).get("discrete", False)
+        return self.env["name"].endswith(("Reach", "Dock", "Track")) and not is_discrete
+
+
+class Sizes(NamedTuple):
+    low_rate: float
+    high_rate: float
+    obs: float
+    reward: float
+    bonus: float
+    seed: int
+
+
+def stock(name, *wrappers, **kwargs):
+    return {"name": name, "kwargs": kwargs, "wrappers": list(wrappers)}
+
+
+def own(name, **kwargs):
+    return {"name": f"{FAULTY}:{name}", "kwargs": kwargs}
+
+
+def plant(name):
+    return {"name": f"{FAULTY.with_name('plants.py')}:{name}"}
+
+
+LAKE = stock("FrozenLake-v1", "FlattenObservation", is_slippery=False)
 SETS = {
-    "first": [
-        ("PPO", {"name": "CartPole-v1"}, 60_000, 12_000, {"name": "MountainCar-v0"}),
-        ("A2C", {"name": "CartPole-v1"}, 100_000, 15_000, {"name": "MountainCar-v0"}),
-        ("DQN", {"name": "CartPole-v1"}, 60_000, 12_000, {"name": "MountainCar-v0"}),
-        ("PPO", {"name": "Pendulum-v1"}, 100_000, 35_000, None),
-        ("SAC", {"name": "Pendulum-v1"}, 40_000, 12_000, None),
+    "tuning": [
+        Problem("PPO", stock("CartPole-v1"), 30_000, (3000, 6000, 10_000), stock("MountainCar-v0")),
+        Problem("DoubleDQN", own("Catch"), 5000, (400, 1000), own("Catch", pays=False)),
+        Problem("PPO", own("Reach", discrete=True), 10_000, (1000, 2000), own("Reach", discrete=True, sparse=1e-6)),
+        Problem("SAC", own("Reach"), 4000, (400, 800), own("Reach", sparse=1e-6)),
+        Problem("A2C", own("Catch"), 40_000, (3000, 8000), own("Catch", pays=False)),
+        Problem("PPO", own("Dock"), 20_000, (2000, 4000), own("Dock", sparse=1e-6)),
+        Problem("DoubleDQN", LAKE, 4000, (200, 600)),
+        Problem("PPO", own("Heater"), 10_000, (600, 1500), limit=1.5),
+        Problem("IQL", own("Reach"), 2000, (20, 60), teacher=3),
+        Problem("MAPPO", own("Pair", task="Catch"), 10_000, (1000, 2500)),
+        Problem("MAPPO", own("Pair", task="Catch", opposed=True), 6000),
+        Problem("DoubleDQN", stock("CartPole-v0"), 10_000, (1000, 2500)),
+        Problem("PPO", stock("Acrobot-v1"), 60_000, (3000, 8000)),
+        Problem("TD3", own("Dock"), 3000, (300, 800), own("Dock", sparse=1e-6)),
+        Problem("DoubleDQN", own("Heater"), 4000, (300, 800), limit=1.5),
+        Problem("BC", own("Catch"), 1500, (10, 50), teacher=1),
+        Problem("PPO", own("Heater") | {"num_envs": 8}, 70_000, (2000, 6000), limit=1.5),
+        Problem("DoubleDQN", own("Pair", task="Catch", opposed=True), 2000),
+        Problem("PQN", own("Catch"), 30_000, (1500, 5000)),
     ],
-    "second": [
-        ("PPO", {"name": "Acrobot-v1"}, 60_000, 12_000, None),
-        ("DQN", {"name": "Acrobot-v1"}, 60_000, 15_000, None),
-        ("A2C", STEPS, 100_000, 15_000, STEPS | {"kwargs": {"discrete": True, "sparse": 1e-5}}),
-        ("DQN", STEPS, 40_000, 5000, STEPS | {"kwargs": {"discrete": True, "sparse": 1e-5}}),
-        ("PPO", REACH, 60_000, 8000, REACH | {"kwargs": {"sparse": 1e-5}}),
-        ("A2C", REACH, 100_000, 15_000, None),
-        ("SAC", REACH, 30_000, 5000, REACH | {"kwargs": {"sparse": 1e-5}}),
-    ],
-    "third": [
-        ("PPO", CATCH, 60_000, 5000, CATCH | {"kwargs": {"pays": False}}),
-        ("A2C", CATCH, 100_000, 10_000, CATCH | {"kwargs": {"pays": False}}),
-        ("DQN", CATCH, 40_000, 4000, CATCH | {"kwargs": {"pays": False}}),
-        ("SAC", CATCH, 40_000, 5000, None),
-        ("PPO", DOCK, 60_000, 6000, None),
-        ("A2C", DOCK, 120_000, 12_000, DOCK | {"kwargs": {"sparse": 1e-6}}),
-        ("SAC", DOCK, 30_000, 3000, DOCK | {"kwargs": {"sparse": 1e-6}}),
-    ],
-    "fourth": [
-        ("PPO", STEPS, 50_000, 4000, STEPS | {"kwargs": {"discrete": True, "sparse": 1e-6}}),
-        ("SAC", STEPS, 30_000, 3000, None),
-        ("A2C", {"name": "Acrobot-v1"}, 80_000, 10_000, None),
-        ("SAC", {"name": "CartPole-v1"}, 40_000, 5000, {"name": "MountainCar-v0"}),
-        (
-            "DQN",
-            {"name": "FrozenLake-v1", "kwargs": {"is_slippery": False}, "wrappers": ["FlattenObservation"]},
-            30_000,
-            2000,
-            None,
-        ),
-    ],
-    "held-out": [
-        ("A2C", REACH | {"kwargs": {"discrete": True}, "max_t": 30}, 60_000, 5000, None),
-        (
-            "PPO",
-            {"name": "FrozenLake-v1", "kwargs": {"is_slippery": False}, "wrappers": ["FlattenObservation"]},
-            30_000,
-            1500,
-            {"name": "MountainCar-v0"},
-        ),
-        ("SAC", {"name": "Acrobot-v1"}, 30_000, 4000, None),
-        ("DQN", CATCH | {"max_t": 16}, 30_000, 2500, CATCH | {"kwargs": {"pays": False}}),
-        ("PPO", {"name": "CartPole-v0"}, 30_000, 3000, None),
+    "fresh": [
+        Problem("PPO", own("Sort"), 10_000, (500, 1500), own("Sort", pays=False)),
+        Problem("DoubleDQN", own("Sort"), 4000, (300, 800), own("Sort", pays=False)),
+        Problem("PPO", own("Track"), 15_000, (1500, 3000), own("Track", sparse=1e-7)),
+        Problem("SAC", own("Track"), 3000, (300, 700), own("Track", sparse=1e-7)),
+        Problem("PPO", own("Counter"), 10_000, (800, 2000), limit=4),
+        Problem("DoubleDQN", own("Counter"), 5000, (400, 1000), limit=4),
+        Problem("DoubleDQN", plant("Warehouse"), 8000, (800, 2000)),
+        Problem("PPO", plant("Room"), 60_000, (3000, 8000)),
+        Problem("TD3BC", own("Track"), 2000, (30, 100), teacher=3),
+        Problem("BC", own("Sort"), 1500, (10, 40), teacher=1),
+        Problem("MAPPO", own("Pair", task="Sort"), 8000, (400, 1200)),
+        Problem("PPO", own("Pair", task="Sort", opposed=True), 5000),
+        Problem("A2C", own("Track"), 50_000, (4000, 10_000)),
+        Problem("SimbaV2", plant("Motor"), 2000, (300, 600)),
     ],
 }
 SIZES = {
-    "first": {"low": 1e-7, "high": 1.0, "obs": 1000, "reward": 10_000, "bonus": 10, "seed": 1},
-    "second": {"low": 1e-6, "high": 0.3, "obs": 3000, "reward": 3000, "bonus": 5, "seed": 1001},
-    "third": {"low": 3e-7, "high": 0.5, "obs": 5000, "reward": 30_000, "bonus": 3, "seed": 2001},
-    "fourth": {"low": 5e-7, "high": 0.7, "obs": 2000, "reward": 20_000, "bonus": 4, "seed": 3001},
-    "held-out": {"low": 2e-7, "high": 0.4, "obs": 4000, "reward": 8000, "bonus": 6, "seed": 4001},
+    "tuning": Sizes(low_rate=1e-6, high_rate=0.3, obs=3000, reward=3000, bonus=5, seed=1),
+    "fresh": Sizes(low_rate=4e-7, high_rate=0.5, obs=1500, reward=20_000, bonus=3, seed=5001),
 }
 
 
-def is_continuous(env):
-    is_discrete = env.get("kwargs", {}).get("discrete", False)
-    return env["name"] in (REACH["name"], DOCK["name"], "Pendulum-v1") and not is_discrete
+def spec_of(problem, seed, dataset):
+    agent = {"algorithm": {"name": problem.algorithm}}
+    meta = {"random_seed": seed, "compile": True}
+    if problem.teacher is not None:
+        agent["dataset"] = str(dataset)
+    if problem.limit:
+        meta["metrics"] = {"cost": "sum", "limited": "mean"}
+        meta["objective"] = {"metric": "cost", "goal": "min", "subject_to": {"limited": {"at_most": problem.limit}}}
+    return {"agent": agent, "env": problem.env | {"max_frame": problem.frames}, "meta": meta}
 
 
-def spec_of(algorithm, env, frames, seed):
-    keys, net, lr, more = AGENTS[algorithm]
-    net = net | {"optim_spec": {"lr": lr}, "lr_scheduler_spec": {"name": "LinearToZero"}, "gpu": False}
-    if is_continuous(env):
-        net |= CONTINUOUS_NETS.get(algorithm, {})
-    short_sighted = {"gamma": 0.95} if "Pendulum" in env["name"] or ":" in env["name"] else {}
-    return {
-        "agent": {"algorithm": {"name": algorithm, **keys, **short_sighted}, "net": net},
-        "env": env | more | {"max_frame": frames},
-        "meta": {"random_seed": seed, "compile": True, "check_env": False},
-    }
+def faults(problem, sizes):
+    """Yields each fault's kind, which is that of the finding that would name it, and the values that it sets."""
+    if problem.is_opposed:  # no score tells whether a fault has harmed it
+        return
+    yield "lr_too_low", {"agent.net.optim_spec.lr": sizes.low_rate}
+    yield "lr_too_high", {"agent.net.optim_spec.lr": sizes.high_rate}
+    for frames in problem.short:
+        yield TOO_SHORT, {"env.max_frame": frames}
+    if problem.teacher is not None:
+        return
+    yield from exploration_faults(problem, sizes)
+    if problem.algorithm != "MAPPO":
+        yield "obs_unscaled", {"env.wrappers": scaled(problem, obs=sizes.obs), "env.normalize_obs": False}
+        yield "rewards_unscaled", {"env.wrappers": scaled(problem, reward=sizes.reward), "env.normalize_reward": False}
+    if problem.hopeless:
+        yield "never_rewarded", {f"env.{key}": value for key, value in problem.hopeless.items()}
+    if problem.limit:
+        yield "reward_misleads", {"env.kwargs.misled": True, "meta.objective.subject_to": {}}
+        yield "constraint_never_kept", {"meta.objective.subject_to.limited.at_most": problem.limit / 100}
 
 
-def faults(algorithm, env, short, size):
-    """By the kind of finding that would name it, what each sets."""
-
-    def scaled(key, off):
-        wrappers = [*env.get("wrappers", []), {"name": f"{FAULTY}:Scaled", "kwargs": {key: size[key]}}]
-        return [f"env.wrappers={json.dumps(wrappers)}", f"env.{off}=false"]
-
-    never = {"DQN": "explore_var_spec=1", "SAC": f"fixed_alpha={20 * size['bonus']}"}
-    too_soon = {"DQN": "agent.algorithm.explore_var_spec=0", "SAC": "agent.algorithm.fixed_alpha=1e-9"}
-    narrow = "agent.net.log_std_init=-7" if is_continuous(env) else "agent.net.head_gain=300"
-    return {
-        "lr_too_low": [f"agent.net.optim_spec.lr={size['low']}"],
-        "lr_too_high": [f"agent.net.optim_spec.lr={size['high']}"],
-        "obs_unscaled": scaled("obs", "normalize_obs"),
-        "rewards_unscaled": scaled("reward", "normalize_reward"),
-        "exploration_never_ended": ["agent.algorithm." + never.get(algorithm, f"entropy_coef_spec={size['bonus']}")],
-        "exploration_too_soon": [too_soon.get(algorithm, narrow)],
-        "still_improving": [f"env.max_frame={short}"],
-    }
+def exploration_faults(problem, sizes):
+    if problem.algorithm.endswith("QN"):
+        yield "exploration_never_ended", {"agent.algorithm.explore_var_spec": 1}
+        yield "exploration_too_soon", {"agent.algorithm.explore_var_spec": 0}
+    elif problem.algorithm == "SAC":
+        yield "exploration_never_ended", {"agent.algorithm.fixed_alpha": 20 * sizes.bonus}
+        yield "exploration_too_soon", {"agent.algorithm.fixed_alpha": 1e-9}
+    elif problem.algorithm in ("PPO", "MAPPO", "A2C"):
+        yield "exploration_never_ended", {"agent.algorithm.entropy_coef_spec": sizes.bonus}
+        narrow = {"agent.net.log_std_init": -7} if problem.is_continuous else {"agent.net.head_gain": 300}
+        yield "exploration_too_soon", narrow
 
 
-def cases(which):
-    size = SIZES[which]
-    for number, (algorithm, env, frames, short, hopeless) in enumerate(SETS[which]):
-        seed = size["seed"] + 10 * number
-        name = f"{number}-{algorithm}-{env['name'].rpartition(':')[2]}"
-        for i in range(3):
-            yield name, f"healthy{i}", spec_of(algorithm, env, frames, seed + i), []
-        for kind, sets in faults(algorithm, env, short, size).items():
-            yield name, kind, spec_of(algorithm, env, frames, seed), sets
-        if hopeless:
-            yield name, "never_rewarded", spec_of(algorithm, hopeless, frames // 4, seed), []
+def scaled(problem, **scales):
+    return [*problem.env.get("wrappers", []), {"name": f"{FAULTY}:Scaled", "kwargs": scales}]
 
 
-def train(folder, spec, sets):
-    if not (folder / "report.html").exists():
-        try:
+def cases(problem, sizes):
+    """Returns the kind and the values of each run. The first have no fault, unless their frames prove too few."""
+    return [(TOO_SHORT, {})] * SEEDS + list(faults(problem, sizes))
+
+
+def train_set(which, root):
+    for number, problem in enumerate(SETS[which]):
+        dataset = root / f"dataset-{problem.teacher}"
+        if problem.teacher is not None and not dataset.exists():
+            record = ["record", root / f"{problem.teacher}-0", "--sample", "--episodes", "50", "--out", dataset]
+            subprocess.run([sys.executable, "-m", "slm_lab", *record], check=True, capture_output=True)
+        first_seed = SIZES[which].seed + 100 * number
+        for case, (_, values) in enumerate(cases(problem, SIZES[which])):
+            train(root / f"{number}-{case}", spec_of(problem, first_seed + case, dataset), values)
+        spec = spec_of(problem, first_seed, dataset)
+        train(root / f"{number}-longer", spec, {"env.max_frame": LONGER * problem.frames})
+        spec["agent"] = {"algorithm": {"name": "Random"}}
+        train(root / f"{number}-random", spec, {"env.max_frame": 100, "meta.compile": False})
+
+
+def train(folder, spec, values):
+    if not folder.exists():
+        sets = [f"{key}={json.dumps(value)}" for key, value in values.items()]
+        with suppress(slm_lab.RunError):  # as a learning rate that is too high may well cause
             slm_lab.run({"run": spec}, mode="dev", out=folder, sets=sets)
-        except slm_lab.InputError as error:
-            print(f"{folder.name} was refused: {error}")
-        except slm_lab.RunError:
-            pass  # as a learning rate that is too high may well cause
 
 
-def gain(result, scale=1):
-    """Over random play: the lesser of that in the last evaluation, and that in the last tenth of training."""
-    (session,) = (trial := result.trial()).sessions
-    if result.status != "finished":
+def score(folder):
+    """Returns the objective of a run's final weights on episodes that all runs play. Higher is better."""
+    trial = slm_lab.load(folder).trial()
+    if not trial.finished:
         return -float("inf")
-    return (min(session.eval_return, training_curve(session, points=10).y[-1]) - trial.random_return) / scale
+    kept = folder / "score.json"
+    if not kept.exists():
+        kept.write_text(json.dumps(slm_lab.evaluate(folder, EPISODES, seed=0, best=False)))
+    played = json.loads(kept.read_text())
+    return played["mean"] if trial.objective.is_default else -played["metrics"]["cost"]
+
+
+def truths(number, problem, sizes, root):
+    """Yields each run's folder, its share of the gain, and the truth: a cause, `healthy`, or a `harmless` fault."""
+    kinds = [kind for kind, _ in cases(problem, sizes)]
+    folders = [root / f"{number}-{case}" for case in range(len(kinds))]
+    random = score(root / f"{number}-random")
+    usual = median(map(score, folders[:SEEDS]))
+    best = max(usual, score(root / f"{number}-longer"))
+    for kind, folder in zip(kinds, folders, strict=True):
+        scale = sizes.reward if kind == "rewards_unscaled" and not problem.limit else 1
+        share = (score(folder) / scale - random) / ((best if kind == TOO_SHORT else usual) - random or 1)
+        if kind == TOO_SHORT:
+            yield folder, share, "healthy" if share >= ENOUGH or problem.is_opposed else kind
+        elif kind == "never_rewarded":
+            returns = slm_lab.load(folder).episodes_df.total_reward
+            yield folder, share, kind if returns.nunique() == 1 else "harmless"
+        else:
+            yield folder, share, kind if share < ENOUGH or kind == "constraint_never_kept" else "harmless"
 
 
 def tally(which, root):
-    runs = {(name, kind): slm_lab.load(root / f"{name}-{kind}") for name, kind, *_ in cases(which)}
-    named, broken, harmless, alarms = Counter(), Counter(), Counter(), []
-    for (name, kind), result in runs.items():
-        found = [finding.kind.replace("entropy_collapsed", "exploration_too_soon") for finding in result.findings()]
-        usual = fmean(gain(runs[name, f"healthy{i}"]) for i in range(3))
-        share = gain(result, SIZES[which]["reward"] if kind == "rewards_unscaled" else 1) / usual
-        if kind.startswith("healthy"):
-            alarms.append(bool(found))
-        elif (
-            result.trial().sessions[0].train_return > result.trial().random_return
-            if kind == "never_rewarded"
-            else share > 0.8
-        ):
-            harmless[kind] += 1
-        else:
-            broken[kind] += 1
-            named[kind] += found[:1] == [kind]
-        print(f"{name:20}{kind:26}{share:6.2f}  {', '.join(found)}")
-    print("\n| Fault | Named first | Runs that it broke | Runs that it did not harm |\n|---|--:|--:|--:|")
-    for kind in broken | harmless:
-        print(f"| {kind} | {named[kind]} | {broken[kind]} | {harmless[kind]} |")
-    print(f"| All | {named.total()} | {broken.total()} | {harmless.total()} |")
-    print(f"\n{sum(alarms)} of {len(alarms)} healthy runs have a finding.")
+    runs = Counter()
+    right = Counter()
+    for number, problem in enumerate(SETS[which]):
+        for folder, share, truth in truths(number, problem, SIZES[which], root):
+            result = slm_lab.load(folder)
+            found = [finding.kind.replace("entropy_collapsed", "exploration_too_soon") for finding in result.findings()]
+            frames = result.trial().setting("env.max_frame")
+            print(f"{folder.name:7}{problem.algorithm:11}{frames:7}{share:7.2f}  {truth:25}{', '.join(found)}")
+            if truth != "harmless":
+                groups = [truth] if truth == "healthy" else [truth, "broken"]
+                groups += [f"{groups[-1]}, at most {SHORT:,} frames"] * (frames <= SHORT)
+                runs.update(groups)
+                right.update(groups * (not found if truth == "healthy" else found[:1] == [truth]))
+    print("\n| Runs | Number | The cause is named first or, if healthy, nothing is found |\n|---|--:|--:|")
+    for group in sorted(runs):
+        print(f"| {group} | {runs[group]} | {right[group]} |")
 
 
 if __name__ == "__main__":
@@ -209,9 +243,7 @@ if __name__ == "__main__":
     parser.add_argument("which", choices=SETS)
     parser.add_argument("--keep", type=Path, help="a folder for the runs, which are then not trained again")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+    with tempfile.TemporaryDirectory() as scratch:
         root = arguments.keep or Path(scratch)
-        jobs = [pool.submit(train, root / f"{name}-{kind}", *rest) for name, kind, *rest in cases(arguments.which)]
-        for job in jobs:
-            job.result()
+        train_set(arguments.which, root)
         tally(arguments.which, root)
