@@ -29,6 +29,7 @@ from slm_lab.policy import Decision
 ANY_ACTIONS: tuple[str, ...] = tuple(FAMILIES)
 OWN_STATE = "own:"  # begins the names, among the weights, of what an algorithm keeps outside its nets
 MakeHead = Callable[[int], nn.Module]  # from the last hidden width
+FeaturesOf = Callable[[Net], Tensor]  # gives any net's features [B, F] of the same observations
 
 
 class Round(NamedTuple):
@@ -111,6 +112,14 @@ class Algorithm(nn.Module):
     def learn(self, memory: Memory) -> None:
         """Does one round of training, and adds to `gradient_steps`."""
         raise NotImplementedError
+
+    def action_probabilities(self, features: Tensor, mask: Tensor) -> Tensor:
+        """Returns the chances [B, choices] with which `choose` draws each choice, for a loaded policy."""
+        raise ValueError(f"{self.keys.name} has no probabilities of actions")
+
+    def estimate_value(self, features_of: FeaturesOf, mask: Tensor) -> Tensor:
+        """Returns the critic's discounted returns [B], in the units of a batch's rewards, for a loaded policy."""
+        raise ValueError(f"{self.keys.name} has no critic that gives a value")
 
     def work(self, batch_frames: int | None) -> Round:
         """Returns the work of a round whose memory gives batches of this size."""

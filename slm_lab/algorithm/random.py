@@ -57,6 +57,10 @@ class Random(Baseline):
         actions = random_actions(self.setup.spaces.action, mask, generator or torch.default_generator)
         return Decision(actions, torch.zeros(len(obs), device=obs.device), state)
 
+    def action_probabilities(self, features: Tensor, mask: Tensor) -> Tensor:
+        choices = self.setup.spaces.action.choices
+        return MultiCategorical(torch.zeros(len(mask), sum(choices)), mask, choices).probabilities()
+
     def learn(self, memory: Memory) -> None:
         memory.sample(self.frame)
 

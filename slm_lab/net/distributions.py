@@ -42,6 +42,10 @@ class Distribution(Protocol):
     def kl(self, other: Self) -> Tensor:
         """Returns KL(self || other)."""
 
+    def probabilities(self) -> Tensor:
+        """Returns the chance of each choice, with those of several discrete elements side by side."""
+        raise NotImplementedError
+
     def draw(self, generator: Generator | None) -> tuple[Tensor, Tensor]:
         """Returns a sample, or without a generator the mode, and its log-probability."""
         action = self.mode() if generator is None else self.sample(generator)
@@ -67,6 +71,9 @@ class Categorical(Distribution):
     def log_prob(self, action: Tensor) -> Tensor:
         return pick(self.log_probs, action)
 
+    def probabilities(self) -> Tensor:
+        return self.log_probs.exp()
+
     def entropy(self) -> Tensor:
         return -(self.log_probs.exp() * self.log_probs).sum(-1)
 
@@ -89,6 +96,9 @@ class MultiCategorical(Distribution):
     def log_prob(self, action: Tensor) -> Tensor:
         require_shape("action", action, (*action.shape[:-1], len(self.parts)))
         return torch.stack([part.log_prob(action[..., i]) for i, part in enumerate(self.parts)]).sum(0)
+
+    def probabilities(self) -> Tensor:
+        return torch.cat([part.probabilities() for part in self.parts], -1)
 
     def entropy(self) -> Tensor:
         return torch.stack([part.entropy() for part in self.parts]).sum(0)
@@ -113,6 +123,9 @@ class Mixed(Distribution):
     def log_prob(self, action: Tensor) -> Tensor:
         count = len(self.choices.parts)
         return self.choices.log_prob(action[..., :count].long()) + self.numbers.log_prob(action[..., count:])
+
+    def probabilities(self) -> Tensor:
+        return self.choices.probabilities()
 
     def entropy(self) -> Tensor:
         return self.choices.entropy() + self.numbers.entropy()

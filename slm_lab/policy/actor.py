@@ -69,6 +69,11 @@ class Actor:
         self._step()
         return self.arrays.decoded.astype(self._env_dtype)
 
+    def peek(self, frames: np.ndarray, first: bool) -> tuple[Tensor, Tensor]:
+        """Returns the stacked observations and the state that a call with these frames would act on."""
+        obs = restarted(pushed(self.arrays.obs, frames), frames, np.full(self.rows, first))
+        return torch.from_numpy(obs), torch.zeros_like(self.tensors.state) if first else self.tensors.state.clone()
+
     def start(self, frames: np.ndarray) -> None:
         """Starts an episode in every row."""
         self.arrays.first[:] = True

@@ -57,6 +57,8 @@ class SessionSummary(BaseModel):
     test_episodes: Episodes | None = None
     env_steps: dict[str, int] = {}  # by purpose, apart from its frames
     eval_limit: int | None = None  # where evaluation cuts episodes, once it is known whether they end by themselves
+    reward_deviations: list[float] = []  # what `normalize_reward: true` last divided each agent group's rewards by
+    best_reward_deviations: list[float] = []  # and at `best_frame`
     stopped_by: Literal["reach", "patience", "seconds", "hook"] | None = None
 
     def count_steps(self, purpose: str, steps: int) -> None:

@@ -16,7 +16,7 @@ from slm_lab.lib.notices import notify
 from slm_lab.lib.seeds import restore_stream
 from slm_lab.memory.base import Request
 from slm_lab.session.gauges import InputSizes
-from slm_lab.session.transforms import transformed, transforms_for
+from slm_lab.session.transforms import RewardScaling, transformed, transforms_for
 from slm_lab.spec.model import Spec
 
 
@@ -36,6 +36,11 @@ class Learner:
             for rollout in rollouts_of(self.spec.dataset, self.algorithm.needs(), self.algorithm.info_columns):
                 self.remember(rollout, 0)
             self._after_round()
+
+    def reward_deviations(self) -> list[float]:
+        scaling = self.transforms.get("rewards")
+        is_divided = self.spec.env.normalize_reward is True
+        return [scaling.deviation] if is_divided and isinstance(scaling, RewardScaling) else []
 
     def request(self, frame: int) -> Request:
         return self.memory.request(frame)

@@ -189,6 +189,7 @@ class LiveSession:
             "frames": self.frame,
             "gradient_steps": self.algorithm.gradient_steps,
             "fps": self._fps(),
+            "reward_deviations": self.driver.reward_deviations(),
             "weights_digest": digest(self.algorithm.weights()),
             "seconds": {name: round(value, 3) for name, value in seconds.items()},
         }
@@ -259,6 +260,7 @@ class LiveSession:
             summary.best_eval_return = summary.eval_return
             summary.best_eval_metrics = summary.eval_metrics
             summary.best_frame = self.frame
+            summary.best_reward_deviations = self.driver.reward_deviations()
             self._keep_best(copy_of(self.algorithm.weights()))
         for callback in self.callbacks.values():
             callback.on_evaluation(row)

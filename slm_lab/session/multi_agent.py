@@ -31,6 +31,9 @@ class MultiAgentLearner:
     def load_dataset(self) -> None:
         pass  # a dataset is one agent's
 
+    def reward_deviations(self) -> list[float]:
+        return [deviation for learner in self.learners for deviation in learner.reward_deviations()]
+
     def request(self, frame: int) -> Request:
         return min(learner.request(frame) for learner in self.learners)
 

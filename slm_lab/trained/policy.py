@@ -2,41 +2,82 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
-from typing import Any
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+import torch
+from torch import Generator, Tensor
 
-from slm_lab.algorithm import Algorithm
+from slm_lab.algorithm import CPU, Algorithm
 from slm_lab.algorithm.multi_agent import members_of
 from slm_lab.build.factories import make_policy
 from slm_lab.env.masks import mask_name, raw_mask
-from slm_lab.policy import RawActor, make_actor
+from slm_lab.lib.seeds import torch_stream
+from slm_lab.policy import Actor, RawActor, make_actor
 from slm_lab.runs.folder import RunFolder
 from slm_lab.spec.model import Spec
+from slm_lab.trained import asking
 from slm_lab.trained.saved import Saved
 
 
-class LoadedPolicy:
-    """One observation in, one greedy action out. Call `reset` at the start of each episode."""
+class Training(NamedTuple):
+    """What a run's record says of saved weights."""
 
-    def __init__(self, spec: Spec, algorithm: Algorithm) -> None:
+    scored_frame: int  # greedy actions have the schedules of this frame
+    last_frame: int  # and samples those of this one, as with `eval --sample`
+    reward_deviation: float | None = None  # of `normalize_reward: true`
+
+
+class LoadedPolicy:
+    """One observation in, one action out. Call `reset` at the start of each episode."""
+
+    def __init__(
+        self, spec: Spec, algorithm: Algorithm, training: Training | None = None, generator: Generator | None = None
+    ) -> None:
         self._spec = spec
+        self._algorithm = algorithm
+        self._training = training or Training(algorithm.frame, algorithm.frame)
+        self._generator = generator or torch.default_generator
         self._policy = make_policy(spec, algorithm)
-        self._actor = make_actor(self._policy, spec.spaces, 1)
+        self._actor = self._make_actor(1)
         self._first = True
 
     def reset(self) -> None:
         """Forgets the episode so far: stacked frames and recurrent state."""
         self._first = True
 
-    def __call__(self, obs: Any, action_mask: Any = None, info: Any = None) -> Any:
-        """Returns the action. Only a rule that takes `info` reads it."""
-        infos = None if info is None else [info]
-        return self.batch([obs], [action_mask], infos)[0]
+    def __call__(self, obs: Any, action_mask: Any = None, info: Any = None, *, sample: bool = False) -> Any:
+        """Returns the greedy action, or with `sample` one drawn as at the end of training.
 
-    def batch(self, observations: Any, action_masks: Any = None, infos: Any = None) -> Any:
+        Only a rule that takes `info` reads it.
+        """
+        infos = None if info is None else [info]
+        return self.batch([obs], [action_mask], infos, sample=sample)[0]
+
+    def probabilities(self, obs: Any, action_mask: Any = None) -> Any:
+        """Returns the chances of the actions that `policy(obs, sample=True)` would take now. Nothing is remembered.
+
+        They are an array for a Discrete action, a list of arrays for several choices, and a dict of those by part for a
+        Dict or a Tuple.
+        """
+        return asking.probabilities(self._algorithm, *self._peek(obs, action_mask, sample=True))
+
+    def value(self, obs: Any, action_mask: Any = None, *, scaled: bool = False) -> float:
+        """Returns the discounted return that the critic expects, were `obs` to come now. Nothing is remembered.
+
+        It is in the task's units of reward, or with `scaled` in those that the critic learned.
+        """
+        value = asking.scaled_value(self._algorithm, *self._peek(obs, action_mask, sample=False))
+        if scaled:
+            return value
+        return value * asking.reward_unit(self._spec, self._algorithm, self._training.reward_deviation)
+
+    def batch(self, observations: Any, action_masks: Any = None, infos: Any = None, *, sample: bool = False) -> Any:
         """Returns an action for each of several observations: a sequence of them, or a dict of stacked parts.
 
         Where the policy has a memory, each row is an episode of its own, which goes on at the next call. Dict and Tuple
@@ -59,6 +100,8 @@ class LoadedPolicy:
             infos = [None] * len(rows) if infos is None else list(infos)
             actions = self._actor(rows, [self._first] * len(rows), masks, infos)
         else:
+            self._follow_schedules(sample)
+            self._actor.generator = self._generator if sample else None
             actions = self._actor(np.stack([spaces.obs.encode(obs) for obs in rows]), self._first, masks)
         self._first = False
         if not spaces.action.parts:
@@ -70,14 +113,36 @@ class LoadedPolicy:
         self._spec.source.load().turn_on()
         return self._spec.source.make(**kwargs)
 
+    def _make_actor(self, rows: int) -> Actor | RawActor:
+        """Returns an actor whose state holds the critics' memories too, which `value` reads."""
+        if self._policy.takes_raw or type(self._algorithm).act is not Algorithm.act:
+            return make_actor(self._policy, self._spec.spaces, rows)
+        return Actor(self._policy, self._spec.spaces, torch.zeros(rows, self._algorithm.state_size), None)
+
+    def _follow_schedules(self, sample: bool) -> None:
+        frame = self._training.last_frame if sample else self._training.scored_frame
+        if frame != self._algorithm.frame:
+            self._algorithm.follow_schedules(frame)
+
+    def _peek(self, obs: Any, action_mask: Any, sample: bool) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns the stacked observation, the mask and the state that a call would act on."""
+        if isinstance(self._actor, RawActor):
+            raise ValueError("this policy is a rule, which has neither probabilities nor a critic")
+        mask = torch.from_numpy(self._mask(obs, action_mask)[None])
+        if self._actor.rows != 1:
+            self._resize(1)
+        self._follow_schedules(sample)
+        stacked, state = self._actor.peek(self._spec.spaces.obs.encode(obs)[None], self._first)
+        return stacked, mask, state
+
     def _resize(self, rows: int) -> None:
         if isinstance(self._actor, RawActor):
             has_memory = hasattr(self._actor.state[0], "reset")
         else:
-            has_memory = self._spec.spaces.obs.stack > 1 or self._actor.state_size > 0
+            has_memory = self._spec.spaces.obs.stack > 1 or self._policy.initial_state(1).numel() > 0
         if has_memory and not self._first:
             raise ValueError(f"this policy remembers {self._actor.rows} episode(s). Call reset() to begin {rows}.")
-        self._actor = make_actor(self._policy, self._spec.spaces, rows)
+        self._actor = self._make_actor(rows)
 
     def _mask(self, obs: Any, action_mask: Any) -> np.ndarray:
         space = self._spec.spaces.action
@@ -97,33 +162,47 @@ class LoadedPolicy:
 
 
 class LoadedMultiAgentPolicy(LoadedPolicy):
-    """A dict of observations by agent in, a dict of actions out. Each agent has a memory of its own."""
+    """A dict of observations by agent in, a dict of actions out. Each agent has a memory of its own.
 
-    def __init__(self, spec: Spec, algorithm: Algorithm) -> None:
+    Masks and infos come by agent too. Keys that are no agent are ignored, and so are agents with no action allowed.
+    """
+
+    def __init__(self, spec: Spec, groups: Sequence[Callable[[], LoadedPolicy]]) -> None:
         self._spec = spec
         self.agents: dict[str, LoadedPolicy] = {}
-        for group, member in zip(spec.groups, members_of(algorithm), strict=True):
+        for group, make in zip(spec.groups, groups, strict=True):
             assert group.spaces.multi_agent
-            self.agents |= {agent: LoadedPolicy(group, member) for agent in group.spaces.multi_agent.agents}
+            self.agents |= {agent: make() for agent in group.spaces.multi_agent.agents}
 
     def reset(self) -> None:
         for policy in self.agents.values():
             policy.reset()
 
-    def __call__(self, obs: Any, action_mask: Any = None, info: Any = None) -> dict[Any, Any]:
-        """Takes masks and infos by agent too. It ignores keys that are no agent, and agents with no action allowed."""
+    def __call__(self, obs: Any, action_mask: Any = None, info: Any = None, *, sample: bool = False) -> dict[Any, Any]:
+        def act(policy: LoadedPolicy, key: Any, mask: Any) -> Any:
+            return policy(obs[key], mask, None if info is None else info.get(key, {}), sample=sample)
+
+        return self._each(obs, action_mask, act)
+
+    def probabilities(self, obs: Any, action_mask: Any = None) -> dict[Any, Any]:
+        return self._each(obs, action_mask, lambda policy, key, mask: policy.probabilities(obs[key], mask))
+
+    def value(self, obs: Any, action_mask: Any = None, *, scaled: bool = False) -> Any:
+        return self._each(obs, action_mask, lambda policy, key, mask: policy.value(obs[key], mask, scaled=scaled))
+
+    def batch(self, observations: Any, action_masks: Any = None, infos: Any = None, *, sample: bool = False) -> Any:
+        raise ValueError("a policy of several agents takes one dict at a time. Each agent's own is in policy.agents.")
+
+    def _each(self, obs: Any, masks: Any, ask: Callable[[LoadedPolicy, Any, Any], Any]) -> dict[Any, Any]:
+        """Returns what `ask` gives for each agent's policy, its key in `obs` and its mask."""
         if not isinstance(obs, Mapping) or (obs and self.agents.keys().isdisjoint(map(str, obs))):
             raise ValueError(f"this policy takes a dict of observations by agent: {', '.join(self.agents)}"[:300])
-        actions = {}
+        answers = {}
         for key in obs:
             if str(key) in self.agents:
                 with contextlib.suppress(_NoAction):
-                    own_info = None if info is None else info.get(key, {})
-                    actions[key] = self.agents[str(key)](obs[key], (action_mask or {}).get(key), own_info)
-        return actions
-
-    def batch(self, observations: Any, action_masks: Any = None, infos: Any = None) -> Any:
-        raise ValueError("a policy of several agents takes one dict at a time. Each agent's own is in policy.agents.")
+                    answers[key] = ask(self.agents[str(key)], key, (masks or {}).get(key))
+        return answers
 
 
 class _NoAction(ValueError):
@@ -138,8 +217,24 @@ def _rows(observations: Any) -> list[Any]:
 
 
 def load_policy(
-    run_dir: str | os.PathLike[str], *, trial: int | None = None, session: int | None = None, best: bool = True
+    run_dir: str | os.PathLike[str],
+    *,
+    trial: int | None = None,
+    session: int | None = None,
+    best: bool = True,
+    seed: int | None = None,
 ) -> LoadedPolicy:
-    """Loads the best weights of a run's best session, or with `best=False` its last, with their preprocessing."""
-    spec, algorithm, _, _ = Saved(RunFolder.open(run_dir), trial, session, best, on="train").load()
-    return LoadedMultiAgentPolicy(spec, algorithm) if spec.spaces.multi_agent else LoadedPolicy(spec, algorithm)
+    """Loads the best weights of a run's best session, or with `best=False` its last, with their preprocessing.
+
+    A `seed` makes the draws of `sample=True` repeat.
+    """
+    saved = Saved(RunFolder.open(run_dir), trial, session, best, on="train")
+    spec, algorithm, _, _ = saved.load()
+    summary = saved.session_summary
+    generator = torch_stream(secrets.randbits(31) if seed is None else seed, "actions", CPU)
+    deviations = summary.best_reward_deviations if best else summary.reward_deviations
+    groups = []
+    for group, member, deviation in zip_longest(spec.groups, members_of(algorithm), deviations):
+        training = Training(algorithm.frame, summary.frames or spec.session_frames, deviation)
+        groups.append(partial(LoadedPolicy, group, member, training, generator))
+    return LoadedMultiAgentPolicy(spec, groups) if spec.spaces.multi_agent else groups[0]()

@@ -7,7 +7,7 @@ import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Generator, Tensor, nn
 
-from slm_lab.algorithm.base import Algorithm, Setup
+from slm_lab.algorithm.base import Algorithm, FeaturesOf, Setup
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, LearnerKeys, merged
 from slm_lab.algorithm.offline.keys import OfflineKeys, One
 from slm_lab.algorithm.parts.critics import Critics, TwinCriticKeys, add_dropout
@@ -75,6 +75,12 @@ class IQL(Algorithm):
 
     def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
         return self.actor.policy(features, mask).draw(generator)
+
+    def action_probabilities(self, features: Tensor, mask: Tensor) -> Tensor:
+        return self.actor.policy(features, mask).probabilities()
+
+    def estimate_value(self, features_of: FeaturesOf, mask: Tensor) -> Tensor:
+        return self.value(features_of(self.value))
 
     def learn(self, memory: Memory) -> None:
         memory.feedback(self.update(memory.borrow(self.frame)))

@@ -15,6 +15,7 @@ class CriticView(TrainingState):
     """The usual critic reads what the actor reads, and predicts returns as they are."""
 
     preprocess: Preprocess | None  # of a critic with inputs of its own
+    also_reads = ""  # what it needs besides the observation, in words
 
     def __init__(self, algorithm: Algorithm, keys: Any) -> None:
         super().__init__()

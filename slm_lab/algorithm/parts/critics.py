@@ -7,7 +7,7 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from slm_lab.algorithm.base import Algorithm, MakeHead, Setup
+from slm_lab.algorithm.base import Algorithm, FeaturesOf, MakeHead, Setup
 from slm_lab.algorithm.keys import Defaults, DefaultsContext, merged, without_effect
 from slm_lab.algorithm.parts.held_noise import fading_hold
 from slm_lab.algorithm.parts.meter import value_step
@@ -116,6 +116,10 @@ class Critics:
         with torch.no_grad():
             features = [critic.read_replay(batch).now for critic in critics]
         return self._each([self.values(*pair, actions) for pair in zip(critics, features, strict=True)])
+
+    def at(self, features_of: FeaturesOf, actions: Tensor) -> Values:
+        """Returns each critic's values of one step's actions [B, ...], as a batch of that one step."""
+        return self._each([self.values(net, features_of(net)[None], actions[None]) for net in self.nets])
 
     def now(self, batch: Batch[Tensor]) -> Values:
         """Returns each critic's values of the actions taken."""

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, cast
 import torch
 from torch import Generator, Tensor, nn
 
-from slm_lab.algorithm.base import ANY_ACTIONS, Algorithm, Setup
+from slm_lab.algorithm.base import ANY_ACTIONS, Algorithm, FeaturesOf, Setup
 from slm_lab.algorithm.constraints.on_policy import OnPolicyConstraint
 from slm_lab.algorithm.parts.advantages import AdvantageScaler, Estimates, TargetScale, estimate, explained_variance
 from slm_lab.algorithm.parts.channels import weighed
@@ -101,6 +101,14 @@ class ActorCritic(Algorithm):
 
     def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
         return self.policy(self.actor.hidden(features), mask).draw(generator)
+
+    def action_probabilities(self, features: Tensor, mask: Tensor) -> Tensor:
+        return self.policy(self.actor.hidden(features), mask).probabilities()
+
+    def estimate_value(self, features_of: FeaturesOf, mask: Tensor) -> Tensor:
+        if self.critic_view.also_reads:
+            raise ValueError(f"{self.keys.name}'s critic reads {self.critic_view.also_reads}, and not one observation")
+        return self.value(self.critic.hidden(features_of(self.critic)))
 
     # The round
 

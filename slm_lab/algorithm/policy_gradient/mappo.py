@@ -24,6 +24,8 @@ class CentralCritic(CriticView):
     Where agents share the critic it reads the agent's newest frame too, which says whose value it is.
     """
 
+    also_reads = "the global state"
+
     def __init__(self, algorithm: Algorithm, keys: "MAPPOKeys") -> None:
         super().__init__(algorithm, keys)
         setup = algorithm.setup

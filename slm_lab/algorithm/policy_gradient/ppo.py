@@ -98,6 +98,8 @@ class PPO(ActorCritic):
         actions = policy.mode() if generator is None else self.noise.sample(policy, generator)
         return actions, policy.log_prob(actions)
 
+    action_probabilities = ActorCritic.action_probabilities  # held noise leaves them as they are
+
     def train_on(self, batch: Batch[Tensor]) -> None:
         self.noise.limit_by_endings(batch)
         estimates = self.prepare(batch)

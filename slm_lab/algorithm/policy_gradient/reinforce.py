@@ -52,6 +52,9 @@ class Reinforce(Algorithm):
     def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
         return self.actor.policy(features, mask).draw(generator)
 
+    def action_probabilities(self, features: Tensor, mask: Tensor) -> Tensor:
+        return self.actor.policy(features, mask).probabilities()
+
     def learn(self, memory: Memory) -> None:
         self.update(memory.sample(self.frame))
         self.gradient_steps += 1

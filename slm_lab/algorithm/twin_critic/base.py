@@ -5,14 +5,15 @@ from typing import Any, ClassVar
 import torch
 from torch import Generator, Tensor, nn
 
-from slm_lab.algorithm.base import Algorithm, Round, Setup
-from slm_lab.algorithm.parts.critics import TwinCriticKeys, add_dropout
+from slm_lab.algorithm.base import Algorithm, FeaturesOf, Round, Setup
+from slm_lab.algorithm.parts.critics import Critics, TwinCriticKeys, Values, add_dropout, mean_of
 from slm_lab.algorithm.parts.held_noise import HeldNoise, noise_width
 from slm_lab.algorithm.parts.replay import REPLAYS, n_step_discount
 from slm_lab.algorithm.parts.targets import TargetNets
 from slm_lab.algorithm.random import random_actions
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.math_util import td_target
+from slm_lab.lib.math_util.targets import pick
 from slm_lab.memory import Memory
 from slm_lab.net import TARGET_KEYS, Categorical, Net
 
@@ -23,6 +24,7 @@ class OffPolicyActorCritic(Algorithm):
     Keys: ClassVar[type[TwinCriticKeys]] = TwinCriticKeys
     keys: TwinCriticKeys
     actor: Net
+    critics: Critics
 
     actions: ClassVar[tuple[str, ...]] = ("continuous",)
     memories = REPLAYS
@@ -56,6 +58,16 @@ class OffPolicyActorCritic(Algorithm):
     def actor_loss(self, batch: Batch[Tensor], actions: Tensor, values: Tensor) -> Tensor:
         """Returns the actor's loss, from its actions and their values [T, B]."""
         return -weighted_mean(values, batch.weight)
+
+    def expected(self, outputs: Values) -> Values:
+        """Returns each critic's value, from its outputs."""
+        return outputs
+
+    def estimate_value(self, features_of: FeaturesOf, mask: Tensor) -> Tensor:
+        """Returns the critics' mean value of the greedy action."""
+        actions, _ = self.choose(features_of(self.actor), mask, None)
+        values = mean_of(self.expected(self.critics.at(features_of, actions)))[0]
+        return pick(values, actions) if self.critics.discrete else values
 
     def learn(self, memory: Memory) -> None:
         keys = self.keys

@@ -167,6 +167,10 @@ class SoftActorCritic(OffPolicyActorCritic):
             actions = self.random_until_started(actions, mask, generator)
         return actions, features.new_zeros(len(features))
 
+    def action_probabilities(self, features: Tensor, mask: Tensor) -> Tensor:
+        chances = self.actor.policy(features, mask).probabilities()
+        return chances if self.dials.get("started") else Categorical(torch.zeros_like(chances), mask).probabilities()
+
     def update_critics(self, batch: Batch[Tensor]) -> Tensor:
         with torch.no_grad():
             draw = self.draw(self.actor.read_replay(batch).next, batch.next_mask)
@@ -223,10 +227,6 @@ class SoftActorCritic(OffPolicyActorCritic):
         """Steps the critics, from their outputs now and the targets' at the next draw. Returns each row's error."""
         targets = self.backup(batch, self.soft_value(next_q, draw, self.critics.lowest))
         return self.critics.fit(batch, now, targets, symlog if self.keys.symlog else lambda values: values)
-
-    def expected(self, outputs: Values) -> Values:
-        """Returns each critic's value, from its outputs."""
-        return outputs
 
     # The temperature
 

@@ -5,12 +5,13 @@ from typing import Any, ClassVar
 import torch
 from torch import Generator, Tensor, nn
 
-from slm_lab.algorithm.base import Algorithm, Setup
+from slm_lab.algorithm.base import Algorithm, FeaturesOf, Setup
 from slm_lab.algorithm.parts.exploration import ExplorationKeys
 from slm_lab.algorithm.parts.held_noise import HeldNoise
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.keys import changed
-from slm_lab.net import Q_HEAD_KEYS, Net, QHead, allowed, weight_noise
+from slm_lab.lib.math_util.targets import pick
+from slm_lab.net import Q_HEAD_KEYS, Categorical, Net, QHead, allowed, weight_noise
 from slm_lab.net.distributions import gumbel_like, uniform_like
 from slm_lab.net.layers import NoisyLinear
 
@@ -35,6 +36,25 @@ class ValueLearner(Algorithm):
         with weight_noise(self.noisy_layers(), generator, per_row=True):
             values = self.action_values(self.q, features, generator)
         return self.explore(values, mask, generator), values.new_zeros(len(values))
+
+    def action_probabilities(self, features: Tensor, mask: Tensor) -> Tensor:
+        """Returns the chances with which `explore` picks among the mean values. Noisy layers' noise is left out."""
+        values = self.action_values(self.q, features, None)
+        policy = self.keys.action_policy
+        uniform = Categorical(torch.zeros_like(values), mask).probabilities()
+        if policy == "random":
+            return uniform
+        temperature = self.dials.get("explore_var") if policy == "boltzmann" else 1.0
+        if policy == "epsilon_greedy" or self.keys.action_pdtype == "Argmax" or not temperature:
+            chances = nn.functional.one_hot(self.explore(values, mask, None), values.shape[-1]).float()
+        else:
+            chances = Categorical(values / temperature, mask).probabilities()
+        return chances.lerp(uniform, self.dials.explore_var.clamp(0, 1)) if policy.startswith("epsilon") else chances
+
+    def estimate_value(self, features_of: FeaturesOf, mask: Tensor) -> Tensor:
+        """Returns the value of the greedy action."""
+        features = features_of(self.q)
+        return pick(self.action_values(self.q, features, None), self.choose(features, mask, None)[0])
 
     def make_head(self, width: int) -> nn.Module:
         return QHead(self.setup.net.keys, width, self.setup.spaces.action.choices[0])

@@ -17,6 +17,10 @@ class Driver(FrameCounter):
         """Returns the sizes of what the nets have been given, for a row of the training table."""
         return {}
 
+    def reward_deviations(self) -> list[float]:
+        """Returns what `normalize_reward: true` now divides each agent group's rewards by, where that is known."""
+        return []
+
     def paused(self) -> AbstractContextManager[None]:
         """Closes its environments for a while. Afterwards they go on as they would after a resume."""
         return nullcontext()

@@ -66,6 +66,9 @@ class Trainer(Driver):
     def take_sizes(self) -> dict[str, float]:
         return self.learner.take_sizes()
 
+    def reward_deviations(self) -> list[float]:
+        return self.learner.reward_deviations()
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "learner": self.learner.state_dict(),
@@ -121,6 +124,9 @@ class OfflineTrainer(Driver):
 
     def take_sizes(self) -> dict[str, float]:
         return self.learner.take_sizes()
+
+    def reward_deviations(self) -> list[float]:
+        return self.learner.reward_deviations()
 
     def state_dict(self) -> dict[str, Any]:
         return {"learner": self.learner.state_dict(), "frame": self.frame, "update_seconds": self.update_seconds}

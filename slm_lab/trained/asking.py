@@ -1,0 +1,77 @@
+"""What a loaded policy makes of an observation: the probabilities of its actions, and its critic's value."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from slm_lab.algorithm import Algorithm
+from slm_lab.lib.actions import ActionSpace
+from slm_lab.net import Net
+from slm_lab.spec.model import Spec
+
+_SCALED = "policy.value(obs, scaled=True) gives the value in the units that the critic learned."
+
+
+@torch.no_grad()
+def probabilities(algorithm: Algorithm, obs: Tensor, mask: Tensor, state: Tensor) -> Any:
+    """Returns the probabilities of one row's choices, in the shape that `LoadedPolicy.probabilities` describes."""
+    space = algorithm.setup.spaces.action
+    if not space.choices:
+        raise ValueError("this policy's actions are continuous, so they have no probabilities. Use sample=True.")
+    _refuse_own_way(algorithm, "action_probabilities", ("act", "choose", "explore"))
+    features = _features(algorithm.nets[0], obs, state) if algorithm.nets else obs
+    row = algorithm.action_probabilities(features, mask)[0].double().numpy()
+    by_choice = [part / part.sum() for part in np.split(row, np.cumsum(space.choices[:-1], dtype=int))]
+    return _by_part(by_choice, space)
+
+
+@torch.no_grad()
+def scaled_value(algorithm: Algorithm, obs: Tensor, mask: Tensor, state: Tensor) -> float:
+    """Returns the critic's value of one row, in the units of the rewards that it learned from."""
+    _refuse_own_way(algorithm, "estimate_value", ("act",))
+    if hasattr(algorithm.dials, "critic_dropout"):  # it is on outside training too, and a loaded policy never trains
+        algorithm.dials.set("critic_dropout", 0.0)
+    return algorithm.estimate_value(lambda net: _features(net, obs, state), mask).item()
+
+
+def reward_unit(spec: Spec, algorithm: Algorithm, deviation: float | None) -> float:
+    """Returns how much of the task's reward the critic counts as 1. `deviation` is that of `normalize_reward: true`."""
+    env = spec.env
+    if env.reward_scale in ("sign", 0):
+        raise ValueError(f"with env.reward_scale {env.reward_scale}, the critic never saw a reward's size. {_SCALED}")
+    if env.clip_reward and env.normalize_reward is not True:
+        raise ValueError(f"with env.clip_reward, the critic learned other rewards than the task's. {_SCALED}")
+    unit = 1 / float(env.reward_scale or 1)
+    scale = algorithm.reward_scale
+    lacks_its_scale = scale is not None and algorithm.keys.needs_scaled_rewards and not scale.statistics.any()
+    if lacks_its_scale or (env.normalize_reward is True and deviation is None):
+        raise ValueError(f"this run did not store the number by which it divided these weights' rewards. {_SCALED}")
+    return unit * (deviation or 1) * (scale.unit.item() if scale else 1)
+
+
+def _features(net: Net, obs: Tensor, state: Tensor) -> Tensor:
+    return net.step(obs, state[:, net.state_part])[0]
+
+
+def _refuse_own_way(algorithm: Algorithm, answer: str, ways: tuple[str, ...]) -> None:
+    """Refuses a class that acts in a way of its own, and inherits an `answer` that describes another way."""
+    for cls in type(algorithm).__mro__:
+        if answer in vars(cls):
+            return
+        for way in vars(cls).keys() & ways:
+            if getattr(cls, answer, None) is not getattr(Algorithm, answer):
+                raise ValueError(f"{cls.__name__} has its own `{way}`, so it needs its own `{answer}` too")
+
+
+def _by_part(by_choice: list[np.ndarray], space: ActionSpace) -> Any:
+    if not space.parts:
+        return by_choice[0] if space.kind == "discrete" else by_choice
+    parts = {}
+    for part in space.parts:
+        choices = by_choice[part.place]
+        if choices:
+            key = part.path[0] if len(part.path) == 1 else part.name.removeprefix("action.")
+            parts[key] = choices if part.shape else choices[0]
+    return parts
