@@ -87,6 +87,7 @@ def resume(folder: Folder, sets: Sets = None, workers: Workers = None, ray: Ray 
 @app.command("eval")
 def eval_(
     folder: Folder,
+    others: Annotated[list[str] | None, typer.Argument(metavar="[DIR...]", help="More runs, for a table.")] = None,
     episodes: Annotated[int | None, typer.Option(min=1, metavar="N", help="Default: 30, or the test's own.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every figure as JSON.")] = False,
     sample: Sample = False,
@@ -98,13 +99,33 @@ def eval_(
     last: Last = False,
     on: On = "eval",
     sets: Sets = None,
+    trace: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every step as a row of CSV.")] = None,
+    worst: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="List the N worst episodes, and trace only those.")
+    ] = None,
+    sweeps: Annotated[
+        list[str] | None,
+        typer.Option("--sweep", metavar="KEY=A,B,C", help="Measure at each value. Repeat it for a grid."),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the table as .html or .csv.")] = None,
 ) -> None:
-    """Measure a run's policy: its mean return and metrics, with intervals. --set changes the environment."""
+    """Measure a run's policy: its mean return and metrics, with intervals. --set changes the environment.
+
+    Several runs, or --sweep, give a table in which every row has the same episodes.
+    """
+    is_table = bool(sweeps or out or others)
+    if is_table and (trace or worst):
+        raise InputError("--trace and --worst take one run at one setting, without --sweep or --out. Use --set.")
     with quick_imports():
         from slm_lab.cli import playing
 
-    saved = playing.saved_in(folder, trial, session, last, sets or [], on)
-    playing.print_evaluation(saved, episodes, sample, seed, as_json)
+    runs = [playing.saved_in(path, trial, session, last, sets or [], on) for path in (folder, *(others or ()))]
+    if is_table:
+        from slm_lab.cli.sweeping import print_sweep
+
+        print_sweep(runs, sweeps or [], episodes, sample, seed, as_json, out)
+    else:
+        playing.print_evaluation(runs[0], episodes, sample, seed, as_json, trace, worst)
 
 
 @app.command()
@@ -156,11 +177,12 @@ def record(
 def report(
     folder: Annotated[str, typer.Argument(metavar="DIR", help="A run folder, `latest`, or a folder of runs.")],
     paper: Annotated[bool, typer.Option("--paper", help="Also write a LaTeX table and figures to DIR/paper/.")] = False,
+    no_clip: Annotated[bool, typer.Option("--no-clip", help="Do not run the environment to film the policy.")] = False,
 ) -> None:
     """Rebuild a run's report.html from its tables, during a run too. For a folder of runs, write index.html."""
     from slm_lab.cli.reporting import write_report
 
-    write_report(folder, paper)
+    write_report(folder, paper, clip=not no_clip)
 
 
 @app.command()

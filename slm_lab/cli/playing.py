@@ -4,19 +4,21 @@ import json
 import re
 import signal
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from statistics import fmean
-from typing import cast, get_args
+from typing import Any, cast, get_args
 
-from slm_lab.cli.common import as_return, no_results, say, shown
+from slm_lab.cli.common import as_return, as_table, no_results, say, shown
 from slm_lab.lib.errors import InputError, RunError, match_name
 from slm_lab.lib.notices import Notice, listening
 from slm_lab.lib.objective import RETURN, Objective
 from slm_lab.process.signals import handling
 from slm_lab.process.streams import verbatim
 from slm_lab.report.subject import Subject
+from slm_lab.report.words import number
 from slm_lab.runs.folder import RunFolder, find_run
 from slm_lab.spec.model import Which
 from slm_lab.spec.raw import find_file, load_raw_spec, specs_in, variables_in
@@ -85,9 +87,17 @@ def _as_asked(saved: Saved, spec_file: str, name: str | None, sets: Sequence[str
     return replace(saved, raw=None if variables_in(raw.body) else raw)
 
 
-def print_evaluation(saved: Saved, episodes: int | None, sample: bool, seed: int | None, as_json: bool) -> None:
-    with no_results():
-        result = play.measure(saved, episodes, sample, seed)
+def print_evaluation(
+    saved: Saved,
+    episodes: int | None,
+    sample: bool,
+    seed: int | None,
+    as_json: bool,
+    trace: Path | None = None,
+    worst: int | None = None,
+) -> None:
+    with no_results(), handling(signal.SIGTERM, _interrupt) if trace else nullcontext(), listening(say):
+        result = play.measure(saved, episodes, sample, seed, trace, worst)
     for kind, text in result["warnings"].items():
         say(Notice(text, kind))
     if as_json:
@@ -103,6 +113,21 @@ def print_evaluation(saved: Saved, episodes: int | None, sample: bool, seed: int
     if result["kwargs"]:
         print(f"Arguments: {json.dumps(result['kwargs'], ensure_ascii=False)[:300]}")
     print(f"Weights: {result['weights']}")
+    if worst:
+        print("", _worst_table(result["worst"], subject), sep="\n")
+    if trace:
+        print(f"Trace: {shown(trace.expanduser().resolve())}")
+
+
+def _worst_table(episodes: list[dict[str, Any]], subject: Subject) -> str:
+    names = list(dict.fromkeys([*subject.objective.names, RETURN]))
+    rows = [["worst episodes", "seed", "steps", *names, ""]]
+    for episode in episodes:
+        figures = episode["figures"]
+        past = [each.metric for each in subject.constraints(figures) if each.value is not None and not each.is_kept]
+        cells = [str(episode[key]) for key in ("episode", "seed", "length")] + [number(figures.get(n)) for n in names]
+        rows.append([*cells, f"past the limit on {', '.join(past)}" if past else ""])
+    return as_table(rows)
 
 
 def _with_interval(metric: str, mean: float, ends: Sequence[float] | None) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from slm_lab.cli.clips import add_clip
 from slm_lab.cli.common import as_return, as_table, command_on, say, shown
 from slm_lab.lib.errors import InputError
 from slm_lab.report.comparison.contrasts import Contrast
@@ -20,7 +21,7 @@ from slm_lab.runs.summary import Summary
 _MOST_METRICS = 6
 
 
-def write_report(folder: str, paper: bool) -> None:
+def write_report(folder: str, paper: bool, clip: bool) -> None:
     root = Path(folder).expanduser()
     if folder != "latest" and root.is_dir() and not (root / "summary.json").exists():
         if paper:
@@ -29,6 +30,8 @@ def write_report(folder: str, paper: bool) -> None:
         print(shown(write_index(root.resolve())))
         return
     result = Result(find_run(folder).path)
+    if clip:
+        add_clip(result)
     print(shown(result.write_report()))
     if result.status == "killed":
         say(f"This run was killed. Go on with: {command_on('resume', result.folder.study or result.path)}")

@@ -1,6 +1,7 @@
 """Making environments from a spec's `env` block."""
 
 import importlib
+import inspect
 import sys
 import warnings
 from collections.abc import Iterator
@@ -81,6 +82,18 @@ class EnvSource:
     def one_by_one(self) -> bool:
         """Whether the spec asks for what only an ordinary environment can do, even of a `TensorEnv`."""
         return bool(self.keys.wrappers or self.keys.image_downsize or self.keys.life_loss_info)
+
+    @cached_property
+    def may_render(self) -> bool:
+        """Whether it may draw pictures, as far as that can be told without making one."""
+        with suppress(Exception):
+            creator = self.creator()
+            if is_tensor_class(creator):
+                return self.stock or hasattr(creator, "render")
+            modes = getattr(creator, "metadata", {}).get("render_modes", ())
+            takes_any = not isinstance(creator, type) and bool(inspect.getfullargspec(creator).varkw)
+            return "rgb_array" in modes or "render_mode" in self.arguments() or takes_any
+        return False
 
     @property
     def default_eval_max_t(self) -> int:

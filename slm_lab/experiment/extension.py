@@ -57,7 +57,7 @@ def _result_files(run: Run) -> list[Path]:
     paths = []
     for i in range(len(run.summary.trials[0].sessions)):
         paths += [folder.table(0, i, "train"), folder.table(0, i, "eval"), folder.episodes(0, i)]
-        paths += [folder.weights(0, i, best=False), folder.weights(0, i, best=True)]
+        paths += [folder.weights(0, i, best=False), folder.weights(0, i, best=True), folder.shown_episodes(0, i)]
     return [*paths, folder.spec(), folder.spec(0), folder.summary]
 
 

@@ -44,7 +44,7 @@ class Distribution(Protocol):
 
     def probabilities(self) -> Tensor:
         """Returns the chance of each choice, with those of several discrete elements side by side."""
-        raise NotImplementedError
+        raise TypeError(f"{type(self).__name__} has no discrete choices")
 
     def draw(self, generator: Generator | None) -> tuple[Tensor, Tensor]:
         """Returns a sample, or without a generator the mode, and its log-probability."""

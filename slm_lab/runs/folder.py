@@ -177,6 +177,13 @@ class RunFolder:
     def episodes(self, trial: int, session: int) -> Path:
         return self.info("episodes.csv", trial, session)
 
+    def shown_episodes(self, trial: int, session: int) -> Path:
+        return self.info("shown_episodes.json", trial, session)
+
+    def clip(self, trial: int, session: int, frame: int) -> Path:
+        """Returns the path of the clip of a session's best weights, which are those of `frame`."""
+        return self.path / "video" / f"{self.prefix(trial, session)}_clip_{frame}.mp4"
+
     def tables(self, trial: int, session: int) -> dict[str, Path]:
         modes: tuple[Mode, ...] = ("train", "eval")
         return {mode: self.table(trial, session, mode) for mode in modes} | {"episodes": self.episodes(trial, session)}

@@ -20,6 +20,7 @@ class Played(NamedTuple):
     ended: list[Episode]
     cut: list[Episode]  # those that were still running at the limit
     active: list[int]  # the environments that took part
+    frames: Any = None  # what each row saw before the step, in an array that nothing writes to again
 
 
 def raw_actions(actor: RawActor, envs: VecEnv, active: Sequence[int] | None = None) -> list[Any]:
@@ -67,14 +68,18 @@ def play(
         else:
             actions = actor(frames, envs.first(), envs.buffers.mask)
             _check_numbers("action", actor.arrays.action, envs, active, numbers, step)
-        _, finished = envs.step(copy.deepcopy(actions) if keep_actions else actions, active)
+        _, finished = envs.step(_copy_of(actions) if keep_actions else actions, active)
         ended = [episode for episode in finished if episode.env in active]
         going_on = sorted({*active} - {episode.env for episode in ended}) if ended else active
         cut = [episode for episode in envs.unfinished() if episode.env in going_on] if step + 1 == limit else []
-        yield Played(actions, ended, cut, active)
+        yield Played(actions, ended, cut, active, frames)
         active = going_on
         if not active:
             return
+
+
+def _copy_of(actions: Any) -> Any:
+    return actions.copy() if isinstance(actions, np.ndarray) else copy.deepcopy(actions)
 
 
 def _check_numbers(name: str, rows: np.ndarray, envs: VecEnv, active: list[int], numbers: range, step: int) -> None:

@@ -1,6 +1,6 @@
 """Measuring a policy, in ways that leave training untouched."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -38,6 +38,7 @@ class Evaluation(NamedTuple):
     limit: int = 0
     info_keys: tuple[str, ...] = ()  # seen while some metric was not
     steps: int = 0  # that the environments took
+    seeds: Sequence[int] = ()  # of the episodes' resets
 
     def values(self, metrics: Metrics) -> dict[str, list[float | None]]:
         """Returns each episode's return, and its value of each metric that any of them gave."""
@@ -58,6 +59,21 @@ class Wave(NamedTuple):
     episodes: list[Episode]  # in the order of their environments
     cut: int
     seeds: list[int]
+
+    @property
+    def episode_seeds(self) -> list[int]:
+        """The seed that each episode's `reset` was given."""
+        return [self.seeds[episode.env] % 2**31 for episode in self.episodes]
+
+
+class Tracer(Protocol):
+    """Follows the steps of an evaluation."""
+
+    def watch(self, envs: VecEnv, played: Played) -> None:
+        """Hears of each reset and step."""
+
+    def end_wave(self, wave: Wave) -> None:
+        """Hears what came of the steps since the last reset."""
 
 
 class _OutOfSteps(Exception):
@@ -94,15 +110,27 @@ class EnvEvaluator:
     def limit(self) -> int:
         return self.settled_limit or self.spec.meta.eval_max_t
 
-    def evaluate(self, policy: Policy, seed: int, heartbeat: Heartbeat = lambda: None) -> Evaluation:
+    def evaluate(
+        self, policy: Policy, seed: int, heartbeat: Heartbeat = lambda: None, tracer: Tracer | None = None
+    ) -> Evaluation:
         episodes: list[Episode] = []
+        seeds: list[int] = []
         cut = 0
-        with self.playing(policy, seed, lambda envs, step: heartbeat()) as (envs, waves):
+
+        def watch(envs: VecEnv, played: Played) -> None:
+            heartbeat()
+            if tracer:
+                tracer.watch(envs, played)
+
+        with self.playing(policy, seed, watch, keep_actions=tracer is not None) as (envs, waves):
             for wave in waves:
                 episodes += wave.episodes
+                seeds += wave.episode_seeds
                 cut += wave.cut
+                if tracer:
+                    tracer.end_wave(wave)
             info_keys = envs.look().keys
-        return Evaluation(episodes, cut, self.limit, info_keys, self.steps)
+        return Evaluation(episodes, cut, self.limit, info_keys, self.steps, seeds)
 
     @contextmanager
     def playing(

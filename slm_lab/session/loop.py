@@ -17,6 +17,7 @@ from slm_lab.kernel import Compiler, GraphCompiler
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.notices import notify
 from slm_lab.lib.seeds import GlobalStreams, read_globals
+from slm_lab.runs.files import write_text
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import Episodes, SessionSummary
 from slm_lab.session.callbacks import make_callbacks
@@ -29,6 +30,7 @@ from slm_lab.session.gauges import WeightChange
 from slm_lab.session.scores import Row, Scores
 from slm_lab.session.stopping import Stopping
 from slm_lab.session.stopwatch import Stopwatch
+from slm_lab.session.traces import Columns, EpisodePicker
 from slm_lab.session.training_envs import Finished
 from slm_lab.spec.meta import checkpoint_period
 from slm_lab.spec.model import Spec
@@ -75,6 +77,7 @@ class LiveSession:
         self._next_heartbeat = self._next_save = 0.0
         self._baselines = {} if baselines is None else baselines
         self._best_weights: dict[str, torch.Tensor] | None = None
+        self._best_episodes: str | None = None  # the text of their file
         self._finishing = False
 
         device = CPU if config.cuda is False else session_device(spec, config.trial, config.session)
@@ -89,8 +92,10 @@ class LiveSession:
             self.policy = make_policy(spec, self.algorithm)
             self.weight_change = WeightChange(self.algorithm)
             self._eval_spec = spec.on("eval")
+            self._columns = Columns(self._eval_spec, is_brief=True)
+            options = {"info": self._columns.reader}
             self.evaluator = EnvEvaluator(
-                self._eval_spec, spec.meta.eval_episodes, compiler=self.compiler, device=device
+                self._eval_spec, spec.meta.eval_episodes, compiler=self.compiler, device=device, options=options
             )
             self.driver = make_driver(spec, self.algorithm, self.policy, config.seed)
         try:
@@ -242,8 +247,9 @@ class LiveSession:
         summary = self.summary
         counters = self._counters()
         seed = evaluation_seed(self.spec, self.config.session, self.config.seed)
+        picker = EpisodePicker(self._eval_spec, self._columns)
         with self._room_to_evaluate():
-            self.evaluation = self._play(seed)
+            self.evaluation = self._play(seed, picker)
             if self.config.session == 0 and summary.random_return is None and self.spec.meta.random_baseline:
                 episodes = self._random_play().episodes
                 summary.random_return, summary.random_metrics = self.scores.means_of(episodes)
@@ -261,13 +267,13 @@ class LiveSession:
             summary.best_eval_metrics = summary.eval_metrics
             summary.best_frame = self.frame
             summary.best_reward_deviations = self.driver.reward_deviations()
-            self._keep_best(copy_of(self.algorithm.weights()))
+            self._keep_best(copy_of(self.algorithm.weights()), picker.picked(self.frame, seed).text())
         for callback in self.callbacks.values():
             callback.on_evaluation(row)
         self.stopwatch.charge("evaluate")
 
-    def _play(self, seed: int) -> Evaluation:
-        evaluation = self.evaluator.evaluate(self.policy, seed, self._heartbeat)
+    def _play(self, seed: int, picker: EpisodePicker | None = None) -> Evaluation:
+        evaluation = self.evaluator.evaluate(self.policy, seed, self._heartbeat, picker)
         self.summary.count_steps("evaluation", evaluation.steps)
         self.summary.eval_limit = self.evaluator.settled_limit
         return evaluation
@@ -280,10 +286,15 @@ class LiveSession:
             self.summary.count_steps("random_play", self._baselines[task].steps)
         return self._baselines[task]
 
-    def _keep_best(self, weights: dict[str, torch.Tensor] | None) -> None:
+    def _keep_best(self, weights: dict[str, torch.Tensor] | None, episodes: str | None) -> None:
         self._best_weights = weights
+        self._best_episodes = episodes
         if weights is not None:
             save_weights(weights, self.folder.weights(*self.config[:2], best=True))
+        if episodes is None:
+            self.folder.shown_episodes(*self.config[:2]).unlink(missing_ok=True)
+        else:
+            write_text(self.folder.shown_episodes(*self.config[:2]), episodes)
 
     def _play_shared_episodes(self) -> None:
         """Plays the episodes that choose among sessions. On their own, the best would be the one with the easiest."""
@@ -320,6 +331,7 @@ class LiveSession:
             "streams": read_globals(),
             "summary": self.summary.model_dump(),
             "best_weights": self._best_weights,
+            "best_episodes": self._best_episodes,
             "marks": [self.logged, self.evaluated, self.saved],
             "seconds": dict(self.stopwatch.seconds),
         }
@@ -341,7 +353,7 @@ class LiveSession:
         self.logged, self.evaluated, self.saved = state["marks"]
         for activity, seconds in state["seconds"].items():
             self.stopwatch.seconds[activity] += seconds
-        self._keep_best(state["best_weights"])
+        self._keep_best(state["best_weights"], state.get("best_episodes"))
         if inexact:
             note = f"Resumed at frame {self.frame:,} with new episodes: the environments could not be restored exactly"
             self.summary.notes.append(f"{note} ({inexact.cause})." + (f" {inexact.hint}." if inexact.hint else ""))

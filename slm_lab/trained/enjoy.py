@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,11 @@ import numpy as np
 from slm_lab.env import VecEnv
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.errors import InputError, RunError, needs_extra
+from slm_lab.lib.seeds import GlobalStreams
 from slm_lab.policy.actor import make_actor
 from slm_lab.process.failures import describe
+from slm_lab.runs.files import replacing
+from slm_lab.runs.shown_episodes import CLIP_STEPS
 from slm_lab.session.episodes import play
 from slm_lab.spec.model import Spec
 from slm_lab.trained.saved import Saved
@@ -50,6 +54,25 @@ def enjoy(saved: Saved, episodes: int, on_episode: Callable[[float], None]) -> P
     except Exception as error:
         raise RunError(f"{spec.env.name} could not be shown: {describe(error)}") from error
     return None if in_window else video
+
+
+def write_clip(saved: Saved, seed: int, path: Path) -> None:
+    """Films the start of the episode that has this seed. The file is there only once it is whole."""
+    spec, _, policy, _ = saved.load(to_play=True)
+    with ExitStack() as stack:
+        stack.enter_context(GlobalStreams(seed).active())
+        envs = stack.enter_context(closing(_one_in_this_process(spec, "rgb_array", policy.takes_info)))
+        env = envs.instances[0]
+        partial = Path(stack.enter_context(TemporaryDirectory())) / path.name
+        actor = make_actor(policy, spec.spaces, spec.spaces.agents)
+        with _open_video(partial, env.metadata.get("render_fps") or 30) as writer:
+            for step in play(envs, actor, range(1), [seed], min(CLIP_STEPS, spec.meta.eval_max_t)):
+                if not step.ended:
+                    with envs.switches:
+                        writer.append_data(_watchable(env.render()))
+        path.parent.mkdir(exist_ok=True)
+        with replacing(path) as file:
+            file.write(partial.read_bytes())
 
 
 def _one_in_this_process(spec: Spec, render_mode: str, raw_info: bool) -> VecEnv:

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from statistics import pstdev
 from typing import Any, get_args
 
@@ -19,9 +20,10 @@ from slm_lab.runs.folder import find_run
 from slm_lab.runs.samples import policy_sample
 from slm_lab.session.callbacks.monitor import repeat_warnings
 from slm_lab.session.config import evaluation_seed
-from slm_lab.session.evaluators import EnvEvaluator
+from slm_lab.session.evaluators import EnvEvaluator, Evaluation, Tracer
+from slm_lab.session.traces import figures_of, rank_of
 from slm_lab.spec.model import Spec, Which
-from slm_lab.trained.saved import Saved
+from slm_lab.trained.saved import Loaded, Saved
 
 EPISODES = 30
 
@@ -37,33 +39,59 @@ def evaluate(
     trial: int | None = None,
     session: int | None = None,
     best: bool = True,
+    trace: str | os.PathLike[str] | None = None,
+    worst: int | None = None,
 ) -> dict[str, Any]:
-    """Measures a run's policy, and returns what `slm-lab eval --json` prints."""
-    if on not in get_args(Which) or (episodes is not None and episodes < 1):
-        raise InputError("`on` should be train, eval or test, and `episodes` at least 1")
-    return measure(Saved(find_run(os.fspath(run_dir)), trial, session, best, sets, on=on), episodes, sample, seed)
+    """Measures a run's policy, and returns what `slm-lab eval --json` prints.
+
+    `trace` is a CSV file for the steps of every episode, or of the `worst` few.
+    """
+    if on not in get_args(Which) or any(count is not None and count < 1 for count in (episodes, worst)):
+        raise InputError("`on` should be train, eval or test, and `episodes` and `worst` at least 1")
+    saved = Saved(find_run(os.fspath(run_dir)), trial, session, best, sets, on=on)
+    return measure(saved, episodes, sample, seed, None if trace is None else Path(trace), worst)
 
 
-def measure(saved: Saved, episodes: int | None, sample: bool, seed: int | None) -> dict[str, Any]:
+def measure(
+    saved: Saved,
+    episodes: int | None,
+    sample: bool,
+    seed: int | None,
+    trace: Path | None = None,
+    worst: int | None = None,
+) -> dict[str, Any]:
     """Returns the mean return, with a 95% interval over episodes. It says nothing of other training seeds.
 
     On the test data, the episodes are by default those of the run's own test.
     """
-    with collect_warnings() as warnings:
-        spec, _, policy, name = saved.load_to_play(sample)
-        is_set = any(setting.lower().startswith("meta.eval_episodes") for setting in saved.sets)
-        if is_set or (episodes is None and saved.on == "test"):
-            episodes = spec.meta.eval_episodes
-        seed = _episodes_seed(saved, spec, seed)
-        repeat_warnings(spec)
-        with playing(spec):
-            evaluation = EnvEvaluator(spec, episodes or EPISODES, sample).evaluate(policy, seed)
-        values = evaluation.values(spec.meta.metrics)
-        for metric, keys in spec.meta.metrics.items():
-            if metric not in values:
-                warn("metric", never_seen(metric, keys, evaluation.info_keys), subject=metric)
-        if evaluation.cut:
-            warn(LAST_CUT, evaluation.cut_warning())
+    with collect_warnings() as warnings, ExitStack() as stack:
+        loaded = saved.load_to_play(sample)
+        spec = loaded.spec
+        evaluator = EnvEvaluator(spec, episode_count(saved, spec, episodes), sample)
+        tracer = None
+        if trace:
+            from slm_lab.trained.trace import tracing  # which loads pandas
+
+            tracer = stack.enter_context(tracing(spec, trace.expanduser(), worst))
+            evaluator.options = tracer.options
+        result = play_and_score(loaded, evaluator, episodes_seed(saved, spec, seed), tracer, worst)
+    return result | {"on": saved.on, "warnings": {warning.key: warning.text for warning in warnings}}
+
+
+def play_and_score(
+    loaded: Loaded, evaluator: EnvEvaluator, seed: int, tracer: Tracer | None = None, worst: int | None = None
+) -> dict[str, Any]:
+    """Plays the episodes of `seed`, and returns their figures."""
+    spec = evaluator.spec
+    repeat_warnings(spec)
+    with playing(spec):
+        evaluation = evaluator.evaluate(loaded.policy, seed, tracer=tracer)
+    values = evaluation.values(spec.meta.metrics)
+    for metric, keys in spec.meta.metrics.items():
+        if metric not in values:
+            warn("metric", never_seen(metric, keys, evaluation.info_keys), subject=metric)
+    if evaluation.cut:
+        warn(LAST_CUT, evaluation.cut_warning())
 
     played = evaluation.episodes
     written = {"meta": spec.meta.model_dump(include={"metrics"})}
@@ -73,9 +101,9 @@ def measure(saved: Saved, episodes: int | None, sample: bool, seed: int | None) 
     metrics = {metric: interval.mean for metric, interval in estimates.items()}
     objective = spec.meta.objective
     return {
-        "weights": name,
+        "weights": loaded.name,
         "env": spec.env.name,
-        "policy": "sampled" if sample else "greedy",
+        "policy": "sampled" if evaluator.sample else "greedy",
         "seed": seed,
         "episodes": len(returns),
         "mean": estimate.mean,
@@ -83,19 +111,34 @@ def measure(saved: Saved, episodes: int | None, sample: bool, seed: int | None) 
         "std": pstdev(episode.score for episode in played),
         "returns": returns,
         "lengths": [episode.length for episode in played],
+        "seeds": list(evaluation.seeds),
         "env_steps": evaluation.steps,
-        "on": saved.on,
         "kwargs": hidden(spec.env.kwargs),
         "metrics": metrics,
         "metric_intervals": {metric: _interval(estimate) for metric, estimate in estimates.items()},
         "episode_metrics": values,
         "objective": objective.model_dump(),
         "breaks": objective.constraints if objective.shortfall({RETURN: estimate.mean} | metrics) else None,
-        "warnings": {warning.key: warning.text for warning in warnings},
+        "worst": _worst(evaluation, spec, worst) if worst else None,
     }
 
 
-def _episodes_seed(saved: Saved, spec: Spec, asked: int | None) -> int:
+def _worst(evaluation: Evaluation, spec: Spec, count: int) -> list[dict[str, Any]]:
+    """Returns the worst episodes by the objective, the worst first."""
+    played = evaluation.episodes
+    numbers = sorted(range(len(played)), key=lambda number: rank_of(played[number], spec))[:count]
+    return [
+        {"episode": n, "seed": evaluation.seeds[n], "length": played[n].length, "figures": figures_of(played[n], spec)}
+        for n in numbers
+    ]
+
+
+def episode_count(saved: Saved, spec: Spec, asked: int | None) -> int:
+    is_set = any(setting.lower().startswith("meta.eval_episodes") for setting in saved.sets)
+    return spec.meta.eval_episodes if is_set or (asked is None and saved.on == "test") else asked or EPISODES
+
+
+def episodes_seed(saved: Saved, spec: Spec, asked: int | None) -> int:
     """Returns the seed of the episodes to play. A session's own seed stands for the episodes of its evaluations."""
     session = saved.session_summary
     if asked == session.seed:

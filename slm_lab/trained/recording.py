@@ -59,7 +59,7 @@ class _Recorder:
     def episodes(self, wave: Wave) -> Iterator[dict[str, Any]]:
         """Yields episodes in Minari's form. The observations and infos of each begin with those of its reset."""
         space = self.spec.spaces.action
-        for episode in wave.episodes:
+        for episode, seed in zip(wave.episodes, wave.episode_seeds, strict=True):
             seen = self.steps[episode.env][: episode.length + 1]
             steps = seen[1:]
             infos = {name: np.array([step.info[path] for step in seen]) for name, path in self.columns.items()}
@@ -68,7 +68,7 @@ class _Recorder:
                 infos[name] = np.array([step.mask for step in seen])
             going_on = [False] * (len(steps) - 1)
             yield {
-                "seed": wave.seeds[episode.env] % 2**31,
+                "seed": seed,
                 "observations": [step.obs for step in seen],
                 "actions": [step.action for step in steps],
                 "rewards": [step.reward for step in steps],

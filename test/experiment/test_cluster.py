@@ -182,3 +182,4 @@ def test_a_session_that_a_rule_stops_before_its_last_slice_ends(project):
     assert cli("run", project, *stop, "--ray", "local", "--out", "on-ray").returncode == 0
     (session,) = summary_of("on-ray")["trials"][0]["sessions"]
     assert (session["status"], session["frames"], session["stopped_by"]) == ("finished", 100, "reach")
+    assert "<h3>obs.0</h3>" in Path("on-ray/report.html").read_text()

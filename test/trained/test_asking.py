@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import RECURRENT, probe, problem, spec_of
+from helpers import HERE, RECURRENT, probe, problem, spec_of
 
 import slm_lab
 
 pytestmark = pytest.mark.usefixtures("in_process")
-PROBES = Path(__file__).with_name("looking_probes.py")
+PROBES = HERE / "looking_probes.py"
 MASK = [1, 1, 1, 0]
 ONE = np.ones(1, np.float32)
 FAST = {"hid_layers": [32], "optim_spec": {"lr": 0.01}}

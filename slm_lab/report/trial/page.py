@@ -14,6 +14,7 @@ from slm_lab.report.figures import COLOURS, Chart, colour
 from slm_lab.report.metrics import meaningful_metrics
 from slm_lab.report.outcome import Outcome, describe_env
 from slm_lab.report.records import SessionRecord, TrialRecord
+from slm_lab.report.trial.episodes import episodes_section
 from slm_lab.report.trial.figures import column_figure, metric_figure
 from slm_lab.report.trial.findings import find_troubles
 from slm_lab.report.trial.tables import key_figures, measurements, session_rows
@@ -60,6 +61,7 @@ def learning_values(trial: TrialRecord) -> dict[str, Any]:
             errors.setdefault((session.error or "No error was recorded.", session.traceback), []).append(session.index)
     return {
         "trial": trial,
+        "episodes": episodes_section(trial),
         "findings": find_troubles(trial),
         "errors": errors,
         "notes": list(dict.fromkeys(note for session in trial.summary.sessions for note in session.notes)),
