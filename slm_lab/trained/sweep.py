@@ -59,7 +59,7 @@ def sweep(
             on_row(len(rows), total)
             rows.append(run.measure(entrant, setting, meta, episodes, sample, seed))
     axes = [Axis(swept.key, [_shown(swept, value) for value in swept.values]) for swept in sweeps]
-    result = Sweep(axes, entrants, rows, episodes, seed)
+    result = Sweep(axes, entrants, rows, episodes, seed, runs[0].task)
     result.notes = _warnings(result) + _idle_keys(result)
     return result
 
@@ -80,6 +80,12 @@ class _Run:
         self.env["max_t"] = self.spec.source.time_limit
         for swept in sweeps:
             put({"env": self.env}, swept.path, swept.values[0])
+
+    @property
+    def task(self) -> str:
+        stage = {"train": "training", "eval": "evaluation", "test": "the test"}[self.saved.on]
+        changes = f", but with {', '.join(map(hidden, self.saved.sets))}" if self.saved.sets else ""
+        return f"{self.spec.env.name} as in {stage}{changes}"
 
     def entrant(self, objective: Objective) -> Entrant:
         known = [swept for swept in self.sweeps if self.trained_on[swept.key] is not UNKNOWN]

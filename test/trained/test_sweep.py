@@ -56,7 +56,8 @@ def test_the_mean_is_the_objectives_and_runs_need_no_sweep(capsys):
     assert call(capsys, "eval", "meek", "bold", "--episodes", 5, "--out", "table.csv")[0] == 0
     wear = slm_lab.evaluate("bold", 5)["metrics"]["wear"]
     assert pd.read_csv("table.csv")["mean"].tolist() == pytest.approx([wear / 2, wear])
-    assert call(capsys, "eval", "meek", "bold", "--episodes", 5, "--out", "page.html")[0] == 0
+    assert call(capsys, "eval", "meek", "bold", "--set", "env.kwargs.steps=2", "--out", "page.html")[0] == 0
+    assert "as in evaluation, but with env.kwargs.steps=2" in Path("page.html").read_text()
     assert "The aim is the lowest wear." in Path("page.html").read_text()
 
 

@@ -83,6 +83,7 @@ class Sweep:
     rows: list[Row]
     episodes: int
     seed: int
+    task: str  # what is played, apart from the swept keys
     notes: list[str] = field(default_factory=list)  # warnings
 
     @property
