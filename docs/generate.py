@@ -18,10 +18,12 @@ from slm_lab.lib.objective import Bounds
 from slm_lab.memory import MEMORIES, Replay
 from slm_lab.memory.imitation import Imitation
 from slm_lab.net import NETS
+from slm_lab.spec.agent.privileged import PrivilegedKeys
 from slm_lab.spec.meta import MetaKeys
 
 HERE = Path(__file__).parent
 BLOCKS = {
+    "agent": {"agent": PrivilegedKeys},
     "agent.algorithm": {name: keys_of(name) for name in ALGORITHMS} | {"Scripted": ScriptedKeys},
     "agent.memory": {name: cls.Keys for name, cls in MEMORIES.items()} | {"those of SIL and PPOSIL": Imitation.Keys},
     "agent.net": {name: cls.Keys for name, cls in NETS.items()},
@@ -45,8 +47,8 @@ PAIRINGS = """# What goes with what
 Generated from the code by `python docs/generate.py`. Every learner works with masks, metrics, hooks, compiling and each
 [core](algorithms.md#recurrent-cores). `slm-lab check` refuses what cannot work, with the reason.
 
-| Algorithms | Actions | Memories, the default first | Curiosity | A dataset | Several agents |
-|---|---|---|---|---|---|
+| Algorithms | Actions | Memories, the default first | Curiosity | Privileged critics | A dataset | Several agents |
+|---|---|---|---|---|---|---|
 {rows}
 *Multi-discrete* is `MultiDiscrete` or `MultiBinary`.
 A batched environment takes no [Dict or Tuple](mixed-actions.md) of actions.
@@ -153,6 +155,7 @@ def schema():
     agent = {"algorithm": chosen_by("name", algorithms), "memory": memory, "net": net, "critic_net": net}
     agent |= {
         "curiosity": {"anyOf": [references[CuriosityKeys, "validation"], {"type": ["string", "null"]}]},
+        "privileged_obs": {"type": ["array", "null"], "items": {"type": ["integer", "string"]}},
         "dataset": {"type": ["string", "null"]},
     }
     blocks = {
@@ -179,6 +182,7 @@ def takes(name):
         "actions": cls.actions,
         "memories": [memory for memory in cls.memories if memory in forms or not forms],
         "curiosity": cls.takes_channels,
+        "privileged": cls.has_critic,
         "dataset": "needed" if issubclass(keys, OfflineKeys) else "yes" if replays else "",
         "several agents": "needed"
         if getattr(keys, "critic_view", None) is CentralCritic
@@ -193,6 +197,7 @@ def pairings():
     for name in (name for name, cls in ALGORITHMS.items() if cls.has_nets):
         own, also = takes(name), [f" ({alias})" for alias, full in ALIASES.items() if full == name]
         cells = [", ".join(own["actions"]).replace("_", "-"), ", ".join(own["memories"]), "yes" * own["curiosity"]]
+        cells.append("yes" * own["privileged"])
         alike.setdefault((*cells, own["dataset"], own["several agents"]), []).append(name + "".join(also))
     rows = "".join(f"| {', '.join(names)} | {' | '.join(cells)} |\n" for cells, names in alike.items())
     clashes = "".join(f"| {one} | {other} | {why} |\n" for (one, other), why in CLASHES.items())

@@ -54,6 +54,8 @@ class Algorithm(nn.Module):
     metrics: ClassVar[tuple[str, ...]] = ("loss", "grad_norm")
     reward_metrics: ClassVar[tuple[str, ...]] = ("value", "q_value", "td_error", "alpha")  # amounts of reward
     q_nets: ClassVar[tuple[str, ...]] = ("q", "q1", "q2")  # the names of the nets that bootstrap action values
+    # The names of the nets that see `agent.privileged_obs`. Any other net is blind to it.
+    privileged_nets: ClassVar[tuple[str, ...]] = ("critic", "value", "q", "q1", "q2", "cost_critic")
     more_dials: ClassVar[dict[str, float]] = {}  # numbers beyond its keys that a compiled step reads
     compilable: ClassVar[bool] = False  # a promise that each class makes for itself: it is not inherited
     has_nets: ClassVar[bool] = True
@@ -82,7 +84,8 @@ class Algorithm(nn.Module):
         if setup.scales_rewards:
             self.reward_scale = RewardScale(self.keys.largest_return()).to(setup.device)
             self.meter.unscale(self.reward_metrics, self.reward_scale)
-        preprocess = Preprocess(setup.spaces.obs, setup.normalize_obs, setup.clip_obs, setup.net.keys.scales_pixels)
+        scales_pixels = setup.net.keys.scales_pixels
+        preprocess = Preprocess(setup.spaces.obs, setup.normalize_obs, setup.clip_obs, scales_pixels, setup.privileged)
         self.preprocess = preprocess.to(setup.device)
         self.nets: list[Net] = []  # the first one acts
         self.optimizers: list[Optimizer] = []
@@ -129,7 +132,7 @@ class Algorithm(nn.Module):
         """Changes a new net's layers, before its weights are gathered for the optimiser."""
 
     def preprocess_for(self, name: str) -> Preprocess:
-        return self.preprocess
+        return self.preprocess.for_critics() if name in self.privileged_nets else self.preprocess
 
     # What its constructor calls
 

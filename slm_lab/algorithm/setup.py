@@ -8,6 +8,7 @@ import torch
 
 from slm_lab.kernel import Compiler
 from slm_lab.lib.keys import Part
+from slm_lab.lib.privileged import NOTHING, Privileged
 from slm_lab.lib.spaces import Spaces
 from slm_lab.net import Body, Normalization
 
@@ -28,6 +29,7 @@ class Setup:
     num_envs: int = 1  # columns of a rollout: each of several agents has its own
     normalize_obs: Normalization = False
     clip_obs: float | None = None
+    privileged: Privileged = NOTHING  # the observations that only critics see
     scales_rewards: bool = False  # whether batches are read in the unit of a `RewardScale`
     whole_episodes: bool = False  # then batches vary in length, and updates cannot be compiled
     device: torch.device = CPU

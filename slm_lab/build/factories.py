@@ -37,6 +37,7 @@ def make_algorithm(
         num_envs=spec.env.num_envs * spec.spaces.agents,
         normalize_obs=has_nets and spec.env.normalize_obs,
         clip_obs=spec.env.clip_obs if has_nets else None,
+        privileged=spec.privileged,
         scales_rewards=has_nets and spec.env.normalize_reward == "auto",
         whole_episodes=spec.memory.cls.whole_episodes,
         device=device,

@@ -53,7 +53,7 @@ def make_if_it_fits(spec: Spec, parallel: int) -> Algorithm:
         pass
     try:
         with torch.device("meta") as meta:
-            setup = Setup(spec.spaces, spec.net, spec.critic_net, device=meta)
+            setup = Setup(spec.spaces, spec.net, spec.critic_net, privileged=spec.privileged, device=meta)
             outline = spec.algorithm.cls(spec.algorithm.keys, setup)
     except Exception:  # a user's class may need real values; any other fault comes again below
         return make_algorithm(spec)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from slm_lab.lib.errors import SpecError
+from slm_lab.lib.goals import DESIRED
 from slm_lab.memory import Replay
 from slm_lab.spec.model import Spec
 
@@ -10,6 +11,13 @@ from slm_lab.spec.model import Spec
 FEATURES: dict[str, tuple[str, Callable[[Spec], object]]] = {
     "hindsight": ("agent.memory.name", lambda spec: spec.memory.cls.changes_goals),
     "curiosity": ("agent.curiosity", lambda spec: "curiosity" in spec.channels),
+    "privileged observations": ("agent.privileged_obs", lambda spec: spec.privileged_obs),
+    "a privileged desired_goal": (
+        "agent.privileged_obs",
+        lambda spec: spec.privileged.reaches(spec.spaces.obs, DESIRED),
+    ),
+    "a shared net": ("agent.net.shared", lambda spec: spec.net.keys.shared),
+    "normalize_obs: pooled": ("env.normalize_obs", lambda spec: spec.env.normalize_obs == "pooled"),
     "a dataset": ("agent.dataset", lambda spec: spec.dataset),
     "offline learning": ("agent.algorithm.name", lambda spec: spec.offline),
     "several agents": ("env.name", lambda spec: spec.spaces.multi_agent),
@@ -40,6 +48,9 @@ CLASHES = {
     ("curiosity", "workers or actors"): _NO_CORRECTION,
     ("curiosity", "policy_lag"): _NO_CORRECTION,
     ("curiosity", "V-trace"): _NO_CORRECTION,
+    ("a shared net", "privileged observations"): "Its policy would see what its critic sees. Set it to false.",
+    ("normalize_obs: pooled", "privileged observations"): "They would set the scale of the policy's inputs. Use auto.",
+    ("a privileged desired_goal", "hindsight"): "The policy would be trained for goals that it cannot tell apart.",
     ("a dataset", "several agents"): "Minari's episodes are one agent's.",
     ("several environments", "offline learning"): "No environment is stepped in training, so leave this at 1.",
     ("workers or actors", "several agents"): "Set their number to 0, and use env.subprocesses.",

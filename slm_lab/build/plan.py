@@ -15,6 +15,7 @@ from slm_lab.build.device import Machine, choose_device
 from slm_lab.build.footprint import check_memory, held, make_if_it_fits, replays, working
 from slm_lab.build.pairings import refuse_clashes
 from slm_lab.build.portable import refuse_classes_of_the_script
+from slm_lab.build.privileged import check_privileged
 from slm_lab.build.start import check_start
 from slm_lab.env.atari import atari_notices, is_atari
 from slm_lab.env.batched.tensor_env import is_tensor_class
@@ -125,6 +126,7 @@ def _check_algorithm(spec: Spec, algorithm: Algorithm, layout: Layout, work: Rou
         raise SpecError("meta.distributed", f"does not suit {spec.algorithm.keys.name}: it needs its weights to itself")
     for text in (*algorithm.keys.notices(algorithm.setup), *untrained_notices(algorithm)):
         notify(text)
+    check_privileged(algorithm)
     check_dataset(spec, algorithm)
     first_round = algorithm.keys.first_round_frame(layout.round_frames or 1)
     if work.steps and first_round > spec.session_frames:

@@ -8,6 +8,7 @@ import numpy as np
 from slm_lab.algorithm.weights import load_weights
 from slm_lab.build.factories import make_algorithm
 from slm_lab.lib.errors import InputError, SpecError
+from slm_lab.lib.privileged import Privileged
 from slm_lab.lib.spaces import Spaces
 from slm_lab.runs.folder import RunFolder
 from slm_lab.spec.agent.source_run import OBSERVATION_KEYS, SourceRun, read_source_run
@@ -35,6 +36,10 @@ def check_start(spec: Spec) -> None:
 
 
 def _refuse_other_keys(spec: Spec, source: SourceRun) -> None:
+    for group in spec.groups:
+        space = group.spaces.obs
+        if (group.privileged.mask(space) != Privileged.of(space, source.privileged_obs).mask(space)).any():
+            raise _other_policy("agent.privileged_obs", source.privileged_obs)
     body = spec.to_dict()
     blocks = {
         "env": ({key: source.env[key] for key in OBSERVATION_KEYS}, body["env"]),

@@ -106,6 +106,7 @@ def facts(spec: Spec, plan: Plan) -> dict[str, str]:
         "Algorithm": spec.auto_reason and f"{spec.algorithm.keys.name}, chosen by auto: {spec.auto_reason}",
         **_spaces(spec.spaces),
         "Names": _names(spec),
+        "Only critics see": _privileged(spec),
         "Dataset": _dataset(spec) if spec.dataset else "",
         "Batched": _batching(spec.spaces.traits) if spec.spaces.traits.batched else "",
         **_environment(spec.spaces.traits),
@@ -166,6 +167,11 @@ def _spaces(spaces: Spaces) -> dict[str, str]:
 
 def _names(spec: Spec) -> str:
     names = [f"obs.{name}" for name in spec.meta.obs_names] + [f"action.{name}" for name in spec.meta.action_names]
+    return ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
+
+
+def _privileged(spec: Spec) -> str:
+    names = [f"position {entry}" if isinstance(entry, int) else entry for entry in spec.privileged_obs]
     return ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
 
 

@@ -5,6 +5,7 @@ An observation is a flat row: its leaves side by side, and that `stack` times ov
 
 import re
 import zlib
+from collections.abc import Container
 from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
 from math import prod
@@ -98,11 +99,11 @@ class ObsSpace(BaseModel, frozen=True):
     def with_floats(self, floats: Floats) -> "ObsSpace":
         return self if self.dtype == "uint8" else self.model_copy(update={"dtype": floats})
 
-    def encode(self, obs: Any) -> np.ndarray:
-        """Returns one observation from the environment as one frame."""
+    def encode(self, obs: Any, unread: Container[int] = ()) -> np.ndarray:
+        """Returns one observation from the environment as one frame, with zeros for the leaves that are `unread`."""
         parts = []
-        for leaf in self.leaves:
-            part = leaf.read(obs)
+        for index, leaf in enumerate(self.leaves):
+            part = np.zeros(leaf.shape, self.dtype) if index in unread else leaf.read(obs)
             if part.shape != leaf.shape and not leaf.takes(part.shape):
                 raise ValueError(f"expected an observation of shape {leaf.shape}, not {part.shape}")
             parts.append(part.reshape(-1))

@@ -1,14 +1,16 @@
 """From stored observations to what encoders read. All of an agent's nets share one of these."""
 
+import copy
 from dataclasses import dataclass
 from itertools import pairwise
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
 from slm_lab.lib.errors import SpecError
+from slm_lab.lib.privileged import NOTHING, Privileged
 from slm_lab.lib.spaces import Leaf, ObsSpace
 from slm_lab.net.normalizer import Normalization, normalizer_for
 
@@ -41,9 +43,19 @@ def side_by_side(parts: list[Tensor]) -> Tensor:
 
 
 class Preprocess(nn.Module):
-    """Normalises, scales pixels, stacks images along channels, makes discrete parts one-hot and hides components."""
+    """Normalises, scales pixels, stacks images along channels, makes discrete parts one-hot and hides components.
 
-    def __init__(self, space: ObsSpace, normalize: Normalization, clip: float | None, scale_pixels: bool) -> None:
+    What is privileged is cut out, and not multiplied by zero, so that a NaN there cannot spread.
+    """
+
+    def __init__(
+        self,
+        space: ObsSpace,
+        normalize: Normalization,
+        clip: float | None,
+        scale_pixels: bool,
+        privileged: Privileged = NOTHING,
+    ) -> None:
         super().__init__()
         self.space = space
         self.clip = clip
@@ -52,7 +64,21 @@ class Preprocess(nn.Module):
         if scale_pixels and clip and self.clips_raw and clip < 255 and any(leaf.pixels for leaf in space.leaves):
             raise SpecError("env.clip_obs", "would flatten pixels, which it meets at 0 to 255. Set it to null.")
         self.normalizer = normalizer_for(space, normalize)
-        images, vector = self(torch.zeros(1, space.size))
+        self._leave_out(privileged)
+
+    def for_critics(self) -> Self:
+        """Returns a view that keeps the privileged observations. It shares this one's statistics."""
+        if not self.privileged:
+            return self
+        view = copy.copy(self)
+        view._leave_out(NOTHING)
+        return view
+
+    def _leave_out(self, privileged: Privileged) -> None:
+        self.privileged = privileged
+        self.hidden = sorted({*self.space.hidden, *privileged.positions})
+        device = self.normalizer.mean.device if self.normalizer else None
+        images, vector = self(torch.zeros(1, self.space.size, device=device))
         self.shape = InputShape([tuple(image.shape[1:]) for image in images], vector.shape[1])
 
     def forward(self, obs: Tensor) -> Inputs:
@@ -63,8 +89,10 @@ class Preprocess(nn.Module):
         start = 0
         for index, leaf in enumerate(self.space.leaves):
             values = frames[..., start : start + leaf.size]
-            hidden = sorted({i - start for i in self.space.hidden if start <= i < start + leaf.size})
+            hidden = [i - start for i in self.hidden if start <= i < start + leaf.size]
             start += leaf.size
+            if index in self.privileged.leaves:
+                continue
             if leaf.categories:
                 vectors += [_one_hot(leaf, i, values[..., i : i + 1]) for i in range(leaf.size) if i not in hidden]
                 continue

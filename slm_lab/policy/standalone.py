@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from slm_lab.lib.privileged import NOTHING, Privileged
 from slm_lab.lib.spaces import Leaf, Spaces
 from slm_lab.policy.base import Policy
 from slm_lab.policy.edges import ActionDecoder, pushed, restarted
@@ -13,13 +14,15 @@ class Standalone(nn.Module):
 
     The state is zeros at the start of an episode. It holds a flag, the earlier frames and the policy's own state.
     A Dict or Tuple action comes as its parts, one after another. Where frames are float64, so are the observation's
-    numbers, and so is a state that holds earlier frames.
+    numbers, and so is a state that holds earlier frames. Privileged observations are inputs, and no output depends on
+    them.
     """
 
-    def __init__(self, policy: Policy, spaces: Spaces) -> None:
+    def __init__(self, policy: Policy, spaces: Spaces, privileged: Privileged = NOTHING) -> None:
         super().__init__()
         self.spaces = spaces
         self.act = policy.act
+        self.unread = torch.from_numpy(privileged.mask(spaces.obs)) if privileged else None
         self.floats: torch.dtype = getattr(torch, spaces.obs.floats)
         self.state_dtype = self.floats if spaces.obs.stack > 1 else torch.float32
         self.decode = ActionDecoder(spaces.action)
@@ -41,6 +44,8 @@ class Standalone(nn.Module):
 
     def step(self, frame: Tensor, state: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the action, as `ActionDecoder` gives it, and the next state, for one flat observation."""
+        if self.unread is not None:  # or the state would carry them, among its earlier frames
+            frame = torch.where(self.unread, 0, frame)
         frame = frame[None]
         state = state[None]
         _, earlier_size, policy_size = self.state_sizes

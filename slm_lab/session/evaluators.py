@@ -210,7 +210,7 @@ class EnvEvaluator:
 def random_play(spec: Spec, limit: int, heartbeat: Heartbeat) -> Evaluation:
     """Returns episodes of random play, of at most `limit` steps each."""
     allowance = budget.random_allowance(spec)
-    spec = replace(spec, algorithm=Part(Random, AlgorithmKeys(name="Random")), channels={})
+    spec = replace(spec, algorithm=Part(Random, AlgorithmKeys(name="Random")), channels={}, privileged_obs=())
     evaluator = EnvEvaluator(spec, budget.RANDOM_EPISODES, settled_limit=limit, count=budget.random_envs(spec))
     episodes: list[Episode] = []
 

@@ -53,7 +53,7 @@ class InputSizes:
         if not self.rewards:
             return {}
         sample = torch.from_numpy(self.observations[: self.seen]).to(self.algorithm.setup.device)
-        images, vector = self.algorithm.preprocess(sample)
+        images, vector = self.algorithm.preprocess.for_critics()(sample)
         squares = [float(image.square().mean()) for image in images] + vector.double().square().mean(0).tolist()
         unit = float(self.algorithm.reward_scale.unit) if self.algorithm.reward_scale else 1.0
         reward_size = math.sqrt(self.squares / self.rewards) / unit

@@ -14,6 +14,7 @@ from slm_lab.algorithm.setup import NetChoice
 from slm_lab.env import EnvKeys, EnvSource
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.keys import Part
+from slm_lab.lib.privileged import Entry, Privileged
 from slm_lab.lib.spaces import Spaces, Traits
 from slm_lab.lib.tasks import with_changes
 from slm_lab.memory import Memory
@@ -39,6 +40,7 @@ class Spec:
     net: NetChoice
     critic_net: NetChoice
     init_from: str | None = None
+    privileged_obs: tuple[Entry, ...] = ()
     channels: dict[str, Part[RewardChannel]] = field(default_factory=dict)  # by their blocks' names in `agent`
     dataset: str | None = None
     dataset_digest: str | None = None  # so that runs on different data are never taken for seeds of one
@@ -81,6 +83,11 @@ class Spec:
         return [replace(self, spaces=spaces) for spaces in self.spaces.groups]
 
     @property
+    def privileged(self) -> Privileged:
+        """Where `privileged_obs` lies in a frame. Unlike agents each have their own, in `groups`."""
+        return Privileged.of(self.spaces.obs, self.privileged_obs)
+
+    @property
     def session_frames(self) -> int:
         return session_frames(self.env, self.meta)
 
@@ -117,6 +124,8 @@ class Spec:
             agent["critic_net"] = _dump(self.critic_net.keys, unread)
         if self.init_from:
             agent["init_from"] = self.init_from
+        if self.privileged_obs:
+            agent["privileged_obs"] = list(self.privileged_obs)
         if self.dataset:
             agent["dataset"] = self.dataset
             agent["dataset_digest"] = self.dataset_digest

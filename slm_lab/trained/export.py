@@ -63,7 +63,7 @@ def standalone(algorithm: Algorithm) -> Standalone:
     for parameter in algorithm.parameters():  # no longer views of the optimiser's one tensor
         parameter.data = parameter.detach().clone()
     algorithm.requires_grad_(False)
-    policy = Standalone(algorithm, algorithm.setup.spaces)
+    policy = Standalone(algorithm, algorithm.setup.spaces, algorithm.setup.privileged)
     policy.add_module("preprocess", algorithm.preprocess)
     policy.add_module("net", algorithm.nets[0])
     return policy.eval()

@@ -43,13 +43,15 @@ class LoadedPolicy:
         self._algorithm = algorithm
         self._training = training or Training(algorithm.frame, algorithm.frame)
         self._generator = generator or torch.default_generator
+        self._privileged = spec.privileged
         self._policy = make_policy(spec, algorithm)
         self._actor = self._make_actor(1)
-        self._first = True
+        self.reset()
 
     def reset(self) -> None:
         """Forgets the episode so far: stacked frames and recurrent state."""
         self._first = True
+        self._saw_all = True  # whether each observation so far had its privileged parts
 
     def __call__(self, obs: Any, action_mask: Any = None, info: Any = None, *, sample: bool = False) -> Any:
         """Returns the greedy action, or with `sample` one drawn as at the end of training.
@@ -72,6 +74,8 @@ class LoadedPolicy:
 
         It is in the task's units of reward, or with `scaled` in those that the critic learned.
         """
+        if self._privileged:
+            self._require_privileged(obs)
         value = asking.scaled_value(self._algorithm, *self._peek(obs, action_mask, sample=False))
         if scaled:
             return value
@@ -102,7 +106,9 @@ class LoadedPolicy:
         else:
             self._follow_schedules(sample)
             self._actor.generator = self._generator if sample else None
-            actions = self._actor(np.stack([spaces.obs.encode(obs) for obs in rows]), self._first, masks)
+            frames, are_whole = zip(*map(self._frame, rows), strict=True)
+            self._saw_all &= all(are_whole)
+            actions = self._actor(np.stack(frames), self._first, masks)
         self._first = False
         if not spaces.action.parts:
             return np.asarray(actions)
@@ -132,8 +138,26 @@ class LoadedPolicy:
         if self._actor.rows != 1:
             self._resize(1)
         self._follow_schedules(sample)
-        stacked, state = self._actor.peek(self._spec.spaces.obs.encode(obs)[None], self._first)
+        frame, _ = self._frame(obs)
+        stacked, state = self._actor.peek(frame[None], self._first)
         return stacked, mask, state
+
+    def _frame(self, obs: Any) -> tuple[np.ndarray, bool]:
+        """Returns an observation as a frame, and whether its privileged parts could be read. If not, they are zeros."""
+        space = self._spec.spaces.obs
+        if not self._privileged:
+            return space.encode(obs), True
+        with np.errstate(invalid="ignore", over="ignore"):
+            with contextlib.suppress(Exception):  # a fault in any other part comes again below
+                return space.encode(obs), True
+            return space.encode(obs, unread=self._privileged.leaves), False
+
+    def _require_privileged(self, obs: Any) -> None:
+        _, is_whole = self._frame(obs)
+        critic_remembers = self._spec.spaces.obs.stack > 1 or self._algorithm.state_size > 0
+        if not is_whole or (critic_remembers and not self._saw_all):
+            lacking = "an earlier observation of this episode" if is_whole else "this observation"
+            raise ValueError(f"the critic needs the parts in agent.privileged_obs, and {lacking} lacks one")
 
     def _resize(self, rows: int) -> None:
         if isinstance(self._actor, RawActor):

@@ -209,7 +209,7 @@ class ActorCritic(Algorithm):
     def preprocess_for(self, name: str) -> Preprocess:
         if name == "critic" and self.critic_view.preprocess:
             return self.critic_view.preprocess
-        return self.preprocess
+        return super().preprocess_for(name)
 
     def weights(self) -> dict[str, Tensor]:
         return super().weights() | self.critic_view.state_dict(prefix="central.")

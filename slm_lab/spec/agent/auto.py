@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 from slm_lab.algorithm import ALGORITHMS, keys_of
 from slm_lab.lib.errors import SpecError, match_name
 from slm_lab.lib.goals import ACHIEVED, DESIRED
+from slm_lab.lib.privileged import Privileged
 from slm_lab.lib.spaces import Spaces
 from slm_lab.memory import MEMORIES
 from slm_lab.net.keys import OPTIONAL_KEYS, TARGET_KEYS
+from slm_lab.spec.agent.privileged import read_privileged
 from slm_lab.spec.blocks import block_at, spelt
 
 FEW_FRAMES = 200_000  # up to which replay's gain in score is worth its cost in time
@@ -66,7 +68,9 @@ def _by_merit(agent: dict[str, Any], problem: Problem) -> Iterator[Choice]:
         return
     parts = {leaf.path[:1] for leaf in spaces.obs.leaves}
     may_relabel = spelt(agent["memory"].get("name", "HindsightReplay")) == "hindsightreplay"
-    if {(ACHIEVED,), (DESIRED,)} <= parts and may_relabel and problem.has_goal_reward():
+    privileged = Privileged.of(spaces.obs, read_privileged(agent.get("privileged_obs"), spaces))
+    sees_goals = {(ACHIEVED,), (DESIRED,)} <= parts and not privileged.reaches(spaces.obs, DESIRED)
+    if sees_goals and may_relabel and problem.has_goal_reward():
         for name in ("DoubleDQN", "SoftActorCritic"):
             yield Choice(name, "the task has goals, so hindsight can learn from its failures", "HindsightReplay")
     few = f"{frames:,} frames are few, so each is replayed many times"
@@ -104,6 +108,8 @@ def _key_not_taken(name: str, agent: dict[str, Any]) -> str | None:
             return f"agent.memory.{key}"
     if agent.get("curiosity") is not None and not cls.takes_channels:
         return "agent.curiosity"
+    if agent.get("privileged_obs") and not cls.has_critic:
+        return "agent.privileged_obs"
     if agent.get("critic_net") is not None and (name == "SimbaV2" or not cls.has_critic):
         return "agent.critic_net"
     return None

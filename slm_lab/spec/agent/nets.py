@@ -7,6 +7,7 @@ from slm_lab.algorithm import ALGORITHMS, Algorithm
 from slm_lab.algorithm.keys import Defaults
 from slm_lab.algorithm.setup import NetChoice
 from slm_lab.lib.errors import SpecError, match_name
+from slm_lab.lib.privileged import NOTHING, Privileged
 from slm_lab.net import NETS, Body
 from slm_lab.net.keys import OPTIONAL_KEYS, TARGET_KEYS, NetKeys
 from slm_lab.net.preprocess import Preprocess
@@ -25,6 +26,7 @@ class NetReader:
     blocks: BlockReader
     algorithm_name: str
     algorithm: type[Algorithm]
+    privileged: Privileged
 
     def read(self, block: Block, critic_value: Any, defaults: Defaults) -> tuple[NetChoice, NetChoice]:
         """Returns the actor's net and the critic's. A key with the prefix of either overrides the plain key."""
@@ -66,7 +68,8 @@ class NetReader:
             overrides = self._with_arc(overrides, f"{path}.{prefix}")
         block = block | overrides | {"type": name}
         self._refuse_unread_keys(block, body, path)
-        body_defaults = body.Keys.defaults(Preprocess(self.blocks.largest.obs, False, None, True).shape)
+        unseen = NOTHING if prefix == "critic_" else self.privileged
+        body_defaults = body.Keys.defaults(Preprocess(self.blocks.largest.obs, False, None, True, unseen).shape)
         if body_defaults.get("dueling") and "dueling" not in self.algorithm.net_keys:
             raise SpecError(f"{path}.type", f"{name} is for action values. Use {name.removeprefix('Dueling')}.")
         unread = OPTIONAL_KEYS - self.algorithm.net_keys

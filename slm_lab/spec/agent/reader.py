@@ -11,15 +11,21 @@ from slm_lab.algorithm.random import Scripted
 from slm_lab.data.files import count_steps, digest_of, find_dataset
 from slm_lab.lib.errors import SpecError, match_name
 from slm_lab.lib.keys import Part
+from slm_lab.lib.privileged import Entry, Privileged
 from slm_lab.memory import MEMORIES, Memory
 from slm_lab.net import NETS
 from slm_lab.net.bodies import MOST_NUMBERS
 from slm_lab.spec.agent.blocks import BlockReader
 from slm_lab.spec.agent.nets import NetReader
+from slm_lab.spec.agent.privileged import read_privileged
 from slm_lab.spec.agent.source_run import SourceRun, find_start
 from slm_lab.spec.blocks import block_at, only
 
-_BLOCKS = ("name", "algorithm", "memory", "net", "critic_net", "init_from", "curiosity", "dataset", "dataset_digest")
+_BLOCKS = (
+    *("name", "algorithm", "memory", "net", "critic_net", "init_from"),
+    *("privileged_obs", "curiosity", "dataset", "dataset_digest"),
+)
+_DEFAULT_CONV = {"normalize": True, "batch_norm": False}  # of the default net, as opposed to ConvNet's defaults
 _CHOICES = ALGORITHMS | {"Scripted": Scripted}
 _ACTIONS = {
     "discrete": "Discrete",
@@ -47,11 +53,14 @@ class AgentReader(BlockReader):
         self._check_actions()
         self._check_observations()
         dataset = self._dataset(agent.get("dataset"))
+        privileged_obs = self._privileged_obs(agent.get("privileged_obs"), source_run)
+        privileged = Privileged.of(self.largest.obs, privileged_obs)
 
         algorithm = block_at(agent["algorithm"], "agent.algorithm", self.keys.model_fields) | {"name": self.name}
         memory_block = block_at(agent.get("memory"), "agent.memory", ["name"])
         net = block_at(agent.get("net") if self.cls.has_nets else None, "agent.net", ["type"])
-        default_net = "ConvNet" if self.largest.obs.has_images else "MLPNet"
+        images = {index for index, leaf in enumerate(self.largest.obs.leaves) if leaf.layout}
+        default_net = "ConvNet" if images - privileged.leaves else "MLPNet"
         inherited: Defaults = {"algorithm": {}, "net": {}, "critic_net": {}}
         if source_run and self.cls.has_nets:
             net = {"type": source_run.net["type"]} | net
@@ -73,10 +82,14 @@ class AgentReader(BlockReader):
         )
         memory = self._memory(memory_block, self.keys.defaults(context).get("memory", {}), dataset)
         defaults = self.keys.defaults(context._replace(batch_size=getattr(memory.keys, "batch_size", 1)))
-        if "type" not in net and default_net == "ConvNet":  # the default net, as opposed to ConvNet's defaults
-            defaults["net"] = {"normalize": True, "batch_norm": False} | defaults.get("net", {})
+        if "type" not in net and default_net == "ConvNet":
+            defaults["net"] = _DEFAULT_CONV | defaults.get("net", {})
+        elif "type" not in net and all(group.obs.has_images for group in self.spaces.groups):  # all are privileged
+            defaults["critic_net"] = {"type": "ConvNet"} | _DEFAULT_CONV | defaults.get("critic_net", {})
+        if privileged_obs:
+            defaults["net"] = defaults.get("net", {}) | {"shared": False}
         defaults |= {name: defaults.get(name, {}) | block for name, block in inherited.items()}
-        nets = NetReader(self, self.name, self.cls)
+        nets = NetReader(self, self.name, self.cls, privileged)
         actor, critic = nets.read({"type": default_net} | net, agent.get("critic_net"), defaults)
         keys = self.parse(self.keys, algorithm, defaults.get("algorithm", {}), "agent.algorithm")
         return {
@@ -86,6 +99,7 @@ class AgentReader(BlockReader):
             "net": actor,
             "critic_net": critic,
             "init_from": self._start(agent.get("init_from")),
+            "privileged_obs": privileged_obs,
             "dataset": dataset,
             "dataset_digest": dataset and (agent.get("dataset_digest") or digest_of(dataset)),
             "channels": self._channels(agent),
@@ -133,6 +147,17 @@ class AgentReader(BlockReader):
         if not self.cls.has_nets:
             raise SpecError("agent.init_from", f"{self.name} has no weights")
         return find_start(path, self.folder)
+
+    def _privileged_obs(self, value: Any, source_run: SourceRun | None) -> tuple[Entry, ...]:
+        if value is None and source_run:
+            value = source_run.privileged_obs
+        entries = read_privileged(value, self.spaces)
+        if entries and not self.cls.has_critic:
+            able = ", ".join(name for name, cls in ALGORITHMS.items() if cls.has_critic)
+            hint = "To hide observations from every net, use env.hide_obs." if self.cls.has_nets else "Set it to []."
+            cause = f"{self.name} has no critic apart from its policy. {hint} These have one: {able}."
+            raise SpecError("agent.privileged_obs", cause)
+        return entries
 
     def _dataset(self, name: Any) -> str | None:
         if name is None:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from slm_lab.lib.errors import InputError
+from slm_lab.lib.privileged import Entry
 from slm_lab.lib.spaces import Spaces
 from slm_lab.runs.folder import DATA, RunFolder
 from slm_lab.spec.blocks import spelt
@@ -30,6 +31,7 @@ class SourceRun(NamedTuple):
     net: dict[str, Any]
     critic_net: dict[str, Any]
     spaces: Spaces
+    privileged_obs: list[Entry]
 
     def for_spec(self, net_type: Any, normalize_reward: Any) -> "SourceRun":
         """Returns the values that still hold for a spec's type of net and its scaling of rewards."""
@@ -67,7 +69,8 @@ def read_source_run(init_from: Any, folder: Path) -> SourceRun | None:
     env = {key: stored["env"][key] for key in _ENV_KEYS}
     algorithm = {key: value for key, value in agent["algorithm"].items() if key in _OUTPUT_KEYS}
     memory = "HindsightReplay" if agent["memory"]["name"] == "HindsightReplay" else None
-    return SourceRun(env, agent["algorithm"]["name"], memory, algorithm, net, critic_net, spaces)
+    privileged_obs = agent.get("privileged_obs", [])
+    return SourceRun(env, agent["algorithm"]["name"], memory, algorithm, net, critic_net, spaces, privileged_obs)
 
 
 def _stored_trial(path: Path) -> tuple[dict[str, Any], Spaces]:
