@@ -11,16 +11,16 @@ import slm_lab
 from slm_lab.lib.stats import mean_interval
 
 VELOCITIES = {"CartPole-v1": [1, 3], "Pendulum-v1": [2]}
-CASES = {  # the algorithm, the task, its frames, and how the policy remembers
-    "ppo-cartpole-stack": ("PPO", "CartPole-v1", 30_000, "stack"),
-    "ppo-cartpole-gru": ("PPO", "CartPole-v1", 30_000, "gru"),
-    "ppo-pendulum-stack": ("PPO", "Pendulum-v1", 100_000, "stack"),
-    "sac-pendulum-stack": ("SAC", "Pendulum-v1", 10_000, "stack"),
+CASES = {  # the algorithm, the task, how the policy remembers, and the frames
+    "ppo-cartpole-stack": ("PPO", "CartPole-v1", "stack", 30_000),
+    "ppo-cartpole-gru": ("PPO", "CartPole-v1", "gru", 30_000),
+    "ppo-pendulum-stack": ("PPO", "Pendulum-v1", "stack", 100_000),
+    "sac-pendulum-stack": ("SAC", "Pendulum-v1", "stack", 10_000),
 }
 
 
 def study_of(case: str, seeds: int) -> dict:
-    algorithm, task, frames, memory = CASES[case]
+    algorithm, task, memory, frames = CASES[case]
     variants = {"blind": {"env.hide_obs": VELOCITIES[task]}, "privileged": {"agent.privileged_obs": VELOCITIES[task]}}
     return {
         "agent": {"algorithm": {"name": algorithm}, "net": {"type": "RecurrentNet" if memory == "gru" else "MLPNet"}},
@@ -51,7 +51,7 @@ def main() -> None:
             result = slm_lab.run(study, mode="study", out=Path(folder, case), workers=options.workers)
             returns = result.eval_df.sort_values("frame").groupby(["session", "variant"]).total_reward
             cells = [*cells_of(returns.last()), *cells_of(returns.mean())]
-        print(f"| `{case}` | {CASES[case][2]:,} | {' | '.join(cells)} |", flush=True)
+        print(f"| `{case}` | {CASES[case][-1]:,} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

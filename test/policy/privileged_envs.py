@@ -35,7 +35,7 @@ class Noise(gym.Env):
 
     def step(self, action):
         self.t += 1
-        return self.observation_space.sample(), float(np.sum(action)), False, self.t == 5, {}
+        return self.observation_space.sample(), float(np.sum(action)), False, self.t == 5, {"cost": 1.0}
 
 
 class Coin(gym.Env):

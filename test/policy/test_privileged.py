@@ -68,7 +68,15 @@ def test_actors_and_their_targets_are_blind_and_every_critic_sees(name):
     assert len(nets) > len(actors)
     for net in nets:
         assert inputs_read(net, 8) == ([0, 2, 4, 6] if net in actors else list(range(8)))
-    assert algorithm.preprocess_for("cost_critic").shape.size == 8
+
+
+@pytest.mark.parametrize("name", ["PPO", "SAC"])
+def test_the_critic_of_a_constraint_sees(name):
+    meta = {"metrics": {"cost": "sum"}, "objective": {"subject_to": {"cost": {"at_most": 1}}}}
+    algorithm = make_algorithm(checked(privileged([1], name, meta=meta)))
+    actor, *_, cost_critic = algorithm.nets
+    assert cost_critic not in algorithm.trained.values()
+    assert (inputs_read(actor, 4), inputs_read(cost_critic, 4)) == ([0, 2, 3], [0, 1, 2, 3])
 
 
 @pytest.mark.parametrize(("key", "values"), [("agent.privileged_obs", [-1, 1]), ("env.hide_obs", [0, 0])])

@@ -481,3 +481,17 @@ def test_one_agent_of_several(capsys):
     for cue in (0, 1, 1):
         obs = {"cue": cue, "noise": np.ones(4)}
         np.testing.assert_allclose(compiled(flat(obs)), policy(obs), atol=1e-5)
+
+
+def test_privileged_observations_are_not_read(capsys):
+    env = {"name": f"{HERE / 'policy/privileged_envs.py'}:Noise", "kwargs": {"space": "nested"}, "frame_stack": 2}
+    spec = spec_of("PPO", env, frames=32, time_horizon=16, meta={"eval_episodes": 1})
+    slm_lab.run(with_agent(spec, privileged_obs=["sim", "joints.2"]), mode="dev", out="run")
+    assert "Checked with" in export(capsys)
+    assert_no_warning()
+    compiled = Compiled()
+    policy = slm_lab.load_policy("run")
+    for joints in ([1, -2, 0], [-3, 4, 0]):
+        obs = np.full(compiled.sizes["OBS_SIZE"], np.nan)
+        obs[:2] = joints[:2]
+        np.testing.assert_allclose(compiled(obs), policy({"joints": np.array(joints)}), atol=1e-6)

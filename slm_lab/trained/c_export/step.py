@@ -25,7 +25,8 @@ class Step:
         self.spaces = algorithm.setup.spaces
         self.state_size = sum(self.policy.state_sizes)
         self.mask_place = _mask_place(self.spaces)
-        self.unread = [position for position in algorithm.preprocess.space.hidden if position not in self.mask_place]
+        hidden = [position for position in algorithm.preprocess.space.hidden if position not in self.mask_place]
+        self.unread = hidden + np.flatnonzero(algorithm.setup.privileged.mask(self.spaces.obs)).tolist()
         self.rounding = _obs_rounding(algorithm, self.unread)
 
     def example(self) -> list[Tensor]:
