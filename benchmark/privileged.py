@@ -1,6 +1,6 @@
 """Does it help if the critics see velocities that the policy cannot? Prints the table in docs/benchmarks.md.
 
-python benchmark/privileged.py [--seeds N] [--workers N] [CASE...]
+python benchmark/privileged.py [--workers N] [CASE...]
 """
 
 import argparse
@@ -11,16 +11,16 @@ import slm_lab
 from slm_lab.lib.stats import mean_interval
 
 VELOCITIES = {"CartPole-v1": [1, 3], "Pendulum-v1": [2]}
-CASES = {  # the algorithm, the task, how the policy remembers, and the frames
-    "ppo-cartpole-stack": ("PPO", "CartPole-v1", "stack", 30_000),
-    "ppo-cartpole-gru": ("PPO", "CartPole-v1", "gru", 30_000),
-    "ppo-pendulum-stack": ("PPO", "Pendulum-v1", "stack", 100_000),
-    "sac-pendulum-stack": ("SAC", "Pendulum-v1", "stack", 10_000),
+CASES = {  # the algorithm, the task, how the policy remembers, the frames and the seeds
+    "ppo-cartpole-stack": ("PPO", "CartPole-v1", "stack", 30_000, 10),
+    "ppo-cartpole-gru": ("PPO", "CartPole-v1", "gru", 30_000, 5),
+    "ppo-pendulum-stack": ("PPO", "Pendulum-v1", "stack", 100_000, 10),
+    "sac-pendulum-stack": ("SAC", "Pendulum-v1", "stack", 10_000, 10),
 }
 
 
-def study_of(case: str, seeds: int) -> dict:
-    algorithm, task, memory, frames = CASES[case]
+def study_of(case: str) -> dict:
+    algorithm, task, memory, frames, seeds = CASES[case]
     variants = {"blind": {"env.hide_obs": VELOCITIES[task]}, "privileged": {"agent.privileged_obs": VELOCITIES[task]}}
     return {
         "agent": {"algorithm": {"name": algorithm}, "net": {"type": "RecurrentNet" if memory == "gru" else "MLPNet"}},
@@ -40,18 +40,18 @@ def cells_of(scores) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)}; all by default")
-    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--workers", type=int, help="sessions at once; the result does not depend on it")
     options = parser.parse_args()
-    print("| Case | Frames | Final: blind | Privileged | Gap | Whole run: blind | Privileged | Gap |")
-    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    print("| Case | Frames | Seeds | Final: blind | Privileged | Gap | Whole run: blind | Privileged | Gap |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|--:|")
     for case in options.cases or CASES:
         with tempfile.TemporaryDirectory() as folder:
-            study = {case: study_of(case, options.seeds)}
+            study = {case: study_of(case)}
             result = slm_lab.run(study, mode="study", out=Path(folder, case), workers=options.workers)
             returns = result.eval_df.sort_values("frame").groupby(["session", "variant"]).total_reward
             cells = [*cells_of(returns.last()), *cells_of(returns.mean())]
-        print(f"| `{case}` | {CASES[case][-1]:,} | {' | '.join(cells)} |", flush=True)
+        *_, frames, seeds = CASES[case]
+        print(f"| `{case}` | {frames:,} | {seeds} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
