@@ -120,6 +120,26 @@ def test_a_loaded_policy_takes_a_dict_without_its_privileged_parts(capsys):
         episode(policy, [{"sim": seen[0]["sim"]}])
 
 
+def test_a_loaded_policys_value_needs_them_and_its_probabilities_do_not():
+    run(["sim"], noise("nested", True, frame_stack=2))
+    policy = slm_lab.load_policy("run")
+    first, second, *_ = samples(policy)
+    lacking = {"joints": first["joints"]}
+    np.testing.assert_array_equal(policy.probabilities(lacking), policy.probabilities(first))
+    values = []
+    for earlier in (first, first | {"sim": second["sim"]}):
+        episode(policy, [earlier])
+        values.append(policy.value(second))
+    assert values[0] != values[1]
+    with pytest.raises(ValueError, match="this observation lacks"):
+        policy.value(lacking)
+    episode(policy, [lacking])
+    with pytest.raises(ValueError, match="an earlier observation"):
+        policy.value(second)
+    episode(policy, [first])
+    assert policy.value(second) == values[0]
+
+
 def test_an_image_is_privileged_beside_another():
     run(["map"], noise("camera"))
     policy = slm_lab.load_policy("run")

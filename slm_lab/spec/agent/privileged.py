@@ -1,20 +1,22 @@
 """`agent.privileged_obs`: the observations that only critics see."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from slm_lab.env.masks import mask_name
 from slm_lab.lib.errors import SpecError, suggest
-from slm_lab.lib.keys import Keys, Whole
+from slm_lab.lib.keys import Keys
 from slm_lab.lib.privileged import Entry, Privileged, dotted, parts_of, position_of
 from slm_lab.lib.spaces import ObsSpace, Spaces
+from slm_lab.net.bodies import MOST_NUMBERS
 
 KEY = "agent.privileged_obs"
+Position = Annotated[int, Field(ge=0, le=MOST_NUMBERS)]
 
 
 class PrivilegedKeys(Keys, frozen=True):
-    privileged_obs: tuple[Whole | str, ...] = Field(
+    privileged_obs: tuple[Position | str, ...] = Field(
         (),
         max_length=10_000,
         description="Positions of a flat observation, or parts of a Dict, that [only the critics see]"
