@@ -56,7 +56,7 @@ class Random(gym.Env):
     def step(self, action):
         self.t += 1
         obs, info = self.see()
-        return obs, self.np_random.normal(), False, self.t == self.length, info
+        return obs, self.np_random.normal(), False, self.t == self.length, info | {"wear": self.np_random.random()}
 
     def see(self):
         obs = self.observation_space.sample()

@@ -495,3 +495,19 @@ def test_privileged_observations_are_not_read(capsys):
         obs = np.full(compiled.sizes["OBS_SIZE"], np.nan)
         obs[:2] = joints[:2]
         np.testing.assert_allclose(compiled(obs), policy({"joints": np.array(joints)}), atol=1e-6)
+
+
+def test_text_that_only_the_critic_sees_is_no_obstacle(capsys):
+    spec = spec_of("PPO", task("text"), net=SMALL, frames=40, time_horizon=40, meta={"eval_episodes": 1})
+    slm_lab.run(with_agent(spec, privileged_obs=["order"]), mode="dev", out="run")
+    assert "Checked with" in export(capsys)
+    assert "obs[2..129] obs.order: not read" in Path("policy.h").read_text()
+
+
+@pytest.mark.parametrize("name", ["PPO", "SimbaV2"])
+@pytest.mark.sample(1)
+def test_a_policy_that_was_trained_toward_a_constraint(name, capsys):
+    meta = {"metrics": {"wear": "sum"}, "objective": {"subject_to": {"wear": {"at_most": 1}}}}
+    trained(name, task(action="continuous"), meta=meta)
+    assert_same_actions(capsys)
+    assert "which breaks" in export(capsys, "--no-check")

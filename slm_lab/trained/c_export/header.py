@@ -15,6 +15,7 @@ from slm_lab.trained.c_export.step import Step, action_bounds, action_dtype
 
 MARK = "/* Written by slm-lab export, which replaces a file that begins with this line. */\n"
 _AXES = {"c": "channel", "h": "row", "w": "column"}
+_UNREAD = "not read, so any value will do"
 _NOTABLE_ROUNDING = 1e-4  # in standard deviations
 _HEADER = """\
 {mark}
@@ -137,14 +138,14 @@ def _obs_lines(step: Step, names: dict[int, str]) -> list[str]:
     unread = set(step.unread)
     lines = []
     for leaf, place in zip(space.leaves, space.places.values(), strict=True):
-        if leaf.layout:
-            note = ", not read" if place.start in unread else ""
-            lines.append(_line("obs", place.start, leaf.size, f"{leaf.name}: {_image(leaf)}{note}"))
+        if leaf.layout or leaf.text:
+            is_read = not unread.issuperset(range(place.start, place.stop))
+            lines.append(_line("obs", place.start, leaf.size, f"{leaf.name}: {_image(leaf) if is_read else _UNREAD}"))
             continue
         for element, position in enumerate(range(place.start, place.stop)):
             text = names[position]
             if position in unread:
-                text += ": not read, so any value will do"
+                text += f": {_UNREAD}"
             elif leaf.categories:
                 low = leaf.start[element]
                 text += f": a whole number from {low} to {low + leaf.categories[element] - 1}"

@@ -53,7 +53,8 @@ class Step:
 
     def refuse_what_float32_cannot_hold(self, obs_names: dict[int, str], action_names: dict[int, str]) -> None:
         for leaf in self.spaces.obs.leaves:
-            if leaf.text:
+            place = self.spaces.obs.places[leaf.path]
+            if leaf.text and not set(self.unread).issuperset(range(place.start, place.stop)):
                 raise NotExpressible(f"{leaf.name} is text, and the C function takes numbers")
         for position, share in self.rounding.items():
             if share > _MOST_OBS_ROUNDING:
