@@ -1,6 +1,7 @@
 """The strategies that train every session to its end, and then test it. An ordinary run is its own only cell."""
 
 from dataclasses import replace
+from typing import Any
 
 from slm_lab.experiment.executors.worker import Task
 from slm_lab.experiment.run import UNDER_WAY, Run, combined
@@ -30,8 +31,7 @@ def play_test(run: Run, trials: list[TrialSummary], spec: Spec) -> None:
             for trial, session in untested:
                 saved = Saved(run.folder, trial.index, session.index, on="test")
                 evaluation = play.measure(saved, spec.meta.eval_episodes, sample=False, seed=None)
-                values = {RETURN: evaluation["returns"], **evaluation["episode_metrics"]}
-                session.test_episodes = Episodes(seed=evaluation["seed"], values=values)
+                session.test_episodes = Episodes(seed=evaluation["seed"], values=_values(evaluation))
                 session.test_return = evaluation["mean"]
                 session.test_metrics = evaluation["metrics"]
                 session.count_steps("test", evaluation["env_steps"])
@@ -55,7 +55,12 @@ def play_shared_episodes(run: Run, spec: Spec) -> None:
             evaluation = play.measure(saved, spec.meta.eval_episodes, sample=False, seed=shared_seed(spec))
             session.shared_return = evaluation["mean"]
             session.shared_metrics = evaluation["metrics"]
+            session.shared_safety = spec.meta.objective.safety(_values(evaluation))
             session.count_steps("evaluation", evaluation["env_steps"])
+
+
+def _values(evaluation: dict[str, Any]) -> dict[str, list[float | None]]:
+    return {RETURN: evaluation["returns"], **evaluation["episode_metrics"]}
 
 
 class TrialStrategy(Strategy):

@@ -1,8 +1,8 @@
 """What "best" means: a quantity, a direction, and constraints on others."""
 
 import math
-from collections.abc import Iterable, Mapping
-from statistics import fmean
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean, stdev
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -11,7 +11,9 @@ from slm_lab.lib.keys import Keys
 
 RETURN = "return"
 SUCCESS = "is_success"  # read unasked, from an episode's last step
+SAFETY = "safety"  # the column of an evaluation table that holds `Objective.safety`
 AGENT_RETURN = "return_"  # and an agent's name: the metric that each of several agents has
+LARGEST_MULTIPLIER = 100.0  # of a constraint, at which the reward has next to no say
 Metrics = Mapping[str, float]  # the return and the other metrics, by name; an unknown value is left out
 
 
@@ -32,11 +34,15 @@ class Bounds(Keys, frozen=True):
             raise ValueError("at_least is above at_most, so nothing could keep it")
         return self
 
+    def room(self, value: float) -> float:
+        """Returns how far a value lies inside the bounds. It is negative outside them."""
+        above = math.inf if self.at_least is None else value - self.at_least
+        below = math.inf if self.at_most is None else self.at_most - value
+        return min(above, below)
+
     def missed_by(self, value: float) -> float:
         """Returns how far a value lies outside the bounds. A gap that rounding can explain counts as 0."""
-        below = 0.0 if self.at_least is None else self.at_least - value
-        above = 0.0 if self.at_most is None else value - self.at_most
-        gap = max(below, above)
+        gap = -self.room(value)
         return gap if gap > 1e-12 * abs(value) else 0.0
 
     def __str__(self) -> str:
@@ -87,14 +93,33 @@ class Objective(Keys, frozen=True):
             return -math.inf, -math.inf
         return -shortfall, self.sign * value
 
-    def rank_of(self, metrics: Metrics) -> tuple[float, float]:
-        return self.rank(metrics.get(self.metric), self.shortfall(metrics))
+    def rank_of(self, metrics: Metrics, safety: float = 0.0) -> tuple[float, float]:
+        kept, value = self.rank(metrics.get(self.metric), self.shortfall(metrics))
+        return kept, value + safety
 
     def rank_of_row(self, row: Mapping[Any, Any]) -> tuple[float, float]:
         """Returns the rank of a row of an evaluation table, in which an unknown value is empty or NaN."""
-        cells = {name: row.get(column_of(name)) for name in self.names}
-        values = {name: float(cell) for name, cell in cells.items() if cell is not None and cell != ""}
-        return self.rank_of({name: value for name, value in values.items() if not math.isnan(value)})
+        cells = {column: row.get(column) for column in (*map(column_of, self.names), SAFETY)}
+        values = {column: float(cell) for column, cell in cells.items() if cell is not None and cell != ""}
+        known = {column: value for column, value in values.items() if not math.isnan(value)}
+        metrics = {name: known[column_of(name)] for name in self.names if column_of(name) in known}
+        return self.rank_of(metrics, known.get(SAFETY, 0.0))
+
+    def safety(self, episodes: Mapping[str, Sequence[float | None]]) -> float:
+        """Returns what an evaluation gains, when weights are chosen, for being well inside the limits.
+
+        Training ends near a limit, and the best score is then of weights that kept it by luck. So weights that are a
+        standard error inside every limit win over any at its edge that score less than two standard errors better.
+        """
+        known = {name: [value for value in episodes.get(name, ()) if value is not None] for name in self.names}
+        if not (self.enforce and self.subject_to) or min(map(len, known.values())) < 2:
+            return 0.0
+        errors = {name: stdev(values) / math.sqrt(len(values)) for name, values in known.items()}
+        shares = []
+        for name, bounds in self.subject_to.items():
+            room = bounds.room(fmean(known[name]))
+            shares.append(min(room / errors[name], 1.0) if errors[name] else 1.0)
+        return 2 * errors[self.metric] * max(min(shares), 0.0)
 
     def __str__(self) -> str:
         best = f"the {'highest' if self.goal == 'max' else 'lowest'} {self.metric}"

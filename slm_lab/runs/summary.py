@@ -32,6 +32,7 @@ class SessionSummary(BaseModel):
     eval_return: float | None = None  # the latest weights' mean greedy return
     late_eval_return: float | None = None  # the mean of the evaluations in the last quarter of its frames
     best_eval_return: float | None = None
+    best_safety: float = 0.0  # what that evaluation gained, when it was chosen, for being well inside the limits
     best_frame: int | None = None
     train_return: float | None = None  # the mean of the last 100 training episodes
     total_reward_ma: float | None = None  # as in the last row of its training table
@@ -51,6 +52,7 @@ class SessionSummary(BaseModel):
     train_metrics: dict[str, float] = {}
     shared_return: float | None = None  # of the best weights, on the same episodes for all of a run's sessions
     shared_metrics: dict[str, float] = {}
+    shared_safety: float = 0.0
     test_return: float | None = None  # of the best weights, on `meta.test_env`
     test_metrics: dict[str, float] = {}
     eval_episodes: Episodes | None = None  # of the latest evaluation; a search's trials do not keep them

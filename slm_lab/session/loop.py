@@ -16,6 +16,7 @@ from slm_lab.env.check.budget import take_count
 from slm_lab.kernel import Compiler, GraphCompiler
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.notices import notify
+from slm_lab.lib.objective import SAFETY
 from slm_lab.lib.seeds import GlobalStreams, read_globals
 from slm_lab.runs.files import write_text
 from slm_lab.runs.folder import RunFolder
@@ -254,15 +255,20 @@ class LiveSession:
                 episodes = self._random_play().episodes
                 summary.random_return, summary.random_metrics = self.scores.means_of(episodes)
                 summary.random_count = len(episodes)
+        objective = self.spec.meta.objective
+        summary.eval_episodes = Episodes(seed=seed, values=self.evaluation.values(self.spec.meta.metrics))
+        safety = objective.safety(summary.eval_episodes.values)
+        if objective.enforce and objective.subject_to:
+            counters[SAFETY] = safety
         row = self.scores.evaluation_row(self.evaluation.episodes, counters)
         self.evaluated = self.frame
         summary.eval_return = row["total_reward"]
         summary.eval_metrics = self.scores.eval_metrics
-        summary.eval_episodes = Episodes(seed=seed, values=self.evaluation.values(self.spec.meta.metrics))
-        rank = self.spec.meta.objective.rank_of(summary.figures("eval_return"))
-        best_rank = self.spec.meta.objective.rank_of(summary.figures("best_eval_return"))
+        rank = objective.rank_of(summary.figures("eval_return"), safety)
+        best_rank = objective.rank_of(summary.figures("best_eval_return"), summary.best_safety)
         self.stopping.evaluated(summary.figures("eval_return"), improved=rank > best_rank)
         if rank >= best_rank:
+            summary.best_safety = safety
             summary.best_eval_return = summary.eval_return
             summary.best_eval_metrics = summary.eval_metrics
             summary.best_frame = self.frame
@@ -302,10 +308,11 @@ class LiveSession:
         try:
             self.algorithm.load_weights(self._best_weights or last)
             with self._room_to_evaluate():
-                episodes = self._play(shared_seed(self.spec)).episodes
+                evaluation = self._play(shared_seed(self.spec))
         finally:
             self.algorithm.load_weights(last)
-        self.summary.shared_return, self.summary.shared_metrics = self.scores.means_of(episodes)
+        self.summary.shared_return, self.summary.shared_metrics = self.scores.means_of(evaluation.episodes)
+        self.summary.shared_safety = self.spec.meta.objective.safety(evaluation.values(self.spec.meta.metrics))
 
     def _room_to_evaluate(self) -> AbstractContextManager[None]:
         """Closes training's environment for a while, if only one instance can be open."""

@@ -14,7 +14,7 @@ import slm_lab
 from slm_lab.algorithm.constraints.multiplier import Controller, Multiplier
 from slm_lab.algorithm.weights import digest
 from slm_lab.build.constraints import limits_of
-from slm_lab.lib.objective import Bounds
+from slm_lab.lib.objective import Bounds, Objective
 from slm_lab.runs.migrate import migrate_spec
 
 SMALL = {"PPO": {"time_horizon": 32, "training_epoch": 2}, "SAC": {"training_start_step": 40}}
@@ -246,6 +246,19 @@ def test_where_it_cannot_train_it_says_so_and_refuses_to_promise(algorithm, keys
     assert not resolved.meta.objective.enforce and any(cause in notice for notice in resolved.notices)
     with pytest.raises(slm_lab.InputError, match=f"meta.objective.enforce: is true, but {cause}"):
         checked(spec, ["meta.objective.enforce=true"])
+
+
+def test_weights_well_inside_a_limit_win_over_a_slightly_better_score_at_its_edge():
+    objective = Objective(subject_to={"a": Bounds(at_most=5)})
+
+    def rank(score, a, objective=objective):
+        episodes = {"return": [score - 1, score + 1], "a": [a - 0.1, a + 0.1]}  # standard errors of 1 and 0.1
+        row = {"total_reward": score, "info.a": a, "safety": objective.safety(episodes)}
+        return objective.rank_of_row(row)
+
+    assert [rank(10, a)[1] for a in (5, 4.95, 4.9, 1)] == pytest.approx([10, 11, 12, 12])
+    assert rank(99, 5.01) < rank(11.9, 5) < rank(10, 4.8) < rank(12.1, 5)
+    assert rank(10, 4.8, objective.model_copy(update={"enforce": False}))[1] == 10
 
 
 def test_auto_chooses_a_learner_that_trains_toward_a_limit():

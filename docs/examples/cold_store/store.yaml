@@ -7,7 +7,8 @@ limited:
     metrics: {bill: sum, temperature: max}
     objective: {metric: bill, goal: min, subject_to: {temperature: {at_most: 5}}}
     test_env: {}
-    eval_episodes: 30
+    eval_episodes: 100
+    random_seed: 1
     obs_names: [inside_c, outside_c, price, hour]
     action_names: [compressor_kw]
 

@@ -8,9 +8,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from slm_lab.lib.objective import Bounds
+from slm_lab.lib.objective import LARGEST_MULTIPLIER, Bounds
 
-LARGEST = 100.0  # at which the reward has next to no say, so a limit that is still broken cannot be met
 _PROPORTIONAL = 1.0
 _INTEGRAL = 1.5  # for each response
 _SMALL = 0.5  # below which the multiplier moves by steps, and above which by factors
@@ -38,7 +37,7 @@ class Controller:
         self.error = error
         if self.output or error > _FAR_INSIDE:
             self.output += _PROPORTIONAL * change + _INTEGRAL * error * responses
-        self.output = min(max(self.output, 0.0), math.log1p(LARGEST / _SMALL))
+        self.output = min(max(self.output, 0.0), math.log1p(LARGEST_MULTIPLIER / _SMALL))
         return _SMALL * math.expm1(self.output)
 
 

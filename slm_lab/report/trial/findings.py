@@ -4,15 +4,14 @@ import math
 
 import numpy as np
 
-from slm_lab.lib.objective import column_of
 from slm_lab.report.curves import column_curve
 from slm_lab.report.records import SessionRecord, TrialRecord
 from slm_lab.report.rows import even_rows
-from slm_lab.report.subject import Constraint
 from slm_lab.report.trial import signs
 from slm_lab.report.trial.causes import find_causes
+from slm_lab.report.trial.limits import unkept_limits
 from slm_lab.report.trial.signs import FEWEST_ROWS, Finding, Performance, in_sessions, learning_rate_keys
-from slm_lab.report.words import counted, number
+from slm_lab.report.words import number
 
 _DIVERGED = 10  # times the most that the rewards can explain
 
@@ -30,7 +29,7 @@ def find_troubles(trial: TrialRecord) -> list[Finding]:
     if causes:
         advice = "See the cause that is named first."
         symptoms = [symptom._replace(advice=advice, keys=causes[0].keys) for symptom in symptoms]
-    return causes + symptoms + _constraints_never_kept(trial)
+    return causes + symptoms + (unkept_limits(trial) if _has_ended(trial) else [])
 
 
 def _has_ended(trial: TrialRecord) -> bool:
@@ -65,25 +64,6 @@ def _late_collapse(trial: TrialRecord) -> list[Finding]:
     advice = "Lower the learning rate, or let it decay. The best checkpoint keeps the weights that evaluated best."
     keys = (*learning_rate_keys(trial), "agent.net.lr_scheduler_spec")
     return in_sessions(trial, evidence, "late_collapse", "It learned, then collapsed", advice, *keys)
-
-
-def _constraints_never_kept(trial: TrialRecord) -> list[Finding]:
-    if not _has_ended(trial):
-        return []
-    sentences = []
-    for metric, bounds in trial.objective.subject_to.items():
-        column = column_of(metric)
-        means = [mean for session in trial.sessions if column in session.eval for mean in session.eval[column].dropna()]
-        nearest = Constraint(metric, bounds, min(means, key=bounds.missed_by, default=None))
-        if means and not nearest.is_kept:
-            evaluations = counted(len(means), "evaluation")
-            sentences.append(f"In {evaluations}, {metric} was never {bounds}. The nearest was {nearest.written_value}.")
-    if not sentences:
-        return []
-    fix = "Use logs whose play keeps it" if trial.summary.offline else "Put a penalty for breaking it in the reward"
-    advice = f"A constraint only chooses among weights, and training never sees it. {fix}, or loosen it."
-    keys = ("meta.objective.subject_to",)
-    return [Finding("constraint_never_kept", "No evaluation kept a constraint", " ".join(sentences), advice, keys)]
 
 
 def _entropy_collapsed(trial: TrialRecord) -> list[Finding]:

@@ -1,0 +1,41 @@
+"""Constraints that no evaluation kept, and what the training table says of the cause."""
+
+from slm_lab.lib.objective import LARGEST_MULTIPLIER, Bounds, column_of
+from slm_lab.report.records import TrialRecord
+from slm_lab.report.subject import Constraint
+from slm_lab.report.trial.signs import Finding
+from slm_lab.report.words import counted
+
+_KEYS = ("meta.objective.subject_to",)
+
+
+def unkept_limits(trial: TrialRecord) -> list[Finding]:
+    findings = []
+    for metric, bounds in trial.objective.subject_to.items():
+        column = column_of(metric)
+        means = [mean for session in trial.sessions if column in session.eval for mean in session.eval[column].dropna()]
+        nearest = Constraint(metric, bounds, min(means, key=bounds.missed_by, default=None))
+        if means and not nearest.is_kept:
+            evaluations = counted(len(means), "evaluation")
+            evidence = f"In {evaluations}, {metric} was never {bounds}. The nearest was {nearest.written_value}."
+            findings.append(_with_its_cause(trial, metric, bounds, evidence))
+    return findings
+
+
+def _with_its_cause(trial: TrialRecord, metric: str, bounds: Bounds, evidence: str) -> Finding:
+    unkept = Finding("constraint_never_kept", "No evaluation kept a constraint", evidence, "", _KEYS)
+    tables = [session.train for session in trial.finished if f"multiplier.{metric}" in session.train]
+    if not tables:
+        fix = "Use logs whose play keeps it" if trial.summary.offline else "Put a penalty for breaking it in the reward"
+        return unkept._replace(advice=f"In this run it only chooses, and training never sees it. {fix}, or loosen it.")
+    late = [mean for table in tables for mean in table[f"recent.{metric}"][len(table) // 2 :].dropna()]
+    if any(not bounds.missed_by(mean) for mean in late):
+        cause = "Training kept it, but explores, and may play other data than evaluation does."
+        return unkept._replace(advice=f"{cause} Train toward a tighter limit, or on data like the evaluation's.")
+    if all(table[f"multiplier.{metric}"].iloc[-1] > 0.9 * LARGEST_MULTIPLIER for table in tables):
+        evidence += " Its multiplier rose to the cap, at which training hardly heeds the reward."
+        advice = "Loosen the limit, or check that the actions can change the metric."
+        return Finding("limit_cannot_be_met", f"The limit on {metric} cannot be met", evidence, advice, _KEYS)
+    longer = 3 * trial.setting("env.max_frame", 0)
+    advice = f"Training had not met it either, and it may be out of reach. Try env.max_frame={longer}, or loosen it."
+    return unkept._replace(advice=advice, keys=("env.max_frame", *_KEYS))
