@@ -8,7 +8,6 @@ import torch
 from torch import Generator, Tensor, nn
 
 from slm_lab.algorithm.keys import AlgorithmKeys, LearnerKeys
-from slm_lab.algorithm.parts.channels import RewardChannel
 from slm_lab.algorithm.parts.held_noise import HeldNoise
 from slm_lab.algorithm.parts.meter import Meter, TrainingState
 from slm_lab.algorithm.parts.reward_scale import RewardScale, ScaledMemory
@@ -62,7 +61,7 @@ class Algorithm(nn.Module):
     has_critic: ClassVar[bool] = False
     squashes_actions: ClassVar[bool] = False  # whether its continuous actions cannot leave [-1, 1]
     takes_channels: ClassVar[bool] = False  # whether it learns from reward channels besides the task's reward
-    constraint: ClassVar[type[RewardChannel] | None] = None  # the channel by which it trains toward a limit
+    constraint: ClassVar[type | None] = None  # the reward channel by which it trains toward a limit
     shares_weights: ClassVar[bool] = True  # whether other processes may change its weights during a round
     takes_raw = False
     takes_info = False

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from slm_lab.cli.common import as_table, say
 from slm_lab.cli.reporting import contrast_table
+from slm_lab.report.comparison.comparison import Comparison
 from slm_lab.report.comparison.output import PAGES, compare
-from slm_lab.report.comparison.statistics import Comparison
 from slm_lab.report.words import MISSING, one_line, with_interval
 from slm_lab.report.writing import may_replace
 
@@ -34,13 +34,10 @@ def _means_table(comparison: Comparison) -> str:
     rows = [["METHOD", "ENVIRONMENT", "SEEDS", comparison.subject.name, *comparison.metric_names]]
     for row in comparison.rows:
         intervals = row.group.intervals if row.group else {}
-        states = (
-            {each.metric: " kept" if each.is_kept else " BROKEN" for each in row.group.constraints} if row.group else {}
-        )
-        cells = [
-            with_interval(intervals[name]) + states.get(name, "") if name in intervals else MISSING
-            for name in comparison.metric_names
-        ]
+        texts = {name: with_interval(interval) for name, interval in intervals.items()}
+        for each in row.group.constraints if row.group else ():
+            texts[each.metric] = f"{each.with_interval} {'kept' if each.is_kept else 'BROKEN'}"
+        cells = [texts.get(name, MISSING) for name in comparison.metric_names]
         environment = row.environment if row.group else "all (normalised: 1 is best)"
         rows.append([row.method, environment, str(len(row.scores)), with_interval(row.interval), *cells])
     return as_table([list(map(one_line, row)) for row in rows])

@@ -34,7 +34,11 @@ def _runs() -> Rows:
 
     yield "RUN", "STATUS", "SCORE", "TAGS"
     for entry in map(entry_of, list_runs()):
-        score = "" if entry.score is None else f"{as_return(entry.score)} ({entry.remark})"
+        score = (
+            entry.remark * (entry.kind == "study")
+            if entry.score is None
+            else f"{as_return(entry.score)} ({entry.remark})"
+        )
         yield str(entry.path), entry.status, score, ", ".join(entry.tags)
 
 

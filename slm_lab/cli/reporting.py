@@ -68,7 +68,7 @@ def _print_outcome(outcome: Outcome) -> None:
     checked = f" of {name_of(outcome.trial.summary.checks)}" if outcome.run.verdict else ""
     print(f"{upper_first(outcome.quantity)}{checked}: {as_return(outcome.interval.mean)}{sessions}")
     for constraint in outcome.constraints:
-        print(outcome.constraint_words(constraint))
+        print(constraint)
     if len(outcome.intervals) > 1:
         shown_metrics = list(outcome.intervals.items())[:_MOST_METRICS]
         values = [f"{outcome.subject.name_of(name)} {with_interval(interval)}" for name, interval in shown_metrics]

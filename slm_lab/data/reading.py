@@ -108,7 +108,7 @@ def _checked(stored: dict[str, Any], spaces: Spaces, columns: Mapping[str, InfoC
 
 
 def _info_column(infos: dict[str, Any], name: str, wanted: InfoColumn, steps: int) -> np.ndarray:
-    column, default = wanted
+    column, default, _ = wanted
     values = infos.get(name, pydash.get(infos, name))
     if values is None and default is None:
         raise _Fault(f"infos has no {name}, which this run reads from each step")

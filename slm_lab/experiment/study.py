@@ -123,7 +123,7 @@ class Study(Launchable):
             if cell.folder not in existing_folders:
                 self.new_cells[index] = self._check_cell(cell, first_seeds)
                 self.notices += self.new_cells[index].plan.notices
-        if self.new_cells:
+        if any(cell.spec.algorithm.cls.has_nets for cell in self.new_cells.values()):
             self.notices += map(Notice, too_few_seeds(len(study.variants), len(study.envs), study.seeds))
 
     def _check_cell(self, cell: Cell, first_seeds: int) -> Checked:

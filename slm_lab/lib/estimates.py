@@ -6,14 +6,14 @@ exactly when the gap is shown.
 """
 
 import math
-from collections.abc import Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import pydash
 
 from slm_lab.lib.stats import CONFIDENCE, Interval, t_critical
 
@@ -30,8 +30,8 @@ class Score(NamedTuple):
 
     seed: int
     mean: float
-    episodes: Hashable  # equal for scores of the same episodes
-    values: Sequence[float] = ()  # of each episode, where they are known
+    episodes: Hashable  # equal for scores of the same episodes, or of the same first ones
+    values: Sequence[float] = ()  # of each episode, if they were kept; NaN for an episode that gave none
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Sample:
     scores: Sequence[Score]
     learns: bool = True  # a rule's score depends on its episodes alone
     bounds: tuple[float, float] = UNBOUNDED
+    is_success: bool = False  # whether an episode's value is 1 or 0, even if all have been alike
 
     @property
     def means(self) -> list[float]:
@@ -55,30 +56,48 @@ class Sample:
         """Tells whether every seed played the same episodes, whose luck the spread of the seeds then hides."""
         return len({score.episodes for score in self.scores}) == 1
 
+    @cached_property
+    def has_values(self) -> bool:
+        return all(score.values for score in self.scores)
+
     @property
-    def episode_count(self) -> int:
-        """Returns the number of episodes that every seed played and has a value for, or else 0."""
-        counts = {len(score.values) for score in self.scores}
-        return counts.pop() if self.has_one_set and len(counts) == 1 else 0
+    def is_by_episodes(self) -> bool:
+        """Tells whether this is a rule whose episodes are all the evidence that there is."""
+        return not self.learns and (self.has_one_set or self.has_values)
 
     @cached_property
-    def units(self) -> dict[Hashable, list[Score]]:
-        """Returns the scores in groups that are independent of one another, by what they would be paired on."""
-        if self.has_one_set:
-            return {score.seed: [score] for score in self.scores}
-        return pydash.group_by(self.scores, lambda score: score.episodes)
+    def by_seed(self) -> dict[Hashable, float]:
+        """Returns what each independent unit adds to the mean's error, under the key that it would be paired on."""
+        errors: dict[Hashable, float] = defaultdict(float)
+        mean = self.mean
+        for score in self.scores:
+            errors[score.seed if self.has_one_set else score.episodes] += (score.mean - mean) / len(self.scores)
+        return _unbiased(errors)
+
+    @cached_property
+    def by_episode(self) -> dict[int, dict[Hashable, float]]:
+        """Returns what each episode of each seed adds to the mean's error."""
+        errors = {}
+        for score in self.scores:
+            known = {(score.episodes, i): value for i, value in enumerate(score.values) if not math.isnan(value)}
+            centre = score.mean if self.learns else self.mean
+            errors[score.seed] = {key: (value - centre) / len(known) / len(self.scores) for key, value in known.items()}
+        scale = _correction(len({key for row in errors.values() for key in row}))
+        return {seed: {key: scale * error for key, error in row.items()} for seed, row in errors.items()}
 
     @property
-    def is_fixed(self) -> bool:
-        """Tells whether another seed would change nothing."""
-        return self.has_one_set and not self.learns
+    def episode_count(self) -> int:
+        """Returns the number of episodes whose luck is counted one by one."""
+        is_counted = self.has_values and (self.has_one_set or not self.learns)
+        return len({key for row in self.by_episode.values() for key in row}) if is_counted else 0
 
     @cached_property
     def interval(self) -> Interval:
         """Returns the mean and its 95% interval, within the bounds. One seed of a learner gives none."""
-        values = self.scores[0].values
-        if self.is_fixed and self.bounds == (0, 1) and len(values) > 1 and set(values) <= {0, 1}:
-            return _share_interval(values)
+        values = [value for score in self.scores for value in score.values if not math.isnan(value)]
+        is_binary = set(values) == {0, 1} or (self.is_success and set(values) <= {0, 1})
+        if self.is_by_episodes and is_binary and self.bounds == (0, 1) and len(values) > 1:
+            return _share_interval(values)._replace(mean=self.mean)
         estimate = combine([(1.0, self)])
         if estimate.count < 2:
             return Interval(self.mean, None, None)
@@ -106,9 +125,13 @@ class Estimate:
     tasks: int = 1  # of different names, on each of which its seeds were scored
 
     @property
+    def weakest(self) -> Spread:
+        """Returns the part with the least evidence: too few episodes for any spread, or else the fewest seeds."""
+        return min(self.spreads, key=lambda spread: (spread.size > 1, not spread.of_seeds, spread.size))
+
+    @property
     def count(self) -> int:
-        """Returns the fewest seeds, or a rule's episodes, behind any part of the estimate."""
-        return min(spread.size for spread in self.spreads)
+        return self.weakest.size
 
     @property
     def error(self) -> float:
@@ -179,30 +202,25 @@ def fewest_seeds(level: float) -> int:
     return math.ceil(math.log(2 / level, 4) - 1e-9)
 
 
-def on_shared_seeds(first: Sample, second: Sample) -> tuple[Sample, Sample]:
-    """Returns both samples with only the seeds that they share, if those are enough, or else as they are."""
-    shared = first.units.keys() & second.units.keys()
-    is_enough = len(shared) >= fewest_seeds(LEVEL) and 2 * len(shared) > min(len(first.units), len(second.units))
-    if not is_enough or first.is_fixed or second.is_fixed:
-        return first, second
-
-    def restricted(sample: Sample) -> Sample:
-        return replace(sample, scores=[score for key in sample.units if key in shared for score in sample.units[key]])
-
-    return restricted(first), restricted(second)
-
-
 def combine(terms: Sequence[Term]) -> Estimate:
     """Returns the weighted sum of the samples' means, with what the luck of seeds and of episodes adds to it."""
     noise = _ROUNDING * max(abs(weight * mean) for weight, sample in terms for mean in sample.means)
-    spreads = [*_seed_spreads(terms), *_episode_spreads(terms)]
+    learned = [set(sample.by_seed) for _, sample in terms if sample.learns]
+
+    def counts_by_seed(sample: Sample) -> bool:
+        """A rule that played several of a learner's sets of episodes is paired with it, seed by seed."""
+        is_paired = any(len(keys & sample.by_seed.keys()) >= fewest_seeds(LEVEL) for keys in learned)
+        return not sample.is_by_episodes or (is_paired and not sample.has_one_set)
+
+    seeded = [(weight, sample) for weight, sample in terms if counts_by_seed(sample)]
+    played = [(weight, sample) for weight, sample in terms if sample.has_one_set or not counts_by_seed(sample)]
+    spreads = [*_seed_spreads(seeded), *_episode_spreads(played)]
     spreads = [spread._replace(variance=0.0) if math.sqrt(spread.variance) <= noise else spread for spread in spreads]
     total = sum(weight * sample.mean for weight, sample in terms)
     return Estimate(total if abs(total) > noise else 0.0, spreads)
 
 
 def difference(first: Sample, second: Sample) -> Estimate:
-    first, second = on_shared_seeds(first, second)
     return combine([(1.0, first), (-1.0, second)])
 
 
@@ -251,46 +269,77 @@ def collapsed(scores: Sequence[float], sign: int, floor: float | None) -> list[f
 
 
 def _seed_spreads(terms: Sequence[Term]) -> list[Spread]:
-    """Returns a spread for each set of seeds. The samples that have that set are added seed by seed."""
-    spreads = []
-    varying = [(weight, sample) for weight, sample in terms if not sample.is_fixed]
-    for keys, paired in pydash.group_by(varying, lambda term: frozenset(term[1].units)).items():
-        order = list(paired[0][1].units)
-        totals = np.zeros(len(keys))
-        for weight, sample in paired:
-            deviations = [sum(score.mean - sample.mean for score in sample.units[key]) for key in order]
-            totals += weight * np.array(deviations) / len(sample.scores)
-        spreads.append(Spread(float(totals @ totals) * len(keys) / max(len(keys) - 1, 1), len(keys), of_seeds=True))
-    return spreads
+    """Returns a spread for each group of samples that share seeds. Their errors are added seed by seed."""
+    return [
+        Spread(_variance([(weight, sample.by_seed) for weight, sample in group]), _fewest(group), of_seeds=True)
+        for group in _linked(terms, lambda sample: sample.by_seed.keys())
+    ]
+
+
+def _fewest(terms: Sequence[Term]) -> int:
+    return min(len(sample.by_seed) for _, sample in terms)
 
 
 def _episode_spreads(terms: Sequence[Term]) -> list[Spread]:
-    """Returns a spread for each set of episodes that all the seeds of a sample played.
-
-    Seeds and episodes are crossed random effects, so the noise that is already in the seeds' spread is taken off.
-    """
-    spreads = [Spread(0.0, 1, False) for _, sample in terms if sample.is_fixed and not sample.episode_count]
-    known = [(weight, sample) for weight, sample in terms if sample.episode_count]
-    for members in pydash.group_by(known, lambda term: (term[1].scores[0].episodes, term[1].episode_count)).values():
-        tables = [
-            sum(weight * np.array([score.values for score in sorted(sample.scores)]) for weight, sample in paired)
-            for paired in pydash.group_by(members, lambda term: frozenset(term[1].units)).values()
-        ]
-        by_episode = np.sum([np.mean(table, axis=0) for table in tables], axis=0)
-        count = len(by_episode)
-        if count > 1:
-            variance = by_episode.var(ddof=1) / count - sum(_residual_variance(np.asarray(t)) for t in tables)
-            spreads.append(Spread(max(float(variance), 0.0), count, of_seeds=False))
-        elif all(sample.is_fixed for _, sample in members):
-            spreads.append(Spread(0.0, 1, of_seeds=False))
+    """Returns a spread for each group of samples that share episodes. Their errors are added episode by episode."""
+    spreads = [Spread(0.0, 1, False) for _, sample in terms if not (sample.has_values or sample.learns)]
+    known = [(weight, sample) for weight, sample in terms if sample.has_values]
+    for group in _linked(known, lambda sample: {score.episodes for score in sample.scores}):
+        size = min(sample.episode_count for _, sample in group)
+        played_one = all(len(score.values) == 1 for _, sample in group for score in sample.scores)
+        if size == 1 and played_one and any(sample.learns for _, sample in group):
+            continue  # the task is then that one episode
+        rows = [(weight, row) for weight, sample in group for row in sample.by_episode.values()]
+        spreads.append(Spread(max(_variance(rows) - _noise(group), 0.0), size, of_seeds=False))
     return spreads
 
 
-def _residual_variance(table: np.ndarray) -> float:
-    """Returns the variance that the mean of a table, [seeds, episodes], has from neither seeds nor episodes alone."""
-    seeds, episodes = table.shape
-    residuals = table - table.mean(axis=0) - table.mean(axis=1, keepdims=True) + table.mean()
-    return float((residuals**2).sum()) / max((seeds - 1) * (episodes - 1), 1) / table.size
+def _noise(terms: Sequence[Term]) -> float:
+    """Returns the part of the episodes' variance that differs from seed to seed, which the seeds' spread holds too."""
+    noise = 0.0
+    learned = [(weight, sample) for weight, sample in terms if sample.learns]
+    for group in _linked(learned, lambda sample: sample.by_episode.keys()):
+        residuals = []
+        for weight, sample in group:
+            rows = sample.by_episode
+            means = {key: total / len(rows) for key, total in _added([(1.0, row) for row in rows.values()]).items()}
+            cells = {(seed, key): row.get(key, 0.0) - means[key] for seed, row in rows.items() for key in means}
+            residuals.append((weight * _correction(len(rows)), cells))
+        noise += _variance(residuals)
+    return noise
+
+
+def _linked(terms: Sequence[Term], keys_of: Callable[[Sample], Iterable[Hashable]]) -> list[list[Term]]:
+    """Returns the terms in groups, such that no two groups have a key in common."""
+    groups: list[tuple[set[Hashable], list[Term]]] = []
+    for term in terms:
+        keys = set(keys_of(term[1]))
+        joined = [group for group in groups if group[0] & keys]
+        groups = [group for group in groups if not group[0] & keys]
+        members = [member for _, others in joined for member in others]
+        groups.append((keys.union(*(theirs for theirs, _ in joined)), [*members, term]))
+    return [members for _, members in groups]
+
+
+def _added(errors: Iterable[tuple[float, Mapping[Any, float]]]) -> dict[Any, float]:
+    totals: dict[Any, float] = defaultdict(float)
+    for weight, by_key in errors:
+        for key, error in by_key.items():
+            totals[key] += weight * error
+    return totals
+
+
+def _variance(errors: Iterable[tuple[float, Mapping[Any, float]]]) -> float:
+    return sum(total**2 for total in _added(errors).values())
+
+
+def _unbiased(errors: Mapping[Hashable, float]) -> dict[Hashable, float]:
+    return {key: _correction(len(errors)) * error for key, error in errors.items()}
+
+
+def _correction(count: int) -> float:
+    """Returns Bessel's correction of a deviation."""
+    return math.sqrt(count / max(count - 1, 1))
 
 
 def _share_interval(outcomes: Sequence[float]) -> Interval:

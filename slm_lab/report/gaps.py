@@ -10,16 +10,18 @@ class Difference(NamedTuple):
     """One mean less another, which is the `base`."""
 
     interval: Interval
-    base: float
+    base: float | None  # None in normalised scores, whose unit is the whole scale
 
     @property
     def share(self) -> float | None:
+        if self.base is None:
+            return self.interval.mean
         return self.interval.mean / abs(self.base) if self.base else None
 
     @property
     def percentage(self) -> str:
         """Returns the gap as a signed percentage of the base."""
-        return MISSING if self.share is None else _signed(f"{_percent(self.share)}%")
+        return MISSING if self.share is None else _signed(f"{_percent(self.share)}%") + self._of_what
 
     def __str__(self) -> str:
         mean, *ends = interval_texts(self.interval)
@@ -37,9 +39,13 @@ class Difference(NamedTuple):
         size, *ends = interval_texts(Interval(abs(mean), low, high))
         details = [f"95% interval {' to '.join(ends)}"] if ends else ["every time"] * self._is_steady
         if self.share is not None:
-            details.append(f"{_percent(abs(self.share))}%")
+            details.append(f"{_percent(abs(self.share))}%{self._of_what}")
         words = f"{size} {'higher' if mean > 0 else 'lower'} than that of {other}"
         return f"{words} ({'; '.join(details)})" if details else words
+
+    @property
+    def _of_what(self) -> str:
+        return " of the scale" if self.base is None else ""
 
     @property
     def _is_steady(self) -> bool:

@@ -79,7 +79,7 @@ def _with_score(entry: Entry, outcome: Outcome) -> Entry:
     sessions = counted(len(outcome.trial.sessions), "session")
     if len(outcome.sessions) < len(outcome.trial.sessions):
         sessions = f"{len(outcome.sessions)} of {sessions}"
-    remarks = [outcome.quantity.removeprefix("final evaluation "), sessions]
+    remarks = [outcome.quantity.removeprefix("" if outcome.trial.tested else "final evaluation "), sessions]
     if outcome.subject.sign < 0:
         remarks.append(outcome.subject.direction)
     if outcome.constraints:

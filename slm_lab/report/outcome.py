@@ -47,8 +47,9 @@ class Outcome:
     @property
     def quantity(self) -> str:
         """Returns what the first figure is, such as "test cost"."""
-        is_final = self.trial.learns and self.trial.finished
-        stage = "evaluation" if self.stage == EVALUATION and not is_final else STAGES[self.stage][0]
+        stage = STAGES[self.stage][0]
+        if "evaluation" in stage and not (self.trial.learns and self.trial.finished):
+            stage = "evaluation"
         return f"{stage} {self.subject.name}"
 
     @cached_property
@@ -57,8 +58,7 @@ class Outcome:
 
     @cached_property
     def constraints(self) -> list[Constraint]:
-        means = {name: interval.mean for name, interval in self.intervals.items()}
-        return self.subject.constraints(means) if self.interval else []
+        return self.subject.judged(self.intervals) if self.interval else []
 
     @property
     def breaks(self) -> bool:
@@ -85,7 +85,7 @@ class Outcome:
             verb = "is at" if trial.summary.status == "running" else "was last at"
         quantity = self.subject.name if self.stage == EVALUATION else self.quantity
         count = len(self.sample.scores)
-        seeds = f", the mean of {count} seeds" if count > 1 else ""
+        seeds = f", the mean of {count} seeds" if count > 1 and trial.learns else ""
         direction = " Lower is better." if self.subject.sign < 0 else ""
         score = f"{with_article(quantity)} of {number(self.interval.mean)}"
         return f"{agent} {verb} {score} on {env}{budget}{seeds}.{direction}"
@@ -104,13 +104,6 @@ class Outcome:
             *self._history(),
         ]
         return list(filter(None, remarks))
-
-    def constraint_words(self, constraint: Constraint) -> str:
-        """Returns whether a constraint is kept, and says so if the interval of its mean lies across the limit."""
-        _, low, high = self.intervals.get(constraint.metric, (None, None, None))
-        if low is None or high is None or not any(low < limit < high for limit in constraint.limits):
-            return str(constraint)
-        return f"{constraint} That could be luck: the 95% interval is {number(low)} to {number(high)}."
 
     def _sessions_at(self, stage: str) -> list[SessionRecord]:
         return [session for session in self.trial.scored if self.subject.metric in session.figures(stage)]
@@ -141,17 +134,20 @@ class Outcome:
     def _source(self) -> str:
         """Returns which weights and episodes the figures are of."""
         trial = self.trial
-        count = trial.setting("meta.eval_episodes", 10)
+        count = trial.setting("meta.eval_episodes", 10) * (1 if trial.learns else len(self.sample.scores))
         episodes = f"{counted(count, 'evaluation episode')} on {describe_env(trial, 'eval_env')}"
         if self.stage == TEST:
             episodes = f"{counted(count, 'test episode')} on {describe_env(trial, 'test_env')}, which chose nothing"
         elif "eval" not in self.stage:
-            episodes = "training episodes"
+            return "That is from training episodes, exploration included." if trial.learns else ""
         weights = STAGES[self.stage][1] if trial.finished else "the latest weights"
         whose = "each seed" if len(self.seeds) > 1 else "the run"
         player = f"{weights} of {whose}, in " if trial.learns else ""
-        pending = " The test has not been played." if trial.tested and self.stage != TEST else ""
-        return f"That is from {player}{episodes}.{pending}"
+        is_searched = self.run.mode == "search" and trial.index < len(self.run.trials)  # and so is never tested
+        pending = " The test has not been played." if trial.tested and self.stage != TEST and not is_searched else ""
+        given = self.sample.episode_count
+        few = f" Only {given} of them gave the {self.subject.metric}." if 0 < given < count else ""
+        return f"That is from {player}{episodes}.{few}{pending}"
 
     def _chosen_weights(self) -> str:
         """Returns the figures of the one set of weights that `eval` and `export` take."""
@@ -179,7 +175,9 @@ class Outcome:
             return f"Random play scores {number(random)}{broken}."
         own = mean_metrics(session.figures("best_eval_return") for session in self.sessions)
         score = f"{with_article(self.subject.name)} of {number(random)}"
-        against = f"This policy has {number(own.get(self.subject.metric))} there."
+        whose = "The best weights have" if trial.learns else "This rule has"
+        also = ", and a broken constraint" if self.subject.breaks(own) else ""
+        against = f"{whose} {number(own.get(self.subject.metric))} there{also}."
         return f"In evaluation, on {describe_env(trial, 'eval_env')}, random play has {score}{broken}. {against}"
 
     def _left_out(self) -> str:

@@ -1,10 +1,12 @@
 """What a page is about: the objective's metric, which way is better, and the constraints. The return is the default."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from slm_lab.lib.objective import RETURN, Bounds, Metrics, Objective, column_of
-from slm_lab.report.words import number, told_apart, upper_first
+from slm_lab.lib.stats import Interval
+from slm_lab.report.words import interval_texts, number, told_apart, upper_first
 
 
 class Constraint(NamedTuple):
@@ -13,6 +15,7 @@ class Constraint(NamedTuple):
     metric: str
     bounds: Bounds
     value: float | None
+    interval: Interval | None = None
 
     @property
     def is_kept(self) -> bool:
@@ -27,9 +30,28 @@ class Constraint(NamedTuple):
         """Returns the value with enough digits to show on which side of a limit it lies."""
         return number(None) if self.value is None else told_apart([self.value, *self.limits])[0]
 
+    @property
+    def could_be_luck(self) -> bool:
+        """Tells whether the interval of the mean lies across a limit."""
+        _, low, high = self.interval or (None, None, None)
+        return low is not None and high is not None and any(low < limit < high for limit in self.limits)
+
+    @property
+    def with_interval(self) -> str:
+        ends = interval_texts(self.interval)[1:] if self.interval else []
+        return f"{self.written_value} ({' to '.join(ends)})" if ends else self.written_value
+
+    def said_of(self, name: str) -> str:
+        standing = f"{name} {'keeps' if self.is_kept else 'breaks'} the constraint: {self.metric} {self.bounds}."
+        if self.value is None:
+            return f"{standing} It was not measured."
+        if self.interval and self.could_be_luck:
+            ends = " to ".join(interval_texts(self.interval)[1:])
+            return f"{standing} Its mean is {self.written_value}. That could be luck: the 95% interval is {ends}."
+        return f"{standing} Its mean is {self.written_value}."
+
     def __str__(self) -> str:
-        mean = "It was not measured." if self.value is None else f"Its mean is {self.written_value}."
-        return f"This {'keeps' if self.is_kept else 'breaks'} the constraint: {self.metric} {self.bounds}. {mean}"
+        return self.said_of("This")
 
 
 @dataclass(frozen=True)
@@ -76,6 +98,11 @@ class Subject:
 
     def constraints(self, metrics: Metrics) -> list[Constraint]:
         return [Constraint(name, bounds, metrics.get(name)) for name, bounds in self.objective.subject_to.items()]
+
+    def judged(self, intervals: Mapping[str, Interval]) -> list[Constraint]:
+        """Returns the constraints with their means, and the intervals of those."""
+        means = {name: interval.mean for name, interval in intervals.items()}
+        return [each._replace(interval=intervals.get(each.metric)) for each in self.constraints(means)]
 
     def breaks(self, metrics: Metrics) -> bool:
         return self.objective.shortfall(metrics) > 0

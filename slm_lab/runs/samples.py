@@ -1,5 +1,6 @@
 """The scores of a trial's sessions, as the samples that intervals and verdicts are made from."""
 
+import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
@@ -29,9 +30,9 @@ def score_of(session: SessionSummary, stage: str, metric: str, mean: float) -> S
     played = session.test_episodes if stage == TEST else session.eval_episodes
     if played is None:
         return Score(session.seed, mean, session.seed)
-    is_their_mean = stage in (EVALUATION, TEST) and session.figures(stage).get(metric) == mean
-    values = filled(played.values.get(metric, [])) if is_their_mean else []
-    return Score(session.seed, mean, played.seed, values)
+    known = _known(played, metric)
+    is_their_mean = bool(known) and "train" not in stage and math.isclose(fmean(known), mean, rel_tol=1e-12)
+    return Score(session.seed, mean, played.seed, _numbers(played.values[metric]) if is_their_mean else [])
 
 
 def sample_of(
@@ -39,32 +40,34 @@ def sample_of(
 ) -> Sample:
     """Returns the sample of these scores. A rule that played the same episodes again counts once."""
     if not learns(spec):
-        scores = list({score.episodes: score for score in sorted(scores, key=lambda s: len(s.values))}.values())
-    played = [episodes for session in sessions for episodes in (session.eval_episodes, session.test_episodes)]
-    seen = [value for episodes in played for value in _known(episodes, metric)]
-    bounds = bounds_of([*seen, *(score.mean for score in scores if not score.values)], may_be_a_share(spec, metric))
-    return Sample(scores, learns(spec), bounds)
+        scores = list({score.episodes: score for score in sorted(scores, key=lambda one: len(one.values))}.values())
+    seen = [value for score in scores for value in score.values if not math.isnan(value)]
+    if not all(score.values for score in scores):  # the episodes of other stages then show its range
+        played = [episodes for session in sessions for episodes in (session.eval_episodes, session.test_episodes)]
+        seen = [value for episodes in played for value in _known(episodes, metric)] + [score.mean for score in scores]
+    return Sample(scores, learns(spec), bounds_of(seen, may_be_a_share(spec, metric)), metric == SUCCESS)
 
 
 def policy_sample(values: Sequence[float | None], spec: Mapping[str, Any], metric: str) -> Sample:
     """Returns the sample of one policy, whose interval is over its episodes alone."""
     known = [value for value in values if value is not None]
-    score = Score(0, fmean(known), 0, filled(values))
-    return Sample([score], learns=False, bounds=bounds_of(known, may_be_a_share(spec, metric)))
+    score = Score(0, fmean(known), 0, _numbers(values))
+    return Sample([score], False, bounds_of(known, may_be_a_share(spec, metric)), metric == SUCCESS)
 
 
 def as_one_seed(scores: Sequence[Score]) -> Score:
     """Returns the one score of sessions that trained one model."""
-    return Score(scores[0].seed, fmean(score.mean for score in scores), scores[0].seed)
+    first = scores[0]
+    mean = fmean(score.mean for score in scores)
+    if any(score.episodes != first.episodes or len(score.values) != len(first.values) for score in scores):
+        return Score(first.seed, mean, first.seed)
+    return Score(
+        first.seed, mean, first.episodes, list(map(fmean, zip(*(score.values for score in scores), strict=True)))
+    )
 
 
-def filled(values: Sequence[float | None]) -> list[float]:
-    """Returns a number for every episode, such that their mean and its standard error are those of the known ones."""
-    known = [value for value in values if value is not None]
-    if len(known) in (0, len(values)):
-        return known
-    mean = fmean(known)
-    return [mean if value is None else mean + (value - mean) * len(values) / len(known) for value in values]
+def _numbers(values: Sequence[float | None]) -> list[float]:
+    return [math.nan if value is None else value for value in values]
 
 
 def _known(episodes: Episodes | None, metric: str) -> list[float]:

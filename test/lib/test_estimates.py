@@ -6,7 +6,8 @@ import scipy.stats
 
 from slm_lab.lib import estimates
 from slm_lab.lib.estimates import Sample, Score, difference, judge
-from slm_lab.lib.stats import holm
+from slm_lab.lib.stats import holm, mean_interval
+from slm_lab.runs.samples import as_one_seed
 
 DRAWS = {
     "normal": lambda rng, shape: rng.normal(size=shape),
@@ -40,9 +41,52 @@ def test_shared_seeds_get_the_paired_test_and_others_welchs(first, size):
     assert (ours.p_value, *ours.interval[1:]) == pytest.approx((theirs.pvalue, *theirs.confidence_interval()))
 
 
-def test_seeds_that_only_one_has_do_not_hide_a_steady_gap():
-    base = np.array([5.0, 900, -300, 40, 2000])
-    assert gap(seeds([*base + 20, -7000]), seeds(base)).interval == pytest.approx((20, 20, 20))
+def test_with_some_seeds_shared_the_gap_is_of_all_of_them_and_its_interval_holds():
+    rng = np.random.default_rng(0)
+    intervals = []
+    for _ in range(600):
+        x, y = rng.normal(0, 3, 10) + rng.normal(size=(2, 10))
+        intervals.append(gap(seeds(x), seeds(y[:8])).interval)
+        assert intervals[-1].mean == pytest.approx(x.mean() - y[:8].mean())
+    assert 0.93 < np.mean([low <= 0 <= high for _, low, high in intervals]) < 0.99
+    assert np.mean([high - low for _, low, high in intervals]) < 4.5  # unpaired, it is over 6
+
+
+@pytest.mark.parametrize("known", [1, 3, 5])
+def test_episodes_that_lack_the_metric_are_no_evidence(known):
+    values = np.random.default_rng(0).normal(size=known)
+    row = [*values, *[np.nan] * (10 - known)]
+    interval = Sample([Score(0, values.mean(), "test", row)], learns=False).interval
+    assert interval == pytest.approx(mean_interval(values))
+
+
+def test_one_more_test_episode_in_some_runs_does_not_hide_the_luck_of_the_rest():
+    rng = np.random.default_rng(0)
+    table = rng.normal(0, 30, 11) + rng.normal(size=(6, 1))
+    even = on_one_test(table[:, :10]).interval
+    ragged = Sample([*on_one_test(table[:3, :10]).scores, *on_one_test(table[3:], first=3).scores]).interval
+    assert ragged.high - ragged.low == pytest.approx(even.high - even.low, rel=0.2)
+
+
+@pytest.mark.parametrize("episodes", [1, 2, 10])
+def test_a_steady_gap_on_six_seeds_is_shown_with_any_number_of_episodes(episodes):
+    rule = np.random.default_rng(0).normal(0, 1000, episodes)
+    assert gap(on_one_test([rule - 20] * 6), on_one_test([rule], first=9, learns=False)).is_shown
+
+
+def test_a_rules_sessions_pool_their_episodes():
+    x, y = np.random.default_rng(0).normal(size=(2, 2, 10))
+
+    def rule(table):
+        return Sample([Score(seed, row.mean(), seed, row.tolist()) for seed, row in enumerate(table)], learns=False)
+
+    assert rule(x).interval == pytest.approx(mean_interval(x.ravel()))
+    assert gap(rule(x), rule(y)).p_value == pytest.approx(scipy.stats.ttest_rel(x.ravel(), y.ravel()).pvalue)
+
+
+def test_sessions_of_one_model_keep_their_test_episodes():
+    sessions = on_one_test([[1, 5], [3, 7]]).scores
+    assert as_one_seed(sessions) == (0, 4, "test", [2, 6])
 
 
 def test_two_rules_are_compared_episode_by_episode():
@@ -126,7 +170,7 @@ def test_an_interval_keeps_within_its_bounds():
 
 @pytest.mark.parametrize("successes", [0, 7, 30])
 def test_a_policys_share_of_successes_has_the_exact_interval(successes):
-    sample = on_one_test([[1] * successes + [0] * (30 - successes)], learns=False, bounds=(0, 1))
+    sample = on_one_test([[1] * successes + [0] * (30 - successes)], learns=False, bounds=(0, 1), is_success=True)
     assert sample.interval[1:] == pytest.approx(scipy.stats.binomtest(successes, 30).proportion_ci())
 
 

@@ -72,6 +72,13 @@ def test_a_winner_needs_evidence(first, second, outcome):
     assert (comparison.rows[0].interval.low is None) == (len(first) == 1)
 
 
+def test_a_pilot_of_few_seeds_is_compared_by_the_means_that_are_shown():
+    comparison = compared(make_method("a", [100, 102, 101]), make_method("b", [90, 91, 92, *[155] * 7], "A2C"))
+    (contrast,) = comparison.contrasts
+    assert contrast.gap.mean == pytest.approx(comparison.rows[0].mean - comparison.rows[1].mean)
+    assert contrast.verdict != "worse" and "34.8 higher than that of PPO" in comparison.outcome
+
+
 def test_a_seed_counts_once():
     runs = make_method("a", GOOD[:3]), make_method("b", GOOD[:3], name="again"), make_method("c", POOR[:2], seed=7)
     comparison = compared(*runs)

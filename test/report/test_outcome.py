@@ -109,15 +109,17 @@ def test_rules_of_any_seeds_are_told_apart_by_the_gap_on_the_same_episodes(capsy
         slm_lab.run(rule(level, random_seed=level), mode="dev", out=f"l{level}")
     comparison = slm_lab.compare("l1", "l2", "l3", out="page.html")
     measured = slm_lab.evaluate("l2", on="test")
+    elsewhere = slm_lab.evaluate("l2")
+    assert (measured["episodes"], elsewhere["episodes"], elsewhere["seed"]) == (12, 30, 0)
     first = comparison.table.iloc[0]
     assert [first["mean"], first.mean_low, first.mean_high] == pytest.approx(
         [measured["metrics"]["cost"], *measured["metric_intervals"]["cost"]]
     )
     assert first.mean_high - first.mean_low > 400 and comparison.table.keeps_constraints.tolist() == [True, True, False]
     top = Page(path=Path("page.html")).text.partition("Head to head")[0]
-    assert "Scripted (level=2) is best" in top and "This keeps the constraint: service at least 0.5." in top
+    assert "Scripted (level=2) is best" in top and "(level=2) keeps the constraint: service at least 0.5." in top
     assert f"20.0 lower than that of Scripted (level=3) (every time; {2000 / (first['mean'] + 20):.2g}%)" in top
-    assert "20.0 higher than that of Scripted (level=1), which breaks a constraint" in top
+    assert "20.0 higher than that of Scripted (level=1)" in top and "(level=1) breaks the constraint" in top
     own = top_of(Page(slm_lab.load("l2")))
     assert f"95% interval {first.mean_low:,.0f} to {first.mean_high:,.0f}, over 12 episodes" in own
     assert not any(word in Page(slm_lab.load("l2")).text.partition("Repeat")[0] for word in ("weights", "explor"))

@@ -97,7 +97,7 @@ def test_while_seeds_are_added_the_earlier_verdicts_stand():
     run = result.folder.read_summary()
     run.status, run.earlier_seeds, run.study.seeds = "interrupted", [7], 70
     result.folder.write_summary(run)
-    assert "with 7 seeds. Better: up," in (text := Page(result).text) and "those of the first 7" in text
+    assert "with 7 seeds." in (text := Page(result).text) and "Better: up," in text and "those of the first 7" in text
 
 
 def test_a_stored_variant_that_was_scored_on_other_rewards_gets_no_verdict(caplog):
@@ -162,6 +162,23 @@ def test_winning_here_and_losing_there_is_said():
     assert "new is better on A and new is worse on B" in Page(result).text
 
 
+def test_a_third_variant_cannot_turn_a_mixed_verdict():
+    for third in (200, 400):
+        means = {("base", "A"): 100, ("a", "A"): 130, ("b", "A"): 110, ("base", "B"): 200, ("a", "B"): 150}
+        scores = {cell: list(mean + BASE / 100) for cell, mean in (means | {("b", "B"): third}).items()}
+        assert judged(make_study(f"study{third}", scores))["a", "All"].verdict == "mixed"
+
+
+def test_a_breach_within_chance_is_said_to_be_and_so_is_the_baselines():
+    scores = {("base", "A"): list(BASE + 1), ("near", "A"): list(BASE + 2)}
+    result = make_study("study", scores, meta={"objective": {"subject_to": {"return": {"at_most": 235}}}})
+    assert "The breach could be luck: near has return 236.3 (210.2 to 262.4)." in judged(result)["near", "A"].remark
+    text = Page(result).text
+    assert (
+        "The baseline breaks the constraint: return at most 235." in text and "though the breach could be luck" in text
+    )
+
+
 def test_rounding_errors_are_no_gap():
     scores = [0.1 + 0.2, 0.7, 30.1, 0.6]
     row = judged(make_study("study", {("a", "A"): scores, ("b", "A"): [0.3, 0.7, 30.1, 0.1 * 6]}))["b", "A"]
@@ -203,7 +220,10 @@ def test_holms_correction():
 
 def test_the_page_opens_with_verdicts_and_its_cells_share_one_script():
     page = Page(result := study(base=BASE, up=BASE + 150))
-    assert "Against base, over 2 environments, with 7 seeds. Better: up, normalised score +0.366" in page.text
+    assert (
+        "Against base, over 2 environments, with 7 seeds. The baseline's final evaluation return is 234.3" in page.text
+    )
+    assert "Better: up, normalised score +0.366" in page.text and "+37% of the scale" in page.text
     assert list(page.figures) == [
         *("Gaps over all", "Gaps on A", "Gaps on B", "A", "B"),
         *("All (normalised)", "Scores on A", "Scores on B", "Performance profile"),

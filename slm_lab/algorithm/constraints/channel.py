@@ -1,12 +1,13 @@
 """What a constraint is to any learner: a cost for each step, a critic of those costs, and a multiplier."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from slm_lab.algorithm.base import Algorithm, MakeHead
 from slm_lab.algorithm.constraints.costs import ABSENT, RunningCosts
 from slm_lab.algorithm.constraints.limit import Limit
 from slm_lab.algorithm.constraints.multiplier import Multiplier
@@ -19,9 +20,6 @@ from slm_lab.net import Net, Optimizer, initialise
 from slm_lab.net.heads import start_near_zero
 from slm_lab.net.layers import favour_remembering
 
-if TYPE_CHECKING:
-    from slm_lab.algorithm.base import Algorithm, MakeHead
-
 
 class CostCritic(TrainingState):
     """A net that predicts a constraint's discounted costs, in units of their own.
@@ -29,7 +27,7 @@ class CostCritic(TrainingState):
     It does not act, so checkpoints hold it and weight files do not. Its recurrent state rides beside the other nets'.
     """
 
-    def __init__(self, algorithm: "Algorithm", head: "MakeHead", extra: int, changes: dict[str, Any]) -> None:
+    def __init__(self, algorithm: Algorithm, head: MakeHead, extra: int, changes: dict[str, Any]) -> None:
         super().__init__()
         choice = algorithm.setup.critic_net
         changes = {"batch_norm": False, "batch_renorm": False, "noisy": False} | changes
@@ -53,7 +51,7 @@ class Constraint(RewardChannel):
     keys: Limit
     metrics = ("cost_value_loss",)
 
-    def __init__(self, keys: Limit, algorithm: "Algorithm", critic: CostCritic, response_frames: int) -> None:
+    def __init__(self, keys: Limit, algorithm: Algorithm, critic: CostCritic, response_frames: int) -> None:
         super().__init__(keys, algorithm)
         setup = algorithm.setup
         self.algorithm = algorithm

@@ -1,21 +1,16 @@
 """A constraint on an actor that learns from replay: it climbs its critics' value less the price of a cost critic's."""
 
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor, nn
 
 from slm_lab.algorithm.constraints.channel import Constraint, CostCritic
 from slm_lab.algorithm.constraints.limit import Limit
 from slm_lab.algorithm.parts.targets import Target
+from slm_lab.algorithm.twin_critic.base import OffPolicyActorCritic
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.math_util import td_target
 from slm_lab.lib.math_util.targets import pick
 from slm_lab.net import Net, ValueHead, descend
-
-if TYPE_CHECKING:
-    from slm_lab.algorithm.twin_critic.sac import SoftActorCritic
-
 
 _RESPONSE_STEPS = 1000  # of the actor
 _TARGET_SHARE = 0.02
@@ -25,9 +20,9 @@ _NARROWEST = 64
 class ReplayConstraint(Constraint):
     """One critic, since the lower of two would make light of the costs. Its targets have no entropy in them."""
 
-    algorithm: "SoftActorCritic"
+    algorithm: OffPolicyActorCritic
 
-    def __init__(self, keys: Limit, algorithm: "SoftActorCritic") -> None:
+    def __init__(self, keys: Limit, algorithm: OffPolicyActorCritic) -> None:
         setup = algorithm.setup
         space = setup.spaces.action
         self.discrete = space.kind == "discrete"

@@ -1,11 +1,10 @@
 """A constraint on a policy gradient: the advantage of its costs, at the multiplier's price, joins the reward's."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import torch
 from torch import Tensor
 
+from slm_lab.algorithm.base import Algorithm
 from slm_lab.algorithm.constraints.channel import Constraint, CostCritic
 from slm_lab.algorithm.constraints.limit import Limit
 from slm_lab.algorithm.parts.minibatches import Minibatches
@@ -14,10 +13,6 @@ from slm_lab.lib.columns import Column
 from slm_lab.lib.derive import derive
 from slm_lab.lib.math_util import gae
 from slm_lab.net import ValueHead, descend
-
-if TYPE_CHECKING:
-    from slm_lab.algorithm.base import Algorithm
-
 
 _RESPONSE_ROUNDS = 10
 _LAMBDA = 0.95
@@ -28,7 +23,7 @@ _CHUNK_NUMBERS = 1 << 22  # of observations, read at once
 
 
 class OnPolicyConstraint(Constraint):
-    def __init__(self, keys: Limit, algorithm: "Algorithm") -> None:
+    def __init__(self, keys: Limit, algorithm: Algorithm) -> None:
         setup = algorithm.setup
         frames = algorithm.frequency * setup.num_envs
         super().__init__(keys, algorithm, CostCritic(algorithm, ValueHead, 0, {}), _RESPONSE_ROUNDS * frames)
@@ -64,8 +59,8 @@ class OnPolicyConstraint(Constraint):
         features = [net.read_rollout(batch.like(arrays)) for arrays in pieces]
         return torch.cat([net(piece.now) for piece in features]), torch.cat([net(piece.next) for piece in features])
 
-    def _estimate(self, costs: Tensor, *steps: Tensor) -> Tensor:
-        return gae(costs / self.critic.scale.unit, *steps, self.algorithm.dials.gamma, _LAMBDA)
+    def _estimate(self, costs: Tensor, values: Tensor, next_values: Tensor, ends: Tensor, cuts: Tensor) -> Tensor:
+        return gae(costs / self.critic.scale.unit, values, next_values, ends, cuts, self.algorithm.dials.gamma, _LAMBDA)
 
     def _step(self, rows: Tensor, real: Tensor) -> Tensor:
         batch, (targets,) = self.minibatches.take(rows, real)

@@ -1,15 +1,13 @@
 """Reward channels: reward signals besides the task's, each with a discount, a critic and an advantage of its own."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor
 
+from slm_lab.algorithm.base import Algorithm
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.transform import Transform
-
-if TYPE_CHECKING:
-    from slm_lab.algorithm.base import Algorithm
 
 
 class RewardChannel(Transform):
@@ -20,7 +18,7 @@ class RewardChannel(Transform):
 
     metrics: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, keys: Any, algorithm: "Algorithm") -> None:
+    def __init__(self, keys: Any, algorithm: Algorithm) -> None:
         self.keys = keys
         self.setup = algorithm.setup
         self.meter = algorithm.meter

@@ -177,7 +177,7 @@ class TensorAdapter(Adapter):
             entry, _ = entry_of(info, path)
             if entry is not None:
                 self.measured[:, i] = tensor_of(entry, (self.count,), "info", path)
-        for name, (column, default, metric_path) in reader.columns.items():
+        for name, (column, _, metric_path) in reader.columns.items():
             entry, _ = entry_of(info, metric_path or name)
             target = self._tensors.info[:, reader.places[name]]
             if entry is None:
@@ -187,5 +187,5 @@ class TensorAdapter(Adapter):
             if entry.is_floating_point() and column.dtype[0] != "f":
                 raise misfit("info", entry, name, f"{column.dtype}, as its column is")
             if metric_path:
-                entry = torch.where(entry * 0 == 0, entry.double(), default)
+                entry = torch.where(entry * 0 == 0, entry.double(), reader.default_for(name, ()))
             target[:] = entry.reshape(self.count, -1)

@@ -199,14 +199,17 @@ class SearchStrategy(Strategy):
         yield self._to_the_end(summary.checks)
         samples = {}
         shortfalls = {}
+        doubtful = set()
         for check in summary.checks:
-            sample = self._sample(check)
+            sample = self._sample(check, self.goal.metric)
             if sample:
                 samples[check.checks] = sample
                 shortfalls[check.checks] = self.goal.shortfall(check.figures(self.meta.search_objective))
+                if shortfalls[check.checks] and self._breach_could_be_luck(check):
+                    doubtful.add(check.checks)
         order: list[int | None] = [ranked[0].index]
         if samples:
-            summary.verdict = verdict_on(samples, shortfalls, summary.missing(), self.goal)
+            summary.verdict = verdict_on(samples, shortfalls, summary.missing(), self.goal, doubtful)
             order[:0] = [candidate.trial for candidate in summary.verdict.candidates]
         summary.best_trial = next(trial for trial in order if trial is not None)
         winner = self.search.spec_for({} if order[0] is None else summary.trials[order[0]].params).to_dict()
@@ -231,7 +234,15 @@ class SearchStrategy(Strategy):
         elif checks[place].lost:
             self._retry(checks[place])
 
-    def _sample(self, check: TrialSummary) -> Sample | None:
+    def _breach_could_be_luck(self, check: TrialSummary) -> bool:
+        """Tells whether the interval of each constrained metric reaches inside its limits."""
+        for name, bounds in self.goal.subject_to.items():
+            sample = self._sample(check, name)
+            if sample is None or all(end is None or bounds.missed_by(end) for end in sample.interval):
+                return False
+        return True
+
+    def _sample(self, check: TrialSummary, metric: str) -> Sample | None:
         """Returns the scores of the seeds that the machine did not lose, or None if the check failed by itself."""
         if check.score is None and not check.lost:
             return None
@@ -239,12 +250,12 @@ class SearchStrategy(Strategy):
         stage = self.meta.search_objective
         scores = []
         for session in check.sessions:
-            mean, _ = self._score([session])
+            mean = session.figures(stage).get(metric)
             if session.status == "finished" and mean is not None:
-                scores.append(score_of(session, stage, self.goal.metric, mean))
+                scores.append(score_of(session, stage, metric, mean))
         if spec["meta"]["distributed"]:
             scores = [] if check.lost else [as_one_seed(scores)]
-        return sample_of(scores, check.sessions, spec, self.goal.metric) if scores else None
+        return sample_of(scores, check.sessions, spec, metric) if scores else None
 
 
 def _frames(trial: TrialSummary) -> int:

@@ -1,6 +1,6 @@
 """Which of the specs that were retrained on fresh seeds is best, and whether that can be told at all."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import combinations
 
 from slm_lab.lib.estimates import Sample, difference, judge
@@ -13,8 +13,12 @@ def verdict_on(
     shortfalls: Mapping[int | None, float],
     missing: Sequence[Missing],
     goal: Objective,
+    doubtful: Collection[int | None] = (),
 ) -> Verdict:
-    """Ranks trials by the scores of their fresh seeds. The unsearched spec is under None, and wins a tie."""
+    """Ranks trials by the scores of their fresh seeds. The unsearched spec is under None, and wins a tie.
+
+    The `doubtful` break a constraint by no more than luck could, so that alone does not beat them.
+    """
     ranks = {trial: (goal.rank(sample.mean, shortfalls[trial]), trial is None) for trial, sample in samples.items()}
     ranked = sorted(samples, key=ranks.__getitem__, reverse=True)
     leader = ranked[0]
@@ -25,7 +29,8 @@ def verdict_on(
     candidates = []
     for trial in ranked:
         gap = gaps.get((leader, trial))
-        is_behind = shortfalls[trial] > 0 or (gap is not None and gap.is_shown and goal.sign * gap.mean > 0)
+        is_worse = gap is not None and gap.is_shown and goal.sign * gap.mean > 0
+        is_behind = is_worse or (shortfalls[trial] > 0 and trial not in doubtful)
         candidate = Candidate(
             trial=trial,
             scores=samples[trial].means,

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from slm_lab.lib import estimates
-from slm_lab.lib.estimates import Estimate, Gap, Sample
+from slm_lab.lib.estimates import Estimate, Gap
 from slm_lab.report.comparison.groups import Group
 from slm_lab.report.gaps import Difference
-from slm_lab.report.words import counted, either, number
+from slm_lab.report.subject import Constraint
+from slm_lab.report.words import counted, either
 
 ALL = "All (normalised)"
 BETTER = "better"
@@ -31,17 +31,26 @@ class Contrast:
     gap: Gap | None = None
     on_objective: str = NOT_SHOWN  # the verdict, leaving the constraints aside
     seeds_needed: int | None = None
-
-    @cached_property
-    def samples(self) -> list[tuple[Sample, Sample]]:
-        return [estimates.on_shared_seeds(group.sample, other.sample) for group, other in self.pairs]
+    lacks_episodes: bool = False  # whether there are too few of those, and not of seeds
 
     @property
     def difference(self) -> Difference | None:
         """Returns the gap, and the other's mean. Over several environments it is a share of their scale."""
         if self.gap is None:
             return None
-        return Difference(self.gap.interval, 1.0 if self.env is None else self.samples[0][1].mean)
+        return Difference(self.gap.interval, None if self.env is None else self.pairs[0][1].sample.mean)
+
+    @property
+    def breaches(self) -> list[tuple[str, Constraint]]:
+        """Returns the broken constraints that the verdict rests on, each with the method that breaks it."""
+        if self.verdict not in (BREAKS, KEEPS):
+            return []
+        groups = [other if self.verdict == KEEPS else group for group, other in self.pairs]
+        return [(group.method, each) for group in groups for each in group.constraints if not each.is_kept]
+
+    @property
+    def breach_could_be_luck(self) -> bool:
+        return bool(self.breaches) and all(each.could_be_luck for _, each in self.breaches)
 
     @property
     def has_too_few_seeds(self) -> bool:
@@ -49,10 +58,10 @@ class Contrast:
 
     def estimate(self, scale: Scale) -> Estimate:
         terms = []
-        for (group, _), (first, second) in zip(self.pairs, self.samples, strict=True):
+        for group, other in self.pairs:
             zero, one = scale(group.environment) if self.env is None else (0, 1)
             weight = 1 / ((one - zero or 1) * len(self.pairs))
-            terms += [(weight, first), (-weight, second)]
+            terms += [(weight, group.sample), (-weight, other.sample)]
         names = {group.trial.scored_env.get("name") for group, _ in self.pairs}
         return replace(estimates.combine(terms), tasks=len(names))
 
@@ -73,14 +82,13 @@ def decide(contrasts: Sequence[Contrast], sign: int, scale: Scale, pending: int 
         remarks = []
         if contrast.env is None and wins and losses:
             remarks.append(f"It wins on {either(wins, 'and')}, and loses on {either(losses, 'and')}.")
-            if contrast.on_objective == NOT_SHOWN:
-                contrast.on_objective = MIXED
+            contrast.on_objective = MIXED  # which of them weighs more would rest on the other methods' scores
         if contrast.on_objective == NOT_SHOWN:
             remarks.append(_what_would_show_it(contrast, estimate))
         contrast.verdict = _with_constraints(contrast)
         if contrast.verdict != contrast.on_objective:
             remarks.insert(0, f"On the objective alone: {contrast.on_objective}.")
-        contrast.remark = " ".join([*remarks, *_on_fewer_seeds(contrast)])
+        contrast.remark = " ".join([*remarks, *_doubts(contrast)])
 
 
 def _with_constraints(contrast: Contrast) -> str:
@@ -96,8 +104,9 @@ def _what_would_show_it(contrast: Contrast, estimate: Estimate) -> str:
     if not estimate.mean and not estimate.error:
         return "The two score the same."
     if contrast.has_too_few_seeds:
-        fewest = min(estimate.spreads, key=lambda spread: spread.size)
+        fewest = estimate.weakest
         unit = "seed" if fewest.of_seeds else "episode"
+        contrast.lacks_episodes = not fewest.of_seeds
         return f"Nothing could be shown with {counted(fewest.size, unit)}: it takes {estimates.fewest_seeds(level)}."
     contrast.seeds_needed = estimate.seeds_to_show(level)
     if contrast.seeds_needed:
@@ -108,12 +117,8 @@ def _what_would_show_it(contrast: Contrast, estimate: Estimate) -> str:
     return "Any gap is small beside the spread of the seeds."
 
 
-def _on_fewer_seeds(contrast: Contrast) -> list[str]:
-    """Returns a remark if the gap is not between the means of all the seeds."""
-    if contrast.env is None:
+def _doubts(contrast: Contrast) -> list[str]:
+    if not contrast.breach_could_be_luck:
         return []
-    first, second = contrast.samples[0]
-    if [len(first.scores), len(second.scores)] == [len(group.scores) for group in contrast.pairs[0]]:
-        return []
-    means = f"{number(first.mean)} against {number(second.mean)}"
-    return [f"This is on the {counted(len(first.units), 'seed')} that they share: {means}."]
+    method, constraint = contrast.breaches[0]
+    return [f"The breach could be luck: {method} has {constraint.metric} {constraint.with_interval}."]

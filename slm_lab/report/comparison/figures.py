@@ -1,7 +1,7 @@
 """The figures that set methods side by side, for a page or for a paper."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +10,10 @@ import pydash
 from slm_lab.lib.objective import mean_metrics
 from slm_lab.lib.stats import Interval
 from slm_lab.report import figures
+from slm_lab.report.comparison.comparison import Comparison
 from slm_lab.report.comparison.contrasts import ALL, Contrast
 from slm_lab.report.comparison.groups import Group, random_score
-from slm_lab.report.comparison.statistics import Comparison, Row
+from slm_lab.report.comparison.statistics import Row
 from slm_lab.report.curves import FEWEST_EVALUATIONS, Curve, mean_band, mean_curve
 from slm_lab.report.figures import COLOURS, MUTED, Chart, Estimate, Figure, Trace
 from slm_lab.report.subject import Subject
@@ -80,8 +81,13 @@ def gap_charts(comparison: Comparison, contrasts: Sequence[Contrast], looks: Loo
     zero = {"type": "line", "x0": 0, "x1": 0, "y0": 0, "y1": 1, "yref": "paper"}
     charts = []
     for env in dict.fromkeys(contrast.env for contrast in contrasts if contrast.gap):
+        broken = comparison.breaking([env] if env else comparison.shared)
         estimates = [
-            Estimate(f"{contrast.method} less {contrast.other}", contrast.gap.interval, looks[contrast.method].colour)
+            Estimate(
+                f"{_marked(contrast.method, broken)} less {_marked(contrast.other, broken)}",
+                contrast.gap.interval,
+                looks[contrast.method].colour,
+            )
             for contrast in contrasts
             if contrast.env == env and contrast.gap
         ]
@@ -117,6 +123,10 @@ def curves_charts(groups: Sequence[Group], subject: Subject, looks: Looks) -> li
     return [_curves_chart(name, members, subject, looks) for name, members in by_environment.items()]
 
 
+def _marked(method: str, broken: Collection[str]) -> str:
+    return f"{method} (breaks a constraint)" if method in broken else method
+
+
 def _axis(comparison: Comparison, environment: str) -> str:
     subject = comparison.subject
     quantity = upper_first(comparison.quantity_of(comparison.on(environment)))
@@ -136,8 +146,7 @@ def _means_chart(
     broken = comparison.breaking([environment] if environment else comparison.shared)
     estimates = []
     for row in rows:
-        name = f"{row.method} (breaks a constraint)" if row.method in broken else row.method
-        estimates.append(Estimate(name, row.interval, looks[row.method].colour, row.scores))
+        estimates.append(Estimate(_marked(row.method, broken), row.interval, looks[row.method].colour, row.scores))
     for (method, place), state in (absent or {}).items():
         if place == environment:
             estimates.append(Estimate(f"{method} ({state})", Interval(math.nan, None, None), MUTED))
@@ -153,8 +162,13 @@ def _estimates_chart(title: str, caption: str, estimates: Sequence[Estimate], un
 
 def _curves_chart(environment: str, groups: list[Group], subject: Subject, looks: Looks) -> Chart:
     learners = [group for group in groups if group.trial.learns]
-    evaluated = any(group.trial.summary.offline for group in learners) or all(
-        any(len(seed.sessions[0].eval) >= FEWEST_EVALUATIONS for seed in group.seeds.values()) for group in learners
+    rules_have_other_data = len(learners) < len(groups) and groups[0].trial.setting("meta.eval_env") is not None
+    evaluated = (
+        rules_have_other_data
+        or any(group.trial.summary.offline for group in learners)
+        or all(
+            any(len(seed.sessions[0].eval) >= FEWEST_EVALUATIONS for seed in group.seeds.values()) for group in learners
+        )
     )
     bands = []
     lines = []
@@ -205,7 +219,7 @@ def _profile_figure(comparison: Comparison, sign: int, axis: str, looks: Looks) 
         levels = np.array([pooled.min() - pad, *scores[:: len(scores) // 300 + 1], scores[-1], pooled.max() + pad])
         shares = np.mean([(sign * task > levels[:, None]).mean(axis=1) for task in tasks], axis=0)
         steps = Curve(sign * np.repeat(levels, 2)[1:], np.repeat(shares, 2)[:-1])  # each holds until the next level
-        line = looks[method].line(steps)
+        line = looks[method]._replace(method=_marked(method, comparison.breaking(comparison.shared))).line(steps)
         line["hovertemplate"] = "%{y:.0%} do better than %{x:.4~g}<extra>%{meta[0]}</extra>"
         lines.append(line if looks[method].symbol else line | {"mode": "lines"})
     return figures.plot(lines, axis, "Seeds that do better", y_axis={"tickformat": ".0%", "range": [-0.03, 1.03]})

@@ -55,7 +55,7 @@ class Group:
 
     @property
     def constraints(self) -> list[Constraint]:
-        return self.trial.subject.constraints({name: interval.mean for name, interval in self.intervals.items()})
+        return self.trial.subject.judged(self.intervals)
 
     @property
     def breaks_constraint(self) -> bool:

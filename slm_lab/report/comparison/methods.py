@@ -13,8 +13,8 @@ from slm_lab.lib.keys.differences import by_path
 from slm_lab.lib.notices import LAST_CUT
 from slm_lab.lib.objective import Objective
 from slm_lab.lib.tasks import task_of, with_changes
+from slm_lab.report.comparison.comparison import Comparison
 from slm_lab.report.comparison.groups import Group, scored_seeds
-from slm_lab.report.comparison.statistics import Comparison
 from slm_lab.report.comparison.task_code import task_code
 from slm_lab.report.outcome import added_seeds, chosen_trial
 from slm_lab.report.records import TrialRecord
@@ -180,10 +180,15 @@ def _common_objective(groups: list[Group], notes: list[str]) -> Objective:
         (group.trial.objective.metric, group.trial.objective.goal, group.trial.setting(["meta", "metrics", metric]))
         for group in groups
     ]
-    measured = all(metric in seed.metrics(group.stage) for group in groups for seed in group.seeds.values())
-    if measured and all(aim == aims[0] for aim in aims):
+    lacking = [
+        group for group in groups if not any(metric in seed.metrics(group.stage) for seed in group.seeds.values())
+    ]
+    if any(aim != aims[0] for aim in aims):
+        notes.append("The runs do not all have one objective, so they are compared by their return.")
+    elif lacking:
+        notes.append(f"No episode of {lacking[0].method} gave a {metric}, so the runs are compared by their return.")
+    else:
         return Objective(metric=metric, goal=groups[0].trial.objective.goal)
-    notes.append("The runs do not all have one objective, so they are compared by their return.")
     return Objective()
 
 

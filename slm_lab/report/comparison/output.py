@@ -9,9 +9,9 @@ import pydash
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.keys.differences import by_path
 from slm_lab.lib.notices import notify
+from slm_lab.report.comparison.comparison import Comparison
 from slm_lab.report.comparison.figures import curves_charts, gap_charts, page_looks, profile_charts, score_charts
 from slm_lab.report.comparison.methods import differing, read_comparison
-from slm_lab.report.comparison.statistics import Comparison
 from slm_lab.report.comparison.wording import episode_words
 from slm_lab.report.page import render
 from slm_lab.report.paper.files import Paper

@@ -11,7 +11,6 @@ import pandas as pd
 
 from slm_lab.lib import estimates, stats
 from slm_lab.lib.objective import Objective
-from slm_lab.report.comparison import wording
 from slm_lab.report.comparison.contrasts import ALL, Contrast, decide
 from slm_lab.report.comparison.groups import Group, random_score
 from slm_lab.report.records import metric_heading
@@ -31,7 +30,7 @@ class Row(NamedTuple):
         return self.interval.mean
 
 
-class Comparison:
+class Standings:
     """`pooled_on` are the environments to rank over. By default they are those on which every method ran."""
 
     def __init__(
@@ -46,9 +45,6 @@ class Comparison:
         self.shared = list(pooled_on) or [name for name in self.environments if len(self.on(name)) == len(self.methods)]
         self.normalised = len(self.shared) > 1
         self._scales = {name: self._scale(name) for name in self.environments}
-
-    def __repr__(self) -> str:
-        return f"<Comparison: {self.outcome}>"
 
     def on(self, environment: str) -> list[Group]:
         return [self._groups[method, environment] for method in self.methods if (method, environment) in self._groups]
@@ -148,27 +144,6 @@ class Comparison:
                 cells["keeps_constraints"] = row.method not in broken
             table.append(cells)
         return pd.DataFrame(table, dtype=object)
-
-    @property
-    def outcome(self) -> str:
-        if not self.shared:
-            return "No environment has a run of every method, so the methods are not ranked."
-        return wording.outcome(self, None if self.normalised else self.shared[0])
-
-    @property
-    def outcomes(self) -> dict[str, str]:
-        """Returns the outcome on each of several environments."""
-        contested = [name for name in self.environments if len(self.on(name)) > 1 and len(self.environments) > 1]
-        return {name: wording.outcome(self, name) for name in contested}
-
-    @property
-    def notes(self) -> list[str]:
-        return [*wording.method_notes(self), *self.caveats]
-
-    @property
-    def caveats(self) -> list[str]:
-        """Returns the notes that are about these runs in particular."""
-        return [*wording.caveats(self), *self.reading_notes]
 
     def _scale(self, environment: str) -> tuple[float, float]:
         sign = self.subject.sign

@@ -1,24 +1,21 @@
 """The result of a comparison, and what its reader must know, in sentences."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from slm_lab.lib import estimates
 from slm_lab.lib.stats import Interval
-from slm_lab.report.comparison.contrasts import BETTER, WORSE, Contrast
+from slm_lab.report.comparison.contrasts import BETTER, MIXED, WORSE, Contrast
 from slm_lab.report.comparison.groups import Group, unequal_budgets
+from slm_lab.report.comparison.statistics import Standings
 from slm_lab.report.gaps import Difference
 from slm_lab.report.outcome import describe_env
 from slm_lab.report.seeds import collapse_words
-from slm_lab.report.words import at_most, either, with_article, with_named_interval
-
-if TYPE_CHECKING:
-    from slm_lab.report.comparison.statistics import Comparison
+from slm_lab.report.words import at_most, counted, either, with_article, with_named_interval
 
 _MOST_RIVALS = 4  # whose gaps a sentence gives
 
 
-def outcome(comparison: "Comparison", env: str | None) -> str:
+def outcome(comparison: Standings, env: str | None) -> str:
     """Returns who leads on an environment or over all, whether it keeps its constraints, and by how much it leads."""
     first, *rest = comparison.overall if env is None else comparison.rows_on(env)
     leader = first.method
@@ -40,13 +37,15 @@ def outcome(comparison: "Comparison", env: str | None) -> str:
         standing = f"{leader} alone keeps its constraints, with {score}."
     else:
         standing = _standing(leader, score, rivals, bool(broken))
-    gaps = [
-        _lead(contrasts[row.method], leader).than(row.method + ", which breaks a constraint" * (row.method in broken))
-        for row in rest
-    ]
-    sentences = [standing, *map(str, first.group.constraints if first.group else ())]
+    sentences = [standing, *(each.said_of(leader) for each in (first.group.constraints if first.group else ()))]
+    gaps = [_lead(contrasts[row.method], leader).than(row.method) for row in rest]
     if gaps:
         sentences.append(f"The {quantity} of {leader} is {either(at_most(_MOST_RIVALS, gaps, 'so on'), 'and')}.")
+    for row in rest[:_MOST_RIVALS]:
+        if row.group:
+            sentences += [each.said_of(row.method) for each in row.group.constraints if not each.is_kept]
+        elif row.method in broken:
+            sentences.append(f"{row.method} breaks a constraint.")
     if env is None:
         sentences += _reversals(comparison, leader)
     return " ".join(sentences)
@@ -58,11 +57,15 @@ def _standing(leader: str, score: str, rivals: dict[str, Contrast], some_break: 
         everyone = "every other method that keeps its constraints" if some_break else "every other method"
         beaten = everyone if len(rivals) > 1 else next(iter(rivals))
         return f"{leader} is best, with {score}. It beats {beaten} beyond chance."
+    if all(rivals[rival].on_objective == MIXED for rival in tied):
+        return f"No clear winner: {leader} leads with {score}, but not on every environment."
     lead = f"{leader} leads with {score}, but cannot be told from {either(tied)}."
     gaps = [rivals[rival].gap for rival in tied if rivals[rival].has_too_few_seeds]
     if len(gaps) < len(tied):
         return f"No clear winner: {lead}"
     least = max(estimates.fewest_seeds(gap.level) for gap in gaps if gap)
+    if all(rivals[rival].lacks_episodes for rival in tied):
+        return f"Too few episodes to tell: {lead} It takes at least {least} that give the objective's metric."
     return f"Too few seeds to tell: {lead} It takes at least {least} seeds of each learner."
 
 
@@ -77,10 +80,10 @@ def _lead(contrast: Contrast, method: str) -> Difference:
         return contrast.difference
     mean, low, high = contrast.difference.interval
     interval = Interval(-mean, None, None) if low is None or high is None else Interval(-mean, -high, -low)
-    return Difference(interval, contrast.samples[0][0].mean)
+    return Difference(interval, None if contrast.env is None else contrast.pairs[0][0].sample.mean)
 
 
-def _reversals(comparison: "Comparison", leader: str) -> list[str]:
+def _reversals(comparison: Standings, leader: str) -> list[str]:
     """Returns a sentence for each method that beats the leader on some environment."""
     sentences = []
     for rival in comparison.methods:
@@ -93,7 +96,7 @@ def _reversals(comparison: "Comparison", leader: str) -> list[str]:
     return sentences
 
 
-def episode_words(comparison: "Comparison") -> str:
+def episode_words(comparison: Standings) -> str:
     """Returns which weights were scored, and on one environment, on which episodes."""
     trial = comparison.groups[0].trial
     if len(comparison.environments) > 1 or comparison.groups[0].whole_curve:
@@ -106,7 +109,7 @@ def episode_words(comparison: "Comparison") -> str:
     return f"A score is the mean of {episodes}, on {data}.{weights}"
 
 
-def method_notes(comparison: "Comparison") -> Iterator[str]:
+def method_notes(comparison: Standings) -> Iterator[str]:
     if comparison.normalised:
         yield (
             "Across environments, a score is normalised: 0 is random play and 1 the best seed compared. "
@@ -115,7 +118,11 @@ def method_notes(comparison: "Comparison") -> Iterator[str]:
     if any(len(group.scores) == 1 and group.trial.learns for group in comparison.groups):
         yield "One seed gives no interval. Raise meta.max_session, or add runs with other seeds."
     for name in comparison.environments:
-        played = [{score.episodes for score in group.sample.scores} for group in comparison.on(name)]
+        samples = [group.sample for group in comparison.on(name)]
+        counts = {len(score.values) for sample in samples for score in sample.scores if score.values}
+        played = [{score.episodes for score in sample.scores} for sample in samples]
+        if len(counts) > 1:
+            yield f"On {name} the runs differ in meta.eval_episodes, so part of each gap is the luck of the extra ones."
         if any(episodes != played[0] for episodes in played):
             yield (
                 f"On {name} the methods did not all play the same episodes, and that luck widens the intervals. Give "
@@ -123,20 +130,25 @@ def method_notes(comparison: "Comparison") -> Iterator[str]:
             )
 
 
-def caveats(comparison: "Comparison") -> Iterator[str]:
+def caveats(comparison: Standings) -> Iterator[str]:
     yield from collapses(comparison)
+    for group in comparison.groups:
+        lacking = sum(group.metric not in seed.metrics(group.stage) for seed in group.seeds.values())
+        if lacking:
+            left_out = f"{counted(lacking, 'seed')} left out, which gave no {group.metric}"
+            yield f"{group.method} on {group.environment} has {left_out}."
     yield from _objective_notes(comparison)
     yield from _environment_notes(comparison)
 
 
-def collapses(comparison: "Comparison") -> Iterator[str]:
+def collapses(comparison: Standings) -> Iterator[str]:
     for group in comparison.groups:
         words = collapse_words(group.sample, comparison.subject.sign, comparison.random_level(group.environment))
         if words:
             yield f"{group.method} on {group.environment}: {words}"
 
 
-def _objective_notes(comparison: "Comparison") -> Iterator[str]:
+def _objective_notes(comparison: Standings) -> Iterator[str]:
     for group in comparison.groups:
         if group.breaks_constraint:
             yield f"On {group.environment}, {group.method} breaks {_broken(group)}, so it ranks below the others."
@@ -154,7 +166,7 @@ def _broken(group: Group) -> str:
     return either([f"{each.metric} {each.bounds}" for each in group.constraints if not each.is_kept], "and")
 
 
-def _environment_notes(comparison: "Comparison") -> Iterator[str]:
+def _environment_notes(comparison: Standings) -> Iterator[str]:
     for name in comparison.environments:
         groups = comparison.on(name)
         offline = [group.method for group in groups if group.trial.summary.offline]

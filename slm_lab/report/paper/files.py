@@ -11,10 +11,10 @@ from typing import Self
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.notices import current_listener, listening, notify, once_each
 from slm_lab.lib.stats import Interval
+from slm_lab.report.comparison.comparison import Comparison
 from slm_lab.report.comparison.contrasts import BETTER, WORSE, Contrast
 from slm_lab.report.comparison.figures import curves_charts, gap_charts, paper_looks, profile_charts, score_charts
 from slm_lab.report.comparison.methods import read_comparison
-from slm_lab.report.comparison.statistics import Comparison
 from slm_lab.report.figures import Chart
 from slm_lab.report.paper.tables import DOWN, MINUS, UP, as_markdown, as_tex
 from slm_lab.report.study.page import study_notes
@@ -125,9 +125,9 @@ class Paper:
                 columns.append((upper_first(name) if len(self.environments) == 1 else f"{env}: {name}", _column(means)))
         is_pooled = comparison.normalised and len(comparison.shared) == len(self.environments)
         if is_pooled:
-            columns.append(
-                ("All", self._marked(_column({row.method: row.interval for row in comparison.overall}), None))
-            )
+            broken = comparison.breaking(comparison.shared)
+            cells = _column({row.method: row.interval for row in comparison.overall})
+            columns.append(("All", self._marked({name: cells[name] + " *" * (name in broken) for name in cells}, None)))
         rows = [[self.heading, *(heading for heading, _ in columns)]]
         rows += [[method, *(cells.get(method, MISSING) for _, cells in columns)] for method in self.methods]
         if len(columns) > max(_MOST_COLUMNS, len(self.methods)):
@@ -146,10 +146,13 @@ class Paper:
 
     def _caption(self, is_pooled: bool) -> str:
         comparison = self.comparison
-        seeds = [len(group.scores) for group in comparison.groups if group.trial.learns] or [1]
-        fewest = f"{min(seeds)} to " if min(seeds) < max(seeds) else ""
-        place = f" on {self.environments[0]}," if len(self.environments) == 1 else ""
-        caption = f"The mean {comparison.quantity}{place} over {fewest}{counted(max(seeds), 'seed')}"
+        place = f" on {self.environments[0]}" if len(self.environments) == 1 else ""
+        caption = f"The mean {comparison.quantity}{place}"
+        seeds = [len(group.scores) for group in comparison.groups if group.trial.learns]
+        if seeds:
+            fewest = f"{min(seeds)} to " if min(seeds) < max(seeds) else ""
+            whose = " of each learner" if len(seeds) < len(comparison.groups) else ""
+            caption += f", over {fewest}{counted(max(seeds), 'seed')}{whose}"
         has_intervals = any(row.interval.low is not None for row in comparison.rows)
         caption += ", with its 95% interval." if has_intervals else "."
         if comparison.subject.sign < 0:

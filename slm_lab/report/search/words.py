@@ -70,9 +70,8 @@ def _checked_standing(summary: Summary, verdict: Verdict) -> str:
     name = name_of(leader.trial)
     score = f"{with_article(_quantity(summary))} of {candidate_words(leader)}"
     if leader.shortfall:
-        return (
-            f"No winner: nothing that was checked keeps {summary.goal.constraints}; {name} comes nearest, with {score}."
-        )
+        nearest = f"{name} comes nearest, with {score}"
+        return f"No winner: in evaluation, nothing that was checked keeps {summary.goal.constraints}; {nearest}."
     tied = either([name_of(other.trial) for other in others if not other.beaten])
     if verdict.clear:
         standing = f"The winner is {name}, with {score} on fresh seeds. It beats the others."
@@ -83,11 +82,10 @@ def _checked_standing(summary: Summary, verdict: Verdict) -> str:
         standing = f"No clear winner: {name} leads on fresh seeds with {score}, but cannot be told from {rivals}."
     # The next best and the unsearched spec are the two that a reader asks about.
     named = [other for place, other in enumerate(others) if place == 0 or other.trial is None]
-    gaps = [
-        lead_of(leader, other).than(name_of(other.trial) + ", which breaks a constraint" * bool(other.shortfall))
-        for other in named
-    ]
-    return f"{standing} Its {summary.goal.metric} is {either(gaps, 'and')}." if gaps else standing
+    gaps = [lead_of(leader, other).than(name_of(other.trial)) for other in named]
+    breaking = [name_of(other.trial) for other in named if other.shortfall]
+    lead = f" Its {summary.goal.metric} is {either(gaps, 'and')}." if gaps else ""
+    return standing + lead + (f" A constraint is broken by {either(breaking, 'and')}." if breaking else "")
 
 
 def _quantity(summary: Summary) -> str:

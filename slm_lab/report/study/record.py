@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from slm_lab.lib.errors import InputError
+from slm_lab.report.comparison.comparison import Comparison
 from slm_lab.report.comparison.groups import Group, scored_alike, scored_seeds
-from slm_lab.report.comparison.statistics import Comparison
 from slm_lab.report.records import TrialRecord, metric_heading
 from slm_lab.report.seeds import Seed, as_seeds
 from slm_lab.report.subject import Subject

@@ -8,7 +8,7 @@ from slm_lab.lib import estimates
 from slm_lab.report.comparison.contrasts import ALL, BETTER, BREAKS, KEEPS, MIXED, NOT_SHOWN, WORSE, Contrast, decide
 from slm_lab.report.comparison.groups import scored_alike
 from slm_lab.report.study.record import StudyRecord
-from slm_lab.report.words import at_most, counted, either, status_word
+from slm_lab.report.words import at_most, counted, either, status_word, with_interval
 
 FAILED = "failed"
 BASELINE_FAILED = "baseline failed"
@@ -27,6 +27,7 @@ _HEADINGS = {
     UNFINISHED: "No verdict yet",
 }
 _MOST_NAMED = 6
+_MOST_SCORES = 3
 
 
 def judge(record: StudyRecord) -> list[Contrast]:
@@ -79,6 +80,7 @@ def study_outcome(record: StudyRecord, contrasts: Sequence[Contrast]) -> str:
     envs = list(record.study.envs)
     scope = f"over {len(envs)} environments" if len(envs) > 1 else f"on {envs[0]}"
     sentences = [f"Against {record.study.baseline}, {scope}, with {counted(record.seeds, 'seed')}."]
+    sentences += _baseline_words(record)
     overall = {contrast.method: contrast for contrast in contrasts if contrast.env is None or len(envs) == 1}
     for verdict, heading in _HEADINGS.items():
         names = [_with_gap(record, contrast) for contrast in overall.values() if contrast.verdict == verdict]
@@ -94,13 +96,31 @@ def study_outcome(record: StudyRecord, contrasts: Sequence[Contrast]) -> str:
     return " ".join(sentences)
 
 
+def _baseline_words(record: StudyRecord) -> list[str]:
+    """Returns the baseline's own score on each of a few environments, and how it stands with the constraints."""
+    comparison = record.comparison
+    baseline = record.study.baseline
+    groups = [group for group in comparison.groups if group.method == baseline] if comparison else []
+    if not (comparison and groups):
+        return []
+    sentences = []
+    if len(groups) <= _MOST_SCORES:
+        scores = [f"{with_interval(group.sample.interval)} on {group.environment}" for group in groups]
+        sentences.append(f"The baseline's {comparison.quantity} is {either(scores, 'and')}.")
+    if len(record.study.envs) == 1:
+        return sentences + [each.said_of("The baseline") for each in groups[0].constraints]
+    broken = [group.environment for group in groups if group.breaks_constraint]
+    return sentences + [f"The baseline breaks a constraint on {either(broken, 'and')}."] * bool(broken)
+
+
 def _with_gap(record: StudyRecord, contrast: Contrast) -> str:
     difference = contrast.difference
     if difference is None or contrast.verdict in (MIXED, NOT_SHOWN):
         return contrast.method
     quantity = "normalised score" if contrast.env is None else record.subject.name
     percentage = "" if contrast.env is None or difference.share is None else f", or {difference.percentage}"
-    return f"{contrast.method}, {quantity} {difference}{percentage}"
+    doubt = ", though the breach could be luck" if contrast.breach_could_be_luck else ""
+    return f"{contrast.method}, {quantity} {difference}{percentage}{doubt}"
 
 
 def verdict_table(contrasts: Sequence[Contrast]) -> pd.DataFrame:

@@ -124,7 +124,7 @@ def _interval_note(outcome: Outcome, interval: Interval) -> str:
     ends = " to ".join(interval_texts(interval)[1:])
     if outcome.trial.one_model and len(outcome.trial.sessions) > 1:
         return "the sessions train one model, so no interval"
-    if sample.is_fixed:
+    if sample.is_by_episodes:
         return f"95% interval {ends}, over {sample.episode_count} episodes" if ends else "no interval"
     if interval.low is None:
         return "one seed gives no interval"

@@ -1,0 +1,30 @@
+"""What `slm_lab.compare` returns: the standings, with their words."""
+
+from slm_lab.report.comparison import wording
+from slm_lab.report.comparison.statistics import Standings
+
+
+class Comparison(Standings):
+    def __repr__(self) -> str:
+        return f"<Comparison: {self.outcome}>"
+
+    @property
+    def outcome(self) -> str:
+        if not self.shared:
+            return "No environment has a run of every method, so the methods are not ranked."
+        return wording.outcome(self, None if self.normalised else self.shared[0])
+
+    @property
+    def outcomes(self) -> dict[str, str]:
+        """Returns the outcome on each of several environments."""
+        contested = [name for name in self.environments if len(self.on(name)) > 1 and len(self.environments) > 1]
+        return {name: wording.outcome(self, name) for name in contested}
+
+    @property
+    def notes(self) -> list[str]:
+        return [*wording.method_notes(self), *self.caveats]
+
+    @property
+    def caveats(self) -> list[str]:
+        """Returns the notes that are about these runs in particular."""
+        return [*wording.caveats(self), *self.reading_notes]
