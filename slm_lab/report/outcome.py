@@ -21,6 +21,7 @@ from slm_lab.runs.samples import EVALUATION, TEST
 from slm_lab.runs.summary import Summary
 
 _MOST_NAMED = 10
+_FEW_EPISODES = 10  # of random play, which a short run's budget cuts down
 # By the field of a session's summary: what its figures are called, and which weights they are of.
 STAGES = {
     TEST: ("test", "the best weights"),
@@ -171,10 +172,14 @@ class Outcome:
         if random is None or trial.algorithm == "Random":
             return ""
         broken = ", and breaks a constraint" if self.subject.breaks(trial.random) else ""
+        count = next(
+            (session.random_count for session in trial.summary.sessions if session.random_count), _FEW_EPISODES
+        )
+        few = f" in only {counted(count, 'episode')}" if count < _FEW_EPISODES else ""
         if self.stage != TEST:
-            return f"Random play scores {number(random)}{broken}."
+            return f"Random play scores {number(random)}{few}{broken}."
         own = mean_metrics(session.figures("best_eval_return") for session in self.sessions)
-        score = f"{with_article(self.subject.name)} of {number(random)}"
+        score = f"{with_article(self.subject.name)} of {number(random)}{few}"
         whose = "The best weights have" if trial.learns else "This rule has"
         also = ", and a broken constraint" if self.subject.breaks(own) else ""
         against = f"{whose} {number(own.get(self.subject.metric))} there{also}."

@@ -102,9 +102,29 @@ def test_the_project_runs_to_a_verdict_at_a_small_size(capsys):
             status, out, messages = call(capsys, *arguments)
             assert (status, "Warning" in messages) == (0, False), messages
             printed.append(out)
-    assert re.search(r"Test, on demand=test.csv: cost [\d.,]+ \(.* to .*\), service", printed[2])
-    assert "interquartile mean test cost" in printed[3]
+    assert re.search(r"(?s)^Test cost: .* cost [\d.,]+ \(.* to .*\), service.* on demand=test.csv", printed[2])
+    assert "with a test cost of" in printed[3] and "than that of" in printed[3]
     assert int(printed[-1]) in range(7)
+
+
+@pytest.mark.usefixtures("in_process")
+@pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_cold_store_goes_from_three_lines_to_a_c_file(whole, capsys):
+    shutil.copytree(DOCS / "examples/cold_store", ".", dirs_exist_ok=True)
+    text = (DOCS / "shipping.md").read_text()
+    spec = Path("store.yaml")
+    assert all(block in spec.read_text() for block in re.findall(r"```yaml\n(.*?)```", text, re.DOTALL))
+    if not whole:
+        spec.write_text(spec.read_text().replace("300000", "400").replace("eval_episodes: 100", "eval_episodes: 2"))
+    for line in "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).splitlines():
+        status, _, messages = call(capsys, *shlex.split(line)[1:])
+        assert status == 0, messages
+    assert "compressor_kw" in Path("store.h").read_text() and "obs.inside_c" in Path("worst.csv").read_text()
+    assert Path("robustness.html").exists()
+    if whole:
+        learner, rule = (slm_lab.evaluate(run, on="test")["metrics"] for run in ("limited", "thermostat"))
+        assert slm_lab.evaluate("plain")["mean"] > -0.5
+        assert learner["temperature"] < 5.1 and learner["bill"] < 0.7 * rule["bill"]
 
 
 def test_the_manuals_curriculum_raises_the_level():
