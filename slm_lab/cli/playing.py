@@ -15,6 +15,7 @@ from slm_lab.cli.common import as_return, as_table, no_results, say, shown
 from slm_lab.lib.errors import InputError, RunError, match_name
 from slm_lab.lib.notices import Notice, listening
 from slm_lab.lib.objective import RETURN, Objective
+from slm_lab.lib.stats import Interval
 from slm_lab.process.signals import handling
 from slm_lab.process.streams import verbatim
 from slm_lab.report.subject import Subject
@@ -109,7 +110,8 @@ def print_evaluation(
     names = sorted(means, key=lambda name: name != subject.metric)
     lines = [f"Mean {name} {_with_interval(name, means[name], ends[name])}" for name in names]
     lines[0] += f" over {result['episodes']} {result['policy']} episode(s) of {result['env']}"
-    print(*lines, *subject.constraints(means), sep="\n")
+    intervals = {name: Interval(mean, *(ends[name] or (None, None))) for name, mean in means.items()}
+    print(*lines, *subject.judged(intervals), sep="\n")
     if result["kwargs"]:
         print(f"Arguments: {json.dumps(result['kwargs'], ensure_ascii=False)[:300]}")
     print(f"Weights: {result['weights']}")

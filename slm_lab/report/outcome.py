@@ -172,9 +172,8 @@ class Outcome:
         if random is None or trial.algorithm == "Random":
             return ""
         broken = ", and breaks a constraint" if self.subject.breaks(trial.random) else ""
-        count = next(
-            (session.random_count for session in trial.summary.sessions if session.random_count), _FEW_EPISODES
-        )
+        counts = [session.random_count for session in trial.summary.sessions if session.random_count]
+        count = counts[0] if counts else _FEW_EPISODES
         few = f" in only {counted(count, 'episode')}" if count < _FEW_EPISODES else ""
         if self.stage != TEST:
             return f"Random play scores {number(random)}{few}{broken}."

@@ -143,7 +143,9 @@ class Sweep:
         gap = self.changes[row]
         if not gap.is_shown:
             return "not shown"
-        return "better" if self.subject.sign * gap.mean > 0 else "worse"
+        if self.subject.sign * gap.mean < 0:
+            return "worse"
+        return "breaks a constraint" if row.broken else "better"
 
     def outcome(self, entrant: Entrant) -> str:
         """Returns where a policy's objective is worst, where it breaks a constraint, and where it could not play."""

@@ -36,7 +36,8 @@ def column_figure(trial: TrialRecord, column: str, axis: Axis, small: bool = Fal
     curves = [column_curve(session.even_train, column, axis) for session in trial.sessions]
     values = np.concatenate([[], *(curve.y for curve in curves)])
     is_wide = column not in _SCHEDULES and len(values) > 0 and 0 < _WIDE * values.min() < values.max()
-    figure = _sessions_figure(trial, curves, axis, y_title="" if small else column, legend=not small, log_y=is_wide)
+    title = "" if small else column.replace("multiplier.", "Multiplier of ")
+    figure = _sessions_figure(trial, curves, axis, y_title=title, legend=not small, log_y=is_wide)
     if len(values) and values[0] and np.allclose(values, values[0], atol=0):  # plotly would pad a constant by 1
         figure["layout"]["yaxis"]["range"] = sorted([0, 2 * float(values[0])])
     return figure
