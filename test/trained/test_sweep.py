@@ -76,6 +76,13 @@ def test_a_setting_that_fails_has_its_row_and_the_page_says_where_things_go_wron
     assert "label <i>" not in page
 
 
+def test_a_gain_that_breaks_a_constraint_is_not_called_better(capsys):
+    rule("run", meta=WEAR | {"objective": WEAR["objective"] | {"metric": "wear"}})
+    call(capsys, "eval", "run", "--sweep", "env.kwargs.fade=1,1.1,2", "--episodes", 20, "--out", "page.html")
+    page = Path("page.html").read_text()
+    assert (page.count('class="status better"'), page.count('class="status breaks-a-constraint"')) == (1, 1)
+
+
 def test_a_key_that_changes_no_episode_is_said_to_be_so(capsys):
     rule("run", env="Configured")
     said = call(capsys, "eval", "run", "--episodes", 2, "--sweep", "env.wind=1,2", "--sweep", "env.fade=1,2")[2]
