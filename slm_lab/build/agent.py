@@ -4,6 +4,7 @@ from collections.abc import Collection
 from functools import partial
 from typing import Any
 
+from slm_lab.build.constraints import can_train
 from slm_lab.env import EnvSource
 from slm_lab.env.goals import has_goal_reward
 from slm_lab.lib.errors import SpecError
@@ -39,8 +40,7 @@ def _choose(block: dict[str, Any], reader: AgentReader, source: EnvSource, start
         return Choice(start.name, "the run of agent.init_from used it", start.memory)
     scales_rewards = reader.env.normalize_reward == "auto"
     has_goals = partial(has_goal_reward, source, reader.spaces)
-    objective = reader.meta.objective
-    has_limits = bool(objective.enforce and objective.subject_to)
+    has_limits = can_train(reader.meta)
     return choose_algorithm(block, Problem(reader.spaces, reader.frames, scales_rewards, has_goals, has_limits))
 
 

@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 from slm_lab.algorithm.constraints.limit import Limit
+from slm_lab.build.budget import longest_episode
 from slm_lab.build.pairings import FEATURES
 from slm_lab.env.metrics import MetricKeys
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.objective import SUCCESS
 from slm_lab.spec.agent.reader import overrides_of
+from slm_lab.spec.meta import MetaKeys
 from slm_lab.spec.model import Spec
 
 # Of `pairings.FEATURES`, those with which constraints only choose.
@@ -33,8 +35,14 @@ def limits_of(spec: Spec) -> list[Limit]:
         if name in metrics:
             keys = metrics[name]
             default = 0.0 if keys.default is None and keys.reduce == "sum" else keys.default
-            limits.append(Limit(name, bounds, keys.path or name, keys.reduce, default, meta.eval_max_t))
+            lengths = (meta.eval_max_t, longest_episode(spec))
+            limits.append(Limit(name, bounds, keys.path or name, keys.reduce, default, *lengths))
     return limits
+
+
+def can_train(meta: MetaKeys) -> bool:
+    """Tells whether any constraint is one that a learner could train toward."""
+    return meta.objective.enforce and any(name in (SUCCESS, *meta.metrics) for name in meta.objective.subject_to)
 
 
 def with_enforcement(spec: Spec) -> Spec:
@@ -58,6 +66,8 @@ def with_enforcement(spec: Spec) -> Spec:
 def _obstacle(spec: Spec) -> str | None:
     cls = spec.algorithm.cls
     keys = spec.algorithm.keys
+    if not can_train(spec.meta):
+        return "none of them is on one of meta.metrics"
     if cls.constraint is None or keys.auxiliary_part:
         return f"{keys.name} cannot train toward a limit, as PPO and SAC can"
     for feature, reason in OBSTACLES.items():

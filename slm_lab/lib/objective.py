@@ -83,9 +83,13 @@ class Objective(Keys, frozen=True):
 
     def shortfall(self, metrics: Metrics) -> float:
         """Returns the total by which the constraints are broken. A metric that was not measured counts as far off."""
-        return sum(
-            bounds.missed_by(metrics[name]) if name in metrics else 1e300 for name, bounds in self.subject_to.items()
-        )
+        return sum(self.breach(name, metrics[name]) if name in metrics else 1e300 for name in self.subject_to)
+
+    def breach(self, name: str, value: float) -> float:
+        """Returns how far a value breaks its constraint. Of several, each counts as a share of its own limit."""
+        bounds = self.subject_to[name]
+        size = max(abs(bounds.at_least or 0.0), abs(bounds.at_most or 0.0))
+        return bounds.missed_by(value) / (size if size and len(self.subject_to) > 1 else 1.0)
 
     def rank(self, value: float | None, shortfall: float = 0.0) -> tuple[float, float]:
         """Returns a sort key, in which higher is better. The shortfall decides first, and then the value."""

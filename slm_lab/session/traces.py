@@ -134,7 +134,7 @@ def rank_of(episode: Episode, spec: Spec) -> tuple[float, float]:
     """Returns a sort key, in which higher is better. One that breaks a limit is below all that keep the limits."""
     objective = spec.meta.objective
     figures = figures_of(episode, spec)
-    missed = [bounds.missed_by(figures[name]) for name, bounds in objective.subject_to.items() if name in figures]
+    missed = [objective.breach(name, figures[name]) for name in objective.subject_to if name in figures]
     return objective.rank(figures.get(objective.metric), sum(missed))
 
 

@@ -144,6 +144,19 @@ class LoadedPolicy:
 
     def _frame(self, obs: Any) -> tuple[np.ndarray, bool]:
         """Returns an observation as a frame, and whether its privileged parts could be read. If not, they are zeros."""
+        frame, is_whole = self._encode(obs)
+        if frame.dtype.kind != "f" or np.isfinite(frame).all():
+            return frame, is_whole
+        space = self._spec.spaces.obs
+        is_lost = ~np.isfinite(frame)
+        frame[is_lost] = 0
+        is_lost[list(space.hidden)] = False
+        needed = np.flatnonzero(is_lost & ~self._privileged.mask(space))
+        if needed.size:
+            raise ValueError(f"number {needed[0]} of the observation is NaN or infinite, so there is no action for it")
+        return frame, is_whole and not is_lost.any()
+
+    def _encode(self, obs: Any) -> tuple[np.ndarray, bool]:
         space = self._spec.spaces.obs
         if not self._privileged:
             return space.encode(obs), True

@@ -11,12 +11,18 @@ from helpers import HERE, RECURRENT, batches_trained_on, call, checked, digests,
 from report.reading import Page
 
 import slm_lab
+from slm_lab.algorithm.constraints.costs import ABSENT, RunningCosts
+from slm_lab.algorithm.constraints.limit import Limit
 from slm_lab.algorithm.constraints.multiplier import Controller, Multiplier
 from slm_lab.algorithm.weights import digest
 from slm_lab.build.constraints import limits_of
+from slm_lab.lib.actions import ActionSpace
+from slm_lab.lib.batch import blank_batch
 from slm_lab.lib.objective import Bounds, Objective
+from slm_lab.lib.spaces import ObsSpace, Spaces
 from slm_lab.runs.migrate import migrate_spec
 
+ONE_CHOICE = ActionSpace(kind="discrete", env_shape=(), env_dtype="int64", choices=(1,), low=(0,))
 SMALL = {"PPO": {"time_horizon": 32, "training_epoch": 2}, "SAC": {"training_start_step": 40}}
 
 
@@ -95,6 +101,58 @@ def test_episodes_that_never_end_are_measured_as_an_evaluation_cuts_them():
     spec = limited("PPO", task("Endless"), {"a": {"at_most": 1}}, meta={"eval_max_t": 20}, frames=128, **SMALL["PPO"])
     settings = train(spec).algorithm.settings()
     assert settings["recent.a"] == 20 and settings["multiplier.a"] > 0
+
+
+def costs_of(values, ends, reduce="sum", default=0.0, patience=4):
+    """Returns the costs and the measured episodes of one environment's steps, under a limit of 5 that cuts at 4."""
+    rollout = blank_batch(Spaces(obs=ObsSpace(leaves=()), action=ONE_CHOICE), 0, len(values), 1)
+    rollout.weight[:] = 1
+    rollout.terminated[ends] = True
+    rollout.first[1:] = rollout.terminated[:-1]
+    running = RunningCosts(Limit("a", Bounds(at_most=5), "a", reduce, default, 4, patience), 1)
+    costs, ended = running(rollout, np.array(values)[:, None])
+    return costs.ravel().tolist(), ended
+
+
+def test_an_episode_without_the_metric_costs_its_default():
+    assert costs_of([ABSENT, ABSENT, ABSENT, 7], [1, 3], "last", 100) == ([0, 95, 0, 2], [(100, 2), (7, 2)])
+    assert costs_of([ABSENT, ABSENT], [1], "last", None) == ([0, 0], [])
+
+
+def test_a_task_that_ends_only_on_failure_is_still_measured():
+    assert costs_of([1] * 11, [1])[1] == [(2, 2), (4, 4), (4, 4)]
+    # The first long episode ends within the patience, so the second is whole, and the third shows that some do not.
+    assert costs_of([1] * 24, [5, 11], patience=8)[1] == [(4, 4), (6, 6), (4, 4)]
+
+
+@pytest.mark.parametrize(("reduce", "ends"), [("last", True), ("sum", False)])
+def test_a_time_limit_settles_a_last_value(reduce, ends):
+    session = start(limited("PPO", task("Dials"), {"a": {"at_most": 1}}, reduce, frames=32, **SMALL["PPO"]))
+    (batch,) = batches_trained_on(session, 32)
+    cut = batch._replace(terminated=torch.zeros_like(batch.terminated), truncated=torch.ones_like(batch.truncated))
+    assert session.algorithm.reward_channels[0].ends(cut).all() == ends
+
+
+def test_a_multiplier_does_not_climb_without_a_breach():
+    never_broken = Multiplier(Bounds(at_most=0), 100, 1)
+    narrow = Multiplier(Bounds(at_least=24.5, at_most=25.5), 100, 1)
+    stale = Multiplier(Bounds(at_most=1), 100, 1)
+    stale.update([(2, 10)], 10)
+    history = []
+    for _ in range(300):
+        never_broken.update([(0, 10)], 10)
+        narrow.update([(18, 5), (32, 5)], 10)
+        stale.update([], 10)
+        history.append(stale.value)
+    assert never_broken.value == 0
+    assert [controller.output for controller in narrow.controllers.values()] == [0, 0]
+    assert history[20] == history[-1] == pytest.approx(0.5 * math.expm1(1.5 * 1.1 * 1.1))
+
+
+def test_breaches_of_several_limits_are_shares_of_each():
+    objective = Objective(subject_to={"leak": Bounds(at_most=0.001), "cost": Bounds(at_most=1000)})
+    assert objective.shortfall({"leak": 0.5, "cost": 0}) == pytest.approx(499)
+    assert objective.shortfall({"leak": 0, "cost": 1001}) == pytest.approx(0.001)
 
 
 def test_replay_sums_the_costs_of_several_steps_as_it_does_rewards():
@@ -283,3 +341,14 @@ def test_enforcing_can_be_a_variant_or_be_searched(in_process):
     spec["test"]["meta"]["search_confirm"] = {"trials": 0}
     rows = slm_lab.run(spec, mode="search", out="search", workers=1).train_df
     assert rows.groupby("trial")["multiplier.a"].count().tolist() == [1, 0]
+
+
+def test_a_limit_on_the_return_alone_does_not_change_what_auto_chooses():
+    meta = {"metrics": {"a": "sum"}, "objective": {"metric": "a", "subject_to": {"return": {"at_least": 0.5}}}}
+    assert start(spec_of("auto", task("Bandit"), meta=meta)).spec.algorithm.keys.name == "DoubleDQN"
+
+
+def test_a_loaded_policy_refuses_an_observation_that_is_nan(in_process):
+    slm_lab.run(spec_of("PPO", task("Bandit"), frames=32, **SMALL["PPO"]), out="run")
+    with pytest.raises(ValueError, match="number 0 of the observation is NaN"):
+        slm_lab.load_policy("run")([math.nan])

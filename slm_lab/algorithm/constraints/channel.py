@@ -97,6 +97,10 @@ class Constraint(RewardChannel):
     def scaled_costs(self, batch: Batch[Tensor]) -> Tensor:
         return batch.extras[self.cost] / self.critic.scale.unit
 
+    def ends(self, batch: Batch[Tensor]) -> Tensor:
+        """Returns where no cost follows. A time limit settles a `last` value, and later changes would only undo it."""
+        return batch.terminated | batch.truncated if self.keys.reduce == "last" else batch.terminated
+
     def settings(self) -> dict[str, float]:
         recent = self.multiplier.metric.mean if self.multiplier.length.mean else math.nan
         return {f"multiplier.{self.keys.metric}": abs(self.multiplier.value), f"recent.{self.keys.metric}": recent}

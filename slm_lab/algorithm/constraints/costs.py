@@ -22,7 +22,7 @@ class RunningCosts:
         self.limit = limit
         self.origin = 0.0 if limit.reduce == "sum" else limit.level
         self.episodes: list[list[Any]] = [list(_START) for _ in range(columns)]
-        self.is_endless = True  # until an episode ends
+        self.is_endless = True  # until a long episode ends by itself
 
     def __call__(self, rollout: Batch[np.ndarray], values: np.ndarray) -> tuple[np.ndarray, list[tuple[float, int]]]:
         """Returns the costs [T, B] of the metric's `values`, and the metric and length of each episode that ended."""
@@ -34,14 +34,15 @@ class RunningCosts:
             for episode, value, first, is_over, weight in zip(self.episodes, *step, strict=True):
                 if first:
                     episode[:] = _START
-                costs.append(self._add(episode, value) if weight else 0.0)
-                if weight and is_over:
-                    was_cut = self.is_endless and episode[2] > self.limit.longest
-                    self.is_endless = False
-                    ended += [] if was_cut else self._result(episode)
-                elif weight and self.is_endless and episode[2] % self.limit.longest == 0:
-                    ended += self._result([*episode[:2], self.limit.longest])
+                cost = self._add(episode, value) if weight else 0.0
+                length = self._measured_length(episode, is_over) if weight else 0
+                if length:
+                    result = episode[0] if episode[1] else self.limit.default
+                    if result is not None:
+                        ended.append((result, length))
+                        cost += 0.0 if episode[1] else result - self.origin
                     episode[:2] = _START[:2]
+                costs.append(cost)
         return np.array(costs, np.float32).reshape(values.shape), ended
 
     def _add(self, episode: list[Any], value: float) -> float:
@@ -62,11 +63,20 @@ class RunningCosts:
             episode[0] = max(before, value) if reduce == "max" else min(before, value)
         return float(episode[0] - before)
 
-    def _result(self, episode: list[Any]) -> list[tuple[float, int]]:
-        value, given, length = episode
-        if not given:
-            value = self.limit.default
-        return [] if value is None else [(value, length)]
+    def _measured_length(self, episode: list[Any], is_over: bool) -> int:
+        """Returns the steps that are measured now, if any. As in evaluation, those of an endless task are cut."""
+        length = episode[2]
+        longest = self.limit.longest
+        if is_over and (length <= longest or not self.is_endless):
+            return int(length)
+        if is_over:
+            self.is_endless = length > self.limit.patience
+        elif length % longest == 0 and self.is_endless:
+            return longest
+        elif length % longest == 0 and length >= self.limit.patience:
+            self.is_endless = True
+            episode[:2] = _START[:2]
+        return 0
 
     def state_dict(self) -> dict[str, Any]:
         return {"episodes": [list(episode) for episode in self.episodes], "is_endless": self.is_endless}

@@ -12,6 +12,7 @@ class Limit(NamedTuple):
     reduce: str
     default: float | None  # the metric's value for an episode in which no step gives it
     longest: int  # steps after which an episode that never ends is measured, as an evaluation would cut it
+    patience: int  # steps for which an evaluation waits to see whether an episode ends by itself
 
     @property
     def level(self) -> float:

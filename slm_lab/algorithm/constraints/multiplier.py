@@ -30,6 +30,7 @@ class Controller:
     def __init__(self) -> None:
         self.output = 0.0
         self.error: float | None = None
+        self.has_room = False  # whether any episode has been inside the bound, and not just on it
 
     def step(self, error: float, responses: float) -> float:
         """Returns the multiplier after an `error`, which is positive beyond the bound, has lasted so long."""
@@ -61,6 +62,7 @@ class Multiplier:
         self.response_frames = response_frames
         self.num_envs = num_envs
         self.limits = {sign: limit for sign, limit in ((1, bounds.at_most), (-1, bounds.at_least)) if limit is not None}
+        self.width = self.limits.get(1, math.inf) - self.limits.get(-1, -math.inf)
         self.controllers = {sign: Controller() for sign in self.limits}
         self.squares = {sign: FadingMean() for sign in self.limits}  # of the episodes' distances from each limit
         self.metric = FadingMean()
@@ -77,12 +79,16 @@ class Multiplier:
         self.length.add([length for _, length in episodes], responses / _MEAN_SPAN)
         self.metric.add(values, responses / _MEAN_SPAN)
         self.value = 0.0
+        is_fresh = self.metric.weight > math.exp(-1 / _MEAN_SPAN)  # an episode has ended within about one response
         for sign, limit in self.limits.items():
             self.squares[sign].add([(value - limit) ** 2 for value in values], responses / _SCALE_SPAN)
             excess = sign * (self.metric.mean - limit)
-            error = excess / max(math.sqrt(self.squares[sign].mean), abs(excess)) if excess else 0.0
+            unit = max(math.sqrt(self.squares[sign].mean), abs(excess)) or 1.0
+            controller = self.controllers[sign]
+            controller.has_room |= any(sign * (value - limit) < 0 for value in values)
+            margin = min(_MARGIN, (self.width / 4 if controller.has_room else max(excess, 0.0)) / unit)
             if steers:
-                self.value += sign * self.controllers[sign].step(error + _MARGIN, responses)
+                self.value += sign * controller.step(excess / unit + margin, responses if is_fresh else 0.0)
 
     def _parts(self) -> list[Any]:
         return [self.metric, self.length, *self.squares.values(), *self.controllers.values()]

@@ -47,7 +47,7 @@ class ReplayConstraint(Constraint):
         net = self.critic.net
         with torch.no_grad():
             next_values = self._values(self.target.net, self.target.net.read_replay(batch).next, next_actions)
-            targets = td_target(self.scaled_costs(batch), next_values, batch.terminated, self.algorithm.discount(batch))
+            targets = td_target(self.scaled_costs(batch), next_values, self.ends(batch), self.algorithm.discount(batch))
         features = net.read_replay(batch).now
         values = pick(net(features), batch.action) if self.discrete else net(features, batch.action)
         loss = weighted_mean((values - targets).square(), batch.weight)

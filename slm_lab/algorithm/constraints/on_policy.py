@@ -42,7 +42,7 @@ class OnPolicyConstraint(Constraint):
         rollout = super().__call__(rollout)
         batch = rollout.tensors(self.setup.device)
         values, next_values = self._read(batch)
-        advantages = self.estimate(batch.extras[self.cost], values, next_values, batch.terminated, batch.truncated)
+        advantages = self.estimate(batch.extras[self.cost], values, next_values, self.ends(batch), batch.truncated)
         self.minibatches.keep(batch, (advantages + values,))
         self.generator.manual_seed(derive(self.setup.generator.initial_seed(), self.cost, self.algorithm.rounds))
         with torch.enable_grad():

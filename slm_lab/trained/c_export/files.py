@@ -22,6 +22,11 @@ from slm_lab.trained.c_export.step import Step
 from slm_lab.trained.export import agents_algorithm
 from slm_lab.trained.saved import Saved
 
+_STANDARD_HEADERS = (
+    "assert complex ctype errno fenv float inttypes iso646 limits locale math setjmp signal stdarg stdbool stddef "
+    "stdint stdio stdlib string tgmath time wchar wctype"
+)
+
 
 class CExport(NamedTuple):
     paths: list[Path]  # the source and the header
@@ -75,8 +80,8 @@ def _refuse_paths(paths: list[Path]) -> None:
     if source.suffix != ".c" or not re.fullmatch(r"[\w .+-]+", source.stem, re.ASCII):
         hint = "Use English letters, digits, spaces and _ . + -, and end it in .c"
         raise InputError(f"--out {source} is not a name that every C compiler takes. {hint}")
-    if source.stem.lower() == "math":
-        raise InputError(f"--out {source} would hide C's own math.h. Choose another name.")
+    if source.stem.lower() in _STANDARD_HEADERS.split():
+        raise InputError(f"--out {source} would hide C's own {source.stem.lower()}.h. Choose another name.")
     for path in paths:
         if path.exists() and not _is_an_export(path):
             raise InputError(f"{path} exists, and slm-lab export did not write it. Move it, or choose another --out.")
