@@ -124,7 +124,7 @@ def test_it_trains_resumes_exactly_reports_and_loads(one, capsys):
         record_logs(one, capsys)
     assert_resumes_exactly(spec := spec_from(one))
     result = slm_lab.run(spec, out="run")
-    assert result.train_df.opt_step.iloc[-1] > 0 and "reached a return of" in Path("run/report.html").read_text()
+    assert result.train_df.opt_step.iloc[-1] > 0 and "reached a return" in Path("run/report.html").read_text()
     assert not one["metrics"] or set(result.eval_df["info.cost"]) == {0.5}
     policy = slm_lab.load_policy("run")
     obs, info = (env := policy.make_env()).reset(seed=0)
