@@ -273,7 +273,8 @@ class LiveSession:
             summary.best_eval_metrics = summary.eval_metrics
             summary.best_frame = self.frame
             summary.best_reward_deviations = self.driver.reward_deviations()
-            self._keep_best(copy_of(self.algorithm.weights()), picker.picked(self.frame, seed).text())
+            shown = picker.picked(self.frame, seed)
+            self._keep_best(copy_of(self.algorithm.weights()), shown.text() if shown else None)
         for callback in self.callbacks.values():
             callback.on_evaluation(row)
         self.stopwatch.charge("evaluate")

@@ -176,9 +176,10 @@ class EpisodePicker:
             if self._worst is None or candidate.rank < self._worst.rank:
                 self._worst = candidate
 
-    def picked(self, frame: int, seed: int) -> ShownEpisodes:
-        """Returns the worst episode, and of the others the one whose rank is nearest the middle."""
-        assert self._worst
+    def picked(self, frame: int, seed: int) -> ShownEpisodes | None:
+        """Returns the worst episode, if any was played, and of the others the one whose rank is nearest the middle."""
+        if self._worst is None:
+            return None
         order = sorted(range(len(self._ranks)), key=self._ranks.__getitem__)
         others = [candidate for candidate in self._candidates if candidate.number != self._worst.number]
         typical = min(

@@ -136,10 +136,11 @@ def test_each_figure_comes_from_its_own_data_even_in_a_moved_run(capsys):
         {"cost": 12, "service": 10 / 16},
         {"cost": 6, "service": 0.4},
     )
-    assert "Test, on demand=test.csv: cost 6, service 0.4, return 4. Over 1 seed. This breaks" in out
+    assert out.startswith("Test cost: 6.0\nThis breaks the constraint: service at least 0.75. Its mean is 0.4.")
+    assert "on demand=test.csv, which chose nothing" in out
     assert "cost 12" in said
     page = Path("out/report.html").read_text()
-    assert all(words in page for words in ("demand=train.csv", "demand=valid.csv", "demand=test.csv", "&lt;b&gt;"))
+    assert all(words in page for words in ("demand=valid.csv", "demand=test.csv", "&lt;b&gt;"))  # a rule has no training
     Path("elsewhere").mkdir()
     shutil.move("out", "elsewhere/moved")
     for path in Path().glob("*.*"):
@@ -164,7 +165,7 @@ def test_the_objective_chooses_the_checkpoint():
     session = start(shop("PPO", 64, objective=CHEAPEST, eval_frequency=16, rigorous_eval=True))
     figures = iter([(5, 30, 0.9), (6, 20, 0.75), (99, 1, 0.7), (50, 25, 1.0)])
 
-    def evaluation(policy, seed, heartbeat):
+    def evaluation(policy, seed, heartbeat, tracer):
         score, cost, service = next(figures)
         return Evaluation([Episode(0, score, 4, {"cost": cost, "service": service})])
 
@@ -209,7 +210,7 @@ def test_rules_are_compared_by_their_test_figures_on_the_same_episodes(capsys):
     assert session_of("l9")["test_return"] - session_of("l4")["test_return"] == pytest.approx(5)
     found = slm_lab.compare("l9", "l2", "l4", out="page.html")
     assert found.table[["mean", "info.service"]].to_numpy().tolist() == [[8, 0.5], [18, 1], [4, 0.3]]
-    assert "(level=4) leads with an interquartile mean test cost of 8" in found.outcome
+    assert "(level=4) leads with a test cost of 8" in found.outcome
     assert "lower is better" in Path("page.html").read_text()
     assert "service" in call(capsys, "compare", "l9", "l4")[1]
 
@@ -324,7 +325,7 @@ def test_a_rule_that_plays_the_same_test_episodes_again_is_no_more_evidence():
     spec = shop(env={"kwargs": {"noise": 1}}, max_session=2, search_confirm={"trials": 1, "sessions": 2}, **HELD_OUT)
     spec["test"]["search"] = {"agent.algorithm.kwargs.level__grid_search": [9]}
     searched = run(spec, "searched", "search")
-    assert slm_lab.compare(searched, run("searched/best_spec.json", "again", "train")).table.seeds.tolist() == [2]
+    assert slm_lab.compare(searched, run("searched/best_spec.json", "again", "train")).table.seeds.tolist() == [1]
 
 
 def test_classes_and_functions_may_stand_in_a_spec_with_several_seeds():

@@ -34,7 +34,7 @@ def test_a_study_from_check_to_table(capsys):
     spec = write_spec(study_of(envs=["CartPole-v1", "Acrobot-v1"]))
     assert "12 runs: 3 variant(s) x 2 environment(s) x 2 seed(s)" in call(capsys, "check", spec)[1]
     status, out, messages = call(capsys, "run", spec, "study", "--out", "study")
-    assert status == 0 and "No difference shown: same and other." in out and "12/12 runs done" in messages
+    assert status == 0 and "No difference shown: same; other." in out and "12/12 runs done" in messages
     table, result = pd.read_csv("study/study.csv"), slm_lab.load("study")
     assert (len(table), table.seed.nunique(), table.score.notna().all()) == (12, 2, True)
     scores, found = table.pivot(index=["env", "seed"], columns="variant", values="score"), weights(result)
@@ -142,7 +142,7 @@ def test_a_study_may_score_the_whole_curve(capsys):
     spec = study_of({"base": {}, "fast": {"agent.net.optim_spec.lr": 0.1}}, eval_frequency=100)
     spec["test"]["study"]["score"] = "mean"
     status, _, messages = call(capsys, "run", write_spec(spec), "study", "--out", "study")
-    assert status == 0 and "for 1 test, set meta.max_session to 4 or more" in messages
+    assert status == 0 and "for 1 test, set meta.max_session to 3 or more" in messages
     result = slm_lab.load("study")
     curves = result.eval_df.groupby(["variant", "session"]).total_reward
     assert result.study_df.score.tolist() == pytest.approx(curves.mean().tolist()) != curves.last().tolist()
