@@ -140,7 +140,7 @@ def test_each_figure_comes_from_its_own_data_even_in_a_moved_run(capsys):
     assert "on demand=test.csv, which chose nothing" in out
     assert "cost 12" in said
     page = Path("out/report.html").read_text()
-    assert all(words in page for words in ("demand=valid.csv", "demand=test.csv", "&lt;b&gt;"))  # a rule has no training
+    assert all(words in page for words in ("demand=valid.csv", "demand=test.csv", "&lt;b&gt;"))
     Path("elsewhere").mkdir()
     shutil.move("out", "elsewhere/moved")
     for path in Path().glob("*.*"):
