@@ -212,7 +212,7 @@ def test_runs_are_ranked_only_if_they_were_scored_on_one_task():
     for name, values in runs.items():
         slm_lab.run(rule(), mode="dev", out=name, sets=[f"{key}={json.dumps(value)}" for key, value in values.items()])
     apart = slm_lab.compare("plain", "tenfold")
-    assert (apart.pairs, [row.mean for row in apart.rows[1:]], len(apart.environments)) == ([], [1, 10], 2)
+    assert (apart.contrasts, [row.mean for row in apart.rows[1:]], len(apart.environments)) == ([], [1, 10], 2)
     together = slm_lab.compare("plain", "shaped", "bonus", "negated")
     assert (together.shared, [row.mean for row in together.overall]) == (["task.py:Sparse"], [1, 1, 1, 1])
 

@@ -77,7 +77,7 @@ def test_a_short_run_has_curves(visit):
     page = visit(result.report_path)
     points = page.locator("#diagnostics .plot").evaluate_all("plots => plots.map(plot => plot.data[0].x.length)")
     assert len(points) == page.locator("#diagnostics figure").count() > 3
-    assert min(points) > 1 and max(points) == 25
+    assert min(points) > 1 and max(points) == 15 and len(result.train_df) == 25  # crowded rows are averaged
     assert len(result.eval_df) == 1
 
 
