@@ -3,7 +3,8 @@
 from typing import Any
 
 from slm_lab.algorithm import Algorithm
-from slm_lab.data.files import KEY, count_steps, digest_of
+from slm_lab.data.files import count_steps, digest_of
+from slm_lab.data.keys import KEY, TableKeys
 from slm_lab.data.reading import read_episodes
 from slm_lab.env.contract import close_env
 from slm_lab.lib.arithmetic import ceil_div
@@ -31,8 +32,13 @@ def check_dataset(spec: Spec, algorithm: Algorithm) -> None:
     reading = repr((spec.dataset, spec.dataset_digest, spec.env, spec.spaces, algorithm.info_columns))
     if reading not in _warnings:
         warnings: dict[str, str] = {}
+        steps = 0
         for episode in read_episodes(spec.dataset, spec.spaces, algorithm.info_columns, _observation_space(spec)):
             warnings = episode.warnings | warnings
+            steps += len(episode.rewards) - episode.is_open
+        if not steps:
+            cause = "each episode has one row, which does not end it, so no row shows what its action led to"
+            raise SpecError(f"{KEY}.terminated", f"{cause}. Set this to true, or name another episode column.")
         _warnings[reading] = warnings
     for kind, text in _warnings[reading].items():
         warn(kind, text)
@@ -43,7 +49,8 @@ def check_dataset(spec: Spec, algorithm: Algorithm) -> None:
 def refuse_other_data(spec: Spec) -> None:
     if digest_of(spec.dataset or "") not in (None, spec.dataset_digest):
         hint = "Put it back, or start a new run from a spec without agent.dataset_digest."
-        raise SpecError(KEY, f"{spec.dataset} has changed since this spec was first run. {hint}")
+        name = spec.dataset.table if isinstance(spec.dataset, TableKeys) else spec.dataset
+        raise SpecError(KEY, f"{name} has changed since this spec was first run. {hint}")
 
 
 def _observation_space(spec: Spec) -> Any:

@@ -1,1 +1,1 @@
-"""Datasets of episodes, through Minari. Nothing is downloaded, and nothing that a file names is imported."""
+"""Logged episodes, from Minari or a table. Nothing is downloaded, and nothing that a file names is imported."""

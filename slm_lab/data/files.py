@@ -9,27 +9,49 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from slm_lab.data.keys import KEY, Dataset, TableKeys
+from slm_lab.data.table import read_table
+from slm_lab.env.data import locate
 from slm_lab.lib.errors import InputError, SpecError, needs_extra
 from slm_lab.process.failures import describe
 
-KEY = "agent.dataset"
 MASK = "action_mask"
+PROBABILITY = "probability"
 
 
-def find_dataset(name: str, folder: Path) -> str:
-    """Returns a dataset's folder, found from the spec's, from here or from Minari's root. If none, returns `name`."""
+def find_dataset(name: Any, folder: Path) -> Dataset:
+    """Returns the dataset that `agent.dataset` names, from the spec's folder, from here or from Minari's root.
+
+    Nothing is read, so the dataset need not exist.
+    """
+    if isinstance(name, dict):
+        keys = TableKeys.parse(name, KEY)
+        return keys.at(locate(keys.table, folder))
+    if not (isinstance(name, str) and name and name.isprintable()):
+        raise SpecError(KEY, "should be a Minari id, the path of a dataset's folder, or a block that names a table")
     root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
     places = (start / os.path.expanduser(name) for start in (folder, Path(), root))  # noqa: PTH111
     return next((str(place.resolve()) for place in places if _data_in(place)), name)
 
 
-def count_steps(dataset: str) -> int:
+def count_episodes(dataset: Dataset) -> int:
+    if isinstance(dataset, TableKeys):
+        return len(read_table(dataset).ends)
+    with error_context(f"{dataset} cannot be read"):
+        return int(open_storage(dataset).total_episodes)
+
+
+def count_steps(dataset: Dataset) -> int:
+    if isinstance(dataset, TableKeys):
+        return len(read_table(dataset).rewards)
     with error_context(f"{dataset} cannot be read"):
         return max(int(open_storage(dataset).total_steps), 1)
 
 
-def digest_of(dataset: str) -> str | None:
+def digest_of(dataset: Dataset) -> str | None:
     """Returns a digest of a dataset's episodes, or None if there is no such dataset."""
+    if isinstance(dataset, TableKeys):
+        return read_table(dataset).digest if dataset.path.is_file() else None
     data = _data_in(Path(dataset))
     if data is None:
         return None
@@ -63,7 +85,7 @@ def open_storage(dataset: str) -> Any:
     if data is None:
         hint = "Nothing is downloaded unasked: for a public one, run `minari download` with its id."
         if Path(dataset).suffix:
-            hint = 'Convert a table first: see "Your own logs" in docs/logged-data.md.'
+            hint = "For a table, give a block with the keys table, episode, obs, action and reward."
         raise SpecError(KEY, f"'{dataset}' is not a folder with data/metadata.json, nor a local Minari id. {hint}")
     with error_context(f"{data / 'metadata.json'} cannot be read"):
         missing = {"observation_space", "action_space"} - MinariStorage.read_raw_metadata(data).keys()

@@ -1,13 +1,16 @@
 """A dataset's episodes in the agent's units, each checked against the environment."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Container, Iterator, Mapping
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import pydash
 
-from slm_lab.data.files import KEY, MASK, error_context, open_storage
+from slm_lab.data.files import MASK, PROBABILITY, error_context, open_storage
+from slm_lab.data.keys import KEY, Dataset, TableKeys
+from slm_lab.data.steps import SLACK, Logged, table_steps
+from slm_lab.data.table import read_table
 from slm_lab.env.masks import mask_name
 from slm_lab.env.spaces import NO_BOUND, describe_actions
 from slm_lab.lib.actions import ActionSpace
@@ -15,20 +18,7 @@ from slm_lab.lib.columns import InfoColumn
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.spaces import Floats, Leaf, ObsSpace, Spaces, bag_of_words
 
-_SLACK = 1e-3  # past a bound, for rounding
 _NO_MASKS = "the dataset lacks {}, so on its steps forbidden actions count as allowed."
-
-
-class Logged(NamedTuple):
-    """One episode of T steps, in the agent's units."""
-
-    frames: np.ndarray  # [T + 1, D]
-    masks: np.ndarray  # [T + 1, A]
-    actions: np.ndarray
-    rewards: np.ndarray
-    terminated: np.ndarray
-    info: dict[str, np.ndarray]
-    warnings: dict[str, str]  # by kind
 
 
 class _Fault(Exception):
@@ -36,43 +26,104 @@ class _Fault(Exception):
 
 
 def read_episodes(
-    dataset: str, spaces: Spaces, columns: Mapping[str, InfoColumn], observation_space: Any = None
+    dataset: Dataset,
+    spaces: Spaces,
+    columns: Mapping[str, InfoColumn],
+    observation_space: Any = None,
+    only: Container[int] | None = None,
+    any_action: bool = False,
 ) -> Iterator[Logged]:
-    """Yields the episodes, each checked against the spaces. One that just stops counts as cut by a time limit."""
+    """Yields the episodes, or `only` those with these numbers, each checked against the spaces.
+
+    One that just stops counts as cut by a time limit. With `any_action`, a table's continuous actions may lie outside
+    the bounds, as those of later logs do where the bounds are the range of earlier ones.
+    """
     parts = {leaf: _within(observation_space, leaf) for leaf in spaces.obs.leaves}
     boxes = {leaf: part for leaf, part in parts.items() if isinstance(part, gym.spaces.Box)}
+    if isinstance(dataset, TableKeys):
+        episodes = _table_episodes(dataset, spaces, columns, only, any_action)
+    else:
+        episodes = _minari_episodes(dataset, spaces, columns, only, boxes)
+    for episode in episodes:
+        for leaf, box in boxes.items():
+            place = spaces.obs.places[leaf.path]
+            values = episode.frames[:-1, place]
+            is_stray = abs(values - values.clip(box.low.ravel(), box.high.ravel())) > SLACK * (1 + abs(values))
+            if is_stray.any():
+                step, position = np.argwhere(is_stray)[0]
+                where = f"in episode {episode.number} of the dataset, {_field(leaf)}"
+                if isinstance(dataset, TableKeys):
+                    table = read_table(dataset)
+                    row = table.rows[table.ends[episode.number] - len(values) + step]
+                    where = f"in row {row} of {table.name}, column '{dataset.obs[place][position]}'"
+                episode.warnings[f"logged {leaf.name}"] = (
+                    f"{where} holds {values[step, position]:g}, outside {box}. "
+                    "It is read as given: see that the logs are in the environment's units."
+                )
+        yield episode
+
+
+def _table_episodes(
+    keys: TableKeys, spaces: Spaces, columns: Mapping[str, InfoColumn], only: Container[int] | None, any_action: bool
+) -> Iterator[Logged]:
+    logs = table_steps(keys, spaces, columns, any_action)
+    probabilities = read_table(keys).probabilities
+    for number, (first, last) in enumerate(zip(logs.first_frames, logs.last_frames, strict=True)):
+        if only is not None and number not in only:
+            continue
+        steps = np.arange(first, last + 1)
+        frames = np.append(steps, last)
+        yield Logged(
+            frames=logs.frames[frames],
+            masks=logs.masks[frames],
+            actions=logs.actions[steps],
+            rewards=logs.rewards[steps],
+            terminated=logs.terminated[steps],
+            info={name: values[steps] for name, values in logs.info.items()},
+            warnings=_without_masks(spaces.action),
+            probabilities=None if probabilities is None else probabilities[steps],
+            is_open=not logs.terminated[last],
+            number=number,
+        )
+
+
+def _minari_episodes(
+    dataset: str,
+    spaces: Spaces,
+    columns: Mapping[str, InfoColumn],
+    only: Container[int] | None,
+    boxes: Mapping[Leaf, gym.spaces.Box],
+) -> Iterator[Logged]:
     with error_context(f"{dataset} cannot be read"):
         storage = open_storage(dataset)
         _refuse_jpeg(storage, spaces, dataset)
         count = int(storage.total_episodes)
+        numbers = [number for number in range(count) if only is None or number in only]
         declared_steps = int(storage.total_steps)
-        stored_episodes = iter(storage.get_episodes(range(count)))
+        stored_episodes = iter(storage.get_episodes(numbers))
     steps = 0
-    for number in range(count):
+    for number in numbers:
         place = f"episode {number} of {dataset}"
         with error_context(f"{place} cannot be read, so main_data.hdf5 may be cut short or damaged"):
             stored = next(stored_episodes)
         try:
             episode = _checked(stored, spaces, columns)
-            if number == 0:
+            if number == numbers[0]:
                 _check_declared(storage, spaces, boxes)
         except _Fault as fault:
             raise SpecError(KEY, f"in {place}, {fault}") from None
-        for leaf, box in boxes.items():
-            values = episode.frames[:-1, spaces.obs.places[leaf.path]]
-            strays = values[abs(values - values.clip(box.low.ravel(), box.high.ravel())) > _SLACK * (1 + abs(values))]
-            if strays.size:
-                episode.warnings[f"logged {leaf.name}"] = (
-                    f"in episode {number} of the dataset, {_field(leaf)} holds {strays[0]:g}, outside "
-                    f"{box}. It is read as given: see that the logs are in the environment's units."
-                )
         steps += len(episode.rewards)
-        if len(episode.rewards):
-            yield episode
-    if steps != declared_steps:
+        if len(episode.rewards) and steps <= declared_steps:
+            yield episode._replace(number=number)
+    is_whole = len(numbers) == count
+    if steps > declared_steps or (is_whole and steps < declared_steps):
         raise SpecError(KEY, f"{dataset} holds {steps:,} steps, and its metadata.json says {declared_steps:,}")
-    if not steps:
+    if is_whole and not steps:
         raise SpecError(KEY, f"{dataset} is empty")
+
+
+def _without_masks(space: ActionSpace) -> dict[str, str]:
+    return {"dataset without masks": _NO_MASKS.format(mask_name(space))} if space.masked else {}
 
 
 def _refuse_jpeg(storage: Any, spaces: Spaces, dataset: str) -> None:
@@ -95,7 +146,6 @@ def _checked(stored: dict[str, Any], spaces: Spaces, columns: Mapping[str, InfoC
     parts = [_part(stored["observations"], leaf, spaces.obs, steps + 1) for leaf in spaces.obs.leaves]
     masks = _masks(stored, spaces.action, steps + 1)
     info = {name: _info_column(stored["infos"] or {}, name, column, steps) for name, column in columns.items()}
-    lacks_masks = spaces.action.masked and masks is None
     return Logged(
         frames=np.concatenate(parts, 1, dtype=spaces.obs.dtype, casting="unsafe"),
         masks=np.ones((steps + 1, spaces.action.mask_size), bool) if masks is None else masks,
@@ -103,8 +153,20 @@ def _checked(stored: dict[str, Any], spaces: Spaces, columns: Mapping[str, InfoC
         rewards=scalars["rewards"].astype(np.float32),
         terminated=scalars["terminations"] != 0,
         info=info,
-        warnings={"dataset without masks": _NO_MASKS.format(mask_name(spaces.action))} if lacks_masks else {},
+        warnings=_without_masks(spaces.action) if masks is None else {},
+        probabilities=_probabilities(stored["infos"] or {}, spaces.action, steps),
     )
+
+
+def _probabilities(infos: dict[str, Any], space: ActionSpace, steps: int) -> np.ndarray | None:
+    name = f"infos.{PROBABILITY}"
+    if PROBABILITY not in infos or not steps:
+        return None
+    values = _numbers(infos[PROBABILITY][-steps:], name, steps, (), "float64").astype(float)  # a reset's comes first
+    _refuse_first(values <= 0, f"{name} is not above 0")
+    if not space.has_numbers:
+        _refuse_first(values > 1, f"{name} is above 1")
+    return values
 
 
 def _info_column(infos: dict[str, Any], name: str, wanted: InfoColumn, steps: int) -> np.ndarray:
@@ -173,7 +235,7 @@ def _actions(stored: Any, space: ActionSpace, steps: int, masks: np.ndarray | No
         _refuse_first(~space.allowed_by(masks[:-1], rows), "actions is forbidden by its mask")
     if space.has_numbers:
         _, radius, low, high = space.scaling
-        _refuse_first(abs(rows - rows.clip(low, high)) > _SLACK * radius, "actions is outside the environment's bounds")
+        _refuse_first(abs(rows - rows.clip(low, high)) > SLACK * radius, "actions is outside the environment's bounds")
         rows = rows.clip(low, high)
     return space.encode(rows)
 
@@ -199,7 +261,7 @@ def _bounded_otherwise(space: Any, box: gym.spaces.Box) -> bool:
     theirs = np.ravel([space.low, space.high]).astype(float)
     ours = np.ravel([box.low, box.high]).astype(float)
     both = np.maximum(abs(theirs), abs(ours)) < NO_BOUND
-    return not np.allclose(theirs[both], ours[both], _SLACK)
+    return not np.allclose(theirs[both], ours[both], SLACK)
 
 
 def _within(space: Any, leaf: Leaf) -> Any:

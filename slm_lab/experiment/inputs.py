@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from slm_lab.build.start import start_files
+from slm_lab.data.keys import TableKeys
 from slm_lab.env import data
 from slm_lab.lib.notices import notify
 from slm_lab.lib.secrets import is_secret_name
@@ -73,6 +74,8 @@ class _DataFiles:
         traits = [each.spaces.traits for each in played]
         arguments = [getattr(spec.algorithm.keys, "kwargs", {}), *(hook.kwargs for hook in spec.meta.hooks)]
         arguments += [[each.env.kwargs, *(wrapper.kwargs for wrapper in each.env.wrappers)] for each in played]
+        if isinstance(spec.dataset, TableKeys):
+            arguments.append(spec.dataset.table)
 
         self.named = {name: _absolute(data.find(name, spec.folder)) for name in data.named_in(arguments)}
         self.seen = {name: _absolute(name) for each in traits for name in each.data}

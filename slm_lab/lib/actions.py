@@ -11,6 +11,7 @@ import pydash
 from pydantic import BaseModel
 
 KeyPath = tuple[str | int, ...]  # into nested dicts and tuples
+Value = int | float | str  # of a choice in a table
 
 
 class ActionPart(BaseModel, frozen=True):
@@ -48,6 +49,7 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
     mask_path: KeyPath = ("action_mask",)  # keys into the info or the observation, or the method's name
     parts: tuple[ActionPart, ...] = ()  # of a Dict or a Tuple, which `env_shape` and `env_dtype` describe as one row
     tuples: tuple[KeyPath, ...] = ()  # which of its containers are tuples
+    values: tuple[Value, ...] = ()  # of a table's discrete column; inside the lab, a choice is its index in these
 
     @property
     def size(self) -> int:
@@ -112,6 +114,15 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
         centre, radius = self.scaling[:2] if self.has_numbers else (np.array(self.low), np.ones(1))
         rows = (actions.reshape(len(actions), self.size) - centre) / np.where(radius > 0, radius, 1)
         return rows.astype(self.dtype).reshape(len(actions), *self.shape)
+
+    def number_for(self, value: Any) -> float:
+        """Returns a table's value as one of `unnest`'s numbers, or NaN if it is none. Letter case does not matter."""
+        if not self.values:
+            return np.nan if isinstance(value, str) else float(value)
+        for index, known in enumerate(self.values):
+            if str(known).casefold() == str(value).casefold() or known == value:
+                return index
+        return np.nan
 
     def nest(self, action: Any) -> Any:
         """Returns one decoded action as a member of the environment's space."""

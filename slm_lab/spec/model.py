@@ -11,6 +11,7 @@ from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.drivers import DriverChoice, Offline, PlayOnly
 from slm_lab.algorithm.parts.channels import RewardChannel
 from slm_lab.algorithm.setup import NetChoice
+from slm_lab.data.keys import Dataset
 from slm_lab.env import EnvKeys, EnvSource
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.keys import Part
@@ -42,7 +43,7 @@ class Spec:
     init_from: str | None = None
     privileged_obs: tuple[Entry, ...] = ()
     channels: dict[str, Part[RewardChannel]] = field(default_factory=dict)  # by their blocks' names in `agent`
-    dataset: str | None = None
+    dataset: Dataset | None = None
     dataset_digest: str | None = None  # so that runs on different data are never taken for seeds of one
     auto_reason: str = ""  # why `auto` chose the algorithm, if it did
     notices: tuple[str, ...] = ()
@@ -127,7 +128,7 @@ class Spec:
         if self.privileged_obs:
             agent["privileged_obs"] = list(self.privileged_obs)
         if self.dataset:
-            agent["dataset"] = self.dataset
+            agent["dataset"] = self.dataset if isinstance(self.dataset, str) else _dump(self.dataset)
             agent["dataset_digest"] = self.dataset_digest
         for name, channel in self.channels.items():
             agent[name] = _dump(channel.keys)

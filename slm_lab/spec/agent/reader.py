@@ -9,8 +9,11 @@ from slm_lab.algorithm.parts.channels import RewardChannel
 from slm_lab.algorithm.parts.curiosity import Curiosity, CuriosityKeys
 from slm_lab.algorithm.random import Scripted
 from slm_lab.data.files import count_steps, digest_of, find_dataset
+from slm_lab.data.keys import Dataset, TableKeys
+from slm_lab.data.table import read_table
 from slm_lab.lib.errors import SpecError, match_name
 from slm_lab.lib.keys import Part
+from slm_lab.lib.notices import notify
 from slm_lab.lib.privileged import Entry, Privileged
 from slm_lab.memory import MEMORIES, Memory
 from slm_lab.net import NETS
@@ -120,7 +123,7 @@ class AgentReader(BlockReader):
             cause = f"an observation comes to {numbers:,} numbers, and the limit is {MOST_NUMBERS:,}"
             raise SpecError("env.frame_stack" if numbers <= MOST_NUMBERS * obs.stack else "env.name", cause)
 
-    def _memory(self, block: dict[str, Any], defaults: dict[str, Any], dataset: str | None) -> Part[Memory]:
+    def _memory(self, block: dict[str, Any], defaults: dict[str, Any], dataset: Dataset | None) -> Part[Memory]:
         forms = self.keys.auxiliary_part.memory_forms if self.keys.auxiliary_part else {}
         fitting = [memory for memory in self.cls.memories if memory in forms or not forms]
         hint = " or ".join(fitting)
@@ -159,12 +162,15 @@ class AgentReader(BlockReader):
             raise SpecError("agent.privileged_obs", cause)
         return entries
 
-    def _dataset(self, name: Any) -> str | None:
-        if name is None:
-            return None
-        if not (isinstance(name, str) and name and name.isprintable()):
-            raise SpecError("agent.dataset", "should be a Minari id, or the path of a dataset's folder")
-        return find_dataset(name, self.folder)
+    def _dataset(self, value: Any) -> Dataset | None:
+        dataset = None if value is None else find_dataset(value, self.folder)
+        if not isinstance(dataset, TableKeys) or dataset.terminated is not None:
+            return dataset
+        table = read_table(dataset)
+        if table.ends_matter:
+            cause = f"The episodes of {table.name} have their outcome in their last row, so that row is taken to end"
+            notify(f"{cause} the task. If the task goes on, set agent.dataset.terminated to false.")
+        return dataset.model_copy(update={"terminated": table.ends_matter})
 
     def _channels(self, agent: dict[str, Any]) -> dict[str, Part[RewardChannel]]:
         block = agent.get("curiosity")
