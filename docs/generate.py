@@ -12,6 +12,7 @@ from slm_lab.algorithm.parts.curiosity import CuriosityKeys
 from slm_lab.algorithm.policy_gradient.mappo import CentralCritic
 from slm_lab.algorithm.random import ScriptedKeys
 from slm_lab.build.pairings import CLASHES
+from slm_lab.data.keys import TableKeys
 from slm_lab.env import EnvKeys
 from slm_lab.lib.keys import Keys, alternatives
 from slm_lab.lib.objective import Bounds
@@ -28,6 +29,7 @@ BLOCKS = {
     "agent.memory": {name: cls.Keys for name, cls in MEMORIES.items()} | {"those of SIL and PPOSIL": Imitation.Keys},
     "agent.net": {name: cls.Keys for name, cls in NETS.items()},
     "agent.curiosity": {"RND": CuriosityKeys},
+    "agent.dataset": {"a table": TableKeys},
     "env": {"env": EnvKeys},
     "meta": {"meta": MetaKeys},
 }
@@ -156,7 +158,7 @@ def schema():
     agent |= {
         "curiosity": {"anyOf": [references[CuriosityKeys, "validation"], {"type": ["string", "null"]}]},
         "privileged_obs": {"type": ["array", "null"], "items": {"type": ["integer", "string"]}},
-        "dataset": {"type": ["string", "null"]},
+        "dataset": {"anyOf": [references[TableKeys, "validation"], {"type": ["string", "null"]}]},
     }
     blocks = {
         "agent": {"type": "object", "properties": agent},

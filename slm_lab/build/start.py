@@ -7,6 +7,8 @@ import numpy as np
 
 from slm_lab.algorithm.weights import load_weights
 from slm_lab.build.factories import make_algorithm
+from slm_lab.data.keys import TableKeys
+from slm_lab.data.sheets import folded
 from slm_lab.lib.errors import InputError, SpecError
 from slm_lab.lib.privileged import Privileged
 from slm_lab.lib.spaces import Spaces
@@ -27,6 +29,7 @@ def check_start(spec: Spec) -> None:
     if source is None:
         raise SpecError(_KEY, f"{spec.init_from} is not in the folder of a run with nets, which says how to read it")
     _refuse_other_keys(spec, source)
+    _refuse_moved_columns(spec, source)
     for spaces, before in zip(spec.spaces.groups, source.spaces.groups, strict=False):
         _refuse_other_spaces(spec, spaces, before)
     algorithm = make_algorithm(spec)
@@ -56,6 +59,15 @@ def _refuse_other_keys(spec: Spec, source: SourceRun) -> None:
         raise _other_policy("agent.algorithm.action_pdtype", family)
 
 
+def _refuse_moved_columns(spec: Spec, source: SourceRun) -> None:
+    if not (isinstance(spec.dataset, TableKeys) and isinstance(source.dataset, dict)):
+        return
+    for role, names in (("obs", spec.dataset.obs), ("action", spec.dataset.action)):
+        places = {folded(name): place for place, name in enumerate(source.dataset[role])}
+        if any(places.get(folded(name), place) != place for place, name in enumerate(names)):
+            raise _other_policy(f"agent.dataset.{role}", source.dataset[role])
+
+
 def _refuse_other_spaces(spec: Spec, spaces: Spaces, before: Spaces) -> None:
     """Refuses what changes the meaning of an input or an output. The weights' shapes show any other difference."""
     parts = [[(leaf.name, leaf.start) for leaf in each.obs.leaves] for each in (before, spaces)]
@@ -65,6 +77,8 @@ def _refuse_other_spaces(spec: Spec, spaces: Spaces, before: Spaces) -> None:
     action = spaces.action
     if (action.kind, action.size) != (before.action.kind, before.action.size):
         return
+    if action.values and before.action.values and action.values != before.action.values:
+        raise SpecError(_KEY, f"its actions were {list(before.action.values)}, and these are {list(action.values)}")
     choices = len(action.choices)
     if action.low[:choices] != before.action.low[:choices]:
         raise SpecError(_KEY, f"its actions start at {list(before.action.low)}, and these at {list(action.low)}")

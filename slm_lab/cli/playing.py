@@ -145,6 +145,8 @@ def write_export(saved: Saved, onnx: bool, out: Path | None, agent: str | None) 
         for tensor in about["inputs"]:
             note = ", zeros when an episode starts" if tensor["name"] == "state" else ""
             say(f"  {tensor['name']}: {tensor['dtype']} {tensor['shape']}{note}")
+        if "action_words" in about:
+            say(f"  action: an index into {about['action_words']}")
         _say_which_weights(saved, about["weights"])
     print(shown(path.resolve()))
 

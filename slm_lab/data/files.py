@@ -11,7 +11,7 @@ from typing import Any
 
 from slm_lab.data.keys import KEY, Dataset, TableKeys
 from slm_lab.data.table import read_table
-from slm_lab.env.data import locate
+from slm_lab.env.data import find
 from slm_lab.lib.errors import InputError, SpecError, needs_extra
 from slm_lab.process.failures import describe
 
@@ -26,7 +26,7 @@ def find_dataset(name: Any, folder: Path) -> Dataset:
     """
     if isinstance(name, dict):
         keys = TableKeys.parse(name, KEY)
-        return keys.at(locate(keys.table, folder))
+        return keys.at(find(keys.table, folder))
     if not (isinstance(name, str) and name and name.isprintable()):
         raise SpecError(KEY, "should be a Minari id, the path of a dataset's folder, or a block that names a table")
     root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()

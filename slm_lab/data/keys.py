@@ -1,5 +1,6 @@
 """What `agent.dataset` can be: a Minari dataset, or a table whose columns are named."""
 
+import os
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,7 +20,9 @@ class TableKeys(Keys, frozen=True, coerce_numbers_to_str=True):
     action: tuple[str, ...] = Field(min_length=1, max_length=1_000, description="The columns that a policy sets.")
     reward: str = Field(description="The column with the reward for the row's action.")
     bounds: tuple[tuple[float, float], ...] | None = Field(
-        None, description="The lowest and highest value of each action column. Default: the logged range."
+        None,
+        max_length=1_000,
+        description="`[low, high]` for each action column. Default: the logged range.",
     )
     discrete: bool = Field(False, description="The one action column is a choice among its values, numbers or words.")
     terminated: bool | str | None = Field(
@@ -45,6 +48,11 @@ class TableKeys(Keys, frozen=True, coerce_numbers_to_str=True):
         keys = self.model_copy()
         keys._path = Path(path).absolute()
         return keys
+
+    @field_validator("table")
+    @classmethod
+    def _expanded(cls, path: str) -> str:
+        return os.path.expanduser(path)  # noqa: PTH111 - which leaves an unknown user's ~ as it is
 
     @field_validator("obs", "action", mode="before")
     @classmethod

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
 from importlib.util import find_spec
@@ -72,7 +73,7 @@ class CsvSheet:
                 chunksize=max(_CHUNK_CELLS // width, 100),
             )
             try:
-                for frame in frames:
+                for frame in _quietly(frames):
                     rows = frame.index.to_numpy() + self.header_row + 1
                     cells = frame.to_numpy()
                     if any(cells[:, width]):
@@ -126,6 +127,16 @@ def open_sheet(path: Path, wanted: Sequence[str]) -> CsvSheet | ParquetSheet:
 
 def _records(file: TextIO, separator: str) -> Iterator[list[str]]:
     return csv.reader(iter(file.readline, ""), delimiter=separator, skipinitialspace=True)
+
+
+def _quietly(frames: Iterator[Any]) -> Iterator[Any]:
+    """Yields pandas' frames without its warning of a row that is too long, which is refused with its number."""
+    while True:
+        with warnings.catch_warnings(action="ignore"):
+            frame = next(frames, None)
+        if frame is None:
+            return
+        yield frame
 
 
 def _cells(column: Any, is_label: bool) -> np.ndarray:

@@ -21,6 +21,7 @@ MOST_BYTES = 2_000_000_000
 MOST_CELLS = 200_000_000  # in the named columns
 MOST_CHOICES = 1_000
 BLOCK = 8192  # rows that are worked on at once
+_LARGEST_WHOLE = 2**53  # up to which float64 holds every whole number
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "null"}
 _SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
 
@@ -172,7 +173,7 @@ class _Cells:
         if np.isfinite([number_in(label) for label in labels]).all():
             first_rows = self.rows[[(indices == index).argmax() for index in range(len(labels))]]
             numbers = self.numbers.read(np.array(labels, object), first_rows, column.name).tolist()
-            is_whole = all(number.is_integer() and abs(number) < 2**53 for number in numbers)
+            is_whole = all(number.is_integer() and abs(number) < _LARGEST_WHOLE for number in numbers)
             meant = [int(number) for number in numbers] if is_whole else numbers
             values = sorted(set(meant))
         else:
@@ -191,6 +192,7 @@ class _Cells:
         by_label = np.array(labels, object).argsort()
         if np.isfinite(numbers).all():
             by_label = by_label[numbers[by_label].argsort(kind="stable")]
+            self._refuse_twins(column, labels, numbers, by_label)
         episodes = by_label.argsort().astype(np.int32)[self.arrays.pop(column)]
         ends = np.bincount(episodes).cumsum()
         if (episodes[1:] < episodes[:-1]).any():
@@ -218,6 +220,16 @@ class _Cells:
         for values, column in zip(matrix, columns, strict=True):
             values[:] = self.take(column)
         return matrix.T
+
+    def _refuse_twins(self, column: Column, labels: list[str], numbers: np.ndarray, order: np.ndarray) -> None:
+        """Refuses labels such as 7 and 7.0, which may or may not be one episode."""
+        ordered = numbers[order]
+        twins = np.flatnonzero((ordered[1:] == ordered[:-1]) & (abs(ordered[1:]) < _LARGEST_WHOLE))
+        if twins.size:
+            first, second = sorted(order[twins[0] : twins[0] + 2])
+            cell = Cell(self.file, self.rows[(self.arrays[column] == second).argmax()], column.name)
+            hint = "Write one episode's label in one way, or begin the labels of different ones with a letter."
+            raise cell.fault(f"holds {labels[second]!r}, and an earlier row {labels[first]!r}. {hint}")
 
     def _needs_float64(self, column: Column) -> bool:
         values = self.arrays[column]

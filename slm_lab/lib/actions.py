@@ -69,6 +69,11 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
         return self.kind in ("continuous", "mixed")
 
     @property
+    def has_words(self) -> bool:
+        """Whether the choices are a table's words, which an exported file can only number."""
+        return any(isinstance(value, str) for value in self.values)
+
+    @property
     def mask_size(self) -> int:
         return sum(self.choices) if self.masked else 0
 
@@ -119,10 +124,15 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
         """Returns a table's value as one of `unnest`'s numbers, or NaN if it is none. Letter case does not matter."""
         if not self.values:
             return np.nan if isinstance(value, str) else float(value)
-        for index, known in enumerate(self.values):
-            if str(known).casefold() == str(value).casefold() or known == value:
-                return index
-        return np.nan
+        return self._indices.get(value.casefold() if isinstance(value, str) else value, np.nan)
+
+    @cached_property
+    def _indices(self) -> dict[Value, int]:
+        """The index of each value, also as text and as float32 rounds it."""
+        indices: dict[Value, int] = {str(value).casefold(): index for index, value in enumerate(self.values)}
+        if not self.has_words:
+            indices |= {float(np.float32(value)): index for index, value in enumerate(self.values)}
+        return indices | {value: index for index, value in enumerate(self.values)}
 
     def nest(self, action: Any) -> Any:
         """Returns one decoded action as a member of the environment's space."""

@@ -44,7 +44,7 @@ class ScriptedPolicy:
             rule.reset()
         answer = rule(seen.obs, info=seen.info) if self.takes_info else rule(seen.obs)
         try:
-            action = space.unnest(answer)
+            action = space.unnest(space.number_for(np.ravel(answer).item()) if space.values else answer)
         except (LookupError, TypeError, ValueError):
             action = np.full(space.size, np.nan)
         if not space.holds(action):
@@ -61,6 +61,8 @@ class ScriptedPolicy:
 def _wanted(space: ActionSpace) -> str:
     if space.parts:
         return f"a member of the action space, whose parts are {', '.join(part.name for part in space.parts)}"
+    if space.values:
+        return f"one of the table's values, {', '.join(map(repr, space.values[:20]))}"
     if space.kind == "continuous":
         return f"{space.size} finite number(s)"
     ranges = [f"{low:g} to {low + count - 1:g}" for low, count in zip(space.low, space.choices, strict=True)]

@@ -1,5 +1,6 @@
 """A greedy policy as one function of plain tensors, which can be exported."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,7 +16,7 @@ class Standalone(nn.Module):
     The state is zeros at the start of an episode. It holds a flag, the earlier frames and the policy's own state.
     A Dict or Tuple action comes as its parts, one after another. Where frames are float64, so are the observation's
     numbers, and so is a state that holds earlier frames. Privileged observations are inputs, and no output depends on
-    them.
+    them. A choice among a table's numbers comes as the number, and one among its words as an index.
     """
 
     def __init__(self, policy: Policy, spaces: Spaces, privileged: Privileged = NOTHING) -> None:
@@ -26,6 +27,8 @@ class Standalone(nn.Module):
         self.floats: torch.dtype = getattr(torch, spaces.obs.floats)
         self.state_dtype = self.floats if spaces.obs.stack > 1 else torch.float32
         self.decode = ActionDecoder(spaces.action)
+        has_numbered_values = spaces.action.values and not spaces.action.has_words
+        self.values = torch.from_numpy(np.array(spaces.action.values)) if has_numbered_values else None
         self.state_sizes = [1, spaces.obs.size - spaces.obs.frame_size, policy.initial_state(1).shape[1]]
 
     def example(self) -> dict[str, Tensor]:
@@ -63,6 +66,8 @@ class Standalone(nn.Module):
 
     def _parts(self, action: Tensor) -> list[Tensor]:
         space = self.spaces.action
+        if self.values is not None:
+            return [self.values.index_select(0, action.reshape(1)).reshape(())]
         if not space.parts:
             return [action.to(getattr(torch, space.env_dtype))]
         parts = []

@@ -30,6 +30,13 @@ def read_list(code: Path) -> dict[str, str]:
     return dict(json.loads(path.read_bytes())) if path.is_file() else {}
 
 
+def copy_of(code: Path, name: str) -> Path | None:
+    """Returns the run's copy of the file that a spec names, if it has one."""
+    listed = read_list(code)
+    copies = (code / place for place in (far_copy(name), str(Path(name))) if place in listed)
+    return next(filter(Path.is_file, copies), None)
+
+
 def keep(code: Path, originals: Mapping[str, Path], store: Path | None = None) -> list[Path]:
     """Copies new files, smallest first, and returns those past the limits. Runs with one `store` share its copies."""
     if store:

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple, Self
 
 from gymnasium.envs.registration import EnvSpec
 
+from slm_lab.data.keys import TableKeys
 from slm_lab.env import EnvKeys
 from slm_lab.lib.keys.differences import by_path
 from slm_lab.lib.spaces import Spaces
 from slm_lab.process.user_code import Code, use
 from slm_lab.runs.folder import RunFolder
-from slm_lab.runs.run_data import DataChanged
+from slm_lab.runs.kept_data import copy_of
+from slm_lab.runs.run_data import DataChanged, RunData
 from slm_lab.spec.agent.auto import is_auto
 from slm_lab.spec.agent.reader import AgentReader
 from slm_lab.spec.legacy import Translation
@@ -49,12 +51,14 @@ class PackedSpec(NamedTuple):
         env = EnvKeys.parse(self.saved["env"], "env")
         meta = MetaKeys.parse(self.saved["meta"], "meta")
         agent = AgentReader(env, meta, self.spaces, self.folder).read(self.saved["agent"])
-        return Spec(self.saved["name"], env, meta, self.spaces, self.folder, self.code, self.registered, **agent)
+        spec = Spec(self.saved["name"], env, meta, self.spaces, self.folder, self.code, self.registered, **agent)
+        return _with_kept_table(spec, self.code.data.code) if isinstance(self.code.data, RunData) else spec
 
 
 def load_trial_spec(folder: RunFolder, trial: int) -> Spec:
     saved = folder.read_spec(trial)
-    return PackedSpec(saved, folder.read_spaces(trial), folder.user_code(), Code(folder.read_code())).unpack()
+    spec = PackedSpec(saved, folder.read_spaces(trial), folder.user_code(), Code(folder.read_code())).unpack()
+    return _with_kept_table(spec, folder.code)
 
 
 def held_to_its_data(spec: Spec, folder: RunFolder, exempt: Collection[Path] = ()) -> Spec:
@@ -64,7 +68,15 @@ def held_to_its_data(spec: Spec, folder: RunFolder, exempt: Collection[Path] = (
         data.refuse_other_data()
     code = Code(spec.code, data)
     use(code)
-    return replace(spec, code=code)
+    return _with_kept_table(replace(spec, code=code), folder.code)
+
+
+def _with_kept_table(spec: Spec, copies: Path) -> Spec:
+    """Returns the spec reading the run's copy of its table, so that the original may change at any time."""
+    if not isinstance(spec.dataset, TableKeys):
+        return spec
+    copy = copy_of(copies, spec.dataset.table)
+    return replace(spec, dataset=spec.dataset.at(copy)) if copy else spec
 
 
 def paths_set_by(raw: RawSpec, spaces: Spaces) -> set[str]:

@@ -39,6 +39,8 @@ def export(saved: Saved, onnx: bool, out: Path | None, agent: str | None = None)
     described = [{"name": key, "shape": list(tensor.shape), "dtype": dtypes[key]} for key, tensor in inputs.items()]
     actions = [part.name for part in policy.spaces.action.parts] or ["action"]
     about = {"env": spec.env.name, "weights": name, "inputs": described, "outputs": [*actions, "next_state"]}
+    if policy.spaces.action.has_words:
+        about["action_words"] = list(policy.spaces.action.values)
     path = out or saved.folder.path / "export" / f"{name}{suffix}.{extension}"
     path.parent.mkdir(parents=True, exist_ok=True)
     for library in ("torch.onnx", "onnxscript", "onnx_ir"):

@@ -110,6 +110,8 @@ class LoadedPolicy:
             self._saw_all &= all(are_whole)
             actions = self._actor(np.stack(frames), self._first, masks)
         self._first = False
+        if spaces.action.values:
+            return np.array(spaces.action.values)[np.asarray(actions)]
         if not spaces.action.parts:
             return np.asarray(actions)
         return actions if is_raw else [spaces.action.nest(action) for action in actions]

@@ -32,6 +32,7 @@ class SourceRun(NamedTuple):
     critic_net: dict[str, Any]
     spaces: Spaces
     privileged_obs: list[Entry]
+    dataset: Any = None  # as its spec has it
 
     def for_spec(self, net_type: Any, normalize_reward: Any) -> "SourceRun":
         """Returns the values that still hold for a spec's type of net and its scaling of rewards."""
@@ -70,7 +71,8 @@ def read_source_run(init_from: Any, folder: Path) -> SourceRun | None:
     algorithm = {key: value for key, value in agent["algorithm"].items() if key in _OUTPUT_KEYS}
     memory = "HindsightReplay" if agent["memory"]["name"] == "HindsightReplay" else None
     privileged_obs = agent.get("privileged_obs", [])
-    return SourceRun(env, agent["algorithm"]["name"], memory, algorithm, net, critic_net, spaces, privileged_obs)
+    name = agent["algorithm"]["name"]
+    return SourceRun(env, name, memory, algorithm, net, critic_net, spaces, privileged_obs, agent.get("dataset"))
 
 
 def _stored_trial(path: Path) -> tuple[dict[str, Any], Spaces]:

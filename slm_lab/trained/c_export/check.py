@@ -196,6 +196,8 @@ class _Comparison:
     def _compare(self, row: int, position: int, value: float, scores: list[Tensor]) -> None:
         space = self.spaces.action
         expected = float(self.actor.arrays.decoded[row].ravel()[position])
+        if space.values and not space.has_words:
+            value = space.number_for(value)
         if position < len(space.choices):
             is_near = value == expected or self._is_near_tie(row, position, value, scores)
             self.agreement.near_ties += value != expected

@@ -176,6 +176,11 @@ def _mask_lines(step: Step, names: dict[int, str]) -> list[str]:
 
 
 def _action_lines(space: ActionSpace, names: dict[int, str]) -> list[str]:
+    if space.has_words:
+        words = ", ".join(f"{index} for {word!r}" for index, word in enumerate(space.values))
+        return [_line("action", 0, 1, f"{names[0]}: {words}")]
+    if space.values:
+        return [_line("action", 0, 1, f"{names[0]}: one of {', '.join(map(str, space.values))}")]
     lines = []
     for index, (position, name) in enumerate(names.items()):
         low, high = action_bounds(space, position)

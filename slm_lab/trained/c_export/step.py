@@ -49,6 +49,9 @@ class Step:
         is_valid = _is_finite(obs) & _is_finite(state) & _is_finite(action.float())
         for part in mask.split(list(space.choices)) if space.masked else ():
             is_valid = is_valid & part.any()
+        values = self.policy.values
+        if values is not None:  # by comparing, since an action that is not valid is no index
+            action = torch.where(action == torch.arange(len(values)), values.float(), 0).sum(0, keepdim=True)
         return [action, state, is_valid]
 
     def refuse_what_float32_cannot_hold(self, obs_names: dict[int, str], action_names: dict[int, str]) -> None:
@@ -62,6 +65,8 @@ class Step:
                 cause = f"float32 would round {name} by more than {_MOST_OBS_ROUNDING:.0%} of its standard deviation"
                 raise NotExpressible(f"{cause}. Subtract its offset or change its units in the environment")
         space = self.spaces.action
+        if self.policy.values is not None and _are_blurred(self.policy.values):
+            raise NotExpressible(f"float32 cannot hold the values of {action_names[0]}")
         for position, name in action_names.items():
             if _is_blurred(space, position):
                 low, high = action_bounds(space, position)
@@ -87,6 +92,11 @@ def _mask_place(spaces: Spaces) -> range:
     if place is None or spaces.action.mask_from != "obs" or place.stop - place.start != spaces.action.mask_size:
         return range(0)
     return range(place.start, place.stop)
+
+
+def _are_blurred(values: Tensor) -> bool:
+    rounded = values.float().to(values.dtype)
+    return len(rounded.unique()) < len(values) if values.is_floating_point() else not rounded.equal(values)
 
 
 def _is_blurred(space: ActionSpace, position: int) -> bool:
