@@ -1,6 +1,7 @@
 """The named columns of a table, checked, and with each episode's rows together."""
 
 import hashlib
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -245,7 +246,8 @@ class _Cells:
     def _indices(self, cells: np.ndarray, rows: np.ndarray, column: Column) -> list[int]:
         known = self.labels[column]
         indices = []
-        for row, label in zip(rows.tolist(), map(str.strip, cells), strict=True):
+        for row, cell in zip(rows.tolist(), cells, strict=True):
+            label = unicodedata.normalize("NFC", cell.strip())
             if label not in known:
                 _check_label(label, len(known), column.role, Cell(self.file, row, column.name))
                 known[label] = len(known)

@@ -1,5 +1,6 @@
 """Tables as datasets: however a file is saved it gives the same steps, or a message that names the cell."""
 
+import json
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,6 +18,7 @@ from slm_lab.data.files import digest_of, find_dataset
 from slm_lab.data.reading import read_episodes
 from slm_lab.data.rollouts import rollouts_of
 from slm_lab.env import EnvKeys
+from slm_lab.env.check.probe import probe
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.lib.notices import listening
 from slm_lab.policy.base import Seen
@@ -205,6 +207,7 @@ def test_replay_gets_only_the_steps_whose_outcome_is_known(terminated, leave_out
     ("text", "values", "indices"),
     [
         (CLEAN.replace("300,50", "300,50.0"), (0, 50, 100), [0, 1, 2]),
+        (WORDS.replace("Low", "l\xe9ger", 1).replace("Low", "le\u0301ger"), ("high", "l\xe9ger", "off"), [2, 1, 0]),
         (WORDS.replace("410,off", "410,OFF"), ("high", "Low", "off"), [2, 1, 0]),
     ],
 )
@@ -297,3 +300,35 @@ def test_a_run_keeps_its_table(is_far, capsys):
         Path("car.csv").unlink(missing_ok=True)
     shutil.rmtree("moved/code")
     assert slm_lab.load_policy("moved")([0, 0]) in (0, 1, 2)
+
+
+@pytest.mark.integration
+@pytest.mark.usefixtures("in_process")
+@pytest.mark.parametrize("values", [(0, 50, 100), (-0.1, 0.3, 2.5), ("high", "low */", "off")], ids=str)
+def test_policies_and_exports_give_the_tables_own_values(values, capsys, monkeypatch):
+    """The values are laid over an environment's choices, so that the C file is checked in play too."""
+
+    def with_values(*arguments):
+        spaces = probe(*arguments)
+        return spaces.model_copy(update={"action": spaces.action.model_copy(update={"values": values})})
+
+    monkeypatch.setattr("slm_lab.build.resolve.probe", with_values)
+    observations = np.array([[-1, 0], [-0.4, 0], [0.2, 0]], np.float32)
+    rows = "".join(
+        f"{run},{x},0,{value},1\n" for run in range(3) for (x, _), value in zip(observations, values, strict=True)
+    )
+    spec = with_agent(on_mountain_car(rows, discrete=True, terminated=True), net={"optim_spec": {"lr": 0.02}})
+    slm_lab.run(spec, out="run", sets=["env.max_frame=60"])
+    policy = slm_lab.load_policy("run")
+    assert policy.batch(observations).tolist() == [policy(obs) for obs in observations] == list(values)
+
+    for name in ("policy.pt2", "policy.c"):
+        status, _, messages = call(capsys, "export", "run", "--out", name)
+        assert status == 0, messages
+    files = {"slm_lab.json": ""}
+    exported = torch.export.load("policy.pt2", extra_files=files).module()
+    actions = [exported(torch.from_numpy(obs), torch.zeros(1))[0].item() for obs in observations]
+    words = json.loads(files["slm_lab.json"]).get("action_words")
+    assert ([words[action] for action in actions] if words else actions) == list(values)
+    listed = "0 for 'high', 1 for 'low * /', 2 for 'off'" if words else ", ".join(map(str, values))
+    assert listed in Path("policy.h").read_text()
