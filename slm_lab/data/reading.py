@@ -1,6 +1,7 @@
 """A dataset's episodes in the agent's units, each checked against the environment."""
 
 from collections.abc import Container, Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import gymnasium as gym
@@ -18,6 +19,7 @@ from slm_lab.lib.columns import InfoColumn
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.spaces import Floats, Leaf, ObsSpace, Spaces, bag_of_words
 
+_AT_ONCE = 16  # episodes for each opening of the file, since HDF5 caches what it has read until that is closed
 _NO_MASKS = "the dataset lacks {}, so on its steps forbidden actions count as allowed."
 
 
@@ -100,7 +102,8 @@ def _minari_episodes(
         count = int(storage.total_episodes)
         numbers = [number for number in range(count) if only is None or number in only]
         declared_steps = int(storage.total_steps)
-        stored_episodes = iter(storage.get_episodes(numbers))
+    groups = (numbers[start : start + _AT_ONCE] for start in range(0, len(numbers), _AT_ONCE))
+    stored_episodes = chain.from_iterable(map(storage.get_episodes, groups))
     steps = 0
     for number in numbers:
         place = f"episode {number} of {dataset}"

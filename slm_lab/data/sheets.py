@@ -18,7 +18,7 @@ from slm_lab.lib.errors import SpecError, needs_extra
 Chunk = tuple[np.ndarray, list[np.ndarray]]  # the rows' numbers, and the cells of each column: floats, or strings
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 100  # rows
-_CHUNK_CELLS = 12_000
+_CHUNK_CELLS = 4_000  # as strings, each takes some twenty times the room of its number
 
 
 def folded(name: str) -> str:
@@ -102,7 +102,7 @@ class ParquetSheet:
             raise SpecError(KEY, f"a Parquet file {needs_extra('parquet')}")
         from pyarrow import parquet
 
-        self.file = parquet.ParquetFile(path)
+        self.file = parquet.ParquetFile(path, buffer_size=2**16, pre_buffer=False)
         self.header: list[str] = self.file.schema_arrow.names
 
     def most_rows(self) -> int:
@@ -110,6 +110,8 @@ class ParquetSheet:
 
     def chunks(self, positions: Sequence[int], labels: Sequence[int]) -> Iterator[Chunk]:
         """Yields the columns at `positions`, without the empty rows. Those at `labels` are strings."""
+        import pyarrow
+
         names = [self.header[position] for position in positions]
         start = 2
         for batch in self.file.iter_batches(max(_CHUNK_CELLS // len(names), 1000), columns=names, use_threads=False):
@@ -117,6 +119,7 @@ class ParquetSheet:
             columns = [_cells(frame[self.header[position]], position in labels) for position in positions]
             yield frame.index.to_numpy() + start, columns
             start += len(batch)
+        pyarrow.default_memory_pool().release_unused()
 
 
 def open_sheet(path: Path, wanted: Sequence[str]) -> CsvSheet | ParquetSheet:

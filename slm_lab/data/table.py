@@ -39,7 +39,7 @@ class Table:
 
     name: str
     ends: np.ndarray  # [E], one past each episode's last row
-    rows: np.ndarray  # [N], the number of each row in the file
+    rows: np.ndarray | range  # [N], the number of each row in the file
     obs: np.ndarray  # [N, D], as float32 unless some column needs float64
     actions: np.ndarray  # [N, A], likewise; for a discrete column, indices into `values`
     values: tuple[Value, ...]
@@ -116,7 +116,7 @@ def _read(path: Path, stamp: tuple[int, int], columns: tuple[Column, ...]) -> Ta
     table = Table(
         name=path.name,
         ends=ends,
-        rows=cells.rows,
+        rows=cells.row_numbers(),
         rewards=cells.take_rewards(by_role["reward"][0]),
         actions=cells.take_matrix(by_role["action"]),
         obs=cells.take_matrix(by_role["obs"]),
@@ -194,14 +194,24 @@ class _Cells:
         if np.isfinite(numbers).all():
             by_label = by_label[numbers[by_label].argsort(kind="stable")]
             self._refuse_twins(column, labels, numbers, by_label)
-        episodes = by_label.argsort().astype(np.int32)[self.arrays.pop(column)]
-        ends = np.bincount(episodes).cumsum()
+        episodes = self.arrays.pop(column)
+        ranks = by_label.argsort()
+        lengths = np.zeros(len(labels), int)
+        for start in range(0, len(episodes), BLOCK):
+            block = episodes[start : start + BLOCK]
+            block[:] = ranks[block]
+            np.add.at(lengths, block, 1)
         if (episodes[1:] < episodes[:-1]).any():
             order = episodes.argsort(kind="stable").astype(np.int32)
-            del episodes
+            del episodes, block
             for array in (self.rows, *self.arrays.values()):
                 array[:] = array[order]
-        return ends
+        return lengths.cumsum()
+
+    def row_numbers(self) -> np.ndarray | range:
+        """Returns the rows' numbers, which take no room where none was skipped or moved."""
+        first = int(self.rows[0])
+        return range(first, first + len(self.rows)) if (np.diff(self.rows) == 1).all() else self.rows
 
     def take(self, column: Column) -> np.ndarray:
         values = self.arrays.pop(column)

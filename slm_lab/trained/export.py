@@ -38,7 +38,8 @@ def export(saved: Saved, onnx: bool, out: Path | None, agent: str | None = None)
     dtypes = {key: str(tensor.dtype).removeprefix("torch.") for key, tensor in inputs.items()}
     described = [{"name": key, "shape": list(tensor.shape), "dtype": dtypes[key]} for key, tensor in inputs.items()]
     actions = [part.name for part in policy.spaces.action.parts] or ["action"]
-    about = {"env": spec.env.name, "weights": name, "inputs": described, "outputs": [*actions, "next_state"]}
+    about: dict[str, Any] = {"env": spec.env.name, "weights": name, "inputs": described}
+    about["outputs"] = [*actions, "next_state"]
     if policy.spaces.action.has_words:
         about["action_words"] = list(policy.spaces.action.values)
     path = out or saved.folder.path / "export" / f"{name}{suffix}.{extension}"
