@@ -1,0 +1,92 @@
+"""What the logs say of a policy's return, or the reason why they say nothing."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from slm_lab.estimation.doubly_robust import doubly_robust, effective_size
+from slm_lab.estimation.fitted_q import Fit, FittedQ
+from slm_lab.estimation.steps import Steps
+
+FEWEST_EPISODES = 10
+LONGEST_EPISODE = 2000
+MOST_STEPS = 20_000  # that an estimate reads
+MOST_NUMBERS = 500  # in an observation
+_MOST_UNUSUAL = 0.25
+_MOST_STRETCH = 3.0
+_FEWEST_EFFECTIVE_STEPS = 50
+_FEWEST_EFFECTIVE_EPISODES = 10
+
+
+class Result(NamedTuple):
+    returns: list[float]  # one for each episode, or none if there is a refusal
+    refusal: str | None = None
+    unusual: float | None = None
+
+
+class Weighted(NamedTuple):
+    returns: list[float]  # none if too few episodes have weight
+    effective_episodes: float
+
+
+class Estimator:
+    def __init__(self, steps: Steps) -> None:
+        self.steps = steps
+
+    @cached_property
+    def _fitted_q(self) -> FittedQ:
+        return FittedQ(self.steps)
+
+    @cached_property
+    def refusal(self) -> str | None:
+        """Why these logs can support no estimate of any policy."""
+        steps = self.steps
+        if len(steps.lengths) < FEWEST_EPISODES:
+            return f"it takes {FEWEST_EPISODES} episodes, and has {len(steps.lengths)}"
+        # The logged actions are a policy whose return is known.
+        returns = steps.returns
+        errors = self._fitted_q.fit(steps.actions).returns - returns
+        chance = 3 * errors.std() / len(errors) ** 0.5
+        if errors.mean().abs() > max(chance, returns.std() / 2, steps.by_episode(steps.rewards.abs()).mean() / 50):
+            missed = f"the logs' own mean return of {returns.mean():.4g} comes out as {(returns + errors).mean():.4g}"
+            return f"{missed}, so their observations seem to lack something that rewards or endings depend on"
+        return None
+
+    def estimate(self, chosen: Tensor, heartbeat: Callable[[], None] = lambda: None) -> Result:
+        """Estimates the return of the policy that takes the actions `chosen` at the logged steps."""
+        if self.refusal:
+            return Result([], self.refusal)
+        if not chosen.isfinite().all():
+            return Result([], "some of the policy's actions are NaN or infinite")
+        fit = self._fitted_q.fit(chosen, heartbeat)
+        refusal = self._unsupported(fit)
+        return Result([] if refusal else fit.returns.tolist(), refusal, fit.unusual)
+
+    def weighted(self, chosen: Tensor, probabilities: Tensor) -> Weighted:
+        """Returns the weighted doubly robust estimate, given the logged probabilities of discrete actions."""
+        steps = self.steps
+        agrees = (chosen == steps.actions).all(1)
+        ratios = steps.padded(agrees / probabilities, 1.0)
+        was_never_tried = bool((~agrees & (probabilities == 1)).any())
+        size = 0.0 if was_never_tried else effective_size(ratios)
+        if size < _FEWEST_EFFECTIVE_EPISODES:
+            return Weighted([], size)
+        q = torch.zeros_like(steps.rewards)
+        v = torch.zeros_like(steps.rewards)
+        is_even = torch.arange(len(steps.lengths)) % 2 == 0
+        for half in (is_even, ~is_even):  # each gets the values that were fitted on the other
+            rows = half[steps.episode]
+            actions = [steps.actions[rows], chosen[rows]]
+            q[rows], v[rows] = FittedQ(steps.of(~half)).values_of(chosen[~rows], steps.of(half), actions)
+        tables = [steps.padded(values, 0.0) for values in (steps.rewards, q, v)]
+        return Weighted(doubly_robust(ratios, *tables).tolist(), size)
+
+    def _unsupported(self, fit: Fit) -> str | None:
+        if fit.unusual > _MOST_UNUSUAL:
+            return f"about {fit.unusual:.0%} of the policy's steps would be like none in the logs"
+        if fit.stretch > _MOST_STRETCH or fit.effective_steps < min(_FEWEST_EFFECTIVE_STEPS, len(self.steps.age) / 4):
+            return "the policy would spend its time where the logs have too few steps"
+        return None

@@ -1,0 +1,53 @@
+"""The features in which action values are linear: a Matérn kernel around some of the logged steps (Nyström's method)."""
+
+import torch
+from torch import Tensor
+
+_MOST_CENTRES = 400
+_STEPS_A_CENTRE = 6
+_CANDIDATES = 4000  # steps from which the centres are drawn
+_WIDTH = 3.0  # of the kernel, in the steps' own spread
+_CONSTANT = 100.0  # so large that the ridge leaves it alone
+_CLOSING = 24  # of the smoothest features, which an episode's last step has a second copy of
+_CHUNK = 2048  # steps at a time
+
+
+class Features:
+    """Has no units: each column is standardised, except those of zeros and ones."""
+
+    def __init__(self, obs: Tensor, actions: Tensor) -> None:
+        inputs = torch.cat([obs, actions], 1).double()
+        deviation = inputs.std(0)
+        is_flag = ((inputs == 0) | (inputs == 1)).all(0)
+        self.mean = inputs.mean(0)
+        self.unit = torch.where(is_flag | (deviation == 0), 1.0, deviation)
+        inputs = (inputs - self.mean) / self.unit
+        self.width = _WIDTH * float(inputs.var(0).sum().sqrt()) or 1.0
+        self.centres = _spread_out(inputs, min(max(len(inputs) // _STEPS_A_CENTRE, 2), _MOST_CENTRES))
+        values, vectors = torch.linalg.eigh(self._kernel(self.centres))
+        is_kept = values > 1e-11 * values.max()
+        self.basis = vectors[:, is_kept] / values[is_kept].sqrt()  # the smoothest comes last
+
+    def __call__(self, obs: Tensor, actions: Tensor, is_closing: Tensor) -> Tensor:
+        """Returns the features [N, F]. A step that `is_closing` has no time left after it, and may pay otherwise."""
+        inputs = (torch.cat([obs, actions], 1).double() - self.mean) / self.unit
+        smooth = torch.cat([self._kernel(chunk) @ self.basis for chunk in inputs.split(_CHUNK)])
+        constant = torch.full_like(smooth[:, :1], _CONSTANT)
+        closing = torch.cat([constant, smooth[:, -_CLOSING:]], 1) * is_closing[:, None]
+        return torch.cat([constant, smooth, closing], 1)
+
+    def _kernel(self, inputs: Tensor) -> Tensor:
+        distance = 3**0.5 * torch.cdist(inputs, self.centres) / self.width
+        return (1 + distance) * torch.exp(-distance)
+
+
+def _spread_out(inputs: Tensor, count: int) -> Tensor:
+    """Draws rows as k-means++ does, each the likelier the further it is from those before, so rare ones get a share."""
+    generator = torch.Generator().manual_seed(0)
+    inputs = inputs[torch.randperm(len(inputs), generator=generator)[:_CANDIDATES]]
+    chosen = [inputs[0]]
+    squares = (inputs - inputs[0]).square().sum(1)
+    while len(chosen) < count and squares.sum() > 1e-9:
+        chosen.append(inputs[int(torch.multinomial(squares, 1, generator=generator))])
+        squares = squares.minimum((inputs - chosen[-1]).square().sum(1))
+    return torch.stack(chosen)
