@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from slm_lab.experiment.control import resume, run
     from slm_lab.report.comparison.output import compare
     from slm_lab.report.result import Result, load
-    from slm_lab.trained.play import evaluate
+    from slm_lab.trained.evaluation import evaluate
     from slm_lab.trained.policy import load_policy
 
 __all__ = ["InputError", "Result", "RunError", "compare", "evaluate", "load", "load_policy", "resume", "run"]
@@ -23,7 +23,7 @@ _HOMES = {
     "resume": "experiment.control",
     "run": "experiment.control",
     "load_policy": "trained.policy",
-    "evaluate": "trained.play",
+    "evaluate": "trained.evaluation",
     "compare": "report.comparison.output",
     "load": "report.result",
     "Result": "report.result",

@@ -23,11 +23,8 @@ def check_dataset(spec: Spec, algorithm: Algorithm) -> None:
         if spec.offline:
             raise SpecError(KEY, f"is required: {name} learns from logged data alone. `slm-lab record` makes some.")
         return
-    if not issubclass(spec.memory.cls, Replay):
-        raise SpecError(KEY, f"{name} has no replay to put it in. Train BC on it, or use DQN, SAC or their relatives.")
-    least = ceil_div(count_steps(spec.dataset), spec.env.num_envs) * spec.env.num_envs
-    if spec.memory.keys.max_size < least:
-        raise SpecError("agent.memory.max_size", f"must be at least {least}, to hold the dataset")
+    if not spec.has_rule:  # whose dataset is only for estimates
+        _check_replay(spec, count_steps(spec.dataset))
     refuse_other_data(spec)
     reading = repr((spec.dataset, spec.dataset_digest, spec.env, spec.spaces, algorithm.info_columns))
     if reading not in _warnings:
@@ -46,6 +43,15 @@ def check_dataset(spec: Spec, algorithm: Algorithm) -> None:
         notify(f"{name} learns from its dataset alone, so a frame is one gradient step.")
 
 
+def _check_replay(spec: Spec, steps: int) -> None:
+    if not issubclass(spec.memory.cls, Replay):
+        name = spec.algorithm.keys.name
+        raise SpecError(KEY, f"{name} has no replay to put it in. Train BC on it, or use DQN, SAC or their relatives.")
+    least = ceil_div(steps, spec.env.num_envs) * spec.env.num_envs
+    if spec.memory.keys.max_size < least:
+        raise SpecError("agent.memory.max_size", f"must be at least {least}, to hold the dataset")
+
+
 def refuse_other_data(spec: Spec) -> None:
     if digest_of(spec.dataset or "") not in (None, spec.dataset_digest):
         hint = "Put it back, or start a new run from a spec without agent.dataset_digest."
@@ -54,7 +60,7 @@ def refuse_other_data(spec: Spec) -> None:
 
 
 def _observation_space(spec: Spec) -> Any:
-    if spec.spaces.traits.copies != "many":
+    if spec.spaces.traits.copies != "many" or not spec.has_simulator:
         return None
     with spec.source.load(), GlobalStreams(0).active():
         env = spec.source.make()

@@ -9,6 +9,7 @@ from slm_lab.build.budget import check_budget, is_checked
 from slm_lab.build.constraints import with_enforcement
 from slm_lab.build.environment import read_changes, read_env, under
 from slm_lab.build.factories import make_hooks
+from slm_lab.build.no_simulator import declared_by_logs, named_for_logs, without_playing
 from slm_lab.build.rules import with_rule
 from slm_lab.env import EnvSource
 from slm_lab.env.check.budget import LONG, Budget
@@ -18,6 +19,7 @@ from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.names import check_names
 from slm_lab.lib.spaces import Spaces, Traits
+from slm_lab.lib.tasks import LOGS
 from slm_lab.process.user_code import Code, code_for
 from slm_lab.spec.agent.reader import AgentReader
 from slm_lab.spec.agent.source_run import read_source_run
@@ -43,11 +45,14 @@ def resolve(raw: RawSpec, seed: int | None = None) -> Spec:
         only(blocks.top, "", BLOCKS)
         source_run = read_source_run(blocks.agent.get("init_from"), raw.folder)
         env = source_run.env | blocks.env if source_run else blocks.env
-        source = read_env(env, raw.folder, raw.code, blocks.notices)
+        source = read_env(named_for_logs(env, blocks.agent), raw.folder, raw.code, blocks.notices)
         if blocks.meta.get("random_seed") is None:
             blocks.meta["random_seed"] = secrets.randbelow(2**31) if seed is None else seed
         meta = _meta_keys(blocks.meta, source, blocks.ignored)
-        spaces = probe(source, meta.env_copies)
+        if source.keys.name == LOGS:
+            spaces, meta = declared_by_logs(blocks.agent, source.keys, meta, raw.folder)
+        else:
+            spaces = probe(source, meta.env_copies)
         check_names(spaces, meta.obs_names, meta.action_names)
         for key in ("eval_env", "test_env"):
             if getattr(meta, key) is not None:
@@ -65,6 +70,8 @@ def resolve(raw: RawSpec, seed: int | None = None) -> Spec:
             blocks.notices.insert(0, f"Ignored, as in SLM Lab: {', '.join(blocks.ignored)}")
         spec = replace(spec, notices=tuple(blocks.notices), ignored=tuple(blocks.ignored))
         spec = with_enforcement(spec)
+        if not spec.has_simulator:
+            spec = without_playing(spec)
         if spec.has_rule:
             spec = with_rule(spec)
         return replace(spec, code=Code(code_for(raw.folder), raw.code.data))

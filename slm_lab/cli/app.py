@@ -108,11 +108,15 @@ def eval_(
         typer.Option("--sweep", metavar="KEY=A,B,C", help="Measure at each value. Repeat it for a grid."),
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the table as .html or .csv.")] = None,
+    logs: Annotated[
+        bool, typer.Option("--logs", help="Estimate from logs: the file that follows, or else the run's own.")
+    ] = False,
 ) -> None:
     """Measure a run's policy: its mean return and metrics, with intervals. --set changes the environment.
 
     Several runs, or --sweep, give a table in which every row has the same episodes.
     """
+    log_file = others.pop() if logs and others else None
     is_table = bool(sweeps or out or others)
     if is_table and (trace or worst):
         raise InputError("--trace and --worst take one run at one setting, without --sweep or --out. Use --set.")
@@ -120,7 +124,12 @@ def eval_(
         from slm_lab.cli import playing
 
     runs = [playing.saved_in(path, trial, session, last, sets or [], on) for path in (folder, *(others or ()))]
-    if is_table:
+    if logs or runs[0].has_only_logs:
+        if is_table or trace or worst or episodes:
+            options = "--episodes, --trace, --worst, --sweep or --out"
+            raise InputError(f"an estimate from logs takes one run, and no {options}. `slm-lab compare` takes several.")
+        playing.print_estimate(runs[0], log_file, sample, seed or 0, as_json)
+    elif is_table:
         from slm_lab.cli.sweeping import print_sweep
 
         print_sweep(runs, sweeps or [], episodes, sample, seed, as_json, out)

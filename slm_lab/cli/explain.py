@@ -11,6 +11,7 @@ from slm_lab.build.resolve import resolve, with_traits
 from slm_lab.build.search import Search, default_space, has_search, read_new_search
 from slm_lab.build.study import Cells, Checked, read_study
 from slm_lab.cli.common import no_results, say
+from slm_lab.data.declared import held_out
 from slm_lab.data.files import count_steps
 from slm_lab.env.masks import mask_name
 from slm_lab.lib.actions import ActionSpace
@@ -109,7 +110,7 @@ def facts(spec: Spec, plan: Plan) -> dict[str, str]:
         "Only critics see": _privileged(spec),
         "Dataset": _dataset(spec) if spec.dataset else "",
         "Batched": _batching(spec.spaces.traits) if spec.spaces.traits.batched else "",
-        **_environment(spec.spaces.traits),
+        **(_environment(spec.spaces.traits) if spec.has_simulator else _estimates(spec)),
         "Best is": "" if spec.meta.objective.is_default else str(spec.meta.objective),
         "Constraints": _constraints(spec),
         "Parameters": f"{plan.parameters:,}",
@@ -118,7 +119,7 @@ def facts(spec: Spec, plan: Plan) -> dict[str, str]:
         "Gradient steps per frame": f"{plan.steps_per_frame:.4g}" if round_frames else "depends on episode length",
         "Memory": f"{in_units(plan.session_bytes)} of weights and experience in each of {sessions} session(s)",
         "Runs": f"{'compiled' if plan.compiled else uncompiled} on {'cuda' if plan.cuda else 'cpu'}: {plan.reason}",
-        "Environment steps": _steps(spec),
+        "Environment steps": _steps(spec) if spec.has_simulator else "",
         "Not on the GPU": "" if plan.cuda else plan.device_reason or "",
     }
 
@@ -177,7 +178,14 @@ def _privileged(spec: Spec) -> str:
 
 def _dataset(spec: Spec) -> str:
     use = "and a frame is one gradient step on them" if spec.offline else "which replay starts with"
+    if spec.has_rule:
+        use = "for estimates"
     return f"{count_steps(spec.dataset or ''):,} steps, {use}"
+
+
+def _estimates(spec: Spec) -> dict[str, str]:
+    count = len(held_out(spec.dataset or ""))
+    return {"Environment": f"none, so returns are estimated on {count:,} held-out episode(s)"}
 
 
 def _batching(traits: Traits) -> str:

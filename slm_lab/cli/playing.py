@@ -21,12 +21,14 @@ from slm_lab.process.streams import verbatim
 from slm_lab.report.subject import Subject
 from slm_lab.report.words import number
 from slm_lab.runs.folder import RunFolder, find_run
+from slm_lab.runs.summary import LogEstimate
 from slm_lab.spec.model import Which
 from slm_lab.spec.raw import find_file, load_raw_spec, specs_in, variables_in
 from slm_lab.spec.text.reader import read_file
 from slm_lab.trained import export, play, recording
 from slm_lab.trained.c_export import Agreement, export_c
 from slm_lab.trained.enjoy import enjoy
+from slm_lab.trained.estimating import estimate
 from slm_lab.trained.saved import Saved
 
 _EPISODES_TO_WATCH = 3
@@ -119,6 +121,26 @@ def print_evaluation(
         print("", _worst_table(result["worst"], subject), sep="\n")
     if trace:
         print(f"Trace: {shown(trace.expanduser().resolve())}")
+
+
+def print_estimate(saved: Saved, logs: str | None, sample: bool, seed: int, as_json: bool) -> None:
+    from slm_lab.report.logged import against_logs  # which loads pandas
+
+    with no_results(), listening(say):
+        result = estimate(saved, logs, sample, seed)
+    for kind, text in result["warnings"].items():
+        say(Notice(text, kind))
+    if as_json:
+        print(json.dumps(result))
+        return
+    if result["refusal"]:
+        print(f"{result['logs']} supports no estimate: {result['refusal']}.")
+    else:
+        mean = _with_interval(RETURN, result["mean"], result["interval"])
+        print(f"Estimated return {mean}, by fitted Q evaluation on {result['logs']}")
+    sign = Objective.model_validate(result["objective"]).sign
+    print(*against_logs(result["returns"], LogEstimate.model_validate(result), sign), sep="\n")
+    print(f"Weights: {result['weights']}")
 
 
 def _worst_table(episodes: list[dict[str, Any]], subject: Subject) -> str:

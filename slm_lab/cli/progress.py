@@ -95,6 +95,7 @@ class Lines(Observer):
         if status is None:
             status = _time_left((total - frame) / fps) if fps and frame < total else ""
         is_offline = not self.cells and self.summary.trial(key[0]).offline
+        stage = "estimate" if not self.cells and self.summary.trial(key[0]).estimated else "eval"
         score = eval_return if goal.metric == RETURN else metrics.get(goal.metric)
         others = [
             name for name in dict.fromkeys([*goal.subject_to, *metrics]) if name in metrics and name != goal.metric
@@ -103,16 +104,18 @@ class Lines(Observer):
             "frames": f"{frame:,}/{total:,} {'steps' if is_offline else 'frames'}",
             "speed": f"{fps:,.0f} {'a second' if is_offline else 'fps'}" if fps else "",
             "train": "" if train_return is None or goal.metric != RETURN else f"return {as_return(train_return)}",
-            "eval": "" if score is None else printable(f"eval {self._named(as_return(score))}"),
+            "eval": "" if score is None else printable(f"{stage} {self._named(as_return(score))}"),
             "metrics": printable(", ".join(f"{name} {metrics[name]:.4g}" for name in others[:3])),
             "left": status,
         }
 
     def _ending(self, status: str, score: float | None) -> str:
-        return status if score is None else f"{status} with {self._named(f'{score:.4g}')}"
+        return status if score is None else f"{status} with {self._named(f'{score:.4g}', is_alone=True)}"
 
-    def _named(self, score: str) -> str:
+    def _named(self, score: str, is_alone: bool = False) -> str:
         metric = self.summary.goal.metric
+        if any(trial.estimated for trial in self.summary.trials) and is_alone:
+            return f"an estimate of {score}"
         return score if metric == RETURN else f"{metric} {score}"
 
     def study_columns(self) -> Columns:

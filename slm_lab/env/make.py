@@ -25,8 +25,9 @@ from slm_lab.env.keys import EnvKeys, arguments_of, array_hint, as_declared, cop
 from slm_lab.env.metrics import Metrics
 from slm_lab.env.multi_agent import as_parallel, is_multi_agent
 from slm_lab.env.registry import look_up, patch_robotics, require
-from slm_lab.lib.errors import SpecError, match_name, suggest
+from slm_lab.lib.errors import InputError, SpecError, match_name, suggest
 from slm_lab.lib.notices import notify
+from slm_lab.lib.tasks import LOGS
 from slm_lab.process.failures import describe
 from slm_lab.process.machine import available_cpus
 from slm_lab.process.switches import Switches
@@ -34,6 +35,7 @@ from slm_lab.process.user_code import Code, load_module, load_object, names_a_fi
 
 Batched = Vector | TensorEnv
 _LIBRARIES = ("gymnasium.envs.", "ale_py.", "minatar.", "minigrid.", "gymnasium_robotics.", "slm_lab.env.batched.")
+NO_SIMULATOR = "this run has logs and no simulator, so nothing can be played. Name one with --set env.name=..."
 _NUM_ENVS_IS_OURS = "the lab passes this itself. Set env.num_envs instead."
 
 
@@ -51,6 +53,8 @@ class EnvSource:
     @classmethod
     def find(cls, keys: EnvKeys, folder: Path, code: Code, notices: list[str] | None = None) -> Self:
         use(code)
+        if keys.name == LOGS:
+            return cls(keys, folder, code, None)
         module, _, name = keys.name.rpartition(":")
         package = module.partition(".")[0]
         if package in ("mpe2", "pettingzoo"):
@@ -113,6 +117,8 @@ class EnvSource:
         return max(int(min(self.cores, count, available_cpus())), 1)
 
     def creator(self) -> Any:
+        if self.keys.name == LOGS:
+            raise InputError(NO_SIMULATOR)
         if self.registered is None:
             return load_object(self.keys.name, self.folder, "env.name")
         entry = self.registered.entry_point or self.registered.vector_entry_point

@@ -1,4 +1,4 @@
-"""The features in which action values are linear: a Matérn kernel around some of the logged steps (Nyström's method)."""
+"""The features in which action values are linear: a Matérn kernel around some logged steps, by Nyström's method."""
 
 import torch
 from torch import Tensor

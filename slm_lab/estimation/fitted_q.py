@@ -1,8 +1,8 @@
 """Fitted Q evaluation (Le et al. 2019) of an episode's undiscounted return.
 
-There is a Q for each number of steps left. Each is a ridge regression, over all the logged steps, on the reward plus the
-value of the policy's next action with one step fewer. So the estimate is a weighted sum of the logged rewards, and those
-weights tell both how sure it is and whether the logs support it (Duan and Wang 2020).
+There is a Q for each number of steps left. Each is a ridge regression, over all the logged steps, on the reward plus
+the value of the policy's next action with one step fewer. So the estimate is a weighted sum of the logged rewards, and
+those weights tell both how sure it is and whether the logs support it (Duan and Wang 2020).
 """
 
 from collections.abc import Callable

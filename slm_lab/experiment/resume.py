@@ -145,7 +145,7 @@ def check_resumable(folder: RunFolder, trial: TrialSummary, spec: Spec, machine:
     """Refuses to go on from damaged checkpoints, or with other data, before anything is changed."""
     held = held_to_its_data(spec, folder)
     original = folder.read_summary().spec_folder
-    if spec.folder == folder.code and original and Path(original).is_dir():
+    if spec.folder == folder.code and original and Path(original).is_dir() and spec.has_simulator:
         probe(held.source, spec.spaces.traits.copies)  # its code may reach past the copies, to a changed original
     if trial.cuda and not machine.gpus:
         notify("This run began on a GPU and goes on without one, so it will not repeat exactly.")

@@ -91,6 +91,7 @@ class Run:
             trial.compiled = plan.compiled
             trial.cuda = plan.cuda
             trial.offline = spec.offline
+            trial.estimated = not spec.has_simulator
         for i in range(len(trial.sessions), spec.meta.max_session):
             trial.sessions.append(SessionSummary(index=i, seed=derive(spec.meta.random_seed or 0, "session", i)))
         self.summary.repeats_exactly &= spec.spaces.traits.repeats

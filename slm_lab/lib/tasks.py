@@ -6,6 +6,7 @@ from typing import Any
 from slm_lab.lib.keys.differences import merged
 
 Block = dict[str, Any]
+LOGS = "the logs"  # the `env.name` of a run that has a dataset and no simulator
 DROP = "drop_kwargs"  # in `meta.eval_env` and `meta.test_env`: the arguments of `env` that they do not inherit
 
 

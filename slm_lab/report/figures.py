@@ -101,6 +101,7 @@ def curves_figure(
     *,
     interval: bool = False,
     baseline: float | None = None,
+    baseline_name: str = "Random play",
     legend: bool = True,
     log_y: bool = False,
     limits: Sequence[float] = (),
@@ -116,7 +117,7 @@ def curves_figure(
     end = float(max((curve.x[-1] for curve in curves.values() if len(curve.x)), default=0)) or 1.0
     is_far = is_far_from(curves.values(), baseline)
     if baseline is not None:
-        traces.append(baseline_trace(baseline, end, is_far))
+        traces.append(baseline_trace(baseline, end, is_far, baseline_name))
     if traces:
         traces += [limit_trace(limit, end) for limit in limits]
     y_axis: dict[str, Any] = {"type": "log", "exponentformat": "power"} if log_y else {}
@@ -229,9 +230,9 @@ def is_far_from(curves: Iterable[Curve], level: float | None) -> bool:
     return bool(0 < 4 * np.ptp(values) < np.ptp([*values, level]))
 
 
-def baseline_trace(value: float, end: float, is_far: bool = False) -> Trace:
-    line = _level_trace(value, end, "Random play", color=MUTED, width=1.3, dash="dash")
-    return line | {"name": f"Random play, off the axis at {number(value)}"} if is_far else line
+def baseline_trace(value: float, end: float, is_far: bool = False, name: str = "Random play") -> Trace:
+    line = _level_trace(value, end, name, color=MUTED, width=1.3, dash="dash")
+    return line | {"name": f"{name}, off the axis at {number(value)}"} if is_far else line
 
 
 def limit_trace(value: float, end: float) -> Trace:

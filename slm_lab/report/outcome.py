@@ -11,6 +11,7 @@ from slm_lab.lib.estimates import Sample
 from slm_lab.lib.objective import mean_metrics
 from slm_lab.lib.stats import Interval
 from slm_lab.lib.tasks import DROP, with_changes
+from slm_lab.report.logged import against_logs, estimate_of, estimated_returns, refusal_of
 from slm_lab.report.records import SessionRecord, TrialRecord
 from slm_lab.report.seeds import as_seeds, collapse_words, intervals, sample
 from slm_lab.report.subject import Constraint
@@ -48,6 +49,8 @@ class Outcome:
     @property
     def quantity(self) -> str:
         """Returns what the first figure is, such as "test cost"."""
+        if self.subject.is_estimated:
+            return self.subject.name
         stage = STAGES[self.stage][0]
         if "evaluation" in stage and not (self.trial.learns and self.trial.finished):
             stage = "evaluation"
@@ -69,7 +72,7 @@ class Outcome:
     def best_session(self) -> SessionRecord | None:
         """Returns the session whose weights are used, if there is a choice."""
         trial = self.trial
-        if not (trial.learns and self.interval and len(trial.sessions) > 1):
+        if not (trial.learns and (self.interval or refusal_of(trial.scored)) and len(trial.sessions) > 1):
             return None
         return trial.sessions[best_session(trial.folder, trial.summary, trial.objective).index]
 
@@ -77,11 +80,11 @@ class Outcome:
     def headline(self) -> str:
         trial = self.trial
         agent = self._agent()
-        env = trial.setting("env.name", "its environment")
+        env = trial.task_name
         budget = f" after {self._budget()}" if trial.learns else ""
         if not self.interval:
             return f"{agent} on {env} {self._lack()}{budget and ','}{budget}."
-        verb = "reached" if trial.learns else "has"
+        verb = "reached" if trial.learns and not trial.is_estimated else "has"
         if not trial.finished:
             verb = "is at" if trial.summary.status == "running" else "was last at"
         quantity = self.subject.name if self.stage == EVALUATION else self.quantity
@@ -94,6 +97,8 @@ class Outcome:
     @property
     def remarks(self) -> list[str]:
         """Returns the sentences that follow the constraints."""
+        if self.trial.is_estimated:
+            return list(filter(None, [*self._of_logs(), self._left_out(), *self._history()]))
         if not self.interval:
             return [self._left_out()] if self._left_out() else []
         random = self.trial.random.get(self.subject.metric) if self.stage != TEST else None
@@ -116,7 +121,23 @@ class Outcome:
             return agent
         return f"{agent}, as {name_of(self.trial.summary.checks)} on fresh seeds,"
 
+    def _of_logs(self) -> list[str]:
+        sessions = self.sessions or self.trial.scored
+        estimate = estimate_of(sessions)
+        if estimate is None:
+            return []
+        refusal = refusal_of(self.trial.scored)
+        whose = "a seed's final weights" if self.sessions else "the final weights" if self.trial.learns else "this rule"
+        return [
+            f"The logs support no estimate for {whose}: {refusal}." if refusal else "",
+            " ".join(against_logs(estimated_returns(self.sessions), estimate, self.subject.sign)),
+            "Nothing was played: that is fitted Q evaluation on held-out episodes." if self.sessions else "",
+            self._chosen_weights(),
+        ]
+
     def _lack(self) -> str:
+        if refusal_of(self.trial.scored):
+            return "has no estimate"
         if any(session.figures(EVALUATION) for session in self.trial.scored):
             return f"has given no {self.subject.metric}"
         is_pending = self.trial.summary.status in ("waiting", "running")
@@ -130,7 +151,7 @@ class Outcome:
         trial = self.trial
         frames = [session.frames for session in self._counted_sessions()] or [0]
         budget = counted(sum(frames) if trial.one_model else round(fmean(frames)), trial.unit)
-        return f"{budget} on its dataset" if trial.summary.offline else budget
+        return f"{budget} on its dataset" if trial.summary.offline and not trial.is_estimated else budget
 
     def _source(self) -> str:
         """Returns which weights and episodes the figures are of."""
@@ -152,7 +173,7 @@ class Outcome:
 
     def _chosen_weights(self) -> str:
         """Returns the figures of the one set of weights that `eval` and `export` take."""
-        session = self.best_session or self.sessions[0]
+        session = self.best_session or (self.sessions or self.trial.scored)[0]
         best = session.best(self.trial.objective)
         if not self.trial.learns or best is None:
             return ""
@@ -244,4 +265,4 @@ def describe_env(trial: TrialRecord, env_key: str | None) -> str:
     values = {key: env["kwargs"][key] for key in varied_kwargs if key in env["kwargs"]}
     values |= {key: env.get(key) for key in varied_keys}
     written = ", ".join(f"{key}={as_written(value)[:80]}" for key, value in values.items())
-    return written or str(trial.setting("env.name"))
+    return written or trial.task_name

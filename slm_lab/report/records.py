@@ -14,7 +14,7 @@ import pydash
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.objective import AGENT_RETURN, RETURN, Objective, column_of
 from slm_lab.lib.secrets import hidden
-from slm_lab.lib.tasks import with_changes
+from slm_lab.lib.tasks import LOGS, with_changes
 from slm_lab.report.rows import even_rows
 from slm_lab.report.subject import Subject
 from slm_lab.runs import samples
@@ -83,15 +83,14 @@ class SessionRecord:
 
     @property
     def eval_return(self) -> float | None:
-        if self.settled and self.summary.eval_return is not None:
-            return self.summary.eval_return
-        return _last(self.eval.total_reward)
+        return self.figures(EVALUATION).get(RETURN)
 
     def figures(self, stage: str) -> dict[str, float]:
         """Returns the return and the metrics of a stage. Until the summary has an evaluation, the table's is read."""
         if stage != EVALUATION or (self.settled and self.summary.eval_return is not None):
             return self.summary.figures(stage)
-        rows = self.eval[self.eval.total_reward.notna()]
+        rows = self.eval.tail(1) if self.summary.estimated else self.eval  # whose last may have had no estimate
+        rows = rows[rows.total_reward.notna()]
         return _row_metrics(rows.iloc[-1].to_dict()) if len(rows) else {}
 
     @property
@@ -164,6 +163,17 @@ class TrialRecord:
     def learns(self) -> bool:
         return samples.learns(self.spec)
 
+    @property
+    def is_estimated(self) -> bool:
+        return bool(self.setting("env.name") == LOGS)
+
+    @cached_property
+    def task_name(self) -> str:
+        """Returns the name of its environment, or else of the logs that stand in for one."""
+        if not self.is_estimated:
+            return str(self.setting("env.name", "its environment"))
+        return Path(self.setting("agent.dataset.table") or self.setting("agent.dataset")).name
+
     @cached_property
     def objective(self) -> Objective:
         return Objective.model_validate(self.setting("meta.objective") or {})
@@ -172,7 +182,7 @@ class TrialRecord:
     def subject(self) -> Subject:
         metrics = {name for session in self.scored[:1] for name in session.figures(EVALUATION)}
         agents = {name for name in metrics if name.startswith(AGENT_RETURN)} - set(self.setting("meta.metrics") or ())
-        return Subject(self.objective, max(len(agents), 1))
+        return Subject(self.objective, max(len(agents), 1), self.is_estimated)
 
     @property
     def reward_scale(self) -> float:
@@ -185,7 +195,10 @@ class TrialRecord:
 
     @cached_property
     def scored_env(self) -> dict[str, Any]:
-        """Returns the `env` block of the test, or else of the evaluations."""
+        """Returns the `env` block of the test, or else of the evaluations. Logs are told apart by their numbers."""
+        if self.is_estimated:
+            logs = {"data": self.setting("agent.dataset_digest"), "holdout": self.setting("agent.dataset.holdout")}
+            return {"name": self.task_name, "kwargs": logs}
         return with_changes(
             self.setting("env") or {}, self.setting("meta.test_env" if self.tested else "meta.eval_env")
         )

@@ -58,6 +58,7 @@ class Constraint(NamedTuple):
 class Subject:
     objective: Objective
     agents: int = 1  # whose returns an episode's return is the mean of
+    is_estimated: bool = False  # from logs
 
     @property
     def metric(self) -> str:
@@ -89,6 +90,8 @@ class Subject:
         return "" if self.objective.is_default else f"The aim is {self.objective}."
 
     def name_of(self, metric: str) -> str:
+        if metric == RETURN and self.is_estimated:
+            return "estimated return"
         return "return per agent" if metric == RETURN and self.agents > 1 else metric
 
     def axis(self, stage: str = "") -> str:

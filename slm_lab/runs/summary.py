@@ -22,6 +22,30 @@ class Episodes(BaseModel):
     values: dict[str, list[float | None]]  # the return and each metric, for each episode; null where it gave none
 
 
+class LoggedAction(BaseModel):
+    """How one number of a policy's actions compares with the logged one, in its own units."""
+
+    name: str
+    is_choice: bool
+    distance: float  # the share of steps at which a choice differs, or else the root-mean-square difference
+    spread: float  # the deviation of the logged values
+    logged: list[float] = []  # at some of the steps
+    chosen: list[float] = []
+
+
+class LogEstimate(BaseModel):
+    """What goes with an estimate from logs, or with the refusal to give one."""
+
+    logged_returns: list[float] = []  # of the episodes that were read
+    horizon: int = 0  # the steps of the longest
+    refusal: str | None = None
+    unusual: float | None = None  # the share of the policy's steps that would be like none in the logs
+    actions: list[LoggedAction] = []
+    doubly_robust: tuple[float, float | None, float | None] | None = None  # its mean and interval
+    effective_episodes: float | None = None  # behind that, if the logs hold their actions' probabilities
+    doubts: list[str] = []  # sentences about what it assumes
+
+
 class SessionSummary(BaseModel):
     index: int
     seed: int
@@ -30,6 +54,8 @@ class SessionSummary(BaseModel):
     gradient_steps: int | None = None
     fps: float | None = None  # over collection, updates and logging; not start-up, building or evaluation
     eval_return: float | None = None  # the latest weights' mean greedy return
+    estimated: bool = False  # whether that and the other returns are estimates from logs
+    estimate: LogEstimate | None = None  # what else the logs say of the latest weights
     late_eval_return: float | None = None  # the mean of the evaluations in the last quarter of its frames
     best_eval_return: float | None = None
     best_safety: float = 0.0  # what that evaluation gained, when it was chosen, for being well inside the limits
@@ -81,6 +107,7 @@ class TrialSummary(BaseModel):
     compiled: bool = False
     cuda: bool | None = None  # whether it was planned for a GPU; older runs took any that there was
     offline: bool = False  # whether its frames are gradient steps on a dataset
+    estimated: bool = False  # whether its returns are estimates from logs
     score: float | None = None  # in a search, the mean of its sessions' objective
     rungs: list[float | None] = []  # and that mean at each comparison for early stopping
     shortfall: float = 0.0  # by how much its means break the objective's constraints

@@ -20,6 +20,8 @@ class SessionConfig(NamedTuple):
 
 def evaluation_seed(spec: Spec, session: int, seed: int) -> int:
     """Returns the seed of the episodes on which a session, whose own seed is `seed`, is evaluated while it trains."""
+    if not spec.has_simulator:
+        return 0
     return seed if spec.meta.eval_seed is None else derive(spec.meta.eval_seed, "session", session)
 
 

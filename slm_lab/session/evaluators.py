@@ -24,6 +24,7 @@ from slm_lab.lib.objective import RETURN
 from slm_lab.lib.seeds import GlobalStreams, torch_stream
 from slm_lab.policy import Actor, Policy, RawActor, make_actor
 from slm_lab.runs.run_data import run_data
+from slm_lab.runs.summary import LogEstimate
 from slm_lab.session.episodes import Played, play
 from slm_lab.spec.model import Spec
 
@@ -39,6 +40,7 @@ class Evaluation(NamedTuple):
     info_keys: tuple[str, ...] = ()  # seen while some metric was not
     steps: int = 0  # that the environments took
     seeds: Sequence[int] = ()  # of the episodes' resets
+    estimate: LogEstimate | None = None  # if its episodes are estimates from logs; there are none after a refusal
 
     def values(self, metrics: Metrics) -> dict[str, list[float | None]]:
         """Returns each episode's return, and its value of each metric that any of them gave."""
@@ -81,7 +83,11 @@ class _OutOfSteps(Exception):
 
 
 class Evaluator(Protocol):
-    def evaluate(self, policy: Policy, seed: int, heartbeat: Heartbeat = lambda: None) -> Evaluation:
+    settled_limit: int | None  # where it cuts episodes, once that is known
+
+    def evaluate(
+        self, policy: Policy, seed: int, heartbeat: Heartbeat = lambda: None, tracer: Tracer | None = None
+    ) -> Evaluation:
         """Returns a policy's results on the episodes that `seed` stands for."""
 
 
@@ -98,7 +104,7 @@ class EnvEvaluator:
     count: int = 0  # of environments, if not as many as an evaluation has
     options: dict[str, Any] = field(default_factory=dict)  # for its `VecEnv`
     steps: int = 0  # that the latest evaluation has taken
-    _actor: Actor | RawActor | None = None
+    actor: Actor | RawActor | None = None
     _envs: VecEnv | None = None
 
     def __post_init__(self) -> None:
@@ -188,11 +194,11 @@ class EnvEvaluator:
 
     def _actor_for(self, policy: Policy, seed: int) -> Actor | RawActor:
         """Returns the last evaluation's actor if it can, so that nothing is compiled again. A rule is made anew."""
-        if self._actor is None or self._actor.policy is not policy or self.sample or policy.takes_raw:
+        if self.actor is None or self.actor.policy is not policy or self.sample or policy.takes_raw:
             generator = torch_stream(seed, "actions", self.device) if self.sample else None
             rows = (self._at_once if policy.takes_raw else self.count) * self.spec.spaces.agents
-            self._actor = make_actor(policy, self.spec.spaces, rows, generator, self.compiler, self.device)
-        return self._actor
+            self.actor = make_actor(policy, self.spec.spaces, rows, generator, self.compiler, self.device)
+        return self.actor
 
     def _open(self, policy: Policy) -> VecEnv:
         """Returns new environments, so that no evaluation depends on an earlier one.

@@ -9,6 +9,7 @@ from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.parts.untrained import untrained_notices
 from slm_lab.build.dataset import refuse_other_data
 from slm_lab.build.factories import make_memory
+from slm_lab.data.declared import held_out
 from slm_lab.data.rollouts import rollouts_of
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.errors import Diverged
@@ -33,7 +34,9 @@ class Learner:
         """Passes the spec's dataset, if any, along the same path as other steps: they are scaled and counted alike."""
         if self.spec.dataset:
             refuse_other_data(self.spec)
-            for rollout in rollouts_of(self.spec.dataset, self.algorithm.needs(), self.algorithm.info_columns):
+            kept_back = () if self.spec.has_simulator else held_out(self.spec.dataset)
+            needs = self.algorithm.needs()
+            for rollout in rollouts_of(self.spec.dataset, needs, self.algorithm.info_columns, kept_back):
                 self.remember(rollout, 0)
             self._after_round()
 

@@ -12,6 +12,7 @@ from slm_lab.algorithm.setup import CPU
 from slm_lab.algorithm.weights import copy_of, digest, save_weights, start_from
 from slm_lab.build.device import session_device
 from slm_lab.build.factories import make_algorithm, make_policy
+from slm_lab.data.declared import held_out
 from slm_lab.env.check.budget import take_count
 from slm_lab.kernel import Compiler, GraphCompiler
 from slm_lab.lib.errors import RunError
@@ -26,8 +27,9 @@ from slm_lab.session.callbacks.base import Callback
 from slm_lab.session.config import SessionConfig, checkpoints_of, evaluation_seed, shared_seed
 from slm_lab.session.drivers import make_driver
 from slm_lab.session.drivers.sharing import train_together
-from slm_lab.session.evaluators import EnvEvaluator, Evaluation, random_play
+from slm_lab.session.evaluators import EnvEvaluator, Evaluation, Evaluator, random_play
 from slm_lab.session.gauges import WeightChange
+from slm_lab.session.log_evaluator import LogEvaluator
 from slm_lab.session.scores import Row, Scores
 from slm_lab.session.stopping import Stopping
 from slm_lab.session.stopwatch import Stopwatch
@@ -69,6 +71,7 @@ class LiveSession:
         self.streams = GlobalStreams(config.seed)
         self.checkpoints = checkpoints_of(spec, folder, config)
         self.summary = SessionSummary(index=config.session, seed=config.seed, status="running")
+        self.summary.estimated = not spec.has_simulator
         self.scores = Scores(spec.env.num_envs, spec.meta.metrics)
         self.stopping = Stopping(spec.meta)
         self.evaluation = Evaluation([])
@@ -94,16 +97,20 @@ class LiveSession:
             self.weight_change = WeightChange(self.algorithm)
             self._eval_spec = spec.on("eval")
             self._columns = Columns(self._eval_spec, is_brief=True)
-            options = {"info": self._columns.reader}
-            self.evaluator = EnvEvaluator(
-                self._eval_spec, spec.meta.eval_episodes, compiler=self.compiler, device=device, options=options
-            )
+            self.evaluator = self._make_evaluator(device)
             self.driver = make_driver(spec, self.algorithm, self.policy, config.seed)
         try:
             self._start()
         except BaseException:
             self.close()
             raise
+
+    def _make_evaluator(self, device: torch.device) -> Evaluator:
+        spec = self._eval_spec
+        if spec.dataset and not spec.has_simulator:
+            return LogEvaluator(spec, spec.dataset, held_out(spec.dataset), device=device)
+        options = {"info": self._columns.reader}
+        return EnvEvaluator(spec, spec.meta.eval_episodes, compiler=self.compiler, device=device, options=options)
 
     def _start(self) -> None:
         with self._working("start"):
@@ -170,7 +177,8 @@ class LiveSession:
                 self._evaluate()
         with self._working("evaluate"):
             save_weights(copy_of(self.algorithm.weights()), self.folder.weights(*self.config[:2], best=False))
-            if self.spec.meta.max_session > 1 and self.algorithm.has_nets and not self.spec.meta.distributed:
+            has_rivals = self.spec.meta.max_session > 1 and self.algorithm.has_nets and not self.spec.meta.distributed
+            if has_rivals and self.spec.has_simulator:  # estimates are all of the same episodes
                 self._play_shared_episodes()
             self.summary.status = "finished"
             take_count()  # the steps of earlier checks are not this session's
@@ -262,7 +270,8 @@ class LiveSession:
             counters[SAFETY] = safety
         row = self.scores.evaluation_row(self.evaluation.episodes, counters)
         self.evaluated = self.frame
-        summary.eval_return = row["total_reward"]
+        summary.eval_return = row["total_reward"] if self.evaluation.episodes else None
+        summary.estimate = self.evaluation.estimate
         summary.eval_metrics = self.scores.eval_metrics
         rank = objective.rank_of(summary.figures("eval_return"), safety)
         best_rank = objective.rank_of(summary.figures("best_eval_return"), summary.best_safety)
@@ -286,7 +295,7 @@ class LiveSession:
         return evaluation
 
     def _random_play(self) -> Evaluation:
-        limit = self.evaluator.limit
+        limit = self.evaluator.settled_limit or self._eval_spec.meta.eval_max_t
         task = f"{self._eval_spec.env!r} {self.spec.meta.metrics!r} {limit}"
         if task not in self._baselines:
             self._baselines[task] = random_play(self._eval_spec, limit, self._heartbeat)

@@ -62,6 +62,10 @@ class Scores:
         return self._row(reward, math.nan if is_early else self._add_to_average("train", reward), more)
 
     def evaluation_row(self, played: Sequence[Episode], values: Row) -> Row:
+        """Returns a row of the evaluation table. Where logs support no estimate there are no episodes."""
+        if not played:
+            self.late_evaluations = []
+            return self._row(math.nan, math.nan, {"t": math.nan, "total_reward_std": math.nan, **values})
         scores = [episode.score for episode in played]
         self.late_evaluations = _last_quarter([*self.late_evaluations, (values["frame"], fmean(scores))])
         more = {"t": fmean(episode.length for episode in played), "total_reward_std": pstdev(scores)}

@@ -17,7 +17,7 @@ from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.keys import Part
 from slm_lab.lib.privileged import Entry, Privileged
 from slm_lab.lib.spaces import Spaces, Traits
-from slm_lab.lib.tasks import with_changes
+from slm_lab.lib.tasks import LOGS, with_changes
 from slm_lab.memory import Memory
 from slm_lab.net.keys import OPTIONAL_KEYS
 from slm_lab.process.user_code import Code
@@ -104,6 +104,11 @@ class Spec:
     def offline(self) -> bool:
         """Whether the run learns from a dataset alone, so that its frames are gradient steps."""
         return isinstance(self.driver, Offline)
+
+    @property
+    def has_simulator(self) -> bool:
+        """Whether policies can be played. If not, their returns are estimated from the dataset."""
+        return self.env.name != LOGS
 
     @property
     def exclusive(self) -> bool:

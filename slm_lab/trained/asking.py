@@ -7,10 +7,13 @@ import torch
 from torch import Tensor
 
 from slm_lab.algorithm import Algorithm
+from slm_lab.algorithm.value.iqn import IQN
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.net import Net
+from slm_lab.net.layers import NoisyLinear
 from slm_lab.spec.model import Spec
 
+_WAYS_TO_ACT = ("act", "choose", "explore")
 _SCALED = "policy.value(obs, scaled=True) gives the value in the units that the critic learned."
 
 
@@ -20,11 +23,29 @@ def probabilities(algorithm: Algorithm, obs: Tensor, mask: Tensor, state: Tensor
     space = algorithm.setup.spaces.action
     if not space.choices:
         raise ValueError("this policy's actions are continuous, so they have no probabilities. Use sample=True.")
-    _refuse_own_way(algorithm, "action_probabilities", ("act", "choose", "explore"))
+    return _by_part([part[0] for part in chances(algorithm, obs, mask, state)], space)
+
+
+@torch.no_grad()
+def chances(algorithm: Algorithm, obs: Tensor, mask: Tensor, state: Tensor) -> list[np.ndarray]:
+    """Returns the probabilities [B, choices] of each discrete element of the action."""
+    _refuse_own_way(algorithm, "action_probabilities", _WAYS_TO_ACT)
     features = _features(algorithm.nets[0], obs, state) if algorithm.nets else obs
-    row = algorithm.action_probabilities(features, mask)[0].double().numpy()
-    by_choice = [part / part.sum() for part in np.split(row, np.cumsum(space.choices[:-1], dtype=int))]
-    return _by_part(by_choice, space)
+    rows = algorithm.action_probabilities(features, mask).double().numpy()
+    parts = np.split(rows, np.cumsum(algorithm.setup.spaces.action.choices[:-1], dtype=int), 1)
+    return [part / part.sum(1, keepdims=True) for part in parts]
+
+
+def knows_its_chances(algorithm: Algorithm) -> bool:
+    """Tells whether `chances` are exactly those of a whole sampled action. They leave out noise inside a net."""
+    is_noisy = any(isinstance(module, NoisyLinear) for module in algorithm.modules()) or isinstance(algorithm, IQN)
+    if is_noisy or not algorithm.nets or algorithm.setup.spaces.action.has_numbers:
+        return False
+    try:
+        _refuse_own_way(algorithm, "action_probabilities", _WAYS_TO_ACT)
+    except ValueError:
+        return False
+    return True
 
 
 @torch.no_grad()

@@ -1,11 +1,10 @@
 """Measuring saved weights. It never changes the run's training record."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import pstdev
-from typing import Any, get_args
+from typing import Any
 
 import torch
 
@@ -16,40 +15,15 @@ from slm_lab.lib.notices import LAST_CUT, collect_warnings, warn
 from slm_lab.lib.objective import RETURN
 from slm_lab.lib.secrets import hidden
 from slm_lab.process.failures import describe
-from slm_lab.runs.folder import find_run
 from slm_lab.runs.samples import policy_sample
 from slm_lab.session.callbacks.monitor import repeat_warnings
 from slm_lab.session.config import evaluation_seed
 from slm_lab.session.evaluators import EnvEvaluator, Evaluation, Tracer
 from slm_lab.session.traces import figures_of, rank_of
-from slm_lab.spec.model import Spec, Which
+from slm_lab.spec.model import Spec
 from slm_lab.trained.saved import Loaded, Saved
 
 EPISODES = 30
-
-
-def evaluate(
-    run_dir: str | os.PathLike[str],
-    episodes: int | None = None,
-    *,
-    on: Which = "eval",
-    sets: Sequence[str] = (),
-    sample: bool = False,
-    seed: int | None = None,
-    trial: int | None = None,
-    session: int | None = None,
-    best: bool = True,
-    trace: str | os.PathLike[str] | None = None,
-    worst: int | None = None,
-) -> dict[str, Any]:
-    """Measures a run's policy, and returns what `slm-lab eval --json` prints.
-
-    `trace` is a CSV file for the steps of every episode, or of the `worst` few.
-    """
-    if on not in get_args(Which) or any(count is not None and count < 1 for count in (episodes, worst)):
-        raise InputError("`on` should be train, eval or test, and `episodes` and `worst` at least 1")
-    saved = Saved(find_run(os.fspath(run_dir)), trial, session, best, sets, on=on)
-    return measure(saved, episodes, sample, seed, None if trace is None else Path(trace), worst)
 
 
 def measure(

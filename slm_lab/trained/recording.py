@@ -10,16 +10,20 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 import pydash
+import torch
 
-from slm_lab.data.files import MASK
+from slm_lab.algorithm import Algorithm
+from slm_lab.data.files import MASK, PROBABILITY
 from slm_lab.data.writing import conformed, write_dataset
 from slm_lab.env import Episode, InfoReader, VecEnv
 from slm_lab.lib.columns import Column, InfoColumn
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.notices import LAST_CUT, warn
+from slm_lab.policy import Actor
 from slm_lab.session.episodes import Played
 from slm_lab.session.evaluators import EnvEvaluator, Evaluation, Wave
 from slm_lab.spec.model import Spec
+from slm_lab.trained.asking import chances, knows_its_chances
 from slm_lab.trained.play import playing
 from slm_lab.trained.saved import Saved
 
@@ -33,6 +37,28 @@ class _Step(NamedTuple):
     action: Any = None
     reward: float = 0.0
     terminated: bool = False
+    probability: float = 1.0  # with which the action was drawn
+
+
+class _Chances:
+    """Finds the probability of each action that an evaluator's actor has just drawn."""
+
+    def __init__(self, algorithm: Algorithm, evaluator: EnvEvaluator) -> None:
+        self.algorithm = algorithm
+        self.evaluator = evaluator
+        self.state = torch.zeros(0)  # on which the next action is drawn
+
+    def __call__(self, played: Played) -> np.ndarray:
+        actor = self.evaluator.actor
+        assert isinstance(actor, Actor)
+        held = actor.tensors
+        if played.actions is None:
+            self.state = torch.zeros_like(held.state)
+            return np.ones(actor.rows)
+        parts = chances(self.algorithm, held.obs, held.mask, self.state)
+        self.state = held.state.clone()
+        picks = actor.arrays.action.reshape(actor.rows, -1).T
+        return np.prod([part[range(actor.rows), pick] for part, pick in zip(parts, picks, strict=True)], 0)
 
 
 class _Recorder:
@@ -42,6 +68,7 @@ class _Recorder:
         self.spec = spec
         self.columns = columns  # the path in `info` of each entry of the dataset's infos
         self.is_raw = is_raw
+        self.chances: _Chances | None = None  # where the actions' probabilities are known
         self.steps: list[list[_Step]] = []  # by environment
         self.spaces: list[gym.Space[Any]] = []  # one environment's observation space and action space
         if not is_raw:
@@ -53,8 +80,9 @@ class _Recorder:
             self.spaces = [envs.call("__getattribute__", (name,))[0] for name in ("observation_space", "action_space")]
         if played.actions is None:
             self.steps = [[] for _ in range(envs.count)]
+        probabilities = self.chances(played) if self.chances else np.ones(envs.count)
         for env in played.active:
-            self.steps[env].append(self._step(envs, env, played.actions))
+            self.steps[env].append(self._step(envs, env, played.actions)._replace(probability=probabilities[env]))
 
     def episodes(self, wave: Wave) -> Iterator[dict[str, Any]]:
         """Yields episodes in Minari's form. The observations and infos of each begin with those of its reset."""
@@ -66,6 +94,8 @@ class _Recorder:
             if space.masked and space.mask_from != "obs":
                 name = MASK if space.mask_from == "method" else str(space.mask_path[0])
                 infos[name] = np.array([step.mask for step in seen])
+            if self.chances:
+                infos[PROBABILITY] = np.array([step.probability for step in seen])
             going_on = [False] * (len(steps) - 1)
             yield {
                 "seed": seed,
@@ -117,6 +147,8 @@ def record(saved: Saved, episodes: int, out: Path, sample: bool, seed: int) -> l
     is_raw = not traits.batched or (policy.takes_raw and not traits.seeding)
     recorder = _Recorder(spec, metrics | {path: path for path in own_columns}, is_raw)
     evaluator = EnvEvaluator(spec, episodes, sample, options={"raw": is_raw, "info": InfoReader(columns)})
+    if sample and knows_its_chances(algorithm) and PROBABILITY not in recorder.columns:
+        recorder.chances = _Chances(algorithm, evaluator)
     played: list[Episode] = []
     cut = 0
 

@@ -8,6 +8,7 @@ from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.weights import load_weights
 from slm_lab.build.factories import make_algorithm, make_policy
 from slm_lab.build.resolve import with_traits
+from slm_lab.env.make import NO_SIMULATOR
 from slm_lab.lib.errors import InputError
 from slm_lab.policy import Policy
 from slm_lab.runs.best import best_session
@@ -43,6 +44,12 @@ class Saved:
     def session_summary(self) -> SessionSummary:
         return choose_session(self.folder, self.trial, self.session)[1]
 
+    @property
+    def has_only_logs(self) -> bool:
+        """Whether its run has no simulator, and no setting names one."""
+        is_named = any(setting.lower().startswith("env.name") for setting in self.sets)
+        return self.session_summary.estimated and not is_named
+
     def load(self, sample: bool = False, to_play: bool = False) -> Loaded:
         """Loads the weights with their schedules as they were scored, or to `sample`, as training last explored."""
         trial, session = choose_session(self.folder, self.trial, self.session)
@@ -64,6 +71,8 @@ class Saved:
         """Loads the weights with an environment that is held to the run's data, and checked if it should be."""
         loaded = self.load(sample, to_play=True)
         spec = loaded.spec
+        if not spec.has_simulator:
+            raise InputError(NO_SIMULATOR)
         if spec.spaces.traits.examined or self.on == "test":
             return loaded
         traits = with_traits(spec).spaces.traits  # the nets are made for the spaces as they were

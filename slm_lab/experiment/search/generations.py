@@ -163,6 +163,7 @@ class SearchStrategy(Strategy):
         if index < self.search.trials:  # nothing is tested on a trial, and there may be thousands
             for session in trial.sessions:
                 session.eval_episodes = None
+                session.estimate = session.estimate and session.estimate.model_copy(update={"actions": []})
         ranked = self._ranked()
         self.summary.best_trial = ranked[0].index if ranked else None
         self.specs.pop(trial.index, None)

@@ -11,6 +11,7 @@ from slm_lab.lib.objective import RETURN
 from slm_lab.lib.stats import Interval
 from slm_lab.lib.tasks import task_of
 from slm_lab.report.comparison.task_code import task_code
+from slm_lab.report.logged import refusal_of
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.seeds import WHOLE_CURVE, Seed, as_seeds, intervals, sample
 from slm_lab.report.subject import Constraint
@@ -73,6 +74,11 @@ def scored_seeds(trial: TrialRecord, notes: list[str]) -> dict[int, Seed]:
     if trial.tested:
         scored = [session for session in scored if session.summary.test_return is not None]
     missing = len(trial.sessions) - len(scored)
+    refusal = refusal_of(trial.finished)
+    if refusal:
+        which = f"has {counted(missing, 'session')} left out, which may flatter it" if scored else "is left out"
+        notes.append(f"{name} {which}. There is no estimate: {refusal}.")
+        return as_seeds(trial, scored) if scored else {}
     if not scored or (missing and trial.one_model):
         notes.append(f"{name} is left out: it did not finish.")
         return {}

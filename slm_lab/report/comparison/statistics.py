@@ -37,7 +37,8 @@ class Standings:
         self, groups: list[Group], objective: Objective, notes: Sequence[str] = (), pooled_on: Sequence[str] = ()
     ) -> None:
         self.groups = groups
-        self.subject = Subject(objective, min(group.trial.subject.agents for group in groups))
+        agents = min(group.trial.subject.agents for group in groups)
+        self.subject = Subject(objective, agents, all(group.trial.is_estimated for group in groups))
         self.reading_notes = notes
         self._groups = {(group.method, group.environment): group for group in groups}
         self.methods = list(dict.fromkeys(group.method for group in groups))

@@ -8,6 +8,7 @@ from slm_lab.report.comparison.contrasts import BETTER, MIXED, WORSE, Contrast
 from slm_lab.report.comparison.groups import Group, unequal_budgets
 from slm_lab.report.comparison.statistics import Standings
 from slm_lab.report.gaps import Difference
+from slm_lab.report.logged import logs_mean
 from slm_lab.report.outcome import describe_env
 from slm_lab.report.seeds import collapse_words
 from slm_lab.report.words import at_most, counted, either, with_article, with_named_interval
@@ -173,6 +174,8 @@ def _environment_notes(comparison: Standings) -> Iterator[str]:
         budgets = unequal_budgets(groups)
         if comparison.shared and name not in comparison.shared:
             yield f"{name} is left out of the ranking: not every method ran on it."
+        if groups[0].trial.is_estimated:
+            yield f"On {name} nothing was played: the returns are estimates from logs. {logs_mean(groups[0].trial)}"
         if offline:
             yield f"On {name}, the frames of {either(offline, 'and')} are gradient steps on a dataset."
         if budgets:

@@ -69,7 +69,8 @@ class SearchRecord:
 
     @cached_property
     def subject(self) -> Subject:
-        return Subject(self.run.goal, self.best.subject.agents if self.best else 1)
+        is_estimated = any(trial.estimated for trial in self.run.trials)
+        return Subject(self.run.goal, self.best.subject.agents if self.best else 1, is_estimated)
 
     @cached_property
     def constrained(self) -> list[Constraint]:

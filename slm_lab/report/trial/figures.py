@@ -7,6 +7,7 @@ import numpy as np
 
 from slm_lab.report.curves import Axis, Curve, column_curve
 from slm_lab.report.figures import Figure, curves_figure
+from slm_lab.report.logged import estimate_of
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.words import upper_first
 from slm_lab.runs.samples import may_be_a_share
@@ -19,13 +20,16 @@ def metric_figure(trial: TrialRecord, curve_of: Callable[..., Curve], metric: st
     """Draws a metric's curve in each session, with the level of random play and any limit on it."""
     subject = trial.subject
     curves = [curve_of(session, axis, metric=metric) for session in trial.sessions]
+    estimate = estimate_of(trial.sessions)
+    baseline = float(np.mean(estimate.logged_returns)) if estimate else trial.random.get(metric)
     return _sessions_figure(
         trial,
         curves,
         axis,
         y_title=subject.axis() if metric == subject.metric else upper_first(subject.name_of(metric)),
         interval=not trial.one_model,
-        baseline=trial.random.get(metric) if any(len(curve.x) for curve in curves) else None,
+        baseline=baseline if any(len(curve.x) for curve in curves) else None,
+        baseline_name="The logs' own mean" if estimate else "Random play",
         limits=[limit for each in subject.constraints({}) if each.metric == metric for limit in each.limits],
         may_be_a_share=may_be_a_share(trial.spec, metric),
     )

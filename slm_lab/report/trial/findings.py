@@ -17,7 +17,7 @@ _DIVERGED = 10  # times the most that the rewards can explain
 
 
 def find_troubles(trial: TrialRecord) -> list[Finding]:
-    if not trial.learns:
+    if not trial.learns or trial.is_estimated:  # the rules need episodes that were played
         return []
     causes = find_causes(trial)
     collapse = _late_collapse(trial)

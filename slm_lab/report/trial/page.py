@@ -14,6 +14,7 @@ from slm_lab.report.figures import COLOURS, Chart, colour
 from slm_lab.report.metrics import meaningful_metrics
 from slm_lab.report.outcome import Outcome, describe_env
 from slm_lab.report.records import SessionRecord, TrialRecord
+from slm_lab.report.trial.actions import action_charts
 from slm_lab.report.trial.episodes import episodes_section
 from slm_lab.report.trial.figures import column_figure, metric_figure
 from slm_lab.report.trial.findings import find_troubles
@@ -62,6 +63,7 @@ def learning_values(trial: TrialRecord) -> dict[str, Any]:
     return {
         "trial": trial,
         "episodes": episodes_section(trial),
+        "logged_actions": action_charts(trial),
         "findings": find_troubles(trial),
         "errors": errors,
         "notes": list(dict.fromkeys(note for session in trial.summary.sessions for note in session.notes)),
@@ -75,6 +77,10 @@ def learning_values(trial: TrialRecord) -> dict[str, Any]:
 def _curve_charts(trial: TrialRecord) -> list[Chart]:
     """Returns the objective's curves in training and in evaluation, and then those of the other metrics."""
     subject = trial.subject
+    if trial.is_estimated:
+        caption = "By fitted Q evaluation on the held-out episodes. Weights that the logs cannot judge have no point."
+        draw = partial(metric_figure, trial, evaluation_curve, RETURN)
+        return [Chart.switched("Estimates", caption, draw, absent="No weights have had an estimate.")]
     charts = []
     if not trial.summary.offline:
         caption = f"The {subject.name} of episodes played while learning, exploration included. "

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 from slm_lab.lib.objective import RETURN
 from slm_lab.lib.stats import Interval
+from slm_lab.report.logged import estimate_of, estimated_returns
 from slm_lab.report.outcome import Outcome, describe_env
 from slm_lab.report.records import SessionRecord
 from slm_lab.report.seeds import as_seeds, intervals
 from slm_lab.report.words import MISSING, duration, interval_texts, number, upper_first
-from slm_lab.runs.samples import EVALUATION, TEST
-from slm_lab.runs.summary import WINDOW
+from slm_lab.runs.samples import EVALUATION, TEST, policy_sample
+from slm_lab.runs.summary import WINDOW, LogEstimate
 
 _MOST_CONSTRAINT_TILES = 6
 _TRAINING = "train_return"
@@ -42,6 +43,9 @@ class Measurement(NamedTuple):
 def objective_figures(outcome: Outcome) -> list[KeyFigure]:
     """Returns a tile for the objective, and one for each constraint."""
     label = upper_first(outcome.quantity.removeprefix("final "))
+    estimate = estimate_of(outcome.trial.scored)
+    if estimate:
+        return _estimate_figures(outcome, estimate)
     if not outcome.interval:
         return [KeyFigure(label, MISSING, "no evaluation has given it")]
     figures = [KeyFigure(label, number(outcome.interval.mean), _interval_note(outcome, outcome.interval))]
@@ -50,6 +54,19 @@ def objective_figures(outcome: Outcome) -> list[KeyFigure]:
         note = f"{state}: it must be {constraint.bounds}"
         figures.append(KeyFigure(upper_first(constraint.metric), constraint.written_value, note, state))
     return figures
+
+
+def _estimate_figures(outcome: Outcome, estimate: LogEstimate) -> list[KeyFigure]:
+    episodes = f"{len(estimate.logged_returns)} held-out episodes"
+    logs = KeyFigure("The logs' own return", number(fmean(estimate.logged_returns)), f"the mean of {episodes}")
+    returns = estimated_returns(outcome.sessions)
+    if not outcome.interval:
+        return [KeyFigure(outcome.subject.title, MISSING, "the logs support none"), logs]
+    note = _interval_note(outcome, outcome.interval)
+    if returns and len(outcome.sessions) == 1:
+        ends = interval_texts(policy_sample(returns, {}, RETURN).interval)[1:]
+        note = f"95% interval {' to '.join(ends)}, over {episodes}" if ends else "no interval"
+    return [KeyFigure(outcome.subject.title, number(outcome.interval.mean), note), logs]
 
 
 def key_figures(outcome: Outcome) -> list[KeyFigure]:
@@ -93,7 +110,7 @@ def session_rows(outcome: Outcome) -> list[dict[str, Any]]:
     rows = []
     for session in trial.sessions:
         metrics = session.figures(stage)
-        row = {f"{first} {subject.name}": number(metrics.get(subject.metric))}
+        row = {subject.title if trial.is_estimated else f"{first} {subject.name}": number(metrics.get(subject.metric))}
         for constraint in subject.constraints(metrics):
             broken = "" if constraint.is_kept or not metrics else " (broken)"
             row[f"{first} {constraint.metric}"] = constraint.written_value + broken

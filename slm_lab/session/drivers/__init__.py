@@ -10,7 +10,7 @@ from slm_lab.session.collector import Collector
 from slm_lab.session.drivers.actors import ActorProcesses, LaggedCollector
 from slm_lab.session.drivers.base import Driver
 from slm_lab.session.drivers.hogwild import Hogwild
-from slm_lab.session.drivers.player import Player
+from slm_lab.session.drivers.player import Idler, Player
 from slm_lab.session.drivers.trainer import OfflineTrainer, Trainer
 from slm_lab.spec.model import Spec
 
@@ -23,7 +23,7 @@ def make_driver(spec: Spec, algorithm: Algorithm, policy: Policy, seed: int) -> 
         case Offline():
             return OfflineTrainer(spec, algorithm, seed)
         case PlayOnly():
-            return Player(spec, policy, seed)
+            return Player(spec, policy, seed) if spec.has_simulator else Idler()
         case Actors():
             return Trainer(spec, algorithm, seed, ActorProcesses)
     lag = spec.driver.lag

@@ -69,3 +69,16 @@ class Player(Driver):
             Restorer(inspect.getmodule(type(rule))).restore_attributes(saved, rule)
         if self.actor.policy.takes_info:
             self.envs.vec.raw_info[:] = Restorer(None).restore(state["infos"], None)
+
+
+class Idler(Driver):
+    """The driver of a rule that has no environment to play in."""
+
+    def step(self, limit: int) -> None:
+        self.frame = limit
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"frame": self.frame}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.frame = state["frame"]

@@ -96,6 +96,8 @@ def _is_an_export(path: Path) -> bool:
 
 def _check(saved: Saved, step: Step, name: str, source: str, header: str) -> Agreement | str:
     """Checks the texts in a folder of their own."""
+    if saved.has_only_logs:
+        return "the run has no simulator to play it in"
     with tempfile.TemporaryDirectory() as folder:
         try:
             compiler = find_c_compiler(Path(folder))

@@ -1,0 +1,62 @@
+"""A spec that has a dataset and no environment: what stands in for one, and what such a run cannot have."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from slm_lab.data.declared import held_out, names_of, spaces_of
+from slm_lab.data.files import find_dataset
+from slm_lab.env import EnvKeys
+from slm_lab.env.keys import SHAPING
+from slm_lab.estimation.estimator import FEWEST_EPISODES
+from slm_lab.lib.errors import SpecError
+from slm_lab.lib.objective import RETURN
+from slm_lab.lib.spaces import Spaces
+from slm_lab.lib.tasks import LOGS
+from slm_lab.spec.meta import MetaKeys
+from slm_lab.spec.model import Spec
+
+_NEEDS_ONE = "needs an environment to play in, and there is no env.name"
+_LONGEST_NAME = 100
+
+
+def named_for_logs(env: dict[str, Any], agent: dict[str, Any]) -> dict[str, Any]:
+    """Returns the `env` block, which needs no name where there is a dataset."""
+    return env | {"name": LOGS} if env.get("name") is None and agent.get("dataset") is not None else env
+
+
+def declared_by_logs(agent: dict[str, Any], env: EnvKeys, meta: MetaKeys, folder: Path) -> tuple[Spaces, MetaKeys]:
+    """Returns the dataset's own spaces, and `meta` with nothing to be played."""
+    if agent.get("dataset") is None:
+        raise SpecError("env.name", "is required, unless there is an agent.dataset")
+    for key in SHAPING:
+        if key != "name" and getattr(env, key) != EnvKeys.model_fields[key].default:
+            raise SpecError(f"env.{key}", _NEEDS_ONE)
+    for key in ("metrics", "eval_env", "test_env"):
+        if getattr(meta, key) != MetaKeys.model_fields[key].default:
+            raise SpecError(f"meta.{key}", f"{_NEEDS_ONE}. From logs, only the return is estimated.")
+    if meta.objective.names != [RETURN]:
+        raise SpecError("meta.objective", f"{_NEEDS_ONE}. From logs, only the return is estimated.")
+    dataset = find_dataset(agent["dataset"], folder)
+    changes: dict[str, Any] = {"check_env": False, "random_baseline": False}
+    for key, names in zip(("obs_names", "action_names"), names_of(dataset), strict=True):
+        if not getattr(meta, key) and all(name.isprintable() and len(name) <= _LONGEST_NAME for name in names):
+            changes[key] = names
+    return spaces_of(dataset, env), meta.model_copy(update=changes)
+
+
+def without_playing(spec: Spec) -> Spec:
+    """Refuses a learner that must play. A rule never changes, so it is estimated once."""
+    assert spec.dataset
+    if not (spec.offline or spec.has_rule):
+        hint = "From logs alone, use IQL, TD3BC or BC."
+        raise SpecError("agent.algorithm.name", f"{spec.algorithm.keys.name} {_NEEDS_ONE}. {hint}")
+    count = len(held_out(spec.dataset))
+    if count < FEWEST_EPISODES:
+        hint = "Log more episodes, cut them shorter, or raise agent.dataset.holdout."
+        notice = f"There will be no estimate: it takes {FEWEST_EPISODES} held-out episodes, and has {count}. {hint}"
+        spec = replace(spec, notices=(*spec.notices, notice))
+    if not spec.has_rule:
+        return spec
+    env = spec.env.model_copy(update={"max_frame": 1})
+    return replace(spec, env=env, meta=spec.meta.model_copy(update={"eval_frequency": None}))

@@ -1,0 +1,165 @@
+"""Evaluating a policy without playing it, on logged episodes."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from slm_lab.algorithm import CPU
+from slm_lab.data.keys import Dataset
+from slm_lab.data.reading import Logged, read_episodes
+from slm_lab.env import Episode
+from slm_lab.estimation.estimator import LONGEST_EPISODE, MOST_NUMBERS, MOST_STEPS, Estimator
+from slm_lab.estimation.steps import Steps
+from slm_lab.lib.derive import derive
+from slm_lab.lib.names import action_columns
+from slm_lab.lib.objective import RETURN
+from slm_lab.lib.seeds import GlobalStreams, torch_stream
+from slm_lab.policy import Policy
+from slm_lab.runs.samples import policy_sample
+from slm_lab.runs.summary import LogEstimate, LoggedAction
+from slm_lab.session.evaluators import Evaluation, Heartbeat, Tracer
+from slm_lab.session.replaying import chosen_actions
+from slm_lab.spec.model import Spec
+
+_SHOWN_STEPS = 200
+_SHOWN_ACTIONS = 6
+_REMEMBERS = "This policy has a memory. It was fed the logged steps, not its own, which adds an error of unknown size."
+_UNEVEN = (
+    "The episodes differ in length and none is marked as terminated, so each is taken to last as long whatever the "
+    "policy does."
+)
+
+
+@dataclass(eq=False)
+class LogEvaluator:
+    """Estimates the return on each of a dataset's episodes, or on `only` those with these numbers."""
+
+    spec: Spec
+    dataset: Dataset
+    only: Container[int] | None = None
+    sample: bool = False
+    device: torch.device = CPU
+    settled_limit: int | None = None
+
+    def evaluate(
+        self, policy: Policy, seed: int, heartbeat: Heartbeat = lambda: None, tracer: Tracer | None = None
+    ) -> Evaluation:
+        episodes = self._episodes
+        lengths = [len(episode.rewards) for episode in episodes]
+        estimate = LogEstimate(
+            logged_returns=[float(episode.rewards.sum(dtype=float)) for episode in episodes],
+            horizon=max(lengths),
+            refusal=self._out_of_reach(policy),
+        )
+        if estimate.refusal:
+            return Evaluation([], estimate=estimate)
+
+        generator = torch_stream(seed, "actions", self.device) if self.sample else None
+        with GlobalStreams(derive(seed, "evaluation")).active():
+            actions = chosen_actions(self.spec, policy, episodes, generator, self.device, heartbeat)
+        chosen = self._coded_actions(actions)
+        returns, estimate.refusal, estimate.unusual = self._estimator.estimate(chosen, heartbeat)
+        estimate.actions = self._compared(actions) if np.isfinite(actions).all() else []
+        if returns:
+            estimate.doubts = self._doubts(policy)
+            self._add_doubly_robust(estimate, chosen)
+        return Evaluation([Episode(0, value, lengths[i]) for i, value in enumerate(returns)], estimate=estimate)
+
+    @cached_property
+    def _episodes(self) -> list[Logged]:
+        """The episodes that are read. Of more than an estimate takes, they are spread evenly over the logs."""
+        kept: list[Logged] = []
+        stride = 1
+        steps = 0
+        for count, episode in enumerate(read_episodes(self.dataset, self.spec.spaces, {}, None, self.only, True)):
+            if count % stride == 0:
+                kept.append(episode)
+                steps += len(episode.rewards)
+            if steps > 2 * MOST_STEPS:
+                kept = kept[::2]
+                stride *= 2
+                steps = sum(len(each.rewards) for each in kept)
+        size = max(len(kept) * min(MOST_STEPS, steps) // steps, 1)
+        return [kept[i * len(kept) // size] for i in range(size)]
+
+    @cached_property
+    def _estimator(self) -> Estimator:
+        episodes = self._episodes
+        steps = Steps(
+            obs=torch.cat([self._coded_obs(episode.frames[:-1]) for episode in episodes]),
+            actions=self._coded_actions(np.concatenate([episode.actions for episode in episodes])),
+            rewards=torch.from_numpy(np.concatenate([episode.rewards for episode in episodes])).double(),
+            lengths=torch.tensor([len(episode.rewards) for episode in episodes]),
+            terminated=torch.tensor([bool(episode.terminated[-1]) for episode in episodes]),
+        )
+        return Estimator(steps)
+
+    def _out_of_reach(self, policy: Policy) -> str | None:
+        obs = self.spec.spaces.obs
+        numbers = obs.stack * sum(sum(leaf.categories) or leaf.size for leaf in obs.leaves)
+        longest = max(len(episode.rewards) for episode in self._episodes)
+        if policy.takes_info:
+            return "the rule reads `info`, which logs do not hold"
+        if numbers > MOST_NUMBERS or obs.has_images:
+            return f"it takes observations of at most {MOST_NUMBERS} numbers, and no images"
+        if longest > LONGEST_EPISODE:
+            return f"it takes episodes of at most {LONGEST_EPISODE:,} steps, and one has {longest:,}"
+        return None
+
+    def _coded_obs(self, frames: np.ndarray) -> Tensor:
+        """Returns an episode's observations with their categories one-hot, stacked as the policy's are."""
+        space = self.spec.spaces.obs
+        parts = []
+        for leaf in space.leaves:
+            values = frames[:, space.places[leaf.path]].astype(float)
+            parts += _one_hot(values - leaf.start, leaf.categories) if leaf.categories else [values]
+        ages = np.maximum(np.arange(len(frames))[:, None] - np.arange(space.stack), 0)
+        return torch.from_numpy(np.concatenate(parts, 1)[ages].reshape(len(frames), -1))
+
+    def _coded_actions(self, actions: np.ndarray) -> Tensor:
+        choices = self.spec.spaces.action.choices
+        rows = actions.reshape(len(actions), -1).astype(float)
+        return torch.from_numpy(np.concatenate([*_one_hot(rows, choices), rows[:, len(choices) :]], 1))
+
+    def _compared(self, actions: np.ndarray) -> list[LoggedAction]:
+        space = self.spec.spaces.action
+        logged_actions = np.concatenate([episode.actions for episode in self._episodes])
+        logged, chosen = (
+            space.decode(each).reshape(len(each), -1).T.astype(float) for each in (logged_actions, actions)
+        )
+        shown = np.random.RandomState(0).permutation(len(actions))[:_SHOWN_STEPS]
+        compared = []
+        for place, column in action_columns(space, self.spec.meta.action_names).items():
+            name = column.removeprefix("action.") if self.spec.meta.action_names else column
+            is_choice = place < len(space.choices)
+            gaps = chosen[place] - logged[place]
+            distance = (gaps != 0).mean() if is_choice else np.sqrt(np.square(gaps).mean())
+            action = LoggedAction(name=name, is_choice=is_choice, distance=distance, spread=logged[place].std())
+            if place < _SHOWN_ACTIONS:
+                action.logged = [float(f"{value:.5g}") for value in logged[place, shown]]
+                action.chosen = [float(f"{value:.5g}") for value in chosen[place, shown]]
+            compared.append(action)
+        return compared
+
+    def _doubts(self, policy: Policy) -> list[str]:
+        steps = self._estimator.steps
+        state = policy.initial_state(1)
+        remembers = hasattr(state[0], "reset") if policy.takes_raw else state.numel() > 0
+        is_uneven = not steps.terminated.any() and steps.lengths.min() < 0.9 * steps.lengths.max()
+        return [doubt for doubt, holds in ((_REMEMBERS, remembers), (_UNEVEN, is_uneven)) if holds]
+
+    def _add_doubly_robust(self, estimate: LogEstimate, chosen: Tensor) -> None:
+        """A greedy continuous action has no probability, so this is for choices alone."""
+        known = [episode.probabilities for episode in self._episodes if episode.probabilities is not None]
+        if len(known) == len(self._episodes) and not self.spec.spaces.action.has_numbers:
+            probabilities = torch.from_numpy(np.concatenate(known)).double()
+            returns, estimate.effective_episodes = self._estimator.weighted(chosen, probabilities)
+            estimate.doubly_robust = policy_sample(returns, {}, RETURN).interval if returns else None
+
+
+def _one_hot(values: np.ndarray, counts: tuple[int, ...]) -> list[np.ndarray]:
+    return [values[:, [place]] == np.arange(count) for place, count in enumerate(counts)]

@@ -1,0 +1,67 @@
+"""Estimating the return of saved weights from logs."""
+
+from collections.abc import Container
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from slm_lab.build.dataset import refuse_other_data
+from slm_lab.data.declared import held_out
+from slm_lab.data.files import digest_of, find_dataset
+from slm_lab.data.keys import Dataset, TableKeys, dataset_name
+from slm_lab.lib.errors import InputError
+from slm_lab.lib.notices import collect_warnings, warn
+from slm_lab.lib.objective import RETURN
+from slm_lab.runs.samples import policy_sample
+from slm_lab.session.log_evaluator import LogEvaluator
+from slm_lab.spec.model import Spec
+from slm_lab.trained.play import playing
+from slm_lab.trained.saved import Saved
+
+_TABLES = (".csv", ".tsv", ".txt", ".parquet", ".pq")
+
+
+def estimate(saved: Saved, logs: str | None, sample: bool, seed: int) -> dict[str, Any]:
+    """Returns what `slm-lab eval --logs --json` prints. Where the logs support no estimate, `mean` is None."""
+    with collect_warnings() as warnings:
+        loaded = saved.load(sample, to_play=logs is None)
+        spec = loaded.spec
+        if spec.spaces.multi_agent:
+            raise InputError(f"logs hold one agent's episodes, and {spec.env.name} has several")
+        dataset, only = _logs(spec, logs)
+        if only is None and not spec.has_rule and digest_of(dataset) == spec.dataset_digest:
+            warn("trained on", "the policy learned from these episodes, which may flatter its estimate.")
+        with playing(spec):
+            evaluation = LogEvaluator(spec, dataset, only, sample).evaluate(loaded.policy, seed)
+    assert evaluation.estimate
+    returns = [episode.score for episode in evaluation.episodes]
+    mean, low, high = policy_sample(returns, {}, RETURN).interval if returns else (None, None, None)
+    return {
+        "weights": loaded.name,
+        "logs": dataset_name(dataset),
+        "policy": "sampled" if sample else "greedy",
+        "estimated": True,
+        "episodes": len(evaluation.estimate.logged_returns),
+        "mean": mean,
+        "interval": None if low is None else [low, high],
+        "logged_mean": fmean(evaluation.estimate.logged_returns),
+        "returns": returns,
+        **evaluation.estimate.model_dump(),
+        "objective": spec.meta.objective.model_dump(),
+        "warnings": {warning.key: warning.text for warning in warnings},
+    }
+
+
+def _logs(spec: Spec, name: str | None) -> tuple[Dataset, Container[int] | None]:
+    """Returns the dataset to read, and the numbers of its episodes if not all."""
+    if name is None:
+        if spec.dataset is None:
+            raise InputError("this run has no agent.dataset. Name some logs: --logs FILE")
+        refuse_other_data(spec)
+        return spec.dataset, None if spec.has_simulator else held_out(spec.dataset)
+    path = Path(name).expanduser()
+    if not (path.is_file() or path.suffix.lower() in _TABLES):
+        return find_dataset(name, Path()), None
+    if not isinstance(spec.dataset, TableKeys):
+        raise InputError(f"{name} is a table, and this run's agent.dataset names no columns. Give a Minari dataset.")
+    return spec.dataset.model_copy(update={"table": name}).at(path), None
