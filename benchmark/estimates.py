@@ -3,7 +3,8 @@
 python benchmark/estimates.py [TASK...] [--seed N]
 
 Each task's noisy rules write a table. Other rules, and learners by their names alone, are run on that table with no
-environment, and then played. Prints each policy's figures, and the rows under "Estimates from logs" in docs/benchmarks.md.
+environment, and then played. Prints each policy's figures, and a row of the table under "Estimates from logs" in
+docs/benchmarks.md.
 """
 
 import argparse

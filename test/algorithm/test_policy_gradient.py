@@ -113,7 +113,7 @@ def test_action_bounds_do_not_change_the_normalised_policy():
         net = {"hid_layers": [16], "optim_spec": {"lr": 0.003}, "log_std_init": -1.5}
         session = train(spec_of("PPO", env, net=net, time_horizon=16, training_epoch=4, frames=2560))
         score(session)  # the probe itself checks that every action is in bounds
-        return session.evaluator._actor.arrays.action[0].copy()
+        return session.evaluator.actor.arrays.action[0].copy()
 
     unit = learned([-1, -1], [1, 1])
     assert unit == pytest.approx([0.5, 0.5], abs=0.1)

@@ -291,7 +291,7 @@ def test_action_bounds_do_not_change_the_normalised_policy(name):
         env, net = probe("Bandit", low=low, high=high), FAST | {"hid_layers": [64], "optim_spec": {"lr": 0.01}}
         session = train(spec_of(name, env, net=net, meta=COMPILED, training_start_step=300, frames=1500))
         score(session)
-        return session.evaluator._actor.arrays.action[0].copy()
+        return session.evaluator.actor.arrays.action[0].copy()
 
     for low, high in ([-1, -1], [1, 1]), ([0, 0], [100, 100]), ([-3, 10], [5, 10.5]):
         assert learned(low, high) == pytest.approx([0.5, 0.5], abs=0.1)

@@ -1,0 +1,178 @@
+"""Runs that have logs and no environment."""
+
+import json
+from pathlib import Path
+
+import minari
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import RECURRENT, call, digests, spec_of, write_spec
+
+import slm_lab
+from slm_lab.data.declared import held_out
+from slm_lab.data.files import find_dataset
+
+pytestmark = pytest.mark.usefixtures("in_process")
+LOGS = {"table": "logs.csv", "episode": "day", "obs": ["level"], "action": ["kw"], "reward": "profit"}
+PROBES = """
+import gymnasium as gym
+import numpy as np
+
+
+class Valve(gym.Env):
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (1,))
+    action_space = gym.spaces.Box(0, 100, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return np.float32([self.np_random.normal()]), {}
+
+    def step(self, action):
+        self.time += 1
+        return np.float32([self.np_random.normal()]), float(action[0]), False, self.time == 5, {}
+
+
+def steady(obs, kw):
+    return [kw]
+"""
+
+
+@pytest.fixture(autouse=True)
+def logs():
+    """Each of five steps pays its action, which the logs draw from 20 to 60."""
+    rng = np.random.default_rng(0)
+    kw = rng.uniform(20, 60, 1000)
+    table = pd.DataFrame({"day": np.arange(1000) // 5, "level": rng.normal(size=1000), "kw": kw, "profit": kw})
+    table.to_csv("logs.csv", index=False)
+    Path("valve.py").write_text(PROBES)
+    return table
+
+
+def learner(name="IQL", frames=40, meta=None, **agent):
+    agent = {"algorithm": {"name": name}, "dataset": LOGS | {"bounds": [[0, 100]]}, "net": {"hid_layers": [8]}} | agent
+    return {"agent": agent, "env": {"max_frame": frames}, "meta": {"random_seed": 1, "compile": False} | (meta or {})}
+
+
+def rule(kw, **more):
+    algorithm = {"name": "Scripted", "policy": "valve.py:steady", "kwargs": {"kw": kw}}
+    return {"agent": {"algorithm": algorithm, "dataset": LOGS | {"bounds": [[0, 100]]}}, **more}
+
+
+def session_of(result):
+    return result.summary["trials"][0]["sessions"][0]
+
+
+def test_a_rule_is_estimated_beside_the_logs_own_mean(capsys, logs):
+    status, printed, _ = call(capsys, "run", write_spec({"test": rule(50)}), "--out", "run")
+    session = session_of(slm_lab.load("run"))
+    held = logs[logs.day.isin(held_out(find_dataset(LOGS, Path())))].groupby("day").profit.sum()
+    assert (status, session["estimated"], session["eval_return"]) == (0, True, pytest.approx(250, abs=1))
+    assert printed.startswith("Estimated return: 2") and "By this estimate the policy is better" in printed
+    figures = json.loads(call(capsys, "eval", "run", "--logs", "--json")[1])
+    assert (figures["mean"], figures["logged_mean"]) == pytest.approx((session["eval_return"], held.mean()))
+    assert figures["episodes"] == 40 and figures["interval"][0] < figures["mean"] < figures["interval"][1]
+    page = Path("run/report.html").read_text()
+    assert "has an estimated return of" in page and "beside the logged ones" in page
+
+    logs.assign(profit=2 * logs.profit)[:500].to_csv("later.csv", index=False)
+    later = json.loads(call(capsys, "eval", "run", "--logs", "later.csv", "--json")[1])
+    assert (later["mean"], later["episodes"]) == (pytest.approx(500, abs=2), 100)
+    assert slm_lab.evaluate("run", 2, sets=["env.name=valve.py:Valve"])["mean"] == 250
+
+
+def test_a_policy_that_leaves_the_logs_gets_no_number_anywhere(capsys):
+    status, printed, _ = call(capsys, "run", write_spec({"test": rule(95)}), "--out", "far")
+    session = session_of(slm_lab.load("far"))
+    assert (status, session["eval_return"], session["best_eval_return"]) == (0, None, None)
+    assert "The logs support no estimate for this rule: about 100% of the policy's steps" in printed
+    assert slm_lab.evaluate("far")["mean"] is None
+    assert "supports no estimate" in call(capsys, "eval", "far")[1]
+    slm_lab.run(rule(50), out="high")
+    slm_lab.run(rule(30), out="low")
+    compared = call(capsys, "compare", "far", "high", "low")
+    assert "Scripted (kw=50) is best, with an estimated return of" in compared[1]
+    assert "far is left out. There is no estimate" in compared[1] + compared[2]
+
+
+def test_an_earlier_estimate_is_never_shown_as_the_final_weights(monkeypatch):
+    refusals = iter([None, "it has left the logs"])
+    monkeypatch.setattr("slm_lab.estimation.estimator.Estimator._unsupported", lambda self, fit: next(refusals))
+    result = slm_lab.run(learner(meta={"eval_frequency": 20}), out="run")
+    session = session_of(result)
+    assert (session["eval_return"], session["late_eval_return"], session["best_frame"]) == (None, None, 20)
+    page = result.report_path.read_text()
+    assert "has no estimate" in page and "from gradient step 20: estimated return" in page
+
+
+def test_held_out_episodes_teach_nothing_and_a_run_resumes_exactly(logs):
+    whole = slm_lab.run(learner(net=RECURRENT), out="whole")
+    slm_lab.run(learner(frames=20, net=RECURRENT), out="halves")
+    resumed = slm_lab.resume("halves", max_frame=40)
+    assert session_of(resumed)["eval_return"] == session_of(whole)["eval_return"] is not None
+    assert "has a memory" in session_of(whole)["estimate"]["doubts"][0]
+    logs.loc[logs.day.isin(held_out(find_dataset(LOGS, Path()))), "profit"] *= -7
+    logs.to_csv("logs.csv", index=False)
+    other = slm_lab.run(learner(net=RECURRENT), out="other")
+    assert digests(other.path) == digests(whole.path)
+    assert session_of(other)["eval_return"] < 0
+    assert len({row.environment for row in slm_lab.compare(whole, other).table.itertuples()}) == 2
+
+
+def test_a_search_passes_over_what_cannot_be_estimated():
+    search = {"agent.algorithm.kwargs.kw__grid_search": [30, 50, 95]}
+    meta = {"search_confirm": {"trials": 2, "sessions": 2}}
+    result = slm_lab.run(rule(40, search=search, meta=meta), mode="search", out="search")
+    assert result.summary["best_trial"] == 1 and result.summary["trials"][2]["score"] is None
+    assert "estimated return" in result.report_path.read_text()
+
+
+def test_a_study_compares_estimates(capsys):
+    study = {"variants": {"iql": {}, "bc": {"agent.algorithm.name": "BC"}}}
+    spec = write_spec({"test": learner(meta={"max_session": 2}) | {"study": study}})
+    status, printed, _ = call(capsys, "run", spec, "study", "--out", "study")
+    assert status == 0 and "estimated return" in printed
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        (learner("SAC"), "needs an environment to play in"),
+        (learner(meta={"metrics": {"cost": "sum"}}), "meta.metrics"),
+        (learner(meta={"test_env": {}}), "meta.test_env"),
+        (learner() | {"env": {"max_t": 5}}, "env.max_t"),
+    ],
+)
+def test_what_needs_a_simulator_is_refused_before_training(capsys, spec, message):
+    status, _, said = call(capsys, "check", write_spec({"test": spec}))
+    assert status == 2 and message in said
+
+
+def test_a_policy_from_logs_is_shipped_and_never_played(capsys):
+    assert "estimated on 40 held-out" in call(capsys, "check", write_spec({"test": learner()}))[1]
+    slm_lab.run(learner("BC"), out="run")
+    assert 0 < slm_lab.load_policy("run")([0.0])[0] < 100
+    assert call(capsys, "export", "run", "--out", "valve.c")[0] == 0 and "kw" in Path("valve.h").read_text()
+    assert call(capsys, "report", "run")[0] == 0
+    for command in (["record", "run", "--out", "more"], ["enjoy", "run"]):
+        status, _, said = call(capsys, *command)
+        assert status == 2 and "no simulator" in said
+
+
+@pytest.mark.parametrize("algorithm", ["PPO", "DQN"])
+def test_record_stores_the_probabilities_and_minari_needs_no_environment(capsys, algorithm):
+    net = RECURRENT if algorithm == "PPO" else None
+    slm_lab.run(spec_of(algorithm, {"name": "CartPole-v1", "max_t": 3}, frames=64, net=net), out="teacher")
+    call(capsys, "record", "teacher", "--sample", "--episodes", 200, "--out", "recorded")
+    policy = slm_lab.load_policy("teacher", best=False)
+    episode = minari.MinariDataset("recorded/data")[3]
+    for obs, action, probability in zip(
+        episode.observations, episode.actions, episode.infos["probability"][1:], strict=False
+    ):
+        assert probability == pytest.approx(policy.probabilities(obs)[action], rel=1e-4)
+        policy(obs)
+    figures = slm_lab.evaluate("teacher", logs="recorded")
+    assert figures["mean"] == figures["doubly_robust"][0] == pytest.approx(3) and figures["effective_episodes"] > 10
+    pupil = slm_lab.run(learner("BC", dataset="recorded"), out="pupil")
+    assert session_of(pupil)["eval_return"] == pytest.approx(3)
