@@ -1,14 +1,17 @@
 """A spec that has a dataset and no environment: what stands in for one, and what such a run cannot have."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from slm_lab.data.declared import held_out, names_of, spaces_of
 from slm_lab.data.files import find_dataset
+from slm_lab.data.keys import TableKeys
 from slm_lab.env import EnvKeys
 from slm_lab.env.keys import SHAPING
 from slm_lab.estimation.estimator import FEWEST_EPISODES
+from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.objective import RETURN
 from slm_lab.lib.spaces import Spaces
@@ -59,4 +62,27 @@ def without_playing(spec: Spec) -> Spec:
     if not spec.has_rule:
         return spec
     env = spec.env.model_copy(update={"max_frame": 1})
-    return replace(spec, env=env, meta=spec.meta.model_copy(update={"eval_frequency": None}))
+    meta = spec.meta.model_copy(update={"eval_frequency": None})
+    spaces = spec.spaces
+    if isinstance(spec.dataset, TableKeys) and not (spec.dataset.bounds or spec.dataset.discrete):
+        # Clipped to the logged range, it would be another rule.
+        size = spaces.action.size
+        spaces = _with_action(spaces, low=(-math.inf,) * size, high=(math.inf,) * size)
+    return replace(spec, env=env, meta=meta, spaces=spaces)
+
+
+def as_in_simulator(declared: Spaces, played: Spaces) -> tuple[Spaces, Spaces]:
+    """Returns the spaces of logs and of a simulator, made alike in what the logs could not know: bounds and dtypes."""
+    ours = declared.action
+    theirs = played.action
+    if ours.kind == theirs.kind == "continuous" and ours.size == theirs.size:
+        low = tuple(map(max, ours.low, theirs.low))
+        high = tuple(map(min, ours.high, theirs.high))
+        played = _with_action(played, low=low, high=high)
+        return declared.model_copy(update={"action": played.action}), played
+    is_numbered = ours.values == tuple(range(len(ours.values)))
+    return _with_action(declared, values=()) if is_numbered else declared, played
+
+
+def _with_action(spaces: Spaces, **changes: Any) -> Spaces:
+    return spaces.model_copy(update={"action": ActionSpace.model_validate(spaces.action.model_dump() | changes)})

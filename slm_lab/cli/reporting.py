@@ -62,6 +62,8 @@ def print_result(result: Result) -> None:
 
 def _print_outcome(outcome: Outcome) -> None:
     if not outcome.interval:
+        if outcome.trial.is_estimated and outcome.remarks:
+            print(*outcome.remarks, sep="\n")
         return
     means = outcome.sample.means
     sessions = f" ({len(means)} sessions: {', '.join(map(as_return, means))})" if len(means) > 1 else ""

@@ -17,8 +17,7 @@ MOST_STEPS = 20_000  # that an estimate reads
 MOST_NUMBERS = 500  # in an observation
 _MOST_UNUSUAL = 0.25
 _MOST_STRETCH = 3.0
-_FEWEST_EFFECTIVE_STEPS = 50
-_FEWEST_EFFECTIVE_EPISODES = 10
+_FEWEST_EFFECTIVE = 10  # steps behind fitted Q, or episodes behind the doubly robust estimate
 
 
 class Result(NamedTuple):
@@ -72,7 +71,7 @@ class Estimator:
         ratios = steps.padded(agrees / probabilities, 1.0)
         was_never_tried = bool((~agrees & (probabilities == 1)).any())
         size = 0.0 if was_never_tried else effective_size(ratios)
-        if size < _FEWEST_EFFECTIVE_EPISODES:
+        if size < _FEWEST_EFFECTIVE:
             return Weighted([], size)
         q = torch.zeros_like(steps.rewards)
         v = torch.zeros_like(steps.rewards)
@@ -87,6 +86,6 @@ class Estimator:
     def _unsupported(self, fit: Fit) -> str | None:
         if fit.unusual > _MOST_UNUSUAL:
             return f"about {fit.unusual:.0%} of the policy's steps would be like none in the logs"
-        if fit.stretch > _MOST_STRETCH or fit.effective_steps < min(_FEWEST_EFFECTIVE_STEPS, len(self.steps.age) / 4):
+        if fit.stretch > _MOST_STRETCH or fit.effective_steps < _FEWEST_EFFECTIVE:
             return "the policy would spend its time where the logs have too few steps"
         return None

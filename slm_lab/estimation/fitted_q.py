@@ -84,7 +84,8 @@ class FittedQ:
             present = torch.zeros_like(present).index_add_(0, self._next, weight * self._goes_on)
 
         stretch = float(visits.abs().sum() / visits.sum().clamp(min=1e-9))
-        is_unusual = features(len(functions)).square().sum(1) > self._most_usual
+        leverages = [features(left).square().sum(1) for left in (1, len(functions))]
+        is_unusual = torch.minimum(*leverages) > self._most_usual
         # An episode's error is what leaving it out would change. Extrapolation adds a bias, which widens that.
         errors = stretch * count * steps.by_episode(errors / (1 - self.leverage))
         return Fit(

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from slm_lab.build.environment import space_differences
+from slm_lab.build.no_simulator import as_in_simulator
 from slm_lab.build.resolve import resolve, with_traits
 from slm_lab.env.data import find, named_in
 from slm_lab.env.keys import SHAPING
@@ -38,10 +39,13 @@ def with_sets(saved: Spec, sets: Sequence[str]) -> Spec:
     if fixed:
         raise InputError(f"saved weights keep their spec, but for {', '.join(_FREE)}:{_listed(fixed)}")
     asked = with_traits(asked)
-    changed = space_differences(saved.spaces, asked.spaces)
+    trained, played = saved.spaces, asked.spaces
+    if asked.has_simulator and not saved.has_simulator:
+        trained, played = as_in_simulator(trained, played)
+    changed = space_differences(trained, played)
     if changed:
         raise InputError(f"these weights were trained for other spaces than {asked.env.name} has:{_listed(changed)}")
-    return replace(asked, spaces=asked.spaces.with_floats(saved.spaces.floats).with_scaling_of(saved.spaces))
+    return replace(asked, spaces=played.with_floats(saved.spaces.floats).with_scaling_of(saved.spaces))
 
 
 def paths_in(sets: Sequence[str]) -> list[Path]:

@@ -15,6 +15,7 @@ from slm_lab.data.files import find_dataset
 
 pytestmark = pytest.mark.usefixtures("in_process")
 LOGS = {"table": "logs.csv", "episode": "day", "obs": ["level"], "action": ["kw"], "reward": "profit"}
+STEADY = RECURRENT | {"lr_scheduler_spec": None}
 PROBES = """
 import gymnasium as gym
 import numpy as np
@@ -51,13 +52,13 @@ def logs():
 
 
 def learner(name="IQL", frames=40, meta=None, **agent):
-    agent = {"algorithm": {"name": name}, "dataset": LOGS | {"bounds": [[0, 100]]}, "net": {"hid_layers": [8]}} | agent
+    agent = {"algorithm": {"name": name}, "dataset": LOGS, "net": {"hid_layers": [8]}} | agent
     return {"agent": agent, "env": {"max_frame": frames}, "meta": {"random_seed": 1, "compile": False} | (meta or {})}
 
 
 def rule(kw, **more):
     algorithm = {"name": "Scripted", "policy": "valve.py:steady", "kwargs": {"kw": kw}}
-    return {"agent": {"algorithm": algorithm, "dataset": LOGS | {"bounds": [[0, 100]]}}, **more}
+    return {"agent": {"algorithm": algorithm, "dataset": LOGS}, **more}
 
 
 def session_of(result):
@@ -107,17 +108,17 @@ def test_an_earlier_estimate_is_never_shown_as_the_final_weights(monkeypatch):
 
 
 def test_held_out_episodes_teach_nothing_and_a_run_resumes_exactly(logs):
-    whole = slm_lab.run(learner(net=RECURRENT), out="whole")
-    slm_lab.run(learner(frames=20, net=RECURRENT), out="halves")
+    whole = slm_lab.run(learner("BC", net=STEADY), out="whole")
+    slm_lab.run(learner("BC", 20, net=STEADY), out="halves")
     resumed = slm_lab.resume("halves", max_frame=40)
     assert session_of(resumed)["eval_return"] == session_of(whole)["eval_return"] is not None
     assert "has a memory" in session_of(whole)["estimate"]["doubts"][0]
     logs.loc[logs.day.isin(held_out(find_dataset(LOGS, Path()))), "profit"] *= -7
     logs.to_csv("logs.csv", index=False)
-    other = slm_lab.run(learner(net=RECURRENT), out="other")
+    other = slm_lab.run(learner("BC", net=STEADY), out="other")
     assert digests(other.path) == digests(whole.path)
     assert session_of(other)["eval_return"] < 0
-    assert len({row.environment for row in slm_lab.compare(whole, other).table.itertuples()}) == 2
+    assert len({name for name in slm_lab.compare(whole, other).table.environment if "logs.csv" in name}) == 2
 
 
 def test_a_search_passes_over_what_cannot_be_estimated():
@@ -152,12 +153,14 @@ def test_what_needs_a_simulator_is_refused_before_training(capsys, spec, message
 def test_a_policy_from_logs_is_shipped_and_never_played(capsys):
     assert "estimated on 40 held-out" in call(capsys, "check", write_spec({"test": learner()}))[1]
     slm_lab.run(learner("BC"), out="run")
-    assert 0 < slm_lab.load_policy("run")([0.0])[0] < 100
+    policy = slm_lab.load_policy("run")
+    played = slm_lab.evaluate("run", 1, sets=["env.name=valve.py:Valve"], trace="trace.csv")
+    actions = policy.batch(pd.read_csv("trace.csv")[["obs.level"]].to_numpy())
+    assert played["mean"] == pytest.approx(actions.sum()) and 100 < played["mean"] < 300
     assert call(capsys, "export", "run", "--out", "valve.c")[0] == 0 and "kw" in Path("valve.h").read_text()
     assert call(capsys, "report", "run")[0] == 0
-    for command in (["record", "run", "--out", "more"], ["enjoy", "run"]):
-        status, _, said = call(capsys, *command)
-        assert status == 2 and "no simulator" in said
+    status, _, said = call(capsys, "record", "run", "--out", "more")
+    assert status == 2 and "no simulator" in said
 
 
 @pytest.mark.parametrize("algorithm", ["PPO", "DQN"])

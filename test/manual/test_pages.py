@@ -127,6 +127,23 @@ def test_the_cold_store_goes_from_three_lines_to_a_c_file(whole, capsys):
         assert learner["temperature"] < 5.1 and learner["bill"] < 0.7 * rule["bill"]
 
 
+@pytest.mark.usefixtures("in_process")
+@pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_spreadsheet_gives_a_policy_and_an_estimate(whole, capsys):
+    shutil.copytree(DOCS / "examples/cold_store", ".", dirs_exist_ok=True)
+    text = (DOCS / "logged-data.md").read_text()
+    spec = Path("from_logs.yaml")
+    assert re.search(r"```yaml\n(.*?)```", text, re.DOTALL)[1] == spec.read_text()
+    if not whole:
+        spec.write_text(spec.read_text().replace("10000", "20"))
+    make, *lines = re.search(r"```sh\n(.*?)```", text, re.DOTALL)[1].splitlines()
+    subprocess.run([sys.executable, *make.split()[1:]], check=True)
+    for line in lines:
+        status, printed, messages = call(capsys, *shlex.split(line)[1:])
+        assert status == 0 and "The logs' own mean return is" in printed, messages
+    assert "By this estimate the policy is better" in printed or not whole
+
+
 def test_the_manuals_curriculum_raises_the_level():
     namespace, calls = {}, []
     exec(re.search(r"```python\n(from slm_lab.extend import Hook.*?)```", PROJECT, re.DOTALL)[1], namespace)
@@ -140,7 +157,7 @@ def test_the_manuals_curriculum_raises_the_level():
 @pytest.mark.sample(1)
 def test_each_kind_of_problem_opens_with_a_spec_that_runs(page, capsys, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("root").resolve()))
-    text = (DOCS / f"{page}.md").read_text()
+    text = (DOCS / f"{page}.md").read_text().split("## Minari datasets")[-1].split("## Tables")[0]
     shutil.copy(DOCS / "examples/market.py", ".")
     Path("logs.yaml").write_text("".join(re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)))
     runs = [f"slm-lab run logs.yaml {name} --out data/my_run_{name}" for name in read_file(Path("logs.yaml"))]

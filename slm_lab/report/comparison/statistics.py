@@ -58,6 +58,8 @@ class Standings:
     def quantity_of(self, groups: Sequence[Group]) -> str:
         if groups[0].whole_curve:
             return f"{self.subject.name} over all evaluations"
+        if self.subject.is_estimated:
+            return self.subject.name
         stages = {"test" if group.trial.tested else "final evaluation" for group in groups}
         return f"{either(sorted(stages, reverse=True))} {self.subject.name}"
 

@@ -9,6 +9,7 @@ import pandas as pd
 from slm_lab.lib.errors import InputError
 from slm_lab.report.comparison.comparison import Comparison
 from slm_lab.report.comparison.groups import Group, scored_alike, scored_seeds
+from slm_lab.report.logged import refusal_of
 from slm_lab.report.records import TrialRecord, metric_heading
 from slm_lab.report.seeds import Seed, as_seeds
 from slm_lab.report.subject import Subject
@@ -54,7 +55,8 @@ class CellRecord:
             self.status = "waiting"
         elif self.status == "finished" and not self.complete_group(study.seeds):
             self.status = "failed"
-            self.error = f"Not every seed has a {metric}."
+            refusal = refusal_of(trial.finished)
+            self.error = f"A seed has no estimate: {refusal}." if refusal else f"Not every seed has a {metric}."
 
     def complete_group(self, count: int) -> Group | None:
         """Returns the group of the first `count` seeds, if each has a score."""
