@@ -78,7 +78,7 @@ def as_in_simulator(declared: Spaces, played: Spaces) -> tuple[Spaces, Spaces]:
     if ours.kind == theirs.kind == "continuous" and ours.size == theirs.size:
         low = tuple(map(max, ours.low, theirs.low))
         high = tuple(map(min, ours.high, theirs.high))
-        played = _with_action(played, low=low, high=high)
+        played = _with_action(played, low=low, high=high, narrowed=True)
         return declared.model_copy(update={"action": played.action}), played
     is_numbered = ours.values == tuple(range(len(ours.values)))
     return _with_action(declared, values=()) if is_numbered else declared, played

@@ -122,6 +122,8 @@ class SpacesWatch:
             warn("observation space", f"{text} Declare one that holds every observation, and pad the smaller ones.")
 
     def _look_at_actions(self, space: Any) -> None:
+        if self._action.narrowed:
+            return
         signature = _signature(space)
         if signature != self._last_action and _outline(describe_actions(space)) != _outline(self._action):
             rest = 'forbid the other actions with info["action_mask"]' if self._action.choices else "scale in step()"

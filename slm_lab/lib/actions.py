@@ -44,6 +44,7 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
     low: tuple[float, ...]
     high: tuple[float, ...] = ()
     scaled_for: tuple[tuple[float, ...], tuple[float, ...]] | None = None  # a fine-tuning's first bounds, if others
+    narrowed: bool = False  # whether its bounds are those of logs, inside the environment's own
     masked: bool = False
     mask_from: Literal["info", "info_if_given", "obs", "method"] = "info"
     mask_path: KeyPath = ("action_mask",)  # keys into the info or the observation, or the method's name

@@ -156,7 +156,7 @@ def test_a_policy_from_logs_is_shipped_and_never_played(capsys):
     policy = slm_lab.load_policy("run")
     played = slm_lab.evaluate("run", 1, sets=["env.name=valve.py:Valve"], trace="trace.csv")
     actions = policy.batch(pd.read_csv("trace.csv")[["obs.level"]].to_numpy())
-    assert played["mean"] == pytest.approx(actions.sum()) and 100 < played["mean"] < 300
+    assert played["mean"] == pytest.approx(actions.sum()) and 100 < played["mean"] < 300 and not played["warnings"]
     assert call(capsys, "export", "run", "--out", "valve.c")[0] == 0 and "kw" in Path("valve.h").read_text()
     assert call(capsys, "report", "run")[0] == 0
     status, _, said = call(capsys, "record", "run", "--out", "more")

@@ -157,7 +157,7 @@ def test_the_manuals_curriculum_raises_the_level():
 @pytest.mark.sample(1)
 def test_each_kind_of_problem_opens_with_a_spec_that_runs(page, capsys, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("root").resolve()))
-    text = (DOCS / f"{page}.md").read_text().split("## Minari datasets")[-1].split("## Tables")[0]
+    text = (DOCS / f"{page}.md").read_text().split("## Minari datasets")[-1]
     shutil.copy(DOCS / "examples/market.py", ".")
     Path("logs.yaml").write_text("".join(re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)))
     runs = [f"slm-lab run logs.yaml {name} --out data/my_run_{name}" for name in read_file(Path("logs.yaml"))]
