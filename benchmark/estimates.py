@@ -26,7 +26,7 @@ from slm_lab.report.logged import gap_to_logs
 from slm_lab.runs.summary import LogEstimate
 
 LOGGED_EPISODES = 300
-PLAYED_EPISODES = 100
+PLAYED_EPISODES = 200
 GRADIENT_STEPS = 5000
 
 
@@ -113,7 +113,7 @@ def measure(name: str, folder: Path, seed: int) -> str:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("tasks", nargs="*", default=list(TASKS))
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=2)
     arguments = parser.parse_args()
     for name in arguments.tasks:
         with tempfile.TemporaryDirectory() as folder:

@@ -138,7 +138,8 @@ def print_estimate(saved: Saved, logs: str | None, sample: bool, seed: int, as_j
     else:
         mean = _with_interval(RETURN, result["mean"], result["interval"])
         print(f"Estimated return {mean}, by fitted Q evaluation on {result['logs']}")
-    sign = Objective.model_validate(result["objective"]).sign
+    objective = Objective.model_validate(result["objective"])
+    sign = objective.sign if objective.metric == RETURN else 1
     print(*against_logs(result["returns"], LogEstimate.model_validate(result), sign), sep="\n")
     print(f"Weights: {result['weights']}")
 

@@ -80,8 +80,8 @@ class Estimator:
             rows = half[steps.episode]
             actions = [steps.actions[rows], chosen[rows]]
             q[rows], v[rows] = FittedQ(steps.of(~half)).values_of(chosen[~rows], steps.of(half), actions)
-        tables = [steps.padded(values, 0.0) for values in (steps.rewards, q, v)]
-        return Weighted(doubly_robust(ratios, *tables).tolist(), size)
+        rewards, q, v = (steps.padded(values, 0.0) for values in (steps.rewards, q, v))
+        return Weighted(doubly_robust(ratios, rewards, q, v).tolist(), size)
 
     def _unsupported(self, fit: Fit) -> str | None:
         if fit.unusual > _MOST_UNUSUAL:

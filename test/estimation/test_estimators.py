@@ -132,6 +132,13 @@ def test_there_is_no_estimate_where_the_logs_have_none_to_give():
     assert Estimator(exact).estimate(-0.5 * exact.obs + 0.5).returns == []
 
 
+def test_a_choice_that_was_never_logged_gets_no_estimate():
+    steps = logs(drift, lambda rng, x: float(rng.integers(2)))
+    one_hot = torch.eye(3, dtype=torch.float64)
+    steps = Steps(steps.obs, one_hot[steps.actions.long().ravel()], steps.rewards, steps.lengths, steps.terminated)
+    assert "like none in the logs" in Estimator(steps).estimate(one_hot[2].expand(600, 3)).refusal
+
+
 def test_logs_whose_own_return_cannot_be_recovered_support_nothing():
     """Episodes end at their fifth or sixth step, and the observations do not tell the time."""
     steps = logs(lambda rng, x, a, t: (0.0, 1.0, t >= 4 + (a > 0.8)), wander, start=lambda rng: 0)
