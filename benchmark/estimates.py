@@ -23,6 +23,7 @@ from scipy import stats
 
 import slm_lab
 from slm_lab.report.logged import gap_to_logs
+from slm_lab.runs.samples import policy_sample
 from slm_lab.runs.summary import LogEstimate
 
 LOGGED_EPISODES = 300
@@ -95,7 +96,7 @@ def measure(name: str, folder: Path, seed: int) -> str:
         said = figures["refusal"] or np.round([figures["mean"], *figures["interval"]], 1)
         print(f"{name}, logs {logged:.1f}: {algorithm.get('kwargs', algorithm['name'])} {true:.1f}, {said}", flush=True)
         if not figures["refusal"]:
-            gap = gap_to_logs(figures["returns"], LogEstimate.model_validate(figures))
+            gap = gap_to_logs(policy_sample(figures["returns"], {}, "return"), LogEstimate.model_validate(figures))
             low, high = figures["interval"]
             rows.append(Row(true, figures["mean"], low <= true <= high, gap.is_shown and gap.mean > 0))
 

@@ -5,9 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from slm_lab.data.declared import held_out, names_of, spaces_of
 from slm_lab.data.files import find_dataset
 from slm_lab.data.keys import TableKeys
+from slm_lab.data.table import read_table
 from slm_lab.env import EnvKeys
 from slm_lab.env.keys import SHAPING
 from slm_lab.estimation.estimator import FEWEST_EPISODES
@@ -21,6 +24,7 @@ from slm_lab.spec.model import Spec
 
 _NEEDS_ONE = "needs an environment to play in, and there is no env.name"
 _LONGEST_NAME = 100
+_MOST_SHORT = 0.05  # of the episodes, such as a first and a last day
 
 
 def named_for_logs(env: dict[str, Any], agent: dict[str, Any]) -> dict[str, Any]:
@@ -41,11 +45,23 @@ def declared_by_logs(agent: dict[str, Any], env: EnvKeys, meta: MetaKeys, folder
     if meta.objective.names != [RETURN]:
         raise SpecError("meta.objective", f"{_NEEDS_ONE}. From logs, only the return is estimated.")
     dataset = find_dataset(agent["dataset"], folder)
+    if isinstance(dataset, TableKeys) and dataset.terminated is None:
+        _refuse_unexplained_endings(dataset)
     changes: dict[str, Any] = {"check_env": False, "random_baseline": False}
     for key, names in zip(("obs_names", "action_names"), names_of(dataset), strict=True):
         if not getattr(meta, key) and all(name.isprintable() and len(name) <= _LONGEST_NAME for name in names):
             changes[key] = names
     return spaces_of(dataset, env), meta.model_copy(update=changes)
+
+
+def _refuse_unexplained_endings(keys: TableKeys) -> None:
+    """Whether a policy can make an episode end sooner decides which policy is best, so it is not guessed."""
+    table = read_table(keys)
+    lengths = np.diff(table.ends, prepend=0)
+    if not table.ends_matter and (lengths < 0.9 * lengths.max()).mean() > _MOST_SHORT:
+        cause = f"the episodes of {table.name} have from {lengths.min():,} to {lengths.max():,} rows. Say why they end"
+        choices = "true if the task ended, false if the logging stopped, or the column that marks real endings"
+        raise SpecError("agent.dataset.terminated", f"{cause}: set this to {choices}.")
 
 
 def without_playing(spec: Spec) -> Spec:
@@ -54,6 +70,9 @@ def without_playing(spec: Spec) -> Spec:
     if not (spec.offline or spec.has_rule):
         hint = "From logs alone, use IQL, TD3BC or BC."
         raise SpecError("agent.algorithm.name", f"{spec.algorithm.keys.name} {_NEEDS_ONE}. {hint}")
+    if spec.meta.objective.goal == "min" and spec.offline and not _is_negated(spec.env):
+        hint = "To learn from a cost, set env.reward_scale to -1."
+        raise SpecError("meta.objective.goal", f"is min, but {spec.algorithm.keys.name} raises the reward. {hint}")
     count = len(held_out(spec.dataset))
     if count < FEWEST_EPISODES:
         hint = "Log more episodes, cut them shorter, or raise agent.dataset.holdout."
@@ -69,6 +88,10 @@ def without_playing(spec: Spec) -> Spec:
         size = spaces.action.size
         spaces = _with_action(spaces, low=(-math.inf,) * size, high=(math.inf,) * size)
     return replace(spec, env=env, meta=meta, spaces=spaces)
+
+
+def _is_negated(env: EnvKeys) -> bool:
+    return isinstance(env.reward_scale, float) and env.reward_scale < 0
 
 
 def as_in_simulator(declared: Spaces, played: Spaces) -> tuple[Spaces, Spaces]:

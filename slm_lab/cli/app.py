@@ -109,7 +109,7 @@ def eval_(
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the table as .html or .csv.")] = None,
     logs: Annotated[
-        bool, typer.Option("--logs", help="Estimate from logs: the file that follows, or else the run's own.")
+        bool, typer.Option("--logs", help="Estimate from logs: DIR --logs FILE, or else the run's own.")
     ] = False,
 ) -> None:
     """Measure a run's policy: its mean return and metrics, with intervals. --set changes the environment.

@@ -21,6 +21,7 @@ from slm_lab.process.streams import verbatim
 from slm_lab.report.subject import Subject
 from slm_lab.report.words import number
 from slm_lab.runs.folder import RunFolder, find_run
+from slm_lab.runs.samples import policy_sample
 from slm_lab.runs.summary import LogEstimate
 from slm_lab.spec.model import Which
 from slm_lab.spec.raw import find_file, load_raw_spec, specs_in, variables_in
@@ -140,7 +141,8 @@ def print_estimate(saved: Saved, logs: str | None, sample: bool, seed: int, as_j
         print(f"Estimated return {mean}, by fitted Q evaluation on {result['logs']}")
     objective = Objective.model_validate(result["objective"])
     sign = objective.sign if objective.metric == RETURN else 1
-    print(*against_logs(result["returns"], LogEstimate.model_validate(result), sign), sep="\n")
+    estimated = policy_sample(result["returns"], {}, RETURN) if result["returns"] else None
+    print(*against_logs(estimated, LogEstimate.model_validate(result), sign), sep="\n")
     print(f"Weights: {result['weights']}")
 
 

@@ -114,7 +114,7 @@ class Lines(Observer):
 
     def _named(self, score: str, is_alone: bool = False) -> str:
         metric = self.summary.goal.metric
-        if any(trial.estimated for trial in self.summary.trials) and is_alone:
+        if self.summary.is_estimated and is_alone:
             return f"an estimate of {score}"
         return score if metric == RETURN else f"{metric} {score}"
 

@@ -15,7 +15,9 @@ FEWEST_EPISODES = 10
 LONGEST_EPISODE = 2000
 MOST_STEPS = 20_000  # that an estimate reads
 MOST_NUMBERS = 500  # in an observation
-_MOST_UNUSUAL = 0.25
+_MOST_UNUSUAL = 0.25  # of the policy's steps
+_MOST_UNUSUAL_CHOICES = 0.1  # since one choice says less of another than one number does of the next
+_MOST_FAR = 0.002  # since a few ruinous steps can undo all the others
 _MOST_STRETCH = 3.0
 _FEWEST_EFFECTIVE = 10  # steps behind fitted Q, or episodes behind the doubly robust estimate
 
@@ -54,12 +56,18 @@ class Estimator:
             return f"{missed}, so their observations seem to lack something that rewards or endings depend on"
         return None
 
-    def estimate(self, chosen: Tensor, heartbeat: Callable[[], None] = lambda: None) -> Result:
+    def estimate(
+        self, chosen: Tensor, heartbeat: Callable[[], None] = lambda: None, probabilities: Tensor | None = None
+    ) -> Result:
         """Estimates the return of the policy that takes the actions `chosen` at the logged steps."""
         if self.refusal:
             return Result([], self.refusal)
         if not chosen.isfinite().all():
             return Result([], "some of the policy's actions are NaN or infinite")
+        if probabilities is not None:
+            never_tried = ((chosen != self.steps.actions).any(1) & (probabilities == 1)).double().mean()
+            if never_tried > _MOST_FAR:
+                return Result([], f"at {never_tried:.1%} of the steps the policy takes an action that had no chance")
         fit = self._fitted_q.fit(chosen, heartbeat)
         refusal = self._unsupported(fit)
         return Result([] if refusal else fit.returns.tolist(), refusal, fit.unusual)
@@ -69,8 +77,7 @@ class Estimator:
         steps = self.steps
         agrees = (chosen == steps.actions).all(1)
         ratios = steps.padded(agrees / probabilities, 1.0)
-        was_never_tried = bool((~agrees & (probabilities == 1)).any())
-        size = 0.0 if was_never_tried else effective_size(ratios)
+        size = effective_size(ratios)
         if size < _FEWEST_EFFECTIVE:
             return Weighted([], size)
         q = torch.zeros_like(steps.rewards)
@@ -84,8 +91,11 @@ class Estimator:
         return Weighted(doubly_robust(ratios, rewards, q, v).tolist(), size)
 
     def _unsupported(self, fit: Fit) -> str | None:
-        if fit.unusual > _MOST_UNUSUAL:
+        are_choices = bool(((self.steps.actions == 0) | (self.steps.actions == 1)).all())
+        if fit.unusual > (_MOST_UNUSUAL_CHOICES if are_choices else _MOST_UNUSUAL):
             return f"about {fit.unusual:.0%} of the policy's steps would be like none in the logs"
+        if fit.far > _MOST_FAR:
+            return f"at about {fit.far:.1%} of its steps the policy would do what is far from anything in the logs"
         if fit.stretch > _MOST_STRETCH or fit.effective_steps < _FEWEST_EFFECTIVE:
             return "the policy would spend its time where the logs have too few steps"
         return None

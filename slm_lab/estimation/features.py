@@ -36,6 +36,10 @@ class Features:
         closing = torch.cat([constant, smooth[:, -_CLOSING:]], 1) * is_closing[:, None]
         return torch.cat([constant, smooth, closing], 1)
 
+    def unexplained(self, features: Tensor) -> Tensor:
+        """Returns the share of each step's kernel that its features miss. It nears 1 far from every centre."""
+        return (1 - features[:, 1 : 1 + self.basis.shape[1]].square().sum(1)).clamp(min=0)
+
     def _kernel(self, inputs: Tensor) -> Tensor:
         distance = 3**0.5 * torch.cdist(inputs, self.centres) / self.width
         return (1 + distance) * torch.exp(-distance)

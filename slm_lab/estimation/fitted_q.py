@@ -16,6 +16,7 @@ from slm_lab.estimation.steps import Steps
 
 _RIDGE = 3e-3
 _USUAL = 0.99  # the share of the logged steps that are not unusual
+_FAR = 10  # times the doubt about the most unusual of those
 
 
 class Q(NamedTuple):
@@ -32,6 +33,7 @@ class Q(NamedTuple):
 class Fit(NamedTuple):
     returns: Tensor  # [n]. Their mean is the estimate, and their spread holds the error of the fit too.
     unusual: float  # the share of the policy's steps that are like no logged step
+    far: float  # and the share that are far from all
     effective_steps: float  # of the logs, on which the estimate rests
     stretch: float  # 1 where it averages logged steps, and more the further it extrapolates from them
 
@@ -49,18 +51,17 @@ class FittedQ:
         self._whitening = torch.linalg.inv(torch.linalg.cholesky(gram)).T
         self.logged = (logged @ self._whitening).float()  # in which the regression is one product
         self.leverage = self.logged.square().sum(1).clamp(max=0.99)
-        self._most_usual = (self.leverage / (1 - self.leverage)).quantile(_USUAL)
+        doubts = self.leverage / (1 - self.leverage) + self._features.unexplained(logged) / _RIDGE
+        self._most_usual = doubts.quantile(_USUAL)
+        self._furthest = max(_FAR * self._most_usual, doubts.max())
         # No step follows one at the time limit, so it stands for its own successor.
         self._next = torch.arange(len(logged)) + ~steps.is_last
         self._goes_on = ~steps.is_last | (steps.time_left == 1)
 
-    def features(self, obs: Tensor, actions: Tensor, is_closing: bool) -> Tensor:
-        return (self._features(obs, actions, torch.full((len(obs),), is_closing)) @ self._whitening).float()
-
     def fit(self, chosen: Tensor, heartbeat: Callable[[], None] = lambda: None) -> Fit:
         """Estimates the return of the policy that takes the actions `chosen` at the logged steps."""
         steps = self.steps
-        features = self._by_time_left(chosen)
+        features, doubts = self._by_time_left(chosen)
         functions = self._solve(features, heartbeat)
         count = len(steps.lengths)
         starts = torch.zeros(count)
@@ -84,29 +85,32 @@ class FittedQ:
             present = torch.zeros_like(present).index_add_(0, self._next, weight * self._goes_on)
 
         stretch = float(visits.abs().sum() / visits.sum().clamp(min=1e-9))
-        leverages = [features(left).square().sum(1) for left in (1, len(functions))]
-        is_unusual = torch.minimum(*leverages) > self._most_usual
         # An episode's error is what leaving it out would change. Extrapolation adds a bias, which widens that.
         errors = stretch * count * steps.by_episode(errors / (1 - self.leverage))
         return Fit(
             returns=starts.double() + self.offset * steps.horizons.double() + errors - errors.mean(),
-            unusual=float(visits.abs()[is_unusual].sum() / visits.abs().sum()),
+            unusual=float(visits.abs()[doubts > self._most_usual].sum() / visits.abs().sum()),
+            far=float(visits.abs()[doubts > self._furthest].sum() / visits.abs().sum()),
             effective_steps=float(weights.sum() ** 2 / weights.square().sum().clamp(min=1e-30)),
             stretch=stretch,
         )
 
     def values_of(self, chosen: Tensor, others: Steps, actions: list[Tensor]) -> list[Tensor]:
         """Returns the action values at other episodes' steps, for each of several sets of actions there."""
-        functions = self._solve(self._by_time_left(chosen), lambda: None, int(others.horizons.max()))
+        functions = self._solve(self._by_time_left(chosen)[0], lambda: None, int(others.horizons.max()))
         weights = torch.stack([q.weights for q in functions])[others.time_left - 1]
         low, high = torch.tensor([(q.low, q.high) for q in functions])[others.time_left - 1].T
         features = [self._features(others.obs, each, others.time_left == 1) @ self._whitening for each in actions]
         return [(each * weights).sum(1).clamp(low, high) + self.offset * others.time_left for each in features]
 
-    def _by_time_left(self, chosen: Tensor) -> Callable[[int], Tensor]:
-        closing = self.features(self.steps.obs, chosen, is_closing=True)
-        earlier = self.features(self.steps.obs, chosen, is_closing=False)
-        return lambda left: closing if left == 1 else earlier
+    def _by_time_left(self, chosen: Tensor) -> tuple[Callable[[int], Tensor], Tensor]:
+        """Returns the features of these actions, and the doubt about each: its variance under a Gaussian process."""
+        obs = self.steps.obs
+        closing = (self._features(obs, chosen, torch.ones(len(obs))) @ self._whitening).float()
+        plain = self._features(obs, chosen, torch.zeros(len(obs)))
+        earlier = (plain @ self._whitening).float()
+        leverage = torch.minimum(closing.square().sum(1), earlier.square().sum(1))
+        return lambda left: closing if left == 1 else earlier, leverage + self._features.unexplained(plain) / _RIDGE
 
     def _solve(self, features: Callable[[int], Tensor], heartbeat: Callable[[], None], horizon: int = 0) -> list[Q]:
         """Returns the action values with one step left, with two, and so on."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from slm_lab.lib.estimates import Gap, difference, judge
+from slm_lab.lib.estimates import Gap, Sample, difference, judge
 from slm_lab.lib.objective import RETURN
 from slm_lab.lib.stats import Interval
 from slm_lab.report.gaps import Difference
@@ -13,6 +13,7 @@ from slm_lab.runs.samples import policy_sample
 from slm_lab.runs.summary import LogEstimate, LoggedAction
 
 _MOST_ACTIONS = 4
+_SOME_UNUSUAL = 0.03  # where the logs' own steps have 0.01
 
 
 def estimate_of(sessions: Sequence[SessionRecord]) -> LogEstimate | None:
@@ -30,39 +31,35 @@ def logs_mean(trial: TrialRecord) -> str:
     return f"The logs' own mean return is {number(fmean(estimate.logged_returns))}." if estimate else ""
 
 
-def estimated_returns(sessions: Sequence[SessionRecord]) -> list[float]:
-    """Returns each episode's estimate, as the mean of the sessions that have one."""
-    played = [session.summary.eval_episodes for session in sessions]
-    rows = [episodes.values[RETURN] for episodes in played if episodes and episodes.values[RETURN]]
-    return [fmean(value or 0.0 for value in values) for values in zip(*rows, strict=True)]
-
-
-def gap_to_logs(returns: Sequence[float], estimate: LogEstimate) -> Gap:
+def gap_to_logs(estimated: Sample, estimate: LogEstimate) -> Gap:
     """Returns the estimate less the logs' own mean, episode by episode."""
-    samples = [policy_sample(values, {}, RETURN) for values in (returns, estimate.logged_returns)]
-    return judge([difference(*samples)])[0]
+    return judge([difference(estimated, policy_sample(estimate.logged_returns, {}, RETURN))])[0]
 
 
-def against_logs(returns: Sequence[float], estimate: LogEstimate, sign: int) -> list[str]:
-    """Returns the sentences that go with an estimate, or with its lack."""
+def against_logs(estimated: Sample | None, estimate: LogEstimate, sign: int, whose: str = "Its") -> list[str]:
+    """Returns the sentences that go with an estimate, or with its lack. The actions are `whose`."""
     logged = fmean(estimate.logged_returns)
     episodes = f"{counted(len(estimate.logged_returns), 'episode')} of up to {counted(estimate.horizon, 'step')}"
     sentences = [f"The logs' own mean return is {number(logged)}, in {episodes}."]
-    if returns:
-        gap = gap_to_logs(returns, estimate)
+    if estimated:
+        gap = gap_to_logs(estimated, estimate)
         verdict = "better" if sign * gap.mean > 0 else "worse"
         opening = f"By this estimate the policy is {verdict}" if gap.is_shown else "The policy cannot be told from them"
         sentences.append(f"{opening}: its return is {Difference(gap.interval, logged).than('the logs')}.")
-    sentences += map(_action_words, estimate.actions[:_MOST_ACTIONS])
+        if gap.interval.low is None:
+            sentences.append("A verdict over seeds takes three; `slm-lab eval` gives one for the best weights.")
+    sentences += [_action_words(action, whose) for action in estimate.actions[:_MOST_ACTIONS]]
+    if estimated and (estimate.unusual or 0) >= _SOME_UNUSUAL:
+        sentences.append(f"About {estimate.unusual:.0%} of its steps would be like few or none in the logs.")
     if estimate.effective_episodes is not None:
         sentences.append(_doubly_robust_words(estimate, estimate.effective_episodes))
     return sentences + estimate.doubts
 
 
-def _action_words(action: LoggedAction) -> str:
+def _action_words(action: LoggedAction, whose: str) -> str:
     if action.is_choice:
-        return f"Its {action.name} differs from the logged one at {action.distance:.0%} of the steps."
-    distance = f"Its {action.name} is {number(action.distance)} from the logged one"
+        return f"{whose} {action.name} differs from the logged one at {action.distance:.0%} of the steps."
+    distance = f"{whose} {action.name} is {number(action.distance)} from the logged one"
     return f"{distance} (root mean square), whose own deviation is {number(action.spread)}."
 
 

@@ -121,6 +121,8 @@ def experiment_table(trials: Sequence[TrialRecord], metrics: Sequence[CurveMetri
         for path, value in summary.params.items():
             row[path] = json.dumps(value) if isinstance(value, list | dict) else value
         row |= {"status": summary.status, "score": summary.score}
+        if summary.estimated:
+            row["estimated"] = True
         if objective.subject_to:
             row["shortfall"] = summary.shortfall
         row["frames"] = sum(session.frames for session in summary.sessions)

@@ -4,6 +4,7 @@ First comes the objective, on the test data if there is any. Then the constraint
 figures are of, and then random play.
 """
 
+from dataclasses import replace
 from functools import cached_property
 from statistics import fmean
 
@@ -11,7 +12,7 @@ from slm_lab.lib.estimates import Sample
 from slm_lab.lib.objective import mean_metrics
 from slm_lab.lib.stats import Interval
 from slm_lab.lib.tasks import DROP, with_changes
-from slm_lab.report.logged import against_logs, estimate_of, estimated_returns, refusal_of
+from slm_lab.report.logged import against_logs, estimate_of, refusal_of
 from slm_lab.report.records import SessionRecord, TrialRecord
 from slm_lab.report.seeds import as_seeds, collapse_words, intervals, sample
 from slm_lab.report.subject import Constraint
@@ -40,6 +41,7 @@ class Outcome:
         self.trial = trial
         self.subject = trial.subject
         stages = [TEST, run.objective or EVALUATION, EVALUATION]  # a search has its own
+        stages = [EVALUATION] if trial.is_estimated else stages  # which alone has the episodes behind it
         self.stage = next((stage for stage in stages if self._sessions_at(stage)), EVALUATION)
         self.sessions = self._sessions_at(self.stage)
         self.seeds = list(as_seeds(trial, self.sessions).values())
@@ -59,6 +61,13 @@ class Outcome:
     @cached_property
     def sample(self) -> Sample:
         return sample(self.trial, self.seeds, self.stage, self.subject.metric)
+
+    @cached_property
+    def estimated_sample(self) -> Sample | None:
+        """Returns the estimates on each held-out episode, if they are kept. Those of one seed are of one policy."""
+        if not (self.interval and self.sample.has_values):
+            return None
+        return replace(self.sample, learns=self.sample.learns and len(self.sample.scores) > 1)
 
     @cached_property
     def constraints(self) -> list[Constraint]:
@@ -127,10 +136,11 @@ class Outcome:
         if estimate is None:
             return []
         refusal = refusal_of(self.trial.scored)
+        first = f"Session {sessions[0].index}'s" if self.trial.learns and len(self.trial.sessions) > 1 else "Its"
         whose = "a seed's final weights" if self.sessions else "the final weights" if self.trial.learns else "this rule"
         return [
             f"The logs support no estimate for {whose}: {refusal}." if refusal else "",
-            " ".join(against_logs(estimated_returns(self.sessions), estimate, self.subject.sign)),
+            " ".join(against_logs(self.estimated_sample, estimate, self.subject.sign, first)),
             "Nothing was played: that is fitted Q evaluation on held-out episodes." if self.sessions else "",
             self._chosen_weights(),
         ]

@@ -197,7 +197,8 @@ class TrialRecord:
     def scored_env(self) -> dict[str, Any]:
         """Returns the `env` block of the test, or else of the evaluations. Logs are told apart by their numbers."""
         if self.is_estimated:
-            logs = {"data": self.setting("agent.dataset_digest"), "holdout": self.setting("agent.dataset.holdout")}
+            logs = {key: self.setting(f"agent.dataset.{key}") for key in ("holdout", "terminated")}
+            logs["data"] = self.setting("agent.dataset_digest")
             return {"name": self.task_name, "kwargs": logs}
         return with_changes(
             self.setting("env") or {}, self.setting("meta.test_env" if self.tested else "meta.eval_env")

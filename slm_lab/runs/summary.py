@@ -238,6 +238,10 @@ class Summary(BaseModel):
         return self.trials[index] if index < len(self.trials) else self.checks[index - len(self.trials)]
 
     @property
+    def is_estimated(self) -> bool:
+        return any(trial.estimated for trial in self.trials)
+
+    @property
     def winning_check(self) -> TrialSummary | None:
         return next((check for check in self.checks if self.verdict and check.checks == self.verdict.winner), None)
 

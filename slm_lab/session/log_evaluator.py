@@ -62,11 +62,13 @@ class LogEvaluator:
         with GlobalStreams(derive(seed, "evaluation")).active():
             actions = chosen_actions(self.spec, policy, episodes, generator, self.device, heartbeat)
         chosen = self._coded_actions(actions)
-        returns, estimate.refusal, estimate.unusual = self._estimator.estimate(chosen, heartbeat)
+        returns, estimate.refusal, estimate.unusual = self._estimator.estimate(chosen, heartbeat, self._probabilities)
         estimate.actions = self._compared(actions) if np.isfinite(actions).all() else []
         if returns:
             estimate.doubts = self._doubts(policy)
-            self._add_doubly_robust(estimate, chosen)
+        if returns and self._probabilities is not None:
+            weighted, estimate.effective_episodes = self._estimator.weighted(chosen, self._probabilities)
+            estimate.doubly_robust = policy_sample(weighted, {}, RETURN).interval if weighted else None
         return Evaluation([Episode(0, value, lengths[i]) for i, value in enumerate(returns)], estimate=estimate)
 
     @cached_property
@@ -152,13 +154,13 @@ class LogEvaluator:
         is_uneven = not steps.terminated.any() and steps.lengths.min() < 0.9 * steps.lengths.max()
         return [doubt for doubt, holds in ((_REMEMBERS, remembers), (_UNEVEN, is_uneven)) if holds]
 
-    def _add_doubly_robust(self, estimate: LogEstimate, chosen: Tensor) -> None:
-        """A greedy continuous action has no probability, so this is for choices alone."""
+    @cached_property
+    def _probabilities(self) -> Tensor | None:
+        """Those of the logged choices, if all are known. A greedy continuous action has none to hold beside them."""
         known = [episode.probabilities for episode in self._episodes if episode.probabilities is not None]
-        if len(known) == len(self._episodes) and not self.spec.spaces.action.has_numbers:
-            probabilities = torch.from_numpy(np.concatenate(known)).double()
-            returns, estimate.effective_episodes = self._estimator.weighted(chosen, probabilities)
-            estimate.doubly_robust = policy_sample(returns, {}, RETURN).interval if returns else None
+        if len(known) < len(self._episodes) or self.spec.spaces.action.has_numbers:
+            return None
+        return torch.from_numpy(np.concatenate(known)).double()
 
 
 def _one_hot(values: np.ndarray, counts: tuple[int, ...]) -> list[np.ndarray]:

@@ -9,6 +9,7 @@ from slm_lab.build.dataset import refuse_other_data
 from slm_lab.data.declared import held_out
 from slm_lab.data.files import digest_of, find_dataset
 from slm_lab.data.keys import Dataset, TableKeys, dataset_name
+from slm_lab.data.reading import read_episodes
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.notices import collect_warnings, warn
 from slm_lab.lib.objective import RETURN
@@ -29,8 +30,9 @@ def estimate(saved: Saved, logs: str | None, sample: bool, seed: int) -> dict[st
         if spec.spaces.multi_agent:
             raise InputError(f"logs hold one agent's episodes, and {spec.env.name} has several")
         dataset, only = _logs(spec, logs)
-        if only is None and not spec.has_rule and digest_of(dataset) == spec.dataset_digest:
-            warn("trained on", "the policy learned from these episodes, which may flatter its estimate.")
+        learned = _learned_from(spec, dataset) if only is None and not spec.has_rule else 0
+        if learned:
+            warn("trained on", f"the policy learned from {learned:,} of these episodes, which may flatter it.")
         with playing(spec):
             evaluation = LogEvaluator(spec, dataset, only, sample).evaluate(loaded.policy, seed)
     assert evaluation.estimate
@@ -50,6 +52,18 @@ def estimate(saved: Saved, logs: str | None, sample: bool, seed: int) -> dict[st
         "objective": spec.meta.objective.model_dump(),
         "warnings": {warning.key: warning.text for warning in warnings},
     }
+
+
+def _learned_from(spec: Spec, logs: Dataset) -> int:
+    """Returns how many of these episodes were among those of training, as far as its dataset can still be read."""
+    if spec.dataset is None or digest_of(spec.dataset) != spec.dataset_digest:
+        return 0
+
+    def marks(dataset: Dataset, left_out: Container[int] = ()) -> set[int]:
+        episodes = read_episodes(dataset, spec.spaces, {}, any_action=True)
+        return {hash(episode.frames.tobytes()) for episode in episodes if episode.number not in left_out}
+
+    return len(marks(logs) & marks(spec.dataset, () if spec.has_simulator else held_out(spec.dataset)))
 
 
 def _logs(spec: Spec, name: str | None) -> tuple[Dataset, Container[int] | None]:

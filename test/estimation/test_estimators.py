@@ -139,6 +139,23 @@ def test_a_choice_that_was_never_logged_gets_no_estimate():
     assert "like none in the logs" in Estimator(steps).estimate(one_hot[2].expand(600, 3)).refusal
 
 
+def test_a_few_wild_steps_are_enough_for_a_refusal():
+    steps = logs(drift, wander)
+    chosen = torch.where(steps.obs < steps.obs.quantile(0.02), 30.0, 0.0).double()
+    assert "far from anything" in Estimator(steps).estimate(chosen).refusal
+
+
+@pytest.mark.parametrize("knows_the_chances", [False, True])
+def test_a_choice_that_an_interlock_forbade_gets_no_estimate(knows_the_chances):
+    def choose(rng, x):
+        return float(x < 0.8 and rng.random() < 0.5)
+
+    steps = logs(lambda rng, x, a, t: (rng.random(), a, False), choose, start=lambda rng: rng.random())
+    probabilities = torch.where(steps.obs[:, 0] < 0.8, 0.5, 1.0) if knows_the_chances else None
+    refusal = Estimator(steps).estimate(torch.ones_like(steps.actions), probabilities=probabilities).refusal
+    assert ("had no chance" if knows_the_chances else "in the logs") in refusal
+
+
 def test_logs_whose_own_return_cannot_be_recovered_support_nothing():
     """Episodes end at their fifth or sixth step, and the observations do not tell the time."""
     steps = logs(lambda rng, x, a, t: (0.0, 1.0, t >= 4 + (a > 0.8)), wander, start=lambda rng: 0)

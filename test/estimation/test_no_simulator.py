@@ -126,14 +126,15 @@ def test_a_search_passes_over_what_cannot_be_estimated():
     meta = {"search_confirm": {"trials": 2, "sessions": 2}}
     result = slm_lab.run(rule(40, search=search, meta=meta), mode="search", out="search")
     assert result.summary["best_trial"] == 1 and result.summary["trials"][2]["score"] is None
-    assert "estimated return" in result.report_path.read_text()
+    assert "late estimated return" in result.report_path.read_text() and result.experiment_df.estimated.all()
 
 
 def test_a_study_compares_estimates(capsys):
     study = {"variants": {"iql": {}, "bc": {"agent.algorithm.name": "BC"}}}
     spec = write_spec({"test": learner(meta={"max_session": 2}) | {"study": study}})
     status, printed, _ = call(capsys, "run", spec, "study", "--out", "study")
-    assert status == 0 and "estimated return" in printed
+    assert status == 0 and "estimated return" in printed and "The logs' own mean" in printed
+    assert pd.read_csv("study/study.csv").estimated.all()
 
 
 @pytest.mark.parametrize(
@@ -143,6 +144,7 @@ def test_a_study_compares_estimates(capsys):
         (learner(meta={"metrics": {"cost": "sum"}}), "meta.metrics"),
         (learner(meta={"test_env": {}}), "meta.test_env"),
         (learner() | {"env": {"max_t": 5}}, "env.max_t"),
+        (learner(meta={"objective": {"goal": "min"}}), "set env.reward_scale to -1"),
     ],
 )
 def test_what_needs_a_simulator_is_refused_before_training(capsys, spec, message):
@@ -150,9 +152,17 @@ def test_what_needs_a_simulator_is_refused_before_training(capsys, spec, message
     assert status == 2 and message in said
 
 
+def test_episodes_of_many_lengths_must_say_why_they_end(capsys, logs):
+    logs[logs.index % 5 <= logs.day % 5].to_csv("logs.csv", index=False)
+    status, _, said = call(capsys, "check", write_spec({"test": rule(50)}))
+    assert status == 2 and "from 1 to 5 rows. Say why they end" in said
+
+
 def test_a_policy_from_logs_is_shipped_and_never_played(capsys):
     assert "estimated on 40 held-out" in call(capsys, "check", write_spec({"test": learner()}))[1]
     slm_lab.run(learner("BC"), out="run")
+    pd.read_csv("logs.csv")[:-5].to_csv("most.csv", index=False)
+    assert "of these episodes" in slm_lab.evaluate("run", logs="most.csv")["warnings"]["trained on"]
     policy = slm_lab.load_policy("run")
     played = slm_lab.evaluate("run", 1, sets=["env.name=valve.py:Valve"], trace="trace.csv")
     actions = policy.batch(pd.read_csv("trace.csv")[["obs.level"]].to_numpy())
@@ -178,4 +188,4 @@ def test_record_stores_the_probabilities_and_minari_needs_no_environment(capsys,
     figures = slm_lab.evaluate("teacher", logs="recorded")
     assert figures["mean"] == figures["doubly_robust"][0] == pytest.approx(3) and figures["effective_episodes"] > 10
     pupil = slm_lab.run(learner("BC", dataset="recorded"), out="pupil")
-    assert session_of(pupil)["eval_return"] == pytest.approx(3)
+    assert session_of(pupil)["estimate"]["logged_returns"] == [3] * 40

@@ -113,7 +113,9 @@ def _what_would_show_it(contrast: Contrast, estimate: Estimate) -> str:
         return f"About {contrast.seeds_needed} seeds would show a gap of this size."
     of_episodes = sum(spread.variance for spread in estimate.spreads if not spread.of_seeds)
     if of_episodes > estimate.error**2 / 2:
-        return "The gap is within the luck of the episodes. More of them would narrow it: raise meta.eval_episodes."
+        is_estimated = any(group.trial.is_estimated for pair in contrast.pairs for group in pair)
+        more = "log more, or hold out more" if is_estimated else "raise meta.eval_episodes"
+        return f"The gap is within the luck of the episodes. More of them would narrow it: {more}."
     return "Any gap is small beside the spread of the seeds."
 
 

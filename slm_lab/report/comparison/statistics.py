@@ -145,6 +145,8 @@ class Standings:
             if self.constrained:
                 broken = self.breaking([row.environment] if row.group else self.shared)
                 cells["keeps_constraints"] = row.method not in broken
+            if any(group.trial.is_estimated for group in self.groups):
+                cells["estimated"] = not row.group or row.group.trial.is_estimated
             table.append(cells)
         return pd.DataFrame(table, dtype=object)
 

@@ -8,7 +8,7 @@ from slm_lab.report.comparison.contrasts import BETTER, MIXED, WORSE, Contrast
 from slm_lab.report.comparison.groups import Group, unequal_budgets
 from slm_lab.report.comparison.statistics import Standings
 from slm_lab.report.gaps import Difference
-from slm_lab.report.logged import logs_mean
+from slm_lab.report.logged import estimate_of, logs_mean
 from slm_lab.report.outcome import describe_env
 from slm_lab.report.seeds import collapse_words
 from slm_lab.report.words import at_most, counted, either, with_article, with_named_interval
@@ -102,6 +102,8 @@ def episode_words(comparison: Standings) -> str:
     trial = comparison.groups[0].trial
     if len(comparison.environments) > 1 or comparison.groups[0].whole_curve:
         return ""
+    if trial.is_estimated:
+        return f"A score is an estimate for the final weights, on held-out episodes. {logs_mean(trial)}"
     counts = sorted({group.trial.setting("meta.eval_episodes", 10) for group in comparison.groups})
     episodes = f"{either([str(count) for count in counts])} {'test' if trial.tested else 'evaluation'} episodes"
     data = describe_env(trial, "test_env" if trial.tested else "eval_env")
@@ -176,6 +178,9 @@ def _environment_notes(comparison: Standings) -> Iterator[str]:
             yield f"{name} is left out of the ranking: not every method ran on it."
         if groups[0].trial.is_estimated:
             yield f"On {name} nothing was played: the returns are estimates from logs. {logs_mean(groups[0].trial)}"
+        for group in groups:
+            estimate = estimate_of(group.trial.scored)
+            yield from (f"Of {group.method}: {doubt}" for doubt in (estimate.doubts if estimate else ()))
         if offline:
             yield f"On {name}, the frames of {either(offline, 'and')} are gradient steps on a dataset."
         if budgets:

@@ -8,7 +8,7 @@ from slm_lab.report.outcome import Outcome, run_outcome
 from slm_lab.report.records import TrialRecord, read_if_present
 from slm_lab.report.search.figures import MOST_LINES, named_figures
 from slm_lab.report.search.record import SearchRecord, trials_needed
-from slm_lab.report.search.words import lead_of, search_outcome
+from slm_lab.report.search.words import lead_of, metric_name, search_outcome
 from slm_lab.report.trial.page import learning_values, outcome_values
 from slm_lab.report.trial.tables import KeyFigure, objective_figures
 from slm_lab.report.words import MISSING, counted, duration, name_of, number, tally, upper_first
@@ -32,11 +32,12 @@ def search_values(search: SearchRecord) -> dict[str, Any]:
         "search": search,
         **(outcome_values(outcome) if outcome else {"outcome": None, "stages": []}),
         "lead_of": lead_of,
+        "metric_name": metric_name(run),
         "environment": unsearched.get("env.name"),
         "unsearched": {parameter.path: _value_in(unsearched, parameter.path) for parameter in search.parameters},
         "verdict": search_outcome(run),
         "key_figures": (objective_figures(outcome) if outcome else []) + _unsearched(search) + _costs(search),
-        "objective": _OBJECTIVES.get(run.objective or "", "its objective").format(metric=run.goal.metric),
+        "objective": _OBJECTIVES.get(run.objective or "", "its objective").format(metric=metric_name(run)),
         "paths": {parameter.name: parameter.path for parameter in search.parameters},
         "rows": [*search.ranked, *(trial for trial in run.trials if trial.index not in scored)],
         "limit_headings": [f"{upper_first(limit.metric)} ({limit.bounds})" for limit in search.constrained],

@@ -69,8 +69,7 @@ class SearchRecord:
 
     @cached_property
     def subject(self) -> Subject:
-        is_estimated = any(trial.estimated for trial in self.run.trials)
-        return Subject(self.run.goal, self.best.subject.agents if self.best else 1, is_estimated)
+        return Subject(self.run.goal, self.best.subject.agents if self.best else 1, self.run.is_estimated)
 
     @cached_property
     def constrained(self) -> list[Constraint]:

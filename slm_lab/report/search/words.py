@@ -3,6 +3,7 @@
 from slm_lab.lib.stats import Interval
 from slm_lab.report.gaps import Difference
 from slm_lab.report.outcome import STAGES
+from slm_lab.report.subject import Subject
 from slm_lab.report.words import at_most, counted, either, interval_texts, name_of, number, with_article
 from slm_lab.runs.samples import EVALUATION
 from slm_lab.runs.summary import Candidate, Missing, Summary, Verdict
@@ -54,6 +55,10 @@ def _missing_name(rival: Missing, summary: Summary) -> str:
 def _unchecked_standing(summary: Summary) -> str:
     if summary.best_trial is None:
         unscored = any(trial.status == "finished" for trial in summary.trials)
+        estimates = [session.estimate for trial in summary.trials for session in trial.sessions]
+        refusals = [estimate.refusal for estimate in estimates if estimate and estimate.refusal]
+        if refusals:
+            return f"The logs support no estimate for any trial. Of the first: {refusals[0]}."
         return f"No trial has a score: none gave {summary.goal.metric}." if unscored else "No trial has finished."
     best = summary.trials[summary.best_trial]
     scored = "" if best.score is None else f", {number(best.score)}"
@@ -84,9 +89,14 @@ def _checked_standing(summary: Summary, verdict: Verdict) -> str:
     named = [other for place, other in enumerate(others) if place == 0 or other.trial is None]
     gaps = [lead_of(leader, other).than(name_of(other.trial)) for other in named]
     breaking = [name_of(other.trial) for other in named if other.shortfall]
-    lead = f" Its {summary.goal.metric} is {either(gaps, 'and')}." if gaps else ""
+    lead = f" Its {metric_name(summary)} is {either(gaps, 'and')}." if gaps else ""
     return standing + lead + (f" A constraint is broken by {either(breaking, 'and')}." if breaking else "")
 
 
 def _quantity(summary: Summary) -> str:
-    return f"{STAGES[summary.objective or EVALUATION][0]} {summary.goal.metric}"
+    stage = STAGES[summary.objective or EVALUATION][0]
+    return f"{stage.removesuffix(' evaluation') if summary.is_estimated else stage} {metric_name(summary)}"
+
+
+def metric_name(summary: Summary) -> str:
+    return Subject(summary.goal, is_estimated=summary.is_estimated).name

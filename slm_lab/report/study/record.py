@@ -69,13 +69,16 @@ class CellRecord:
 
     def rows(self) -> list[dict[str, Any]]:
         shared = {"variant": self.variant, "env": self.env, "status": self.status, "folder": self.folder.path.name}
+        marks = {"estimated": True} if self.trial and self.trial.is_estimated else {}
         rows = []
         for key, seed in self.seeds.items():
             session = seed.sessions[0].summary
             metrics = self.scored[key].metrics(self.group_of({}).stage) if key in self.scored else {}
             row = {"seed": key, "score": metrics.get(self._metric), "session": session.index, "frames": seed.frames}
             status = self.status if session.status == "finished" and not metrics else session.status
-            rows.append(shared | row | {metric_heading(name): metrics[name] for name in metrics} | {"status": status})
+            rows.append(
+                shared | row | {metric_heading(name): metrics[name] for name in metrics} | {"status": status} | marks
+            )
         return rows or [shared]
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 from slm_lab.lib import estimates
 from slm_lab.report.comparison.contrasts import ALL, BETTER, BREAKS, KEEPS, MIXED, NOT_SHOWN, WORSE, Contrast, decide
 from slm_lab.report.comparison.groups import scored_alike
+from slm_lab.report.logged import logs_mean
 from slm_lab.report.study.record import StudyRecord
 from slm_lab.report.words import at_most, counted, either, status_word, with_interval
 
@@ -107,6 +108,8 @@ def _baseline_words(record: StudyRecord) -> list[str]:
     if len(groups) <= _MOST_SCORES:
         scores = [f"{with_interval(group.sample.interval)} on {group.environment}" for group in groups]
         sentences.append(f"The baseline's {comparison.quantity} is {either(scores, 'and')}.")
+    if groups[0].trial.is_estimated:
+        sentences.append(logs_mean(groups[0].trial))
     if len(record.study.envs) == 1:
         return sentences + [each.said_of("The baseline") for each in groups[0].constraints]
     broken = [group.environment for group in groups if group.breaks_constraint]

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 from slm_lab.lib.objective import RETURN
 from slm_lab.lib.stats import Interval
-from slm_lab.report.logged import estimate_of, estimated_returns
+from slm_lab.report.logged import estimate_of
 from slm_lab.report.outcome import Outcome, describe_env
 from slm_lab.report.records import SessionRecord
 from slm_lab.report.seeds import as_seeds, intervals
 from slm_lab.report.words import MISSING, duration, interval_texts, number, upper_first
-from slm_lab.runs.samples import EVALUATION, TEST, policy_sample
+from slm_lab.runs.samples import EVALUATION, TEST
 from slm_lab.runs.summary import WINDOW, LogEstimate
 
 _MOST_CONSTRAINT_TILES = 6
@@ -59,12 +59,11 @@ def objective_figures(outcome: Outcome) -> list[KeyFigure]:
 def _estimate_figures(outcome: Outcome, estimate: LogEstimate) -> list[KeyFigure]:
     episodes = f"{len(estimate.logged_returns)} held-out episodes"
     logs = KeyFigure("The logs' own return", number(fmean(estimate.logged_returns)), f"the mean of {episodes}")
-    returns = estimated_returns(outcome.sessions)
     if not outcome.interval:
         return [KeyFigure(outcome.subject.title, MISSING, "the logs support none"), logs]
     note = _interval_note(outcome, outcome.interval)
-    if returns and len(outcome.sessions) == 1:
-        ends = interval_texts(policy_sample(returns, {}, RETURN).interval)[1:]
+    if outcome.estimated_sample and len(outcome.sessions) == 1:
+        ends = interval_texts(outcome.estimated_sample.interval)[1:]
         note = f"95% interval {' to '.join(ends)}, over {episodes}" if ends else "no interval"
     return [KeyFigure(outcome.subject.title, number(outcome.interval.mean), note), logs]
 
