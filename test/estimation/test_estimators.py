@@ -139,8 +139,9 @@ def test_a_choice_that_was_never_logged_gets_no_estimate():
     assert "like none in the logs" in Estimator(steps).estimate(one_hot[2].expand(600, 3)).refusal
 
 
-def test_a_few_wild_steps_are_enough_for_a_refusal():
-    steps = logs(drift, wander)
+@pytest.mark.parametrize("episodes", [12, 60])
+def test_a_few_wild_steps_are_enough_for_a_refusal(episodes):
+    steps = logs(drift, wander, episodes)
     chosen = torch.where(steps.obs < steps.obs.quantile(0.02), 30.0, 0.0).double()
     assert "far from anything" in Estimator(steps).estimate(chosen).refusal
 
