@@ -183,3 +183,17 @@ def test_a_session_that_a_rule_stops_before_its_last_slice_ends(project):
     (session,) = summary_of("on-ray")["trials"][0]["sessions"]
     assert (session["status"], session["frames"], session["stopped_by"]) == ("finished", 100, "reach")
     assert "<h3>obs.0</h3>" in Path("on-ray/report.html").read_text()
+
+
+def test_a_table_without_a_simulator_gives_the_same_weights_and_estimate():
+    rows = [f"{step // 4},{step % 7},{step % 5},{step % 5}" for step in range(400)]
+    Path("logs.csv").write_text("\n".join(["day,level,kw,profit", *rows]))
+    dataset = {"table": "logs.csv", "episode": "day", "obs": "level", "action": "kw", "reward": "profit"}
+    agent = {"algorithm": {"name": "BC"}, "dataset": dataset | {"discrete": True}}
+    spec = write_spec({"test": {"agent": agent, "env": {"max_frame": 20}, "meta": {"random_seed": 1}}})
+    for out, where in ("here", []), ("there", ["--ray", "local"]):
+        done = cli("run", spec, "--out", out, *where)
+        assert done.returncode == 0, done.stderr
+    here, there = (summary_of(out)["trials"][0]["sessions"][0] for out in ("here", "there"))
+    assert here["weights_digest"] == there["weights_digest"]
+    assert here["eval_return"] == there["eval_return"] is not None
