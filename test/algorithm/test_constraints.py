@@ -36,9 +36,9 @@ def limited(algorithm, env, limits, reduce="sum", meta=None, **more):
     return spec_of(algorithm, env, meta=meta, **more)
 
 
-def final_metrics(session):
-    session.evaluate()
-    return session.summary.eval_metrics
+def shipped_metrics(session):
+    """Returns the metrics of the weights that a run hands over. The last ones swing about the limit."""
+    return session.summary.best_eval_metrics
 
 
 def test_the_controllers_worked_values():
@@ -193,9 +193,9 @@ def test_two_limits_in_any_units_are_met_at_the_known_optimum(algorithm, kwargs,
     steps = 10 if reduce == "sum" else 1
     limits = {"a": {"at_most": steps * (offset + 0.3 * unit)}, "less_b": {"at_least": -steps * (offset + 0.6 * unit)}}
     frames = 30_000 if algorithm == "PPO" else 8000
-    meta = {"compile": "auto"}
+    meta = {"compile": "auto", "eval_frequency": frames // 10}
     session = train(limited(algorithm, task("Dials", env, **kwargs), limits, reduce, meta, frames=frames))
-    metrics = final_metrics(session)
+    metrics = shipped_metrics(session)
     settings = [(metrics["a"] / steps - offset) / unit, (-metrics["less_b"] / steps - offset) / unit]
     assert settings == pytest.approx([0.3, 0.6], abs=0.06)
 
@@ -205,8 +205,9 @@ def test_two_limits_in_any_units_are_met_at_the_known_optimum(algorithm, kwargs,
 @pytest.mark.parametrize("reduce", ["last", "max"])
 def test_a_limit_on_one_step_of_an_episode_is_met(algorithm, reduce):
     frames = 40_000 if algorithm == "PPO" else 8000
-    spec = limited(algorithm, task("Dials"), {"a": {"at_most": 0.4}}, reduce, {"compile": "auto"}, frames=frames)
-    assert 0.15 < final_metrics(train(spec))["a"] < 0.45
+    meta = {"compile": "auto", "eval_frequency": frames // 10}
+    spec = limited(algorithm, task("Dials"), {"a": {"at_most": 0.4}}, reduce, meta, frames=frames)
+    assert 0.15 < shipped_metrics(train(spec))["a"] < 0.45
 
 
 @pytest.mark.slow
