@@ -37,7 +37,9 @@ def csv_text(table: pd.DataFrame) -> str:
 
 
 def as_text(cell: Any) -> Any:
-    """Returns a cell that no spreadsheet runs as a formula."""
+    """Returns a cell that no spreadsheet runs as a formula, and that pandas can hold with pyarrow too."""
+    if isinstance(cell, str):
+        cell = cell.encode(errors="backslashreplace").decode()
     is_formula = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
     return f"'{cell}" if is_formula else cell
 
