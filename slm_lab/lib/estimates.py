@@ -251,7 +251,11 @@ def bounds_of(values: Sequence[float], may_be_a_share: bool) -> tuple[float, flo
     is_enough = len(values) >= _EVIDENCE_OF_A_SIGN
     if (may_be_a_share and low >= 0 and high <= 1) or (is_enough and set(values) == {0, 1}):
         return 0.0, 1.0
-    return (0.0 if is_enough and low >= 0 else -math.inf), (0.0 if is_enough and low < 0 and high <= 0 else math.inf)
+    if is_enough and low >= 0:
+        return 0.0, math.inf
+    if is_enough and high <= 0:
+        return -math.inf, 0.0
+    return UNBOUNDED
 
 
 def collapsed(scores: Sequence[float], sign: int, floor: float | None) -> list[float]:

@@ -82,6 +82,11 @@ class ObsSpace(BaseModel, frozen=True):
         return self.stack * self.frame_size
 
     @property
+    def coded_size(self) -> int:
+        """The numbers in a stacked observation, once its categories are one-hot."""
+        return self.stack * sum(sum(leaf.categories) or leaf.size for leaf in self.leaves)
+
+    @property
     def places(self) -> dict[KeyPath, slice]:
         """The place of each leaf in a frame, by its path."""
         ends = pairwise(accumulate((leaf.size for leaf in self.leaves), initial=0))

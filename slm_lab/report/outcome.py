@@ -137,7 +137,9 @@ class Outcome:
             return []
         refusal = refusal_of(self.trial.scored)
         first = f"Session {sessions[0].index}'s" if self.trial.learns and len(self.trial.sessions) > 1 else "Its"
-        whose = "a seed's final weights" if self.sessions else "the final weights" if self.trial.learns else "this rule"
+        whose = "the final weights" if self.trial.learns else "this rule"
+        if self.sessions:
+            whose = "a seed's final weights"
         return [
             f"The logs support no estimate for {whose}: {refusal}." if refusal else "",
             " ".join(against_logs(self.estimated_sample, estimate, self.subject.sign, first)),

@@ -102,11 +102,10 @@ class LogEvaluator:
 
     def _out_of_reach(self, policy: Policy) -> str | None:
         obs = self.spec.spaces.obs
-        numbers = obs.stack * sum(sum(leaf.categories) or leaf.size for leaf in obs.leaves)
         longest = max(len(episode.rewards) for episode in self._episodes)
         if policy.takes_info:
             return "the rule reads `info`, which logs do not hold"
-        if numbers > MOST_NUMBERS or obs.has_images:
+        if obs.coded_size > MOST_NUMBERS or obs.has_images:
             return f"it takes observations of at most {MOST_NUMBERS} numbers, and no images"
         if longest > LONGEST_EPISODE:
             return f"it takes episodes of at most {LONGEST_EPISODE:,} steps, and one has {longest:,}"

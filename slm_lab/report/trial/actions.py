@@ -11,8 +11,10 @@ from slm_lab.runs.summary import LoggedAction
 def action_charts(trial: TrialRecord) -> list[Chart]:
     """Returns a chart for each number of the action, of the first session's final weights."""
     estimate = estimate_of(trial.scored)
+    if estimate is None:
+        return []
     charts = []
-    for action in estimate.actions if estimate else ():
+    for action in estimate.actions:
         steps = f"{len(action.logged)} of the held-out steps"
         if action.is_choice and action.logged:
             figure = _choices_figure(action, trial.action_space.get("values") or [])

@@ -118,7 +118,7 @@ class AgentReader(BlockReader):
 
     def _check_observations(self) -> None:
         obs = self.largest.obs
-        numbers = obs.stack * sum(sum(leaf.categories) or leaf.size for leaf in obs.leaves)
+        numbers = obs.coded_size
         if numbers > MOST_NUMBERS:
             cause = f"an observation comes to {numbers:,} numbers, and the limit is {MOST_NUMBERS:,}"
             raise SpecError("env.frame_stack" if numbers <= MOST_NUMBERS * obs.stack else "env.name", cause)
