@@ -7,16 +7,23 @@ from pathlib import Path
 
 import psutil
 
+from slm_lab.process.cgroups import cpu_quota, memory_limit
 
-def available_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_THIS_PROCESS = Path("/proc/self")
 
 
-def total_memory() -> int:
-    """Returns the bytes of memory, or a container's limit where that is lower."""
-    limit = Path("/sys/fs/cgroup/memory.max")
-    text = limit.read_text().strip() if os.access(limit, os.R_OK) else ""
-    return int(min(psutil.virtual_memory().total, int(text) if text.isdecimal() else float("inf")))
+def available_cpus(process: Path = _THIS_PROCESS) -> int:
+    """Returns how many cores this process can keep busy: those of its affinity, or its quota where that is lower.
+
+    A quota is rounded down, since threads that exceed it are all stopped for the rest of its period.
+    """
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(int(min(cores, cpu_quota(process))), 1)
+
+
+def total_memory(process: Path = _THIS_PROCESS) -> int:
+    """Returns the bytes of memory, or the limit of a container or a job where that is lower."""
+    return int(min(psutil.virtual_memory().total, memory_limit(process)))
 
 
 def in_units(nbytes: float) -> str:
