@@ -44,6 +44,7 @@ _META: State = {
     "eval_to_end": False,
     "live_files": [],
     "eval_seed": None,
+    "eval_sample": False,
     "obs_names": [],
     "action_names": [],
 }

@@ -97,7 +97,7 @@ class EnvEvaluator:
 
     spec: Spec
     episodes: int
-    sample: bool = False
+    sample: bool | None = None  # whether actions are drawn; by default as `meta.eval_sample` says
     compiler: Compiler = field(default_factory=Compiler)
     device: torch.device = CPU
     settled_limit: int | None = None  # where episodes are cut, once it is known whether they end by themselves
@@ -108,6 +108,8 @@ class EnvEvaluator:
     _envs: VecEnv | None = None
 
     def __post_init__(self) -> None:
+        if self.sample is None:
+            self.sample = self.spec.meta.eval_sample
         self._at_once = self.count or budget.episodes_at_once(self.spec, self.episodes)
         self._per_seed = self.count or budget.episodes_per_seed(self.spec, self.episodes)
         self.count = self.count or budget.evaluation_envs(self.spec, self.episodes)
@@ -194,10 +196,12 @@ class EnvEvaluator:
 
     def _actor_for(self, policy: Policy, seed: int) -> Actor | RawActor:
         """Returns the last evaluation's actor if it can, so that nothing is compiled again. A rule is made anew."""
-        if self.actor is None or self.actor.policy is not policy or self.sample or policy.takes_raw:
+        if self.actor is None or self.actor.policy is not policy or policy.takes_raw:
             generator = torch_stream(seed, "actions", self.device) if self.sample else None
             rows = (self._at_once if policy.takes_raw else self.count) * self.spec.spaces.agents
             self.actor = make_actor(policy, self.spec.spaces, rows, generator, self.compiler, self.device)
+        elif isinstance(self.actor, Actor) and self.actor.generator:
+            self.actor.generator.manual_seed(derive(seed, "actions"))
         return self.actor
 
     def _open(self, policy: Policy) -> VecEnv:
@@ -217,7 +221,8 @@ def random_play(spec: Spec, limit: int, heartbeat: Heartbeat) -> Evaluation:
     """Returns episodes of random play, of at most `limit` steps each."""
     allowance = budget.random_allowance(spec)
     spec = replace(spec, algorithm=Part(Random, AlgorithmKeys(name="Random")), channels={}, privileged_obs=())
-    evaluator = EnvEvaluator(spec, budget.RANDOM_EPISODES, settled_limit=limit, count=budget.random_envs(spec))
+    count = budget.random_envs(spec)
+    evaluator = EnvEvaluator(spec, budget.RANDOM_EPISODES, sample=False, settled_limit=limit, count=count)
     episodes: list[Episode] = []
 
     def watch(envs: VecEnv, step: Played) -> None:

@@ -71,7 +71,11 @@ class MetaKeys(Keys, frozen=True):
     rigorous_eval: Whole | bool = Field(
         0, description="If set, `eval_frequency` is kept however many evaluations that makes; otherwise at most 100."
     )
-    eval_episodes: Repeats = Field(10, description="Greedy episodes in an evaluation, on the same seeds each time.")
+    eval_episodes: Repeats = Field(10, description="Episodes in an evaluation, on the same seeds each time.")
+    eval_sample: bool = Field(
+        False,
+        description="Evaluation, `load_policy` and export draw each action from the policy. If false they are greedy.",
+    )
     eval_seed: NonNegativeInt | None = Field(
         None,
         description="Session i of every run with this value is evaluated on the same episodes. Null: its own seed.",
