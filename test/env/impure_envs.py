@@ -115,6 +115,7 @@ class Innocent(Warm):
     def step(self, state, action, generator):
         self.logger.warning("a step")
         print("a step")
+        assert not isinstance(type("Stranger", (), {})(), Warm)  # which changes a cache of the abstract class
         filled = self.fill(torch.empty(len(state)))
         return state, filled * _table()[0] * np.random.default_rng(0).random(), never(state)
 

@@ -10,8 +10,9 @@ import inspect
 import random
 import sys
 import warnings
+from abc import ABC
 from collections.abc import Callable, Iterator
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from slm_lab.env.contract import BrokenContract
 from slm_lab.process.user_code import is_a_librarys
 
 _HINT = "Keep all that changes in the state, and draw with torch from `generator`."
+_ABC_CACHE = type(vars(ABC)["_abc_impl"])  # which `isinstance` fills, and the garbage collector empties
 _DEPTH = 16  # of references that are followed
 
 
@@ -119,7 +121,7 @@ def _fingerprint(value: Any, seen: dict[int, Any], depth: int = _DEPTH) -> Any:
     """Returns something that stays equal for as long as the value does not change. What is in `seen` is left out."""
     if isinstance(value, int | float | str | bytes | np.generic):
         return repr(value)
-    if id(value) in seen or not depth or value is None or inspect.ismodule(value):
+    if id(value) in seen or not depth or value is None or isinstance(value, ModuleType | _ABC_CACHE):
         return None
     seen[id(value)] = value
     if isinstance(value, Tensor):
