@@ -4,8 +4,8 @@ PACKAGE := .venv/.package
 READY := .venv/.ready
 OLDEST := .venv-oldest
 INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
-EXTRAS := atari box2d envpool minari minatar minigrid mlflow mujoco onnx pettingzoo popgym robotics \
-	tensorboard video wandb test-browser test-onnx
+EXTRAS := atari box2d envpool minari minatar minigrid mlflow mujoco onnx openspiel pettingzoo popgym \
+	robotics tensorboard video wandb test-browser test-onnx
 
 .PHONY: demo extras test test-fast test-ray test-slow test-oldest lint
 

@@ -133,7 +133,8 @@ class AlgorithmKeys(Keys, frozen=True):
 class LearnerKeys(AlgorithmKeys, frozen=True):
     gamma: Fraction = Field(
         0.99,
-        description="The discount. PPO's default is 0.995 from 400,000 frames, for discrete actions without images.",
+        description="The discount. PPO's default is 0.995 from 400,000 frames, for discrete actions without images. "
+        "For a game that comes to an end, the default is 1.",
     )
     action_pdtype: Family = Field(
         "default", description="The distribution of actions: Categorical or Normal by default."
@@ -142,7 +143,10 @@ class LearnerKeys(AlgorithmKeys, frozen=True):
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:
         # The rate stops above zero, so that a run which is made longer still learns.
-        return {"net": {"lr_scheduler_spec": {"name": "LinearToMin", "min_factor": 0.05}}}
+        defaults: Defaults = {"net": {"lr_scheduler_spec": {"name": "LinearToMin", "min_factor": 0.05}}}
+        if context.spaces.game and context.spaces.game.terminates:  # a late win is as good as an early one
+            defaults["algorithm"] = {"gamma": 1.0}
+        return defaults
 
     def search_space(self) -> dict[str, list[Any]]:
         return {

@@ -35,6 +35,8 @@ def is_rechecked(spec: Spec) -> bool:
     traits = spec.spaces.traits
     if spec.meta.hooks or spec.offline or spec.driver.processes or spec.env.subprocesses or spec.source.stock:
         return False
+    if spec.spaces.game:  # whose opponents have changed on purpose
+        return False
     # What a seed gives a batched environment depends on how many it steps.
     return traits.alike and not traits.remembers and traits.copies == "many" and not traits.batched
 

@@ -86,6 +86,11 @@ def read_changes(block: dict[str, Any], key: str, source: EnvSource, spaces: Spa
 def space_differences(old: Spaces, new: Spaces) -> list[str]:
     """Returns a line for each difference in what the agent sees or does. Float32 and float64 rows count as alike."""
     parts = {"obs", "action", "multi_agent"}
+    if old.game and (new.game or new.multi_agent):
+        players = new.multi_agent.agents if new.multi_agent else new.game and new.game.players
+        if players != old.game.players:
+            return [f"the players were {', '.join(old.game.players)}, and are {', '.join(players or ())}"]
+        new = new.for_one_seat(old.game)
     new = new.with_floats(old.floats)
     before, after = (spaces.model_dump(mode="json", include=parts) for spaces in (old, new))
     return [line for path, line in differences(before, after).items() if path != "action.scaled_for"]

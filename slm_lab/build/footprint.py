@@ -67,9 +67,18 @@ def replays(spec: Spec) -> bool:
 
 def held(spec: Spec, algorithm: Algorithm, layout: Layout) -> list[Need]:
     """Returns the needs of a session's weights and experience."""
+    needs = [_nets(algorithm), Need(pool_bytes(spec, algorithm), "agent.self_play.pool", "Lower it")]
     if replays(spec):
-        return [_nets(algorithm), Need(layout.nbytes, "agent.memory.max_size", "Lower it")]
-    return [_nets(algorithm), Need(layout.nbytes, "agent", "Use shorter rollouts or fewer environments")]
+        return [*needs, Need(layout.nbytes, "agent.memory.max_size", "Lower it")]
+    return [*needs, Need(layout.nbytes, "agent", "Use shorter rollouts or fewer environments")]
+
+
+def pool_bytes(spec: Spec, algorithm: Algorithm) -> int:
+    """Returns the most that self-play's pool holds: each frozen copy's weights, and two algorithms to play them."""
+    if not (spec.self_play and spec.self_play.pool):
+        return 0
+    weights = sum(tensor.nbytes for tensor in algorithm.acting_tensors())
+    return spec.self_play.pool * weights + 2 * _nets(algorithm).nbytes
 
 
 def working(spec: Spec, algorithm: Algorithm, layout: Layout, work: Round) -> list[Need]:

@@ -21,6 +21,7 @@ from slm_lab.env.atari import atari_notices, is_atari
 from slm_lab.env.batched.tensor_env import is_tensor_class
 from slm_lab.env.goals import check_goals
 from slm_lab.lib.errors import InputError, SpecError, needs_extra, suggest
+from slm_lab.lib.games import metrics_against
 from slm_lab.lib.notices import NO_UPDATE, Notice, listening, notify, warn
 from slm_lab.lib.objective import AGENT_RETURN, RETURN, SUCCESS
 from slm_lab.lib.secrets import written_out
@@ -139,6 +140,7 @@ def _check_meta(spec: Spec) -> None:
     meta = spec.meta
     agents = spec.spaces.multi_agent.agents if spec.spaces.multi_agent else ()
     known = [RETURN, SUCCESS, *meta.metrics, *(AGENT_RETURN + agent for agent in agents)]
+    known += [name for opponent in meta.opponents for name in metrics_against(opponent)]
     for name in meta.objective.names:
         if name not in known:
             raise SpecError("meta.objective", f"'{name}' is not in meta.metrics. {suggest(name, known)}".strip())

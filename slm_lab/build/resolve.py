@@ -9,6 +9,7 @@ from slm_lab.build.budget import check_budget, is_checked
 from slm_lab.build.constraints import with_enforcement
 from slm_lab.build.environment import read_changes, read_env, under
 from slm_lab.build.factories import make_hooks
+from slm_lab.build.games import game_agent, settle_game, trial_for, with_training_opponent
 from slm_lab.build.no_simulator import declared_by_logs, named_for_logs, without_playing
 from slm_lab.build.rules import with_rule
 from slm_lab.env import EnvSource
@@ -52,7 +53,8 @@ def resolve(raw: RawSpec, seed: int | None = None) -> Spec:
         if source.keys.name == LOGS:
             spaces, meta = declared_by_logs(blocks.agent, source.keys, meta, raw.folder)
         else:
-            spaces = probe(source, meta.env_copies)
+            spaces = probe(source, meta.env_copies, trial_for(blocks, source.keys, meta))
+        source, spaces, meta = settle_game(blocks, source, spaces, meta)
         check_names(spaces, meta.obs_names, meta.action_names)
         for key in ("eval_env", "test_env"):
             if getattr(meta, key) is not None:
@@ -61,7 +63,8 @@ def resolve(raw: RawSpec, seed: int | None = None) -> Spec:
         if source_run and not spaces.multi_agent:
             spaces = spaces.with_scaling_of(source_run.spaces)
         reader = AgentReader(source.keys, meta, spaces, raw.folder)
-        agent = read_agent(blocks.translate_agent(spaces), reader, source, blocks.env.keys(), source_run)
+        agent_block = game_agent(blocks.translate_agent(spaces), spaces, meta)
+        agent = read_agent(agent_block, reader, source, blocks.env.keys(), source_run)
         spec = Spec(
             raw.name, meta=meta, spaces=spaces, folder=raw.folder, code=raw.code, registered=source.registered, **agent
         )
@@ -69,7 +72,7 @@ def resolve(raw: RawSpec, seed: int | None = None) -> Spec:
         if blocks.ignored:
             blocks.notices.insert(0, f"Ignored, as in SLM Lab: {', '.join(blocks.ignored)}")
         spec = replace(spec, notices=tuple(blocks.notices), ignored=tuple(blocks.ignored))
-        spec = with_enforcement(spec)
+        spec = with_enforcement(with_training_opponent(spec, blocks))
         if not spec.has_simulator:
             spec = without_playing(spec)
         if spec.has_rule:
@@ -108,7 +111,8 @@ def _spaces_of(other: Spec, spec: Spec) -> Spaces:
     if other.env.name == spec.env.name:
         return spec.spaces
     traits = probe(other.source, spec.meta.env_copies).traits
-    return spec.spaces.with_traits(batched=traits.batched, seeding=traits.seeding, idles=traits.idles)
+    idles = traits.idles and not spec.spaces.game
+    return spec.spaces.with_traits(batched=traits.batched, seeding=traits.seeding, idles=idles)
 
 
 def _played(spec: Spec, budget: Budget) -> Spaces:

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from slm_lab.env.data import locate
 from slm_lab.env.keys import arguments_of, as_declared, copy_arguments
 from slm_lab.lib.errors import SpecError
+from slm_lab.lib.spaces import Spaces
 from slm_lab.policy.scripted import ScriptedPolicy
 from slm_lab.process.failures import describe
 from slm_lab.process.user_code import imported_afresh, load_object, switches_for
@@ -20,33 +22,39 @@ _KEY = "agent.algorithm.policy"
 
 def load_rule(spec: Spec) -> ScriptedPolicy:
     keys = spec.algorithm.keys
-    named = load_object(keys.policy, spec.folder, _KEY)
-    called = _called_for_each_action(named, keys.policy)
-    takes_info = "info" in arguments_of(called) and (inspect.isclass(named) or "info" not in keys.kwargs)
+    return rule_named(keys.policy, keys.kwargs, spec.folder, spec.spaces)
+
+
+def rule_named(name: str, written: dict[str, Any], folder: Path, spaces: Spaces, key: str = _KEY) -> ScriptedPolicy:
+    """Returns the policy of a function or a class, whose further arguments are `written`. Errors name `key`."""
+    named = load_object(name, folder, key)
+    called = _called_for_each_action(named, name, key)
+    takes_info = "info" in arguments_of(called) and (inspect.isclass(named) or "info" not in written)
     types = arguments_of(named)
+    misfit = ("agent.algorithm.kwargs", f"do not fit {name}") if key == _KEY else (key, f"{name} cannot be called")
 
     def arguments() -> dict[str, Any]:
-        kwargs = locate(copy_arguments(keys.kwargs), spec.folder)
-        return {key: as_declared(value, types.get(key)) for key, value in kwargs.items()}
+        kwargs = locate(copy_arguments(written), folder)
+        return {label: as_declared(value, types.get(label)) for label, value in kwargs.items()}
 
     info: dict[str, Any] = {"info": {}} if takes_info else {}
     if inspect.isclass(named):
-        _check_call("agent.algorithm.kwargs", f"do not fit {keys.policy}", named, **arguments())
-        _check_call(_KEY, f"{keys.policy} cannot be called with an observation", called, None, **info)
+        _check_call(*misfit, named, **arguments())
+        _check_call(key, f"{name} cannot be called with an observation", called, None, **info)
     else:
-        _check_call("agent.algorithm.kwargs", f"do not fit {keys.policy}", named, None, **info, **arguments())
+        _check_call(*misfit, named, None, **info, **arguments())
 
     def make_rule() -> Any:
-        rule = load_object(keys.policy, spec.folder, _KEY)  # again, since an evaluation has an import of its own
+        rule = load_object(name, folder, key)  # again, since an evaluation has an import of its own
         if not inspect.isclass(rule):
-            return partial(rule, **arguments()) if keys.kwargs else rule
+            return partial(rule, **arguments()) if written else rule
         try:
-            with switches_for(spec.folder):
+            with switches_for(folder):
                 return rule(**arguments())
         except Exception as error:
-            raise SpecError(_KEY, f"{keys.policy} could not be made: {describe(error)}") from error
+            raise SpecError(key, f"{name} could not be made: {describe(error)}") from error
 
-    return ScriptedPolicy(keys.policy, make_rule, takes_info, spec.spaces)
+    return ScriptedPolicy(name, make_rule, takes_info, spaces)
 
 
 def with_rule(spec: Spec) -> Spec:
@@ -67,16 +75,16 @@ def own_globals(spec: Spec) -> AbstractContextManager[None]:
     return imported_afresh(spec.folder)
 
 
-def _called_for_each_action(named: Any, name: str) -> Any:
+def _called_for_each_action(named: Any, name: str, key: str) -> Any:
     """Returns a function with the signature that each call of the rule has."""
     if not inspect.isclass(named):
         if not callable(named):
-            raise SpecError(_KEY, f"{name} should be a function of the observation, or a class")
+            raise SpecError(key, f"{name} should be a function of the observation, or a class")
         return named
     for base in named.__mro__:
         if "__call__" in vars(base):
             return vars(base)["__call__"].__get__(named)
-    raise SpecError(_KEY, f"{name} needs a method __call__(self, obs), which returns the action")
+    raise SpecError(key, f"{name} needs a method __call__(self, obs), which returns the action")
 
 
 def _check_call(key: str, cause: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:

@@ -21,6 +21,8 @@ def scored_like(spec: Spec, baseline: Spec) -> Spec:
     stages: list[Which] = ["eval"] if baseline.meta.test_env is None else ["eval", "test"]
     if (spec.meta.test_env is None) != (baseline.meta.test_env is None):
         raise SpecError("meta.test_env", UNLIKE)
+    if spec.meta.opponents != baseline.meta.opponents:
+        raise SpecError("meta.opponents", UNLIKE)
     for name in baseline.meta.objective.names:
         if spec.meta.metrics.get(name) != baseline.meta.metrics.get(name):
             raise SpecError("meta.metrics", UNLIKE)

@@ -23,7 +23,7 @@ from slm_lab.env.contract import BrokenContract, close_env
 from slm_lab.env.data import locate
 from slm_lab.env.keys import EnvKeys, arguments_of, array_hint, as_declared, copy_arguments, with_arrays
 from slm_lab.env.metrics import Metrics
-from slm_lab.env.multi_agent import as_parallel, is_multi_agent
+from slm_lab.env.multi_agent import as_played, is_multi_agent
 from slm_lab.env.registry import look_up, patch_robotics, require
 from slm_lab.lib.errors import InputError, SpecError, match_name, suggest
 from slm_lab.lib.notices import notify
@@ -59,6 +59,9 @@ class EnvSource:
         package = module.partition(".")[0]
         if package in ("mpe2", "pettingzoo"):
             require(package, "pettingzoo", keys.name)
+        if package == "shimmy" and name.startswith("OpenSpiel"):
+            require(package, "openspiel", keys.name)
+            require("pyspiel", "openspiel", keys.name)
         if names_a_file(keys.name) or (module and _names_a_class(load_module(module, folder, "env.name"), name)):
             load_object(keys.name, folder, "env.name")
             return cls(keys, folder, code, None)
@@ -152,7 +155,7 @@ class EnvSource:
         """Returns a view of the first environment of `batched`, or else a new ordinary one, in its wrappers."""
         env = self._make_ordinary(extra) if batched is None else _view_of(batched, extra.get("render_mode"))
         if is_multi_agent(env):  # whose time limit the adapter keeps
-            return self._wrap(as_parallel(env, self.keys), gym.wrappers)
+            return self._wrap(as_played(env, self.keys), gym.wrappers)
         if not isinstance(batched, Vector):  # which has its wrappers already
             if self.keys.image_downsize and not self.atari:
                 env = _downsize(env, self.keys.image_downsize)

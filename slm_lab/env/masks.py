@@ -1,6 +1,7 @@
 """Action masks, wherever an environment keeps them: in `info`, in the observation, or behind a method."""
 
 from collections.abc import Mapping
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -80,6 +81,16 @@ def first_allowed(space: ActionSpace, masks: np.ndarray) -> np.ndarray:
         parts = np.split(masks, np.cumsum(space.choices)[:-1], 1)
         actions = np.stack([part.argmax(1) for part in parts], 1)
     return space.decode(actions.reshape(len(masks), *space.shape))
+
+
+def random_action(space: ActionSpace, mask: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """Returns, as a flat row in the agent's units, an action that is drawn uniformly from those that a mask allows."""
+    numbers = generator.uniform(-1, 1, space.size - len(space.choices))
+    scores = 1 + generator.random(sum(space.choices))
+    if space.masked:
+        scores *= mask[: space.mask_size]
+    picks = [scores[start:end].argmax() for start, end in pairwise(accumulate(space.choices, initial=0))]
+    return np.array([*picks, *numbers])
 
 
 def mask_name(space: ActionSpace) -> str:

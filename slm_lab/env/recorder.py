@@ -7,6 +7,7 @@ import numpy as np
 
 from slm_lab.env import masks
 from slm_lab.env.contract import read_part
+from slm_lab.env.games.lineup import Lineup
 from slm_lab.env.info import InfoReader
 from slm_lab.env.make import EnvSource
 from slm_lab.env.stats import EpisodeStats
@@ -54,6 +55,7 @@ class StepOptions(NamedTuple):
     render_mode: str | None = None
     compiler: Callable[[Any], Any] | None = None
     raw_info: bool = False
+    lineup: Lineup | None = None  # of a game
 
 
 class Findings(NamedTuple):

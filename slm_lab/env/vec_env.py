@@ -9,6 +9,7 @@ from slm_lab.env.adapters.base import Actions, Adapter, Inexact, Stepped
 from slm_lab.env.adapters.local import local_adapter
 from slm_lab.env.adapters.subprocesses import SubprocessAdapter
 from slm_lab.env.contract import BrokenContract, naming
+from slm_lab.env.games.lineup import Lineup
 from slm_lab.env.info import NO_INFO, InfoReader
 from slm_lab.env.make import EnvSource
 from slm_lab.env.recorder import Findings, StepBuffers, StepOptions, StepRecorder
@@ -25,6 +26,8 @@ class VecEnv:
     With `raw`, environments are stepped one by one, and these are kept as well: `raw_obs`, what each row sees now, as
     its environment gave it; `raw_reward`; and `instances`, the environments themselves, if they are in this process.
     With `raw_info` too, the list of that name has each row's latest info.
+
+    In a game a row is the learner's seat, and `lineup` plays the others. Without one they play at random.
     """
 
     def __init__(
@@ -38,6 +41,7 @@ class VecEnv:
         raw: bool = False,
         render_mode: str | None = None,
         raw_info: bool = False,
+        lineup: Lineup | None = None,
     ) -> None:
         if render_mode and not raw:
             raise ValueError("render_mode needs raw=True")
@@ -47,7 +51,7 @@ class VecEnv:
         self.steps_all = bool(spaces.traits.batched) and not raw  # whichever of them are active
         self.switches = source.load()
 
-        options = StepOptions(training, info, raw, render_mode, raw_info=raw_info)
+        options = StepOptions(training, info, raw, render_mode, raw_info=raw_info, lineup=lineup)
         self.adapter: Adapter
         with self.switches:
             if source.keys.subprocesses or spaces.traits.copies != "many":
@@ -87,6 +91,12 @@ class VecEnv:
             raise error.named(self.adapter.name) from None
         self._recorder.restarted = stepped[0]
         return stepped
+
+    def take_other_steps(self) -> int:
+        """Returns how many steps the other players of a game have taken since it was last asked."""
+        steps = self.adapter.other_steps
+        self.adapter.other_steps = 0
+        return steps
 
     def first(self) -> np.ndarray:
         """Returns, for each row, whether its episode has just started."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from slm_lab.build import Plan
+from slm_lab.build.opponents import keep_opponents
 from slm_lab.env.check.budget import take_count
 from slm_lab.experiment.executors.worker import Task
 from slm_lab.experiment.inputs import keep_data, keep_start
@@ -85,6 +86,7 @@ class Run:
     def set_up(self, trial: TrialSummary, spec: Spec, plan: Plan | None = None) -> None:
         """Gives a trial the sessions that it lacks. Without a plan, it runs as it has so far."""
         self.summary.warnings = keep_start(self.folder, spec) | self.summary.warnings
+        keep_opponents(self.folder, spec)
         self._save_trial_spec(trial.index, spec)  # first, so that a trial with sessions always has its spec
         if plan:
             keep_data(self.folder, spec)

@@ -170,12 +170,30 @@ class MultiAgentSpaces(BaseModel, frozen=True):
         return tuple(agent for group in self.groups for agent in group.agents)
 
 
+class GameSpaces(BaseModel, frozen=True):
+    """The players of a game. The learner takes one seat, and the others' moves are part of its environment's step."""
+
+    players: tuple[str, ...]  # by seat
+    teams: tuple[int, ...]  # of each seat. Players that always got the same rewards in random play are one team.
+    takes_turns: bool
+    is_zero_sum: bool = False  # in random play
+    terminates: bool = False  # whether random play always came to an end that was no time limit
+
+    @property
+    def is_cooperative(self) -> bool:
+        return len(set(self.teams)) == 1
+
+    def rivals_of(self, seat: int) -> list[int]:
+        return [other for other, team in enumerate(self.teams) if team != self.teams[seat]]
+
+
 class Spaces(BaseModel, frozen=True):
     """An environment's spaces. With several agent groups, `obs` and `action` are padded rows in the agents' units."""
 
     obs: ObsSpace
     action: ActionSpace
     multi_agent: MultiAgentSpaces | None = None
+    game: GameSpaces | None = None
     traits: Traits = Traits()
     others: dict[str, Traits] = {}  # of the environments for evaluation and for the test, where those differ
 
@@ -221,6 +239,10 @@ class Spaces(BaseModel, frozen=True):
             groups = [group.model_copy(update={"obs": group.obs.with_floats(floats)}) for group in multi_agent.groups]
             multi_agent = multi_agent.model_copy(update={"groups": tuple(groups), "state_dtype": floats})
         return self.model_copy(update={"obs": self.obs.with_floats(floats), "multi_agent": multi_agent})
+
+    def for_one_seat(self, game: GameSpaces) -> "Spaces":
+        """Returns several agents' spaces as those of a learner that takes one seat of a game."""
+        return self.model_copy(update={"multi_agent": None, "game": game}).with_traits(idles=False)
 
     def with_scaling_of(self, other: "Spaces") -> "Spaces":
         return self.model_copy(update={"action": self.action.scaled_like(other.action)})

@@ -3,9 +3,27 @@
 import contextlib
 import csv
 
+from slm_lab.lib.errors import InputError
 from slm_lab.lib.objective import Objective
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import SessionSummary, TrialSummary
+
+
+def choose_session(folder: RunFolder, trial: int | None, session: int | None) -> tuple[int, SessionSummary]:
+    """Returns the session asked for, or the best trial's best."""
+    summary = folder.read_summary()
+    folder.refuse_a_study(summary)
+    trial = summary.trial_to_use if trial is None else trial
+    if trial is None or not 0 <= trial < len(summary.trials) + len(summary.checks):
+        raise InputError(f"{folder.path} has no {'finished trial' if trial is None else f'trial {trial}'}")
+    sessions = summary.trial(trial).sessions
+    if not sessions:
+        raise InputError(f"trial {trial} never started: {summary.trial(trial).error}")
+    if session is not None:
+        if not 0 <= session < len(sessions):
+            raise InputError(f"trial {trial} has no session {session}; it has 0 to {len(sessions) - 1}")
+        return trial, sessions[session]
+    return trial, best_session(folder, summary.trial(trial), summary.goal)
 
 
 def best_session(folder: RunFolder, trial: TrialSummary, goal: Objective) -> SessionSummary:

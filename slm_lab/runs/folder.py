@@ -165,6 +165,11 @@ class RunFolder:
         """Returns the path of the copy of the weights that a session starts from."""
         return self.code / far_copy(f"{init_from}/s{session}.pt")
 
+    def owner_of(self, weights: Path) -> tuple[int, int] | None:
+        """Returns the trial and the session that a file of weights is from, by its name."""
+        match = re.fullmatch(rf"{re.escape(self.name)}_t(\d+)_s(\d+)(_ckpt-best)?_net_model\.pt", weights.name)
+        return (int(match[1]), int(match[2])) if match else None
+
     def spec(self, trial: int | None = None) -> Path:
         return self.path / f"{self.prefix(trial)}_spec.json"
 

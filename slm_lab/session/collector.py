@@ -13,6 +13,7 @@ from slm_lab.lib.batch import Batch, blank_batch
 from slm_lab.lib.seeds import torch_stream
 from slm_lab.memory.base import Request
 from slm_lab.policy import Actor, Policy
+from slm_lab.session.games.training import training_envs
 from slm_lab.session.rollout import RolloutWriter
 from slm_lab.session.source import Source
 from slm_lab.session.training_envs import TrainingEnvs
@@ -33,7 +34,7 @@ class Collector(Source):
         setup = algorithm.setup
         self.spaces = spec.spaces
         self.compiler = setup.compiler
-        self.envs = TrainingEnvs(spec, seed, InfoReader(algorithm.info_columns))
+        self.envs = training_envs(spec, seed, policy or algorithm, info=InfoReader(algorithm.info_columns))
         generator = torch_stream(seed, "actions", setup.device)
         algorithm.collect_with(generator)
         state = torch.zeros(self.envs.vec.rows, algorithm.state_size)  # a rollout stores the critics' states too
@@ -56,7 +57,7 @@ class Collector(Source):
             if program:
                 self._step_compiled_envs(program, end, request.episodes)
             else:
-                self._step(end, request.episodes)
+                self._step(end, request.episodes, self.frame + most_frames)
         finally:  # an environment that crashes on a NaN action was the victim, and this names the cause
             if self._writer.suspect[0] or not self._writer.compiled:
                 self._check_numbers(start)
@@ -68,11 +69,12 @@ class Collector(Source):
         self._filled = self._ended = 0
         return self._rollout if rows == len(self._rollout.reward) else self._rollout.map(lambda field: field[:rows])
 
-    def _step(self, end: int, episodes: int) -> None:
-        """Fills the rows up to `end`, or fewer if the rollout then has so many episodes."""
+    def _step(self, end: int, episodes: int, frame: int) -> None:
+        """Fills the rows up to `end`, or fewer if the rollout then has so many episodes, or `frame` is reached."""
         before, after = self._writer.halves(self._filled)
         step = self.envs.vec.step
-        count_step = self.envs.count_step
+        envs = self.envs
+        count_step = envs.count_step
         actions = self.actor.arrays.decoded
         dtype = self.spaces.action.env_dtype
         before.begin()
@@ -83,7 +85,7 @@ class Collector(Source):
                 after.step()
                 self._filled += 1
                 self._ended += count_step(restarted, finished)
-                if 0 < episodes <= self._ended:
+                if envs.frame >= frame or 0 < episodes <= self._ended:
                     break
         finally:
             before.end()

@@ -13,6 +13,7 @@ from slm_lab.algorithm import CPU, AlgorithmKeys
 from slm_lab.algorithm.random import Random
 from slm_lab.build import budget
 from slm_lab.build.factories import make_algorithm
+from slm_lab.build.games import whole_rounds
 from slm_lab.build.rules import own_globals
 from slm_lab.env import Episode, VecEnv
 from slm_lab.env.metrics import Metrics, metric_values
@@ -26,6 +27,7 @@ from slm_lab.policy import Actor, Policy, RawActor, make_actor
 from slm_lab.runs.run_data import run_data
 from slm_lab.runs.summary import LogEstimate
 from slm_lab.session.episodes import Played, play
+from slm_lab.session.games.lineups import EvaluationLineup
 from slm_lab.spec.model import Spec
 
 Heartbeat = Callable[[], None]  # is called often, and may raise to stop the work
@@ -106,10 +108,13 @@ class EnvEvaluator:
     steps: int = 0  # that the latest evaluation has taken
     actor: Actor | RawActor | None = None
     _envs: VecEnv | None = None
+    _lineup: EvaluationLineup | None = None  # of a game
 
     def __post_init__(self) -> None:
         if self.sample is None:
             self.sample = self.spec.meta.eval_sample
+        if self.spec.spaces.game:
+            self.episodes = whole_rounds(self.episodes, self.spec.spaces.game, self.spec.meta.opponents)
         self._at_once = self.count or budget.episodes_at_once(self.spec, self.episodes)
         self._per_seed = self.count or budget.episodes_per_seed(self.spec, self.episodes)
         self.count = self.count or budget.evaluation_envs(self.spec, self.episodes)
@@ -160,6 +165,8 @@ class EnvEvaluator:
 
         with GlobalStreams(seed).active(), own_globals(self.spec):
             actor = self._actor_for(policy, seed)
+            if self.spec.spaces.game:
+                self._lineup = EvaluationLineup(self.spec, policy, self.count, seed, bool(self.sample), self.device)
             with closing(self._open(policy)) as envs:
                 yield envs, waves()
         data = run_data()
@@ -168,6 +175,8 @@ class EnvEvaluator:
 
     def _seeds(self, seed: int, first: int) -> list[int]:
         """Returns a seed for each environment, of which the first has the episode numbered `first`."""
+        if self._lineup:
+            return [self._lineup.seed_for(seed, first + i) for i in range(self.count)]
         if not self.spec.spaces.traits.seeding:
             return [derive(seed, first + i) for i in range(self.count)]
         row = first % self._per_seed
@@ -181,7 +190,7 @@ class EnvEvaluator:
         cut: list[Episode] = []
         for step in steps(self.limit, longest):
             if step.actions is not None:
-                self.steps += envs.count if envs.steps_all else len(step.active)
+                self.steps += envs.count if envs.steps_all else len(step.active) + envs.take_other_steps()
             watch(envs, step)
             if cut and step.ended:
                 self.settled_limit = longest
@@ -212,7 +221,8 @@ class EnvEvaluator:
         if self._envs is None or not self._envs.tensor or policy.takes_raw:
             compiler = self.compiler if self.compiler.enabled else None
             is_raw = policy.takes_raw and not self.spec.spaces.traits.seeding
-            options: dict[str, Any] = {"raw": is_raw, "raw_info": policy.takes_info} | self.options
+            options: dict[str, Any] = {"raw": is_raw, "raw_info": policy.takes_info, "lineup": self._lineup}
+            options |= self.options
             self._envs = VecEnv(self.spec.source, self.spec.spaces, self.count, False, compiler=compiler, **options)
         return self._envs
 

@@ -296,7 +296,7 @@ class LiveSession:
 
     def _random_play(self) -> Evaluation:
         limit = self.evaluator.settled_limit or self._eval_spec.meta.eval_max_t
-        task = f"{self._eval_spec.env!r} {self.spec.meta.metrics!r} {limit}"
+        task = f"{self._eval_spec.env!r} {self.spec.meta.metrics!r} {self.spec.meta.opponents} {limit}"
         if task not in self._baselines:
             self._baselines[task] = random_play(self._eval_spec, limit, self._heartbeat)
             self.summary.count_steps("random_play", self._baselines[task].steps)

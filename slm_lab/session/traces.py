@@ -95,7 +95,7 @@ class Columns:
     def table(self, steps: Sequence[Step], env: int) -> np.ndarray:
         """Returns the numbers [T, agents, columns] of one environment, with NaN where there is none."""
         table = np.full((len(steps), len(self.agents), len(self.names)), np.nan)
-        for number, agent in enumerate(self.agents):
+        for number, agent in enumerate(self.agents if steps else ()):  # a game may end before the learner moves
             row = env * self.spaces.agents + number
             own = table[:, number]
             obs = np.array([step.obs[row] for step in steps])
@@ -200,7 +200,7 @@ class EpisodePicker:
     def _shown(self, candidate: _Candidate) -> ShownEpisode:
         episode = candidate.episode
         table = self.columns.table(candidate.steps[: episode.length], episode.env)[:, 0]
-        stride = ceil_div(len(table), _MOST_POINTS)
+        stride = max(ceil_div(len(table), _MOST_POINTS), 1)
         return ShownEpisode(
             number=candidate.number,
             seed=candidate.seed,

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slm_lab.env import Episode, Inexact, VecEnv
-from slm_lab.env.info import NO_INFO, InfoReader
 from slm_lab.lib.derive import derive
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.seeds import GlobalStreams
@@ -28,19 +27,18 @@ class Finished(NamedTuple):
 
 
 class TrainingEnvs:
-    def __init__(
-        self, spec: Spec, seed: int, info: InfoReader = NO_INFO, raw: bool = False, raw_info: bool = False
-    ) -> None:
+    def __init__(self, spec: Spec, seed: int, **options: Any) -> None:
+        """The options are those of a `VecEnv`."""
         self.spec = spec
         self.seed = seed
         self.count = spec.env.num_envs
         self.frame = 0
-        self.idle_rows = 0  # of weight 0, which are not frames
+        self.idle_rows = 0  # the rollouts' rows less the frames: a row of weight 0 is no frame
         self.finished: list[Finished] = []
         self.inexact: Inexact | None = None  # why, after `load_state_dict`, its episodes had to start afresh
         self.calls: list[tuple[str, tuple[Any, ...]]] = []
         self._looked_at = 0
-        self._options: dict[str, Any] = {"info": info, "raw": raw, "raw_info": raw_info}
+        self._options = options
         self.open()
 
     def open(self) -> None:

@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_va
 from slm_lab.env.keys import Arguments, WrapperKeys
 from slm_lab.env.metrics import MetricKeys
 from slm_lab.lib.errors import SpecError, suggest
+from slm_lab.lib.games import metrics_against
 from slm_lab.lib.keys import Count, Keys, Repeats, Whole
 from slm_lab.lib.objective import RETURN, Objective
 
@@ -90,6 +91,12 @@ class MetaKeys(Keys, frozen=True):
         description="Episodes that end by themselves within 20 times `eval_max_t` are played to their end. Default "
         "false if `eval_max_t` is set.",
     )
+    opponents: dict[str, str] = Field(
+        {},
+        max_length=100,
+        description="Whom the evaluations of a game play, by name: `random`, a rule as `file.py:function`, or a run. "
+        "Default: `random`, unless the players' rewards are the same.",
+    )
     random_baseline: bool = Field(True, description="Measure the return of random play. Default: as `check_env`.")
     metrics: dict[str, MetricKeys] = Field(
         {}, max_length=1000, description="Numbers from `info`, each reduced over an episode: the columns `info.NAME`."
@@ -163,6 +170,11 @@ class MetaKeys(Keys, frozen=True):
         for name in self.metrics:
             if not (name and name.isprintable()):
                 raise SpecError("metrics", f"{name!r} cannot head a column")
+        for opponent in self.opponents:
+            if not (opponent.strip() and opponent.isprintable() and len(opponent) <= 100):
+                raise SpecError("opponents", f"{opponent[:100]!r} cannot head a column")
+            for name in self.metrics.keys() & metrics_against(opponent):
+                raise SpecError(f"metrics.{name}", f"is the name of a result against {opponent}. Choose another.")
         for i, tracker in enumerate(self.trackers):
             if tracker.name not in _TRACKERS:
                 raise SpecError(f"trackers.{i}", f"'{tracker.name}' is not known. {suggest(tracker.name, _TRACKERS)}")

@@ -21,6 +21,7 @@ from slm_lab.lib.tasks import LOGS, with_changes
 from slm_lab.memory import Memory
 from slm_lab.net.keys import OPTIONAL_KEYS
 from slm_lab.process.user_code import Code
+from slm_lab.spec.agent.games import SelfPlayKeys
 from slm_lab.spec.meta import MetaKeys
 
 Which = Literal["train", "eval", "test"]
@@ -45,6 +46,8 @@ class Spec:
     channels: dict[str, Part[RewardChannel]] = field(default_factory=dict)  # by their blocks' names in `agent`
     dataset: Dataset | None = None
     dataset_digest: str | None = None  # so that runs on different data are never taken for seeds of one
+    self_play: SelfPlayKeys | None = None
+    opponent: str | None = None  # that the learner of a game trains against, in place of itself
     auto_reason: str = ""  # why `auto` chose the algorithm, if it did
     notices: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()  # paths that the file set to no effect
@@ -135,6 +138,9 @@ class Spec:
         if self.dataset:
             agent["dataset"] = self.dataset if isinstance(self.dataset, str) else _dump(self.dataset)
             agent["dataset_digest"] = self.dataset_digest
+        if self.spaces.game:
+            agent["self_play"] = _dump(self.self_play) if self.self_play else False
+            agent["opponent"] = self.opponent
         for name, channel in self.channels.items():
             agent[name] = _dump(channel.keys)
         return {"name": self.name, "agent": agent, "env": _dump(self.env), "meta": _dump(self.meta)}

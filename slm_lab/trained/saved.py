@@ -11,7 +11,7 @@ from slm_lab.build.resolve import with_traits
 from slm_lab.env.make import NO_SIMULATOR
 from slm_lab.lib.errors import InputError
 from slm_lab.policy import Policy
-from slm_lab.runs.best import best_session
+from slm_lab.runs.best import choose_session
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import SessionSummary
 from slm_lab.session.config import SessionConfig, checkpoints_of
@@ -103,20 +103,3 @@ class Saved:
                 values = ", ".join(f"{name} {figures[name]:.4g}" for name in goal.subject_to if name in figures)
                 return f"in {where}, session {session.index} had {values}, which breaks: {goal.constraints}."
         return None
-
-
-def choose_session(folder: RunFolder, trial: int | None, session: int | None) -> tuple[int, SessionSummary]:
-    """Returns the session asked for, or the best trial's best."""
-    summary = folder.read_summary()
-    folder.refuse_a_study(summary)
-    trial = summary.trial_to_use if trial is None else trial
-    if trial is None or not 0 <= trial < len(summary.trials) + len(summary.checks):
-        raise InputError(f"{folder.path} has no {'finished trial' if trial is None else f'trial {trial}'}")
-    sessions = summary.trial(trial).sessions
-    if not sessions:
-        raise InputError(f"trial {trial} never started: {summary.trial(trial).error}")
-    if session is not None:
-        if not 0 <= session < len(sessions):
-            raise InputError(f"trial {trial} has no session {session}; it has 0 to {len(sessions) - 1}")
-        return trial, sessions[session]
-    return trial, best_session(folder, summary.trial(trial), summary.goal)

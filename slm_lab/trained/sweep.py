@@ -20,13 +20,14 @@ from slm_lab.report.records import TrialRecord
 from slm_lab.report.subject import Subject
 from slm_lab.report.sweep.record import Axis, Entrant, Row, Setting, Sweep
 from slm_lab.report.words import either
+from slm_lab.runs.best import choose_session
 from slm_lab.runs.kept_data import digests
 from slm_lab.runs.summary import TrialSummary
 from slm_lab.session.evaluators import EnvEvaluator
 from slm_lab.spec.raw import put
 from slm_lab.trained.changes import paths_in
 from slm_lab.trained.play import episode_count, episodes_seed, play_and_score
-from slm_lab.trained.saved import Saved, choose_session
+from slm_lab.trained.saved import Saved
 from slm_lab.trained.swept_keys import UNKNOWN, Swept, full_kwargs, read_sweeps, refuse_unread, value_in
 
 MOST_ROWS = 1000

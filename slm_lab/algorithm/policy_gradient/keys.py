@@ -28,7 +28,7 @@ class PolicyKeys(LearnerKeys, frozen=True):
     entropy_coef_spec: Schedule | None = Field(
         None,
         description="The weight of the entropy bonus. Default 0.01 for A3C and IMPALA. For PPO with discrete actions, "
-        "0.005, or 0.01 on images.",
+        "0.005, or 0.01 on images. For a game with discrete actions, 0.05.",
     )
     policy_loss_coef: NonNegativeFloat = Field(1.0, description="The weight of the policy's loss.")
     normalize_advantages: Scaling = Field(
@@ -56,7 +56,10 @@ class PolicyKeys(LearnerKeys, frozen=True):
         net["hid_layers_activation"] = "ReLU" if context.has_images else "Tanh"
         if context.spaces.action.has_numbers and str(context.algorithm.get("action_pdtype")).lower() != "beta":
             net["log_std_init"] = -0.6
-        return merged(super().defaults(context), net=net)
+        keys = {}
+        if context.spaces.game and not context.spaces.action.has_numbers:  # without it, self-play goes round in circles
+            keys["entropy_coef_spec"] = {"start_val": 0.05}
+        return merged(super().defaults(context), algorithm=keys, net=net)
 
     def search_space(self) -> dict[str, list[Any]]:
         return super().search_space() | {"agent.algorithm.entropy_coef_spec__loguniform": [1e-4, 0.05]}

@@ -40,13 +40,14 @@ class PPOKeys(EpochKeys, frozen=True):
     def defaults(cls, context: DefaultsContext) -> Defaults:
         defaults = super().defaults(context)
         keys: dict[str, Any] = {"clip_eps_spec": {"start_val": 0.2}}
-        if not context.spaces.action.has_numbers:
+        if not (context.spaces.action.has_numbers or context.spaces.game):
             keys["entropy_coef_spec"] = {"start_val": 0.01 if context.has_images else 0.005}
             if context.max_frame >= 400_000 and not context.has_images:  # a long run can afford to look further ahead
                 keys["gamma"] = 0.995
         family = str(context.algorithm.get("action_pdtype", "default"))
         corrects = context.algorithm.get("policy_lag") or defaults["algorithm"]["advantage"] == "vtrace"
-        if not corrects and _can_hold_noise(context.spaces.action, family) and not context.spaces.multi_agent:
+        is_alone = not (context.spaces.multi_agent or context.spaces.game)
+        if not corrects and _can_hold_noise(context.spaces.action, family) and is_alone:
             keys["noise_steps_spec"] = fading_hold(context.max_frame // 10)
         rate = 1.2e-3 if context.max_frame < 50_000 else 6e-4
         if context.has_large_images:

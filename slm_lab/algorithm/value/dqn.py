@@ -40,7 +40,8 @@ class QLearningKeys(ExplorationKeys, ReplayLearnerKeys, frozen=True):
             keys["num_step_returns"] = 1
         policy = context.algorithm.get("action_policy", defaults["algorithm"]["action_policy"])
         # Holds that outlast a spec's own fall of epsilon bias its n-step targets for the rest of the run.
-        if str(policy).lower() == "epsilon_greedy" and "explore_var_spec" not in context.algorithm:
+        is_default_fall = str(policy).lower() == "epsilon_greedy" and "explore_var_spec" not in context.algorithm
+        if is_default_fall and not context.spaces.game:  # where the same move again is seldom a push the same way
             keys["noise_steps_spec"] = fading_hold(context.max_frame // 5)
         net = polyak_defaults(context, 0.001 if context.has_large_images else 0.005)
         net |= {"hid_layers": [128, 128], "optim_spec": {"lr": 1e-4 if context.has_large_images else 1e-3}}

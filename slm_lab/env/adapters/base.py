@@ -31,6 +31,7 @@ class Adapter(ABC):
     """Calls the environments of one kind. Its methods mean what those of `VecEnv` mean."""
 
     tensor: Any = None  # a `TensorAdapter` puts itself here
+    other_steps = 0  # the moves of a game's other players, since they were last counted
 
     def __init__(self, recorder: StepRecorder) -> None:
         self.source = recorder.source

@@ -2,6 +2,7 @@
 
 from slm_lab.env.adapters.ale import AleAdapter, suits_ale_vector
 from slm_lab.env.adapters.base import Adapter
+from slm_lab.env.adapters.game import GameAdapter
 from slm_lab.env.adapters.pettingzoo import PettingZooAdapter
 from slm_lab.env.adapters.serial import SerialAdapter
 from slm_lab.env.adapters.vector import VectorAdapter
@@ -14,6 +15,8 @@ from slm_lab.env.recorder import StepRecorder
 def local_adapter(recorder: StepRecorder) -> Adapter:
     if recorder.spaces.multi_agent:
         return PettingZooAdapter(recorder)
+    if recorder.spaces.game:
+        return GameAdapter(recorder)
     if recorder.options.raw:
         return SerialAdapter(recorder)
     if suits_ale_vector(recorder):

@@ -10,9 +10,9 @@ import numpy as np
 
 from slm_lab.env.adapters.base import Actions, Adapter, Stepped
 from slm_lab.env.contract import BrokenContract, one_number, read_part
+from slm_lab.env.games.parallel import Game
 from slm_lab.env.global_state import read_state
 from slm_lab.env.masks import read_mask
-from slm_lab.env.multi_agent import Game
 from slm_lab.env.recorder import StepRecorder
 from slm_lab.env.stats import Episode
 from slm_lab.lib.columns import NEXT_STATE, STATE

@@ -347,7 +347,8 @@ def _as_found(spaces: Spaces, findings: Findings) -> Spaces:
 
 def _layers(envs: VecEnv) -> list[Any]:
     """Returns the first environment's layers, or none unless it is an ordinary one in this process."""
-    return layers_of(envs.instances[0]) if envs.instances and not envs.spaces.multi_agent else []
+    is_ordinary = not (envs.spaces.multi_agent or envs.spaces.game)
+    return layers_of(envs.instances[0]) if envs.instances and is_ordinary else []
 
 
 def _plain_numbers(envs: VecEnv) -> dict[str, Any]:

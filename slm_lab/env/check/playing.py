@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slm_lab.env.check.budget import count_steps
+from slm_lab.env.masks import random_action
 from slm_lab.env.seeding import seed_globals
 from slm_lab.env.vec_env import VecEnv
 
@@ -90,10 +91,5 @@ def _random_actions(envs: VecEnv, generator: np.random.Generator) -> np.ndarray:
     actions = np.zeros((envs.spaces.agents, joint.size), float if joint.has_numbers else int)
     agents_spaces = [group.action for group in envs.spaces.groups for _ in range(group.agents)]
     for row, space in enumerate(agents_spaces):
-        numbers = generator.uniform(-1, 1, space.size - len(space.choices))
-        scores = 1 + generator.random(sum(space.choices))
-        if space.masked:
-            scores *= envs.buffers.mask[row, : space.mask_size]
-        picks = [part.argmax() for part in np.split(scores, np.cumsum(space.choices))[:-1]]
-        actions[row, : space.size] = [*picks, *numbers]
+        actions[row, : space.size] = random_action(space, envs.buffers.mask[row], generator)
     return joint.decode(np.tile(actions, (envs.count, 1)).reshape(envs.rows, *joint.shape))

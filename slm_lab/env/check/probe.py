@@ -8,6 +8,7 @@ from slm_lab.env.batched.vector import Vector
 from slm_lab.env.check.budget import count_steps
 from slm_lab.env.check.normalizers import refuse_normalizers
 from slm_lab.env.contract import BrokenContract, close_env, naming, read_part, unpack_reset
+from slm_lab.env.games.payoffs import Trial, describe_game
 from slm_lab.env.info import NO_INFO
 from slm_lab.env.keys import array_hint
 from slm_lab.env.make import Batched, EnvSource
@@ -26,17 +27,20 @@ _BATCH = 3  # environments; with one, a missing or extra axis would not show
 _opened: set[str] = set()  # in this process
 
 
-def probe(source: EnvSource, copies: str) -> Spaces:
-    """Returns the environment's spaces. It is opened in a child if it cannot be opened here, or not a second time."""
+def probe(source: EnvSource, copies: str, trial: Trial | None = None) -> Spaces:
+    """Returns the environment's spaces. It is opened in a child if it cannot be opened here, or not a second time.
+
+    With a `trial`, an environment of several agents is described as a game too.
+    """
     if copies in ("auto", "many"):
         try:
-            spaces = _probe_here(source)
+            spaces = _probe_here(source, trial)
             _opened.add(source.keys.name)
             return spaces
         except SpecError:
             if source.keys.name not in _opened:
                 raise
-    child = Child(f"the first copy of {source.keys.name}", lambda parent: parent.send(_probe_here(source)))
+    child = Child(f"the first copy of {source.keys.name}", lambda parent: parent.send(_probe_here(source, trial)))
     try:
         _, spaces = receive_any([child])  # type: ignore[misc]
     except RunError as error:  # it died or exited
@@ -46,7 +50,7 @@ def probe(source: EnvSource, copies: str) -> Spaces:
     return spaces if copies == "auto" else spaces.with_traits(copies=copies)
 
 
-def _probe_here(source: EnvSource) -> Spaces:
+def _probe_here(source: EnvSource, trial: Trial | None) -> Spaces:
     try:
         with source.load(), collect_warnings() as warnings, naming(source.keys.name):
             batched = source.make_batched(_BATCH)
@@ -54,6 +58,8 @@ def _probe_here(source: EnvSource) -> Spaces:
             try:
                 refuse_normalizers(batched.env if isinstance(batched, Vector) else env)
                 spaces = _describe(source, env)
+                if trial and spaces.multi_agent:
+                    spaces = _with_game(spaces, env, trial, source.keys.max_t)
                 if source.stock:  # the libraries' observations are known to fit
                     spaces = spaces.with_floats("float32")
                 spaces = _try_batch(source, batched, spaces)
@@ -93,6 +99,16 @@ def _describe(source: EnvSource, env: Any) -> Spaces:
         raise SpecError("env.life_loss_info", f'{keys.name} does not report info["lives"]')
     floats = floats_for(read_part(leaf, obs, "reset") for leaf in obs_space.leaves)
     return Spaces(obs=obs_space, action=action).with_floats(floats)
+
+
+def _with_game(spaces: Spaces, env: Any, trial: Trial, max_t: int | None) -> Spaces:
+    try:
+        game = describe_game(env, spaces, trial, max_t)
+    except Exception:
+        if not trial.is_tentative(env):
+            raise
+        return spaces  # the check or the run meets the fault again, and explains it
+    return spaces.model_copy(update={"game": game})
 
 
 def _try_batch(source: EnvSource, batched: Batched | None, spaces: Spaces) -> Spaces:

@@ -7,11 +7,12 @@ from statistics import fmean
 from slm_lab.build.budget import is_rechecked, recheck_steps
 from slm_lab.env.check.checker import REMEMBERS
 from slm_lab.env.check.playing import difference, play_seeded
+from slm_lab.env.games.payoffs import sums_to_zero
 from slm_lab.env.metrics import MetricKeys, never_seen
 from slm_lab.env.vec_env import VecEnv
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.notices import FAR_FROM_TRAINING, LAST_CUT, NO_UPDATE, warn
-from slm_lab.lib.objective import RETURN
+from slm_lab.lib.objective import AGENT_RETURN, RETURN
 from slm_lab.lib.seeds import GlobalStreams
 from slm_lab.session.callbacks.base import Callback
 from slm_lab.session.scores import Row
@@ -19,18 +20,23 @@ from slm_lab.session.training_envs import Finished
 from slm_lab.spec.model import Spec
 
 _EPISODES = 20  # of training, beside which the last evaluation is held
+_ZERO_SUM_EPISODES = 5
 _PATIENCE = 1000  # steps of each environment, before it is said that no episode has ended
 
 
 class TrainingMonitor(Callback):
     _longest_episode = 0
     _episodes_at_pause = -1
+    _may_be_zero_sum = True
+    _zero_sum_episodes = 0  # in which somebody was paid
 
     def on_start(self) -> None:
         repeat_warnings(self.session.spec)
 
     def on_episodes(self, episodes: Sequence[Finished]) -> None:
         self._longest_episode = max(self._longest_episode, *(episode.length for episode in episodes))
+        if self._may_be_zero_sum:
+            self._look_for_zero_sum(episodes)
 
     def on_log(self, row: Row) -> None:
         driver = self.session.driver
@@ -55,7 +61,7 @@ class TrainingMonitor(Callback):
             self._warn_of_no_update()
         if session.evaluation.cut:
             warn(LAST_CUT, session.evaluation.cut_warning())
-        elif meta.eval_env is None and not meta.hooks:  # those differ on purpose
+        elif meta.eval_env is None and not (meta.hooks or meta.opponents):  # those differ on purpose
             self._compare_with_training()
         if session.driver.envs and session.summary.index == 0 and is_rechecked(session.spec):
             _compare_with_a_fresh_instance(session.spec, session.driver.envs.vec)
@@ -73,6 +79,22 @@ class TrainingMonitor(Callback):
             if name in meta.objective.names and name in meta.metrics:  # a task may just never have had a success
                 raise RunError(text)
             warn("metric", text, subject=name)
+
+    def _look_for_zero_sum(self, episodes: Sequence[Finished]) -> None:
+        """Warns of several agents whose mean return says nothing, since what one wins the others lose."""
+        multi_agent = self.session.spec.spaces.multi_agent
+        for episode in episodes:
+            agents = multi_agent.agents if multi_agent else ()
+            returns = [episode.metrics.get(AGENT_RETURN + agent, 0.0) for agent in agents]
+            self._may_be_zero_sum &= len(returns) > 1 and sums_to_zero(returns)
+            self._zero_sum_episodes += any(returns)
+        if self._may_be_zero_sum and self._zero_sum_episodes >= _ZERO_SUM_EPISODES:
+            self._may_be_zero_sum = False
+            warn(
+                "zero sum",
+                "the agents' returns sum to zero, so their mean is always 0, and one side's return rises as the other "
+                "gets worse. Neither can choose a checkpoint. Set agent.self_play to true, to train and score a game.",
+            )
 
     def _check_pauses(self) -> None:
         session = self.session

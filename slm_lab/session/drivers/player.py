@@ -12,6 +12,7 @@ from slm_lab.env.snapshot.attributes import Opaque, Restorer, Saver
 from slm_lab.policy import Policy, RawActor
 from slm_lab.session.drivers.base import Driver
 from slm_lab.session.episodes import raw_actions
+from slm_lab.session.games.training import training_envs
 from slm_lab.session.training_envs import TrainingEnvs
 from slm_lab.spec.model import Spec
 
@@ -21,7 +22,7 @@ class Player(Driver):
 
     def __init__(self, spec: Spec, policy: Policy, seed: int) -> None:
         self.actor = RawActor(policy, policy.initial_state(spec.env.num_envs * spec.spaces.agents))
-        self.envs = TrainingEnvs(spec, seed, raw=True, raw_info=policy.takes_info)
+        self.envs = training_envs(spec, seed, policy, raw=True, raw_info=policy.takes_info)
 
     def step(self, limit: int) -> None:
         vec = self.envs.vec

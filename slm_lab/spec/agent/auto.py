@@ -66,6 +66,10 @@ def _by_merit(agent: dict[str, Any], problem: Problem) -> Iterator[Choice]:
         yield Choice("MAPPO", "there are several agents, and its critic sees them all")
         yield Choice("PPO", "there are several agents")
         return
+    if spaces.game:
+        yield Choice("PPO", "this is a game, and its policy can be random on purpose")
+        yield from [Choice("DoubleDQN", ""), Choice("SoftActorCritic", "")]
+        return
     parts = {leaf.path[:1] for leaf in spaces.obs.leaves}
     may_relabel = spelt(agent["memory"].get("name", "HindsightReplay")) == "hindsightreplay"
     privileged = Privileged.of(spaces.obs, read_privileged(agent.get("privileged_obs"), spaces))

@@ -19,6 +19,7 @@ from slm_lab.memory import MEMORIES, Memory
 from slm_lab.net import NETS
 from slm_lab.net.bodies import MOST_NUMBERS
 from slm_lab.spec.agent.blocks import BlockReader
+from slm_lab.spec.agent.games import read_opponent, read_self_play
 from slm_lab.spec.agent.nets import NetReader
 from slm_lab.spec.agent.privileged import read_privileged
 from slm_lab.spec.agent.source_run import SourceRun, find_start
@@ -26,7 +27,7 @@ from slm_lab.spec.blocks import block_at, only
 
 _BLOCKS = (
     *("name", "algorithm", "memory", "net", "critic_net", "init_from"),
-    *("privileged_obs", "curiosity", "dataset", "dataset_digest"),
+    *("privileged_obs", "curiosity", "dataset", "dataset_digest", "self_play", "opponent"),
 )
 _DEFAULT_CONV = {"normalize": True, "batch_norm": False}  # of the default net, as opposed to ConvNet's defaults
 _CHOICES = ALGORITHMS | {"Scripted": Scripted}
@@ -106,6 +107,8 @@ class AgentReader(BlockReader):
             "dataset": dataset,
             "dataset_digest": dataset and (agent.get("dataset_digest") or digest_of(dataset)),
             "channels": self._channels(agent),
+            "self_play": read_self_play(agent.get("self_play"), self.frames),
+            "opponent": self._opponent(agent.get("opponent")),
         }
 
     def _check_actions(self) -> None:
@@ -150,6 +153,9 @@ class AgentReader(BlockReader):
         if not self.cls.has_nets:
             raise SpecError("agent.init_from", f"{self.name} has no weights")
         return find_start(path, self.folder)
+
+    def _opponent(self, value: Any) -> str | None:
+        return None if value is None else read_opponent(value, "agent.opponent", self.folder)
 
     def _privileged_obs(self, value: Any, source_run: SourceRun | None) -> tuple[Entry, ...]:
         if value is None and source_run:

@@ -1,0 +1,147 @@
+"""The opponents that a spec names, and the copies that a run keeps of those that are other runs."""
+
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+from slm_lab.algorithm.weights import load_weights
+from slm_lab.build.environment import space_differences
+from slm_lab.build.factories import make_algorithm
+from slm_lab.build.rules import rule_named
+from slm_lab.env import EnvKeys
+from slm_lab.lib.errors import InputError, SpecError
+from slm_lab.lib.games import RANDOM
+from slm_lab.lib.spaces import Spaces
+from slm_lab.policy import Policy
+from slm_lab.process.user_code import Code
+from slm_lab.runs.best import choose_session
+from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.kept_data import far_copy, is_a_run
+from slm_lab.runs.run_data import RunData
+from slm_lab.runs.summary import SessionSummary
+from slm_lab.spec.agent.games import is_a_rule
+from slm_lab.spec.agent.reader import AgentReader
+from slm_lab.spec.meta import MetaKeys
+from slm_lab.spec.model import Spec
+
+
+class Opponent(NamedTuple):
+    policy: Policy | None  # None plays at random
+    spaces: Spaces  # as it reads them: it may stack other frames than the learner does
+    samples: bool = False
+
+
+class _Weights(NamedTuple):
+    run: RunFolder
+    trial: int
+    session: SessionSummary
+    is_best: bool
+
+    @property
+    def path(self) -> Path:
+        return self.run.weights(self.trial, self.session.index, self.is_best)
+
+
+def named_opponents(spec: Spec) -> dict[str, str]:
+    """Returns all the opponents of a spec, by the keys that name them."""
+    named = {f"meta.opponents.{name}": opponent for name, opponent in spec.meta.opponents.items()}
+    return named | ({"agent.opponent": spec.opponent} if spec.opponent else {})
+
+
+def load_opponent(spec: Spec, key: str) -> Opponent:
+    """Returns the opponent that `key` names. A run plays as it was scored, and from this run's copy if there is one."""
+    opponent = named_opponents(spec)[key]
+    if opponent == RANDOM:
+        return Opponent(None, spec.spaces)
+    if is_a_rule(opponent):
+        return Opponent(rule_named(opponent, {}, spec.folder, spec.spaces, key), spec.spaces)
+    kept = _copy_in(spec.code.data.code, opponent) if isinstance(spec.code.data, RunData) else None
+    try:
+        return _load_run(_find_weights(opponent, kept if kept and kept.is_dir() else None), spec)
+    except InputError as error:
+        raise SpecError(key, str(error)) from error
+
+
+def check_opponents(spec: Spec) -> None:
+    for key in named_opponents(spec):
+        policy = load_opponent(spec, key).policy
+        if policy:
+            policy.initial_state(1)  # which makes a rule's instance
+
+
+def keep_opponents(folder: RunFolder, spec: Spec) -> None:
+    """Copies what it takes to play each run that is an opponent, so that the original may go on or be deleted."""
+    for opponent in named_opponents(spec).values():
+        copy = _copy_in(folder.code, opponent)
+        if opponent == RANDOM or is_a_rule(opponent) or copy.is_dir():
+            continue
+        weights = _find_weights(opponent)
+        run = weights.run
+        paths = [run.summary, run.spec(weights.trial), run.spaces(weights.trial), weights.path]
+        paths += [path for path in run.code.rglob("*") if not any(map(is_a_run, _parents_below(path, run.code)))]
+        partial = copy.with_name("partial")
+        for path in filter(Path.is_file, paths):
+            target = partial / path.relative_to(run.path)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, target)
+        partial.rename(copy)
+
+
+def _copy_in(code: Path, opponent: str) -> Path:
+    return code / far_copy(f"{opponent}/opponent")
+
+
+def _parents_below(path: Path, top: Path) -> list[Path]:
+    return [top / parent for parent in path.relative_to(top).parents]
+
+
+def _find_weights(opponent: str, copy: Path | None = None) -> _Weights:
+    """Finds the best weights of a run, or the file that is named. A copy holds those weights alone."""
+    path = Path(opponent)
+    if not (copy or path.exists()):
+        raise InputError(f"there is no {opponent}. An opponent is {RANDOM}, a rule as file.py:function, or a run.")
+    is_a_file = path.suffix == ".pt"
+    run = RunFolder.open(copy or (path.parent.parent if is_a_file else path))
+    owner = run.owner_of(path) if is_a_file else (None, None)
+    if owner is None:
+        raise InputError(f"{path} is not among the weights of {run.path}")
+    trial, session = choose_session(run, *owner)
+    return _Weights(run, trial, session, not is_a_file or "_ckpt-best" in path.name.removeprefix(run.name))
+
+
+def _load_run(weights: _Weights, spec: Spec) -> Opponent:
+    """Reads the run's classes from its own copies of them, and leaves the present spec's code in force."""
+    run = weights.run
+    saved = run.read_spec(weights.trial)
+    env = EnvKeys.parse(saved["env"], "env")
+    meta = MetaKeys.parse(saved["meta"], "meta")
+    spaces = run.read_spaces(weights.trial)
+    _refuse_another_game(spec, spaces, env)
+    agent = AgentReader(env, meta, spaces, run.code).read(saved["agent"] | {"dataset": None})
+    theirs = Spec(saved["name"], env, meta, spaces, run.code, Code(), None, **agent)
+    if theirs.has_rule:
+        keys = theirs.algorithm.keys
+        return Opponent(rule_named(keys.policy, keys.kwargs, run.code, spec.spaces), spec.spaces)
+    if not theirs.algorithm.cls.has_nets:
+        return Opponent(None, spec.spaces)
+    algorithm = make_algorithm(theirs)
+    load_weights(algorithm, weights.path)
+    scored_frame = weights.session.best_frame if weights.is_best else None
+    algorithm.follow_schedules(scored_frame or weights.session.frames or theirs.session_frames)
+    return Opponent(algorithm, spaces.model_copy(update={"multi_agent": None}), meta.eval_sample)
+
+
+def _refuse_another_game(spec: Spec, spaces: Spaces, env: EnvKeys) -> None:
+    """Refuses a run that would be shown other observations than it learned from, or whose actions are others."""
+    parts = [[(leaf.name, leaf.shape) for leaf in each.obs.leaves] for each in (spaces, spec.spaces)]
+    if parts[0] != parts[1]:
+        described = [", ".join(f"{name} {list(shape)}" for name, shape in each) for each in parts]
+        raise InputError(f"it was trained to see {described[0]}, and this game shows {described[1]}"[:400])
+    changed = space_differences(
+        Spaces(obs=spaces.obs, action=spaces.action), Spaces(obs=spaces.obs, action=spec.spaces.action)
+    )
+    if changed:
+        raise InputError(f"it was trained for other actions: {changed[0][:300]}")
+    wrappers = [[wrapper.name.rpartition(":")[2] for wrapper in keys.wrappers] for keys in (env, spec.env)]
+    if wrappers[0] != wrappers[1]:
+        raise InputError(f"it was trained with the wrappers {wrappers[0]}, and this game has {wrappers[1]}")

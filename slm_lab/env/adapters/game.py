@@ -1,0 +1,226 @@
+"""A game, as one player's environment. A step is the learner's move, and all the others' until its next turn.
+
+So the learner's transition closes at its own next turn or at its end, with everything that it has gained meanwhile.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from slm_lab.env.adapters.base import Actions, Adapter, Stepped
+from slm_lab.env.contract import BrokenContract, one_number
+from slm_lab.env.games.lineup import RandomLineup, Turn
+from slm_lab.env.games.parallel import ByAgent, Game
+from slm_lab.env.games.turns import TurnGame
+from slm_lab.env.masks import read_mask
+from slm_lab.env.recorder import StepRecorder
+from slm_lab.env.snapshot.attributes import Restorer, Saver
+from slm_lab.env.stats import Episode
+from slm_lab.lib.games import result_against
+
+_MOST_WAITED = 100_000  # moves of the others in a row
+_MOST_MISSED = 1000  # games in a row in which the learner has no move
+
+
+@dataclass
+class _Match:
+    """One episode of one game."""
+
+    seed: int
+    seat: int  # the learner's
+    opponent: str | None
+    returns: list[float]  # by seat
+    has_moved: list[bool]
+    chosen: dict[Any, Any] = field(default_factory=dict)  # the actions for the game's next step, by agent
+    reward: float = 0.0  # the learner's, since its last move
+    terminated: bool = False
+    truncated: bool = False
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the learner's part is over."""
+        return self.terminated or self.truncated
+
+
+class GameAdapter(Adapter):
+    """The others' moves are asked for all games at once, so that a net can choose them in one batch."""
+
+    def __init__(self, recorder: StepRecorder) -> None:
+        super().__init__(recorder)
+        assert self.spaces.game
+        self.rules = self.spaces.game
+        self.lineup = recorder.options.lineup or RandomLineup(self.spaces)
+        self.make_instances()
+        max_t = self.source.keys.max_t
+        self.games = [TurnGame(env) if self.rules.takes_turns else Game(env, max_t) for env in self.instances]
+        self.matches: dict[int, _Match] = {}
+        self._seats = {name: seat for seat, name in enumerate(self.rules.players)}
+        self._seen: dict[int, tuple[Any, Any]] = {}  # the learner's latest observation and info
+        self._missed: list[Episode] = []  # that ended before the learner's first move, and are not yet reported
+        self._no_mask = np.ones(0, bool)
+
+    def reset(self, seeds: Sequence[int | None]) -> None:
+        self._missed = []
+        self._start(dict(enumerate(seeds)))
+
+    def step(self, actions: Actions, active: Sequence[int] | None) -> Stepped:
+        playing = [i for i in (range(self.count) if active is None else active) if self.games[i].present]
+        for i in playing:
+            match = self.matches[i]
+            [key] = [key for key in self.games[i].present if key not in match.chosen]
+            match.chosen[key] = actions[i] if isinstance(actions, list) else self.spaces.action.nest(actions[i])
+            match.reward = 0.0
+            self._advance(i)
+        self._play_others(playing)
+
+        ended = [i for i in playing if self._record(i)]
+        finished = [self._episode(i) for i in ended]
+        if not self.recorder.options.training:
+            ended = []
+        self._start(dict.fromkeys(ended))
+        finished += self._missed
+        self._missed = []
+        return ended, finished
+
+    def unfinished(self) -> list[Episode]:
+        return [self._episode(i) for i in range(self.count)]
+
+    def save_envs(self) -> Any:
+        matches = [vars(self.matches[i]) for i in range(self.count)]
+        others = matches, list(map(tuple, self._missed))
+        return {"games": [game.save() for game in self.games], "matches": Saver([]).save(others)}
+
+    def restore_envs(self, state: Any) -> None:
+        matches, missed = Restorer(None).restore(state["matches"], None)
+        self._missed = [Episode(*episode) for episode in missed]
+        for i, (game, saved) in enumerate(zip(self.games, state["games"], strict=True)):
+            game.restore(saved)
+            self.matches[i] = _Match(**matches[i])
+            self._note_what_is_seen(i)
+            self.recorder.raw_obs[i] = self._seen[i][0]
+
+    def _start(self, seeds: dict[int, int | None]) -> None:
+        """Starts these games, and plays each up to the learner's first move. Training goes on until there is one."""
+        for _ in range(_MOST_MISSED):
+            for i, seed in seeds.items():
+                self._deal(i, seed)
+            self._play_others(list(seeds))
+            missed = [i for i in seeds if not self.games[i].present]
+            for i in seeds.keys() - missed:
+                self.recorder.start(i, None, *self._seen[i])
+            for i in missed:
+                self.recorder.stats.start(i)
+                self._missed.append(self._episode(i))
+            if not (missed and self.recorder.options.training):
+                return
+            seeds = dict.fromkeys(missed)
+        raise BrokenContract(f"{_MOST_MISSED:,} games in a row ended before the learner had a move")
+
+    def _deal(self, i: int, seed: int | None) -> None:
+        game = self.games[i]
+        game.reset(seed)
+        seats = len(self._seats)
+        seat, opponent = self.lineup.begin(i, game.episode_seed)
+        self.matches[i] = _Match(game.episode_seed, seat, opponent, [0.0] * seats, [False] * seats)
+        self.recorder.acts[i] = False
+        self.buffers.mask[i] = True
+        self._pay(i, game.opening_rewards)
+        self._note_what_is_seen(i)
+
+    def _play_others(self, games: list[int]) -> None:
+        """Plays these games until each is over, or waits for the learner alone."""
+        for _ in range(_MOST_WAITED):
+            asked = [(i, key) for i in games for key in self.games[i].present if not self._is_learner(i, key)]
+            if not asked:
+                return
+            actions = self.lineup.choose([self._turn(i, key) for i, key in asked])
+            for (i, key), action in zip(asked, actions, strict=True):
+                self.matches[i].chosen[key] = action
+            games = [i for i in games if 0 < len(self.games[i].present) == len(self.matches[i].chosen)]
+            for i in games:
+                self._advance(i)
+            self.other_steps += len(games)
+        raise BrokenContract(f"the others made {_MOST_WAITED:,} moves, and the game neither ended nor came back")
+
+    def _is_learner(self, i: int, key: Any) -> bool:
+        match = self.matches[i]
+        return self._seat(key) == match.seat and not match.has_ended
+
+    def _seat(self, key: Any) -> int:
+        seat = self._seats.get(str(key))
+        if seat is None:
+            raise BrokenContract(f"{key!r} is among its agents, and not among its possible_agents")
+        return seat
+
+    def _turn(self, i: int, key: Any) -> Turn:
+        game = self.games[i]
+        match = self.matches[i]
+        if key not in game.observations:
+            raise BrokenContract(f"it gave no observation for {key!r}, which is to act")
+        seat = self._seat(key)
+        obs = game.observations[key]
+        info = game.infos.get(key) or {}
+        space = self.spaces.action
+        mask = read_mask(space, None, obs, info, False, repr(key), game.length) if space.masked else self._no_mask
+        if not isinstance(mask, np.ndarray):
+            mask = np.ones(space.mask_size, bool)
+        first = not match.has_moved[seat]
+        match.has_moved[seat] = True
+        return Turn(i, seat, obs, info, mask, first, (match.seed, game.length))
+
+    def _advance(self, i: int) -> None:
+        """Takes one step of a game in which all who are to act have chosen."""
+        game = self.games[i]
+        match = self.matches[i]
+        rewards, terminated, truncated = game.step({key: match.chosen[key] for key in game.present})
+        for key in match.chosen:
+            if key not in rewards and not self.rules.takes_turns:
+                raise BrokenContract(f"step() gave no reward for {key!r}, which acted")
+        match.chosen = {}
+        self._pay(i, rewards)
+        self._note_what_is_seen(i)
+        for key in terminated:
+            if self._is_learner(i, key):
+                match.terminated = terminated[key]
+                match.truncated = truncated[key]
+
+    def _pay(self, i: int, rewards: ByAgent) -> None:
+        match = self.matches[i]
+        for key, value in rewards.items():
+            if str(key) in self._seats:  # any other key has 0, or the game would have refused it
+                reward = one_number(value, f"the reward of {key!r}")
+                match.returns[self._seat(key)] += reward
+                if self._seat(key) == match.seat:
+                    match.reward += reward
+
+    def _note_what_is_seen(self, i: int) -> None:
+        game = self.games[i]
+        for key, obs in game.observations.items():
+            if obs is not None and str(key) in self._seats and self._is_learner(i, key):
+                self._seen[i] = obs, game.infos.get(key) or {}
+
+    def _record(self, i: int) -> bool:
+        """Writes the learner's transition. Returns whether it is the episode's last."""
+        match = self.matches[i]
+        is_cut = self.recorder.stats.lengths[i] + 1 == self.source.keys.max_t
+        truncated = match.truncated or (is_cut and not match.terminated)
+        obs, info = self._seen[i]
+        self.recorder.add(i, None, obs, match.reward, match.terminated, truncated, info)
+        return match.terminated or truncated
+
+    def _episode(self, i: int) -> Episode:
+        """Its return is all that the learner was paid, before its first move too."""
+        match = self.matches[i]
+        returns = list(match.returns)
+        for key, reward in self.games[i].unpaid().items():
+            returns[self._seat(key)] += float(reward)
+        has_moved = self.recorder.stats.lengths[i] > 0
+        episode = self.recorder.stats.episode(i, self._seen[i][1] if has_moved else None)
+        own_return = returns[match.seat]
+        result = {}
+        if match.opponent is not None:
+            rivals = [returns[seat] for seat in self.rules.rivals_of(match.seat)]
+            result = result_against(match.opponent, own_return, rivals)
+        return episode._replace(score=own_return, metrics=episode.metrics | result)

@@ -1,0 +1,58 @@
+"""Who sits in each seat of a game. The learner has one, and a lineup moves for all the others."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from slm_lab.env.masks import random_action
+from slm_lab.lib.actions import ActionSpace
+from slm_lab.lib.derive import derive
+from slm_lab.lib.spaces import Spaces
+
+
+class Seating(NamedTuple):
+    seat: int  # the learner's
+    opponent: str | None = None  # the name to report the result under
+
+
+class Turn(NamedTuple):
+    """A move that is asked of someone other than the learner."""
+
+    game: int
+    seat: int
+    obs: Any  # as the environment gave it
+    info: Any
+    mask: np.ndarray
+    first: bool  # whether it is this seat's first move
+    moment: tuple[int, int]  # the game's seed, and how many steps it has had
+
+
+class Lineup(Protocol):
+    def begin(self, game: int, seed: int) -> Seating:
+        """Seats the players of a new episode, which they all play to its end."""
+
+    def choose(self, turns: Sequence[Turn]) -> list[Any]:
+        """Returns a member of the action space for each turn."""
+
+
+class RandomLineup:
+    """Plays at random in every other seat, as the checks of an environment do."""
+
+    def __init__(self, spaces: Spaces) -> None:
+        assert spaces.game
+        self.seats = len(spaces.game.players)
+        self.space = spaces.action
+
+    def begin(self, game: int, seed: int) -> Seating:
+        return Seating(derive(seed, "seat") % self.seats)
+
+    def choose(self, turns: Sequence[Turn]) -> list[Any]:
+        return [random_move(self.space, turn) for turn in turns]
+
+
+def random_move(space: ActionSpace, turn: Turn) -> Any:
+    """Returns an allowed action. The draw depends on the game's seed, and not on what else is being played."""
+    generator = np.random.default_rng([*turn.moment, turn.seat, 1])
+    action = random_action(space, turn.mask, generator)
+    return space.nest(space.decode(action.reshape(1, *space.shape))[0])

@@ -1,0 +1,60 @@
+"""OpenSpiel's games come through shimmy, whose wrapper does not play them by their rules until it is mended."""
+
+import sys
+from types import SimpleNamespace
+from typing import Any
+
+
+class _Mended:
+    """Takes the place of the methods of shimmy's class that go wrong."""
+
+    agents: list[str]
+    rewards: dict[str, float]
+    truncations: dict[str, bool]
+    observation_spaces: dict[str, Any]
+    action_spaces: dict[str, Any]
+
+    def _update_termination_truncation(self) -> None:
+        """Never truncates. Shimmy counts dealt cards toward the longest game, and so cuts poker before the showdown."""
+        super()._update_termination_truncation()  # type: ignore[misc]
+        self.truncations = dict.fromkeys(self.agents, False)
+
+    def _end_routine(self) -> bool:
+        """Clears the rewards once a player has left, or those that remain would be paid again."""
+        has_left = bool(super()._end_routine())  # type: ignore[misc]
+        if has_left:
+            self.rewards = dict.fromkeys(self.agents, 0.0)
+        return has_left
+
+    def _update_observation_spaces(self) -> None:
+        """Makes the spaces once. Making them for each move would take most of its time."""
+        if not self.observation_spaces:
+            super()._update_observation_spaces()  # type: ignore[misc]
+
+    def _update_action_spaces(self) -> None:
+        if not self.action_spaces:
+            super()._update_action_spaces()  # type: ignore[misc]
+
+
+def with_openspiel_mended(env: Any) -> Any:
+    """Mends an environment in place if it is one of OpenSpiel's, however it is wrapped, and returns it."""
+    module = sys.modules.get("shimmy.openspiel_compatibility")
+    inner = getattr(env, "unwrapped", env)
+    if module is None or not isinstance(inner, module.OpenSpielCompatibilityV0) or isinstance(inner, _Mended):
+        return env
+    is_as_shipped = type(env) is module.OpenSpielCompatibilityV0  # or the user's code relies on its observations
+    inner.__class__ = type(type(inner).__name__, (_Mended, type(inner)), {})
+    inner.config = inner._env.get_parameters()  # a reset loads the game again, by its bare name and this
+    if is_as_shipped:
+        _show_information_state(inner)
+    return env
+
+
+def _show_information_state(env: Any) -> None:
+    """Where information is hidden, shows a player all that it has seen and done. An observation forgets the betting."""
+    kind = env.game_type
+    if kind.information.name == "IMPERFECT_INFORMATION" and kind.provides_information_state_tensor:
+        attributes = {name: getattr(kind, name) for name in dir(kind) if not name.startswith("_")}
+        env.game_type = SimpleNamespace(**attributes | {"provides_observation_tensor": False})
+        env.observation_spaces = {}
+        env._update_observation_spaces()

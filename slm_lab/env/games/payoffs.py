@@ -1,0 +1,113 @@
+"""What random play shows of a game's rewards: who is paid alike, whether they sum to zero, and whether games end."""
+
+import math
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from slm_lab.env.check.budget import count_steps
+from slm_lab.env.contract import one_number
+from slm_lab.env.games.lineup import Turn, random_move
+from slm_lab.env.games.parallel import Game
+from slm_lab.env.games.turns import TurnGame
+from slm_lab.env.masks import read_mask
+from slm_lab.env.multi_agent import takes_turns
+from slm_lab.lib.spaces import GameSpaces, Spaces
+
+_FEWEST_GAMES = 5
+_MOST_GAMES = 100
+_EVIDENCE = 20  # games with rewards, before some players of a larger game are taken for a team
+
+
+class Trial(NamedTuple):
+    """How much random play is asked for."""
+
+    steps: int
+    # For a parallel environment that is no game unless it is zero-sum. It is left once a step shows that it is not.
+    steps_if_parallel: int | None = None
+
+    def is_tentative(self, env: Any) -> bool:
+        return self.steps_if_parallel is not None and not takes_turns(env)
+
+
+class _Result(NamedTuple):
+    returns: tuple[float, ...]  # by seat
+    is_whole: bool
+    has_terminated: bool
+
+
+def describe_game(env: Any, spaces: Spaces, trial: Trial, max_t: int | None) -> GameSpaces:
+    """Plays an environment of several agents at random. Its `spaces` are those of all its agents."""
+    players = tuple(map(str, env.possible_agents))
+    results: list[_Result] = []
+    for result in islice(_random_games(env, spaces, trial, max_t), _MOST_GAMES):
+        results.append(result)
+        if len(results) >= _FEWEST_GAMES and len(set(_teams(results, len(players)))) == len(players):
+            break
+    whole = [result for result in results if result.is_whole]
+    is_paid = any(any(result.returns) for result in whole)
+    was_left = trial.is_tentative(env) and results and not sums_to_zero(results[-1].returns)
+    return GameSpaces(
+        players=players,
+        teams=_settled_teams(results, len(players)),
+        takes_turns=takes_turns(env),
+        is_zero_sum=is_paid and not was_left and all(sums_to_zero(result.returns) for result in whole),
+        terminates=bool(whole) and all(result.has_terminated for result in whole),
+    )
+
+
+def sums_to_zero(rewards: tuple[float, ...] | list[float]) -> bool:
+    return abs(math.fsum(rewards)) <= 1e-6 * math.fsum(map(abs, rewards))
+
+
+def _teams(results: list[_Result], seats: int) -> tuple[int, ...]:
+    """Numbers the seats so that those with the same return in every game have the same number."""
+    numbers: dict[tuple[float, ...], int] = {}
+    records = [tuple(result.returns[seat] for result in results) for seat in range(seats)]
+    return tuple(numbers.setdefault(record, len(numbers)) for record in records)
+
+
+def _settled_teams(results: list[_Result], seats: int) -> tuple[int, ...]:
+    """Returns the teams, or each seat by itself where too few games had rewards to tell."""
+    teams = _teams(results, seats)
+    paid = sum(any(result.returns) for result in results)
+    needed = 1 if len(set(teams)) == 1 else _EVIDENCE
+    return teams if paid >= needed else tuple(range(seats))
+
+
+def _random_games(env: Any, spaces: Spaces, trial: Trial, max_t: int | None) -> Iterator[_Result]:
+    assert spaces.multi_agent
+    actions = {agent: group.action for group in spaces.multi_agent.groups for agent in group.agents}
+    seats = {key: seat for seat, key in enumerate(env.possible_agents)}
+    game = TurnGame(env) if takes_turns(env) else Game(env, max_t)
+    may_leave = trial.is_tentative(env)
+    steps = (trial.steps_if_parallel or 0) if may_leave else trial.steps
+
+    def move(key: Any) -> Any:
+        space = actions[str(key)]
+        obs = game.observations[key]
+        info = game.infos.get(key) or {}
+        mask = read_mask(space, None, obs, info, False, repr(key), game.length) if space.masked else True
+        allowed = np.broadcast_to(mask, space.mask_size)
+        return random_move(space, Turn(0, seats[key], obs, info, allowed, False, (game.episode_seed, game.length)))
+
+    def pay(rewards: Any) -> None:
+        for key in rewards.keys() & seats.keys():
+            returns[seats[key]] += one_number(rewards[key], f"the reward of {key!r}")
+
+    steps_left = steps
+    while steps_left > 0:
+        game.reset(0 if steps_left == steps else None)
+        returns = [0.0] * len(seats)
+        pay(game.opening_rewards)
+        steps_left -= not game.present  # or games with no move would go on for ever
+        truncated: Any = {}
+        while game.present and steps_left > 0:
+            rewards, _, truncated = game.step({key: move(key) for key in game.present})
+            pay(rewards)
+            count_steps(1)
+            steps_left = 0 if may_leave and not sums_to_zero(returns) else steps_left - 1
+        pay(game.unpaid())
+        yield _Result(tuple(returns), not game.present, not any(truncated.values()))

@@ -1,0 +1,79 @@
+"""The episodes of a turn-based environment (PettingZoo's AEC), as steps in which one agent acts."""
+
+from typing import Any
+
+from slm_lab.env.contract import BrokenContract, one_number
+from slm_lab.env.games.parallel import ByAgent, Game
+
+
+class TurnGame(Game):
+    """An agent is paid when its turn comes, with all that it has gained since its last move.
+
+    One whose episode has ended gets a turn too, in which it hears of its last reward and makes no move.
+    """
+
+    def step(self, actions: dict[Any, Any]) -> tuple[ByAgent, ByAgent, ByAgent]:
+        self._remember(actions)
+        [(mover, action)] = actions.items()
+        agents = list(self.env.agents)
+        paid = self.env._cumulative_rewards[mover]
+        self.env.step(action)
+        self.length += 1
+        if paid:
+            self._refuse_paying_twice(mover, paid)
+        return self._go_to_next_move(agents)
+
+    def unpaid(self) -> ByAgent:
+        waiting = [agent for agent in self.env.agents if agent not in self.present]
+        return {agent: self.env._cumulative_rewards[agent] for agent in waiting}
+
+    def _reset_env(self) -> None:
+        self.env.reset(seed=self.episode_seed)
+        if not self.env.agents:
+            raise BrokenContract("its `agents` is empty after reset()")
+        self.opening_rewards, _, _ = self._go_to_next_move(list(self.env.agents))
+
+    def _go_to_next_move(self, agents: list[Any]) -> tuple[ByAgent, ByAgent, ByAgent]:
+        """Gives those that have ended their last turns. `agents` are those that were playing before."""
+        env = self.env
+        observations: dict[Any, Any] = {}
+        infos: dict[Any, Any] = {}
+        rewards: dict[Any, float] = {}
+        terminated: dict[Any, bool] = {}
+        truncated: dict[Any, bool] = {}
+        self.observations = observations
+        self.infos = infos
+        self.present = []
+        while env.agents and not self.present:
+            agent = env.agent_selection
+            if agent in rewards:
+                hint = "Begin step() with: if the agent has ended, return self._was_dead_step(action)."
+                raise BrokenContract(f"{agent!r} has ended, and step(None) does not remove it from `agents`. {hint}")
+            observations[agent], reward, has_terminated, is_truncated, infos[agent] = env.last()
+            rewards[agent] = one_number(reward, f"the reward of {agent!r}")
+            terminated[agent] = bool(has_terminated)
+            truncated[agent] = bool(is_truncated and not has_terminated)
+            if has_terminated or is_truncated:
+                env.step(None)
+            else:
+                self.present = [agent]
+
+        remaining = env.agents
+        for agent in agents:
+            if agent not in remaining and agent not in rewards:
+                rewards[agent] = self._reward_of_removed(agent)
+                truncated[agent] = bool(env.truncations.get(agent) and not env.terminations.get(agent))
+                terminated[agent] = not truncated[agent]
+        return rewards, terminated, truncated
+
+    def _reward_of_removed(self, agent: Any) -> float:
+        if agent not in self.env._cumulative_rewards:
+            hint = "Set its flag in `terminations`, and leave it to _was_dead_step to remove it."
+            raise BrokenContract(f"{agent!r} left `agents` before it could hear of its last reward. {hint}")
+        return one_number(self.env._cumulative_rewards[agent], f"the reward of {agent!r}")
+
+    def _refuse_paying_twice(self, mover: Any, paid: float) -> None:
+        earned = self.env.rewards.get(mover)
+        if earned is not None and self.env._cumulative_rewards.get(mover) == paid + earned:
+            hint = "Begin each move with self._cumulative_rewards[agent] = 0."
+            raise BrokenContract(f"last() would pay {mover!r} its reward of {paid:g} again at its next turn. {hint}")

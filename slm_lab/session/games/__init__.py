@@ -1,0 +1,1 @@
+"""Those who play the other seats of a game, in training and in evaluation."""
