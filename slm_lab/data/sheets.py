@@ -1,8 +1,10 @@
 """A CSV or Parquet file as chunks of cells, whose rows are numbered as a spreadsheet would number them."""
 
 import csv
+import math
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 from importlib.util import find_spec
@@ -12,8 +14,10 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from slm_lab.data.cells import number_in
 from slm_lab.data.keys import KEY
 from slm_lab.lib.errors import SpecError, needs_extra
+from slm_lab.lib.keys import as_flag
 
 Chunk = tuple[np.ndarray, list[np.ndarray]]  # the rows' numbers, and the cells of each column: floats, or strings
 _SEPARATORS = ",;\t|"
@@ -59,6 +63,9 @@ class CsvSheet:
         import pandas as pd
 
         width = len(self.header)
+        last = max(positions)
+        if last < width - 1:  # or else a shift would fill the spare column
+            self._refuse_shifts(last, last in labels)
         with self._open() as file:
             list(islice(_records(file, self.separator), self.header_row))
             frames = pd.read_csv(
@@ -85,6 +92,37 @@ class CsvSheet:
                 if line:
                     raise self._too_long(int(line[1]) + self.header_row) from None
                 raise
+
+    def _refuse_shifts(self, last: int, is_label: bool) -> None:
+        """Refuses a row with more cells than another, if a later cell of it could belong to the `last` named column.
+
+        pandas fills short rows with empty cells, so it cannot show a stray separator before an empty last column.
+        """
+        width = len(self.header)
+        counts: Counter[int] = Counter()  # of the rows with each number of cells
+        first_rows = {width: self.header_row}
+        suspects: dict[int, int] = {}  # the first of those that may be shifted
+        with self._open() as file:
+            records = islice(_records(file, self.separator), self.header_row, None)
+            for row, cells in enumerate(records, self.header_row + 1):
+                size = len(cells)
+                if size <= last or not any(map(str.strip, cells)):
+                    continue
+                counts[size] += 1
+                first_rows.setdefault(size, row)
+                if size not in suspects and any(_could_be_read(cell, is_label) for cell in cells[last + 1 :]):
+                    suspects[size] = row
+        fewest = min(first_rows)
+        for size, row in suspects.items():
+            if size > width:
+                raise self._too_long(row)
+        for size, row in suspects.items():
+            if size > fewest:
+                pair = [(row, size), (first_rows[fewest], fewest)]
+                (odd_row, odd_size), (usual_row, usual_size) = sorted(pair, key=lambda each: counts[each[1]])
+                cause = f"row {odd_row} of {self.path.name} has {odd_size} cells, and row {usual_row} has {usual_size}"
+                hint = f"Look for a stray or missing {self.separator!r}, and give every row {width} cells."
+                raise SpecError(KEY, f"{cause}, so some may be in the wrong column. {hint}")
 
     def _open(self) -> TextIO:
         return self.path.open(encoding="utf-8-sig", newline="")
@@ -130,6 +168,11 @@ def open_sheet(path: Path, wanted: Sequence[str]) -> CsvSheet | ParquetSheet:
 
 def _records(file: TextIO, separator: str) -> Iterator[list[str]]:
     return csv.reader(iter(file.readline, ""), delimiter=separator, skipinitialspace=True)
+
+
+def _could_be_read(cell: str, is_label: bool) -> bool:
+    text = cell.strip()
+    return bool(text) and (is_label or math.isfinite(number_in(text)) or as_flag(text) is not None)
 
 
 def _quietly(frames: Iterator[Any]) -> Iterator[Any]:

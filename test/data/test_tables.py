@@ -84,6 +84,9 @@ SAVED_OTHERWISE = {
     "title": "Tank 3; reward, by batch\n\n" + GERMAN,
     "interleaved": "\n".join([HEADER, *(ROWS[i] for i in (3, 0, 1, 4, 2))]),
     "notes": with_column("note", '"two\nlines"', "", "", '"a, b"', ""),
+    "empty notes left off": with_column("note", "", "checked", "", "", "").replace(",\n", "\n"),
+    "a separator after each row": CLEAN.replace("\n", ",\n").replace("reward,", "reward"),
+    "a separator after a note": with_column("note", "", "checked,", ",", "", ""),
     "signs": CLEAN.replace("-2", "\u22122").replace("0,0\n", "0,-0.0\n"),
 }
 
@@ -119,6 +122,7 @@ def test_parquet_names_its_extra(monkeypatch):
         episodes_of(table="some.parquet")
 
 
+NOTED = with_column("note", "", "", "", "", "") + "\n"
 FAULTS = [
     ("Title\n\n" + CLEAN.replace("9,63,310", "\n9,63,"), {}, "row 7 .* 'flow' is empty"),
     (CLEAN.replace("310", "n/a"), {}, "row 4 .* 'flow' holds 'n/a', which is not a number"),
@@ -129,6 +133,13 @@ FAULTS = [
     (CLEAN.replace("61.5", "61,5"), {}, "row 2 .* more cells than its header"),
     (CLEAN.replace("61.5,1200.25", "61,5,1200,25"), {}, "row 2 .* more cells than its header"),
     (CLEAN.replace("50.5,400", "50,5,400,0"), {}, "row 5 .* more cells than its header"),
+    (NOTED.replace("50.5", "50,5"), {}, "row 5 .* more cells than its header"),
+    (NOTED.replace("61.5", "61,5"), {}, "row 2 .* more cells than its header"),
+    ("Title\n\n" + NOTED.replace("-0.25", "-0,25"), {}, "row 6 .* more cells than its header"),
+    (NOTED.replace(",\n", ",5,\n"), {}, "row 2 .* more cells than its header"),
+    (NOTED.replace(",\n", "\n").replace("50.5", "50,5"), {}, "row 5 .* has 6 cells, and row 2 has 5"),
+    (with_column("n", 1, 2, 3, 4, 5).replace("63,310", "63310"), {}, "row 4 .* has 5 cells, and row 2 has 6"),
+    (with_column("u,note", *["on,"] * 4, "o,n,"), {"action": "u", "discrete": True}, "row 6 .* more cells"),
     (CLEAN.replace("10,51.5", ",51.5"), {}, "row 6 .* 'batch' is empty"),
     (CLEAN.replace("10,51.5", "10.0,51.5"), {}, "row 6 .* 'batch' holds '10.0', and an earlier row '10'"),
     (CLEAN + "Total,1,2,3,4", {}, "row 7 .* seems to sum up"),
