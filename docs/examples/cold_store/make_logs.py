@@ -11,7 +11,7 @@ for day in range(300):
     obs, _ = store.reset(seed=day)
     target = rng.uniform(2, 5.5)
     for _ in range(STEPS):
-        kw = np.clip(thermostat(obs, target)[0] + rng.normal(0, 1.5), 0, MOST_KW)
+        kw = np.clip(thermostat(obs, target)[0] + rng.normal(0, 2.5), 0, MOST_KW)
         next_obs, reward, *_ = store.step([kw])
         rows.append([day, *obs, kw, reward - max(next_obs[0] - 5, 0)])
         obs = next_obs
