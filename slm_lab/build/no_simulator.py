@@ -5,12 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from slm_lab.data.declared import held_out, names_of, spaces_of
+from slm_lab.data.endings import refuse_unexplained_endings
 from slm_lab.data.files import find_dataset
 from slm_lab.data.keys import TableKeys
-from slm_lab.data.table import read_table
 from slm_lab.env import EnvKeys
 from slm_lab.env.keys import SHAPING
 from slm_lab.estimation.estimator import FEWEST_EPISODES
@@ -19,12 +17,15 @@ from slm_lab.lib.errors import SpecError
 from slm_lab.lib.objective import RETURN
 from slm_lab.lib.spaces import Spaces
 from slm_lab.lib.tasks import LOGS
+from slm_lab.net.bodies import RecurrentKeys
 from slm_lab.spec.meta import MetaKeys
 from slm_lab.spec.model import Spec
 
 _NEEDS_ONE = "needs an environment to play in, and there is no env.name"
+_RECURRENT = (
+    "A recurrent net gets no estimate while its actions depend on earlier steps. A net with env.frame_stack gets one."
+)
 _LONGEST_NAME = 100
-_MOST_SHORT = 0.05  # of the episodes, such as a first and a last day
 
 
 def named_for_logs(env: dict[str, Any], agent: dict[str, Any]) -> dict[str, Any]:
@@ -45,23 +46,12 @@ def declared_by_logs(agent: dict[str, Any], env: EnvKeys, meta: MetaKeys, folder
     if meta.objective.names != [RETURN]:
         raise SpecError("meta.objective", f"{_NEEDS_ONE}. From logs, only the return is estimated.")
     dataset = find_dataset(agent["dataset"], folder)
-    if isinstance(dataset, TableKeys) and dataset.terminated is None:
-        _refuse_unexplained_endings(dataset)
+    refuse_unexplained_endings(dataset)
     changes: dict[str, Any] = {"check_env": False, "random_baseline": False}
     for key, names in zip(("obs_names", "action_names"), names_of(dataset), strict=True):
         if not getattr(meta, key) and all(name.isprintable() and len(name) <= _LONGEST_NAME for name in names):
             changes[key] = names
     return spaces_of(dataset, env), meta.model_copy(update=changes)
-
-
-def _refuse_unexplained_endings(keys: TableKeys) -> None:
-    """Whether a policy can make an episode end sooner decides which policy is best, so it is not guessed."""
-    table = read_table(keys)
-    lengths = np.diff(table.ends, prepend=0)
-    if not table.ends_matter and (lengths < 0.9 * lengths.max()).mean() > _MOST_SHORT:
-        cause = f"the episodes of {table.name} have from {lengths.min():,} to {lengths.max():,} rows. Say why they end"
-        choices = "true if the task ended, false if the logging stopped, or the column that marks real endings"
-        raise SpecError("agent.dataset.terminated", f"{cause}: set this to {choices}.")
 
 
 def without_playing(spec: Spec) -> Spec:
@@ -79,7 +69,8 @@ def without_playing(spec: Spec) -> Spec:
         notice = f"There will be no estimate: it takes {FEWEST_EPISODES} held-out episodes, and has {count}. {hint}"
         spec = replace(spec, notices=(*spec.notices, notice))
     if not spec.has_rule:
-        return spec
+        is_recurrent = isinstance(spec.net.keys, RecurrentKeys)
+        return replace(spec, notices=(*spec.notices, _RECURRENT)) if is_recurrent else spec
     env = spec.env.model_copy(update={"max_frame": 1})
     meta = spec.meta.model_copy(update={"eval_frequency": None})
     spaces = spec.spaces

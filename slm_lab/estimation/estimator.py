@@ -20,6 +20,14 @@ _MOST_UNUSUAL_CHOICES = 0.1  # since one choice says less of another than one nu
 _MOST_FAR = 0.002  # since a few ruinous steps can undo all the others
 _MOST_STRETCH = 3.0
 _FEWEST_EFFECTIVE = 10  # steps behind fitted Q, or episodes behind the doubly robust estimate
+# Gaps between actions that count as none, as shares of the logged actions' deviation.
+_ARITHMETIC = 1e-3
+_ROUNDING = 1e-2  # of a table's cells
+_LARGEST_GAP = 5  # times either, at any one step
+_REMEMBERS = (
+    "the policy's actions depend on earlier steps, which fitted Q evaluation does not see. Put what it remembers "
+    "among the observations, as a column or with env.frame_stack"
+)
 
 
 class Result(NamedTuple):
@@ -71,6 +79,23 @@ class Estimator:
         fit = self._fitted_q.fit(chosen, heartbeat)
         refusal = self._unsupported(fit)
         return Result([] if refusal else fit.returns.tolist(), refusal, fit.unusual)
+
+    def estimate_with_memory(self, chosen: Tensor) -> Result:
+        """Estimates the return of a policy whose actions depend on earlier steps, if it takes the logged actions.
+
+        Fitted Q would estimate another policy: one that draws its memory afresh from the logs at every step.
+        """
+        if len(self.steps.lengths) < FEWEST_EPISODES:
+            return Result([], self.refusal)
+        if self.are_alike(chosen, self.steps.actions, _ROUNDING):
+            return Result(self.steps.returns.tolist())
+        return Result([], _REMEMBERS)
+
+    def are_alike(self, actions: Tensor, others: Tensor, share: float = _ARITHMETIC) -> bool:
+        """Returns whether two sets of actions are within a `share` of the logged actions' deviation of each other."""
+        allowed = share * self.steps.actions.std(0, correction=0) + 1e-6
+        gaps = (actions - others).abs()
+        return bool((gaps.square().mean(0).sqrt() <= allowed).all() and (gaps <= _LARGEST_GAP * allowed).all())
 
     def weighted(self, chosen: Tensor, probabilities: Tensor) -> Weighted:
         """Returns the weighted doubly robust estimate, given the logged probabilities of discrete actions."""

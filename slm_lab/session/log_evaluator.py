@@ -14,20 +14,18 @@ from slm_lab.data.reading import Logged, read_episodes
 from slm_lab.env import Episode
 from slm_lab.estimation.estimator import LONGEST_EPISODE, MOST_NUMBERS, MOST_STEPS, Estimator
 from slm_lab.estimation.steps import Steps
-from slm_lab.lib.derive import derive
 from slm_lab.lib.names import action_columns
 from slm_lab.lib.objective import RETURN
-from slm_lab.lib.seeds import GlobalStreams, torch_stream
 from slm_lab.policy import Policy
 from slm_lab.runs.samples import policy_sample
 from slm_lab.runs.summary import LogEstimate, LoggedAction
 from slm_lab.session.evaluators import Evaluation, Heartbeat, Tracer
-from slm_lab.session.replaying import chosen_actions
+from slm_lab.session.replaying import Replayer
 from slm_lab.spec.model import Spec
 
 _SHOWN_STEPS = 200
 _SHOWN_ACTIONS = 6
-_REMEMBERS = "This policy has a memory. It was fed the logged steps, not its own, which adds an error of unknown size."
+_OWN_LOGS = "This policy has a memory, and takes the logged actions, so the estimate is the logs' own return."
 _UNEVEN = (
     "The episodes differ in length and none is marked as terminated, so each is taken to last as long whatever the "
     "policy does."
@@ -58,14 +56,19 @@ class LogEvaluator:
         if estimate.refusal:
             return Evaluation([], estimate=estimate)
 
-        generator = torch_stream(seed, "actions", self.device) if self.sample else None
-        with GlobalStreams(derive(seed, "evaluation")).active():
-            actions = chosen_actions(self.spec, policy, episodes, generator, self.device, heartbeat)
+        replayer = Replayer(self.spec, policy, episodes, seed, self.sample, self.device, heartbeat)
+        actions = replayer.actions
         chosen = self._coded_actions(actions)
-        returns, estimate.refusal, estimate.unusual = self._estimator.estimate(chosen, heartbeat, self._probabilities)
-        estimate.actions = self._compared(actions) if np.isfinite(actions).all() else []
+        is_finite = np.isfinite(actions).all()
+        remembers = is_finite and self._remembers(replayer)
+        if remembers:
+            result = self._estimator.estimate_with_memory(chosen)
+        else:
+            result = self._estimator.estimate(chosen, heartbeat, self._probabilities)
+        returns, estimate.refusal, estimate.unusual = result
+        estimate.actions = self._compared(actions) if is_finite else []
         if returns:
-            estimate.doubts = self._doubts(policy)
+            estimate.doubts = [_OWN_LOGS] if remembers else self._doubts()
         if returns and self._probabilities is not None:
             weighted, estimate.effective_episodes = self._estimator.weighted(chosen, self._probabilities)
             estimate.doubly_robust = policy_sample(weighted, {}, RETURN).interval if weighted else None
@@ -146,12 +149,19 @@ class LogEvaluator:
             compared.append(action)
         return compared
 
-    def _doubts(self, policy: Policy) -> list[str]:
+    def _remembers(self, replayer: Replayer) -> bool:
+        """Returns whether the policy's actions depend on more than the stacked frames that fitted Q sees."""
+        without_history = replayer.actions_without_history()
+        if without_history is None:
+            return True
+        return not self._estimator.are_alike(
+            self._coded_actions(replayer.actions), self._coded_actions(without_history)
+        )
+
+    def _doubts(self) -> list[str]:
         steps = self._estimator.steps
-        state = policy.initial_state(1)
-        remembers = hasattr(state[0], "reset") if policy.takes_raw else state.numel() > 0
         is_uneven = not steps.terminated.any() and steps.lengths.min() < 0.9 * steps.lengths.max()
-        return [doubt for doubt, holds in ((_REMEMBERS, remembers), (_UNEVEN, is_uneven)) if holds]
+        return [_UNEVEN] if is_uneven else []
 
     @cached_property
     def _probabilities(self) -> Tensor | None:

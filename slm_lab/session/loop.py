@@ -268,6 +268,8 @@ class LiveSession:
         safety = objective.safety(summary.eval_episodes.values)
         if objective.enforce and objective.subject_to:
             counters[SAFETY] = safety
+        if summary.estimated:
+            counters["estimated"] = 1
         row = self.scores.evaluation_row(self.evaluation.episodes, counters)
         self.evaluated = self.frame
         summary.eval_return = row["total_reward"] if self.evaluation.episodes else None

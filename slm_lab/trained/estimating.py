@@ -7,6 +7,7 @@ from typing import Any
 
 from slm_lab.build.dataset import refuse_other_data
 from slm_lab.data.declared import held_out
+from slm_lab.data.endings import refuse_unexplained_endings
 from slm_lab.data.files import digest_of, find_dataset
 from slm_lab.data.keys import Dataset, TableKeys, dataset_name
 from slm_lab.data.reading import read_episodes
@@ -30,6 +31,7 @@ def estimate(saved: Saved, logs: str | None, sample: bool, seed: int) -> dict[st
         if spec.spaces.multi_agent:
             raise InputError(f"logs hold one agent's episodes, and {spec.env.name} has several")
         dataset, only = _logs(spec, logs)
+        refuse_unexplained_endings(dataset)
         learned = _learned_from(spec, dataset) if only is None and not spec.has_rule else 0
         if learned:
             warn("trained on", f"the policy learned from {learned:,} of these episodes, which may flatter it.")

@@ -7,7 +7,10 @@ import minari
 import numpy as np
 import pandas as pd
 import pytest
+from gymnasium.spaces import Box
 from helpers import RECURRENT, call, digests, spec_of, write_spec
+from minari.data_collector import EpisodeBuffer
+from minari.dataset.minari_storage import MinariStorage
 
 import slm_lab
 from slm_lab.data.declared import held_out
@@ -15,7 +18,7 @@ from slm_lab.data.files import find_dataset
 
 pytestmark = pytest.mark.usefixtures("in_process")
 LOGS = {"table": "logs.csv", "episode": "day", "obs": ["level"], "action": ["kw"], "reward": "profit"}
-STEADY = RECURRENT | {"lr_scheduler_spec": None}
+STEADY = {"lr_scheduler_spec": None}
 PROBES = """
 import gymnasium as gym
 import numpy as np
@@ -104,6 +107,7 @@ def test_an_earlier_estimate_is_never_shown_as_the_final_weights(monkeypatch):
     session = session_of(result)
     assert (session["eval_return"], session["late_eval_return"], session["best_frame"]) == (None, None, 20)
     page = result.report_path.read_text()
+    assert result.eval_df.estimated.tolist() == [1, 1]
     assert "has no estimate" in page and "from gradient step 20: estimated return" in page
 
 
@@ -112,13 +116,21 @@ def test_held_out_episodes_teach_nothing_and_a_run_resumes_exactly(logs):
     slm_lab.run(learner("BC", 20, net=STEADY), out="halves")
     resumed = slm_lab.resume("halves", max_frame=40)
     assert session_of(resumed)["eval_return"] == session_of(whole)["eval_return"] is not None
-    assert "has a memory" in session_of(whole)["estimate"]["doubts"][0]
     logs.loc[logs.day.isin(held_out(find_dataset(LOGS, Path()))), "profit"] *= -7
     logs.to_csv("logs.csv", index=False)
     other = slm_lab.run(learner("BC", net=STEADY), out="other")
     assert digests(other.path) == digests(whole.path)
     assert session_of(other)["eval_return"] < 0
     assert len({name for name in slm_lab.compare(whole, other).table.environment if "logs.csv" in name}) == 2
+
+
+def test_a_recurrent_net_resumes_exactly():
+    whole = slm_lab.run(learner("BC", net=RECURRENT | STEADY), out="whole")
+    slm_lab.run(learner("BC", 20, net=RECURRENT | STEADY), out="halves")
+    resumed = slm_lab.resume("halves", max_frame=40)
+    assert digests(resumed.path) == digests(whole.path)
+    assert session_of(resumed)["estimate"] == session_of(whole)["estimate"]
+    assert "depend on earlier steps" in session_of(whole)["estimate"]["refusal"]
 
 
 def test_a_search_passes_over_what_cannot_be_estimated():
@@ -135,6 +147,21 @@ def test_a_study_compares_estimates(capsys):
     status, printed, _ = call(capsys, "run", spec, "study", "--out", "study")
     assert status == 0 and "estimated return" in printed and "The logs' own mean" in printed
     assert pd.read_csv("study/study.csv").estimated.all()
+
+
+@pytest.mark.parametrize(("kws", "verdict"), [((50, 95), "no estimate"), ((95, 50), "baseline has no estimate")])
+def test_a_cell_with_no_estimate_has_not_failed(capsys, kws, verdict):
+    study = {"variants": {f"kw{kw}": {"agent.algorithm.kwargs.kw": kw} for kw in kws}}
+    spec = write_spec({"test": rule(40, study=study, meta={"max_session": 1})})
+    status, printed, _ = call(capsys, "run", spec, "study", "--out", "study")
+    why = "The logs support no estimate for kw95 on the logs: about 100% of the policy"
+    page = Path("study/report.html").read_text()
+    assert status == 0 and why in printed and verdict in printed and "failed" not in printed
+    assert why in page and "Failed cells" not in page
+    assert dict(pd.read_csv("study/study.csv")[["variant", "status"]].values) == {
+        "kw50": "finished",
+        "kw95": "no estimate",
+    }
 
 
 @pytest.mark.parametrize(
@@ -156,6 +183,31 @@ def test_episodes_of_many_lengths_must_say_why_they_end(capsys, logs):
     logs[logs.index % 5 <= logs.day % 5].to_csv("logs.csv", index=False)
     status, _, said = call(capsys, "check", write_spec({"test": rule(50)}))
     assert status == 2 and "from 1 to 5 rows. Say why they end" in said
+
+
+def write_minari(name, lengths, terminated=()):
+    episodes = []
+    for number, length in enumerate(lengths):
+        is_last = np.arange(length) == length - 1
+        ends = {"terminations": is_last & (number in terminated), "truncations": is_last & (number not in terminated)}
+        steps = {"actions": np.full((length, 1), 50, np.float32), "rewards": np.full(length, 50.0)}
+        episodes.append(EpisodeBuffer(observations=np.zeros((length + 1, 1), np.float32), **steps, **ends))
+    storage = MinariStorage.new(Path(name).absolute(), Box(-np.inf, np.inf, (1,)), Box(0, 100, (1,)))
+    storage.update_episodes(episodes)
+    return name
+
+
+def test_minari_episodes_of_many_lengths_must_say_why_they_end_too(capsys):
+    def check(dataset):
+        return call(capsys, "check", write_spec({"test": learner(dataset=dataset)}))
+
+    status, _, said = check(write_minari("uneven", [2, 5] * 10))
+    assert status == 2 and "from 2 to 5 steps, and none is terminated. Say why they end" in said
+    assert check(write_minari("ended", [2, 5] * 10, terminated=range(2, 20, 2)))[0] == 0
+    assert check(write_minari("one_short", [2] + [5] * 19))[0] == 0
+    slm_lab.run(rule(50), out="run")
+    status, _, said = call(capsys, "eval", "run", "--logs", "uneven")
+    assert status == 2 and "Say why they end" in said
 
 
 def test_a_policy_from_logs_is_shipped_and_never_played(capsys):

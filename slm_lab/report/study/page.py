@@ -53,6 +53,11 @@ def study_notes(record: StudyRecord) -> list[str]:
     notes = added_seeds(record.run, seeds)
     if record.comparison:
         notes += collapses(record.comparison)
+    refused: dict[str, list[str]] = {}  # the cells, by the reason
+    for cell in record.cells.values():
+        if cell.refusal:
+            refused.setdefault(cell.refusal, []).append(cell.name)
+    notes += [f"The logs support no estimate for {either(names, 'or')}: {why}." for why, names in refused.items()]
     if record.seeds < seeds:
         notes.append(f"Until all {seeds} seeds have finished, the verdicts are those of the first {record.seeds}.")
     if record.study.added:

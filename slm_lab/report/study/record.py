@@ -18,6 +18,7 @@ from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.samples import EVALUATION, TEST
 from slm_lab.runs.summary import Cell, StudySummary, Summary
 
+NO_ESTIMATE = "no estimate"
 _COLUMNS = ("variant", "env", "seed", "score", "session", "status", "frames", "folder")
 
 
@@ -36,6 +37,7 @@ class CellRecord:
         self.seeds: dict[int, Seed] = {}  # whether they have finished or not
         self.scored: dict[int, Seed] = {}
         self.group: Group | None = None  # set by the study, which knows how many seeds count
+        self.refusal: str | None = None  # why the logs support no estimate for one of its seeds
         try:
             self.run = folder.read_standing()
             trial = TrialRecord(folder, self.run.trials[0])
@@ -54,9 +56,9 @@ class CellRecord:
         if self.status == "finished" and len(trial.sessions) < study.seeds:
             self.status = "waiting"
         elif self.status == "finished" and not self.complete_group(study.seeds):
-            self.status = "failed"
-            refusal = refusal_of(trial.finished)
-            self.error = f"A seed has no estimate: {refusal}." if refusal else f"Not every seed has a {metric}."
+            self.refusal = refusal_of(trial.finished)
+            self.status = NO_ESTIMATE if self.refusal else "failed"
+            self.error = None if self.refusal else f"Not every seed has a {metric}."
 
     def complete_group(self, count: int) -> Group | None:
         """Returns the group of the first `count` seeds, if each has a score."""
@@ -99,7 +101,8 @@ class StudyRecord:
             cell.group = cell.complete_group(self.seeds)
         groups = [cell.group for cell in cells if cell.group]
         self.comparison = Comparison(groups, run.goal, pooled_on=list(study.envs)) if groups else None
-        self.subject = self.comparison.subject if self.comparison else Subject(run.goal)
+        is_estimated = any(cell.refusal for cell in cells)
+        self.subject = self.comparison.subject if self.comparison else Subject(run.goal, is_estimated=is_estimated)
         # Each cell's group with the baseline's on the same environment, where both are complete.
         pairs = [(group, self.cells[study.baseline, group.environment].group) for group in groups]
         self.pairs = [(group, baseline) for group, baseline in pairs if baseline]

@@ -8,11 +8,12 @@ from slm_lab.lib import estimates
 from slm_lab.report.comparison.contrasts import ALL, BETTER, BREAKS, KEEPS, MIXED, NOT_SHOWN, WORSE, Contrast, decide
 from slm_lab.report.comparison.groups import scored_alike
 from slm_lab.report.logged import logs_mean
-from slm_lab.report.study.record import StudyRecord
+from slm_lab.report.study.record import NO_ESTIMATE, StudyRecord
 from slm_lab.report.words import at_most, counted, either, status_word, with_interval
 
 FAILED = "failed"
 BASELINE_FAILED = "baseline failed"
+BASELINE_NO_ESTIMATE = "baseline has no estimate"
 UNFINISHED = "unfinished"
 OTHER_TASK = "another task"
 _HEADINGS = {
@@ -24,6 +25,8 @@ _HEADINGS = {
     NOT_SHOWN: "No difference shown",
     FAILED: "No verdict, for a failed cell",
     BASELINE_FAILED: "No verdict, since the baseline failed",
+    NO_ESTIMATE: "No verdict, for a cell with no estimate",
+    BASELINE_NO_ESTIMATE: "No verdict, since the baseline has no estimate",
     OTHER_TASK: "No verdict, for scores on another task",
     UNFINISHED: "No verdict yet",
 }
@@ -62,11 +65,15 @@ def _contrast(record: StudyRecord, variant: str, env: str | None) -> Contrast:
     incomplete = [cell for cell in cells if not cell.group]
     if incomplete or not record.comparison:
         failed = [cell for cell in incomplete if cell.status in ("failed", "missing")]
-        cell = (failed or incomplete)[0]
+        refused = [cell for cell in incomplete if cell.refusal]
+        cell = (failed or refused or incomplete)[0]
         state = "failed" if cell.status == "failed" else f"is {status_word(cell.status)}"
         verdict = UNFINISHED
         if failed:
             verdict = BASELINE_FAILED if cell.variant == baseline else FAILED
+        elif refused:
+            verdict = BASELINE_NO_ESTIMATE if cell.variant == baseline else NO_ESTIMATE
+            state = "has no estimate"
         return Contrast(variant, baseline, env, verdict=verdict, remark=f"No verdict: {cell.name} {state}.")
     contrast = record.comparison.contrast(variant, baseline, env)
     if not all(scored_alike(*pair) for pair in contrast.pairs):

@@ -1,0 +1,57 @@
+"""Logs whose episodes differ in length must say why they end.
+
+Whether a policy can make an episode end sooner decides which policy is best, so it is not guessed.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from slm_lab.data.files import digest_of, error_context, open_storage
+from slm_lab.data.keys import KEY, Dataset, TableKeys, dataset_name
+from slm_lab.data.table import read_table
+from slm_lab.lib.errors import SpecError
+
+_MOST_SHORT = 0.05  # of the episodes, such as a first and a last day
+
+
+def refuse_unexplained_endings(dataset: Dataset) -> None:
+    if not isinstance(dataset, TableKeys):
+        _check_minari(dataset, digest_of(dataset))
+    elif dataset.terminated is None:
+        _check_table(dataset)
+
+
+def _check_table(keys: TableKeys) -> None:
+    table = read_table(keys)
+    lengths = table.lengths
+    if not table.ends_matter and _are_uneven(lengths):
+        cause = f"the episodes of {table.name} have from {lengths.min():,} to {lengths.max():,} rows. Say why they end"
+        choices = "true if the task ended, false if the logging stopped, or the column that marks real endings"
+        raise SpecError(f"{KEY}.terminated", f"{cause}: set this to {choices}.")
+
+
+@cache
+def _check_minari(dataset: str, digest: str | None) -> None:
+    """Ignores `truncations`, which Minari's collector sets for any episode that stops. The digest keys the cache."""
+    with error_context(f"{dataset} cannot be read"):
+        storage = open_storage(dataset)
+        numbers = range(storage.total_episodes)
+        lengths = np.array([episode["total_steps"] for episode in storage.get_episode_metadata(numbers)])
+        lengths = lengths[lengths > 0]
+        if not _are_uneven(lengths):
+            return
+        for number in numbers:
+            (episode,) = storage.get_episodes([number])
+            if np.any(episode["terminations"]):
+                return
+    cause = f"the episodes of {dataset_name(dataset)} have from {lengths.min():,} to {lengths.max():,} steps"
+    hint = (
+        "If the task ended, set terminations at those last steps. If only the logging stopped, cut the episodes to "
+        "one length, or give them as a table with terminated: false."
+    )
+    raise SpecError(KEY, f"{cause}, and none is terminated. Say why they end. {hint}")
+
+
+def _are_uneven(lengths: np.ndarray) -> bool:
+    return bool((lengths < 0.9 * lengths.max(initial=0)).sum() > _MOST_SHORT * len(lengths))
