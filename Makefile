@@ -5,9 +5,9 @@ READY := .venv/.ready
 OLDEST := .venv-oldest
 INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
 EXTRAS := atari box2d envpool minari minatar minigrid mlflow mujoco onnx openspiel pettingzoo popgym \
-	robotics tensorboard video wandb test-browser test-onnx
+	robotics slurm tensorboard video wandb test-browser test-onnx
 
-.PHONY: demo extras test test-fast test-ray test-slow test-oldest lint
+.PHONY: demo extras test test-fast test-ray test-slurm test-slow test-oldest lint
 
 demo: $(PACKAGE)
 	$(BIN)/slm-lab run demo.json
@@ -21,10 +21,13 @@ test: $(READY)
 	$(BIN)/pytest -n auto $(ARGS)
 
 test-fast: $(READY)
-	$(BIN)/pytest -n auto -m 'not integration and not slow and not ray' $(ARGS)
+	$(BIN)/pytest -n auto -m 'not integration and not slow and not ray and not slurm' $(ARGS)
 
 test-ray: $(READY)
 	test/loopback-only $(BIN)/pytest -m ray $(ARGS)
+
+test-slurm: $(READY)
+	test/loopback-only test/with-slurm $(BIN)/pytest -m slurm $(ARGS)
 
 test-slow: $(READY)
 	$(BIN)/pytest -n auto -m slow $(ARGS)

@@ -22,6 +22,7 @@ _EPISODE = 200  # frames, where a round is of whole episodes
 
 class Machine(NamedTuple):
     gpus: float
+    has_known_memory: bool = True  # false for a Slurm node, which may have far more than the machine that plans
 
     @classmethod
     def here(cls) -> Self:

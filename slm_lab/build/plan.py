@@ -115,7 +115,8 @@ def _plan_group(spec: Spec, trials: int, parallel: int, machine: Machine) -> Pla
     on_gpu = (False, device_reason)
     compiled, reason = on_gpu if cuda else choose_path(spec, algorithm, parameters, work, layout, trials)
     kept = held(spec, algorithm, layout)
-    check_memory(kept + working(spec, algorithm, layout, work), parallel)
+    if machine.has_known_memory:
+        check_memory(kept + working(spec, algorithm, layout, work), parallel)
     session_bytes = sum(need.nbytes for need in kept)
     return Plan(parameters, layout, work, algorithm.frequency, session_bytes, compiled, reason, cuda, device_reason)
 

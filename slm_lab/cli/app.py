@@ -30,8 +30,11 @@ Sets = Annotated[
     list[str] | None,
     typer.Option("--set", "-s", metavar="KEY=VALUE", help="Fill ${KEY}, or override a path such as env.max_frame=1e4."),
 ]
-Workers = Annotated[int | None, typer.Option(min=1, metavar="N", help="Processes. Default: one for each core.")]
+Workers = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Processes, or Slurm jobs at once. Default: one for each core.")
+]
 Ray = Annotated[str | None, typer.Option(metavar="local|auto|ADDRESS", help="Run on a private Ray, or on a cluster.")]
+Slurm = Annotated[bool, typer.Option("--slurm", help="Run each session as a Slurm job, with meta.slurm's options.")]
 Folder = Annotated[str, typer.Argument(metavar="DIR", help="A run folder, or `latest`.")]
 TrialNumber = Annotated[int | None, typer.Option(min=0, metavar="N", help="Default: the best trial.")]
 SessionNumber = Annotated[int | None, typer.Option(min=0, metavar="N", help="Default: the best session.")]
@@ -52,11 +55,12 @@ def run(
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder. Default: data/NAME_TIME.")] = None,
     workers: Workers = None,
     ray: Ray = None,
+    slurm: Slurm = False,
 ) -> None:
     """Train a spec, and write its run folder and report."""
     from slm_lab.cli.running import run_spec
 
-    status = run_spec(file, name, mode, sets or [], out, workers=workers, ray=ray, command=context.obj)
+    status = run_spec(file, name, mode, sets or [], out, workers=workers, ray=ray, slurm=slurm, command=context.obj)
     raise typer.Exit(EXIT_STATUS[status])
 
 
@@ -77,11 +81,11 @@ def check(file: File, name: Name = None, sets: Sets = None) -> None:
 
 
 @app.command()
-def resume(folder: Folder, sets: Sets = None, workers: Workers = None, ray: Ray = None) -> None:
+def resume(folder: Folder, sets: Sets = None, workers: Workers = None, ray: Ray = None, slurm: Slurm = False) -> None:
     """Go on with a run that was stopped, or with --set env.max_frame=N or meta.max_session=N for more."""
     from slm_lab.cli.running import resume_run
 
-    raise typer.Exit(EXIT_STATUS[resume_run(folder, sets or [], workers, ray)])
+    raise typer.Exit(EXIT_STATUS[resume_run(folder, sets or [], workers, ray, slurm)])
 
 
 @app.command("eval")

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from typing import Any
 
 from slm_lab.build import Plan, make_plan
@@ -14,6 +15,7 @@ from slm_lab.cli.common import no_results, say
 from slm_lab.data.declared import held_out
 from slm_lab.data.files import count_steps
 from slm_lab.env.masks import mask_name
+from slm_lab.experiment.executors.slurm.request import as_flags, request_of_spec
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.notices import Notice
 from slm_lab.lib.secrets import hidden
@@ -121,7 +123,12 @@ def facts(spec: Spec, plan: Plan) -> dict[str, str]:
         "Runs": f"{'compiled' if plan.compiled else uncompiled} on {'cuda' if plan.cuda else 'cpu'}: {plan.reason}",
         "Environment steps": _steps(spec) if spec.has_simulator else "",
         "Not on the GPU": "" if plan.cuda else plan.device_reason or "",
+        "With --slurm": _slurm_job(spec) if spec.meta.slurm else "",
     }
+
+
+def _slurm_job(spec: Spec) -> str:
+    return f"each job asks for {shlex.join(as_flags(request_of_spec(spec, {})))}"
 
 
 def _steps(spec: Spec) -> str:

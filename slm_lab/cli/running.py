@@ -39,13 +39,13 @@ def run_spec(file: str, name: str | None, mode: str | None, sets: list[str], out
     return _launch_all(runs)
 
 
-def resume_run(folder: str, sets: Sequence[str], workers: int | None, ray: str | None) -> str:
+def resume_run(folder: str, sets: Sequence[str], workers: int | None, ray: str | None, slurm: bool) -> str:
     """Returns the status with which the run ends."""
     with quick_imports():
         from slm_lab.experiment.control import Options, Resumption, prepare_resumption
 
     with no_results():
-        run = prepare_resumption(Resumption(find_run(folder), sets=sets), Options(None, workers, ray))
+        run = prepare_resumption(Resumption(find_run(folder), sets=sets), Options(None, workers, ray, slurm))
     return _launch_all([run])
 
 
@@ -71,6 +71,7 @@ def _launch_all(runs: Sequence["Launchable"]) -> str:
         print_result(result)
         if result.status == "interrupted":
             options = ["--ray", run.options.ray] if run.options.ray else []
+            options += ["--slurm"] if run.options.slurm else []
             say(f"Go on with: {command_on('resume', result.path, *options)}")
             return "interrupted"
         if result.status == "failed":

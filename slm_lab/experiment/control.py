@@ -94,8 +94,9 @@ class Session(Trial):
         return _finished(self.launch()).session_metrics()
 
     def _check_new(self, raw: RawSpec) -> None:
-        if self.options.ray:
-            raise InputError("dev mode runs in this process, so it takes no --ray")
+        if self.options.on_a_cluster:
+            option = "--ray" if self.options.ray else "--slurm"
+            raise InputError(f"dev mode runs in this process, so it takes no {option}")
         super()._check_new(raw.with_values({"meta.max_session": 1}))
 
     def _executor(self) -> Executor:
@@ -120,7 +121,7 @@ class Experiment(Launchable):
         self.search = read_new_search(raw)
         self.spec = with_traits(self.search.base)
         parallel = self.options.processes(self.spec, self._sessions)
-        if not self.options.ray:
+        if not self.options.on_a_cluster:
             check_resources(self.spec)
             if self.search.rungs:  # a whole generation waits in memory at each rung
                 parallel = max(parallel, self.spec.meta.search_generation * self.spec.meta.max_session)
@@ -194,10 +195,11 @@ def run(
     sets: Sequence[str] = (),
     workers: int | None = None,
     ray: str | None = None,
+    slurm: bool = False,
 ) -> "Result":
     """Runs a spec, as `slm-lab run` does. Raises `InputError` for a bad spec and `RunError` if the run fails."""
     raw = load_raw_spec(spec, name, sets)
-    return _finished(prepare(raw, mode, Options(out, workers, ray)).launch())
+    return _finished(prepare(raw, mode, Options(out, workers, ray, slurm)).launch(), slurm)
 
 
 def resume(
@@ -207,19 +209,21 @@ def resume(
     workers: int | None = None,
     ray: str | None = None,
     max_session: int | None = None,
+    slurm: bool = False,
+    sets: Sequence[str] = (),
 ) -> "Result":
     """Resumes a run or a study, as `slm-lab resume` does: to its end, to a larger `max_frame`, or to more seeds."""
     changes = {"env.max_frame": max_frame, "meta.max_session": max_session}
-    sets = [f"{key}={value}" for key, value in changes.items() if value is not None]
+    sets = [*sets, *(f"{key}={value}" for key, value in changes.items() if value is not None)]
     resumption = Resumption(find_run(os.fspath(run_dir)), sets=sets)
-    return _finished(prepare_resumption(resumption, Options(None, workers, ray)).launch())
+    return _finished(prepare_resumption(resumption, Options(None, workers, ray, slurm)).launch(), slurm)
 
 
-def _finished(result: "Result") -> "Result":
+def _finished(result: "Result", slurm: bool = False) -> "Result":
     """Returns a result if its run has finished, and raises otherwise."""
     summary = result.folder.read_summary()
     if summary.status == "interrupted":
-        raise KeyboardInterrupt(f"go on with slm_lab.resume({str(result.path)!r})")
+        raise KeyboardInterrupt(f"go on with slm_lab.resume({str(result.path)!r}{', slurm=True' if slurm else ''})")
     if summary.status == "failed":
         parts = summary.study.cells if summary.study else summary.trials
         errors = dict.fromkeys(part.error for part in parts if part.error)

@@ -63,6 +63,8 @@ def _result_files(run: Run) -> list[Path]:
 
 def _put_back(run: Run, finished: Path, attempt: Path) -> None:
     """Restores the finished result by renaming, since the disk may be full."""
+    for ticket in run.folder.ticket_files():
+        ticket.stop_job()
     attempt.mkdir(exist_ok=True)
     for path in _result_files(run):
         copy = finished / path.name

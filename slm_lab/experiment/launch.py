@@ -4,7 +4,8 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from slm_lab.build import Machine, default_workers
@@ -12,12 +13,17 @@ from slm_lab.build.portable import refuse_classes_of_the_script
 from slm_lab.env.check.budget import take_count
 from slm_lab.experiment.executors.cluster import Cluster
 from slm_lab.experiment.executors.pool import Executor, Pool
+from slm_lab.experiment.executors.slurm import Slurm
+from slm_lab.experiment.executors.slurm.commands import check_usable
+from slm_lab.experiment.executors.slurm.earlier import take_back_from_slurm
+from slm_lab.experiment.executors.slurm.request import Request, gpus_of_a_job, split_changes
 from slm_lab.experiment.record import new_summary
 from slm_lab.experiment.run import Run
 from slm_lab.experiment.scheduler import Observer, Scheduler, Strategy
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.notices import Notice, current_listener, listening, once_each, tell
-from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.files import write_json
+from slm_lab.runs.folder import DATA, RunFolder, safe_name
 from slm_lab.spec.model import Spec
 from slm_lab.spec.raw import RawSpec, SpecSource, error_context, load_raw_spec
 
@@ -34,20 +40,30 @@ class Options:
     out: Folder | None = None
     workers: int | None = None
     ray: str | None = None  # local, auto or an address
+    slurm: bool = False
     command: str | None = None
+    slurm_changes: Request = field(default_factory=dict)  # to a stored run's `meta.slurm`
 
     def __post_init__(self) -> None:
         if self.workers is not None and self.workers < 1:
             raise InputError(f"workers must be at least 1, not {self.workers}")
+        if self.ray and self.slurm:
+            raise InputError("give --ray or --slurm, not both")
+
+    @property
+    def on_a_cluster(self) -> bool:
+        return bool(self.ray or self.slurm)
 
     def processes(self, spec: Spec, sessions: int) -> int:
         """Returns how many sessions share a machine at once."""
-        if self.ray or spec.exclusive:
+        if self.on_a_cluster or spec.exclusive:
             return 1
         return min(self.workers or default_workers(spec, sessions), sessions)
 
     def machine(self, spec: Spec) -> Machine:
-        """Returns what a session will have. On Ray it sees only the GPUs that it reserves."""
+        """Returns what a session will have. On a cluster it sees only the GPUs that it reserves."""
+        if self.slurm:
+            return Machine(gpus_of_a_job(spec.meta.model_dump(), self.slurm_changes), has_known_memory=False)
         return Machine(spec.meta.search_resources.gpu) if self.ray else Machine.here()
 
     def executor(self, specs: Sequence[Spec], sessions: int) -> Executor:
@@ -57,6 +73,8 @@ class Options:
         for spec in specs:
             refuse_classes_of_the_script(spec, in_workers=True)
         spec = max(specs, key=_demands)
+        if self.slurm:
+            return Slurm(specs, self.slurm_changes, 1 if spec.exclusive else self.workers)
         if self.ray is None:
             return Pool(self.processes(spec, sessions))
         return Cluster(self.ray, spec, 1 if spec.exclusive else min(self.workers or sessions, sessions))
@@ -85,9 +103,15 @@ class Launchable(ABC):
         take_count()  # the steps of earlier checks are not this run's
         if isinstance(spec, Resumption):
             self.stored = spec.folder
-            self._check_stored(*spec)
+            changes, sets = split_changes(*spec)
+            self.options = replace(self.options, slurm_changes=changes)
+            if self.options.slurm:
+                check_usable(spec.folder.path)
+            self._check_stored(spec.folder, spec.raw, sets)
         else:
             raw = spec if isinstance(spec, RawSpec) else load_raw_spec(spec)
+            if self.options.slurm:
+                check_usable(Path(self.options.out or DATA / safe_name(raw.name)))
             with error_context(raw.origin):
                 self._check_new(raw)
 
@@ -97,15 +121,19 @@ class Launchable(ABC):
             for notice in self.notices:
                 tell(notice)
             if self.stored:
-                stack.enter_context(self.stored.locked())
+                stack.enter_context(self.stored.locked(across_nodes=self.options.slurm))
+                if not self.options.slurm:
+                    take_back_from_slurm(self.stored)
                 run = Run(self.stored, self.stored.read_summary())
                 if not self._find_work(run):
                     run.refresh_outputs()
                     return run.result()
             executor = stack.enter_context(closing(self._executor()))
+            if self.stored and self.options.slurm_changes:
+                write_json(self.stored.slurm_changes, self.options.slurm_changes)
             if not self.stored:  # after the executor, so that a bad address leaves no folder behind
                 folder = RunFolder.create(self.spec.name, self.options.out)
-                stack.enter_context(folder.locked())
+                stack.enter_context(folder.locked(across_nodes=self.options.slurm))
                 run = Run(folder, new_summary(self.spec, self.mode, self.options.command))
             with self._protecting(run):
                 _complete(self._start(run, observer or Observer()), executor)

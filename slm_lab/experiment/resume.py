@@ -118,6 +118,7 @@ def refuse_changes(
     """Refuses differences at the paths that a file has `written`, or at any if there is no file."""
     # A file may be as old as its run.
     saved, asked = (migrate_spec(spec, folder.format, folder.has_images) for spec in (saved, asked))
+    asked["meta"]["slurm"] = saved["meta"]["slurm"]  # which changes no result
     if "policy" in asked["agent"]["algorithm"] and asked["env"]["num_envs"] == 1:  # as a function always has
         asked["env"]["num_envs"] = saved["env"]["num_envs"]
     agents = (saved["agent"], asked["agent"])
@@ -156,6 +157,8 @@ def check_resumable(folder: RunFolder, trial: TrialSummary, spec: Spec, machine:
             raise InputError(f"this run is compiled, and stays so in order to repeat exactly, but {error}") from error
     for session in trial.sessions:
         if session.status == "finished" and (session.frames >= spec.session_frames or session.stopped_by):
+            continue
+        if folder.ticket(trial.index, session.index).read():  # its Slurm job may be writing a checkpoint now
             continue
         name = folder.prefix(trial.index, session.index)
         if checkpoints_of(spec, folder, SessionConfig(trial.index, session.index, session.seed, trial.compiled)).find():

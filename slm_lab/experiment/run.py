@@ -102,6 +102,7 @@ class Run:
         """Forgets what a trial's sessions have done, so that they train from frame 0."""
         for session in trial.sessions:
             if not (keep_finished and session.status == "finished"):
+                self.folder.ticket(trial.index, session.index).stop_job()
                 trial.sessions[session.index] = SessionSummary(index=session.index, seed=session.seed)
                 for path in self.folder.session_files(trial.index, session.index):
                     path.unlink()

@@ -63,7 +63,7 @@ def _load(compiler: tuple[str, ...], source: str, library: Path) -> ctypes.CDLL:
         library.parent.mkdir(parents=True, exist_ok=True)
         with holding(library.with_suffix(".lock")):
             if not _is_intact(library):  # another process may have built it while this one waited
-                partial = library.with_suffix(".partial")
+                partial = library.with_suffix(f".{platform.node()}.partial")  # the lock may bind only this node
                 partial.touch()  # so that a folder that cannot be written is not blamed on the compiler
                 _compile(compiler, ["-shared", "-fPIC", "-o", str(partial)], source)
                 partial.replace(library)

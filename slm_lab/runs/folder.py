@@ -25,6 +25,7 @@ from slm_lab.runs.migrate import migrate_code, migrate_spaces, migrate_spec, mig
 from slm_lab.runs.run_data import RunData
 from slm_lab.runs.soundness import spaces_faults, summary_faults
 from slm_lab.runs.summary import FORMAT, Summary
+from slm_lab.runs.tickets import TicketFile
 
 DATA = Path("data")
 _PARTS = ("info", "model", "graph", "log")
@@ -64,6 +65,8 @@ class RunFolder:
     experiment_table = _File("{name}_experiment_df.csv")
     study_spec = _File("{name}_study_spec.json")  # as it was written, with its seed and whatever has been added
     study_table = _File("study.csv")
+    slurm_changes = _File("slurm_options.json")  # those that were given on resuming, over the specs' own
+    tickets = _File("log/slurm/sessions")
 
     @classmethod
     def create(cls, name: str, out: str | os.PathLike[str] | None) -> Self:
@@ -123,6 +126,20 @@ class RunFolder:
         """Returns a session's checkpoints and saved replay."""
         prefix = glob.escape(self.prefix(trial, session))
         return [path for kind in ("checkpoint", "replay") for path in (self.path / "model").glob(f"{prefix}_{kind}*")]
+
+    @property
+    def slurm_logs(self) -> Path:
+        """The folder of batch scripts and jobs' logs. A study's cells share one, as they do job arrays."""
+        return (self.study or self.path) / "log" / "slurm"
+
+    def ticket(self, trial: int, session: int) -> TicketFile:
+        return TicketFile(self.tickets / f"{self.prefix(trial, session)}.ticket")
+
+    def ticket_files(self) -> list[TicketFile]:
+        """Returns the ticket of each session that has had a Slurm job, here or in a study's cells."""
+        folders = [self.tickets, *self.path.glob(f"{_CELLS}/*/{self.tickets.relative_to(self.path)}")]
+        paths = [path for folder in folders for kind in ("*.ticket", "*.lock") for path in folder.glob(kind)]
+        return list({TicketFile(path.with_suffix(".ticket")) for path in paths})
 
     def user_code(self) -> Path:
         """Returns the user's own folder while it exists and its data is as it was; otherwise the copies."""
@@ -203,17 +220,18 @@ class RunFolder:
         return self.path / "model" / f"{self.prefix(trial, session)}_checkpoint{'-previous' if previous else ''}.pt"
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, across_nodes: bool = False) -> Iterator[None]:
         """Holds the right to write this run. It ends with the process, however that ends."""
         with ExitStack() as stack:
             try:
-                stack.enter_context(holding(self._lock, wait=False))
+                stack.enter_context(holding(self._lock, wait=False, across_nodes=across_nodes))
             except BlockingIOError:
                 raise InputError(f"another process is writing {self.path}") from None
             for part in _PARTS:  # some ways of copying a folder leave out the empty ones
                 (self.path / part).mkdir(exist_ok=True)
-            for leftover in self.path.rglob(".*.partial"):
-                leftover.unlink()
+            if not any(file.read() or file.is_locked() for file in self.ticket_files()):  # or a job may be writing one
+                for leftover in self.path.rglob(".*.partial"):
+                    leftover.unlink()
             yield
 
     def is_locked(self) -> bool:

@@ -17,8 +17,11 @@ _SILENCE = 120.0  # seconds without one, after which a holder on another machine
 
 
 @contextmanager
-def holding(path: Path, wait: bool = True) -> Iterator[None]:
-    """Holds the lock at `path`. If another process has it, this waits, or else raises `BlockingIOError`."""
+def holding(path: Path, wait: bool = True, across_nodes: bool = False) -> Iterator[None]:
+    """Holds the lock at `path`. If another process has it, this waits, or else raises `BlockingIOError`.
+
+    On some clusters' disks `flock` succeeds, but binds only its own node. `across_nodes` does not rely on it.
+    """
     with path.open("a") as file, ExitStack() as stack:
         try:
             fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -28,6 +31,8 @@ def holding(path: Path, wait: bool = True) -> Iterator[None]:
             stack.enter_context(_claiming(_claim_of(path), wait))
         else:
             _wait_for(_claim_of(path), wait)  # from a machine that mounts the same disk without flock
+            if across_nodes:
+                stack.enter_context(_claiming(_claim_of(path), wait))
         yield
 
 

@@ -47,6 +47,7 @@ _META: State = {
     "eval_sample": False,
     "obs_names": [],
     "action_names": [],
+    "slurm": None,
     "opponents": {},
 }
 # An algorithm's family is told by keys that it has always had, since a user's subclass has a name of its own.

@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from slm_lab.runs.locks import holding
+
 LOG = "_data/reads.jsonl"  # under code/
 AS_GIVEN = "./"  # begins the key of a path that the code gave from the current folder
 PATTERN = "*:"  # begins the key of a listing
@@ -65,7 +67,7 @@ class Pins:
             lines = "".join(json.dumps(pin._asdict()) + "\n" for pin in pins).encode()
             for log in self.logs:
                 log.parent.mkdir(parents=True, exist_ok=True)
-                with log.open("ab", buffering=0) as file:  # in one write, which no other process's can split
+                with holding(log), log.open("ab", buffering=0) as file:  # on NFS, two nodes' appends could overlap
                     file.write(lines)
             self.all()
         for pin in pins:

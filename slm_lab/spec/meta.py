@@ -11,6 +11,7 @@ from slm_lab.lib.errors import SpecError, suggest
 from slm_lab.lib.games import metrics_against
 from slm_lab.lib.keys import Count, Keys, Repeats, Whole
 from slm_lab.lib.objective import RETURN, Objective
+from slm_lab.spec.slurm import SlurmKeys
 
 _TRACKERS = ("wandb", "mlflow")
 # The frames between early rows, and the frame up to which they are that far apart. These do not follow `max_frame`, so
@@ -151,6 +152,7 @@ class MetaKeys(Keys, frozen=True):
     search_resources: ResourceKeys = Field(
         ResourceKeys(), description="What each session asks for, in training too. ALE's vector keeps to its `cpu`."
     )
+    slurm: SlurmKeys | None = Field(None, description="What each job asks for, with `--slurm`. A resume may change it.")
 
     @property
     def log_period(self) -> int:

@@ -34,6 +34,7 @@ FENCED = {page: re.findall(r"```(\w*)\n(.*?)```", text, re.DOTALL) for page, tex
 QUICK = ("README", "checks", "comparing", "defaults", "runs")
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 NEEDS = {"policies": ["onnxscript", "onnxruntime"], "project": ["tensorboard", "wandb", "mlflow"]}
+CLUSTERS = {"--ray", "--slurm"}
 IMPORTS = "import gymnasium, torch, slm_lab\nfrom gymnasium.spaces import Box, Discrete"
 
 
@@ -106,7 +107,7 @@ def run_spec(kind, text, capsys):
 
 def run_command(line, capsys):
     match [found for word in shlex.split(line, comments=True) for found in sorted(glob.glob(word)) or [word]]:  # noqa: PTH207
-        case ["slm-lab", *arguments] | ["python", "run_lab.py", *arguments] if "--ray" not in arguments:
+        case ["slm-lab", *arguments] | ["python", "run_lab.py", *arguments] if not CLUSTERS & {*arguments}:
             arguments = ["run", *arguments] if line.startswith("python") else arguments
             status, _, messages = call(capsys, *arguments)
             if "slm-lab[" in messages:
@@ -120,8 +121,8 @@ def run_command(line, capsys):
             assert any(Path(folder).rglob("events.out.tfevents*"))
         case [".venv/bin/pip", "install", "-c", *files]:
             assert all((ROOT / name).is_file() for name in files[::2])
-        case words:  # test_cluster.py runs Ray's
-            assert words[0] == "source" or words[:2] == ["ray", "start"] or "--ray" in words, line
+        case words:  # test_cluster.py runs Ray's, and test_real_slurm.py Slurm's
+            assert words[0] == "source" or words[:2] == ["ray", "start"] or CLUSTERS & {*words}, line
 
 
 @pytest.mark.parametrize(
