@@ -95,6 +95,14 @@ class Jittery(PPO):
         return super().choose(features + torch.randn_like(features), mask, generator)
 
 
+class Multinomial(PPO):
+    def choose(self, features, mask, generator):
+        actions, log_probs = super().choose(features, mask, None)
+        if generator is not None:
+            actions = torch.multinomial(torch.ones(len(features), 4), 1, generator=generator)[:, 0]
+        return actions, log_probs
+
+
 class Branching(PPO):
     def choose(self, features, mask, generator):
         return super().choose(features if features.sum() > 0 else -features, mask, generator)

@@ -127,7 +127,8 @@ def _load_run(weights: _Weights, spec: Spec) -> Opponent:
     algorithm = make_algorithm(theirs)
     load_weights(algorithm, weights.path)
     scored_frame = weights.session.best_frame if weights.is_best else None
-    algorithm.follow_schedules(scored_frame or weights.session.frames or theirs.session_frames)
+    frame = scored_frame or weights.session.frames or theirs.session_frames
+    algorithm.follow_schedules(weights.session.frame_of_schedules(weights.is_best) if meta.eval_sample else frame)
     return Opponent(algorithm, spaces.model_copy(update={"multi_agent": None}), meta.eval_sample)
 
 

@@ -39,7 +39,7 @@ Folder = Annotated[str, typer.Argument(metavar="DIR", help="A run folder, or `la
 TrialNumber = Annotated[int | None, typer.Option(min=0, metavar="N", help="Default: the best trial.")]
 SessionNumber = Annotated[int | None, typer.Option(min=0, metavar="N", help="Default: the best session.")]
 Last = Annotated[bool, typer.Option("--last", help="Take the final weights, not the best.")]
-Sample = Annotated[bool, typer.Option("--sample", help="Act as in training, not greedily.")]
+Sample = Annotated[bool, typer.Option("--sample", help="Draw actions as in training, as meta.eval_sample does.")]
 On = Annotated[str, typer.Option(metavar="train|eval|test", help="Which of the run's environments.")]
 _MODES = "train (the default), dev, search, study, train@DIR, train@latest, study@DIR, enjoy@PATH or eval@PATH."
 _OUTPUTS = "A page (.html), a table (.tex, .md, .csv) or the curves (.pdf, .svg, .png)."
@@ -153,12 +153,13 @@ def export(
     last: Last = False,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Whose policy, of several agents.")] = None,
     no_check: Annotated[bool, typer.Option("--no-check", help="Do not compile a C file and play it.")] = False,
+    sets: Sets = None,
 ) -> None:
     """Write a run's policy as one file that runs with torch alone, as ONNX, or as C."""
     with quick_imports():
         from slm_lab.cli import playing
 
-    saved = playing.saved_in(folder, trial, session, last)
+    saved = playing.saved_in(folder, trial, session, last, sets or [])
     suffix = out.suffix.lower() if out else ""
     if out and suffix == ".c" and not onnx:
         playing.write_c_export(saved, out, agent, check=not no_check)

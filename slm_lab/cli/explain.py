@@ -113,6 +113,7 @@ def facts(spec: Spec, plan: Plan) -> dict[str, str]:
         "Dataset": _dataset(spec) if spec.dataset else "",
         "Batched": _batching(spec.spaces.traits) if spec.spaces.traits.batched else "",
         **(_environment(spec.spaces.traits) if spec.has_simulator else _estimates(spec)),
+        "Trained policy": "draws its actions, in evaluation, load_policy and export" if spec.meta.eval_sample else "",
         "Best is": "" if spec.meta.objective.is_default else str(spec.meta.objective),
         "Constraints": _constraints(spec),
         "Parameters": f"{plan.parameters:,}",

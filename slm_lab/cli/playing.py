@@ -138,7 +138,8 @@ def print_estimate(saved: Saved, logs: str | None, sample: bool, seed: int, as_j
         print(f"{result['logs']} supports no estimate: {result['refusal']}.")
     else:
         mean = _with_interval(RETURN, result["mean"], result["interval"])
-        print(f"Estimated return {mean}, by fitted Q evaluation on {result['logs']}")
+        of_what = " of the sampling policy" if result["policy"] == "sampled" else ""
+        print(f"Estimated return {mean}{of_what}, by fitted Q evaluation on {result['logs']}")
     objective = Objective.model_validate(result["objective"])
     sign = objective.sign if objective.metric == RETURN else 1
     estimated = policy_sample(result["returns"], {}, RETURN) if result["returns"] else None
@@ -172,6 +173,8 @@ def write_export(saved: Saved, onnx: bool, out: Path | None, agent: str | None) 
             say(f"  {tensor['name']}: {tensor['dtype']} {tensor['shape']}{note}")
         if "action_words" in about:
             say(f"  action: an index into {about['action_words']}")
+        if about["policy"] == "sampled":
+            say("Each call draws its action at random, with the generator of whatever runs the file.")
         _say_which_weights(saved, about["weights"])
     print(shown(path.resolve()))
 
@@ -180,6 +183,8 @@ def write_c_export(saved: Saved, out: Path, agent: str | None, check: bool) -> N
     with no_results(), listening(cache(say)):  # the check loads the weights again, with the same warnings
         result = export_c(saved, out, agent, check)
         say(f"{result.signature};")
+        if result.uniform_size:
+            say(f"  uniform: {result.uniform_size:,} random number(s) from 0 to 1, drawn anew for each call")
         say(
             f"Size: {result.weight_bytes:,} bytes of weights, {result.stack_bytes:,} of stack, "
             f"and {result.state_bytes:,} of state"

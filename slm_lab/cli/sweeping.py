@@ -64,8 +64,9 @@ def _as_text(result: Sweep) -> str:
             constraint = row.constraint_on(metric)
             cells.append(constraint.written_value if constraint else number(interval.mean if interval else None))
         table.append([*map(one_line, cells), one_line(_remarks(result, row))])
-    policy = next((row.figures["policy"] for row in result.rows if not row.error), "")
-    lines = [f"Each row has the same {counted(result.episodes, f'{policy} episode'.strip())}. {result.subject.aim}"]
+    lines = [f"Each row has the same {counted(result.episodes, result.episode_word)}. {result.subject.aim}"]
+    if result.who_samples:
+        lines.append(one_line(result.who_samples))
     if result.axes:
         lines += [one_line(f"{entrant.name}: {result.outcome(entrant)}") for entrant in result.entrants]
     return "\n".join([as_table(table), "", *map(str.strip, lines)])

@@ -1,4 +1,4 @@
-"""A greedy policy as one function of plain tensors, which can be exported."""
+"""A policy as one function of plain tensors, which can be exported."""
 
 import numpy as np
 import torch
@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from slm_lab.lib.privileged import NOTHING, Privileged
 from slm_lab.lib.spaces import Leaf, Spaces
-from slm_lab.policy.base import Policy
+from slm_lab.policy.base import Decision, Policy
+from slm_lab.policy.draws import GivenDraws
 from slm_lab.policy.edges import ActionDecoder, pushed, restarted
 
 
@@ -17,9 +18,10 @@ class Standalone(nn.Module):
     A Dict or Tuple action comes as its parts, one after another. Where frames are float64, so are the observation's
     numbers, and so is a state that holds earlier frames. Privileged observations are inputs, and no output depends on
     them. A choice among a table's numbers comes as the number, and one among its words as an index.
+    With `sample`, each call draws `uniform_size` numbers from torch's global generator. Otherwise it is greedy.
     """
 
-    def __init__(self, policy: Policy, spaces: Spaces, privileged: Privileged = NOTHING) -> None:
+    def __init__(self, policy: Policy, spaces: Spaces, privileged: Privileged = NOTHING, sample: bool = False) -> None:
         super().__init__()
         self.spaces = spaces
         self.act = policy.act
@@ -30,6 +32,7 @@ class Standalone(nn.Module):
         has_numbered_values = spaces.action.values and not spaces.action.has_words
         self.values = torch.from_numpy(np.array(spaces.action.values)) if has_numbered_values else None
         self.state_sizes = [1, spaces.obs.size - spaces.obs.frame_size, policy.initial_state(1).shape[1]]
+        self.uniform_size = self._count_draws(policy) if sample else 0
 
     def example(self) -> dict[str, Tensor]:
         inputs = {leaf.name: torch.zeros(leaf.shape, dtype=self._dtype(leaf)) for leaf in self.spaces.obs.leaves}
@@ -42,11 +45,15 @@ class Standalone(nn.Module):
         count = len(self.spaces.obs.leaves)
         frame = torch.cat([part.reshape(-1).to(self.floats) for part in inputs[:count]])
         mask = inputs[-1] if self.spaces.action.masked else torch.zeros(0, dtype=torch.bool)
-        action, state = self.step(frame, inputs[count], mask)
+        uniform = torch.rand(self.uniform_size) if self.uniform_size else None
+        action, state = self.step(frame, inputs[count], mask, uniform)
         return *self._parts(action), state
 
-    def step(self, frame: Tensor, state: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the action, as `ActionDecoder` gives it, and the next state, for one flat observation."""
+    def step(self, frame: Tensor, state: Tensor, mask: Tensor, uniform: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Returns the action, as `ActionDecoder` gives it, and the next state, for one flat observation.
+
+        The action is drawn with the numbers in `uniform`, and is greedy without them.
+        """
         if self.unread is not None:  # or the state would carry them, among its earlier frames
             frame = torch.where(self.unread, 0, frame)
         frame = frame[None]
@@ -59,10 +66,24 @@ class Standalone(nn.Module):
             obs = restarted(obs, frame, first=state[:, 0] <= 0)
             kept.append(obs[:, frame.shape[1] :])
         policy_state = state[:, 1 + earlier_size :].float()
-        action, _, policy_state = self.act(obs, mask[None], policy_state, None)
+        action, _, policy_state = self._decide(obs, mask[None], policy_state, uniform)
         if policy_size:
             kept.append(policy_state.to(self.state_dtype))
         return self.decode(action)[0], torch.cat(kept, 1)[0]
+
+    def _decide(self, obs: Tensor, mask: Tensor, state: Tensor, uniform: Tensor | None) -> Decision:
+        if uniform is None:
+            return self.act(obs, mask, state, None)
+        with GivenDraws(uniform) as draws:
+            return self.act(obs, mask, state, draws.generator)
+
+    def _count_draws(self, policy: Policy) -> int:
+        """Returns how many uniform numbers an action takes. It is at least 1, since C has no empty arrays."""
+        obs = torch.zeros(1, self.spaces.obs.size, dtype=self.floats)
+        mask = torch.ones(1, self.spaces.action.mask_size, dtype=torch.bool)
+        with GivenDraws(None) as draws:
+            policy.act(obs, mask, policy.initial_state(1), draws.generator)
+        return max(draws.taken, 1)
 
     def _parts(self, action: Tensor) -> list[Tensor]:
         space = self.spaces.action

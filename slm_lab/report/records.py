@@ -160,6 +160,11 @@ class TrialRecord:
         return self.setting("agent.algorithm.name")
 
     @property
+    def samples(self) -> bool:
+        """Whether its evaluations draw their actions."""
+        return bool(self.setting("meta.eval_sample"))
+
+    @property
     def learns(self) -> bool:
         return samples.learns(self.spec)
 

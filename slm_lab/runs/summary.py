@@ -53,13 +53,15 @@ class SessionSummary(BaseModel):
     frames: int = 0
     gradient_steps: int | None = None
     fps: float | None = None  # over collection, updates and logging; not start-up, building or evaluation
-    eval_return: float | None = None  # the latest weights' mean greedy return
+    eval_return: float | None = None  # the latest weights' mean return in evaluation
     estimated: bool = False  # whether that and the other returns are estimates from logs
     estimate: LogEstimate | None = None  # what else the logs say of the latest weights
     late_eval_return: float | None = None  # the mean of the evaluations in the last quarter of its frames
     best_eval_return: float | None = None
     best_safety: float = 0.0  # what that evaluation gained, when it was chosen, for being well inside the limits
     best_frame: int | None = None
+    schedule_frame: int | None = None  # where schedules stood in the latest evaluation: at the round before it
+    best_schedule_frame: int | None = None  # and in the best
     train_return: float | None = None  # the mean of the last 100 training episodes
     total_reward_ma: float | None = None  # as in the last row of its training table
     random_return: float | None = None  # measured by one session for the whole trial
@@ -88,6 +90,14 @@ class SessionSummary(BaseModel):
     reward_deviations: list[float] = []  # what `normalize_reward: true` last divided each agent group's rewards by
     best_reward_deviations: list[float] = []  # and at `best_frame`
     stopped_by: Literal["reach", "patience", "seconds", "hook"] | None = None
+
+    def frame_of_schedules(self, best: bool) -> int:
+        """Returns the frame at which schedules stood when the best or the last weights were scored, or one near it."""
+        if best and self.best_frame:
+            return self.best_frame if self.best_schedule_frame is None else self.best_schedule_frame
+        if self.status == "finished" and self.schedule_frame is not None:
+            return self.schedule_frame
+        return self.frames
 
     def count_steps(self, purpose: str, steps: int) -> None:
         self.env_steps = self.env_steps | {purpose: self.env_steps.get(purpose, 0) + steps}

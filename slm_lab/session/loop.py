@@ -108,7 +108,7 @@ class LiveSession:
     def _make_evaluator(self, device: torch.device) -> Evaluator:
         spec = self._eval_spec
         if spec.dataset and not spec.has_simulator:
-            return LogEvaluator(spec, spec.dataset, held_out(spec.dataset), device=device)
+            return LogEvaluator(spec, spec.dataset, held_out(spec.dataset), spec.meta.eval_sample, device=device)
         options = {"info": self._columns.reader}
         return EnvEvaluator(spec, spec.meta.eval_episodes, compiler=self.compiler, device=device, options=options)
 
@@ -273,6 +273,7 @@ class LiveSession:
         row = self.scores.evaluation_row(self.evaluation.episodes, counters)
         self.evaluated = self.frame
         summary.eval_return = row["total_reward"] if self.evaluation.episodes else None
+        summary.schedule_frame = self.algorithm.frame
         summary.estimate = self.evaluation.estimate
         summary.eval_metrics = self.scores.eval_metrics
         rank = objective.rank_of(summary.figures("eval_return"), safety)
@@ -283,6 +284,7 @@ class LiveSession:
             summary.best_eval_return = summary.eval_return
             summary.best_eval_metrics = summary.eval_metrics
             summary.best_frame = self.frame
+            summary.best_schedule_frame = summary.schedule_frame
             summary.best_reward_deviations = self.driver.reward_deviations()
             shown = picker.picked(self.frame, seed)
             self._keep_best(copy_of(self.algorithm.weights()), shown.text() if shown else None)
@@ -317,12 +319,18 @@ class LiveSession:
     def _play_shared_episodes(self) -> None:
         """Plays the episodes that choose among sessions. On their own, the best would be the one with the easiest."""
         last = copy_of(self.algorithm.weights())
+        last_round = self.algorithm.frame
+        samples = self.spec.meta.eval_sample
         try:
             self.algorithm.load_weights(self._best_weights or last)
+            if samples:  # and so explores as much as it did when those weights were scored
+                self.algorithm.follow_schedules(self.summary.frame_of_schedules(best=True))
             with self._room_to_evaluate():
                 evaluation = self._play(shared_seed(self.spec))
         finally:
             self.algorithm.load_weights(last)
+            if samples:
+                self.algorithm.follow_schedules(last_round)
         self.summary.shared_return, self.summary.shared_metrics = self.scores.means_of(evaluation.episodes)
         self.summary.shared_safety = self.spec.meta.objective.safety(evaluation.values(self.spec.meta.metrics))
 

@@ -159,6 +159,11 @@ class MetaKeys(Keys, frozen=True):
         """The frames between the training table's rows, early rows aside."""
         return 10_000 if self.log_frequency == "auto" else self.log_frequency
 
+    @property
+    def eval_policy(self) -> str:
+        """The word for how evaluation acts."""
+        return "sampled" if self.eval_sample else "greedy"
+
     def early_log_period(self, frame: int) -> int | None:
         """Returns the frames between early rows after `frame`, or None if there are no more of them."""
         if self.log_frequency != "auto" or self.hooks:  # a hook may steer training at each row

@@ -36,10 +36,13 @@ def chances(algorithm: Algorithm, obs: Tensor, mask: Tensor, state: Tensor) -> l
     return [part / part.sum(1, keepdims=True) for part in parts]
 
 
+def has_random_net(algorithm: Algorithm) -> bool:
+    return isinstance(algorithm, IQN) or any(isinstance(module, NoisyLinear) for module in algorithm.modules())
+
+
 def knows_its_chances(algorithm: Algorithm) -> bool:
     """Tells whether `chances` are exactly those of a whole sampled action. They leave out noise inside a net."""
-    is_noisy = any(isinstance(module, NoisyLinear) for module in algorithm.modules()) or isinstance(algorithm, IQN)
-    if is_noisy or not algorithm.nets or algorithm.setup.spaces.action.has_numbers:
+    if has_random_net(algorithm) or not algorithm.nets or algorithm.setup.spaces.action.has_numbers:
         return False
     try:
         _refuse_own_way(algorithm, "action_probabilities", _WAYS_TO_ACT)

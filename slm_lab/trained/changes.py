@@ -19,7 +19,7 @@ from slm_lab.spec.model import Spec
 from slm_lab.spec.raw import RawSpec, load_raw_spec, parse_value
 from slm_lab.spec.stored import paths_set_by
 
-_FREE_META = ("eval_max_t", "eval_to_end", "eval_episodes", "live_files", "env_copies", "check_env")
+_FREE_META = ("eval_max_t", "eval_to_end", "eval_episodes", "eval_sample", "live_files", "env_copies", "check_env")
 _NAMES = ("obs_names", "action_names")
 _FREE = (*(f"env.{key}" for key in SHAPING), *(f"meta.{key}" for key in _FREE_META + _NAMES))
 

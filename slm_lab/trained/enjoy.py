@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from slm_lab.algorithm import CPU
 from slm_lab.env import VecEnv
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.errors import InputError, RunError, needs_extra
-from slm_lab.lib.seeds import GlobalStreams
-from slm_lab.policy.actor import make_actor
+from slm_lab.lib.seeds import GlobalStreams, torch_stream
+from slm_lab.policy import Actor, Policy, RawActor, make_actor
 from slm_lab.process.failures import describe
 from slm_lab.runs.files import replacing
 from slm_lab.runs.shown_episodes import CLIP_STEPS
@@ -33,7 +34,7 @@ def enjoy(saved: Saved, episodes: int, on_episode: Callable[[float], None]) -> P
     in_window = sys.platform == "darwin" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
     if not (in_window or find_spec("imageio_ffmpeg")):
         raise InputError(f"there is no display, and recording {needs_extra('video')}")
-    actor = make_actor(policy, spec.spaces, spec.spaces.agents)
+    actor = _one_actor(spec, policy, seed=0)
     video = saved.folder.path / "video" / f"{name}.mp4"
     writer = None
     limit = saved.session_summary.eval_limit or spec.meta.eval_max_t
@@ -64,7 +65,7 @@ def write_clip(saved: Saved, seed: int, path: Path) -> None:
         envs = stack.enter_context(closing(_one_in_this_process(spec, "rgb_array", policy.takes_info)))
         env = envs.instances[0]
         partial = Path(stack.enter_context(TemporaryDirectory())) / path.name
-        actor = make_actor(policy, spec.spaces, spec.spaces.agents)
+        actor = _one_actor(spec, policy, seed)
         with _open_video(partial, env.metadata.get("render_fps") or 30) as writer:
             for step in play(envs, actor, range(1), [seed], min(CLIP_STEPS, spec.meta.eval_max_t)):
                 if not step.ended:
@@ -73,6 +74,12 @@ def write_clip(saved: Saved, seed: int, path: Path) -> None:
         path.parent.mkdir(exist_ok=True)
         with replacing(path) as file:
             file.write(partial.read_bytes())
+
+
+def _one_actor(spec: Spec, policy: Policy, seed: int) -> Actor | RawActor:
+    """Returns an actor for one environment, which samples if evaluation does."""
+    generator = torch_stream(seed, "actions", CPU) if spec.meta.eval_sample else None
+    return make_actor(policy, spec.spaces, spec.spaces.agents, generator)
 
 
 def _one_in_this_process(spec: Spec, render_mode: str, raw_info: bool) -> VecEnv:

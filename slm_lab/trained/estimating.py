@@ -36,14 +36,14 @@ def estimate(saved: Saved, logs: str | None, sample: bool, seed: int) -> dict[st
         if learned:
             warn("trained on", f"the policy learned from {learned:,} of these episodes, which may flatter it.")
         with playing(spec):
-            evaluation = LogEvaluator(spec, dataset, only, sample).evaluate(loaded.policy, seed)
+            evaluation = LogEvaluator(spec, dataset, only, spec.meta.eval_sample).evaluate(loaded.policy, seed)
     assert evaluation.estimate
     returns = [episode.score for episode in evaluation.episodes]
     mean, low, high = policy_sample(returns, {}, RETURN).interval if returns else (None, None, None)
     return {
         "weights": loaded.name,
         "logs": dataset_name(dataset),
-        "policy": "sampled" if sample else "greedy",
+        "policy": spec.meta.eval_policy,
         "estimated": True,
         "episodes": len(evaluation.estimate.logged_returns),
         "mean": mean,

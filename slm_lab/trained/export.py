@@ -1,8 +1,9 @@
-"""A greedy policy as one file that runs without this package, in torch or as ONNX."""
+"""A policy as one file that runs without this package, in torch or as ONNX."""
 
 import json
 import logging
 import warnings
+import zipfile
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import torch
 from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.multi_agent import members_of
 from slm_lab.lib.errors import InputError, RunError, needs_extra
+from slm_lab.policy.draws import UnknownDraw
 from slm_lab.policy.standalone import Standalone
 from slm_lab.process.failures import describe
 from slm_lab.runs.files import replacing
@@ -19,6 +21,7 @@ from slm_lab.spec.model import Spec
 from slm_lab.trained.saved import Saved
 
 METADATA = "slm_lab.json"
+GREEDY_INSTEAD = "--set meta.eval_sample=false exports the greedy policy."
 
 
 def export(saved: Saved, onnx: bool, out: Path | None, agent: str | None = None) -> tuple[Path, dict[str, Any]]:
@@ -33,16 +36,22 @@ def export(saved: Saved, onnx: bool, out: Path | None, agent: str | None = None)
     algorithm, suffix = agents_algorithm(spec, algorithm, agent)
     if onnx and not (find_spec("onnx") and find_spec("onnxscript")):
         raise InputError(f"ONNX {needs_extra('onnx')}")
-    policy = standalone(algorithm)
+    path = out or saved.folder.path / "export" / f"{name}{suffix}.{extension}"
+    if path.exists() and not _may_replace(path, onnx):
+        raise InputError(f"{path} exists, and slm-lab export did not write it. Move it, or choose another --out.")
+    try:
+        policy = standalone(algorithm, spec.meta.eval_sample)
+    except UnknownDraw as error:
+        raise InputError(f"this policy cannot be exported: {error}. {GREEDY_INSTEAD}") from error
     inputs = policy.example()
     dtypes = {key: str(tensor.dtype).removeprefix("torch.") for key, tensor in inputs.items()}
     described = [{"name": key, "shape": list(tensor.shape), "dtype": dtypes[key]} for key, tensor in inputs.items()]
     actions = [part.name for part in policy.spaces.action.parts] or ["action"]
     about: dict[str, Any] = {"env": spec.env.name, "weights": name, "inputs": described}
     about["outputs"] = [*actions, "next_state"]
+    about["policy"] = spec.meta.eval_policy
     if policy.spaces.action.has_words:
         about["action_words"] = list(policy.spaces.action.values)
-    path = out or saved.folder.path / "export" / f"{name}{suffix}.{extension}"
     path.parent.mkdir(parents=True, exist_ok=True)
     for library in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(library).setLevel(logging.ERROR)
@@ -61,12 +70,12 @@ def export(saved: Saved, onnx: bool, out: Path | None, agent: str | None = None)
     return path, about
 
 
-def standalone(algorithm: Algorithm) -> Standalone:
+def standalone(algorithm: Algorithm, sample: bool) -> Standalone:
     """Returns an algorithm's policy as a module. Whatever `act` reads besides the acting net becomes a constant."""
     for parameter in algorithm.parameters():  # no longer views of the optimiser's one tensor
         parameter.data = parameter.detach().clone()
     algorithm.requires_grad_(False)
-    policy = Standalone(algorithm, algorithm.setup.spaces, algorithm.setup.privileged)
+    policy = Standalone(algorithm, algorithm.setup.spaces, algorithm.setup.privileged, sample)
     policy.add_module("preprocess", algorithm.preprocess)
     policy.add_module("net", algorithm.nets[0])
     return policy.eval()
@@ -88,6 +97,33 @@ def agents_algorithm(spec: Spec, algorithm: Algorithm, agent: str | None) -> tup
     raise InputError(
         f"a file holds one agent's policy. Name it with --agent, from: {', '.join(multi_agent.agents)}"[:500]
     )
+
+
+def _may_replace(path: Path, onnx: bool) -> bool:
+    """Tells whether an export wrote a file, or the file is empty, as one from `mktemp` is."""
+    if not path.is_file():
+        return False
+    if not path.stat().st_size:
+        return True
+    return METADATA in (_onnx_metadata(path) if onnx else _archived_names(path))
+
+
+def _archived_names(path: Path) -> list[str]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return [name.rpartition("/")[2] for name in archive.namelist()]
+    except zipfile.BadZipFile:
+        return []
+
+
+def _onnx_metadata(path: Path) -> list[str]:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        return [entry.key for entry in onnx.load_model_from_string(path.read_bytes()).metadata_props]
+    except DecodeError:
+        return []
 
 
 def _as_onnx(program: torch.export.ExportedProgram, names: list[str], about: dict[str, Any]) -> bytes:

@@ -41,7 +41,7 @@ def measure(
     with collect_warnings() as warnings, ExitStack() as stack:
         loaded = saved.load_to_play(sample)
         spec = loaded.spec
-        evaluator = EnvEvaluator(spec, episode_count(saved, spec, episodes), sample)
+        evaluator = EnvEvaluator(spec, episode_count(saved, spec, episodes))
         tracer = None
         if trace:
             from slm_lab.trained.trace import tracing  # which loads pandas
@@ -77,7 +77,7 @@ def play_and_score(
     return {
         "weights": loaded.name,
         "env": spec.env.name,
-        "policy": "sampled" if evaluator.sample else "greedy",
+        "policy": spec.meta.eval_policy,
         "seed": seed,
         "episodes": len(returns),
         "mean": estimate.mean,

@@ -29,7 +29,7 @@ class Training(NamedTuple):
     """What a run's record says of saved weights."""
 
     scored_frame: int  # greedy actions have the schedules of this frame
-    last_frame: int  # and samples those of this one, as with `eval --sample`
+    sampled_frame: int  # and samples those of this one, as with `eval --sample`
     reward_deviation: float | None = None  # of `normalize_reward: true`
 
 
@@ -53,8 +53,8 @@ class LoadedPolicy:
         self._first = True
         self._saw_all = True  # whether each observation so far had its privileged parts
 
-    def __call__(self, obs: Any, action_mask: Any = None, info: Any = None, *, sample: bool = False) -> Any:
-        """Returns the greedy action, or with `sample` one drawn as at the end of training.
+    def __call__(self, obs: Any, action_mask: Any = None, info: Any = None, *, sample: bool | None = None) -> Any:
+        """Returns a drawn action or the greedy one, as `sample` says, or by default as the run's `meta.eval_sample`.
 
         Only a rule that takes `info` reads it.
         """
@@ -67,6 +67,8 @@ class LoadedPolicy:
         They are an array for a Discrete action, a list of arrays for several choices, and a dict of those by part for a
         Dict or a Tuple.
         """
+        if self._spec.meta.eval_sample and asking.has_random_net(self._algorithm):
+            raise ValueError("this policy samples with noisy layers or IQN's levels, so its probabilities are unknown")
         return asking.probabilities(self._algorithm, *self._peek(obs, action_mask, sample=True))
 
     def value(self, obs: Any, action_mask: Any = None, *, scaled: bool = False) -> float:
@@ -81,13 +83,17 @@ class LoadedPolicy:
             return value
         return value * asking.reward_unit(self._spec, self._algorithm, self._training.reward_deviation)
 
-    def batch(self, observations: Any, action_masks: Any = None, infos: Any = None, *, sample: bool = False) -> Any:
+    def batch(
+        self, observations: Any, action_masks: Any = None, infos: Any = None, *, sample: bool | None = None
+    ) -> Any:
         """Returns an action for each of several observations: a sequence of them, or a dict of stacked parts.
 
         Where the policy has a memory, each row is an episode of its own, which goes on at the next call. Dict and Tuple
         actions come as a list.
         """
         spaces = self._spec.spaces
+        if sample is None:
+            sample = self._spec.meta.eval_sample
         rows = _rows(observations)
         action_masks = [None] * len(rows) if action_masks is None else list(action_masks)
         if len(action_masks) != len(rows):
@@ -128,7 +134,7 @@ class LoadedPolicy:
         return Actor(self._policy, self._spec.spaces, torch.zeros(rows, self._algorithm.state_size), None)
 
     def _follow_schedules(self, sample: bool) -> None:
-        frame = self._training.last_frame if sample else self._training.scored_frame
+        frame = self._training.sampled_frame if sample else self._training.scored_frame
         if frame != self._algorithm.frame:
             self._algorithm.follow_schedules(frame)
 
@@ -217,7 +223,9 @@ class LoadedMultiAgentPolicy(LoadedPolicy):
         for policy in self.agents.values():
             policy.reset()
 
-    def __call__(self, obs: Any, action_mask: Any = None, info: Any = None, *, sample: bool = False) -> dict[Any, Any]:
+    def __call__(
+        self, obs: Any, action_mask: Any = None, info: Any = None, *, sample: bool | None = None
+    ) -> dict[Any, Any]:
         def act(policy: LoadedPolicy, key: Any, mask: Any) -> Any:
             return policy(obs[key], mask, None if info is None else info.get(key, {}), sample=sample)
 
@@ -229,7 +237,9 @@ class LoadedMultiAgentPolicy(LoadedPolicy):
     def value(self, obs: Any, action_mask: Any = None, *, scaled: bool = False) -> Any:
         return self._each(obs, action_mask, lambda policy, key, mask: policy.value(obs[key], mask, scaled=scaled))
 
-    def batch(self, observations: Any, action_masks: Any = None, infos: Any = None, *, sample: bool = False) -> Any:
+    def batch(
+        self, observations: Any, action_masks: Any = None, infos: Any = None, *, sample: bool | None = None
+    ) -> Any:
         raise ValueError("a policy of several agents takes one dict at a time. Each agent's own is in policy.agents.")
 
     def _each(self, obs: Any, masks: Any, ask: Callable[[LoadedPolicy, Any, Any], Any]) -> dict[Any, Any]:
@@ -265,15 +275,16 @@ def load_policy(
 ) -> LoadedPolicy:
     """Loads the best weights of a run's best session, or with `best=False` its last, with their preprocessing.
 
-    A `seed` makes the draws of `sample=True` repeat.
+    A `seed` makes the draws of sampled actions repeat.
     """
     saved = Saved(RunFolder.open(run_dir), trial, session, best, on="train")
     spec, algorithm, _, _ = saved.load()
     summary = saved.session_summary
     generator = torch_stream(secrets.randbits(31) if seed is None else seed, "actions", CPU)
     deviations = summary.best_reward_deviations if best else summary.reward_deviations
+    sampled_frame = algorithm.frame if spec.meta.eval_sample else summary.frames or spec.session_frames
     groups = []
     for group, member, deviation in zip_longest(spec.groups, members_of(algorithm), deviations):
-        training = Training(algorithm.frame, summary.frames or spec.session_frames, deviation)
+        training = Training(algorithm.frame, sampled_frame, deviation)
         groups.append(partial(LoadedPolicy, group, member, training, generator))
     return LoadedMultiAgentPolicy(spec, groups) if spec.spaces.multi_agent else groups[0]()

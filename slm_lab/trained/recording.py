@@ -146,8 +146,8 @@ def record(saved: Saved, episodes: int, out: Path, sample: bool, seed: int) -> l
     traits = spec.spaces.traits
     is_raw = not traits.batched or (policy.takes_raw and not traits.seeding)
     recorder = _Recorder(spec, metrics | {path: path for path in own_columns}, is_raw)
-    evaluator = EnvEvaluator(spec, episodes, sample, options={"raw": is_raw, "info": InfoReader(columns)})
-    if sample and knows_its_chances(algorithm) and PROBABILITY not in recorder.columns:
+    evaluator = EnvEvaluator(spec, episodes, options={"raw": is_raw, "info": InfoReader(columns)})
+    if spec.meta.eval_sample and knows_its_chances(algorithm) and PROBABILITY not in recorder.columns:
         recorder.chances = _Chances(algorithm, evaluator)
     played: list[Episode] = []
     cut = 0
@@ -159,7 +159,7 @@ def record(saved: Saved, episodes: int, out: Path, sample: bool, seed: int) -> l
             cut += wave.cut
             yield from recorder.episodes(wave)
 
-    how = f"{'Sampled' if sample else 'Greedy'} play of {name} on {spec.env.name}, with the seed {seed}."
+    how = f"{spec.meta.eval_policy.capitalize()} play of {name} on {spec.env.name}, with the seed {seed}."
     about = {"algorithm_name": spec.algorithm.keys.name, "description": how}
     with playing(spec), evaluator.playing(policy, seed, recorder.watch, keep_actions=True) as (_, waves):
         first = next(waves)

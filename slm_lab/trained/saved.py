@@ -51,21 +51,31 @@ class Saved:
         return self.session_summary.estimated and not is_named
 
     def load(self, sample: bool = False, to_play: bool = False) -> Loaded:
-        """Loads the weights with their schedules as they were scored, or to `sample`, as training last explored."""
+        """Loads the weights with their schedules as they were scored. The spec's `eval_sample` says how they act.
+
+        `sample` makes a greedy policy draw its actions, as training last explored.
+        """
         trial, session = choose_session(self.folder, self.trial, self.session)
         spec = load_trial_spec(self.folder, trial)
         if to_play:
             spec = with_sets(spec, [setting for setting in self.sets if setting.startswith("meta.live_files")])
             spec = held_to_its_data(spec, self.folder, exempt=paths_in(self.sets))
         algorithm = self._algorithm(spec, trial, session)
-        frame = session.best_frame if self.best and not sample else None
-        algorithm.follow_schedules(frame or session.frames or spec.session_frames)
         if self.on == "test" and spec.meta.test_env is None:
             raise InputError(f"{self.folder.path} has no meta.test_env. Name other data with --set env.kwargs.NAME=...")
         if self.raw:
             refuse_another_spec(self.folder, with_sets(spec, self.sets), self.raw)
         name = self.folder.prefix(trial, session.index) + ("_ckpt-best" if self.best else "")
-        return Loaded(with_sets(spec.on(self.on), self.sets), algorithm, make_policy(spec, algorithm), name)
+        played = with_sets(spec.on(self.on), self.sets)
+        frame = session.frames or spec.session_frames
+        if played.meta.eval_sample:
+            frame = session.frame_of_schedules(self.best)
+        elif sample:
+            played = replace(played, meta=played.meta.model_copy(update={"eval_sample": True}))
+        elif self.best:
+            frame = session.best_frame or frame
+        algorithm.follow_schedules(frame)
+        return Loaded(played, algorithm, make_policy(spec, algorithm), name)
 
     def load_to_play(self, sample: bool = False) -> Loaded:
         """Loads the weights with an environment that is held to the run's data, and checked if it should be."""

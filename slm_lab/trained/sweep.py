@@ -104,7 +104,7 @@ class _Run:
                 loaded = replace(self.saved, sets=[*self.saved.sets, *sets]).load_to_play(sample)
                 limit = max(meta.get("eval_max_t", 0), loaded.spec.meta.eval_max_t)  # which follows a swept max_t
                 spec = replace(loaded.spec, meta=loaded.spec.meta.model_copy(update=meta | {"eval_max_t": limit}))
-                figures = play_and_score(loaded, EnvEvaluator(spec, episodes, sample), seed)
+                figures = play_and_score(loaded, EnvEvaluator(spec, episodes), seed)
         except LabError as error:
             self._refuse_a_wrong_key(error)
             return Row(entrant, setting, error=printable(str(error)))

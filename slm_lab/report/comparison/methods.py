@@ -235,7 +235,7 @@ def _options(env: dict[str, Any], agent_side: Collection[str]) -> dict[str, Any]
 
 
 def _settings(trial: TrialRecord, agent_side: Collection[str]) -> dict[str, Any]:
-    """Returns the values that shape learning, by dotted path."""
+    """Returns the values that shape learning and acting, by dotted path."""
     settings = {}
     for path, value in by_path(trial.spec).items():
         ignored = path == "agent.name" or path.startswith(_TASK) or (path, value) == ("agent.algorithm.kwargs", {})
@@ -249,6 +249,7 @@ def _settings(trial: TrialRecord, agent_side: Collection[str]) -> dict[str, Any]
         settings |= by_path(trial.setting(path), path)
     if not trial.learns:
         settings.pop("meta.objective.enforce", None)
+    settings["meta.eval_sample"] = trial.learns and trial.samples  # it is how the agent acts, and no part of the task
     if trial.one_model:
         settings |= {path: trial.setting(path) for path in ("meta.distributed", "meta.max_session")}
     return settings

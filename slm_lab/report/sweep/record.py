@@ -100,6 +100,21 @@ class Sweep:
         measured = [name for row in self.rows for name in row.samples]
         return list(dict.fromkeys([self.subject.metric, *self.constrained, *measured]))
 
+    @property
+    def episode_word(self) -> str:
+        """What an episode is called: greedy or sampled, if all the policies act alike."""
+        policies = {row.figures["policy"] for row in self.rows if row.figures}
+        return f"{policies.pop()} episode" if len(policies) == 1 else "episode"
+
+    @property
+    def who_samples(self) -> str:
+        """A sentence that names the policies that draw their actions, if others are greedy."""
+        policies = {row.entrant.name: row.figures["policy"] for row in self.rows if row.figures}
+        names = [name for name, policy in policies.items() if policy == "sampled"]
+        if len(names) in (0, len(policies)):
+            return ""
+        return f"Actions are sampled for {either(names, 'and')}, and greedy for the rest."
+
     @cached_property
     def short_keys(self) -> list[str]:
         return list(short_names([axis.key for axis in self.axes]).values())

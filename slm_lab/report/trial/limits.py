@@ -30,7 +30,8 @@ def _with_its_cause(trial: TrialRecord, metric: str, bounds: Bounds, evidence: s
         return unkept._replace(advice=f"In this run it only chooses, and training never sees it. {fix}, or loosen it.")
     late = [mean for table in tables for mean in table[f"recent.{metric}"][len(table) // 2 :].dropna()]
     if any(not bounds.missed_by(mean) for mean in late):
-        cause = "Training kept it, but explores, and may play other data than evaluation does."
+        explores = "" if trial.samples else "explores, and "
+        cause = f"Training kept it, but {explores}may play other data than evaluation does."
         return unkept._replace(advice=f"{cause} Train toward a tighter limit, or on data like the evaluation's.")
     if all(table[f"multiplier.{metric}"].iloc[-1] > 0.9 * LARGEST_MULTIPLIER for table in tables):
         evidence += " Its multiplier rose to the cap, at which training hardly heeds the reward."

@@ -88,10 +88,17 @@ def _curve_charts(trial: TrialRecord) -> list[Chart]:
         absent = "No training episode has ended. If episodes never end, env.max_t cuts them."
         draw = partial(metric_figure, trial, training_curve, subject.metric)
         charts.append(Chart.switched("Training", caption, draw, absent=absent))
-    episodes = counted(trial.setting("meta.eval_episodes", 10), "greedy episode")
+    episodes = counted(
+        trial.setting("meta.eval_episodes", 10), "sampled episode" if trial.samples else "greedy episode"
+    )
+    how = (
+        "with each action drawn from the policy, and no learning"
+        if trial.samples
+        else "without exploration or learning"
+    )
     env = describe_env(trial, "eval_env")
     where = "separate environments" if trial.setting("meta.eval_env") is None else env
-    caption = f"The mean {subject.name} of {episodes} on {where}, without exploration or learning."
+    caption = f"The mean {subject.name} of {episodes} on {where}, {how}."
     draw = partial(metric_figure, trial, evaluation_curve, subject.metric)
     charts.append(Chart.switched("Evaluation", caption, draw, absent="No evaluation has ended."))
     columns = [column for session in trial.sessions for column in session.eval if column.startswith("info.")]

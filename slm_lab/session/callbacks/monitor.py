@@ -124,7 +124,7 @@ class TrainingMonitor(Callback):
         warn(NO_UPDATE, f"nothing has been learned: no update was taken in {frames:,} frames. {hint}")
 
     def _compare_with_training(self) -> None:
-        """Warns if greedy play is much worse than all of the last training episodes, which it seldom is."""
+        """Warns if evaluation is much worse than all of the last training episodes, which it seldom is."""
         session = self.session
         latest = list(session.scores.recent)[-_EPISODES:]
         evaluated = session.summary.eval_return
@@ -135,12 +135,13 @@ class TrainingMonitor(Callback):
         chance = session.summary.random_return or 0.0
         is_far = training - evaluated > max(abs(training), abs(training - chance)) / 2
         if is_far and max(evaluated, late) < min(latest) and (training > chance or not session.spec.source.stock):
+            needs_chance = "the policy needs its random actions, which `slm-lab eval --sample` shows, or "
             warn(
                 FAR_FROM_TRAINING,
                 f"evaluation gives {evaluated:.4g} in session {session.summary.index}, far below the {training:.4g} "
-                f"of its last {_EPISODES} training episodes. Either the policy needs its random actions, which "
-                "`slm-lab eval --sample` shows, or its last updates harmed it, or the task differs in evaluation's "
-                "copies of the environment, which start afresh.",
+                f"of its last {_EPISODES} training episodes. Either "
+                f"{'' if session.spec.meta.eval_sample else needs_chance}its last updates harmed it, or the task "
+                "differs in evaluation's copies of the environment, which start afresh.",
             )
 
 

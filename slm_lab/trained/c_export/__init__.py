@@ -1,4 +1,4 @@
-"""A greedy policy as a C file for a controller, generated from a trace of the policy's own code.
+"""A policy as a C file for a controller, generated from a trace of the policy's own code.
 
 step.py is the function that is traced, decompose.py simplifies some of its operations, operations.py turns each into
 loops, program.py drops what need not run and lays out the stack, source.py and header.py write the C, check.py

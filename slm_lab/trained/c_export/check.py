@@ -19,6 +19,7 @@ from slm_lab.env import VecEnv
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.names import action_columns
 from slm_lab.policy import Actor
+from slm_lab.policy.draws import GivenDraws
 from slm_lab.session.episodes import Played
 from slm_lab.session.evaluators import EnvEvaluator
 from slm_lab.trained.c_export.header import Names
@@ -30,7 +31,7 @@ _MOST_EPISODES = 30
 _ENOUGH_STEPS = 1000  # no episode starts after this many
 _TOLERANCE = 1e-3  # of a continuous action, as a share of half its range
 _NEAR_TIE = 1e-5  # between two scores, as a share of the best one's size, or of 1 if that is smaller
-# Reads an observation, a state and a mask, and writes the action and the next state, until its input ends.
+# Reads the inputs of a step, and writes the action and the next state, until its input ends.
 _MAIN = """\
 #include <stdio.h>
 #include "{stem}.h"
@@ -39,9 +40,11 @@ int main(void)
 {{
     static float obs[{macro}_OBS_SIZE], state[{macro}_STATE_SIZE], action[{macro}_ACTION_SIZE];
     static unsigned char mask[{macro}_MASK_SIZE + 1];
+    static float uniform[{uniform_size} + 1];
     while (fread(obs, sizeof obs, 1, stdin) && fread(state, sizeof state, 1, stdin)) {{
         if (fread(mask, 1, {macro}_MASK_SIZE, stdin) != {macro}_MASK_SIZE) return 1;
-        {prefix}_step(obs, state, {macro}_MASK_SIZE ? mask : NULL, action);
+        if (fread(uniform, sizeof(float), {uniform_size}, stdin) != {uniform_size}) return 1;
+        {prefix}_step(obs, state, {macro}_MASK_SIZE ? mask : NULL, {last_arguments});
         fwrite(action, sizeof action, 1, stdout);
         fwrite(state, sizeof state, 1, stdout);
         fflush(stdout);
@@ -85,7 +88,7 @@ def check(loaded: Loaded, step: Step, source: Path, compiler: list[str]) -> Agre
     options = {"raw": True} if spec.spaces.multi_agent else {}  # which tells the agents that are away
     evaluator = EnvEvaluator(spec, _MOST_EPISODES, settled_limit=spec.meta.eval_max_t, count=1, options=options)
     agreement = Agreement(Path(compiler[0]).name)
-    with _running(compiler, source) as process:
+    with _running(compiler, source, step.uniform_size) as process:
         comparison = _Comparison(step, process, agreement, spec.meta.action_names)
         with playing(spec), evaluator.playing(loaded.policy, 0, comparison.watch) as (_, waves):
             for _ in waves:
@@ -103,10 +106,11 @@ def _compile(compiler: list[str], sources: list[Path]) -> Path:
 
 
 @contextmanager
-def _running(compiler: list[str], source: Path) -> Iterator[subprocess.Popen[bytes]]:
+def _running(compiler: list[str], source: Path, uniform_size: int) -> Iterator[subprocess.Popen[bytes]]:
     names = Names(source.stem)
     main = source.with_name(f"{names.stem}_main.c")
-    main.write_text(_MAIN.format(stem=names.stem, prefix=names.prefix, macro=names.macro))
+    sampling = {"uniform_size": uniform_size, "last_arguments": "uniform, action" if uniform_size else "action"}
+    main.write_text(_MAIN.format(stem=names.stem, prefix=names.prefix, macro=names.macro, **sampling))
     try:
         program = _compile(compiler, [main, source])
     except subprocess.CalledProcessError as error:
@@ -133,7 +137,7 @@ class _Scores(TorchFunctionMode):
 
 
 class _Comparison:
-    """Gives the policy and the C function the same float32 observations. Each carries its own state."""
+    """Gives the policy and the C function the same observations and random numbers. Each has its own state."""
 
     def __init__(
         self,
@@ -149,6 +153,8 @@ class _Comparison:
         self.names = action_columns(self.spaces.action, action_names)
         self.actor = Actor(algorithm, self.spaces, algorithm.initial_state(self.spaces.agents), None)
         self.states = np.zeros((self.spaces.agents, step.state_size), np.float32)
+        self.uniform_size = step.uniform_size
+        self.rng = np.random.default_rng(0)
         self.steps = 0  # in this episode
 
     def watch(self, envs: VecEnv, played: Played) -> None:
@@ -168,21 +174,32 @@ class _Comparison:
             frames = frames.astype(np.float32)
         masks = envs.buffers.mask[rows, : self.spaces.action.mask_size]
         first = envs.first()[rows]
+        uniform = self.rng.random(self.uniform_size, np.float32)
 
-        with _Scores() as scores:
-            self.actor(frames, first, masks)
+        scores = self._call_policy(frames, first, masks, uniform)
         self.states[first] = 0
         for row in np.flatnonzero(is_present).tolist():
-            action = self._call_c(frames[row], self.states[row], masks[row])
+            action = self._call_c(frames[row], self.states[row], masks[row], uniform)
             for position, value in zip(self.names, action.tolist(), strict=True):
-                self._compare(row, position, value, scores.seen)
+                self._compare(row, position, value, scores)
             self.agreement.actions += 1
 
-    def _call_c(self, frame: np.ndarray, state: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    def _call_policy(
+        self, frames: np.ndarray, first: np.ndarray, masks: np.ndarray, uniform: np.ndarray
+    ) -> list[Tensor]:
+        """Has the actor act, and returns the scores among which it made each discrete choice."""
+        with _Scores() as scores, GivenDraws(torch.from_numpy(uniform), self.actor.rows) as draws:
+            self.actor.generator = draws.generator if self.uniform_size else None
+            self.actor(frames, first, masks)
+        if self.uniform_size:  # SAC goes on to draw an action for its warm-up
+            return scores.seen[: len(self.spaces.action.choices)]
+        return scores.seen
+
+    def _call_c(self, frame: np.ndarray, state: np.ndarray, mask: np.ndarray, uniform: np.ndarray) -> np.ndarray:
         """Returns the C function's action, and updates `state`."""
         assert self.process.stdin and self.process.stdout
         with suppress(BrokenPipeError):
-            self.process.stdin.write(frame.tobytes() + state.tobytes() + mask.tobytes())
+            self.process.stdin.write(frame.tobytes() + state.tobytes() + mask.tobytes() + uniform.tobytes())
             self.process.stdin.flush()
         size = self.spaces.action.size
         length = size * state.itemsize + state.nbytes

@@ -11,6 +11,7 @@ from torch import Tensor
 from slm_lab.kernel.trace import TraceError, trace
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.names import action_columns, obs_columns
+from slm_lab.policy.draws import UnknownDraw
 from slm_lab.runs.files import replacing
 from slm_lab.trained.c_export.check import Agreement, NoCompiler, check, find_c_compiler
 from slm_lab.trained.c_export.decompose import Decomposing
@@ -19,7 +20,7 @@ from slm_lab.trained.c_export.operations import NotExpressible
 from slm_lab.trained.c_export.program import FLOAT_BYTES, Program, make_program
 from slm_lab.trained.c_export.source import source_text
 from slm_lab.trained.c_export.step import Step
-from slm_lab.trained.export import agents_algorithm
+from slm_lab.trained.export import GREEDY_INSTEAD, agents_algorithm
 from slm_lab.trained.saved import Saved
 
 _STANDARD_HEADERS = (
@@ -35,6 +36,7 @@ class CExport(NamedTuple):
     weight_bytes: int
     stack_bytes: int
     state_bytes: int
+    uniform_size: int  # the random numbers that a call takes, or 0 if it is greedy
     agreement: Agreement | str  # or why there was no check
 
 
@@ -44,13 +46,15 @@ def export_c(saved: Saved, out: Path, agent: str | None = None, checked: bool = 
     _refuse_paths(paths)
     spec, algorithm, _, weights = saved.load()
     algorithm, _ = agents_algorithm(spec, algorithm, agent)
-    step = Step(algorithm)
-    names = Names(out.stem)
+    names = Names(out.stem, spec.meta.eval_sample)
     try:
+        step = Step(algorithm, spec.meta.eval_sample)
         obs_names = obs_columns(step.spaces.obs, spec.meta.obs_names)
         step.refuse_what_float32_cannot_hold(obs_names, action_columns(step.spaces.action, spec.meta.action_names))
         program = program_of(step)
         source = source_text(program, names)
+    except UnknownDraw as error:
+        raise InputError(f"this policy cannot be written as C: {error}. {GREEDY_INSTEAD}") from error
     except (NotExpressible, TraceError) as error:
         raise InputError(f"this policy cannot be written as C: {error}. Try an --out that ends in .pt2.") from error
     header = header_text(spec, weights, step, names, program.weight_bytes, program.stack_bytes)
@@ -63,7 +67,7 @@ def export_c(saved: Saved, out: Path, agent: str | None = None, checked: bool = 
         source_file.write(source.encode())
         header_file.write(header.encode())
     sizes = (program.weight_bytes, program.stack_bytes, FLOAT_BYTES * step.state_size)
-    return CExport(paths, names.signature, weights, *sizes, agreement)
+    return CExport(paths, names.signature, weights, *sizes, step.uniform_size, agreement)
 
 
 @torch.no_grad()

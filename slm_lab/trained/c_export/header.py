@@ -30,7 +30,7 @@ _HEADER = """\
 #define {macro}_STATE_SIZE {state_size}
 #define {macro}_ACTION_SIZE {action_size}
 #define {macro}_MASK_SIZE {mask_size}
-#define {macro}_STACK_BYTES {stack_bytes}
+{uniform_macro}#define {macro}_STACK_BYTES {stack_bytes}
 
 #ifdef __cplusplus
 extern "C" {{
@@ -45,13 +45,13 @@ extern "C" {{
 #endif
 """
 _COMMENT = """\
-{algorithm}'s greedy policy for {env}, with the weights {weights}.
+{algorithm}'s {kind} policy for {env}, with the weights {weights}.
 
 Call {prefix}_step once for each step of the environment:
 
     float state[{macro}_STATE_SIZE] = {{0}};
     float action[{macro}_ACTION_SIZE];
-    {prefix}_step(obs, state, {mask_argument}, action);
+    {prefix}_step(obs, state, {arguments}, action);
 
 obs: one observation, in the environment's own units, after any wrappers.
 {obs}
@@ -59,7 +59,7 @@ obs: one observation, in the environment's own units, after any wrappers.
 state: zeros when an episode starts. Each call updates it for the next.
 
 {mask}
-
+{uniform}
 action: in the environment's own units.
 {action}
 
@@ -71,6 +71,18 @@ The function keeps nothing but state, so several callers may use it at once,
 each with a state of its own. It allocates nothing. It takes at most
 {macro}_STACK_BYTES of stack, besides what the functions of math.h take.
 The weights are const, and take {weight_bytes:,} bytes. Link with -lm."""
+_UNIFORM = """
+uniform: {macro}_UNIFORM_SIZE random numbers, with which the action is drawn.
+Draw them anew for each call, independently and uniformly from 0 to 1. Either
+end may occur. The same numbers give the same action, and a number outside
+that range makes the action NaN. For example:
+
+    float uniform[{macro}_UNIFORM_SIZE];
+    for (int i = 0; i < {macro}_UNIFORM_SIZE; i++)
+        uniform[i] = (float) rand() / (float) RAND_MAX;
+
+Seed the generator, or every start of the program repeats the same draws.
+"""
 
 
 @dataclass(frozen=True)
@@ -78,6 +90,7 @@ class Names:
     """The names that a file's stem gives."""
 
     stem: str
+    samples: bool = False  # whether the function takes random numbers
 
     @property
     def prefix(self) -> str:
@@ -90,19 +103,25 @@ class Names:
 
     @property
     def signature(self) -> str:
-        return f"void {self.prefix}_step(const float *obs, float *state, const unsigned char *mask, float *action)"
+        inputs = "const float *obs, float *state, const unsigned char *mask"
+        if self.samples:
+            inputs += ", const float *uniform"
+        return f"void {self.prefix}_step({inputs}, float *action)"
 
 
 def header_text(spec: Spec, weights: str, step: Step, names: Names, weight_bytes: int, stack_bytes: int) -> str:
     space = step.spaces.action
     action_names = action_columns(space, spec.meta.action_names)
+    mask_argument = "mask" if space.masked else "NULL"
     comment = _COMMENT.format(
+        kind="sampling" if names.samples else "greedy",
         algorithm=_as_text(spec.algorithm.keys.name),
         env=_as_text(spec.env.name),
         weights=_as_text(weights),
         prefix=names.prefix,
         macro=names.macro,
-        mask_argument="mask" if space.masked else "NULL",
+        arguments=f"{mask_argument}, uniform" if names.samples else mask_argument,
+        uniform=_UNIFORM.format(macro=names.macro) if names.samples else "",
         obs="\n".join(_obs_lines(step, obs_columns(step.spaces.obs, spec.meta.obs_names))),
         mask="\n".join(_mask_lines(step, action_names)),
         action="\n".join(_action_lines(space, action_names)),
@@ -117,6 +136,7 @@ def header_text(spec: Spec, weights: str, step: Step, names: Names, weight_bytes
         state_size=step.state_size,
         action_size=space.size,
         mask_size=space.mask_size,
+        uniform_macro=f"#define {names.macro}_UNIFORM_SIZE {step.uniform_size}\n" if names.samples else "",
         stack_bytes=stack_bytes,
         signature=names.signature,
     )

@@ -8,6 +8,7 @@ from slm_lab.trained.c_export.header import MARK, Names
 from slm_lab.trained.c_export.operations import Statement, copy, literal
 from slm_lab.trained.c_export.program import Program
 
+_INPUTS = ("obs", "state", "mask", "uniform")  # a greedy policy lacks the last
 _INDENT = "    "
 _NUMBERS_PER_LINE = 7
 _POSITION = """\
@@ -50,11 +51,11 @@ class _Writer:
         self.prefix = prefix
         tables = [buffer for buffer, values in program.constants.items() if values.size > 1]
         self.tables = {buffer: f"{prefix}_w{number}" for number, buffer in enumerate(tables)}
-        obs, state, mask = program.inputs
         action = program.outputs[0]
-        self.state = state
+        self.state = program.inputs[1]
         self.action = Ref.fresh(action.shape, action.dtype)
-        self.arguments = {obs.buffer: "obs", state.buffer: "state", mask.buffer: "mask", self.action.buffer: "action"}
+        self.arguments = {ref.buffer: name for ref, name in zip(program.inputs, _INPUTS, strict=False)}
+        self.arguments[self.action.buffer] = "action"
 
     def body(self) -> list[str]:
         action, state, is_valid = self.program.outputs

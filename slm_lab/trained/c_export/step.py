@@ -17,11 +17,15 @@ _MOST_ACTION_ROUNDING = 0.001  # as a share of the range
 
 
 class Step:
-    """Takes flat `obs`, `state` and `mask`. Returns the flat action, the next state, and whether both can be used."""
+    """Takes flat `obs`, `state` and `mask`. Returns the flat action, the next state, and whether both can be used.
 
-    def __init__(self, algorithm: Algorithm) -> None:
+    With `sample` it also takes the `uniform` numbers with which it draws the action.
+    """
+
+    def __init__(self, algorithm: Algorithm, sample: bool) -> None:
         self.algorithm = algorithm
-        self.policy = Standalone(algorithm, algorithm.setup.spaces)
+        self.policy = Standalone(algorithm, algorithm.setup.spaces, sample=sample)
+        self.uniform_size = self.policy.uniform_size
         self.spaces = algorithm.setup.spaces
         self.state_size = sum(self.policy.state_sizes)
         self.mask_place = _mask_place(self.spaces)
@@ -30,13 +34,16 @@ class Step:
         self.rounding = _obs_rounding(algorithm, self.unread)
 
     def example(self) -> list[Tensor]:
-        return [
+        inputs = [
             torch.zeros(self.spaces.obs.frame_size, dtype=self.policy.floats),
             torch.zeros(self.state_size, dtype=self.policy.state_dtype),
             torch.ones(self.spaces.action.mask_size, dtype=torch.bool),
         ]
+        if self.uniform_size:
+            inputs.append(torch.full((self.uniform_size,), 0.5))
+        return inputs
 
-    def __call__(self, obs: Tensor, state: Tensor, mask: Tensor) -> list[Tensor]:
+    def __call__(self, obs: Tensor, state: Tensor, mask: Tensor, uniform: Tensor | None = None) -> list[Tensor]:
         space = self.spaces.action
         if self.unread:
             is_read = np.isin(np.arange(len(obs)), self.unread, invert=True)
@@ -44,9 +51,11 @@ class Step:
         mask = mask.clone()  # so that C tests the pointer for NULL in one place
         if self.mask_place:
             mask &= obs[self.mask_place.start : self.mask_place.stop] != 0
-        action, state = self.policy.step(obs, state, mask)
+        action, state = self.policy.step(obs, state, mask, uniform)
         action = _in_the_spaces_order(space, action.reshape(-1))
         is_valid = _is_finite(obs) & _is_finite(state) & _is_finite(action.float())
+        if uniform is not None:
+            is_valid = is_valid & (uniform.min() >= 0) & (uniform.max() <= 1)
         for part in mask.split(list(space.choices)) if space.masked else ():
             is_valid = is_valid & part.any()
         values = self.policy.values
