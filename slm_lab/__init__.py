@@ -11,8 +11,8 @@ from slm_lab.lib.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from slm_lab.experiment.control import resume, run
-    from slm_lab.report.comparison.output import compare
     from slm_lab.report.result import Result, load
+    from slm_lab.trained.comparing import compare
     from slm_lab.trained.evaluation import evaluate
     from slm_lab.trained.policy import load_policy
 
@@ -24,7 +24,7 @@ _HOMES = {
     "run": "experiment.control",
     "load_policy": "trained.policy",
     "evaluate": "trained.evaluation",
-    "compare": "report.comparison.output",
+    "compare": "trained.comparing",
     "load": "report.result",
     "Result": "report.result",
 }

@@ -107,6 +107,12 @@ def episode_length(spec: Spec) -> int:
     return min(spec.spaces.traits.episode_length or spec.meta.eval_max_t, longest_episode(spec))
 
 
+def frames_per_step(spec: Spec) -> int:
+    """Returns the frames for each of the learner's steps: in a game of turns, if the players move equally often."""
+    game = spec.spaces.game
+    return len(game.players) if game and game.takes_turns else 1
+
+
 def _side_by_side(spec: Spec, episodes: int) -> int:
     return min(episodes, _MOST_BATCHED if spec.spaces.traits.batched == "tensor" else _MOST_ENVS)
 
@@ -123,13 +129,13 @@ def _evaluation_steps(spec: Spec) -> int:
     episodes = spec.meta.eval_episodes
     if spec.spaces.traits.batched:  # all of its environments take each step
         episodes = ceil_div(episodes, episodes_at_once(spec, episodes)) * evaluation_envs(spec, episodes)
-    return episodes * episode_length(spec)
+    return episodes * episode_length(spec) * frames_per_step(spec)
 
 
 def _random_steps(spec: Spec) -> int:
     if not is_checked(spec):  # though `slm-lab check` has played it
         spec = replace(spec, spaces=spec.spaces.with_traits(examined=False))
     count = random_envs(spec)
-    length = episode_length(spec)
+    length = episode_length(spec) * frames_per_step(spec)
     waves = max(random_allowance(spec) // (count * length), 1)
     return min(waves * count, RANDOM_EPISODES) * length

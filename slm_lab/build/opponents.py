@@ -16,7 +16,7 @@ from slm_lab.policy import Policy
 from slm_lab.process.user_code import Code
 from slm_lab.runs.best import choose_session
 from slm_lab.runs.folder import RunFolder
-from slm_lab.runs.kept_data import far_copy, is_a_run
+from slm_lab.runs.kept_data import is_a_run, opponent_copy
 from slm_lab.runs.run_data import RunData
 from slm_lab.runs.summary import SessionSummary
 from slm_lab.spec.agent.games import is_a_rule
@@ -55,7 +55,7 @@ def load_opponent(spec: Spec, key: str) -> Opponent:
         return Opponent(None, spec.spaces)
     if is_a_rule(opponent):
         return Opponent(rule_named(opponent, {}, spec.folder, spec.spaces, key), spec.spaces)
-    kept = _copy_in(spec.code.data.code, opponent) if isinstance(spec.code.data, RunData) else None
+    kept = opponent_copy(spec.code.data.code, opponent) if isinstance(spec.code.data, RunData) else None
     try:
         return _load_run(_find_weights(opponent, kept if kept and kept.is_dir() else None), spec)
     except InputError as error:
@@ -72,7 +72,7 @@ def check_opponents(spec: Spec) -> None:
 def keep_opponents(folder: RunFolder, spec: Spec) -> None:
     """Copies what it takes to play each run that is an opponent, so that the original may go on or be deleted."""
     for opponent in named_opponents(spec).values():
-        copy = _copy_in(folder.code, opponent)
+        copy = opponent_copy(folder.code, opponent)
         if opponent == RANDOM or is_a_rule(opponent) or copy.is_dir():
             continue
         weights = _find_weights(opponent)
@@ -85,10 +85,6 @@ def keep_opponents(folder: RunFolder, spec: Spec) -> None:
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, target)
         partial.rename(copy)
-
-
-def _copy_in(code: Path, opponent: str) -> Path:
-    return code / far_copy(f"{opponent}/opponent")
 
 
 def _parents_below(path: Path, top: Path) -> list[Path]:

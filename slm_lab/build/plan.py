@@ -12,7 +12,7 @@ from slm_lab.algorithm.parts.untrained import untrained_notices
 from slm_lab.build.compiling import choose_path
 from slm_lab.build.dataset import check_dataset
 from slm_lab.build.device import Machine, choose_device
-from slm_lab.build.footprint import check_memory, held, make_if_it_fits, replays, working
+from slm_lab.build.footprint import check_memory, held, make_if_it_fits, pool_bytes, replays, working
 from slm_lab.build.pairings import refuse_clashes
 from slm_lab.build.portable import refuse_classes_of_the_script
 from slm_lab.build.privileged import check_privileged
@@ -49,6 +49,7 @@ class Plan:
     reason: str  # why it is or is not compiled
     cuda: bool
     device_reason: str  # why it is or is not on a GPU, if there is one
+    pool_bytes: int = 0  # the part of `session_bytes` that is self-play's
     notices: tuple[Notice, ...] = ()
 
     @property
@@ -118,7 +119,8 @@ def _plan_group(spec: Spec, trials: int, parallel: int, machine: Machine) -> Pla
     if machine.has_known_memory:
         check_memory(kept + working(spec, algorithm, layout, work), parallel)
     session_bytes = sum(need.nbytes for need in kept)
-    return Plan(parameters, layout, work, algorithm.frequency, session_bytes, compiled, reason, cuda, device_reason)
+    plan = Plan(parameters, layout, work, algorithm.frequency, session_bytes, compiled, reason, cuda, device_reason)
+    return replace(plan, pool_bytes=pool_bytes(spec, algorithm))
 
 
 def _check_algorithm(spec: Spec, algorithm: Algorithm, layout: Layout, work: Round) -> None:

@@ -13,6 +13,7 @@ from slm_lab.lib.errors import InputError, SpecError
 from slm_lab.lib.keys.differences import overlaps
 from slm_lab.lib.secrets import written_out
 from slm_lab.process.user_code import code_for
+from slm_lab.runs.samples import plays_itself
 from slm_lab.spec.jobs import single
 from slm_lab.spec.model import Spec
 from slm_lab.spec.raw import RawSpec, error_context
@@ -115,6 +116,10 @@ def read_new_search(raw: RawSpec) -> Search:
     search = read_search(raw)
     with error_context(raw.origin):
         paths = [dimension.path for dimension in search.grid + search.sampled if _changes_task(dimension, search)]
+        objective = search.base.meta.search_objective
+        if plays_itself(search.base.to_dict()) and "eval" not in objective:
+            cause = f"{objective} is of training, where self-play's opponents improve as the learner does"
+            raise SpecError("meta.search_objective", f"{cause}. Use late_eval_return.")
     notices = [scoring_notice(paths, "the unsearched spec's")] if paths else []
     return replace(search, notices=(*search.notices, *notices))
 

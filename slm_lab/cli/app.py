@@ -203,11 +203,18 @@ def report(
 def compare(
     folders: Annotated[list[str], typer.Argument(metavar="DIR...", help="Run folders, of any environments.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help=_OUTPUTS)] = Path("comparison.html"),
+    games: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Of a game: between each two seeds. Default: up to 100.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
-    """Compare runs: print a table, and write a page with the table as CSV beside it."""
+    """Compare runs: print a table, and write a page with the table as CSV beside it.
+
+    Runs of one game also play each other.
+    """
     from slm_lab.cli.comparing import compare_runs
 
-    compare_runs(folders, out)
+    compare_runs(folders, out, games, as_json)
 
 
 @app.command("list")

@@ -3,10 +3,13 @@
 import json
 import re
 import shlex
+import textwrap
 from typing import Any
 
+import pydash
+
 from slm_lab.build import Plan, make_plan
-from slm_lab.build.budget import episode_length, predict_steps
+from slm_lab.build.budget import episode_length, frames_per_step, predict_steps
 from slm_lab.build.constraints import limits_of
 from slm_lab.build.resolve import resolve, with_traits
 from slm_lab.build.search import Search, default_space, has_search, read_new_search
@@ -104,10 +107,17 @@ def facts(spec: Spec, plan: Plan) -> dict[str, str]:
     batch_frames = plan.work.batch_frames
     sessions = spec.meta.max_session
     uncompiled = "as graphs" if plan.cuda and spec.meta.cuda_graphs else "uncompiled"
-    every = f"{round_frames:,} frames" if round_frames else f"{plan.frequency} episode(s)"
+    moves = frames_per_step(spec)
+    unit = "frames" if moves == 1 else "of the learner's moves"
+    every = f"{round_frames:,} {unit}" if round_frames else f"{plan.frequency} episode(s)"
+    per_frame = "depends on episode length"
+    if round_frames and plan.steps_per_frame is not None:
+        every += f", or about {round_frames * moves:,} frames" if moves > 1 else ""
+        per_frame = f"{'about ' if moves > 1 else ''}{plan.steps_per_frame / moves:.4g}"
     return {
         "Algorithm": spec.auto_reason and f"{spec.algorithm.keys.name}, chosen by auto: {spec.auto_reason}",
         **_spaces(spec.spaces),
+        **_game(spec, plan),
         "Names": _names(spec),
         "Only critics see": _privileged(spec),
         "Dataset": _dataset(spec) if spec.dataset else "",
@@ -118,8 +128,8 @@ def facts(spec: Spec, plan: Plan) -> dict[str, str]:
         "Constraints": _constraints(spec),
         "Parameters": f"{plan.parameters:,}",
         "Training round": f"{plan.work.steps:,} gradient step(s) every {every}",
-        "Batch size": "whole episodes" if batch_frames is None else f"{batch_frames:,} frames",
-        "Gradient steps per frame": f"{plan.steps_per_frame:.4g}" if round_frames else "depends on episode length",
+        "Batch size": "whole episodes" if batch_frames is None else f"{batch_frames:,} {unit}",
+        "Gradient steps per frame": per_frame,
         "Memory": f"{in_units(plan.session_bytes)} of weights and experience in each of {sessions} session(s)",
         "Runs": f"{'compiled' if plan.compiled else uncompiled} on {'cuda' if plan.cuda else 'cpu'}: {plan.reason}",
         "Environment steps": _steps(spec) if spec.has_simulator else "",
@@ -134,7 +144,7 @@ def _slurm_job(spec: Spec) -> str:
 
 def _steps(spec: Spec) -> str:
     steps = predict_steps(spec)
-    length = episode_length(spec.on("eval"))
+    length = episode_length(spec.on("eval")) * frames_per_step(spec)
     lines = [f"{sum(steps.values()):,} in all, if episodes last {length:,} steps"]
     lines += [f"{purpose.replace('_', ' ')}: {count:,}" for purpose, count in steps.items()]
     return f"\n{'':<{_LABEL}}".join(lines)
@@ -172,6 +182,35 @@ def _spaces(spaces: Spaces) -> dict[str, str]:
         names = ", ".join(group.agents[:6]) + (", ..." if len(group.agents) > 6 else "")
         lines[f"Group {number}"] = f"{names}: sees {_observations(group.obs)}; takes {_actions(group.action)}"
     return lines
+
+
+def _game(spec: Spec, plan: Plan) -> dict[str, str]:
+    game = spec.spaces.game
+    if not game:
+        return {}
+    teams = pydash.group_by(game.players, lambda player: game.teams[game.players.index(player)]).values()
+    opponents = [name if name == value else f"{name} ({value})" for name, value in spec.meta.opponents.items()]
+    scored = "none, so the return is that of its own policy in every seat"
+    if opponents:
+        games = spec.meta.eval_episodes // len(opponents)
+        scored = f"{', '.join(opponents)}: {games:,} games against each in an evaluation, as many in each seat"
+    order = "in turns, and a frame is any player's move" if game.takes_turns else "who move at once, which is one frame"
+    sides = " against ".join(" + ".join(team) for team in teams)
+    return {
+        "Game": f"{len(game.players):,} player(s) {order}" + ("; zero-sum in random play" if game.is_zero_sum else ""),
+        "Teams": textwrap.shorten(f"one, paid alike: {sides}" if game.is_cooperative else sides, 200),
+        "Trains against": "" if game.is_cooperative else _training_opponent(spec),
+        "Pool": f"at most {in_units(plan.pool_bytes)} in each session" if plan.pool_bytes else "",
+        "Opponents": scored,
+    }
+
+
+def _training_opponent(spec: Spec) -> str:
+    keys = spec.self_play
+    if spec.opponent or not keys or keys.latest == 1:
+        return spec.opponent or "its present policy"
+    frozen = f"one of its last {keys.pool:,} frozen copies, made every {keys.frequency:,} frames"
+    return f"its present policy in {keys.latest:.0%} of games, and otherwise {frozen}"
 
 
 def _names(spec: Spec) -> str:

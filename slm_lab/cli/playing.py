@@ -13,6 +13,7 @@ from typing import Any, cast, get_args
 
 from slm_lab.cli.common import as_return, as_table, no_results, say, shown
 from slm_lab.lib.errors import InputError, RunError, match_name
+from slm_lab.lib.games import VERSUS, game_metrics, records_in
 from slm_lab.lib.notices import Notice, listening
 from slm_lab.lib.objective import RETURN, Objective
 from slm_lab.lib.stats import Interval
@@ -110,9 +111,13 @@ def print_evaluation(
     subject = Subject(Objective.model_validate(result["objective"]))
     means = {RETURN: result["mean"], **result["metrics"]}
     ends = {RETURN: result["interval"], **result["metric_intervals"]}
-    names = sorted(means, key=lambda name: name != subject.metric)
+    shown_apart = set(game_metrics(result["opponents"])) - set(subject.objective.names)
+    names = sorted((name for name in means if name not in shown_apart), key=lambda name: name != subject.metric)
     lines = [f"Mean {name} {_with_interval(name, means[name], ends[name])}" for name in names]
     lines[0] += f" over {result['episodes']} {result['policy']} episode(s) of {result['env']}"
+    for opponent, record in records_in(means, result["opponents"], result["episodes"]).items():
+        mean = _with_interval(RETURN, means[VERSUS + opponent], ends[VERSUS + opponent])
+        lines.append(f"  {record.against(opponent)}, with a mean return of {mean}")
     intervals = {name: Interval(mean, *(ends[name] or (None, None))) for name, mean in means.items()}
     print(*lines, *subject.judged(intervals), sep="\n")
     if result["kwargs"]:

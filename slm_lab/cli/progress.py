@@ -7,20 +7,23 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
+import pydash
 from rich import progress as bars
 from rich.console import Console
 
 from slm_lab.cli.common import as_return, say
 from slm_lab.experiment.executors.worker import Key
 from slm_lab.experiment.scheduler import Observer
+from slm_lab.lib.games import Record, game_metrics, pooled, records_in
 from slm_lab.lib.notices import listening, once_each, printable
 from slm_lab.lib.objective import RETURN
-from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.folder import RunFolder, read_json
+from slm_lab.runs.samples import plays_itself
 from slm_lab.runs.summary import Cell, SessionSummary, Summary, TrialSummary
 from slm_lab.session import Progress
 
 _SECONDS_BETWEEN_LINES = 5.0
-_COLUMNS = ("frames", "speed", "train", "eval", "metrics", "left")
+_COLUMNS = ("frames", "speed", "train", "eval", "games", "metrics", "left")
 Columns = dict[str, Any]
 
 
@@ -28,6 +31,7 @@ class Lines(Observer):
     def __init__(self) -> None:
         self.totals: dict[Key, int] = {}  # the frames of each session
         self.done = 0
+        self._specs: dict[int, dict[str, Any]] = {}  # of each trial or cell
         self._next_line: dict[Key, float] = {}
 
     def say(self, message: object) -> None:
@@ -35,6 +39,7 @@ class Lines(Observer):
 
     def run_started(self, folder: RunFolder, summary: Summary) -> None:
         self.summary = summary
+        self.folder = folder
         self.crowded = summary.mode in ("search", "study")  # with more sessions than are worth a line each
         self.cells = summary.study.cells if summary.study else []
         self._start_time = time.monotonic()
@@ -97,17 +102,33 @@ class Lines(Observer):
         is_offline = not self.cells and self.summary.trial(key[0]).offline
         stage = "estimate" if not self.cells and self.summary.trial(key[0]).estimated else "eval"
         score = eval_return if goal.metric == RETURN else metrics.get(goal.metric)
+        spec = self._spec_of(key[0])
+        opponents = pydash.get(spec, "meta.opponents") or {}
+        records = records_in(metrics, opponents, pydash.get(spec, "meta.eval_episodes"))
+        measured = [name for name in metrics if name not in game_metrics(opponents)]
         others = [
-            name for name in dict.fromkeys([*goal.subject_to, *metrics]) if name in metrics and name != goal.metric
+            name for name in dict.fromkeys([*goal.subject_to, *measured]) if name in metrics and name != goal.metric
         ]
+        if goal.metric != RETURN or plays_itself(spec):
+            train_return = None
         return {
             "frames": f"{frame:,}/{total:,} {'steps' if is_offline else 'frames'}",
             "speed": f"{fps:,.0f} {'a second' if is_offline else 'fps'}" if fps else "",
-            "train": "" if train_return is None or goal.metric != RETURN else f"return {as_return(train_return)}",
+            "train": "" if train_return is None else f"return {as_return(train_return)}",
             "eval": "" if score is None else printable(f"{stage} {self._named(as_return(score))}"),
+            "games": printable(self.records_in_words(records)) if records else "",
             "metrics": printable(", ".join(f"{name} {metrics[name]:.4g}" for name in others[:3])),
             "left": status,
         }
+
+    def records_in_words(self, records: dict[str, Record]) -> str:
+        return "; ".join(records[opponent].against(opponent) for opponent in list(records)[:3])
+
+    def _spec_of(self, trial: int) -> dict[str, Any]:
+        if not self._specs.get(trial):
+            path = self.folder.cell(self.cells[trial].folder).spec(0) if self.cells else self.folder.spec(trial)
+            self._specs[trial] = read_json(path) if path.is_file() else {}
+        return self._specs[trial]
 
     def _ending(self, status: str, score: float | None) -> str:
         return status if score is None else f"{status} with {self._named(f'{score:.4g}', is_alone=True)}"
@@ -162,6 +183,10 @@ class Bars(Lines):
             self.rows[key] = self.display.add_task(name, total=self.totals[key], **columns)
             self.display.start()
         self.display.update(self.rows[key], completed=progress.frame, **columns)
+
+    def records_in_words(self, records: dict[str, Record]) -> str:
+        """A bar has room only for all the opponents together."""
+        return str(pooled(records.values()))
 
     def _show_study(self) -> None:
         if self.cells:

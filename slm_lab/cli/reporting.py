@@ -71,8 +71,11 @@ def _print_outcome(outcome: Outcome) -> None:
     print(f"{upper_first(outcome.quantity)}{checked}: {as_return(outcome.interval.mean)}{sessions}")
     for constraint in outcome.constraints:
         print(constraint)
-    if len(outcome.intervals) > 1:
-        shown_metrics = list(outcome.intervals.items())[:_MOST_METRICS]
+    for results in outcome.results:
+        print(f"  {one_line(str(results))}")
+    names = outcome.trial.other_metrics(outcome.intervals)
+    if len(names) > 1:
+        shown_metrics = [(name, outcome.intervals[name]) for name in names[:_MOST_METRICS]]
         values = [f"{outcome.subject.name_of(name)} {with_interval(interval)}" for name, interval in shown_metrics]
         print(f"Means, with any 95% intervals: {', '.join(values)}.")
     print(*outcome.remarks, sep="\n")

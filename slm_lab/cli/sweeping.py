@@ -7,6 +7,7 @@ from pathlib import Path
 
 from slm_lab.cli.common import as_table, no_results, say, shown
 from slm_lab.lib.errors import RunError
+from slm_lab.lib.games import game_metrics, records_in
 from slm_lab.report.sweep.page import check_output, write_sweep
 from slm_lab.report.sweep.record import Row, Sweep
 from slm_lab.report.words import MISSING, as_written, counted, number, one_line, with_interval
@@ -54,7 +55,10 @@ def _as_json(result: Sweep, row: Row) -> dict[str, object]:
 
 
 def _as_text(result: Sweep) -> str:
-    objective, *others = result.metrics[: max(_MOST_METRICS, 1 + len(result.constrained))]
+    opponents = {name for row in result.rows for name in row.figures.get("opponents", ())}
+    shown_apart = set(game_metrics(opponents)) - {result.subject.metric, *result.constrained}
+    metrics = [name for name in result.metrics if name not in shown_apart]
+    objective, *others = metrics[: max(_MOST_METRICS, 1 + len(result.constrained))]
     table = [["run", *result.short_keys, f"{objective} (95% interval)", *others, ""]]
     for row in result.rows:
         cells = [row.entrant.name, *map(as_written, result.values_at(row.setting))]
@@ -74,6 +78,9 @@ def _as_text(result: Sweep) -> str:
 
 def _remarks(result: Sweep, row: Row) -> str:
     remarks = ["as trained"] if row.entrant.learns and result.is_home(row) else []
+    if row.figures:
+        records = records_in(row.figures["metrics"], row.figures["opponents"], row.figures["episodes"])
+        remarks += [record.against(opponent) for opponent, record in records.items()]
     if row.error:
         remarks.append(f"failed: {row.error[:200]}")
     elif row.constraints:

@@ -97,7 +97,7 @@ class Sample:
         values = [value for score in self.scores for value in score.values if not math.isnan(value)]
         is_binary = set(values) == {0, 1} or (self.is_success and set(values) <= {0, 1})
         if self.is_by_episodes and is_binary and self.bounds == (0, 1) and len(values) > 1:
-            return _share_interval(values)._replace(mean=self.mean)
+            return share_interval(sum(values), len(values))._replace(mean=self.mean)
         estimate = combine([(1.0, self)])
         if estimate.count < 2:
             return Interval(self.mean, None, None)
@@ -346,13 +346,12 @@ def _correction(count: int) -> float:
     return math.sqrt(count / max(count - 1, 1))
 
 
-def _share_interval(outcomes: Sequence[float]) -> Interval:
+def share_interval(successes: float, trials: int) -> Interval:
     """Returns Clopper and Pearson's interval, which does not shrink to a point when every episode succeeds."""
     from scipy import special
 
-    successes = sum(outcomes)
-    failures = len(outcomes) - successes
+    failures = max(trials - successes, 0)
     tail = (1 - CONFIDENCE) / 2
     low = float(special.betaincinv(successes, failures + 1, tail)) if successes else 0.0
     high = float(special.betaincinv(successes + 1, failures, 1 - tail)) if failures else 1.0
-    return Interval(successes / len(outcomes), low, high)
+    return Interval(successes / trials, low, high)

@@ -63,9 +63,12 @@ def _worth_drawing(trials: Iterable[TrialRecord]) -> bool:
 
 def _trial_graphs(trial: TrialRecord) -> Graphs:
     prefix = trial.folder.prefix(trial.index)
+    name = f"{prefix}_trial_graph_mean_returns"
+    if trial.plays_itself:
+        returns = metric_figure(trial, evaluation_curve, RETURN, "frame")
+        return {f"{name}_vs_frames": [Chart(f"{prefix}: evaluation", "", returns, si_ticks=True)]}
     returns = metric_figure(trial, training_curve, RETURN, "frame")
     average = metric_figure(trial, _moving_average, RETURN, "frame")
-    name = f"{prefix}_trial_graph_mean_returns"
     return {
         f"{name}_vs_frames": [Chart(f"{prefix}: training", "", returns, si_ticks=True)],
         f"{name}_ma_vs_frames": [Chart(f"{prefix}: training, moving average", "", average, si_ticks=True)],
@@ -82,7 +85,7 @@ def _session_graphs(trial: TrialRecord) -> Graphs:
         prefix = trial.folder.prefix(trial.index, session.index)
         curves = [("train", "Training", training_curve(session)), ("eval", "Evaluation", evaluation_curve(session))]
         for mode, name, curve in curves:
-            if len(curve.x):
+            if len(curve.x) and not (mode == "train" and trial.plays_itself):
                 figure = curves_figure({name: curve}, trial.units, "Return", baseline=trial.random_return)
                 chart = Chart(prefix, "", figure, si_ticks=True)
                 graphs[f"{prefix}_session_graph_{mode}_mean_returns_vs_frames"] = [chart]

@@ -9,20 +9,22 @@ from functools import cached_property
 from statistics import fmean
 
 from slm_lab.lib.estimates import Sample
-from slm_lab.lib.objective import mean_metrics
+from slm_lab.lib.objective import RETURN, mean_metrics
 from slm_lab.lib.stats import Interval
 from slm_lab.lib.tasks import DROP, with_changes
+from slm_lab.report.games.results import Results, results_of
 from slm_lab.report.logged import against_logs, estimate_of, refusal_of
 from slm_lab.report.records import SessionRecord, TrialRecord
 from slm_lab.report.seeds import as_seeds, collapse_words, intervals, sample
 from slm_lab.report.subject import Constraint
-from slm_lab.report.words import as_written, counted, name_of, number, status_word, with_article
+from slm_lab.report.words import as_written, at_most, counted, either, name_of, number, status_word, with_article
 from slm_lab.runs.best import best_session
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.samples import EVALUATION, TEST
 from slm_lab.runs.summary import Summary
 
 _MOST_NAMED = 10
+_MOST_OPPONENTS = 4
 _FEW_EPISODES = 10  # of random play, which a short run's budget cuts down
 # By the field of a session's summary: what its figures are called, and which weights they are of.
 STAGES = {
@@ -70,6 +72,11 @@ class Outcome:
         return replace(self.sample, learns=self.sample.learns and len(self.sample.scores) > 1)
 
     @cached_property
+    def results(self) -> list[Results]:
+        """Returns how it did against each opponent, if it is a game."""
+        return results_of(self.trial, self.seeds, self.stage)
+
+    @cached_property
     def constraints(self) -> list[Constraint]:
         return self.subject.judged(self.intervals) if self.interval else []
 
@@ -101,6 +108,8 @@ class Outcome:
         seeds = f", the mean of {count} seeds" if count > 1 and trial.learns else ""
         direction = " Lower is better." if self.subject.sign < 0 else ""
         score = f"{with_article(quantity)} of {number(self.interval.mean)}"
+        if trial.opponents and self.subject.metric == RETURN and self.results:
+            score += f" against {either(at_most(_MOST_OPPONENTS, list(trial.opponents)), 'and')}"
         return f"{agent} {verb} {score} on {env}{budget}{seeds}.{direction}"
 
     @property
@@ -209,7 +218,8 @@ class Outcome:
         count = counts[0] if counts else _FEW_EPISODES
         few = f" in only {counted(count, 'episode')}" if count < _FEW_EPISODES else ""
         if self.stage != TEST:
-            return f"Random play scores {number(random)}{few}{broken}."
+            whom = " against the same opponents" if trial.opponents else ""
+            return f"Random play scores {number(random)}{whom}{few}{broken}."
         own = mean_metrics(session.figures("best_eval_return") for session in self.sessions)
         score = f"{with_article(self.subject.name)} of {number(random)}{few}"
         whose = "The best weights have" if trial.learns else "This rule has"

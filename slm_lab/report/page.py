@@ -112,7 +112,7 @@ def environment() -> jinja2.Environment:
     jinja.filters.update(number=words.number, duration=words.duration, thousands="{:,}".format)
     jinja.filters.update(setting=words.setting, counted=words.counted, status=words.status_word, shell=shlex.quote)
     jinja.filters.update(pretty=partial(json.dumps, indent=2, ensure_ascii=False), interval_texts=words.interval_texts)
-    jinja.filters.update(hidden=hidden, upper_first=words.upper_first)
+    jinja.filters.update(hidden=hidden, upper_first=words.upper_first, percent=words.percent)
     jinja.globals.update(plotly_script=get_plotlyjs, pulse_of=pulse_of, mark=MARK, Chart=Chart)
     jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return jinja

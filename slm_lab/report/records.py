@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
@@ -12,6 +12,7 @@ import pandas as pd
 import pydash
 
 from slm_lab.lib.errors import InputError
+from slm_lab.lib.games import game_metrics
 from slm_lab.lib.objective import AGENT_RETURN, RETURN, Objective, column_of
 from slm_lab.lib.secrets import hidden
 from slm_lab.lib.tasks import LOGS, with_changes
@@ -91,7 +92,7 @@ class SessionRecord:
             return self.summary.figures(stage)
         rows = self.eval.tail(1) if self.summary.estimated else self.eval  # whose last may have had no estimate
         rows = rows[rows.total_reward.notna()]
-        return _row_metrics(rows.iloc[-1].to_dict()) if len(rows) else {}
+        return row_metrics(rows.iloc[-1].to_dict()) if len(rows) else {}
 
     @property
     def train_return(self) -> float | None:
@@ -111,7 +112,7 @@ class SessionRecord:
             return None
         first = max(rows, key=objective.rank_of_row)
         last = max(reversed(rows), key=objective.rank_of_row)
-        return BestEvaluation(_row_metrics(last), int(last["frame"]), int(first["frame"]))
+        return BestEvaluation(row_metrics(last), int(last["frame"]), int(first["frame"]))
 
     @property
     def seconds(self) -> float:
@@ -145,8 +146,30 @@ class TrialRecord:
         return read_if_present(self.folder.spec(self.index)) or read_if_present(self.folder.spec())
 
     @cached_property
+    def spaces(self) -> dict[str, Any]:
+        return read_if_present(self.folder.spaces(self.index))
+
+    @property
     def action_space(self) -> dict[str, Any]:
-        return dict(read_if_present(self.folder.spaces(self.index)).get("action", {}))
+        return dict(self.spaces.get("action", {}))
+
+    @property
+    def game(self) -> dict[str, Any]:
+        return dict(self.spaces.get("game") or {})
+
+    @cached_property
+    def opponents(self) -> dict[str, str]:
+        """Returns whom the evaluations of a game play, by name."""
+        return dict(self.setting("meta.opponents") or {})
+
+    @property
+    def plays_itself(self) -> bool:
+        return samples.plays_itself(self.spec)
+
+    def other_metrics(self, names: Iterable[str]) -> list[str]:
+        """Returns the names without a game's results, which have their own table, unless the objective has them."""
+        shown_apart = set(game_metrics(self.opponents)) - set(self.objective.names)
+        return [name for name in names if name not in shown_apart]
 
     def setting(self, path: str | list[Any], default: Any = None) -> Any:
         """Returns the spec's value at a dotted path."""
@@ -231,7 +254,7 @@ def metric_heading(name: str) -> str:
     return name if name == RETURN else column_of(name)
 
 
-def _row_metrics(row: Mapping[Any, Any]) -> dict[str, float]:
+def row_metrics(row: Mapping[Any, Any]) -> dict[str, float]:
     names = [RETURN, *(column.removeprefix("info.") for column in row if column.startswith("info."))]
     return {name: float(row[column_of(name)]) for name in names if math.isfinite(row[column_of(name)])}
 

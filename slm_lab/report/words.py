@@ -23,6 +23,12 @@ def number(value: float | None) -> str:
     return f"{value:z.3g}"
 
 
+def percent(share: float) -> str:
+    """Returns a whole percentage, with a decimal where that would read as none or all and is not."""
+    digits = 1 if 0 < min(share, 1 - share) < 0.01 else 0
+    return f"{share:.{digits}%}"
+
+
 def told_apart(values: Sequence[float]) -> list[str]:
     """Returns the values with as many more digits as it takes for those that differ to look different."""
     distinct = len({f"{value:z.12g}" for value in values})

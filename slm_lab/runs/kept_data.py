@@ -24,6 +24,11 @@ def far_copy(name: str) -> str:
     return f"{_FAR}{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}/{Path(name).name}"
 
 
+def opponent_copy(code: Path, opponent: str) -> Path:
+    """Returns where a run keeps its copy of another run that is its opponent."""
+    return code / far_copy(f"{opponent}/opponent")
+
+
 def read_list(code: Path) -> dict[str, str]:
     """Returns the original of each copy, by the copy's relative path. Files too large to keep are listed too."""
     path = code / _LIST

@@ -8,6 +8,7 @@ from typing import Any
 import pydash
 
 from slm_lab.lib.estimates import Sample, Score, bounds_of
+from slm_lab.lib.games import OUTCOMES, outcome_metric
 from slm_lab.lib.objective import SUCCESS
 from slm_lab.runs.summary import Episodes, SessionSummary
 
@@ -20,8 +21,16 @@ def learns(spec: Mapping[str, Any]) -> bool:
     return pydash.get(spec, "agent.algorithm.name") not in _RULES
 
 
+def plays_itself(spec: Mapping[str, Any]) -> bool:
+    """Tells whether training's rivals improve with the learner, so that its training return shows no progress."""
+    has_rivals = pydash.get(spec, "meta.opponents") or pydash.get(spec, "agent.self_play")
+    return bool(has_rivals) and not pydash.get(spec, "agent.opponent")
+
+
 def may_be_a_share(spec: Mapping[str, Any], metric: str) -> bool:
     """Tells whether a metric has the units of one step, so that values from 0 to 1 mark it as a share."""
+    if _is_an_outcome(spec, metric):
+        return True
     return metric == SUCCESS or pydash.get(spec, ["meta", "metrics", metric, "reduce"], "sum") != "sum"
 
 
@@ -45,14 +54,14 @@ def sample_of(
     if not all(score.values for score in scores):  # the episodes of other stages then show its range
         played = [episodes for session in sessions for episodes in (session.eval_episodes, session.test_episodes)]
         seen = [value for episodes in played for value in _known(episodes, metric)] + [score.mean for score in scores]
-    return Sample(scores, learns(spec), bounds_of(seen, may_be_a_share(spec, metric)), metric == SUCCESS)
+    return Sample(scores, learns(spec), bounds_of(seen, may_be_a_share(spec, metric)), _is_success(spec, metric))
 
 
 def policy_sample(values: Sequence[float | None], spec: Mapping[str, Any], metric: str) -> Sample:
     """Returns the sample of one policy, whose interval is over its episodes alone."""
     known = [value for value in values if value is not None]
     score = Score(0, fmean(known), 0, _numbers(values))
-    return Sample([score], False, bounds_of(known, may_be_a_share(spec, metric)), metric == SUCCESS)
+    return Sample([score], False, bounds_of(known, may_be_a_share(spec, metric)), _is_success(spec, metric))
 
 
 def as_one_seed(scores: Sequence[Score]) -> Score:
@@ -64,6 +73,15 @@ def as_one_seed(scores: Sequence[Score]) -> Score:
     return Score(
         first.seed, mean, first.episodes, list(map(fmean, zip(*(score.values for score in scores), strict=True)))
     )
+
+
+def _is_an_outcome(spec: Mapping[str, Any], metric: str) -> bool:
+    opponents = pydash.get(spec, "meta.opponents") or ()
+    return any(metric == outcome_metric(outcome, opponent) for opponent in opponents for outcome in OUTCOMES)
+
+
+def _is_success(spec: Mapping[str, Any], metric: str) -> bool:
+    return metric == SUCCESS or _is_an_outcome(spec, metric)
 
 
 def _numbers(values: Sequence[float | None]) -> list[float]:

@@ -20,8 +20,9 @@ from slm_lab.spec.raw import RawSpec, load_raw_spec, parse_value
 from slm_lab.spec.stored import paths_set_by
 
 _FREE_META = ("eval_max_t", "eval_to_end", "eval_episodes", "eval_sample", "live_files", "env_copies", "check_env")
+_OF_A_GAME = ("opponents",)
 _NAMES = ("obs_names", "action_names")
-_FREE = (*(f"env.{key}" for key in SHAPING), *(f"meta.{key}" for key in _FREE_META + _NAMES))
+_FREE = (*(f"env.{key}" for key in SHAPING), *(f"meta.{key}" for key in _FREE_META + _OF_A_GAME + _NAMES))
 
 
 def with_sets(saved: Spec, sets: Sequence[str]) -> Spec:

@@ -8,9 +8,11 @@ from typing import Any
 
 import torch
 
+from slm_lab.build.games import whole_rounds
 from slm_lab.env.metrics import never_seen
 from slm_lab.lib.derive import derive
 from slm_lab.lib.errors import InputError, RunError
+from slm_lab.lib.games import records_in
 from slm_lab.lib.notices import LAST_CUT, collect_warnings, warn
 from slm_lab.lib.objective import RETURN
 from slm_lab.lib.secrets import hidden
@@ -68,11 +70,12 @@ def play_and_score(
         warn(LAST_CUT, evaluation.cut_warning())
 
     played = evaluation.episodes
-    written = {"meta": spec.meta.model_dump(include={"metrics"})}
+    written = {"meta": spec.meta.model_dump(include={"metrics", "opponents"})}
     estimates = {metric: policy_sample(numbers, written, metric).interval for metric, numbers in values.items()}
     estimate = estimates.pop(RETURN)
     returns = values.pop(RETURN)
     metrics = {metric: interval.mean for metric, interval in estimates.items()}
+    records = records_in(metrics, spec.meta.opponents, len(returns))
     objective = spec.meta.objective
     return {
         "weights": loaded.name,
@@ -90,6 +93,7 @@ def play_and_score(
         "kwargs": hidden(spec.env.kwargs),
         "metrics": metrics,
         "metric_intervals": {metric: _interval(estimate) for metric, estimate in estimates.items()},
+        "opponents": {name: {"games": record.games, **record._asdict()} for name, record in records.items()},
         "episode_metrics": values,
         "objective": objective.model_dump(),
         "breaks": objective.constraints if objective.shortfall({RETURN: estimate.mean} | metrics) else None,
@@ -109,7 +113,9 @@ def _worst(evaluation: Evaluation, spec: Spec, count: int) -> list[dict[str, Any
 
 def episode_count(saved: Saved, spec: Spec, asked: int | None) -> int:
     is_set = any(setting.lower().startswith("meta.eval_episodes") for setting in saved.sets)
-    return spec.meta.eval_episodes if is_set or (asked is None and saved.on == "test") else asked or EPISODES
+    is_as_in_the_run = asked is None and (saved.on == "test" or spec.meta.opponents)
+    count = spec.meta.eval_episodes if is_set or is_as_in_the_run else asked or EPISODES
+    return whole_rounds(count, spec.spaces.game, spec.meta.opponents) if spec.spaces.game else count
 
 
 def episodes_seed(saved: Saved, spec: Spec, asked: int | None) -> int:

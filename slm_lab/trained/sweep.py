@@ -16,6 +16,7 @@ from slm_lab.lib.objective import Objective
 from slm_lab.lib.secrets import hidden
 from slm_lab.lib.tasks import task_of
 from slm_lab.report.comparison.task_code import task_code
+from slm_lab.report.games.opponents import identities
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.subject import Subject
 from slm_lab.report.sweep.record import Axis, Entrant, Row, Setting, Sweep
@@ -109,7 +110,7 @@ class _Run:
             self._refuse_a_wrong_key(error)
             return Row(entrant, setting, error=printable(str(error)))
         figures |= {"on": self.saved.on, "warnings": {warning.key: warning.text for warning in warnings}}
-        return Row.measured(entrant, setting, figures, {"meta": spec.meta.model_dump(include={"metrics"})})
+        return Row.measured(entrant, setting, figures, {"meta": spec.meta.model_dump(include={"metrics", "opponents"})})
 
     def _refuse_a_wrong_key(self, error: LabError) -> None:
         """Refuses an argument that a wrapper lacks, or that a constructor has passed on to one that lacks it."""
@@ -145,6 +146,10 @@ def _check_one_task(runs: Sequence[_Run], sweeps: list[Swept]) -> None:
         if lines:
             cause = f"{first.name} and {run.name} would play different tasks, so their scores could not be compared"
             raise InputError(f"{cause}. Give all one value with --set:" + "".join(f"\n  {x[:200]}" for x in lines[:10]))
+        if _opponents_of(run) != _opponents_of(first):
+            cause = f"{first.name} and {run.name} have different opponents, so their returns could not be compared"
+            hint = "Give all the same with --set meta.opponents=..., or have them play each other: slm-lab compare"
+            raise InputError(f"{cause}. {hint}")
         is_named = any(setting.lower().startswith("env.name") for setting in sets)
         if not is_named and _code_of(run, agent_side) != _code_of(first, agent_side):
             cause = f"{first.name} and {run.name} each keep their own code of {run.spec.env.name}, and the two differ"
@@ -156,9 +161,17 @@ def _check_one_task(runs: Sequence[_Run], sweeps: list[Swept]) -> None:
             raise InputError(f"{cause}. Have all play one file: --set env.kwargs.NAME=FILE")
 
 
-def _code_of(run: _Run, agent_side: set[str]) -> frozenset[str]:
+def _trial_of(run: _Run) -> TrialRecord:
     trial, _ = choose_session(run.saved.folder, run.saved.trial, run.saved.session)
-    return task_code(TrialRecord(run.saved.folder, TrialSummary(index=trial)), agent_side)
+    return TrialRecord(run.saved.folder, TrialSummary(index=trial))
+
+
+def _code_of(run: _Run, agent_side: set[str]) -> frozenset[str]:
+    return task_code(_trial_of(run), agent_side)
+
+
+def _opponents_of(run: _Run) -> dict[str, str]:
+    return identities(_trial_of(run), run.spec.meta.opponents)
 
 
 def _objectives(runs: Sequence[_Run]) -> list[Objective]:

@@ -1,15 +1,25 @@
 """What `slm_lab.compare` returns: the standings, with their words."""
 
+from functools import cached_property
+
 from slm_lab.report.comparison import wording
 from slm_lab.report.comparison.statistics import Standings
+from slm_lab.report.games.tournament import Tournament
 
 
 class Comparison(Standings):
     def __repr__(self) -> str:
         return f"<Comparison: {self.outcome}>"
 
+    @cached_property
+    def tournaments(self) -> list[Tournament]:
+        """Holds one for each game whose runs have played each other."""
+        return []
+
     @property
     def outcome(self) -> str:
+        if not self.shared and len({group.game for group in self.groups}) == 1:
+            return "The runs were scored against different opponents, so their returns are not ranked."
         if not self.shared:
             return "No environment has a run of every method, so the methods are not ranked."
         return wording.outcome(self, None if self.normalised else self.shared[0])

@@ -165,7 +165,7 @@ def _curves_chart(environment: str, groups: list[Group], subject: Subject, looks
     rules_have_other_data = len(learners) < len(groups) and groups[0].trial.setting("meta.eval_env") is not None
     evaluated = (
         rules_have_other_data
-        or any(group.trial.summary.offline for group in learners)
+        or any(group.trial.summary.offline or group.trial.opponents for group in learners)
         or all(
             any(len(seed.sessions[0].eval) >= FEWEST_EVALUATIONS for seed in group.seeds.values()) for group in learners
         )

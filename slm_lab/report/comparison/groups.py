@@ -11,6 +11,7 @@ from slm_lab.lib.objective import RETURN
 from slm_lab.lib.stats import Interval
 from slm_lab.lib.tasks import task_of
 from slm_lab.report.comparison.task_code import task_code
+from slm_lab.report.games.opponents import identities
 from slm_lab.report.logged import refusal_of
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.seeds import WHOLE_CURVE, Seed, as_seeds, intervals, sample
@@ -31,6 +32,7 @@ class Group:
     whole_curve: bool = False  # whether a seed's metrics are means over all its evaluations
     settings: dict[str, Any] = field(default_factory=dict)  # all that shapes learning, by dotted path
     study: str = ""  # the name of the study's folder, if this is a cell of one
+    game: str = ""  # the name of its environment, whatever the opponents
 
     @property
     def trial(self) -> TrialRecord:
@@ -99,7 +101,7 @@ def scored_alike(first: Group, second: Group) -> bool:
     """Tells whether both were scored on one task."""
     agent_side = first.trial.agent_side | second.trial.agent_side
     tasks = [(task_of(one.trial.scored_env, agent_side), task_code(one.trial, agent_side)) for one in (first, second)]
-    return tasks[0] == tasks[1]
+    return tasks[0] == tasks[1] and identities(first.trial) == identities(second.trial)
 
 
 def unequal_budgets(groups: Sequence[Group]) -> tuple[int, int] | None:

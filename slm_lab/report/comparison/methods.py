@@ -16,9 +16,10 @@ from slm_lab.lib.tasks import task_of, with_changes
 from slm_lab.report.comparison.comparison import Comparison
 from slm_lab.report.comparison.groups import Group, scored_seeds
 from slm_lab.report.comparison.task_code import task_code
+from slm_lab.report.games.opponents import identities
 from slm_lab.report.outcome import added_seeds, chosen_trial
 from slm_lab.report.records import TrialRecord
-from slm_lab.report.words import counted, name_of, setting, short_names
+from slm_lab.report.words import counted, either, name_of, setting, short_names
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.kept_data import digests
 from slm_lab.runs.pins import digest_of
@@ -94,6 +95,9 @@ class _Reader:
                 run.environment += f" cut at {_cut(run.trial):,} steps"
             run.environment += label
             self._tell_versions_apart(run)
+            run.game = run.environment
+        self._tell_opponents_apart()
+        for run, _ in self._runs:
             group = groups.setdefault(json.dumps([run.environment, run.settings, run.method], sort_keys=True), run)
             if group is not run:
                 self._merge(run, group)
@@ -133,6 +137,20 @@ class _Reader:
         if code != next(iter(versions)):
             run.environment += f" with the code of {versions[code]}"
             self.notes.append(f"{name} had other code in its environment, so that counts as another environment.")
+
+    def _tell_opponents_apart(self) -> None:
+        """Makes each set of opponents of a game another environment."""
+        for game, runs in pydash.group_by([run for run, _ in self._runs], lambda run: run.game).items():
+            alike = pydash.group_by(runs, lambda run: json.dumps(identities(run.trial), sort_keys=True))
+            if len(alike) == 1:
+                continue
+            self.notes.append(f"The runs of {game} had different opponents, and each set counts as an environment.")
+            names = [either(list(members[0].trial.opponents), "and") or "itself" for members in alike.values()]
+            for number, members in enumerate(alike.values()):
+                version = f", as in {members[0].trial.folder.path.name}" if names.count(names[number]) > 1 else ""
+                is_taken = any(run.environment.endswith(names[number] + version) for run in runs)
+                for run in members:
+                    run.environment += f" against {names[number]}{version}" + (f" ({number})" if is_taken else "")
 
     def _tell_versions_apart(self, run: Group) -> None:
         """Makes other data another environment, and another rule file another rule. Other code only gets a warning."""

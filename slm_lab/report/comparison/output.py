@@ -1,35 +1,28 @@
-"""Comparing run folders, and writing the comparison as a page, a table or a figure."""
+"""Writing a comparison as a page, a table or a figure."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
-
-import pydash
 
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.keys.differences import by_path
 from slm_lab.lib.notices import notify
 from slm_lab.report.comparison.comparison import Comparison
 from slm_lab.report.comparison.figures import curves_charts, gap_charts, page_looks, profile_charts, score_charts
-from slm_lab.report.comparison.methods import differing, read_comparison
+from slm_lab.report.comparison.methods import differing
 from slm_lab.report.comparison.wording import episode_words
 from slm_lab.report.page import render
 from slm_lab.report.paper.files import Paper
 from slm_lab.report.words import MISSING, as_written, either
 from slm_lab.report.writing import csv_text, may_replace, refuse_to_replace, write_output
-from slm_lab.runs.folder import find_run
+from slm_lab.runs.folder import RunFolder
 
-Folder = str | os.PathLike[str]
 PAGES = (".html", ".htm")
 _SUFFIXES = (".html", ".tex", ".md", ".csv", ".pdf", ".svg", ".png")
 
 
-def compare(*runs: Folder | Sequence[Folder], out: Folder | None = None) -> Comparison:
-    """Returns a comparison with an `outcome`, a `table` and `notes`. `out` is a page, a table or a figure to write."""
-    paths = pydash.flatten([run] if isinstance(run, str | os.PathLike) else list(run) for run in runs)
-    folders = [find_run(os.fspath(path)) for path in paths]
-    if out is None:
-        return read_comparison(folders)
+def checked_output(out: str | os.PathLike[str], folders: Sequence[RunFolder]) -> Path:
+    """Returns the path of a page, a table or a figure, or refuses to write there."""
     path = Path(out).expanduser()
     if path.suffix.lower() not in (*PAGES, *_SUFFIXES):
         raise InputError(f"--out should name a file that ends in {either(_SUFFIXES)}, not {path}")
@@ -37,12 +30,10 @@ def compare(*runs: Folder | Sequence[Folder], out: Folder | None = None) -> Comp
         if path.parent.resolve().is_relative_to(folder.path):
             raise InputError(f"{path} is inside the run folder {folder.path}. Choose another place with --out.")
     refuse_to_replace(path)
-    comparison = read_comparison(folders)
-    _write(comparison, path)
-    return comparison
+    return path
 
 
-def _write(comparison: Comparison, path: Path) -> None:
+def write_comparison(comparison: Comparison, path: Path) -> None:
     suffix = path.suffix.lower()
     if suffix == ".csv":
         write_output(path, csv_text(comparison.table))
@@ -50,7 +41,7 @@ def _write(comparison: Comparison, path: Path) -> None:
         write_output(path, _page(comparison))
         table = path.with_suffix(".csv")
         if may_replace(table):
-            _write(comparison, table)
+            write_comparison(comparison, table)
         else:
             notify(f"{table} was not written by slm-lab, so no table was written there.")
     else:

@@ -13,6 +13,7 @@ from slm_lab.lib import estimates, stats
 from slm_lab.lib.objective import Objective
 from slm_lab.report.comparison.contrasts import ALL, Contrast, decide
 from slm_lab.report.comparison.groups import Group, random_score
+from slm_lab.report.games.results import Results, results_of
 from slm_lab.report.records import metric_heading
 from slm_lab.report.subject import Subject
 from slm_lab.report.words import either
@@ -39,7 +40,7 @@ class Standings:
         self.groups = groups
         agents = min(group.trial.subject.agents for group in groups)
         self.subject = Subject(objective, agents, all(group.trial.is_estimated for group in groups))
-        self.reading_notes = notes
+        self.reading_notes = list(notes)
         self._groups = {(group.method, group.environment): group for group in groups}
         self.methods = list(dict.fromkeys(group.method for group in groups))
         self.environments = list(dict.fromkeys(group.environment for group in groups))
@@ -73,6 +74,18 @@ class Standings:
         """Returns the metrics besides the objective."""
         names = dict.fromkeys(name for group in self.groups for name in group.intervals)
         return [name for name in names if name != self.subject.metric]
+
+    @property
+    def listed_metrics(self) -> list[str]:
+        """Returns those metrics without a game's results, which have their own table."""
+        listed = {name for group in self.groups for name in group.trial.other_metrics(group.intervals)}
+        return [name for name in self.metric_names if name in listed]
+
+    @cached_property
+    def results(self) -> list[tuple[Group, Results]]:
+        """Returns how each method did against each opponent of a game."""
+        groups = [row.group for row in self.rows if row.group]
+        return [(group, row) for group in groups for row in results_of(group.trial, group.seeds.values(), group.stage)]
 
     def scale(self, environment: str) -> tuple[float, float]:
         """Returns the scores that count as 0 and 1: that of random play or the worst seed, and that of the best."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from slm_lab.lib.tasks import task_of
 from slm_lab.report.records import TrialRecord
+from slm_lab.runs.kept_data import opponent_copy
 
 _PICKLED = "python_objects"  # a script's classes, whose text holds the agent's too
 
@@ -24,12 +25,19 @@ def task_code(trial: TrialRecord, agent_side: Collection[str]) -> frozenset[str]
     Comments, docstrings and whatever only the agent uses are left out. The set is empty for a library's environment.
     """
     task = task_of(trial.scored_env, agent_side)
+    return code_behind(trial, [task["name"] or "", *(wrapper["name"] for wrapper in task["wrappers"])])
+
+
+def code_behind(trial: TrialRecord, references: Collection[str]) -> frozenset[str]:
+    """Returns the top-level statements that some `file.py:name` references can reach in a run's kept files."""
     names: set[str] = set()
-    for reference in (task["name"] or "", *(wrapper["name"] for wrapper in task["wrappers"])):
+    for reference in references:
         module, _, name = reference.rpartition(":")
         if module:
             names |= {name, *PurePath(module).name.removesuffix(".py").split(".")}
     files = list(trial.folder.code.rglob("*.py")) if names else []
+    copies = [opponent_copy(trial.folder.code, opponent) for opponent in _all_opponents(trial)]
+    files = [path for path in files if not any(map(path.is_relative_to, copies))]  # those are other runs' code
     reached: set[_Statement] = set()
     while True:
         texts = [path.read_bytes() for path in files if _module_of(path) in names - {_PICKLED}]
@@ -39,6 +47,10 @@ def task_code(trial: TrialRecord, agent_side: Collection[str]) -> frozenset[str]
             return frozenset(statement.code for statement in reached if statement.code)
         reached |= new
         names.update(*(statement.uses for statement in new))
+
+
+def _all_opponents(trial: TrialRecord) -> list[str]:
+    return list(filter(None, [*trial.opponents.values(), trial.setting("agent.opponent")]))
 
 
 def _module_of(path: Path) -> str:

@@ -106,6 +106,8 @@ def episode_words(comparison: Standings) -> str:
         return f"A score is an estimate for the final weights, on held-out episodes. {logs_mean(trial)}"
     counts = sorted({group.trial.setting("meta.eval_episodes", 10) for group in comparison.groups})
     episodes = f"{either([str(count) for count in counts])} {'test' if trial.tested else 'evaluation'} episodes"
+    if trial.opponents:
+        episodes += f" against {either(at_most(_MOST_RIVALS, list(trial.opponents)), 'and')}"
     data = describe_env(trial, "test_env" if trial.tested else "eval_env")
     learners = any(group.trial.learns for group in comparison.groups)
     weights = f" A learner plays each seed's {'best' if trial.tested else 'final'} weights." if learners else ""

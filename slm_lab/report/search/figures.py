@@ -118,6 +118,7 @@ def trial_curves_figure(search: SearchRecord) -> Figure:
     metric = search.subject.metric
     trials = [search.trials[trial.index] for trial in _sample(search, search.run.trials)]
     evaluated = any(len(session.eval) >= FEWEST_EVALUATIONS for trial in trials for session in trial.sessions)
+    evaluated |= any(trial.opponents for trial in trials)
     trained = {} if evaluated else _curves(trials, partial(training_curve, metric=metric))
     curves = trained or _curves(trials, partial(evaluation_curve, metric=metric))
     traces = _lines(search, {index: (rounded(x, 8), rounded(y, 4)) for index, (x, y) in curves.items()})

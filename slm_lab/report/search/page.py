@@ -30,7 +30,7 @@ def search_values(search: SearchRecord) -> dict[str, Any]:
     outcome = run_outcome(run, search.folder)
     return {
         "search": search,
-        **(outcome_values(outcome) if outcome else {"outcome": None, "stages": []}),
+        **(outcome_values(outcome) if outcome else {"outcome": None, "game": None, "stages": []}),
         "lead_of": lead_of,
         "metric_name": metric_name(run),
         "environment": unsearched.get("env.name"),

@@ -41,7 +41,8 @@ function fitTables() {
     const names = all("thead th", table).map((heading) => heading.innerText.replace(/\s+/g, " "));
     for (const cell of all("td:not([data-label])", table)) cell.dataset.label = names[cell.cellIndex];
     table.classList.remove("stacked");
-    table.classList.toggle("stacked", innerWidth <= 720 && table.parentElement.scrollWidth > table.parentElement.clientWidth);
+    const isTooWide = innerWidth <= 720 && table.parentElement.scrollWidth > table.parentElement.clientWidth;
+    table.classList.toggle("stacked", isTooWide && !table.matches(".matrix")); // which scrolls sideways instead
     table.classList.toggle("broad", names.length > 10);
   }
 }

@@ -5,10 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from slm_lab.lib.games import game_metrics
 from slm_lab.report.records import SessionRecord, TrialRecord
 from slm_lab.report.rows import even_rows
 from slm_lab.report.trial import signs
-from slm_lab.report.trial.signs import FEWEST_ROWS, Evidence, Finding, Performance, is_stuck, learning_rate_keys
+from slm_lab.report.trial.performance import is_stuck, performance_of, returns_of
+from slm_lab.report.trial.signs import FEWEST_ROWS, Evidence, Finding, Performance, learning_rate_keys
 from slm_lab.report.words import counted, number
 
 _LARGE = 100  # the size of an input or a reward
@@ -18,6 +20,7 @@ _FEW_STEPS = 1000  # gradient steps, within which few tasks are learned
 _FEW_FRAMES = 20_000
 _FEWEST_BINS = 10  # of the episodes table, to say that a return never varied
 _FEWEST_FRAMES = 2000  # to say that there is no reward
+_MOST_FOR_A_GAME = 0.2  # of the usual weights on entropy
 _EPSILON = "agent.algorithm.explore_var_spec"
 _ENTROPY_COEF = "agent.algorithm.entropy_coef_spec"
 _FIXED_ALPHA = "agent.algorithm.fixed_alpha"
@@ -130,7 +133,7 @@ def _too_few_steps(trial: TrialRecord) -> list[Finding]:
         return has_few_steps and signs.ran_in_full(session) and not trial.setting("agent.init_from")
 
     def is_rising(session: SessionRecord) -> str | None:
-        performance = Performance(trial, session)
+        performance = performance_of(trial, session)
         rise = performance.rise if is_brief(session) else None
         if rise is None or performance.is_at_a_ceiling:
             return None
@@ -139,11 +142,11 @@ def _too_few_steps(trial: TrialRecord) -> list[Finding]:
         return None if has_settled else performance.rise_in_words
 
     def has_not_risen(session: SessionRecord) -> str | None:
-        performance = Performance(trial, session)
+        performance = performance_of(trial, session)
         if not (is_brief(session) and performance.is_telling):
             return None
         is_kept = performance.keeps_more_than_random and not performance.shortfall
-        if performance.rise or performance.is_at_a_ceiling or is_kept:
+        if performance.has_risen or performance.is_at_a_ceiling or is_kept:
             return None
         hardly_moved = _final(session, "weight_change") < 0.15
         if trial.summary.offline:
@@ -151,7 +154,8 @@ def _too_few_steps(trial: TrialRecord) -> list[Finding]:
             return _little_change(session) if hardly_moved or is_tiny or performance.is_like_random else None
         if not hardly_moved and session.frames > _FEW_FRAMES:  # its steps were few, but large
             return None
-        return f"after only {_steps(session)}, the {performance.name} in training had not clearly improved"
+        score = f"{performance.name} in {performance.rows_are_of}"
+        return f"after only {_steps(session)}, the {score} had not clearly improved"
 
     def finding(evidence: Evidence, title: str, times: int) -> list[Finding]:
         advice = f"Train for longer: try {signs.longer(trial, times)}."
@@ -170,9 +174,11 @@ def _steps(session: SessionRecord) -> str:
 
 def _never_rewarded(trial: TrialRecord) -> list[Finding]:
     def evidence(session: SessionRecord) -> str | None:
-        returns = Performance.of_return(trial, session)
+        returns = _training_returns(trial, session)
         if trial.summary.offline or session.frames < _FEWEST_FRAMES or not returns.is_telling:
             return None
+        if trial.opponents and not returns_of(trial, session).is_like_random and _peak(session, "reward_size"):
+            return None  # a draw in every game may be the best that there is
         bins = returns.training
         usual = bins.score.median() if len(bins) else 0.0
         # A return that never varies may also be the best that there is.
@@ -198,9 +204,14 @@ def _never_rewarded(trial: TrialRecord) -> list[Finding]:
     return _cause(trial, evidence, "never_rewarded", "Its return never varied", advice, "env.max_frame")
 
 
+def _training_returns(trial: TrialRecord, session: SessionRecord) -> Performance:
+    """Returns the scores of training itself, which show whether there was any reward, in a game too."""
+    return Performance(trial, session, signs.aim_of_training(trial))
+
+
 def _random_play_did_better(trial: TrialRecord) -> bool:
     """Tells whether random play had a better return than is usual in training."""
-    returns = Performance.of_return(trial, trial.sessions[0])
+    returns = _training_returns(trial, trial.sessions[0])
     usual = returns.training.score.median()
     return returns.random is not None and returns.random.mean > usual + 1e-6 * abs(usual)
 
@@ -235,12 +246,13 @@ def _reward_misleads(trial: TrialRecord) -> list[Finding]:
         return f", while the {returns.name} improved from {returns.written(before)} to {returns.written(after)}"
 
     def evidence(session: SessionRecord) -> str | None:
-        aim = Performance(trial, session)
-        returns = Performance.of_return(trial, session)
+        aim = performance_of(trial, session)
+        returns = returns_of(trial, session)
         return against_random(aim, returns) or after_a_peak(aim, returns)
 
     is_the_return = trial.objective.is_default and trial.reward_scale > 0
-    if is_the_return or trial.algorithm == "BC":  # which reads no rewards
+    is_a_result = trial.objective.metric in game_metrics(trial.opponents)  # which the reward does pay for
+    if is_the_return or is_a_result or trial.algorithm == "BC":  # which reads no rewards
         return []
     advice = f"Training follows the reward, and never sees the objective, which is {trial.objective}."
     advice += " Change the reward so that it pays for that."
@@ -299,6 +311,8 @@ def _explored_to_the_end(trial: TrialRecord) -> list[Finding]:
         alpha = _final_alpha(trial, session)
         if not signs.ran_in_full(session) or not len(entropy) or (bonus < 0.05 and alpha < 1):
             return None
+        if trial.game and (max(bonus, alpha) <= _MOST_FOR_A_GAME or not is_stuck(trial, session)):
+            return None  # a game's best play may well be random
         per_dimension = 0.6 if alpha else 1.42  # 1.42 is the entropy of a standard normal
         undecided = _continuous_dimensions(trial) * per_dimension or 0.95 * signs.entropy_scale(trial, entropy[0])[0]
         if alpha > 20 * _peak(session, "reward_size") > 0:  # the bonus drowns the reward
@@ -313,7 +327,8 @@ def _explored_to_the_end(trial: TrialRecord) -> list[Finding]:
     if trial.has_setting(_FIXED_ALPHA):
         return cause(by_entropy, _FIXED_ALPHA, "null")
     if trial.has_setting(_ENTROPY_COEF):
-        return cause(by_entropy, _ENTROPY_COEF, f"{min(_entropy_coef(trial) / 10, 0.01):.1g}")
+        better = 0.05 if trial.game else min(_entropy_coef(trial) / 10, 0.01)
+        return cause(by_entropy, _ENTROPY_COEF, f"{better:.1g}")
     return []
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from slm_lab.report.curves import Axis, Curve, column_curve
+from slm_lab.report.curves import Axis, Curve, column_curve, training_curve
 from slm_lab.report.figures import Figure, curves_figure
 from slm_lab.report.logged import estimate_of
 from slm_lab.report.records import TrialRecord
@@ -22,6 +22,8 @@ def metric_figure(trial: TrialRecord, curve_of: Callable[..., Curve], metric: st
     curves = [curve_of(session, axis, metric=metric) for session in trial.sessions]
     estimate = estimate_of(trial.sessions)
     baseline = float(np.mean(estimate.logged_returns)) if estimate else trial.random.get(metric)
+    if curve_of is training_curve and set(trial.opponents.values()) - {trial.setting("agent.opponent")}:
+        baseline = None  # random play met other opponents than training does
     return _sessions_figure(
         trial,
         curves,

@@ -4,13 +4,16 @@ import math
 
 import numpy as np
 
+from slm_lab.lib.games import RANDOM
+from slm_lab.lib.objective import AGENT_RETURN
 from slm_lab.report.curves import column_curve
 from slm_lab.report.records import SessionRecord, TrialRecord
 from slm_lab.report.rows import even_rows
 from slm_lab.report.trial import signs
 from slm_lab.report.trial.causes import find_causes
 from slm_lab.report.trial.limits import unkept_limits
-from slm_lab.report.trial.signs import FEWEST_ROWS, Finding, Performance, in_sessions, learning_rate_keys
+from slm_lab.report.trial.performance import performance_of, returns_of
+from slm_lab.report.trial.signs import FEWEST_ROWS, Finding, in_sessions, learning_rate_keys
 from slm_lab.report.words import number
 
 _DIVERGED = 10  # times the most that the rewards can explain
@@ -29,15 +32,30 @@ def find_troubles(trial: TrialRecord) -> list[Finding]:
     if causes:
         advice = "See the cause that is named first."
         symptoms = [symptom._replace(advice=advice, keys=causes[0].keys) for symptom in symptoms]
-    return causes + symptoms + (unkept_limits(trial) if _has_ended(trial) else [])
+    return _rivals_as_a_team(trial) + causes + symptoms + (unkept_limits(trial) if _has_ended(trial) else [])
 
 
 def _has_ended(trial: TrialRecord) -> bool:
     return bool(trial.finished) and trial.summary.status not in ("running", "killed")
 
 
+def _rivals_as_a_team(trial: TrialRecord) -> list[Finding]:
+    def evidence(session: SessionRecord) -> str | None:
+        if not signs.are_rivals(trial, session):
+            return None
+        return "one agent gained what another lost, so no return shows whether they play well"
+
+    groups = (trial.spaces.get("multi_agent") or {}).get("groups", ())
+    if len(groups) != 1 or trial.algorithm == "MAPPO" or trial.setting("env.subprocesses"):  # no game can be made
+        return []
+    advice = "Try agent.self_play=true, which scores the policy against fixed opponents."
+    if trial.objective.metric.startswith(AGENT_RETURN):
+        advice += " Leave out meta.objective: one side's return also rises as the other gets worse."
+    return in_sessions(trial, evidence, "rivals", "The agents play against each other", advice, "agent.self_play")
+
+
 def _no_better_than_random(trial: TrialRecord) -> list[Finding]:
-    performances = [Performance(trial, session) for session in trial.finished]
+    performances = [performance_of(trial, session) for session in trial.finished]
     if not _has_ended(trial) or not all(performance.is_like_random for performance in performances):
         return []
     best = max(performances, key=lambda performance: performance.last_score)
@@ -45,19 +63,21 @@ def _no_better_than_random(trial: TrialRecord) -> list[Finding]:
     evidence = f"The best final {best.name} is {best.written(best.last_score)}, and that of random play is {random}."
     doubted = "the logs hold good play" if trial.summary.offline else "the observations show what the task needs"
     advice = f"The tables point to no one cause. Train for longer, and check that {doubted}."
+    if trial.opponents and RANDOM not in trial.opponents.values():
+        advice += f" Its opponents may be too strong to show a gain: add {RANDOM} to meta.opponents."
     keys = ("env.max_frame", *learning_rate_keys(trial))
     return [Finding("no_better_than_random", "No better than random", evidence, advice, keys)]
 
 
 def _late_collapse(trial: TrialRecord) -> list[Finding]:
     def evidence(session: SessionRecord) -> str | None:
-        performance = Performance(trial, session)
+        performance = performance_of(trial, session)
         fall = performance.fall
         if fall is None:
             return None
         start = performance.start(fall.stage)
         gain = fall.peak - (start.mean if start else performance.shape[1].y[0])
-        if gain <= max(4 * fall.noise, performance.spread) or fall.peak - fall.late < gain / 2:
+        if gain <= max(4 * fall.noise, performance.least_gain) or fall.peak - fall.late < gain / 2:
             return None
         return performance.fall_in_words
 
@@ -73,7 +93,7 @@ def _entropy_collapsed(trial: TrialRecord) -> list[Finding]:
             return None
         start, floor = signs.entropy_scale(trial, entropy[0])
         stays_low = np.maximum.accumulate(entropy[::-1])[::-1] < floor
-        returns = Performance.of_return(trial, session)
+        returns = returns_of(trial, session)
         # A policy that has solved its task is rightly certain, as is one that copies a dataset.
         if not stays_low[len(entropy) // 2] or not returns.is_stuck or trial.summary.offline:
             return None
@@ -111,7 +131,7 @@ def _values_diverging(trial: TrialRecord) -> list[Finding]:
 
 def _still_improving(trial: TrialRecord) -> list[Finding]:
     def evidence(session: SessionRecord) -> str | None:
-        performance = Performance(trial, session)
+        performance = performance_of(trial, session)
         rise = performance.rise if signs.ran_in_full(session) else None
         if rise is None or performance.is_at_a_ceiling:
             return None
@@ -131,7 +151,7 @@ def _still_improving(trial: TrialRecord) -> list[Finding]:
 
 
 def _seeds_disagree(trial: TrialRecord) -> list[Finding]:
-    performances = [Performance(trial, session) for session in trial.finished]
+    performances = [performance_of(trial, session) for session in trial.finished]
     performances = sorted((each for each in performances if each.final), key=lambda each: each.last_score)
     if trial.one_model or len(performances) < 2:
         return []
@@ -143,7 +163,7 @@ def _seeds_disagree(trial: TrialRecord) -> list[Finding]:
     gain = best.last_score - start.mean
     spread = max(worst.evaluation_spread, best.evaluation_spread)
     luck = 4 * spread / math.sqrt(best.final.episodes)  # of the episodes, not of the seeds
-    if gain <= best.spread or best.last_score - worst.last_score <= max(gain / 2, luck):
+    if gain <= best.least_gain or best.last_score - worst.last_score <= max(gain / 2, luck):
         return []
     evidence = (
         f"Session {best.session.index} ended at {best.written(best.last_score)} and session {worst.session.index} at "
@@ -160,6 +180,8 @@ def _value_limit(trial: TrialRecord, session: SessionRecord) -> float:
     gamma = trial.setting("agent.algorithm.gamma", 0.99)
     horizon = 1 / (1 - gamma) if gamma < 1 else lengths.max()
     earned = max(returns.max(), (returns / lengths).max() * horizon)
+    if trial.opponents:  # wins and losses cancel in the mean of a row's episodes
+        earned = max([earned, *(session.eval.total_reward.abs() + 3 * session.eval.total_reward_std).dropna()])
     earned *= abs(trial.reward_scale)
     if trial.setting("env.normalize_reward") != "auto":
         return float(max(earned, horizon))  # a reward of 1 a step, as clipping or a bonus can give

@@ -11,6 +11,7 @@ import numpy as np
 from slm_lab.lib.objective import RETURN
 from slm_lab.report.curves import Axis, Curve, column_curve, evaluation_curve, training_curve
 from slm_lab.report.figures import COLOURS, Chart, colour
+from slm_lab.report.games.section import game_section
 from slm_lab.report.metrics import meaningful_metrics
 from slm_lab.report.outcome import Outcome, describe_env
 from slm_lab.report.records import SessionRecord, TrialRecord
@@ -26,6 +27,11 @@ KNOWN = tomllib.loads(Path(__file__).with_name("diagnostics.toml").read_text(enc
 # Columns that count or score, which other parts of the report show.
 _BOOKKEEPING = ("total_reward", "total_reward_ma", "fps", "frame", "wall_t", "t", "epi", "opt_step")
 _OF_CONSTRAINTS = ("multiplier.", "recent.")
+_IN_A_GAME = {
+    "entropy": "How undecided the policy is. In a game it stays high on purpose, so that nobody can exploit it.",
+    "explained_variance": "1 is a critic that predicts exactly. It stays low where chance or hidden cards decide much.",
+    "value": "The return that the critic expects against training's opponents. Against itself, it need not rise.",
+}
 _ACTIVITIES = {
     "collect": "Collecting experience",
     "update": "Updating the nets",
@@ -42,16 +48,22 @@ def trial_values(run: Summary, trial: TrialRecord) -> dict[str, Any]:
         **outcome_values(outcome),
         "key_figures": key_figures(outcome),
         "activities": _activities(trial),
-        "metrics": meaningful_metrics(trial) if trial.learns and not trial.summary.offline else {},
+        "metrics": meaningful_metrics(trial) if trial.learns and _has_training_returns(trial) else {},
         **learning_values(trial),
     }
 
 
 def outcome_values(outcome: Outcome) -> dict[str, Any]:
-    """Returns what the macro `outcome`, stages.html and sessions.html show."""
+    """Returns what the macro `outcome`, games.html, stages.html and sessions.html show."""
     rows = measurements(outcome)
     names = dict.fromkeys([*outcome.trial.objective.names, *(name for row in rows for name in row.metrics)])
-    return {"outcome": outcome, "stages": rows, "metric_names": list(names), "session_rows": session_rows(outcome)}
+    return {
+        "outcome": outcome,
+        "game": game_section(outcome),
+        "stages": rows,
+        "metric_names": list(names),
+        "session_rows": session_rows(outcome),
+    }
 
 
 def learning_values(trial: TrialRecord) -> dict[str, Any]:
@@ -82,8 +94,9 @@ def _curve_charts(trial: TrialRecord) -> list[Chart]:
         draw = partial(metric_figure, trial, evaluation_curve, RETURN)
         return [Chart.switched("Estimates", caption, draw, absent="No weights have had an estimate.")]
     charts = []
-    if not trial.summary.offline:
-        caption = f"The {subject.name} of episodes played while learning, exploration included. "
+    if _has_training_returns(trial):
+        whom = f" against {trial.setting('agent.opponent')}" if trial.setting("agent.opponent") else ""
+        caption = f"The {subject.name} of episodes played{whom} while learning, exploration included. "
         caption += "Neighbouring episodes are averaged."
         absent = "No training episode has ended. If episodes never end, env.max_t cuts them."
         draw = partial(metric_figure, trial, training_curve, subject.metric)
@@ -99,16 +112,26 @@ def _curve_charts(trial: TrialRecord) -> list[Chart]:
     env = describe_env(trial, "eval_env")
     where = "separate environments" if trial.setting("meta.eval_env") is None else env
     caption = f"The mean {subject.name} of {episodes} on {where}, {how}."
+    if trial.opponents:
+        caption = f"The mean {subject.name} of {counted(trial.setting('meta.eval_episodes'), 'game')}, "
+        caption += "shared evenly among the opponents and the seats."
+    if trial.plays_itself:
+        caption += " Training is against itself, so its own returns show no progress and are not drawn."
     draw = partial(metric_figure, trial, evaluation_curve, subject.metric)
     charts.append(Chart.switched("Evaluation", caption, draw, absent="No evaluation has ended."))
     columns = [column for session in trial.sessions for column in session.eval if column.startswith("info.")]
-    for metric in dict.fromkeys([*trial.objective.names, RETURN, *(name.removeprefix("info.") for name in columns)]):
+    measured = trial.other_metrics(name.removeprefix("info.") for name in columns)
+    for metric in dict.fromkeys([*trial.objective.names, RETURN, *measured]):
         if metric != subject.metric:
             draw = partial(metric_figure, trial, evaluation_curve, metric)
             charts.append(Chart.switched(subject.name_of(metric), f"Its mean in each evaluation, on {env}.", draw))
         if any(f"multiplier.{metric}" in session.train for session in trial.sessions):
             charts += _multiplier_charts(trial, metric)
     return charts
+
+
+def _has_training_returns(trial: TrialRecord) -> bool:
+    return not (trial.summary.offline or trial.plays_itself)
 
 
 def _multiplier_charts(trial: TrialRecord, metric: str) -> list[Chart]:
@@ -135,6 +158,8 @@ def _diagnostic_columns(trial: TrialRecord) -> list[str]:
 
 def _diagnostic_chart(trial: TrialRecord, column: str) -> Chart:
     title, reading = KNOWN.get(column, (column, "Recorded by the algorithm, and averaged between rows."))
+    if trial.opponents:
+        reading = _IN_A_GAME.get(column, reading)
     if column.startswith("info."):
         reading = "From the environment's info, as a mean over recent training episodes."
     return Chart.switched(title, reading, partial(column_figure, trial, column, small=True))

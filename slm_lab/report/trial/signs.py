@@ -77,6 +77,8 @@ class Performance:
     Where the metric says nothing of learning, there are no scores, and so no rule has evidence.
     """
 
+    rows_are_of = "training"
+
     def __init__(self, trial: TrialRecord, session: SessionRecord, objective: Objective | None = None) -> None:
         self.trial = trial
         self.session = session
@@ -85,12 +87,8 @@ class Performance:
         self.name = trial.subject.name_of(self.metric)
         self.figures = session.figures(EVALUATION)
         is_return = self.metric == RETURN or self.metric.startswith(AGENT_RETURN)
-        self.is_telling = not (is_return and _has_opponents(trial, session)) and not _has_no_simulator(trial, session)
-
-    @classmethod
-    def of_return(cls, trial: TrialRecord, session: SessionRecord) -> "Performance":
-        """Returns the scores on what the algorithm climbs, whatever the objective."""
-        return cls(trial, session, Objective(goal="min" if trial.reward_scale < 0 else "max"))
+        is_relative = is_return and (are_rivals(trial, session) or (trial.plays_itself and not trial.opponents))
+        self.is_telling = not is_relative and not _has_no_simulator(trial, session)
 
     def written(self, score: float) -> str:
         """Returns a score as the metric's own value."""
@@ -230,6 +228,15 @@ class Performance:
             return None
         return Rise(min(start.mean, second.mean), second.mean, third.mean, last.mean, noise)
 
+    @property
+    def has_risen(self) -> bool:
+        return self.rise is not None
+
+    @property
+    def least_gain(self) -> float:
+        """The gain over the start at which a session has surely learned something."""
+        return self.spread
+
     def is_above(self, level: Level, other: Level) -> bool:
         """Tells whether a level beats another by more than episodes vary, and than luck or rounding explains."""
         luck = 3 * math.sqrt(1 / level.episodes + 1 / other.episodes)
@@ -286,7 +293,7 @@ def _jitter(rows: pd.DataFrame) -> float:
     return math.sqrt(np.mean(np.diff(rows.score) ** 2 / (shares[1:] + shares[:-1])))
 
 
-def _has_opponents(trial: TrialRecord, session: SessionRecord) -> bool:
+def are_rivals(trial: TrialRecord, session: SessionRecord) -> bool:
     """Tells whether agents gain what others lose. Then their mean return stands still, and each one's is relative."""
     if trial.subject.agents < 2:
         return False
@@ -322,9 +329,8 @@ def ran_in_full(session: SessionRecord) -> bool:
     return session.summary.status == "finished" and not session.summary.stopped_by
 
 
-def is_stuck(trial: TrialRecord, session: SessionRecord) -> bool:
-    """Tells whether the algorithm has failed at its own job, which is to improve the return."""
-    return Performance.of_return(trial, session).is_stuck
+def aim_of_training(trial: TrialRecord) -> Objective:
+    return Objective(goal="min" if trial.reward_scale < 0 else "max")
 
 
 def entropy_scale(trial: TrialRecord, first: float) -> tuple[float, float]:

@@ -71,8 +71,10 @@ def _estimate_figures(outcome: Outcome, estimate: LogEstimate) -> list[KeyFigure
 def key_figures(outcome: Outcome) -> list[KeyFigure]:
     trial = outcome.trial
     figures = objective_figures(outcome)
-    if trial.learns and not trial.summary.offline and outcome.subject.metric == RETURN:
-        figures.append(KeyFigure(outcome.subject.axis("training"), *_training_return(trial.scored)))
+    if trial.learns and not (trial.summary.offline or trial.plays_itself) and outcome.subject.metric == RETURN:
+        value, note = _training_return(trial.scored)
+        whom = f", against {trial.setting('agent.opponent')}" if trial.setting("agent.opponent") else ""
+        figures.append(KeyFigure(outcome.subject.axis("training"), value, note + whom))
     if trial.learns:
         speeds = [session.fps for session in trial.scored if session.fps]
         compiled = "compiled" if trial.summary.compiled else "not compiled"
@@ -90,7 +92,8 @@ def measurements(outcome: Outcome) -> list[Measurement]:
     for stage, (label, meaning, env_key) in (_LEARNERS_STAGES if trial.learns else _RULES_STAGES).items():
         sessions = [session for session in trial.scored if session.settled or stage == EVALUATION]
         metrics = intervals(trial, as_seeds(trial, sessions).values(), stage)
-        if metrics:
+        metrics = {name: metrics[name] for name in trial.other_metrics(metrics)}
+        if metrics and not (stage == _TRAINING and trial.plays_itself):
             breaks = outcome.subject.breaks({name: interval.mean for name, interval in metrics.items()})
             if meaning and stage == EVALUATION and not trial.finished:
                 meaning = "the latest weights"
