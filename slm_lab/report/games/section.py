@@ -114,6 +114,8 @@ def _rating_figure(trial: TrialRecord, ratings: dict[Any, Rating], axis: Axis) -
             level = figures.baseline_trace(ratings[opponent].value, end, name=opponent)
             place = {"mode": "lines+text", "textposition": "top right", "showlegend": False}
             levels.append(level | place | {"text": [level["name"], ""]})
+        ends = [end for rating in ratings.values() for end in rating.interval]
+        figure["layout"]["yaxis"]["range"] = figures.padded_range([], *ends)
         figure["data"] = [*(bands if len(bands) <= _MOST_BANDS else ()), *figure["data"], *levels]
     return figure
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import pandas as pd
 
-from slm_lab.lib.games import pooled, records_in
+from slm_lab.lib.games import RANDOM, Record, pooled, records_in
 from slm_lab.lib.objective import RETURN, Objective, column_of
 from slm_lab.report.curves import Curve
 from slm_lab.report.games.results import has_stakes
@@ -68,10 +68,17 @@ class GamePerformance(Performance):
 
     @property
     def is_like_random(self) -> bool:
+        """Whether it does no better than random play against any one opponent. Unbeatable ones dilute the mean."""
         if not (self.random and self.rewards_skill and super().is_like_random):
             return False
-        luck = math.hypot(self._error, self.spread / math.sqrt(self.random.episodes))
-        return self.ending is not None and self.ending <= self.random.mean + 1.5 * luck
+        opponents = self.trial.opponents
+        baselines = records_in(self.trial.random, opponents, self.random.episodes)
+        for name, record in records_in(self.figures, opponents, self.trial.setting("meta.eval_episodes")).items():
+            # Random play is known to break even with itself.
+            baseline = Record(draws=1) if opponents[name] == RANDOM else baselines.get(name)
+            if baseline and record.score - baseline.score > 2 * math.hypot(_error_of(record), _error_of(baseline)):
+                return False
+        return True
 
     @property
     def is_stuck(self) -> bool:
@@ -85,6 +92,13 @@ class GamePerformance(Performance):
     def _error(self) -> float:
         """The standard error of an evaluation. More than 100 games do not lower it, so that no trifle is named."""
         return self.spread / math.sqrt(min(self.trial.setting("meta.eval_episodes"), 100))
+
+
+def _error_of(record: Record) -> float:
+    """Returns the standard error of a share of the points."""
+    games = sum(record)
+    variance = (record.wins + record.draws / 4) / games - record.score**2
+    return math.sqrt(max(variance, 0) / games)
 
 
 def performance_of(trial: TrialRecord, session: SessionRecord, objective: Objective | None = None) -> Performance:
