@@ -29,7 +29,7 @@ def compare_runs(paths: Sequence[str], out: Path, games: int | None, as_json: bo
     print(f"The {comparison.quantity}, where {comparison.subject.direction}. Each is a mean, with its 95% interval.")
     print(_means_table(comparison))
     for group, results in comparison.results[:_MOST_CONTRASTS]:
-        place = f" on {group.environment}" if len({each.game for each in comparison.groups}) > 1 else ""
+        place = f" on {group.environment}" if len(comparison.environments) > 1 else ""
         print(one_line(f"{group.method}{place}: {results}"))
     if comparison.contrasts:
         print("", contrast_table(comparison.contrasts[:_MOST_CONTRASTS], against=True), sep="\n")

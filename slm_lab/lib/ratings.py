@@ -24,7 +24,7 @@ class Rating(NamedTuple):
     def interval(self) -> Interval:
         tail = (1 - CONFIDENCE) / 2
         low, high = np.quantile(self.resampled, [tail, 1 - tail]).tolist()
-        return Interval(self.value, min(low, self.value), max(high, self.value))
+        return Interval(self.value, low, high)
 
 
 def fit_ratings(results: Results, pinned: Hashable, seed: int = 0) -> dict[Any, Rating]:
@@ -51,6 +51,7 @@ def fit_ratings(results: Results, pinned: Hashable, seed: int = 0) -> dict[Any, 
     shares = (points.T + 0.5) / (games + 1)  # [pairs, 1 + RESAMPLES]
     best = _most_likely(design, shares[:, :1], games + 1, np.zeros((len(players) - 1, 1)))
     resampled = _most_likely(design, shares[:, 1:], games + 1, best)
+    resampled += best - np.median(resampled, axis=1, keepdims=True)  # they have had virtual games twice over
     ratings = _POINTS * np.vstack([np.zeros(1 + RESAMPLES), np.hstack([best, resampled])])
     return {player: Rating(float(row[0]), row[1:]) for player, row in zip(players, ratings, strict=True)}
 

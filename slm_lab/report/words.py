@@ -25,7 +25,7 @@ def number(value: float | None) -> str:
 
 def percent(share: float) -> str:
     """Returns a whole percentage, with a decimal where that would read as none or all and is not."""
-    digits = 1 if 0 < min(share, 1 - share) < 0.01 else 0
+    digits = 1 if 0.0005 <= min(share, 1 - share) < 0.01 else 0
     return f"{share:.{digits}%}"
 
 

@@ -85,12 +85,12 @@ def _entrants(groups: Sequence[Group]) -> tuple[list[_Entrant], int]:
     for group, members in zip(groups, seeds, strict=True):
         method = group.method
         if method in repeated:  # they were scored against other opponents
-            method += f" ({group.environment.removeprefix(group.game).strip(' ,')})"
+            method += f" (scored{group.environment.removeprefix(group.game)})"
         for number, seed in enumerate(members[:most]):
             session = seed.sessions[0]
             trial = next(trial for trial in group.trials if session in trial.sessions)
             name = f"{method} #{number}" if trial.learns else method
-            player = Player(name, method, trial.learns, bool(trial.setting("meta.eval_sample")))
+            player = Player(name, method, trial.learns, trial.samples)
             entrants.append(_Entrant(player, trial, seed, group.stage))
     return entrants, sum(map(len, seeds)) - len(entrants)
 

@@ -146,11 +146,10 @@ class _Reader:
                 continue
             self.notes.append(f"The runs of {game} had different opponents, and each set counts as an environment.")
             names = [either(list(members[0].trial.opponents), "and") or "itself" for members in alike.values()]
-            for number, members in enumerate(alike.values()):
-                version = f", as in {members[0].trial.folder.path.name}" if names.count(names[number]) > 1 else ""
-                is_taken = any(run.environment.endswith(names[number] + version) for run in runs)
+            for number, (name, members) in enumerate(zip(names, alike.values(), strict=True), 1):
+                version = f" (set {number})" if names.count(name) > 1 else ""
                 for run in members:
-                    run.environment += f" against {names[number]}{version}" + (f" ({number})" if is_taken else "")
+                    run.environment += f" against {name}{version}"
 
     def _tell_versions_apart(self, run: Group) -> None:
         """Makes other data another environment, and another rule file another rule. Other code only gets a warning."""

@@ -37,7 +37,7 @@ def game_section(outcome: Outcome) -> GameSection | None:
     if not trial.opponents:
         return None
     charts = []
-    if trial.learns:
+    if trial.learns and any(len(session.eval) > 1 for session in trial.sessions):
         charts = [_outcomes_chart(trial, opponent) for opponent in list(trial.opponents)[:_MOST_CHARTS]]
         charts.append(_rating_chart(trial))
     return GameSection(outcome.results, _caption(outcome), charts)
@@ -58,7 +58,7 @@ def _outcomes_chart(trial: TrialRecord, opponent: str) -> Chart:
     mean = ", as a mean of the sessions" if len(trial.sessions) > 1 else ""
     caption = f"The shares of each evaluation's {games}{mean}."
     draw = partial(_outcomes_figure, trial, opponent)
-    return Chart.switched(f"Against {opponent}", caption, draw, absent="No evaluation has ended.")
+    return Chart.switched(f"Against {opponent}", caption, draw)
 
 
 def _outcomes_figure(trial: TrialRecord, opponent: str, axis: Axis) -> Figure:
@@ -79,7 +79,7 @@ def _rating_chart(trial: TrialRecord) -> Chart:
     if has_stakes(trial):
         caption += f" {STAKES}"
     draw = partial(_rating_figure, trial, rate_evaluations(trial))
-    return Chart.switched("Rating", caption, draw, absent="No evaluation has ended.")
+    return Chart.switched("Rating", caption, draw)
 
 
 def rate_evaluations(trial: TrialRecord) -> dict[Any, Rating]:

@@ -1,5 +1,6 @@
 """Runs of one game that have played each other: the table of pairs, the ratings, and what follows from them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -124,7 +125,7 @@ class Tournament:
         elif self.has_stakes:
             leader, *rest = sorted(self.methods, key=lambda method: -self._return_against_others(method))
             mean = number(self._return_against_others(leader))
-            sentences = [f"{leader} has the highest mean return against the other methods, {mean}."]
+            sentences = [f"{leader} has the highest mean return against the other methods, {mean}, perhaps by chance."]
         else:
             sentences = [self._verdict(leader, rest)]
         for other in rest[:_MOST_RIVALS]:
@@ -182,7 +183,8 @@ class Tournament:
         if len(seeds) < 2:
             return Interval(rating.value, None, None)
         of_games = Spread(float(rating.resampled.var()), RESAMPLES, of_seeds=False)
-        margin = Estimate(rating.value, [*self._seed_spreads(seeds), of_games]).margin(LEVEL)
+        spreads = [*self._seed_spreads(seeds), of_games]
+        margin = math.hypot(*(Estimate(rating.value, [spread]).margin(LEVEL) for spread in spreads))
         return Interval(rating.value, rating.value - margin, rating.value + margin)
 
     def _gaps(self) -> dict[tuple[str, str], Gap]:
