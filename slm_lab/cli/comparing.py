@@ -7,7 +7,6 @@ from typing import Any
 
 from slm_lab.cli.common import as_table, no_results, say
 from slm_lab.cli.reporting import contrast_table
-from slm_lab.lib.notices import listening
 from slm_lab.report.comparison.comparison import Comparison
 from slm_lab.report.comparison.output import PAGES
 from slm_lab.report.games.tournament import Tournament
@@ -19,7 +18,7 @@ _MOST_CONTRASTS = 30
 
 
 def compare_runs(paths: Sequence[str], out: Path, games: int | None, as_json: bool) -> None:
-    with no_results(), listening(say):
+    with no_results():
         comparison = compare(paths, out=out, games=games)
     for note in comparison.notes:
         say(one_line(note))

@@ -57,11 +57,11 @@ def rule(hand, against="rock"):
     return slm_lab.run(spec_for("Scripted", against, policy=f"hands.py:{hand}"), out=f"{hand}_{against}").path
 
 
-def test_three_rules_form_a_cycle(capsys):
+def test_three_rules_form_a_cycle(capsys, caplog):
     runs = [rule(hand) for hand in HANDS]
-    status, printed, said = call(capsys, "compare", *runs, "--json", "--games", 20)
+    status, printed, _ = call(capsys, "compare", *runs, "--json", "--games", 20)
     [played] = json.loads(printed)["tournaments"]
-    assert status == 0 and "Playing 60 games" in said
+    assert status == 0 and "Playing 60 games" in caplog.text
     names = {hand: f"Scripted (policy=hands.py:{hand})" for hand in HANDS}
     pairs = {(row["player"], row["against"]): (row["wins"], row["losses"], row["return"]) for row in played["pairs"]}
     assert pairs[names["paper"], names["rock"]] == (20, 0, 1)
