@@ -117,7 +117,7 @@ def _play_pairs(entrants: list[_Entrant], hosted: int, with_random: bool) -> dic
     opponents = {entrant.player: entrant.as_opponent for entrant in entrants}
     if with_random:  # since the ratings need a fixed opponent
         opponents[Player(RANDOM)] = RANDOM
-    at_home = {}
+    at_home: dict[tuple[Player, Player], Match] = {}
     for number, entrant in enumerate(entrants):
         guests = {player: opponent for player, opponent in opponents.items() if player is not entrant.player}
         matches = _host(entrant, list(guests.values()), hosted, derive(number, "tournament"))

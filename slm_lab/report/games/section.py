@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slm_lab.lib.games import OUTCOMES, anchor_among, outcome_metric, records_in
+from slm_lab.lib.games import OUTCOMES, Record, anchor_among, outcome_metric, records_in
 from slm_lab.lib.ratings import Rating, fit_ratings
 from slm_lab.report import figures
 from slm_lab.report.curves import Axis, Curve, evaluation_curve, mean_curve
-from slm_lab.report.figures import COLOURS, MUTED, Chart, Figure
+from slm_lab.report.figures import COLOURS, MUTED, Chart, Figure, Trace
 from slm_lab.report.games.results import Results, has_stakes
 from slm_lab.report.outcome import Outcome
 from slm_lab.report.records import TrialRecord, row_metrics
@@ -86,7 +86,7 @@ def rate_evaluations(trial: TrialRecord) -> dict[Any, Rating]:
     """Rates the opponents by name, and evenly spaced evaluations by their session and row."""
     sessions = trial.sessions[:_MOST_SESSIONS]
     points = int(np.clip(_MOST_PAIRS // (max(len(sessions), 1) * len(trial.opponents)), 2, _MOST_POINTS))
-    results = {}
+    results: dict[tuple[tuple[int, int], str], Record] = {}
     for session in sessions:
         count = len(session.eval)
         for row in np.linspace(0, count - 1, min(points, count)).round().astype(int).tolist():
@@ -98,7 +98,7 @@ def rate_evaluations(trial: TrialRecord) -> dict[Any, Rating]:
 
 def _rating_figure(trial: TrialRecord, ratings: dict[Any, Rating], axis: Axis) -> Figure:
     curves = {}
-    bands = []
+    bands: list[Trace] = []
     for session in trial.sessions:
         rows = [row for row in range(len(session.eval)) if (session.index, row) in ratings]
         if rows:
