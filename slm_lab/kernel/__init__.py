@@ -2,6 +2,7 @@
 
 trace.py records the function's tensor operations, lower.py turns each into C++ loops, passes.py fuses those,
 build.py compiles and caches them, program.py lays out memory and runs them, and kernel.py is what callers hold.
+threads.py shares out the large loops.
 On a GPU, graphs.py replays the function as a CUDA graph instead.
 """
 

@@ -16,7 +16,6 @@ from platformdirs import user_cache_path
 
 from slm_lab.runs.locks import holding
 
-_HEADERS = [Path(__file__).parent / "cpp" / f"{name}.hpp" for name in ("math", "products", "draws", "run")]
 _FLAGS = ["-std=c++17", "-O2", "-fopenmp-simd", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math"]
 _FLAGS += ["-fwrapv"]  # integers overflow as PyTorch's do
 if platform.machine().lower() in ("x86_64", "amd64"):
@@ -43,9 +42,22 @@ def find_compiler() -> tuple[str, ...]:
 
 def build(functions: Sequence[str]) -> ctypes.CDLL:
     """Returns a library that exports `run` and `repeat`, and function number i as `loop{i}`."""
+    loops = "".join(f'extern "C" int loop{i}{text}\n' for i, text in enumerate(functions))
+    return _library(headers("math", "chunks", "products", "draws", "run") + loops)
+
+
+def build_pool() -> ctypes.CDLL:
+    """Returns the library of the threads, which all kernels share, so that none of them waits for its build."""
+    return _library(headers("math", "chunks", "run", "pool"))
+
+
+def headers(*names: str) -> str:
+    """Returns the text of these files of cpp/."""
+    return "".join((Path(__file__).parent / "cpp" / f"{name}.hpp").read_text() for name in names)
+
+
+def _library(source: str) -> ctypes.CDLL:
     compiler = find_compiler()
-    source = "".join(header.read_text() for header in _HEADERS)
-    source += "".join(f'extern "C" int loop{i}{text}\n' for i, text in enumerate(functions))
     identity = "\0".join([source, *compiler, *_FLAGS, _predefined_macros(compiler)])
     key = hashlib.sha256(identity.encode()).hexdigest()[:32]
     try:
@@ -65,7 +77,7 @@ def _load(compiler: tuple[str, ...], source: str, library: Path) -> ctypes.CDLL:
             if not _is_intact(library):  # another process may have built it while this one waited
                 partial = library.with_suffix(f".{platform.node()}.partial")  # the lock may bind only this node
                 partial.touch()  # so that a folder that cannot be written is not blamed on the compiler
-                _compile(compiler, ["-shared", "-fPIC", "-o", str(partial)], source)
+                _compile(compiler, ["-shared", "-fPIC", "-pthread", "-o", str(partial)], source)
                 partial.replace(library)
                 library.with_suffix(".sha256").write_bytes(_digest(library))
     return ctypes.CDLL(str(library))

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from slm_lab.kernel.build import BuildError
 from slm_lab.kernel.program import Program, Use, in_turn
+from slm_lab.kernel.threads import ThreadPool
 from slm_lab.kernel.trace import TraceError, as_list, trace
 from slm_lab.lib.batch import Batch
 from slm_lab.lib.notices import notify
@@ -26,11 +27,13 @@ class Compiler:
     """Makes one session's kernels: `step = compiler(self._step)`.
 
     A function that cannot be compiled runs as it is, with a one-line notice, unless `strict`.
+    Large loops are shared among `threads`, whose count changes no result.
     """
 
-    def __init__(self, enabled: bool = False, strict: bool = False) -> None:
+    def __init__(self, enabled: bool = False, strict: bool = False, threads: int = 1) -> None:
         self.enabled = enabled
         self.strict = strict
+        self.pool = ThreadPool(threads)
         self.seconds = 0.0  # spent tracing and building
         self._notices: set[str] = set()
 
@@ -109,7 +112,7 @@ class Kernel:
                 raise TraceError("its arguments are not on the CPU")
             traced = trace(flat_function, tensors)
             with torch.inference_mode(False):  # or its memory could be written only in that mode
-                return Program(traced, packer(result_type), use)
+                return Program(traced, packer(result_type), self.compiler.pool, use)
         except (BuildError, TraceError) as error:
             if self.compiler.strict:
                 raise type(error)(f"{self.name} cannot be compiled: {error}") from error

@@ -21,6 +21,25 @@ C_TYPES = {
 _SIMD = '_Pragma("omp simd{}") '
 _UNROLL = "UNROLL "
 _NARROW = 4  # an innermost loop this short is unrolled, and the one around it takes the vector's lanes
+_LEAST_CHUNK = 1 << 17  # multiply-adds, or work that takes as long, which is worth handing to another thread
+_VECTOR_STEP = 256  # a vectorised loop is cut at multiples of this, so that only its end is left to narrower code
+_MANY_ROWS = 32  # a loop this long is cut in preference to those inside it
+
+
+@dataclass(frozen=True)
+class Split:
+    """The form of a loop that threads can share. Its body does the share of `chunk`, as cpp/chunks.hpp defines it."""
+
+    body: str
+    work: int  # in multiply-adds
+    most_chunks: int
+    per_thread: int  # the most chunks for each thread; with several, the others can take over from a slow one
+
+
+def split_of(body: str, work: int, pieces: int, per_thread: int = 4) -> Split | None:
+    """Returns the split of a loop that can be cut into so many pieces, or None if it is too small to gain."""
+    most_chunks = min(pieces, work // _LEAST_CHUNK)
+    return Split(body, work, most_chunks, per_thread) if most_chunks > 1 else None
 
 
 @dataclass(frozen=True)
@@ -30,10 +49,21 @@ class Loop:
     body: str
     refs: tuple[Ref, ...]
     writes: int = 1
+    split: Split | None = None  # which runs in place of `body`, for any count of threads
+
+    @property
+    def pointer_count(self) -> int:
+        """How many pointers the function takes. A split loop's last is to the threads."""
+        return len(self.refs) + bool(self.split)
 
     def source(self) -> str:
         pointers = "".join(f"auto p{i} = ({C_TYPES[ref.dtype]}*) p[{i}]; " for i, ref in enumerate(self.refs))
-        return f"(void** p) {{ {pointers}{self.body} return 0; }}"
+        if not self.split:
+            return f"(void** p) {{ {pointers}{self.body} return 0; }}"
+        body = f"Chunk chunk = {{index, count, thread}}; {pointers}{self.split.body}"
+        function = f"[](void** p, long index, long count, long thread) {{ {body} }}"
+        arguments = f"(Threads*) p[{len(self.refs)}], p, {self.split.most_chunks}, {self.split.per_thread}"
+        return f"(void** p) {{ return in_chunks({arguments}, {function}); }}"
 
 
 @dataclass(frozen=True)
@@ -70,8 +100,11 @@ def fill(out: Ref, value: str) -> Formula:
     return Formula(value, (out,))
 
 
-def elementwise(statement: str, refs: Sequence[Ref], simd: bool = True, writes: int = 1) -> Loop:
-    """Returns a loop that runs `statement` at every position of the refs, whose elements are `{0}`, `{1}`, ..."""
+def elementwise(statement: str, refs: Sequence[Ref], simd: bool = True, writes: int = 1, work: int = 0) -> Loop:
+    """Returns a loop that runs `statement` at every position of the refs, whose elements are `{0}`, `{1}`, ...
+
+    `work` is the cost of one position, in multiply-adds. Give it only if the positions may be done in any order.
+    """
     sizes, heads, elements = _nest(refs, order_by=0)
     constants = ""
     if heads and simd:
@@ -86,7 +119,9 @@ def elementwise(statement: str, refs: Sequence[Ref], simd: bool = True, writes: 
             if elements[i] == f"p{i}[0]":
                 constants += f"auto c{i} = p{i}[0]; "
                 elements[i] = f"c{i}"
-    return Loop(constants + "".join(heads) + f"{{ {statement.format(*elements)} }}", tuple(refs), writes)
+    body = constants + "".join(heads) + f"{{ {statement.format(*elements)} }}"
+    steps = [_VECTOR_STEP if "simd" in head or head == heads[-1] else 1 for head in heads]
+    return Loop(body, tuple(refs), writes, _split_nest(body, sizes, steps, work * math.prod(sizes)))
 
 
 def fold(statement: str, out: Ref, source: Ref, simd_operator: str | None) -> Loop:
@@ -103,7 +138,25 @@ def fold(statement: str, out: Ref, source: Ref, simd_operator: str | None) -> Lo
         elif simd_operator and inner:
             pragma = _SIMD.format(f" reduction({simd_operator}:total)")
         body = f"{{ auto total = {total}; {pragma}{inner}{{ {statement.format('total', item)} }} {total} = total; }}"
-    return Loop("".join(outer) + body, (out, source))
+    body = "".join(outer) + body
+    has_separate_totals = bool(outer) and "i0*" in total and "simd" not in outer[0]
+    split = _split_nest(body, sizes[:1], [1], 3 * source.numel) if has_separate_totals else None
+    return Loop(body, (out, source), split=split)
+
+
+def _split_nest(body: str, sizes: list[int], steps: list[int], work: int) -> Split | None:
+    """Returns the split of nested loops, of which one is cut at multiples of its step: the outermost that is long."""
+    if not sizes:
+        return None
+    pieces = [size // step for size, step in zip(sizes, steps, strict=True)]
+    level = max(range(len(sizes)), key=lambda level: min(pieces[level], _MANY_ROWS))
+    span = f"Span span = chunk.of({sizes[level]}, {steps[level]}); long first = span.first, last = span.last; "
+    cut = body.replace(_head(level, 0, sizes[level]), _head(level, "first", "last"))
+    return split_of(span + cut, work, pieces[level])
+
+
+def _head(level: int, first: int | str, last: int | str) -> str:
+    return f"for (long i{level} = {first}; i{level} < {last}; i{level}++) "
 
 
 def memory_order(ref: Ref) -> list[int]:
@@ -125,7 +178,7 @@ def _nest(refs: Sequence[Ref], order_by: int) -> tuple[list[int], list[str], lis
             size *= merged.pop()[0]
         merged.append((size, strides))
     sizes = [size for size, _ in merged]
-    heads = [f"for (long i{d} = 0; i{d} < {size}; i{d}++) " for d, size in enumerate(sizes)]
+    heads = [_head(level, 0, size) for level, size in enumerate(sizes)]
     elements = []
     for r in range(len(refs)):
         terms = [f"i{d}*{strides[r]}" for d, (_, strides) in enumerate(merged) if strides[r]]

@@ -23,25 +23,25 @@ FOLDS = {
 _MAX_FOLD = 1 << 14  # terms in one running total; a longer sum needs PyTorch's pairwise order to stay accurate
 
 
-def lower(calls: Iterable[AtenCall]) -> list[Instruction]:
+def lower(calls: Iterable[AtenCall], threads: int) -> list[Instruction]:
     products = Products()
     code: list[Instruction] = []
     for call in calls:
-        loops = _loops(call, products)
+        loops = _loops(call, products, threads)
         code += [call] if loops is None else loops
         written = call.refs if loops is None else call.results
         products.writes.update(ref.buffer for ref in written if ref)
     return code
 
 
-def _loops(call: AtenCall, products: Products) -> Loops | None:
+def _loops(call: AtenCall, products: Products, threads: int) -> Loops | None:
     """Returns the loops that do what the call does, or None where PyTorch must do it."""
     if call.op.namespace != "aten" or any(argument.is_out for argument in call.op._schema.arguments):
         return None
     name = call.op.overloadpacket.__name__.strip("_")
     arguments = named_arguments(call.op, call.args, call.kwargs)
     if name == "convolution_backward" and Convolution.suits(arguments):
-        return _convolution_gradients(arguments, *call.results)
+        return _convolution_gradients(arguments, threads, *call.results)
     out = call.results[0]
     if len(call.results) > 1 or out is None or any(ref.dtype not in C_TYPES for ref in call.refs):
         return None
@@ -71,12 +71,12 @@ def _loops(call: AtenCall, products: Products) -> Loops | None:
         product = products.loops if len(out.shape) == 2 else products.batched
         return product(out, left, right, *bias)
     if name == "convolution" and Convolution.suits(arguments):
-        return Convolution(arguments).output(out, arguments["bias"])
+        return Convolution(arguments, threads).output(out, arguments["bias"])
     return None
 
 
-def _convolution_gradients(arguments: dict[str, Any], *results: Ref | None) -> Loops:
-    convolution = Convolution(arguments)
+def _convolution_gradients(arguments: dict[str, Any], threads: int, *results: Ref | None) -> Loops:
+    convolution = Convolution(arguments, threads)
     gradient = arguments["grad_output"]
     images, weight, bias = results
     wants_images, wants_weight, wants_bias = arguments["output_mask"]

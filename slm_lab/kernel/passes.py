@@ -1,4 +1,4 @@
-"""Changes to a list of loops that leave its results as they are: drop, hoist and fuse."""
+"""Changes to a list of loops that leave its results as they are: drop, hoist, fuse and unsplit."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,6 +10,7 @@ from slm_lab.kernel.trace import AtenCall, Buffer, Ref
 
 _MOST_FORMULAS = 64  # in one loop; more would spill its registers
 _REACH = 8  # how many loops back a formula looks for one of its shape
+_LEAST_SHARED = 1 << 22  # multiply-adds in a program's split loops, below which waking threads costs what they save
 
 
 def drop_dead_loops(code: Sequence[Instruction], wanted: set[Buffer]) -> list[Instruction]:
@@ -70,7 +71,14 @@ def fuse(code: Sequence[Instruction], kept: set[Buffer]) -> list[Loop | AtenCall
     for fusion in fusions:
         users.update({ref.buffer for item in fusion.items for ref in item.refs})
     private = {buffer for buffer, count in users.items() if count == 1 and buffer.storage is None} - kept
-    return [loop for fusion in fusions for loop in fusion.finish(private)]
+    return [loop for fusion in fusions for loop in fusion.finish(private, memory)]
+
+
+def unsplit_if_small(code: list[Loop | AtenCall]) -> list[Loop | AtenCall]:
+    """Returns the code for one thread alone, unless it has enough work to share."""
+    if sum(item.split.work for item in code if isinstance(item, Loop) and item.split) >= _LEAST_SHARED:
+        return code
+    return [replace(item, split=None) if isinstance(item, Loop) and item.split else item for item in code]
 
 
 @dataclass
@@ -90,7 +98,7 @@ class _Fusion:
                 return False
         return True
 
-    def finish(self, private: set[Buffer]) -> list[Loop | AtenCall]:
+    def finish(self, private: set[Buffer], memory: dict[Buffer, Buffer]) -> list[Loop | AtenCall]:
         """Returns the one instruction that the items become, or nothing if they write only `private` buffers."""
         formulas = [item for item in self.items if isinstance(item, Formula)]
         if not formulas:
@@ -115,7 +123,9 @@ class _Fusion:
                     define(ref, f"{{{positions[ref]}}}")
             define(out, cast(formula.expression.format(None, *map(variables.get, operands)), out.dtype))
         lines += [f"{{{positions[ref]}}} = {variables[ref]};" for ref in stored]
-        return [elementwise(" ".join(lines), list(positions), formulas[0].vectorises, len(stored))]
+        in_any_order = not any(_overlaps_itself(out) or _conflicts(out, list(positions), memory) for out in stored)
+        work = 2 * (len(positions) + len(formulas)) if in_any_order else 0
+        return [elementwise(" ".join(lines), list(positions), formulas[0].vectorises, len(stored), work)]
 
 
 def written_buffers(item: Instruction) -> list[Buffer]:
@@ -131,6 +141,16 @@ def _in_memory_order(formula: Formula) -> Formula:
 def _conflicts(out: Ref, refs: Sequence[Ref], memory: dict[Buffer, Buffer]) -> bool:
     """Returns whether a ref may use an element of `out` at another position of the loop than the one that writes it."""
     return any(memory[ref.buffer] is memory[out.buffer] and ref != out and not _disjoint(ref, out) for ref in refs)
+
+
+def _overlaps_itself(ref: Ref) -> bool:
+    """Returns whether two positions of a view may be one element, as in the windows of `unfold`."""
+    extent = 0
+    for dim in reversed(memory_order(ref)):
+        if ref.strides[dim] <= extent:
+            return True
+        extent += (ref.shape[dim] - 1) * ref.strides[dim]
+    return False
 
 
 def _disjoint(first: Ref, second: Ref) -> bool:

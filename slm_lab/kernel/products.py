@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from slm_lab.kernel.loops import Formula, Loop, Loops, copy, fill
+from slm_lab.kernel.loops import Formula, Loop, Loops, Split, copy, fill, split_of
 from slm_lab.kernel.trace import Buffer, Ref
 
 _MAX_PANEL = 1 << 18  # floats of a right-hand matrix that stay in the cache
@@ -15,6 +15,9 @@ _PATCHES = 96  # that a convolution copies out and multiplies at a time
 _CHANNELS_LAST = (0, 2, 3, 1)
 _DEPTH = 128  # of a long sum over a batch, that is taken at a time
 _FEW_MATRICES = 20  # a batch of up to this many gets separate loops for each
+_TILE_ROWS = 6  # with the next, the commonest tile of cpp/products.hpp
+_TILE_COLUMNS = 16
+_MOVE = 6  # multiply-adds that take as long as reading and writing a number
 
 
 class Products:
@@ -78,7 +81,10 @@ class Products:
         refs = (out, left, dense)
         function = _product_function(_matrix(out, 0), _matrix(left, 0), _matrix(dense, 0), "ZERO")
         pointers = ", ".join(f"p{i} + m * {ref.strides[0]}" for i, ref in enumerate(refs))
-        loop = Loop(f"for (long m = 0; m < {count}; m++) {function}({pointers}, p2);", refs)
+        call = f"{function}({pointers}, p2);"
+        chunk = f"Span span = chunk.of({count}, 1); for (long m = span.first; m < span.last; m++) {call}"
+        split = split_of(chunk, out.numel * (left.shape[2] + _MOVE), count)
+        loop = Loop(f"for (long m = 0; m < {count}; m++) {call}", refs, split=split)
         return [loop] if dense is right else [copy(dense, right), loop]
 
 
@@ -93,7 +99,10 @@ def _matrix(batch: Ref, index: int) -> Ref:
 def _pack(packed: Ref, matrix: Ref) -> Loop | Formula:
     if matrix.strides[0] != 1:
         return copy(packed, matrix)
-    return Loop(_template("transpose", *matrix.shape, matrix.strides[1]) + "(p0, p1);", (packed, matrix))
+    function = _template("transpose", *matrix.shape, matrix.strides[1])
+    rows = matrix.shape[0]
+    split = split_of(f"{function}(p0, p1, chunk.of({rows}, 16));", 2 * _MOVE * matrix.numel, rows // 16)
+    return Loop(f"{function}(p0, p1);", (packed, matrix), split=split)
 
 
 def _product_function(out: Ref, left: Ref, right: Ref, start: str) -> str:
@@ -103,7 +112,17 @@ def _product_function(out: Ref, left: Ref, right: Ref, start: str) -> str:
 
 def _product(out: Ref, left: Ref, right: Ref, start: str, bias: Ref | None = None) -> Loop:
     refs = (out, left, right, bias if bias and start == "BIAS" else right)
-    return Loop(_product_function(out, left, right, start) + "(p0, p1, p2, p3);", refs)
+    function = _product_function(out, left, right, start)
+    return Loop(f"{function}(p0, p1, p2, p3);", refs, split=_split_product(function, *out.shape, depth=left.shape[1]))
+
+
+def _split_product(function: str, *shape: int, depth: int) -> Split | None:
+    """Cuts the result, and never a sum. Rows are preferred, since the loops before and after are cut by rows too."""
+    rows, columns = shape
+    work = rows * columns * (depth + _MOVE)
+    if rows // _TILE_ROWS >= min(columns // _TILE_COLUMNS, 16):
+        return split_of(f"{function}(p0, p1, p2, p3, chunk.of({rows}, {_TILE_ROWS}));", work, rows // _TILE_ROWS)
+    return split_of(f"{function}(p0, p1, p2, p3, Whole(), chunk.of({columns}, STRIP));", work, columns // _TILE_COLUMNS)
 
 
 def _in_pieces(out: Ref, left: Ref, right: Ref) -> Loops:
@@ -120,13 +139,17 @@ def _dot_products(out: Ref, left: Ref, right: Ref, add: bool) -> Loop:
     if left.shape[0] < right.shape[1]:  # the C++ wants the operand with more vectors on the left
         return _dot_products(out.transposed, right.transposed, left.transposed, add)
     parameters = (*out.shape, left.shape[1], int(add), left.strides[0], right.strides[1], *out.strides)
-    return Loop(_template("DotProducts", *parameters) + "::run(p0, p1, p2);", (out, left, right.transposed))
+    function = _template("DotProducts", *parameters) + "::run"
+    rows = left.shape[0]
+    split = split_of(f"{function}(p0, p1, p2, chunk.of({rows}, 16));", 3 * out.numel * left.shape[1], rows // 16)
+    return Loop(f"{function}(p0, p1, p2);", (out, left, right.transposed), split=split)
 
 
 class Convolution:
     """The loops of one plain two-dimensional convolution, from the arguments of its forward or backward ATen call."""
 
-    def __init__(self, arguments: dict[str, Any]) -> None:
+    def __init__(self, arguments: dict[str, Any], threads: int) -> None:
+        self.threads = threads
         self.images = arguments["input"]
         self.weight = arguments["weight"]
         steps = [arguments[name][axis] for name in ("stride", "padding", "dilation") for axis in (0, -1)]
@@ -152,11 +175,25 @@ class Convolution:
         out = out.permute(_CHANNELS_LAST)
         operands = (left.permute(_CHANNELS_LAST), right)
         result, *dense = (ref if ref.contiguous else Ref.fresh(ref.shape, ref.dtype) for ref in (out, *operands))
-        patches = Ref.fresh((_PATCHES, *self.weight.shape[1:]), out.dtype)
-        call = _template("Convolution", *self.sizes, _PATCHES) + f"::{function}(p0, p1, p2, p3);"
+        patches = Ref.fresh((self.threads, _PATCHES, *self.weight.shape[1:]), out.dtype)
+        name = _template("Convolution", *self.sizes, _PATCHES) + f"::{function}"
+        outputs = out if function == "output" else left
+        split = self._split(function, name, pixels=outputs.numel // self.weight.shape[0])
         loops: Loops = [copy(new, old) for new, old in zip(dense, operands, strict=True) if new is not old]
         loops.append(fill(result, "0") if bias is None else copy(result, bias))
-        loops.append(Loop(call, (result, *dense, patches)))
+        loops.append(Loop(f"{name}(p0, p1, p2, p3);", (result, *dense, patches), split=split))
         if result is not out:
             loops.append(copy(out, result))
         return loops
+
+    def _split(self, function: str, name: str, pixels: int) -> Split | None:
+        """Cuts each function along an axis of its result, so that no sum is shared or reordered."""
+        patch = self.weight.numel // self.weight.shape[0]
+        work = pixels * self.weight.numel
+        call = f"{name}(p0, p1, p2, p3 + thread * {_PATCHES * patch}, chunk.of"
+        if function == "output":
+            return split_of(f"{call}({pixels}, {_PATCHES}));", work, pixels // _PATCHES)
+        if function == "weight_gradient":  # each chunk reads all of the output's gradient, so they are few
+            return split_of(f"{call}({patch}, STRIP));", work, patch // _TILE_COLUMNS, per_thread=1)
+        images = self.images.shape[0]  # each chunk repeats a product at its edge, so it has several
+        return split_of(f"{call}({images}, 1));", work, min(images, pixels // (4 * _PATCHES)))

@@ -16,7 +16,8 @@ from slm_lab.kernel.build import build
 from slm_lab.kernel.draws import draw_body, lower_draws
 from slm_lab.kernel.loops import C_TYPES, Instruction, Loop, copy
 from slm_lab.kernel.lower import lower
-from slm_lab.kernel.passes import drop_dead_loops, fuse, hoist, written_buffers
+from slm_lab.kernel.passes import drop_dead_loops, fuse, hoist, unsplit_if_small, written_buffers
+from slm_lab.kernel.threads import ThreadPool
 from slm_lab.kernel.trace import AtenCall, Buffer, Ref, Trace, TraceError, as_list, is_lazy, map_nested
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.process.machine import release_freed_memory
@@ -39,8 +40,9 @@ class Program:
     between `begin` and `end`, during which nothing else may draw from its generators or move its tensors.
     """
 
-    def __init__(self, trace: Trace, pack: Callable[[list[Tensor]], Any], use: Use = "call") -> None:
+    def __init__(self, trace: Trace, pack: Callable[[list[Tensor]], Any], pool: ThreadPool, use: Use = "call") -> None:
         self._pack = pack
+        self._pool = pool
         unsupported = {ref.dtype for ref in trace.inputs + trace.outputs} - C_TYPES.keys()
         if unsupported:
             raise TraceError(f"it takes or returns {unsupported.pop()} tensors")
@@ -50,7 +52,7 @@ class Program:
         results = [Ref.fresh(ref.shape, ref.dtype) for ref in trace.outputs]
         code: list[Instruction] = [
             *(copy(ref, source) for ref, source in zip(trace.inputs, arguments, strict=True) if ref.numel),
-            *lower(trace.calls),
+            *lower(trace.calls, pool.count),
             *(copy(ref, source) for ref, source in zip(results, trace.outputs, strict=True) if ref.numel),
         ]
         states: dict[torch.Generator, Ref] = {}
@@ -72,8 +74,9 @@ class Program:
         if use in ("each", "repeat"):
             once, code = hoist(code, varying=supplied)
         lasting = {buffer for item in once for buffer in written_buffers(item)}
-        self._once = fuse(once, lasting)  # this and the next keep the storages that the loops point into alive
-        self._code = fuse(code, supplied | lasting)
+        # These two keep the storages that the loops point into alive.
+        self._once = unsplit_if_small(fuse(once, lasting))
+        self._code = unsplit_if_small(fuse(code, supplied | lasting))
 
         self._offsets, size = _lay_out(self._once + self._code, skip=supplied, lasting=lasting)
         if size > _LARGE_ARENA:
@@ -196,11 +199,11 @@ class Program:
 
     def _table(self, loops: list[Any], addresses: dict[str, int | None]) -> Table:
         """Returns what cpp/run.hpp reads: each loop's function, number of pointers and pointers, and then a zero."""
-        table = (ctypes.c_void_p * (sum(2 + len(loop.refs) for loop in loops) + 1))()
+        table = (ctypes.c_void_p * (sum(2 + loop.pointer_count for loop in loops) + 1))()
         position = 0
         for loop in loops:
             table[position] = addresses[loop.source()]
-            table[position + 1] = len(loop.refs)
+            table[position + 1] = loop.pointer_count
             position += 2
             for ref in loop.refs:
                 if ref.buffer in self._supplied:
@@ -208,6 +211,9 @@ class Program:
                 else:
                     storage, start = self._place(ref)
                     table[position] = storage.data_ptr() + start * ref.dtype.itemsize
+                position += 1
+            if loop.split:
+                table[position] = self._pool.address
                 position += 1
         return table
 

@@ -9,6 +9,7 @@ constexpr int LANES = 4, TILE_VECTORS = 4;
 #else
 constexpr int LANES = 4, TILE_VECTORS = 2;
 #endif
+constexpr long STRIP = LANES * TILE_VECTORS;  // the columns of the widest tile
 
 template <int W> struct Lanes { typedef float Vector __attribute__((vector_size(4 * W))); };
 
@@ -33,18 +34,18 @@ template <long M, long N, long K, long C_ROW, Start START, long A_ROW, long A_CO
     }
 
     // Columns from FIRST on: as many tiles of this width as fit, then narrower ones, which can be taller.
-    template <long FIRST = 0, int VECTORS = TILE_VECTORS, int W = LANES>
-    static void run(float* c, const float* a, const float* b, const float* bias) {
+    template <long FIRST = 0, int VECTORS = TILE_VECTORS, int W = LANES, class Rows = Whole, class Columns = Whole>
+    static void run(float* c, const float* a, const float* b, const float* bias, Rows rows = {}, Columns columns = {}) {
         constexpr long WIDTH = VECTORS * W, END = FIRST + (N - FIRST) / WIDTH * WIDTH;
         constexpr long ROWS = VECTORS < TILE_VECTORS ? 8 : 6, EDGE = M % ROWS;
-        if constexpr (END > FIRST) for (long j = FIRST; j < END; j += WIDTH) {
-            if constexpr (M >= ROWS) for (long i = 0; i < M - EDGE; i += ROWS)
+        if constexpr (END > FIRST) for (long j = columns.begin(FIRST, WIDTH); j < columns.end(END); j += WIDTH) {
+            if constexpr (M >= ROWS) for (long i = rows.begin(0, ROWS); i < rows.end(M - EDGE); i += ROWS)
                 tile<ROWS, VECTORS, W>(c + i * C_ROW + j, a + i * A_ROW, b + j, bias + j);
-            if constexpr (EDGE > 0)
+            if constexpr (EDGE > 0) if (rows.has(M - EDGE))
                 tile<EDGE, VECTORS, W>(c + (M - EDGE) * C_ROW + j, a + (M - EDGE) * A_ROW, b + j, bias + j);
         }
-        if constexpr (END < N && VECTORS > 1) run<END, VECTORS / 2, W>(c, a, b, bias);
-        else if constexpr (END < N) run<END, 1, W / 2>(c, a, b, bias);
+        if constexpr (END < N && VECTORS > 1) run<END, VECTORS / 2, W>(c, a, b, bias, rows, columns);
+        else if constexpr (END < N) run<END, 1, W / 2>(c, a, b, bias, rows, columns);
     }
 };
 
@@ -65,9 +66,10 @@ typedef int Order __attribute__((vector_size(4 * BLOCK)));
 
 // out[M, N], contiguous, from a matrix whose columns are contiguous and IN_COLUMN apart. Interleaving the two halves
 // of a square block log2(BLOCK) times transposes it.
-template <long M, long N, long IN_COLUMN> INLINE void transpose(float* out, const float* in) {
+template <long M, long N, long IN_COLUMN, class Rows = Whole>
+INLINE void transpose(float* out, const float* in, Rows span = {}) {
     constexpr long WHOLE_M = M / BLOCK * BLOCK, WHOLE_N = N / BLOCK * BLOCK;
-    for (long i = 0; i < WHOLE_M; i += BLOCK) for (long j = 0; j < WHOLE_N; j += BLOCK) {
+    for (long i = span.begin(0, BLOCK); i < span.end(WHOLE_M); i += BLOCK) for (long j = 0; j < WHOLE_N; j += BLOCK) {
         Lanes<BLOCK>::Vector rows[BLOCK], next[BLOCK];
         UNROLL for (int k = 0; k < BLOCK; k++) __builtin_memcpy(&rows[k], in + (j + k) * IN_COLUMN + i, 4 * BLOCK);
         UNROLL for (int width = 1; width < BLOCK; width *= 2) {
@@ -79,7 +81,8 @@ template <long M, long N, long IN_COLUMN> INLINE void transpose(float* out, cons
         }
         UNROLL for (int k = 0; k < BLOCK; k++) __builtin_memcpy(out + (i + k) * N + j, &rows[k], 4 * BLOCK);
     }
-    for (long i = 0; i < M; i++) for (long j = i < WHOLE_M ? WHOLE_N : 0; j < N; j++) out[i * N + j] = in[j * IN_COLUMN + i];
+    for (long i = span.begin(0, 1); i < span.end(M); i++)
+        for (long j = i < WHOLE_M ? WHOLE_N : 0; j < N; j++) out[i * N + j] = in[j * IN_COLUMN + i];
 }
 
 // Each of MANY rows times each of FEW, all contiguous and K long. The sums of a block of rows are finished together:
@@ -106,11 +109,11 @@ template <long MANY, long FEW, long K, bool ADD, long MANY_ROW, long FEW_ROW, lo
         }
     }
 
-    static void run(float* c, const float* many, const float* few) {
+    template <class Rows = Whole> static void run(float* c, const float* many, const float* few, Rows rows = {}) {
         constexpr long WHOLE = MANY - MANY % BLOCK;
-        if constexpr (WHOLE > 0) for (long i = 0; i < WHOLE; i += BLOCK) for (long j = 0; j < FEW; j++)
+        if constexpr (WHOLE > 0) for (long i = rows.begin(0, BLOCK); i < rows.end(WHOLE); i += BLOCK) for (long j = 0; j < FEW; j++)
             block<BLOCK>(c + i * C_MANY + j * C_FEW, many + i * MANY_ROW, few + j * FEW_ROW);
-        if constexpr (WHOLE < MANY) for (long j = 0; j < FEW; j++)
+        if constexpr (WHOLE < MANY) if (rows.has(WHOLE)) for (long j = 0; j < FEW; j++)
             block<MANY - WHOLE>(c + WHOLE * C_MANY + j * C_FEW, many + WHOLE * MANY_ROW, few + j * FEW_ROW);
     }
 };
@@ -125,12 +128,14 @@ struct Convolution {
     static constexpr long PIXELS = N * OUT_H * OUT_W, PATCH = KERNEL_H * KERNEL_W * C;
     static constexpr long RUN = PAD_W == 0 && DILATE_W == 1 ? KERNEL_W : 1;  // a patch's pixels that lie side by side
 
-    // Calls visit(place in rows, place in images, or -1 in the padding) for each run of `count` patches.
-    template <class Visit> INLINE void runs(long first, long count, Visit visit) {
+    // Calls visit(place in rows, place in images, or -1 in the padding) for each run of `count` patches that has
+    // any of these columns.
+    template <class Columns, class Visit> INLINE void runs(long first, long count, Columns columns, Visit visit) {
         for (long i = 0; i < count; i++) {
             long n = (first + i) / (OUT_H * OUT_W), top = (first + i) / OUT_W % OUT_H * STRIDE_H - PAD_H;
             long left = (first + i) % OUT_W * STRIDE_W - PAD_W;
             for (long r = 0; r < KERNEL_H; r++) for (long s = 0; s < KERNEL_W; s += RUN) {
+                if (!columns.meets((r * KERNEL_W + s) * C, RUN * C)) continue;
                 long y = top + r * DILATE_H, x = left + s * DILATE_W;
                 bool inside = PAD_H + PAD_W == 0 || (y >= 0 && y < H && x >= 0 && x < W);
                 visit(i * PATCH + (r * KERNEL_W + s) * C, inside ? ((n * H + y) * W + x) * C : -1);
@@ -138,39 +143,47 @@ struct Convolution {
         }
     }
 
-    static void gather(float* rows, const float* images, long first, long count) {
-        runs(first, count, [=](long to, long from) {
+    template <class Columns> static void gather(float* rows, const float* images, long first, long count, Columns columns) {
+        runs(first, count, columns, [=](long to, long from) {
             if (from < 0) __builtin_memset(rows + to, 0, 4 * RUN * C);
             else _Pragma("omp simd") for (long k = 0; k < RUN * C; k++) rows[to + k] = images[from + k];
         });
     }
 
-    // Calls work(first pixel, Count) for each chunk, where Count::value is its number of pixels.
+    // Calls work(first pixel, Count) for each chunk that starts among these pixels, where Count::value is its number of pixels.
     template <long COUNT> struct Count { static constexpr long value = COUNT; };
-    template <class Work> INLINE void chunks(Work work) {
-        if constexpr (PIXELS >= CHUNK) for (long i = 0; i + CHUNK <= PIXELS; i += CHUNK) work(i, Count<CHUNK>());
-        if constexpr (PIXELS % CHUNK > 0) work(PIXELS - PIXELS % CHUNK, Count<PIXELS % CHUNK>());
+    template <class Pixels, class Work> INLINE void chunks(Pixels pixels, Work work) {
+        constexpr long WHOLE = PIXELS - PIXELS % CHUNK;
+        if constexpr (WHOLE > 0) for (long i = pixels.begin(0, CHUNK); i < pixels.end(WHOLE); i += CHUNK) work(i, Count<CHUNK>());
+        if constexpr (WHOLE < PIXELS) if (pixels.has(WHOLE)) work(WHOLE, Count<PIXELS - WHOLE>());
     }
 
-    static void output(float* out, const float* images, const float* weights /* [PATCH, O] */, float* rows) {
-        chunks([=](long first, auto count) {
-            gather(rows, images, first, decltype(count)::value);
+    template <class Pixels = Whole>
+    static void output(float* out, const float* images, const float* weights /* [PATCH, O] */, float* rows, Pixels pixels = {}) {
+        chunks(pixels, [=](long first, auto count) {
+            gather(rows, images, first, decltype(count)::value, Whole());
             Product<decltype(count)::value, O, PATCH, O, OWN, PATCH, 1, O>::run(out + first * O, rows, weights, out);
         });
     }
 
-    static void weight_gradient(float* out /* [O, PATCH] */, const float* gradient, const float* images, float* rows) {
-        chunks([=](long first, auto count) {
-            gather(rows, images, first, decltype(count)::value);
-            Product<O, PATCH, decltype(count)::value, PATCH, OWN, 1, O, PATCH>::run(out, gradient + first * O, rows, out);
+    template <class Columns = Whole>
+    static void weight_gradient(float* out /* [O, PATCH] */, const float* gradient, const float* images, float* rows, Columns columns = {}) {
+        if (columns.has(columns.begin(0, 1))) chunks(Whole(), [=](long first, auto count) {
+            gather(rows, images, first, decltype(count)::value, columns);
+            Product<O, PATCH, decltype(count)::value, PATCH, OWN, 1, O, PATCH>::run(out, gradient + first * O, rows, out, Whole(), columns);
         });
     }
 
-    static void image_gradient(float* out, const float* gradient, const float* weights /* [O, PATCH] */, float* rows) {
-        chunks([=](long first, auto count) {
+    // A chunk that holds other images' pixels too is multiplied whole, and only the patches of `images` are added.
+    template <class Images = Whole>
+    static void image_gradient(float* out, const float* gradient, const float* weights /* [O, PATCH] */, float* rows, Images images = {}) {
+        long begin = images.begin(0, 1) * OUT_H * OUT_W, end = images.end(N) * OUT_H * OUT_W;
+        chunks(Span{begin - begin % CHUNK, end}, [=](long first, auto count) {
             Product<decltype(count)::value, PATCH, O, PATCH, ZERO, O, 1, PATCH>::run(rows, gradient + first * O, weights, rows);
-            runs(first, decltype(count)::value, [=](long from, long to) {
-                if (to >= 0) _Pragma("omp simd") for (long k = 0; k < RUN * C; k++) out[to + k] += rows[from + k];
+            long skipped = at_least(begin - first, 0L), kept = at_most(decltype(count)::value, end - first) - skipped;
+            const float* patches = rows + skipped * PATCH;
+            runs(first + skipped, kept, Whole(), [=](long from, long to) {
+                if (to >= 0) _Pragma("omp simd") for (long k = 0; k < RUN * C; k++) out[to + k] += patches[from + k];
             });
         });
     }
