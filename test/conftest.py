@@ -1,3 +1,4 @@
+import os
 import re
 from collections import defaultdict
 from importlib.util import find_spec
@@ -16,6 +17,7 @@ EXTRAS |= {"pettingzoo": ["pettingzoo", "mpe2"], "robotics": ["gymnasium_robotic
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"  # for `num_threads: auto` too, since tests that run side by side fill the cores
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,6 @@ _SAVED_PER_ACTION = 1e-4
 _SAVED_PER_UNROLLED_STEP = 5e-4
 _SAVED_PER_SAMPLE = 1e-6  # of a batch, which counts where batches are few and large
 _LARGE_NET = 5_000_000  # parameters, past which arithmetic leaves nothing for compiling to save
-_THREADED_NET = 100_000  # parameters, past which PyTorch's threads beat one compiled thread
 
 
 def choose_path(
@@ -28,7 +27,7 @@ def choose_path(
     if spec.meta.compile == "auto":
         if not all(vars(cls).get("compilable") for cls in (spec.algorithm.cls, spec.net.body, spec.critic_net.body)):
             return False, "your own classes are compiled only if they set `compilable = True`"
-        if parameters > (_THREADED_NET if spec.meta.num_threads > 1 else _LARGE_NET):
+        if parameters > _LARGE_NET:
             return False, "the nets are large enough to gain nothing"
         if trials * _seconds_saved(spec, algorithm, work, layout) < _BUILD:
             return False, "the run is too short to repay a build"

@@ -54,15 +54,20 @@ def choose_device(spec: Spec, algorithm: Algorithm, work: Round, layout: Layout,
     if spec.meta.compile is True:
         return False, "meta.compile asks for the CPU's loops"
     frames = layout.round_frames or _EPISODE
-    nets = {name: net for name, net in algorithm.trained.items() if isinstance(net, Net)}
-    per_frame = [_operations(net, algorithm.preprocess_for(name)) for name, net in nets.items()]
+    per_frame = frame_operations(algorithm)
     training = 3 * work.steps * (work.batch_frames or frames) * sum(per_frame)
     acting = frames * spec.spaces.agents * per_frame[0]
-    on_cpu = (training + acting) * _OPERATION / spec.meta.num_threads
+    on_cpu = (training + acting) * _OPERATION / spec.meta.pytorch_threads
     on_gpu = work.steps * _UPDATE * (1 + algorithm.needs().window) / 2 + frames / spec.env.num_envs * _ACTION
     if on_cpu > on_gpu / (_GRAPHS_GAIN if spec.meta.cuda_graphs else 1):
         return True, "its nets' arithmetic outweighs the cost of launching it"
     return False, "its nets and batches are too small to gain from a GPU"
+
+
+def frame_operations(algorithm: Algorithm) -> list[int]:
+    """Counts the operations of each trained net's forward pass on one frame."""
+    nets = {name: net for name, net in algorithm.trained.items() if isinstance(net, Net)}
+    return [_operations(net, algorithm.preprocess_for(name)) for name, net in nets.items()]
 
 
 @torch.no_grad()

@@ -10,6 +10,7 @@ from slm_lab.algorithm import Algorithm, Round
 from slm_lab.algorithm.keys import without_effect
 from slm_lab.algorithm.parts.untrained import untrained_notices
 from slm_lab.build.compiling import choose_path
+from slm_lab.build.cores import has_large_batches, with_fixed_threads
 from slm_lab.build.dataset import check_dataset
 from slm_lab.build.device import Machine, choose_device
 from slm_lab.build.footprint import check_memory, held, make_if_it_fits, pool_bytes, replays, working
@@ -50,11 +51,16 @@ class Plan:
     cuda: bool
     device_reason: str  # why it is or is not on a GPU, if there is one
     pool_bytes: int = 0  # the part of `session_bytes` that is self-play's
+    needs_thread_count: bool = False  # whether `auto` must become a number, since only PyTorch's threads can help
     notices: tuple[Notice, ...] = ()
 
     @property
     def steps_per_frame(self) -> float | None:
         return self.work.steps / self.layout.round_frames if self.layout.round_frames else None
+
+    def fix_threads(self, spec: Spec, count: int = 1) -> Spec:
+        """Returns the spec to store. Searches and studies fill the cores with sessions, so their count is 1."""
+        return with_fixed_threads(spec, count) if self.needs_thread_count else spec
 
 
 def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None, machine: Machine | None = None) -> Plan:
@@ -72,6 +78,7 @@ def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None, machine:
     return replace(
         max(plans, key=lambda plan: (plan.cuda, plan.compiled)),
         parameters=sum(plan.parameters for plan in plans),
+        needs_thread_count=any(plan.needs_thread_count for plan in plans),
         session_bytes=sum(plan.session_bytes for plan in plans),
         notices=tuple(dict.fromkeys([*notices, *map(Notice, _env_notices(spec))])),
     )
@@ -119,8 +126,10 @@ def _plan_group(spec: Spec, trials: int, parallel: int, machine: Machine) -> Pla
     if machine.has_known_memory:
         check_memory(kept + working(spec, algorithm, layout, work), parallel)
     session_bytes = sum(need.nbytes for need in kept)
+    is_plain_pytorch = not (compiled or cuda or spec.driver.processes)
+    needs_count = spec.meta.num_threads == "auto" and is_plain_pytorch and has_large_batches(algorithm, work)
     plan = Plan(parameters, layout, work, algorithm.frequency, session_bytes, compiled, reason, cuda, device_reason)
-    return replace(plan, pool_bytes=pool_bytes(spec, algorithm))
+    return replace(plan, pool_bytes=pool_bytes(spec, algorithm), needs_thread_count=needs_count)
 
 
 def _check_algorithm(spec: Spec, algorithm: Algorithm, layout: Layout, work: Round) -> None:

@@ -131,5 +131,5 @@ def _meta_keys(block: dict[str, Any], source: EnvSource, ignored: list[str]) -> 
         if "eval_frequency" in block:
             ignored.append(f"meta.eval_frequency (evaluating every {sparsest:,} frames; rigorous_eval keeps it)")
     if "cpu" not in meta.search_resources.model_fields_set:
-        changes["search_resources"] = meta.search_resources.model_copy(update={"cpu": float(meta.num_threads)})
+        changes["search_resources"] = meta.search_resources.model_copy(update={"cpu": float(meta.pytorch_threads)})
     return meta.model_copy(update=changes)

@@ -21,6 +21,7 @@ from slm_lab.spec.search_space import Dimension, read_dimensions
 from slm_lab.spec.stored import paths_set_by
 
 MOST_TRIALS = 10_000
+_INDEPENDENT_TRIALS = 64  # run at once when no result affects another trial
 # Before version 3 each trial had its own episodes. In version 1 it had its own task, and TPE had no constraints.
 VERSION = 3
 # SLM Lab's own specs search these, although nothing reads them.
@@ -59,6 +60,16 @@ class Search:
                 break
             frames.append(rung)
         return frames
+
+    @property
+    def learns(self) -> bool:
+        """Whether later trials' values follow from earlier trials' scores."""
+        return bool(self.sampled) and self.base.meta.search_sampler == "tpe"
+
+    @property
+    def generation_size(self) -> int:
+        """How many trials train together."""
+        return self.base.meta.search_generation if self.learns or self.rungs else _INDEPENDENT_TRIALS
 
     @property
     def checked(self) -> int:

@@ -63,7 +63,8 @@ class Cells:
             if paths:
                 spec = replace(spec, notices=(*spec.notices, scoring_notice(paths, "the baseline's")))
             spec = with_traits(spec, thorough)
-            return Checked(spec, make_plan(spec, parallel=parallel, machine=machine))
+            plan = make_plan(spec, parallel=parallel, machine=machine)
+            return Checked(plan.fix_threads(spec), plan)
 
     def _baseline(self, env: str, seed: int | None) -> Spec:
         if env not in self._baselines:

@@ -4,26 +4,29 @@ import json
 import re
 import shlex
 import textwrap
+from dataclasses import replace
 from typing import Any
 
 import pydash
 
-from slm_lab.build import Plan, make_plan
+from slm_lab.build import Plan, default_workers, make_plan
 from slm_lab.build.budget import episode_length, frames_per_step, predict_steps
 from slm_lab.build.constraints import limits_of
+from slm_lab.build.cores import pytorch_threads_for, share_of_cores, threads_of
 from slm_lab.build.resolve import resolve, with_traits
 from slm_lab.build.search import Search, default_space, has_search, read_new_search
 from slm_lab.build.study import Cells, Checked, read_study
 from slm_lab.cli.common import no_results, say
 from slm_lab.data.declared import held_out
 from slm_lab.data.files import count_steps
+from slm_lab.env.batched.pool import is_pool
 from slm_lab.env.masks import mask_name
 from slm_lab.experiment.executors.slurm.request import as_flags, request_of_spec
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.notices import Notice
 from slm_lab.lib.secrets import hidden
 from slm_lab.lib.spaces import Leaf, ObsSpace, Spaces, Traits
-from slm_lab.process.machine import in_units
+from slm_lab.process.machine import available_cpus, in_units
 from slm_lab.spec.model import Spec
 from slm_lab.spec.raw import RawSpec, error_context
 from slm_lab.spec.study import Design, has_study
@@ -44,14 +47,17 @@ def explain(raw: RawSpec) -> None:
             spec = search.base if search else resolve(raw)
             with error_context(raw.origin):
                 spec = with_traits(spec, thorough=True)
-                checked = [Checked(spec, make_plan(spec)), *cells]
+                plan = make_plan(spec)
+                count = 1 if search else pytorch_threads_for(spec, is_local=True)
+                checked = [Checked(plan.fix_threads(spec, count), plan), *cells]
 
     notices = []
     for spec, plan in checked:
         notices += [Notice(text, kind) for kind, text in spec.spaces.warnings.items()]
         notices += plan.notices
     spec, plan = checked[0]
-    lines = facts(spec, plan)
+    trials = min(search.generation_size, search.trials) if search else len(cells) or 1
+    lines = facts(spec, plan, trials)
     if search:
         notices += map(Notice, search.notices)
         lines |= _search_facts(search)
@@ -101,8 +107,8 @@ def _constraints(spec: Spec) -> str:
     return "they only choose, and do not train" if spec.meta.objective.subject_to else ""
 
 
-def facts(spec: Spec, plan: Plan) -> dict[str, str]:
-    """Returns the lines that explain a spec, by their labels. A line that does not apply is empty."""
+def facts(spec: Spec, plan: Plan, trials: int = 1) -> dict[str, str]:
+    """Returns the lines that explain a spec, of which `trials` train together. A line that does not apply is empty."""
     round_frames = plan.layout.round_frames
     batch_frames = plan.work.batch_frames
     sessions = spec.meta.max_session
@@ -132,6 +138,7 @@ def facts(spec: Spec, plan: Plan) -> dict[str, str]:
         "Gradient steps per frame": per_frame,
         "Memory": f"{in_units(plan.session_bytes)} of weights and experience in each of {sessions} session(s)",
         "Runs": f"{'compiled' if plan.compiled else uncompiled} on {'cuda' if plan.cuda else 'cpu'}: {plan.reason}",
+        "Cores": _cores(spec, plan, trials),
         "Environment steps": _steps(spec) if spec.has_simulator else "",
         "Not on the GPU": "" if plan.cuda else plan.device_reason or "",
         "With --slurm": _slurm_job(spec) if spec.meta.slurm else "",
@@ -140,6 +147,28 @@ def facts(spec: Spec, plan: Plan) -> dict[str, str]:
 
 def _slurm_job(spec: Spec) -> str:
     return f"each job asks for {shlex.join(as_flags(request_of_spec(spec, {})))}"
+
+
+def _cores(spec: Spec, plan: Plan, trials: int) -> str:
+    sessions = 1 if spec.exclusive else default_workers(spec, trials * spec.meta.max_session)
+    if spec.meta.distributed:
+        sessions = spec.meta.max_session
+    share = share_of_cores(sessions)
+    threads = threads_of(replace(spec, cores=share))
+    lines = [f"{available_cpus()} here, for {sessions} session(s) at a time"]
+    if spec.meta.num_threads == "auto" and share < available_cpus() // sessions:
+        lines[0] += f"; OMP_NUM_THREADS holds each to {share}"
+    if spec.driver.processes:
+        lines.append(f"actors or workers: {spec.driver.processes} process(es) for each session")
+    if plan.compiled:
+        lines.append(f"kernels: {threads.kernels} thread(s), for large loops")
+    fixed = ", fixed in the spec since results depend on the count" if plan.needs_thread_count else ""
+    lines.append(f"PyTorch: {threads.pytorch} thread(s){fixed}")
+    if spec.env.subprocesses:
+        lines.append(f"environments: {min(spec.env.subprocesses, spec.env.num_envs)} process(es)")
+    elif is_pool(spec.registered) or (spec.source.atari and spec.env.native_vector):
+        lines.append(f"environments: up to {threads.environments} thread(s)")
+    return f"\n{'':<{_LABEL}}".join(lines)
 
 
 def _steps(spec: Spec) -> str:

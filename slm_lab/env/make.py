@@ -29,7 +29,6 @@ from slm_lab.lib.errors import InputError, SpecError, match_name, suggest
 from slm_lab.lib.notices import notify
 from slm_lab.lib.tasks import LOGS
 from slm_lab.process.failures import describe
-from slm_lab.process.machine import available_cpus
 from slm_lab.process.switches import Switches
 from slm_lab.process.user_code import Code, load_module, load_object, names_a_file, switches_for, use
 
@@ -47,7 +46,7 @@ class EnvSource:
     folder: Path  # where the user's files are
     code: Code  # before anything that a process must import from it
     registered: EnvSpec | None
-    cores: float = 1  # that one process may use to step its environments
+    threads: int = 1  # that a simulator may use to step its environments
     metrics: Metrics = field(default_factory=dict)  # to take from each episode
 
     @classmethod
@@ -117,7 +116,7 @@ class EnvSource:
 
     def threads_for(self, count: int) -> int:
         """Returns how many threads a simulator may use to step `count` environments."""
-        return max(int(min(self.cores, count, available_cpus())), 1)
+        return min(self.threads, count)
 
     def creator(self) -> Any:
         if self.keys.name == LOGS:

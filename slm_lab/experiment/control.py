@@ -7,9 +7,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from slm_lab.build import check_resources, make_plan
+from slm_lab.build.cores import pytorch_threads_for
 from slm_lab.build.resolve import resolve, with_traits
 from slm_lab.build.search import read_new_search
 from slm_lab.experiment.executors.pool import Executor, InProcess
+from slm_lab.experiment.executors.sharing import SharingCores
 from slm_lab.experiment.extension import keeping_the_finished_result
 from slm_lab.experiment.launch import Folder, Launchable, Options, Resumption
 from slm_lab.experiment.resume import check_resumable, note_changed_code, search_to_resume, spec_to_resume
@@ -43,6 +45,8 @@ class Trial(Launchable):
         self.spec = with_traits(resolve(raw))
         parallel = self.options.processes(self.spec, self.spec.meta.max_session)
         self.plan = make_plan(self.spec, parallel=parallel, machine=self.options.machine(self.spec))
+        threads = pytorch_threads_for(self.spec, is_local=not self.options.on_a_cluster)
+        self.spec = self.plan.fix_threads(self.spec, threads)
         self.notices += self.plan.notices
 
     def _check_stored(self, folder: RunFolder, raw: RawSpec | None, sets: Sequence[str]) -> None:
@@ -100,7 +104,7 @@ class Session(Trial):
         super()._check_new(raw.with_values({"meta.max_session": 1}))
 
     def _executor(self) -> Executor:
-        return InProcess()
+        return SharingCores(InProcess(), 1)
 
 
 class Experiment(Launchable):

@@ -13,6 +13,7 @@ from slm_lab.build.portable import refuse_classes_of_the_script
 from slm_lab.env.check.budget import take_count
 from slm_lab.experiment.executors.cluster import Cluster
 from slm_lab.experiment.executors.pool import Executor, Pool
+from slm_lab.experiment.executors.sharing import SharingCores
 from slm_lab.experiment.executors.slurm import Slurm
 from slm_lab.experiment.executors.slurm.commands import check_usable
 from slm_lab.experiment.executors.slurm.earlier import take_back_from_slurm
@@ -76,7 +77,8 @@ class Options:
         if self.slurm:
             return Slurm(specs, self.slurm_changes, 1 if spec.exclusive else self.workers)
         if self.ray is None:
-            return Pool(self.processes(spec, sessions))
+            workers = self.processes(spec, sessions)
+            return SharingCores(Pool(workers), workers)
         return Cluster(self.ray, spec, 1 if spec.exclusive else min(self.workers or sessions, sessions))
 
 

@@ -121,6 +121,8 @@ def refuse_changes(
     asked["meta"]["slurm"] = saved["meta"]["slurm"]  # which changes no result
     if "policy" in asked["agent"]["algorithm"] and asked["env"]["num_envs"] == 1:  # as a function always has
         asked["env"]["num_envs"] = saved["env"]["num_envs"]
+    if written is not None and asked["meta"]["num_threads"] == "auto" != saved["meta"]["num_threads"]:
+        written = written - {"meta.num_threads", "meta.search_resources.cpu"}  # the run has made `auto` a number
     agents = (saved["agent"], asked["agent"])
     if any("critic_net" in agent for agent in agents) and all("net" in agent for agent in agents):
         for agent in agents:

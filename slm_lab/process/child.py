@@ -43,9 +43,19 @@ class ChildDied(RunError):
 
 
 class Child:
-    """Runs `function(connection, *args)`. File descriptors in `fds` keep their numbers in the child."""
+    """Runs `function(connection, *args)`. File descriptors in `fds` keep their numbers in the child.
 
-    def __init__(self, name: str, function: Callable[..., None], *args: Any, fds: Sequence[int] = ()) -> None:
+    It has this process's environment variables, and any of `variables` that are not among those.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., None],
+        *args: Any,
+        fds: Sequence[int] = (),
+        variables: dict[str, str] | None = None,
+    ) -> None:
         self.name = name
         self.job_name = name  # what a notice of a stall calls it
         self.listener: Listener = tell  # gets its notices
@@ -57,10 +67,11 @@ class Child:
         self.heartbeat = stalls.Heartbeat(heartbeat)
         protocol_fds = [child_end.fileno(), lifeline, heartbeat, stalls.STACKS]
         output = 2 if sys.stderr else subprocess.DEVNULL
+        defaults = {"PYTHONHASHSEED": "0"} | (variables or {})  # or a set of strings has another order in each run
         self.process = subprocess.Popen(
             [sys.executable, "-P", _PROGRAM, *map(str, protocol_fds)],
             pass_fds=[*protocol_fds, *fds],
-            env={"PYTHONHASHSEED": "0"} | dict(os.environ),  # or a set of strings has another order in each run
+            env=defaults | dict(os.environ),
             stdin=subprocess.DEVNULL,
             stdout=output,  # whatever an environment prints must not mix with results
             stderr=output,

@@ -18,6 +18,9 @@ def available_cpus(process: Path = _THIS_PROCESS) -> int:
     A quota is rounded down, since threads that exceed it are all stopped for the rest of its period.
     """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    granted = os.environ.get("SLURM_CPUS_ON_NODE", "")  # not every cluster holds a job to what it was granted
+    if granted.isdecimal():
+        cores = min(cores, int(granted))
     return max(int(min(cores, cpu_quota(process))), 1)
 
 

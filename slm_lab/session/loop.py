@@ -10,6 +10,7 @@ import torch
 
 from slm_lab.algorithm.setup import CPU
 from slm_lab.algorithm.weights import copy_of, digest, save_weights, start_from
+from slm_lab.build.cores import threads_of
 from slm_lab.build.device import session_device
 from slm_lab.build.factories import make_algorithm, make_policy
 from slm_lab.data.declared import held_out
@@ -85,7 +86,7 @@ class LiveSession:
         self._finishing = False
 
         device = CPU if config.cuda is False else session_device(spec, config.trial, config.session)
-        self.compiler = Compiler(config.compiled, strict=spec.meta.compile is True)
+        self.compiler = Compiler(config.compiled, strict=spec.meta.compile is True, threads=threads_of(spec).kernels)
         if device.type == "cuda" and spec.meta.cuda_graphs:
             self.compiler = GraphCompiler(device)
         self.stopwatch = Stopwatch(self.compiler)
@@ -210,6 +211,7 @@ class LiveSession:
         return self.summary.model_copy(update=counts | self.scores.for_summary())
 
     def close(self) -> None:
+        self.compiler.pool.stop()
         self.driver.close()
         for callback in self.callbacks.values():
             callback.close()
@@ -412,7 +414,7 @@ class LiveSession:
     def _working(self, activity: str) -> Iterator[None]:
         """Gives this session the process's thread count and global random streams, and times it."""
         threads = torch.get_num_threads()
-        torch.set_num_threads(self.spec.meta.num_threads)
+        torch.set_num_threads(self.spec.meta.pytorch_threads)
         self.stopwatch.start()
         try:
             with self.streams.active():

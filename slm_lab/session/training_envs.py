@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from slm_lab.build.cores import threads_of
 from slm_lab.env import Episode, Inexact, VecEnv
 from slm_lab.lib.derive import derive
 from slm_lab.lib.errors import RunError
@@ -43,7 +44,7 @@ class TrainingEnvs:
 
     def open(self) -> None:
         spec = self.spec
-        source = replace(spec.source, cores=spec.meta.search_resources.cpu / max(spec.driver.processes, 1))
+        source = replace(spec.source, threads=threads_of(spec).environments)
         self.vec = VecEnv(source, spec.spaces, self.count, training=True, **self._options)
         self.vec.reset([derive(self.seed, "env", i) for i in range(self.count)])
 

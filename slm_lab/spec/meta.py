@@ -1,7 +1,7 @@
 """The `meta` block of a spec."""
 
 from collections import Counter
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
@@ -27,7 +27,7 @@ class SchedulerKeys(Keys, frozen=True):
 
 
 class ResourceKeys(Keys, frozen=True):
-    cpu: PositiveFloat = Field(1.0, description="Cores for each session. Default: `num_threads`.")
+    cpu: PositiveFloat = Field(1.0, description="Cores for each session. Default: `num_threads`, or 1 for `auto`.")
     gpu: float = Field(0.0, ge=0, description="GPUs for each session; a fraction lets sessions share one.")
 
 
@@ -130,7 +130,11 @@ class MetaKeys(Keys, frozen=True):
     check_env: bool = Field(True, description="Play the environment briefly before training, to meet its faults early.")
     compile: bool | Literal["auto"] = Field("auto", description="`auto` compiles when the run is long enough to gain.")
     cuda_graphs: bool = Field(False, description="On a GPU, replay each step of acting and learning as a CUDA graph.")
-    num_threads: PositiveInt = Field(1, le=1024, description="PyTorch threads in each session. Results depend on it.")
+    num_threads: Annotated[int, Field(ge=1, le=1024)] | Literal["auto"] = Field(
+        "auto",
+        description="Threads in each session. `auto` is its share of the cores. A number is also PyTorch's count, on "
+        "which results can depend.",
+    )
     distributed: Literal[False, "shared", "synced"] = Field(
         False,
         description="The sessions train one model without a lock, each for `max_frame / max_session` frames: on the "
@@ -150,7 +154,7 @@ class MetaKeys(Keys, frozen=True):
     search_scheduler: SchedulerKeys | None = Field(None, description="Stop poor trials early, by successive halving.")
     search_confirm: ConfirmKeys = Field(ConfirmKeys(), description="The check of the best trials on fresh seeds.")
     search_resources: ResourceKeys = Field(
-        ResourceKeys(), description="What each session asks for, in training too. ALE's vector keeps to its `cpu`."
+        ResourceKeys(), description="What each session asks for, in training too, and gets on a cluster."
     )
     slurm: SlurmKeys | None = Field(None, description="What each job asks for, with `--slurm`. A resume may change it.")
 
@@ -163,6 +167,11 @@ class MetaKeys(Keys, frozen=True):
     def eval_policy(self) -> str:
         """The word for how evaluation acts."""
         return "sampled" if self.eval_sample else "greedy"
+
+    @property
+    def pytorch_threads(self) -> int:
+        """The threads of PyTorch's own operations, whose results depend on the count."""
+        return 1 if self.num_threads == "auto" else self.num_threads
 
     def early_log_period(self, frame: int) -> int | None:
         """Returns the frames between early rows after `frame`, or None if there are no more of them."""

@@ -51,6 +51,7 @@ class Spec:
     auto_reason: str = ""  # why `auto` chose the algorithm, if it did
     notices: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()  # paths that the file set to no effect
+    cores: int = 0  # a session's share of the machine that it runs on, which changes no result and is not stored
 
     @cached_property
     def source(self) -> EnvSource:

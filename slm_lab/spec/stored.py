@@ -33,10 +33,11 @@ class PackedSpec(NamedTuple):
     folder: Path
     code: Code  # before anything that a process must import from it
     registered: EnvSpec | None = None
+    cores: int = 0
 
     @classmethod
     def of(cls, spec: Spec) -> Self:
-        return cls(spec.to_dict(), spec.spaces, spec.folder, spec.code, spec.registered)
+        return cls(spec.to_dict(), spec.spaces, spec.folder, spec.code, spec.registered, spec.cores)
 
     def within(self, run: RunFolder) -> Self:
         """Returns the spec as a session of this run has it: held to the run's data, or given its copies."""
@@ -52,6 +53,7 @@ class PackedSpec(NamedTuple):
         meta = MetaKeys.parse(self.saved["meta"], "meta")
         agent = AgentReader(env, meta, self.spaces, self.folder).read(self.saved["agent"])
         spec = Spec(self.saved["name"], env, meta, self.spaces, self.folder, self.code, self.registered, **agent)
+        spec = replace(spec, cores=self.cores)
         return _with_kept_table(spec, self.code.data.code) if isinstance(self.code.data, RunData) else spec
 
 

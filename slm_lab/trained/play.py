@@ -133,7 +133,7 @@ def episodes_seed(saved: Saved, spec: Spec, asked: int | None) -> int:
 def playing(spec: Spec) -> Iterator[None]:
     """Gives the policy the threads that it had in training, and names the environment in any error."""
     threads = torch.get_num_threads()
-    torch.set_num_threads(spec.meta.num_threads)
+    torch.set_num_threads(spec.meta.pytorch_threads)
     try:
         yield
     except (InputError, RunError):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from helpers import checked, spec_of, start
 
-from slm_lab.build import make_plan
-from slm_lab.env import VecEnv, make
+from slm_lab.build import cores, make_plan
+from slm_lab.env import VecEnv
 from slm_lab.lib.errors import InputError
 
 pytestmark = pytest.mark.integration
@@ -75,7 +75,7 @@ def test_the_native_vector_keeps_to_the_sessions_share_of_cores(cpu, threads, mo
     vector_env, asked = pytest.importorskip("ale_py.vector_env"), []
     real = vector_env.AtariVectorEnv
     monkeypatch.setattr(vector_env, "AtariVectorEnv", lambda **keys: asked.append(keys["num_threads"]) or real(**keys))
-    monkeypatch.setattr(make, "available_cpus", lambda: 8)
+    monkeypatch.setattr(cores, "available_cpus", lambda: 8)
     meta = {"search_resources": {"cpu": cpu}} if cpu else {}
     start(spec_of("Random", {"name": "ALE/Pong-v5", "num_envs": 4}, meta=meta)).close()
     assert asked == [threads]

@@ -17,6 +17,7 @@ def limits(tmp_path, monkeypatch):
     """Returns a function that gives the cores and gigabytes of a process on a host with 16 cores and 64 GB."""
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(16)), raising=False)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=64 * GB))
+    monkeypatch.delenv("SLURM_CPUS_ON_NODE", raising=False)
 
     def read(groups, mounts, files):
         lines = ["22 1 8:1 / / rw,relatime shared:1 - ext4 /dev/sda1 rw"]
@@ -104,7 +105,13 @@ def test_the_limits_of_a_group_that_the_process_is_not_in_do_not_count(limits, g
     assert limits(groups, VERSION_2, files) == (16, 64)
 
 
+def test_a_slurm_job_keeps_to_what_it_was_granted(limits, monkeypatch):
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "4")
+    assert limits("0::/", VERSION_2, {}) == (4, 64)
+
+
 def test_without_control_groups_the_affinity_counts(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {2, 5, 7}, raising=False)
+    monkeypatch.delenv("SLURM_CPUS_ON_NODE", raising=False)
     assert available_cpus(tmp_path) == 3
     assert total_memory(tmp_path) == psutil.virtual_memory().total

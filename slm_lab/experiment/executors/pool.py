@@ -17,6 +17,9 @@ from slm_lab.process.watchdog import watched
 from slm_lab.runs.summary import SessionSummary
 from slm_lab.session import Interrupted, Progress
 
+# PyTorch's threads otherwise spin for milliseconds, which on a busy machine makes two many times slower than one.
+_BRIEF_SPIN = {"GOMP_SPINCOUNT": "1000"}
+
 
 class Lost(NamedTuple):
     """The outcome of a task whose process or machine went away before it answered, or ran out of disk or memory."""
@@ -113,7 +116,7 @@ class Pool:
         for task in list(self._waiting):
             if len(self._busy) == self.size:
                 return
-            worker = self.homes.get(task.key) or self._idle_worker()
+            worker = self.homes.get(task.key) or self._idle_worker(task)
             if worker not in self._busy:
                 self._waiting.remove(task)
                 self._busy[worker] = task
@@ -123,12 +126,14 @@ class Pool:
                 worker.send(task)
                 hear(task, "started")
 
-    def _idle_worker(self) -> Child:
+    def _idle_worker(self, task: Task) -> Child:
         for worker in self.workers:
             if worker not in self._busy:
                 return worker
         self._workers_started += 1
-        self.workers.append(Child(f"worker {self._workers_started}", serve, fds=self.fds))
+        has_pytorch_threads = task.spec.saved["meta"]["num_threads"] not in (1, "auto")
+        variables = _BRIEF_SPIN if has_pytorch_threads and "OMP_WAIT_POLICY" not in os.environ else None
+        self.workers.append(Child(f"worker {self._workers_started}", serve, fds=self.fds, variables=variables))
         return self.workers[-1]
 
     def _receive(self, hear: Hear) -> Iterator[Outcome]:

@@ -32,7 +32,6 @@ from slm_lab.spec.model import Spec
 from slm_lab.spec.stored import load_trial_spec
 
 _ENDED = ("finished", "pruned", "failed")
-_INDEPENDENT_TRIALS = 64  # run at once when no result affects another trial
 
 
 class SearchStrategy(Strategy):
@@ -53,7 +52,7 @@ class SearchStrategy(Strategy):
         sampler = Sampler(self.search)
         self.summary.verdict = None
         self.run.folder.best_spec.unlink(missing_ok=True)
-        size = self.meta.search_generation if sampler.learns or self.search.rungs else _INDEPENDENT_TRIALS
+        size = self.search.generation_size
         for start in range(0, self.search.trials, size):
             generation = [self._trial(i, sampler) for i in range(start, min(start + size, self.search.trials))]
             yield from self._halve(generation)
@@ -96,8 +95,10 @@ class SearchStrategy(Strategy):
     def _prepare(self, trial: TrialSummary, **meta: Any) -> None:
         """Sets a trial up, or fails it: each value was checked alone, but their combination may be refused."""
         try:
-            self.specs[trial.index] = spec = self.search.spec_for(trial.params, **meta)
-            self.run.set_up(trial, spec, make_plan(spec, trials=self.search.trials, parallel=1, machine=self.machine))
+            spec = self.specs[trial.index] = self.search.spec_for(trial.params, **meta)
+            plan = make_plan(spec, trials=self.search.trials, parallel=1, machine=self.machine)
+            spec = self.specs[trial.index] = plan.fix_threads(spec)
+            self.run.set_up(trial, spec, plan)
         except InputError as error:
             trial.status = "failed"
             trial.error = str(error)

@@ -26,7 +26,7 @@ class Sampler:
         self.search = search
         self.dimensions = [*search.grid, *search.sampled]
         self.distributions = {dimension.path: _distribution(dimension) for dimension in self.dimensions}
-        self.learns = bool(search.sampled) and search.base.meta.search_sampler == "tpe"
+        self.learns = search.learns
         self._asked: dict[int, optuna.Trial] = {}
         with _quietly():
             self.study = optuna.create_study(direction="maximize")

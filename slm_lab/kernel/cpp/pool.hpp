@@ -8,9 +8,7 @@
 // Times are in nanoseconds. They decide who computes a chunk, and never what it comes to.
 constexpr long long SPIN = 100'000;  // how long a thread waits actively, before it sleeps
 constexpr long long NAP = 20'000;
-constexpr long long REST = 32;  // time lost to a late worker is followed by so many times as much without workers
-constexpr long long FORGIVEN = 200'000'000;  // of that rest, so that one hiccup on a quiet machine costs none
-constexpr long long LONGEST_REST = 2'000'000'000;  // after a process was suspended, say
+constexpr long long LATE = 1'000'000;  // a worker that takes this long to get its core is sharing it
 
 INLINE long long now() {
     timespec time;
@@ -35,6 +33,28 @@ template <class T> struct Atomic {
     bool replace(T from, T to) { return __atomic_compare_exchange_n(&value, &from, to, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE); }
 };
 
+// How many threads the machine has room for. On a busy one, workers only cost time, so they are given a rest.
+struct Room {
+    static constexpr long long REST = 32;  // times as long as what was lost
+    static constexpr long long FORGIVEN = 200'000'000;  // of that rest, so that a hiccup on a quiet machine costs none
+    static constexpr long long LONGEST_REST = 2'000'000'000;  // after the process was suspended, say
+    static constexpr long long BETWEEN_RETURNS = 20'000'000;
+
+    long threads;
+    long long rest_until = 0, last_return = 0;
+
+    // Sends a quarter of the threads that were `in_use` to rest, unless little has been lost of late.
+    void lose(long long lost, long in_use, long long time) {
+        rest_until = at_most(at_least(rest_until, time - FORGIVEN) + REST * lost, time + LONGEST_REST);
+        if (rest_until > time) threads = at_least(at_most(threads, in_use) * 3 / 4, 1L);
+    }
+
+    // Lets workers return one at a time, once their rest is over.
+    void recover(long size, long long time) {
+        if (threads < size && time >= at_least(rest_until, last_return + BETWEEN_RETURNS)) threads++, last_return = time;
+    }
+};
+
 // A forked process has none of its parent's threads, and tells so by this count.
 static long forks = 0;
 static int counting_forks = pthread_atfork(nullptr, nullptr, [] { forks++; });
@@ -46,6 +66,7 @@ struct Seat {
     Atomic<long> claimed;  // how many of this seat's chunks have been taken
     char padding[128];
     Atomic<bool> is_asleep;
+    long long woken_at = 0;
     pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_cond_t alarm = PTHREAD_COND_INITIALIZER;
     pthread_t thread;
@@ -63,7 +84,8 @@ struct Pool : Threads {
     long started = 1;  // seats that have a thread
     long forks_seen = forks;
     Seat* seats;
-    long long rest_until = 0;
+    Room room = {size};
+    Atomic<long long> lateness;  // that workers have reported since the last job
     Atomic<bool> is_in_use;
     char padding[128];
     Atomic<Door> door;
@@ -85,15 +107,18 @@ struct Pool : Threads {
     bool share(ChunkedLoop loop, void** pointers, long most_chunks, long per_thread) {
         forget_parents_threads();
         if (!is_in_use.replace(false, true)) return false;
-        bool is_rested = now() >= rest_until;
-        if (is_rested) {
-            start(at_most(size, most_chunks));
-            long invited = at_most(started, most_chunks);
+        long long time = now();
+        long long late = lateness.get();
+        if (late) lateness.add(-late), room.lose(at_most(late, 8 * LATE), started, time);
+        room.recover(size, time);
+        start(at_most(at_most(size, room.threads), most_chunks));
+        long invited = at_most(at_most(started, room.threads), most_chunks);
+        if (invited > 1) {
             job = {loop, pointers, invited, at_most(per_thread, most_chunks / invited)};
             lead();
         }
         is_in_use.set(false);
-        return is_rested;
+        return invited > 1;
     }
 
     // Ends the workers. They start again if a loop needs them.
@@ -134,10 +159,11 @@ struct Pool : Threads {
             else nanosleep(&nap, nullptr);  // which frees this core for that worker
         }
         long long lost = (time - finished) - (finished - began);
-        if (lost > SPIN) rest_until = at_most(at_least(rest_until, time - FORGIVEN) + REST * lost, time + LONGEST_REST);
+        if (lost > SPIN) room.lose(lost, job.seats, time);
     }
 
     static void wake_and_unlock(Seat& seat) {
+        seat.woken_at = now();
         seat.is_asleep.set(false);
         pthread_mutex_unlock(&seat.lock);
         pthread_cond_signal(&seat.alarm);
@@ -185,6 +211,9 @@ struct Pool : Threads {
     // A worker's side
 
     static void* work(void* place) {
+#if defined(__linux__)
+        pthread_setname_np(pthread_self(), "slm-lab kernels");
+#endif
         WithoutSubnormals scope;
         Seat& seat = *(Seat*) place;
         Pool& pool = *seat.pool;
@@ -193,7 +222,9 @@ struct Pool : Threads {
             if (pool.help(&seat - pool.seats, last_job)) {
                 last_busy = now();
             } else if (now() - last_busy < SPIN) {
+                long long ready_at = now();
                 sched_yield();  // any other process takes the core now, and not in the middle of a chunk
+                pool.report_if_late(ready_at);
             } else {
                 pool.sleep(seat);
                 last_busy = now();
@@ -222,7 +253,13 @@ struct Pool : Threads {
         pthread_mutex_lock(&seat.lock);
         seat.is_asleep.set(true);
         while (seat.is_asleep.get() && !is_stopping.get()) pthread_cond_wait(&seat.alarm, &seat.lock);
+        if (!is_stopping.get()) report_if_late(seat.woken_at);
         pthread_mutex_unlock(&seat.lock);
+    }
+
+    void report_if_late(long long ready_at) {
+        long long delay = now() - ready_at;
+        if (delay > LATE) lateness.add(delay);
     }
 };
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from slm_lab.algorithm import Algorithm
+from slm_lab.build.cores import threads_of
 from slm_lab.build.factories import make_algorithm
 from slm_lab.env.adapters.base import Inexact
 from slm_lab.kernel import Compiler
@@ -93,6 +94,7 @@ def shifted(episodes: list[Finished], frames: int) -> list[Finished]:
 @handling(signal.SIGTERM)  # sent to a whole job, it is the session's to answer
 def _work(connection: Connection, job: Job, packed: PackedSpec, compiled: bool, fd: int, seed: int) -> None:
     spec = packed.unpack()
-    torch.set_num_threads(spec.meta.num_threads)
+    threads = threads_of(spec, is_child=True)
+    torch.set_num_threads(threads.pytorch)
     with GlobalStreams(seed).active(), listening(once_each(connection.send)):
-        job(connection, spec, make_algorithm(spec, seed, Compiler(compiled)), seed, fd)
+        job(connection, spec, make_algorithm(spec, seed, Compiler(compiled, threads=threads.kernels)), seed, fd)
