@@ -22,9 +22,12 @@ struct Chunk {
     long index, count, thread;
 
     // This chunk's share of an axis, which is cut at multiples of `step`. The last chunk also takes what is left over.
+    // Cuts are rounded up, so the first chunk is never empty: the caller judges how late others are by its own work.
     Span of(long size, long step) const {
-        long steps = size / step;
-        return {steps * index / count * step, index + 1 < count ? steps * (index + 1) / count * step : size};
+        long steps = at_least(size / step, 1L);
+        long first = (steps * index + count - 1) / count * step;
+        long last = index + 1 < count ? (steps * (index + 1) + count - 1) / count * step : size;
+        return {at_most(first, size), at_most(last, size)};
     }
 };
 

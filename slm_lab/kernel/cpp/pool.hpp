@@ -158,7 +158,7 @@ struct Pool : Threads {
             if (time - finished < SPIN) relax();
             else nanosleep(&nap, nullptr);  // which frees this core for that worker
         }
-        long long lost = (time - finished) - (finished - began);
+        long long lost = (time - finished) - 2 * (finished - began);  // its core may be a slower kind
         if (lost > SPIN) room.lose(lost, job.seats, time);
     }
 
@@ -190,6 +190,8 @@ struct Pool : Threads {
         forks_seen = forks;
         for (long i = 0; i < size; i++) seats[i] = Seat();
         started = 1;
+        room = {size};
+        lateness.set(0);
         door.set(0);
         is_stopping.set(false);
         is_in_use.set(false);
