@@ -13,6 +13,7 @@ from pretend_slurm import PretendSlurm
 
 import slm_lab
 from slm_lab import InputError, RunError
+from slm_lab.build.cores import threads_of
 from slm_lab.experiment.control import Options, Trial
 from slm_lab.experiment.executors.pool import Lost
 from slm_lab.experiment.executors.slurm.messages import MessageFile
@@ -22,7 +23,7 @@ from slm_lab.experiment.scheduler import Observer
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.pins import Pin, Pins
 from slm_lab.runs.tickets import Ticket
-from slm_lab.session import Progress
+from slm_lab.session import Progress, loop
 
 pytest.importorskip("submitit")
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -125,6 +126,14 @@ def test_jobs_at_once_are_limited(cluster, workers, limit):
 def test_a_gpu_is_asked_for_once_and_only_if_it_is_used(gpu, options, on_gpu, expected):
     meta = {"search_resources": {"cpu": 1, "gpu": gpu}, "slurm": options}
     assert request_for(meta, {}, 3, on_gpu) == {"cpus_per_task": 3} | expected
+
+
+def test_a_session_gets_the_cores_that_its_job_asks_for(cluster, monkeypatch):
+    threads = []
+    monkeypatch.setattr("slm_lab.build.cores.available_cpus", lambda: 64)
+    monkeypatch.setattr(loop, "threads_of", lambda spec: threads.append(threads_of(spec).kernels) or threads_of(spec))
+    slm_lab.run(small(slurm={"cpus_per_task": 3}), out="run", slurm=True)
+    assert threads == [3]
 
 
 def test_the_login_nodes_memory_does_not_limit_a_job(cluster, monkeypatch):

@@ -12,6 +12,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from slm_lab.experiment.executors.pool import Hear, Lost, Outcome, groups_of
@@ -159,7 +160,7 @@ class Slurm:
         for job in jobs:
             job.write_tickets()
             job.messages.path.touch()
-        calls = [job_call(job.unanswered, job.ticket.token, self._key) for job in jobs]
+        calls = [job_call(_with_cores(job.unanswered, request), job.ticket.token, self._key) for job in jobs]
         try:
             sent = commands.submit(logs, request | {"job_name": name}, job_variables(self._key), calls)
         except SlurmError:
@@ -300,6 +301,12 @@ def _grouped(tasks: Sequence[Task]) -> list[list[Task]]:
     for task in tasks:
         trials[task.key[0]].append(task)
     return groups_of([task for trial in trials.values() for task in sorted(trial, key=lambda task: task.key)])
+
+
+def _with_cores(group: Sequence[Task], request: Request) -> list[Task]:
+    """Returns a job's tasks, each with its share of the cores that the job asks for."""
+    share = request.get("cpus_per_task", 0) // len(group)
+    return [replace(task, spec=task.spec._replace(cores=share)) for task in group]
 
 
 def _tell_why_it_waits(job: Job, listing: Listing, request: Request) -> None:
