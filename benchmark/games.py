@@ -15,8 +15,6 @@ import gymnasium as gym
 import numpy as np
 
 import slm_lab
-from slm_lab.experiment.control import run
-from slm_lab.spec.raw import load_raw_spec
 
 SPECS = Path(__file__).parent.parent / "spec"
 sys.path.append(str(SPECS))
@@ -119,7 +117,7 @@ def cost():
         env = env | {"max_frame": 100_000, "num_envs": 16, "image_layout": "none"}
         spec = {"agent": learner | agent, "env": env, "meta": {"eval_frequency": 0, "random_seed": 1}}
         with tempfile.TemporaryDirectory() as folder:
-            [session] = run({"cost": spec}, out=folder).summary.trials[0].sessions
+            [session] = slm_lab.run({"cost": spec}, mode="dev", out=folder).folder.read_summary().trials[0].sessions
         print(f"{label}: {1e6 / session.fps:.0f} microseconds")
 
 
@@ -135,11 +133,11 @@ def main():
         return cost()
     for name in options.names:
         for seed in range(options.first_seed, options.first_seed + options.seeds):
-            spec = load_raw_spec(SPECS / "games.yaml", name, sets=[f"meta.random_seed={seed}", *options.set])
+            sets = [f"meta.random_seed={seed}", *options.set]
             with tempfile.TemporaryDirectory() as folder:
                 began = time.perf_counter()
                 processor = time.process_time()
-                run(spec, out=folder)
+                slm_lab.run(SPECS / "games.yaml", name, "dev", folder, sets=sets)
                 times = f"{time.perf_counter() - began:.0f} s ({time.process_time() - processor:.0f} s of this process)"
                 print(f"{name}, seed {seed}: {times}")
                 for best in (True, False):
