@@ -13,6 +13,7 @@ from slm_lab.algorithm.twin_critic.sac import SoftActorCritic as SAC
 from slm_lab.algorithm.twin_critic.td3 import TD3, TD3Keys
 from slm_lab.algorithm.value.dqn import DQN, DQNKeys, Fit, Lookahead
 from slm_lab.env.batched.tensor_env import TensorEnv
+from slm_lab.env.games.show_seat import ShowSeat
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.columns import Column
 from slm_lab.lib.hook import Hook
@@ -55,6 +56,7 @@ __all__ = [
     "Request",
     "SACKeys",
     "Schedule",
+    "ShowSeat",
     "TD3Keys",
     "TargetNets",
     "TensorEnv",

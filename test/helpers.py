@@ -42,6 +42,14 @@ def problem(name, **kwargs):
     return {"name": f"{HERE / 'problem_probes.py'}:{name}", "kwargs": kwargs}
 
 
+def game(name, **kwargs):
+    return {"name": in_games(name), "kwargs": kwargs}
+
+
+def in_games(name):
+    return f"{HERE / 'game_probes.py'}:{name}"
+
+
 def with_agent(spec, **blocks):
     spec["test"]["agent"] |= blocks
     return spec

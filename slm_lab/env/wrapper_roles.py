@@ -6,6 +6,7 @@ from typing import Literal
 import gymnasium as gym
 from gymnasium.vector import VectorActionWrapper, VectorObservationWrapper, VectorRewardWrapper
 
+from slm_lab.env.games.show_seat import ShowSeat
 from slm_lab.process.user_code import load_object, names_a_file
 
 Role = Literal["agent", "task", "unknown"]
@@ -21,6 +22,8 @@ def role_of(name: str, folder: Path, path: str = "env.wrappers") -> Role:
     wrapper = load_object(name, folder, path)
     if not isinstance(wrapper, type):
         return "unknown"
+    if wrapper is ShowSeat:
+        return "agent"
     changes_rewards = issubclass(wrapper, (gym.RewardWrapper, VectorRewardWrapper))
     if not issubclass(wrapper, _SEEING_OR_ACTING):
         return "task" if changes_rewards else "unknown"
