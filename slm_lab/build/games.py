@@ -9,7 +9,7 @@ from slm_lab.env import EnvKeys, EnvSource
 from slm_lab.env.games.payoffs import Trial
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.errors import SpecError
-from slm_lab.lib.games import RANDOM
+from slm_lab.lib.games import RANDOM, metrics_against
 from slm_lab.lib.objective import AGENT_RETURN
 from slm_lab.lib.spaces import GameSpaces, Spaces
 from slm_lab.spec.agent.games import is_off, read_opponent
@@ -131,6 +131,9 @@ def _with_opponents(meta: MetaKeys, block: dict[str, Any], game: GameSpaces, sou
     """An evaluation has as many games against each opponent, and in each seat."""
     written = meta.opponents if "opponents" in block or game.is_cooperative else {RANDOM: RANDOM}
     opponents = {name: read_opponent(value, f"meta.opponents.{name}", source.folder) for name, value in written.items()}
+    for name in opponents:
+        for metric in meta.metrics.keys() & metrics_against(name):
+            raise SpecError(f"meta.metrics.{metric}", f"is the name of a result against {name}. Choose another.")
     episodes = meta.eval_episodes if "eval_episodes" in block else _GAMES_EACH * max(len(opponents), 1)
     changes = {"opponents": opponents, "eval_episodes": whole_rounds(episodes, game, opponents)}
     if "eval_frequency" not in block:

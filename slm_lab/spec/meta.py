@@ -8,7 +8,6 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_va
 from slm_lab.env.keys import Arguments, WrapperKeys
 from slm_lab.env.metrics import MetricKeys
 from slm_lab.lib.errors import SpecError, suggest
-from slm_lab.lib.games import metrics_against
 from slm_lab.lib.keys import Count, Keys, Repeats, Whole
 from slm_lab.lib.objective import RETURN, Objective
 from slm_lab.spec.slurm import SlurmKeys
@@ -189,8 +188,6 @@ class MetaKeys(Keys, frozen=True):
         for opponent in self.opponents:
             if not (opponent.strip() and opponent.isprintable() and len(opponent) <= 100):
                 raise SpecError("opponents", f"{opponent[:100]!r} cannot head a column")
-            for name in self.metrics.keys() & metrics_against(opponent):
-                raise SpecError(f"metrics.{name}", f"is the name of a result against {opponent}. Choose another.")
         for i, tracker in enumerate(self.trackers):
             if tracker.name not in _TRACKERS:
                 raise SpecError(f"trackers.{i}", f"'{tracker.name}' is not known. {suggest(tracker.name, _TRACKERS)}")

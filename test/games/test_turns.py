@@ -91,7 +91,7 @@ def test_masks_are_stored_and_an_empty_one_at_the_end_is_not(mask_in):
     spec = spec_of("PPO", game("Nim", mask_in=mask_in) | RAW, time_horizon=200, training_epoch=1)
     [batch] = batches_trained_on(start(spec), 550)
     for obs, mask, is_over in ((batch.obs, batch.mask, False), (batch.next_obs, batch.next_mask, batch.terminated)):
-        allowed = obs[..., -1:] >= torch.tensor([1, 2, 3])
+        allowed = obs[..., :1] >= torch.tensor([1, 2, 3])
         assert (mask == allowed | torch.as_tensor(is_over)[..., None]).all()
     assert set(batch.reward[batch.terminated].tolist()) == {-1, 1} and not batch.reward[~batch.terminated].any()
 

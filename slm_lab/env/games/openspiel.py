@@ -1,49 +1,50 @@
 """OpenSpiel's games come through shimmy, whose wrapper does not play them by their rules until it is mended."""
 
 import sys
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
 
-class _Mended:
-    """Takes the place of the methods of shimmy's class that go wrong."""
+@cache
+def _mended(cls: Any) -> type:
+    """Returns a subclass of shimmy's class, or of a user's subclass of it, without its faults."""
 
-    agents: list[str]
-    rewards: dict[str, float]
-    truncations: dict[str, bool]
-    observation_spaces: dict[str, Any]
-    action_spaces: dict[str, Any]
+    class OpenSpiel(cls):
+        is_mended = True
 
-    def _update_termination_truncation(self) -> None:
-        """Never truncates. Shimmy counts dealt cards toward the longest game, and so cuts poker before the showdown."""
-        super()._update_termination_truncation()  # type: ignore[misc]
-        self.truncations = dict.fromkeys(self.agents, False)
+        def _update_termination_truncation(self) -> None:
+            """Never truncates. Shimmy counts dealt cards toward the longest game, and so cuts poker short."""
+            super()._update_termination_truncation()
+            self.truncations = dict.fromkeys(self.agents, False)
 
-    def _end_routine(self) -> bool:
-        """Clears the rewards once a player has left, or those that remain would be paid again."""
-        has_left = bool(super()._end_routine())  # type: ignore[misc]
-        if has_left:
-            self.rewards = dict.fromkeys(self.agents, 0.0)
-        return has_left
+        def _end_routine(self) -> bool:
+            """Clears the rewards once a player has left, or those that remain would be paid again."""
+            has_left = bool(super()._end_routine())
+            if has_left:
+                self.rewards = dict.fromkeys(self.agents, 0.0)
+            return has_left
 
-    def _update_observation_spaces(self) -> None:
-        """Makes the spaces once. Making them for each move would take most of its time."""
-        if not self.observation_spaces:
-            super()._update_observation_spaces()  # type: ignore[misc]
+        def _update_observation_spaces(self) -> None:
+            """Makes the spaces once. Making them for each move would take most of its time."""
+            if not self.observation_spaces:
+                super()._update_observation_spaces()
 
-    def _update_action_spaces(self) -> None:
-        if not self.action_spaces:
-            super()._update_action_spaces()  # type: ignore[misc]
+        def _update_action_spaces(self) -> None:
+            if not self.action_spaces:
+                super()._update_action_spaces()
+
+    return OpenSpiel
 
 
 def with_openspiel_mended(env: Any) -> Any:
     """Mends an environment in place if it is one of OpenSpiel's, however it is wrapped, and returns it."""
     module = sys.modules.get("shimmy.openspiel_compatibility")
     inner = getattr(env, "unwrapped", env)
-    if module is None or not isinstance(inner, module.OpenSpielCompatibilityV0) or isinstance(inner, _Mended):
+    if module is None or not isinstance(inner, module.OpenSpielCompatibilityV0) or hasattr(inner, "is_mended"):
         return env
     is_as_shipped = type(env) is module.OpenSpielCompatibilityV0  # or the user's code relies on its observations
-    inner.__class__ = type(type(inner).__name__, (_Mended, type(inner)), {})
+    inner.__class__ = _mended(inner.__class__)
     inner.config = inner._env.get_parameters()  # a reset loads the game again, by its bare name and this
     if is_as_shipped:
         _show_information_state(inner)

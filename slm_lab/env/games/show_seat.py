@@ -32,7 +32,7 @@ class ShowSeat:
         has_mask = any(isinstance(space, spaces.Dict) and "action_mask" in space.spaces for space in seen)
         self._gives_mask = self._pads_actions or (has_mask and self._pads_observations)
         if self._gives_mask:
-            parts["action_mask"] = spaces.MultiBinary(self._action_space.n)
+            parts["action_mask"] = spaces.MultiBinary(int(self._action_space.n))
         self._observation_space = spaces.Dict(parts)
 
     def __getattr__(self, name: str) -> Any:
