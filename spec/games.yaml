@@ -1,13 +1,13 @@
 tic_tac_toe:
   agent: {algorithm: {name: PPO}}
-  env: {name: "pettingzoo.classic.tictactoe_v3:env", max_frame: 500000}
+  env: {name: "pettingzoo.classic.tictactoe_v3:raw_env", max_frame: 500000}
   meta:
     opponents: {random: random, perfect: "board_rules.py:perfect"}
     eval_sample: false
 
 connect_four:
   agent: {algorithm: {name: PPO}}
-  env: {name: "pettingzoo.classic.connect_four_v3:env", max_frame: 3000000}
+  env: {name: "pettingzoo.classic.connect_four_v3:raw_env", max_frame: 3000000}
   meta:
     opponents: {random: random, blocker: "board_rules.py:win_or_block"}
     eval_sample: false

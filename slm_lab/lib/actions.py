@@ -196,7 +196,7 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
             yield row
 
     def allows_an_action(self, mask: np.ndarray) -> bool:
-        return bool(self.rows_with_an_action(mask))
+        return bool(np.count_nonzero(mask) if len(self.choices) == 1 else self.rows_with_an_action(mask))
 
     def rows_with_an_action(self, masks: np.ndarray) -> np.ndarray:
         return np.asarray(np.logical_or.reduceat(masks, np.cumsum((0, *self.choices[:-1])), axis=-1).all(-1))
