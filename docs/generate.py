@@ -19,16 +19,23 @@ from slm_lab.lib.objective import Bounds
 from slm_lab.memory import MEMORIES, Replay
 from slm_lab.memory.imitation import Imitation
 from slm_lab.net import NETS
+from slm_lab.spec.agent.games import OpponentKeys, SelfPlayKeys
 from slm_lab.spec.agent.privileged import PrivilegedKeys
 from slm_lab.spec.meta import MetaKeys
 
+
+class AgentKeys(OpponentKeys, PrivilegedKeys, frozen=True):
+    pass
+
+
 HERE = Path(__file__).parent
 BLOCKS = {
-    "agent": {"agent": PrivilegedKeys},
+    "agent": {"agent": AgentKeys},
     "agent.algorithm": {name: keys_of(name) for name in ALGORITHMS} | {"Scripted": ScriptedKeys},
     "agent.memory": {name: cls.Keys for name, cls in MEMORIES.items()} | {"those of SIL and PPOSIL": Imitation.Keys},
     "agent.net": {name: cls.Keys for name, cls in NETS.items()},
     "agent.curiosity": {"RND": CuriosityKeys},
+    "agent.self_play": {"self-play": SelfPlayKeys},
     "agent.dataset": {"a table": TableKeys},
     "env": {"env": EnvKeys},
     "meta": {"meta": MetaKeys},
@@ -158,6 +165,8 @@ def schema():
     agent |= {
         "curiosity": {"anyOf": [references[CuriosityKeys, "validation"], {"type": ["string", "null"]}]},
         "privileged_obs": {"type": ["array", "null"], "items": {"type": ["integer", "string"]}},
+        "self_play": {"anyOf": [references[SelfPlayKeys, "validation"], {"type": ["boolean", "null"]}]},
+        "opponent": {"type": ["string", "null"]},
         "dataset": {"anyOf": [references[TableKeys, "validation"], {"type": ["string", "null"]}]},
     }
     blocks = {

@@ -13,7 +13,6 @@ from slm_lab.lib.errors import InputError
 EXTRAS = {"atari": ["ale_py", "cv2"], "box2d": ["Box2D"], "minatar": ["minatar"], "mujoco": ["mujoco"]}
 EXTRAS |= {name: [name] for name in ("envpool", "minari", "minigrid", "popgym")}
 EXTRAS |= {"pettingzoo": ["pettingzoo", "mpe2"], "robotics": ["gymnasium_robotics"], "slurm": ["submitit"]}
-EXTRAS |= {"pettingzoo": ["pettingzoo", "mpe2"], "robotics": ["gymnasium_robotics"]}
 EXTRAS |= {"openspiel": ["pettingzoo", "shimmy", "pyspiel"]}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

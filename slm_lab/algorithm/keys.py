@@ -151,7 +151,7 @@ class LearnerKeys(AlgorithmKeys, frozen=True):
     def search_space(self) -> dict[str, list[Any]]:
         return {
             "agent.net.optim_spec.lr__loguniform": [1e-4, 3e-3],
-            "agent.algorithm.gamma__choice": [0.9, 0.95, 0.98, 0.99, 0.995],
+            "agent.algorithm.gamma__choice": [0.9, 0.95, 0.98, 0.99, 0.995] + [1.0] * (self.gamma == 1),
         }
 
 

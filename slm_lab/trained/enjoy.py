@@ -22,6 +22,7 @@ from slm_lab.process.failures import describe
 from slm_lab.runs.files import replacing
 from slm_lab.runs.shown_episodes import CLIP_STEPS
 from slm_lab.session.episodes import play
+from slm_lab.session.games.lineups import EvaluationLineup
 from slm_lab.spec.model import Spec
 from slm_lab.trained.saved import Saved
 
@@ -41,7 +42,7 @@ def enjoy(saved: Saved, episodes: int, on_episode: Callable[[float], None]) -> P
     try:
         with ExitStack() as stack:
             mode = "human" if in_window else "rgb_array"
-            envs = stack.enter_context(closing(_one_in_this_process(spec, mode, policy.takes_info)))
+            envs = stack.enter_context(closing(_one_in_this_process(spec, mode, policy)))
             env = envs.instances[0]
             for number in range(episodes):
                 for step in play(envs, actor, range(number, number + 1), [number], limit):
@@ -62,7 +63,7 @@ def write_clip(saved: Saved, seed: int, path: Path) -> None:
     spec, _, policy, _ = saved.load(to_play=True)
     with ExitStack() as stack:
         stack.enter_context(GlobalStreams(seed).active())
-        envs = stack.enter_context(closing(_one_in_this_process(spec, "rgb_array", policy.takes_info)))
+        envs = stack.enter_context(closing(_one_in_this_process(spec, "rgb_array", policy)))
         env = envs.instances[0]
         partial = Path(stack.enter_context(TemporaryDirectory())) / path.name
         actor = _one_actor(spec, policy, seed)
@@ -82,10 +83,13 @@ def _one_actor(spec: Spec, policy: Policy, seed: int) -> Actor | RawActor:
     return make_actor(policy, spec.spaces, spec.spaces.agents, generator)
 
 
-def _one_in_this_process(spec: Spec, render_mode: str, raw_info: bool) -> VecEnv:
+def _one_in_this_process(spec: Spec, render_mode: str, policy: Policy) -> VecEnv:
     source = replace(spec.source, keys=spec.env.model_copy(update={"subprocesses": 0}))
     spaces = spec.spaces.with_traits(copies="many")
-    return VecEnv(source, spaces, 1, training=False, raw=True, render_mode=render_mode, raw_info=raw_info)
+    lineup = EvaluationLineup(spec, policy, 1, 0, spec.meta.eval_sample) if spec.spaces.game else None
+    return VecEnv(
+        source, spaces, 1, False, raw=True, render_mode=render_mode, raw_info=policy.takes_info, lineup=lineup
+    )
 
 
 def _watchable(picture: Any) -> np.ndarray:

@@ -28,7 +28,7 @@ def estimate(saved: Saved, logs: str | None, sample: bool, seed: int) -> dict[st
     with collect_warnings() as warnings:
         loaded = saved.load(sample, to_play=logs is None)
         spec = loaded.spec
-        if spec.spaces.multi_agent:
+        if spec.spaces.multi_agent or spec.spaces.game:
             raise InputError(f"logs hold one agent's episodes, and {spec.env.name} has several")
         dataset, only = _logs(spec, logs)
         refuse_unexplained_endings(dataset)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -212,12 +212,9 @@ class LoadedMultiAgentPolicy(LoadedPolicy):
     Masks and infos come by agent too. Keys that are no agent are ignored, and so are agents with no action allowed.
     """
 
-    def __init__(self, spec: Spec, groups: Sequence[Callable[[], LoadedPolicy]]) -> None:
+    def __init__(self, spec: Spec, agents: dict[str, LoadedPolicy]) -> None:
         self._spec = spec
-        self.agents: dict[str, LoadedPolicy] = {}
-        for group, make in zip(spec.groups, groups, strict=True):
-            assert group.spaces.multi_agent
-            self.agents |= {agent: make() for agent in group.spaces.multi_agent.agents}
+        self.agents = agents
 
     def reset(self) -> None:
         for policy in self.agents.values():
@@ -254,6 +251,40 @@ class LoadedMultiAgentPolicy(LoadedPolicy):
         return answers
 
 
+class LoadedGamePolicy(LoadedMultiAgentPolicy):
+    """It is called for the player to move, or with a dict by player as the policy of several agents is.
+
+    With one observation it is one player. For it to play several seats, `agents` has a memory for each.
+    """
+
+    def __init__(self, spec: Spec, agents: dict[str, LoadedPolicy], player: LoadedPolicy) -> None:
+        super().__init__(spec, agents)
+        self._player = player
+
+    def reset(self) -> None:
+        super().reset()
+        self._player.reset()
+
+    def batch(
+        self, observations: Any, action_masks: Any = None, infos: Any = None, *, sample: bool | None = None
+    ) -> Any:
+        return self._player.batch(observations, action_masks, infos, sample=sample)
+
+    def __call__(self, obs: Any, action_mask: Any = None, info: Any = None, *, sample: bool | None = None) -> Any:
+        return self._for(obs).__call__(obs, action_mask, info, sample=sample)
+
+    def probabilities(self, obs: Any, action_mask: Any = None) -> Any:
+        return self._for(obs).probabilities(obs, action_mask)
+
+    def value(self, obs: Any, action_mask: Any = None, *, scaled: bool = False) -> Any:
+        return self._for(obs).value(obs, action_mask, scaled=scaled)
+
+    def _for(self, obs: Any) -> Any:
+        parts = {leaf.path[0] for leaf in self._spec.spaces.obs.leaves if leaf.path}
+        is_by_player = isinstance(obs, Mapping) and any(str(key) in self.agents and key not in parts for key in obs)
+        return super() if is_by_player else self._player
+
+
 class _NoAction(ValueError):
     pass
 
@@ -283,8 +314,11 @@ def load_policy(
     generator = torch_stream(secrets.randbits(31) if seed is None else seed, "actions", CPU)
     deviations = summary.best_reward_deviations if best else summary.reward_deviations
     sampled_frame = algorithm.frame if spec.meta.eval_sample else summary.frames or spec.session_frames
-    groups = []
+    agents = {}
     for group, member, deviation in zip_longest(spec.groups, members_of(algorithm), deviations):
-        training = Training(algorithm.frame, sampled_frame, deviation)
-        groups.append(partial(LoadedPolicy, group, member, training, generator))
-    return LoadedMultiAgentPolicy(spec, groups) if spec.spaces.multi_agent else groups[0]()
+        make = partial(LoadedPolicy, group, member, Training(algorithm.frame, sampled_frame, deviation), generator)
+        if group.spaces.multi_agent:
+            agents |= {agent: make() for agent in group.spaces.multi_agent.agents}
+    if spec.spaces.game:
+        return LoadedGamePolicy(spec, {player: make() for player in spec.spaces.game.players}, make())
+    return LoadedMultiAgentPolicy(spec, agents) if agents else make()

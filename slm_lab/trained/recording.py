@@ -138,7 +138,7 @@ def record(saved: Saved, episodes: int, out: Path, sample: bool, seed: int) -> l
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"--out {out} already exists. Name a new folder.")
     spec, algorithm, policy, name = saved.load_to_play(sample)
-    if spec.spaces.multi_agent:
+    if spec.spaces.multi_agent or spec.spaces.game:
         raise InputError(f"Minari's episodes are one agent's, and {spec.env.name} has several")
     metrics = {metric: keys.path or metric for metric, keys in spec.meta.metrics.items()}
     own_columns = {name: column for name, column in algorithm.info_columns.items() if not column.metric_path}

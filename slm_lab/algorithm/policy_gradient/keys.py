@@ -28,7 +28,7 @@ class PolicyKeys(LearnerKeys, frozen=True):
     entropy_coef_spec: Schedule | None = Field(
         None,
         description="The weight of the entropy bonus. Default 0.01 for A3C and IMPALA. For PPO with discrete actions, "
-        "0.005, or 0.01 on images. For a game with discrete actions, 0.05.",
+        "0.005, or 0.01 on images. For a game with discrete actions, 0.15.",
     )
     policy_loss_coef: NonNegativeFloat = Field(1.0, description="The weight of the policy's loss.")
     normalize_advantages: Scaling = Field(
@@ -58,11 +58,15 @@ class PolicyKeys(LearnerKeys, frozen=True):
             net["log_std_init"] = -0.6
         keys = {}
         if context.spaces.game and not context.spaces.action.has_numbers:  # without it, self-play goes round in circles
-            keys["entropy_coef_spec"] = {"start_val": 0.05}
+            keys["entropy_coef_spec"] = {"start_val": 0.15}
+        if context.spaces.game and context.is_mlp:
+            net |= {"hid_layers": [128, 128], "hid_layers_activation": "ReLU"}
         return merged(super().defaults(context), algorithm=keys, net=net)
 
     def search_space(self) -> dict[str, list[Any]]:
-        return super().search_space() | {"agent.algorithm.entropy_coef_spec__loguniform": [1e-4, 0.05]}
+        is_large = self.entropy_coef_spec is not None and self.entropy_coef_spec.start_val > 0.05  # as a game's is
+        entropy = [0.02, 0.3] if is_large else [1e-4, 0.05]
+        return super().search_space() | {"agent.algorithm.entropy_coef_spec__loguniform": entropy}
 
 
 class CriticKeys(EstimatorKeys, PolicyKeys, frozen=True):
@@ -137,13 +141,13 @@ class EpochKeys(CriticKeys, frozen=True):
     time_horizon: Steps = Field(
         1024,
         description="Vector steps in a rollout. Default: about a hundredth of the run, from 256 to 2,048 frames, "
-        "or 32 steps if more.",
+        "or 32 steps if more. For a game, 512 moves of the learner.",
     )
-    training_epoch: Repeats = Field(10, description="Passes over each rollout. Default 4 for images.")
+    training_epoch: Repeats = Field(10, description="Passes over each rollout. Default 4 for images, and 2 for a game.")
     minibatch_size: Count = Field(
         64,
         description="Frames in a gradient step, at most: a rollout is split evenly. Default: a sixteenth of the "
-        "default rollout, and at least 64, or 128 for images or recurrence.",
+        "default rollout, and at least 64, or 128 for images or recurrence. For a game, a quarter of it.",
     )
 
     @classmethod
@@ -154,6 +158,9 @@ class EpochKeys(CriticKeys, frozen=True):
         keys = {"time_horizon": steps, "minibatch_size": max(steps * context.num_envs // 16, least)}
         if context.has_images:
             keys["training_epoch"] = 4
+        if context.spaces.game:  # the opponent changes too, and large steps overshoot an equilibrium
+            steps = rollout_steps(512, context.num_envs)
+            keys = {"time_horizon": steps, "minibatch_size": steps * context.num_envs // 4, "training_epoch": 2}
         return merged(super().defaults(context), algorithm=keys)
 
     def round_frequency(self, whole_episodes: bool) -> int:

@@ -21,6 +21,12 @@ class SelfPlayKeys(Keys, frozen=True):
     frequency: Count = Field(50_000, description="Frames between frozen copies. Default: a twentieth of the run.")
 
 
+class OpponentKeys(Keys, frozen=True):
+    opponent: str | None = Field(
+        None, description="Whom a game's learner trains against, in place of itself: as in `meta.opponents`."
+    )
+
+
 def is_off(self_play: Any) -> bool:
     return as_flag(self_play) is False or self_play == 0
 
