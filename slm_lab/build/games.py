@@ -21,7 +21,7 @@ from slm_lab.spec.model import Spec
 _TRIAL_STEPS = 2000
 _GAMES_EACH = 100  # in an evaluation, against each opponent
 _NUM_ENVS = 16
-_MOST_SQUARES = 100  # of a board that is read as a vector
+_MOST_SQUARES = 16  # of a board that is read as a vector
 SHOW_SEAT = "slm_lab.extend:ShowSeat"
 
 
@@ -111,7 +111,7 @@ def _refuse_unlike_players(env: EnvKeys, spaces: Spaces) -> None:
 
 
 def _with_env_defaults(blocks: Translation, source: EnvSource, spaces: Spaces) -> tuple[EnvSource, Spaces]:
-    """Plays several games at a time, and reads a small board as a vector, which a plain net learns sooner."""
+    """Plays several games at a time, and reads as a vector a board that is too small to repay convolutions."""
     changes: dict[str, Any] = {}
     if "num_envs" not in blocks.env and spaces.traits.copies == "many":
         changes["num_envs"] = min(_NUM_ENVS, ceil_div(source.keys.max_frame, 2000))

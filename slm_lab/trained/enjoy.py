@@ -87,9 +87,8 @@ def _one_in_this_process(spec: Spec, render_mode: str, policy: Policy) -> VecEnv
     source = replace(spec.source, keys=spec.env.model_copy(update={"subprocesses": 0}))
     spaces = spec.spaces.with_traits(copies="many")
     lineup = EvaluationLineup(spec, policy, 1, 0, spec.meta.eval_sample) if spec.spaces.game else None
-    return VecEnv(
-        source, spaces, 1, False, raw=True, render_mode=render_mode, raw_info=policy.takes_info, lineup=lineup
-    )
+    takes_info = policy.takes_info
+    return VecEnv(source, spaces, 1, False, raw=True, render_mode=render_mode, raw_info=takes_info, lineup=lineup)
 
 
 def _watchable(picture: Any) -> np.ndarray:

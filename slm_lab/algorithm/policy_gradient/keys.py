@@ -28,7 +28,7 @@ class PolicyKeys(LearnerKeys, frozen=True):
     entropy_coef_spec: Schedule | None = Field(
         None,
         description="The weight of the entropy bonus. Default 0.01 for A3C and IMPALA. For PPO with discrete actions, "
-        "0.005, or 0.01 on images. For a game with discrete actions, 0.15.",
+        "0.005, or 0.01 on images. For a game with discrete actions, from 0.3 to 0.15.",
     )
     policy_loss_coef: NonNegativeFloat = Field(1.0, description="The weight of the policy's loss.")
     normalize_advantages: Scaling = Field(
@@ -58,7 +58,7 @@ class PolicyKeys(LearnerKeys, frozen=True):
             net["log_std_init"] = -0.6
         keys = {}
         if context.spaces.game and not context.spaces.action.has_numbers:  # without it, self-play goes round in circles
-            keys["entropy_coef_spec"] = {"start_val": 0.15}
+            keys["entropy_coef_spec"] = {"name": "linear_decay", "start_val": 0.3, "end_val": 0.15}
         if context.spaces.game and context.is_mlp:
             net |= {"hid_layers": [128, 128], "hid_layers_activation": "ReLU"}
         return merged(super().defaults(context), algorithm=keys, net=net)

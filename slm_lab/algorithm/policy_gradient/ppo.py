@@ -50,6 +50,10 @@ class PPOKeys(EpochKeys, frozen=True):
         if not corrects and _can_hold_noise(context.spaces.action, family) and is_alone:
             keys["noise_steps_spec"] = fading_hold(context.max_frame // 10)
         rate = 1.2e-3 if context.max_frame < 50_000 else 6e-4
+        if context.spaces.game:
+            rate = 1e-3
+            if context.spaces.game.takes_turns and defaults["algorithm"]["advantage"] == "gae":
+                keys["lam"] = 0.7  # who won says little of one move, when both sides err at random
         if context.has_large_images:
             rate = 2.5e-4
         return merged(defaults, algorithm=keys, net={"optim_spec": {"lr": rate}})
