@@ -36,6 +36,18 @@ kuhn_poker:
   meta: {eval_frequency: 0, eval_episodes: 4000}
 
 leduc_poker:
-  agent: {algorithm: {name: PPO}}
-  env: {name: "shimmy:OpenSpielCompatibilityV0", kwargs: {game_name: leduc_poker}, max_frame: 4000000}
+  agent:
+    algorithm:
+      name: PPO
+      entropy_coef_spec: {name: linear_decay, start_val: 0.22, end_val: 0.14}
+      lam: 0.5
+      time_horizon: 64
+      minibatch_size: 512
+    net:
+      hid_layers: [64, 64]
+      hid_layers_activation: Tanh
+      optim_spec: {lr: 0.002}
+      lr_scheduler_spec: {name: LinearToMin, min_factor: 0}
+    self_play: {pool: 0}
+  env: {name: "shimmy:OpenSpielCompatibilityV0", kwargs: {game_name: leduc_poker}, max_frame: 5000000}
   meta: {eval_frequency: 0, eval_episodes: 4000}

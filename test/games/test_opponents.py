@@ -91,8 +91,8 @@ def test_separate_learners_whose_returns_sum_to_zero_are_warned(env, warns):
 
 def test_self_play_finds_the_mixed_equilibrium_of_a_parallel_game():
     """With a bias of 2 both show heads a third of the time. The entropy bonus moves that by a little."""
-    spec = spec_of("PPO", game("Pennies", bias=2) | SEAT, frames=60_000, meta=PLAYED | {"compile": True})
-    policy = slm_lab.load_policy(slm_lab.run(spec, mode="dev").path, best=False)
+    spec = spec_of("PPO", game("Pennies", bias=2) | SEAT, frames=100_000, meta=PLAYED | {"compile": True})
+    policy = slm_lab.load_policy(slm_lab.run(with_agent(spec, self_play={"pool": 0}), mode="dev").path, best=False)
     observations, _ = policy.make_env().reset()
     heads = [policy.probabilities(obs)[1] for obs in observations.values()]
     assert heads == pytest.approx([1 / 3, 1 / 3], abs=0.1)
@@ -166,7 +166,8 @@ def test_a_run_is_an_opponent_as_it_was_scored_and_may_then_be_deleted():
     opponents = {"rule": "rule", "net": "net"}
     folder = slm_lab.run(rule("nim_perfect", game("Nim"), opponents=opponents), out="judge").path
     spec = with_agent(spec_of("PPO", game("Nim"), frames=600, meta={"opponents": opponents}), opponent="net")
-    spec["test"]["agent"] |= {"net": {"lr_scheduler_spec": None}, "algorithm": {"name": "PPO", "time_horizon": 32}}
+    with_agent(spec, net={"lr_scheduler_spec": None}, algorithm={"time_horizon": 32, "entropy_coef_spec": 0.1})
+    spec["test"]["env"]["num_envs"] = 2
     slm_lab.run(spec, out="straight")
     slm_lab.run(spec, out="short", sets=["env.max_frame=300"])
     shutil.rmtree("rule")

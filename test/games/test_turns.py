@@ -116,7 +116,9 @@ def test_self_play_learns_nim(algorithm):
 def test_each_player_has_a_memory_of_its_own(net, env):
     """It beats random play by naming its cue, and then draws with its copy, which has other cues to name."""
     meta = {"compile": True, "eval_sample": False} | OWN
-    spec = spec_of("PPO", game("Recall") | env, net=net, frames=16_000, meta=meta, entropy_coef_spec=0.001)
+    spec = spec_of(
+        "PPO", game("Recall") | env, net=net, frames=16_000, meta=meta, entropy_coef_spec=0.001, training_epoch=10
+    )
     session = train(with_agent(spec, self_play={"pool": 1, "frequency": 1000}))
     assert session.evaluate().eval_metrics["losses_vs_random"] == 0
     assert np.mean(np.array(session.scores.recent) == 0) > 0.9

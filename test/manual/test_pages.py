@@ -146,6 +146,19 @@ def test_a_spreadsheet_gives_a_policy_and_an_estimate(whole, capsys):
     assert "By this estimate the policy is better" in printed or not whole
 
 
+def test_a_game_goes_from_a_spec_to_playing_against_it(capsys, monkeypatch):
+    pytest.importorskip("pettingzoo")
+    spec, rule, commands, playing = re.findall(r"```\w+\n(.*?)```", (DOCS / "games.md").read_text(), re.DOTALL)
+    Path("noughts.yaml").write_text(spec)
+    Path("rules.py").write_text(rule)
+    status, printed, messages = call(capsys, *shlex.split(commands)[1:], "-s", "env.max_frame=3000")
+    assert status == 0, messages
+    assert "of 100 against first" in printed
+    exec(playing.replace('render_mode="human"', ""), {"input": lambda prompt: re.search(r"\d", prompt)[0]})
+    rewards = re.findall(r"player_\d gets (-?\d)", capsys.readouterr().out)
+    assert len(rewards) == 2 and sum(map(int, rewards)) == 0
+
+
 def test_the_manuals_curriculum_raises_the_level():
     namespace, calls = {}, []
     exec(re.search(r"```python\n(from slm_lab.extend import Hook.*?)```", PROJECT, re.DOTALL)[1], namespace)

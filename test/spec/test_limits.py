@@ -23,7 +23,7 @@ COST_NOTHING = {
     *("max_frame", "max_t", "eval_max_t", "grace_period", "training_start_step", "start_step", "end_step"),
     *("log_frequency", "eval_frequency", "checkpoint_frequency", "rigorous_eval", "alpha_anneal_frames", "frames"),
     *("update_frequency", "polyak_frequency", "policy_delay", "k", "minibatch_size", "max_size", "hide_obs"),
-    *("frame", "step_size", "milestones", "T_max", "T_0", "T_mult", "total_iters"),
+    *("frame", "step_size", "milestones", "T_max", "T_0", "T_mult", "total_iters", "frequency"),
 }
 
 
