@@ -3,6 +3,7 @@
 import shutil
 from collections import Counter
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -14,6 +15,7 @@ from slm_lab.build.factories import make_algorithm
 from slm_lab.build.footprint import pool_bytes
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.notices import collect_warnings
+from slm_lab.trained.policy import LoadedPolicy
 
 pytest.importorskip("pettingzoo")
 PLAYED = {"check_env": True}
@@ -89,14 +91,23 @@ def test_separate_learners_whose_returns_sum_to_zero_are_warned(env, warns):
     assert any(warning.kind == "zero sum" for warning in warnings) == warns
 
 
-def test_self_play_finds_the_mixed_equilibrium_of_a_parallel_game():
-    """With a bias of 2 both show heads a third of the time. The entropy bonus moves that by a little."""
+def test_self_play_circles_the_mixed_equilibrium_of_a_parallel_game():
+    """With a bias of 2 both show heads a third of the time. The entropy bonus moves that by about 0.03."""
     spec = spec_of("PPO", game("Pennies", bias=2) | SEAT, frames=100_000, meta=PLAYED | {"compile": True})
-    policy = slm_lab.load_policy(slm_lab.run(with_agent(spec, self_play={"pool": 0}), mode="dev").path, best=False)
+    session = start(with_agent(spec, self_play={"pool": 0}))
+    heads = []
+    for frame in range(50_000, 100_001, 1000):
+        session.advance(frame)
+        policy = LoadedPolicy(session.spec, session.algorithm)
+        heads.append([policy.probabilities({"seat": seat, "observation": [0]})[1] for seat in (0, 1)])
+    assert np.mean(heads, 0) == pytest.approx([1 / 3, 1 / 3], abs=0.07)
+
+
+def test_a_loaded_policy_plays_one_player_or_all():
+    policy = slm_lab.load_policy(slm_lab.run(spec_of("PPO", game("Pennies") | SEAT, meta=PLAYED), mode="dev").path)
     observations, _ = policy.make_env().reset()
-    heads = [policy.probabilities(obs)[1] for obs in observations.values()]
-    assert heads == pytest.approx([1 / 3, 1 / 3], abs=0.1)
-    assert policy(observations).keys() == {"even", "odd"}
+    assert policy(observations, sample=False) == {key: policy(obs, sample=False) for key, obs in observations.items()}
+    assert {int(policy(observations["odd"])) for _ in range(200)} == {0, 1}
 
 
 def test_unlike_players_are_refused_until_a_wrapper_pads_them():
