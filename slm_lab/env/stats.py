@@ -42,6 +42,7 @@ class EpisodeStats:
         self._starts[2::2] = [_STARTS.get(keys.reduce, 0.0) for keys in metrics.values()]
         self.table = self._starts[:, None].repeat(count, 1)
         self._by_metric = dict(zip(metrics, self.table[2:].reshape(-1, 2, count), strict=True))
+        self._totals = self.table[0], self.table[1]
         # One element of a memoryview is read and written about as fast as a list's, and far faster than an array's.
         self.returns: Any = self.table[0].data
         self.lengths: Any = self.table[1].data
@@ -102,10 +103,8 @@ class EpisodeStats:
         Returns the step at which each episode ended, and those episodes.
         """
         steps, envs = over.nonzero()
-        if len(over) == 1 and not len(steps) and not self.metrics:
-            self.table[0] += reward[0]
-            self.table[1] += is_real
-            return [], []
+        if len(over) == 1 and not self.metrics and (measured is None or not len(steps)):
+            return [0] * len(steps), self._add_plain_step(reward[0], envs.tolist(), is_real)
 
         # Each episode that these steps touch gets a column of its own in a wider table.
         ends = over.cumsum(0)
@@ -139,6 +138,16 @@ class EpisodeStats:
         for name, saved in state["metrics"].items():
             if name in self.metrics:
                 np.copyto(self._by_metric[name], saved, where=saved[1] > 0)
+
+    def _add_plain_step(self, reward: np.ndarray, ended: list[int], is_real: Any) -> list[Episode]:
+        """Takes one step that has no metrics. A learner that trains after every step calls this as often."""
+        returns, lengths = self._totals
+        returns += reward
+        lengths += is_real
+        episodes = [Episode(env, self.returns[env], int(self.lengths[env]), {}) for env in ended]
+        for env in ended:
+            self.start(env)
+        return episodes
 
     def _reduce(self, table: np.ndarray, columns: np.ndarray, measured: np.ndarray) -> None:
         for i, (name, keys) in enumerate(self.metrics.items()):

@@ -102,7 +102,7 @@ class TensorAdapter(Adapter):
         Returns the step at which each episode ended, and those episodes.
         """
         self._check_masks(masks)
-        self.recorder.restarted = np.flatnonzero(over[-1]).tolist()
+        self.recorder.restarted = over[-1].nonzero()[0].tolist()
         return self.recorder.stats.add_steps(reward, over, measured if self._paths else None)
 
     def seen_by(self, env: int) -> tuple[Any, Any]:

@@ -18,12 +18,12 @@ enum Start { ZERO, OWN, BIAS };
 
 // c[M, N] = start + a[M, K] b[K, N]. The rows of b and c are contiguous.
 template <long M, long N, long K, long C_ROW, Start START, long A_ROW, long A_COLUMN, long B_ROW> struct Product {
-    // ROWS x (VECTORS * W) results, held in registers for the whole sum.
-    template <int ROWS, int VECTORS, int W> INLINE void tile(float* c, const float* a, const float* b, const float* bias) {
+    // ROWS x (VECTORS * W) results, held in registers for the whole sum. The rows of b are STEP apart.
+    template <int ROWS, int VECTORS, int W, long STEP> INLINE void tile(float* c, const float* a, const float* b, const float* bias) {
         typename Lanes<W>::Vector sum[ROWS][VECTORS], row[VECTORS], before = {};
         UNROLL for (int i = 0; i < ROWS; i++) UNROLL for (int j = 0; j < VECTORS; j++) sum[i][j] = before;
-        for (long k = 0; k < K; k++) {
-            UNROLL for (int j = 0; j < VECTORS; j++) __builtin_memcpy(&row[j], b + k * B_ROW + j * W, 4 * W);
+        _Pragma("GCC unroll 2") for (long k = 0; k < K; k++) {
+            UNROLL for (int j = 0; j < VECTORS; j++) __builtin_memcpy(&row[j], b + k * STEP + j * W, 4 * W);
             UNROLL for (int i = 0; i < ROWS; i++) UNROLL for (int j = 0; j < VECTORS; j++)
                 sum[i][j] += a[i * A_ROW + k * A_COLUMN] * row[j];
         }
@@ -38,11 +38,18 @@ template <long M, long N, long K, long C_ROW, Start START, long A_ROW, long A_CO
     static void run(float* c, const float* a, const float* b, const float* bias, Rows rows = {}, Columns columns = {}) {
         constexpr long WIDTH = VECTORS * W, END = FIRST + (N - FIRST) / WIDTH * WIDTH;
         constexpr long ROWS = VECTORS < TILE_VECTORS ? 8 : 6, EDGE = M % ROWS;
+        // Rows of b that lie far apart evict each other from the first cache, so a strip that fits there is copied.
+        constexpr bool PACKS = M >= 48 && B_ROW >= 128 && K >= 64 && K * WIDTH <= 4096;
+        constexpr long STEP = PACKS ? WIDTH : B_ROW;
+        alignas(64) float packed[PACKS ? K * WIDTH : 1];
         if constexpr (END > FIRST) for (long j = columns.begin(FIRST, WIDTH); j < columns.end(END); j += WIDTH) {
+            if constexpr (PACKS) for (long k = 0; k < K; k++)
+                __builtin_memcpy(packed + k * WIDTH, b + k * B_ROW + j, 4 * WIDTH);
+            const float* strip = PACKS ? packed : b + j;
             if constexpr (M >= ROWS) for (long i = rows.begin(0, ROWS); i < rows.end(M - EDGE); i += ROWS)
-                tile<ROWS, VECTORS, W>(c + i * C_ROW + j, a + i * A_ROW, b + j, bias + j);
+                tile<ROWS, VECTORS, W, STEP>(c + i * C_ROW + j, a + i * A_ROW, strip, bias + j);
             if constexpr (EDGE > 0) if (rows.has(M - EDGE))
-                tile<EDGE, VECTORS, W>(c + (M - EDGE) * C_ROW + j, a + (M - EDGE) * A_ROW, b + j, bias + j);
+                tile<EDGE, VECTORS, W, STEP>(c + (M - EDGE) * C_ROW + j, a + (M - EDGE) * A_ROW, strip, bias + j);
         }
         if constexpr (END < N && VECTORS > 1) run<END, VECTORS / 2, W>(c, a, b, bias, rows, columns);
         else if constexpr (END < N) run<END, 1, W / 2>(c, a, b, bias, rows, columns);
