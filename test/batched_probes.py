@@ -234,6 +234,17 @@ class Vectored(VectorEnv):
         self.task.bonus = bonus
 
 
+class OnTheDevice(Vectored):
+    """Its observations are in one buffer on a GPU. Unless it `copies`, so are the final ones."""
+
+    def __init__(self, num_envs, copies):
+        super().__init__(num_envs, "Warm", tensors=True, fault=None if copies else "aliased")
+        self.buffer = self.buffer.cuda()
+
+    def step(self, actions):
+        return super().step(actions.cpu())
+
+
 class LikeIsaac(gym.Env):
     """Not a VectorEnv. Its observations are in groups, and its extras, once set, are never cleared."""
 

@@ -34,10 +34,10 @@ def may_use_a_gpu(spec: Spec) -> bool:
     return bool(spec.net.keys.gpu) and spec.algorithm.cls.has_nets and not in_shared_memory
 
 
-def session_device(spec: Spec, trial: int, session: int) -> torch.device:
-    """Returns the device of a session whose plan is for a GPU. Sessions take the machine's GPUs in turn."""
+def session_device(spec: Spec, worker: int = 0) -> torch.device:
+    """Returns the device of a session whose plan is for a GPU. Workers take the machine's GPUs in turn."""
     if may_use_a_gpu(spec) and torch.cuda.is_available():
-        return torch.device("cuda", (trial * spec.meta.max_session + session) % torch.cuda.device_count())
+        return torch.device("cuda", worker % torch.cuda.device_count())
     return CPU
 
 

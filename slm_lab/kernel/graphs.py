@@ -45,6 +45,7 @@ class GraphCompiler(Compiler):
 @contextmanager
 def _no_garbage_collection() -> Iterator[None]:
     """Holds the collector off, since destroying an old graph during a capture spoils the capture."""
+    gc.collect()  # so that old graphs give their memory back first
     was_enabled = gc.isenabled()
     gc.disable()
     try:

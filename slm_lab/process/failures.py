@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import sys
 import traceback
 from itertools import dropwhile
@@ -16,6 +17,11 @@ _CYTHON = (".pyx", ".pxi", ".pxd")  # whose frames do not name their library's f
 _FRAMES_AT_EACH_END = 10
 _MOST_LATER_ERRORS = 3
 _SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+# Only PyTorch's allocator has a class for it. Making a context, or a library's handle, fails in these words.
+_FULL_GPU = re.compile(
+    r"CUDA (driver )?error: out of memory|CU[A-Z]+_(STATUS_)?\w*ALLOC(ATION)?_FAILED"
+    r"|_STATUS_(NOT_INITIALIZED|INTERNAL_ERROR),? when calling `cu\w+Create\("
+)
 
 
 def describe(error: BaseException) -> str:
@@ -42,6 +48,17 @@ def user_traceback(error: BaseException) -> str | None:
 def is_from_machine(error: BaseException) -> bool:
     """Returns whether a dead process, or a lack of disk or memory, lies behind an error."""
     return any(map(_is_shortage, _chain(error, with_suppressed=True)))
+
+
+def is_from_a_full_gpu(error: BaseException) -> bool:
+    return any(map(_is_full_gpu, _chain(error, with_suppressed=True)))
+
+
+def _is_full_gpu(error: BaseException) -> bool:
+    torch = sys.modules.get("torch")
+    if torch and isinstance(error, torch.OutOfMemoryError):
+        return True
+    return isinstance(error, RuntimeError) and bool(_FULL_GPU.search(str(error)))
 
 
 def _chain(error: BaseException, with_suppressed: bool = False) -> list[BaseException]:
@@ -85,8 +102,7 @@ def _is_shortage(error: BaseException) -> bool:
         return error.from_machine
     if isinstance(error, OSError) and error.errno:
         return error.errno in _SHORTAGES
-    torch = sys.modules.get("torch")
-    if isinstance(error, MemoryError) or (torch and isinstance(error, torch.OutOfMemoryError)):
+    if isinstance(error, MemoryError) or _is_full_gpu(error):
         return True
     # Native code, such as torch's allocator or a compiler, gives the system's error in no form but its words.
     return any(os.strerror(number) in str(error) for number in _SHORTAGES)

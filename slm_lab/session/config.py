@@ -16,6 +16,7 @@ class SessionConfig(NamedTuple):
     seed: int
     compiled: bool
     cuda: bool | None = None  # None takes a GPU wherever the spec allows one
+    worker: int = 0  # the number of its process among those of its machine, which decides its GPU
 
 
 def evaluation_seed(spec: Spec, session: int, seed: int) -> int:

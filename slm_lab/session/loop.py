@@ -16,7 +16,6 @@ from slm_lab.build.factories import make_algorithm, make_policy
 from slm_lab.data.declared import held_out
 from slm_lab.env.check.budget import take_count
 from slm_lab.kernel import Compiler, GraphCompiler
-from slm_lab.lib.errors import RunError
 from slm_lab.lib.notices import notify
 from slm_lab.lib.objective import SAFETY
 from slm_lab.lib.seeds import GlobalStreams, read_globals
@@ -30,6 +29,7 @@ from slm_lab.session.drivers import make_driver
 from slm_lab.session.drivers.sharing import train_together
 from slm_lab.session.evaluators import EnvEvaluator, Evaluation, Evaluator, random_play
 from slm_lab.session.gauges import WeightChange
+from slm_lab.session.gpu import explaining_a_full_gpu, full_precision
 from slm_lab.session.log_evaluator import LogEvaluator
 from slm_lab.session.scores import Row, Scores
 from slm_lab.session.stopping import Stopping
@@ -85,7 +85,7 @@ class LiveSession:
         self._best_episodes: str | None = None  # the text of their file
         self._finishing = False
 
-        device = CPU if config.cuda is False else session_device(spec, config.trial, config.session)
+        device = self.device = CPU if config.cuda is False else session_device(spec, config.worker)
         self.compiler = Compiler(config.compiled, strict=spec.meta.compile is True, threads=threads_of(spec).kernels)
         if device.type == "cuda" and spec.meta.cuda_graphs:
             self.compiler = GraphCompiler(device)
@@ -417,11 +417,8 @@ class LiveSession:
         torch.set_num_threads(self.spec.meta.pytorch_threads)
         self.stopwatch.start()
         try:
-            with self.streams.active():
+            with self.streams.active(), full_precision(self.device), explaining_a_full_gpu():
                 yield
-        except torch.OutOfMemoryError as error:
-            keys = "agent.memory.batch_size or agent.algorithm.minibatch_size, env.num_envs, or --workers"
-            raise RunError(f"the GPU is out of memory. Lower {keys}. The last checkpoint is kept.") from error
         finally:
             self.stopwatch.charge(activity)
             torch.set_num_threads(threads)

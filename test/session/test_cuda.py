@@ -1,8 +1,11 @@
+import gc
+import weakref
 from dataclasses import replace
 
 import pytest
 import torch
-from helpers import LEARNERS, RECURRENT, call, checked, spec_of, start, summary_of, train
+from helpers import LEARNERS, RECURRENT, batched, call, checked, spec_of, start, summary_of, train
+from pretend_cuda import CUDA, pretend_cuda
 from resuming import assert_resumes_exactly, record, reopened, small
 
 import slm_lab
@@ -11,11 +14,18 @@ from slm_lab.algorithm.weights import digest
 from slm_lab.build import make_plan
 from slm_lab.build.device import Machine, _operations, session_device
 from slm_lab.build.factories import make_algorithm
+from slm_lab.env.batched.arrays import share_memory
 from slm_lab.experiment.control import Trial
+from slm_lab.experiment.executors.pool import Pool
+from slm_lab.experiment.executors.worker import Task
 from slm_lab.experiment.launch import Options
+from slm_lab.kernel import GraphCompiler
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.seeds import restore_stream
-from slm_lab.session import LiveSession
+from slm_lab.process.failures import is_from_machine
+from slm_lab.runs.folder import RunFolder
+from slm_lab.session import LiveSession, SessionConfig
+from slm_lab.spec.stored import PackedSpec
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
@@ -118,9 +128,27 @@ def test_a_resumed_run_keeps_its_device_or_says_that_it_cannot(began_on_a_gpu, m
     assert summary_of("run")["trials"][0]["cuda"] == began_on_a_gpu
 
 
-def test_running_out_of_a_gpus_memory_names_the_keys_and_keeps_the_checkpoint():
+@pytest.mark.parametrize(
+    ("message", "is_full"),
+    [
+        ("CUDA error: out of memory", True),
+        ("CUDA driver error: out of memory", True),
+        ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", True),
+        ("CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`", True),
+        ("cusolver error: CUSOLVER_STATUS_INTERNAL_ERROR, when calling `cusolverDnCreate(handle)`", True),
+        ("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED", True),
+        ("CUDA error: device-side assert triggered", False),
+        ("CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasSgemm(handle)`", False),
+    ],
+)
+def test_a_full_gpu_is_worth_another_try_in_any_librarys_words(message, is_full):
+    assert is_from_machine(RuntimeError(message)) == is_full
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("CUDA error: out of memory")])
+def test_running_out_of_a_gpus_memory_names_the_keys_and_keeps_the_checkpoint(error):
     def too_large(memory):
-        raise torch.OutOfMemoryError
+        raise error
 
     session = train(small("PPO", frames=100))
     session.algorithm.learn = too_large
@@ -137,12 +165,70 @@ def test_a_stream_from_another_kind_of_device_seeds_a_new_one():
     assert draw(1) == draw(1) != draw(2)
 
 
-@pytest.mark.parametrize("sessions", [1, 2])
-def test_the_sessions_of_a_search_are_spread_over_the_devices(sessions, monkeypatch):
-    spec = checked(spec_of("PPO", meta={"max_session": sessions}))
+def test_sessions_that_run_at_once_take_a_gpu_each_whatever_their_cells_and_after_a_loss(monkeypatch):
+    spec = checked(spec_of("PPO"))
+    devices = {}
+
+    class Worker:
+        def __init__(self, *_, **__):
+            pass
+
+        def send(self, task):
+            devices[task.cell] = session_device(spec, task.config.worker).index
+
+        def close(self):
+            pass
+
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-    devices = [
-        session_device(spec, trial, session).index for trial in range(4 // sessions) for session in range(sessions)
-    ]
-    assert devices == [0, 1, 2, 3]
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setattr("slm_lab.experiment.executors.pool.Child", Worker)
+    folder = RunFolder.create("study", "study")
+    pool = Pool(4)
+    for cell in reversed(range(5)):
+        pool.again(Task(PackedSpec.of(spec), folder, SessionConfig(0, 0, 1, False, True), 100, cell=cell))
+    pool._hand_out(lambda *_: None)
+    pool._lose(pool.workers[1], "it was killed")
+    pool._hand_out(lambda *_: None)
+    assert devices == {0: 0, 1: 1, 2: 2, 3: 0, 4: 1}
+
+
+def test_cudnn_keeps_full_precision_while_a_session_works_on_a_gpu_and_only_then():
+    def tf32_while_learning():
+        seen = set()
+        session = start(small("PPO", net={"gpu": True}))
+        session.algorithm.learn = lambda memory: seen.add(torch.backends.cudnn.allow_tf32)
+        session.advance(30)
+        return seen
+
+    with pretend_cuda():
+        assert tf32_while_learning() == {False}
+    assert torch.backends.cudnn.allow_tf32
+    assert tf32_while_learning() == {not torch.cuda.is_available()}
+
+
+def test_old_graphs_are_collected_before_a_capture_and_none_during_it():
+    with pretend_cuda():
+        old = torch.cuda.CUDAGraph()
+        old.cycle = old
+        watched = weakref.ref(old)
+        del old
+        _, seen = GraphCompiler(CUDA).capture(lambda: (watched(), gc.isenabled()), [])
+    assert seen == (None, False)
+    assert gc.isenabled()
+
+
+def test_tensors_on_a_gpu_are_known_to_overlap():
+    with pretend_cuda():
+        table = torch.zeros(4, 6, device=CUDA)
+        assert share_memory(table, table)
+        assert share_memory(table[1:, 2:4], table.T[3])
+        assert not share_memory(table[:, :3], table[:, 3:])
+        assert not share_memory(table, table.clone())
+        assert not share_memory(table, table.cpu())
+
+
+def test_final_observations_that_the_reset_overwrote_are_refused_on_a_gpu_too():
+    with pretend_cuda():
+        train(spec_of("Random", batched("OnTheDevice", copies=True), frames=10))
+        with pytest.raises(RunError, match="Copy them before the reset"):
+            train(spec_of("Random", batched("OnTheDevice", copies=False), frames=10))

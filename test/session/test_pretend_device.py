@@ -181,7 +181,7 @@ def test_a_run_is_evaluated_and_exported_beside_its_gpu_and_goes_on_without_it(i
         slm_lab.run(spec, out="gpu")
         assert slm_lab.evaluate("gpu", 2)["returns"] == slm_lab.evaluate("cpu", 2)["returns"]
         assert slm_lab.load_policy("gpu")(np.ones(4, np.float32)) == slm_lab.load_policy("cpu")(np.ones(4, np.float32))
-        assert call(capsys, "export", "gpu", "--c")[0] == 0
+        assert call(capsys, "export", "gpu", "--out", "policy.c")[0] == 0
     assert summary_of("gpu")["trials"][0]["cuda"]
     for run in ("cpu", "gpu"):
         assert call(capsys, "resume", run, "--set", "env.max_frame=150")[0] == 0

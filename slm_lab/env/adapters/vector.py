@@ -17,6 +17,7 @@ from slm_lab.env.batched.arrays import (
     numbers,
     obs_row,
     part_of,
+    share_memory,
 )
 from slm_lab.env.batched.pool import Pool
 from slm_lab.env.batched.vector import Info, Vector
@@ -183,8 +184,8 @@ class VectorAdapter(Adapter):
             for leaf, view in zip(leaves, self.recorder.next_parts, strict=True):
                 part = as_array(part_of(leaf, final, self.count, "step", "the final observations in info"))
                 view[over] = part.reshape(view.shape)[over]
-            example = as_array(part_of(leaves[0], final, self.count, "step"))
-        if np.shares_memory(example, as_array(part_of(leaves[0], obs, self.count, "step"))):
+            example = part_of(leaves[0], final, self.count, "step")
+        if share_memory(example, part_of(leaves[0], obs, self.count, "step")):
             hint = "Copy them before the reset."
             raise BrokenContract(f"the final observations in info share their memory with the next first ones. {hint}")
 

@@ -18,6 +18,22 @@ def as_array(value: Any) -> np.ndarray:
     return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
 
 
+def share_memory(first: Any, second: Any) -> bool:
+    """Returns whether two arrays or tensors overlap. Copies on the host would not show that of tensors on a GPU."""
+    if not all(getattr(value, "is_cpu", True) is False for value in (first, second)):
+        return bool(np.shares_memory(as_array(first), as_array(second)))
+    if first.untyped_storage().data_ptr() != second.untyped_storage().data_ptr():
+        return False
+    block = np.empty(first.untyped_storage().nbytes(), np.uint8)  # which takes no memory, since it is never touched
+    return bool(np.shares_memory(_laid_out_like(first, block), _laid_out_like(second, block)))
+
+
+def _laid_out_like(tensor: Any, block: np.ndarray) -> np.ndarray:
+    size = tensor.element_size()
+    strides = [stride * size for stride in tensor.stride()]
+    return np.ndarray(tuple(tensor.shape), f"V{size}", block, tensor.storage_offset() * size, strides)
+
+
 def described(value: Any) -> str:
     if not (hasattr(value, "shape") and hasattr(value, "dtype")):
         return f"a {type(value).__name__}, {reprlib.repr(value)}"[:120]

@@ -77,6 +77,7 @@ class Pool:
         self.fds = fds
         self.workers: list[Child] = []
         self.homes: dict[Key, Child] = {}  # where each unfinished session lives
+        self._numbers: dict[Child, int] = {}  # a new worker takes the number of one that was lost, and so its GPU
         self._waiting: list[Task] = []
         self._busy: dict[Child, Task] = {}
         self._frames: dict[Key, int] = {}  # how far each session had got when it was last heard from
@@ -123,7 +124,7 @@ class Pool:
                 self.homes[task.key] = worker
                 worker.job_name = task.name
                 worker.listener = partial(hear, task)
-                worker.send(task)
+                worker.send(replace(task, config=task.config._replace(worker=self._numbers[worker])))
                 hear(task, "started")
 
     def _idle_worker(self, task: Task) -> Child:
@@ -134,6 +135,7 @@ class Pool:
         has_pytorch_threads = task.spec.saved["meta"]["num_threads"] not in (1, "auto")
         variables = _BRIEF_SPIN if has_pytorch_threads and "OMP_WAIT_POLICY" not in os.environ else None
         self.workers.append(Child(f"worker {self._workers_started}", serve, fds=self.fds, variables=variables))
+        self._numbers[self.workers[-1]] = min(set(range(len(self.workers))) - set(self._numbers.values()))
         return self.workers[-1]
 
     def _receive(self, hear: Hear) -> Iterator[Outcome]:
@@ -159,6 +161,7 @@ class Pool:
     def _lose(self, worker: Child, cause: str) -> Outcome:
         worker.close()
         self.workers.remove(worker)
+        del self._numbers[worker]
         self.homes = {key: home for key, home in self.homes.items() if home is not worker}
         task = self._busy.pop(worker)
         return task, Lost(cause, self._frames.get(task.key, 0))

@@ -30,7 +30,7 @@ class Cluster:
         resources = spec.meta.search_resources
         cpu = resources.cpu * (spec.meta.max_session if spec.meta.distributed else 1)  # such a trial has one worker
         gpu = 0 if spec.meta.distributed or isinstance(spec.driver, Workers) else resources.gpu  # these use the CPU
-        self._forgoes_gpu = not gpu and session_device(spec, 0, 0).type == "cuda"
+        self._forgoes_gpu = not gpu and session_device(spec).type == "cuda"
         self._unsent: list[Task] = []
         self.scratch = tempfile.mkdtemp(prefix="slm-", dir="/tmp")  # short, since Ray's sockets are named under it
         self.driver = Child("the Ray driver", drive, ClusterRequest(address, cpu, gpu, most_workers, self.scratch))
