@@ -1,16 +1,19 @@
-"""On a machine with a GPU, in order of worth: python benchmark/gpu.py [tests] [speed] [seeds] [pong]
+"""On a machine with a GPU, in order of worth: python benchmark/gpu.py [paths] [tests] [speed] [seeds] [pong]
 
+`paths` checks and times graphs and `meta.on_gpu` against plain CUDA, and stops within nine minutes.
 `tests` holds graphs to eager CUDA and resumes them, `speed` times each way beside Stable-Baselines3 with
 `auto`'s choice, `seeds` runs eight seeds of SAC against one, and `pong` trains the shipped spec.
 """
 
 import argparse
+import json
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+from gpu_paths import CASES
 from speed import contend
 from workloads import RAW, SAC, WORKLOADS
 
@@ -22,6 +25,49 @@ from slm_lab.spec.raw import load_raw_spec
 
 GRAPHS = ["agent.net.gpu=true", "meta.cuda_graphs=true", "meta.random_seed=1"]
 WAYS = [("slm-lab", "cpu"), ("slm-lab", "cuda"), ("slm-lab", "graphs"), ("sb3", "cuda")]
+PATHS_SECONDS = 540
+WAY_SECONDS = 90
+
+
+def one_way(case, way, seconds):
+    """Runs in a process of its own, since a capture that fails can leave CUDA unusable. Returns figures, or a fault."""
+    command = [sys.executable, Path(__file__).with_name("gpu_paths.py"), case, way]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=seconds, check=False)
+    except subprocess.TimeoutExpired:
+        return {"fault": "it ran out of time"}
+    if done.returncode:
+        print(done.stderr[-2000:], file=sys.stderr)
+        return {"fault": f"it ended with status {done.returncode}"}
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def fault_of(result, twin):
+    if "fault" in result:
+        return result["fault"]
+    if twin and "fault" in twin:
+        return "there is nothing to compare it with"
+    if twin and twin["digest"] != result["digest"]:
+        return "its weights differ"
+    return next(iter(result["uncaptured"]), None)
+
+
+def paths(_):
+    deadline = time.monotonic() + PATHS_SECONDS
+    faults = 0
+    print("| Case | Way | Frames a second | Against plain | Check |")
+    for name, case in CASES.items():
+        results = {}
+        for way, twin in case.twins.items():
+            result = results[way] = one_way(name, way, min(WAY_SECONDS, max(deadline - time.monotonic(), 0)))
+            fault = fault_of(result, results.get(twin))
+            faults += bool(fault)
+            rate = result.get("fps", float("nan"))
+            ratio = rate / results["plain"].get("fps", float("nan"))
+            check = f"FAILED: {fault}" if fault else f"the weights of {twin}" if twin else ""
+            print(f"| {name} | {way} | {rate:,.0f} | {ratio:.2f}x | {check} |", flush=True)
+    if faults:
+        sys.exit(f"{faults} way(s) failed.")
 
 
 def tests(_):
@@ -67,7 +113,7 @@ def pong(frames):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (tests, speed, seeds, pong)}
+    parts = {part.__name__: part for part in (paths, tests, speed, seeds, pong)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help="default: all")
     parser.add_argument("--frames", type=int, default=2_000_000, help="of Pong")

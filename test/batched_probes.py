@@ -63,7 +63,7 @@ class Numbered(TensorEnv):
     bonus = 0.0
 
     def reset(self, count, generator):
-        name = torch.randint(10**6, (count,), generator=generator)
+        name = torch.randint(10**6, (count,), generator=generator, device=generator.device)
         return torch.stack([name, 0 * name], 1)
 
     def step(self, state, action, generator):
@@ -72,7 +72,7 @@ class Numbered(TensorEnv):
         return torch.stack([name, t + 1], 1), reward, (name % 2 == 0) & (t == 2)
 
     def action_mask(self, state):
-        return torch.arange(3) != state[:, 1:] % 3
+        return torch.arange(3, device=state.device) != state[:, 1:] % 3
 
     def info(self, state):
         name, t = state.unbind(1)
@@ -97,12 +97,13 @@ class Busy(TensorEnv):
         self.gold = torch.arange(25.0).view(5, 5) / 25
 
     def reset(self, count, generator):
-        return torch.randint(5, (count, 2), generator=generator), torch.zeros(count, 4)
+        place = torch.randint(5, (count, 2), generator=generator, device=generator.device)
+        return place, torch.zeros(count, 4, device=generator.device)
 
     def step(self, state, action, generator):
         place, smell = state
         place = (place + self.moves[action[:, 0] - 1] * (action[:, 1:] + 2)).clamp(0, 4)
-        smell += 0.1 * torch.randn(smell.shape, generator=generator)
+        smell += 0.1 * torch.randn(smell.shape, generator=generator, device=generator.device)
         smell[place[:, 0] == 0] = 0.0
         return (place, smell), self.gold[place[:, 0], place[:, 1]] - smell.norm(dim=1), (place == 4).all(1)
 

@@ -73,6 +73,10 @@ class PretendDevice(TorchFunctionMode):
         self.is_at_work = False  # whether the present call is the device's
         self.total_memory = 10**10
 
+    def __reduce__(self):
+        """Hides its counts from the check of an environment's purity, which takes this file for the user's code."""
+        return PretendDevice, ()
+
     def refuse(self, fault):
         self.faults.append(fault)
         raise RuntimeError(f"on CUDA this would fail: {fault}")
@@ -202,30 +206,41 @@ class _Recorder(TorchDispatchMode):
         self.device = device
         self.calls = calls
         self.storages = {}  # each with a copy from before the capture
+        self.made = set()  # the storages of results, which are marked as the device's only later
+        self.constants = []  # Python's numbers, as tensors on the host
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         kwargs = kwargs or {}
+        operands = tensors_in((args, kwargs))
+        if op is torch.ops.aten.lift_fresh.default and not args[0].ndim:
+            self.constants.append(args[0])
         if op.is_view or torch.Tag.inplace_view in op.tags:
             return op(*args, **kwargs)
         if not self.device.is_at_work:
+            if operands and all(any(tensor is known for known in self.constants) for tensor in operands):
+                self.constants.append(op(*args, **kwargs))
+                return self.constants[-1]
             self.device.refuse(f"a capture runs {op} on the host, which no replay would repeat")
         if op is torch.ops.aten._local_scalar_dense.default or op is torch.ops.aten.nonzero.default:
             self.device.refuse(f"a capture waits for a value, through {op}")
-        for tensor in tensors_in((args, kwargs)):
+        for tensor in operands:
             storage = tensor.untyped_storage()
             if id(storage) not in self.storages:
                 self.storages[id(storage)] = storage, storage.clone()
-        operands = _aliases(args)
+        recorded = self._as_recorded(args)
         result = op(*args, **kwargs)
-        self.calls.append((op, operands, kwargs, _aliases(tensors_in(result))))
+        self.made |= {id(tensor.untyped_storage()) for tensor in tensors_in(result)}
+        self.calls.append((op, recorded, kwargs, self._as_recorded(tensors_in(result))))
         return result
 
-
-def _aliases(values):
-    """Returns the values with new tensors on the same memory, whose shapes no later call can change."""
-    if isinstance(values, list | tuple):
-        return [_aliases(value) for value in values]
-    return values.detach() if isinstance(values, Tensor) else values
+    def _as_recorded(self, value):
+        """Returns a new tensor on the same memory, whose shape no later call can change. A host's scalar is frozen."""
+        if isinstance(value, list | tuple):
+            return [self._as_recorded(part) for part in value]
+        if not isinstance(value, Tensor):
+            return value
+        is_host_scalar = not value.ndim and _place(value) == "host" and id(value.untyped_storage()) not in self.made
+        return value.clone() if is_host_scalar else value.detach()
 
 
 @contextmanager

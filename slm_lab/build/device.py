@@ -23,10 +23,17 @@ _EPISODE = 200  # frames, where a round is of whole episodes
 class Machine(NamedTuple):
     gpus: float
     has_known_memory: bool = True  # false for a Slurm node, which may have far more than the machine that plans
+    has_these_gpus: bool = False  # whether they are this process's, so that their memory can be read
 
     @classmethod
     def here(cls) -> Self:
-        return cls(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+        return cls(torch.cuda.device_count() if torch.cuda.is_available() else 0, has_these_gpus=True)
+
+    def gpu_memory(self) -> int | None:
+        """Returns the bytes of its smallest GPU, if they can be known. Asking starts CUDA in this process."""
+        if not (self.has_these_gpus and self.gpus):
+            return None
+        return int(min(torch.cuda.get_device_properties(i).total_memory for i in range(int(self.gpus))))
 
 
 def may_use_a_gpu(spec: Spec) -> bool:
@@ -53,6 +60,8 @@ def choose_device(spec: Spec, algorithm: Algorithm, work: Round, layout: Layout,
         return True, "agent.net.gpu is true"
     if spec.meta.compile is True:
         return False, "meta.compile asks for the CPU's loops"
+    if spec.meta.on_gpu:
+        return True, "meta.on_gpu asks for it"
     frames = layout.round_frames or _EPISODE
     per_frame = frame_operations(algorithm)
     training = 3 * work.steps * (work.batch_frames or frames) * sum(per_frame)

@@ -67,6 +67,8 @@ def group_seed(seed: int, group: int) -> int:
 
 def make_memory(spec: Spec, algorithm: Algorithm, seed: int = 0) -> Memory:
     needs = algorithm.needs()
+    if "replay" in spec.meta.on_gpu:
+        needs = replace(needs, replay_device=needs.device)
     if spec.memory.cls.changes_goals:
         with GlobalStreams(0).active():  # its reset may seed the global generators
             needs = replace(needs, goal_reward=EnvGoalReward(spec.source, spec.spaces))

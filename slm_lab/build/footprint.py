@@ -1,6 +1,6 @@
 """The memory that a spec needs at the least, found without allocating it."""
 
-from math import prod
+from math import ceil, prod
 from typing import Any, NamedTuple
 
 import torch
@@ -8,11 +8,13 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from slm_lab.algorithm import Algorithm, Round, Setup
+from slm_lab.build.device import Machine
 from slm_lab.build.factories import make_algorithm
 from slm_lab.lib.errors import SpecError
 from slm_lab.memory import Replay
 from slm_lab.memory.base import Layout
 from slm_lab.memory.imitation import Imitation
+from slm_lab.memory.on_policy import EPISODIC_ROLLOUT
 from slm_lab.process.machine import in_units, total_memory
 from slm_lab.spec.model import Spec
 
@@ -83,24 +85,13 @@ def pool_bytes(spec: Spec, algorithm: Algorithm) -> int:
 
 def working(spec: Spec, algorithm: Algorithm, layout: Layout, work: Round) -> list[Need]:
     """Returns what a session needs besides, to collect and to train."""
-    needs = algorithm.needs()
-    frames = work.batch_frames or 0
-    look_ahead = rollout = 0
-    if replays(spec):
-        rows = needs.burn_in + needs.window + needs.n_step - 1 if needs.state_size else 1
-        frames = max(frames, spec.memory.keys.batch_size * rows)
-        look_ahead = needs.n_step
-        rollout = (layout.round_frames or 0) * needs.row_bytes
-    layers = [layer for net in algorithm.nets[:1] for layer in net.modules()]
-    width = sum(layer.out_features for layer in layers if isinstance(layer, nn.Linear))
-    width += sum(net.state_size for net in algorithm.nets[:1])
-    frame_bytes = 4 * (spec.spaces.obs.size + algorithm.keys.numbers_per_frame(width)) + 8 * look_ahead
+    rollout = (layout.round_frames or 0) * algorithm.needs().row_bytes if replays(spec) else 0
     weights = sum(tensor.nbytes for tensor in algorithm.acting_tensors())
     lag = min(spec.driver.lag, spec.session_frames)
     stepping = min(spec.env.subprocesses, spec.env.num_envs) * max(spec.driver.processes, 1)
     helper = _TORCH_PROCESS + weights + layout.nbytes
     return [
-        Need(max(frames, spec.env.num_envs) * frame_bytes, "agent", "Use smaller batches, windows or nets"),
+        _batch(spec, algorithm, work),
         Need(rollout, "agent.algorithm.training_frequency", "Lower it"),
         Need(lag * weights, "agent.algorithm.policy_lag", "Lower it"),
         Need(spec.driver.processes * helper, "agent.algorithm", "Use fewer actors or workers"),
@@ -109,10 +100,49 @@ def working(spec: Spec, algorithm: Algorithm, layout: Layout, work: Round) -> li
     ]
 
 
+def on_a_gpu(spec: Spec, algorithm: Algorithm, layout: Layout, work: Round) -> list[Need]:
+    """Returns what a session keeps on its GPU. CUDA's own context, and an environment's state, come on top."""
+    rollout = (layout.round_frames or EPISODIC_ROLLOUT * spec.env.num_envs) * algorithm.needs().row_bytes
+    trains_on_rollouts = not issubclass(spec.memory.cls, Replay)
+    rollouts = ("env" in spec.meta.on_gpu) + trains_on_rollouts
+    replay = layout.nbytes if "replay" in spec.meta.on_gpu else 0
+    return [
+        _nets(algorithm),
+        _batch(spec, algorithm, work),
+        Need(rollouts * rollout, "agent", "Use shorter rollouts or fewer environments"),
+        Need(replay, "agent.memory.max_size", "Lower it, or leave `replay` out of meta.on_gpu"),
+    ]
+
+
+def _batch(spec: Spec, algorithm: Algorithm, work: Round) -> Need:
+    needs = algorithm.needs()
+    frames = work.batch_frames or 0
+    look_ahead = 0
+    if replays(spec):
+        rows = needs.burn_in + needs.window + needs.n_step - 1 if needs.state_size else 1
+        frames = max(frames, spec.memory.keys.batch_size * rows)
+        look_ahead = needs.n_step
+    layers = [layer for net in algorithm.nets[:1] for layer in net.modules()]
+    width = sum(layer.out_features for layer in layers if isinstance(layer, nn.Linear))
+    width += sum(net.state_size for net in algorithm.nets[:1])
+    frame_bytes = 4 * (spec.spaces.obs.size + algorithm.keys.numbers_per_frame(width)) + 8 * look_ahead
+    return Need(max(frames, spec.env.num_envs) * frame_bytes, "agent", "Use smaller batches, windows or nets")
+
+
 def check_memory(needs: list[Need], parallel: int) -> None:
     """Refuses sessions that this machine cannot hold, and names their largest need."""
+    _check_fit(needs, parallel, total_memory(), "the machine")
+
+
+def check_gpu_memory(needs: list[Need], parallel: int, machine: Machine) -> None:
+    """Refuses sessions that the machine's GPUs cannot hold, where their size is known."""
+    present = machine.gpu_memory()
+    if present is not None:
+        _check_fit(needs, ceil(parallel / machine.gpus), present, "the GPU")
+
+
+def _check_fit(needs: list[Need], parallel: int, present: int, holder: str) -> None:
     session_bytes = sum(need.nbytes for need in needs)
-    present = total_memory()
     if session_bytes * parallel > present:
         _, key, hint = max(needs)
         each = ""
@@ -120,7 +150,7 @@ def check_memory(needs: list[Need], parallel: int) -> None:
             each = f" ({parallel} sessions at once, {in_units(session_bytes)} each)"
             hint += ", or run fewer --workers"
         cause = f"this run needs {in_units(session_bytes * parallel)} of memory{each}"
-        raise SpecError(key, f"{cause}, and the machine has {in_units(present)}. {hint}.")
+        raise SpecError(key, f"{cause}, and {holder} has {in_units(present)}. {hint}.")
 
 
 def _nets(algorithm: Algorithm) -> Need:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.goals import DESIRED
 from slm_lab.memory import Replay
+from slm_lab.memory.imitation import Imitation
 from slm_lab.spec.model import Spec
 
 # For each, the key that asks for it, and whether a spec has it.
@@ -37,9 +38,15 @@ FEATURES: dict[str, tuple[str, Callable[[Spec], object]]] = {
     "policy_lag": ("agent.algorithm.policy_lag", lambda spec: spec.driver.lag),
     "V-trace": ("agent.algorithm.advantage", lambda spec: getattr(spec.algorithm.keys, "advantage", "") == "vtrace"),
     "a distributed trial": ("meta.distributed", lambda spec: spec.meta.distributed),
+    "replay on the GPU": ("meta.on_gpu", lambda spec: "replay" in spec.meta.on_gpu),
+    "environments on the GPU": ("meta.on_gpu", lambda spec: "env" in spec.meta.on_gpu),
+    "a memory without replay": ("agent.memory.name", lambda spec: not issubclass(spec.memory.cls, Replay | Imitation)),
+    "observations of several dtypes": ("env.name", lambda spec: any(leaf.stored_as for leaf in spec.spaces.obs.leaves)),
+    "anything but a batch of tensors": ("env.name", lambda spec: spec.spaces.traits.batched != "tensor"),
 }
 _NO_CORRECTION = "The bonus's advantage is right only for one process that acts with its present weights."
 _NO_GOAL_REWARD = "It asks a second, ordinary copy for rewards, in the same process."
+_OWN_PROCESS = "Only the session's own process uses the GPU."
 # The first of each pair is the one whose key the error names.
 CLASHES = {
     ("hindsight", "several agents"): "It is for one agent's goals, and PettingZoo has no goal interface.",
@@ -65,6 +72,14 @@ CLASHES = {
     ("a distributed trial", "several agents"): "Set it to false, and use env.subprocesses.",
     ("a distributed trial", "workers or actors"): "Both start processes of their own; set their number to 0.",
     ("workers or actors", "an environment with one copy at a time"): "Each would open one. Set their number to 0.",
+    ("replay on the GPU", "a memory without replay"): "There is none to move. Leave `replay` out.",
+    ("replay on the GPU", "hindsight"): "New goals and their rewards are worked out on the host. Leave `replay` out.",
+    ("replay on the GPU", "observations of several dtypes"): "They are packed on the host. Leave `replay` out.",
+    ("environments on the GPU", "anything but a batch of tensors"): "It takes a TensorEnv without wrappers.",
+    ("environments on the GPU", "offline learning"): "No environment is stepped in training. Leave `env` out.",
+    ("environments on the GPU", "subprocesses"): _OWN_PROCESS,
+    ("environments on the GPU", "workers or actors"): _OWN_PROCESS,
+    ("environments on the GPU", "an environment that needs a process to itself"): _OWN_PROCESS,
 }
 
 

@@ -13,7 +13,17 @@ from slm_lab.build.compiling import choose_path
 from slm_lab.build.cores import has_large_batches, with_fixed_threads
 from slm_lab.build.dataset import check_dataset
 from slm_lab.build.device import Machine, choose_device
-from slm_lab.build.footprint import check_memory, held, make_if_it_fits, pool_bytes, replays, working
+from slm_lab.build.footprint import (
+    Need,
+    check_gpu_memory,
+    check_memory,
+    held,
+    make_if_it_fits,
+    on_a_gpu,
+    pool_bytes,
+    replays,
+    working,
+)
 from slm_lab.build.pairings import refuse_clashes
 from slm_lab.build.portable import refuse_classes_of_the_script
 from slm_lab.build.privileged import check_privileged
@@ -52,6 +62,7 @@ class Plan:
     device_reason: str  # why it is or is not on a GPU, if there is one
     pool_bytes: int = 0  # the part of `session_bytes` that is self-play's
     needs_thread_count: bool = False  # whether `auto` must become a number, since only PyTorch's threads can help
+    gpu_needs: tuple[Need, ...] = ()  # of each session
     notices: tuple[Notice, ...] = ()
 
     @property
@@ -71,15 +82,20 @@ def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None, machine:
     refuse_classes_of_the_script(spec, in_workers=False)
     parallel = spec.meta.max_session if spec.meta.distributed else parallel or default_workers(spec)
     notices = list(map(Notice, spec.notices))
+    machine = machine or Machine.here()
     with listening(notices.append):
-        plans = [_plan_group(group, trials, parallel, machine or Machine.here()) for group in spec.groups]
+        plans = [_plan_group(group, trials, parallel, machine) for group in spec.groups]
         if spec.init_from:
             check_start(spec)
+    gpu_needs = [need for plan in plans for need in plan.gpu_needs]
+    if gpu_needs and spec.meta.on_gpu:
+        check_gpu_memory(gpu_needs, parallel, machine)
     return replace(
         max(plans, key=lambda plan: (plan.cuda, plan.compiled)),
         parameters=sum(plan.parameters for plan in plans),
         needs_thread_count=any(plan.needs_thread_count for plan in plans),
         session_bytes=sum(plan.session_bytes for plan in plans),
+        gpu_needs=tuple(gpu_needs),
         notices=tuple(dict.fromkeys([*notices, *map(Notice, _env_notices(spec))])),
     )
 
@@ -118,8 +134,9 @@ def _plan_group(spec: Spec, trials: int, parallel: int, machine: Machine) -> Pla
     cuda, device_reason = choose_device(spec, algorithm, work, layout, machine)
     if cuda and spec.meta.compile is True:
         raise SpecError("meta.compile", "compiled loops run on the CPU. For a GPU, set meta.cuda_graphs in its place.")
-    if spec.meta.cuda_graphs and not cuda:
-        notify(f"meta.cuda_graphs has no effect: {device_reason or 'there is no GPU'}")
+    for key in ("cuda_graphs", "on_gpu"):
+        if getattr(spec.meta, key) and not cuda:
+            notify(f"meta.{key} has no effect: {device_reason or 'there is no GPU'}")
     on_gpu = (False, device_reason)
     compiled, reason = on_gpu if cuda else choose_path(spec, algorithm, parameters, work, layout, trials)
     kept = held(spec, algorithm, layout)
@@ -129,7 +146,8 @@ def _plan_group(spec: Spec, trials: int, parallel: int, machine: Machine) -> Pla
     is_plain_pytorch = not (compiled or cuda or spec.driver.processes)
     needs_count = spec.meta.num_threads == "auto" and is_plain_pytorch and has_large_batches(algorithm, work)
     plan = Plan(parameters, layout, work, algorithm.frequency, session_bytes, compiled, reason, cuda, device_reason)
-    return replace(plan, pool_bytes=pool_bytes(spec, algorithm), needs_thread_count=needs_count)
+    gpu_needs = tuple(on_a_gpu(spec, algorithm, layout, work)) if cuda else ()
+    return replace(plan, pool_bytes=pool_bytes(spec, algorithm), needs_thread_count=needs_count, gpu_needs=gpu_needs)
 
 
 def _check_algorithm(spec: Spec, algorithm: Algorithm, layout: Layout, work: Round) -> None:

@@ -140,9 +140,16 @@ def facts(spec: Spec, plan: Plan, trials: int = 1) -> dict[str, str]:
         "Runs": f"{'compiled' if plan.compiled else uncompiled} on {'cuda' if plan.cuda else 'cpu'}: {plan.reason}",
         "Cores": _cores(spec, plan, trials),
         "Environment steps": _steps(spec) if spec.has_simulator else "",
+        "On the GPU": _on_the_gpu(spec, plan) if plan.cuda else "",
         "Not on the GPU": "" if plan.cuda else plan.device_reason or "",
         "With --slurm": _slurm_job(spec) if spec.meta.slurm else "",
     }
+
+
+def _on_the_gpu(spec: Spec, plan: Plan) -> str:
+    names = {"replay": "replay", "env": "the environments with their rollouts"}
+    held = ", ".join(["nets", "batches", *(name for key, name in names.items() if key in spec.meta.on_gpu)])
+    return f"{held}: at least {in_units(sum(need.nbytes for need in plan.gpu_needs))} for each session"
 
 
 def _slurm_job(spec: Spec) -> str:

@@ -56,6 +56,7 @@ class StepOptions(NamedTuple):
     compiler: Callable[[Any], Any] | None = None
     raw_info: bool = False
     lineup: Lineup | None = None  # of a game
+    device: Any = None  # the GPU of a `TensorEnv`
 
 
 class Findings(NamedTuple):

@@ -21,7 +21,8 @@ from slm_lab.runs.plain import from_bytes, to_bytes
 class VecEnv:
     """Steps `count` environments of any kind, and overwrites `buffers` and `info` with each step.
 
-    In training, an environment is reset in the step that ends its episode. `compiler` compiles a `TensorEnv`'s step.
+    In training, an environment is reset in the step that ends its episode. `compiler` compiles a `TensorEnv`'s step,
+    and `device` is the GPU that it is on.
 
     With `raw`, environments are stepped one by one, and these are kept as well: `raw_obs`, what each row sees now, as
     its environment gave it; `raw_reward`; and `instances`, the environments themselves, if they are in this process.
@@ -42,6 +43,7 @@ class VecEnv:
         render_mode: str | None = None,
         raw_info: bool = False,
         lineup: Lineup | None = None,
+        device: Any = None,
     ) -> None:
         if render_mode and not raw:
             raise ValueError("render_mode needs raw=True")
@@ -51,7 +53,7 @@ class VecEnv:
         self.steps_all = bool(spaces.traits.batched) and not raw  # whichever of them are active
         self.switches = source.load()
 
-        options = StepOptions(training, info, raw, render_mode, raw_info=raw_info, lineup=lineup)
+        options = StepOptions(training, info, raw, render_mode, raw_info=raw_info, lineup=lineup, device=device)
         self.adapter: Adapter
         with self.switches:
             if source.keys.subprocesses or spaces.traits.copies != "many":

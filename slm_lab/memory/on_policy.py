@@ -10,7 +10,7 @@ from slm_lab.lib.batch import Batch, join
 from slm_lab.lib.keys import Fraction
 from slm_lab.memory.base import Layout, Memory, MemoryKeys, Needs, Request
 
-_EPISODIC_ROLLOUT = 256  # vector steps at a time, while waiting for episodes to end
+EPISODIC_ROLLOUT = 256  # vector steps at a time, while waiting for episodes to end
 
 
 class OnPolicyBatchReplay(Memory):
@@ -104,10 +104,10 @@ class OnPolicyReplay(Memory):
 
     @classmethod
     def layout(cls, keys: MemoryKeys, needs: Needs) -> Layout:
-        return Layout(None, None, _EPISODIC_ROLLOUT * needs.num_envs * needs.row_bytes)
+        return Layout(None, None, EPISODIC_ROLLOUT * needs.num_envs * needs.row_bytes)
 
     def request(self, frame: int) -> Request:
-        return Request(_EPISODIC_ROLLOUT, episodes=self.needs.frequency - len(self.episodes))
+        return Request(EPISODIC_ROLLOUT, episodes=self.needs.frequency - len(self.episodes))
 
     def add(self, rollout: Batch[np.ndarray]) -> bool:
         self.episodes += self.assembler.add(rollout)

@@ -87,7 +87,7 @@ class Ring:
         slots = (written + torch.arange(-self.stride, count + self.stride, device=self.device)) % self.size
         before, slots, after = slots.split([self.stride, count, self.stride])
         for name, values in self._to_store(rollout, self._take("age", before)).items():
-            self.fields[name].index_copy_(0, slots, values.flatten(0, 1))
+            self.fields[name].index_copy_(0, slots, values.flatten(0, 1).to(self.fields[name].dtype))
         self.fields["frame"].index_copy_(0, after, self.packing.pack_newest(rollout.next_obs[-1]))
         self.fields["mask"].index_copy_(0, after, rollout.next_mask[-1])
 

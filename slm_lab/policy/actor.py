@@ -1,6 +1,7 @@
 """A policy at work on a fixed number of episodes, side by side."""
 
-from typing import Any, NamedTuple
+import copy
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -8,6 +9,7 @@ from torch import Generator, Tensor
 
 from slm_lab.kernel import Compiler
 from slm_lab.lib.batch import blank_batch, staying
+from slm_lab.lib.mirror import Mirror
 from slm_lab.lib.seeds import restore_stream
 from slm_lab.lib.spaces import Spaces
 from slm_lab.policy.base import Policy, Seen
@@ -68,6 +70,15 @@ class Actor:
         self.arrays.mask[:] = mask
         self._step()
         return self.arrays.decoded.astype(self._env_dtype)
+
+    def working_on(self, mirror: Mirror) -> Self:
+        """Returns a twin whose `see` and `act` work on the mirror's copies of this actor's arrays, and never wait."""
+        twin = copy.copy(self)
+        twin.tensors = twin.held = Held._make(map(mirror, self.arrays))
+        twin.decode = ActionDecoder(self.decode.space, mirror.device)
+        twin._gpu = None
+        twin._run_policy = twin._decide
+        return twin
 
     def peek(self, frames: np.ndarray, first: bool) -> tuple[Tensor, Tensor]:
         """Returns the stacked observations and the state that a call with these frames would act on."""

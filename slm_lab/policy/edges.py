@@ -34,11 +34,11 @@ def restarted(obs: Rows, frames: Rows, first: Rows) -> Rows:
 class ActionDecoder:
     """Turns a policy's actions into the environment's units, as float64 if any part is continuous and else int64."""
 
-    def __init__(self, space: ActionSpace) -> None:
+    def __init__(self, space: ActionSpace, device: torch.device | None = None) -> None:
         self.space = space
         self.dtype = torch.float64 if space.has_numbers else torch.int64
         arrays = space.scaling if space.has_numbers else [np.array(space.low, np.int64)]
-        self._scaling: Any = {np: arrays, torch: [staying(torch.tensor(array)) for array in arrays]}
+        self._scaling: Any = {np: arrays, torch: [staying(torch.tensor(array, device=device)) for array in arrays]}
 
     def __call__(self, actions: Rows) -> Rows:
         space = self.space

@@ -40,6 +40,7 @@ _META: State = {
     "env_copies": "auto",
     "check_env": True,
     "cuda_graphs": False,
+    "on_gpu": [],
     "random_baseline": True,
     "eval_to_end": False,
     "live_files": [],

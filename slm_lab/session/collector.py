@@ -7,19 +7,17 @@ import torch
 
 from slm_lab.algorithm import Algorithm
 from slm_lab.env import Inexact, InfoReader
-from slm_lab.kernel.program import Program
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.batch import Batch, blank_batch
 from slm_lab.lib.seeds import torch_stream
 from slm_lab.memory.base import Request
 from slm_lab.policy import Actor, Policy
 from slm_lab.session.games.training import training_envs
-from slm_lab.session.rollout import RolloutWriter
+from slm_lab.session.gpu_rollout import GpuRolloutWriter
+from slm_lab.session.rollout import MOST_STEPS, RolloutWriter, WholeSteps
 from slm_lab.session.source import Source
 from slm_lab.session.training_envs import TrainingEnvs
 from slm_lab.spec.model import Spec
-
-MOST_STEPS = 256  # at a time, so that a long rollout still shows progress and hears Ctrl-C
 
 
 class Collector(Source):
@@ -34,7 +32,9 @@ class Collector(Source):
         setup = algorithm.setup
         self.spaces = spec.spaces
         self.compiler = setup.compiler
-        self.envs = training_envs(spec, seed, policy or algorithm, info=InfoReader(algorithm.info_columns))
+        self._gpu = setup.device if "env" in spec.meta.on_gpu and setup.device.type == "cuda" else None
+        info = InfoReader(algorithm.info_columns)
+        self.envs = training_envs(spec, seed, policy or algorithm, info=info, device=self._gpu)
         generator = torch_stream(seed, "actions", setup.device)
         algorithm.collect_with(generator)
         state = torch.zeros(self.envs.vec.rows, algorithm.state_size)  # a rollout stores the critics' states too
@@ -49,7 +49,8 @@ class Collector(Source):
         if len(self._rollout.reward) < request.steps:
             self._make_rollout(request.steps)
         if self._calls != len(self.envs.calls):  # a trace froze the values that a call may have changed
-            self._make_writer()
+            self._writer = self._writer.renewed()
+            self._calls = len(self.envs.calls)
         start = self._filled
         end = min(start + min(ceil_div(most_frames, self.envs.count), MOST_STEPS), request.steps)
         try:
@@ -90,7 +91,7 @@ class Collector(Source):
         finally:
             before.end()
 
-    def _step_compiled_envs(self, program: Program, end: int, episodes: int) -> None:
+    def _step_compiled_envs(self, program: WholeSteps, end: int, episodes: int) -> None:
         """Fills the rows up to `end` with a `TensorEnv`'s compiled steps, with no Python between them."""
         writer = self._writer
         rollout = self._rollout
@@ -108,10 +109,8 @@ class Collector(Source):
 
     def _make_rollout(self, rows: int) -> None:
         self._rollout = blank_batch(self.spaces, self.actor.state_size, rows, self.actor.rows, self._extras)
-        self._make_writer()
-
-    def _make_writer(self) -> None:
-        self._writer = RolloutWriter(self.envs.vec, self.actor, self._rollout, self.compiler)
+        writer = GpuRolloutWriter if self._gpu else RolloutWriter
+        self._writer = writer(self.envs.vec, self.actor, self._rollout, self.compiler)
         self._calls = len(self.envs.calls)
 
     def _check_numbers(self, start: int) -> None:

@@ -6,9 +6,10 @@ they are compiled. A `TensorEnv`'s step can be compiled between them, and then o
 
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from torch import Tensor
 
 from slm_lab.env.recorder import StepBuffers
 from slm_lab.env.vec_env import VecEnv
@@ -18,23 +19,42 @@ from slm_lab.lib.batch import Batch, staying
 from slm_lab.policy.actor import Actor
 from slm_lab.policy.edges import pushed
 
+MOST_STEPS = 256  # at a time, so that a long rollout still shows progress and hears Ctrl-C
 
-class _Fields:
+
+class Views(NamedTuple):
+    """How a step reaches the host's arrays."""
+
+    rows: Callable[[np.ndarray], Tensor]  # [T, ...], of which a step writes one
+    present: Callable[[np.ndarray], Tensor]  # those of one step
+    working: Callable[[np.ndarray], Any]  # the same, as tensors or arrays: whichever the actor's `held` are
+
+
+class WholeSteps(Protocol):
+    def repeat(self, count: int, watched: np.ndarray, stop_above: float | None, /) -> int: ...
+
+
+class Fields:
     """Some of a rollout's fields [T, B, ...], each with the array [B, ...] that holds its present row."""
 
     def __init__(
-        self, rollout: Batch[np.ndarray], rows: dict[str, np.ndarray], extras: Mapping[str, np.ndarray] = {}
+        self,
+        views: Views,
+        rollout: Batch[np.ndarray],
+        rows: dict[str, np.ndarray],
+        extras: Mapping[str, np.ndarray] = {},
     ) -> None:
         pairs = [(getattr(rollout, name), row) for name, row in rows.items()]
         pairs += [(rollout.extras[name], row) for name, row in extras.items()]
         self.arrays = [(field, row) for field, row in pairs if field.size]
-        self.tensors = [(staying(field), staying(row)) for field, row in self.arrays]
+        self.tensors = [(views.rows(field), views.present(row)) for field, row in self.arrays]
 
 
 class RolloutWriter:
     def __init__(self, envs: VecEnv, actor: Actor, rollout: Batch[np.ndarray], compiler: Compiler) -> None:
         self.envs = envs
         self.actor = actor
+        self.rollout = rollout
         self.compiler = compiler
         self.compiled = compiler.enabled
         self.row = np.zeros(1, np.int64)  # the next to fill
@@ -45,16 +65,17 @@ class RolloutWriter:
         next_obs = np.zeros_like(actor.arrays.obs) if self._is_stacked else envs.buffers.next_frame
         real = np.ones_like(envs.buffers.idle)
 
+        views = self._views()
         held = actor.arrays._asdict()
-        self._seen = _Fields(rollout, {name: held[name] for name in ("obs", "mask", "first", "state")})
-        self._chosen = _Fields(rollout, {name: held[name] for name in ("action", "log_prob")})
+        self._seen = Fields(views, rollout, {name: held[name] for name in ("obs", "mask", "first", "state")})
+        self._chosen = Fields(views, rollout, {name: held[name] for name in ("action", "log_prob")})
         outcome = {name: getattr(envs.buffers, name) for name in ("reward", "next_mask", "terminated", "truncated")}
         outcome["next_obs"] = next_obs
         if self._idles:
             outcome["weight"] = real
-        self._outcome = _Fields(rollout, outcome, envs.info)
+        self._outcome = Fields(views, rollout, outcome, envs.info)
 
-        view: Any = staying if compiler.enabled else np.asarray  # as the actor's `held` are
+        view = views.working
         self._buffers: Any = StepBuffers._make(map(view, envs.buffers))
         self._next_obs = view(next_obs)
         self._real = view(real)
@@ -68,9 +89,13 @@ class RolloutWriter:
         if envs.tensor:
             self.measured = np.zeros((len(rollout.reward), *envs.tensor.measured.shape))
             self.ended = np.zeros((), np.float32)  # episodes, since it was last zeroed
-            self._measured = staying(self.measured)
-            self._ended = staying(self.ended)
+            self._measured = views.rows(self.measured)
+            self._ended = views.present(self.ended)
             self._whole = Kernel(self._whole_step, compiler, name=f"A rollout of {envs.tensor.name}")
+
+    def renewed(self) -> "RolloutWriter":
+        """Returns a writer that has frozen none of the environments' Python values yet."""
+        return RolloutWriter(self.envs, self.actor, self.rollout, self.compiler)
 
     def before(self) -> None:
         """Stores what the actor sees and what it chooses."""
@@ -103,7 +128,7 @@ class RolloutWriter:
             self.compiled = False
         return self._eager_halves
 
-    def whole_steps(self, row: int) -> Program | None:
+    def whole_steps(self, row: int) -> WholeSteps | None:
         """Returns a program of whole steps that goes on from a row, if the environments' step can be compiled too."""
         if not (self.compiled and self.envs.tensor):
             return None
@@ -119,6 +144,9 @@ class RolloutWriter:
                 self.compiler.notice(f"{self._whole.name} goes back to Python at each step, for {calls}.")
         return self._whole_program
 
+    def _views(self) -> Views:
+        return Views(staying, staying, staying if self.compiler.enabled else np.asarray)
+
     def _whole_step(self) -> None:
         tensor_env = self.envs.tensor
         self.before()
@@ -127,7 +155,7 @@ class RolloutWriter:
         self.after()
         self._ended.add_(over.sum())
 
-    def _store(self, fields: _Fields) -> None:
+    def _store(self, fields: Fields) -> None:
         if not self.compiled:
             row = self.row.item()
             for array, values in fields.arrays:

@@ -129,6 +129,11 @@ class MetaKeys(Keys, frozen=True):
     check_env: bool = Field(True, description="Play the environment briefly before training, to meet its faults early.")
     compile: bool | Literal["auto"] = Field("auto", description="`auto` compiles when the run is long enough to gain.")
     cuda_graphs: bool = Field(False, description="On a GPU, replay each step of acting and learning as a CUDA graph.")
+    on_gpu: tuple[Literal["replay", "env"], ...] = Field(
+        (),
+        max_length=2,
+        description="What a GPU holds beside the nets: the `replay`, and a tensor `env` with its rollouts.",
+    )
     num_threads: Annotated[int, Field(ge=1, le=1024)] | Literal["auto"] = Field(
         "auto",
         description="Threads in each session. `auto` is its share of the cores. A number is also PyTorch's count, on "

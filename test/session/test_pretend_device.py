@@ -10,6 +10,7 @@ from helpers import (
     RECURRENT,
     batched,
     call,
+    checked,
     digests,
     game,
     problem,
@@ -17,13 +18,18 @@ from helpers import (
     start,
     summary_of,
     with_agent,
+    write_spec,
 )
 from pretend_cuda import CUDA, pretend_cuda
 from resuming import record, reopened, small
 
 import slm_lab
 from slm_lab.algorithm import ALGORITHMS
+from slm_lab.build import make_plan
+from slm_lab.build.device import Machine
 from slm_lab.kernel import GraphCompiler
+from slm_lab.lib.errors import RunError, SpecError
+from slm_lab.memory.base import Request
 
 pytestmark = pytest.mark.integration
 PLAIN = {"hid_layers": [8], "gpu": True}
@@ -89,9 +95,11 @@ def test_its_memory_is_apart_from_the_hosts_and_its_graphs_freeze_python():
         array = np.zeros(1, np.float32)
         total = torch.as_tensor(array, device=CUDA)
         amounts = [1.0]
-        replay, _ = GraphCompiler(CUDA).capture(lambda: total.add_(amounts[0]), [])
+        factor = torch.ones(())
+        replay, _ = GraphCompiler(CUDA).capture(lambda: total.add_(amounts[0]).mul_(factor), [])
         copy = total.numpy(force=True)
         amounts[0] = 10.0
+        factor.fill_(3)
         replay()
         replay()
         assert (array.item(), copy.item(), total.item()) == (0, 0, 2)
@@ -103,7 +111,7 @@ def task_of(name, net):
     return "Pendulum-v1" if is_continuous else "Taxi-v4"  # which has masks
 
 
-QUICK = [("PPO", "plain"), ("Rainbow", "recurrent"), ("SAC", "plain")]
+QUICK = [("PPO", "plain"), ("Rainbow", "recurrent"), ("SoftActorCritic", "plain")]
 
 
 @pytest.mark.parametrize(
@@ -146,7 +154,7 @@ FEATURES = {
 }
 MORE_FEATURES = {
     **{core: lambda core=core: curious(core) for core in ("minGRU", "LRU", "Transformer")},
-    "a constraint on SAC": lambda: limited("SAC"),
+    "a constraint on SAC": lambda: limited("SoftActorCritic"),
     "a game by values": lambda: self_play("DQN"),
     "agents that replay": lambda: brief("DQN", problem("Shifts")),
     "hindsight": lambda: brief("DQN", problem("GoalLine"), memory={"name": "HindsightReplay"}),
@@ -186,3 +194,124 @@ def test_a_run_is_evaluated_and_exported_beside_its_gpu_and_goes_on_without_it(i
     for run in ("cpu", "gpu"):
         assert call(capsys, "resume", run, "--set", "env.max_frame=150")[0] == 0
     assert digests("gpu") == digests("cpu")
+
+
+# Replay and tensor environments on the device
+
+PROBES = HERE / "batched_probes.py"
+PRIORITIES = {"name": "PrioritizedReplay", "max_size": 40}
+MEASURED = {"metrics": {"total": {"path": "t"}, "odd": {"path": "deep.odd", "reduce": "max"}, "rare": {"default": 7}}}
+HOOKED = {"hooks": [{"name": f"{PROBES}:Raise"}]}
+STACKED = {"frame_stack": 3}
+WITH_STATE = {"name": f"{PROBES}:WithState", "time_horizon": 5, "training_epoch": 1}
+
+
+REPLAYS = {
+    "priorities": lambda: brief("DQN", batched("Numbered") | STACKED, memory=PRIORITIES, num_step_returns=3),
+    "windows": lambda: brief(
+        "SoftActorCritic", "Pendulum-v1", net=SHORT_MEMORY | {"burn_in": 2}, memory={"max_size": 40}
+    ),
+    "a constraint": lambda: limited("SoftActorCritic"),
+    "agents": lambda: brief("DQN", problem("Shifts")),
+    "a game": lambda: self_play("DQN"),
+    "images": lambda: brief("DQN", problem("Dots"), net={"type": "ConvNet", "fc_hid_layers": [8], "gpu": True}),
+    "imitation": lambda: brief("SIL", batched("Numbered"), training_frequency=8),
+}
+
+
+@pytest.mark.parametrize("case", REPLAYS)
+@pytest.mark.sample(1)
+def test_replay_on_the_device(case, caplog):
+    if case in ("agents", "a game"):
+        pytest.importorskip("pettingzoo")
+    _, session = assert_is_as_on_the_cpu(REPLAYS[case](), caplog, on_gpu=["replay"])
+    memory = session.driver.learner.memory
+    assert getattr(memory, "replay", memory).ring.device == CUDA
+
+
+TENSOR_RUNS = {
+    "masks, metrics, columns and a hook": lambda: with_agent(
+        brief("PPO", batched("Numbered") | STACKED, net=SHORT_MEMORY, meta=MEASURED | HOOKED), algorithm=WITH_STATE
+    ),
+    "tables and nested observations": lambda: brief("PPO", batched("Busy"), time_horizon=5),
+    "whole episodes": lambda: brief("Reinforce", batched("Numbered")),
+    "segments": lambda: brief("A3C", batched("Numbered"), num_step_returns=4),
+    "held noise": lambda: brief("SoftActorCritic", {"name": "tensor/Pendulum-v1", "max_t": 7}, noise_steps_spec=3),
+    "curiosity": lambda: with_agent(brief("PPO", "tensor/Acrobot-v1", policy_lag=0), curiosity={"name": "RND"}),
+    "MountainCar": lambda: brief("DQN", {"name": "tensor/MountainCar-v0", "max_t": 7}),
+    "MountainCarContinuous": lambda: brief("TD3", {"name": "tensor/MountainCarContinuous-v0", "max_t": 7}),
+}
+
+
+@pytest.mark.parametrize("case", TENSOR_RUNS)
+@pytest.mark.parametrize("graphs", [True, False])
+@pytest.mark.sample(1)
+def test_a_tensor_environment_on_the_device(case, graphs, caplog):
+    spec = TENSOR_RUNS[case]()
+    replays = ["replay"] if "training_start_step" in spec["test"]["agent"]["algorithm"] else []
+    _, session = assert_is_as_on_the_cpu(spec, caplog, on_gpu=["env", *replays], cuda_graphs=graphs)
+    assert session.driver.envs.vec.tensor.state.generator.device == CUDA
+
+
+def test_a_rollout_is_one_graph_and_its_copies_do_not_grow_with_its_length():
+    def last_rollout(steps, **meta):
+        """Returns the fifth rollout, and the replays and copies that it took."""
+        source = start(brief("PPO", "tensor/CartPole-v1", meta=meta)).driver.source
+        for _ in range(4):
+            source.collect(Request(steps), 1000)
+        before = sum(graph.replays for graph in device.graphs), device.crossings
+        rollout = source.collect(Request(steps), 1000)
+        return rollout, sum(graph.replays for graph in device.graphs) - before[0], device.crossings - before[1]
+
+    with pretend_cuda() as device:
+        rollout, replays, _ = last_rollout(9, on_gpu=["env"], cuda_graphs=True)
+        assert replays == 1
+        np.testing.assert_equal(rollout.arrays(), last_rollout(9)[0].arrays())
+        assert last_rollout(9, on_gpu=["env"])[2] == last_rollout(2, on_gpu=["env"])[2]
+
+
+def test_a_run_whose_data_was_on_the_device_goes_on_without_one():
+    with pretend_cuda():
+        session = start(brief("DQN", batched("Numbered"), meta={"on_gpu": ["env", "replay"]}))
+        session.advance(60)
+    assert record(reopened(session)) == record(start(brief("DQN", batched("Numbered"))))
+
+
+def test_an_environment_that_keeps_to_the_host_is_told_how_to_move():
+    with pretend_cuda(), pytest.raises(RunError, match=r"Warm: reset\(\) returned .* device=generator.device"):
+        start(brief("PPO", batched("Warm"), meta={"on_gpu": ["env"]}))
+
+
+@pytest.mark.parametrize(
+    ("spec", "held", "clash"),
+    [
+        (brief("PPO"), "replay", "a memory without replay"),
+        (brief("DQN", problem("GoalLine"), memory={"name": "HindsightReplay"}), "replay", "hindsight"),
+        (brief("PPO"), "env", "anything but a batch of tensors"),
+        (brief("PPO", batched("Numbered") | {"wrappers": ["RecordEpisodeStatistics"]}), "env", "anything but"),
+        (brief("PPO", batched("Numbered") | {"subprocesses": 2}), "env", "subprocesses"),
+        (spec_of("IMPALA", batched("Numbered")), "env", "workers or actors"),
+    ],
+)
+def test_what_cannot_be_on_the_device_is_refused(spec, held, clash):
+    with pytest.raises(SpecError, match=f"meta.on_gpu: .* cannot go with {clash}"):
+        checked(with_meta(spec, on_gpu=[held]))
+
+
+def test_the_devices_memory_is_planned_and_checked(capsys):
+    spec = spec_of("DQN", memory={"max_size": 1_000_000})
+    on_the_host = checked(spec, ["agent.net.gpu=true"])
+    on_the_gpu = checked(spec, ['meta.on_gpu=["replay"]'])
+    assert "meta.on_gpu has no effect: there is no GPU" in str(make_plan(on_the_gpu, machine=Machine(0)).notices)
+    with pretend_cuda() as device:
+        fields = start(with_meta(spec, on_gpu=["replay"])).driver.learner.memory.ring.fields.values()
+        assert max(make_plan(on_the_gpu).gpu_needs).nbytes == sum(field.nbytes for field in fields if field.is_cuda)
+        _, printed, said = call(capsys, "check", write_spec(spec), "-s", 'meta.on_gpu=["replay"]')
+        assert "nets, batches, replay: at least" in printed, said
+        device.total_memory = 60_000_000
+        make_plan(on_the_gpu, parallel=1)
+        make_plan(on_the_host, parallel=2)
+        make_plan(on_the_gpu, parallel=2, machine=Machine(2, has_these_gpus=True))
+        make_plan(on_the_gpu, parallel=2, machine=Machine(1))  # a cluster's, of an unknown size
+        with pytest.raises(SpecError, match=r"max_size: .*2 sessions at once.* the GPU has 60.* out of meta.on_gpu"):
+            make_plan(on_the_gpu, parallel=2)

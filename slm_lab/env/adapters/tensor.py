@@ -10,7 +10,7 @@ from torch import Tensor
 from slm_lab.env.adapters.base import Actions, Adapter, Stepped
 from slm_lab.env.batched.arrays import entry_of, mask_columns, misfit, part_of
 from slm_lab.env.batched.tensor_env import TensorEnv
-from slm_lab.env.batched.tensor_state import TensorEnvState, action_dtype, tensor_of
+from slm_lab.env.batched.tensor_state import HOST, TensorEnvState, action_dtype, tensor_of
 from slm_lab.env.contract import naming
 from slm_lab.env.masks import first_allowed, mask_name
 from slm_lab.env.metrics import paths_in
@@ -19,11 +19,13 @@ from slm_lab.env.snapshot.attributes import Opaque
 from slm_lab.env.stats import Episode
 from slm_lab.lib.batch import staying
 from slm_lab.lib.errors import RunError
+from slm_lab.lib.mirror import Mirror
 from slm_lab.lib.objective import SUCCESS
+from slm_lab.lib.seeds import restore_stream
 
 
 class TensorAdapter(Adapter):
-    """Steps a `TensorEnv`, on tensors that share their memory with the buffers.
+    """Steps a `TensorEnv`, on `tensors` that are the buffers' own memory, or on a GPU their `mirror`.
 
     A compiled rollout calls `advance` for each step, stores `measured`, and afterwards calls `count_steps` for all.
     """
@@ -32,11 +34,13 @@ class TensorAdapter(Adapter):
         super().__init__(recorder)
         self.tensor = self
         self.env: Any = env
-        self.state = TensorEnvState(env, self.count)
+        device = recorder.options.device or HOST
+        self.mirror = Mirror(device)
+        self.state = TensorEnvState(env, self.count, device)
         self.action_dtype = action_dtype(env.action_space)
         self.action = torch.zeros(self.count, *self.spaces.action.env_shape, dtype=self.action_dtype)
-        self._tensors: Any = StepBuffers._make(map(staying, self.buffers))
-        self._lengths = staying(torch.zeros(self.count, dtype=torch.int64))
+        self.tensors: Any = StepBuffers._make(map(self.mirror, self.buffers))
+        self._lengths = staying(torch.zeros(self.count, dtype=torch.int64, device=device))
 
         info = self.state.info()
         stats = recorder.stats
@@ -44,7 +48,8 @@ class TensorAdapter(Adapter):
         self._paths = list(stats.paths)
         if getattr(info.get(SUCCESS), "shape", None) != (self.count,):  # it is read unasked, so it may be anything
             self._paths.pop()
-        self.measured = torch.full((self.count, len(stats.paths) if self._paths else 0), torch.nan).double()
+        self._measured = np.full((self.count, len(stats.paths) if self._paths else 0), np.nan)
+        self.measured = self.mirror(self._measured)
 
         recorder.watch(env.observation_space)
         self._step = self._compiled_step()
@@ -54,7 +59,8 @@ class TensorAdapter(Adapter):
             self.state.generator.manual_seed(seeds[0])
         with torch.no_grad():
             self.state.restart()
-            self._observe(self._tensors.frame, self._tensors.mask)
+            self._observe(self.tensors.frame, self.tensors.mask)
+        self.mirror.download()
         self._lengths.zero_()
         self.recorder.stats.clear()
         self._check_masks(self.buffers.mask[None])
@@ -62,19 +68,20 @@ class TensorAdapter(Adapter):
     def step(self, actions: Actions, active: Sequence[int] | None) -> Stepped:
         self.action.numpy()[:] = actions
         self._step()
+        self.mirror.download()
         buffers = self.buffers
         self._check_masks(buffers.mask[None])
         for watch, part in zip(self.recorder.watches, self.recorder.parts, strict=True):
             watch.see(part[0])
         over = buffers.terminated | buffers.truncated
-        measured = self.measured.numpy()[None] if self._paths else None
+        measured = self._measured[None] if self._paths else None
         _, finished = self.recorder.stats.add_steps(buffers.reward[None], over[None], measured)
         return [episode.env for episode in finished], finished
 
     @torch.no_grad()
     def advance(self, action: Tensor) -> Tensor:
         """Steps with actions in the environment's own units. Returns where episodes ended, and others have begun."""
-        tensors = self._tensors
+        tensors = self.tensors
         with naming(self.name):
             reward, terminated = self.state.step(action)
             limits = [limit for limit in (self.source.keys.max_t, self.env.max_t) if limit]
@@ -119,10 +126,11 @@ class TensorAdapter(Adapter):
         action = torch.zeros_like(self.action)
         action.numpy()[:] = first_allowed(self.spaces.action, self.buffers.mask)
         with naming(self.name):
-            self.state.check_purity(action)
+            self.state.check_purity(action.to(self.mirror.device))
 
     def save_envs(self) -> Any:
-        return [tensor.numpy() for tensor in (*self.state.parts, self._lengths, self.state.generator.get_state())]
+        tensors = (*self.state.parts, self._lengths, self.state.generator.get_state())
+        return [tensor.numpy(force=True) for tensor in tensors]
 
     def restore_envs(self, state: Any) -> None:
         *saved, generator_state = (torch.from_numpy(array.copy()) for array in state)
@@ -131,11 +139,11 @@ class TensorAdapter(Adapter):
             raise Opaque("its state no longer has the same shapes")
         for tensor, values in zip(tensors, saved, strict=True):
             tensor.copy_(values)
-        self.state.generator.set_state(generator_state)
+        restore_stream(self.state.generator, generator_state)
 
     def _compiled_step(self) -> Callable[[], None]:
         def step() -> None:
-            self.advance(self.action.clone())
+            self.advance(self.action.clone().to(self.mirror.device))
 
         step.__qualname__ = f"An evaluation of {self.name}"
         compiler = self.recorder.options.compiler
@@ -179,7 +187,7 @@ class TensorAdapter(Adapter):
                 self.measured[:, i] = tensor_of(entry, (self.count,), "info", path)
         for name, (column, _, metric_path) in reader.columns.items():
             entry, _ = entry_of(info, metric_path or name)
-            target = self._tensors.info[:, reader.places[name]]
+            target = self.tensors.info[:, reader.places[name]]
             if entry is None:
                 target[:] = reader.default_for(name, self.recorder.stats.keys_seen)
                 continue

@@ -1,6 +1,7 @@
 """The state of a `TensorEnv`, checked calls to it, and its view as one ordinary environment."""
 
 import copy
+import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from slm_lab.env.batched.arrays import info_row, misfit, obs_row
 from slm_lab.env.batched.purity import check_pure
@@ -17,14 +18,18 @@ from slm_lab.env.batched.tensor_env import TensorEnv
 from slm_lab.env.contract import BrokenContract
 from slm_lab.lib.batch import staying
 
+HOST = torch.device("cpu")
+
 
 class TensorEnvState:
     """The state of `count` environments. Its tensors, `parts`, are changed in place."""
 
-    def __init__(self, env: TensorEnv, count: int) -> None:
+    def __init__(self, env: TensorEnv, count: int, device: torch.device = HOST) -> None:
         self.env: Any = env
         self.count = count
-        self.generator = torch.Generator()
+        self.device = device
+        self.generator = torch.Generator(device)
+        self._move_attributes()
         state = env.reset(count, self.generator)
         self.parts: list[Tensor] = []
         parts = self._checked(state, "reset")
@@ -40,8 +45,9 @@ class TensorEnvState:
 
     def derive_attributes(self) -> None:
         """Lets `reset` work its attributes out again, after a change of the settings that they may follow from."""
+        self._move_attributes()
         with torch.random.fork_rng(devices=[]), torch.no_grad():
-            self.env.reset(self.count, torch.Generator())
+            self.env.reset(self.count, torch.Generator(self.device))
 
     def step(self, action: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the rewards, and where episodes have terminated."""
@@ -88,9 +94,19 @@ class TensorEnvState:
 
     def _copied_arguments(self, method: str, action: Tensor) -> tuple[Any, ...]:
         state = copy.deepcopy(self.state)
-        generator = torch.Generator().manual_seed(1)
+        generator = torch.Generator(self.device).manual_seed(1)
         arguments = {"step": (state, action.clone(), generator), "reset": (self.count, generator)}
         return arguments.get(method, (state,))
+
+    def _move_attributes(self) -> None:
+        """Gives the environment copies, on the GPU, of the tensors and modules that it and its classes hold."""
+        if self.device == HOST:
+            return
+        for name, value in inspect.getmembers_static(self.env):
+            if isinstance(value, Tensor):
+                setattr(self.env, name, value.to(self.device))
+            elif isinstance(value, nn.Module):  # which would move in place, and evaluation's copy may share it
+                setattr(self.env, name, copy.deepcopy(value).to(self.device))
 
     @contextmanager
     def _keeping_attributes(self) -> Iterator[None]:
@@ -110,6 +126,8 @@ class TensorEnvState:
             if not isinstance(part, Tensor) or part.shape[:1] != (self.count,):
                 wanted = f"a tensor with a row for each of {self.count} environments, or a named tuple of such"
                 raise misfit(call, part, name, wanted)
+            if self.device != HOST and part.is_cpu:
+                raise misfit(call, part, name, "on the GPU, for meta.on_gpu. Make tensors with device=generator.device")
             if part.shape != like.shape or part.dtype != like.dtype:
                 wanted = f"{str(like.dtype).removeprefix('torch.')} with the shape {tuple(like.shape)}"
                 raise misfit(call, part, name, f"as reset() first gave it: {wanted}")

@@ -9,11 +9,12 @@ import torch
 from slm_lab.algorithm import Algorithm
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.process.child import Child
-from slm_lab.session.collector import MOST_STEPS, Collector
+from slm_lab.session.collector import Collector
 from slm_lab.session.drivers.base import Driver
 from slm_lab.session.drivers.children import Children, shifted
 from slm_lab.session.drivers.sharing import train_together
 from slm_lab.session.drivers.trainer import Trainer
+from slm_lab.session.rollout import MOST_STEPS
 from slm_lab.session.training_envs import Finished
 from slm_lab.spec.model import Spec
 
