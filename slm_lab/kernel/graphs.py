@@ -130,8 +130,15 @@ class CaptureCheck(TorchFunctionMode):
             self.add_obstacle(f"it makes a tensor on the host, through {func.__name__} without a device")
         elif func in (torch.tensor, Tensor.new_tensor):
             self.add_obstacle(f"it copies Python's numbers to the device, through {func.__name__}")
+        elif func is Tensor.__setitem__ and _puts_a_number_at_indices(*args):
+            self.add_obstacle("it copies a Python number to the device, to put it at a tensor's indices; use scatter_")
         self.generators |= {arg: None for arg in (*args, *kwargs.values()) if isinstance(arg, torch.Generator)}
         return func(*args, **kwargs)
+
+
+def _puts_a_number_at_indices(_: Tensor, index: Any, value: Any) -> bool:
+    indices = [part for part in (index if isinstance(index, tuple) else (index,)) if isinstance(part, Tensor)]
+    return not isinstance(value, Tensor) and any(part.dtype != torch.bool for part in indices)
 
 
 class _AtenCheck(DispatchMode):

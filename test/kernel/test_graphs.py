@@ -73,6 +73,12 @@ def test_and_the_offline_algorithms(name, monkeypatch, caplog, capsys):
     assert_is_captured_whole(with_agent(small(name, "Pendulum-v1"), dataset="logs"), monkeypatch, caplog)
 
 
+def zero_the_largest(x):
+    x = x.clone()
+    x[x.argmax()[None]] = 0
+    return x
+
+
 @pytest.mark.parametrize(
     ("function", "told"),
     [
@@ -82,6 +88,7 @@ def test_and_the_offline_algorithms(name, monkeypatch, caplog, capsys):
         (lambda x: x + torch.ones(2), "makes a tensor on the host, through ones"),
         (lambda x: x + x.new_tensor(2.0), "copies Python's numbers"),
         (lambda x: x[[1, 0]], "copies a Python list"),
+        (zero_the_largest, "copies a Python number"),
     ],
 )
 def test_what_cannot_be_captured_runs_as_it_is_with_the_reason(function, told, caplog):
