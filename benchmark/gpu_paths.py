@@ -1,6 +1,6 @@
 """One case of `gpu.py paths`, run in one way: python benchmark/gpu_paths.py CASE WAY
 
-It prints its frames a second and the digest of its weights. All ways but `plain` resume from a checkpoint on the way.
+It prints its frames a second and the digest of its weights. Every way resumes from a checkpoint near the end.
 """
 
 import json
@@ -100,10 +100,9 @@ def measure(case, way):
         start = time.perf_counter()
         session.advance(end)
         seconds = time.perf_counter() - start
-        if way != "plain":
-            session.save()
-            session.close()
-            session = LiveSession(spec, session.folder, session.config)
+        session.save()
+        session.close()
+        session = LiveSession(spec, session.folder, session.config)
         digest = session.advance(end + case.warm_up).weights_digest
         session.close()
     uncaptured = [notice.text for notice in notices if "without a CUDA graph" in notice.text]

@@ -27,6 +27,8 @@ class Collector(Source):
     """
 
     envs: TrainingEnvs
+    _writer: RolloutWriter
+    _calls: int  # of the environments' methods, when the writer was made
 
     def __init__(self, spec: Spec, algorithm: Algorithm, seed: int, policy: Policy | None = None) -> None:
         setup = algorithm.setup
