@@ -201,7 +201,7 @@ def test_a_run_is_evaluated_and_exported_beside_its_gpu_and_goes_on_without_it(i
 PROBES = HERE / "batched_probes.py"
 PRIORITIES = {"name": "PrioritizedReplay", "max_size": 40}
 MEASURED = {"metrics": {"total": {"path": "t"}, "odd": {"path": "deep.odd", "reduce": "max"}, "rare": {"default": 7}}}
-HOOKED = {"hooks": [{"name": f"{PROBES}:Raise"}]}
+HOOKED = {"hooks": [{"name": f"{PROBES}:Raise"}], "log_frequency": 38}
 STACKED = {"frame_stack": 3}
 WITH_STATE = {"name": f"{PROBES}:WithState", "time_horizon": 5, "training_epoch": 1}
 
