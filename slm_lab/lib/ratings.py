@@ -6,7 +6,6 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import optimize, sparse, special, stats
 
 from slm_lab.lib.games import Record
 from slm_lab.lib.stats import CONFIDENCE, Interval
@@ -33,6 +32,8 @@ def fit_ratings(results: Results, pinned: Hashable, seed: int = 0) -> dict[Any, 
     A draw is half a win. Each pair gets one virtual draw, so that a player who never loses has a finite rating.
     The resamples are a bootstrap over each pair's games.
     """
+    from scipy import sparse  # here, since every report imports this module, and few rate players
+
     players = list(dict.fromkeys([pinned, *(player for pair in results for player in pair)]))
     numbers = {player: number for number, player in enumerate(players)}
     identity = sparse.eye_array(len(players), format="csr")[:, 1:]  # the pinned player has no unknown
@@ -58,6 +59,8 @@ def fit_ratings(results: Results, pinned: Hashable, seed: int = 0) -> dict[Any, 
 
 def find_cycle(results: Results) -> list[Any]:
     """Returns players who each beat the next beyond chance, and end with the first again. There may be none."""
+    from scipy import stats
+
     level = (1 - CONFIDENCE) / max(len(results), 1)
     beaten_by: TopologicalSorter[Any] = TopologicalSorter()
     for (first, second), (wins, _, losses) in results.items():
@@ -78,6 +81,8 @@ def mean_rating(ratings: Sequence[Rating]) -> Rating:
 
 def _most_likely(design: Any, shares: np.ndarray, games: np.ndarray, start: np.ndarray) -> np.ndarray:
     """Returns the players' log-odds for each column of `shares`. `design` turns them into each pair's gap."""
+    from scipy import optimize, special
+
     expected = special.expit(design @ start)
     unit = (abs(design).T @ (games * expected * (1 - expected))) ** -0.5  # in which the loss is about round
     shape = (len(start), shares.shape[1])

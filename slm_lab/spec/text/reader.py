@@ -1,5 +1,6 @@
 """Spec files as people save them: JSON with comments and trailing commas, or YAML, in any Unicode encoding."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from slm_lab.spec.text.syntax import BLANK, MAX_BYTES
 from slm_lab.spec.text.yaml_text import read_yaml
 
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252")
+_PLAIN_ASCII = re.compile(rb"[ -~\t\r\n]+")
 
 
 def read_file(path: Path) -> Any:
@@ -34,7 +36,9 @@ def read_file(path: Path) -> Any:
 
 
 def _decode(data: bytes) -> str:
-    import chardet  # here, since workers import this module but read no spec file
+    if _PLAIN_ASCII.fullmatch(data):
+        return data.decode()
+    import chardet  # here, since it is slow to load and most files do not need it
 
     encoding = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=MAX_BYTES)["encoding"]
     if encoding:
