@@ -18,6 +18,7 @@ from slm_lab.experiment.executors.slurm import Slurm
 from slm_lab.experiment.executors.slurm.commands import check_usable
 from slm_lab.experiment.executors.slurm.earlier import take_back_from_slurm
 from slm_lab.experiment.executors.slurm.request import Request, gpus_of_a_job, split_changes
+from slm_lab.experiment.executors.worker import Task
 from slm_lab.experiment.record import new_summary
 from slm_lab.experiment.run import Run
 from slm_lab.experiment.scheduler import Observer, Scheduler, Strategy
@@ -170,13 +171,21 @@ def _complete(strategy: Strategy, executor: Executor) -> None:
     with pages.beating():
         try:
             with pages.rewriting():
-                Scheduler(strategy, executor).complete()
+                Scheduler(strategy, executor, meanwhile=_load_reporting).complete()
         except Exception:
             with suppress(Exception):
                 strategy.run.result().write_report(images=False)  # or it would still say running
             raise
         executor.close()
         strategy.run.result().write_outputs()
+
+
+def _load_reporting(task: Task) -> None:
+    """Imports what the report will need, so that neither the start of the run nor its end waits for that."""
+    with suppress(Exception):  # which is met again when the report is written
+        from slm_lab.report.outputs import load_libraries
+
+        load_libraries(task.frame)
 
 
 def _demands(spec: Spec) -> tuple[float, ...]:

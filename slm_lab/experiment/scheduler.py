@@ -5,7 +5,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 
 from slm_lab.experiment.executors.pool import Event, Executor, Lost
@@ -68,13 +68,18 @@ class Strategy(ABC):
 
 
 class Scheduler:
-    """Stops on request, retries lost tasks, and tells the observer how sessions fare."""
+    """Stops on request, retries lost tasks, and tells the observer how sessions fare.
 
-    def __init__(self, strategy: Strategy, executor: Executor) -> None:
+    It calls `meanwhile` once, with the first task that starts, for work that can be done while the workers train.
+    """
+
+    def __init__(self, strategy: Strategy, executor: Executor, meanwhile: Callable[[Task], None] | None = None) -> None:
         self.strategy = strategy
         self.executor = executor
         self.observer = strategy.observer
         self.stopping = False
+        self._meanwhile = meanwhile
+        self._may_interrupt = True
         self._signals: dict[int, float] = {}  # when each was first received
         self._losses: Counter[Key] = Counter()
         self._unsaved: set[Run] = set()
@@ -106,7 +111,8 @@ class Scheduler:
         # `timeout` and its like send one SIGTERM twice: to the process, and at once to its group.
         is_second_interrupt = number == signal.SIGINT and number in self._signals
         self._signals.setdefault(number, time.monotonic())
-        if is_second_interrupt or time.monotonic() - min(self._signals.values()) >= 1:
+        is_second_request = is_second_interrupt or time.monotonic() - min(self._signals.values()) >= 1
+        if is_second_request and self._may_interrupt:
             raise KeyboardInterrupt
 
     def _execute(self, tasks: Sequence[Task]) -> None:
@@ -135,6 +141,11 @@ class Scheduler:
             while self._unsaved:
                 self._unsaved.pop().save()
             self._next_save = time.monotonic() + self.strategy.seconds_between_saves
+        if self._meanwhile:
+            self._may_interrupt = False  # an import that is cut short leaves its library broken
+            self._meanwhile(task)
+            self._meanwhile = None
+            self._may_interrupt = True
 
     def _retry(self, task: Task, lost: Lost) -> None:
         """Hands a task out again, or records its failure if it has been lost too often."""

@@ -14,7 +14,7 @@ from slm_lab.report.study.record import StudyRecord
 from slm_lab.report.trial.figures import metric_figure
 from slm_lab.report.writing import write_output
 
-_FEWEST_FRAMES = 10_000  # with fewer frames or fewer rows, no curve is worth the wait for Matplotlib
+FEWEST_FRAMES = 10_000  # with fewer frames or fewer rows, no curve is worth the wait for Matplotlib
 _FEWEST_ROWS = 3
 _MOST_SESSIONS = 8
 _MOST_PANELS = 12
@@ -55,7 +55,7 @@ def graphs_of(record: Record) -> Graphs:
 
 def _worth_drawing(trials: Iterable[TrialRecord]) -> bool:
     return any(
-        session.frames >= _FEWEST_FRAMES and max(len(session.train), len(session.eval)) >= _FEWEST_ROWS
+        session.frames >= FEWEST_FRAMES and max(len(session.train), len(session.eval)) >= _FEWEST_ROWS
         for trial in trials
         for session in trial.sessions
     )

@@ -10,11 +10,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
-from slm_lab.report.outputs import Outputs
-from slm_lab.report.page import Page, environment, pulse_of
 from slm_lab.runs.files import write_text
-from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.folder import RunFolder, pulse_of
+
+if TYPE_CHECKING:
+    from slm_lab.report.page import Page
 
 _BEAT = 2.0  # seconds, which is also the least time between two writings of a page
 _SHARE = 0.012  # of one core, for the run's own page
@@ -56,6 +58,9 @@ class LivePages:
 
     def _rewrite(self) -> float:
         """Rewrites the pages, and returns a wait that keeps the cost to its share however large the pages grow."""
+        from slm_lab.report.outputs import Outputs  # these load pandas, which the first frame should not wait for
+        from slm_lab.report.page import environment
+
         start = time.thread_time()
         outputs = Outputs(self.folder)
         if outputs.run.status != "running":
@@ -77,7 +82,7 @@ class LivePages:
         cost += time.thread_time() - start
         return max(_BEAT, cost / _SHARE, min((time.monotonic() - self._began) / 50, 60))
 
-    def _write(self, pages: Sequence[Page]) -> float:
+    def _write(self, pages: Sequence["Page"]) -> float:
         """Writes the pages, and returns the CPU time that this took."""
         start = time.thread_time()
         for page in pages:

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from slm_lab.lib.notices import notify
-from slm_lab.report.graphs import Record, write_graphs
+from slm_lab.report.graphs import FEWEST_FRAMES, Record, write_graphs
 from slm_lab.report.metrics import write_metrics, write_search_metrics
 from slm_lab.report.page import LIVE, Page, digest, has_stamp
 from slm_lab.report.records import TrialRecord
@@ -73,6 +74,12 @@ class Outputs:
                     values = partial(searched_trial_values, self.record, TrialRecord(self.folder, trial))
                     stamp = LIVE if trial.status == "running" else digest(repr(trial))
                     yield Page(path, self.folder, self.run, "searched.html", values, stamp)
+
+
+def load_libraries(frames: int) -> None:
+    """Imports Matplotlib ahead of time, if sessions of so many frames will have images."""
+    if frames >= FEWEST_FRAMES:
+        import_module("slm_lab.report.drawing")
 
 
 def write_all(folder: RunFolder) -> None:

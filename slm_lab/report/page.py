@@ -19,7 +19,7 @@ from slm_lab.lib.secrets import hidden
 from slm_lab.report import words
 from slm_lab.report.figures import Chart
 from slm_lab.report.writing import MARK, write_output
-from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.folder import RunFolder, pulse_of
 from slm_lab.runs.summary import Summary
 
 LIVE = "live"  # the stamp of a page of something that was still running
@@ -79,10 +79,6 @@ def has_stamp(path: Path, stamp: str) -> bool:
         return False
     with path.open("rb") as file:
         return f'data-stamp="{stamp}"'.encode() in file.read(100)
-
-
-def pulse_of(home: Path) -> Path:
-    return home / "info" / "pulse.js"
 
 
 def link(path: Path, start: Path) -> str:

@@ -317,6 +317,11 @@ def list_runs(root: Path = DATA) -> list[Path]:
     return [summary.parent for summary in sorted(root.glob("*/summary.json"), key=lambda path: path.stat().st_mtime)]
 
 
+def pulse_of(home: Path) -> Path:
+    """Returns the script that tells the open pages of a run or a study that it is alive."""
+    return home / "info" / "pulse.js"
+
+
 def find_run(path: str, name: str | None = None) -> RunFolder:
     """Opens a run folder, also by its name under data/, or the `latest` one there of the spec `name`."""
     if path != "latest":
