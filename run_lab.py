@@ -2,7 +2,7 @@
 
 import sys
 
-from slm_lab.cli import main
+from slm_lab.__main__ import main
 
 if __name__ == "__main__":
     main(["run", *sys.argv[1:]])

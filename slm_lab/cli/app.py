@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from slm_lab.cli.common import EPISODES, quick_imports, say
+from slm_lab.cli.common import EPISODES, Invocation, quick_imports, say
 from slm_lab.lib.errors import InputError, RunError
 from slm_lab.process.streams import sturdy_streams
 
@@ -60,7 +60,7 @@ def run(
     """Train a spec, and write its run folder and report."""
     from slm_lab.cli.running import run_spec
 
-    status = run_spec(file, name, mode, sets or [], out, workers=workers, ray=ray, slurm=slurm, command=context.obj)
+    status = run_spec(file, name, mode, sets or [], out, context.obj, workers=workers, ray=ray, slurm=slurm)
     raise typer.Exit(EXIT_STATUS[status])
 
 
@@ -81,11 +81,18 @@ def check(file: File, name: Name = None, sets: Sets = None) -> None:
 
 
 @app.command()
-def resume(folder: Folder, sets: Sets = None, workers: Workers = None, ray: Ray = None, slurm: Slurm = False) -> None:
+def resume(
+    context: typer.Context,
+    folder: Folder,
+    sets: Sets = None,
+    workers: Workers = None,
+    ray: Ray = None,
+    slurm: Slurm = False,
+) -> None:
     """Go on with a run that was stopped, or with --set env.max_frame=N or meta.max_session=N for more."""
     from slm_lab.cli.running import resume_run
 
-    raise typer.Exit(EXIT_STATUS[resume_run(folder, sets or [], workers, ray, slurm)])
+    raise typer.Exit(EXIT_STATUS[resume_run(folder, sets or [], context.obj, workers, ray, slurm)])
 
 
 @app.command("eval")
@@ -225,12 +232,12 @@ def list_(what: Annotated[str | None, typer.Argument(metavar="[algorithms|specs|
     show(what)
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def main(arguments: Sequence[str] | None = None, may_fork: bool = False) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     gc.freeze()  # the modules loaded so far are then not walked again at exit
     with sturdy_streams(results=True):
         try:
-            app(arguments, prog_name="slm-lab", obj=shlex.join(["slm-lab", *arguments]))
+            app(arguments, prog_name="slm-lab", obj=Invocation(shlex.join(["slm-lab", *arguments]), may_fork))
         except (InputError, RunError, OSError) as error:
             say(f"Error: {error}")
             sys.exit(2 if isinstance(error, InputError) else 1)

@@ -6,10 +6,18 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from pathlib import Path
+from typing import NamedTuple
 
 from slm_lab.lib.notices import printable
 
 EPISODES = 30  # in an evaluation
+
+
+class Invocation(NamedTuple):
+    """How a command was started."""
+
+    command: str
+    may_fork: bool  # whether the process holds nothing but the lab, so that a copy of it can be a worker
 
 
 def say(message: object) -> None:

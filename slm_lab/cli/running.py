@@ -1,22 +1,36 @@
 """`slm-lab run` and `slm-lab resume`."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from slm_lab.cli.common import command_on, no_results, quick_imports, say
+import pydash
+
+from slm_lab.cli.common import Invocation, command_on, no_results, quick_imports, say
 from slm_lab.lib.errors import InputError, match_name
+from slm_lab.process.machine import available_cpus
+from slm_lab.process.spares import forking_spares
 from slm_lab.runs.folder import find_run, safe_name
 from slm_lab.spec.jobs import expand, read_job
 from slm_lab.spec.raw import RawSpec, load_raw_spec
 
 if TYPE_CHECKING:
-    from slm_lab.experiment.launch import Launchable
+    from slm_lab.experiment.launch import Launchable, Options
 
 _MODE_WORDS = ("train", "dev", "search", "study")
 
 
-def run_spec(file: str, name: str | None, mode: str | None, sets: list[str], out: Path | None, **options: Any) -> str:
+def run_spec(
+    file: str,
+    name: str | None,
+    mode: str | None,
+    sets: list[str],
+    out: Path | None,
+    invocation: Invocation,
+    **choices: Any,
+) -> str:
     """Returns the worst status of the runs that the arguments stand for. All are checked before any starts."""
     word, _, path = (mode or name or "").partition("@")
     if path and match_name(word, ("enjoy", "eval")):
@@ -31,22 +45,43 @@ def run_spec(file: str, name: str | None, mode: str | None, sets: list[str], out
     with quick_imports():
         from slm_lab.experiment.control import Options, prepare
 
-    runs = []
-    for number, (raw, raw_mode) in enumerate(requests):
-        folder = out / f"{number}_{safe_name(raw.name)}" if out and len(requests) > 1 else out
-        with no_results():
-            runs.append(prepare(raw, raw_mode, Options(folder, **options)))
-    return _launch_all(runs)
+    options = Options(command=invocation.command, **choices)
+    with _spare_workers(invocation, options, _most_sessions(*requests[0])):
+        runs = []
+        for number, (raw, raw_mode) in enumerate(requests):
+            folder = out / f"{number}_{safe_name(raw.name)}" if out and len(requests) > 1 else out
+            with no_results():
+                runs.append(prepare(raw, raw_mode, replace(options, out=folder)))
+        return _launch_all(runs)
 
 
-def resume_run(folder: str, sets: Sequence[str], workers: int | None, ray: str | None, slurm: bool) -> str:
+def resume_run(
+    folder: str, sets: Sequence[str], invocation: Invocation, workers: int | None, ray: str | None, slurm: bool
+) -> str:
     """Returns the status with which the run ends."""
     with quick_imports():
         from slm_lab.experiment.control import Options, Resumption, prepare_resumption
 
-    with no_results():
-        run = prepare_resumption(Resumption(find_run(folder), sets=sets), Options(None, workers, ray, slurm))
-    return _launch_all([run])
+    options = Options(None, workers, ray, slurm)
+    with _spare_workers(invocation, options, available_cpus()):
+        with no_results():
+            run = prepare_resumption(Resumption(find_run(folder), sets=sets), options)
+        return _launch_all([run])
+
+
+def _spare_workers(invocation: Invocation, options: "Options", sessions: int) -> AbstractContextManager[None]:
+    """Forks workers. That must come before the check of a spec, which runs the user's code and looks for GPUs."""
+    if options.on_a_cluster or not invocation.may_fork:
+        return forking_spares(0)
+    return forking_spares(min(sessions, options.workers or sessions, available_cpus()))
+
+
+def _most_sessions(raw: RawSpec, mode: str) -> int:
+    """Guesses how many sessions will want a worker at once, from a spec that has not been checked."""
+    if match_name(mode, ["dev"]):
+        return 0
+    sessions = pydash.get(raw.body, "meta.max_session", 1)
+    return sessions if match_name(mode, ["train"]) and isinstance(sessions, int) else available_cpus()
 
 
 def _spec_and_mode(file: str, name: str | None, mode: str | None, sets: Sequence[str]) -> tuple[RawSpec, str]:

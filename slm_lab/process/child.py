@@ -21,7 +21,7 @@ from contextlib import contextmanager, suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import cloudpickle
 
@@ -40,6 +40,12 @@ class ChildDied(RunError):
     """A child ended without being asked to."""
 
     from_machine = True
+
+
+class Process(Protocol):
+    pid: int
+
+    def wait(self, timeout: float | None = None) -> int: ...
 
 
 class Child:
@@ -66,21 +72,11 @@ class Child:
         heartbeat = open_shared()
         self.heartbeat = stalls.Heartbeat(heartbeat)
         protocol_fds = [child_end.fileno(), lifeline, heartbeat, stalls.STACKS]
-        output = 2 if sys.stderr else subprocess.DEVNULL
-        defaults = {"PYTHONHASHSEED": "0"} | (variables or {})  # or a set of strings has another order in each run
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", _PROGRAM, *map(str, protocol_fds)],
-            pass_fds=[*protocol_fds, *fds],
-            env=defaults | dict(os.environ),
-            stdin=subprocess.DEVNULL,
-            stdout=output,  # whatever an environment prints must not mix with results
-            stderr=output,
-            start_new_session=True,  # Ctrl-C goes to the parent alone, which decides how its children stop
-        )
+        self.process = self._start(protocol_fds, fds, variables or {})
         child_end.close()
         os.close(lifeline)
         os.close(heartbeat)
-        self.send([os.path.abspath(folder) for folder in sys.path])  # noqa: PTH100
+        self.send(import_path())
         self.send((function, args))
 
     def fileno(self) -> int:
@@ -112,6 +108,19 @@ class Child:
         os.close(self._lifeline)
         self._lifeline = -1
 
+    def _start(self, protocol_fds: list[int], fds: Sequence[int], variables: dict[str, str]) -> Process:
+        output = 2 if sys.stderr else subprocess.DEVNULL
+        defaults = {"PYTHONHASHSEED": "0"} | variables  # or a set of strings has another order in each run
+        return subprocess.Popen(
+            [sys.executable, "-P", _PROGRAM, *map(str, protocol_fds)],
+            pass_fds=[*protocol_fds, *fds],
+            env=defaults | dict(os.environ),
+            stdin=subprocess.DEVNULL,
+            stdout=output,  # whatever an environment prints must not mix with results
+            stderr=output,
+            start_new_session=True,  # Ctrl-C goes to the parent alone, which decides how its children stop
+        )
+
     def _read(self) -> Any:
         """Returns the next thing that arrives. If that is a notice, it has been told."""
         try:
@@ -134,6 +143,11 @@ class Child:
             return f"exited with status {code}"
         hint = ", perhaps for lack of memory" if code == -signal.SIGKILL else ""
         return f"was killed by {signal.Signals(-code).name}{hint}"
+
+
+def import_path() -> list[str]:
+    """Returns `sys.path` as a child gets it."""
+    return [os.path.abspath(folder) for folder in sys.path]  # noqa: PTH100
 
 
 def receive_any(
@@ -204,7 +218,8 @@ def errors_to_parent(connection: Connection) -> Iterator[None]:
 
 def run_in_child(connection: Connection, heartbeat: int, stacks: int) -> None:
     """Receives the function and runs it. This is the child's side of the protocol, which child_main.py calls."""
-    os.dup2(stacks, stalls.STACKS, inheritable=False)
+    if stacks != stalls.STACKS:  # in a fork they are one
+        os.dup2(stacks, stalls.STACKS, inheritable=False)
     with (
         sturdy_streams(results=False),
         stalls.Heartbeat(heartbeat).beating(),

@@ -19,7 +19,7 @@ def _end_with_parent(lifeline: int) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def _main(socket: int, lifeline: int, heartbeat: int, stacks: int) -> None:
+def main(socket: int, lifeline: int, heartbeat: int, stacks: int) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, [])  # Ray's processes block SIGINT
     threading.Thread(target=_end_with_parent, args=(lifeline,), daemon=True).start()
     connection = Connection(socket)
@@ -37,4 +37,4 @@ def _main(socket: int, lifeline: int, heartbeat: int, stacks: int) -> None:
 
 
 if __name__ == "__main__":
-    _main(*map(int, sys.argv[1:]))
+    main(*map(int, sys.argv[1:]))

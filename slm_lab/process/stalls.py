@@ -136,6 +136,8 @@ def _stack(pid: int) -> list[_Frame]:
     frames = []
     for fields in re.findall(r'File "(.*)", line (\d+) in (.*)', _ask_for_stack(pid)):
         frames.append(_Frame(*(field.encode().decode("unicode_escape", "replace") for field in fields)))
+        if frames[-1].function == "run_in_child":  # in a fork, the frames beyond it are the parent's
+            break
     if any(frame.file.startswith(LAB_FOLDER) for frame in frames):
         while not frames[-1].file.startswith(LAB_FOLDER):
             frames.pop()

@@ -80,6 +80,18 @@ def verbatim() -> AbstractContextManager[object]:
     return redirect_stdout(getattr(sys.stdout, "_stream", sys.stdout))
 
 
+def leave_to_parent() -> None:
+    """Gives a fork the streams of a child: no input, and standard error for all that it prints."""
+    null = os.open(os.devnull, os.O_RDONLY)
+    os.dup2(null, 0)
+    os.close(null)
+    if _reserve_stdout.cache_info().currsize:
+        os.dup2(2, _reserve_stdout().fileno(), inheritable=False)
+    os.dup2(2, 1)
+    sys.stdout = sys.__stdout__
+    sys.stderr = sys.__stderr__
+
+
 @cache
 def _reserve_stdout() -> TextIO:
     """Returns standard output on a new descriptor. Native code and child processes get standard error in its place."""

@@ -13,6 +13,7 @@ from slm_lab.lib.errors import LabError
 from slm_lab.lib.notices import Notice, listening
 from slm_lab.process.child import Child, close_all, receive_any
 from slm_lab.process.shared_memory import open_shared
+from slm_lab.process.spares import dismiss_spares, take_spare
 from slm_lab.process.watchdog import watched
 from slm_lab.runs.summary import SessionSummary
 from slm_lab.session import Interrupted, Progress
@@ -114,9 +115,10 @@ class Pool:
                     yield self._lose(worker, "it had stalled")
 
     def _hand_out(self, hear: Hear) -> None:
+        started = []
         for task in list(self._waiting):
             if len(self._busy) == self.size:
-                return
+                break
             worker = self.homes.get(task.key) or self._idle_worker(task)
             if worker not in self._busy:
                 self._waiting.remove(task)
@@ -125,7 +127,10 @@ class Pool:
                 worker.job_name = task.name
                 worker.listener = partial(hear, task)
                 worker.send(replace(task, config=task.config._replace(worker=self._numbers[worker])))
-                hear(task, "started")
+                started.append(task)
+        dismiss_spares()
+        for task in started:  # only now, so that no worker waits for whoever hears this
+            hear(task, "started")
 
     def _idle_worker(self, task: Task) -> Child:
         for worker in self.workers:
@@ -134,7 +139,9 @@ class Pool:
         self._workers_started += 1
         has_pytorch_threads = task.spec.saved["meta"]["num_threads"] not in (1, "auto")
         variables = _BRIEF_SPIN if has_pytorch_threads and "OMP_WAIT_POLICY" not in os.environ else None
-        self.workers.append(Child(f"worker {self._workers_started}", serve, fds=self.fds, variables=variables))
+        name = f"worker {self._workers_started}"
+        spare = None if self.fds or variables else take_spare(name, serve)  # only a new process can be given those
+        self.workers.append(spare or Child(name, serve, fds=self.fds, variables=variables))
         self._numbers[self.workers[-1]] = min(set(range(len(self.workers))) - set(self._numbers.values()))
         return self.workers[-1]
 
