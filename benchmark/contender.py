@@ -9,11 +9,13 @@ import resource
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from itertools import islice
 
 from workloads import TENSOR_WORKLOADS, WORKLOADS
 
 ON = os.environ.get("CONTEND_ON", "cpu")
+CORES = int(os.environ.get("CONTEND_CORES", 1))
 
 
 def age():
@@ -33,6 +35,7 @@ def run_ours(work):
     body = {"agent": work.agent, "env": env, "meta": {"eval_frequency": 0, "cuda_graphs": ON == "graphs"}}
     spec = resolve(load_raw_spec({"speed": body}, sets=[f"agent.net.gpu={json.dumps(ON != 'cpu')}"]))
     plan = make_plan(spec)
+    spec = replace(spec, cores=CORES)
     assert plan.cuda == (ON != "cpu"), "there is no GPU"
     with tempfile.TemporaryDirectory() as out:
         session = LiveSession(spec, RunFolder.create("speed", out), SessionConfig(0, 0, 1, plan.compiled, plan.cuda))
@@ -107,7 +110,7 @@ def run_rejax(work):
 
 if __name__ == "__main__":
     work, library = (WORKLOADS | TENSOR_WORKLOADS)[sys.argv[1]], sys.argv[2]
-    if library != "rejax":
+    if library != "rejax" and CORES == 1:
         __import__("torch").set_num_threads(1)
     own = {"slm-lab": run_ours, "torchrl": run_torchrl, "rejax": run_rejax}
     result = own[library](work) if library in own else run_sb3(work, library)

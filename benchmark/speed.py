@@ -26,7 +26,8 @@ ONE_THREAD = {
 
 
 def contend(workload, library, cache, on="cpu"):
-    environment = os.environ | ONE_THREAD | {"CONTEND_ON": on, "XDG_CACHE_HOME": cache, "LAUNCHED_AT": str(time.time())}
+    threads = ONE_THREAD if int(os.environ.get("CONTEND_CORES", 1)) == 1 else {}
+    environment = os.environ | threads | {"CONTEND_ON": on, "XDG_CACHE_HOME": cache, "LAUNCHED_AT": str(time.time())}
     command = [sys.executable, Path(__file__).with_name("contender.py"), workload, library]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:
@@ -58,6 +59,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(WORKLOADS)}")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--cores", type=int, default=1, help="with more, each library chooses its own threads")
     parser.add_argument("--no-sbx", action="store_true")
     parser.add_argument("--no-torchrl", action="store_true")
     options = parser.parse_args()
@@ -65,7 +67,8 @@ if __name__ == "__main__":
         parser.error(f"no such workload: {unknown.pop()}")
     if not find_spec("stable_baselines3"):
         sys.exit("Install the peers first: pip install -c benchmark/constraints.txt -r benchmark/requirements.txt")
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-options.cores :])
+    os.environ["CONTEND_CORES"] = str(len(os.sched_getaffinity(0)))
     print("| Workload | Library | Frames/s | Against SB3 | Target | First frame | First build | Peak memory |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")
     others = [peer for peer in ("sbx", "torchrl") if find_spec(peer) and not getattr(options, f"no_{peer}")]
