@@ -96,6 +96,10 @@ class Script(Turns):
         if self.fault != "remembers":
             super().forget(agent)
 
+    def _accumulate_rewards(self):
+        if self.fault != "never pays":
+            super()._accumulate_rewards()
+
     def end(self):
         if self.cut:
             self.truncations = dict.fromkeys(self.agents, True)
@@ -146,6 +150,25 @@ class Nim(Turns):
             return 1 - seat
         self.pay(*((1, -1) if seat == 0 else (-1, 1)))
         return None
+
+
+class FlaggedNim(Nim):
+    metadata = Nim.metadata | {"is_parallelizable": True}
+
+
+class WipingNim(Nim):
+    def move(self, seat, action):
+        self.infos = {agent: {"taken": 0} for agent in self.agents}
+        return super().move(seat, action)
+
+
+class AlwaysDrawn(Script):
+    def move(self, seat, action):
+        self.pay(0.5, 0.5)
+
+
+def nim_broken(obs):
+    return obs["pebbles"]
 
 
 def nim_perfect(obs):

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 from slm_lab.algorithm.policy_gradient.keys import PolicyKeys
-from slm_lab.build.opponents import check_opponents
 from slm_lab.env import EnvKeys, EnvSource
 from slm_lab.env.games.payoffs import Trial
 from slm_lab.lib.arithmetic import ceil_div
@@ -27,10 +26,10 @@ SHOW_SEAT = "slm_lab.extend:ShowSeat"
 
 def trial_for(blocks: Translation, env: EnvKeys, meta: MetaKeys) -> Trial:
     """Returns the random play that shows what kind of game an environment is, should it have several agents."""
-    steps = _TRIAL_STEPS if meta.check_env else 0
     if _asks_for_a_game(blocks, meta):
-        return Trial(steps)
-    return Trial(steps, steps_if_parallel=0 if _is_declined(blocks) else min(env.max_frame // 50, steps))
+        return Trial(_TRIAL_STEPS)
+    may_be_a_game = meta.check_env and not _is_declined(blocks)
+    return Trial(_TRIAL_STEPS, steps_if_parallel=min(env.max_frame // 50, _TRIAL_STEPS) if may_be_a_game else 0)
 
 
 def settle_game(
@@ -52,12 +51,14 @@ def settle_game(
     if not (game.takes_turns or is_asked):
         hint = "For agents that each learn by themselves, set agent.self_play to false."
         blocks.notices.append(f"The agents' rewards sum to zero, so they are trained by self-play. {hint}")
+    if not is_asked and "opponents" not in blocks.meta and len(game.players) > 1:
+        blocks.notices += _what_is_assumed(game)
     source, spaces = _with_env_defaults(blocks, source, spaces.for_one_seat(game))
     return source, spaces, _with_opponents(meta, blocks.meta, game, source)
 
 
 def with_training_opponent(spec: Spec, blocks: Translation) -> Spec:
-    """Returns a game's spec with the defaults that depend on its agent, and checks whom it plays."""
+    """Returns a game's spec with the defaults that depend on its agent."""
     if not spec.spaces.game:
         return spec
     learns = spec.algorithm.cls.has_nets
@@ -68,7 +69,6 @@ def with_training_opponent(spec: Spec, blocks: Translation) -> Spec:
     if "eval_sample" not in blocks.meta and spec.self_play:  # epsilon and action noise only explore
         draws_on_purpose = isinstance(spec.algorithm.keys, PolicyKeys) or hasattr(spec.algorithm.keys, "target_entropy")
         spec = replace(spec, meta=spec.meta.model_copy(update={"eval_sample": draws_on_purpose}))
-    check_opponents(spec)
     return spec
 
 
@@ -78,6 +78,16 @@ def game_agent(agent: dict[str, Any], spaces: Spaces, meta: MetaKeys) -> dict[st
         return agent
     is_a_baseline = spelt(agent["algorithm"].get("name")) in ("random", "scripted")
     return agent | ({"opponent": RANDOM} if is_a_baseline else {"self_play": True})
+
+
+def _what_is_assumed(game: GameSpaces) -> list[str]:
+    if game.is_cooperative:
+        hint = "If they are rivals, set agent.self_play to true."
+        return [f"The players were paid alike in random play, so they are trained and scored as one team. {hint}"]
+    if game.is_undecided:
+        hint = "If they are one team, set meta.opponents to {}."
+        return [f"Random play did not show whether the players compete, so they are taken for rivals. {hint}"]
+    return []
 
 
 def _has_opponent(blocks: Translation) -> bool:

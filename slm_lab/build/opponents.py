@@ -1,18 +1,28 @@
 """The opponents that a spec names, and the copies that a run keeps of those that are other runs."""
 
 import shutil
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
 
 from slm_lab.algorithm.weights import load_weights
 from slm_lab.build.environment import space_differences
 from slm_lab.build.factories import make_algorithm
 from slm_lab.build.rules import rule_named
-from slm_lab.env import EnvKeys
+from slm_lab.env import EnvKeys, VecEnv
+from slm_lab.env.check.playing import play
+from slm_lab.env.games.lineup import RandomLineup, Turn
 from slm_lab.lib.errors import InputError, SpecError
 from slm_lab.lib.games import RANDOM
+from slm_lab.lib.seeds import GlobalStreams
 from slm_lab.lib.spaces import Spaces
 from slm_lab.policy import Policy
+from slm_lab.policy.base import Seen
+from slm_lab.process.failures import describe
 from slm_lab.process.user_code import Code
 from slm_lab.runs.best import choose_session
 from slm_lab.runs.folder import RunFolder
@@ -23,6 +33,8 @@ from slm_lab.spec.agent.games import is_a_rule
 from slm_lab.spec.agent.reader import AgentReader
 from slm_lab.spec.meta import MetaKeys
 from slm_lab.spec.model import Spec
+
+_TRIAL_MOVES = 10
 
 
 class Opponent(NamedTuple):
@@ -55,7 +67,8 @@ def load_opponent(spec: Spec, key: str) -> Opponent:
         return Opponent(None, spec.spaces)
     if is_a_rule(opponent):
         return Opponent(rule_named(opponent, {}, spec.folder, spec.spaces, key), spec.spaces)
-    kept = opponent_copy(spec.code.data.code, opponent) if isinstance(spec.code.data, RunData) else None
+    data = None if opponent in spec.named_anew else spec.code.data
+    kept = opponent_copy(data.code, opponent) if isinstance(data, RunData) else None
     try:
         return _load_run(_find_weights(opponent, kept if kept and kept.is_dir() else None), spec)
     except InputError as error:
@@ -63,10 +76,40 @@ def load_opponent(spec: Spec, key: str) -> Opponent:
 
 
 def check_opponents(spec: Spec) -> None:
+    """Loads each opponent, and has each rule make a few moves, so that a fault shows before training."""
     for key in named_opponents(spec):
         policy = load_opponent(spec, key).policy
-        if policy:
-            policy.initial_state(1)  # which makes a rule's instance
+        if not (policy and policy.takes_raw):
+            continue
+        lineup = _RuleOnTrial(spec.spaces, policy)
+        try:
+            if spec.meta.check_env:
+                with (
+                    GlobalStreams(0).active(),
+                    closing(VecEnv(spec.source, spec.spaces, 1, True, lineup=lineup)) as envs,
+                ):
+                    play(envs, 0, _TRIAL_MOVES)
+        except Exception as error:
+            raise SpecError(key, f"failed in a game: {describe(error)}") from error
+
+
+class _RuleOnTrial(RandomLineup):
+    """Has a rule move in every seat but the learner's."""
+
+    def __init__(self, spaces: Spaces, policy: Policy) -> None:
+        super().__init__(spaces)
+        self.policy = policy
+        self.rules = policy.initial_state(self.seats)
+
+    def choose(self, turns: Sequence[Turn]) -> list[Any]:
+        return moves_by_rule(self.policy, [self.rules[turn.seat] for turn in turns], turns)
+
+
+def moves_by_rule(policy: Policy, rules: list[Any], turns: Sequence[Turn]) -> list[Any]:
+    """Returns the action for each turn, from the instance of the rule that is given for it."""
+    seen = [Seen(turn.obs, turn.info, turn.first) for turn in turns]
+    masks = torch.from_numpy(np.array([turn.mask for turn in turns]))
+    return list(policy.act(seen, masks, rules, None).action)
 
 
 def keep_opponents(folder: RunFolder, spec: Spec) -> None:
@@ -142,3 +185,13 @@ def _refuse_another_game(spec: Spec, spaces: Spaces, env: EnvKeys) -> None:
     wrappers = [[wrapper.name.rpartition(":")[2] for wrapper in keys.wrappers] for keys in (env, spec.env)]
     if wrappers[0] != wrappers[1]:
         raise InputError(f"it was trained with the wrappers {wrappers[0]}, and this game has {wrappers[1]}")
+    if _game_of(env) != _game_of(spec.env):
+        raise InputError(f"it was trained on {_game_of(env)}, and this game is {_game_of(spec.env)}")
+
+
+def _game_of(env: EnvKeys) -> str:
+    """Returns a game's name, which stays the same when its file moves or its options change."""
+    source, _, name = env.name.rpartition(":")
+    if name in ("env", "raw_env", "parallel_env"):
+        return Path(source).name
+    return str(env.kwargs.get("game_name", name))

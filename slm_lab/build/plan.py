@@ -24,6 +24,7 @@ from slm_lab.build.footprint import (
     replays,
     working,
 )
+from slm_lab.build.opponents import check_opponents
 from slm_lab.build.pairings import refuse_clashes
 from slm_lab.build.portable import refuse_classes_of_the_script
 from slm_lab.build.privileged import check_privileged
@@ -87,6 +88,7 @@ def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None, machine:
         plans = [_plan_group(group, trials, parallel, machine) for group in spec.groups]
         if spec.init_from:
             check_start(spec)
+        check_opponents(spec)
     gpu_needs = [need for plan in plans for need in plan.gpu_needs]
     if gpu_needs and spec.meta.on_gpu:
         check_gpu_memory(gpu_needs, parallel, machine)

@@ -1,5 +1,6 @@
 """PettingZoo's environments: telling them from others, and sorting their agents into groups."""
 
+import inspect
 import re
 from collections.abc import Mapping
 from importlib.util import find_spec
@@ -19,6 +20,7 @@ from slm_lab.env.spaces import describe_actions, describe_observations
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.spaces import AgentGroup, Leaf, MultiAgentSpaces, ObsSpace, Spaces, Traits
+from slm_lab.process.file_watch import is_a_librarys
 
 _MOST_AGENTS = 1000
 
@@ -44,7 +46,10 @@ def as_played(env: Any, keys: EnvKeys) -> Any:
         return with_openspiel_mended(env)
     from pettingzoo.utils.conversions import aec_to_parallel
 
-    return aec_to_parallel(env)
+    parallel = aec_to_parallel(env)
+    file = getattr(inspect.getmodule(type(getattr(env, "unwrapped", env))), "__file__", None)
+    parallel.is_on_trust = not (file and is_a_librarys(file))  # so the probe looks into it
+    return parallel
 
 
 def describe_agents(env: Any, keys: EnvKeys) -> Spaces:

@@ -177,6 +177,7 @@ class GameSpaces(BaseModel, frozen=True):
     teams: tuple[int, ...]  # of each seat. Players that always got the same rewards in random play are one team.
     takes_turns: bool
     is_zero_sum: bool = False  # in random play
+    is_undecided: bool = False  # whether every random game gave all the players one and the same return
     terminates: bool = False  # whether random play always came to an end that was no time limit
 
     @property

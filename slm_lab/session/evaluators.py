@@ -234,15 +234,19 @@ def random_play(spec: Spec, limit: int, heartbeat: Heartbeat) -> Evaluation:
     count = budget.random_envs(spec)
     evaluator = EnvEvaluator(spec, budget.RANDOM_EPISODES, sample=False, settled_limit=limit, count=count)
     episodes: list[Episode] = []
+    game = spec.spaces.game
+    matchups = whole_rounds(1, game, spec.meta.opponents) if game else 1
+    fewest = whole_rounds(_FEWEST_RANDOM_GAMES, game, spec.meta.opponents) if game else 1
 
     def watch(envs: VecEnv, step: Played) -> None:
         heartbeat()
-        if episodes and evaluator.steps + envs.count > allowance and not (step.ended or step.cut):
+        if len(episodes) >= fewest and evaluator.steps + envs.count > allowance and not (step.ended or step.cut):
             raise _OutOfSteps
 
     with suppress(_OutOfSteps), evaluator.playing(make_algorithm(spec), 0, watch) as (_, waves):
         for number, wave in enumerate(waves, 1):
             episodes += wave.episodes
-            if evaluator.steps + evaluator.steps / number > allowance:  # another would hardly fit
+            is_full = evaluator.steps + evaluator.steps / number > allowance  # another would hardly fit
+            if is_full and len(episodes) >= fewest:
                 break
-    return Evaluation(episodes, steps=evaluator.steps)
+    return Evaluation(episodes[: len(episodes) - len(episodes) % matchups], steps=evaluator.steps)

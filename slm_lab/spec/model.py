@@ -48,6 +48,7 @@ class Spec:
     dataset_digest: str | None = None  # so that runs on different data are never taken for seeds of one
     self_play: SelfPlayKeys | None = None
     opponent: str | None = None  # that the learner of a game trains against, in place of itself
+    named_anew: frozenset[str] = frozenset()  # opponents that are played as they are now, and not from the run's copy
     auto_reason: str = ""  # why `auto` chose the algorithm, if it did
     notices: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()  # paths that the file set to no effect

@@ -46,7 +46,8 @@ def with_sets(saved: Spec, sets: Sequence[str]) -> Spec:
     changed = space_differences(trained, played)
     if changed:
         raise InputError(f"these weights were trained for other spaces than {asked.env.name} has:{_listed(changed)}")
-    return replace(asked, spaces=played.with_floats(saved.spaces.floats).with_scaling_of(saved.spaces))
+    spaces = played.with_floats(saved.spaces.floats).with_scaling_of(saved.spaces)
+    return replace(asked, spaces=spaces, named_anew=frozenset(map(str, paths_in(sets))))
 
 
 def paths_in(sets: Sequence[str]) -> list[Path]:

@@ -90,7 +90,7 @@ def agents_algorithm(spec: Spec, algorithm: Algorithm, agent: str | None) -> tup
     if agent is None and len(members) == 1:
         return algorithm, ""
     if multi_agent is None:
-        raise InputError("--agent is for a run of several agents, and this has one")
+        raise InputError("--agent is for a run of several agents, and this has one policy")
     for i, group in enumerate(multi_agent.groups):
         if agent in group.agents:
             return members[i], f"_kind{i}" if len(members) > 1 else ""

@@ -314,7 +314,7 @@ def load_policy(
     generator = torch_stream(secrets.randbits(31) if seed is None else seed, "actions", CPU)
     deviations = summary.best_reward_deviations if best else summary.reward_deviations
     sampled_frame = algorithm.frame if spec.meta.eval_sample else summary.frames or spec.session_frames
-    agents = {}
+    agents: dict[str, LoadedPolicy] = {}
     for group, member, deviation in zip_longest(spec.groups, members_of(algorithm), deviations):
         make = partial(LoadedPolicy, group, member, Training(algorithm.frame, sampled_frame, deviation), generator)
         if group.spaces.multi_agent:

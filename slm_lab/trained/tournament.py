@@ -139,7 +139,8 @@ def _host(entrant: _Entrant, opponents: list[str], games: int, seed: int) -> lis
     """Evaluates one player, with the others as its `meta.opponents`."""
     loaded = entrant.saved.load_to_play()
     named = {f"player {number}": opponent for number, opponent in enumerate(opponents)}
-    spec = replace(loaded.spec, meta=loaded.spec.meta.model_copy(update={"opponents": named}))
+    meta = loaded.spec.meta.model_copy(update={"opponents": named})
+    spec = replace(loaded.spec, meta=meta, named_anew=frozenset(opponents))
     figures = play_and_score(loaded, EnvEvaluator(spec, games * len(named)), seed)
     records = records_in(figures["metrics"], named, figures["episodes"])
     return [Match(records[name], figures["metrics"][VERSUS + name]) for name in named]

@@ -17,7 +17,12 @@ def openspiel(name):
     return {"name": "shimmy:OpenSpielCompatibilityV0", "kwargs": {"game_name": name}}
 
 
-@pytest.mark.parametrize("name", ["kuhn_poker", "leduc_poker", "leduc_poker(players=3)", "tic_tac_toe", "goofspiel"])
+REPEATED = "repeated_game(stage_game=matrix_rps(),num_repetitions=5)"
+
+
+@pytest.mark.parametrize(
+    "name", ["kuhn_poker", "leduc_poker", "leduc_poker(players=3)", "tic_tac_toe", "goofspiel", REPEATED]
+)
 def test_openspiels_games_are_played_to_their_ends_and_paid_as_by_their_rules(name):
     spec = checked(spec_of("Random", openspiel(name), meta={"check_env": True}))
     assert spec.spaces.game.is_zero_sum and spec.spaces.game.terminates

@@ -71,6 +71,18 @@ def test_the_defaults_follow_the_kind_of_game():
         assert checked({"test": spec.to_dict()}).to_dict() == spec.to_dict()
 
 
+def test_teams_are_found_without_the_check_and_never_from_draws_alone():
+    assert checked(spec_of("PPO", game("Sums"), meta={"check_env": False})).spaces.game.teams == (0, 1, 0, 1)
+    drawn = checked(spec_of("PPO", game("AlwaysDrawn")))
+    assert drawn.self_play and any("taken for rivals" in notice for notice in drawn.notices)
+    assert checked(spec_of("PPO", game("Pennies", rounds=10**6), frames=30_000, meta=PLAYED)).self_play
+
+
+def test_random_play_has_every_seat_however_short_the_run():
+    session = train(spec_of("PPO", game("Script"), frames=10, meta=PLAYED))
+    assert session.evaluate().random_count == 20 and session.summary.random_return == (1111 + 2222) / 2
+
+
 def test_a_parallel_environment_is_a_game_if_it_is_zero_sum_or_the_spec_asks():
     def kind(env, **agent):
         spec = checked(with_agent(spec_of("PPO", env, meta=PLAYED), **agent))
@@ -189,6 +201,10 @@ def test_a_run_is_an_opponent_as_it_was_scored_and_may_then_be_deleted():
     slm_lab.resume("short", max_frame=600)
     assert digests("short") == digests("straight")
 
+    slm_lab.run(rule("nim_one", game("Nim")), out="net")  # which is played only where it is named anew
+    assert slm_lab.evaluate(folder, 80)["metrics"]["wins_vs_net"] == 0.5
+    assert slm_lab.evaluate(folder, 80, sets=["meta.opponents.net=net"])["metrics"]["wins_vs_net"] > 0.7
+
 
 @pytest.mark.parametrize(
     ("env", "agent", "meta", "told"),
@@ -201,6 +217,7 @@ def test_a_run_is_an_opponent_as_it_was_scored_and_may_then_be_deleted():
         (game("Nim"), {"opponent": "nowhere"}, {}, "agent.opponent: there is no nowhere"),
         (game("Nim"), {}, {"opponents": {"a": in_games("nim_perfet")}}, "meta.opponents.a: .* has no nim_perfet"),
         (game("Nim"), {}, {"metrics": {"vs_random": "sum"}}, "is the name of a result against random"),
+        (game("Nim"), {}, PLAYED | {"opponents": {"a": in_games("nim_broken")}}, "a: failed in a game: KeyError"),
         (game("Nim") | {"subprocesses": 2}, {}, {}, "subprocesses cannot go with a game"),
         (game("Nim") | {"share_nets": "never"}, {}, {}, "does not apply to a game"),
     ],
@@ -215,3 +232,5 @@ def test_a_run_of_another_game_is_refused_as_an_opponent(capsys):
     slm_lab.run(spec_of("PPO", game("Recall"), frames=10), out="other")
     status, _, told = call(capsys, "check", write_spec(with_agent(spec_of("PPO", game("Nim")), opponent="other")))
     assert status == 2 and "agent.opponent: it was trained to see obs [2]" in told
+    with pytest.raises(InputError, match="trained on Recall, and this game is Sums"):
+        checked(with_agent(spec_of("PPO", game("Sums")), opponent="other"))

@@ -68,10 +68,31 @@ def test_players_that_are_removed_without_a_last_turn_still_hear_of_their_reward
     assert returns == {1111, 2222}
 
 
-@pytest.mark.parametrize(("fault", "told"), [("remembers", "again at its next turn"), ("stays", "does not remove it")])
+@pytest.mark.parametrize(
+    ("fault", "told"),
+    [("remembers", "again at its next turn"), ("stays", "does not remove it"), ("never pays", "would never pay")],
+)
 def test_a_game_that_breaks_the_interface_is_refused(fault, told):
     with pytest.raises(InputError, match=told):
         checked(spec_of("PPO", game("Script", fault=fault), meta={"check_env": True}))
+
+
+def test_a_game_that_only_claims_to_be_parallel_is_refused():
+    with pytest.raises(InputError, match=r"is_parallelizable.*'p1' sees changes"):
+        checked(spec_of("PPO", game("FlaggedNim"), meta={"check_env": True}))
+
+
+def test_a_metric_counts_the_learners_own_moves_or_is_refused():
+    def taking_one(name):
+        return spec_of(
+            "Scripted", game(name), frames=50, meta={"metrics": {"taken": "sum"}}, policy=in_games("nim_one")
+        )
+
+    session = train(taking_one("Nim"))
+    session.evaluate()
+    assert all(episode.metrics["taken"] == episode.length for episode in session.evaluation.episodes)
+    with pytest.raises(RunError, match="the next move wiped it"):
+        train(taking_one("WipingNim"))
 
 
 def test_a_frame_is_any_players_move(monkeypatch):

@@ -31,7 +31,9 @@ class CentralCritic(CriticView):
         setup = algorithm.setup
         spaces = setup.spaces
         if spaces.multi_agent is None:
-            raise SpecError("agent.algorithm.name", f"{keys.name} is for a PettingZoo environment of several agents")
+            hint = " In a game one seat learns, so use PPO." if spaces.game else ""
+            cause = f"{keys.name} is for a PettingZoo environment of several agents"
+            raise SpecError("agent.algorithm.name", f"{cause}.{hint}" if hint else cause)
         if setup.net.keys.shared:
             raise SpecError("agent.net.shared", "a central critic sees what its actor does not. Set false.")
         if keys.standardize_values and keys.normalize_v_targets:

@@ -3,6 +3,7 @@
 So the learner's transition closes at its own next turn or at its end, with everything that it has gained meanwhile.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +16,7 @@ from slm_lab.env.games.lineup import RandomLineup, Turn
 from slm_lab.env.games.parallel import ByAgent, Game
 from slm_lab.env.games.turns import TurnGame
 from slm_lab.env.masks import read_mask
+from slm_lab.env.metrics import read_metric
 from slm_lab.env.recorder import StepRecorder
 from slm_lab.env.snapshot.attributes import Restorer, Saver
 from slm_lab.env.stats import Episode
@@ -67,13 +69,18 @@ class GameAdapter(Adapter):
 
     def step(self, actions: Actions, active: Sequence[int] | None) -> Stepped:
         playing = [i for i in (range(self.count) if active is None else active) if self.games[i].present]
+        given = {}  # the metrics that the learner's own moves put in its info
         for i in playing:
             match = self.matches[i]
             [key] = [key for key in self.games[i].present if key not in match.chosen]
             match.chosen[key] = actions[i] if isinstance(actions, list) else self.spaces.action.nest(actions[i])
             match.reward = 0.0
+            before = self._metrics_of(i, key)
             self._advance(i)
+            given[i] = {name: value for name, value in self._metrics_of(i, key).items() if value != before.get(name)}
         self._play_others(playing)
+        for i in playing:
+            self._refuse_lost_metrics(i, given[i])
 
         ended = [i for i in playing if self._record(i)]
         finished = [self._episode(i) for i in ended]
@@ -200,6 +207,24 @@ class GameAdapter(Adapter):
         for key, obs in game.observations.items():
             if obs is not None and str(key) in self._seats and self._is_learner(i, key):
                 self._seen[i] = obs, game.infos.get(key) or {}
+
+    def _metrics_of(self, i: int, key: Any) -> dict[str, float]:
+        """Returns the metrics that are now in a player's info, where others may move before that is read."""
+        if not (self.source.metrics and self.rules.takes_turns):
+            return {}
+        info = self.instances[i].infos.get(key)
+        values = {name: read_metric(info, keys.path or name) for name, keys in self.source.metrics.items()}
+        return {name: value for name, value in values.items() if not math.isnan(value)}
+
+    def _refuse_lost_metrics(self, i: int, given: dict[str, float]) -> None:
+        for name, value in given.items():
+            keys = self.source.metrics[name]
+            kept = read_metric(self._seen[i][1], keys.path or name)
+            if value and (math.isnan(kept) or (keys.reduce == "sum" and not kept)):
+                raise BrokenContract(
+                    f"a player's move gave the metric {name}, and the next move wiped it from that player's info. An "
+                    "info is read at its player's next turn, as a reward is, so leave it as it is until then."
+                )
 
     def _record(self, i: int) -> bool:
         """Writes the learner's transition. Returns whether it is the episode's last."""

@@ -8,7 +8,7 @@ from slm_lab.env.batched.vector import Vector
 from slm_lab.env.check.budget import count_steps
 from slm_lab.env.check.normalizers import refuse_normalizers
 from slm_lab.env.contract import BrokenContract, close_env, naming, read_part, unpack_reset
-from slm_lab.env.games.payoffs import Trial, describe_game
+from slm_lab.env.games.payoffs import Trial, describe_game, refuse_moves_that_show_early
 from slm_lab.env.info import NO_INFO
 from slm_lab.env.keys import array_hint
 from slm_lab.env.make import Batched, EnvSource
@@ -58,6 +58,8 @@ def _probe_here(source: EnvSource, trial: Trial | None) -> Spaces:
             try:
                 refuse_normalizers(batched.env if isinstance(batched, Vector) else env)
                 spaces = _describe(source, env)
+                if trial and trial.steps_if_parallel != 0 and spaces.multi_agent and vars(env).get("is_on_trust"):
+                    refuse_moves_that_show_early(env.aec_env, spaces)
                 if trial and spaces.multi_agent:
                     spaces = _with_game(spaces, env, trial, source.keys.max_t)
                 if source.stock:  # the libraries' observations are known to fit

@@ -18,6 +18,16 @@ def _mended(cls: Any) -> type:
             super()._update_termination_truncation()
             self.truncations = dict.fromkeys(self.agents, False)
 
+        def reset(self, *args: Any, **kwargs: Any) -> None:
+            self._paid = [0.0] * len(self.possible_agents)
+            super().reset(*args, **kwargs)
+
+        def _update_rewards(self) -> None:
+            """Pays what the returns have gained. Shimmy pays a simultaneous round again for each move of the next."""
+            returns = self.game_state.returns()
+            self.rewards = {agent: returns[seat] - self._paid[seat] for seat, agent in enumerate(self.agents)}
+            self._paid = returns
+
         def _end_routine(self) -> bool:
             """Clears the rewards once a player has left, or those that remain would be paid again."""
             has_left = bool(super()._end_routine())

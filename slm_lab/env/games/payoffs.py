@@ -1,23 +1,27 @@
 """What random play shows of a game's rewards: who is paid alike, whether they sum to zero, and whether games end."""
 
+import copy
 import math
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 
 from slm_lab.env.check.budget import count_steps
-from slm_lab.env.contract import one_number
+from slm_lab.env.contract import BrokenContract, one_number
 from slm_lab.env.games.lineup import Turn, random_move
 from slm_lab.env.games.parallel import Game
 from slm_lab.env.games.turns import TurnGame
-from slm_lab.env.masks import read_mask
+from slm_lab.env.masks import NAMES, read_mask
 from slm_lab.env.multi_agent import takes_turns
 from slm_lab.lib.spaces import GameSpaces, Spaces
 
 _FEWEST_GAMES = 5
 _MOST_GAMES = 100
+_LONG_ENOUGH = 500  # steps of a game that has not ended, to judge it by
+_CYCLES = 10
 _EVIDENCE = 20  # games with rewards, before some players of a larger game are taken for a team
 
 
@@ -47,13 +51,15 @@ def describe_game(env: Any, spaces: Spaces, trial: Trial, max_t: int | None) -> 
         if len(results) >= _FEWEST_GAMES and len(set(_teams(results, len(players)))) == len(players):
             break
     whole = [result for result in results if result.is_whole]
-    is_paid = any(any(result.returns) for result in whole)
+    judged = whole or (results if (trial.steps_if_parallel or trial.steps) >= _LONG_ENOUGH else [])
+    is_paid = any(any(result.returns) for result in judged)
     was_left = trial.is_tentative(env) and results and not sums_to_zero(results[-1].returns)
     return GameSpaces(
         players=players,
         teams=_settled_teams(results, len(players)),
         takes_turns=takes_turns(env),
-        is_zero_sum=is_paid and not was_left and all(sums_to_zero(result.returns) for result in whole),
+        is_zero_sum=is_paid and not was_left and all(sums_to_zero(result.returns) for result in judged),
+        is_undecided=len({value for result in whole or results for value in result.returns}) < 2,
         terminates=bool(whole) and all(result.has_terminated for result in whole),
     )
 
@@ -70,28 +76,21 @@ def _teams(results: list[_Result], seats: int) -> tuple[int, ...]:
 
 
 def _settled_teams(results: list[_Result], seats: int) -> tuple[int, ...]:
-    """Returns the teams, or each seat by itself where too few games had rewards to tell."""
+    """Returns the teams, or each seat by itself where too few games had rewards to tell. Draws may pay all alike."""
     teams = _teams(results, seats)
+    whole = [result for result in results if result.is_whole]
+    if len(whole) > 1 and len({result.returns for result in whole}) == 1:
+        return tuple(range(seats))
     paid = sum(any(result.returns) for result in results)
     needed = 1 if len(set(teams)) == 1 else _EVIDENCE
     return teams if paid >= needed else tuple(range(seats))
 
 
 def _random_games(env: Any, spaces: Spaces, trial: Trial, max_t: int | None) -> Iterator[_Result]:
-    assert spaces.multi_agent
-    actions = {agent: group.action for group in spaces.multi_agent.groups for agent in group.agents}
     seats = {key: seat for seat, key in enumerate(env.possible_agents)}
     game = TurnGame(env) if takes_turns(env) else Game(env, max_t)
     may_leave = trial.is_tentative(env)
     steps = (trial.steps_if_parallel or 0) if may_leave else trial.steps
-
-    def move(key: Any) -> Any:
-        space = actions[str(key)]
-        obs = game.observations[key]
-        info = game.infos.get(key) or {}
-        mask = read_mask(space, None, obs, info, False, repr(key), game.length) if space.masked else True
-        allowed = np.broadcast_to(mask, space.mask_size)
-        return random_move(space, Turn(0, seats[key], obs, info, allowed, False, (game.episode_seed, game.length)))
 
     def pay(rewards: Any) -> None:
         for key in rewards.keys() & seats.keys():
@@ -105,9 +104,46 @@ def _random_games(env: Any, spaces: Spaces, trial: Trial, max_t: int | None) -> 
         steps_left -= not game.present  # or games with no move would go on for ever
         truncated: Any = {}
         while game.present and steps_left > 0:
-            rewards, _, truncated = game.step({key: move(key) for key in game.present})
+            rewards, _, truncated = game.step(_random_moves(game, spaces))
             pay(rewards)
             count_steps(1)
             steps_left = 0 if may_leave and not sums_to_zero(returns) else steps_left - 1
         pay(game.unpaid())
         yield _Result(tuple(returns), not game.present, not any(truncated.values()))
+
+
+def refuse_moves_that_show_early(env: Any, spaces: Spaces) -> None:
+    """Refuses a turn-based environment that says that it is parallelizable, if a move shows within its own cycle."""
+    game = TurnGame(env)
+    game.reset(0)
+    for _ in range(_CYCLES):
+        waiting = {agent: copy.deepcopy(env.observe(agent)) for agent in env.agents}
+        while waiting and game.present and game.present[0] in waiting:
+            [mover] = game.present
+            before, now = (_without_mask(obs) for obs in (waiting.pop(mover), game.observations[mover]))
+            if not data_equivalence(before, now, exact=True):
+                raise BrokenContract(
+                    f'its metadata has "is_parallelizable": True, but what {mover!r} sees changes with the moves before '
+                    "its own. Remove that entry to play it in turns. For agents that all choose at once, return it "
+                    "through PettingZoo's aec_to_parallel."
+                )
+            game.step(_random_moves(game, spaces))
+            count_steps(1)
+
+
+def _without_mask(obs: Any) -> Any:
+    """Leaves out the action mask, which may be empty until a player's turn comes."""
+    return {key: part for key, part in obs.items() if key not in NAMES} if isinstance(obs, dict) else obs
+
+
+def _random_moves(game: Game, spaces: Spaces) -> dict[Any, Any]:
+    assert spaces.multi_agent
+    moves = {}
+    for number, key in enumerate(game.present):
+        [space] = [group.action for group in spaces.multi_agent.groups if str(key) in group.agents]
+        obs = game.observations[key]
+        info = game.infos.get(key) or {}
+        mask = read_mask(space, None, obs, info, False, repr(key), game.length) if space.masked else True
+        allowed = np.broadcast_to(mask, space.mask_size)
+        moves[key] = random_move(space, Turn(0, number, obs, info, allowed, False, (game.episode_seed, game.length)))
+    return moves

@@ -16,11 +16,14 @@ class TurnGame(Game):
         self._remember(actions)
         [(mover, action)] = actions.items()
         agents = list(self.env.agents)
-        paid = self.env._cumulative_rewards[mover]
+        owed = dict(self.env._cumulative_rewards)
+        earlier_rewards = dict(self.env.rewards)
         self.env.step(action)
         self.length += 1
-        if paid:
-            self._refuse_paying_twice(mover, paid)
+        if owed[mover]:
+            self._refuse_paying_twice(mover, owed[mover])
+        if self.env.rewards != earlier_rewards:
+            self._refuse_not_paying(owed | {mover: 0}, earlier_rewards)
         return self._go_to_next_move(agents)
 
     def unpaid(self) -> ByAgent:
@@ -77,3 +80,12 @@ class TurnGame(Game):
         if earned is not None and self.env._cumulative_rewards.get(mover) == paid + earned:
             hint = "Begin each move with self._cumulative_rewards[agent] = 0."
             raise BrokenContract(f"last() would pay {mover!r} its reward of {paid:g} again at its next turn. {hint}")
+
+    def _refuse_not_paying(self, owed: ByAgent, earlier_rewards: ByAgent) -> None:
+        """Refuses a new reward that has not been added to what an agent was `owed` before the move."""
+        for agent, earned in self.env.rewards.items():
+            before = owed.get(agent, 0)
+            is_new = earned != earlier_rewards.get(agent) and before + earned != before
+            if is_new and self.env._cumulative_rewards.get(agent) == before:
+                hint = "Zero the mover's _cumulative_rewards first in step(), and call _accumulate_rewards() last."
+                raise BrokenContract(f"last() would never pay {agent!r} its reward of {earned}. {hint}")

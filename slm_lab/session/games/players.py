@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from slm_lab.algorithm import CPU
+from slm_lab.build.opponents import moves_by_rule
 from slm_lab.env.games.lineup import Turn, random_move
 from slm_lab.env.snapshot.attributes import Restorer, Saver
 from slm_lab.kernel import Compiler
@@ -15,7 +16,6 @@ from slm_lab.lib.errors import RunError
 from slm_lab.lib.seeds import restore_stream
 from slm_lab.lib.spaces import Spaces
 from slm_lab.policy import Actor, Policy
-from slm_lab.policy.base import Seen
 from slm_lab.runs.plain import from_bytes, to_bytes
 
 Place = tuple[int, int]  # a game and a seat
@@ -54,10 +54,7 @@ class RulePlayer:
         self.rules: dict[Place, Any] = {}
 
     def choose(self, turns: Sequence[Turn]) -> list[Any]:
-        seen = [Seen(turn.obs, turn.info, turn.first) for turn in turns]
-        masks = torch.from_numpy(np.array([turn.mask for turn in turns]))
-        rules = [self._rule_at((turn.game, turn.seat)) for turn in turns]
-        return list(self.policy.act(seen, masks, rules, None).action)
+        return moves_by_rule(self.policy, [self._rule_at((turn.game, turn.seat)) for turn in turns], turns)
 
     def state_dict(self) -> dict[str, Any]:
         saved = [(place, Saver([rule]).save_attributes(rule)) for place, rule in self.rules.items()]
