@@ -30,6 +30,7 @@ from slm_lab.session.episodes import Played, play
 from slm_lab.session.games.lineups import EvaluationLineup
 from slm_lab.spec.model import Spec
 
+_FEWEST_RANDOM_GAMES = 20  # of a game, whatever they cost, since one says nothing of the other seats
 Heartbeat = Callable[[], None]  # is called often, and may raise to stop the work
 Steps = Callable[[int, int], Iterator[Played]]  # plays a wave, given `play`'s two limits
 Watch = Callable[[VecEnv, Played], None]  # is called after each reset and step
