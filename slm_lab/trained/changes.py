@@ -15,6 +15,7 @@ from slm_lab.env.keys import SHAPING
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.keys.differences import differences
 from slm_lab.runs.folder import RunFolder
+from slm_lab.spec.agent.source_run import find_start
 from slm_lab.spec.model import Spec
 from slm_lab.spec.raw import RawSpec, load_raw_spec, parse_value
 from slm_lab.spec.stored import paths_set_by
@@ -47,7 +48,17 @@ def with_sets(saved: Spec, sets: Sequence[str]) -> Spec:
     if changed:
         raise InputError(f"these weights were trained for other spaces than {asked.env.name} has:{_listed(changed)}")
     spaces = played.with_floats(saved.spaces.floats).with_scaling_of(saved.spaces)
-    return replace(asked, spaces=spaces, named_anew=frozenset(map(str, paths_in(sets))))
+    return replace(asked, spaces=spaces, named_anew=_opponents_in(sets, saved.folder))
+
+
+def _opponents_in(sets: Sequence[str], folder: Path) -> frozenset[str]:
+    opponents: list[Any] = []
+    for setting in sets:
+        key, _, text = setting.partition("=")
+        if key.strip().lower().startswith("meta.opponents"):
+            value = parse_value(text.strip())
+            opponents += value.values() if isinstance(value, dict) else [value]
+    return frozenset(find_start(str(opponent), folder) for opponent in opponents)
 
 
 def paths_in(sets: Sequence[str]) -> list[Path]:

@@ -59,7 +59,7 @@ def _probe_here(source: EnvSource, trial: Trial | None) -> Spaces:
                 refuse_normalizers(batched.env if isinstance(batched, Vector) else env)
                 spaces = _describe(source, env)
                 if trial and trial.steps_if_parallel != 0 and spaces.multi_agent and vars(env).get("is_on_trust"):
-                    refuse_moves_that_show_early(env.aec_env, spaces)
+                    refuse_moves_that_show_early(vars(env)["aec_env"], spaces)
                 if trial and spaces.multi_agent:
                     spaces = _with_game(spaces, env, trial, source.keys.max_t)
                 if source.stock:  # the libraries' observations are known to fit
