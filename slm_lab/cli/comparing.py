@@ -17,7 +17,7 @@ from slm_lab.trained.comparing import compare
 _MOST_CONTRASTS = 30
 
 
-def compare_runs(paths: Sequence[str], out: Path, games: int | None, as_json: bool) -> None:
+def compare_runs(paths: Sequence[str], out: Path, games: int | None = None, as_json: bool = False) -> None:
     with no_results():
         comparison = compare(paths, out=out, games=games)
     for note in comparison.notes:
