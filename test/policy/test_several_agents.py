@@ -10,7 +10,7 @@ from helpers import RECURRENT, batches_trained_on, call, checked, problem, score
 from resuming import assert_resumes_exactly, record, small
 
 import slm_lab
-from slm_lab.env.multi_agent import Game
+from slm_lab.env.games.parallel import Game
 from slm_lab.lib.errors import InputError, RunError
 
 pytestmark = pytest.mark.integration
