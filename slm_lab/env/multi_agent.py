@@ -86,6 +86,9 @@ def describe_agents(env: Any, keys: EnvKeys) -> Spaces:
 
 def _first_turn(env: Any) -> tuple[ByAgent, ByAgent]:
     env.reset(seed=0)
+    for name in ("last", "observe", "agent_selection", "rewards", "_cumulative_rewards", "terminations", "truncations"):
+        if not hasattr(env, name):
+            raise BrokenContract(f"it is turn-based, and has no `{name}` after reset(), as PettingZoo's AECEnv must")
     obs, _, _, _, info = env.last()
     return {env.agent_selection: obs}, {env.agent_selection: info}
 
