@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from slm_lab.algorithm.policy_gradient.keys import PolicyKeys
+from slm_lab.build.opponents import named_opponents
 from slm_lab.env import EnvKeys, EnvSource
 from slm_lab.env.games.payoffs import Trial
 from slm_lab.lib.arithmetic import ceil_div
@@ -11,7 +12,8 @@ from slm_lab.lib.errors import SpecError
 from slm_lab.lib.games import RANDOM, metrics_against
 from slm_lab.lib.objective import AGENT_RETURN
 from slm_lab.lib.spaces import GameSpaces, Spaces
-from slm_lab.spec.agent.games import is_off, read_opponent
+from slm_lab.process.user_code import load_object
+from slm_lab.spec.agent.games import is_a_rule, is_off, read_opponent
 from slm_lab.spec.blocks import spelt
 from slm_lab.spec.legacy import Translation
 from slm_lab.spec.meta import MetaKeys
@@ -69,6 +71,9 @@ def with_training_opponent(spec: Spec, blocks: Translation) -> Spec:
     if "eval_sample" not in blocks.meta and spec.self_play:  # epsilon and action noise only explore
         draws_on_purpose = isinstance(spec.algorithm.keys, PolicyKeys) or hasattr(spec.algorithm.keys, "target_entropy")
         spec = replace(spec, meta=spec.meta.model_copy(update={"eval_sample": draws_on_purpose}))
+    for key, opponent in named_opponents(spec).items():
+        if is_a_rule(opponent):
+            load_object(opponent, spec.folder, key)  # so that its file is among the spec's code
     return spec
 
 

@@ -2,6 +2,7 @@
 
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -225,6 +226,15 @@ def test_a_run_is_an_opponent_as_it_was_scored_and_may_then_be_deleted():
 def test_what_cannot_work_is_refused(env, agent, meta, told):
     with pytest.raises(InputError, match=told):
         checked(with_agent(spec_of("PPO", env, meta=meta), **agent))
+
+
+@pytest.mark.usefixtures("in_process")
+def test_a_run_keeps_the_code_of_its_opponents():
+    for name in ("sparring", "judge"):
+        Path(f"{name}.py").write_text("def move(obs):\n    return 0")
+    spec = spec_of("PPO", game("Nim"), frames=10, meta={"opponents": {"judge": "judge.py:move"}})
+    slm_lab.run(write_spec(with_agent(spec, opponent="sparring.py:move")), out="run")
+    assert {"sparring.py", "judge.py"} <= {path.name for path in Path("run/code").iterdir()}
 
 
 @pytest.mark.usefixtures("in_process")
