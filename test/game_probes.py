@@ -114,6 +114,18 @@ class Script(Turns):
             self.agents = []
 
 
+class Uneven(Script):
+    """Most games are over at once, and some outlast many others."""
+
+    def begin(self, rng):
+        self.order = [0, 1] * (60 if rng.random() < 0.1 else 2)
+        return 0
+
+    def move(self, seat, action):
+        self.pay(action, -action)
+        return self.order[self.t] if self.t < len(self.order) else None
+
+
 class Nim(Turns):
     """Take one to three of 5, 6, 7, 9 or 10 stones. Whoever takes the last wins, and so the first player can."""
 

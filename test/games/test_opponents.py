@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from helpers import RECURRENT, call, checked, digests, game, in_games, spec_of, start, train, with_agent, write_spec
-from resuming import assert_resumes_exactly, record, small
+from resuming import assert_resumes_exactly, record, reopened, small
 
 import slm_lab
 from slm_lab.build.factories import make_algorithm
@@ -132,7 +132,7 @@ def test_unlike_players_are_refused_until_a_wrapper_pads_them():
 
 
 def test_a_frozen_opponent_stays_the_same_for_a_whole_game_and_the_pool_is_bounded():
-    spec = spec_of("PPO", game("Script", order=[0, 1] * 6) | {"num_envs": 3}, time_horizon=4, training_epoch=1)
+    spec = spec_of("PPO", game("Uneven") | {"num_envs": 3}, time_horizon=4, training_epoch=1)
     session = start(with_agent(spec, self_play={"pool": 3, "latest": 0.25, "frequency": 50}))
     lineup = session.driver.envs.lineup
     met = {}
@@ -146,7 +146,7 @@ def test_a_frozen_opponent_stays_the_same_for_a_whole_game_and_the_pool_is_bound
         return choose(turns)
 
     lineup.choose = watch
-    session.advance(2000)
+    session.advance(6000)
     assert all(len(opponents) == 1 for opponents in met.values())
     frozen = [opponent for [opponent] in met.values() if opponent]
     assert len(set(frozen)) > 8 and len(frozen) / len(met) == pytest.approx(0.75, abs=0.12)
@@ -171,6 +171,18 @@ def test_a_frozen_opponent_stays_the_same_for_a_whole_game_and_the_pool_is_bound
 )
 def test_a_game_resumes_exactly(algorithm, env, net, agent):
     assert_resumes_exactly(with_agent(small(algorithm, env, net=net), **agent))
+
+
+def test_an_opponents_memory_comes_back_with_a_resume():
+    def memories(session):
+        held = session.driver.envs.lineup.players[0].memories
+        return {place: np.concatenate(memory).tolist() for place, memory in held.items()}
+
+    session = start(small("PPO", game("Uneven") | {"frame_stack": 2}, net=RECURRENT))
+    session.advance(100)
+    session.save()
+    before = memories(session)
+    assert np.any(list(before.values())) and memories(reopened(session)) == before
 
 
 def test_a_compiled_pool_resumes_exactly_and_evaluations_leave_it_alone():
