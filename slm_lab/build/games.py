@@ -41,7 +41,9 @@ def settle_game(
     game = spaces.game
     is_asked = _asks_for_a_game(blocks, meta)
     if is_asked and not game:
-        key = "meta.opponents" if meta.opponents else "agent.opponent" if _has_opponent(blocks) else "agent.self_play"
+        key = "agent.opponent" if _has_opponent(blocks) else "agent.self_play"
+        if meta.opponents:
+            key = "meta.opponents"
         raise SpecError(key, f"is for games, and {source.keys.name} has one agent")
     if not (game and (game.takes_turns or is_asked or _is_taken_for_a_game(blocks, source.keys, spaces, meta))):
         return source, spaces.model_copy(update={"game": None}), meta

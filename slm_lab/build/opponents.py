@@ -79,18 +79,19 @@ def check_opponents(spec: Spec) -> None:
     """Loads each opponent, and has each rule make a few moves, so that a fault shows before training."""
     for key in named_opponents(spec):
         policy = load_opponent(spec, key).policy
-        if not (policy and policy.takes_raw):
-            continue
-        lineup = _RuleOnTrial(spec.spaces, policy)
-        try:
-            if spec.meta.check_env:
-                with (
-                    GlobalStreams(0).active(),
-                    closing(VecEnv(spec.source, spec.spaces, 1, True, lineup=lineup)) as envs,
-                ):
-                    play(envs, 0, _TRIAL_MOVES)
-        except Exception as error:
-            raise SpecError(key, f"failed in a game: {describe(error)}") from error
+        if policy and policy.takes_raw:
+            _try_rule(spec, policy, key)
+
+
+def _try_rule(spec: Spec, policy: Policy, key: str) -> None:
+    lineup = _RuleOnTrial(spec.spaces, policy)  # which makes its instances
+    if not spec.meta.check_env:
+        return
+    try:
+        with GlobalStreams(0).active(), closing(VecEnv(spec.source, spec.spaces, 1, True, lineup=lineup)) as envs:
+            play(envs, 0, _TRIAL_MOVES)
+    except Exception as error:
+        raise SpecError(key, f"failed in a game: {describe(error)}") from error
 
 
 class _RuleOnTrial(RandomLineup):

@@ -8,14 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from slm_lab.env.adapters.base import Actions, Adapter, Stepped
 from slm_lab.env.contract import BrokenContract, one_number
-from slm_lab.env.games.lineup import RandomLineup, Turn
+from slm_lab.env.games.lineup import RandomLineup, Turn, turn_of
 from slm_lab.env.games.parallel import ByAgent, Game
 from slm_lab.env.games.turns import TurnGame
-from slm_lab.env.masks import read_mask
 from slm_lab.env.metrics import read_metric
 from slm_lab.env.recorder import StepRecorder
 from slm_lab.env.snapshot.attributes import Restorer, Saver
@@ -61,7 +58,6 @@ class GameAdapter(Adapter):
         self._seats = {name: seat for seat, name in enumerate(self.rules.players)}
         self._seen: dict[int, tuple[Any, Any]] = {}  # the learner's latest observation and info
         self._missed: list[Episode] = []  # that ended before the learner's first move, and are not yet reported
-        self._no_mask = np.ones(0, bool)
 
     def reset(self, seeds: Sequence[int | None]) -> None:
         self._missed = []
@@ -162,20 +158,11 @@ class GameAdapter(Adapter):
         return seat
 
     def _turn(self, i: int, key: Any) -> Turn:
-        game = self.games[i]
         match = self.matches[i]
-        if key not in game.observations:
-            raise BrokenContract(f"it gave no observation for {key!r}, which is to act")
         seat = self._seat(key)
-        obs = game.observations[key]
-        info = game.infos.get(key) or {}
-        space = self.spaces.action
-        mask = read_mask(space, None, obs, info, False, repr(key), game.length) if space.masked else self._no_mask
-        if not isinstance(mask, np.ndarray):
-            mask = np.ones(space.mask_size, bool)
         first = not match.has_moved[seat]
         match.has_moved[seat] = True
-        return Turn(i, seat, obs, info, mask, first, (match.seed, game.length))
+        return turn_of(self.games[i], key, self.spaces.action, i, seat, match.seed, first)
 
     def _advance(self, i: int) -> None:
         """Takes one step of a game in which all who are to act have chosen."""

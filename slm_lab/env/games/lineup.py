@@ -5,7 +5,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from slm_lab.env.masks import random_action
+from slm_lab.env.contract import BrokenContract
+from slm_lab.env.games.parallel import Game
+from slm_lab.env.masks import random_action, read_mask
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.derive import derive
 from slm_lab.lib.spaces import Spaces
@@ -26,6 +28,18 @@ class Turn(NamedTuple):
     mask: np.ndarray
     first: bool  # whether it is this seat's first move
     moment: tuple[int, int]  # the game's seed, and how many steps it has had
+
+
+def turn_of(game: Game, key: Any, space: ActionSpace, number: int, seat: int, seed: int, first: bool) -> Turn:
+    """Returns the turn of the agent `key`, in the game that has this `number` and began with this `seed`."""
+    if key not in game.observations:
+        raise BrokenContract(f"it gave no observation for {key!r}, which is to act")
+    obs = game.observations[key]
+    info = game.infos.get(key) or {}
+    mask = read_mask(space, None, obs, info, False, repr(key), game.length) if space.masked else True
+    if not isinstance(mask, np.ndarray):
+        mask = np.ones(space.mask_size, bool)
+    return Turn(number, seat, obs, info, mask, first, (seed, game.length))
 
 
 class Lineup(Protocol):

@@ -6,15 +6,14 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from slm_lab.env.check.budget import count_steps
 from slm_lab.env.contract import BrokenContract, one_number
-from slm_lab.env.games.lineup import Turn, random_move
+from slm_lab.env.games.lineup import random_move, turn_of
 from slm_lab.env.games.parallel import Game
 from slm_lab.env.games.turns import TurnGame
-from slm_lab.env.masks import NAMES, read_mask
+from slm_lab.env.masks import NAMES
 from slm_lab.env.multi_agent import takes_turns
 from slm_lab.lib.spaces import GameSpaces, Spaces
 
@@ -141,9 +140,5 @@ def _random_moves(game: Game, spaces: Spaces) -> dict[Any, Any]:
     moves = {}
     for number, key in enumerate(game.present):
         [space] = [group.action for group in spaces.multi_agent.groups if str(key) in group.agents]
-        obs = game.observations[key]
-        info = game.infos.get(key) or {}
-        mask = read_mask(space, None, obs, info, False, repr(key), game.length) if space.masked else True
-        allowed = np.broadcast_to(mask, space.mask_size)
-        moves[key] = random_move(space, Turn(0, number, obs, info, allowed, False, (game.episode_seed, game.length)))
+        moves[key] = random_move(space, turn_of(game, key, space, 0, number, game.episode_seed, first=False))
     return moves
