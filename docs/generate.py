@@ -32,7 +32,8 @@ HERE = Path(__file__).parent
 BLOCKS = {
     "agent": {"agent": AgentKeys},
     "agent.algorithm": {name: keys_of(name) for name in ALGORITHMS} | {"Scripted": ScriptedKeys},
-    "agent.memory": {name: cls.Keys for name, cls in MEMORIES.items()} | {"those of SIL and PPOSIL": Imitation.Keys},
+    "agent.memory": {name: cls.Keys for name, cls in MEMORIES.items()}
+    | {"the memories of SIL and PPOSIL": Imitation.Keys},
     "agent.net": {name: cls.Keys for name, cls in NETS.items()},
     "agent.curiosity": {"RND": CuriosityKeys},
     "agent.self_play": {"self-play": SelfPlayKeys},
@@ -42,12 +43,19 @@ BLOCKS = {
 }
 INTRODUCTION = """# Spec reference
 
-Generated from the keys by `python docs/generate.py`. Many [defaults](defaults.md) depend on the algorithm, the spaces
-and the budget. Where a key's meaning gives a default, that overrides the column, and `slm-lab check` prints what a spec
-really gets. `agent.critic_net` takes the keys of `agent.net`, as do the prefixes `actor_` and `critic_`.
-[Search](search.md) and [studies](studies.md) have blocks too.
+This page lists every key of a spec. `python docs/generate.py` generates it from the code.
 
-Sizes that are within their limits must also [fit in memory together](specs.md#sizes).
+Many [defaults](defaults.md) depend on the algorithm, the environment's spaces and the length of the run. Where a key's
+description gives a default, that default applies instead of the one in the Default column. `slm-lab check` prints the
+values that your spec gets. Names in italics say which algorithms, memories or networks have the key.
+
+The [glossary](glossary.md) defines the words *frame*, *session*, *trial* and *training iteration*.
+
+`agent.critic_net` takes the same keys as `agent.net`. In `agent.net`, the prefix `actor_` or `critic_` applies a key to
+only that network. The `search` and `study` blocks are described in [Search](search.md) and [Studies](studies.md).
+
+The Limit column gives the largest value or the longest list. The sizes that you choose must also
+[fit in memory together](specs.md#sizes).
 
 For completion in an editor, associate your spec files with [spec.schema.json](spec.schema.json).
 """
@@ -119,7 +127,7 @@ def table(classes):
     lines = ["| Key | Type | Default | Limit | Meaning |", "|---|---|---|---|---|"]
     for (*cells, meaning), owners in sorted(rows.items(), key=lambda row: len(row[1]) < len(classes)):
         others = [owner for owner in classes if owner not in owners]
-        scope = f"All but {', '.join(others)}" if len(others) < len(owners) else ", ".join(owners)
+        scope = f"All except {', '.join(others)}" if len(others) < len(owners) else ", ".join(owners)
         lines.append(f"| {' | '.join(cells)} | {meaning.replace('|', chr(92) + '|')}{f' *{scope}.*' * bool(others)} |")
     return "\n".join(lines)
 
@@ -177,7 +185,7 @@ def schema():
         "study": {"type": "object", "required": ["variants"]},
     }
     return document | {
-        "$schema": "https://json-schema.org/raw/2020-12/schema",
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "A file of slm-lab specs",
         "type": "object",
         "patternProperties": {"^[^_]": {"type": "object", "properties": blocks, "required": ["env"]}},

@@ -83,7 +83,10 @@ class Auxiliary(Protocol):
 
 
 class AlgorithmKeys(Keys, frozen=True):
-    name: str = Field(description="The algorithm, `file.py:Class` for your own, or `auto`, the default.")
+    name: str = Field(
+        description="The name of a built-in algorithm, or `file.py:Class` for your own. The default, `auto`, lets the "
+        "lab choose."
+    )
 
     auxiliary_part: ClassVar[type[Auxiliary] | None] = None
     needs_scaled_rewards: ClassVar[bool] = False  # then only `env.normalize_reward` itself turns the scaling off
@@ -133,11 +136,13 @@ class AlgorithmKeys(Keys, frozen=True):
 class LearnerKeys(AlgorithmKeys, frozen=True):
     gamma: Fraction = Field(
         0.99,
-        description="The discount. PPO's default is 0.995 from 400,000 frames, for discrete actions without images. "
-        "For a game that comes to an end, the default is 1.",
+        description="The discount factor. Default: 0.995 for PPO in runs of 400,000 frames or more with discrete "
+        "actions and no images, and 1 for a game whose episodes terminate.",
     )
     action_pdtype: Family = Field(
-        "default", description="The distribution of actions: Categorical or Normal by default."
+        "default",
+        description="The type of the action distribution. `default` is Categorical for discrete actions and Normal "
+        "for continuous actions.",
     )
 
     @classmethod

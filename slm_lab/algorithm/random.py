@@ -67,10 +67,12 @@ class Random(Baseline):
 
 class ScriptedKeys(AlgorithmKeys, frozen=True):
     policy: str = Field(
-        description="`file.py:function` or `file.py:Class`. The function, or an instance of the class, takes the raw "
-        "observation and returns an action."
+        description="Your rule-based policy, as `file.py:function` or `file.py:Class`. The function, or an instance "
+        "of the class, is called with the raw observation and returns an action."
     )
-    kwargs: dict[str, Any] = Field({}, description="The function's further arguments, or those of the class.")
+    kwargs: dict[str, Any] = Field(
+        {}, description="Extra keyword arguments for the function, or for the constructor of the class."
+    )
 
     def declared_driver(self) -> DriverChoice:
         return PlayOnly()

@@ -21,8 +21,9 @@ _RENORMS = ("LazyBatchRenorm1d", "BatchRenorm1d")
 
 class ArcKeys(NetKeys, frozen=True):
     arc: dict[str, Any] = Field(
-        description='`{"modules": {"body": {"Sequential": [{"LazyLinear": {"out_features": 64}}, {"ReLU": null}]}}}`. '
-        "`arc_file` names a JSON or YAML file that holds it instead."
+        description='The torch.nn layers of the network, as in `{"modules": {"body": {"Sequential": [{"LazyLinear": '
+        '{"out_features": 64}}, {"ReLU": null}]}}}`. You can instead put them in a JSON or YAML file, and name the '
+        "file in `arc_file`."
     )
     normalize: bool = Field(False, description="Divide pixels by 255.")
 

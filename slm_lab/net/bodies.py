@@ -44,8 +44,8 @@ class Body(nn.Module):
 class DenseKeys(NetKeys, frozen=True):
     layer_norm: bool = Field(
         False,
-        description="Layer normalisation before each dense layer's activation. Default true for PQN, and for the "
-        "critics of SAC, TD3 and most of their relatives.",
+        description="Apply layer normalisation before each dense layer's activation. Default: true for PQN, and for "
+        "the critics of SAC, TD3 and most of their variants.",
     )
 
 
@@ -122,11 +122,13 @@ def _fitting_layers(shape: InputShape) -> Sequence[ConvRow]:
 class MLPKeys(DenseKeys, frozen=True):
     hid_layers: Widths = Field(
         (64, 64),
-        description="The widths of the hidden layers. Default [128, 128] for the DQN family. Those of SAC and TD3 "
-        "grow with the observations and the budget.",
+        description="The widths of the hidden layers. Default: [128, 128] for the DQN family. For SAC and TD3, the "
+        "default grows with the size of the observation and the length of the run.",
     )
-    batch_norm: bool = Field(False, description="Batch normalisation before each activation.")
-    batch_renorm: bool = Field(False, description="Batch renormalisation of the input and before each activation.")
+    batch_norm: bool = Field(False, description="Apply batch normalisation before each activation.")
+    batch_renorm: bool = Field(
+        False, description="Apply batch renormalisation to the input and before each activation."
+    )
 
 
 class MLPNet(Body):
@@ -147,12 +149,16 @@ class MLPNet(Body):
 
 class ConvKeys(DenseKeys, frozen=True):
     conv_hid_layers: ConvRows = Field(
-        NATURE_LAYERS, description="Rows of [channels, kernel, stride, padding, dilation]. Default: sized to the image."
+        NATURE_LAYERS,
+        description="The convolutional layers, each as [channels, kernel, stride, padding, dilation]. Default: chosen "
+        "to fit the size of the image.",
     )
-    fc_hid_layers: Widths = Field((512,), description="The dense layers after them.")
+    fc_hid_layers: Widths = Field((512,), description="The widths of the dense layers after the convolutions.")
     normalize: bool = Field(False, description="Divide pixels by 255.")
-    batch_norm: bool = Field(True, description="Batch normalisation after each convolution's activation but the first.")
-    batch_renorm: bool = Field(False, description="Batch renormalisation before each dense layer's activation.")
+    batch_norm: bool = Field(
+        True, description="Apply batch normalisation after the activation of each convolution except the first."
+    )
+    batch_renorm: bool = Field(False, description="Apply batch renormalisation before each dense layer's activation.")
 
     @classmethod
     def defaults(cls, shape: InputShape) -> dict[str, Any]:
@@ -198,22 +204,43 @@ class DuelingConvNet(ConvNet):
 
 
 class RecurrentKeys(DenseKeys, frozen=True):
-    conv_hid_layers: ConvRows = Field((), description="As in ConvNet. Default: sized to the image, if any.")
-    fc_hid_layers: Widths = Field((64,), description="Dense layers before the recurrent ones.")
-    cell_type: Literal["GRU", "LSTM", "minGRU", "LRU", "Transformer"] = Field("GRU", description="The core.")
-    rnn_hidden_size: Width = Field(64, description="Its width.")
-    rnn_num_layers: PositiveInt = Field(1, le=100, description="How many are stacked.")
-    attention_window: PositiveInt = Field(16, le=4096, description="Earlier steps that a Transformer's layer sees.")
-    attention_heads: PositiveInt = Field(4, le=1024, description="Its heads, which share its width evenly.")
+    conv_hid_layers: ConvRows = Field(
+        (),
+        description="The convolutional layers, as in ConvNet. Default: chosen to fit the size of the image, if there "
+        "is one.",
+    )
+    fc_hid_layers: Widths = Field((64,), description="The widths of the dense layers before the recurrent layers.")
+    cell_type: Literal["GRU", "LSTM", "minGRU", "LRU", "Transformer"] = Field(
+        "GRU", description="The type of the recurrent layers."
+    )
+    rnn_hidden_size: Width = Field(64, description="The width of each recurrent layer.")
+    rnn_num_layers: PositiveInt = Field(1, le=100, description="The number of stacked recurrent layers.")
+    attention_window: PositiveInt = Field(
+        16, le=4096, description="The number of earlier steps that each Transformer layer attends to."
+    )
+    attention_heads: PositiveInt = Field(
+        4, le=1024, description="The number of attention heads in a Transformer. It must divide `rnn_hidden_size`."
+    )
     head_hid_layers: Widths = Field(
-        (), description="Dense layers after them. A critic that takes an action gets at least one."
+        (),
+        description="The widths of the dense layers after the recurrent layers. A critic that takes the action as an "
+        "input gets at least one.",
     )
-    batch_renorm: bool = Field(False, description="Batch renormalisation before each of those layers' activations.")
-    seq_len: Repeats = Field(16, description="Steps in a training window. State is carried through the whole episode.")
+    batch_renorm: bool = Field(
+        False, description="Apply batch renormalisation before each activation of `head_hid_layers`."
+    )
+    seq_len: Repeats = Field(
+        16,
+        description="The number of steps in a training sequence (truncated backpropagation through time). The "
+        "recurrent state is still carried through the whole episode.",
+    )
     burn_in: NonNegativeInt = Field(
-        0, le=10**6, description="Steps read before a replayed window, to refresh its stored state."
+        0,
+        le=10**6,
+        description="The number of extra steps that are read before a replayed sequence, to refresh its stored "
+        "recurrent state.",
     )
-    bidirectional: bool = Field(False, description="Must be false: carried state cannot read the future.")
+    bidirectional: bool = Field(False, description="Must be false, because an acting policy cannot see future steps.")
 
     @field_validator("bidirectional")
     @classmethod

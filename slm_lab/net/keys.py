@@ -13,60 +13,78 @@ from slm_lab.net.rules import OptimKeys
 
 
 class NetKeys(Keys, frozen=True):
-    type: str = Field(description="The kind of net, or `file.py:Class` for your own.")
+    type: str = Field(description="The name of a built-in network, or `file.py:Class` for your own.")
     hid_layers_activation: Activation = Field(
-        "ReLU", description="Follows each hidden layer. Default Tanh for policy gradients and SARSA, without images."
+        "ReLU",
+        description="The activation after each hidden layer. Default: Tanh for policy gradient algorithms and SARSA, "
+        "unless the observations are images.",
     )
-    out_layer_activation: Activation | None = Field(None, description="Follows the output layer.")
+    out_layer_activation: Activation | None = Field(None, description="The activation after the output layer.")
     init_fn: Initialiser | None = Field(
         None,
-        description="Sets all weights, with the activation's gain, and zeroes biases. Null is PyTorch's default. "
-        "Policy gradients have `orthogonal_`.",
+        description="The torch.nn.init function for all weights. It uses the activation's gain, and biases are set to "
+        "zero. Null keeps PyTorch's initialisation. Default: `orthogonal_` for policy gradient algorithms.",
     )
     head_gain: PositiveFloat = Field(
-        1.0, description="Multiplies the first weights of a policy's output layer. Default 0.01 for policy gradients."
+        1.0,
+        description="A factor on the initial weights of the policy's output layer. Default: 0.01 for policy gradient "
+        "algorithms.",
     )
     clip_grad_val: PositiveFloat | None = Field(
         None,
-        description="Cap on the L2 norm of each net's gradient. Default 0.5 for policy gradients, 40 for A3C and 10 "
-        "for PQN.",
+        description="The maximum L2 norm of each network's gradient. Default: 0.5 for policy gradient algorithms, 40 "
+        "for A3C and 10 for PQN.",
     )
-    loss_spec: LossKeys = Field(LossKeys(), description="The loss of state and action values.")
-    optim_spec: OptimKeys = Field(OptimKeys(), description="The optimiser.")
+    loss_spec: LossKeys = Field(LossKeys(), description="The regression loss for state values and Q-values.")
+    optim_spec: OptimKeys = Field(
+        OptimKeys(), description="The optimiser and its settings, including the learning rate."
+    )
     lr_scheduler_spec: LrSchedule | None = Field(
         None,
-        description="How the learning rate changes. Null keeps it constant. Default: `LinearToMin`, to 5% at the end "
-        "of the run.",
+        description="The learning rate schedule. Null keeps the rate constant. Default: `LinearToMin`, which falls to "
+        "5% of the initial rate at the end of the run.",
     )
     gpu: bool | Literal["auto"] = Field(
-        "auto", description="True uses a GPU if there is one, and `auto` if it should be faster."
+        "auto",
+        description="Whether to train on a GPU. `true` uses a GPU if there is one. `auto` uses it only if the lab "
+        "expects it to be faster than the CPU.",
     )
 
     # Only some algorithms read the keys below; each names them in its `net_keys`.
-    shared: bool = Field(False, description="One body and optimiser for the actor and the critic.")
+    shared: bool = Field(False, description="The actor and the critic share their hidden layers and one optimiser.")
     log_std_init: float | None = Field(
         None,
-        description="Starting log deviation of continuous actions, which then does not depend on the state. Default "
-        "-0.6 for policy gradients, and 0 for BC and IQL.",
+        description="The initial log standard deviation of continuous actions. If it is set, the standard deviation "
+        "is learned but does not depend on the state. Default: -0.6 for policy gradient algorithms, and 0 for BC and "
+        "IQL.",
     )
     update_type: Literal["replace", "polyak"] = Field(
         "replace",
-        description="How target nets follow online nets. Default `polyak`, unless `update_frequency` is set and "
-        "`polyak_coef` is not.",
+        description="How target networks are updated: `replace` copies the weights (a hard update), and `polyak` "
+        "averages them (a soft update). Default: `polyak`, unless you set `update_frequency` without `polyak_coef`.",
     )
-    update_frequency: Count = Field(1, description="Frames between `replace` updates.")
+    update_frequency: Count = Field(
+        1, description="The number of frames between `replace` updates of the target networks."
+    )
     polyak_coef: Fraction = Field(
         0.005,
-        description="The online net's share in each `polyak` update. Default 0.02 for SAC, TD3 and their relatives, "
-        "and 0.001 for the DQN family on large images.",
+        description="The weight of the online network in each `polyak` update (tau). Default: 0.02 for SAC, TD3 and "
+        "their variants, and 0.001 for the DQN family on large images.",
     )
-    polyak_frequency: Count = Field(1, description="Frames between `polyak` updates.")
-    dueling: bool = Field(False, description="Action values are a state value plus centred advantages.")
+    polyak_frequency: Count = Field(
+        1, description="The number of frames between `polyak` updates of the target networks."
+    )
+    dueling: bool = Field(
+        False, description="Use a dueling head, in which Q-values are a state value plus centred advantages."
+    )
     stream_hid_layers: Widths = Field(
-        (), description="Hidden layers that the state value and the advantages each have to themselves."
+        (), description="The widths of the hidden layers in each of the two streams of a dueling head."
     )
-    noisy: bool = Field(False, description="Explore through learned noise in the weights (Fortunato et al. 2018).")
-    noisy_sigma: PositiveFloat = Field(0.5, description="The starting scale of that noise.")
+    noisy: bool = Field(
+        False,
+        description="Use noisy layers, which explore through learned noise in the weights (Fortunato et al. 2018).",
+    )
+    noisy_sigma: PositiveFloat = Field(0.5, description="The initial scale of the noise in noisy layers.")
 
     @model_validator(mode="before")
     @classmethod

@@ -10,10 +10,14 @@ from slm_lab.lib.math_util.shapes import require_same_shape
 
 
 class LossKeys(Keys, frozen=True):
-    name: Literal["MSELoss", "SmoothL1Loss", "HuberLoss", "L1Loss"] = Field("MSELoss", description="As in torch.nn.")
-    beta: PositiveFloat = Field(1.0, description="Where SmoothL1Loss turns linear.")
-    delta: PositiveFloat = Field(1.0, description="Where HuberLoss turns linear.")
-    reduction: Literal["mean"] = Field("mean", description="Losses are always means over real steps.")
+    name: Literal["MSELoss", "SmoothL1Loss", "HuberLoss", "L1Loss"] = Field(
+        "MSELoss", description="The name of the loss in torch.nn."
+    )
+    beta: PositiveFloat = Field(1.0, description="The error at which SmoothL1Loss changes from quadratic to linear.")
+    delta: PositiveFloat = Field(1.0, description="The error at which HuberLoss changes from quadratic to linear.")
+    reduction: Literal["mean"] = Field(
+        "mean", description="Cannot be changed. A loss is always the mean over the steps of a batch, without padding."
+    )
 
     def __call__(self, prediction: Tensor, target: Tensor) -> Tensor:
         """Returns one loss for each element."""

@@ -31,22 +31,35 @@ class LrSchedule(Keys, frozen=True):
         "LinearLR",
         "ConstantLR",
         "PolynomialLR",
-    ] = Field(description="A straight line to `frame`, or a scheduler of torch.optim with its arguments.")
-    frame: Count | None = Field(None, description="Where LinearToZero and LinearToMin end. Default: `env.max_frame`.")
-    min_factor: Fraction = Field(0.0, description="The share of the learning rate at which LinearToMin ends.")
-    unit: Literal["rounds", "frames"] = Field("rounds", description="What the torch.optim schedulers count.")
-    step_size: Count | None = Field(None, description="StepLR.")
-    milestones: tuple[Count, ...] | None = Field(None, max_length=100_000, description="MultiStepLR.")
-    gamma: PositiveFloat | None = Field(None, description="StepLR and MultiStepLR (default 0.1); ExponentialLR.")
-    T_max: Count | None = Field(None, description="CosineAnnealingLR.")
-    T_0: Count | None = Field(None, description="CosineAnnealingWarmRestarts.")
-    T_mult: Count = Field(1, description="CosineAnnealingWarmRestarts.")
-    eta_min: NonNegativeFloat = Field(0.0, description="Both cosine schedulers.")
-    start_factor: Fraction = Field(1 / 3, description="LinearLR.")
-    end_factor: Fraction = Field(1.0, description="LinearLR.")
-    factor: Fraction = Field(1 / 3, description="ConstantLR.")
-    power: PositiveFloat = Field(1.0, description="PolynomialLR.")
-    total_iters: Count = Field(5, description="LinearLR, ConstantLR and PolynomialLR.")
+    ] = Field(
+        description="LinearToZero and LinearToMin lower the rate linearly until `frame`. The others are the "
+        "schedulers of torch.optim, and take the same arguments."
+    )
+    frame: Count | None = Field(
+        None,
+        description="The frame at which LinearToZero and LinearToMin reach their final rate. Default: `env.max_frame`.",
+    )
+    min_factor: Fraction = Field(0.0, description="The final rate of LinearToMin, as a fraction of the initial rate.")
+    unit: Literal["rounds", "frames"] = Field(
+        "rounds",
+        description="What the torch.optim schedulers count as one step: a training iteration (`rounds`) or a frame.",
+    )
+    step_size: Count | None = Field(None, description="The period of the decay in StepLR.")
+    milestones: tuple[Count, ...] | None = Field(
+        None, max_length=100_000, description="The steps at which MultiStepLR decays the rate."
+    )
+    gamma: PositiveFloat | None = Field(
+        None, description="The decay factor of StepLR, MultiStepLR and ExponentialLR. Default: 0.1 for the first two."
+    )
+    T_max: Count | None = Field(None, description="The length of the decay in CosineAnnealingLR.")
+    T_0: Count | None = Field(None, description="The length of the first period of CosineAnnealingWarmRestarts.")
+    T_mult: Count = Field(1, description="The factor by which each period of CosineAnnealingWarmRestarts grows.")
+    eta_min: NonNegativeFloat = Field(0.0, description="The minimum learning rate of both cosine schedulers.")
+    start_factor: Fraction = Field(1 / 3, description="The initial factor on the rate in LinearLR.")
+    end_factor: Fraction = Field(1.0, description="The final factor on the rate in LinearLR.")
+    factor: Fraction = Field(1 / 3, description="The factor on the rate in ConstantLR, until `total_iters`.")
+    power: PositiveFloat = Field(1.0, description="The exponent of PolynomialLR.")
+    total_iters: Count = Field(5, description="The length of LinearLR, ConstantLR and PolynomialLR.")
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

@@ -32,31 +32,47 @@ ARGUMENTS = {name: defaults | {"maximize": False} for name, defaults in ARGUMENT
 
 
 class OptimKeys(Keys, frozen=True):
-    """Each optimiser takes those of its arguments in torch.optim that change the update, with the same defaults."""
+    """Each optimiser takes the arguments of its torch.optim class that affect the update, with the same defaults."""
 
     name: RuleName | Literal["GlobalAdam", "GlobalRMSprop", "Lookahead"] = Field(
-        "Adam", description="The Global forms are the same rules: statistics are shared whenever weights are."
+        "Adam",
+        description="The optimiser. GlobalAdam and GlobalRMSprop are the same as Adam and RMSprop, because processes "
+        "that share weights always share the optimiser's state too.",
     )
     lr: NonNegativeFloat = Field(
-        1e-3, description="The learning rate. Default 0.0006 for PPO, and lower for most algorithms on large images."
+        1e-3, description="The learning rate. Default: 0.0006 for PPO, and lower for most algorithms on large images."
     )
-    betas: tuple[Beta, Beta] = Field((0.9, 0.999), description="The Adam family's decay rates.")
-    eps: PositiveFloat = Field(1e-8, description="Added to the denominator.")
-    weight_decay: NonNegativeFloat = Field(0.0, description="An L2 penalty; in AdamW, decoupled decay.")
-    decoupled_weight_decay: bool = Field(False, description="Adam, RAdam and NAdam: decay as AdamW does.")
-    maximize: bool = Field(False, description="Climb the loss, instead of descending it.")
-    amsgrad: bool = Field(False, description="Adam and AdamW.")
-    momentum_decay: NonNegativeFloat = Field(4e-3, description="NAdam.")
-    alpha: Fraction = Field(0.99, description="RMSprop's decay rate, or Lookahead's slow step (default 0.5).")
-    momentum: NonNegativeFloat = Field(0.0, description="SGD and RMSprop.")
-    centered: bool = Field(False, description="RMSprop.")
-    dampening: Fraction = Field(0.0, description="SGD.")
-    nesterov: bool = Field(False, description="SGD.")
-    lr_decay: NonNegativeFloat = Field(0.0, description="Adagrad.")
-    initial_accumulator_value: NonNegativeFloat = Field(0.0, description="Adagrad.")
-    rho: Fraction = Field(0.9, description="Adadelta.")
-    optimizer: RuleName = Field("RAdam", description="The rule inside Lookahead (Zhang et al. 2019).")
-    k: Count = Field(5, description="Lookahead's fast steps for each slow one.")
+    betas: tuple[Beta, Beta] = Field(
+        (0.9, 0.999), description="The decay rates of the moment estimates in Adam and its variants."
+    )
+    eps: PositiveFloat = Field(
+        1e-8, description="A small number that is added to the denominator for numerical stability."
+    )
+    weight_decay: NonNegativeFloat = Field(
+        0.0, description="The coefficient of an L2 penalty, or of decoupled weight decay in AdamW."
+    )
+    decoupled_weight_decay: bool = Field(
+        False, description="In Adam, RAdam and NAdam, apply weight decay as AdamW does."
+    )
+    maximize: bool = Field(False, description="Maximise the loss instead of minimising it.")
+    amsgrad: bool = Field(False, description="Use the AMSGrad variant of Adam or AdamW.")
+    momentum_decay: NonNegativeFloat = Field(4e-3, description="The momentum decay of NAdam.")
+    alpha: Fraction = Field(
+        0.99,
+        description="The decay rate of RMSprop, or the step size of Lookahead's slow weights. Default: 0.5 for "
+        "Lookahead.",
+    )
+    momentum: NonNegativeFloat = Field(0.0, description="The momentum of SGD and RMSprop.")
+    centered: bool = Field(False, description="Use the centred variant of RMSprop.")
+    dampening: Fraction = Field(0.0, description="The dampening of SGD's momentum.")
+    nesterov: bool = Field(False, description="Use Nesterov momentum in SGD.")
+    lr_decay: NonNegativeFloat = Field(0.0, description="The learning rate decay of Adagrad.")
+    initial_accumulator_value: NonNegativeFloat = Field(
+        0.0, description="The initial sum of squared gradients in Adagrad."
+    )
+    rho: Fraction = Field(0.9, description="The decay rate of Adadelta.")
+    optimizer: RuleName = Field("RAdam", description="The inner optimiser of Lookahead (Zhang et al. 2019).")
+    k: Count = Field(5, description="The number of inner steps for each update of Lookahead's slow weights.")
 
     @model_validator(mode="before")
     @classmethod

@@ -19,148 +19,233 @@ _EARLY_ROWS = ((25, 500), (100, 2000), (500, 10_000), (2500, 50_000))
 
 
 class SchedulerKeys(Keys, frozen=True):
-    grace_period: Count = Field(description="Frames that every trial gets before any is stopped.")
+    grace_period: Count = Field(
+        description="The number of frames that every trial trains for before any trial can be stopped."
+    )
     reduction_factor: float = Field(
-        3.0, gt=1, description="At each rung, one trial in this many goes on that much longer."
+        3.0,
+        gt=1,
+        description="At each comparison, one trial in this many continues, and its total training time is multiplied "
+        "by this factor.",
     )
 
 
 class ResourceKeys(Keys, frozen=True):
-    cpu: PositiveFloat = Field(1.0, description="Cores for each session. Default: `num_threads`, or 1 for `auto`.")
-    gpu: float = Field(0.0, ge=0, description="GPUs for each session; a fraction lets sessions share one.")
+    cpu: PositiveFloat = Field(
+        1.0, description="The number of CPU cores for each session. Default: `num_threads`, or 1 if that is `auto`."
+    )
+    gpu: float = Field(
+        0.0, ge=0, description="The number of GPUs for each session. A fraction lets several sessions share one GPU."
+    )
 
 
 class ConfirmKeys(Keys, frozen=True):
     trials: NonNegativeInt = Field(
-        3, le=10_000, description="How many of the best trials are retrained. 0 skips the check."
+        3, le=10_000, description="The number of best trials that are retrained on new seeds. 0 skips the retraining."
     )
     sessions: PositiveInt = Field(
-        5, ge=2, le=10_000, description="Fresh seeds for each of them, and for the unsearched spec."
+        5,
+        ge=2,
+        le=10_000,
+        description="The number of new seeds for each retrained trial, and for the spec without any searched values.",
     )
 
 
 class StopKeys(Keys, frozen=True):
-    reach: float | None = Field(None, description="Stop once an evaluation is this good, and keeps the constraints.")
-    patience: PositiveInt | None = Field(None, le=10**6, description="Stop after so many evaluations with no new best.")
-    seconds: PositiveFloat | None = Field(None, description="Stop after so much time spent training.")
+    reach: float | None = Field(
+        None, description="Stop when an evaluation reaches this score and satisfies the constraints."
+    )
+    patience: PositiveInt | None = Field(
+        None, le=10**6, description="Stop after this many evaluations in a row without a new best score."
+    )
+    seconds: PositiveFloat | None = Field(None, description="Stop after this many seconds of training.")
 
 
 class CallKeys(WrapperKeys, frozen=True):
-    """A name alone stands for one without arguments."""
+    """If there are no arguments, you can write just the name instead of this block."""
 
-    name: str = Field(description="`file.py:Class` for a hook; `wandb` or `mlflow` for a tracker.")
-    kwargs: Arguments = Field({}, description="Its arguments.")
+    name: str = Field(description="For a hook, its class as `file.py:Class`. For a tracker, `wandb` or `mlflow`.")
+    kwargs: Arguments = Field({}, description="The keyword arguments of the hook or tracker.")
 
 
 class MetaKeys(Keys, frozen=True):
-    random_seed: NonNegativeInt | None = Field(None, description="Root of every random stream. Drawn when absent.")
-    max_session: PositiveInt = Field(1, le=10_000, description="Seeds for each trial, run in parallel.")
+    random_seed: NonNegativeInt | None = Field(
+        None,
+        description="The seed from which all other seeds are derived. If it is not set, the lab draws one and saves "
+        "it with the run.",
+    )
+    max_session: PositiveInt = Field(
+        1,
+        le=10_000,
+        description="The number of sessions (training runs with different seeds) in each trial. They run in parallel.",
+    )
     log_frequency: Count | Literal["auto"] = Field(
         "auto",
-        description="Frames between rows of the training table. `auto` is 10,000 and, unless there are `hooks`, adds "
-        "early rows in the first 50,000 frames, so that a short run has curves.",
+        description="The number of frames between rows of the training table. `auto` means 10,000, with extra rows in "
+        "the first 50,000 frames so that a short run has curves. There are no extra rows if the spec has `hooks`.",
     )
     checkpoint_frequency: Whole | Literal["auto"] | None = Field(
         "auto",
-        description="Frames between resumable checkpoints. `auto` is 50,000, or 1,000 steps of each environment if "
-        "more, and lets a fast run skip some. One is always saved on a stop and at the end.",
+        description="The number of frames between the checkpoints from which a run can resume. `auto` means 50,000, "
+        "or 1,000 steps of each environment instance if that is more, and a fast run may skip some. A checkpoint is "
+        "always saved when a session stops or ends.",
     )
-    tensorboard: bool = Field(False, description="Also write each row for TensorBoard, under log/.")
+    tensorboard: bool = Field(
+        False, description="Also write each table row for TensorBoard, under `log/` in the run folder."
+    )
     eval_frequency: Whole | None = Field(
-        10_000, description="Frames between evaluations. With 0 or null, only the final weights are evaluated."
+        10_000,
+        description="The number of frames between evaluations. With 0 or null, only the final weights are evaluated.",
     )
     rigorous_eval: Whole | bool = Field(
-        0, description="If set, `eval_frequency` is kept however many evaluations that makes; otherwise at most 100."
+        0,
+        description="By default, `eval_frequency` is raised so that a session has at most 100 evaluations. Set this "
+        "to use `eval_frequency` as it is written.",
     )
-    eval_episodes: Repeats = Field(10, description="Episodes in an evaluation, on the same seeds each time.")
+    eval_episodes: Repeats = Field(
+        10,
+        description="The number of episodes in an evaluation. Every evaluation of a session uses the same episode "
+        "seeds.",
+    )
     eval_sample: bool = Field(
         False,
-        description="Evaluation, `load_policy` and export draw each action from the policy. If false they are greedy.",
+        description="If true, evaluation, `load_policy` and export sample actions from the policy. If false, they "
+        "take the greedy (deterministic) action.",
     )
     eval_seed: NonNegativeInt | None = Field(
         None,
-        description="Session i of every run with this value is evaluated on the same episodes. Null: its own seed.",
+        description="The seed of the evaluation episodes. In all runs with the same value, session i is evaluated on "
+        "the same episodes. With null, the episodes are derived from the session's own seed.",
     )
     eval_max_t: Count = Field(
         10_000,
-        description="Where an evaluation episode is cut. Default: the time limit, or without one `max_frame`, "
-        "held between 1,000 and 10,000 (27,000 for Atari).",
+        description="The number of steps after which an evaluation episode is cut off. Default: the environment's "
+        "time limit. Without a time limit it is `max_frame`, clipped to between 1,000 and 10,000 (27,000 for Atari).",
     )
     eval_to_end: bool = Field(
         True,
-        description="Episodes that end by themselves within 20 times `eval_max_t` are played to their end. Default "
-        "false if `eval_max_t` is set.",
+        description="Let an evaluation episode run past `eval_max_t` if it ends by itself within 20 times that "
+        "length. Default: false if `eval_max_t` is set.",
     )
     opponents: dict[str, str] = Field(
         {},
         max_length=100,
-        description="Whom the evaluations of a game play, by name: `random`, a rule as `file.py:function`, or a run. "
-        "Default: `random`, unless the players' rewards are the same.",
+        description="The opponents in a game's evaluations. Each name maps to `random`, a rule-based policy as "
+        "`file.py:function`, or a run folder. Default: `random`, unless all players get the same rewards.",
     )
-    random_baseline: bool = Field(True, description="Measure the return of random play. Default: as `check_env`.")
+    random_baseline: bool = Field(
+        True, description="Measure the return of a random policy, for comparison. Default: the value of `check_env`."
+    )
     metrics: dict[str, MetricKeys] = Field(
-        {}, max_length=1000, description="Numbers from `info`, each reduced over an episode: the columns `info.NAME`."
+        {},
+        max_length=1000,
+        description="Numbers to read from the environment's `info`, each reduced to one value per episode. They "
+        "appear in the tables as `info.NAME`.",
     )
-    objective: Objective = Field(Objective(), description="What chooses the best checkpoint and a search's winner.")
+    objective: Objective = Field(
+        Objective(),
+        description="The metric and the constraints that choose the best checkpoint and the winner of a search.",
+    )
     obs_names: tuple[str, ...] = Field(
-        (), max_length=10_000, description="A name for each number of a flat observation, for traces, pages and C."
+        (),
+        max_length=10_000,
+        description="A name for each element of a flat observation. Traces, reports and the C export use these names.",
     )
-    action_names: tuple[str, ...] = Field((), max_length=10_000, description="The same for a flat action.")
+    action_names: tuple[str, ...] = Field(
+        (), max_length=10_000, description="A name for each element of a flat action, used like `obs_names`."
+    )
     eval_env: dict[str, Any] | None = Field(
-        None, description="Merged over `env` for every evaluation in training. Its `drop_kwargs` removes arguments."
+        None,
+        description="Keys of `env` that are overridden for the evaluations during training. List arguments in "
+        "`drop_kwargs` to remove them from `env.kwargs`.",
     )
     test_env: dict[str, Any] | None = Field(
-        None, description="Merged over `env`, and played once at the end by the best weights. It chooses nothing."
+        None,
+        description="Keys of `env` that are overridden for a final test of the best checkpoint. The test runs once, "
+        "and its result is never used to choose a checkpoint or a trial.",
     )
-    files: tuple[str, ...] = Field((), max_length=1000, description="Patterns of data files to keep with the run.")
+    files: tuple[str, ...] = Field(
+        (), max_length=1000, description="Glob patterns of data files to copy into the run folder."
+    )
     live_files: tuple[str, ...] = Field(
         (),
         max_length=1000,
-        description="Patterns of files that are meant to change during the run, such as a sensor's.",
+        description="Glob patterns of files that are expected to change during the run, such as a sensor's readings.",
     )
-    stop: StopKeys | None = Field(None, description="Rules that finish a session before `max_frame`.")
-    hooks: tuple[CallKeys, ...] = Field((), max_length=100, description="Subclasses of `slm_lab.extend.Hook`.")
-    trackers: tuple[CallKeys, ...] = Field((), max_length=2, description="`wandb` and `mlflow` get each row too.")
+    stop: StopKeys | None = Field(
+        None, description="Conditions that end a session before `max_frame` (early stopping)."
+    )
+    hooks: tuple[CallKeys, ...] = Field(
+        (), max_length=100, description="Your callbacks, which are subclasses of `slm_lab.extend.Hook`."
+    )
+    trackers: tuple[CallKeys, ...] = Field(
+        (),
+        max_length=2,
+        description="The experiment trackers that also receive each table row: `wandb`, `mlflow` or both.",
+    )
     tags: tuple[str, ...] = Field((), max_length=100, description="Labels for the run.")
-    note: str | None = Field(None, description="A remark for the top of its report.")
+    note: str | None = Field(None, description="A remark that is shown at the top of the run's report.")
     env_copies: Literal["auto", "many", "one_per_process", "one"] = Field(
-        "auto", description="How many copies of the environment can be open at once. `auto` finds out by trying."
+        "auto",
+        description="How many instances of the environment can be open at the same time. With `auto`, the lab finds "
+        "out by trying.",
     )
-    check_env: bool = Field(True, description="Play the environment briefly before training, to meet its faults early.")
-    compile: bool | Literal["auto"] = Field("auto", description="`auto` compiles when the run is long enough to gain.")
-    cuda_graphs: bool = Field(False, description="On a GPU, replay each step of acting and learning as a CUDA graph.")
+    check_env: bool = Field(True, description="Run the environment briefly before training, to find its errors early.")
+    compile: bool | Literal["auto"] = Field(
+        "auto",
+        description="Compile the networks and their updates to C++ loops on the CPU. `auto` compiles if the run is "
+        "long enough to repay the build.",
+    )
+    cuda_graphs: bool = Field(False, description="On a GPU, capture the acting and learning steps as CUDA graphs.")
     on_gpu: tuple[Literal["replay", "env"], ...] = Field(
         (),
         max_length=2,
-        description="What a GPU holds beside the nets: the `replay`, and a tensor `env` with its rollouts.",
+        description="What else to keep on the GPU besides the networks: `replay` for the replay buffer, and `env` for "
+        "a `TensorEnv` and its rollouts.",
     )
     num_threads: Annotated[int, Field(ge=1, le=1024)] | Literal["auto"] = Field(
         "auto",
-        description="Threads in each session. `auto` is its share of the cores. A number is also PyTorch's count, on "
-        "which results can depend.",
+        description="The number of threads in each session. `auto` uses the session's share of the cores. A number "
+        "also sets PyTorch's thread count, which can change seeded results.",
     )
     distributed: Literal[False, "shared", "synced"] = Field(
         False,
-        description="The sessions train one model without a lock, each for `max_frame / max_session` frames: on the "
-        "`shared` weights themselves, or on a copy that is `synced` after each step.",
+        description="Let the sessions train one model together without locks, each for `max_frame / max_session` "
+        "frames. With `shared`, they compute on the shared weights directly. With `synced`, each computes on a copy "
+        "that is refreshed after every gradient step.",
     )
     max_trial: Repeats | None = Field(
-        None, description="Trials that a search samples at each point of its grid. Null is 10, or 1 for a pure grid."
+        None,
+        description="The number of trials that a search samples at each point of its grid. Null means 10, or 1 if the "
+        "search is only a grid.",
     )
-    search_sampler: Literal["tpe", "random", "grid"] = Field("tpe", description="`grid` tries every choice once.")
-    search_generation: Repeats = Field(4, description="Trials that are sampled, run and judged together.")
+    search_sampler: Literal["tpe", "random", "grid"] = Field(
+        "tpe",
+        description="How a search chooses values. `tpe` learns from earlier trials, `random` samples independently, "
+        "and `grid` tries every combination once.",
+    )
+    search_generation: Repeats = Field(
+        4, description="The number of trials that are sampled, trained and compared as one batch."
+    )
     search_objective: Literal[
         "late_eval_return", "eval_return", "best_eval_return", "train_return", "total_reward_ma"
     ] = Field(
         "late_eval_return",
-        description="When a search reads `objective`. `late_eval_return` averages evaluations over the last quarter.",
+        description="Which measurement of `objective` ranks the trials of a search. `late_eval_return` is the mean of "
+        "the evaluations in the last quarter of training.",
     )
     search_scheduler: SchedulerKeys | None = Field(None, description="Stop poor trials early, by successive halving.")
-    search_confirm: ConfirmKeys = Field(ConfirmKeys(), description="The check of the best trials on fresh seeds.")
-    search_resources: ResourceKeys = Field(
-        ResourceKeys(), description="What each session asks for, in training too, and gets on a cluster."
+    search_confirm: ConfirmKeys = Field(
+        ConfirmKeys(), description="How a search retrains its best trials on new seeds before it names a winner."
     )
-    slurm: SlurmKeys | None = Field(None, description="What each job asks for, with `--slurm`. A resume may change it.")
+    search_resources: ResourceKeys = Field(
+        ResourceKeys(),
+        description="The cores and GPUs that each session requests, in any run and not only in a search. On a "
+        "cluster, a session gets what it requests.",
+    )
+    slurm: SlurmKeys | None = Field(
+        None, description="The options of each Slurm job, for `--slurm`. You can change them when you resume."
+    )
 
     @property
     def log_period(self) -> int:

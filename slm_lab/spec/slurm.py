@@ -27,12 +27,12 @@ _RESERVED = {
 class SlurmKeys(Keys, frozen=True, extra="allow"):
     """Any other key is a long option of sbatch, as in `mem: 8G` or `exclusive: true`."""
 
-    partition: str | None = Field(None, description="Null is the cluster's default.")
-    account: str | None = Field(None, description="The account to charge. Null is your default.")
+    partition: str | None = Field(None, description="The partition to submit jobs to. Null uses the cluster's default.")
+    account: str | None = Field(None, description="The account to charge. Null uses your default account.")
     minutes: PositiveInt | None = Field(
         None,
         le=10**6,
-        description="The time limit of one job. A session that needs longer goes on in another. Null is the "
+        description="The time limit of one job. A session that needs longer continues in a new job. Null uses the "
         "partition's default.",
     )
 

@@ -15,7 +15,9 @@ from slm_lab.net import Net, PolicyHead, descend, training
 
 
 class BCKeys(OfflineKeys, frozen=True):
-    num_step_returns: int = Field(1, ge=1, le=1, description="Cannot be changed: rewards are not read.")
+    num_step_returns: int = Field(
+        1, ge=1, le=1, description="Cannot be changed, because behaviour cloning does not use rewards."
+    )
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:

@@ -22,10 +22,22 @@ from slm_lab.net import TARGET_KEYS, Net, PolicyHead, ValueHead, descend, traini
 class IQLKeys(OfflineKeys, TwinCriticKeys, frozen=True):
     critic_updates: One = 1
     policy_delay: One = 1
-    expectile: float = Field(0.7, gt=0, lt=1, description="Of the logged actions' values, that a state's value is.")
-    beta: NonNegativeFloat = Field(3.0, description="How strongly better actions are favoured. With 0 it is cloning.")
+    expectile: float = Field(
+        0.7,
+        gt=0,
+        lt=1,
+        description="The state value is fitted to this expectile of the Q-values of the logged actions (tau in the "
+        "paper).",
+    )
+    beta: NonNegativeFloat = Field(
+        3.0,
+        description="The inverse temperature of the advantage weights. Higher values favour the better logged actions "
+        "more, and 0 gives behaviour cloning.",
+    )
     standardize_advantages: bool = Field(
-        True, description="Measure advantages by their size in the batch. Default false if rewards are not scaled."
+        True,
+        description="Divide the advantages by their root mean square in the batch. Default: false if rewards are not "
+        "scaled.",
     )
 
     @classmethod

@@ -11,7 +11,9 @@ from slm_lab.lib.batch import Batch, weighted_mean
 
 class TD3BCKeys(OfflineKeys, TD3Keys, frozen=True):
     critic_updates: One = 1
-    alpha: NonNegativeFloat = Field(2.5, description="The weight of values, against staying near the logged actions.")
+    alpha: NonNegativeFloat = Field(
+        2.5, description="The weight of the Q-value in the actor's loss, relative to the behaviour cloning term."
+    )
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:

@@ -17,24 +17,41 @@ from slm_lab.lib.math_util import gae, nstep_returns, vtrace
 Scaling = Literal["standardize", "percentile", "none"]
 Advantage = Annotated[
     Literal["gae", "n_step", "monte_carlo", "vtrace"],
-    Field(description="Default: `gae` if `lam` is not null, else `n_step` if that is set, else `monte_carlo`."),
+    Field(
+        description="The advantage estimator. Default: `gae` if `lam` is not null, `n_step` if `num_step_returns` is "
+        "set instead, and otherwise `monte_carlo`."
+    ),
 ]
 Lambda = Annotated[
-    Fraction | None, Field(description="The lambda of GAE and V-trace. Default: 0.95 for GAE in PPO and TRPO, else 1.")
+    Fraction | None,
+    Field(description="The lambda of GAE and V-trace. Default: 0.95 for GAE in PPO and TRPO, and otherwise 1."),
 ]
 
 
 class EstimatorKeys(Keys, frozen=True):
     advantage: Advantage = "gae"
     lam: Lambda = 0.95
-    num_step_returns: Repeats | None = Field(None, description="The n of n-step returns.")
+    num_step_returns: Repeats | None = Field(
+        None, description="The number of rewards in an n-step return, for the `n_step` advantage."
+    )
     critic_target: Literal["td_lambda", "discounted_return", "one_step"] = Field(
         "td_lambda",
-        description="`td_lambda` is the estimator's own return: TD(lambda), n-step, Monte Carlo or V-trace.",
+        description="The critic's regression target. `td_lambda` is the return of the advantage estimator: "
+        "TD(lambda), n-step, Monte Carlo or V-trace.",
     )
-    rho_bar: NonNegativeFloat = Field(1.0, description="V-trace's cap on ratios in errors: whose value is learned.")
-    c_bar: NonNegativeFloat = Field(1.0, description="V-trace's cap on ratios in traces: variance against speed.")
-    pg_rho_bar: NonNegativeFloat = Field(1.0, description="V-trace's cap on ratios in the policy gradient.")
+    rho_bar: NonNegativeFloat = Field(
+        1.0,
+        description="V-trace's upper limit on the importance ratios in TD errors. It decides which policy's value the "
+        "critic learns.",
+    )
+    c_bar: NonNegativeFloat = Field(
+        1.0,
+        description="V-trace's upper limit on the importance ratios in traces. A lower limit gives less variance and "
+        "slower learning.",
+    )
+    pg_rho_bar: NonNegativeFloat = Field(
+        1.0, description="V-trace's upper limit on the importance ratios in the policy gradient."
+    )
 
     @model_validator(mode="after")
     def _estimator_has_its_keys(self) -> Self:

@@ -19,24 +19,49 @@ from slm_lab.lib.keys import Count, changed
 from slm_lab.lib.math_util.targets import pick
 from slm_lab.net import Dropout, Net, QHead, ValueHead, insert_after, training
 
-NumCritics = Annotated[int, Field(ge=1, le=1000, description="Critics. Any number but two makes an ensemble.")]
+NumCritics = Annotated[
+    int,
+    Field(
+        ge=1, le=1000, description="The number of critics. Any number other than two is built as one ensemble network."
+    ),
+]
 CriticUpdates = Annotated[
-    int, Field(ge=1, le=10**6, description="Critic steps, each on a new batch, in one step of a round.")
+    int,
+    Field(
+        ge=1,
+        le=10**6,
+        description="The number of critic gradient steps, each on a new batch, for each of the `training_iter` "
+        "updates (the update-to-data ratio of REDQ).",
+    ),
 ]
 CriticDropout = Annotated[
-    float, Field(ge=0, lt=1, description="Dropout after each of the critics' hidden layers. It is always on.")
+    float,
+    Field(
+        ge=0,
+        lt=1,
+        description="The dropout rate after each hidden layer of the critics. The dropout is also active when targets "
+        "are computed.",
+    ),
 ]
 Values = Sequence[Tensor] | Tensor  # one for each critic
 
 
 class TwinCriticKeys(ReplayLearnerKeys, frozen=True):
-    action_policy: Literal["default"] = Field("default", description="Actions are random until training starts.")
+    action_policy: Literal["default"] = Field(
+        "default",
+        description="Cannot be changed. Actions are uniformly random until `training_start_step`, and then come from "
+        "the actor.",
+    )
     policy_delay: Count = Field(
-        1, description="Critic steps for each step of the actor and of the targets. Default 2 for TD3 and TD3BC."
+        1,
+        description="The number of critic updates for each update of the actor and the target networks. Default: 2 "
+        "for TD3 and TD3BC.",
     )
     num_critics: NumCritics = 2
     num_target_critics: PositiveInt = Field(
-        2, le=1000, description="Critics drawn at random, whose lowest value is a target."
+        2,
+        le=1000,
+        description="The target is the minimum over this many critics, which are drawn at random for each update.",
     )
     critic_updates: CriticUpdates = 1
     critic_dropout: CriticDropout = 0.0

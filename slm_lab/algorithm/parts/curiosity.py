@@ -23,15 +23,25 @@ _CHUNK = 1024  # frames read at once
 
 
 class CuriosityKeys(Keys, frozen=True):
-    name: Literal["RND"] = Field(description="Random network distillation.")
-    coef: NonNegativeFloat = Field(0.5, description="The weight of the bonus's advantage, where the reward's has 1.")
-    gamma: Fraction = Field(0.99, description="The discount of bonuses, whose sum runs on past an episode's end.")
-    lam: Fraction = Field(0.95, description="The lambda of their advantage.")
-    hid_layers: Widths = Field((64,), description="Dense layers of the random net. The trained nets have one more.")
-    num_features: Width = Field(64, description="Outputs of the random net.")
-    lr: PositiveFloat = Field(1e-3, description="Adam's rate, for the predictor and the critic of bonuses.")
-    training_epoch: Repeats = Field(2, description="Passes over each rollout.")
-    minibatch_size: Count = Field(128, description="Frames in a gradient step.")
+    name: Literal["RND"] = Field(description="The method. `RND` is random network distillation.")
+    coef: NonNegativeFloat = Field(
+        0.5, description="The weight of the intrinsic advantage. The advantage of the task's reward has weight 1."
+    )
+    gamma: Fraction = Field(
+        0.99,
+        description="The discount factor of the intrinsic reward. The intrinsic return continues across the ends of "
+        "episodes.",
+    )
+    lam: Fraction = Field(0.95, description="The GAE lambda of the intrinsic advantage.")
+    hid_layers: Widths = Field(
+        (64,),
+        description="The widths of the random network's dense layers. The predictor and the intrinsic critic have one "
+        "more layer.",
+    )
+    num_features: Width = Field(64, description="The number of outputs of the random network.")
+    lr: PositiveFloat = Field(1e-3, description="Adam's learning rate for the predictor and the intrinsic critic.")
+    training_epoch: Repeats = Field(2, description="The number of epochs over each rollout.")
+    minibatch_size: Count = Field(128, description="The number of frames in each gradient step.")
 
 
 def endless_gae(

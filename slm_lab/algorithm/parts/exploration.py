@@ -16,11 +16,15 @@ _SCHEDULED = ("epsilon_greedy", "epsilon_softmax", "boltzmann")
 class ExplorationKeys(LearnerKeys, frozen=True):
     action_policy: Literal["epsilon_greedy", "epsilon_softmax", "boltzmann", "default", "random"] = Field(
         "epsilon_greedy",
-        description="`default` samples the softmax of the values, `boltzmann` that of values / temperature, and "
-        "`epsilon_softmax` samples it when not acting at random. With `action_pdtype: Argmax` all three take the best.",
+        description="How to explore. `epsilon_greedy` acts at random with probability epsilon, and otherwise "
+        "greedily. `default` samples from the softmax of the Q-values, and `boltzmann` from the softmax of Q / "
+        "temperature. `epsilon_softmax` acts at random with probability epsilon, and otherwise like `default`. With "
+        "`action_pdtype: Argmax`, the greedy action replaces each softmax.",
     )
     explore_var_spec: Schedule | None = Field(
-        None, description="Epsilon, or the temperature. Default: from 1 to 0.02 over the first fifth of the run."
+        None,
+        description="The schedule of epsilon, or of the temperature for `boltzmann`. Default: from 1 to 0.02 over the "
+        "first fifth of the run.",
     )
 
     @model_validator(mode="after")

@@ -22,9 +22,9 @@ _HOLDS_PER_EPISODE = 100
 NoiseSteps = Annotated[
     Schedule | None,
     Field(
-        description="The most steps for which a draw of exploration noise is held. Null draws afresh at each step. "
-        "Default: from 64 to 1 over the first fifth of the run, or tenth for PPO. Null for CrossQ, MAPPO "
-        "and noisy nets."
+        description="The maximum number of steps for which one sample of exploration noise is reused. Null samples "
+        "new noise at every step. Default: from 64 to 1 over the first fifth of the run (the first tenth for PPO), "
+        "and null for CrossQ, MAPPO and noisy networks."
     ),
 ]
 

@@ -16,22 +16,25 @@ REPLAYS = ("Replay", "PrioritizedReplay", "HindsightReplay")
 
 class ReplayLearnerKeys(LearnerKeys, frozen=True):
     training_frequency: Steps = Field(
-        1, description="Frames between rounds; at most one round for each vector step. Default 128 for the DQN family."
+        1,
+        description="The number of frames between training iterations. There is at most one iteration each time the "
+        "environment instances step. Default: 128 for the DQN family.",
     )
     training_iter: Repeats = Field(
         1,
-        description="Batches drawn in each round. Default: `env.num_envs` for SAC and TD3. For the DQN family 64, or "
-        "32 without an MLP, or 1 if `training_frequency` is set.",
+        description="The number of batches sampled in each training iteration. Default: `env.num_envs` for SAC and "
+        "TD3. For the DQN family it is 64, or 32 if the network is not an MLP, or 1 if you set `training_frequency`.",
     )
     training_start_step: Whole = Field(
         0,
-        description="Training begins after this many frames. Default: a fiftieth of the run, up to 1,000, for the DQN "
-        "family; a tenth, up to 2,000, for SAC and TD3. At least a batch.",
+        description="The number of frames collected before training starts. Default: a fiftieth of the run (at most "
+        "1,000) for the DQN family, and a tenth (at most 2,000) for SAC and TD3. The default is at least one batch.",
     )
     num_step_returns: Repeats = Field(
         1,
-        description="Rewards summed before a target bootstraps. SimbaV2's default is 3 for observations of over 10 "
-        "numbers and up to 50,000 frames, without hindsight.",
+        description="The number of rewards that a target sums before it bootstraps (n-step returns). Default: 3 for "
+        "SimbaV2 if the observation has more than 10 elements, the run has at most 50,000 frames, and hindsight "
+        "replay is not used.",
     )
     noise_steps_spec: NoiseSteps = None
 

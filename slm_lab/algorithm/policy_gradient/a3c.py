@@ -19,12 +19,16 @@ class A3CKeys(ActorCriticKeys, frozen=True):
     advantage: Advantage = "n_step"
     training_frequency: RoundSteps = 32
     num_workers: Processes = Field(
-        2, description="Processes that train the session's weights without a lock. With 0, the session trains alone."
+        2,
+        description="The number of worker processes, which update the session's weights without locks. With 0, the "
+        "session trains in its own process.",
     )
     keep_loss_scale_same: bool = Field(
-        False, description="Scale the loss of a segment of n < t_max steps by t_max / n."
+        False,
+        description="If a segment has only n steps, multiply its loss by t_max / n, where t_max is the length of a "
+        "full segment.",
     )
-    normalize_grad_by_t_max: bool = Field(False, description="Divide the loss by the segment's n steps.")
+    normalize_grad_by_t_max: bool = Field(False, description="Divide the loss by the number of steps in the segment.")
 
     @model_validator(mode="after")
     def _suits_workers(self) -> Self:

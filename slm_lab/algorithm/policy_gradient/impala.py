@@ -17,10 +17,12 @@ class IMPALAKeys(ActorCriticKeys, frozen=True):
     advantage: Advantage = "vtrace"
     training_frequency: RoundSteps = 32
     num_actors: Processes = Field(
-        2, description="Processes that collect, each with `env.num_envs` environments. 0 if `policy_lag` is set."
+        2,
+        description="The number of actor processes that collect rollouts, each with `env.num_envs` environment "
+        "instances. Default: 0 if `policy_lag` is set.",
     )
     queue_size: PositiveInt = Field(
-        2, le=10_000, description="Rollouts that each actor may have waiting for the learner."
+        2, le=10_000, description="The number of rollouts from each actor that can wait for the learner."
     )
 
     @model_validator(mode="after")

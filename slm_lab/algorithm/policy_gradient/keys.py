@@ -16,24 +16,31 @@ from slm_lab.lib.keys.schedule import Schedule
 RoundSteps = Annotated[
     Steps,
     Field(
-        description="Vector steps in a round, unless n-step returns set that; with OnPolicyReplay, episodes. "
-        "The default is divided among the environments, down to 32 steps."
+        description="The number of steps of each environment instance between updates. With OnPolicyReplay it counts "
+        "episodes, and with the `n_step` advantage `num_step_returns` replaces it. The default is divided by "
+        "`env.num_envs`, but is at least 32 steps."
     ),
 ]
 
 
 class PolicyKeys(LearnerKeys, frozen=True):
-    action_policy: Literal["default"] = Field("default", description="The policy explores by sampling from itself.")
-    explore_var_spec: None = Field(None, description="Must be null: only value-based algorithms have one.")
+    action_policy: Literal["default"] = Field(
+        "default", description="Cannot be changed. The agent explores by sampling from its policy."
+    )
+    explore_var_spec: None = Field(
+        None, description="Must be null, because the agent explores by sampling from its policy."
+    )
     entropy_coef_spec: Schedule | None = Field(
         None,
-        description="The weight of the entropy bonus. Default 0.01 for A3C and IMPALA. For PPO with discrete actions, "
-        "0.005, or 0.01 on images. For a game with discrete actions, from 0.3 to 0.15.",
+        description="The coefficient of the entropy bonus. Default: 0.01 for A3C and IMPALA. For PPO with discrete "
+        "actions it is 0.005, or 0.01 on images. For a game with discrete actions it falls from 0.3 to 0.15.",
     )
-    policy_loss_coef: NonNegativeFloat = Field(1.0, description="The weight of the policy's loss.")
+    policy_loss_coef: NonNegativeFloat = Field(1.0, description="The coefficient of the policy loss.")
     normalize_advantages: Scaling = Field(
         "standardize",
-        description="`percentile` divides by a running 5th-to-95th percentile range, where that is above 1.",
+        description="How advantages are normalised. `standardize` subtracts their mean and divides by their standard "
+        "deviation. `percentile` divides by a running estimate of the range from the 5th to the 95th percentile, if "
+        "that range is above 1.",
     )
 
     @model_validator(mode="before")
@@ -70,10 +77,17 @@ class PolicyKeys(LearnerKeys, frozen=True):
 
 
 class CriticKeys(EstimatorKeys, PolicyKeys, frozen=True):
-    val_loss_coef: NonNegativeFloat = Field(1.0, description="The weight of the critic's loss.")
-    normalize_v_targets: bool = Field(False, description="Measure the critic's loss in deviations of its targets.")
+    val_loss_coef: NonNegativeFloat = Field(1.0, description="The coefficient of the value loss.")
+    normalize_v_targets: bool = Field(
+        False,
+        description="In the value loss, standardise the values and targets with the targets' running mean and "
+        "standard deviation.",
+    )
     policy_lag: NonNegativeInt = Field(
-        0, le=10_000, description="Act with the weights of this many rounds ago, in one process."
+        0,
+        le=10_000,
+        description="Collect with the weights from this many training iterations ago. This simulates the lag of "
+        "asynchronous actors in one process.",
     )
 
     critic_view: ClassVar[type[CriticView]] = CriticView
@@ -140,14 +154,18 @@ class EpochKeys(CriticKeys, frozen=True):
 
     time_horizon: Steps = Field(
         1024,
-        description="Vector steps in a rollout. Default: about a hundredth of the run, from 256 to 2,048 frames, "
-        "or 32 steps if more. For a game, 512 moves of the learner.",
+        description="The number of steps of each environment instance in a rollout. By default a rollout is about a "
+        "hundredth of the run, from 256 to 2,048 frames in total, and has at least 32 steps. For a game it is 512 of "
+        "the agent's moves.",
     )
-    training_epoch: Repeats = Field(10, description="Passes over each rollout. Default 4 for images, and 2 for a game.")
+    training_epoch: Repeats = Field(
+        10, description="The number of epochs over each rollout. Default: 4 for images, and 2 for a game."
+    )
     minibatch_size: Count = Field(
         64,
-        description="Frames in a gradient step, at most: a rollout is split evenly. Default: a sixteenth of the "
-        "default rollout, and at least 64, or 128 for images or recurrence. For a game, a quarter of it.",
+        description="The maximum number of frames in a minibatch. A rollout is split into minibatches of equal size. "
+        "Default: a sixteenth of the default rollout, but at least 64, or at least 128 for images or a recurrent "
+        "network. For a game it is a quarter of the default rollout.",
     )
 
     @classmethod

@@ -90,7 +90,9 @@ class CentralCritic(CriticView):
 class MAPPOKeys(PPOKeys, frozen=True):
     """PPO for several agents, with a critic of the global state."""
 
-    standardize_values: bool = Field(True, description="The critic predicts returns in deviations from their mean.")
+    standardize_values: bool = Field(
+        True, description="The critic predicts standardised returns (value normalisation)."
+    )
 
     critic_view = CentralCritic
 

@@ -23,11 +23,22 @@ from slm_lab.net import descend, training
 
 
 class PPOKeys(EpochKeys, frozen=True):
-    clip_eps_spec: Schedule = Field(Schedule(start_val=0.2), description="How far the probability ratio may go from 1.")
-    clip_vloss: bool = Field(False, description="Clip the value's change at `clip_eps` too, and halve its loss.")
-    symlog: bool = Field(False, description="Measure the critic's loss on the symlog of values.")
-    target_kl: PositiveFloat | None = Field(None, description="End a round after a step whose KL is above this.")
-    advantage_scope: Literal["minibatch", "batch"] = Field("minibatch", description="What advantages are scaled over.")
+    clip_eps_spec: Schedule = Field(
+        Schedule(start_val=0.2), description="The clip range: how far the probability ratio can move from 1."
+    )
+    clip_vloss: bool = Field(
+        False, description="Also clip the change of the value at `clip_eps_spec`, and halve the value loss."
+    )
+    symlog: bool = Field(False, description="Compute the value loss on the symlog of the values and targets.")
+    target_kl: PositiveFloat | None = Field(
+        None,
+        description="Stop the epochs on a rollout early, after a gradient step whose approximate KL divergence is "
+        "above this value.",
+    )
+    advantage_scope: Literal["minibatch", "batch"] = Field(
+        "minibatch",
+        description="Whether advantages are normalised in each minibatch, or once over the whole rollout (`batch`).",
+    )
     noise_steps_spec: NoiseSteps = None
 
     @model_validator(mode="after")

@@ -15,8 +15,16 @@ from slm_lab.net import Net, PolicyHead, descend, training
 
 
 class ReinforceKeys(PolicyKeys, frozen=True):
-    training_frequency: Steps = Field(2, description="Episodes in a round; with OnPolicyBatchReplay, vector steps.")
-    center_return: bool = Field(False, description="Subtract the batch's mean return. Standardising does so too.")
+    training_frequency: Steps = Field(
+        2,
+        description="The number of episodes between updates. With OnPolicyBatchReplay it counts steps of each "
+        "environment instance.",
+    )
+    center_return: bool = Field(
+        False,
+        description="Subtract the batch's mean return as a baseline. `normalize_advantages: standardize` also does "
+        "this.",
+    )
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:

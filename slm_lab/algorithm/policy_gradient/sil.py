@@ -76,10 +76,17 @@ class SelfImitation:
 
 
 class ImitationKeys(AlgorithmKeys, frozen=True):
-    training_iter: Repeats = Field(1, description="Replayed batches after each round.")
-    training_batch_iter: Repeats = Field(1, description="Gradient steps on each of them.")
-    sil_policy_loss_coef: NonNegativeFloat = Field(0.01, description="The weight of imitating good past actions.")
-    sil_val_loss_coef: NonNegativeFloat = Field(0.01, description="The weight of raising values to good past returns.")
+    training_iter: Repeats = Field(
+        1, description="The number of batches replayed for self-imitation after each on-policy update."
+    )
+    training_batch_iter: Repeats = Field(1, description="The number of gradient steps on each replayed batch.")
+    sil_policy_loss_coef: NonNegativeFloat = Field(
+        0.01, description="The coefficient of the self-imitation policy loss, which imitates good past actions."
+    )
+    sil_val_loss_coef: NonNegativeFloat = Field(
+        0.01,
+        description="The coefficient of the self-imitation value loss, which raises values toward good past returns.",
+    )
 
     auxiliary_part = SelfImitation
 

@@ -22,10 +22,16 @@ _OPTIMIZER_KEYS = ("optim_spec", "lr_scheduler_spec", "clip_grad_val")  # which 
 
 
 class TRPOKeys(EpochKeys, frozen=True):
-    max_kl: PositiveFloat = Field(0.01, description="The most that a step may change the policy, as mean KL.")
-    cg_iterations: Repeats = Field(10, description="Conjugate-gradient iterations.")
-    cg_damping: NonNegativeFloat = Field(0.01, description="Added to the diagonal of the Fisher matrix.")
-    max_backtracks: NonNegativeInt = Field(10, le=10_000, description="Halvings that the line search tries.")
+    max_kl: PositiveFloat = Field(
+        0.01, description="The size of the trust region: the largest mean KL divergence that one policy step can cause."
+    )
+    cg_iterations: Repeats = Field(10, description="The number of conjugate gradient iterations.")
+    cg_damping: NonNegativeFloat = Field(
+        0.01, description="The damping that is added to the diagonal of the Fisher matrix."
+    )
+    max_backtracks: NonNegativeInt = Field(
+        10, le=10_000, description="The maximum number of times that the line search halves the step."
+    )
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:

@@ -13,8 +13,12 @@ from slm_lab.net import training
 
 
 class CrossQKeys(SACKeys, frozen=True):
-    gamma: Fraction = Field(0.98, description="The discount. Higher ones learn slowly without target nets.")
-    num_critics: int = Field(2, ge=2, le=2, description="Must be two: an ensemble has no batch normalisation.")
+    gamma: Fraction = Field(
+        0.98, description="The discount factor. Without target networks, higher values learn slowly."
+    )
+    num_critics: int = Field(
+        2, ge=2, le=2, description="Must be 2, because an ensemble cannot use batch normalisation."
+    )
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:

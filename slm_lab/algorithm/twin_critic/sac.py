@@ -25,39 +25,61 @@ _RAW_ALPHA = 1.0
 
 
 class EntropyAnneal(Keys, frozen=True):
-    start_ratio: float = Field(description="The first target, as a share of ln(actions), or of -dimensions.")
-    end_ratio: float = Field(description="The last.")
-    frames: Count = Field(description="Frames from the one to the other.")
+    start_ratio: float = Field(
+        description="The initial target entropy. It is a multiple of ln(number of actions) for discrete actions, or "
+        "of minus the action dimension for continuous actions."
+    )
+    end_ratio: float = Field(description="The final target entropy, in the same unit.")
+    frames: Count = Field(
+        description="The number of frames over which the target moves from `start_ratio` to `end_ratio`."
+    )
 
 
-ActorValue = Annotated[Literal["min", "mean"], Field(description="What the actor climbs, of the critics' values.")]
+ActorValue = Annotated[
+    Literal["min", "mean"],
+    Field(description="Whether the actor maximises the minimum or the mean of the critics' values."),
+]
 
 
 class SACKeys(TwinCriticKeys, frozen=True):
-    explore_var_spec: None = Field(None, description="Must be null: the policy explores by sampling from itself.")
-    target_entropy: float | Literal["auto"] = Field(
-        "auto", description="What the temperature steers toward. `auto` is -dimensions, or 0.6 ln(actions)."
+    explore_var_spec: None = Field(
+        None, description="Must be null, because the agent explores by sampling from its policy."
     )
-    entropy_anneal: EntropyAnneal | None = Field(None, description="A target that moves, in place of that.")
+    target_entropy: float | Literal["auto"] = Field(
+        "auto",
+        description="The entropy that the temperature is tuned to reach. `auto` is minus the action dimension for "
+        "continuous actions, or 0.6 ln(number of actions) for discrete actions.",
+    )
+    entropy_anneal: EntropyAnneal | None = Field(
+        None, description="A target entropy that changes linearly during training. It replaces `target_entropy`."
+    )
     alpha_lr: PositiveFloat | None = Field(
         None,
-        description="The temperature's learning rate, if not the actor's. Default 0.0004 if rewards are scaled, "
-        "except in SimbaV2.",
+        description="The learning rate of the temperature. Null uses the actor's learning rate. Default: 0.0004 if "
+        "rewards are scaled, except in SimbaV2.",
     )
     alpha_init: PositiveFloat = Field(
-        _SCALED_ALPHA, description="The first temperature. Default 1 if rewards are not scaled."
+        _SCALED_ALPHA,
+        description="The initial temperature (the entropy coefficient). Default: 1 if rewards are not scaled.",
     )
-    log_alpha_min: float = Field(-20.0, description="The lowest log temperature.")
-    log_alpha_max: float = Field(2.0, description="The highest.")
+    log_alpha_min: float = Field(-20.0, description="The lower bound on the logarithm of the temperature.")
+    log_alpha_max: float = Field(2.0, description="The upper bound on the logarithm of the temperature.")
     fixed_alpha: NonNegativeFloat | None = Field(
         None,
-        description="A temperature that is set, not learned. Above 0 it turns the scaling of rewards off, except in "
-        "SimbaV2.",
+        description="Use this temperature instead of learning one. A value above 0 turns reward scaling off, except "
+        "in SimbaV2.",
     )
-    alpha_anneal_frames: Whole = Field(0, description="If not 0, frames over which `fixed_alpha` falls to 0.")
-    entropy_penalty_coef: NonNegativeFloat = Field(0.0, description="Penalises entropy's drift from its running mean.")
-    symlog: bool = Field(False, description="Measure the critics' loss on the symlog of values.")
-    spectral_norm: bool = Field(False, description="Spectral normalisation of each critic's last hidden layer.")
+    alpha_anneal_frames: Whole = Field(
+        0, description="The number of frames over which `fixed_alpha` falls to 0. With 0 it stays constant."
+    )
+    entropy_penalty_coef: NonNegativeFloat = Field(
+        0.0,
+        description="The coefficient of a penalty on the difference between the policy's entropy and its running mean.",
+    )
+    symlog: bool = Field(False, description="Compute the critics' loss on the symlog of the values and targets.")
+    spectral_norm: bool = Field(
+        False, description="Apply spectral normalisation to the last hidden layer of each critic."
+    )
     actor_value: ActorValue = "min"
 
     ensemble: ClassVar[bool] = False  # even of two critics
@@ -105,8 +127,12 @@ class ModernKeys(SACKeys, frozen=True):
 class DistributionalKeys(ModernKeys, frozen=True):
     """The keys of SAC with distributional critics, which have their own losses and all take part in a target."""
 
-    symlog: Literal[False] = Field(False, description="Must be false: the critics have a loss of their own.")
-    num_target_critics: int = Field(2, ge=2, le=2, description="Cannot be changed: all critics take part in a target.")
+    symlog: Literal[False] = Field(
+        False, description="Must be false, because distributional critics have their own loss."
+    )
+    num_target_critics: int = Field(
+        2, ge=2, le=2, description="Cannot be changed, because the target uses all critics."
+    )
 
 
 def temperature_gradient(entropy: Tensor, target_entropy: Tensor, weight: Tensor) -> Tensor:

@@ -25,11 +25,16 @@ _WIDTHS = {"small": ([32], [48]), "medium": ([48], [64]), "large": ([128], [128,
 
 
 class SimbaV2Keys(DistributionalKeys, frozen=True):
-    num_atoms: Width = Field(51, ge=2, description="Evenly spaced returns that a critic's distribution is over.")
-    v_max: PositiveFloat = Field(
-        5.0, description="The highest of them, and minus the lowest. Rewards are scaled to fit."
+    num_atoms: Width = Field(
+        51, ge=2, description="The number of atoms (evenly spaced returns) in each critic's distribution."
     )
-    spectral_norm: Literal[False] = Field(False, description="Must be false: its weights are normalised already.")
+    v_max: PositiveFloat = Field(
+        5.0,
+        description="The atoms span from `-v_max` to `v_max`. Rewards are scaled so that returns fit in this range.",
+    )
+    spectral_norm: Literal[False] = Field(
+        False, description="Must be false, because SimbaV2 already normalises its weights."
+    )
 
     needs_scaled_rewards = True
 

@@ -16,13 +16,20 @@ from slm_lab.net import Net, Output, descend, normal_like, training
 
 
 class TD3Keys(TwinCriticKeys, frozen=True):
-    action_pdtype: Literal["default"] = Field("default", description="The actor is deterministic.")
-    explore_var_spec: Schedule = Field(Schedule(start_val=0.1), description="The deviation of exploration noise.")
+    action_pdtype: Literal["default"] = Field(
+        "default", description="Cannot be changed, because the actor is deterministic."
+    )
+    explore_var_spec: Schedule = Field(
+        Schedule(start_val=0.1),
+        description="The standard deviation of the Gaussian exploration noise, for actions scaled to [-1, 1].",
+    )
     target_noise: NonNegativeFloat = Field(
-        0.1, description="The deviation of the noise on a target's action. Default 0.2 for TD3BC."
+        0.1, description="The standard deviation of the target policy smoothing noise. Default: 0.2 for TD3BC."
     )
     target_noise_clip: NonNegativeFloat = Field(
-        0.25, description="The bound on that noise. Actions span [-1, 1]. Default 0.5 for TD3BC."
+        0.25,
+        description="The limit at which the smoothing noise is clipped, for actions scaled to [-1, 1]. Default: 0.5 "
+        "for TD3BC.",
     )
 
     @classmethod

@@ -14,9 +14,9 @@ from slm_lab.lib.math_util import quantile_huber_loss
 
 
 class TQCKeys(DistributionalKeys, frozen=True):
-    num_quantiles: PositiveInt = Field(25, le=10_000, description="Quantiles of each critic.")
+    num_quantiles: PositiveInt = Field(25, le=10_000, description="The number of quantiles that each critic predicts.")
     dropped_quantiles: NonNegativeInt = Field(
-        2, le=10_000, description="The highest that a target leaves out, for each critic."
+        2, le=10_000, description="The number of top quantiles, per critic, that are dropped from the target."
     )
     actor_value: ActorValue = "mean"
 

@@ -16,14 +16,24 @@ _SNAPSHOTS = 20  # in a run, by default
 
 
 class SelfPlayKeys(Keys, frozen=True):
-    pool: NonNegativeInt = Field(10, le=1000, description="How many frozen copies of the policy are kept, the newest.")
-    latest: Fraction = Field(0.5, description="The share of games against the present policy, and not a frozen one.")
-    frequency: Count = Field(50_000, description="Frames between frozen copies. Default: a twentieth of the run.")
+    pool: NonNegativeInt = Field(
+        10, le=1000, description="The number of frozen copies of the policy to keep as opponents. The newest are kept."
+    )
+    latest: Fraction = Field(
+        0.5,
+        description="The fraction of training games that are played against the current policy. The other games are "
+        "against frozen copies.",
+    )
+    frequency: Count = Field(
+        50_000, description="The number of frames between frozen copies. Default: a twentieth of the run."
+    )
 
 
 class OpponentKeys(Keys, frozen=True):
     opponent: str | None = Field(
-        None, description="Whom a game's learner trains against, in place of itself: as in `meta.opponents`."
+        None,
+        description="A fixed opponent to train against in a game, instead of self-play: `random`, a rule-based policy "
+        "as `file.py:function`, or a run folder.",
     )
 
 

@@ -19,8 +19,9 @@ class PrivilegedKeys(Keys, frozen=True):
     privileged_obs: tuple[Position | str, ...] = Field(
         (),
         max_length=10_000,
-        description="Positions of a flat observation, or parts of a Dict, that [only the critics see]"
-        "(environments.md#privileged-observations). Default: those of the run of `agent.init_from`.",
+        description="The observations that [only the critics see](environments.md#privileged-observations), as "
+        "indices into a flat observation or as keys of a Dict. Default: the same as in the run that "
+        "`agent.init_from` names.",
     )
 
 
