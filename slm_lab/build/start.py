@@ -13,6 +13,7 @@ from slm_lab.lib.errors import InputError, SpecError
 from slm_lab.lib.privileged import Privileged
 from slm_lab.lib.spaces import Spaces
 from slm_lab.runs.folder import RunFolder
+from slm_lab.runs.sb3_archive import refuse_sb3_archive
 from slm_lab.spec.agent.source_run import OBSERVATION_KEYS, SourceRun, read_source_run
 from slm_lab.spec.model import Spec
 from slm_lab.spec.raw import error_context
@@ -105,6 +106,8 @@ def _other_policy(key: str, before: object) -> SpecError:
 
 def start_files(init_from: str, sessions: int) -> list[Path]:
     """Returns a file for each session. Session i takes the best weights of a run's session i, or goes round."""
+    with error_context(_KEY):
+        refuse_sb3_archive(Path(init_from))
     if Path(init_from).is_file():
         return [Path(init_from)] * sessions
     try:

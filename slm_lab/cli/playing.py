@@ -23,6 +23,7 @@ from slm_lab.report.subject import Subject
 from slm_lab.report.words import number
 from slm_lab.runs.folder import RunFolder, find_run
 from slm_lab.runs.samples import policy_sample
+from slm_lab.runs.sb3_archive import refuse_sb3_archive
 from slm_lab.runs.summary import LogEstimate
 from slm_lab.spec.model import Which
 from slm_lab.spec.raw import find_file, load_raw_spec, specs_in, variables_in
@@ -64,6 +65,7 @@ def _saved_at(argument: str, spec_file: str, name: str | None) -> Saved:
     match = re.fullmatch(r"(.*)_t(\d+)(?:_s(\d+))?(_ckpt-best)?(_spec\.json|_net_model\.pt)?", path.name)
     if path.is_dir() or not (match or path.is_file()):
         return Saved(find_run(argument, name))
+    refuse_sb3_archive(path)
     runs = [parent for parent in path.parents[:2] if (parent / "summary.json").is_file()]
     if not runs and len(path.parts) > 1 and not path.parent.is_dir():
         raise InputError(f"{path.parent} does not exist")

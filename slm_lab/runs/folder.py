@@ -23,6 +23,7 @@ from slm_lab.runs.kept_data import far_copy, is_a_run, stand_in
 from slm_lab.runs.locks import holding, is_held
 from slm_lab.runs.migrate import migrate_code, migrate_spaces, migrate_spec, migrate_summary
 from slm_lab.runs.run_data import RunData
+from slm_lab.runs.sb3_archive import refuse_sb3_archive
 from slm_lab.runs.soundness import spaces_faults, summary_faults
 from slm_lab.runs.summary import FORMAT, Summary
 from slm_lab.runs.tickets import TicketFile
@@ -272,6 +273,7 @@ class RunFolder:
 
     def read_summary(self) -> Summary:
         if not self.summary.is_file():
+            refuse_sb3_archive(self.path)
             raise InputError(f"{self.path} is not a run folder: it has no summary.json")
         contents = read_json(self.summary)
         stored = contents.get("format")
