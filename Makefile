@@ -5,7 +5,7 @@ READY := .venv/.ready
 OLDEST := .venv-oldest
 INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
 EXTRAS := atari box2d envpool minari minatar minigrid mlflow mujoco onnx openspiel pettingzoo popgym \
-	robotics slurm tensorboard video wandb test-browser test-onnx
+	robotics slurm tensorboard video wandb test-browser test-onnx test-sb3
 
 .PHONY: demo extras test test-fast test-ray test-slurm test-slow test-oldest lint
 

@@ -39,4 +39,6 @@ def test_the_peers_are_pinned_apart():
 
     ours, theirs = named("constraints.txt"), named("benchmark/constraints.txt")
     assert not ours & theirs
-    assert named("benchmark/requirements.txt") - {"opencv-python-headless"} <= theirs
+    also_in_the_tests = {"opencv-python-headless", "stable-baselines3"}
+    assert also_in_the_tests <= ours
+    assert named("benchmark/requirements.txt") - also_in_the_tests <= theirs

@@ -29,7 +29,7 @@ pytestmark = pytest.mark.integration
 
 ROOT = HERE.parent
 STORIES = ("tutorial", "shipping", "mixed-actions", "goals", "sparse-rewards", "logged-data", "several-agents")
-STORIES += ("games",)
+STORIES += ("games", "from-sb3")
 PAGES = {path.stem: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 FENCED = {page: re.findall(r"```(\w*)\n(.*?)```", text, re.DOTALL) for page, text in PAGES.items()}
 QUICK = ("README", "checks", "comparing", "defaults", "runs")
