@@ -38,8 +38,11 @@ def held_out(dataset: Dataset) -> frozenset[int]:
     """Returns the numbers of the episodes that are kept for estimates, which are the same in every run on this data."""
     count = count_episodes(dataset)
     if count < 2:
-        cause = f"{dataset_name(dataset)} has {count} episode(s), and a run needs one to learn from and one to hold out"
-        raise SpecError(KEY, f"{cause}. Cut the logs into episodes, such as days or batches.")
+        raise SpecError(
+            KEY,
+            f"{dataset_name(dataset)} has {count} episode(s), but a run needs at least one for training and one to "
+            "hold out for evaluation. Split the logs into episodes, such as days or batches.",
+        )
     share = dataset.holdout if isinstance(dataset, TableKeys) else HOLDOUT
     size = min(max(round(share * count), 1), count - 1)
     # RandomState's stream, unlike Generator's, is the same in every version of NumPy.

@@ -26,9 +26,12 @@ def _check_table(keys: TableKeys) -> None:
     table = read_table(keys)
     lengths = table.lengths
     if not table.ends_matter and _are_uneven(lengths):
-        cause = f"the episodes of {table.name} have from {lengths.min():,} to {lengths.max():,} rows. Say why they end"
-        choices = "true if the task ended, false if the logging stopped, or the column that marks real endings"
-        raise SpecError(f"{KEY}.terminated", f"{cause}: set this to {choices}.")
+        raise SpecError(
+            f"{KEY}.terminated",
+            f"the episodes of {table.name} have from {lengths.min():,} to {lengths.max():,} rows, and the lab needs "
+            "to know why they end. Set this key to true if the task ended, to false if only the logging stopped, or "
+            "to the name of the column that marks where the task ended.",
+        )
 
 
 @cache
@@ -45,12 +48,13 @@ def _check_minari(dataset: str, digest: str | None) -> None:
             (episode,) = storage.get_episodes([number])
             if np.any(episode["terminations"]):
                 return
-    cause = f"the episodes of {dataset_name(dataset)} have from {lengths.min():,} to {lengths.max():,} steps"
-    hint = (
-        "If the task ended, set terminations at those last steps. If only the logging stopped, cut the episodes to "
-        "one length, or give them as a table with terminated: false."
+    raise SpecError(
+        KEY,
+        f"the episodes of {dataset_name(dataset)} have from {lengths.min():,} to {lengths.max():,} steps, and none is "
+        "terminated, so the lab cannot tell why they end. If the task ended, set terminations at the last step of "
+        "each such episode. If only the logging stopped, cut the episodes to one length, or give them as a table with "
+        "terminated: false.",
     )
-    raise SpecError(KEY, f"{cause}, and none is terminated. Say why they end. {hint}")
 
 
 def _are_uneven(lengths: np.ndarray) -> bool:

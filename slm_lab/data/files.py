@@ -83,15 +83,18 @@ def open_storage(dataset: str) -> Any:
 
     data = _data_in(Path(dataset))
     if data is None:
-        hint = "Nothing is downloaded unasked: for a public one, run `minari download` with its id."
+        hint = "The lab does not download datasets. For a public dataset, run `minari download` with its id."
         if Path(dataset).suffix:
             hint = "For a table, give a block with the keys table, episode, obs, action and reward."
         raise SpecError(KEY, f"'{dataset}' is not a folder with data/metadata.json, nor a local Minari id. {hint}")
     with error_context(f"{data / 'metadata.json'} cannot be read"):
         missing = {"observation_space", "action_space"} - MinariStorage.read_raw_metadata(data).keys()
     if missing:
-        cause = f"has no {min(missing)}, and Minari would import the environment that it names to find out"
-        raise SpecError(KEY, f"{data / 'metadata.json'} {cause}. Write it again with its spaces.")
+        raise SpecError(
+            KEY,
+            f"{data / 'metadata.json'} has no {min(missing)}. Minari would import the environment that the file names "
+            "to find the space, which the lab does not allow. Write the dataset again with its spaces.",
+        )
     return MinariStorage.read(data)
 
 

@@ -15,26 +15,39 @@ HOLDOUT = 0.2
 
 class TableKeys(Keys, frozen=True, coerce_numbers_to_str=True):
     table: str = Field(min_length=1, description="A CSV or Parquet file, with a row for each step.")
-    episode: str = Field(description="The column that the rows of one episode share. They are in order of time.")
-    obs: tuple[str, ...] = Field(min_length=1, max_length=10_000, description="The columns that a policy sees.")
-    action: tuple[str, ...] = Field(min_length=1, max_length=1_000, description="The columns that a policy sets.")
+    episode: str = Field(
+        description="The column that identifies the episode. The rows of each episode must be in time order."
+    )
+    obs: tuple[str, ...] = Field(
+        min_length=1, max_length=10_000, description="The columns that make up the observation."
+    )
+    action: tuple[str, ...] = Field(min_length=1, max_length=1_000, description="The columns that make up the action.")
     reward: str = Field(description="The column with the reward for the row's action.")
     bounds: tuple[tuple[float, float], ...] | None = Field(
         None,
         max_length=1_000,
         description="`[low, high]` for each action column. Default: the logged range.",
     )
-    discrete: bool = Field(False, description="The one action column is a choice among its values, numbers or words.")
+    discrete: bool = Field(
+        False,
+        description="Treat the action as discrete. There must be one action column, and its distinct values, which "
+        "may be numbers or words, are the choices.",
+    )
     terminated: bool | str | None = Field(
         None,
-        description="The column that marks a row which really ended its task, or `true` if each episode's last row "
-        "did. Default: `true` if the last rows hold most of the reward, or most episodes have one row.",
+        description="The column that marks the rows at which the task ended, `true` if the task ended at the last row "
+        "of every episode, or `false` if only the logging stopped. Default: `true` if the last rows hold "
+        "most of the reward, or if most episodes have one row.",
     )
     probability: str | None = Field(
         None, description="The column with the probability, or the density, with which the logged action was chosen."
     )
     holdout: float = Field(
-        HOLDOUT, gt=0, lt=1, description="Without `env.name`, the share of episodes that is kept for estimates."
+        HOLDOUT,
+        gt=0,
+        lt=1,
+        description="The fraction of the episodes that is held out from training to estimate the policy's return. "
+        "Used only when the spec has no `env.name`.",
     )
     _path: Path | None = PrivateAttr(None)
 
@@ -70,9 +83,9 @@ class TableKeys(Keys, frozen=True, coerce_numbers_to_str=True):
         if not self.table.isprintable():
             raise SpecError("table", "should be the path of a CSV or Parquet file")
         if self.discrete and len(self.action) > 1:
-            raise SpecError("discrete", f"needs one action column, and there are {len(self.action)}")
+            raise SpecError("discrete", f"needs exactly one action column, but there are {len(self.action)}")
         if self.discrete and self.bounds is not None:
-            raise SpecError("bounds", "are for continuous actions, and discrete is true")
+            raise SpecError("bounds", "apply only to continuous actions, but discrete is true")
         if self.bounds is not None and len(self.bounds) != len(self.action):
             raise SpecError("bounds", f"needs a pair [low, high] for each of the {len(self.action)} action column(s)")
         if any(low >= high for low, high in self.bounds or ()):

@@ -20,7 +20,7 @@ from slm_lab.lib.errors import SpecError
 from slm_lab.lib.spaces import Floats, Leaf, ObsSpace, Spaces, bag_of_words
 
 _AT_ONCE = 16  # episodes for each opening of the file, since HDF5 caches what it has read until that is closed
-_NO_MASKS = "the dataset lacks {}, so on its steps forbidden actions count as allowed."
+_NO_MASKS = "the dataset lacks {}, so all actions are treated as allowed in its steps."
 
 
 class _Fault(Exception):
@@ -59,8 +59,8 @@ def read_episodes(
                     row = table.rows[table.ends[episode.number] - len(values) + step]
                     where = f"in row {row} of {table.name}, column '{dataset.obs[place][position]}'"
                 episode.warnings[f"logged {leaf.name}"] = (
-                    f"{where} holds {values[step, position]:g}, outside {box}. "
-                    "It is read as given: see that the logs are in the environment's units."
+                    f"{where} holds {values[step, position]:g}, outside {box}. The value is used unchanged. Check "
+                    "that the logs are in the environment's units."
                 )
         yield episode
 
@@ -120,7 +120,7 @@ def _minari_episodes(
             yield episode._replace(number=number)
     is_whole = len(numbers) == count
     if steps > declared_steps or (is_whole and steps < declared_steps):
-        raise SpecError(KEY, f"{dataset} holds {steps:,} steps, and its metadata.json says {declared_steps:,}")
+        raise SpecError(KEY, f"{dataset} holds {steps:,} steps, but its metadata.json says {declared_steps:,}")
     if is_whole and not steps:
         raise SpecError(KEY, f"{dataset} is empty")
 
@@ -145,7 +145,7 @@ def _checked(stored: dict[str, Any], spaces: Spaces, columns: Mapping[str, InfoC
     scalars = {name: _numbers(stored[name], name, steps, ()) for name in ("rewards", "terminations", "truncations")}
     for name in ("terminations", "truncations"):
         if scalars[name][:-1].any():
-            raise _Fault(f"{name} is true at step {scalars[name].argmax()}, and the episode goes on for {steps}")
+            raise _Fault(f"{name} is true at step {scalars[name].argmax()}, but the episode has {steps} steps")
     parts = [_part(stored["observations"], leaf, spaces.obs, steps + 1) for leaf in spaces.obs.leaves]
     masks = _masks(stored, spaces.action, steps + 1)
     info = {name: _info_column(stored["infos"] or {}, name, column, steps) for name, column in columns.items()}
@@ -186,7 +186,10 @@ def _numbers(values: Any, name: str, rows: int, shape: tuple[int, ...], floats: 
         raise _Fault(f"{name} {'is missing' if values is None else 'is not an array of numbers'}")
     if values.shape[:1] != (rows,) or not Leaf(shape=shape).takes(values.shape[1:]):
         wanted = (rows, *shape)
-        raise _Fault(f"{name} has the shape {values.shape}, where the environment and its rewards call for {wanted}")
+        raise _Fault(
+            f"{name} has the shape {values.shape}, but the environment's spaces and the number of rewards require "
+            f"{wanted}"
+        )
     if values.dtype.kind == "f":
         _refuse_first(~(abs(values) <= np.finfo(floats).max), f"{name} is NaN or infinite")
     return values.reshape(rows, *shape)
@@ -233,12 +236,14 @@ def _actions(stored: Any, space: ActionSpace, steps: int, masks: np.ndarray | No
     for part in space.parts:
         _numbers(_at(stored, part.path), part.name.replace("action", "actions", 1), steps, part.shape)
     rows = space.unnest(stored if space.parts else _numbers(stored, "actions", steps, space.env_shape), (steps,))
-    _refuse_first(~space.holds(rows), "actions is not one of the environment's choices")
+    _refuse_first(~space.holds(rows), "the action is not one of the environment's choices")
     if masks is not None:
-        _refuse_first(~space.allowed_by(masks[:-1], rows), "actions is forbidden by its mask")
+        _refuse_first(~space.allowed_by(masks[:-1], rows), "the action is forbidden by its mask")
     if space.has_numbers:
         _, radius, low, high = space.scaling
-        _refuse_first(abs(rows - rows.clip(low, high)) > SLACK * radius, "actions is outside the environment's bounds")
+        _refuse_first(
+            abs(rows - rows.clip(low, high)) > SLACK * radius, "the action is outside the environment's bounds"
+        )
         rows = rows.clip(low, high)
     return space.encode(rows)
 
@@ -249,12 +254,14 @@ def _check_declared(storage: Any, spaces: Spaces, boxes: Mapping[Leaf, gym.space
     ours = spaces.action
     is_same_kind = theirs.choices == ours.choices and theirs.has_numbers == ours.has_numbers
     if not (is_same_kind and np.allclose(theirs.low, ours.low) and np.allclose(theirs.high, ours.high)):
-        raise _Fault(f"actions is of {storage.action_space}, which is not the environment's action space")
+        raise _Fault(f"the action space is {storage.action_space}, which is not the environment's action space")
     for leaf in spaces.obs.leaves:
         space = _within(storage.observation_space, leaf)
         counts = getattr(space, "nvec", space.n if isinstance(space, gym.spaces.Discrete) else ())
         if tuple(np.ravel(counts)) != leaf.categories or (leaf in boxes and _bounded_otherwise(space, boxes[leaf])):
-            raise _Fault(f"{_field(leaf)} is of {space}, which is not the environment's {boxes.get(leaf, 'space')}")
+            raise _Fault(
+                f"the space of {_field(leaf)} is {space}, which is not the environment's {boxes.get(leaf, 'space')}"
+            )
 
 
 def _bounded_otherwise(space: Any, box: gym.spaces.Box) -> bool:

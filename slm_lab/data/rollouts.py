@@ -32,7 +32,9 @@ def rollouts_of(
         logs = _of_minari(dataset, needs.spaces, columns, kept)
     total = int(logs.lengths.sum())
     if not total:
-        raise SpecError(KEY, f"{dataset_name(dataset)} has no step to learn from, among the episodes not held out")
+        raise SpecError(
+            KEY, f"{dataset_name(dataset)} has no step to learn from after the evaluation episodes are held out"
+        )
     ends = logs.lengths.cumsum()
     rows = ceil_div(total, needs.num_envs)
     chunk_rows = ceil_div(_CHUNK, needs.num_envs)

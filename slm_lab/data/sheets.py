@@ -162,7 +162,7 @@ class ParquetSheet:
 
 def open_sheet(path: Path, wanted: Sequence[str]) -> CsvSheet | ParquetSheet:
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-        raise SpecError(KEY, f"{path.name} is a workbook. Save its sheet as CSV.")
+        raise SpecError(KEY, f"{path.name} is a spreadsheet workbook. Save the sheet as a CSV file.")
     return ParquetSheet(path) if path.suffix.lower() in (".parquet", ".pq") else CsvSheet(path, wanted)
 
 

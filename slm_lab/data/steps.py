@@ -56,12 +56,12 @@ def table_steps(keys: TableKeys, spaces: Spaces, columns: Mapping[str, InfoColum
     info = {}
     for name, (column, default, _) in columns.items():
         if default is None:
-            raise SpecError(KEY, f"a table has no info, and this run reads {name} from each step's")
+            raise SpecError(KEY, f"this run reads {name} from each step's info, but a table has no info")
         info[name] = np.broadcast_to(np.array(default, column.dtype), (count, *column.shape))
     if keys.probability is not None and table.probabilities is not None:
         table.refuse_first(table.probabilities <= 0, keys.probability, "should be above 0, since the action was taken")
         if not spaces.action.has_numbers:
-            table.refuse_first(table.probabilities > 1, keys.probability, "is above 1, so it is no probability")
+            table.refuse_first(table.probabilities > 1, keys.probability, "is above 1, so it cannot be a probability")
     starts = table.ends - table.lengths
     return Steps(
         frames=_frames(table, keys, spaces.obs),
@@ -79,7 +79,7 @@ def table_steps(keys: TableKeys, spaces: Spaces, columns: Mapping[str, InfoColum
 
 def _frames(table: Table, keys: TableKeys, space: ObsSpace) -> np.ndarray:
     if len(keys.obs) != space.frame_size:
-        cause = f"names {len(keys.obs)} column(s), and an observation has {space.frame_size:,} number(s)"
+        cause = f"names {len(keys.obs)} column(s), but an observation has {space.frame_size:,} number(s)"
         raise SpecError(f"{KEY}.obs", cause)
     for leaf, place in zip(space.leaves, space.places.values(), strict=True):
         dtype = leaf.stored_as or space.dtype
@@ -97,12 +97,12 @@ def _frames(table: Table, keys: TableKeys, space: ObsSpace) -> np.ndarray:
 
 def _actions(table: Table, keys: TableKeys, space: ActionSpace, any_action: bool) -> np.ndarray:
     if len(keys.action) != space.size:
-        cause = f"names {len(keys.action)} column(s), and an action has {space.size} number(s)"
+        cause = f"names {len(keys.action)} column(s), but an action has {space.size} number(s)"
         raise SpecError(f"{KEY}.action", cause)
     if keys.discrete and space.has_numbers:
-        raise SpecError(f"{KEY}.discrete", "is true, and the actions of this run are continuous")
+        raise SpecError(f"{KEY}.discrete", "is true, but the actions of this run are continuous")
     if keys.bounds and not any_action and not _are_bounds_of(keys.bounds, space):
-        raise SpecError(f"{KEY}.bounds", "are not those of the environment's actions. Leave them out.")
+        raise SpecError(f"{KEY}.bounds", "differ from the bounds of the environment's actions. Remove this key.")
     meant = np.array([space.number_for(value) for value in table.values])
     actions = np.empty((len(table.actions), *space.shape), space.dtype)
     for start in range(0, len(actions), BLOCK):

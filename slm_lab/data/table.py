@@ -74,7 +74,7 @@ class Table:
 def read_table(keys: TableKeys) -> Table:
     path = keys.path
     if not path.is_file():
-        raise SpecError(f"{KEY}.table", f"there is no file {keys.table}. Paths are from the spec's folder.")
+        raise SpecError(f"{KEY}.table", f"there is no file {keys.table}. Paths are relative to the spec's folder.")
     status = path.stat()
     if status.st_size > MOST_BYTES:
         cause = f"{path.name} has {status.st_size:,} bytes, and the limit is {MOST_BYTES:,}"
@@ -129,8 +129,12 @@ def _read(path: Path, stamp: tuple[int, int], columns: tuple[Column, ...]) -> Ta
         table.refuse_first(optional["terminated"] != table.terminated, name, "should be 0 or 1, or true or false")
         is_early = table.terminated.copy()
         is_early[ends - 1] = False
-        hint = f"Give each episode its own '{columns[0].name}', and keep its rows in order of time."
-        table.refuse_first(is_early, name, f"is true, and that episode has later rows. {hint}")
+        table.refuse_first(
+            is_early,
+            name,
+            f"is true, but that episode has later rows. Give each episode its own value of '{columns[0].name}', and "
+            "keep its rows in time order.",
+        )
     return table
 
 
@@ -239,8 +243,11 @@ class _Cells:
         if twins.size:
             first, second = sorted(order[twins[0] : twins[0] + 2])
             cell = Cell(self.file, self.rows[(self.arrays[column] == second).argmax()], column.name)
-            hint = "Write one episode's label in one way, or begin the labels of different ones with a letter."
-            raise cell.fault(f"holds {labels[second]!r}, and an earlier row {labels[first]!r}. {hint}")
+            raise cell.fault(
+                f"holds {labels[second]!r}, and an earlier row holds {labels[first]!r}. If these are one episode, "
+                "write its label the same way in every row. If they are different episodes, start their labels with a "
+                "letter."
+            )
 
     def _needs_float64(self, column: Column) -> bool:
         values = self.arrays[column]
@@ -269,9 +276,11 @@ def _check_label(label: str, earlier: int, role: str, cell: Cell) -> None:
     if label.casefold() in _MISSING:
         raise cell.fault(f"holds {label!r}, which stands for a missing value" if label else "is empty")
     if role == "episode" and label.casefold().rstrip(":") in _SUMMARIES:
-        raise cell.fault(f"holds {label!r}, so that row seems to sum up the others. Delete it.")
+        raise cell.fault(f"holds {label!r}, so that row seems to be a summary of the others. Delete the row.")
     if role == "action" and earlier >= MOST_CHOICES:
-        raise cell.fault(f"passes the limit of {MOST_CHOICES:,} different values. Leave out `discrete`.")
+        raise cell.fault(
+            f"exceeds the limit of {MOST_CHOICES:,} different values. If the action is continuous, remove `discrete`."
+        )
 
 
 def _positions(columns: tuple[Column, ...], header: list[str], file: str) -> list[int]:
@@ -289,7 +298,10 @@ def _positions(columns: tuple[Column, ...], header: list[str], file: str) -> lis
             cause = f"columns {matches[0] + 1} and {matches[1] + 1} of {file} are both called '{name}'"
             raise SpecError(f"{KEY}.{role}", f"{cause}. Rename one.")
         if matches[0] in roles:
-            hint = "A column has one role, and obs is only what is known before the row's action is chosen."
-            raise SpecError(f"{KEY}.{role}", f"'{name}' is already named in {roles[matches[0]]}. {hint}")
+            raise SpecError(
+                f"{KEY}.{role}",
+                f"'{name}' is already named in {roles[matches[0]]}. Each column can be used for only one key, and obs "
+                "must list only what is known before the row's action is chosen.",
+            )
         roles[matches[0]] = role
     return list(roles)

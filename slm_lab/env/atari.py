@@ -60,7 +60,7 @@ def _check(kwargs: dict[str, Any]) -> None:
     if as_flag(kwargs.get("grayscale_obs", True)) is None:
         raise SpecError("env.kwargs.grayscale_obs", "should be true or false")
     if kwargs.get("sound_obs"):
-        raise SpecError("env.kwargs.sound_obs", "the standard preprocessing keeps the picture alone. Remove this key.")
+        raise SpecError("env.kwargs.sound_obs", "the standard preprocessing keeps only the image. Remove this key.")
 
 
 class WaitAtReset(gym.Wrapper[Any, Any, Any, Any]):

@@ -15,8 +15,9 @@ from slm_lab.lib.spaces import Leaf
 
 _FIVE = "observation, reward, terminated, truncated and info"
 SEVERAL_REWARDS = (
-    "If it has a reward for each objective, weigh them in a wrapper, in env.wrappers. If it has one for each agent, "
-    "sum them in a wrapper to train one policy for all, or give it PettingZoo's parallel interface for several agents."
+    "If the environment has a reward for each objective, combine them in a wrapper, listed in env.wrappers. If it has "
+    "a reward for each agent, sum them in a wrapper to train one policy for all agents, or use PettingZoo's parallel "
+    "API to train several agents."
 )
 
 
@@ -69,7 +70,7 @@ def unpack_step(outcome: Any) -> tuple[Any, float, bool, bool, Any]:
     if not (isinstance(outcome, tuple | list) and len(outcome) == 5):
         returned = f"{len(outcome)} values" if isinstance(outcome, tuple | list) else _brief(outcome)
         hint = " Split the old Gym's `done` into terminated and truncated." if returned == "4 values" else ""
-        raise BrokenContract(f"step() returned {returned}, and must return five: {_FIVE}.{hint}")
+        raise BrokenContract(f"step() returned {returned}, but must return five: {_FIVE}.{hint}")
     obs, reward, terminated, truncated, info = outcome
     if isinstance(reward, bool | np.bool_) and isinstance(terminated, float | np.floating):
         warn("swapped", f"step() returned {reward} as the reward and {terminated} as terminated. The order is {_FIVE}.")
@@ -88,13 +89,15 @@ def read_part(leaf: Leaf, obs: Any, call: str) -> np.ndarray:
             part = part.astype(float) if part.shape or part.item() is not None else np.array(float(part.item()))
     except (LookupError, TypeError, ValueError, RuntimeError):
         wanted = f"numbers of shape {leaf.shape}" + (f" at {leaf.name}" if leaf.path else "")
-        text = f"{call}() returned the observation {_brief(obs)}, and its space declares {wanted}"
+        text = f"{call}() returned the observation {_brief(obs)}, but the observation space declares {wanted}"
         raise BrokenContract(text) from None
     if part.shape == leaf.shape:
         return part
     if not leaf.takes(part.shape):
         what = leaf.name if leaf.path else "an observation"
-        raise BrokenContract(f"{call}() returned {what} of shape {part.shape}, and its space declares {leaf.shape}")
+        raise BrokenContract(
+            f"{call}() returned {what} of shape {part.shape}, but the observation space declares {leaf.shape}"
+        )
     return part.reshape(leaf.shape)
 
 

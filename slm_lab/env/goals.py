@@ -26,8 +26,8 @@ _KEY = "agent.memory.name"
 CHECKED_STEPS = 100
 _AUDITS = 50  # batches that are also scored row by row at first; after those, one in as many is
 _NUDGES = 64  # of a step's goals by their rounding error, to see whether that explains another reward
-_NAME_INFO_KEYS = "Name what it reads from info in agent.memory.info_keys."
-_OR_REPLAY = "Or set agent.memory.name to Replay."
+_NAME_INFO_KEYS = "List the keys of info that compute_reward reads in agent.memory.info_keys."
+_OR_REPLAY = "To train without hindsight, set agent.memory.name to Replay."
 
 
 class EnvGoalReward:
@@ -81,9 +81,10 @@ class EnvGoalReward:
             near = self.one_by_one(near_achieved, near_desired, near_info)
             if not near.min() - slack[row] <= earned[row] <= near.max() + slack[row]:
                 return (
-                    f"a step of {self.keys.name} earned {earned[row]:g}, and compute_reward gives {computed[row]:g} "
-                    "for the same goals, so hindsight would teach another task. It must give the whole reward from "
-                    f"its arguments alone, and no wrapper may change goals or rewards. {_NAME_INFO_KEYS} {_OR_REPLAY}"
+                    f"a step of {self.keys.name} earned {earned[row]:g}, but compute_reward gives {computed[row]:g} "
+                    "for the same goals, so hindsight would train on a different task. compute_reward must compute "
+                    "the whole reward from its arguments alone, and no wrapper may change goals or rewards. "
+                    f"{_NAME_INFO_KEYS} {_OR_REPLAY}"
                 )
         return None
 
@@ -174,11 +175,18 @@ def check_goals(source: EnvSource, spaces: Spaces, columns: Mapping[str, InfoCol
     if difference:
         raise SpecError(_KEY, difference)
     if method:
-        cause = "which is another than the episode's under hindsight. Use that argument, and not a goal kept in self"
-        raise SpecError(_KEY, f"{method} of {name} takes no notice of its desired_goal, {cause}.")
+        raise SpecError(
+            _KEY,
+            f"{method} of {name} ignores its desired_goal argument. Hindsight passes other goals than the episode's, "
+            "so use that argument, not a goal that is stored in self.",
+        )
     if has_memory:
-        cause = "pays otherwise once a goal has been reached, and hindsight needs it to depend on its arguments alone"
-        raise SpecError(_KEY, f"compute_reward of {name} {cause}. Have it pay each time. {_OR_REPLAY}")
+        raise SpecError(
+            _KEY,
+            f"compute_reward of {name} gives different rewards once a goal has been reached, but hindsight needs the "
+            "reward to depend on the arguments alone. Give the same reward every time the goal is reached. "
+            f"{_OR_REPLAY}",
+        )
 
 
 def _play(source: EnvSource, spaces: Spaces, reader: InfoReader) -> tuple[np.ndarray, Info, np.ndarray]:

@@ -35,9 +35,9 @@ class InfoReader:
             numbers = np.asarray(value)
             fits = numbers.shape == column.shape or (numbers.size == 1 and not column.shape)
             if numbers.dtype.kind not in "biuf" or not fits:
-                raise RunError(f"info's {name} should be numbers of shape {column.shape}, not {value!r}"[:200])
+                raise RunError(f"info['{name}'] should be numbers of shape {column.shape}, not {value!r}"[:200])
             if column.dtype[0] != "f" and not np.array_equal(numbers, numbers.astype(column.dtype)):
-                raise RunError(f"info's {name} does not fit the {column.dtype} of its column: {value!r}"[:200])
+                raise RunError(f"info['{name}'] does not fit its column's dtype, {column.dtype}: {value!r}"[:200])
             row[self.places[name]] = numbers.ravel()
 
     def read_batch(self, name: str, values: Any, rows: np.ndarray, is_real: np.ndarray, seen: Iterable[str]) -> None:
@@ -48,7 +48,7 @@ class InfoReader:
             values[is_missing] = self.default_for(name, seen) if (is_missing & is_real).any() else 0
         dtype = self.columns[name].column.dtype
         if dtype[0] != "f" and not np.array_equal(values, values.astype(dtype)):
-            raise RunError(f"info's {name} does not fit the {dtype} of its column: {values.ravel()!r}"[:200])
+            raise RunError(f"info['{name}'] does not fit its column's dtype, {dtype}: {values.ravel()!r}"[:200])
         rows[:, self.places[name]] = values
 
     def default_for(self, name: str, seen: Iterable[str]) -> float:

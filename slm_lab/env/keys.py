@@ -41,8 +41,8 @@ def copy_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
 class WrapperKeys(Keys, frozen=True):
     """A name alone stands for a wrapper without arguments."""
 
-    name: str = Field(description="A class of gymnasium.wrappers, `module:Class` or `file.py:Class`.")
-    kwargs: Arguments = Field({}, description="Its arguments after the environment.")
+    name: str = Field(description="The name of a class in `gymnasium.wrappers`, or `module:Class`, or `file.py:Class`.")
+    kwargs: Arguments = Field({}, description="Keyword arguments for the wrapper's constructor.")
 
     @model_validator(mode="before")
     @classmethod
@@ -51,70 +51,98 @@ class WrapperKeys(Keys, frozen=True):
 
 
 class EnvKeys(Keys, frozen=True):
-    name: str = Field(description="A Gymnasium id, `module:Id-v0`, or `file.py:Class` beside the spec.")
+    name: str = Field(
+        description="A Gymnasium id, `module:Id-v0`, or `file.py:Class` with a path relative to the spec."
+    )
     kwargs: Arguments = Field({}, description="Arguments for the environment's constructor.")
-    max_frame: Count = Field(100_000, description="Transitions to train on, counting all environments.")
-    num_envs: PositiveInt = Field(1, le=10**6, description="Environments stepped side by side.")
-    subprocesses: Processes = Field(0, description="Processes that share the stepping, for slow environments.")
-    native_vector: bool = Field(True, description="Step several Atari games in ALE's own threaded vector.")
+    max_frame: Count = Field(
+        100_000, description="Number of environment steps to train for, summed over all instances."
+    )
+    num_envs: PositiveInt = Field(1, le=10**6, description="Number of environment instances that are stepped together.")
+    subprocesses: Processes = Field(
+        0, description="Number of processes that step the instances in parallel. Use it for slow environments."
+    )
+    native_vector: bool = Field(
+        True, description="Step several Atari instances with ALE's own multithreaded vector environment."
+    )
     autoreset: Literal["auto", "next_step", "same_step", "disabled"] = Field(
-        "auto", description="When a vector environment resets an episode that has ended. `auto` reads its metadata."
+        "auto",
+        description="When a vector environment resets an episode that has ended. `auto` reads the mode from the "
+        "environment's metadata.",
     )
     final_obs: str = Field(
         "auto",
-        description="The key of `info` under which a same-step vector gives final observations, or `none`. "
-        "`auto` is `final_obs` or `final_observation`.",
+        description="For a vector environment that resets in the same step: the key of `info` that holds the final "
+        "observations, or `none`. `auto` looks for `final_obs` and `final_observation`.",
     )
-    max_t: Count | None = Field(None, description="Cut episodes at this many steps, as a time limit.")
-    wrappers: tuple[WrapperKeys, ...] = Field((), max_length=100, description="Applied in order, innermost first.")
+    max_t: Count | None = Field(None, description="Time limit: episodes are truncated after this many steps.")
+    wrappers: tuple[WrapperKeys, ...] = Field(
+        (), max_length=100, description="Wrappers to apply to the environment, innermost first."
+    )
     agent_side: tuple[str, ...] = Field(
         (),
         max_length=1000,
-        description="Names of the arguments and wrappers that change only how the agent sees or acts, so that runs "
-        "which differ in them are on one task. Default: the observation and action wrappers.",
+        description="Names of the arguments and wrappers that change only how the agent observes or acts. Runs that "
+        "differ only in these are compared as runs on the same task. Default: the observation and action "
+        "wrappers.",
     )
     frame_stack: PositiveInt = Field(
-        1, le=10_000, description="How many of the latest observations the agent sees. Default 4 for Atari."
+        1,
+        le=10_000,
+        description="Number of stacked observations: the agent sees this many of the most recent ones. Default 4 for "
+        "Atari.",
     )
     hide_obs: tuple[Whole, ...] = Field(
-        (), max_length=10**6, description="Components of the observation that it does not see."
+        (), max_length=10**6, description="Indices of the observation's components to hide from the agent."
     )
     image_downsize: tuple[Side, Side] | None = Field(
-        None, description="Make images grey, at this width and height. Atari's are by default, at 84 by 84."
+        None,
+        description="Convert images to greyscale, and resize them to this width and height. Default 84 by 84 for "
+        "Atari.",
     )
     image_layout: Layout | Literal["auto", "none"] = Field(
-        "auto", description="The order of an image's channels, height and width. `none` reads it as a vector."
+        "auto",
+        description="The order of an image's channel, height and width axes. `none` treats the observation as a flat "
+        "vector.",
     )
     normalize_obs: bool | Literal["auto", "pooled"] = Field(
         "auto",
-        description="Standardise each component by running statistics. `auto` leaves pixels, categories and 0/1 flags "
-        "as they are, `true` takes pixels and flags too, and `pooled` uses one mean and deviation for all.",
+        description="Standardise each component of the observation by its running mean and standard deviation. `auto` "
+        "skips pixels, categories and 0/1 flags, `true` also standardises pixels and flags, and `pooled` "
+        "uses one mean and standard deviation for all components.",
     )
     clip_obs: PositiveFloat | None = Field(
         None,
-        description="Bound on standardised observations (default 10). With `normalize_obs: false`, on the raw ones.",
+        description="Clip standardised observations to plus or minus this value (default 10). With `normalize_obs: "
+        "false`, the raw observations are clipped.",
     )
     reward_scale: float | Literal["sign"] | None = Field(
-        None, description="Multiply rewards, or keep their sign alone. Reports always show raw returns."
+        None,
+        description="A factor to multiply rewards by, or `sign` to keep only their sign. Reports always show raw "
+        "returns.",
     )
     normalize_reward: bool | Literal["auto"] = Field(
         "auto",
-        description="`auto` divides each batch's rewards by a running unit, which keeps returns within 5. `true` "
-        "divides each reward by the running deviation of returns before it is stored. Default false if the spec sets "
-        "`reward_scale`, `v_min`, `v_max`, `fixed_alpha` or a softmax of action values.",
+        description="`auto` divides the rewards of each training batch by a running scale that keeps returns within "
+        "plus or minus 5. `true` divides each reward by the running standard deviation of returns before "
+        "the reward is stored. Default false if the spec sets `reward_scale`, `v_min`, `v_max`, "
+        "`fixed_alpha` or a softmax of action values.",
     )
     clip_reward: PositiveFloat | None = Field(
         None,
-        description="Bound on rewards. Default 10 with `normalize_reward: true`, or 1 for several Atari games.",
+        description="Clip rewards to plus or minus this value. Default 10 with `normalize_reward: true`, or 1 for "
+        "Atari with several instances.",
     )
     life_loss_info: bool = Field(
         False,
-        description='In training, a fall in `info["lives"]` counts as a terminal step. Atari presses FIRE after one.',
+        description='In training, treat a decrease of `info["lives"]` as a terminal step. In Atari games, FIRE is '
+        "then pressed.",
     )
     share_nets: Literal["by_spaces", "by_name", "never"] = Field(
         "by_spaces",
-        description="Which of several agents share nets: those with equal spaces, or only those whose names also agree "
-        "but for a final number.",
+        description="Which agents share networks. `by_spaces` groups agents with equal spaces, `by_name` also "
+        "requires their names to match apart from a final number, and `never` gives each agent its own "
+        "networks.",
     )
 
 

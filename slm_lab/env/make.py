@@ -34,8 +34,10 @@ from slm_lab.process.user_code import Code, load_module, load_object, names_a_fi
 
 Batched = Vector | TensorEnv
 _LIBRARIES = ("gymnasium.envs.", "ale_py.", "minatar.", "minigrid.", "gymnasium_robotics.", "slm_lab.env.batched.")
-NO_SIMULATOR = "this run has logs and no simulator, so nothing can be played. Name one with --set env.name=..."
-_NUM_ENVS_IS_OURS = "the lab passes this itself. Set env.num_envs instead."
+NO_SIMULATOR = (
+    "this run has logs and no simulator, so it cannot run episodes. Name an environment with --set env.name=..."
+)
+_NUM_ENVS_IS_OURS = "the lab passes this argument itself. Set env.num_envs instead."
 
 
 @dataclass(frozen=True)
@@ -196,7 +198,10 @@ class EnvSource:
             return None
         try:
             if self.keys.image_downsize:
-                raise SpecError("env.image_downsize", "does not apply to a vector. Have it make smaller images itself.")
+                raise SpecError(
+                    "env.image_downsize",
+                    "does not apply to a vector environment. Resize the images inside the environment.",
+                )
             env = self._wrap(env, gym.wrappers.vector)
             return Vector(env, count, self.keys)
         except BaseException:
@@ -226,8 +231,11 @@ class EnvSource:
             close_env(env)
             if "num_envs" in self.keys.kwargs:
                 raise SpecError("env.kwargs.num_envs", _NUM_ENVS_IS_OURS)
-            hint = "Give what makes it an argument named num_envs, which the lab passes."
-            raise SpecError("env.name", f"{self.keys.name} made a batched environment, {type(env).__name__}. {hint}")
+            raise SpecError(
+                "env.name",
+                f"{self.keys.name} made a batched environment, {type(env).__name__}. Add an argument named num_envs "
+                "to the class or function that makes it, so that the lab can pass the number of instances.",
+            )
         return env
 
     def _wrap(self, env: Any, library: ModuleType) -> Any:
@@ -258,8 +266,10 @@ def _names_a_class(module: ModuleType, name: str) -> bool:
 
 def _view_of(batched: Batched, render_mode: str | None) -> gym.Env[Any, Any]:
     if isinstance(batched.action_space, gym.spaces.Dict | gym.spaces.Tuple):
-        hint = "Give it one Box or MultiDiscrete, or use an ordinary environment with env.num_envs."
-        raise BrokenContract(f"a batched environment takes one array of actions, not a Dict or a Tuple. {hint}")
+        raise BrokenContract(
+            "a batched environment takes one array of actions, not a Dict or a Tuple. Use a single Box or "
+            "MultiDiscrete action space, or use an ordinary environment with env.num_envs."
+        )
     if isinstance(batched, Vector):
         return VectorView(batched)
     from slm_lab.env.batched.tensor_state import TensorView  # which loads torch

@@ -101,8 +101,11 @@ def mask_name(space: ActionSpace) -> str:
 
 def _warn_of_overlooked_mask(env: Any, info: Mapping[str, Any]) -> None:
     if _paths_to_masks(getattr(layers_of(env)[-1], "observation_space", None)):
-        hint = 'Drop the wrapper, or return the mask as info["action_mask"] too.'
-        warn(UNUSED, f"a wrapper hides the action mask in the observation, so any action may be taken. {hint}")
+        warn(
+            UNUSED,
+            "a wrapper hides the action mask in the observation, so any action may be taken. Remove the wrapper, or "
+            'also return the mask as info["action_mask"].',
+        )
         return
     for name in _NEAR_NAMES:
         if name in info or attribute_of(env, name) is not None:

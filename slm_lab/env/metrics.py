@@ -21,9 +21,14 @@ MOST_KEYS = 60  # of an info, that a message lists
 class MetricKeys(Keys, frozen=True):
     """A word alone stands for `reduce`."""
 
-    path: str | None = Field(None, description="A key of `info`, or a dotted path into it. Default: the metric's name.")
-    reduce: Literal["sum", "mean", "last", "min", "max"] = Field("sum", description="Over the steps that give it.")
-    default: float | None = Field(None, description="Its value for an episode in which no step gives it.")
+    path: str | None = Field(
+        None,
+        description="The key of `info` that holds the value, or a dotted path into `info`. Default: the metric's name.",
+    )
+    reduce: Literal["sum", "mean", "last", "min", "max"] = Field(
+        "sum", description="How the values of an episode's steps are combined. Steps without a value are skipped."
+    )
+    default: float | None = Field(None, description="The metric's value for an episode in which no step reports it.")
 
     @model_validator(mode="before")
     @classmethod
@@ -55,7 +60,10 @@ def never_seen(name: str, keys: MetricKeys, keys_seen: Sequence[str]) -> str:
     held = f"The keys seen are: {', '.join(keys_seen)}." if keys_seen else "No key has been seen."
     near = nearest(path, keys_seen)
     hint = f" Did you mean '{near}'?" if near else ""
-    return f"""no step's info has had '{path}'. {held}{hint} If it is rare, give it a "default"."""
+    return (
+        f"'{path}' has not appeared in the info of any step. {held}{hint} If the key appears only rarely, give the "
+        'metric a "default".'
+    )
 
 
 def read_metric(info: Any, path: str) -> float:

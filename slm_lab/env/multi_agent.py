@@ -40,7 +40,7 @@ def as_played(env: Any, keys: EnvKeys) -> Any:
             raise SpecError(f"env.{key}", "does not apply to an environment of several agents. Use a wrapper.")
     for i, wrapper in enumerate(keys.wrappers):
         if ":" not in wrapper.name:
-            cause = "Gymnasium's are for one agent. Name one of PettingZoo's, as module:Class."
+            cause = "Gymnasium's wrappers are for a single agent. Name a PettingZoo wrapper, as module:Class."
             raise SpecError(f"env.wrappers.{i}", cause)
     if not (takes_turns(env) and getattr(env, "metadata", {}).get("is_parallelizable") and find_spec("pettingzoo")):
         return with_openspiel_mended(env)
@@ -57,8 +57,10 @@ def describe_agents(env: Any, keys: EnvKeys) -> Spaces:
     agents = list(getattr(env, "possible_agents", ()))
     names = set(map(str, agents))
     if not (0 < len(names) == len(agents) <= _MOST_AGENTS and all(map(str.isprintable, names))):
-        wanted = f"name each agent that can appear once, and at most {_MOST_AGENTS:,}"
-        raise BrokenContract(f"its possible_agents should {wanted}")
+        raise BrokenContract(
+            f"possible_agents must list every agent that can appear, with no repeats and at most {_MOST_AGENTS:,} "
+            "agents"
+        )
     if not isinstance(observations, Mapping):
         raise BrokenContract("reset() must return a dict of observations, by agent")
 
@@ -88,7 +90,9 @@ def _first_turn(env: Any) -> tuple[ByAgent, ByAgent]:
     env.reset(seed=0)
     for name in ("last", "observe", "agent_selection", "rewards", "_cumulative_rewards", "terminations", "truncations"):
         if not hasattr(env, name):
-            raise BrokenContract(f"it is turn-based, and has no `{name}` after reset(), as PettingZoo's AECEnv must")
+            raise BrokenContract(
+                f"the environment is turn-based, but has no `{name}` after reset(), which PettingZoo's AECEnv requires"
+            )
     obs, _, _, _, info = env.last()
     return {env.agent_selection: obs}, {env.agent_selection: info}
 

@@ -53,8 +53,10 @@ class ValueRange:
         if np.isnan(size).all():
             return may_be_wide
         if (size > _LARGEST_OF_ALL).any():
-            cause = f"an observation reaches {np.nanmax(size):g}, and the most that can be standardised is"
-            raise BrokenContract(f"{cause} {_LARGEST_OF_ALL:g}. Scale it down.")
+            raise BrokenContract(
+                f"an observation reaches {np.nanmax(size):g}, but only values up to {_LARGEST_OF_ALL:g} can be "
+                "standardised. Scale the observation down."
+            )
         share = 1e-3
         is_large = _ROUNDING * size > share
         is_tiny = (size > 0) & (size < _SMALLEST)
@@ -77,6 +79,9 @@ def floats_for(parts: Iterable[np.ndarray]) -> Floats:
             floats = "float64"
         if part.dtype.kind != "f" and (values.size > _LARGEST_INTEGER).any():
             step = np.spacing(values.size.max())
-            cause = f"an observation reaches {values.size.max():g}, which even float64 rounds to a multiple of {step:g}"
-            warn(ROUNDED, f"{cause}. If smaller changes matter, subtract its offset in the environment.")
+            warn(
+                ROUNDED,
+                f"an observation reaches {values.size.max():g}, which even float64 rounds to a multiple of {step:g}. "
+                "If smaller changes matter, subtract a constant from the observation in the environment.",
+            )
     return floats

@@ -204,8 +204,11 @@ class StepRecorder:
         for name in masks.NAMES:
             if name in info and not self.late_mask:
                 self.late_mask = name
-                text = f'info["{name}"] first came in mid-run and is not used, so any action may be taken.'
-                warn(masks.UNUSED, f"{text} Return it from reset() and from every step.")
+                warn(
+                    masks.UNUSED,
+                    f'info["{name}"] first appeared in the middle of the run and is not used, so any action may be '
+                    "taken. Return the mask from reset() and from every step.",
+                )
 
     def _row_mask(self, row: int, env: Any, obs: Any, info: Any, final: bool) -> np.ndarray | bool:
         owner = f"environment {self.first_env + row}"

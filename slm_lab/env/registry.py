@@ -21,7 +21,7 @@ _SUCCESSORS = [
     (rf"Roboschool({_MUJOCO})-v\d", r"\1-v5", _OTHER_SIMULATOR),
     (rf"({_MUJOCO})BulletEnv-v0", r"\1-v5", _OTHER_SIMULATOR),
     (rf"({_MUJOCO}|HumanoidStandup|Swimmer|Pusher)-v[123]", r"\1-v5", "the model has changed a little"),
-    (r"(\w+)Deterministic-(v\d)", r"\1NoFrameskip-\2", "the standard preprocessing skips the same 4 frames"),
+    (r"(\w+)Deterministic-(v\d)", r"\1NoFrameskip-\2", "the standard preprocessing skips the same 4 emulator frames"),
 ]
 _NO_SUCCESSOR = {
     r"Roboschool.*": "Roboschool is discontinued, and MuJoCo has no such task",
@@ -51,7 +51,7 @@ def look_up(name: str) -> tuple[EnvSpec, str | None]:
     for pattern, successor, difference in () if _is_a_users(name) else _SUCCESSORS:
         if re.fullmatch(pattern, name, re.IGNORECASE):
             entry, _ = look_up(re.sub(pattern, successor, name, flags=re.IGNORECASE))
-            return entry, f"{name} is retired, so {entry.id} stands in for it: {difference}"
+            return entry, f"{name} is retired, so {entry.id} is used instead: {difference}"
     if not match_name(name, gym.registry):
         _register_family(name)
     known = match_name(name, gym.registry)
@@ -105,7 +105,9 @@ def _batched_entry(family: str, task: str) -> EnvSpec:
     known = match_name(task, TENSOR_TASKS)
     if known is None:
         tasks = ", ".join(f"tensor/{name}" for name in TENSOR_TASKS)
-        raise SpecError("env.name", f"there is no environment 'tensor/{task}'. Those shipped are {tasks}.")
+        raise SpecError(
+            "env.name", f"there is no environment 'tensor/{task}'. The built-in tensor environments are {tasks}."
+        )
     return EnvSpec(f"tensor/{known}", f"slm_lab.env.batched.tasks:{known.partition('-')[0]}")
 
 

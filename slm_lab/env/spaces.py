@@ -64,7 +64,11 @@ def _describe_leaf(space: Space[Any], path: KeyPath, keys: EnvKeys) -> tuple[Lea
     if path and is_text(space):
         leaf = Leaf(path=path, shape=(SLOTS,), text=True)
         if not _is_mission(space):
-            warn("text of", f"{leaf.name} is read as a bag of words, which suits a short instruction alone.", leaf.name)
+            warn(
+                "text of",
+                f"{leaf.name} is text and is encoded as a bag of words, which works well only for short instructions.",
+                leaf.name,
+            )
         return leaf, np.dtype(np.uint8)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = _choices(space)
@@ -88,8 +92,12 @@ def _packed(leaf: Leaf, dtype: np.dtype, frame_dtype: str, example: Any) -> Leaf
     part = read_part(leaf, example, "reset")
     sides = leaf.read(example).squeeze().shape
     if min(len(sides), part.squeeze().ndim) > 1 and sides != part.squeeze().shape:
-        hint = "Its numbers are read in the order given; mend the space."
-        warn("shape of", f"{leaf.name} has the shape {sides}, and its space declares {leaf.shape}. {hint}", leaf.name)
+        warn(
+            "shape of",
+            f"{leaf.name} has the shape {sides}, but the observation space declares {leaf.shape}. The values are "
+            "reshaped without being reordered. Fix the observation space.",
+            leaf.name,
+        )
     if dtype.itemsize >= np.dtype(frame_dtype).itemsize or leaf.size < _WORTH_PACKING:
         return leaf
     fits = part.dtype == dtype or (part.dtype.kind in "biu" and np.array_equal(part, part.astype(dtype)))

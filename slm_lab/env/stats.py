@@ -174,7 +174,8 @@ class EpisodeStats:
     def _infinite(self, name: str, value: float, when: str) -> BrokenContract:
         return BrokenContract(
             f"the metric {name} is {value} {when} of an episode, and policies cannot be compared by an infinite mean. "
-            "Give a large finite number, or count such steps in another metric and constrain that."
+            "Report a large finite number instead, or count such steps in another metric and put a constraint on that "
+            "metric."
         )
 
     def _measured(self, column: list[float]) -> dict[str, float]:

@@ -72,21 +72,30 @@ class PartWatch:
             strays = rows[outside | (rows % 1 != 0)]
             if len(strays):
                 self.strays.update(strays[: max(100 - len(self.strays), 0)].tolist())
-                hint = "The agent cannot tell such values apart: declare them, with `start` if need be."
-                text = f"{name} was {strays[0]:g}, which is not in its space, {self.space}. {hint}"
+                text = (
+                    f"{name} was {strays[0]:g}, which is not in its space, {self.space}. The agent cannot tell values "
+                    "outside the space apart. Extend the space to include them, with `start` if needed."
+                )
                 warn(OUT_OF_RANGE, text, self.leaf.name)
         elif len(misfits):
             self.misfit |= not (self.leaf.pixels and rows.min() >= 0 and 1 < rows.max() < 256)
             is_kept = self._stored_dtype.kind == "f"
-            fate = "It is read as given" if is_kept else "The agent sees it rounded down and wrapped around"
-            text = f"{name} had the value {misfits[0]:g}, which does not fit its declared dtype, {self.dtype}. {fate}"
-            warn(WRONG_DTYPE, f"{text}; declare the space as float32, with its true bounds.", self.leaf.name)
+            outcome = "The value is used unchanged" if is_kept else "The agent sees it rounded down and wrapped around"
+            warn(
+                WRONG_DTYPE,
+                f"{name} had the value {misfits[0]:g}, which does not fit its declared dtype, {self.dtype}. "
+                f"{outcome}. Declare the space as float32, with its true bounds.",
+                self.leaf.name,
+            )
         elif outside.any():
             row, *place = np.argwhere(outside)[0].tolist()
             low, high = (np.broadcast_to(bound, self.leaf.shape)[*place] for bound in _bounds(self.leaf, self.space))
-            text = f"{name} had the value {rows[row, *place]:g} at {place}, where its space allows {low:g} to {high:g}."
-            hint = "It is read as given; mend the bounds, or the value if that is what is wrong."
-            warn(OUT_OF_RANGE, f"{text} {hint}", self.leaf.name)
+            warn(
+                OUT_OF_RANGE,
+                f"{name} had the value {rows[row, *place]:g} at {place}, where its space allows {low:g} to {high:g}. "
+                "The value is used unchanged. Fix either the bounds or the value.",
+                self.leaf.name,
+            )
 
     def _look_for_rounding(self, rows: np.ndarray, name: str) -> None:
         self._range.add(rows)
@@ -118,17 +127,23 @@ class SpacesWatch:
         self._look_at_actions(action)
         signature = _signature(obs)
         if signature != self._first_obs.setdefault(i, signature):
-            text = f"the observation space has changed to {obs}, and the agent keeps the first."
-            warn("observation space", f"{text} Declare one that holds every observation, and pad the smaller ones.")
+            warn(
+                "observation space",
+                f"the observation space has changed to {obs}, but the agent still uses the original space. Declare "
+                "one space that holds every observation, and pad the smaller observations.",
+            )
 
     def _look_at_actions(self, space: Any) -> None:
         if self._action.narrowed:
             return
         signature = _signature(space)
         if signature != self._last_action and _outline(describe_actions(space)) != _outline(self._action):
-            rest = 'forbid the other actions with info["action_mask"]' if self._action.choices else "scale in step()"
-            text = f"the action space has changed to {space}, and the agent keeps the one that it was made for."
-            warn("action space", f"{text} Declare the largest once, and {rest}.")
+            hint = 'forbid actions with info["action_mask"]' if self._action.choices else "scale actions in step()"
+            warn(
+                "action space",
+                f"the action space has changed to {space}, but the agent still uses the original space. Declare the "
+                f"largest space once, and {hint}.",
+            )
         self._last_action = signature
 
 

@@ -25,8 +25,8 @@ _ARITHMETIC = 1e-3
 _ROUNDING = 1e-2  # of a table's cells
 _LARGEST_GAP = 5  # times either, at any one step
 _REMEMBERS = (
-    "the policy's actions depend on earlier steps, which fitted Q evaluation does not see. Put what it remembers "
-    "among the observations, as a column or with env.frame_stack"
+    "the policy's actions depend on earlier steps, which fitted Q evaluation does not see. Add what the policy "
+    "remembers to the observations, as a column or with env.frame_stack"
 )
 
 
@@ -54,14 +54,17 @@ class Estimator:
         """Why these logs can support no estimate of any policy."""
         steps = self.steps
         if len(steps.lengths) < FEWEST_EPISODES:
-            return f"it takes {FEWEST_EPISODES} episodes, and has {len(steps.lengths)}"
+            return f"an estimate needs at least {FEWEST_EPISODES} episodes, but got {len(steps.lengths)}"
         # The logged actions are a policy whose return is known.
         returns = steps.returns
         errors = self._fitted_q.fit(steps.actions).returns - returns
         chance = 3 * errors.std() / len(errors) ** 0.5
         if errors.mean().abs() > max(chance, returns.std() / 2, steps.by_episode(steps.rewards.abs()).mean() / 50):
-            missed = f"the logs' own mean return of {returns.mean():.4g} comes out as {(returns + errors).mean():.4g}"
-            return f"{missed}, so their observations seem to lack something that rewards or endings depend on"
+            return (
+                f"the logged episodes have a mean return of {returns.mean():.4g}, but the estimator gives "
+                f"{(returns + errors).mean():.4g} for the same actions. The observations seem to lack something that "
+                "the rewards or the episode ends depend on"
+            )
         return None
 
     def estimate(
@@ -75,7 +78,11 @@ class Estimator:
         if probabilities is not None:
             never_tried = ((chosen != self.steps.actions).any(1) & (probabilities == 1)).double().mean()
             if never_tried > _MOST_FAR:
-                return Result([], f"at {never_tried:.1%} of the steps the policy takes an action that had no chance")
+                return Result(
+                    [],
+                    f"at {never_tried:.1%} of the steps, the policy takes an action that the logging policy would "
+                    "never take",
+                )
         fit = self._fitted_q.fit(chosen, heartbeat)
         refusal = self._unsupported(fit)
         return Result([] if refusal else fit.returns.tolist(), refusal, fit.unusual)
@@ -118,9 +125,9 @@ class Estimator:
     def _unsupported(self, fit: Fit) -> str | None:
         are_choices = bool(((self.steps.actions == 0) | (self.steps.actions == 1)).all())
         if fit.unusual > (_MOST_UNUSUAL_CHOICES if are_choices else _MOST_UNUSUAL):
-            return f"about {fit.unusual:.0%} of the policy's steps would be like none in the logs"
+            return f"about {fit.unusual:.0%} of the policy's steps would be unlike any step in the logs"
         if fit.far > _MOST_FAR:
-            return f"at about {fit.far:.1%} of its steps the policy would do what is far from anything in the logs"
+            return f"about {fit.far:.1%} of the policy's steps would be very far from any step in the logs"
         if fit.stretch > _MOST_STRETCH or fit.effective_steps < _FEWEST_EFFECTIVE:
-            return "the policy would spend its time where the logs have too few steps"
+            return "the policy would mostly visit states for which the logs have too few steps"
         return None

@@ -172,7 +172,10 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
         mask = list(self._masks_by_part(mask)) if self._is_by_part(mask) else mask
         row = np.concatenate(_flatten(mask)) if isinstance(mask, tuple | list) else np.ravel(mask)
         if row.dtype.kind in "if" and row.min() < 0:
-            raise ValueError(f"an action mask has 1 for allowed and 0 for forbidden, and this one holds {row.min():g}")
+            raise ValueError(
+                "an action mask must use 1 for allowed and 0 for forbidden actions, but this mask contains "
+                f"{row.min():g}"
+            )
         if len(row) != sum(self.choices):
             raise ValueError(f"an action mask needs {sum(self.choices)} entries, one for each choice, not {len(row)}")
         return np.asarray(row != 0)
@@ -186,7 +189,7 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
         """Yields each discrete part's mask. A part that is left out, or None, may take any of its choices."""
         unknown = mask.keys() - {part.path[0] for part in self.parts} if isinstance(mask, Mapping) else set()
         if unknown:
-            raise ValueError(f"an action mask has the key {unknown.pop()!r}, which is no part of the action")
+            raise ValueError(f"an action mask has the key {unknown.pop()!r}, which is not a key of the action space")
         for part in (part for part in self.parts if part.start < len(self.choices)):
             count = sum(self.choices[part.place])
             part_mask = pydash.get(mask, list(part.path))

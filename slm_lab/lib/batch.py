@@ -18,7 +18,10 @@ Array = TypeVar("Array")  # Tensor or np.ndarray
 class _Extras(dict[str, Array]):
     def __missing__(self, name: str) -> Array:
         names = ", ".join(self) or "none"
-        raise KeyError(f"the batch has no extra named {name} (it has {names}). Use add_info_column or add_transform.")
+        raise KeyError(
+            f"the batch has no extra named {name} (it has {names}). Add the extra with add_info_column or "
+            "add_transform."
+        )
 
 
 class _Fields(NamedTuple, Generic[Array]):

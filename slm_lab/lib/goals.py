@@ -25,10 +25,10 @@ class GoalPlaces(NamedTuple):
         desired = [leaf for leaf in space.leaves if leaf.path[:1] == (DESIRED,)]
         if not (achieved and desired):
             names = ", ".join(leaf.name for leaf in space.leaves)
-            cause = f"hindsight needs a Dict observation with {ACHIEVED} and {DESIRED}, and this has {names}"
+            cause = f"hindsight needs a Dict observation with {ACHIEVED} and {DESIRED}, but the observation has {names}"
             raise SpecError("agent.memory.name", cause)
         if [(leaf.path[1:], leaf.shape) for leaf in achieved] != [(leaf.path[1:], leaf.shape) for leaf in desired]:
-            cause = f"hindsight puts an {ACHIEVED} in the place of the {DESIRED}, and their shapes differ"
+            cause = f"hindsight replaces the {DESIRED} with an {ACHIEVED}, but their shapes differ"
             raise SpecError("agent.memory.name", cause)
         places = space.places
         return cls(

@@ -39,11 +39,11 @@ def check_names(spaces: Spaces, obs_names: Sequence[str], action_names: Sequence
 
 def _check(key: str, names: Sequence[str], whole: str, paths: list[KeyPath], count: int) -> None:
     if any(isinstance(step, str) for path in paths for step in path):
-        raise SpecError(key, f"{whole} is a Dict, whose parts name themselves. Leave this key out.")
+        raise SpecError(key, f"{whole} is a Dict, so its keys are used as the names. Remove this key from the spec.")
     if not count:
-        raise SpecError(key, f"{whole} is an image, whose pixels have no names. Leave this key out.")
+        raise SpecError(key, f"{whole} is an image, and pixels cannot be named. Remove this key from the spec.")
     if len(names) != count:
-        raise SpecError(key, f"has {len(names):,} name(s), and {whole} has {count:,} number(s)")
+        raise SpecError(key, f"has {len(names):,} name(s), but {whole} has {count:,} number(s)")
 
 
 def _numbered(name: str, shape: tuple[int, ...]) -> list[str]:

@@ -23,15 +23,15 @@ def column_of(name: str) -> str:
 
 
 class Bounds(Keys, frozen=True):
-    at_least: float | None = Field(None, description="The lowest mean that keeps the constraint.")
-    at_most: float | None = Field(None, description="The highest.")
+    at_least: float | None = Field(None, description="Lower limit on the metric's mean over episodes.")
+    at_most: float | None = Field(None, description="Upper limit on the metric's mean over episodes.")
 
     @model_validator(mode="after")
     def _can_be_kept(self) -> Self:
         if self.at_least is None and self.at_most is None:
             raise ValueError("needs at_least or at_most")
         if self.at_least is not None and self.at_most is not None and self.at_least > self.at_most:
-            raise ValueError("at_least is above at_most, so nothing could keep it")
+            raise ValueError("at_least is above at_most, so no value can satisfy the constraint")
         return self
 
     def room(self, value: float) -> float:
@@ -51,13 +51,17 @@ class Bounds(Keys, frozen=True):
 
 
 class Objective(Keys, frozen=True):
-    metric: str = Field(RETURN, description="`return`, or a name in `meta.metrics`.")
+    metric: str = Field(RETURN, description="The metric to optimise: `return`, or a name in `meta.metrics`.")
     goal: Literal["max", "min"] = Field("max", description="Whether higher or lower is better.")
-    subject_to: dict[str, Bounds] = Field({}, description="`at_least` or `at_most` for the means of other metrics.")
+    subject_to: dict[str, Bounds] = Field(
+        {},
+        description="Constraints on other metrics. Each entry maps a metric's name to `at_least` or `at_most`, a "
+        "limit on its mean.",
+    )
     enforce: bool = Field(
         True,
-        description="Train toward the constraints. With false they only choose, as they do where an algorithm can do "
-        "no more.",
+        description="Whether training tries to satisfy the constraints. If false, they are used only to choose the "
+        "best checkpoint, seed and trial. Default false if the algorithm cannot train with constraints.",
     )
 
     @property

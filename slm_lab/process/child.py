@@ -138,7 +138,7 @@ class Child:
         try:
             code = self.process.wait(5)
         except subprocess.TimeoutExpired:
-            return "stopped answering"
+            return "stopped responding"
         if code >= 0:
             return f"exited with status {code}"
         hint = ", perhaps for lack of memory" if code == -signal.SIGKILL else ""

@@ -68,7 +68,10 @@ class Heartbeat:
             return None
         self._stalled_since = last_beat
         place = _place_of(pid)
-        return f"has stalled for {seconds:.0f} s at {place}. It is left to go on; Ctrl-C or SIGTERM ends the run."
+        return (
+            f"has stalled for {seconds:.0f} s at {place}. The run keeps waiting for it. To stop the run, press Ctrl-C "
+            "or send SIGTERM."
+        )
 
     def _beat(self, done: threading.Event) -> None:
         previous_call = None

@@ -51,5 +51,8 @@ def _watch(_connection: Connection, name: str, signals: int, memory: int) -> Non
             time.sleep(_GRACE)
             heartbeat.new_stall(parent.pid)
             if heartbeat.stalled:
-                print(printable(f"{name} does not answer, and is killed. The run can be resumed."), file=sys.stderr)
+                print(
+                    printable(f"{name} does not respond, so it is being killed. The run can be resumed."),
+                    file=sys.stderr,
+                )
                 parent.kill()

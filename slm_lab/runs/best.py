@@ -21,7 +21,7 @@ def choose_session(folder: RunFolder, trial: int | None, session: int | None) ->
         raise InputError(f"trial {trial} never started: {summary.trial(trial).error}")
     if session is not None:
         if not 0 <= session < len(sessions):
-            raise InputError(f"trial {trial} has no session {session}; it has 0 to {len(sessions) - 1}")
+            raise InputError(f"trial {trial} has no session {session}. Its sessions are 0 to {len(sessions) - 1}.")
         return trial, sessions[session]
     return trial, best_session(folder, summary.trial(trial), summary.goal)
 

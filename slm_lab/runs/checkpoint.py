@@ -124,7 +124,7 @@ class Checkpoints:
                     raise _Unusable("is damaged")
             contents = torch.load(path, map_location="cpu", weights_only=True)
             if contents["format"] > FORMAT:
-                raise _Unusable(f"has format {contents['format']}, which needs a later slm-lab")
+                raise _Unusable(f"has format {contents['format']}, which needs a newer version of slm-lab")
             has_images = partial(self.folder.has_images, self.trial)
             identity = migrate_identity(contents["identity"], self.folder.format, has_images, self.identity)
             differing = differences(identity, self.identity).items()
@@ -135,7 +135,7 @@ class Checkpoints:
                 if _crc(path.with_name(Path(segment["file"]).name)) != segment["crc"]:
                     raise _Unusable(f"needs {segment['file']}, which is damaged")
         except FileNotFoundError as error:
-            raise _Unusable("has lost part of its replay") from error
+            raise _Unusable("needs a replay file that is missing") from error
         except _UNREADABLE as error:
             raise _Unusable("is cut off or damaged") from error
         return dict(contents)

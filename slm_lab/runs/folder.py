@@ -84,7 +84,9 @@ class RunFolder:
             for part in _PARTS:
                 (path / part).mkdir()
         except FileExistsError:
-            raise InputError(f"{out} already holds something. Choose a new or empty folder for --out.") from None
+            raise InputError(
+                f"{out} already exists and is not an empty folder. Choose a new or empty folder for --out."
+            ) from None
         except OSError as error:
             raise InputError(f"cannot make the run folder {out or DATA}: {error.strerror}") from error
         return cls(path.resolve(), name)
@@ -111,7 +113,9 @@ class RunFolder:
     def refuse_a_study(self, summary: Summary) -> None:
         if summary.study:
             first = self.cell(summary.study.cells[0].folder).path
-            raise InputError(f"{self.path} is a study. Name one of its cells, such as {first}")
+            raise InputError(
+                f"{self.path} is a study. Give the folder of one variant on one environment, such as {first}"
+            )
 
     def session_files(self, trial: int, session: int) -> list[Path]:
         """Returns everything that one session has written."""

@@ -16,7 +16,10 @@ from slm_lab.runs import kept_data
 from slm_lab.runs.data_kinds import holds_a_secret
 from slm_lab.runs.pins import AS_GIVEN, LOG, PATTERN, Pin, Pins, digest_of, stamp_of
 
-_HINT = "Put it back, or start a new run. If it is meant to change, name it in meta.live_files."
+_HINT = (
+    "Restore the original, or start a new run. If the data is meant to change during a run, list its path in "
+    "meta.live_files."
+)
 
 
 class DataChanged(RunError):
@@ -70,7 +73,7 @@ class RunData(FileWatch):
         if not path.exists():
             touched += [pin for pin in pins.values() if pin.is_a_listing and fnmatch(PATTERN + keys[0], pin.key)]
         elif touched and path.is_relative_to(self.code) and not touched[0].live:
-            self._refuse(f"the run's copy of {keys[0]} is about to be written over. {_HINT}")
+            self._refuse(f"your code is about to overwrite the run's copy of {keys[0]}. {_HINT}")
         self.pins.add([Pin(pin.key, live=True) for pin in touched if not (pin.live or (pin.firm and by_a_hook))])
 
     def on_listing(self) -> None:
@@ -143,8 +146,10 @@ class RunData(FileWatch):
                 path = Path(key)  # the project may have moved here
             has_a_copy = pin.is_in_the_project and (self.code / key).is_file()
             if not (path.is_file() or has_a_copy):
-                cause = f"{key.removeprefix(AS_GIVEN)} is gone, and the run reads it in place"
-                raise error(f"{cause}. Put it back. A run keeps a copy of whatever meta.files names.")
+                raise error(
+                    f"{key.removeprefix(AS_GIVEN)} is gone, and the run has no copy of it. Restore the file. To make "
+                    "a new run keep a copy of a file, list the file in meta.files."
+                )
             if not has_a_copy and not self._matches(pin, path):
                 raise error(_changed(key))
 
@@ -170,7 +175,7 @@ class RunData(FileWatch):
         pin = self.pins.all().get(now.key)
         if pin and not pin.live and pin.digest != now.digest:
             pattern = now.key.removeprefix(PATTERN)
-            self._refuse(f"the files that match {pattern} are not those that this run began with. {_HINT}")
+            self._refuse(f"the set of files that match {pattern} has changed since this run started. {_HINT}")
 
     def _matches(self, pin: Pin, path: Path) -> bool:
         return pin.stamp == stamp_of(path) or pin.digest == digest_of(path)

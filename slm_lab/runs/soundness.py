@@ -21,7 +21,7 @@ def summary_faults(summary: Summary) -> Iterator[str]:
         if trial.status == "finished" and not trial.sessions:
             yield f"trials: trial {position} is finished, and should hold its sessions"
         if trial.index != position or any(session.index != i for i, session in enumerate(trial.sessions)):
-            yield "trials: they and their sessions should be numbered from 0, in order"
+            yield "trials: the trials and their sessions should be numbered from 0, in order"
     references = [("best_trial", summary.best_trial)]
     references += [("checks", check.checks) for check in summary.checks]
     if summary.verdict:

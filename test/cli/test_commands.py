@@ -43,7 +43,7 @@ def test_bad_input_exits_with_2_and_leaves_nothing(capsys):
         (["run", "demo.jsn"], "Did you mean 'demo.json'"),
         (["run", "demo.json", "ppo_cartpol"], "Did you mean 'ppo_cartpole'"),
         (["run", "demo.json", "ppo_cartpole", "trian"], "Did you mean 'train'"),
-        (["run", "demo.json", "--out", HERE], "already holds something"),
+        (["run", "demo.json", "--out", HERE], "already exists and is not an empty folder"),
         (["list", "algorithm"], "Did you mean 'algorithms'"),
     ],
 )

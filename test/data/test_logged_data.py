@@ -196,7 +196,7 @@ def test_observations_in_other_units_are_told_of():
     spec = offline("BC", "Pendulum-v1", logs("Pendulum-v1", 3, spoil=put("observations", (3, 0), 50)))
     assert "in episode 2 of the dataset, observations holds 50, outside" in str(make_plan(checked(spec)).notices)
     rescaled = [{"name": "RescaleObservation", "kwargs": {"min_obs": 0.0, "max_obs": 1.0}}]
-    with pytest.raises(InputError, match=r"observations is of Box.*not the environment's Box\(0.0, 1.0"):
+    with pytest.raises(InputError, match=r"space of observations is Box.*not the environment's Box\(0.0, 1.0"):
         checked(offline("BC", {"name": "Pendulum-v1", "wrappers": rescaled}, "own/logs-v0"))
 
 
@@ -209,7 +209,7 @@ def put(field, place, value):
     [
         (put("observations", (3, 1), np.nan), "observations is NaN or infinite at step 3"),
         (put("rewards", 4, np.inf), "rewards is NaN or infinite at step 4"),
-        (put("actions", 5, 2.5), "actions is outside the environment's bounds at step 5"),
+        (put("actions", 5, 2.5), "the action is outside the environment's bounds at step 5"),
         (put("terminations", 6, True), "terminations is true at step 6"),
         (
             lambda fields: fields.update(observations=fields["observations"][1:]),
@@ -240,14 +240,14 @@ def test_other_spaces_a_cut_file_and_named_code_are_refused():
     metadata["env_spec"] = gym.envs.registration.EnvSpec("Trap-v0", "trap:Trap").to_json()
     del metadata["action_space"]
     (data / "metadata.json").write_text(json.dumps(metadata))
-    with pytest.raises(InputError, match="has no action_space, and Minari would import"):
+    with pytest.raises(InputError, match=r"has no action_space\. Minari would import"):
         checked(offline("BC", "CartPole-v1", dataset))
     assert not Path("sprung").exists()
 
 
 @pytest.mark.parametrize(
     ("dataset", "told"),
-    [(None, "is required: BC learns from logged data"), ("D4RL/door/human-v2", "Nothing is downloaded")],
+    [(None, "is required: BC learns from logged data"), ("D4RL/door/human-v2", "does not download datasets")],
 )
 def test_a_missing_dataset_is_refused(dataset, told):
     with pytest.raises(InputError, match=told):

@@ -62,7 +62,7 @@ def test_colour_is_kept_when_asked_for_and_is_never_dropped_in_silence():
         ({"frameskip": [2, 5]}, r"frameskip: should be a whole number from 1 to 1,000, not \[2, 5\]"),
         ({"frameskip": 1001}, "frameskip: should be a whole number from 1 to 1,000"),
         ({"noop_max": 10_001}, "noop_max: should be a whole number from 0 to 10,000"),
-        ({"sound_obs": True}, "sound_obs: the standard preprocessing keeps the picture alone"),
+        ({"sound_obs": True}, "sound_obs: the standard preprocessing keeps only the image"),
     ],
 )
 def test_what_the_preprocessing_cannot_do_is_refused_by_its_key(kwargs, told):

@@ -191,7 +191,7 @@ def test_a_hook_that_changes_a_compiled_environment_is_obeyed():
 
 REFUSED = [
     (batched("Vectored", fault="undeclared"), r"env.autoreset: .*does not say when it resets.*same_step"),
-    (batched("Vectored", fault="count"), r"made with num_envs=3, and its num_envs is 4"),
+    (batched("Vectored", fault="count"), r"made with num_envs=3, but its num_envs is 4"),
     (batched("Vectored", fault="column"), r"float32 with the shape \(3, 1\) as the rewards.* shape \(3,\)"),
     (batched("Vectored", fault="short", tensors=True), r"a tensor of float32 with the shape \(2,\) as the rewards"),
     (batched("Vectored", fault="fraction"), r"as terminated, which should be True or False"),
@@ -203,9 +203,9 @@ REFUSED = [
     (batched("Faulty", fault="dict"), r"returned a dict.*or a named tuple"),
     (batched("Faulty", fault="column"), r"shape \(3, 1\) as the rewards.*shape \(3,\)"),
     (batched("Faulty", fault="order"), r"float32 .* as terminated, which should be a tensor of bool"),
-    (batched("Faulty", fault="dtype"), r"int64 .* as the state.*first gave it: float32"),
+    (batched("Faulty", fault="dtype"), r"int64 .* as the state.*should be float32 .* as in the first state"),
     (batched("Faulty", fault="broadcast"), r"shape \(3, 3\) as the state.*shape \(3, 1\)"),
-    (batched("Faulty", fault="five"), r"returned 5 values, and must return three"),
+    (batched("Faulty", fault="five"), r"returned 5 values, but must return three"),
     (batched("Faulty", fault="wide"), r"shape \(\d?,? ?2,?\).*\(\d?,? ?1,?\)"),
     (batched("Faulty", fault="counter"), r"step\(\) changes self.steps"),
     (batched("Faulty", fault="clock"), r"step\(\) changes self.clock"),
@@ -213,7 +213,7 @@ REFUSED = [
     (batched("Faulty", fault="goal"), r"reset\(\) changes self.goal"),
     (batched("Faulty", fault="fresh generator"), r"two results for the same state"),
     (batched("Faulty", fault="python random"), r"changes Python's random"),
-    ({"name": "tensor/Hopper-v5"}, r"Those shipped are tensor/CartPole-v1"),
+    ({"name": "tensor/Hopper-v5"}, r"The built-in tensor environments are tensor/CartPole-v1"),
 ]
 
 
@@ -287,7 +287,7 @@ def test_a_final_info_for_each_environment_is_read_too():
 
 
 def test_final_observations_that_the_reset_overwrote_are_refused():
-    with pytest.raises(RunError, match="Copy them before the reset"):
+    with pytest.raises(RunError, match="Copy the final observations before the reset"):
         train(spec_of("Random", batched("Vectored", fault="aliased")))
 
 

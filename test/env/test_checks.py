@@ -122,7 +122,8 @@ def test_copies_that_cannot_be_compared_are_evaluated_one_at_a_time():
 
 
 @pytest.mark.parametrize(
-    ("name", "words"), [("AddsItsMask", "0 for forbidden, and this one holds -inf"), ("OldReset", "seed=None, options")]
+    ("name", "words"),
+    [("AddsItsMask", "0 for forbidden actions, but this mask contains -inf"), ("OldReset", "seed=None, options")],
 )
 def test_the_cure_is_named(name, words):
     with pytest.raises(InputError, match=words):
@@ -153,7 +154,7 @@ def test_the_order_of_a_set_is_the_same_in_every_worker(monkeypatch):
 def test_a_snapshot_that_was_seen_to_fail_is_not_trusted():
     trained(spec_for("ClockInTheModule", frames=35))
     (note,) = slm_lab.resume("out", max_frame=70).summary["trials"][0]["sessions"][0]["notes"]
-    assert "a restored copy was seen to go another way" in note
+    assert "a restored instance behaved differently from the original" in note
     assert set(slm_lab.Result("out").episodes_df["total_reward"]) == {55}
 
 

@@ -117,7 +117,7 @@ def test_a_missing_extra_gets_its_install_command(name, missing, extra, monkeypa
         ("RoboschoolInvertedDoublePendulum-v1", "InvertedDoublePendulum-v5", "not comparable"),
         ("HalfCheetahBulletEnv-v0", "HalfCheetah-v5", "not comparable"),
         ("Hopper-v2", "Hopper-v5", "changed"),
-        ("PongDeterministic-v4", "PongNoFrameskip-v4", "same 4 frames"),
+        ("PongDeterministic-v4", "PongNoFrameskip-v4", "same 4 emulator frames"),
         *((name, name, None) for name in ("CartPole-v0", "MountainCar-v0", "VideoPinball-v0", "PongNoFrameskip-v4")),
     ],
 )

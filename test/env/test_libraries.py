@@ -133,7 +133,7 @@ def test_ales_vector_without_clipping_gives_game_scores_and_passes_a_checkpoint(
     [game_score] = session.scores.recent
     assert game_score >= 5 and game_score % 5 == 0
     session.save()
-    assert "ALE's vector cannot be saved" in reopened(session).summary.notes[0]
+    assert "ALE's vector environment cannot be saved" in reopened(session).summary.notes[0]
 
 
 def test_a_vector_of_minigrids_is_read_as_one_is():
@@ -152,7 +152,7 @@ def test_a_vector_of_minigrids_is_read_as_one_is():
     ],
 )
 def test_several_rewards_are_refused_with_the_fixes(env):
-    with pytest.raises((InputError, RunError), match=r"weigh them in a wrapper.*PettingZoo"):
+    with pytest.raises((InputError, RunError), match=r"combine them in a wrapper.*PettingZoo"):
         episodes_of(env, 1)
 
 

@@ -27,8 +27,8 @@ def env(name, **kwargs):
         ("replaced", "changes self.wins"),
         ("NumPy", "makes a random generator without a seed"),
         ("Random", "makes a random generator without a seed"),
-        ("made", "seeds a torch generator or makes one"),
-        ("reseeded", "seeds a torch generator"),
+        ("made", "seeds or creates a torch generator, which"),
+        ("reseeded", "seeds or creates a torch generator"),
     ],
 )
 def test_what_a_trace_would_freeze_is_refused_before_it_shows(place, told, monkeypatch):

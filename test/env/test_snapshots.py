@@ -58,7 +58,7 @@ def test_a_file_is_read_on_from_where_it_was_and_never_from_another(mode):
     with Path("prices").open(mode) as old, Path("prices").open(mode) as fresh, Path("other").open(mode) as other:
         old.readline()
         assert int(carried(Holder(old), Holder(fresh)).held.readline()) == 2
-        with pytest.raises(Opaque, match="reading a file"):
+        with pytest.raises(Opaque, match="a file was being read"):
             carried(Holder(old), Holder(other))
 
 

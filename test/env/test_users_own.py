@@ -68,10 +68,18 @@ def test_it_trains_to_the_right_return_with_nothing_to_warn_of(lab, case, expect
 @pytest.mark.parametrize(
     ("case", "expected", "words"),
     [
-        ("uint8-observations/fractional", 20, "which does not fit its declared dtype, uint8. It is read as given"),
-        ("uint8-observations/overflow", 20, "which does not fit its declared dtype, uint8. It is read as given"),
-        ("days-in-turn", 4.5, "depends on earlier ones"),
-        ("curriculum-counter", 0, "which may be another task than training has reached"),
+        (
+            "uint8-observations/fractional",
+            20,
+            "which does not fit its declared dtype, uint8. The value is used unchanged",
+        ),
+        (
+            "uint8-observations/overflow",
+            20,
+            "which does not fit its declared dtype, uint8. The value is used unchanged",
+        ),
+        ("days-in-turn", 4.5, "depends on earlier episodes"),
+        ("curriculum-counter", 0, "may score a different task than training has reached"),
         ("never-ends", 3000, "none has ended. Give them a time limit with env.max_t"),
         ("actions-grow-at-reset", None, "the action space has changed"),
     ],
@@ -95,10 +103,10 @@ def test_an_episode_of_12_000_steps_is_scored_whole(lab):
     ("case", "words"),
     [
         ("discrete-out-of-range", "which is not in its space, Discrete(2)"),
-        ("scalar-for-vector", "step() returned an observation of shape (), and its space declares (2,)"),
+        ("scalar-for-vector", "step() returned an observation of shape (), but the observation space declares (2,)"),
         ("bad-step/reward_none", "step() returned None as the reward"),
-        ("bad-step/four_values", "step() returned 4 values, and must return five"),
-        ("bad-step/transposed", "shape (3, 2), and its space declares (2, 3)"),
+        ("bad-step/four_values", "step() returned 4 values, but must return five"),
+        ("bad-step/transposed", "shape (3, 2), but the observation space declares (2, 3)"),
     ],
 )
 def test_what_has_no_meaning_is_refused_before_anything_is_written(lab, case, words, command):
@@ -115,7 +123,7 @@ def test_a_reward_of_one_element_is_taken(lab):
 
 def test_a_mask_that_reset_lacks_is_obeyed_wherever_it_is_given(lab):
     _, _, said = lab("mask-elsewhere/only_in_step", "env.max_frame=1100")
-    assert told_once("comes from step() and not from reset()", said)
+    assert told_once("comes from step() but not from reset()", said)
     assert slm_lab.Result("out").episodes_df["total_reward"].max() <= 24
     assert 20 <= final() <= 24
 

@@ -86,7 +86,7 @@ def test_a_run_warns_of_variation_that_it_loses():
 
 
 def test_what_float64_cannot_hold_is_told():
-    with pytest.raises(SpecError, match="most that can be standardised"):
+    with pytest.raises(SpecError, match=r"only values up to .* can be standardised"):
         checked(quick("PPO", env(scale=1e200)))
     assert ROUNDED in checked(quick("PPO", env(offset=1.7e18, dtype="int64"))).spaces.traits.warnings
 

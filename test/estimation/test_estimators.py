@@ -126,8 +126,8 @@ def test_the_interval_holds_the_error_of_the_fit():
 
 def test_there_is_no_estimate_where_the_logs_have_none_to_give():
     steps = logs(drift, wander)
-    assert "like none in the logs" in Estimator(steps).estimate(torch.full_like(steps.actions, 5)).refusal
-    assert "takes 10 episodes, and has 9" in Estimator(logs(drift, wander, 9)).estimate(steps.actions).refusal
+    assert "unlike any step in the logs" in Estimator(steps).estimate(torch.full_like(steps.actions, 5)).refusal
+    assert "at least 10 episodes, but got 9" in Estimator(logs(drift, wander, 9)).estimate(steps.actions).refusal
     exact = logs(drift, lambda rng, x: -0.5 * x)  # a controller without noise never shows what else would do
     assert Estimator(exact).estimate(-0.5 * exact.obs + 0.5).returns == []
 
@@ -136,14 +136,14 @@ def test_a_choice_that_was_never_logged_gets_no_estimate():
     steps = logs(drift, lambda rng, x: float(rng.integers(2)))
     one_hot = torch.eye(3, dtype=torch.float64)
     steps = Steps(steps.obs, one_hot[steps.actions.long().ravel()], steps.rewards, steps.lengths, steps.terminated)
-    assert "like none in the logs" in Estimator(steps).estimate(one_hot[2].expand(600, 3)).refusal
+    assert "unlike any step in the logs" in Estimator(steps).estimate(one_hot[2].expand(600, 3)).refusal
 
 
 @pytest.mark.parametrize("episodes", [12, 60])
 def test_a_few_wild_steps_are_enough_for_a_refusal(episodes):
     steps = logs(drift, wander, episodes)
     chosen = torch.where(steps.obs < steps.obs.quantile(0.02), 30.0, 0.0).double()
-    assert "far from anything" in Estimator(steps).estimate(chosen).refusal
+    assert "very far from any step" in Estimator(steps).estimate(chosen).refusal
 
 
 @pytest.mark.parametrize("knows_the_chances", [False, True])
@@ -154,7 +154,7 @@ def test_a_choice_that_an_interlock_forbade_gets_no_estimate(knows_the_chances):
     steps = logs(lambda rng, x, a, t: (rng.random(), a, False), choose, start=lambda rng: rng.random())
     probabilities = torch.where(steps.obs[:, 0] < 0.8, 0.5, 1.0) if knows_the_chances else None
     refusal = Estimator(steps).estimate(torch.ones_like(steps.actions), probabilities=probabilities).refusal
-    assert ("had no chance" if knows_the_chances else "in the logs") in refusal
+    assert ("the logging policy would never take" if knows_the_chances else "in the logs") in refusal
 
 
 def test_logs_whose_own_return_cannot_be_recovered_support_nothing():

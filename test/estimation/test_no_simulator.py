@@ -182,7 +182,7 @@ def test_what_needs_a_simulator_is_refused_before_training(capsys, spec, message
 def test_episodes_of_many_lengths_must_say_why_they_end(capsys, logs):
     logs[logs.index % 5 <= logs.day % 5].to_csv("logs.csv", index=False)
     status, _, said = call(capsys, "check", write_spec({"test": rule(50)}))
-    assert status == 2 and "from 1 to 5 rows. Say why they end" in said
+    assert status == 2 and "from 1 to 5 rows, and the lab needs to know why they end" in said
 
 
 def write_minari(name, lengths, terminated=()):
@@ -202,12 +202,12 @@ def test_minari_episodes_of_many_lengths_must_say_why_they_end_too(capsys):
         return call(capsys, "check", write_spec({"test": learner(dataset=dataset)}))
 
     status, _, said = check(write_minari("uneven", [2, 5] * 10))
-    assert status == 2 and "from 2 to 5 steps, and none is terminated. Say why they end" in said
+    assert status == 2 and "from 2 to 5 steps, and none is terminated, so the lab cannot tell why they end" in said
     assert check(write_minari("ended", [2, 5] * 10, terminated=range(2, 20, 2)))[0] == 0
     assert check(write_minari("one_short", [2] + [5] * 19))[0] == 0
     slm_lab.run(rule(50), out="run")
     status, _, said = call(capsys, "eval", "run", "--logs", "uneven")
-    assert status == 2 and "Say why they end" in said
+    assert status == 2 and "why they end" in said
 
 
 def test_a_policy_from_logs_is_shipped_and_never_played(capsys):

@@ -88,7 +88,10 @@ def test_success_is_read_unasked_and_its_column_may_come_late():
 @pytest.mark.parametrize(
     ("metrics", "words"),
     [
-        ({"cots": "sum"}, r"meta.metrics.cots: no step's info has had 'cots'.*cost, sold, .*service.level.*Did you"),
+        (
+            {"cots": "sum"},
+            r"meta.metrics.cots: 'cots' has not appeared in the info.*cost, sold, .*service.level.*Did you",
+        ),
         ({"label": "last"}, r"info\['label'\] should be one number, not 'open'. The keys seen are: cost, sold"),
     ],
 )
@@ -99,7 +102,7 @@ def test_a_metric_that_is_missing_or_no_number_is_refused_with_the_keys_seen(met
 
 def test_unchecked_a_missing_metric_warns_and_a_missing_objective_fails():
     assert "The keys seen are: cost" in run(shop(metrics={"cots": "sum"})).summary["warnings"]["metric cots"]
-    with pytest.raises(RunError, match="no step's info has had 'cots'"):
+    with pytest.raises(RunError, match="'cots' has not appeared in the info"):
         run(shop(metrics={"cots": "sum"}, objective={"metric": "cots"}), "failed")
 
 

@@ -83,7 +83,7 @@ def test_episodes_that_cannot_be_restored_restart_and_the_run_says_so(name, fram
     session.advance(frame)
     session.save()
     session = reopened(session)
-    assert "could not be restored exactly (it holds a count)" in caplog.text
+    assert "could not be restored exactly (an attribute holds a count)" in caplog.text
     assert session.summary.notes == caplog.messages
     served, sample = [], session.driver.learner.memory.sample
     session.driver.learner.memory.sample = lambda frame: served.append(sample(frame).map(torch.clone)) or served[-1]

@@ -70,7 +70,7 @@ def test_players_that_are_removed_without_a_last_turn_still_hear_of_their_reward
 
 @pytest.mark.parametrize(
     ("fault", "told"),
-    [("remembers", "again at its next turn"), ("stays", "does not remove it"), ("never pays", "would never pay")],
+    [("remembers", "again at its next turn"), ("stays", "does not remove it"), ("never pays", "would never give")],
 )
 def test_a_game_that_breaks_the_interface_is_refused(fault, told):
     with pytest.raises(InputError, match=told):
@@ -78,7 +78,7 @@ def test_a_game_that_breaks_the_interface_is_refused(fault, told):
 
 
 def test_a_game_that_only_claims_to_be_parallel_is_refused():
-    with pytest.raises(InputError, match=r"is_parallelizable.*'p1' sees changes"):
+    with pytest.raises(InputError, match=r"is_parallelizable.*observation of 'p1' changes"):
         checked(spec_of("PPO", game("FlaggedNim"), meta={"check_env": True}))
 
 
@@ -91,7 +91,7 @@ def test_a_metric_counts_the_learners_own_moves_or_is_refused():
     session = train(taking_one("Nim"))
     session.evaluate()
     assert all(episode.metrics["taken"] == episode.length for episode in session.evaluation.episodes)
-    with pytest.raises(RunError, match="the next move wiped it"):
+    with pytest.raises(RunError, match="the next move removed it"):
         train(taking_one("WipingNim"))
 
 

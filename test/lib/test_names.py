@@ -22,7 +22,7 @@ def test_parts_name_themselves_and_images_have_no_names():
     assert obs_columns(observations(PARTS)) == {64: "obs.goal.0", 65: "obs.goal.1", 66: "obs.soc"}
     assert obs_columns(observations(Box(0, 1, (1, 2)))) == {0: "obs.0.0", 1: "obs.0.1"}
     assert action_columns(describe_actions(Discrete(3))) == {0: "action.0"}
-    with pytest.raises(SpecError, match="parts name themselves"):
+    with pytest.raises(SpecError, match="keys are used as the names"):
         check_names(Spaces(obs=observations(PARTS), action=describe_actions(Discrete(3))), ["a", "b", "c"], [])
 
 
@@ -34,8 +34,8 @@ def test_names_follow_the_order_of_a_tuple_and_not_of_its_row():
 @pytest.mark.parametrize(
     ("meta", "message"),
     [
-        ({"obs_names": ["x", "v"]}, r"meta.obs_names: has 2 name\(s\), and an observation has 4"),
-        ({"action_names": ["left", "right"]}, r"meta.action_names: has 2 name\(s\), and an action has 1"),
+        ({"obs_names": ["x", "v"]}, r"meta.obs_names: has 2 name\(s\), but an observation has 4"),
+        ({"action_names": ["left", "right"]}, r"meta.action_names: has 2 name\(s\), but an action has 1"),
         ({"obs_names": ["x", "v", "x", "w"]}, "'x' is there 2 times"),
         ({"action_names": ["a\nb"]}, "cannot head a column"),
     ],

@@ -134,12 +134,12 @@ def test_a_reward_that_changes_in_training_stops_the_run():
     session = start(small("DQN", problem("GoalLine"), memory=HER))
     for env in session.driver.envs.vec.instances:
         env.fee = 3.0
-    with pytest.raises(RunError, match="hindsight would teach another task"):
+    with pytest.raises(RunError, match="hindsight would train on a different task"):
         session.advance(20)
 
 
 def test_one_penalty_that_compute_reward_lacks_stops_the_run():
-    with pytest.raises(RunError, match=r"earned -2\d, and compute_reward gives -?\d .*info_keys.*Replay"):
+    with pytest.raises(RunError, match=r"earned -2\d, but compute_reward gives -?\d .*info_keys.*Replay"):
         filled(problem("Pit"))
 
 
@@ -167,10 +167,10 @@ def test_the_pens_new_rewards_are_those_of_single_rows(num_envs):
     [
         ("DQN", problem("Line"), "has no compute_reward"),
         ("DQN", "CartPole-v1", "needs a Dict observation with achieved_goal and desired_goal"),
-        ("SAC", KITCHEN, "pays otherwise once a goal has been reached"),
-        ("DQN", problem("Stubborn"), "earned -1, and compute_reward gives -2"),
+        ("SAC", KITCHEN, "gives different rewards once a goal has been reached"),
+        ("DQN", problem("Stubborn"), "earned -1, but compute_reward gives -2"),
         *(
-            ("DQN", problem("OwnGoal", method=one), f"{one} of .* takes no notice")
+            ("DQN", problem("OwnGoal", method=one), f"{one} of .* ignores its desired_goal")
             for one in ("compute_reward", "compute_terminated")
         ),
         ("DQN", problem("GoalLine", fee=1), "KeyError.*agent.memory.info_keys"),

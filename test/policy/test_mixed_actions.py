@@ -81,7 +81,7 @@ def test_a_rule_acts_in_the_same_form():
     ("name", "env", "told"),
     [
         *((name, problem("Workshop"), "cannot take the mixed .* These can: .*PPO") for name in ("DQN", "SAC", "PQN")),
-        ("PPO", problem("Workshop", mask="wrong"), "'tol', which is no part of the action"),
+        ("PPO", problem("Workshop", mask="wrong"), "'tol', which is not a key of the action space"),
     ],
 )
 def test_what_cannot_work_is_refused(name, env, told):

@@ -164,7 +164,7 @@ def test_a_rule_plays_each_agent():
 
 
 @pytest.mark.parametrize(
-    ("fault", "told"), [("nan", "observation of late is NaN"), ("stranger", "not among its possible_agents")]
+    ("fault", "told"), [("nan", "observation of late is NaN"), ("stranger", "not in `possible_agents`")]
 )
 def test_a_fault_names_the_agent(fault, told):
     with pytest.raises(RunError, match=told):
@@ -182,7 +182,7 @@ def test_a_fault_names_the_agent(fault, told):
         ("A3C", problem("Blind"), {}, "workers or actors cannot go with several agents"),
         ("DQN", problem("Blind"), {"memory": {"name": "HindsightReplay"}}, "one agent's goals"),
         ("PPO", problem("Blind"), {"meta": {"objective": {"metric": "return_agent_7"}}}, "Did you mean"),
-        ("PPO", {"name": "CartPole-v1", "share_nets": "never"}, {}, "is for several agents"),
+        ("PPO", {"name": "CartPole-v1", "share_nets": "never"}, {}, "applies only to several agents"),
     ],
 )
 def test_what_cannot_work_is_refused(name, env, keys, told):

@@ -235,7 +235,7 @@ def test_the_page_opens_with_verdicts_and_its_cells_share_one_script():
 def test_a_study_sends_those_who_want_one_run_to_a_cell(capsys):
     result = study(base=BASE)
     for use in (result.metrics, lambda: slm_lab.load_policy(result.path)):
-        with pytest.raises(slm_lab.InputError, match="Name one of its cells"):
+        with pytest.raises(slm_lab.InputError, match="Give the folder of one variant on one environment"):
             use()
     assert call(capsys, "export", "study")[0] == 2
     assert list(result.eval_df.columns[:3]) == ["variant", "env", "session"] and "only variant" in repr(result)

@@ -230,5 +230,5 @@ def test_tensors_on_a_gpu_are_known_to_overlap():
 def test_final_observations_that_the_reset_overwrote_are_refused_on_a_gpu_too():
     with pretend_cuda():
         train(spec_of("Random", batched("OnTheDevice", copies=True), frames=10))
-        with pytest.raises(RunError, match="Copy them before the reset"):
+        with pytest.raises(RunError, match="Copy the final observations before the reset"):
             train(spec_of("Random", batched("OnTheDevice", copies=False), frames=10))

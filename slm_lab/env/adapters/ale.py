@@ -63,10 +63,10 @@ class AleAdapter(Adapter):
         return np.flatnonzero(restarted).tolist(), finished
 
     def call(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:
-        raise SpecError("env.native_vector", f"set it to false to call {method} of each game")
+        raise SpecError("env.native_vector", f"must be false to call {method} on each instance")
 
     def save_envs(self) -> Any:
-        raise Opaque("ALE's vector cannot be saved; set env.native_vector to false for that")
+        raise Opaque("ALE's vector environment cannot be saved; set env.native_vector to false to avoid it")
 
     def close(self) -> None:
         self.games.close()

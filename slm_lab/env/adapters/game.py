@@ -119,7 +119,7 @@ class GameAdapter(Adapter):
             if not (missed and self.recorder.options.training):
                 return
             seeds = dict.fromkeys(missed)
-        raise BrokenContract(f"{_MOST_MISSED:,} games in a row ended before the learner had a move")
+        raise BrokenContract(f"{_MOST_MISSED:,} games in a row ended before the agent had a move")
 
     def _deal(self, i: int, seed: int | None) -> None:
         game = self.games[i]
@@ -145,7 +145,10 @@ class GameAdapter(Adapter):
             for i in games:
                 self._advance(i)
             self.other_steps += len(games)
-        raise BrokenContract(f"the others made {_MOST_WAITED:,} moves, and the game neither ended nor came back")
+        raise BrokenContract(
+            f"the other players made {_MOST_WAITED:,} moves in a row, but the game did not end and the agent did not "
+            "get a turn"
+        )
 
     def _is_learner(self, i: int, key: Any) -> bool:
         match = self.matches[i]
@@ -154,7 +157,7 @@ class GameAdapter(Adapter):
     def _seat(self, key: Any) -> int:
         seat = self._seats.get(str(key))
         if seat is None:
-            raise BrokenContract(f"{key!r} is among its agents, and not among its possible_agents")
+            raise BrokenContract(f"{key!r} is in `agents`, but not in `possible_agents`")
         return seat
 
     def _turn(self, i: int, key: Any) -> Turn:
@@ -209,8 +212,9 @@ class GameAdapter(Adapter):
             kept = read_metric(self._seen[i][1], keys.path or name)
             if value and (math.isnan(kept) or (keys.reduce == "sum" and not kept)):
                 raise BrokenContract(
-                    f"a player's move gave the metric {name}, and the next move wiped it from that player's info. An "
-                    "info is read at its player's next turn, as a reward is, so leave it as it is until then."
+                    f"a player's move set the metric {name}, but the next move removed it from that player's info. "
+                    "The lab reads a player's info at that player's next turn, as it does the reward, so keep the "
+                    "value until then."
                 )
 
     def _record(self, i: int) -> bool:

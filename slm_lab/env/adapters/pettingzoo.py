@@ -94,7 +94,7 @@ class PettingZooAdapter(Adapter):
     def _row(self, i: int, key: Any) -> int:
         place = self._places.get(str(key))
         if place is None:
-            raise BrokenContract(f"{key!r} is among its agents, and not among its possible_agents")
+            raise BrokenContract(f"{key!r} is in `agents`, but not in `possible_agents`")
         return i * self._size + place
 
     def _joint_column(self, i: int) -> int:
@@ -129,7 +129,7 @@ class PettingZooAdapter(Adapter):
         for key, row in acting.items():
             if key not in rewards:
                 paid = reprlib.repr(list(rewards))
-                raise BrokenContract(f"step() gave no reward for {key!r}, which acted, only for {paid}")
+                raise BrokenContract(f"step() gave no reward for {key!r}, which acted. It gave rewards only for {paid}")
             self.recorder.raw_reward[row] = one_number(rewards[key], f"the reward of {key!r}")
             buffers.idle[row] = False
             buffers.terminated[row] = terminated[key]

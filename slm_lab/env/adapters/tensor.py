@@ -136,7 +136,7 @@ class TensorAdapter(Adapter):
         *saved, generator_state = (torch.from_numpy(array.copy()) for array in state)
         tensors = [*self.state.parts, self._lengths]
         if [tensor.shape for tensor in saved] != [tensor.shape for tensor in tensors]:
-            raise Opaque("its state no longer has the same shapes")
+            raise Opaque("the shapes of the state have changed since it was saved")
         for tensor, values in zip(tensors, saved, strict=True):
             tensor.copy_(values)
         restore_stream(self.state.generator, generator_state)
@@ -193,7 +193,7 @@ class TensorAdapter(Adapter):
                 continue
             entry = tensor_of(entry, (self.count, *column.shape), "info", name)
             if entry.is_floating_point() and column.dtype[0] != "f":
-                raise misfit("info", entry, name, f"{column.dtype}, as its column is")
+                raise misfit("info", entry, name, f"{column.dtype}, the dtype of its info column")
             if metric_path:
                 entry = torch.where(entry * 0 == 0, entry.double(), reader.default_for(name, ()))
             target[:] = entry.reshape(self.count, -1)

@@ -129,8 +129,9 @@ class VectorAdapter(Adapter):
         if not np.array_equal(after.reshape(before.shape).astype(before.dtype), before, equal_nan=True):
             warn(
                 "partial reset",
-                f'reset(options={{"reset_mask": ...}}) of {self.name} changed the observations of environments that '
-                "were not named. If it reset those too, their episodes are broken: mend it, or set env.autoreset.",
+                f'reset(options={{"reset_mask": ...}}) of {self.name} changed the observations of instances outside '
+                "the mask. If it reset those instances too, their episodes are wrong. Fix reset(), or set "
+                "env.autoreset.",
             )
 
     def _take_flags(self, reward: np.ndarray, terminated: np.ndarray, truncated: np.ndarray) -> np.ndarray:
@@ -138,9 +139,9 @@ class VectorAdapter(Adapter):
         idle = self._idle
         if idle.any():
             if (terminated | truncated)[idle].any():
-                raise BrokenContract(_other_mode("ended an episode in the step after an end", "same_step or disabled"))
+                raise BrokenContract(_other_mode("ended another episode in that step", "same_step or disabled"))
             if reward[idle].any():
-                warn("autoreset", f"{self.name}: {_other_mode('gave a reward in the step after an end', 'same_step')}")
+                warn("autoreset", f"{self.name}: {_other_mode('gave a reward in that step', 'same_step')}")
             reward[idle] = 0
         if self.vector.keys.max_t:
             truncated |= self.recorder.stats.table[1] + 1 >= self.vector.keys.max_t
@@ -170,8 +171,11 @@ class VectorAdapter(Adapter):
         if final is None:
             self.buffers.next_frame[over] = self.buffers.frame[over]
             if (self.buffers.truncated & ~self.buffers.terminated).any():
-                cause = "so a time limit bootstraps from the observation before the last, which biases values"
-                warn("no final observation", f"env.final_obs is none, {cause}.")
+                warn(
+                    "no final observation",
+                    "env.final_obs is none, so a truncated episode bootstraps from the observation before the final "
+                    "one, which biases the value estimates.",
+                )
             return
 
         leaves = self.spaces.obs.leaves
@@ -186,8 +190,10 @@ class VectorAdapter(Adapter):
                 view[over] = part.reshape(view.shape)[over]
             example = part_of(leaves[0], final, self.count, "step")
         if share_memory(example, part_of(leaves[0], obs, self.count, "step")):
-            hint = "Copy them before the reset."
-            raise BrokenContract(f"the final observations in info share their memory with the next first ones. {hint}")
+            raise BrokenContract(
+                "the final observations in info share their memory with the first observations of the next episodes. "
+                "Copy the final observations before the reset."
+            )
 
     def _take_masks(self, over: np.ndarray, info: Info, final_info: Info | None) -> None:
         buffers = self.buffers
@@ -264,7 +270,10 @@ class VectorAdapter(Adapter):
 
 
 def _other_mode(sign: str, likely_mode: str) -> str:
-    return f"it is taken to reset in the step after an episode ends, but it {sign}. Set env.autoreset to {likely_mode}."
+    return (
+        f"the environment is assumed to reset in the step after an episode ends, but it {sign}. Set env.autoreset to "
+        f"{likely_mode}."
+    )
 
 
 def _public_paths(*infos: Info | None) -> Iterator[str]:

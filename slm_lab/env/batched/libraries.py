@@ -44,13 +44,14 @@ def refuse_misleading(env: Any) -> None:
         settings = _ALE_DEFAULTS | (inner.spec.kwargs if inner.spec else {})  # the vector itself does not keep them
         if any(settings[name] for name in _ALE_DEFAULTS):
             raise BrokenContract(
-                "ALE's vector clips rewards by default, and can end episodes at a lost life, so returns would not be "
-                "game scores. Set env.name to the game's id, such as ALE/Pong-v5, which trains on the same vector. Or "
-                "call gymnasium.make_vec with reward_clipping=False, and without episodic_life or life_loss_info."
+                "ALE's vector environment clips rewards by default, and can end episodes at a lost life, so returns "
+                "would not be game scores. Set env.name to the game's id, such as ALE/Pong-v5, which trains on the "
+                "same vector environment. Or call gymnasium.make_vec with reward_clipping=False, and without "
+                "episodic_life or life_loss_info."
             )
     if getattr(getattr(inner, "unwrapped", inner), "gpu_sim_enabled", None) is False:
         raise BrokenContract(
-            "ManiSkill takes its CPU back end for one environment and the GPU's for more, and the lab asks for both "
-            'numbers. Pass sim_backend="physx_cuda". For the CPU, return one environment in its CPUGymWrapper, from a '
-            "function without num_envs."
+            "ManiSkill uses its CPU backend for one environment and its GPU backend for several, and the lab makes "
+            'both sizes, so the physics would differ. Pass sim_backend="physx_cuda". To use the CPU, return one '
+            "environment in ManiSkill's CPUGymWrapper, from a function that has no num_envs argument."
         )

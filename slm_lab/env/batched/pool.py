@@ -18,8 +18,8 @@ _REFUSED = {
     "batch_size": "an asynchronous pool is not supported",
     "seed": "seeds come from meta.random_seed",
     "env_seed": "seeds come from meta.random_seed",
-    "episodic_life": "returns would be those of single lives. Set env.life_loss_info",
-    "reward_clip": "returns would be those of clipped rewards. Set env.reward_scale to sign",
+    "episodic_life": "returns would cover single lives, not whole games. Set env.life_loss_info instead",
+    "reward_clip": "returns would be sums of clipped rewards. Set env.reward_scale to sign instead",
 }
 
 
@@ -35,7 +35,9 @@ def pool_entry(task: str) -> EnvSpec:
     except ImportError as error:
         raise SpecError("env.name", f"EnvPool's {known} cannot be loaded: {error}") from None
     if config.max_num_players > 1:
-        raise SpecError("env.name", f"EnvPool's {known} has several players, and the lab trains one")
+        raise SpecError(
+            "env.name", f"EnvPool's {known} has several players, but only its single-player environments are supported"
+        )
     kwargs = {"id": known} | ({"stack_num": 1} if hasattr(config, "episodic_life") else {})
     limit = config.max_episode_steps if config.max_episode_steps < 2**31 - 1 else None
     entry = EnvSpec("envpool/Task", vector_entry_point=f"{__name__}:Pool", max_episode_steps=limit, kwargs=kwargs)

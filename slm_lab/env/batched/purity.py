@@ -23,7 +23,7 @@ from torch.overrides import TorchFunctionMode
 from slm_lab.env.contract import BrokenContract
 from slm_lab.process.user_code import is_a_librarys
 
-_HINT = "Keep all that changes in the state, and draw with torch from `generator`."
+_HINT = "Keep everything that changes in the state, and draw random numbers with torch from `generator`."
 _ABC_CACHE = type(vars(ABC)["_abc_impl"])  # which `isinstance` fills, and the garbage collector empties
 _DEPTH = 16  # of references that are followed
 
@@ -42,9 +42,10 @@ def check_pure(env: Any, method: str, arguments: Callable[[], tuple[Any, ...]]) 
     if first.entropy != second.entropy:
         raise BrokenContract(f"{method}() makes a random generator without a seed. {_HINT}")
     if second.seeds_torch:
-        hint = "Draw what is always the same in the constructor, and the rest from `generator`."
-        cause = "seeds a torch generator or makes one, which a compiled step would not do again"
-        raise BrokenContract(f"{method}() {cause}. {hint}")
+        raise BrokenContract(
+            f"{method}() seeds or creates a torch generator, which a compiled step would not repeat. Draw constant "
+            "values in the constructor, and all other random numbers from `generator`."
+        )
 
 
 class _WatchedCall(TorchFunctionMode):

@@ -46,6 +46,6 @@ def is_tensor_class(creator: Any) -> bool:
 def check_declarations(env: TensorEnv) -> None:
     for name in ("observation_space", "action_space"):
         if not isinstance(getattr(env, name, None), Space):
-            raise BrokenContract(f"it should have an {name}, which describes one environment")
+            raise BrokenContract(f"a TensorEnv must have an {name}, which describes one instance")
     if not (env.max_t is None or (isinstance(env.max_t, int | np.integer) and env.max_t > 0)):
-        raise BrokenContract(f"its max_t should be a whole number above 0, or None, not {env.max_t!r}")
+        raise BrokenContract(f"max_t should be a whole number above 0, or None, not {env.max_t!r}")

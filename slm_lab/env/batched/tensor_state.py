@@ -54,7 +54,7 @@ class TensorEnvState:
         outcome = self.env.step(self.state, action, self.generator)
         if not (isinstance(outcome, tuple) and len(outcome) == 3):
             returned = f"{len(outcome)} values" if isinstance(outcome, tuple) else f"a {type(outcome).__name__}"
-            raise BrokenContract(f"step() returned {returned}, and must return three: state, rewards and terminated")
+            raise BrokenContract(f"step() returned {returned}, but must return three: state, rewards and terminated")
         state, reward, terminated = outcome
         shape = (self.count,)
         if not (isinstance(terminated, Tensor) and terminated.shape == shape and terminated.dtype == torch.bool):
@@ -119,18 +119,25 @@ class TensorEnvState:
         parts = list(state) if isinstance(state, tuple) else [state]
         if not parts or (self.parts and len(parts) != len(self.parts)):
             wanted_count = len(self.parts) or 1
-            raise BrokenContract(f"{call}() returned a state of {len(parts)} parts, and should of {wanted_count}")
+            raise BrokenContract(
+                f"{call}() returned a state of {len(parts)} parts, but the state must have {wanted_count}"
+            )
         fields = getattr(state, "_fields", range(len(parts)))
         for field, part, like in zip(fields, parts, self.parts or parts, strict=True):
             name = f"state.{field}" if len(parts) > 1 else "the state"
             if not isinstance(part, Tensor) or part.shape[:1] != (self.count,):
-                wanted = f"a tensor with a row for each of {self.count} environments, or a named tuple of such"
+                wanted = f"a tensor with a row for each of {self.count} environments, or a named tuple of such tensors"
                 raise misfit(call, part, name, wanted)
             if self.device != HOST and part.is_cpu:
-                raise misfit(call, part, name, "on the GPU, for meta.on_gpu. Make tensors with device=generator.device")
+                raise misfit(
+                    call,
+                    part,
+                    name,
+                    "on the GPU, because meta.on_gpu includes env. Make tensors with device=generator.device",
+                )
             if part.shape != like.shape or part.dtype != like.dtype:
                 wanted = f"{str(like.dtype).removeprefix('torch.')} with the shape {tuple(like.shape)}"
-                raise misfit(call, part, name, f"as reset() first gave it: {wanted}")
+                raise misfit(call, part, name, f"{wanted}, as in the first state that reset() returned")
         return parts
 
 

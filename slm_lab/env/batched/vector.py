@@ -34,11 +34,13 @@ class Vector:
         self.keys = keys
         num_envs = attribute_of(env, "num_envs")
         if num_envs != count:
-            hint = "It must make as many as it is asked for, since evaluation asks for another number than training."
-            raise BrokenContract(f"it was made with num_envs={count}, and its num_envs is {num_envs}. {hint}")
+            raise BrokenContract(
+                f"the environment was made with num_envs={count}, but its num_envs is {num_envs}. It must make as "
+                "many instances as requested, because training and evaluation use different numbers."
+            )
         for name in ("single_observation_space", "single_action_space"):
             if not isinstance(attribute_of(env, name), gym.Space):
-                raise BrokenContract(f"it should have a {name}, which describes one of its environments")
+                raise BrokenContract(f"a vector environment must have a {name}, which describes one instance")
         self.action_space = attribute_of(env, "single_action_space")
         space = attribute_of(env, "single_observation_space")
         # Isaac Lab's other groups of observations are privileged, and a deployed policy would not have them.
@@ -47,7 +49,10 @@ class Vector:
         self.observation_space = space["policy"] if self._grouped else space
         self.mode = _declared_mode(env, keys.name) if keys.autoreset == "auto" else keys.autoreset
         if keys.max_t and self.mode != "disabled":
-            cause = f"{keys.name} resets its own episodes, so the lab cannot cut them. Give it a limit in env.kwargs."
+            cause = (
+                f"{keys.name} resets its own episodes, so the lab cannot truncate them. Pass a time limit to the "
+                "environment in env.kwargs."
+            )
             raise SpecError("env.max_t", cause)
         self._like: Any = None  # a tensor that it gave, if it works in those
 
@@ -76,7 +81,7 @@ class Vector:
         if not (isinstance(outcome, tuple | list) and len(outcome) == 5):
             returned = f"{len(outcome)} values" if isinstance(outcome, tuple | list) else described(outcome)
             five = "observations, rewards, terminated, truncated and info"
-            raise BrokenContract(f"step() returned {returned}, and must return five: {five}")
+            raise BrokenContract(f"step() returned {returned}, but must return five: {five}")
         obs, reward, terminated, truncated, info = outcome
         info = self._batched_info(info, "step")
         shape = tuple(getattr(reward, "shape", ()))
@@ -98,9 +103,10 @@ class Vector:
                 return self._policy_obs(info[key])
         held = ", ".join(str(key) for key in info if not str(key).startswith("_")) or "nothing"
         raise BrokenContract(
-            f"it resets in the step that ends an episode, and its info has no final observation; it has {held}. "
-            'Return it as info["final_obs"], or name its key in env.final_obs. With "final_obs": "none", a time limit '
-            "bootstraps from the observation before it, which biases values."
+            "the environment resets in the step that ends an episode, but its info has no final observation (it has "
+            f'{held}). Return the final observation as info["final_obs"], or name its key in env.final_obs. If you '
+            'set env.final_obs to "none", a truncated episode bootstraps from the observation before the final one, '
+            "which biases the value estimates."
         )
 
     def final_info(self, info: Info) -> Info | None:
@@ -208,6 +214,6 @@ def _declared_mode(env: Any, name: str) -> str:
     raise SpecError(
         "env.autoreset",
         f'{name} does not say when it resets, in metadata["autoreset_mode"]. Set this key to "same_step" if the step '
-        'that ends an episode returns the next one\'s first observation, to "next_step" if the step after it does, or '
-        'to "disabled" if it waits for reset(options={"reset_mask": ...}).',
+        'that ends an episode returns the first observation of the next episode, to "next_step" if the following step '
+        'returns that observation, or to "disabled" if the environment waits for reset(options={"reset_mask": ...}).',
     )

@@ -167,8 +167,8 @@ class EnvChecker:
                 self._keep(warning)
         if findings.late_mask:
             text = (
-                f"{masks.mask_name(self.spaces.action)} comes from step() and not from reset(). It is obeyed, and "
-                "where it is missing every action is allowed. Return it from reset() too."
+                f"{masks.mask_name(self.spaces.action)} comes from step() but not from reset(). The mask is used, and "
+                "every action is allowed where it is missing. Return the mask from reset() too."
             )
             self._keep(Notice(text, "late mask"))
 
@@ -193,21 +193,23 @@ class EnvChecker:
         again = self._play_fresh(steps=None if between_copies else 0)
         between_repeats = between_copies and difference(first.moments, again.moments)
         if not between_repeats and first.draws != again.draws:
-            between_repeats = "its constructor left the global random generators in another state"
+            between_repeats = "the constructor left the global random generators in a different state"
         if between_repeats:
             self._note(repeats=False)
             warn(
                 "ignores its seed",
-                f"{self.name} ignores its seed: with one seed and the same actions, {between_repeats}. So this run "
-                "cannot be repeated. Call super().reset(seed=seed), and draw from self.np_random alone. If its copies "
-                'share something within a process, set meta.env_copies to "one_per_process".',
+                f"{self.name} ignores its seed: with the same seed and actions, {between_repeats}. This run therefore "
+                "cannot be reproduced. Call super().reset(seed=seed), and draw random numbers only from "
+                "self.np_random. If instances of the environment share state within a process, set meta.env_copies to "
+                '"one_per_process".',
             )
         elif between_copies:
             warn(
                 "copies differ",
-                f"each copy of {self.name} is another task, because its constructor draws random numbers: with one "
-                f"seed and the same actions, {between_copies}. Evaluation makes copies of its own. Draw in reset(), or "
-                "from a generator with a fixed seed.",
+                f"each instance of {self.name} is a different task, because the constructor draws random numbers: "
+                f"with the same seed and actions, {between_copies}. Evaluation makes new instances, so it does not "
+                "score the task that was trained on. Draw the numbers in reset(), or from a generator with a fixed "
+                "seed.",
             )
         else:
             self._note(alike=True)
@@ -242,9 +244,10 @@ class EnvChecker:
             self._note(remembers=True, adaptive_wrapper=adaptive_wrapper)
             warn(
                 REMEMBERS,
-                f"an episode of {self.name} depends on earlier ones, and not only on its seed: with one seed and the "
-                f"same actions, {where}. An evaluation plays the first episodes of one fresh copy, in turn, which may "
-                "be another task than training has reached. Let the seed or an argument decide the task.",
+                f"an episode of {self.name} depends on earlier episodes, and not only on its seed: with the same seed "
+                f"and actions, {where}. Each evaluation runs the first episodes of one new instance, one after "
+                "another, so it may score a different task than training has reached. Make the task depend only on "
+                "the seed and the constructor's arguments.",
             )
 
     def _check_snapshots(self) -> None:
@@ -257,7 +260,9 @@ class EnvChecker:
             if not (without_hooks.unsaved or without_hooks.diverged):
                 return
             self.spaces = with_hooks
-        inexact = faults.diverged and printable(f"a restored copy was seen to go another way: {faults.diverged}")
+        inexact = faults.diverged and printable(
+            f"a restored instance behaved differently from the original: {faults.diverged}"
+        )
         self._note(unsaved=faults.unsaved and printable(faults.unsaved), inexact=inexact)
 
     def _try_snapshot(self) -> _SnapshotFaults:
@@ -267,7 +272,7 @@ class EnvChecker:
             try:
                 state = envs.save()
             except Exception as error:
-                return _SnapshotFaults(unsaved=f"saving it failed with {describe(error)}")
+                return _SnapshotFaults(unsaved=f"saving the state failed with {describe(error)}")
             expected = [Moment(0), *islice(random_steps(envs, _SEED), self.steps)]
         with self._open() as envs:
             start(envs, _SEED)

@@ -18,9 +18,9 @@ def refuse_normalizers(env: Any) -> None:
     if name:
         raise SpecError(
             "env",
-            f"{name} rescales by running statistics, so scores or the saved policy would be wrong. Remove it, and any "
-            "clipping of its output: env.normalize_obs and env.normalize_reward do this job, and are on by default. "
-            "If its statistics never change, set its update_running_mean to False.",
+            f"{name} rescales by running statistics, which evaluation and the saved policy would not have. Remove the "
+            "wrapper, and any clipping of its output. env.normalize_obs and env.normalize_reward do the same job, and "
+            "are on by default. If the wrapper's statistics never change, set its update_running_mean to False.",
         )
 
 

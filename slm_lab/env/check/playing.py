@@ -66,9 +66,9 @@ def difference(first: list[Moment], second: list[Moment]) -> str | None:
     """Returns the words for where two plays part, or None if they agree as far as the shorter goes."""
     for step, (left, right) in enumerate(zip(first, second, strict=False)):
         if left.reward != right.reward:
-            return f"the reward of step {step} was {left.reward:g}, and then {right.reward:g}"
+            return f"the reward of step {step} was {left.reward:g} in one attempt and {right.reward:g} in another"
         if left.ending != right.ending:
-            return f"only one of them ended at step {step}"
+            return f"the episode ended at step {step} in only one of two attempts"
         if left.observation != right.observation:
             return f"the observation of step {step} differed" if step else "the first observation differed"
         if left.draws != right.draws:

@@ -40,7 +40,7 @@ def probe(source: EnvSource, copies: str, trial: Trial | None = None) -> Spaces:
         except SpecError:
             if source.keys.name not in _opened:
                 raise
-    child = Child(f"the first copy of {source.keys.name}", lambda parent: parent.send(_probe_here(source, trial)))
+    child = Child(f"the first instance of {source.keys.name}", lambda parent: parent.send(_probe_here(source, trial)))
     try:
         _, spaces = receive_any([child])  # type: ignore[misc]
     except RunError as error:  # it died or exited
@@ -74,7 +74,7 @@ def _probe_here(source: EnvSource, trial: Trial | None) -> Spaces:
     except Exception as error:
         cause = describe(error)
         if isinstance(error, FileNotFoundError):
-            cause += f" Paths are from {Path.cwd()}, or in env.kwargs from {source.folder}."
+            cause += f" Paths are relative to {Path.cwd()}, and paths in env.kwargs are relative to {source.folder}."
         else:
             cause += array_hint(source.keys.kwargs, *(wrapper.kwargs for wrapper in source.keys.wrappers))
         raise SpecError("env", f"{source.keys.name} could not be made: {cause}") from error
@@ -86,7 +86,7 @@ def _describe(source: EnvSource, env: Any) -> Spaces:
     if is_multi_agent(env):
         return describe_agents(env, keys)
     if keys.share_nets != "by_spaces":
-        raise SpecError("env.share_nets", f"is for several agents, and {keys.name} has one")
+        raise SpecError("env.share_nets", f"applies only to several agents, but {keys.name} has one agent")
     try:
         obs, info = unpack_reset(env.reset(seed=0))
     except TypeError as error:

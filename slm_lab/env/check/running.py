@@ -44,7 +44,7 @@ def check_env(source: EnvSource, spaces: Spaces, budget: Budget, find_copies: bo
     text = printable(f"{keys.name} failed in a check with random actions: {failure}")
     if budget == LONG:
         raise SpecError("env", text)
-    warnings = checked.traits.warnings | {"unchecked": f"{text}. The other checks were not made."}
+    warnings = checked.traits.warnings | {"unchecked": f"{text}. The remaining checks were skipped."}
     return checked.with_traits(copies=spaces.traits.copies, warnings=warnings)
 
 

@@ -33,7 +33,7 @@ class Turn(NamedTuple):
 def turn_of(game: Game, key: Any, space: ActionSpace, number: int, seat: int, seed: int, first: bool) -> Turn:
     """Returns the turn of the agent `key`, in the game that has this `number` and began with this `seed`."""
     if key not in game.observations:
-        raise BrokenContract(f"it gave no observation for {key!r}, which is to act")
+        raise BrokenContract(f"the environment gave no observation for {key!r}, which must act next")
     obs = game.observations[key]
     info = game.infos.get(key) or {}
     mask = read_mask(space, None, obs, info, False, repr(key), game.length) if space.masked else True

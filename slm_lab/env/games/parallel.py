@@ -51,7 +51,7 @@ class Game:
         outcome = self.env.step(actions)
         if not (isinstance(outcome, tuple) and len(outcome) == 5 and all(isinstance(x, Mapping) for x in outcome)):
             five = "observations, rewards, terminations, truncations and infos"
-            raise BrokenContract(f"step() must return five dicts by agent: {five}")
+            raise BrokenContract(f"step() must return five dicts, keyed by agent: {five}")
         self.observations, rewards, terminations, truncations, self.infos = outcome
         self.length += 1
         self._refuse_strangers(reward=rewards, termination=terminations, truncation=truncations)
@@ -59,8 +59,11 @@ class Game:
             terminations, truncations = self._ended_for_all(terminations, truncations)
         staying = {agent: None for agent in self.env.agents if not (terminations.get(agent) or truncations.get(agent))}
         if staying and len(staying) < len(self.env.agents):
-            hint = "It is given no actions while its flag is set. Remove it from `agents`."
-            warn("agent stays", f"an agent that has terminated or been truncated is still in `agents`. {hint}")
+            warn(
+                "agent stays",
+                "an agent that has terminated or been truncated is still in `agents`. The agent gets no actions while "
+                "its flag is set. Remove it from `agents`.",
+            )
 
         is_cut = self.length == self.max_t
         terminated = {}
@@ -81,7 +84,10 @@ class Game:
         with suppress(Opaque, RecursionError):
             saved["attributes"] = Saver([self.env]).save_attributes(self.env)
         if "attributes" not in saved and self.length > len(self.actions):
-            raise Opaque(f"its attributes are not plain data, and its episode is over {_MOST_REPLAYED:,} steps long")
+            raise Opaque(
+                f"the attributes are not plain data, and the episode is too long to replay (over {_MOST_REPLAYED:,} "
+                "steps)"
+            )
         return saved
 
     def restore(self, saved: dict[str, Any]) -> None:
@@ -93,7 +99,7 @@ class Game:
                 if self.present:
                     self.step(joint_action)
             if not data_equivalence(dict(self.observations), observations, exact=True):
-                raise Opaque("its attributes are not plain data, and replaying its episode led elsewhere")
+                raise Opaque("the attributes are not plain data, and replaying the episode gave a different state")
         self.length = length
         self.present = present
         self.observations = observations
@@ -110,8 +116,10 @@ class Game:
             for key in outcome.keys() - known:
                 is_for_all = key == _ALL and name != "reward"
                 if np.any(outcome[key]) and not (is_for_all or key in self.env.possible_agents):
-                    cause = f"step() gave a {name} for {key!r}, which is not among its possible_agents"
-                    raise BrokenContract(f"{cause}. Give it under the name of each agent that it is for.")
+                    raise BrokenContract(
+                        f"step() gave a {name} for {key!r}, which is not in `possible_agents`. Return the {name} "
+                        "under the name of each agent that it applies to."
+                    )
 
     def _ended_for_all(self, terminations: ByAgent, truncations: ByAgent) -> tuple[ByAgent, ByAgent]:
         agents = [*self.present, *self.env.agents]
@@ -131,7 +139,7 @@ class Game:
         self.observations, self.infos = unpack_reset(self.env.reset(seed=self.episode_seed))
         self.present = list(self.env.agents)
         if not self.present:
-            raise BrokenContract("its `agents` is empty after reset()")
+            raise BrokenContract("`agents` is empty after reset()")
 
     def _restore_attributes(self, attributes: dict[str, Any]) -> bool:
         """Returns whether the attributes could be put back."""

@@ -122,9 +122,9 @@ def refuse_moves_that_show_early(env: Any, spaces: Spaces) -> None:
             before, now = (_without_mask(obs) for obs in (waiting.pop(mover), game.observations[mover]))
             if not data_equivalence(before, now, exact=True):
                 raise BrokenContract(
-                    f'its metadata has "is_parallelizable": True, but what {mover!r} sees changes with the moves '
-                    "before its own. Remove that entry to play it in turns. For agents that all choose at once, return "
-                    "it through PettingZoo's aec_to_parallel."
+                    f'the metadata has "is_parallelizable": True, but the observation of {mover!r} changes with the '
+                    "moves before its own. If the agents take turns, remove that entry. If they all choose at once, "
+                    "convert the environment with PettingZoo's aec_to_parallel."
                 )
             game.step(_random_moves(game, spaces))
             count_steps(1)

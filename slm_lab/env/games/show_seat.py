@@ -23,7 +23,9 @@ class ShowSeat:
         self._pads_observations = any(space != seen[0] for space in seen)
         self._pads_actions = any(space != actions[0] for space in actions)
         if self._pads_actions and not all(isinstance(space, spaces.Discrete) and not space.start for space in actions):
-            raise BrokenContract("its players' action spaces differ, and only Discrete ones from 0 can be padded")
+            raise BrokenContract(
+                "the players' action spaces differ, and only Discrete spaces that start at 0 can be padded"
+            )
 
         self._action_space = max(actions, key=lambda space: space.n) if self._pads_actions else actions[0]
         self._width = max(map(spaces.flatdim, seen)) if self._pads_observations else 0

@@ -33,7 +33,7 @@ class TurnGame(Game):
     def _reset_env(self) -> None:
         self.env.reset(seed=self.episode_seed)
         if not self.env.agents:
-            raise BrokenContract("its `agents` is empty after reset()")
+            raise BrokenContract("`agents` is empty after reset()")
         self.opening_rewards, _, _ = self._go_to_next_move(list(self.env.agents))
 
     def _go_to_next_move(self, agents: list[Any]) -> tuple[ByAgent, ByAgent, ByAgent]:
@@ -50,8 +50,10 @@ class TurnGame(Game):
         while env.agents and not self.present:
             agent = env.agent_selection
             if agent in rewards:
-                hint = "Begin step() with: if the agent has ended, return self._was_dead_step(action)."
-                raise BrokenContract(f"{agent!r} has ended, and step(None) does not remove it from `agents`. {hint}")
+                raise BrokenContract(
+                    f"{agent!r} has terminated or been truncated, but step(None) does not remove it from `agents`. At "
+                    "the start of step(), return self._was_dead_step(action) for such an agent."
+                )
             observations[agent], reward, has_terminated, is_truncated, infos[agent] = env.last()
             rewards[agent] = one_number(reward, f"the reward of {agent!r}")
             terminated[agent] = bool(has_terminated)
@@ -71,15 +73,19 @@ class TurnGame(Game):
 
     def _reward_of_removed(self, agent: Any) -> float:
         if agent not in self.env._cumulative_rewards:
-            hint = "Set its flag in `terminations`, and leave it to _was_dead_step to remove it."
-            raise BrokenContract(f"{agent!r} left `agents` before it could hear of its last reward. {hint}")
+            raise BrokenContract(
+                f"{agent!r} left `agents` before it could receive its last reward. Set its flag in `terminations`, "
+                "and let _was_dead_step remove the agent."
+            )
         return one_number(self.env._cumulative_rewards[agent], f"the reward of {agent!r}")
 
     def _refuse_paying_twice(self, mover: Any, paid: float) -> None:
         earned = self.env.rewards.get(mover)
         if earned is not None and self.env._cumulative_rewards.get(mover) == paid + earned:
-            hint = "Begin each move with self._cumulative_rewards[agent] = 0."
-            raise BrokenContract(f"last() would pay {mover!r} its reward of {paid:g} again at its next turn. {hint}")
+            raise BrokenContract(
+                f"last() would give {mover!r} its reward of {paid:g} again at its next turn. Begin each move with "
+                "self._cumulative_rewards[agent] = 0."
+            )
 
     def _refuse_not_paying(self, owed: ByAgent, earlier_rewards: ByAgent) -> None:
         """Refuses a new reward that has not been added to what an agent was `owed` before the move."""
@@ -87,5 +93,7 @@ class TurnGame(Game):
             before = owed.get(agent, 0)
             is_new = earned != earlier_rewards.get(agent) and before + earned != before
             if is_new and self.env._cumulative_rewards.get(agent) == before:
-                hint = "Zero the mover's _cumulative_rewards first in step(), and call _accumulate_rewards() last."
-                raise BrokenContract(f"last() would never pay {agent!r} its reward of {earned}. {hint}")
+                raise BrokenContract(
+                    f"last() would never give {agent!r} its reward of {earned}. In step(), first set the acting "
+                    "agent's _cumulative_rewards to 0, and call _accumulate_rewards() at the end."
+                )

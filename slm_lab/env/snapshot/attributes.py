@@ -39,7 +39,6 @@ _TOOLS = (
 # Classes that look plain, and stand for something outside: a thread, a process or a temporary file.
 _HANDLES = ("threading.Thread", "queue.", "subprocess.", "multiprocessing.", "concurrent.", "asyncio.", "tempfile.")
 _FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.FileIO)
-_HOOKS = "get_state() and set_state(state) can save or leave out"
 _HEAP_TYPE = 1 << 9
 
 
@@ -64,7 +63,7 @@ class Saver:
     def save(self, value: Any) -> Any:
         self.values += 1
         if self.values > _MOST_VALUES or self.nbytes > _MOST_BYTES:
-            raise Opaque("its attributes are too large to save")
+            raise Opaque("the attributes are too large to save")
         if type(value) in (str, bytes) and len(value) >= 6:
             return self._save_text(value)
         if type(value) in _SCALARS or (isinstance(value, np.generic) and value.dtype.kind in "biufcU"):
@@ -89,9 +88,9 @@ class Saver:
             try:
                 saved[name] = self.save(value)
             except Opaque as reason:
-                raise Opaque(reason.cause, f"That is in `{name}`, which {_HOOKS}") from None
+                raise Opaque(reason.cause, _attribute_hint(name)) from None
             except TypeError:  # a table of lists, or a tensor of a dtype that NumPy lacks
-                raise Opaque("it holds what is not plain data", f"That is in `{name}`, which {_HOOKS}") from None
+                raise Opaque("an attribute is not plain data", _attribute_hint(name)) from None
         return saved
 
     @cached_property
@@ -112,7 +111,7 @@ class Saver:
         kind = type(value)
         if kind is np.ndarray and value.dtype.kind in "biufcUS":
             if any(np.may_share_memory(value, other) for other in self.arrays[-200:] if _owner(value) is _owner(other)):
-                raise Opaque("two of its arrays are views of one another")
+                raise Opaque("two arrays are views of the same memory")
             self.arrays.append(value)
             self.nbytes += value.nbytes
             return "array", value.copy()
@@ -140,7 +139,7 @@ class Saver:
                 return "file", (_fingerprint(value), str(value.tell()))  # a place in text may exceed 64 bits
         if _is_plain_object(value) and not _descends_from(kind, _HANDLES):  # type: ignore[arg-type]
             return "object", kind.__name__, {name: self.save(item) for name, item in vars(value).items()}
-        raise Opaque(f"it holds a {kind.__name__}")
+        raise Opaque(f"an attribute holds a {kind.__name__}")
 
 
 class Restorer:
@@ -157,7 +156,7 @@ class Restorer:
         if kind == "fixed" and live is not None:
             # Checkpoints of format 1 have no label, and no migration can add one: it takes the live value to make it.
             if parts and parts[0] != _label(live):
-                raise Opaque(f"it holds {parts[0]} where a fresh environment holds something else")
+                raise Opaque(f"an attribute held {parts[0]}, but holds something else in a new instance")
             return live
         if kind == "path":
             return f"{getattr(run_data(), parts[0])}{parts[1]}"
@@ -166,7 +165,7 @@ class Restorer:
         if kind == "enum" and issubclass(self._class(parts[0], live), Enum):
             return self._class(parts[0], live)[parts[1]]
         if kind in ("fixed", "same", "enum"):
-            raise Opaque("a fresh environment lacks part of what was saved")
+            raise Opaque("a new instance lacks part of the saved state")
         number = parts[-1]
         self.made[number] = self._make(kind, parts, live)
         return self.made[number]
@@ -196,7 +195,7 @@ class Restorer:
         if kind == "file":
             fingerprint, place = contents
             if not isinstance(live, _FILES) or live.closed or _fingerprint(live) != fingerprint:
-                raise Opaque("it is reading a file that a fresh environment does not have open")
+                raise Opaque("a file was being read, and a new instance does not have that file open")
             live.seek(int(place))
             return live
         return _leaf(kind, contents)
@@ -204,8 +203,12 @@ class Restorer:
     def _class(self, name: str, live: Any) -> Any:
         cls = type(live) if type(live).__name__ == name else self.classes.get(name)
         if not isinstance(cls, type):
-            raise Opaque(f"its class {name} is not in the environment's own file")
+            raise Opaque(f"the class {name} is not defined in the environment's own file")
         return cls
+
+
+def _attribute_hint(name: str) -> str:
+    return f"The attribute is `{name}`. Define get_state() and set_state(state) to save it yourself or to leave it out"
 
 
 def _as_text(value: str | bytes) -> str:

@@ -69,7 +69,7 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
         for action in actions:
             self.step(action)
         if not data_equivalence(self.last_obs, last_obs, exact=True) or counters not in ([], [self._counters()]):
-            raise Opaque("replaying its episode led elsewhere")
+            raise Opaque("replaying the episode's actions gave a different state")
 
     def _counters(self) -> dict[str, Any]:
         """Returns the numbers in which a subclass may remember earlier episodes, which no replay brings back."""
@@ -129,7 +129,7 @@ def save_env(env: gym.Env[Any, Any], hooks: bool = True, obs: Any = None) -> dic
     try:
         saved["attributes"] = [saver.save_attributes(layer) for layer in layers]
     except RecursionError:
-        raise Opaque("its attributes are nested too deeply") from None
+        raise Opaque("the attributes are nested too deeply") from None
     if isinstance(keeper, _SyncVector):
         saved["own"] = keeper.get_state()
     elif keeper is not None:
@@ -141,7 +141,7 @@ def restore_env(env: gym.Env[Any, Any], saved: dict[str, Any], hooks: bool = Tru
     """Puts a saved state into an environment that has been reset, or raises `Opaque`. Returns its saved `obs`."""
     layers, keeper = _split(env, hooks)
     if len(layers) != len(saved["attributes"]) or (keeper is None) == ("own" in saved):
-        raise Opaque("it is no longer made the same way")
+        raise Opaque("the environment or its wrappers have changed since the state was saved")
     module = inspect.getmodule(type(env.unwrapped))
     if isinstance(keeper, _SyncVector):
         keeper.set_state(saved["own"])
@@ -150,7 +150,7 @@ def restore_env(env: gym.Env[Any, Any], saved: dict[str, Any], hooks: bool = Tru
         try:
             keeper.set_state(state)
         except (TypeError, ValueError) as error:
-            raise Opaque(f"set_state did not take what get_state gave: {error}") from error
+            raise Opaque(f"set_state() did not accept the result of get_state(): {error}") from error
         if generator is not None:
             env.unwrapped.np_random.bit_generator.state = generator.bit_generator.state
     restorer = Restorer(module)
@@ -186,12 +186,12 @@ def _split(env: gym.Env[Any, Any], hooks: bool) -> tuple[list[Any], Any]:
         if isinstance(layer, Journal) or (hooks and has_hooks(layer)):
             return layers[:i], layer
     if is_ale_vector(layers[-1]):
-        raise Opaque("ALE's vector cannot be saved")
+        raise Opaque("ALE's vector environment cannot be saved")
     if type(layers[-1]).__module__.startswith("ale_py."):
         return layers[:-1], _Emulator(layers[-1])
     if isinstance(layers[-1], gym.vector.AsyncVectorEnv):
-        hint = "Use SyncVectorEnv, and env.subprocesses to share the work"
-        raise Opaque("its environments are in other processes", hint)
+        hint = "Use SyncVectorEnv, and set env.subprocesses to step the environments in parallel"
+        raise Opaque("an AsyncVectorEnv keeps its environments in other processes", hint)
     if isinstance(layers[-1], gym.vector.SyncVectorEnv):
         return layers[:-1], _SyncVector(layers[-1])
     return layers, None

@@ -19,7 +19,10 @@ class Dials:
             vars(self)[name] = staying(torch.tensor(float(value), device=device))
 
     def __getattr__(self, name: str) -> Tensor:
-        raise AttributeError(f"no numeric setting is named {name}. Dials are floats and schedules; others are in keys.")
+        raise AttributeError(
+            f"no numeric setting is named {name}. self.dials holds only floats and schedules. Read other settings "
+            "from self.keys."
+        )
 
     def scheduled(self, frame: int) -> dict[str, float]:
         return {name: schedule(frame) for name, schedule in self._schedules.items()}

@@ -13,11 +13,13 @@ class Schedule(Keys, frozen=True):
     """A plain number in its place is a constant."""
 
     name: Literal["no_decay", "linear_decay", "rate_decay", "periodic_decay"] = Field(
-        "no_decay", description="The curve from `start_val` to `end_val`."
+        "no_decay", description="The shape of the curve from `start_val` to `end_val`."
     )
     start_val: NonNegativeFloat = Field(description="The value until `start_step`.")
     end_val: NonNegativeFloat | None = Field(
-        None, description="The value from `end_step` on. With `no_decay`, a nonzero one is the value throughout."
+        None,
+        description="The value from `end_step` on. With `no_decay`, a nonzero `end_val` is used from the start, in "
+        "place of `start_val`.",
     )
     start_step: Whole = Field(0, description="The frame at which the change begins.")
     end_step: Whole | None = Field(None, description="The frame at which the change is complete.")
@@ -37,7 +39,9 @@ class Schedule(Keys, frozen=True):
         if self.end_step < self.start_step:
             raise SpecError("end_step", f"{self.end_step} comes before start_step, {self.start_step}")
         if self.name == "rate_decay" and self.end_val > self.start_val:
-            raise SpecError("end_val", "rate_decay only falls; use linear_decay for a value that rises")
+            raise SpecError(
+                "end_val", "rate_decay can only decrease a value. Use linear_decay for a value that increases."
+            )
         return self
 
     def __call__(self, frame: int) -> float:

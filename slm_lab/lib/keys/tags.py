@@ -32,7 +32,10 @@ def tagged(value: Any) -> Any:
         return os.fspath(value)
     if value is None or isinstance(value, str | int | float):
         return value
-    raise InputError(f"a spec holds only JSON values, so that it can be saved; name {value!r} as 'file.py:Class'")
+    raise InputError(
+        f"a spec can hold only JSON values, because it is saved with the run. Refer to {value!r} by name, as "
+        "'file.py:Class'."
+    )
 
 
 def as_written(value: Any) -> Any:

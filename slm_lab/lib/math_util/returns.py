@@ -142,7 +142,9 @@ def calc_nstep_returns(rewards: Tensor, dones: Tensor, next_v_pred: Number, gamm
     """Computes the returns of n rows with one bootstrap, `next_v_pred`, after the last (Mnih et al. 2016)."""
     rewards, dones = _time_first(0, rewards=rewards, dones=dones)
     if n != len(rewards):
-        raise ValueError(f"one bootstrap serves n = {len(rewards)} rows, not {n}; nstep_returns slides a window")
+        raise ValueError(
+            f"n must equal the number of rows, {len(rewards)}, not {n}. For a sliding window, use nstep_returns."
+        )
     rewards = rewards * 1.0
     last_value = torch.as_tensor(next_v_pred, dtype=rewards.dtype, device=rewards.device)
     if last_value.numel() == rewards[-1].numel() == 1:

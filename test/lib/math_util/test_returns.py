@@ -203,7 +203,7 @@ def test_each_bar_clips_its_own_ratio_even_when_the_ratio_overflows(c_bar, first
 
 
 def test_one_bootstrap_refuses_a_window_shorter_than_the_rollout():
-    with pytest.raises(ValueError, match="nstep_returns slides"):
+    with pytest.raises(ValueError, match="sliding window, use nstep_returns"):
         calc_nstep_returns(torch.ones(5), torch.zeros(5), 0.0, 0.9, n=3)
 
 
