@@ -47,11 +47,11 @@ if __name__ == "__main__":
         sys.exit("Install the peers first: pip install -c benchmark/constraints.txt -r benchmark/requirements.txt")
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     print(f"This core does {(peak := peak_flops()) / 1e9:.0f} GFLOP/s.\n")
-    print("| Workload | slm-lab | rejax | Ratio | Target | Share of the limit | Our build | Its build |")
-    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    print("| Workload | slm-lab | rejax | Ratio | Share of the limit | Our build | Its build |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     for name in options.workloads or TENSOR_WORKLOADS:
         figures, first_build = alternate(name, ["slm-lab", "rejax"], options.repeats)
         ours, theirs = figures.values()
         cells = [f"{ours['fps']:,.0f}", f"{theirs['fps']:,.0f}", f"{ours['fps'] / theirs['fps']:.1f}x"]
-        cells += [f"{TENSOR_WORKLOADS[name].must}x", f"{ours['flops'] / ours['seconds'] / peak:.0%}"]
+        cells += [f"{ours['flops'] / ours['seconds'] / peak:.0%}"]
         print(f"| {name} | {' | '.join(cells)} | {first_build:.1f} s | {theirs['build']:.1f} s |", flush=True)

@@ -50,8 +50,8 @@ def measure(name, repeats, peers):
     figures, first_build = alternate(name, ["slm-lab", *(peer for peer in work.peers if peer in peers)], repeats)
     for library, got in figures.items():
         ratio = got["fps"] / figures["sb3"]["fps"]
-        ours = [f"{work.must}x", f"{first_build:.1f} s"] if library == "slm-lab" else ["", ""]
-        cells = [f"{got['fps']:,.0f}", f"{ratio:.1f}x", ours[0], f"{got['first_frame']:.1f} s", ours[1]]
+        build = f"{first_build:.1f} s" if library == "slm-lab" else ""
+        cells = [f"{got['fps']:,.0f}", f"{ratio:.1f}x", f"{got['first_frame']:.1f} s", build]
         print(f"| {name} | {library} | {' | '.join(cells)} | {got['peak_bytes'] / 1e6:,.0f} MB |", flush=True)
 
 
@@ -69,8 +69,8 @@ if __name__ == "__main__":
         sys.exit("Install the peers first: pip install -c benchmark/constraints.txt -r benchmark/requirements.txt")
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-options.cores :])
     os.environ["CONTEND_CORES"] = str(len(os.sched_getaffinity(0)))
-    print("| Workload | Library | Frames/s | Against SB3 | Target | First frame | First build | Peak memory |")
-    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    print("| Workload | Library | Frames/s | Against SB3 | First frame | First build | Peak memory |")
+    print("|---|---|--:|--:|--:|--:|--:|")
     others = [peer for peer in ("sbx", "torchrl") if find_spec(peer) and not getattr(options, f"no_{peer}")]
     for name in options.workloads or WORKLOADS:
         measure(name, options.repeats, ["sb3", *others])

@@ -22,7 +22,6 @@ class Workload:
     num_envs: int
     warm_up: int  # frames before the clock starts, which cover building and tracing
     frames: int  # timed; a whole number of training rounds
-    must: float
     agent: dict
     peer: str  # the class in Stable-Baselines3, sb3-contrib or SBX
     policy: str
@@ -86,35 +85,31 @@ CONTRIB = {"peers": ("sb3",)}
 
 WORKLOADS = {
     "ppo-cartpole": Workload(
-        "CartPole-v1", 4, 1024, 40_960, 12, ppo(256, 128, 15), "PPO", "MlpPolicy", peer_ppo(256, 128, 15, **TWO_64)
+        "CartPole-v1", 4, 1024, 40_960, ppo(256, 128, 15), "PPO", "MlpPolicy", peer_ppo(256, 128, 15, **TWO_64)
     ),
     "ppo-halfcheetah": Workload(
         "HalfCheetah-v5",
         1,
         2048,
         8192,
-        4,
         ppo(2048, 64, 10, **CHEETAH_NET),
         "PPO",
         "MlpPolicy",
         peer_ppo(2048, 64, 10, **TWO_64),
     ),
-    "a2c-cartpole": Workload("CartPole-v1", 8, 400, 40_000, 4, A2C, "A2C", "MlpPolicy", PEER_A2C, **NO_SBX),
-    "dqn-cartpole": Workload("CartPole-v1", 1, 1000, 24_000, 12, DQN, "DQN", "MlpPolicy", PEER_DQN),
+    "a2c-cartpole": Workload("CartPole-v1", 8, 400, 40_000, A2C, "A2C", "MlpPolicy", PEER_A2C, **NO_SBX),
+    "dqn-cartpole": Workload("CartPole-v1", 1, 1000, 24_000, DQN, "DQN", "MlpPolicy", PEER_DQN),
     "recurrent-ppo-cartpole": Workload(
-        "CartPole-v1", 8, 256, 5120, 4, ppo(32, 256, 10, **LSTM), "RecurrentPPO", "MlpLstmPolicy", PEER_LSTM, **NO_SBX
+        "CartPole-v1", 8, 256, 5120, ppo(32, 256, 10, **LSTM), "RecurrentPPO", "MlpLstmPolicy", PEER_LSTM, **NO_SBX
     ),
-    "sac-pendulum": Workload("Pendulum-v1", 1, 150, 600, 1.7, SAC, "SAC", "MlpPolicy", PEER_SAC),
-    "qrdqn-cartpole": Workload(
-        "CartPole-v1", 1, 1000, 16_000, 12.5, QRDQN, "QRDQN", "MlpPolicy", PEER_QRDQN, **CONTRIB
-    ),
-    "tqc-pendulum": Workload("Pendulum-v1", 1, 150, 600, 2.3, TQC, "TQC", "MlpPolicy", PEER_SAC, **CONTRIB),
+    "sac-pendulum": Workload("Pendulum-v1", 1, 150, 600, SAC, "SAC", "MlpPolicy", PEER_SAC),
+    "qrdqn-cartpole": Workload("CartPole-v1", 1, 1000, 16_000, QRDQN, "QRDQN", "MlpPolicy", PEER_QRDQN, **CONTRIB),
+    "tqc-pendulum": Workload("Pendulum-v1", 1, 150, 600, TQC, "TQC", "MlpPolicy", PEER_SAC, **CONTRIB),
     "ppo-pong": Workload(
         "PongNoFrameskip-v4",
         8,
         1024,
         3072,
-        1.2,
         ppo(128, 256, 4),
         "PPO",
         "CnnPolicy",
@@ -130,7 +125,7 @@ def tensor_ppo(env, num_envs, horizon, minibatch, epochs, rounds, width=64):
     net |= {"log_std_init": 0} if env.startswith("Pendulum") else {}
     peer = peer_ppo(horizon, minibatch, epochs, net_arch={"pi": [width, width]})
     frames, agent = num_envs * horizon, ppo(horizon, minibatch, epochs, **net)
-    return Workload(f"tensor/{env}", num_envs, 2 * frames, rounds * frames, 1.2, agent, "PPO", "", peer, **REJAX)
+    return Workload(f"tensor/{env}", num_envs, 2 * frames, rounds * frames, agent, "PPO", "", peer, **REJAX)
 
 
 REJAX = {"peers": ("rejax",)}
@@ -141,14 +136,13 @@ TENSOR_WORKLOADS = {
     "cartpole-48x64": tensor_ppo("CartPole-v1", 48, 64, 384, 3, 150),
     "pendulum-6x512": tensor_ppo("Pendulum-v1", 6, 512, 192, 2, 150),
     "acrobot-6x512": tensor_ppo("Acrobot-v1", 6, 512, 192, 2, 150),
-    "dqn-cartpole-4": Workload("tensor/CartPole-v1", 4, 1000, 60_000, 1, DQN, "DQN", "", PEER_DQN, **REJAX),
+    "dqn-cartpole-4": Workload("tensor/CartPole-v1", 4, 1000, 60_000, DQN, "DQN", "", PEER_DQN, **REJAX),
     # rejax copies its whole replay at each step, so a small one shows it at its best.
     "dqn-cartpole-4-small-replay": Workload(
         "tensor/CartPole-v1",
         4,
         1000,
         60_000,
-        1,
         DQN | {"memory": {"batch_size": 64, "max_size": 2000}},
         "DQN",
         "",

@@ -48,6 +48,13 @@ class Backlog:
 
 def running_sums(start: np.ndarray, rewards: np.ndarray, discounts: np.ndarray) -> np.ndarray:
     """Returns the discounted sum of the rewards so far at each step [T, B], going on from `start` [B]."""
+    if rewards.shape[1] == 1:  # Python's floats give the same bits as arrays of one number, several times as fast
+        total = float(start[0])
+        totals = []
+        for reward, discount in zip(rewards.ravel().tolist(), discounts.ravel().tolist(), strict=True):
+            total = total * discount + reward
+            totals.append(total)
+        return np.array(totals)[:, None]
     sums = np.empty(rewards.shape)
     for t in range(len(rewards)):
         start = sums[t] = start * discounts[t] + rewards[t]

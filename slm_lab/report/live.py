@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from slm_lab.report.page import Page
 
 _BEAT = 2.0  # seconds, which is also the least time between two writings of a page
+_FIRST_WAIT = 3.0  # seconds before a new run's first page, so that a short run writes only its final page
 _SHARE = 0.012  # of one core, for the run's own page
 _SUBPAGES_SHARE = 0.004  # for the pages of its trials or cells
 
@@ -47,8 +48,7 @@ class LivePages:
     @contextmanager
     def rewriting(self) -> Iterator[None]:
         """Keeps the pages up to date, on a thread."""
-        # A new run's first page waits a second, which spares the shortest runs. An outdated page does not wait.
-        first_wait = 0.05 if self.folder.report.exists() else 1.0
+        first_wait = 0.05 if self.folder.report.exists() else _FIRST_WAIT  # an outdated page does not wait
         with _repeating(self._rewrite, first_wait, self._stopping):
             yield
 
@@ -59,7 +59,7 @@ class LivePages:
     def _rewrite(self) -> float:
         """Rewrites the pages, and returns a wait that keeps the cost to its share however large the pages grow."""
         from slm_lab.report.outputs import Outputs  # these load pandas, which the first frame should not wait for
-        from slm_lab.report.page import environment
+        from slm_lab.report.page import compile_templates
 
         start = time.thread_time()
         outputs = Outputs(self.folder)
@@ -67,8 +67,7 @@ class LivePages:
             return 0.25
         subpages = outputs.stale_subpages()
         cost = time.thread_time() - start
-        for name in (outputs.page.template, "base.html", "parts.html", "learning.html", "sessions.html"):
-            environment().get_template(name)  # compiled only once, so not counted
+        compile_templates(outputs.page.template)  # done only once, so not counted
         running = [page for page in subpages if page.is_live]
         if running and time.monotonic() >= self._subpages_due:
             spent = self._write(running)

@@ -8,7 +8,7 @@ from typing import Any
 from slm_lab.lib.notices import notify
 from slm_lab.report.graphs import FEWEST_FRAMES, Record, write_graphs
 from slm_lab.report.metrics import write_metrics, write_search_metrics
-from slm_lab.report.page import LIVE, Page, digest, has_stamp
+from slm_lab.report.page import LIVE, Page, compile_templates, digest, has_stamp
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.search.page import search_values, searched_trial_values
 from slm_lab.report.search.record import SearchRecord
@@ -77,7 +77,8 @@ class Outputs:
 
 
 def load_libraries(frames: int) -> None:
-    """Imports Matplotlib ahead of time, if sessions of so many frames will have images."""
+    """Compiles a trial's page ahead of time, and imports Matplotlib if sessions of so many frames will have images."""
+    compile_templates("trial.html")
     if frames >= FEWEST_FRAMES:
         import_module("slm_lab.report.drawing")
 

@@ -112,3 +112,9 @@ def environment() -> jinja2.Environment:
     jinja.globals.update(plotly_script=get_plotlyjs, pulse_of=pulse_of, mark=MARK, Chart=Chart)
     jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return jinja
+
+
+def compile_templates(page_template: str) -> None:
+    """Compiles a page's template, and the templates that pages share, before they are needed."""
+    for name in (page_template, "base.html", "parts.html", "learning.html", "sessions.html"):
+        environment().get_template(name)
