@@ -174,15 +174,18 @@ def test_each_kind_of_problem_opens_with_a_spec_that_runs(page, capsys, monkeypa
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("root").resolve()))
     text = (DOCS / f"{page}.md").read_text().split("## Minari datasets")[-1]
     shutil.copy(DOCS / "examples/market.py", ".")
-    Path("logs.yaml").write_text("".join(re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)))
-    runs = [f"slm-lab run logs.yaml {name} --out data/my_run_{name}" for name in read_file(Path("logs.yaml"))]
-    for line in "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).replace("200", "2").splitlines() or runs:
+    for spec in re.findall(r"```yaml\n(.*?)```", text, re.DOTALL):
+        Path("logs.yaml" if page == "logged-data" else f"{spec.split(':')[0]}.yaml").write_text(spec)
+    commands = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).replace("200", "2")
+    assert commands.count("slm-lab run") == sum(len(read_file(path)) for path in Path().glob("*.yaml")) > 0
+    for line in commands.splitlines():
         if (arguments := shlex.split(line)[1:])[0] == "run":
-            checked(Path("logs.yaml"), name=arguments[2])  # which skips the test if an extra is missing
+            name = arguments[2] if page == "logged-data" else None
+            checked(Path(arguments[1]), name=name)  # which skips the test if an extra is missing
             arguments += ["-s", "env.max_frame=1100", "-s", "meta.eval_episodes=1"]
         status, _, messages = call(capsys, *arguments)
         assert status == 0, messages
     for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(code.replace("my_run", "my_run_spread"), {"slm_lab": slm_lab})
+        exec(code, {})
     if page == "logged-data":
         checked(Path("logs.yaml"), ["agent.dataset=plant/logs-v0"], "pupil")
