@@ -9,15 +9,16 @@ from helpers import HERE, OFFLINE, checked
 from slm_lab.algorithm import ALGORITHMS, keys_of
 
 PAGE = (HERE.parent / "docs/algorithms.md").read_text()
+REFERENCE = (HERE.parent / "docs/spec-reference.md").read_text()
+ALGORITHM_KEYS = REFERENCE.split("## `agent.algorithm`")[1].split("\n## ")[0]
 COVERED = [name for name, cls in ALGORITHMS.items() if "q_value" in cls.metrics and name not in OFFLINE]
 ROWS = [[cell.strip() for cell in line.strip("|").split("|")] for line in PAGE.splitlines() if line.startswith("| ")]
 
 
 @pytest.mark.parametrize("name", COVERED)
 def test_every_key_and_metric_is_named(name):
-    cls = ALGORITHMS[name]
-    words = {*keys_of(name).model_fields, *cls.metrics} - {"name"}
-    assert {word for word in words if not re.search(f"`{word}[`:]", PAGE)} == set()
+    assert [key for key in keys_of(name).model_fields if f"\n| `{key}` |" not in ALGORITHM_KEYS] == []
+    assert [metric for metric in ALGORITHMS[name].metrics if f"`{metric}`" not in PAGE] == []
 
 
 @pytest.mark.parametrize("name", COVERED)
