@@ -62,8 +62,8 @@ def members(names: str) -> set[str]:
 
 
 def fits(row: Row, algorithm: str, task: Task) -> bool:
-    included, _, excluded = row.algorithms.partition(" but ")
-    if included != "Every learner" and algorithm not in members(included) - members(excluded):
+    included, _, excluded = row.algorithms.partition(" except ")
+    if included != "Every algorithm" and algorithm not in members(included) - members(excluded):
         return False
     options = row.condition.split(" or ")
     return not row.condition or any(set(option.split(" and ")) <= task.facts for option in options)
