@@ -117,7 +117,7 @@ class Algorithm(nn.Module):
 
     def action_probabilities(self, features: Tensor, mask: Tensor) -> Tensor:
         """Returns the chances [B, choices] with which `choose` draws each choice, for a loaded policy."""
-        raise ValueError(f"{self.keys.name} has no probabilities of actions")
+        raise ValueError(f"{self.keys.name} does not provide action probabilities")
 
     def estimate_value(self, features_of: FeaturesOf, mask: Tensor) -> Tensor:
         """Returns the critic's discounted returns [B], in the units of a batch's rewards, for a loaded policy."""
@@ -178,7 +178,7 @@ class Algorithm(nn.Module):
     def add_optimizer(self, name: str, module: nn.Module, keys: Any) -> Optimizer:
         """Has `descend` train a module, as a net's keys say."""
         if name in self.trained and self.optimizer_of(name) in self.optimizers:
-            raise ValueError(f"there is already a net or an optimiser named {name}")
+            raise ValueError(f"there is already a network or an optimiser named {name}")
         self.trained[name] = module.to(self.setup.device)
         optimizer = Optimizer(module, keys)
         self.optimizer_states[name] = optimizer
@@ -260,7 +260,10 @@ class Algorithm(nn.Module):
             here = _shape_in(present, name)
             there = _shape_in(weights, name)
             if here != there:
-                raise ValueError(f"these weights belong to another net: {name} has {there} in them, and {here} here")
+                raise ValueError(
+                    f"these weights belong to another network: {name} has {there} in the saved weights, and {here} in "
+                    "this network"
+                )
         for name in present.keys() & weights.keys():
             present[name].copy_(weights[name])
 
@@ -343,7 +346,7 @@ class Algorithm(nn.Module):
 
 
 def _shape_in(weights: Mapping[str, Tensor], name: str) -> str:
-    return f"shape {tuple(weights[name].shape)}" if name in weights else "no place"
+    return f"shape {tuple(weights[name].shape)}" if name in weights else "no entry"
 
 
 def _check_family(family: str, action_kind: str) -> None:

@@ -48,9 +48,16 @@ def load_weights(algorithm: Algorithm, path: Path) -> None:
     lacking = _state_names(name for name in algorithm.weights() if name not in weights)
     unplaced = _state_names(sorted(weights.keys() - algorithm.weights().keys()))
     if unplaced:
-        warn("state not loaded", f"{path} holds {', '.join(unplaced)}, for which a new algorithm has no place.")
+        warn(
+            "state not loaded",
+            f"{path} holds {', '.join(unplaced)}, which could not be loaded because a newly built algorithm has no "
+            "such tensors.",
+        )
     if lacking:
-        warn("state not in weights", f"{path} does not hold {', '.join(lacking)}, so the policy has that untrained.")
+        warn(
+            "state not in weights",
+            f"{path} does not hold {', '.join(lacking)}, so the policy uses the initial, untrained values.",
+        )
 
 
 def _state_names(names: Iterable[str]) -> list[str]:

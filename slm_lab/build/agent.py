@@ -30,7 +30,7 @@ def read_agent(
     except SpecError as error:
         if not choice:
             raise
-        hint = f"`auto` chose {choice.name}; agent.algorithm.name sets another."
+        hint = f"`auto` chose {choice.name}. To use another algorithm, set agent.algorithm.name."
         raise SpecError(error.path, f"{error.cause} ({hint})") from error
     return agent | {"env": reader.env, "auto_reason": choice.reason if choice else ""}
 

@@ -23,14 +23,14 @@ def choose_path(
     if spec.meta.compile is False:
         return False, "meta.compile is false"
     if isinstance(spec.driver, PlayOnly):
-        return False, "a rule has nothing to compile"
+        return False, "a rule-based policy has nothing to compile"
     if spec.meta.compile == "auto":
         if not all(vars(cls).get("compilable") for cls in (spec.algorithm.cls, spec.net.body, spec.critic_net.body)):
             return False, "your own classes are compiled only if they set `compilable = True`"
         if parameters > _LARGE_NET:
-            return False, "the nets are large enough to gain nothing"
+            return False, "the networks are so large that compiling would not speed them up"
         if trials * _seconds_saved(spec, algorithm, work, layout) < _BUILD:
-            return False, "the run is too short to repay a build"
+            return False, "the run is too short to repay the time spent compiling"
     try:
         find_compiler()
     except BuildError as error:
@@ -38,7 +38,12 @@ def choose_path(
             raise SpecError("meta.compile", f"is true, but {error}. Install g++ or clang++, or use auto.") from error
         notify(f"Running uncompiled, which is several times slower: {error}.")
         return False, str(error)
-    return True, "meta.compile is true" if spec.meta.compile is True else "the run is long enough to repay a build"
+    return (
+        True,
+        "meta.compile is true"
+        if spec.meta.compile is True
+        else "the run is long enough to repay the time spent compiling",
+    )
 
 
 def _seconds_saved(spec: Spec, algorithm: Algorithm, work: Round, layout: Layout) -> float:

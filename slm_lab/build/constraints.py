@@ -14,12 +14,12 @@ from slm_lab.spec.model import Spec
 
 # Of `pairings.FEATURES`, those with which constraints only choose.
 OBSTACLES = {
-    "several agents": "a metric belongs to no one agent",
-    "a dataset": "its steps have no costs",
-    "workers or actors": "each would have a multiplier of its own",
-    "a distributed trial": "each session would have a multiplier of its own",
-    "policy_lag": "the costs' advantage has no correction for older weights",
-    "V-trace": "the costs' advantage has no correction for older weights",
+    "several agents": "a metric cannot be attributed to a single agent",
+    "a dataset": "the logged steps have no costs",
+    "workers or actors": "each process would have a separate Lagrange multiplier",
+    "a distributed trial": "each session would have a separate Lagrange multiplier",
+    "policy_lag": "the cost advantage is not corrected for data from older weights",
+    "V-trace": "the cost advantage is not corrected for data from older weights",
 }
 _WHERE_COSTS_ENTER = {"estimate", "update_actor", "update_critics"}
 
@@ -54,12 +54,19 @@ def with_enforcement(spec: Spec) -> Spec:
     if obstacle is None:
         trained = [limit.metric for limit in limits_of(spec)]
         others = [name for name in objective.subject_to if name not in trained]
-        notices = [f"The limit on {name} only chooses: it is not one of meta.metrics." for name in others]
+        notices = [
+            f"The constraint on {name} only selects checkpoints and does not affect training, because {name} is not in "
+            "meta.metrics."
+            for name in others
+        ]
         return replace(spec, notices=(*spec.notices, *notices))
     if "enforce" in objective.model_fields_set:
-        raise SpecError("meta.objective.enforce", f"is true, but {obstacle}. With false, the constraints only choose.")
+        raise SpecError(
+            "meta.objective.enforce",
+            f"is true, but {obstacle}. Set it to false to use the constraints only for selecting checkpoints.",
+        )
     meta = spec.meta.model_copy(update={"objective": objective.model_copy(update={"enforce": False})})
-    notice = f"The constraints only choose among checkpoints, and do not train: {obstacle}."
+    notice = f"The constraints only select checkpoints and do not affect training: {obstacle}."
     return replace(spec, meta=meta, notices=(*spec.notices, notice))
 
 
@@ -67,19 +74,19 @@ def _obstacle(spec: Spec) -> str | None:
     cls = spec.algorithm.cls
     keys = spec.algorithm.keys
     if not can_train(spec.meta):
-        return "none of them is on one of meta.metrics"
+        return "no constraint is on a metric in meta.metrics"
     if cls.constraint is None or keys.auxiliary_part:
-        return f"{keys.name} cannot train toward a limit, as PPO and SAC can"
+        return f"{keys.name} cannot train under constraints (PPO and SAC can)"
     for feature, reason in OBSTACLES.items():
         if FEATURES[feature][1](spec):
             return f"with {feature}, {reason}"
     replaced = sorted(overrides_of(cls) & _WHERE_COSTS_ENTER)
     if replaced:
-        return f"{keys.name} has its own {replaced[0]}, which is where costs enter"
+        return f"{keys.name} overrides {replaced[0]}, the method that adds the costs"
     if spec.memory.cls.whole_episodes:
-        return f"{spec.memory.keys.name} holds steps for later rounds, when their costs' advantage is stale"
+        return f"{spec.memory.keys.name} keeps steps for later updates, when their cost advantages are out of date"
     if spec.memory.cls.changes_goals and keys.replayed_rewards() > 1:
-        return "hindsight does not sum the costs of several steps"
+        return "hindsight replay does not support n-step costs"
     if spec.env.life_loss_info:
-        return "with env.life_loss_info, training's episodes are not those that are measured"
+        return "with env.life_loss_info, training episodes end earlier than the episodes that are evaluated"
     return None

@@ -21,7 +21,9 @@ def check_dataset(spec: Spec, algorithm: Algorithm) -> None:
     name = spec.algorithm.keys.name
     if spec.dataset is None:
         if spec.offline:
-            raise SpecError(KEY, f"is required: {name} learns from logged data alone. `slm-lab record` makes some.")
+            raise SpecError(
+                KEY, f"is required: {name} learns only from logged data. `slm-lab record` can create a dataset."
+            )
         return
     if not spec.has_rule:  # whose dataset is only for estimates
         _check_replay(spec, count_steps(spec.dataset))
@@ -34,19 +36,26 @@ def check_dataset(spec: Spec, algorithm: Algorithm) -> None:
             warnings = episode.warnings | warnings
             steps += len(episode.rewards) - episode.is_open
         if not steps:
-            cause = "each episode has one row, which does not end it, so no row shows what its action led to"
+            cause = "every episode has a single row that is not terminal, so the table has no complete transition"
             raise SpecError(f"{KEY}.terminated", f"{cause}. Set this to true, or name another episode column.")
         _warnings[reading] = warnings
     for kind, text in _warnings[reading].items():
         warn(kind, text)
     if spec.offline:
-        notify(f"{name} learns from its dataset alone, so a frame is one gradient step.")
+        notify(
+            f"{name} learns only from its dataset, so env.max_frame and other frame counts are numbers of gradient "
+            "steps."
+        )
 
 
 def _check_replay(spec: Spec, steps: int) -> None:
     if not issubclass(spec.memory.cls, Replay):
         name = spec.algorithm.keys.name
-        raise SpecError(KEY, f"{name} has no replay to put it in. Train BC on it, or use DQN, SAC or their relatives.")
+        raise SpecError(
+            KEY,
+            f"{name} has no replay buffer to hold a dataset. Use an offline algorithm such as BC, or an off-policy one "
+            "such as DQN or SAC.",
+        )
     least = ceil_div(steps, spec.env.num_envs) * spec.env.num_envs
     if spec.memory.keys.max_size < least:
         raise SpecError("agent.memory.max_size", f"must be at least {least}, to hold the dataset")
@@ -54,7 +63,7 @@ def _check_replay(spec: Spec, steps: int) -> None:
 
 def refuse_other_data(spec: Spec) -> None:
     if digest_of(spec.dataset or "") not in (None, spec.dataset_digest):
-        hint = "Put it back, or start a new run from a spec without agent.dataset_digest."
+        hint = "Restore the original data, or start a new run from a spec without agent.dataset_digest."
         name = spec.dataset.table if isinstance(spec.dataset, TableKeys) else spec.dataset
         raise SpecError(KEY, f"{name} has changed since this spec was first run. {hint}")
 

@@ -55,13 +55,13 @@ def choose_device(spec: Spec, algorithm: Algorithm, work: Round, layout: Layout,
     if not spec.net.keys.gpu:
         return False, "agent.net.gpu is false"
     if not may_use_a_gpu(spec):
-        return False, "its processes share weights in the host's memory"
+        return False, "the run's processes share their weights in CPU memory"
     if spec.net.keys.gpu is True:
         return True, "agent.net.gpu is true"
     if spec.meta.compile is True:
-        return False, "meta.compile asks for the CPU's loops"
+        return False, "meta.compile is true, and compiled code runs on the CPU"
     if spec.meta.on_gpu:
-        return True, "meta.on_gpu asks for it"
+        return True, "meta.on_gpu is set"
     frames = layout.round_frames or _EPISODE
     per_frame = frame_operations(algorithm)
     training = 3 * work.steps * (work.batch_frames or frames) * sum(per_frame)
@@ -69,8 +69,8 @@ def choose_device(spec: Spec, algorithm: Algorithm, work: Round, layout: Layout,
     on_cpu = (training + acting) * _OPERATION / spec.meta.pytorch_threads
     on_gpu = work.steps * _UPDATE * (1 + algorithm.needs().window) / 2 + frames / spec.env.num_envs * _ACTION
     if on_cpu > on_gpu / (_GRAPHS_GAIN if spec.meta.cuda_graphs else 1):
-        return True, "its nets' arithmetic outweighs the cost of launching it"
-    return False, "its nets and batches are too small to gain from a GPU"
+        return True, "the networks and batches are large enough to gain from a GPU"
+    return False, "the networks and batches are too small to gain from a GPU"
 
 
 def frame_operations(algorithm: Algorithm) -> list[int]:

@@ -64,7 +64,9 @@ def read_changes(block: dict[str, Any], key: str, source: EnvSource, spaces: Spa
             raise SpecError(f"{key}.{DROP}", f"env.kwargs has no '{name}'. {suggest(name, source.keys.kwargs)}".strip())
     for name in block:
         if name in EnvKeys.model_fields and name not in SHAPING:
-            raise SpecError(f"{key}.{name}", f"cannot differ from training's. These can: {', '.join(SHAPING)}.")
+            raise SpecError(
+                f"{key}.{name}", f"must be the same as in training. These keys can differ: {', '.join(SHAPING)}."
+            )
     bare = {name: block.pop(name) for name in list(block) if name in source.keys.kwargs and name not in SHAPING}
     base = source.keys.model_dump(mode="json")
     with under(key):
@@ -72,7 +74,7 @@ def read_changes(block: dict[str, Any], key: str, source: EnvSource, spaces: Spa
         other = read_env(env, source.folder, source.code, [])
         changed = space_differences(spaces, probe(other, copies))
     if changed:
-        raise SpecError(key, f"must have the spaces of `env`, but {changed[0][:300]}")
+        raise SpecError(key, f"must have the same spaces as `env`, but {changed[0][:300]}")
     new = other.keys.model_dump(mode="json")
     kwargs = {name: value for name, value in new["kwargs"].items() if (name, value) not in base["kwargs"].items()}
     changes = {name: new[name] for name in SHAPING if name != "kwargs" and new[name] != base[name]}

@@ -72,7 +72,7 @@ def held(spec: Spec, algorithm: Algorithm, layout: Layout) -> list[Need]:
     needs = [_nets(algorithm), Need(pool_bytes(spec, algorithm), "agent.self_play.pool", "Lower it")]
     if replays(spec):
         return [*needs, Need(layout.nbytes, "agent.memory.max_size", "Lower it")]
-    return [*needs, Need(layout.nbytes, "agent", "Use shorter rollouts or fewer environments")]
+    return [*needs, Need(layout.nbytes, "agent", "Use shorter rollouts or a lower env.num_envs")]
 
 
 def pool_bytes(spec: Spec, algorithm: Algorithm) -> int:
@@ -109,7 +109,7 @@ def on_a_gpu(spec: Spec, algorithm: Algorithm, layout: Layout, work: Round) -> l
     return [
         _nets(algorithm),
         _batch(spec, algorithm, work),
-        Need(rollouts * rollout, "agent", "Use shorter rollouts or fewer environments"),
+        Need(rollouts * rollout, "agent", "Use shorter rollouts or a lower env.num_envs"),
         Need(replay, "agent.memory.max_size", "Lower it, or leave `replay` out of meta.on_gpu"),
     ]
 
@@ -126,7 +126,11 @@ def _batch(spec: Spec, algorithm: Algorithm, work: Round) -> Need:
     width = sum(layer.out_features for layer in layers if isinstance(layer, nn.Linear))
     width += sum(net.state_size for net in algorithm.nets[:1])
     frame_bytes = 4 * (spec.spaces.obs.size + algorithm.keys.numbers_per_frame(width)) + 8 * look_ahead
-    return Need(max(frames, spec.env.num_envs) * frame_bytes, "agent", "Use smaller batches, windows or nets")
+    return Need(
+        max(frames, spec.env.num_envs) * frame_bytes,
+        "agent",
+        "Use smaller batches, shorter sequences or smaller networks",
+    )
 
 
 def check_memory(needs: list[Need], parallel: int) -> None:
@@ -155,4 +159,4 @@ def _check_fit(needs: list[Need], parallel: int, present: int, holder: str) -> N
 
 def _nets(algorithm: Algorithm) -> Need:
     nbytes = sum(tensor.nbytes for tensor in (*algorithm.parameters(), *algorithm.buffers()))
-    return Need(nbytes, "agent.net", "Use smaller nets")
+    return Need(nbytes, "agent.net", "Use smaller networks")

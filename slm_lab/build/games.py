@@ -44,7 +44,7 @@ def settle_game(
         key = "agent.opponent" if _has_opponent(blocks) else "agent.self_play"
         if meta.opponents:
             key = "meta.opponents"
-        raise SpecError(key, f"is for games, and {source.keys.name} has one agent")
+        raise SpecError(key, f"is only for games, but {source.keys.name} has one agent")
     if not (game and (game.takes_turns or is_asked or _is_taken_for_a_game(blocks, source.keys, spaces, meta))):
         return source, spaces.model_copy(update={"game": None}), meta
     _refuse_unlike_players(source.keys, spaces)
@@ -53,7 +53,7 @@ def settle_game(
     if is_asked and game.is_cooperative:
         raise SpecError("env.name", f"{source.keys.name} has one player, so there is nobody to play against")
     if not (game.takes_turns or is_asked):
-        hint = "For agents that each learn by themselves, set agent.self_play to false."
+        hint = "To train them as independent agents instead, set agent.self_play to false."
         blocks.notices.append(f"The agents' rewards sum to zero, so they are trained by self-play. {hint}")
     if not is_asked and "opponents" not in blocks.meta and len(game.players) > 1:
         blocks.notices += _what_is_assumed(game)
@@ -67,9 +67,9 @@ def with_training_opponent(spec: Spec, blocks: Translation) -> Spec:
         return spec
     learns = spec.algorithm.cls.has_nets
     if spec.self_play and spec.opponent:
-        raise SpecError("agent.opponent", "is trained against in place of self-play. Leave out agent.self_play.")
+        raise SpecError("agent.opponent", "cannot be used together with agent.self_play. Remove one of them.")
     if spec.self_play and not learns:
-        raise SpecError("agent.self_play", f"{spec.algorithm.keys.name} learns nothing, so it has no earlier selves")
+        raise SpecError("agent.self_play", f"{spec.algorithm.keys.name} does not learn, so it cannot use self-play")
     if "eval_sample" not in blocks.meta and spec.self_play:  # epsilon and action noise only explore
         draws_on_purpose = isinstance(spec.algorithm.keys, PolicyKeys) or hasattr(spec.algorithm.keys, "target_entropy")
         spec = replace(spec, meta=spec.meta.model_copy(update={"eval_sample": draws_on_purpose}))
@@ -89,11 +89,17 @@ def game_agent(agent: dict[str, Any], spaces: Spaces, meta: MetaKeys) -> dict[st
 
 def _what_is_assumed(game: GameSpaces) -> list[str]:
     if game.is_cooperative:
-        hint = "If they are rivals, set agent.self_play to true."
-        return [f"The players were paid alike in random play, so they are trained and scored as one team. {hint}"]
+        hint = "If they compete, set agent.self_play to true."
+        return [
+            "The players got the same rewards in games with random moves, so they are trained and scored as one team. "
+            f"{hint}"
+        ]
     if game.is_undecided:
         hint = "If they are one team, set meta.opponents to {}."
-        return [f"Random play did not show whether the players compete, so they are taken for rivals. {hint}"]
+        return [
+            "Games with random moves did not show whether the players compete, so they are treated as opponents. "
+            f"{hint}"
+        ]
     return []
 
 
@@ -120,11 +126,13 @@ def _is_taken_for_a_game(blocks: Translation, env: EnvKeys, spaces: Spaces, meta
 
 
 def _refuse_unlike_players(env: EnvKeys, spaces: Spaces) -> None:
-    hint = f'One policy plays every seat of a game. With "wrappers": ["{SHOW_SEAT}"] it sees which seat it has'
+    hint = f'One policy plays every seat of a game. With "wrappers": ["{SHOW_SEAT}"] the policy sees which seat it has'
     if env.share_nets != "by_spaces":
         raise SpecError("env.share_nets", f"does not apply to a game. {hint}.")
     if len(spaces.groups) > 1:
-        raise SpecError("env.name", f"the players of {env.name} have unlike spaces. {hint}, in spaces that suit all.")
+        raise SpecError(
+            "env.name", f"the players of {env.name} have different spaces. Give all players the same spaces. {hint}."
+        )
 
 
 def _with_env_defaults(blocks: Translation, source: EnvSource, spaces: Spaces) -> tuple[EnvSource, Spaces]:
@@ -150,7 +158,9 @@ def _with_opponents(meta: MetaKeys, block: dict[str, Any], game: GameSpaces, sou
     opponents = {name: read_opponent(value, f"meta.opponents.{name}", source.folder) for name, value in written.items()}
     for name in opponents:
         for metric in meta.metrics.keys() & metrics_against(name):
-            raise SpecError(f"meta.metrics.{metric}", f"is the name of a result against {name}. Choose another.")
+            raise SpecError(
+                f"meta.metrics.{metric}", f"is reserved for a result against the opponent {name}. Choose another name."
+            )
     episodes = meta.eval_episodes if "eval_episodes" in block else _GAMES_EACH * max(len(opponents), 1)
     changes = {"opponents": opponents, "eval_episodes": whole_rounds(episodes, game, opponents)}
     if "eval_frequency" not in block:

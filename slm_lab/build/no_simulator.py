@@ -21,9 +21,10 @@ from slm_lab.net.bodies import RecurrentKeys
 from slm_lab.spec.meta import MetaKeys
 from slm_lab.spec.model import Spec
 
-_NEEDS_ONE = "needs an environment to play in, and there is no env.name"
+_NEEDS_AN_ENV = "needs an environment, but the spec has no env.name"
 _RECURRENT = (
-    "A recurrent net gets no estimate while its actions depend on earlier steps. A net with env.frame_stack gets one."
+    "The return of a recurrent network cannot be estimated from logs if its actions depend on earlier steps. To get "
+    "an estimate, use a feed-forward network with env.frame_stack."
 )
 _LONGEST_NAME = 100
 
@@ -39,12 +40,12 @@ def declared_by_logs(agent: dict[str, Any], env: EnvKeys, meta: MetaKeys, folder
         raise SpecError("env.name", "is required, unless there is an agent.dataset")
     for key in SHAPING:
         if key != "name" and getattr(env, key) != EnvKeys.model_fields[key].default:
-            raise SpecError(f"env.{key}", _NEEDS_ONE)
+            raise SpecError(f"env.{key}", _NEEDS_AN_ENV)
     for key in ("metrics", "eval_env", "test_env"):
         if getattr(meta, key) != MetaKeys.model_fields[key].default:
-            raise SpecError(f"meta.{key}", f"{_NEEDS_ONE}. From logs, only the return is estimated.")
+            raise SpecError(f"meta.{key}", f"{_NEEDS_AN_ENV}. From logs, only the return is estimated.")
     if meta.objective.names != [RETURN]:
-        raise SpecError("meta.objective", f"{_NEEDS_ONE}. From logs, only the return is estimated.")
+        raise SpecError("meta.objective", f"{_NEEDS_AN_ENV}. From logs, only the return is estimated.")
     dataset = find_dataset(agent["dataset"], folder)
     refuse_unexplained_endings(dataset)
     changes: dict[str, Any] = {"check_env": False, "random_baseline": False}
@@ -59,14 +60,17 @@ def without_playing(spec: Spec) -> Spec:
     assert spec.dataset
     if not (spec.offline or spec.has_rule):
         hint = "From logs alone, use IQL, TD3BC or BC."
-        raise SpecError("agent.algorithm.name", f"{spec.algorithm.keys.name} {_NEEDS_ONE}. {hint}")
+        raise SpecError("agent.algorithm.name", f"{spec.algorithm.keys.name} {_NEEDS_AN_ENV}. {hint}")
     if spec.meta.objective.goal == "min" and spec.offline and not _is_negated(spec.env):
         hint = "To learn from a cost, set env.reward_scale to -1."
-        raise SpecError("meta.objective.goal", f"is min, but {spec.algorithm.keys.name} raises the reward. {hint}")
+        raise SpecError("meta.objective.goal", f"is min, but {spec.algorithm.keys.name} maximises the reward. {hint}")
     count = len(held_out(spec.dataset))
     if count < FEWEST_EPISODES:
-        hint = "Log more episodes, cut them shorter, or raise agent.dataset.holdout."
-        notice = f"There will be no estimate: it takes {FEWEST_EPISODES} held-out episodes, and has {count}. {hint}"
+        hint = "Log more episodes, split them into shorter ones, or raise agent.dataset.holdout."
+        notice = (
+            f"There will be no estimate: an estimate needs {FEWEST_EPISODES} held-out episodes, and the dataset has "
+            f"{count}. {hint}"
+        )
         spec = replace(spec, notices=(*spec.notices, notice))
     if not spec.has_rule:
         is_recurrent = isinstance(spec.net.keys, RecurrentKeys)

@@ -177,17 +177,19 @@ def _refuse_another_game(spec: Spec, spaces: Spaces, env: EnvKeys) -> None:
     parts = [[(leaf.name, leaf.shape) for leaf in each.obs.leaves] for each in (spaces, spec.spaces)]
     if parts[0] != parts[1]:
         described = [", ".join(f"{name} {list(shape)}" for name, shape in each) for each in parts]
-        raise InputError(f"it was trained to see {described[0]}, and this game shows {described[1]}"[:400])
+        raise InputError(
+            f"this opponent was trained on the observations {described[0]}, but this game has {described[1]}"[:400]
+        )
     changed = space_differences(
         Spaces(obs=spaces.obs, action=spaces.action), Spaces(obs=spaces.obs, action=spec.spaces.action)
     )
     if changed:
-        raise InputError(f"it was trained for other actions: {changed[0][:300]}")
+        raise InputError(f"this opponent was trained for other actions: {changed[0][:300]}")
     wrappers = [[wrapper.name.rpartition(":")[2] for wrapper in keys.wrappers] for keys in (env, spec.env)]
     if wrappers[0] != wrappers[1]:
-        raise InputError(f"it was trained with the wrappers {wrappers[0]}, and this game has {wrappers[1]}")
+        raise InputError(f"this opponent was trained with the wrappers {wrappers[0]}, but this game has {wrappers[1]}")
     if _game_of(env) != _game_of(spec.env):
-        raise InputError(f"it was trained on {_game_of(env)}, and this game is {_game_of(spec.env)}")
+        raise InputError(f"this opponent was trained on {_game_of(env)}, but this game is {_game_of(spec.env)}")
 
 
 def _game_of(env: EnvKeys) -> str:

@@ -45,8 +45,9 @@ from slm_lab.runs.folder import files_matching
 from slm_lab.spec.model import Spec
 
 _COPIES = {
-    "one_per_process": "Copies of {} cannot share a process, so each runs in its own.",
-    "one": "Only one copy of {} can be open, so sessions take turns, and training's is closed for each evaluation.",
+    "one_per_process": "Instances of {} cannot share a process, so each instance runs in a separate process.",
+    "one": "Only one instance of {} can be open at a time. Sessions run one after another, and the training instance "
+    "is closed during each evaluation.",
 }
 
 
@@ -135,7 +136,7 @@ def _plan_group(spec: Spec, trials: int, parallel: int, machine: Machine) -> Pla
     parameters = sum(parameter.numel() for parameter in algorithm.trained.parameters())
     cuda, device_reason = choose_device(spec, algorithm, work, layout, machine)
     if cuda and spec.meta.compile is True:
-        raise SpecError("meta.compile", "compiled loops run on the CPU. For a GPU, set meta.cuda_graphs in its place.")
+        raise SpecError("meta.compile", "compiled loops run on the CPU. For a GPU, set meta.cuda_graphs instead.")
     for key in ("cuda_graphs", "on_gpu"):
         if getattr(spec.meta, key) and not cuda:
             notify(f"meta.{key} has no effect: {device_reason or 'there is no GPU'}")
@@ -156,16 +157,23 @@ def _check_algorithm(spec: Spec, algorithm: Algorithm, layout: Layout, work: Rou
     if work.batch_frames == 1 and any(isinstance(module, nn.BatchNorm1d) for module in algorithm.modules()):
         raise SpecError("agent.net.batch_norm", "needs batches of more than one frame")
     if spec.meta.distributed and not algorithm.shares_weights:
-        raise SpecError("meta.distributed", f"does not suit {spec.algorithm.keys.name}: it needs its weights to itself")
+        raise SpecError(
+            "meta.distributed",
+            f"cannot be used with {spec.algorithm.keys.name}, because other processes must not change its weights "
+            "during an update",
+        )
     for text in (*algorithm.keys.notices(algorithm.setup), *untrained_notices(algorithm)):
         notify(text)
     check_privileged(algorithm)
     check_dataset(spec, algorithm)
     first_round = algorithm.keys.first_round_frame(layout.round_frames or 1)
     if work.steps and first_round > spec.session_frames:
-        warn(NO_UPDATE, f"env.max_frame: the run ends before its first training round, at frame {first_round:,}")
+        warn(NO_UPDATE, f"env.max_frame: the run ends before its first update, which would be at frame {first_round:,}")
     if algorithm.needs().burn_in and not replays(spec):
-        notify("agent.net.burn_in has no effect without replay: a fresh rollout's stored states are exact")
+        notify(
+            "agent.net.burn_in has no effect without a replay buffer: the recurrent states stored in a new rollout "
+            "are already up to date"
+        )
 
 
 def _check_meta(spec: Spec) -> None:
@@ -190,13 +198,15 @@ def _check_instances(spec: Spec) -> None:
     """Refuses what the environment's instances cannot do."""
     traits = spec.spaces.traits
     if traits.idles and not spec.memory.cls.skips_idle_rows:
-        cause = "may have agents away at a step" if spec.spaces.multi_agent else "spends a step on each reset"
+        cause = (
+            "has steps at which some agents are absent" if spec.spaces.multi_agent else "spends a step on each reset"
+        )
         raise SpecError(
             "agent.memory.name",
-            f"{spec.env.name} {cause}, which comes as a row of weight 0. Have the memory leave those out and set "
-            "`skips_idle_rows = True`, or have the environment reset in the same step.",
+            f"{spec.env.name} {cause}, and these give rows of weight 0. Make your memory skip such rows and set "
+            "`skips_idle_rows = True` on its class, or make the environment reset in the step that ends an episode.",
         )
-    only = f"only one copy of {spec.env.name} can be open at a time"
+    only = f"only one instance of {spec.env.name} can be open at a time"
     if spec.exclusive and spec.env.num_envs > 1 and (spec.has_rule or not traits.batched):
         raise SpecError("env.num_envs", f"{only}. Set it to 1.")
     if spec.exclusive and spec.meta.distributed and spec.meta.max_session > 1:
@@ -212,12 +222,15 @@ def _env_notices(spec: Spec) -> list[str]:
         notices += without_effect(dict.fromkeys(unread, f"{env.name} is not a vector environment"), "env")
     if spec.source.one_by_one and is_tensor_class(spec.source.creator()):
         keys = "env.wrappers, image_downsize and life_loss_info"
-        notices.append(f"{keys} work on one environment, so {env.name} is stepped one at a time, and uncompiled.")
+        notices.append(
+            f"{keys} apply to single instances, so the instances of {env.name} are stepped one at a time and are not "
+            "compiled."
+        )
     if traits.copies in _COPIES:
         notices.append(_COPIES[traits.copies].format(env.name))
     for path in written_out(spec.to_dict()):
-        hint = 'Write "secret:NAME" in its place, to read the environment variable NAME and store nothing.'
-        notices.append(f"{path} is hidden from pages and trackers, but is saved with the run's spec. {hint}")
+        hint = 'Write "secret:NAME" instead, to read the value from the environment variable NAME without storing it.'
+        notices.append(f"{path} is hidden from reports and trackers, but is saved with the run's spec. {hint}")
     if spec.asynchronous:
         notices.append("This run is asynchronous, so it does not repeat exactly, even with the same seed.")
     return notices

@@ -14,12 +14,18 @@ def check_privileged(algorithm: Algorithm) -> None:
     name = algorithm.keys.name
     cls = type(algorithm)
     if cls.act is not Algorithm.act and not vars(cls).get("acts_blind"):
-        hint = "Have it read observations only through its first net or self.preprocess, and set `acts_blind = True`."
-        raise SpecError(KEY, f"{name} replaces `act`, which is given the whole observation. {hint}")
+        hint = (
+            "Make `act` read observations only through the first network or self.preprocess, and then set "
+            "`acts_blind = True` on the class."
+        )
+        raise SpecError(KEY, f"{name} overrides `act`, which receives the whole observation. {hint}")
     nets = {key: net for key, net in algorithm.trained.items() if isinstance(net, Net)}
     seeing = [key for key in nets if algorithm.preprocess_for(key) is not algorithm.preprocess]
     for key in seeing:
         if nets[key] is algorithm.nets[0]:
-            raise SpecError(KEY, f"{name} acts with its first net, {key}. Leave that out of its `privileged_nets`.")
+            raise SpecError(KEY, f"{name} acts with its first network, {key}. Remove {key} from `privileged_nets`.")
     if not seeing:
-        notify(f"{KEY} is hidden from every net of {name}. Add its critics' names to its `privileged_nets`.")
+        notify(
+            f"{KEY} is hidden from every network of {name}. Add the names of the critics to `privileged_nets` on the "
+            "class."
+        )

@@ -101,8 +101,11 @@ def with_traits(spec: Spec, thorough: bool = False) -> Spec:
 
 def _refuse_adaptive_wrapper(traits: Traits, which: str) -> None:
     if traits.adaptive_wrapper:
-        cause = f"{traits.adaptive_wrapper} adapts to earlier episodes, so scores would be of another task than yours"
-        hint = "To scale, use env.normalize_obs and env.normalize_reward, which are on by default"
+        cause = (
+            f"{traits.adaptive_wrapper} adapts to earlier episodes, so evaluation would score a different task from "
+            "yours"
+        )
+        hint = "For normalisation, use env.normalize_obs and env.normalize_reward, which are on by default"
         raise SpecError("env", f"{cause}. {hint}. Otherwise leave the wrapper out in meta.{which}_env.")
 
 
@@ -129,7 +132,9 @@ def _meta_keys(block: dict[str, Any], source: EnvSource, ignored: list[str]) -> 
     if meta.eval_frequency and meta.eval_frequency < sparsest and not meta.rigorous_eval:
         changes["eval_frequency"] = sparsest
         if "eval_frequency" in block:
-            ignored.append(f"meta.eval_frequency (evaluating every {sparsest:,} frames; rigorous_eval keeps it)")
+            ignored.append(
+                f"meta.eval_frequency (evaluating every {sparsest:,} frames; set meta.rigorous_eval to keep your value)"
+            )
     if "cpu" not in meta.search_resources.model_fields_set:
         changes["search_resources"] = meta.search_resources.model_copy(update={"cpu": float(meta.pytorch_threads)})
     return meta.model_copy(update=changes)

@@ -62,7 +62,10 @@ def with_rule(spec: Spec) -> Spec:
     load_rule(spec).make_rule()
     if spec.env.num_envs == 1 or inspect.isclass(load_object(spec.algorithm.keys.policy, spec.folder, _KEY)):
         return spec
-    notice = "A rule that is a function plays one environment, whatever env.num_envs is. A class can play several."
+    notice = (
+        "env.num_envs is set to 1, because the rule-based policy is a function. To run several environment "
+        "instances, write the policy as a class."
+    )
     return replace(spec, env=spec.env.model_copy(update={"num_envs": 1}), notices=(*spec.notices, notice))
 
 

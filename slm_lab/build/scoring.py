@@ -49,7 +49,10 @@ def task_changes(spec: Spec, baseline: Spec, which: Which) -> list[str]:
 def scoring_notice(paths: Collection[str], whose: str) -> str:
     """Returns the words that tell the user that these paths change training alone."""
     names = ", ".join(paths)
-    return f"Changes to {names} apply to training alone: scores are on {whose} task. If one {_AGENT_SIDE}."
+    return (
+        f"Changes to {names} apply only to training: scores are measured on {whose} task. If an argument or a wrapper "
+        f"{_AGENT_SIDE}."
+    )
 
 
 def _env(spec: Spec, which: Which) -> Block:
@@ -79,7 +82,7 @@ def _changes_to_play(spec: Spec, baseline: Spec, which: Which) -> Block | None:
         changes = read_changes(block, f"meta.{which}_env", spec.source, spec.spaces, spec.meta.env_copies)
     except SpecError as error:
         paths = ", ".join(task_changes(spec, baseline, which))
-        cause = f"a policy that is trained so cannot be scored on the baseline's task ({error.cause})"
+        cause = f"a policy that is trained with this change cannot be scored on the baseline's task ({error.cause})"
         hint = f"If an argument or a wrapper {_AGENT_SIDE}. To try several tasks, list them in study.envs."
         raise SpecError(paths, f"{cause}. {hint}") from error
     return changes if changes or which == "test" else None
@@ -92,7 +95,10 @@ def _refuse_unknown_wrappers(spec: Spec, own: list[Block], target: list[Block], 
     added = [wrapper for wrapper in target if wrapper not in own]
     for wrapper in removed + added:
         if role_of(wrapper["name"], spec.folder) != "task":
-            cause = f"{wrapper['name']} is not as in the baseline, and its class does not say what it changes"
+            cause = (
+                f"{wrapper['name']} differs from the baseline's wrappers, and the lab cannot tell from its class what "
+                "it changes"
+            )
             training_only = f"make it a RewardWrapper, or give the wrappers to score with in meta.{which}_env.wrappers"
             raise SpecError(
                 "env.wrappers", f"{cause}. If it is for training only, {training_only}. If it {_AGENT_SIDE}."

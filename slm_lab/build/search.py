@@ -111,12 +111,14 @@ def read_search(raw: RawSpec, seed: int | None = None) -> Search:
             raw, base = _with_one_algorithm(raw, base, dimensions)
         idle = [dimension for dimension in dimensions if not _is_read(dimension, raw, base)]
         if len(idle) == len(dimensions):
-            raise SpecError(idle[0].key, "nothing reads this key, so every trial would be the same")
+            raise SpecError(idle[0].key, "this key has no effect, so every trial would be the same")
         notices = []
         if idle:
-            notices.append(f"Not searched, since nothing reads them: {', '.join(unread.path for unread in idle)}")
+            notices.append(
+                f"These keys are not searched, because they have no effect: {', '.join(unread.path for unread in idle)}"
+            )
         if base.meta.test_env is not None and not base.meta.search_confirm.trials:
-            notices.append("meta.test_env is not played, since meta.search_confirm.trials is 0.")
+            notices.append("meta.test_env is not used, because meta.search_confirm.trials is 0.")
         code = code_for(raw.folder)  # by now with the files that only some trials name
         searched = [dimension for dimension in dimensions if dimension not in idle]
         return replace(_arrange(replace(raw, code=code), replace(base, code=code), searched), notices=tuple(notices))
@@ -129,7 +131,7 @@ def read_new_search(raw: RawSpec) -> Search:
         paths = [dimension.path for dimension in search.grid + search.sampled if _changes_task(dimension, search)]
         objective = search.base.meta.search_objective
         if plays_itself(search.base.to_dict()) and "eval" not in objective:
-            cause = f"{objective} is of training, where self-play's opponents improve as the learner does"
+            cause = f"{objective} is measured in training, where the self-play opponents improve along with the agent"
             raise SpecError("meta.search_objective", f"{cause}. Use late_eval_return.")
     notices = [scoring_notice(paths, "the unsearched spec's")] if paths else []
     return replace(search, notices=(*search.notices, *notices))
@@ -139,7 +141,7 @@ def _changes_task(dimension: Dimension, search: Search) -> bool:
     """Returns whether a dimension changes the task that is trained on. Refuses one that changes the scoring."""
     base = search.base
     if any(written_out([{dimension.path: value} for value in dimension.arguments])):
-        raise SpecError(dimension.key, 'a search shows its values on its pages. Give each as "secret:NAME".')
+        raise SpecError(dimension.key, 'searched values are shown in reports. Write each secret as "secret:NAME".')
     if overlaps(dimension.path, _SCORING):
         raise SpecError(dimension.key, "this key decides how trials are scored, so it cannot be searched")
     if not overlaps(dimension.path, ["env", "meta.metrics"]):
@@ -153,7 +155,7 @@ def _changes_task(dimension: Dimension, search: Search) -> bool:
             raise SpecError(dimension.key, f"with the value {value!r}, {error}") from error
         changes_task |= bool(task_changes(spec, base, "train"))
     if changes_task and "eval" not in base.meta.search_objective:
-        cause = f"{base.meta.search_objective} is of training, whose task {dimension.path} changes"
+        cause = f"{base.meta.search_objective} is measured in training, and {dimension.path} changes the training task"
         raise SpecError("meta.search_objective", f"{cause}. Use late_eval_return.")
     return changes_task
 
@@ -173,14 +175,22 @@ def _arrange(raw: RawSpec, base: Spec, dimensions: list[Dimension]) -> Search:
     whole_grid = base.meta.search_sampler == "grid"
     for dimension in dimensions:
         if whole_grid and dimension.steps is None:
-            raise SpecError(dimension.key, "the grid sampler needs a list of values or a step. Use choice, or tpe.")
+            raise SpecError(
+                dimension.key,
+                "the grid sampler needs a list of values or a step. Use the choice space, or set meta.search_sampler "
+                "to tpe.",
+            )
     grid = [dimension for dimension in dimensions if whole_grid or dimension.space == "grid_search"]
     search = Search(raw, base, grid, [dimension for dimension in dimensions if dimension not in grid], 0, ())
     # As in version 4, each point of a grid is tried max_trial times, but the grid sampler tries it once.
     repeats = 1 if whole_grid else base.meta.max_trial or (10 if search.sampled else 1)
     trials = search.grid_size * repeats
     if trials > MOST_TRIALS:
-        raise SpecError("search", f"makes {trials:,} trials, and the limit is {MOST_TRIALS:,}. Sample it with choice.")
+        raise SpecError(
+            "search",
+            f"makes {trials:,} trials, and the limit is {MOST_TRIALS:,}. Use the choice space to sample the grid "
+            "instead.",
+        )
     return replace(search, trials=trials)
 
 
@@ -189,7 +199,7 @@ def _is_read(dimension: Dimension, raw: RawSpec, base: Spec) -> bool:
     if path in _UNREAD and base.algorithm.keys.name in ALGORITHMS:
         return False
     if path.startswith(_STEERING) or overlaps(path, _AIM):
-        raise SpecError(dimension.key, "this key steers the search, so it cannot be searched")
+        raise SpecError(dimension.key, "this key controls the search, so it cannot be searched")
     outcomes = []
     values = dimension.trial_values()
     for value in values:

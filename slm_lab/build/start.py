@@ -28,7 +28,11 @@ def check_start(spec: Spec) -> None:
     paths = start_files(spec.init_from, spec.meta.max_session)
     source = read_source_run(spec.init_from, spec.folder)
     if source is None:
-        raise SpecError(_KEY, f"{spec.init_from} is not in the folder of a run with nets, which says how to read it")
+        raise SpecError(
+            _KEY,
+            f"{spec.init_from} is not in the folder of a run that trained networks. The lab needs that run's spec to "
+            "load the weights.",
+        )
     _refuse_other_keys(spec, source)
     _refuse_moved_columns(spec, source)
     for spaces, before in zip(spec.spaces.groups, source.spaces.groups, strict=False):
@@ -74,25 +78,36 @@ def _refuse_other_spaces(spec: Spec, spaces: Spaces, before: Spaces) -> None:
     parts = [[(leaf.name, leaf.start) for leaf in each.obs.leaves] for each in (before, spaces)]
     if parts[0] != parts[1]:
         names = [", ".join(f"{name} from {list(start)}" if start else name for name, start in each) for each in parts]
-        raise SpecError(_KEY, f"its observations were {names[0]}, and these are {names[1]}"[:400])
+        raise SpecError(_KEY, f"the source run's observations were {names[0]}, but this run's are {names[1]}"[:400])
     action = spaces.action
     if (action.kind, action.size) != (before.action.kind, before.action.size):
         return
     if action.values and before.action.values and action.values != before.action.values:
-        raise SpecError(_KEY, f"its actions were {list(before.action.values)}, and these are {list(action.values)}")
+        raise SpecError(
+            _KEY,
+            f"the source run's actions were {list(before.action.values)}, but this run's are {list(action.values)}",
+        )
     choices = len(action.choices)
     if action.low[:choices] != before.action.low[:choices]:
-        raise SpecError(_KEY, f"its actions start at {list(before.action.low)}, and these at {list(action.low)}")
+        raise SpecError(
+            _KEY,
+            f"the source run's actions start at {list(before.action.low)}, but this run's start at {list(action.low)}",
+        )
     bounds = action.scaled_like(before.action).scaled_for
     if bounds is None:
         return
     low, high = map(list, bounds)
-    cause = f"its action bounds were {low} to {high}, and these are {list(action.low)} to {list(action.high)}"
+    cause = (
+        f"the source run's action bounds were {low} to {high}, but this run's are {list(action.low)} to "
+        f"{list(action.high)}"
+    )
     if spaces.multi_agent:
-        raise SpecError(_KEY, f"{cause}. Several agents need the same bounds.")
+        raise SpecError(_KEY, f"{cause}. In a multi-agent run, the bounds must stay the same.")
     is_wider = np.less(action.low, low).any() or np.greater(action.high, high).any()
     if is_wider and (spec.algorithm.cls.squashes_actions or _is_beta(spec) or spec.net.keys.out_layer_activation):
-        raise SpecError(_KEY, f"{cause}. This policy cannot leave its old bounds, so keep those, or train anew.")
+        raise SpecError(
+            _KEY, f"{cause}. This policy cannot act outside its old bounds. Keep the old bounds, or train from scratch."
+        )
 
 
 def _is_beta(spec: Spec) -> bool:
@@ -100,8 +115,11 @@ def _is_beta(spec: Spec) -> bool:
 
 
 def _other_policy(key: str, before: object) -> SpecError:
-    cause = f"was {json.dumps(before)} in the run of {_KEY}, whose weights would be another policy with this value"
-    return SpecError(key, f"{cause}. Leave the key out.")
+    cause = (
+        f"was {json.dumps(before)} in the run of {_KEY}, and with a different value the same weights would act "
+        "differently"
+    )
+    return SpecError(key, f"{cause}. Remove this key.")
 
 
 def start_files(init_from: str, sessions: int) -> list[Path]:

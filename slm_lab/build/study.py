@@ -78,8 +78,8 @@ class Cells:
         baseline = self._baseline(env, meta.random_seed)
         is_mean = self.design.score == "mean"
         if is_mean and (meta.test_env is not None or meta.stop or not meta.eval_frequency):
-            hint = "so it needs meta.eval_frequency, and takes no meta.test_env or meta.stop"
-            raise SpecError("study.score", f"mean is of evaluations all through training, {hint}")
+            hint = "so it needs meta.eval_frequency and cannot be used with meta.test_env or meta.stop"
+            raise SpecError("study.score", f"mean averages the evaluations over all of training, {hint}")
         same_length = spec.env.max_frame == baseline.env.max_frame
         cuts = [written_meta(self.design, name, env).get("eval_max_t") for name in (variant, self.design.baseline)]
         differs = {

@@ -246,7 +246,9 @@ class RecurrentKeys(DenseKeys, frozen=True):
     @classmethod
     def _forwards_only(cls, value: bool) -> bool:
         if value:
-            raise ValueError("a net that carries its state through the episode cannot read it backwards. Set false.")
+            raise ValueError(
+                "an acting policy cannot see future steps, so the network cannot be bidirectional. Set it to false."
+            )
         return value
 
     @classmethod
@@ -261,7 +263,7 @@ class RecurrentKeys(DenseKeys, frozen=True):
             return Transformer(*sizes, self.attention_heads, self.attention_window)
         for key in ("attention_window", "attention_heads"):
             if changed(self, key):
-                raise SpecError(key, f"is for a Transformer, and cell_type is {self.cell_type}")
+                raise SpecError(key, f"is only for a Transformer, but cell_type is {self.cell_type}")
         if self.cell_type in ("GRU", "LSTM"):
             return RecurrentCore(GRULayer if self.cell_type == "GRU" else LSTMLayer, *sizes)
         return LinearCore(MinGRU if self.cell_type == "minGRU" else LRU, *sizes)

@@ -55,7 +55,7 @@ class PolicyHead(Output):
         numbers = space.size - len(space.choices)
         fixed_scale = space.has_numbers and keys.log_std_init is not None
         if fixed_scale and family == "Beta":
-            raise SpecError("log_std_init", "a Beta distribution has no deviation to set. Remove this key.")
+            raise SpecError("log_std_init", "a Beta distribution has no standard deviation to set. Remove this key.")
         super().__init__(keys, inputs, sum(space.choices) + numbers * (1 if fixed_scale else 2))
         self.space = space
         self.family = family

@@ -88,7 +88,9 @@ class Optimizer(nn.Module):
 def descend(loss: Tensor, *optimizers: Optimizer) -> Tensor:
     """Runs one backward pass, then a step of each optimiser. Returns the norm of the whole gradient."""
     if loss.numel() != 1:
-        raise ValueError(f"a loss is one number, and this has the shape {list(loss.shape)}. Take its weighted_mean.")
+        raise ValueError(
+            f"the loss must be a single number, but it has the shape {list(loss.shape)}. Take its weighted_mean."
+        )
     parameters = [parameter for optimizer in optimizers for parameter in optimizer.trained]
     gradients = iter(torch.autograd.grad(loss, parameters, materialize_grads=True))
     norms = []

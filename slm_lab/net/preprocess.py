@@ -62,7 +62,10 @@ class Preprocess(nn.Module):
         self.clips_raw = clip is not None and not normalize
         self.scale_pixels = scale_pixels
         if scale_pixels and clip and self.clips_raw and clip < 255 and any(leaf.pixels for leaf in space.leaves):
-            raise SpecError("env.clip_obs", "would flatten pixels, which it meets at 0 to 255. Set it to null.")
+            raise SpecError(
+                "env.clip_obs",
+                "would clip pixel values, because it is applied while they still range from 0 to 255. Set it to null.",
+            )
         self.normalizer = normalizer_for(space, normalize)
         self._leave_out(privileged)
 

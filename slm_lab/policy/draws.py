@@ -40,7 +40,7 @@ class GivenDraws(TorchFunctionMode):
             shape = (size,) if isinstance(size, int) else tuple(size)
             numbers = self._uniform(shape) if func is torch.rand else self._normal(shape)
             return numbers.to(kwargs.get("dtype") or torch.float32)
-        raise UnknownDraw(f"it samples with {func.__name__}, and an export draws only with torch.rand and torch.randn")
+        raise UnknownDraw(f"it samples with {func.__name__}, but an export supports only torch.rand and torch.randn")
 
     def _uniform(self, shape: tuple[int, ...]) -> Tensor:
         of_one_row = shape[1:] if shape[:1] == (self.rows,) else shape

@@ -27,7 +27,7 @@ def expand(raw: RawSpec) -> list[RawSpec]:
         unfilled = set(variables_in(body))
         names = [name for name in lists if name in unfilled]
         if prod(len(lists[name]) for name in names) > MAX_RUNS:
-            raise SpecError("spec_params", f"stands for more than {MAX_RUNS:,} runs. Use a search.")
+            raise SpecError("spec_params", f"expands to more than {MAX_RUNS:,} runs. Use a search.")
     specs = []
     for values in product(*(map(str, lists[name]) for name in names)):
         variables = dict(zip(names, values, strict=True))
@@ -67,5 +67,5 @@ def single(raw: RawSpec) -> RawSpec:
     """Returns the spec with its `spec_params` filled in, and refuses a spec that stands for several runs."""
     specs = expand(raw)
     if len(specs) > 1:
-        raise InputError(f"{raw.name} stands for {len(specs)} runs. Choose one by setting its spec_params variables.")
+        raise InputError(f"{raw.name} expands to {len(specs)} runs. Choose one by setting its spec_params variables.")
     return specs[0]

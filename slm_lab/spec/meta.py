@@ -271,13 +271,16 @@ class MetaKeys(Keys, frozen=True):
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
         if RETURN in self.metrics:
-            raise SpecError(f"metrics.{RETURN}", "is the name of the return itself. Choose another, and give a `path`.")
+            raise SpecError(
+                f"metrics.{RETURN}",
+                "is reserved for the episode return. Choose another name, and give the key of `info` as its `path`.",
+            )
         for name in self.metrics:
             if not (name and name.isprintable()):
-                raise SpecError("metrics", f"{name!r} cannot head a column")
+                raise SpecError("metrics", f"{name!r} cannot be used as a column name")
         for opponent in self.opponents:
             if not (opponent.strip() and opponent.isprintable() and len(opponent) <= 100):
-                raise SpecError("opponents", f"{opponent[:100]!r} cannot head a column")
+                raise SpecError("opponents", f"{opponent[:100]!r} cannot be used as a column name")
         for i, tracker in enumerate(self.trackers):
             if tracker.name not in _TRACKERS:
                 raise SpecError(f"trackers.{i}", f"'{tracker.name}' is not known. {suggest(tracker.name, _TRACKERS)}")
@@ -285,7 +288,7 @@ class MetaKeys(Keys, frozen=True):
                 if tracker.name == "mlflow" and key not in ("uri", "experiment"):
                     raise SpecError(f"trackers.{i}.kwargs.{key}", "unknown key. Choose from: uri, experiment.")
         if self.stop and (self.stop.patience or self.stop.reach is not None) and not self.eval_frequency:
-            raise SpecError("stop", "reach and patience look at evaluations, so meta.eval_frequency cannot be 0")
+            raise SpecError("stop", "reach and patience depend on evaluations, so meta.eval_frequency cannot be 0")
         return self
 
     @field_validator("obs_names", "action_names")
@@ -293,9 +296,9 @@ class MetaKeys(Keys, frozen=True):
     def _can_head_columns(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         for name, count in Counter(names).items():
             if not (name.strip() and name.isprintable() and len(name) <= 100):
-                raise ValueError(f"{name[:100]!r} cannot head a column. Use 1 to 100 printable characters.")
+                raise ValueError(f"{name[:100]!r} cannot be used as a column name. Use 1 to 100 printable characters.")
             if count > 1:
-                raise ValueError(f"{name!r} is there {count} times")
+                raise ValueError(f"{name!r} is listed {count} times")
         return names
 
     @field_validator("distributed", mode="before")

@@ -64,7 +64,7 @@ def _module_of(objects: dict[str, Any]) -> bytes:
     try:
         text = base64.b64encode(cloudpickle.dumps(objects)).decode()
     except (TypeError, pickle.PicklingError) as error:
-        raise InputError(f"{', '.join(objects)} cannot be kept with the run: {error}. Move it to a file.") from error
+        raise InputError(f"{', '.join(objects)} cannot be saved with the run: {error}. Move it to a file.") from error
     return f'{_HEAD}globals().update(load_objects(base64.b64decode("{text}")))\n'.encode()
 
 

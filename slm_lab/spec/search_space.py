@@ -82,7 +82,9 @@ def read_dimensions(block: Any) -> list[Dimension]:
         if "__" not in name:
             suffix = max((space for space in SPACES if name.endswith(f"_{space}")), key=len, default="choice")
             example = f"{name.removesuffix(f'_{suffix}')}__{suffix}"
-            raise SpecError(f"search.{key}", f"needs two underscores and a space, as in '{example}'")
+            raise SpecError(
+                f"search.{key}", f"should end with two underscores and the name of a search space, as in '{example}'"
+            )
         path, _, space = key.rpartition("__")
         dimension = _dimension(path, space, arguments)
         if path.lower() in dimensions:
@@ -111,11 +113,11 @@ def _dimension(path: str, written: str, arguments: Any) -> Dimension:
         raise SpecError(key, f"should be whole numbers, not {arguments}")
     dimension = Dimension(path, space, tuple(map(int, numbers) if space.endswith("int") else numbers))
     if space == "normal" and numbers[1] <= 0:
-        raise SpecError(key, "its deviation must be above 0")
+        raise SpecError(key, "the standard deviation must be above 0")
     if space != "normal" and numbers[0] >= numbers[1]:
-        raise SpecError(key, f"its low, {numbers[0]:g}, must be below its high, {numbers[1]:g}")
+        raise SpecError(key, f"the lower bound, {numbers[0]:g}, must be below the upper bound, {numbers[1]:g}")
     if space.startswith("log") and numbers[0] <= 0:
         raise SpecError(key, "a logarithmic range must lie above 0")
     if "step" in SPACES[space] and (numbers[2] <= 0 or (dimension.steps or 0) < 1):
-        raise SpecError(key, "its step must be above 0, with a multiple between low and high")
+        raise SpecError(key, "the step must be above 0, and at least one multiple of it must lie between the bounds")
     return dimension

@@ -20,7 +20,7 @@ _RESERVED = {
     "jobs get the variables and the working folder of your command": "export export_file get_user_env chdir",
     "a session is one task on one node. Ask for cores with cpus_per_task": "nodes ntasks ntasks_per_node "
     "ntasks_per_core ntasks_per_socket ntasks_per_gpu tasks_per_node",
-    "the lab could not follow such a job": "clusters wrap wait parsable quiet test_only help usage version uid",
+    "the lab could not track such a job": "clusters wrap wait parsable quiet test_only help usage version uid",
 }
 
 

@@ -64,8 +64,8 @@ class Design:
     def refuse_if_too_large(self, seeds: int) -> None:
         cells = len(self.variants) * len(self.envs)
         if cells > MOST_CELLS or cells * seeds > MOST_RUNS:
-            size = f"{cells:,} cells and {cells * seeds:,} runs"
-            raise SpecError("study", f"makes {size}, and the limits are {MOST_CELLS:,} and {MOST_RUNS:,}")
+            size = f"{cells:,} cells (variants times environments) and {cells * seeds:,} sessions"
+            raise SpecError("study", f"has {size}, and the limits are {MOST_CELLS:,} and {MOST_RUNS:,}")
 
 
 def has_study(raw: RawSpec) -> bool:
@@ -111,7 +111,10 @@ def _labelled(envs: Any) -> Any:
     for i, name in enumerate(envs):
         if not isinstance(name, str):
             example = '{"long": {"env.name": "CartPole-v1", "env.max_t": 1000}}'
-            raise SpecError(f"study.envs.{i}", f"should be a name. To set more, label each one, as in {example}.")
+            raise SpecError(
+                f"study.envs.{i}",
+                f"should be a name. To set other keys too, give each environment a label, as in {example}.",
+            )
     if len(set(envs)) < len(envs):
         raise SpecError("study.envs", "names an environment twice")
     return {name: {"env.name": name} for name in envs}

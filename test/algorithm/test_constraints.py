@@ -293,10 +293,10 @@ def test_a_limit_that_cannot_be_met_is_said_and_drawn(capsys, in_process):
 @pytest.mark.parametrize(
     ("algorithm", "keys", "cause"),
     [
-        ("TD3", {}, "TD3 cannot train toward a limit"),
-        ("PPOSIL", {}, "PPOSIL cannot train toward a limit"),
+        ("TD3", {}, "TD3 cannot train under constraints"),
+        ("PPOSIL", {}, "PPOSIL cannot train under constraints"),
         ("PPO", {"policy_lag": 1}, "with policy_lag"),
-        ("ActorCritic", {"memory": {"name": "OnPolicyReplay"}}, "OnPolicyReplay holds steps"),
+        ("ActorCritic", {"memory": {"name": "OnPolicyReplay"}}, "OnPolicyReplay keeps steps"),
     ],
 )
 def test_where_it_cannot_train_it_says_so_and_refuses_to_promise(algorithm, keys, cause):

@@ -161,12 +161,12 @@ def test_a_reward_four_steps_away_is_valued_and_won(name, continuous):
     [
         ("REDQ", {"net": {"batch_norm": True}}, "cannot have a BatchNorm1d"),
         ("CrossQ", {"num_critics": 3}, "num_critics"),
-        ("TQC", {"dropped_quantiles": 25}, "must be under num_quantiles"),
-        ("TQC", {"net": {"loss_spec": {"name": "L1Loss"}}}, "its own loss"),
-        ("SimbaV2", {"net": {"hid_layers": [8, 16]}}, "one width"),
-        ("SimbaV2", {"net": {"layer_norm": True}}, "layers of its own"),
-        ("SimbaV2", {"net": {"batch_norm": True}}, "layers of its own"),
-        ("PPO", {"net": {"type": "RecurrentNet", "attention_window": 4}}, "is for a Transformer"),
+        ("TQC", {"dropped_quantiles": 25}, "must be less than num_quantiles"),
+        ("TQC", {"net": {"loss_spec": {"name": "L1Loss"}}}, "its own distributional loss"),
+        ("SimbaV2", {"net": {"hid_layers": [8, 16]}}, "the same width"),
+        ("SimbaV2", {"net": {"layer_norm": True}}, "builds its own layers"),
+        ("SimbaV2", {"net": {"batch_norm": True}}, "builds its own layers"),
+        ("PPO", {"net": {"type": "RecurrentNet", "attention_window": 4}}, "is only for a Transformer"),
         ("PPO", {"net": {"type": "RecurrentNet", "cell_type": "Transformer", "attention_heads": 5}}, "must divide"),
     ],
 )

@@ -94,7 +94,7 @@ def test_the_report_shows_the_bonus_beside_the_environments_own_returns():
 @pytest.mark.parametrize(
     ("name", "keys", "told"),
     [
-        ("DQN", {}, "goes stale in replay.*These have: .*PPO"),
+        ("DQN", {}, "the bonus becomes outdated.*support curiosity: .*PPO"),
         ("PPO", {"policy_lag": 2}, "present weights"),
         ("A3C", {}, "cannot go with workers"),
     ],

@@ -234,7 +234,7 @@ def test_a_set_lag_repeats_exactly_and_is_logged():
     [
         ("IMPALA", {"policy_lag": 2, "num_actors": 2}, "Set num_actors to 0"),
         ("IMPALA", {"lam": None}, "the vtrace advantage needs a number"),
-        ("PPO", {"rho_bar": 2}, "only V-trace reads this"),
+        ("PPO", {"rho_bar": 2}, "only V-trace uses this key"),
     ],
 )
 def test_settings_that_would_be_dropped_are_refused(name, keys, words):

@@ -125,7 +125,9 @@ def test_shipped_specs_pass_the_check_without_notices(path, monkeypatch, capsys)
         spec = resolve(load_raw_spec(path.stem, name, [f"env={env}"] if env else []))
         notices = [notice.text for notice in plan.make_plan(spec).notices]
         assert [
-            one for one in notices if "asynchronous" not in one and not (spec.offline and "dataset alone" in one)
+            one
+            for one in notices
+            if "asynchronous" not in one and not (spec.offline and "only from its dataset" in one)
         ] == []
 
 

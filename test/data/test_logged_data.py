@@ -247,7 +247,7 @@ def test_other_spaces_a_cut_file_and_named_code_are_refused():
 
 @pytest.mark.parametrize(
     ("dataset", "told"),
-    [(None, "is required: BC learns from logged data"), ("D4RL/door/human-v2", "does not download datasets")],
+    [(None, "is required: BC learns only from logged data"), ("D4RL/door/human-v2", "does not download datasets")],
 )
 def test_a_missing_dataset_is_refused(dataset, told):
     with pytest.raises(InputError, match=told):

@@ -272,7 +272,7 @@ def test_last_rows_that_hold_the_outcome_end_their_episodes(text, keys, ends, is
     with listening(notices.append):
         spec = checked(on_mountain_car(text, **keys))
     assert spec.to_dict()["agent"]["dataset"]["terminated"] is ends
-    assert any("outcome in their last row" in notice.text for notice in notices) == is_told
+    assert any("outcome in the last row" in notice.text for notice in notices) == is_told
 
 
 @pytest.mark.parametrize(
@@ -280,7 +280,7 @@ def test_last_rows_that_hold_the_outcome_end_their_episodes(text, keys, ends, is
     [
         (DRIVE, {"obs": "x"}, "names 1 column.*observation has 2"),
         (DRIVE.replace(",0,-1", ",3,-1"), {}, "row 3 .* 'push' is not one of the choices, 0 to 2"),
-        ("1,0,0,0,0\n2,0,0,1,0\n", {"terminated": False}, "each episode has one row"),
+        ("1,0,0,0,0\n2,0,0,1,0\n", {"terminated": False}, "every episode has a single row"),
     ],
 )
 def test_a_table_must_fit_its_environment(text, keys, told):

@@ -70,10 +70,17 @@ def test_each_action_is_in_the_space_with_its_dtype(name, does):
 @pytest.mark.parametrize(
     ("name", "kwargs", "told"),
     [
-        *(("SAC", {"does": does}, "Bound them, or use PPO") for does in ("unbounded", "positive", "largest")),
-        ("TD3", {"does": "largest"}, "Bound them, or use PPO"),
-        ("DQN", {"does": "multi"}, "cannot take the MultiDiscrete or MultiBinary actions .* These can: .*PPO"),
-        ("TD3", {"does": "discrete"}, "These can: .*DQN"),
+        *(
+            ("SAC", {"does": does}, "Give it finite bounds, or use PPO")
+            for does in ("unbounded", "positive", "largest")
+        ),
+        ("TD3", {"does": "largest"}, "Give it finite bounds, or use PPO"),
+        (
+            "DQN",
+            {"does": "multi"},
+            "does not support the MultiDiscrete or MultiBinary actions .* These algorithms do: .*PPO",
+        ),
+        ("TD3", {"does": "discrete"}, "These algorithms do: .*DQN"),
         ("PPO", {"does": "text"}, "actions of Text are not supported. Wrap"),
         ("PPO", {"sees": "text"}, "observations of Text are not supported. Wrap"),
     ],
@@ -127,5 +134,5 @@ def test_hidden_components_never_reach_the_net():
 
 
 def test_a_clip_that_would_flatten_pixels_is_refused():
-    with pytest.raises(InputError, match=r"env\.clip_obs: would flatten pixels"):
+    with pytest.raises(InputError, match=r"env\.clip_obs: would clip pixel values"):
         checked(spec_of("PPO", probe("Dashboard") | RAW | {"clip_obs": 10}))

@@ -158,14 +158,14 @@ def test_one_licence_serves_every_session_and_evaluation(lab):
     short = ["env.max_frame=300", "agent.algorithm.time_horizon=64", "meta.eval_frequency=130", "meta.max_session=2"]
     status, _, said = lab("one-licence", *short, mode="train")
     assert status == 0, said
-    assert "Only one copy of env.py:Rig can be open" in said
+    assert "Only one instance of env.py:Rig can be open" in said
     assert final() == 20
 
 
 def test_one_licence_refuses_what_needs_two(lab):
     status, _, said = lab("one-licence", "env.num_envs=2", "meta.env_copies=one", "meta.check_env=false")
     assert status == 2
-    assert "env.num_envs: only one copy of env.py:Rig can be open at a time" in said
+    assert "env.num_envs: only one instance of env.py:Rig can be open at a time" in said
 
 
 def test_a_nan_that_only_evaluation_reaches_fails_with_its_place(lab):

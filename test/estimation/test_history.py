@@ -155,7 +155,7 @@ def test_a_recurrent_net_is_estimated_only_while_it_ignores_its_state(capsys, mo
     agent = {"algorithm": {"name": "BC"}, "dataset": LOGS, "net": RECURRENT}
     spec = {"agent": agent, "env": {"max_frame": 2}, "meta": {"random_seed": 1, "compile": False}}
     status, _, said = call(capsys, "run", write_spec({"test": spec}), "--out", "run")
-    assert status == 0 and "A recurrent net gets no estimate" in said
+    assert status == 0 and "a recurrent network cannot be estimated" in said
 
     def sampled():
         return json.loads(call(capsys, "eval", "run", "--logs", "--sample", "--json")[1])

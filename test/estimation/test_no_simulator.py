@@ -167,7 +167,7 @@ def test_a_cell_with_no_estimate_has_not_failed(capsys, kws, verdict):
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        (learner("SAC"), "needs an environment to play in"),
+        (learner("SAC"), "needs an environment, but the spec has no env.name"),
         (learner(meta={"metrics": {"cost": "sum"}}), "meta.metrics"),
         (learner(meta={"test_env": {}}), "meta.test_env"),
         (learner() | {"env": {"max_t": 5}}, "env.max_t"),

@@ -125,9 +125,9 @@ def test_the_spec_may_say_what_a_wrapper_or_an_argument_is_for():
 @pytest.mark.parametrize(
     ("variant", "told"),
     [
-        (OPAQUE, "Opaque is not as in the baseline.*meta.eval_env.wrappers.*env.agent_side"),
-        ({"env.wrappers": ["task.py:NegatedAndPaid"]}, "NegatedAndPaid is not as in the baseline"),
-        ({"env.kwargs.width": 2}, "env.kwargs.width: .*must have the spaces.*env.agent_side"),
+        (OPAQUE, "Opaque differs from the baseline's wrappers.*meta.eval_env.wrappers.*env.agent_side"),
+        ({"env.wrappers": ["task.py:NegatedAndPaid"]}, "NegatedAndPaid differs from the baseline's wrappers"),
+        ({"env.kwargs.width": 2}, "env.kwargs.width: .*must have the same spaces.*env.agent_side"),
         ({"env.name": "CartPole-v1"}, "env.name: .*study.envs"),
         ({"meta.eval_env.kwargs.bonus": 1}, "meta.eval_env: differs from the baseline's"),
     ],
@@ -165,7 +165,7 @@ SEARCH = {"env.kwargs.bonus__grid_search": [0, 10], "env.max_t__grid_search": [3
 def test_trials_are_scored_on_the_unsearched_task(capsys):
     spec = rule(search=SEARCH, search_confirm={"trials": 1, "sessions": 2}, test_env={})
     status, _, messages = call(capsys, "run", write_spec(spec), "search", "--out", "run")
-    assert (status, "apply to training alone" in messages) == (0, True)
+    assert (status, "apply only to training" in messages) == (0, True)
     summary = summary_of("run")
     assert [trial["score"] for trial in summary["trials"]] == [1, 1, 1, 1]
     assert [trial["sessions"][0]["train_return"] for trial in summary["trials"]] == [0, 1, 30, 61]
@@ -188,7 +188,7 @@ def test_a_search_goes_on_by_the_rules_that_it_began_with(is_old, scores):
 @pytest.mark.parametrize(
     ("search", "meta", "told"),
     [
-        (SEARCH, {"search_objective": "train_return"}, "train_return is of training"),
+        (SEARCH, {"search_objective": "train_return"}, "train_return is measured in training"),
         ({"meta.eval_max_t__choice": [3, 9]}, {}, "decides how trials are scored"),
         ({"meta.eval_env.kwargs.bonus__choice": [3, 9]}, {}, "decides how trials are scored"),
         ({"meta.metrics.x.path__choice": ["a", "b"]}, {"metrics": {"x": {}}, "objective": {"metric": "x"}}, "differs"),

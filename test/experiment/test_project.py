@@ -110,10 +110,10 @@ def test_unchecked_a_missing_metric_warns_and_a_missing_objective_fails():
     ("meta", "words"),
     [
         ({"objective": {"metric": "cots"}}, "meta.objective: 'cots' is not in meta.metrics. Did you mean 'cost'"),
-        ({"eval_env": {"num_envs": 2}}, "meta.eval_env.num_envs: cannot differ"),
+        ({"eval_env": {"num_envs": 2}}, "meta.eval_env.num_envs: must be the same as in training"),
         ({"test_env": {"kwargs": {"demand": "gone.csv"}}}, "meta.test_env: .*FileNotFoundError"),
         ({"eval_env": {"wrappers": ["TimeAwareObservation"], "max_t": 5}}, "meta.eval_env"),
-        ({"stop": {"patience": 2}}, "meta.stop: reach and patience look at evaluations"),
+        ({"stop": {"patience": 2}}, "meta.stop: reach and patience depend on evaluations"),
         ({"hooks": ["shop.py:Shop"]}, "meta.hooks.0: shop.py:Shop should be a subclass of slm_lab.extend.Hook"),
         ({"files": ["*.parquet"]}, r"meta.files: '\*.parquet' matches no file"),
     ],

@@ -151,7 +151,7 @@ def test_a_study_may_score_the_whole_curve(capsys):
     with pytest.raises(slm_lab.InputError, match="must stay 'mean'"):
         slm_lab.run(study_of(), mode="study@study")
     spec["test"]["meta"]["stop"] = {"patience": 2}
-    with pytest.raises(slm_lab.InputError, match=r"takes no meta\.test_env or meta\.stop"):
+    with pytest.raises(slm_lab.InputError, match=r"cannot be used with meta\.test_env or meta\.stop"):
         slm_lab.run(spec, mode="study")
 
 

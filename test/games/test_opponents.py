@@ -75,7 +75,7 @@ def test_the_defaults_follow_the_kind_of_game():
 def test_teams_are_found_without_the_check_and_never_from_draws_alone():
     assert checked(spec_of("PPO", game("Sums"), meta={"check_env": False})).spaces.game.teams == (0, 1, 0, 1)
     drawn = checked(spec_of("PPO", game("AlwaysDrawn")))
-    assert drawn.self_play and any("taken for rivals" in notice for notice in drawn.notices)
+    assert drawn.self_play and any("treated as opponents" in notice for notice in drawn.notices)
     assert checked(spec_of("PPO", game("Pennies", rounds=10**6), frames=30_000, meta=PLAYED)).self_play
 
 
@@ -124,7 +124,7 @@ def test_a_loaded_policy_plays_one_player_or_all():
 
 
 def test_unlike_players_are_refused_until_a_wrapper_pads_them():
-    with pytest.raises(InputError, match=r"unlike spaces.*ShowSeat"):
+    with pytest.raises(InputError, match=r"different spaces.*ShowSeat"):
         checked(spec_of("PPO", game("Unlike")))
     meta = PLAYED | {"opponents": {"zero": in_games("zero")}, "eval_sample": False}
     session = train(spec_of("PPO", game("Unlike") | SEAT, frames=3000, meta=meta))
@@ -222,14 +222,14 @@ def test_a_run_is_an_opponent_as_it_was_scored_and_may_then_be_deleted():
 @pytest.mark.parametrize(
     ("env", "agent", "meta", "told"),
     [
-        ("CartPole-v1", {"self_play": True}, {}, "agent.self_play: is for games"),
-        ("CartPole-v1", {}, {"opponents": {"a": "random"}}, "meta.opponents: is for games"),
-        (game("Nim"), {"self_play": True, "opponent": "random"}, {}, "in place of self-play"),
+        ("CartPole-v1", {"self_play": True}, {}, "agent.self_play: is only for games"),
+        ("CartPole-v1", {}, {"opponents": {"a": "random"}}, "meta.opponents: is only for games"),
+        (game("Nim"), {"self_play": True, "opponent": "random"}, {}, "cannot be used together with agent.self_play"),
         (game("Nim"), {"self_play": {"pol": 3}}, {}, "Did you mean 'pool'"),
-        (game("Nim"), {"self_play": {"pool": 0, "latest": 0.5}}, {}, "must be 1 where the pool is 0"),
+        (game("Nim"), {"self_play": {"pool": 0, "latest": 0.5}}, {}, "must be 1 if pool is 0"),
         (game("Nim"), {"opponent": "nowhere"}, {}, "agent.opponent: there is no nowhere"),
         (game("Nim"), {}, {"opponents": {"a": in_games("nim_perfet")}}, "meta.opponents.a: .* has no nim_perfet"),
-        (game("Nim"), {}, {"metrics": {"vs_random": "sum"}}, "is the name of a result against random"),
+        (game("Nim"), {}, {"metrics": {"vs_random": "sum"}}, "is reserved for a result against the opponent random"),
         (game("Nim"), {}, PLAYED | {"opponents": {"a": in_games("nim_broken")}}, "a: failed in a game: KeyError"),
         (game("Nim") | {"subprocesses": 2}, {}, {}, "subprocesses cannot go with a game"),
         (game("Nim") | {"share_nets": "never"}, {}, {}, "does not apply to a game"),
@@ -253,6 +253,6 @@ def test_a_run_keeps_the_code_of_its_opponents():
 def test_a_run_of_another_game_is_refused_as_an_opponent(capsys):
     slm_lab.run(spec_of("PPO", game("Recall"), frames=10), out="other")
     status, _, told = call(capsys, "check", write_spec(with_agent(spec_of("PPO", game("Nim")), opponent="other")))
-    assert status == 2 and "agent.opponent: it was trained to see obs [2]" in told
-    with pytest.raises(InputError, match="trained on Recall, and this game is Sums"):
+    assert status == 2 and "agent.opponent: this opponent was trained on the observations obs [2]" in told
+    with pytest.raises(InputError, match="trained on Recall, but this game is Sums"):
         checked(with_agent(spec_of("PPO", game("Sums")), opponent="other"))

@@ -36,8 +36,8 @@ def test_names_follow_the_order_of_a_tuple_and_not_of_its_row():
     [
         ({"obs_names": ["x", "v"]}, r"meta.obs_names: has 2 name\(s\), but an observation has 4"),
         ({"action_names": ["left", "right"]}, r"meta.action_names: has 2 name\(s\), but an action has 1"),
-        ({"obs_names": ["x", "v", "x", "w"]}, "'x' is there 2 times"),
-        ({"action_names": ["a\nb"]}, "cannot head a column"),
+        ({"obs_names": ["x", "v", "x", "w"]}, "'x' is listed 2 times"),
+        ({"action_names": ["a\nb"]}, "cannot be used as a column name"),
     ],
 )
 def test_names_that_do_not_fit_are_refused(meta, message):

@@ -80,7 +80,10 @@ def test_a_rule_acts_in_the_same_form():
 @pytest.mark.parametrize(
     ("name", "env", "told"),
     [
-        *((name, problem("Workshop"), "cannot take the mixed .* These can: .*PPO") for name in ("DQN", "SAC", "PQN")),
+        *(
+            (name, problem("Workshop"), "does not support the mixed .* These algorithms do: .*PPO")
+            for name in ("DQN", "SAC", "PQN")
+        ),
         ("PPO", problem("Workshop", mask="wrong"), "'tol', which is not a key of the action space"),
     ],
 )

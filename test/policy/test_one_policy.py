@@ -115,8 +115,8 @@ def test_fine_tuning_within_other_bounds_starts_with_the_same_actions(algorithm,
         ("PPO", {"net": {"out_layer_activation": "Tanh"}}, "agent.net.out_layer_activation: was null"),
         ("PPO", {"env": {"normalize_obs": False}}, 'env.normalize_obs: was "auto"'),
         ("PPO", {"env": {"clip_obs": 0.5}}, "env.clip_obs: was 10.0"),
-        ("PPO", {"part": "y"}, "its observations were obs.x, and these are obs.y"),
-        ("SAC", {"high": 200}, r"action bounds were \[0.0\] to \[100.0\].*cannot leave its old bounds"),
+        ("PPO", {"part": "y"}, "the source run's observations were obs.x, but this run's are obs.y"),
+        ("SAC", {"high": 200}, r"action bounds were \[0.0\] to \[100.0\].*cannot act outside its old bounds"),
     ],
 )
 def test_fine_tuning_that_would_start_as_another_policy_is_refused(algorithm, changes, words):

@@ -179,26 +179,26 @@ def test_each_nets_default_suits_what_it_sees(name, space, entries, net, towers)
         (privileged([True]), "not true"),
         (privileged(1), "should be a list"),
         (privileged([0] * 10_001), "the limit is 10,000"),
-        (privileged([0, 1, 2, 3]), "nothing to see"),
-        (privileged([0, 1], env=noise(hide_obs=[2, 3])), "nothing to see"),
-        (privileged([1], env=noise(hide_obs=[1])), "hides from the critics too"),
-        (privileged(["sim.gear"], env=noise("nested", hide_obs=[5])), "hides from the critics too"),
+        (privileged([0, 1, 2, 3]), "hides the whole observation"),
+        (privileged([0, 1], env=noise(hide_obs=[2, 3])), "hides the whole observation"),
+        (privileged([1], env=noise(hide_obs=[1])), "also hides from the critics"),
+        (privileged(["sim.gear"], env=noise("nested", hide_obs=[5])), "also hides from the critics"),
         (privileged([1], env=noise("nested")), 'has parts, so name them \\("joints", "sim"'),
         (privileged([1], env=noise("tuple")), 'name them \\("0", "1"\\)'),
         (privileged(["sim.mas"], env=noise("nested")), "Did you mean 'sim.mass'"),
         (privileged(["joints.3"], env=noise("nested")), "'joints' has no position 3"),
-        (privileged(["sim.map.0"], env=noise("nested")), "an image or a text has none"),
+        (privileged(["sim.map.0"], env=noise("nested")), "images and texts have no positions"),
         (privileged([0], env=noise("picture")), "is one image"),
-        (privileged(["rules"], env=noise("masked", True)), "holds the action mask"),
-        (privileged(["rules.action_mask.1"], env=noise("masked", True)), "holds the action mask"),
+        (privileged(["rules"], env=noise("masked", True)), "includes the action mask"),
+        (privileged(["rules.action_mask.1"], env=noise("masked", True)), "includes the action mask"),
         (privileged([1], net={"shared": True}), "agent.net.shared: a shared net cannot go with privileged"),
         (privileged([1], env=noise(normalize_obs="pooled")), "env.normalize_obs: .* cannot go with privileged"),
         (privileged(["desired_goal"], "SAC", problem("GoalLine"), memory={"name": "HindsightReplay"}), "hindsight"),
-        (privileged([1], f"{FILE}:ActorSees"), "acts with its first net, actor"),
-        (privileged([1], f"{FILE}:OwnAct"), "replaces `act`"),
-        (privileged([1], "Scripted", policy="math:sin"), "Scripted has no critic"),
+        (privileged([1], f"{FILE}:ActorSees"), "acts with its first network, actor"),
+        (privileged([1], f"{FILE}:OwnAct"), "overrides `act`"),
+        (privileged([1], "Scripted", policy="math:sin"), "Scripted has no separate critic"),
         *[
-            (privileged([1], name, noise(discrete=True)), f"privileged_obs: {name} has no critic")
+            (privileged([1], name, noise(discrete=True)), f"privileged_obs: {name} has no separate critic")
             for name in ("DQN", "SARSA", "PQN", "Reinforce", "BC", "Random")
         ],
     ],
@@ -229,7 +229,7 @@ def test_a_users_other_nets_are_blind_unless_it_names_them():
         assert inputs_read(make_algorithm(checked(privileged([1], f"{FILE}:{name}"))).judge, 4) == places
     for name, count in (("NoneSees", 1), ("BlindAct", 0)):
         notices = make_plan(checked(privileged([1], f"{FILE}:{name}"))).notices
-        assert sum("hidden from every net" in str(notice) for notice in notices) == count
+        assert sum("hidden from every network" in str(notice) for notice in notices) == count
 
 
 @pytest.mark.parametrize("name", ["MAPPO", "SAC"])
@@ -252,7 +252,7 @@ def test_fine_tuning_takes_the_sources_and_refuses_others():
     for entries in (None, ["1"]):
         assert checked(with_agent(privileged(entries), init_from="source")).privileged.positions == {1}
     for entries, source, before in (([3], "source", r"\[1\]"), ([], "source", r"\[1\]"), ([1], "plain", r"\[\]")):
-        with pytest.raises(InputError, match=f"agent.privileged_obs: was {before} .* another policy"):
+        with pytest.raises(InputError, match=f"agent.privileged_obs: was {before} .* would act differently"):
             checked(with_agent(privileged(entries), init_from=source))
     with pytest.raises(InputError, match=r"privileged_obs: \[1\] -> \[3\]"):
         slm_lab.evaluate("source", 1, sets=["agent.privileged_obs=[3]"])

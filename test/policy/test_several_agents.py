@@ -177,8 +177,8 @@ def test_a_fault_names_the_agent(fault, told):
         ("PPO", problem("Turns"), {}, "is turn-based"),
         ("PPO", problem("Blind"), {"net": {"batch_norm": True}}, "rows of absent agents"),
         ("MAPPO", "CartPole-v1", {}, "MAPPO is for a PettingZoo environment"),
-        ("MAPPO", problem("Blind"), {"net": {"critic_type": "RecurrentNet"}}, "has no memory"),
-        ("DQN", problem("Shifts", odd=True), {}, "cannot take the continuous"),
+        ("MAPPO", problem("Blind"), {"net": {"critic_type": "RecurrentNet"}}, "cannot be recurrent"),
+        ("DQN", problem("Shifts", odd=True), {}, "does not support the continuous"),
         ("A3C", problem("Blind"), {}, "workers or actors cannot go with several agents"),
         ("DQN", problem("Blind"), {"memory": {"name": "HindsightReplay"}}, "one agent's goals"),
         ("PPO", problem("Blind"), {"meta": {"objective": {"metric": "return_agent_7"}}}, "Did you mean"),
@@ -191,7 +191,7 @@ def test_what_cannot_work_is_refused(name, env, keys, told):
 
 
 def test_mappo_does_not_scale_its_targets_twice():
-    with pytest.raises(InputError, match="normalize_v_targets: standardize_values scales them already"):
+    with pytest.raises(InputError, match="normalize_v_targets: standardize_values already scales the targets"):
         checked(spec_of("MAPPO", problem("Shifts"), normalize_v_targets=True))
 
 

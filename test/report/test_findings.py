@@ -426,7 +426,7 @@ def test_a_short_run_that_hardly_moved_its_weights_had_barely_begun():
     ("error", "diverged"),
     [
         ("worker 1: training diverged: grad_norm is NaN or infinite at frame 64.", True),
-        ("ValueError: a loss is one number, and this has the shape [8].", False),
+        ("ValueError: the loss must be a single number, but it has the shape [8].", False),
     ],
 )
 def test_a_divergence_is_read_from_the_error_only_in_an_older_folder(error, diverged):

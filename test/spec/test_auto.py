@@ -53,7 +53,7 @@ def test_a_misspelt_key_is_named():
 def test_check_says_why_and_what_a_search_would_try(capsys):
     status, output, _ = call(capsys, "check", write_spec(bare("CartPole-v1", algorithm={"gamma": 0.9})))
     assert status == 0
-    assert "DoubleDQN, chosen by auto: 1,000 frames are few" in output
+    assert "DoubleDQN, chosen by auto: the run has only 1,000 frames" in output
     assert "agent.net.optim_spec.lr__loguniform: [0.0001, 0.003]" in output
     assert "gamma__" not in output
 

@@ -254,7 +254,7 @@ def test_keys_that_slm_lab_ignored_load_with_one_warning(version, name, changes,
         (V5, "PPO", {"env.continous": True}, r"env\.continous: unknown key"),
         (BOTH, "VanillaDQN", {"net.update_type": "polyak"}, "VanillaDQN does not use this"),
         (BOTH, "DQN", {"algorithm.name": "HydraDQN"}, "no longer has HydraDQN"),
-        (BOTH, "DQN", {"net": RNN | {"bidirectional": True}}, "cannot read it backwards"),
+        (BOTH, "DQN", {"net": RNN | {"bidirectional": True}}, "cannot be bidirectional"),
         (V5, "DQN", {"net": {"type": "TorchArcNet", "arc": arc({"LazyLiner": None})}}, "Did you mean 'LazyLinear'"),
         (V5, "DQN", {"net": {"type": "TorchArcNet", "arc": arc({"Linear": {"width": 2}})}}, "arc: layer 0, Linear"),
         (V5, "DQN", {"net": {"type": "TorchArcNet", "arc": {"modules": {"a": {}, "b": {}}}}}, "one Sequential"),
@@ -409,7 +409,7 @@ def test_spec_params_give_one_run_for_each_combination():
         (f"old_{env}_{gamma}", env, gamma) for env in ("CartPole-v0", "Acrobot-v1") for gamma in (0.5, 1)
     ]
     assert len(expand(load_raw_spec(spec, sets=["env=MountainCar-v0"]))) == 2
-    with pytest.raises(InputError, match="stands for 4 runs"):
+    with pytest.raises(InputError, match="expands to 4 runs"):
         checked(spec)
     spec["old"]["spec_params"] = {"env": ["a"] * 10**4, "gamma": [1] * 10**4}
     with pytest.raises(InputError, match="more than 1,000 runs"):

@@ -115,5 +115,5 @@ def test_a_learner_in_the_terminal_and_among_its_seeds(capsys, monkeypatch):
 
 def test_a_search_cannot_aim_at_the_training_return_of_self_play():
     spec = spec_for("PPO", frames=64, meta={"search_objective": "train_return", "max_trial": 2})
-    with pytest.raises(slm_lab.InputError, match="self-play's opponents improve"):
+    with pytest.raises(slm_lab.InputError, match="self-play opponents improve"):
         slm_lab.run(spec, mode="search")

@@ -61,7 +61,7 @@ class EstimatorKeys(Keys, frozen=True):
             raise SpecError("num_step_returns", "the n_step advantage needs a number here")
         for key in ("rho_bar", "c_bar", "pg_rho_bar"):
             if self.advantage != "vtrace" and getattr(self, key) != 1:
-                raise SpecError(key, 'only V-trace reads this. Add "advantage": "vtrace", or remove it.')
+                raise SpecError(key, 'only V-trace uses this key. Add "advantage": "vtrace", or remove the key.')
         return self
 
     @classmethod

@@ -83,7 +83,7 @@ class TwinCriticKeys(ReplayLearnerKeys, frozen=True):
     def notices(self, setup: Setup) -> list[str]:
         notices = super().notices(setup)
         if changed(self, "num_target_critics") and (self.num_critics <= 2 or setup.spaces.action.kind == "discrete"):
-            notices += without_effect({"num_target_critics": "targets take all the critics"})
+            notices += without_effect({"num_target_critics": "the target uses all critics"})
         return notices
 
     def numbers_per_frame(self, width: int) -> int:
@@ -120,8 +120,8 @@ class Critics:
         self.discrete = setup.spaces.action.kind == "discrete"
         self.ensemble = ensemble or self.keys.num_critics != 2
         if not setup.spaces.action.bounded:
-            cause = f"{self.keys.name} squashes actions between bounds, and some have none"
-            raise SpecError("agent.algorithm.name", f"{cause}. Bound them, or use PPO.")
+            cause = f"{self.keys.name} needs bounded actions, but the action space has infinite bounds"
+            raise SpecError("agent.algorithm.name", f"{cause}. Give it finite bounds, or use PPO.")
         head = head or self._make_head
         action_size = 0 if self.discrete else setup.spaces.action.size
         if self.ensemble:

@@ -35,5 +35,5 @@ def categorical_loss(log_probs: Tensor, atoms: Tensor, next_probs: Tensor, suppo
 def refuse_loss_spec(algorithm: Algorithm) -> None:
     _, keys, path = algorithm.setup.critic_net
     if changed(keys, "loss_spec"):
-        cause = f"{algorithm.keys.name} has its own loss, on distributions. Remove this key."
+        cause = f"{algorithm.keys.name} has its own distributional loss. Remove this key."
         raise SpecError(f"{path}.loss_spec", cause)

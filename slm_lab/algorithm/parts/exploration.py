@@ -33,10 +33,10 @@ class ExplorationKeys(LearnerKeys, frozen=True):
             cause = f"{self.action_policy} needs a schedule. Give one, or leave the key out."
             raise SpecError("explore_var_spec", cause)
         if self.action_policy not in _SCHEDULED and self.explore_var_spec is not None:
-            cause = f"action_policy {self.action_policy} follows no schedule. Use {' or '.join(_SCHEDULED)}"
+            cause = f"action_policy {self.action_policy} does not use a schedule. Use {' or '.join(_SCHEDULED)}"
             raise SpecError("explore_var_spec", f"{cause}, or remove this key.")
         if self.action_policy.startswith("epsilon") and self.explore_var_spec and self.explore_var_spec.bounds[0] > 1:
-            raise SpecError("explore_var_spec", "epsilon is a probability, and this never falls to 1")
+            raise SpecError("explore_var_spec", "epsilon is a probability, but this schedule always stays above 1")
         return self
 
     @classmethod

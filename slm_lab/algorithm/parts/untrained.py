@@ -31,7 +31,7 @@ def untrained_notices(algorithm: Algorithm) -> list[str]:
         elif type(value) is Tensor:
             notices.append(
                 f"agent.algorithm: self.{name} is a plain tensor, which checkpoints leave out. If it changes, "
-                "give it to register_buffer, or a resumed run will differ."
+                "register it with register_buffer, or a resumed run will differ."
             )
     return notices
 

@@ -35,7 +35,10 @@ class A3CKeys(ActorCriticKeys, frozen=True):
         if self.advantage == "monte_carlo":
             raise SpecError("advantage", "A3C learns from segments, not whole episodes. Use n_step, gae or vtrace.")
         if self.num_workers and self.policy_lag:
-            raise SpecError("policy_lag", "sets the lag of one process, and workers have none. Set num_workers to 0.")
+            raise SpecError(
+                "policy_lag",
+                "simulates lag in a single process, so it cannot be used with workers. Set num_workers to 0.",
+            )
         return self
 
     @classmethod

@@ -107,7 +107,10 @@ class ActorCritic(Algorithm):
 
     def estimate_value(self, features_of: FeaturesOf, mask: Tensor) -> Tensor:
         if self.critic_view.also_reads:
-            raise ValueError(f"{self.keys.name}'s critic reads {self.critic_view.also_reads}, and not one observation")
+            raise ValueError(
+                f"{self.keys.name}'s critic needs {self.critic_view.also_reads}, so it cannot give a value for one "
+                "observation"
+            )
         return self.value(self.critic.hidden(features_of(self.critic)))
 
     # The round

@@ -28,7 +28,7 @@ class IMPALAKeys(ActorCriticKeys, frozen=True):
     @model_validator(mode="after")
     def _one_source_of_lag(self) -> Self:
         if self.num_actors and self.policy_lag:
-            cause = "sets the lag of one process, but actors lag by themselves. Set num_actors to 0."
+            cause = "simulates lag in a single process, so it cannot be used with actor processes. Set num_actors to 0."
             raise SpecError("policy_lag", cause)
         return self
 

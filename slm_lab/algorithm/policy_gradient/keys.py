@@ -47,14 +47,14 @@ class PolicyKeys(LearnerKeys, frozen=True):
     @classmethod
     def _samples_from_itself(cls, block: Any) -> Any:
         if isinstance(block, dict) and str(block.get("action_policy", "default")).lower() != "default":
-            cause = "a policy gradient is right only for actions drawn from the policy, so this must be `default`"
+            cause = "a policy gradient is correct only for actions sampled from the policy, so this must be `default`"
             raise SpecError("action_policy", f"{cause}. To explore more, raise entropy_coef_spec.")
         return block
 
     @model_validator(mode="after")
     def _has_a_gradient(self) -> Self:
         if self.action_pdtype == "Argmax":
-            raise SpecError("action_pdtype", "Argmax has no gradient to climb. Use Categorical.")
+            raise SpecError("action_pdtype", "Argmax has no policy gradient. Use Categorical.")
         return self
 
     @classmethod
@@ -140,7 +140,7 @@ class ActorCriticKeys(CriticKeys, frozen=True):
         notices = super().notices(setup)
         expected = (self.round_frequency(setup.whole_episodes), self._default_steps(setup.num_envs))
         if self.training_frequency not in expected:
-            notices += without_effect({"training_frequency": "num_step_returns sets the length of a round"})
+            notices += without_effect({"training_frequency": "num_step_returns sets the length of a rollout"})
         return notices
 
     def round_frequency(self, whole_episodes: bool) -> int:

@@ -31,13 +31,19 @@ class CentralCritic(CriticView):
         setup = algorithm.setup
         spaces = setup.spaces
         if spaces.multi_agent is None:
-            hint = " In a game one seat learns, so use PPO." if spaces.game else ""
+            hint = " In a game only one player learns, so use PPO." if spaces.game else ""
             cause = f"{keys.name} is for a PettingZoo environment of several agents"
             raise SpecError("agent.algorithm.name", f"{cause}.{hint}" if hint else cause)
         if setup.net.keys.shared:
-            raise SpecError("agent.net.shared", "a central critic sees what its actor does not. Set false.")
+            raise SpecError(
+                "agent.net.shared",
+                "the central critic has different inputs from the actor, so they cannot share a network. Set it to "
+                "false.",
+            )
         if keys.standardize_values and keys.normalize_v_targets:
-            raise SpecError("agent.algorithm.normalize_v_targets", "standardize_values scales them already. Set false.")
+            raise SpecError(
+                "agent.algorithm.normalize_v_targets", "standardize_values already scales the targets. Set it to false."
+            )
         self.standardizes = keys.standardize_values
         space = _critic_space(spaces)
         state = spaces.multi_agent.state
@@ -55,7 +61,7 @@ class CentralCritic(CriticView):
 
     def check(self, critic: Net, path: str) -> None:
         if critic.state_size:
-            raise SpecError(f"{path}.type", "a critic of the global state has no memory. Use MLPNet.")
+            raise SpecError(f"{path}.type", "the critic of the global state cannot be recurrent. Use MLPNet.")
 
     def inputs(self, batch: Batch[Tensor]) -> Batch[Tensor]:
         obs = self._beside_agent(batch.extras[STATE], batch.obs)

@@ -44,7 +44,9 @@ class PPOKeys(EpochKeys, frozen=True):
     @model_validator(mode="after")
     def _noise_is_fresh_for_a_correction(self) -> Self:
         if self.noise_steps_spec and (self.policy_lag or self.advantage == "vtrace"):
-            raise SpecError("noise_steps_spec", "must be null with V-trace or policy_lag, which assume fresh draws")
+            raise SpecError(
+                "noise_steps_spec", "must be null with V-trace or policy_lag, which assume new noise at every step"
+            )
         return self
 
     @classmethod
@@ -72,7 +74,7 @@ class PPOKeys(EpochKeys, frozen=True):
     def notices(self, setup: Setup) -> list[str]:
         notices = super().notices(setup)
         if self.clip_vloss and self.normalize_v_targets:
-            notices += without_effect({"normalize_v_targets": "clip_vloss bypasses it"})
+            notices += without_effect({"normalize_v_targets": "clip_vloss uses a different value loss"})
         return notices
 
 
@@ -106,7 +108,9 @@ class PPO(ActorCritic):
         self.minibatches = Minibatches[Estimates](self, keys.minibatch_size)
         self.step = setup.compiler(self._step)
         if keys.noise_steps_spec and not _can_hold_noise(setup.spaces.action, keys.action_pdtype):
-            raise SpecError("agent.algorithm.noise_steps_spec", "needs a Categorical or a Normal policy. Set null.")
+            raise SpecError(
+                "agent.algorithm.noise_steps_spec", "needs a Categorical or a Normal policy. Set it to null."
+            )
         self.noise = HeldNoise(self.dials, setup, noise_width(setup.spaces.action), limit=1.0)
 
     def choose(self, features: Tensor, mask: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:

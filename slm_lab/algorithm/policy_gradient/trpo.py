@@ -46,7 +46,8 @@ class TRPOKeys(EpochKeys, frozen=True):
     def notices(self, setup: Setup) -> list[str]:
         actor = setup.net.keys
         return super().notices(setup) + [
-            f"agent.net.{key} has no effect on TRPO's actor, whose steps max_kl sets, and its critic has its own"
+            f"agent.net.{key} has no effect: max_kl sets the step size of TRPO's actor, and the critic has a separate "
+            "value for this key"
             for key in _OPTIMIZER_KEYS
             if changed(actor, key) and getattr(actor, key) != getattr(setup.critic_net.keys, key)
         ]
@@ -89,7 +90,7 @@ class TRPO(ActorCritic):
 
     def __init__(self, keys: TRPOKeys, setup: Setup) -> None:
         if setup.net.keys.shared:
-            cause = "fitting a shared critic would move TRPO's policy past max_kl. Set false."
+            cause = "fitting a shared critic would move TRPO's policy past max_kl. Set it to false."
             raise SpecError("agent.net.shared", cause)
         super().__init__(keys, setup)
         self.minibatches = Minibatches[Estimates](self, keys.minibatch_size)

@@ -95,7 +95,7 @@ class SACKeys(TwinCriticKeys, frozen=True):
         if self.alpha_anneal_frames and self.fixed_alpha is None:
             raise SpecError("alpha_anneal_frames", "lowers fixed_alpha, which is not set. Set it, or remove this key.")
         if self.entropy_anneal and self.target_entropy != "auto":
-            raise SpecError("entropy_anneal", "takes the place of target_entropy. Give only one of them.")
+            raise SpecError("entropy_anneal", "cannot be used together with target_entropy. Give only one of them.")
         if self.action_pdtype not in ("default", "Normal", "MultivariateNormal", "Categorical", "GumbelSoftmax"):
             cause = f"the policy is a squashed Normal or a Categorical, not {self.action_pdtype}"
             raise SpecError("action_pdtype", cause)
@@ -177,7 +177,7 @@ class SoftActorCritic(OffPolicyActorCritic):
         super().__init__(keys, setup)
         self.discrete = setup.spaces.action.kind == "discrete"
         if self.discrete and setup.net.keys.log_std_init is not None:
-            raise SpecError("agent.net.log_std_init", "discrete actions have no deviation. Remove this key.")
+            raise SpecError("agent.net.log_std_init", "discrete actions have no standard deviation. Remove this key.")
         self.add_net("actor", setup.net, self.actor_head)
         self.critics = self.make_critics()
         self._add_temperature()

@@ -76,7 +76,10 @@ class SimbaV2(SoftActorCritic):
             unread = (*_UNREAD, "batch_norm") if isinstance(net, MLPKeys) else _UNREAD  # a ConvNet's is in its encoder
             for key in unread:
                 if hasattr(net, key) and changed(net, key):
-                    raise SpecError(f"{path}.{key}", "SimbaV2 has layers of its own. Remove this key.")
+                    raise SpecError(
+                        f"{path}.{key}",
+                        "SimbaV2 builds its own layers, and does not use this setting. Remove this key.",
+                    )
         super().__init__(keys, setup)
         support = torch.linspace(-keys.v_max, keys.v_max, keys.num_atoms, device=setup.device)
         self.support = nn.Buffer(support, persistent=False)
@@ -86,7 +89,9 @@ class SimbaV2(SoftActorCritic):
         body = cast(Net, net).body
         layers = [layer for layer in body.trunk.modules() if isinstance(layer, nn.Linear)]
         if any(layer.out_features != body.width for layer in layers):
-            raise SpecError("", "each hidden layer stands for one of SimbaV2's blocks, so all need one width")
+            raise SpecError(
+                "", "each hidden layer becomes one SimbaV2 block, so all hidden layers must have the same width"
+            )
         body.trunk = spherical_trunk(layers[0].in_features if layers else body.width, body.width, len(layers) or 1)
         add_dropout(self, name, net)
 

@@ -23,7 +23,7 @@ class TQCKeys(DistributionalKeys, frozen=True):
     @model_validator(mode="after")
     def _some_are_kept(self) -> Self:
         if self.dropped_quantiles >= self.num_quantiles:
-            raise SpecError("dropped_quantiles", f"must be under num_quantiles, which is {self.num_quantiles}")
+            raise SpecError("dropped_quantiles", f"must be less than num_quantiles, which is {self.num_quantiles}")
         return self
 
     def numbers_per_frame(self, width: int) -> int:

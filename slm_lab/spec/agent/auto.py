@@ -40,18 +40,18 @@ def choose_algorithm(agent: dict[str, Any], problem: Problem) -> Choice:
     """Returns the best learner for the problem, of those that take every key that the agent's block sets."""
     choices = [choice for choice in _by_merit(agent, problem) if _suits(choice.name, problem)]
     if not choices:
-        raise SpecError("agent.algorithm.name", "no algorithm learns these actions from a dataset")
+        raise SpecError("agent.algorithm.name", "no built-in algorithm can learn this action space from a dataset")
     best = choices[0]
     able = [choice for choice in choices if ALGORITHMS[choice.name].constraint]
     if problem.has_limits and able and able[0] != best:
         choices = able
-        best = able[0]._replace(reason=f"it trains toward the constraints, which {best.name} cannot")
+        best = able[0]._replace(reason=f"it can train under constraints, and {best.name} cannot")
     obstacle = _key_not_taken(best.name, agent)
     if obstacle is None:
         return best
     for choice in choices[1:]:
         if _key_not_taken(choice.name, agent) is None:
-            return choice._replace(reason=f"{best.name} would suit the problem better, but does not take {obstacle}")
+            return choice._replace(reason=f"{best.name} would suit the problem better, but does not support {obstacle}")
     return best  # whose own check then names the key
 
 
@@ -59,15 +59,15 @@ def _by_merit(agent: dict[str, Any], problem: Problem) -> Iterator[Choice]:
     spaces = problem.spaces
     frames = problem.frames
     if agent.get("dataset") is not None:
-        yield Choice("IQL", "there is a dataset, and IQL can improve on it without leaving it")
-        yield Choice("BC", "there is a dataset, and only cloning takes these actions")
+        yield Choice("IQL", "there is a dataset, and IQL can improve on the logged policy using only logged actions")
+        yield Choice("BC", "there is a dataset, and only behaviour cloning supports this action space")
         return
     if spaces.multi_agent:
-        yield Choice("MAPPO", "there are several agents, and its critic sees them all")
+        yield Choice("MAPPO", "there are several agents, and MAPPO's critic sees all of them")
         yield Choice("PPO", "there are several agents")
         return
     if spaces.game:
-        yield Choice("PPO", "this is a game, and its policy can be random on purpose")
+        yield Choice("PPO", "this is a game, and PPO can learn a stochastic policy")
         yield from [Choice("DoubleDQN", ""), Choice("SoftActorCritic", "")]
         return
     parts = {leaf.path[:1] for leaf in spaces.obs.leaves}
@@ -76,15 +76,22 @@ def _by_merit(agent: dict[str, Any], problem: Problem) -> Iterator[Choice]:
     sees_goals = {(ACHIEVED,), (DESIRED,)} <= parts and not privileged.reaches(spaces.obs, DESIRED)
     if sees_goals and may_relabel and problem.has_goal_reward():
         for name in ("DoubleDQN", "SoftActorCritic"):
-            yield Choice(name, "the task has goals, so hindsight can learn from its failures", "HindsightReplay")
-    few = f"{frames:,} frames are few, so each is replayed many times"
+            yield Choice(
+                name, "the task has goals, so hindsight replay can learn from failed episodes", "HindsightReplay"
+            )
+    few = f"the run has only {frames:,} frames, and replay learns more from each frame"
     replaying = [Choice("DoubleDQN", few), Choice("SimbaV2", few), Choice("SoftActorCritic", few)]
     if not any(_suits(choice.name, problem) for choice in replaying):
-        yield Choice("PPO", "it takes every kind of action, and the learners that replay do not take these")
+        yield Choice("PPO", "the off-policy algorithms do not support this action space")
     elif frames <= FEW_FRAMES:
         yield from [*replaying, Choice("PPO", "")]
     else:
-        yield from [Choice("PPO", f"above {FEW_FRAMES:,} frames it learns as well, in far less time"), *replaying]
+        yield from [
+            Choice(
+                "PPO", f"above {FEW_FRAMES:,} frames it learns as well as the off-policy algorithms, in far less time"
+            ),
+            *replaying,
+        ]
 
 
 def _suits(name: str, problem: Problem) -> bool:

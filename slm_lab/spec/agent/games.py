@@ -47,7 +47,7 @@ def read_self_play(value: Any, frames: int) -> SelfPlayKeys | None:
     block = {} if as_flag(value) or value == 1 else block_at(value, "agent.self_play", SelfPlayKeys.model_fields)
     keys = SelfPlayKeys.parse({"frequency": ceil_div(frames, _SNAPSHOTS)} | block, "agent.self_play")
     if "latest" in block and keys.latest < 1 and not keys.pool:
-        raise SpecError("agent.self_play.latest", "must be 1 where the pool is 0, since no frozen copy is kept")
+        raise SpecError("agent.self_play.latest", "must be 1 if pool is 0, because no frozen copy is kept")
     return keys if keys.pool else keys.model_copy(update={"latest": 1.0})
 
 

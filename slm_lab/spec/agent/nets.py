@@ -44,7 +44,9 @@ class NetReader:
         if actor.keys.shared:
             if critic_block or critic_overrides:
                 key = "agent.critic_net" if critic_block else f"agent.net.critic_{next(iter(critic_overrides))}"
-                raise SpecError(key, 'a shared net has no separate critic. Set "shared": false, or remove this.')
+                raise SpecError(
+                    key, 'a shared network has no separate critic. Set "shared": false, or remove this key.'
+                )
             return actor, actor
 
         path = "agent.critic_net" if critic_block else "agent.net"
@@ -71,7 +73,10 @@ class NetReader:
         unseen = NOTHING if prefix == "critic_" else self.privileged
         body_defaults = body.Keys.defaults(Preprocess(self.blocks.largest.obs, False, None, True, unseen).shape)
         if body_defaults.get("dueling") and "dueling" not in self.algorithm.net_keys:
-            raise SpecError(f"{path}.type", f"{name} is for action values. Use {name.removeprefix('Dueling')}.")
+            raise SpecError(
+                f"{path}.type",
+                f"{name} is only for value-based algorithms such as DQN. Use {name.removeprefix('Dueling')}.",
+            )
         unread = OPTIONAL_KEYS - self.algorithm.net_keys
         defaults = {key: value for key, value in defaults.items() if key not in unread}
         try:
@@ -85,7 +90,9 @@ class NetReader:
     def _refuse_unread_keys(self, block: Block, body: type[Body], path: str) -> None:
         for key in block.keys() & OPTIONAL_KEYS - self.algorithm.net_keys:
             readers = ", ".join(name for name, algorithm in ALGORITHMS.items() if key in algorithm.net_keys)
-            raise SpecError(f"{path}.{key}", f"{self.algorithm_name} does not use this. These do: {readers}.")
+            raise SpecError(
+                f"{path}.{key}", f"{self.algorithm_name} does not use this key. These algorithms do: {readers}."
+            )
         for key in block.keys() - body.Keys.model_fields.keys():
             owners = " and ".join(name for name, other in NETS.items() if key in other.Keys.model_fields)
             if owners:
@@ -97,7 +104,7 @@ class NetReader:
         if file is None:
             return block
         if block.get("arc") is not None:
-            raise SpecError(f"{prefix}arc_file", "takes the place of arc. Give only one of them.")
+            raise SpecError(f"{prefix}arc_file", "cannot be used together with arc. Give only one of them.")
         beside = self.blocks.folder / str(file)
         with error_context(f"{prefix}arc_file"):
             path = beside if beside.is_file() else find_file(str(file))
@@ -112,7 +119,10 @@ def _refuse_lost_target_keys(actor: NetChoice, actor_block: Block, critic: NetCh
     for name in sorted(TARGET_KEYS):
         is_actors_alone = match_name(name, actor_block) and not match_name(name, critic_block)
         if is_actors_alone and getattr(actor.keys, name) != getattr(critic.keys, name):
-            cause = f"target nets follow the critic's keys, which lack this. Set it in {critic.path}, with no prefix."
+            cause = (
+                f"is set only for the actor, but target networks use the critic's settings. Set it in {critic.path}, "
+                "with no prefix."
+            )
             raise SpecError(f"agent.net.{name}", cause)
 
 

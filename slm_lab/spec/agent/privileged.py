@@ -47,15 +47,20 @@ def _why_not_found(entry: Entry, parts: list[str], observations: list[ObsSpace])
     shown = repr(entry)[:80]
     if not parts:
         if all(space.has_images for space in observations):
-            return "the observation is one image. Give the critics' inputs as other parts of a Dict."
+            return (
+                "the observation is one image. Use a Dict observation, with the critics' extra inputs as separate "
+                "parts."
+            )
         size = max(space.frame_size for space in observations)
-        return f"the observation is flat, so this lists positions from 0 to {size - 1}, not {shown}"
+        return f"the observation is flat, so the entries must be positions from 0 to {size - 1}, not {shown}"
     if isinstance(entry, int):
         names = ", ".join(f'"{name}"' for name in list(dict.fromkeys(parts))[:12])
         return f'the observation has parts, so name them ({names}), or a position in one, as in "{parts[-1]}.0"'
     name, _, number = entry.rpartition(".")
     if name in parts and number.isdecimal():
-        return f"'{name}' has no position {number[:20]}. Positions count from 0, and an image or a text has none."
+        return (
+            f"'{name}' has no position {number[:20]}. Positions count from 0, and images and texts have no positions."
+        )
     return f"the observation has no part {shown}. {suggest(entry, dict.fromkeys(parts))}".strip()
 
 
@@ -65,11 +70,14 @@ def _check_group(spaces: Spaces, entries: tuple[Entry, ...]) -> None:
     hidden = Privileged(positions=frozenset(space.hidden)).mask(space)
     places = list(space.places.values())
     if hidden[list(privileged.positions)].any() or any(hidden[places[leaf]].all() for leaf in privileged.leaves):
-        raise SpecError(KEY, "lists what env.hide_obs hides from the critics too. Remove it from env.hide_obs.")
+        raise SpecError(
+            KEY, "lists observations that env.hide_obs also hides from the critics. Remove them from env.hide_obs."
+        )
     if (privileged.mask(space) | hidden).all():
-        raise SpecError(KEY, "leaves the policy nothing to see")
+        raise SpecError(KEY, "hides the whole observation from the policy")
     action = spaces.action
     if action.masked and action.mask_from == "obs" and privileged.reaches(space, dotted(action.mask_path)):
         raise SpecError(
-            KEY, f"holds the action mask {mask_name(action)}, which actions depend on. Leave that part out."
+            KEY,
+            f"includes the action mask {mask_name(action)}, which the policy needs. Remove that part from the list.",
         )

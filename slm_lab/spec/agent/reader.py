@@ -116,14 +116,17 @@ class AgentReader(BlockReader):
             kind = group.action.kind
             if kind not in self.cls.actions:
                 able = ", ".join(name for name, cls in ALGORITHMS.items() if kind in cls.actions and cls.has_nets)
-                cause = f"{self.name} cannot take the {_ACTIONS[kind]} actions of {self.env.name}. These can: {able}."
+                cause = (
+                    f"{self.name} does not support the {_ACTIONS[kind]} actions of {self.env.name}. These algorithms "
+                    f"do: {able}."
+                )
                 raise SpecError("agent.algorithm.name", cause)
 
     def _check_observations(self) -> None:
         obs = self.largest.obs
         numbers = obs.coded_size
         if numbers > MOST_NUMBERS:
-            cause = f"an observation comes to {numbers:,} numbers, and the limit is {MOST_NUMBERS:,}"
+            cause = f"an observation has {numbers:,} numbers, and the limit is {MOST_NUMBERS:,}"
             raise SpecError("env.frame_stack" if numbers <= MOST_NUMBERS * obs.stack else "env.name", cause)
 
     def _memory(self, block: dict[str, Any], defaults: dict[str, Any], dataset: Dataset | None) -> Part[Memory]:
@@ -137,7 +140,10 @@ class AgentReader(BlockReader):
         if built_in and built_in not in fitting:
             raise SpecError("agent.memory.name", f"{self.name} cannot learn from {name}. Use {hint}.")
         if forms and name not in forms:
-            raise SpecError("agent.memory.name", f"{self.name} keeps its own replay, so use {hint}")
+            raise SpecError(
+                "agent.memory.name",
+                f"{self.name} adds its own replay buffer to the memory, so the memory must be {hint}",
+            )
         cls = forms.get(name, cls)
         defaults = cls.Keys.defaults(self.frames * self.spaces.agents) | defaults
         if dataset and "max_size" in defaults and not match_name("max_size", block):
@@ -163,8 +169,10 @@ class AgentReader(BlockReader):
         entries = read_privileged(value, self.spaces)
         if entries and not self.cls.has_critic:
             able = ", ".join(name for name, cls in ALGORITHMS.items() if cls.has_critic)
-            hint = "To hide observations from every net, use env.hide_obs." if self.cls.has_nets else "Set it to []."
-            cause = f"{self.name} has no critic apart from its policy. {hint} These have one: {able}."
+            hint = (
+                "To hide observations from every network, use env.hide_obs." if self.cls.has_nets else "Set it to []."
+            )
+            cause = f"{self.name} has no separate critic. {hint} These algorithms have one: {able}."
             raise SpecError("agent.privileged_obs", cause)
         return entries
 
@@ -174,8 +182,10 @@ class AgentReader(BlockReader):
             return dataset
         table = read_table(dataset)
         if table.ends_matter:
-            cause = f"The episodes of {table.name} have their outcome in their last row, so that row is taken to end"
-            notify(f"{cause} the task. If the task goes on, set agent.dataset.terminated to false.")
+            notify(
+                f"The episodes of {table.name} have their outcome in the last row, so that row is treated as terminal. "
+                "If the task continues after the last row, set agent.dataset.terminated to false."
+            )
         return dataset.model_copy(update={"terminated": table.ends_matter})
 
     def _channels(self, agent: dict[str, Any]) -> dict[str, Part[RewardChannel]]:
@@ -185,8 +195,15 @@ class AgentReader(BlockReader):
         keys = CuriosityKeys.parse({"name": block} if isinstance(block, str) else block, "agent.curiosity")
         if not self.cls.takes_channels:
             able = ", ".join(name for name, cls in ALGORITHMS.items() if cls.takes_channels)
-            cause = "a bonus goes stale in replay, and added to the reward it would teach the agent to avoid endings"
-            raise SpecError("agent.curiosity", f"{self.name} has no advantage to add to: {cause}. These have: {able}.")
+            cause = (
+                "In a replay buffer the bonus becomes outdated, and as part of the reward it would teach the agent "
+                "to avoid ending episodes"
+            )
+            raise SpecError(
+                "agent.curiosity",
+                f"{self.name} has no advantage estimate to add the bonus to. {cause}. These algorithms support "
+                f"curiosity: {able}.",
+            )
         return {"curiosity": Part(Curiosity, keys)}
 
 
