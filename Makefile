@@ -4,8 +4,8 @@ PACKAGE := .venv/.package
 READY := .venv/.ready
 OLDEST := .venv-oldest
 INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
-EXTRAS := atari box2d envpool minari minatar minigrid mlflow mujoco onnx openspiel pettingzoo popgym \
-	robotics slurm tensorboard video wandb test-browser test-onnx test-sb3
+EXTRAS := atari box2d envpool minari minatar minigrid mlflow mujoco onnx openspiel parquet pettingzoo popgym \
+	ray robotics slurm tensorboard video wandb test-browser test-onnx test-sb3
 
 .PHONY: demo extras test test-fast test-ray test-slurm test-slow test-oldest lint
 
@@ -37,7 +37,7 @@ test-oldest: ARGS ?= -n auto
 test-oldest:
 	$(PYTHON) -m venv $(OLDEST)
 	grep -o '"[a-z][a-z0-9.-]*>=[0-9.]*' pyproject.toml | sed 's/"//; s/>=/==/' > $(OLDEST)/constraints.txt
-	$(OLDEST)/bin/pip install --constraint $(OLDEST)/constraints.txt --editable '.[test,atari,minatar]'
+	$(OLDEST)/bin/pip install --constraint $(OLDEST)/constraints.txt --editable '.[test,atari,minatar,ray]'
 	$(OLDEST)/bin/pytest $(ARGS)
 
 lint: $(READY)

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -22,7 +23,7 @@ from slm_lab.experiment.executors.worker import Task
 from slm_lab.experiment.record import new_summary
 from slm_lab.experiment.run import Run
 from slm_lab.experiment.scheduler import Observer, Scheduler, Strategy
-from slm_lab.lib.errors import InputError
+from slm_lab.lib.errors import InputError, needs_extra
 from slm_lab.lib.notices import Notice, current_listener, listening, once_each, tell
 from slm_lab.runs.files import write_json
 from slm_lab.runs.folder import DATA, RunFolder, safe_name
@@ -51,6 +52,8 @@ class Options:
             raise InputError(f"workers must be at least 1, not {self.workers}")
         if self.ray and self.slurm:
             raise InputError("give --ray or --slurm, not both")
+        if self.ray and not find_spec("ray"):
+            raise InputError(f"--ray {needs_extra('ray')}")
 
     @property
     def on_a_cluster(self) -> bool:

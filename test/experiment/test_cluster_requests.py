@@ -1,6 +1,7 @@
 """What the lab asks of Ray and does on a node. No Ray instance is started."""
 
 import os
+import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -11,12 +12,14 @@ import pytest
 import torch
 from helpers import checked, probe, spec_of
 
+import slm_lab
 from slm_lab.experiment.executors import cluster as executor
 from slm_lab.experiment.executors.cluster import Cluster, driver
 from slm_lab.experiment.executors.cluster.connect import ClusterRequest
 from slm_lab.experiment.executors.cluster.node import Node, TaskResult
 from slm_lab.experiment.executors.pool import Lost
 from slm_lab.experiment.executors.worker import Task
+from slm_lab.lib.errors import InputError
 from slm_lab.lib.notices import Notice
 from slm_lab.runs.folder import RunFolder
 from slm_lab.session import SessionConfig
@@ -99,3 +102,10 @@ def test_a_distributed_trial_that_loses_one_session_on_a_node_is_lost_whole():
         ((0, 1), Lost),
     ]
     assert result.changed == {}
+
+
+def test_without_ray_a_run_names_the_extra_and_makes_no_folder(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(InputError, match=r'--ray needs the ray extra.*"slm-lab\[ray\]"'):
+        slm_lab.run(spec_of("PPO"), out="run", ray="local")
+    assert not Path("run").exists()
