@@ -148,6 +148,9 @@ def test_each_block_runs(page, capsys, monkeypatch, in_process):
                 run_command(line, capsys)
         elif kind == "c":
             subprocess.run(["cc", "-Werror", "-fsyntax-only", "-xc", "-"], input=text, text=True, check=True)
+        elif kind == "latex":
+            files = re.findall(r"\\(?:input|includegraphics)\{(.*?)}", text)
+            assert files and all(glob.glob(f"data/*/{file}.*") for file in files)  # noqa: PTH207
         elif kind != "text":
             assert kind in ("json", "yaml")
             run_spec(kind, text, capsys)

@@ -52,7 +52,7 @@ def test_links_lead_somewhere(page):
 @pytest.mark.usefixtures("in_process")
 def test_the_tutorial_runs_at_a_small_size(capsys):
     text = (DOCS / "tutorial.md").read_text()
-    for name, contents in re.findall(r"as `(\S+)`[^`]*?(?:`search`[^`]*?)?```\w+\n(.*?)```", text, re.DOTALL):
+    for name, contents in re.findall(r"as\s`(\S+)`[^`]*?(?:`search`[^`]*?)?```\w+\n(.*?)```", text, re.DOTALL):
         Path(name).write_text(contents)
     specs = json.loads(Path("reach.json").read_text())
     for spec in specs.values():
@@ -157,6 +157,16 @@ def test_a_game_goes_from_a_spec_to_playing_against_it(capsys, monkeypatch):
     exec(playing.replace('render_mode="human"', ""), {"input": lambda prompt: re.search(r"\d", prompt)[0]})
     rewards = re.findall(r"player_\d gets (-?\d)", capsys.readouterr().out)
     assert len(rewards) == 2 and sum(map(int, rewards)) == 0
+
+
+@pytest.mark.usefixtures("in_process")
+def test_a_run_names_the_data_that_it_copies(capsys):
+    shutil.copytree(DOCS / "examples/inventory", ".", dirs_exist_ok=True)
+    commands, message = re.findall(r"```\w+\n(.*?)```", (DOCS / "data.md").read_text(), re.DOTALL)
+    make, run = map(shlex.split, commands.splitlines())
+    subprocess.run([sys.executable, *make[1:]], check=True)
+    status, _, messages = call(capsys, *run[1:])
+    assert status == 0 and message in messages, messages
 
 
 def test_the_manuals_curriculum_raises_the_level():
