@@ -30,7 +30,7 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def in_process(monkeypatch):
     """For tests that are not about workers, each of which takes seconds to load torch."""
-    monkeypatch.setattr("slm_lab.experiment.launch.Pool", lambda size: InProcess())
+    monkeypatch.setattr("slm_lab.experiment.launch.WorkerPool", lambda size: InProcess())
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -113,7 +113,7 @@ class PretendSlurm:
             patch.setattr(loop, "_HEARTBEAT", 0)
             patch.setattr(node, "_PERIOD", 0)
             patch.setattr(pool, "watched", lambda name: nullcontext())
-            patch.setattr(node, "Pool", lambda size: _Watched(self))
+            patch.setattr(node, "WorkerPool", lambda size: _Watched(self))
             pickle.loads(self.pickle_of(job).read_bytes()).result()
         self.set(job, ends_as)
 

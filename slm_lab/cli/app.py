@@ -24,25 +24,52 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-File = Annotated[str, typer.Argument(metavar="FILE", help="A spec file, or the name of a shipped one.")]
-Name = Annotated[str | None, typer.Argument(metavar="NAME", help="Which spec in the file, if it holds several.")]
+File = Annotated[
+    str,
+    typer.Argument(
+        metavar="FILE", help="A spec file, or a spec file included in the package (see `slm-lab list specs`)."
+    ),
+]
+Name = Annotated[str | None, typer.Argument(metavar="NAME", help="The name of the spec, if the file contains several.")]
 Sets = Annotated[
     list[str] | None,
-    typer.Option("--set", "-s", metavar="KEY=VALUE", help="Fill ${KEY}, or override a path such as env.max_frame=1e4."),
+    typer.Option(
+        "--set",
+        "-s",
+        metavar="KEY=VALUE",
+        help="Override a key, such as env.max_frame=1e4, or fill in the variable ${KEY}.",
+    ),
 ]
 Workers = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Processes, or Slurm jobs at once. Default: one for each core.")
+    int | None,
+    typer.Option(
+        min=1,
+        metavar="N",
+        help="How many worker processes or Slurm jobs run at once. Default: one process for each core.",
+    ),
 ]
-Ray = Annotated[str | None, typer.Option(metavar="local|auto|ADDRESS", help="Run on a private Ray, or on a cluster.")]
-Slurm = Annotated[bool, typer.Option("--slurm", help="Run each session as a Slurm job, with meta.slurm's options.")]
+Ray = Annotated[
+    str | None,
+    typer.Option(metavar="local|auto|ADDRESS", help="Run on Ray: start it on this machine (local), or join a cluster."),
+]
+Slurm = Annotated[
+    bool, typer.Option("--slurm", help="Run each session (seed) as a Slurm job, with the options in meta.slurm.")
+]
 Folder = Annotated[str, typer.Argument(metavar="DIR", help="A run folder, or `latest`.")]
-TrialNumber = Annotated[int | None, typer.Option(min=0, metavar="N", help="Default: the best trial.")]
-SessionNumber = Annotated[int | None, typer.Option(min=0, metavar="N", help="Default: the best session.")]
-Last = Annotated[bool, typer.Option("--last", help="Take the final weights, not the best.")]
-Sample = Annotated[bool, typer.Option("--sample", help="Draw actions as in training, as meta.eval_sample does.")]
-On = Annotated[str, typer.Option(metavar="train|eval|test", help="Which of the run's environments.")]
-_MODES = "train (the default), dev, search, study, train@DIR, train@latest, study@DIR, enjoy@PATH or eval@PATH."
-_OUTPUTS = "A page (.html), a table (.tex, .md, .csv) or the curves (.pdf, .svg, .png)."
+TrialNumber = Annotated[
+    int | None, typer.Option(min=0, metavar="N", help="Which trial of a search. Default: the best.")
+]
+SessionNumber = Annotated[int | None, typer.Option(min=0, metavar="N", help="Which session (seed). Default: the best.")]
+Last = Annotated[bool, typer.Option("--last", help="Use the final checkpoint instead of the best one.")]
+Sample = Annotated[bool, typer.Option("--sample", help="Sample actions as in training, instead of acting greedily.")]
+On = Annotated[
+    str, typer.Option(metavar="train|eval|test", help="Use the run's training, evaluation or test environment.")
+]
+_MODES = (
+    "train (the default), dev (one seed, in this process, for debugging), search or study. train@DIR, train@latest "
+    "and study@DIR resume a run. enjoy@PATH shows a trained policy, and eval@PATH evaluates it."
+)
+_OUTPUTS = "The file to write: a page (.html), a table (.tex, .md, .csv) or learning curves (.pdf, .svg, .png)."
 
 
 @app.command()
@@ -57,7 +84,7 @@ def run(
     ray: Ray = None,
     slurm: Slurm = False,
 ) -> None:
-    """Train a spec, and write its run folder and report."""
+    """Train an agent from a spec, and write a run folder with a report."""
     from slm_lab.cli.running import run_spec
 
     status = run_spec(file, name, mode, sets or [], out, context.obj, workers=workers, ray=ray, slurm=slurm)
@@ -66,7 +93,7 @@ def run(
 
 @app.command()
 def check(file: File, name: Name = None, sets: Sets = None) -> None:
-    """Validate a spec and explain it. Trains nothing."""
+    """Check a spec and show all its settings, without training."""
     from slm_lab.spec.jobs import expand, read_job
     from slm_lab.spec.raw import load_raw_spec
 
@@ -89,48 +116,79 @@ def resume(
     ray: Ray = None,
     slurm: Slurm = False,
 ) -> None:
-    """Go on with a run that was stopped, or with --set env.max_frame=N or meta.max_session=N for more."""
+    """Resume a stopped run, or extend a finished one.
+
+    Add --set env.max_frame=N to train for longer, or --set meta.max_session=N to add seeds.
+    """
     from slm_lab.cli.running import resume_run
 
-    raise typer.Exit(EXIT_STATUS[resume_run(folder, sets or [], context.obj, workers, ray, slurm)])
+    status = resume_run(folder, sets or [], context.obj, workers, ray, slurm)
+    raise typer.Exit(EXIT_STATUS[status])
 
 
 @app.command("eval")
 def eval_(
     folder: Folder,
-    others: Annotated[list[str] | None, typer.Argument(metavar="[DIR...]", help="More runs, for a table.")] = None,
-    episodes: Annotated[int | None, typer.Option(min=1, metavar="N", help="Default: 30, or the test's own.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print every figure as JSON.")] = False,
+    others: Annotated[
+        list[str] | None, typer.Argument(metavar="[DIR...]", help="More run folders, to evaluate in one table.")
+    ] = None,
+    episodes: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="How many episodes to run. Default: 30, or meta.eval_episodes for a game or with --on test.",
+        ),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print all results as JSON.")] = False,
     sample: Sample = False,
     seed: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="A session's own repeats its evaluations.")
+        int | None,
+        typer.Option(
+            min=0,
+            metavar="N",
+            help="The seed of the episodes. Give a session's seed to repeat the evaluation episodes of that session.",
+        ),
     ] = None,
     trial: TrialNumber = None,
     session: SessionNumber = None,
     last: Last = False,
     on: On = "eval",
     sets: Sets = None,
-    trace: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every step as a row of CSV.")] = None,
+    trace: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every step to a CSV file.")] = None,
     worst: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="List the N worst episodes, and trace only those.")
+        int | None,
+        typer.Option(min=1, metavar="N", help="List the N worst episodes. --trace then writes only these episodes."),
     ] = None,
     sweeps: Annotated[
         list[str] | None,
-        typer.Option("--sweep", metavar="KEY=A,B,C", help="Measure at each value. Repeat it for a grid."),
+        typer.Option(
+            "--sweep",
+            metavar="KEY=A,B,C",
+            help="Evaluate at each value of an environment setting. Repeat the option for a grid.",
+        ),
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the table as .html or .csv.")] = None,
     logs: Annotated[
-        bool, typer.Option("--logs", help="Estimate from logs: DIR --logs FILE, or else the run's own.")
+        bool,
+        typer.Option(
+            "--logs",
+            help="Estimate the return from logged data: from the run's dataset, or from another with DIR --logs FILE.",
+        ),
     ] = False,
 ) -> None:
-    """Measure a run's policy: its mean return and metrics, with intervals. --set changes the environment.
+    """Evaluate a trained policy, and print its mean return and metrics.
 
-    Several runs, or --sweep, give a table in which every row has the same episodes.
+    Use --set to change the environment. With several runs or with --sweep, the result is a table in which every row
+    is evaluated on the same episodes.
     """
     log_file = others.pop() if logs and others else None
     is_table = bool(sweeps or out or others)
     if is_table and (trace or worst):
-        raise InputError("--trace and --worst take one run at one setting, without --sweep or --out. Use --set.")
+        raise InputError(
+            "--trace and --worst work on one run, and cannot be combined with --sweep or --out. "
+            "To change the environment, use --set."
+        )
     with quick_imports():
         from slm_lab.cli import playing
 
@@ -138,7 +196,9 @@ def eval_(
     if logs or runs[0].has_only_logs:
         if is_table or trace or worst or episodes:
             options = "--episodes, --trace, --worst, --sweep or --out"
-            raise InputError(f"an estimate from logs takes one run, and no {options}. `slm-lab compare` takes several.")
+            raise InputError(
+                f"an estimate from logs takes one run, and no {options}. For several runs, use `slm-lab compare`."
+            )
         playing.print_estimate(runs[0], log_file, sample, seed or 0, as_json)
     elif is_table:
         from slm_lab.cli.sweeping import print_sweep
@@ -151,18 +211,24 @@ def eval_(
 @app.command()
 def export(
     folder: Folder,
-    onnx: Annotated[bool, typer.Option("--onnx", help="Write ONNX, as an --out that ends in .onnx does.")] = False,
+    onnx: Annotated[
+        bool, typer.Option("--onnx", help="Export to ONNX. An --out that ends in .onnx does the same.")
+    ] = False,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Ends in .pt2, .onnx or .c. Default: under DIR/export/.")
+        Path | None, typer.Option(metavar="FILE", help="The file to write: .pt2, .onnx or .c. Default: in DIR/export/.")
     ] = None,
     trial: TrialNumber = None,
     session: SessionNumber = None,
     last: Last = False,
-    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Whose policy, of several agents.")] = None,
-    no_check: Annotated[bool, typer.Option("--no-check", help="Do not compile a C file and play it.")] = False,
+    agent: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The agent to export, in a multi-agent run.")
+    ] = None,
+    no_check: Annotated[
+        bool, typer.Option("--no-check", help="Do not compile the C file to check its actions.")
+    ] = False,
     sets: Sets = None,
 ) -> None:
-    """Write a run's policy as one file that runs with torch alone, as ONNX, or as C."""
+    """Export a trained policy as a PyTorch, ONNX or C file."""
     with quick_imports():
         from slm_lab.cli import playing
 
@@ -177,30 +243,39 @@ def export(
 @app.command()
 def record(
     folder: Folder,
-    out: Annotated[Path, typer.Option(metavar="FOLDER", help="A new folder, for the dataset.")],
-    episodes: Annotated[int, typer.Option(min=1, max=10**7, metavar="N")] = EPISODES,
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="A new folder to write the dataset to.")],
+    episodes: Annotated[
+        int, typer.Option(min=1, max=10**7, metavar="N", help="How many episodes to record.")
+    ] = EPISODES,
     sample: Sample = False,
-    seed: Annotated[int, typer.Option(min=0, metavar="N")] = 0,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="The seed of the episodes.")] = 0,
     trial: TrialNumber = None,
     session: SessionNumber = None,
     last: Last = False,
     on: On = "train",
     sets: Sets = None,
 ) -> None:
-    """Play a run's policy, and write its episodes as a Minari dataset for agent.dataset."""
+    """Record a trained policy's episodes as a Minari dataset.
+
+    To train on the dataset, name its folder in agent.dataset.
+    """
     with quick_imports():
         from slm_lab.cli import playing
 
-    playing.write_recording(playing.saved_in(folder, trial, session, last, sets or [], on), episodes, out, sample, seed)
+    saved = playing.saved_in(folder, trial, session, last, sets or [], on)
+    playing.write_recording(saved, episodes, out, sample, seed)
 
 
 @app.command()
 def report(
     folder: Annotated[str, typer.Argument(metavar="DIR", help="A run folder, `latest`, or a folder of runs.")],
     paper: Annotated[bool, typer.Option("--paper", help="Also write a LaTeX table and figures to DIR/paper/.")] = False,
-    no_clip: Annotated[bool, typer.Option("--no-clip", help="Do not run the environment to film the policy.")] = False,
+    no_clip: Annotated[bool, typer.Option("--no-clip", help="Do not record a video of the policy.")] = False,
 ) -> None:
-    """Rebuild a run's report.html from its tables, during a run too. For a folder of runs, write index.html."""
+    """Rebuild a run's report.html, even while the run is training.
+
+    For a folder of runs, this writes index.html.
+    """
     from slm_lab.cli.reporting import write_report
 
     write_report(folder, paper, clip=not no_clip)
@@ -208,16 +283,19 @@ def report(
 
 @app.command()
 def compare(
-    folders: Annotated[list[str], typer.Argument(metavar="DIR...", help="Run folders, of any environments.")],
+    folders: Annotated[list[str], typer.Argument(metavar="DIR...", help="Run folders. Their environments may differ.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help=_OUTPUTS)] = Path("comparison.html"),
     games: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Of a game: between each two seeds. Default: up to 100.")
+        int | None,
+        typer.Option(
+            min=0, metavar="N", help="For runs on a game: how many games each pair of seeds plays. Default: up to 100."
+        ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
-    """Compare runs: print a table, and write a page with the table as CSV beside it.
+    """Compare runs, and write the result as a page and a CSV table.
 
-    Runs of one game also play each other.
+    Runs that were trained on the same game also play against each other.
     """
     from slm_lab.cli.comparing import compare_runs
 
@@ -226,7 +304,7 @@ def compare(
 
 @app.command("list")
 def list_(what: Annotated[str | None, typer.Argument(metavar="[algorithms|specs|runs]")] = None) -> None:
-    """List the algorithms, the shipped specs, or the runs under data/."""
+    """List the algorithms, the included specs, or the runs in data/."""
     from slm_lab.cli.listing import show
 
     show(what)

@@ -13,11 +13,11 @@ from slm_lab.report.result import Result
 from slm_lab.report.trial.episodes import best_episodes
 from slm_lab.runs.folder import RunFolder
 
-_PATIENCE = 90  # seconds
+_TIMEOUT = 90  # seconds
 
 
 def add_clip(result: Result) -> None:
-    """Films the best weights, unless that has been done or cannot be. It says nothing, and never fails."""
+    """Records a video of the best checkpoint, if there is none yet. A failure is ignored silently."""
     with suppress(LabError, OSError), listening(lambda notice: None):
         if not find_spec("imageio_ffmpeg") or result.status == "running":
             return
@@ -27,11 +27,11 @@ def add_clip(result: Result) -> None:
             return
         session, shown = best
         path = result.folder.clip(trial.index, session, shown.frame)
-        is_the_only_copy = result.folder.read_spaces(trial.index).traits.copies == "one"  # as a real machine is
-        if shown.may_render and not (is_the_only_copy or path.exists()):
+        is_single_instance = result.folder.read_spaces(trial.index).traits.copies == "one"  # as a real machine is
+        if shown.may_render and not (is_single_instance or path.exists()):
             seed = (shown.typical or shown.worst).seed
             with closing(Child("the clip", _film, result.folder, trial.index, session, seed, path)) as child:
-                receive_any([child], _PATIENCE)
+                receive_any([child], _TIMEOUT)
 
 
 def _film(parent: Connection, folder: RunFolder, trial: int, session: int, seed: int, path: Path) -> None:

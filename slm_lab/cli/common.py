@@ -25,17 +25,13 @@ def say(message: object) -> None:
     print(printable(str(message)), file=sys.stderr, flush=True)
 
 
-def as_return(value: float) -> str:
-    """Returns a return to one decimal place, or to three figures where that would show fewer."""
-    return f"{value:.1f}" if abs(value) >= 10 or value == round(value, 1) else f"{value:.3g}"
-
-
 def no_results() -> AbstractContextManager[object]:
     """Sends whatever is printed to standard error, since an environment may print too."""
     return redirect_stdout(sys.stderr)
 
 
 def shown(path: Path) -> Path:
+    """Returns a path relative to the current folder, if it is inside that folder."""
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
@@ -45,6 +41,7 @@ def command_on(command: str, folder: Path, *options: str) -> str:
 
 
 def as_table(rows: Sequence[Sequence[str]]) -> str:
+    """Returns the rows as lines of text, with the columns aligned."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 

@@ -25,7 +25,7 @@ def compare_runs(paths: Sequence[str], out: Path, games: int | None = None, as_j
     if as_json:
         print(json.dumps(_as_json(comparison)))
         return
-    print(f"The {comparison.quantity}, where {comparison.subject.direction}. Each is a mean, with its 95% interval.")
+    print(f"Mean {comparison.quantity} with its 95% interval ({comparison.subject.direction}):")
     print(_means_table(comparison))
     for group, results in comparison.results[:_MOST_CONTRASTS]:
         place = f" on {group.environment}" if len(comparison.environments) > 1 else ""
@@ -57,7 +57,7 @@ def _means_table(comparison: Comparison) -> str:
 
 
 def _print_tournament(tournament: Tournament) -> None:
-    print("", one_line(f"Against each other, on {tournament.game}."), *map(one_line, tournament.notes), sep="\n")
+    print("", one_line(f"Tournament on {tournament.game}."), *map(one_line, tournament.notes), sep="\n")
     ratings = [["PLAYER", "RATING", "95% INTERVAL", ""]]
     for row in tournament.standings:
         ratings.append([one_line("  " * (row.kind == "seed") + row.name), row.points, row.ends, row.remark])

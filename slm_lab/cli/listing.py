@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from slm_lab.cli.common import as_return, as_table
+from slm_lab.cli.common import as_table
 from slm_lab.lib.errors import InputError, match_name, suggest
 from slm_lab.runs.folder import list_runs
 from slm_lab.spec.raw import shipped_files, shipped_folder, specs_in
@@ -15,7 +15,7 @@ def _algorithms() -> Rows:
     from slm_lab.algorithm import ALGORITHMS, ALIASES, PRESETS
     from slm_lab.algorithm.random import Scripted
 
-    yield "ALGORITHM", "ACTIONS", "WHAT IT IS"
+    yield "ALGORITHM", "ACTIONS", "DESCRIPTION"
     for name, cls in (ALGORITHMS | {"Scripted": Scripted}).items():
         aliases = "".join(f" ({alias})" for alias, meant in ALIASES.items() if meant == name)
         actions = "any" if len(cls.actions) == 3 else ", ".join(cls.actions)
@@ -31,14 +31,15 @@ def _specs() -> Rows:
 
 def _runs() -> Rows:
     from slm_lab.report.index import entry_of
+    from slm_lab.report.words import number
 
     yield "RUN", "STATUS", "SCORE", "TAGS"
     for entry in map(entry_of, list_runs()):
-        score = (
-            entry.remark * (entry.kind == "study")
-            if entry.score is None
-            else f"{as_return(entry.score)} ({entry.remark})"
-        )
+        score = ""
+        if entry.score is not None:
+            score = f"{number(entry.score)} ({entry.remark})"
+        elif entry.kind == "study":
+            score = entry.remark
         yield str(entry.path), entry.status, score, ", ".join(entry.tags)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, cast, get_args
 
-from slm_lab.cli.common import as_return, as_table, no_results, say, shown
+from slm_lab.cli.common import as_table, no_results, say, shown
 from slm_lab.lib.errors import InputError, RunError, match_name
 from slm_lab.lib.games import VERSUS, game_metrics, records_in
 from slm_lab.lib.notices import Notice, listening
@@ -20,7 +20,7 @@ from slm_lab.lib.stats import Interval
 from slm_lab.process.signals import handling
 from slm_lab.process.streams import verbatim
 from slm_lab.report.subject import Subject
-from slm_lab.report.words import number
+from slm_lab.report.words import counted, number
 from slm_lab.runs.folder import RunFolder, find_run
 from slm_lab.runs.samples import policy_sample
 from slm_lab.runs.sb3_archive import refuse_sb3_archive
@@ -47,14 +47,14 @@ def saved_in(
 
 
 def play_at(path: str, spec_file: str, name: str | None, sets: Sequence[str], watch: bool) -> None:
-    """Does what the modes enjoy@PATH and eval@PATH ask for."""
+    """Runs the mode enjoy@PATH if `watch` is set, and otherwise the mode eval@PATH."""
     run_name = load_raw_spec(spec_file, name, sets).name if path == "latest" else None
     saved = _as_asked(_saved_at(path, spec_file, run_name), spec_file, name, sets)
     if not watch:
         print_evaluation(saved, None, sample=False, seed=None, as_json=False)
         return
     with verbatim():
-        video = enjoy(saved, _EPISODES_TO_WATCH, lambda total: print(f"Return {as_return(total)}"))
+        video = enjoy(saved, _EPISODES_TO_WATCH, lambda total: print(f"Return {number(total)}"))
         if video:
             print(f"Video: {shown(video)}")
 
@@ -76,13 +76,13 @@ def _saved_at(argument: str, spec_file: str, name: str | None) -> Saved:
         return Saved(folder)
     run_name, trial, session, best, ending = match.groups()
     if run_name != folder.name:
-        raise InputError(f"{path.name} is not of {folder.path}, whose names begin with {folder.name}")
+        raise InputError(f"{path.name} does not belong to {folder.path}, whose file names begin with {folder.name}")
     is_last = ending == "_net_model.pt" and not best
     return Saved(folder, int(trial), int(session) if session else None, best=not is_last)
 
 
 def _as_asked(saved: Saved, spec_file: str, name: str | None, sets: Sequence[str]) -> Saved:
-    """Adds the settings, and the spec file unless it is a stand-in or leaves the run's spec or variables open."""
+    """Adds the `--set` options to `saved`, and the spec file too if it exists and gives exactly one complete spec."""
     saved = replace(saved, sets=[setting for setting in sets if "." in setting.partition("=")[0]])
     try:
         path = find_file(spec_file)
@@ -105,8 +105,7 @@ def print_evaluation(
 ) -> None:
     with no_results(), handling(signal.SIGTERM, _interrupt) if trace else nullcontext(), listening(say):
         result = play.measure(saved, episodes, sample, seed, trace, worst)
-    for kind, text in result["warnings"].items():
-        say(Notice(text, kind))
+    _say_warnings(result)
     if as_json:
         print(json.dumps(result))
         return
@@ -116,7 +115,7 @@ def print_evaluation(
     shown_apart = set(game_metrics(result["opponents"])) - set(subject.objective.names)
     names = sorted((name for name in means if name not in shown_apart), key=lambda name: name != subject.metric)
     lines = [f"Mean {name} {_with_interval(name, means[name], ends[name])}" for name in names]
-    lines[0] += f" over {result['episodes']} {result['policy']} episode(s) of {result['env']}"
+    lines[0] += f" over {counted(result['episodes'], result['policy'] + ' episode')} of {result['env']}"
     for opponent, record in records_in(means, result["opponents"], result["episodes"]).items():
         mean = _with_interval(RETURN, means[VERSUS + opponent], ends[VERSUS + opponent])
         lines.append(f"  {record.against(opponent)}, with a mean return of {mean}")
@@ -136,13 +135,12 @@ def print_estimate(saved: Saved, logs: str | None, sample: bool, seed: int, as_j
 
     with no_results(), listening(say):
         result = estimate(saved, logs, sample, seed)
-    for kind, text in result["warnings"].items():
-        say(Notice(text, kind))
+    _say_warnings(result)
     if as_json:
         print(json.dumps(result))
         return
     if result["refusal"]:
-        print(f"{result['logs']} supports no estimate: {result['refusal']}.")
+        print(f"The return cannot be estimated from {result['logs']}: {result['refusal']}.")
     else:
         mean = _with_interval(RETURN, result["mean"], result["interval"])
         of_what = " of the sampling policy" if result["policy"] == "sampled" else ""
@@ -152,6 +150,11 @@ def print_estimate(saved: Saved, logs: str | None, sample: bool, seed: int, as_j
     estimated = policy_sample(result["returns"], {}, RETURN) if result["returns"] else None
     print(*against_logs(estimated, LogEstimate.model_validate(result), sign), sep="\n")
     print(f"Weights: {result['weights']}")
+
+
+def _say_warnings(result: dict[str, Any]) -> None:
+    for kind, text in result["warnings"].items():
+        say(Notice(text, kind))
 
 
 def _worst_table(episodes: list[dict[str, Any]], subject: Subject) -> str:
@@ -181,7 +184,7 @@ def write_export(saved: Saved, onnx: bool, out: Path | None, agent: str | None) 
         if "action_words" in about:
             say(f"  action: an index into {about['action_words']}")
         if about["policy"] == "sampled":
-            say("Each call draws its action at random, with the generator of whatever runs the file.")
+            say("The policy samples its actions, with the random number generator of the program that runs the file.")
         _say_which_weights(saved, about["weights"])
     print(shown(path.resolve()))
 
@@ -191,7 +194,7 @@ def write_c_export(saved: Saved, out: Path, agent: str | None, check: bool) -> N
         result = export_c(saved, out, agent, check)
         say(f"{result.signature};")
         if result.uniform_size:
-            say(f"  uniform: {result.uniform_size:,} random number(s) from 0 to 1, drawn anew for each call")
+            say(f"  uniform: {counted(result.uniform_size, 'random number')} from 0 to 1; draw new ones for each call")
         say(
             f"Size: {result.weight_bytes:,} bytes of weights, {result.stack_bytes:,} of stack, "
             f"and {result.state_bytes:,} of state"
@@ -205,12 +208,12 @@ def write_c_export(saved: Saved, out: Path, agent: str | None, check: bool) -> N
 def _how_it_was_checked(agreement: Agreement | str) -> str:
     if isinstance(agreement, str):
         return f"Not checked against the policy: {agreement}."
-    text = f"Checked with {agreement.compiler}: it takes the policy's {agreement.actions:,} actions"
-    text += f" over {agreement.episodes} episode(s)"
+    text = f"Checked with {agreement.compiler}: the C code matches the policy on {agreement.actions:,} actions"
+    text += f" over {counted(agreement.episodes, 'episode')}"
     if agreement.difference:
         text += f", to within {agreement.difference:.2g}"
     if agreement.near_ties:
-        text += f", but for {agreement.near_ties:,} near tie(s) that rounding decided the other way"
+        text += f", except for {counted(agreement.near_ties, 'near tie')} that rounding decided the other way"
     return f"{text}."
 
 
@@ -224,11 +227,11 @@ def _say_which_weights(saved: Saved, name: str) -> None:
 def write_recording(saved: Saved, episodes: int, out: Path, sample: bool, seed: int) -> None:
     with no_results(), handling(signal.SIGTERM, _interrupt), listening(say):
         played = recording.record(saved, episodes, out, sample, seed)
-    mean = as_return(fmean(episode.score for episode in played))
+    mean = number(fmean(episode.score for episode in played))
     steps = sum(episode.length for episode in played)
-    say(f"{len(played):,} episode(s) of {steps:,} steps in all, with a mean return of {mean}")
+    say(f"Recorded {counted(len(played), 'episode')} ({steps:,} steps), with a mean return of {mean}")
     print(shown(out.resolve()))
 
 
-def _interrupt(_number: int) -> None:
+def _interrupt(_signal: int) -> None:
     raise RunError("the recording was stopped, and nothing was written")

@@ -11,12 +11,13 @@ import pydash
 from rich import progress as bars
 from rich.console import Console
 
-from slm_lab.cli.common import as_return, say
+from slm_lab.cli.common import say
 from slm_lab.experiment.executors.worker import Key
 from slm_lab.experiment.scheduler import Observer
 from slm_lab.lib.games import Record, game_metrics, pooled, records_in
 from slm_lab.lib.notices import listening, once_each, printable
 from slm_lab.lib.objective import RETURN
+from slm_lab.report.words import number
 from slm_lab.runs.folder import RunFolder, read_json
 from slm_lab.runs.samples import plays_itself
 from slm_lab.runs.summary import Cell, SessionSummary, Summary, TrialSummary
@@ -28,6 +29,8 @@ Columns = dict[str, Any]
 
 
 class Lines(Observer):
+    """Prints progress as plain lines, for a log file or a pipe."""
+
     def __init__(self) -> None:
         self.totals: dict[Key, int] = {}  # the frames of each session
         self.done = 0
@@ -93,7 +96,7 @@ class Lines(Observer):
         self.say(f"{name}: {_joined(self.session_columns(key, progress, status))}")
 
     def session_columns(self, key: Key, progress: Progress, status: str | None) -> Columns:
-        """Returns a session's figures. The evaluation's is the objective, and its constraints come next."""
+        """Returns the texts of a session's progress. "eval" is the objective, and "metrics" begins with constraints."""
         frame, fps, train_return, eval_return, metrics = progress
         total = self.totals[key]
         goal = self.summary.goal
@@ -112,10 +115,10 @@ class Lines(Observer):
         if goal.metric != RETURN or plays_itself(spec):
             train_return = None
         return {
-            "frames": f"{frame:,}/{total:,} {'steps' if is_offline else 'frames'}",
-            "speed": f"{fps:,.0f} {'a second' if is_offline else 'fps'}" if fps else "",
-            "train": "" if train_return is None else f"return {as_return(train_return)}",
-            "eval": "" if score is None else printable(f"{stage} {self._named(as_return(score))}"),
+            "frames": f"{frame:,}/{total:,} {'gradient steps' if is_offline else 'frames'}",
+            "speed": f"{fps:,.0f} {'per second' if is_offline else 'fps'}" if fps else "",
+            "train": "" if train_return is None else f"return {number(train_return)}",
+            "eval": "" if score is None else printable(f"{stage} {self._named(number(score))}"),
             "games": printable(self.records_in_words(records)) if records else "",
             "metrics": printable(", ".join(f"{name} {metrics[name]:.4g}" for name in others[:3])),
             "left": status,
@@ -141,7 +144,7 @@ class Lines(Observer):
 
     def study_columns(self) -> Columns:
         columns = dict.fromkeys(_COLUMNS, "")
-        columns["frames"] = f"{self.done:,}/{len(self.totals):,} runs done"
+        columns["frames"] = f"{self.done:,}/{len(self.totals):,} sessions done"
         if 0 < self.done < len(self.totals):
             seconds_each = (time.monotonic() - self._start_time) / self.done
             columns["left"] = f"about {_time_left(seconds_each * (len(self.totals) - self.done))}"
@@ -149,6 +152,8 @@ class Lines(Observer):
 
 
 class Bars(Lines):
+    """Draws a progress bar for each session, on a terminal."""
+
     def __init__(self, console: Console) -> None:
         super().__init__()
         columns = [bars.TextColumn(f"{{task.fields[{name}]}}", justify="right", markup=False) for name in _COLUMNS]
@@ -185,7 +190,7 @@ class Bars(Lines):
         self.display.update(self.rows[key], completed=progress.frame, **columns)
 
     def records_in_words(self, records: dict[str, Record]) -> str:
-        """A bar has room only for all the opponents together."""
+        """Returns one record for all opponents together, since a bar has no room for more."""
         return str(pooled(records.values()))
 
     def _show_study(self) -> None:

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from slm_lab.cli.clips import add_clip
-from slm_lab.cli.common import as_return, as_table, command_on, say, shown
+from slm_lab.cli.common import as_table, command_on, say, shown
 from slm_lab.lib.errors import InputError
 from slm_lab.report.comparison.contrasts import Contrast
 from slm_lab.report.index import write_index
 from slm_lab.report.outcome import Outcome, run_outcome
 from slm_lab.report.result import Result
-from slm_lab.report.search.words import candidate_words, name_of, search_outcome
+from slm_lab.report.search.words import candidate_words, search_outcome, trial_name
 from slm_lab.report.study.page import study_notes
 from slm_lab.report.study.verdicts import judge, study_outcome
 from slm_lab.report.trial.findings import Finding
-from slm_lab.report.words import MISSING, one_line, upper_first, with_interval
+from slm_lab.report.words import MISSING, number, one_line, upper_first, with_interval
 from slm_lab.runs.folder import find_run
 from slm_lab.runs.summary import Summary
 
@@ -34,7 +34,7 @@ def write_report(folder: str, paper: bool, clip: bool) -> None:
         add_clip(result)
     print(shown(result.write_report()))
     if result.status == "killed":
-        say(f"This run was killed. Go on with: {command_on('resume', result.folder.study or result.path)}")
+        say(f"This run was killed. Resume it with: {command_on('resume', result.folder.study or result.path)}")
     if paper:
         print(shown(result.write_paper()))
 
@@ -66,9 +66,9 @@ def _print_outcome(outcome: Outcome) -> None:
             print(*outcome.remarks, sep="\n")
         return
     means = outcome.sample.means
-    sessions = f" ({len(means)} sessions: {', '.join(map(as_return, means))})" if len(means) > 1 else ""
-    checked = f" of {name_of(outcome.trial.summary.checks)}" if outcome.run.verdict else ""
-    print(f"{upper_first(outcome.quantity)}{checked}: {as_return(outcome.interval.mean)}{sessions}")
+    sessions = f" ({len(means)} sessions: {', '.join(map(number, means))})" if len(means) > 1 else ""
+    checked = f" of {trial_name(outcome.trial.summary.checks)}" if outcome.run.verdict else ""
+    print(f"{upper_first(outcome.quantity)}{checked}: {number(outcome.interval.mean)}{sessions}")
     for constraint in outcome.constraints:
         print(constraint)
     for results in outcome.results:
@@ -77,7 +77,7 @@ def _print_outcome(outcome: Outcome) -> None:
     if len(names) > 1:
         shown_metrics = [(name, outcome.intervals[name]) for name in names[:_MOST_METRICS]]
         values = [f"{outcome.subject.name_of(name)} {with_interval(interval)}" for name, interval in shown_metrics]
-        print(f"Means, with any 95% intervals: {', '.join(values)}.")
+        print(f"Means (with 95% intervals where available): {', '.join(values)}.")
     print(*outcome.remarks, sep="\n")
 
 
@@ -87,14 +87,13 @@ def contrast_table(contrasts: Sequence[Contrast], against: bool) -> str:
     rows = [[*names, "ENVIRONMENT", "VERDICT", "GAP (95% INTERVAL)", "PERCENTAGE", ""]]
     for row in contrasts:
         gap = [str(row.difference), row.difference.percentage] if row.difference else [MISSING, MISSING]
-        rows.append(
-            [*[row.method, row.other][: len(names)], row.env or "all (normalised)", row.verdict, *gap, row.remark]
-        )
+        methods = [row.method, row.other] if against else [row.method]
+        rows.append([*methods, row.env or "all (normalised)", row.verdict, *gap, row.remark])
     return as_table([list(map(one_line, row)) for row in rows])
 
 
 def _print_findings(result: Result, summary: Summary) -> None:
-    """Prints the troubles of a trial, of a search's best trial, or of each cell of a study."""
+    """Prints the findings of a trial, of a search's best trial, or of each cell of a study."""
     if summary.study:
         for cell in summary.study.cells:
             titles = [finding.title for finding in _findings(result.folder.cell(cell.folder).path)]
@@ -118,7 +117,7 @@ def _print_search(result: Result, summary: Summary) -> None:
     for candidate in summary.verdict.candidates if summary.verdict else ():
         params = {} if candidate.trial is None else summary.trials[candidate.trial].params
         values = [f"{path}={value:{'.4g' if isinstance(value, float) else ''}}" for path, value in params.items()]
-        print(f"  {name_of(candidate.trial)}: {candidate_words(candidate)}  {', '.join(values)}".rstrip())
+        print(f"  {trial_name(candidate.trial)}: {candidate_words(candidate)}  {', '.join(values)}".rstrip())
     if result.folder.best_spec.exists():
         print(f"Best spec: {shown(result.folder.best_spec)}")
 
@@ -127,7 +126,7 @@ def _print_study(result: Result) -> None:
     record = result.study()
     verdicts = judge(record)
     if verdicts and record.comparison:
-        print(f"Gaps in the {record.comparison.quantity}, where {record.subject.direction}:")
+        print(f"Gap to the baseline in {record.comparison.quantity} ({record.subject.direction}):")
     if verdicts:
         print(contrast_table(verdicts, against=False), end="\n\n")
     print(study_outcome(record, verdicts), *study_notes(record), sep="\n")

@@ -31,7 +31,7 @@ def run_spec(
     invocation: Invocation,
     **choices: Any,
 ) -> str:
-    """Returns the worst status of the runs that the arguments stand for. All are checked before any starts."""
+    """Checks every run that the arguments describe, then runs them in turn, and returns the worst status."""
     word, _, path = (mode or name or "").partition("@")
     if path and match_name(word, ("enjoy", "eval")):
         from slm_lab.cli.playing import play_at
@@ -58,7 +58,7 @@ def run_spec(
 def resume_run(
     folder: str, sets: Sequence[str], invocation: Invocation, workers: int | None, ray: str | None, slurm: bool
 ) -> str:
-    """Returns the status with which the run ends."""
+    """Resumes a run, and returns its final status."""
     with quick_imports():
         from slm_lab.experiment.control import Options, Resumption, prepare_resumption
 
@@ -107,7 +107,7 @@ def _launch_all(runs: Sequence["Launchable"]) -> str:
         if result.status == "interrupted":
             options = ["--ray", run.options.ray] if run.options.ray else []
             options += ["--slurm"] if run.options.slurm else []
-            say(f"Go on with: {command_on('resume', result.path, *options)}")
+            say(f"Resume it with: {command_on('resume', result.path, *options)}")
             return "interrupted"
         if result.status == "failed":
             worst = "failed"

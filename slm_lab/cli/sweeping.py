@@ -40,7 +40,7 @@ def print_sweep(
     failed = [row for row in result.rows if row.error]
     if failed:
         raise RunError(
-            f"{len(failed):,} of {counted(len(result.rows), 'evaluation')} failed. The first: {failed[0].error}"
+            f"{len(failed):,} of {counted(len(result.rows), 'evaluation')} failed. The first error: {failed[0].error}"
         )
 
 
@@ -68,7 +68,9 @@ def _as_text(result: Sweep) -> str:
             constraint = row.constraint_on(metric)
             cells.append(constraint.written_value if constraint else number(interval.mean if interval else None))
         table.append([*map(one_line, cells), one_line(_remarks(result, row))])
-    lines = [f"Each row has the same {counted(result.episodes, result.episode_word)}. {result.subject.aim}"]
+    lines = [
+        f"Each row was evaluated on the same {counted(result.episodes, result.episode_word)}. {result.subject.aim}"
+    ]
     if result.who_samples:
         lines.append(one_line(result.who_samples))
     if result.axes:
@@ -77,7 +79,7 @@ def _as_text(result: Sweep) -> str:
 
 
 def _remarks(result: Sweep, row: Row) -> str:
-    remarks = ["as trained"] if row.entrant.learns and result.is_home(row) else []
+    remarks = ["as trained"] if row.entrant.learns and result.is_as_trained(row) else []
     if row.figures:
         records = records_in(row.figures["metrics"], row.figures["opponents"], row.figures["episodes"])
         remarks += [record.against(opponent) for opponent, record in records.items()]

@@ -63,8 +63,8 @@ class Trial(Launchable):
             stops = {session.stopped_by for session in trial.sessions if session.stopped_by}
             hint = "change meta.stop with --set" if stops else "add --set env.max_frame=N"
             if "hook" in stops:
-                hint += ", say to meta.stop.seconds=1e9, which lifts a hook's stop"
-            notify(f"This run is finished. To go on, {hint}.")
+                hint += " (for example meta.stop.seconds=1e9, which also overrides a hook's stop)"
+            notify(f"This run is finished. To train it further, {hint}.")
             return False
         self._extends = is_longer and run.summary.status == "finished"
         check_resumable(run.folder, trial, spec, self.options.machine(spec))
@@ -94,7 +94,7 @@ class Session(Trial):
     mode = "dev"
 
     def run(self) -> dict[str, Any]:
-        """Trains, and returns the session's metrics: `scalar` figures, and `local` ones for each row."""
+        """Trains, and returns the session's metrics: `scalar` values, and `local` ones for each row."""
         return _finished(self.launch()).session_metrics()
 
     def _check_new(self, raw: RawSpec) -> None:
@@ -174,10 +174,10 @@ def prepare(raw: RawSpec, mode: str, options: Options) -> Launchable:
     if not path:
         return MODES[known_mode](raw, options=options)
     if options.out is not None:
-        raise InputError(f"{mode} goes on in that folder, so it takes no --out")
+        raise InputError(f"{mode} resumes the run in that folder, so it takes no --out")
     folder = find_run(path, raw.name)
     if known_mode == "study" and not folder.read_summary().study:
-        raise InputError(f"{folder.path} is not a study. Go on with it as train@{path}.")
+        raise InputError(f"{folder.path} is not a study. Resume it with train@{path}.")
     return prepare_resumption(Resumption(folder, raw), options)
 
 
@@ -227,7 +227,9 @@ def _finished(result: "Result", slurm: bool = False) -> "Result":
     """Returns a result if its run has finished, and raises otherwise."""
     summary = result.folder.read_summary()
     if summary.status == "interrupted":
-        raise KeyboardInterrupt(f"go on with slm_lab.resume({str(result.path)!r}{', slurm=True' if slurm else ''})")
+        raise KeyboardInterrupt(
+            f"resume the run with slm_lab.resume({str(result.path)!r}{', slurm=True' if slurm else ''})"
+        )
     if summary.status == "failed":
         parts = summary.study.cells if summary.study else summary.trials
         errors = dict.fromkeys(part.error for part in parts if part.error)

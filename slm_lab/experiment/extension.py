@@ -26,7 +26,9 @@ def keeping_the_finished_result(run: Run, spec: Spec, extends: bool) -> Iterator
         yield
         return
     if earlier and spec.session_frames < earlier.frames:
-        raise InputError(f"env.max_frame: an earlier extension got to {earlier.frames:,} frames, so ask for no fewer")
+        raise InputError(
+            f"env.max_frame: an earlier extension got to {earlier.frames:,} frames, so set it to at least that"
+        )
     if run.summary.status == "finished":
         finished.mkdir(exist_ok=True)
         for path in filter(Path.exists, _result_files(run)):

@@ -40,12 +40,15 @@ def keep_data(folder: RunFolder, spec: Spec) -> None:
         notify(f"The run keeps a copy of {_names(kept, run_data)}.")
     if too_large:
         limit = f"A run keeps at most {kept_data.MOST_BYTES // 10**6} MB in {kept_data.MOST_FILES:,} files"
-        notify(f"{limit}, so {_names(too_large, run_data)} must stay where it is, and as it is.")
+        notify(f"{limit}, so {_names(too_large, run_data)} is not copied. Do not move or change it.")
     if in_place:
         hint = "Name it in meta.files to keep a copy, if it holds no secret."
-        notify(f"The run reads {_names(in_place, run_data)} in place, so that must stay as it is. {hint}")
+        notify(f"The run reads {_names(in_place, run_data)} in place, so do not move or change it. {hint}")
     if files.secret - files.asked:
-        notify(f"The run neither copies nor watches {_names(files.secret - files.asked, run_data)}, as a secret.")
+        notify(
+            f"The run does not copy {_names(files.secret - files.asked, run_data)} or check it for changes, because "
+            "it may hold a secret."
+        )
 
 
 def keep_start(folder: RunFolder, spec: Spec) -> dict[str, str]:
@@ -60,7 +63,7 @@ def keep_start(folder: RunFolder, spec: Spec) -> dict[str, str]:
         return {}
     return {
         "shared start": f"the {len(starts)} seeds start from {len(set(starts))} set(s) of weights, so their interval "
-        "leaves out some or all of the luck of the earlier training."
+        "leaves out some or all of the variation from the earlier training."
     }
 
 

@@ -13,12 +13,12 @@ from slm_lab.build import Machine, default_workers
 from slm_lab.build.portable import refuse_classes_of_the_script
 from slm_lab.env.check.budget import take_count
 from slm_lab.experiment.executors.cluster import Cluster
-from slm_lab.experiment.executors.pool import Executor, Pool
+from slm_lab.experiment.executors.pool import Executor, WorkerPool
 from slm_lab.experiment.executors.sharing import SharingCores
 from slm_lab.experiment.executors.slurm import Slurm
 from slm_lab.experiment.executors.slurm.commands import check_usable
 from slm_lab.experiment.executors.slurm.earlier import take_back_from_slurm
-from slm_lab.experiment.executors.slurm.request import Request, gpus_of_a_job, split_changes
+from slm_lab.experiment.executors.slurm.request import SbatchOptions, gpus_of_a_job, split_changes
 from slm_lab.experiment.executors.worker import Task
 from slm_lab.experiment.record import new_summary
 from slm_lab.experiment.run import Run
@@ -45,7 +45,7 @@ class Options:
     ray: str | None = None  # local, auto or an address
     slurm: bool = False
     command: str | None = None
-    slurm_changes: Request = field(default_factory=dict)  # to a stored run's `meta.slurm`
+    slurm_changes: SbatchOptions = field(default_factory=dict)  # to a stored run's `meta.slurm`
 
     def __post_init__(self) -> None:
         if self.workers is not None and self.workers < 1:
@@ -74,7 +74,7 @@ class Options:
     def executor(self, specs: Sequence[Spec], sessions: int) -> Executor:
         """Returns an executor in which every worker has room for the spec that asks for the most."""
         if not specs:
-            return Pool(1)
+            return WorkerPool(1)
         for spec in specs:
             refuse_classes_of_the_script(spec, in_workers=True)
         spec = max(specs, key=_demands)
@@ -82,7 +82,7 @@ class Options:
             return Slurm(specs, self.slurm_changes, 1 if spec.exclusive else self.workers)
         if self.ray is None:
             workers = self.processes(spec, sessions)
-            return SharingCores(Pool(workers), workers)
+            return SharingCores(WorkerPool(workers), workers)
         return Cluster(self.ray, spec, 1 if spec.exclusive else min(self.workers or sessions, sessions))
 
 

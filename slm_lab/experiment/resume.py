@@ -1,4 +1,4 @@
-"""Going on with a run. A resumed run is the same run, so only its length and its number of seeds may change."""
+"""Resuming a run. A resumed run is the same run, so only its length and its number of seeds may change."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -28,7 +28,7 @@ from slm_lab.spec.stretch import stretched
 def spec_to_resume(folder: RunFolder, summary: Summary, raw: RawSpec | None, sets: Sequence[str]) -> Spec:
     """Returns the stored spec, with the `max_frame`, `stop` and `max_session` that a file or `sets` asks for."""
     if not summary.trials:
-        raise InputError(f"{folder.summary} holds no trial to go on with")
+        raise InputError(f"{folder.summary} holds no trial to resume")
     saved = load_trial_spec(folder, 0)
     written = None
     if raw is None:
@@ -41,7 +41,7 @@ def spec_to_resume(folder: RunFolder, summary: Summary, raw: RawSpec | None, set
         frames = (resolve(raw) if "env.max_frame" in written else saved).env.max_frame
         # Sizes that follow the length of the run must stay as they first were.
         asked = resolve(raw.with_values({"env.max_frame": summary.first_max_frame}), seed=summary.random_seed)
-    rule = "Only env.max_frame may change, or meta.stop or meta.max_session"
+    rule = "Only env.max_frame, meta.stop and meta.max_session may change"
     asked_body = _without_length(asked)
     if raw:  # which is as it was before any extension
         asked_body = stretched(asked_body, asked.session_frames, saved.session_frames, folder.format)
@@ -56,7 +56,10 @@ def spec_to_resume(folder: RunFolder, summary: Summary, raw: RawSpec | None, set
     live_files = asked.meta.live_files or saved.meta.live_files
     meta = saved.meta.model_copy(update={"stop": stop, "max_session": seeds, "live_files": live_files})
     if folder.study and (frames, meta) != (saved.env.max_frame, saved.meta):
-        raise InputError(f"this is a cell of {folder.study}, and cannot change alone. Resume that, or a copy of this.")
+        raise InputError(
+            f"this run is part of the study {folder.study}, and cannot change alone. "
+            "Resume the study, or a copy of this folder."
+        )
     longer = replace(saved, env=saved.env.model_copy(update={"max_frame": frames}), meta=meta)
     if frames > saved.env.max_frame:
         body = stretched(longer.to_dict(), saved.session_frames, longer.session_frames, folder.format)
@@ -68,8 +71,8 @@ def spec_to_resume(folder: RunFolder, summary: Summary, raw: RawSpec | None, set
 def _refuse_a_rate_of_zero(spec: Spec, frame: int) -> None:
     schedule = spec.net.keys.lr_scheduler_spec
     if spec.algorithm.cls.has_nets and schedule and not any(schedule(1.0, at, 0) for at in (frame, frame + 1)):
-        cause = "has brought the learning rate to 0 for good, so more frames would change nothing"
-        raise InputError(f"agent.net.lr_scheduler_spec {cause}. Go on in a new run, with agent.init_from.")
+        cause = "has brought the learning rate to 0 permanently, so more frames would change nothing"
+        raise InputError(f"agent.net.lr_scheduler_spec {cause}. To continue, start a new run with agent.init_from.")
 
 
 def _with_code_of(saved: Spec, raw: RawSpec) -> RawSpec:
@@ -81,7 +84,7 @@ def _with_code_of(saved: Spec, raw: RawSpec) -> RawSpec:
 def seeds_to_resume(present: int, asked: int, earlier: Sequence[int], distributed: bool) -> int:
     """Returns the number of seeds to go on with. A spec file may still have one of the `earlier` counts."""
     if asked < present and asked not in earlier:
-        raise InputError(f"meta.max_session: the run has {present} seeds, and none can be taken away")
+        raise InputError(f"meta.max_session: the run has {present} seeds, and seeds cannot be removed")
     if asked > present and distributed:
         raise InputError("meta.max_session: the sessions of a distributed trial train one model, so none can be added")
     return max(present, asked)
@@ -151,12 +154,12 @@ def check_resumable(folder: RunFolder, trial: TrialSummary, spec: Spec, machine:
     if spec.folder == folder.code and original and Path(original).is_dir() and spec.has_simulator:
         probe(held.source, spec.spaces.traits.copies)  # its code may reach past the copies, to a changed original
     if trial.cuda and not machine.gpus:
-        notify("This run began on a GPU and goes on without one, so it will not repeat exactly.")
+        notify("This run began on a GPU and resumes without one, so it will not repeat exactly.")
     if trial.compiled:
         try:
             find_compiler()
         except BuildError as error:
-            raise InputError(f"this run is compiled, and stays so in order to repeat exactly, but {error}") from error
+            raise InputError(f"this run was compiled, and must stay compiled to repeat exactly, but {error}") from error
     for session in trial.sessions:
         if session.status == "finished" and (session.frames >= spec.session_frames or session.stopped_by):
             continue
@@ -166,7 +169,7 @@ def check_resumable(folder: RunFolder, trial: TrialSummary, spec: Spec, machine:
         if checkpoints_of(spec, folder, SessionConfig(trial.index, session.index, session.seed, trial.compiled)).find():
             continue
         if session.status == "finished":
-            raise InputError(f"{name} cannot go on: its checkpoint is no longer in {folder.path / 'model'}")
+            raise InputError(f"{name} cannot resume: its checkpoint is no longer in {folder.path / 'model'}")
         if session.status != "waiting" and (not folder.study or folder.episodes(trial.index, session.index).exists()):
             notify(f"{name} has no checkpoint, so it starts again from frame 0")
 

@@ -24,6 +24,8 @@ UNDER_WAY = ("waiting", "running")
 
 
 class Run:
+    """A run folder that this process is writing, with its summary."""
+
     def __init__(self, folder: RunFolder, summary: Summary) -> None:
         self.folder = folder
         self.summary = summary
@@ -123,7 +125,8 @@ class Run:
 
     def queued(self, task: Task) -> None:
         trial = self.summary.trial(task.config.trial)
-        self.summary.status = trial.status = "running"
+        self.summary.status = "running"
+        trial.status = "running"
         trial.sessions[task.config.session].status = "waiting"
 
     def ended(self, task: Task, outcome: SessionSummary) -> TrialSummary:

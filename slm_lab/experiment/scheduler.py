@@ -21,7 +21,7 @@ Stages = Iterator[Sequence[Task]]
 
 
 class Observer:
-    """Is told how a run fares. The command line draws progress bars with one of these."""
+    """Receives a run's progress. The command line uses a subclass to draw progress bars."""
 
     def run_started(self, folder: RunFolder, summary: Summary) -> None: ...
 
@@ -152,7 +152,7 @@ class Scheduler:
         self._losses[task.key] += 1
         losses = self._losses[task.key]
         if losses <= lost.retries and not self.stopping:
-            notify(f"{task.name} goes on from its last checkpoint: {lost.cause}")
+            notify(f"{task.name} resumes from its last checkpoint: {lost.cause}")
             self.executor.again(task)
             return
         error = f"{lost.cause.rstrip('.')}; the session was lost {losses} times" if losses > 1 else lost.cause

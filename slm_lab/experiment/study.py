@@ -27,10 +27,13 @@ from slm_lab.spec.study import Design, cell_name
 
 
 class Study(Launchable):
+    """Every variant of a spec on every environment, with several seeds. Each pair is a cell, with its own folder."""
+
     mode = "study"
 
     def _check_new(self, raw: RawSpec) -> None:
-        design = self.design = read_study(raw)
+        design = read_study(raw)
+        self.design = design
         self.cells = Cells(design)
         meta = self.cells.resolve(*design.cells[0], seed=None).meta
         self.seed = meta.random_seed or 0
@@ -41,9 +44,11 @@ class Study(Launchable):
         self.spec = replace(self.new_cells[0].spec, name=design.raw.name)
 
     def _check_stored(self, folder: RunFolder, raw: RawSpec | None, sets: Sequence[str]) -> None:
-        summary = self._checked_summary = folder.read_summary()
+        summary = folder.read_summary()
+        self._checked_summary = summary
         assert summary.study
-        study = self.study = summary.study.model_copy(deep=True)
+        study = summary.study.model_copy(deep=True)
+        self.study = study
         self.seed = summary.random_seed
         # A cell that was deleted, or cut short while it was being set up, is made again.
         existing = [cell for cell in study.cells if folder.cell(cell.folder).summary.exists()]
@@ -65,7 +70,9 @@ class Study(Launchable):
             changed = kept_data.changed(folder.code)  # a variant may need new code, but other data is another problem
             if changed:
                 names = ", ".join(changed[:5])
-                raise InputError(f"{names} has changed since {folder.path} began, so cells cannot be added")
+                raise InputError(
+                    f"{names} has changed since {folder.path} began, so variants and environments cannot be added"
+                )
 
     def _extended_design(self, folder: RunFolder, raw: RawSpec) -> Design:
         study = self.study
@@ -102,7 +109,7 @@ class Study(Launchable):
         for key in ("eval_env", "test_env", "eval_max_t"):  # a cell's own may have been made from the baseline's
             if before.get(key) == now.get(key):
                 asked["meta"][key] = saved["meta"][key]
-        rule = "Seeds, variants and environments may be added, but no cell changed"
+        rule = "Seeds, variants and environments may be added, but existing ones cannot change"
         refuse_changes(folder, saved, asked, rule, written)
 
     def _check_cells(self, existing: Sequence[Cell], first_seeds: int) -> None:
@@ -200,16 +207,17 @@ class Study(Launchable):
         current = {path: text for spec, _ in self.new_cells.values() for path, text in spec.code.items()}
         names = ", ".join(path.name for path, text in current.items() if kept.get(path, text) != text)
         if names:
+            first_new = self.study.cells[min(self.new_cells)].folder
             run.summary.warnings[f"code changed at cell {min(self.new_cells)}"] = (
-                f"from cell {min(self.new_cells)} on, {names} had other code than the study began with. "
-                "If that changed what the earlier cells do, the two are not comparable."
+                f"the code in {names} changed before {first_new} and later runs were added to the study. "
+                "If the change affects the earlier runs, their results are not comparable with the new ones."
             )
 
 
 def _empty_cell(study: RunFolder, name: str) -> RunFolder:
     folder = study.cell(name)
     if any(folder.path.glob("model/*")):
-        raise InputError(f"{folder.path} has weights but no summary.json. Move it away to train that cell again.")
+        raise InputError(f"{folder.path} has weights but no summary.json. Move it away to train that variant again.")
     shutil.rmtree(folder.path, ignore_errors=True)
     RunFolder.create(name, folder.path)
     return folder

@@ -18,7 +18,7 @@ from slm_lab.trained.saved import Saved
 Work = dict[int, tuple[Run, Spec]]  # the cells that are not finished, by their indices
 
 
-def play_test(run: Run, trials: list[TrialSummary], spec: Spec) -> None:
+def run_test(run: Run, trials: list[TrialSummary], spec: Spec) -> None:
     """Tests each finished session once. Every session of every run gets the same episodes."""
     sessions = [(trial, session) for trial in trials for session in trial.sessions if session.status == "finished"]
     untested = [(trial, session) for trial, session in sessions if session.test_return is None]
@@ -39,12 +39,12 @@ def play_test(run: Run, trials: list[TrialSummary], spec: Spec) -> None:
                     if kind not in run.summary.warnings:
                         warn(f"{kind} in the test", f"in the test, {text}")
         except (InputError, RunError) as error:
-            warn(TEST_FAILED, f"meta.test_env could not be played, so some test figures are missing: {error}")
+            warn(TEST_FAILED, f"evaluation on meta.test_env failed, so some test results are missing: {error}")
     run.summary.tests_played += 1
 
 
-def play_shared_episodes(run: Run, spec: Spec) -> None:
-    """Plays the episodes that choose the best session, for any that finished while it was its trial's only one."""
+def _run_shared_episodes(run: Run, spec: Spec) -> None:
+    """Runs the episodes that choose the best session, for any that finished while it was its trial's only one."""
     sessions = run.summary.trials[0].sessions
     if all(session.shared_return is None for session in sessions):
         return
@@ -64,6 +64,8 @@ def _values(evaluation: dict[str, Any]) -> dict[str, list[float | None]]:
 
 
 class TrialStrategy(Strategy):
+    """Trains every session to its end in one stage, and tests each trial as it finishes."""
+
     def __init__(self, run: Run, observer: Observer, work: Work) -> None:
         super().__init__(run, observer)
         self.work = work
@@ -83,8 +85,8 @@ class TrialStrategy(Strategy):
 
     def trial_ended(self, index: int) -> None:
         run, spec = self.work[index]
-        play_shared_episodes(run, spec)
-        play_test(run, run.summary.trials, spec)
+        _run_shared_episodes(run, spec)
+        run_test(run, run.summary.trials, spec)
         run.summary.status = combined([run.summary.trials[0].status])
 
 

@@ -19,6 +19,7 @@ COLOURS = ("#2f7ed8", "#e8833a", "#2a9d78", "#c65b9c", "#7b68c8", "#b59a1e", "#3
 INK = "#1c2733"
 MUTED = "#667380"
 CROWD = "#8fb0d4"  # for lines that are too many to have a colour each
+RANDOM_POLICY = "Random policy"  # in a legend
 _BAND = "rgba(70, 90, 115, 0.12)"
 _MEAN = "Mean"
 _MOST_LINES = 30  # more would hide each other; the mean still counts them all
@@ -26,7 +27,7 @@ _MARKED = 25  # a curve of this many points or fewer shows them
 
 
 class Point(NamedTuple):
-    """The only point of a curve. A level line, such as that of random play, has no `x`."""
+    """The only point of a curve. A horizontal line, such as the random baseline, has no `x`."""
 
     name: str
     value: float
@@ -34,7 +35,7 @@ class Point(NamedTuple):
 
 
 class Chart(NamedTuple):
-    """A figure with its words."""
+    """A figure with its title and caption."""
 
     title: str
     caption: str
@@ -79,7 +80,7 @@ class Chart(NamedTuple):
         return sorted(points, key=lambda point: (point.x is None, point.name != _MEAN))
 
 
-class Estimate(NamedTuple):
+class EstimateRow(NamedTuple):
     """A row of an `estimates_figure`."""
 
     name: str
@@ -101,7 +102,7 @@ def curves_figure(
     *,
     interval: bool = False,
     baseline: float | None = None,
-    baseline_name: str = "Random play",
+    baseline_name: str = RANDOM_POLICY,
     legend: bool = True,
     log_y: bool = False,
     limits: Sequence[float] = (),
@@ -130,7 +131,7 @@ def curves_figure(
     return plot(traces, x_title, y_title, legend=legend, x_axis={"range": [0, 1.03 * end]}, y_axis=y_axis)
 
 
-def estimates_figure(estimates: Sequence[Estimate], x_title: str) -> Figure:
+def estimates_figure(estimates: Sequence[EstimateRow], x_title: str) -> Figure:
     """Draws a row for each estimate, with a bar for its interval and a dot for each score behind it."""
     traces: list[Trace] = []
     points = {"type": "scatter", "mode": "markers", "hovertemplate": "%{x:.4~g}<extra></extra>"}
@@ -230,13 +231,19 @@ def is_far_from(curves: Iterable[Curve], level: float | None) -> bool:
     return bool(0 < 4 * np.ptp(values) < np.ptp([*values, level]))
 
 
-def baseline_trace(value: float, end: float, is_far: bool = False, name: str = "Random play") -> Trace:
+def baseline_trace(value: float, end: float, is_far: bool = False, name: str = RANDOM_POLICY) -> Trace:
     line = _level_trace(value, end, name, color=MUTED, width=1.3, dash="dash")
     return line | {"name": f"{name}, off the axis at {number(value)}"} if is_far else line
 
 
 def limit_trace(value: float, end: float) -> Trace:
     return _level_trace(value, end, "Limit", color=COLOURS[-1], width=1.5) | {"name": f"Limit {value:g}"}
+
+
+def vertical_line(x: float, colour: str, dash: str, width: float = 1.3) -> dict[str, Any]:
+    """Returns an entry of `layout.shapes` that spans the plot's height."""
+    line = {"color": colour, "dash": dash, "width": width}
+    return {"type": "line", "x0": x, "x1": x, "y0": 0, "y1": 1, "yref": "paper", "line": line}
 
 
 def _level_trace(value: float, end: float, name: str, **style: Any) -> Trace:

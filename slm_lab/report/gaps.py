@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from slm_lab.lib.stats import Interval
-from slm_lab.report.words import MISSING, interval_texts
+from slm_lab.report.words import MISSING, interval_ends, interval_texts
 
 
 class Difference(NamedTuple):
-    """One mean less another, which is the `base`."""
+    """One mean minus another. `base` is the mean that is subtracted."""
 
     interval: Interval
     base: float | None  # None in normalised scores, whose unit is the whole scale
@@ -24,10 +24,11 @@ class Difference(NamedTuple):
         return MISSING if self.share is None else _signed(f"{_percent(self.share)}%") + self._of_what
 
     def __str__(self) -> str:
-        mean, *ends = interval_texts(self.interval)
+        mean = _signed(interval_texts(self.interval)[0])
+        ends = interval_ends(self.interval)
         if ends:
-            return f"{_signed(mean)} ({' to '.join(ends)})"
-        return f"{_signed(mean)} (the same every time)" if self._is_steady else _signed(mean)
+            return f"{mean} ({ends})"
+        return f"{mean} (the same every time)" if self._is_steady else mean
 
     def than(self, other: str) -> str:
         """Returns words such as "20.0 lower than B's (95% interval 15.0 to 25.0; 10%)"."""
@@ -37,7 +38,11 @@ class Difference(NamedTuple):
         if mean < 0 and low is not None and high is not None:
             low, high = -high, -low
         size, *ends = interval_texts(Interval(abs(mean), low, high))
-        details = [f"95% interval {' to '.join(ends)}"] if ends else ["every time"] * self._is_steady
+        details = []
+        if ends:
+            details.append(f"95% interval {' to '.join(ends)}")
+        elif self._is_steady:
+            details.append("every time")
         if self.share is not None:
             details.append(f"{_percent(abs(self.share))}%{self._of_what}")
         words = f"{size} {'higher' if mean > 0 else 'lower'} than that of {other}"

@@ -1,4 +1,4 @@
-"""An index of the runs in a folder, with the figure that heads each one's page."""
+"""An index of the runs in a folder, with the score from the top of each run's page."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -30,7 +30,7 @@ class Entry(NamedTuple):
 def write_index(root: Path) -> Path:
     entries = sorted(map(entry_of, _run_folders(root, _DEPTH)), key=lambda entry: entry.started, reverse=True)
     if not entries:
-        raise InputError(f"{root} is not a run folder, and holds none: there is no summary.json")
+        raise InputError(f"{root} is not a run folder and contains no run folders: no summary.json was found")
     page = root / "index.html"
     refuse_to_replace(page)
     write_output(page, render("index.html", root=root, entries=entries, link=link))

@@ -8,7 +8,7 @@ from slm_lab.lib.objective import RETURN
 from slm_lab.lib.stats import Interval
 from slm_lab.report.gaps import Difference
 from slm_lab.report.records import SessionRecord, TrialRecord
-from slm_lab.report.words import counted, interval_texts, number
+from slm_lab.report.words import counted, number, with_named_interval
 from slm_lab.runs.samples import policy_sample
 from slm_lab.runs.summary import LogEstimate, LoggedAction
 
@@ -28,29 +28,33 @@ def refusal_of(sessions: Sequence[SessionRecord]) -> str | None:
 
 def logs_mean(trial: TrialRecord) -> str:
     estimate = estimate_of(trial.sessions)
-    return f"The logs' own mean return is {number(fmean(estimate.logged_returns))}." if estimate else ""
+    return f"The mean return in the logs is {number(fmean(estimate.logged_returns))}." if estimate else ""
 
 
 def gap_to_logs(estimated: Sample, estimate: LogEstimate) -> Gap:
-    """Returns the estimate less the logs' own mean, episode by episode."""
+    """Returns the estimate minus the logs' mean return, episode by episode."""
     return judge([difference(estimated, policy_sample(estimate.logged_returns, {}, RETURN))])[0]
 
 
-def against_logs(estimated: Sample | None, estimate: LogEstimate, sign: int, whose: str = "Its") -> list[str]:
+def against_logs(estimated: Sample | None, estimate: LogEstimate, sign: int, whose: str = "The policy's") -> list[str]:
     """Returns the sentences that go with an estimate, or with its lack. The actions are `whose`."""
     logged = fmean(estimate.logged_returns)
     episodes = f"{counted(len(estimate.logged_returns), 'episode')} of up to {counted(estimate.horizon, 'step')}"
-    sentences = [f"The logs' own mean return is {number(logged)}, in {episodes}."]
+    sentences = [f"The mean return in the logs is {number(logged)}, in {episodes}."]
     if estimated:
         gap = gap_to_logs(estimated, estimate)
         verdict = "better" if sign * gap.mean > 0 else "worse"
-        opening = f"By this estimate the policy is {verdict}" if gap.is_shown else "The policy cannot be told from them"
+        opening = (
+            f"By this estimate the policy is {verdict}"
+            if gap.is_shown
+            else "The policy is not significantly different from the logs"
+        )
         sentences.append(f"{opening}: its return is {Difference(gap.interval, logged).than('the logs')}.")
         if gap.interval.low is None:
-            sentences.append("A verdict over seeds takes three; `slm-lab eval` gives one for the best weights.")
+            sentences.append("A test over seeds needs three seeds. `slm-lab eval` tests the best checkpoint alone.")
     sentences += [_action_words(action, whose) for action in estimate.actions[:_MOST_ACTIONS]]
     if estimated and (estimate.unusual or 0) >= _SOME_UNUSUAL:
-        sentences.append(f"About {estimate.unusual:.0%} of its steps would be like few or none in the logs.")
+        sentences.append(f"About {estimate.unusual:.0%} of the policy's steps are rare or absent in the logs.")
     if estimate.effective_episodes is not None:
         sentences.append(_doubly_robust_words(estimate, estimate.effective_episodes))
     return sentences + estimate.doubts
@@ -58,15 +62,14 @@ def against_logs(estimated: Sample | None, estimate: LogEstimate, sign: int, who
 
 def _action_words(action: LoggedAction, whose: str) -> str:
     if action.is_choice:
-        return f"{whose} {action.name} differs from the logged one at {action.distance:.0%} of the steps."
-    distance = f"{whose} {action.name} is {number(action.distance)} from the logged one"
-    return f"{distance} (root mean square), whose own deviation is {number(action.spread)}."
+        return f"{whose} {action.name} differs from the logged action at {action.distance:.0%} of the steps."
+    distance = f"{whose} {action.name} is {number(action.distance)} away from the logged action"
+    return f"{distance} (root mean square). The logged action has a standard deviation of {number(action.spread)}."
 
 
 def _doubly_robust_words(estimate: LogEstimate, effective: float) -> str:
     size = f"its effective sample size is {effective:.3g} episodes"
     if estimate.doubly_robust is None:
         return f"There is no doubly robust estimate: {size}."
-    mean, *ends = interval_texts(Interval(*estimate.doubly_robust))
-    interval = f" (95% interval {' to '.join(ends)})" if ends else ""
-    return f"The weighted doubly robust estimate is {mean}{interval}, and {size}."
+    value = with_named_interval(Interval(*estimate.doubly_robust))
+    return f"The weighted doubly robust estimate is {value}, and {size}."

@@ -1,7 +1,7 @@
-"""What a trial came to. The top of its page, the terminal and the index all say this, in this order.
+"""The result of a trial, as the top of its page, the terminal and the index all give it.
 
-First comes the objective, on the test data if there is any. Then the constraints, then which weights and episodes those
-figures are of, and then random play.
+First comes the objective, on the test data if there is any. Then come the constraints, the checkpoint and episodes
+behind the numbers, and the random baseline.
 """
 
 from dataclasses import replace
@@ -17,7 +17,16 @@ from slm_lab.report.logged import against_logs, estimate_of, refusal_of
 from slm_lab.report.records import SessionRecord, TrialRecord
 from slm_lab.report.seeds import as_seeds, collapse_words, intervals, sample
 from slm_lab.report.subject import Constraint
-from slm_lab.report.words import as_written, at_most, counted, either, name_of, number, status_word, with_article
+from slm_lab.report.words import (
+    and_list,
+    as_written,
+    at_most,
+    counted,
+    number,
+    status_word,
+    trial_name,
+    with_article,
+)
 from slm_lab.runs.best import best_session
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.samples import EVALUATION, TEST
@@ -25,25 +34,28 @@ from slm_lab.runs.summary import Summary
 
 _MOST_NAMED = 10
 _MOST_OPPONENTS = 4
-_FEW_EPISODES = 10  # of random play, which a short run's budget cuts down
-# By the field of a session's summary: what its figures are called, and which weights they are of.
+_FEW_EPISODES = 10  # of the random baseline, which a short run's budget cuts down
+# By the field of a session's summary: the name of the stage, and the weights that it measures.
 STAGES = {
-    TEST: ("test", "the best weights"),
-    EVALUATION: ("final evaluation", "the final weights"),
-    "late_eval_return": ("late evaluation", "the weights of the last quarter of training"),
-    "best_eval_return": ("best evaluation", "the best weights, which these episodes chose"),
+    TEST: ("test", "the best checkpoint"),
+    EVALUATION: ("final evaluation", "the final checkpoint"),
+    "late_eval_return": ("late evaluation", "the checkpoints from the last quarter of training"),
+    "best_eval_return": ("best evaluation", "the best checkpoint (chosen on these episodes)"),
     "train_return": ("training", "the weights in training"),
     "total_reward_ma": ("training", "the weights in training"),
 }
 
 
 class Outcome:
+    """A trial's score at the most reliable stage that it has reached, and the sentences that describe the score."""
+
     def __init__(self, run: Summary, trial: TrialRecord) -> None:
         self.run = run
         self.trial = trial
         self.subject = trial.subject
         stages = [TEST, run.objective or EVALUATION, EVALUATION]  # a search has its own
-        stages = [EVALUATION] if trial.is_estimated else stages  # which alone has the episodes behind it
+        if trial.is_estimated:
+            stages = [EVALUATION]  # no other stage keeps the estimate of each episode
         self.stage = next((stage for stage in stages if self._sessions_at(stage)), EVALUATION)
         self.sessions = self._sessions_at(self.stage)
         self.seeds = list(as_seeds(trial, self.sessions).values())
@@ -52,7 +64,7 @@ class Outcome:
 
     @property
     def quantity(self) -> str:
-        """Returns what the first figure is, such as "test cost"."""
+        """Returns the name of the score, such as "test cost"."""
         if self.subject.is_estimated:
             return self.subject.name
         stage = STAGES[self.stage][0]
@@ -99,7 +111,8 @@ class Outcome:
         env = trial.task_name
         budget = f" after {self._budget()}" if trial.learns else ""
         if not self.interval:
-            return f"{agent} on {env} {self._lack()}{budget and ','}{budget}."
+            comma = "," if budget else ""
+            return f"{agent} on {env} {self._why_no_score()}{comma}{budget}."
         verb = "reached" if trial.learns and not trial.is_estimated else "has"
         if not trial.finished:
             verb = "is at" if trial.summary.status == "running" else "was last at"
@@ -109,14 +122,14 @@ class Outcome:
         direction = " Lower is better." if self.subject.sign < 0 else ""
         score = f"{with_article(quantity)} of {number(self.interval.mean)}"
         if trial.opponents and self.subject.metric == RETURN and self.results:
-            score += f" against {either(at_most(_MOST_OPPONENTS, list(trial.opponents)), 'and')}"
+            score += f" against {and_list(at_most(_MOST_OPPONENTS, list(trial.opponents)))}"
         return f"{agent} {verb} {score} on {env}{budget}{seeds}.{direction}"
 
     @property
     def remarks(self) -> list[str]:
         """Returns the sentences that follow the constraints."""
         if self.trial.is_estimated:
-            return list(filter(None, [*self._of_logs(), self._left_out(), *self._history()]))
+            return list(filter(None, [*self._estimate_remarks(), self._left_out(), *self._history()]))
         if not self.interval:
             return [self._left_out()] if self._left_out() else []
         random = self.trial.random.get(self.subject.metric) if self.stage != TEST else None
@@ -134,33 +147,41 @@ class Outcome:
 
     def _agent(self) -> str:
         rule = self.trial.setting("agent.algorithm.policy")
-        agent = f"The rule {rule}" if self.trial.algorithm == "Scripted" else self.trial.algorithm or "The agent"
+        agent = (
+            f"The rule-based policy {rule}"
+            if self.trial.algorithm == "Scripted"
+            else self.trial.algorithm or "The agent"
+        )
         if self.trial.index < len(self.run.trials) or not self.run.checks:
             return agent
-        return f"{agent}, as {name_of(self.trial.summary.checks)} on fresh seeds,"
+        return f"{agent}, as {trial_name(self.trial.summary.checks)} on fresh seeds,"
 
-    def _of_logs(self) -> list[str]:
+    def _estimate_remarks(self) -> list[str]:
         sessions = self.sessions or self.trial.scored
         estimate = estimate_of(sessions)
         if estimate is None:
             return []
         refusal = refusal_of(self.trial.scored)
-        first = f"Session {sessions[0].index}'s" if self.trial.learns and len(self.trial.sessions) > 1 else "Its"
-        whose = "the final weights" if self.trial.learns else "this rule"
+        first = (
+            f"Session {sessions[0].index}'s" if self.trial.learns and len(self.trial.sessions) > 1 else "The policy's"
+        )
+        whose = "the final checkpoint" if self.trial.learns else "this policy"
         if self.sessions:
-            whose = "a seed's final weights"
+            whose = "the final checkpoint of one seed"
         return [
-            f"The logs support no estimate for {whose}: {refusal}." if refusal else "",
+            f"The return of {whose} cannot be estimated from the logs: {refusal}." if refusal else "",
             " ".join(against_logs(self.estimated_sample, estimate, self.subject.sign, first)),
-            "Nothing was played: that is fitted Q evaluation on held-out episodes." if self.sessions else "",
+            "No episodes were run: the estimate comes from fitted Q evaluation on held-out episodes."
+            if self.sessions
+            else "",
             self._chosen_weights(),
         ]
 
-    def _lack(self) -> str:
+    def _why_no_score(self) -> str:
         if refusal_of(self.trial.scored):
             return "has no estimate"
         if any(session.figures(EVALUATION) for session in self.trial.scored):
-            return f"has given no {self.subject.metric}"
+            return f"has reported no {self.subject.metric}"
         is_pending = self.trial.summary.status in ("waiting", "running")
         return "has no evaluation yet" if is_pending else "was never evaluated"
 
@@ -175,36 +196,41 @@ class Outcome:
         return f"{budget} on its dataset" if trial.summary.offline and not trial.is_estimated else budget
 
     def _source(self) -> str:
-        """Returns which weights and episodes the figures are of."""
+        """Returns a sentence on the checkpoint and the episodes behind the score."""
         trial = self.trial
         count = trial.setting("meta.eval_episodes", 10) * (1 if trial.learns else len(self.sample.scores))
         episodes = f"{counted(count, 'evaluation episode')} on {describe_env(trial, 'eval_env')}"
         if self.stage == TEST:
-            episodes = f"{counted(count, 'test episode')} on {describe_env(trial, 'test_env')}, which chose nothing"
+            episodes = (
+                f"{counted(count, 'test episode')} on {describe_env(trial, 'test_env')}, which were not used to "
+                "choose anything"
+            )
         elif "eval" not in self.stage:
-            return "That is from training episodes, exploration included." if trial.learns else ""
+            return "This score comes from training episodes, which include exploration." if trial.learns else ""
         weights = STAGES[self.stage][1] if trial.finished else "the latest weights"
-        whose = "each seed" if len(self.seeds) > 1 else "the run"
-        player = f"{weights} of {whose}, in " if trial.learns else ""
+        whose = " of each seed" if len(self.seeds) > 1 else ""
+        evaluated = f"{weights}{whose}, in " if trial.learns else ""
         is_searched = self.run.mode == "search" and trial.index < len(self.run.trials)  # and so is never tested
-        pending = " The test has not been played." if trial.tested and self.stage != TEST and not is_searched else ""
+        pending = " The test has not been run." if trial.tested and self.stage != TEST and not is_searched else ""
         given = self.sample.episode_count
-        few = f" Only {given} of them gave the {self.subject.metric}." if 0 < given < count else ""
-        return f"That is from {player}{episodes}.{few}{pending}"
+        few = f" Only {given} of them reported the {self.subject.metric}." if 0 < given < count else ""
+        return f"This score comes from {evaluated}{episodes}.{few}{pending}"
 
     def _chosen_weights(self) -> str:
-        """Returns the figures of the one set of weights that `eval` and `export` take."""
+        """Returns a sentence on the checkpoint that `eval` and `export` use, with its scores."""
         session = self.best_session or (self.sessions or self.trial.scored)[0]
         best = session.best(self.trial.objective)
         if not self.trial.learns or best is None:
             return ""
         option = f" with --trial {self.trial.index}" if self.trial.index != self.run.trial_to_use else ""
         whose = f"session {session.index}'s" if self.best_session else "the"
-        words = f"The eval and export commands{option} take {whose} best weights, from {self.trial.unit} {best.frame:,}"
+        words = (
+            f"The eval and export commands{option} use {whose} best checkpoint, from {self.trial.unit} {best.frame:,}"
+        )
         metrics = session.figures(TEST) if self.stage == TEST else best.metrics
         names = [name for name in self.trial.objective.names if name in metrics]
         values = ", ".join(f"{self.subject.name_of(name)} {number(metrics[name])}" for name in names)
-        where = "in the test" if self.stage == TEST else "in the evaluation that chose them"
+        where = "in the test" if self.stage == TEST else "in the evaluation that chose it"
         broken = ", which breaks a constraint" if self.subject.breaks(metrics) else ""
         return f"{words}: {values} {where}{broken}." if values else f"{words}."
 
@@ -219,20 +245,20 @@ class Outcome:
         few = f" in only {counted(count, 'episode')}" if count < _FEW_EPISODES else ""
         if self.stage != TEST:
             whom = " against the same opponents" if trial.opponents else ""
-            return f"Random play scores {number(random)}{whom}{few}{broken}."
-        own = mean_metrics(session.figures("best_eval_return") for session in self.sessions)
+            return f"A random policy scores {number(random)}{whom}{few}{broken}."
+        best = mean_metrics(session.figures("best_eval_return") for session in self.sessions)
         score = f"{with_article(self.subject.name)} of {number(random)}{few}"
-        whose = "The best weights have" if trial.learns else "This rule has"
-        also = ", and a broken constraint" if self.subject.breaks(own) else ""
-        against = f"{whose} {number(own.get(self.subject.metric))} there{also}."
-        return f"In evaluation, on {describe_env(trial, 'eval_env')}, random play has {score}{broken}. {against}"
+        whose = "The best checkpoint has" if trial.learns else "This policy has"
+        also = ", and breaks a constraint" if self.subject.breaks(best) else ""
+        against = f"{whose} {number(best.get(self.subject.metric))} there{also}."
+        return f"In evaluation, on {describe_env(trial, 'eval_env')}, a random policy has {score}{broken}. {against}"
 
     def _left_out(self) -> str:
         included = {session.index for session in self._counted_sessions()}
         left_out = [session for session in self.trial.summary.sessions if session.index not in included]
         if not (left_out and included):
             return ""
-        state = "yet to finish" if self.trial.summary.status == "running" else "that did not finish"
+        state = "that did not finish yet" if self.trial.summary.status == "running" else "that did not finish"
         if all(session.status == "finished" for session in left_out):
             state = f"with no {self.quantity}"
         named = [f"session {session.index} ({status_word(session.status)})" for session in left_out[:_MOST_NAMED]]
@@ -243,7 +269,9 @@ class Outcome:
         lines = []
         played = self.run.tests_played
         if played > 1 and self.stage == TEST:
-            lines.append(f"The test has been played {played} times, so it is less of a surprise than it was.")
+            lines.append(
+                f"The test has been run {played} times. Choices made after seeing a test score make it optimistic."
+            )
         stops = [
             f"session {session.index} by {session.stopped_by}, at {self.trial.unit} {session.frames:,}"
             for session in self.trial.summary.sessions
@@ -273,8 +301,8 @@ def added_seeds(run: Summary, seeds: int) -> list[str]:
         return []
     counts = ", then ".join(map(str, [*run.earlier_seeds, seeds]))
     return [
-        f"Seeds were added after a first look: it had {counts}. "
-        "Adding seeds until a difference shows makes a false one likelier than is stated here."
+        f"Seeds were added after the first results: the run had {counts}. "
+        "Adding seeds until a gap is significant makes a false positive more likely than stated here."
     ]
 
 

@@ -127,4 +127,4 @@ def attempt(steps: Mapping[str, Callable[[], object]]) -> None:
         except Exception as error:
             failures.append(f"{name} ({str(error) or type(error).__name__})")
     if failures:
-        notify(f"Could not write {' or '.join(failures)}. The run's own record is not affected.")
+        notify(f"Could not write {' or '.join(failures)}. The training results are not affected.")

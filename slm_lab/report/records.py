@@ -51,6 +51,8 @@ def read_table(path: Path, columns: Sequence[str]) -> pd.DataFrame:
 
 
 class SessionRecord:
+    """One session's summary and tables."""
+
     def __init__(self, folder: RunFolder, trial: int, summary: SessionSummary) -> None:
         self.folder = folder
         self.trial = trial
@@ -138,7 +140,7 @@ class TrialRecord:
         self.unit = "gradient step" if self.summary.offline else "frame"  # what the `frame` column counts
         self.units = f"{self.unit.capitalize()}s"
         baselines = (session.figures("random_return") for session in self.summary.sessions)
-        self.random = next(filter(None, baselines), {})  # the return and metrics of random play, in evaluation
+        self.random = next(filter(None, baselines), {})  # the return and metrics of a random policy, in evaluation
         self.random_return = self.random.get(RETURN)
 
     @cached_property
@@ -159,7 +161,7 @@ class TrialRecord:
 
     @cached_property
     def opponents(self) -> dict[str, str]:
-        """Returns whom the evaluations of a game play, by name."""
+        """Returns the opponents of a game's evaluations, by name."""
         return dict(self.setting("meta.opponents") or {})
 
     @property
@@ -170,6 +172,10 @@ class TrialRecord:
         """Returns the names without a game's results, which have their own table, unless the objective has them."""
         shown_apart = set(game_metrics(self.opponents)) - set(self.objective.names)
         return [name for name in names if name not in shown_apart]
+
+    def axis_title(self, axis: str) -> str:
+        """Returns the title of a curve's horizontal axis, which is the column `frame` or `wall_t`."""
+        return self.units if axis == "frame" else "Wall time (s)"
 
     def setting(self, path: str | list[Any], default: Any = None) -> Any:
         """Returns the spec's value at a dotted path."""
@@ -184,7 +190,7 @@ class TrialRecord:
 
     @property
     def samples(self) -> bool:
-        """Whether its evaluations draw their actions."""
+        """Tells whether the evaluations sample their actions."""
         return bool(self.setting("meta.eval_sample"))
 
     @property
@@ -228,9 +234,8 @@ class TrialRecord:
             logs = {key: self.setting(f"agent.dataset.{key}") for key in ("holdout", "terminated")}
             logs["data"] = self.setting("agent.dataset_digest")
             return {"name": self.task_name, "kwargs": logs}
-        return with_changes(
-            self.setting("env") or {}, self.setting("meta.test_env" if self.tested else "meta.eval_env")
-        )
+        changes = self.setting("meta.test_env" if self.tested else "meta.eval_env")
+        return with_changes(self.setting("env") or {}, changes)
 
     @property
     def agent_side(self) -> set[str]:

@@ -67,9 +67,8 @@ def collapse_words(scores: Sample, sign: int, random: float | None) -> str:
         return ""
     rest = fmean(mean for mean in scores.means if mean not in poor)
     count = f"{len(poor)} of {len(scores.means)} seeds"
-    return (
-        f"{count} collapsed, to {number(fmean(poor))} where the others have {number(rest)}. The mean counts them all."
-    )
+    means = f"to {number(fmean(poor))}, while the other seeds average {number(rest)}"
+    return f"{count} collapsed, {means}. The mean includes all seeds."
 
 
 def _metrics(session: SessionRecord, stage: str) -> dict[str, float]:

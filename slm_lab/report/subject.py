@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from slm_lab.lib.objective import RETURN, Bounds, Metrics, Objective, column_of
 from slm_lab.lib.stats import Interval
-from slm_lab.report.words import interval_texts, number, told_apart, upper_first
+from slm_lab.report.words import interval_ends, number, told_apart, upper_first
 
 
 class Constraint(NamedTuple):
@@ -38,24 +38,27 @@ class Constraint(NamedTuple):
 
     @property
     def with_interval(self) -> str:
-        ends = interval_texts(self.interval)[1:] if self.interval else []
-        return f"{self.written_value} ({' to '.join(ends)})" if ends else self.written_value
+        ends = interval_ends(self.interval) if self.interval else ""
+        return f"{self.written_value} ({ends})" if ends else self.written_value
 
     def said_of(self, name: str) -> str:
+        """Returns sentences that say whether `name` keeps the constraint."""
         standing = f"{name} {'keeps' if self.is_kept else 'breaks'} the constraint: {self.metric} {self.bounds}."
         if self.value is None:
             return f"{standing} It was not measured."
         if self.interval and self.could_be_luck:
-            ends = " to ".join(interval_texts(self.interval)[1:])
-            return f"{standing} Its mean is {self.written_value}. That could be luck: the 95% interval is {ends}."
+            ends = interval_ends(self.interval)
+            return f"{standing} Its mean is {self.written_value}. That could be chance: the 95% interval is {ends}."
         return f"{standing} Its mean is {self.written_value}."
 
     def __str__(self) -> str:
-        return self.said_of("This")
+        return self.said_of("The policy")
 
 
 @dataclass(frozen=True)
 class Subject:
+    """An objective, with the names that pages and printed results give its metrics."""
+
     objective: Objective
     agents: int = 1  # whose returns an episode's return is the mean of
     is_estimated: bool = False  # from logs
@@ -87,7 +90,7 @@ class Subject:
     @property
     def aim(self) -> str:
         """Returns the objective in a sentence, or nothing for the highest return."""
-        return "" if self.objective.is_default else f"The aim is {self.objective}."
+        return "" if self.objective.is_default else f"The objective is {self.objective}."
 
     def name_of(self, metric: str) -> str:
         if metric == RETURN and self.is_estimated:

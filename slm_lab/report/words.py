@@ -1,4 +1,4 @@
-"""Numbers and names as a reader wants them."""
+"""Formatting numbers, names and lists for pages and printed results."""
 
 import json
 import math
@@ -48,14 +48,23 @@ def interval_texts(interval: Interval) -> list[str]:
     return told_apart([mean, low, high])
 
 
+def interval_ends(interval: Interval) -> str:
+    """Returns the ends of an interval as "1.5 to 2.5", or an empty text if there is no interval or it has no width."""
+    return " to ".join(interval_texts(interval)[1:])
+
+
 def with_interval(interval: Interval) -> str:
-    mean, *ends = interval_texts(interval)
-    return f"{mean} ({' to '.join(ends)})" if ends else mean
+    """Returns a text such as "2 (1.5 to 2.5)"."""
+    mean = interval_texts(interval)[0]
+    ends = interval_ends(interval)
+    return f"{mean} ({ends})" if ends else mean
 
 
 def with_named_interval(interval: Interval) -> str:
-    mean, *ends = interval_texts(interval)
-    return f"{mean} (95% interval {' to '.join(ends)})" if ends else mean
+    """Returns a text such as "2 (95% interval 1.5 to 2.5)"."""
+    mean = interval_texts(interval)[0]
+    ends = interval_ends(interval)
+    return f"{mean} (95% interval {ends})" if ends else mean
 
 
 def duration(seconds: float) -> str:
@@ -74,14 +83,17 @@ def status_word(status: str) -> str:
 
 
 def tally(words: Iterable[str]) -> str:
+    """Returns how often each word occurs, such as "3 finished, 1 failed"."""
     return ", ".join(f"{count:,} {word}" for word, count in Counter(words).most_common())
 
 
-def name_of(trial: int | None) -> str:
+def trial_name(trial: int | None) -> str:
+    """Returns the name of a search's trial. None stands for the spec without any searched value."""
     return "the unsearched spec" if trial is None else f"trial {trial}"
 
 
 def one_line(text: str) -> str:
+    """Returns the text with a space in place of each line break and control character."""
     return "".join(character if character.isprintable() else " " for character in text)
 
 
@@ -93,11 +105,20 @@ def with_article(noun: str) -> str:
     return f"{'an' if noun[0].lower() in 'aeio' else 'a'} {noun}"
 
 
-def either(names: Sequence[str], word: str = "or") -> str:
+def and_list(names: Sequence[str]) -> str:
+    """Returns a list in words, such as "a, b and c"."""
+    return _in_words(names, "and")
+
+
+def or_list(names: Sequence[str]) -> str:
     """Returns a list in words, such as "a, b or c"."""
+    return _in_words(names, "or")
+
+
+def _in_words(names: Sequence[str], conjunction: str) -> str:
     if len(names) < 2:
         return "".join(names)
-    return f"{', '.join(names[:-1])} {word} {names[-1]}"
+    return f"{', '.join(names[:-1])} {conjunction} {names[-1]}"
 
 
 def at_most(limit: int, names: list[str], rest: str = "") -> list[str]:
@@ -108,11 +129,12 @@ def at_most(limit: int, names: list[str], rest: str = "") -> list[str]:
 
 
 def setting(value: Any) -> str:
-    """Returns a value of a spec, in brief."""
+    """Returns a value of a spec, with a float rounded to four significant digits."""
     return f"{value:.4g}" if isinstance(value, float) else as_written(value)
 
 
 def as_written(value: Any) -> str:
+    """Returns a value as a user would type it after `--set KEY=`."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 

@@ -57,5 +57,5 @@ def may_replace(path: Path, headings: re.Pattern[bytes] = _HEADINGS) -> bool:
 def refuse_to_replace(*paths: Path, headings: re.Pattern[bytes] = _HEADINGS) -> None:
     for path in paths:
         if not may_replace(path, headings):
-            cause = f"{path} was not written by slm-lab as this kind of file, so it is left as it is"
-            raise InputError(f"{cause}. Move it, or choose another place.")
+            cause = f"{path} exists and was not written by slm-lab as this kind of file, so it is not replaced"
+            raise InputError(f"{cause}. Move it, or choose another path.")

@@ -1,4 +1,4 @@
-"""What a loaded policy makes of an observation: the probabilities of its actions, and its critic's value."""
+"""What a loaded policy computes for an observation: the probabilities of its actions, and its critic's value."""
 
 from typing import Any
 
@@ -23,13 +23,13 @@ def probabilities(algorithm: Algorithm, obs: Tensor, mask: Tensor, state: Tensor
     space = algorithm.setup.spaces.action
     if not space.choices:
         raise ValueError("this policy's actions are continuous, so they have no probabilities. Use sample=True.")
-    return _by_part([part[0] for part in chances(algorithm, obs, mask, state)], space)
+    return _by_part([part[0] for part in choice_probabilities(algorithm, obs, mask, state)], space)
 
 
 @torch.no_grad()
-def chances(algorithm: Algorithm, obs: Tensor, mask: Tensor, state: Tensor) -> list[np.ndarray]:
+def choice_probabilities(algorithm: Algorithm, obs: Tensor, mask: Tensor, state: Tensor) -> list[np.ndarray]:
     """Returns the probabilities [B, choices] of each discrete element of the action."""
-    _refuse_own_way(algorithm, "action_probabilities", _WAYS_TO_ACT)
+    _require_override(algorithm, "action_probabilities", _WAYS_TO_ACT)
     features = _features(algorithm.nets[0], obs, state) if algorithm.nets else obs
     rows = algorithm.action_probabilities(features, mask).double().numpy()
     parts = np.split(rows, np.cumsum(algorithm.setup.spaces.action.choices[:-1], dtype=int), 1)
@@ -40,12 +40,12 @@ def has_random_net(algorithm: Algorithm) -> bool:
     return isinstance(algorithm, IQN) or any(isinstance(module, NoisyLinear) for module in algorithm.modules())
 
 
-def knows_its_chances(algorithm: Algorithm) -> bool:
-    """Tells whether `chances` are exactly those of a whole sampled action. They leave out noise inside a net."""
+def has_exact_probabilities(algorithm: Algorithm) -> bool:
+    """Tells whether `choice_probabilities` are exact for a whole sampled action. They ignore noise in a network."""
     if has_random_net(algorithm) or not algorithm.nets or algorithm.setup.spaces.action.has_numbers:
         return False
     try:
-        _refuse_own_way(algorithm, "action_probabilities", _WAYS_TO_ACT)
+        _require_override(algorithm, "action_probabilities", _WAYS_TO_ACT)
     except ValueError:
         return False
     return True
@@ -54,7 +54,7 @@ def knows_its_chances(algorithm: Algorithm) -> bool:
 @torch.no_grad()
 def scaled_value(algorithm: Algorithm, obs: Tensor, mask: Tensor, state: Tensor) -> float:
     """Returns the critic's value of one row, in the units of the rewards that it learned from."""
-    _refuse_own_way(algorithm, "estimate_value", ("act",))
+    _require_override(algorithm, "estimate_value", ("act",))
     if hasattr(algorithm.dials, "critic_dropout"):  # it is on outside training too, and a loaded policy never trains
         algorithm.dials.set("critic_dropout", 0.0)
     return algorithm.estimate_value(lambda net: _features(net, obs, state), mask).item()
@@ -64,14 +64,16 @@ def reward_unit(spec: Spec, algorithm: Algorithm, deviation: float | None) -> fl
     """Returns how much of the task's reward the critic counts as 1. `deviation` is that of `normalize_reward: true`."""
     env = spec.env
     if env.reward_scale in ("sign", 0):
-        raise ValueError(f"with env.reward_scale {env.reward_scale}, the critic never saw a reward's size. {_SCALED}")
+        raise ValueError(
+            f"with env.reward_scale {env.reward_scale}, the critic never saw the size of a reward. {_SCALED}"
+        )
     if env.clip_reward and env.normalize_reward is not True:
-        raise ValueError(f"with env.clip_reward, the critic learned other rewards than the task's. {_SCALED}")
+        raise ValueError(f"with env.clip_reward, the critic learned from clipped rewards, not the task's. {_SCALED}")
     unit = 1 / float(env.reward_scale or 1)
     scale = algorithm.reward_scale
     lacks_its_scale = scale is not None and algorithm.keys.needs_scaled_rewards and not scale.statistics.any()
     if lacks_its_scale or (env.normalize_reward is True and deviation is None):
-        raise ValueError(f"this run did not store the number by which it divided these weights' rewards. {_SCALED}")
+        raise ValueError(f"this run did not save the reward scale of this checkpoint. {_SCALED}")
     return unit * (deviation or 1) * (scale.unit.item() if scale else 1)
 
 
@@ -79,14 +81,14 @@ def _features(net: Net, obs: Tensor, state: Tensor) -> Tensor:
     return net.step(obs, state[:, net.state_part])[0]
 
 
-def _refuse_own_way(algorithm: Algorithm, answer: str, ways: tuple[str, ...]) -> None:
-    """Refuses a class that acts in a way of its own, and inherits an `answer` that describes another way."""
+def _require_override(algorithm: Algorithm, answer: str, ways: tuple[str, ...]) -> None:
+    """Refuses a class that overrides one of the methods in `ways` but inherits the method `answer`."""
     for cls in type(algorithm).__mro__:
         if answer in vars(cls):
             return
         for way in vars(cls).keys() & ways:
             if getattr(cls, answer, None) is not getattr(Algorithm, answer):
-                raise ValueError(f"{cls.__name__} has its own `{way}`, so it needs its own `{answer}` too")
+                raise ValueError(f"{cls.__name__} overrides `{way}`, so it must also override `{answer}`")
 
 
 def _by_part(by_choice: list[np.ndarray], space: ActionSpace) -> Any:

@@ -1,4 +1,4 @@
-"""Playing saved weights under other settings than their run's. Each is obeyed or refused, and none is passed over."""
+"""Applying `--set` to a saved policy. Each setting is either applied or refused, and none is ignored."""
 
 import json
 import os
@@ -33,20 +33,25 @@ def with_sets(saved: Spec, sets: Sequence[str]) -> Spec:
     body = saved.to_dict()
     if saved.meta.eval_max_t == saved.source.default_eval_max_t:  # and so it follows a new time limit
         del body["meta"]["eval_max_t"]
-    if any(setting.lower().startswith("meta.eval_max_t") for setting in sets):
+    if is_set("meta.eval_max_t", sets):
         body["meta"]["eval_to_end"] = False
     raw = load_raw_spec(body, sets=[_from_here(setting, saved) for setting in sets])
     asked = resolve(replace(raw, folder=saved.folder, code=saved.code))
     fixed = [line for path, line in differences(saved.to_dict(), asked.to_dict()).items() if not path.startswith(_FREE)]
     if fixed:
-        raise InputError(f"saved weights keep their spec, but for {', '.join(_FREE)}:{_listed(fixed)}")
+        raise InputError(
+            f"for a trained policy, only these keys can change: {', '.join(_FREE)}. These cannot:{listed(fixed)}"
+        )
     asked = with_traits(asked)
-    trained, played = saved.spaces, asked.spaces
+    trained = saved.spaces
+    played = asked.spaces
     if asked.has_simulator and not saved.has_simulator:
         trained, played = as_in_simulator(trained, played)
     changed = space_differences(trained, played)
     if changed:
-        raise InputError(f"these weights were trained for other spaces than {asked.env.name} has:{_listed(changed)}")
+        raise InputError(
+            f"these weights were trained for different spaces than those of {asked.env.name}:{listed(changed)}"
+        )
     spaces = played.with_floats(saved.spaces.floats).with_scaling_of(saved.spaces)
     return replace(asked, spaces=spaces, named_anew=_opponents_in(sets, saved.folder))
 
@@ -59,6 +64,11 @@ def _opponents_in(sets: Sequence[str], folder: Path) -> frozenset[str]:
             value = parse_value(text.strip())
             opponents += value.values() if isinstance(value, dict) else [value]
     return frozenset(find_start(str(opponent), folder) for opponent in opponents)
+
+
+def is_set(key: str, sets: Sequence[str]) -> bool:
+    """Tells whether one of the `--set` options begins with a key."""
+    return any(setting.lower().startswith(key) for setting in sets)
 
 
 def paths_in(sets: Sequence[str]) -> list[Path]:
@@ -79,16 +89,16 @@ def _from_here(setting: str, saved: Spec) -> str:
     if here and Path(find(value, folder)).resolve() != here[0]:
         return f"{key}={json.dumps(str(here[0]))}"
     if not here and any(find(name, folder) != name for name in named_in(value)):
-        raise InputError(f"--set {setting}: there is no such file in the current folder, from which these paths are")
+        raise InputError(f"--set {setting}: there is no such file. Paths in --set are relative to the current folder.")
     return setting
 
 
 def _python_file(file: Path, saved: Spec) -> Path:
-    """Returns a file's whole path, unless the run would play its own, older copy in that file's place."""
+    """Returns a file's whole path, unless the run would use its own, older copy in that file's place."""
     path = file.resolve()
     if saved.code.get(path, path.read_bytes()) != path.read_bytes():
-        cause = "has changed since the run began, and the run plays its own copy of it"
-        raise InputError(f"--set: {file} {cause}. To play the new code, copy it to another name.")
+        cause = "has changed since the run began, and the run uses its saved copy"
+        raise InputError(f"--set: {file} {cause}. To use the new code, copy it to another name.")
     return path
 
 
@@ -101,9 +111,8 @@ def refuse_another_spec(folder: RunFolder, played: Spec, raw: RawSpec) -> None:
     changed = differences(_essence(played.to_dict(), whole_agent), theirs, among=written)
     if changed and differences(_essence(folder.read_spec(), whole_agent), theirs, among=written):  # a search's own
         hint = "Change the environment with --set, or use: slm-lab eval DIR"
-        raise InputError(
-            f"{raw.name} is not the spec that {folder.path} was run with. {hint}{_listed([*changed.values()])}"
-        )
+        lines = listed(list(changed.values()))
+        raise InputError(f"{raw.name} is not the spec that {folder.path} was run with. {hint}{lines}")
 
 
 def _essence(spec: dict[str, Any], whole_agent: bool) -> dict[str, Any]:
@@ -111,5 +120,6 @@ def _essence(spec: dict[str, Any], whole_agent: bool) -> dict[str, Any]:
     return {"agent": agent, "env": {key: spec["env"][key] for key in SHAPING}}
 
 
-def _listed(lines: Sequence[str]) -> str:
+def listed(lines: Sequence[str]) -> str:
+    """Returns the first few lines, indented and shortened, for the end of an error message."""
     return "".join(f"\n  {line[:200]}" for line in lines[:10])

@@ -1,4 +1,4 @@
-"""`slm_lab.compare`, which reads run folders, and has those of one game play each other."""
+"""`slm_lab.compare`, which reads run folders, and plays a tournament among the runs of each game."""
 
 import os
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ MOST_GAMES = 100_000
 def compare(*runs: Folder | Sequence[Folder], out: Folder | None = None, games: int | None = None) -> Comparison:
     """Returns a comparison with an `outcome`, a `table` and `notes`. `out` is a page, a table or a figure to write.
 
-    Runs of one game also give one of its `tournaments`, in which each two seeds play `games`. With 0 none is played.
+    Runs of one game also give one of its `tournaments`, in which each pair of seeds plays `games`. 0 skips it.
     """
     if games is not None and not (isinstance(games, int) and 0 <= games <= MOST_GAMES):
         raise InputError(f"`games` should be a whole number from 0 to {MOST_GAMES:,}")
@@ -44,4 +44,5 @@ def _add_tournaments(comparison: Comparison, games: int | None) -> None:
         except LabError as error:
             comparison.reading_notes.append(f"Warning: the runs of {game} did not play each other: {error}")
         else:
-            comparison.tournaments += [tournament] if tournament else []
+            if tournament:
+                comparison.tournaments.append(tournament)

@@ -1,4 +1,4 @@
-"""Watching saved weights play."""
+"""Showing a saved policy's episodes in a window, or recording them as video."""
 
 import os
 import sys
@@ -94,7 +94,7 @@ def _one_in_this_process(spec: Spec, render_mode: str, policy: Policy) -> VecEnv
 def _watchable(picture: Any) -> np.ndarray:
     """Returns a picture as bytes, with each pixel of a small one made a square."""
     if getattr(picture, "ndim", 0) != 3:
-        raise ValueError("render() gave no picture for render_mode='rgb_array'")
+        raise ValueError("render() returned no image for render_mode='rgb_array'")
     pixels = np.asarray(picture)
     if pixels.dtype.kind in "fb" and pixels.max() <= 1:
         pixels = np.rint(pixels * 255.0)

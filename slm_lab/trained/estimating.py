@@ -29,12 +29,15 @@ def estimate(saved: Saved, logs: str | None, sample: bool, seed: int) -> dict[st
         loaded = saved.load(sample, to_play=logs is None)
         spec = loaded.spec
         if spec.spaces.multi_agent or spec.spaces.game:
-            raise InputError(f"logs hold one agent's episodes, and {spec.env.name} has several")
+            raise InputError(f"an estimate from logs works only for a single agent, and {spec.env.name} has several")
         dataset, only = _logs(spec, logs)
         refuse_unexplained_endings(dataset)
         learned = _learned_from(spec, dataset) if only is None and not spec.has_rule else 0
         if learned:
-            warn("trained on", f"the policy learned from {learned:,} of these episodes, which may flatter it.")
+            warn(
+                "trained on",
+                f"the policy learned from {learned:,} of these episodes, so the estimate may be optimistic.",
+            )
         with playing(spec):
             evaluation = LogEvaluator(spec, dataset, only, spec.meta.eval_sample).evaluate(loaded.policy, seed)
     assert evaluation.estimate
@@ -72,7 +75,7 @@ def _logs(spec: Spec, name: str | None) -> tuple[Dataset, Container[int] | None]
     """Returns the dataset to read, and the numbers of its episodes if not all."""
     if name is None:
         if spec.dataset is None:
-            raise InputError("this run has no agent.dataset. Name some logs: --logs FILE")
+            raise InputError("this run has no agent.dataset. Give a dataset with --logs FILE.")
         refuse_other_data(spec)
         return spec.dataset, None if spec.has_simulator else held_out(spec.dataset)
     path = Path(name).expanduser()

@@ -1,4 +1,4 @@
-"""`slm_lab.evaluate`, which plays a run's policy or estimates it from logs."""
+"""`slm_lab.evaluate`, which runs a trained policy or estimates its return from logs."""
 
 import os
 from collections.abc import Sequence
@@ -38,6 +38,6 @@ def evaluate(
     saved = Saved(find_run(os.fspath(run_dir)), trial, session, best, sets, on=on)
     if logs or saved.has_only_logs:
         if episodes or trace or worst:
-            raise InputError("an estimate from logs plays nothing, so it takes no `episodes`, `trace` or `worst`")
+            raise InputError("an estimate from logs runs no episodes, so it takes no `episodes`, `trace` or `worst`")
         return estimate(saved, None if isinstance(logs, bool) else os.fspath(logs), sample, seed or 0)
     return measure(saved, episodes, sample, seed, None if trace is None else Path(trace), worst)

@@ -38,7 +38,7 @@ def export(saved: Saved, onnx: bool, out: Path | None, agent: str | None = None)
         raise InputError(f"ONNX {needs_extra('onnx')}")
     path = out or saved.folder.path / "export" / f"{name}{suffix}.{extension}"
     if path.exists() and not _may_replace(path, onnx):
-        raise InputError(f"{path} exists, and slm-lab export did not write it. Move it, or choose another --out.")
+        raise not_an_export(path)
     try:
         policy = standalone(algorithm, spec.meta.eval_sample)
     except UnknownDraw as error:
@@ -70,6 +70,11 @@ def export(saved: Saved, onnx: bool, out: Path | None, agent: str | None = None)
     return path, about
 
 
+def not_an_export(path: Path) -> InputError:
+    """Returns the error for a file that an export must not replace."""
+    return InputError(f"{path} exists, and slm-lab export did not write it. Move it, or choose another --out.")
+
+
 def standalone(algorithm: Algorithm, sample: bool) -> Standalone:
     """Returns an algorithm's policy as a module. Whatever `act` reads besides the acting net becomes a constant."""
     for parameter in algorithm.parameters():  # no longer views of the optimiser's one tensor
@@ -84,19 +89,18 @@ def standalone(algorithm: Algorithm, sample: bool) -> Standalone:
 def agents_algorithm(spec: Spec, algorithm: Algorithm, agent: str | None) -> tuple[Algorithm, str]:
     """Returns an agent's algorithm, and what tells its file from those of other agent groups."""
     if not algorithm.nets:
-        raise InputError(f"{spec.algorithm.keys.name} has no net to export")
+        raise InputError(f"{spec.algorithm.keys.name} has no network to export")
     members = members_of(algorithm)
     multi_agent = algorithm.setup.spaces.multi_agent
     if agent is None and len(members) == 1:
         return algorithm, ""
     if multi_agent is None:
-        raise InputError("--agent is for a run of several agents, and this has one policy")
+        raise InputError("--agent is only for multi-agent runs, and this run has one agent")
     for i, group in enumerate(multi_agent.groups):
         if agent in group.agents:
             return members[i], f"_kind{i}" if len(members) > 1 else ""
-    raise InputError(
-        f"a file holds one agent's policy. Name it with --agent, from: {', '.join(multi_agent.agents)}"[:500]
-    )
+    message = f"a file holds one agent's policy. Choose the agent with --agent: {', '.join(multi_agent.agents)}"
+    raise InputError(message[:500])
 
 
 def _may_replace(path: Path, onnx: bool) -> bool:

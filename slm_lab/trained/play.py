@@ -1,4 +1,4 @@
-"""Measuring saved weights. It never changes the run's training record."""
+"""Evaluating a saved policy. This never changes the run's training record."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -23,6 +23,7 @@ from slm_lab.session.config import evaluation_seed
 from slm_lab.session.evaluators import EnvEvaluator, Evaluation, Tracer
 from slm_lab.session.traces import figures_of, rank_of
 from slm_lab.spec.model import Spec
+from slm_lab.trained.changes import is_set
 from slm_lab.trained.saved import Loaded, Saved
 
 EPISODES = 30
@@ -36,7 +37,7 @@ def measure(
     trace: Path | None = None,
     worst: int | None = None,
 ) -> dict[str, Any]:
-    """Returns the mean return, with a 95% interval over episodes. It says nothing of other training seeds.
+    """Returns the mean return, with a 95% interval over episodes. The interval ignores training seeds.
 
     On the test data, the episodes are by default those of the run's own test.
     """
@@ -57,7 +58,7 @@ def measure(
 def play_and_score(
     loaded: Loaded, evaluator: EnvEvaluator, seed: int, tracer: Tracer | None = None, worst: int | None = None
 ) -> dict[str, Any]:
-    """Plays the episodes of `seed`, and returns their figures."""
+    """Runs the episodes of `seed`, and returns their results as `slm-lab eval --json` prints them."""
     spec = evaluator.spec
     repeat_warnings(spec)
     with playing(spec):
@@ -112,9 +113,11 @@ def _worst(evaluation: Evaluation, spec: Spec, count: int) -> list[dict[str, Any
 
 
 def episode_count(saved: Saved, spec: Spec, asked: int | None) -> int:
-    is_set = any(setting.lower().startswith("meta.eval_episodes") for setting in saved.sets)
+    """Returns how many episodes to run. A test, or a game with opponents, defaults to as many as in the run."""
     is_as_in_the_run = asked is None and (saved.on == "test" or spec.meta.opponents)
-    count = spec.meta.eval_episodes if is_set or is_as_in_the_run else asked or EPISODES
+    count = asked or EPISODES
+    if is_as_in_the_run or is_set("meta.eval_episodes", saved.sets):
+        count = spec.meta.eval_episodes
     return whole_rounds(count, spec.spaces.game, spec.meta.opponents) if spec.spaces.game else count
 
 

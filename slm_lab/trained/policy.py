@@ -49,7 +49,7 @@ class LoadedPolicy:
         self.reset()
 
     def reset(self) -> None:
-        """Forgets the episode so far: stacked frames and recurrent state."""
+        """Forgets the episode so far: stacked observations and recurrent state."""
         self._first = True
         self._saw_all = True  # whether each observation so far had its privileged parts
 
@@ -62,7 +62,7 @@ class LoadedPolicy:
         return self.batch([obs], [action_mask], infos, sample=sample)[0]
 
     def probabilities(self, obs: Any, action_mask: Any = None) -> Any:
-        """Returns the chances of the actions that `policy(obs, sample=True)` would take now. Nothing is remembered.
+        """Returns the action probabilities of `policy(obs, sample=True)`, without changing the policy's state.
 
         They are an array for a Discrete action, a list of arrays for several choices, and a dict of those by part for a
         Dict or a Tuple.
@@ -72,7 +72,7 @@ class LoadedPolicy:
         return asking.probabilities(self._algorithm, *self._peek(obs, action_mask, sample=True))
 
     def value(self, obs: Any, action_mask: Any = None, *, scaled: bool = False) -> float:
-        """Returns the discounted return that the critic expects, were `obs` to come now. Nothing is remembered.
+        """Returns the discounted return that the critic expects from `obs`, without changing the policy's state.
 
         It is in the task's units of reward, or with `scaled` in those that the critic learned.
         """
@@ -88,8 +88,8 @@ class LoadedPolicy:
     ) -> Any:
         """Returns an action for each of several observations: a sequence of them, or a dict of stacked parts.
 
-        Where the policy has a memory, each row is an episode of its own, which goes on at the next call. Dict and Tuple
-        actions come as a list.
+        Where the policy has a memory, each row is an episode of its own, which continues at the next call. Dict and
+        Tuple actions come as a list.
         """
         spaces = self._spec.spaces
         if sample is None:
@@ -106,7 +106,7 @@ class LoadedPolicy:
         is_raw = self._policy.takes_raw
         if isinstance(self._actor, RawActor):
             if infos is None and self._policy.takes_info:
-                raise ValueError("this rule takes info. Call it as policy(obs, info=info).")
+                raise ValueError("this rule-based policy needs info. Call it as policy(obs, info=info).")
             infos = [None] * len(rows) if infos is None else list(infos)
             actions = self._actor(rows, [self._first] * len(rows), masks, infos)
         else:
@@ -141,7 +141,7 @@ class LoadedPolicy:
     def _peek(self, obs: Any, action_mask: Any, sample: bool) -> tuple[Tensor, Tensor, Tensor]:
         """Returns the stacked observation, the mask and the state that a call would act on."""
         if isinstance(self._actor, RawActor):
-            raise ValueError("this policy is a rule, which has neither probabilities nor a critic")
+            raise ValueError("this policy is rule-based, so it has neither probabilities nor a critic")
         mask = torch.from_numpy(self._mask(obs, action_mask)[None])
         if self._actor.rows != 1:
             self._resize(1)
@@ -161,7 +161,7 @@ class LoadedPolicy:
         is_lost[list(space.hidden)] = False
         needed = np.flatnonzero(is_lost & ~self._privileged.mask(space))
         if needed.size:
-            raise ValueError(f"number {needed[0]} of the observation is NaN or infinite, so there is no action for it")
+            raise ValueError(f"element {needed[0]} of the observation is NaN or infinite, so the policy cannot act")
         return frame, is_whole and not is_lost.any()
 
     def _encode(self, obs: Any) -> tuple[np.ndarray, bool]:
@@ -186,7 +186,10 @@ class LoadedPolicy:
         else:
             has_memory = self._spec.spaces.obs.stack > 1 or self._policy.initial_state(1).numel() > 0
         if has_memory and not self._first:
-            raise ValueError(f"this policy remembers {self._actor.rows} episode(s). Call reset() to begin {rows}.")
+            raise ValueError(
+                f"this policy holds the state of {self._actor.rows} episode(s). "
+                f"Call reset() before you pass a batch of {rows}."
+            )
         self._actor = self._make_actor(rows)
 
     def _mask(self, obs: Any, action_mask: Any) -> np.ndarray:
@@ -237,7 +240,7 @@ class LoadedMultiAgentPolicy(LoadedPolicy):
     def batch(
         self, observations: Any, action_masks: Any = None, infos: Any = None, *, sample: bool | None = None
     ) -> Any:
-        raise ValueError("a policy of several agents takes one dict at a time. Each agent's own is in policy.agents.")
+        raise ValueError("a multi-agent policy takes one dict at a time. policy.agents has each agent's policy.")
 
     def _each(self, obs: Any, masks: Any, ask: Callable[[LoadedPolicy, Any, Any], Any]) -> dict[Any, Any]:
         """Returns what `ask` gives for each agent's policy, its key in `obs` and its mask."""
@@ -252,7 +255,7 @@ class LoadedMultiAgentPolicy(LoadedPolicy):
 
 
 class LoadedGamePolicy(LoadedMultiAgentPolicy):
-    """It is called for the player to move, or with a dict by player as the policy of several agents is.
+    """A game's policy. Call it with the observation of the player to move, or with a dict of observations by player.
 
     With one observation it is one player. For it to play several seats, `agents` has a memory for each.
     """
@@ -286,7 +289,7 @@ class LoadedGamePolicy(LoadedMultiAgentPolicy):
 
 
 class _NoAction(ValueError):
-    pass
+    """The action mask allows no action."""
 
 
 def _rows(observations: Any) -> list[Any]:

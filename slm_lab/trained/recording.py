@@ -1,4 +1,4 @@
-"""Playing saved weights into a Minari dataset."""
+"""Recording a saved policy's episodes as a Minari dataset."""
 
 import copy
 from collections.abc import Iterator
@@ -23,12 +23,12 @@ from slm_lab.policy import Actor
 from slm_lab.session.episodes import Played
 from slm_lab.session.evaluators import EnvEvaluator, Evaluation, Wave
 from slm_lab.spec.model import Spec
-from slm_lab.trained.asking import chances, knows_its_chances
+from slm_lab.trained.asking import choice_probabilities, has_exact_probabilities
 from slm_lab.trained.play import playing
 from slm_lab.trained.saved import Saved
 
 
-class _Step(NamedTuple):
+class _RecordedStep(NamedTuple):
     """What a step led to. For a reset, only `obs` and `mask` mean anything."""
 
     obs: Any
@@ -40,7 +40,7 @@ class _Step(NamedTuple):
     probability: float = 1.0  # with which the action was drawn
 
 
-class _Chances:
+class _ActionProbabilities:
     """Finds the probability of each action that an evaluator's actor has just drawn."""
 
     def __init__(self, algorithm: Algorithm, evaluator: EnvEvaluator) -> None:
@@ -55,7 +55,7 @@ class _Chances:
         if played.actions is None:
             self.state = torch.zeros_like(held.state)
             return np.ones(actor.rows)
-        parts = chances(self.algorithm, held.obs, held.mask, self.state)
+        parts = choice_probabilities(self.algorithm, held.obs, held.mask, self.state)
         self.state = held.state.clone()
         picks = actor.arrays.action.reshape(actor.rows, -1).T
         return np.prod([part[range(actor.rows), pick] for part, pick in zip(parts, picks, strict=True)], 0)
@@ -68,8 +68,8 @@ class _Recorder:
         self.spec = spec
         self.columns = columns  # the path in `info` of each entry of the dataset's infos
         self.is_raw = is_raw
-        self.chances: _Chances | None = None  # where the actions' probabilities are known
-        self.steps: list[list[_Step]] = []  # by environment
+        self.probabilities: _ActionProbabilities | None = None  # where the actions' probabilities are known
+        self.steps: list[list[_RecordedStep]] = []  # by environment
         self.spaces: list[gym.Space[Any]] = []  # one environment's observation space and action space
         if not is_raw:
             with spec.source.load(), closing(spec.source.make()) as env:
@@ -80,7 +80,7 @@ class _Recorder:
             self.spaces = [envs.call("__getattribute__", (name,))[0] for name in ("observation_space", "action_space")]
         if played.actions is None:
             self.steps = [[] for _ in range(envs.count)]
-        probabilities = self.chances(played) if self.chances else np.ones(envs.count)
+        probabilities = self.probabilities(played) if self.probabilities else np.ones(envs.count)
         for env in played.active:
             self.steps[env].append(self._step(envs, env, played.actions)._replace(probability=probabilities[env]))
 
@@ -94,7 +94,7 @@ class _Recorder:
             if space.masked and space.mask_from != "obs":
                 name = MASK if space.mask_from == "method" else str(space.mask_path[0])
                 infos[name] = np.array([step.mask for step in seen])
-            if self.chances:
+            if self.probabilities:
                 infos[PROBABILITY] = np.array([step.probability for step in seen])
             going_on = [False] * (len(steps) - 1)
             yield {
@@ -107,15 +107,15 @@ class _Recorder:
                 "infos": infos,
             }
 
-    def _step(self, envs: VecEnv, env: int, actions: Any) -> _Step:
+    def _step(self, envs: VecEnv, env: int, actions: Any) -> _RecordedStep:
         buffers = envs.buffers
         # The environment may reuse its arrays.
         obs = copy.deepcopy(envs.raw_obs[env]) if self.is_raw else self._unflattened(buffers.next_frame[env])
         obs = conformed(obs, self.spaces[0])
         if actions is None:
             zeros = {path: np.zeros_like(values[env]) for path, values in envs.info.items()}
-            return _Step(obs, buffers.mask[env].copy(), zeros)
-        return _Step(
+            return _RecordedStep(obs, buffers.mask[env].copy(), zeros)
+        return _RecordedStep(
             obs=obs,
             mask=buffers.next_mask[env].copy(),
             info={path: values[env].copy() for path, values in envs.info.items()},
@@ -139,7 +139,7 @@ def record(saved: Saved, episodes: int, out: Path, sample: bool, seed: int) -> l
         raise InputError(f"--out {out} already exists. Name a new folder.")
     spec, algorithm, policy, name = saved.load_to_play(sample)
     if spec.spaces.multi_agent or spec.spaces.game:
-        raise InputError(f"Minari's episodes are one agent's, and {spec.env.name} has several")
+        raise InputError(f"a Minari dataset holds the episodes of a single agent, and {spec.env.name} has several")
     metrics = {metric: keys.path or metric for metric, keys in spec.meta.metrics.items()}
     own_columns = {name: column for name, column in algorithm.info_columns.items() if not column.metric_path}
     columns = {path: InfoColumn(Column((), "float64"), np.nan) for path in metrics.values()} | own_columns
@@ -147,8 +147,8 @@ def record(saved: Saved, episodes: int, out: Path, sample: bool, seed: int) -> l
     is_raw = not traits.batched or (policy.takes_raw and not traits.seeding)
     recorder = _Recorder(spec, metrics | {path: path for path in own_columns}, is_raw)
     evaluator = EnvEvaluator(spec, episodes, options={"raw": is_raw, "info": InfoReader(columns)})
-    if spec.meta.eval_sample and knows_its_chances(algorithm) and PROBABILITY not in recorder.columns:
-        recorder.chances = _Chances(algorithm, evaluator)
+    if spec.meta.eval_sample and has_exact_probabilities(algorithm) and PROBABILITY not in recorder.columns:
+        recorder.probabilities = _ActionProbabilities(algorithm, evaluator)
     played: list[Episode] = []
     cut = 0
 
@@ -159,7 +159,7 @@ def record(saved: Saved, episodes: int, out: Path, sample: bool, seed: int) -> l
             cut += wave.cut
             yield from recorder.episodes(wave)
 
-    how = f"{spec.meta.eval_policy.capitalize()} play of {name} on {spec.env.name}, with the seed {seed}."
+    how = f"{spec.meta.eval_policy.capitalize()} episodes of {name} on {spec.env.name}, with the seed {seed}."
     about = {"algorithm_name": spec.algorithm.keys.name, "description": how}
     with playing(spec), evaluator.playing(policy, seed, recorder.watch, keep_actions=True) as (_, waves):
         first = next(waves)

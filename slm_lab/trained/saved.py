@@ -18,7 +18,7 @@ from slm_lab.session.config import SessionConfig, checkpoints_of
 from slm_lab.spec.model import Spec, Which
 from slm_lab.spec.raw import RawSpec
 from slm_lab.spec.stored import held_to_its_data, load_trial_spec
-from slm_lab.trained.changes import paths_in, refuse_another_spec, with_sets
+from slm_lab.trained.changes import is_set, paths_in, refuse_another_spec, with_sets
 
 
 class Loaded(NamedTuple):
@@ -46,9 +46,8 @@ class Saved:
 
     @property
     def has_only_logs(self) -> bool:
-        """Whether its run has no simulator, and no setting names one."""
-        is_named = any(setting.lower().startswith("env.name") for setting in self.sets)
-        return self.session_summary.estimated and not is_named
+        """Tells whether the run has no simulator, and `--set` names none either."""
+        return self.session_summary.estimated and not is_set("env.name", self.sets)
 
     def load(self, sample: bool = False, to_play: bool = False) -> Loaded:
         """Loads the weights with their schedules as they were scored. The spec's `eval_sample` says how they act.
@@ -62,7 +61,9 @@ class Saved:
             spec = held_to_its_data(spec, self.folder, exempt=paths_in(self.sets))
         algorithm = self._algorithm(spec, trial, session)
         if self.on == "test" and spec.meta.test_env is None:
-            raise InputError(f"{self.folder.path} has no meta.test_env. Name other data with --set env.kwargs.NAME=...")
+            raise InputError(
+                f"{self.folder.path} has no meta.test_env. To evaluate on other data, use --set env.kwargs.NAME=..."
+            )
         if self.raw:
             refuse_another_spec(self.folder, with_sets(spec, self.sets), self.raw)
         name = self.folder.prefix(trial, session.index) + ("_ckpt-best" if self.best else "")
@@ -103,7 +104,7 @@ class Saved:
         return algorithm
 
     def broken_constraint(self) -> str | None:
-        """Returns what a user of these weights should know, if their session's own figures break a constraint."""
+        """Returns what a user of these weights should know, if their session's results break a constraint."""
         goal = self.folder.read_summary().goal
         session = self.session_summary
         for when in ("test_return", "shared_return", "best_eval_return") if self.best else ("eval_return",):
@@ -111,5 +112,7 @@ class Saved:
             if figures and goal.shortfall(figures):
                 where = "the test" if when == "test_return" else "evaluation"
                 values = ", ".join(f"{name} {figures[name]:.4g}" for name in goal.subject_to if name in figures)
-                return f"in {where}, session {session.index} had {values}, which breaks: {goal.constraints}."
+                return (
+                    f"in {where}, session {session.index} had {values}, which breaks a constraint: {goal.constraints}."
+                )
         return None

@@ -20,13 +20,13 @@ from slm_lab.report.games.opponents import identities
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.subject import Subject
 from slm_lab.report.sweep.record import Axis, Entrant, Row, Setting, Sweep
-from slm_lab.report.words import either
+from slm_lab.report.words import counted, or_list
 from slm_lab.runs.best import choose_session
 from slm_lab.runs.kept_data import digests
 from slm_lab.runs.summary import TrialSummary
 from slm_lab.session.evaluators import EnvEvaluator
 from slm_lab.spec.raw import put
-from slm_lab.trained.changes import paths_in
+from slm_lab.trained.changes import is_set, listed, paths_in
 from slm_lab.trained.play import episode_count, episodes_seed, play_and_score
 from slm_lab.trained.saved import Saved
 from slm_lab.trained.swept_keys import UNKNOWN, Swept, full_kwargs, read_sweeps, refuse_unread, value_in
@@ -144,21 +144,25 @@ def _check_one_task(runs: Sequence[_Run], sweeps: list[Swept]) -> None:
         tasks = [{"env": task_of(each.env, agent_side)} for each in (first, run)]
         lines = list(differences(*hidden(tasks)).values())
         if lines:
-            cause = f"{first.name} and {run.name} would play different tasks, so their scores could not be compared"
-            raise InputError(f"{cause}. Give all one value with --set:" + "".join(f"\n  {x[:200]}" for x in lines[:10]))
+            cause = (
+                f"{first.name} and {run.name} would be evaluated on different tasks, so their scores could not be "
+                "compared"
+            )
+            raise InputError(f"{cause}. Give them the same values with --set:{listed(lines)}")
         if _opponents_of(run) != _opponents_of(first):
             cause = f"{first.name} and {run.name} have different opponents, so their returns could not be compared"
-            hint = "Give all the same with --set meta.opponents=..., or have them play each other: slm-lab compare"
+            hint = "Give them the same with --set meta.opponents=..., or play a tournament with slm-lab compare."
             raise InputError(f"{cause}. {hint}")
-        is_named = any(setting.lower().startswith("env.name") for setting in sets)
-        if not is_named and _code_of(run, agent_side) != _code_of(first, agent_side):
-            cause = f"{first.name} and {run.name} each keep their own code of {run.spec.env.name}, and the two differ"
-            raise InputError(f"{cause}. Copy one to a new file, and have all play that: --set env.name=FILE.py:NAME")
+        if not is_set("env.name", sets) and _code_of(run, agent_side) != _code_of(first, agent_side):
+            cause = f"{first.name} and {run.name} saved different code for {run.spec.env.name}"
+            raise InputError(
+                f"{cause}. Copy one version to a new file, and use it for all runs: --set env.name=FILE.py:NAME"
+            )
         data = [digests(each.saved.folder.code) for each in (first, run)]
         changed = sorted(name for name in data[0].keys() & data[1].keys() if data[0][name] != data[1][name])
         if changed and not paths_in(sets):
-            cause = f"{first.name} and {run.name} each keep their own {changed[0]}, and the two differ"
-            raise InputError(f"{cause}. Have all play one file: --set env.kwargs.NAME=FILE")
+            cause = f"{first.name} and {run.name} saved different versions of {changed[0]}"
+            raise InputError(f"{cause}. Use one file for all runs: --set env.kwargs.NAME=FILE")
 
 
 def _trial_of(run: _Run) -> TrialRecord:
@@ -181,7 +185,7 @@ def _objectives(runs: Sequence[_Run]) -> list[Objective]:
     for run, objective in zip(stated, objectives, strict=True):
         if (objective.metric, objective.goal) != (objectives[0].metric, objectives[0].goal):
             aims = f"{stated[0].name} aims for {objectives[0]}, and {run.name} for {objective}"
-            raise InputError(f"{aims}, so one table cannot rank them. Measure them one at a time.")
+            raise InputError(f"{aims}, so one table cannot rank them. Evaluate them one at a time.")
     leading = max(objectives, key=lambda objective: bool(objective.subject_to), default=Objective())
     return [run.spec.meta.objective if run.spec.meta.objective.subject_to else leading for run in runs]
 
@@ -193,7 +197,7 @@ def _all_metrics(runs: Sequence[_Run]) -> dict[str, MetricKeys]:
         for name, keys in run.spec.meta.metrics.items():
             keys = keys.model_copy(update={"path": keys.path or name})
             if metrics.setdefault(name, keys) != keys:
-                raise InputError(f"meta.metrics.{name} means another thing in {run.name} than in an earlier run")
+                raise InputError(f"meta.metrics.{name} is defined differently in {run.name} than in an earlier run")
     return metrics
 
 
@@ -214,7 +218,7 @@ def _warnings(result: Sweep) -> list[str]:
     warnings = []
     for kind, (first, *others) in rows.items():
         where = " at ".join(filter(None, [first.entrant.name, result.words_for(first.setting)]))
-        more = f", and in {len(others):,} more row(s)" if others else ""
+        more = f", and in {counted(len(others), 'more row')}" if others else ""
         warnings.append(f"for {where}{more}: {first.figures['warnings'][kind]}")
     if len({tuple(row.figures["seeds"]) for row in result.rows if row.figures}) > 1:
         warnings.append("these environments take their seeds in different ways, so the rows have different episodes.")
@@ -231,4 +235,4 @@ def _idle_keys(result: Sweep) -> list[str]:
         )
         if len(axis.values) > 1 and is_alike:
             idle.append(axis.key)
-    return [f"no value of {either(idle)} changed any episode. Check that the environment reads it."] if idle else []
+    return [f"no value of {or_list(idle)} changed any episode. Check that the environment reads it."] if idle else []

@@ -38,7 +38,7 @@ class Swept(NamedTuple):
 
 
 def read_sweeps(options: Sequence[str], sets: Sequence[str]) -> list[Swept]:
-    """Reads each KEY=A,B,C. A comma inside brackets, braces or double quotes parts nothing."""
+    """Reads each KEY=A,B,C. A comma inside brackets, braces or double quotes does not separate values."""
     taken = [_path_of(setting.partition("=")[0].strip()).lower() for setting in sets]
     sweeps: list[Swept] = []
     for option in options:
@@ -48,11 +48,11 @@ def read_sweeps(options: Sequence[str], sets: Sequence[str]) -> list[Swept]:
             raise InputError(f"--sweep {option[:200]}: should be KEY=A,B,C, with no value left empty")
         if ".".join(swept.path.split(".")[:2]) not in _SWEEPABLE:
             hint = f"Sweep env.kwargs.NAME, or {', '.join(_SWEEPABLE[1:])}."
-            raise InputError(f"--sweep {key}: saved weights keep their spec, and only their task can change. {hint}")
+            raise InputError(f"--sweep {key}: only the environment can change for a trained policy. {hint}")
         if swept.path.lower() in taken or overlaps(swept.path, [other.path.lower() for other in sweeps]):
             raise InputError(f"--sweep {key}: that key is given twice, with --sweep or --set")
         if len(set(map(json.dumps, swept.values))) < len(swept.texts):
-            raise InputError(f"--sweep {key}: a value is there twice")
+            raise InputError(f"--sweep {key}: a value is given twice")
         sweeps.append(swept)
     return sweeps
 
@@ -99,7 +99,9 @@ def refuse_unread(swept: Swept, spec: Spec) -> None:
     near = get_close_matches(name, [*known, *re.findall(r"""["'](\w+)["']""", code)], 1, 0.8)
     if not (above or _takes_any(spec)) or (near and not is_in_the_code):
         hint = suggest(name, near or known)
-        raise InputError(f"--sweep {swept.key}: {spec.env.name} reads no '{name}', so it would change nothing. {hint}")
+        raise InputError(
+            f"--sweep {swept.key}: {spec.env.name} has no argument '{name}', so the sweep would change nothing. {hint}"
+        )
 
 
 def _takes_any(spec: Spec) -> bool:

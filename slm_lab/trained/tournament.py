@@ -13,7 +13,7 @@ from slm_lab.lib.derive import derive
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.games import RANDOM, VERSUS, pooled, records_in
 from slm_lab.lib.notices import notify
-from slm_lab.report.comparison.groups import Group
+from slm_lab.report.comparison.groups import SeedGroup
 from slm_lab.report.games.opponents import identities
 from slm_lab.report.games.results import has_stakes, seed_records
 from slm_lab.report.games.tournament import Match, Player, Tournament
@@ -48,10 +48,10 @@ class _Entrant(NamedTuple):
         return str(weights if self.trial.learns else folder.path)
 
 
-def play_tournament(groups: Sequence[Group], games: int | None = None) -> Tournament | None:
+def play_tournament(groups: Sequence[SeedGroup], games: int | None = None) -> Tournament | None:
     """Plays `games` between each two seeds of these groups, which are of one game. One seed alone plays nothing."""
     if len(groups) > MOST_PLAYERS:
-        raise InputError(f"there are {len(groups)} methods, and a tournament has room for {MOST_PLAYERS}")
+        raise InputError(f"there are {len(groups)} methods, and a tournament takes at most {MOST_PLAYERS}")
     entrants, left_out = _entrants(groups)
     if len(entrants) < 2:
         return None
@@ -62,21 +62,25 @@ def play_tournament(groups: Sequence[Group], games: int | None = None) -> Tourna
     hosted = ceil_div(games or _affordable_games(entrants, pairs), 2 * seats) * seats
     common = _common_opponents(entrants)
     in_all = hosted * (2 * pairs + (0 if common else len(entrants)))
-    notify(f"Playing {in_all:,} games of {groups[0].game}, {2 * hosted:,} for each pair. --games sets that.")
+    notify(f"Playing {in_all:,} games of {groups[0].game}, {2 * hosted:,} for each pair. Change that with --games.")
 
     matches = _play_pairs(entrants, hosted, with_random=not common)
     for opponent in map(Player, common):
         matches |= {(entrant.player, opponent): _as_scored(entrant, opponent.name) for entrant in entrants}
-    note = f"Each two players had {2 * hosted:,} games, as many in each seat."
-    note += f" A seed plays with its {'best' if trial.tested else 'final'} weights, as it was scored."
+    note = f"Each pair played {2 * hosted:,} games, split evenly among the seats."
+    note += (
+        f" Each seed plays with the checkpoint that it was scored on: the {'best' if trial.tested else 'final'} one."
+    )
     if common:
-        note += " The games against the fixed opponents are those of that score."
+        note += " The results against the fixed opponents come from that evaluation."
     if left_out:
-        note += f" There is room for {MOST_PLAYERS} players, which leaves out {counted(left_out, 'later seed')}."
+        note += (
+            f" A tournament takes at most {MOST_PLAYERS} players, which leaves out {counted(left_out, 'later seed')}."
+        )
     return Tournament(groups[0].game, matches, note, any(has_stakes(group.trial) for group in groups))
 
 
-def _entrants(groups: Sequence[Group]) -> tuple[list[_Entrant], int]:
+def _entrants(groups: Sequence[SeedGroup]) -> tuple[list[_Entrant], int]:
     """Returns the first seeds of each method, and how many there was no room for. A rule is one player."""
     repeated = pydash.duplicates([group.method for group in groups])
     seeds = [list(group.seeds.values())[: None if group.trial.learns else 1] for group in groups]

@@ -134,7 +134,9 @@ def tracing(spec: Spec, path: Path, worst: int | None) -> Iterator[Trace]:
     leaves = [leaf for group in spec.spaces.groups for leaf in group.obs.leaves]
     left_out = dict.fromkeys(leaf.name for leaf in leaves if leaf.layout or leaf.text)
     if left_out:
-        notify(f"The trace leaves out {', '.join(left_out)}: images and text have no columns. `record` keeps them.")
+        notify(
+            f"The trace leaves out {', '.join(left_out)}: images and text have no columns. `slm-lab record` saves them."
+        )
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file, tempfile.TemporaryDirectory(prefix=".trace-", dir=path.parent) as scratch:
         text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="")

@@ -351,5 +351,5 @@ def test_a_limit_on_the_return_alone_does_not_change_what_auto_chooses():
 
 def test_a_loaded_policy_refuses_an_observation_that_is_nan(in_process):
     slm_lab.run(spec_of("PPO", task("Bandit"), frames=32, **SMALL["PPO"]), out="run")
-    with pytest.raises(ValueError, match="number 0 of the observation is NaN"):
+    with pytest.raises(ValueError, match="element 0 of the observation is NaN"):
         slm_lab.load_policy("run")([math.nan])

@@ -119,7 +119,7 @@ def test_check_prints_the_budget(capsys):
     out = call(capsys, "check", "search.json", "ppo_search")[1]
     assert "at frames 10,000, 30,000\n" in out
     assert f"at most {24 * 2 * 90000:,} frames" in out
-    assert f"the best 3 and the unsearched spec, on 5 seeds each: {4 * 5 * 90000:,} frames" in out
+    assert f"the best 3 trials and the unsearched spec, retrained on 5 seeds each: {4 * 5 * 90000:,} frames" in out
 
 
 @pytest.mark.parametrize("resource", ["cpu", "gpu"])

@@ -30,7 +30,7 @@ def test_every_algorithm_with_every_memory_and_net_gets_an_answer(name, capsys):
             assert status == 2
             assert err.startswith(("Error: spec.json: agent.memory.name: ", "Error: spec.json: agent.net.type: "))
         else:
-            assert "Training round:" in out
+            assert "Training iteration:" in out
             explained.add((memory, net))
     assert explained >= set(product(cls.memories[:1], ["MLPNet", "ConvNet", "RecurrentNet", "TorchArcNet"]))
 
@@ -38,4 +38,4 @@ def test_every_algorithm_with_every_memory_and_net_gets_an_answer(name, capsys):
 def test_random_with_whole_episodes_is_explained(capsys):
     status, out, _ = call(capsys, "check", write_spec(spec_of("Random", memory={"name": "OnPolicyReplay"})))
     assert status == 0
-    assert "0 gradient step(s) every 64 episode(s)" in out
+    assert "0 gradient steps every 64 episodes" in out

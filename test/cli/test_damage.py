@@ -46,5 +46,5 @@ def test_each_command_names_the_file(run, file, key, value, capsys):
 def test_a_running_summary_without_trials_cannot_be_resumed(capsys):
     path = Path(shutil.copytree(RELEASED / "runs/finished", "run"), SUMMARY).resolve()
     path.write_text(json.dumps(json.loads(path.read_text()) | {"status": "running", "trials": []}))
-    assert call(capsys, "resume", "run") == (2, "", f"Error: {path} holds no trial to go on with\n")
+    assert call(capsys, "resume", "run") == (2, "", f"Error: {path} holds no trial to resume\n")
     assert call(capsys, "eval", "run")[0] == 2

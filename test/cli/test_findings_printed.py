@@ -42,7 +42,7 @@ def test_a_search_prints_the_findings_of_its_best_trial(capsys):
     summary = slm_lab.Result("run").summary
     best = summary["trials"][summary["best_trial"]]
     assert lines[0].startswith(f"Finding for trial {best['index']}: {TOO_LOW}.")
-    assert f"at a rate of {best['params'][RATE]:g}," in lines[0]
+    assert f"with a learning rate of {best['params'][RATE]:g}," in lines[0]
 
 
 def test_a_study_prints_a_line_for_each_cell_that_has_findings(capsys):

@@ -28,5 +28,5 @@ def test_a_study_has_a_bar_of_its_own_and_one_for_each_session_at_work():
     bars.say(Notice("[bold] is no markup", "kind"))
     bars.display.stop()
     assert [task.description for task in bars.display.tasks] == ["study", "0_a_b s1"]
-    for words in ("1/2 runs done", "50/100 frames", "return 1.5", "0:00:05 left", "Warning: [bold] is no markup"):
+    for words in ("1/2 sessions done", "50/100 frames", "return 1.5", "0:00:05 left", "Warning: [bold] is no markup"):
         assert words in screen.getvalue()

@@ -270,7 +270,7 @@ def test_eval_at_obeys_a_change_to_the_environment_and_refuses_any_other(capsys)
     )
     for arguments, words in [
         ((spec, "agent.algorithm.gamma=0.5"), "agent.algorithm.gamma: 0.99 -> 0.5"),
-        ((spec, "env.name=CartPole-v1"), "trained for other spaces"),
+        ((spec, "env.name=CartPole-v1"), "trained for different spaces"),
         ((write_spec(spec_for("Plain"), "other.json"),), 'env.name: "mine.py:Flat" -> "mine.py:Plain"'),
     ]:
         status, out, said = played(*arguments)

@@ -221,9 +221,9 @@ def test_data_beside_edited_code_is_found_and_changed_data_gives_way_to_its_copy
 @pytest.mark.parametrize(
     ("case", "facts"),
     [
-        pytest.param("shared-simulator", ["Copies open at once:      one per process"], marks=pytest.mark.slow),
-        ("days-in-turn", ["A seed repeats:           yes, unless earlier episodes differ"]),
-        ("mask-elsewhere/method", ["3 choices, masked by action_masks()", "episodes go on exactly"]),
+        pytest.param("shared-simulator", ["Instances open at once:   one per process"], marks=pytest.mark.slow),
+        ("days-in-turn", ["Same seed, same episode:  yes, but an episode also depends on the episodes before it"]),
+        ("mask-elsewhere/method", ["3 choices, masked by action_masks()", "episodes continue exactly"]),
     ],
 )
 def test_check_says_what_it_saw(lab, case, facts):

@@ -78,7 +78,7 @@ def test_a_rule_is_estimated_beside_the_logs_own_mean(capsys, logs):
     assert (figures["mean"], figures["logged_mean"]) == pytest.approx((session["eval_return"], held.mean()))
     assert figures["episodes"] == 40 and figures["interval"][0] < figures["mean"] < figures["interval"][1]
     page = Path("run/report.html").read_text()
-    assert "has an estimated return of" in page and "beside the logged ones" in page
+    assert "has an estimated return of" in page and "compared with the logged actions" in page
 
     logs.assign(profit=2 * logs.profit)[:500].to_csv("later.csv", index=False)
     later = json.loads(call(capsys, "eval", "run", "--logs", "later.csv", "--json")[1])
@@ -90,9 +90,9 @@ def test_a_policy_that_leaves_the_logs_gets_no_number_anywhere(capsys):
     status, printed, _ = call(capsys, "run", write_spec({"test": rule(95)}), "--out", "far")
     session = session_of(slm_lab.load("far"))
     assert (status, session["eval_return"], session["best_eval_return"]) == (0, None, None)
-    assert "The logs support no estimate for this rule: about 100% of the policy's steps" in printed
+    assert "The return of this policy cannot be estimated from the logs: about 100% of the policy's steps" in printed
     assert slm_lab.evaluate("far")["mean"] is None
-    assert "supports no estimate" in call(capsys, "eval", "far")[1]
+    assert "The return cannot be estimated from" in call(capsys, "eval", "far")[1]
     slm_lab.run(rule(50), out="high")
     slm_lab.run(rule(30), out="low")
     compared = call(capsys, "compare", "far", "high", "low")
@@ -145,7 +145,7 @@ def test_a_study_compares_estimates(capsys):
     study = {"variants": {"iql": {}, "bc": {"agent.algorithm.name": "BC"}}}
     spec = write_spec({"test": learner(meta={"max_session": 2}) | {"study": study}})
     status, printed, _ = call(capsys, "run", spec, "study", "--out", "study")
-    assert status == 0 and "estimated return" in printed and "The logs' own mean" in printed
+    assert status == 0 and "estimated return" in printed and "The mean return in the logs" in printed
     assert pd.read_csv("study/study.csv").estimated.all()
 
 
@@ -154,10 +154,10 @@ def test_a_cell_with_no_estimate_has_not_failed(capsys, kws, verdict):
     study = {"variants": {f"kw{kw}": {"agent.algorithm.kwargs.kw": kw} for kw in kws}}
     spec = write_spec({"test": rule(40, study=study, meta={"max_session": 1})})
     status, printed, _ = call(capsys, "run", spec, "study", "--out", "study")
-    why = "The logs support no estimate for kw95 on the logs: about 100% of the policy"
+    why = "The return of kw95 on the logs cannot be estimated from the logs: about 100% of the policy"
     page = Path("study/report.html").read_text()
     assert status == 0 and why in printed and verdict in printed and "failed" not in printed
-    assert why in page and "Failed cells" not in page
+    assert why in page and "Failed variants" not in page
     assert dict(pd.read_csv("study/study.csv")[["variant", "status"]].values) == {
         "kw50": "finished",
         "kw95": "no estimate",

@@ -155,7 +155,7 @@ def test_a_cluster_gives_the_same_weights_even_when_a_node_is_killed(project, tw
         Path("head/slow").unlink()
         _, err = run.communicate(timeout=240)
     assert run.returncode == 0, err
-    assert "goes on from its last checkpoint: it lost its Ray worker" in err
+    assert "resumes from its last checkpoint: it lost its Ray worker" in err
     assert all(Path(node, "loaded from").read_text().endswith("/code/my_env.py") for node in ("head", "second"))
     assert digests("there") == digests("here")
     assert Path("there/info/test_t3_s0_session_df_train.csv").read_text().count("\n") == 2

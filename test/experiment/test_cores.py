@@ -17,7 +17,7 @@ from helpers import alive, call, checked, command, digests, spec_of, summary_of,
 import slm_lab
 from slm_lab.build import make_plan
 from slm_lab.build.cores import pytorch_threads_for, share_of_cores, threads_of
-from slm_lab.experiment.executors.pool import Pool
+from slm_lab.experiment.executors.pool import WorkerPool
 from slm_lab.experiment.executors.sharing import SharingCores
 from slm_lab.experiment.executors.worker import Task
 from slm_lab.lib.errors import InputError
@@ -198,7 +198,7 @@ def test_pytorchs_threads_spin_briefly_unless_the_user_has_chosen(monkeypatch, c
     if policy:
         monkeypatch.setenv("OMP_WAIT_POLICY", policy)
     task = Task(PackedSpec.of(checked(wide(8, num_threads=count))), None, SessionConfig(0, 0, 1, False), 100)
-    with closing(Pool(1)) as pool:
+    with closing(WorkerPool(1)) as pool:
         worker = psutil.Process(pool._idle_worker(task).process.pid)
         wait_until(worker.environ)
         variables = worker.environ()
@@ -211,12 +211,12 @@ def test_check_prints_the_plan(machine, capsys, monkeypatch):
         _, out, _ = call(capsys, "check", write_spec(spec))
         return " ".join(out.partition("Cores:")[2].partition("Environment steps:")[0].split())
 
-    plan = "12 here, for 3 session(s) at a time kernels: 4 thread(s), for large loops PyTorch: 1 thread(s)"
+    plan = "12 available, for 3 sessions at a time compiled kernels: 4 threads for large loops PyTorch: 1 thread"
     assert cores_of(wide(8, max_session=3, compile=True)) == plan
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    limit = "12 here, for 1 session(s) at a time; OMP_NUM_THREADS holds each to 2"
-    assert cores_of(wide(8)) == f"{limit} PyTorch: 1 thread(s)"
-    assert "PyTorch: 2 thread(s), fixed in the spec" in cores_of(wide(800))
+    limit = "12 available, for 1 session at a time; OMP_NUM_THREADS limits each session to 2"
+    assert cores_of(wide(8)) == f"{limit} PyTorch: 1 thread"
+    assert "PyTorch: 2 threads (saved in the spec" in cores_of(wide(800))
 
 
 @pytest.mark.parametrize("value", [0, 1025, 1.5, "all"])

@@ -53,7 +53,7 @@ def deaths(monkeypatch):
         def again(self, task):
             self.waiting.insert(0, task)
 
-    monkeypatch.setattr(launch, "Pool", lambda size: Lossy())
+    monkeypatch.setattr(launch, "WorkerPool", lambda size: Lossy())
     return left
 
 
@@ -63,7 +63,7 @@ def test_a_worker_killed_in_a_fresh_seed_of_the_best_trial_changes_nothing(capsy
     assert call(capsys, "run", spec, "search", "--out", "whole", "--workers", 1)[0] == 0
     Path("kill test_t3_s1_checkpoint.pt").touch()
     status, out, err = call(capsys, "run", spec, "search", "--out", "run", "--workers", 1)
-    assert (status, "test_t3_s1 goes on from its last checkpoint" in err) == (0, True)
+    assert (status, "test_t3_s1 resumes from its last checkpoint" in err) == (0, True)
     assert out.startswith("The winner is trial 0, with 500")
     assert story("run") == story("whole")
 
@@ -74,8 +74,8 @@ def test_a_worker_killed_in_a_fresh_seed_of_the_best_trial_changes_nothing(capsy
         (CHECKED, [(3, 1)], 0, "1 of the 2 fresh seeds of trial 0 (500"),
         (CHECKED, [(3, 0), (3, 1)], 1, "2 of the 2 fresh seeds of trial 0 (500"),
         (CHECKED, [(5, 0), (5, 1)], 0, "2 of the 2 fresh seeds of the unsearched spec"),
-        (CHECKED, [(0, 0)], 1, "trial 0, lost to the machine"),
-        (HALVING, [(0, 0)], 1, "trial 0, lost to the machine"),
+        (CHECKED, [(0, 0)], 1, "trial 0, lost to a machine failure"),
+        (HALVING, [(0, 0)], 1, "trial 0, lost to a machine failure"),
     ],
     ids=["one seed", "every seed", "unsearched", "trial", "halving"],
 )
@@ -86,9 +86,13 @@ def test_a_missing_rival_is_named_and_resuming_gives_the_whole_result(meta, lost
     deaths.update(dict.fromkeys(lost, ALWAYS))
     status, out, _ = call(capsys, "run", spec, "search", "--out", "run")
     assert [deaths[key] for key in lost] == [ALWAYS - 2] * len(lost)
-    assert (status, summary_of("run")["best_trial"], "beats the others" in out) == (0, leader, False)
-    assert f"Missing: {named}" in out
-    assert f"Missing: {named}" in Path("run/report.html").read_text()
+    assert (status, summary_of("run")["best_trial"], "significantly better than the others" in out) == (
+        0,
+        leader,
+        False,
+    )
+    assert f"Missing results: {named}" in out
+    assert f"Missing results: {named}" in Path("run/report.html").read_text()
 
     deaths.clear()
     status, out, _ = call(capsys, "resume", "run")

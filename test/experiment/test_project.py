@@ -139,8 +139,8 @@ def test_each_figure_comes_from_its_own_data_even_in_a_moved_run(capsys):
         {"cost": 12, "service": 10 / 16},
         {"cost": 6, "service": 0.4},
     )
-    assert out.startswith("Test cost: 6.0\nThis breaks the constraint: service at least 0.75. Its mean is 0.4.")
-    assert "on demand=test.csv, which chose nothing" in out
+    assert out.startswith("Test cost: 6\nThe policy breaks the constraint: service at least 0.75. Its mean is 0.4.")
+    assert "on demand=test.csv, which were not used to choose anything" in out
     assert "cost 12" in said
     page = Path("out/report.html").read_text()
     assert all(words in page for words in ("demand=valid.csv", "demand=test.csv", "&lt;b&gt;"))
@@ -159,7 +159,7 @@ def test_each_figure_comes_from_its_own_data_even_in_a_moved_run(capsys):
 def test_data_past_the_limit_is_left_where_it_is_and_said(monkeypatch, caplog):
     monkeypatch.setattr(kept_data, "MOST_BYTES", 5)
     run(shop(files=["*.csv"]))
-    assert "train.csv, valid.csv must stay where it is" in caplog.text
+    assert "train.csv, valid.csv is not copied. Do not move or change it" in caplog.text
     assert [path.name for path in Path("out/code").glob("*.csv")] == ["test.csv"]
     assert slm_lab.evaluate("out", 1)["mean"] == 9
 
@@ -191,7 +191,7 @@ def test_a_search_finds_the_cheapest_rule_that_keeps_the_constraint_and_the_test
     assert slm_lab.load("one").experiment_df["trial"].tolist() == [2, 0, 3, 1]
     assert {one["test_return"] for trial in summary["trials"] for one in trial["sessions"]} == {None}
     assert [one["test_metrics"] for one in summary["checks"][0]["sessions"]] == [{"cost": 8, "service": 0.5}] * 2
-    assert "Best is the lowest cost, with service at least 0.75" in Path("one/report.html").read_text()
+    assert "The objective is the lowest cost, with service at least 0.75" in Path("one/report.html").read_text()
     assert slm_lab.load_policy("one")(np.zeros(1)) == 4
     assert call(capsys, "export", "one")[0] == 2
 
@@ -319,7 +319,7 @@ def test_the_best_session_is_chosen_on_episodes_that_all_of_them_play():
 
 def test_eval_and_export_say_that_these_weights_break_a_constraint(capsys):
     run(shop("PPO", 16, objective={"subject_to": {"service": {"at_least": 1.5}}}, **HELD_OUT))
-    assert "This breaks the constraint: service at least 1.5." in call(capsys, "eval", "out")[1]
+    assert "The policy breaks the constraint: service at least 1.5." in call(capsys, "eval", "out")[1]
     assert "in the test, session 0 had service" in call(capsys, "export", "out")[2]
 
 
@@ -389,7 +389,7 @@ def test_a_batch_is_its_rows_played_apart(net):
     )
     policy, steps = slm_lab.load_policy("out"), np.random.default_rng(0).normal(size=(4, 3, 3))
     together = np.stack([policy.batch(step) for step in steps])
-    with pytest.raises(ValueError, match="remembers 3 episode"):
+    with pytest.raises(ValueError, match="holds the state of 3 episode"):
         policy(steps[0, 0])
     for i in range(3):
         policy.reset()

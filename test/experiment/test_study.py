@@ -32,9 +32,9 @@ def weights(result):
 
 def test_a_study_from_check_to_table(capsys):
     spec = write_spec(study_of(envs=["CartPole-v1", "Acrobot-v1"]))
-    assert "12 runs: 3 variant(s) x 2 environment(s) x 2 seed(s)" in call(capsys, "check", spec)[1]
+    assert "12 sessions: 3 variants x 2 environments x 2 seeds" in call(capsys, "check", spec)[1]
     status, out, messages = call(capsys, "run", spec, "study", "--out", "study")
-    assert status == 0 and "No difference shown: same; other." in out and "12/12 runs done" in messages
+    assert status == 0 and "No significant difference: same; other." in out and "12/12 sessions done" in messages
     table, result = pd.read_csv("study/study.csv"), slm_lab.load("study")
     assert (len(table), table.seed.nunique(), table.score.notna().all()) == (12, 2, True)
     scores, found = table.pivot(index=["env", "seed"], columns="variant", values="score"), weights(result)
@@ -53,8 +53,8 @@ def test_what_is_added_later_ends_as_if_it_had_been_there_and_nothing_runs_again
     slm_lab.run(study_of(envs=["Acrobot-v1"], seeds=1), mode="study@part")
     assert weights(part) == weights(whole) and trained == {path: path.stat().st_mtime_ns for path in trained}
     text = Page(path=part.report_path).text
-    assert "Seeds were added after a first look: it had 1, then 2." in text and "other and Acrobot-v1" in text
-    with pytest.raises(slm_lab.InputError, match=r"no cell changed:\n.*gamma"):
+    assert "Seeds were added after the first results: the run had 1, then 2." in text and "other and Acrobot-v1" in text
+    with pytest.raises(slm_lab.InputError, match=r"existing ones cannot change:\n.*gamma"):
         slm_lab.run(study_of({"base": {}, "same": {"agent.algorithm.gamma": 0.1}}), mode="study@part")
 
 
@@ -62,7 +62,7 @@ def test_what_is_added_later_ends_as_if_it_had_been_there_and_nothing_runs_again
 def test_seeds_are_added_to_a_run():
     whole, part = (slm_lab.run(study_of(seeds=seeds), out=f"run{seeds}") for seeds in (2, 1))
     assert digests(slm_lab.resume(part.path, max_session=2).path) == digests(whole.path)
-    with pytest.raises(slm_lab.InputError, match="none can be taken away"):
+    with pytest.raises(slm_lab.InputError, match="seeds cannot be removed"):
         slm_lab.resume(part.path, max_session=1)
 
 

@@ -140,9 +140,9 @@ def test_a_spreadsheet_gives_a_policy_and_an_estimate(whole, capsys):
     subprocess.run([sys.executable, *make.split()[1:]], check=True)
     for line in lines:
         status, printed, messages = call(capsys, *shlex.split(line)[1:])
-        assert status == 0 and "The logs' own mean return is" in printed, messages
+        assert status == 0 and "The mean return in the logs is" in printed, messages
         if whole or "thermostat" in line:
-            assert "no estimate" not in printed
+            assert "no estimate" not in printed and "cannot be estimated" not in printed
     assert "By this estimate the policy is better" in printed or not whole
 
 

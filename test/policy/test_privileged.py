@@ -292,4 +292,4 @@ def test_it_is_searched_set_and_explained(capsys):
     assert digests("search")[0] != digests("search")[1]
     status, out, _ = call(capsys, "check", "demo.json", "-s", "agent.privileged_obs=[3,1]")
     assert status == 0
-    assert "Only critics see:         position 1, position 3" in out
+    assert "Only the critics see:     position 1, position 3" in out

@@ -152,7 +152,7 @@ def test_an_agents_return_can_be_the_objective_of_a_search_whose_policy_takes_di
         obs, rewards, _, _, infos = env.step(actions)
         total += len(rewards)
     assert total == 9 and set(slm_lab.evaluate("run", 2)["metrics"]) == {"return_early", "return_late", "return_whole"}
-    assert "Name it with --agent" in call(capsys, "export", "run")[2]
+    assert "Choose the agent with --agent" in call(capsys, "export", "run")[2]
     assert call(capsys, "export", "run", "--agent", "late", "--out", "late.pt2")[0] == 0
     action = torch.export.load("late.pt2").module()(torch.tensor(obs["late"]["cue"]), torch.ones(4), torch.zeros(1))[0]
     assert action.tolist() == pytest.approx(policy({"late": obs["late"]})["late"].tolist(), abs=1e-5)

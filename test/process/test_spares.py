@@ -200,6 +200,6 @@ def test_the_report_loads_once_all_workers_have_tasks_and_ctrl_c_does_not_cut_th
 
     earlier = set(psutil.Process().children())
     monkeypatch.setattr("slm_lab.experiment.launch._load_reporting", load)
-    with pytest.raises(KeyboardInterrupt, match="go on with"):
+    with pytest.raises(KeyboardInterrupt, match="resume the run with"):
         slm_lab.run(spec_of("Random", frames=10**6, meta={"max_session": 2, "check_env": False}), workers=2)
     assert children == [2]

@@ -65,7 +65,7 @@ def test_thin_data_fits_a_phone(visit):
 def test_curves_of_one_point_are_numbers(visit):
     page = visit(make_run("run", Session([30], {"loss": [0.5]}), Session([50], {"loss": [1.5]})))
     evaluation, loss = (page.locator("figure", has=page.get_by_role("heading", name=n)) for n in ("Evaluation", "Loss"))
-    numbers = "Mean 40.0 Session 0 30.0 Session 1 50.0 Random play 20.0 Recorded once, at 1,000 frames."
+    numbers = "Mean 40.0 Session 0 30.0 Session 1 50.0 Random policy 20.0 Recorded once, at 1,000 frames."
     assert " ".join(evaluation.inner_text().split()).endswith(numbers)
     assert loss.locator("dd").all_text_contents() == ["1", "0.5", "1.5"]
     assert page.locator("figure:has(.plot) h3").all_text_contents() == ["Training"]

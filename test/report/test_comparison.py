@@ -128,7 +128,7 @@ def test_each_environment_has_a_verdict_of_its_own():
     runs += [make_method("c", POOR, env="Other-v0"), make_method("d", GOOD, "DQN", env="Other-v0")]
     comparison = compared(*runs)
     assert comparison.outcome.startswith("No clear winner")
-    assert comparison.outcome.endswith("Against DQN, it wins on CartPole-v1, and loses on Other-v0.")
+    assert comparison.outcome.endswith("Against DQN, PPO wins on CartPole-v1, and loses on Other-v0.")
     assert {name: text[:11] for name, text in comparison.outcomes.items()} == {
         "CartPole-v1": "PPO is best",
         "Other-v0": "DQN is best",
@@ -195,7 +195,7 @@ def test_runs_whose_episodes_were_cut_at_other_lengths_are_not_pooled():
 
 def test_a_seed_that_repeats_with_another_score_is_named():
     first, same, other = make_method("first", GOOD), make_method("same", GOOD), make_method("other", POOR)
-    warned = [note.split()[1] for note in compared(first, same, other).notes if "other scores" in note]
+    warned = [note.split()[1] for note in compared(first, same, other).notes if "different scores" in note]
     assert warned == ["other"]
 
 

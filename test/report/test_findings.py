@@ -28,7 +28,7 @@ def test_a_healthy_run_has_no_findings():
 def test_no_better_than_random():
     findings = found(stuck(15), stuck(18))
     assert list(findings) == ["no_better_than_random"]
-    assert "that of random play is 20.0" in findings["no_better_than_random"].evidence
+    assert "that of a random policy is 20.0" in findings["no_better_than_random"].evidence
     assert "env.max_frame" in findings["no_better_than_random"].keys
 
 
@@ -157,7 +157,12 @@ def epsilon(start, end=None, step=None):
     [
         ("lr_too_low", stuck(weight_change=1e-4, kl=1e-8), spec(lr=1e-8), ["0.01% of their size", "lr=0.001"]),
         ("lr_too_high", stuck(9, weight_change=40, kl=9), spec(lr=1), ["40.0 times", "KL of 9", "lr=0.001"]),
-        ("lr_too_high", Session([9], status="failed", error="NaN", diverged=True), spec(lr=1), ["range of numbers"]),
+        (
+            "lr_too_high",
+            Session([9], status="failed", error="NaN", diverged=True),
+            spec(lr=1),
+            ["NaN or infinite values"],
+        ),
         ("never_rewarded", Session(ramp(0, 0)), spec() | {"random": 0}, ["all 150 training episodes"]),
         ("obs_unscaled", stuck(obs_size=900), spec(), ["900", "env.normalize_obs=auto"]),
         ("rewards_unscaled", stuck(reward_size=1e4), spec(), ["10,000", "env.reward_scale=1e-04"]),
@@ -369,7 +374,7 @@ def with_costs(*costs, returns=None, service=None, **options):
 @pytest.mark.parametrize(
     ("costs", "kind", "words"),
     [
-        ([ramp(910, 910)], "no_better_than_random", "best final cost is 910.0, and that of random play is 900.0"),
+        ([ramp(910, 910)], "no_better_than_random", "best final cost is 910.0, and that of a random policy is 900.0"),
         ([ramp(900, 200, 200, 200, 950, 950)], "late_collapse", "cost held 200.0 around frame 7,000, then rose to 950"),
         ([ramp(900, 200)], "still_improving", "the cost in the last three quarters of training was 646.6, 465.5 and"),
         ([ramp(900, 800, 800), ramp(900, 200, 200)], "seeds_disagree", "Session 1 ended at 200.0 and session 0 at 800"),
@@ -389,7 +394,7 @@ def test_a_cost_that_fell_and_stayed_low_is_no_trouble_whatever_the_return(retur
 @pytest.mark.parametrize(
     ("cost", "words"),
     [
-        (ramp(900, 1500), "cost went from random play's 900.0 to 1,500, while the return improved from 20.0"),
+        (ramp(900, 1500), "cost went from a random policy's 900.0 to 1,500, while the return improved from 20.0"),
         (ramp(900, 200, 200, 600, 600), "then rose to 600.0"),
     ],
 )
@@ -419,7 +424,7 @@ def test_a_short_run_that_hardly_moved_its_weights_had_barely_begun():
     def titles(path, moved):
         return [one.title for one in make_run(path, stuck(weight_change=ramp(0, moved))).findings()]
 
-    assert titles("little", 0.05)[0] == "It had barely begun" not in titles("far", 0.5)
+    assert titles("little", 0.05)[0] == "Training had barely begun" not in titles("far", 0.5)
 
 
 @pytest.mark.parametrize(

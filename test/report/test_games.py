@@ -163,7 +163,7 @@ def tournament_of(**methods):
 def test_a_method_is_judged_by_its_seeds_however_many_games_there_are():
     unsteady = tournament_of(a=[100, 300, 500], b=[190, 200, 210])
     assert unsteady.standings[0].rating == pytest.approx((300, 300 - 497, 300 + 497), abs=2)
-    assert "cannot be told from b" in unsteady.outcome
-    assert "leads b beyond chance" in tournament_of(a=[290, 300, 310], b=[190, 200, 210]).outcome
+    assert "not significantly better than b" in unsteady.outcome
+    assert "is significantly better than b" in tournament_of(a=[290, 300, 310], b=[190, 200, 210]).outcome
     single = tournament_of(a=[500], b=[100])
     assert "too few seeds" in single.outcome and single.standings[0].rating.low is None

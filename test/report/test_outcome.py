@@ -78,10 +78,10 @@ def test_a_runs_top_gives_its_figures_in_order_and_they_are_evals(capsys):
     said = [
         f"PPO reached a test cost of {mean:,.0f}",
         "the constraint: service at least 0.5.",
-        "the best weights of each seed, in 12 test episodes on base=5000",
-        f"session {best}'s best weights",
+        "the best checkpoint of each seed, in 12 test episodes on base=5000",
+        f"session {best}'s best checkpoint",
         f"cost {measured['metrics']['cost']:,.0f}",
-        f"random play has a cost of {number(sessions[0]['random_metrics']['cost'])}",
+        f"a random policy has a cost of {number(sessions[0]['random_metrics']['cost'])}",
     ]
     assert [words for words in said if words not in top] == []
     places = [top.index(words) for words in said]
@@ -99,7 +99,7 @@ def test_a_killed_run_shows_its_latest_cost_there_and_in_the_index(capsys):
     result.folder.write_summary(run)
     top = top_of(Page(path=result.write_report(images=False)))
     cost = number(session.eval_metrics["cost"])
-    assert f"was last at a cost of {cost}" in top and "The test has not been played." in top and "constraint" in top
+    assert f"was last at a cost of {cost}" in top and "The test has not been run." in top and "constraint" in top
     call(capsys, "report", "data")
     assert f"killed {cost} evaluation cost" in Page(path=Path("data/index.html")).text
 
@@ -122,7 +122,9 @@ def test_rules_of_any_seeds_are_told_apart_by_the_gap_on_the_same_episodes(capsy
     assert "20.0 higher than that of Scripted (level=1)" in top and "(level=1) breaks the constraint" in top
     own = top_of(Page(slm_lab.load("l2")))
     assert f"95% interval {first.mean_low:,.0f} to {first.mean_high:,.0f}, over 12 episodes" in own
-    assert not any(word in Page(slm_lab.load("l2")).text.partition("Repeat")[0] for word in ("weights", "explor"))
+    assert not any(
+        word in Page(slm_lab.load("l2")).text.partition("Repeat")[0] for word in ("weights", "checkpoint", "explor")
+    )
 
 
 def test_a_search_says_what_breaks_the_constraint_and_hands_over_what_it_tested(capsys):
@@ -133,7 +135,7 @@ def test_a_search_says_what_breaks_the_constraint_and_hands_over_what_it_tested(
     top = top_of(Page(result))
     assert f"as trial 1 on fresh seeds, has a test cost of {cost}" in top and "The winner is trial 1" in top
     assert "20.0 lower than that of trial 2" in top and "on the same seeds; breaks a constraint" in top
-    assert "This breaks the constraint: service at least 0.5." in Page(path=result.path / "trials/0.html").text
+    assert "The policy breaks the constraint: service at least 0.5." in Page(path=result.path / "trials/0.html").text
     call(capsys, "report", "data")
     assert f"finished {cost} search: test cost" in Page(path=Path("data/index.html")).text
 

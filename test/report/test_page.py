@@ -19,10 +19,10 @@ def test_a_whole_report():
         "Session 2",
         "Mean",
         "95% interval",
-        "Random play",
+        "Random policy",
     }
     assert "slm-lab run . /trial_spec.json" in page.text and str(result.path) not in page.source
-    for words in ("over 3 seeds", KNOWN["kl"][1], "Updating the nets 45.0 s 75%", "torch 2.13.0", '"gamma": 0.99'):
+    for words in ("over 3 seeds", KNOWN["kl"][1], "Updating the networks 45.0 s 75%", "torch 2.13.0", '"gamma": 0.99'):
         assert words in page.text.replace("\N{NO-BREAK SPACE}", " ")
     assert "Findings" not in page.text
     assert page.source.count("* plotly.js v") == 1
@@ -38,7 +38,7 @@ def test_the_interval_is_over_seeds():
 
 def test_one_seed_gives_no_interval():
     page = Page(make_run("run", learner()))
-    assert set(page.figures["Training"]) == set(page.figures["Evaluation"]) == {"Session 0", "Random play"}
+    assert set(page.figures["Training"]) == set(page.figures["Evaluation"]) == {"Session 0", "Random policy"}
     assert "one seed gives no interval" in page.text and "95%" not in page.text
 
 
@@ -58,14 +58,14 @@ def test_no_finished_episode():
 
 def test_one_row():
     page = Page(make_run("run", Session([30]), Session([50])))
-    assert "Mean 40.0 Session 0 30.0 Session 1 50.0 Random play 20.0 Recorded once, at 1,000 frames." in page.text
+    assert "Mean 40.0 Session 0 30.0 Session 1 50.0 Random policy 20.0 Recorded once, at 1,000 frames." in page.text
     assert "Evaluation" not in page.figures
 
 
 def test_the_levels_beside_one_row_keep_their_names():
     traces = [line_trace(Curve([100], [0.9]), "Service"), limit_trace(0.95, 100), baseline_trace(-7, 100, is_far=True)]
     points = Chart("Service", "", plot(traces, "Frames", "")).lone_points
-    assert points == [("Service", 0.9, 100), ("Limit", 0.95, None), ("Random play", -7, None)]
+    assert points == [("Service", 0.9, 100), ("Limit", 0.95, None), ("Random policy", -7, None)]
 
 
 def test_one_row_beside_a_curve_is_a_dot():
@@ -136,7 +136,7 @@ def test_the_tables_speak_for_an_extension_that_was_killed():
     with result.folder.table(0, 0, "eval").open("a") as table:
         table.write("90,57,88000,6,30,500,0\n")
     page = Page(path=result.write_report(images=False))
-    assert result.status == "killed" and "trial killed Its process is gone" in page.text
+    assert result.status == "killed" and "trial killed The run's process has ended" in page.text
     assert f"slm-lab resume {result.path}" in page.text
     assert "was last at a return of 90.0 on CartPole-v1 after 88,000 frames" in page.text
 

@@ -18,7 +18,7 @@ from slm_lab.lib.stats import Interval
 from slm_lab.report import drawing, figures
 from slm_lab.report.comparison.figures import paper_looks
 from slm_lab.report.curves import Curve
-from slm_lab.report.figures import Chart, Estimate
+from slm_lab.report.figures import Chart, EstimateRow
 from slm_lab.report.paper import tables, tex
 from slm_lab.report.paper.sheets import fit_to_pages, fit_to_paper
 from slm_lab.report.wrapping import wrap
@@ -214,7 +214,7 @@ def test_the_curves_fit_a_page_and_no_text_overlaps_or_is_cut(variants, environm
     ("variants", "environments", "length", "pages"), [(2, 1, "long", 1), (20, 1, "long", 1), (20, 6, "short", 2)]
 )
 def test_named_rows_fit_pages_and_no_name_overlaps_or_is_cut(variants, environments, length, pages):
-    rows = [Estimate(name, Interval(0, -123456, 98765), "#000000") for name in names(VARIANTS[length], variants)]
+    rows = [EstimateRow(name, Interval(0, -123456, 98765), "#000000") for name in names(VARIANTS[length], variants)]
     plot = figures.estimates_figure(rows, "Gap in mean_unmet_demand_per_day from the baseline, on the test data")
     titles = names(ENVIRONMENTS[length], environments)
     drawn = fit_to_pages([Chart(title, "", plot, rows=variants) for title in titles])
@@ -290,7 +290,11 @@ def test_a_failed_cell_drops_no_environment_and_each_figure_names_it():
     for name, phrases in {
         "curves": ["B, without odd (failed)"],
         "scores": ["Scores on A", "Scores on B", "odd (failed)", "odd (failed on B)"],
-        "gaps": ["Gaps on A", "Gaps on B, without odd (failed)", "Gaps over all, without odd (failed on B)"],
+        "gaps": [
+            "Gaps on A",
+            "Gaps on B, without odd (failed)",
+            "Gaps over all environments, without odd (failed on B)",
+        ],
         "profile": ["without odd"],
     }.items():
         assert [phrase for phrase in phrases if phrase not in svg_words(home / f"{name}.svg")] == []

@@ -147,7 +147,7 @@ def test_the_objective_is_the_subject_of_every_figure():
     assert result.search_figure("parallel").layout.xaxis.ticktext[-1] == "Cost (lower is<br>better)"
     assert result.search_figure("curves").layout.yaxis.title.text == "Evaluation cost (lower is better)"
     curves = page.figures["Learning curves"]
-    assert (set(curves["Best"]["y"]), curves["Random play"]["y"]) == ({108, None}, [400, 400])
+    assert (set(curves["Best"]["y"]), curves["Random policy"]["y"]) == ({108, None}, [400, 400])
     assert "Trial Status Cost (lower is better) Service (at least 0.9) Frames" in page.text
     assert "8 finished 108.0 0.9 " in page.text and "7 finished breaks a constraint 107.0 0.85 " in page.text
     assert "Look for what the solid lines that end low have in common." in page.text

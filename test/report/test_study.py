@@ -50,7 +50,7 @@ def test_verdicts_have_their_direction_size_and_interval():
     )
     assert found["down", "All"].effect == pytest.approx(-150 / (431 - 20))
     assert 7 < found["near", "A"].seeds_needed < 100
-    assert found["same", "A"].remark == "The two score the same."
+    assert found["same", "A"].remark == "Both have the same score."
 
 
 def test_lower_may_be_better():
@@ -80,7 +80,7 @@ def test_a_failed_cell_is_shown_and_gives_no_verdict():
     assert [found["up", place].verdict for place in ("All", "A", "B")] == ["failed", "better", "failed"]
     assert all(
         words in Page(result).text
-        for words in ("Failed cells up on B it broke", "6 of 7", "No verdict: up on B failed.")
+        for words in ("Failed variants up on B it broke", "6 of 7", "No verdict: up on B failed.")
     )
     assert (len(table := result.study_df), table[table.score.isna()].status.tolist()) == (28, ["failed"])
     assert "& failed &" in (result.write_paper() / "table.tex").read_text()
@@ -97,7 +97,7 @@ def test_while_seeds_are_added_the_earlier_verdicts_stand():
     run = result.folder.read_summary()
     run.status, run.earlier_seeds, run.study.seeds = "interrupted", [7], 70
     result.folder.write_summary(run)
-    assert "with 7 seeds." in (text := Page(result).text) and "Better: up," in text and "those of the first 7" in text
+    assert "with 7 seeds." in (text := Page(result).text) and "Better: up," in text and "use only the first 7" in text
 
 
 def test_a_stored_variant_that_was_scored_on_other_rewards_gets_no_verdict(caplog):
@@ -106,8 +106,8 @@ def test_a_stored_variant_that_was_scored_on_other_rewards_gets_no_verdict(caplo
     write_json(folder.spec(0), folder.read_spec(0) | {"env": {"name": "A", "wrappers": [{"name": "Bonus"}]}})
     verdicts = [judged(result)["up", place].verdict for place in ("All", "A", "B")]
     assert verdicts == ["another task", "another task", "better"]
-    assert "No verdict, for scores on another task: up." in Page(result).text
-    assert "another task" in (result.write_paper() / "table.tex").read_text() and "another task" in caplog.text
+    assert "No verdict, since the variant was scored on a different task: up." in Page(result).text
+    assert "different task" in (result.write_paper() / "table.tex").read_text() and "different task" in caplog.text
     assert slm_lab.compare(result.path).shared == ["B"]
 
 
@@ -127,7 +127,7 @@ def test_a_runs_table_says_that_seeds_failed():
 def test_few_seeds_say_that_nothing_could_be_shown():
     row = judged(study(base=BASE[:2], up=BASE[:2] + 150))["up", "A"]
     assert (row.verdict, row.effect) == ("not shown", 150) and np.isnan(row.effect_low or np.nan)
-    assert row.remark == "Nothing could be shown with 2 seeds: it takes 4."
+    assert row.remark == "A test needs at least 4 seeds, and this has 2."
 
 
 def test_few_seeds_on_different_environments_can_show_a_gap_over_all():
@@ -151,7 +151,7 @@ def test_a_lower_mean_is_never_better_and_its_collapse_is_named():
     scores = {("base", "A"): [100 + seed / 10 for seed in range(12)], ("risky", "A"): [110.0] * 11 + [-746.8]}
     result = make_study("study", scores)
     assert judged(result)["risky", "A"].verdict == "not shown"
-    assert "risky on A: 1 of 12 seeds collapsed, to -746.8 where the others have 110.0." in Page(result).text
+    assert "risky on A: 1 of 12 seeds collapsed, to -746.8, while the other seeds average 110.0." in Page(result).text
     assert "uparrow" not in (result.write_paper() / "table.tex").read_text().partition("tabular")[2]
 
 
@@ -172,17 +172,21 @@ def test_a_third_variant_cannot_turn_a_mixed_verdict():
 def test_a_breach_within_chance_is_said_to_be_and_so_is_the_baselines():
     scores = {("base", "A"): list(BASE + 1), ("near", "A"): list(BASE + 2)}
     result = make_study("study", scores, meta={"objective": {"subject_to": {"return": {"at_most": 235}}}})
-    assert "The breach could be luck: near has return 236.3 (210.2 to 262.4)." in judged(result)["near", "A"].remark
+    assert (
+        "The constraint may be broken only by chance: near has return 236.3 (210.2 to 262.4)."
+        in judged(result)["near", "A"].remark
+    )
     text = Page(result).text
     assert (
-        "The baseline breaks the constraint: return at most 235." in text and "though the breach could be luck" in text
+        "The baseline breaks the constraint: return at most 235." in text
+        and "though it may break the constraint only by chance" in text
     )
 
 
 def test_rounding_errors_are_no_gap():
     scores = [0.1 + 0.2, 0.7, 30.1, 0.6]
     row = judged(make_study("study", {("a", "A"): scores, ("b", "A"): [0.3, 0.7, 30.1, 0.1 * 6]}))["b", "A"]
-    assert (row.effect, row.remark) == (0, "The two score the same.")
+    assert (row.effect, row.remark) == (0, "Both have the same score.")
 
 
 def test_a_failed_baseline_is_not_blamed_on_the_variant():
@@ -225,7 +229,7 @@ def test_the_page_opens_with_verdicts_and_its_cells_share_one_script():
     )
     assert "Better: up, normalised score +0.366" in page.text and "+37% of the scale" in page.text
     assert list(page.figures) == [
-        *("Gaps over all", "Gaps on A", "Gaps on B", "A", "B"),
+        *("Gaps over all environments", "Gaps on A", "Gaps on B", "A", "B"),
         *("All (normalised)", "Scores on A", "Scores on B", "Performance profile"),
     ]
     links = re.findall(r'<a href="(cells/[^"]+)"', page.source)

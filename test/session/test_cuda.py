@@ -16,7 +16,7 @@ from slm_lab.build.device import Machine, _operations, session_device
 from slm_lab.build.factories import make_algorithm
 from slm_lab.env.batched.arrays import share_memory
 from slm_lab.experiment.control import Trial
-from slm_lab.experiment.executors.pool import Pool
+from slm_lab.experiment.executors.pool import WorkerPool
 from slm_lab.experiment.executors.worker import Task
 from slm_lab.experiment.launch import Options
 from slm_lab.kernel import GraphCompiler
@@ -183,7 +183,7 @@ def test_sessions_that_run_at_once_take_a_gpu_each_whatever_their_cells_and_afte
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
     monkeypatch.setattr("slm_lab.experiment.executors.pool.Child", Worker)
     folder = RunFolder.create("study", "study")
-    pool = Pool(4)
+    pool = WorkerPool(4)
     for cell in reversed(range(5)):
         pool.again(Task(PackedSpec.of(spec), folder, SessionConfig(0, 0, 1, False, True), 100, cell=cell))
     pool._hand_out(lambda *_: None)

@@ -99,7 +99,7 @@ def test_one_death_is_retried_and_changes_nothing():
     spec = write_spec(spec_of("PPO", probe("FaultyOnce", fault="exit"), meta=META | {"max_session": 1}, **KEYS))
     broken, whole = (cli("run", spec, "--out", out) for out in ("broken", "whole"))
     assert (broken.returncode, whole.returncode) == (0, 0)
-    assert ["test_t0_s0 goes on from its last checkpoint" in done.stderr for done in (broken, whole)] == [True, False]
+    assert ["test_t0_s0 resumes from its last checkpoint" in done.stderr for done in (broken, whole)] == [True, False]
     assert digests("broken") == digests("whole")
 
 
@@ -110,7 +110,7 @@ def test_a_dead_session_of_a_distributed_trial_joins_the_same_model_again():
     keys = KEYS | {"net": {"hid_layers": [8], "optim_spec": {"lr": 0}}}
     env = probe("FaultyOnce", fault="exit") | RAW  # running statistics move whatever the learning rate
     done = cli("run", write_spec(spec_of("PPO", env, meta=meta, **keys)), "--out", "run")
-    assert (done.returncode, "goes on from its last checkpoint" in done.stderr) == (0, True), done.stderr
+    assert (done.returncode, "resumes from its last checkpoint" in done.stderr) == (0, True), done.stderr
     first, second = (torch.load(f"run/model/test_t0_s{i}_net_model.pt") for i in (0, 1))
     nets = [key for key in first if first[key].numel() > 1]
     assert nets

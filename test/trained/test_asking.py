@@ -126,8 +126,8 @@ def test_each_of_several_agents_answers_for_itself():
         ("PPO", probe("Probe", continuous=True), {}, "probabilities", "continuous"),
         ("PPO", probe("Probe") | {"clip_reward": 0.5}, {}, "value", "clip_reward.*scaled=True"),
         ("MAPPO", problem("Blind"), {}, "value", "reads the global state"),
-        ("Scripted", task("Battery"), {"policy": f"{PROBES}:sell"}, "value", "is a rule"),
-        ("own.py:Timid", probe("Probe"), {}, "probabilities", "Timid has its own `choose`"),
+        ("Scripted", task("Battery"), {"policy": f"{PROBES}:sell"}, "value", "is rule-based"),
+        ("own.py:Timid", probe("Probe"), {}, "probabilities", "Timid overrides `choose`"),
     ],
 )
 def test_what_has_no_answer_says_why(algorithm, env, keys, method, message):

@@ -392,7 +392,7 @@ def test_without_a_compiler_it_says_that_it_did_not_check(capsys, monkeypatch):
     trained(net=SMALL)
     assert "Not checked against the policy: --no-check" in export(capsys, "--no-check")
     monkeypatch.setenv("CC", "no-such-compiler")
-    assert "Not checked against the policy: no-such-compiler does not make" in export(capsys)
+    assert "Not checked against the policy: no-such-compiler cannot build" in export(capsys)
     monkeypatch.delenv("CC")
     monkeypatch.setenv("PATH", "")
     assert "Not checked against the policy: no C compiler was found" in export(capsys)
@@ -404,7 +404,7 @@ def test_without_a_compiler_it_says_that_it_did_not_check(capsys, monkeypatch):
         ("PPO", task(), {"type": f"{PROBES}:Sorting"}, "the operation aten.sort"),
         (f"{PROBES}:Jittery", task(), SMALL, "draws random numbers"),
         (f"{PROBES}:Branching", task(), SMALL, r"depends on a tensor's value.*c_probes.py, line"),
-        (f"{PROBES}:Averaging", task(), SMALL, "changes a tensor of its own"),
+        (f"{PROBES}:Averaging", task(), SMALL, "changes one of its own tensors"),
         ("PPO", task("time"), SMALL, "would round obs.1 by more than 1%"),
         ("PPO", task("tiny"), SMALL, "would round obs.0"),
         ("PPO", task("text"), SMALL, "obs.order is text"),
@@ -430,7 +430,7 @@ def test_a_float64_offset_keeps_all_that_a_float32_input_has(capsys):
 @pytest.mark.parametrize("action", ["discrete", "continuous", "whole"])
 def test_a_file_that_acts_otherwise_fails_the_check(action, capsys):
     trained(f"{PROBES}:Alternating", task(action=action), net=SMALL)
-    assert_refused(capsys, r"does not act as the policy does: at step \d+ of episode 0, action.\d is", status=1)
+    assert_refused(capsys, r"and the policy take different actions: at step \d+ of episode 0, action.\d is", status=1)
 
 
 @pytest.mark.parametrize(("gap", "status"), [(1e-6, 0), (1e-3, 1)])
@@ -447,7 +447,7 @@ def test_only_a_near_tie_may_go_the_other_way(gap, status, capsys, monkeypatch):
     change_weights(change)
     monkeypatch.setattr(files, "source_text", without_the_gap)
     code, _, said = call(capsys, "export", "run", "--out", "policy.c")
-    assert (code, "80 actions over 2 episode(s), but for 80 near tie(s)" in said) == (status, status == 0), said
+    assert (code, "80 actions over 2 episodes, except for 80 near ties" in said) == (status, status == 0), said
 
 
 def test_a_null_mask_is_the_one_in_the_observation(capsys):
@@ -473,9 +473,9 @@ def test_one_agent_of_several(capsys):
         | {"frame_stack": 2},
         net=RECURRENT,
     )
-    assert_refused(capsys, "Name it with --agent")
-    assert "the policy's 84 actions over 12 episode(s)" in export(capsys, "--agent", "whole")
-    assert "the policy's 24 actions over 12 episode(s)" in export(capsys, "--agent", "late")
+    assert_refused(capsys, "Choose the agent with --agent")
+    assert "the policy on 84 actions over 12 episodes" in export(capsys, "--agent", "whole")
+    assert "the policy on 24 actions over 12 episodes" in export(capsys, "--agent", "late")
     policy = slm_lab.load_policy("run").agents["late"]
     compiled = Compiled()
     for cue in (0, 1, 1):

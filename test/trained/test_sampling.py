@@ -49,9 +49,9 @@ def test_eval_repeats_the_scores_of_training_and_says_how_it_played(capsys):
     again = slm_lab.evaluate("run", 40, seed=session["seed"])
     assert (again["policy"], again["returns"]) == ("sampled", session["eval_episodes"]["values"]["return"])
     assert 0.2 < session["test_return"] == slm_lab.evaluate("run", on="test")["mean"] < 0.8
-    assert "30 sampled episode(s)" in call(capsys, "eval", "run")[1]
+    assert "30 sampled episodes" in call(capsys, "eval", "run")[1]
     assert "40 sampled episodes" in Path("run/report.html").read_text()
-    assert "draws its actions" in call(capsys, "check", next(Path("run").glob("*_spec.json")))[1]
+    assert "samples its actions" in call(capsys, "check", next(Path("run").glob("*_spec.json")))[1]
 
     greedy = slm_lab.evaluate("run", sets=["meta.eval_sample=false"])
     assert (greedy["policy"], greedy["std"]) == ("greedy", 0)
@@ -309,7 +309,7 @@ def test_a_c_file_that_misreads_its_random_numbers_fails_the_check(capsys, monke
     exportable("PPO", **PPO)
     monkeypatch.setattr(files, "source_text", lambda *given: source_text(*given).replace("uniform[i0]", "uniform[0]"))
     status, _, said = call(capsys, "export", "run", "--out", "policy.c")
-    assert (status, "does not act as the policy does" in said) == (1, True)
+    assert (status, "and the policy take different actions" in said) == (1, True)
 
 
 @pytest.mark.parametrize("out", [pytest.param("policy.c", marks=needs_c), "policy.pt2"])

@@ -58,7 +58,7 @@ def test_the_mean_is_the_objectives_and_runs_need_no_sweep(capsys):
     assert pd.read_csv("table.csv")["mean"].tolist() == pytest.approx([wear / 2, wear])
     assert call(capsys, "eval", "meek", "bold", "--set", "env.kwargs.steps=2", "--out", "page.html")[0] == 0
     assert "as in evaluation, but with env.kwargs.steps=2" in Path("page.html").read_text()
-    assert "The aim is the lowest wear." in Path("page.html").read_text()
+    assert "The objective is the lowest wear." in Path("page.html").read_text()
 
 
 def test_a_setting_that_fails_has_its_row_and_the_page_says_where_things_go_wrong(capsys):
@@ -103,23 +103,23 @@ def test_what_cannot_be_swept_is_refused_before_anything_is_played(capsys, monke
     wide = ",".join(map(str, range(40)))
     refusals = {
         "run --sweep env.kwargs.fad=1,2": "Did you mean 'fade'",
-        "run --sweep env.kwargs.wind.speed=1,2": "reads no 'wind'",
+        "run --sweep env.kwargs.wind.speed=1,2": "has no argument 'wind'",
         "any --sweep env.kwargs.fadee=1,2": "Did you mean 'fade'",
         "run --sweep env.wrappers.0.kwargs.scale=1,2": "has no part named '0'",
-        "run --sweep env.num_envs=1,2": "only their task can change",
-        "run --sweep agent.algorithm.gamma=0.9,0.99": "only their task can change",
+        "run --sweep env.num_envs=1,2": "only the environment can change",
+        "run --sweep agent.algorithm.gamma=0.9,0.99": "only the environment can change",
         "run --sweep env.fade=1,,2": "no value left empty",
-        "run --sweep env.fade=1,1": "there twice",
+        "run --sweep env.fade=1,1": "a value is given twice",
         "run --sweep env.fade=1,2 --set env.kwargs.fade=3": "given twice",
         f"run --sweep env.fade={wide} --sweep env.steps={wide}": "1,600 evaluations, and the limit is 1,000",
         "run long --sweep env.fade=1,2": "env.kwargs.steps: 4 -> 9",
-        "before after": "their own code",
+        "before after": "saved different code",
         "other limited": "one table cannot rank them",
         "run run": "named twice",
         "run --out mine.csv": "not written by slm-lab",
-        "run --out run/report.html": "the run's own page",
+        "run --out run/report.html": "the run's report",
         "run --out table.txt": ".html or .csv",
-        "run long --trace steps.csv": "one run at one setting",
+        "run long --trace steps.csv": "work on one run",
     }
     for words, message in refusals.items():
         status, _, said = call(capsys, "eval", *words.split())

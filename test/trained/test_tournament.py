@@ -90,7 +90,7 @@ def test_runs_with_other_opponents_only_play_each_other(capsys):
 def test_a_learner_in_the_terminal_and_among_its_seeds(capsys, monkeypatch):
     path = write_spec(spec_for("PPO", frames=64, time_horizon=32, meta={"max_session": 3}))
     facts = call(capsys, "check", path)[1]
-    assert "left against right" in facts and "its present policy in 50% of games" in facts and "Pool:" in facts
+    assert "left against right" in facts and "the current policy in 50% of games" in facts and "Opponent pool:" in facts
     _, printed, said = call(capsys, "run", path, "--out", "run")
     assert "of 120 against rock" in printed and "of 40 against rock" in said
     assert "vs_rock" not in printed + said and ", return " not in said
@@ -106,7 +106,7 @@ def test_a_learner_in_the_terminal_and_among_its_seeds(capsys, monkeypatch):
     monkeypatch.setattr(tournament, "MOST_PLAYERS", 3)
     monkeypatch.setattr(tournament, "_MOST_MOVES", 120)
     [small] = slm_lab.compare(runs).tournaments
-    assert "had 20 games" in small.method_note and "leaves out 1 later seed" in small.method_note
+    assert "played 20 games" in small.method_note and "leaves out 1 later seed" in small.method_note
 
     shutil.rmtree("run/model")
     comparison = slm_lab.compare(runs)

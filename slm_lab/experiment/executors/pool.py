@@ -32,11 +32,11 @@ class Lost(NamedTuple):
 
 Outcome = tuple[Task, SessionSummary | Lost]
 Event = Literal["started"] | Progress | Notice
-Hear = Callable[[Task, Event], None]
+EventHandler = Callable[[Task, Event], None]
 
 
 class Executor(Protocol):
-    def run(self, tasks: Sequence[Task], hear: Hear, stopping: Callable[[], bool]) -> Iterator[Outcome]:
+    def run(self, tasks: Sequence[Task], on_event: EventHandler, stopping: Callable[[], bool]) -> Iterator[Outcome]:
         """Yields each task's outcome, after all its events. Once `stopping`, it starts no more and stops the rest."""
 
     def again(self, task: Task) -> None:
@@ -51,16 +51,16 @@ class InProcess:
     def __init__(self) -> None:
         self.host = Host()
 
-    def run(self, tasks: Sequence[Task], hear: Hear, stopping: Callable[[], bool]) -> Iterator[Outcome]:
+    def run(self, tasks: Sequence[Task], on_event: EventHandler, stopping: Callable[[], bool]) -> Iterator[Outcome]:
         def on_progress(progress: Progress) -> None:
-            hear(task, progress)
+            on_event(task, progress)
             if stopping():
                 raise Interrupted
 
         for task in tasks:
             if not stopping():
-                hear(task, "started")
-                with watched(task.name), listening(partial(hear, task)):
+                on_event(task, "started")
+                with watched(task.name), listening(partial(on_event, task)):
                     outcome = self.host.do(task, on_progress)
                 yield task, outcome
 
@@ -72,7 +72,9 @@ class InProcess:
             session.close()
 
 
-class Pool:
+class WorkerPool:
+    """Runs tasks in up to `size` worker processes. An unfinished session stays in its worker between tasks."""
+
     def __init__(self, size: int, fds: Sequence[int] = ()) -> None:
         self.size = size
         self.fds = fds
@@ -84,14 +86,14 @@ class Pool:
         self._frames: dict[Key, int] = {}  # how far each session had got when it was last heard from
         self._workers_started = 0
 
-    def run(self, tasks: Sequence[Task], hear: Hear, stopping: Callable[[], bool]) -> Iterator[Outcome]:
-        yield from self._run_apart([task for task in tasks if not task.distributed], hear, stopping)
+    def run(self, tasks: Sequence[Task], on_event: EventHandler, stopping: Callable[[], bool]) -> Iterator[Outcome]:
+        yield from self._run_apart([task for task in tasks if not task.distributed], on_event, stopping)
         for group in groups_of([task for task in tasks if task.distributed]):
             fd = open_shared()
             try:
-                with closing(Pool(len(group), fds=[fd])) as pool:
+                with closing(WorkerPool(len(group), fds=[fd])) as pool:
                     pool._waiting = self._waiting  # so a session that is retried joins the model that the others train
-                    yield from pool._run_apart([replace(task, shared_memory=fd) for task in group], hear, stopping)
+                    yield from pool._run_apart([replace(task, shared_memory=fd) for task in group], on_event, stopping)
             finally:
                 os.close(fd)
 
@@ -101,20 +103,22 @@ class Pool:
     def close(self) -> None:
         close_all(self.workers)
 
-    def _run_apart(self, tasks: Sequence[Task], hear: Hear, stopping: Callable[[], bool]) -> Iterator[Outcome]:
+    def _run_apart(
+        self, tasks: Sequence[Task], on_event: EventHandler, stopping: Callable[[], bool]
+    ) -> Iterator[Outcome]:
         self._waiting[:] = tasks
         while (self._busy or self._waiting) and not stopping():
-            self._hand_out(hear)
-            yield from self._receive(hear)
+            self._hand_out(on_event)
+            yield from self._receive(on_event)
         for worker in self._busy:
             worker.send("stop")
         while self._busy:
-            yield from self._receive(hear)
+            yield from self._receive(on_event)
             for worker in list(self._busy):
                 if worker.heartbeat.stalled:  # it cannot save, so its last checkpoint must do
                     yield self._lose(worker, "it had stalled")
 
-    def _hand_out(self, hear: Hear) -> None:
+    def _hand_out(self, on_event: EventHandler) -> None:
         started = []
         for task in list(self._waiting):
             if len(self._busy) == self.size:
@@ -125,12 +129,12 @@ class Pool:
                 self._busy[worker] = task
                 self.homes[task.key] = worker
                 worker.job_name = task.name
-                worker.listener = partial(hear, task)
+                worker.listener = partial(on_event, task)
                 worker.send(replace(task, config=task.config._replace(worker=self._numbers[worker])))
                 started.append(task)
         dismiss_spares()
         for task in started:  # only now, so that no worker waits for whoever hears this
-            hear(task, "started")
+            on_event(task, "started")
 
     def _idle_worker(self, task: Task) -> Child:
         for worker in self.workers:
@@ -145,7 +149,7 @@ class Pool:
         self._numbers[self.workers[-1]] = min(set(range(len(self.workers))) - set(self._numbers.values()))
         return self.workers[-1]
 
-    def _receive(self, hear: Hear) -> Iterator[Outcome]:
+    def _receive(self, on_event: EventHandler) -> Iterator[Outcome]:
         """Waits briefly for a message from any worker, and yields the outcome if that ends a task."""
         try:
             received = receive_any(self._busy, timeout=0.1)
@@ -158,10 +162,10 @@ class Pool:
         worker, message = received
         if isinstance(message, Progress):
             self._frames[self._busy[worker].key] = message.frame
-            hear(self._busy[worker], message)
+            on_event(self._busy[worker], message)
             return
         task = self._busy.pop(worker)
-        if not goes_on(message):
+        if not is_unfinished(message):
             del self.homes[task.key]
         yield task, Lost(message.error, message.frames) if message.lost else message
 
@@ -174,7 +178,7 @@ class Pool:
         return task, Lost(cause, self._frames.get(task.key, 0))
 
 
-def goes_on(outcome: SessionSummary | Lost) -> bool:
+def is_unfinished(outcome: SessionSummary | Lost) -> bool:
     """Returns whether the session is still alive in its worker, waiting for its next task."""
     return isinstance(outcome, SessionSummary) and outcome.status == "running"
 

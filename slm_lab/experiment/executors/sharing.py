@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from slm_lab.build.cores import share_of_cores
-from slm_lab.experiment.executors.pool import Executor, Hear, Outcome
+from slm_lab.experiment.executors.pool import EventHandler, Executor, Outcome
 from slm_lab.experiment.executors.worker import Task
 
 
@@ -18,13 +18,13 @@ class SharingCores:
         self.executor = executor
         self.workers = workers
 
-    def run(self, tasks: Sequence[Task], hear: Hear, stopping: Callable[[], bool]) -> Iterator[Outcome]:
+    def run(self, tasks: Sequence[Task], on_event: EventHandler, stopping: Callable[[], bool]) -> Iterator[Outcome]:
         alone = min(self.workers, sum(not task.distributed for task in tasks))
         counts = [task.spec.saved["meta"]["max_session"] if task.distributed else alone for task in tasks]
         shares = {count: share_of_cores(count) for count in set(counts)}
         specs = [task.spec._replace(cores=shares[count]) for task, count in zip(tasks, counts, strict=True)]
         dealt = [replace(task, spec=spec) for task, spec in zip(tasks, specs, strict=True)]
-        return self.executor.run(dealt, hear, stopping)
+        return self.executor.run(dealt, on_event, stopping)
 
     def again(self, task: Task) -> None:
         self.executor.again(task)

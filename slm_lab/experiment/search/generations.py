@@ -19,7 +19,7 @@ from slm_lab.experiment.run import Run
 from slm_lab.experiment.scheduler import Observer, Stages, Strategy
 from slm_lab.experiment.search.sampler import Sampler
 from slm_lab.experiment.search.verdict import verdict_on
-from slm_lab.experiment.training import play_test
+from slm_lab.experiment.training import run_test
 from slm_lab.lib.derive import derive
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.estimates import Sample
@@ -35,6 +35,8 @@ _ENDED = ("finished", "pruned", "failed")
 
 
 class SearchStrategy(Strategy):
+    """Trains a search's trials in generations, and then retrains the best on fresh seeds."""
+
     seconds_between_saves = 1.0  # its summary is large, and its sessions may be many and short
 
     def __init__(self, run: Run, observer: Observer, search: Search, machine: Machine) -> None:
@@ -95,9 +97,11 @@ class SearchStrategy(Strategy):
     def _prepare(self, trial: TrialSummary, **meta: Any) -> None:
         """Sets a trial up, or fails it: each value was checked alone, but their combination may be refused."""
         try:
-            spec = self.specs[trial.index] = self.search.spec_for(trial.params, **meta)
+            spec = self.search.spec_for(trial.params, **meta)
+            self.specs[trial.index] = spec
             plan = make_plan(spec, trials=self.search.trials, parallel=1, machine=self.machine)
-            spec = self.specs[trial.index] = plan.fix_threads(spec)
+            spec = plan.fix_threads(spec)
+            self.specs[trial.index] = spec
             self.run.set_up(trial, spec, plan)
         except InputError as error:
             trial.status = "failed"
@@ -123,7 +127,7 @@ class SearchStrategy(Strategy):
             misjudged = [t for t in generation if t.index not in revised and _misjudged(t, level, frame, kept)]
             if misjudged:
                 for trial in misjudged:
-                    notify(f"Trial {trial.index} is run again: it was judged while a rival was lost")
+                    notify(f"Trial {trial.index} is run again: it was ranked while another trial's result was lost")
                     self.run.start_over(trial)
                 yield from self._halve(generation, revised | {trial.index for trial in misjudged})
                 return
@@ -216,7 +220,7 @@ class SearchStrategy(Strategy):
         summary.best_trial = next(trial for trial in order if trial is not None)
         winner = self.search.spec_for({} if order[0] is None else summary.trials[order[0]].params).to_dict()
         write_json(self.run.folder.best_spec, {winner.pop("name"): winner})
-        play_test(self.run, summary.checks, self.search.base)
+        run_test(self.run, summary.checks, self.search.base)
 
     def _set_up_check(self, place: int, source: TrialSummary | None) -> None:
         """Sets up a retraining of `source`. One that exists stays, unless a lost trial has changed the ranking."""

@@ -1,4 +1,4 @@
-"""Which of the specs that were retrained on fresh seeds is best, and whether that can be told at all."""
+"""Which of the specs that were retrained on fresh seeds is best, and whether its lead is significant."""
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import combinations
@@ -23,9 +23,8 @@ def verdict_on(
     ranked = sorted(samples, key=ranks.__getitem__, reverse=True)
     leader = ranked[0]
     pairs = list(combinations(ranked, 2))  # the leader is picked after the fact, so every pair shares the error rate
-    gaps = dict(
-        zip(pairs, judge([difference(samples[first], samples[second]) for first, second in pairs]), strict=True)
-    )
+    differences = [difference(samples[first], samples[second]) for first, second in pairs]
+    gaps = dict(zip(pairs, judge(differences), strict=True))
     candidates = []
     for trial in ranked:
         gap = gaps.get((leader, trial))

@@ -1,4 +1,4 @@
-"""What `slm_lab.compare` returns: the standings, with their words."""
+"""What `slm_lab.compare` returns: the standings, and the sentences that describe them."""
 
 from functools import cached_property
 
@@ -8,12 +8,14 @@ from slm_lab.report.games.tournament import Tournament
 
 
 class Comparison(Standings):
+    """Several methods side by side. `outcome` names the best, `table` has the numbers, and `notes` the caveats."""
+
     def __repr__(self) -> str:
         return f"<Comparison: {self.outcome}>"
 
     @cached_property
     def tournaments(self) -> list[Tournament]:
-        """Holds one for each game whose runs have played each other."""
+        """Returns a tournament for each game whose runs have played each other. `slm_lab.compare` adds them."""
         return []
 
     @property

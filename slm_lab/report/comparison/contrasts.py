@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from slm_lab.lib import estimates
 from slm_lab.lib.estimates import Estimate, Gap
-from slm_lab.report.comparison.groups import Group
+from slm_lab.report.comparison.groups import SeedGroup
 from slm_lab.report.gaps import Difference
 from slm_lab.report.subject import Constraint
-from slm_lab.report.words import counted, either
+from slm_lab.report.words import and_list
 
 ALL = "All (normalised)"
 BETTER = "better"
@@ -25,13 +25,13 @@ class Contrast:
     method: str
     other: str
     env: str | None  # None for several, in normalised scores
-    pairs: Sequence[tuple[Group, Group]] = ()  # the two methods' groups, on each environment
+    pairs: Sequence[tuple[SeedGroup, SeedGroup]] = ()  # the two methods' groups, on each environment
     verdict: str = NOT_SHOWN
     remark: str = ""
     gap: Gap | None = None
     on_objective: str = NOT_SHOWN  # the verdict, leaving the constraints aside
     seeds_needed: int | None = None
-    lacks_episodes: bool = False  # whether there are too few of those, and not of seeds
+    lacks_episodes: bool = False  # whether it is episodes that are too few, rather than seeds
 
     @property
     def difference(self) -> Difference | None:
@@ -81,10 +81,10 @@ def decide(contrasts: Sequence[Contrast], sign: int, scale: Scale, pending: int 
         wins, losses = (shown.get((contrast.method, contrast.other, verdict)) for verdict in (BETTER, WORSE))
         remarks = []
         if contrast.env is None and wins and losses:
-            remarks.append(f"It wins on {either(wins, 'and')}, and loses on {either(losses, 'and')}.")
+            remarks.append(f"It wins on {and_list(wins)}, and loses on {and_list(losses)}.")
             contrast.on_objective = MIXED  # which of them weighs more would rest on the other methods' scores
         if contrast.on_objective == NOT_SHOWN:
-            remarks.append(_what_would_show_it(contrast, estimate))
+            remarks.append(_why_not_significant(contrast, estimate))
         contrast.verdict = _with_constraints(contrast)
         if contrast.verdict != contrast.on_objective:
             remarks.insert(0, f"On the objective alone: {contrast.on_objective}.")
@@ -98,29 +98,31 @@ def _with_constraints(contrast: Contrast) -> str:
     return KEEPS if any(other.breaks_constraint for _, other in contrast.pairs) else contrast.on_objective
 
 
-def _what_would_show_it(contrast: Contrast, estimate: Estimate) -> str:
+def _why_not_significant(contrast: Contrast, estimate: Estimate) -> str:
     assert contrast.gap
     level = contrast.gap.level
     if not estimate.mean and not estimate.error:
-        return "The two score the same."
+        return "Both have the same score."
     if contrast.has_too_few_seeds:
         fewest = estimate.weakest
         unit = "seed" if fewest.of_seeds else "episode"
         contrast.lacks_episodes = not fewest.of_seeds
-        return f"Nothing could be shown with {counted(fewest.size, unit)}: it takes {estimates.fewest_seeds(level)}."
+        return f"A test needs at least {estimates.fewest_seeds(level)} {unit}s, and this has {fewest.size}."
     contrast.seeds_needed = estimate.seeds_to_show(level)
     if contrast.seeds_needed:
-        return f"About {contrast.seeds_needed} seeds would show a gap of this size."
+        return f"About {contrast.seeds_needed} seeds would make a gap of this size significant."
     of_episodes = sum(spread.variance for spread in estimate.spreads if not spread.of_seeds)
     if of_episodes > estimate.error**2 / 2:
         is_estimated = any(group.trial.is_estimated for pair in contrast.pairs for group in pair)
-        more = "log more, or hold out more" if is_estimated else "raise meta.eval_episodes"
-        return f"The gap is within the luck of the episodes. More of them would narrow it: {more}."
-    return "Any gap is small beside the spread of the seeds."
+        more = "log or hold out more episodes" if is_estimated else "raise meta.eval_episodes"
+        return f"The gap is within the variation between episodes. To narrow the interval, {more}."
+    return "The gap is small compared with the variation between seeds."
 
 
 def _doubts(contrast: Contrast) -> list[str]:
     if not contrast.breach_could_be_luck:
         return []
     method, constraint = contrast.breaches[0]
-    return [f"The breach could be luck: {method} has {constraint.metric} {constraint.with_interval}."]
+    return [
+        f"The constraint may be broken only by chance: {method} has {constraint.metric} {constraint.with_interval}."
+    ]

@@ -12,12 +12,12 @@ from slm_lab.lib.stats import Interval
 from slm_lab.report import figures
 from slm_lab.report.comparison.comparison import Comparison
 from slm_lab.report.comparison.contrasts import ALL, Contrast
-from slm_lab.report.comparison.groups import Group, random_score
+from slm_lab.report.comparison.groups import SeedGroup, random_score
 from slm_lab.report.comparison.statistics import Row
 from slm_lab.report.curves import FEWEST_EVALUATIONS, Curve, mean_band, mean_curve
-from slm_lab.report.figures import COLOURS, MUTED, Chart, Estimate, Figure, Trace
+from slm_lab.report.figures import COLOURS, MUTED, Chart, EstimateRow, Figure, Trace
 from slm_lab.report.subject import Subject
-from slm_lab.report.words import either, upper_first
+from slm_lab.report.words import and_list, upper_first
 from slm_lab.runs.samples import EVALUATION, may_be_a_share
 
 # Okabe and Ito's colours, without their yellow, which white paper hides.
@@ -25,6 +25,7 @@ _PAPER_COLOURS = ("#000000", "#e69f00", "#0072b2", "#009e73", "#d55e00", "#56b4e
 _DASHES = ("solid", "dash", "dashdot", "dot")
 _SYMBOLS = ("circle", "square", "triangle-up", "diamond", "triangle-down")
 _MOST_ROWS = 30  # in a figure of estimates
+SEEDS_CAPTION = "Each dot is one seed. The line is the mean, and the bar is its 95% interval."
 _NORMALISED = "Normalised score (1 is the best seed)"
 Absent = Mapping[tuple[str, str | None], str]  # why a method has no score on an environment, or over all
 
@@ -64,27 +65,27 @@ def paper_looks(methods: Sequence[str]) -> Looks:
 
 def score_charts(comparison: Comparison, looks: Looks, absent: Absent | None = None) -> list[Chart]:
     """Returns a chart of the means over all the environments, if there are several, and then one for each."""
-    caption = "A dot is a seed, the line their mean, and the bar its 95% interval."
     charts = []
     if comparison.normalised and comparison.overall:
-        charts.append(_means_chart(ALL, caption, comparison.overall, _NORMALISED, comparison, looks, absent))
+        charts.append(_means_chart(ALL, comparison.overall, _NORMALISED, comparison, looks, absent))
     for name in comparison.environments:
         axis = _axis(comparison, name)
         title = f"Scores on {name}"
-        charts.append(_means_chart(title, caption, comparison.rows_on(name), axis, comparison, looks, absent))
+        charts.append(_means_chart(title, comparison.rows_on(name), axis, comparison, looks, absent))
     return charts
 
 
 def gap_charts(comparison: Comparison, contrasts: Sequence[Contrast], looks: Looks) -> list[Chart]:
     """Returns a chart of the gaps over all the environments, if there are several, and then one for each."""
-    caption = "The line is the gap between two means. A gap is shown where its bar, the interval, does not reach zero."
-    zero = {"type": "line", "x0": 0, "x1": 0, "y0": 0, "y1": 1, "yref": "paper"}
+    caption = (
+        "The line is the gap between two means. The gap is significant if the bar, its interval, does not include zero."
+    )
     charts = []
     for env in dict.fromkeys(contrast.env for contrast in contrasts if contrast.gap):
         broken = comparison.breaking([env] if env else comparison.shared)
         estimates = [
-            Estimate(
-                f"{_marked(contrast.method, broken)} less {_marked(contrast.other, broken)}",
+            EstimateRow(
+                f"{_marked(contrast.method, broken)} minus {_marked(contrast.other, broken)}",
                 contrast.gap.interval,
                 looks[contrast.method].colour,
             )
@@ -92,11 +93,11 @@ def gap_charts(comparison: Comparison, contrasts: Sequence[Contrast], looks: Loo
             if contrast.env == env and contrast.gap
         ]
         axis = _NORMALISED if env is None else _axis(comparison, env)
-        title = "Gaps over all" if env is None else f"Gaps on {env}"
+        title = "Gaps over all environments" if env is None else f"Gaps on {env}"
         if any(estimate.interval.low is None for estimate in estimates):
             title += " (no bar: too few seeds)"
         chart = _estimates_chart(title, caption, estimates, f"Gap in {axis[0].lower()}{axis[1:]}")
-        chart.figure["layout"]["shapes"] = [zero | {"line": {"color": MUTED, "dash": "dash", "width": 1}}]
+        chart.figure["layout"]["shapes"] = [figures.vertical_line(0, MUTED, "dash", width=1)]
         ends = [end for estimate in estimates for end in estimate.interval if end is not None]
         chart.figure["layout"]["xaxis"]["range"] = figures.padded_range([], 0.0, *ends)
         charts.append(chart)
@@ -109,15 +110,15 @@ def profile_charts(comparison: Comparison, looks: Looks) -> list[Chart]:
         return []
     sign = 1 if comparison.normalised else comparison.subject.sign
     axis = _NORMALISED if comparison.normalised else _axis(comparison, comparison.shared[0])
-    caption = "The share of seeds that do better than each level. The higher line is the better one."
+    caption = "The share of seeds that do better than each score. A higher line is better."
     left_out = [method for method in comparison.methods if method not in comparison.strata]
     if left_out:
-        axis += f", without {either(left_out, 'and')}"
-        caption += " A method that lacks an environment is left out."
+        axis += f", without {and_list(left_out)}"
+        caption += " Methods that did not run on every environment are left out."
     return [Chart("Performance profile", caption, _profile_figure(comparison, sign, axis, looks))]
 
 
-def curves_charts(groups: Sequence[Group], subject: Subject, looks: Looks) -> list[Chart]:
+def curves_charts(groups: Sequence[SeedGroup], subject: Subject, looks: Looks) -> list[Chart]:
     """Returns a chart of learning curves for each environment."""
     by_environment = pydash.group_by(groups, lambda group: group.environment)
     return [_curves_chart(name, members, subject, looks) for name, members in by_environment.items()]
@@ -135,7 +136,6 @@ def _axis(comparison: Comparison, environment: str) -> str:
 
 def _means_chart(
     title: str,
-    caption: str,
     rows: Sequence[Row],
     axis: str,
     comparison: Comparison,
@@ -146,30 +146,26 @@ def _means_chart(
     broken = comparison.breaking([environment] if environment else comparison.shared)
     estimates = []
     for row in rows:
-        estimates.append(Estimate(_marked(row.method, broken), row.interval, looks[row.method].colour, row.scores))
+        estimates.append(EstimateRow(_marked(row.method, broken), row.interval, looks[row.method].colour, row.scores))
     for (method, place), state in (absent or {}).items():
         if place == environment:
-            estimates.append(Estimate(f"{method} ({state})", Interval(math.nan, None, None), MUTED))
-    return _estimates_chart(title, caption, estimates, axis)
+            estimates.append(EstimateRow(f"{method} ({state})", Interval(math.nan, None, None), MUTED))
+    return _estimates_chart(title, SEEDS_CAPTION, estimates, axis)
 
 
-def _estimates_chart(title: str, caption: str, estimates: Sequence[Estimate], unit: str) -> Chart:
+def _estimates_chart(title: str, caption: str, estimates: Sequence[EstimateRow], unit: str) -> Chart:
     drawn = estimates[:_MOST_ROWS]
     if len(drawn) < len(estimates):
         title += f", the first {len(drawn)} of {len(estimates)}"
     return Chart(title, caption, figures.estimates_figure(drawn, unit), rows=max(len(drawn), 2))
 
 
-def _curves_chart(environment: str, groups: list[Group], subject: Subject, looks: Looks) -> Chart:
+def _curves_chart(environment: str, groups: list[SeedGroup], subject: Subject, looks: Looks) -> Chart:
     learners = [group for group in groups if group.trial.learns]
     rules_have_other_data = len(learners) < len(groups) and groups[0].trial.setting("meta.eval_env") is not None
-    evaluated = (
-        rules_have_other_data
-        or any(group.trial.summary.offline or group.trial.opponents for group in learners)
-        or all(
-            any(len(seed.sessions[0].eval) >= FEWEST_EVALUATIONS for seed in group.seeds.values()) for group in learners
-        )
-    )
+    lacks_training_returns = any(group.trial.summary.offline or group.trial.opponents for group in learners)
+    has_enough_evaluations = all(map(_has_enough_evaluations, learners))
+    evaluated = rules_have_other_data or lacks_training_returns or has_enough_evaluations
     bands = []
     lines = []
     drawn = []
@@ -199,14 +195,18 @@ def _curves_chart(environment: str, groups: list[Group], subject: Subject, looks
     units = " or ".join(dict.fromkeys(group.trial.units for group in learners)).capitalize()
     y_axis = {"range": figures.padded_range(drawn, baseline)} if drawn else {}
     figure = figures.plot(bands + lines, units, subject.axis(stage), y_axis=y_axis)
-    caption = f"The mean {stage} {subject.name} over seeds. Three or more get a 95% interval."
+    caption = f"The mean {stage} {subject.name} over seeds. With three or more seeds, the shading is the 95% interval."
     if len(learners) < len(groups):
-        caption += " A rule is a level line, at its evaluation's mean."
-    absent = "No episode has ended." if learners else "Rules do not learn, so there are no curves."
+        caption += " A rule-based policy is a horizontal line at its mean evaluation score."
+    absent = "No episode has ended." if learners else "Rule-based policies do not learn, so there are no curves."
     return Chart(environment, caption, figure, absent=absent, si_ticks=True)
 
 
-def _rule_level(group: Group, metric: str) -> float | None:
+def _has_enough_evaluations(group: SeedGroup) -> bool:
+    return any(len(seed.sessions[0].eval) >= FEWEST_EVALUATIONS for seed in group.seeds.values())
+
+
+def _rule_level(group: SeedGroup, metric: str) -> float | None:
     return mean_metrics(seed.metrics(EVALUATION) for seed in group.seeds.values()).get(metric)
 
 

@@ -21,7 +21,7 @@ from slm_lab.runs.samples import EVALUATION, TEST
 
 
 @dataclass(eq=False)
-class Group:
+class SeedGroup:
     """The seeds of one spec on one environment."""
 
     method: str
@@ -78,34 +78,34 @@ def scored_seeds(trial: TrialRecord, notes: list[str]) -> dict[int, Seed]:
     missing = len(trial.sessions) - len(scored)
     refusal = refusal_of(trial.finished)
     if refusal:
-        which = f"has {counted(missing, 'session')} left out, which may flatter it" if scored else "is left out"
+        which = f"has {counted(missing, 'session')} left out, which may bias its score" if scored else "is left out"
         notes.append(f"{name} {which}. There is no estimate: {refusal}.")
         return as_seeds(trial, scored) if scored else {}
     if not scored or (missing and trial.one_model):
         notes.append(f"{name} is left out: it did not finish.")
         return {}
     if missing:
-        notes.append(f"{name} has {counted(missing, 'unfinished session')} left out, which may flatter it.")
+        notes.append(f"{name} has {counted(missing, 'unfinished session')} left out, which may bias its score.")
     if trial.one_model:
         notes.append(f"The sessions of {name} train one model, so they count as one seed.")
     return as_seeds(trial, scored)
 
 
-def random_score(groups: Sequence[Group], metric: str) -> float | None:
-    """Returns the metric's mean under random play, which is measured on the environment of the evaluations."""
+def random_score(groups: Sequence[SeedGroup], metric: str) -> float | None:
+    """Returns the metric's mean under a random policy, which is measured on the environment of the evaluations."""
     known = {trial.random[metric] for group in groups for trial in group.trials if metric in trial.random}
     return fmean(known) if known else None
 
 
-def scored_alike(first: Group, second: Group) -> bool:
+def scored_alike(first: SeedGroup, second: SeedGroup) -> bool:
     """Tells whether both were scored on one task."""
     agent_side = first.trial.agent_side | second.trial.agent_side
     tasks = [(task_of(one.trial.scored_env, agent_side), task_code(one.trial, agent_side)) for one in (first, second)]
     return tasks[0] == tasks[1] and identities(first.trial) == identities(second.trial)
 
 
-def unequal_budgets(groups: Sequence[Group]) -> tuple[int, int] | None:
-    """Returns the least and the most frames, if they are far apart. Rules and offline learners are not counted."""
+def unequal_budgets(groups: Sequence[SeedGroup]) -> tuple[int, int] | None:
+    """Returns the least and the most frames of the methods that train online, if the two are far apart."""
     online = [group for group in groups if not group.trial.summary.offline]
     frames = [group.frames for group in online if group.trial.learns]
     return (min(frames), max(frames)) if frames and max(frames) > 1.05 * min(frames) else None

@@ -14,12 +14,12 @@ from slm_lab.lib.notices import LAST_CUT
 from slm_lab.lib.objective import Objective
 from slm_lab.lib.tasks import task_of, with_changes
 from slm_lab.report.comparison.comparison import Comparison
-from slm_lab.report.comparison.groups import Group, scored_seeds
+from slm_lab.report.comparison.groups import SeedGroup, scored_seeds
 from slm_lab.report.comparison.task_code import task_code
 from slm_lab.report.games.opponents import identities
 from slm_lab.report.outcome import added_seeds, chosen_trial
 from slm_lab.report.records import TrialRecord
-from slm_lab.report.words import counted, either, name_of, setting, short_names
+from slm_lab.report.words import and_list, counted, setting, short_names, trial_name
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.kept_data import digests
 from slm_lab.runs.pins import digest_of
@@ -53,11 +53,11 @@ class _Reader:
 
     def __init__(self) -> None:
         self.notes: list[str] = []
-        self._runs: list[tuple[Group, str]] = []  # each with the label that its study gives its environment
-        self._versions: dict[
-            str, list[tuple[str, dict[str, str]]]
-        ] = {}  # the first run that had each version of some files
-        self._task_code: dict[str, dict[frozenset[str], str]] = {}  # likewise, of each environment's own code
+        self._runs: list[tuple[SeedGroup, str]] = []  # each with the label that its study gives its environment
+        # For each set of files, the first run that had each version, with the digests of that version.
+        self._versions: dict[str, list[tuple[str, dict[str, str]]]] = {}
+        # For each environment, the first run that had each version of its code.
+        self._task_code: dict[str, dict[frozenset[str], str]] = {}
 
     def read(self, folder: RunFolder) -> None:
         """Reads a run, or each cell of a study."""
@@ -70,7 +70,8 @@ class _Reader:
             return
         cells = [cell for cell in run.study.cells if folder.cell(cell.folder).summary.exists()]
         if len(cells) < len(run.study.cells):
-            self.notes.append(f"{folder.path.name} lacks {counted(len(run.study.cells) - len(cells), 'cell')}.")
+            missing = counted(len(run.study.cells) - len(cells), "variant-environment pair")
+            self.notes.append(f"{folder.path.name} has no results for {missing}.")
         trials = [TrialRecord(folder.cell(cell.folder)) for cell in cells]
         environments = {cell.folder: _task(trial, trial.agent_side) for cell, trial in zip(cells, trials, strict=True)}
         for cell in cells:
@@ -78,25 +79,25 @@ class _Reader:
             label = f" [{cell.env}]" if len(labels) > 1 else ""
             self._read_run(folder.cell(cell.folder), folder.path.name, cell.variant, label)
 
-    def merged_groups(self) -> list[Group]:
+    def merged_groups(self) -> list[SeedGroup]:
         """Returns a group for each spec on each environment, which holds the seeds of all its runs."""
         agent_side = {name for run, _ in self._runs for name in run.trial.agent_side}
         limits: dict[str, set[int]] = {}
         names = _environment_names([run.trial for run, _ in self._runs], agent_side)
         for (run, _), name in zip(self._runs, names, strict=True):
             run.environment = name
-            self._tell_edited_tasks_apart(run, agent_side)
+            self._separate_edited_tasks(run, agent_side)
             run.settings = _settings(run.trial, agent_side)
             limits.setdefault(run.environment, set()).add(_cut(run.trial))
-        groups: dict[str, Group] = {}
+        groups: dict[str, SeedGroup] = {}
         for run, label in self._runs:
             summary = run.trial.folder.read_summary()
             if len(limits[run.environment]) > 1 and any(kind.startswith(LAST_CUT) for kind in summary.warnings):
                 run.environment += f" cut at {_cut(run.trial):,} steps"
             run.environment += label
-            self._tell_versions_apart(run)
+            self._separate_versions(run)
             run.game = run.environment
-        self._tell_opponents_apart()
+        self._separate_opponents()
         for run, _ in self._runs:
             group = groups.setdefault(json.dumps([run.environment, run.settings, run.method], sort_keys=True), run)
             if group is not run:
@@ -113,56 +114,60 @@ class _Reader:
             self.notes.append(f"{name} is left out: {cause}.")
             return
         if run.verdict:
-            self.notes.append(f"{name} is a search, and counts by the fresh seeds of {name_of(run.verdict.winner)}.")
+            self.notes.append(
+                f"{name} is a search. Its score is that of {trial_name(run.verdict.winner)}, retrained on fresh seeds."
+            )
         seeds = scored_seeds(trial, self.notes)
         if seeds:
-            group = Group(variant, "", [trial], seeds, study=study)
+            group = SeedGroup(variant, "", [trial], seeds, study=study)
             self._runs.append((group, label))
 
-    def _merge(self, run: Group, group: Group) -> None:
+    def _merge(self, run: SeedGroup, group: SeedGroup) -> None:
         name = run.trial.folder.path.name
         repeated = run.seeds.keys() & group.seeds.keys()
         if repeated:
             self.notes.append(f"{name} repeats {counted(len(repeated), 'seed')} of the same spec, counted once.")
         if any(run.seeds[key].metrics(run.stage) != group.seeds[key].metrics(run.stage) for key in repeated):
-            self.notes.append(f"Warning: {name} has other scores on those seeds. The earlier run's are used.")
+            self.notes.append(
+                f"Warning: {name} has different scores on the repeated seeds. The earlier run's scores are used."
+            )
         group.trials.append(run.trial)
         group.seeds = run.seeds | group.seeds
 
-    def _tell_edited_tasks_apart(self, run: Group, agent_side: Collection[str]) -> None:
+    def _separate_edited_tasks(self, run: SeedGroup, agent_side: Collection[str]) -> None:
         name = run.trial.folder.path.name
         versions = self._task_code.setdefault(run.environment, {})
         code = task_code(run.trial, agent_side)
         versions.setdefault(code, name)
         if code != next(iter(versions)):
             run.environment += f" with the code of {versions[code]}"
-            self.notes.append(f"{name} had other code in its environment, so that counts as another environment.")
+            self.notes.append(f"{name} used different environment code, so it counts as another environment.")
 
-    def _tell_opponents_apart(self) -> None:
+    def _separate_opponents(self) -> None:
         """Makes each set of opponents of a game another environment."""
         for game, runs in pydash.group_by([run for run, _ in self._runs], lambda run: run.game).items():
             alike = pydash.group_by(runs, lambda run: json.dumps(identities(run.trial), sort_keys=True))
             if len(alike) == 1:
                 continue
             self.notes.append(f"The runs of {game} had different opponents, and each set counts as an environment.")
-            names = [either(list(members[0].trial.opponents), "and") or "itself" for members in alike.values()]
+            names = [and_list(list(members[0].trial.opponents)) or "itself" for members in alike.values()]
             for number, (name, members) in enumerate(zip(names, alike.values(), strict=True), 1):
                 version = f" (set {number})" if names.count(name) > 1 else ""
                 for run in members:
                     run.environment += f" against {name}{version}"
 
-    def _tell_versions_apart(self, run: Group) -> None:
-        """Makes other data another environment, and another rule file another rule. Other code only gets a warning."""
+    def _separate_versions(self, run: SeedGroup) -> None:
+        """Counts changed data as another environment and a changed rule as another method. Other edits only warn."""
         folder = run.trial.folder
         name = folder.path.name
         version, files = self._version(f"data {run.environment}", name, digests(folder.code))
         if version:
             run.environment += f" with the data of {version}"
-            self.notes.append(f"{name} had other data in {files}, so it counts as another environment.")
+            self.notes.append(f"{name} used different data in {files}, so it counts as another environment.")
         code = {str(path.relative_to(folder.code)): digest_of(path) for path in folder.code.rglob("*.py")}
         _, files = self._version(f"code {run.environment}", name, code)
         if files:
-            self.notes.append(f"Warning: {name} had other code in {files} than the first run on its environment.")
+            self.notes.append(f"Warning: {name} had different code in {files} than the first run on its environment.")
         rule = run.settings.get(_RULE)
         if rule:
             file = os.path.normpath(str(rule).rpartition(":")[0])
@@ -190,7 +195,7 @@ def _cut(trial: TrialRecord) -> int:
     return min(settled, default=trial.setting("meta.eval_max_t"))
 
 
-def _common_objective(groups: list[Group], notes: list[str]) -> Objective:
+def _common_objective(groups: list[SeedGroup], notes: list[str]) -> Objective:
     """Returns the metric and direction that every run has, or else the return. Constraints stay with each method."""
     metric = groups[0].trial.objective.metric
     aims = [
@@ -201,9 +206,9 @@ def _common_objective(groups: list[Group], notes: list[str]) -> Objective:
         group for group in groups if not any(metric in seed.metrics(group.stage) for seed in group.seeds.values())
     ]
     if any(aim != aims[0] for aim in aims):
-        notes.append("The runs do not all have one objective, so they are compared by their return.")
+        notes.append("The runs have different objectives, so they are compared by their return.")
     elif lacking:
-        notes.append(f"No episode of {lacking[0].method} gave a {metric}, so the runs are compared by their return.")
+        notes.append(f"No episode of {lacking[0].method} reported {metric}, so the runs are compared by their return.")
     else:
         return Objective(metric=metric, goal=groups[0].trial.objective.goal)
     return Objective()
@@ -288,7 +293,7 @@ def _env_settings(trial: TrialRecord, agent_side: Collection[str]) -> dict[str, 
     return settings
 
 
-def _name_methods(groups: list[Group]) -> None:
+def _name_methods(groups: list[SeedGroup]) -> None:
     """Names runs after their algorithm. A study's cells keep their variant's name, unless that is taken."""
     by_study = pydash.group_by(groups, lambda group: group.study)
     runs = by_study.pop("", [])
@@ -302,7 +307,7 @@ def _name_methods(groups: list[Group]) -> None:
         taken |= {(cell.method, cell.environment) for cell in cells}
 
 
-def _name_variants(algorithm: str, groups: list[Group]) -> None:
+def _name_variants(algorithm: str, groups: list[SeedGroup]) -> None:
     """Splits one algorithm's groups by the keys that differ within an environment.
 
     Keys that differ only between environments split nothing, since defaults and tuning follow the environment.

@@ -13,7 +13,7 @@ from slm_lab.report.comparison.methods import differing
 from slm_lab.report.comparison.wording import episode_words
 from slm_lab.report.page import render
 from slm_lab.report.paper.files import Paper
-from slm_lab.report.words import MISSING, as_written, either
+from slm_lab.report.words import MISSING, as_written, or_list
 from slm_lab.report.writing import csv_text, may_replace, refuse_to_replace, write_output
 from slm_lab.runs.folder import RunFolder
 
@@ -25,7 +25,7 @@ def checked_output(out: str | os.PathLike[str], folders: Sequence[RunFolder]) ->
     """Returns the path of a page, a table or a figure, or refuses to write there."""
     path = Path(out).expanduser()
     if path.suffix.lower() not in (*PAGES, *_SUFFIXES):
-        raise InputError(f"--out should name a file that ends in {either(_SUFFIXES)}, not {path}")
+        raise InputError(f"--out should name a file that ends in {or_list(_SUFFIXES)}, not {path}")
     for folder in folders:
         if path.parent.resolve().is_relative_to(folder.path):
             raise InputError(f"{path} is inside the run folder {folder.path}. Choose another place with --out.")

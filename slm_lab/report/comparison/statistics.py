@@ -12,11 +12,11 @@ import pandas as pd
 from slm_lab.lib import estimates, stats
 from slm_lab.lib.objective import Objective
 from slm_lab.report.comparison.contrasts import ALL, Contrast, decide
-from slm_lab.report.comparison.groups import Group, random_score
+from slm_lab.report.comparison.groups import SeedGroup, random_score
 from slm_lab.report.games.results import Results, results_of
 from slm_lab.report.records import metric_heading
 from slm_lab.report.subject import Subject
-from slm_lab.report.words import either
+from slm_lab.report.words import or_list
 
 
 class Row(NamedTuple):
@@ -24,7 +24,7 @@ class Row(NamedTuple):
     environment: str
     interval: stats.Interval  # of the mean
     scores: list[float]
-    group: Group | None = None  # None over several environments
+    group: SeedGroup | None = None  # None over several environments
 
     @property
     def mean(self) -> float:
@@ -32,10 +32,13 @@ class Row(NamedTuple):
 
 
 class Standings:
-    """`pooled_on` are the environments to rank over. By default they are those on which every method ran."""
+    """The methods' scores, ranked on each environment and over all environments.
+
+    `pooled_on` are the environments to rank over. By default they are those on which every method ran.
+    """
 
     def __init__(
-        self, groups: list[Group], objective: Objective, notes: Sequence[str] = (), pooled_on: Sequence[str] = ()
+        self, groups: list[SeedGroup], objective: Objective, notes: Sequence[str] = (), pooled_on: Sequence[str] = ()
     ) -> None:
         self.groups = groups
         agents = min(group.trial.subject.agents for group in groups)
@@ -48,7 +51,7 @@ class Standings:
         self.normalised = len(self.shared) > 1
         self._scales = {name: self._scale(name) for name in self.environments}
 
-    def on(self, environment: str) -> list[Group]:
+    def on(self, environment: str) -> list[SeedGroup]:
         return [self._groups[method, environment] for method in self.methods if (method, environment) in self._groups]
 
     @property
@@ -56,13 +59,13 @@ class Standings:
         """Returns what a score is, in words."""
         return self.quantity_of(self.groups)
 
-    def quantity_of(self, groups: Sequence[Group]) -> str:
+    def quantity_of(self, groups: Sequence[SeedGroup]) -> str:
         if groups[0].whole_curve:
             return f"{self.subject.name} over all evaluations"
         if self.subject.is_estimated:
             return self.subject.name
         stages = {"test" if group.trial.tested else "final evaluation" for group in groups}
-        return f"{either(sorted(stages, reverse=True))} {self.subject.name}"
+        return f"{or_list(sorted(stages, reverse=True))} {self.subject.name}"
 
     @property
     def constrained(self) -> list[str]:
@@ -82,13 +85,13 @@ class Standings:
         return [name for name in self.metric_names if name in listed]
 
     @cached_property
-    def results(self) -> list[tuple[Group, Results]]:
+    def results(self) -> list[tuple[SeedGroup, Results]]:
         """Returns how each method did against each opponent of a game."""
         groups = [row.group for row in self.rows if row.group]
         return [(group, row) for group in groups for row in results_of(group.trial, group.seeds.values(), group.stage)]
 
     def scale(self, environment: str) -> tuple[float, float]:
-        """Returns the scores that count as 0 and 1: that of random play or the worst seed, and that of the best."""
+        """Returns the scores that count as 0 and 1: that of a random policy or the worst seed, and that of the best."""
         return self._scales[environment]
 
     def random_level(self, environment: str) -> float | None:
@@ -127,7 +130,7 @@ class Standings:
     def contrasts(self) -> list[Contrast]:
         """Returns every two methods head to head, over all and on each environment. The higher ranked comes first."""
         order = list(dict.fromkeys(row.method for row in self.rows))
-        scopes: list[str | None] = [None] * self.normalised
+        scopes: list[str | None] = [None] if self.normalised else []
         contrasts = []
         for env in [*scopes, *self.environments]:
             present = self.strata if env is None else [group.method for group in self.on(env)]
@@ -171,7 +174,7 @@ class Standings:
         random = self.random_level(environment)
         return (worst if random is None or sign * random >= sign * best else random), best
 
-    def _normalised(self, group: Group, scores: np.ndarray) -> np.ndarray:
+    def _normalised(self, group: SeedGroup, scores: np.ndarray) -> np.ndarray:
         zero, one = self.scale(group.environment) if self.normalised else (0, 1)
         return (scores - zero) / (one - zero or 1)
 

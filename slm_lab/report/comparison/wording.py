@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from slm_lab.lib import estimates
 from slm_lab.lib.stats import Interval
 from slm_lab.report.comparison.contrasts import BETTER, MIXED, WORSE, Contrast
-from slm_lab.report.comparison.groups import Group, unequal_budgets
+from slm_lab.report.comparison.groups import SeedGroup, unequal_budgets
 from slm_lab.report.comparison.statistics import Standings
 from slm_lab.report.gaps import Difference
 from slm_lab.report.logged import estimate_of, logs_mean
 from slm_lab.report.outcome import describe_env
 from slm_lab.report.seeds import collapse_words
-from slm_lab.report.words import at_most, counted, either, with_article, with_named_interval
+from slm_lab.report.words import and_list, at_most, counted, or_list, with_article, with_named_interval
 
 _MOST_RIVALS = 4  # whose gaps a sentence gives
 
@@ -31,17 +31,17 @@ def outcome(comparison: Standings, env: str | None) -> str:
     }
     rivals = {row.method: contrasts[row.method] for row in rest if row.method not in broken}
     if leader in broken:
-        standing = f"No method keeps its constraints. Of those that break them, {leader} leads with {score}."
+        standing = f"Every method breaks its constraints. Among them, {leader} leads with {score}."
     elif not rest:
-        standing = f"These runs are all one method: {leader} has {score}."
+        standing = f"All these runs use the same method: {leader} has {score}."
     elif not rivals:
-        standing = f"{leader} alone keeps its constraints, with {score}."
+        standing = f"Only {leader} keeps its constraints, with {score}."
     else:
         standing = _standing(leader, score, rivals, bool(broken))
     sentences = [standing, *(each.said_of(leader) for each in (first.group.constraints if first.group else ()))]
     gaps = [_lead(contrasts[row.method], leader).than(row.method) for row in rest]
     if gaps:
-        sentences.append(f"The {quantity} of {leader} is {either(at_most(_MOST_RIVALS, gaps, 'so on'), 'and')}.")
+        sentences.append(f"The {quantity} of {leader} is {and_list(at_most(_MOST_RIVALS, gaps, 'so on'))}.")
     for row in rest[:_MOST_RIVALS]:
         if row.group:
             sentences += [each.said_of(row.method) for each in row.group.constraints if not each.is_kept]
@@ -57,17 +57,20 @@ def _standing(leader: str, score: str, rivals: dict[str, Contrast], some_break: 
     if not tied:
         everyone = "every other method that keeps its constraints" if some_break else "every other method"
         beaten = everyone if len(rivals) > 1 else next(iter(rivals))
-        return f"{leader} is best, with {score}. It beats {beaten} beyond chance."
+        return f"{leader} is best, with {score}. It is significantly better than {beaten}."
     if all(rivals[rival].on_objective == MIXED for rival in tied):
         return f"No clear winner: {leader} leads with {score}, but not on every environment."
-    lead = f"{leader} leads with {score}, but cannot be told from {either(tied)}."
+    lead = f"{leader} leads with {score}, but is not significantly better than {or_list(tied)}."
     gaps = [rivals[rival].gap for rival in tied if rivals[rival].has_too_few_seeds]
     if len(gaps) < len(tied):
         return f"No clear winner: {lead}"
     least = max(estimates.fewest_seeds(gap.level) for gap in gaps if gap)
     if all(rivals[rival].lacks_episodes for rival in tied):
-        return f"Too few episodes to tell: {lead} It takes at least {least} that give the objective's metric."
-    return f"Too few seeds to tell: {lead} It takes at least {least} seeds of each learner."
+        return (
+            f"Too few episodes to tell: {lead} A test needs at least {least} episodes that report the objective's "
+            "metric."
+        )
+    return f"Too few seeds to tell: {lead} A test needs at least {least} seeds of each trained method."
 
 
 def _wins(contrast: Contrast, method: str) -> bool:
@@ -92,8 +95,8 @@ def _reversals(comparison: Standings, leader: str) -> list[str]:
         wins = [str(contrast.env) for contrast in both if _wins(contrast, leader)]
         losses = [str(contrast.env) for contrast in both if _wins(contrast, rival)]
         if losses:
-            won = f"wins on {either(wins, 'and')}, and " if wins else ""
-            sentences.append(f"Against {rival}, it {won}loses on {either(losses, 'and')}.")
+            won = f"wins on {and_list(wins)}, and " if wins else ""
+            sentences.append(f"Against {rival}, {leader} {won}loses on {and_list(losses)}.")
     return sentences
 
 
@@ -103,22 +106,24 @@ def episode_words(comparison: Standings) -> str:
     if len(comparison.environments) > 1 or comparison.groups[0].whole_curve:
         return ""
     if trial.is_estimated:
-        return f"A score is an estimate for the final weights, on held-out episodes. {logs_mean(trial)}"
+        return f"Each score is an estimate for the final checkpoint, on held-out episodes. {logs_mean(trial)}"
     counts = sorted({group.trial.setting("meta.eval_episodes", 10) for group in comparison.groups})
-    episodes = f"{either([str(count) for count in counts])} {'test' if trial.tested else 'evaluation'} episodes"
+    episodes = f"{or_list([str(count) for count in counts])} {'test' if trial.tested else 'evaluation'} episodes"
     if trial.opponents:
-        episodes += f" against {either(at_most(_MOST_RIVALS, list(trial.opponents)), 'and')}"
+        episodes += f" against {and_list(at_most(_MOST_RIVALS, list(trial.opponents)))}"
     data = describe_env(trial, "test_env" if trial.tested else "eval_env")
     learners = any(group.trial.learns for group in comparison.groups)
-    weights = f" A learner plays each seed's {'best' if trial.tested else 'final'} weights." if learners else ""
-    return f"A score is the mean of {episodes}, on {data}.{weights}"
+    weights = (
+        f" A trained method uses each seed's {'best' if trial.tested else 'final'} checkpoint." if learners else ""
+    )
+    return f"Each score is the mean of {episodes}, on {data}.{weights}"
 
 
 def method_notes(comparison: Standings) -> Iterator[str]:
     if comparison.normalised:
         yield (
-            "Across environments, a score is normalised: 0 is random play and 1 the best seed compared. "
-            "Where random play was not measured or not beaten, 0 is the worst seed."
+            "Across environments, a score is normalised: 0 is a random policy, and 1 is the best seed of any method. "
+            "Where a random policy was not measured or not beaten, 0 is the worst seed."
         )
     if any(len(group.scores) == 1 and group.trial.learns for group in comparison.groups):
         yield "One seed gives no interval. Raise meta.max_session, or add runs with other seeds."
@@ -127,11 +132,11 @@ def method_notes(comparison: Standings) -> Iterator[str]:
         counts = {len(score.values) for sample in samples for score in sample.scores if score.values}
         played = [{score.episodes for score in sample.scores} for sample in samples]
         if len(counts) > 1:
-            yield f"On {name} the runs differ in meta.eval_episodes, so part of each gap is the luck of the extra ones."
+            yield f"On {name} the runs differ in meta.eval_episodes, so part of each gap is due to the extra episodes."
         if any(episodes != played[0] for episodes in played):
             yield (
-                f"On {name} the methods did not all play the same episodes, and that luck widens the intervals. Give "
-                "them one meta.test_env, or the same meta.random_seed and meta.max_session."
+                f"On {name} the methods were evaluated on different episodes, which widens the intervals. Give "
+                "them the same meta.test_env, or the same meta.random_seed and meta.max_session."
             )
 
 
@@ -140,7 +145,7 @@ def caveats(comparison: Standings) -> Iterator[str]:
     for group in comparison.groups:
         lacking = sum(group.metric not in seed.metrics(group.stage) for seed in group.seeds.values())
         if lacking:
-            left_out = f"{counted(lacking, 'seed')} left out, which gave no {group.metric}"
+            left_out = f"{counted(lacking, 'seed')} left out, which reported no {group.metric}"
             yield f"{group.method} on {group.environment} has {left_out}."
     yield from _objective_notes(comparison)
     yield from _environment_notes(comparison)
@@ -160,15 +165,18 @@ def _objective_notes(comparison: Standings) -> Iterator[str]:
     constraints = {group.method: group.trial.objective.constraints or "none" for group in comparison.groups}
     if len(set(constraints.values())) > 1:
         listed = "; ".join(f"{method}: {words}" for method, words in constraints.items())
-        yield f"Warning: the methods have different constraints, and each is held only to its own. {listed}."
+        yield (
+            "Warning: the methods have different constraints, and each method is checked only against its own. "
+            f"{listed}."
+        )
     for name in comparison.metric_names:
         definitions = [group.trial.setting(["meta", "metrics", name]) for group in comparison.groups]
         if len({repr(definition) for definition in definitions if definition}) > 1:
             yield f"Warning: the runs define the metric {name} differently."
 
 
-def _broken(group: Group) -> str:
-    return either([f"{each.metric} {each.bounds}" for each in group.constraints if not each.is_kept], "and")
+def _broken(group: SeedGroup) -> str:
+    return and_list([f"{each.metric} {each.bounds}" for each in group.constraints if not each.is_kept])
 
 
 def _environment_notes(comparison: Standings) -> Iterator[str]:
@@ -179,11 +187,11 @@ def _environment_notes(comparison: Standings) -> Iterator[str]:
         if comparison.shared and name not in comparison.shared:
             yield f"{name} is left out of the ranking: not every method ran on it."
         if groups[0].trial.is_estimated:
-            yield f"On {name} nothing was played: the returns are estimates from logs. {logs_mean(groups[0].trial)}"
+            yield f"On {name} no episodes were run: the returns are estimates from logs. {logs_mean(groups[0].trial)}"
         for group in groups:
             estimate = estimate_of(group.trial.scored)
-            yield from (f"Of {group.method}: {doubt}" for doubt in (estimate.doubts if estimate else ()))
+            yield from (f"For {group.method}: {doubt}" for doubt in (estimate.doubts if estimate else ()))
         if offline:
-            yield f"On {name}, the frames of {either(offline, 'and')} are gradient steps on a dataset."
+            yield f"On {name}, the frames of {and_list(offline)} are gradient steps on a dataset."
         if budgets:
             yield f"On {name} the methods had unequal budgets, of {budgets[0]:,} to {budgets[1]:,} frames."

@@ -27,7 +27,7 @@ class Results(NamedTuple):
 
 
 def results_of(trial: TrialRecord, seeds: Collection[Seed], stage: str) -> list[Results]:
-    """Returns a row for each opponent. A share's interval covers the luck of the games, and that of several seeds."""
+    """Returns a row for each opponent. A share's interval covers the variation of both games and seeds."""
     rows = []
     for opponent in trial.opponents:
         played = [seed for seed in seeds if VERSUS + opponent in seed.metrics(stage)]

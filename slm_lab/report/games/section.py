@@ -15,7 +15,7 @@ from slm_lab.report.outcome import Outcome
 from slm_lab.report.records import TrialRecord, row_metrics
 from slm_lab.report.words import counted
 
-STAKES = "Some wins pay more than others here, and a rating only counts them. Judge by the return."
+STAKES = "In this game some wins pay more than others, but a rating only counts wins. Compare the returns."
 _OUTCOME_COLOURS = (COLOURS[2], MUTED, COLOURS[-1])
 _MOST_CHARTS = 12
 _MOST_SESSIONS = 30  # that are rated
@@ -45,18 +45,20 @@ def game_section(outcome: Outcome) -> GameSection | None:
 
 def _caption(outcome: Outcome) -> str:
     trial = outcome.trial
-    luck = f"the games and the {len(outcome.seeds)} seeds" if len(outcome.seeds) > 1 and trial.learns else "the games"
-    caption = f"The games behind the {outcome.quantity}, as many in each seat."
-    caption += f" Under each figure is its 95% interval, over {luck}."
+    sources = (
+        f"the games and the {len(outcome.seeds)} seeds" if len(outcome.seeds) > 1 and trial.learns else "the games"
+    )
+    caption = f"The games behind the {outcome.quantity}, split evenly among the seats."
+    caption += f" Under each number is its 95% interval, over {sources}."
     if len(set(trial.game.get("teams", ()))) > 2:
-        caption += " A game counts as a win by the share of the rivals that had a lower return."
+        caption += " With several rivals, a game counts as a partial win: the share of rivals with a lower return."
     return caption
 
 
 def _outcomes_chart(trial: TrialRecord, opponent: str) -> Chart:
     games = counted(trial.setting("meta.eval_episodes") // len(trial.opponents), "game")
-    mean = ", as a mean of the sessions" if len(trial.sessions) > 1 else ""
-    caption = f"The shares of each evaluation's {games}{mean}."
+    mean = ", averaged over the seeds" if len(trial.sessions) > 1 else ""
+    caption = f"Wins, draws and losses in each evaluation of {games}{mean}."
     draw = partial(_outcomes_figure, trial, opponent)
     return Chart.switched(f"Against {opponent}", caption, draw)
 
@@ -69,13 +71,16 @@ def _outcomes_figure(trial: TrialRecord, opponent: str, axis: Axis) -> Figure:
         if len(curve.x):
             traces.append(figures.line_trace(curve, outcome.capitalize(), color=colour, width=2))
     y_axis = {"tickformat": ".0%", "range": [-0.03, 1.03]}
-    return figures.plot(traces, _title_of(trial, axis), "Games", x_axis={"rangemode": "tozero"}, y_axis=y_axis)
+    return figures.plot(traces, trial.axis_title(axis), "Games", x_axis={"rangemode": "tozero"}, y_axis=y_axis)
 
 
 def _rating_chart(trial: TrialRecord) -> Chart:
     anchor = anchor_among(trial.opponents)
-    caption = f"Elo points above {anchor}, fitted to all these evaluations at once: a lead of 191 scores 75%."
-    caption += " Against an opponent that it always beats, a rating is only a lower bound."
+    caption = (
+        f"Elo points above {anchor}, fitted to all these evaluations at once. "
+        "A lead of 191 Elo means an expected score of 75%."
+    )
+    caption += " If the policy always beats an opponent, its rating is only a lower bound."
     if has_stakes(trial):
         caption += f" {STAKES}"
     draw = partial(_rating_figure, trial, rate_evaluations(trial))
@@ -106,7 +111,7 @@ def _rating_figure(trial: TrialRecord, ratings: dict[Any, Rating], axis: Axis) -
             values, lows, highs = np.array([ratings[session.index, row].interval for row in rows]).T
             curves[f"Session {session.index}"] = Curve(x, values)
             bands.append(figures.shading(x, lows, highs) | {"legendgroup": "interval", "showlegend": not bands})
-    figure = figures.curves_figure(curves, _title_of(trial, axis), "Rating")
+    figure = figures.curves_figure(curves, trial.axis_title(axis), "Rating")
     if curves:
         end = max(curve.x[-1] for curve in curves.values())
         levels = []
@@ -118,7 +123,3 @@ def _rating_figure(trial: TrialRecord, ratings: dict[Any, Rating], axis: Axis) -
         figure["layout"]["yaxis"]["range"] = figures.padded_range([], *ends)
         figure["data"] = [*(bands if len(bands) <= _MOST_BANDS else ()), *figure["data"], *levels]
     return figure
-
-
-def _title_of(trial: TrialRecord, axis: Axis) -> str:
-    return trial.units if axis == "frame" else "Wall time (s)"

@@ -15,7 +15,7 @@ from slm_lab.lib.games import Record, anchor_among, pooled
 from slm_lab.lib.ratings import RESAMPLES, Rating, find_cycle, fit_ratings, mean_rating
 from slm_lab.lib.stats import Interval
 from slm_lab.report.games.section import STAKES
-from slm_lab.report.words import at_most, counted, either, number
+from slm_lab.report.words import and_list, at_most, counted, number, or_list
 
 _MOST_RIVALS = 4  # that a sentence names
 
@@ -88,11 +88,11 @@ class Tournament:
         """Returns each method followed by its seeds, and then the fixed opponents."""
         rows = []
         for method, seeds in self.methods.items():
-            remark = counted(len(seeds), "seed") if seeds[0].learns else "a rule"
+            remark = counted(len(seeds), "seed") if seeds[0].learns else "rule-based"
             rows.append(Standing(method, "method", self._method_interval(seeds), remark))
             rows += [Standing(seed.name, "seed", self._ratings[seed].interval) for seed in seeds if seed.learns]
         for opponent in self.opponents:
-            remark = "a fixed opponent, pinned at 0" if opponent is self._anchor else "a fixed opponent"
+            remark = "a fixed opponent, rated 0 by definition" if opponent is self._anchor else "a fixed opponent"
             rows.append(Standing(opponent.name, "opponent", self._ratings[opponent].interval, remark))
         return rows
 
@@ -125,7 +125,9 @@ class Tournament:
         elif self.has_stakes:
             leader, *rest = sorted(self.methods, key=lambda method: -self._return_against_others(method))
             mean = number(self._return_against_others(leader))
-            sentences = [f"{leader} has the highest mean return against the other methods, {mean}, perhaps by chance."]
+            sentences = [
+                f"{leader} has the highest mean return against the other methods, {mean}. This lead is not tested."
+            ]
         else:
             sentences = [self._verdict(leader, rest)]
         for other in rest[:_MOST_RIVALS]:
@@ -134,7 +136,7 @@ class Tournament:
             sentences.append(f"It has {record.against(other)}{paid}.")
         if self.cycle:
             beats = ", which beats ".join(self.cycle[1:])
-            sentences.append(f"The pairs form a cycle, which no rating can express: {self.cycle[0]} beats {beats}.")
+            sentences.append(f"The results form a cycle, which ratings cannot show: {self.cycle[0]} beats {beats}.")
         return " ".join(sentences)
 
     @property
@@ -144,8 +146,11 @@ class Tournament:
             notes.append(STAKES)
         greedy = [method for method, seeds in self.methods.items() if seeds[0].learns and not seeds[0].samples]
         if greedy:
-            names = either(at_most(_MOST_RIVALS, greedy), "and")
-            notes.append(f"Played greedily: {names}. Without chance in the game, two such players repeat their games.")
+            names = and_list(at_most(_MOST_RIVALS, greedy))
+            notes.append(
+                f"These methods act greedily: {names}. If the game is deterministic, two greedy players repeat the "
+                "same game."
+            )
         return notes
 
     @cached_property
@@ -176,7 +181,7 @@ class Tournament:
         return [Spread(variance(values) / len(values) if len(values) > 1 else 0.0, len(values), of_seeds=True)]
 
     def _method_interval(self, seeds: Sequence[Player]) -> Interval:
-        """Adds the spread of the seeds to the luck of the games. One seed of a learner gives no interval."""
+        """Returns an interval over both seeds and games. A trained method with one seed has no interval."""
         rating = self._mean_rating(seeds)
         if not seeds[0].learns:
             return rating.interval
@@ -204,11 +209,11 @@ class Tournament:
         lead = f"{leader} has the highest rating, {top.points}" + (f" (95% interval {top.ends})" if top.ends else "")
         tied = [other for other in rest if not gaps[leader, other].is_shown]
         if not tied:
-            return f"{lead}, and leads {'every other method' if len(rest) > 1 else rest[0]} beyond chance."
-        names = either(at_most(_MOST_RIVALS, tied))
+            return f"{lead}, and is significantly better than {'every other method' if len(rest) > 1 else rest[0]}."
+        names = or_list(at_most(_MOST_RIVALS, tied))
         if all(gaps[leader, other].interval.low is None for other in tied):
-            return f"{lead}, but there are too few seeds to tell it from {names}."
-        return f"{lead}, but cannot be told from {names}."
+            return f"{lead}, but there are too few seeds to compare it with {names}."
+        return f"{lead}, but is not significantly better than {names}."
 
     def _between(self, method: str, other: str) -> Match:
         matches = [self.matches[pair] for pair in product(self.methods[method], self.methods[other])]

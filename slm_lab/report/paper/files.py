@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -20,7 +20,7 @@ from slm_lab.report.paper.tables import DOWN, MINUS, UP, as_markdown, as_tex
 from slm_lab.report.study.page import study_notes
 from slm_lab.report.study.record import StudyRecord
 from slm_lab.report.study.verdicts import judge
-from slm_lab.report.words import MISSING, counted, either, number, one_line, status_word, upper_first
+from slm_lab.report.words import MISSING, and_list, counted, number, one_line, status_word, upper_first
 from slm_lab.report.writing import refuse_to_replace, write_output
 from slm_lab.runs.folder import RunFolder
 
@@ -52,7 +52,9 @@ class Paper:
     @classmethod
     def of_study(cls, record: StudyRecord) -> Self:
         if record.comparison is None:
-            raise InputError(f"no cell of {record.folder.path} has finished, so there is nothing for a paper")
+            raise InputError(
+                f"no variant of {record.folder.path} has finished on any environment, so there is nothing for a paper"
+            )
         left_out = [cell for cell in record.cells.values() if not cell.group]
         notes = study_notes(record) + [f"{cell.name} is left out: {status_word(cell.status)}." for cell in left_out]
         study = record.study
@@ -107,7 +109,7 @@ class Paper:
     def _name_absent(self, chart: Chart, env: str | None) -> Chart:
         """Adds to a panel's title the variants that it lacks, since they have no score on its environment."""
         absent = [f"{method} ({state})" for (method, place), state in self.states.items() if place == env]
-        return chart._replace(title=f"{chart.title}, without {either(absent, 'and')}") if absent else chart
+        return chart._replace(title=f"{chart.title}, without {and_list(absent)}") if absent else chart
 
     def _table(self) -> tuple[list[list[str]], str]:
         """Returns the table's rows and its caption."""
@@ -117,9 +119,9 @@ class Paper:
         for env in self.environments:
             groups = comparison.on(env)
             cells = _column({group.method: group.sample.interval for group in groups})
-            marks = {group.method: " *" * group.breaks_constraint for group in groups}
+            cells = _starred(cells, comparison.breaking([env]))
             heading = subject.title if len(self.environments) == 1 and not subject.objective.is_default else env
-            columns.append((heading, self._marked({method: cells[method] + marks[method] for method in cells}, env)))
+            columns.append((heading, self._marked(cells, env)))
             for name in comparison.constrained:
                 means = {group.method: group.intervals[name] for group in groups if name in group.intervals}
                 columns.append((upper_first(name) if len(self.environments) == 1 else f"{env}: {name}", _column(means)))
@@ -127,7 +129,7 @@ class Paper:
         if is_pooled:
             broken = comparison.breaking(comparison.shared)
             cells = _column({row.method: row.interval for row in comparison.overall})
-            columns.append(("All", self._marked({name: cells[name] + " *" * (name in broken) for name in cells}, None)))
+            columns.append(("All", self._marked(_starred(cells, broken), None)))
         rows = [[self.heading, *(heading for heading, _ in columns)]]
         rows += [[method, *(cells.get(method, MISSING) for _, cells in columns)] for method in self.methods]
         if len(columns) > max(_MOST_COLUMNS, len(self.methods)):
@@ -151,7 +153,7 @@ class Paper:
         seeds = [len(group.scores) for group in comparison.groups if group.trial.learns]
         if seeds:
             fewest = f"{min(seeds)} to " if min(seeds) < max(seeds) else ""
-            whose = " of each learner" if len(seeds) < len(comparison.groups) else ""
+            whose = " of each trained method" if len(seeds) < len(comparison.groups) else ""
             caption += f", over {fewest}{counted(max(seeds), 'seed')}{whose}"
         has_intervals = any(row.interval.low is not None for row in comparison.rows)
         caption += ", with its 95% interval." if has_intervals else "."
@@ -164,7 +166,10 @@ class Paper:
             caption += " * breaks a constraint."
         if is_pooled:
             caption += " All is the mean normalised score, where higher is better. On each environment 1 is the best"
-            caption += " seed, and 0 random play, or the worst seed where that was not measured or not beaten."
+            caption += (
+                " seed, and 0 is a random policy, or the worst seed where a random policy was not measured or not "
+                "beaten."
+            )
         return " ".join([caption, *self._verdict_sentences(), *self.caveats])
 
     def _verdict_sentences(self) -> list[str]:
@@ -203,6 +208,11 @@ def write_paper(folder: RunFolder) -> Path:
         if path.stem != "table" and path.name not in files:
             path.unlink()
     return home
+
+
+def _starred(cells: Mapping[str, str], methods: Collection[str]) -> dict[str, str]:
+    """Returns a column's cells, with a star after those of `methods`."""
+    return {method: f"{text} *" if method in methods else text for method, text in cells.items()}
 
 
 def _column(intervals: Mapping[str, Interval]) -> dict[str, str]:

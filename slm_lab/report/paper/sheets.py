@@ -29,7 +29,9 @@ def paged_files(charts: Sequence[Chart], name: str) -> dict[str, bytes]:
     figures = fit_to_pages(charts)
     stems = [name, *(f"{name}-{page}" for page in range(2, len(figures) + 1))]
     if len(figures) > 1:
-        notify(f"The panels do not fit on one page, so {name}.pdf goes on in {counted(len(figures) - 1, 'more file')}.")
+        notify(
+            f"The panels do not fit on one page, so {name}.pdf continues in {counted(len(figures) - 1, 'more file')}."
+        )
     files: dict[str, bytes] = {}
     for stem, figure in zip(stems, figures, strict=True):
         _advise(figure, f"{stem}.pdf")

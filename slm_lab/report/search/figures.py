@@ -11,11 +11,11 @@ import pydash
 from slm_lab.lib.stats import Interval
 from slm_lab.report import figures
 from slm_lab.report.curves import FEWEST_EVALUATIONS, Curve, evaluation_curve, mean_curve, training_curve
-from slm_lab.report.figures import COLOURS, CROWD, INK, Estimate, Figure, Trace, label, plot, rounded
+from slm_lab.report.figures import COLOURS, CROWD, INK, EstimateRow, Figure, Trace, label, plot, rounded
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.search.record import Parameter, SearchRecord, importances
 from slm_lab.report.subject import Constraint
-from slm_lab.report.words import name_of, setting, upper_first
+from slm_lab.report.words import setting, trial_name, upper_first
 from slm_lab.runs.summary import TrialSummary
 
 MOST_LINES = 300
@@ -24,7 +24,7 @@ _GREY = "#a9b3bd"
 _EDGE = 0.15  # how far beyond the worst score failed trials lie, as a share of the scores' range
 
 
-class Look(NamedTuple):
+class TrialStyle(NamedTuple):
     """How one kind of trial is drawn, and named in a legend."""
 
     name: str
@@ -34,12 +34,12 @@ class Look(NamedTuple):
     leads: bool = False
 
 
-_FAILED = Look("Failed (no score)", COLOURS[7], "x", "dot")
-_PRUNED = Look("Pruned", _GREY)
-_PRUNED_BREAKS = Look("Pruned, breaks a constraint", "#c3b9e8", "diamond", "dashdot")
-_UNFINISHED = Look("Unfinished", COLOURS[2])
-_BREAKS = Look("Breaks a constraint", COLOURS[4], "diamond", "dashdot")
-_FINISHED = Look("Finished", COLOURS[0])
+_FAILED = TrialStyle("Failed (no score)", COLOURS[7], "x", "dot")
+_PRUNED = TrialStyle("Pruned", _GREY)
+_PRUNED_BREAKS = TrialStyle("Pruned, breaks a constraint", "#c3b9e8", "diamond", "dashdot")
+_UNFINISHED = TrialStyle("Unfinished", COLOURS[2])
+_BREAKS = TrialStyle("Breaks a constraint", COLOURS[4], "diamond", "dashdot")
+_FINISHED = TrialStyle("Finished", COLOURS[0])
 _FROM_THE_BACK = (_FAILED, _PRUNED_BREAKS, _PRUNED, _UNFINISHED, _BREAKS, _FINISHED)  # the leader lies on top of all
 
 
@@ -136,9 +136,8 @@ def parallel_figure(search: SearchRecord) -> Figure:
     axes = [_scale([p.position(trial) for trial in trials], p.log, p.choice_names) for p in search.parameters]
     axes.append(_score_scale(search, trials))
     x = list(range(len(axes)))
-    names = [label(parameter.name, width=16) for parameter in search.parameters] + [
-        label(search.subject.axis(), width=16)
-    ]
+    names = [label(parameter.name, width=16) for parameter in search.parameters]
+    names.append(label(search.subject.axis(), width=16))
     x_axis = {"tickvals": x, "ticktext": names, "side": "top", "range": [-0.3, len(axes) - 0.7]}
     x_axis |= {"gridcolor": _GREY, "tickfont": {"color": INK}, "tickangle": 0, "fixedrange": True}
     heights = [0, 1, *axes[-1][0]]
@@ -170,22 +169,21 @@ def importance_figure(search: SearchRecord) -> Figure:
     }
     x_axis = {"range": [0, 1.12], "tickformat": ".0%", "dtick": 0.25}
     y_axis = figures.named_rows([row.parameter.name for row in rows]) | {"showgrid": False}
-    return plot(
-        [bars] if rows else [], "Share of the ranking explained", "", legend=False, x_axis=x_axis, y_axis=y_axis
-    )
+    traces = [bars] if rows else []
+    return plot(traces, "Share of the ranking explained", "", legend=False, x_axis=x_axis, y_axis=y_axis)
 
 
 def check_figure(search: SearchRecord) -> Figure:
     estimates = []
     for rank, candidate in enumerate(search.candidates):
-        name = name_of(candidate.trial).capitalize()
+        name = trial_name(candidate.trial).capitalize()
         look = _BREAKS if candidate.shortfall else _FINISHED
         if rank == 0 and candidate.shortfall:
             name += " (nearest)"
         elif rank == 0:
             look = look._replace(colour=COLOURS[1])
         interval = Interval(candidate.mean, candidate.low, candidate.high)
-        estimates.append(Estimate(name, interval, look.colour, candidate.scores, look.symbol))
+        estimates.append(EstimateRow(name, interval, look.colour, candidate.scores, look.symbol))
     figure = figures.estimates_figure(estimates, search.subject.axis())
     breaking = [trace for trace in figure["data"] if pydash.get(trace, "marker.symbol") == _BREAKS.symbol]
     if breaking:
@@ -197,7 +195,7 @@ def check_figure(search: SearchRecord) -> Figure:
     return figure
 
 
-def _look_of(search: SearchRecord, trial: TrialSummary) -> Look:
+def _look_of(search: SearchRecord, trial: TrialSummary) -> TrialStyle:
     if trial.status == "failed" and not trial.lost:
         return _FAILED
     if trial.status == "pruned":
@@ -210,8 +208,8 @@ def _look_of(search: SearchRecord, trial: TrialSummary) -> Look:
     return look
 
 
-def _by_look(search: SearchRecord, trials: Iterable[TrialSummary]) -> dict[Look, list[TrialSummary]]:
-    groups: dict[Look, list[TrialSummary]] = {look: [] for look in _FROM_THE_BACK}
+def _by_look(search: SearchRecord, trials: Iterable[TrialSummary]) -> dict[TrialStyle, list[TrialSummary]]:
+    groups: dict[TrialStyle, list[TrialSummary]] = {look: [] for look in _FROM_THE_BACK}
     for trial in trials:
         groups.setdefault(_look_of(search, trial), []).append(trial)
     return {look: members for look, members in groups.items() if members}
@@ -228,26 +226,22 @@ def _scores_figure(
     low, high, span = _extent(trials)
     edge = low - _EDGE * span if search.subject.sign > 0 else high + _EDGE * span
     size = 8 if len(trials) <= 60 else 6
-    traces = [
-        {
+    traces = []
+    for look, members in _by_look(search, trials).items():
+        scores = [edge if look == _FAILED else trial.score or 0.0 for trial in members]
+        hover = "failed" if look == _FAILED else "%{y:.4~g}"
+        marker = {"color": look.colour, "symbol": look.symbol, "size": 12 if look.leads else size, "opacity": 0.85}
+        trace = {
             "type": "scatter",
             "mode": "markers",
             "name": look.name,
             "x": rounded(map(x_of, members)),
-            "y": rounded((edge if look == _FAILED else trial.score or 0.0 for trial in members), 9),
+            "y": rounded(scores, 9),
             "customdata": [trial.index for trial in members],
-            "marker": {
-                "color": look.colour,
-                "symbol": look.symbol,
-                "size": 12 if look.leads else size,
-                "opacity": 0.85,
-            },
-            "hovertemplate": "Trial %{customdata}: "
-            + ("failed" if look == _FAILED else "%{y:.4~g}")
-            + "<extra></extra>",
+            "marker": marker,
+            "hovertemplate": f"Trial %{{customdata}}: {hover}<extra></extra>",
         }
-        for look, members in _by_look(search, trials).items()
-    ]
+        traces.append(trace)
     y_axis: dict[str, Any] = {}
     if any(trial.status == "failed" for trial in trials):
         y_axis["range"] = [min(low - span / 12, edge - span / 25), max(high + span / 12, edge + span / 25)]

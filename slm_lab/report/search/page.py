@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from slm_lab.lib.keys.differences import by_path
+from slm_lab.report.comparison.figures import SEEDS_CAPTION
 from slm_lab.report.outcome import Outcome, run_outcome
 from slm_lab.report.records import TrialRecord, read_if_present
 from slm_lab.report.search.figures import MOST_LINES, named_figures
@@ -11,7 +12,7 @@ from slm_lab.report.search.record import SearchRecord, trials_needed
 from slm_lab.report.search.words import lead_of, metric_name, search_outcome
 from slm_lab.report.trial.page import learning_values, outcome_values
 from slm_lab.report.trial.tables import KeyFigure, objective_figures
-from slm_lab.report.words import MISSING, counted, duration, name_of, number, tally, upper_first
+from slm_lab.report.words import MISSING, counted, duration, number, tally, trial_name, upper_first
 
 _OBJECTIVES = {
     "late_eval_return": "the mean evaluation {metric} over the last quarter of its frames",
@@ -32,6 +33,7 @@ def search_values(search: SearchRecord) -> dict[str, Any]:
         "search": search,
         **(outcome_values(outcome) if outcome else {"outcome": None, "game": None, "stages": []}),
         "lead_of": lead_of,
+        "seeds_caption": SEEDS_CAPTION,
         "metric_name": metric_name(run),
         "environment": unsearched.get("env.name"),
         "unsearched": {parameter.path: _value_in(unsearched, parameter.path) for parameter in search.parameters},
@@ -55,7 +57,7 @@ def searched_trial_values(search: SearchRecord, trial: TrialRecord) -> dict[str,
     """Returns what searched.html shows of a trial, or of a check on fresh seeds."""
     checked = trial.summary.checks
     return {
-        "title": f"Trial {trial.index}" if trial.index < len(search.trials) else f"The check of {name_of(checked)}",
+        "title": f"Trial {trial.index}" if trial.index < len(search.trials) else f"The check of {trial_name(checked)}",
         **outcome_values(Outcome(search.run, trial)),
         "params": trial.summary.params if checked is None else search.run.trials[checked].params,
         **learning_values(trial),
@@ -97,7 +99,7 @@ def _costs(search: SearchRecord) -> list[KeyFigure]:
 def _failures(search: SearchRecord) -> dict[str, dict[str, Path]]:
     """Returns the name and page of each trial that failed, by its error."""
     named = [(f"trial {trial.index}", trial) for trial in search.run.trials]
-    named += [(f"the check of {name_of(check.checks)}", check) for check in search.run.checks]
+    named += [(f"the check of {trial_name(check.checks)}", check) for check in search.run.checks]
     failures: dict[str, dict[str, Path]] = {}
     for name, trial in named:
         if trial.status == "failed":

@@ -4,7 +4,7 @@ from slm_lab.lib.stats import Interval
 from slm_lab.report.gaps import Difference
 from slm_lab.report.outcome import STAGES
 from slm_lab.report.subject import Subject
-from slm_lab.report.words import at_most, counted, either, interval_texts, name_of, number, with_article
+from slm_lab.report.words import and_list, at_most, counted, interval_texts, number, or_list, trial_name, with_article
 from slm_lab.runs.samples import EVALUATION
 from slm_lab.runs.summary import Candidate, Missing, Summary, Verdict
 
@@ -22,7 +22,7 @@ def candidate_words(candidate: Candidate) -> str:
 
 
 def lead_of(leader: Candidate, other: Candidate) -> Difference:
-    """Returns the leader's mean less another candidate's. A stored search may have no interval for it."""
+    """Returns the leader's mean minus another candidate's. A stored search may have no interval for it."""
     return Difference(Interval(*other.lead or (leader.mean - other.mean, None, None)), other.mean)
 
 
@@ -32,24 +32,27 @@ def search_outcome(summary: Summary) -> str:
     if not missing:
         return standing
     names = [_missing_name(rival, summary) for rival in missing]
-    sentences = [standing, f"Missing: {'; '.join(at_most(_MOST_NAMED, names))}."]
+    sentences = [standing, f"Missing results: {'; '.join(at_most(_MOST_NAMED, names))}."]
     if summary.status == "finished":
         chosen = summary.verdict.winner if summary.verdict else summary.best_trial
-        sentences.append(f"So best_spec.json, which holds {name_of(chosen)}, may not be the best.")
+        sentences.append(f"So best_spec.json, which holds {trial_name(chosen)}, may not be the best.")
     if any(rival.lost for rival in missing):
-        sentences.append("`slm-lab resume` tries again what was lost.")
+        sentences.append("`slm-lab resume` runs the lost sessions again.")
     return " ".join(sentences)
 
 
 def _missing_name(rival: Missing, summary: Summary) -> str:
     if rival.stage == "search":
-        return f"{name_of(rival.trial)}, lost to the machine"
+        return f"{trial_name(rival.trial)}, lost to a machine failure"
     check = next(check for check in summary.checks if check.checks == rival.trial)
     failed = sum(session.status == "failed" for session in check.sessions)
     seeds = f"{failed} of the {len(check.sessions)} fresh seeds" if failed else "the fresh seeds"
     score = None if rival.trial is None else summary.trials[rival.trial].score
     searched = "" if score is None else f" ({score:.4g} in the search)"
-    return f"{seeds} of {name_of(rival.trial)}{searched}, {'lost to the machine' if rival.lost else 'which failed'}"
+    return (
+        f"{seeds} of {trial_name(rival.trial)}{searched}, "
+        f"{'lost to a machine failure' if rival.lost else 'which failed'}"
+    )
 
 
 def _unchecked_standing(summary: Summary) -> str:
@@ -58,8 +61,8 @@ def _unchecked_standing(summary: Summary) -> str:
         estimates = [session.estimate for trial in summary.trials for session in trial.sessions]
         refusals = [estimate.refusal for estimate in estimates if estimate and estimate.refusal]
         if refusals:
-            return f"The logs support no estimate for any trial. Of the first: {refusals[0]}."
-        return f"No trial has a score: none gave {summary.goal.metric}." if unscored else "No trial has finished."
+            return f"No trial's return can be estimated from the logs. For the first trial: {refusals[0]}."
+        return f"No trial has a score: none reported {summary.goal.metric}." if unscored else "No trial has finished."
     best = summary.trials[summary.best_trial]
     scored = "" if best.score is None else f", {number(best.score)}"
     if best.shortfall:
@@ -72,25 +75,26 @@ def _unchecked_standing(summary: Summary) -> str:
 
 def _checked_standing(summary: Summary, verdict: Verdict) -> str:
     leader, *others = verdict.candidates
-    name = name_of(leader.trial)
+    name = trial_name(leader.trial)
     score = f"{with_article(_quantity(summary))} of {candidate_words(leader)}"
     if leader.shortfall:
         nearest = f"{name} comes nearest, with {score}"
         return f"No winner: in evaluation, nothing that was checked keeps {summary.goal.constraints}; {nearest}."
-    tied = either([name_of(other.trial) for other in others if not other.beaten])
+    tied = or_list([trial_name(other.trial) for other in others if not other.beaten])
     if verdict.clear:
-        standing = f"The winner is {name}, with {score} on fresh seeds. It beats the others."
+        standing = f"The winner is {name}, with {score} on fresh seeds. It is significantly better than the others."
     elif verdict.missing and not tied:
-        standing = f"No clear winner: {name} leads on fresh seeds with {score}, but the comparison is not whole."
+        standing = f"No clear winner: {name} leads on fresh seeds with {score}, but some results are missing."
     else:
-        rivals = tied or "any other, since none finished"
-        standing = f"No clear winner: {name} leads on fresh seeds with {score}, but cannot be told from {rivals}."
+        doubt = f"is not significantly better than {tied}" if tied else "no other candidate finished"
+        standing = f"No clear winner: {name} leads on fresh seeds with {score}, but {doubt}."
     # The next best and the unsearched spec are the two that a reader asks about.
     named = [other for place, other in enumerate(others) if place == 0 or other.trial is None]
-    gaps = [lead_of(leader, other).than(name_of(other.trial)) for other in named]
-    breaking = [name_of(other.trial) for other in named if other.shortfall]
-    lead = f" Its {metric_name(summary)} is {either(gaps, 'and')}." if gaps else ""
-    return standing + lead + (f" A constraint is broken by {either(breaking, 'and')}." if breaking else "")
+    gaps = [lead_of(leader, other).than(trial_name(other.trial)) for other in named]
+    breaking = [trial_name(other.trial) for other in named if other.shortfall]
+    lead = f" Its {metric_name(summary)} is {and_list(gaps)}." if gaps else ""
+    broken = f" A constraint is broken by {and_list(breaking)}." if breaking else ""
+    return standing + lead + broken
 
 
 def _quantity(summary: Summary) -> str:

@@ -10,7 +10,7 @@ from slm_lab.report.outcome import added_seeds
 from slm_lab.report.records import read_if_present
 from slm_lab.report.study.record import StudyRecord
 from slm_lab.report.study.verdicts import judge, study_outcome
-from slm_lab.report.words import counted, either, status_word, tally
+from slm_lab.report.words import and_list, counted, or_list, status_word, tally
 
 
 def study_values(record: StudyRecord) -> dict[str, Any]:
@@ -20,6 +20,9 @@ def study_values(record: StudyRecord) -> dict[str, Any]:
     contrasts = judge(record)
     looks = page_looks(list(study.variants))
     comparison = record.comparison
+    scores = []
+    if comparison:
+        scores = score_charts(comparison, looks, record.absent) + profile_charts(comparison, looks)
     failures: dict[str, dict[str, Path]] = {}
     for cell in cells:
         if cell.error:
@@ -36,9 +39,7 @@ def study_values(record: StudyRecord) -> dict[str, Any]:
         "episodes": episode_words(comparison) if comparison else "",
         "looks": looks,
         "curves": curves_charts(record.started_groups(study.envs), record.subject, looks),
-        "scores": score_charts(comparison, looks, record.absent) + profile_charts(comparison, looks)
-        if comparison
-        else [],
+        "scores": scores,
         "gaps": gap_charts(comparison, contrasts, looks) if comparison else [],
         "cells": cells,
         "means": {cell: (cell.group or cell.group_of(cell.scored)).sample.interval for cell in cells if cell.scored},
@@ -57,23 +58,26 @@ def study_notes(record: StudyRecord) -> list[str]:
     for cell in record.cells.values():
         if cell.refusal:
             refused.setdefault(cell.refusal, []).append(cell.name)
-    notes += [f"The logs support no estimate for {either(names, 'or')}: {why}." for why, names in refused.items()]
+    for reason, names in refused.items():
+        notes.append(f"The return of {or_list(names)} cannot be estimated from the logs: {reason}.")
     if record.seeds < seeds:
-        notes.append(f"Until all {seeds} seeds have finished, the verdicts are those of the first {record.seeds}.")
+        notes.append(f"Until all {seeds} seeds have finished, the verdicts use only the first {record.seeds}.")
     if record.study.added:
-        notes.append(f"Added after a first look: {either(record.study.added, 'and')}.")
+        notes.append(f"Added after the first results: {and_list(record.study.added)}.")
     unlike = record.scored_otherwise
     if unlike:
-        notes.append(f"Scored on another task than the baseline, so not to be compared: {either(unlike, 'and')}.")
+        notes.append(
+            f"Not comparable, because they were scored on a different task than the baseline: {and_list(unlike)}."
+        )
     unequal = list(dict.fromkeys(pair[0].method for pair in record.pairs if unequal_budgets(pair)))
     if unequal:
-        notes.append(f"Trained for more or fewer frames than the baseline: {either(unequal, 'and')}.")
+        notes.append(f"Trained for more or fewer frames than the baseline: {and_list(unequal)}.")
     warnings: dict[str, list[tuple[str, str]]] = {}  # of each kind, the cells and their texts
     for cell in record.cells.values():
         if cell.run:
             for kind, text in cell.run.warnings.items():
                 warnings.setdefault(kind, []).append((cell.name, text))
     for (name, text), *others in warnings.values():
-        also = f" and {counted(len(others), 'other cell')}" if others else ""
+        also = f" and {counted(len(others), 'other variant-environment pair')}" if others else ""
         notes.append(f"Warning from {name}{also}: {text}")
     return notes

@@ -8,7 +8,7 @@ import pandas as pd
 
 from slm_lab.lib.errors import InputError
 from slm_lab.report.comparison.comparison import Comparison
-from slm_lab.report.comparison.groups import Group, scored_alike, scored_seeds
+from slm_lab.report.comparison.groups import SeedGroup, scored_alike, scored_seeds
 from slm_lab.report.logged import refusal_of
 from slm_lab.report.records import TrialRecord, metric_heading
 from slm_lab.report.seeds import Seed, as_seeds
@@ -23,7 +23,7 @@ _COLUMNS = ("variant", "env", "seed", "score", "session", "status", "frames", "f
 
 
 class CellRecord:
-    """One variant on one environment. It has a `group` only if every seed has a score: the rest would flatter it."""
+    """One variant on one environment. It has a `group` only if every seed has a score: a subset could be biased."""
 
     def __init__(self, folder: RunFolder, cell: Cell, study: StudySummary, metric: str) -> None:
         self.folder = folder
@@ -36,7 +36,7 @@ class CellRecord:
         self.trial: TrialRecord | None = None
         self.seeds: dict[int, Seed] = {}  # whether they have finished or not
         self.scored: dict[int, Seed] = {}
-        self.group: Group | None = None  # set by the study, which knows how many seeds count
+        self.group: SeedGroup | None = None  # set by the study, which knows how many seeds count
         self.refusal: str | None = None  # why the logs support no estimate for one of its seeds
         try:
             self.run = folder.read_standing()
@@ -60,14 +60,16 @@ class CellRecord:
             self.status = NO_ESTIMATE if self.refusal else "failed"
             self.error = None if self.refusal else f"Not every seed has a {metric}."
 
-    def complete_group(self, count: int) -> Group | None:
+    def complete_group(self, count: int) -> SeedGroup | None:
         """Returns the group of the first `count` seeds, if each has a score."""
         seeds = {key: seed for key, seed in self.scored.items() if seed.sessions[0].index < count}
         expected = 1 if self.trial and self.trial.one_model else count
         return self.group_of(seeds) if len(seeds) == expected else None
 
-    def group_of(self, seeds: dict[int, Seed]) -> Group:
-        return Group(self.variant, self.env, [self.trial] if self.trial else [], seeds, self._metric, self._whole_curve)
+    def group_of(self, seeds: dict[int, Seed]) -> SeedGroup:
+        return SeedGroup(
+            self.variant, self.env, [self.trial] if self.trial else [], seeds, self._metric, self._whole_curve
+        )
 
     def rows(self) -> list[dict[str, Any]]:
         shared = {"variant": self.variant, "env": self.env, "status": self.status, "folder": self.folder.path.name}
@@ -78,13 +80,14 @@ class CellRecord:
             metrics = self.scored[key].metrics(self.group_of({}).stage) if key in self.scored else {}
             row = {"seed": key, "score": metrics.get(self._metric), "session": session.index, "frames": seed.frames}
             status = self.status if session.status == "finished" and not metrics else session.status
-            rows.append(
-                shared | row | {metric_heading(name): metrics[name] for name in metrics} | {"status": status} | marks
-            )
+            columns = {metric_heading(name): value for name, value in metrics.items()}
+            rows.append(shared | row | columns | {"status": status} | marks)
         return rows or [shared]
 
 
 class StudyRecord:
+    """A study's cells, and the comparison of those that are complete. A cell is one variant on one environment."""
+
     def __init__(self, folder: RunFolder, run: Summary) -> None:
         if not run.study:
             raise InputError(f"{folder.path} is not a study")
@@ -129,7 +132,7 @@ class StudyRecord:
         """Returns the variants that are somewhere scored on another task than the baseline."""
         return sorted({group.method for group, baseline in self.pairs if not scored_alike(group, baseline)})
 
-    def started_groups(self, envs: Collection[str]) -> list[Group]:
+    def started_groups(self, envs: Collection[str]) -> list[SeedGroup]:
         """Returns groups for drawing curves, with every seed as far as it has got."""
         cells = [cell for cell in self.cells.values() if cell.env in envs and cell.trial and cell.status != "waiting"]
         return [cell.group_of(cell.seeds) for cell in cells]

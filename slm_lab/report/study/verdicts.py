@@ -9,7 +9,7 @@ from slm_lab.report.comparison.contrasts import ALL, BETTER, BREAKS, KEEPS, MIXE
 from slm_lab.report.comparison.groups import scored_alike
 from slm_lab.report.logged import logs_mean
 from slm_lab.report.study.record import NO_ESTIMATE, StudyRecord
-from slm_lab.report.words import at_most, counted, either, status_word, with_interval
+from slm_lab.report.words import and_list, at_most, counted, status_word, with_interval
 
 FAILED = "failed"
 BASELINE_FAILED = "baseline failed"
@@ -20,14 +20,14 @@ _HEADINGS = {
     BETTER: "Better",
     WORSE: "Worse",
     MIXED: "Better on some environments and worse on others",
-    KEEPS: "Keeps the constraints, as the baseline does not",
+    KEEPS: "Keeps the constraints, unlike the baseline",
     BREAKS: "Breaks a constraint",
-    NOT_SHOWN: "No difference shown",
-    FAILED: "No verdict, for a failed cell",
+    NOT_SHOWN: "No significant difference",
+    FAILED: "No verdict, since the variant failed",
     BASELINE_FAILED: "No verdict, since the baseline failed",
-    NO_ESTIMATE: "No verdict, for a cell with no estimate",
+    NO_ESTIMATE: "No verdict, since the variant has no estimate",
     BASELINE_NO_ESTIMATE: "No verdict, since the baseline has no estimate",
-    OTHER_TASK: "No verdict, for scores on another task",
+    OTHER_TASK: "No verdict, since the variant was scored on a different task",
     UNFINISHED: "No verdict yet",
 }
 _MOST_NAMED = 6
@@ -53,8 +53,8 @@ def too_few_seeds(variants: int, envs: int, seeds: int) -> list[str]:
     least = estimates.fewest_seeds(estimates.LEVEL / tests) if tests else 0
     if seeds >= least:
         return []
-    hint = f"for {counted(tests, 'test')}, set meta.max_session to {least} or more"
-    return [f"With {counted(seeds, 'seed')}, no verdict on one environment can be given: {hint}."]
+    hint = f"for {counted(tests, 'comparison')}, set meta.max_session to {least} or more"
+    return [f"With {counted(seeds, 'seed')}, no gap on a single environment can be significant: {hint}."]
 
 
 def _contrast(record: StudyRecord, variant: str, env: str | None) -> Contrast:
@@ -77,7 +77,7 @@ def _contrast(record: StudyRecord, variant: str, env: str | None) -> Contrast:
         return Contrast(variant, baseline, env, verdict=verdict, remark=f"No verdict: {cell.name} {state}.")
     contrast = record.comparison.contrast(variant, baseline, env)
     if not all(scored_alike(*pair) for pair in contrast.pairs):
-        remark = "No verdict: it was scored on another task than the baseline."
+        remark = "No verdict: it was scored on a different task than the baseline."
         return Contrast(variant, baseline, env, verdict=OTHER_TASK, remark=remark)
     return contrast
 
@@ -100,7 +100,7 @@ def study_outcome(record: StudyRecord, contrasts: Sequence[Contrast]) -> str:
         if contrast.verdict in (BETTER, WORSE) and contrast.verdict != overall[contrast.method].verdict
     ]
     if exceptions:
-        sentences.append(f"Note that {either(at_most(_MOST_NAMED, exceptions, 'there are more below'), 'and')}.")
+        sentences.append(f"Note that {and_list(at_most(_MOST_NAMED, exceptions, 'there are more below'))}.")
     return " ".join(sentences)
 
 
@@ -114,13 +114,15 @@ def _baseline_words(record: StudyRecord) -> list[str]:
     sentences = []
     if len(groups) <= _MOST_SCORES:
         scores = [f"{with_interval(group.sample.interval)} on {group.environment}" for group in groups]
-        sentences.append(f"The baseline's {comparison.quantity} is {either(scores, 'and')}.")
+        sentences.append(f"The baseline's {comparison.quantity} is {and_list(scores)}.")
     if groups[0].trial.is_estimated:
         sentences.append(logs_mean(groups[0].trial))
     if len(record.study.envs) == 1:
         return sentences + [each.said_of("The baseline") for each in groups[0].constraints]
     broken = [group.environment for group in groups if group.breaks_constraint]
-    return sentences + [f"The baseline breaks a constraint on {either(broken, 'and')}."] * bool(broken)
+    if broken:
+        sentences.append(f"The baseline breaks a constraint on {and_list(broken)}.")
+    return sentences
 
 
 def _with_gap(record: StudyRecord, contrast: Contrast) -> str:
@@ -129,7 +131,7 @@ def _with_gap(record: StudyRecord, contrast: Contrast) -> str:
         return contrast.method
     quantity = "normalised score" if contrast.env is None else record.subject.name
     percentage = "" if contrast.env is None or difference.share is None else f", or {difference.percentage}"
-    doubt = ", though the breach could be luck" if contrast.breach_could_be_luck else ""
+    doubt = ", though it may break the constraint only by chance" if contrast.breach_could_be_luck else ""
     return f"{contrast.method}, {quantity} {difference}{percentage}{doubt}"
 
 

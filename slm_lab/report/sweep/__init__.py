@@ -1,1 +1,1 @@
-"""The table and the page of policies that played the same episodes, at each setting of their environment."""
+"""The table and the page of policies that were evaluated on the same episodes, at each setting of their environment."""

@@ -13,7 +13,7 @@ from slm_lab.report import figures
 from slm_lab.report.comparison.figures import Look, Looks, page_looks
 from slm_lab.report.comparison.output import PAGES
 from slm_lab.report.curves import Curve
-from slm_lab.report.figures import COLOURS, INK, MUTED, Chart, Estimate, Trace
+from slm_lab.report.figures import COLOURS, INK, MUTED, Chart, EstimateRow, Trace
 from slm_lab.report.page import render
 from slm_lab.report.subject import Constraint
 from slm_lab.report.sweep.record import Entrant, Row, Setting, Sweep
@@ -40,7 +40,7 @@ def check_output(path: Path) -> None:
     if path.suffix.lower() not in (*PAGES, ".csv"):
         raise InputError(f"--out should name a file that ends in .html or .csv, not {path}")
     if path.name == "report.html" and is_a_run(path.parent):
-        raise InputError(f"{path} is the run's own page. Choose another name with --out.")
+        raise InputError(f"{path} is the run's report. Choose another name with --out.")
     refuse_to_replace(path, headings=_HEADINGS)
 
 
@@ -74,10 +74,10 @@ def _means_chart(sweep: Sweep, metric: str, looks: Looks) -> Chart:
         interval = row.interval(metric)
         if interval:
             name = f"{row.entrant.name} (breaks a constraint)" if row.broken else row.entrant.name
-            estimates.append(Estimate(name, interval, looks[row.entrant.name].colour))
+            estimates.append(EstimateRow(name, interval, looks[row.entrant.name].colour))
     figure = figures.estimates_figure(estimates, _title(sweep, metric))
     limits = _limits(sweep, metric)
-    figure["layout"]["shapes"] = [_upright(limit, COLOURS[-1], "solid") for limit in limits]
+    figure["layout"]["shapes"] = [figures.vertical_line(limit, COLOURS[-1], "solid") for limit in limits]
     caption = "The line is the mean, and the bar its 95% interval." + (" The red line is a limit." if limits else "")
     return Chart(upper_first(sweep.subject.name_of(metric)), caption, figure, rows=len(estimates))
 
@@ -110,12 +110,12 @@ def _line_chart(sweep: Sweep, key: int, metric: str, looks: Looks) -> Chart:
     if not axis.numbers:
         x_axis |= {"tickvals": places.tolist(), "ticktext": [figures.label(as_written(v)) for v in axis.values]}
     figure = figures.plot(traces, axis.key, _title(sweep, metric), x_axis=x_axis)
-    figure["layout"]["shapes"] = [_upright(value, MUTED, "dot") for value in homes]
+    figure["layout"]["shapes"] = [figures.vertical_line(value, MUTED, "dot") for value in homes]
 
     others = [other for other in range(len(held)) if other != key]
     fixed = " and ".join(f"{sweep.short_keys[other]} {as_written(sweep.values_at(held)[other])}" for other in others)
     caption = "Means, with their 95% intervals" + (f", at {fixed}." if fixed else ".")
-    caption += " A dotted line is a value that was trained on." if homes else ""
+    caption += " A dotted line marks the value used in training." if homes else ""
     return Chart(f"{upper_first(sweep.subject.name_of(metric))} by {sweep.short_keys[key]}", caption, figure)
 
 
@@ -147,11 +147,6 @@ def _marks(name: str, points: list[tuple[float, float]]) -> Trace:
     x, y = zip(*points, strict=True)
     places = {"x": figures.rounded(x, 8), "y": figures.rounded(y)}
     return {"type": "scatter", "mode": "markers", "name": name, "marker": _MARKS[name], "hoverinfo": "skip"} | places
-
-
-def _upright(x: Any, colour: str, dash: str) -> dict[str, Any]:
-    line = {"color": colour, "dash": dash, "width": 1.3}
-    return {"type": "line", "x0": x, "x1": x, "y0": 0, "y1": 1, "yref": "paper", "line": line}
 
 
 def _grid(sweep: Sweep, entrant: Entrant) -> list[GridRow]:

@@ -12,7 +12,7 @@ from slm_lab.lib.objective import RETURN
 from slm_lab.lib.stats import Interval
 from slm_lab.report.records import metric_heading
 from slm_lab.report.subject import Constraint, Subject
-from slm_lab.report.words import as_written, at_most, either, number, short_names
+from slm_lab.report.words import and_list, as_written, at_most, number, short_names
 from slm_lab.runs.samples import policy_sample
 
 Setting = tuple[int, ...]  # for each swept key, the place of its value
@@ -113,7 +113,7 @@ class Sweep:
         names = [name for name, policy in policies.items() if policy == "sampled"]
         if len(names) in (0, len(policies)):
             return ""
-        return f"Actions are sampled for {either(names, 'and')}, and greedy for the rest."
+        return f"Actions are sampled for {and_list(names)}, and greedy for the rest."
 
     @cached_property
     def short_keys(self) -> list[str]:
@@ -141,15 +141,15 @@ class Sweep:
         is_there = axis.key in entrant.trained_on and entrant.trained_on[axis.key] in axis.values
         return axis.values.index(entrant.trained_on[axis.key]) if is_there else None
 
-    def is_home(self, row: Row) -> bool:
+    def is_as_trained(self, row: Row) -> bool:
         """Tells whether every swept key has the value that the row's policy was trained on."""
         return bool(self.axes) and row.setting == tuple(self.trained_place(row.entrant, axis) for axis in self.axes)
 
     @cached_property
     def changes(self) -> dict[Row, Gap]:
-        """The gap in the objective between each row and its policy's home, episode by episode and judged together."""
+        """Returns each row's gap in the objective to its policy's training setting, paired by episode."""
         metric = self.subject.metric
-        homes = {row.entrant.name: row for row in self.rows if self.is_home(row) and row.objective}
+        homes = {row.entrant.name: row for row in self.rows if self.is_as_trained(row) and row.objective}
         rows = [row for row in self.rows if row.objective and homes.get(row.entrant.name, row) is not row]
         estimates = [difference(row.samples[metric], homes[row.entrant.name].samples[metric]) for row in rows]
         return dict(zip(rows, judge(estimates), strict=True))
@@ -163,13 +163,13 @@ class Sweep:
         return "breaks a constraint" if row.broken else "better"
 
     def outcome(self, entrant: Entrant) -> str:
-        """Returns where a policy's objective is worst, where it breaks a constraint, and where it could not play."""
+        """Returns where a policy's objective is worst, where it breaks a constraint, and where it failed."""
         rows = self.rows_of(entrant)
         means = {row: row.objective.mean for row in rows if row.objective}
         sentences = []
         if means:
             ranked = sorted(means, key=lambda row: self.subject.sign * means[row])
-            home = next(filter(self.is_home, means), None)
+            home = next(filter(self.is_as_trained, means), None)
             start = home or ranked[-1]
             worst = ranked[0]
             why = ("as trained" if entrant.learns else "as in its run") if home else "where it is best"
@@ -179,14 +179,14 @@ class Sweep:
             if means[worst] != means[start]:
                 sentences.append(f"It is worst at {self.words_for(worst.setting)}, with {number(means[worst])}.")
             elif len(means) > 1:
-                sentences.append("It is nowhere worse.")
+                sentences.append("It is no worse at any other setting.")
         played = [row for row in rows if not row.error]
         for metric, bounds in entrant.subject.objective.subject_to.items() if played else ():
             broken = [row for row in played if metric in row.broken]
             where = f"is broken at {self._places(broken)}" if broken else "is kept wherever it was measured"
             sentences.append(f"The constraint {metric} {bounds} {where}.")
         if len(played) < len(rows):
-            sentences.append(f"It could not be measured at {self._places([row for row in rows if row.error])}.")
+            sentences.append(f"It could not be evaluated at {self._places([row for row in rows if row.error])}.")
         return " ".join(sentences)
 
     def _places(self, rows: Sequence[Row]) -> str:
@@ -194,7 +194,7 @@ class Sweep:
             return "every setting"
         if len(self.axes) == 1:
             values = [as_written(self.values_at(row.setting)[0]) for row in rows]
-            return f"{self.short_keys[0]} {either(at_most(8, values), 'and')}"
+            return f"{self.short_keys[0]} {and_list(at_most(8, values))}"
         return "; ".join(at_most(3, [self.words_for(row.setting) for row in rows]))
 
     @property
@@ -210,5 +210,5 @@ class Sweep:
                 interval = row.interval(metric)
                 record[metric_heading(metric)] = interval.mean if interval else None
             record["constraints_kept"] = not row.broken if row.constraints else None
-            records.append(record | {"as_trained": self.is_home(row) if self.axes else None, "error": row.error})
+            records.append(record | {"as_trained": self.is_as_trained(row) if self.axes else None, "error": row.error})
         return pd.DataFrame(records)

@@ -1,8 +1,8 @@
 // A live page was written while its run was running, and says so only once it has seen that this is still true.
 const FATES = {
-  unknown: { status: "unfinished", note: " · looking for its process" },
-  cutOff: { status: "unfinished", note: " · this copy cannot follow the run" },
-  alive: { status: "running", note: " · following the run" },
+  unknown: { status: "unfinished", note: " · checking whether it is still running" },
+  cutOff: { status: "unfinished", note: " · this copy of the page gets no updates" },
+  alive: { status: "running", note: " · updating live" },
   gone: { status: "killed", note: "" },
 };
 

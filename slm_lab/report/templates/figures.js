@@ -61,7 +61,7 @@ async function show(view) {
   for (const button of all(".switch button")) button.setAttribute("aria-pressed", button.dataset.view === view);
   for (const plot of all(".plot")) {
     if (window.Plotly) await draw(plot);
-    else plot.textContent = "plotly.min.js is not where this page was written beside it. `slm-lab report` mends that.";
+    else plot.textContent = "The file plotly.min.js is missing. Run `slm-lab report` to write it again.";
   }
   for (const tools of all(".tools[open]")) if (!tools.contains(document.activeElement)) fillTools(tools);
   document.body.dataset.drawn = view;

@@ -39,8 +39,8 @@ def find_causes(trial: TrialRecord) -> list[Finding]:
     scales = _observations_unscaled(trial) + _rewards_unscaled(trial)
     unrewarded = _never_rewarded(trial)
     if rates or scales:
-        # No scale mends a task in which random play found no reward either.
-        return rates + ([] if unrewarded and _random_play_did_better(trial) else unrewarded) + scales
+        # No scaling fixes a task in which a random policy found no reward either.
+        return rates + ([] if unrewarded and _random_policy_did_better(trial) else unrewarded) + scales
     exploration = [] if trial.summary.offline else _explored_too_little(trial) + _explored_to_the_end(trial)
     causes = _reward_misleads(trial) + exploration + unrewarded
     return causes or _too_few_steps(trial)
@@ -59,7 +59,7 @@ def _observations_unscaled(trial: TrialRecord) -> list[Finding]:
     value = "true" if pixels else "auto"
     if trial.setting(key) == value:  # then the large inputs are pixels, or the small ones constants
         return []
-    evidence = partial(_size_evidence, trial, "obs_size", "the net's largest input has")
+    evidence = partial(_size_evidence, trial, "obs_size", "the network's largest input has")
     return _key_cause(trial, "obs_unscaled", "The observations are unscaled", evidence, key, value)
 
 
@@ -69,7 +69,7 @@ def _rewards_unscaled(trial: TrialRecord) -> list[Finding]:
     size = max((_peak(session, "reward_size") for session in trial.sessions), default=0) or 1
     advice = f"Try env.reward_scale={trial.reward_scale / size:.0e}, or env.normalize_reward=auto."
     advice += " Reports still show raw returns."
-    evidence = partial(_size_evidence, trial, "reward_size", "the rewards that it learns from have")
+    evidence = partial(_size_evidence, trial, "reward_size", "the rewards used in training have")
     keys = ("env.reward_scale", "env.normalize_reward")
     return _cause(trial, evidence, "rewards_unscaled", "The rewards are unscaled", advice, *keys)
 
@@ -77,7 +77,7 @@ def _rewards_unscaled(trial: TrialRecord) -> list[Finding]:
 def _size_evidence(trial: TrialRecord, column: str, subject: str, session: SessionRecord) -> str | None:
     size = _peak(session, column)
     is_far_out = size > _LARGE or 0 < size < _TINY or (size > _LARGE / 3 and is_stuck(trial, session))
-    return f"{subject} a size of {number(size)}, where about 1 is best" if is_far_out else None
+    return f"{subject} a magnitude of {number(size)}, but about 1 works best" if is_far_out else None
 
 
 def _rate_too_high(trial: TrialRecord) -> list[Finding]:
@@ -87,13 +87,15 @@ def _rate_too_high(trial: TrialRecord) -> list[Finding]:
         moved = _peak(session, "weight_change")
         kl = _peak(session, "kl")
         if rate >= 20 * _USUAL_RATE and session.summary.diverged:
-            return f"at a rate of {rate:g}, training left the range of numbers"
+            return f"with a learning rate of {rate:g}, training produced NaN or infinite values"
         is_wild = (rate >= 20 * _USUAL_RATE and moved > 3) or (rate > 3 * _USUAL_RATE and kl > 0.3)
         is_far_out = rate >= 50 * _USUAL_RATE and moved > 8 * _rate_share(trial, session)
         if not (is_far_out or (is_wild and is_stuck(trial, session))):
             return None
-        policy = f", and a round moved the policy by a KL of {number(kl)}, where 0.02 is usual" if kl > 0.1 else ""
-        return f"at a rate of {rate:g}, the weights moved by {number(moved)} times their first size{policy}"
+        policy = f", and one iteration changed the policy by a KL of {number(kl)} (0.02 is usual)" if kl > 0.1 else ""
+        return (
+            f"with a learning rate of {rate:g}, the weights moved by {number(moved)} times their initial size{policy}"
+        )
 
     return _rate_cause(trial, evidence, "high", rate / 30 if _needs_large_rate(trial) else min(rate / 10, _USUAL_RATE))
 
@@ -113,8 +115,12 @@ def _rate_too_low(trial: TrialRecord) -> list[Finding]:
         if moved[-1] > 0.15 * _rate_share(trial, session) or not (should_have_moved or is_frozen):
             return None
         kl = _column(session, "kl")
-        policy = f", and no round moved the policy by a KL above {kl.max():.1g}" if len(kl) and kl.max() < _TINY else ""
-        return f"at a rate of {rate:g}, {_little_change(session)}{policy}"
+        policy = (
+            f", and no iteration changed the policy by a KL above {kl.max():.1g}"
+            if len(kl) and kl.max() < _TINY
+            else ""
+        )
+        return f"with a learning rate of {rate:g}, {_little_change(session)}{policy}"
 
     return _rate_cause(trial, evidence, "low", 10 * _USUAL_RATE if _needs_large_rate(trial) else _USUAL_RATE)
 
@@ -161,7 +167,8 @@ def _too_few_steps(trial: TrialRecord) -> list[Finding]:
         advice = f"Train for longer: try {signs.longer(trial, times)}."
         return _cause(trial, evidence, "still_improving", title, advice, "env.max_frame")
 
-    return finding(is_rising, "It was still improving", 3) or finding(has_not_risen, "It had barely begun", 10)
+    still_rising = finding(is_rising, "The agent was still improving", 3)
+    return still_rising or finding(has_not_risen, "Training had barely begun", 10)
 
 
 def _little_change(session: SessionRecord) -> str:
@@ -197,11 +204,13 @@ def _never_rewarded(trial: TrialRecord) -> list[Finding]:
         nearly_all = f"all but about {others} of" if others else "all"
         return f"{nearly_all} {count:,} training episodes had a {returns.name} of {returns.written(usual)}"
 
-    advice = "Nothing told good actions from bad. Check that the reward can be reached; then reward progress toward it,"
-    advice += f" start some episodes near it, or search for longer with {signs.longer(trial, 10)}."
+    advice = (
+        "The reward gave no signal to learn from. Check that a reward can be reached. Then reward progress toward it,"
+    )
+    advice += f" start some episodes near it, or train for longer with {signs.longer(trial, 10)}."
     if _could_be_curious(trial):
         advice += " To explore by curiosity, try agent.curiosity.name=RND."
-    return _cause(trial, evidence, "never_rewarded", "Its return never varied", advice, "env.max_frame")
+    return _cause(trial, evidence, "never_rewarded", "The return never varied", advice, "env.max_frame")
 
 
 def _training_returns(trial: TrialRecord, session: SessionRecord) -> Performance:
@@ -209,8 +218,8 @@ def _training_returns(trial: TrialRecord, session: SessionRecord) -> Performance
     return Performance(trial, session, signs.aim_of_training(trial))
 
 
-def _random_play_did_better(trial: TrialRecord) -> bool:
-    """Tells whether random play had a better return than is usual in training."""
+def _random_policy_did_better(trial: TrialRecord) -> bool:
+    """Tells whether a random policy had a better return than is usual in training."""
     returns = _training_returns(trial, trial.sessions[0])
     usual = returns.training.score.median()
     return returns.random is not None and returns.random.mean > usual + 1e-6 * abs(usual)
@@ -227,7 +236,7 @@ def _reward_misleads(trial: TrialRecord) -> list[Finding]:
             return None
         if not (aim.is_above(aim.random, aim.final) and returns.is_above(returns.final, returns.random)):
             return None
-        change = f"went from random play's {aim.written(aim.random.mean)} to {aim.written(aim.final.mean)}"
+        change = f"went from a random policy's {aim.written(aim.random.mean)} to {aim.written(aim.final.mean)}"
         return f"the {aim.name} {change}{meanwhile(returns, returns.random.mean, returns.final.mean)}"
 
     def after_a_peak(aim: Performance, returns: Performance) -> str | None:
@@ -254,9 +263,9 @@ def _reward_misleads(trial: TrialRecord) -> list[Finding]:
     is_a_result = trial.objective.metric in game_metrics(trial.opponents)  # which the reward does pay for
     if is_the_return or is_a_result or trial.algorithm == "BC":  # which reads no rewards
         return []
-    advice = f"Training follows the reward, and never sees the objective, which is {trial.objective}."
-    advice += " Change the reward so that it pays for that."
-    return _cause(trial, evidence, "reward_misleads", "The reward does not serve the objective", advice, "env.kwargs")
+    advice = f"Training maximises the reward and never sees the objective, which is {trial.objective}."
+    advice += " Change the reward so that it reflects the objective."
+    return _cause(trial, evidence, "reward_misleads", "The reward does not match the objective", advice, "env.kwargs")
 
 
 def _explored_too_little(trial: TrialRecord) -> list[Finding]:
@@ -278,11 +287,11 @@ def _explored_too_little(trial: TrialRecord) -> list[Finding]:
         floor = -2.0 * dimensions if dimensions else signs.entropy_scale(trial, entropy[0])[1]
         # A policy that has quickly solved its task is rightly certain, but its weights have moved.
         began_certain = moved[-1] < 0.05 * _rate_share(trial, session) or log_std < -3.5
-        # Until the first round has trained, the net reads zeros, and so its first row may be undecided.
+        # Until the first update, the network reads zeros, and so its first row may be undecided.
         early = entropy[: max(len(entropy) // 10, 1) + 1].min() if len(entropy) >= FEWEST_ROWS else entropy[0]
         if early >= floor or not (began_certain or is_stuck(trial, session)):
             return None
-        return f"entropy was down to {number(early)} from the first rows, and the policy tried little else"
+        return f"entropy was down to {number(early)} from the start of training, so the policy hardly explored"
 
     cause = partial(_key_cause, trial, "exploration_too_soon", "Exploration ended too soon")
     if _uses_epsilon(trial):
@@ -303,7 +312,7 @@ def _explored_to_the_end(trial: TrialRecord) -> list[Finding]:
         epsilon = _final(session, "explore_var")
         if not signs.ran_in_full(session) or epsilon < 0.5:
             return None
-        return f"epsilon ended at {epsilon:.2g}, so that share of its actions was random"
+        return f"epsilon ended at {epsilon:.2g}, so that share of the actions was still random"
 
     def by_entropy(session: SessionRecord) -> str | None:
         entropy = _column(session, "entropy")
@@ -319,7 +328,10 @@ def _explored_to_the_end(trial: TrialRecord) -> list[Finding]:
             undecided *= 0.75
         if not (bonus or trial.setting(_FIXED_ALPHA)) or entropy[-1] < undecided:
             return None
-        return f"entropy ended at {number(entropy[-1])}, near random play's, under a weight of {bonus or alpha:g}"
+        return (
+            f"entropy ended at {number(entropy[-1])}, near that of a random policy, with an entropy weight of "
+            f"{bonus or alpha:g}"
+        )
 
     cause = partial(_key_cause, trial, "exploration_never_ended", "Exploration never ended")
     if _uses_epsilon(trial):

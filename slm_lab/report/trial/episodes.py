@@ -45,7 +45,7 @@ def episodes_section(trial: TrialRecord) -> EpisodesSection | None:
     if best is None:
         return None
     session, shown = best
-    lines = [Line("The only one", COLOURS[0], shown.worst)]
+    lines = [Line("The only episode", COLOURS[0], shown.worst)]
     if shown.typical:
         lines = [Line("Typical", COLOURS[0], shown.typical), Line("Worst", COLOURS[-1], shown.worst)]
     charts = [_chart(name, column, lines) for column, name in enumerate(shown.columns)]
@@ -67,4 +67,4 @@ def _chart(name: str, column: int, lines: list[Line]) -> Chart:
             traces.append(trace | {"opacity": 0.7 if is_dense else 1})
     last = max(max(line.episode.kept_steps for line in lines) - 1, 1)
     figure = plot(traces, "Steps", "", legend=False, x_axis={"range": [-0.02 * last, 1.02 * last]})
-    return Chart(name, "", figure, absent="No step gave it.")
+    return Chart(name, "", figure, absent="No step reported this value.")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from slm_lab.report.curves import Axis, Curve, column_curve, training_curve
-from slm_lab.report.figures import Figure, curves_figure
+from slm_lab.report.figures import RANDOM_POLICY, Figure, curves_figure
 from slm_lab.report.logged import estimate_of
 from slm_lab.report.records import TrialRecord
 from slm_lab.report.words import upper_first
@@ -17,13 +17,13 @@ _SCHEDULES = ("lr", "explore_var", "entropy_coef", "clip_eps")  # these end near
 
 
 def metric_figure(trial: TrialRecord, curve_of: Callable[..., Curve], metric: str, axis: Axis) -> Figure:
-    """Draws a metric's curve in each session, with the level of random play and any limit on it."""
+    """Draws a metric's curve in each session, with the random baseline and any limit on it."""
     subject = trial.subject
     curves = [curve_of(session, axis, metric=metric) for session in trial.sessions]
     estimate = estimate_of(trial.sessions)
     baseline = float(np.mean(estimate.logged_returns)) if estimate else trial.random.get(metric)
     if curve_of is training_curve and set(trial.opponents.values()) - {trial.setting("agent.opponent")}:
-        baseline = None  # random play met other opponents than training does
+        baseline = None  # the random baseline was measured against other opponents than those of training
     return _sessions_figure(
         trial,
         curves,
@@ -31,7 +31,7 @@ def metric_figure(trial: TrialRecord, curve_of: Callable[..., Curve], metric: st
         y_title=subject.axis() if metric == subject.metric else upper_first(subject.name_of(metric)),
         interval=not trial.one_model,
         baseline=baseline if any(len(curve.x) for curve in curves) else None,
-        baseline_name="The logs' own mean" if estimate else "Random play",
+        baseline_name="Mean in the logs" if estimate else RANDOM_POLICY,
         limits=[limit for each in subject.constraints({}) if each.metric == metric for limit in each.limits],
         may_be_a_share=may_be_a_share(trial.spec, metric),
     )
@@ -51,4 +51,4 @@ def column_figure(trial: TrialRecord, column: str, axis: Axis, small: bool = Fal
 
 def _sessions_figure(trial: TrialRecord, curves: Iterable[Curve], axis: Axis, **options: Any) -> Figure:
     named = {f"Session {session.index}": curve for session, curve in zip(trial.sessions, curves, strict=True)}
-    return curves_figure(named, trial.units if axis == "frame" else "Wall time (s)", **options)
+    return curves_figure(named, trial.axis_title(axis), **options)

@@ -1,4 +1,4 @@
-"""Troubles that a trial's tables show clearly. Each rule would rather miss a doubtful case than raise a false alarm."""
+"""Findings: problems that a trial's tables show clearly. A doubtful case is left out, to avoid false alarms."""
 
 import math
 
@@ -20,6 +20,7 @@ _DIVERGED = 10  # times the most that the rewards can explain
 
 
 def find_troubles(trial: TrialRecord) -> list[Finding]:
+    """Returns a trial's findings, with likely causes before their symptoms."""
     if not trial.learns or trial.is_estimated:  # the rules need episodes that were played
         return []
     causes = find_causes(trial)
@@ -30,7 +31,7 @@ def find_troubles(trial: TrialRecord) -> list[Finding]:
     # A run that learned and then collapsed also ends at the level of random play, but needs other advice.
     symptoms = (collapse or _no_better_than_random(trial)) + troubles
     if causes:
-        advice = "See the cause that is named first."
+        advice = "The first finding gives the likely cause."
         symptoms = [symptom._replace(advice=advice, keys=causes[0].keys) for symptom in symptoms]
     return _rivals_as_a_team(trial) + causes + symptoms + (unkept_limits(trial) if _has_ended(trial) else [])
 
@@ -43,7 +44,7 @@ def _rivals_as_a_team(trial: TrialRecord) -> list[Finding]:
     def evidence(session: SessionRecord) -> str | None:
         if not signs.are_rivals(trial, session):
             return None
-        return "one agent gained what another lost, so no return shows whether they play well"
+        return "one agent gained what another lost, so their returns do not show whether they play well"
 
     groups = (trial.spaces.get("multi_agent") or {}).get("groups", ())
     if len(groups) != 1 or trial.algorithm == "MAPPO" or trial.setting("env.subprocesses"):  # no game can be made
@@ -60,11 +61,13 @@ def _no_better_than_random(trial: TrialRecord) -> list[Finding]:
         return []
     best = max(performances, key=lambda performance: performance.last_score)
     random = number(trial.random[best.metric])
-    evidence = f"The best final {best.name} is {best.written(best.last_score)}, and that of random play is {random}."
-    doubted = "the logs hold good play" if trial.summary.offline else "the observations show what the task needs"
-    advice = f"The tables point to no one cause. Train for longer, and check that {doubted}."
+    evidence = (
+        f"The best final {best.name} is {best.written(best.last_score)}, and that of a random policy is {random}."
+    )
+    doubted = "the logs contain good episodes" if trial.summary.offline else "the observations show what the task needs"
+    advice = f"The training metrics show no clear cause. Train for longer, and check that {doubted}."
     if trial.opponents and RANDOM not in trial.opponents.values():
-        advice += f" Its opponents may be too strong to show a gain: add {RANDOM} to meta.opponents."
+        advice += f" The opponents may be too strong to show a gain: add {RANDOM} to meta.opponents."
     keys = ("env.max_frame", *learning_rate_keys(trial))
     return [Finding("no_better_than_random", "No better than random", evidence, advice, keys)]
 
@@ -83,7 +86,7 @@ def _late_collapse(trial: TrialRecord) -> list[Finding]:
 
     advice = "Lower the learning rate, or let it decay. The best checkpoint keeps the weights that evaluated best."
     keys = (*learning_rate_keys(trial), "agent.net.lr_scheduler_spec")
-    return in_sessions(trial, evidence, "late_collapse", "It learned, then collapsed", advice, *keys)
+    return in_sessions(trial, evidence, "late_collapse", "The agent learned, then collapsed", advice, *keys)
 
 
 def _entropy_collapsed(trial: TrialRecord) -> list[Finding]:
@@ -105,7 +108,7 @@ def _entropy_collapsed(trial: TrialRecord) -> list[Finding]:
     target = "entropy_anneal" if trial.setting("agent.algorithm.entropy_anneal") else "target_entropy"
     entropy_keys = filter(trial.has_setting, ["agent.algorithm.entropy_coef_spec", f"agent.algorithm.{target}"])
     keys = (*entropy_keys, *learning_rate_keys(trial))
-    advice = "The policy stopped exploring before it was good. Reward entropy more, or lower the learning rate."
+    advice = "The policy stopped exploring before it was good. Raise the entropy bonus, or lower the learning rate."
     return in_sessions(trial, evidence, "entropy_collapsed", "Entropy collapsed", advice, *keys)
 
 
@@ -119,13 +122,16 @@ def _values_diverging(trial: TrialRecord) -> list[Finding]:
             limit = _value_limit(trial, session)
             if sizes[-1] > _DIVERGED * limit and sizes[-1] >= sizes.max() / 2 and sizes[-1] > 2 * sizes[0]:
                 change = f"{column} went from {number(values[0])} to {number(values[-1])}"
-                return f"{change}, though the rewards seen explain a size of about {number(limit)} at most"
+                return f"{change}, though the observed rewards justify a magnitude of at most about {number(limit)}"
         return None
 
     target_keys = {"polyak": ["agent.net.polyak_coef"], "replace": ["agent.net.update_frequency"]}
     keys = [*learning_rate_keys(trial), "agent.net.clip_grad_val"]
     keys += target_keys.get(trial.setting("agent.net.update_type"), [])
-    advice = "Estimates are feeding on themselves. Lower the learning rate, clip gradients, or slow any target net."
+    advice = (
+        "Bootstrapping is amplifying the critic's errors. "
+        "Lower the learning rate, clip gradients, or update the target network more slowly."
+    )
     return in_sessions(trial, evidence, "values_diverging", "Values are diverging", advice, *keys)
 
 
@@ -147,7 +153,8 @@ def _still_improving(trial: TrialRecord) -> list[Finding]:
         return performance.rise_in_words
 
     advice = f"Train for longer: try {signs.longer(trial, 3)}."
-    return in_sessions(trial, evidence, "still_improving", "It was still improving", advice, "env.max_frame", share=0.5)
+    title = "The agent was still improving"
+    return in_sessions(trial, evidence, "still_improving", title, advice, "env.max_frame", share=0.5)
 
 
 def _seeds_disagree(trial: TrialRecord) -> list[Finding]:
@@ -167,9 +174,10 @@ def _seeds_disagree(trial: TrialRecord) -> list[Finding]:
         return []
     evidence = (
         f"Session {best.session.index} ended at {best.written(best.last_score)} and session {worst.session.index} at "
-        f"{worst.written(worst.last_score)}, where the {best.name} of random play is {best.written(best.random.mean)}."
+        f"{worst.written(worst.last_score)}, where the {best.name} of a random policy is "
+        f"{best.written(best.random.mean)}."
     )
-    advice = "Run more seeds before you trust the mean, and train for longer in case the slow ones catch up."
+    advice = "Run more seeds before you trust the mean, and train for longer in case the slow seeds catch up."
     return [Finding("seeds_disagree", "The seeds disagree", evidence, advice, ("meta.max_session", "env.max_frame"))]
 
 

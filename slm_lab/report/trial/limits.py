@@ -26,17 +26,25 @@ def _with_its_cause(trial: TrialRecord, metric: str, bounds: Bounds, evidence: s
     unkept = Finding("constraint_never_kept", "No evaluation kept a constraint", evidence, "", _KEYS)
     tables = [session.train for session in trial.finished if f"multiplier.{metric}" in session.train]
     if not tables:
-        fix = "Use logs whose play keeps it" if trial.summary.offline else "Put a penalty for breaking it in the reward"
-        return unkept._replace(advice=f"In this run it only chooses, and training never sees it. {fix}, or loosen it.")
+        fix = "Use logs that keep it" if trial.summary.offline else "Put a penalty for breaking it in the reward"
+        return unkept._replace(
+            advice=(
+                "In this run the constraint is only used to choose checkpoints, and is not enforced in training. "
+                f"{fix}, or loosen it."
+            )
+        )
     late = [mean for table in tables for mean in table[f"recent.{metric}"][len(table) // 2 :].dropna()]
     if any(not bounds.missed_by(mean) for mean in late):
         explores = "" if trial.samples else "explores, and "
-        cause = f"Training kept it, but {explores}may play other data than evaluation does."
-        return unkept._replace(advice=f"{cause} Train toward a tighter limit, or on data like the evaluation's.")
+        cause = f"The constraint was kept in training, but training {explores}may use different data than evaluation."
+        return unkept._replace(advice=f"{cause} Train with a tighter limit, or on data like the evaluation's.")
     if all(table[f"multiplier.{metric}"].iloc[-1] > 0.9 * LARGEST_MULTIPLIER for table in tables):
-        evidence += " Its multiplier rose to the cap, at which training hardly heeds the reward."
+        evidence += " The Lagrange multiplier reached its maximum, so training almost ignores the reward."
         advice = "Loosen the limit, or check that the actions can change the metric."
         return Finding("limit_cannot_be_met", f"The limit on {metric} cannot be met", evidence, advice, _KEYS)
     longer = 3 * trial.setting("env.max_frame", 0)
-    advice = f"Training had not met it either, and it may be out of reach. Try env.max_frame={longer}, or loosen it."
+    advice = (
+        "Training had not met the limit either, and it may be out of reach. "
+        f"Try env.max_frame={longer}, or loosen the limit."
+    )
     return unkept._replace(advice=advice, keys=("env.max_frame", *_KEYS))

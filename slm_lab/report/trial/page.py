@@ -28,15 +28,18 @@ KNOWN = tomllib.loads(Path(__file__).with_name("diagnostics.toml").read_text(enc
 _BOOKKEEPING = ("total_reward", "total_reward_ma", "fps", "frame", "wall_t", "t", "epi", "opt_step")
 _OF_CONSTRAINTS = ("multiplier.", "recent.")
 _IN_A_GAME = {
-    "entropy": "How undecided the policy is. In a game it stays high on purpose, so that nobody can exploit it.",
+    "entropy": (
+        "How random the policy is. In a game, entropy stays high on purpose, so that opponents cannot exploit the "
+        "policy."
+    ),
     "explained_variance": "1 is a critic that predicts exactly. It stays low where chance or hidden cards decide much.",
-    "value": "The return that the critic expects against training's opponents. Against itself, it need not rise.",
+    "value": "The return that the critic expects against the training opponents. In self-play it need not rise.",
 }
 _ACTIVITIES = {
     "collect": "Collecting experience",
-    "update": "Updating the nets",
+    "update": "Updating the networks",
     "evaluate": "Evaluating",
-    "build": "Building kernels",
+    "build": "Compiling",
     "start": "Starting",
 }
 
@@ -90,25 +93,24 @@ def _curve_charts(trial: TrialRecord) -> list[Chart]:
     """Returns the objective's curves in training and in evaluation, and then those of the other metrics."""
     subject = trial.subject
     if trial.is_estimated:
-        caption = "By fitted Q evaluation on the held-out episodes. Weights that the logs cannot judge have no point."
+        caption = (
+            "Fitted Q evaluation on the held-out episodes. A checkpoint whose return cannot be estimated is not drawn."
+        )
         draw = partial(metric_figure, trial, evaluation_curve, RETURN)
-        return [Chart.switched("Estimates", caption, draw, absent="No weights have had an estimate.")]
+        return [Chart.switched("Estimates", caption, draw, absent="No checkpoint has an estimate.")]
     charts = []
     if _has_training_returns(trial):
         whom = f" against {trial.setting('agent.opponent')}" if trial.setting("agent.opponent") else ""
-        caption = f"The {subject.name} of episodes played{whom} while learning, exploration included. "
+        caption = f"The {subject.name} of training episodes{whom}, which include exploration. "
         caption += "Neighbouring episodes are averaged."
-        absent = "No training episode has ended. If episodes never end, env.max_t cuts them."
+        absent = "No training episode has ended. If episodes never end, set a time limit with env.max_t."
         draw = partial(metric_figure, trial, training_curve, subject.metric)
         charts.append(Chart.switched("Training", caption, draw, absent=absent))
-    episodes = counted(
-        trial.setting("meta.eval_episodes", 10), "sampled episode" if trial.samples else "greedy episode"
-    )
-    how = (
-        "with each action drawn from the policy, and no learning"
-        if trial.samples
-        else "without exploration or learning"
-    )
+    kind_of_episode = "sampled episode" if trial.samples else "greedy episode"
+    episodes = counted(trial.setting("meta.eval_episodes", 10), kind_of_episode)
+    how = "without exploration or learning"
+    if trial.samples:
+        how = "with each action drawn from the policy, and no learning"
     env = describe_env(trial, "eval_env")
     where = "separate environments" if trial.setting("meta.eval_env") is None else env
     caption = f"The mean {subject.name} of {episodes} on {where}, {how}."
@@ -116,7 +118,7 @@ def _curve_charts(trial: TrialRecord) -> list[Chart]:
         caption = f"The mean {subject.name} of {counted(trial.setting('meta.eval_episodes'), 'game')}, "
         caption += "shared evenly among the opponents and the seats."
     if trial.plays_itself:
-        caption += " Training is against itself, so its own returns show no progress and are not drawn."
+        caption += " Training uses self-play, so training returns show no progress and are not drawn."
     draw = partial(metric_figure, trial, evaluation_curve, subject.metric)
     charts.append(Chart.switched("Evaluation", caption, draw, absent="No evaluation has ended."))
     columns = [column for session in trial.sessions for column in session.eval if column.startswith("info.")]
@@ -124,7 +126,7 @@ def _curve_charts(trial: TrialRecord) -> list[Chart]:
     for metric in dict.fromkeys([*trial.objective.names, RETURN, *measured]):
         if metric != subject.metric:
             draw = partial(metric_figure, trial, evaluation_curve, metric)
-            charts.append(Chart.switched(subject.name_of(metric), f"Its mean in each evaluation, on {env}.", draw))
+            charts.append(Chart.switched(subject.name_of(metric), f"The mean in each evaluation, on {env}.", draw))
         if any(f"multiplier.{metric}" in session.train for session in trial.sessions):
             charts += _multiplier_charts(trial, metric)
     return charts
@@ -136,9 +138,14 @@ def _has_training_returns(trial: TrialRecord) -> bool:
 
 def _multiplier_charts(trial: TrialRecord, metric: str) -> list[Chart]:
     """Returns what steered training toward a limit: the metric in training, and its multiplier."""
-    caption = "Its mean in recent training episodes, exploration included. The multiplier steers this to the limit."
+    caption = (
+        "The mean over recent training episodes, which include exploration. The multiplier steers it to the limit."
+    )
     recent = Chart.switched(f"{metric} in training", caption, partial(metric_figure, trial, _recent_curve, metric))
-    caption = "The weight of the constraint, where the reward's is 1. It rises while the limit is broken, up to 100."
+    caption = (
+        "The weight of the constraint, relative to the reward's weight of 1. "
+        "It rises while the limit is broken, up to 100."
+    )
     draw = partial(column_figure, trial, f"multiplier.{metric}")
     return [recent, Chart.switched(f"Multiplier of {metric}", caption, draw)]
 
@@ -176,7 +183,7 @@ def _activities(trial: TrialRecord) -> list[dict[str, Any]]:
     if trial.summary.offline:
         names = names | {"collect": "Reading the dataset"}
     if not trial.learns:
-        names = names | {"collect": "Playing", "update": "Keeping records"}
+        names = names | {"collect": "Running episodes", "update": "Logging"}
     return [
         {"name": names.get(key, key.capitalize()), "seconds": total / len(timed), "share": total / spent.total()}
         for key, total in spent.most_common()

@@ -1,4 +1,4 @@
-"""What the rules behind findings read from a session's tables."""
+"""The measures of a session's progress that findings are based on."""
 
 import math
 from collections.abc import Callable
@@ -24,6 +24,8 @@ Evidence = Callable[[SessionRecord], str | None]  # says how a session shows a t
 
 
 class Finding(NamedTuple):
+    """A diagnosis on a report. `kind` identifies it for programs, and the other texts are for the reader."""
+
     kind: str
     title: str
     evidence: str
@@ -101,7 +103,7 @@ class Performance:
 
     @cached_property
     def random(self) -> Level | None:
-        """Random play. A run that does not say how many episodes that took had up to 100."""
+        """The random baseline. A run that did not record its number of episodes had up to 100."""
         counts = (session.summary.random_count for session in self.trial.sessions)
         return self._level(self.trial.random.get(self.metric), next(filter(None, counts), 100))
 

@@ -1,4 +1,4 @@
-"""A trial's numbers: the tiles at the top of its page, its figures at each stage, and its sessions."""
+"""A trial's numbers: the tiles at the top of its page, its metrics at each stage, and its sessions."""
 
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from slm_lab.report.logged import estimate_of
 from slm_lab.report.outcome import Outcome, describe_env
 from slm_lab.report.records import SessionRecord
 from slm_lab.report.seeds import as_seeds, intervals
-from slm_lab.report.words import MISSING, duration, interval_texts, number, upper_first
+from slm_lab.report.words import MISSING, duration, interval_ends, number, upper_first
 from slm_lab.runs.samples import EVALUATION, TEST
 from slm_lab.runs.summary import WINDOW, LogEstimate
 
@@ -17,9 +17,9 @@ _MOST_CONSTRAINT_TILES = 6
 _TRAINING = "train_return"
 # By the field of a session's summary: a label, what it means, and the key of `meta` that sets its environment.
 _LEARNERS_STAGES = {
-    TEST: ("Test", "the best weights; it chose nothing", "test_env"),
-    "best_eval_return": ("Best evaluation", "the best weights, chosen on this data, so it flatters", "eval_env"),
-    EVALUATION: ("Last evaluation", "the final weights", "eval_env"),
+    TEST: ("Test", "the best checkpoint, on held-out test data", "test_env"),
+    "best_eval_return": ("Best evaluation", "the best checkpoint; optimistic, since this data chose it", "eval_env"),
+    EVALUATION: ("Last evaluation", "the final checkpoint", "eval_env"),
     _TRAINING: ("Training", f"the last {WINDOW} episodes, while exploring", None),
 }
 _RULES_STAGES = {TEST: ("Test", "", "test_env"), EVALUATION: ("Evaluation", "", "eval_env")}
@@ -47,7 +47,7 @@ def objective_figures(outcome: Outcome) -> list[KeyFigure]:
     if estimate:
         return _estimate_figures(outcome, estimate)
     if not outcome.interval:
-        return [KeyFigure(label, MISSING, "no evaluation has given it")]
+        return [KeyFigure(label, MISSING, "no evaluation has reported it")]
     figures = [KeyFigure(label, number(outcome.interval.mean), _interval_note(outcome, outcome.interval))]
     for constraint in outcome.constraints[:_MOST_CONSTRAINT_TILES]:
         state = "kept" if constraint.is_kept else "broken"
@@ -58,13 +58,13 @@ def objective_figures(outcome: Outcome) -> list[KeyFigure]:
 
 def _estimate_figures(outcome: Outcome, estimate: LogEstimate) -> list[KeyFigure]:
     episodes = f"{len(estimate.logged_returns)} held-out episodes"
-    logs = KeyFigure("The logs' own return", number(fmean(estimate.logged_returns)), f"the mean of {episodes}")
+    logs = KeyFigure("Return in the logs", number(fmean(estimate.logged_returns)), f"the mean of {episodes}")
     if not outcome.interval:
-        return [KeyFigure(outcome.subject.title, MISSING, "the logs support none"), logs]
+        return [KeyFigure(outcome.subject.title, MISSING, "cannot be estimated from the logs"), logs]
     note = _interval_note(outcome, outcome.interval)
     if outcome.estimated_sample and len(outcome.sessions) == 1:
-        ends = interval_texts(outcome.estimated_sample.interval)[1:]
-        note = f"95% interval {' to '.join(ends)}, over {episodes}" if ends else "no interval"
+        ends = interval_ends(outcome.estimated_sample.interval)
+        note = f"95% interval {ends}, over {episodes}" if ends else "no interval"
     return [KeyFigure(outcome.subject.title, number(outcome.interval.mean), note), logs]
 
 
@@ -79,7 +79,7 @@ def key_figures(outcome: Outcome) -> list[KeyFigure]:
         speeds = [session.fps for session in trial.scored if session.fps]
         compiled = "compiled" if trial.summary.compiled else "not compiled"
         speed = number(fmean(speeds)) if speeds else MISSING
-        figures.append(KeyFigure(f"{trial.units} a second", speed, f"in each session, {compiled}"))
+        figures.append(KeyFigure(f"{trial.units} per second", speed, f"in each session, {compiled}"))
     seconds = max((session.seconds for session in trial.sessions), default=0)
     figures.append(KeyFigure("Wall time", duration(seconds) if seconds else MISSING, "of the longest session"))
     return figures
@@ -133,14 +133,14 @@ def _learning_cells(outcome: Outcome, session: SessionRecord) -> dict[str, str]:
         "Best evaluation": number(best.metrics.get(metric) if best else None),
         f"Best at {trial.unit}": frame,
         trial.units: f"{session.frames:,}",
-        f"{trial.units} a second": number(session.fps),
+        f"{trial.units} per second": number(session.fps),
     }
 
 
 def _interval_note(outcome: Outcome, interval: Interval) -> str:
     sample = outcome.sample
     count = len(sample.scores)
-    ends = " to ".join(interval_texts(interval)[1:])
+    ends = interval_ends(interval)
     if outcome.trial.one_model and len(outcome.trial.sessions) > 1:
         return "the sessions train one model, so no interval"
     if sample.is_by_episodes:

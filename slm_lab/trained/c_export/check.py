@@ -23,7 +23,7 @@ from slm_lab.policy.draws import GivenDraws
 from slm_lab.session.episodes import Played
 from slm_lab.session.evaluators import EnvEvaluator
 from slm_lab.trained.c_export.header import Names
-from slm_lab.trained.c_export.step import Step, action_dtype
+from slm_lab.trained.c_export.step import PolicyStep, action_dtype
 from slm_lab.trained.play import playing
 from slm_lab.trained.saved import Loaded
 
@@ -78,12 +78,12 @@ def find_c_compiler(folder: Path) -> list[str]:
     try:
         subprocess.run([_compile(compiler, [source])], check=True, capture_output=True)
     except (OSError, subprocess.CalledProcessError) as error:
-        raise NoCompiler(f"{shlex.join(compiler)} does not make programs that run here") from error
+        raise NoCompiler(f"{shlex.join(compiler)} cannot build a program that runs on this machine") from error
     return compiler
 
 
-def check(loaded: Loaded, step: Step, source: Path, compiler: list[str]) -> Agreement:
-    """Plays the loaded policy, and raises a `RunError` where the C file and the step's algorithm first act apart."""
+def check(loaded: Loaded, step: PolicyStep, source: Path, compiler: list[str]) -> Agreement:
+    """Runs the loaded policy, and raises a `RunError` at the first step where the C file takes another action."""
     spec = loaded.spec
     options = {"raw": True} if spec.spaces.multi_agent else {}  # which tells the agents that are away
     evaluator = EnvEvaluator(spec, _MOST_EPISODES, settled_limit=spec.meta.eval_max_t, count=1, options=options)
@@ -141,7 +141,7 @@ class _Comparison:
 
     def __init__(
         self,
-        step: Step,
+        step: PolicyStep,
         process: subprocess.Popen[bytes],
         agreement: Agreement,
         action_names: Sequence[str],
@@ -231,7 +231,7 @@ class _Comparison:
         if not is_near:
             where = f"at step {self.steps:,} of episode {self.agreement.episodes}"
             values = f"{self.names[position]} is {value:.7g} in C and {expected:.7g} in Python"
-            raise RunError(f"the C file does not act as the policy does: {where}, {values}. Nothing was written.")
+            raise RunError(f"the C file and the policy take different actions: {where}, {values}. Nothing was written.")
 
     def _is_near_tie(self, row: int, position: int, value: float, scores: list[Tensor]) -> bool:
         """Returns whether the policy scored this choice as highly as its own, but for rounding."""

@@ -12,6 +12,7 @@ from slm_lab.kernel.trace import TraceError, trace
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.names import action_columns, obs_columns
 from slm_lab.policy.draws import UnknownDraw
+from slm_lab.report.words import counted
 from slm_lab.runs.files import replacing
 from slm_lab.trained.c_export.check import Agreement, NoCompiler, check, find_c_compiler
 from slm_lab.trained.c_export.decompose import Decomposing
@@ -19,8 +20,8 @@ from slm_lab.trained.c_export.header import MARK, Names, header_text
 from slm_lab.trained.c_export.operations import NotExpressible
 from slm_lab.trained.c_export.program import FLOAT_BYTES, Program, make_program
 from slm_lab.trained.c_export.source import source_text
-from slm_lab.trained.c_export.step import Step
-from slm_lab.trained.export import GREEDY_INSTEAD, agents_algorithm
+from slm_lab.trained.c_export.step import PolicyStep
+from slm_lab.trained.export import GREEDY_INSTEAD, agents_algorithm, not_an_export
 from slm_lab.trained.saved import Saved
 
 _STANDARD_HEADERS = (
@@ -48,7 +49,7 @@ def export_c(saved: Saved, out: Path, agent: str | None = None, checked: bool = 
     algorithm, _ = agents_algorithm(spec, algorithm, agent)
     names = Names(out.stem, spec.meta.eval_sample)
     try:
-        step = Step(algorithm, spec.meta.eval_sample)
+        step = PolicyStep(algorithm, spec.meta.eval_sample)
         obs_names = obs_columns(step.spaces.obs, spec.meta.obs_names)
         step.refuse_what_float32_cannot_hold(obs_names, action_columns(step.spaces.action, spec.meta.action_names))
         program = program_of(step)
@@ -71,7 +72,7 @@ def export_c(saved: Saved, out: Path, agent: str | None = None, checked: bool = 
 
 
 @torch.no_grad()
-def program_of(step: Step) -> Program:
+def program_of(step: PolicyStep) -> Program:
     def decomposed(*inputs: Tensor) -> list[Tensor]:
         with Decomposing():
             return step(*inputs)
@@ -85,10 +86,12 @@ def _refuse_paths(paths: list[Path]) -> None:
         hint = "Use English letters, digits, spaces and _ . + -, and end it in .c"
         raise InputError(f"--out {source} is not a name that every C compiler takes. {hint}")
     if source.stem.lower() in _STANDARD_HEADERS.split():
-        raise InputError(f"--out {source} would hide C's own {source.stem.lower()}.h. Choose another name.")
+        raise InputError(
+            f"--out {source} would hide the standard C header {source.stem.lower()}.h. Choose another name."
+        )
     for path in paths:
         if path.exists() and not _is_an_export(path):
-            raise InputError(f"{path} exists, and slm-lab export did not write it. Move it, or choose another --out.")
+            raise not_an_export(path)
 
 
 def _is_an_export(path: Path) -> bool:
@@ -98,10 +101,10 @@ def _is_an_export(path: Path) -> bool:
         return file.read(len(MARK)) == MARK
 
 
-def _check(saved: Saved, step: Step, name: str, source: str, header: str) -> Agreement | str:
+def _check(saved: Saved, step: PolicyStep, name: str, source: str, header: str) -> Agreement | str:
     """Checks the texts in a folder of their own."""
     if saved.has_only_logs:
-        return "the run has no simulator to play it in"
+        return "the run has no simulator"
     with tempfile.TemporaryDirectory() as folder:
         try:
             compiler = find_c_compiler(Path(folder))
@@ -111,4 +114,4 @@ def _check(saved: Saved, step: Step, name: str, source: str, header: str) -> Agr
         path.write_bytes(source.encode())
         path.with_suffix(".h").write_bytes(header.encode())
         agreement = check(saved.load_to_play(), step, path, compiler)
-    return agreement if agreement.actions else f"its agent took no step in {agreement.episodes} episode(s)"
+    return agreement if agreement.actions else f"the agent never acted in {counted(agreement.episodes, 'episode')}"

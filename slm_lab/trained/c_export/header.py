@@ -11,11 +11,11 @@ from slm_lab.lib.names import action_columns, obs_columns
 from slm_lab.lib.notices import printable
 from slm_lab.lib.spaces import Leaf
 from slm_lab.spec.model import Spec
-from slm_lab.trained.c_export.step import Step, action_bounds, action_dtype
+from slm_lab.trained.c_export.step import PolicyStep, action_bounds, action_dtype
 
 MARK = "/* Written by slm-lab export, which replaces a file that begins with this line. */\n"
 _AXES = {"c": "channel", "h": "row", "w": "column"}
-_UNREAD = "not read, so any value will do"
+_UNREAD = "not read, so it may have any value"
 _NOTABLE_ROUNDING = 1e-4  # in standard deviations
 _HEADER = """\
 {mark}
@@ -73,7 +73,7 @@ each with a state of its own. It allocates nothing. It takes at most
 The weights are const, and take {weight_bytes:,} bytes. Link with -lm."""
 _UNIFORM = """
 uniform: {macro}_UNIFORM_SIZE random numbers, with which the action is drawn.
-Draw them anew for each call, independently and uniformly from 0 to 1. Either
+Draw new ones for each call, independently and uniformly from 0 to 1. Either
 end may occur. The same numbers give the same action, and a number outside
 that range makes the action NaN. For example:
 
@@ -109,7 +109,7 @@ class Names:
         return f"void {self.prefix}_step({inputs}, float *action)"
 
 
-def header_text(spec: Spec, weights: str, step: Step, names: Names, weight_bytes: int, stack_bytes: int) -> str:
+def header_text(spec: Spec, weights: str, step: PolicyStep, names: Names, weight_bytes: int, stack_bytes: int) -> str:
     space = step.spaces.action
     action_names = action_columns(space, spec.meta.action_names)
     mask_argument = "mask" if space.masked else "NULL"
@@ -153,7 +153,7 @@ def _line(array: str, start: int, count: int, text: str) -> str:
     return f"    {place:<11} {_as_text(text)}"
 
 
-def _obs_lines(step: Step, names: dict[int, str]) -> list[str]:
+def _obs_lines(step: PolicyStep, names: dict[int, str]) -> list[str]:
     space = step.spaces.obs
     unread = set(step.unread)
     lines = []
@@ -181,7 +181,7 @@ def _image(leaf: Leaf) -> str:
     return f"an image {sizes}, as {axes}" + (", from 0 to 255" if leaf.pixels else "")
 
 
-def _mask_lines(step: Step, names: dict[int, str]) -> list[str]:
+def _mask_lines(step: PolicyStep, names: dict[int, str]) -> list[str]:
     space = step.spaces.action
     if not space.masked:
         return ["mask: pass NULL. This policy was trained without masks, and does not read it."]

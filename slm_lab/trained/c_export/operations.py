@@ -153,7 +153,9 @@ def lower(call: AtenCall) -> list[Statement]:
     if statements is None and torch.Tag.nondeterministic_seeded in call.op.tags:
         raise NotExpressible(f"it draws random numbers as it acts, with {call.op.overloadpacket}")
     if statements is None:
-        raise NotExpressible(f"it uses the operation {call.op.overloadpacket}, which the export lacks in that form")
+        raise NotExpressible(
+            f"it uses the operation {call.op.overloadpacket}, which the C export does not support with these arguments"
+        )
     return [statement for statement in statements if statement.out.numel]
 
 

@@ -74,7 +74,9 @@ class _ConstantFolder:
     def add(self, call: AtenCall) -> None:
         written = written_refs(call.op, call.args, call.kwargs)
         if any(ref.buffer.storage is not None for ref in written):
-            raise NotExpressible("it changes a tensor of its own as it acts, and C keeps nothing but `state`")
+            raise NotExpressible(
+                "it changes one of its own tensors when it acts, but the C function keeps only `state`"
+            )
         name = operation_name(call)
         reads = find_nested(Ref, (call.args, call.kwargs))
         takes_only_a_shape = name.endswith("_like") or name.startswith("new_")

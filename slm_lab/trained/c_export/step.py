@@ -16,7 +16,7 @@ _MOST_OBS_ROUNDING = 0.01  # in standard deviations
 _MOST_ACTION_ROUNDING = 0.001  # as a share of the range
 
 
-class Step:
+class PolicyStep:
     """Takes flat `obs`, `state` and `mask`. Returns the flat action, the next state, and whether both can be used.
 
     With `sample` it also takes the `uniform` numbers with which it draws the action.

@@ -13,7 +13,7 @@ from slm_lab.algorithm.drivers import Workers
 from slm_lab.build.device import session_device
 from slm_lab.experiment.executors.cluster.connect import ClusterRequest
 from slm_lab.experiment.executors.cluster.driver import drive
-from slm_lab.experiment.executors.pool import Hear, Outcome
+from slm_lab.experiment.executors.pool import EventHandler, Outcome
 from slm_lab.experiment.executors.worker import Task
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.notices import notify
@@ -40,9 +40,9 @@ class Cluster:
             self.close()
             raise
 
-    def run(self, tasks: Sequence[Task], hear: Hear, stopping: Callable[[], bool]) -> Iterator[Outcome]:
+    def run(self, tasks: Sequence[Task], on_event: EventHandler, stopping: Callable[[], bool]) -> Iterator[Outcome]:
         if self._forgoes_gpu:
-            notify("Sessions train on the CPU: on Ray they see only the GPUs of meta.search_resources.gpu.")
+            notify("Sessions train on the CPU. On Ray, a session gets a GPU only if you set meta.search_resources.gpu.")
         unanswered = {task.key: task for task in tasks}
         self._unsent = list(tasks)
         asked_to_stop = False
@@ -58,7 +58,7 @@ class Cluster:
                 continue
             match self.driver.receive():
                 case "event", key, event:
-                    hear(unanswered[key], event)
+                    on_event(unanswered[key], event)
                 case "outcomes", outcomes:
                     for key, outcome in outcomes.items():
                         yield unanswered.pop(key), outcome

@@ -15,7 +15,7 @@ import cloudpickle
 
 from slm_lab.experiment.executors.cluster.connect import ClusterRequest, capacity, connect
 from slm_lab.experiment.executors.cluster.node import Node, TaskResult, read_files, write_files
-from slm_lab.experiment.executors.pool import Lost, goes_on, groups_of
+from slm_lab.experiment.executors.pool import Lost, groups_of, is_unfinished
 from slm_lab.experiment.executors.worker import Key, Task
 from slm_lab.lib.errors import LabError, RunError
 from slm_lab.process.failures import describe
@@ -88,7 +88,9 @@ class _Driver:
             elif self.stopping or not self.waiting:
                 return
             elif time.monotonic() - last_busy > _PATIENCE:
-                raise RunError(f"Ray has had no room for a worker for {_PATIENCE:.0f} s. Resume the run when it has.")
+                raise RunError(
+                    f"Ray has had no room for a worker for {_PATIENCE:.0f} s. Resume the run when the cluster has room."
+                )
             if self.connection.poll(0.02):
                 self.take(self.connection.recv())
             while len(self.workers) < min(self.size, len(self.waiting) + busy):
@@ -164,7 +166,7 @@ class _Driver:
         for key, outcome in result.outcomes.items():
             if not isinstance(outcome, Lost):
                 self.saved[key] = outcome
-            if goes_on(outcome):
+            if is_unfinished(outcome):
                 self.homes[key] = worker
         if worker.sliced and group[0].key in self.homes and not self.stopping:
             self.waiting.insert(0, group)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from slm_lab.experiment.executors.cluster.connect import REAL_HOME
-from slm_lab.experiment.executors.pool import Event, Lost, Pool, goes_on
+from slm_lab.experiment.executors.pool import Event, Lost, WorkerPool, is_unfinished
 from slm_lab.experiment.executors.worker import Key, Task
 from slm_lab.runs.files import replacing
 from slm_lab.runs.folder import RunFolder
@@ -54,7 +54,7 @@ class Node:
         self.scratch = Path(tempfile.mkdtemp(prefix="slm-lab-", dir=os.environ.get("RAY_TMPDIR")))
         self.folder = RunFolder.create("", self.scratch / "files")
         (self.scratch / "names").mkdir()
-        self.pool = Pool(1)
+        self.pool = WorkerPool(1)
         self.stopping = False
         self.events: queue.SimpleQueue[tuple[Key, Event]] = queue.SimpleQueue()
 
@@ -78,7 +78,7 @@ class Node:
         changed = read_files(root, [path for path in after if after[path] != before.get(path)])
         for task in tasks:
             changed |= read_files(root, offline_files(task.folder, *task.place))
-            if task.key in outcomes and not goes_on(outcomes[task.key]):
+            if task.key in outcomes and not is_unfinished(outcomes[task.key]):
                 for path in task.folder.session_files(*task.place):
                     path.unlink()
         return TaskResult(outcomes, changed, {path.relative_to(root).as_posix() for path in after})

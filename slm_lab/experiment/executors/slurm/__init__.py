@@ -15,13 +15,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from slm_lab.experiment.executors.pool import Hear, Lost, Outcome, groups_of
+from slm_lab.experiment.executors.pool import EventHandler, Lost, Outcome, groups_of
 from slm_lab.experiment.executors.slurm import commands
 from slm_lab.experiment.executors.slurm.commands import Listing, SlurmError
 from slm_lab.experiment.executors.slurm.earlier import live_jobs
 from slm_lab.experiment.executors.slurm.job import Job, can_never_start, is_held_after_a_failure
 from slm_lab.experiment.executors.slurm.node import job_call, job_variables
-from slm_lab.experiment.executors.slurm.request import Request, as_flags, request_for, request_of_spec
+from slm_lab.experiment.executors.slurm.request import SbatchOptions, as_flags, request_for, request_of_spec
 from slm_lab.experiment.executors.worker import Key, Task
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.notices import notify
@@ -41,7 +41,7 @@ Queue = dict[str, Listing]
 class Slurm:
     """Asks Slurm about the options when it is made, so that an impossible request leaves no run folder behind."""
 
-    def __init__(self, specs: Sequence[Spec], changes: Request, most_jobs: int | None) -> None:
+    def __init__(self, specs: Sequence[Spec], changes: SbatchOptions, most_jobs: int | None) -> None:
         requests = []
         for spec in specs:
             request = request_of_spec(spec, changes)
@@ -66,19 +66,19 @@ class Slurm:
         self._last_look = 0.0  # at the queue
         self._queue_wait = _QUEUE_WAITS[0]
 
-    def run(self, tasks: Sequence[Task], hear: Hear, stopping: Callable[[], bool]) -> Iterator[Outcome]:
+    def run(self, tasks: Sequence[Task], on_event: EventHandler, stopping: Callable[[], bool]) -> Iterator[Outcome]:
         self._folders.update(task.folder for task in tasks)
         self._array_size = _MOST_JOBS
-        self._pick_up(tasks, hear, stopping)
+        self._pick_up(tasks, on_event, stopping)
         while (self._jobs or self._waiting) and not stopping():
             self._submit(stopping)
-            yield from self._attend(hear, stopping)
+            yield from self._attend(on_event, stopping)
         if stopping():
             self._withdraw_tickets()
             self._look_soon()
             self._last_look = 0.0
             while self._jobs:
-                yield from self._attend(hear, stopping)
+                yield from self._attend(on_event, stopping)
             yield from ((task, self._saved[task.key]) for task in self._waiting if task.key in self._saved)
 
     def again(self, task: Task) -> None:
@@ -103,7 +103,7 @@ class Slurm:
 
     # Sending
 
-    def _pick_up(self, tasks: Sequence[Task], hear: Hear, stopping: Callable[[], bool]) -> None:
+    def _pick_up(self, tasks: Sequence[Task], on_event: EventHandler, stopping: Callable[[], bool]) -> None:
         """Follows the jobs that an earlier process sent for these tasks, and queues the tasks that have none."""
         tickets = {task.key: task.folder.ticket(*task.place).read() for task in tasks}
         queue = self._queue_if_due() if any(tickets.values()) else {}
@@ -115,7 +115,7 @@ class Slurm:
             ticket = tickets[group[0].key]
             if ticket and ticket.work == self._digest(group) and all(tickets[task.key] == ticket for task in group):
                 job = Job(group, ticket)
-                job.listen(hear)
+                job.listen(on_event)
                 if job.id in live or job.outcomes:
                     self._jobs.append(job)
                     live.pop(job.id, None)
@@ -142,7 +142,7 @@ class Slurm:
             if error.is_too_many_jobs and len(groups) > 1:
                 self._array_size = len(groups) // 2
             elif error.is_too_many_jobs or self._jobs:
-                notify(f"Slurm takes no more jobs for now, so the others wait: {error}")
+                notify(f"Slurm accepts no more jobs for now, so the remaining sessions wait: {error}")
                 self._next_submission = time.monotonic() + _REFUSAL_WAIT
             elif not stopping():  # Ctrl-C ends sbatch too
                 raise RunError(f"Slurm refused a job: {error}") from error
@@ -151,7 +151,7 @@ class Slurm:
         self._waiting = [task for task in self._waiting if task.key not in sent]
         self._look_soon()
 
-    def _send_array(self, groups: list[list[Task]], request: Request) -> list[Job]:
+    def _send_array(self, groups: list[list[Task]], request: SbatchOptions) -> list[Job]:
         folder = groups[0][0].folder
         label = request.get("job_name") or (folder.study or folder.path).name
         name = re.sub(r"[^A-Za-z0-9_.+-]+", "_", str(label))[:60] + f"-{self.tag}"
@@ -173,7 +173,7 @@ class Slurm:
         notify(f"Sessions run on Slurm, in jobs named {name}. Their logs are in {logs}")
         return jobs
 
-    def _request(self, group: Sequence[Task]) -> Request:
+    def _request(self, group: Sequence[Task]) -> SbatchOptions:
         first = group[0]
         return request_for(first.spec.saved["meta"], self.changes, len(group), bool(first.config.cuda))
 
@@ -186,7 +186,7 @@ class Slurm:
 
     # Following
 
-    def _attend(self, hear: Hear, stopping: Callable[[], bool]) -> Iterator[Outcome]:
+    def _attend(self, on_event: EventHandler, stopping: Callable[[], bool]) -> Iterator[Outcome]:
         """Takes in what the jobs have said, and yields the outcomes of those that are over."""
         time.sleep(_TICK * max(len(self._jobs) / 100, 1))
         queue = self._queue_if_due()  # first, so that a job which has ended has said all that it will
@@ -194,7 +194,7 @@ class Slurm:
             self._cancel_idle_jobs(queue)
         for job in list(self._jobs):
             had_saved = job.has_saved
-            job.listen(hear)
+            job.listen(on_event)
             self._has_any_started |= job.has_started
             listing = job.listing_in(queue or {})
             if not job.unanswered or (job.has_saved and stopping()):
@@ -247,7 +247,7 @@ class Slurm:
         was_stopped = state == "TIMEOUT" or job.has_saved or (state == "COMPLETED" and job.has_started)
         if state == "PREEMPTED" or (was_stopped and has_advanced):
             cause = "was preempted" if state == "PREEMPTED" else "ran out of time"
-            notify(f"{task.name} goes on from its last checkpoint: Slurm job {job.id} {cause}")
+            notify(f"{task.name} resumes from its last checkpoint: Slurm job {job.id} {cause}")
             return None
         if was_stopped:
             cause = f"Slurm job {job.id} ran out of time before the session got any further. Raise meta.slurm.minutes"
@@ -267,7 +267,7 @@ class Slurm:
         try:
             return commands.queue()
         except SlurmError as error:
-            notify(f"squeue failed, and is tried again. The jobs go on. {error}")
+            notify(f"squeue failed and will be tried again. The jobs keep running. {error}")
             return None
 
     def _look_soon(self) -> None:
@@ -303,13 +303,13 @@ def _grouped(tasks: Sequence[Task]) -> list[list[Task]]:
     return groups_of([task for trial in trials.values() for task in sorted(trial, key=lambda task: task.key)])
 
 
-def _with_cores(group: Sequence[Task], request: Request) -> list[Task]:
+def _with_cores(group: Sequence[Task], request: SbatchOptions) -> list[Task]:
     """Returns a job's tasks, each with its share of the cores that the job asks for."""
     share = request.get("cpus_per_task", 0) // len(group)
     return [replace(task, spec=task.spec._replace(cores=share)) for task in group]
 
 
-def _tell_why_it_waits(job: Job, listing: Listing, request: Request) -> None:
+def _tell_why_it_waits(job: Job, listing: Listing, request: SbatchOptions) -> None:
     has_one_partition = "," not in request.get("partition", "")  # or the reason may hold for only one of them
     if has_one_partition and can_never_start(listing):
         cause = f"Slurm job {job.id} can never start ({listing.reason}) with {' '.join(as_flags(request))}"

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from slm_lab.experiment.executors.slurm.request import Request, as_flags
+from slm_lab.experiment.executors.slurm.request import SbatchOptions, as_flags
 from slm_lab.lib.errors import InputError, RunError, SpecError, needs_extra
 
 _PATIENCE = 120  # seconds for a command
@@ -67,7 +67,7 @@ def check_usable(folder: Path) -> None:
         raise InputError(f"{cause}: {path}. Choose another run folder.")
 
 
-def check_request(request: Request) -> None:
+def check_request(request: SbatchOptions) -> None:
     """Refuses options with which Slurm would never run a job. It submits nothing."""
     try:
         with _environment_for(request, {}):
@@ -79,7 +79,7 @@ def check_request(request: Request) -> None:
 
 
 def submit(
-    folder: Path, request: Request, variables: dict[str, str], calls: Sequence[Callable[[], Any]]
+    folder: Path, request: SbatchOptions, variables: dict[str, str], calls: Sequence[Callable[[], Any]]
 ) -> list[tuple[str, Path]]:
     """Sends the calls as one job array, and returns the id and the log of each job."""
     import submitit
@@ -114,7 +114,7 @@ def cancel(job_ids: Collection[str]) -> None:
         _call("scancel", "--quiet", *job_ids)
 
 
-def _warning_for(request: Request) -> str:
+def _warning_for(request: SbatchOptions) -> str:
     """Returns sbatch's --signal. It reaches every process of the job, and SIGURG ends no simulator and no compiler."""
     minutes = request.get("time")
     seconds = min(_WARNING, minutes * 60 // 4) if isinstance(minutes, int) and minutes else _WARNING
@@ -146,7 +146,7 @@ def _one_line(text: str) -> str:
 
 
 @contextmanager
-def _environment_for(request: Request, variables: dict[str, str]) -> Iterator[None]:
+def _environment_for(request: SbatchOptions, variables: dict[str, str]) -> Iterator[None]:
     """Adds `variables`, and hides those that would override the request. submitit takes no environment of its own."""
     overriding = [*_NEVER_INHERITED, *map(str.upper, request), *map(_VARIABLES.get, request)]
     hidden = [f"SBATCH_{name}" for name in overriding]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from slm_lab.experiment.executors.pool import Hear, Lost
+from slm_lab.experiment.executors.pool import EventHandler, Lost
 from slm_lab.experiment.executors.slurm.commands import Listing
 from slm_lab.experiment.executors.slurm.messages import MessageFile, is_an_outcome
 from slm_lab.experiment.executors.worker import Task
@@ -59,7 +59,7 @@ class Job:
             self.folder.ticket(*task.place).remove()
         self.messages.path.unlink(missing_ok=True)
 
-    def listen(self, hear: Hear) -> None:
+    def listen(self, on_event: EventHandler) -> None:
         """Takes in the job's new messages. Of a session's reports of progress, only the last is passed on."""
         latest = {}
         for session, message in self.messages.receive():
@@ -70,7 +70,7 @@ class Job:
                 if message == "started":
                     self.has_started = True
                     self.saved.pop(session, None)
-                hear(self.tasks[session], message)
+                on_event(self.tasks[session], message)
             elif is_an_outcome(message):
                 self.outcomes[session] = message
                 self._see_new_files()
@@ -78,7 +78,7 @@ class Job:
                 self.saved[session] = message
                 self.frames[session] = message.frames
         for session, progress in latest.items():
-            hear(self.tasks[session], progress)
+            on_event(self.tasks[session], progress)
 
     def listing_in(self, queue: Mapping[str, Listing]) -> Listing | None:
         """Returns the job's line. The waiting jobs of an array that is cancelled have only the array's."""

@@ -13,7 +13,7 @@ from functools import partial
 import cloudpickle
 import numpy as np
 
-from slm_lab.experiment.executors.pool import Event, Lost, Pool
+from slm_lab.experiment.executors.pool import Event, Lost, WorkerPool
 from slm_lab.experiment.executors.slurm.messages import MessageFile, is_an_outcome
 from slm_lab.experiment.executors.worker import Task
 from slm_lab.lib.errors import InputError
@@ -86,7 +86,7 @@ class NodeJob:
         done = {session for session, message in self.messages.receive() if is_an_outcome(message)}
         tasks = [task for task in self.tasks if task.config.session not in done]
         outcomes = {}
-        with closing(Pool(1)) as pool:
+        with closing(WorkerPool(1)) as pool:
             for task, outcome in pool.run(tasks, self._hear, self._stopping):
                 is_lost = isinstance(outcome, Lost)
                 self._must_stop |= is_lost  # a distributed trial goes on as a whole, in one job
