@@ -16,7 +16,7 @@ from slm_lab.report.curves import Curve
 from slm_lab.report.figures import COLOURS, INK, MUTED, Chart, EstimateRow, Trace
 from slm_lab.report.page import render
 from slm_lab.report.subject import Constraint
-from slm_lab.report.sweep.record import Entrant, Row, Setting, Sweep
+from slm_lab.report.sweep.record import Axis, Entrant, Row, Setting, Sweep
 from slm_lab.report.words import as_written, upper_first
 from slm_lab.report.writing import csv_text, refuse_to_replace, write_output
 from slm_lab.runs.kept_data import is_a_run
@@ -101,22 +101,29 @@ def _line_chart(sweep: Sweep, key: int, metric: str, looks: Looks) -> Chart:
                 marked["As trained"].append((x, interval.mean))
     traces += [_marks(name, points) for name, points in marked.items() if points]
 
-    trained = [entrant.trained_on.get(axis.key) for entrant in sweep.entrants if entrant.learns]
-    homes = sorted({value for value in trained if type(value) in (int, float)} if axis.numbers else ())  # type: ignore[type-var]
-    ends = figures.padded_range([], *places, *homes) if axis.numbers else [-0.5, len(places) - 0.5]
+    trained_values = _trained_values(sweep, axis)
+    ends = figures.padded_range([], *places, *trained_values) if axis.numbers else [-0.5, len(places) - 0.5]
     if traces:
         traces += [figures.limit_trace(limit, 1) | {"x": ends} for limit in _limits(sweep, metric)]
     x_axis: dict[str, Any] = {"range": ends}
     if not axis.numbers:
         x_axis |= {"tickvals": places.tolist(), "ticktext": [figures.label(as_written(v)) for v in axis.values]}
     figure = figures.plot(traces, axis.key, _title(sweep, metric), x_axis=x_axis)
-    figure["layout"]["shapes"] = [figures.vertical_line(value, MUTED, "dot") for value in homes]
+    figure["layout"]["shapes"] = [figures.vertical_line(value, MUTED, "dot") for value in trained_values]
 
     others = [other for other in range(len(held)) if other != key]
     fixed = " and ".join(f"{sweep.short_keys[other]} {as_written(sweep.values_at(held)[other])}" for other in others)
     caption = "Means, with their 95% intervals" + (f", at {fixed}." if fixed else ".")
-    caption += " A dotted line marks the value used in training." if homes else ""
+    caption += " A dotted line marks the value used in training." if trained_values else ""
     return Chart(f"{upper_first(sweep.subject.name_of(metric))} by {sweep.short_keys[key]}", caption, figure)
+
+
+def _trained_values(sweep: Sweep, axis: Axis) -> list[float]:
+    """Returns the values of a numeric key that the policies were trained on."""
+    if not axis.numbers:
+        return []
+    values: list[Any] = [entrant.trained_on.get(axis.key) for entrant in sweep.entrants if entrant.learns]
+    return sorted({value for value in values if type(value) in (int, float)})
 
 
 def _held(sweep: Sweep) -> Setting:

@@ -27,12 +27,8 @@ def _with_its_cause(trial: TrialRecord, metric: str, bounds: Bounds, evidence: s
     tables = [session.train for session in trial.finished if f"multiplier.{metric}" in session.train]
     if not tables:
         fix = "Use logs that keep it" if trial.summary.offline else "Put a penalty for breaking it in the reward"
-        return unkept._replace(
-            advice=(
-                "In this run the constraint is only used to choose checkpoints, and is not enforced in training. "
-                f"{fix}, or loosen it."
-            )
-        )
+        cause = "In this run the constraint is only used to choose checkpoints, and is not enforced in training."
+        return unkept._replace(advice=f"{cause} {fix}, or loosen it.")
     late = [mean for table in tables for mean in table[f"recent.{metric}"][len(table) // 2 :].dropna()]
     if any(not bounds.missed_by(mean) for mean in late):
         explores = "" if trial.samples else "explores, and "
