@@ -79,6 +79,6 @@ class ScriptedKeys(AlgorithmKeys, frozen=True):
 
 
 class Scripted(Baseline):
-    """Calls your rule for each action, and learns nothing."""
+    """Calls your rule-based policy for each action, and learns nothing."""
 
     Keys = ScriptedKeys

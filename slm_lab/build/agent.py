@@ -17,7 +17,7 @@ def read_agent(
     block: dict[str, Any], reader: AgentReader, source: EnvSource, env_keys: Collection[str], start: SourceRun | None
 ) -> dict[str, Any]:
     """Returns the agent's fields of a `Spec`, and `env` as it is for that agent. `env_keys` are those that are set."""
-    choice = _choose(block, reader, source, start) if is_auto(block["algorithm"]) else None
+    choice = _auto_choice(block, reader, source, start) if is_auto(block["algorithm"]) else None
     if choice:
         memory = {"name": choice.memory} if choice.memory else {}
         block = block | {"algorithm": block["algorithm"] | {"name": choice.name}, "memory": memory | block["memory"]}
@@ -35,7 +35,7 @@ def read_agent(
     return agent | {"env": reader.env, "auto_reason": choice.reason if choice else ""}
 
 
-def _choose(block: dict[str, Any], reader: AgentReader, source: EnvSource, start: SourceRun | None) -> Choice:
+def _auto_choice(block: dict[str, Any], reader: AgentReader, source: EnvSource, start: SourceRun | None) -> Choice:
     if start:
         return Choice(start.name, "the run of agent.init_from used it", start.memory)
     scales_rewards = reader.env.normalize_reward == "auto"

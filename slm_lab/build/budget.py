@@ -1,4 +1,4 @@
-"""How many steps a run asks of its environment, by purpose. Those who take the steps get their limits here."""
+"""The limits on the environment steps of the check, the random baseline and evaluation, and a run's predicted steps."""
 
 from dataclasses import replace
 
@@ -32,6 +32,7 @@ def recheck_steps(spec: Spec) -> int:
 
 
 def is_rechecked(spec: Spec) -> bool:
+    """Returns whether a training instance is compared with a new instance when the first session ends."""
     traits = spec.spaces.traits
     if spec.meta.hooks or spec.offline or spec.driver.processes or spec.env.subprocesses or spec.source.stock:
         return False

@@ -16,7 +16,7 @@ _SAVED_PER_SAMPLE = 1e-6  # of a batch, which counts where batches are few and l
 _LARGE_NET = 5_000_000  # parameters, past which arithmetic leaves nothing for compiling to save
 
 
-def choose_path(
+def choose_compiling(
     spec: Spec, algorithm: Algorithm, parameters: int, work: Round, layout: Layout, trials: int
 ) -> tuple[bool, str]:
     """Returns whether a run is compiled, and why."""

@@ -1,6 +1,4 @@
-"""Which of the objective's constraints a spec trains toward, and why the others only choose."""
-
-from dataclasses import replace
+"""Which of the objective's constraints affect training, and why the others only select checkpoints."""
 
 from slm_lab.algorithm.constraints.limit import Limit
 from slm_lab.build.budget import longest_episode
@@ -12,7 +10,7 @@ from slm_lab.spec.agent.reader import overrides_of
 from slm_lab.spec.meta import MetaKeys
 from slm_lab.spec.model import Spec
 
-# Of `pairings.FEATURES`, those with which constraints only choose.
+# The `pairings.FEATURES` with which constraints cannot affect training, each with the reason.
 OBSTACLES = {
     "several agents": "a metric cannot be attributed to a single agent",
     "a dataset": "the logged steps have no costs",
@@ -35,8 +33,8 @@ def limits_of(spec: Spec) -> list[Limit]:
         if name in metrics:
             keys = metrics[name]
             default = 0.0 if keys.default is None and keys.reduce == "sum" else keys.default
-            lengths = (meta.eval_max_t, longest_episode(spec))
-            limits.append(Limit(name, bounds, keys.path or name, keys.reduce, default, *lengths))
+            path = keys.path or name
+            limits.append(Limit(name, bounds, path, keys.reduce, default, meta.eval_max_t, longest_episode(spec)))
     return limits
 
 
@@ -46,7 +44,7 @@ def can_train(meta: MetaKeys) -> bool:
 
 
 def with_enforcement(spec: Spec) -> Spec:
-    """Returns the spec with `enforce` off if its learner can only choose. Refuses one that asked for more."""
+    """Turns `enforce` off if the spec cannot train under constraints, or refuses the spec if it set `enforce`."""
     objective = spec.meta.objective
     if not (objective.subject_to and objective.enforce and spec.algorithm.cls.has_nets):
         return spec
@@ -59,18 +57,19 @@ def with_enforcement(spec: Spec) -> Spec:
             "meta.metrics."
             for name in others
         ]
-        return replace(spec, notices=(*spec.notices, *notices))
+        return spec.with_notices(*notices)
     if "enforce" in objective.model_fields_set:
         raise SpecError(
             "meta.objective.enforce",
             f"is true, but {obstacle}. Set it to false to use the constraints only for selecting checkpoints.",
         )
-    meta = spec.meta.model_copy(update={"objective": objective.model_copy(update={"enforce": False})})
+    spec = spec.with_meta(objective=objective.model_copy(update={"enforce": False}))
     notice = f"The constraints only select checkpoints and do not affect training: {obstacle}."
-    return replace(spec, meta=meta, notices=(*spec.notices, notice))
+    return spec.with_notices(notice)
 
 
 def _obstacle(spec: Spec) -> str | None:
+    """Returns why the spec cannot train under its constraints, or None if it can."""
     cls = spec.algorithm.cls
     keys = spec.algorithm.keys
     if not can_train(spec.meta):

@@ -6,7 +6,6 @@ is `meta.num_threads`, or 1 where that is `auto`.
 
 import os
 from contextlib import suppress
-from dataclasses import replace
 from typing import NamedTuple
 
 from slm_lab.algorithm import Algorithm, Round
@@ -73,4 +72,4 @@ def with_fixed_threads(spec: Spec, count: int) -> Spec:
     resources = spec.meta.search_resources
     if count > max(resources.cpu, 1):
         resources = resources.model_copy(update={"cpu": float(count)})
-    return replace(spec, meta=spec.meta.model_copy(update={"num_threads": count, "search_resources": resources}))
+    return spec.with_meta(num_threads=count, search_resources=resources)

@@ -14,10 +14,11 @@ from slm_lab.lib.seeds import GlobalStreams
 from slm_lab.memory import Replay
 from slm_lab.spec.model import Spec
 
-_warnings: dict[str, dict[str, str]] = {}  # of those that have been read through, which the trials of a search share
+_warnings: dict[str, dict[str, str]] = {}  # for each dataset already read, so that a search reads it only once
 
 
 def check_dataset(spec: Spec, algorithm: Algorithm) -> None:
+    """Reads the whole dataset once, and refuses it if the spec cannot use it."""
     name = spec.algorithm.keys.name
     if spec.dataset is None:
         if spec.offline:
@@ -62,6 +63,7 @@ def _check_replay(spec: Spec, steps: int) -> None:
 
 
 def refuse_other_data(spec: Spec) -> None:
+    """Refuses a dataset that has changed since the spec recorded its digest."""
     if digest_of(spec.dataset or "") not in (None, spec.dataset_digest):
         hint = "Restore the original data, or start a new run from a spec without agent.dataset_digest."
         name = spec.dataset.table if isinstance(spec.dataset, TableKeys) else spec.dataset

@@ -66,9 +66,11 @@ def choose_device(spec: Spec, algorithm: Algorithm, work: Round, layout: Layout,
     per_frame = frame_operations(algorithm)
     training = 3 * work.steps * (work.batch_frames or frames) * sum(per_frame)
     acting = frames * spec.spaces.agents * per_frame[0]
-    on_cpu = (training + acting) * _OPERATION / spec.meta.pytorch_threads
-    on_gpu = work.steps * _UPDATE * (1 + algorithm.needs().window) / 2 + frames / spec.env.num_envs * _ACTION
-    if on_cpu > on_gpu / (_GRAPHS_GAIN if spec.meta.cuda_graphs else 1):
+    cpu_seconds = (training + acting) * _OPERATION / spec.meta.pytorch_threads
+    gpu_seconds = work.steps * _UPDATE * (1 + algorithm.needs().window) / 2 + frames / spec.env.num_envs * _ACTION
+    if spec.meta.cuda_graphs:
+        gpu_seconds /= _GRAPHS_GAIN
+    if cpu_seconds > gpu_seconds:
         return True, "the networks and batches are large enough to gain from a GPU"
     return False, "the networks and batches are too small to gain from a GPU"
 

@@ -47,7 +47,9 @@ def read_env(block: dict[str, Any], folder: Path, code: Code, notices: list[str]
     if keys.normalize_reward is True:
         defaults["clip_reward"] = 10.0
     if "agent_side" not in block:
-        roles = {one.name: role_of(one.name, folder, f"env.wrappers.{i}") for i, one in enumerate(keys.wrappers)}
+        roles = {
+            wrapper.name: role_of(wrapper.name, folder, f"env.wrappers.{i}") for i, wrapper in enumerate(keys.wrappers)
+        }
         defaults["agent_side"] = tuple(name for name, role in roles.items() if role == "agent")
     changes = {key: value for key, value in defaults.items() if key not in block}
     return replace(source, keys=keys.model_copy(update=changes | {"kwargs": kwargs}))
@@ -69,7 +71,7 @@ def read_changes(block: dict[str, Any], key: str, source: EnvSource, spaces: Spa
             )
     bare = {name: block.pop(name) for name in list(block) if name in source.keys.kwargs and name not in SHAPING}
     base = source.keys.model_dump(mode="json")
-    with under(key):
+    with env_errors_under(key):
         env = with_changes(with_changes(base, {DROP: dropped, "kwargs": bare}), block)
         other = read_env(env, source.folder, source.code, [])
         changed = space_differences(spaces, probe(other, copies))
@@ -99,8 +101,8 @@ def space_differences(old: Spaces, new: Spaces) -> list[str]:
 
 
 @contextmanager
-def under(key: str) -> Iterator[None]:
-    """Reports an error in `env` as one in the block `key`."""
+def env_errors_under(key: str) -> Iterator[None]:
+    """Reports any error in the `env` block as an error in the block `key`, such as `meta.eval_env`."""
     try:
         yield
     except SpecError as error:

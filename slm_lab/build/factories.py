@@ -23,12 +23,14 @@ from slm_lab.memory import Memory
 from slm_lab.policy import Policy
 from slm_lab.process.failures import describe
 from slm_lab.process.user_code import load_object
+from slm_lab.runs.summary import SessionSummary
 from slm_lab.spec.model import Spec
 
 
 def make_algorithm(
     spec: Spec, seed: int = 0, compiler: Compiler | None = None, device: torch.device = CPU
 ) -> Algorithm:
+    """Returns a new algorithm whose initial weights follow from `seed`, with one member for each agent group."""
     has_nets = spec.algorithm.cls.has_nets
     setup = Setup(
         spaces=spec.spaces,
@@ -59,6 +61,18 @@ def make_algorithm(
 def _constraints(spec: Spec) -> list[Part[Any]]:
     channel = spec.algorithm.cls.constraint
     return [Part(channel, limit) for limit in limits_of(spec)] if channel else []
+
+
+def schedule_frame(spec: Spec, session: SessionSummary, best: bool, sampled: bool) -> int:
+    """Returns the frame to which an algorithm's schedules are set when a session's checkpoint is loaded.
+
+    A policy that was `sampled` in evaluation then explores as much as it did when the checkpoint was scored.
+    """
+    if sampled:
+        return session.frame_of_schedules(best)
+    if best and session.best_frame:
+        return session.best_frame
+    return session.frames or spec.session_frames
 
 
 def group_seed(seed: int, group: int) -> int:

@@ -23,10 +23,12 @@ _ENV_PROCESS = 20_000_000  # bytes, before it has done anything
 _TORCH_PROCESS = 100_000_000
 
 
-class Need(NamedTuple):
+class MemoryNeed(NamedTuple):
+    """One part of the memory that a session needs."""
+
     nbytes: int
-    key: str
-    hint: str
+    key: str  # of the spec, which the error names if this is the largest part
+    hint: str  # how to need less
 
 
 class _NotSmall(BaseException):
@@ -59,20 +61,20 @@ def make_if_it_fits(spec: Spec, parallel: int) -> Algorithm:
             outline = spec.algorithm.cls(spec.algorithm.keys, setup)
     except Exception:  # a user's class may need real values; any other fault comes again below
         return make_algorithm(spec)
-    check_memory([_nets(outline)], parallel)
+    check_memory([_network_need(outline)], parallel)
     return make_algorithm(spec)
 
 
-def replays(spec: Spec) -> bool:
+def has_replay(spec: Spec) -> bool:
     return issubclass(spec.memory.cls, Replay | Imitation)
 
 
-def held(spec: Spec, algorithm: Algorithm, layout: Layout) -> list[Need]:
+def storage_needs(spec: Spec, algorithm: Algorithm, layout: Layout) -> list[MemoryNeed]:
     """Returns the needs of a session's weights and experience."""
-    needs = [_nets(algorithm), Need(pool_bytes(spec, algorithm), "agent.self_play.pool", "Lower it")]
-    if replays(spec):
-        return [*needs, Need(layout.nbytes, "agent.memory.max_size", "Lower it")]
-    return [*needs, Need(layout.nbytes, "agent", "Use shorter rollouts or a lower env.num_envs")]
+    needs = [_network_need(algorithm), MemoryNeed(pool_bytes(spec, algorithm), "agent.self_play.pool", "Lower it")]
+    if has_replay(spec):
+        return [*needs, MemoryNeed(layout.nbytes, "agent.memory.max_size", "Lower it")]
+    return [*needs, MemoryNeed(layout.nbytes, "agent", "Use shorter rollouts or a lower env.num_envs")]
 
 
 def pool_bytes(spec: Spec, algorithm: Algorithm) -> int:
@@ -80,45 +82,45 @@ def pool_bytes(spec: Spec, algorithm: Algorithm) -> int:
     if not (spec.self_play and spec.self_play.pool):
         return 0
     weights = sum(tensor.nbytes for tensor in algorithm.acting_tensors())
-    return spec.self_play.pool * weights + 2 * _nets(algorithm).nbytes
+    return spec.self_play.pool * weights + 2 * _network_need(algorithm).nbytes
 
 
-def working(spec: Spec, algorithm: Algorithm, layout: Layout, work: Round) -> list[Need]:
-    """Returns what a session needs besides, to collect and to train."""
-    rollout = (layout.round_frames or 0) * algorithm.needs().row_bytes if replays(spec) else 0
+def working_needs(spec: Spec, algorithm: Algorithm, layout: Layout, work: Round) -> list[MemoryNeed]:
+    """Returns the working memory that a session needs to collect and to train, on top of `storage_needs`."""
+    rollout = (layout.round_frames or 0) * algorithm.needs().row_bytes if has_replay(spec) else 0
     weights = sum(tensor.nbytes for tensor in algorithm.acting_tensors())
     lag = min(spec.driver.lag, spec.session_frames)
     stepping = min(spec.env.subprocesses, spec.env.num_envs) * max(spec.driver.processes, 1)
     helper = _TORCH_PROCESS + weights + layout.nbytes
     return [
-        _batch(spec, algorithm, work),
-        Need(rollout, "agent.algorithm.training_frequency", "Lower it"),
-        Need(lag * weights, "agent.algorithm.policy_lag", "Lower it"),
-        Need(spec.driver.processes * helper, "agent.algorithm", "Use fewer actors or workers"),
-        Need(stepping * _ENV_PROCESS, "env.subprocesses", "Lower it"),
-        Need(bool(spec.meta.distributed) * _TORCH_PROCESS, "meta.max_session", "Lower it"),
+        _batch_need(spec, algorithm, work),
+        MemoryNeed(rollout, "agent.algorithm.training_frequency", "Lower it"),
+        MemoryNeed(lag * weights, "agent.algorithm.policy_lag", "Lower it"),
+        MemoryNeed(spec.driver.processes * helper, "agent.algorithm", "Use fewer actors or workers"),
+        MemoryNeed(stepping * _ENV_PROCESS, "env.subprocesses", "Lower it"),
+        MemoryNeed(bool(spec.meta.distributed) * _TORCH_PROCESS, "meta.max_session", "Lower it"),
     ]
 
 
-def on_a_gpu(spec: Spec, algorithm: Algorithm, layout: Layout, work: Round) -> list[Need]:
+def needs_on_gpu(spec: Spec, algorithm: Algorithm, layout: Layout, work: Round) -> list[MemoryNeed]:
     """Returns what a session keeps on its GPU. CUDA's own context, and an environment's state, come on top."""
     rollout = (layout.round_frames or EPISODIC_ROLLOUT * spec.env.num_envs) * algorithm.needs().row_bytes
     trains_on_rollouts = not issubclass(spec.memory.cls, Replay)
     rollouts = ("env" in spec.meta.on_gpu) + trains_on_rollouts
     replay = layout.nbytes if "replay" in spec.meta.on_gpu else 0
     return [
-        _nets(algorithm),
-        _batch(spec, algorithm, work),
-        Need(rollouts * rollout, "agent", "Use shorter rollouts or a lower env.num_envs"),
-        Need(replay, "agent.memory.max_size", "Lower it, or leave `replay` out of meta.on_gpu"),
+        _network_need(algorithm),
+        _batch_need(spec, algorithm, work),
+        MemoryNeed(rollouts * rollout, "agent", "Use shorter rollouts or a lower env.num_envs"),
+        MemoryNeed(replay, "agent.memory.max_size", "Lower it, or leave `replay` out of meta.on_gpu"),
     ]
 
 
-def _batch(spec: Spec, algorithm: Algorithm, work: Round) -> Need:
+def _batch_need(spec: Spec, algorithm: Algorithm, work: Round) -> MemoryNeed:
     needs = algorithm.needs()
     frames = work.batch_frames or 0
     look_ahead = 0
-    if replays(spec):
+    if has_replay(spec):
         rows = needs.burn_in + needs.window + needs.n_step - 1 if needs.state_size else 1
         frames = max(frames, spec.memory.keys.batch_size * rows)
         look_ahead = needs.n_step
@@ -126,26 +128,26 @@ def _batch(spec: Spec, algorithm: Algorithm, work: Round) -> Need:
     width = sum(layer.out_features for layer in layers if isinstance(layer, nn.Linear))
     width += sum(net.state_size for net in algorithm.nets[:1])
     frame_bytes = 4 * (spec.spaces.obs.size + algorithm.keys.numbers_per_frame(width)) + 8 * look_ahead
-    return Need(
+    return MemoryNeed(
         max(frames, spec.env.num_envs) * frame_bytes,
         "agent",
         "Use smaller batches, shorter sequences or smaller networks",
     )
 
 
-def check_memory(needs: list[Need], parallel: int) -> None:
+def check_memory(needs: list[MemoryNeed], parallel: int) -> None:
     """Refuses sessions that this machine cannot hold, and names their largest need."""
     _check_fit(needs, parallel, total_memory(), "the machine")
 
 
-def check_gpu_memory(needs: list[Need], parallel: int, machine: Machine) -> None:
+def check_gpu_memory(needs: list[MemoryNeed], parallel: int, machine: Machine) -> None:
     """Refuses sessions that the machine's GPUs cannot hold, where their size is known."""
     present = machine.gpu_memory()
     if present is not None:
         _check_fit(needs, ceil(parallel / machine.gpus), present, "the GPU")
 
 
-def _check_fit(needs: list[Need], parallel: int, present: int, holder: str) -> None:
+def _check_fit(needs: list[MemoryNeed], parallel: int, present: int, holder: str) -> None:
     session_bytes = sum(need.nbytes for need in needs)
     if session_bytes * parallel > present:
         _, key, hint = max(needs)
@@ -157,6 +159,6 @@ def _check_fit(needs: list[Need], parallel: int, present: int, holder: str) -> N
         raise SpecError(key, f"{cause}, and {holder} has {in_units(present)}. {hint}.")
 
 
-def _nets(algorithm: Algorithm) -> Need:
+def _network_need(algorithm: Algorithm) -> MemoryNeed:
     nbytes = sum(tensor.nbytes for tensor in (*algorithm.parameters(), *algorithm.buffers()))
-    return Need(nbytes, "agent.net", "Use smaller networks")
+    return MemoryNeed(nbytes, "agent.net", "Use smaller networks")

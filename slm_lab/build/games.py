@@ -71,8 +71,8 @@ def with_training_opponent(spec: Spec, blocks: Translation) -> Spec:
     if spec.self_play and not learns:
         raise SpecError("agent.self_play", f"{spec.algorithm.keys.name} does not learn, so it cannot use self-play")
     if "eval_sample" not in blocks.meta and spec.self_play:  # epsilon and action noise only explore
-        draws_on_purpose = isinstance(spec.algorithm.keys, PolicyKeys) or hasattr(spec.algorithm.keys, "target_entropy")
-        spec = replace(spec, meta=spec.meta.model_copy(update={"eval_sample": draws_on_purpose}))
+        is_stochastic = isinstance(spec.algorithm.keys, PolicyKeys) or hasattr(spec.algorithm.keys, "target_entropy")
+        spec = spec.with_meta(eval_sample=is_stochastic)
     for key, opponent in named_opponents(spec).items():
         if is_a_rule(opponent):
             load_object(opponent, spec.folder, key)  # so that its file is among the spec's code
@@ -88,6 +88,7 @@ def game_agent(agent: dict[str, Any], spaces: Spaces, meta: MetaKeys) -> dict[st
 
 
 def _what_is_assumed(game: GameSpaces) -> list[str]:
+    """Returns a notice if the lab has had to guess whether the players compete."""
     if game.is_cooperative:
         hint = "If they compete, set agent.self_play to true."
         return [
@@ -153,7 +154,7 @@ def _with_env_defaults(blocks: Translation, source: EnvSource, spaces: Spaces) -
 
 
 def _with_opponents(meta: MetaKeys, block: dict[str, Any], game: GameSpaces, source: EnvSource) -> MetaKeys:
-    """An evaluation has as many games against each opponent, and in each seat."""
+    """Returns `meta` with a game's opponents, and its default number and frequency of evaluation games."""
     written = meta.opponents if "opponents" in block or game.is_cooperative else {RANDOM: RANDOM}
     opponents = {name: read_opponent(value, f"meta.opponents.{name}", source.folder) for name, value in written.items()}
     for name in opponents:

@@ -5,6 +5,7 @@ from typing import Any
 
 from slm_lab.build.resolve import resolve
 from slm_lab.lib.keys.differences import by_path, differences, overlaps
+from slm_lab.spec.blocks import with_critic_net
 from slm_lab.spec.model import Spec
 from slm_lab.spec.raw import RawSpec
 from slm_lab.spec.stored import paths_set_by
@@ -37,10 +38,10 @@ class KeptDefaults:
 
         The first spec for a choice of classes decides. Later ones add only the defaults that it hid by setting a key.
         """
-        form = (stored["env"]["name"], _classes(stored), frozenset(by_path(raw.body)))
-        if form in self._seen:
+        signature = (stored["env"]["name"], _classes(stored), frozenset(by_path(raw.body)))
+        if signature in self._seen:
             return
-        self._seen.add(form)
+        self._seen.add(signature)
         spec = resolve(raw)
         written = paths_set_by(raw, spec.spaces) | _NOT_DEFAULTS
         values = _unset(_stored_values(stored, spec), written | _FOLLOWERS)
@@ -56,6 +57,7 @@ class KeptDefaults:
         by_classes[classes] = values
 
     def resolve(self, raw: RawSpec, seed: int | None) -> Spec:
+        """Resolves a new trial or cell with the kept defaults instead of today's."""
         spec = resolve(raw, seed)
         by_classes = self._values.get(spec.env.name, {})
         values = by_classes.get(_classes(spec.to_dict()))
@@ -67,7 +69,7 @@ class KeptDefaults:
 
 
 def _stored_values(stored: dict[str, Any], spec: Spec) -> Values:
-    """Returns the whole stored value of each key that a spec has otherwise."""
+    """Returns the stored value of each key whose value in `spec` is different."""
     blocks = _blocks(spec.to_dict())
     values = {}
     for name, block in _blocks(stored).items():
@@ -83,11 +85,12 @@ def _classes(spec: dict[str, Any]) -> Classes:
 
 
 def _blocks(spec: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    agent = {f"agent.{name}": block for name, block in spec["agent"].items() if isinstance(block, dict)}
-    if "agent.net" in agent:  # a spec leaves out a critic's net that is like the actor's
-        agent.setdefault("agent.critic_net", agent["agent.net"])
-    return agent | {"env": spec["env"], "meta": spec["meta"]}
+    """Returns the blocks of keys in a stored spec, by their paths."""
+    agent = with_critic_net(spec["agent"])
+    blocks = {f"agent.{name}": block for name, block in agent.items() if isinstance(block, dict)}
+    return blocks | {"env": spec["env"], "meta": spec["meta"]}
 
 
 def _unset(values: Values, written: set[str]) -> Values:
+    """Returns the values whose paths the spec has not `written`."""
     return {path: value for path, value in values.items() if not overlaps(path, written)}

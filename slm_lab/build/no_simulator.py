@@ -56,7 +56,10 @@ def declared_by_logs(agent: dict[str, Any], env: EnvKeys, meta: MetaKeys, folder
 
 
 def without_playing(spec: Spec) -> Spec:
-    """Refuses a learner that must play. A rule never changes, so it is estimated once."""
+    """Adapts a spec that has no environment, and refuses an algorithm that needs one.
+
+    A rule never changes, so its return is estimated only once.
+    """
     assert spec.dataset
     if not (spec.offline or spec.has_rule):
         hint = "From logs alone, use IQL, TD3BC or BC."
@@ -71,18 +74,17 @@ def without_playing(spec: Spec) -> Spec:
             f"There will be no estimate: an estimate needs {FEWEST_EPISODES} held-out episodes, and the dataset has "
             f"{count}. {hint}"
         )
-        spec = replace(spec, notices=(*spec.notices, notice))
+        spec = spec.with_notices(notice)
     if not spec.has_rule:
         is_recurrent = isinstance(spec.net.keys, RecurrentKeys)
-        return replace(spec, notices=(*spec.notices, _RECURRENT)) if is_recurrent else spec
+        return spec.with_notices(_RECURRENT) if is_recurrent else spec
     env = spec.env.model_copy(update={"max_frame": 1})
-    meta = spec.meta.model_copy(update={"eval_frequency": None})
     spaces = spec.spaces
     if isinstance(spec.dataset, TableKeys) and not (spec.dataset.bounds or spec.dataset.discrete):
         # Clipped to the logged range, it would be another rule.
         size = spaces.action.size
         spaces = _with_action(spaces, low=(-math.inf,) * size, high=(math.inf,) * size)
-    return replace(spec, env=env, meta=meta, spaces=spaces)
+    return replace(spec, env=env, spaces=spaces).with_meta(eval_frequency=None)
 
 
 def _is_negated(env: EnvKeys) -> bool:
@@ -91,14 +93,14 @@ def _is_negated(env: EnvKeys) -> bool:
 
 def as_in_simulator(declared: Spaces, played: Spaces) -> tuple[Spaces, Spaces]:
     """Returns the spaces of logs and of a simulator, made alike in what the logs could not know: bounds and dtypes."""
-    ours = declared.action
-    theirs = played.action
-    if ours.kind == theirs.kind == "continuous" and ours.size == theirs.size:
-        low = tuple(map(max, ours.low, theirs.low))
-        high = tuple(map(min, ours.high, theirs.high))
+    logged = declared.action
+    simulated = played.action
+    if logged.kind == simulated.kind == "continuous" and logged.size == simulated.size:
+        low = tuple(map(max, logged.low, simulated.low))
+        high = tuple(map(min, logged.high, simulated.high))
         played = _with_action(played, low=low, high=high, narrowed=True)
         return declared.model_copy(update={"action": played.action}), played
-    is_numbered = ours.values == tuple(range(len(ours.values)))
+    is_numbered = logged.values == tuple(range(len(logged.values)))
     return _with_action(declared, values=()) if is_numbered else declared, played
 
 

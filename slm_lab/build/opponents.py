@@ -11,7 +11,7 @@ import torch
 
 from slm_lab.algorithm.weights import load_weights
 from slm_lab.build.environment import space_differences
-from slm_lab.build.factories import make_algorithm
+from slm_lab.build.factories import make_algorithm, schedule_frame
 from slm_lab.build.rules import rule_named
 from slm_lab.env import EnvKeys, VecEnv
 from slm_lab.env.check.playing import play
@@ -146,7 +146,8 @@ def _find_weights(opponent: str, copy: Path | None = None) -> _Weights:
     if owner is None:
         raise InputError(f"{path} is not among the weights of {run.path}")
     trial, session = choose_session(run, *owner)
-    return _Weights(run, trial, session, not is_a_file or "_ckpt-best" in path.name.removeprefix(run.name))
+    is_best = not is_a_file or "_ckpt-best" in path.name.removeprefix(run.name)
+    return _Weights(run, trial, session, is_best)
 
 
 def _load_run(weights: _Weights, spec: Spec) -> Opponent:
@@ -158,38 +159,46 @@ def _load_run(weights: _Weights, spec: Spec) -> Opponent:
     spaces = run.read_spaces(weights.trial)
     _refuse_another_game(spec, spaces, env)
     agent = AgentReader(env, meta, spaces, run.code).read(saved["agent"] | {"dataset": None})
-    theirs = Spec(saved["name"], env, meta, spaces, run.code, Code(), None, **agent)
-    if theirs.has_rule:
-        keys = theirs.algorithm.keys
+    opponent_spec = Spec(saved["name"], env, meta, spaces, run.code, Code(), None, **agent)
+    if opponent_spec.has_rule:
+        keys = opponent_spec.algorithm.keys
         return Opponent(rule_named(keys.policy, keys.kwargs, run.code, spec.spaces), spec.spaces)
-    if not theirs.algorithm.cls.has_nets:
+    if not opponent_spec.algorithm.cls.has_nets:
         return Opponent(None, spec.spaces)
-    algorithm = make_algorithm(theirs)
+    algorithm = make_algorithm(opponent_spec)
     load_weights(algorithm, weights.path)
-    scored_frame = weights.session.best_frame if weights.is_best else None
-    frame = scored_frame or weights.session.frames or theirs.session_frames
-    algorithm.follow_schedules(weights.session.frame_of_schedules(weights.is_best) if meta.eval_sample else frame)
+    algorithm.follow_schedules(schedule_frame(opponent_spec, weights.session, weights.is_best, meta.eval_sample))
     return Opponent(algorithm, spaces.model_copy(update={"multi_agent": None}), meta.eval_sample)
 
 
 def _refuse_another_game(spec: Spec, spaces: Spaces, env: EnvKeys) -> None:
     """Refuses a run that would be shown other observations than it learned from, or whose actions are others."""
-    parts = [[(leaf.name, leaf.shape) for leaf in each.obs.leaves] for each in (spaces, spec.spaces)]
-    if parts[0] != parts[1]:
-        described = [", ".join(f"{name} {list(shape)}" for name, shape in each) for each in parts]
-        raise InputError(
-            f"this opponent was trained on the observations {described[0]}, but this game has {described[1]}"[:400]
-        )
+    old_parts = _observation_parts(spaces)
+    new_parts = _observation_parts(spec.spaces)
+    if old_parts != new_parts:
+        cause = f"this opponent was trained on the observations {old_parts}, but this game has {new_parts}"
+        raise InputError(cause[:400])
     changed = space_differences(
         Spaces(obs=spaces.obs, action=spaces.action), Spaces(obs=spaces.obs, action=spec.spaces.action)
     )
     if changed:
         raise InputError(f"this opponent was trained for other actions: {changed[0][:300]}")
-    wrappers = [[wrapper.name.rpartition(":")[2] for wrapper in keys.wrappers] for keys in (env, spec.env)]
-    if wrappers[0] != wrappers[1]:
-        raise InputError(f"this opponent was trained with the wrappers {wrappers[0]}, but this game has {wrappers[1]}")
+    old_wrappers = _wrapper_classes(env)
+    new_wrappers = _wrapper_classes(spec.env)
+    if old_wrappers != new_wrappers:
+        raise InputError(
+            f"this opponent was trained with the wrappers {old_wrappers}, but this game has {new_wrappers}"
+        )
     if _game_of(env) != _game_of(spec.env):
         raise InputError(f"this opponent was trained on {_game_of(env)}, but this game is {_game_of(spec.env)}")
+
+
+def _observation_parts(spaces: Spaces) -> str:
+    return ", ".join(f"{leaf.name} {list(leaf.shape)}" for leaf in spaces.obs.leaves)
+
+
+def _wrapper_classes(env: EnvKeys) -> list[str]:
+    return [wrapper.name.rpartition(":")[2] for wrapper in env.wrappers]
 
 
 def _game_of(env: EnvKeys) -> str:

@@ -9,20 +9,20 @@ from torch import nn
 from slm_lab.algorithm import Algorithm, Round
 from slm_lab.algorithm.keys import without_effect
 from slm_lab.algorithm.parts.untrained import untrained_notices
-from slm_lab.build.compiling import choose_path
+from slm_lab.build.compiling import choose_compiling
 from slm_lab.build.cores import has_large_batches, with_fixed_threads
 from slm_lab.build.dataset import check_dataset
 from slm_lab.build.device import Machine, choose_device
 from slm_lab.build.footprint import (
-    Need,
+    MemoryNeed,
     check_gpu_memory,
     check_memory,
-    held,
+    has_replay,
     make_if_it_fits,
-    on_a_gpu,
+    needs_on_gpu,
     pool_bytes,
-    replays,
-    working,
+    storage_needs,
+    working_needs,
 )
 from slm_lab.build.opponents import check_opponents
 from slm_lab.build.pairings import refuse_clashes
@@ -64,7 +64,7 @@ class Plan:
     device_reason: str  # why it is or is not on a GPU, if there is one
     pool_bytes: int = 0  # the part of `session_bytes` that is self-play's
     needs_thread_count: bool = False  # whether `auto` must become a number, since only PyTorch's threads can help
-    gpu_needs: tuple[Need, ...] = ()  # of each session
+    gpu_needs: tuple[MemoryNeed, ...] = ()  # of each session
     notices: tuple[Notice, ...] = ()
 
     @property
@@ -82,7 +82,9 @@ def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None, machine:
     _check_meta(spec)
     _check_instances(spec)
     refuse_classes_of_the_script(spec, in_workers=False)
-    parallel = spec.meta.max_session if spec.meta.distributed else parallel or default_workers(spec)
+    if spec.meta.distributed:
+        parallel = spec.meta.max_session
+    parallel = parallel or default_workers(spec)
     notices = list(map(Notice, spec.notices))
     machine = machine or Machine.here()
     with listening(notices.append):
@@ -104,7 +106,9 @@ def make_plan(spec: Spec, trials: int = 1, parallel: int | None = None, machine:
 
 
 def default_workers(spec: Spec, sessions: int | None = None) -> int:
-    return min(max(int(available_cpus() / spec.meta.search_resources.cpu), 1), sessions or spec.meta.max_session)
+    """Returns how many sessions run at once if `--workers` is not given."""
+    fitting = max(int(available_cpus() / spec.meta.search_resources.cpu), 1)
+    return min(fitting, sessions or spec.meta.max_session)
 
 
 def check_resources(spec: Spec) -> None:
@@ -118,6 +122,7 @@ def check_resources(spec: Spec) -> None:
 
 
 def _plan_group(spec: Spec, trials: int, parallel: int, machine: Machine) -> Plan:
+    """Checks and plans the spec of one agent group."""
     try:
         algorithm = make_if_it_fits(spec, parallel)
     except InputError:
@@ -140,17 +145,30 @@ def _plan_group(spec: Spec, trials: int, parallel: int, machine: Machine) -> Pla
     for key in ("cuda_graphs", "on_gpu"):
         if getattr(spec.meta, key) and not cuda:
             notify(f"meta.{key} has no effect: {device_reason or 'there is no GPU'}")
-    on_gpu = (False, device_reason)
-    compiled, reason = on_gpu if cuda else choose_path(spec, algorithm, parameters, work, layout, trials)
-    kept = held(spec, algorithm, layout)
+    if cuda:
+        compiled = False
+        reason = device_reason
+    else:
+        compiled, reason = choose_compiling(spec, algorithm, parameters, work, layout, trials)
+    kept = storage_needs(spec, algorithm, layout)
     if machine.has_known_memory:
-        check_memory(kept + working(spec, algorithm, layout, work), parallel)
-    session_bytes = sum(need.nbytes for need in kept)
+        check_memory(kept + working_needs(spec, algorithm, layout, work), parallel)
     is_plain_pytorch = not (compiled or cuda or spec.driver.processes)
     needs_count = spec.meta.num_threads == "auto" and is_plain_pytorch and has_large_batches(algorithm, work)
-    plan = Plan(parameters, layout, work, algorithm.frequency, session_bytes, compiled, reason, cuda, device_reason)
-    gpu_needs = tuple(on_a_gpu(spec, algorithm, layout, work)) if cuda else ()
-    return replace(plan, pool_bytes=pool_bytes(spec, algorithm), needs_thread_count=needs_count, gpu_needs=gpu_needs)
+    return Plan(
+        parameters=parameters,
+        layout=layout,
+        work=work,
+        frequency=algorithm.frequency,
+        session_bytes=sum(need.nbytes for need in kept),
+        compiled=compiled,
+        reason=reason,
+        cuda=cuda,
+        device_reason=device_reason,
+        pool_bytes=pool_bytes(spec, algorithm),
+        needs_thread_count=needs_count,
+        gpu_needs=tuple(needs_on_gpu(spec, algorithm, layout, work)) if cuda else (),
+    )
 
 
 def _check_algorithm(spec: Spec, algorithm: Algorithm, layout: Layout, work: Round) -> None:
@@ -169,7 +187,7 @@ def _check_algorithm(spec: Spec, algorithm: Algorithm, layout: Layout, work: Rou
     first_round = algorithm.keys.first_round_frame(layout.round_frames or 1)
     if work.steps and first_round > spec.session_frames:
         warn(NO_UPDATE, f"env.max_frame: the run ends before its first update, which would be at frame {first_round:,}")
-    if algorithm.needs().burn_in and not replays(spec):
+    if algorithm.needs().burn_in and not has_replay(spec):
         notify(
             "agent.net.burn_in has no effect without a replay buffer: the recurrent states stored in a new rollout "
             "are already up to date"

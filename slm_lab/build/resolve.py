@@ -7,7 +7,7 @@ from typing import Any
 from slm_lab.build.agent import read_agent
 from slm_lab.build.budget import check_budget, is_checked
 from slm_lab.build.constraints import with_enforcement
-from slm_lab.build.environment import read_changes, read_env, under
+from slm_lab.build.environment import env_errors_under, read_changes, read_env
 from slm_lab.build.factories import make_hooks
 from slm_lab.build.games import game_agent, settle_game, trial_for, with_training_opponent
 from slm_lab.build.no_simulator import declared_by_logs, named_for_logs, without_playing
@@ -24,7 +24,7 @@ from slm_lab.lib.tasks import LOGS
 from slm_lab.process.user_code import Code, code_for
 from slm_lab.spec.agent.reader import AgentReader
 from slm_lab.spec.agent.source_run import read_source_run
-from slm_lab.spec.blocks import only
+from slm_lab.spec.blocks import refuse_unknown_keys
 from slm_lab.spec.jobs import single
 from slm_lab.spec.legacy import Translation
 from slm_lab.spec.meta import MetaKeys
@@ -39,11 +39,9 @@ def resolve(raw: RawSpec, seed: int | None = None) -> Spec:
     """Returns the checked spec. If it sets no seed it gets `seed`, or else a drawn one."""
     with error_context(raw.origin):
         raw = single(raw)
-        unset = variables_in({key: value for key, value in raw.body.items() if key not in ("search", "study")})
-        if unset:
-            raise SpecError("", f"${{{unset[0]}}} has no value. Give it one with --set {unset[0]}=VALUE.")
+        _refuse_unset_variables(raw)
         blocks = Translation(raw.body)
-        only(blocks.top, "", BLOCKS)
+        refuse_unknown_keys(blocks.top, "", BLOCKS)
         source_run = read_source_run(blocks.agent.get("init_from"), raw.folder)
         env = source_run.env | blocks.env if source_run else blocks.env
         source = read_env(named_for_logs(env, blocks.agent), raw.folder, raw.code, blocks.notices)
@@ -56,10 +54,7 @@ def resolve(raw: RawSpec, seed: int | None = None) -> Spec:
             spaces = probe(source, meta.env_copies, trial_for(blocks, source.keys, meta))
         source, spaces, meta = settle_game(blocks, source, spaces, meta)
         check_names(spaces, meta.obs_names, meta.action_names)
-        for key in ("eval_env", "test_env"):
-            if getattr(meta, key) is not None:
-                changes = read_changes(getattr(meta, key), f"meta.{key}", source, spaces, meta.env_copies)
-                meta = meta.model_copy(update={key: changes})
+        meta = _with_held_out_envs(meta, source, spaces)
         if source_run and not spaces.multi_agent:
             spaces = spaces.with_scaling_of(source_run.spaces)
         reader = AgentReader(source.keys, meta, spaces, raw.folder)
@@ -72,7 +67,8 @@ def resolve(raw: RawSpec, seed: int | None = None) -> Spec:
         if blocks.ignored:
             blocks.notices.insert(0, f"Ignored, as in SLM Lab: {', '.join(blocks.ignored)}")
         spec = replace(spec, notices=tuple(blocks.notices), ignored=tuple(blocks.ignored))
-        spec = with_enforcement(with_training_opponent(spec, blocks))
+        spec = with_training_opponent(spec, blocks)
+        spec = with_enforcement(spec)
         if not spec.has_simulator:
             spec = without_playing(spec)
         if spec.has_rule:
@@ -80,15 +76,32 @@ def resolve(raw: RawSpec, seed: int | None = None) -> Spec:
         return replace(spec, code=Code(code_for(raw.folder), raw.code.data))
 
 
+def _refuse_unset_variables(raw: RawSpec) -> None:
+    """Refuses a `${variable}` that has no value, outside the blocks that may give it one."""
+    unset = variables_in({key: value for key, value in raw.body.items() if key not in ("search", "study")})
+    if unset:
+        raise SpecError("", f"${{{unset[0]}}} has no value. Give it one with --set {unset[0]}=VALUE.")
+
+
+def _with_held_out_envs(meta: MetaKeys, source: EnvSource, spaces: Spaces) -> MetaKeys:
+    """Checks `eval_env` and `test_env`, and returns `meta` with each as it is stored."""
+    for key in ("eval_env", "test_env"):
+        block = getattr(meta, key)
+        if block is not None:
+            changes = read_changes(block, f"meta.{key}", source, spaces, meta.env_copies)
+            meta = meta.model_copy(update={key: changes})
+    return meta
+
+
 def with_traits(spec: Spec, thorough: bool = False) -> Spec:
     """Returns the spec with what playing its environment shows. Stock environments are played only if `thorough`."""
     budget = LONG if thorough else check_budget(spec)
-    spaces = _played(spec, budget)
+    spaces = _checked_spaces(spec, budget)
     others = {}
     for which in spec.held_out:
         other = spec.on(which)
-        with under(f"meta.{which}_env"):
-            others[which] = _played(replace(other, spaces=_spaces_of(other, spec)), budget).traits
+        with env_errors_under(f"meta.{which}_env"):
+            others[which] = _checked_spaces(replace(other, spaces=_spaces_of(other, spec)), budget).traits
     _refuse_adaptive_wrapper(others.get("eval", spaces.traits), "eval")
     if "test" in others:
         _refuse_adaptive_wrapper(others["test"], "test")
@@ -118,13 +131,16 @@ def _spaces_of(other: Spec, spec: Spec) -> Spaces:
     return spec.spaces.with_traits(batched=traits.batched, seeding=traits.seeding, idles=idles)
 
 
-def _played(spec: Spec, budget: Budget) -> Spaces:
-    if not (spec.meta.check_env if budget == LONG else is_checked(spec)):
+def _checked_spaces(spec: Spec, budget: Budget) -> Spaces:
+    """Returns the spaces with the traits that `check_env` finds, or unchanged if the environment is not checked."""
+    is_wanted = spec.meta.check_env if budget == LONG else is_checked(spec)
+    if not is_wanted:
         return spec.spaces
     return check_env(spec.source, spec.spaces, budget, find_copies=spec.meta.env_copies == "auto")
 
 
 def _meta_keys(block: dict[str, Any], source: EnvSource, ignored: list[str]) -> MetaKeys:
+    """Returns the `meta` block with its defaults. An `eval_frequency` that is overruled is added to `ignored`."""
     meta = MetaKeys.parse({"eval_max_t": source.default_eval_max_t} | block, "meta")
     defaults = {"eval_to_end": "eval_max_t" not in block, "random_baseline": meta.check_env}
     changes: dict[str, Any] = {key: value for key, value in defaults.items() if key not in block}

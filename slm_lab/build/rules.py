@@ -31,7 +31,9 @@ def rule_named(name: str, written: dict[str, Any], folder: Path, spaces: Spaces,
     called = _called_for_each_action(named, name, key)
     takes_info = "info" in arguments_of(called) and (inspect.isclass(named) or "info" not in written)
     types = arguments_of(named)
-    misfit = ("agent.algorithm.kwargs", f"do not fit {name}") if key == _KEY else (key, f"{name} cannot be called")
+    misfit = ("agent.algorithm.kwargs", f"do not fit {name}")
+    if key != _KEY:  # an opponent, which has no `kwargs`
+        misfit = (key, f"{name} cannot be called")
 
     def arguments() -> dict[str, Any]:
         kwargs = locate(copy_arguments(written), folder)
@@ -66,7 +68,8 @@ def with_rule(spec: Spec) -> Spec:
         "env.num_envs is set to 1, because the rule-based policy is a function. To run several environment "
         "instances, write the policy as a class."
     )
-    return replace(spec, env=spec.env.model_copy(update={"num_envs": 1}), notices=(*spec.notices, notice))
+    env = spec.env.model_copy(update={"num_envs": 1})
+    return replace(spec, env=env).with_notices(notice)
 
 
 def own_globals(spec: Spec) -> AbstractContextManager[None]:

@@ -32,17 +32,18 @@ def scored_like(spec: Spec, baseline: Spec) -> Spec:
             continue
         if not changed:
             raise SpecError(f"meta.{which}_env", UNLIKE)
-        spec = _with_meta(spec, **{f"{which}_env": _changes_to_play(spec, baseline, which)})
-    return _cut_like(spec, baseline, stages)
+        spec = _with_meta(spec, **{f"{which}_env": _changes_for_scoring(spec, baseline, which)})
+    return _with_episode_limit_of(spec, baseline, stages)
 
 
 def task_changes(spec: Spec, baseline: Spec, which: Which) -> list[str]:
     """Returns the paths at which two specs have different tasks, in training, in evaluation or in the test."""
     agent_side = {*spec.env.agent_side, *baseline.env.agent_side}
-    tasks = [task_of(_env(one, which), agent_side) for one in (baseline, spec)]
-    if tasks[0] == tasks[1]:
+    baseline_task = task_of(_env_block(baseline, which), agent_side)
+    task = task_of(_env_block(spec, which), agent_side)
+    if task == baseline_task:
         return []
-    paths = {".".join(f"env.{path}".split(".")[:3]) for path in differences(*tasks)}
+    paths = {".".join(f"env.{path}".split(".")[:3]) for path in differences(baseline_task, task)}
     return sorted(paths - {"env.kwargs"}) or ["env.kwargs"]
 
 
@@ -55,19 +56,19 @@ def scoring_notice(paths: Collection[str], whose: str) -> str:
     )
 
 
-def _env(spec: Spec, which: Which) -> Block:
+def _env_block(spec: Spec, which: Which) -> Block:
     return spec.on(which).env.model_dump(mode="json")
 
 
 def _with_meta(spec: Spec, **values: Any) -> Spec:
-    return replace(spec, meta=spec.meta.model_copy(update=values), code=code_for(spec.folder))
+    return replace(spec.with_meta(**values), code=code_for(spec.folder))
 
 
-def _changes_to_play(spec: Spec, baseline: Spec, which: Which) -> Block | None:
+def _changes_for_scoring(spec: Spec, baseline: Spec, which: Which) -> Block | None:
     """Returns the `eval_env` or `test_env` that has the baseline's task, and the spec's ways to see and to act."""
     agent_side = {*spec.env.agent_side, *baseline.env.agent_side}
-    own = _env(spec, which)
-    target = _env(baseline, which)
+    own = _env_block(spec, which)
+    target = _env_block(baseline, which)
     task = task_of(target, agent_side)
     kwargs = task["kwargs"] | {name: value for name, value in own["kwargs"].items() if name in agent_side}
     _refuse_unknown_wrappers(spec, task_of(own, agent_side)["wrappers"], task["wrappers"], which)
@@ -90,7 +91,7 @@ def _changes_to_play(spec: Spec, baseline: Spec, which: Which) -> Block | None:
 
 def _refuse_unknown_wrappers(spec: Spec, own: list[Block], target: list[Block], which: Which) -> None:
     """Refuses to add or remove a wrapper that may change what observations or actions mean to the policy."""
-    evaluated = _env(spec, "eval")["wrappers"]
+    evaluated = _env_block(spec, "eval")["wrappers"]
     removed = [wrapper for wrapper in own if wrapper not in target and wrapper in evaluated]
     added = [wrapper for wrapper in target if wrapper not in own]
     for wrapper in removed + added:
@@ -119,7 +120,7 @@ def _with_agent_side(task_wrappers: list[Block], own: list[Block], agent_side: C
     return wrappers
 
 
-def _cut_like(spec: Spec, baseline: Spec, stages: list[Which]) -> Spec:
+def _with_episode_limit_of(spec: Spec, baseline: Spec, stages: list[Which]) -> Spec:
     """Returns the spec with the baseline's cut of episodes, whose default follows training's time limit and length."""
     if spec.meta.eval_to_end != baseline.meta.eval_to_end:
         spec = _with_meta(spec, eval_to_end=baseline.meta.eval_to_end)

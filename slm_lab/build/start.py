@@ -15,6 +15,7 @@ from slm_lab.lib.spaces import Spaces
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.sb3_archive import refuse_sb3_archive
 from slm_lab.spec.agent.source_run import OBSERVATION_KEYS, SourceRun, read_source_run
+from slm_lab.spec.blocks import with_critic_net
 from slm_lab.spec.model import Spec
 from slm_lab.spec.raw import error_context
 
@@ -49,10 +50,11 @@ def _refuse_other_keys(spec: Spec, source: SourceRun) -> None:
         if (group.privileged.mask(space) != Privileged.of(space, source.privileged_obs).mask(space)).any():
             raise _other_policy("agent.privileged_obs", source.privileged_obs)
     body = spec.to_dict()
+    agent = with_critic_net(body["agent"])
     blocks = {
         "env": ({key: source.env[key] for key in OBSERVATION_KEYS}, body["env"]),
-        "agent.net": (source.net, body["agent"]["net"]),
-        "agent.critic_net": (source.critic_net, body["agent"].get("critic_net", body["agent"]["net"])),
+        "agent.net": (source.net, agent["net"]),
+        "agent.critic_net": (source.critic_net, agent["critic_net"]),
     }
     for path, (before, now) in blocks.items():
         for key in sorted((before.keys() & now.keys()).difference(_FREE_NET_KEYS)):
@@ -75,10 +77,11 @@ def _refuse_moved_columns(spec: Spec, source: SourceRun) -> None:
 
 def _refuse_other_spaces(spec: Spec, spaces: Spaces, before: Spaces) -> None:
     """Refuses what changes the meaning of an input or an output. The weights' shapes show any other difference."""
-    parts = [[(leaf.name, leaf.start) for leaf in each.obs.leaves] for each in (before, spaces)]
-    if parts[0] != parts[1]:
-        names = [", ".join(f"{name} from {list(start)}" if start else name for name, start in each) for each in parts]
-        raise SpecError(_KEY, f"the source run's observations were {names[0]}, but this run's are {names[1]}"[:400])
+    old_parts = [(leaf.name, leaf.start) for leaf in before.obs.leaves]
+    new_parts = [(leaf.name, leaf.start) for leaf in spaces.obs.leaves]
+    if old_parts != new_parts:
+        cause = f"the source run's observations were {_listed(old_parts)}, but this run's are {_listed(new_parts)}"
+        raise SpecError(_KEY, cause[:400])
     action = spaces.action
     if (action.kind, action.size) != (before.action.kind, before.action.size):
         return
@@ -110,6 +113,11 @@ def _refuse_other_spaces(spec: Spec, spaces: Spaces, before: Spaces) -> None:
         )
 
 
+def _listed(parts: list[tuple[str, tuple[int, ...]]]) -> str:
+    """Lists the parts of an observation, each with the values from which its categories count."""
+    return ", ".join(f"{name} from {list(start)}" if start else name for name, start in parts)
+
+
 def _is_beta(spec: Spec) -> bool:
     return getattr(spec.algorithm.keys, "action_pdtype", None) == "Beta"
 
@@ -123,7 +131,7 @@ def _other_policy(key: str, before: object) -> SpecError:
 
 
 def start_files(init_from: str, sessions: int) -> list[Path]:
-    """Returns a file for each session. Session i takes the best weights of a run's session i, or goes round."""
+    """Returns a weights file for each session: the best checkpoints of the source run's sessions, in a cycle."""
     with error_context(_KEY):
         refuse_sb3_archive(Path(init_from))
     if Path(init_from).is_file():

@@ -36,6 +36,8 @@ def written_meta(design: Design, variant: str, env: str) -> dict[str, Any]:
 
 
 class Cells:
+    """Resolves and checks the spec of each variant on each environment, so that all are scored like the baseline."""
+
     def __init__(self, design: Design) -> None:
         self.design = design
         self.kept_defaults = KeptDefaults()
@@ -61,7 +63,7 @@ class Cells:
             spec = scored_like(spec, baseline)
             paths = task_changes(spec, baseline, "train")
             if paths:
-                spec = replace(spec, notices=(*spec.notices, scoring_notice(paths, "the baseline's")))
+                spec = spec.with_notices(scoring_notice(paths, "the baseline's"))
             spec = with_traits(spec, thorough)
             plan = make_plan(spec, parallel=parallel, machine=machine)
             return Checked(plan.fix_threads(spec), plan)
@@ -89,5 +91,6 @@ class Cells:
             "eval_frequency": is_mean and same_length and meta.eval_frequency != baseline.meta.eval_frequency,
             "eval_max_t": cuts[0] != cuts[1] and meta.eval_max_t != baseline.meta.eval_max_t,
         }
-        for key in filter(differs.get, differs):
-            raise SpecError(f"meta.{key}", UNLIKE)
+        for key, is_different in differs.items():
+            if is_different:
+                raise SpecError(f"meta.{key}", UNLIKE)

@@ -1,4 +1,4 @@
-"""A policy at work on a fixed number of episodes, side by side."""
+"""Running a policy on a fixed number of environments at once."""
 
 import copy
 from typing import Any, NamedTuple, Self

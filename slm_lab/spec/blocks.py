@@ -22,7 +22,8 @@ def block_at(value: Any, path: str, names: Iterable[str] | None = None) -> dict[
     return block
 
 
-def only(block: Mapping[str, Any], path: str, names: tuple[str, ...]) -> None:
+def refuse_unknown_keys(block: Mapping[str, Any], path: str, names: tuple[str, ...]) -> None:
+    """Raises a `SpecError` for the first key of a block that is not one of `names`."""
     for key in block:
         if key not in names:
             raise SpecError(f"{path}.{key}".lstrip("."), f"unknown key. {suggest(key, names)}")
@@ -35,6 +36,13 @@ def flag_at(block: Mapping[str, Any], path: str, key: str) -> bool:
     if flag is None:
         raise SpecError(f"{path}.{key}", f"should be true or false, not {value!r}"[:100])
     return flag
+
+
+def with_critic_net(agent: dict[str, Any]) -> dict[str, Any]:
+    """Returns a stored `agent` block with its `critic_net`, which is not stored if it equals the actor's `net`."""
+    if "net" not in agent or "critic_net" in agent:
+        return agent
+    return agent | {"critic_net": agent["net"]}
 
 
 def spelt(value: Any) -> str:

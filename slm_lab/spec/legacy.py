@@ -69,6 +69,7 @@ class Translation:
         return block_at(value, key)
 
     def _ignore(self, block: dict[str, Any], path: str, keys: Iterable[str]) -> None:
+        """Removes keys from a block, and records those that it had for the notice about ignored keys."""
         for key in keys:
             if key in block:
                 del block[key]
@@ -105,8 +106,12 @@ class Translation:
         elif env.get("normalize_state") is not None:
             env.setdefault("normalize_obs", False)
         env.pop("normalize_state", None)
-        if not self.v4:
-            return
+        if self.v4:
+            self._keep_version_4_env()
+
+    def _keep_version_4_env(self) -> None:
+        """Sets the keys of `env` whose defaults or meanings were different in version 4."""
+        env = self.env
         env.setdefault("frame_stack", 1)
         env.setdefault("clip_reward", None)
         if "noframeskip" in spelt(env.get("name")):
@@ -149,7 +154,9 @@ class Translation:
     def _translate_net(self, net: dict[str, Any], path: str) -> None:
         net_type = _built_in(net.get("type"))
         self._ignore(net, path, ["actor_init_std", "critic_init_std"])
-        unread = ["batch_norm"] if net_type == "torcharcnet" or (self.v4 and net_type.endswith("mlpnet")) else []
+        unread = []
+        if net_type == "torcharcnet" or (self.v4 and net_type.endswith("mlpnet")):
+            unread += ["batch_norm"]
         if net_type.endswith(("mlpnet", "recurrentnet")):
             unread += ["normalize"]
         if net_type == "recurrentnet":
@@ -175,6 +182,10 @@ class Translation:
         if self.v4 and implies_replace and self.name in ("dqn", "doubledqn", *_SOFT):
             unread += ["polyak_coef"]
         self._ignore(net, path, unread)
+        self._respell_values(net, path)
+
+    def _respell_values(self, net: dict[str, Any], path: str) -> None:
+        """Rewrites SLM Lab's spellings of activations, initialisers and learning rate schedules, in place."""
         for key, value in net.items():
             if key.endswith(("layers_activation", "layer_activation")) and isinstance(value, str):
                 net[key] = value.replace("_", "")
@@ -186,6 +197,7 @@ class Translation:
                 net[key] = {"unit": "frames"} | block_at(value, f"{path}.{key}")
 
     def _keep_version_4_meanings(self, spaces: Spaces) -> None:
+        """Sets the agent's keys whose defaults or meanings were different in version 4."""
         algorithm = self.algorithm
         pdtype = spelt(algorithm.get("action_pdtype", "default"))
         self.net.setdefault("gpu", False)

@@ -62,6 +62,14 @@ class Spec:
             source = EnvSource.find(self.env, self.folder, self.code)
         return replace(source, metrics=self.meta.metrics)
 
+    def with_meta(self, **values: Any) -> "Spec":
+        """Returns a copy with new values for some keys of `meta`. The values are not validated."""
+        return replace(self, meta=self.meta.model_copy(update=values))
+
+    def with_notices(self, *notices: str) -> "Spec":
+        """Returns a copy with more notices, which the user sees when the spec is planned."""
+        return replace(self, notices=(*self.notices, *notices))
+
     def on(self, which: Which) -> "Spec":
         """Returns the spec whose one environment is that of training, of evaluation or of the test."""
         changes = self.held_out.get(which)
@@ -83,7 +91,7 @@ class Spec:
 
     @property
     def groups(self) -> list["Spec"]:
-        """For each group of agents that share their nets, the spec that those and their memory are made from."""
+        """A spec for each agent group, from which the group's networks and memory are made."""
         if len(self.spaces.groups) == 1:
             return [self]
         return [replace(self, spaces=spaces) for spaces in self.spaces.groups]

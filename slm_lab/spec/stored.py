@@ -40,7 +40,7 @@ class PackedSpec(NamedTuple):
         return cls(spec.to_dict(), spec.spaces, spec.folder, spec.code, spec.registered, spec.cores)
 
     def within(self, run: RunFolder) -> Self:
-        """Returns the spec as a session of this run has it: held to the run's data, or given its copies."""
+        """Returns the spec for a session of this run, whose data files are checked against the run's, or its copies."""
         home = run.home_for(self.folder)
         data = run.data(home, self.saved["meta"]["live_files"])
         data.refuse_other_data(DataChanged)

@@ -1,4 +1,4 @@
-"""Making a run longer. The schedules that ended with it then end with the longer run."""
+"""Extending a run: the schedules that ended at the old last frame are moved to end at the new one."""
 
 import copy
 from typing import Any

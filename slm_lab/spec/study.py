@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from slm_lab.lib.errors import SpecError, match_name
-from slm_lab.spec.blocks import block_at, only
+from slm_lab.spec.blocks import block_at, refuse_unknown_keys
 from slm_lab.spec.jobs import single
 from slm_lab.spec.raw import RawSpec, error_context, fill, variables_in
 
@@ -27,6 +27,8 @@ _COMMON = {
 
 @dataclass(frozen=True)
 class Design:
+    """The variants and environments of a study, and the spec that they change."""
+
     raw: RawSpec  # without its study block
     variants: Changes  # the baseline first
     envs: Changes
@@ -38,10 +40,11 @@ class Design:
 
     @property
     def cells(self) -> list[tuple[str, str]]:
-        """Each variant and environment."""
+        """Every pair of a variant and an environment."""
         return [(variant, env) for env in self.envs for variant in self.variants]
 
     def written(self, seed: int, seeds: int) -> dict[str, Any]:
+        """Returns the study as the contents of a spec file, with its seed and its number of seeds fixed."""
         body = self.raw.with_values({"meta.random_seed": seed, "meta.max_session": seeds}).body
         return {self.raw.name: body | {"study": {"variants": self.variants, "envs": self.envs, "score": self.score}}}
 
@@ -81,19 +84,19 @@ def read_design(raw: RawSpec) -> Design:
             raise SpecError("study", f"is missing. Give the spec a block such as {example}.")
         body = dict(raw.body)
         block = block_at(body.pop("study"), "study")
-        only(block, "study", ("variants", "envs", "score"))
+        refuse_unknown_keys(block, "study", ("variants", "envs", "score"))
         score = match_name(block.get("score", "final"), ("final", "mean"))
         if score is None:
             raise SpecError("study.score", "should be final, or mean for the mean of all of a seed's evaluations")
         variables = variables_in([body, block])
-        variants = _changes(block.get("variants"), "study.variants", variables)
+        variants = _read_changes(block.get("variants"), "study.variants", variables)
         fixed = {"meta.test_env": "variants are scored on the same data"}
         envs: Changes = {"": {}}
         if block.get("envs") is not None:
-            envs = _changes(_labelled(block["envs"]), "study.envs", variables)
+            envs = _read_changes(_labelled(block["envs"]), "study.envs", variables)
             fixed["env.name"] = "study.envs chooses the environments"
         for name, values in variants.items():
-            _refuse(values, f"study.variants.{name}", fixed)
+            _refuse_fixed_keys(values, f"study.variants.{name}", fixed)
         design = Design(replace(raw, body=body), variants, envs, "mean" if score == "mean" else "final")
         design.refuse_if_too_large(1)
         return design
@@ -106,6 +109,7 @@ def cell_name(index: int, variant: str, env: str) -> str:
 
 
 def _labelled(envs: Any) -> Any:
+    """Turns a list of environment names into a block that labels each with its name."""
     if not isinstance(envs, list):
         return envs
     for i, name in enumerate(envs):
@@ -120,7 +124,7 @@ def _labelled(envs: Any) -> Any:
     return {name: {"env.name": name} for name in envs}
 
 
-def _changes(block: Any, path: str, variables: list[str]) -> Changes:
+def _read_changes(block: Any, path: str, variables: list[str]) -> Changes:
     if not (isinstance(block, Mapping) and block):
         raise SpecError(path, 'should map names to the values that each sets, as in {"mine": {"env.num_envs": 4}}')
     for name, values in block.items():
@@ -131,11 +135,11 @@ def _changes(block: Any, path: str, variables: list[str]) -> Changes:
         for key in values or {}:
             if "." not in key and key not in variables:
                 raise SpecError(f"{path}.{name}.{key}", "give a whole path, such as agent.algorithm.gamma")
-        _refuse(values or {}, f"{path}.{name}", _COMMON)
+        _refuse_fixed_keys(values or {}, f"{path}.{name}", _COMMON)
     return {name: dict(values or {}) for name, values in block.items()}
 
 
-def _refuse(values: Mapping[str, Any], path: str, reasons: Mapping[str, str]) -> None:
+def _refuse_fixed_keys(values: Mapping[str, Any], path: str, reasons: Mapping[str, str]) -> None:
     for key in values:
         for fixed, reason in reasons.items():
             path_set = key.strip().lower()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from slm_lab.algorithm import Algorithm
 from slm_lab.algorithm.weights import load_weights
-from slm_lab.build.factories import make_algorithm, make_policy
+from slm_lab.build.factories import make_algorithm, make_policy, schedule_frame
 from slm_lab.build.resolve import with_traits
 from slm_lab.env.make import NO_SIMULATOR
 from slm_lab.lib.errors import InputError
@@ -68,13 +68,10 @@ class Saved:
             refuse_another_spec(self.folder, with_sets(spec, self.sets), self.raw)
         name = self.folder.prefix(trial, session.index) + ("_ckpt-best" if self.best else "")
         played = with_sets(spec.on(self.on), self.sets)
-        frame = session.frames or spec.session_frames
-        if played.meta.eval_sample:
-            frame = session.frame_of_schedules(self.best)
-        elif sample:
-            played = replace(played, meta=played.meta.model_copy(update={"eval_sample": True}))
-        elif self.best:
-            frame = session.best_frame or frame
+        frame = schedule_frame(spec, session, self.best, played.meta.eval_sample)
+        if sample and not played.meta.eval_sample:
+            played = played.with_meta(eval_sample=True)
+            frame = schedule_frame(spec, session, best=False, sampled=False)
         algorithm.follow_schedules(frame)
         return Loaded(played, algorithm, make_policy(spec, algorithm), name)
 

@@ -1,4 +1,4 @@
-"""What a constraint is to any learner: a cost for each step, a critic of those costs, and a multiplier."""
+"""The parts of a constraint in any algorithm: a cost for each step, a critic of those costs, and a multiplier."""
 
 import math
 from typing import Any

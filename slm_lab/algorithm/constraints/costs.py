@@ -1,5 +1,6 @@
 """A cost for each step: the change in the episode's running metric. An episode's costs add up to the metric."""
 
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,19 @@ from slm_lab.algorithm.constraints.limit import Limit
 from slm_lab.lib.batch import Batch
 
 ABSENT = -(2.0**120)  # stands in a column of numbers for a step that gave none
-_START = [0.0, 0, 0]  # of an episode: its running value, the steps that gave the metric, and its length
+
+
+@dataclass(slots=True)
+class _Episode:
+    """One environment's running episode."""
+
+    value: float = 0.0  # of the metric so far
+    count: int = 0  # of the steps that gave the metric
+    length: int = 0
+
+    def restart_metric(self) -> None:
+        self.value = 0.0
+        self.count = 0
 
 
 class RunningCosts:
@@ -21,7 +34,7 @@ class RunningCosts:
     def __init__(self, limit: Limit, columns: int) -> None:
         self.limit = limit
         self.origin = 0.0 if limit.reduce == "sum" else limit.level
-        self.episodes: list[list[Any]] = [list(_START) for _ in range(columns)]
+        self.episodes = [_Episode() for _ in range(columns)]
         self.is_endless = True  # until a long episode ends by itself
 
     def __call__(self, rollout: Batch[np.ndarray], values: np.ndarray) -> tuple[np.ndarray, list[tuple[float, int]]]:
@@ -33,54 +46,55 @@ class RunningCosts:
         for step in steps:
             for episode, value, first, is_over, weight in zip(self.episodes, *step, strict=True):
                 if first:
-                    episode[:] = _START
+                    episode.restart_metric()
+                    episode.length = 0
                 cost = self._add(episode, value) if weight else 0.0
                 length = self._measured_length(episode, is_over) if weight else 0
                 if length:
-                    result = episode[0] if episode[1] else self.limit.default
+                    result = episode.value if episode.count else self.limit.default
                     if result is not None:
                         ended.append((result, length))
-                        cost += 0.0 if episode[1] else result - self.origin
-                    episode[:2] = _START[:2]
+                        cost += 0.0 if episode.count else result - self.origin
+                    episode.restart_metric()
                 costs.append(cost)
         return np.array(costs, np.float32).reshape(values.shape), ended
 
-    def _add(self, episode: list[Any], value: float) -> float:
+    def _add(self, episode: _Episode, value: float) -> float:
         """Takes one step into the running value, and returns by how much that changed."""
-        episode[2] += 1
+        episode.length += 1
         if value == ABSENT:
             return 0.0
-        before = episode[0] if episode[1] else self.origin
-        episode[1] += 1
+        before = episode.value if episode.count else self.origin
+        episode.count += 1
         reduce = self.limit.reduce
         if reduce == "sum":
-            episode[0] = before + value
-        elif reduce == "last" or episode[1] == 1:
-            episode[0] = value
+            episode.value = before + value
+        elif reduce == "last" or episode.count == 1:
+            episode.value = value
         elif reduce == "mean":
-            episode[0] = before + (value - before) / episode[1]
+            episode.value = before + (value - before) / episode.count
         else:
-            episode[0] = max(before, value) if reduce == "max" else min(before, value)
-        return float(episode[0] - before)
+            episode.value = max(before, value) if reduce == "max" else min(before, value)
+        return float(episode.value - before)
 
-    def _measured_length(self, episode: list[Any], is_over: bool) -> int:
+    def _measured_length(self, episode: _Episode, is_over: bool) -> int:
         """Returns the steps that are measured now, if any. As in evaluation, those of an endless task are cut."""
-        length = episode[2]
+        length = episode.length
         longest = self.limit.longest
         if is_over and (length <= longest or not self.is_endless):
-            return int(length)
+            return length
         if is_over:
             self.is_endless = length > self.limit.patience
         elif length % longest == 0 and self.is_endless:
             return longest
         elif length % longest == 0 and length >= self.limit.patience:
             self.is_endless = True
-            episode[:2] = _START[:2]
+            episode.restart_metric()
         return 0
 
     def state_dict(self) -> dict[str, Any]:
-        return {"episodes": [list(episode) for episode in self.episodes], "is_endless": self.is_endless}
+        return {"episodes": [list(astuple(episode)) for episode in self.episodes], "is_endless": self.is_endless}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.episodes = [list(episode) for episode in state["episodes"]]
+        self.episodes = [_Episode(*episode) for episode in state["episodes"]]
         self.is_endless = state["is_endless"]

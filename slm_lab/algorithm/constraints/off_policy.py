@@ -1,4 +1,4 @@
-"""A constraint on an actor that learns from replay: it climbs its critics' value less the price of a cost critic's."""
+"""A constraint for off-policy actors, which maximise the Q-value minus the multiplier times a cost critic's."""
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +18,7 @@ _NARROWEST = 64
 
 
 class ReplayConstraint(Constraint):
-    """One critic, since the lower of two would make light of the costs. Its targets have no entropy in them."""
+    """Has a single cost critic, since the minimum of two would underestimate costs. Its targets have no entropy."""
 
     algorithm: OffPolicyActorCritic
 

@@ -1,4 +1,4 @@
-"""A constraint on a policy gradient: the advantage of its costs, at the multiplier's price, joins the reward's."""
+"""A constraint for policy gradients: the cost advantage, times the multiplier, is added to the reward's."""
 
 import numpy as np
 import torch
@@ -8,6 +8,7 @@ from slm_lab.algorithm.base import Algorithm
 from slm_lab.algorithm.constraints.channel import Constraint, CostCritic
 from slm_lab.algorithm.constraints.limit import Limit
 from slm_lab.algorithm.parts.minibatches import Minibatches
+from slm_lab.algorithm.parts.rollout_values import CHUNK_NUMBERS, split_in_time
 from slm_lab.lib.batch import Batch, weighted_mean
 from slm_lab.lib.columns import Column
 from slm_lab.lib.derive import derive
@@ -19,7 +20,6 @@ _LAMBDA = 0.95
 _EPOCHS = 4
 _MINIBATCHES = 16
 _SMALLEST_MINIBATCH = 64
-_CHUNK_NUMBERS = 1 << 22  # of observations, read at once
 
 
 class OnPolicyConstraint(Constraint):
@@ -54,9 +54,8 @@ class OnPolicyConstraint(Constraint):
     def _read(self, batch: Batch[Tensor]) -> tuple[Tensor, Tensor]:
         """Returns the critic's values [T, B] of each row, and of the observation that it led to."""
         net = self.critic.net
-        rows = net.body.window * max(_CHUNK_NUMBERS // batch.obs[0].numel() // net.body.window, 1)
-        pieces = zip(*(array.split(rows) for array in batch.arrays()), strict=True)
-        features = [net.read_rollout(batch.like(arrays)) for arrays in pieces]
+        pieces = split_in_time(batch, CHUNK_NUMBERS // batch.obs[0].numel(), net.body.window)
+        features = [net.read_rollout(piece) for piece in pieces]
         return torch.cat([net(piece.now) for piece in features]), torch.cat([net(piece.next) for piece in features])
 
     def _estimate(self, costs: Tensor, values: Tensor, next_values: Tensor, ends: Tensor, cuts: Tensor) -> Tensor:

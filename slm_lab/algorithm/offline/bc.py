@@ -30,7 +30,7 @@ class BCKeys(OfflineKeys, frozen=True):
 
 
 class BC(Algorithm):
-    """Makes the logged actions likely, whatever they earned."""
+    """Behaviour cloning: maximises the likelihood of the logged actions, and ignores the rewards."""
 
     Keys = BCKeys
     keys: BCKeys

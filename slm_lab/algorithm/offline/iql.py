@@ -64,7 +64,7 @@ def advantage_weights(excess: Tensor, beta: Tensor) -> Tensor:
 
 
 class IQL(Algorithm):
-    """Imitates the better logged actions, by values that never ask about an action outside the data."""
+    """Implicit Q-learning: imitates the better logged actions, and never evaluates an action outside the data."""
 
     Keys = IQLKeys
     keys: IQLKeys
@@ -74,7 +74,8 @@ class IQL(Algorithm):
     memories = REPLAYS
     net_keys = TARGET_KEYS | {"log_std_init"}
     metrics = ("loss", "policy_loss", "value_loss", "q_value", "td_error", "grad_norm", "advantage_weight")
-    has_critic = compilable = True
+    has_critic = True
+    compilable = True
 
     def __init__(self, keys: IQLKeys, setup: Setup) -> None:
         super().__init__(keys, setup)

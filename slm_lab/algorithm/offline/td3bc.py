@@ -28,7 +28,7 @@ def td3bc_loss(values: Tensor, distances: Tensor, alpha: Tensor, weight: Tensor)
 
 
 class TD3BC(TD3):
-    """TD3 whose actor is held near the logged actions."""
+    """TD3 with a behaviour cloning term, which keeps the actor near the logged actions."""
 
     Keys = TD3BCKeys
     keys: TD3BCKeys

@@ -124,6 +124,8 @@ def explained_variance(values: Tensor, targets: Tensor, weight: Tensor) -> Tenso
 
 
 class AdvantageScaler(TrainingState):
+    """Normalises advantages as `normalize_advantages` says. Rows of weight 0 do not count."""
+
     def __init__(self, scaling: Scaling) -> None:
         super().__init__()
         self.scaling = scaling

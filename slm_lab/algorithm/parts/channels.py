@@ -38,6 +38,6 @@ class RewardChannel(Transform):
 
 
 def weighed(total: Tensor, channels: Iterable[RewardChannel]) -> Tensor:
-    """Returns a sum over channels in the size that it would have without multipliers."""
+    """Divides a sum over channels by 1 plus their multipliers, so that its size does not grow with them."""
     weights = [channel.weight for channel in channels if channel.weight is not None]
     return total / sum(weights, 1) if weights else total

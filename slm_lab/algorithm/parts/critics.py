@@ -1,4 +1,4 @@
-"""Critics that learn from replay, and the keys of an actor that climbs them."""
+"""Critics that learn from replay, and the keys of the algorithms whose actor maximises their values."""
 
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, cast

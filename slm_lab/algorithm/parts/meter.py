@@ -16,6 +16,8 @@ class TrainingState(nn.Module):
 
 
 class Meter(TrainingState):
+    """Sums the recorded values of each metric, until `drain` returns their means."""
+
     def __init__(self, names: Sequence[str], device: torch.device) -> None:
         super().__init__()
         self._scales: dict[str, RewardScale] = {}

@@ -12,7 +12,7 @@ from slm_lab.kernel import each
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.batch import Batch, to_windows
 
-Beside = TypeVar("Beside", bound=tuple[Tensor, ...])
+Extras = TypeVar("Extras", bound=tuple[Tensor, ...])
 _WEIGHT = Batch._fields.index("weight")
 
 
@@ -25,7 +25,7 @@ class Split(NamedTuple):
     size: int  # windows in a minibatch
 
 
-class Minibatches(Generic[Beside]):
+class Minibatches(Generic[Extras]):
     """Keeps a rollout in place, so that a compiled step can gather its own minibatch of at most `size` frames.
 
     Whole windows are shuffled, so that a recurrent net can unroll each from its stored state. Short windows and short
@@ -38,13 +38,13 @@ class Minibatches(Generic[Beside]):
         self.size = size
         self.fields: list[Tensor] = []
 
-    def keep(self, batch: Batch[Tensor], estimates: Beside) -> None:
+    def keep(self, batch: Batch[Tensor], estimates: Extras) -> None:
         """Keeps a rollout, and a tuple of tensors [T, B, ...] that were computed for it."""
         fields = [field.detach().flatten(0, 1) for field in (*batch.arrays(), *estimates)]
         if not self.fields:
             self.fields = [torch.empty_like(field) for field in fields]
-            self._form = batch.map(lambda field: None)
-            self._make_beside: Any = getattr(estimates, "_make", tuple)
+            self._empty_batch = batch.map(lambda field: None)
+            self._make_extras: Any = getattr(estimates, "_make", tuple)
         for kept, field in zip(self.fields, fields, strict=True):
             kept.copy_(field)
 
@@ -62,12 +62,12 @@ class Minibatches(Generic[Beside]):
             return 0, None
         return each(step, rows, real, stop_above=stop_above)
 
-    def take(self, rows: Tensor, real: Tensor) -> tuple[Batch[Tensor], Beside]:
+    def take(self, rows: Tensor, real: Tensor) -> tuple[Batch[Tensor], Extras]:
         """Returns the frames numbered `rows` [T, B], with weight 0 where they are not `real`."""
         fields = [field.index_select(0, rows.flatten()).unflatten(0, rows.shape) for field in self.fields]
-        count = len(self._form.arrays())
-        batch = self._form.like(fields[:count])
-        return batch._replace(weight=batch.weight * real), self._make_beside(fields[count:])
+        count = len(self._empty_batch.arrays())
+        batch = self._empty_batch.like(fields[:count])
+        return batch._replace(weight=batch.weight * real), self._make_extras(fields[count:])
 
     def work(self, epochs: int) -> Round:
         return Round(epochs * self.split.minibatches, self.split.size * self.split.window)

@@ -1,5 +1,6 @@
 """Reading the values of a long rollout quickly. Nothing here changes what they are."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 from slm_lab.algorithm.parts.advantages import Estimates
 from slm_lab.lib.batch import Batch
 
-_CHUNK_NUMBERS = 1 << 22  # of observations, read at once
+CHUNK_NUMBERS = 1 << 22  # the most numbers of observations that a network reads at once
 _CACHED = 512  # frames whose activations stay in the cache
 
 
@@ -29,10 +30,10 @@ class RolloutEstimator:
         """Returns the estimates, and the log-probabilities that they were made with."""
         cuts = batch.truncated.clone()
         cuts[-1] = True
-        if self.may_compile and batch.obs.numel() <= _CHUNK_NUMBERS:
+        if self.may_compile and batch.obs.numel() <= CHUNK_NUMBERS:
             *estimates, log_prob = self.at_once(batch, _padded_places(cuts))
             return Estimates(*estimates), log_prob
-        values, log_prob = self._read_in_pieces(batch, _CHUNK_NUMBERS // batch.obs[0].numel())
+        values, log_prob = self._read_in_pieces(batch, CHUNK_NUMBERS // batch.obs[0].numel())
         next_values = values.roll(-1, 0)
         next_values[cuts] = self.algorithm.next_values_at(batch, cuts)
         return self.algorithm.estimate(batch, values, next_values, log_prob), log_prob
@@ -51,15 +52,20 @@ class RolloutEstimator:
     def _read_in_pieces(self, batch: Batch[Tensor], steps: int) -> tuple[Tensor, Tensor]:
         """Returns the values and log-probabilities of a rollout, read about so many steps at a time."""
         window = min(max(net.body.window for net in self.algorithm.nets), self.algorithm.frequency)
-        rows = window * max(steps // window, 1)
         values = []
         log_probs = []
-        for arrays in zip(*(array.split(rows) for array in batch.arrays()), strict=True):
-            piece = batch.like(arrays)
+        for piece in split_in_time(batch, steps, window):
             outputs = self.algorithm.read(piece)
             values.append(outputs.values)
             log_probs.append(outputs.log_prob if self.algorithm.keys.advantage == "vtrace" else piece.log_prob)
         return torch.cat(values), torch.cat(log_probs)
+
+
+def split_in_time(batch: Batch[Tensor], steps: int, window: int) -> Iterator[Batch[Tensor]]:
+    """Yields consecutive pieces of a rollout, each of about `steps` steps and a whole number of windows."""
+    rows = window * max(steps // window, 1)
+    for arrays in zip(*(array.split(rows) for array in batch.arrays()), strict=True):
+        yield batch.like(arrays)
 
 
 def _padded_places(cuts: Tensor) -> Tensor:

@@ -53,7 +53,10 @@ class A3CKeys(ActorCriticKeys, frozen=True):
 
 
 class A3C(ActorCritic):
-    """Lock-free workers on shared weights. Losses are sums over a segment of up to `num_step_returns` steps."""
+    """Asynchronous advantage actor-critic: worker processes update shared weights without locks.
+
+    Losses are sums over a segment of up to `num_step_returns` steps.
+    """
 
     Keys = A3CKeys
     keys: A3CKeys

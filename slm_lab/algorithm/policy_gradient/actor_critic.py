@@ -23,7 +23,7 @@ def policy_gradient(log_prob: Tensor, advantages: Tensor) -> Tensor:
 
 
 class PolicyOutputs:
-    """What the actor and the critic make of a batch. Each part is computed when first asked for."""
+    """The outputs of the actor and the critic for a batch. Each part is computed when first asked for."""
 
     def __init__(self, algorithm: "ActorCritic", batch: Batch[Tensor], actor: Features, critic: Features) -> None:
         self._algorithm = algorithm
@@ -57,7 +57,7 @@ class PolicyOutputs:
 
 
 class ActorCritic(Algorithm):
-    """One gradient step on each rollout, with any advantage estimator."""
+    """Advantage actor-critic: one gradient step on each rollout, with any advantage estimator."""
 
     Keys: ClassVar[type[CriticKeys]] = ActorCriticKeys
     keys: CriticKeys
@@ -72,7 +72,9 @@ class ActorCritic(Algorithm):
         *("explained_variance", "rho_clip_fraction", "policy_lag"),
     )
     more_dials = {"entropy_coef": 0.0}
-    compilable = has_critic = takes_channels = True
+    compilable = True
+    has_critic = True
+    takes_channels = True
     constraint = OnPolicyConstraint
 
     def __init__(self, keys: Any, setup: Setup) -> None:

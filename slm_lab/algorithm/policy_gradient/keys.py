@@ -114,7 +114,7 @@ class CriticKeys(EstimatorKeys, PolicyKeys, frozen=True):
 
 
 class ActorCriticKeys(CriticKeys, frozen=True):
-    """For one gradient step on each rollout."""
+    """The keys of an actor-critic that takes one gradient step on each rollout."""
 
     # With one step a round the critic learns slowly, and standardising turns its errors into full-sized policy steps.
     # Long rollouts of sampled returns lean on it least.

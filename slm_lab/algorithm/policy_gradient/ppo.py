@@ -95,7 +95,7 @@ def clipped_value_loss(values: Tensor, old_values: Tensor, eps: Tensor, loss: Ca
 
 
 class PPO(ActorCritic):
-    """Several epochs on each rollout, with the probability ratio clipped."""
+    """Proximal policy optimisation: several epochs on each rollout, with a clipped probability ratio."""
 
     Keys = PPOKeys
     keys: PPOKeys

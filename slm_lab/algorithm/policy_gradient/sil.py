@@ -96,7 +96,7 @@ class ImitationKeys(AlgorithmKeys, frozen=True):
 
 
 class SILKeys(ImitationKeys, ActorCriticKeys, frozen=True):
-    """An actor-critic that also replays the past steps whose returns beat its present values."""
+    """Actor-critic with self-imitation: it also replays past steps whose returns beat the critic's values."""
 
 
 class PPOSILKeys(ImitationKeys, PPOKeys, frozen=True):

@@ -79,7 +79,7 @@ def conjugate_gradient(multiply: Callable[[Tensor], Tensor], wanted: Tensor, ite
 
 
 class TRPO(ActorCritic):
-    """A natural-gradient step within a KL limit, then a minibatch fit of a separate critic."""
+    """Trust region policy optimisation: a natural gradient step within a KL limit, and a separate critic."""
 
     Keys = TRPOKeys
     keys: TRPOKeys

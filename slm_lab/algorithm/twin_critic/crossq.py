@@ -28,7 +28,7 @@ class CrossQKeys(SACKeys, frozen=True):
 
 
 class CrossQ(SoftActorCritic):
-    """SAC without target nets: batch-normalised critics read both ends of a transition at once (Bhatt et al. 2024)."""
+    """SAC with batch-normalised critics and no target networks (Bhatt et al. 2024)."""
 
     Keys = CrossQKeys
     net_keys = frozenset({"log_std_init"})

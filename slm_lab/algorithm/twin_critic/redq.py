@@ -5,7 +5,7 @@ from slm_lab.algorithm.twin_critic.sac import ActorValue, ModernKeys
 
 
 class REDQKeys(ModernKeys, frozen=True):
-    """SAC with ten critics and twenty of their steps a frame; two of them give each target (Chen et al. 2021)."""
+    """SAC with ten critics and twenty critic updates per frame. Two random critics give a target (Chen et al. 2021)."""
 
     num_critics: NumCritics = 10
     critic_updates: CriticUpdates = 20

@@ -161,7 +161,7 @@ class Temperature(nn.Module):
 
 
 class SoftActorCritic(OffPolicyActorCritic):
-    """Maximises return plus entropy, with a learned temperature."""
+    """Soft actor-critic: maximises return plus entropy, with a learned temperature."""
 
     Keys = SACKeys
     keys: SACKeys

@@ -43,7 +43,7 @@ def smoothed(actions: Tensor, noise: Tensor, bound: Tensor) -> Tensor:
 
 
 class TD3(OffPolicyActorCritic):
-    """A deterministic actor, with delayed steps and smoothed targets."""
+    """Twin delayed DDPG: a deterministic actor, with delayed updates and target policy smoothing."""
 
     Keys = TD3Keys
     keys: TD3Keys

@@ -38,7 +38,7 @@ def is_auto(algorithm: dict[str, Any]) -> bool:
 
 def choose_algorithm(agent: dict[str, Any], problem: Problem) -> Choice:
     """Returns the best learner for the problem, of those that take every key that the agent's block sets."""
-    choices = [choice for choice in _by_merit(agent, problem) if _suits(choice.name, problem)]
+    choices = [choice for choice in _candidates(agent, problem) if _suits(choice.name, problem)]
     if not choices:
         raise SpecError("agent.algorithm.name", "no built-in algorithm can learn this action space from a dataset")
     best = choices[0]
@@ -46,16 +46,17 @@ def choose_algorithm(agent: dict[str, Any], problem: Problem) -> Choice:
     if problem.has_limits and able and able[0] != best:
         choices = able
         best = able[0]._replace(reason=f"it can train under constraints, and {best.name} cannot")
-    obstacle = _key_not_taken(best.name, agent)
+    obstacle = _unsupported_key(best.name, agent)
     if obstacle is None:
         return best
     for choice in choices[1:]:
-        if _key_not_taken(choice.name, agent) is None:
+        if _unsupported_key(choice.name, agent) is None:
             return choice._replace(reason=f"{best.name} would suit the problem better, but does not support {obstacle}")
     return best  # whose own check then names the key
 
 
-def _by_merit(agent: dict[str, Any], problem: Problem) -> Iterator[Choice]:
+def _candidates(agent: dict[str, Any], problem: Problem) -> Iterator[Choice]:
+    """Yields the algorithms for a problem, best first. Some may not support its actions."""
     spaces = problem.spaces
     frames = problem.frames
     if agent.get("dataset") is not None:
@@ -95,6 +96,7 @@ def _by_merit(agent: dict[str, Any], problem: Problem) -> Iterator[Choice]:
 
 
 def _suits(name: str, problem: Problem) -> bool:
+    """Returns whether an algorithm supports the problem's actions and its scaling of rewards."""
     keys = keys_of(name)
     if keys.needs_scaled_rewards and not problem.scales_rewards:
         return False
@@ -103,7 +105,8 @@ def _suits(name: str, problem: Problem) -> bool:
     return all(action.kind in ALGORITHMS[name].actions and (action.bounded or not squashes) for action in actions)
 
 
-def _key_not_taken(name: str, agent: dict[str, Any]) -> str | None:
+def _unsupported_key(name: str, agent: dict[str, Any]) -> str | None:
+    """Returns the path of a key that the agent's block sets and the algorithm does not support, if there is one."""
     cls = ALGORITHMS[name]
     for key in block_at(agent.get("algorithm"), "agent.algorithm"):
         if key not in keys_of(name).model_fields:

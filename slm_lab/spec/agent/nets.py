@@ -23,6 +23,8 @@ Block = dict[str, Any]
 
 @dataclass
 class NetReader:
+    """Reads the actor's and the critic's network blocks for one algorithm."""
+
     blocks: BlockReader
     algorithm_name: str
     algorithm: type[Algorithm]

@@ -23,11 +23,21 @@ from slm_lab.spec.agent.games import read_opponent, read_self_play
 from slm_lab.spec.agent.nets import NetReader
 from slm_lab.spec.agent.privileged import read_privileged
 from slm_lab.spec.agent.source_run import SourceRun, find_start
-from slm_lab.spec.blocks import block_at, only
+from slm_lab.spec.blocks import block_at, refuse_unknown_keys
 
 _BLOCKS = (
-    *("name", "algorithm", "memory", "net", "critic_net", "init_from"),
-    *("privileged_obs", "curiosity", "dataset", "dataset_digest", "self_play", "opponent"),
+    "name",
+    "algorithm",
+    "memory",
+    "net",
+    "critic_net",
+    "init_from",
+    "privileged_obs",
+    "curiosity",
+    "dataset",
+    "dataset_digest",
+    "self_play",
+    "opponent",
 )
 _DEFAULT_CONV = {"normalize": True, "batch_norm": False}  # of the default net, as opposed to ConvNet's defaults
 _CHOICES = ALGORITHMS | {"Scripted": Scripted}
@@ -40,7 +50,9 @@ _ACTIONS = {
 
 
 class AgentReader(BlockReader):
-    # Of the algorithm, once `choose_class` has chosen it:
+    """Reads the `agent` block for one environment, and fills in the defaults that depend on its spaces."""
+
+    # These describe the algorithm, once `choose_class` has chosen it.
     name: str
     cls: type[Algorithm]
     keys: type[AlgorithmKeys]
@@ -52,7 +64,7 @@ class AgentReader(BlockReader):
     def read(self, value: Any, source_run: SourceRun | None = None) -> dict[str, Any]:
         """Returns the agent's fields of a `Spec`."""
         agent = block_at(value, "agent", _BLOCKS)
-        only(agent, "agent", _BLOCKS)
+        refuse_unknown_keys(agent, "agent", _BLOCKS)
         self.choose_class(agent.get("algorithm"))
         self._check_actions()
         self._check_observations()
@@ -86,10 +98,8 @@ class AgentReader(BlockReader):
         )
         memory = self._memory(memory_block, self.keys.defaults(context).get("memory", {}), dataset)
         defaults = self.keys.defaults(context._replace(batch_size=getattr(memory.keys, "batch_size", 1)))
-        if "type" not in net and default_net == "ConvNet":
-            defaults["net"] = _DEFAULT_CONV | defaults.get("net", {})
-        elif "type" not in net and all(group.obs.has_images for group in self.spaces.groups):  # all are privileged
-            defaults["critic_net"] = {"type": "ConvNet"} | _DEFAULT_CONV | defaults.get("critic_net", {})
+        if "type" not in net:
+            self._add_convolution_defaults(defaults, default_net)
         if privileged_obs:
             defaults["net"] = defaults.get("net", {}) | {"shared": False}
         defaults |= {name: defaults.get(name, {}) | block for name, block in inherited.items()}
@@ -102,7 +112,7 @@ class AgentReader(BlockReader):
             "memory": memory,
             "net": actor,
             "critic_net": critic,
-            "init_from": self._start(agent.get("init_from")),
+            "init_from": self._init_from(agent.get("init_from")),
             "privileged_obs": privileged_obs,
             "dataset": dataset,
             "dataset_digest": dataset and (agent.get("dataset_digest") or digest_of(dataset)),
@@ -110,6 +120,13 @@ class AgentReader(BlockReader):
             "self_play": read_self_play(agent.get("self_play"), self.frames),
             "opponent": self._opponent(agent.get("opponent")),
         }
+
+    def _add_convolution_defaults(self, defaults: Defaults, default_net: str) -> None:
+        """Adds the defaults of the networks that see images, for a spec that names no type of network."""
+        if default_net == "ConvNet":
+            defaults["net"] = _DEFAULT_CONV | defaults.get("net", {})
+        elif all(group.obs.has_images for group in self.spaces.groups):  # every image is privileged
+            defaults["critic_net"] = {"type": "ConvNet"} | _DEFAULT_CONV | defaults.get("critic_net", {})
 
     def _check_actions(self) -> None:
         for group in self.spaces.groups:
@@ -130,6 +147,7 @@ class AgentReader(BlockReader):
             raise SpecError("env.frame_stack" if numbers <= MOST_NUMBERS * obs.stack else "env.name", cause)
 
     def _memory(self, block: dict[str, Any], defaults: dict[str, Any], dataset: Dataset | None) -> Part[Memory]:
+        """Returns the memory's class and keys. The default size of a replay leaves room for the dataset."""
         forms = self.keys.auxiliary_part.memory_forms if self.keys.auxiliary_part else {}
         fitting = [memory for memory in self.cls.memories if memory in forms or not forms]
         hint = " or ".join(fitting)
@@ -151,7 +169,7 @@ class AgentReader(BlockReader):
             defaults["max_size"] = max(count_steps(dataset) + room, 1000)
         return Part(cls, self.parse(cls.Keys, block | {"name": name}, defaults, "agent.memory"))
 
-    def _start(self, path: Any) -> str | None:
+    def _init_from(self, path: Any) -> str | None:
         if path is None:
             return None
         if not isinstance(path, str):
@@ -189,6 +207,7 @@ class AgentReader(BlockReader):
         return dataset.model_copy(update={"terminated": table.ends_matter})
 
     def _channels(self, agent: dict[str, Any]) -> dict[str, Part[RewardChannel]]:
+        """Returns the reward channels that the agent's blocks ask for, by the names of those blocks."""
         block = agent.get("curiosity")
         if block is None:
             return {}
