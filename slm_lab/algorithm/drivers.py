@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class DriverChoice:
+    """The base of the choices below. `session/drivers` makes a driver for each."""
+
     processes: int = 0  # that the session starts
     lag: int = 0  # rounds by which the acting weights are behind, in one process
 

@@ -161,4 +161,5 @@ class LearnerKeys(AlgorithmKeys, frozen=True):
 
 
 def without_effect(causes: Mapping[str, str], block: str = "agent.algorithm") -> list[str]:
+    """Returns a notice for each key of a block that has no effect, given the cause for each key."""
     return [f"{block}.{key} has no effect: {cause}" for key, cause in causes.items()]

@@ -34,6 +34,7 @@ def save_weights(weights: Mapping[str, Tensor], path: Path) -> None:
 
 
 def load_weights(algorithm: Algorithm, path: Path) -> None:
+    """Loads a weights file. Refuses one that is damaged or does not fit, and warns of state that only one side has."""
     if not path.is_file():
         raise InputError(f"{path} does not exist: the session has saved no weights yet")
     if _fails_its_checksums(path):

@@ -15,13 +15,13 @@ _OVERTIME = 20  # times `eval_max_t`, within which an episode may still end
 
 
 def is_checked(spec: Spec) -> bool:
-    """Returns whether a run plays its environment before it trains. The libraries' own are known without that."""
+    """Returns whether a run checks its environment before it trains. A library's stock environments need no check."""
     is_known = spec.source.stock and (spec.source.atari or not spec.env.kwargs) and not spec.meta.metrics
     return spec.meta.check_env and not is_known
 
 
 def check_budget(spec: Spec) -> Budget:
-    """Returns the budget of each environment's check. With `recheck_steps`, they have a twentieth of the frames."""
+    """Returns the budget of each environment's check. All checks together get a twentieth of `max_frame`."""
     total = spec.env.max_frame // 20 - 2 * recheck_steps(spec) - _goal_steps(spec)
     return SHORT._replace(total=total // (1 + len(spec.held_out)))
 
@@ -43,12 +43,15 @@ def is_rechecked(spec: Spec) -> bool:
 
 
 def random_allowance(spec: Spec) -> int:
-    """Returns the steps that random play may take once it has had one episode: what the check leaves of a tenth."""
+    """Returns the step limit of the random baseline, which shares a tenth of `max_frame` with the check.
+
+    The limit applies only after the first episode.
+    """
     return min(spec.env.max_frame // (20 if spec.spaces.traits.examined else 10), _MOST_RANDOM_STEPS)
 
 
 def random_envs(spec: Spec) -> int:
-    """Returns how many episodes random play has at a time. It is more than one only where they surely fit."""
+    """Returns how many episodes the random baseline runs at once: several only if they must fit in its step limit."""
     if spec.spaces.obs.has_images or not spec.source.time_limit:
         return 1
     fitting = max(random_allowance(spec) // spec.source.time_limit, 1)
@@ -56,21 +59,21 @@ def random_envs(spec: Spec) -> int:
 
 
 def episodes_at_once(spec: Spec, episodes: int) -> int:
-    """Returns how many episodes an evaluation plays at a time. A rule has one, since its code may share anything."""
+    """Returns how many episodes an evaluation runs at once. A rule runs one, since its instances may share state."""
     return 1 if spec.spaces.traits.in_turn or spec.has_rule else _side_by_side(spec, episodes)
 
 
 def episodes_per_seed(spec: Spec, episodes: int) -> int:
     """Returns how many of an evaluation's episodes come from each seed that a batched environment is given.
 
-    Neither the agent nor the length of the check has a say, so whatever is compared plays the same episodes.
+    This depends on neither the agent nor the length of the check, so compared runs get the same episodes.
     """
     traits = spec.spaces.traits
     return _side_by_side(spec, episodes) if traits.seeding and not traits.is_entangled else 1
 
 
 def evaluation_envs(spec: Spec, episodes: int) -> int:
-    """Returns how many environments an evaluation has. Rows that draw from one seed are all there, played or not."""
+    """Returns how many instances an evaluation opens. Rows that share one seed are all opened, even if some idle."""
     if spec.spaces.traits.seeding == "joint":
         return episodes_per_seed(spec, episodes)
     return episodes_at_once(spec, episodes)
@@ -115,11 +118,12 @@ def frames_per_step(spec: Spec) -> int:
 
 
 def _side_by_side(spec: Spec, episodes: int) -> int:
+    """Returns the most episodes that are worth running at once in this environment."""
     return min(episodes, _MOST_BATCHED if spec.spaces.traits.batched == "tensor" else _MOST_ENVS)
 
 
 def _goal_steps(spec: Spec) -> int:
-    """Returns the steps that show whether hindsight can work. `auto` asks that once more, before it chooses."""
+    """Returns the steps spent checking that hindsight replay can work. `auto` checks once more, before it chooses."""
     if not spec.memory.cls.changes_goals:
         return 0
     checks = 2 if spec.auto_reason else 1

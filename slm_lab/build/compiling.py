@@ -47,6 +47,7 @@ def choose_compiling(
 
 
 def _seconds_saved(spec: Spec, algorithm: Algorithm, work: Round, layout: Layout) -> float:
+    """Estimates the time that compiling would save in all the sessions of one trial."""
     frames = spec.session_frames * spec.meta.max_session
     per_action = _SAVED_PER_ACTION * (5 if spec.spaces.traits.batched == "tensor" else 1)
     saved = frames / spec.env.num_envs * per_action

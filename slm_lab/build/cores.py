@@ -28,7 +28,7 @@ class Threads(NamedTuple):
 
 
 def share_of_cores(sessions: int) -> int:
-    """Returns the cores for each of so many sessions that run here at once. `$OMP_NUM_THREADS` is the most."""
+    """Returns the cores of each session if `sessions` of them run here at once, up to `$OMP_NUM_THREADS`."""
     share = available_cpus() // sessions
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if limit.isdecimal() and int(limit):
@@ -60,7 +60,7 @@ def has_large_batches(algorithm: Algorithm, work: Round) -> bool:
 
 
 def pytorch_threads_for(spec: Spec, is_local: bool) -> int:
-    """Returns the count for a lone trial's sessions. It ignores `--workers`, which must not change a result."""
+    """Returns PyTorch's thread count for a run of one trial. It ignores `--workers`, which must not change a result."""
     asked = spec.meta.search_resources.cpu
     if asked != 1 or not is_local:
         return min(max(int(asked), 1), _MOST_THREADS)
@@ -68,7 +68,7 @@ def pytorch_threads_for(spec: Spec, is_local: bool) -> int:
 
 
 def with_fixed_threads(spec: Spec, count: int) -> Spec:
-    """Returns the spec with a count in the place of `auto`, and with a request for as many cores."""
+    """Returns the spec with `meta.num_threads` set to `count`, and with a request for as many cores."""
     resources = spec.meta.search_resources
     if count > max(resources.cpu, 1):
         resources = resources.model_copy(update={"cpu": float(count)})

@@ -21,6 +21,8 @@ _EPISODE = 200  # frames, where a round is of whole episodes
 
 
 class Machine(NamedTuple):
+    """What a plan knows of the machine that the sessions will run on."""
+
     gpus: float
     has_known_memory: bool = True  # false for a Slurm node, which may have far more than the machine that plans
     has_these_gpus: bool = False  # whether they are this process's, so that their memory can be read
@@ -37,6 +39,7 @@ class Machine(NamedTuple):
 
 
 def may_use_a_gpu(spec: Spec) -> bool:
+    """Returns whether the spec allows a GPU. Processes that share weights cannot use one."""
     in_shared_memory = bool(spec.meta.distributed) or isinstance(spec.driver, Workers)
     return bool(spec.net.keys.gpu) and spec.algorithm.cls.has_nets and not in_shared_memory
 

@@ -27,7 +27,7 @@ SHOW_SEAT = "slm_lab.extend:ShowSeat"
 
 
 def trial_for(blocks: Translation, env: EnvKeys, meta: MetaKeys) -> Trial:
-    """Returns the random play that shows what kind of game an environment is, should it have several agents."""
+    """Returns how many random steps to take, in a multi-agent environment, to learn whether its players compete."""
     if _asks_for_a_game(blocks, meta):
         return Trial(_TRIAL_STEPS)
     may_be_a_game = meta.check_env and not _is_declined(blocks)
@@ -114,7 +114,7 @@ def _asks_for_a_game(blocks: Translation, meta: MetaKeys) -> bool:
 
 
 def _is_declined(blocks: Translation) -> bool:
-    """Tells whether a spec that does not ask for a game says so, as every saved spec does."""
+    """Returns whether the spec explicitly turns self-play or opponents off, as a saved spec without a game does."""
     return blocks.agent.get("self_play") is not None or "opponents" in blocks.meta
 
 
@@ -137,7 +137,7 @@ def _refuse_unlike_players(env: EnvKeys, spaces: Spaces) -> None:
 
 
 def _with_env_defaults(blocks: Translation, source: EnvSource, spaces: Spaces) -> tuple[EnvSource, Spaces]:
-    """Plays several games at a time, and reads as a vector a board that is too small to repay convolutions."""
+    """Applies a game's defaults for `env`: several instances, and a flat vector for a board too small to convolve."""
     changes: dict[str, Any] = {}
     if "num_envs" not in blocks.env and spaces.traits.copies == "many":
         changes["num_envs"] = min(_NUM_ENVS, ceil_div(source.keys.max_frame, 2000))

@@ -1,4 +1,4 @@
-"""A spec that has a dataset and no environment: what stands in for one, and what such a run cannot have."""
+"""Specs that have a dataset and no environment. Their spaces come from the dataset, and nothing can be run."""
 
 import math
 from dataclasses import replace
@@ -35,7 +35,7 @@ def named_for_logs(env: dict[str, Any], agent: dict[str, Any]) -> dict[str, Any]
 
 
 def declared_by_logs(agent: dict[str, Any], env: EnvKeys, meta: MetaKeys, folder: Path) -> tuple[Spaces, MetaKeys]:
-    """Returns the dataset's own spaces, and `meta` with nothing to be played."""
+    """Returns the dataset's spaces, and `meta` without the steps that need an environment."""
     if agent.get("dataset") is None:
         raise SpecError("env.name", "is required, unless there is an agent.dataset")
     for key in SHAPING:

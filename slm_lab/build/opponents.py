@@ -44,6 +44,8 @@ class Opponent(NamedTuple):
 
 
 class _Weights(NamedTuple):
+    """One checkpoint of a run."""
+
     run: RunFolder
     trial: int
     session: SessionSummary

@@ -53,6 +53,8 @@ _COPIES = {
 
 @dataclass(frozen=True)
 class Plan:
+    """The sizes of a spec's sessions, and the choices of compiling, device and threads."""
+
     parameters: int
     layout: Layout
     work: Round
@@ -72,7 +74,10 @@ class Plan:
         return self.work.steps / self.layout.round_frames if self.layout.round_frames else None
 
     def fix_threads(self, spec: Spec, count: int = 1) -> Spec:
-        """Returns the spec to store. Searches and studies fill the cores with sessions, so their count is 1."""
+        """Returns the spec to store, with `count` as its `num_threads` if `auto` must become a number.
+
+        Searches and studies fill the cores with sessions, so their count is 1.
+        """
         return with_fixed_threads(spec, count) if self.needs_thread_count else spec
 
 

@@ -21,6 +21,7 @@ _KEY = "agent.algorithm.policy"
 
 
 def load_rule(spec: Spec) -> ScriptedPolicy:
+    """Returns the rule-based policy that `agent.algorithm.policy` names."""
     keys = spec.algorithm.keys
     return rule_named(keys.policy, keys.kwargs, spec.folder, spec.spaces)
 
@@ -94,6 +95,7 @@ def _called_for_each_action(named: Any, name: str, key: str) -> Any:
 
 
 def _check_call(key: str, cause: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+    """Raises a `SpecError` at `key` if the function's signature does not accept these arguments."""
     try:
         inspect.signature(function).bind(*args, **kwargs)
     except TypeError as error:

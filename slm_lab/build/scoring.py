@@ -48,7 +48,7 @@ def task_changes(spec: Spec, baseline: Spec, which: Which) -> list[str]:
 
 
 def scoring_notice(paths: Collection[str], whose: str) -> str:
-    """Returns the words that tell the user that these paths change training alone."""
+    """Returns the notice that changes at these paths apply only to training. `whose` names the scored task's spec."""
     names = ", ".join(paths)
     return (
         f"Changes to {names} apply only to training: scores are measured on {whose} task. If an argument or a wrapper "
@@ -121,7 +121,7 @@ def _with_agent_side(task_wrappers: list[Block], own: list[Block], agent_side: C
 
 
 def _with_episode_limit_of(spec: Spec, baseline: Spec, stages: list[Which]) -> Spec:
-    """Returns the spec with the baseline's cut of episodes, whose default follows training's time limit and length."""
+    """Returns the spec with its episodes cut off where the baseline's are. The default would follow its training."""
     if spec.meta.eval_to_end != baseline.meta.eval_to_end:
         spec = _with_meta(spec, eval_to_end=baseline.meta.eval_to_end)
     for source in (baseline, spec, *map(baseline.on, stages)):

@@ -99,7 +99,7 @@ def default_space(raw: RawSpec, base: Spec) -> dict[str, list[Any]]:
 
 
 def read_search(raw: RawSpec, seed: int | None = None) -> Search:
-    """Tries each dimension's extreme values in the spec, so that a bad path or bound stops nothing later."""
+    """Returns the checked search. Each dimension's extreme values are tried now, so that no trial fails on one."""
     with error_context(raw.origin):
         raw = single(raw)
         base = resolve(raw, seed)
@@ -161,7 +161,7 @@ def _changes_task(dimension: Dimension, search: Search) -> bool:
 
 
 def _with_one_algorithm(raw: RawSpec, base: Spec, dimensions: list[Dimension]) -> tuple[RawSpec, Spec]:
-    """Has `auto` choose once, with the searched keys set. Or a key would get the credit for a change of algorithm."""
+    """Fixes the algorithm that `auto` chooses, so that a searched key gets no credit for a change of algorithm."""
     values = {dimension.path: dimension.trial_values()[-1] for dimension in dimensions}
     if overlaps("agent.algorithm.name", [path.lower() for path in values]):
         return raw, base
@@ -172,6 +172,7 @@ def _with_one_algorithm(raw: RawSpec, base: Spec, dimensions: list[Dimension]) -
 
 
 def _arrange(raw: RawSpec, base: Spec, dimensions: list[Dimension]) -> Search:
+    """Divides the dimensions into a grid and sampled ones, and counts the trials."""
     whole_grid = base.meta.search_sampler == "grid"
     for dimension in dimensions:
         if whole_grid and dimension.steps is None:
@@ -195,6 +196,7 @@ def _arrange(raw: RawSpec, base: Spec, dimensions: list[Dimension]) -> Search:
 
 
 def _is_read(dimension: Dimension, raw: RawSpec, base: Spec) -> bool:
+    """Returns whether a dimension has any effect. Refuses it if one of its extreme values gives an invalid spec."""
     path = dimension.path.lower()
     if path in _UNREAD and base.algorithm.keys.name in ALGORITHMS:
         return False

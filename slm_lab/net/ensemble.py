@@ -71,9 +71,9 @@ def as_one(nets: Sequence[Net]) -> Net:
 
 def _stacked(modules: Sequence[Any]) -> nn.Module:
     first = modules[0]
-    if _acts_as(first, nn.Linear):
+    if _is_plain_layer(first, nn.Linear):
         return StackedLinear(modules)
-    if _acts_as(first, nn.LayerNorm) and first.bias is not None and len(first.normalized_shape) == 1:
+    if _is_plain_layer(first, nn.LayerNorm) and first.bias is not None and len(first.normalized_shape) == 1:
         return _StackedNorm(modules)
     if isinstance(first, Scale):
         first.weight = _stack([module.weight for module in modules])
@@ -85,7 +85,7 @@ def _stacked(modules: Sequence[Any]) -> nn.Module:
     return first
 
 
-def _acts_as(layer: nn.Module, kind: type[nn.Module]) -> bool:
+def _is_plain_layer(layer: nn.Module, kind: type[nn.Module]) -> bool:
     return type(layer).forward is kind.forward and layer.state_dict().keys() <= {"weight", "bias"}
 
 

@@ -41,6 +41,8 @@ class Output(nn.Module):
 
 
 class ValueHead(nn.Linear):
+    """A linear layer that gives one value for each row, without a last dimension."""
+
     def __init__(self, inputs: int) -> None:
         super().__init__(inputs, 1)
 

@@ -65,7 +65,7 @@ def favour_remembering(module: nn.Module) -> None:
 
 @contextmanager
 def training(*modules: nn.Module) -> Iterator[None]:
-    """Modules rest in evaluation mode. Inside this block, batch norm uses and records the batch's statistics."""
+    """Puts modules in training mode inside the block, for batch norm. They are in evaluation mode at other times."""
     for module in modules:
         module.train()
     try:

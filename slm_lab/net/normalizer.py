@@ -60,6 +60,7 @@ class Normalizer(nn.Module):
         self.scale = nn.Buffer(torch.ones(width, dtype=dtype))
 
     def absorb(self, frames: np.ndarray) -> None:
+        """Adds observations to the running statistics, which have no effect until `publish`."""
         rows = torch.from_numpy(frames[..., self._columns].reshape(-1, len(self.mean))).to(self.running_mean)
         share = len(rows) / (float(self.count) + len(rows))
         offsets = rows - rows[0]  # exactly zero for a constant
@@ -71,6 +72,7 @@ class Normalizer(nn.Module):
         self.count.add_(len(rows))
 
     def publish(self) -> None:
+        """Makes the running statistics the ones that `forward` uses."""
         mean: Tensor = self.running_mean
         variance: Tensor = self.running_var
         if self.mode == "auto":

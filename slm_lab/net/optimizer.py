@@ -48,7 +48,7 @@ class Optimizer(nn.Module):
             self.fast_steps = nn.Buffer(self.weights.new_zeros(()))
 
     def step_on(self, master: Tensor, keep_copy: bool) -> None:
-        """Applies steps to `master` from now on, and computes on it too unless a private copy is kept."""
+        """Applies steps to the shared `master` from now on. With `keep_copy`, gradients come from a private copy."""
         self.master = master
         self.weights = self.weights.copy_(master) if keep_copy else point_into(master, self.trained)
 

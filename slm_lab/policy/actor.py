@@ -92,7 +92,7 @@ class Actor:
         self.arrays.state[:] = 0
 
     def see(self, next_obs: Rows, start_frames: Rows) -> None:
-        """Goes on to `next_obs`, except in the rows that are `first`, which start afresh from `start_frames`."""
+        """Makes `next_obs` the current observation. Rows that are `first` start a new episode from `start_frames`."""
         held = self.held
         held.obs[:] = restarted(next_obs, start_frames, held.first)
         if self.state_size:
@@ -131,7 +131,7 @@ class Actor:
 
 
 class RawActor:
-    """Stands for an `Actor` where the policy takes the environment's own observations."""
+    """Used instead of an `Actor` for a policy that takes the environment's raw observations."""
 
     def __init__(self, policy: Policy, state: list[Any]) -> None:
         self.policy = policy
@@ -152,5 +152,6 @@ def make_actor(
     compiler: Compiler | None = None,
     device: torch.device | None = None,
 ) -> Actor | RawActor:
+    """Returns the right type of actor for a policy, with `rows` episodes at their start."""
     state = policy.initial_state(rows)
     return RawActor(policy, state) if policy.takes_raw else Actor(policy, spaces, state, generator, compiler, device)

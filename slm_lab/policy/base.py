@@ -12,7 +12,7 @@ class Decision(NamedTuple):
 
 
 class Seen(NamedTuple):
-    """What one row's environment last gave, as it gave it."""
+    """The latest raw observation and `info` of one row's environment."""
 
     obs: Any
     info: Any

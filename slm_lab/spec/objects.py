@@ -26,7 +26,7 @@ from slm_lab.runs.migrate import load_objects
 
 
 def with_names(spec: Any, folder: Path) -> tuple[Any, Code]:
-    """Returns the spec with names for its objects, and the text of a module that holds, pickled, those of no file."""
+    """Replaces the spec's classes and functions with names. Also returns a module that pickles any without a file."""
     pickled: dict[str, Any] = {}
 
     def named(value: Any, key: str) -> Any:
@@ -69,7 +69,7 @@ def _module_of(objects: dict[str, Any]) -> bytes:
 
 
 def saveable(value: Any, path: tuple[str, ...] = ()) -> Any:
-    """Returns a copy in which arguments lose nothing. Elsewhere keys become text, and sequences lists."""
+    """Returns a copy that JSON can hold. Users' arguments are tagged with their types, so that they load unchanged."""
     if _is_an_argument(path):
         return tagged(value)
     if isinstance(value, Mapping):
@@ -89,6 +89,7 @@ def _names_in(key: Any, path: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _is_an_argument(path: tuple[str, ...]) -> bool:
+    """Returns whether the value at a path is passed to the user's code, such as one of `env.kwargs`."""
     match path:
         case ("meta", "eval_env" | "test_env", *rest):
             return _is_an_argument(("env", *rest))

@@ -63,7 +63,7 @@ class Dimension:
         return min(int(value), high - 1) if self.space == "lograndint" else min(max(value, low), high)
 
     def trial_values(self) -> list[Any]:
-        """Returns a few values that are valid only if all are. For a normal, values near the mean stand for all."""
+        """Returns a few values to check: if these are valid, all are. For a normal, they are near the mean."""
         if self.space in ("grid_search", "choice"):
             return list(self.arguments)
         if self.steps:

@@ -64,7 +64,7 @@ def load_trial_spec(folder: RunFolder, trial: int) -> Spec:
 
 
 def held_to_its_data(spec: Spec, folder: RunFolder, exempt: Collection[Path] = ()) -> Spec:
-    """Returns a stored spec whose environment reads the run's data or is refused, and adds nothing to the run."""
+    """Returns a stored spec that may read only the data that the run read. Nothing is added to the run's records."""
     data = folder.data(spec.folder, spec.meta.live_files, exempt=exempt, is_recording=False)
     if not exempt:
         data.refuse_other_data()

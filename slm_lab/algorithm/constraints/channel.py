@@ -76,6 +76,7 @@ class Constraint(RewardChannel):
 
     @property
     def weight(self) -> Tensor:
+        """Returns the absolute value of the multiplier."""
         return self._dials[1]
 
     @property

@@ -56,7 +56,7 @@ class FadingMean:
 
 
 class Multiplier:
-    """`value` is positive where the metric must come down, and negative where it must go up."""
+    """One constraint's multiplier. `value` is positive if the metric must fall, and negative if it must rise."""
 
     def __init__(self, bounds: Bounds, response_frames: int, num_envs: int) -> None:
         self.response_frames = response_frames
@@ -70,7 +70,7 @@ class Multiplier:
         self.value = 0.0
 
     def update(self, episodes: Sequence[tuple[float, int]], frames: int, steers: bool = True) -> None:
-        """Hears of so many more frames, and of the metric and length of each episode that ended in them."""
+        """Updates the multiplier after `frames` more frames, from the metric and length of each episode that ended."""
         if not (episodes or self.length.mean):  # the metric is not known until an episode has ended
             return
         values = [value for value, _ in episodes]

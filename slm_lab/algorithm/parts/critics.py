@@ -91,6 +91,7 @@ class TwinCriticKeys(ReplayLearnerKeys, frozen=True):
 
 
 def least_of(values: Values) -> Tensor:
+    """Returns the minimum over the critics: a pair of tensors, or an ensemble's first dimension."""
     return values.amin(0) if isinstance(values, Tensor) else torch.minimum(*values)
 
 
@@ -99,6 +100,7 @@ def mean_of(values: Values) -> Tensor:
 
 
 def add_dropout(algorithm: Algorithm, name: str, net: nn.Module) -> None:
+    """Inserts the algorithm's `critic_dropout` after each hidden layer of any network but the actor."""
     if name != "actor" and algorithm.dials.get("critic_dropout"):
         layer = Dropout(algorithm.dials.critic_dropout, algorithm.setup.generator)
         insert_after(net.get_submodule("body.trunk"), nn.Linear, lambda _: layer)

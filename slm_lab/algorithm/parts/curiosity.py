@@ -59,7 +59,7 @@ def endless_gae(
 
 
 class Curiosity(RewardChannel):
-    """Pays RND's bonus for each newest frame. Its nets do not act, so checkpoints hold them and weight files do not."""
+    """Gives RND's bonus for each new observation. Its networks are saved in checkpoints, but not in weight files."""
 
     keys: CuriosityKeys
     columns = {ADVANTAGE: Column()}
@@ -136,6 +136,7 @@ class Curiosity(RewardChannel):
 
     @torch.no_grad()
     def _read(self, function: Callable[[Tensor], Tensor], frames: np.ndarray) -> np.ndarray:
+        """Applies a function to observations [T, B, D] in chunks, and returns its results [T, B]."""
         pieces = torch.from_numpy(frames.reshape(-1, self.space.size)).split(_CHUNK)
         outputs = torch.cat([function(piece.to(self.setup.device)) for piece in pieces])
         return outputs.cpu().numpy().reshape(frames.shape[:2])

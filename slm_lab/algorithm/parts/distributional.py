@@ -33,6 +33,7 @@ def categorical_loss(log_probs: Tensor, atoms: Tensor, next_probs: Tensor, suppo
 
 
 def refuse_loss_spec(algorithm: Algorithm) -> None:
+    """Refuses a `loss_spec`, which a distributional critic would silently ignore."""
     _, keys, path = algorithm.setup.critic_net
     if changed(keys, "loss_spec"):
         cause = f"{algorithm.keys.name} has its own distributional loss. Remove this key."

@@ -53,10 +53,11 @@ class HeldNoise(TrainingState):
             self.limit = nn.Buffer(torch.full((), limit, device=setup.device))
 
     def holds_for(self, generator: Generator | None) -> bool:
+        """Returns whether draws from this generator are held. Only the training collector's are."""
         return self.enabled and generator is not None and generator is self.generator
 
     def limit_by_endings(self, batch: Batch[Tensor]) -> None:
-        """Keeps holds short beside the episodes that terminate.
+        """Limits holds to a small fraction of the mean number of frames between terminations.
 
         A policy gradient on noise that lasts a whole episode finds the best constant action, and stays there.
         """

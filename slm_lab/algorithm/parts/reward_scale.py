@@ -33,7 +33,7 @@ class RewardScale(nn.Module):
         self.unit = nn.Buffer(torch.ones(()))
 
     def absorb(self, returns: np.ndarray, largest_reward: float) -> float:
-        """Moves the unit, and returns the size of the largest reward so far."""
+        """Updates the unit with new returns, and returns the size of the largest reward so far."""
         count, total, squares, largest, earlier_reward = self.statistics.tolist()
         count += returns.size
         total += float(returns.sum())
@@ -53,7 +53,7 @@ class RewardScale(nn.Module):
 
 
 class ScaledMemory:
-    """Stands for a memory during a round, and scales the rewards of each batch that it serves."""
+    """Wraps a memory during training, and scales the rewards of each batch that it serves."""
 
     def __init__(self, memory: Memory, scale: RewardScale) -> None:
         self._memory = memory

@@ -1,4 +1,4 @@
-"""An algorithm's target nets, and when they follow."""
+"""An algorithm's target networks, and when they are updated."""
 
 import copy
 from typing import Any
@@ -87,7 +87,7 @@ class TargetNets(nn.ModuleList, TrainingState):
             target.follow(share)
 
     def follow_step(self, last_round: int, frame: int, actor_stepped: bool) -> None:
-        """Follows one step of a round. The actor's delay thins out Polyak updates, but never loses a replacement."""
+        """Updates the targets after a critic step, if due. `policy_delay` skips Polyak updates, but no hard update."""
         if actor_stepped or self.keys.update_type == "replace":
             self.follow(min(self.due(last_round, frame), 1))
 

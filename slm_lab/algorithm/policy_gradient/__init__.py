@@ -1,1 +1,1 @@
-"""Algorithms that climb the policy gradient on fresh rollouts. Those with a critic build on actor_critic.py."""
+"""On-policy algorithms that follow the policy gradient. Those with a critic build on actor_critic.py."""

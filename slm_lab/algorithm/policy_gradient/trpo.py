@@ -109,6 +109,7 @@ class TRPO(ActorCritic):
             self.gradient_steps += steps
 
     def step_policy(self, batch: Batch[Tensor], advantages: Tensor) -> None:
+        """Takes a natural gradient step, halved until it improves the objective within `max_kl`, or no step."""
         gradient, old_outputs = self.gradient(batch, advantages)
         direction = conjugate_gradient(lambda v: self.fisher_product(batch, v), gradient, self.keys.cg_iterations)
         curvature = direction.dot(self.fisher_product(batch, direction))

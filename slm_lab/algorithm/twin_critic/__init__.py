@@ -1,1 +1,1 @@
-"""Algorithms whose actor climbs two critics, all trained from replay."""
+"""Off-policy algorithms whose actor maximises the values of two or more critics."""

@@ -1,4 +1,4 @@
-"""What the actor-critics that learn from replay share: their round, and random actions until it first comes."""
+"""What the off-policy actor-critics share: their training iteration, and random actions until training starts."""
 
 from typing import Any, ClassVar
 

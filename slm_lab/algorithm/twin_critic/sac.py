@@ -119,7 +119,7 @@ class SACKeys(TwinCriticKeys, frozen=True):
 
 
 class ModernKeys(SACKeys, frozen=True):
-    """The keys of SAC's later relatives, whose critics are an ensemble."""
+    """The keys of the variants of SAC whose critics are always an ensemble, such as REDQ and TQC."""
 
     ensemble = True
 
@@ -141,7 +141,7 @@ def temperature_gradient(entropy: Tensor, target_entropy: Tensor, weight: Tensor
 
 
 class Draw(NamedTuple):
-    """What the actor would do, [T, B, ...]."""
+    """The actor's sampled actions for a batch, and their entropy, [T, B, ...]."""
 
     actions: Tensor  # squashed, or the probabilities of discrete ones
     entropy: Tensor

@@ -24,6 +24,8 @@ from slm_lab.spec.model import session_frames
 
 @dataclass
 class BlockReader:
+    """Reads blocks that name a class, with what their defaults depend on."""
+
     env: EnvKeys
     meta: MetaKeys
     spaces: Spaces
@@ -80,6 +82,7 @@ class BlockReader:
         return keys.parse(values, path)
 
     def _ending_with_the_run(self, schedule: dict[str, Any], path: str) -> dict[str, Any]:
+        """Returns a schedule that ends at the session's last frame, unless it gives its own end."""
         name = spelt(schedule.get("name"))
         if name.endswith("_decay") and name != "no_decay":
             return {"end_step": self.frames} | block_at(schedule, path, ["end_step"])

@@ -38,6 +38,7 @@ class OpponentKeys(Keys, frozen=True):
 
 
 def is_off(self_play: Any) -> bool:
+    """Returns whether `agent.self_play`, as it was written, turns self-play off."""
     return as_flag(self_play) is False or self_play == 0
 
 

@@ -65,6 +65,7 @@ def _why_not_found(entry: Entry, parts: list[str], observations: list[ObsSpace])
 
 
 def _check_group(spaces: Spaces, entries: tuple[Entry, ...]) -> None:
+    """Refuses entries that no network would see, or without which an agent group's policy could not act."""
     space = spaces.obs
     privileged = Privileged.of(space, entries)
     hidden = Privileged(positions=frozenset(space.hidden)).mask(space)
