@@ -4,6 +4,7 @@ import json
 import typing
 from pathlib import Path
 
+from pydantic import Field
 from pydantic.json_schema import models_json_schema
 
 from slm_lab.algorithm import ALGORITHMS, ALIASES, keys_of
@@ -24,7 +25,33 @@ from slm_lab.spec.agent.privileged import PrivilegedKeys
 from slm_lab.spec.meta import MetaKeys
 
 
-class AgentKeys(OpponentKeys, PrivilegedKeys, frozen=True):
+class AgentBlocks(Keys, frozen=True):
+    """The keys of the `agent` block that `AgentReader` reads without a class of keys."""
+
+    name: str | None = Field(None, description="A label for the agent. Default: the name of the algorithm.")
+    algorithm: dict | None = Field(None, description="The [algorithm and its hyperparameters](#agentalgorithm).")
+    memory: dict | None = Field(None, description="The [rollout buffer or replay buffer](#agentmemory).")
+    net: dict | None = Field(None, description="The [networks and their optimiser](#agentnet).")
+    critic_net: dict | None = Field(
+        None,
+        description="The keys of `net` in which the critic differs from the actor. If it has a `type`, it describes "
+        "the whole critic.",
+    )
+    init_from: str | None = Field(
+        None, description="A run folder, or a weights file in one, whose weights the training starts from."
+    )
+    dataset: str | dict | None = Field(
+        None, description="[Logged data](logged-data.md) to learn from: a Minari dataset or a [table](#agentdataset)."
+    )
+    curiosity: str | dict | None = Field(
+        None, description="An [exploration bonus](#agentcuriosity). `RND` alone turns it on with its defaults."
+    )
+    self_play: bool | dict | None = Field(
+        None, description="Whether a game is trained by self-play, or [its settings](#agentself_play)."
+    )
+
+
+class AgentKeys(OpponentKeys, PrivilegedKeys, AgentBlocks, frozen=True):
     pass
 
 
@@ -46,7 +73,7 @@ INTRODUCTION = """# Spec reference
 This page lists every key of a spec. `python docs/generate.py` generates it from the code.
 
 Many [defaults](defaults.md) depend on the algorithm, the environment's spaces and the length of the run. Where a key's
-description gives a default, that default applies instead of the one in the Default column. `slm-lab check` prints the
+description gives a default for some case, it replaces the Default column in that case. `slm-lab check` prints the
 values that your spec gets. Names in italics say which algorithms, memories or networks have the key.
 
 The [glossary](glossary.md) defines the words *frame*, *session*, *trial* and *training iteration*.

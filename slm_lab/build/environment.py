@@ -56,7 +56,7 @@ def read_env(block: dict[str, Any], folder: Path, code: Code, notices: list[str]
 
 
 def read_changes(block: dict[str, Any], key: str, source: EnvSource, spaces: Spaces, copies: str) -> dict[str, Any]:
-    """Returns `eval_env` or `test_env` as it is saved: only what differs from `env`, with each argument under `kwargs`."""
+    """Returns `eval_env` or `test_env` as it is saved: what differs from `env`, with each argument under `kwargs`."""
     block = block_at(block, key, [*EnvKeys.model_fields, DROP])
     dropped = block.pop(DROP, [])
     if not (isinstance(dropped, list) and all(isinstance(name, str) for name in dropped)):

@@ -25,8 +25,8 @@ class SchedulerKeys(Keys, frozen=True):
     reduction_factor: float = Field(
         3.0,
         gt=1,
-        description="At each comparison, one trial in this many continues, and its total training time is multiplied "
-        "by this factor.",
+        description="At each comparison, one trial in this many continues. The next comparison comes after this many "
+        "times as many frames.",
     )
 
 
