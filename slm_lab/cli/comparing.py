@@ -46,10 +46,12 @@ def compare_runs(paths: Sequence[str], out: Path, games: int | None = None, as_j
 def _means_table(comparison: Comparison) -> str:
     rows = [["METHOD", "ENVIRONMENT", "SEEDS", comparison.subject.name, *comparison.listed_metrics]]
     for row in comparison.rows:
-        intervals = row.group.intervals if row.group else {}
-        texts = {name: with_interval(interval) for name, interval in intervals.items()}
-        for each in row.group.constraints if row.group else ():
-            texts[each.metric] = f"{each.with_interval} {'kept' if each.is_kept else 'BROKEN'}"
+        texts = {}
+        if row.group:
+            texts = {name: with_interval(interval) for name, interval in row.group.intervals.items()}
+            for constraint in row.group.constraints:
+                state = "kept" if constraint.is_kept else "BROKEN"
+                texts[constraint.metric] = f"{constraint.with_interval} {state}"
         cells = [texts.get(name, MISSING) for name in comparison.listed_metrics]
         environment = row.environment if row.group else "all (normalised: 1 is best)"
         rows.append([row.method, environment, str(len(row.scores)), with_interval(row.interval), *cells])
@@ -60,7 +62,8 @@ def _print_tournament(tournament: Tournament) -> None:
     print("", one_line(f"Tournament on {tournament.game}."), *map(one_line, tournament.notes), sep="\n")
     ratings = [["PLAYER", "RATING", "95% INTERVAL", ""]]
     for row in tournament.standings:
-        ratings.append([one_line("  " * (row.kind == "seed") + row.name), row.points, row.ends, row.remark])
+        indent = "  " if row.kind == "seed" else ""
+        ratings.append([one_line(indent + row.name), row.points, row.ends, row.remark])
     print("", as_table(ratings), "", _pairs_table(tournament), "", one_line(tournament.outcome), sep="\n")
 
 

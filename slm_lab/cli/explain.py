@@ -47,12 +47,7 @@ def explain(raw: RawSpec) -> None:
         cells = _check_cells(design) if design else []
         checked = cells
         if search or not design:
-            spec = search.base if search else resolve(raw)
-            with error_context(raw.origin):
-                spec = with_traits(spec, thorough=True)
-                plan = make_plan(spec)
-                count = 1 if search else pytorch_threads_for(spec, is_local=True)
-                checked = [Checked(plan.fix_threads(spec, count), plan), *cells]
+            checked = [_check_spec(raw, search), *cells]
 
     notices = []
     for spec, plan in checked:
@@ -79,6 +74,16 @@ def explain(raw: RawSpec) -> None:
     for label, fact in lines.items():
         if fact:
             print(f"{label + ':':<{_LABEL}}{fact}")
+
+
+def _check_spec(raw: RawSpec, search: Search | None) -> Checked:
+    """Checks a plain spec, or the unsearched spec of a search, and its environment thoroughly."""
+    spec = search.base if search else resolve(raw)
+    with error_context(raw.origin):
+        spec = with_traits(spec, thorough=True)
+        plan = make_plan(spec)
+        threads = 1 if search else pytorch_threads_for(spec, is_local=True)
+        return Checked(plan.fix_threads(spec, threads), plan)
 
 
 def _check_cells(design: Design) -> list[Checked]:

@@ -114,12 +114,17 @@ def _findings(run: Path) -> list[Finding]:
 
 def _print_search(result: Result, summary: Summary) -> None:
     print(search_outcome(summary))
-    for candidate in summary.verdict.candidates if summary.verdict else ():
+    candidates = summary.verdict.candidates if summary.verdict else []
+    for candidate in candidates:
         params = {} if candidate.trial is None else summary.trials[candidate.trial].params
-        values = [f"{path}={value:{'.4g' if isinstance(value, float) else ''}}" for path, value in params.items()]
+        values = [f"{path}={_brief(value)}" for path, value in params.items()]
         print(f"  {trial_name(candidate.trial)}: {candidate_words(candidate)}  {', '.join(values)}".rstrip())
     if result.folder.best_spec.exists():
         print(f"Best spec: {shown(result.folder.best_spec)}")
+
+
+def _brief(value: object) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def _print_study(result: Result) -> None:

@@ -105,8 +105,11 @@ def _launch_all(runs: Sequence["Launchable"]) -> str:
 
         print_result(result)
         if result.status == "interrupted":
-            options = ["--ray", run.options.ray] if run.options.ray else []
-            options += ["--slurm"] if run.options.slurm else []
+            options = []
+            if run.options.ray:
+                options += ["--ray", run.options.ray]
+            if run.options.slurm:
+                options.append("--slurm")
             say(f"Resume it with: {command_on('resume', result.path, *options)}")
             return "interrupted"
         if result.status == "failed":

@@ -51,11 +51,11 @@ def _show_progress(done: int, total: int) -> None:
 
 def _as_json(result: Sweep, row: Row) -> dict[str, object]:
     setting = dict(zip((axis.key for axis in result.axes), result.values_at(row.setting), strict=True))
-    return {"run": row.entrant.name, "setting": setting, "error": row.error} | row.figures
+    return {"run": row.entrant.name, "setting": setting, "error": row.error} | row.result
 
 
 def _as_text(result: Sweep) -> str:
-    opponents = {name for row in result.rows for name in row.figures.get("opponents", ())}
+    opponents = {name for row in result.rows for name in row.result.get("opponents", ())}
     shown_apart = set(game_metrics(opponents)) - {result.subject.metric, *result.constrained}
     metrics = [name for name in result.metrics if name not in shown_apart]
     objective, *others = metrics[: max(_MOST_METRICS, 1 + len(result.constrained))]
@@ -80,8 +80,8 @@ def _as_text(result: Sweep) -> str:
 
 def _remarks(result: Sweep, row: Row) -> str:
     remarks = ["as trained"] if row.entrant.learns and result.is_as_trained(row) else []
-    if row.figures:
-        records = records_in(row.figures["metrics"], row.figures["opponents"], row.figures["episodes"])
+    if row.result:
+        records = records_in(row.result["metrics"], row.result["opponents"], row.result["episodes"])
         remarks += [record.against(opponent) for opponent, record in records.items()]
     if row.error:
         remarks.append(f"failed: {row.error[:200]}")

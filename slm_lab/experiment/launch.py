@@ -17,10 +17,10 @@ from slm_lab.experiment.executors.pool import Executor, WorkerPool
 from slm_lab.experiment.executors.sharing import SharingCores
 from slm_lab.experiment.executors.slurm import Slurm
 from slm_lab.experiment.executors.slurm.commands import check_usable
-from slm_lab.experiment.executors.slurm.earlier import take_back_from_slurm
+from slm_lab.experiment.executors.slurm.orphans import take_back_from_slurm
 from slm_lab.experiment.executors.slurm.request import SbatchOptions, gpus_of_a_job, split_changes
 from slm_lab.experiment.executors.worker import Task
-from slm_lab.experiment.record import new_summary
+from slm_lab.experiment.provenance import new_summary
 from slm_lab.experiment.run import Run
 from slm_lab.experiment.scheduler import Observer, Scheduler, Strategy
 from slm_lab.lib.errors import InputError, needs_extra

@@ -82,7 +82,7 @@ def _with_code_of(saved: Spec, raw: RawSpec) -> RawSpec:
 
 
 def seeds_to_resume(present: int, asked: int, earlier: Sequence[int], distributed: bool) -> int:
-    """Returns the number of seeds to go on with. A spec file may still have one of the `earlier` counts."""
+    """Returns the number of seeds to resume with. A spec file may still have one of the `earlier` counts."""
     if asked < present and asked not in earlier:
         raise InputError(f"meta.max_session: the run has {present} seeds, and seeds cannot be removed")
     if asked > present and distributed:
@@ -148,7 +148,7 @@ def note_changed_code(folder: RunFolder) -> None:
 
 
 def check_resumable(folder: RunFolder, trial: TrialSummary, spec: Spec, machine: Machine) -> None:
-    """Refuses to go on from damaged checkpoints, or with other data, before anything is changed."""
+    """Refuses to resume from damaged checkpoints, or with other data, before anything is changed."""
     held = held_to_its_data(spec, folder)
     original = folder.read_summary().spec_folder
     if spec.folder == folder.code and original and Path(original).is_dir() and spec.has_simulator:

@@ -8,7 +8,7 @@ from slm_lab.build.start import start_files
 from slm_lab.build.study import Cells, Checked, read_study, written_meta
 from slm_lab.experiment.executors.pool import Executor
 from slm_lab.experiment.launch import Launchable
-from slm_lab.experiment.record import new_summary
+from slm_lab.experiment.provenance import new_summary
 from slm_lab.experiment.resume import check_resumable, for_workers, note_changed_code, refuse_changes, seeds_to_resume
 from slm_lab.experiment.run import Run
 from slm_lab.experiment.scheduler import Observer

@@ -79,7 +79,10 @@ def _with_score(entry: Entry, outcome: Outcome) -> Entry:
     sessions = counted(len(outcome.trial.sessions), "session")
     if len(outcome.sessions) < len(outcome.trial.sessions):
         sessions = f"{len(outcome.sessions)} of {sessions}"
-    remarks = [outcome.quantity.removeprefix("" if outcome.trial.tested else "final evaluation "), sessions]
+    quantity = outcome.quantity
+    if not outcome.trial.tested:
+        quantity = quantity.removeprefix("final evaluation ")
+    remarks = [quantity, sessions]
     if outcome.subject.sign < 0:
         remarks.append(outcome.subject.direction)
     if outcome.constraints:

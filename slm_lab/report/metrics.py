@@ -79,7 +79,7 @@ def meaningful_metrics(trial: TrialRecord) -> dict[str, float]:
     metrics = {name: value for name, value in trial_metrics(trial)["scalar"].items() if value is not None}
     tables = [full_rows(session.train) for session in trial.scored]
     gains = [table.total_reward.dropna() - (trial.random_return or 0.0) for table in tables]
-    # All but strength are ratios to the gain over random play, and need nearly all of that gain to be positive.
+    # All but strength are ratios to the gain over a random policy, and need nearly all of that gain to be positive.
     if not all(gain.sum() > 0.9 * gain.abs().sum() for gain in gains):
         return {name: value for name, value in metrics.items() if name == "strength"}
     shares = ("stability", "consistency")

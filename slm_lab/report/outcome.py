@@ -198,7 +198,7 @@ class Outcome:
     def _source(self) -> str:
         """Returns a sentence on the checkpoint and the episodes behind the score."""
         trial = self.trial
-        count = trial.setting("meta.eval_episodes", 10) * (1 if trial.learns else len(self.sample.scores))
+        count = trial.eval_episodes * (1 if trial.learns else len(self.sample.scores))
         episodes = f"{counted(count, 'evaluation episode')} on {describe_env(trial, 'eval_env')}"
         if self.stage == TEST:
             episodes = (

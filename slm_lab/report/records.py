@@ -189,6 +189,15 @@ class TrialRecord:
         return self.setting("agent.algorithm.name")
 
     @property
+    def eval_episodes(self) -> int:
+        return int(self.setting("meta.eval_episodes", 10))
+
+    @property
+    def has_training_returns(self) -> bool:
+        """Tells whether training returns show progress. There are none offline, and in self-play they do not rise."""
+        return not (self.summary.offline or self.plays_itself)
+
+    @property
     def samples(self) -> bool:
         """Tells whether the evaluations sample their actions."""
         return bool(self.setting("meta.eval_sample"))

@@ -16,6 +16,7 @@ from slm_lab.lib.games import records_in
 from slm_lab.lib.notices import LAST_CUT, collect_warnings, warn
 from slm_lab.lib.objective import RETURN
 from slm_lab.lib.secrets import hidden
+from slm_lab.lib.stats import Interval
 from slm_lab.process.failures import describe
 from slm_lab.runs.samples import policy_sample
 from slm_lab.session.callbacks.monitor import repeat_warnings
@@ -51,11 +52,11 @@ def measure(
 
             tracer = stack.enter_context(tracing(spec, trace.expanduser(), worst))
             evaluator.options = tracer.options
-        result = play_and_score(loaded, evaluator, episodes_seed(saved, spec, seed), tracer, worst)
+        result = evaluate_loaded(loaded, evaluator, episodes_seed(saved, spec, seed), tracer, worst)
     return result | {"on": saved.on, "warnings": {warning.key: warning.text for warning in warnings}}
 
 
-def play_and_score(
+def evaluate_loaded(
     loaded: Loaded, evaluator: EnvEvaluator, seed: int, tracer: Tracer | None = None, worst: int | None = None
 ) -> dict[str, Any]:
     """Runs the episodes of `seed`, and returns their results as `slm-lab eval --json` prints them."""
@@ -122,7 +123,7 @@ def episode_count(saved: Saved, spec: Spec, asked: int | None) -> int:
 
 
 def episodes_seed(saved: Saved, spec: Spec, asked: int | None) -> int:
-    """Returns the seed of the episodes to play. A session's own seed stands for the episodes of its evaluations."""
+    """Returns the seed of the episodes to run. A session's own seed stands for the episodes of its evaluations."""
     session = saved.session_summary
     if asked == session.seed:
         return evaluation_seed(spec, session.index, session.seed)
@@ -147,5 +148,5 @@ def playing(spec: Spec) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _interval(estimate: Any) -> list[float] | None:
+def _interval(estimate: Interval) -> list[float] | None:
     return None if estimate.low is None else [estimate.low, estimate.high]

@@ -21,7 +21,7 @@ from slm_lab.lib.seeds import torch_stream
 from slm_lab.policy import Actor, RawActor, make_actor
 from slm_lab.runs.folder import RunFolder
 from slm_lab.spec.model import Spec
-from slm_lab.trained import asking
+from slm_lab.trained import policy_outputs
 from slm_lab.trained.saved import Saved
 
 
@@ -67,9 +67,9 @@ class LoadedPolicy:
         They are an array for a Discrete action, a list of arrays for several choices, and a dict of those by part for a
         Dict or a Tuple.
         """
-        if self._spec.meta.eval_sample and asking.has_random_net(self._algorithm):
+        if self._spec.meta.eval_sample and policy_outputs.has_random_net(self._algorithm):
             raise ValueError("this policy samples with noisy layers or IQN's levels, so its probabilities are unknown")
-        return asking.probabilities(self._algorithm, *self._peek(obs, action_mask, sample=True))
+        return policy_outputs.probabilities(self._algorithm, *self._peek(obs, action_mask, sample=True))
 
     def value(self, obs: Any, action_mask: Any = None, *, scaled: bool = False) -> float:
         """Returns the discounted return that the critic expects from `obs`, without changing the policy's state.
@@ -78,10 +78,10 @@ class LoadedPolicy:
         """
         if self._privileged:
             self._require_privileged(obs)
-        value = asking.scaled_value(self._algorithm, *self._peek(obs, action_mask, sample=False))
+        value = policy_outputs.scaled_value(self._algorithm, *self._peek(obs, action_mask, sample=False))
         if scaled:
             return value
-        return value * asking.reward_unit(self._spec, self._algorithm, self._training.reward_deviation)
+        return value * policy_outputs.reward_unit(self._spec, self._algorithm, self._training.reward_deviation)
 
     def batch(
         self, observations: Any, action_masks: Any = None, infos: Any = None, *, sample: bool | None = None

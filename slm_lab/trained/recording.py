@@ -23,8 +23,8 @@ from slm_lab.policy import Actor
 from slm_lab.session.episodes import Played
 from slm_lab.session.evaluators import EnvEvaluator, Evaluation, Wave
 from slm_lab.spec.model import Spec
-from slm_lab.trained.asking import choice_probabilities, has_exact_probabilities
 from slm_lab.trained.play import playing
+from slm_lab.trained.policy_outputs import choice_probabilities, has_exact_probabilities
 from slm_lab.trained.saved import Saved
 
 
@@ -62,7 +62,7 @@ class _ActionProbabilities:
 
 
 class _Recorder:
-    """Keeps the steps of the episodes that are being played."""
+    """Keeps the steps of the episodes that are running."""
 
     def __init__(self, spec: Spec, columns: dict[str, str], is_raw: bool) -> None:
         self.spec = spec
@@ -134,7 +134,7 @@ class _Recorder:
 
 
 def record(saved: Saved, episodes: int, out: Path, sample: bool, seed: int) -> list[Episode]:
-    """Records the episodes that `eval` plays with the same options, and returns their results."""
+    """Records the episodes that `eval` runs with the same options, and returns their results."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"--out {out} already exists. Name a new folder.")
     spec, algorithm, policy, name = saved.load_to_play(sample)

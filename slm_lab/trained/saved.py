@@ -22,7 +22,7 @@ from slm_lab.trained.changes import is_set, paths_in, refuse_another_spec, with_
 
 
 class Loaded(NamedTuple):
-    spec: Spec  # with the environment to play in
+    spec: Spec  # with the environment to evaluate in
     algorithm: Algorithm
     policy: Policy
     name: str  # for files that are made from these weights
@@ -30,13 +30,13 @@ class Loaded(NamedTuple):
 
 @dataclass(frozen=True)
 class Saved:
-    """Which weights of a run: by default the best of its best session."""
+    """A choice of saved weights in a run. The default is the best checkpoint of the best session."""
 
     folder: RunFolder
     trial: int | None = None
     session: int | None = None
     best: bool = True
-    sets: Sequence[str] = ()  # changes to the environment that they play in
+    sets: Sequence[str] = ()  # the `--set` options, which change the environment
     raw: RawSpec | None = None  # a spec that was named beside the run
     on: Which = "eval"
 
@@ -83,7 +83,7 @@ class Saved:
             raise InputError(NO_SIMULATOR)
         if spec.spaces.traits.examined or self.on == "test":
             return loaded
-        traits = with_traits(spec).spaces.traits  # the nets are made for the spaces as they were
+        traits = with_traits(spec).spaces.traits  # the networks are made for the spaces as they were
         return loaded._replace(spec=replace(spec, spaces=spec.spaces.with_traits(**dict(traits))))
 
     def _algorithm(self, spec: Spec, trial: int, session: SessionSummary) -> Algorithm:
@@ -104,10 +104,11 @@ class Saved:
         """Returns what a user of these weights should know, if their session's results break a constraint."""
         goal = self.folder.read_summary().goal
         session = self.session_summary
-        for when in ("test_return", "shared_return", "best_eval_return") if self.best else ("eval_return",):
-            figures = session.figures(when)
+        stages = ["test_return", "shared_return", "best_eval_return"] if self.best else ["eval_return"]
+        for stage in stages:
+            figures = session.figures(stage)
             if figures and goal.shortfall(figures):
-                where = "the test" if when == "test_return" else "evaluation"
+                where = "the test" if stage == "test_return" else "evaluation"
                 values = ", ".join(f"{name} {figures[name]:.4g}" for name in goal.subject_to if name in figures)
                 return (
                     f"in {where}, session {session.index} had {values}, which breaks a constraint: {goal.constraints}."

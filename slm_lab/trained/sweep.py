@@ -27,7 +27,7 @@ from slm_lab.runs.summary import TrialSummary
 from slm_lab.session.evaluators import EnvEvaluator
 from slm_lab.spec.raw import put
 from slm_lab.trained.changes import is_set, listed, paths_in
-from slm_lab.trained.play import episode_count, episodes_seed, play_and_score
+from slm_lab.trained.play import episode_count, episodes_seed, evaluate_loaded
 from slm_lab.trained.saved import Saved
 from slm_lab.trained.swept_keys import UNKNOWN, Swept, full_kwargs, read_sweeps, refuse_unread, value_in
 
@@ -42,7 +42,7 @@ def sweep(
     seed: int | None,
     on_row: Callable[[int, int], None] = lambda done, total: None,
 ) -> Sweep:
-    """Measures each run at each setting of the `--sweep` options. The first run decides which episodes all play."""
+    """Evaluates each run at each setting of the `--sweep` options. All get the episodes of the first run."""
     sweeps = read_sweeps(options, saved_runs[0].sets)
     total = len(saved_runs) * prod(len(swept.texts) for swept in sweeps)
     if total > MOST_ROWS:
@@ -105,12 +105,12 @@ class _Run:
                 loaded = replace(self.saved, sets=[*self.saved.sets, *sets]).load_to_play(sample)
                 limit = max(meta.get("eval_max_t", 0), loaded.spec.meta.eval_max_t)  # which follows a swept max_t
                 spec = replace(loaded.spec, meta=loaded.spec.meta.model_copy(update=meta | {"eval_max_t": limit}))
-                figures = play_and_score(loaded, EnvEvaluator(spec, episodes), seed)
+                result = evaluate_loaded(loaded, EnvEvaluator(spec, episodes), seed)
         except LabError as error:
             self._refuse_a_wrong_key(error)
             return Row(entrant, setting, error=printable(str(error)))
-        figures |= {"on": self.saved.on, "warnings": {warning.key: warning.text for warning in warnings}}
-        return Row.measured(entrant, setting, figures, {"meta": spec.meta.model_dump(include={"metrics", "opponents"})})
+        result |= {"on": self.saved.on, "warnings": {warning.key: warning.text for warning in warnings}}
+        return Row.measured(entrant, setting, result, {"meta": spec.meta.model_dump(include={"metrics", "opponents"})})
 
     def _refuse_a_wrong_key(self, error: LabError) -> None:
         """Refuses an argument that a wrapper lacks, or that a constructor has passed on to one that lacks it."""
@@ -213,14 +213,14 @@ def _warnings(result: Sweep) -> list[str]:
     """Returns the first warning of each kind, with the rows that had one."""
     rows: dict[str, list[Row]] = {}
     for row in result.rows:
-        for kind in row.figures.get("warnings", ()):
+        for kind in row.result.get("warnings", ()):
             rows.setdefault(kind, []).append(row)
     warnings = []
     for kind, (first, *others) in rows.items():
         where = " at ".join(filter(None, [first.entrant.name, result.words_for(first.setting)]))
         more = f", and in {counted(len(others), 'more row')}" if others else ""
-        warnings.append(f"for {where}{more}: {first.figures['warnings'][kind]}")
-    if len({tuple(row.figures["seeds"]) for row in result.rows if row.figures}) > 1:
+        warnings.append(f"for {where}{more}: {first.result['warnings'][kind]}")
+    if len({tuple(row.result["seeds"]) for row in result.rows if row.result}) > 1:
         warnings.append("these environments take their seeds in different ways, so the rows have different episodes.")
     return warnings
 

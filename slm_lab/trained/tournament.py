@@ -21,7 +21,7 @@ from slm_lab.report.records import TrialRecord
 from slm_lab.report.seeds import Seed
 from slm_lab.report.words import counted
 from slm_lab.session.evaluators import EnvEvaluator
-from slm_lab.trained.play import play_and_score
+from slm_lab.trained.play import evaluate_loaded
 from slm_lab.trained.saved import Saved
 
 MOST_PLAYERS = 30
@@ -145,6 +145,6 @@ def _host(entrant: _Entrant, opponents: list[str], games: int, seed: int) -> lis
     named = {f"player {number}": opponent for number, opponent in enumerate(opponents)}
     meta = loaded.spec.meta.model_copy(update={"opponents": named})
     spec = replace(loaded.spec, meta=meta, named_anew=frozenset(opponents))
-    figures = play_and_score(loaded, EnvEvaluator(spec, games * len(named)), seed)
-    records = records_in(figures["metrics"], named, figures["episodes"])
-    return [Match(records[name], figures["metrics"][VERSUS + name]) for name in named]
+    result = evaluate_loaded(loaded, EnvEvaluator(spec, games * len(named)), seed)
+    records = records_in(result["metrics"], named, result["episodes"])
+    return [Match(records[name], result["metrics"][VERSUS + name]) for name in named]

@@ -91,7 +91,9 @@ class Trace:
         return self.scratch / f"environment {env}"
 
     def _put_aside(self) -> None:
-        for env in self._playing if self._steps else ():
+        if not self._steps:
+            return
+        for env in self._playing:
             with self._file_of(env).open("ab") as file:
                 self.columns.table(self._steps, env).tofile(file)
         self._steps = []

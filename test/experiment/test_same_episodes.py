@@ -180,8 +180,8 @@ def as_stored(monkeypatch):
 
     def run(*arguments, **options):
         with monkeypatch.context() as patch:
-            summary = slm_lab.experiment.record.Summary
-            patch.setattr("slm_lab.experiment.record.Summary", lambda **keys: summary(**keys | {"one_test": False}))
+            summary = slm_lab.experiment.provenance.Summary
+            patch.setattr("slm_lab.experiment.provenance.Summary", lambda **keys: summary(**keys | {"one_test": False}))
             return slm_lab.run(*arguments, **options)
 
     return run

@@ -99,7 +99,7 @@ def test_what_cannot_be_swept_is_refused_before_anything_is_played(capsys, monke
         Path("task.py").write_text(text)
         rule(name, file="task.py")
     Path("mine.csv").write_text("run,mean\n")
-    monkeypatch.setattr("slm_lab.trained.sweep.play_and_score", None)
+    monkeypatch.setattr("slm_lab.trained.sweep.evaluate_loaded", None)
     wide = ",".join(map(str, range(40)))
     refusals = {
         "run --sweep env.kwargs.fad=1,2": "Did you mean 'fade'",

@@ -34,7 +34,7 @@ class Task:
     config: SessionConfig
     frame: int
     last: bool = True
-    evaluated: bool = True  # whether to evaluate it there, even if it goes on
+    evaluated: bool = True  # whether to evaluate it there, even if it continues
     shared_memory: int | None = None  # a descriptor, in a distributed trial
     cell: int | None = None  # tells apart the folders of a study, each of which has a trial 0
     env_steps: dict[str, int] = field(default_factory=dict)  # that the session is known to have taken
@@ -66,7 +66,7 @@ class Host:
 
     def __init__(self) -> None:
         self.sessions: dict[Key, LiveSession] = {}
-        self.baselines: dict[str, Evaluation] = {}  # random play, which all the trials of a search share
+        self.baselines: dict[str, Evaluation] = {}  # the random baselines, which all the trials of a search share
 
     def do(self, task: Task, on_progress: Callable[[Progress], None]) -> SessionSummary:
         """Does a task and returns its outcome. A session's failure is an outcome, never an exception."""

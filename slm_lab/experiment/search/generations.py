@@ -116,8 +116,8 @@ class SearchStrategy(Strategy):
     def _halve(self, generation: list[TrialSummary], revised: frozenset[int] = frozenset()) -> Stages:
         """Yields the stages of successive halving. `revised` are the trials that have already been run again."""
         for level, frame in enumerate(self.search.rungs):
-            going = [t for t in generation if t.status not in _ENDED and frame < self._spec(t).session_frames]
-            unscored = [trial for trial in going if len(trial.rungs) == level]
+            active = [t for t in generation if t.status not in _ENDED and frame < self._spec(t).session_frames]
+            unscored = [trial for trial in active if len(trial.rungs) == level]
             yield [task for trial in unscored for task in self._tasks(trial, frame, last=False)]
             for trial in unscored:
                 if not any(session.error for session in trial.sessions):
@@ -131,21 +131,21 @@ class SearchStrategy(Strategy):
                     self.run.start_over(trial)
                 yield from self._halve(generation, revised | {trial.index for trial in misjudged})
                 return
-            losers = [trial for trial in going if trial.index not in kept and trial.status not in _ENDED]
+            losers = [trial for trial in active if trial.index not in kept and trial.status not in _ENDED]
             for trial in losers:
                 trial.stopped_at = frame
             yield self._to_the_end(losers)  # which writes their last rows and frees their workers
 
     def _best_at(self, level: int, trials: Sequence[TrialSummary]) -> set[int]:
-        """Returns the indices of the trials that go on from a rung: the best of all that have reached it."""
+        """Returns the indices of the trials that continue past a rung: the best of all that have reached it."""
         reached = [trial for trial in trials if len(trial.rungs) > level]
         reached.sort(key=lambda t: self.goal.rank(t.rungs[level], t.rung_shortfalls.get(level, 0)), reverse=True)
         factor = self.meta.search_scheduler.reduction_factor if self.meta.search_scheduler else 1
         return {trial.index for trial in reached[: math.ceil(len(reached) / factor)]}
 
     def _to_the_end(self, trials: Sequence[TrialSummary]) -> list[Task]:
-        going = [trial for trial in trials if trial.status not in _ENDED]
-        return [task for trial in going for task in self._tasks(trial, trial.stopped_at)]
+        active = [trial for trial in trials if trial.status not in _ENDED]
+        return [task for trial in active for task in self._tasks(trial, trial.stopped_at)]
 
     def _tasks(self, trial: TrialSummary, frame: int | None, last: bool = True) -> list[Task]:
         """Returns the tasks that take a trial to `frame`, leaving out the sessions that have failed."""
@@ -173,7 +173,7 @@ class SearchStrategy(Strategy):
         self.summary.best_trial = ranked[0].index if ranked else None
         self.specs.pop(trial.index, None)
         self.run.save()
-        for session in trial.sessions:  # a trial that has ended never goes on, and replay can be large
+        for session in trial.sessions:  # a trial that has ended never resumes, and replay can be large
             for path in self.run.folder.resume_files(trial.index, session.index):
                 path.unlink()
         done = self._share_done()

@@ -82,7 +82,7 @@ def gap_charts(comparison: Comparison, contrasts: Sequence[Contrast], looks: Loo
     )
     charts = []
     for env in dict.fromkeys(contrast.env for contrast in contrasts if contrast.gap):
-        broken = comparison.breaking([env] if env else comparison.shared)
+        broken = comparison.breaking(env)
         estimates = [
             EstimateRow(
                 f"{_marked(contrast.method, broken)} minus {_marked(contrast.other, broken)}",
@@ -143,7 +143,7 @@ def _means_chart(
     absent: Absent | None,
 ) -> Chart:
     environment = rows[0].environment if rows[0].group else None
-    broken = comparison.breaking([environment] if environment else comparison.shared)
+    broken = comparison.breaking(environment)
     estimates = []
     for row in rows:
         estimates.append(EstimateRow(_marked(row.method, broken), row.interval, looks[row.method].colour, row.scores))
@@ -219,7 +219,8 @@ def _profile_figure(comparison: Comparison, sign: int, axis: str, looks: Looks) 
         levels = np.array([pooled.min() - pad, *scores[:: len(scores) // 300 + 1], scores[-1], pooled.max() + pad])
         shares = np.mean([(sign * task > levels[:, None]).mean(axis=1) for task in tasks], axis=0)
         steps = Curve(sign * np.repeat(levels, 2)[1:], np.repeat(shares, 2)[:-1])  # each holds until the next level
-        line = looks[method]._replace(method=_marked(method, comparison.breaking(comparison.shared))).line(steps)
+        look = looks[method]._replace(method=_marked(method, comparison.breaking()))
+        line = look.line(steps)
         line["hovertemplate"] = "%{y:.0%} do better than %{x:.4~g}<extra>%{meta[0]}</extra>"
-        lines.append(line if looks[method].symbol else line | {"mode": "lines"})
+        lines.append(line if look.symbol else line | {"mode": "lines"})
     return figures.plot(lines, axis, "Seeds that do better", y_axis={"tickformat": ".0%", "range": [-0.03, 1.03]})

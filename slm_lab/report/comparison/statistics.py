@@ -113,7 +113,7 @@ class Standings:
         """Returns a row for each method over the shared environments, best first."""
         if not self.normalised:
             return [row for name in self.shared for row in self.rows_on(name)]
-        broken = self.breaking(self.shared)
+        broken = self.breaking()
         return sorted(map(self._pooled_row, self.strata), key=lambda row: (row.method in broken, -row.mean))
 
     def rows_on(self, environment: str) -> list[Row]:
@@ -143,8 +143,9 @@ class Standings:
         names = self.shared if env is None else [env]
         return Contrast(method, other, env, [(self._groups[method, name], self._groups[other, name]) for name in names])
 
-    def breaking(self, environments: Sequence[str]) -> set[str]:
-        """Returns the methods whose means break a constraint on any of the environments."""
+    def breaking(self, environment: str | None = None) -> set[str]:
+        """Returns the methods whose means break a constraint on an environment, or else on any shared environment."""
+        environments = self.shared if environment is None else [environment]
         return {group.method for group in self.groups if group.environment in environments and group.breaks_constraint}
 
     @property
@@ -159,7 +160,7 @@ class Standings:
                 columns = [metric_heading(name) + suffix for suffix in ("", "_low", "_high")]
                 cells |= dict(zip(columns, interval or [None] * 3, strict=True))
             if self.constrained:
-                broken = self.breaking([row.environment] if row.group else self.shared)
+                broken = self.breaking(row.environment if row.group else None)
                 cells["keeps_constraints"] = row.method not in broken
             if any(group.trial.is_estimated for group in self.groups):
                 cells["estimated"] = not row.group or row.group.trial.is_estimated

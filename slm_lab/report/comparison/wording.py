@@ -20,7 +20,7 @@ def outcome(comparison: Standings, env: str | None) -> str:
     """Returns who leads on an environment or over all, whether it keeps its constraints, and by how much it leads."""
     first, *rest = comparison.overall if env is None else comparison.rows_on(env)
     leader = first.method
-    broken = comparison.breaking(comparison.shared if env is None else [env])
+    broken = comparison.breaking(env)
     quantity = "normalised score" if env is None else comparison.quantity_of(comparison.on(env))
     place = f"over {len(comparison.shared)} environments" if env is None else f"on {env}"
     score = f"{with_article(quantity)} of {with_named_interval(first.interval)} {place}"
@@ -38,7 +38,9 @@ def outcome(comparison: Standings, env: str | None) -> str:
         standing = f"Only {leader} keeps its constraints, with {score}."
     else:
         standing = _standing(leader, score, rivals, bool(broken))
-    sentences = [standing, *(each.said_of(leader) for each in (first.group.constraints if first.group else ()))]
+    sentences = [standing]
+    if first.group:
+        sentences += [constraint.said_of(leader) for constraint in first.group.constraints]
     gaps = [_lead(contrasts[row.method], leader).than(row.method) for row in rest]
     if gaps:
         sentences.append(f"The {quantity} of {leader} is {and_list(at_most(_MOST_RIVALS, gaps, 'so on'))}.")
@@ -107,7 +109,7 @@ def episode_words(comparison: Standings) -> str:
         return ""
     if trial.is_estimated:
         return f"Each score is an estimate for the final checkpoint, on held-out episodes. {logs_mean(trial)}"
-    counts = sorted({group.trial.setting("meta.eval_episodes", 10) for group in comparison.groups})
+    counts = sorted({group.trial.eval_episodes for group in comparison.groups})
     episodes = f"{or_list([str(count) for count in counts])} {'test' if trial.tested else 'evaluation'} episodes"
     if trial.opponents:
         episodes += f" against {and_list(at_most(_MOST_RIVALS, list(trial.opponents)))}"
@@ -190,7 +192,8 @@ def _environment_notes(comparison: Standings) -> Iterator[str]:
             yield f"On {name} no episodes were run: the returns are estimates from logs. {logs_mean(groups[0].trial)}"
         for group in groups:
             estimate = estimate_of(group.trial.scored)
-            yield from (f"For {group.method}: {doubt}" for doubt in (estimate.doubts if estimate else ()))
+            if estimate:
+                yield from (f"For {group.method}: {doubt}" for doubt in estimate.doubts)
         if offline:
             yield f"On {name}, the frames of {and_list(offline)} are gradient steps on a dataset."
         if budgets:

@@ -54,7 +54,7 @@ def seed_records(trial: TrialRecord, seed: Seed, stage: str) -> dict[str, Record
             evaluations += max(int((session.eval.frame > 0.75 * session.eval.frame.max()).sum()), 1)
         else:
             evaluations += 1
-    return records_in(seed.metrics(stage), trial.opponents, evaluations * trial.setting("meta.eval_episodes"))
+    return records_in(seed.metrics(stage), trial.opponents, evaluations * trial.eval_episodes)
 
 
 def has_stakes(trial: TrialRecord) -> bool:

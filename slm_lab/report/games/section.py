@@ -56,7 +56,7 @@ def _caption(outcome: Outcome) -> str:
 
 
 def _outcomes_chart(trial: TrialRecord, opponent: str) -> Chart:
-    games = counted(trial.setting("meta.eval_episodes") // len(trial.opponents), "game")
+    games = counted(trial.eval_episodes // len(trial.opponents), "game")
     mean = ", averaged over the seeds" if len(trial.sessions) > 1 else ""
     caption = f"Wins, draws and losses in each evaluation of {games}{mean}."
     draw = partial(_outcomes_figure, trial, opponent)
@@ -96,7 +96,7 @@ def rate_evaluations(trial: TrialRecord) -> dict[Any, Rating]:
         count = len(session.eval)
         for row in np.linspace(0, count - 1, min(points, count)).round().astype(int).tolist():
             metrics = row_metrics(session.eval.iloc[row].to_dict())
-            records = records_in(metrics, trial.opponents, trial.setting("meta.eval_episodes"))
+            records = records_in(metrics, trial.opponents, trial.eval_episodes)
             results |= {((session.index, row), opponent): record for opponent, record in records.items()}
     return fit_ratings(results, anchor_among(trial.opponents)) if results else {}
 

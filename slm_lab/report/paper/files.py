@@ -119,7 +119,7 @@ class Paper:
         for env in self.environments:
             groups = comparison.on(env)
             cells = _column({group.method: group.sample.interval for group in groups})
-            cells = _starred(cells, comparison.breaking([env]))
+            cells = _starred(cells, comparison.breaking(env))
             heading = subject.title if len(self.environments) == 1 and not subject.objective.is_default else env
             columns.append((heading, self._marked(cells, env)))
             for name in comparison.constrained:
@@ -127,7 +127,7 @@ class Paper:
                 columns.append((upper_first(name) if len(self.environments) == 1 else f"{env}: {name}", _column(means)))
         is_pooled = comparison.normalised and len(comparison.shared) == len(self.environments)
         if is_pooled:
-            broken = comparison.breaking(comparison.shared)
+            broken = comparison.breaking()
             cells = _column({row.method: row.interval for row in comparison.overall})
             columns.append(("All", self._marked(_starred(cells, broken), None)))
         rows = [[self.heading, *(heading for heading, _ in columns)]]
@@ -140,7 +140,9 @@ class Paper:
     def _marked(self, cells: dict[str, str], env: str | None) -> dict[str, str]:
         """Adds the arrows of the verdicts against the baseline, and the status of each cell that has no score."""
         marked = cells | {method: state for (method, place), state in self.states.items() if place == env and env}
-        for contrast in self.contrasts if self.baseline else ():
+        if not self.baseline:
+            return marked
+        for contrast in self.contrasts:
             if contrast.env == env and contrast.verdict in _ARROWS and contrast.difference:
                 percentage = f" ({contrast.difference.percentage})" if env and contrast.difference.share else ""
                 marked[contrast.method] += percentage.replace("-", MINUS) + _ARROWS[contrast.verdict]

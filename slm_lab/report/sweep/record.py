@@ -30,7 +30,7 @@ class Axis(NamedTuple):
 
 
 class Entrant(NamedTuple):
-    """One run's policy."""
+    """One run's policy, as a sweep evaluates it."""
 
     name: str
     weights: str
@@ -46,13 +46,13 @@ class Row:
     entrant: Entrant
     setting: Setting
     samples: dict[str, Sample] = field(default_factory=dict)  # of the return and each metric
-    figures: dict[str, Any] = field(default_factory=dict)  # as `slm-lab eval --json` has them
+    result: dict[str, Any] = field(default_factory=dict)  # as `slm-lab eval --json` has them
     error: str | None = None
 
     @classmethod
-    def measured(cls, entrant: Entrant, setting: Setting, figures: dict[str, Any], spec: Mapping[str, Any]) -> "Row":
-        values = {RETURN: figures["returns"], **figures["episode_metrics"]}
-        return cls(entrant, setting, {name: policy_sample(values[name], spec, name) for name in values}, figures)
+    def measured(cls, entrant: Entrant, setting: Setting, result: dict[str, Any], spec: Mapping[str, Any]) -> "Row":
+        values = {RETURN: result["returns"], **result["episode_metrics"]}
+        return cls(entrant, setting, {name: policy_sample(values[name], spec, name) for name in values}, result)
 
     def interval(self, metric: str) -> Interval | None:
         return self.samples[metric].interval if metric in self.samples else None
@@ -83,7 +83,7 @@ class Sweep:
     rows: list[Row]
     episodes: int
     seed: int
-    task: str  # what is played, apart from the swept keys
+    task: str  # the environment in words, apart from the swept keys
     notes: list[str] = field(default_factory=list)  # warnings
 
     @property
@@ -96,20 +96,20 @@ class Sweep:
 
     @cached_property
     def metrics(self) -> list[str]:
-        """The objective's metric, those with constraints, and then the others."""
+        """Returns the objective's metric, those with constraints, and then the others."""
         measured = [name for row in self.rows for name in row.samples]
         return list(dict.fromkeys([self.subject.metric, *self.constrained, *measured]))
 
     @property
     def episode_word(self) -> str:
-        """What an episode is called: greedy or sampled, if all the policies act alike."""
-        policies = {row.figures["policy"] for row in self.rows if row.figures}
+        """Returns "greedy episode" or "sampled episode" if all the policies act alike, and otherwise "episode"."""
+        policies = {row.result["policy"] for row in self.rows if row.result}
         return f"{policies.pop()} episode" if len(policies) == 1 else "episode"
 
     @property
     def who_samples(self) -> str:
-        """A sentence that names the policies that draw their actions, if others are greedy."""
-        policies = {row.entrant.name: row.figures["policy"] for row in self.rows if row.figures}
+        """Returns a sentence that names the policies that sample their actions, if others are greedy."""
+        policies = {row.entrant.name: row.result["policy"] for row in self.rows if row.result}
         names = [name for name, policy in policies.items() if policy == "sampled"]
         if len(names) in (0, len(policies)):
             return ""
@@ -181,7 +181,8 @@ class Sweep:
             elif len(means) > 1:
                 sentences.append("It is no worse at any other setting.")
         played = [row for row in rows if not row.error]
-        for metric, bounds in entrant.subject.objective.subject_to.items() if played else ():
+        constraints = entrant.subject.objective.subject_to if played else {}
+        for metric, bounds in constraints.items():
             broken = [row for row in played if metric in row.broken]
             where = f"is broken at {self._places(broken)}" if broken else "is kept wherever it was measured"
             sentences.append(f"The constraint {metric} {bounds} {where}.")
@@ -199,7 +200,7 @@ class Sweep:
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row for each run and setting. `mean`, `low` and `high` are the objective's."""
+        """Returns a row for each run and setting. `mean`, `low` and `high` are the objective's."""
         records = []
         for row in self.rows:
             values = zip(self.axes, self.values_at(row.setting), strict=True)

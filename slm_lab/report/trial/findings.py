@@ -28,7 +28,7 @@ def find_troubles(trial: TrialRecord) -> list[Finding]:
     troubles = _entropy_collapsed(trial) + _values_diverging(trial) + _seeds_disagree(trial)
     if not (causes or collapse or troubles):
         causes = _still_improving(trial)
-    # A run that learned and then collapsed also ends at the level of random play, but needs other advice.
+    # A run that learned and then collapsed also ends at the level of a random policy, but needs other advice.
     symptoms = (collapse or _no_better_than_random(trial)) + troubles
     if causes:
         advice = "The first finding gives the likely cause."

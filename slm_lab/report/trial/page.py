@@ -51,7 +51,7 @@ def trial_values(run: Summary, trial: TrialRecord) -> dict[str, Any]:
         **outcome_values(outcome),
         "key_figures": key_figures(outcome),
         "activities": _activities(trial),
-        "metrics": meaningful_metrics(trial) if trial.learns and _has_training_returns(trial) else {},
+        "metrics": meaningful_metrics(trial) if trial.learns and trial.has_training_returns else {},
         **learning_values(trial),
     }
 
@@ -99,7 +99,7 @@ def _curve_charts(trial: TrialRecord) -> list[Chart]:
         draw = partial(metric_figure, trial, evaluation_curve, RETURN)
         return [Chart.switched("Estimates", caption, draw, absent="No checkpoint has an estimate.")]
     charts = []
-    if _has_training_returns(trial):
+    if trial.has_training_returns:
         whom = f" against {trial.setting('agent.opponent')}" if trial.setting("agent.opponent") else ""
         caption = f"The {subject.name} of training episodes{whom}, which include exploration. "
         caption += "Neighbouring episodes are averaged."
@@ -107,7 +107,7 @@ def _curve_charts(trial: TrialRecord) -> list[Chart]:
         draw = partial(metric_figure, trial, training_curve, subject.metric)
         charts.append(Chart.switched("Training", caption, draw, absent=absent))
     kind_of_episode = "sampled episode" if trial.samples else "greedy episode"
-    episodes = counted(trial.setting("meta.eval_episodes", 10), kind_of_episode)
+    episodes = counted(trial.eval_episodes, kind_of_episode)
     how = "without exploration or learning"
     if trial.samples:
         how = "with each action drawn from the policy, and no learning"
@@ -115,7 +115,7 @@ def _curve_charts(trial: TrialRecord) -> list[Chart]:
     where = "separate environments" if trial.setting("meta.eval_env") is None else env
     caption = f"The mean {subject.name} of {episodes} on {where}, {how}."
     if trial.opponents:
-        caption = f"The mean {subject.name} of {counted(trial.setting('meta.eval_episodes'), 'game')}, "
+        caption = f"The mean {subject.name} of {counted(trial.eval_episodes, 'game')}, "
         caption += "shared evenly among the opponents and the seats."
     if trial.plays_itself:
         caption += " Training uses self-play, so training returns show no progress and are not drawn."
@@ -130,10 +130,6 @@ def _curve_charts(trial: TrialRecord) -> list[Chart]:
         if any(f"multiplier.{metric}" in session.train for session in trial.sessions):
             charts += _multiplier_charts(trial, metric)
     return charts
-
-
-def _has_training_returns(trial: TrialRecord) -> bool:
-    return not (trial.summary.offline or trial.plays_itself)
 
 
 def _multiplier_charts(trial: TrialRecord, metric: str) -> list[Chart]:

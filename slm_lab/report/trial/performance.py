@@ -28,7 +28,7 @@ class GamePerformance(Performance):
         """The evaluations, as rows of episodes."""
         table = self.session.eval.reindex(columns=["frame", column_of(self.metric)]).dropna()
         scores = self.objective.sign * table[column_of(self.metric)]
-        return table[["frame"]].assign(episodes=self.trial.setting("meta.eval_episodes"), score=scores)
+        return table[["frame"]].assign(episodes=self.trial.eval_episodes, score=scores)
 
     @cached_property
     def shape(self) -> tuple[str, Curve]:
@@ -73,7 +73,7 @@ class GamePerformance(Performance):
             return False
         opponents = self.trial.opponents
         baselines = records_in(self.trial.random, opponents, self.random.episodes)
-        for name, record in records_in(self.figures, opponents, self.trial.setting("meta.eval_episodes")).items():
+        for name, record in records_in(self.figures, opponents, self.trial.eval_episodes).items():
             # Random play is known to break even with itself.
             baseline = Record(draws=1) if opponents[name] == RANDOM else baselines.get(name)
             if baseline and record.score - baseline.score > 2 * math.hypot(_error_of(record), _error_of(baseline)):
@@ -91,7 +91,7 @@ class GamePerformance(Performance):
     @property
     def _error(self) -> float:
         """The standard error of an evaluation. More than 100 games do not lower it, so that no trifle is named."""
-        return self.spread / math.sqrt(min(self.trial.setting("meta.eval_episodes"), 100))
+        return self.spread / math.sqrt(min(self.trial.eval_episodes, 100))
 
 
 def _error_of(record: Record) -> float:

@@ -18,7 +18,7 @@ from slm_lab.runs.summary import WINDOW
 FEWEST_ROWS = 6  # to speak of a trend
 _COARSE = 20  # points in a curve that is read for its shape
 _EARLY = 20  # rows of training episodes, which show how much the episodes of an untrained policy vary
-_ENOUGH_EPISODES = 10  # of random play, to measure gains from
+_ENOUGH_EPISODES = 10  # of a random policy, to measure gains from
 _COLLAPSED = 0.05  # of the entropy of a uniform choice, or of a continuous policy's first standard deviation
 Evidence = Callable[[SessionRecord], str | None]  # says how a session shows a trouble, if it does
 
@@ -164,9 +164,9 @@ class Performance:
         return level.mean if level else math.nan
 
     def start(self, stage: str) -> Level | None:
-        """Returns the level that a stage's gains are measured from: that of random play, or of early training."""
+        """Returns the level that a stage's gains are measured from: that of a random policy, or of early training."""
         early = self.stretch(0, 0.1) or self.stretch(0, 0.25)
-        if self.trial.setting("meta.eval_env"):  # where random play is measured, and scores may be of another size
+        if self.trial.setting("meta.eval_env"):  # where a random policy is measured, and scores may be of another size
             return self.random if stage == "evaluation" else early
         return self.random if self.random and self.random.episodes >= _ENOUGH_EPISODES else early or self.random
 
@@ -187,12 +187,12 @@ class Performance:
 
     @property
     def keeps_more_than_random(self) -> bool:
-        """Whether it is much nearer to keeping the constraints than random play, and so better at any score."""
+        """Whether it is much nearer to keeping the constraints than a random policy, and so better at any score."""
         return self.shortfall < self.objective.shortfall(self.trial.random) / 2
 
     @property
     def is_like_random(self) -> bool:
-        """Whether it ended no better than random play, even if that was lucky in its few episodes."""
+        """Whether it ended no better than a random policy, even if that was lucky in its few episodes."""
         if self.random is None or self.ending is None or self.keeps_more_than_random:
             return False
         if self.random.episodes < 3 and not self.spread and self.ending != self.random.mean:
@@ -202,7 +202,7 @@ class Performance:
 
     @property
     def is_stuck(self) -> bool:
-        """Whether it ended like random play, or under half way from the start to the best level of any session."""
+        """Whether it ended like a random policy, or under half way from the start to the best level of any session."""
         start = self.start(self.shape[0])
         if self.is_like_random or not (self.random and start) or self.ending is None:
             return self.is_like_random

@@ -71,7 +71,7 @@ def _estimate_figures(outcome: Outcome, estimate: LogEstimate) -> list[KeyFigure
 def key_figures(outcome: Outcome) -> list[KeyFigure]:
     trial = outcome.trial
     figures = objective_figures(outcome)
-    if trial.learns and not (trial.summary.offline or trial.plays_itself) and outcome.subject.metric == RETURN:
+    if trial.learns and trial.has_training_returns and outcome.subject.metric == RETURN:
         value, note = _training_return(trial.scored)
         whom = f", against {trial.setting('agent.opponent')}" if trial.setting("agent.opponent") else ""
         figures.append(KeyFigure(outcome.subject.axis("training"), value, note + whom))

@@ -56,8 +56,9 @@ class PolicyStep:
         is_valid = _is_finite(obs) & _is_finite(state) & _is_finite(action.float())
         if uniform is not None:
             is_valid = is_valid & (uniform.min() >= 0) & (uniform.max() <= 1)
-        for part in mask.split(list(space.choices)) if space.masked else ():
-            is_valid = is_valid & part.any()
+        if space.masked:
+            for part in mask.split(list(space.choices)):
+                is_valid = is_valid & part.any()
         values = self.policy.values
         if values is not None:  # by comparing, since an action that is not valid is no index
             action = torch.where(action == torch.arange(len(values)), values.float(), 0).sum(0, keepdim=True)

@@ -18,9 +18,9 @@ from pathlib import Path
 from slm_lab.experiment.executors.pool import EventHandler, Lost, Outcome, groups_of
 from slm_lab.experiment.executors.slurm import commands
 from slm_lab.experiment.executors.slurm.commands import Listing, SlurmError
-from slm_lab.experiment.executors.slurm.earlier import live_jobs
 from slm_lab.experiment.executors.slurm.job import Job, can_never_start, is_held_after_a_failure
 from slm_lab.experiment.executors.slurm.node import job_call, job_variables
+from slm_lab.experiment.executors.slurm.orphans import live_jobs
 from slm_lab.experiment.executors.slurm.request import SbatchOptions, as_flags, request_for, request_of_spec
 from slm_lab.experiment.executors.worker import Key, Task
 from slm_lab.lib.errors import RunError
@@ -209,7 +209,7 @@ class Slurm:
                 _tell_why_it_waits(job, listing, self._request(job.unanswered))
 
     def _end(self, job: Job, listing: Listing | None, is_stopping: bool) -> Iterator[Outcome]:
-        """Yields a job's outcomes, and has its other tasks go on in a new job."""
+        """Yields a job's outcomes, and queues its other tasks for a new job."""
         if job.unanswered:
             self._withdrawn.append(job.ticket)
             if listing and not listing.has_ended and not is_stopping:  # `close` cancels all in one call
@@ -233,7 +233,7 @@ class Slurm:
         self._next_submission = 0.0
 
     def _without_an_answer(self, job: Job, task: Task, listing: Listing | None) -> SessionSummary | Lost | None:
-        """Returns the outcome of a task whose job ended early, or None if it goes on without counting as lost."""
+        """Returns the outcome of a task whose job ended early, or None if it is retried without counting as lost."""
         state = listing.state if listing else ""
         frame = job.frames[task.config.session]
         has_advanced = frame > self._furthest[task.key]

@@ -15,7 +15,7 @@ _KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Progress, Notice, Los
 
 
 class MessageFile:
-    """Each use opens the file anew, which is when a network file system shows what another node has written."""
+    """A job's messages. Each use reopens the file, so that a network file system shows what another node wrote."""
 
     def __init__(self, folder: RunFolder, token: str) -> None:
         self.path = folder.tickets / f"{token}.jsonl"
@@ -46,5 +46,5 @@ class MessageFile:
 
 
 def is_an_outcome(message: Message) -> bool:
-    """Returns whether a message ends its task. A session that was interrupted has saved, and is to go on."""
+    """Returns whether a message ends its task. A session that was interrupted has saved, and will resume."""
     return isinstance(message, Lost) or (isinstance(message, SessionSummary) and message.status != "interrupted")

@@ -1,4 +1,4 @@
-"""What a run writes about itself: where it came from, and what it ran on."""
+"""A new run's summary, with the command, the git commit and the library versions that it started with."""
 
 import contextlib
 import platform

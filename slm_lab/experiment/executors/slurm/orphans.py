@@ -21,7 +21,7 @@ def live_jobs(tickets: Iterable[Ticket | None], queue: Mapping[str, Listing]) ->
 
 
 def take_back_from_slurm(folder: RunFolder) -> None:
-    """Makes sure that no job will write a run that goes on without --slurm, or refuses."""
+    """Makes sure that no job will write a run that resumes without --slurm, or refuses."""
     files = folder.ticket_files()
     tickets = [file.read() for file in files]
     if any(tickets) and shutil.which("squeue"):
