@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from slm_lab.data.files import count_episodes, error_context, open_storage
+from slm_lab.data.files import count_episodes, reading_minari
 from slm_lab.data.keys import HOLDOUT, KEY, Dataset, TableKeys, dataset_name
 from slm_lab.data.table import read_table
 from slm_lab.env.keys import EnvKeys
@@ -25,8 +25,10 @@ def spaces_of(dataset: Dataset, env_keys: EnvKeys) -> Spaces:
         obs = describe_observations(gym.spaces.Box(-np.inf, np.inf, (len(dataset.obs),)), env_keys)
         floats: Floats = "float64" if read_table(dataset).obs.dtype == np.float64 else "float32"
         return Spaces(obs=obs, action=_table_actions(dataset)).with_floats(floats)
-    with error_context(f"{dataset} cannot be read"):
-        return _minari_spaces(dataset, env_keys)
+    with reading_minari(dataset) as storage:
+        if not storage.total_episodes:
+            raise SpecError(KEY, f"{dataset} is empty")
+        return _minari_spaces(storage, env_keys)
 
 
 def names_of(dataset: Dataset) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -64,10 +66,7 @@ def _table_actions(keys: TableKeys) -> ActionSpace:
     return ActionSpace(kind="continuous", env_shape=low.shape, env_dtype=low.dtype.name, low=lows, high=highs)
 
 
-def _minari_spaces(dataset: str, env_keys: EnvKeys) -> Spaces:
-    storage = open_storage(dataset)
-    if not storage.total_episodes:
-        raise SpecError(KEY, f"{dataset} is empty")
+def _minari_spaces(storage: Any, env_keys: EnvKeys) -> Spaces:
     (episode,) = storage.get_episodes([0])
     first_obs = _first(episode["observations"])
     declared: gym.Env[Any, Any] = gym.Env()

@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from slm_lab.data.files import digest_of, error_context, open_storage
+from slm_lab.data.files import digest_of, reading_minari
 from slm_lab.data.keys import KEY, Dataset, TableKeys, dataset_name
 from slm_lab.data.table import read_table
 from slm_lab.lib.errors import SpecError
@@ -37,8 +37,7 @@ def _check_table(keys: TableKeys) -> None:
 @cache
 def _check_minari(dataset: str, digest: str | None) -> None:
     """Ignores `truncations`, which Minari's collector sets for any episode that stops. The digest keys the cache."""
-    with error_context(f"{dataset} cannot be read"):
-        storage = open_storage(dataset)
+    with reading_minari(dataset) as storage:
         numbers = range(storage.total_episodes)
         lengths = np.array([episode["total_steps"] for episode in storage.get_episode_metadata(numbers)])
         lengths = lengths[lengths > 0]

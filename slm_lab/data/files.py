@@ -37,15 +37,15 @@ def find_dataset(name: Any, folder: Path) -> Dataset:
 def count_episodes(dataset: Dataset) -> int:
     if isinstance(dataset, TableKeys):
         return len(read_table(dataset).ends)
-    with error_context(f"{dataset} cannot be read"):
-        return int(open_storage(dataset).total_episodes)
+    with reading_minari(dataset) as storage:
+        return int(storage.total_episodes)
 
 
 def count_steps(dataset: Dataset) -> int:
     if isinstance(dataset, TableKeys):
         return len(read_table(dataset).rewards)
-    with error_context(f"{dataset} cannot be read"):
-        return max(int(open_storage(dataset).total_steps), 1)
+    with reading_minari(dataset) as storage:
+        return max(int(storage.total_steps), 1)
 
 
 def digest_of(dataset: Dataset) -> str | None:
@@ -77,7 +77,14 @@ def _data_in(place: Path) -> Path | None:
     return next((data for data in (place / "data", place) if os.path.isfile(data / "metadata.json")), None)  # noqa: PTH113
 
 
-def open_storage(dataset: str) -> Any:
+@contextmanager
+def reading_minari(dataset: str) -> Iterator[Any]:
+    """Yields a dataset's `MinariStorage`, and reports any error in reading it as an error of the spec."""
+    with explaining_errors(f"{dataset} cannot be read"):
+        yield _open_storage(dataset)
+
+
+def _open_storage(dataset: str) -> Any:
     need_minari()
     from minari.dataset.minari_storage import MinariStorage
 
@@ -87,7 +94,7 @@ def open_storage(dataset: str) -> Any:
         if Path(dataset).suffix:
             hint = "For a table, give a block with the keys table, episode, obs, action and reward."
         raise SpecError(KEY, f"'{dataset}' is not a folder with data/metadata.json, nor a local Minari id. {hint}")
-    with error_context(f"{data / 'metadata.json'} cannot be read"):
+    with explaining_errors(f"{data / 'metadata.json'} cannot be read"):
         missing = {"observation_space", "action_space"} - MinariStorage.read_raw_metadata(data).keys()
     if missing:
         raise SpecError(
@@ -99,7 +106,8 @@ def open_storage(dataset: str) -> Any:
 
 
 @contextmanager
-def error_context(what: str) -> Iterator[None]:
+def explaining_errors(what: str) -> Iterator[None]:
+    """Turns an unexpected error into a `SpecError` of the dataset's key, whose message begins with `what`."""
     try:
         yield
     except InputError:

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pydash
 
-from slm_lab.data.files import MASK, PROBABILITY, error_context, open_storage
+from slm_lab.data.files import MASK, PROBABILITY, explaining_errors, reading_minari
 from slm_lab.data.keys import KEY, Dataset, TableKeys
 from slm_lab.data.steps import SLACK, Logged, table_steps
 from slm_lab.data.table import read_table
@@ -96,8 +96,7 @@ def _minari_episodes(
     only: Container[int] | None,
     boxes: Mapping[Leaf, gym.spaces.Box],
 ) -> Iterator[Logged]:
-    with error_context(f"{dataset} cannot be read"):
-        storage = open_storage(dataset)
+    with reading_minari(dataset) as storage:
         _refuse_jpeg(storage, spaces, dataset)
         count = int(storage.total_episodes)
         numbers = [number for number in range(count) if only is None or number in only]
@@ -107,7 +106,7 @@ def _minari_episodes(
     steps = 0
     for number in numbers:
         place = f"episode {number} of {dataset}"
-        with error_context(f"{place} cannot be read, so main_data.hdf5 may be cut short or damaged"):
+        with explaining_errors(f"{place} cannot be read, so main_data.hdf5 may be cut short or damaged"):
             stored = next(stored_episodes)
         try:
             episode = _checked(stored, spaces, columns)

@@ -13,7 +13,7 @@ from slm_lab.data.cells import Cell, NumberReader, number_in
 from slm_lab.data.keys import KEY, TableKeys
 from slm_lab.data.sheets import folded, open_sheet
 from slm_lab.env.contract import BrokenContract
-from slm_lab.env.precision import ValueRange
+from slm_lab.env.precision import LARGEST_INTEGER, ValueRange
 from slm_lab.lib.actions import Value
 from slm_lab.lib.errors import InputError, SpecError, suggest
 from slm_lab.process.failures import describe
@@ -22,7 +22,6 @@ MOST_BYTES = 2_000_000_000
 MOST_CELLS = 200_000_000  # in the named columns
 MOST_CHOICES = 1_000
 BLOCK = 8192  # rows that are worked on at once
-_LARGEST_WHOLE = 2**53  # up to which float64 holds every whole number
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "null"}
 _SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
 
@@ -178,7 +177,7 @@ class _Cells:
         if np.isfinite([number_in(label) for label in labels]).all():
             first_rows = self.rows[[(indices == index).argmax() for index in range(len(labels))]]
             numbers = self.numbers.read(np.array(labels, object), first_rows, column.name).tolist()
-            is_whole = all(number.is_integer() and abs(number) < _LARGEST_WHOLE for number in numbers)
+            is_whole = all(number.is_integer() and abs(number) < LARGEST_INTEGER for number in numbers)
             meant = [int(number) for number in numbers] if is_whole else numbers
             values = sorted(set(meant))
         else:
@@ -239,7 +238,7 @@ class _Cells:
     def _refuse_twins(self, column: Column, labels: list[str], numbers: np.ndarray, order: np.ndarray) -> None:
         """Refuses labels such as 7 and 7.0, which may or may not be one episode."""
         ordered = numbers[order]
-        twins = np.flatnonzero((ordered[1:] == ordered[:-1]) & (abs(ordered[1:]) < _LARGEST_WHOLE))
+        twins = np.flatnonzero((ordered[1:] == ordered[:-1]) & (abs(ordered[1:]) < LARGEST_INTEGER))
         if twins.size:
             first, second = sorted(order[twins[0] : twins[0] + 2])
             cell = Cell(self.file, self.rows[(self.arrays[column] == second).argmax()], column.name)

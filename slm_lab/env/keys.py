@@ -1,6 +1,5 @@
 """The `env` block of a spec, and how its `kwargs` are read."""
 
-import contextlib
 import copy
 import inspect
 import json
@@ -11,7 +10,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-from slm_lab.lib.keys import Count, Keys, Processes, Whole, as_flag
+from slm_lab.lib.keys import Count, Keys, Processes, Whole, as_flag, as_number
 from slm_lab.lib.keys.tags import as_written
 from slm_lab.lib.secrets import revealed
 from slm_lab.lib.spaces import Layout
@@ -201,8 +200,7 @@ def as_declared(value: Any, types: set[str] | None) -> Any:
     if isinstance(value, str) and not types & {"str", "literal"}:
         if "bool" in types and as_flag(value) is not None:
             return as_flag(value)
-        if types & {"int", "float"}:
-            with contextlib.suppress(ValueError):
-                value = int(value) if value.strip().isdecimal() else float(value)
+        if types & {"int", "float"} and as_number(value) is not None:
+            value = as_number(value)
     is_count = isinstance(value, float) and value.is_integer() and "int" in types and "float" not in types
     return int(value) if is_count else value

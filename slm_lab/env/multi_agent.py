@@ -1,6 +1,5 @@
 """PettingZoo's environments: telling them from others, and sorting their agents into groups."""
 
-import inspect
 import re
 from collections.abc import Mapping
 from importlib.util import find_spec
@@ -20,7 +19,7 @@ from slm_lab.env.spaces import describe_actions, describe_observations
 from slm_lab.lib.actions import ActionSpace
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.spaces import AgentGroup, Leaf, MultiAgentSpaces, ObsSpace, Spaces, Traits
-from slm_lab.process.file_watch import is_a_librarys
+from slm_lab.process.file_watch import is_user_defined
 
 _MOST_AGENTS = 1000
 
@@ -47,8 +46,7 @@ def as_played(env: Any, keys: EnvKeys) -> Any:
     from pettingzoo.utils.conversions import aec_to_parallel
 
     parallel = aec_to_parallel(env)
-    file = getattr(inspect.getmodule(type(getattr(env, "unwrapped", env))), "__file__", None)
-    parallel.is_on_trust = not (file and is_a_librarys(file))  # so the probe looks into it
+    parallel.is_on_trust = is_user_defined(type(getattr(env, "unwrapped", env)))  # the probe then tests its claim
     return parallel
 
 

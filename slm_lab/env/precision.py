@@ -14,7 +14,7 @@ _NOISE = 1e-14  # variation below this share of a value is float64's own roundin
 _SMALLEST = 1e-30  # size that float32 can be trusted to standardise
 _LARGEST = 1e30
 _LARGEST_OF_ALL = 1e150  # beyond this, a variance overflows float64
-_LARGEST_INTEGER = 2**53  # up to which float64 holds every integer
+LARGEST_INTEGER = 2**53  # up to which float64 holds every integer
 
 
 class ValueRange:
@@ -77,7 +77,7 @@ def floats_for(parts: Iterable[np.ndarray]) -> Floats:
         values.add(part[None])
         if np.isfinite(part).any() and values.needs_float64(may_be_wide=True):
             floats = "float64"
-        if part.dtype.kind != "f" and (values.size > _LARGEST_INTEGER).any():
+        if part.dtype.kind != "f" and (values.size > LARGEST_INTEGER).any():
             step = np.spacing(values.size.max())
             warn(
                 ROUNDED,

@@ -5,13 +5,14 @@ An observation is a flat row: its leaves side by side, and that `stack` times ov
 
 import re
 import zlib
-from collections.abc import Container
+from collections.abc import Callable, Container
 from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
 from math import prod
 from typing import Any, Literal
 
 import numpy as np
+import pydash
 from pydantic import BaseModel
 
 from slm_lab.lib.actions import ActionSpace, KeyPath
@@ -113,6 +114,14 @@ class ObsSpace(BaseModel, frozen=True):
                 raise ValueError(f"expected an observation of shape {leaf.shape}, not {part.shape}")
             parts.append(part.reshape(-1))
         return np.concatenate(parts, dtype=self.dtype, casting="unsafe")
+
+    def decode(self, frame: np.ndarray, dtype_of: Callable[[Leaf], Any]) -> Any:
+        """Returns a flat observation as nested arrays, undoing `encode`. A Tuple comes back as a list."""
+        nest: dict[str, Any] = {}
+        for leaf, place in zip(self.leaves, self.places.values(), strict=True):
+            part = frame[place].astype(dtype_of(leaf)).reshape(leaf.shape)
+            pydash.set_(nest, ["obs", *leaf.path], part[()])
+        return nest["obs"]
 
 
 class Traits(BaseModel, frozen=True):

@@ -1,6 +1,7 @@
 """Hearing which files the user's code opens and which folders it lists, through Python's audit events."""
 
 import glob
+import inspect
 import os
 import sys
 import threading
@@ -85,7 +86,14 @@ def watching(watch: FileWatch) -> Iterator[None]:
         stop_watching(watch)
 
 
+def is_user_defined(value: Any) -> bool:
+    """Returns whether a class or a function was defined outside the lab, Python and the installed packages."""
+    file = getattr(inspect.getmodule(value), "__file__", None)
+    return not (file and is_a_librarys(file))
+
+
 def is_a_librarys(file: str) -> bool:
+    """Returns whether a path is inside the lab, Python or an installed package."""
     return file.startswith(LIBRARY_FOLDERS) or "/site-packages/" in file or "/dist-packages/" in file
 
 

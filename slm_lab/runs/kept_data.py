@@ -71,7 +71,7 @@ def keep(code: Path, originals: Mapping[str, Path], store: Path | None = None) -
 
 def not_kept(code: Path) -> list[Pin]:
     """Returns the pins of the files in the spec's folder that the run reads or writes, and has no copy of."""
-    pins = Pins([code / LOG]).all()
+    pins = _read_pins(code)
     listed = [pins.get(name, Pin(name)) for name in read_list(code) if not name.startswith(_FAR)]
     inside = {pin.key: pin for pin in (*listed, *pins.values()) if pin.is_in_the_project}
     return [pin for name, pin in inside.items() if not (code / name).is_file()]
@@ -84,7 +84,7 @@ def is_whole(code: Path) -> bool:
 
 def digests(code: Path) -> dict[str, str]:
     """Returns a digest of each file and listing of the run's data, whether it is kept or read in place."""
-    pinned = {pin.key: pin.digest for pin in Pins([code / LOG]).all().values() if not pin.key.startswith(AS_GIVEN)}
+    pinned = {pin.key: pin.digest for pin in _read_pins(code).values() if not pin.key.startswith(AS_GIVEN)}
     unpinned = [name for name in read_list(code) if name not in pinned and (code / name).is_file()]
     pinned |= {name: digest_of(code / name) for name in unpinned}
     return {key: digest for key, digest in pinned.items() if digest}
@@ -92,7 +92,7 @@ def digests(code: Path) -> dict[str, str]:
 
 def changed(code: Path) -> list[str]:
     """Returns the originals that are gone, or differ from their copies."""
-    live = {pin.key for pin in Pins([code / LOG]).all().values() if pin.live}
+    live = {pin.key for pin in _read_pins(code).values() if pin.live}
     originals = {name: original for name, original in read_list(code).items() if live.isdisjoint((name, original))}
     return [original for name, original in originals.items() if differs(code / name, Path(original))]
 
@@ -116,7 +116,7 @@ def is_a_run(path: Path) -> bool:
 
 def has_other_listings(code: Path, original: Path) -> bool:
     """Returns whether files have been added to, or taken from, those that the run finds in its folders."""
-    pins = [pin for pin in Pins([code / LOG]).all().values() if pin.is_a_listing and not pin.live]
+    pins = [pin for pin in _read_pins(code).values() if pin.is_a_listing and not pin.live]
     return any(
         pin.digest != Pin.of_listing("", listing(pin.key.removeprefix(PATTERN), original)).digest for pin in pins
     )
@@ -125,3 +125,7 @@ def has_other_listings(code: Path, original: Path) -> bool:
 def stand_in(code: Path, original: Path) -> bool:
     """Returns whether the copies should be used: they are whole, and some original has changed, gone or been added."""
     return is_whole(code) and bool(changed(code) or has_other_listings(code, original))
+
+
+def _read_pins(code: Path) -> dict[str, Pin]:
+    return Pins([code / LOG]).all()

@@ -142,11 +142,6 @@ class TrialSummary(BaseModel):
     def figures(self, when: str) -> dict[str, float]:
         return mean_metrics(session.figures(when) for session in self.sessions if session.status == "finished")
 
-    @property
-    def eval_returns(self) -> list[float]:
-        finished = [session for session in self.sessions if session.status == "finished"]
-        return [session.eval_return for session in finished if session.eval_return is not None]
-
 
 class Candidate(BaseModel):
     """A spec's result on fresh seeds."""

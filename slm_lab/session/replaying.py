@@ -9,14 +9,12 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import pydash
 import torch
 
 from slm_lab.build.rules import own_globals
 from slm_lab.data.reading import Logged
 from slm_lab.lib.derive import derive
 from slm_lab.lib.seeds import GlobalStreams, torch_stream
-from slm_lab.lib.spaces import ObsSpace
 from slm_lab.policy import Actor, Policy, RawActor
 from slm_lab.process.user_code import switches_for
 from slm_lab.spec.model import Spec
@@ -105,7 +103,7 @@ class Replayer:
         for age, row in enumerate(rows):
             for generator, seed in zip(generators, self._seeds[row] + np.arange(len(generators)), strict=True):
                 _reseed(generator, int(seed))
-            obs = _as_given(spaces.obs, self._frames[row])
+            obs = spaces.obs.decode(self._frames[row], lambda leaf: int if leaf.categories else self._frames.dtype)
             [action] = actor([obs], [age == 0], self._masks[[row]], [None])
             actions.append(spaces.action.unnest(action))
         return actions
@@ -145,12 +143,3 @@ def _reseed(generator: Any, seed: int) -> None:
         generator.manual_seed(seed)
     else:
         generator.seed(seed)
-
-
-def _as_given(space: ObsSpace, frame: np.ndarray) -> Any:
-    """Returns a frame as the observation that a rule would get."""
-    nest: dict[str, Any] = {}
-    for leaf in space.leaves:
-        part = frame[space.places[leaf.path]].astype(int if leaf.categories else frame.dtype).reshape(leaf.shape)
-        pydash.set_(nest, ["obs", *leaf.path], part[()])
-    return nest["obs"]

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-import pydash
 import torch
 
 from slm_lab.algorithm import Algorithm
@@ -109,8 +108,10 @@ class _Recorder:
 
     def _step(self, envs: VecEnv, env: int, actions: Any) -> _RecordedStep:
         buffers = envs.buffers
-        # The environment may reuse its arrays.
-        obs = copy.deepcopy(envs.raw_obs[env]) if self.is_raw else self._unflattened(buffers.next_frame[env])
+        if self.is_raw:
+            obs = copy.deepcopy(envs.raw_obs[env])  # the environment may reuse its arrays
+        else:
+            obs = self.spec.spaces.obs.decode(buffers.next_frame[env], lambda leaf: leaf.within(self.spaces[0]).dtype)
         obs = conformed(obs, self.spaces[0])
         if actions is None:
             zeros = {path: np.zeros_like(values[env]) for path, values in envs.info.items()}
@@ -123,14 +124,6 @@ class _Recorder:
             reward=envs.raw_reward[env] if self.is_raw else float(buffers.reward[env]),
             terminated=bool(buffers.terminated[env]),
         )
-
-    def _unflattened(self, frame: np.ndarray) -> Any:
-        space = self.spec.spaces.obs
-        nest: dict[str, Any] = {}
-        for leaf in space.leaves:
-            part = frame[space.places[leaf.path]].astype(leaf.within(self.spaces[0]).dtype)
-            pydash.set_(nest, ["obs", *leaf.path], part)
-        return nest["obs"]
 
 
 def record(saved: Saved, episodes: int, out: Path, sample: bool, seed: int) -> list[Episode]:

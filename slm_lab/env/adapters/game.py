@@ -11,7 +11,7 @@ from typing import Any
 from slm_lab.env.adapters.base import Actions, Adapter, Stepped
 from slm_lab.env.contract import BrokenContract, one_number
 from slm_lab.env.games.lineup import RandomLineup, Turn, turn_of
-from slm_lab.env.games.parallel import ByAgent, Game
+from slm_lab.env.games.parallel import ByAgent, Game, unknown_agent
 from slm_lab.env.games.turns import TurnGame
 from slm_lab.env.metrics import read_metric
 from slm_lab.env.recorder import StepRecorder
@@ -157,7 +157,7 @@ class GameAdapter(Adapter):
     def _seat(self, key: Any) -> int:
         seat = self._seats.get(str(key))
         if seat is None:
-            raise BrokenContract(f"{key!r} is in `agents`, but not in `possible_agents`")
+            raise unknown_agent(key)
         return seat
 
     def _turn(self, i: int, key: Any) -> Turn:

@@ -10,7 +10,7 @@ import numpy as np
 
 from slm_lab.env.adapters.base import Actions, Adapter, Stepped
 from slm_lab.env.contract import BrokenContract, one_number, read_part
-from slm_lab.env.games.parallel import Game
+from slm_lab.env.games.parallel import Game, unknown_agent
 from slm_lab.env.global_state import read_state
 from slm_lab.env.masks import read_mask
 from slm_lab.env.recorder import StepRecorder
@@ -94,7 +94,7 @@ class PettingZooAdapter(Adapter):
     def _row(self, i: int, key: Any) -> int:
         place = self._places.get(str(key))
         if place is None:
-            raise BrokenContract(f"{key!r} is in `agents`, but not in `possible_agents`")
+            raise unknown_agent(key)
         return i * self._size + place
 
     def _joint_column(self, i: int) -> int:

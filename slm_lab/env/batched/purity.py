@@ -21,7 +21,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from slm_lab.env.contract import BrokenContract
-from slm_lab.process.user_code import is_a_librarys
+from slm_lab.process.file_watch import is_a_librarys, is_user_defined
 
 _HINT = "Keep everything that changes in the state, and draw random numbers with torch from `generator`."
 _ABC_CACHE = type(vars(ABC)["_abc_impl"])  # which `isinstance` fills, and the garbage collector empties
@@ -140,9 +140,9 @@ def _parts_of(value: Any) -> list[Any]:
     if type(value) is dict:
         return [*value, *value.values()]
     if inspect.isclass(value) or inspect.isfunction(value):
-        file = getattr(inspect.getmodule(value), "__file__", None)
-        is_users = not (file and is_a_librarys(file))
-        return [part for name, part in vars(value).items() if is_users and not name.startswith("__")]
+        if not is_user_defined(value):
+            return []
+        return [part for name, part in vars(value).items() if not name.startswith("__")]
     if inspect.isgenerator(value):
         return [inspect.getgeneratorlocals(value), getattr(value.gi_frame, "f_lasti", None)]
     try:

@@ -18,6 +18,10 @@ _ALL = "__all__"  # the key under which RLlib's environments end an episode for 
 ByAgent = Mapping[Any, Any]
 
 
+def unknown_agent(key: Any) -> BrokenContract:
+    return BrokenContract(f"{key!r} is in `agents`, but not in `possible_agents`")
+
+
 class Game:
     """One environment and its running episode. Each episode has a seed, so one that cannot be saved can be replayed."""
 

@@ -79,6 +79,14 @@ def as_flag(value: Any) -> bool | None:
     return _FLAGS.get(str(value).strip().lower())
 
 
+def as_number(text: str) -> int | float | None:
+    """Reads a number that was written in quotes. Returns None for any other text."""
+    try:
+        return int(text) if text.strip().isdecimal() else float(text)
+    except ValueError:
+        return None
+
+
 def is_on(block: Mapping[str, Any], name: str) -> bool:
     """Returns whether a block that is not yet parsed turns a flag on."""
     return bool(as_flag(block.get(name))) or str(block.get(name)) == "1"
@@ -108,11 +116,8 @@ def _as_meant(key: str, value: Any, annotation: Any) -> Any:
         return match_name(value, names)
     if bool in kinds and as_flag(value) is not None:
         return as_flag(value)
-    if numeric:
-        try:
-            return int(value) if value.strip().isdecimal() else float(value)
-        except ValueError:
-            pass
+    if numeric and as_number(value) is not None:
+        return as_number(value)
     if names and not numeric:
         choices = [*names, "true", "false"] if bool in kinds else names
         raise SpecError(key, f"'{value}' is not known. {suggest(value, choices)}")
