@@ -20,7 +20,7 @@ KINDS = {"The demo": [], "As a user's class": AS_A_USERS}
 def measure(sets):
     """Seconds of the check before the run, of collection, and of the whole session."""
     spec = resolve(load_raw_spec("demo.json", sets=sets))
-    running._findings.clear()
+    running._cache.clear()
     start = time.perf_counter()
     with_traits(spec)
     check = time.perf_counter() - start

@@ -6,7 +6,7 @@ from typing import Any
 from slm_lab.algorithm.policy_gradient.keys import PolicyKeys
 from slm_lab.build.opponents import named_opponents
 from slm_lab.env import EnvKeys, EnvSource
-from slm_lab.env.games.payoffs import Trial
+from slm_lab.env.games.payoffs import RandomGames
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.games import RANDOM, metrics_against
@@ -26,12 +26,12 @@ _MOST_SQUARES = 16  # of a board that is read as a vector
 SHOW_SEAT = "slm_lab.extend:ShowSeat"
 
 
-def trial_for(blocks: Translation, env: EnvKeys, meta: MetaKeys) -> Trial:
+def trial_for(blocks: Translation, env: EnvKeys, meta: MetaKeys) -> RandomGames:
     """Returns how many random steps to take, in a multi-agent environment, to learn whether its players compete."""
     if _asks_for_a_game(blocks, meta):
-        return Trial(_TRIAL_STEPS)
+        return RandomGames(_TRIAL_STEPS)
     may_be_a_game = meta.check_env and not _is_declined(blocks)
-    return Trial(_TRIAL_STEPS, steps_if_parallel=min(env.max_frame // 50, _TRIAL_STEPS) if may_be_a_game else 0)
+    return RandomGames(_TRIAL_STEPS, steps_if_parallel=min(env.max_frame // 50, _TRIAL_STEPS) if may_be_a_game else 0)
 
 
 def settle_game(

@@ -7,7 +7,7 @@ import numpy as np
 from slm_lab.data.files import count_episodes, count_steps
 from slm_lab.data.keys import KEY, Dataset, TableKeys, dataset_name
 from slm_lab.data.reading import read_episodes
-from slm_lab.data.steps import Steps, table_steps
+from slm_lab.data.steps import LoggedSteps, table_steps
 from slm_lab.lib.arithmetic import ceil_div
 from slm_lab.lib.batch import Batch, blank_batch
 from slm_lab.lib.columns import InfoColumn
@@ -66,7 +66,7 @@ def rollouts_of(
         yield rollout.with_extras(**{name: values[steps] for name, values in logs.info.items()})
 
 
-def _of_table(keys: TableKeys, spaces: Spaces, columns: Mapping[str, InfoColumn], kept: list[int]) -> Steps:
+def _of_table(keys: TableKeys, spaces: Spaces, columns: Mapping[str, InfoColumn], kept: list[int]) -> LoggedSteps:
     logs = table_steps(keys, spaces, columns)
     is_open = ~logs.terminated[logs.last_frames]
     lengths = np.zeros_like(logs.lengths)
@@ -74,7 +74,7 @@ def _of_table(keys: TableKeys, spaces: Spaces, columns: Mapping[str, InfoColumn]
     return logs._replace(lengths=lengths)
 
 
-def _of_minari(dataset: str, spaces: Spaces, columns: Mapping[str, InfoColumn], kept: list[int]) -> Steps:
+def _of_minari(dataset: str, spaces: Spaces, columns: Mapping[str, InfoColumn], kept: list[int]) -> LoggedSteps:
     """Each episode is copied into its place as it is read. Every array has a row for each frame."""
     size = count_steps(dataset) + len(kept)
     fields = [
@@ -93,4 +93,4 @@ def _of_minari(dataset: str, spaces: Spaces, columns: Mapping[str, InfoColumn], 
     frames, masks, actions, rewards, terminated = fields
     firsts = np.array(starts[:-1], int)
     lengths = np.diff(starts) - 1
-    return Steps(frames, masks, actions, rewards, terminated, info, firsts, lengths, firsts, firsts + lengths)
+    return LoggedSteps(frames, masks, actions, rewards, terminated, info, firsts, lengths, firsts, firsts + lengths)

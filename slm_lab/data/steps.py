@@ -30,7 +30,7 @@ class Logged(NamedTuple):
     number: int = 0  # in the dataset
 
 
-class Steps(NamedTuple):
+class LoggedSteps(NamedTuple):
     """Episodes end to end. The arrays may hold other rows too, and may be the table's own, so none is written to."""
 
     frames: np.ndarray
@@ -45,7 +45,9 @@ class Steps(NamedTuple):
     last_frames: np.ndarray  # [E]
 
 
-def table_steps(keys: TableKeys, spaces: Spaces, columns: Mapping[str, InfoColumn], any_action: bool = False) -> Steps:
+def table_steps(
+    keys: TableKeys, spaces: Spaces, columns: Mapping[str, InfoColumn], any_action: bool = False
+) -> LoggedSteps:
     """Returns all of a table's rows. With `any_action`, continuous actions may lie outside the spaces' bounds."""
     table = read_table(keys)
     count = len(table.rewards)
@@ -63,7 +65,7 @@ def table_steps(keys: TableKeys, spaces: Spaces, columns: Mapping[str, InfoColum
         if not spaces.action.has_numbers:
             table.refuse_first(table.probabilities > 1, keys.probability, "is above 1, so it cannot be a probability")
     starts = table.ends - table.lengths
-    return Steps(
+    return LoggedSteps(
         frames=_frames(table, keys, spaces.obs),
         masks=np.broadcast_to(True, (count, spaces.action.mask_size)),
         actions=_actions(table, keys, spaces.action, any_action),
@@ -103,12 +105,12 @@ def _actions(table: Table, keys: TableKeys, space: ActionSpace, any_action: bool
         raise SpecError(f"{KEY}.discrete", "is true, but the actions of this run are continuous")
     if keys.bounds and not any_action and not _are_bounds_of(keys.bounds, space):
         raise SpecError(f"{KEY}.bounds", "differ from the bounds of the environment's actions. Remove this key.")
-    meant = np.array([space.number_for(value) for value in table.values])
+    choice_numbers = np.array([space.number_for(value) for value in table.values])
     actions = np.empty((len(table.actions), *space.shape), space.dtype)
     for start in range(0, len(actions), BLOCK):
         rows = table.actions[start : start + BLOCK].astype(float)
         if keys.discrete:
-            rows = meant[rows.astype(int)]
+            rows = choice_numbers[rows.astype(int)]
         for index, name in enumerate(keys.action):
             values = rows[:, index]
             low = space.low[index]

@@ -26,7 +26,7 @@ _MISSING = {"", "nan", "na", "n/a", "#n/a", "null"}
 _SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
 
 
-class Column(NamedTuple):
+class TableColumn(NamedTuple):
     role: str  # the key that names it
     name: str
     is_label: bool = False  # its cells are told apart, and need not be numbers
@@ -88,24 +88,24 @@ def read_table(keys: TableKeys) -> Table:
         raise SpecError(f"{KEY}.table", f"{path.name} cannot be read: {describe(error)}") from error
 
 
-def _columns_of(keys: TableKeys) -> tuple[Column, ...]:
-    columns = [Column("episode", keys.episode, is_label=True)]
-    columns += [Column("obs", name) for name in keys.obs]
-    columns += [Column("action", name, keys.discrete) for name in keys.action]
-    columns.append(Column("reward", keys.reward))
+def _columns_of(keys: TableKeys) -> tuple[TableColumn, ...]:
+    columns = [TableColumn("episode", keys.episode, is_label=True)]
+    columns += [TableColumn("obs", name) for name in keys.obs]
+    columns += [TableColumn("action", name, keys.discrete) for name in keys.action]
+    columns.append(TableColumn("reward", keys.reward))
     if isinstance(keys.terminated, str):
-        columns.append(Column("terminated", keys.terminated))
+        columns.append(TableColumn("terminated", keys.terminated))
     if keys.probability is not None:
-        columns.append(Column("probability", keys.probability))
+        columns.append(TableColumn("probability", keys.probability))
     return tuple(columns)
 
 
 @lru_cache(maxsize=1)
-def _read(path: Path, stamp: tuple[int, int], columns: tuple[Column, ...]) -> Table:
+def _read(path: Path, stamp: tuple[int, int], columns: tuple[TableColumn, ...]) -> Table:
     """Each column is dropped as soon as its compact form is made, since together they are twice the table."""
     cells = _Cells(path, columns)
     values: tuple[Value, ...] = ()
-    by_role: dict[str, list[Column]] = {}
+    by_role: dict[str, list[TableColumn]] = {}
     for column in columns:
         by_role.setdefault(column.role, []).append(column)
         if column.role == "action" and column.is_label:
@@ -140,7 +140,7 @@ def _read(path: Path, stamp: tuple[int, int], columns: tuple[Column, ...]) -> Ta
 class _Cells:
     """The named columns of a file: numbers as float64, and labels as indices into `labels`."""
 
-    def __init__(self, path: Path, columns: tuple[Column, ...]) -> None:
+    def __init__(self, path: Path, columns: tuple[TableColumn, ...]) -> None:
         self.file = path.name
         sheet = open_sheet(path, [column.name for column in columns])
         positions = _positions(columns, sheet.header, self.file)
@@ -149,7 +149,7 @@ class _Cells:
             cause = f"{self.file} has {size:,} rows of {len(columns)} named columns"
             raise SpecError(f"{KEY}.table", f"{cause}, and the limit is {MOST_CELLS:,} cells")
         self.numbers = NumberReader(self.file, sheet.separator)
-        self.labels: dict[Column, dict[str, int]] = {column: {} for column in columns if column.is_label}
+        self.labels: dict[TableColumn, dict[str, int]] = {column: {} for column in columns if column.is_label}
         arrays = {column: np.empty(size, np.int32 if column.is_label else float) for column in columns}
         all_rows = np.empty(size, np.int32)
         count = 0
@@ -169,26 +169,26 @@ class _Cells:
         self.rows = all_rows[:count]
         self.arrays = {column: array[:count] for column, array in arrays.items()}
 
-    def number_choices(self, column: Column) -> tuple[Value, ...]:
+    def number_choices(self, column: TableColumn) -> tuple[Value, ...]:
         """Returns a discrete column's values in order, and makes its cells indices into those."""
         labels = list(self.labels[column])
         indices = self.arrays[column]
-        meant: list[Value]
+        parsed: list[Value]
         if np.isfinite([number_in(label) for label in labels]).all():
             first_rows = self.rows[[(indices == index).argmax() for index in range(len(labels))]]
             numbers = self.numbers.read(np.array(labels, object), first_rows, column.name).tolist()
             is_whole = all(number.is_integer() and abs(number) < LARGEST_INTEGER for number in numbers)
-            meant = [int(number) for number in numbers] if is_whole else numbers
-            values = sorted(set(meant))
+            parsed = [int(number) for number in numbers] if is_whole else numbers
+            values = sorted(set(parsed))
         else:
             counts = np.bincount(indices).tolist()
             commonest = {label.casefold(): label for _, label in sorted(zip(counts, labels, strict=True))}
-            meant = [commonest[label.casefold()] for label in labels]
+            parsed = [commonest[label.casefold()] for label in labels]
             values = [commonest[word] for word in sorted(commonest)]
-        self.arrays[column] = np.array([values.index(value) for value in meant], np.int32)[indices]
+        self.arrays[column] = np.array([values.index(value) for value in parsed], np.int32)[indices]
         return tuple(values)
 
-    def sort_by_episode(self, column: Column) -> np.ndarray:
+    def sort_by_episode(self, column: TableColumn) -> np.ndarray:
         """Puts each episode's rows together, and returns where each episode ends."""
         self.numbers.refuse_doubt()
         labels = list(self.labels.pop(column))
@@ -216,26 +216,26 @@ class _Cells:
         first = int(self.rows[0])
         return range(first, first + len(self.rows)) if (np.diff(self.rows) == 1).all() else self.rows
 
-    def take(self, column: Column) -> np.ndarray:
+    def take(self, column: TableColumn) -> np.ndarray:
         values = self.arrays.pop(column)
         values += 0  # a spreadsheet saves -0.0 as 0
         return values
 
-    def take_rewards(self, column: Column) -> np.ndarray:
+    def take_rewards(self, column: TableColumn) -> np.ndarray:
         rewards = self.take(column)
         largest = max(rewards.argmin(), rewards.argmax(), key=lambda row: abs(rewards[row]))
         if abs(rewards[largest]) > np.finfo(np.float32).max:
             raise Cell(self.file, self.rows[largest], column.name).fault("is too large for a reward. Scale it down.")
         return rewards.astype(np.float32)
 
-    def take_matrix(self, columns: list[Column]) -> np.ndarray:
+    def take_matrix(self, columns: list[TableColumn]) -> np.ndarray:
         is_wide = any(self._needs_float64(column) for column in columns)
         matrix = np.empty((len(columns), len(self.rows)), np.float64 if is_wide else np.float32)
         for values, column in zip(matrix, columns, strict=True):
             values[:] = self.take(column)
         return matrix.T
 
-    def _refuse_twins(self, column: Column, labels: list[str], numbers: np.ndarray, order: np.ndarray) -> None:
+    def _refuse_twins(self, column: TableColumn, labels: list[str], numbers: np.ndarray, order: np.ndarray) -> None:
         """Refuses labels such as 7 and 7.0, which may or may not be one episode."""
         ordered = numbers[order]
         twins = np.flatnonzero((ordered[1:] == ordered[:-1]) & (abs(ordered[1:]) < LARGEST_INTEGER))
@@ -248,7 +248,7 @@ class _Cells:
                 "letter."
             )
 
-    def _needs_float64(self, column: Column) -> bool:
+    def _needs_float64(self, column: TableColumn) -> bool:
         values = self.arrays[column]
         seen = ValueRange()
         for start in range(0, len(values), BLOCK):
@@ -259,7 +259,7 @@ class _Cells:
             cell = Cell(self.file, self.rows[abs(values).argmax()], column.name)
             raise cell.fault(f"reaches {seen.size:g}, which is too large to standardise") from None
 
-    def _indices(self, cells: np.ndarray, rows: np.ndarray, column: Column) -> list[int]:
+    def _indices(self, cells: np.ndarray, rows: np.ndarray, column: TableColumn) -> list[int]:
         known = self.labels[column]
         indices = []
         for row, cell in zip(rows.tolist(), cells, strict=True):
@@ -282,7 +282,7 @@ def _check_label(label: str, earlier: int, role: str, cell: Cell) -> None:
         )
 
 
-def _positions(columns: tuple[Column, ...], header: list[str], file: str) -> list[int]:
+def _positions(columns: tuple[TableColumn, ...], header: list[str], file: str) -> list[int]:
     """Returns where each column is in the header. A name that is spelt exactly comes before one that is like it."""
     roles: dict[int, str] = {}
     folded_header = list(map(folded, header))

@@ -194,8 +194,8 @@ def _play(source: EnvSource, spaces: Spaces, reader: InfoReader) -> tuple[np.nda
     steps = []
     with closing(VecEnv(source, spaces, 1, True, reader)) as envs:
         start(envs, 1)
-        for moment in islice(random_steps(envs, 1), CHECKED_STEPS):
-            steps.append((envs.buffers.next_frame[0].copy(), envs.buffers.info[0].copy(), moment.reward))
+        for signature in islice(random_steps(envs, 1), CHECKED_STEPS):
+            steps.append((envs.buffers.next_frame[0].copy(), envs.buffers.info[0].copy(), signature.reward))
     frames, info, rewards = map(np.array, zip(*steps, strict=True))
     return frames, reader.split(info), rewards
 

@@ -23,7 +23,7 @@ from slm_lab.env.contract import BrokenContract, close_env
 from slm_lab.env.data import locate
 from slm_lab.env.keys import EnvKeys, arguments_of, array_hint, as_declared, copy_arguments, with_arrays
 from slm_lab.env.metrics import Metrics
-from slm_lab.env.multi_agent import as_played, is_multi_agent
+from slm_lab.env.multi_agent import is_multi_agent, prepare_multi_agent
 from slm_lab.env.registry import look_up, patch_robotics, require
 from slm_lab.lib.errors import InputError, SpecError, match_name, suggest
 from slm_lab.lib.notices import notify
@@ -156,7 +156,7 @@ class EnvSource:
         """Returns a view of the first environment of `batched`, or else a new ordinary one, in its wrappers."""
         env = self._make_ordinary(extra) if batched is None else _view_of(batched, extra.get("render_mode"))
         if is_multi_agent(env):  # whose time limit the adapter keeps
-            return self._wrap(as_played(env, self.keys), gym.wrappers)
+            return self._wrap(prepare_multi_agent(env, self.keys), gym.wrappers)
         if not isinstance(batched, Vector):  # which has its wrappers already
             if self.keys.image_downsize and not self.atari:
                 env = _downsize(env, self.keys.image_downsize)

@@ -32,7 +32,7 @@ def takes_turns(env: Any) -> bool:
     return hasattr(env, "agent_iter")
 
 
-def as_played(env: Any, keys: EnvKeys) -> Any:
+def prepare_multi_agent(env: Any, keys: EnvKeys) -> Any:
     """Returns the environment as it is played. It is made parallel if it says that its moves take effect together."""
     for key in ("image_downsize", "life_loss_info"):
         if getattr(keys, key):

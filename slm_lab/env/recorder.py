@@ -59,7 +59,7 @@ class StepOptions(NamedTuple):
     device: Any = None  # the GPU of a `TensorEnv`
 
 
-class Findings(NamedTuple):
+class StepFaults(NamedTuple):
     """Where observations and infos have not been as declared. Parts of an observation go by their names."""
 
     strays: dict[str, set[float]]  # values of discrete parts that their spaces do not have
@@ -119,10 +119,10 @@ class StepRecorder:
         obs = self.spaces.obs
         self.watches = [PartWatch(leaf, observation_space, leaf.stored_as or obs.dtype) for leaf in obs.leaves]
 
-    def look(self) -> Findings:
+    def look(self) -> StepFaults:
         for watch in self.watches:
             watch.look()
-        return Findings(
+        return StepFaults(
             strays={watch.leaf.name: watch.strays for watch in self.watches},
             misfits=frozenset(watch.leaf.name for watch in self.watches if watch.misfit),
             late_mask=None

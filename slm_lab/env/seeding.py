@@ -12,7 +12,7 @@ import numpy as np
 from slm_lab.env.contract import layers_of
 
 
-class Unseeded:
+class UnseededGenerators:
     """Gymnasium makes each of these on first use, from the system's entropy. Any that exists already is left alone."""
 
     def __init__(self, env: Any) -> None:

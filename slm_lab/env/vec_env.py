@@ -12,7 +12,7 @@ from slm_lab.env.contract import BrokenContract, naming
 from slm_lab.env.games.lineup import Lineup
 from slm_lab.env.info import NO_INFO, InfoReader
 from slm_lab.env.make import EnvSource
-from slm_lab.env.recorder import Findings, StepBuffers, StepOptions, StepRecorder
+from slm_lab.env.recorder import StepBuffers, StepFaults, StepOptions, StepRecorder
 from slm_lab.env.stats import Episode
 from slm_lab.lib.spaces import Spaces
 from slm_lab.runs.plain import from_bytes, to_bytes
@@ -134,7 +134,7 @@ class VecEnv:
         """Returns each environment's running episode, as far as it has come."""
         return self.adapter.unfinished()
 
-    def look(self) -> Findings:
+    def look(self) -> StepFaults:
         """Warns of anything amiss in the observations that have not been looked over yet. Returns all found so far."""
         return self.adapter.look()
 

@@ -137,7 +137,9 @@ class SpacesWatch:
         if self._action.narrowed:
             return
         signature = _signature(space)
-        if signature != self._last_action and _outline(describe_actions(space)) != _outline(self._action):
+        if signature != self._last_action and _shape_and_bounds(describe_actions(space)) != _shape_and_bounds(
+            self._action
+        ):
             hint = 'forbid actions with info["action_mask"]' if self._action.choices else "scale actions in step()"
             warn(
                 "action space",
@@ -156,7 +158,7 @@ def _signature(space: Any) -> list[Any]:
     return signature
 
 
-def _outline(action: ActionSpace) -> tuple[Any, ...]:
+def _shape_and_bounds(action: ActionSpace) -> tuple[Any, ...]:
     action = as_choices(action)
     return action.env_shape, action.choices, action.low, action.high
 

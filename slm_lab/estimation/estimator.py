@@ -36,7 +36,7 @@ class Result(NamedTuple):
     unusual: float | None = None
 
 
-class Weighted(NamedTuple):
+class DoublyRobustResult(NamedTuple):
     returns: list[float]  # none if too few episodes have weight
     effective_episodes: float
 
@@ -104,14 +104,14 @@ class Estimator:
         gaps = (actions - others).abs()
         return bool((gaps.square().mean(0).sqrt() <= allowed).all() and (gaps <= _LARGEST_GAP * allowed).all())
 
-    def weighted(self, chosen: Tensor, probabilities: Tensor) -> Weighted:
+    def weighted(self, chosen: Tensor, probabilities: Tensor) -> DoublyRobustResult:
         """Returns the weighted doubly robust estimate, given the logged probabilities of discrete actions."""
         steps = self.steps
         agrees = (chosen == steps.actions).all(1)
         ratios = steps.padded(agrees / probabilities, 1.0)
         size = effective_size(ratios)
         if size < _FEWEST_EFFECTIVE:
-            return Weighted([], size)
+            return DoublyRobustResult([], size)
         q = torch.zeros_like(steps.rewards)
         v = torch.zeros_like(steps.rewards)
         is_even = torch.arange(len(steps.lengths)) % 2 == 0
@@ -120,7 +120,7 @@ class Estimator:
             actions = [steps.actions[rows], chosen[rows]]
             q[rows], v[rows] = FittedQ(steps.of(~half)).values_of(chosen[~rows], steps.of(half), actions)
         rewards, q, v = (steps.padded(values, 0.0) for values in (steps.rewards, q, v))
-        return Weighted(doubly_robust(ratios, rewards, q, v).tolist(), size)
+        return DoublyRobustResult(doubly_robust(ratios, rewards, q, v).tolist(), size)
 
     def _unsupported(self, fit: Fit) -> str | None:
         are_choices = bool(((self.steps.actions == 0) | (self.steps.actions == 1)).all())

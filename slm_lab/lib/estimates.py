@@ -166,8 +166,8 @@ class Estimate:
                 Spread(part.variance * part.size / count, count, True) if part.of_seeds else part
                 for part in self.spreads
             ]
-            then = replace(self, spreads=spreads)
-            if believed > then.margin(level) + then.margin(2 * (1 - _POWER)):
+            with_more_seeds = replace(self, spreads=spreads)
+            if believed > with_more_seeds.margin(level) + with_more_seeds.margin(2 * (1 - _POWER)):
                 return count
         return None
 
@@ -212,9 +212,9 @@ def combine(terms: Sequence[Term]) -> Estimate:
         is_paired = any(len(keys & sample.by_seed.keys()) >= fewest_seeds(LEVEL) for keys in learned)
         return not sample.is_by_episodes or (is_paired and not sample.has_one_set)
 
-    seeded = [(weight, sample) for weight, sample in terms if counts_by_seed(sample)]
-    played = [(weight, sample) for weight, sample in terms if sample.has_one_set or not counts_by_seed(sample)]
-    spreads = [*_seed_spreads(seeded), *_episode_spreads(played)]
+    by_seeds = [(weight, sample) for weight, sample in terms if counts_by_seed(sample)]
+    by_episodes = [(weight, sample) for weight, sample in terms if sample.has_one_set or not counts_by_seed(sample)]
+    spreads = [*_seed_spreads(by_seeds), *_episode_spreads(by_episodes)]
     spreads = [spread._replace(variance=0.0) if math.sqrt(spread.variance) <= noise else spread for spread in spreads]
     total = sum(weight * sample.mean for weight, sample in terms)
     return Estimate(total if abs(total) > noise else 0.0, spreads)
@@ -290,8 +290,8 @@ def _episode_spreads(terms: Sequence[Term]) -> list[Spread]:
     known = [(weight, sample) for weight, sample in terms if sample.has_values]
     for group in _linked(known, lambda sample: {score.episodes for score in sample.scores}):
         size = min(sample.episode_count for _, sample in group)
-        played_one = all(len(score.values) == 1 for _, sample in group for score in sample.scores)
-        if size == 1 and played_one and any(sample.learns for _, sample in group):
+        has_one_episode = all(len(score.values) == 1 for _, sample in group for score in sample.scores)
+        if size == 1 and has_one_episode and any(sample.learns for _, sample in group):
             continue  # the task is then that one episode
         rows = [(weight, row) for weight, sample in group for row in sample.by_episode.values()]
         spreads.append(Spread(max(_variance(rows) - _noise(group), 0.0), size, of_seeds=False))
@@ -321,7 +321,7 @@ def _linked(terms: Sequence[Term], keys_of: Callable[[Sample], Iterable[Hashable
         joined = [group for group in groups if group[0] & keys]
         groups = [group for group in groups if not group[0] & keys]
         members = [member for _, others in joined for member in others]
-        groups.append((keys.union(*(theirs for theirs, _ in joined)), [*members, term]))
+        groups.append((keys.union(*(group_keys for group_keys, _ in joined)), [*members, term]))
     return [members for _, members in groups]
 
 

@@ -89,10 +89,10 @@ def watching(watch: FileWatch) -> Iterator[None]:
 def is_user_defined(value: Any) -> bool:
     """Returns whether a class or a function was defined outside the lab, Python and the installed packages."""
     file = getattr(inspect.getmodule(value), "__file__", None)
-    return not (file and is_a_librarys(file))
+    return not (file and is_library_file(file))
 
 
-def is_a_librarys(file: str) -> bool:
+def is_library_file(file: str) -> bool:
     """Returns whether a path is inside the lab, Python or an installed package."""
     return file.startswith(LIBRARY_FOLDERS) or "/site-packages/" in file or "/dist-packages/" in file
 
@@ -141,7 +141,7 @@ def _hear_glob(event: str, arguments: tuple[Any, ...]) -> None:
 
 def _hear_listing(folder: Path, frame: FrameType) -> None:
     is_for_a_glob = frame.f_globals.get("__name__", "").partition(".")[0] in ("glob", "pathlib")
-    if (frame.f_code.co_name == "iterdir" or not is_for_a_glob) and not is_a_librarys(f"{folder}/"):
+    if (frame.f_code.co_name == "iterdir" or not is_for_a_glob) and not is_library_file(f"{folder}/"):
         for watch in _watches:
             watch.listed.add(folder)
             watch.on_listing()
@@ -149,7 +149,7 @@ def _hear_listing(folder: Path, frame: FrameType) -> None:
 
 def _may_be_data(path: Path) -> bool:
     name = str(path)
-    if is_a_librarys(name) or name.startswith(_SYSTEM_FOLDERS) or path.suffix in (".py", ".pyc"):
+    if is_library_file(name) or name.startswith(_SYSTEM_FOLDERS) or path.suffix in (".py", ".pyc"):
         return False
     return path.suffix in _DOWNLOADED or not name.startswith(_OWN_FOLDERS)
 

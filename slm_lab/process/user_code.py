@@ -15,7 +15,7 @@ from typing import Any
 
 from slm_lab.lib.errors import SpecError, suggest
 from slm_lab.process.failures import describe
-from slm_lab.process.file_watch import FileWatch, is_a_librarys, start_watching, stop_watching, watching
+from slm_lab.process.file_watch import FileWatch, is_library_file, start_watching, stop_watching, watching
 from slm_lab.process.kept_code import Loader, imports_in, keep, text_of, texts_of, with_later_imports
 from slm_lab.process.switches import Switches
 
@@ -194,7 +194,7 @@ def _importing_from(root: Path, also: list[Path]) -> Iterator[None]:
 
 def _user_file(module: str) -> Path | None:
     file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
-    return Path(file) if isinstance(file, str) and file.endswith(".py") and not is_a_librarys(file) else None
+    return Path(file) if isinstance(file, str) and file.endswith(".py") and not is_library_file(file) else None
 
 
 def _run_file(path: Path) -> ModuleType:
@@ -225,4 +225,4 @@ def _is_free(path: Path) -> bool:
         module_spec = find_spec(path.stem)
     finally:
         sys.path.insert(0, first)
-    return not (module_spec and module_spec.origin and is_a_librarys(module_spec.origin))
+    return not (module_spec and module_spec.origin and is_library_file(module_spec.origin))

@@ -35,8 +35,7 @@ _UNREADABLE = (OSError, EOFError, KeyError, RuntimeError, TypeError, ValueError,
 class _Unusable(Exception):
     pass
 
-
-class _Found(NamedTuple):
+class _Checkpoint(NamedTuple):
     path: Path
     contents: dict[str, Any]
     faults: list[str]  # of any newer checkpoint
@@ -80,12 +79,12 @@ class Checkpoints:
             if path.name.startswith(f"{self.prefix}_") and path.name not in wanted:
                 path.unlink()
 
-    def find(self) -> _Found | None:
+    def find(self) -> _Checkpoint | None:
         """Returns the newest checkpoint that is whole. Changes nothing."""
         faults: list[str] = []
         for path in filter(Path.exists, (self.latest, self.previous)):
             try:
-                return _Found(path, self._read(path), faults)
+                return _Checkpoint(path, self._read(path), faults)
             except _Unusable as fault:
                 faults.append(f"{path.name} {fault}")
         if faults:

@@ -19,7 +19,7 @@ from slm_lab.lib.errors import InputError
 from slm_lab.lib.spaces import Spaces
 from slm_lab.runs.data_kinds import assigns_a_secret, holds_a_secret
 from slm_lab.runs.files import file_name, write_text
-from slm_lab.runs.kept_data import far_copy, is_a_run, stand_in
+from slm_lab.runs.kept_data import far_copy, is_a_run, should_use_copies
 from slm_lab.runs.locks import holding, is_held
 from slm_lab.runs.migrate import migrate_code, migrate_spaces, migrate_spec, migrate_summary
 from slm_lab.runs.run_data import RunData
@@ -152,7 +152,7 @@ class RunFolder:
         return self.home_for(Path(original)) if original else self.code
 
     def home_for(self, original: Path) -> Path:
-        return original if original.is_dir() and not stand_in(self.code, original) else self.code
+        return original if original.is_dir() and not should_use_copies(self.code, original) else self.code
 
     def data(self, home: Path, live_patterns: Sequence[str], **options: Any) -> RunData:
         study_code = self.study and self.study / self.code.name
@@ -273,7 +273,7 @@ class RunFolder:
         return self.spaces(trial).is_file() and self.read_spaces(trial).obs.has_images
 
     def read_spaces(self, trial: int) -> Spaces:
-        return _sound(self.spaces(trial), migrate_spaces(read_json(self.spaces(trial))), Spaces, spaces_faults)
+        return _validated(self.spaces(trial), migrate_spaces(read_json(self.spaces(trial))), Spaces, spaces_faults)
 
     def read_summary(self) -> Summary:
         if not self.summary.is_file():
@@ -284,7 +284,7 @@ class RunFolder:
         if isinstance(stored, int) and stored > FORMAT:
             cause = f"has format {stored}, and this version reads up to {FORMAT}"
             raise InputError(f"{self.path} {cause}. Upgrade slm-lab.")
-        return migrate_summary(_sound(self.summary, contents, Summary, summary_faults))
+        return migrate_summary(_validated(self.summary, contents, Summary, summary_faults))
 
     def write_summary(self, summary: Summary) -> None:
         write_text(self.summary, summary.text())
@@ -297,7 +297,7 @@ def read_json(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', error)}") from error
 
 
-def _sound(path: Path, contents: Any, model: type[Record], faults: Callable[[Record], Iterator[str]]) -> Record:
+def _validated(path: Path, contents: Any, model: type[Record], faults: Callable[[Record], Iterator[str]]) -> Record:
     try:
         record = model.model_validate(contents)
     except ValidationError as invalid:

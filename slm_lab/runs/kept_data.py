@@ -77,7 +77,7 @@ def not_kept(code: Path) -> list[Pin]:
     return [pin for name, pin in inside.items() if not (code / name).is_file()]
 
 
-def is_whole(code: Path) -> bool:
+def has_all_copies(code: Path) -> bool:
     """Returns whether the copies hold all the data that the run has read from the spec's folder."""
     return all(pin.live for pin in not_kept(code))
 
@@ -122,9 +122,9 @@ def has_other_listings(code: Path, original: Path) -> bool:
     )
 
 
-def stand_in(code: Path, original: Path) -> bool:
+def should_use_copies(code: Path, original: Path) -> bool:
     """Returns whether the copies should be used: they are whole, and some original has changed, gone or been added."""
-    return is_whole(code) and bool(changed(code) or has_other_listings(code, original))
+    return has_all_copies(code) and bool(changed(code) or has_other_listings(code, original))
 
 
 def _read_pins(code: Path) -> dict[str, Pin]:

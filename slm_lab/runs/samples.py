@@ -49,7 +49,7 @@ def sample_of(
 ) -> Sample:
     """Returns the sample of these scores. A rule that played the same episodes again counts once."""
     if not learns(spec):
-        scores = list({score.episodes: score for score in sorted(scores, key=lambda one: len(one.values))}.values())
+        scores = list({score.episodes: score for score in sorted(scores, key=lambda score: len(score.values))}.values())
     seen = [value for score in scores for value in score.values if not math.isnan(value)]
     if not all(score.values for score in scores):  # the episodes of other stages then show its range
         played = [episodes for session in sessions for episodes in (session.eval_episodes, session.test_episodes)]

@@ -11,7 +11,6 @@ from typing import Any
 from slm_lab.env.keys import EnvKeys
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.keys.tags import tagged, without_tags
-from slm_lab.process.file_watch import is_a_librarys
 from slm_lab.process.user_code import Code
 
 FILE = "python_objects.py"  # which exists only in a run's code/

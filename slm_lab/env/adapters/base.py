@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slm_lab.env.contract import close_env, layers_of
-from slm_lab.env.recorder import Findings, StepRecorder
+from slm_lab.env.recorder import StepFaults, StepRecorder
 from slm_lab.env.snapshot.attributes import Opaque
 from slm_lab.env.stats import Episode
 from slm_lab.lib.errors import RunError
@@ -68,7 +68,7 @@ class Adapter(ABC):
         """Restores the environments from what `save_envs` gave, or raises `Opaque`."""
         raise NotImplementedError
 
-    def look(self) -> Findings:
+    def look(self) -> StepFaults:
         return self.recorder.look()
 
     def unfinished(self) -> list[Episode]:

@@ -65,7 +65,7 @@ class GameAdapter(Adapter):
 
     def step(self, actions: Actions, active: Sequence[int] | None) -> Stepped:
         playing = [i for i in (range(self.count) if active is None else active) if self.games[i].present]
-        given = {}  # the metrics that the learner's own moves put in its info
+        move_metrics = {}  # the metrics that the learner's own moves put in its info
         for i in playing:
             match = self.matches[i]
             [key] = [key for key in self.games[i].present if key not in match.chosen]
@@ -73,10 +73,12 @@ class GameAdapter(Adapter):
             match.reward = 0.0
             before = self._metrics_of(i, key)
             self._advance(i)
-            given[i] = {name: value for name, value in self._metrics_of(i, key).items() if value != before.get(name)}
+            move_metrics[i] = {
+                name: value for name, value in self._metrics_of(i, key).items() if value != before.get(name)
+            }
         self._play_others(playing)
         for i in playing:
-            self._refuse_lost_metrics(i, given[i])
+            self._refuse_lost_metrics(i, move_metrics[i])
 
         ended = [i for i in playing if self._record(i)]
         finished = [self._episode(i) for i in ended]
@@ -108,7 +110,7 @@ class GameAdapter(Adapter):
         """Starts these games, and plays each up to the learner's first move. Training goes on until there is one."""
         for _ in range(_MOST_MISSED):
             for i, seed in seeds.items():
-                self._deal(i, seed)
+                self._begin_match(i, seed)
             self._play_others(list(seeds))
             missed = [i for i in seeds if not self.games[i].present]
             for i in seeds.keys() - missed:
@@ -121,7 +123,7 @@ class GameAdapter(Adapter):
             seeds = dict.fromkeys(missed)
         raise BrokenContract(f"{_MOST_MISSED:,} games in a row ended before the agent had a move")
 
-    def _deal(self, i: int, seed: int | None) -> None:
+    def _begin_match(self, i: int, seed: int | None) -> None:
         game = self.games[i]
         game.reset(seed)
         seats = len(self._seats)
@@ -129,7 +131,7 @@ class GameAdapter(Adapter):
         self.matches[i] = _Match(game.episode_seed, seat, opponent, [0.0] * seats, [False] * seats)
         self.recorder.acts[i] = False
         self.buffers.mask[i] = True
-        self._pay(i, game.opening_rewards)
+        self._add_rewards(i, game.opening_rewards)
         self._note_what_is_seen(i)
 
     def _play_others(self, games: list[int]) -> None:
@@ -176,14 +178,14 @@ class GameAdapter(Adapter):
             if key not in rewards and not self.rules.takes_turns:
                 raise BrokenContract(f"step() gave no reward for {key!r}, which acted")
         match.chosen = {}
-        self._pay(i, rewards)
+        self._add_rewards(i, rewards)
         self._note_what_is_seen(i)
         for key in terminated:
             if self._is_learner(i, key):
                 match.terminated = terminated[key]
                 match.truncated = truncated[key]
 
-    def _pay(self, i: int, rewards: ByAgent) -> None:
+    def _add_rewards(self, i: int, rewards: ByAgent) -> None:
         match = self.matches[i]
         for key, value in rewards.items():
             if str(key) in self._seats:  # any other key has 0, or the game would have refused it
@@ -206,8 +208,8 @@ class GameAdapter(Adapter):
         values = {name: read_metric(info, keys.path or name) for name, keys in self.source.metrics.items()}
         return {name: value for name, value in values.items() if not math.isnan(value)}
 
-    def _refuse_lost_metrics(self, i: int, given: dict[str, float]) -> None:
-        for name, value in given.items():
+    def _refuse_lost_metrics(self, i: int, move_metrics: dict[str, float]) -> None:
+        for name, value in move_metrics.items():
             keys = self.source.metrics[name]
             kept = read_metric(self._seen[i][1], keys.path or name)
             if value and (math.isnan(kept) or (keys.reduce == "sum" and not kept)):

@@ -63,7 +63,7 @@ class PettingZooAdapter(Adapter):
             for key in self.games[i].present:
                 row = self._row(i, key)
                 if buffers.idle[row]:  # it has just joined
-                    self._show(i, key, row, buffers.frame, "step")
+                    self._write_observation(i, key, row, buffers.frame, "step")
             if not self.games[i].present:
                 finished.append(self._episode(i))
                 if self.recorder.options.training:
@@ -111,7 +111,7 @@ class PettingZooAdapter(Adapter):
         self.buffers.frame[rows] = 0
         self.buffers.mask[rows] = True
         for key in self.games[i].present:
-            self._show(i, key, self._row(i, key), self.buffers.frame, "reset")
+            self._write_observation(i, key, self._row(i, key), self.buffers.frame, "reset")
         if self._states.size:
             self._states[i] = self._state(i)
 
@@ -136,7 +136,7 @@ class PettingZooAdapter(Adapter):
             buffers.truncated[row] = truncated[key]
             over = terminated[key] or truncated[key]
             if key in game.observations or not terminated[key]:  # nothing is made of what follows a termination
-                self._show(i, key, row, buffers.next_frame, "step", final=over)
+                self._write_observation(i, key, row, buffers.next_frame, "step", final=over)
             info = game.infos.get(key) or {}
             if self._reads_columns:
                 self.recorder.options.info.read(info, buffers.info[row])
@@ -169,7 +169,9 @@ class PettingZooAdapter(Adapter):
             if self._took_part[row] or row in joining:
                 self.recorder.stats.returns[row] += reward
 
-    def _show(self, i: int, key: Any, row: int, frames: np.ndarray, call: str, final: bool = False) -> None:
+    def _write_observation(
+        self, i: int, key: Any, row: int, frames: np.ndarray, call: str, final: bool = False
+    ) -> None:
         """Writes an agent's observation into `frames`, and its mask."""
         game = self.games[i]
         if key not in game.observations:

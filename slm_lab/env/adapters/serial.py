@@ -8,7 +8,7 @@ import numpy as np
 from slm_lab.env.adapters.base import Actions, Adapter, Stepped
 from slm_lab.env.contract import unpack_reset, unpack_step
 from slm_lab.env.recorder import StepRecorder
-from slm_lab.env.seeding import Unseeded
+from slm_lab.env.seeding import UnseededGenerators
 from slm_lab.env.snapshot.envs import make_restorable, restore_env, save_env
 from slm_lab.env.watch import SpacesWatch
 
@@ -28,7 +28,7 @@ class SerialAdapter(Adapter):
         # The libraries' own environments are known to seed their generators, and to keep to their spaces.
         self._is_watched = not self.source.stock
         if self._is_watched:
-            self._unseeded = [Unseeded(env) for env in self.instances]
+            self._unseeded = [UnseededGenerators(env) for env in self.instances]
             self._spaces_watch = SpacesWatch(self.instances, self.spaces.action)
             recorder.watch(self.instances[0].observation_space)
 

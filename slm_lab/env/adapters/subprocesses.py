@@ -15,7 +15,7 @@ import numpy as np
 from slm_lab.env.adapters.base import Actions, Adapter, Inexact, Stepped
 from slm_lab.env.adapters.local import local_adapter
 from slm_lab.env.make import EnvSource
-from slm_lab.env.recorder import Findings, StepBuffers, StepOptions, StepRecorder
+from slm_lab.env.recorder import StepBuffers, StepFaults, StepOptions, StepRecorder
 from slm_lab.env.seeding import seed_globals
 from slm_lab.env.stats import Episode
 from slm_lab.lib.spaces import Spaces
@@ -64,7 +64,7 @@ class SubprocessAdapter(Adapter):
         [seen] = self._ask_all("seen_by", env)  # a rule's batch is in one child
         return seen
 
-    def look(self) -> Findings:
+    def look(self) -> StepFaults:
         """Returns what the first child has found. All of them warn."""
         return self._ask_all("look")[0]
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from slm_lab.env.adapters.base import Actions, Adapter, Stepped
-from slm_lab.env.batched.arrays import entry_of, mask_columns, misfit, part_of
+from slm_lab.env.batched.arrays import bad_result, entry_of, mask_columns, part_of
 from slm_lab.env.batched.tensor_env import TensorEnv
 from slm_lab.env.batched.tensor_state import HOST, TensorEnvState, action_dtype, tensor_of
 from slm_lab.env.contract import naming
@@ -164,7 +164,9 @@ class TensorAdapter(Adapter):
         for leaf in self.spaces.obs.leaves:
             part = part_of(leaf, obs, self.count, "observe")
             if not isinstance(part, Tensor) or (part.is_floating_point() and not frame.is_floating_point()):
-                raise misfit("observe", part, "the observations", f"a tensor of its space's {self.spaces.obs.dtype}")
+                raise bad_result(
+                    "observe", part, "the observations", f"a tensor of its space's {self.spaces.obs.dtype}"
+                )
             frame[:, places[leaf.path]] = part.reshape(self.count, leaf.size)
 
         space = self.spaces.action
@@ -193,7 +195,7 @@ class TensorAdapter(Adapter):
                 continue
             entry = tensor_of(entry, (self.count, *column.shape), "info", name)
             if entry.is_floating_point() and column.dtype[0] != "f":
-                raise misfit("info", entry, name, f"{column.dtype}, the dtype of its info column")
+                raise bad_result("info", entry, name, f"{column.dtype}, the dtype of its info column")
             if metric_path:
                 entry = torch.where(entry * 0 == 0, entry.double(), reader.default_for(name, ()))
             target[:] = entry.reshape(self.count, -1)

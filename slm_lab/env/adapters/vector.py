@@ -9,23 +9,23 @@ import numpy as np
 from slm_lab.env.adapters.base import Actions, Adapter, Stepped
 from slm_lab.env.batched.arrays import (
     as_array,
-    entry_numbers,
+    bad_result,
+    checked_array,
+    checked_entry,
     entry_of,
     info_row,
     mask_columns,
-    misfit,
-    numbers,
     obs_row,
     part_of,
     share_memory,
 )
-from slm_lab.env.batched.pool import Pool
+from slm_lab.env.batched.pool import EnvPoolVector
 from slm_lab.env.batched.vector import Info, Vector
 from slm_lab.env.contract import BrokenContract, close_env, layers_of, read_part
 from slm_lab.env.masks import mask_name
 from slm_lab.env.metrics import paths_in
 from slm_lab.env.recorder import StepRecorder
-from slm_lab.env.seeding import Unseeded
+from slm_lab.env.seeding import UnseededGenerators
 from slm_lab.env.snapshot.envs import make_restorable, restore_env, save_env
 from slm_lab.lib.notices import warn
 from slm_lab.lib.objective import SUCCESS
@@ -43,7 +43,7 @@ class VectorAdapter(Adapter):
         if recorder.options.training:
             vector.env = make_restorable(vector.env, self.spaces.traits.hooks)
         self._idle = np.zeros(self.count, bool)  # the environments that the next step only resets
-        self._unseeded = Unseeded(vector.env)
+        self._unseeded = UnseededGenerators(vector.env)
         self._writes = 0  # of observations; each has another row watched
         self._latest: tuple[Any, Info] = None, {}  # the observations and the info of the last step or whole reset
         recorder.watch(vector.observation_space)
@@ -122,7 +122,7 @@ class VectorAdapter(Adapter):
             self._latest = copy.deepcopy(self._latest)
         obs, info = self.vector.restart(over)
         self._start(over, obs, info)
-        if isinstance(layers_of(self.vector.env)[-1], Pool):  # which gives only the rows that it has reset
+        if isinstance(layers_of(self.vector.env)[-1], EnvPoolVector):  # which gives only the rows that it has reset
             return
         before = self.recorder.parts[0][~over]
         after = as_array(part_of(self.spaces.obs.leaves[0], obs, self.count, "reset"))[~over]
@@ -152,7 +152,7 @@ class VectorAdapter(Adapter):
         return np.asarray(terminated | truncated)
 
     def _lives(self, info: Info, call: str) -> np.ndarray:
-        return numbers(info.get("lives"), (self.count,), call, 'info["lives"]')
+        return checked_array(info.get("lives"), (self.count,), call, 'info["lives"]')
 
     def _write(
         self, views: list[np.ndarray], obs: Any, call: str, rows: Any = slice(None), watched: np.ndarray | None = None
@@ -161,7 +161,7 @@ class VectorAdapter(Adapter):
         watched_row = self._writes % self.count
         for leaf, view, watch in zip(self.spaces.obs.leaves, views, self.recorder.watches, strict=True):
             part = part_of(leaf, obs, self.count, call)
-            part = numbers(part, tuple(part.shape), call, "the observations").reshape(view.shape)
+            part = checked_array(part, tuple(part.shape), call, "the observations").reshape(view.shape)
             view[rows] = part[rows]
             if watched is not None and watched[watched_row]:
                 watch.see(part[watched_row])
@@ -223,7 +223,7 @@ class VectorAdapter(Adapter):
         if array.dtype == object:
             array = np.array([np.zeros(shape[1]) if row is None else space.encode_mask(row) for row in array])
         if array.shape[:1] != shape[:1] or array.size != self.buffers.mask.size or array.min() < 0:
-            raise misfit("step", array, mask_name(space), f"0 or 1 for each choice, with the shape {shape}")
+            raise bad_result("step", array, mask_name(space), f"0 or 1 for each choice, with the shape {shape}")
         allowed: np.ndarray = array.reshape(shape) != 0
         if flags is not None:
             allowed[~as_array(flags)] = is_optional
@@ -265,7 +265,7 @@ class VectorAdapter(Adapter):
         values = np.full((self.count, *shape), np.nan)
         if entry is not None:
             rows = slice(None) if flags is None else as_array(flags)
-            values[rows] = entry_numbers(entry, values.shape, f'info["{path}"]')[rows]
+            values[rows] = checked_entry(entry, values.shape, f'info["{path}"]')[rows]
         return values
 
 

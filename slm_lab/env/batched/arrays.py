@@ -34,35 +34,35 @@ def _laid_out_like(tensor: Any, block: np.ndarray) -> np.ndarray:
     return np.ndarray(tuple(tensor.shape), f"V{size}", block, tensor.storage_offset() * size, strides)
 
 
-def described(value: Any) -> str:
+def describe_value(value: Any) -> str:
     if not (hasattr(value, "shape") and hasattr(value, "dtype")):
         return f"a {type(value).__name__}, {reprlib.repr(value)}"[:120]
     kind = "a tensor" if hasattr(value, "detach") else "an array"
     return f"{kind} of {str(value.dtype).removeprefix('torch.')} with the shape {tuple(value.shape)}"
 
 
-def misfit(call: str, value: Any, what: str, wanted: str) -> BrokenContract:
-    return BrokenContract(f"{call}() returned {described(value)} as {what}, which should be {wanted}")
+def bad_result(call: str, value: Any, what: str, wanted: str) -> BrokenContract:
+    return BrokenContract(f"{call}() returned {describe_value(value)} as {what}, which should be {wanted}")
 
 
-def numbers(value: Any, shape: tuple[int, ...], call: str, what: str) -> np.ndarray:
+def checked_array(value: Any, shape: tuple[int, ...], call: str, what: str) -> np.ndarray:
     try:
         array = as_array(value)
     except (TypeError, ValueError):
         array = np.empty(0, object)
     if array.shape != shape or array.dtype.kind not in "biuf":
-        raise misfit(call, value, what, f"numbers with the shape {shape}")
+        raise bad_result(call, value, what, f"numbers with the shape {shape}")
     return array
 
 
-def entry_numbers(entry: Any, shape: tuple[int, ...], what: str) -> np.ndarray:
+def checked_entry(entry: Any, shape: tuple[int, ...], what: str) -> np.ndarray:
     """Returns an entry of a batched info as numbers. Its rows may be objects, of which None is read as NaN."""
     if isinstance(entry, list) or (isinstance(entry, np.ndarray) and entry.dtype == object and entry.ndim):
-        with suppress(TypeError, ValueError):  # `numbers` then says what is wrong
+        with suppress(TypeError, ValueError):  # `checked_array` then says what is wrong
             entry = np.stack([np.full(shape[1:], np.nan) if row is None else as_array(row) for row in entry])
     if tuple(getattr(entry, "shape", ())) == (*shape, 1):
         entry = entry[..., 0]
-    return numbers(entry, shape, "step", what)
+    return checked_array(entry, shape, "step", what)
 
 
 def part_of(leaf: Leaf, obs: Any, count: int, call: str, what: str = "the observations") -> Any:
@@ -71,12 +71,12 @@ def part_of(leaf: Leaf, obs: Any, count: int, call: str, what: str = "the observ
     try:
         part = leaf.within(obs)
     except (LookupError, TypeError):
-        raise misfit(call, obs, what, f"{wanted} at {leaf.name}") from None
+        raise bad_result(call, obs, what, f"{wanted} at {leaf.name}") from None
     if leaf.text:
         part = np.stack([bag_of_words(text_of(row)) for row in part])
     shape = tuple(part.shape) if hasattr(part, "shape") else ()
     if shape[:1] != (count,) or (shape[1:] != leaf.shape and not leaf.takes(shape[1:])):
-        raise misfit(call, part, f"{leaf.name} of {what}" if leaf.path else what, wanted)
+        raise bad_result(call, part, f"{leaf.name} of {what}" if leaf.path else what, wanted)
     return part
 
 
@@ -89,7 +89,7 @@ def obs_row(obs: Any, count: int, call: str, env: int = 0) -> Any:
     if isinstance(obs, tuple):
         return tuple(obs_row(part, count, call, env) for part in obs)
     if tuple(getattr(obs, "shape", ()))[:1] != (count,):
-        raise misfit(call, obs, "the observations", f"numbers with a row for each of {count} environments")
+        raise bad_result(call, obs, "the observations", f"numbers with a row for each of {count} environments")
     return as_array(obs)[env].copy()
 
 

@@ -40,13 +40,15 @@ def pool_entry(task: str) -> EnvSpec:
         )
     kwargs = {"id": known} | ({"stack_num": 1} if hasattr(config, "episodic_life") else {})
     limit = config.max_episode_steps if config.max_episode_steps < 2**31 - 1 else None
-    entry = EnvSpec("envpool/Task", vector_entry_point=f"{__name__}:Pool", max_episode_steps=limit, kwargs=kwargs)
+    entry = EnvSpec(
+        "envpool/Task", vector_entry_point=f"{__name__}:EnvPoolVector", max_episode_steps=limit, kwargs=kwargs
+    )
     entry.id = f"envpool/{known}"  # the constructor refuses a second slash
     return entry
 
 
 def is_pool(registered: EnvSpec | None) -> TypeGuard[EnvSpec]:
-    return registered is not None and registered.vector_entry_point == f"{__name__}:Pool"
+    return registered is not None and registered.vector_entry_point == f"{__name__}:EnvPoolVector"
 
 
 def pool_arguments(registered: EnvSpec) -> dict[str, set[str]]:
@@ -54,7 +56,7 @@ def pool_arguments(registered: EnvSpec) -> dict[str, set[str]]:
     return {name: {type(value).__name__} for name, value in config._asdict().items()}
 
 
-class Pool(VectorEnv[Any, Any, Any]):
+class EnvPoolVector(VectorEnv[Any, Any, Any]):
     """A pool's seeds are fixed when it is made, so each seeded reset makes another."""
 
     metadata = {"autoreset_mode": AutoresetMode.DISABLED}
@@ -71,8 +73,8 @@ class Pool(VectorEnv[Any, Any, Any]):
                 raise SpecError(f"env.kwargs.{name}", cause.strip())
         spec = envpool.make_spec(id, **config)
         warnings.filterwarnings("ignore", ".*precision lowered by casting")  # in the bounds of EnvPool's own spaces
-        self.single_observation_space = observations = _as_meant(spec.gymnasium_observation_space)
-        self.single_action_space = actions = _as_choices(_as_meant(spec.gymnasium_action_space))
+        self.single_observation_space = observations = _corrected_space(spec.gymnasium_observation_space)
+        self.single_action_space = actions = _integer_box_as_choices(_corrected_space(spec.gymnasium_action_space))
         # A mask with an axis for each element allows combinations of them, so each combination is one action.
         mask = observations.get("action_mask") if isinstance(observations, spaces.Dict) else None
         self.combined: spaces.MultiDiscrete | None = None
@@ -88,7 +90,7 @@ class Pool(VectorEnv[Any, Any, Any]):
         if options:
             ids = np.flatnonzero(options["reset_mask"]).astype(np.int32)
             obs, info = self.pool.reset(ids)
-            return self._spread(_with_a_move(obs), info["env_id"]), self._spread(info, info["env_id"])
+            return self._spread(_with_an_allowed_action(obs), info["env_id"]), self._spread(info, info["env_id"])
         if seed is not None or self.pool is None:
             self.close_extras()
             seeds = (np.random.SeedSequence(seed).generate_state(self.num_envs) >> 1).tolist()  # or pools would overlap
@@ -96,7 +98,7 @@ class Pool(VectorEnv[Any, Any, Any]):
             make = import_module("envpool").make_gymnasium
             self.pool = make(self.id, num_envs=self.num_envs, seed=seeds, **self.config, **drawing)
         obs, info = self.pool.reset()
-        return _with_a_move(obs), info
+        return _with_an_allowed_action(obs), info
 
     def step(self, actions: Any) -> Any:
         if self.combined is not None and actions.ndim == 1:
@@ -126,7 +128,7 @@ class Pool(VectorEnv[Any, Any, Any]):
         return whole
 
 
-def _with_a_move(obs: Any) -> Any:
+def _with_an_allowed_action(obs: Any) -> Any:
     """Allows every action at a start that has none. Jumanji's mazes can wall the agent in, and any move ends those."""
     if not (isinstance(obs, dict) and "action_mask" in obs):
         return obs
@@ -135,10 +137,10 @@ def _with_a_move(obs: Any) -> Any:
     return obs | {"action_mask": mask | is_stuck}
 
 
-def _as_meant(space: Any, name: str = "") -> Space[Any]:
+def _corrected_space(space: Any, name: str = "") -> Space[Any]:
     """Returns a space of EnvPool's as Gymnasium would declare it. The least positive float stands for no bound."""
     if isinstance(space, spaces.Dict):
-        return spaces.Dict([(key, _as_meant(part, key)) for key, part in space.items()])
+        return spaces.Dict([(key, _corrected_space(part, key)) for key, part in space.items()])
     if name == "mission":
         return MissionBytes(0, 255, space.shape, np.uint8)
     if isinstance(space, spaces.Box) and space.low.dtype.kind == "f":
@@ -147,7 +149,7 @@ def _as_meant(space: Any, name: str = "") -> Space[Any]:
     return space
 
 
-def _as_choices(space: Space[Any]) -> Space[Any]:
+def _integer_box_as_choices(space: Space[Any]) -> Space[Any]:
     """EnvPool has no MultiDiscrete, and declares such actions as a Box of integers."""
     if isinstance(space, spaces.Box) and space.low.dtype.kind in "iu":
         return spaces.MultiDiscrete(space.high - space.low + 1, space.low.dtype.type, start=space.low)

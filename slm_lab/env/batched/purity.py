@@ -21,7 +21,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from slm_lab.env.contract import BrokenContract
-from slm_lab.process.file_watch import is_a_librarys, is_user_defined
+from slm_lab.process.file_watch import is_library_file, is_user_defined
 
 _HINT = "Keep everything that changes in the state, and draw random numbers with torch from `generator`."
 _ABC_CACHE = type(vars(ABC)["_abc_impl"])  # which `isinstance` fills, and the garbage collector empties
@@ -94,7 +94,7 @@ class _WatchedCall(TorchFunctionMode):
                 self._note(name, variable)
 
     def _is_users(self, frame: FrameType) -> bool:
-        return frame.f_globals.get("__name__") in self._modules or not is_a_librarys(frame.f_code.co_filename)
+        return frame.f_globals.get("__name__") in self._modules or not is_library_file(frame.f_code.co_filename)
 
     def _note(self, name: str, value: Any) -> None:
         if name not in self.variables:

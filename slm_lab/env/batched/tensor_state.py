@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from slm_lab.env.batched.arrays import info_row, misfit, obs_row
+from slm_lab.env.batched.arrays import bad_result, info_row, obs_row
 from slm_lab.env.batched.purity import check_pure
 from slm_lab.env.batched.tensor_env import TensorEnv
 from slm_lab.env.contract import BrokenContract
@@ -58,7 +58,7 @@ class TensorEnvState:
         state, reward, terminated = outcome
         shape = (self.count,)
         if not (isinstance(terminated, Tensor) and terminated.shape == shape and terminated.dtype == torch.bool):
-            raise misfit("step", terminated, "terminated", f"a tensor of bool with the shape {shape}")
+            raise bad_result("step", terminated, "terminated", f"a tensor of bool with the shape {shape}")
 
         # All is copied first, since what it returned may be views of the parts.
         reward = tensor_of(reward, shape, "step", "the rewards").clone()
@@ -71,7 +71,7 @@ class TensorEnvState:
     def info(self) -> Mapping[str, Any]:
         info = self.env.info(self.state) if hasattr(self.env, "info") else {}
         if not isinstance(info, Mapping):
-            raise misfit("info", info, "its result", "a dict of tensors with a row for each environment")
+            raise bad_result("info", info, "its result", "a dict of tensors with a row for each environment")
         return info
 
     @torch.no_grad()
@@ -127,9 +127,9 @@ class TensorEnvState:
             name = f"state.{field}" if len(parts) > 1 else "the state"
             if not isinstance(part, Tensor) or part.shape[:1] != (self.count,):
                 wanted = f"a tensor with a row for each of {self.count} environments, or a named tuple of such tensors"
-                raise misfit(call, part, name, wanted)
+                raise bad_result(call, part, name, wanted)
             if self.device != HOST and part.is_cpu:
-                raise misfit(
+                raise bad_result(
                     call,
                     part,
                     name,
@@ -137,7 +137,7 @@ class TensorEnvState:
                 )
             if part.shape != like.shape or part.dtype != like.dtype:
                 wanted = f"{str(like.dtype).removeprefix('torch.')} with the shape {tuple(like.shape)}"
-                raise misfit(call, part, name, f"{wanted}, as in the first state that reset() returned")
+                raise bad_result(call, part, name, f"{wanted}, as in the first state that reset() returned")
         return parts
 
 
@@ -183,7 +183,7 @@ class TensorView(gym.Env[Any, Any]):
 
 def tensor_of(value: Any, shape: tuple[int, ...], call: str, what: str) -> Tensor:
     if not isinstance(value, Tensor) or value.shape != shape or value.is_complex():
-        raise misfit(call, value, what, f"a tensor with the shape {shape}")
+        raise bad_result(call, value, what, f"a tensor with the shape {shape}")
     return value
 
 

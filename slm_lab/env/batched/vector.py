@@ -7,7 +7,16 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
-from slm_lab.env.batched.arrays import FINAL_KEYS, as_array, described, info_row, join_infos, misfit, numbers, obs_row
+from slm_lab.env.batched.arrays import (
+    FINAL_KEYS,
+    as_array,
+    bad_result,
+    checked_array,
+    describe_value,
+    info_row,
+    join_infos,
+    obs_row,
+)
 from slm_lab.env.batched.libraries import patch_info_batching, refuse_misleading
 from slm_lab.env.contract import SEVERAL_REWARDS, BrokenContract, attribute_of, close_env, layers_of, unpack_reset
 from slm_lab.env.keys import EnvKeys
@@ -79,17 +88,17 @@ class Vector:
     def step(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Info]:
         outcome = self.env.step(self._as_env_array(actions))
         if not (isinstance(outcome, tuple | list) and len(outcome) == 5):
-            returned = f"{len(outcome)} values" if isinstance(outcome, tuple | list) else described(outcome)
+            returned = f"{len(outcome)} values" if isinstance(outcome, tuple | list) else describe_value(outcome)
             five = "observations, rewards, terminated, truncated and info"
             raise BrokenContract(f"step() returned {returned}, but must return five: {five}")
         obs, reward, terminated, truncated, info = outcome
         info = self._batched_info(info, "step")
         shape = tuple(getattr(reward, "shape", ()))
         if len(shape) == 2 and shape[0] == self.count and shape[1] > 1:
-            raise misfit("step", reward, "the rewards", f"one number for each environment. {SEVERAL_REWARDS}")
-        rewards = numbers(reward, (self.count,), "step", "the rewards")
+            raise bad_result("step", reward, "the rewards", f"one number for each environment. {SEVERAL_REWARDS}")
+        rewards = checked_array(reward, (self.count,), "step", "the rewards")
         if rewards.dtype.kind == "b" and as_array(terminated).dtype.kind == "f":
-            raise misfit("step", reward, "the rewards", "numbers. Rewards come second, and terminated third")
+            raise bad_result("step", reward, "the rewards", "numbers. Rewards come second, and terminated third")
         flags = self._flags(terminated, "terminated"), self._flags(truncated, "truncated")
         return self._policy_obs(obs), rewards.astype(float), *flags, info
 
@@ -141,7 +150,7 @@ class Vector:
         is_list = isinstance(info, list | tuple) and len(info) == self.count
         if is_list and all(row is None or isinstance(row, Mapping) for row in info):
             return join_infos(info)
-        raise misfit(call, info, "the info", f"a dict of arrays, or a list of {self.count} dicts")
+        raise bad_result(call, info, "the info", f"a dict of arrays, or a list of {self.count} dicts")
 
     def _call_each(self, name: str, *arguments: Any) -> list[Any] | None:
         inner = layers_of(self.env)[-1]
@@ -159,9 +168,9 @@ class Vector:
         return torch.from_numpy(array).to(self._like.device)
 
     def _flags(self, value: Any, name: str) -> np.ndarray:
-        array = numbers(value, (self.count,), "step", name)
+        array = checked_array(value, (self.count,), "step", name)
         if array.dtype.kind != "b" and not np.isin(array, (0, 1)).all():
-            raise misfit("step", value, name, f"True or False for each of {self.count} environments")
+            raise bad_result("step", value, name, f"True or False for each of {self.count} environments")
         return array.astype(bool)
 
 

@@ -14,15 +14,15 @@ import numpy as np
 from slm_lab.env import data, masks
 from slm_lab.env.check.adaptive import first_that_adapted, wrapper_memories
 from slm_lab.env.check.budget import FEWEST_STEPS, LONG, Budget, steps_beside, take_count
-from slm_lab.env.check.playing import Moment, difference, global_draws, play, play_seeded, random_steps, start
+from slm_lab.env.check.playing import StepSignature, difference, global_draws, play, play_seeded, random_steps, start
 from slm_lab.env.contract import BrokenContract, layers_of
 from slm_lab.env.global_state import read_state
 from slm_lab.env.make import EnvSource
 from slm_lab.env.metrics import never_seen
 from slm_lab.env.precision import ValueRange
-from slm_lab.env.recorder import Findings
+from slm_lab.env.recorder import StepFaults
 from slm_lab.env.seeding import seed_globals
-from slm_lab.env.snapshot.envs import Journal, has_hooks, numbers_of
+from slm_lab.env.snapshot.envs import EpisodeReplayer, has_hooks, numbers_of
 from slm_lab.env.vec_env import VecEnv
 from slm_lab.env.watch import OUT_OF_RANGE, WRONG_DTYPE
 from slm_lab.lib.errors import LabError, RunError, SpecError
@@ -43,20 +43,20 @@ class MissingMetric(SpecError):
     """A whole episode gave no value of a metric that has no default."""
 
 
-class Patience(NamedTuple):
+class StageTimeout(NamedTuple):
     """How long the next stage may take before it counts as waiting for another copy. None lifts the limit."""
 
     seconds: float | None
 
 
-class Finding(NamedTuple):
+class CheckProgress(NamedTuple):
     spaces: Spaces
     steps: int  # taken since the last finding
 
 
 class _FreshPlay(NamedTuple):
     draws: tuple[float, ...]  # from the global generators, as the constructor left them
-    moments: list[Moment]
+    signatures: list[StepSignature]
 
 
 class _SnapshotFaults(NamedTuple):
@@ -116,7 +116,7 @@ class EnvChecker:
         source.load()
         self._check_contract()
         self._note_files(reads)
-        with warnings_to(self._keep):
+        with warnings_to(self._keep_warning):
             first = self._play_fresh()
             self._check_seeds(first)
             if self.may_interfere:
@@ -127,7 +127,7 @@ class EnvChecker:
         self._note_files(reads)
         ends_were_compared = self.episode_length is not None and self.episode_length <= self.steps
         is_pure = self.spaces.traits.batched == "tensor"  # so it keeps nothing from an episode's end
-        self._note(
+        self._set_traits(
             examined=True,
             episode_length=self.episode_length,
             ends_unseen=not (ends_were_compared or source.from_library or is_pure),
@@ -141,61 +141,61 @@ class EnvChecker:
             self.spaces = self.spaces.with_floats("float64")
         with collect_warnings() as warnings, self._open() as envs:
             start(envs, _SEED)
-            moments = self._watched_steps(envs, _SEED, seen)
-            steps = _take_in_time(moments, self.budget.first_steps, self.budget.seconds)
+            signatures = self._watched_steps(envs, _SEED, seen)
+            steps = _take_in_time(signatures, self.budget.first_steps, self.budget.seconds)
             more = self.budget.steps_to_an_end - steps
             if more and not (self.has_ended or self.source.from_library):  # much shows only when an episode ends
-                steps += _take_in_time(self._until_an_end(moments), more, LONG.seconds)
+                steps += _take_in_time(self._until_an_end(signatures), more, LONG.seconds)
             self.steps = self.budget.later_steps(steps)
             with suppress(Exception):  # it may refuse a reset in mid-episode
                 start(envs, _SEED + 1)
             _take_in_time(self._watched_steps(envs, _SEED + 1, seen), self.steps, LONG.seconds)
-            findings = envs.look()
+            faults = envs.look()
             layers = _layers(envs)
-            self.may_have_hooks = not layers or any(has_hooks(x) and not isinstance(x, Journal) for x in layers)
+            self.may_have_hooks = not layers or any(has_hooks(x) and not isinstance(x, EpisodeReplayer) for x in layers)
         self.seconds = time.perf_counter() - began
 
         for warning in warnings:
-            if warning.kind == OUT_OF_RANGE and len(findings.strays.get(warning.subject, ())) > 1:
+            if warning.kind == OUT_OF_RANGE and len(faults.strays.get(warning.subject, ())) > 1:
                 raise BrokenContract(f"{self.name}: {warning.text}")  # a single stray value may stand for "none"
-        if findings.unseen and self.has_ended:  # a metric may be given at an episode's end alone
-            name = min(findings.unseen)
-            raise MissingMetric(f"meta.metrics.{name}", never_seen(name, self.source.metrics[name], findings.keys))
-        self.spaces = _as_found(self.spaces, findings).with_floats(seen.floats())
+        if faults.unseen and self.has_ended:  # a metric may be given at an episode's end alone
+            name = min(faults.unseen)
+            raise MissingMetric(f"meta.metrics.{name}", never_seen(name, self.source.metrics[name], faults.keys))
+        self.spaces = _corrected_spaces(self.spaces, faults).with_floats(seen.floats())
         for warning in warnings:  # the plays to come say what becomes of values that misfit their dtype
-            if warning.kind != WRONG_DTYPE and not (findings.late_mask and warning.kind == masks.UNUSED):
-                self._keep(warning)
-        if findings.late_mask:
+            if warning.kind != WRONG_DTYPE and not (faults.late_mask and warning.kind == masks.UNUSED):
+                self._keep_warning(warning)
+        if faults.late_mask:
             text = (
                 f"{masks.mask_name(self.spaces.action)} comes from step() but not from reset(). The mask is used, and "
                 "every action is allowed where it is missing. Return the mask from reset() too."
             )
-            self._keep(Notice(text, "late mask"))
+            self._keep_warning(Notice(text, "late mask"))
 
-    def _watched_steps(self, envs: VecEnv, seed: int, seen: _SeenValues) -> Iterator[Moment]:
+    def _watched_steps(self, envs: VecEnv, seed: int, seen: _SeenValues) -> Iterator[StepSignature]:
         seen.add(envs)
-        for step, moment in enumerate(random_steps(envs, seed), 1):
+        for step, signature in enumerate(random_steps(envs, seed), 1):
             observations = np.stack([envs.buffers.next_frame, envs.frames()])
             for name, values in (("observation", observations), ("reward", envs.buffers.reward)):
                 if not np.isfinite(values).all():
                     raise RunError(f"the {name} is {'NaN' if np.isnan(values).any() else 'infinite'} at step {step}")
             seen.add(envs)
-            if any(moment.ending) and not self.has_ended:
+            if any(signature.ending) and not self.has_ended:
                 self.episode_length = step
-            yield moment
+            yield signature
 
-    def _until_an_end(self, moments: Iterator[Moment]) -> Iterator[Moment]:
+    def _until_an_end(self, signatures: Iterator[StepSignature]) -> Iterator[StepSignature]:
         while not self.has_ended:
-            yield next(moments)
+            yield next(signatures)
 
     def _check_seeds(self, first: _FreshPlay) -> None:
-        between_copies = difference(first.moments, self._play_fresh(constructor_seed=_SEED + 1).moments)
+        between_copies = difference(first.signatures, self._play_fresh(constructor_seed=_SEED + 1).signatures)
         again = self._play_fresh(steps=None if between_copies else 0)
-        between_repeats = between_copies and difference(first.moments, again.moments)
+        between_repeats = between_copies and difference(first.signatures, again.signatures)
         if not between_repeats and first.draws != again.draws:
             between_repeats = "the constructor left the global random generators in a different state"
         if between_repeats:
-            self._note(repeats=False)
+            self._set_traits(repeats=False)
             warn(
                 "ignores its seed",
                 f"{self.name} ignores its seed: with the same seed and actions, {between_repeats}. This run therefore "
@@ -212,7 +212,7 @@ class EnvChecker:
                 "seed.",
             )
         else:
-            self._note(alike=True)
+            self._set_traits(alike=True)
 
     def _check_copies(self, first: _FreshPlay) -> None:
         """Plays one copy while another is reset, stepped and then closed, as in an evaluation."""
@@ -224,7 +224,7 @@ class EnvChecker:
 
         with self._further_copy(), self._open() as envs, closing(disturb()) as other:
             together = play(envs, _SEED, self.steps, lambda: next(other, None))
-        if self.spaces.traits.repeats and difference(first.moments, together):
+        if self.spaces.traits.repeats and difference(first.signatures, together):
             raise CopiesInterfere
 
     def _check_history(self) -> None:
@@ -241,7 +241,7 @@ class EnvChecker:
                 where = where or difference(first, play_seeded(envs, self.steps))
             adaptive_wrapper = first_that_adapted(wrappers_before, wrapper_memories(envs)) if where else None
         if where:
-            self._note(remembers=True, adaptive_wrapper=adaptive_wrapper)
+            self._set_traits(remembers=True, adaptive_wrapper=adaptive_wrapper)
             warn(
                 REMEMBERS,
                 f"an episode of {self.name} depends on earlier episodes, and not only on its seed: with the same seed "
@@ -263,7 +263,7 @@ class EnvChecker:
         inexact = faults.diverged and printable(
             f"a restored instance behaved differently from the original: {faults.diverged}"
         )
-        self._note(unsaved=faults.unsaved and printable(faults.unsaved), inexact=inexact)
+        self._set_traits(unsaved=faults.unsaved and printable(faults.unsaved), inexact=inexact)
 
     def _try_snapshot(self) -> _SnapshotFaults:
         with self._open() as envs:
@@ -273,7 +273,7 @@ class EnvChecker:
                 state = envs.save()
             except Exception as error:
                 return _SnapshotFaults(unsaved=f"saving the state failed with {describe(error)}")
-            expected = [Moment(0), *islice(random_steps(envs, _SEED), self.steps)]
+            expected = [StepSignature(0), *islice(random_steps(envs, _SEED), self.steps)]
         with self._open() as envs:
             start(envs, _SEED)
             try:
@@ -281,7 +281,7 @@ class EnvChecker:
                 if inexact:
                     return _SnapshotFaults(unsaved=str(inexact))
                 lost_numbers = _plain_numbers(envs) != numbers
-                diverged = difference(expected, [Moment(0), *islice(random_steps(envs, _SEED), self.steps)])
+                diverged = difference(expected, [StepSignature(0), *islice(random_steps(envs, _SEED), self.steps)])
             except Exception as error:
                 return _SnapshotFaults(diverged=f"it failed with {describe(error)}")
         return _SnapshotFaults(None, diverged, lost_numbers)
@@ -290,12 +290,12 @@ class EnvChecker:
         """Plays a new copy. If no episode ends, it begins one without a seed, as most of a run's are begun."""
         with self._further_copy(), self._open(constructor_seed) as envs:
             draws = global_draws()
-            moments = play(envs, _SEED, self.steps if steps is None else steps)
-            if steps is None and not any(any(moment.ending) for moment in moments):
+            signatures = play(envs, _SEED, self.steps if steps is None else steps)
+            if steps is None and not any(any(signature.ending) for signature in signatures):
                 with suppress(Exception):
-                    moments += [start(envs, None), *islice(random_steps(envs, _SEED), FEWEST_STEPS)]
+                    signatures += [start(envs, None), *islice(random_steps(envs, _SEED), FEWEST_STEPS)]
             envs.look()
-        return _FreshPlay(draws, moments)
+        return _FreshPlay(draws, signatures)
 
     def _open(self, constructor_seed: int = _SEED) -> closing[VecEnv]:
         seed_globals(constructor_seed)
@@ -304,28 +304,28 @@ class EnvChecker:
     @contextmanager
     def _further_copy(self) -> Iterator[None]:
         """Puts whatever goes wrong down to there being more copies, since the first was played without fault."""
-        self.parent.send(Patience(10 + 10 * self.seconds if self.may_interfere else None))
+        self.parent.send(StageTimeout(10 + 10 * self.seconds if self.may_interfere else None))
         try:
             yield
         except (Exception, SystemExit) as error:
             if self.may_interfere:
                 raise CopiesInterfere from error
             raise
-        self.parent.send(Patience(None))
+        self.parent.send(StageTimeout(None))
 
     def _note_files(self, reads: data.ReadLog) -> None:
         keys = self.source.keys
         names = data.named_in([keys.kwargs, *(wrapper.kwargs for wrapper in keys.wrappers)])
         named = [Path(data.find(name, self.source.folder)).absolute() for name in names]
-        self._note(**reads.traits([*named, *data.read_natively(self.source.code)]))
+        self._set_traits(**reads.traits([*named, *data.read_natively(self.source.code)]))
 
-    def _keep(self, warning: Notice) -> None:
+    def _keep_warning(self, warning: Notice) -> None:
         if warning.key not in self.spaces.traits.warnings:
-            self._note(warnings=self.spaces.traits.warnings | {warning.key: warning.text})
+            self._set_traits(warnings=self.spaces.traits.warnings | {warning.key: warning.text})
 
-    def _note(self, **traits: Any) -> None:
+    def _set_traits(self, **traits: Any) -> None:
         self.spaces = self.spaces.with_traits(**traits)
-        self.parent.send(Finding(self.spaces, take_count()))
+        self.parent.send(CheckProgress(self.spaces, take_count()))
 
 
 def _take_in_time(work: Iterator[object], most: int, seconds: float) -> int:
@@ -338,15 +338,15 @@ def _take_in_time(work: Iterator[object], most: int, seconds: float) -> int:
     return done
 
 
-def _as_found(spaces: Spaces, findings: Findings) -> Spaces:
+def _corrected_spaces(spaces: Spaces, faults: StepFaults) -> Spaces:
     obs = spaces.obs
     action = spaces.action
-    if findings.misfits:
+    if faults.misfits:
         as_floats = {"stored_as": None, "fractional": True}
-        leaves = [leaf.model_copy(update=as_floats) if leaf.name in findings.misfits else leaf for leaf in obs.leaves]
+        leaves = [leaf.model_copy(update=as_floats) if leaf.name in faults.misfits else leaf for leaf in obs.leaves]
         obs = obs.model_copy(update={"dtype": "float32", "leaves": tuple(leaves)})
-    if findings.late_mask:
-        action = action.with_mask("info_if_given", (findings.late_mask,))
+    if faults.late_mask:
+        action = action.with_mask("info_if_given", (faults.late_mask,))
     return spaces.model_copy(update={"obs": obs, "action": action})
 
 

@@ -14,39 +14,39 @@ from slm_lab.env.seeding import seed_globals
 from slm_lab.env.vec_env import VecEnv
 
 
-class Moment(NamedTuple):
+class StepSignature(NamedTuple):
     observation: int  # a checksum
     reward: float = 0.0
     ending: tuple[bool, bool] = (False, False)
     draws: tuple[float, ...] = ()  # from the global generators, which it may have seeded from the clock
 
 
-def play(envs: VecEnv, seed: int, steps: int, between: Callable[[], object] = lambda: None) -> list[Moment]:
+def play(envs: VecEnv, seed: int, steps: int, between: Callable[[], object] = lambda: None) -> list[StepSignature]:
     return [start(envs, seed), *islice(random_steps(envs, seed, between), steps)]
 
 
-def play_seeded(envs: VecEnv, steps: int) -> list[Moment]:
+def play_seeded(envs: VecEnv, steps: int) -> list[StepSignature]:
     """Plays each episode from a seed of its own, as an evaluation does."""
-    moments: list[Moment] = []
+    signatures: list[StepSignature] = []
     while steps:
-        seed = len(moments) + 1
-        moments.append(start(envs, seed))
-        for moment in islice(random_steps(envs, seed), steps):
+        seed = len(signatures) + 1
+        signatures.append(start(envs, seed))
+        for signature in islice(random_steps(envs, seed), steps):
             steps -= 1
-            if any(moment.ending):  # what it shows now is the start of an episode without a seed
-                moments.append(Moment(0, moment.reward, moment.ending))
+            if any(signature.ending):  # what it shows now is the start of an episode without a seed
+                signatures.append(StepSignature(0, signature.reward, signature.ending))
                 break
-            moments.append(moment)
-    return moments
+            signatures.append(signature)
+    return signatures
 
 
-def start(envs: VecEnv, seed: int | None) -> Moment:
+def start(envs: VecEnv, seed: int | None) -> StepSignature:
     seed_globals(seed or 0)
     envs.reset([seed])
-    return Moment(_checksum(envs), draws=global_draws())
+    return StepSignature(_checksum(envs), draws=global_draws())
 
 
-def random_steps(envs: VecEnv, seed: int, between: Callable[[], object] = lambda: None) -> Iterator[Moment]:
+def random_steps(envs: VecEnv, seed: int, between: Callable[[], object] = lambda: None) -> Iterator[StepSignature]:
     """Steps without end. It seeds the global generators each time: a run keeps those, so using them is no fault."""
     generator = np.random.default_rng(seed)
     buffers = envs.buffers
@@ -59,10 +59,10 @@ def random_steps(envs: VecEnv, seed: int, between: Callable[[], object] = lambda
         if envs.spaces.multi_agent:
             ending = bool(finished), False
         reward = float(np.nan_to_num(buffers.reward[: envs.spaces.agents].sum()))
-        yield Moment(_checksum(envs), reward, ending, global_draws())
+        yield StepSignature(_checksum(envs), reward, ending, global_draws())
 
 
-def difference(first: list[Moment], second: list[Moment]) -> str | None:
+def difference(first: list[StepSignature], second: list[StepSignature]) -> str | None:
     """Returns the words for where two plays part, or None if they agree as far as the shorter goes."""
     for step, (left, right) in enumerate(zip(first, second, strict=False)):
         if left.reward != right.reward:

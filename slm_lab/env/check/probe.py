@@ -8,7 +8,7 @@ from slm_lab.env.batched.vector import Vector
 from slm_lab.env.check.budget import count_steps
 from slm_lab.env.check.normalizers import refuse_normalizers
 from slm_lab.env.contract import BrokenContract, close_env, naming, read_part, unpack_reset
-from slm_lab.env.games.payoffs import Trial, describe_game, refuse_moves_that_show_early
+from slm_lab.env.games.payoffs import RandomGames, describe_game, refuse_moves_that_show_early
 from slm_lab.env.info import NO_INFO
 from slm_lab.env.keys import array_hint
 from slm_lab.env.make import Batched, EnvSource
@@ -27,20 +27,20 @@ _BATCH = 3  # environments; with one, a missing or extra axis would not show
 _opened: set[str] = set()  # in this process
 
 
-def probe(source: EnvSource, copies: str, trial: Trial | None = None) -> Spaces:
+def probe(source: EnvSource, copies: str, games: RandomGames | None = None) -> Spaces:
     """Returns the environment's spaces. It is opened in a child if it cannot be opened here, or not a second time.
 
-    With a `trial`, an environment of several agents is described as a game too.
+    With a `games`, an environment of several agents is described as a game too.
     """
     if copies in ("auto", "many"):
         try:
-            spaces = _probe_here(source, trial)
+            spaces = _probe_here(source, games)
             _opened.add(source.keys.name)
             return spaces
         except SpecError:
             if source.keys.name not in _opened:
                 raise
-    child = Child(f"the first instance of {source.keys.name}", lambda parent: parent.send(_probe_here(source, trial)))
+    child = Child(f"the first instance of {source.keys.name}", lambda parent: parent.send(_probe_here(source, games)))
     try:
         _, spaces = receive_any([child])  # type: ignore[misc]
     except RunError as error:  # it died or exited
@@ -50,7 +50,7 @@ def probe(source: EnvSource, copies: str, trial: Trial | None = None) -> Spaces:
     return spaces if copies == "auto" else spaces.with_traits(copies=copies)
 
 
-def _probe_here(source: EnvSource, trial: Trial | None) -> Spaces:
+def _probe_here(source: EnvSource, games: RandomGames | None) -> Spaces:
     try:
         with source.load(), collect_warnings() as warnings, naming(source.keys.name):
             batched = source.make_batched(_BATCH)
@@ -58,10 +58,10 @@ def _probe_here(source: EnvSource, trial: Trial | None) -> Spaces:
             try:
                 refuse_normalizers(batched.env if isinstance(batched, Vector) else env)
                 spaces = _describe(source, env)
-                if trial and trial.steps_if_parallel != 0 and spaces.multi_agent and vars(env).get("is_on_trust"):
+                if games and games.steps_if_parallel != 0 and spaces.multi_agent and vars(env).get("is_on_trust"):
                     refuse_moves_that_show_early(vars(env)["aec_env"], spaces)
-                if trial and spaces.multi_agent:
-                    spaces = _with_game(spaces, env, trial, source.keys.max_t)
+                if games and spaces.multi_agent:
+                    spaces = _with_game(spaces, env, games, source.keys.max_t)
                 if source.stock:  # the libraries' observations are known to fit
                     spaces = spaces.with_floats("float32")
                 spaces = _try_batch(source, batched, spaces)
@@ -103,11 +103,11 @@ def _describe(source: EnvSource, env: Any) -> Spaces:
     return Spaces(obs=obs_space, action=action).with_floats(floats)
 
 
-def _with_game(spaces: Spaces, env: Any, trial: Trial, max_t: int | None) -> Spaces:
+def _with_game(spaces: Spaces, env: Any, games: RandomGames, max_t: int | None) -> Spaces:
     try:
-        game = describe_game(env, spaces, trial, max_t)
+        game = describe_game(env, spaces, games, max_t)
     except Exception:
-        if not trial.is_tentative(env):
+        if not games.is_tentative(env):
             raise
         return spaces  # the check or the run meets the fault again, and explains it
     return spaces.model_copy(update={"game": game})

@@ -7,7 +7,7 @@ import cloudpickle
 
 from slm_lab.env import data
 from slm_lab.env.check.budget import LONG, Budget, count_steps
-from slm_lab.env.check.checker import CopiesInterfere, EnvChecker, MissingMetric, Patience
+from slm_lab.env.check.checker import CopiesInterfere, EnvChecker, MissingMetric, StageTimeout
 from slm_lab.env.contract import BrokenContract
 from slm_lab.env.keys import SHAPING, EnvKeys
 from slm_lab.env.make import EnvSource
@@ -17,7 +17,7 @@ from slm_lab.lib.spaces import Spaces
 from slm_lab.process.child import Child, ChildDied, receive_any
 
 _FEWER_COPIES = {"many": "one_per_process", "one_per_process": "one"}
-_findings: dict[bytes, Spaces] = {}  # which the trials of a search share
+_cache: dict[bytes, Spaces] = {}  # which the trials of a search share
 
 
 def check_env(source: EnvSource, spaces: Spaces, budget: Budget, find_copies: bool) -> Spaces:
@@ -31,15 +31,15 @@ def check_env(source: EnvSource, spaces: Spaces, budget: Budget, find_copies: bo
     if any("__main__:" in name for name in classes):  # a class of the running script is this process's alone
         return spaces
     try:
-        question = cloudpickle.dumps((source, spaces.model_dump_json(), budget, find_copies))
+        cache_key = cloudpickle.dumps((source, spaces.model_dump_json(), budget, find_copies))
     except (TypeError, pickle.PicklingError):  # and so is an id that was registered with a live object
         return spaces
-    if question in _findings and not data.has_changed(_findings[question].traits):
-        return _findings[question]
+    if cache_key in _cache and not data.has_changed(_cache[cache_key].traits):
+        return _cache[cache_key]
 
     checked, failure = _check_in_child(source, spaces, budget, find_copies)
     if failure is None:
-        _findings[question] = checked
+        _cache[cache_key] = checked
         return checked
     text = printable(f"{keys.name} failed in a check with random actions: {failure}")
     if budget == LONG:
@@ -60,7 +60,7 @@ def _check_in_child(
         with suppress(CopiesInterfere):
             while received := receive_any([child], patience, tell_stalls=patience is None):
                 _, message = received
-                if isinstance(message, Patience):
+                if isinstance(message, StageTimeout):
                     patience = message.seconds
                 else:
                     latest = message.spaces

@@ -24,7 +24,7 @@ _CYCLES = 10
 _EVIDENCE = 20  # games with rewards, before some players of a larger game are taken for a team
 
 
-class Trial(NamedTuple):
+class RandomGames(NamedTuple):
     """How much random play is asked for."""
 
     steps: int
@@ -35,24 +35,24 @@ class Trial(NamedTuple):
         return self.steps_if_parallel is not None and not takes_turns(env)
 
 
-class _Result(NamedTuple):
+class _GameResult(NamedTuple):
     returns: tuple[float, ...]  # by seat
     is_whole: bool
     has_terminated: bool
 
 
-def describe_game(env: Any, spaces: Spaces, trial: Trial, max_t: int | None) -> GameSpaces:
+def describe_game(env: Any, spaces: Spaces, games: RandomGames, max_t: int | None) -> GameSpaces:
     """Plays an environment of several agents at random. Its `spaces` are those of all its agents."""
     players = tuple(map(str, env.possible_agents))
-    results: list[_Result] = []
-    for result in islice(_random_games(env, spaces, trial, max_t), _MOST_GAMES):
+    results: list[_GameResult] = []
+    for result in islice(_random_games(env, spaces, games, max_t), _MOST_GAMES):
         results.append(result)
         if len(results) >= _FEWEST_GAMES and len(set(_teams(results, len(players)))) == len(players):
             break
     whole = [result for result in results if result.is_whole]
-    judged = whole or (results if (trial.steps_if_parallel or trial.steps) >= _LONG_ENOUGH else [])
+    judged = whole or (results if (games.steps_if_parallel or games.steps) >= _LONG_ENOUGH else [])
     is_paid = any(any(result.returns) for result in judged)
-    was_left = trial.is_tentative(env) and results and not sums_to_zero(results[-1].returns)
+    was_left = games.is_tentative(env) and results and not sums_to_zero(results[-1].returns)
     return GameSpaces(
         players=players,
         teams=_settled_teams(results, len(players)),
@@ -67,14 +67,14 @@ def sums_to_zero(rewards: tuple[float, ...] | list[float]) -> bool:
     return abs(math.fsum(rewards)) <= 1e-6 * math.fsum(map(abs, rewards))
 
 
-def _teams(results: list[_Result], seats: int) -> tuple[int, ...]:
+def _teams(results: list[_GameResult], seats: int) -> tuple[int, ...]:
     """Numbers the seats so that those with the same return in every game have the same number."""
     numbers: dict[tuple[float, ...], int] = {}
     records = [tuple(result.returns[seat] for result in results) for seat in range(seats)]
     return tuple(numbers.setdefault(record, len(numbers)) for record in records)
 
 
-def _settled_teams(results: list[_Result], seats: int) -> tuple[int, ...]:
+def _settled_teams(results: list[_GameResult], seats: int) -> tuple[int, ...]:
     """Returns the teams, or each seat by itself where too few games had rewards to tell. Draws may pay all alike."""
     teams = _teams(results, seats)
     whole = [result for result in results if result.is_whole]
@@ -85,11 +85,11 @@ def _settled_teams(results: list[_Result], seats: int) -> tuple[int, ...]:
     return teams if paid >= needed else tuple(range(seats))
 
 
-def _random_games(env: Any, spaces: Spaces, trial: Trial, max_t: int | None) -> Iterator[_Result]:
+def _random_games(env: Any, spaces: Spaces, games: RandomGames, max_t: int | None) -> Iterator[_GameResult]:
     seats = {key: seat for seat, key in enumerate(env.possible_agents)}
     game = TurnGame(env) if takes_turns(env) else Game(env, max_t)
-    may_leave = trial.is_tentative(env)
-    steps = (trial.steps_if_parallel or 0) if may_leave else trial.steps
+    may_leave = games.is_tentative(env)
+    steps = (games.steps_if_parallel or 0) if may_leave else games.steps
 
     def pay(rewards: Any) -> None:
         for key in rewards.keys() & seats.keys():
@@ -108,7 +108,7 @@ def _random_games(env: Any, spaces: Spaces, trial: Trial, max_t: int | None) -> 
             count_steps(1)
             steps_left = 0 if may_leave and not sums_to_zero(returns) else steps_left - 1
         pay(game.unpaid())
-        yield _Result(tuple(returns), not game.present, not any(truncated.values()))
+        yield _GameResult(tuple(returns), not game.present, not any(truncated.values()))
 
 
 def refuse_moves_that_show_early(env: Any, spaces: Spaces) -> None:

@@ -32,7 +32,7 @@ _REPLAYED = (
 _VECTOR_STATE = ("_autoreset_envs", "_env_obs", "_terminations", "_truncations")
 
 
-class Journal(gym.Wrapper[Any, Any, Any, Any]):
+class EpisodeReplayer(gym.Wrapper[Any, Any, Any, Any]):
     """Remembers how the running episode came about."""
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:
@@ -109,15 +109,15 @@ class _Emulator:
 
 
 def make_restorable(env: gym.Env[Any, Any], hooks: bool = True) -> gym.Env[Any, Any]:
-    """Returns the environment, with a `Journal` under its wrappers if it is restored by replaying its episode."""
+    """Returns the environment, with a `EpisodeReplayer` under its wrappers if it is restored by replaying its episode."""
     *wrappers, inner = layers_of(env)
     if isinstance(inner, gym.vector.SyncVectorEnv):
         inner.envs = list(map(make_restorable, inner.envs))
     if (hooks and has_hooks(inner)) or not any(cls.__module__.startswith(_REPLAYED) for cls in type(inner).__mro__):
         return env
     if not wrappers:
-        return Journal(inner)
-    wrappers[-1].env = Journal(inner)
+        return EpisodeReplayer(inner)
+    wrappers[-1].env = EpisodeReplayer(inner)
     return env
 
 
@@ -183,7 +183,7 @@ def _split(env: gym.Env[Any, Any], hooks: bool) -> tuple[list[Any], Any]:
     """Returns the layers that are saved by their attributes, and whatever saves the rest."""
     layers = layers_of(env)
     for i, layer in enumerate(layers):
-        if isinstance(layer, Journal) or (hooks and has_hooks(layer)):
+        if isinstance(layer, EpisodeReplayer) or (hooks and has_hooks(layer)):
             return layers[:i], layer
     if is_ale_vector(layers[-1]):
         raise Opaque("ALE's vector environment cannot be saved")
