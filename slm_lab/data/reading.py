@@ -176,13 +176,15 @@ def _info_column(infos: dict[str, Any], name: str, wanted: InfoColumn, steps: in
     values = infos.get(name, pydash.get(infos, name))
     if values is None and default is None:
         raise _Fault(f"infos has no {name}, which this run reads from each step")
-    values = np.full((steps, *column.shape), default) if values is None else values[-steps:]  # a reset's comes first
+    if values is None:
+        values = np.full((steps, *column.shape), default)
+    values = values[-steps:]  # without the reset's entry, which comes first
     return _numbers(values, f"infos.{name}", steps, column.shape).astype(column.dtype)
 
 
 def _numbers(values: Any, name: str, rows: int, shape: tuple[int, ...], floats: Floats = "float32") -> np.ndarray:
     if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
-        raise _Fault(f"{name} {'is missing' if values is None else 'is not an array of numbers'}")
+        raise _Fault(f"{name} is missing" if values is None else f"{name} is not an array of numbers")
     if values.shape[:1] != (rows,) or not Leaf(shape=shape).takes(values.shape[1:]):
         wanted = (rows, *shape)
         raise _Fault(
@@ -234,7 +236,9 @@ def _masks(stored: dict[str, Any], space: ActionSpace, rows: int) -> np.ndarray 
 def _actions(stored: Any, space: ActionSpace, steps: int, masks: np.ndarray | None) -> np.ndarray:
     for part in space.parts:
         _numbers(_at(stored, part.path), part.name.replace("action", "actions", 1), steps, part.shape)
-    rows = space.unnest(stored if space.parts else _numbers(stored, "actions", steps, space.env_shape), (steps,))
+    if not space.parts:
+        stored = _numbers(stored, "actions", steps, space.env_shape)
+    rows = space.unnest(stored, (steps,))
     _refuse_first(~space.holds(rows), "the action is not one of the environment's choices")
     if masks is not None:
         _refuse_first(~space.allowed_by(masks[:-1], rows), "the action is forbidden by its mask")

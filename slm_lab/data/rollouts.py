@@ -87,7 +87,8 @@ def _of_minari(dataset: str, spaces: Spaces, columns: Mapping[str, InfoColumn], 
     info = {name: np.empty((size, *column.shape), column.dtype) for name, (column, *_) in columns.items()}
     starts = [0]
     for episode in read_episodes(dataset, spaces, columns, only=set(kept)):
-        for field, values in zip([*fields, *info.values()], [*episode[:5], *episode.info.values()], strict=True):
+        arrays = [episode.frames, episode.masks, episode.actions, episode.rewards, episode.terminated]
+        for field, values in zip([*fields, *info.values()], [*arrays, *episode.info.values()], strict=True):
             field[starts[-1] : starts[-1] + len(values)] = values
         starts.append(starts[-1] + len(episode.frames))
     frames, masks, actions, rewards, terminated = fields

@@ -12,7 +12,6 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import pydash
 
 from slm_lab.data.files import need_minari
 from slm_lab.env.spaces import is_text
@@ -31,13 +30,16 @@ def write_dataset(
     """Writes episodes, each with a list for each of Minari's fields. The folder appears only once it is whole."""
     need_minari()
     name = re.sub(r"[^-\w]", "_", folder.resolve().name, flags=re.ASCII)
-    about = {"dataset_id": name if re.search(r"-v\d+$", name) else f"{name}-v0"} | about
+    if not re.search(r"-v\d+$", name):
+        name += "-v0"
+    about = {"dataset_id": name} | about
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".recording-") as scratch:
         data = Path(scratch, "data").resolve()  # Minari takes a relative path for two
         with closing(Child("the writer", _write, data, _storable(observation_space), action_space, about)) as writer:
-            for episode in chain(episodes, [None]):
-                writer.send(episode and pydash.map_values(episode, _stacked))
+            stacked = ({name: _stacked(items) for name, items in episode.items()} for episode in episodes)
+            for message in chain(stacked, [None]):  # None ends the dataset
+                writer.send(message)
                 try:
                     writer.receive()
                 except RunError as error:

@@ -75,7 +75,8 @@ class WaitAtReset(gym.Wrapper[Any, Any, Any, Any]):
 
         obs, info = self.env.reset(**options)  # the preprocessing reads the screen afresh
         ale = self.get_wrapper_attr("ale")
-        for _ in range(self.np_random.integers(1, self.most + 1) if self.most else 0):
+        noops = self.np_random.integers(1, self.most + 1) if self.most else 0
+        for _ in range(noops):
             ale.act(Action.NOOP)
         return obs, info | {"episode_frame_number": ale.getEpisodeFrameNumber(), "frame_number": ale.getFrameNumber()}
 
@@ -98,7 +99,9 @@ class FireAtEachLife(FireAtReset):
     def step(self, action: Any) -> Any:
         lives = self.env.unwrapped.ale.lives()  # type: ignore[attr-defined]
         obs, reward, terminated, truncated, info = self.env.step(action)
-        for press in range(3 if 0 < info["lives"] < lives else 0):
+        if not 0 < info["lives"] < lives:
+            return obs, reward, terminated, truncated, info
+        for press in range(3):
             if terminated or truncated:
                 break
             obs, more, terminated, truncated, info = self._press(press)

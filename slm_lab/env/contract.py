@@ -86,7 +86,9 @@ def read_part(leaf: Leaf, obs: Any, call: str) -> np.ndarray:
     try:
         part = leaf.read(obs)
         if part.dtype.kind not in "biuf":
-            part = part.astype(float) if part.shape or part.item() is not None else np.array(float(part.item()))
+            if not part.shape and part.item() is None:
+                raise TypeError  # `astype` would turn None into NaN
+            part = part.astype(float)
     except (LookupError, TypeError, ValueError, RuntimeError):
         wanted = f"numbers of shape {leaf.shape}" + (f" at {leaf.name}" if leaf.path else "")
         text = f"{call}() returned the observation {_brief(obs)}, but the observation space declares {wanted}"

@@ -151,7 +151,9 @@ def scaled_rewards(rewards: np.ndarray, keys: EnvKeys, clip: bool = True) -> np.
         np.sign(rewards, out=rewards)
     elif keys.reward_scale is not None:
         rewards *= keys.reward_scale
-    return np.clip(rewards, -keys.clip_reward, keys.clip_reward, out=rewards) if clip and keys.clip_reward else rewards
+    if clip and keys.clip_reward:
+        np.clip(rewards, -keys.clip_reward, keys.clip_reward, out=rewards)
+    return rewards
 
 
 # The keys that decide how one instance is made.

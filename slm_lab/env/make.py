@@ -106,11 +106,13 @@ class EnvSource:
     @property
     def default_eval_max_t(self) -> int:
         """The time limit of an evaluation. Without one, an untrained greedy policy may never end an episode."""
-        return self.time_limit or min(MOST_STEPS if self.atari else 10_000, max(self.keys.max_frame, 1000))
+        longest = MOST_STEPS if self.atari else 10_000
+        return self.time_limit or min(longest, max(self.keys.max_frame, 1000))
 
     @cached_property
     def time_limit(self) -> int | None:
-        declared = self.keys.kwargs.get("max_episode_steps", self.registered and self.registered.max_episode_steps)
+        registered_limit = self.registered.max_episode_steps if self.registered else None
+        declared = self.keys.kwargs.get("max_episode_steps", registered_limit)
         with suppress(Exception):  # the probe meets it again, and explains it
             if is_tensor_class(self.creator()):
                 declared = getattr(self.make_batched(1), "max_t", None)
@@ -149,7 +151,8 @@ class EnvSource:
         """Returns one ordinary environment, or a view of a batched one as such. Call `load` first."""
         if self.stock and self.keys.name.startswith("tensor/") and extra.get("render_mode"):  # its twin can be drawn
             twin = gym.spec(self.keys.name.removeprefix("tensor/"))
-            return replace(self, keys=self.keys.model_copy(update={"name": twin.id}), registered=twin).make(**extra)
+            twin_keys = self.keys.model_copy(update={"name": twin.id})
+            return replace(self, keys=twin_keys, registered=twin).make(**extra)
         return self.make_single(self.make_batched(1, **extra), **extra)
 
     def make_single(self, batched: Batched | None, **extra: Any) -> gym.Env[Any, Any]:

@@ -83,7 +83,9 @@ def read_metric(info: Any, path: str) -> float:
 
 def paths_in(info: Any, prefix: str = "", depth: int = 4) -> Iterator[str]:
     """Yields the dotted path of each entry of an info."""
-    for key, value in list(info.items())[:MOST_KEYS] if isinstance(info, Mapping) else ():
+    if not isinstance(info, Mapping):
+        return
+    for key, value in list(info.items())[:MOST_KEYS]:
         if isinstance(value, Mapping) and value and depth:
             yield from paths_in(value, f"{prefix}{key}.", depth - 1)
         else:

@@ -64,7 +64,7 @@ def describe_agents(env: Any, keys: EnvKeys) -> Spaces:
 
     alike: dict[Any, list[Any]] = {}
     for agent in agents:
-        family = {"by_name": re.sub(r"[-_ ]?\d+$", "", str(agent)), "never": agent}.get(keys.share_nets)
+        family = _family_of(agent, keys.share_nets)
         obs = describe_observations(env.observation_space(agent), keys)
         action = describe_actions(env.action_space(agent))
         alike.setdefault((family, obs.model_dump_json(), action.model_dump_json()), []).append(agent)
@@ -82,6 +82,13 @@ def describe_agents(env: Any, keys: EnvKeys) -> Spaces:
         examples = [observations[agent] for agent in members if agent in observations]
         parts += [read_part(leaf, example, "reset") for example in examples for leaf in group.obs.leaves]
     return spaces.with_floats(floats_for(parts))
+
+
+def _family_of(agent: Any, share_nets: str) -> Any:
+    """Returns what agents must have in common, apart from their spaces, to share networks."""
+    if share_nets == "by_name":
+        return re.sub(r"[-_ ]?\d+$", "", str(agent))
+    return agent if share_nets == "never" else None
 
 
 def _first_turn(env: Any) -> tuple[ByAgent, ByAgent]:
@@ -118,7 +125,8 @@ def _common_spaces(groups: tuple[AgentGroup, ...]) -> tuple[ObsSpace, ActionSpac
     dtype: Any = "uint8" if all(group.obs.dtype == "uint8" for group in groups) else "float32"
     width = max(group.action.size for group in groups)
     mask_size = max(group.action.mask_size for group in groups)
-    return ObsSpace(leaves=(frame,), dtype=dtype, stack=groups[0].obs.stack), ActionSpace(
+    obs = ObsSpace(leaves=(frame,), dtype=dtype, stack=groups[0].obs.stack)
+    action = ActionSpace(
         kind="continuous",
         env_shape=(width,),
         env_dtype="float32",
@@ -127,3 +135,4 @@ def _common_spaces(groups: tuple[AgentGroup, ...]) -> tuple[ObsSpace, ActionSpac
         choices=(mask_size,) if mask_size else (),
         masked=mask_size > 0,
     )
+    return obs, action

@@ -122,12 +122,11 @@ class StepRecorder:
     def look(self) -> StepFaults:
         for watch in self.watches:
             watch.look()
+        late_mask = None if self.spaces.multi_agent else self.late_mask  # each agent group has its own action space
         return StepFaults(
             strays={watch.leaf.name: watch.strays for watch in self.watches},
             misfits=frozenset(watch.leaf.name for watch in self.watches if watch.misfit),
-            late_mask=None
-            if self.spaces.multi_agent
-            else self.late_mask,  # each group of agents has a space of its own
+            late_mask=late_mask,
             unseen=frozenset(self.stats.unseen),
             keys=tuple(self.stats.keys_seen),
         )

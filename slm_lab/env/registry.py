@@ -48,8 +48,8 @@ def look_up(name: str) -> tuple[EnvSpec, str | None]:
     name = name.strip()
     if name.lower().startswith(("tensor/", "envpool/")) and not match_name(name, gym.registry):
         return _batched_entry(*name.split("/", 1)), None
-    for pattern, successor, difference in () if _is_a_users(name) else _SUCCESSORS:
-        if re.fullmatch(pattern, name, re.IGNORECASE):
+    for pattern, successor, difference in _SUCCESSORS:
+        if re.fullmatch(pattern, name, re.IGNORECASE) and not _is_registered_by_user(name):
             entry, _ = look_up(re.sub(pattern, successor, name, flags=re.IGNORECASE))
             return entry, f"{name} is retired, so {entry.id} is used instead: {difference}"
     if not match_name(name, gym.registry):
@@ -111,8 +111,11 @@ def _batched_entry(family: str, task: str) -> EnvSpec:
     return EnvSpec(f"tensor/{known}", f"slm_lab.env.batched.tasks:{known.partition('-')[0]}")
 
 
-def _is_a_users(name: str) -> bool:
-    """Gymnasium keeps some retired ids in its registry, only to refuse them, and its Robotics for a retired binding."""
+def _is_registered_by_user(name: str) -> bool:
+    """Returns whether other code than Gymnasium's has registered an id.
+
+    Gymnasium and Gymnasium-Robotics keep some retired ids in the registry, so being there does not show that.
+    """
     entry = gym.registry[name].entry_point if name in gym.registry else "gymnasium."
     module = entry if isinstance(entry, str) else str(getattr(entry, "__module__", ""))
     return not module.startswith(("gymnasium.", "gymnasium_robotics."))

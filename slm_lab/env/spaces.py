@@ -27,7 +27,8 @@ def walk(space: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
     """Yields a space and every space inside it, each with its path. A container comes before its parts."""
     yield path, space
     if isinstance(space, _CONTAINERS):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        for key, part in parts:
             yield from walk(part, (*path, key))
 
 

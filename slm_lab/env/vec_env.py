@@ -73,8 +73,9 @@ class VecEnv:
 
     def reset(self, seeds: Sequence[int | None]) -> None:
         """Resets as many environments as there are seeds, from the first."""
+        seeds = [None if seed is None else seed % 2**31 for seed in seeds]  # RandomState and C simulators take 31 bits
         with self.switches, naming(self.adapter.name):
-            self.adapter.reset([seed and seed % 2**31 for seed in seeds])  # RandomState and C simulators take 31 bits
+            self.adapter.reset(seeds)
         self.buffers.next_frame[:] = self.buffers.frame  # what `frames` gives for a row that no step has touched
         self._recorder.restarted = range(self.rows)
 

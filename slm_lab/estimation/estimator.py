@@ -59,7 +59,9 @@ class Estimator:
         returns = steps.returns
         errors = self._fitted_q.fit(steps.actions).returns - returns
         chance = 3 * errors.std() / len(errors) ** 0.5
-        if errors.mean().abs() > max(chance, returns.std() / 2, steps.by_episode(steps.rewards.abs()).mean() / 50):
+        reward_size = steps.by_episode(steps.rewards.abs()).mean()
+        tolerance = max(chance, returns.std() / 2, reward_size / 50)
+        if errors.mean().abs() > tolerance:
             return (
                 f"the logged episodes have a mean return of {returns.mean():.4g}, but the estimator gives "
                 f"{(returns + errors).mean():.4g} for the same actions. The observations seem to lack something that "

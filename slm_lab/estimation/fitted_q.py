@@ -110,7 +110,12 @@ class FittedQ:
         plain = self._features(obs, chosen, torch.zeros(len(obs)))
         earlier = (plain @ self._whitening).float()
         leverage = torch.minimum(closing.square().sum(1), earlier.square().sum(1))
-        return lambda left: closing if left == 1 else earlier, leverage + self._features.unexplained(plain) / _RIDGE
+        doubts = leverage + self._features.unexplained(plain) / _RIDGE
+
+        def features(steps_left: int) -> Tensor:
+            return closing if steps_left == 1 else earlier
+
+        return features, doubts
 
     def _solve(self, features: Callable[[int], Tensor], heartbeat: Callable[[], None], horizon: int = 0) -> list[Q]:
         """Returns the action values with one step left, with two, and so on."""

@@ -235,7 +235,8 @@ def judge(estimates: Sequence[Estimate], pending: int = 0) -> list[Gap]:
         estimate = estimates[index]
         level = LEVEL / undecided
         adjusted = max(adjusted, min(p_values[index] * (tests - rank), 1.0))
-        undecided -= adjusted <= LEVEL
+        if adjusted <= LEVEL:
+            undecided -= 1
         interval = Interval(estimate.mean, None, None)
         if estimate.count > 1 and estimate.count * estimate.tasks >= fewest_seeds(level):
             margin = estimate.margin(level)

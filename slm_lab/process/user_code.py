@@ -101,7 +101,10 @@ def code_for(folder: Path) -> Code:
 
 def switches_for(folder: Path) -> Switches:
     """Returns the settings that the code of the specs in `folder` made when it was imported."""
-    return Switches({name: value for root in _roots[folder] for name, value in _loaded[root].switches.flipped.items()})
+    flipped: dict[str, Any] = {}
+    for root in _roots[folder]:
+        flipped |= _loaded[root].switches.flipped
+    return Switches(flipped)
 
 
 def names_a_file(reference: str) -> bool:
@@ -143,15 +146,17 @@ def load_module(source: str, folder: Path, key: str) -> ModuleType:
     root = folder.resolve()
     path = (folder / Path(source).expanduser()).resolve()
     module: str | None = source
+    other_folders = []
     if source.endswith(".py"):
         text = text_of(path)
         if text is None:
             nearby = [file.name for file in path.parent.glob("*.py")]
             raise SpecError(key, f"there is no file {path}. {suggest(path.name, nearby)}".strip())
         root, module = _place_in_package(path, text)
+        other_folders = [path.parent, folder.resolve()]
     _roots[folder].add(root)
     try:
-        with _importing_from(root, also=[path.parent, folder.resolve()] if source.endswith(".py") else []):
+        with _importing_from(root, also=other_folders):
             return importlib.import_module(module) if module else _run_file(path)
     except (Exception, SystemExit) as error:
         raise SpecError(key, f"{source} could not be imported: {describe(error)}") from error
@@ -207,7 +212,8 @@ def _run_file(path: Path) -> ModuleType:
         return sys.modules[unique]
     name = path.stem if _is_free(path) else unique
     spec: Any = spec_from_file_location(name, path, loader=Loader(name, str(path)))
-    sys.modules[name] = sys.modules[unique] = module = module_from_spec(spec)
+    module = module_from_spec(spec)
+    sys.modules[name] = sys.modules[unique] = module
     try:
         spec.loader.exec_module(module)
     except BaseException:

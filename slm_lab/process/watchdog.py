@@ -29,7 +29,8 @@ def watched(name: str) -> Iterator[None]:
             for fd in (signals, wakeup, memory):
                 stack.callback(os.close, fd)
             os.set_blocking(wakeup, False)
-            stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False))
+            previous_wakeup = signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+            stack.callback(signal.set_wakeup_fd, previous_wakeup)
             stack.enter_context(Heartbeat(memory).beating())
             stack.enter_context(closing(Child("the watchdog", _watch, name, signals, memory, fds=[signals, memory])))
         yield
@@ -41,10 +42,12 @@ def _watch(_connection: Connection, name: str, signals: int, memory: int) -> Non
     asked_to_stop = False
     while True:
         if wait([signals], TICK):
-            asked_to_stop |= not {signal.SIGINT, signal.SIGTERM}.isdisjoint(os.read(signals, 1024))
-        stall = parent.status() != psutil.STATUS_STOPPED and heartbeat.new_stall(parent.pid)
-        if stall:
-            print(printable(f"{name} {stall}"), file=sys.stderr)
+            received = os.read(signals, 1024)
+            asked_to_stop |= signal.SIGINT in received or signal.SIGTERM in received
+        if parent.status() != psutil.STATUS_STOPPED:
+            stall = heartbeat.new_stall(parent.pid)
+            if stall:
+                print(printable(f"{name} {stall}"), file=sys.stderr)
         if asked_to_stop and heartbeat.stalled:
             time.sleep(1)  # so that this counts as a second request, which does not wait
             parent.send_signal(signal.SIGINT)

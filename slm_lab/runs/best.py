@@ -13,9 +13,12 @@ def choose_session(folder: RunFolder, trial: int | None, session: int | None) ->
     """Returns the session asked for, or the best trial's best."""
     summary = folder.read_summary()
     folder.refuse_a_study(summary)
-    trial = summary.trial_to_use if trial is None else trial
-    if trial is None or not 0 <= trial < len(summary.trials) + len(summary.checks):
-        raise InputError(f"{folder.path} has no {'finished trial' if trial is None else f'trial {trial}'}")
+    if trial is None:
+        trial = summary.trial_to_use
+    if trial is None:
+        raise InputError(f"{folder.path} has no finished trial")
+    if not 0 <= trial < len(summary.trials) + len(summary.checks):
+        raise InputError(f"{folder.path} has no trial {trial}")
     sessions = summary.trial(trial).sessions
     if not sessions:
         raise InputError(f"trial {trial} never started: {summary.trial(trial).error}")
@@ -28,11 +31,17 @@ def choose_session(folder: RunFolder, trial: int | None, session: int | None) ->
 
 def best_session(folder: RunFolder, trial: TrialSummary, goal: Objective) -> SessionSummary:
     """Returns the session that did best on the episodes that all played, or else on its own."""
-    with_weights = [rival for rival in trial.sessions if folder.weights(trial.index, rival.index, best=True).is_file()]
-    rivals = with_weights or trial.sessions
-    if all(rival.shared_return is not None for rival in rivals):
-        return max(rivals, key=lambda rival: goal.rank_of(rival.figures("shared_return"), rival.shared_safety))
-    return max(rivals, key=lambda rival: _best_rank(folder, trial.index, rival, goal))
+
+    def has_weights(session: SessionSummary) -> bool:
+        return folder.weights(trial.index, session.index, best=True).is_file()
+
+    def shared_rank(session: SessionSummary) -> tuple[float, float]:
+        return goal.rank_of(session.figures("shared_return"), session.shared_safety)
+
+    candidates = list(filter(has_weights, trial.sessions)) or trial.sessions
+    if all(session.shared_return is not None for session in candidates):
+        return max(candidates, key=shared_rank)
+    return max(candidates, key=lambda session: _best_rank(folder, trial.index, session, goal))
 
 
 def _best_rank(folder: RunFolder, trial: int, session: SessionSummary, goal: Objective) -> tuple[float, float]:

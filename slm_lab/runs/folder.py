@@ -254,16 +254,24 @@ class RunFolder:
         if summary.status == "running" and not (locked or self.is_locked()):
             summary.status = "killed"
             for trial in (*summary.trials, *summary.checks):
-                trial.status = "killed" if trial.status == "running" else trial.status
+                if trial.status == "running":
+                    trial.status = "killed"
                 for session in trial.sessions:
-                    session.status = "killed" if session.status == "running" else session.status
+                    if session.status == "running":
+                        session.status = "killed"
         return summary
 
     def log(self, trial: int, session: int) -> Path:
         return self.path / "log" / f"{self.prefix(trial, session)}.log"
 
     def prefix(self, trial: int | None = None, session: int | None = None) -> str:
-        return self.name + ("" if trial is None else f"_t{trial}") + ("" if session is None else f"_s{session}")
+        """Returns how the names of a run's, a trial's or a session's files begin, such as `name_t0_s1`."""
+        prefix = self.name
+        if trial is not None:
+            prefix += f"_t{trial}"
+        if session is not None:
+            prefix += f"_s{session}"
+        return prefix
 
     def read_spec(self, trial: int | None = None) -> dict[str, Any]:
         return migrate_spec(read_json(self.spec(trial)), self.format, lambda: self.has_images(trial or 0))
@@ -303,7 +311,8 @@ def _validated(path: Path, contents: Any, model: type[Record], faults: Callable[
     except ValidationError as invalid:
         error = invalid.errors()[0]
         raise InputError(f"{path} is damaged: {'.'.join(map(str, error['loc']))}: {error['msg']}") from None
-    for fault in faults(record):
+    fault = next(faults(record), None)
+    if fault:
         raise InputError(f"{path} is damaged: {fault}")
     return record
 
@@ -331,7 +340,8 @@ def pulse_of(home: Path) -> Path:
 def find_run(path: str, name: str | None = None) -> RunFolder:
     """Opens a run folder, also by its name under data/, or the `latest` one there of the spec `name`."""
     if path != "latest":
-        return RunFolder.open(path if Path(path).exists() or not (DATA / path).exists() else DATA / path)
+        is_under_data = not Path(path).exists() and (DATA / path).exists()
+        return RunFolder.open(DATA / path if is_under_data else path)
     runs = []
     for candidate in list_runs():
         with suppress(InputError):
@@ -339,8 +349,10 @@ def find_run(path: str, name: str | None = None) -> RunFolder:
             if name in (None, summary.name):
                 runs.append((summary.started, candidate))
     if not runs:
-        raise InputError(f"there is no run{f' of {name}' if name else ''} under {DATA.resolve()}")
-    return RunFolder.open(sorted(runs, key=lambda run: run[0])[-1][1])
+        wanted = f"run of {name}" if name else "run"
+        raise InputError(f"there is no {wanted} under {DATA.resolve()}")
+    _, latest = sorted(runs, key=lambda run: run[0])[-1]  # of runs that started together, the last one written
+    return RunFolder.open(latest)
 
 
 def _new_folder(stem: str) -> Path:

@@ -82,7 +82,9 @@ class RunData(FileWatch):
     def may_change(self, path: Path) -> bool:
         if holds_a_secret(path) or any(map(path.is_relative_to, self.exempt)):
             return True
-        names = [str(path), *map(self.key_of, (path, *path.parents))] if self.live_patterns else []
+        if not self.live_patterns:
+            return False
+        names = [str(path), *map(self.key_of, (path, *path.parents))]
         return any(fnmatch(name, os.path.normpath(pattern)) for name in names for pattern in self.live_patterns)
 
     def key_of(self, path: Path) -> str:
@@ -94,8 +96,11 @@ class RunData(FileWatch):
         return from_here if not self.original.is_dir() and from_here in self.pins.all() else str(path)
 
     def keys_of(self, name: str, path: Path) -> list[str]:
-        """Returns that name, and for a relative path another, since it may lead elsewhere from another folder."""
-        return [self.key_of(path)] + ([] if os.path.isabs(name) else [AS_GIVEN + os.path.normpath(name)])  # noqa: PTH117
+        """Returns the keys of a file. A relative `name` adds one, since it can lead elsewhere from another folder."""
+        keys = [self.key_of(path)]
+        if not Path(name).is_absolute():
+            keys.append(AS_GIVEN + os.path.normpath(name))
+        return keys
 
     def first_pin(self, key: str, path: Path, firm: bool = False) -> Pin:
         """Returns the pin for a file that has none. Its copy counts if there is one, since that may be older."""

@@ -49,7 +49,9 @@ def sample_of(
 ) -> Sample:
     """Returns the sample of these scores. A rule that played the same episodes again counts once."""
     if not learns(spec):
-        scores = list({score.episodes: score for score in sorted(scores, key=lambda score: len(score.values))}.values())
+        shortest_first = sorted(scores, key=lambda score: len(score.values))
+        longest = {score.episodes: score for score in shortest_first}
+        scores = list(longest.values())
     seen = [value for score in scores for value in score.values if not math.isnan(value)]
     if not all(score.values for score in scores):  # the episodes of other stages then show its range
         played = [episodes for session in sessions for episodes in (session.eval_episodes, session.test_episodes)]
@@ -70,9 +72,8 @@ def as_one_seed(scores: Sequence[Score]) -> Score:
     mean = fmean(score.mean for score in scores)
     if any(score.episodes != first.episodes or len(score.values) != len(first.values) for score in scores):
         return Score(first.seed, mean, first.seed)
-    return Score(
-        first.seed, mean, first.episodes, list(map(fmean, zip(*(score.values for score in scores), strict=True)))
-    )
+    by_episode = zip(*(score.values for score in scores), strict=True)
+    return Score(first.seed, mean, first.episodes, list(map(fmean, by_episode)))
 
 
 def _is_an_outcome(spec: Mapping[str, Any], metric: str) -> bool:

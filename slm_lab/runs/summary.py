@@ -104,7 +104,8 @@ class SessionSummary(BaseModel):
 
     def figures(self, when: str) -> dict[str, float]:
         """Returns the metrics that go with the return in the field `when`, and that return if there is one."""
-        metrics = getattr(self, when.replace("total_reward_ma", "train_return").replace("_return", "_metrics"))
+        stage = "train_return" if when == "total_reward_ma" else when
+        metrics = getattr(self, stage.replace("_return", "_metrics"))
         value = getattr(self, when)
         return dict(metrics) if value is None else metrics | {RETURN: value}
 

@@ -11,6 +11,7 @@ from typing import Any
 from slm_lab.env.keys import EnvKeys
 from slm_lab.lib.errors import InputError
 from slm_lab.lib.keys.tags import tagged, without_tags
+from slm_lab.process.file_watch import is_library_file
 from slm_lab.process.user_code import Code
 
 FILE = "python_objects.py"  # which exists only in a run's code/
@@ -49,7 +50,7 @@ def _name_of(value: Any, pickled: dict[str, Any]) -> str:
     module = sys.modules.get(getattr(value, "__module__", ""))
     file = getattr(module, "__file__", None)
     if module and file and module.__name__ != "__main__" and getattr(module, name, None) is value:
-        return f"{module.__name__ if is_a_librarys(file) else Path(file).resolve()}:{name}"
+        return f"{module.__name__ if is_library_file(file) else Path(file).resolve()}:{name}"
     if not name.isidentifier():
         name = "given" if inspect.isclass(value) else "function"
     while pickled.setdefault(name, value) is not value:

@@ -34,9 +34,7 @@ class PettingZooAdapter(Adapter):
         self.make_instances()
         self.games = [Game(env, self.source.keys.max_t) for env in self.instances]
         self._size = self.spaces.agents
-        self._places = {
-            name: place for place, name in enumerate(self.multi_agent.agents)
-        }  # among an environment's rows
+        self._places = {name: place for place, name in enumerate(self.multi_agent.agents)}  # within one instance
         self._groups = [group for group in self.multi_agent.groups for _ in group.agents] * self.count  # by row
         self._took_part = [False] * len(self._groups)  # in the running episode
         self._successes: list[float | None] = [None] * len(self._groups)

@@ -152,7 +152,7 @@ class EnvChecker:
             _take_in_time(self._watched_steps(envs, _SEED + 1, seen), self.steps, LONG.seconds)
             faults = envs.look()
             layers = _layers(envs)
-            self.may_have_hooks = not layers or any(has_hooks(x) and not isinstance(x, EpisodeReplayer) for x in layers)
+            self.may_have_hooks = not layers or any(map(_has_own_hooks, layers))
         self.seconds = time.perf_counter() - began
 
         for warning in warnings:
@@ -190,8 +190,12 @@ class EnvChecker:
 
     def _check_seeds(self, first: _FreshPlay) -> None:
         between_copies = difference(first.signatures, self._play_fresh(constructor_seed=_SEED + 1).signatures)
-        again = self._play_fresh(steps=None if between_copies else 0)
-        between_repeats = between_copies and difference(first.signatures, again.signatures)
+        if between_copies:
+            again = self._play_fresh()
+            between_repeats = difference(first.signatures, again.signatures)
+        else:
+            again = self._play_fresh(steps=0)  # only what the constructor draws is left to compare
+            between_repeats = None
         if not between_repeats and first.draws != again.draws:
             between_repeats = "the constructor left the global random generators in a different state"
         if between_repeats:
@@ -253,7 +257,7 @@ class EnvChecker:
     def _check_snapshots(self) -> None:
         """A `get_state` that was written for another purpose gives way to the attributes, if those do better."""
         faults = self._try_snapshot()
-        if self.may_have_hooks and any(faults):
+        if self.may_have_hooks and (faults.unsaved or faults.diverged or faults.lost_numbers):
             with_hooks = self.spaces
             self.spaces = with_hooks.with_traits(hooks=False)
             without_hooks = self._try_snapshot()
@@ -354,6 +358,10 @@ def _layers(envs: VecEnv) -> list[Any]:
     """Returns the first environment's layers, or none unless it is an ordinary one in this process."""
     is_ordinary = not (envs.spaces.multi_agent or envs.spaces.game)
     return layers_of(envs.instances[0]) if envs.instances and is_ordinary else []
+
+
+def _has_own_hooks(layer: Any) -> bool:
+    return has_hooks(layer) and not isinstance(layer, EpisodeReplayer)
 
 
 def _plain_numbers(envs: VecEnv) -> dict[str, Any]:

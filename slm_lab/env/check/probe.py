@@ -58,9 +58,9 @@ def _probe_here(source: EnvSource, games: RandomGames | None) -> Spaces:
             try:
                 refuse_normalizers(batched.env if isinstance(batched, Vector) else env)
                 spaces = _describe(source, env)
-                if games and games.steps_if_parallel != 0 and spaces.multi_agent and vars(env).get("is_on_trust"):
-                    refuse_moves_that_show_early(vars(env)["aec_env"], spaces)
                 if games and spaces.multi_agent:
+                    if games.steps_if_parallel != 0 and vars(env).get("is_on_trust"):
+                        refuse_moves_that_show_early(vars(env)["aec_env"], spaces)
                     spaces = _with_game(spaces, env, games, source.keys.max_t)
                 if source.stock:  # the libraries' observations are known to fit
                     spaces = spaces.with_floats("float32")

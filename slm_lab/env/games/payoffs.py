@@ -50,7 +50,9 @@ def describe_game(env: Any, spaces: Spaces, games: RandomGames, max_t: int | Non
         if len(results) >= _FEWEST_GAMES and len(set(_teams(results, len(players)))) == len(players):
             break
     whole = [result for result in results if result.is_whole]
-    judged = whole or (results if (games.steps_if_parallel or games.steps) >= _LONG_ENOUGH else [])
+    judged = whole
+    if not whole and (games.steps_if_parallel or games.steps) >= _LONG_ENOUGH:
+        judged = results
     is_paid = any(any(result.returns) for result in judged)
     was_left = games.is_tentative(env) and results and not sums_to_zero(results[-1].returns)
     return GameSpaces(
@@ -100,13 +102,16 @@ def _random_games(env: Any, spaces: Spaces, games: RandomGames, max_t: int | Non
         game.reset(0 if steps_left == steps else None)
         returns = [0.0] * len(seats)
         pay(game.opening_rewards)
-        steps_left -= not game.present  # or games with no move would go on for ever
+        if not game.present:  # a game with no move must count, or this loop would never end
+            steps_left -= 1
         truncated: Any = {}
         while game.present and steps_left > 0:
             rewards, _, truncated = game.step(_random_moves(game, spaces))
             pay(rewards)
             count_steps(1)
-            steps_left = 0 if may_leave and not sums_to_zero(returns) else steps_left - 1
+            steps_left -= 1
+            if may_leave and not sums_to_zero(returns):
+                steps_left = 0
         pay(game.unpaid())
         yield _GameResult(tuple(returns), not game.present, not any(truncated.values()))
 

@@ -216,8 +216,10 @@ def _as_text(value: str | bytes) -> str:
 
 
 def _leaf(kind: str, contents: Any) -> Any:
-    if kind in ("array", "bytes"):
-        return contents.copy() if kind == "array" else contents.tobytes()
+    if kind == "array":
+        return contents.copy()
+    if kind == "bytes":
+        return contents.tobytes()
     if kind == "tensor":
         return sys.modules["torch"].from_numpy(contents.copy())
     if kind == "torch generator":

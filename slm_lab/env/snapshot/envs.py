@@ -109,7 +109,7 @@ class _Emulator:
 
 
 def make_restorable(env: gym.Env[Any, Any], hooks: bool = True) -> gym.Env[Any, Any]:
-    """Returns the environment, with a `EpisodeReplayer` under its wrappers if it is restored by replaying its episode."""
+    """Returns the environment, with an `EpisodeReplayer` under its wrappers if it is restored by replay."""
     *wrappers, inner = layers_of(env)
     if isinstance(inner, gym.vector.SyncVectorEnv):
         inner.envs = list(map(make_restorable, inner.envs))
