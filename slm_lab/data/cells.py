@@ -1,4 +1,4 @@
-"""Numbers as people write them in a table. A cell that can be read in two ways is refused."""
+"""Parses the numbers in a table, with either decimal mark. An ambiguous cell is an error."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""What a dataset says of itself to a run that has no environment: its spaces, its names and its held-out episodes."""
+"""The spaces, names and held-out episodes of a run that has a dataset and no environment."""
 
 from typing import Any
 

@@ -1,6 +1,6 @@
-"""Logs whose episodes differ in length must say why they end.
+"""Refuses logs whose episodes differ in length without saying why they end.
 
-Whether a policy can make an episode end sooner decides which policy is best, so it is not guessed.
+Whether a policy can end an episode early decides which policy is best, so the lab does not guess.
 """
 
 from functools import cache

@@ -1,4 +1,4 @@
-"""Finding a dataset, telling it from any other, and opening it."""
+"""Finding, counting, hashing and opening a dataset."""
 
 import hashlib
 import os

@@ -75,7 +75,7 @@ def _of_table(keys: TableKeys, spaces: Spaces, columns: Mapping[str, InfoColumn]
 
 
 def _of_minari(dataset: str, spaces: Spaces, columns: Mapping[str, InfoColumn], kept: list[int]) -> LoggedSteps:
-    """Each episode is copied into its place as it is read. Every array has a row for each frame."""
+    """Reads the `kept` episodes into arrays that each have a row for every observation."""
     size = count_steps(dataset) + len(kept)
     fields = [
         np.empty((size, spaces.obs.frame_size), spaces.obs.dtype),

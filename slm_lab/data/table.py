@@ -71,6 +71,7 @@ class Table:
 
 
 def read_table(keys: TableKeys) -> Table:
+    """Returns the named columns of a table. The last table is cached until its file changes."""
     path = keys.path
     if not path.is_file():
         raise SpecError(f"{KEY}.table", f"there is no file {keys.table}. Paths are relative to the spec's folder.")
@@ -102,7 +103,10 @@ def _columns_of(keys: TableKeys) -> tuple[TableColumn, ...]:
 
 @lru_cache(maxsize=1)
 def _read(path: Path, stamp: tuple[int, int], columns: tuple[TableColumn, ...]) -> Table:
-    """Each column is dropped as soon as its compact form is made, since together they are twice the table."""
+    """Reads a table. `stamp` is only part of the cache's key.
+
+    Each column is freed once its compact form is made, since the columns take twice the memory of the table.
+    """
     cells = _Cells(path, columns)
     values: tuple[Value, ...] = ()
     by_role: dict[str, list[TableColumn]] = {}

@@ -22,7 +22,7 @@ SEVERAL_REWARDS = (
 
 
 class BrokenContract(RunError):
-    """An environment returned something that has no clear meaning. No run could use it."""
+    """An environment returned something that breaks its API, so no run could use it."""
 
     is_named = False
 
@@ -104,6 +104,7 @@ def read_part(leaf: Leaf, obs: Any, call: str) -> np.ndarray:
 
 
 def one_number(value: Any, name: str, wanted: str = "one number") -> float:
+    """Returns a value from `step` as a float, or raises a `BrokenContract` that calls it `name`."""
     try:
         return float(value.item() if hasattr(value, "item") else np.asarray(value).item())
     except (TypeError, ValueError, RuntimeError):

@@ -103,5 +103,5 @@ def has_changed(traits: Traits) -> bool:
 
 
 def _looks_like_a_path(value: Any) -> bool:
-    """A bare word such as `train` may be a mode, even where a folder has that name."""
+    """Returns whether an argument may be a path. A bare word such as `train` does not count."""
     return isinstance(value, str) and "\0" not in value and ("/" in value or "." in value.strip("."))

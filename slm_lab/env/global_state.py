@@ -52,7 +52,7 @@ def read_state(leaves: tuple[Leaf, ...], state: Any) -> list[np.ndarray]:
 
 
 def _describe_part(part: np.ndarray, path: KeyPath) -> Leaf:
-    """A picture keeps its axes, and a large one is shrunk. Anything else is a vector."""
+    """Returns the leaf for one array of the state. An image keeps its axes, and is shrunk if it is large."""
     is_bytes = part.dtype == np.uint8
     layout = image_layout(part.shape, is_bytes, "auto")
     sizes = dict(zip(layout or "", part.shape, strict=False))

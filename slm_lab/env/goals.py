@@ -1,4 +1,4 @@
-"""Asking an environment what a step would have earned under another goal, and checking its answers."""
+"""Calls an environment's `compute_reward` for hindsight replay, and checks that it can be relied on."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
@@ -31,7 +31,7 @@ _OR_REPLAY = "To train without hindsight, set agent.memory.name to Replay."
 
 
 class EnvGoalReward:
-    """An instance of the environment that plays no episode. Goals reach it in their declared shapes and dtypes."""
+    """Computes rewards for relabelled goals, with a separate instance of the environment."""
 
     def __init__(self, source: EnvSource, spaces: Spaces) -> None:
         self.keys = source.keys
@@ -55,7 +55,11 @@ class EnvGoalReward:
         self._largest = 0.0  # size of a reward
 
     def rewards(self, achieved: np.ndarray, desired: np.ndarray, info: Info) -> np.ndarray:
-        """Asks for the whole batch at once, unless that has failed. A method for one goal may take it in silence."""
+        """Returns the scaled rewards of a batch, from one call if the method supports batches.
+
+        A method written for one goal may accept a batch and return wrong values, so some batches are also computed row
+        by row.
+        """
         at_once = self._at_once(achieved, desired, info) if self._takes_batches else None
         if at_once is not None and self._batches >= _AUDITS and self._batches % _AUDITS:
             self._batches += 1
@@ -71,6 +75,7 @@ class EnvGoalReward:
             return self._scaled([np.asarray(self._reward(*row)).item() for row in self._rows(achieved, desired, info)])
 
     def difference(self, achieved: np.ndarray, desired: np.ndarray, info: Info, earned: np.ndarray) -> str | None:
+        """Returns a message if `compute_reward` disagrees with the reward that a real step `earned`."""
         computed = self.one_by_one(achieved, desired, info)
         self._largest = max(self._largest, float(abs(computed).max()))
         slack = 1e-3 * abs(earned) + 1e-4 * min(self._largest, 1)
@@ -99,7 +104,10 @@ class EnvGoalReward:
             self.env.step(self.env.action_space.sample())
 
     def endings(self, achieved: np.ndarray, desired: np.ndarray, info: Info) -> np.ndarray | None:
-        """Asks row by row, since the libraries' environments give one answer for a whole batch."""
+        """Returns whether each step terminates under its goal, or None without a `compute_terminated`.
+
+        The method is called row by row, since the libraries' environments return one value for a whole batch.
+        """
         if self._terminated is None:
             return None
         try:
@@ -145,7 +153,7 @@ class EnvGoalReward:
 
 
 def has_goal_reward(source: EnvSource, spaces: Spaces) -> bool:
-    """Returns whether hindsight can work as it is by default: whether `check_goals` passes without `info`."""
+    """Returns whether hindsight works with its default keys, that is, whether `check_goals` passes without `info`."""
     if spaces.traits.batched or spaces.traits.copies != "many":
         return False
     try:
@@ -157,7 +165,7 @@ def has_goal_reward(source: EnvSource, spaces: Spaces) -> bool:
 
 
 def check_goals(source: EnvSource, spaces: Spaces, columns: Mapping[str, InfoColumn]) -> None:
-    """Plays a little. Under the goals that were really set, another instance must give the rewards that came."""
+    """Takes random steps, and raises a `SpecError` unless `compute_reward` reproduces their rewards."""
     name = source.keys.name
     places = GoalPlaces.of(spaces.obs)
     try:

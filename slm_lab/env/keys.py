@@ -33,12 +33,12 @@ Arguments = Annotated[dict[str, Any], AfterValidator(_saveable)]
 
 
 def copy_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Returns arguments for a constructor: as they were written, and a copy that it may change."""
+    """Returns a copy of a spec's arguments for a constructor, with tuples, arrays and secrets restored."""
     return dict(revealed(as_written(copy.deepcopy(arguments))))
 
 
 class WrapperKeys(Keys, frozen=True):
-    """A name alone stands for a wrapper without arguments."""
+    """A wrapper of the environment. A name in place of this block is a wrapper without arguments."""
 
     name: str = Field(description="The name of a class in `gymnasium.wrappers`, or `module:Class`, or `file.py:Class`.")
     kwargs: Arguments = Field({}, description="Keyword arguments for the wrapper's constructor.")

@@ -42,7 +42,7 @@ _NUM_ENVS_IS_OURS = "the lab passes this argument itself. Set env.num_envs inste
 
 @dataclass(frozen=True)
 class EnvSource:
-    """All that it takes to make an environment. It can be sent to a process that has not registered the id."""
+    """Everything needed to make an environment. It can be sent to a process that has not registered the id."""
 
     keys: EnvKeys
     folder: Path  # where the user's files are
@@ -53,6 +53,7 @@ class EnvSource:
 
     @classmethod
     def find(cls, keys: EnvKeys, folder: Path, code: Code, notices: list[str] | None = None) -> Self:
+        """Resolves `env.name` to a registry entry or a class. A notice about a retired id is added to `notices`."""
         use(code)
         if keys.name == LOGS:
             return cls(keys, folder, code, None)
@@ -123,6 +124,7 @@ class EnvSource:
         return min(self.threads, count)
 
     def creator(self) -> Any:
+        """Returns the class or function that makes the environment."""
         if self.keys.name == LOGS:
             raise InputError(NO_SIMULATOR)
         if self.registered is None:
@@ -139,7 +141,7 @@ class EnvSource:
         return arguments | ({"max_episode_steps": {"int"}} if self.registered else {})
 
     def load(self) -> Switches:
-        """Imports the user's code. Returns the settings that it switched, which hold wherever the environment runs."""
+        """Imports the user's code, and returns the process-wide settings that the import changed."""
         use(self.code)
         for reference in (self.keys.name, *(wrapper.name for wrapper in self.keys.wrappers)):
             module = reference.rpartition(":")[0]

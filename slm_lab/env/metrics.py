@@ -19,7 +19,7 @@ MOST_KEYS = 60  # of an info, that a message lists
 
 
 class MetricKeys(Keys, frozen=True):
-    """A word alone stands for `reduce`."""
+    """A metric that is read from `info`. A single word in place of this block sets `reduce`."""
 
     path: str | None = Field(
         None,

@@ -33,7 +33,7 @@ def takes_turns(env: Any) -> bool:
 
 
 def prepare_multi_agent(env: Any, keys: EnvKeys) -> Any:
-    """Returns the environment as it is played. It is made parallel if it says that its moves take effect together."""
+    """Returns a PettingZoo environment ready for stepping. A turn-based one that is parallelizable is converted."""
     for key in ("image_downsize", "life_loss_info"):
         if getattr(keys, key):
             raise SpecError(f"env.{key}", "does not apply to an environment of several agents. Use a wrapper.")
@@ -51,6 +51,7 @@ def prepare_multi_agent(env: Any, keys: EnvKeys) -> Any:
 
 
 def describe_agents(env: Any, keys: EnvKeys) -> Spaces:
+    """Resets a PettingZoo environment, and returns its spaces, with the agents sorted into groups."""
     observations, infos = _first_turn(env) if takes_turns(env) else unpack_reset(env.reset(seed=0))
     agents = list(getattr(env, "possible_agents", ()))
     names = set(map(str, agents))

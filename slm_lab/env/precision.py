@@ -1,4 +1,4 @@
-"""Whether observations vary so little beside their size, or are so large or small, that they need float64."""
+"""Decides whether observations need float64, because float32 would lose their variation or their range."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""What is made of raw steps, whichever adapter gives them: frames, masks, info columns, lives and statistics."""
+"""Turns the raw steps of any adapter into flat observations, masks, info columns, lives and statistics."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
@@ -60,7 +60,7 @@ class StepOptions(NamedTuple):
 
 
 class StepFaults(NamedTuple):
-    """Where observations and infos have not been as declared. Parts of an observation go by their names."""
+    """The ways in which observations and infos have differed from their declarations, by the part's name."""
 
     strays: dict[str, set[float]]  # values of discrete parts that their spaces do not have
     misfits: frozenset[str]  # parts that their declared dtype would ruin

@@ -13,7 +13,7 @@ from slm_lab.env.contract import layers_of
 
 
 class UnseededGenerators:
-    """Gymnasium makes each of these on first use, from the system's entropy. Any that exists already is left alone."""
+    """The generators of an environment and its spaces that Gymnasium would otherwise seed from the system."""
 
     def __init__(self, env: Any) -> None:
         layers = layers_of(env)
@@ -42,6 +42,7 @@ def _own_spaces(layer: Any) -> list[gym.Space[Any]]:
 
 
 def seed_globals(seed: int) -> None:
+    """Seeds the global generators of Python and NumPy, and of PyTorch if it is loaded."""
     random.seed(seed)
     np.random.seed(seed)
     if "torch" in sys.modules:

@@ -37,7 +37,10 @@ def is_text(space: Space[Any]) -> bool:
 
 
 def describe_observations(space: Space[Any], keys: EnvKeys, example: Any = None) -> ObsSpace:
-    """Parts are stored in their declared dtypes only where an `example` from the environment bears those out."""
+    """Returns the flat layout of an observation space.
+
+    A part is stored in its declared dtype only if an `example` observation fits that dtype.
+    """
     parts = {path: part for path, part in walk(space) if not isinstance(part, _CONTAINERS)}
     dtypes = dict(_describe_leaf(part, path, keys) for path, part in parts.items())
     leaves = list(dtypes)
@@ -115,6 +118,7 @@ def _with_codes(leaf: Leaf, example: Any) -> Leaf:
 
 
 def image_layout(shape: tuple[int, ...], pixels: bool, chosen: Any) -> Layout | None:
+    """Returns the order of an image's axes, as `chosen` or guessed from the shape, or None if it is no image."""
     if chosen != "auto":
         return chosen if chosen != "none" and len(shape) == len(chosen) else None
     if len(shape) == 2:
@@ -127,6 +131,7 @@ def image_layout(shape: tuple[int, ...], pixels: bool, chosen: Any) -> Layout | 
 
 
 def describe_actions(space: Space[Any]) -> ActionSpace:
+    """Returns the flat layout of an action space."""
     if isinstance(space, _CONTAINERS):
         return _describe_nested_actions(space)
     common: dict[str, Any] = {"env_shape": space.shape, "env_dtype": str(space.dtype)}
@@ -156,7 +161,7 @@ def as_choices(action: ActionSpace) -> ActionSpace:
 
 
 def _describe_nested_actions(space: Space[Any]) -> ActionSpace:
-    """Parts that are all discrete, or all continuous, make an action of that kind."""
+    """Returns the layout of a Dict or Tuple action, which is `mixed` if it has discrete and continuous parts."""
     nest = dict(walk(space))
     if any(isinstance(part, _CONTAINERS) and not len(part) for part in nest.values()):
         raise SpecError("env.name", "the action space has an empty Dict or Tuple")

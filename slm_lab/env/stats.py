@@ -167,7 +167,7 @@ class EpisodeStats:
                 _REDUCERS[keys.reduce].at(values, columns[is_given], measured[is_given, i])
 
     def _lasts(self, name: str, infinite: Any) -> Any:
-        """Returns whether an infinite value makes the episode's so, whatever the later steps give."""
+        """Returns whether an infinite value of a metric makes the episode's value infinite, whatever follows."""
         reduce = self.metrics[name].reduce
         return (reduce != "last") & (infinite != _STARTS.get(reduce, 0.0))
 

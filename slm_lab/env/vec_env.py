@@ -136,7 +136,7 @@ class VecEnv:
         return self.adapter.unfinished()
 
     def look(self) -> StepFaults:
-        """Warns of anything amiss in the observations that have not been looked over yet. Returns all found so far."""
+        """Checks the observations buffered since the last call, and warns of faults. Returns all faults so far."""
         return self.adapter.look()
 
     def call(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:

@@ -21,7 +21,7 @@ _SLACK = 1e-3  # of a bound, for rounding
 
 
 class PartWatch:
-    """Compares one part of the observations that an agent acts on with its space, many observations at a time."""
+    """Checks one part of the observations against its space. `see` buffers observations, and `look` checks them."""
 
     def __init__(self, leaf: Leaf, observation_space: Any, stored_dtype: str) -> None:
         self.leaf = leaf
@@ -106,7 +106,7 @@ class PartWatch:
 
 
 class SpacesWatch:
-    """Compares each instance's spaces when they are replaced, and ever more rarely for a change in place."""
+    """Warns if an instance's spaces change. A replaced space is checked at once, and others ever more rarely."""
 
     def __init__(self, envs: Sequence[Any], action: ActionSpace) -> None:
         self._envs = envs

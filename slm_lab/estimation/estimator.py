@@ -1,4 +1,4 @@
-"""What the logs say of a policy's return, or the reason why they say nothing."""
+"""Estimates a policy's return from logged steps, or explains why the logs cannot support an estimate."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -42,6 +42,8 @@ class DoublyRobustResult(NamedTuple):
 
 
 class Estimator:
+    """Estimates the returns of policies from one set of logged steps."""
+
     def __init__(self, steps: Steps) -> None:
         self.steps = steps
 
@@ -51,7 +53,7 @@ class Estimator:
 
     @cached_property
     def refusal(self) -> str | None:
-        """Why these logs can support no estimate of any policy."""
+        """Why these logs cannot support an estimate for any policy, or None if they can."""
         steps = self.steps
         if len(steps.lengths) < FEWEST_EPISODES:
             return f"an estimate needs at least {FEWEST_EPISODES} episodes, but got {len(steps.lengths)}"
@@ -125,6 +127,7 @@ class Estimator:
         return DoublyRobustResult(doubly_robust(ratios, rewards, q, v).tolist(), size)
 
     def _unsupported(self, fit: Fit) -> str | None:
+        """Returns why the logs do not cover the policy well enough for this fit, or None if they do."""
         are_choices = bool(((self.steps.actions == 0) | (self.steps.actions == 1)).all())
         if fit.unusual > (_MOST_UNUSUAL_CHOICES if are_choices else _MOST_UNUSUAL):
             return f"about {fit.unusual:.0%} of the policy's steps would be unlike any step in the logs"

@@ -13,7 +13,7 @@ _CHUNK = 2048  # steps at a time
 
 
 class Features:
-    """Has no units: each column is standardised, except those of zeros and ones."""
+    """Maps observations and actions to features. Each input column is standardised, except columns of 0 and 1."""
 
     def __init__(self, obs: Tensor, actions: Tensor) -> None:
         inputs = torch.cat([obs, actions], 1).double()

@@ -39,7 +39,7 @@ class Fit(NamedTuple):
 
 
 class FittedQ:
-    """What does not depend on the policy is worked out once."""
+    """Fitted Q evaluation on one set of steps. The work that does not depend on the policy is done once."""
 
     def __init__(self, steps: Steps) -> None:
         self.steps = steps

@@ -122,7 +122,7 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
         return rows.astype(self.dtype).reshape(len(actions), *self.shape)
 
     def number_for(self, value: Any) -> float:
-        """Returns a table's value as one of `unnest`'s numbers, or NaN if it is none. Letter case does not matter."""
+        """Returns a table's action as a number or a choice's index, or NaN if it is neither. Case is ignored."""
         if not self.values:
             return np.nan if isinstance(value, str) else float(value)
         return self._indices.get(value.casefold() if isinstance(value, str) else value, np.nan)
@@ -157,7 +157,7 @@ class ActionSpace(BaseModel, frozen=True, ser_json_inf_nan="strings"):
         return rows
 
     def holds(self, rows: np.ndarray) -> np.ndarray:
-        """Returns, for each of `unnest`'s rows, whether it is finite and all its choices exist."""
+        """Returns, for each row from `unnest`, whether its numbers are finite and its choices are in the space."""
         picks = rows[..., : len(self.choices)] - self.low[: len(self.choices)]
         exists = (picks >= 0) & (picks < self.choices) & (picks == picks.round())
         return np.asarray(np.isfinite(rows).all(-1) & exists.all(-1))

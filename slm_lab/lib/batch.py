@@ -1,4 +1,4 @@
-"""The one experience type."""
+"""`Batch`, the container of transitions that rollouts and replay both use, and functions on it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
@@ -101,6 +101,8 @@ def staying(values: Tensor | np.ndarray) -> Tensor:
 def blank_batch(
     spaces: Spaces, state_size: int, rows: int, columns: int, extras: Mapping[str, Column] = MappingProxyType({})
 ) -> Batch[np.ndarray]:
+    """Returns a batch [rows, columns] of zeros, in which `steps` and `weight` are 1."""
+
     def field(dtype: Any, *shape: int) -> np.ndarray:
         return np.zeros((rows, columns, *shape), dtype)
 

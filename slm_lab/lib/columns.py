@@ -1,4 +1,4 @@
-"""The extras that can ride with a batch. Environments' processes read these, and never wait for torch."""
+"""Declarations of a batch's extra columns. Environment processes import this module, so it avoids torch."""
 
 from typing import NamedTuple
 

@@ -53,7 +53,7 @@ class Sample:
 
     @cached_property
     def has_one_set(self) -> bool:
-        """Tells whether every seed played the same episodes, whose luck the spread of the seeds then hides."""
+        """Whether every seed ran the same episodes, so that the spread over seeds omits the episodes' variance."""
         return len({score.episodes for score in self.scores}) == 1
 
     @cached_property
@@ -62,7 +62,7 @@ class Sample:
 
     @property
     def is_by_episodes(self) -> bool:
-        """Tells whether this is a rule whose episodes are all the evidence that there is."""
+        """Whether this is a rule-based policy whose uncertainty comes only from its episodes."""
         return not self.learns and (self.has_one_set or self.has_values)
 
     @cached_property
@@ -120,6 +120,8 @@ class Spread(NamedTuple):
 
 @dataclass(frozen=True)
 class Estimate:
+    """A weighted sum of means, with the independent parts of its variance."""
+
     mean: float
     spreads: Sequence[Spread]
     tasks: int = 1  # of different names, on each of which its seeds were scored
@@ -173,7 +175,7 @@ class Estimate:
 
 
 class Gap(NamedTuple):
-    """One mean less another, judged among the other gaps of its page."""
+    """A difference of means, tested together with the other differences on its page."""
 
     interval: Interval  # without bounds if there are too few seeds for a verdict
     p_value: float
@@ -225,7 +227,7 @@ def difference(first: Sample, second: Sample) -> Estimate:
 
 
 def judge(estimates: Sequence[Estimate], pending: int = 0) -> list[Gap]:
-    """Tests gaps together by Holm's (1979) steps. `pending` others, which have no scores yet, share the error rate."""
+    """Tests differences together with Holm's (1979) correction, counting `pending` tests that have no scores yet."""
     p_values = [estimate.p_value for estimate in estimates]
     tests = len(estimates) + pending
     undecided = tests
@@ -246,7 +248,7 @@ def judge(estimates: Sequence[Estimate], pending: int = 0) -> list[Gap]:
 
 
 def bounds_of(values: Sequence[float], may_be_a_share: bool) -> tuple[float, float]:
-    """Returns the bounds that a quantity has kept: those of a share, or else its sign."""
+    """Returns the bounds that the values suggest: 0 and 1 for a fraction, or one side of 0, or none."""
     low = min(values, default=-math.inf)
     high = max(values, default=math.inf)
     is_enough = len(values) >= _EVIDENCE_OF_A_SIGN
@@ -260,7 +262,10 @@ def bounds_of(values: Sequence[float], may_be_a_share: bool) -> tuple[float, flo
 
 
 def collapsed(scores: Sequence[float], sign: int, floor: float | None) -> list[float]:
-    """Returns the scores that lie apart below the rest, with under half of their gain over `floor` or their size."""
+    """Returns the scores of seeds that collapsed: a separate low group that lost over half of the others' gain.
+
+    The gain is measured from `floor`, or from 0 without one. `sign` is 1 if higher scores are better, and -1 otherwise.
+    """
     ordered = np.sort(sign * np.array(scores))
     if len(ordered) < 3:
         return []

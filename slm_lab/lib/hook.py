@@ -1,10 +1,12 @@
-"""Your own code, called as a session goes on."""
+"""The base class of hooks, which run the user's code at points of a session."""
 
 from collections.abc import Mapping
 from typing import Any, Protocol
 
 
 class HookSession(Protocol):
+    """What a hook can read and do."""
+
     @property
     def frame(self) -> int: ...
 

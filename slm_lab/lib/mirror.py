@@ -1,4 +1,4 @@
-"""The host's arrays, as tensors on a device."""
+"""NumPy arrays as tensors on a device."""
 
 import numpy as np
 import torch

@@ -8,9 +8,9 @@ _BLOCK = 256  # frames
 
 
 class Backlog:
-    """Holds short rollouts until they are worth absorbing: one call to NumPy costs as much as a small net's step.
+    """Collects short rollouts, so that statistics are updated in fewer NumPy calls.
 
-    They are due once they come to an eighth of all before them, or to `_BLOCK` frames.
+    An update is due once the rollouts reach an eighth of all earlier frames, or `_BLOCK` frames.
     """
 
     def __init__(self) -> None:

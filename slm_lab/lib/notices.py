@@ -1,4 +1,4 @@
-"""The one channel on which the lab tells its user things while it works. The innermost listener gets each notice."""
+"""Notices and warnings for the user, from any layer. Each goes to the innermost listener."""
 
 import logging
 import re
@@ -18,7 +18,7 @@ _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class Notice(NamedTuple):
-    """A line for the user. With a `kind` it is a warning that figures may be wrong, which is kept with the run."""
+    """A message for the user. With a `kind`, it is a warning that results may be wrong, and is saved with the run."""
 
     text: str  # the cause, and what to do
     kind: str | None = None
@@ -26,7 +26,7 @@ class Notice(NamedTuple):
 
     @property
     def key(self) -> str:
-        """Returns what identifies the notice. Two warnings with one key are the same, whatever figures they quote."""
+        """The notice's identity. Warnings with the same key count as one, even if they quote different numbers."""
         if self.kind is None:
             return self.text
         return f"{self.kind} {self.subject}" if self.subject else self.kind
@@ -51,16 +51,17 @@ def current_listener() -> Listener:
 
 
 def tell(notice: Notice) -> None:
+    """Passes a notice to the innermost listener."""
     _listeners[-1](notice)
 
 
 def notify(text: str) -> None:
-    """Tells the user something that casts no doubt on any figure."""
+    """Tells the user something that does not affect the results."""
     tell(Notice(text))
 
 
 def warn(kind: str, text: str, subject: str = "") -> None:
-    """Tells the user that figures may be wrong."""
+    """Tells the user that results may be wrong."""
     tell(Notice(printable(text), kind, subject))  # the text may quote the user's own, and is saved
 
 

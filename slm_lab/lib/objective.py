@@ -70,7 +70,7 @@ class Objective(Keys, frozen=True):
 
     @property
     def aim(self) -> Self:
-        """Returns what is wanted, leaving aside whether training works toward it."""
+        """The objective with `enforce` set, so that objectives can be compared without regard to that key."""
         return self.model_copy(update={"enforce": True})
 
     @property
@@ -102,6 +102,7 @@ class Objective(Keys, frozen=True):
         return -shortfall, self.sign * value
 
     def rank_of(self, metrics: Metrics, safety: float = 0.0) -> tuple[float, float]:
+        """Returns the sort key of an evaluation's mean metrics, with its `safety` bonus. Higher is better."""
         kept, value = self.rank(metrics.get(self.metric), self.shortfall(metrics))
         return kept, value + safety
 
@@ -114,10 +115,11 @@ class Objective(Keys, frozen=True):
         return self.rank_of(metrics, known.get(SAFETY, 0.0))
 
     def safety(self, episodes: Mapping[str, Sequence[float | None]]) -> float:
-        """Returns what an evaluation gains, when weights are chosen, for being well inside the limits.
+        """Returns a bonus for being well inside the constraints, which is added to a checkpoint's score.
 
-        Training ends near a limit, and the best score is then of weights that kept it by luck. So weights that are a
-        standard error inside every limit win over any at its edge that score less than two standard errors better.
+        Training ends near a limit, so the best-scoring checkpoint may have satisfied it by chance. With this bonus, a
+        checkpoint one standard error inside every limit beats any checkpoint at a limit that scores less than two
+        standard errors better.
         """
         known = {name: [value for value in episodes.get(name, ()) if value is not None] for name in self.names}
         if not (self.enforce and self.subject_to) or min(map(len, known.values())) < 2:

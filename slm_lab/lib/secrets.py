@@ -29,7 +29,7 @@ def is_secret_name(name: object) -> bool:
 
 
 def revealed(value: Any) -> Any:
-    """Returns arguments with the value of each variable that they name."""
+    """Returns arguments in which each `secret:NAME` is replaced by the value of that environment variable."""
     if type(value) is dict:
         _revealed.update(item for key, item in value.items() if _is_written_out(key, item))
         return {key: revealed(item) for key, item in value.items()}
@@ -76,7 +76,7 @@ def written_out(value: Any, path: str = "") -> Iterator[str]:
 
 
 def scrubbed(text: str) -> str:
-    """Returns a message without the secrets that this process has handed out."""
+    """Returns a message in which each secret that was passed to the user's code is masked."""
     for secret in _revealed:
         if len(secret) >= _SHORTEST:
             text = text.replace(secret, masked(secret))
@@ -90,7 +90,7 @@ def note_secrets_in(file: Path) -> None:
 
 
 def possible_secrets() -> re.Pattern[str]:
-    """Returns a pattern of what this process has handed out, and of the environment variables that are no paths."""
+    """Returns a pattern that matches the known secrets, and the values of environment variables other than paths."""
     variables = [value for value in os.environ.values() if len(value) >= 8 and not value.startswith("/")]
     values = [*variables, *(secret for secret in _revealed if len(secret) >= _SHORTEST)]
     return re.compile("|".join(map(re.escape, sorted(values))) or r"(?!)")

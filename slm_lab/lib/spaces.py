@@ -1,6 +1,7 @@
-"""What an agent sees and does, described without Gymnasium, so that it can be stored with a run.
+"""Observation and action spaces, described without Gymnasium so that they can be stored with a run.
 
-An observation is a flat row: its leaves side by side, and that `stack` times over, oldest first.
+Inside the lab an observation is a flat row. In this module and in `env`, one `frame` is one observation with its leaves
+side by side, and a row holds `stack` frames, oldest first.
 """
 
 import re
@@ -50,7 +51,7 @@ class Leaf(BaseModel, frozen=True):
         return bag_of_words(text_of(part)) if self.text else np.asarray(part)
 
     def takes(self, shape: tuple[int, ...]) -> bool:
-        """Returns whether an array of this shape has one reading as this part. Axes of length 1 never matter."""
+        """Returns whether an array of this shape can be reshaped to the leaf's without ambiguity."""
         declared = [size for size in self.shape if size != 1]
         actual = [size for size in shape if size != 1]
         if self.layout or prod(actual) != self.size:
@@ -69,6 +70,8 @@ class Leaf(BaseModel, frozen=True):
 
 
 class ObsSpace(BaseModel, frozen=True):
+    """The layout of an observation as a flat row."""
+
     leaves: tuple[Leaf, ...]
     dtype: Literal["uint8", "float32", "float64"] = "float32"
     stack: int = 1
@@ -125,7 +128,7 @@ class ObsSpace(BaseModel, frozen=True):
 
 
 class Traits(BaseModel, frozen=True):
-    """How the environment behaved when it was played before the run."""
+    """What the check before a run found out about an environment's behaviour."""
 
     examined: bool = False
     copies: Literal["many", "one_per_process", "one"] = "many"  # that can be open at once
@@ -180,7 +183,7 @@ class MultiAgentSpaces(BaseModel, frozen=True):
 
 
 class GameSpaces(BaseModel, frozen=True):
-    """The players of a game. The learner takes one seat, and the others' moves are part of its environment's step."""
+    """The players of a game. The agent takes one seat, and the other players move within the environment's step."""
 
     players: tuple[str, ...]  # by seat
     teams: tuple[int, ...]  # of each seat. Players that always got the same rewards in random play are one team.

@@ -173,7 +173,7 @@ def receive_any(
 
 
 def receive_all(children: Sequence[Child]) -> list[Any]:
-    """Returns one message from each child. An error waits until all have answered, so that none falls out of step."""
+    """Returns one message from each child. An error is raised only after all have answered, to keep them in step."""
     messages = []
     errors = []
     for child in children:

@@ -1,4 +1,4 @@
-"""What to say of an exception: where in the user's code it arose, and whether the machine caused it."""
+"""Describes exceptions: where in the user's code they arose, and whether a machine fault caused them."""
 
 import errno
 import os

@@ -1,4 +1,4 @@
-"""Hearing which files the user's code opens and which folders it lists, through Python's audit events."""
+"""Tracks which files the user's code opens and which folders it lists, through Python's audit events."""
 
 import glob
 import inspect
@@ -28,7 +28,7 @@ _EVENTS = frozenset({"open", "sqlite3.connect", *_GLOBS, *_LISTINGS})
 
 
 class FileWatch:
-    """Hears of the user's files while it is `watching`."""
+    """The base class of objects that are told of the user's file accesses, inside `watching`."""
 
     def __init__(self) -> None:
         self.since = time.time_ns()
@@ -36,13 +36,13 @@ class FileWatch:
         self.globs: set[str] = set()
 
     def on_read(self, name: str, path: Path, may_write: bool) -> None:
-        """Hears that a file is about to be read. `name` is its path as the code gave it."""
+        """Is called before a file is read. `name` is the path as the user's code gave it."""
 
     def on_write(self, name: str, path: Path, by_a_hook: bool) -> None:
-        """Hears that a file is about to be written anew, or added to."""
+        """Is called before a file is overwritten or appended to."""
 
     def on_listing(self) -> None:
-        """Hears that the code is looking through one of `listed` or `globs`."""
+        """Is called when the user's code lists a folder in `listed`, or a pattern in `globs`."""
 
     def is_fresh(self, path: Path) -> bool:
         """Returns whether a file was written while this watched, as a simulator's output is."""

@@ -18,6 +18,7 @@ kept: dict[Path, bytes] = {}  # in force in this process
 
 
 def text_of(path: Path) -> bytes | None:
+    """Returns a file's kept text, or else its contents on disk, or None if it cannot be read."""
     with suppress(OSError):
         return kept[path] if path in kept else path.read_bytes()
     return None
@@ -51,6 +52,7 @@ class _Finder:
 
 
 def keep(code: dict[Path, bytes]) -> None:
+    """Makes imports in this process use these texts in place of the files on disk."""
     kept.clear()
     kept.update(code)
     if kept and _Finder not in sys.meta_path:

@@ -1,4 +1,4 @@
-"""What this machine offers."""
+"""The cores and memory that this process may use, and settings of the memory allocator."""
 
 import ctypes
 import os
@@ -30,6 +30,7 @@ def total_memory(process: Path = _THIS_PROCESS) -> int:
 
 
 def in_units(nbytes: float) -> str:
+    """Returns a number of bytes as text, such as `1.5 GB`."""
     for unit in ("bytes", "KB", "MB", "GB"):
         if nbytes < 999.5:
             return f"{nbytes:.3g} {unit}"

@@ -1,4 +1,4 @@
-"""Signal handlers that are this process's alone. A process that an environment starts has Python's usual ones."""
+"""Signal handlers that apply to this process only. A process that an environment forks gets the default handlers."""
 
 import os
 import signal

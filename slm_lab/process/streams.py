@@ -1,4 +1,4 @@
-"""Standard streams that never end a run: not for a reader that has left, nor for a character that they cannot hold."""
+"""Standard streams that survive a closed pipe and characters that they cannot encode."""
 
 import codecs
 import json
@@ -55,9 +55,10 @@ class _Results(_Stream):
 
 @contextmanager
 def sturdy_streams(results: bool) -> Iterator[None]:
-    """Wraps both streams. If standard output holds `results`, they are made printable, and a full disk is an error.
+    """Wraps standard output and standard error, so that a failed write does not end the run.
 
-    They also have it to themselves: until the process ends, whatever else is written there goes to standard error.
+    With `results`, standard output is reserved for the command's results: control codes in them are escaped, a full
+    disk is an error, and other output goes to standard error until the process ends.
     """
     for fd, name in (1, "stdout"), (2, "stderr"):
         if getattr(sys, name) is None:  # it was closed, so the next file to be opened would take its place

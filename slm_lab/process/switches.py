@@ -1,4 +1,4 @@
-"""Settings of the whole process that users' code flips for its own sake. They hold only while that code runs."""
+"""Process-wide settings that the user's code may change: the current folder, and NumPy's and PyTorch's modes."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ _SETTERS: dict[str, Callable[[Any], Any]] = {
 
 
 class Switches:
-    """Inside `with`, the settings are as the user's code last left them. Outside, they are the caller's again."""
+    """Applies the user's settings inside `with`, notes any new changes, and restores the caller's on exit."""
 
     def __init__(self, flipped: Mapping[str, Any] | None = None) -> None:
         self.flipped = dict(flipped or {})
@@ -32,6 +32,7 @@ class Switches:
         _write({name: self._outside[name] for name in self.flipped})
 
     def turn_on(self) -> None:
+        """Applies the user's settings, and leaves them on."""
         _write(self.flipped)
 
 

@@ -21,9 +21,9 @@ from slm_lab.process.switches import Switches
 
 
 class Code(dict[Path, bytes]):
-    """The text of each of a run's own files. It takes force on arriving in another process, before any import.
+    """The text of each of a run's Python files. Unpickling it in another process calls `use` there.
 
-    `data` holds that code to the run's data, wherever it runs.
+    `data` checks the files that this code reads, in whichever process it runs.
     """
 
     def __init__(self, texts: Mapping[Path, bytes] | None = None, data: FileWatch | None = None) -> None:
@@ -67,9 +67,9 @@ _data: FileWatch | None = None  # of the code in use
 
 
 def use(code: Code) -> None:
-    """Makes imports take this text, and other files as they are on disk. Forgets modules made from other text.
+    """Makes imports use the texts in `code`, and unloads the modules that were made from other text.
 
-    Modules that read data when they were imported are forgotten for each run, which holds them to its own.
+    Modules that read data at import are also unloaded when the run changes, so that each run checks those reads.
     """
     global _data
     keep(code)
@@ -224,6 +224,7 @@ def _run_file(path: Path) -> ModuleType:
 
 
 def _is_free(path: Path) -> bool:
+    """Returns whether a file can be imported under its own name without hiding another module."""
     if not path.stem.isidentifier() or path.stem in sys.modules or path.stem in sys.stdlib_module_names:
         return False
     first = sys.path.pop(0)  # the file's own folder, which would hide a library of that name

@@ -21,7 +21,7 @@ _GRACE = 3.0  # seconds to answer an interrupt
 
 @contextmanager
 def watched(name: str) -> Iterator[None]:
-    """Reports a stall on standard error, since this process could not, and ends it once a signal has asked for that."""
+    """Starts a watchdog that reports stalls of this process, and kills it if it is stalled when asked to stop."""
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():  # signals reach no other
             signals, wakeup = os.pipe()

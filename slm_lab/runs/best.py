@@ -10,7 +10,7 @@ from slm_lab.runs.summary import SessionSummary, TrialSummary
 
 
 def choose_session(folder: RunFolder, trial: int | None, session: int | None) -> tuple[int, SessionSummary]:
-    """Returns the session asked for, or the best trial's best."""
+    """Returns a trial's index and one of its sessions. None chooses the best trial, or the best session."""
     summary = folder.read_summary()
     folder.refuse_a_study(summary)
     if trial is None:
@@ -30,7 +30,7 @@ def choose_session(folder: RunFolder, trial: int | None, session: int | None) ->
 
 
 def best_session(folder: RunFolder, trial: TrialSummary, goal: Objective) -> SessionSummary:
-    """Returns the session that did best on the episodes that all played, or else on its own."""
+    """Returns the session that did best on the shared episodes, or else the one with the best evaluation."""
 
     def has_weights(session: SessionSummary) -> bool:
         return folder.weights(trial.index, session.index, best=True).is_file()
@@ -45,7 +45,7 @@ def best_session(folder: RunFolder, trial: TrialSummary, goal: Objective) -> Ses
 
 
 def _best_rank(folder: RunFolder, trial: int, session: SessionSummary, goal: Objective) -> tuple[float, float]:
-    """Ranks a session's best evaluation. One that is running or was killed is ahead of its summary."""
+    """Returns the rank of a session's best evaluation. An unfinished session's is read from its table."""
     if session.status == "finished" and session.best_eval_return is not None:
         return goal.rank_of(session.figures("best_eval_return"), session.best_safety)
     with contextlib.suppress(OSError, TypeError, ValueError), folder.table(trial, session.index, "eval").open() as file:

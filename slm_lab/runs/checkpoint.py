@@ -33,7 +33,8 @@ _UNREADABLE = (OSError, EOFError, KeyError, RuntimeError, TypeError, ValueError,
 
 
 class _Unusable(Exception):
-    pass
+    """A checkpoint cannot be resumed. The message follows the file's name in a sentence."""
+
 
 class _Checkpoint(NamedTuple):
     path: Path
@@ -54,7 +55,7 @@ class _SavedRows:
 
 
 class Checkpoints:
-    """`identity` is whatever must be the same for a checkpoint to belong to this session."""
+    """Saves and loads one session's checkpoints. A checkpoint is used only if it has the same `identity`."""
 
     def __init__(self, folder: RunFolder, trial: int, session: int, identity: dict[str, Any]) -> None:
         self.folder = folder
@@ -80,7 +81,7 @@ class Checkpoints:
                 path.unlink()
 
     def find(self) -> _Checkpoint | None:
-        """Returns the newest checkpoint that is whole. Changes nothing."""
+        """Returns the newest undamaged checkpoint, or None if there is no checkpoint. No file is changed."""
         faults: list[str] = []
         for path in filter(Path.exists, (self.latest, self.previous)):
             try:
@@ -92,12 +93,12 @@ class Checkpoints:
         return None
 
     def peek(self) -> dict[str, Any] | None:
-        """Returns the newest state, if there is one. Changes nothing."""
+        """Returns the newest state, or None if there is no checkpoint. No file is changed."""
         newest = self.find()
         return self._state_in(newest.contents) if newest else None
 
     def load(self) -> dict[str, Any] | None:
-        """Returns the newest state, if there is one, and has the next save go on from it."""
+        """Returns the newest state, or None. The next save appends to that checkpoint's replay segments."""
         newest = self.find()
         if newest is None:
             return None

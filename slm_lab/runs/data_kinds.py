@@ -1,4 +1,4 @@
-"""Which of the user's files a run may copy unasked. People share run folders, so it takes only what is plainly data."""
+"""Decides which files a run may copy without being asked. Run folders get shared, so secrets must stay out."""
 
 import codecs
 import re
@@ -20,7 +20,7 @@ _MOST_TEXT = 20_000_000  # bytes
 
 
 def holds_a_secret(path: Path) -> bool:
-    """Returns whether a file's name says so. Such a file is neither copied nor watched, since keys are replaced."""
+    """Returns whether a file's name suggests credentials. Such a file is neither copied nor checked for changes."""
     if path.name == "auth.py":  # which is code for logging in
         return False
     return path.suffix.lower() in _KEYS or bool(_KEY_FILES.fullmatch(path.name)) or is_secret_name(path.stem)

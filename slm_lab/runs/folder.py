@@ -54,6 +54,8 @@ class _File:
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The paths in one run's folder, with methods that read its summary, specs and code."""
+
     path: Path
     name: str
     format: int = field(default=FORMAT, compare=False)
@@ -111,6 +113,7 @@ class RunFolder:
         return self.path / "trials" / f"{trial}.html"
 
     def refuse_a_study(self, summary: Summary) -> None:
+        """Raises an `InputError` if this folder is a study, for commands that need a single run."""
         if summary.study:
             first = self.cell(summary.study.cells[0].folder).path
             raise InputError(
@@ -152,6 +155,7 @@ class RunFolder:
         return self.home_for(Path(original)) if original else self.code
 
     def home_for(self, original: Path) -> Path:
+        """Returns the folder that the spec's paths are relative to: `original`, or the copies if it has changed."""
         return original if original.is_dir() and not should_use_copies(self.code, original) else self.code
 
     def data(self, home: Path, live_patterns: Sequence[str], **options: Any) -> RunData:
@@ -160,6 +164,7 @@ class RunFolder:
         return RunData(self.code, home, Path(original or home), study_code, live_patterns, **options)
 
     def write_code(self, texts: Mapping[Path, bytes], spec_folder: Path) -> None:
+        """Copies the user's Python files into the run, except files that contain a secret."""
         for path, text in texts.items():
             if holds_a_secret(path) or assigns_a_secret(text):  # it stays where it is, unless `meta.files` names it
                 continue
@@ -248,7 +253,7 @@ class RunFolder:
         return (self.study or self.path) / ".lock"
 
     def read_standing(self) -> Summary:
-        """Returns the summary, with `killed` wherever it says running and no process is."""
+        """Returns the summary, with the status `running` changed to `killed` if no process holds the run's lock."""
         locked = self.is_locked()  # asked first, so that a run that ends now is not taken for killed
         summary = self.read_summary()
         if summary.status == "running" and not (locked or self.is_locked()):
@@ -306,6 +311,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def _validated(path: Path, contents: Any, model: type[Record], faults: Callable[[Record], Iterator[str]]) -> Record:
+    """Parses a stored file's contents as `model`, and raises an `InputError` if they are damaged."""
     try:
         record = model.model_validate(contents)
     except ValidationError as invalid:
@@ -318,7 +324,7 @@ def _validated(path: Path, contents: Any, model: type[Record], faults: Callable[
 
 
 def files_matching(pattern: str, folder: Path) -> list[Path]:
-    """Returns the files in `folder` that a pattern names, or in folders that it names, but for those of runs."""
+    """Returns the files under `folder` that a pattern matches, or whose folder it matches. Run folders are skipped."""
     files: set[Path] = set()
     for name in glob.glob(pattern, root_dir=folder, recursive=True):  # noqa: PTH207
         path = Path(os.path.normpath(folder / name))
@@ -333,7 +339,7 @@ def list_runs(root: Path = DATA) -> list[Path]:
 
 
 def pulse_of(home: Path) -> Path:
-    """Returns the script that tells the open pages of a run or a study that it is alive."""
+    """Returns the path of the script that tells open report pages that a run or a study is still running."""
     return home / "info" / "pulse.js"
 
 

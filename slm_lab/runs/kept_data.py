@@ -43,7 +43,10 @@ def copy_of(code: Path, name: str) -> Path | None:
 
 
 def keep(code: Path, originals: Mapping[str, Path], store: Path | None = None) -> list[Path]:
-    """Copies new files, smallest first, and returns those past the limits. Runs with one `store` share its copies."""
+    """Copies new files into a run, smallest first, and returns those that exceed the limits.
+
+    `originals` maps each copy's relative path to its source. Runs with the same `store` hard-link to its copies.
+    """
     if store:
         keep(store, originals)
     listed = read_list(code)
@@ -103,7 +106,7 @@ def differs(copy: Path, original: Path) -> bool:
 
 
 def listing(pattern: str, folder: Path) -> list[str]:
-    """Returns the files that a pattern matches from a folder, but for those of any runs below it."""
+    """Returns the files that a pattern matches, relative to `folder`. Files inside run folders are skipped."""
     names = glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
     parents = {parent for name in names for parent in Path(name).parents[:-1]}
     runs = tuple(f"{parent}/" for parent in parents if is_a_run(folder / parent))
@@ -123,7 +126,7 @@ def has_other_listings(code: Path, original: Path) -> bool:
 
 
 def should_use_copies(code: Path, original: Path) -> bool:
-    """Returns whether the copies should be used: they are whole, and some original has changed, gone or been added."""
+    """Returns whether the run has copies of all its data, and an original has been changed, removed or added."""
     return has_all_copies(code) and bool(changed(code) or has_other_listings(code, original))
 
 

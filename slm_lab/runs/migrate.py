@@ -1,4 +1,4 @@
-"""Everything that earlier versions stored, turned at load into what this version stores. No other code knows of them.
+"""Converts what earlier versions stored to the current formats, at load. No other code knows the old formats.
 
 Run folders have the formats 1 and 2, and checkpoints 1, 2 and 3.
 """

@@ -1,4 +1,7 @@
-"""What each file held when a run first read it, in a log to which all the run's processes add."""
+"""Digests of the data files that a run reads. All of the run's processes append them to one log.
+
+A file's pin is its digest from when the run first read it. Later reads are compared with the pin.
+"""
 
 import hashlib
 import json
@@ -17,7 +20,7 @@ _MOST_HASHED = 2**30  # bytes; a larger file is known by its size and its time
 
 
 class Pin(NamedTuple):
-    """The first record of a key counts, unless a later one says that it is `live`."""
+    """The digest of one file or folder listing. A key's first pin counts, unless a later pin marks it `live`."""
 
     key: str  # a path from the spec's folder, an absolute one, or one that begins with AS_GIVEN or PATTERN
     digest: str = ""
@@ -43,7 +46,7 @@ class Pin(NamedTuple):
 
 
 class Pins:
-    """Reads the first of `logs`, and writes to them all: a study's, and then its cell's."""
+    """The pins of a run. It reads the first of `logs` and writes to all: a study's log, and then its cell's."""
 
     def __init__(self, logs: Sequence[Path], is_writable: bool = True) -> None:
         self.logs = logs
@@ -79,11 +82,13 @@ class Pins:
 
 
 def stamp_of(path: Path) -> str:
+    """Returns a file's size and times as text, to tell cheaply that the file has not changed."""
     status = path.stat()
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def digest_of(path: Path) -> str:
+    """Returns a hash of a file's contents, or the size and time of a file that is too large to hash."""
     with path.open("rb") as file:
         status = os.fstat(file.fileno())
         if status.st_size > _MOST_HASHED:

@@ -31,10 +31,12 @@ class _Reader(pickle.Unpickler):
 
 
 def to_bytes(nest: Any) -> np.ndarray:
+    """Returns nested containers of numbers, text and NumPy arrays as one array of bytes."""
     file = io.BytesIO()
     _Writer(file, protocol=5).dump(nest)
     return np.frombuffer(file.getvalue(), np.uint8)
 
 
 def from_bytes(data: np.ndarray) -> Any:
+    """Returns the value that `to_bytes` packed."""
     return _Reader(io.BytesIO(data.tobytes())).load()

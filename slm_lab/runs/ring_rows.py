@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class RingRows:
-    """Row number i of each array is at i % its length. Rows before `settled` never change until overwritten."""
+    """The arrays of a ring buffer. Row i is at i % size, and rows before `settled` stay fixed until overwritten."""
 
     fields: Mapping[str, np.ndarray]
     settled: int

@@ -1,4 +1,4 @@
-"""Holding the user's code to one run's data: it reads the bytes that the run first read, or it is refused."""
+"""Checks that the user's code reads the same data throughout a run, and raises an error if a file has changed."""
 
 import glob
 import os
@@ -23,13 +23,15 @@ _HINT = (
 
 
 class DataChanged(RunError):
-    """A file is not what the run first read. The session is tried again, since the run's copies may stand in."""
+    """A file differs from what the run first read. The session is retried, since the run's copy may be usable."""
 
     from_machine = True
 
 
 @dataclass(eq=False)
 class RunData(FileWatch):
+    """Compares each file that the user's code opens with its pin, and redirects arguments to the run's copies."""
+
     code: Path  # the run's copies
     home: Path  # the folder that the spec's paths are from: the user's own, or `code`
     original: Path  # the user's own, even while the copies stand in
@@ -66,7 +68,7 @@ class RunData(FileWatch):
             self._hold_to_listing(pattern, is_output)
 
     def on_write(self, name: str, path: Path, by_a_hook: bool) -> None:
-        """Takes the file for output from now on. A hook cannot make output of what the environment reads."""
+        """Marks a file as output, which may change. A hook cannot do this to a file that the environment reads."""
         keys = self.keys_of(name, path)
         pins = self.pins.all()
         touched = [pins[key] for key in keys if key in pins]
@@ -80,6 +82,7 @@ class RunData(FileWatch):
         self._listings_seen.clear()
 
     def may_change(self, path: Path) -> bool:
+        """Returns whether a file is exempt from checks: a secret, an `exempt` path, or in `meta.live_files`."""
         if holds_a_secret(path) or any(map(path.is_relative_to, self.exempt)):
             return True
         if not self.live_patterns:
@@ -116,7 +119,7 @@ class RunData(FileWatch):
         return PATTERN + pattern, kept_data.listing(pattern, self.home)
 
     def argument(self, value: str, located: str) -> str:
-        """Returns the path that the user's code gets for an argument: the original until it changes, then the copy."""
+        """Returns the path to pass for a file argument: the original until it changes, and then the run's copy."""
         path = Path(os.path.abspath(located))  # noqa: PTH100
         key = self.key_of(path)
         pins = self.pins.all()
@@ -141,7 +144,7 @@ class RunData(FileWatch):
         return None
 
     def refuse_other_data(self, error: type[LabError] = InputError) -> None:
-        """Refuses, before anything is played, if some file that the run has read is known to be different or gone."""
+        """Raises `error` if a file that the run has read is changed or missing, and the run has no copy of it."""
         copied = {original for name, original in self.originals.items() if (self.code / name).is_file()}
         for key, pin in self.pins.all().items():
             if pin.live or pin.is_a_listing or key in copied or self.may_change(self.home / key):

@@ -18,17 +18,18 @@ _RULES = ("Scripted", "Random")
 
 
 def learns(spec: Mapping[str, Any]) -> bool:
+    """Returns whether a spec trains an agent, and does not run a rule-based or random policy."""
     return pydash.get(spec, "agent.algorithm.name") not in _RULES
 
 
 def plays_itself(spec: Mapping[str, Any]) -> bool:
-    """Tells whether training's rivals improve with the learner, so that its training return shows no progress."""
+    """Returns whether a spec trains by self-play, in which the training return does not show progress."""
     has_rivals = pydash.get(spec, "meta.opponents") or pydash.get(spec, "agent.self_play")
     return bool(has_rivals) and not pydash.get(spec, "agent.opponent")
 
 
 def may_be_a_share(spec: Mapping[str, Any], metric: str) -> bool:
-    """Tells whether a metric has the units of one step, so that values from 0 to 1 mark it as a share."""
+    """Returns whether a metric is not a sum over steps, so that values from 0 to 1 can be read as a fraction."""
     if _is_an_outcome(spec, metric):
         return True
     return metric == SUCCESS or pydash.get(spec, ["meta", "metrics", metric, "reduce"], "sum") != "sum"
@@ -67,7 +68,7 @@ def policy_sample(values: Sequence[float | None], spec: Mapping[str, Any], metri
 
 
 def as_one_seed(scores: Sequence[Score]) -> Score:
-    """Returns the one score of sessions that trained one model."""
+    """Returns the mean of the scores of sessions that trained one shared model, as the score of one seed."""
     first = scores[0]
     mean = fmean(score.mean for score in scores)
     if any(score.episodes != first.episodes or len(score.values) != len(first.values) for score in scores):

@@ -1,4 +1,4 @@
-"""Checks for records that have the right types, but that no run could have written."""
+"""Consistency checks for stored summaries and spaces, beyond the types that pydantic validates."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -9,6 +9,7 @@ from slm_lab.runs.summary import Summary
 
 
 def summary_faults(summary: Summary) -> Iterator[str]:
+    """Yields a message for each inconsistency in a summary."""
     if summary.mode == "study" or summary.study:
         yield from _study_faults(summary)
         return
@@ -47,6 +48,7 @@ def _study_faults(summary: Summary) -> Iterator[str]:
 
 
 def spaces_faults(spaces: Spaces) -> Iterator[str]:
+    """Yields a message for each inconsistency in stored spaces."""
     obs = spaces.obs
     action = spaces.action
     if obs.size < 1 or any(min(leaf.shape, default=0) < 0 for leaf in obs.leaves):

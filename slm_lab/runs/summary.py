@@ -16,7 +16,7 @@ Status = Literal["running", "finished", "interrupted", "failed", "killed"]  # ki
 
 
 class Episodes(BaseModel):
-    """The episodes behind a mean."""
+    """The per-episode results of one evaluation."""
 
     seed: int  # that `slm-lab eval --seed` takes to play them again
     values: dict[str, list[float | None]]  # the return and each metric, for each episode; null where it gave none
@@ -34,7 +34,7 @@ class LoggedAction(BaseModel):
 
 
 class LogEstimate(BaseModel):
-    """What goes with an estimate from logs, or with the refusal to give one."""
+    """The details of an estimate from logs, or the reason why there is no estimate."""
 
     logged_returns: list[float] = []  # of the episodes that were read
     horizon: int = 0  # the steps of the longest
@@ -47,6 +47,8 @@ class LogEstimate(BaseModel):
 
 
 class SessionSummary(BaseModel):
+    """The status and results of one session."""
+
     index: int
     seed: int
     status: Status | Literal["waiting"] = "waiting"  # for a worker
@@ -103,7 +105,7 @@ class SessionSummary(BaseModel):
         self.env_steps = self.env_steps | {purpose: self.env_steps.get(purpose, 0) + steps}
 
     def figures(self, when: str) -> dict[str, float]:
-        """Returns the metrics that go with the return in the field `when`, and that return if there is one."""
+        """Returns one stage's return and metrics. `when` is the name of the return's field, such as `eval_return`."""
         stage = "train_return" if when == "total_reward_ma" else when
         metrics = getattr(self, stage.replace("_return", "_metrics"))
         value = getattr(self, when)
@@ -111,6 +113,8 @@ class SessionSummary(BaseModel):
 
 
 class TrialSummary(BaseModel):
+    """The status and results of one trial, with its sessions."""
+
     index: int
     params: dict[str, Any] = {}
     status: Status | Literal["waiting", "pruned"] = "waiting"
@@ -162,7 +166,7 @@ class Candidate(BaseModel):
 
 
 class Missing(BaseModel):
-    """A search's candidate whose result is unknown, or known in part."""
+    """A search candidate whose result is missing or incomplete."""
 
     trial: int | None  # null for the unsearched spec
     stage: Literal["search", "check"]
@@ -171,6 +175,8 @@ class Missing(BaseModel):
 
 
 class Verdict(BaseModel):
+    """The result of retraining a search's best trials on new seeds."""
+
     winner: int | None
     clear: bool  # whether it beats all the others, and none is missing
     candidates: list[Candidate]  # best first
@@ -178,7 +184,7 @@ class Verdict(BaseModel):
 
 
 class FailedExtension(BaseModel):
-    """An attempt to make a finished run longer, of which the rest of the summary holds nothing."""
+    """A failed attempt to train a finished run for longer. The rest of the summary is from before the attempt."""
 
     max_frame: int
     frames: int  # that its furthest session reached
@@ -210,6 +216,8 @@ class StudySummary(BaseModel):
 
 
 class Summary(BaseModel):
+    """The status and results of a whole run."""
+
     format: int = FORMAT
     name: str
     mode: str = "train"
@@ -253,7 +261,7 @@ class Summary(BaseModel):
 
     @property
     def trial_to_use(self) -> int | None:
-        """The best trial, or the winner's fresh seeds where those were tested or are all that there is of it."""
+        """The trial to load: the winner's retraining if it was tested or is the unsearched spec, or else the best."""
         check = self.winning_check
         if check and (check.checks is None or any(session.test_return is not None for session in check.sessions)):
             return check.index
@@ -270,7 +278,7 @@ class Summary(BaseModel):
         return {purpose: steps[purpose] for purpose in PURPOSES}
 
     def missing(self) -> list[Missing]:
-        """Returns a search's lost trials and failed checks. A trial that fails by itself has that as its result."""
+        """Returns the trials that were lost to a machine fault, and the retrainings that failed."""
         lost = [trial for trial in self.trials if trial.lost]
         failed = [check for check in self.checks if check.status == "failed"]
         missing = [Missing(trial=trial.index, stage="search", lost=True, error=trial.error) for trial in lost]

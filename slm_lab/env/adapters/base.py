@@ -18,7 +18,7 @@ Stepped = tuple[list[int], list[Episode]]  # the rows that start afresh, and the
 
 
 class Inexact(NamedTuple):
-    """Why environments cannot resume where they were saved, and what would let them."""
+    """The reason why environments could not be restored exactly, and a hint for the user."""
 
     cause: str
     hint: str = ""

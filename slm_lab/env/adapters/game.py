@@ -44,7 +44,7 @@ class _Match:
 
 
 class GameAdapter(Adapter):
-    """The others' moves are asked for all games at once, so that a net can choose them in one batch."""
+    """Steps games from one player's seat. The other players' moves are requested in one batch for all games."""
 
     def __init__(self, recorder: StepRecorder) -> None:
         super().__init__(recorder)
@@ -229,7 +229,7 @@ class GameAdapter(Adapter):
         return match.terminated or truncated
 
     def _episode(self, i: int) -> Episode:
-        """Its return is all that the learner was paid, before its first move too."""
+        """Returns a game's result. The return includes rewards from before the agent's first move."""
         match = self.matches[i]
         returns = list(match.returns)
         for key, reward in self.games[i].unpaid().items():

@@ -234,7 +234,10 @@ class PettingZooAdapter(Adapter):
         return np.concatenate(frames)
 
     def _episode(self, i: int) -> Episode:
-        """A metric is the mean over the agents whose infos gave it, or else is found in the dict of all the infos."""
+        """Returns an episode's result, whose return is the mean over the agents.
+
+        A metric is the mean over the agents that reported it. If none did, it is read from the dict of all the infos.
+        """
         stats = self.recorder.stats
         by_name: dict[str, list[float]] = {}
         returns = {}

@@ -1,4 +1,4 @@
-"""What a batched environment returns, checked: arrays or tensors with a row for each environment."""
+"""Checks and converts what a batched environment returns: arrays or tensors with a row for each instance."""
 
 import reprlib
 from collections.abc import Mapping, Sequence
@@ -35,6 +35,7 @@ def _laid_out_like(tensor: Any, block: np.ndarray) -> np.ndarray:
 
 
 def describe_value(value: Any) -> str:
+    """Returns a value's type and shape in words, for an error message."""
     if not (hasattr(value, "shape") and hasattr(value, "dtype")):
         return f"a {type(value).__name__}, {reprlib.repr(value)}"[:120]
     kind = "a tensor" if hasattr(value, "detach") else "an array"
@@ -42,10 +43,12 @@ def describe_value(value: Any) -> str:
 
 
 def bad_result(call: str, value: Any, what: str, wanted: str) -> BrokenContract:
+    """Returns the error for a `call` that returned `value` as `what`, where `wanted` was expected."""
     return BrokenContract(f"{call}() returned {describe_value(value)} as {what}, which should be {wanted}")
 
 
 def checked_array(value: Any, shape: tuple[int, ...], call: str, what: str) -> np.ndarray:
+    """Returns a value as a numeric array of this shape, or raises a `BrokenContract`."""
     try:
         array = as_array(value)
     except (TypeError, ValueError):

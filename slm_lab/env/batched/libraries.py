@@ -1,4 +1,4 @@
-"""What particular libraries' vectors would get wrong, mended or refused."""
+"""Fixes and checks for the vector environments of Gymnasium, ALE and ManiSkill."""
 
 from typing import Any
 

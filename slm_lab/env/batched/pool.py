@@ -57,7 +57,7 @@ def pool_arguments(registered: EnvSpec) -> dict[str, set[str]]:
 
 
 class EnvPoolVector(VectorEnv[Any, Any, Any]):
-    """A pool's seeds are fixed when it is made, so each seeded reset makes another."""
+    """An EnvPool task as a Gymnasium vector. EnvPool fixes seeds at creation, so a seeded reset makes a new pool."""
 
     metadata = {"autoreset_mode": AutoresetMode.DISABLED}
 

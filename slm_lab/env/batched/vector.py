@@ -1,4 +1,4 @@
-"""A Gymnasium vector environment, or an object with the same attributes, with its conventions made plain."""
+"""One interface to Gymnasium's vector environments, and to objects with the same attributes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -35,6 +35,8 @@ def is_vector(env: Any) -> bool:
 
 
 class Vector:
+    """Wraps a vector environment, checks what it returns, and converts between its arrays and NumPy's."""
+
     def __init__(self, env: Any, count: int, keys: EnvKeys) -> None:
         patch_info_batching()
         refuse_misleading(env)
@@ -213,7 +215,10 @@ class VectorView(gym.Env[Any, Any]):
 
 
 def _declared_mode(env: Any, name: str) -> str:
-    """Gymnasium's own vectors share their metadata with their class of environment, so the attribute comes first."""
+    """Returns a vector's autoreset mode.
+
+    Gymnasium's own vectors share their metadata with their environment's class, so their attribute is read first.
+    """
     inner = layers_of(env)[-1]
     mode = inner.autoreset_mode if isinstance(inner, SyncVectorEnv | AsyncVectorEnv) else None
     mode = mode or (attribute_of(env, "metadata") or {}).get("autoreset_mode")

@@ -1,1 +1,1 @@
-"""What is learned of an environment before a run: its spaces, and how it behaves when it is played."""
+"""Checks an environment before a run: finds its spaces, and tests its behaviour with random actions."""

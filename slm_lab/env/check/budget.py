@@ -1,4 +1,4 @@
-"""How long the check's plays are, and a count of the steps that checks of any kind have taken."""
+"""The number of steps that the checks may take, and a count of the steps that they have taken."""
 
 import sys
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""The checks of an environment. Most play it twice with one seed, and compare the two plays."""
+"""The checks of an environment. Most run it twice with the same seed and actions, and compare the results."""
 
 import time
 from collections.abc import Generator, Iterator
@@ -44,12 +44,14 @@ class MissingMetric(SpecError):
 
 
 class StageTimeout(NamedTuple):
-    """How long the next stage may take before it counts as waiting for another copy. None lifts the limit."""
+    """The seconds after which the next stage counts as blocked by another instance. None means no limit."""
 
     seconds: float | None
 
 
 class CheckProgress(NamedTuple):
+    """A message from the checker to its parent, with all that has been found so far."""
+
     spaces: Spaces
     steps: int  # taken since the last finding
 
@@ -89,7 +91,7 @@ class _SeenValues:
 
 @dataclass
 class EnvChecker:
-    """Sends its parent the spaces after each finding, since the next check may end the process."""
+    """Runs the checks in a child process. It reports after each finding, since the next check may crash."""
 
     parent: Connection
     source: EnvSource
@@ -134,7 +136,7 @@ class EnvChecker:
         )
 
     def _check_contract(self) -> None:
-        """Plays as each later check will, and describes the spaces as they turn out to be."""
+        """Checks what `reset` and `step` return, and corrects the spaces to match the observations."""
         began = time.perf_counter()
         seen = _SeenValues(self.spaces)
         if not self.source.stock:
@@ -189,6 +191,7 @@ class EnvChecker:
             yield next(signatures)
 
     def _check_seeds(self, first: _FreshPlay) -> None:
+        """Checks that new instances give the same episode for the same seed."""
         between_copies = difference(first.signatures, self._play_fresh(constructor_seed=_SEED + 1).signatures)
         if between_copies:
             again = self._play_fresh()
@@ -219,7 +222,7 @@ class EnvChecker:
             self._set_traits(alike=True)
 
     def _check_copies(self, first: _FreshPlay) -> None:
-        """Plays one copy while another is reset, stepped and then closed, as in an evaluation."""
+        """Checks that an instance is unaffected while another is reset, stepped and closed, as in an evaluation."""
 
         def disturb() -> Generator[object, None, None]:
             with self._open() as other:
@@ -232,7 +235,10 @@ class EnvChecker:
             raise CopiesInterfere
 
     def _check_history(self) -> None:
-        """Episodes may come round in a cycle, but no cycle's length divides both gaps between the last three plays."""
+        """Checks that a seeded episode does not depend on earlier episodes.
+
+        Episodes may repeat in a cycle, so the gaps between the last three attempts differ by one reset.
+        """
         where = None
         with self._open() as envs:
             wrappers_before = wrapper_memories(envs)
@@ -255,7 +261,10 @@ class EnvChecker:
             )
 
     def _check_snapshots(self) -> None:
-        """A `get_state` that was written for another purpose gives way to the attributes, if those do better."""
+        """Checks that a restored instance continues as the original does.
+
+        If `get_state` fails this check and saving the attributes passes it, the attributes are used.
+        """
         faults = self._try_snapshot()
         if self.may_have_hooks and (faults.unsaved or faults.diverged or faults.lost_numbers):
             with_hooks = self.spaces
@@ -307,7 +316,7 @@ class EnvChecker:
 
     @contextmanager
     def _further_copy(self) -> Iterator[None]:
-        """Puts whatever goes wrong down to there being more copies, since the first was played without fault."""
+        """Reports any error as interference between instances, since the first instance ran without errors."""
         self.parent.send(StageTimeout(10 + 10 * self.seconds if self.may_interfere else None))
         try:
             yield
@@ -343,6 +352,7 @@ def _take_in_time(work: Iterator[object], most: int, seconds: float) -> int:
 
 
 def _corrected_spaces(spaces: Spaces, faults: StepFaults) -> Spaces:
+    """Returns the spaces with float32 for parts that do not fit their dtype, and with any mask that came late."""
     obs = spaces.obs
     action = spaces.action
     if faults.misfits:

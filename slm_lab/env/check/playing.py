@@ -1,4 +1,4 @@
-"""Playing a `VecEnv`'s first environment with random actions that a seed fixes, so that plays can be compared."""
+"""Runs a `VecEnv`'s first instance with seeded random actions, so that two attempts can be compared."""
 
 import random
 import zlib
@@ -15,6 +15,8 @@ from slm_lab.env.vec_env import VecEnv
 
 
 class StepSignature(NamedTuple):
+    """What a step or a reset gave, in a form that is cheap to compare."""
+
     observation: int  # a checksum
     reward: float = 0.0
     ending: tuple[bool, bool] = (False, False)
@@ -22,6 +24,7 @@ class StepSignature(NamedTuple):
 
 
 def play(envs: VecEnv, seed: int, steps: int, between: Callable[[], object] = lambda: None) -> list[StepSignature]:
+    """Resets with `seed` and takes random steps. Returns the signatures of the reset and of each step."""
     return [start(envs, seed), *islice(random_steps(envs, seed, between), steps)]
 
 
@@ -41,13 +44,17 @@ def play_seeded(envs: VecEnv, steps: int) -> list[StepSignature]:
 
 
 def start(envs: VecEnv, seed: int | None) -> StepSignature:
+    """Resets the first instance with `seed`, and returns the reset's signature."""
     seed_globals(seed or 0)
     envs.reset([seed])
     return StepSignature(_checksum(envs), draws=global_draws())
 
 
 def random_steps(envs: VecEnv, seed: int, between: Callable[[], object] = lambda: None) -> Iterator[StepSignature]:
-    """Steps without end. It seeds the global generators each time: a run keeps those, so using them is no fault."""
+    """Yields the signatures of random steps, without end. `between` is called before each step.
+
+    The global generators are seeded before each step. A run saves and restores them, so an environment may use them.
+    """
     generator = np.random.default_rng(seed)
     buffers = envs.buffers
     for step in count():
@@ -63,7 +70,7 @@ def random_steps(envs: VecEnv, seed: int, between: Callable[[], object] = lambda
 
 
 def difference(first: list[StepSignature], second: list[StepSignature]) -> str | None:
-    """Returns the words for where two plays part, or None if they agree as far as the shorter goes."""
+    """Returns a clause that says where two attempts first differ, or None if they agree for the shorter's length."""
     for step, (left, right) in enumerate(zip(first, second, strict=False)):
         if left.reward != right.reward:
             return f"the reward of step {step} was {left.reward:g} in one attempt and {right.reward:g} in another"

@@ -30,7 +30,7 @@ _opened: set[str] = set()  # in this process
 def probe(source: EnvSource, copies: str, games: RandomGames | None = None) -> Spaces:
     """Returns the environment's spaces. It is opened in a child if it cannot be opened here, or not a second time.
 
-    With a `games`, an environment of several agents is described as a game too.
+    With `games`, an environment of several agents is also played at random, to describe it as a game.
     """
     if copies in ("auto", "many"):
         try:

@@ -21,9 +21,10 @@ _cache: dict[bytes, Spaces] = {}  # which the trials of a search share
 
 
 def check_env(source: EnvSource, spaces: Spaces, budget: Budget, find_copies: bool) -> Spaces:
-    """Returns the spaces with the traits that playing the environment shows, and refuses what no run could use.
+    """Checks an environment, and returns its spaces with the traits that were found.
 
-    Any other failure is an error in the `LONG` check, and otherwise a warning.
+    An environment that breaks its API raises a `SpecError`. Any other failure is an error in the `LONG` check, and
+    otherwise a warning.
     """
     keys = EnvKeys.model_construct(**{name: getattr(source.keys, name) for name in SHAPING})
     source = EnvSource(keys, source.folder, source.code, source.registered, metrics=source.metrics)

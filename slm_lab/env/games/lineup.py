@@ -1,4 +1,4 @@
-"""Who sits in each seat of a game. The learner has one, and a lineup moves for all the others."""
+"""The players in a game's seats. The agent has one seat, and a `Lineup` chooses the moves of all the others."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol

@@ -1,4 +1,4 @@
-"""OpenSpiel's games come through shimmy, whose wrapper does not play them by their rules until it is mended."""
+"""Fixes for shimmy's OpenSpiel wrapper, which gets some rewards and episode ends wrong."""
 
 import sys
 from functools import cache

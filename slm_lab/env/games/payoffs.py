@@ -1,4 +1,4 @@
-"""What random play shows of a game's rewards: who is paid alike, whether they sum to zero, and whether games end."""
+"""Plays a game at random, to find its teams, whether it is zero-sum, and whether it terminates."""
 
 import copy
 import math
@@ -25,13 +25,14 @@ _EVIDENCE = 20  # games with rewards, before some players of a larger game are t
 
 
 class RandomGames(NamedTuple):
-    """How much random play is asked for."""
+    """How many steps of random play to use for describing a game."""
 
     steps: int
     # For a parallel environment that is no game unless it is zero-sum. It is left once a step shows that it is not.
     steps_if_parallel: int | None = None
 
     def is_tentative(self, env: Any) -> bool:
+        """Returns whether the environment counts as a game only if random play shows that it is zero-sum."""
         return self.steps_if_parallel is not None and not takes_turns(env)
 
 

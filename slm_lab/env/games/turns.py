@@ -7,9 +7,9 @@ from slm_lab.env.games.parallel import ByAgent, Game
 
 
 class TurnGame(Game):
-    """An agent is paid when its turn comes, with all that it has gained since its last move.
+    """A turn-based environment. At its turn, an agent receives all its rewards since its last move.
 
-    One whose episode has ended gets a turn too, in which it hears of its last reward and makes no move.
+    An agent whose episode has ended gets one more turn, in which it receives its last reward and does not move.
     """
 
     def step(self, actions: dict[Any, Any]) -> tuple[ByAgent, ByAgent, ByAgent]:

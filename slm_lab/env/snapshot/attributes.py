@@ -1,4 +1,4 @@
-"""An object's attributes as plain data, and back. Nothing is imported or called on the way back, as pickle would."""
+"""Converts an object's attributes to plain data and back. Unlike pickle, restoring imports and calls nothing."""
 
 import dis
 import inspect
@@ -43,7 +43,7 @@ _HEAP_TYPE = 1 << 9
 
 
 class Opaque(Exception):
-    """State that cannot be saved, or cannot be put back."""
+    """State cannot be saved or restored. `cause` is a clause, and `hint` is a sentence without its full stop."""
 
     def __init__(self, cause: str, hint: str = "") -> None:
         super().__init__(f"{cause}. {hint}" if hint else cause)
@@ -216,6 +216,7 @@ def _as_text(value: str | bytes) -> str:
 
 
 def _leaf(kind: str, contents: Any) -> Any:
+    """Rebuilds an array, a tensor, bytes or a random generator from its saved contents."""
     if kind == "array":
         return contents.copy()
     if kind == "bytes":
@@ -275,7 +276,7 @@ def _descends_from(kind: type, names: tuple[str, ...]) -> bool:
 
 
 def _is_a_table_or_weights(value: Any) -> bool:
-    """Returns whether a value is of a kind that seldom changes, and is known again by its contents."""
+    """Returns whether a value is a pandas table or a parameter, for which only a checksum is saved."""
     package = type(value).__module__.partition(".")[0]
     return (package, type(value).__name__) in (("pandas", "DataFrame"), ("pandas", "Series"), ("torch", "Parameter"))
 

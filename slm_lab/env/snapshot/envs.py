@@ -33,7 +33,7 @@ _VECTOR_STATE = ("_autoreset_envs", "_env_obs", "_terminations", "_truncations")
 
 
 class EpisodeReplayer(gym.Wrapper[Any, Any, Any, Any]):
-    """Remembers how the running episode came about."""
+    """Records the current episode's seed and actions, and restores the episode by replaying them."""
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         super().__init__(env)

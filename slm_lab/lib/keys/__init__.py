@@ -93,7 +93,7 @@ def is_on(block: Mapping[str, Any], name: str) -> bool:
 
 
 def changed(keys: Keys, name: str) -> bool:
-    """Returns whether a key differs from its default. A saved spec gives every key, so being given means nothing."""
+    """Returns whether a key differs from its default. A saved spec sets every key, so presence does not tell."""
     return bool(getattr(keys, name) != keys.default_of(name))
 
 

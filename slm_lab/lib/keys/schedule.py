@@ -10,7 +10,7 @@ from slm_lab.lib.math_util import schedules
 
 
 class Schedule(Keys, frozen=True):
-    """A plain number in its place is a constant."""
+    """A value that changes during training. A plain number in place of this block is a constant."""
 
     name: Literal["no_decay", "linear_decay", "rate_decay", "periodic_decay"] = Field(
         "no_decay", description="The shape of the curve from `start_val` to `end_val`."

@@ -39,7 +39,7 @@ def tagged(value: Any) -> Any:
 
 
 def as_written(value: Any) -> Any:
-    """Returns a copy of what `tagged` was given."""
+    """Returns a copy with its tuples, arrays and non-text keys restored. It is the inverse of `tagged`."""
     tag = sequence_tag(value)
     if tag:
         items = as_written(value[tag])
