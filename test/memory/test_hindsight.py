@@ -123,7 +123,7 @@ def test_a_search_for_a_success_that_is_never_told_names_no_winner(capsys):
     checked(spec)
     status, out, messages = call(capsys, "run", write_spec(spec), "test", "search", "--out", "run", "--workers", 1)
     assert (status, Path("run/best_spec.json").exists()) == (1, False)
-    assert "none gave is_success" in out and "The keys seen are: success" in messages
+    assert "none reported is_success" in out and "The keys seen are: success" in messages
 
 
 def test_fetch_resumes_exactly():
