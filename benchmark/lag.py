@@ -1,4 +1,4 @@
-"""Under heavy policy lag, does V-trace help? Prints the table in docs/policy-gradient.md.
+"""Under heavy policy lag, does V-trace help? Prints the table in docs/benchmarks.md.
 
 python benchmark/lag.py [--workers N]
 """

@@ -1,4 +1,4 @@
-"""Learning from a half-trained policy's logs. Prints the table in docs/logged-data.md: python benchmark/offline.py
+"""Learning from a half-trained policy's logs. Prints the table in docs/benchmarks.md: python benchmark/offline.py
 
 Each seed has a teacher, a dataset and learners of its own, and all its policies play the same 100 episodes.
 """

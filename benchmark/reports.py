@@ -1,4 +1,4 @@
-"""How long do large reports take to build, and how big are they? Prints the table in docs/reports.md.
+"""How long do large reports take to build, and how big are they? Prints the table in docs/benchmarks.md.
 
 python benchmark/reports.py
 """

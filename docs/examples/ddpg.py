@@ -12,7 +12,7 @@ class DDPGKeys(TwinCriticKeys, frozen=True):
 
 
 class DDPG(OffPolicyActorCritic):
-    """A deterministic actor that climbs its critics."""
+    """A deterministic actor that maximises the values of its critics."""
 
     Keys = DDPGKeys
     compilable = True

@@ -10,7 +10,7 @@ from slm_lab.lib.math_util import gae, standardize
 
 
 class RegressionKeys(LearnerKeys, frozen=True):
-    training_frequency: int = Field(128, gt=0, description="Vector steps in a round.")
+    training_frequency: int = Field(128, gt=0, description="Vector steps between updates.")
     training_epoch: int = Field(4, gt=0, description="Passes over each rollout.")
     minibatch_size: int = Field(64, gt=0, description="Frames in a gradient step.")
     lam: float = Field(0.95, ge=0, le=1, description="The lambda of the critic's targets.")
