@@ -19,6 +19,7 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from slm_lab.env.batched.libraries import is_ale_vector
+from slm_lab.env.batched.vector import VectorView
 from slm_lab.env.contract import layers_of
 from slm_lab.env.snapshot.attributes import Opaque, Restorer, Saver
 
@@ -92,6 +93,20 @@ class _SyncVector:
         vars(self.vector).update(state[1])
 
 
+class _ViewedVector:
+    """Saves the vector behind a `VectorView`, which is how a rule steps a vector environment."""
+
+    def __init__(self, view: VectorView, hooks: bool) -> None:
+        self.vector = view.vector.env
+        self.hooks = hooks
+
+    def get_state(self) -> Any:
+        return save_env(self.vector, self.hooks)
+
+    def set_state(self, state: Any) -> None:
+        restore_env(self.vector, state, self.hooks)
+
+
 class _Emulator:
     def __init__(self, env: Any) -> None:
         if env.ale.getFloat("repeat_action_probability"):
@@ -113,6 +128,8 @@ def make_restorable(env: gym.Env[Any, Any], hooks: bool = True) -> gym.Env[Any, 
     *wrappers, inner = layers_of(env)
     if isinstance(inner, gym.vector.SyncVectorEnv):
         inner.envs = list(map(make_restorable, inner.envs))
+    if isinstance(inner, VectorView):
+        inner.vector.env = make_restorable(inner.vector.env, hooks)
     if (hooks and has_hooks(inner)) or not any(cls.__module__.startswith(_REPLAYED) for cls in type(inner).__mro__):
         return env
     if not wrappers:
@@ -130,7 +147,7 @@ def save_env(env: gym.Env[Any, Any], hooks: bool = True, obs: Any = None) -> dic
         saved["attributes"] = [saver.save_attributes(layer) for layer in layers]
     except RecursionError:
         raise Opaque("the attributes are nested too deeply") from None
-    if isinstance(keeper, _SyncVector):
+    if isinstance(keeper, _SyncVector | _ViewedVector):
         saved["own"] = keeper.get_state()
     elif keeper is not None:
         saved["own"] = Saver([]).save((keeper.get_state(), getattr(env.unwrapped, "_np_random", None)))
@@ -143,7 +160,7 @@ def restore_env(env: gym.Env[Any, Any], saved: dict[str, Any], hooks: bool = Tru
     if len(layers) != len(saved["attributes"]) or (keeper is None) == ("own" in saved):
         raise Opaque("the environment or its wrappers have changed since the state was saved")
     module = inspect.getmodule(type(env.unwrapped))
-    if isinstance(keeper, _SyncVector):
+    if isinstance(keeper, _SyncVector | _ViewedVector):
         keeper.set_state(saved["own"])
     elif keeper is not None:
         state, generator = Restorer(module).restore(saved["own"], None)
@@ -194,4 +211,8 @@ def _split(env: gym.Env[Any, Any], hooks: bool) -> tuple[list[Any], Any]:
         raise Opaque("an AsyncVectorEnv keeps its environments in other processes", hint)
     if isinstance(layers[-1], gym.vector.SyncVectorEnv):
         return layers[:-1], _SyncVector(layers[-1])
+    if isinstance(layers[-1], VectorView):
+        keeper = _ViewedVector(layers[-1], hooks)
+        if _split(keeper.vector, hooks)[1] is not None:  # otherwise the view's attributes hold all of the state
+            return layers[:-1], keeper
     return layers, None
