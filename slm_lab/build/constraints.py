@@ -6,6 +6,7 @@ from slm_lab.build.pairings import FEATURES
 from slm_lab.env.metrics import MetricKeys
 from slm_lab.lib.errors import SpecError
 from slm_lab.lib.objective import SUCCESS
+from slm_lab.memory.on_policy import OnPolicySegmentReplay
 from slm_lab.spec.agent.reader import overrides_of
 from slm_lab.spec.meta import MetaKeys
 from slm_lab.spec.model import Spec
@@ -84,6 +85,8 @@ def _obstacle(spec: Spec) -> str | None:
         return f"{keys.name} overrides {replaced[0]}, the method that adds the costs"
     if spec.memory.cls.whole_episodes:
         return f"{spec.memory.keys.name} keeps steps for later updates, when their cost advantages are out of date"
+    if issubclass(spec.memory.cls, OnPolicySegmentReplay):
+        return f"the rollouts of {spec.memory.keys.name} vary in length (those of OnPolicyBatchReplay do not)"
     if spec.memory.cls.changes_goals and keys.replayed_rewards() > 1:
         return "hindsight replay does not support n-step costs"
     if spec.env.life_loss_info:
