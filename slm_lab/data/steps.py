@@ -45,16 +45,22 @@ class LoggedSteps(NamedTuple):
     last_frames: np.ndarray  # [E]
 
 
+def terminations_of(keys: TableKeys) -> np.ndarray:
+    """Returns whether each row of a table ended its task."""
+    table = read_table(keys)
+    if table.terminated is not None:
+        return table.terminated
+    terminated = np.zeros(len(table.rewards), bool)
+    terminated[table.ends - 1] = table.ends_matter if keys.terminated is None else keys.terminated
+    return terminated
+
+
 def table_steps(
     keys: TableKeys, spaces: Spaces, columns: Mapping[str, InfoColumn], any_action: bool = False
 ) -> LoggedSteps:
     """Returns all of a table's rows. With `any_action`, continuous actions may lie outside the spaces' bounds."""
     table = read_table(keys)
     count = len(table.rewards)
-    terminated = table.terminated
-    if terminated is None:
-        terminated = np.zeros(count, bool)
-        terminated[table.ends - 1] = table.ends_matter if keys.terminated is None else keys.terminated
     info = {}
     for name, (column, default, _) in columns.items():
         if default is None:
@@ -70,7 +76,7 @@ def table_steps(
         masks=np.broadcast_to(True, (count, spaces.action.mask_size)),
         actions=_actions(table, keys, spaces.action, any_action),
         rewards=table.rewards,
-        terminated=terminated,
+        terminated=terminations_of(keys),
         info=info,
         first_steps=starts,
         lengths=table.lengths,

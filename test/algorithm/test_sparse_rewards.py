@@ -95,8 +95,8 @@ def test_the_report_shows_the_bonus_beside_the_environments_own_returns():
     ("name", "keys", "told"),
     [
         ("DQN", {}, "the bonus becomes outdated.*support curiosity: .*PPO"),
-        ("PPO", {"policy_lag": 2}, "present weights"),
-        ("A3C", {}, "cannot go with workers"),
+        ("PPO", {"policy_lag": 2}, "current weights"),
+        ("A3C", {}, "cannot be combined with workers"),
     ],
 )
 def test_it_is_refused_where_it_is_unsound(name, keys, told):

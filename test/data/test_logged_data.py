@@ -228,7 +228,7 @@ def test_other_spaces_a_cut_file_and_named_code_are_refused():
         checked(offline("BC", "Acrobot-v1", dataset))
     with pytest.raises(InputError, match=r"max_size: must be at least \d+, to hold the dataset"):
         checked(offline("DQN", "CartPole-v1", dataset, memory={"max_size": 20}))
-    with pytest.raises(InputError, match="normalize_reward: true cannot go with a dataset"):
+    with pytest.raises(InputError, match="normalize_reward: true cannot be combined with a dataset"):
         checked(offline("IQL", {"name": "CartPole-v1", "normalize_reward": True}, dataset))
     with pytest.raises(InputError, match="PPO has no replay"):
         checked(offline("PPO", "CartPole-v1", dataset))

@@ -231,7 +231,7 @@ def test_a_run_is_an_opponent_as_it_was_scored_and_may_then_be_deleted():
         (game("Nim"), {}, {"opponents": {"a": in_games("nim_perfet")}}, "meta.opponents.a: .* has no nim_perfet"),
         (game("Nim"), {}, {"metrics": {"vs_random": "sum"}}, "is reserved for a result against the opponent random"),
         (game("Nim"), {}, PLAYED | {"opponents": {"a": in_games("nim_broken")}}, "a: failed in a game: KeyError"),
-        (game("Nim") | {"subprocesses": 2}, {}, {}, "subprocesses cannot go with a game"),
+        (game("Nim") | {"subprocesses": 2}, {}, {}, "subprocesses cannot be combined with a game"),
         (game("Nim") | {"share_nets": "never"}, {}, {}, "does not apply to a game"),
     ],
 )

@@ -174,7 +174,7 @@ def test_the_pens_new_rewards_are_those_of_single_rows(num_envs):
             for one in ("compute_reward", "compute_terminated")
         ),
         ("DQN", problem("GoalLine", fee=1), "KeyError.*agent.memory.info_keys"),
-        ("DQN", problem("GoalLine") | {"normalize_reward": True}, "cannot go with hindsight.*Use auto"),
+        ("DQN", problem("GoalLine") | {"normalize_reward": True}, "cannot be combined with hindsight.*Use auto"),
         ("PPO", problem("GoalLine"), "PPO cannot learn from HindsightReplay"),
     ],
 )

@@ -191,8 +191,14 @@ def test_each_nets_default_suits_what_it_sees(name, space, entries, net, towers)
         (privileged([0], env=noise("picture")), "is one image"),
         (privileged(["rules"], env=noise("masked", True)), "includes the action mask"),
         (privileged(["rules.action_mask.1"], env=noise("masked", True)), "includes the action mask"),
-        (privileged([1], net={"shared": True}), "agent.net.shared: a shared net cannot go with privileged"),
-        (privileged([1], env=noise(normalize_obs="pooled")), "env.normalize_obs: .* cannot go with privileged"),
+        (
+            privileged([1], net={"shared": True}),
+            "agent.net.shared: a shared network cannot be combined with privileged",
+        ),
+        (
+            privileged([1], env=noise(normalize_obs="pooled")),
+            "env.normalize_obs: .* cannot be combined with privileged",
+        ),
         (privileged(["desired_goal"], "SAC", problem("GoalLine"), memory={"name": "HindsightReplay"}), "hindsight"),
         (privileged([1], f"{FILE}:ActorSees"), "acts with its first network, actor"),
         (privileged([1], f"{FILE}:OwnAct"), "overrides `act`"),

@@ -287,14 +287,14 @@ def test_an_environment_that_keeps_to_the_host_is_told_how_to_move():
     [
         (brief("PPO"), "replay", "a memory without replay"),
         (brief("DQN", problem("GoalLine"), memory={"name": "HindsightReplay"}), "replay", "hindsight"),
-        (brief("PPO"), "env", "anything but a batch of tensors"),
-        (brief("PPO", batched("Numbered") | {"wrappers": ["RecordEpisodeStatistics"]}), "env", "anything but"),
+        (brief("PPO"), "env", "an environment other than a TensorEnv"),
+        (brief("PPO", batched("Numbered") | {"wrappers": ["RecordEpisodeStatistics"]}), "env", "an environment other"),
         (brief("PPO", batched("Numbered") | {"subprocesses": 2}), "env", "subprocesses"),
         (spec_of("IMPALA", batched("Numbered")), "env", "workers or actors"),
     ],
 )
 def test_what_cannot_be_on_the_device_is_refused(spec, held, clash):
-    with pytest.raises(SpecError, match=f"meta.on_gpu: .* cannot go with {clash}"):
+    with pytest.raises(SpecError, match=f"meta.on_gpu: .* cannot be combined with {clash}"):
         checked(with_meta(spec, on_gpu=[held]))
 
 
