@@ -176,7 +176,7 @@ def test_a_real_run_has_a_page_at_once_which_sees_it_killed(browser):
         try:
             wait_until((report := Path("run/report.html").resolve()).exists)
             (page := browser.new_page()).goto(report.as_uri())
-            page.wait_for_selector("#following:has-text('following the run')")
+            page.wait_for_selector("#following:has-text('updating live')")
             assert page.locator("#killed").is_hidden()
         finally:
             process.kill()

@@ -125,7 +125,7 @@ def test_each_of_several_agents_answers_for_itself():
         ("Reinforce", probe("Probe"), {}, "value", "Reinforce has no critic"),
         ("PPO", probe("Probe", continuous=True), {}, "probabilities", "continuous"),
         ("PPO", probe("Probe") | {"clip_reward": 0.5}, {}, "value", "clip_reward.*scaled=True"),
-        ("MAPPO", problem("Blind"), {}, "value", "reads the global state"),
+        ("MAPPO", problem("Blind"), {}, "value", "needs the global state"),
         ("Scripted", task("Battery"), {"policy": f"{PROBES}:sell"}, "value", "is rule-based"),
         ("own.py:Timid", probe("Probe"), {}, "probabilities", "Timid overrides `choose`"),
     ],
