@@ -149,4 +149,6 @@ def playing(spec: Spec) -> Iterator[None]:
 
 
 def _interval(estimate: Interval) -> list[float] | None:
-    return None if estimate.low is None else [estimate.low, estimate.high]
+    if estimate.low is None or estimate.high is None:
+        return None
+    return [estimate.low, estimate.high]
