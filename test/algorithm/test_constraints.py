@@ -204,7 +204,7 @@ def test_two_limits_in_any_units_are_met_at_the_known_optimum(algorithm, kwargs,
 @pytest.mark.parametrize("algorithm", ["PPO", "SAC"])
 @pytest.mark.parametrize("reduce", ["last", "max"])
 def test_a_limit_on_one_step_of_an_episode_is_met(algorithm, reduce):
-    frames = 40_000 if algorithm == "PPO" else 8000
+    frames = 40_000 if algorithm == "PPO" else 20_000  # SAC nears a limit on the largest value only as its noise fades
     meta = {"compile": "auto", "eval_frequency": frames // 10}
     spec = limited(algorithm, task("Dials"), {"a": {"at_most": 0.4}}, reduce, meta, frames=frames)
     assert 0.15 < shipped_metrics(train(spec))["a"] < 0.45

@@ -64,7 +64,7 @@ def test_a_worker_killed_in_a_fresh_seed_of_the_best_trial_changes_nothing(capsy
     Path("kill test_t3_s1_checkpoint.pt").touch()
     status, out, err = call(capsys, "run", spec, "search", "--out", "run", "--workers", 1)
     assert (status, "test_t3_s1 resumes from its last checkpoint" in err) == (0, True)
-    assert out.startswith("The winner is trial 0, with 500")
+    assert "trial 0 leads on fresh seeds with a late evaluation return of 500.0" in out.splitlines()[0]
     assert story("run") == story("whole")
 
 

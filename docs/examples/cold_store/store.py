@@ -1,4 +1,4 @@
-"""A cold store whose electricity is dear in the evening, and the thermostat that it has today."""
+"""A cold store whose electricity is expensive in the evening, and the thermostat that it has today."""
 
 import gymnasium as gym
 import numpy as np
