@@ -88,8 +88,11 @@ For completion in an editor, associate your spec files with [spec.schema.json](s
 """
 PAIRINGS = """# What goes with what
 
-Generated from the code by `python docs/generate.py`. Every learner works with masks, metrics, hooks, compiling and each
-[core](algorithms.md#recurrent-cores). `slm-lab check` refuses what cannot work, with the reason.
+These tables show which features each algorithm supports, and which features cannot be combined. Every algorithm below
+works with action masks, metrics, hooks, compiling and [recurrent networks](algorithms.md#recurrent-cores). If a spec
+combines features that cannot work together, `slm-lab check` refuses it and says why.
+
+`python docs/generate.py` generates this page from the code.
 
 | Algorithms | Actions | Memories, the default first | Curiosity | Privileged critics | A dataset | Several agents |
 |---|---|---|---|---|---|---|

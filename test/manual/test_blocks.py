@@ -83,7 +83,8 @@ def run_spec(kind, text, capsys):
     first, body = next(iter(block.items()))
     if "." in first:  # a job
         return run_command(f"slm-lab run block.{kind}", capsys)
-    if kind == "json" and first == "env":  # a bare spec, which the README calls hello.json
+    if kind == "json" and first == "env":  # a bare spec, under the names that the pages give it
+        shutil.copy("block.json", "acrobot.json")
         shutil.copy("block.json", "hello.json")
         return run_command("slm-lab run hello.json", capsys)
     if isinstance(body, dict) and {"agent", "env"} <= body.keys():
