@@ -48,4 +48,5 @@ def _sets_reward_units(reader: AgentReader, algorithm: dict[str, Any]) -> bool:
     """Returns whether the spec sets an amount of reward, which a running unit would give another meaning."""
     if reader.keys.needs_scaled_rewards:
         return False
-    return reader.env.reward_scale is not None or reader.keys.in_reward_units(algorithm)
+    has_chosen_scale = reader.env.reward_scale not in (None, -1)  # -1 only turns a cost into a reward
+    return has_chosen_scale or reader.keys.in_reward_units(algorithm)

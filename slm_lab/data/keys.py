@@ -37,7 +37,7 @@ class TableKeys(Keys, frozen=True, coerce_numbers_to_str=True):
         None,
         description="The column that marks the rows at which the task ended, `true` if the task ended at the last row "
         "of every episode, or `false` if only the logging stopped. Default: `true` if the last rows hold "
-        "most of the reward, or if most episodes have one row.",
+        "most of the reward or a reward that stands out from the earlier rows, or if most episodes have one row.",
     )
     probability: str | None = Field(
         None, description="The column with the probability, or the density, with which the logged action was chosen."

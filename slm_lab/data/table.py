@@ -22,6 +22,8 @@ MOST_BYTES = 2_000_000_000
 MOST_CELLS = 200_000_000  # in the named columns
 MOST_CHOICES = 1_000
 BLOCK = 8192  # rows that are worked on at once
+_ROWS_COMPARED = 100  # at the end of each episode, to find a payment at its last row
+_FEWEST_COMPARED = 10  # episodes; with fewer, noise could look like such a payment
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "null"}
 _SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
 
@@ -60,9 +62,21 @@ class Table:
 
     @cached_property
     def ends_matter(self) -> bool:
-        """Whether the episodes' last rows hold most of the reward, or most episodes have no other."""
+        """Whether the last rows hold the episodes' outcomes, which training would lose unless they are terminal."""
         last = abs(self.rewards[self.ends - 1]).sum(dtype=float)
-        return bool(2 * last > abs(self.rewards).sum(dtype=float) or np.median(self.lengths) == 1)
+        holds_most = 2 * last > abs(self.rewards).sum(dtype=float)
+        return bool(holds_most or np.median(self.lengths) == 1 or self._last_rewards_stand_out())
+
+    def _last_rewards_stand_out(self) -> bool:
+        """Returns whether the reward changes over twice as much at the last row as at any of the rows before it."""
+        lengths = self.lengths
+        changes = []
+        for distance in range(1, _ROWS_COMPARED + 1):
+            rows = self.ends[lengths > distance] - distance
+            if len(rows) < _FEWEST_COMPARED:
+                break
+            changes.append(abs(self.rewards[rows] - self.rewards[rows - 1]).mean(dtype=float))
+        return len(changes) > 1 and changes[0] > 2 * max(changes[1:])
 
     def refuse_first(self, is_wrong: np.ndarray, column: str, cause: str, start: int = 0) -> None:
         """Refuses the first wrong row among those from `start` on."""

@@ -124,8 +124,8 @@ class EnvKeys(Keys, frozen=True):
         "auto",
         description="`auto` divides the rewards of each training batch by a running scale that keeps returns within "
         "plus or minus 5. `true` divides each reward by the running standard deviation of returns before "
-        "the reward is stored. Default false if the spec sets `reward_scale`, `v_min`, `v_max`, "
-        "`fixed_alpha` or a softmax of action values.",
+        "the reward is stored. Default false if the spec sets `reward_scale` (except to -1), `v_min`, "
+        "`v_max`, `fixed_alpha` or a softmax of action values.",
     )
     clip_reward: PositiveFloat | None = Field(
         None,

@@ -22,6 +22,7 @@ from slm_lab.spec.stored import paths_set_by
 
 _FREE_META = ("eval_max_t", "eval_to_end", "eval_episodes", "eval_sample", "live_files", "env_copies", "check_env")
 _OF_A_GAME = ("opponents",)
+_GOAL = "meta.objective.goal"
 _NAMES = ("obs_names", "action_names")
 _FREE = (*(f"env.{key}" for key in SHAPING), *(f"meta.{key}" for key in _FREE_META + _OF_A_GAME + _NAMES))
 
@@ -37,15 +38,22 @@ def with_sets(saved: Spec, sets: Sequence[str]) -> Spec:
         body["meta"]["eval_to_end"] = False
     raw = load_raw_spec(body, sets=[_from_here(setting, saved) for setting in sets])
     asked = resolve(replace(raw, folder=saved.folder, code=saved.code))
-    fixed = [line for path, line in differences(saved.to_dict(), asked.to_dict()).items() if not path.startswith(_FREE)]
+    gets_a_simulator = asked.has_simulator and not saved.has_simulator
+    free = (*_FREE, _GOAL) if gets_a_simulator else _FREE
+    fixed = [line for path, line in differences(saved.to_dict(), asked.to_dict()).items() if not path.startswith(free)]
     if fixed:
         raise InputError(
-            f"for a trained policy, only these keys can change: {', '.join(_FREE)}. These cannot:{listed(fixed)}"
+            f"for a trained policy, only these keys can change: {', '.join(free)}. These cannot:{listed(fixed)}"
+        )
+    if gets_a_simulator and saved.meta.objective.goal == "min" and not is_set(_GOAL, sets):
+        raise InputError(
+            f"this run minimised a cost in its logs, and the lab needs to know what {asked.env.name} returns as its "
+            f"reward. Add --set {_GOAL}=max if it returns minus the cost, or --set {_GOAL}=min if it returns the cost."
         )
     asked = with_traits(asked)
     trained = saved.spaces
     played = asked.spaces
-    if asked.has_simulator and not saved.has_simulator:
+    if gets_a_simulator:
         trained, played = as_in_simulator(trained, played)
     changed = space_differences(trained, played)
     if changed:

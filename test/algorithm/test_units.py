@@ -152,6 +152,7 @@ def test_values_are_reported_in_the_tasks_units(name, amounts):
         ("DQN", {"action_policy": "boltzmann"}, {}, False),
         ("DQN", {"action_policy": "boltzmann", "action_pdtype": "Argmax"}, {}, "auto"),
         ("PPO", {}, {"reward_scale": 0.1}, False),
+        ("PPO", {}, {"reward_scale": -1}, "auto"),
         ("SimbaV2", {"fixed_alpha": 0.2}, {"name": "Pendulum-v1", "reward_scale": 0.1}, "auto"),
     ],
 )

@@ -258,6 +258,12 @@ def on_mountain_car(text, algorithm="BC", **keys):
 DRIVE = "1,-0.5,0,2,-1\n1,-0.4,0.01,0,-1\n1,-0.3,0.02,1,-1\n"
 
 
+def days_of(rewards):
+    """Returns twenty episodes that pay these rewards, with some noise."""
+    noisy = np.array(rewards) + np.random.default_rng(0).normal(0, 1, (20, len(rewards)))
+    return "".join(f"{day},0,0,1,{reward:.2f}\n" for day, row in enumerate(noisy) for reward in row)
+
+
 @pytest.mark.parametrize(
     ("text", "keys", "ends", "is_told"),
     [
@@ -265,6 +271,10 @@ DRIVE = "1,-0.5,0,2,-1\n1,-0.4,0.01,0,-1\n1,-0.3,0.02,1,-1\n"
         (DRIVE.replace("1,-1\n", "1,80\n"), {}, True, True),
         (DRIVE.replace("1,-1\n", "1,80\n"), {"terminated": False}, False, False),
         ("1,0,0,0,0\n2,0,0,1,0\n", {}, True, True),
+        pytest.param(days_of([-20] * 15 + [-35]), {}, True, True, id="a small penalty at the end"),
+        pytest.param(days_of([-20] * 16), {}, False, False, id="steady"),
+        pytest.param(days_of(range(0, 160, 10)), {}, False, False, id="rising"),
+        pytest.param(days_of([-20] * 10 + [-35] * 5 + [-20]), {}, False, False, id="a tariff with steps"),
     ],
 )
 def test_last_rows_that_hold_the_outcome_end_their_episodes(text, keys, ends, is_told):

@@ -241,3 +241,17 @@ def test_record_stores_the_probabilities_and_minari_needs_no_environment(capsys,
     assert figures["mean"] == figures["doubly_robust"][0] == pytest.approx(3) and figures["effective_episodes"] > 10
     pupil = slm_lab.run(learner("BC", dataset="recorded"), out="pupil")
     assert session_of(pupil)["estimate"]["logged_returns"] == [3] * 40
+
+
+def test_a_run_on_costs_asks_what_a_simulators_reward_means(capsys):
+    spec = learner("BC", meta={"objective": {"goal": "min"}})
+    spec["env"]["reward_scale"] = -1
+    slm_lab.run(spec, out="run")
+    status, _, said = call(capsys, "eval", "run", "--set", "env.name=valve.py:Valve")
+    assert status == 2 and "meta.objective.goal=max if it returns minus the cost" in said
+    worst = {}
+    for goal in ("max", "min"):
+        sets = ["env.name=valve.py:Valve", f"meta.objective.goal={goal}"]
+        result = slm_lab.evaluate("run", 8, sets=sets, trace=f"{goal}.csv", worst=1)
+        worst[goal] = pd.read_csv(f"{goal}.csv").reward.sum()
+    assert worst["max"] < result["mean"] < worst["min"]
