@@ -120,7 +120,10 @@ def print_evaluation(
         mean = _with_interval(RETURN, means[VERSUS + opponent], ends[VERSUS + opponent])
         lines.append(f"  {record.against(opponent)}, with a mean return of {mean}")
     intervals = {name: Interval(mean, *(ends[name] or (None, None))) for name, mean in means.items()}
-    print(*lines, *subject.judged(intervals), sep="\n")
+    by_episode = {RETURN: result["returns"], **result["episode_metrics"]}
+    for constraint in subject.judged(intervals):
+        lines += [str(constraint), constraint.in_episodes(by_episode.get(constraint.metric, []))]
+    print(*filter(None, lines), sep="\n")
     if result["kwargs"]:
         print(f"Arguments: {json.dumps(result['kwargs'], ensure_ascii=False)[:300]}")
     print(f"Weights: {result['weights']}")

@@ -1,6 +1,6 @@
 """What a page is about: the objective's metric, which way is better, and the constraints. The return is the default."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -48,8 +48,17 @@ class Constraint(NamedTuple):
             return f"{standing} It was not measured."
         if self.interval and self.could_be_luck:
             ends = interval_ends(self.interval)
-            return f"{standing} Its mean is {self.written_value}. That could be chance: the 95% interval is {ends}."
+            doubt = f"The true mean could be on either side of the limit: the 95% interval is {ends}."
+            return f"{standing} Its mean is {self.written_value}. {doubt}"
         return f"{standing} Its mean is {self.written_value}."
+
+    def in_episodes(self, values: Sequence[float | None]) -> str:
+        """Returns a sentence that counts the single episodes past the limit, or nothing if there are none."""
+        measured = [value for value in values if value is not None]
+        count = sum(self.bounds.missed_by(value) > 0 for value in measured)
+        if not count:
+            return ""
+        return f"The limit applies to the mean. {self.metric} is past it in {count} of {len(measured)} single episodes."
 
     def __str__(self) -> str:
         return self.said_of("The policy")

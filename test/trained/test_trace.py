@@ -100,7 +100,8 @@ def test_the_worst_episodes_are_those_that_break_a_limit_and_then_the_poorest(ca
     assert [episode["episode"] for episode in worst["worst"]] == expected
     assert worst["mean"] == figures["mean"]
     assert pd.read_csv("steps.csv").episode.tolist() == np.repeat(expected, 4).tolist()
-    printed = call(capsys, "eval", "run", "--episodes", 20, "--worst", 1)[1].splitlines()[-1]
+    *above, printed = call(capsys, "eval", "run", "--episodes", 20, "--worst", 1)[1].splitlines()
+    assert f"The limit applies to the mean. wear is past it in {len(breaking)} of 20 single episodes." in above
     assert printed.split()[:2] == [str(expected[0]), str(figures["seeds"][expected[0]])]
     assert printed.endswith("past the limit on wear")
 
