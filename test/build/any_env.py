@@ -1,11 +1,11 @@
-"""One task in every form of environment, with any kind of action. It fails on an action that is not allowed."""
+"""One task with any kind of action, which fails on an action that is not allowed.
+
+This file does not import torch, so that its subprocesses start quickly. any_torch.py has the classes that do.
+"""
 
 import gymnasium as gym
 import numpy as np
-import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
-
-from slm_lab.extend import Hook, TensorEnv
 
 ACTIONS = {
     "discrete": lambda: Discrete(3),
@@ -33,7 +33,7 @@ class Ordinary(gym.Env):
     def show(self):
         parts = [self.x], [self.goal], [self.t / 7, self.np_random.random()]
         obs = {key: np.array(part, np.float32) for key, part in zip(SEEN, parts, strict=True)}
-        return obs, {"cost": 0.5} | ({} if self.mask is None else {"action_mask": self.mask})
+        return obs, {"cost": 0.5, "wear": float(self.x > 0)} | ({} if self.mask is None else {"action_mask": self.mask})
 
     def step(self, action):
         first = np.ravel(action["a"] if isinstance(action, dict) else action)[0]
@@ -51,28 +51,6 @@ class Ordinary(gym.Env):
 
 def vector(num_envs, **kwargs):
     return gym.vector.SyncVectorEnv([lambda: Ordinary(**kwargs)] * num_envs)
-
-
-class InTensors(TensorEnv):
-    observation_space, max_t = Box(-99, 99, (2,)), 7
-
-    def __init__(self, action):
-        self.action_space, self.mask = ACTIONS[action](), torch.from_numpy(mask_of(action)).bool()
-
-    def reset(self, count, generator):
-        return torch.rand(count, 2, generator=generator)
-
-    def step(self, state, action, generator):
-        state = state + (action.reshape(len(state), -1)[:, :1] > 0) - 0.5
-        return state, state[:, 0], state[:, 0] > 2
-
-    def info(self, state):
-        return {"cost": torch.full_like(state[:, 0], 0.5)}
-
-
-class MaskedInTensors(InTensors):
-    def action_mask(self, state):
-        return self.mask.expand(len(state), -1)
 
 
 class Agents:
@@ -103,8 +81,22 @@ def by_agent(outcomes):
     return tuple(dict(zip(outcomes, column, strict=True)) for column in zip(*outcomes.values(), strict=True))
 
 
-class Counting(Hook):
-    rows = 0
+class Remembering:
+    """A rule whose action depends on all the observations of its episode."""
 
-    def on_log(self, session):
-        self.rows += 1
+    def __init__(self, action):
+        self.action = action
+
+    def reset(self):
+        self.total = 0.0
+
+    def __call__(self, obs):
+        self.total += float((obs["observation"] if isinstance(obs, dict) else obs)[-1])
+        choice = int(self.total * 3) % 2
+        numbers = [choice - 0.5, self.total % 1]
+        return {
+            "discrete": choice,
+            "multi_discrete": [choice, 1 - choice],
+            "continuous": numbers,
+            "mixed": {"a": choice, "b": numbers},
+        }[self.action]
