@@ -98,9 +98,15 @@ combines features that cannot work together, `slm-lab check` refuses it and says
 |---|---|---|---|---|---|---|
 {rows}
 *Multi-discrete* is `MultiDiscrete` or `MultiBinary`.
-A batched environment takes no [Dict or Tuple](mixed-actions.md) of actions.
+A batched environment cannot have a [Dict or Tuple](mixed-actions.md) of actions.
 
-| This | Cannot go with | Why, or what to do |
+Every algorithm above can also use several threads, run on Ray or Slurm, and be
+[exported to C](policies.md#exporting-to-c). All except MAPPO and those that need a dataset can train on a
+[game](games.md). A [table of logs](logged-data.md) counts as a dataset. Every algorithm accepts
+[constraints](constraints.md), but only some train toward them. A rule-based policy has no network, so it cannot use
+curiosity or privileged observations, and it cannot be exported.
+
+| Feature | Cannot be combined with | Why, and what to do |
 |---|---|---|
 {clashes}"""
 WORDS = {bool: "true or false", int: "whole number", float: "number", str: "text", type(None): "null"}

@@ -222,7 +222,8 @@ def learning_spec(case, env):
         keys["num_actors"] = 0
     if "training_frequency" in fields and is_on_policy:
         keys["training_frequency"] = 4
-    memory = {"name": case["memory"]} | ({} if is_on_policy else {"batch_size": 8})
+    batch_size = 32 if case["compile"] == "threads" else 8  # threads need enough rows to share
+    memory = {"name": case["memory"]} | ({} if is_on_policy else {"batch_size": batch_size})
     net = {"type": "RecurrentNet", "cell_type": case["core"], "rnn_hidden_size": 8, "fc_hid_layers": [8], "seq_len": 3}
     return small(case["algorithm"], env, net=case["core"] and net, memory=memory, meta=meta_of(case), **keys)
 

@@ -133,7 +133,7 @@ def assert_evaluation_repeats(case, result, capsys):
         status, printed, messages = call(capsys, "eval", "run", "--logs")
         has_memory = case["core"] or case["algorithm"] == "Scripted"
         assert status == 0, messages
-        assert ("depend on earlier steps" if has_memory else "own mean return") in printed
+        assert ("depend on earlier steps" if has_memory else "Estimated return") in printed
         return
     (session,) = summary_of("run")["trials"][0]["sessions"]
     episodes = 4 if case["env"] == "game" else 2  # a game has one against each opponent in each seat
