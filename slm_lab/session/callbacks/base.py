@@ -3,7 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+import torch
+
 from slm_lab.algorithm import Algorithm
+from slm_lab.kernel import Compiler
+from slm_lab.policy import Policy
 from slm_lab.runs.folder import RunFolder
 from slm_lab.runs.summary import SessionSummary
 from slm_lab.session.config import SessionConfig
@@ -16,12 +20,15 @@ from slm_lab.spec.model import Spec
 
 
 class SessionView(Protocol):
-    """A session, as its callbacks see it."""
+    """A session, as its callbacks and its `CheckpointSelector` see it."""
 
     spec: Spec
     folder: RunFolder
     config: SessionConfig
+    compiler: Compiler
+    device: torch.device
     algorithm: Algorithm
+    policy: Policy
     driver: Driver
     scores: Scores
     stopping: Stopping

@@ -1,15 +1,15 @@
 """Users' hooks, as a callback of their session."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from slm_lab.env.snapshot.attributes import Opaque, Restorer, Saver
+from slm_lab.env.snapshot.attributes import Opaque, Saver
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.hook import Hook
 from slm_lab.lib.notices import warn
 from slm_lab.session.callbacks.base import Callback, SessionView
 from slm_lab.session.scores import Row
+from slm_lab.session.user_state import restore_attributes
 
 
 class Hooks(Callback):
@@ -63,7 +63,7 @@ class Hooks(Callback):
         for hook, saved in zip(self._hooks, state["hooks"], strict=True):
             for name, value in saved.items():
                 try:
-                    Restorer(inspect.getmodule(type(hook))).restore_attributes({name: value}, hook)
+                    restore_attributes(hook, {name: value})
                 except Opaque as reason:
                     _warn_of_loss(hook, name, reason)
 

@@ -1,4 +1,4 @@
-"""What moves a session's frame count. An algorithm's keys declare which driver it gets."""
+"""Drivers advance a session's frame count, by collecting and training. An algorithm's keys declare its driver."""
 
 from functools import partial
 
@@ -10,7 +10,7 @@ from slm_lab.session.collector import Collector
 from slm_lab.session.drivers.actors import ActorProcesses, LaggedCollector
 from slm_lab.session.drivers.base import Driver
 from slm_lab.session.drivers.hogwild import Hogwild
-from slm_lab.session.drivers.player import Idler, Player
+from slm_lab.session.drivers.rule import IdleDriver, RuleDriver
 from slm_lab.session.drivers.trainer import OfflineTrainer, Trainer
 from slm_lab.spec.model import Spec
 
@@ -23,7 +23,7 @@ def make_driver(spec: Spec, algorithm: Algorithm, policy: Policy, seed: int) -> 
         case Offline():
             return OfflineTrainer(spec, algorithm, seed)
         case PlayOnly():
-            return Player(spec, policy, seed) if spec.has_simulator else Idler()
+            return RuleDriver(spec, policy, seed) if spec.has_simulator else IdleDriver()
         case Actors():
             return Trainer(spec, algorithm, seed, ActorProcesses)
     lag = spec.driver.lag

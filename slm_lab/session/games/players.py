@@ -1,6 +1,5 @@
-"""Policies at play in the seats that are not the learner's. Each seat of each game has a memory of its own."""
+"""The policies that move for the other players of a game. Each seat of each game has its own recurrent state."""
 
-import inspect
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -10,13 +9,13 @@ import torch
 from slm_lab.algorithm import CPU
 from slm_lab.build.opponents import moves_by_rule
 from slm_lab.env.games.lineup import Turn, random_move
-from slm_lab.env.snapshot.attributes import Restorer, Saver
 from slm_lab.kernel import Compiler
 from slm_lab.lib.errors import RunError
 from slm_lab.lib.seeds import restore_stream
 from slm_lab.lib.spaces import Spaces
 from slm_lab.policy import Actor, Policy
 from slm_lab.runs.plain import from_bytes, to_bytes
+from slm_lab.session.user_state import restore_attributes, save_attributes
 
 Place = tuple[int, int]  # a game and a seat
 _FEWEST_ROWS = 8
@@ -57,13 +56,12 @@ class RulePlayer:
         return moves_by_rule(self.policy, [self._rule_at((turn.game, turn.seat)) for turn in turns], turns)
 
     def state_dict(self) -> dict[str, Any]:
-        saved = [(place, Saver([rule]).save_attributes(rule)) for place, rule in self.rules.items()]
+        saved = [(place, save_attributes(rule)) for place, rule in self.rules.items()]
         return {"rules": to_bytes(saved)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for (game, seat), saved in from_bytes(state["rules"]):
-            rule = self._rule_at((game, seat))
-            Restorer(inspect.getmodule(type(rule))).restore_attributes(saved, rule)
+            restore_attributes(self._rule_at((game, seat)), saved)
 
     def _rule_at(self, place: Place) -> Any:
         if place not in self.rules:
@@ -130,7 +128,7 @@ def player_of(
     compiler: Compiler | None = None,
     device: torch.device = CPU,
 ) -> Player:
-    """Returns the player of a policy, which samples if it has a generator. No policy plays at random."""
+    """Returns the player of a policy, which samples if it has a generator. For None, the player moves at random."""
     if policy is None:
         return RandomPlayer(spaces)
     return RulePlayer(policy) if policy.takes_raw else NetPlayer(policy, spaces, games, generator, compiler, device)

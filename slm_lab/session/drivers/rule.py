@@ -1,6 +1,5 @@
-"""The driver of a rule: it plays the training episodes, and nothing is stored or learned."""
+"""The drivers of a rule-based policy, which store nothing and learn nothing."""
 
-import inspect
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
@@ -14,10 +13,13 @@ from slm_lab.session.drivers.base import Driver
 from slm_lab.session.episodes import raw_actions
 from slm_lab.session.games.training import training_envs
 from slm_lab.session.training_envs import TrainingEnvs
+from slm_lab.session.user_state import restore_attributes, save_attributes
 from slm_lab.spec.model import Spec
 
 
-class Player(Driver):
+class RuleDriver(Driver):
+    """Runs the rule in the training environments, so that it has a training table like an algorithm's."""
+
     envs: TrainingEnvs
 
     def __init__(self, spec: Spec, policy: Policy, seed: int) -> None:
@@ -37,7 +39,7 @@ class Player(Driver):
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = {"source": self.envs.state_dict()}
         try:
-            state["rules"] = [Saver([rule]).save_attributes(rule) for rule in self.actor.state]
+            state["rules"] = [save_attributes(rule) for rule in self.actor.state]
             state["infos"] = Saver([]).save(self.envs.vec.raw_info)
         except Opaque as reason:
             state["unsaved"] = reason.cause
@@ -67,13 +69,13 @@ class Player(Driver):
         if "unsaved" in state:
             raise Opaque(state["unsaved"])
         for rule, saved in zip(self.actor.state, state["rules"], strict=False):
-            Restorer(inspect.getmodule(type(rule))).restore_attributes(saved, rule)
+            restore_attributes(rule, saved)
         if self.actor.policy.takes_info:
             self.envs.vec.raw_info[:] = Restorer(None).restore(state["infos"], None)
 
 
-class Idler(Driver):
-    """The driver of a rule that has no environment to play in."""
+class IdleDriver(Driver):
+    """The driver of a rule that has a dataset and no environment. It only advances the frame count."""
 
     def step(self, limit: int) -> None:
         self.frame = limit
