@@ -20,7 +20,6 @@ from slm_lab.memory import Memory, Needs
 from slm_lab.net import FAMILIES, Net, PolicyHead
 from slm_lab.net.ensemble import as_one
 from slm_lab.net.heads import start_near_zero
-from slm_lab.net.layers import favour_remembering, initialise
 from slm_lab.net.optimizer import Optimizer, fixed_tensors
 from slm_lab.net.preprocess import Preprocess, side_by_side
 from slm_lab.policy import Decision
@@ -32,7 +31,7 @@ FeaturesOf = Callable[[Net], Tensor]  # gives any net's features [B, F] of the s
 
 
 class Round(NamedTuple):
-    """The work of one training round."""
+    """The work of one round, which is the code's word for a training iteration."""
 
     steps: int  # gradient steps
     batch_frames: int | None  # in each of them
@@ -93,7 +92,10 @@ class Algorithm(nn.Module):
         self.info_columns: dict[str, InfoColumn] = {}
         self.rollout_transforms: list[Transform] = []
         self.reward_channels: list[Any] = []
-        self.frame = self.last_round = self.rounds = self.gradient_steps = 0
+        self.frame = 0
+        self.last_round = 0  # its frame
+        self.rounds = 0
+        self.gradient_steps = 0
         self.idle_rounds = 0  # those before the first step, as in a warm-up
         if isinstance(keys, LearnerKeys):
             _check_family(keys.action_pdtype, setup.spaces.action.kind)
@@ -158,12 +160,7 @@ class Algorithm(nn.Module):
         return net, self.add_optimizer(name, net, choice.keys)
 
     def _make_net(self, name: str, choice: NetChoice, head: MakeHead, extra: int) -> Net:
-        preprocess = self.preprocess_for(name)
-        body = choice.body(choice.keys, preprocess.shape, extra)
-        net = Net(preprocess, body, head(body.width), state_start=self.state_size)
-        if choice.keys.init_fn:
-            initialise(net, choice.keys.init_fn, choice.keys.hid_layers_activation)
-        favour_remembering(net)
+        net = choice.make(self.preprocess_for(name), head, extra, state_start=self.state_size)
         for module in net.modules():
             if isinstance(module, PolicyHead) and choice.keys.head_gain != 1:
                 module.layer.weight.data.mul_(choice.keys.head_gain)
@@ -284,6 +281,7 @@ class Algorithm(nn.Module):
         return self.keys.round_frequency(self.setup.whole_episodes)
 
     def needs(self) -> Needs:
+        """Returns what this algorithm needs from its memory."""
         setup = self.setup
         extras = {name: info.column for name, info in self.info_columns.items()}
         for transform in self.rollout_transforms:
@@ -303,12 +301,13 @@ class Algorithm(nn.Module):
         )
 
     def collect_with(self, generator: Generator) -> None:
-        """Hears which generator the training environments' actions are drawn with."""
+        """Marks the generator of the training environments' actions, whose exploration noise may be held."""
         for module in self.modules():
             if isinstance(module, HeldNoise):
                 module.generator = generator
 
     def train_round(self, memory: Memory, frame: int) -> None:
+        """Moves the schedules to `frame`, and calls `learn` with a memory whose rewards are scaled."""
         self.follow_schedules(frame)
         self.learn(cast(Memory, ScaledMemory(memory, self.reward_scale)) if self.reward_scale else memory)
         if self.auxiliary_part:

@@ -21,7 +21,10 @@ HOST = torch.device("cpu")
 
 
 class MemoryKeys(Keys, frozen=True):
-    name: str = Field(description="The kind of memory, or `file.py:Class` for your own.")
+    name: str = Field(
+        description="The name of a built-in memory (a rollout buffer or a replay buffer), or `file.py:Class` for your "
+        "own."
+    )
 
     @classmethod
     def defaults(cls, max_frame: int) -> dict[str, Any]:

@@ -16,10 +16,18 @@ from slm_lab.memory.replay import Replay, ReplayKeys
 
 class HindsightKeys(ReplayKeys, frozen=True):
     strategy: Literal["future", "final", "episode"] = Field(
-        "future", description="A new goal is what a later step of the episode achieved, its last step, or any step."
+        "future",
+        description="Where a relabelled goal comes from: the goal achieved at a later step of the episode (`future`), "
+        "at its last step (`final`), or at any of its steps (`episode`).",
     )
-    num_goals: float = Field(4.0, ge=0, description="Samples with a new goal, for each that keeps its own.")
-    info_keys: tuple[str, ...] = Field((), max_length=100, description="Numbers in `info` that `compute_reward` reads.")
+    num_goals: float = Field(
+        4.0, ge=0, description="The number of relabelled samples for each sample that keeps its original goal."
+    )
+    info_keys: tuple[str, ...] = Field(
+        (),
+        max_length=100,
+        description="The keys of the numbers in `info` that the environment's `compute_reward` needs.",
+    )
 
     def info_columns(self) -> dict[str, InfoColumn]:
         return {name: InfoColumn(Column()) for name in self.info_keys}
@@ -98,8 +106,9 @@ class HindsightReplay(Replay):
         elif ended.any():
             warn(
                 "no compute_terminated",
-                "episodes terminate, and the environment has no compute_terminated(achieved_goal, desired_goal, info), "
-                "so a step ends under a new goal just where it did under the old. Define it if goals end episodes.",
+                "episodes terminate, but the environment has no compute_terminated(achieved_goal, desired_goal, "
+                "info), so a relabelled step keeps the terminal flag of its original goal. Define that method if "
+                "reaching a goal ends an episode.",
             )
 
     def _summed(self, batch: Batch[np.ndarray], numbers: np.ndarray) -> Batch[np.ndarray]:

@@ -20,7 +20,9 @@ _REPLAYS: dict[str, type[Replay]] = {"Replay": Replay, "PrioritizedReplay": Prio
 
 class ImitationMemoryKeys(PrioritizedKeys, frozen=True):
     sil_replay_name: Literal["Replay", "PrioritizedReplay"] = Field(
-        "Replay", description="What past episodes are kept in. A step's priority is how far its return beats its value."
+        "Replay",
+        description="The type of the replay buffer that keeps past episodes for self-imitation. With "
+        "PrioritizedReplay, a step's priority is the amount by which its return exceeds its value.",
     )
 
 

@@ -128,11 +128,15 @@ class OnPolicyReplay(Memory):
 
 
 class CrossEntropyKeys(MemoryKeys, frozen=True):
-    cross_entropy: Fraction = Field(1.0, description="Keep episodes at or above this quantile of returns; 1 keeps all.")
+    cross_entropy: Fraction = Field(
+        1.0,
+        description="Train only on the episodes whose return is at or above this quantile. The value 1 turns the "
+        "filter off.",
+    )
 
 
 class OnPolicyCrossEntropy(OnPolicyReplay):
-    """Trains on a round's best episodes alone."""
+    """Trains on only the best of the episodes that it has collected."""
 
     Keys = CrossEntropyKeys
 

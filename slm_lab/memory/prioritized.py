@@ -20,10 +20,16 @@ _TREE_BYTES = 9  # for each slot: a float64, and its share of the sums above it
 
 
 class PrioritizedKeys(ReplayKeys, frozen=True):
-    alpha: NonNegativeFloat = Field(0.6, description="Priority is (|error| + epsilon) to this power; 0 is uniform.")
-    epsilon: PositiveFloat = Field(1e-4, description="Keeps every priority above zero.")
+    alpha: NonNegativeFloat = Field(
+        0.6,
+        description="The priority exponent: a priority is (|error| + epsilon) to this power. 0 gives uniform sampling.",
+    )
+    epsilon: PositiveFloat = Field(
+        1e-4, description="A small number that is added to each error, so that no priority is zero."
+    )
     beta_spec: Schedule = Field(
-        Schedule(start_val=0.4), description="The power of the importance weights. Default: 0.4, rising to 1."
+        Schedule(start_val=0.4),
+        description="The exponent of the importance sampling weights. Default: from 0.4 to 1 over the run.",
     )
 
     @classmethod

@@ -20,14 +20,19 @@ from slm_lab.memory.ring import Array, Ring, blank_fields, ring_size
 class ReplayKeys(MemoryKeys, frozen=True):
     batch_size: Steps = Field(
         64,
-        description="Transitions in a batch; with RecurrentNet, windows of `seq_len` steps. Default 128 or 256 for "
-        "SAC, TD3 and the offline learners, and 16 with RecurrentNet.",
+        description="The number of transitions in a batch. With RecurrentNet it is the number of sequences, each of "
+        "`seq_len` steps. Default: 128 or 256 for SAC, TD3 and the offline algorithms, and 16 with RecurrentNet.",
     )
-    max_size: Count = Field(1_000_000, description="Frames kept. Default: `env.max_frame`, up to a million.")
+    max_size: Count = Field(
+        1_000_000,
+        description="The capacity of the replay buffer, in frames. Default: `env.max_frame`, but at least 10,000 and "
+        "at most a million.",
+    )
     use_cer: bool | Literal["newest"] = Field(
         False,
-        description="Combined replay (Zhang and Sutton 2017): a batch begins with the transitions not yet served, "
-        "oldest first, or with the `newest` one alone.",
+        description="Use combined experience replay (Zhang and Sutton 2017). With `true`, each batch starts with the "
+        "new transitions that it has not served yet, oldest first. With `newest`, each batch starts with only the "
+        "newest transition.",
     )
 
     @classmethod
@@ -60,7 +65,7 @@ class Replay(Memory):
     def layout(cls, keys: ReplayKeys, needs: Needs) -> Layout:
         min_size = needs.num_envs * (needs.window + needs.spaces.traits.idles)
         if keys.max_size < min_size:
-            cause = f"must be at least {min_size}, to hold a window from each environment"
+            cause = f"must be at least {min_size}, to hold one sequence from each environment instance"
             raise SpecError("agent.memory.max_size", cause)
         slot_bytes = sum(field.nbytes for field in blank_fields(needs, 1).values())
         nbytes = ring_size(keys.max_size, needs) * slot_bytes

@@ -54,7 +54,8 @@ class Evaluation(NamedTuple):
     def cut_warning(self) -> str:
         return (
             f"{self.cut} of {len(self.episodes)} evaluation episodes were cut at {self.limit:,} steps, so their "
-            "returns lack any later reward. Raise meta.eval_max_t, or give the task a time limit with env.max_t."
+            "returns do not include any later rewards. Raise meta.eval_max_t, or give the task a time limit with "
+            "env.max_t."
         )
 
 

@@ -79,8 +79,9 @@ class LateRewards:
         if steps > self.most_steps:
             agent = self.agents[column % len(self.agents)]
             raise RunError(
-                f"{agent} was paid {steps:,} steps after it left, and learning waits {self.most_steps:,} steps at most "
-                "for such a reward. Pay it when it leaves, or shorten the episodes with env.max_t."
+                f"{agent} got a reward {steps:,} steps after it left, but training waits at most {self.most_steps:,} "
+                "steps for such a reward. Give the reward when the agent leaves, or shorten the episodes with "
+                "env.max_t."
             )
         if steps != _SETTLED:  # or it left before the first late reward, and that rollout has been trained on
             self._rewards[-1 - steps][column] += reward

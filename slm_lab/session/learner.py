@@ -22,6 +22,8 @@ from slm_lab.spec.model import Spec
 
 
 class Learner:
+    """Passes rollouts through the transforms into the memory, and trains the algorithm when the memory says so."""
+
     def __init__(self, spec: Spec, algorithm: Algorithm, seed: int, scale_rewards: bool = True) -> None:
         self.spec = spec
         self.algorithm = algorithm

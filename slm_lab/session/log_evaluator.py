@@ -25,10 +25,12 @@ from slm_lab.spec.model import Spec
 
 _SHOWN_STEPS = 200
 _SHOWN_ACTIONS = 6
-_OWN_LOGS = "This policy has a memory, and takes the logged actions, so the estimate is the logs' own return."
+_OWN_LOGS = (
+    "This policy depends on earlier steps and takes the same actions as the logs, so the estimate is the logged return."
+)
 _UNEVEN = (
-    "The episodes differ in length and none is marked as terminated, so each is taken to last as long whatever the "
-    "policy does."
+    "The episodes differ in length and none is marked as terminated, so the estimate assumes that the policy does "
+    "not affect how long an episode lasts."
 )
 
 
@@ -104,14 +106,17 @@ class LogEvaluator:
         return Estimator(steps)
 
     def _out_of_reach(self, policy: Policy) -> str | None:
+        """Returns why no estimate can be attempted for this policy and these logs, or None if one can."""
         obs = self.spec.spaces.obs
         longest = max(len(episode.rewards) for episode in self._episodes)
         if policy.takes_info:
-            return "the rule reads `info`, which logs do not hold"
+            return "the rule reads `info`, which logs do not contain"
         if obs.coded_size > MOST_NUMBERS or obs.has_images:
-            return f"it takes observations of at most {MOST_NUMBERS} numbers, and no images"
+            return f"the estimator supports observations of at most {MOST_NUMBERS} numbers, and no images"
         if longest > LONGEST_EPISODE:
-            return f"it takes episodes of at most {LONGEST_EPISODE:,} steps, and one has {longest:,}"
+            return (
+                f"the estimator supports episodes of at most {LONGEST_EPISODE:,} steps, but one episode has {longest:,}"
+            )
         return None
 
     def _coded_obs(self, frames: np.ndarray) -> Tensor:
@@ -130,6 +135,7 @@ class LogEvaluator:
         return torch.from_numpy(np.concatenate([*_one_hot(rows, choices), rows[:, len(choices) :]], 1))
 
     def _compared(self, actions: np.ndarray) -> list[LoggedAction]:
+        """Compares each element of the policy's actions with the logged ones, for the report."""
         space = self.spec.spaces.action
         logged_actions = np.concatenate([episode.actions for episode in self._episodes])
         logged, chosen = (

@@ -17,6 +17,8 @@ Row = Mapping[str, float]  # of a table
 
 
 class Scores:
+    """Keeps the returns and metrics of recent episodes and evaluations, and makes table rows from them."""
+
     def __init__(self, num_envs: int, metrics: Metrics) -> None:
         self.num_envs = num_envs
         self.metrics = metrics

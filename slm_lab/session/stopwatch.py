@@ -7,6 +7,8 @@ from slm_lab.kernel import Compiler
 
 
 class Stopwatch:
+    """Adds up the seconds that a session spends on each activity."""
+
     def __init__(self, compiler: Compiler) -> None:
         self.compiler = compiler
         self.seconds: defaultdict[str, float] = defaultdict(float)  # by activity

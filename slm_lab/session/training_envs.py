@@ -97,14 +97,16 @@ class TrainingEnvs:
         if spaces.multi_agent:
             name += f" of {spaces.multi_agent.agents[agent]}"
         value = "NaN" if np.isnan(values).any() else "infinite"
-        return RunError(f"the {name} is {value} in environment {env} of {self.spec.env.name}, at frame {frame}")
+        return RunError(f"the {name} is {value} in instance {env} of {self.spec.env.name}, at frame {frame}")
 
     def call(self, method: str, arguments: tuple[Any, ...]) -> list[Any]:
         """Calls a method of each environment. A resume calls it again, since a snapshot may not hold its effect."""
         try:
             self.calls.append(from_bytes(to_bytes((method, arguments))))
         except TypeError as error:
-            raise RunError(f"call_envs takes numbers, text, arrays, lists and dicts, since {error}") from None
+            raise RunError(
+                f"the arguments of call_envs must be numbers, text, arrays, lists or dicts, since {error}"
+            ) from None
         return self.vec.call(method, arguments)
 
     def state_dict(self) -> dict[str, Any]:

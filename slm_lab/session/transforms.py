@@ -63,6 +63,6 @@ def transformed(rollout: Batch[np.ndarray], transform: Transform) -> Batch[np.nd
     wanted |= {key: (*rollout.reward.shape, *column.shape) for key, column in transform.columns.items()}
     shapes = {key: tuple(extra.shape) for key, extra in result.extras.items()}
     if shapes != wanted:
-        raise RunError(f"by its `columns`, {name} should give extras of the shapes {wanted}, not {shapes}")
+        raise RunError(f"according to its `columns`, {name} should give extras of the shapes {wanted}, not {shapes}")
     added = {key: np.asarray(result.extras[key], column.dtype) for key, column in transform.columns.items()}
     return result.with_extras(**added)

@@ -326,7 +326,7 @@ def test_six_action_dimensions_give_one_target_a_sample(name, size):
             r"DQN does not support the continuous .* These algorithms do: .*SoftActorCritic, TD3",
         ),
         (spec_of("TD3"), r"TD3 does not support the Discrete .* These algorithms do: .*DQN"),
-        (spec_of("PAL", num_step_returns=3), "DQN and AL take n-step returns"),
+        (spec_of("PAL", num_step_returns=3), "DQN and AL support n-step returns"),
         (spec_of("PPO", net={"noisy": True}), r"PPO does not use this key. These algorithms do: .*DQN"),
         (spec_of("PPO", net={"type": "DuelingMLPNet"}), "Use MLPNet"),
         (spec_of("VanillaDQN", net={"update_frequency": 9}), "VanillaDQN does not use this"),

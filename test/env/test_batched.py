@@ -271,7 +271,7 @@ def test_what_cannot_be_compiled_runs_all_the_same_and_says_why(fault, told, cap
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_a_nan_is_named_with_its_place(compiled):
-    with pytest.raises(RunError, match=r"the reward is NaN in environment 0 of .*Faulty, at frame 4"):
+    with pytest.raises(RunError, match=r"the reward is NaN in instance 0 of .*Faulty, at frame 4"):
         train(spec_of("Random", batched("Faulty", fault="nan") | {"num_envs": 2}, meta={"compile": compiled}))
 
 

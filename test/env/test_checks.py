@@ -218,7 +218,9 @@ def test_a_value_that_leaves_its_range_late_is_told_from_any_process(algorithm, 
 def test_a_curriculum_that_shows_late_is_found_when_training_ends():
     summary = trained(spec_for("GetsHarderLate", 2100, time_horizon=512, training_epoch=1))
     assert returns(summary) == [10]
-    assert "has become another task than evaluation's" in summary["warnings"]["earlier episodes"]
+    assert (
+        "now behaves differently from the new instances that evaluation uses" in summary["warnings"]["earlier episodes"]
+    )
 
 
 def test_evaluation_far_below_training_is_told():

@@ -80,7 +80,7 @@ def test_it_trains_to_the_right_return_with_nothing_to_warn_of(lab, case, expect
         ),
         ("days-in-turn", 4.5, "depends on earlier episodes"),
         ("curriculum-counter", 0, "may score a different task than training has reached"),
-        ("never-ends", 3000, "none has ended. Give them a time limit with env.max_t"),
+        ("never-ends", 3000, "none has ended. Set a time limit with env.max_t"),
         ("actions-grow-at-reset", None, "the action space has changed"),
     ],
 )

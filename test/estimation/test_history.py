@@ -147,7 +147,7 @@ def test_the_controller_that_wrote_the_logs_has_their_return(capsys):
     mean, estimate, result = estimate_of("PI", dataset)
     assert mean == pytest.approx(np.mean(estimate["logged_returns"]))
     printed = call(capsys, "eval", result.path)[1]
-    assert "not significantly different from the logs" in printed and "takes the logged actions" in printed
+    assert "not significantly different from the logs" in printed and "takes the same actions as the logs" in printed
     assert "depend on earlier steps" in estimate_of("PI", dataset, gain=0.27)[1]["refusal"]
 
 

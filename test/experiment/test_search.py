@@ -112,7 +112,7 @@ def test_failed_trials_are_recorded_and_never_best(capsys):
     summary = summary_of("run")
     assert (status, summary["status"], summary["best_trial"]) == (0, "finished", 3)
     assert [trial["status"] for trial in summary["trials"]] == ["failed", "failed", "finished", "finished"]
-    assert "the reward is NaN in environment 0" in summary["trials"][0]["error"]
+    assert "the reward is NaN in instance 0" in summary["trials"][0]["error"]
     assert "exited with status 3" in err
     assert list(pd.read_csv("run/test_experiment_df.csv").status) == ["finished", "finished", "failed", "failed"]
 

@@ -50,7 +50,7 @@ def test_subprocesses_pay_an_agent_that_has_left_alike():
 
 
 def test_a_reward_that_learning_cannot_wait_for_is_refused():
-    with pytest.raises(RunError, match="a was paid 1,001 steps after it left"):
+    with pytest.raises(RunError, match="a got a reward 1,001 steps after it left"):
         train(spec_of("PPO", env_of("Relay", length=1010) | {"num_envs": 4}, frames=4200, time_horizon=50))
 
 

@@ -69,7 +69,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_weights(number,
 @pytest.mark.parametrize(("fault", "field"), [("obs", "observation"), ("reward", "reward")])
 def test_a_nan_is_named_and_the_last_checkpoint_survives(fault, field):
     session = start(spec_of("PPO", probe("Faulty", fault=fault), meta=META, **KEYS))
-    with pytest.raises(RunError, match=rf"the {field} is NaN in environment 0 of .*probes.py:Faulty, at frame 500$"):
+    with pytest.raises(RunError, match=rf"the {field} is NaN in instance 0 of .*probes.py:Faulty, at frame 500$"):
         session.advance(1500)
     survivor = LiveSession(session.spec, session.folder, session.config)
     assert survivor.frame == 300

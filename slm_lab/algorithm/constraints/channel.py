@@ -16,9 +16,8 @@ from slm_lab.algorithm.parts.meter import TrainingState
 from slm_lab.algorithm.parts.reward_scale import LARGEST_RETURN, ReturnStatistics, RewardScale
 from slm_lab.lib.batch import Batch, staying
 from slm_lab.lib.columns import Column, InfoColumn
-from slm_lab.net import Net, Optimizer, initialise
+from slm_lab.net import Optimizer
 from slm_lab.net.heads import start_near_zero
-from slm_lab.net.layers import favour_remembering
 
 
 class CostCritic(TrainingState):
@@ -33,11 +32,7 @@ class CostCritic(TrainingState):
         changes = {"batch_norm": False, "batch_renorm": False, "noisy": False} | changes
         keys = choice.keys.model_copy(update={key: changes[key] for key in changes if hasattr(choice.keys, key)})
         preprocess = algorithm.preprocess_for("cost_critic")
-        body = choice.body(keys, preprocess.shape, extra)
-        self.net = Net(preprocess, body, head(body.width), state_start=algorithm.state_size)
-        if keys.init_fn:
-            initialise(self.net, keys.init_fn, keys.hid_layers_activation)
-        favour_remembering(self.net)
+        self.net = choice._replace(keys=keys).make(preprocess, head, extra, state_start=algorithm.state_size)
         start_near_zero(self.net.head)
         algorithm.nets.append(self.net.to(algorithm.setup.device).eval())
         self.optimizer = Optimizer(self.net, keys)

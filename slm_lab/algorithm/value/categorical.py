@@ -25,12 +25,12 @@ from slm_lab.net import Net, QHead
 
 
 class CategoricalKeys(DQNKeys, frozen=True):
-    num_atoms: Width = Field(51, ge=2, description="Evenly spaced returns that the distribution is over.")
-    v_min: float = Field(-LARGEST_RETURN, description="The lowest of them. See v_max.")
+    num_atoms: Width = Field(51, ge=2, description="The number of atoms (evenly spaced returns) in the distribution.")
+    v_min: float = Field(-LARGEST_RETURN, description="The return of the lowest atom. See `v_max`.")
     v_max: float = Field(
         LARGEST_RETURN,
-        description="The highest. Setting either turns the scaling of rewards off, and the default is then 100, or 10 "
-        "for images.",
+        description="The return of the highest atom. Setting `v_min` or `v_max` turns reward scaling off. Without "
+        "reward scaling, the default range is -100 to 100, or -10 to 10 for images.",
     )
 
     @model_validator(mode="after")

@@ -23,12 +23,22 @@ from slm_lab.lib.math_util.targets import pick
 from slm_lab.memory import Memory
 from slm_lab.net import Q_HEAD_KEYS, TARGET_KEYS, Net, allowed, training, weight_noise
 
-Double = Annotated[bool, Field(description="The online net picks the next action, and the target net scores it.")]
+Double = Annotated[
+    bool,
+    Field(
+        description="Use double Q-learning: the online network chooses the next action, and the target network gives "
+        "its value."
+    ),
+]
 
 
 class QLearningKeys(ExplorationKeys, ReplayLearnerKeys, frozen=True):
-    training_batch_iter: Repeats = Field(1, description="Gradient steps on each batch.")
-    num_step_returns: Repeats = Field(3, description="Rewards summed before a target bootstraps. 1 with hindsight.")
+    training_batch_iter: Repeats = Field(1, description="The number of gradient steps on each batch.")
+    num_step_returns: Repeats = Field(
+        3,
+        description="The number of rewards that a target sums before it bootstraps (n-step returns). Default: 1 with "
+        "hindsight replay.",
+    )
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:
@@ -49,7 +59,11 @@ class QLearningKeys(ExplorationKeys, ReplayLearnerKeys, frozen=True):
 
     def notices(self, setup: Setup) -> list[str]:
         is_unread = self.noise_steps_spec and not self.action_policy.startswith("epsilon")
-        unread = {"noise_steps_spec": "only an epsilon policy's draws are held"} if is_unread else {}
+        unread = (
+            {"noise_steps_spec": "it applies only if action_policy is epsilon_greedy or epsilon_softmax"}
+            if is_unread
+            else {}
+        )
         return super().notices(setup) + without_effect(unread)
 
     def search_space(self) -> dict[str, list[Any]]:
@@ -81,7 +95,7 @@ def td_fit(values: Tensor, targets: Tensor, loss: Callable[[Tensor, Tensor], Ten
 
 
 class Lookahead:
-    """What the nets make of a batch, without gradient and with forbidden actions ruled out. Each part is lazy."""
+    """The networks' Q-values for a batch, masked and without gradient. Each is computed when first asked for."""
 
     def __init__(self, algorithm: "DQN", batch: Batch[Tensor]) -> None:
         self._algorithm = algorithm

@@ -12,18 +12,22 @@ from slm_lab.lib.keys import Keys, Repeats
 from slm_lab.lib.math_util import dpp_target, pal_target
 from slm_lab.lib.math_util.targets import pick
 
-Alpha = Annotated[float, Field(ge=0, lt=1, description="The share of the action gap that is taken off a target.")]
+Alpha = Annotated[
+    float, Field(ge=0, lt=1, description="The fraction of the action gap that is subtracted from the target.")
+]
 
 
 class OneStepKeys(Keys, frozen=True):
-    num_step_returns: Repeats = Field(1, description="Must be 1: this backup compares consecutive states.")
+    num_step_returns: Repeats = Field(
+        1, description="Must be 1, because this algorithm's target compares consecutive states."
+    )
 
     @field_validator("num_step_returns")
     @classmethod
     def _one_step(cls, n: int) -> int:
         if n > 1:
-            cause = "this backup compares consecutive states, so it must be 1"
-            raise ValueError(f"{cause}. DQN and AL take n-step returns.")
+            cause = "must be 1, because this algorithm's target compares consecutive states"
+            raise ValueError(f"{cause}. DQN and AL support n-step returns.")
         return n
 
 
@@ -42,12 +46,16 @@ class DoublePALKeys(PALKeys, frozen=True):
 
 
 class DPPKeys(OneStepKeys, QLearningKeys, frozen=True):
-    operator: Literal["boltzmann", "logsumexp", "greedy"] = Field("boltzmann", description="The soft maximum.")
-    eta: PositiveFloat = Field(10.0, description="Its inverse temperature. Default 1 if rewards are not scaled.")
+    operator: Literal["boltzmann", "logsumexp", "greedy"] = Field(
+        "boltzmann", description="The soft maximum that is applied to the action preferences."
+    )
+    eta: PositiveFloat = Field(
+        10.0, description="The inverse temperature of the soft maximum. Default: 1 if rewards are not scaled."
+    )
     max_gap: PositiveFloat | None = Field(
         0.5,
-        description="The most that a target takes off for an action's gap. Null, the default if rewards are not "
-        "scaled, lets preferences fall without end.",
+        description="The largest action gap that is subtracted from a target. With null, preferences can fall without "
+        "limit. Default: null if rewards are not scaled.",
     )
 
     @classmethod

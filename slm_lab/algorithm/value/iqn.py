@@ -15,16 +15,26 @@ from slm_lab.net import Net, QuantileHead
 
 class IQNKeys(DQNKeys, frozen=True):
     num_quantiles: PositiveInt = Field(
-        8, le=10_000, description="Levels drawn for each prediction (N). Default 64 for images."
+        8,
+        le=10_000,
+        description="The number of quantile levels sampled for each prediction (N in the paper). Default: 64 for "
+        "images.",
     )
     num_target_quantiles: PositiveInt = Field(
-        8, le=10_000, description="Levels drawn for each target (N'). Default 64 for images."
+        8,
+        le=10_000,
+        description="The number of quantile levels sampled for each target (N' in the paper). Default: 64 for images.",
     )
     num_action_quantiles: PositiveInt = Field(
-        16, le=10_000, description="Levels averaged to pick an action (K). Default 32 for images."
+        16,
+        le=10_000,
+        description="The number of quantile levels averaged to choose an action (K in the paper). Default: 32 for "
+        "images.",
     )
-    num_cosines: Width = Field(64, description="Terms in a level's embedding.")
-    kappa: PositiveFloat = Field(1.0, description="Where the quantile Huber loss turns linear.")
+    num_cosines: Width = Field(64, description="The number of cosine terms in the embedding of a quantile level.")
+    kappa: PositiveFloat = Field(
+        1.0, description="The error at which the quantile Huber loss changes from quadratic to linear."
+    )
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:

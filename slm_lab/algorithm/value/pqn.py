@@ -20,11 +20,20 @@ from slm_lab.net import PixelNorm, allowed, insert_after, training, weight_noise
 
 class PQNKeys(ExplorationKeys, frozen=True):
     lam: Fraction = Field(
-        0.8, description="How far a target follows the rewards that came, in place of the best value."
+        0.8,
+        description="The lambda of the Q(lambda) targets. 0 gives one-step Q-learning, and higher values rely more on "
+        "the observed rewards.",
     )
-    time_horizon: Steps = Field(32, description="Vector steps in a rollout. Default: 256 frames, or 32 steps if more.")
-    training_epoch: Repeats = Field(4, description="Passes over each rollout.")
-    minibatch_size: Count = Field(64, description="Frames in a gradient step, at most: a rollout is split evenly.")
+    time_horizon: Steps = Field(
+        32,
+        description="The number of steps of each environment instance in a rollout. By default a rollout has 256 "
+        "frames in total, and at least 32 steps.",
+    )
+    training_epoch: Repeats = Field(4, description="The number of epochs over each rollout.")
+    minibatch_size: Count = Field(
+        64,
+        description="The maximum number of frames in a minibatch. A rollout is split into minibatches of equal size.",
+    )
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:

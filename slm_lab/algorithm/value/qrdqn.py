@@ -12,8 +12,15 @@ from slm_lab.net import Net, QHead
 
 
 class QRDQNKeys(DQNKeys, frozen=True):
-    num_quantiles: PositiveInt = Field(16, le=10_000, description="Evenly spaced levels. Default 200 for images.")
-    kappa: PositiveFloat = Field(1.0, description="Where the quantile Huber loss turns linear.")
+    num_quantiles: PositiveInt = Field(
+        16,
+        le=10_000,
+        description="The number of quantiles that the network predicts, at evenly spaced levels. Default: 200 for "
+        "images.",
+    )
+    kappa: PositiveFloat = Field(
+        1.0, description="The error at which the quantile Huber loss changes from quadratic to linear."
+    )
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:

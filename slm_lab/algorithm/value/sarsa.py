@@ -18,8 +18,14 @@ from slm_lab.net import training, weight_noise
 
 
 class SARSAKeys(ExplorationKeys, frozen=True):
-    training_frequency: Steps = Field(8, description="Vector steps in a round; with OnPolicyReplay, episodes.")
-    num_step_returns: Repeats = Field(1, description="Rewards summed before a target bootstraps.")
+    training_frequency: Steps = Field(
+        8,
+        description="The number of steps of each environment instance between updates. With OnPolicyReplay it counts "
+        "episodes.",
+    )
+    num_step_returns: Repeats = Field(
+        1, description="The number of rewards that a target sums before it bootstraps (n-step returns)."
+    )
 
     @classmethod
     def defaults(cls, context: DefaultsContext) -> Defaults:

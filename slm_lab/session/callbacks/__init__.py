@@ -1,4 +1,4 @@
-"""What hears of a session's episodes, rows and evaluations: tables, the monitor, trackers and users' hooks."""
+"""The callbacks for a session's episodes, rows and evaluations: tables, the monitor, trackers and users' hooks."""
 
 from slm_lab.build.factories import make_hooks
 from slm_lab.session.callbacks.base import Callback, SessionView
@@ -10,7 +10,7 @@ from slm_lab.session.callbacks.trackers import TRACKERS
 
 
 def make_callbacks(session: SessionView) -> dict[str, Callback]:
-    """Returns them in the order in which they hear, and by their names in a checkpoint."""
+    """Returns a session's callbacks in the order in which they are called, by their names in a checkpoint."""
     meta = session.spec.meta
     callbacks: dict[str, Callback] = {"recorder": Recorder(session), "monitor": TrainingMonitor(session)}
     if meta.tensorboard:

@@ -33,7 +33,7 @@ class Hooks(Callback):
             return self.session.driver.envs.call(method, args)
         if self.session.spec.driver.processes:
             raise RunError("call_envs cannot reach the environments of actors or workers. Set their number to 0.")
-        raise RunError("call_envs has nothing to reach: offline learning has no training environment.")
+        raise RunError("call_envs cannot be used in offline training, which has no training environment.")
 
     def on_start(self) -> None:
         if not self._is_resumed:
@@ -79,4 +79,6 @@ class Hooks(Callback):
 
 def _warn_of_loss(hook: Hook, name: str, reason: Opaque) -> None:
     what = f"{type(hook).__name__}.{name}"
-    warn("unsaved", f"{what} is not kept in checkpoints, since {reason}. A resumed run has it as it was made.", what)
+    warn(
+        "unsaved", f"{what} is not saved in checkpoints, since {reason}. After a resume it has its initial value.", what
+    )

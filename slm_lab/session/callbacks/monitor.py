@@ -1,4 +1,4 @@
-"""Watching a session for what would make its figures mean something else than they seem to."""
+"""Warnings, while a session trains, about anything that would make its scores misleading."""
 
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -93,10 +93,12 @@ class TrainingMonitor(Callback):
             warn(
                 "zero sum",
                 "the agents' returns sum to zero, so their mean is always 0, and one side's return rises as the other "
-                "gets worse. Neither can choose a checkpoint. Set agent.self_play to true, to train and score a game.",
+                "gets worse. Neither number can select a checkpoint. "
+                "Set agent.self_play to true to train and score this as a game.",
             )
 
     def _check_pauses(self) -> None:
+        """Warns if closing an exclusive environment for each evaluation keeps its training episodes from ending."""
         session = self.session
         envs = session.driver.envs
         if not (envs and envs.inexact):
@@ -104,24 +106,26 @@ class TrainingMonitor(Callback):
         if session.scores.episodes == self._episodes_at_pause and envs.frame < session.spec.session_frames:
             warn(
                 "training cut",
-                f"no training episode ends between two evaluations, and each evaluation restarts it ({envs.inexact}). "
+                f"no training episode ends between two evaluations, and each evaluation restarts the training "
+                f"episode ({envs.inexact}). "
                 "Raise meta.eval_frequency, or give the environment get_state() and set_state(state).",
             )
         self._episodes_at_pause = session.scores.episodes
 
     def _waits_for_an_end(self) -> bool:
+        """Returns whether the algorithm is still waiting for a first episode that may never end."""
         session = self.session
         if not session.algorithm.has_nets or session.algorithm.gradient_steps or session.scores.episodes:
             return False
         return session.spec.memory.cls.whole_episodes and not session.spec.source.time_limit
 
     def _warn_of_no_update(self) -> None:
-        hint = "Raise env.max_frame, or have the algorithm start to train sooner."
+        hint = "Raise env.max_frame, or make the algorithm start training sooner."
         if self._waits_for_an_end():
             name = self.session.spec.algorithm.keys.name
-            hint = f"{name} waits for whole episodes, and none has ended. Give them a time limit with env.max_t."
+            hint = f"{name} waits for whole episodes, and none has ended. Set a time limit with env.max_t."
         frames = self.session.driver.frame
-        warn(NO_UPDATE, f"nothing has been learned: no update was taken in {frames:,} frames. {hint}")
+        warn(NO_UPDATE, f"nothing has been learned: there was no update in {frames:,} frames. {hint}")
 
     def _compare_with_training(self) -> None:
         """Warns if evaluation is much worse than all of the last training episodes, which it seldom is."""
@@ -135,13 +139,14 @@ class TrainingMonitor(Callback):
         chance = session.summary.random_return or 0.0
         is_far = training - evaluated > max(abs(training), abs(training - chance)) / 2
         if is_far and max(evaluated, late) < min(latest) and (training > chance or not session.spec.source.stock):
-            needs_chance = "the policy needs its random actions, which `slm-lab eval --sample` shows, or "
+            causes = "the last updates made the policy worse"
+            if not session.spec.meta.eval_sample:
+                causes = f"the policy needs to sample its actions (try `slm-lab eval --sample`), or {causes}"
             warn(
                 FAR_FROM_TRAINING,
-                f"evaluation gives {evaluated:.4g} in session {session.summary.index}, far below the {training:.4g} "
-                f"of its last {_EPISODES} training episodes. Either "
-                f"{'' if session.spec.meta.eval_sample else needs_chance}its last updates harmed it, or the task "
-                "differs in evaluation's copies of the environment, which start afresh.",
+                f"evaluation gives {evaluated:.4g} in session {session.summary.index}, far below the {training:.4g} of "
+                f"its last {_EPISODES} training episodes. Either {causes}, or the task is different in the new "
+                "environment instances that evaluation uses.",
             )
 
 
@@ -160,6 +165,7 @@ def _compare_with_a_fresh_instance(spec: Spec, used: VecEnv) -> None:
         if where:
             warn(
                 REMEMBERS,
-                f"training's copy of {spec.env.name} has become another task than evaluation's, which start afresh: "
-                f"with one seed and the same actions, {where}. Let the seed or an argument decide the task.",
+                f"the training instance of {spec.env.name} now behaves differently from the new instances that "
+                f"evaluation uses: with the same seed and actions, {where}. Make the task depend only on the seed or "
+                "on an argument.",
             )

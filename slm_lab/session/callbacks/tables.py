@@ -27,10 +27,14 @@ _DRAFT_SECONDS = 0.2
 
 
 class Table:
+    """A CSV file that grows a row at a time, and can go back to its length at a checkpoint."""
+
     def __init__(self, path: Path, columns: Iterable[str]) -> None:
         self.path = path
         self.columns = list(dict.fromkeys(columns))
-        self.size = self.lines = 0  # that belong to this run: anything after them is from a run that was lost
+        # The bytes and lines that count. Anything after them is a draft, or is from a process that was killed.
+        self.size = 0
+        self.lines = 0
 
     def append(self, rows: Iterable[Mapping[str, Any]], durable: bool = False) -> None:
         rows = [{key: value for key, value in row.items() if value == value} for row in rows]  # NaN is blank
@@ -63,7 +67,7 @@ class Table:
         kept = written.split(b"\n")[:-1][: self.lines]
         self.size = sum(len(line) + 1 for line in kept)
         if len(kept) < self.lines or self.size < size:
-            raise InputError(f"{self.path} has lost rows since the checkpoint, so the run cannot go on")
+            raise InputError(f"{self.path} has lost rows since the checkpoint, so the run cannot resume")
         self.columns = next(csv.reader([kept[0].decode()]))
 
     def _widen(self, new: list[str]) -> None:
@@ -77,6 +81,8 @@ class Table:
 
 
 class Recorder(Callback):
+    """Writes a session's tables of training, evaluations and episodes."""
+
     def __init__(self, session: SessionView) -> None:
         super().__init__(session)
         algorithm = session.algorithm

@@ -26,7 +26,10 @@ from slm_lab.spec.meta import CallKeys
 
 
 class Tracker(Callback, ABC):
-    """The tracked run's id is kept in a file and not in checkpoints, so that an early kill does not lose it."""
+    """Sends a session's rows to a tracking service.
+
+    The tracked run's id is kept in a file and not in checkpoints, so that an early kill does not lose it.
+    """
 
     def __init__(self, session: SessionView, keys: CallKeys) -> None:
         super().__init__(session)
@@ -79,7 +82,7 @@ class Tracker(Callback, ABC):
         except (Exception, SystemExit) as error:
             self.is_open = False
             cause = f"{type(error).__name__}: {error}"[:300]
-            warn("tracker", f"{self.keys.name} has failed, and the run goes on without it. {cause}", self.keys.name)
+            warn("tracker", f"{self.keys.name} has failed, and the run continues without it. {cause}", self.keys.name)
 
 
 class _Wandb(Tracker):

@@ -22,6 +22,8 @@ from slm_lab.spec.model import Spec
 
 
 class Trainer(Driver):
+    """Collects rollouts from a source, and gives each to a learner."""
+
     offset = 0  # from its own frames to those that schedules follow: a worker's are those of its whole session
 
     def __init__(

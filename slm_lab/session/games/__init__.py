@@ -1,1 +1,1 @@
-"""Those who play the other seats of a game, in training and in evaluation."""
+"""The opponents and teammates in a game, in training and in evaluation."""

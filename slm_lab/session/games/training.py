@@ -1,4 +1,4 @@
-"""A session's training environments, where they are games."""
+"""The training environments of a session whose environment is a game."""
 
 from typing import Any
 
