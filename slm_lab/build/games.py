@@ -19,19 +19,19 @@ from slm_lab.spec.legacy import Translation
 from slm_lab.spec.meta import MetaKeys
 from slm_lab.spec.model import Spec
 
-_TRIAL_STEPS = 2000
+_RANDOM_STEPS = 2000
 _GAMES_EACH = 100  # in an evaluation, against each opponent
 _NUM_ENVS = 16
 _MOST_SQUARES = 16  # of a board that is read as a vector
 SHOW_SEAT = "slm_lab.extend:ShowSeat"
 
 
-def trial_for(blocks: Translation, env: EnvKeys, meta: MetaKeys) -> RandomGames:
+def random_games_for(blocks: Translation, env: EnvKeys, meta: MetaKeys) -> RandomGames:
     """Returns how many random steps to take, in a multi-agent environment, to learn whether its players compete."""
     if _asks_for_a_game(blocks, meta):
-        return RandomGames(_TRIAL_STEPS)
+        return RandomGames(_RANDOM_STEPS)
     may_be_a_game = meta.check_env and not _is_declined(blocks)
-    return RandomGames(_TRIAL_STEPS, steps_if_parallel=min(env.max_frame // 50, _TRIAL_STEPS) if may_be_a_game else 0)
+    return RandomGames(_RANDOM_STEPS, steps_if_parallel=min(env.max_frame // 50, _RANDOM_STEPS) if may_be_a_game else 0)
 
 
 def settle_game(

@@ -34,7 +34,7 @@ from slm_lab.spec.agent.reader import AgentReader
 from slm_lab.spec.meta import MetaKeys
 from slm_lab.spec.model import Spec
 
-_TRIAL_MOVES = 10
+_CHECKED_MOVES = 10
 
 
 class Opponent(NamedTuple):
@@ -86,17 +86,17 @@ def check_opponents(spec: Spec) -> None:
 
 
 def _try_rule(spec: Spec, policy: Policy, key: str) -> None:
-    lineup = _RuleOnTrial(spec.spaces, policy)  # which makes its instances
+    lineup = _RuleLineup(spec.spaces, policy)  # which makes its instances
     if not spec.meta.check_env:
         return
     try:
         with GlobalStreams(0).active(), closing(VecEnv(spec.source, spec.spaces, 1, True, lineup=lineup)) as envs:
-            play(envs, 0, _TRIAL_MOVES)
+            play(envs, 0, _CHECKED_MOVES)
     except Exception as error:
         raise SpecError(key, f"failed in a game: {describe(error)}") from error
 
 
-class _RuleOnTrial(RandomLineup):
+class _RuleLineup(RandomLineup):
     """Has a rule move in every seat but the learner's."""
 
     def __init__(self, spaces: Spaces, policy: Policy) -> None:

@@ -9,7 +9,7 @@ from slm_lab.build.budget import check_budget, is_checked
 from slm_lab.build.constraints import with_enforcement
 from slm_lab.build.environment import env_errors_under, read_changes, read_env
 from slm_lab.build.factories import make_hooks
-from slm_lab.build.games import game_agent, settle_game, trial_for, with_training_opponent
+from slm_lab.build.games import game_agent, random_games_for, settle_game, with_training_opponent
 from slm_lab.build.no_simulator import declared_by_logs, named_for_logs, without_playing
 from slm_lab.build.rules import with_rule
 from slm_lab.env import EnvSource
@@ -51,7 +51,7 @@ def resolve(raw: RawSpec, seed: int | None = None) -> Spec:
         if source.keys.name == LOGS:
             spaces, meta = declared_by_logs(blocks.agent, source.keys, meta, raw.folder)
         else:
-            spaces = probe(source, meta.env_copies, trial_for(blocks, source.keys, meta))
+            spaces = probe(source, meta.env_copies, random_games_for(blocks, source.keys, meta))
         source, spaces, meta = settle_game(blocks, source, spaces, meta)
         check_names(spaces, meta.obs_names, meta.action_names)
         meta = _with_held_out_envs(meta, source, spaces)

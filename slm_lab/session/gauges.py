@@ -28,8 +28,10 @@ class InputSizes:
         self.algorithm = algorithm
         space = algorithm.setup.spaces.obs
         self.observations = np.zeros((max(min(_MOST_NUMBERS // space.size, _MOST_ROWS), 1), space.size), space.dtype)
-        self.next_look = self.seen = self.rewards = 0
-        self.squares = 0.0
+        self.next_look = 0  # the frame from which the next rollout is sampled
+        self.seen = 0  # observations so far
+        self.rewards = 0  # their count since the last `drain`
+        self.squares = 0.0  # the sum of those rewards' squares
 
     def look_at(self, rollout: Batch[np.ndarray], frame: int) -> None:
         if self.algorithm.setup.spaces.traits.idles:

@@ -26,7 +26,8 @@ class Scores:
         self.recent_metrics: deque[dict[str, float]] = deque(maxlen=WINDOW)
         self.eval_metrics: dict[str, float] = {}
         self.late_metrics: list[tuple[float, dict[str, float]]] = []
-        self.episodes = self.last_length = 0
+        self.episodes = 0
+        self.last_length = 0
         self.recent: deque[float] = deque(maxlen=WINDOW)
         self.row_rewards: dict[str, deque[float]] = {mode: deque(maxlen=WINDOW) for mode in ("train", "eval")}
         self.late_evaluations: list[tuple[float, float]] = []  # frame and return, in the last quarter so far

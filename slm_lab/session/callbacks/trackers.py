@@ -34,7 +34,8 @@ class Tracker(Callback, ABC):
     def __init__(self, session: SessionView, keys: CallKeys) -> None:
         super().__init__(session)
         self.keys = keys
-        self.is_open = self.finished = False
+        self.is_open = False
+        self.finished = False
         self.streams = GlobalStreams(secrets.randbits(32))  # the libraries draw from the global generators
 
     @abstractmethod

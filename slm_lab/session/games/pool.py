@@ -49,12 +49,12 @@ class PoolLineup(SeatedLineup):
         self.frame = frame
 
     def draw_opponent(self, draw: int) -> int:
-        luck = random.Random(draw)
-        if not self.snapshots or luck.random() < self.keys.latest:
+        rng = random.Random(draw)
+        if not self.snapshots or rng.random() < self.keys.latest:
             return OWN
-        relief = 3 - self.current
+        relief = 3 - self.current  # the other one of the players 1 and 2
         if self.games_left <= 0 and all(opponent != relief for _, opponent in self.seated.values()):
-            self._load(self.stand_ins[relief - 1], luck.choice(self.snapshots), self.frame)
+            self._load(self.stand_ins[relief - 1], rng.choice(self.snapshots), self.frame)
             self.current = relief
             self.games_left = self._games_each
         self.games_left -= 1
