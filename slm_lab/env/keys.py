@@ -134,8 +134,8 @@ class EnvKeys(Keys, frozen=True):
     )
     life_loss_info: bool = Field(
         False,
-        description='In training, treat a decrease of `info["lives"]` as a terminal step. In Atari games, FIRE is '
-        "then pressed.",
+        description='In training, treat a decrease of `info["lives"]` as a terminal step. In an Atari game, FIRE '
+        "is then pressed, except in ALE's vector environment.",
     )
     share_nets: Literal["by_spaces", "by_name", "never"] = Field(
         "by_spaces",

@@ -51,7 +51,11 @@ class NetKeys(Keys, frozen=True):
     )
 
     # Only some algorithms read the keys below; each names them in its `net_keys`.
-    shared: bool = Field(False, description="The actor and the critic share their hidden layers and one optimiser.")
+    shared: bool = Field(
+        False,
+        description="The actor and the critic share their hidden layers and one optimiser. Default: true for "
+        "policy gradient algorithms on images.",
+    )
     log_std_init: float | None = Field(
         None,
         description="The initial log standard deviation of continuous actions. If it is set, the standard deviation "

@@ -95,7 +95,8 @@ class MetaKeys(Keys, frozen=True):
     )
     eval_frequency: Whole | None = Field(
         10_000,
-        description="The number of frames between evaluations. With 0 or null, only the final weights are evaluated.",
+        description="The number of frames between evaluations. With 0 or null, only the final weights are evaluated. "
+        "See also `rigorous_eval`.",
     )
     rigorous_eval: Whole | bool = Field(
         0,
@@ -110,7 +111,7 @@ class MetaKeys(Keys, frozen=True):
     eval_sample: bool = Field(
         False,
         description="If true, evaluation, `load_policy` and export sample actions from the policy. If false, they "
-        "take the greedy (deterministic) action.",
+        "take the greedy (deterministic) action. Default: true in self-play, except for the DQN family.",
     )
     eval_seed: NonNegativeInt | None = Field(
         None,
@@ -161,8 +162,8 @@ class MetaKeys(Keys, frozen=True):
     )
     test_env: dict[str, Any] | None = Field(
         None,
-        description="Keys of `env` that are overridden for a final test of the best checkpoint. The test runs once, "
-        "and its result is never used to choose a checkpoint or a trial.",
+        description="Keys of `env` that are overridden for a final test of the best checkpoint. The test runs after "
+        "training, and its result is never used to choose a checkpoint or a trial.",
     )
     files: tuple[str, ...] = Field(
         (), max_length=1000, description="Glob patterns of data files to copy into the run folder."

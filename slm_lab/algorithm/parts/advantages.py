@@ -18,8 +18,8 @@ Scaling = Literal["standardize", "percentile", "none"]
 Advantage = Annotated[
     Literal["gae", "n_step", "monte_carlo", "vtrace"],
     Field(
-        description="The advantage estimator. Default: `gae` if `lam` is not null, `n_step` if `num_step_returns` is "
-        "set instead, and otherwise `monte_carlo`."
+        description="The advantage estimator. If you do not name one, a number in `lam` chooses `gae` (`vtrace` in "
+        "IMPALA), a number in `num_step_returns` chooses `n_step`, and `lam: null` alone chooses `monte_carlo`."
     ),
 ]
 Lambda = Annotated[

@@ -40,7 +40,7 @@ class PolicyKeys(LearnerKeys, frozen=True):
         "standardize",
         description="How advantages are normalised. `standardize` subtracts their mean and divides by their standard "
         "deviation. `percentile` divides by a running estimate of the range from the 5th to the 95th percentile, if "
-        "that range is above 1.",
+        "that range is above 1. Default: `none` for A3C and IMPALA.",
     )
 
     @model_validator(mode="before")

@@ -7,7 +7,7 @@ from slm_lab.lib.errors import InputError
 from slm_lab.lib.privileged import Entry
 from slm_lab.lib.spaces import Spaces
 from slm_lab.runs.folder import DATA, RunFolder
-from slm_lab.spec.blocks import spelt
+from slm_lab.spec.blocks import spelt, with_critic_net
 
 OBSERVATION_KEYS = ("normalize_obs", "clip_obs", "frame_stack", "hide_obs", "image_downsize", "image_layout")
 _ENV_KEYS = (*OBSERVATION_KEYS, "normalize_reward", "reward_scale", "clip_reward")
@@ -65,7 +65,7 @@ def read_source_run(init_from: Any, folder: Path) -> SourceRun | None:
     agent = stored["agent"]
     if "net" not in agent:
         return None
-    nets = [agent["net"], agent.get("critic_net", agent["net"])]
+    nets = [agent["net"], with_critic_net(agent)["critic_net"]]
     net, critic_net = [{key: value for key, value in net.items() if key not in _TRAINING_KEYS} for net in nets]
     env = {key: stored["env"][key] for key in _ENV_KEYS}
     algorithm = {key: value for key, value in agent["algorithm"].items() if key in _OUTPUT_KEYS}
