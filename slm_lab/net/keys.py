@@ -54,7 +54,7 @@ class NetKeys(Keys, frozen=True):
     shared: bool = Field(
         False,
         description="The actor and the critic share their hidden layers and one optimiser. Default: true for "
-        "policy gradient algorithms on images.",
+        "most actor-critics on images.",
     )
     log_std_init: float | None = Field(
         None,
