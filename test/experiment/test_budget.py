@@ -66,6 +66,7 @@ def counted(length, frames, log="steps.txt", algorithm="Random", **meta):
 def test_check_predicts_the_steps_and_the_summary_counts_them(length, frames, algorithm, meta, capsys):
     path = write_spec(counted(length, frames, algorithm=algorithm, **meta))
     printed = call(capsys, "check", path)[1].partition("Environment steps:")[2]
+    printed = printed.replace("random baseline", "random_play")  # its name in summary.json
     predicted = {
         name.replace(" ", "_"): int(n.replace(",", ""))
         for name, n in re.findall(r"(\w[\w ]+): ([\d,]+)$", printed, re.M)

@@ -238,7 +238,7 @@ def test_an_attribute_that_has_moved_on_to_another_method_is_not_silently_lost()
 
     restore_env(Phases(), save_env(env := Phases()))
     env.phase = env.ending
-    with pytest.raises(Opaque, match="holds ending"):
+    with pytest.raises(Opaque, match="held ending"):
         restore_env(Phases(), save_env(env))
 
 

@@ -142,7 +142,7 @@ def test_a_study_may_score_the_whole_curve(capsys):
     spec = study_of({"base": {}, "fast": {"agent.net.optim_spec.lr": 0.1}}, eval_frequency=100)
     spec["test"]["study"]["score"] = "mean"
     status, _, messages = call(capsys, "run", write_spec(spec), "study", "--out", "study")
-    assert status == 0 and "for 1 test, set meta.max_session to 3 or more" in messages
+    assert status == 0 and "for 1 comparison, set meta.max_session to 3 or more" in messages
     result = slm_lab.load("study")
     curves = result.eval_df.groupby(["variant", "session"]).total_reward
     assert result.study_df.score.tolist() == pytest.approx(curves.mean().tolist()) != curves.last().tolist()

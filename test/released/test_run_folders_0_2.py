@@ -2,6 +2,7 @@
 
 import base64
 import json
+import pickle
 import re
 import shutil
 import subprocess
@@ -32,6 +33,7 @@ from released.folders import (
 
 import slm_lab
 from slm_lab.algorithm.twin_critic.simba import SimbaV2
+from slm_lab.runs.migrate import load_objects
 
 pytestmark = pytest.mark.integration
 
@@ -255,3 +257,11 @@ def test_the_run_of_a_subclass_goes_on_as_its_parents_does(capsys):
     _, messages = succeed(capsys, "resume", folder, "--workers", 1)
     assert not re.search("starts again|resumes from", messages)
     assert_run_holds(folder, expected_today("simba", folder, "resumed"))
+
+
+def test_every_name_that_a_pickled_class_of_keys_refers_to_is_found():
+    """A subclass of any public class of keys was pickled with these names, some of them private."""
+    for line in (RELEASED_0_2 / "pickled_names.txt").read_text().splitlines():
+        module, name = line.split()
+        reference = pickle.PROTO + b"\4" + pickle.GLOBAL + f"{module}\n{name}\n".encode() + pickle.STOP
+        assert callable(load_objects(reference)), line

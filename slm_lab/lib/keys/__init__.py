@@ -51,7 +51,7 @@ class Keys(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False, validate
                 raise SpecError(str(written), f"unknown key. {suggest(written, cls.model_fields)}".strip())
             if key in read:
                 raise SpecError(key, "is given twice, in different letter cases")
-            read[key] = _coerced(key, value, cls.model_fields[key].annotation)
+            read[key] = _as_meant(key, value, cls.model_fields[key].annotation)
         return read
 
 
@@ -97,7 +97,7 @@ def changed(keys: Keys, name: str) -> bool:
     return bool(getattr(keys, name) != keys.default_of(name))
 
 
-def _coerced(key: str, value: Any, annotation: Any) -> Any:
+def _as_meant(key: str, value: Any, annotation: Any) -> Any:
     """Reads names in any letter case and "1e5" as a count, and refuses `true` where a number belongs."""
     kinds = list(alternatives(annotation))
     literals = [value for kind in kinds if typing.get_origin(kind) is Literal for value in typing.get_args(kind)]
@@ -107,7 +107,7 @@ def _coerced(key: str, value: Any, annotation: Any) -> Any:
     numeric = int in kinds or float in kinds
     if isinstance(value, list | tuple):
         sequence = next((kind for kind in kinds if typing.get_origin(kind) is tuple), None)
-        return [_coerced(key, item, typing.get_args(sequence)[0]) for item in value] if sequence else value
+        return [_as_meant(key, item, typing.get_args(sequence)[0]) for item in value] if sequence else value
     if isinstance(value, bool) and numeric and bool not in kinds:
         raise SpecError(key, f"should be a number, not {json.dumps(value)}")
     if not isinstance(value, str) or str in kinds:
