@@ -1,6 +1,6 @@
 // A live page was written while its run was running, and says so only once it has seen that this is still true.
 const FATES = {
-  unknown: { status: "unfinished", note: " · checking whether it is still running" },
+  unknown: { status: "unfinished", note: " · checking whether it has stopped" },
   cutOff: { status: "unfinished", note: " · this copy of the page gets no updates" },
   alive: { status: "running", note: " · updating live" },
   gone: { status: "killed", note: "" },
