@@ -307,7 +307,7 @@ def test_the_devices_memory_is_planned_and_checked(capsys):
         fields = start(with_meta(spec, on_gpu=["replay"])).driver.learner.memory.ring.fields.values()
         assert max(make_plan(on_the_gpu).gpu_needs).nbytes == sum(field.nbytes for field in fields if field.is_cuda)
         _, printed, said = call(capsys, "check", write_spec(spec), "-s", 'meta.on_gpu=["replay"]')
-        assert "nets, batches, replay: at least" in printed, said
+        assert "networks, batches, replay: at least" in printed, said
         device.total_memory = 60_000_000
         make_plan(on_the_gpu, parallel=1)
         make_plan(on_the_host, parallel=2)
