@@ -114,9 +114,11 @@ class Lines(Observer):
         ]
         if goal.metric != RETURN or plays_itself(spec):
             train_return = None
+        unit = "gradient steps" if is_offline else "frames"
+        speed_unit = "per second" if is_offline else "fps"
         return {
-            "frames": f"{frame:,}/{total:,} {'gradient steps' if is_offline else 'frames'}",
-            "speed": f"{fps:,.0f} {'per second' if is_offline else 'fps'}" if fps else "",
+            "frames": f"{frame:,}/{total:,} {unit}",
+            "speed": f"{fps:,.0f} {speed_unit}" if fps else "",
             "train": "" if train_return is None else f"return {number(train_return)}",
             "eval": "" if score is None else printable(f"{stage} {self._named(number(score))}"),
             "games": printable(self.records_in_words(records)) if records else "",

@@ -114,11 +114,11 @@ def episode_words(comparison: Standings) -> str:
     if trial.opponents:
         episodes += f" against {and_list(at_most(_MOST_RIVALS, list(trial.opponents)))}"
     data = describe_env(trial, "test_env" if trial.tested else "eval_env")
-    learners = any(group.trial.learns for group in comparison.groups)
-    weights = (
-        f" A trained method uses each seed's {'best' if trial.tested else 'final'} checkpoint." if learners else ""
-    )
-    return f"Each score is the mean of {episodes}, on {data}.{weights}"
+    scores = f"Each score is the mean of {episodes}, on {data}."
+    if not any(group.trial.learns for group in comparison.groups):
+        return scores
+    checkpoint = "best" if trial.tested else "final"
+    return f"{scores} A trained method uses each seed's {checkpoint} checkpoint."
 
 
 def method_notes(comparison: Standings) -> Iterator[str]:
