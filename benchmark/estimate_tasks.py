@@ -39,6 +39,33 @@ class Machine(gym.Env):
         return np.float32([self.wear, max(self.price, 0)]), earned, breaks, False, {}
 
 
+class Dryer(gym.Env):
+    """Dries a batch of grain in 16 half hours. The gas costs at every step, and the wrong moisture at the last."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (4,))
+    action_space = gym.spaces.Box(0, 1500, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.moisture, self.heat, self.humidity = self.np_random.uniform([19, 10, 40], [25, 20, 90])
+        self.hour = 0.0
+        return self.observe(), {}
+
+    def step(self, action):
+        power = float(action[0])
+        noise = self.np_random.normal(0, [0.5, 0.05, 2])
+        self.heat += 0.5 * (15 + 0.04 * power - self.heat) + noise[0]
+        self.moisture -= 0.0022 * max(self.heat - 15, 0) * (self.moisture - 6 - 0.05 * self.humidity) + noise[1]
+        self.humidity = min(max(self.humidity + noise[2], 20), 100)
+        self.hour += 0.5
+        is_done = self.hour == 8
+        cost = 0.03 * power + 0.08 * max(self.heat - 55, 0) ** 2 + is_done * 150 * abs(self.moisture - 14)
+        return self.observe(), -cost, is_done, False, {}
+
+    def observe(self):
+        return np.float32([self.moisture, self.heat, self.humidity, self.hour])
+
+
 class Spoilage(gym.Wrapper):
     """Each degree above 5 costs 1 for each step."""
 
@@ -67,6 +94,10 @@ def maintenance(obs, service_at, fast_from):
 def reorder(obs, below, up_to):
     position = obs[:3].sum()
     return int(np.clip(round((up_to - position) / 10), 0, 6)) if position < below else 0
+
+
+def burner(obs, base, gain):
+    return [min(max(base + gain * (obs[0] - 14) / (8.5 - obs[3]), 0), 1500)]
 
 
 def swing(obs, hold, pump):
@@ -122,6 +153,13 @@ TASKS = {
         lambda rng: rng.uniform([20, 50], [60, 90]),
         0.25,
         [(46, 77), (40, 60), (30, 50), (20, 60), (60, 90), (80, 110), (35, 90), (55, 65), (10, 30), (100, 130)],
+    ),
+    "Dryer": Task(
+        Dryer,
+        burner,
+        lambda rng: (rng.normal(330, 170), 420),
+        170,
+        [(250, 420), (150, 420), (50, 420), (350, 420), (500, 420), (100, 600), (0, 700), (400, 250), (650, 0)],
     ),
     "Pendulum": Task(
         lambda: gym.make("Pendulum-v1"),

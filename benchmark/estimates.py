@@ -27,7 +27,7 @@ from slm_lab.runs.samples import policy_sample
 from slm_lab.runs.summary import LogEstimate
 
 LOGGED_EPISODES = 300
-PLAYED_EPISODES = 200
+PLAYED_EPISODES = 1000
 GRADIENT_STEPS = 5000
 
 

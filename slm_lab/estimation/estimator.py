@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from slm_lab.estimation.coverage import Coverage
 from slm_lab.estimation.doubly_robust import doubly_robust, effective_size
 from slm_lab.estimation.fitted_q import Fit, FittedQ
 from slm_lab.estimation.steps import Steps
@@ -16,7 +17,7 @@ LONGEST_EPISODE = 2000
 MOST_STEPS = 20_000  # that an estimate reads
 MOST_NUMBERS = 500  # in an observation
 _MOST_UNUSUAL = 0.25  # of the policy's steps
-_MOST_UNUSUAL_CHOICES = 0.1  # since one choice says less of another than one number does of the next
+_MOST_UNUSUAL_CHOICES = 0.05  # since one choice says less of another than one number does of the next
 _MOST_FAR = 0.002  # since a few ruinous steps can undo all the others
 _MOST_STRETCH = 3.0
 _FEWEST_EFFECTIVE = 10  # steps behind fitted Q, or episodes behind the doubly robust estimate
@@ -49,7 +50,11 @@ class Estimator:
 
     @cached_property
     def _fitted_q(self) -> FittedQ:
-        return FittedQ(self.steps)
+        return FittedQ.adapted(self.steps)
+
+    @cached_property
+    def _coverage(self) -> Coverage:
+        return Coverage(self.steps)
 
     @cached_property
     def refusal(self) -> str | None:
@@ -88,8 +93,9 @@ class Estimator:
                     "never take",
                 )
         fit = self._fitted_q.fit(chosen, heartbeat)
-        refusal = self._unsupported(fit)
-        return Result([] if refusal else fit.returns.tolist(), refusal, fit.unusual)
+        unusual, far = self._coverage.shares(chosen, fit.visits)
+        refusal = self._unsupported(fit, unusual, far)
+        return Result([] if refusal else fit.returns.tolist(), refusal, unusual)
 
     def estimate_with_memory(self, chosen: Tensor) -> Result:
         """Estimates the return of a policy whose actions depend on earlier steps, if it takes the logged actions.
@@ -126,13 +132,13 @@ class Estimator:
         rewards, q, v = (steps.padded(values, 0.0) for values in (steps.rewards, q, v))
         return DoublyRobustResult(doubly_robust(ratios, rewards, q, v).tolist(), size)
 
-    def _unsupported(self, fit: Fit) -> str | None:
+    def _unsupported(self, fit: Fit, unusual: float, far: float) -> str | None:
         """Returns why the logs do not cover the policy well enough for this fit, or None if they do."""
         are_choices = bool(((self.steps.actions == 0) | (self.steps.actions == 1)).all())
-        if fit.unusual > (_MOST_UNUSUAL_CHOICES if are_choices else _MOST_UNUSUAL):
-            return f"about {fit.unusual:.0%} of the policy's steps would be unlike any step in the logs"
-        if fit.far > _MOST_FAR:
-            return f"about {fit.far:.1%} of the policy's steps would be very far from any step in the logs"
+        if unusual > (_MOST_UNUSUAL_CHOICES if are_choices else _MOST_UNUSUAL):
+            return f"about {unusual:.0%} of the policy's steps would be unlike any step in the logs"
+        if far > _MOST_FAR:
+            return f"about {far:.1%} of the policy's steps would be very far from any step in the logs"
         if fit.stretch > _MOST_STRETCH or fit.effective_steps < _FEWEST_EFFECTIVE:
             return "the policy would mostly visit states for which the logs have too few steps"
         return None

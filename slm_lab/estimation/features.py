@@ -9,40 +9,75 @@ _CANDIDATES = 4000  # steps from which the centres are drawn
 _WIDTH = 3.0  # of the kernel, in the steps' own spread
 _CONSTANT = 100.0  # so large that the ridge leaves it alone
 _CLOSING = 24  # of the smoothest features, which an episode's last step has a second copy of
+_LEAST_SHARE = 0.02  # that a direction keeps in a metric, since another policy's values may depend on it
 _CHUNK = 2048  # steps at a time
 
 
 class Features:
-    """Maps observations and actions to features. Each input column is standardised, except columns of 0 and 1."""
+    """Maps observations and actions to features. Each input column is standardised, except columns of 0 and 1.
 
-    def __init__(self, obs: Tensor, actions: Tensor) -> None:
+    The kernel measures distances after the standardised inputs are multiplied by the matrix `metric`.
+    """
+
+    def __init__(self, obs: Tensor, actions: Tensor, metric: Tensor | None = None) -> None:
         inputs = torch.cat([obs, actions], 1).double()
         deviation = inputs.std(0)
         is_flag = ((inputs == 0) | (inputs == 1)).all(0)
         self.mean = inputs.mean(0)
         self.unit = torch.where(is_flag | (deviation == 0), 1.0, deviation)
-        inputs = (inputs - self.mean) / self.unit
-        self.width = _WIDTH * float(inputs.var(0).sum().sqrt()) or 1.0
-        self.centres = _spread_out(inputs, min(max(len(inputs) // _STEPS_A_CENTRE, 2), _MOST_CENTRES))
+        self.metric = torch.eye(inputs.shape[1], dtype=torch.float64) if metric is None else metric
+        points = self._points(obs, actions)
+        self.width = _WIDTH * float(points.var(0).sum().sqrt()) or 1.0
+        self.centres = _spread_out(points, min(max(len(points) // _STEPS_A_CENTRE, 2), _MOST_CENTRES))
         values, vectors = torch.linalg.eigh(self._kernel(self.centres))
         is_kept = values > 1e-11 * values.max()
         self.basis = vectors[:, is_kept] / values[is_kept].sqrt()  # the smoothest comes last
 
     def __call__(self, obs: Tensor, actions: Tensor, is_closing: Tensor) -> Tensor:
         """Returns the features [N, F]. A step that `is_closing` has no time left after it, and may pay otherwise."""
-        inputs = (torch.cat([obs, actions], 1).double() - self.mean) / self.unit
-        smooth = torch.cat([self._kernel(chunk) @ self.basis for chunk in inputs.split(_CHUNK)])
+        smooth = torch.cat([self._kernel(chunk) @ self.basis for chunk in self._points(obs, actions).split(_CHUNK)])
         constant = torch.full_like(smooth[:, :1], _CONSTANT)
         closing = torch.cat([constant, smooth[:, -_CLOSING:]], 1) * is_closing[:, None]
         return torch.cat([constant, smooth, closing], 1)
+
+    def slopes(self, obs: Tensor, actions: Tensor, is_closing: Tensor, weights: Tensor) -> Tensor:
+        """Returns the gradient of each step's features times its `weights` [N, F], by the standardised inputs."""
+        count = self.basis.shape[1]
+        smooth = weights[:, 1 : 1 + count].clone()
+        smooth[:, -_CLOSING:] += weights[:, 2 + count :] * is_closing[:, None]
+        points = self._points(obs, actions)
+        pulls = (smooth @ self.basis.T) * torch.exp(-self._distances(points)) * 3 / self.width**2
+        return (pulls @ self.centres - pulls.sum(1, keepdim=True) * points) @ self.metric.T
 
     def unexplained(self, features: Tensor) -> Tensor:
         """Returns the share of each step's kernel that its features miss. It nears 1 far from every centre."""
         return (1 - features[:, 1 : 1 + self.basis.shape[1]].square().sum(1)).clamp(min=0)
 
-    def _kernel(self, inputs: Tensor) -> Tensor:
-        distance = 3**0.5 * torch.cdist(inputs, self.centres) / self.width
-        return (1 + distance) * torch.exp(-distance)
+    def _points(self, obs: Tensor, actions: Tensor) -> Tensor:
+        return ((torch.cat([obs, actions], 1).double() - self.mean) / self.unit) @ self.metric
+
+    def _distances(self, points: Tensor) -> Tensor:
+        return 3**0.5 * torch.cdist(points, self.centres) / self.width
+
+    def _kernel(self, points: Tensor) -> Tensor:
+        distances = self._distances(points)
+        return (1 + distances) * torch.exp(-distances)
+
+
+def metric_of(slopes: Tensor) -> Tensor:
+    """Returns a metric that stretches the directions in which a function with these gradients [N, D] changes most.
+
+    It is the root of their mean outer product, as in a recursive feature machine (Radhakrishnan et al. 2024).
+    """
+    values, vectors = torch.linalg.eigh(slopes.T @ slopes)
+    shares = values.clamp(min=0) / values.mean().clamp(min=1e-300)
+    return vectors * (shares + _LEAST_SHARE).sqrt()
+
+
+def whitening(features: Tensor, ridge: float) -> Tensor:
+    """Returns the matrix after which a ridge regression on these features [N, F] is one product."""
+    gram = features.T @ features + ridge * torch.eye(features.shape[1])
+    return torch.linalg.inv(torch.linalg.cholesky(gram)).T
 
 
 def _spread_out(inputs: Tensor, count: int) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 
 from slm_lab.estimation.doubly_robust import doubly_robust, effective_size
 from slm_lab.estimation.estimator import Estimator
+from slm_lab.estimation.features import Features
 from slm_lab.estimation.steps import Steps
 
 
@@ -113,6 +114,40 @@ def test_an_outcome_in_the_last_row_alone_is_found(horizon):
 
     steps = logs(batch, wander, 300, horizon, start=lambda rng: 0.0)
     assert mean_of(steps, torch.full_like(steps.actions, 0.2)) == pytest.approx(0.2 * horizon, abs=0.03)
+
+
+def test_a_gain_that_depends_on_one_column_of_many_is_not_smoothed_away():
+    """A batch pays for its distance from zero at the end. Five other columns are noise."""
+    horizon = 8
+
+    def play(rng, bias, noise):
+        x = rng.uniform(3, 7)
+        rows = []
+        for t in range(horizon):
+            action = -x / (horizon - t + 1) + bias + noise * rng.normal()
+            rows.append([x, t, *rng.normal(size=5), action, -abs(x + action) * (t == horizon - 1)])
+            x += action
+        return rows
+
+    rng = np.random.default_rng(0)
+    rows = table(*(row for _ in range(150) for row in play(rng, rng.normal(0, 0.25), 0.2)))
+    steps = Steps(rows[:, :7], rows[:, 7:8], rows[:, 8], torch.full((150,), horizon), torch.ones(150, dtype=bool))
+    for bias in (-0.12, 0.25):
+        true = np.mean([play(rng, bias, 0)[-1][-1] for _ in range(500)])
+        assert abs(true - steps.returns.mean()) > 0.3
+        assert mean_of(steps, -rows[:, :1] / (horizon - rows[:, 1:2] + 1) + bias) == pytest.approx(true, abs=0.08)
+
+
+def test_the_slopes_are_the_gradients_of_the_features():
+    obs, actions = torch.randn(300, 3, generator=torch.Generator().manual_seed(0)).double().split([2, 1], 1)
+    features = Features(obs * 5, actions, table([1, 2, 0], [0, 1, 0], [1, 0, 3]))
+    is_closing = torch.arange(300) % 2 == 0
+    inputs = (torch.cat([obs * 5, actions], 1) + 0.1).requires_grad_()
+    values = features(inputs[:, :2], inputs[:, 2:], is_closing)
+    weights = values.detach().sin()
+    (values * weights).sum().backward()
+    slopes = features.slopes(*inputs.detach().split([2, 1], 1), is_closing, weights)
+    assert torch.allclose(slopes, inputs.grad * features.unit, atol=1e-8)
 
 
 def test_the_interval_holds_the_error_of_the_fit():

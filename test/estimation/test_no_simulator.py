@@ -102,7 +102,7 @@ def test_a_policy_that_leaves_the_logs_gets_no_number_anywhere(capsys):
 
 def test_an_earlier_estimate_is_never_shown_as_the_final_weights(monkeypatch):
     refusals = iter([None, "it has left the logs"])
-    monkeypatch.setattr("slm_lab.estimation.estimator.Estimator._unsupported", lambda self, fit: next(refusals))
+    monkeypatch.setattr("slm_lab.estimation.estimator.Estimator._unsupported", lambda *_: next(refusals))
     result = slm_lab.run(learner(meta={"eval_frequency": 20}), out="run")
     session = session_of(result)
     assert (session["eval_return"], session["late_eval_return"], session["best_frame"]) == (None, None, 20)
