@@ -143,8 +143,8 @@ def start_files(init_from: str, sessions: int) -> list[Path]:
     except InputError as error:
         raise SpecError(_KEY, str(error)) from error
     files = []
-    if summary.best_trial is not None and summary.trials:
-        trial = summary.trials[summary.best_trial]
+    if summary.trial_to_use is not None and summary.trials:
+        trial = summary.trial(summary.trial_to_use)
         paths = (folder.weights(trial.index, session.index, best=True) for session in trial.sessions)
         files = [path for path in paths if path.is_file()]
     if not files:

@@ -8,9 +8,23 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from helpers import HERE, alive, call, cli, command, digests, probe, spec_of, summary_of, wait_until, write_spec
+from helpers import (
+    HERE,
+    alive,
+    call,
+    checked,
+    cli,
+    command,
+    digests,
+    probe,
+    spec_of,
+    summary_of,
+    wait_until,
+    write_spec,
+)
 
 import slm_lab
+from slm_lab.build.start import start_files
 from slm_lab.experiment import control
 from slm_lab.experiment.search.verdict import verdict_on
 from slm_lab.lib.estimates import Sample, Score
@@ -59,6 +73,21 @@ def test_a_parameter_with_no_effect_has_no_real_winner(in_process, capsys):
     assert (status, summary_of("run")["verdict"]["clear"]) == (0, False)
     assert out.startswith("No clear winner")
     assert "8/8 trials done, best so far" in err
+
+
+def test_fine_tuning_starts_from_the_trial_that_eval_uses(in_process):
+    """The unsearched spec beats the only trial, so its retraining is the search's result."""
+    meta = {"max_trial": 1, "search_confirm": {"trials": 1, "sessions": 2}}
+    spec = search_spec({"agent.net.hid_layers__grid_search": [[3]]}, meta, probe("Noise"), 30)
+    folder = control.Experiment(spec, "run").launch().folder
+    summary = summary_of("run")
+    summary["verdict"]["winner"] = None
+    folder.summary.write_text(json.dumps(summary))
+    unsearched = summary["checks"][-1]["index"]
+    assert start_files("run", 2) == [folder.weights(unsearched, session, best=True) for session in (0, 1)]
+    tuned = checked({"agent": {"init_from": "run"}, "env": spec["test"]["env"]})
+    layers = tuned.to_dict()["agent"]["net"]["hid_layers"]
+    assert layers == folder.read_spec(unsearched)["agent"]["net"]["hid_layers"] != [3]
 
 
 def as_samples(scores):

@@ -76,11 +76,11 @@ def read_source_run(init_from: Any, folder: Path) -> SourceRun | None:
 
 
 def _stored_trial(path: Path) -> tuple[dict[str, Any], Spaces]:
-    """Returns the spec and the spaces of a run's best trial, or of the trial that a file of its weights is from."""
+    """Returns the spec and the spaces of the trial that `eval` uses, or of the trial that a file of its weights is from."""
     run = RunFolder.open(path.parent.parent if path.is_file() else path)
     summary = run.read_summary()
     run.refuse_a_study(summary)
     trials = (*summary.trials, *summary.checks)
     owners = [trial.index for trial in trials if path.name.startswith(f"{run.prefix(trial.index)}_s")]
-    trial = owners[0] if path.is_file() and owners else summary.best_trial or 0
+    trial = owners[0] if path.is_file() and owners else summary.trial_to_use or 0
     return run.read_spec(trial), run.read_spaces(trial)
