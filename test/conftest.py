@@ -1,7 +1,9 @@
 import os
 import re
+import sys
 from collections import defaultdict
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,6 +11,7 @@ from hypothesis import settings
 
 from slm_lab.experiment.executors.pool import InProcess
 from slm_lab.lib.errors import InputError
+from slm_lab.process import user_code
 
 EXTRAS = {"atari": ["ale_py", "cv2"], "box2d": ["Box2D"], "minatar": ["minatar"], "mujoco": ["mujoco"]}
 EXTRAS |= {name: [name] for name in ("envpool", "minari", "minigrid", "popgym")}
@@ -25,6 +28,16 @@ os.environ["OMP_NUM_THREADS"] = "1"  # for `num_threads: auto` too, since tests 
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     """Runs write to ./data, which must never be the checkout's."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _without_earlier_user_code(tmp_path_factory):
+    """Unloads the files that a module's tests wrote. Every later import would search their folders again."""
+    yield
+    scratch = tmp_path_factory.getbasetemp()
+    for root in [root for root in user_code._loaded if root.is_relative_to(scratch)]:
+        user_code._loaded.pop(root).forget()
+    sys.path[:] = [folder for folder in sys.path if not Path(folder).is_relative_to(scratch)]
 
 
 @pytest.fixture

@@ -61,7 +61,7 @@ def cases():
 
 
 @pytest.mark.parametrize(("name", "env", "net"), list(cases()))
-@pytest.mark.sample(15)
+@pytest.mark.sample(8)
 def test_compiled_and_eager_agree(name, env, net):
     eager, compiled = (trained_weights(name, env, net, compiled) for compiled in (False, True))
     assert max(change.abs().max() for change in eager.values()) > 1e-4

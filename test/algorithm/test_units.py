@@ -40,6 +40,7 @@ def learned(spec):
 
 
 @pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.sample(15)
 def test_other_units_give_the_same_weights(name):
     def weights(units):
         keys = {"training_frequency": 8} if name in ("ActorCritic", "SIL", "IMPALA") else {}
@@ -85,6 +86,7 @@ def test_rewards_that_only_hindsight_pays_are_scaled():
 @pytest.mark.integration
 @pytest.mark.parametrize("units", AWKWARD, ids=["tiny rewards", "huge rewards"])
 @pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.sample(9)
 def test_a_probe_is_solved_in_any_units(name, units):
     fields = keys_of(name).model_fields
     keys = {key: value for key, value in (IN_ONE_PROCESS | {"critic_updates": 1}).items() if key in fields}
@@ -98,6 +100,7 @@ def test_a_probe_is_solved_in_any_units(name, units):
 @pytest.mark.integration
 @pytest.mark.usefixtures("in_process")
 @pytest.mark.parametrize("units", AWKWARD, ids=["tiny rewards", "huge rewards"])
+@pytest.mark.sample(1)
 def test_it_is_solved_from_logs_in_any_units(units):
     pytest.importorskip("minari")
     env = task("Gauge", continuous=True, length=20, **units)

@@ -131,7 +131,7 @@ def assert_evaluation_repeats(case, result, capsys):
     """With the session's seed, `eval` gives the score that the final checkpoint had in training."""
     if case["env"] == "no simulator":
         status, printed, messages = call(capsys, "eval", "run", "--logs")
-        has_memory = case["core"] or case["algorithm"] == "Scripted"
+        has_memory = case["algorithm"] == "Scripted" or (case["core"] and acts_on_its_memory(case))
         assert status == 0, messages
         assert ("depend on earlier steps" if has_memory else "Estimated return") in printed
         return
@@ -139,6 +139,24 @@ def assert_evaluation_repeats(case, result, capsys):
     episodes = 4 if case["env"] == "game" else 2  # a game has one against each opponent in each seat
     scores = slm_lab.evaluate("run", episodes, seed=session["seed"], best=False)
     assert scores["mean"] == pytest.approx(result.eval_df.total_reward.iloc[-1], abs=1e-5)
+
+
+def acts_on_its_memory(case):
+    """Returns whether the history changes any logged step's action. A barely trained choice may not depend on it."""
+    minari = pytest.importorskip("minari")
+    policy = slm_lab.load_policy("run")
+
+    def actions(episode, forgets):
+        policy.reset()
+        for t in range(len(episode)):
+            if forgets:
+                policy.reset()
+            logged = episode.observations
+            obs = {key: values[t] for key, values in logged.items()} if isinstance(logged, dict) else logged[t]
+            yield repr(policy(obs, episode.infos["action_mask"][t] if case["masks"] else None, sample=False))
+
+    episodes = minari.MinariDataset("logs/data")
+    return any(list(actions(episode, False)) != list(actions(episode, True)) for episode in episodes)
 
 
 def first_observation(case, policy):

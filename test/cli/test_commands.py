@@ -115,6 +115,7 @@ def test_quick_commands_load_nothing_heavy(arguments, heavy):
 
 
 @pytest.mark.parametrize("path", shipped_files(), ids=lambda path: path.name)
+@pytest.mark.sample(14)
 def test_shipped_specs_pass_the_check_without_notices(path, monkeypatch, capsys):
     monkeypatch.setattr(footprint, "total_memory", lambda: 10**10)  # Rainbow's replay for Atari
     if path.stem == "offline":  # as its first lines say

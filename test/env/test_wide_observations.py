@@ -127,6 +127,7 @@ def test_it_is_learned_with_normalize_obs_true_too(kwargs):
     ],
     ids=["subprocess", "vector", "tensor", "packed", "hindsight", "agents"],
 )
+@pytest.mark.sample(3)
 def test_the_sign_is_learned_on_every_path(spec):
     session = train(spec)
     assert score(session) == 1

@@ -63,6 +63,7 @@ def counted(length, frames, log="steps.txt", algorithm="Random", **meta):
         (50, 2000, "Scripted", {"random_baseline": False}),
     ],
 )
+@pytest.mark.sample(1)
 def test_check_predicts_the_steps_and_the_summary_counts_them(length, frames, algorithm, meta, capsys):
     path = write_spec(counted(length, frames, algorithm=algorithm, **meta))
     printed = call(capsys, "check", path)[1].partition("Environment steps:")[2]

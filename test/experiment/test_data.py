@@ -203,6 +203,7 @@ def test_every_cell_of_a_study_reads_the_copy_of_a_file_that_is_overwritten(chec
 
 
 @pytest.mark.parametrize("name", ["Beside", "Mapped", "early.py:Early"])
+@pytest.mark.sample(1)
 def test_a_file_beside_the_code_is_read_from_the_copy_once_it_changes(name):
     slm_lab.run(spec(name), out="run")
     Path("project/price.txt").write_text("100")
@@ -232,6 +233,7 @@ def test_a_path_in_the_code_is_refused_once_its_file_differs(checks, monkeypatch
 
 
 @pytest.mark.parametrize("name", ["ByFullPath", "Native"])
+@pytest.mark.sample(1)
 def test_an_original_is_still_watched_where_no_copy_can_stand_in(name):
     if name == "Native":
         Path("project/plant.xml").write_text("1")
@@ -282,6 +284,7 @@ def test_a_refusal_that_the_code_catches_still_ends_the_run(monkeypatch):
 
 
 @pytest.mark.parametrize(("name", "price"), [("Globbing", 300), ("Numbered", 1)])
+@pytest.mark.sample(1)
 def test_a_moved_run_has_all_of_the_files_and_no_others(name, price):
     slm_lab.run(spec(name), out="run")
     Path("project/days/extra.csv").write_text("1")

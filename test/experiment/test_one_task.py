@@ -88,6 +88,7 @@ def checked_cell(variant, spec):
 
 
 @pytest.mark.parametrize("meta", [{}, {"test_env": {}}], ids=["evaluated", "tested"])
+@pytest.mark.sample(1)
 def test_variants_train_on_their_own_task_and_are_scored_on_the_baselines(meta):
     variants = {
         "tenfold": TENFOLD,

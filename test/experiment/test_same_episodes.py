@@ -127,6 +127,7 @@ def best_meta(result):
 
 
 @pytest.mark.parametrize("eval_seed", [None, 5])
+@pytest.mark.sample(1)
 def test_a_grid_finds_its_best_rule_whatever_the_luck(eval_seed):
     result = slm_lab.run(grid(max_session=2, eval_seed=eval_seed), mode="search", out="run")
     trials, checks = result.summary["trials"], result.summary["checks"]

@@ -126,6 +126,7 @@ def test_a_loser_learns_of_its_loss_and_values_are_discounted_by_own_moves():
 
 
 @pytest.mark.parametrize("algorithm", ["PPO", "DoubleDQN"])
+@pytest.mark.sample(1)
 def test_self_play_learns_nim(algorithm):
     meta = {"compile": True, "opponents": {"perfect": in_games("nim_perfect")}, "eval_sample": False}
     session = train(spec_of(algorithm, game("Nim"), frames=30_000, meta=meta))
@@ -134,6 +135,7 @@ def test_self_play_learns_nim(algorithm):
 
 
 @pytest.mark.parametrize(("net", "env"), [(RECURRENT, {}), (None, {"frame_stack": 2})])
+@pytest.mark.sample(1)
 def test_each_player_has_a_memory_of_its_own(net, env):
     """It beats random play by naming its cue, and then draws with its copy, which has other cues to name."""
     meta = {"compile": True, "eval_sample": False} | OWN

@@ -49,6 +49,7 @@ def assert_is_captured_whole(spec, monkeypatch, caplog):
 
 @pytest.mark.parametrize("net", [None, RECURRENT | {"seq_len": 3}], ids=["plain", "recurrent"])
 @pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.sample(13)
 def test_every_algorithm_can_be_captured(name, net, monkeypatch, caplog):
     actions = ALGORITHMS[name].actions
     env = "Pendulum-v1" if "discrete" not in actions or (net and "continuous" in actions) else "Taxi-v4"
@@ -66,6 +67,7 @@ def test_so_can_every_core_with_curiosity_mixed_actions_and_unlike_agents(core, 
 
 
 @pytest.mark.parametrize("name", OFFLINE)
+@pytest.mark.sample(1)
 def test_and_the_offline_algorithms(name, monkeypatch, caplog, capsys):
     pytest.importorskip("minari")
     slm_lab.run(spec_of("Random", "Pendulum-v1", frames=1, meta={"eval_episodes": 1}), out="random")

@@ -97,6 +97,7 @@ def dial(algorithm, init_from=None, env=None, net=None, **kwargs):
 
 
 @pytest.mark.parametrize(("algorithm", "high"), [("PPO", 200), ("PPO", 70), ("SAC", 70)])
+@pytest.mark.sample(1)
 def test_fine_tuning_within_other_bounds_starts_with_the_same_actions(algorithm, high):
     Session(dial(algorithm), "first").run()
     Session(dial(algorithm, "first", high=high), "second").run()

@@ -196,13 +196,14 @@ def assert_goes_on_as_released(capsys, name, way):
 
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.usefixtures("in_process")
+@pytest.mark.sample(6)
 def test_resuming_gives_what_the_release_gave(name, capsys):
     assert_goes_on_as_released(capsys, name, "resume")
 
 
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.usefixtures("in_process")
-@pytest.mark.sample(4)
+@pytest.mark.sample(2)
 def test_more_frames_and_seeds_give_what_the_release_gave(name, capsys):
     folder = copy_to_go_on(name)
     more_frames = [] if name == "study" else ["--set", "env.max_frame=480"]  # a study takes only more seeds

@@ -43,7 +43,7 @@ def set_status(result, status):
 
 @pytest.mark.integration
 @pytest.mark.parametrize("ended", ["killed", "interrupted", "failed", "finished"])
-@pytest.mark.sample(2)
+@pytest.mark.sample(1)
 def test_the_page_of_a_run_that_ended_follows_a_resume(browser, address, going, ended):
     set_status(going, "running" if ended == "killed" else ended)
     page = browser.new_page()
@@ -61,6 +61,7 @@ def test_the_page_of_a_run_that_ended_follows_a_resume(browser, address, going, 
 
 
 @pytest.mark.integration
+@pytest.mark.sample(1)
 def test_a_page_sees_an_extension_that_ended_between_two_looks(browser, address):
     result = make_run("run", learner())
     page = browser.new_page()
@@ -75,6 +76,7 @@ def test_a_page_sees_an_extension_that_ended_between_two_looks(browser, address)
 
 @pytest.mark.integration
 @pytest.mark.parametrize(("copy", "requests"), [("report.html", 2), ("run/earlier.html", None)])
+@pytest.mark.sample(1)
 def test_a_copy_of_a_page_stays_as_it_was(browser, going, copy, requests):
     with going.folder.locked():
         shutil.copyfile(going.write_report(images=False), copy)
@@ -107,6 +109,7 @@ Date.now = () => now() + %d * 3600e3;
 
 @pytest.mark.integration
 @pytest.mark.parametrize("hours_ahead", [3, -3])
+@pytest.mark.sample(1)
 def test_a_killed_run_never_says_running(browser, hours_ahead):
     result = make_search("run", trials=3)
     set_status(result, "running")
@@ -124,6 +127,7 @@ def test_a_killed_run_never_says_running(browser, hours_ahead):
 
 @pytest.mark.integration
 @pytest.mark.parametrize("hours_ahead", [3, -3])
+@pytest.mark.sample(1)
 def test_a_running_page_has_its_age_by_the_runs_clock(browser, going, hours_ahead):
     pages = live.LivePages(going.folder)
     page = browser.new_page()

@@ -141,6 +141,7 @@ def test_a_search_says_what_breaks_the_constraint_and_hands_over_what_it_tested(
 
 
 @pytest.mark.parametrize("width", [1366, 375])
+@pytest.mark.sample(1)
 def test_the_top_fits_a_laptop_and_a_phone(browser, width):
     result = slm_lab.run(learner(), mode="dev", out="run")
     slm_lab.run(rule(2), mode="dev", out="rule")

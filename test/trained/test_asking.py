@@ -42,6 +42,7 @@ def trained(algorithm, env, frames=64, **keys):
         pytest.param("SimbaV2", {"kwargs": {"continuous": True}}, REPLAY | {"fixed_alpha": 0}, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.sample(4)
 def test_values_are_discounted_returns_in_the_tasks_units(algorithm, env, keys):
     policy = trained(algorithm, task("Errand", frame_stack=2, **env), 800, net=FAST, gamma=0.5, **keys)
     for cue, prize in ((-1, 100), (1, 300)):

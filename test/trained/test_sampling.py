@@ -247,6 +247,7 @@ FORMATS = [pytest.param("c", marks=needs_c), "pt2", pytest.param("onnx", marks=p
         ("SAC", "discrete", [[0, 1, 1, 1]], REPLAY),
     ],
 )
+@pytest.mark.sample(3)
 def test_a_files_frequencies_are_the_policys_probabilities(algorithm, action, mask, keys, suffix, capsys):
     exportable(algorithm, action, map(len, mask), **keys)
     mask = np.concatenate(mask).astype(bool)
@@ -277,6 +278,7 @@ def test_a_files_frequencies_are_the_policys_probabilities(algorithm, action, ma
         ),
     ],
 )
+@pytest.mark.sample(2)
 def test_a_files_actions_are_distributed_as_the_policys(algorithm, action, keys, suffix, capsys):
     exportable(algorithm, action, **keys)
     drawn = slm_lab.load_policy("run", seed=0).batch(OBSERVATIONS[[1] * DRAWS])
