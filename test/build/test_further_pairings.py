@@ -131,9 +131,10 @@ def assert_evaluation_repeats(case, result, capsys):
     """With the session's seed, `eval` gives the score that the final checkpoint had in training."""
     if case["env"] == "no simulator":
         status, printed, messages = call(capsys, "eval", "run", "--logs")
-        has_memory = case["algorithm"] == "Scripted" or (case["core"] and acts_on_its_memory(case))
+        has_memory = case["algorithm"] == "Scripted" or (bool(case["core"]) and acts_on_its_memory(case))
         assert status == 0, messages
-        assert ("depend on earlier steps" if has_memory else "Estimated return") in printed
+        assert ("depend on earlier steps" in printed) == has_memory
+        assert has_memory or case["core"] or "Estimated return" in printed
         return
     (session,) = summary_of("run")["trials"][0]["sessions"]
     episodes = 4 if case["env"] == "game" else 2  # a game has one against each opponent in each seat
@@ -143,6 +144,8 @@ def assert_evaluation_repeats(case, result, capsys):
 
 def acts_on_its_memory(case):
     """Returns whether the history changes any logged step's action. A barely trained choice may not depend on it."""
+    if case["action"] != "discrete":
+        return True
     minari = pytest.importorskip("minari")
     policy = slm_lab.load_policy("run")
 

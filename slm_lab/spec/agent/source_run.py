@@ -76,7 +76,7 @@ def read_source_run(init_from: Any, folder: Path) -> SourceRun | None:
 
 
 def _stored_trial(path: Path) -> tuple[dict[str, Any], Spaces]:
-    """Returns the spec and the spaces of the trial that `eval` uses, or of the trial that a file of its weights is from."""
+    """Returns the spec and the spaces of the trial that `eval` uses, or of the trial that a weights file is from."""
     run = RunFolder.open(path.parent.parent if path.is_file() else path)
     summary = run.read_summary()
     run.refuse_a_study(summary)
