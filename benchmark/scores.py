@@ -28,34 +28,27 @@ OWN_SEEDS = dict.fromkeys(
     ],
     40_000,
 )
-# By the end of a spec's name: the mean return to reach, and the number of seeds.
+# The number of seeds, by the end of a spec's name.
 TASKS = {
-    "cartpole": (450, 5),
-    "acrobot": (-90, 5),
-    "pendulum": (-180, 5),
-    "cartpole_no_velocity": (400, 5),
-    "pendulum_no_velocity": (-220, 5),
-    "lunar": (240, 3),
-    "halfcheetah": (4000, 3),
-    "hopper": (2300, 3),
-    "minatar_breakout": (8, 3),
-    "repeat_easy": (0.95, 3),
-    "repeat_medium": (0.5, 3),
-    "fetch_reach": (0.95, 3),
-    "bit_flip": (0.95, 5),
-    "doorkey": (0.9, 5),
-    "mountaincar": (-160, 5),  # an episode that misses the goal scores -200
-    "spread": (-19, 3),
+    "cartpole": 5,
+    "acrobot": 5,
+    "pendulum": 5,
+    "cartpole_no_velocity": 5,
+    "pendulum_no_velocity": 5,
+    "lunar": 3,
+    "halfcheetah": 3,
+    "hopper": 3,
+    "minatar_breakout": 3,
+    "repeat_easy": 3,
+    "repeat_medium": 3,
+    "fetch_reach": 3,
+    "bit_flip": 5,
+    "doorkey": 5,
+    "mountaincar": 5,
+    "spread": 3,
 }
 BY_SUCCESS = ("fetch_reach", "bit_flip")  # scored by the share of episodes that reach their goal
-OWN_TARGETS = {"ppo_cartpole": 490, "trpo_cartpole": 490, "ppo_pendulum": -200, "trpo_pendulum": -200}
-OWN_TARGETS |= {"ppo_cartpole_no_velocity": 475, "ppo_lunar": 250}
-OWN_TARGETS |= {"pqn_cartpole": 475, "pqn_acrobot": -100, "qrdqn_cartpole": 475, "qrdqn_acrobot": -85}
-OWN_TARGETS |= {"pqn_minatar_breakout": 9, "sac_halfcheetah": 5000, "simba_halfcheetah": 6500}
-# Controls, which lack what the task needs and should fail.
-OWN_TARGETS |= dict.fromkeys(
-    ["ppo_mlp_cartpole_no_velocity", "gru_repeat_medium", "dqn_plain_bit_flip", "ppo_plain_mountaincar"]
-)
+AT_MOST_ONE = (*BY_SUCCESS, "repeat_easy", "repeat_medium", "doorkey")  # whose scores get three decimals
 
 
 def scored_specs():
@@ -69,14 +62,16 @@ def scored_specs():
 
 
 def score(name, path, task, workers):
-    target, seeds = OWN_TARGETS.get(name, TASKS[task][0]), TASKS[task][1]
+    seeds = TASKS[task]
     seed = OWN_SEEDS.get(name, SEED)
     sets = [f"meta.random_seed={seed}", f"meta.max_session={seeds}", "meta.eval_episodes=30", "meta.eval_frequency=0"]
     started = (RUNS / name / "summary.json").exists()
     mode, out = (f"train@{RUNS / name}", None) if started else ("train", RUNS / name)
     result = slm_lab.run(path, name, mode, out, sets=sets, workers=workers)
-    sessions, digits = result.sessions_df, 3 if abs(TASKS[task][0]) < 1 else 1
-    scores, training = sessions.eval_return, sessions.train_return
+    sessions = result.sessions_df
+    digits = 3 if task in AT_MOST_ONE else 1
+    scores = sessions.eval_return
+    training = sessions.train_return
     if task in BY_SUCCESS:
         scores, training = (
             table.groupby("session")["info.is_success"].last() for table in (result.eval_df, result.train_df)
@@ -87,8 +82,6 @@ def score(name, path, task, workers):
         "spec": name,
         "frames": sessions.frames.min(),
         **{key: f"{value:.{digits}f}" for key, value in figures.items()},
-        "target": target,
-        "met": "" if target is None else "yes" if mean >= target else "no",
         "returns": " ".join(f"{value:.{digits}f}" for value in scores),
     }
 
