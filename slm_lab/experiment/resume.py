@@ -41,7 +41,7 @@ def spec_to_resume(folder: RunFolder, summary: Summary, raw: RawSpec | None, set
         frames = (resolve(raw) if "env.max_frame" in written else saved).env.max_frame
         # Sizes that follow the length of the run must stay as they first were.
         asked = resolve(raw.with_values({"env.max_frame": summary.first_max_frame}), seed=summary.random_seed)
-    rule = "Only env.max_frame, meta.stop and meta.max_session may change"
+    rule = "Only env.max_frame, meta.max_session, meta.stop, meta.live_files and meta.slurm may change"
     asked_body = _without_length(asked)
     if raw:  # which is as it was before any extension
         asked_body = stretched(asked_body, asked.session_frames, saved.session_frames, folder.format)

@@ -49,35 +49,38 @@ class _Entrant(NamedTuple):
 
 
 def play_tournament(groups: Sequence[SeedGroup], games: int | None = None) -> Tournament | None:
-    """Plays `games` between each two seeds of these groups, which are of one game. One seed alone plays nothing."""
+    """Plays `games` between each two seeds of these groups, which are of one game.
+
+    One seed alone plays nothing, and is rated by its results against the fixed opponents.
+    """
     if len(groups) > MOST_PLAYERS:
         raise InputError(f"there are {len(groups)} methods, and a tournament takes at most {MOST_PLAYERS}")
     entrants, left_out = _entrants(groups)
-    if len(entrants) < 2:
+    if not entrants:
         return None
-    trial = entrants[0].trial
-    seats = len(trial.game["players"])
-    pairs = len(entrants) * (len(entrants) - 1) // 2
-    # With three seats, one against two of the other is not the same game as two against one. So each hosts half.
-    hosted = ceil_div(games or _affordable_games(entrants, pairs), 2 * seats) * seats
     common = _common_opponents(entrants)
-    in_all = hosted * (2 * pairs + (0 if common else len(entrants)))
-    notify(f"Playing {in_all:,} games of {groups[0].game}, {2 * hosted:,} for each pair. Change that with --games.")
-
-    matches = _play_pairs(entrants, hosted, with_random=not common)
+    matches = {}
+    notes = []
+    if len(entrants) > 1:
+        pairs = len(entrants) * (len(entrants) - 1) // 2
+        seats = len(entrants[0].trial.game["players"])
+        # With three seats, one against two of the other is not the same game as two against one. So each hosts half.
+        hosted = ceil_div(games or _affordable_games(entrants, pairs), 2 * seats) * seats
+        in_all = hosted * (2 * pairs + (0 if common else len(entrants)))
+        notify(f"Playing {in_all:,} games of {groups[0].game}, {2 * hosted:,} for each pair. Change that with --games.")
+        matches = _play_pairs(entrants, hosted, with_random=not common)
+        notes.append(f"Each pair played {2 * hosted:,} games, split evenly among the seats.")
     for opponent in map(Player, common):
         matches |= {(entrant.player, opponent): _as_scored(entrant, opponent.name) for entrant in entrants}
-    note = f"Each pair played {2 * hosted:,} games, split evenly among the seats."
-    note += (
-        f" Each seed plays with the checkpoint that it was scored on: the {'best' if trial.tested else 'final'} one."
-    )
+
+    checkpoint = "best" if entrants[0].trial.tested else "final"
+    notes.append(f"Each seed plays with the checkpoint that it was scored on: the {checkpoint} one.")
     if common:
-        note += " The results against the fixed opponents come from that evaluation."
+        notes.append("The results against the fixed opponents come from that evaluation.")
     if left_out:
-        note += (
-            f" A tournament takes at most {MOST_PLAYERS} players, which leaves out {counted(left_out, 'later seed')}."
-        )
-    return Tournament(groups[0].game, matches, note, any(has_stakes(group.trial) for group in groups))
+        later = counted(left_out, "later seed")
+        notes.append(f"A tournament takes at most {MOST_PLAYERS} players, which leaves out {later}.")
+    return Tournament(groups[0].game, matches, " ".join(notes), any(has_stakes(group.trial) for group in groups))
 
 
 def _entrants(groups: Sequence[SeedGroup]) -> tuple[list[_Entrant], int]:

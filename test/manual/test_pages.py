@@ -146,9 +146,26 @@ def test_a_spreadsheet_gives_a_policy_and_an_estimate(whole, capsys):
     assert "By this estimate the policy is better" in printed or not whole
 
 
+GAME_BLOCKS = re.findall(r"```\w+\n(.*?)```", (DOCS / "games.md").read_text(), re.DOTALL)
+
+
+@pytest.mark.usefixtures("in_process")
+@pytest.mark.slow
+def test_a_game_of_ones_own_is_learned_and_rated(capsys):
+    pytest.importorskip("pettingzoo")
+    spec, commands = GAME_BLOCKS[4:]
+    shutil.copy(DOCS / "examples/nim.py", ".")
+    Path("nim.yaml").write_text(spec)
+    run, compare = map(shlex.split, commands.splitlines())
+    assert call(capsys, *run[1:], "-s", "meta.random_seed=1")[0] == 0
+    assert slm_lab.evaluate("data/nim", 2000)["metrics"]["wins_vs_perfect"] == pytest.approx(0.5, abs=0.05)
+    status, printed, _ = call(capsys, *compare[1:])
+    assert status == 0 and "rating" in printed.lower()
+
+
 def test_a_game_goes_from_a_spec_to_playing_against_it(capsys, monkeypatch):
     pytest.importorskip("pettingzoo")
-    spec, rule, commands, playing = re.findall(r"```\w+\n(.*?)```", (DOCS / "games.md").read_text(), re.DOTALL)
+    spec, rule, commands, playing = GAME_BLOCKS[:4]
     Path("noughts.yaml").write_text(spec)
     Path("rules.py").write_text(rule)
     status, printed, messages = call(capsys, *shlex.split(commands)[1:], "-s", "env.max_frame=3000")

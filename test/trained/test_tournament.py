@@ -1,6 +1,7 @@
 """Runs of rock, paper, scissors, as the terminal shows them and as `compare` plays them."""
 
 import json
+import math
 import shutil
 from pathlib import Path
 
@@ -85,6 +86,31 @@ def test_runs_with_other_opponents_only_play_each_other(capsys):
     assert "40 losses of 40 against rock" in call(capsys, "eval", runs[0], runs[1])[1]
     status, printed, _ = call(capsys, "eval", runs[0], runs[2], "-s", 'meta.opponents={"it": "hands.py:scissors"}')
     assert status == 0 and "40 draws, 0 losses of 40 against it" in printed
+
+
+def test_one_player_is_rated_against_its_fixed_opponent(capsys):
+    """40 wins and the extra draw are odds of 81 to 1."""
+    [rated] = slm_lab.compare(rule("paper")).tournaments
+    assert rated.ratings.rating.tolist() == pytest.approx([400 * math.log10(81), 0], abs=0.5)
+    assert "763" in call(capsys, "compare", "paper_rock")[1]
+
+
+def test_a_run_that_was_trained_again_plays_as_it_is_now():
+    """The rule keeps a copy of the weights that it was scored against, which beat rock. The new ones beat paper."""
+
+    def train_against(hand):
+        shutil.rmtree("learner", ignore_errors=True)
+        spec = spec_for("DQN", hand, frames=300, meta={"eval_frequency": 0}, training_start_step=32)
+        spec["test"]["agent"]["opponent"] = f"hands.py:{hand}"
+        return slm_lab.run(spec, out="learner").folder.weights(0, 0, best=False).resolve()
+
+    weights = train_against("rock")
+    spec = spec_for("Scripted", policy="hands.py:paper", meta={"opponents": {"old": str(weights)}})
+    assert slm_lab.evaluate(slm_lab.run(spec, out="rule"))["mean"] == 0
+    assert train_against("paper") == weights
+    [played] = slm_lab.compare([Path("rule").resolve(), weights.parents[1]], games=20).tournaments
+    [pair] = played.pairs[(played.pairs.player == "DQN #0") & (played.pairs.against == "Scripted")].itertuples()
+    assert (pair.wins, pair.draws, pair.losses) == (20, 0, 0)
 
 
 def test_a_learner_in_the_terminal_and_among_its_seeds(capsys, monkeypatch):

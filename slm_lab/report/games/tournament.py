@@ -120,7 +120,9 @@ class Tournament:
     def outcome(self) -> str:
         """Returns who leads, how it did against each other method, and whether the pairs form a cycle."""
         leader, *rest = self.methods
-        if not rest:
+        if len(self.players) == 1:
+            sentences = [f"{leader} is rated by its games against the fixed opponents alone."]
+        elif not rest:
             sentences = [f"These players are all seeds of {leader}."]
         elif self.has_stakes:
             leader, *rest = sorted(self.methods, key=lambda method: -self._return_against_others(method))
