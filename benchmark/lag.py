@@ -19,7 +19,8 @@ def measure(name: str, workers: int | None) -> np.ndarray:
     """For each session: the final greedy return, and the training return averaged over the whole run."""
     with tempfile.TemporaryDirectory() as folder:
         result = slm_lab.run(SPECS, name, out=Path(folder, name), workers=workers)
-        return np.array([result.sessions_df.eval_return, result.train_df.groupby("session").total_reward.mean()])
+        evenly_spaced = result.train_df.dropna(subset="total_reward_ma")  # which leaves out the early rows
+        return np.array([result.sessions_df.eval_return, evenly_spaced.groupby("session").total_reward.mean()])
 
 
 def print_row(label: str, columns: np.ndarray, digits: int) -> None:
