@@ -15,19 +15,23 @@ import slm_lab
 from slm_lab.lib.stats import mean_interval
 
 SPECS = Path(__file__).parents[1] / "spec/offline.yaml"
+RANDOM = {"agent": {"algorithm": {"name": "Random"}}, "env": {"name": "Pendulum-v1", "max_frame": 1}}
 LEARNERS = ("bc_logs", "td3bc_logs", "iql_logs")
 
 
 def scores_of(seed, folder):
     """Of random play, the teacher and each learner."""
-    teacher, logs, sets = folder / "teacher", folder / "logs", [f"meta.random_seed={seed}", "meta.eval_frequency=0"]
-    random = slm_lab.run(SPECS, "teacher", out=teacher, sets=sets).summary["trials"][0]["sessions"][0]["random_return"]
+    teacher = folder / "teacher"
+    logs = folder / "logs"
+    sets = [f"meta.random_seed={seed}", "meta.eval_frequency=0"]
+    slm_lab.run(RANDOM, out=folder / "random", sets=sets)
+    slm_lab.run(SPECS, "teacher", out=teacher, sets=sets)
     record = ["record", teacher, "--last", "--sample", "--episodes", "200", "--seed", str(seed), "--out", logs]
     subprocess.run([sys.executable, "-m", "slm_lab", *record], check=True, capture_output=True)
     for name in LEARNERS:
         slm_lab.run(SPECS, name, out=folder / name, sets=[*sets, f"agent.dataset={logs}"])
-    played = (slm_lab.evaluate(folder / name, 100, seed=seed + 1, best=False) for name in ("teacher", *LEARNERS))
-    return [random, *(one["mean"] for one in played)]
+    names = ("random", "teacher", *LEARNERS)
+    return [slm_lab.evaluate(folder / name, 100, seed=seed + 1, best=False)["mean"] for name in names]
 
 
 if __name__ == "__main__":
