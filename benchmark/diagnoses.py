@@ -125,7 +125,7 @@ def spec_of(problem, seed, dataset):
 
 def faults(problem, sizes):
     """Yields each fault's kind, which is that of the finding that would name it, and the values that it sets."""
-    if problem.is_opposed:  # no score tells whether a fault has harmed it
+    if problem.is_opposed:  # its runs are too short for a fault to show
         return
     yield "lr_too_low", {"agent.net.optim_spec.lr": sizes.low_rate}
     yield "lr_too_high", {"agent.net.optim_spec.lr": sizes.high_rate}
@@ -211,7 +211,7 @@ def truths(number, problem, sizes, root):
         scale = sizes.reward if kind == "rewards_unscaled" and not problem.limit else 1
         share = (score(folder) / scale - random) / ((best if kind == TOO_SHORT else usual) - random or 1)
         if kind == TOO_SHORT:
-            yield folder, share, "healthy" if share >= ENOUGH or problem.is_opposed else kind
+            yield folder, share, "healthy" if share >= ENOUGH else kind
         elif kind == "never_rewarded":
             returns = slm_lab.load(folder).episodes_df.total_reward
             yield folder, share, kind if returns.nunique() == 1 else "harmless"
