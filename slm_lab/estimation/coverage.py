@@ -32,8 +32,7 @@ class Coverage:
 
         The policy takes the actions `chosen` at the logged observations, and comes to each as often as `visits` says.
         """
-        closing = self._features(self._obs, chosen, torch.ones(len(chosen)))
-        earlier = self._features(self._obs, chosen, torch.zeros(len(chosen)))
+        closing, earlier = self._features.closing_and_earlier(self._obs, chosen)
         leverage = torch.minimum(self._leverage(closing), self._leverage(earlier))
         doubts = leverage + self._features.unexplained(earlier) / _RIDGE
         weights = visits.abs() / visits.abs().sum()

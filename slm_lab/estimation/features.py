@@ -40,6 +40,13 @@ class Features:
         closing = torch.cat([constant, smooth[:, -_CLOSING:]], 1) * is_closing[:, None]
         return torch.cat([constant, smooth, closing], 1)
 
+    def closing_and_earlier(self, obs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the features if every step were closing, and if none were."""
+        closing = self(obs, actions, torch.ones(len(obs)))
+        earlier = closing.clone()
+        earlier[:, 1 + self.basis.shape[1] :] = 0
+        return closing, earlier
+
     def slopes(self, obs: Tensor, actions: Tensor, is_closing: Tensor, weights: Tensor) -> Tensor:
         """Returns the gradient of each step's features times its `weights` [N, F], by the standardised inputs."""
         count = self.basis.shape[1]

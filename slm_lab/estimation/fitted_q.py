@@ -130,9 +130,8 @@ class FittedQ:
 
     def _by_time_left(self, chosen: Tensor) -> Callable[[int], Tensor]:
         """Returns a function that gives the features of these actions, for a number of steps left."""
-        obs = self.steps.obs
-        closing = (self._features(obs, chosen, torch.ones(len(obs))) @ self._whitening).float()
-        earlier = (self._features(obs, chosen, torch.zeros(len(obs))) @ self._whitening).float()
+        both = self._features.closing_and_earlier(self.steps.obs, chosen)
+        closing, earlier = ((each @ self._whitening).float() for each in both)
 
         def features(steps_left: int) -> Tensor:
             return closing if steps_left == 1 else earlier
