@@ -3,6 +3,7 @@
 CONTEND_ON may be `cuda`, or for slm-lab `graphs`.
 """
 
+import gc
 import json
 import os
 import resource
@@ -20,6 +21,12 @@ CORES = int(os.environ.get("CONTEND_CORES", 1))
 
 def age():
     return time.time() - float(os.environ.get("LAUNCHED_AT", time.time()))
+
+
+def start_clock():
+    """Collects garbage first, or one pass over the imported modules could take a quarter of a short timing."""
+    gc.collect()
+    return time.perf_counter()
 
 
 def run_ours(work):
@@ -42,7 +49,7 @@ def run_ours(work):
         session.advance(1)
         first_frame = age()
         session.advance(work.warm_up)
-        start, steps = time.perf_counter(), session.algorithm.gradient_steps
+        start, steps = start_clock(), session.algorithm.gradient_steps
         session.advance(work.warm_up + work.frames)
         seconds, steps = time.perf_counter() - start, session.algorithm.gradient_steps - steps
         session.close()
@@ -84,7 +91,7 @@ def run_sb3(work, library):
     model = getattr(module, work.peer)(work.policy, env, seed=1, device="cpu" if ON == "cpu" else "cuda", **arguments)
     ages = []
     model.learn(work.warm_up, callback=lambda *_: bool(ages) or not ages.append(age()))
-    start, frames = time.perf_counter(), model.num_timesteps
+    start, frames = start_clock(), model.num_timesteps
     model.learn(work.frames, reset_num_timesteps=False)
     seconds = time.perf_counter() - start
     assert model.num_timesteps - frames == work.frames
@@ -98,14 +105,14 @@ def run_torchrl(work):
     rounds = TRAINERS[work.peer](work, lambda: None if ages else ages.append(age()))
     round_frames = work.num_envs * work.peer_arguments.get("n_steps", work.peer_arguments.get("train_freq", 1))
     sum(islice(rounds, work.warm_up // round_frames))
-    start, steps = time.perf_counter(), sum(islice(rounds, work.frames // round_frames))
+    start, steps = start_clock(), sum(islice(rounds, work.frames // round_frames))
     return {"seconds": time.perf_counter() - start, "first_frame": ages[0], "steps": steps}
 
 
 def run_rejax(work):
     import rejax_peer
 
-    return rejax_peer.run(work, age)
+    return rejax_peer.run(work, age, start_clock)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def configured(work):
     )
 
 
-def run(work, age):
+def run(work, age, start_clock):
     """Its own `train` is this loop with evaluations between, which neither side is timed with."""
     algorithm, round_frames, round_steps = configured(work)
 
@@ -36,7 +36,7 @@ def run(work, age):
     jax.block_until_ready(compiled(compiled(state, 0), 0))
     build, first_frame = time.perf_counter() - start, age()
     state = jax.block_until_ready(compiled(state, work.warm_up // round_frames))
-    start, before = time.perf_counter(), int(state.global_step)
+    start, before = start_clock(), int(state.global_step)
     state = jax.block_until_ready(compiled(state, work.frames // round_frames))
     seconds = time.perf_counter() - start
     assert int(state.global_step) - before == work.frames
