@@ -128,7 +128,8 @@ class Estimator:
         for half in (is_even, ~is_even):  # each gets the values that were fitted on the other
             rows = half[steps.episode]
             actions = [steps.actions[rows], chosen[rows]]
-            q[rows], v[rows] = FittedQ(steps.of(~half)).values_of(chosen[~rows], steps.of(half), actions)
+            fitted = FittedQ.adapted(steps.of(~half))
+            q[rows], v[rows] = fitted.values_of(chosen[~rows], steps.of(half), actions)
         rewards, q, v = (steps.padded(values, 0.0) for values in (steps.rewards, q, v))
         return DoublyRobustResult(doubly_robust(ratios, rewards, q, v).tolist(), size)
 
