@@ -38,8 +38,9 @@ def trained(algorithm, env, frames=64, **keys):
         ("SAC", {}, REPLAY | {"fixed_alpha": 0, "critic_dropout": 0.05}),
         ("TQC", {"kwargs": {"continuous": True}}, REPLAY | {"fixed_alpha": 0, "dropped_quantiles": 0}),
         ("TD3", {"kwargs": {"continuous": True}}, REPLAY),
-        *(pytest.param(name, {}, REPLAY, marks=pytest.mark.slow) for name in ("QRDQN", "IQN")),
-        pytest.param("SimbaV2", {"kwargs": {"continuous": True}}, REPLAY | {"fixed_alpha": 0}, marks=pytest.mark.slow),
+        ("QRDQN", {}, REPLAY),
+        ("IQN", {}, REPLAY),
+        ("SimbaV2", {"kwargs": {"continuous": True}}, REPLAY | {"fixed_alpha": 0}),
     ],
 )
 @pytest.mark.sample(4)

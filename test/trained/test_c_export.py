@@ -143,7 +143,6 @@ QUICK = ("PPO", "Rainbow", "IQN", "SimbaV2")
 
 
 @pytest.mark.parametrize("name", [pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in FAMILIES])
-@pytest.mark.sample(2)
 def test_each_algorithms_default_policy_takes_the_same_actions(name, capsys):
     env = task(action="continuous" if name in CONTINUOUS_ONLY else "discrete")
     dataset = None
