@@ -77,7 +77,7 @@ class MetaKeys(Keys, frozen=True):
     max_session: PositiveInt = Field(
         1,
         le=10_000,
-        description="The number of sessions (training runs with different seeds) in each trial. They run in parallel.",
+        description="The number of sessions in each trial. Each has its own seed, and they run in parallel.",
     )
     log_frequency: Count | Literal["auto"] = Field(
         "auto",
