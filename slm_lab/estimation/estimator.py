@@ -53,6 +53,12 @@ class Estimator:
         return FittedQ.adapted(self.steps)
 
     @cached_property
+    def _halves(self) -> list[tuple[Tensor, FittedQ]]:
+        """Each half of the episodes, with fitted Q evaluation on the other half."""
+        is_even = torch.arange(len(self.steps.lengths)) % 2 == 0
+        return [(half, FittedQ.adapted(self.steps.of(~half))) for half in (is_even, ~is_even)]
+
+    @cached_property
     def _coverage(self) -> Coverage:
         return Coverage(self.steps)
 
@@ -124,11 +130,9 @@ class Estimator:
             return DoublyRobustResult([], size)
         q = torch.zeros_like(steps.rewards)
         v = torch.zeros_like(steps.rewards)
-        is_even = torch.arange(len(steps.lengths)) % 2 == 0
-        for half in (is_even, ~is_even):  # each gets the values that were fitted on the other
+        for half, fitted in self._halves:
             rows = half[steps.episode]
             actions = [steps.actions[rows], chosen[rows]]
-            fitted = FittedQ.adapted(steps.of(~half))
             q[rows], v[rows] = fitted.values_of(chosen[~rows], steps.of(half), actions)
         rewards, q, v = (steps.padded(values, 0.0) for values in (steps.rewards, q, v))
         return DoublyRobustResult(doubly_robust(ratios, rewards, q, v).tolist(), size)
